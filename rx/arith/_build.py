@@ -1,0 +1,348 @@
+"""Building scalar expressions: operands are brought to one dtype, and constants fold."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+from rx.arith import _expr as nodes
+from rx.arith._poly import Poly
+from rx.ir._dtype import BOOL, FLOAT32, INT32, INT64, DataType
+from rx.ir._errors import ArgumentError, KindError
+from rx.ir._op import declare_op
+
+# `_expr` imports this module while it loads, so its classes are reached through `nodes`.
+
+__all__ = [
+    "add",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "ceildiv",
+    "const",
+    "convert",
+    "div",
+    "floordiv",
+    "floormod",
+    "if_then_else",
+    "indexdiv",
+    "indexmod",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "multiply",
+    "power",
+    "shift_left",
+    "shift_right",
+    "subtract",
+    "truncdiv",
+    "truncmod",
+]
+
+_LARGEST_EXPONENT = 64
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, (nodes.ExprOp, int, float, Poly, Real))
+
+
+def const(value: Any, dtype: str | None = None, span: object = None) -> nodes.PrimExpr:
+    """A constant. Without a dtype, a number is int32 (int64 if it is too large) or float32."""
+    if dtype is None:
+        if hasattr(value, "dtype"):
+            dtype = value.dtype
+        elif isinstance(value, int):
+            dtype = BOOL if isinstance(value, bool) else INT32 if abs(value) < 2**31 else INT64
+        else:
+            dtype = FLOAT32
+    dtype = DataType(dtype)
+    if dtype.is_float:
+        return nodes.FloatImm(dtype, value)
+    return nodes.IntImm(dtype, bool(value) if dtype.is_bool else int(value))
+
+
+def convert(expr: Any) -> nodes.PrimExpr:
+    """The scalar expression for a number, a string, or something that stands for one."""
+    if isinstance(expr, nodes.ExprOp):
+        return expr.asobject()
+    if isinstance(expr, str):
+        return nodes.StringImm(expr)
+    if isinstance(expr, Poly):
+        return nodes._normal.to_expr(expr)
+    if isinstance(expr, Real) or type(expr).__name__ in ("bool", "bool_"):
+        return const(expr)
+    raise KindError(f"expected a scalar expression, got a {type(expr).__name__}")
+
+
+def condition(value: Any) -> nodes.PrimExpr:
+    expr = convert(value)
+    if not expr.dtype.is_bool:
+        raise KindError(f"a condition must be bool, but `{expr}` is {expr.dtype}", "compare it")
+    return expr
+
+
+def cast(dtype: str, value: Any) -> nodes.PrimExpr:
+    dtype = DataType(dtype)
+    if type(value) in (int, float, bool):
+        value = const(value, "float64" if isinstance(value, float) else None)
+    expr = convert(value)
+    if expr.dtype == dtype:
+        return expr
+    if isinstance(expr, nodes.IntImm):
+        return _folded(dtype, expr.value)
+    if isinstance(expr, nodes.FloatImm) and (dtype.is_float or abs(expr.value) < 2**63):
+        return const(expr.value, dtype) if dtype.is_float else _folded(dtype, expr.value)
+    return nodes.Cast(dtype, expr)
+
+
+def unify(a: Any, b: Any) -> tuple[nodes.PrimExpr, nodes.PrimExpr]:
+    """Both operands in one dtype. A Python number takes the other's where it fits."""
+    if type(a) in (int, float) and type(b) not in (int, float):
+        b = convert(b)
+        a = _like(a, b.dtype)
+    else:
+        a = convert(a)
+        b = _like(b, a.dtype) if type(b) in (int, float) else convert(b)
+    if a.dtype is b.dtype:
+        return a, b
+    if not (a.dtype.is_int or a.dtype.is_float or a.dtype.is_bool) or b.dtype in ("", "handle"):
+        raise KindError(f"cannot combine `{a}` ({a.dtype}) with `{b}` ({b.dtype})")
+    dtype = max(a.dtype, b.dtype, key=lambda d: (d.is_float, d.is_int, d.bits, d.is_unsigned))
+    return cast(dtype, a), cast(dtype, b)
+
+
+def _like(number: float, dtype: DataType) -> nodes.PrimExpr:
+    fits = dtype.is_int and isinstance(number, int) and number in dtype._integer_range
+    return const(number, dtype if fits or dtype.is_float else None)
+
+
+def _folded(dtype: DataType, value: Any) -> nodes.PrimExpr:
+    if dtype.is_int:  # Wrap around, as the machine would.
+        values = dtype._integer_range
+        value = (int(value) - values.start) % (values.stop - values.start) + values.start
+    return const(nodes.round_to(dtype, value) if dtype.is_float else value, dtype)
+
+
+def _value(expr: nodes.PrimExpr) -> Any:
+    return expr.value if isinstance(expr, (nodes.IntImm, nodes.FloatImm)) else None
+
+
+def _binary(
+    kind: type[nodes.BinaryOpExpr],
+    compute: Callable[[Any, Any], Any],
+    a: Any,
+    b: Any,
+    left_unit: int | None = None,
+    right_unit: int | None = None,
+) -> nodes.PrimExpr:
+    a, b = unify(a, b)
+    left, right = _value(a), _value(b)
+    if left is not None and right is not None:
+        return _folded(kind._result or a.dtype, compute(left, right))
+    if right is not None and right == right_unit:
+        return a  # type: ignore[no-any-return]
+    if left is not None and left == left_unit:
+        return b  # type: ignore[no-any-return]
+    return kind(a, b)
+
+
+def add(lhs: Any, rhs: Any) -> nodes.PrimExpr:
+    """`lhs + rhs`"""
+    return _binary(nodes.Add, operator.add, lhs, rhs, 0, 0)
+
+
+def subtract(lhs: Any, rhs: Any) -> nodes.PrimExpr:
+    """`lhs - rhs`"""
+    return _binary(nodes.Sub, operator.sub, lhs, rhs, None, 0)
+
+
+def multiply(lhs: Any, rhs: Any) -> nodes.PrimExpr:
+    """`lhs * rhs`"""
+    a, b = unify(lhs, rhs)
+    if a.dtype.is_int and 0 in (_value(a), _value(b)):
+        return const(0, a.dtype)
+    return _binary(nodes.Mul, operator.mul, a, b, 1, 1)
+
+
+def _division(kind: type[nodes.BinaryOpExpr], compute: Any, a: Any, b: Any) -> nodes.PrimExpr:
+    a, b = unify(a, b)
+    is_remainder = kind in (nodes.Mod, nodes.FloorMod)
+    if not a.dtype.is_float:
+        if _value(b) == 0:
+            raise ArgumentError(f"`{a}` is divided by zero")
+        if _value(b) == 1:
+            return const(0, a.dtype) if is_remainder else a  # type: ignore[no-any-return]
+    return kind(a, b) if _value(b) == 0 else _binary(kind, compute, a, b)
+
+
+def truncated_quotient(a: Any, b: Any) -> Any:
+    if isinstance(a, float):
+        return a / b
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+def truncated_remainder(a: Any, b: Any) -> Any:
+    return abs(a) % abs(b) * (-1 if a < 0 else 1)
+
+
+def div(a: Any, b: Any) -> nodes.PrimExpr:
+    """`a / b`, rounded toward zero for integers."""
+    return _division(nodes.Div, truncated_quotient, a, b)
+
+
+def truncmod(a: Any, b: Any) -> nodes.PrimExpr:
+    """The remainder of `truncdiv`."""
+    return _division(nodes.Mod, truncated_remainder, a, b)
+
+
+def floordiv(a: Any, b: Any) -> nodes.PrimExpr:
+    """`a // b`"""
+    return _division(nodes.FloorDiv, operator.floordiv, a, b)
+
+
+def floormod(a: Any, b: Any) -> nodes.PrimExpr:
+    """`a % b`"""
+    return _division(nodes.FloorMod, operator.mod, a, b)
+
+
+truncdiv, indexdiv, indexmod = div, floordiv, floormod
+
+
+def ceildiv(lhs: Any, rhs: Any) -> nodes.PrimExpr:
+    """`lhs / rhs` rounded up, for a positive `rhs`."""
+    return floordiv(subtract(add(lhs, rhs), 1), rhs)
+
+
+def true_divide(a: Any, b: Any) -> nodes.PrimExpr:
+    a, b = unify(a, b)
+    if not a.dtype.is_float:
+        raise KindError(f"`{a} / {b}` divides integers", "write `//`, or `T.truncdiv`")
+    return div(a, b)
+
+
+def power(x: Any, y: Any) -> nodes.PrimExpr:
+    """`x ** y`. A small constant power of an integer is multiplied out."""
+    x, y = unify(x, y)
+    if x.dtype.is_float:
+        return intrinsic("pow", x.dtype, x, y)
+    exponent = _value(y)
+    if not isinstance(exponent, Integral) or not 0 <= int(exponent) <= _LARGEST_EXPONENT:
+        raise ArgumentError(
+            f"an integer's exponent must be a constant from 0 to {_LARGEST_EXPONENT}, not `{y}`"
+        )
+    result = const(1, x.dtype)
+    for _ in range(exponent):
+        result = multiply(result, x)
+    return result
+
+
+def minimum(a: Any, b: Any) -> nodes.PrimExpr:
+    return _binary(nodes.Min, lambda x, y: y if y != y else min(x, y), a, b)
+
+
+def maximum(a: Any, b: Any) -> nodes.PrimExpr:
+    return _binary(nodes.Max, lambda x, y: y if y != y else max(x, y), a, b)
+
+
+def equal(a: Any, b: Any) -> nodes.PrimExpr:
+    return _binary(nodes.EQ, operator.eq, a, b)
+
+
+def not_equal(a: Any, b: Any) -> nodes.PrimExpr:
+    return _binary(nodes.NE, operator.ne, a, b)
+
+
+def less(a: Any, b: Any) -> nodes.PrimExpr:
+    return _binary(nodes.LT, operator.lt, a, b)
+
+
+def less_equal(a: Any, b: Any) -> nodes.PrimExpr:
+    return _binary(nodes.LE, operator.le, a, b)
+
+
+def greater(a: Any, b: Any) -> nodes.PrimExpr:
+    return _binary(nodes.GT, operator.gt, a, b)
+
+
+def greater_equal(a: Any, b: Any) -> nodes.PrimExpr:
+    return _binary(nodes.GE, operator.ge, a, b)
+
+
+def logical_and(a: Any, b: Any) -> nodes.PrimExpr:
+    """`a and b`"""
+    a, b = condition(a), condition(b)
+    if 0 in (_value(a), _value(b)):
+        return const(False)
+    return _binary(nodes.And, operator.and_, a, b, 1, 1)
+
+
+def logical_or(a: Any, b: Any) -> nodes.PrimExpr:
+    """`a or b`"""
+    a, b = condition(a), condition(b)
+    if 1 in (_value(a), _value(b)):
+        return const(True)
+    return _binary(nodes.Or, operator.or_, a, b, 0, 0)
+
+
+def logical_not(a: Any) -> nodes.PrimExpr:
+    """`not a`"""
+    a = condition(a)
+    return nodes.Not(a) if _value(a) is None else const(not _value(a))
+
+
+def intrinsic(name: str, dtype: str, *args: Any) -> nodes.Call:
+    return nodes.Call(dtype, declare_op(f"tirx.{name}"), args)
+
+
+def _bitwise(name: str, compute: Callable[[int, int], int], a: Any, b: Any) -> nodes.PrimExpr:
+    a, b = unify(a, b)
+    if a.dtype.is_float:
+        raise KindError(f"`{name}` needs integers, but `{a}` is {a.dtype}")
+    if _value(a) is None or _value(b) is None:
+        return intrinsic(name, a.dtype, a, b)
+    if name.startswith("shift") and not 0 <= _value(b) < a.dtype.bits:
+        raise ArgumentError(f"cannot shift {a.dtype} by {_value(b)} bits")
+    return _folded(a.dtype, compute(_value(a), _value(b)))
+
+
+def bitwise_and(x: Any, y: Any) -> nodes.PrimExpr:
+    """`x & y`"""
+    return _bitwise("bitwise_and", operator.and_, x, y)
+
+
+def bitwise_or(x: Any, y: Any) -> nodes.PrimExpr:
+    """`x | y`"""
+    return _bitwise("bitwise_or", operator.or_, x, y)
+
+
+def bitwise_xor(x: Any, y: Any) -> nodes.PrimExpr:
+    """`x ^ y`"""
+    return _bitwise("bitwise_xor", operator.xor, x, y)
+
+
+def shift_left(x: Any, y: Any) -> nodes.PrimExpr:
+    """`x << y`"""
+    return _bitwise("shift_left", operator.lshift, x, y)
+
+
+def shift_right(x: Any, y: Any) -> nodes.PrimExpr:
+    """`x >> y`"""
+    return _bitwise("shift_right", operator.rshift, x, y)
+
+
+def bitwise_not(x: Any) -> nodes.PrimExpr:
+    """`~x`"""
+    x = convert(x)
+    return intrinsic("bitwise_not", x.dtype, x)
+
+
+def if_then_else(cond: Any, t: Any, f: Any) -> nodes.PrimExpr:
+    """`t` or `f`, of which only the chosen one is evaluated."""
+    cond = condition(cond)
+    t, f = unify(t, f)
+    if _value(cond) is not None:
+        return t if _value(cond) else f  # type: ignore[no-any-return]
+    return intrinsic("if_then_else", t.dtype, cond, t, f)

@@ -1,0 +1,485 @@
+"""Scalar expressions: dimensions, indices and the arithmetic inside kernels."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from math import copysign, inf
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from rx.arith._poly import Atom, Dim
+from rx.ir._dtype import BOOL, HANDLE, INT64, DataType
+from rx.ir._errors import ArgumentError, KindError
+from rx.ir._node import Node, set_field
+from rx.ir._op import Op
+from rx.ir._span import Span
+from rx.ir._type import PointerType, PrimType, Type
+
+if TYPE_CHECKING:
+    from rx.ir._equal import Comparer
+
+__all__ = [
+    "EQ",
+    "GE",
+    "GT",
+    "LE",
+    "LT",
+    "NE",
+    "Add",
+    "And",
+    "BinaryOpExpr",
+    "Call",
+    "Cast",
+    "CmpExpr",
+    "Div",
+    "ExprOp",
+    "FloatImm",
+    "FloorDiv",
+    "FloorMod",
+    "IntImm",
+    "Let",
+    "Max",
+    "Min",
+    "Mod",
+    "Mul",
+    "Not",
+    "Or",
+    "PrimExpr",
+    "Range",
+    "Select",
+    "SizeVar",
+    "StringImm",
+    "Sub",
+    "Var",
+]
+
+# Anything that `convert` accepts: a PrimExpr, a Python or NumPy number, or an `ExprOp`.
+ScalarLike: TypeAlias = Any
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[ExprOp, ScalarLike], PrimExpr]:
+    def method(self: ExprOp, other: ScalarLike) -> PrimExpr:
+        if not _build.is_scalar(other):
+            return NotImplemented  # type: ignore[no-any-return]
+        build: Callable[..., PrimExpr] = getattr(_build, name)
+        return build(other, self) if reflected else build(self, other)
+
+    return method
+
+
+class ExprOp:
+    """Python's operators, for scalar expressions and for whatever stands for one."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # Makes a NumPy scalar on the left defer to these methods.
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator("true_divide"), _operator("true_divide", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", reflected=True)
+    __mod__, __rmod__ = _operator("floormod"), _operator("floormod", reflected=True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", reflected=True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", reflected=True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", reflected=True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", reflected=True)
+    __lshift__, __rlshift__ = _operator("shift_left"), _operator("shift_left", reflected=True)
+    __rshift__, __rrshift__ = _operator("shift_right"), _operator("shift_right", reflected=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> PrimExpr:
+        return _build.multiply(self, -1)
+
+    def __invert__(self) -> PrimExpr:
+        return _build.bitwise_not(self)
+
+    def __bool__(self) -> bool:
+        raise ArgumentError(
+            f"`{self}` has no truth value until the program runs",
+            "use `T.if_then_else`, `tir.all` or `tir.any`, or ask `rx.arith.Analyzer().can_prove`",
+        )
+
+    def equal(self, other: ScalarLike, span: Span | None = None) -> PrimExpr:
+        """The expression `self == other`."""
+        return _build.equal(self, other)
+
+    def astype(self, dtype: str, span: Span | None = None) -> PrimExpr:
+        return _build.cast(dtype, self)
+
+    def asobject(self) -> PrimExpr:
+        """The expression that this stands for."""
+        raise NotImplementedError
+
+
+class PrimExpr(ExprOp, Node):
+    """A scalar expression. `==` builds a comparison; `same_as` tests identity."""
+
+    __slots__ = ("dtype", "_normal")
+    dtype: DataType
+    _normal: Dim | None
+
+    def asobject(self) -> PrimExpr:
+        return self
+
+    # Equality and hash, which lie a layer below, compare dimensions by value through these.
+
+    def _as_plain_dimension(self) -> PrimExpr | None:
+        return _normal.as_plain(self)
+
+    def _same_dimension(self, other: PrimExpr, comparer: Comparer, pair_new: bool) -> bool:
+        return _normal.same_dimension(self, other, comparer, pair_new)
+
+    def _hash_dimension(self, number: Callable[[Var], int]) -> int:
+        return _normal.hash_dimension(self, number)
+
+
+class Var(PrimExpr):
+    """A scalar variable. Its name is only a hint."""
+
+    __slots__ = ("name", "pointer_type", "_atom")
+    _labels = ("span", "name", "pointer_type")
+    _is_variable = True
+    name: str
+    pointer_type: PointerType | None
+    _atom: Atom
+
+    def __init__(self, name: str, dtype: str | Type = "int64", span: Span | None = None) -> None:
+        if isinstance(dtype, PointerType):
+            self._init(name=name, dtype=HANDLE, pointer_type=dtype, span=span)
+        else:
+            self._init(name=name, dtype=DataType(dtype), span=span)
+
+    def _derive(self) -> None:
+        set_field(self, "_atom", Atom.variable(self))
+
+    def _identity(self) -> object:
+        return self._atom
+
+    @property
+    def type_annotation(self) -> Type:
+        return self.pointer_type or PrimType(self.dtype)
+
+
+class SizeVar(Var, same_kind=True):
+    """A variable that the prover knows to be at least 0. It compares like any other."""
+
+    __slots__ = ()
+
+
+class IntImm(PrimExpr):
+    """An integer or boolean constant."""
+
+    __slots__ = ("value",)
+    value: int
+
+    def __init__(self, dtype: str, value: int, span: Span | None = None) -> None:
+        dtype = DataType(dtype)
+        if not (dtype.is_int or dtype.is_bool) or not hasattr(type(value), "__index__"):
+            raise KindError(f"{value!r} cannot be an integer constant of dtype {dtype or 'void'}")
+        value = int(value)
+        if value not in dtype._integer_range:
+            shown = value if value.bit_length() < 200 else f"a number of {value.bit_length()} bits"
+            raise ArgumentError(f"{shown} does not fit in {dtype}")
+        set_field(self, "span", span)
+        set_field(self, "dtype", dtype)
+        set_field(self, "value", value)
+        set_field(self, "_normal", value)
+
+    def _literal(self) -> int:
+        return bool(self.value) if self.dtype.is_bool else self.value
+
+    def __index__(self) -> int:
+        return self.value
+
+    def __bool__(self) -> bool:
+        return self.value != 0
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+@lru_cache(maxsize=4096)
+def int64(value: int) -> IntImm:
+    return IntImm(INT64, value)
+
+
+class FloatImm(PrimExpr):
+    """A floating-point constant. It keeps all the digits that it was given."""
+
+    __slots__ = ("value",)
+    value: float
+
+    def __init__(self, dtype: str, value: float | str, span: Span | None = None) -> None:
+        dtype = DataType(dtype)
+        if not dtype.is_float:
+            raise KindError(f"{value!r} cannot be a float constant of dtype {dtype or 'void'}")
+        self._init(dtype=dtype, value=float(value), span=span)
+
+    def _literal(self) -> float:
+        return self.value
+
+    def __float__(self) -> float:
+        return self.value
+
+
+def round_to(dtype: DataType, value: float) -> float:
+    """The nearest value that float32 or float16 holds. Other types are left as they are."""
+    code = {"float32": "f", "float16": "e"}.get(dtype)
+    try:
+        return struct.unpack(code, struct.pack(code, value))[0] if code else value  # type: ignore[no-any-return]
+    except OverflowError:
+        return copysign(inf, value)
+
+
+class StringImm(PrimExpr):
+    """A string, as the argument of an intrinsic."""
+
+    __slots__ = ("value",)
+    value: str
+
+    def __init__(self, value: str, span: Span | None = None) -> None:
+        self._init(dtype=HANDLE, value=value, span=span)
+
+    def _literal(self) -> str:
+        return self.value
+
+
+class BinaryOpExpr(PrimExpr):
+    """An operation on two operands of one dtype. The constructors do not fold constants."""
+
+    __slots__ = ("a", "b")
+    _result: ClassVar[DataType | None] = None
+    a: PrimExpr
+    b: PrimExpr
+
+    def __init__(self, a: ScalarLike, b: ScalarLike, span: Span | None = None) -> None:
+        a, b = _build.unify(a, b)
+        set_field(self, "span", span)
+        set_field(self, "dtype", self._result or a.dtype)
+        set_field(self, "a", a)
+        set_field(self, "b", b)
+        set_field(self, "_normal", None)
+
+    def _derive(self) -> None:
+        set_field(self, "dtype", self._result or self.a.dtype)
+
+
+class Add(BinaryOpExpr):
+    """`a + b`"""
+
+    __slots__ = ()
+
+
+class Sub(BinaryOpExpr):
+    """`a - b`"""
+
+    __slots__ = ()
+
+
+class Mul(BinaryOpExpr):
+    """`a * b`"""
+
+    __slots__ = ()
+
+
+class Div(BinaryOpExpr):
+    """`a / b`, rounded toward zero for integers."""
+
+    __slots__ = ()
+
+
+class Mod(BinaryOpExpr):
+    """The remainder of `Div`, with the sign of `a`."""
+
+    __slots__ = ()
+
+
+class FloorDiv(BinaryOpExpr):
+    """`a // b`"""
+
+    __slots__ = ()
+
+
+class FloorMod(BinaryOpExpr):
+    """`a % b`, with the sign of `b`."""
+
+    __slots__ = ()
+
+
+class Min(BinaryOpExpr):
+    """The smaller operand."""
+
+    __slots__ = ()
+
+
+class Max(BinaryOpExpr):
+    """The larger operand."""
+
+    __slots__ = ()
+
+
+class CmpExpr(BinaryOpExpr):
+    """A comparison."""
+
+    __slots__ = ()
+    _result = BOOL
+
+
+class EQ(CmpExpr):
+    """`a == b`. As a Python condition it tests identity, so that `in` works on lists."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return self.a is self.b
+
+
+class NE(CmpExpr):
+    """`a != b`. As a Python condition it tests identity."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return self.a is not self.b
+
+
+class LT(CmpExpr):
+    """`a < b`"""
+
+    __slots__ = ()
+
+
+class LE(CmpExpr):
+    """`a <= b`"""
+
+    __slots__ = ()
+
+
+class GT(CmpExpr):
+    """`a > b`"""
+
+    __slots__ = ()
+
+
+class GE(CmpExpr):
+    """`a >= b`"""
+
+    __slots__ = ()
+
+
+class And(BinaryOpExpr):
+    """`a and b`"""
+
+    __slots__ = ()
+
+
+class Or(BinaryOpExpr):
+    """`a or b`"""
+
+    __slots__ = ()
+
+
+class Not(PrimExpr):
+    """`not a`"""
+
+    __slots__ = ("a",)
+    a: PrimExpr
+
+    def __init__(self, a: ScalarLike, span: Span | None = None) -> None:
+        self._init(dtype=BOOL, a=_build.condition(a), span=span)
+
+
+class Cast(PrimExpr):
+    """A value converted to another dtype."""
+
+    __slots__ = ("value",)
+    value: PrimExpr
+
+    def __init__(self, dtype: str, value: ScalarLike, span: Span | None = None) -> None:
+        self._init(dtype=DataType(dtype), value=_build.convert(value), span=span)
+
+
+class Select(PrimExpr):
+    """One of two values. Both may be evaluated; `if_then_else` evaluates only one."""
+
+    __slots__ = ("condition", "true_value", "false_value")
+    condition: PrimExpr
+    true_value: PrimExpr
+    false_value: PrimExpr
+
+    def __init__(
+        self,
+        condition: ScalarLike,
+        true_value: ScalarLike,
+        false_value: ScalarLike,
+        span: Span | None = None,
+    ) -> None:
+        true_value, false_value = _build.unify(true_value, false_value)
+        self._init(
+            dtype=true_value.dtype,
+            condition=_build.condition(condition),
+            true_value=true_value,
+            false_value=false_value,
+            span=span,
+        )
+
+
+class Let(PrimExpr):
+    """`body`, with `var` bound to `value`."""
+
+    __slots__ = ("value", "var", "body")
+    _binders = ("var",)
+    _is_scope = True
+    value: PrimExpr
+    var: Var
+    body: PrimExpr
+
+    def __init__(
+        self, var: Var, value: ScalarLike, body: ScalarLike, span: Span | None = None
+    ) -> None:
+        body = _build.convert(body)
+        value = _build.cast(var.dtype, value)
+        self._init(dtype=body.dtype, var=var, value=value, body=body, span=span)
+
+
+class Call(PrimExpr):
+    """A call of an intrinsic such as "tirx.exp"."""
+
+    __slots__ = ("op", "args")
+    op: Op
+    args: tuple[PrimExpr, ...]
+
+    def __init__(
+        self, dtype: str, op: Op | str, args: Sequence[ScalarLike], span: Span | None = None
+    ) -> None:
+        op = Op.get(op) if isinstance(op, str) else op
+        self._init(dtype=DataType(dtype), op=op, args=tuple(map(_build.convert, args)), span=span)
+
+
+class Range(Node):
+    """The integers from `min` up to, but without, `min + extent`."""
+
+    __slots__ = ("min", "extent")
+    min: PrimExpr
+    extent: PrimExpr
+
+    def __init__(self, begin: ScalarLike, end: ScalarLike = None, span: Span | None = None) -> None:
+        begin, end = _build.unify(0, begin) if end is None else _build.unify(begin, end)
+        self._init(min=begin, extent=_build.subtract(end, begin), span=span)
+
+    @staticmethod
+    def from_min_extent(
+        min_value: ScalarLike, extent: ScalarLike, span: Span | None = None
+    ) -> Range:
+        self = object.__new__(Range)
+        min_value, extent = _build.unify(min_value, extent)
+        self._init(min=min_value, extent=extent, span=span)
+        return self
+
+
+# Last, because these modules build on the classes above.
+from rx.arith import _build, _normal  # noqa: E402

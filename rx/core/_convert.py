@@ -1,0 +1,95 @@
+"""Python values as expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+from rx._lazy import np
+from rx.arith._expr import ExprOp, FloatImm
+from rx.arith._poly import Poly
+from rx.core._expr import Constant, Expr, ExternFunc, PrimValue, ShapeExpr, StringImm, Tuple
+from rx.core._struct_info import StructInfo, TensorStructInfo
+from rx.ir._dtype import DataType
+from rx.ir._errors import ArgumentError, KindError
+from rx.ir._span import Span
+from rx.ir._tensor import Array, Tensor
+from rx.ir._type import TensorType
+
+__all__ = ["const", "convert_to_expr", "extern", "get_shape_of", "make_shape"]
+
+
+def convert_to_expr(value: Any) -> Expr:
+    """A number becomes a PrimValue, a string a StringImm, a list a Tuple, an array a Constant."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, (tuple, list)):
+        return Tuple([convert_to_expr(field) for field in value])
+    if isinstance(value, str):
+        return StringImm(value)
+    if isinstance(value, (bool, ExprOp, Poly)):
+        return PrimValue(value)
+    if isinstance(value, Real):
+        is_integer = isinstance(value, Integral)
+        return PrimValue(int(value) if is_integer else FloatImm("float64", float(value)))  # type: ignore[call-overload]
+    if isinstance(value, Tensor) or hasattr(value, "__array_interface__"):
+        return const(value, value.dtype)
+    converted = value.asobject() if hasattr(type(value), "asobject") else value
+    if not isinstance(converted, Expr):
+        kind = "an annotation" if isinstance(converted, StructInfo) else type(value).__name__
+        raise KindError(f"expected a value, got {'None' if value is None else kind}")
+    return converted
+
+
+def const(value: Any, dtype: Any = None) -> Constant:
+    """A constant tensor. Without a dtype, integers are int32 if they fit, and floats float32."""
+    dtype = dtype.dtype if isinstance(dtype, (TensorType, TensorStructInfo)) else dtype
+    if isinstance(value, Tensor) and dtype in (None, value.dtype):
+        return Constant(value)
+    if isinstance(value, ExprOp):
+        expr = value.asobject()
+        if not hasattr(expr, "_literal"):
+            raise KindError(f"`{expr}` is not a constant", "use `R.prim_value` or `R.full`")
+        value, dtype = expr._literal(), dtype or expr.dtype
+    if isinstance(value, (Expr, str, bytes)) or value is None:
+        raise KindError(f"a constant is made from numbers, not from {type(value).__name__}")
+    try:
+        return Constant(_array(value, DataType(dtype)))
+    except (ValueError, TypeError, OverflowError) as error:
+        if isinstance(error, (ArgumentError, KindError)):
+            raise
+        raise ArgumentError(
+            f"cannot make a constant{f' of {dtype}' if dtype else ''}: {error}"
+        ) from None
+
+
+def _array(value: Any, dtype: DataType) -> Array:
+    if dtype:
+        with np.errstate(over="ignore"):
+            return np.array(value, dtype.numpy)
+    array = np.array(value)
+    if array.dtype == "float64":
+        return array.astype("float32")
+    if array.dtype == "int64" and (array.astype("int32") == array).all():
+        return array.astype("int32")
+    return array
+
+
+def extern(
+    name: str, struct_info: StructInfo | None = None, span: Span | None = None
+) -> ExternFunc:
+    """A reference to a function given to `rx.register_func`."""
+    return ExternFunc(name, struct_info, span)
+
+
+def make_shape(shape: Iterable[Any]) -> ShapeExpr:
+    return ShapeExpr(shape)
+
+
+def get_shape_of(expr: Expr) -> Expr:
+    """The shape in a tensor's StructInfo, which must be known."""
+    sinfo = expr.struct_info
+    if not isinstance(sinfo, TensorStructInfo) or sinfo.shape is None:
+        raise ArgumentError(f"`{expr}` has no known shape: it is {sinfo}", "use `match_cast`")
+    return sinfo.shape

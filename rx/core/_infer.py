@@ -1,0 +1,101 @@
+"""The StructInfo of a call, a tuple's field and a branch, from those of their parts."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rx.core._expr import Call, Expr, ExternFunc, TupleGetItem, Var
+from rx.core._struct_info import (
+    FuncStructInfo,
+    ObjectStructInfo,
+    PrimStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    as_struct_info,
+)
+from rx.ir._errors import ArgumentError, KindError, UnsupportedError
+from rx.ir._expr import GlobalVar
+from rx.ir._op import Op
+
+if TYPE_CHECKING:
+    from rx.core._builder import BlockBuilder
+
+__all__ = ["derive_call_ret_struct_info"]
+
+
+def infer_call(call: Call, builder: BlockBuilder) -> StructInfo:
+    op = call.op
+    if type(op) is not Op:
+        return derive_call_ret_struct_info(signature_of(op, builder), call, builder)
+    rule = op._attrs.get("FInferStructInfo")
+    if rule is None:
+        remedy = "define it with `@rx.op.operator`"
+        raise UnsupportedError(f"the operator {op.name} has no shape rule", remedy)
+    return as_struct_info(rule(call, builder))
+
+
+def signature_of(callee: Expr, builder: BlockBuilder) -> FuncStructInfo:
+    """The StructInfo of what is called. For a name, the module is ahead of the variable."""
+    in_module = isinstance(callee, GlobalVar) and builder._module.by_name.get(callee.name_hint)
+    sinfo = (in_module or callee).struct_info
+    if not isinstance(sinfo, FuncStructInfo):
+        raise ArgumentError(f"`{callee}` cannot be called: it is {sinfo}")
+    return sinfo
+
+
+def name_of(expr: Expr, otherwise: str) -> str:
+    """How a message refers to a value: by the user's name for it, if it has one."""
+    if isinstance(expr, (Var, GlobalVar)):
+        return f"`{expr.name_hint}`"
+    return f"`{expr.global_symbol}`" if isinstance(expr, ExternFunc) else otherwise
+
+
+def argument_names(args: tuple[Expr, ...]) -> list[str]:
+    return [name_of(arg, f"argument {index}") for index, arg in enumerate(args)]
+
+
+def derive_call_ret_struct_info(
+    func_sinfo: FuncStructInfo, call: Call, ctx: BlockBuilder
+) -> StructInfo:
+    """Check a call's arguments against a signature, and return the result in their terms."""
+    if func_sinfo.params is None:
+        derive = func_sinfo.derive_func
+        return func_sinfo.ret if derive is None else as_struct_info(derive(call, ctx))
+    callee = name_of(call.op, "function").strip("`")
+    args = [arg.struct_info for arg in call.args]
+    return ctx._scope.apply(callee, func_sinfo, args, argument_names(call.args))
+
+
+def reject_item(item: TupleGetItem) -> KindError:
+    sinfo = item.tuple_value.struct_info
+    remedy = "give it a type with `match_cast`" if isinstance(sinfo, ObjectStructInfo) else ""
+    return KindError(f"`{item.tuple_value}` has no field {item.index}: it is {sinfo}", remedy)
+
+
+def check_condition(cond: Expr) -> None:
+    sinfo = cond.struct_info
+    if isinstance(sinfo, TensorStructInfo):
+        has_one_element = all(
+            d is None or not isinstance(d, int) or d == 1 for d in _extents(sinfo)
+        )
+        if has_one_element and not sinfo.dtype.is_float:
+            return
+    elif isinstance(sinfo, ObjectStructInfo) or (
+        isinstance(sinfo, PrimStructInfo) and not sinfo.dtype.is_float
+    ):
+        return
+    raise KindError(
+        f"a condition must be one boolean, but `{cond}` is {sinfo}",
+        "reduce it to a scalar, or choose elementwise with `R.where`",
+    )
+
+
+def _extents(sinfo: TensorStructInfo) -> tuple[object, ...]:
+    return sinfo._normal_dims() or ()
+
+
+def is_impure_call(call: Call) -> bool:
+    if type(call.op) is Op:
+        return not call.op._attrs.get("FPurity", True)
+    sinfo = call.op.struct_info_
+    return not (isinstance(sinfo, FuncStructInfo) and sinfo.purity)

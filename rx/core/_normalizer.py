@@ -1,0 +1,324 @@
+"""A-normal form: every operand is a leaf, and every expression has its StructInfo.
+
+The leaves are variables, constants, shapes, scalars, and tuples of leaves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from rx.core._expr import (
+    Binding,
+    BindingBlock,
+    Call,
+    DataflowBlock,
+    DataflowVar,
+    Expr,
+    Function,
+    Id,
+    If,
+    MatchCast,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+    Var,
+    VarBinding,
+    bindings_of,
+)
+from rx.core._infer import check_condition, infer_call, name_of, reject_item
+from rx.core._lattice import lca, substitute_in
+from rx.core._scope import Scope
+from rx.core._struct_info import StructInfo, TupleStructInfo, keep_if_same
+from rx.ir._errors import Error, WellFormedError
+from rx.ir._expr import GlobalVar
+from rx.ir._module import IRModule
+from rx.ir._node import set_field
+from rx.ir._op import Op
+from rx.ir._walk import Steps, post_order, trampoline
+
+_NEEDS_BINDING = (Call, TupleGetItem, If, SeqExpr, Function)
+_COMPOUND = frozenset((*_NEEDS_BINDING, Tuple))
+
+
+class _OpenBlock:
+    __slots__ = ("bindings", "bound", "is_dataflow")
+
+    def __init__(self, is_dataflow: bool) -> None:
+        self.is_dataflow = is_dataflow
+        self.bindings: list[Binding] = []
+        # The variable for each operand bound here, by `id`, so that a shared one is bound once.
+        self.bound: dict[int, tuple[Var, Expr]] = {}
+
+
+class Normalizer:
+    """The part of `BlockBuilder` that holds open blocks and brings expressions to normal form."""
+
+    def __init__(self, module: IRModule) -> None:
+        self._module = module
+        self._scope = Scope()
+        self._blocks: list[_OpenBlock] = []
+        self._values: dict[Id, Expr] = {}
+        self._name_counts: dict[str, int] = {}
+        self._inferred: dict[Any, Any] = {}  # For operators' rules to cache their results in.
+
+    def get_unique_name(self, name_prefix: str) -> str:
+        """`name_prefix`, with a number if this builder has given it out before."""
+        counts = self._name_counts
+        name = name_prefix
+        while name in counts:
+            counts[name_prefix] += 1
+            name = f"{name_prefix}{counts[name_prefix]}"
+        counts[name] = 0
+        return name
+
+    def _begin_binding_block(self) -> None:
+        self._blocks.append(_OpenBlock(is_dataflow=False))
+
+    def _begin_dataflow_block(self) -> None:
+        self._blocks.append(_OpenBlock(is_dataflow=True))
+
+    def _end_block(self) -> BindingBlock:
+        block = self._blocks.pop()
+        return (DataflowBlock if block.is_dataflow else BindingBlock)(block.bindings)
+
+    def _open_block(self) -> _OpenBlock:
+        if not self._blocks:
+            raise Error(
+                "a value needs a variable, but no function is being built",
+                "work inside `with bb.function(...)`, or emit the operands one by one",
+            )
+        return self._blocks[-1]
+
+    def _bind(self, value: Expr, name_hint: str = "", is_output: bool = False) -> Var:
+        block = self._open_block()
+        is_local = block.is_dataflow and not is_output
+        name = self.get_unique_name(name_hint or ("lv" if is_local else "gv"))
+        var = (DataflowVar if is_local else Var)(name, value.struct_info_, value.span)
+        block.bindings.append(VarBinding(var, value, value.span))
+        self._values[var.vid] = value
+        return var
+
+    def _append(self, binding: Binding) -> None:
+        self._open_block().bindings.append(binding)
+        if isinstance(binding, MatchCast):
+            self._check_cast(binding.value, binding.struct_info)
+        else:
+            self._values[binding.var.vid] = binding.value
+
+    def _check_cast(self, value: Expr, target: StructInfo) -> None:
+        subject, actual = name_of(value, "the value"), value.struct_info
+        self._scope.check(
+            target,
+            actual,
+            subject,
+            lambda: f"{subject} is {actual}, which can never match {target}",
+            defines=True,
+        )
+
+    def _normalize(self, expr: Expr) -> Expr:
+        if type(expr) is Call and type(expr.op) is Op:
+            for arg in expr.args:  # The usual case, without the cost of generators.
+                if type(arg) in _COMPOUND or arg.struct_info_ is None:
+                    break
+            else:
+                if "FNormalize" not in expr.op._attrs:
+                    return self._with_struct_info(expr)
+        elif type(expr) not in _COMPOUND:
+            return self._leaf(expr)
+        return trampoline(self._expression(expr))
+
+    def _normalize_operand(self, expr: Expr) -> Expr:
+        return trampoline(self._operands([expr]))[0]
+
+    def _leaf(self, expr: Expr) -> Expr:
+        if expr.struct_info_ is None and type(expr) is not Op:
+            if isinstance(expr, GlobalVar) and expr in self._module:
+                return self._module.get_global_var(expr.name_hint)
+            if isinstance(expr, Var):
+                raise WellFormedError(f"`{expr}` has no StructInfo", "annotate it", expr.span)
+        return expr
+
+    def _with_struct_info(self, call: Call) -> Call:
+        if call.struct_info_ is None:
+            self._scope.span = call.span
+            try:
+                set_field(call, "struct_info_", infer_call(call, self))  # type: ignore[arg-type]
+            except Error as error:
+                raise error.at(call.span) from None
+        return call
+
+    def _infer_in_place(self, expr: Expr) -> StructInfo | None:
+        """Infer a nest of calls and tuples without binding anything, as far as that is possible."""
+
+        def pending(node: Expr) -> list[Expr]:
+            parts: Iterable[Expr] = ()
+            if isinstance(node, (Call, Tuple)):
+                parts = node.args if isinstance(node, Call) else node.fields
+            elif isinstance(node, TupleGetItem):
+                parts = (node.tuple_value,)
+            return [part for part in parts if part.struct_info_ is None and type(part) is not Op]
+
+        if expr.struct_info_ is None:
+            for node in post_order(expr, pending) if pending(expr) else (expr,):
+                if pending(node):
+                    return None
+                if isinstance(node, Call) and (type(node.op) is Op or node.op.struct_info_):
+                    self._with_struct_info(node)
+                else:
+                    node._derive()
+        return expr.struct_info_
+
+    def _operands(self, exprs: Iterable[Expr]) -> Steps[list[Expr]]:
+        leaves = []
+        for expr in exprs:
+            if type(expr) not in _COMPOUND:
+                leaves.append(self._leaf(expr))
+            elif self._blocks and id(expr) in self._blocks[-1].bound:
+                leaves.append(self._blocks[-1].bound[id(expr)][0])
+            else:
+                leaf = yield self._expression(expr)
+                if isinstance(leaf, _NEEDS_BINDING):
+                    leaf = self._bind(leaf)
+                if self._blocks:
+                    self._blocks[-1].bound[id(expr)] = leaf, expr
+                leaves.append(leaf)
+        return leaves
+
+    def _expression(self, expr: Expr) -> Steps[Expr]:
+        if isinstance(expr, Call):
+            op, *args = yield self._operands((expr.op, *expr.args))
+            if op is not expr.op or keep_if_same(expr.args, args) is not expr.args:
+                expr = Call(op, args, expr.attrs, expr.sinfo_args, expr.span)
+            return (yield self._apply_operator_rules(expr))  # type: ignore[no-any-return]
+        if isinstance(expr, Tuple):
+            fields = keep_if_same(expr.fields, (yield self._operands(expr.fields)))
+            is_done = fields is expr.fields and expr.struct_info_ is not None
+            return expr if is_done else Tuple(fields, expr.span)
+        if isinstance(expr, TupleGetItem):
+            (source,) = yield self._operands((expr.tuple_value,))
+            if source is not expr.tuple_value or expr.struct_info_ is None:
+                expr = TupleGetItem(source, expr.index, expr.span)
+            if not isinstance(source.struct_info, TupleStructInfo):
+                raise reject_item(expr).at(expr.span)
+            return expr
+        if isinstance(expr, SeqExpr):
+            return (yield self._sequence(expr))  # type: ignore[no-any-return]
+        if isinstance(expr, If):
+            (cond,) = yield self._operands((expr.cond,))
+            arms = (
+                (yield self._sequence(expr.true_branch)),
+                (yield self._sequence(expr.false_branch)),
+            )
+            if (
+                cond is expr.cond
+                and arms == (expr.true_branch, expr.false_branch)
+                and expr.struct_info_
+            ):
+                return expr
+            return self._make_if(cond, *arms, expr.span)
+        if isinstance(expr, Function):
+            self._scope.enter(expr.params)
+            try:
+                body = yield self._sequence(expr.body)
+            finally:
+                self._scope.leave()
+            if body is expr.body:
+                return expr
+            return Function(
+                expr.params, body, expr.ret_struct_info, expr.is_pure, expr.attrs, expr.span
+            )
+        return self._leaf(expr)
+
+    def _apply_operator_rules(self, call: Call) -> Steps[Expr]:
+        self._with_struct_info(call)
+        rewrite = call.op._attrs.get("FNormalize") if type(call.op) is Op else None
+        rewritten = rewrite(self, call) if rewrite else call
+        return call if rewritten is call else (yield self._expression(rewritten))  # type: ignore[no-any-return]
+
+    def _make_if(self, cond: Expr, then: SeqExpr, otherwise: SeqExpr, span: Any = None) -> If:
+        check_condition(cond)
+        result = If(cond, then, otherwise, span)
+        sinfo = lca(then.struct_info, otherwise.struct_info, self._scope.facts)
+        set_field(result, "struct_info_", sinfo)
+        return result
+
+    def _sequence(self, seq: SeqExpr) -> Steps[SeqExpr]:
+        depth, blocks = len(self._blocks), []
+        self._scope.enter()
+        try:
+            for block in seq.blocks:
+                self._blocks.append(_OpenBlock(isinstance(block, DataflowBlock)))
+                for binding in block.bindings:
+                    value = binding.value
+                    if type(value) in _COMPOUND and not _is_flat_call(value):
+                        value = yield self._expression(value)
+                    else:
+                        value = self._normalize(value)
+                    self._rebind(binding, value)
+                is_same = keep_if_same(block.bindings, self._blocks[-1].bindings) is block.bindings
+                rebuilt = self._end_block()
+                blocks.append(block if is_same else rebuilt)
+            self._begin_binding_block()
+            (body,) = yield self._operands((seq.body,))
+            blocks.append(self._end_block())
+        except BaseException:
+            del self._blocks[depth:]
+            self._scope.leave()
+            raise
+        return self._close_sequence(blocks, body, seq)
+
+    def _rebind(self, binding: Binding, value: Expr) -> None:
+        if binding.var.struct_info_ is None:
+            sinfo = binding.struct_info if isinstance(binding, MatchCast) else value.struct_info
+            set_field(binding.var, "struct_info_", sinfo)
+        self._append(binding if value is binding.value else binding._replace(value=value))
+
+    def _close_sequence(
+        self, blocks: Iterable[BindingBlock], body: Expr, original: SeqExpr | None = None
+    ) -> SeqExpr:
+        """Leave the current scope, and make the SeqExpr of its normalised blocks and result."""
+        inner_variables = self._scope.leave()
+        merged = _merge_blocks(blocks)
+        if original and body is original.body and original.struct_info_:
+            if keep_if_same(original.blocks, merged) is original.blocks:
+                return original
+        seq = SeqExpr(merged, body, original and original.span)
+
+        def visible(shape: Var) -> Var | None:
+            return None if any(b.var.vid is shape.vid for b in bindings_of(seq)) else shape
+
+        sinfo = body.struct_info_ and substitute_in(body.struct_info, inner_variables, visible)
+        set_field(seq, "struct_info_", sinfo)
+        return seq
+
+
+def _is_flat_call(expr: Expr) -> bool:
+    return type(expr) is Call and type(expr.op) is Op and _COMPOUND.isdisjoint(map(type, expr.args))
+
+
+def _merge_blocks(blocks: Iterable[BindingBlock]) -> list[BindingBlock]:
+    """Splice in nested sequences, join neighbours of one kind, and drop empty blocks."""
+    runs: list[list[BindingBlock]] = []
+    for block in (piece for outer in blocks for piece in _spliced(outer) if piece.bindings):
+        if runs and type(runs[-1][0]) is type(block):
+            runs[-1].append(block)
+        else:
+            runs.append([block])
+    return [
+        type(run[0])([b for block in run for b in block.bindings]) if run[1:] else run[0]
+        for run in runs
+    ]
+
+
+def _spliced(block: BindingBlock) -> list[BindingBlock]:
+    if not any(type(binding.value) is SeqExpr for binding in block.bindings):
+        return [block]
+    kind, pieces = type(block), []
+    for binding in block.bindings:
+        if isinstance(binding.value, SeqExpr):
+            for inner in binding.value.blocks:
+                pieces.append(kind(inner.bindings) if kind is DataflowBlock else inner)
+            binding = binding._replace(value=binding.value.body)
+        pieces.append(kind([binding]))
+    return pieces

@@ -1,0 +1,153 @@
+"""Python's operators on graph-level expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rx.ir._errors import BoundsError, KindError
+from rx.ir._expr import RelaxExpr
+from rx.ir._op import Op
+
+if TYPE_CHECKING:
+    from rx.core._expr import Call
+
+__all__ = ["ExprWithOp"]
+
+
+def call_operator(name: str, *args: Any) -> Call:
+    """Call the function that builds an operator, loading its family if need be."""
+    return Op.get(f"relax.{name}").get_attr("FMake")(*args)  # type: ignore[no-any-return]
+
+
+def _binary(name: str, reflected: bool = False) -> Callable[[ExprWithOp, Any], Call]:
+    def method(self: ExprWithOp, other: Any) -> Call:
+        return call_operator(name, other, self) if reflected else call_operator(name, self, other)
+
+    return method
+
+
+def _tensor_syntax() -> Any:
+    return import_module("rx.op._syntax")
+
+
+class ExprWithOp(RelaxExpr):
+    """An expression with Python's operators. `==` is identity, except inside a script."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # Makes a NumPy value on the left defer to these methods.
+
+    __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
+    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", reflected=True)
+    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", reflected=True)
+    __floordiv__, __rfloordiv__ = _binary("floor_divide"), _binary("floor_divide", reflected=True)
+    __mod__, __rmod__ = _binary("mod"), _binary("mod", reflected=True)
+    __pow__, __rpow__ = _binary("power"), _binary("power", reflected=True)
+    __matmul__, __rmatmul__ = _binary("matmul"), _binary("matmul", reflected=True)
+    __and__, __rand__ = _binary("bitwise_and"), _binary("bitwise_and", reflected=True)
+    __or__, __ror__ = _binary("bitwise_or"), _binary("bitwise_or", reflected=True)
+    __xor__, __rxor__ = _binary("bitwise_xor"), _binary("bitwise_xor", reflected=True)
+    __lshift__, __rlshift__ = _binary("left_shift"), _binary("left_shift", reflected=True)
+    __rshift__, __rrshift__ = _binary("right_shift"), _binary("right_shift", reflected=True)
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+
+    def __neg__(self) -> Call:
+        return call_operator("negative", self)
+
+    def __pos__(self) -> ExprWithOp:
+        return self
+
+    def __abs__(self) -> Call:
+        return call_operator("abs", self)
+
+    def __invert__(self) -> Call:
+        return call_operator("bitwise_not", self)
+
+    def astype(self, dtype: str) -> Call:
+        return call_operator("astype", self, dtype)
+
+    def __call__(self, *args: Any, attrs: Any = None) -> Call:
+        from rx.core._convert import convert_to_expr
+        from rx.core._expr import Call
+
+        return Call(self, [convert_to_expr(arg) for arg in args], attrs)
+
+    def __getitem__(self, index: Any) -> Any:
+        """A field of a tuple, an extent of a shape, or NumPy's indexing of a tensor."""
+        from rx.core._builder import known_struct_info
+        from rx.core._expr import TupleGetItem
+        from rx.core._struct_info import ShapeStructInfo, TensorStructInfo, TupleStructInfo
+
+        sinfo = known_struct_info(self)
+        if isinstance(sinfo, TensorStructInfo):
+            return _tensor_syntax().subscript(self, index)
+        if isinstance(sinfo, ShapeStructInfo):
+            return _tensor_syntax().extent(self, index)
+        if isinstance(sinfo, TupleStructInfo):
+            positions = range(len(sinfo.fields))
+            if isinstance(index, slice):
+                return tuple(TupleGetItem(self, position) for position in positions[index])
+            if hasattr(type(index), "__index__") and -len(positions) <= int(index) < 0:
+                index = positions[index]
+        return TupleGetItem(self, index)
+
+    def __iter__(self) -> Iterator[Any]:
+        from rx.core._builder import known_struct_info
+        from rx.core._struct_info import ShapeStructInfo, TupleStructInfo
+
+        sinfo = known_struct_info(self)
+        if isinstance(sinfo, TupleStructInfo):
+            return (self[index] for index in range(len(sinfo.fields)))
+        if isinstance(sinfo, ShapeStructInfo) and sinfo.ndim >= 0:
+            return (self[index] for index in range(sinfo.ndim))
+        raise KindError(
+            f"cannot iterate over `{self}`, which is {sinfo or 'not inferred yet'}",
+            "only tuples and shapes unpack; index a tensor in a loop over a `range`",
+        )
+
+    @property
+    def T(self) -> Call:
+        """The tensor with its axes reversed."""
+        return call_operator("permute_dims", self)
+
+    # Each of these is a Python value where that is known, and an expression where it is not.
+
+    @property
+    def shape(self) -> Any:
+        """The tensor's dimensions."""
+        return _tensor_syntax().shape(self)
+
+    @property
+    def ndim(self) -> Any:
+        """The tensor's rank."""
+        return _tensor_syntax().ndim(self)
+
+    @property
+    def dtype(self) -> Any:
+        """The tensor's element type."""
+        return _tensor_syntax().dtype(self)
+
+    @property
+    def strides(self) -> Any:
+        """The tensor's strides at run time, in elements."""
+        return _tensor_syntax().strides(self)
+
+    @property
+    def byte_offset(self) -> Call:
+        """Where the tensor starts in its storage at run time."""
+        return call_operator("inspect.tensor_byte_offset", self)
+
+    @property
+    def elem_offset(self) -> Call:
+        """`byte_offset` in elements."""
+        return call_operator("inspect.tensor_elem_offset", self)
+
+
+def item_at(items: tuple[Any, ...], index: Any, noun: str) -> Any:
+    try:
+        return items[index]
+    except IndexError:
+        raise BoundsError(f"index {index} is out of range for {noun} of {len(items)}") from None

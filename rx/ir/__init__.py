@@ -1,0 +1,34 @@
+"""What every level of the IR shares: nodes, errors, modules, passes, equality and hash."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.arith._expr import PrimExpr as PrimExpr
+    from rx.arith._expr import Range as Range
+    from rx.ir import instrument as instrument
+    from rx.ir import transform as transform
+    from rx.ir._attrs import *
+    from rx.ir._device import *
+    from rx.ir._dtype import *
+    from rx.ir._equal import *
+    from rx.ir._errors import *
+    from rx.ir._expr import *
+    from rx.ir._hash import *
+    from rx.ir._json import *
+    from rx.ir._module import *
+    from rx.ir._node import *
+    from rx.ir._op import *
+    from rx.ir._path import *
+    from rx.ir._registry import *
+    from rx.ir._span import *
+    from rx.ir._type import *
+
+__getattr__, __dir__ = facade(
+    __name__,
+    *"._errors ._equal ._module ._expr ._op ._attrs ._device ._dtype ._node ._span".split(),
+    *"._path ._type ._registry ._hash ._json".split(),
+    "rx.arith._expr: PrimExpr Range",
+    submodules="instrument transform",
+)

@@ -1,0 +1,110 @@
+"""Named compile-time values on calls, functions and modules."""
+
+from __future__ import annotations
+
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
+from typing import Any
+
+from rx.ir._errors import KindError, UnknownNameError, suggest
+from rx.ir._node import Node, set_field
+from rx.ir._tensor import Tensor
+
+__all__ = ["Attrs", "DictAttrs", "make_node"]
+
+_PLAIN = frozenset((bool, int, float, str, type(None)))
+
+
+def attr_value(value: Any) -> Any:
+    """The one form that an attribute is stored in, so that equal values compare equal."""
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, (list, tuple, range)):
+        return tuple(map(attr_value, value))
+    if isinstance(value, Node):
+        literal = getattr(type(value), "_literal", None)
+        return literal(value) if literal else value
+    if isinstance(value, Mapping):
+        return {attr_value(key): attr_value(item) for key, item in value.items()}
+    for plain in (str, int, float):
+        if isinstance(value, plain):
+            return plain(value)
+    if isinstance(value, Tensor):
+        return value
+    if hasattr(value, "__array_interface__"):
+        return Tensor(value) if value.ndim else value.item()
+    raise KindError(
+        f"an attribute cannot hold a {type(value).__name__}",
+        "use numbers, strings, lists, dicts, arrays or IR nodes",
+    )
+
+
+class Attrs(Node):
+    """Attributes, read as `attrs.axis` or `attrs["axis"]`."""
+
+    __slots__ = ("entries",)
+    entries: dict[str, Any]
+
+    def __init__(self, entries: Mapping[str, Any] | Attrs | None = None, /, **more: Any) -> None:
+        set_field(self, "span", None)
+        merged = {**entries, **more} if entries else more
+        set_field(self, "entries", {str(key): attr_value(value) for key, value in merged.items()})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "entries":
+            raise AttributeError(name)
+        return self[name]
+
+    def __getitem__(self, name: str) -> Any:
+        try:
+            return self.entries[name]
+        except KeyError:
+            raise UnknownNameError(f"no attribute {name!r}", suggest(name, self.entries)) from None
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.entries)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.entries.get(key, default)
+
+    def keys(self) -> KeysView[str]:
+        return self.entries.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self.entries.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self.entries.items()
+
+    def get_int(self, key: str) -> int:
+        return int(self[key])
+
+    def get_int_tuple(self, key: str) -> tuple[int, ...]:
+        return tuple(map(int, self[key]))
+
+    def get_str(self, key: str) -> str:
+        return str(self[key])
+
+
+DictAttrs = Attrs
+NO_ATTRS = Attrs()
+
+
+def as_attrs(attrs: Mapping[str, Any] | Attrs | None) -> Attrs:
+    if isinstance(attrs, Attrs):
+        return attrs
+    if attrs is not None and not isinstance(attrs, Mapping):
+        raise KindError(f"attributes must be a dict, not {type(attrs).__name__}")
+    return Attrs(attrs) if attrs else NO_ATTRS
+
+
+def make_node(type_key: str, **kwargs: Any) -> Attrs:
+    """Make attributes from the name of one of TVM's attribute classes, such as "ir.DictAttrs"."""
+    if not type_key.endswith("Attrs"):
+        raise UnknownNameError(f"cannot make a {type_key!r} by name", "call the node's class")
+    return Attrs(kwargs)

@@ -1,0 +1,170 @@
+"""Devices and targets. rx runs on the CPU, but carries and checks what a program declares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rx.ir._errors import ArgumentError, suggest
+from rx.ir._node import Node
+
+__all__ = ["Device", "DummyGlobalInfo", "GlobalInfo", "Target", "VDevice", "cpu", "device"]
+
+# DLPack's codes, by the names of devices and of the targets that run on them.
+DEVICE_TYPES = {
+    "cpu": 1,
+    "llvm": 1,
+    "c": 1,
+    "cuda": 2,
+    "nvptx": 2,
+    "opencl": 4,
+    "vulkan": 7,
+    "metal": 8,
+    "vpi": 9,
+    "rocm": 10,
+    "ext_dev": 12,
+    "webgpu": 15,
+    "hexagon": 16,
+}
+
+
+class Device(Node):
+    """A physical device."""
+
+    __slots__ = ("device_type", "index")
+    device_type: int
+    index: int
+
+    def __init__(self, device_type: int | str, index: int = 0) -> None:
+        if isinstance(device_type, str):
+            device_type = DEVICE_TYPES[_known_kind(device_type)]
+        self._init(device_type=device_type, index=index)
+
+    @property
+    def type(self) -> str:
+        """The name of the device's type, such as "cpu"."""
+        names = (name for name, code in DEVICE_TYPES.items() if code == self.device_type)
+        return next(names, str(self.device_type))
+
+    @property
+    def exist(self) -> bool:
+        """Whether rx can run on the device."""
+        return self.type == "cpu"
+
+    def dlpack_device_type(self) -> int:
+        return self.device_type
+
+    def sync(self) -> None:
+        """Wait for the device's work. Work on the CPU is done when its call returns."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and (self.type, self.index) == (other.type, other.index)
+
+    def __hash__(self) -> int:
+        return hash((self.device_type, self.index))
+
+    def __repr__(self) -> str:
+        return f"{self.type}:{self.index}"
+
+
+def device(device_type: int | str, index: int = 0) -> Device:
+    """The device with a name ("cpu", "cuda:1"), a target's name ("llvm") or a DLPack code."""
+    if isinstance(device_type, str):
+        device_type, _, number = device_type.partition(" ")[0].partition(":")
+        index = int(number) if number.isdecimal() else index
+    return Device(device_type, index)
+
+
+def cpu(index: int = 0) -> Device:
+    return Device("cpu", index)
+
+
+class TargetKind(str):
+    """The name of a target's code generator."""
+
+    @property
+    def name(self) -> str:
+        return str(self)
+
+
+class Target(Node):
+    """What code is generated for: "llvm", "cuda -arch=sm_80", or a dict with a "kind"."""
+
+    __slots__ = ("kind", "attrs", "host")
+    kind: TargetKind
+    attrs: dict[str, Any]
+    host: Target | None
+
+    def __init__(self, target: str | Mapping[str, Any] | Target, host: Any = None) -> None:
+        if isinstance(target, Target):
+            target = target.export()
+        if isinstance(target, str):
+            kind, *flags = target.split() or [""]
+            options = (flag.lstrip("-").partition("=") for flag in flags)
+            target = {"kind": kind} | {key: value or True for key, _, value in options}
+        attrs = {k: tuple(v) if isinstance(v, list) else v for k, v in dict(target).items()}
+        kind = _known_kind(attrs.pop("kind", ""))
+        host = attrs.pop("host", None) if host is None else host
+        self._init(kind=kind, attrs=attrs, host=host and Target(host))
+
+    def _derive(self) -> None:
+        object.__setattr__(self, "kind", TargetKind(self.kind))
+
+    def export(self) -> dict[str, Any]:
+        """The dict that makes an equal target."""
+        host = {"host": self.host.export()} if self.host else {}
+        return {"kind": str(self.kind), **self.attrs, **host}
+
+    def get_target_device_type(self) -> int:
+        return DEVICE_TYPES[self.kind]
+
+    def __enter__(self) -> Target:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Nothing in rx depends on a current target; `with target:` is only accepted."""
+
+
+def _known_kind(kind: str) -> str:
+    if kind not in DEVICE_TYPES:
+        remedy = suggest(str(kind), DEVICE_TYPES) or f"use one of {', '.join(DEVICE_TYPES)}"
+        raise ArgumentError(f"unknown device or target {kind!r}", remedy)
+    return kind
+
+
+class GlobalInfo(Node):
+    """Something that a module declares once and its functions refer to."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        from rx.ir._equal import structural_equal
+
+        return structural_equal(self, other)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+
+class DummyGlobalInfo(GlobalInfo):
+    """A global info with no content."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self._init()
+
+
+class VDevice(GlobalInfo):
+    """A virtual device: where a tensor is meant to live."""
+
+    __slots__ = ("target", "vdevice_id", "memory_scope")
+    target: Target | None
+    vdevice_id: int
+    memory_scope: str
+
+    def __init__(
+        self, target: Any = None, vdevice_id: int = 0, memory_scope: str = "global"
+    ) -> None:
+        target = None if target is None else Target(target)
+        self._init(target=target, vdevice_id=int(vdevice_id), memory_scope=str(memory_scope))

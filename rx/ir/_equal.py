@@ -1,0 +1,241 @@
+"""Structural equality: the same program, up to the names of bound variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from math import copysign
+from typing import Any, NamedTuple, TypeAlias
+
+from rx.ir._errors import MismatchError
+from rx.ir._node import Node
+from rx.ir._path import AccessPath, Key, Step
+from rx.ir._tensor import Tensor, canonical_bytes
+
+__all__ = ["assert_structural_equal", "get_first_structural_mismatch", "structural_equal"]
+
+# The step that leads to two parts, the parts, and whether they may define variables.
+Pair: TypeAlias = tuple[Step, Any, Any, bool]
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "nothing"
+
+
+MISSING = _Missing()  # What the shorter of two tuples or dicts has where the other has more.
+
+
+class _Frame(NamedTuple):
+    step: Step
+    lhs: Any
+    rhs: Any
+    pairs: Iterator[Pair]
+    scope_start: int  # Length of the trail on entry, or -1 if the node is no scope.
+
+
+class Comparer:
+    """One comparison, with the correspondence between the two sides' variables."""
+
+    def __init__(self, map_free_vars: bool = False) -> None:
+        self.map_free_vars = map_free_vars
+        # Both by `_identity()`: the right side's variable for each on the left, and the reverse.
+        self.to_right: dict[object, Any] = {}
+        self.to_left: dict[object, Any] = {}
+        # The partner of each left node, by `id`, that has compared equal. It keeps shared
+        # subexpressions from costing exponential time.
+        self.matched: dict[int, object] = {}
+        self._trail: list[tuple[object, object]] = []
+        self._stack: list[_Frame] = []
+        self._postponed: list[tuple[AccessPath, Any, Any]] = []
+
+    def first_mismatch(self, lhs: object, rhs: object) -> AccessPath | None:
+        stack = self._stack
+        stack.append(_Frame("", None, None, iter([("", lhs, rhs, False)]), 0))
+        while stack:
+            depth = len(stack)
+            frame = stack[-1]
+            for step, left, right, defining in frame.pairs:
+                if not self._enter(step, left, right, defining):
+                    return self._path_to(step)
+                if len(stack) > depth:
+                    break
+            else:
+                if frame.scope_start >= 0 and (mismatch := self._leave_scope(frame.scope_start)):
+                    return mismatch
+                self.matched[id(frame.lhs)] = frame.rhs
+                stack.pop()
+        return None
+
+    def pair_up(self, lhs: Any, rhs: Any, defining: bool = True) -> None:
+        """Record that two variables correspond: to the end of the scope, or for good if free."""
+        left, right = lhs._identity(), rhs._identity()
+        self.to_right[left] = rhs
+        self.to_left[right] = lhs
+        if defining:
+            self._trail.append((left, right))
+
+    def _path_to(self, step: Step) -> AccessPath:
+        # The first two steps lead to the root.
+        return AccessPath([*(frame.step for frame in self._stack), step][2:])
+
+    def _enter(self, step: Step, lhs: Any, rhs: Any, defining: bool) -> bool:
+        """Compare two values as far as possible without their parts, and queue the parts."""
+        scope_start = -1
+        if isinstance(lhs, Node):
+            if not isinstance(rhs, Node) or lhs._kind is not rhs._kind:
+                return False
+            if self.matched.get(id(lhs)) is rhs:
+                return True
+            if lhs._is_variable:
+                verdict = self._meet_variables(lhs, rhs, defining)
+                if verdict is not None:
+                    return verdict
+            pairs = lhs._pairs(rhs, defining, self)
+            if lhs._is_scope:
+                scope_start = len(self._trail)
+        elif isinstance(lhs, (tuple, list)):
+            if not isinstance(rhs, (tuple, list)):
+                return False
+            owner = self._stack[-1].lhs
+            if isinstance(owner, Node) and step in owner._dimensions and len(lhs) == len(rhs):
+                pairs = self._dimension_pairs(lhs, rhs, defining)
+            else:
+                pairs = item_pairs(lhs, rhs, defining)
+        elif isinstance(lhs, Mapping):
+            if not isinstance(rhs, Mapping):
+                return False
+            pairs = self._entry_pairs(lhs, rhs, defining)
+        else:
+            return same_leaf(lhs, rhs)
+        self._stack.append(_Frame(step, lhs, rhs, pairs, scope_start))
+        return True
+
+    def _meet_variables(self, lhs: Node, rhs: Node, defining: bool) -> bool | None:
+        """Whether two variables correspond; None if they do provided that their fields do."""
+        left, right = lhs._identity(), rhs._identity()
+        if left in self.to_right:
+            return self.to_right[left]._identity() is right
+        if right in self.to_left:
+            return False
+        if defining or self.map_free_vars:
+            self.pair_up(lhs, rhs, defining)
+            return None
+        return left is right
+
+    def _entry_pairs(
+        self, lhs: Mapping[Any, Any], rhs: Mapping[Any, Any], defining: bool
+    ) -> Iterator[Pair]:
+        unvisited = dict(rhs)
+        for key, value in lhs.items():
+            is_variable = isinstance(key, Node) and key._is_variable
+            partner = self.to_right.get(key._identity(), key) if is_variable else key
+            yield Key(key), value, unvisited.pop(partner, MISSING), defining
+        for key, value in unvisited.items():
+            yield Key(key), MISSING, value, defining
+
+    def _dimension_pairs(self, lhs: Any, rhs: Any, defining: bool) -> Iterator[Pair]:
+        for index, (left, right) in enumerate(zip(lhs, rhs, strict=True)):
+            if left is None or right is None:
+                yield index, left, right, defining
+                continue
+            plain_left, plain_right = left._as_plain_dimension(), right._as_plain_dimension()
+            if plain_left is not None and plain_right is not None:
+                yield index, plain_left, plain_right, defining
+            elif plain_left is not None or plain_right is not None:
+                yield index, left, MISSING, defining
+            elif not left._same_dimension(right, self, pair_new=False):
+                if defining or self.map_free_vars:
+                    # A later parameter may define the variables of this dimension.
+                    self._postponed.append((self._path_to(index), left, right))
+                else:
+                    yield index, left, MISSING, defining
+
+    def _leave_scope(self, start: int) -> AccessPath | None:
+        here = tuple(frame.step for frame in self._stack[2:]) if self._postponed else ()
+        while self._postponed and self._postponed[-1][0].steps[: len(here)] == here:
+            path, lhs, rhs = self._postponed.pop()
+            if not lhs._same_dimension(rhs, self, pair_new=True):
+                return path
+        if len(self._trail) > start:
+            for left, right in self._trail[start:]:
+                self.to_right.pop(left, None)
+                self.to_left.pop(right, None)
+            del self._trail[start:]
+            self.matched.clear()
+        return None
+
+
+def item_pairs(lhs: Any, rhs: Any, defining: bool) -> Iterator[Pair]:
+    for index in range(max(len(lhs), len(rhs))):
+        left = lhs[index] if index < len(lhs) else MISSING
+        yield index, left, rhs[index] if index < len(rhs) else MISSING, defining
+
+
+def same_leaf(lhs: Any, rhs: Any) -> bool:
+    """Equality under which NaN is NaN, 0.0 is not -0.0, and 1 is neither True nor 1.0."""
+    if lhs is rhs:
+        return True
+    if isinstance(lhs, str):
+        return isinstance(rhs, str) and lhs == rhs
+    if type(lhs) is not type(rhs):
+        return False
+    if isinstance(lhs, float):
+        return (lhs == rhs and copysign(1, lhs) == copysign(1, rhs)) or (lhs != lhs and rhs != rhs)
+    if hasattr(lhs, "__array_interface__"):
+        lhs, rhs = Tensor(lhs), Tensor(rhs)
+    if isinstance(lhs, Tensor):
+        if (lhs.shape, lhs.dtype) != (rhs.shape, rhs.dtype):
+            return False
+        return lhs.same_as(rhs) or canonical_bytes(lhs) == canonical_bytes(rhs)
+    return bool(lhs == rhs)
+
+
+def comparable(value: Any) -> Any:
+    """The node that a value such as the bare annotation `R.Object` stands for."""
+    return value.asobject() if hasattr(type(value), "asobject") else value
+
+
+def _first_mismatch(lhs: Any, rhs: Any, map_free_vars: bool) -> AccessPath | None:
+    return Comparer(map_free_vars).first_mismatch(comparable(lhs), comparable(rhs))
+
+
+def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
+    """Whether two nodes are the same up to the names of the variables that they bind.
+
+    With `map_free_vars`, variables that neither defines may also correspond one to one.
+    """
+    return _first_mismatch(lhs, rhs, map_free_vars) is None
+
+
+def get_first_structural_mismatch(
+    lhs: Any, rhs: Any, map_free_vars: bool = False
+) -> tuple[AccessPath, AccessPath] | None:
+    """The path in each node to their first difference, or None if they are equal."""
+    mismatch = _first_mismatch(lhs, rhs, map_free_vars)
+    return mismatch and (mismatch, mismatch)
+
+
+def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:
+    """Raise a `MismatchError` that shows the first difference, if there is one."""
+    __tracebackhide__ = True
+    mismatch = _first_mismatch(lhs, rhs, map_free_vars)
+    if mismatch is not None:
+        from rx.printer._diff import explain
+
+        error = MismatchError(explain(comparable(lhs), comparable(rhs), mismatch))
+        error.lhs, error.rhs = comparable(lhs), comparable(rhs)
+        raise error
+
+
+class ValueNode(Node):
+    """A node whose `==` is structural."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or structural_equal(self, other)
+
+    def __hash__(self) -> int:
+        from rx.ir._hash import structural_hash
+
+        return structural_hash(self, map_free_vars=True)

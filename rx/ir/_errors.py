@@ -1,0 +1,126 @@
+"""The error hierarchy. Each class is also the built-in that TVM's users catch in that place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rx.ir._span import Span
+
+__all__ = [
+    "ArgumentError",
+    "BoundsError",
+    "Error",
+    "FailedAssertionError",
+    "KindError",
+    "MismatchError",
+    "MissingExtraError",
+    "RunError",
+    "ScriptError",
+    "ShapeError",
+    "UnknownNameError",
+    "UnsupportedError",
+    "WellFormedError",
+]
+
+
+class Error(RuntimeError):
+    """A mistake in a program or in a use of rx, with its place and a remedy where known."""
+
+    def __init__(self, message: str, remedy: str = "", span: Span | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+        self.span = span
+
+    def at(self, span: Span | None) -> Error:
+        """Give the error a place, unless it has a more exact one already."""
+        if self.span is None:
+            self.span = span
+        return self
+
+    def __str__(self) -> str:
+        parts = [self.message]
+        if self.span is not None:
+            parts.append(self.span.excerpt())
+        if self.remedy:
+            parts.append(f"help: {self.remedy}")
+        return "\n".join(parts)
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has the right kind but a wrong value, or the count is wrong."""
+
+
+class ShapeError(Error, ValueError):
+    """Ranks or dimensions conflict."""
+
+
+class KindError(Error, TypeError):
+    """A value has the wrong kind or dtype."""
+
+
+class BoundsError(Error, IndexError):
+    """An index is out of range."""
+
+
+class UnknownNameError(Error, AttributeError, KeyError, ValueError):
+    """A variable, function, operator or attribute does not exist."""
+
+
+class ScriptError(Error, ValueError):
+    """A script uses Python that has no meaning in the language."""
+
+
+class WellFormedError(Error, ValueError, TypeError):
+    """A program breaks a rule of the IR."""
+
+
+class MismatchError(Error, ValueError):
+    """Two nodes that should be structurally equal are not."""
+
+    lhs: object = None
+    rhs: object = None
+
+
+class RunError(Error, ValueError):
+    """A check failed while a program ran."""
+
+
+class FailedAssertionError(Error, AssertionError):
+    """An assertion in a running program was false."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """The input is valid, but rx does not handle it."""
+
+
+class MissingExtraError(Error, ImportError):
+    """An optional dependency is not installed."""
+
+
+def suggest(name: str, candidates: Iterable[str], prefix: str = "") -> str:
+    """Return "did you mean ...?" for the closest candidate, or "" when none is close.
+
+    Dotted candidates also match on their last part, so "relu" finds "nn.relu".
+    """
+    from difflib import get_close_matches
+
+    by_tail = {c.rpartition(".")[2]: c for c in sorted(candidates, key=len, reverse=True)}
+    close = get_close_matches(name.rpartition(".")[2], by_tail, n=1, cutoff=0.7)
+    return f"did you mean `{prefix}{by_tail[close[0]]}`?" if close else ""
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say in one line how to install it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise MissingExtraError(f'this needs {module}: pip install "rx-ir[{extra}]"') from None

@@ -1,0 +1,116 @@
+"""The base of every IR node.
+
+A class lists its fields once, in `__slots__`. Equality, hashing, traversal, copying and
+pickling all derive from that list and from the class attributes of `Node`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+
+from rx.ir._errors import UnknownNameError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from rx.ir._equal import Comparer, Pair
+    from rx.ir._span import Span
+
+__all__ = ["Node"]
+
+set_field = object.__setattr__
+
+
+class Node:
+    """An immutable piece of IR."""
+
+    __slots__ = ("span",)
+    span: Span | None
+
+    # Slots that travel with the node but are no part of its structure. Slots that start with an
+    # underscore are caches: they are neither compared nor copied.
+    _labels: ClassVar[tuple[str, ...]] = ("span",)
+    # Fields in which the first sight of a variable defines it.
+    _binders: ClassVar[tuple[str, ...]] = ()
+    # Fields that hold dimensions, which compare by value and not by spelling.
+    _dimensions: ClassVar[tuple[str, ...]] = ()
+    # Whether the variables defined inside the node end with it.
+    _is_scope: ClassVar[bool] = False
+    _is_variable: ClassVar[bool] = False
+
+    # Derived by `__init_subclass__`, with a base class's slots first.
+    _kind: ClassVar[type]  # Nodes of different kinds are never equal.
+    _fields: ClassVar[tuple[str, ...]] = ()
+    _state: ClassVar[tuple[str, ...]] = ()
+    _caches: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, same_kind: bool = False) -> None:
+        if not same_kind:
+            cls._kind = cls
+        slots = [slot for base in reversed(cls.__mro__) for slot in vars(base).get("__slots__", ())]
+        cls._caches = tuple(slot for slot in slots if slot[0] == "_" and slot[1] != "_")
+        cls._state = tuple(slot for slot in slots if slot[0] != "_")
+        cls._fields = tuple(slot for slot in cls._state if slot not in cls._labels)
+
+    def _init(self, **state: object) -> None:
+        """Fill every slot; those that are not given start as None."""
+        for name in self._state + self._caches:
+            set_field(self, name, state.get(name))
+        self._derive()
+
+    def _derive(self) -> None:
+        """Compute whatever follows from the fields."""
+
+    def _replace(self, **changes: object) -> Self:
+        """A copy with some fields changed."""
+        node = object.__new__(type(self))
+        node._init(**{name: getattr(self, name) for name in self._state} | changes)
+        return node
+
+    def _identity(self) -> object:
+        """What makes a variable the same variable."""
+        raise NotImplementedError
+
+    def _pairs(self, other: Self, defining: bool, comparer: Comparer) -> Iterator[Pair]:
+        """The parts to compare with those of `other`, in order."""
+        for name in self._fields:
+            yield name, getattr(self, name), getattr(other, name), defining or name in self._binders
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise UnknownNameError(
+            f"cannot set `{name}`: a {type(self).__name__} is immutable", "build a new node"
+        )
+
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name, None)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self._state}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self._init(**state)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def same_as(self, other: object) -> bool:
+        """Whether `other` is this very node."""
+        return self is other
+
+    def script(self, **options: Any) -> str:
+        """Text that parses back to an equal node. `rx.printer.Options` lists the options."""
+        from rx.printer import script
+
+        return script(self, **options)
+
+    def show(
+        self, style: str | None = None, black_format: bool | None = None, **options: Any
+    ) -> None:
+        """Print the script, with large constants abbreviated."""
+        from rx.printer import show
+
+        show(self, style, **options)
+
+    def __repr__(self) -> str:
+        return self.script(abbreviate=True)

@@ -1,0 +1,147 @@
+"""The registry of operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rx.ir._errors import ArgumentError, UnknownNameError, suggest
+from rx.ir._expr import RelaxExpr
+from rx.ir._node import set_field
+
+if TYPE_CHECKING:
+    from rx.core._expr import Call
+
+__all__ = ["Op", "register_op_attr"]
+
+_registry: dict[str, Op] = {}
+# The packages that define the operators of each prefix. They register as they load.
+_PACKAGES = {"relax": "rx.op", "tirx": "rx.tir"}
+
+
+class Op(RelaxExpr):
+    """An operator. There is one object for each name, holding what is registered for it."""
+
+    __slots__ = ("name", "_attrs", "_levels", "_arguments")
+    name: str
+    _attrs: dict[str, Any]
+    _levels: dict[str, int]
+    _arguments: list[tuple[str, str, str]]
+
+    def __init__(self) -> None:
+        raise ArgumentError("an Op is not constructed", "use `Op.get(name)`")
+
+    @staticmethod
+    def get(op_name: str) -> Op:
+        """The operator with a name such as "relax.add"."""
+        op = _find(op_name)
+        if op is None:
+            remedy = suggest(op_name, Op.list_op_names())
+            raise UnknownNameError(f"no operator is named {op_name!r}", remedy)
+        return op
+
+    @staticmethod
+    def list_op_names() -> list[str]:
+        _load_all()
+        return sorted(_registry)
+
+    def get_attr(self, attr_name: str) -> Any:
+        """What is registered under a key such as "FInferStructInfo", or None."""
+        return self._attrs.get(attr_name)
+
+    def has_attr(self, attr_name: str) -> bool:
+        return attr_name in self._attrs
+
+    def set_attr(self, attr_name: str, value: Any, plevel: int = 10) -> None:
+        """Register a value, unless one was registered with a higher priority."""
+        if plevel >= self._levels.get(attr_name, plevel):
+            self._attrs[attr_name] = value
+            self._levels[attr_name] = plevel
+
+    def reset_attr(self, attr_name: str) -> None:
+        self._attrs.pop(attr_name, None)
+        self._levels.pop(attr_name, None)
+
+    @property
+    def arguments(self) -> tuple[tuple[str, str, str], ...]:
+        """The name, type and description given to each `add_argument`."""
+        return tuple(self._arguments)
+
+    @property
+    def num_inputs(self) -> int:
+        """The number of operands, or -1 if it varies."""
+        return int(self._attrs.get("num_inputs", -1))
+
+    @property
+    def support_level(self) -> int:
+        return int(self._attrs.get("support_level", 10))
+
+    @property
+    def attrs_type_key(self) -> str:
+        return str(self._attrs.get("attrs_type_key", ""))
+
+    def add_argument(self, name: str, type: str, description: str) -> None:
+        self._arguments.append((name, type, description))
+
+    def set_num_inputs(self, n: int) -> None:
+        self.set_attr("num_inputs", n)
+
+    def set_support_level(self, level: int) -> None:
+        self.set_attr("support_level", level)
+
+    def set_attrs_type_key(self, key: str) -> None:
+        self.set_attr("attrs_type_key", key)
+
+    def __call__(self, *args: Any, **attrs: Any) -> Call:
+        from rx.core._convert import convert_to_expr
+        from rx.core._expr import Call
+
+        return Call(self, [convert_to_expr(arg) for arg in args], attrs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Op.get, (self.name,)
+
+    def __repr__(self) -> str:
+        return f"Op({self.name})"
+
+
+def declare_op(name: str) -> Op:
+    """The operator of this name, made if it is new. No package is loaded to look for it."""
+    op = object.__new__(Op)
+    op._init(name=name, _attrs={}, _levels={})
+    set_field(op, "_arguments", [])
+    return _registry.setdefault(name, op)
+
+
+def _find(name: str) -> Op | None:
+    if name in _registry:
+        return _registry[name]
+    prefix, *path = name.split(".")
+    if prefix == "tir":  # The prefix before TVM 0.25.
+        return _find(".".join(["tirx", *path]))
+    if prefix in _PACKAGES:
+        # An operator usually has a function of the same name, which loads just its family.
+        holder: object = import_module(_PACKAGES[prefix])
+        for part in path:
+            holder = getattr(holder, part, None)
+        if name not in _registry:
+            _load_all()
+    return _registry.get(name)
+
+
+def _load_all() -> None:
+    modules = [import_module(name) for name in _PACKAGES.values()]
+    for module in modules:
+        members = (getattr(module, name) for name in module.__all__)
+        modules += (m for m in members if isinstance(m, type(module)) and m not in modules)
+
+
+def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int = 10) -> Any:
+    """Register a value for an operator, making the operator if need be. Also a decorator."""
+
+    def register(value: Callable[..., Any]) -> Callable[..., Any]:
+        (_find(op_name) or declare_op(op_name)).set_attr(attr_key, value, level)
+        return value
+
+    return register if value is None else register(value)

@@ -1,0 +1,112 @@
+"""Tensor data with the methods that TVM's users call on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from rx._lazy import np
+from rx.ir._device import Device, cpu
+from rx.ir._dtype import DataType
+from rx.ir._errors import ShapeError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+__all__ = ["Tensor"]
+
+Array: TypeAlias = "NDArray[Any]"
+
+
+class Tensor:
+    """A NumPy array, held without a copy and possibly not yet read from its file."""
+
+    __slots__ = ("_array", "_load", "dtype", "shape")
+
+    def __init__(self, array: Array) -> None:
+        self._array: Array | None = array
+        self._load: Callable[[], Array] | None = None
+        self.shape: tuple[int, ...] = array.shape
+        self.dtype = dtype_of(array)
+
+    @classmethod
+    def deferred(cls, load: Callable[[], Array], shape: Sequence[int], dtype: str) -> Tensor:
+        """A tensor whose data `load` supplies when it is first needed."""
+        self = cls.__new__(cls)
+        self._array, self._load = None, load
+        self.shape, self.dtype = tuple(shape), DataType(dtype)
+        return self
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def device(self) -> Device:
+        return cpu()
+
+    def numpy(self) -> Array:
+        """A copy of the data. `np.asarray(tensor)` gives the data itself."""
+        return self.__array__().copy()
+
+    asnumpy = numpy
+
+    def copyfrom(self, source_array: Any) -> Tensor:
+        """Overwrite the data."""
+        source = np.asarray(source_array)
+        if source.shape != self.shape:
+            raise ShapeError(f"cannot copy shape {source.shape} into shape {self.shape}")
+        self.__array__()[...] = source
+        return self
+
+    def copyto(self, target: Tensor | Device, mem_scope: str | None = None) -> Tensor:
+        """Copy the data into another tensor, or into a new one on a device."""
+        return target.copyfrom(self) if isinstance(target, Tensor) else Tensor(self.numpy())
+
+    def same_as(self, other: object) -> bool:
+        """Whether both hold the very same data."""
+        return isinstance(other, Tensor) and self.__array__() is other.__array__()
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.__array__()[index] = value
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self._array is None:
+            assert self._load is not None
+            self._array = self._load()
+        array = np.asarray(self._array, dtype)
+        return array.copy() if copy else array
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.__array__().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.device_type, self.device.index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self.__array__(),)
+
+    def __str__(self) -> str:
+        return str(self.__array__())
+
+    def __repr__(self) -> str:
+        return f"<rx.runtime.Tensor shape={self.shape}, {self.dtype}>\n{self.__array__()!r}"
+
+
+_by_numpy_dtype: dict[object, DataType] = {}
+
+
+def dtype_of(array: Array) -> DataType:
+    # NumPy computes `dtype.name` in Python each time, at several microseconds.
+    dtype = _by_numpy_dtype.get(array.dtype)
+    if dtype is None:
+        dtype = _by_numpy_dtype[array.dtype] = DataType(array.dtype.name)
+    return dtype
+
+
+def canonical_bytes(tensor: Tensor) -> bytes:
+    """The data in a form where all NaNs are alike and 0.0 differs from -0.0."""
+    array = np.asarray(tensor, tensor.dtype.numpy)
+    if tensor.dtype.is_float and (missing := array != array).any():
+        array = np.where(missing, np.array(np.nan, array.dtype), array)
+    return array.tobytes()

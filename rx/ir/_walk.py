@@ -1,0 +1,99 @@
+"""Traversals that never recurse, so that no depth of nesting overflows Python's stack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from operator import is_
+from typing import Any, TypeAlias, TypeVar
+
+from rx.ir._node import Node
+
+T = TypeVar("T")
+
+# A recursive function written as a generator: `result = yield self.step(child)`.
+Steps: TypeAlias = Generator["Steps[Any]", Any, T]
+
+
+def trampoline(steps: Steps[T]) -> T:
+    """Run a recursive generator on an explicit stack, as if each `yield` were a call."""
+    stack: list[Steps[Any]] = [steps]
+    result: Any = None
+    try:
+        while stack:
+            try:
+                stack.append(stack[-1].send(result))
+                result = None
+            except StopIteration as finished:
+                stack.pop()
+                result = finished.value
+    finally:
+        # After an error, let the callers run their `finally` and `with` exits, innermost first.
+        while stack:
+            stack.pop().close()
+    return result  # type: ignore[no-any-return]
+
+
+def nodes_in(value: object) -> Iterator[Node]:
+    """The nodes that a field's value holds, looking through tuples and dicts."""
+    if isinstance(value, Node):
+        yield value
+    elif isinstance(value, (tuple, list)):
+        for item in value:
+            yield from nodes_in(item)
+    elif isinstance(value, dict):
+        yield from nodes_in(tuple(value.items()))
+
+
+def children(node: Node) -> list[Node]:
+    found: list[Node] = []
+    for name in node._fields:
+        value = getattr(node, name)
+        if isinstance(value, Node):
+            found.append(value)
+        elif isinstance(value, (tuple, dict)):
+            found += nodes_in(value)
+    return found
+
+
+def post_order(root: Node, below: Callable[[Any], Any] = children) -> Iterator[Any]:
+    """Each distinct node once, after the nodes that `below` gives for it."""
+    seen = {id(root): root}
+    stack = [(root, iter(below(root)))]
+    while stack:
+        for child in stack[-1][1]:
+            if id(child) not in seen:
+                seen[id(child)] = child
+                stack.append((child, iter(below(child))))
+                break
+        else:
+            yield stack.pop()[0]
+
+
+def rewrite(root: Node, change: Callable[[Any, Any], Any]) -> Any:
+    """Rebuild bottom-up, keeping shared nodes shared and unchanged nodes as they are.
+
+    `change(original, rebuilt)` gets each node before and after its children were replaced, and
+    returns the node to use.
+    """
+    done: dict[int, Any] = {}
+
+    def updated(value: Any) -> Any:
+        if isinstance(value, Node):
+            return done[id(value)]
+        if isinstance(value, tuple):
+            items = tuple(map(updated, value))
+            return value if all(map(is_, items, value)) else items
+        if isinstance(value, dict):
+            before = tuple(value.items())
+            after = updated(before)
+            return value if after is before else dict(after)
+        return value
+
+    for node in post_order(root):
+        changes = {}
+        for name in node._fields:
+            old = getattr(node, name)
+            if (new := updated(old)) is not old:
+                changes[name] = new
+        done[id(node)] = change(node, node._replace(**changes) if changes else node)
+    return done[id(root)]

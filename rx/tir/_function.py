@@ -1,0 +1,99 @@
+"""Kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from rx.arith._build import cast
+from rx.arith._expr import Call, Var
+from rx.ir._attrs import Attrs, as_attrs
+from rx.ir._dtype import HANDLE, INT64
+from rx.ir._errors import KindError
+from rx.ir._expr import BaseFunc
+from rx.ir._node import set_field
+from rx.ir._span import Span
+from rx.ir._type import PrimType, Type
+from rx.ir._walk import post_order
+from rx.tir._buffer import Buffer
+from rx.tir._stmt import AssertStmt, BufferStore, MatchBufferRegion, Stmt
+
+if TYPE_CHECKING:
+    from rx.core._struct_info import StructInfo
+
+__all__ = ["PrimFunc"]
+
+
+class PrimFunc(BaseFunc):
+    """A loop-level function. Each array is a handle parameter with a buffer in `buffer_map`."""
+
+    __slots__ = ("params", "buffer_map", "ret_type", "body", "attrs", "_plan", "__weakref__")
+    _binders = ("params", "buffer_map")
+    _is_scope = True
+    params: tuple[Var, ...]
+    buffer_map: dict[Var, Buffer]
+    ret_type: Type | None
+    body: Stmt
+    _plan: Any  # What the executor prepared.
+
+    def __init__(
+        self,
+        params: Iterable[Var | Buffer],
+        body: Stmt,
+        ret_type: Type | None = None,
+        buffer_map: Mapping[Var, Buffer] | None = None,
+        attrs: Attrs | Mapping[str, Any] | None = None,
+        span: Span | None = None,
+    ) -> None:
+        buffers, variables = dict(buffer_map or {}), []
+        for param in params:
+            if isinstance(param, Buffer):
+                variables.append(Var(f"{param.name}_handle", HANDLE))
+                buffers[variables[-1]] = param
+            elif isinstance(param, Var):
+                variables.append(param)
+            else:
+                raise KindError(f"a kernel's parameter must be a Var or a Buffer, not `{param}`")
+        self._init(
+            params=tuple(variables),
+            buffer_map={var: buffers[var] for var in variables if var in buffers},
+            ret_type=ret_type,
+            body=body,
+            attrs=as_attrs(attrs),
+            span=span,
+        )
+
+    def with_body(self, new_body: Stmt, span: Span | None = None) -> PrimFunc:
+        return self._replace(body=new_body, span=span or self.span)
+
+    @property
+    def struct_info(self) -> StructInfo:
+        """The kernel's signature as graph-level functions see it."""
+        from rx.core import _struct_info as infos
+
+        def describe(param: Var) -> StructInfo:
+            if param in self.buffer_map:
+                buffer = self.buffer_map[param]
+                return infos.TensorStructInfo([cast(INT64, d) for d in buffer.shape], buffer.dtype)
+            return infos.OBJECT if param.dtype == HANDLE else infos.PrimStructInfo(param.dtype)
+
+        if self.struct_info_ is None:
+            returns = self.ret_type.dtype if isinstance(self.ret_type, PrimType) else ""
+            ret = infos.PrimStructInfo(returns) if returns else infos.VOID
+            signature = infos.FuncStructInfo(list(map(describe, self.params)), ret, _is_pure(self))
+            set_field(self, "struct_info_", signature)
+        return self.struct_info_  # type: ignore[return-value]
+
+
+def _is_pure(kernel: PrimFunc) -> bool:
+    visible = {buffer._identity() for buffer in kernel.buffer_map.values()}
+    for node in post_order(kernel.body):
+        if isinstance(node, MatchBufferRegion) and node.source.buffer._identity() in visible:
+            visible.add(node.buffer._identity())
+        if isinstance(node, BufferStore) and node.buffer._identity() in visible:
+            return False
+        if isinstance(node, AssertStmt):
+            return False
+        if isinstance(node, Call) and not node.op._attrs.get("FPurity", True):
+            return False
+    return True

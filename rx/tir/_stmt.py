@@ -1,0 +1,315 @@
+"""The statements of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import Any
+
+from rx.arith._build import cast, condition, convert
+from rx.arith._expr import PrimExpr, ScalarLike, Var
+from rx.ir._attrs import Attrs, as_attrs, attr_value
+from rx.ir._node import Node
+from rx.ir._span import Span
+from rx.tir._buffer import Buffer, BufferRegion, IterVar, as_indices
+
+__all__ = [
+    "AllocBuffer",
+    "AssertStmt",
+    "AttrStmt",
+    "Bind",
+    "Block",
+    "BlockRealize",
+    "BufferStore",
+    "Evaluate",
+    "For",
+    "ForKind",
+    "IfThenElse",
+    "MatchBufferRegion",
+    "SBlock",
+    "SBlockRealize",
+    "SeqStmt",
+    "Stmt",
+    "While",
+    "stmt_list",
+    "stmt_seq",
+]
+
+
+class Stmt(Node):
+    """A statement."""
+
+    __slots__ = ()
+
+
+class BufferStore(Stmt):
+    """`buffer[indices] = value`. The value is cast to the buffer's dtype."""
+
+    __slots__ = ("buffer", "indices", "value")
+    buffer: Buffer
+    indices: tuple[PrimExpr, ...]
+    value: PrimExpr
+
+    def __init__(
+        self,
+        buffer: Buffer,
+        value: ScalarLike,
+        indices: Sequence[ScalarLike],
+        span: Span | None = None,
+    ) -> None:
+        value = cast(buffer.dtype, value)
+        self._init(buffer=buffer, indices=as_indices(buffer, indices), value=value, span=span)
+
+
+class Bind(Stmt):
+    """`var = value`, for the rest of the enclosing sequence."""
+
+    __slots__ = ("value", "var")
+    _binders = ("var",)
+    value: PrimExpr
+    var: Var
+
+    def __init__(self, var: Var, value: ScalarLike, span: Span | None = None) -> None:
+        self._init(var=var, value=cast(var.dtype, value), span=span)
+
+
+class AllocBuffer(Stmt):
+    """A temporary buffer, for the rest of the enclosing sequence."""
+
+    __slots__ = ("buffer",)
+    _binders = ("buffer",)
+    buffer: Buffer
+
+    def __init__(self, buffer: Buffer, span: Span | None = None) -> None:
+        self._init(buffer=buffer, span=span)
+
+
+class Evaluate(Stmt):
+    """An expression computed for its effect. `Evaluate(0)` does nothing."""
+
+    __slots__ = ("value",)
+    value: PrimExpr
+
+    def __init__(self, value: ScalarLike, span: Span | None = None) -> None:
+        self._init(value=convert(value), span=span)
+
+
+class AssertStmt(Stmt):
+    """Fails with a message unless the condition holds."""
+
+    __slots__ = ("condition", "message")
+    condition: PrimExpr
+    message: str
+
+    def __init__(self, cond: ScalarLike, message: str = "", span: Span | None = None) -> None:
+        self._init(condition=condition(cond), message=message, span=span)
+
+
+class AttrStmt(Stmt):
+    """A hint about a body, which does not change what it computes."""
+
+    __slots__ = ("node", "attr_key", "value", "body")
+    node: Any
+    attr_key: str
+    value: PrimExpr
+    body: Stmt
+
+    def __init__(
+        self, node: Any, attr_key: str, value: ScalarLike, body: Stmt, span: Span | None = None
+    ) -> None:
+        self._init(
+            node=attr_value(node), attr_key=attr_key, value=convert(value), body=body, span=span
+        )
+
+
+class SeqStmt(Stmt):
+    """Statements in order. `stmt_seq` builds one without nesting."""
+
+    __slots__ = ("seq",)
+    seq: tuple[Stmt, ...]
+
+    def __init__(self, seq: Iterable[Stmt], span: Span | None = None) -> None:
+        self._init(seq=tuple(seq), span=span)
+
+    def __getitem__(self, index: int) -> Stmt:
+        return self.seq[index]
+
+    def __len__(self) -> int:
+        return len(self.seq)
+
+
+def stmt_list(stmt: Stmt) -> list[Stmt]:
+    """The statements of a sequence, however nested, or the one statement given."""
+    return (
+        [s for part in stmt.seq for s in stmt_list(part)] if isinstance(stmt, SeqStmt) else [stmt]
+    )
+
+
+def stmt_seq(*args: Stmt) -> Stmt:
+    """One statement that runs all the given ones."""
+    flat = [stmt for arg in args for stmt in stmt_list(arg)]
+    return SeqStmt(flat) if len(flat) > 1 else flat[0] if flat else Evaluate(0)
+
+
+class IfThenElse(Stmt):
+    """`if condition: ... else: ...`"""
+
+    __slots__ = ("condition", "then_case", "else_case")
+    condition: PrimExpr
+    then_case: Stmt
+    else_case: Stmt | None
+
+    def __init__(
+        self,
+        cond: ScalarLike,
+        then_case: Stmt,
+        else_case: Stmt | None = None,
+        span: Span | None = None,
+    ) -> None:
+        self._init(condition=condition(cond), then_case=then_case, else_case=else_case, span=span)
+
+
+class While(Stmt):
+    """`while condition: ...`"""
+
+    __slots__ = ("condition", "body")
+    condition: PrimExpr
+    body: Stmt
+
+    def __init__(self, cond: ScalarLike, body: Stmt, span: Span | None = None) -> None:
+        self._init(condition=condition(cond), body=body, span=span)
+
+
+class ForKind(IntEnum):
+    """How a loop may run. Every kind computes the same result."""
+
+    SERIAL = 0
+    PARALLEL = 1
+    VECTORIZED = 2
+    UNROLLED = 3
+    THREAD_BINDING = 4
+
+
+class For(Stmt):
+    """A loop of `extent` steps from `min`."""
+
+    __slots__ = ("min", "extent", "kind", "thread_binding", "annotations", "loop_var", "body")
+    _binders = ("loop_var",)
+    _is_scope = True
+    min: PrimExpr
+    extent: PrimExpr
+    kind: int  # A ForKind.
+    thread_binding: str | None  # The thread's tag, such as "threadIdx.x".
+    annotations: Attrs
+    loop_var: Var
+    body: Stmt
+
+    def __init__(
+        self,
+        loop_var: Var,
+        min: ScalarLike,
+        extent: ScalarLike,
+        kind: int,
+        body: Stmt,
+        thread_binding: str | None = None,
+        annotations: Mapping[str, Any] | Attrs | None = None,
+        span: Span | None = None,
+    ) -> None:
+        self._init(
+            loop_var=loop_var,
+            min=cast(loop_var.dtype, min),
+            extent=cast(loop_var.dtype, extent),
+            kind=int(kind),
+            body=body,
+            thread_binding=thread_binding,
+            annotations=as_attrs(annotations),
+            span=span,
+        )
+
+
+class MatchBufferRegion(Node):
+    """A buffer that is a view of a region of another."""
+
+    __slots__ = ("source", "buffer")
+    _binders = ("buffer",)
+    source: BufferRegion
+    buffer: Buffer
+
+    def __init__(self, buffer: Buffer, source: BufferRegion) -> None:
+        self._init(buffer=buffer, source=source)
+
+
+class SBlock(Stmt):
+    """A unit of computation over its own axes. `init` runs where each reduction axis starts."""
+
+    __slots__ = (
+        "name_hint",
+        "iter_vars",
+        "alloc_buffers",
+        "match_buffers",
+        "init",
+        "body",
+        "reads",
+        "writes",
+        "annotations",
+    )
+    _labels = ("span", "name_hint")
+    _binders = ("alloc_buffers",)
+    _is_scope = True
+    name_hint: str
+    iter_vars: tuple[IterVar, ...]
+    alloc_buffers: tuple[Buffer, ...]
+    match_buffers: tuple[MatchBufferRegion, ...]
+    init: Stmt | None
+    body: Stmt
+    reads: tuple[BufferRegion, ...]
+    writes: tuple[BufferRegion, ...]
+    annotations: Attrs
+
+    def __init__(
+        self,
+        iter_vars: Iterable[IterVar],
+        reads: Iterable[BufferRegion],
+        writes: Iterable[BufferRegion],
+        name_hint: str,
+        body: Stmt,
+        init: Stmt | None = None,
+        alloc_buffers: Iterable[Buffer] | None = None,
+        match_buffers: Iterable[MatchBufferRegion] | None = None,
+        annotations: Mapping[str, Any] | Attrs | None = None,
+        span: Span | None = None,
+    ) -> None:
+        self._init(
+            iter_vars=tuple(iter_vars),
+            reads=tuple(reads),
+            writes=tuple(writes),
+            name_hint=name_hint,
+            body=body,
+            init=init,
+            alloc_buffers=tuple(alloc_buffers or ()),
+            match_buffers=tuple(match_buffers or ()),
+            annotations=as_attrs(annotations),
+            span=span,
+        )
+
+
+class SBlockRealize(Stmt):
+    """A block run with its axes at `iter_values`, if the predicate holds."""
+
+    __slots__ = ("iter_values", "predicate", "block")
+    iter_values: tuple[PrimExpr, ...]
+    predicate: PrimExpr
+    block: SBlock
+
+    def __init__(
+        self,
+        iter_values: Iterable[ScalarLike],
+        predicate: ScalarLike,
+        block: SBlock,
+        span: Span | None = None,
+    ) -> None:
+        values = tuple(map(convert, iter_values))
+        self._init(iter_values=values, predicate=condition(predicate), block=block, span=span)
+
+
+Block, BlockRealize = SBlock, SBlockRealize  # The names before TVM 0.25.
