@@ -1,0 +1,21 @@
+"""Bringing hand-built IR to normal form."""
+
+from __future__ import annotations
+
+from rx.core._builder import BlockBuilder, with_public_names
+from rx.ir.transform import ModulePass, Pass, PassInfo
+from rx.transform._pass import FunctionPass
+
+__all__ = ["Normalize", "NormalizeGlobalVar"]
+
+
+def Normalize() -> Pass:
+    """Bind nested calls to variables, join neighbouring blocks, and infer missing StructInfo."""
+    return FunctionPass(
+        lambda func, mod, _: BlockBuilder(mod).normalize(func), PassInfo(1, "Normalize")
+    )
+
+
+def NormalizeGlobalVar() -> Pass:
+    """Name each public function after its "global_symbol", renaming private ones in the way."""
+    return ModulePass(lambda mod, _: with_public_names(mod), PassInfo(0, "NormalizeGlobalVar"))

@@ -1,0 +1,94 @@
+"""Passes over each function, and over each dataflow block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from rx.arith._expr import Var as ScalarVar
+from rx.core._expr import BindingBlock, DataflowBlock, DataflowVar, Function, MatchCast, Var
+from rx.core._lattice import definable_variables
+from rx.core._mutator import PyExprMutator
+from rx.ir._errors import WellFormedError
+from rx.ir._module import IRModule
+from rx.ir.transform import CallbackPass, PassContext
+
+__all__ = ["DataflowBlockPass", "FunctionPass", "dataflowblock_pass", "function_pass"]
+
+
+def graph_functions(mod: IRModule) -> list[tuple[str, Function]]:
+    """A snapshot of the graph-level functions, in order of their names."""
+    return [(name, f) for name, f in sorted(mod.by_name.items()) if isinstance(f, Function)]
+
+
+class FunctionPass(CallbackPass):
+    """A pass that rewrites each graph-level function of a module."""
+
+    _method = "transform_function"
+
+    def _run(self, mod: IRModule, context: PassContext) -> IRModule:
+        results = [(name, f, self._rewrite(f, mod, context)) for name, f in graph_functions(mod)]
+        for name, before, after in results:
+            if after is not before:
+                mod[name] = after
+        return mod
+
+    def _rewrite(self, func: Function, mod: IRModule, context: PassContext) -> Function:
+        return self._apply(Function, func, mod, context)
+
+
+class DataflowBlockPass(FunctionPass):
+    """A pass that rewrites each dataflow block, and must keep what the block leaves defined."""
+
+    _method = "transform_dataflowblock"
+
+    def _rewrite(self, func: Function, mod: IRModule, context: PassContext) -> Function:
+        return _BlockRewriter(self, mod, context).visit_expr(func)  # type: ignore[no-any-return]
+
+
+class _BlockRewriter(PyExprMutator):
+    def __init__(self, owner: DataflowBlockPass, mod: IRModule, context: PassContext) -> None:
+        super().__init__(mod)
+        self._owner, self._mod, self._context = owner, mod, context
+
+    def visit_dataflow_block_(self, block: BindingBlock) -> BindingBlock:
+        result = self._owner._apply(DataflowBlock, block, self._mod, self._context)
+        kept = {var._identity() for var in _exports(result)}
+        for var in _exports(block):
+            if var._identity() not in kept:
+                raise WellFormedError(
+                    f"the pass {self._owner.info.name} removed or replaced `{var}`, "
+                    "which is visible after its dataflow block",
+                    "keep the variable and change its value, or write a `function_pass`",
+                )
+        return self._visit_block(result)
+
+
+def _exports(block: BindingBlock) -> Iterator[Var | ScalarVar]:
+    for binding in block.bindings:
+        if not isinstance(binding.var, DataflowVar):
+            yield binding.var
+        if isinstance(binding, MatchCast):
+            yield from definable_variables([binding.struct_info])
+
+
+def function_pass(
+    pass_func: Any = None,
+    opt_level: int | None = None,
+    name: str | None = None,
+    required: Iterable[str] | None = None,
+    traceable: bool = False,
+) -> Any:
+    """Make a pass from `f(func, mod, ctx)`, or from a class with `transform_function`."""
+    return FunctionPass._decorate(pass_func, opt_level, name, required, traceable)
+
+
+def dataflowblock_pass(
+    pass_func: Any = None,
+    opt_level: int | None = None,
+    name: str | None = None,
+    required: Iterable[str] | None = None,
+    traceable: bool = False,
+) -> Any:
+    """Make a pass from `f(block, mod, ctx)`, or from a class with `transform_dataflowblock`."""
+    return DataflowBlockPass._decorate(pass_func, opt_level, name, required, traceable)
