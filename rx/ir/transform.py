@@ -23,7 +23,7 @@ def _names(names: Iterable[str] | None, role: str) -> list[str]:
 
 
 class PassInfo:
-    """A pass's name, the lowest `opt_level` at which a sequence runs it, and what it needs first."""
+    """A pass's name, the lowest `opt_level` at which a sequence runs it, and what runs first."""
 
     def __init__(
         self,

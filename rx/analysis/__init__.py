@@ -1,0 +1,18 @@
+"""Questions about IR."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.analysis._reinfer import *
+    from rx.analysis._well_formed import *
+    from rx.core._infer import *
+    from rx.core._lattice import *
+    from rx.core._visitor import post_order_visit as post_order_visit
+
+__getattr__, __dir__ = facade(
+    __name__,
+    *"._well_formed rx.core._lattice rx.core._infer ._reinfer".split(),
+    "rx.core._visitor: post_order_visit",
+)

@@ -1,0 +1,89 @@
+"""Inferring a finished function again, to check its annotations and learn what it requires."""
+
+from __future__ import annotations
+
+from rx.analysis._well_formed import named_functions
+from rx.core._builder import BlockBuilder
+from rx.core._expr import Binding, Call, Function, If, MatchCast, SeqExpr, bindings_of
+from rx.core._infer import infer_call
+from rx.core._lattice import BaseCheckResult, base_check
+from rx.core._scope import Requirement
+from rx.core._struct_info import StructInfo
+from rx.ir._errors import Error, WellFormedError
+from rx.ir._module import IRModule
+from rx.ir._op import Op
+from rx.ir._walk import Steps, trampoline
+
+__all__ = ["requirements"]
+
+
+class Reinference:
+    """One walk over functions, which changes nothing in them."""
+
+    def __init__(self, module: IRModule | None) -> None:
+        self.builder = BlockBuilder(module)
+        self._scope = self.builder._scope
+        self._conflicts: list[tuple[Binding, Error]] = []
+
+    def conflicts(self, func: Function) -> list[tuple[Binding, Error]]:
+        """The bindings that cannot be inferred, or whose annotation can never hold."""
+        self._conflicts = []
+        with self.builder._activated():
+            self.builder._begin_binding_block()
+            trampoline(self._function(func))
+        return self._conflicts
+
+    def _function(self, func: Function) -> Steps[None]:
+        self._scope.enter(func.params)
+        yield self._sequence(func.body)
+        self._scope.leave()
+
+    def _sequence(self, seq: SeqExpr) -> Steps[None]:
+        self._scope.enter()
+        for binding in bindings_of(seq):
+            value = binding.value
+            if isinstance(value, Function):
+                yield self._function(value)
+            elif isinstance(value, If):
+                yield self._sequence(value.true_branch)
+                yield self._sequence(value.false_branch)
+            self._scope.span = value.span or binding.span
+            try:
+                self._binding(binding)
+            except Error as error:
+                self._conflicts.append((binding, error))
+        self._scope.leave()
+
+    def _binding(self, binding: Binding) -> None:
+        value, inferred = binding.value, binding.value.struct_info_
+        if inferred is None:
+            return
+        if isinstance(value, Call):
+            parts = value.args if type(value.op) is Op else (value.op, *value.args)
+            if all(part.struct_info_ for part in parts):
+                inferred = infer_call(value, self.builder)
+                self._compare(binding, value.struct_info, inferred)
+        self.builder._append(binding)
+        if isinstance(binding, MatchCast):
+            inferred = binding.struct_info
+        if binding.var.struct_info_ is not None:
+            self._compare(binding, binding.var.struct_info_, inferred)
+
+    def _compare(self, binding: Binding, annotated: StructInfo, inferred: StructInfo) -> None:
+        # Either side may know more than the other. Only a contradiction is a fault.
+        if annotated is inferred:
+            return
+        if base_check(annotated, inferred, self._scope.facts) is BaseCheckResult.FAIL_L0:
+            raise WellFormedError(
+                f"`{binding.var.name_hint}` is annotated {annotated}, but its value is {inferred}",
+                "correct the annotation, or leave it out",
+            )
+
+
+def requirements(obj: IRModule | Function) -> list[Requirement]:
+    """The conditions on sizes that are left for run time to check, each with its place."""
+    reinference = Reinference(obj if isinstance(obj, IRModule) else None)
+    for _, func in named_functions(obj):
+        for binding, error in reinference.conflicts(func):
+            raise error.at(binding.span)
+    return reinference.builder._scope.requirements
