@@ -1,0 +1,337 @@
+"""The functions that a kernel can call.
+
+Each is an operator "tirx.NAME". Its "FCompute" gives its value on NumPy arrays, and "FPurity"
+is False if it has an effect. Those without "FCompute" are left to whatever runs the kernel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from rx._lazy import np
+from rx.arith import _build
+from rx.arith._build import cast, const, convert, intrinsic, unify
+from rx.arith._expr import Call, FloatImm, IntImm, PrimExpr, ScalarLike, Select
+from rx.ir._dtype import BOOL, FLOAT32, HANDLE, INT32, VOID, DataType
+from rx.ir._errors import ArgumentError, KindError
+from rx.ir._op import declare_op
+from rx.tir import _special
+
+__all__ = [
+    "abs",
+    "acos",
+    "acosh",
+    "address_of",
+    "all",
+    "any",
+    "asin",
+    "asinh",
+    "assume",
+    "atan",
+    "atan2",
+    "atanh",
+    "call_extern",
+    "call_intrin",
+    "call_packed",
+    "call_pure_extern",
+    "ceil",
+    "clz",
+    "copysign",
+    "cos",
+    "cosh",
+    "erf",
+    "exp",
+    "exp2",
+    "exp10",
+    "floor",
+    "fma",
+    "fmod",
+    "hypot",
+    "infinity",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "ldexp",
+    "likely",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "max_value",
+    "min_value",
+    "nearbyint",
+    "nextafter",
+    "popcount",
+    "pow",
+    "reinterpret",
+    "ret",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+    "trunc",
+]
+
+Unary = Callable[[ScalarLike], PrimExpr]
+
+
+def _computes(name: str, compute: str | Callable[..., Any]) -> None:
+    """Register an intrinsic's value: a function, or the name of one in NumPy."""
+
+    def from_numpy(*arrays: Any) -> Any:
+        return getattr(np, str(compute))(*arrays)
+
+    declare_op(f"tirx.{name}").set_attr("FCompute", compute if callable(compute) else from_numpy)
+
+
+def _named(function: Callable[..., PrimExpr], name: str, doc: str) -> Callable[..., PrimExpr]:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+def _as_float(x: ScalarLike) -> PrimExpr:
+    expr = convert(x)
+    return expr if expr.dtype.is_float else cast(FLOAT32, expr)
+
+
+def _unary(name: str, compute: str | Callable[[Any], Any]) -> Unary:
+    def build(x: ScalarLike) -> PrimExpr:
+        x = _as_float(x)
+        return intrinsic(name, x.dtype, x)
+
+    _computes(name, compute)
+    return _named(build, name, f"`{name}(x)`. An integer is taken as float32.")
+
+
+def _binary(name: str, compute: str | Callable[..., Any]) -> Callable[[Any, Any], PrimExpr]:
+    def build(x1: ScalarLike, x2: ScalarLike) -> PrimExpr:
+        x1, x2 = map(_as_float, unify(x1, x2))
+        return intrinsic(name, x1.dtype, x1, x2)
+
+    _computes(name, compute)
+    return _named(build, name, f"`{name}(x1, x2)`, as in C.")
+
+
+def _rounding(name: str, in_numpy: str, fold: Callable[[float], int], doc: str) -> Unary:
+    def build(x: ScalarLike) -> PrimExpr:
+        expr = convert(x)
+        if isinstance(expr, FloatImm) and math.isfinite(expr.value):
+            return FloatImm(expr.dtype, math.copysign(fold(expr.value), expr.value))
+        return intrinsic(name, expr.dtype, expr) if expr.dtype.is_float else expr
+
+    _computes(name, in_numpy)
+    return _named(build, name, doc)
+
+
+acos, acosh = _unary("acos", "arccos"), _unary("acosh", "arccosh")
+asin, asinh = _unary("asin", "arcsin"), _unary("asinh", "arcsinh")
+atan, atanh = _unary("atan", "arctan"), _unary("atanh", "arctanh")
+cos, cosh = _unary("cos", "cos"), _unary("cosh", "cosh")
+sin, sinh = _unary("sin", "sin"), _unary("sinh", "sinh")
+tan, tanh = _unary("tan", "tan"), _unary("tanh", "tanh")
+exp, exp2 = _unary("exp", "exp"), _unary("exp2", "exp2")
+exp10 = _unary("exp10", lambda x: np.power(x.dtype.type(10), x))
+log, log1p = _unary("log", "log"), _unary("log1p", "log1p")
+log2, log10 = _unary("log2", "log2"), _unary("log10", "log10")
+sqrt, rsqrt = _unary("sqrt", "sqrt"), _unary("rsqrt", lambda x: np.reciprocal(np.sqrt(x)))
+erf, sigmoid = _unary("erf", _special.erf), _unary("sigmoid", _special.sigmoid)
+
+atan2, copysign = _binary("atan2", "arctan2"), _binary("copysign", "copysign")
+fmod, hypot = _binary("fmod", "fmod"), _binary("hypot", "hypot")
+nextafter = _binary("nextafter", "nextafter")
+ldexp = _binary("ldexp", lambda x, exponent: np.ldexp(x, exponent.astype(np.int32)))
+pow = _build.power
+
+floor = _rounding("floor", "floor", math.floor, "The nearest whole number not above `x`.")
+ceil = _rounding("ceil", "ceil", math.ceil, "The nearest whole number not below `x`.")
+trunc = _rounding("trunc", "trunc", math.trunc, "`x` without its fraction.")
+round = _rounding("round", "rint", float.__round__, "The nearest whole number; ties go to even.")
+nearbyint = _rounding("nearbyint", "rint", float.__round__, "The same as `round`.")
+
+_OTHER_VALUES: dict[str, str | Callable[..., Any]] = {
+    "bitwise_and": "bitwise_and",
+    "bitwise_not": "invert",
+    "bitwise_or": "bitwise_or",
+    "bitwise_xor": "bitwise_xor",
+    "clz": _special.clz,
+    "fabs": "abs",
+    "fma": lambda x, y, z: x * y + z,
+    "if_then_else": "where",
+    "isnan": "isnan",
+    "likely": lambda condition: condition,
+    "popcount": _special.popcount,
+    "pow": "power",
+    "shift_left": "left_shift",
+    "shift_right": "right_shift",
+}
+for _name, _compute in _OTHER_VALUES.items():
+    _computes(_name, _compute)
+for _name in ("address_of", "assume", "call_pure_extern", "reinterpret", "ret"):
+    declare_op(f"tirx.{_name}")
+for _name in ("call_extern", "tvm_call_packed"):
+    declare_op(f"tirx.{_name}").set_attr("FPurity", False)
+
+
+def abs(x: ScalarLike) -> PrimExpr:
+    """The absolute value."""
+    expr = convert(x)
+    if isinstance(expr, (IntImm, FloatImm)):
+        return cast(expr.dtype, expr.value.__abs__())
+    if expr.dtype.is_float:
+        return intrinsic("fabs", expr.dtype, expr)
+    is_signed = expr.dtype.is_int and not expr.dtype.is_unsigned
+    return Select(expr >= 0, expr, -expr) if is_signed else expr
+
+
+def isnan(x: ScalarLike) -> PrimExpr:
+    """Whether `x` is NaN."""
+    expr = convert(x)
+    if isinstance(expr, FloatImm) or not expr.dtype.is_float:
+        return const(isinstance(expr, FloatImm) and math.isnan(expr.value))
+    return intrinsic("isnan", BOOL, cast(FLOAT32, expr) if expr.dtype.bits < 32 else expr)
+
+
+def isinf(x: ScalarLike) -> PrimExpr:
+    """Whether `x` is infinite, of either sign."""
+    expr = convert(x)
+    if not expr.dtype.is_float:
+        return const(False)
+    return all(abs(expr) == infinity(expr.dtype), _build.logical_not(isnan(expr)))
+
+
+def isfinite(x: ScalarLike) -> PrimExpr:
+    """Whether `x` is neither infinite nor NaN."""
+    return all(_build.logical_not(isinf(x)), _build.logical_not(isnan(x)))
+
+
+def logaddexp(a: ScalarLike, b: ScalarLike) -> PrimExpr:
+    """`log(exp(a) + exp(b))`, without overflow."""
+    a, b = unify(a, b)
+    gap = Select(a == b, 0, -abs(a - b))  # Equal infinities would give NaN.
+    return _build.maximum(a, b) + log1p(exp(gap))
+
+
+def fma(x: ScalarLike, y: ScalarLike, z: ScalarLike) -> PrimExpr:
+    """`x * y + z`"""
+    dtype = _build.add(_build.multiply(x, y), z).dtype
+    return intrinsic("fma", dtype, *(cast(dtype, operand) for operand in (x, y, z)))
+
+
+def _as_integer(name: str, x: ScalarLike) -> PrimExpr:
+    expr = convert(x)
+    if not expr.dtype.is_int:
+        raise KindError(f"`{name}` needs an integer, but `{expr}` is {expr.dtype}")
+    return expr
+
+
+def popcount(x: ScalarLike) -> PrimExpr:
+    """The number of bits that are set."""
+    expr = _as_integer("popcount", x)
+    return intrinsic("popcount", expr.dtype, expr)
+
+
+def clz(x: ScalarLike) -> PrimExpr:
+    """The number of leading zero bits."""
+    return intrinsic("clz", INT32, _as_integer("clz", x))
+
+
+def all(*args: ScalarLike) -> PrimExpr:
+    """Whether every condition holds."""
+    return reduce(_build.logical_and, args, const(True))
+
+
+def any(*args: ScalarLike) -> PrimExpr:
+    """Whether some condition holds."""
+    return reduce(_build.logical_or, args, const(False))
+
+
+_LARGEST_FLOATS = {
+    "float16": 65504.0,
+    "float32": 3.4028234663852886e38,
+    "float64": 1.7976931348623157e308,
+}
+
+
+def max_value(dtype: str) -> PrimExpr:
+    """The largest finite value of a dtype."""
+    dtype = DataType(dtype)
+    if dtype.is_int or dtype.is_bool:
+        return IntImm(dtype, dtype._integer_range[-1])
+    if dtype in _LARGEST_FLOATS or not dtype.is_float:
+        return FloatImm(dtype, _LARGEST_FLOATS.get(dtype, math.nan))
+    import ml_dtypes
+
+    return FloatImm(dtype, float(ml_dtypes.finfo(dtype.numpy).max))
+
+
+def min_value(dtype: str) -> PrimExpr:
+    """The most negative finite value of a dtype."""
+    dtype = DataType(dtype)
+    return -max_value(dtype) if dtype.is_float else IntImm(dtype, dtype._integer_range[0])
+
+
+def infinity(dtype: str) -> PrimExpr:
+    """Positive infinity in a floating-point dtype."""
+    return FloatImm(dtype, math.inf)
+
+
+def reinterpret(dtype: str, value: ScalarLike) -> PrimExpr:
+    """The value of `dtype` that has the same bits."""
+    dtype, expr = DataType(dtype), convert(value)
+    if dtype.bits != expr.dtype.bits:
+        raise ArgumentError(f"cannot reinterpret {expr.dtype} as {dtype}: their widths differ")
+    return expr if expr.dtype == dtype else intrinsic("reinterpret", dtype, expr)
+
+
+def likely(cond: ScalarLike) -> PrimExpr:
+    """The condition, with a hint that it usually holds."""
+    expr = _build.condition(cond)
+    return expr if isinstance(expr, IntImm) else intrinsic("likely", BOOL, expr)
+
+
+def assume(cond: ScalarLike) -> PrimExpr:
+    """A promise that the condition holds."""
+    return intrinsic("assume", BOOL, _build.condition(cond))
+
+
+def ret(val: ScalarLike) -> PrimExpr:
+    """Return a scalar from the kernel."""
+    expr = convert(val)
+    return intrinsic("ret", expr.dtype, expr)
+
+
+def address_of(obj: ScalarLike) -> PrimExpr:
+    """The address of a buffer's element."""
+    return intrinsic("address_of", HANDLE, obj)
+
+
+def call_intrin(dtype: str, func_name: str, *args: ScalarLike) -> PrimExpr:
+    """A call of the intrinsic with a name such as "tirx.exp"."""
+    return Call(dtype, func_name, args)
+
+
+def call_extern(dtype: str, func_name: str, *args: ScalarLike) -> PrimExpr:
+    """A call of a C function."""
+    return intrinsic("call_extern", dtype or VOID, func_name, *args)
+
+
+def call_pure_extern(dtype: str, func_name: str, *args: ScalarLike) -> PrimExpr:
+    """A call of a C function that has no effects."""
+    return intrinsic("call_pure_extern", dtype, func_name, *args)
+
+
+def call_packed(*args: Any) -> PrimExpr:
+    """A call of the registered function that the first argument names.
+
+    A buffer is passed as its `data`, and the function receives it as a tensor.
+    """
+    return intrinsic("tvm_call_packed", INT32, *(getattr(arg, "data", arg) for arg in args))

@@ -1,0 +1,227 @@
+"""The regions that a block reads and writes, for blocks that leave them out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from rx.arith._evaluate import substitute, variables_in
+from rx.arith._expr import (
+    GE,
+    GT,
+    LE,
+    LT,
+    Add,
+    And,
+    Call,
+    Cast,
+    FloorDiv,
+    FloorMod,
+    Max,
+    Min,
+    Mul,
+    PrimExpr,
+    Range,
+    Sub,
+    Var,
+)
+from rx.arith._normal import normal_form, to_expr
+from rx.arith._poly import Dim, dim_max, dim_min
+from rx.ir._node import Node
+from rx.ir._walk import children
+from rx.tir._buffer import Buffer, BufferLoad, BufferRegion
+from rx.tir._stmt import (
+    AllocBuffer,
+    Bind,
+    BufferStore,
+    For,
+    IfThenElse,
+    MatchBufferRegion,
+    SBlockRealize,
+    Stmt,
+)
+
+Interval: TypeAlias = tuple[Dim, Dim]  # Both ends are included.
+Boxes: TypeAlias = dict[Buffer, list[Range]]
+
+
+def infer_regions(
+    body: Stmt,
+    init: Stmt | None = None,
+    local_buffers: Iterable[Buffer] = (),
+    match_buffers: Iterable[MatchBufferRegion] = (),
+) -> tuple[list[BufferRegion], list[BufferRegion]]:
+    """The reads and writes of a block: for each buffer not its own, a box around its accesses.
+
+    A reduction does not count as reading what it accumulates into.
+    """
+    accesses = _Accesses(local_buffers, match_buffers)
+    for part in (body,) if init is None else (init, body):
+        accesses.visit(part)
+    accumulators = () if init is None else accesses.writes
+    return (
+        [BufferRegion(b, box) for b, box in accesses.reads.items() if b not in accumulators],
+        [BufferRegion(b, box) for b, box in accesses.writes.items()],
+    )
+
+
+class _Accesses:
+    def __init__(self, local: Iterable[Buffer], views: Iterable[MatchBufferRegion]) -> None:
+        self.reads: Boxes = {}
+        self.writes: Boxes = {}
+        self._local = set(local)
+        self._views = {view.buffer: view.source for view in views}
+        self._loops: dict[Var, Interval | None] = {}
+        self._values: dict[Var, PrimExpr] = {}
+
+    def visit(self, root: Node) -> None:
+        pending = [root]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, BufferLoad):
+                self._record(self.reads, node.buffer, map(_point, node.indices))
+                pending += reversed(node.indices)
+            elif isinstance(node, BufferStore):
+                self._record(self.writes, node.buffer, map(_point, node.indices))
+                pending += reversed((node.value, *node.indices))
+            elif isinstance(node, Bind):
+                self._values[node.var] = substitute(node.value, self._values)
+                pending.append(node.value)
+            elif isinstance(node, AllocBuffer):
+                self._local.add(node.buffer)
+            elif isinstance(node, For):
+                self._visit_loop(node)
+            elif isinstance(node, SBlockRealize):
+                self._visit_block(node)
+            elif isinstance(node, IfThenElse):
+                self._visit_branches(node.condition, node.then_case, node.else_case)
+            elif isinstance(node, Call) and node.op.name == "tirx.if_then_else":
+                self._visit_branches(*node.args)
+            else:
+                pending += reversed(children(node))
+
+    def _visit_loop(self, loop: For) -> None:
+        self.visit(loop.min)
+        self.visit(loop.extent)
+        self._loops[loop.loop_var] = self._span(Range.from_min_extent(loop.min, loop.extent))
+        self.visit(loop.body)
+        del self._loops[loop.loop_var]
+
+    def _visit_block(self, realize: SBlockRealize) -> None:
+        block = realize.block
+        for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
+            self._values[axis.var] = substitute(value, self._values)
+        for boxes, regions in ((self.reads, block.reads), (self.writes, block.writes)):
+            for region in regions:
+                self._record(boxes, region.buffer, region.region)
+
+    def _visit_branches(self, condition: PrimExpr, taken: Node, other: Node | None) -> None:
+        self.visit(condition)
+        with self._assuming(condition):
+            self.visit(taken)
+        if other is not None:
+            self.visit(other)
+
+    @contextmanager
+    def _assuming(self, condition: PrimExpr) -> Iterator[None]:
+        """Narrow the loops whose variables the condition compares with a bound."""
+        outside, pending = dict(self._loops), [condition]
+        while pending:
+            test = pending.pop()
+            if isinstance(test, And):
+                pending += test.a, test.b
+            elif isinstance(test, (LT, LE, GT, GE)):
+                low, high = (test.a, test.b) if isinstance(test, (LT, LE)) else (test.b, test.a)
+                gap = int(isinstance(test, (LT, GT)))
+                below, above = self._interval(low), self._interval(high)
+                if below and above and isinstance(low, Var) and low in self._loops:
+                    self._loops[low] = below[0], dim_min(below[1], above[1] - gap)
+                if below and above and isinstance(high, Var) and high in self._loops:
+                    self._loops[high] = dim_max(above[0], below[0] + gap), above[1]
+        yield
+        self._loops = outside
+
+    def _record(self, boxes: Boxes, buffer: Buffer, region: Iterable[Range]) -> None:
+        if buffer in self._local:
+            return
+        if buffer in self._views:
+            source, inner = self._views[buffer], list(region)
+            dropped = len(source.region) - len(inner)
+            moved = [
+                Range.from_min_extent(outer.min + part.min, part.extent)
+                for outer, part in zip(source.region[dropped:], inner, strict=True)
+            ]
+            self._record(boxes, source.buffer, [*source.region[:dropped], *moved])
+            return
+        box = list(map(self._relaxed, region, buffer.shape))
+        boxes[buffer] = list(map(_union, boxes[buffer], box)) if buffer in boxes else box
+
+    def _relaxed(self, part: Range, size: PrimExpr) -> Range:
+        """The range that covers `part` in every iteration of the enclosing loops."""
+        part = substitute(part, self._values)
+        if not self._varies(part):
+            return part
+        span = self._span(part)
+        return Range(size) if span is None else _as_range(span, part.min.dtype)
+
+    def _varies(self, node: Node) -> bool:
+        return bool(self._loops) and not self._loops.keys().isdisjoint(variables_in(node))
+
+    def _span(self, part: Range) -> Interval | None:
+        part = substitute(part, self._values)
+        first, last = self._interval(part.min), self._interval(part.min + (part.extent - 1))
+        return (first[0], last[1]) if first and last else None
+
+    def _interval(self, expr: PrimExpr) -> Interval | None:
+        if not expr.dtype.is_int:
+            return None
+        if not self._varies(expr):
+            return normal_form(expr), normal_form(expr)
+        if isinstance(expr, Var):
+            return self._loops[expr]
+        if isinstance(expr, Cast):
+            return self._interval(expr.value)
+        if not isinstance(expr, (Add, Sub, Mul, FloorDiv, FloorMod, Min, Max)):
+            return None
+        a, b = self._interval(expr.a), self._interval(expr.b)
+        if isinstance(expr, FloorMod):
+            return (0, b[1] - 1) if b and not _is_negative(b[0]) else None
+        return _combined(type(expr), a, b) if a and b else None
+
+
+def _combined(kind: type, a: Interval, b: Interval) -> Interval | None:
+    if kind is Add:
+        return a[0] + b[0], a[1] + b[1]
+    if kind is Sub:
+        return a[0] - b[1], a[1] - b[0]
+    if kind in (Min, Max):
+        choose = dim_min if kind is Min else dim_max
+        return choose(a[0], b[0]), choose(a[1], b[1])
+    if kind is Mul and a[0] == a[1]:
+        a, b = b, a
+    if b[0] != b[1] or (kind is FloorDiv and b[0] == 0):
+        return None
+    low, high = (end * b[0] if kind is Mul else end // b[0] for end in a)
+    return (high, low) if _is_negative(b[0]) else (low, high)
+
+
+def _is_negative(dim: Dim) -> bool:
+    return isinstance(dim, int) and dim < 0
+
+
+def _point(index: PrimExpr) -> Range:
+    return Range.from_min_extent(index, 1)
+
+
+def _as_range(interval: Interval, dtype: str) -> Range:
+    low, high = interval
+    return Range.from_min_extent(to_expr(low, dtype), to_expr(high - low + 1, dtype))
+
+
+def _union(a: Range, b: Range) -> Range:
+    starts = normal_form(a.min), normal_form(b.min)
+    ends = starts[0] + normal_form(a.extent) - 1, starts[1] + normal_form(b.extent) - 1
+    if starts[0] == starts[1] and ends[0] == ends[1]:
+        return a
+    return _as_range((dim_min(*starts), dim_max(*ends)), a.min.dtype)

@@ -1,0 +1,66 @@
+"""Vectorised functions that NumPy lacks."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+from rx._lazy import np
+
+_ERF_SATURATES = 4.0  # From here on, erf is 1 in float32.
+_ERF_DEGREE = 6
+_CHUNK = 1 << 15  # Elements at a time, so that the temporaries stay in the cache.
+
+
+def erf(array: Any) -> Any:
+    """The error function, to within a few units in the last place of the array's dtype."""
+    array = np.asarray(array)
+    if array.dtype == np.float64:
+        values = map(math.erf, array.ravel().tolist())
+        return np.fromiter(values, np.float64, array.size).reshape(array.shape)
+    result = np.clip(array.astype(np.float32).ravel(), -_ERF_SATURATES, _ERF_SATURATES)
+    *rest, leading = _erf_coefficients()
+    for start in range(0, result.size, _CHUNK):
+        x = result[start : start + _CHUNK]
+        square, total = x * x, np.full_like(x, leading)
+        for coefficient in reversed(rest):
+            total *= square
+            total += coefficient
+        total *= x
+        np.tanh(total, out=x)
+    return result.reshape(array.shape).astype(array.dtype, copy=False)
+
+
+@cache
+def _erf_coefficients() -> list[float]:
+    """The polynomial p, constant term first, that best fits `erf(x) = tanh(x * p(x * x))`."""
+    x = np.linspace(0.01, _ERF_SATURATES, 400)
+    y = erf(x)
+    relative_effect = np.maximum(1 - y * y, 1e-6) * x / y
+    fit = np.polynomial.polynomial.polyfit(x * x, np.arctanh(y) / x, _ERF_DEGREE, w=relative_effect)
+    return [float(coefficient) for coefficient in fit]
+
+
+def sigmoid(array: Any) -> Any:
+    """`1 / (1 + exp(-x))`, without overflow."""
+    array = np.asarray(array)
+    one, decay = array.dtype.type(1), np.exp(-np.abs(array))
+    return np.where(array < 0, decay, one) / (one + decay)
+
+
+def _bits(array: Any) -> Any:
+    """Each integer's bits along a new last axis, the most significant first."""
+    array = np.asarray(array)
+    big_endian = array.astype(array.dtype.newbyteorder(">"))[..., None].copy()
+    return np.unpackbits(big_endian.view(np.uint8), axis=-1)
+
+
+def popcount(array: Any) -> Any:
+    """The number of bits that are set."""
+    return _bits(array).sum(axis=-1, dtype=np.asarray(array).dtype)
+
+
+def clz(array: Any) -> Any:
+    """The number of leading zero bits."""
+    return (_bits(array).cumsum(axis=-1) == 0).sum(axis=-1, dtype=np.int32)
