@@ -61,6 +61,7 @@ class Normalizer:
         self._values: dict[Id, Expr] = {}
         self._name_counts: dict[str, int] = {}
         self._inferred: dict[Any, Any] = {}  # For operators' rules to cache their results in.
+        self._contents: dict[int, Any] = {}  # The same, for the elements of shape tensors.
 
     def get_unique_name(self, name_prefix: str) -> str:
         """`name_prefix`, with a number if this builder has given it out before."""

@@ -1,0 +1,241 @@
+"""What a shape rule sees: its operands, and a context in which to state requirements.
+
+Dimensions are `Dim`s: ints or symbolic polynomials with `+ - * // %`. An unknown dimension is
+a symbol like any other, and whatever still depends on one comes out as "?". So a rule is written
+once, for known sizes, and only an unknown rank (`dims is None`) needs a case of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rx.arith._condition import Claim, dims_equal, negate
+from rx.arith._normal import normal_form
+from rx.arith._poly import Dim, Poly, dim_max, dim_min, is_unknown, size, unknown_dim
+from rx.core._expr import Call, Expr, Var
+from rx.core._struct_info import (
+    PrimStructInfo,
+    ShapeStructInfo,
+    TensorStructInfo,
+    tensor_info,
+)
+from rx.ir._device import VDevice
+from rx.ir._errors import ArgumentError, KindError, ShapeError
+
+if TYPE_CHECKING:
+    from rx.core._builder import BlockBuilder
+
+__all__ = ["Context", "Scalar", "Shape", "Tensor"]
+
+
+class Operand:
+    __slots__ = ("expr", "role")
+    expr: Expr
+    role: str  # The name of the rule's parameter.
+
+    def __str__(self) -> str:
+        is_named = isinstance(self.expr, Var) and self.expr.name_hint != self.role
+        return f"{self.role} `{self.expr}`" if is_named else f"`{self.role}`"
+
+
+class Shape(Operand):
+    """A shape operand."""
+
+    __slots__ = ("dims", "ndim", "sinfo")
+
+    def __init__(self, role: str, expr: Expr, sinfo: Any) -> None:
+        self.role, self.expr, self.sinfo = role, expr, sinfo
+        self.ndim: int = sinfo.ndim  # -1 if unknown
+        dims = sinfo._extents or sinfo._normal_dims()
+        if dims and None in dims:
+            dims = tuple(unknown_dim() if dim is None else dim for dim in dims)
+        self.dims: tuple[Dim, ...] | None = dims
+
+    def ranked(self, ndim: int) -> tuple[Dim, ...]:
+        """The dimensions of an operand that must have this rank."""
+        if self.dims is None:
+            return tuple(unknown_dim() for _ in range(ndim))
+        if self.ndim != ndim:
+            raise ShapeError(f"{self} must have rank {ndim}, but its shape is {show(self.dims)}")
+        return self.dims
+
+    def axis(self, axis: int, extra: int = 0) -> int:
+        """An axis counted from 0, among `ndim + extra`. The rank must be known."""
+        ndim = self.ndim + extra
+        if not -ndim <= axis < ndim:
+            raise ArgumentError(f"axis {axis} is out of range for {self}, of rank {self.ndim}")
+        return axis % ndim
+
+    def axes(self, axes: Iterable[int], extra: int = 0) -> list[int]:
+        """`axis` for each of several, which must differ."""
+        found = [self.axis(axis, extra) for axis in axes]
+        if len(set(found)) < len(found):
+            raise ArgumentError(f"the axes {list(axes)} name one axis of {self} twice")
+        return found
+
+
+class Tensor(Shape):
+    """A tensor operand."""
+
+    __slots__ = ("dtype",)
+    sinfo: TensorStructInfo
+
+    def __init__(self, role: str, expr: Expr, sinfo: TensorStructInfo) -> None:
+        Shape.__init__(self, role, expr, sinfo)
+        self.dtype = sinfo.dtype  # "" if unknown
+
+    def expect(self, *kinds: str) -> None:
+        """Require a known dtype to be of one of the kinds "float", "int" and "bool"."""
+        if self.dtype and not any(getattr(self.dtype, f"is_{kind}") for kind in kinds):
+            raise KindError(
+                f"{self} must be {' or '.join(kinds)}, not {self.dtype}",
+                "convert it with `R.astype`",
+            )
+
+    def with_dtype(self, dtype: str) -> TensorStructInfo:
+        """A result of this operand's shape."""
+        sinfo = self.sinfo
+        if dtype == sinfo.dtype:
+            return sinfo
+        if sinfo.shape_var is None and self.dims is not None and None not in sinfo._extents:  # type: ignore[operator]
+            return tensor_info(self.dims, dtype, sinfo.vdevice)
+        return TensorStructInfo(sinfo.shape_var or sinfo.dims, dtype, sinfo.vdevice)
+
+
+class Scalar(Operand):
+    """A scalar operand. For an integer, `value` is what it is known to equal."""
+
+    __slots__ = ("dtype", "sinfo", "value")
+
+    def __init__(self, role: str, expr: Expr, sinfo: PrimStructInfo) -> None:
+        self.role, self.expr, self.sinfo, self.dtype = role, expr, sinfo, sinfo.dtype
+        is_known = sinfo.value is not None and not sinfo.dtype.is_float
+        self.value: Dim | None = normal_form(sinfo.value) if is_known else None  # type: ignore[arg-type]
+
+
+def show(dims: Sequence[Dim] | None) -> str:
+    return "of unknown rank" if dims is None else str(tuple(dims))
+
+
+class Context:
+    """One call that is being inferred."""
+
+    __slots__ = ("builder", "call", "facts", "is_cacheable", "vdevice")
+
+    def __init__(self, call: Call, builder: BlockBuilder) -> None:
+        self.call = call
+        self.builder = builder
+        self.facts = builder._scope.facts
+        self.vdevice: VDevice | None = None  # The one that the operands are on.
+        self.is_cacheable = True
+
+    def tensor(
+        self, dims: Sequence[Dim] | Shape | None, dtype: str, ndim: int = -1
+    ) -> TensorStructInfo:
+        """A result. Give `None` for the dimensions if at most the rank `ndim` is known."""
+        if isinstance(dims, Shape):
+            if isinstance(dims.expr, Var) and not isinstance(dims, Tensor):
+                self.is_cacheable = False
+                return TensorStructInfo(dims.expr, dtype, self.vdevice)
+            dims = dims.dims
+        if dims is None:
+            return TensorStructInfo(None, dtype, self.vdevice, ndim)
+        for dim in dims:
+            if type(dim) is not int:
+                dims = [self._extent(dim) for dim in dims]
+                break
+        return tensor_info(tuple(dims), dtype, self.vdevice)
+
+    def shape(self, dims: Sequence[Dim] | None, ndim: int = -1) -> ShapeStructInfo:
+        """A result that is a shape."""
+        return (
+            ShapeStructInfo(None, ndim)
+            if dims is None
+            else ShapeStructInfo(map(self._extent, dims))
+        )
+
+    def _extent(self, dim: Dim) -> Dim:
+        dim = self.facts.simplify(dim)
+        if isinstance(dim, Poly) and min(dim.terms.values()) < 0:
+            self.require(dim >= 0, lambda: f"a dimension of the result is negative: {dim}")
+        return dim
+
+    def proves(self, claim: Claim) -> bool:
+        """Whether a claim such as `n >= 1` is certain."""
+        return claim is True or self.facts.proves(claim)
+
+    def require(self, claim: Claim, message: str | Callable[[], str]) -> None:
+        """Reject the call if the claim cannot hold. Otherwise later rules may rely on it."""
+        if claim is not True:
+            self.builder._scope.require(claim, message if callable(message) else lambda: message)
+
+    def same(self, a: Dim, b: Dim, describe: str | Callable[[], str]) -> Dim:
+        """Require two dimensions to be equal, and return the simpler. `describe` names them."""
+        if a == b:
+            return a
+        self.require(
+            dims_equal(a, b),
+            lambda: f"{describe() if callable(describe) else describe} must agree: {a} and {b}",
+        )
+        return _simpler(a, b)
+
+    def same_dtype(self, *operands: Tensor | Scalar) -> str:
+        """Require the known dtypes to be equal. As in TVM, the result is known only if all are."""
+        known = [operand for operand in operands if operand.dtype]
+        for other in known[1:]:
+            if other.dtype != known[0].dtype:
+                raise KindError(
+                    f"{known[0]} is {known[0].dtype}, but {other} is {other.dtype}",
+                    "convert one with `R.astype`",
+                )
+        return known[0].dtype if len(known) == len(operands) else ""
+
+    def broadcast(
+        self, a: Sequence[Dim], b: Sequence[Dim], describe: Callable[[], str]
+    ) -> list[Dim]:
+        """The dimensions that two shapes broadcast to. `describe` names their owners."""
+        rank = max(len(a), len(b))
+        result = [1] * (rank - len(a)) + list(a)
+        for axis, y in enumerate(b, rank - len(b)):
+            x = result[axis]
+            if x == 1:
+                result[axis] = y
+            elif y != 1 and x != y:
+                result[axis] = self._broadcast_dim(
+                    x,
+                    y,
+                    lambda: (
+                        f"cannot broadcast {describe()}: the shapes {show(a)} and {show(b)} "
+                        f"have {x} against {y} on axis {axis - rank}"
+                    ),  # noqa: B023
+                )
+        return result
+
+    def _broadcast_dim(self, a: Dim, b: Dim, message: Callable[[], str]) -> Dim:
+        if self.facts.proves_equal(a, b):
+            return _simpler(a, b)
+        if self.facts.proves_equal(a, 1) or self.facts.proves_equal(b, 1):
+            return b if self.facts.proves_equal(a, 1) else a
+        ones = [dims_equal(dim, 1) for dim in (a, b)]
+        a_may_stretch, b_may_stretch = (not self.facts.proves(negate(one)) for one in ones)
+        claim = dims_equal(a, b) | (a_may_stretch and ones[0]) | (b_may_stretch and ones[1])
+        self.require(claim, message)
+        if not (a_may_stretch and b_may_stretch):
+            return b if a_may_stretch else a if b_may_stretch else _simpler(a, b)
+        larger = dim_max(a, b)
+        if self.proves((a >= 1) & (b >= 1)):
+            return larger
+        # Against 1, a size of 0 wins, although it is the smaller.
+        return larger * dim_min(dim_min(a, b), 1)
+
+    def contents(self, operand: Tensor) -> Any:
+        """A small integer tensor's elements, as an object array of `Dim`s, if they are known."""
+        from rx.op._contents import contents_of
+
+        self.is_cacheable = False
+        return contents_of(operand.expr, self.builder)
+
+
+def _simpler(a: Dim, b: Dim) -> Dim:
+    return min(a, b, key=lambda dim: (is_unknown(dim), isinstance(dim, Poly), size(dim)))

@@ -1,0 +1,139 @@
+"""Running one call of an operator.
+
+The operator's rule runs again on the real sizes whenever they change. That checks whatever
+inference had to leave open, with the same messages, and gives the dtype of the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from rx.arith._build import const
+from rx.arith._evaluate import evaluate, variables_in
+from rx.arith._expr import PrimExpr
+from rx.core._builder import BlockBuilder
+from rx.core._expr import Call, Expr, PrimValue, ShapeExpr, Tuple, Var
+from rx.core._lattice import scalars_in
+from rx.core._struct_info import (
+    OBJECT,
+    PrimStructInfo,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+    map_struct_info,
+    tensor_info,
+)
+from rx.ir._errors import Error, RunError, UnsupportedError
+from rx.ir._tensor import dtype_of
+from rx.op._define import display_name
+from rx.runtime._check import checked
+from rx.runtime._values import ShapeTuple
+
+
+class OperatorCall:
+    """A call, with the result's StructInfo for the sizes that it last ran on."""
+
+    __slots__ = ("_call", "_is_rechecked", "_is_static", "_last")
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._is_rechecked = bool(call.op.get_attr("TCheckedWhenRun"))
+        self._is_static = all(_is_static(expr.struct_info_) for expr in (call, *call.args))
+        self._last: tuple[Hashable, StructInfo] | None = None
+
+    def __call__(self, operands: list[Any], scope: dict[Any, Any]) -> Any:
+        call = self._call
+        compute = call.op._attrs.get("FCompute")
+        if compute is None:
+            remedy = "define it with `@rx.op.operator`"
+            raise UnsupportedError(f"{display_name(call.op)} has no implementation", remedy)
+        if self._is_static:
+            result = call.struct_info
+        elif self._is_rechecked:
+            result = self._reinferred(operands)
+        else:
+            result = _at_sizes(call.struct_info, scope)
+        if not self._is_rechecked:  # It may call the user's code, whose errors are its own.
+            value = compute(call, operands, result)
+            return checked(result, value, f"the result of {display_name(call.op)}", scope)
+        try:
+            return _conformed(compute(call, operands, result), result)
+        except Error as error:
+            error.message = f"{display_name(call.op)}: {error.message}"
+            raise
+        except (ValueError, IndexError, ArithmeticError, MemoryError) as error:
+            raise RunError(f"{display_name(call.op)}: {error}") from error
+
+    def _reinferred(self, operands: list[Any]) -> StructInfo:
+        key, last = _signature(operands), self._last
+        if last is None or last[0] != key:
+            call = self._call
+            args = list(map(_described, operands, call.args))
+            real = BlockBuilder()._infer_in_place(Call(call.op, args, call.attrs, call.sinfo_args))
+            assert real is not None
+            self._last = last = key, real
+        return last[1]
+
+
+def _is_static(sinfo: StructInfo | None) -> bool:
+    if isinstance(sinfo, TupleStructInfo):
+        return all(map(_is_static, sinfo.fields))
+    if isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)):
+        dims = sinfo._normal_dims()
+        has_dtype = getattr(sinfo, "dtype", True)
+        return bool(has_dtype) and dims is not None and all(type(dim) is int for dim in dims)
+    if isinstance(sinfo, PrimStructInfo):
+        return hasattr(sinfo.value, "_literal")
+    return not any(map(variables_in, scalars_in(sinfo or OBJECT, into_functions=False)))
+
+
+def _at_sizes(sinfo: StructInfo, scope: dict[Any, Any]) -> StructInfo:
+    def value_of(expr: PrimExpr) -> PrimExpr | None:
+        is_bound = all(var in scope for var in variables_in(expr))
+        return const(evaluate(expr, scope), expr.dtype) if is_bound else None
+
+    def shape_of(var: Var) -> ShapeExpr | None:
+        return ShapeExpr(scope[var.vid]) if var.vid in scope else None
+
+    return map_struct_info(sinfo, value_of, shape_of, into_functions=False)
+
+
+def _signature(value: Any) -> Hashable:
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype
+    return tuple(map(_signature, value)) if type(value) in (list, tuple) else value
+
+
+def _described(value: Any, expr: Expr) -> Expr:
+    """An expression whose StructInfo says all that there is to say about a value."""
+    name = expr.name_hint if isinstance(expr, Var) else "value"
+    sinfo = expr.struct_info_
+    if isinstance(value, np.ndarray):
+        return Var(name, tensor_info(value.shape, dtype_of(value)))
+    if isinstance(value, ShapeTuple):
+        if isinstance(expr, ShapeExpr) or min(value, default=0) >= 0:
+            return ShapeExpr(value)
+        return Var(name, ShapeStructInfo(value))
+    if isinstance(value, tuple):
+        fields = getattr(sinfo, "fields", [OBJECT] * len(value))
+        return Tuple([_described(v, Var(name, f)) for v, f in zip(value, fields, strict=True)])
+    if isinstance(sinfo, PrimStructInfo):
+        return PrimValue(const(value, sinfo.dtype))
+    return Var(name, OBJECT)
+
+
+def _conformed(value: Any, sinfo: StructInfo) -> Any:
+    if isinstance(sinfo, TensorStructInfo):
+        array = np.asarray(value)
+        return array.astype(sinfo.dtype.numpy, copy=False) if sinfo.dtype else array
+    if isinstance(sinfo, TupleStructInfo):
+        return tuple(map(_conformed, value or (), sinfo.fields))
+    if isinstance(sinfo, ShapeStructInfo):
+        return ShapeTuple(map(int, value))
+    if isinstance(sinfo, PrimStructInfo):
+        return np.asarray(value).astype(sinfo.dtype.numpy).item()
+    return value

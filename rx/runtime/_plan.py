@@ -1,0 +1,86 @@
+"""What the interpreter works out about a function once, before its first run."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from rx.core._builder import BlockBuilder
+from rx.core._expr import (
+    Binding,
+    Call,
+    Expr,
+    Function,
+    Id,
+    If,
+    MatchCast,
+    SeqExpr,
+    Var,
+    bindings_of,
+)
+from rx.core._struct_info import StructInfo
+from rx.core._visitor import post_order_visit, shapes_in
+from rx.ir._module import IRModule
+from rx.ir._node import set_field
+from rx.ir._op import Op
+from rx.runtime._apply import OperatorCall
+
+
+class Step(NamedTuple):
+    binding: Binding
+    operator: OperatorCall | None
+    arms: tuple[Plan, Plan] | None
+    claim: StructInfo | None  # What the program says about the value, and inference could not.
+    last_uses: list[Id]  # Values to free after the step.
+
+
+class Plan(NamedTuple):
+    steps: list[Step]
+    result: Expr
+
+
+def plan_sequence(seq: SeqExpr) -> Plan:
+    steps = list(map(_step, bindings_of(seq)))
+    last_step = {step.binding.var.vid: step for step in steps}
+    for step in steps:
+        for vid in _used(step.binding.value, step.claim):
+            if vid in last_step:
+                last_step[vid] = step
+    kept = set(_used(seq.body, None))
+    for vid, step in last_step.items():
+        if vid not in kept:
+            step.last_uses.append(vid)
+    return Plan(steps, seq.body)
+
+
+def _step(binding: Binding) -> Step:
+    value = binding.value
+    is_operator = isinstance(value, Call) and type(value.op) is Op
+    arms = None
+    if isinstance(value, If):
+        arms = plan_sequence(value.true_branch), plan_sequence(value.false_branch)
+    claim: Any = binding.struct_info if isinstance(binding, MatchCast) else binding.var.struct_info_
+    is_foreign = isinstance(value, Call) and not is_operator and value.sinfo_args
+    if not isinstance(binding, MatchCast) and not is_foreign:
+        if claim is None or (value.struct_info_ and claim.is_base_of(value.struct_info_)):
+            claim = None
+    return Step(binding, OperatorCall(value) if is_operator else None, arms, claim, [])  # type: ignore[arg-type]
+
+
+def _used(expr: Expr, claim: StructInfo | None) -> list[Id]:
+    used: list[Id] = []
+
+    def note(node: Expr) -> None:
+        if isinstance(node, Var):
+            used.append(node.vid)
+
+    for root in (expr, *(shapes_in(claim) if claim else ())):
+        post_order_visit(root, note)
+    return used
+
+
+def plan_function(function: Function, module: IRModule) -> Plan:
+    if function._plan is None:
+        is_normal = function.body.blocks and function.body.struct_info_
+        normal = function if is_normal else BlockBuilder(module).normalize(function)
+        set_field(function, "_plan", plan_sequence(normal.body))
+    return function._plan  # type: ignore[no-any-return]
