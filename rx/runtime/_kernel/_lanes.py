@@ -1,0 +1,233 @@
+"""Computing scalar expressions for many iterations at once.
+
+Each loop that runs as a whole is one axis of the values. A new axis goes in front, so that
+NumPy's broadcasting lines up what was computed further out.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from rx.arith import _expr as nodes
+from rx.arith._expr import PrimExpr, Var
+from rx.arith._normal import normal_form
+from rx.ir._errors import RunError, UnsupportedError
+from rx.ir._tensor import Array
+from rx.ir._walk import Steps, trampoline
+from rx.runtime._kernel._faults import division_by_zero, out_of_range
+from rx.runtime._kernel._nest import Access, linear_in
+from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._stmt import BufferStore
+
+DIVISIONS = (nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod)
+
+
+def _divide(a: Any, b: Any) -> Any:
+    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+
+
+_BINARY: dict[type, Callable[[Any, Any], Any]] = {
+    nodes.Add: operator.add,
+    nodes.Sub: operator.sub,
+    nodes.Mul: operator.mul,
+    nodes.Div: _divide,
+    nodes.Mod: np.fmod,
+    nodes.FloorDiv: operator.floordiv,
+    nodes.FloorMod: operator.mod,
+    nodes.Min: np.minimum,
+    nodes.Max: np.maximum,
+    nodes.EQ: operator.eq,
+    nodes.NE: operator.ne,
+    nodes.LT: operator.lt,
+    nodes.LE: operator.le,
+    nodes.GT: operator.gt,
+    nodes.GE: operator.ge,
+}
+
+
+def as_choice(expr: PrimExpr) -> tuple[PrimExpr, ...] | None:
+    """The condition and the two arms of an expression that computes only one of them."""
+    if isinstance(expr, nodes.Select):
+        return expr.condition, expr.true_value, expr.false_value
+    if isinstance(expr, nodes.And):
+        return expr.a, expr.b, _FALSE
+    if isinstance(expr, nodes.Or):
+        return expr.a, _TRUE, expr.b
+    if isinstance(expr, nodes.Call) and expr.op.name == "tirx.if_then_else":
+        return expr.args
+    return None
+
+
+_FALSE, _TRUE = nodes.IntImm("bool", 0), nodes.IntImm("bool", 1)
+
+
+class Lanes:
+    """The variables and buffers of a running kernel, and the iterations that are under way."""
+
+    def __init__(self, values: dict[Var, Any], arrays: dict[Buffer, Array]) -> None:
+        self.values = values
+        self.arrays = arrays
+        self.axes: dict[Var, int] = {}  # The length of each, outermost first.
+        self.bound: set[Var] = set()  # Other variables that may differ between lanes.
+        self.mask: Array | None = None  # The lanes that are running, unless all are.
+        self._known: dict[int, Any] = {}
+
+    @contextmanager
+    def only(self, condition: Any) -> Iterator[bool]:
+        """Stop the lanes in which the condition is false, and tell whether any is left."""
+        outer, known = self.mask, len(self._known)
+        mask = condition if outer is None else outer & condition
+        if condition.ndim and not condition.all():
+            self.mask = mask
+        yield bool(mask.any() if mask.ndim else mask)
+        self.mask = outer
+        while len(self._known) > known:  # Those values are wrong in the lanes that stopped.
+            self._known.popitem()
+
+    def bind(self, var: Var, value: Any) -> None:
+        self.values[var] = value.copy() if isinstance(value, np.ndarray) else value
+        self.bound.add(var)
+
+    def evaluate(self, expr: PrimExpr) -> Any:
+        """A NumPy scalar, or an array that may be a view of a buffer."""
+        if isinstance(expr, Var) and expr in self.values:
+            return self.values[expr]
+        value = trampoline(self._value(expr))
+        self._known.clear()
+        return value
+
+    def store(self, stmt: BufferStore, value: Any) -> None:
+        array, indices = self.arrays[stmt.buffer], list(map(self.evaluate, stmt.indices))
+        view = self._view(stmt, indices) if self._check(stmt, indices) else None
+        if view is not None and self.mask is None:
+            view[...] = value
+        elif self.mask is None:
+            array[tuple(indices)] = value
+        else:
+            mask, value, *lanes = np.broadcast_arrays(self.mask, value, *indices)
+            chosen = value[mask]
+            array[tuple(index[mask] for index in lanes)] = chosen if lanes else chosen[-1]
+
+    def _value(self, expr: Any) -> Steps[Any]:
+        if isinstance(expr, (nodes.IntImm, nodes.FloatImm)):
+            return expr.dtype.numpy.type(expr.value)
+        if isinstance(expr, Var):
+            if expr not in self.values:
+                raise RunError(f"`{expr.name}` has no value", "make it a parameter of the kernel")
+            return self.values[expr]
+        if id(expr) in self._known:
+            return self._known[id(expr)]
+        if type(expr) in _BINARY:
+            a, b = (yield self._value(expr.a)), (yield self._value(expr.b))
+            is_integer_division = isinstance(expr, DIVISIONS) and not expr.dtype.is_float
+            if is_integer_division and self._running(b == 0).any():
+                raise division_by_zero(expr)
+            value = _BINARY[type(expr)](a, b)
+        elif isinstance(expr, BufferLoad):
+            value = self._load(expr, (yield from self._values(expr.indices)))
+        elif (choice := as_choice(expr)) is not None:
+            value = yield from self._choose(*choice)
+        elif isinstance(expr, nodes.Cast):
+            value = (yield self._value(expr.value)).astype(expr.dtype.numpy)
+        elif isinstance(expr, nodes.Not):
+            value = ~(yield self._value(expr.a))
+        elif isinstance(expr, nodes.Let):
+            self.bind(expr.var, (yield self._value(expr.value)))
+            value = yield self._value(expr.body)
+        elif isinstance(expr, nodes.StringImm):
+            value = expr.value
+        else:
+            value = _call(expr, (yield from self._values(expr.args)))
+        self._known[id(expr)] = value
+        return value
+
+    def _values(self, exprs: tuple[PrimExpr, ...]) -> Steps[list[Any]]:
+        values = []
+        for expr in exprs:
+            is_known = isinstance(expr, Var) and expr in self.values
+            values.append(self.values[expr] if is_known else (yield self._value(expr)))  # type: ignore[index]
+        return values
+
+    def _choose(self, condition: PrimExpr, *arms: PrimExpr) -> Steps[Any]:
+        taken = yield self._value(condition)
+        if not taken.ndim:
+            return (yield self._value(arms[0] if taken else arms[1]))
+        values = []
+        for lanes, arm in zip((taken, ~taken), arms, strict=True):
+            with self.only(lanes) as is_running:
+                if is_running:
+                    values.append((yield self._value(arm)))
+        return np.where(taken, *values) if len(values) == 2 else values[0]
+
+    def _running(self, condition: Any) -> Any:
+        return condition if self.mask is None else condition & self.mask
+
+    def _load(self, load: BufferLoad, indices: list[Any]) -> Any:
+        array = self.arrays[load.buffer]
+        if not self._check(load, indices):
+            pairs = zip(indices, array.shape, strict=True)
+            indices = [np.where((index < 0) | (index >= n), 0, index) for index, n in pairs]
+        elif (view := self._view(load, indices)) is not None:
+            return view
+        rank = max((index.ndim for index in indices), default=0)
+        if not rank:
+            return array[tuple(indices)]
+        # Transposed, NumPy gathers in the order of the loops, which is kind to the cache.
+        return array[tuple(with_rank(index, rank).T for index in indices)].T
+
+    def _check(self, access: Access, indices: list[Any]) -> bool:
+        """Raise for a bad index in a running lane; tell whether the stopped ones are good too."""
+        all_good = True
+        for axis, extent in enumerate(self.arrays[access.buffer].shape):
+            index = indices[axis]
+            low, high = (index.min(), index.max()) if index.ndim else (index, index)
+            if int(low) < 0 or int(high) >= extent:
+                all_good = False
+                bad = self._running((index < 0) | (index >= extent))
+                if bad.any():
+                    first = np.broadcast_to(index, bad.shape).T[bad.T][0]
+                    raise out_of_range(access, axis, int(first), extent)
+        return all_good
+
+    def _view(self, access: Access, indices: list[Any]) -> Array | None:
+        """The elements without a copy, if the indices move in even steps."""
+        array = self.arrays[access.buffer]
+        if not any(index.ndim for index in indices) or array.dtype.isbuiltin != 1:
+            return None
+        shape, strides = [1] * len(self.axes), [0] * len(self.axes)
+        for expr, index, stride in zip(access.indices, indices, array.strides, strict=True):
+            if not index.ndim:
+                continue
+            line = linear_in(normal_form(expr), [*self.axes, *self.bound])
+            if line is None or not self.bound.isdisjoint(line[1]):
+                return None
+            for axis in range(-index.ndim, 0):
+                if index.shape[axis] > 1:
+                    shape[axis] = index.shape[axis]
+                    step = int(index.take(1, axis).flat[0]) - int(index.flat[0])
+                    strides[axis] += step * stride
+        corner = array[tuple(slice(int(index.flat[0]), None) for index in indices)]
+        return as_strided(corner, shape, strides)
+
+
+def with_rank(value: Any, rank: int) -> Array:
+    array = np.asarray(value)
+    return array.reshape((1,) * (rank - array.ndim) + array.shape)
+
+
+def _call(call: nodes.Call, args: list[Any]) -> Any:
+    compute = call.op.get_attr("FCompute")
+    if compute is None:
+        raise UnsupportedError(
+            f"`{call.op.name}` cannot run on the CPU",
+            'register its NumPy implementation as the attribute "FCompute"',
+            call.span,
+        )
+    result = compute(*args)
+    return result if call.dtype in ("", "handle") else np.asarray(result, call.dtype.numpy)[()]

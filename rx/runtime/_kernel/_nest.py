@@ -1,0 +1,234 @@
+"""Loop nests whose iterations may run in any order, and the analysis that finds them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from rx.arith._expr import Add, And, Call, Let, Max, Min, Mul, Or, PrimExpr, Var
+from rx.arith._normal import normal_form
+from rx.arith._poly import OPAQUE, Dim, Poly, atoms, from_terms, terms_of, without
+from rx.ir._node import Node
+from rx.ir._walk import children, post_order
+from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._stmt import (
+    AllocBuffer,
+    AssertStmt,
+    Bind,
+    BufferStore,
+    For,
+    IfThenElse,
+    SeqStmt,
+    Stmt,
+)
+
+Access = BufferLoad | BufferStore
+
+
+class Loop(NamedTuple):
+    """A loop from 0."""
+
+    var: Var
+    extent: PrimExpr
+    kind: int
+
+
+class Nest(Stmt):
+    """A box of iterations. Those of `spatial` touch different elements of what the body writes.
+
+    If there are `reduced` loops, the body is an `Accumulation` over them.
+    """
+
+    __slots__ = ("spatial", "reduced", "body")
+    spatial: tuple[Loop, ...]
+    reduced: tuple[Loop, ...]
+    body: Stmt
+
+    def __init__(self, spatial: Iterable[Loop], reduced: Iterable[Loop], body: Stmt) -> None:
+        self._init(spatial=tuple(spatial), reduced=tuple(reduced), body=body)
+
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        return self.spatial + self.reduced
+
+
+class Accumulation(NamedTuple):
+    """`if guard: x[i] = combine(x[i], term)`, where nothing else reads `x`."""
+
+    guard: PrimExpr | None
+    store: BufferStore
+    combine: type
+    term: PrimExpr
+
+
+def operands(node: Node) -> list[Node]:
+    """A node's children, without what a buffer's declaration holds."""
+    return [] if isinstance(node, Buffer) else children(node)
+
+
+def walk(*roots: Node) -> list[Any]:
+    return [node for root in roots for node in post_order(root, operands)]
+
+
+def mentions(var: Var, *roots: Node) -> bool:
+    return any(node is var for node in walk(*roots))
+
+
+def has_effect(node: Node) -> bool:
+    """Whether running the node does more than compute a value or store one."""
+    if isinstance(node, Call):
+        return node.op.name == "tirx.ret" or node.op.get_attr("FPurity") is False
+    return isinstance(node, AssertStmt)
+
+
+def is_stable(*exprs: PrimExpr) -> bool:
+    """Whether the values are the same whenever they are computed."""
+    return not any(isinstance(node, BufferLoad) or has_effect(node) for node in walk(*exprs))
+
+
+def strides_of(buffer: Buffer) -> list[Dim]:
+    """The distance in elements between neighbours along each axis."""
+    if buffer.strides:
+        return list(map(normal_form, buffer.strides))
+    strides: list[Dim] = [1]
+    for extent in reversed(buffer.shape):
+        strides.append(strides[-1] * normal_form(extent))
+    return strides[-2::-1]
+
+
+def offset_of(access: Access) -> Dim:
+    """The distance in elements from the start of the buffer."""
+    pairs = zip(access.indices, strides_of(access.buffer), strict=True)
+    return sum(normal_form(index) * stride for index, stride in pairs)
+
+
+def linear_in(dim: Dim, variables: Collection[Var]) -> tuple[Dim, dict[Var, Dim]] | None:
+    """`dim` as a base and a slope for each of the variables in it, if it is that simple."""
+    varying = {var._atom: var for var in variables}
+    if any(a.kind == OPAQUE or not a.inner.isdisjoint(varying) for a in atoms(dim)):
+        return None
+    base: Dim = 0
+    slopes: dict[Var, Dim] = {}
+    for monomial, coefficient in terms_of(dim).items():
+        moving = tuple(atom for atom in monomial if atom in varying)
+        if len(moving) > 1:
+            return None
+        rest = from_terms({without(monomial, moving) or (): coefficient})
+        if moving:
+            var = varying[moving[0]]
+            slopes[var] = slopes.get(var, 0) + rest
+        else:
+            base += rest
+    return base, slopes
+
+
+def as_accumulation(stmt: Stmt) -> Accumulation | None:
+    guard = None
+    if isinstance(stmt, IfThenElse) and stmt.else_case is None:
+        guard, stmt = stmt.condition, stmt.then_case
+    if not isinstance(stmt, BufferStore):
+        return None
+    value = stmt.value
+    if not isinstance(value, (Add, Mul, Min, Max, And, Or)):
+        return None
+    for own, term in ((value.a, value.b), (value.b, value.a)):
+        if isinstance(own, BufferLoad) and own.buffer is stmt.buffer:
+            others = walk(term, *stmt.indices, *(() if guard is None else (guard,)))
+            in_place = list(map(normal_form, own.indices)) == list(map(normal_form, stmt.indices))
+            if in_place and not any(node is stmt.buffer or has_effect(node) for node in others):
+                return Accumulation(guard, stmt, type(value), term)
+    return None
+
+
+def in_order(loops: Sequence[Loop], body: Stmt) -> Stmt:
+    """Loops that run as they are written."""
+    for loop in reversed(loops):
+        body = For(loop.var, 0, loop.extent, loop.kind, body)
+    return body
+
+
+def in_any_order(loops: Sequence[Loop], body: Stmt) -> Stmt:
+    """Loops that are gathered into a `Nest` wherever that cannot change what they compute."""
+    for loop in reversed(loops):
+        if not _is_independent(loop, body):
+            body = _reduction(loop, body) or in_order([loop], body)
+        elif isinstance(body, SeqStmt) and _is_start_and_reduction(body):
+            body = SeqStmt(_spatial(loop, part) for part in body.seq)
+        else:
+            body = _spatial(loop, body)
+    return body
+
+
+def _box_inside(loop: Loop, body: Stmt) -> Nest:
+    """The body as a nest, which has no loops unless `loop` can be interchanged with them."""
+    if isinstance(body, Nest):
+        extents = [inner.extent for inner in body.loops]
+        if is_stable(*extents) and not mentions(loop.var, *extents):
+            return body
+    return Nest((), (), body)
+
+
+def _spatial(loop: Loop, body: Stmt) -> Nest:
+    inner = _box_inside(loop, body)
+    return Nest((loop, *inner.spatial), inner.reduced, inner.body)
+
+
+def _reduction(loop: Loop, body: Stmt) -> Nest | None:
+    inner = _box_inside(loop, body)
+    update = as_accumulation(inner.body)
+    if update is None or mentions(loop.var, *update.store.indices):
+        return None
+    return Nest(inner.spatial, (loop, *inner.reduced), inner.body)
+
+
+def _is_start_and_reduction(body: SeqStmt) -> bool:
+    first, last = body.seq[0], body.seq[-1]
+    is_reduction = isinstance(last, Nest) and bool(last.reduced)
+    return len(body) == 2 and is_reduction and isinstance(first, (BufferStore, IfThenElse, Nest))
+
+
+def _is_independent(loop: Loop, body: Stmt) -> bool:
+    """Whether no iteration touches an element that another one writes."""
+    nodes = walk(body)
+    if any(map(has_effect, nodes)) or not is_stable(loop.extent):
+        return False
+    extents: dict[Var, Dim | None] = {}  # None for a variable that may have any value.
+    for node in nodes:
+        if isinstance(node, (Bind, Let)):
+            extents[node.var] = None
+        elif isinstance(node, For):
+            extents[node.loop_var] = normal_form(node.extent)
+        elif isinstance(node, Nest):
+            extents.update((inner.var, normal_form(inner.extent)) for inner in node.loops)
+    private = {node.buffer for node in nodes if isinstance(node, AllocBuffer)}
+    for buffer in {node.buffer for node in nodes if isinstance(node, BufferStore)} - private:
+        accesses = [node for node in nodes if isinstance(node, Access) and node.buffer is buffer]
+        axes = zip(*(map(normal_form, access.indices) for access in accesses), strict=True)
+        if not any(_separates(loop, axis, extents) for axis in axes) and not _separates(
+            loop, map(offset_of, accesses), extents
+        ):
+            return False
+    return True
+
+
+def _separates(loop: Loop, indices: Iterable[Dim], extents: dict[Var, Dim | None]) -> bool:
+    """Whether each iteration of the loop has values of these indices all to itself."""
+    varying = [loop.var, *extents]
+    lines = set()
+    for index in set(indices):
+        base, slopes = linear_in(index, varying) or (0, {})
+        stride = slopes.pop(loop.var, 0)
+        period = stride * normal_form(loop.extent)
+        room = (abs(stride) if isinstance(stride, int) else stride) - 1
+        for var, slope in slopes.items():
+            if isinstance(slope, int) and isinstance(period, int) and period and not slope % period:
+                continue  # It moves by whole runs of the loop, as the outer part of a split does.
+            extent = extents[var]
+            is_fixed = extent is not None and linear_in(extent, varying) == (extent, {})
+            if extent is None or not is_fixed or min(terms_of(slope).values()) < 0:
+                return False
+            room -= slope * (extent - 1)
+        if isinstance(room, Poly) or room < 0:
+            return False
+        lines.add((base, stride))
+    return len(lines) == 1

@@ -1,0 +1,45 @@
+"""What is prepared once for each kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rx.ir._node import set_field
+from rx.runtime._kernel._lower import lower
+from rx.runtime._kernel._nest import walk
+from rx.runtime._kernel._reference import execute
+from rx.runtime._kernel._signature import Signature
+from rx.tir._function import PrimFunc
+from rx.tir._stmt import BufferStore, Stmt
+
+
+class Plan:
+    """A kernel's signature and lowered body."""
+
+    def __init__(self, func: PrimFunc) -> None:
+        self._func = func
+        self._bodies = {False: lower(func, reorder=True)}
+        stores = (node for node in walk(self._bodies[False]) if isinstance(node, BufferStore))
+        self.signature = Signature(func, {store.buffer for store in stores})
+
+    def body(self, overlapping: bool) -> Stmt:
+        """The body to run. If the arrays overlap, every loop keeps its order."""
+        if overlapping not in self._bodies:
+            self._bodies[overlapping] = lower(self._func, reorder=False)
+        return self._bodies[overlapping]
+
+
+def plan_of(func: PrimFunc) -> Plan:
+    if func._plan is None:
+        set_field(func, "_plan", Plan(func))
+    return func._plan  # type: ignore[no-any-return]
+
+
+def run_kernel(func: PrimFunc, args: Sequence[Any]) -> Any:
+    """Run a kernel on NumPy, writing its arrays in place. Give what it returns, or None."""
+    plan = plan_of(func)
+    signature = plan.signature
+    args = signature.convert(args)
+    arrays = {buffer: args[position] for position, buffer in signature.buffers.items()}
+    return execute(plan.body(signature.overlaps(args)), signature.sizes(args), arrays)

@@ -1,0 +1,159 @@
+"""Checking the arguments of a kernel, and finding its symbolic sizes from them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from rx._lazy import np
+from rx.arith._evaluate import evaluate, variables_in
+from rx.arith._expr import PrimExpr, Var
+from rx.arith._normal import normal_form
+from rx.ir._dtype import HANDLE
+from rx.ir._errors import ArgumentError, KindError, ShapeError, count
+from rx.ir._tensor import Array, Tensor
+from rx.runtime._kernel._nest import linear_in
+from rx.tir._buffer import Buffer
+from rx.tir._function import PrimFunc
+
+
+class Signature:
+    """The parameters of a kernel, of which it writes the arrays in `written`."""
+
+    def __init__(self, func: PrimFunc, written: Collection[Buffer]) -> None:
+        name = func.attrs.get("global_symbol")
+        self._kernel = f"kernel `{name}`" if name else "the kernel"
+        self._span = func.span
+        self.params = [func.buffer_map.get(param, param) for param in func.params]
+        self.buffers = {i: p for i, p in enumerate(self.params) if isinstance(p, Buffer)}
+        self.outputs = [i for i, buffer in self.buffers.items() if buffer in written]
+
+    def convert(self, args: Sequence[Any]) -> list[Any]:
+        """The arguments as NumPy arrays, which share their memory, and Python numbers."""
+        if len(args) != len(self.params):
+            names = ", ".join(param.name for param in self.params)
+            raise ArgumentError(
+                f"{self._kernel} takes {count(len(self.params), 'argument')} ({names}), "
+                f"but got {len(args)}",
+                span=self._span,
+            )
+        values = [
+            self._array(param, arg) if isinstance(param, Buffer) else self._number(param, arg)
+            for param, arg in zip(self.params, args, strict=True)
+        ]
+        for position in self.outputs:
+            if not values[position].flags.writeable:
+                raise ArgumentError(
+                    f"{self._name(self.params[position])} is written, but its array is read-only",
+                    "pass a copy",
+                    self._span,
+                )
+        return values
+
+    def sizes(self, args: Sequence[Any]) -> dict[Var, Any]:
+        """Check the converted arguments, and give each scalar and symbolic size its value."""
+        pairs = zip(self.params, args, strict=True)
+        values = {param: arg for param, arg in pairs if isinstance(param, Var)}
+        claims = [c for i, buffer in self.buffers.items() for c in self._claims(buffer, args[i])]
+        # Lone variables come first, as they define what compound dimensions mention.
+        for buffer, what, declared, actual in sorted(claims, key=lambda c: not isinstance(c[2], Var)):
+            _solve(declared, actual, values)
+            is_known = all(var in values for var in variables_in(declared))
+            expected = evaluate(declared, values) if is_known else None
+            if expected != actual:
+                shown = declared.script(int_dtype=declared.dtype)
+                if is_known and shown != str(expected):
+                    shown += f" = {expected}"
+                raise ShapeError(
+                    f"{what} of {self._name(buffer)} must be {shown}, but it is {actual}",
+                    span=buffer.span or self._span,
+                )
+        for buffer in self.buffers.values():
+            if isinstance(buffer.elem_offset, Var):
+                values.setdefault(buffer.elem_offset, 0)
+        return values
+
+    def check_layout(self, position: int, array: Array) -> None:
+        """Refuse an array that native code cannot address."""
+        if not is_addressable(self.buffers[position], array):
+            raise ArgumentError(
+                f"{self._name(self.buffers[position])} must be contiguous and aligned, but its "
+                f"array of shape {array.shape} has strides {array.strides}",
+                "pass a copy in C order",
+                self._span,
+            )
+
+    def overlaps(self, args: Sequence[Any]) -> bool:
+        """Whether an array that the kernel writes may share memory with another."""
+        return any(
+            np.may_share_memory(args[output], args[other])
+            for output in self.outputs
+            for other in self.buffers
+            if other != output
+        )
+
+    def _name(self, param: Buffer | Var) -> str:
+        return f"`{param.name}` in {self._kernel}"
+
+    def _array(self, buffer: Buffer, arg: Any) -> Array:
+        if isinstance(arg, np.ndarray):
+            return arg
+        if isinstance(arg, (Tensor, np.generic)):
+            return arg.__array__()
+        if hasattr(arg, "__dlpack__"):
+            return np.from_dlpack(arg)
+        raise KindError(
+            f"{self._name(buffer)} must be a tensor, but got {type(arg).__name__}", span=self._span
+        )
+
+    def _number(self, var: Var, arg: Any) -> Any:
+        if var.dtype == HANDLE:
+            return arg
+        number = arg.item() if isinstance(arg, np.generic) else getattr(arg, "value", arg)
+        if not isinstance(number, (int, float) if var.dtype.is_float else int):
+            raise KindError(
+                f"{self._name(var)} must be a scalar of dtype {var.dtype}, "
+                f"but got {type(arg).__name__}",
+                span=self._span,
+            )
+        if var.dtype.is_float:
+            return float(number)
+        if number not in var.dtype._integer_range:
+            raise ArgumentError(f"{self._name(var)} is {var.dtype}, which cannot hold {number}")
+        return number
+
+    def _claims(self, buffer: Buffer, array: Array) -> Iterator[tuple[Buffer, str, PrimExpr, int]]:
+        """Each extent and stride that the buffer declares, with what the array has there."""
+        span = buffer.span or self._span
+        if array.dtype != buffer.dtype.numpy:
+            raise KindError(
+                f"{self._name(buffer)} must have dtype {buffer.dtype}, but it has {array.dtype}",
+                span=span,
+            )
+        if array.ndim != len(buffer.shape):
+            raise ShapeError(
+                f"{self._name(buffer)} must have {count(len(buffer.shape), 'dimension')}, "
+                f"but it has shape {array.shape}",
+                span=span,
+            )
+        for axis, extent in enumerate(buffer.shape):
+            yield buffer, f"dimension {axis}", extent, array.shape[axis]
+        for axis, stride in enumerate(buffer.strides):
+            if isinstance(stride, Var) or (array.size and array.shape[axis] > 1):
+                yield buffer, f"stride {axis}", stride, array.strides[axis] // array.itemsize
+
+
+def is_addressable(buffer: Buffer, array: Array) -> bool:
+    flags = array.flags
+    return flags.aligned and (flags.c_contiguous or bool(buffer.strides))
+
+
+def _solve(declared: PrimExpr, actual: int, values: dict[Var, Any]) -> None:
+    """Give a value to the one unknown of a dimension such as `n` or `2 * n + 1`."""
+    unknown = [var for var in variables_in(declared) if var not in values]
+    if len(unknown) == 1 and linear_in(normal_form(declared), unknown):
+        (var,) = unknown
+        base, next_one = (evaluate(declared, values | {var: guess}) for guess in (0, 1))
+        value = (actual - base) // (next_one - base) if next_one != base else 0
+        if value in var.dtype._integer_range:
+            values[var] = value
