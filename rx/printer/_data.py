@@ -1,0 +1,144 @@
+"""Attributes, arrays, devices and static types."""
+
+from __future__ import annotations
+
+from binascii import b2a_base64
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+from rx._lazy import np
+from rx.ir._attrs import Attrs
+from rx.ir._device import Device, DummyGlobalInfo, Target, VDevice
+from rx.ir._node import Node
+from rx.ir._tensor import Tensor
+from rx.ir._type import (
+    FuncType,
+    ObjectType,
+    PackedFuncType,
+    PointerType,
+    PrimType,
+    ShapeType,
+    TensorType,
+    TupleType,
+)
+from rx.printer._literal import call_text, float_text, list_text, quote
+from rx.printer._printer import Printer, Spelling, call, each, spells
+
+_MOST_LISTED = 256
+_MOST_ABBREVIATED = 16
+
+
+def listed(value: Any) -> Any:
+    """An attribute's value with lists for its tuples, as attributes are written."""
+    if isinstance(value, tuple):
+        return [listed(item) for item in value]
+    return value
+
+
+@spells(dict, Attrs)
+def _entries(p: Printer, entries: Mapping[Any, Any]) -> Spelling[str]:
+    items = []
+    for key in sorted(entries, key=str):
+        item = f"{(yield key)}: {(yield listed(entries[key]))}"
+        items.append(p.field(item, entries, key))
+    return "{" + ", ".join(items) + "}"
+
+
+def constant_arguments(p: Printer, tensor: Tensor) -> list[str]:
+    """The arguments of the `R.const` that holds a tensor."""
+    size, dtype, shape = prod(tensor.shape), quote(tensor.dtype), f"shape={tensor.shape}"
+    if p.options.abbreviate and size > _MOST_ABBREVIATED:
+        return ["...", dtype, shape]
+    if size == 0:
+        return ["[]", dtype, shape]
+    array = np.asarray(tensor)
+    if size > _MOST_LISTED:
+        words = np.ascontiguousarray(array, tensor.dtype.numpy).view(f"u{array.itemsize}")
+        data = words.astype(f"<u{array.itemsize}", copy=False).tobytes()
+        return [f'"{b2a_base64(data, newline=False).decode()}"', dtype, shape]
+    return [_nested((array.astype("float64") if tensor.dtype.is_float else array).tolist()), dtype]
+
+
+def _nested(values: Any) -> str:
+    if isinstance(values, list):
+        return list_text([_nested(value) for value in values])
+    return float_text(values) if isinstance(values, float) else repr(values)
+
+
+@spells(Tensor)
+def _tensor(p: Printer, tensor: Tensor) -> str:
+    return call_text("R.const", constant_arguments(p, tensor)) + ".data"
+
+
+@spells(Device)
+def _device(p: Printer, device: Device) -> str:
+    return f"R.device(device_type={device.device_type}, index={device.index})"
+
+
+@spells(Target)
+def _target(p: Printer, target: Target) -> Spelling[str]:
+    return call("T.target", target.export())
+
+
+def declare_vdevice(device: VDevice) -> Spelling[str]:
+    target = device.target and device.target.export()
+    return call("I.vdevice", target, device.vdevice_id, device.memory_scope)
+
+
+@spells(VDevice)
+def _vdevice(p: Printer, device: VDevice) -> Spelling[str] | str:
+    return quote(p.vdevices[device]) if device in p.vdevices else declare_vdevice(device)
+
+
+@spells(DummyGlobalInfo)
+def _dummy_global_info(p: Printer, info: DummyGlobalInfo) -> str:
+    return "I.dummy_global_info()"
+
+
+@spells(ObjectType)
+def _object_type(p: Printer, kind: ObjectType) -> str:
+    return "R.Object"
+
+
+@spells(PackedFuncType)
+def _packed_func_type(p: Printer, kind: PackedFuncType) -> str:
+    return "R.PackedFunc"
+
+
+@spells(PrimType)
+def _prim_type(p: Printer, kind: PrimType) -> str:
+    return f"T.{kind.dtype or 'void'}"
+
+
+@spells(PointerType)
+def _pointer_type(p: Printer, kind: PointerType) -> Spelling[str]:
+    element = kind.element_type
+    scope = [kind.storage_scope] if kind.storage_scope else []
+    return call("T.handle", element.dtype if isinstance(element, PrimType) else element, *scope)
+
+
+@spells(ShapeType)
+def _shape_type(p: Printer, kind: ShapeType) -> str:
+    return f"R.Shape(ndim={kind.ndim})"
+
+
+@spells(TensorType)
+def _tensor_type(p: Printer, kind: TensorType) -> Spelling[str]:
+    return call("R.Tensor", ndim=kind.ndim, dtype=kind.dtype)
+
+
+@spells(TupleType)
+def _tuple_type(p: Printer, kind: TupleType) -> Spelling[str]:
+    return call_text("T.Tuple", (yield from each(kind.fields))) if kind.fields else "None"
+
+
+@spells(FuncType)
+def _func_type(p: Printer, kind: FuncType) -> Spelling[str]:
+    return call("I.FuncType", list(kind.arg_types), kind.ret_type)
+
+
+@spells(Node)
+def _by_fields(p: Printer, node: Node) -> Spelling[str]:
+    """A node that the language has no syntax for."""
+    return call(type(node).__name__, **{name: getattr(node, name) for name in node._fields})

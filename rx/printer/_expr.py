@@ -1,0 +1,146 @@
+"""Graph-level expressions that fit on a line."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rx.core._expr import (
+    Call,
+    Constant,
+    DataTypeImm,
+    ExternFunc,
+    PrimValue,
+    ShapeExpr,
+    StringImm,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
+from rx.core._struct_info import PACKED_FUNC
+from rx.ir._expr import GlobalVar
+from rx.ir._op import Op
+from rx.printer._data import constant_arguments, listed
+from rx.printer._literal import as_name, call_text, is_name, list_text, quote, tuple_text
+from rx.printer._printer import Printer, Spelling, call, each, spells
+from rx.printer._struct_info import annotation, dimension
+
+
+def define_annotated(p: Printer, var: Var) -> str:
+    """Bring a variable into scope, and give its name with its annotation."""
+    name, sinfo = p.define(var, var.vid.name_hint), var.struct_info_
+    return name if sinfo is None else f"{name}: {annotation(p, sinfo)}"
+
+
+@spells(Var)
+def _variable(p: Printer, var: Var) -> str:
+    if var.vid not in p.names.of:
+        target = define_annotated(p, var)
+        if var.vid in p.unnamed:  # The result of a bare call turns out to be used.
+            line, indent = p.unnamed.pop(var.vid)
+            p.lines[line] = p.lines[line].replace(indent, f"{indent}{target} = ", 1)
+        else:
+            p.declare(p.suite, target)
+    return p.names.of[var.vid]
+
+
+@spells(GlobalVar)
+def _global_variable(p: Printer, var: GlobalVar) -> str:
+    name, alias = var.name_hint, p.options.module_alias
+    if name not in p.function_names:
+        return as_name(name)
+    if not alias or len(p.functions) == 1:
+        return p.module_name + p.function_names[name]
+    body = p.functions[1]
+    if not body.has_module_alias:
+        body.has_module_alias = True
+        p.declare(body, f"{alias} = {p.module_name}")
+    return alias + p.function_names[name]
+
+
+@spells(Op)
+def _operator(p: Printer, op: Op) -> str:
+    return f"I.Op({quote(op.name)})"
+
+
+@spells(ExternFunc)
+def _extern_func(p: Printer, func: ExternFunc) -> Spelling[str]:
+    sinfo = [] if func.struct_info == PACKED_FUNC else [func.struct_info]
+    return call("R.ExternFunc", func.global_symbol, *sinfo)
+
+
+@spells(Constant)
+def _constant(p: Printer, constant: Constant) -> Spelling[str]:
+    parts = constant_arguments(p, constant.data)
+    vdevice = getattr(constant.struct_info, "vdevice", None)
+    if vdevice is not None:
+        parts.append(f"vdevice={(yield vdevice)}")
+    return call_text("R.const", parts)
+
+
+@spells(PrimValue)
+def _prim_value(p: Printer, expr: PrimValue) -> str:
+    return f"R.prim_value({dimension(p, expr.value)})"
+
+
+@spells(StringImm)
+def _string(p: Printer, expr: StringImm) -> str:
+    return f"R.str({quote(expr.value)})"
+
+
+@spells(DataTypeImm)
+def _dtype(p: Printer, expr: DataTypeImm) -> Spelling[str]:
+    return call("R.dtype", expr.value)
+
+
+@spells(ShapeExpr)
+def _shape(p: Printer, expr: ShapeExpr) -> str:
+    return f"R.shape({list_text([dimension(p, value) for value in expr.values])})"
+
+
+@spells(Tuple)
+def _tuple(p: Printer, expr: Tuple) -> Spelling[str]:
+    return tuple_text((yield from each(expr.fields))) if expr.fields else "R.tuple()"
+
+
+@spells(TupleGetItem)
+def _tuple_item(p: Printer, expr: TupleGetItem) -> Spelling[str]:
+    return f"{(yield expr.tuple_value)}[{p.field(str(expr.index), expr, 'index')}]"
+
+
+@spells(Call)
+def _call(p: Printer, expr: Call) -> Spelling[str]:
+    callee, arguments, named = _call_form(expr)
+    if not isinstance(callee, str):
+        callee = yield callee
+    elif p.marks:
+        callee = p.field(callee, expr, "op")
+    names, texts = p.names.of, []
+    for argument in arguments:
+        # Nearly every argument is a variable in scope, which is worth the short cut.
+        name = names.get(argument.vid) if isinstance(argument, Var) and not p.marks else None
+        texts.append(name or (yield argument))
+    for key, value in named.items():
+        text = yield value
+        text = f"{key}={text}" if is_name(key) else f"**{{{quote(key)}: {text}}}"
+        texts.append(p.field(text, expr.attrs, key))
+    return f"{callee}({', '.join(texts)})"
+
+
+def _call_form(expr: Call) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:
+    """What is called, and its arguments by position and by name."""
+    op = expr.op
+    named = {k: listed(v) for k, v in expr.attrs.entries.items()} if expr.attrs is not None else {}
+    if type(op) is Op:
+        if (spell := op.get_attr("FSpell")) is not None:
+            if (form := spell(expr)) is not None:
+                return f"R.{form[0]}", form[1], form[2]
+        elif op.name.startswith("relax.") and op.has_attr("FMake") and not expr.sinfo_args:
+            return f"R{op.name[5:]}", expr.args, named
+    declared = {"sinfo_args": expr.sinfo_args} if expr.sinfo_args else {}
+    if type(op) is Op:
+        return "R.call_op", (op.name, *expr.args), declared | named
+    if isinstance(op, ExternFunc) and op.struct_info == PACKED_FUNC:
+        kind = {"attrs_type_key": "ir.DictAttrs"} if named else {}
+        return "R.call_packed", (op.global_symbol, *expr.args), kind | named | declared
+    return op, expr.args, named | declared

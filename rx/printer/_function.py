@@ -1,0 +1,248 @@
+"""Bindings, blocks, branches, graph-level functions and modules."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rx.core._expr import (
+    Binding,
+    BindingBlock,
+    Call,
+    DataflowBlock,
+    DataflowVar,
+    ExternFunc,
+    Function,
+    If,
+    MatchCast,
+    SeqExpr,
+    Var,
+)
+from rx.core._struct_info import is_void
+from rx.ir._device import VDevice
+from rx.ir._expr import BaseFunc
+from rx.ir._module import IRModule
+from rx.ir._node import Node
+from rx.printer._data import declare_vdevice
+from rx.printer._expr import define_annotated
+from rx.printer._literal import as_name, call_text, list_text, quote
+from rx.printer._names import Names
+from rx.printer._printer import Printer, Spelling, each, spells
+
+
+@spells(Binding)
+def _binding(p: Printer, binding: Binding) -> Spelling[None]:
+    var, value = binding.var, binding.value
+    if isinstance(binding, MatchCast):
+        text = f"R.match_cast({(yield value)}, {(yield binding.struct_info)})"
+    elif isinstance(value, Function):
+        yield function(p, value, p.define(var, var.name_hint), {}, dict(value.attrs))
+        p.lines.append("\n")
+        return
+    elif isinstance(value, If):
+        target = define_annotated(p, var)
+        if value.struct_info_ is not None and var.struct_info_ != value.struct_info_:
+            p.write(target)
+        yield branches(p, value, target)
+        return
+    else:
+        text = yield value
+        if type(value) is Call and is_void(var.struct_info_) and is_void(value.struct_info_):
+            if p.options.syntax_sugar and var.vid not in p.names.of:
+                p.unnamed[var.vid] = len(p.lines), p.indent
+                p.write(text)
+                return
+    if p.options.show_all_struct_info or not _is_inferred(binding):
+        p.write(f"{define_annotated(p, var)} = {text}")
+    else:
+        p.write(f"{p.define(var, var.name_hint)} = {text}")
+
+
+def _is_inferred(binding: Binding) -> bool:
+    if isinstance(binding, MatchCast):
+        return binding.var.struct_info_ == binding.struct_info
+    return binding.var.struct_info_ == binding.value.struct_info_
+
+
+@spells(BindingBlock)
+def _block(p: Printer, block: BindingBlock) -> Spelling[None]:
+    yield from each(block.bindings)
+
+
+@spells(DataflowBlock)
+def _dataflow_block(p: Printer, block: DataflowBlock) -> Spelling[None]:
+    p.write("with R.dataflow():")
+    outer = p.suite
+    with p.indented():
+        p.suite = outer  # Free variables are declared before the block.
+        yield from each(block.bindings)
+        outputs = (b.var for b in block.bindings if not isinstance(b.var, DataflowVar))
+        p.write(call_text("R.output", (yield from each(outputs))))
+
+
+def sequence(p: Printer, seq: SeqExpr, before_result: str = "", after: str = "") -> Spelling[None]:
+    start = len(p.lines)
+    yield from each(seq.blocks)
+    p.write(f"{before_result}{(yield seq.body)}{after}")
+    p.mark_lines(start, seq)
+
+
+def branches(p: Printer, expr: If, target: str | None) -> Spelling[None]:
+    start = len(p.lines)
+    headings = f"if {(yield expr.cond)}:", "else:"
+    for heading, arm in zip(headings, (expr.true_branch, expr.false_branch), strict=True):
+        p.write(heading)
+        with p.scope(), p.indented():
+            if target is None:
+                yield sequence(p, arm)
+            elif isinstance(arm.body, Var):
+                yield sequence(p, arm, f"{target} = ")
+            else:
+                yield sequence(p, arm, f"{target} = R.result(", ")")
+    p.mark_lines(start, expr)
+
+
+# As an operand, which normal form rules out, each of these is bound to a name on earlier lines.
+
+
+@spells(SeqExpr)
+def _nested_sequence(p: Printer, seq: SeqExpr) -> Spelling[str]:
+    yield from each(seq.blocks)
+    text: str = yield seq.body
+    return text
+
+
+@spells(If)
+def _nested_branches(p: Printer, expr: If) -> Spelling[str]:
+    name = p.names.define(object(), "branch")
+    yield branches(p, expr, name)
+    return name
+
+
+@spells(Function)
+def _nested_function(p: Printer, func: Function) -> Spelling[str]:
+    name = p.names.define(object(), "function")
+    yield function(p, func, name, {}, dict(func.attrs))
+    return name
+
+
+def decorator_text(name: str, flags: Mapping[str, Any]) -> str:
+    texts = [f"{k}={quote(v) if isinstance(v, str) else v}" for k, v in flags.items()]
+    return f"@{call_text(name, texts) if texts else name}"
+
+
+def write_attrs(p: Printer, callee: str, owner: Any, shown: dict[str, Any]) -> Spelling[None]:
+    """Write those of a function's attributes that its heading does not imply."""
+    if shown:
+        whole = len(shown) == len(owner.attrs)
+        p.write(f"{callee}({p.marked((yield owner.attrs if whole else shown), id(owner.attrs))})")
+
+
+@contextmanager
+def _function_body(p: Printer) -> Iterator[None]:
+    outer_level, outer_symbols = p.at_graph_level, p.symbols
+    with p.scope(), p.indented() as body:
+        p.at_graph_level, p.symbols = True, []
+        p.functions.append(body)
+        yield
+        p.functions.pop()
+        p.functions[-1].inner_symbols |= body.inner_symbols | {name for _, name in p.symbols}
+        p.at_graph_level, p.symbols = outer_level, outer_symbols
+
+
+def function(
+    p: Printer, func: Function, name: str, flags: dict[str, Any], attrs: dict[str, Any]
+) -> Spelling[None]:
+    start = len(p.lines)
+    decorator = decorator_text("R.function", flags if func.is_pure else {"pure": False} | flags)
+    p.write(p.field(decorator, func, "is_pure"))
+    p.write("def ")
+    with _function_body(p):
+        p.new_symbols = set()
+        p.memo.clear()
+        params = p.field(", ".join([define_annotated(p, v) for v in func.params]), func, "params")
+        result = yield func.ret_struct_info
+        p.new_symbols = None
+        p.memo.clear()
+        p.lines[start + 1] = f"{p.lines[start + 1][:-1]}{name}({params}) -> {result}:\n"
+        yield write_attrs(p, "R.func_attr", func, attrs)
+        # The variables that the body defines are declared after the attributes.
+        p.suite.line = len(p.lines)
+        p.lines.append("")
+        yield sequence(p, func.body, "return ")
+    p.mark_lines(start, func)
+
+
+def top_level(p: Printer, func: Any, name: str, python_name: str) -> Spelling[None]:
+    """A function whose name is its `global_symbol`, unless it is private or says otherwise."""
+    attrs = dict(func.attrs)
+    flags: dict[str, Any] = {} if "global_symbol" in attrs else {"private": True}
+    if python_name != name:
+        flags["name"] = name
+    if attrs.get("global_symbol") == name:
+        del attrs["global_symbol"]
+    python_name = p.field(python_name, func.attrs, "global_symbol")
+    if isinstance(func, Function):
+        yield function(p, func, python_name, flags, attrs)
+    else:
+        from rx.printer._kernel import kernel
+
+        yield kernel(p, func, python_name, flags, attrs)
+    p.functions[0].inner_symbols.clear()
+
+
+def module(p: Printer, mod: IRModule) -> Spelling[None]:
+    p.write("@I.ir_module")
+    p.write(f"class {p.module_name}:")
+    names = Names(["I", "R", "T"])
+    for name in sorted(mod.by_name, key=lambda name: as_name(name) != name):
+        # Python mangles a name in a class that starts with two underscores.
+        usable = name.lstrip("_") if name.startswith("__") and not name.endswith("__") else name
+        same = names.define(name, usable) == name
+        p.function_names[name] = f".{name}" if same else f"[{quote(name)}]"
+    with p.indented():
+        start = len(p.lines)
+        yield write_attrs(p, "I.module_attrs", mod, dict(mod.attrs))
+        yield _global_infos(p, mod)
+        for name, func in sorted(mod.by_name.items(), key=_place_in_module):
+            if isinstance(func, ExternFunc):
+                p.write(f"{names.of[name]} = {(yield func)}")
+            else:
+                yield top_level(p, func, name, names.of[name])
+                p.lines.append("\n")
+        if len(p.lines) == start:
+            p.write("pass")
+
+
+def _place_in_module(item: tuple[str, BaseFunc]) -> tuple[bool, bool, bool, str]:
+    name, func = item
+    return name == "main", isinstance(func, Function), not isinstance(func, ExternFunc), name
+
+
+def _global_infos(p: Printer, mod: IRModule) -> Spelling[None]:
+    entries = []
+    for key, infos in sorted(mod.global_infos.items()):
+        texts = yield from each(declare_vdevice(i) if isinstance(i, VDevice) else i for i in infos)
+        entries.append(f"{quote(key)}: {list_text(texts)}")
+    if entries:
+        p.write(p.field(f"I.module_global_infos({{{', '.join(entries)}}})", mod, "global_infos"))
+    seen: Counter[str] = Counter()
+    for device in mod.global_infos.get("vdevice", ()):
+        if isinstance(device, VDevice) and device.target is not None:
+            kind = device.target.kind
+            p.vdevices.setdefault(device, f"{kind}:{seen[kind]}:{device.memory_scope}")
+            seen[kind] += 1
+
+
+def outermost(p: Printer, node: Node) -> Any:
+    """What to spell for the node that printing starts from."""
+    if isinstance(node, IRModule):
+        return module(p, node)
+    if isinstance(node, BaseFunc) and not isinstance(node, ExternFunc):
+        name = p.options.name or str(node.attrs.get("global_symbol", "main"))
+        return top_level(p, node, name, Names(["I", "R", "T"]).define(name, name))
+    if isinstance(node, SeqExpr):
+        return sequence(p, node)
+    return branches(p, node, None) if isinstance(node, If) else node

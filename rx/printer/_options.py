@@ -1,0 +1,52 @@
+"""The options of `script` and `show`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rx.ir._errors import KindError, suggest
+from rx.ir._node import Node
+from rx.ir._path import AccessPath
+
+__all__ = ["Options"]
+
+
+class Options(NamedTuple):
+    """The keyword arguments of `script` and `show`."""
+
+    name: str | None = None  # Of the outermost function or module.
+    abbreviate: bool = False  # Leave out the data of large constants, which then do not parse.
+    show_meta: bool = False  # No effect: constants are always written in place.
+    ir_prefix: str = "I"
+    tir_prefix: str = "T"
+    relax_prefix: str = "R"
+    module_alias: str = "cls"  # With "", functions are reached through the module's own name.
+    int_dtype: str = "int32"  # The dtypes of bare numbers in kernels.
+    float_dtype: str = "void"
+    verbose_expr: bool = False  # Declare the free variables of a lone expression too.
+    indent_spaces: int = 4
+    print_line_numbers: bool = False
+    num_context_lines: int = -1  # How many lines to keep around an underline; -1 keeps all.
+    syntax_sugar: bool = True  # Use `T.grid`, `T.axis.remap` and the like.
+    show_object_address: bool = False
+    show_all_struct_info: bool = True  # If False, leave out the annotations that are inferred.
+    extra_config: Mapping[str, Any] | None = None  # Options under keys such as "relax.prefix".
+    path_to_underline: Sequence[AccessPath] | None = None
+    path_to_annotate: Mapping[AccessPath, str] | None = None
+    obj_to_underline: Sequence[Node] | None = None
+    obj_to_annotate: Mapping[Node, str] | None = None
+
+
+_CONFIG_KEYS = {
+    "relax.prefix": "relax_prefix",
+    "relax.show_all_struct_info": "show_all_struct_info",
+    "tirx.prefix": "tir_prefix",
+}
+
+
+def read_options(given: dict[str, Any]) -> Options:
+    for name in given.keys() - Options._fields:
+        raise KindError(f"the printer has no option `{name}`", suggest(name, Options._fields))
+    extra = given.get("extra_config") or {}
+    return Options(**given | {name: extra[k] for k, name in _CONFIG_KEYS.items() if k in extra})

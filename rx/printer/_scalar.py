@@ -1,0 +1,161 @@
+"""Scalar expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import isfinite
+
+from rx.arith import _expr as nodes
+from rx.arith._expr import FloatImm, IntImm, PrimExpr
+from rx.ir._dtype import INT64
+from rx.printer._literal import call_text, dtype_text, float_text, quote
+from rx.printer._printer import Printer, Spelling, call, spells
+
+_OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _ATOM = range(7)
+# The symbol, its precedence, and the operands that Python's operator would fold away on the left
+# and on the right.
+_INFIX: dict[type, tuple[str, int, tuple[int, ...], tuple[int, ...]]] = {
+    nodes.Add: ("+", _SUM, (0,), (0,)),
+    nodes.Sub: ("-", _SUM, (), (0,)),
+    nodes.Mul: ("*", _PRODUCT, (0, 1), (0, 1)),
+    nodes.Div: ("/", _PRODUCT, (), (1,)),
+    nodes.FloorDiv: ("//", _PRODUCT, (), (0, 1)),
+    nodes.FloorMod: ("%", _PRODUCT, (), (0, 1)),
+    nodes.EQ: ("==", _COMPARISON, (), ()),
+    nodes.NE: ("!=", _COMPARISON, (), ()),
+    nodes.LT: ("<", _COMPARISON, (), ()),
+    nodes.LE: ("<=", _COMPARISON, (), ()),
+    nodes.GT: (">", _COMPARISON, (), ()),
+    nodes.GE: (">=", _COMPARISON, (), ()),
+    nodes.And: ("and", _AND, (0, 1), (0, 1)),
+    nodes.Or: ("or", _OR, (0, 1), (0, 1)),
+}
+_FUNCTIONS: dict[type, str] = {nodes.Min: "min", nodes.Max: "max", nodes.Mod: "truncmod"}
+# Intrinsics whose dtype does not follow from their arguments.
+_DTYPE_FIRST = frozenset(
+    "call_extern call_pure_extern call_llvm_intrin call_llvm_pure_intrin reinterpret".split()
+)
+
+
+def is_literal(expr: PrimExpr) -> bool:
+    return isinstance(expr, (IntImm, FloatImm))
+
+
+def _precedence(expr: PrimExpr) -> int:
+    """How tightly the text of an expression binds. One that `a + b` would fold is `T.Add(a, b)`."""
+    if isinstance(expr, nodes.Not):
+        return _ATOM if is_literal(expr.a) else _NOT
+    if not isinstance(expr, nodes.BinaryOpExpr) or type(expr) not in _INFIX:
+        return _ATOM
+    _, precedence, folds_left, folds_right = _INFIX[type(expr)]
+    a, b = (x.value if isinstance(x, (IntImm, FloatImm)) else None for x in (expr.a, expr.b))
+    if (a is not None and b is not None) or a in folds_left or b in folds_right:
+        return _ATOM
+    return _ATOM if isinstance(expr, nodes.Div) and not expr.dtype.is_float else precedence
+
+
+def _operand(expr: PrimExpr, weakest: int) -> Spelling[str]:
+    text: str = yield expr
+    return f"({text})" if _precedence(expr) < weakest else text
+
+
+def _function(p: Printer, name: str, args: Sequence[PrimExpr], *first: str) -> Spelling[str]:
+    # `T.max(1, 2)` would be int32 at either level: only an operand beside it types a bare number.
+    typed = p.at_graph_level and not any(a.dtype is INT64 and not is_literal(a) for a in args)
+    texts = list(first)
+    for arg in args:
+        text = yield arg
+        texts.append(f"T.int64({text})" if typed and arg.dtype is INT64 else text)
+    return call_text(f"T.{name}", texts)
+
+
+@spells(nodes.BinaryOpExpr)
+def _binary(p: Printer, expr: nodes.BinaryOpExpr) -> Spelling[str]:
+    kind, precedence = type(expr), _precedence(expr)
+    if precedence == _ATOM:
+        folds = is_literal(expr.a) and is_literal(expr.b)
+        name = kind.__name__ if folds else _FUNCTIONS.get(kind, kind.__name__)
+        return (yield from _function(p, name, (expr.a, expr.b)))
+    # Python chains comparisons, so one inside another needs parentheses on either side.
+    left = yield from _operand(expr.a, precedence + (precedence == _COMPARISON))
+    right = yield from _operand(expr.b, precedence + 1)
+    return f"{left} {_INFIX[kind][0]} {right}"
+
+
+@spells(nodes.Not)
+def _not(p: Printer, expr: nodes.Not) -> Spelling[str]:
+    text = yield from _operand(expr.a, _NOT)
+    return f"T.Not({text})" if is_literal(expr.a) else f"not {text}"
+
+
+def constructor_text(var: nodes.Var) -> str:
+    """The call that makes a variable like this one."""
+    return f"T.{var.dtype}({'is_size_var=True' if isinstance(var, nodes.SizeVar) else ''})"
+
+
+@spells(nodes.Var)
+def _variable(p: Printer, var: nodes.Var) -> str:
+    key = var._identity()
+    name = p.names.of.get(key)
+    if name is not None:
+        return name
+    if not p.at_graph_level:
+        name = p.names.define(key, var.name)
+        p.write(f"{name} = {constructor_text(var)}")
+        return name
+    # The declaration moves to the top of the function, where local functions can see it.
+    home = p.functions[-1]
+    name = p.names.define(key, var.name, home.inner_symbols)
+    p.symbols.append((key, name))
+    p.declare(home, f"{name} = {constructor_text(var)}")
+    if p.new_symbols is not None:
+        p.new_symbols.add(key)
+    return name
+
+
+@spells(IntImm)
+def _integer(p: Printer, expr: IntImm) -> str:
+    if expr.dtype == (INT64 if p.at_graph_level else p.options.int_dtype):
+        return str(expr.value)
+    return f"T.{expr.dtype}({expr._literal()})"
+
+
+@spells(FloatImm)
+def _float(p: Printer, expr: FloatImm) -> str:
+    if expr.dtype == p.options.float_dtype:
+        return float_text(expr.value)
+    text = float_text(expr.value) if isfinite(expr.value) else f'"{expr.value}"'
+    return f"T.{expr.dtype}({text})"
+
+
+@spells(nodes.StringImm)
+def _string(p: Printer, expr: nodes.StringImm) -> str:
+    return quote(expr.value)
+
+
+@spells(nodes.Cast)
+def _cast(p: Printer, expr: nodes.Cast) -> Spelling[str]:
+    return _function(p, "Cast", [expr.value], dtype_text(expr.dtype))
+
+
+@spells(nodes.Select)
+def _select(p: Printer, expr: nodes.Select) -> Spelling[str]:
+    return _function(p, "Select", (expr.condition, expr.true_value, expr.false_value))
+
+
+@spells(nodes.Let)
+def _let(p: Printer, expr: nodes.Let) -> Spelling[str]:
+    value, var = (yield expr.value), (yield expr.var)
+    return f"T.Let({(yield expr.body)}, where={{{var}: {value}}})"
+
+
+@spells(nodes.Call)
+def _intrinsic(p: Printer, expr: nodes.Call) -> Spelling[str]:
+    name = expr.op.name.removeprefix("tirx.")
+    dtype = [dtype_text(expr.dtype)] if name in _DTYPE_FIRST else []
+    return _function(p, name, expr.args, *dtype)
+
+
+@spells(nodes.Range)
+def _range(p: Printer, span: nodes.Range) -> Spelling[str]:
+    return call("I.Range", span.min, span.min + span.extent)

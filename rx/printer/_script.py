@@ -1,0 +1,97 @@
+"""The ways into the printer."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from rx.arith._expr import PrimExpr, Range
+from rx.ir._errors import ArgumentError
+from rx.ir._expr import BaseFunc
+from rx.ir._module import IRModule
+from rx.printer._function import outermost
+from rx.printer._options import Options, read_options
+from rx.printer._printer import Printer
+
+__all__ = ["script", "show"]
+
+_IMPORTS = {
+    "I": "# from rx.script import ir as I\n",
+    "T": "# from rx.script import tir as T\n",
+    "R": "# from rx.script import relax as R\n",
+}
+# Names that the text itself uses, which no variable may hide.
+_RESERVED = ("I", "R", "T", "float", "range")
+_STYLES = {"light": "default", "dark": "monokai"}
+
+
+def render(node: Any, options: Options, marks: Mapping[object, int]) -> str:
+    """The text of a node, with marks around the parts that `marks` names."""
+    p = Printer(options, marks, (*_RESERVED, options.module_alias))
+    if isinstance(node, IRModule):
+        p.names.define(node, p.module_name)
+    is_loop_level = type(node).__module__.startswith("rx.tir")
+    p.at_graph_level = not (is_loop_level or isinstance(node, (PrimExpr, Range)))
+    text = p.text(outermost(p, node))
+    # Apart from declarations, a lone expression may need the lines of a nested function.
+    if not text or options.verbose_expr or (p.at_graph_level and len(p.lines) > 1):
+        text = ("".join(p.lines) + text).rstrip("\n")
+    if isinstance(node, (IRModule, BaseFunc)) and "\n" in text:
+        text = f"{_imports(text)}\n{text}"
+    return _with_prefixes(text, options)
+
+
+def _imports(text: str) -> str:
+    # The `tvm` that `rx.compat` provides brings its own lines.
+    imports = getattr(sys.modules.get("tvm"), "__dict__", {}).get("__script_imports__", _IMPORTS)
+    return "".join(line for x, line in imports.items() if re.search(rf"{x}\.(?<![\w.]..)", text))
+
+
+def _with_prefixes(text: str, options: Options) -> str:
+    prefixes = {"I": options.ir_prefix, "T": options.tir_prefix, "R": options.relax_prefix}
+    if all(old == new for old, new in prefixes.items()):
+        return text
+    string_or_prefix = r'"(?:\\.|[^"\\])*"|(?<![\w.])[ITR](?=\.|\n)'
+    return re.sub(string_or_prefix, lambda match: prefixes.get(match[0], match[0]), text)
+
+
+def script(node: Any, **options: Any) -> str:
+    """Text that parses back to an equal node. `Options` lists the options."""
+    chosen = read_options(options)
+    wanted = (chosen.path_to_underline, chosen.obj_to_underline)
+    if any((*wanted, chosen.path_to_annotate, chosen.obj_to_annotate, chosen.print_line_numbers)):
+        from rx.printer._locate import decorated
+
+        return decorated(node, chosen)
+    return render(node, chosen, {})
+
+
+def show(node: Any, style: str | None = None, **options: Any) -> None:
+    """Print the script, with large constants abbreviated, and in colour on a terminal.
+
+    `style` is "light", "dark", "ansi" or a Pygments style. NO_COLOR turns colour off.
+    """
+    print(coloured(script(node, **{"abbreviate": True} | options), style))
+
+
+def coloured(text: str, style: str | None = None) -> str:
+    """The text with colours, if standard output is a terminal and Pygments is installed."""
+    if os.environ.get("NO_COLOR") or not sys.stdout.isatty():
+        return text
+    try:
+        pygments, formatters, lexers, styles = (
+            import_module(f"pygments{part}") for part in ("", ".formatters", ".lexers", ".styles")
+        )
+    except ImportError:
+        return text
+    if style in (None, "ansi"):
+        formatter = formatters.TerminalFormatter()
+    elif style in _STYLES or style in styles.get_all_styles():
+        formatter = formatters.Terminal256Formatter(style=_STYLES.get(style or "", style))
+    else:
+        raise ArgumentError(f"unknown style {style!r}", 'use "light", "dark" or "ansi"')
+    return str(pygments.highlight(text, lexers.PythonLexer(), formatter)).rstrip("\n")
