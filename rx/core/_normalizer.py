@@ -280,7 +280,7 @@ class Normalizer:
     ) -> SeqExpr:
         """Leave the current scope, and make the SeqExpr of its normalised blocks and result."""
         inner_variables = self._scope.leave()
-        merged = _merge_blocks(blocks)
+        merged = merge_blocks(blocks)
         if original and body is original.body and original.struct_info_:
             if keep_if_same(original.blocks, merged) is original.blocks:
                 return original
@@ -298,7 +298,7 @@ def _is_flat_call(expr: Expr) -> bool:
     return type(expr) is Call and type(expr.op) is Op and _COMPOUND.isdisjoint(map(type, expr.args))
 
 
-def _merge_blocks(blocks: Iterable[BindingBlock]) -> list[BindingBlock]:
+def merge_blocks(blocks: Iterable[BindingBlock]) -> list[BindingBlock]:
     """Splice in nested sequences, join neighbours of one kind, and drop empty blocks."""
     runs: list[list[BindingBlock]] = []
     for block in (piece for outer in blocks for piece in _spliced(outer) if piece.bindings):
