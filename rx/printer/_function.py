@@ -1,8 +1,7 @@
-"""Bindings, blocks, branches, graph-level functions and modules."""
+"""Bindings, blocks, branches and graph-level functions."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +12,6 @@ from rx.core._expr import (
     Call,
     DataflowBlock,
     DataflowVar,
-    ExternFunc,
     Function,
     If,
     MatchCast,
@@ -21,14 +19,8 @@ from rx.core._expr import (
     Var,
 )
 from rx.core._struct_info import is_void
-from rx.ir._device import VDevice
-from rx.ir._expr import BaseFunc
-from rx.ir._module import IRModule
-from rx.ir._node import Node
-from rx.printer._data import declare_vdevice
 from rx.printer._expr import define_annotated
-from rx.printer._literal import as_name, call_text, list_text, quote
-from rx.printer._names import Names
+from rx.printer._literal import call_text, quote
 from rx.printer._printer import Printer, Spelling, each, spells
 
 
@@ -173,76 +165,3 @@ def function(
         p.lines.append("")
         yield sequence(p, func.body, "return ")
     p.mark_lines(start, func)
-
-
-def top_level(p: Printer, func: Any, name: str, python_name: str) -> Spelling[None]:
-    """A function whose name is its `global_symbol`, unless it is private or says otherwise."""
-    attrs = dict(func.attrs)
-    flags: dict[str, Any] = {} if "global_symbol" in attrs else {"private": True}
-    if python_name != name:
-        flags["name"] = name
-    if attrs.get("global_symbol") == name:
-        del attrs["global_symbol"]
-    python_name = p.field(python_name, func.attrs, "global_symbol")
-    if isinstance(func, Function):
-        yield function(p, func, python_name, flags, attrs)
-    else:
-        from rx.printer._kernel import kernel
-
-        yield kernel(p, func, python_name, flags, attrs)
-    p.functions[0].inner_symbols.clear()
-
-
-def module(p: Printer, mod: IRModule) -> Spelling[None]:
-    p.write("@I.ir_module")
-    p.write(f"class {p.module_name}:")
-    names = Names(["I", "R", "T"])
-    for name in sorted(mod.by_name, key=lambda name: as_name(name) != name):
-        # Python mangles a name in a class that starts with two underscores.
-        usable = name.lstrip("_") if name.startswith("__") and not name.endswith("__") else name
-        same = names.define(name, usable) == name
-        p.function_names[name] = f".{name}" if same else f"[{quote(name)}]"
-    with p.indented():
-        start = len(p.lines)
-        yield write_attrs(p, "I.module_attrs", mod, dict(mod.attrs))
-        yield _global_infos(p, mod)
-        for name, func in sorted(mod.by_name.items(), key=_place_in_module):
-            if isinstance(func, ExternFunc):
-                p.write(f"{names.of[name]} = {(yield func)}")
-            else:
-                yield top_level(p, func, name, names.of[name])
-                p.lines.append("\n")
-        if len(p.lines) == start:
-            p.write("pass")
-
-
-def _place_in_module(item: tuple[str, BaseFunc]) -> tuple[bool, bool, bool, str]:
-    name, func = item
-    return name == "main", isinstance(func, Function), not isinstance(func, ExternFunc), name
-
-
-def _global_infos(p: Printer, mod: IRModule) -> Spelling[None]:
-    entries = []
-    for key, infos in sorted(mod.global_infos.items()):
-        texts = yield from each(declare_vdevice(i) if isinstance(i, VDevice) else i for i in infos)
-        entries.append(f"{quote(key)}: {list_text(texts)}")
-    if entries:
-        p.write(p.field(f"I.module_global_infos({{{', '.join(entries)}}})", mod, "global_infos"))
-    seen: Counter[str] = Counter()
-    for device in mod.global_infos.get("vdevice", ()):
-        if isinstance(device, VDevice) and device.target is not None:
-            kind = device.target.kind
-            p.vdevices.setdefault(device, f"{kind}:{seen[kind]}:{device.memory_scope}")
-            seen[kind] += 1
-
-
-def outermost(p: Printer, node: Node) -> Any:
-    """What to spell for the node that printing starts from."""
-    if isinstance(node, IRModule):
-        return module(p, node)
-    if isinstance(node, BaseFunc) and not isinstance(node, ExternFunc):
-        name = p.options.name or str(node.attrs.get("global_symbol", "main"))
-        return top_level(p, node, name, Names(["I", "R", "T"]).define(name, name))
-    if isinstance(node, SeqExpr):
-        return sequence(p, node)
-    return branches(p, node, None) if isinstance(node, If) else node

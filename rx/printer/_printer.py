@@ -171,7 +171,7 @@ class Printer:
 def each(values: Iterable[Any]) -> Spelling[list[str]]:
     texts = []
     for value in values:
-        texts.append((yield value))  # noqa: PERF401  (a comprehension cannot yield)
+        texts.append((yield value))
     return texts
 
 

@@ -13,7 +13,7 @@ from rx.arith._expr import PrimExpr, Range
 from rx.ir._errors import ArgumentError
 from rx.ir._expr import BaseFunc
 from rx.ir._module import IRModule
-from rx.printer._function import outermost
+from rx.printer._module import outermost
 from rx.printer._options import Options, read_options
 from rx.printer._printer import Printer
 

@@ -1,0 +1,89 @@
+"""Buffers and accesses to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rx.arith._expr import IntImm, PrimExpr, Range, Var
+from rx.printer._literal import call_text, dtype_text, quote
+from rx.printer._printer import Printer, Spelling, each, spells
+from rx.printer._scalar import constructor_text
+from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, IterVar
+
+
+def define_buffer(p: Printer, buffer: Buffer) -> str:
+    """Bring a buffer into scope, and with it its data as `name.data`."""
+    name = p.names.define(buffer_key(buffer), buffer.name)
+    p.names.of.setdefault(buffer.data._identity(), f"{name}.data")
+    return p.marked(name, id(buffer))
+
+
+def buffer_key(buffer: Buffer) -> object:
+    # Views of the same data differ in their layout.
+    return buffer._identity(), buffer.dtype, id(buffer.shape)
+
+
+def buffer_arguments(p: Printer, buffer: Buffer, with_dtype: bool = False) -> Spelling[list[str]]:
+    """The shape and the other arguments that describe a buffer."""
+    declare_together(p, (*buffer.shape, *buffer.strides, buffer.elem_offset))
+    parts = [p.field((yield buffer.shape), buffer, "shape")]
+    if with_dtype or buffer.dtype != "float32":
+        parts.append(p.field(dtype_text(buffer.dtype), buffer, "dtype"))
+    if buffer.data._identity() in p.names.of:
+        parts.append(f"data={(yield buffer.data)}")
+    if buffer.strides:
+        parts.append(f"strides={(yield buffer.strides)}")
+    if buffer.elem_offset is not None:
+        parts.append(f"elem_offset={(yield buffer.elem_offset)}")
+    if buffer.storage_scope != "global":
+        parts.append(f"scope={quote(buffer.storage_scope)}")
+    return parts
+
+
+def declare_together(p: Printer, sizes: Sequence[PrimExpr | None]) -> None:
+    """Declare on one line those sizes that are new variables."""
+    variables = (size for size in sizes if isinstance(size, Var))
+    new = {v._identity(): v for v in variables if v._identity() not in p.names.of}
+    if new:
+        names = ", ".join(p.names.define(key, var.name) for key, var in new.items())
+        p.write(f"{names} = {', '.join(map(constructor_text, new.values()))}")
+
+
+def write_buffer(p: Printer, buffer: Buffer, callee: str, *first: str) -> Spelling[None]:
+    """Write the line that defines a buffer."""
+    arguments = yield from buffer_arguments(p, buffer)
+    p.write(f"{define_buffer(p, buffer)} = {call_text(callee, [*first, *arguments])}")
+
+
+@spells(Buffer)
+def _buffer(p: Printer, buffer: Buffer) -> Spelling[str]:
+    if buffer_key(buffer) not in p.names.of:
+        yield from write_buffer(p, buffer, "T.Buffer")
+    return p.names.of[buffer_key(buffer)]
+
+
+def element(buffer: Buffer, indices: Sequence[object]) -> Spelling[str]:
+    return f"{(yield buffer)}[{', '.join((yield from each(indices))) or '()'}]"
+
+
+@spells(BufferLoad)
+def _load(p: Printer, load: BufferLoad) -> Spelling[str]:
+    return element(load.buffer, load.indices)
+
+
+@spells(BufferRegion)
+def _region(p: Printer, region: BufferRegion) -> Spelling[str]:
+    return element(region.buffer, [_slice(span) for span in region.region])
+
+
+def _slice(span: Range) -> Spelling[str]:
+    start: str = yield span.min
+    if isinstance(span.extent, IntImm) and span.extent.value == 1:
+        return start
+    return f"{start}:{(yield span.min + span.extent)}"
+
+
+@spells(IterVar)
+def _iter_var(p: Printer, axis: IterVar) -> Spelling[str]:
+    text: str = yield axis.var
+    return text

@@ -1,0 +1,248 @@
+"""Kernels and their statements."""
+
+from __future__ import annotations
+
+from itertools import groupby
+from typing import Any
+
+from rx.arith._expr import Call, IntImm, PrimExpr, Var
+from rx.ir._equal import structural_equal
+from rx.ir._walk import post_order
+from rx.printer._buffer import buffer_arguments, define_buffer, element, write_buffer
+from rx.printer._function import decorator_text, write_attrs
+from rx.printer._literal import call_text, list_text, quote
+from rx.printer._printer import Printer, Spelling, call, each, spells
+from rx.tir import _stmt as stmts
+from rx.tir._buffer import Buffer, IterVar
+from rx.tir._function import PrimFunc
+from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt
+
+_LOOPS = ("T.serial", "T.parallel", "T.vectorized", "T.unroll", "T.thread_binding")
+_AXES = {IterVar.DataPar: "spatial", IterVar.CommReduce: "reduce", IterVar.Ordered: "scan"}
+_REMAPPED = {IterVar.DataPar: "S", IterVar.CommReduce: "R"}
+
+
+def _is_constant(expr: PrimExpr, value: int) -> bool:
+    return isinstance(expr, IntImm) and expr.value == value
+
+
+def _suite(p: Printer, heading: str, body: Stmt) -> Spelling[None]:
+    p.write(heading)
+    with p.scope(), p.indented():
+        yield body
+
+
+@spells(stmts.SeqStmt)
+def _sequence(p: Printer, stmt: stmts.SeqStmt) -> Spelling[None]:
+    yield from each(stmt.seq)
+
+
+@spells(stmts.BufferStore)
+def _store(p: Printer, stmt: stmts.BufferStore) -> Spelling[None]:
+    p.write(f"{(yield element(stmt.buffer, stmt.indices))} = {(yield stmt.value)}")
+
+
+@spells(stmts.Bind)
+def _bind(p: Printer, stmt: stmts.Bind) -> Spelling[None]:
+    value, kind = (yield stmt.value), (yield stmt.var.type_annotation)
+    p.write(f"{p.define(stmt.var, stmt.var.name)}: {kind} = {value}")
+
+
+@spells(stmts.AllocBuffer)
+def _allocation(p: Printer, stmt: stmts.AllocBuffer) -> Spelling[None]:
+    return write_buffer(p, stmt.buffer, "T.alloc_buffer")
+
+
+@spells(stmts.Evaluate)
+def _evaluate(p: Printer, stmt: stmts.Evaluate) -> Spelling[None]:
+    value = stmt.value
+    if not isinstance(value, Call):
+        p.write((yield call("T.evaluate", value)))
+    elif value.op.name == "tirx.ret" and len(value.args) == 1:
+        p.write(f"return {(yield value.args[0])}")
+    else:
+        p.write((yield value))
+
+
+@spells(stmts.AssertStmt)
+def _assertion(p: Printer, stmt: stmts.AssertStmt) -> Spelling[None]:
+    p.write(f'assert {(yield stmt.condition)}, ("RuntimeError", [{quote(stmt.message)}])')
+
+
+@spells(stmts.AttrStmt)
+def _hint(p: Printer, stmt: stmts.AttrStmt) -> Spelling[None]:
+    heading = yield call("T.attr", stmt.node, stmt.attr_key, stmt.value)
+    yield _suite(p, f"with {heading}:", stmt.body)
+
+
+@spells(stmts.IfThenElse)
+def _branches(p: Printer, stmt: stmts.IfThenElse) -> Spelling[None]:
+    yield _suite(p, f"if {(yield stmt.condition)}:", stmt.then_case)
+    if stmt.else_case is not None:
+        yield _suite(p, "else:", stmt.else_case)
+
+
+@spells(stmts.While)
+def _while(p: Printer, stmt: stmts.While) -> Spelling[None]:
+    yield _suite(p, f"while {(yield stmt.condition)}:", stmt.body)
+
+
+@spells(For)
+def _loop(p: Printer, loop: For) -> Spelling[None]:
+    nest = _grid(loop) if p.options.syntax_sugar else []
+    if len(nest) > 1:
+        iterable = yield call("T.grid", *(inner.extent for inner in nest))
+    else:
+        nest, iterable = [loop], (yield _iterable(loop))
+    with p.scope():
+        names = ", ".join(p.define(inner.loop_var, inner.loop_var.name) for inner in nest)
+        p.loops.update((inner.loop_var._identity(), inner) for inner in nest)
+        yield _suite(p, f"for {names} in {iterable}:", nest[-1].body)
+
+
+def _grid(loop: Stmt) -> list[For]:
+    """The plain loops from this one inward whose extents do not depend on each other."""
+    nest: list[For] = []
+    variables = set()
+    while isinstance(loop, For) and loop.kind == ForKind.SERIAL and not loop.annotations:
+        used = {part._identity() for part in post_order(loop.extent) if isinstance(part, Var)}
+        if not _is_constant(loop.min, 0) or used & variables:
+            break
+        nest.append(loop)
+        variables.add(loop.loop_var._identity())
+        loop = loop.body
+    return nest
+
+
+def _iterable(loop: For) -> Spelling[str]:
+    bounds = [loop.extent] if _is_constant(loop.min, 0) else [loop.min, loop.min + loop.extent]
+    named: dict[str, Any] = {"thread": loop.thread_binding} if loop.thread_binding else {}
+    if loop.annotations:
+        named["annotations"] = loop.annotations
+    is_plain = loop.kind == ForKind.SERIAL and not named
+    return call("range" if is_plain else _LOOPS[loop.kind], *bounds, **named)
+
+
+@spells(SBlock, SBlockRealize)
+def _block(p: Printer, stmt: SBlock | SBlockRealize) -> Spelling[None]:
+    realize, block = (stmt, stmt.block) if isinstance(stmt, SBlockRealize) else (None, stmt)
+    p.write(f"with T.sblock({quote(block.name_hint)}{'' if realize else ', no_realize=True'}):")
+    with p.scope(), p.indented():
+        yield _axes(p, block.iter_vars, realize.iter_values if realize else None)
+        if realize and not _is_constant(realize.predicate, 1):
+            p.write((yield call("T.where", realize.predicate)))
+        p.write(p.field((yield call("T.reads", *block.reads)), block, "reads"))
+        p.write(p.field((yield call("T.writes", *block.writes)), block, "writes"))
+        if block.annotations:
+            p.write((yield call("T.sblock_attr", block.annotations)))
+        yield _block_body(p, block)
+
+
+def _block_body(p: Printer, block: SBlock) -> Spelling[None]:
+    for buffer in block.alloc_buffers:
+        yield write_buffer(p, buffer, "T.sblock_alloc_buffer")
+    yield from each(block.match_buffers)
+    if block.init is not None:
+        yield _suite(p, "with T.init():", block.init)
+    yield block.body
+
+
+@spells(stmts.MatchBufferRegion)
+def _view(p: Printer, view: stmts.MatchBufferRegion) -> Spelling[None]:
+    yield write_buffer(p, view.buffer, "T.match_buffer", (yield view.source))
+
+
+def _axes(p: Printer, axes: tuple[IterVar, ...], values: Any) -> Spelling[None]:
+    def follows_loop(pair: tuple[IterVar, Any]) -> bool:
+        axis, value = pair
+        loop = p.loops.get(value._identity()) if isinstance(value, Var) else None
+        if loop is None or axis.iter_type not in _REMAPPED or not p.options.syntax_sugar:
+            return False
+        same_range = structural_equal((loop.min, loop.extent), (axis.dom.min, axis.dom.extent))
+        return same_range and axis.dtype == value.dtype
+
+    pairs = zip(axes, values or [None] * len(axes), strict=True)
+    for remappable, group in groupby(pairs, follows_loop):
+        run = list(group)
+        if remappable and len(run) > 1:
+            kinds = "".join(_REMAPPED[axis.iter_type] for axis, _ in run)
+            loops = list_text((yield from each(value for _, value in run)))
+            names = ", ".join(_define_axis(p, axis) for axis, _ in run)
+            p.write(f'{names} = T.axis.remap("{kinds}", {loops})')
+            continue
+        for axis, value in run:
+            start, extent = axis.dom.min, axis.dom.extent
+            domain = extent if _is_constant(start, 0) else (start, start + extent)
+            callee = f"T.axis.{_AXES.get(axis.iter_type, 'opaque')}"
+            text = yield call(callee, domain, *([] if value is None else [value]))
+            p.write(f"{_define_axis(p, axis)} = {text}")
+
+
+def _define_axis(p: Printer, axis: IterVar) -> str:
+    return p.marked(p.define(axis.var, axis.var.name), id(axis))
+
+
+def _inner_statements(stmt: Stmt) -> list[Stmt]:
+    if isinstance(stmt, stmts.SeqStmt):
+        return list(stmt.seq)
+    return [part for name in stmt._fields if isinstance(part := getattr(stmt, name), Stmt)]
+
+
+def _has_blocks(stmt: Stmt) -> bool:
+    return any(isinstance(part, SBlock) for part in post_order(stmt, _inner_statements))
+
+
+def _implied_root(body: Stmt) -> SBlock | None:
+    """The block around a kernel's whole body, if the parser would add it by itself."""
+    if not isinstance(body, SBlockRealize) or not _is_constant(body.predicate, 1):
+        return None
+    root = body.block
+    if any((root.iter_vars, root.reads, root.writes, root.match_buffers, root.annotations)):
+        return None
+    if isinstance(root.body, SBlockRealize):
+        needed = bool(root.body.block.iter_vars)
+    else:
+        needed = _has_blocks(root.body)
+    return root if root.init is None and (needed or root.alloc_buffers) else None
+
+
+def _fits_signature(p: Printer, buffer: Buffer) -> bool:
+    is_dense = not buffer.strides and buffer.elem_offset is None
+    is_static = all(isinstance(dim, IntImm) for dim in buffer.shape)
+    is_own = buffer.storage_scope == "global" and buffer._identity() not in p.names.of
+    return is_dense and is_static and is_own
+
+
+def kernel(
+    p: Printer, func: PrimFunc, name: str, flags: dict[str, Any], attrs: dict[str, Any]
+) -> Spelling[None]:
+    start, outer_level = len(p.lines), p.at_graph_level
+    p.at_graph_level = False
+    buffers = {var._identity(): buffer for var, buffer in func.buffer_map.items()}
+    with p.scope():
+        params, matched = [], []
+        for var in func.params:
+            buffer = buffers.get(var._identity())
+            if buffer is not None and _fits_signature(p, buffer):
+                arguments = yield buffer_arguments(p, buffer, with_dtype=True)
+                params.append(f"{define_buffer(p, buffer)}: {call_text('T.Buffer', arguments)}")
+                continue
+            params.append(f"{p.define(var, var.name)}: {(yield var.type_annotation)}")
+            if buffer is not None:
+                matched.append((var, buffer))
+        result = "" if func.ret_type is None else f" -> {(yield func.ret_type)}"
+        blocks = {"s_tir": True} if _has_blocks(func.body) else {}
+        p.write(decorator_text("T.prim_func", flags | blocks))
+        p.write(f"def {name}({p.field(', '.join(params), func, 'params')}){result}:")
+        with p.indented():
+            yield write_attrs(p, "T.func_attr", func, attrs)
+            for var, buffer in matched:
+                yield write_buffer(p, buffer, "T.match_buffer", (yield var))
+            root = _implied_root(func.body) if p.options.syntax_sugar else None
+            if root is None:
+                yield func.body
+            else:
+                p.write('# with T.sblock("root"):')
+                yield _block_body(p, root)
+    p.at_graph_level = outer_level
+    p.mark_lines(start, func)

@@ -1,0 +1,86 @@
+"""Modules, and whatever else stands at the top of a script."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from rx.core._expr import ExternFunc, Function, If, SeqExpr
+from rx.ir._device import VDevice
+from rx.ir._expr import BaseFunc
+from rx.ir._module import IRModule
+from rx.ir._node import Node
+from rx.printer._data import declare_vdevice
+from rx.printer._function import branches, function, sequence, write_attrs
+from rx.printer._kernel import kernel
+from rx.printer._literal import as_name, list_text, quote
+from rx.printer._names import Names
+from rx.printer._printer import Printer, Spelling, each
+
+
+def _top_level(p: Printer, func: Any, name: str, python_name: str) -> Spelling[None]:
+    """A function whose name is its `global_symbol`, unless it is private or says otherwise."""
+    attrs = dict(func.attrs)
+    flags: dict[str, Any] = {} if "global_symbol" in attrs else {"private": True}
+    if python_name != name:
+        flags["name"] = name
+    if attrs.get("global_symbol") == name:
+        del attrs["global_symbol"]
+    python_name = p.field(python_name, func.attrs, "global_symbol")
+    yield (function if isinstance(func, Function) else kernel)(p, func, python_name, flags, attrs)
+    p.functions[0].inner_symbols.clear()
+
+
+def _module(p: Printer, mod: IRModule) -> Spelling[None]:
+    p.write("@I.ir_module")
+    p.write(f"class {p.module_name}:")
+    names = Names(["I", "R", "T"])
+    for name in sorted(mod.by_name, key=lambda name: as_name(name) != name):
+        # Python mangles a name in a class that starts with two underscores.
+        usable = name.lstrip("_") if name.startswith("__") and not name.endswith("__") else name
+        same = names.define(name, usable) == name
+        p.function_names[name] = f".{name}" if same else f"[{quote(name)}]"
+    with p.indented():
+        start = len(p.lines)
+        yield write_attrs(p, "I.module_attrs", mod, dict(mod.attrs))
+        yield _global_infos(p, mod)
+        for name, func in sorted(mod.by_name.items(), key=_place_in_module):
+            if isinstance(func, ExternFunc):
+                p.write(f"{names.of[name]} = {(yield func)}")
+            else:
+                yield _top_level(p, func, name, names.of[name])
+                p.lines.append("\n")
+        if len(p.lines) == start:
+            p.write("pass")
+
+
+def _place_in_module(item: tuple[str, BaseFunc]) -> tuple[bool, bool, bool, str]:
+    name, func = item
+    return name == "main", isinstance(func, Function), not isinstance(func, ExternFunc), name
+
+
+def _global_infos(p: Printer, mod: IRModule) -> Spelling[None]:
+    entries = []
+    for key, infos in sorted(mod.global_infos.items()):
+        texts = yield from each(declare_vdevice(i) if isinstance(i, VDevice) else i for i in infos)
+        entries.append(f"{quote(key)}: {list_text(texts)}")
+    if entries:
+        p.write(p.field(f"I.module_global_infos({{{', '.join(entries)}}})", mod, "global_infos"))
+    seen: Counter[str] = Counter()
+    for device in mod.global_infos.get("vdevice", ()):
+        if isinstance(device, VDevice) and device.target is not None:
+            kind = device.target.kind
+            p.vdevices.setdefault(device, f"{kind}:{seen[kind]}:{device.memory_scope}")
+            seen[kind] += 1
+
+
+def outermost(p: Printer, node: Node) -> Any:
+    """What to spell for the node that printing starts from."""
+    if isinstance(node, IRModule):
+        return _module(p, node)
+    if isinstance(node, BaseFunc) and not isinstance(node, ExternFunc):
+        name = p.options.name or str(node.attrs.get("global_symbol", "main"))
+        return _top_level(p, node, name, Names(["I", "R", "T"]).define(name, name))
+    if isinstance(node, SeqExpr):
+        return sequence(p, node)
+    return branches(p, node, None) if isinstance(node, If) else node
