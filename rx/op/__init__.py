@@ -16,5 +16,5 @@ __getattr__, __dir__ = facade(
     "._calls",
     "._define: Fusion call_op make_call operator",
     "._rule: Context Scalar Shape Tensor",
-    submodules="",
+    submodules="image nn",
 )

@@ -1,0 +1,100 @@
+"""Layouts such as "NHWC" and "NCHW16c", which say what each axis of a tensor means.
+
+Operators are written for one plain order of axes. A `Layout` converts to that order and back.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from rx._lazy import np
+from rx.arith._poly import Dim, ceil_div
+from rx.ir._errors import ArgumentError, KindError
+from rx.ir._tensor import Array
+from rx.op._rule import Context, Tensor
+
+_AXIS = re.compile(r"([A-Z])|([1-9]\d*)([a-z])")
+
+
+def spatial_axes(rank: int) -> str:
+    return "DHW"[-rank:]
+
+
+class Layout:
+    """Where the axes of a plain order, such as "NCHW", lie in a tensor that has this layout."""
+
+    __slots__ = ("factors", "name", "ndim", "order", "outer", "plain", "split")
+
+    def __init__(self, name: str, plain: str) -> None:
+        axes = _AXIS.findall(name)
+        self.name, self.plain, self.ndim = name, plain, len(axes)
+        letters = [outer or inner for outer, _, inner in axes]
+        if (
+            _AXIS.sub("", name)
+            or len(set(letters)) < len(letters)
+            or not set(plain) <= set(letters) <= set(plain + plain.lower())
+        ):
+            raise ArgumentError(
+                f"the layout {name!r} does not arrange the axes {plain!r}",
+                f'name each once, in any order; "{plain}4{plain[1].lower()}" splits one by 4',
+            )
+        self.outer = [letters.index(letter) for letter in plain]
+        # For each axis that is split: its place in the plain order, to that of its inner part.
+        self.split = {plain.index(a.upper()): i for i, a in enumerate(letters) if a.islower()}
+        self.factors = [
+            int(axes[self.split[axis]][1]) if axis in self.split else 1
+            for axis in range(len(plain))
+        ]
+        # The tensor's axes in plain order, each inner part after its outer one.
+        self.order = sorted(range(self.ndim), key=lambda i: _rank_of(letters[i], plain))
+
+    def read(self, ctx: Context, operand: Tensor) -> list[Dim]:
+        """An operand's dimensions in plain order."""
+        dims = operand.ranked(self.ndim)
+        for axis, inner in self.split.items():
+            describe = f"axis {inner} of {operand} and the factor in {self.name!r}"
+            ctx.same(dims[inner], self.factors[axis], describe)
+        return [dims[i] * factor for i, factor in zip(self.outer, self.factors, strict=True)]
+
+    def arrange(self, plain_dims: Sequence[Dim]) -> list[Any]:
+        """Dimensions in plain order, as this layout has them. A last block may be partly empty."""
+        dims: list[Dim] = [0] * self.ndim
+        for axis, (dim, factor) in enumerate(zip(plain_dims, self.factors, strict=True)):
+            dims[self.outer[axis]] = dim if factor == 1 else ceil_div(dim, factor)
+            if axis in self.split:
+                dims[self.split[axis]] = factor
+        return dims
+
+    def unpack(self, array: Array) -> Any:
+        """An array of this layout, in plain order."""
+        shape = [array.shape[i] * f for i, f in zip(self.outer, self.factors, strict=True)]
+        return array.transpose(self.order).reshape(shape)
+
+    def pack(self, array: Array) -> Any:
+        """An array in plain order, in this layout. Zeros fill a last block."""
+        if self.name == self.plain:
+            return array
+        shape = self.arrange(array.shape)
+        fill = [(0, -size % f) for size, f in zip(array.shape, self.factors, strict=True)]
+        if any(after for _, after in fill):
+            array = np.pad(array, fill)
+        return array.reshape([shape[i] for i in self.order]).transpose(np.argsort(self.order))
+
+
+def _rank_of(letter: str, plain: str) -> tuple[int, bool]:
+    return plain.index(letter.upper()), letter.islower()
+
+
+@lru_cache(maxsize=256)
+def layout_of(name: str, leading: str, rank: int) -> Layout:
+    """A layout of the `leading` axes, such as "NC", and `rank` spatial ones."""
+    if not isinstance(name, str):
+        raise KindError(f'a layout is a string such as "NCHW", not {name!r}')
+    return Layout(name, leading + spatial_axes(rank))
+
+
+def image_layout(name: str, rank: int) -> Layout:
+    return layout_of(name, "NC", rank)

@@ -1,0 +1,301 @@
+"""Maximum, average and adaptive average pooling in one, two and three dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from rx._lazy import np
+from rx.arith._poly import ceil_div
+from rx.core._expr import Call, Expr
+from rx.core._struct_info import StructInfo
+from rx.ir._tensor import Array, dtype_of
+from rx.op._define import Fusion, Maker, make_call, operator
+from rx.op._rule import Context, Tensor
+from rx.op.nn._attributes import Ints, per_axis, per_side
+from rx.op.nn._layout import image_layout
+from rx.op.nn._numerics import widened
+from rx.op.nn._window import Slide, infer_counts, padded, slides, taps
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+]
+
+
+def _window(attrs: dict[str, Any]) -> list[Slide]:
+    return slides(attrs["pool_size"], attrs["strides"], attrs["dilation"], attrs["padding"])
+
+
+def _infer_pool(ctx: Context, data: Tensor, **attrs: Any) -> StructInfo:
+    window = _window(attrs)
+    batch, channels, *lengths = image_layout(attrs["layout"], len(window)).read(ctx, data)
+    counts = infer_counts(ctx, data, lengths, window, attrs["ceil_mode"])
+    out_layout = image_layout(attrs["out_layout"], len(window))
+    return ctx.tensor(out_layout.arrange([batch, channels, *counts]), data.dtype)
+
+
+def _fold(x: Any, window: Sequence[Slide], ceil_mode: bool, combine: Any, neutral: Any) -> Any:
+    """Combine each window's elements. An axis at a time takes k + k steps rather than k * k."""
+    still = Slide(size=1, stride=1, dilation=1, before=0, after=0)
+    for axis, slide in enumerate(window, -len(window)):
+        along = [slide] + [still] * (-axis - 1)
+        counts = [slide.count(x.shape[axis], ceil_mode), *x.shape[x.ndim + axis + 1 :]]
+        source = padded(x, along, counts, neutral)
+        first, *others = taps(along, counts)
+        x = source[first].copy()
+        for tap in others:
+            combine(x, source[tap], out=x)
+    return x
+
+
+def _max_pool(data: Array, **attrs: Any) -> Any:
+    window, dtype = _window(attrs), dtype_of(data)
+    x = widened(image_layout(attrs["layout"], len(window)).unpack(data))
+    lowest = -np.inf if dtype.is_float else dtype._integer_range.start
+    out = _fold(x, window, attrs["ceil_mode"], np.maximum, lowest)
+    return image_layout(attrs["out_layout"], len(window)).pack(out)
+
+
+def _summable(array: Array) -> Any:
+    return widened(array) if dtype_of(array).is_float else array.astype(np.int64)
+
+
+def _average(total: Any, count: Any) -> Any:
+    """A quotient in the dtype of `total`. Integers round towards zero."""
+    if total.dtype.kind == "f":
+        return total / np.asarray(count, total.dtype)
+    return np.sign(total) * (abs(total) // count)
+
+
+def _avg_pool(data: Array, **attrs: Any) -> Any:
+    window = _window(attrs)
+    x = _summable(image_layout(attrs["layout"], len(window)).unpack(data))
+    total = _fold(x, window, attrs["ceil_mode"], np.add, 0)
+    sizes = np.ones((), np.int64)
+    for slide, length, count in zip(window, x.shape[2:], total.shape[2:], strict=True):
+        starts = np.arange(count) * slide.stride - slide.before
+        places = starts[:, None] + np.arange(slide.size) * slide.dilation
+        if attrs["count_include_pad"]:
+            is_counted = places < length + slide.after
+        else:
+            is_counted = (places >= 0) & (places < length)
+        sizes = sizes[..., None] * is_counted.sum(axis=1)
+    out = _average(total, np.maximum(sizes, 1))
+    return image_layout(attrs["out_layout"], len(window)).pack(out)
+
+
+def _make(
+    function: Callable[..., Call],
+    rank: int,
+    data: Expr,
+    window: tuple[Ints, Ints, Ints, Ints],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    layout: str,
+    out_layout: str | None,
+) -> Call:
+    pool_size, strides, padding, dilation = window
+    return make_call(
+        function,
+        data,
+        pool_size=per_axis("pool_size", pool_size, rank),
+        strides=per_axis("strides", strides, rank),
+        dilation=per_axis("dilation", dilation, rank),
+        padding=per_side(padding, rank),
+        ceil_mode=bool(ceil_mode),
+        count_include_pad=bool(count_include_pad),
+        layout=layout,
+        out_layout=out_layout or layout,
+    )
+
+
+_maximum = partial(operator, infer=_infer_pool, run=_max_pool, fusion=Fusion.TAKES_EPILOGUE)
+_mean = partial(_maximum, run=_avg_pool)
+
+
+@_maximum("relax.nn.max_pool1d")
+def max_pool1d(
+    data: Expr,
+    pool_size: Ints = (1,),
+    strides: Ints = (1,),
+    padding: Ints = (0, 0),
+    dilation: Ints = (1,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    layout: str = "NCW",
+    out_layout: str | None = None,
+) -> Call:
+    """The largest element of each window, in one dimension."""
+    window = pool_size, strides, padding, dilation
+    return _make(max_pool1d, 1, data, window, ceil_mode, count_include_pad, layout, out_layout)
+
+
+@_maximum("relax.nn.max_pool2d")
+def max_pool2d(
+    data: Expr,
+    pool_size: Ints = (1, 1),
+    strides: Ints = (1, 1),
+    padding: Ints = (0, 0),
+    dilation: Ints = (1, 1),
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    layout: str = "NCHW",
+    out_layout: str | None = None,
+) -> Call:
+    """The largest element of each window, in two dimensions."""
+    window = pool_size, strides, padding, dilation
+    return _make(max_pool2d, 2, data, window, ceil_mode, count_include_pad, layout, out_layout)
+
+
+@_maximum("relax.nn.max_pool3d")
+def max_pool3d(
+    data: Expr,
+    pool_size: Ints = (1, 1, 1),
+    strides: Ints = (1, 1, 1),
+    padding: Ints = (0, 0, 0),
+    dilation: Ints = (1, 1, 1),
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    layout: str = "NCDHW",
+    out_layout: str | None = None,
+) -> Call:
+    """The largest element of each window, in three dimensions."""
+    window = pool_size, strides, padding, dilation
+    return _make(max_pool3d, 3, data, window, ceil_mode, count_include_pad, layout, out_layout)
+
+
+@_mean("relax.nn.avg_pool1d")
+def avg_pool1d(
+    data: Expr,
+    pool_size: Ints = (1,),
+    strides: Ints = (1,),
+    padding: Ints = (0, 0),
+    dilation: Ints = (1,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    layout: str = "NCW",
+    out_layout: str | None = None,
+) -> Call:
+    """The mean of each window, in one dimension."""
+    window = pool_size, strides, padding, dilation
+    return _make(avg_pool1d, 1, data, window, ceil_mode, count_include_pad, layout, out_layout)
+
+
+@_mean("relax.nn.avg_pool2d")
+def avg_pool2d(
+    data: Expr,
+    pool_size: Ints = (1, 1),
+    strides: Ints = (1, 1),
+    padding: Ints = (0, 0),
+    dilation: Ints = (1, 1),
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    layout: str = "NCHW",
+    out_layout: str | None = None,
+) -> Call:
+    """The mean of each window, in two dimensions."""
+    window = pool_size, strides, padding, dilation
+    return _make(avg_pool2d, 2, data, window, ceil_mode, count_include_pad, layout, out_layout)
+
+
+@_mean("relax.nn.avg_pool3d")
+def avg_pool3d(
+    data: Expr,
+    pool_size: Ints = (1, 1, 1),
+    strides: Ints = (1, 1, 1),
+    padding: Ints = (0, 0, 0),
+    dilation: Ints = (1, 1, 1),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    layout: str = "NCDHW",
+    out_layout: str | None = None,
+) -> Call:
+    """The mean of each window, in three dimensions."""
+    window = pool_size, strides, padding, dilation
+    return _make(avg_pool3d, 3, data, window, ceil_mode, count_include_pad, layout, out_layout)
+
+
+def _adaptive_avg_pool(
+    data: Array, rank: int, output_size: Sequence[int] | None, layout: str, out_layout: str
+) -> Any:
+    x = _summable(image_layout(layout, rank).unpack(data))
+    sizes = np.ones((), np.int64)
+    for axis, count in enumerate(output_size or x.shape[2:], 2):
+        length = x.shape[axis]
+        bounds = [(i * length // count, ceil_div((i + 1) * length, count)) for i in range(count)]
+        source, x = x, np.empty((*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype)
+        leading = (slice(None),) * axis
+        for i, (start, stop) in enumerate(bounds):
+            x[(*leading, i)] = source[(*leading, slice(start, stop))].sum(axis)
+        sizes = sizes[..., None] * np.array([stop - start for start, stop in bounds], np.int64)
+    return image_layout(out_layout, rank).pack(_average(x, sizes))
+
+
+def _adaptive(name: str, rank: int) -> Callable[[Maker], Maker]:
+    """The decorator for one rank, which a call without `output_size` would not tell."""
+
+    def infer(
+        ctx: Context,
+        data: Tensor,
+        *,
+        output_size: Sequence[int] | None,
+        layout: str,
+        out_layout: str,
+    ) -> StructInfo:
+        batch, channels, *lengths = image_layout(layout, rank).read(ctx, data)
+        if output_size is None and layout == out_layout and data.dims is not None:
+            return data.sinfo
+        dims = [batch, channels, *(output_size or lengths)]
+        return ctx.tensor(image_layout(out_layout, rank).arrange(dims), data.dtype)
+
+    def run(data: Array, **attrs: Any) -> Any:
+        return _adaptive_avg_pool(data, rank, **attrs)
+
+    return operator(name, infer=infer, run=run, fusion=Fusion.TAKES_EPILOGUE)
+
+
+def _adaptive_attrs(
+    rank: int, output_size: Ints | None, layout: str, out_layout: str | None
+) -> dict[str, Any]:
+    if output_size is not None:
+        output_size = per_axis("output_size", output_size, rank, least=0)
+    return {"output_size": output_size, "layout": layout, "out_layout": out_layout or layout}
+
+
+@_adaptive("relax.nn.adaptive_avg_pool1d", 1)
+def adaptive_avg_pool1d(
+    data: Expr, output_size: Ints | None = None, layout: str = "NCW", out_layout: str | None = None
+) -> Call:
+    """The means of `output_size` windows that cover the data evenly, in one dimension."""
+    attrs = _adaptive_attrs(1, output_size, layout, out_layout)
+    return make_call(adaptive_avg_pool1d, data, **attrs)
+
+
+@_adaptive("relax.nn.adaptive_avg_pool2d", 2)
+def adaptive_avg_pool2d(
+    data: Expr, output_size: Ints | None = None, layout: str = "NCHW", out_layout: str | None = None
+) -> Call:
+    """The means of `output_size` windows that cover the data evenly, in two dimensions."""
+    attrs = _adaptive_attrs(2, output_size, layout, out_layout)
+    return make_call(adaptive_avg_pool2d, data, **attrs)
+
+
+@_adaptive("relax.nn.adaptive_avg_pool3d", 3)
+def adaptive_avg_pool3d(
+    data: Expr,
+    output_size: Ints | None = None,
+    layout: str = "NCDHW",
+    out_layout: str | None = None,
+) -> Call:
+    """The means of `output_size` windows that cover the data evenly, in three dimensions."""
+    attrs = _adaptive_attrs(3, output_size, layout, out_layout)
+    return make_call(adaptive_avg_pool3d, data, **attrs)

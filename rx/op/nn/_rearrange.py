@@ -1,0 +1,137 @@
+"""Layers that only move elements: padding, pixel shuffle and flattening."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from math import prod
+from typing import Any
+
+from rx._lazy import np
+from rx.arith._condition import dims_equal
+from rx.arith._poly import Dim, product, unknown_dim
+from rx.core._expr import Call, Constant, Expr, PrimValue
+from rx.core._struct_info import StructInfo
+from rx.ir._errors import ArgumentError, ShapeError
+from rx.ir._tensor import Array
+from rx.op._define import Fusion, make_call, operator
+from rx.op._rule import Context, Tensor, show
+from rx.op.nn._attributes import Ints, integer, integers, one_of, real
+
+__all__ = ["batch_flatten", "pad", "pixel_shuffle"]
+
+_NUMPY_PAD_MODES = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
+
+
+def _pairs(pad_width: Sequence[int]) -> list[tuple[int, int]]:
+    return list(zip(pad_width[::2], pad_width[1::2], strict=True))
+
+
+def _infer_pad(
+    ctx: Context, data: Tensor, *, pad_width: Sequence[int], pad_mode: str
+) -> StructInfo:
+    if len(pad_width) % 2 or data.ndim not in (-1, len(pad_width) // 2):
+        raise ArgumentError(
+            f"`pad_width` has {len(pad_width)} values, but needs two for each axis of {data}, "
+            f"whose shape is {show(data.dims)}"
+        )
+
+    def padded(dim: Dim, widths: tuple[int, int]) -> Dim:
+        kept = dim + sum(min(width, 0) for width in widths)
+        ctx.require(kept >= 0, lambda: f"the widths {widths} crop more than {data} has: {dim}")
+        if pad_mode != "constant" and max(widths) > 0:
+            ctx.require(dim >= 1, lambda: f"{pad_mode!r} cannot extend an empty axis of {data}")
+        return dim + sum(widths)
+
+    widths = _pairs(pad_width)
+    return ctx.tensor(list(map(padded, data.ranked(len(widths)), widths)), data.dtype)
+
+
+def _pad(data: Array, *, pad_width: Sequence[int], pad_mode: str, pad_value: float) -> Any:
+    if not any(pad_width):
+        return data
+    options: dict[str, Any] = {"mode": _NUMPY_PAD_MODES[pad_mode]}
+    if pad_mode == "constant":
+        options["constant_values"] = np.asarray(pad_value).astype(data.dtype)
+    grown = np.pad(data, _pairs([max(width, 0) for width in pad_width]), **options)
+    crops = _pairs([min(width, 0) for width in pad_width])
+    return grown[tuple(slice(-before, after or None) for before, after in crops)]
+
+
+@operator("relax.nn.pad", infer=_infer_pad, run=_pad, fusion=Fusion.INJECTIVE)
+def pad(
+    data: Expr,
+    pad_width: Iterable[Ints],
+    pad_mode: str = "constant",
+    pad_value: float | Expr | None = 0.0,
+) -> Call:
+    """Extend each axis by a width before and a width after. A negative width crops."""
+    value: Any = pad_value
+    if isinstance(value, (Constant, PrimValue)):
+        value = value.data.numpy() if isinstance(value, Constant) else value.value
+    return make_call(
+        pad,
+        data,
+        pad_width=[width for item in pad_width for width in integers("pad_width", item)],
+        pad_value=0.0 if value is None else real("pad_value", value),
+        pad_mode=one_of("pad_mode", pad_mode, _NUMPY_PAD_MODES),
+    )
+
+
+def _require_rank(data: Tensor, least: int) -> None:
+    if 0 <= data.ndim < least:
+        raise ShapeError(f"{data} needs at least {least} axes, but its shape is {show(data.dims)}")
+
+
+def _infer_pixel_shuffle(ctx: Context, data: Tensor, *, upscale_factor: int) -> StructInfo:
+    _require_rank(data, 3)
+    if data.dims is None:
+        return ctx.tensor(None, data.dtype)
+    *leading, channels, height, width = data.dims
+    block = upscale_factor**2
+    ctx.require(
+        dims_equal(channels % block, 0),
+        lambda: f"the {channels} channels of {data} do not divide into blocks of {block}",
+    )
+    dims = [*leading, channels // block, height * upscale_factor, width * upscale_factor]
+    return ctx.tensor(dims, data.dtype)
+
+
+def _pixel_shuffle(data: Array, *, upscale_factor: int) -> Any:
+    *leading, channels, height, width = data.shape
+    factor, outer = upscale_factor, (*leading, channels // upscale_factor**2)
+    blocks = data.reshape(prod(outer), factor, factor, height, width)
+    return blocks.transpose(0, 3, 1, 4, 2).reshape(*outer, height * factor, width * factor)
+
+
+@operator(
+    "relax.nn.pixel_shuffle",
+    infer=_infer_pixel_shuffle,
+    run=_pixel_shuffle,
+    fusion=Fusion.INJECTIVE,
+)
+def pixel_shuffle(data: Expr, upscale_factor: int) -> Call:
+    """Trade channels for resolution: `(..., c * r * r, h, w)` becomes `(..., c, h * r, w * r)`."""
+    factor = integer("upscale_factor", upscale_factor, least=1)
+    return make_call(pixel_shuffle, data, upscale_factor=factor)
+
+
+def _infer_batch_flatten(ctx: Context, data: Tensor) -> StructInfo:
+    _require_rank(data, 2)
+    batch, *rest = data.dims or (unknown_dim(), unknown_dim())
+    return ctx.tensor((batch, product(rest)), data.dtype)
+
+
+@operator(
+    "relax.nn.batch_flatten",
+    infer=_infer_batch_flatten,
+    run=lambda data: data.reshape(len(data), prod(data.shape[1:])),
+    fusion=Fusion.INJECTIVE,
+)
+def batch_flatten(data: Expr) -> Call:
+    """Merge all axes but the first into one."""
+    return make_call(batch_flatten, data)
