@@ -18,7 +18,8 @@ from rx.arith import _expr as nodes
 from rx.arith._expr import PrimExpr, Var
 from rx.arith._normal import normal_form
 from rx.ir._errors import RunError, UnsupportedError
-from rx.ir._tensor import Array
+from rx.ir._registry import get_global_func
+from rx.ir._tensor import Array, Tensor
 from rx.ir._walk import Steps, trampoline
 from rx.runtime._kernel._faults import division_by_zero, out_of_range
 from rx.runtime._kernel._nest import Access, linear_in
@@ -70,9 +71,9 @@ _FALSE, _TRUE = nodes.IntImm("bool", 0), nodes.IntImm("bool", 1)
 class Lanes:
     """The variables and buffers of a running kernel, and the iterations that are under way."""
 
-    def __init__(self, values: dict[Var, Any], arrays: dict[Buffer, Array]) -> None:
+    def __init__(self, values: dict[Var, Any]) -> None:
         self.values = values
-        self.arrays = arrays
+        self.arrays: dict[Buffer, Array] = {}
         self.axes: dict[Var, int] = {}  # The length of each, outermost first.
         self.bound: set[Var] = set()  # Other variables that may differ between lanes.
         self.mask: Array | None = None  # The lanes that are running, unless all are.
@@ -89,6 +90,10 @@ class Lanes:
         self.mask = outer
         while len(self._known) > known:  # Those values are wrong in the lanes that stopped.
             self._known.popitem()
+
+    def declare(self, buffer: Buffer, array: Array) -> None:
+        self.arrays[buffer] = array
+        self.values[buffer.data] = Tensor(array)  # What a packed function receives.
 
     def bind(self, var: Var, value: Any) -> None:
         self.values[var] = value.copy() if isinstance(value, np.ndarray) else value
@@ -222,6 +227,14 @@ def with_rank(value: Any, rank: int) -> Array:
 
 
 def _call(call: nodes.Call, args: list[Any]) -> Any:
+    if call.op.name == "tirx.tvm_call_packed":
+        name, *values = (arg.item() if isinstance(arg, np.generic) else arg for arg in args)
+        result = get_global_func(name)(*values)
+        return call.dtype.numpy.type(result if isinstance(result, (int, float)) else 0)
+    if call.op.name == "tirx.reinterpret":
+        return args[0].view(call.dtype.numpy)
+    if call.op.name == "tirx.assume":
+        return args[0]
     compute = call.op.get_attr("FCompute")
     if compute is None:
         raise UnsupportedError(

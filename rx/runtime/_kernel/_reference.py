@@ -52,8 +52,11 @@ def execute(body: Stmt, values: dict[Var, Any], arrays: dict[Buffer, Array]) -> 
             var: value if var.dtype == "handle" else var.dtype.numpy.type(value)
             for var, value in values.items()
         }
+        executor = _Executor(scalars)
+        for buffer, array in arrays.items():
+            executor.declare(buffer, array)
         try:
-            _Executor(scalars, arrays).run(body)
+            executor.run(body)
         except _Return as returned:
             return returned.args[0]
     return None
@@ -102,7 +105,7 @@ class _Executor(Lanes):
             self._repeat(stmt)
         elif isinstance(stmt, AllocBuffer):
             shape = checked_shape(stmt.buffer, [int(self.evaluate(n)) for n in stmt.buffer.shape])
-            self.arrays[stmt.buffer] = np.zeros(shape, stmt.buffer.dtype.numpy)
+            self.declare(stmt.buffer, np.zeros(shape, stmt.buffer.dtype.numpy))
         elif isinstance(stmt, AssertStmt):
             if not self.evaluate(stmt.condition):
                 raise failed_assertion(stmt)
@@ -199,14 +202,14 @@ class _Executor(Lanes):
                 total = ufunc.reduce(term(update.term), leading, wide, keepdims=True)
             else:
                 terms, mask = np.broadcast_arrays(term(update.term), self.mask)
-                neutral = neutral_element(update.combine, wide)
+                neutral = _neutral_element(update.combine, wide)
                 total = ufunc.reduce(terms, leading, wide, None, True, neutral, mask)
                 self.mask = mask.any(leading, keepdims=True)
             before = self.evaluate(BufferLoad(store.buffer, store.indices, store.span))
             self.store(store, ufunc(before.astype(wide), total).astype(dtype.numpy, copy=False))
 
 
-def neutral_element(combine: type, dtype: np.dtype[Any]) -> Any:
+def _neutral_element(combine: type, dtype: np.dtype[Any]) -> Any:
     """The value that a reduction leaves others unchanged by."""
     if combine not in (Min, Max):
         return combine in (Mul, And)

@@ -56,7 +56,9 @@ class Signature:
         values = {param: arg for param, arg in pairs if isinstance(param, Var)}
         claims = [c for i, buffer in self.buffers.items() for c in self._claims(buffer, args[i])]
         # Lone variables come first, as they define what compound dimensions mention.
-        for buffer, what, declared, actual in sorted(claims, key=lambda c: not isinstance(c[2], Var)):
+        for buffer, what, declared, actual in sorted(
+            claims, key=lambda c: not isinstance(c[2], Var)
+        ):
             _solve(declared, actual, values)
             is_known = all(var in values for var in variables_in(declared))
             expected = evaluate(declared, values) if is_known else None
@@ -73,15 +75,16 @@ class Signature:
                 values.setdefault(buffer.elem_offset, 0)
         return values
 
-    def check_layout(self, position: int, array: Array) -> None:
-        """Refuse an array that native code cannot address."""
-        if not is_addressable(self.buffers[position], array):
-            raise ArgumentError(
-                f"{self._name(self.buffers[position])} must be contiguous and aligned, but its "
-                f"array of shape {array.shape} has strides {array.strides}",
-                "pass a copy in C order",
-                self._span,
-            )
+    def check_layouts(self, args: Sequence[Any]) -> None:
+        """Refuse an array that native code cannot address without a copy."""
+        for position, buffer in self.buffers.items():
+            if not is_addressable(buffer, array := args[position]):
+                raise ArgumentError(
+                    f"{self._name(buffer)} must be contiguous and aligned, but its array "
+                    f"of shape {array.shape} has strides {array.strides}",
+                    "pass a copy in C order",
+                    self._span,
+                )
 
     def overlaps(self, args: Sequence[Any]) -> bool:
         """Whether an array that the kernel writes may share memory with another."""

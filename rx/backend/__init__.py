@@ -1,0 +1,13 @@
+"""Native kernels, `build`, and the virtual machine."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.backend._build import *
+    from rx.backend._executable import *
+    from rx.backend._timing import *
+    from rx.backend._vm import *
+
+__getattr__, __dir__ = facade(__name__, "._build", "._executable", "._vm", "._timing")

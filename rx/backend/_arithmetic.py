@@ -1,0 +1,209 @@
+"""Scalar operations as LLVM text, with the results that NumPy gives.
+
+A bool is `i1` in a register. A 16-bit float is a `float` there, rounded after each operation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rx.arith import _expr as nodes
+from rx.backend._llvm import host
+from rx.backend._math import Math
+from rx.backend._writer import Writer, float_literal
+from rx.ir._dtype import BOOL, FLOAT32, INT32, INT64, DataType
+from rx.ir._errors import UnsupportedError
+
+_FLOATS = {"float64": "double", "float32": "float", "float16": "half", "bfloat16": "i16"}
+# The instruction for floats, for integers and for bools.
+_INSTRUCTIONS: dict[type, tuple[str, str, str]] = {
+    nodes.Add: ("fadd", "add", "or"),
+    nodes.Sub: ("fsub", "sub", "xor"),
+    nodes.Mul: ("fmul", "mul", "and"),
+    nodes.And: ("", "and", "and"),
+    nodes.Or: ("", "or", "or"),
+}
+_ORDERINGS: dict[type, str] = {nodes.LT: "lt", nodes.LE: "le", nodes.GT: "gt", nodes.GE: "ge"}
+
+
+def memory_type(dtype: DataType) -> str:
+    if dtype in _FLOATS and (dtype != "float16" or host().has_float16):
+        return _FLOATS[dtype]
+    if (dtype.is_int or dtype.is_bool) and dtype.bits >= 8 and dtype.lanes == 1:
+        return f"i{dtype.bits}"
+    raise UnsupportedError(f"there is no native code for dtype {dtype or 'void'}")
+
+
+def register_type(dtype: DataType) -> str:
+    stored = memory_type(dtype)
+    return "i1" if dtype.is_bool else "float" if is_narrow_float(dtype) else stored
+
+
+def is_narrow_float(dtype: DataType) -> bool:
+    return dtype.is_float and dtype.bits < 32
+
+
+def literal(dtype: DataType, value: float) -> str:
+    if dtype.is_float:
+        with np.errstate(over="ignore"):
+            return float_literal(float(dtype.numpy.type(value)), register_type(dtype))
+    return str(int(value))
+
+
+def _is_signed(dtype: DataType) -> bool:
+    return dtype.is_int and not dtype.is_unsigned
+
+
+class Arithmetic(Writer):
+    """Writes operations on values of any dtype."""
+
+    def from_memory(self, dtype: DataType, value: str) -> str:
+        if dtype.is_bool:
+            return self.value(f"icmp ne i8 {value}, 0")
+        if dtype == "bfloat16":
+            bits = self.value(f"shl i32 {self.value(f'zext i16 {value} to i32')}, 16")
+            return self.value(f"bitcast i32 {bits} to float")
+        return self.value(f"fpext half {value} to float") if dtype == "float16" else value
+
+    def to_memory(self, dtype: DataType, value: str) -> str:
+        if dtype.is_bool:
+            return self.value(f"zext i1 {value} to i8")
+        if dtype == "bfloat16":  # To the nearest, and ties to even.
+            bits = self.value(f"bitcast float {value} to i32")
+            odd = self.value(f"and i32 {self.value(f'lshr i32 {bits}, 16')}, 1")
+            bits = self.value(f"add i32 {self.value(f'add i32 {bits}, {odd}')}, {0x7FFF}")
+            upper = self.value(f"trunc i32 {self.value(f'lshr i32 {bits}, 16')} to i16")
+            return self.select(self._is_nan("float", value), "i16", str(0x7FC0), upper)
+        return self.value(f"fptrunc float {value} to half") if dtype == "float16" else value
+
+    def rounded(self, dtype: DataType, value: str) -> str:
+        if is_narrow_float(dtype):
+            return self.from_memory(dtype, self.to_memory(dtype, value))
+        return value
+
+    def cast(self, source: DataType, target: DataType, value: str) -> str:
+        old, new = register_type(source), register_type(target)
+        if target.is_bool:
+            return self.binary(nodes.NE, source, value, literal(source, 0))
+        if source.is_float and not target.is_float:
+            # LLVM leaves a value that does not fit undefined; `freeze` makes it merely arbitrary.
+            whole = INT32 if target.bits < 32 or target == INT32 else INT64
+            convert = "fptoui" if target == "uint64" else "fptosi"
+            value = self.value(f"{convert} {old} {value} to i{whole.bits}")
+            return self.cast(whole, target, self.value(f"freeze i{whole.bits} {value}"))
+        if source.is_float:
+            convert = "fpext" if new == "double" else "fptrunc"
+        elif target.is_float:
+            convert = "sitofp" if _is_signed(source) else "uitofp"
+        elif source.bits > target.bits:
+            convert = "trunc"
+        else:
+            convert = "sext" if _is_signed(source) else "zext"
+        value = value if old == new else self.value(f"{convert} {old} {value} to {new}")
+        return self.rounded(target, value)
+
+    def binary(self, node: type, dtype: DataType, a: str, b: str, flags: str = "") -> str:
+        """`a` and `b` combined. An integer divisor must not be 0."""
+        kind = register_type(dtype)
+        if node in (nodes.EQ, nodes.NE):
+            tests = ("fcmp oeq", "fcmp une") if dtype.is_float else ("icmp eq", "icmp ne")
+            return self.value(f"{tests[node is nodes.NE]} {kind} {a}, {b}")
+        if node in _ORDERINGS:
+            test = "fcmp o" if dtype.is_float else "icmp s" if _is_signed(dtype) else "icmp u"
+            return self.value(f"{test}{_ORDERINGS[node]} {kind} {a}, {b}")
+        if node in (nodes.Min, nodes.Max):
+            name = node.__name__.lower()
+            if dtype.is_float:  # These two keep a NaN.
+                name += "imum.f32" if kind == "float" else "imum.f64"
+            else:
+                name = f"{'s' if _is_signed(dtype) else 'u'}{name}.{kind}"
+            return self.call(kind, f"llvm.{name}", f"{kind} {a}", f"{kind} {b}")
+        if node in _INSTRUCTIONS:
+            instruction = _INSTRUCTIONS[node][0 if dtype.is_float else 1 + dtype.is_bool]
+            return self.rounded(dtype, self.value(f"{instruction} {flags} {kind} {a}, {b}"))
+        if node is nodes.Div and dtype.is_float:
+            return self.rounded(dtype, self.value(f"fdiv {kind} {a}, {b}"))
+        divide = self._divide_floats if dtype.is_float else self._divide_integers
+        quotient, remainder = divide(dtype, a, b)
+        if node in (nodes.FloorDiv, nodes.FloorMod):
+            quotient, remainder = self._toward_floor(dtype, quotient, remainder, b)
+        return self.rounded(dtype, quotient if node in (nodes.Div, nodes.FloorDiv) else remainder)
+
+    def _divide_integers(self, dtype: DataType, a: str, b: str) -> tuple[str, str]:
+        kind = register_type(dtype)
+        if not _is_signed(dtype):
+            return self.value(f"udiv {kind} {a}, {b}"), self.value(f"urem {kind} {a}, {b}")
+        negates = self.value(f"icmp eq {kind} {b}, -1")  # The least integer over -1 would trap.
+        a = self.select(negates, kind, self.value(f"sub {kind} 0, {a}"), a)
+        b = self.select(negates, kind, "1", b)
+        return self.value(f"sdiv {kind} {a}, {b}"), self.value(f"srem {kind} {a}, {b}")
+
+    def _divide_floats(self, dtype: DataType, a: str, b: str) -> tuple[str, str]:
+        kind = register_type(dtype)
+        remainder = self.value(f"frem {kind} {a}, {b}")
+        by_zero = self.value(f"fcmp oeq {kind} {b}, 0.0")
+        multiple = self.select(by_zero, kind, a, self.value(f"fsub {kind} {a}, {remainder}"))
+        quotient = Math(self, kind).apply("round", self.value(f"fdiv {kind} {multiple}, {b}"))
+        assert quotient is not None
+        return quotient, remainder
+
+    def _toward_floor(
+        self, dtype: DataType, quotient: str, remainder: str, divisor: str
+    ) -> tuple[str, str]:
+        kind, zero = register_type(dtype), literal(dtype, 0)
+        below, above = (self.binary(t, dtype, remainder, zero) for t in (nodes.LT, nodes.GT))
+        is_off = self.select(self.binary(nodes.LT, dtype, divisor, zero), "i1", above, below)
+        lower = self.binary(nodes.Sub, dtype, quotient, literal(dtype, 1))
+        wrapped = self.binary(nodes.Add, dtype, remainder, divisor)
+        return (
+            self.select(is_off, kind, lower, quotient),
+            self.select(is_off, kind, wrapped, remainder),
+        )
+
+    def intrinsic(self, call: nodes.Call, args: Sequence[str]) -> str:
+        name = call.op.name.removeprefix("tirx.")
+        dtype = call.args[0].dtype if args else call.dtype
+        kind, result = register_type(dtype), None
+        if any(arg.dtype != dtype for arg in call.args):
+            pass
+        elif name == "reinterpret":
+            stored = f"{memory_type(dtype)} {self.to_memory(dtype, args[0])}"
+            return self.from_memory(
+                call.dtype, self.value(f"bitcast {stored} to {memory_type(call.dtype)}")
+            )
+        elif name == "isnan" and dtype.is_float:
+            result, dtype = self._is_nan(kind, args[0]), BOOL
+        elif not dtype.is_float:
+            result = self._integer_intrinsic(name, dtype, args)
+        elif name != "nextafter" or not is_narrow_float(dtype):
+            result = Math(self, kind).apply(name, *args)
+            dtype = FLOAT32 if is_narrow_float(dtype) else dtype
+        if result is None:
+            raise UnsupportedError(f"there is no native code for `{call.op.name}` on {dtype}")
+        return self.cast(dtype, call.dtype, result)
+
+    def _integer_intrinsic(self, name: str, dtype: DataType, args: Sequence[str]) -> str | None:
+        kind = register_type(dtype)
+        if name in ("likely", "assume"):
+            return args[0]
+        if name == "bitwise_not":
+            return self.value(f"xor {kind} {args[0]}, -1")
+        if name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
+            return self.value(f"{name.removeprefix('bitwise_')} {kind} {args[0]}, {args[1]}")
+        if name == "popcount":
+            return self.call(kind, f"llvm.ctpop.{kind}", f"{kind} {args[0]}")
+        if name == "clz":
+            return self.call(kind, f"llvm.ctlz.{kind}", f"{kind} {args[0]}", "i1 false")
+        if name in ("shift_left", "shift_right") and dtype.is_int:
+            a, b = args
+            shift = "shl" if name == "shift_left" else "ashr" if _is_signed(dtype) else "lshr"
+            # A shift by the width or more is undefined in LLVM, and shifts all out in NumPy.
+            emptied = self.value(f"ashr {kind} {a}, {dtype.bits - 1}") if shift == "ashr" else "0"
+            fits = self.value(f"icmp ult {kind} {b}, {dtype.bits}")
+            return self.select(fits, kind, self.value(f"{shift} {kind} {a}, {b}"), emptied)
+        return None
+
+    def _is_nan(self, kind: str, value: str) -> str:
+        return self.value(f"fcmp uno {kind} {value}, {value}")

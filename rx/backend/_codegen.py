@@ -1,0 +1,320 @@
+"""Lowered statements as LLVM routines."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from math import prod
+from typing import Any
+
+from rx.arith import _expr as nodes
+from rx.arith._expr import PrimExpr, Var
+from rx.arith._normal import normal_form
+from rx.arith._poly import OPAQUE, POSITIVE_PART, QUOTIENT, Atom, Dim, atoms, terms_of
+from rx.backend._arithmetic import (
+    Arithmetic,
+    is_narrow_float,
+    literal,
+    memory_type,
+    register_type,
+)
+from rx.backend._llvm import ROUTINE_PARAMS
+from rx.backend._schedule import schedule, simple_offset
+from rx.ir._dtype import BOOL, FLOAT32, INT64, DataType
+from rx.ir._errors import UnsupportedError
+from rx.ir._node import Node
+from rx.ir._walk import Steps, trampoline
+from rx.runtime._kernel._lanes import DIVISIONS, as_choice
+from rx.runtime._kernel._nest import Access, Accumulation, Loop, Nest, as_accumulation, strides_of
+from rx.runtime._kernel._reference import returned_value
+from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._stmt import (
+    AllocBuffer,
+    AssertStmt,
+    Bind,
+    BufferStore,
+    Evaluate,
+    For,
+    ForKind,
+    IfThenElse,
+    SeqStmt,
+    Stmt,
+    While,
+)
+
+_LONGEST_UNROLL = 256
+
+
+def frame_dtype(dtype: DataType) -> DataType:
+    """How a scalar travels in a frame or a report."""
+    return DataType("float64") if dtype.is_float else dtype if dtype == "uint64" else INT64
+
+
+class Generator:
+    """Writes the routines of one kernel.
+
+    A routine returns 0, or stops early and returns 1 more than a position in `exits`, which has
+    the node that stopped it and, for an access, the axis. Its report then holds the index and the
+    extent, or the returned value.
+    """
+
+    def __init__(
+        self,
+        buffers: Sequence[Buffer],
+        scalars: Sequence[Var],
+        unproved: Collection[int],
+        checked: Collection[int],
+        may_overlap: bool,
+    ) -> None:
+        self.out = Arithmetic()
+        self.exits: list[tuple[Node, int]] = []
+        self._buffers, self._scalars = buffers, scalars
+        self._unproved, self._checked = unproved, checked
+        self._pointer = "ptr" if may_overlap else "ptr noalias"
+        self._pointers: dict[Buffer, str] = {}
+        self._values: dict[Var, str] = {}
+        self._counters: dict[Atom, str] = {}  # Loop variables as `i64`.
+        self._extents: dict[Atom, Dim] = {}  # Of the loops around this point.
+        self._parts: dict[Var, tuple[str, str]] = {}  # Loops that run only part of their range.
+        self._known: dict[int, str] = {}
+
+    def routine(self, name: str, stmt: Stmt, shared: Loop | None) -> None:
+        """Write a routine whose tasks are the iterations of `shared`, or else a single one."""
+        out = self.out
+        kinds = [self._pointer] * len(self._buffers)
+        kinds += [register_type(frame_dtype(var.dtype)) for var in self._scalars]
+        names = [f"%p{position}" for position in range(len(kinds))]
+        params = ", ".join([*map("{} {}".format, kinds, names), ROUTINE_PARAMS])
+        # Only parameters can be `noalias`, hence two functions.
+        with out.function(f"internal i64 @{name}.body({params}) noinline"):
+            self._pointers = dict(zip(self._buffers, names, strict=False))
+            self._values = {
+                var: out.cast(frame_dtype(var.dtype), var.dtype, value)
+                for var, value in zip(self._scalars, names[len(self._buffers) :], strict=True)
+            }
+            self._parts = {} if shared is None else {shared.var: ("%start", "%stop")}
+            self._statement(stmt)
+        with out.function(f"i64 @{name}({ROUTINE_PARAMS})"):
+            values = out.unpack_frame([kind.split()[0] for kind in kinds])
+            args = ", ".join([*map("{} {}".format, kinds, values), ROUTINE_PARAMS])
+            out.do(f"ret i64 {out.value(f'call i64 @{name}.body({args})')}")
+            out.begin(out.label())
+
+    def _statement(self, stmt: Stmt) -> None:
+        out = self.out
+        if isinstance(stmt, BufferStore):
+            value = self._evaluate(stmt.value)
+            self._store(stmt.buffer, self._run(self._address(stmt)), value)
+        elif isinstance(stmt, SeqStmt):
+            for part in stmt.seq:
+                self._statement(part)
+        elif isinstance(stmt, Bind):
+            self._values[stmt.var] = self._evaluate(stmt.value)
+        elif isinstance(stmt, IfThenElse):
+            condition = self._evaluate(stmt.condition)
+            with out.when(condition):
+                self._statement(stmt.then_case)
+            if stmt.else_case is not None:
+                with out.unless(condition):
+                    self._statement(stmt.else_case)
+        elif isinstance(stmt, Nest):
+            self._nest(stmt)
+        elif isinstance(stmt, For):
+            with self._loops([Loop(stmt.loop_var, stmt.extent, stmt.kind)]):
+                self._statement(stmt.body)
+        elif isinstance(stmt, While):
+            head = out.label()
+            out.do(f"br label %{head}")
+            out.begin(head)
+            with out.when(self._evaluate(stmt.condition)):
+                self._statement(stmt.body)
+                out.do(f"br label %{head}")
+                out.begin(out.label())
+        elif isinstance(stmt, AllocBuffer):
+            if stmt.buffer not in self._buffers:
+                length = prod(int(extent) for extent in stmt.buffer.shape)  # type: ignore[call-overload]
+                kind = f"[{length} x {memory_type(stmt.buffer.dtype)}]"
+                self._pointers[stmt.buffer] = out.slot(kind)
+        elif isinstance(stmt, AssertStmt):
+            with out.unless(self._evaluate(stmt.condition)):
+                self._exit(stmt)
+        elif (result := returned_value(stmt)) is not None:
+            wide = frame_dtype(result.dtype)
+            value = out.cast(result.dtype, wide, self._evaluate(result))
+            self._exit(stmt, f"{register_type(wide)} {value}")
+        elif isinstance(stmt, Evaluate):
+            self._evaluate(stmt.value)
+
+    def _exit(self, node: Node, *report: str, axis: int = 0) -> None:
+        for position, value in enumerate(report):
+            self.out.do(f"store {value}, ptr {self.out.element('i64', '%report', position)}")
+        self.exits.append((node, axis))
+        self.out.leave(len(self.exits))
+
+    def _range(self, loop: Loop) -> tuple[str, str]:
+        return self._parts.get(loop.var) or ("0", self._index(loop.extent))
+
+    @contextmanager
+    def _loops(self, loops: Sequence[Loop]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for loop in loops:
+                extent, atom = normal_form(loop.extent), loop.var._atom
+                is_short = isinstance(extent, int) and extent <= _LONGEST_UNROLL
+                unrolls = loop.kind == ForKind.UNROLLED and is_short and loop.var not in self._parts
+                hint = "unroll.full" if unrolls else "unroll.runtime.disable"
+                counter = stack.enter_context(self.out.loop(*self._range(loop), hint=hint))
+                self._values[loop.var] = self.out.cast(INT64, loop.var.dtype, counter)
+                self._counters[atom], self._extents[atom] = counter, extent
+            yield
+        for loop in loops:
+            del self._extents[loop.var._atom]
+
+    def _nest(self, nest: Nest) -> None:
+        out, outer_parts = self.out, dict(self._parts)
+        update = as_accumulation(nest.body) if nest.reduced else None
+        order = schedule(nest, update, self._extents)
+        with ExitStack() as stack:
+            for loop in order.in_register:  # The total is stored only if there is a term.
+                stack.enter_context(
+                    out.when(out.value(f"icmp sgt i64 {self._index(loop.extent)}, 0"))
+                )
+            for loop, length in order.tiles:
+                start, stop = self._range(loop)
+                first = stack.enter_context(out.loop(start, stop, length))
+                end = out.value(f"add i64 {first}, {length}")
+                self._parts[loop.var] = first, out.binary(nodes.Min, INT64, end, stop)
+            with self._loops(order.loops):
+                if update is not None and order.in_register:
+                    self._reduce(update, order.in_register)
+                else:
+                    self._statement(nest.body)
+        self._parts = outer_parts
+
+    def _reduce(self, update: Accumulation, loops: Sequence[Loop]) -> None:
+        out, buffer = self.out, update.store.buffer
+        wide = FLOAT32 if is_narrow_float(buffer.dtype) else buffer.dtype
+        kind, address = register_type(wide), self._run(self._address(update.store))
+        total = out.slot(kind)
+        out.do(f"store {kind} {self._load(buffer, address)}, ptr {total}")
+        flags = "reassoc contract nsz" if wide.is_float else ""  # Lets lanes keep partial sums.
+        with self._loops(loops):
+            if isinstance(update.term, nodes.Mul) and update.combine is nodes.Add:
+                factors = self._evaluate(update.term.a), self._evaluate(update.term.b)
+                term = out.binary(nodes.Mul, wide, *factors, flags)
+            else:
+                term = self._evaluate(update.term)
+            combined = out.binary(update.combine, wide, out.load(kind, total, 0), term, flags)
+            out.do(f"store {kind} {combined}, ptr {total}")
+        self._store(buffer, address, out.load(kind, total, 0))
+
+    def _load(self, buffer: Buffer, address: str) -> str:
+        stored = self.out.value(f"load {memory_type(buffer.dtype)}, ptr {address}")
+        return self.out.from_memory(buffer.dtype, stored)
+
+    def _store(self, buffer: Buffer, address: str, value: str) -> None:
+        stored = self.out.to_memory(buffer.dtype, value)
+        self.out.do(f"store {memory_type(buffer.dtype)} {stored}, ptr {address}")
+
+    def _address(self, access: Access) -> Steps[str]:
+        out, buffer = self.out, access.buffer
+        simple = None if id(access) in self._unproved else simple_offset(access, self._extents)
+        if simple is not None and all(atom.kind != OPAQUE for atom in atoms(simple)):
+            offset = self._dimension(simple)
+        else:
+            offset = "0"
+            for axis, stride in enumerate(strides_of(buffer)):
+                expr = access.indices[axis]
+                index = out.cast(expr.dtype, INT64, (yield self._value(expr)))
+                if id(access) in self._checked:
+                    extent = self._dimension(normal_form(buffer.shape[axis]))
+                    with out.when(out.value(f"icmp uge i64 {index}, {extent}")):
+                        self._exit(access, f"i64 {index}", f"i64 {extent}", axis=axis)
+                term = out.value(f"mul i64 {index}, {self._dimension(stride)}")
+                offset = out.value(f"add i64 {offset}, {term}")
+        kind, start = memory_type(buffer.dtype), self._pointers[buffer]
+        return out.value(f"getelementptr {kind}, ptr {start}, i64 {offset}")
+
+    def _dimension(self, dim: Dim) -> str:
+        """The value of a normal form whose divisors are known not to be 0."""
+        out, values = self.out, dict(self._counters)
+
+        def total(dim: Dim) -> str:
+            result = "0"
+            for monomial, coefficient in terms_of(dim).items():
+                term = str(coefficient)
+                for atom in monomial:
+                    term = out.value(f"mul i64 {term}, {values[atom]}")
+                result = out.value(f"add i64 {result}, {term}")
+            return result
+
+        for atom in sorted(atoms(dim).difference(values)):
+            if atom.kind == QUOTIENT:
+                values[atom] = out.binary(nodes.FloorDiv, INT64, *map(total, atom.args))
+            elif atom.kind == POSITIVE_PART:
+                values[atom] = out.binary(nodes.Max, INT64, total(atom.args[0]), "0")
+            else:
+                value = trampoline(self._value(atom.source))
+                values[atom] = out.cast(atom.source.dtype, INT64, value)
+        return total(dim)
+
+    def _index(self, expr: PrimExpr) -> str:
+        return self.out.cast(expr.dtype, INT64, self._evaluate(expr))
+
+    def _evaluate(self, expr: PrimExpr) -> str:
+        return self._run(self._value(expr))
+
+    def _run(self, steps: Steps[str]) -> str:
+        value = trampoline(steps)
+        self._known.clear()
+        return value
+
+    def _value(self, expr: Any) -> Steps[str]:
+        out = self.out
+        if isinstance(expr, (nodes.IntImm, nodes.FloatImm)):
+            return literal(expr.dtype, expr.value)
+        if isinstance(expr, Var) and expr in self._values:
+            return self._values[expr]
+        if id(expr) in self._known:
+            return self._known[id(expr)]
+        if (choice := as_choice(expr)) is not None:
+            value = yield from self._choose(expr.dtype, *choice)
+        elif isinstance(expr, nodes.BinaryOpExpr):
+            a, b = (yield self._value(expr.a)), (yield self._value(expr.b))
+            if isinstance(expr, DIVISIONS) and not expr.dtype.is_float:
+                with out.when(out.binary(nodes.EQ, expr.dtype, b, "0")):
+                    self._exit(expr)
+            value = out.binary(type(expr), expr.a.dtype, a, b)
+        elif isinstance(expr, BufferLoad):
+            value = self._load(expr.buffer, (yield self._address(expr)))
+        elif isinstance(expr, nodes.Cast):
+            value = out.cast(expr.value.dtype, expr.dtype, (yield self._value(expr.value)))
+        elif isinstance(expr, nodes.Not):
+            value = out.binary(nodes.EQ, BOOL, (yield self._value(expr.a)), "false")
+        elif isinstance(expr, nodes.Let):
+            self._values[expr.var] = yield self._value(expr.value)
+            value = yield self._value(expr.body)
+        elif isinstance(expr, nodes.Call):
+            args = []
+            for arg in expr.args:
+                args.append((yield self._value(arg)))
+            value = out.intrinsic(expr, args)
+        else:
+            raise UnsupportedError(f"there is no native code for this {type(expr).__name__}")
+        self._known[id(expr)] = value
+        return value  # type: ignore[no-any-return]
+
+    def _choose(self, dtype: DataType, condition: PrimExpr, *arms: PrimExpr) -> Steps[str]:
+        out, kind = self.out, register_type(dtype)
+        taken = yield self._value(condition)
+        labels, after, incoming = [out.label(), out.label()], out.label(), []
+        out.do(f"br i1 {taken}, label %{labels[0]}, label %{labels[1]}")
+        known = len(self._known)
+        for label, arm in zip(labels, arms, strict=True):
+            out.begin(label)
+            value = yield self._value(arm)
+            incoming.append(f"[{value}, %{out.block}]")
+            out.do(f"br label %{after}")
+            while len(self._known) > known:  # What an arm computed exists only there.
+                self._known.popitem()
+        out.begin(after)
+        return out.value(f"phi {kind} {', '.join(incoming)}")

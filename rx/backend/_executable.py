@@ -1,0 +1,155 @@
+"""What `build` gives, and its form in a file."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rx.backend import _llvm
+from rx.backend._native import NativeKernel
+from rx.backend._timing import BenchmarkResult, time_evaluator
+from rx.core._expr import Function
+from rx.ir._device import Device
+from rx.ir._errors import ArgumentError, UnknownNameError, UnsupportedError, count, suggest
+from rx.ir._module import IRModule
+from rx.runtime._kernel._plan import plan_of, run_kernel
+from rx.tir._function import PrimFunc
+
+__all__ = ["Executable", "VMExecutable", "load_module"]
+
+_FORMAT = 1
+_HEADER = re.compile(r"# rx executable, format (\d+)(, checked)?")
+
+
+class Executable:
+    """A module that is ready to run. `lib["name"]` is a kernel, and `lib(...)` calls the only one.
+
+    Each kernel is compiled when it first runs, or without llvmlite runs on NumPy.
+    """
+
+    def __init__(self, module: IRModule, checked: bool = False) -> None:
+        self.ir_module = module
+        self._checked, self._is_native = checked, _llvm.is_available()
+        self._runners: dict[PrimFunc, Callable[[Sequence[Any]], Any]] = {}
+        kernels = {n: f for n, f in module.by_name.items() if isinstance(f, PrimFunc)}
+        self._kernels = kernels | {f.attrs.get("global_symbol", n): f for n, f in kernels.items()}
+
+    @property
+    def mod(self) -> Executable:
+        """The executable itself. TVM keeps its runtime module here."""
+        return self
+
+    def jit(self, **options: Any) -> Executable:
+        """The executable itself, which needs no linking."""
+        return self
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        if name not in self._kernels:
+            remedy = suggest(name, self._kernels)
+            if name in self.ir_module:
+                remedy = "run a graph-level function through `rx.VirtualMachine`"
+            raise UnknownNameError(f"the executable has no kernel {name!r}", remedy)
+        return partial(self._call_kernel, self._kernels[name])
+
+    def get_function(self, name: str, query_imports: bool = False) -> Callable[..., Any]:
+        return self[name]
+
+    def implements_function(self, name: str, query_imports: bool = False) -> bool:
+        return name in self._kernels
+
+    def __call__(self, *args: Any) -> Any:
+        return self[self.entry_name](*args)
+
+    @property
+    def entry_name(self) -> str:
+        """The name of the only kernel, or else "main"."""
+        return next(iter(self._kernels)) if len(set(self._kernels.values())) == 1 else "main"
+
+    def time_evaluator(
+        self,
+        func_name: str,
+        dev: Device,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: int = 0,
+        *,
+        cooldown_interval_ms: int = 0,
+        repeats_to_cooldown: int = 1,
+        f_preproc: str = "",
+    ) -> Callable[..., BenchmarkResult]:
+        """A function that times a kernel on its arguments: `repeat` means of `number` calls."""
+        options = min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown, f_preproc
+        return time_evaluator(self[func_name], number, repeat, *options)
+
+    def as_text(self) -> str:
+        """The script of the module as it runs."""
+        return self.ir_module.script()
+
+    def stats(self) -> str:
+        """A summary of the functions, and of how the kernels run."""
+        lines = ["rx executable"]
+        for kind, noun in ((Function, "graph-level function"), (PrimFunc, "kernel")):
+            names = sorted(n for n, f in self.ir_module.by_name.items() if isinstance(f, kind))
+            lines.append(f"  {count(len(names), noun)}: [{', '.join(names)}]")
+        route = f"as native code for {_llvm.host().cpu}" if self._is_native else "on NumPy"
+        return "\n".join([*lines, f"  kernels run {route}"])
+
+    def export_library(self, file_name: str | os.PathLike[str], **options: Any) -> None:
+        """Save for `load_module`. The file holds script text, so it runs on any processor."""
+        header = f"# rx executable, format {_FORMAT}{', checked' if self._checked else ''}"
+        Path(file_name).write_text(f"{header}\n{self.as_text()}", encoding="utf-8")
+
+    def _call_kernel(self, kernel: PrimFunc, *args: Any) -> Any:
+        signature = plan_of(kernel).signature
+        values = signature.convert(args)
+        signature.check_layouts(values)
+        return self._run_kernel(kernel, values)
+
+    def _run_kernel(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:
+        if not self._is_native:
+            return run_kernel(kernel, args)
+        if kernel not in self._runners:
+            self._runners[kernel] = NativeKernel(kernel, self._checked)
+        return self._runners[kernel](args)
+
+
+class VMExecutable(Executable):
+    """An executable with graph-level functions, for a `VirtualMachine` to run."""
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        reports = {"as_text": self.as_text, "stats": self.stats}
+        is_report = name in reports and name not in self._kernels
+        return reports[name] if is_report else super().__getitem__(name)
+
+    def as_python(self) -> str:
+        """The same as `as_text`, which is Python."""
+        return self.as_text()
+
+
+def executable_for(module: IRModule, checked: bool) -> Executable:
+    has_graphs = any(isinstance(function, Function) for function in module.by_name.values())
+    return (VMExecutable if has_graphs else Executable)(module, checked)
+
+
+def load_module(path: str | os.PathLike[str]) -> Executable:
+    """Load what `export_library` saved. The text is parsed, and none of it runs as Python."""
+    from rx.script import from_source
+
+    first_line, _, script = Path(path).read_bytes().partition(b"\n")
+    header = _HEADER.fullmatch(first_line.decode(errors="replace").rstrip())
+    if header is None:
+        remedy = "save one with `export_library`; libraries that TVM compiled do not load"
+        raise ArgumentError(f"{os.fspath(path)} is not an rx executable", remedy)
+    if int(header[1]) != _FORMAT:
+        raise UnsupportedError(
+            f"{os.fspath(path)} has format {header[1]}, but this rx reads format {_FORMAT}",
+            "load it with the version of rx that saved it",
+        )
+    module = from_source(script.decode(errors="replace"))
+    if not isinstance(module, IRModule):
+        raise ArgumentError(f"{os.fspath(path)} holds a {type(module).__name__}, not a module")
+    return executable_for(module, checked=bool(header[2]))

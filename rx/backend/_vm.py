@@ -1,0 +1,177 @@
+"""TVM's virtual machine, as a layer over the interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from functools import partial
+from typing import Any
+
+from rx.backend._executable import Executable
+from rx.backend._timing import BenchmarkResult, time_evaluator
+from rx.ir._device import Device
+from rx.ir._errors import ArgumentError, KindError, RunError, UnsupportedError, count, suggest
+from rx.ir._module import IRModule
+from rx.ir._tensor import Array, Tensor
+from rx.runtime._interpreter import Interpreter
+from rx.runtime._values import from_host, map_arrays
+from rx.tir._function import PrimFunc
+
+__all__ = ["VMInstrumentReturnKind", "VirtualMachine"]
+
+
+class VMInstrumentReturnKind(IntEnum):
+    """What an instrument may answer before a call."""
+
+    NO_OP = 0
+    SKIP_RUN = 1
+
+
+class VirtualMachine:
+    """Runs the functions of an executable: `vm["main"](x)`.
+
+    Arrays and DLPack producers go in without a copy. Tensors come out as `rx.runtime.Tensor`.
+    """
+
+    NAIVE_ALLOCATOR, POOLED_ALLOCATOR = 1, 2
+
+    def __init__(
+        self, rt_mod: Executable, device: Device | Sequence[Device], memory_cfg: Any = None
+    ) -> None:
+        """`memory_cfg` is accepted as in TVM; NumPy allocates the memory."""
+        if not isinstance(rt_mod, Executable):
+            raise KindError(
+                f"a VirtualMachine runs an executable, not a {type(rt_mod).__name__}",
+                'make one with `rx.build(mod, "llvm")`',
+            )
+        for each in device if isinstance(device, (list, tuple)) else [device]:
+            if not isinstance(each, Device):
+                raise KindError(f"expected a device, got {each!r}", "pass `rx.runtime.cpu()`")
+            if not each.exist:
+                raise UnsupportedError(f"rx runs on the CPU, not on {each}")
+        self._interpreter = _Instrumented(rt_mod)
+        self._saved: dict[str, Callable[..., Any]] = {}
+        self._inputs: dict[str, list[Any]] = {}
+        self._outputs: dict[str, Any] = {}
+
+    @property
+    def module(self) -> VirtualMachine:
+        """The machine itself. TVM keeps its runtime module here."""
+        return self
+
+    def __getitem__(self, key: str) -> Callable[..., Any]:
+        if key in self._saved:
+            return self._saved[key]
+        if key == "invoke_stateful" and key not in self._interpreter.module:
+            return self.invoke_stateful  # So that `time_evaluator` can time it.
+        function = self._interpreter.module[key]
+        return lambda *args: map_arrays(self._interpreter.call(function, args), _as_result)
+
+    def invoke_closure(self, closure: Callable[..., Any], *args: Any) -> Any:
+        """Call a closure that a function returned."""
+        return map_arrays(from_host(closure(*from_host(args))), _as_result)
+
+    def save_function(
+        self,
+        func_name: str,
+        saved_name: str,
+        *args: Any,
+        include_return: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        """Make `vm[saved_name]()` call a function on these arguments."""
+        if saved_name in self._interpreter.module:
+            raise ArgumentError(f"the module has a function {saved_name!r}", "choose another name")
+        call = partial(self[func_name], *self._arguments(func_name, args, kwargs))
+
+        def saved() -> Any:
+            result = call()
+            return result if include_return else None
+
+        self._saved[saved_name] = saved
+
+    def set_input(self, func_name: str, *args: Any, **kwargs: Any) -> None:
+        """Keep arguments for `invoke_stateful`."""
+        self._inputs[func_name] = self._arguments(func_name, args, kwargs)
+
+    def invoke_stateful(self, func_name: str) -> None:
+        """Call a function on what `set_input` gave it, and keep the result for `get_outputs`."""
+        function = self[func_name]
+        if func_name not in self._inputs:
+            raise RunError(f"no inputs are set for {func_name!r}", "call `set_input` first")
+        self._outputs[func_name] = function(*self._inputs[func_name])
+
+    def get_outputs(self, func_name: str) -> Any:
+        """The result of the latest `invoke_stateful`."""
+        if func_name not in self._outputs:
+            raise RunError(f"no output is kept for {func_name!r}", "call `invoke_stateful` first")
+        return self._outputs[func_name]
+
+    def set_instrument(self, instrument: Callable[..., Any] | None) -> None:
+        """Call `instrument(func, name, before_run, result, *args)` around each call of a kernel
+        or a registered function. If it answers `SKIP_RUN` beforehand, the call is left out.
+        """
+        self._interpreter.instrument = instrument
+
+    def time_evaluator(
+        self,
+        func_name: str,
+        dev: Device,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: int = 0,
+        cooldown_interval_ms: int = 0,
+        repeats_to_cooldown: int = 1,
+        f_preproc: str = "",
+    ) -> Callable[..., BenchmarkResult]:
+        """A function that times another on its arguments: `repeat` means of `number` calls."""
+        options = min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown, f_preproc
+        return time_evaluator(self[func_name], number, repeat, *options)
+
+    def _arguments(self, func_name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """The named arguments at their parameters, and the others in the places left."""
+        params = self._interpreter.module[func_name].params
+        names = [getattr(param, "name_hint", None) or param.name for param in params]
+        for key in kwargs:
+            if key not in names:
+                raise ArgumentError(f"`{func_name}` has no parameter {key!r}", suggest(key, names))
+        if len(args) + sum(name in kwargs for name in names) != len(names):
+            raise ArgumentError(
+                f"`{func_name}` takes {count(len(names), 'argument')}, "
+                f"but is given {len(args) + len(kwargs)}"
+            )
+        positional = iter(args)
+        return [kwargs[name] if name in kwargs else next(positional) for name in names]
+
+
+def _as_result(array: Array) -> Tensor:
+    """Operators may give views, but a result must be fit to pass to a kernel."""
+    is_plain = array.flags.c_contiguous and array.flags.writeable
+    return Tensor(array if is_plain else array.copy())
+
+
+class _Instrumented(Interpreter):
+    def __init__(self, executable: Executable) -> None:
+        module: IRModule = executable.ir_module
+        super().__init__(module, run_kernel=self._call_kernel, wrap_array=Tensor)
+        self.instrument: Callable[..., Any] | None = None
+        self._executable = executable
+        self._names = {function: name for name, function in module.by_name.items()}
+
+    def _call_kernel(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:
+        run = self._executable._run_kernel
+        return self._watched(lambda *args: run(kernel, args), self._names.get(kernel, ""), args)
+
+    def _call_registered(self, name: str, *args: Any) -> Any:
+        call = super()._call_registered
+        return self._watched(lambda *args: call(name, *from_host(args)), name, args)
+
+    def _watched(self, function: Callable[..., Any], name: str, args: Sequence[Any]) -> Any:
+        if self.instrument is None:
+            return function(*args)
+        shown = map_arrays(tuple(args), Tensor)
+        if self.instrument(function, name, True, None, *shown) == VMInstrumentReturnKind.SKIP_RUN:
+            return None
+        result = function(*args)
+        self.instrument(function, name, False, map_arrays(result, Tensor), *shown)
+        return result
