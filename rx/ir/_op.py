@@ -145,3 +145,8 @@ def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int 
         return value
 
     return register if value is None else register(value)
+
+
+def registered_function(name: str) -> Any:
+    """The function that builds calls of an operator that is loaded already, or None."""
+    return _registry[name].get_attr("FMake") if name in _registry else None

@@ -1,0 +1,11 @@
+"""The script language: `from rx.script import relax as R, tir as T, ir as I`."""
+
+import sys
+
+from rx.script import ir, relax, tir
+from rx.script._entry import from_source, ir_module
+
+R, T, I = relax, tir, ir  # noqa: E741
+tirx = sys.modules[f"{__name__}.tirx"] = tir  # Its name since TVM 0.25.
+
+__all__ = ["I", "R", "T", "from_source", "ir", "ir_module", "relax", "tir", "tirx"]

@@ -1,0 +1,194 @@
+"""`R.Tensor` and its kin. Each gives StructInfo when called, and is an annotation when bare."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from collections.abc import Callable as Function
+from collections.abc import Iterable
+from functools import update_wrapper
+from typing import Any as Anything
+from typing import Generic, ParamSpec, TypeVar
+
+from rx.core._expr import Var
+from rx.core._struct_info import (
+    OBJECT,
+    FuncStructInfo,
+    ObjectStructInfo,
+    PrimStructInfo,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+    as_struct_info,
+)
+from rx.ir._device import VDevice
+from rx.ir._dtype import DataType
+from rx.ir._errors import ArgumentError, Error, KindError, UnknownNameError
+from rx.ir._span import SourceName, Span
+from rx.script._evaluator import detached_evaluator
+from rx.script._parser import current_parser
+
+__all__ = ["Any", "Callable", "Object", "Prim", "Shape", "Tensor", "Tuple"]
+
+Parameters = ParamSpec("Parameters")
+Info = TypeVar("Info", bound=StructInfo)
+
+
+class Annotation(Generic[Parameters, Info]):
+    def __init__(self, make: Function[Parameters, Info]) -> None:
+        self._make = make
+        update_wrapper(self, make)
+
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Info:
+        try:
+            return self._make(*args, **kwargs)
+        except Error as error:
+            __tracebackhide__ = True
+            if current_parser() is not None:
+                raise
+            # Python evaluates a signature before the decorator sees it.
+            raise error.at(_calling_line()).with_traceback(None) from None
+
+    def __getitem__(self, args: Anything) -> Info:
+        make: Anything = self._make
+        return make(*args) if isinstance(args, tuple) else make(args)  # type: ignore[no-any-return]
+
+    def asobject(self) -> Info:
+        return self[()]
+
+    def __repr__(self) -> str:
+        return f"R.{self._make.__name__}"
+
+
+def _calling_line() -> Span:
+    frame = sys._getframe(2)
+    filename, number = frame.f_code.co_filename, frame.f_lineno
+    lines = linecache.getlines(filename, frame.f_globals)
+    line = lines[number - 1] if number <= len(lines) else ""
+    indent = len(line) - len(line.lstrip())
+    return Span(SourceName(filename, lines), number, number, indent, len(line.encode()))
+
+
+def dimensions(values: Anything) -> Anything:
+    """Evaluate the strings among some dimensions, with the script's symbolic variables."""
+    if not isinstance(values, (tuple, list)):
+        return values
+    evaluator: Anything = current_parser()
+    found = []
+    for value in values:
+        if type(value) is TypeVar:
+            value = value.__name__
+        if isinstance(value, str) and value != "?":
+            evaluator = evaluator or detached_evaluator()
+            value = evaluator.dimension(value)
+        found.append(value)
+    return found
+
+
+def lookup_vdevice(target_kind: Anything = None, device_index: int = -1) -> VDevice:
+    """The module's virtual device for a name such as "llvm", "cuda:1" or "vdevice:0"."""
+    if not isinstance(target_kind, str):
+        return target_kind if isinstance(target_kind, VDevice) else VDevice(target_kind)
+    kind, index, scope = (*target_kind.split(":", 2), "", "")[:3]
+    if index and not index.removeprefix("-").isdecimal():
+        raise ArgumentError(f"{target_kind!r} names no device", 'write one such as "cuda:0"')
+    position, parser = max(int(index or device_index), 0), current_parser()
+    if parser is None or parser.module is None:
+        return VDevice(None if kind == "vdevice" else kind, position, scope or "global")
+    declared: Anything = parser.module.global_infos.get("vdevice", ())
+    of_kind = [d for d in declared if kind in ("vdevice", d.target and d.target.kind)]
+    if position >= len(of_kind):
+        raise UnknownNameError(
+            f"the module declares no device {target_kind!r}",
+            f'add `I.module_global_infos({{"vdevice": [I.vdevice("{kind}")]}})`',
+        )
+    return of_kind[position]  # type: ignore[no-any-return]
+
+
+@Annotation
+def Tensor(
+    shape: Anything = None, dtype: Anything = None, vdevice: Anything = None, ndim: int = -1
+) -> TensorStructInfo:
+    """A tensor. A dimension is an int, an expression, a string such as "n * 2", or "?"."""
+    if type(vdevice) is int and ndim == -1:  # The third parameter was `ndim` in early 2023.
+        vdevice, ndim = None, vdevice
+    if isinstance(shape, str):
+        shape = _shape_variable(shape)
+    shape = dimensions(shape)
+    if isinstance(shape, list) and ndim == len(shape):
+        ndim = -1
+    return TensorStructInfo(
+        shape, dtype, None if vdevice is None else lookup_vdevice(vdevice), ndim
+    )
+
+
+def _shape_variable(name: str) -> Var | None:
+    parser = current_parser()
+    variable = parser and parser.local(name)
+    if isinstance(variable, Var):
+        if parser.reads is not None:  # type: ignore[union-attr]
+            parser.reads.append((name, variable))  # type: ignore[union-attr]
+        return variable
+    try:
+        remedy = f'write `dtype="{DataType(name)}"`'
+    except ArgumentError:
+        if parser is None:
+            return None
+        remedy = f'for one dimension, write `("{name}",)`'
+    raise KindError(f"the shape of a tensor cannot be {name!r}", remedy)
+
+
+@Annotation
+def Shape(values: Iterable[Anything] | None = None, ndim: int = -1) -> ShapeStructInfo:
+    """A shape, with extents written as the dimensions of `R.Tensor` are."""
+    return ShapeStructInfo(dimensions(values), ndim)
+
+
+@Annotation
+def Prim(dtype: Anything = None, value: Anything = None) -> PrimStructInfo:
+    """A scalar. `value="n"` names it for use in dimensions."""
+    if isinstance(value, str) and value.isidentifier() and dtype is not None:
+        value = (current_parser() or detached_evaluator()).symbol(value, dtype)
+    return PrimStructInfo(dtype, dimensions([value])[0])
+
+
+@Annotation
+def Tuple(*fields: Anything) -> TupleStructInfo:
+    """A tuple of the given fields."""
+    is_listed = len(fields) == 1 and isinstance(fields[0], (tuple, list))
+    return TupleStructInfo(map(as_annotation, fields[0] if is_listed else fields))
+
+
+@Annotation
+def Callable(
+    params: Anything = None,
+    ret: Anything = None,
+    purity: bool | None = None,
+    derive_func: Anything = None,
+) -> FuncStructInfo:
+    """A function. Without parameters it is opaque, and impure unless `purity` says otherwise."""
+    result = None if ret is None else as_annotation(ret)
+    if params is None:
+        return FuncStructInfo.opaque_func(ret=result, derive_func=derive_func, purity=bool(purity))
+    listed = params if isinstance(params, (tuple, list)) else [params]
+    return FuncStructInfo([as_annotation(p) for p in listed], result or OBJECT, purity is not False)
+
+
+@Annotation
+def Object() -> ObjectStructInfo:
+    """Any value."""
+    return OBJECT
+
+
+Any = Object
+
+
+def as_annotation(value: Anything) -> StructInfo:
+    """The StructInfo for anything that may stand after a colon."""
+    if isinstance(value, StructInfo):
+        return value
+    for extra in getattr(value, "__metadata__", ()):  # `Annotated[rx.Expr, R.Tensor(...)]`
+        if isinstance(extra, (StructInfo, Annotation)):
+            return as_struct_info(extra)
+    return TupleStructInfo(()) if value is None else as_struct_info(value)

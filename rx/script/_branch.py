@@ -1,0 +1,148 @@
+"""Parsing an `if` on a run-time value.
+
+In the IR a branch is an expression. Its value is what the arms return, if they do; otherwise it
+is the names that they assign and later code reads.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from rx.core._expr import Expr, SeqExpr, Tuple, TupleGetItem, Var, VarBinding
+from rx.ir._errors import ScriptError
+from rx.script._evaluator import Hidden
+from rx.script._parser import Jump
+
+if TYPE_CHECKING:
+    from rx.script._function import FunctionParser
+
+
+def parse_branch(parser: FunctionParser, node: ast.If, condition: Expr) -> Jump | None:
+    if any(isinstance(statement, ast.Return) for statement in _statements(node)):
+        return Jump("return", _returning_branch(parser, node, condition))
+    declared, parser.declared = parser.declared, {}
+    names = _results(parser, node)
+    arms = [_assigning_arm(parser, arm, names) for arm in (node.body, node.orelse)]
+    branch = parser.builder._make_if(condition, arms[0], arms[1], parser.source.span(node))
+    for name in _assigned(node.body) | _assigned(node.orelse):
+        if parser.local(name) is None:
+            reason = "is assigned in only one arm of an `if`"
+            parser.scopes[-1][name] = Hidden(reason, "assign it in both, or before the `if`")
+    if len(names) == 1:
+        parser.scopes[-1][names[0]] = parser.emit(names[0], branch, declared.get(names[0]), node)
+    else:
+        results = parser.emit("_", branch, None, node)
+        for index, name in enumerate(names):
+            parser.scopes[-1][name] = parser.emit(name, TupleGetItem(results, index), None, node)
+    return None
+
+
+def _returning_branch(parser: FunctionParser, node: ast.If, condition: Expr) -> Expr:
+    """An arm that does not return goes on with the rest of the function."""
+    rest = parser.remaining_statements()
+    if rest is None:
+        raise ScriptError(
+            "a `return` that depends on a run-time value cannot be inside a loop",
+            "assign the result in both arms, or write a recursive function",
+        )
+
+    def arm(statements: list[ast.stmt]) -> SeqExpr:
+        def run_to_result() -> Expr:
+            parser.count_step()
+            with parser.scope():
+                jump = parser.run_body(statements + rest)
+            if jump is None:
+                raise ScriptError("only one arm of this `if` returns", "return after it too")
+            return parser.operand(jump.value)
+
+        return parser.sequence(run_to_result)
+
+    return parser.builder._make_if(condition, arm(node.body), arm(node.orelse))
+
+
+def _assigning_arm(parser: FunctionParser, body: list[ast.stmt], names: list[str]) -> SeqExpr:
+    def run_to_result() -> Expr:
+        with parser.scope():
+            if jump := parser.run_enclosed(body):
+                raise ScriptError(f"a `{jump.kind}` cannot depend on a run-time value")
+            values = [_value_of(parser, name) for name in names]
+        if len(values) != 1:
+            return Tuple(values)
+        # A closing `y = z` only names the result.
+        bindings = parser.builder._blocks[-1].bindings
+        last = bindings[-1] if bindings else None
+        if isinstance(last, VarBinding) and last.var is values[0] and isinstance(last.value, Var):
+            return bindings.pop().value
+        return values[0]
+
+    return parser.sequence(run_to_result)
+
+
+def _value_of(parser: FunctionParser, name: str) -> Expr:
+    value = parser.local(name)
+    if isinstance(value, Hidden):
+        raise ScriptError(f"`{name}` {value.reason}", value.remedy)
+    return parser.operand(value)
+
+
+def _results(parser: FunctionParser, node: ast.If) -> list[str]:
+    then, otherwise = _assigned(node.body), _assigned(node.orelse)
+    defined = [
+        name
+        for name in then | otherwise
+        if (name in then and name in otherwise) or isinstance(parser.local(name), Expr)
+    ]
+    function = parser.function_node
+    if function is None or node not in _branches(function):
+        return defined  # Part of a macro, whose later statements are not at hand.
+    last_reads = _last_reads(function)
+    in_loop = any(a <= node.lineno <= b for a, b in _loops(function))
+    read = [n for n in defined if last_reads.get(n, 0) > (0 if in_loop else node.end_lineno or 0)]
+    return read or [name for name in list(then)[-1:] if name in otherwise]
+
+
+def _statements(node: Any) -> Iterator[ast.stmt]:
+    """The statements inside a block, but not those of a nested function."""
+    for statement in (*getattr(node, "body", ()), *getattr(node, "orelse", ())):
+        yield statement
+        if not isinstance(statement, ast.FunctionDef):
+            yield from _statements(statement)
+
+
+def _assigned(body: Sequence[ast.stmt]) -> dict[str, None]:
+    """The names that statements assign, in order of their last assignment."""
+    names: dict[str, None] = {}
+    for statement in _statements(ast.Module(list(body), [])):
+        found = [statement.name] if isinstance(statement, ast.FunctionDef) else []
+        if isinstance(statement, (ast.Assign, ast.AnnAssign, ast.AugAssign)):
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            parts = (part for target in targets for part in ast.walk(target))
+            found = [p.id for p in parts if isinstance(p, ast.Name) and type(p.ctx) is ast.Store]
+        for name in found:
+            names[name] = names.pop(name, None)
+    return names
+
+
+@lru_cache(maxsize=1)
+def _last_reads(function: ast.FunctionDef) -> dict[str, int]:
+    lines: dict[str, int] = {}
+    for node in ast.walk(function):
+        is_update = isinstance(node, ast.AugAssign)
+        name: Any = node.target if isinstance(node, ast.AugAssign) else node
+        if isinstance(name, ast.Name) and (is_update or type(name.ctx) is ast.Load):
+            lines[name.id] = max(lines.get(name.id, 0), name.lineno)
+    return lines
+
+
+@lru_cache(maxsize=1)
+def _branches(function: ast.FunctionDef) -> frozenset[ast.stmt]:
+    return frozenset(s for s in _statements(function) if isinstance(s, ast.If))
+
+
+@lru_cache(maxsize=1)
+def _loops(function: ast.FunctionDef) -> list[tuple[int, int]]:
+    loops = (s for s in _statements(function) if isinstance(s, ast.For))
+    return [(loop.lineno, loop.end_lineno or loop.lineno) for loop in loops]

@@ -1,0 +1,326 @@
+"""Parsing a kernel."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rx.arith._build import ceildiv, const, convert, intrinsic, unify
+from rx.arith._expr import ExprOp, IntImm, PrimExpr, Range, Var
+from rx.arith._normal import normal_form, to_expr
+from rx.ir._dtype import HANDLE
+from rx.ir._errors import Error, KindError, ScriptError
+from rx.ir._node import set_field
+from rx.ir._type import PrimType
+from rx.script._parser import Jump, Parser
+from rx.script._scalars import ScalarType
+from rx.tir._buffer import Buffer, BufferRegion, IterVar
+from rx.tir._function import PrimFunc
+from rx.tir._regions import infer_regions
+from rx.tir._stmt import (
+    AllocBuffer,
+    AssertStmt,
+    AttrStmt,
+    Bind,
+    BufferStore,
+    Evaluate,
+    For,
+    ForKind,
+    IfThenElse,
+    MatchBufferRegion,
+    SBlock,
+    SBlockRealize,
+    Stmt,
+    While,
+    stmt_seq,
+)
+
+
+class Loop(NamedTuple):
+    start: PrimExpr
+    extent: PrimExpr
+    step: PrimExpr | None
+    kind: ForKind
+    thread: str | None
+    annotations: Mapping[str, Any] | None
+
+    @staticmethod
+    def between(
+        start: Any,
+        stop: Any = None,
+        step: Any = None,
+        kind: ForKind = ForKind.SERIAL,
+        thread: str | None = None,
+        annotations: Mapping[str, Any] | None = None,
+    ) -> Loop:
+        start, stop = unify(0, start) if stop is None else unify(start, stop)
+        if not start.dtype.is_int:
+            raise KindError(f"a loop's bounds must be integers, but `{stop}` is {stop.dtype}")
+        extent = stop - start
+        if not isinstance(start, IntImm) or start.value:
+            extent = to_expr(normal_form(extent), extent.dtype)
+        if step is None or (isinstance(step, int) and step == 1):
+            return Loop(start, extent, None, kind, thread, annotations)
+        is_downward = isinstance(step, int) and step < 0
+        steps = ceildiv(-extent, -step) if is_downward else ceildiv(extent, step)
+        return Loop(start, steps, convert(step), kind, thread, annotations)
+
+
+class Loops(NamedTuple):
+    loops: list[Loop]
+    is_grid: bool = False
+
+
+class Attribute(NamedTuple):
+    node: Any
+    key: str
+    value: Any
+
+
+class Alias(NamedTuple):
+    value: Any
+
+
+class Init:
+    pass
+
+
+class Block:
+    """What the statements of a block have declared about it so far."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.axes: list[tuple[IterVar, PrimExpr]] = []
+        self.predicate: PrimExpr = const(True)
+        self.reads: list[BufferRegion] | None = None
+        self.writes: list[BufferRegion] | None = None
+        self.init: Stmt | None = None
+        self.buffers: list[Buffer] = []
+        self.matches: list[MatchBufferRegion] = []
+        self.annotations: dict[str, Any] = {}
+        self.depth = 0  # Of the list of statements that is its body.
+
+    def _realize(self, body: Stmt) -> SBlockRealize:
+        reads, writes = self.reads, self.writes
+        if reads is None or writes is None:
+            inferred = infer_regions(body, self.init, self.buffers)
+            reads, writes = (
+                inferred[0] if reads is None else reads,
+                inferred[1] if writes is None else writes,
+            )
+        axes = [axis for axis, _ in self.axes]
+        block = SBlock(
+            axes,
+            reads,
+            writes,
+            self.name,
+            body,
+            self.init,
+            self.buffers,
+            self.matches,
+            self.annotations,
+        )
+        return SBlockRealize([value for _, value in self.axes], self.predicate, block)
+
+
+class KernelParser(Parser):
+    """Parses one `@T.prim_func`."""
+
+    place = "a `@T.prim_func`"
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.attrs: dict[str, Any] = {}
+        self._params: list[Var] = []
+        self._buffer_map: dict[Var, Buffer] = {}
+        self._ranges: dict[Var, Range] = {}
+        self._bodies: list[list[Stmt]] = []
+        self._blocks = [Block("root")]
+        self._blocks[0].reads, self._blocks[0].writes, self._blocks[0].depth = [], [], 1
+        self._has_blocks = False
+        self._variables: set[Var] = set()  # Those that an assignment made.
+
+    @property
+    def block(self) -> Block:
+        return self._blocks[-1]
+
+    def parse(self, node: ast.FunctionDef, symbol: str | None) -> PrimFunc:
+        self.attrs = {"global_symbol": symbol} if symbol else {}
+        with self.activated():
+            # Scalars first, because a buffer's shape may use one that comes after it.
+            args = sorted(node.args.args, key=lambda arg: isinstance(arg.annotation, ast.Call))
+            params = {arg.arg: self._parameter(arg) for arg in args}
+            self._params = [params[arg.arg] for arg in node.args.args]
+            returns = node.returns and self.visit(node.returns)
+            try:
+                body = self._body(node.body)
+            except Error as error:
+                raise error.at(self.source.span(node)) from error.__cause__
+        root = self.block
+        is_rooted = isinstance(body, SBlockRealize) and not body.iter_values
+        if root.buffers or root.annotations or (self._has_blocks and not is_rooted):
+            body = root._realize(body)
+        ret_type = PrimType(returns.dtype) if isinstance(returns, ScalarType) else None
+        span = self.source.span(node)
+        return PrimFunc(self._params, body, ret_type, self._buffer_map, self.attrs, span)
+
+    def _parameter(self, arg: ast.arg) -> Var:
+        annotation = arg.annotation and self.visit(arg.annotation)
+        if isinstance(annotation, Buffer):
+            var = Var(f"{arg.arg}_handle", HANDLE)
+            self._buffer_map[var] = self.scopes[-1][arg.arg] = _named(annotation, arg.arg)
+        elif isinstance(annotation, ScalarType):
+            var = self.symbol(arg.arg, annotation.dtype)
+        elif isinstance(annotation, Var):
+            var = self.scopes[-1][arg.arg] = Var(arg.arg, annotation.type_annotation)
+        else:
+            raise ScriptError(
+                f"the parameter `{arg.arg}` needs a type",
+                'write `T.Buffer((4, 4), "float32")`, `T.handle` or a scalar such as `T.int64`',
+                self.source.span(arg),
+            )
+        return var
+
+    def _body(self, statements: Sequence[ast.stmt]) -> Stmt:
+        self._bodies.append([])
+        with self.scope():
+            jump = self.run_enclosed(statements)
+        if jump and jump.kind != "return":
+            raise ScriptError(f"a kernel's loop cannot `{jump.kind}`", "use `while` or `if`")
+        if jump and jump.value is not None:
+            value = convert(jump.value)
+            self._bodies[-1].append(Evaluate(intrinsic("ret", value.dtype, value)))
+        return stmt_seq(*self._bodies.pop())
+
+    def emit(self, stmt: Stmt, place: ast.AST) -> None:
+        set_field(stmt, "span", self.source.span(place))
+        self._bodies[-1].append(stmt)
+
+    def match_parameter(self, param: Var, buffer: Buffer) -> Buffer:
+        if not any(param is known for known in self._params) or param in self._buffer_map:
+            raise ScriptError(f"`{param.name}` is no handle parameter that still needs a buffer")
+        self._buffer_map[param] = buffer
+        return buffer
+
+    def match_region(self, region: BufferRegion, buffer: Buffer) -> Buffer:
+        self.block.matches.append(MatchBufferRegion(buffer, region))
+        return buffer
+
+    def allocate(self, buffer: Buffer) -> Buffer:
+        if len(self._bodies) == self.block.depth:
+            self.block.buffers.append(buffer)
+        else:
+            self._bodies[-1].append(AllocBuffer(buffer))
+        return buffer
+
+    def range_of(self, loop_var: Var) -> Range:
+        if not isinstance(loop_var, Var) or loop_var not in self._ranges:
+            remedy = "use `T.axis.spatial(extent, value)` or `T.axis.reduce`"
+            raise ScriptError(f"`{loop_var}` is not the variable of a loop", remedy)
+        return self._ranges[loop_var]
+
+    def assign_name(self, target: ast.Name, value: Any, dtype: str | None = None) -> None:
+        name = target.id
+        if isinstance(value, Alias):
+            value = value.value
+        elif isinstance(value, Buffer):
+            value = _named(value, name)
+        elif isinstance(value, Var) and not value.name:
+            if any(value is axis.var for axis, _ in self.block.axes):
+                set_field(value, "name", name)
+        elif isinstance(value, ExprOp) or dtype is not None:
+            earlier = self.local(name)
+            if (
+                isinstance(earlier, Var)
+                and earlier in self._variables
+                and name not in self.scopes[-1]
+            ):
+                remedy = 'keep it in a buffer: `T.alloc_buffer((), "int32")`'
+                raise ScriptError(f"`{name}` cannot change inside a loop or branch", remedy)
+            var = Var(name, dtype or convert(value).dtype)
+            self.emit(Bind(var, value), target)
+            self._variables.add(var)
+            value = var
+        super().assign_name(target, value)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        annotation = self.visit(node.annotation)
+        if node.value is None or not isinstance(node.target, ast.Name):
+            raise ScriptError("an annotated name needs a value")
+        self.assign_name(node.target, self.visit(node.value), getattr(annotation, "dtype", None))
+
+    def set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
+        if isinstance(container, Buffer):
+            indices = index if isinstance(index, (tuple, list)) else (index,)
+            self.emit(BufferStore(container, value, indices), target)
+        else:
+            super().set_item(target, container, index, value)
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        value = self.visit(node.value)
+        if isinstance(value, (Stmt, PrimExpr)):
+            self.emit(value if isinstance(value, Stmt) else Evaluate(value), node)
+
+    def run_time_assert(self, node: ast.Assert, test: Any, message: str) -> None:
+        self.emit(AssertStmt(test, message), node)
+
+    def run_time_if(self, node: ast.If, test: Any) -> None:
+        then = self._body(node.body)
+        self.emit(IfThenElse(test, then, self._body(node.orelse) if node.orelse else None), node)
+
+    def visit_While(self, node: ast.While) -> None:
+        self.emit(While(self.visit(node.test), self._body(node.body)), node)
+
+    def visit_For(self, node: ast.For) -> Jump | None:
+        call = node.iter
+        if isinstance(call, ast.Call) and self.visit(call.func) is range:
+            loops = Loops([Loop.between(*self._items(call.args))])
+        else:
+            loops = self.visit(call)
+            if not isinstance(loops, Loops):
+                return self.unroll(node, loops)
+        variables = [Var("", loop.extent.dtype) for loop in loops.loops]
+        indices: list[PrimExpr] = []
+        for var, loop in zip(variables, loops.loops, strict=True):
+            self._ranges[var] = Range.from_min_extent(loop.start, loop.extent)
+            indices.append(var if loop.step is None else loop.start + var * loop.step)
+        is_one = len(indices) == 1 and isinstance(node.target, ast.Name)
+        with self.scope() as names:
+            self.unpack(node.target, indices[0] if is_one else indices, self.set_name)
+            for position, (var, index) in enumerate(zip(variables, indices, strict=True)):
+                given = (name for name, value in names.items() if value is index)
+                set_field(var, "name", next(given, f"i{position}"))
+            body = self._body(node.body)
+        span = self.source.span(node)
+        for var, loop in reversed(list(zip(variables, loops.loops, strict=True))):
+            start = loop.start if loop.step is None else 0
+            body = For(
+                var, start, loop.extent, loop.kind, body, loop.thread, loop.annotations, span
+            )
+        self._bodies[-1].append(body)
+        return None
+
+    def visit_With(self, node: ast.With) -> None:
+        frame = self.visit(node.items[0].context_expr) if len(node.items) == 1 else None
+        if isinstance(frame, Block):
+            frame.depth, self._has_blocks = len(self._bodies) + 1, True
+            self._blocks.append(frame)
+            body = self._body(node.body)
+            self.emit(self._blocks.pop()._realize(body), node)
+        elif isinstance(frame, Init) and len(self._blocks) > 1:
+            self.block.init = self._body(node.body)
+        elif isinstance(frame, Attribute):
+            self.emit(AttrStmt(*frame, self._body(node.body)), node)
+        else:
+            raise ScriptError(
+                "a kernel's `with` takes `T.sblock`, `T.attr`, or in a block `T.init`"
+            )
+
+
+def _named(buffer: Buffer, name: str) -> Buffer:
+    """A buffer takes the first name that it is assigned to."""
+    if not buffer.name:
+        set_field(buffer, "name", name)
+        set_field(buffer.data, "name", buffer.data.name or name)
+    return buffer

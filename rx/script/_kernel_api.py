@@ -1,0 +1,212 @@
+"""The parts of `T` that describe a kernel's buffers, loops and blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from rx.arith._build import cast as cast_to
+from rx.arith._build import condition, unify
+from rx.arith._expr import PrimExpr, Range, Var
+from rx.ir._errors import ScriptError, count
+from rx.script._annotations import dimensions
+from rx.script._kernel import Alias, Attribute, Block, Init, KernelParser, Loop, Loops
+from rx.script._parser import active
+from rx.script._text import Namespace
+from rx.tir import _buffer
+from rx.tir._buffer import IterVar, as_region
+from rx.tir._stmt import Evaluate, ForKind
+
+__all__ = [
+    "Buffer",
+    "alloc_buffer",
+    "attr",
+    "axis",
+    "block",
+    "block_attr",
+    "buffer",
+    "cast",
+    "evaluate",
+    "func_attr",
+    "grid",
+    "init",
+    "match_buffer",
+    "meta_var",
+    "parallel",
+    "reads",
+    "sblock",
+    "sblock_alloc_buffer",
+    "sblock_attr",
+    "serial",
+    "thread_binding",
+    "unroll",
+    "vectorized",
+    "where",
+    "writes",
+]
+
+
+def _parser(name: str) -> KernelParser:
+    return active(KernelParser, f"T.{name}")
+
+
+class _BufferType:
+    """`T.Buffer(shape, dtype)`, or in early 2023 `T.Buffer[shape, dtype]`."""
+
+    def __call__(
+        self,
+        shape: Any,
+        dtype: str = "float32",
+        data: Var | None = None,
+        strides: Sequence[Any] | None = None,
+        elem_offset: Any = None,
+        scope: str = "global",
+        **layout_hints: Any,
+    ) -> _buffer.Buffer:
+        """Hints on alignment and layout are accepted, and have no effect in rx."""
+        shape = dimensions(shape if isinstance(shape, (tuple, list)) else (shape,))
+        return _buffer.Buffer(shape, dtype, "", data, dimensions(strides), elem_offset, scope)
+
+    def __getitem__(self, args: Any) -> _buffer.Buffer:
+        has_dtype = isinstance(args, tuple) and len(args) == 2 and isinstance(args[1], str)
+        return self(*args) if has_dtype else self(args)
+
+
+Buffer = buffer = _BufferType()
+
+
+def match_buffer(param: Any, shape: Any = None, dtype: str = "float32", **options: Any) -> Any:
+    """Give a handle parameter its buffer, or name a region of another buffer."""
+    if isinstance(param, Var):
+        return _parser("match_buffer").match_parameter(param, Buffer(shape, dtype, **options))
+    region = as_region(param)
+    shape = [axis.extent for axis in region.region] if shape is None else shape
+    return _parser("match_buffer").match_region(
+        region, Buffer(shape, region.buffer.dtype, **options)
+    )
+
+
+def alloc_buffer(shape: Any, dtype: str = "float32", **options: Any) -> Any:
+    """A temporary buffer."""
+    return _parser("alloc_buffer").allocate(Buffer(shape, dtype, **options))
+
+
+sblock_alloc_buffer = alloc_buffer
+
+
+def func_attr(attrs: Mapping[str, Any]) -> None:
+    """Give the kernel attributes. Keys that start with "tir." take TVM 0.25's "tirx."."""
+    for key, value in attrs.items():
+        _parser("func_attr").attrs["tirx." + key[4:] if key.startswith("tir.") else key] = value
+
+
+def _loop(
+    kind: ForKind,
+    start: Any,
+    stop: Any = None,
+    thread: str | None = None,
+    *,
+    annotations: Mapping[str, Any] | None = None,
+    step: Any = None,
+) -> Loops:
+    if isinstance(stop, str):
+        stop, thread = None, stop
+    return Loops([Loop.between(start, stop, step, kind, thread, annotations)])
+
+
+serial = partial(_loop, ForKind.SERIAL)
+parallel = partial(_loop, ForKind.PARALLEL)
+vectorized = partial(_loop, ForKind.VECTORIZED)
+unroll = partial(_loop, ForKind.UNROLLED)
+thread_binding = partial(_loop, ForKind.THREAD_BINDING)
+
+
+def grid(*extents: Any) -> Loops:
+    """Nested loops, each from 0."""
+    return Loops([Loop.between(extent) for extent in extents], is_grid=True)
+
+
+def sblock(name: str = "", no_realize: bool = False) -> Block:
+    """A block, for use in `with`."""
+    return Block(name)
+
+
+def init() -> Init:
+    """What runs before the first step of the block's reduction, for use in `with`."""
+    return Init()
+
+
+def where(predicate: Any) -> None:
+    """Run the block only where a condition holds."""
+    _parser("where").block.predicate = condition(predicate)
+
+
+def _regions(accesses: Sequence[Any]) -> list[_buffer.BufferRegion]:
+    is_listed = len(accesses) == 1 and isinstance(accesses[0], (list, tuple))
+    return list(map(as_region, accesses[0] if is_listed else accesses))
+
+
+def reads(*buffer_slices: Any) -> None:
+    """Declare what the block reads. It is inferred if left out."""
+    _parser("reads").block.reads = _regions(buffer_slices)
+
+
+def writes(*buffer_slices: Any) -> None:
+    """Declare what the block writes. It is inferred if left out."""
+    _parser("writes").block.writes = _regions(buffer_slices)
+
+
+def sblock_attr(attrs: Mapping[str, Any]) -> None:
+    """Give the block annotations."""
+    _parser("sblock_attr").block.annotations.update(attrs)
+
+
+block, block_attr = sblock, sblock_attr  # The names before TVM 0.25.
+
+
+def _axis(iter_type: int, dom: Any, binding: Any, dtype: str | None = None) -> Var:
+    if not isinstance(dom, Range):
+        dom = Range(*dom) if isinstance(dom, (tuple, list)) else Range(dom)
+    value, extent = unify(binding, dom.extent)
+    domain = Range.from_min_extent(cast_to(value.dtype, dom.min), extent)
+    iter_var = IterVar(domain, Var("", value.dtype), iter_type)
+    _parser("axis").block.axes.append((iter_var, value))
+    return iter_var.var
+
+
+def _remap(kinds: str, bindings: Sequence[Var], dtype: str | None = None) -> Any:
+    """An axis for each loop variable: "S" for a spatial one, "R" for a reduction."""
+    if len(kinds) != len(bindings) or set(kinds) - set("SR"):
+        raise ScriptError(f"{kinds!r} needs an S or R for each of {count(len(bindings), 'loop')}")
+    types, parser = {"S": IterVar.DataPar, "R": IterVar.CommReduce}, _parser("axis.remap")
+    axes = [_axis(types[k], parser.range_of(v), v) for k, v in zip(kinds, bindings, strict=True)]
+    return axes[0] if len(axes) == 1 else axes
+
+
+_AXES: dict[str, Callable[..., Var]] = {
+    "spatial": partial(_axis, IterVar.DataPar),
+    "reduce": partial(_axis, IterVar.CommReduce),
+    "scan": partial(_axis, IterVar.Ordered),
+    "opaque": partial(_axis, IterVar.Opaque),
+}
+axis = Namespace(**_AXES, S=_AXES["spatial"], R=_AXES["reduce"], remap=_remap)
+
+
+def attr(node: Any, attr_key: str, value: Any) -> Attribute:
+    """A hint about the statements of a `with` block."""
+    return Attribute(node, attr_key, value)
+
+
+def evaluate(value: Any) -> Evaluate:
+    """An expression as a statement."""
+    return Evaluate(value)
+
+
+def cast(value: Any, dtype: str) -> PrimExpr:
+    return cast_to(dtype, value)
+
+
+def meta_var(value: Any) -> Any:
+    """A value for a name to stand for, without a variable in the kernel."""
+    return Alias(value)

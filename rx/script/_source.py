@@ -1,0 +1,118 @@
+"""Finding the syntax tree of a script, and the Python names around it."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import linecache
+import re
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from types import FrameType, FunctionType
+from typing import Any
+
+from rx.ir._errors import ScriptError
+from rx.ir._span import SourceName, Span
+from rx.script._limits import LONGEST_SOURCE
+
+Definition = ast.FunctionDef | ast.ClassDef
+_FIRST_CODE_LINE = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
+
+
+class Source:
+    """A text and its syntax tree."""
+
+    def __init__(self, text: str, filename: str) -> None:
+        if len(text) > LONGEST_SOURCE:
+            raise ScriptError(f"{filename} is longer than {LONGEST_SOURCE:,} characters")
+        text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        self.name = SourceName(filename, text.split("\n"))
+        first = _FIRST_CODE_LINE.search(text)
+        # Text that is indented as a whole is parsed as a block, which keeps its columns right.
+        added_lines = int(bool(first and first[1]))
+        try:
+            tree: Any = ast.parse("if 1:\n" * added_lines + text, filename)
+        except SyntaxError as error:
+            line, column = (error.lineno or 1) - added_lines, (error.offset or 1) - 1
+            span = Span(self.name, line, line, column, column + 1)
+            raise ScriptError(f"invalid Python: {error.msg}", span=span) from None
+        except (ValueError, RecursionError, MemoryError) as error:
+            reason = error if isinstance(error, ValueError) else "it is nested too deeply"
+            raise ScriptError(f"cannot read {filename} as Python: {reason}") from None
+        self.statements: list[ast.stmt] = tree.body
+        if added_lines:
+            self.statements = ast.increment_lineno(tree, -1).body[0].body + tree.body[1:]
+        self._definitions: dict[str, list[Definition]] | None = None
+
+    def span(self, node: Any) -> Span:
+        return Span(self.name, node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
+
+    def definition(self, name: str, line: int, kind: type) -> Any:
+        """The last function or class of a name that starts at or before a line."""
+        if self._definitions is None:
+            self._definitions = {}
+            for node in _statements_in(self.statements):
+                if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+                    self._definitions.setdefault(node.name, []).append(node)
+        found = [d for d in self._definitions.get(name, ()) if isinstance(d, kind)]
+        return max((d for d in found if _first_line(d) <= line), key=_first_line, default=None)
+
+
+def _first_line(node: Definition) -> int:
+    return node.decorator_list[0].lineno if node.decorator_list else node.lineno
+
+
+def _statements_in(statements: Iterable[Any]) -> Iterator[Any]:
+    for statement in statements:
+        yield statement
+        for field in ("body", "orelse", "handlers", "finalbody", "cases"):
+            yield from _statements_in(getattr(statement, field, ()))
+
+
+@lru_cache(maxsize=2)
+def _parsed_file(text: str, filename: str) -> Source:
+    return Source(text, filename)
+
+
+def find_definition(
+    name: str, filename: str, line: int, kind: type, module_globals: dict[str, Any]
+) -> tuple[Source, Any]:
+    """The text of a live function or class. Notebooks and doctest supply theirs to `linecache`."""
+    linecache.checkcache(filename)
+    source = _parsed_file("".join(linecache.getlines(filename, module_globals)), filename)
+    node = source.definition(name, line, kind)
+    if node is None:
+        raise ScriptError(
+            f"cannot read the source of `{name}` from {filename}",
+            "put it in a file or a notebook cell, or give its text to `rx.script.from_source`",
+        )
+    return source, node
+
+
+def visible_names(frame: FrameType, functions: Iterable[FunctionType]) -> Mapping[str, Any]:
+    """What some functions can see, and what the code that defines them in `frame` can.
+
+    Python leaves a name out of a closure if only an annotation uses it, hence the frames.
+    """
+    cells: dict[str, Any] = {}
+    module_globals = frame.f_globals
+    for function in functions:
+        module_globals = function.__globals__
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):  # The cell of the name that is being defined is empty.
+                cells[name] = cell.cell_contents
+    enclosing = [dict(frame.f_locals)] if frame.f_locals is not frame.f_globals else []
+    code, caller = frame.f_code, frame.f_back
+    while caller is not None:
+        if caller.f_code.co_filename == code.co_filename and any(
+            constant is code for constant in caller.f_code.co_consts
+        ):
+            code = caller.f_code
+            if caller.f_locals is not caller.f_globals:
+                enclosing.append(dict(caller.f_locals))
+        caller = caller.f_back
+    return ChainMap(cells, *enclosing, module_globals, vars(builtins))

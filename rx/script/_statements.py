@@ -1,0 +1,169 @@
+"""The parts of `R` that speak to the parser, and the spellings of plain values."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from rx._lazy import np
+from rx.core import _convert
+from rx.core._builder import BlockBuilder
+from rx.core._expr import (
+    Call,
+    Constant,
+    DataTypeImm,
+    Expr,
+    PrimValue,
+    ShapeExpr,
+    StringImm,
+    Tuple,
+    Var,
+)
+from rx.core._struct_info import TensorStructInfo
+from rx.ir._device import Device
+from rx.ir._dtype import DataType
+from rx.ir._errors import ArgumentError, ScriptError
+from rx.ir._op import Op
+from rx.script._annotations import as_annotation, dimensions, lookup_vdevice
+from rx.script._function import Cast, Dataflow, FunctionParser, Unbound
+from rx.script._parser import active
+
+__all__ = [
+    "const",
+    "cpu",
+    "cuda",
+    "dataflow",
+    "device",
+    "dtype",
+    "emit",
+    "emit_te",
+    "emit_with_sinfo",
+    "func_attr",
+    "match_cast",
+    "output",
+    "prim_value",
+    "result",
+    "shape",
+    "str",
+    "to_vdevice",
+    "tuple",
+]
+
+
+def dataflow() -> Dataflow:
+    """Start a block of pure bindings, whose variables are local unless given to `R.output`."""
+    return Dataflow()
+
+
+def output(*vars: Var) -> None:
+    """Let variables outlive their dataflow block."""
+    active(FunctionParser, "R.output").output(vars)
+
+
+def func_attr(attrs: Mapping[builtins.str, Any]) -> None:
+    """Give the function attributes."""
+    known = active(FunctionParser, "R.func_attr").attrs
+    for key in attrs:
+        if key in known and key != "global_symbol":
+            raise ScriptError(f"the attribute {key!r} is given twice")
+    known.update(attrs)
+
+
+def match_cast(value: Any, struct_info: Any) -> Any:
+    """The value, checked at run time against an annotation that may define new sizes."""
+    return Cast(_convert.convert_to_expr(value), as_annotation(struct_info))
+
+
+def result(value: Any) -> Any:
+    """In the last statement of an arm of `if`: make a value the arm's result without binding it."""
+    return Unbound(_convert.convert_to_expr(value))
+
+
+def _builder(construct: builtins.str) -> BlockBuilder:
+    builder = BlockBuilder.current()
+    if builder is None:
+        raise ScriptError(f"`{construct}` belongs inside a function")
+    return builder
+
+
+def emit(value: Any, annotate_struct_info: Any = None) -> Var:
+    """Bind a value to a new variable, from a plain Python helper."""
+    if annotate_struct_info is None:
+        return _builder("R.emit").emit(value)
+    return _builder("R.emit").match_cast(value, as_annotation(annotate_struct_info))
+
+
+def emit_te(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Call:
+    """Make a kernel of the module from a tensor expression, and call it."""
+    return _builder("R.emit_te").call_te(func, *args, **kwargs)
+
+
+def emit_with_sinfo(op: builtins.str, args: Any, sinfo_args: Any = None) -> Call:
+    """The call of an operator, by its name under `R`, with `sinfo_args`."""
+    listed = sinfo_args if isinstance(sinfo_args, Sequence) else [sinfo_args] if sinfo_args else []
+    operands = args if isinstance(args, Sequence) else [args]
+    return Call(Op.get(f"relax.{op}"), operands, None, map(as_annotation, listed))
+
+
+def const(
+    value: Any, dtype: Any = None, *, shape: Sequence[int] | None = None, vdevice: Any = None
+) -> Constant:
+    """A constant tensor. With `shape`, the value is a flat list, or its bytes in base64."""
+    if shape is not None and isinstance(value, builtins.str):
+        from base64 import b64decode
+
+        value = np.frombuffer(b64decode(value, validate=True), DataType(dtype).numpy)
+    constant = _convert.const(value, dtype)
+    if shape is not None:
+        try:
+            constant = Constant(np.reshape(constant.data, shape))  # type: ignore[call-overload]
+        except ValueError as error:
+            raise ArgumentError(f"the values do not fill the shape: {error}") from None
+    if vdevice is None:
+        return constant
+    data = constant.data
+    return Constant(data, TensorStructInfo(data.shape, data.dtype, lookup_vdevice(vdevice)))
+
+
+def shape(value: Iterable[Any]) -> ShapeExpr:
+    """A shape."""
+    return ShapeExpr(dimensions(value))
+
+
+def tuple(*fields: Any) -> Tuple:
+    """A tuple. `R.tuple()` is the result of a function that has none."""
+    return Tuple(map(_convert.convert_to_expr, fields))
+
+
+def prim_value(value: Any) -> PrimValue:
+    """A scalar."""
+    return PrimValue(value)
+
+
+def str(value: builtins.str) -> StringImm:
+    """A string."""
+    return StringImm(value)
+
+
+def dtype(value: builtins.str) -> DataTypeImm:
+    """A dtype."""
+    return DataTypeImm(value)
+
+
+def device(device_type: int | builtins.str, index: int = 0) -> Device:
+    """A physical device, for `R.hint_on_device`."""
+    return Device(device_type, index)
+
+
+def cpu(index: int = 0) -> Device:
+    return Device("cpu", index)
+
+
+def cuda(index: int = 0) -> Device:
+    return Device("cuda", index)
+
+
+def to_vdevice(data: Expr, dst_vdevice: Any) -> Call:
+    """Move a tensor to one of the module's virtual devices, such as "cuda:0"."""
+    return Op.get("relax.to_vdevice").get_attr("FMake")(data, lookup_vdevice(dst_vdevice))  # type: ignore[no-any-return]

@@ -1,0 +1,89 @@
+"""What a script that is only text may reach. Text is walked, and never given to `eval`."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from importlib import import_module
+from types import ModuleType, SimpleNamespace
+from typing import Any, TypeVar
+
+from rx.ir._dtype import DataType
+from rx.ir._errors import ScriptError
+from rx.ir._node import Node
+
+_BUILTIN_NAMES = """
+    abs all any bool dict divmod enumerate float int len list max min range reversed round slice
+    sorted sum tuple zip
+"""
+BUILTINS: dict[str, Any] = {name: getattr(builtins, name) for name in _BUILTIN_NAMES.split()}
+
+_NODE_ATTRIBUTES = frozenset(
+    """
+    T astype byte_offset data dims dtype elem_offset fields ndim shape strides struct_info value
+    values
+    """.split()
+)
+_METHODS: dict[type, tuple[str, ...]] = {
+    list: ("append", "insert", "pop", "reverse"),
+    dict: ("get", "items", "keys", "values"),
+    DataType: ("bits", "itemsize", "lanes", "type_code"),
+}
+_MATH = "ceil cos e exp floor inf log log2 nan pi sin sqrt tan tanh"
+
+
+class Namespace(SimpleNamespace):
+    """Names that text may read."""
+
+
+def default_names() -> dict[str, Any]:
+    """What text sees without an import, since a printed script has its imports as comments."""
+    dialects = {name: import_module(f"rx.script.{name}") for name in ("relax", "tir", "ir")}
+    dialects["tirx"] = dialects["tir"]
+    aliases = {"R": dialects["relax"], "T": dialects["tir"], "I": dialects["ir"]}
+    script = Namespace(**dialects, **aliases, ir_module=aliases["I"].ir_module)
+    package = Namespace(script=script, relax=aliases["R"])
+    return {
+        **BUILTINS,
+        **vars(script),
+        "script": script,
+        "rx": package,
+        "tvm": package,
+        "math": Namespace(**{name: getattr(math, name) for name in _MATH.split()}),
+        "typing": Namespace(TypeVar=TypeVar),
+        "TypeVar": TypeVar,
+    }
+
+
+def check_readable(owner: Any, name: str, is_supplied: bool) -> None:
+    """Refuse an attribute that is no part of the language, unless the caller supplied its owner."""
+    if name.startswith("_"):
+        is_readable = False
+    elif is_supplied or isinstance(owner, Namespace):
+        is_readable = True
+    elif isinstance(owner, ModuleType):
+        is_dialect = owner.__name__.startswith(("rx.script.", "rx.op."))
+        is_readable = is_dialect and not _is_foreign(getattr(owner, name, None), owner, name)
+    elif isinstance(owner, Node):
+        is_readable = name in _NODE_ATTRIBUTES
+    elif type(owner).__module__.startswith(("rx.script.", "rx.op.")):
+        is_readable = True
+    else:
+        is_readable = name in _METHODS.get(type(owner), ())
+    if not is_readable:
+        raise ScriptError(
+            f"a script read from text cannot use the attribute `{name}` of this value",
+            "decorate a function in Python instead, or pass the value in `extra_vars`",
+        )
+
+
+def _is_foreign(value: Any, module: ModuleType, name: str) -> bool:
+    """Whether a module only imported a name for its own use."""
+    if value is None:
+        return False
+    exported = vars(module).get("__all__")
+    if exported is not None:
+        return name not in exported
+    return name in ("TYPE_CHECKING", "facade", "operator") or (
+        isinstance(value, ModuleType) and not value.__name__.startswith("rx.op.")
+    )

@@ -1,0 +1,54 @@
+"""`R`: the graph-level language. It has every operator of `rx.op`, and users' own."""
+
+from typing import TYPE_CHECKING
+from typing import Any as _Any
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.core._expr import ExternFunc as ExternFunc
+    from rx.core._expr import ShapeExpr as ShapeExpr
+    from rx.core._expr import TupleGetItem as TupleGetItem
+    from rx.op import *
+    from rx.script._annotations import *  # type: ignore[assignment]
+    from rx.script._entry import function as function
+    from rx.script._entry import macro as macro
+    from rx.script._rewriter import rewriter as rewriter
+    from rx.script._statements import *  # type: ignore[assignment]
+
+_own, _own_names = facade(
+    __name__,
+    "._annotations",
+    "._statements",
+    "._entry: function macro",
+    "._rewriter: rewriter",
+    "rx.core._expr: ExternFunc ShapeExpr TupleGetItem",
+)
+# What `rx.op` has for defining operators is no part of the language.
+_NOT_OPERATORS = ("Context", "Fusion", "Scalar", "make_call", "operator")
+
+
+def __dir__() -> "list[_Any]":
+    from rx import op
+
+    return sorted({*_own_names(), *op.__dir__()}.difference(_NOT_OPERATORS))
+
+
+def __getattr__(name: _Any) -> _Any:
+    from rx import op
+    from rx.ir._op import registered_function
+
+    if name == "__all__":
+        return __dir__()
+    try:
+        return _own(name)
+    except AttributeError:
+        if name.startswith("_") or name in _NOT_OPERATORS:
+            raise
+        if hasattr(op, name):
+            return globals().setdefault(name, getattr(op, name))
+        if name == "stop_lift_params":
+            return op.builtin.stop_lift_params
+        if (users := registered_function(f"relax.{name}")) is None:
+            raise
+        return users

@@ -1,0 +1,5 @@
+"""The short way to the script language: `from script import relax as R`."""
+
+from rx.script import I, R, T, from_source, ir, ir_module, relax, tir, tirx
+
+__all__ = ["I", "R", "T", "from_source", "ir", "ir_module", "relax", "tir", "tirx"]
