@@ -116,8 +116,12 @@ class IndexMap(Node):
 
     def map_shape(self, shape: Sequence[ScalarLike]) -> list[PrimExpr]:
         """The new shape of a tensor, with padding where a split is uneven."""
+        dims = zip(self._map_dims(shape), self.final_indices, strict=True)
+        return [to_expr(dim, index.dtype) for dim, index in dims]
+
+    def _map_dims(self, shape: Sequence[Any]) -> list[Dim]:
         extents = self._extents(shape)
-        return [to_expr(_extent(index, extents), index.dtype) for index in self.final_indices]
+        return [_extent(index, extents) for index in self.final_indices]
 
     def map_tensor(self, arr_src: Any, pad_value: float = 0) -> Any:
         """The array in the new layout."""

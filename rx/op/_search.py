@@ -1,0 +1,288 @@
+"""Searching, sorting and sampling. NaN ranks above every number, and ties keep their order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from rx._lazy import np
+from rx.arith._expr import IntImm
+from rx.arith._poly import Dim, product, unknown_dim
+from rx.core._expr import Call, Expr, PrimValue
+from rx.core._struct_info import StructInfo, TupleStructInfo
+from rx.ir._dtype import DataType
+from rx.ir._errors import ArgumentError
+from rx.ir._tensor import dtype_of
+from rx.op._attributes import choice, integer, optional_integer
+from rx.op._define import Fusion, make_call, operator
+from rx.op._indexing import checked_positions
+from rx.op._join import replaced
+from rx.op._reshape import constant_dim, known_dims
+from rx.op._rule import Context, Scalar, Tensor
+
+if TYPE_CHECKING:
+    from rx.ir._tensor import Array
+
+__all__ = [
+    "argmax",
+    "argmin",
+    "argsort",
+    "bucketize",
+    "multinomial_from_uniform",
+    "nonzero",
+    "sort",
+    "topk",
+    "unique",
+]
+
+
+def _comparable(x: Array) -> Array:
+    """NumPy orders NaN only in its own float types, and float32 holds each narrower one."""
+    dtype = dtype_of(x)
+    return x.astype("float32") if dtype.is_float and dtype.bits < 32 else x
+
+
+def _infer_arg_reduction(
+    ctx: Context, x: Tensor, *, axis: int | None = None, keepdims: bool = False
+) -> StructInfo:
+    if x.dims is None:
+        return ctx.tensor(() if axis is None and not keepdims else None, "int64")
+    searched = range(x.ndim) if axis is None else [x.axis(axis)]
+    for position in searched:
+        ctx.require(x.dims[position] >= 1, f"axis {position} of {x} has no element to choose")
+    kept = [(i, dim) for i, dim in enumerate(x.dims) if keepdims or i not in searched]
+    return ctx.tensor([1 if i in searched else dim for i, dim in kept], "int64")
+
+
+_arg_reduction = partial(operator, infer=_infer_arg_reduction, fusion=Fusion.REDUCTION)
+
+
+@_arg_reduction(
+    "relax.argmax", run=lambda x, *, axis, keepdims: _comparable(x).argmax(axis, keepdims=keepdims)
+)
+def argmax(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
+    """The index of the first largest element or first NaN, along an axis or among all."""
+    return make_call(argmax, x, axis=optional_integer(axis, "axis"), keepdims=bool(keepdims))
+
+
+@_arg_reduction(
+    "relax.argmin", run=lambda x, *, axis, keepdims: _comparable(x).argmin(axis, keepdims=keepdims)
+)
+def argmin(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
+    """The index of the first smallest element or first NaN, along an axis or among all."""
+    return make_call(argmin, x, axis=optional_integer(axis, "axis"), keepdims=bool(keepdims))
+
+
+def _infer_bucketize(
+    ctx: Context, input_tensor: Tensor, boundaries: Tensor, *, out_int32: bool = False
+) -> StructInfo:
+    boundaries.ranked(1)
+    return input_tensor.with_dtype("int32" if out_int32 else "int64")
+
+
+def _run_bucketize(input_tensor: Array, boundaries: Array, *, right: bool = False) -> Any:
+    return _comparable(boundaries).searchsorted(
+        _comparable(input_tensor), "right" if right else "left"
+    )
+
+
+@operator("relax.bucketize", infer=_infer_bucketize, run=_run_bucketize)
+def bucketize(
+    input_tensor: Expr, boundaries: Expr, out_int32: bool = False, right: bool = False
+) -> Call:
+    """How many of the sorted boundaries are below each element, or with `right`, not above it."""
+    return make_call(
+        bucketize, input_tensor, boundaries, out_int32=bool(out_int32), right=bool(right)
+    )
+
+
+def _order(x: Array, axis: int, descending: bool) -> Array:
+    keys = _comparable(x)
+    if not descending:
+        return keys.argsort(axis, "stable")
+    # Negating would overflow integers; reversing twice keeps ties in order.
+    return x.shape[axis] - 1 - np.flip(np.flip(keys, axis).argsort(axis, "stable"), axis)
+
+
+def _infer_sort(ctx: Context, x: Tensor, *, axis: int, dtype: str = "") -> StructInfo:
+    if x.dims is not None:
+        x.axis(axis)
+    return x.with_dtype(dtype or x.dtype)
+
+
+def _run_sort(x: Array, *, axis: int, descending: bool) -> Array:
+    ascending = np.sort(_comparable(x), axis)
+    return np.flip(ascending, axis) if descending else ascending
+
+
+@operator("relax.sort", infer=_infer_sort, run=_run_sort)
+def sort(x: Expr, axis: int = -1, descending: bool = False) -> Call:
+    """Sort along an axis."""
+    return make_call(sort, x, axis=integer(axis, "axis"), descending=bool(descending))
+
+
+@operator("relax.argsort", infer=_infer_sort, run=_order)
+def argsort(data: Expr, axis: int = -1, descending: bool = False, dtype: str = "int32") -> Call:
+    """The indices that sort along an axis."""
+    axis = integer(axis, "axis")
+    return make_call(argsort, data, axis=axis, descending=bool(descending), dtype=DataType(dtype))
+
+
+def _infer_topk(
+    ctx: Context, data: Tensor, *, k: int, axis: int, ret_type: str, dtype: str
+) -> StructInfo:
+    dims: Sequence[Dim] | None = data.dims
+    if dims is not None:
+        axis = data.axis(axis)
+        if k > 0:
+            ctx.require(
+                dims[axis] >= k, f"axis {axis} of {data} has {dims[axis]} elements, not {k}"
+            )
+            dims = replaced(dims, axis, k)
+    both = [ctx.tensor(dims, data.dtype), ctx.tensor(dims, dtype or data.dtype)]
+    return TupleStructInfo(both) if ret_type == "both" else both[ret_type == "indices"]
+
+
+def _run_topk(data: Array, *, k: int, axis: int, ret_type: str, largest: bool) -> Any:
+    order = _order(data, axis, largest)
+    indices = order.take(np.arange(k), axis) if k > 0 else order
+    both = np.take_along_axis(data, indices, axis), indices
+    return both if ret_type == "both" else both[ret_type == "indices"]
+
+
+@operator("relax.topk", infer=_infer_topk, run=_run_topk)
+def topk(
+    data: Expr,
+    k: int = 1,
+    axis: int = -1,
+    ret_type: str = "both",
+    largest: bool = True,
+    dtype: str = "int32",
+) -> Call:
+    """The `k` largest elements in order, their "indices", or "both". Below 1, `k` means all.
+
+    An axis of constant size may be shorter than `k`. One of symbolic size may not.
+    """
+    k, axis = integer(k, "k"), integer(axis, "axis")
+    size = constant_dim(known_dims(data), axis)
+    return make_call(
+        topk,
+        data,
+        k=k if size is None else min(k, size),
+        axis=axis,
+        ret_type=choice(ret_type, "ret_type", ("both", "values", "indices")),
+        largest=bool(largest),
+        dtype=DataType(dtype),
+    )
+
+
+def _constant(scalar: Scalar) -> int:
+    if not isinstance(scalar.value, int):
+        raise ArgumentError(f"{scalar} must be a constant")
+    return scalar.value
+
+
+def _infer_unique(
+    ctx: Context,
+    x: Tensor,
+    sorted: Scalar,
+    return_index: Scalar,
+    return_inverse: Scalar,
+    return_counts: Scalar,
+    axis: Scalar | None = None,
+) -> StructInfo:
+    size: Dim = unknown_dim()
+    if x.dims is not None:
+        along = 0 if axis is None else x.axis(_constant(axis))
+        dims = [product(x.dims)] if axis is None else x.dims
+        size = dims[along]
+    found = size if size in (0, 1) else unknown_dim()
+    if x.dims is None:
+        values = ctx.tensor(None, x.dtype, 1 if axis is None else -1)
+    else:
+        values = ctx.tensor(replaced(dims, along, found), x.dtype)
+    extras = [(return_index, found), (return_inverse, size), (return_counts, found)]
+    wanted = [ctx.tensor([length], "int64") for flag, length in extras if _constant(flag)]
+    return TupleStructInfo([values, *wanted]) if wanted else values
+
+
+def _run_unique(
+    x: Array, is_sorted: int, index: int, inverse: int, counts: int, axis: int | None = None
+) -> Any:
+    values, firsts, groups, sizes = np.unique(_comparable(x), True, True, True, axis)
+    groups = groups.reshape(-1)
+    if not is_sorted:
+        order = firsts.argsort()
+        values, firsts, sizes = values.take(order, axis or 0), firsts[order], sizes[order]
+        groups = order.argsort()[groups]
+    wanted = [
+        extra for flag, extra in [(index, firsts), (inverse, groups), (counts, sizes)] if flag
+    ]
+    return (values, *wanted) if wanted else values
+
+
+@operator("relax.unique", infer=_infer_unique, run=_run_unique)
+def unique(
+    x: Expr,
+    sorted: bool | Expr = True,
+    return_index: bool | Expr = False,
+    return_inverse: bool | Expr = False,
+    return_counts: bool | Expr = False,
+    axis: int | Expr | None = None,
+) -> Call:
+    """The distinct elements, or slices along an axis: sorted, or in order of first appearance."""
+    options = [
+        sorted,
+        return_index,
+        return_inverse,
+        return_counts,
+        *([] if axis is None else [axis]),
+    ]
+    # A flag is stored as an integer, however it is spelt.
+    literals = (o.value if isinstance(o, PrimValue) else o for o in options)
+    return make_call(unique, x, *(int(o) if isinstance(o, (int, IntImm)) else o for o in literals))
+
+
+def _infer_nonzero(ctx: Context, x: Tensor) -> StructInfo:
+    rank = unknown_dim() if x.dims is None else max(x.ndim, 1)
+    return ctx.tensor([rank, 0 if 0 in (x.dims or ()) else unknown_dim()], "int64")
+
+
+@operator("relax.nonzero", infer=_infer_nonzero, run=lambda x: np.stack(np.atleast_1d(x).nonzero()))
+def nonzero(x: Expr) -> Call:
+    """The coordinates of the elements that are not zero: a row for each axis."""
+    return make_call(nonzero, x)
+
+
+def _infer_multinomial(
+    ctx: Context, prob: Tensor, uniform_sample: Tensor, sample_indices: Tensor, *, dtype: str
+) -> StructInfo:
+    prob.expect("float")
+    uniform_sample.expect("float")
+    sample_indices.expect("int")
+    ctx.require(prob.ranked(2)[1] >= 1, f"{prob} has no outcome to draw")
+    draws = []
+    for column in (uniform_sample, sample_indices):
+        rows, width = column.ranked(2)
+        ctx.same(width, 1, f"the width of {column} and that of a column")
+        draws.append(rows)
+    rows = ctx.same(draws[0], draws[1], f"the rows of {uniform_sample} and {sample_indices}")
+    return ctx.tensor([rows, 1], dtype)
+
+
+def _run_multinomial(prob: Array, uniform_sample: Array, sample_indices: Array) -> Any:
+    rows = prob[checked_positions(sample_indices[:, 0], len(prob))]
+    # The last total is left out, since rounding can leave it below a sample.
+    totals = _comparable(rows).cumsum(1)[:, :-1]
+    return (totals <= _comparable(uniform_sample)).sum(1, keepdims=True)
+
+
+@operator("relax.multinomial_from_uniform", infer=_infer_multinomial, run=_run_multinomial)
+def multinomial_from_uniform(
+    prob: Expr, uniform_sample: Expr, sample_indices: Expr, dtype: str = "int64"
+) -> Call:
+    """Turn samples from [0, 1) into draws from the rows of `prob` that `sample_indices` name."""
+    return make_call(
+        multinomial_from_uniform, prob, uniform_sample, sample_indices, dtype=DataType(dtype)
+    )

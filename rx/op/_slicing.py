@@ -1,0 +1,238 @@
+"""Slices, with Python's meaning for negative bounds and for those past either end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rx.arith._condition import dims_equal, negate
+from rx.arith._poly import Dim, ceil_div, dim_max, dim_min, unknown_dim
+from rx.core._expr import Call, Expr, ShapeExpr
+from rx.core._struct_info import StructInfo
+from rx.ir._errors import ArgumentError, KindError
+from rx.op._attributes import integer
+from rx.op._define import Fusion, make_call, operator
+from rx.op._join import replaced
+from rx.op._reshape import with_dims
+from rx.op._rule import Context, Scalar, Tensor
+
+if TYPE_CHECKING:
+    from rx.arith._facts import Facts
+    from rx.ir._tensor import Array
+
+__all__ = ["dynamic_strided_slice", "slice_scatter", "strided_slice"]
+
+Scalars = Expr | Sequence[Any]
+
+FAR_END = 2**63 - 1  # How a slice says "to the end", or negated, "to the start".
+_BEYOND_ANY_SIZE = 2**62
+
+
+class Run(NamedTuple):
+    """The elements that a slice selects on one axis. `start` is in bounds if there are any."""
+
+    start: Dim
+    length: Dim
+
+
+def _position(facts: Facts, bound: Dim, size: Dim) -> Dim:
+    """A bound counted from the start of the axis. It may still lie outside."""
+    if isinstance(bound, int) and abs(bound) >= _BEYOND_ANY_SIZE:
+        return size if bound > 0 else -1
+    if facts.proves(bound < 0):
+        return bound + size
+    if facts.proves((bound >= 0) | (bound + size < 0) | (size <= 0)):
+        return bound
+    return bound + size * dim_min(dim_max(-bound, 0), 1)
+
+
+def slice_run(facts: Facts, size: Dim, begin: Dim, end: Dim, step: Dim) -> Run | None:
+    """What `begin:end:step` selects, or None if even its direction is unknown."""
+    first, last = _position(facts, begin, size), _position(facts, end, size)
+    if facts.proves(step >= 0):
+        start = dim_max(first, 0)
+        if facts.proves((first >= 0) & (last >= first)):
+            distance = dim_min(last, size) - dim_min(first, size)
+        else:
+            distance = dim_max(facts.simplify(dim_min(last, size) - start), 0)
+    elif facts.proves(step <= 0):
+        start, step = dim_min(first, size - 1), -step
+        distance = dim_max(facts.simplify(start - dim_max(last, -1)), 0)
+    else:
+        return None
+    return Run(facts.simplify(start), ceil_div(facts.simplify(distance), step))
+
+
+def _length_in_bounds(ctx: Context, size: Dim, begin: Dim, end: Dim, step: Dim) -> Dim:
+    def position(bound: Dim) -> Dim:
+        is_plain = isinstance(bound, int) or ctx.proves(bound < 0)
+        return _position(ctx.facts, bound, size) if is_plain else bound
+
+    first, last = position(begin), position(end)
+    low, high, stride = (
+        (last + 1, first + 1, -step) if ctx.proves(step < 0) else (first, last, step)
+    )
+    for claim in (low >= 0, low <= high, high <= size, stride >= 1):
+        ctx.require(
+            claim,
+            lambda: f"{begin}:{end}:{step} is not within an axis of {size}, as it is assumed to be",
+        )
+    return ceil_div(high - low, stride)
+
+
+def _length(ctx: Context, size: Dim, bounds: Sequence[Dim | None], inbound: bool = False) -> Dim:
+    begin, end, step = bounds
+    if step is not None:
+        ctx.require(negate(dims_equal(step, 0)), "the step of a slice cannot be 0")
+    if begin is None or end is None or step is None:
+        return 0 if size == 0 else unknown_dim()
+    if inbound:
+        return _length_in_bounds(ctx, size, begin, end, step)
+    run = slice_run(ctx.facts, size, begin, end, step)
+    return unknown_dim() if run is None else run.length
+
+
+def _values(scalars: Iterable[Scalar]) -> list[Dim | None]:
+    values = []
+    for scalar in scalars:
+        if not scalar.dtype.is_int:
+            raise KindError(f"{scalar} must be an integer, not {scalar.dtype}")
+        values.append(scalar.value)
+    return values
+
+
+def _infer_strided_slice(
+    ctx: Context,
+    x: Tensor,
+    axes: list[Scalar],
+    begin: list[Scalar],
+    end: list[Scalar],
+    strides: list[Scalar] | None = None,
+    *,
+    assume_inbound: bool = False,
+) -> StructInfo:
+    steps = [1] * len(axes) if strides is None else _values(strides)
+    columns = {"begin": _values(begin), "end": _values(end), "strides": steps}
+    for name, column in columns.items():
+        if len(column) != len(axes):
+            raise ArgumentError(f"`{name}` has {len(column)} entries, but `axes` has {len(axes)}")
+    if not axes:
+        return x.sinfo
+    constant_axes = [axis for axis in _values(axes) if isinstance(axis, int)]
+    if x.dims is None or len(constant_axes) < len(axes):
+        return ctx.tensor(None, x.dtype, x.ndim)
+    dims = list(x.dims)
+    for axis, *bounds in zip(x.axes(constant_axes), *columns.values(), strict=True):
+        dims[axis] = _length(ctx, dims[axis], bounds, assume_inbound)
+    return with_dims(ctx, x, dims)
+
+
+def _selection(
+    ndim: int, axes: Iterable[int], begin: Iterable[int], end: Iterable[int], steps: Iterable[int]
+) -> tuple[Any, ...]:
+    index = [slice(None)] * ndim
+    for axis, *bounds in zip(axes, begin, end, steps, strict=True):
+        index[axis] = slice(*bounds)
+    return (*index, ...)
+
+
+def _sliced(x: Array, axes: Any, begin: Any, end: Any, strides: Any = None) -> Array:
+    return x[_selection(x.ndim, axes, begin, end, strides or [1] * len(axes))]
+
+
+def _sliced_contents(x: Array, *bounds: Sequence[Dim]) -> Array | None:
+    is_constant = all(isinstance(bound, int) for column in bounds for bound in column)
+    return _sliced(x, *bounds) if is_constant else None
+
+
+@operator(
+    "relax.strided_slice",
+    infer=_infer_strided_slice,
+    run=_sliced,
+    contents=_sliced_contents,
+    fusion=Fusion.INJECTIVE,
+)
+def strided_slice(
+    x: Expr,
+    axes: Scalars,
+    begin: Scalars,
+    end: Scalars,
+    strides: Scalars | None = None,
+    assume_inbound: bool = False,
+) -> Call:
+    """`begin:end:stride` on some axes. With `assume_inbound`, a bound outside is an error."""
+    given = [axes, begin, end] if strides is None else [axes, begin, end, strides]
+    columns = [
+        column if isinstance(column, Expr) and not isinstance(column, ShapeExpr) else list(column)  # type: ignore[call-overload]
+        for column in (c if isinstance(c, Iterable) else [c] for c in given)
+    ]
+    return make_call(strided_slice, x, *columns, assume_inbound=bool(assume_inbound))
+
+
+def _infer_dynamic_strided_slice(
+    ctx: Context, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor
+) -> StructInfo:
+    columns = []
+    for bounds in (begin, end, strides):
+        bounds.expect("int")
+        (length,) = bounds.ranked(1)
+        if x.dims is not None:
+            ctx.same(length, x.ndim, f"the length of {bounds} and the rank of {x}")
+        contents = ctx.contents(bounds)
+        columns.append([None] * x.ndim if contents is None else contents)
+    if x.dims is None:
+        return ctx.tensor(None, x.dtype)
+    rows = zip(x.dims, *columns, strict=True)
+    return ctx.tensor([_length(ctx, size, bounds) for size, *bounds in rows], x.dtype)
+
+
+def _run_dynamic_strided_slice(x: Array, *bounds: Array) -> Array:
+    return _sliced(x, range(x.ndim), *(column.tolist() for column in bounds))
+
+
+@operator(
+    "relax.dynamic_strided_slice",
+    infer=_infer_dynamic_strided_slice,
+    run=_run_dynamic_strided_slice,
+    contents=lambda x, *bounds: _sliced_contents(x, range(x.ndim), *map(list, bounds)),
+)
+def dynamic_strided_slice(x: Expr, begin: Expr, end: Expr, strides: Expr) -> Call:
+    """A slice whose bounds are vectors, with an entry for every axis."""
+    return make_call(dynamic_strided_slice, x, begin, end, strides)
+
+
+def _infer_slice_scatter(
+    ctx: Context,
+    input_tensor: Tensor,
+    src: Tensor,
+    start: Scalar,
+    end: Scalar,
+    step: Scalar,
+    *,
+    axis: int = 0,
+) -> StructInfo:
+    ctx.same_dtype(input_tensor, src)
+    bounds = _values([start, end, step])
+    if input_tensor.dims is None:
+        return input_tensor.sinfo
+    axis = input_tensor.axis(axis)
+    region = replaced(input_tensor.dims, axis, _length(ctx, input_tensor.dims[axis], bounds))
+    for i, (wanted, given) in enumerate(zip(region, src.ranked(len(region)), strict=True)):
+        ctx.same(wanted, given, f"axis {i} of the slice of {input_tensor} and of {src}")
+    return input_tensor.sinfo
+
+
+def _run_slice_scatter(
+    input_tensor: Array, src: Array, start: int, end: int, step: int, *, axis: int = 0
+) -> Array:
+    output = input_tensor.copy()
+    output[_selection(output.ndim, [axis], [start], [end], [step])] = src
+    return output
+
+
+@operator("relax.slice_scatter", infer=_infer_slice_scatter, run=_run_slice_scatter)
+def slice_scatter(
+    input_tensor: Expr, src: Expr, start: Any, end: Any, step: Any, axis: int = 0
+) -> Call:
+    """A copy with `src` in place of `start:end:step` on one axis."""
+    return make_call(slice_scatter, input_tensor, src, start, end, step, axis=integer(axis, "axis"))
