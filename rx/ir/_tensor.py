@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -102,6 +103,19 @@ def dtype_of(array: Array) -> DataType:
     if dtype is None:
         dtype = _by_numpy_dtype[array.dtype] = DataType(array.dtype.name)
     return dtype
+
+
+def to_base64(tensor: Tensor) -> str:
+    """The elements in row-major order and little-endian, as text."""
+    array = np.ascontiguousarray(tensor, tensor.dtype.numpy)
+    words = array.view(f"u{array.itemsize}").astype(f"<u{array.itemsize}", copy=False)
+    return b2a_base64(words.tobytes(), newline=False).decode()
+
+
+def from_base64(text: str, dtype: str, shape: Sequence[int]) -> Tensor:
+    element = DataType(dtype).numpy
+    words = np.frombuffer(a2b_base64(text), f"<u{element.itemsize}")
+    return Tensor(words.astype(f"u{element.itemsize}").view(element).reshape(shape))
 
 
 def canonical_bytes(tensor: Tensor) -> bytes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from binascii import b2a_base64
 from collections.abc import Mapping
 from math import prod
 from typing import Any
@@ -11,7 +10,7 @@ from rx._lazy import np
 from rx.ir._attrs import Attrs
 from rx.ir._device import Device, DummyGlobalInfo, Target, VDevice
 from rx.ir._node import Node
-from rx.ir._tensor import Tensor
+from rx.ir._tensor import Tensor, to_base64
 from rx.ir._type import (
     FuncType,
     ObjectType,
@@ -52,11 +51,9 @@ def constant_arguments(p: Printer, tensor: Tensor) -> list[str]:
         return ["...", dtype, shape]
     if size == 0:
         return ["[]", dtype, shape]
-    array = np.asarray(tensor)
     if size > _MOST_LISTED:
-        words = np.ascontiguousarray(array, tensor.dtype.numpy).view(f"u{array.itemsize}")
-        data = words.astype(f"<u{array.itemsize}", copy=False).tobytes()
-        return [f'"{b2a_base64(data, newline=False).decode()}"', dtype, shape]
+        return [f'"{to_base64(tensor)}"', dtype, shape]
+    array = np.asarray(tensor)
     return [_nested((array.astype("float64") if tensor.dtype.is_float else array).tolist()), dtype]
 
 

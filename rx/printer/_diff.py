@@ -7,9 +7,9 @@ from typing import Any
 from rx._lazy import np
 from rx.arith._expr import PrimExpr
 from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import Binding, Call, DataflowVar, Function, SeqExpr, Var, bindings_of
+from rx.core._expr import Binding, Call, DataflowVar, Function, If, SeqExpr, Var, bindings_of
 from rx.ir._attrs import Attrs
-from rx.ir._equal import MISSING, structural_equal
+from rx.ir._equal import structural_equal
 from rx.ir._errors import count
 from rx.ir._expr import BaseFunc
 from rx.ir._op import Op
@@ -54,7 +54,7 @@ _NOUNS = {
 def explain(lhs: Any, rhs: Any, path: AccessPath) -> str:
     """A sentence on the difference at `path`, the path, and the text around it on both sides."""
     sentence, paths = _extra_bindings(lhs, rhs, path) or (_sentence(lhs, rhs, path), [path, path])
-    parts = [f"not structurally equal: {sentence}", f"at {path}"]
+    parts = [f"not structurally equal: {sentence}", f"at {max(paths, key=lambda p: len(p.steps))}"]
     for side, root, place in zip(_SIDES, (lhs, rhs), paths, strict=True):
         parts += [f"{side}:", *_excerpt(root, place)]
     return "\n".join(parts)
@@ -80,8 +80,8 @@ def _quoted(value: Any) -> str:
         return value.name
     if isinstance(value, Binding):
         value = value.var
-    text = script(listed(value), abbreviate=True)
-    if "\n" in text:
+    text = script(listed(value), abbreviate=True, int_dtype="int64")
+    if "\n" in text or isinstance(value, (If, SeqExpr)):
         return f"a {type(value).__name__}"
     if isinstance(value, PrimExpr) and hasattr(value, "_literal"):
         return f"{value._literal()!r}"
@@ -90,9 +90,9 @@ def _quoted(value: Any) -> str:
 
 def _sentence(lhs: Any, rhs: Any, path: AccessPath) -> str:
     steps, trails = path.steps, (path.follow(lhs), path.follow(rhs))
-    left, right = (trail[-1] if len(trail) > len(steps) else MISSING for trail in trails)
-    if left is MISSING or right is MISSING:
+    if any(len(trail) <= len(steps) for trail in trails):
         return _one_has_more(path, trails[0][len(steps) - 1], trails[1][len(steps) - 1])
+    left, right = (trail[-1] for trail in trails)
     if steps[-1:] == (Key("global_symbol"),):
         only = isinstance(lhs, BaseFunc) and structural_equal(
             lhs.without_attr("global_symbol"), rhs.without_attr("global_symbol")
@@ -108,7 +108,7 @@ def _sentence(lhs: Any, rhs: Any, path: AccessPath) -> str:
         side = _SIDES[isinstance(left, DataflowVar)]
         return f"{texts[0]} is visible outside its dataflow block only on the {side}"
     if texts[0] == texts[1]:
-        if isinstance(left, (Var, ScalarVar)) and left._kind is right._kind:
+        if isinstance(left, (Var, ScalarVar)) and isinstance(right, (Var, ScalarVar)):
             return (
                 f"{subject} is named {texts[0]} on both sides, but is not the same variable "
                 "(if it is free, pass `map_free_vars=True`)"

@@ -49,12 +49,11 @@ def _global_variable(p: Printer, var: GlobalVar) -> str:
     name, alias = var.name_hint, p.options.module_alias
     if name not in p.function_names:
         return as_name(name)
-    if not alias or len(p.functions) == 1:
+    if not alias or p.function is None:
         return p.module_name + p.function_names[name]
-    body = p.functions[1]
-    if not body.has_module_alias:
-        body.has_module_alias = True
-        p.declare(body, f"{alias} = {p.module_name}")
+    if not p.has_module_alias:
+        p.has_module_alias = True
+        p.declare(p.function, f"{alias} = {p.module_name}")
     return alias + p.function_names[name]
 
 

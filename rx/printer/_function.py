@@ -16,6 +16,7 @@ from rx.core._expr import (
     If,
     MatchCast,
     SeqExpr,
+    Tuple,
     Var,
 )
 from rx.core._struct_info import is_void
@@ -39,17 +40,26 @@ def _binding(p: Printer, binding: Binding) -> Spelling[None]:
             p.write(target)
         yield branches(p, value, target)
         return
+    elif _is_bare_call(p, binding):
+        text = yield value
+        p.unnamed[var.vid] = len(p.lines), p.indent
+        p.write(text)
+        return
+    elif type(value) is Tuple and len(value.fields) > 1:
+        text = p.marked(", ".join((yield from each(value.fields))), id(value))
     else:
         text = yield value
-        if type(value) is Call and is_void(var.struct_info_) and is_void(value.struct_info_):
-            if p.options.syntax_sugar and var.vid not in p.names.of:
-                p.unnamed[var.vid] = len(p.lines), p.indent
-                p.write(text)
-                return
     if p.options.show_all_struct_info or not _is_inferred(binding):
         p.write(f"{define_annotated(p, var)} = {text}")
     else:
         p.write(f"{p.define(var, var.name_hint)} = {text}")
+
+
+def _is_bare_call(p: Printer, binding: Binding) -> bool:
+    var, value = binding.var, binding.value
+    if not (is_void(var.struct_info_) and is_void(value.struct_info_)):
+        return False
+    return type(value) is Call and p.options.syntax_sugar and var.vid not in p.names.of
 
 
 def _is_inferred(binding: Binding) -> bool:
@@ -134,14 +144,15 @@ def write_attrs(p: Printer, callee: str, owner: Any, shown: dict[str, Any]) -> S
 
 @contextmanager
 def _function_body(p: Printer) -> Iterator[None]:
-    outer_level, outer_symbols = p.at_graph_level, p.symbols
+    """The outermost function declares the symbolic variables of the local ones too."""
     with p.scope(), p.indented() as body:
-        p.at_graph_level, p.symbols = True, []
-        p.functions.append(body)
+        if p.function is not None:
+            yield
+            return
+        p.function, p.new_symbols, p.has_module_alias = body, set(), False
         yield
-        p.functions.pop()
-        p.functions[-1].inner_symbols |= body.inner_symbols | {name for _, name in p.symbols}
-        p.at_graph_level, p.symbols = outer_level, outer_symbols
+        p.function = None
+        p.symbols.clear()
 
 
 def function(
@@ -152,7 +163,6 @@ def function(
     p.write(p.field(decorator, func, "is_pure"))
     p.write("def ")
     with _function_body(p):
-        p.new_symbols = set()
         p.memo.clear()
         params = p.field(", ".join([define_annotated(p, v) for v in func.params]), func, "params")
         result = yield func.ret_struct_info

@@ -103,7 +103,7 @@ def _loop(p: Printer, loop: For) -> Spelling[None]:
 def _grid(loop: Stmt) -> list[For]:
     """The plain loops from this one inward whose extents do not depend on each other."""
     nest: list[For] = []
-    variables = set()
+    variables: set[object] = set()
     while isinstance(loop, For) and loop.kind == ForKind.SERIAL and not loop.annotations:
         used = {part._identity() for part in post_order(loop.extent) if isinstance(part, Var)}
         if not _is_constant(loop.min, 0) or used & variables:

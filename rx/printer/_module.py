@@ -28,7 +28,6 @@ def _top_level(p: Printer, func: Any, name: str, python_name: str) -> Spelling[N
         del attrs["global_symbol"]
     python_name = p.field(python_name, func.attrs, "global_symbol")
     yield (function if isinstance(func, Function) else kernel)(p, func, python_name, flags, attrs)
-    p.functions[0].inner_symbols.clear()
 
 
 def _module(p: Printer, mod: IRModule) -> Spelling[None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 from rx.printer._literal import as_name
 
@@ -16,12 +16,12 @@ class Names:
         # The last suffix tried for each stem, so that many variables of one name take linear time.
         self._suffixes: dict[str, int] = {}
 
-    def define(self, key: object, hint: str, avoid: Container[str] = ()) -> str:
+    def define(self, key: object, hint: str) -> str:
         """Name a key after its hint, unless it has a name."""
         if key in self.of:
             return self.of[key]
         name = stem = as_name(hint)
-        while name in self._taken or name in avoid:
+        while name in self._taken:
             suffix = self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
             name = f"{stem}_{suffix}"
         self._taken.add(name)

@@ -57,8 +57,6 @@ class Suite:
     def __init__(self, line: int, indent: str) -> None:
         self.line = line
         self.indent = indent
-        self.inner_symbols: set[str] = set()  # The names of local functions' symbolic variables.
-        self.has_module_alias = False
 
 
 class Printer:
@@ -69,8 +67,9 @@ class Printer:
         self.names = Names(reserved)
         self.lines = [""]  # Each ends in a newline. A suite's first holds its declarations.
         self.indent = ""
-        self.suite = Suite(0, "")
-        self.functions = [self.suite]  # The bodies of the graph-level functions, innermost last.
+        self.suite = self.top = Suite(0, "")
+        self.function: Suite | None = None  # The body of the outermost graph-level function.
+        self.has_module_alias = False
         self.at_graph_level = False
         self.new_symbols: set[object] | None = None  # In a signature, those that it defines.
         self.symbols: list[tuple[object, str]] = []  # Those declared atop the current function.
@@ -150,11 +149,10 @@ class Printer:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """The variables defined inside end with it."""
-        count, symbols = len(self.names.of), self.symbols
-        declared = len(symbols)
+        count, declared = len(self.names.of), len(self.symbols)
         yield
         self.names.keep_first(count)
-        for key, name in symbols[declared:]:  # Their declarations stand outside the scope.
+        for key, name in self.symbols[declared:]:  # Their declarations stand outside the scope.
             self.names.define(key, name)
         self.memo.clear()
 

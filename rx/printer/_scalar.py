@@ -103,11 +103,9 @@ def _variable(p: Printer, var: nodes.Var) -> str:
         name = p.names.define(key, var.name)
         p.write(f"{name} = {constructor_text(var)}")
         return name
-    # The declaration moves to the top of the function, where local functions can see it.
-    home = p.functions[-1]
-    name = p.names.define(key, var.name, home.inner_symbols)
+    name = p.names.define(key, var.name)
     p.symbols.append((key, name))
-    p.declare(home, f"{name} = {constructor_text(var)}")
+    p.declare(p.function or p.top, f"{name} = {constructor_text(var)}")
     if p.new_symbols is not None:
         p.new_symbols.add(key)
     return name

@@ -99,6 +99,6 @@ def _callable(p: Printer, sinfo: FuncStructInfo) -> Spelling[str] | str:
     if sinfo.purity:
         named["purity"] = True
     # A lone annotation is read by people, and they know a packed function as a plain callable.
-    if sinfo.derive_func is not None and (len(p.functions) > 1 or sinfo != PACKED_FUNC):
+    if sinfo.derive_func is not None and (p.function or sinfo != PACKED_FUNC):
         named["derive_func"] = sinfo.derive_func.name
     return call("R.Callable", **named) if named else "R.Callable"

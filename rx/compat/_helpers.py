@@ -1,0 +1,49 @@
+"""Small parts of TVM's API that have no place in rx itself."""
+
+from __future__ import annotations
+
+from functools import partial
+from os import listdir, path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from rx.ir._attrs import attr_value
+from rx.ir._device import device
+
+# The comments that the printer puts above a script, by the prefix that each explains.
+SCRIPT_IMPORTS = {
+    "I": "# from tvm.script import ir as I\n",
+    "T": "# from tvm.script import tirx as T\n# from tvm.tirx.layout import Axis\n",
+    "R": "# from tvm.script import relax as R\n",
+}
+
+cuda, metal, opencl, rocm, vulkan = (
+    partial(device, kind) for kind in ("cuda", "metal", "opencl", "rocm", "vulkan")
+)
+
+
+def convert(value: Any) -> Any:
+    """A Python value in the form that the IR holds it in."""
+    return value if callable(value) else attr_value(value)
+
+
+class tempdir:
+    """A directory that is deleted with this object."""
+
+    def __init__(self) -> None:
+        self._directory = TemporaryDirectory()
+        self.temp_dir = self._directory.name
+
+    def relpath(self, name: str) -> str:
+        return path.join(self.temp_dir, name)
+
+    def listdir(self) -> list[str]:
+        return listdir(self.temp_dir)
+
+    def remove(self, *exception: object) -> None:
+        self._directory.cleanup()
+
+    def __enter__(self) -> tempdir:
+        return self
+
+    __exit__ = __del__ = remove

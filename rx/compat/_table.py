@@ -1,0 +1,125 @@
+"""What each of TVM's modules holds, in all generations from April 2023 to 0.27.
+
+A source is "module", for all its names, or "module: some names"; "old=new" offers rx's `new` as
+`old`, and `old` may be a pattern. The first source that has a name supplies it.
+"""
+
+from __future__ import annotations
+
+MODULES: dict[str, tuple[str, ...]] = {}
+
+
+def _add(package: str, children: str, *sources: str) -> None:
+    """Enter some modules of a package, where "." is the package itself."""
+    for child in children.split():
+        MODULES[package if child == "." else f"{package}.{child}"] = sources
+
+
+_ERRORS = "rx.ir: Error TVMError=Error InternalError=Error DiagnosticError=Error"
+_EQUALITY = "rx.ir: structural_equal structural_hash get_first_structural_mismatch"
+_REGISTRY = "rx.ir: register_func register_global_func get_global_func remove_global_func"
+_OBJECTS = "rx.ir: Object=Node DataType dtype=DataType Device device cpu"
+_CONTAINERS = "builtins: Array=tuple Map=dict String=str"
+_DEVICES = "rx.compat._helpers: cuda gpu=cuda metal opencl rocm vulkan"
+_CONVERT = "rx.compat._helpers: convert"
+_PATHS = "rx.ir: AccessPath ObjectPath=AccessPath"
+_ARRAYS = ("rx.runtime", "rx.runtime: array=tensor NDArray=Tensor", _DEVICES)
+
+_add(
+    "tvm",
+    ".",
+    "rx: __version__",
+    "rx.ir: IRModule",
+    "rx.backend: build compile=build",
+    "rx.compat._helpers: __script_imports__=SCRIPT_IMPORTS",
+    *(_ERRORS, _REGISTRY, _OBJECTS, _DEVICES),
+)
+_add("tvm", "base error _ffi _ffi.base", _ERRORS, _REGISTRY)
+_add("tvm", "arith arith.analyzer sym", "rx.arith")
+_add("tvm", "driver", "rx.backend: build compile=build")
+_add("tvm", "target", "rx.ir: Target")
+_add("tvm", "te te.operation te.tensor", "rx.te")
+_add("tvm", "topi topi.utils", "rx.topi")
+_add("tvm", "testing testing.utils", "rx.compat._testing", "rx.compat._features")
+_add("tvm", "testing.env", "rx.compat._features")
+_add("tvm", "testing.plugin", "rx.compat.plugin")
+_add("tvm", "contrib support")
+_add("tvm", "contrib.utils support.utils", "rx.compat._helpers: tempdir")
+
+_add(
+    "tvm.ir",
+    ". attrs base expr function global_info module op type",
+    "rx.ir",
+    _OBJECTS,
+    _CONTAINERS,
+)
+_add("tvm.ir", "container", _CONTAINERS)
+_add("tvm", "transform ir.transform", "rx.ir.transform")
+_add("tvm", "instrument ir.instrument", "rx.ir.instrument")
+
+_add("tvm", "nd runtime.ndarray", *_ARRAYS)
+_add(
+    "tvm.runtime",
+    ". container object vm relax_vm",
+    *(*_ARRAYS, _OBJECTS, _PATHS, _CONTAINERS, _CONVERT),
+    "rx.tir: const",
+    "rx.backend: VirtualMachine Executable VMInstrumentReturnKind",
+)
+_add("tvm.runtime", "object_path", _PATHS)
+
+for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
+    _add(_name, ". buffer expr function op stmt schedule", "rx.tir", "rx.backend: build")
+    _add(_name, "analysis", "rx.tir.analysis")
+    _add(_name, "stmt_functor", "rx.tir.stmt_functor")
+
+_add("tvm.relax", ". block_builder binding_rewrite pipeline vm_build", "rx")
+_add(
+    "tvm.relax",
+    "expr",
+    "rx.expr",
+    "rx.ir._expr: _update_struct_info=update_struct_info",
+    "rx.ir: BaseFunc PrimExpr SourceName Span",
+)
+_add("tvm.relax", "ty", "rx.ty")
+_add("tvm.relax.analysis", ". analysis", "rx.analysis")
+_add("tvm.relax.dpl", ". context pattern rewrite", "rx.dpl")
+_add("tvm.relax.transform", ". transform", "rx.transform")
+_add("tvm.relax.transform", "legalize_ops legalize_ops.common", "rx.transform")
+_add(
+    "tvm.relax.op",
+    """
+    . base binary create datatype index linear_algebra manipulate mask qdq sampling search set
+    sorting statistical ternary unary
+    """,
+    "rx.op",
+)
+_add("tvm.relax.op", "op_attrs", "rx.ir: *Attrs=Attrs")
+for _name in ("builtin", "image", "memory", "nn", "vm"):
+    _add(f"tvm.relax.op.{_name}", f". {_name}", f"rx.op.{_name}")
+_add("tvm.relax.testing", ". ast_printer", "rx.compat._ast_printer")
+
+_add("tvm.script", ". parser parser.core", "rx.script", "rx.script: tirx=tir parse=from_source")
+_add("tvm.script", "ir parser.ir", "rx.script.ir")
+_add("tvm.script", "relax parser.relax parser.relax.entry", "rx.script.relax")
+_add(
+    "tvm.script", "tir tirx parser.tir parser.tirx ir_builder.tir ir_builder.tirx", "rx.script.tir"
+)
+_add("tvm.script.ir_builder", ". base", "rx.compat._ir_builder: IRBuilder")
+_add("tvm.script.ir_builder", "ir", "rx.compat._ir_builder", "rx.script.ir")
+_add("tvm.script.ir_builder", "relax", "rx.compat._ir_builder", "rx.script.relax")
+
+_add(
+    "tvm_ffi",
+    ". container core registry structural",
+    *(_EQUALITY, _REGISTRY, _OBJECTS, _CONTAINERS, _CONVERT),
+    "rx.runtime: Tensor Shape=ShapeTuple from_dlpack",
+)
+_add("tvm_ffi", "access_path", _PATHS)
+_add("tvm_ffi", "serialization", "rx.ir: to_json_graph_str=save_json from_json_graph_str=load_json")
+MODULES.update({f"tvm.{name[4:]}": MODULES[name] for name in list(MODULES) if name[3:4] == "_"})
+
+# Parts of TVM that rx lacks. They import, so that a file fails only where it uses one of them.
+_add("tvm", "rpc contrib.cc contrib.popen_pool support.cc support.popen_pool ir.supply")
+_add("tvm", "topi.testing tir.transform tirx.transform s_tir.transform tirx.layout")
+_add("tvm.relax", "backend distributed exec_builder training op.ccl op.grad op.vision")
+_add("tvm.relax.testing", "nn transform vm")

@@ -1,0 +1,170 @@
+"""`tvm.testing`. Nothing here needs a `conftest.py`."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any, NoReturn
+
+import pytest
+
+from rx._lazy import np
+from rx.arith._analyzer import Analyzer
+from rx.ir._device import Device, Target, device
+from rx.ir._equal import assert_structural_equal
+from rx.ir._errors import ArgumentError
+from rx.ir._module import IRModule
+
+__all__ = [
+    "CompareBeforeAfter",
+    "assert_allclose",
+    "assert_prim_expr_equal",
+    "device_enabled",
+    "enabled_targets",
+    "exclude_targets",
+    "fixture",
+    "known_failing_targets",
+    "main",
+    "parameter",
+    "parameters",
+    "parametrize_targets",
+    "requires_package",
+    "skip_if_32bit",
+    "slow",
+]
+
+
+def main() -> NoReturn:
+    """Run pytest on the calling file, and exit."""
+    file = sys._getframe(1).f_globals["__file__"]
+    sys.exit(pytest.main([file, "-p", "rx.compat.plugin", *sys.argv[1:]]))
+
+
+def assert_allclose(
+    actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7, verbose: bool = True
+) -> None:
+    """Like NumPy's, but the shapes must be the same and `atol` is not 0."""
+    __tracebackhide__ = True
+    actual, desired = np.asarray(actual), np.asarray(desired)
+    np.testing.assert_equal(actual.shape, desired.shape, "the shapes differ")
+    np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol, verbose=verbose)
+
+
+def assert_prim_expr_equal(lhs: Any, rhs: Any) -> None:
+    if not Analyzer().can_prove_equal(lhs, rhs):
+        raise ArgumentError(f"`{lhs}` cannot be proved equal to `{rhs}`")
+
+
+def parameter(
+    *values: Any, ids: Sequence[str] | None = None, by_dict: Mapping[str, Any] | None = None
+) -> Any:
+    """A fixture that takes each value in turn. It is named by assigning it."""
+    if by_dict is not None:
+        if values or ids:
+            raise ArgumentError("both `by_dict` and values or `ids` are given", "leave out one")
+        ids, values = list(by_dict), tuple(by_dict.values())
+
+    def value(*instance: object, request: pytest.FixtureRequest) -> Any:
+        return request.param
+
+    return pytest.fixture(value, params=values, ids=ids, scope="session")
+
+
+def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> list[Any]:
+    """Fixtures that vary together: one for each place in the tuples given."""
+    # They all read one parameter, which pytest finds only if the caller's module holds it.
+    namespace = sys._getframe(1).f_globals
+    shared = f"_parameters_{len(namespace)}"
+    namespace[shared] = parameter(*value_sets, ids=ids)
+
+    def component(index: int) -> Any:
+        def value(*instance: object, **fixtures: Any) -> Any:
+            return fixtures[shared][index]
+
+        kinds = inspect.Parameter
+        signature = [kinds("instance", kinds.VAR_POSITIONAL), kinds(shared, kinds.KEYWORD_ONLY)]
+        vars(value)["__signature__"] = inspect.Signature(signature)
+        return pytest.fixture(value)
+
+    return [component(index) for index in range(len(value_sets[0]))]
+
+
+def fixture(func: Callable[..., Any] | None = None, *, cache_return_value: bool = False) -> Any:
+    """A pytest fixture. It is computed for each test, so there is no cache to ask for."""
+    return pytest.fixture if func is None else pytest.fixture(func)
+
+
+def enabled_targets() -> list[tuple[str, Device]]:
+    return [("llvm", device("llvm"))]
+
+
+def device_enabled(target: Any) -> bool:
+    return device(Target(target).kind).exist
+
+
+def parametrize_targets(*targets: Any) -> Any:
+    """Give a test's `target` and `dev` each target in turn, skipping those that are no CPU."""
+    if len(targets) == 1 and inspect.isfunction(targets[0]):
+        return parametrize_targets()(targets[0])
+
+    def decorate(test: Any) -> Any:
+        names = [name for name in ("target", "dev") if name in inspect.signature(test).parameters]
+        cases = []
+        for target in targets or ["llvm"]:
+            values = {"target": target, "dev": device(Target(target).kind)}
+            skip = pytest.mark.skipif(not device_enabled(target), reason=f"rx has no {target}")
+            cases.append(pytest.param(*map(values.get, names), marks=skip, id=str(target)))
+        return pytest.mark.parametrize(names, cases)(test) if names else test
+
+    return decorate
+
+
+def _is_cpu_among(targets: Iterable[Any]) -> bool:
+    return any(str(target).startswith("llvm") for target in targets)
+
+
+def exclude_targets(*targets: Any) -> Any:
+    return pytest.mark.skipif(_is_cpu_among(targets), reason="the test excludes the CPU")
+
+
+def known_failing_targets(*targets: Any) -> Any:
+    return pytest.mark.xfail(_is_cpu_among(targets), reason="the test is known to fail on the CPU")
+
+
+def requires_package(*packages: str) -> Any:
+    missing = [name for name in packages if find_spec(name.partition(".")[0]) is None]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+
+
+def skip_if_32bit(reason: str) -> Any:
+    return pytest.mark.skipif(sys.maxsize < 2**32, reason=reason)
+
+
+def slow(test: Any) -> Any:
+    """Slow tests run like any other."""
+    return test
+
+
+class CompareBeforeAfter:
+    """A test that `transform` turns `before` into `expected`, or raises it.
+
+    Each of the two is a module, a function, or a method that returns one.
+    """
+
+    def _part(self, name: str) -> Any:
+        part = getattr(self, name if hasattr(self, name) else name.capitalize())
+        return part() if inspect.ismethod(part) else part
+
+    def test_compare(self) -> None:
+        before, expected, transform = map(self._part, ("before", "expected", "transform"))
+        module = before if isinstance(before, IRModule) else IRModule({"main": before})
+        if isinstance(expected, type) and issubclass(expected, Exception):
+            with pytest.raises(expected):
+                transform(module)
+        elif module is before:
+            assert_structural_equal(transform(module), expected)
+        else:
+            pair = transform(module)["main"], expected
+            assert_structural_equal(*(func.without_attr("global_symbol") for func in pair))
