@@ -16,6 +16,7 @@ __getattr__, __dir__ = facade(
     "._kernel_api",
     "._entry: macro prim_func",
     "rx.tir._intrinsics",
+    "rx.tir._reduce",
     "rx.arith._build",
     "rx.arith._expr",
     "rx.ir: Target",
