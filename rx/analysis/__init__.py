@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING
 from rx._lazy import facade
 
 if TYPE_CHECKING:
+    from rx.analysis._block_rewrite import *
+    from rx.analysis._call_graph import *
+    from rx.analysis._effects import *
+    from rx.analysis._memory import *
     from rx.analysis._reinfer import *
+    from rx.analysis._reshape import *
+    from rx.analysis._symbolic import *
+    from rx.analysis._unused import *
+    from rx.analysis._variables import *
     from rx.analysis._well_formed import *
     from rx.core._infer import *
     from rx.core._lattice import *
@@ -13,6 +21,7 @@ if TYPE_CHECKING:
 
 __getattr__, __dir__ = facade(
     __name__,
-    *"._well_formed rx.core._lattice rx.core._infer ._reinfer".split(),
+    *"._well_formed rx.core._lattice rx.core._infer ._variables ._symbolic ._effects".split(),
+    *"._unused ._call_graph ._reinfer ._memory ._block_rewrite ._reshape".split(),
     "rx.core._visitor: post_order_visit",
 )

@@ -2,23 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
+from rx.analysis._call_graph import referenced_names
 from rx.arith._expr import Var as ScalarVar
 from rx.core._expr import BindingBlock, DataflowBlock, DataflowVar, Function, MatchCast, Var
 from rx.core._lattice import definable_variables
 from rx.core._mutator import PyExprMutator
-from rx.ir._errors import WellFormedError
+from rx.ir._errors import ArgumentError, KindError, UnknownNameError, WellFormedError, suggest
 from rx.ir._module import IRModule
 from rx.ir.transform import CallbackPass, PassContext
 
 __all__ = ["DataflowBlockPass", "FunctionPass", "dataflowblock_pass", "function_pass"]
 
+Key = TypeVar("Key")
+
 
 def graph_functions(mod: IRModule) -> list[tuple[str, Function]]:
     """A snapshot of the graph-level functions, in order of their names."""
     return [(name, f) for name, f in sorted(mod.by_name.items()) if isinstance(f, Function)]
+
+
+def find_function(mod: IRModule, name: str) -> tuple[str, Function]:
+    """The graph-level function that has a name or a global symbol, and its name in the module."""
+    symbols = {func.attrs.get("global_symbol"): key for key, func in mod.by_name.items()}
+    name = symbols.get(name, name)
+    if not isinstance(mod[name], Function):
+        raise KindError(f"`{name}` is a {type(mod[name]).__name__}, not a graph-level function")
+    return name, mod[name]
+
+
+def require_no_callers(mod: IRModule, name: str) -> None:
+    """Refuse to change the parameters of a function that another refers to."""
+    for caller, func in graph_functions(mod):
+        if name in referenced_names(func):
+            raise ArgumentError(
+                f"cannot change the parameters of `{name}`, because `{caller}` refers to it",
+                "inline its calls first, or apply the pass to the caller",
+            )
+
+
+def resolve_keys(values: Mapping[Any, Any], names: Mapping[Key, str], noun: str) -> dict[Key, Any]:
+    """The values for a function's variables, each given either as itself or by its name."""
+    by_name: dict[str, list[Key]] = {}
+    for var, name in names.items():
+        by_name.setdefault(name, []).append(var)
+    resolved: dict[Key, Any] = {}
+    for key, value in values.items():
+        matches = by_name.get(key, []) if isinstance(key, str) else [key] * (key in names)
+        if not matches:
+            remedy = suggest(key, by_name) if isinstance(key, str) else ""
+            known = f"it has {', '.join(list(by_name)[:10]) or 'none'}"
+            raise UnknownNameError(f"the function has no {noun} `{key}`", remedy or known)
+        if matches[1:]:
+            remedy = "give the variable itself, not its name"
+            raise ArgumentError(f"the function has {len(matches)} {noun}s named `{key}`", remedy)
+        if matches[0] in resolved:
+            raise ArgumentError(f"the {noun} `{key}` is given two values")
+        resolved[matches[0]] = value
+    return resolved
 
 
 class FunctionPass(CallbackPass):

@@ -1,0 +1,40 @@
+"""Which bindings must come before which, for passes that reorder them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rx.analysis._effects import overwritten_by
+from rx.analysis._symbolic import mentioned_symbolic_vars
+from rx.analysis._variables import needs
+from rx.arith._expr import Var as ScalarVar
+from rx.core._expr import Binding, Id, MatchCast
+from rx.core._lattice import definable_variables
+
+
+def prerequisites(bindings: Sequence[Binding]) -> list[list[int]]:
+    """For each of some pure bindings, the positions of those that must run before it.
+
+    They define the variables and dimensions that it uses, or share memory that one overwrites.
+    """
+    position_of = {binding.var.vid: position for position, binding in enumerate(bindings)}
+    definer_of: dict[ScalarVar, int] = {}
+    readers: dict[Id, list[int]] = {}
+    writer: dict[Id, int] = {}
+    found = []
+    for position, binding in enumerate(bindings):
+        used = [var.vid for var in needs(binding)]
+        earlier = [position_of[vid] for vid in used if vid in position_of]
+        if definer_of:
+            earlier += (definer_of[v] for v in mentioned_symbolic_vars(binding) if v in definer_of)
+        if isinstance(binding, MatchCast):
+            for size in definable_variables([binding.struct_info]):
+                definer_of.setdefault(size, position)
+        earlier += (writer[vid] for vid in used if vid in writer)
+        for var in overwritten_by(binding.value):
+            earlier += readers.pop(var.vid, ())
+            writer[var.vid] = position
+        for vid in used:
+            readers.setdefault(vid, []).append(position)
+        found.append([other for other in earlier if other != position])
+    return found

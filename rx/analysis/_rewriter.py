@@ -1,0 +1,129 @@
+"""The mutator that the standard passes share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rx.arith._expr import PrimExpr
+from rx.arith._expr import Var as ScalarVar
+from rx.core._expr import Binding, Call, Expr, Function, Id, Tuple, Var, VarBinding
+from rx.core._lattice import substitute_scalar
+from rx.core._mutator import PyExprMutator
+from rx.core._scope import Scope
+from rx.core._struct_info import StructInfo, TensorStructInfo
+from rx.ir._module import IRModule
+from rx.ir._node import set_field
+from rx.ir._op import Op
+
+
+class Rewriter(PyExprMutator):
+    """Replaces variables of both kinds in a function in normal form.
+
+    A call of an operator is inferred again only if what is known of its operands has changed.
+    Subclasses override `visit_binding`, and see other calls in `visit_call_`.
+    """
+
+    def __init__(self, mod: IRModule | None = None) -> None:
+        super().__init__(mod)
+        self.sizes: dict[ScalarVar, PrimExpr] = {}
+
+    def rewrite(self, func: Function) -> Function:
+        return self.visit_expr(func)  # type: ignore[no-any-return]
+
+    def visit_prim_expr(self, expr: PrimExpr) -> PrimExpr:
+        return substitute_scalar(expr, self.sizes) if self.sizes else expr  # type: ignore[return-value]
+
+    def visit_struct_info(self, sinfo: StructInfo) -> StructInfo:
+        return sinfo if self._is_fixed(sinfo) else super().visit_struct_info(sinfo)
+
+    def _is_fixed(self, sinfo: StructInfo | None) -> bool:
+        return type(sinfo) is TensorStructInfo and sinfo.shape_var is None and not self.sizes
+
+    def visit_binding(self, binding: Binding) -> None:
+        if type(binding) is VarBinding:
+            self.emit(binding, self.new_value(binding))
+        else:
+            super().visit_binding(binding)
+
+    def new_value(self, binding: Binding) -> Any:
+        """A binding's value, with the replacements so far."""
+        value = binding.value
+        if type(value) is Call and type(value.op) is Op and self._is_fixed(value.struct_info_):
+            args = self._renamed(value.args)
+            if args is value.args:
+                return value
+            if args is not None:
+                call = Call(value.op, args, value.attrs, value.sinfo_args, value.span)
+                set_field(call, "struct_info_", value.struct_info_)
+                return call
+        elif type(value) is Function:
+            self._define(binding.var)  # It may call itself.
+        return self.visit_expr(value)
+
+    def _renamed(self, leaves: tuple[Expr, ...]) -> tuple[Expr, ...] | None:
+        """The leaves with variables replaced, or None if that is more than a change of name."""
+        renamed = leaves
+        for index, leaf in enumerate(leaves):
+            new: Expr | None = leaf
+            if isinstance(leaf, Var):
+                new = self._remap.get(leaf.vid, leaf)
+                if new is not leaf and not (isinstance(new, Var) and same_info(new, leaf)):
+                    return None
+            elif type(leaf) is Tuple and (fields := self._renamed(leaf.fields)) is not leaf.fields:
+                new = None if fields is None else Tuple(fields, leaf.span)
+            if new is None:
+                return None
+            if new is not leaf:
+                renamed = (*renamed[:index], new, *renamed[index + 1 :])
+        return renamed
+
+    def emit(self, binding: Binding, value: Expr) -> Var:
+        """Bind a binding's variable to a new value, and return the variable as it now is."""
+        old, sinfo = binding.var, value.struct_info
+        if sinfo is old.struct_info_ and old.vid not in self._remap and self._is_fixed(sinfo):
+            var = old
+        else:
+            var = self._define(old)
+            # An annotation stays only if it says all that the new value does.
+            if value is not binding.value and not sinfo.is_base_of(var.struct_info):
+                var = self._remap[old.vid] = self.with_struct_info(var, sinfo)
+        is_same = value is binding.value and var is old and type(binding) is VarBinding
+        self.builder_._append(binding if is_same else VarBinding(var, value, binding.span))
+        return var
+
+    def visit_var_def(self, var: Var) -> Any:
+        """A variable that has a replacement before it is defined is defined as that one."""
+        replacement = self._remap.get(var.vid)
+        return super().visit_var_def(replacement if isinstance(replacement, Var) else var)
+
+
+def replace_variables(func: Function, replacements: Mapping[Id, Var]) -> Function:
+    """A function with other variables in place of some, where they are defined and used."""
+    if not replacements:
+        return func
+    rewriter = Rewriter()
+    rewriter._remap.update(replacements)
+    return rewriter.rewrite(func)
+
+
+def sizes_given_by(
+    patterns: Sequence[StructInfo], values: Sequence[Expr], names: Sequence[str]
+) -> dict[ScalarVar, PrimExpr]:
+    """What is known of the patterns' symbolic variables if the values match them."""
+    scope = Scope()
+    scope.enter()
+    for pattern, value, name in zip(patterns, values, names, strict=True):
+        actual = value.struct_info
+        scope.check(
+            pattern,
+            actual,
+            f"the value for `{name}`",
+            lambda: f"`{name}` is {pattern}, but is given {actual}",  # noqa: B023
+            defines=True,
+        )
+    return {var: size for var, size in scope.leave().items() if size is not None}
+
+
+def same_info(a: Expr, b: Expr) -> bool:
+    return a.struct_info_ is b.struct_info_ or a.struct_info_ == b.struct_info_

@@ -1,0 +1,24 @@
+"""Making every function public."""
+
+from __future__ import annotations
+
+from rx.core._builder import with_public_names
+from rx.core._expr import ExternFunc, Function
+from rx.ir._module import IRModule
+from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+
+__all__ = ["AttachGlobalSymbol"]
+
+
+def AttachGlobalSymbol() -> Pass:
+    """Give each function its name as "global_symbol", and kernels the "system_lib_prefix" too."""
+
+    def attach(mod: IRModule, context: PassContext) -> IRModule:
+        prefix = mod.attrs.get("system_lib_prefix", "")
+        for name, func in list(mod.by_name.items()):
+            if not isinstance(func, ExternFunc):
+                symbol = name if isinstance(func, Function) else prefix + name
+                mod[name] = func.with_attr("global_symbol", symbol)
+        return with_public_names(mod)
+
+    return ModulePass(attach, PassInfo(0, "AttachGlobalSymbol"))

@@ -1,0 +1,47 @@
+"""Giving symbolic variables values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rx.analysis._rewriter import Rewriter
+from rx.analysis._symbolic import defined_symbolic_vars
+from rx.arith._build import cast
+from rx.core._expr import Function
+from rx.ir._errors import UnknownNameError
+from rx.ir._module import IRModule
+from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.transform._pass import find_function, graph_functions, resolve_keys
+
+__all__ = ["BindSymbolicVars"]
+
+
+def BindSymbolicVars(binding_map: Mapping[Any, Any], func_name: str | None = None) -> Pass:
+    """Replace symbolic variables, given by name or as variables, in one function or in all."""
+
+    def bind(mod: IRModule, context: PassContext) -> IRModule:
+        if func_name is not None:
+            name, func = find_function(mod, func_name)
+            mod[name] = bind_symbolic_vars(func, binding_map)
+            return mod
+        unused = dict(binding_map)
+        for name, func in graph_functions(mod):
+            own = {key for var in defined_symbolic_vars(func) for key in (var, var.name)}
+            mod[name] = bind_symbolic_vars(func, {k: v for k, v in binding_map.items() if k in own})
+            unused = {key: value for key, value in unused.items() if key not in own}
+        if unused:
+            raise UnknownNameError(f"no function has the symbolic variable `{next(iter(unused))}`")
+        return mod
+
+    return ModulePass(bind, PassInfo(1, "BindSymbolicVars"))
+
+
+def bind_symbolic_vars(func: Function, binding_map: Mapping[Any, Any]) -> Function:
+    if not binding_map:
+        return func
+    names = {var: var.name for var in defined_symbolic_vars(func)}
+    values = resolve_keys(binding_map, names, "symbolic variable")
+    rewriter = Rewriter()
+    rewriter.sizes = {var: cast(var.dtype, value) for var, value in values.items()}
+    return rewriter.rewrite(func)

@@ -1,0 +1,45 @@
+"""Passing a function's weights as one tuple."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx.analysis._effects import input_count
+from rx.analysis._rewriter import Rewriter
+from rx.core._expr import Binding, Function, TupleGetItem, Var
+from rx.core._struct_info import TupleStructInfo
+from rx.ir.transform import Pass, PassInfo
+from rx.transform._pass import FunctionPass
+
+__all__ = ["BundleModelParams"]
+
+
+def BundleModelParams(param_tuple_name: str | None = None) -> Pass:
+    """In each function with "num_input", replace the parameters after the inputs by one tuple."""
+    return FunctionPass(
+        lambda func, *_: bundle_params(func, param_tuple_name or "model_params"),
+        PassInfo(1, "BundleModelParams"),
+    )
+
+
+def bundle_params(func: Function, name: str) -> Function:
+    if "num_input" not in func.attrs:
+        return func
+    inputs, weights = func.params[: input_count(func)], func.params[input_count(func) :]
+    bundle = Var(name, TupleStructInfo(weight.struct_info for weight in weights))
+    return _Bundler(bundle, weights).rewrite(func._replace(params=(*inputs, bundle)))
+
+
+class _Bundler(Rewriter):
+    def __init__(self, bundle: Var, weights: tuple[Var, ...]) -> None:
+        super().__init__()
+        self._bundle = bundle
+        self._positions = {weight.vid: index for index, weight in enumerate(weights)}
+
+    def new_value(self, binding: Binding) -> Any:
+        return self.visit_expr(binding.value)
+
+    def visit_var_(self, op: Var) -> Any:
+        if op.vid not in self._positions:
+            return super().visit_var_(op)
+        return self.builder_.emit(TupleGetItem(self._bundle, self._positions[op.vid]), op.name_hint)

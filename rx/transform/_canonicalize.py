@@ -1,0 +1,161 @@
+"""Removing the bindings that only give a known value another name."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx.analysis._rewriter import Rewriter, replace_variables, same_info, sizes_given_by
+from rx.analysis._variables import shape_vars_in
+from rx.core._expr import (
+    Binding,
+    BindingBlock,
+    Call,
+    Constant,
+    DataflowVar,
+    Expr,
+    Function,
+    Id,
+    MatchCast,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
+from rx.core._lattice import BaseCheckResult, struct_info_base_check
+from rx.core._struct_info import TupleStructInfo
+from rx.ir._module import IRModule
+from rx.ir.transform import Pass, PassInfo
+from rx.transform._pass import FunctionPass
+
+__all__ = ["CanonicalizeBindings"]
+
+
+def CanonicalizeBindings() -> Pass:
+    """Remove aliases and needless casts, see through tuples, and inline constants.
+
+    Afterwards a dataflow block outputs exactly the variables that are used outside it.
+    """
+    return FunctionPass(
+        lambda func, mod, _: canonicalize(func, mod), PassInfo(0, "CanonicalizeBindings")
+    )
+
+
+def canonicalize(func: Function, mod: IRModule | None = None) -> Function:
+    canonicalizer = _Canonicalizer(mod)
+    return replace_variables(canonicalizer.rewrite(func), canonicalizer.corrected_kinds())
+
+
+class _Canonicalizer(Rewriter):
+    """Substitutes without regard to dataflow scope, and notes which variables then leave theirs."""
+
+    def __init__(self, mod: IRModule | None) -> None:
+        super().__init__(mod)
+        self._selections: dict[Id, Tuple | TupleGetItem] = {}
+        self._block: BindingBlock | None = None  # The open dataflow block.
+        self._homes: dict[Id, BindingBlock] = {}
+        self._dataflow_bound: list[Var] = []
+        self._escaping: set[Id] = set()
+        self._output_names: dict[Id, Id] = {}
+
+    def corrected_kinds(self) -> dict[Id, Var]:
+        """A Var for each DataflowVar that is used outside its block, and the reverse."""
+        corrected: dict[Id, Var] = {}
+        for var in reversed(self._dataflow_bound):
+            if var.vid in self._escaping:
+                self._escaping.update(shape.vid for shape in shape_vars_in(var.struct_info_))
+                if type(var) is DataflowVar:
+                    vid = self._output_names.get(var.vid, var.vid)
+                    corrected[var.vid] = Var(vid, var.struct_info_, var.span)
+            elif type(var) is Var:
+                corrected[var.vid] = DataflowVar(var.vid, var.struct_info_, var.span)
+        return corrected
+
+    def _note_uses(self, leaves: tuple[Expr, ...]) -> None:
+        for leaf in leaves:
+            if isinstance(leaf, Var):
+                if self._homes.get(leaf.vid, self._block) is not self._block:
+                    self._escaping.add(leaf.vid)
+            elif type(leaf) is Tuple:
+                self._note_uses(leaf.fields)
+
+    def visit_var_(self, op: Var) -> Any:
+        replacement = super().visit_var_(op)
+        self._note_uses((op, replacement))
+        return replacement
+
+    def visit_dataflow_block_(self, block: BindingBlock) -> BindingBlock:
+        self._block = block
+        rewritten = self._visit_block(block)
+        self._block = None
+        self._dataflow_bound += (binding.var for binding in rewritten.bindings)
+        return rewritten
+
+    def visit_function_(self, op: Function) -> Any:
+        outer, self._block = self._block, None  # A closure sees no DataflowVar.
+        rewritten = super().visit_function_(op)
+        self._block = outer
+        return rewritten
+
+    def visit_seq_expr_(self, op: SeqExpr) -> Any:
+        outer = dict(self.sizes)  # Each branch may give a symbolic variable a value of its own.
+        rewritten = super().visit_seq_expr_(op)
+        self.sizes = outer
+        return rewritten
+
+    def visit_binding(self, binding: Binding) -> None:
+        var = binding.var
+        if self._block is not None:
+            self._homes[var.vid] = self._block
+        value = self.new_value(binding)
+        if type(value) is Call:
+            self._note_uses(value.args)
+        if isinstance(binding, MatchCast) and not self._is_needless(binding, value):
+            self.visit_match_cast_(binding._replace(value=value))
+            return
+        known = self._seen_through(value) if type(value) in (Tuple, TupleGetItem) else value
+        if isinstance(known, Var) and self._can_stand_for(known, var):
+            self._remap[var.vid] = known
+            if type(var) is Var:
+                self._output_names.setdefault(known.vid, var.vid)
+            self._note_uses((known,))
+            return
+        self.emit(binding, value)
+        if type(known) is Constant:
+            self._remap[var.vid] = known
+        elif type(known) in (Tuple, TupleGetItem):
+            self._selections[var.vid] = known
+
+    def _is_needless(self, cast: MatchCast, value: Expr) -> bool:
+        """Give the cast's new symbolic variables the values that are known. Is nothing left?"""
+        is_defined = self.builder_._scope.is_defined
+        target = self.visit_struct_info(cast.struct_info)
+        sizes = sizes_given_by([target], [value], [cast.var.name_hint])
+        self.sizes.update({var: size for var, size in sizes.items() if not is_defined(var)})
+        return self.visit_struct_info(target) == value.struct_info
+
+    def _can_stand_for(self, value: Var, var: Var) -> bool:
+        # Later calls may depend on a kind, rank or dtype that only the annotation gives.
+        return same_info(value, var) or (
+            struct_info_base_check(var.struct_info, value.struct_info)
+            is not BaseCheckResult.FAIL_L1
+        )
+
+    def _selection(self, expr: Expr) -> Expr | None:
+        return self._selections.get(expr.vid) if isinstance(expr, Var) else expr
+
+    def _seen_through(self, value: Tuple | TupleGetItem) -> Any:
+        """The field that is selected from a known tuple, or the tuple that is put together again."""
+        if isinstance(value, TupleGetItem):
+            source = self._selection(value.tuple_value)
+            return source.fields[value.index] if isinstance(source, Tuple) else value
+        whole: Any = None
+        for index, field in enumerate(value.fields):
+            item = self._selection(field)
+            if not isinstance(item, TupleGetItem) or item.index != index:
+                return value
+            if index and item.tuple_value is not whole:
+                return value
+            whole = item.tuple_value
+        sinfo = whole.struct_info if isinstance(whole, Var) else None
+        is_complete = isinstance(sinfo, TupleStructInfo) and len(sinfo.fields) == len(value.fields)
+        return whole if is_complete else value

@@ -1,0 +1,180 @@
+"""Computing equal values once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from rx._lazy import np
+from rx.analysis._effects import has_effect, overwritten_by
+from rx.analysis._rewriter import Rewriter
+from rx.analysis._variables import bindings_in
+from rx.arith._expr import IntImm
+from rx.core._expr import (
+    Binding,
+    BindingBlock,
+    Call,
+    Constant,
+    DataflowVar,
+    Expr,
+    Function,
+    Id,
+    MatchCast,
+    PrimValue,
+    SeqExpr,
+    ShapeExpr,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
+from rx.core._struct_info import ShapeStructInfo, TensorStructInfo
+from rx.ir._equal import structural_equal
+from rx.ir._expr import GlobalVar
+from rx.ir._hash import structural_hash
+from rx.ir._module import IRModule
+from rx.ir._op import Op
+from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.transform._pass import FunctionPass
+
+__all__ = ["EliminateCommonSubexpr"]
+
+_ALLOCATORS = frozenset(
+    f"relax.{name}"
+    for name in """
+        builtin.alloc_tensor memory.alloc_storage memory.alloc_tensor vm.alloc_storage
+        vm.alloc_tensor
+    """.split()
+)
+
+
+def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
+    """Bind a repeated pure value to the variable that has it already, and use that one.
+
+    With `call_only`, only calls count. `CanonicalizeBindings` removes the aliases that are left.
+    """
+
+    def eliminate(func: Function, mod: IRModule, context: PassContext) -> Function:
+        overwritten = {var.vid for b in bindings_in(func) for var in overwritten_by(b.value)}
+        return _Eliminator(mod, call_only, overwritten).rewrite(func)
+
+    return FunctionPass(eliminate, PassInfo(1, "EliminateCommonSubexpr"))
+
+
+class _Eliminator(Rewriter):
+    def __init__(self, mod: IRModule, call_only: bool, overwritten: set[Id]) -> None:
+        super().__init__(mod)
+        self._call_only = call_only
+        self._overwritten = overwritten
+        self._available: dict[Hashable, Var] = {}
+        # For the open dataflow block: what it made available, and its outputs that are repeats.
+        self._block_keys: list[Hashable] = []
+        self._repeated_outputs: list[tuple[Hashable, Id, Var]] = []
+
+    def visit_function_(self, op: Function) -> Any:
+        outer = self._available, self._block_keys, self._repeated_outputs
+        self._available, self._block_keys, self._repeated_outputs = {}, [], []
+        # A closure sees no DataflowVar, so it goes on using the block's outputs.
+        inside = {vid: self._remap[vid] for _, vid, _ in outer[2]}
+        self._remap.update({vid: var for _, vid, var in outer[2]})
+        rewritten = super().visit_function_(op)
+        self._remap.update(inside)
+        self._available, self._block_keys, self._repeated_outputs = outer
+        return rewritten
+
+    def visit_seq_expr_(self, op: SeqExpr) -> Any:
+        size = len(self._available)
+        rewritten = super().visit_seq_expr_(op)
+        while len(self._available) > size:
+            self._available.popitem()
+        return rewritten
+
+    def visit_dataflow_block_(self, block: BindingBlock) -> BindingBlock:
+        rewritten = self._visit_block(block)
+        for key in self._block_keys:
+            del self._available[key]
+        for key, vid, var in self._repeated_outputs:
+            self._available.setdefault(key, var)
+            self._remap[vid] = var
+        self._block_keys, self._repeated_outputs = [], []
+        return rewritten
+
+    def visit_binding(self, binding: Binding) -> None:
+        value = self.new_value(binding)
+        key = value_key(value) if self._may_be_shared(binding.var, value) else None
+        if isinstance(binding, MatchCast):
+            key = key and (key, value_key(self.visit_struct_info(binding.struct_info)))
+        earlier = self._available.get(key)
+        if earlier is not None:
+            self._repeat(binding, key, earlier)
+            return
+        if isinstance(binding, MatchCast):
+            self.visit_match_cast_(binding._replace(value=value))
+            var = self.visit_var_(binding.var)
+        else:
+            var = self.emit(binding, value)
+        if key is not None:
+            self._available[key] = var
+            if type(var) is DataflowVar:
+                self._block_keys.append(key)
+
+    def _may_be_shared(self, var: Var, value: Expr) -> bool:
+        if type(value) is not Call:
+            return not (self._call_only or var.vid in self._overwritten or has_effect(value))
+        is_allocation = type(value.op) is Op and value.op.name in _ALLOCATORS
+        return not (is_allocation or var.vid in self._overwritten or has_effect(value))
+
+    def _repeat(self, binding: Binding, key: Hashable, earlier: Var) -> None:
+        var = self.emit(binding, earlier)
+        if type(var) is Var:
+            if type(earlier) is DataflowVar and isinstance(var.struct_info_, ShapeStructInfo):
+                return  # Outputs of the block may have it as their shape.
+            if self.builder_.current_block_is_dataflow():
+                self._repeated_outputs.append((key, binding.var.vid, var))
+        if var.struct_info_ is earlier.struct_info_ or var.struct_info_ == earlier.struct_info_:
+            self._remap[binding.var.vid] = earlier
+
+
+class _Structure:
+    """Any node as a key."""
+
+    __slots__ = ("_hash", "_node")
+
+    def __init__(self, node: Any, hash_value: int) -> None:
+        self._node, self._hash = node, hash_value
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Structure) and (
+            self._node is other._node or structural_equal(self._node, other._node)
+        )
+
+
+def value_key(node: Any) -> Hashable:
+    """Equal for structurally equal nodes. The usual ones become tuples, which compare in C."""
+    kind = type(node)
+    if kind is Var or kind is DataflowVar:
+        return node.vid  # type: ignore[no-any-return]
+    if kind is Call:
+        attrs = node.attrs and (*node.attrs.entries, *map(value_key, node.attrs.entries.values()))
+        callee = node.op if type(node.op) is Op else value_key(node.op)
+        return callee, attrs, *map(value_key, node.args), *map(value_key, node.sinfo_args)
+    if kind in (int, str, GlobalVar) or node is None:
+        return node  # type: ignore[no-any-return]
+    if kind in (bool, float):  # To Python, 1 == True and 0.0 == -0.0.
+        return kind, repr(node)
+    if kind in (tuple, Tuple):
+        return kind, *map(value_key, node)
+    if kind is TupleGetItem:
+        return kind, value_key(node.tuple_value), node.index
+    if kind is ShapeExpr:
+        return kind, node.struct_info._normal_dims()
+    if kind is PrimValue and type(node.value) is IntImm:
+        return kind, node.value.dtype, node.value.value
+    if kind is TensorStructInfo:
+        return kind, node._normal_dims(), node.dtype, value_key(node.shape_var), node.vdevice
+    if kind is Constant:  # A few elements tell most weights apart, without reading them all.
+        sample = np.asarray(node.data).flat[:8]
+        return _Structure(node, hash((node.data.shape, sample[sample == sample].tobytes())))
+    return _Structure(node, structural_hash(node))

@@ -1,0 +1,36 @@
+"""Removing what no entry point needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from rx.analysis._call_graph import reachable
+from rx.analysis._unused import remove_all_unused
+from rx.core._expr import ExternFunc
+from rx.ir._module import IRModule
+from rx.ir.transform import ModulePass, Pass, PassInfo
+from rx.transform._pass import graph_functions
+
+__all__ = ["DeadCodeElimination"]
+
+
+def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
+    """Remove unused pure bindings, and the functions that no public or entry function reaches."""
+    entries = [entry_functions] if isinstance(entry_functions, str) else list(entry_functions or ())
+    return ModulePass(
+        lambda mod, _: eliminate_dead_code(mod, entries), PassInfo(1, "DeadCodeElimination")
+    )
+
+
+def eliminate_dead_code(mod: IRModule, entries: Iterable[str]) -> IRModule:
+    roots = [mod.get_global_var(name).name_hint for name in entries]
+    roots += (
+        name
+        for name, func in mod.by_name.items()
+        if "global_symbol" in func.attrs or isinstance(func, ExternFunc)
+    )
+    for name, func in graph_functions(mod):
+        mod[name] = remove_all_unused(func)
+    for name in mod.by_name.keys() - reachable(mod, roots):
+        del mod[name]
+    return mod

@@ -1,0 +1,133 @@
+"""Computing at compile time what depends only on constants."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from rx._lazy import np
+from rx.analysis._effects import has_effect, overwritten_by
+from rx.analysis._rewriter import Rewriter
+from rx.analysis._symbolic import mentioned_symbolic_vars
+from rx.analysis._unused import remove_all_unused
+from rx.analysis._variables import bindings_in, walk
+from rx.core._expr import (
+    Binding,
+    BindingBlock,
+    Call,
+    Constant,
+    Expr,
+    Function,
+    Id,
+    MatchCast,
+    SeqExpr,
+    ShapeExpr,
+    Tuple,
+    TupleGetItem,
+    Var,
+    VarBinding,
+)
+from rx.core._struct_info import ShapeStructInfo, TensorStructInfo, TupleStructInfo
+from rx.ir._errors import Error
+from rx.ir._module import IRModule
+from rx.ir._op import Op
+from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.runtime._interpreter import Interpreter
+from rx.transform._pass import FunctionPass
+
+__all__ = ["FoldConstant"]
+
+# A tensor made from nothing, such as `zeros`, is cheaper to make than to store beyond this size.
+_MOST_CREATED_ELEMENTS = 1024
+_KEPT_FAMILIES = ("relax.builtin.", "relax.memory.", "relax.vm.", "relax.ccl.", "relax.call_")
+_KEPT = ("relax.hint_on_device", "relax.to_vdevice", "relax.invoke_pure_closure")
+
+
+def FoldConstant() -> Pass:
+    """Evaluate each `call_tir`, and each operator in a dataflow block, that has constant operands.
+
+    A call that fails is left for run time to report, since it may be in a branch not taken.
+    """
+
+    def fold(func: Function, mod: IRModule, context: PassContext) -> Function:
+        overwritten = {var.vid for b in bindings_in(func) for var in overwritten_by(b.value)}
+        return remove_all_unused(_Folder(mod, overwritten).rewrite(func))
+
+    return FunctionPass(fold, PassInfo(0, "FoldConstant"))
+
+
+class _Folder(Rewriter):
+    def __init__(self, mod: IRModule, overwritten: set[Id]) -> None:
+        super().__init__(mod)
+        self._interpreter = Interpreter(mod)
+        self._overwritten = overwritten  # A constant is read-only.
+
+    def visit_binding(self, binding: Binding) -> None:
+        if isinstance(binding, MatchCast) or binding.var.vid in self._overwritten:
+            super().visit_binding(binding)
+            return
+        value = self.new_value(binding)
+        if isinstance(value, Call) and isinstance(value.op, Op):
+            value = self._folded(self._with_inline_shapes(value))
+        elif isinstance(value, TupleGetItem):
+            source = self.lookup_binding(value.tuple_value) or value.tuple_value
+            if isinstance(source, Tuple) and isinstance(source[value.index], Constant):
+                value = source[value.index]
+        self.emit(binding, value)
+        if isinstance(value, Constant):
+            self.set_var_remap(binding.var.vid, value)
+
+    def _with_inline_shapes(self, call: Call) -> Call:
+        shapes = [self.lookup_binding(arg) for arg in call.args]
+        if not any(isinstance(shape, ShapeExpr) for shape in shapes):
+            return call
+        pairs = zip(shapes, call.args, strict=True)
+        args = tuple(shape if isinstance(shape, ShapeExpr) else arg for shape, arg in pairs)
+        return self.builder_.normalize(call._replace(args=args))  # type: ignore[no-any-return]
+
+    def _folded(self, call: Call) -> Expr:
+        if not self._is_foldable(call):
+            return call
+        var = Var("folded", call.struct_info)
+        body = SeqExpr([BindingBlock([VarBinding(var, call)])], var)
+        try:
+            result = self._interpreter.call(Function([], body, call.struct_info), ())
+        except Error:
+            return call
+        return _as_constant(result, call.struct_info)
+
+    def _is_foldable(self, call: Call) -> bool:
+        if any(isinstance(arg, Var) for arg in call.args) or has_effect(call):
+            return False
+        name = call.op.name
+        is_evaluated = name == "relax.call_tir" or (
+            self.builder_.current_block_is_dataflow()
+            and not (name.startswith(_KEPT_FAMILIES) or name in _KEPT)
+        )
+        parts = list(walk(call)) if is_evaluated and _can_be_constant(call.struct_info) else []
+        if not parts or any(isinstance(p, Var) for p in parts) or mentioned_symbolic_vars(call):
+            return False
+        has_input = any(isinstance(part, Constant) for part in parts)
+        return has_input or _element_count(call.struct_info) <= _MOST_CREATED_ELEMENTS
+
+
+def _can_be_constant(sinfo: Any) -> bool:
+    if isinstance(sinfo, TupleStructInfo):
+        return bool(sinfo.fields) and all(map(_can_be_constant, sinfo.fields))
+    is_placed = getattr(sinfo, "vdevice", None) is not None
+    return isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)) and not is_placed
+
+
+def _element_count(sinfo: Any) -> int:
+    if isinstance(sinfo, TupleStructInfo):
+        return sum(map(_element_count, sinfo.fields))
+    dims = sinfo._normal_dims() if isinstance(sinfo, TensorStructInfo) else ()
+    return prod(dim for dim in dims or () if type(dim) is int)
+
+
+def _as_constant(value: Any, sinfo: Any) -> Expr:
+    if isinstance(sinfo, TupleStructInfo):
+        return Tuple(map(_as_constant, value, sinfo.fields))
+    if isinstance(sinfo, ShapeStructInfo):
+        return ShapeExpr(value)
+    return Constant(np.asarray(value, order="C"))

@@ -1,0 +1,227 @@
+"""Moving the work on a model's weights into a function that runs once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+
+from rx.analysis._effects import KnownEarly, input_count, overwritten_by
+from rx.analysis._rewriter import Rewriter
+from rx.analysis._structure import map_blocks, with_bindings
+from rx.analysis._symbolic import free_symbolic_vars
+from rx.analysis._unused import remove_all_unused
+from rx.analysis._variables import bindings_in, free_vars, needs, shape_vars_in
+from rx.core._builder import BlockBuilder
+from rx.core._copy import copy_with_new_vars
+from rx.core._expr import (
+    Binding,
+    BindingBlock,
+    Call,
+    DataflowBlock,
+    Expr,
+    Function,
+    Id,
+    MatchCast,
+    SeqExpr,
+    ShapeExpr,
+    Tuple,
+    TupleGetItem,
+    Var,
+    VarBinding,
+)
+from rx.core._lattice import definable_variables
+from rx.core._struct_info import OBJECT, VOID, FuncStructInfo, ShapeStructInfo
+from rx.ir._errors import ArgumentError
+from rx.ir._expr import GlobalVar
+from rx.ir._module import IRModule
+from rx.ir._op import Op
+from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.op._calls import call_pure_packed
+from rx.transform._bundle_params import bundle_params
+from rx.transform._canonicalize import canonicalize
+from rx.transform._common_subexpr import value_key
+from rx.transform._inline_functions import inline_functions
+from rx.transform._pass import find_function, graph_functions, require_no_callers
+from rx.transform._to_non_dataflow import without_dataflow_vars
+
+__all__ = ["LiftTransformParams"]
+
+_SUFFIX = "transform_params"
+_CONSUME_PARAMS = "relax.lift_transform_params.consume_params"
+
+
+def LiftTransformParams(shared_transform: bool | Sequence[str] = False) -> Pass:
+    """Split each function that has "num_input" into `NAME_transform_params` and the rest.
+
+    The first takes the tuple of weights and returns the second's new weights. With
+    `shared_transform`, True or a list of names, one `transform_params` does what all have in common.
+    """
+
+    def lift(mod: IRModule, context: PassContext) -> IRModule:
+        if isinstance(shared_transform, (list, tuple)) and shared_transform:
+            names = sorted(find_function(mod, name)[0] for name in shared_transform)
+        else:
+            marked = (name for name, func in graph_functions(mod) if "num_input" in func.attrs)
+            names = [name for name in marked if not name.endswith(_SUFFIX)]
+        if shared_transform is False:
+            groups = {f"{name}_{_SUFFIX}": [name] for name in names}
+        else:
+            groups = {_SUFFIX: names} if names else {}
+        for symbol, group in groups.items():
+            for name in group:
+                require_no_callers(mod, name)
+            transform, functions = _split(_unified({name: mod[name] for name in group}))
+            mod.update(dict(zip(group, functions, strict=True)))
+            if symbol in mod:
+                transform = _composed(mod[symbol], transform)
+            if context.config.get(_CONSUME_PARAMS):
+                transform = _consuming(transform)
+            mod[symbol] = transform.with_attr("global_symbol", symbol)
+        return mod
+
+    return ModulePass(lift, PassInfo(0, "LiftTransformParams"))
+
+
+def _weights(func: Function) -> tuple[Var, ...]:
+    return func.params[input_count(func) :]
+
+
+def _is_stop(value: Expr) -> bool:
+    op = value.op if isinstance(value, Call) else None
+    return isinstance(op, Op) and op.name == "relax.builtin.stop_lift_params"
+
+
+def _liftable(func: Function) -> dict[Id, Binding]:
+    known, found = KnownEarly(func), {}
+    overwritten = {var.vid for b in bindings_in(func) for var in overwritten_by(b.value)}
+    for block in func.body.blocks:
+        for binding in block.bindings:
+            is_held = _is_stop(binding.value) or binding.var.vid in overwritten
+            if is_held or not isinstance(block, DataflowBlock):
+                known.refuse(binding)
+            elif known.admit(binding):
+                found[binding.var.vid] = binding
+    return found
+
+
+def _unified(functions: dict[str, Function]) -> list[Function]:
+    """The functions, with the very same variables for their weights and for equal work on them."""
+    (first_name, first), *others = functions.items()
+    if not others:
+        return [without_dataflow_vars(first)]
+    expected = [weight.struct_info for weight in _weights(first)]
+    shared: dict[Hashable, Var] = {}
+    unified = []
+    for name, func in functions.items():
+        given = [weight.struct_info for weight in _weights(func)]
+        if "num_input" not in func.attrs:
+            raise ArgumentError(f'`{name}` has no attribute "num_input" to tell its weights by')
+        if FuncStructInfo(given, OBJECT) != FuncStructInfo(expected, OBJECT):
+            raise ArgumentError(
+                f"`{first_name}` and `{name}` cannot share a transform: "
+                f"their weights are {expected} and {given}"
+            )
+        unifier = _Unifier(shared, set(_liftable(func)))
+        sizes = zip(definable_variables(given), definable_variables(expected), strict=True)
+        unifier.sizes = {own: common for own, common in sizes if own is not common}
+        for own, common in zip(_weights(func), _weights(first), strict=True):
+            unifier.set_var_remap(own.vid, common)
+        unified.append(unifier.rewrite(without_dataflow_vars(func)))
+    return unified
+
+
+class _Unifier(Rewriter):
+    def __init__(self, shared: dict[Hashable, Var], liftable: set[Id]) -> None:
+        super().__init__()
+        self._shared, self._liftable = shared, liftable
+        self._emitted: set[Hashable] = set()
+
+    def visit_binding(self, binding: Binding) -> None:
+        if binding.var.vid not in self._liftable or isinstance(binding, MatchCast):
+            super().visit_binding(binding)
+            return
+        value = self.new_value(binding)
+        key = value_key(value)
+        if key in self._shared:
+            self.set_var_remap(binding.var.vid, self._shared[key])
+        if key not in self._emitted:
+            self._emitted.add(key)
+            self._shared.setdefault(key, self.emit(binding, value))
+
+
+def _split(functions: list[Function]) -> tuple[Function, list[Function]]:
+    weights, (lifted, *others) = _weights(functions[0]), map(_liftable, functions)
+    lifted = {vid: b for vid, b in lifted.items() if all(vid in other for other in others)}
+    # What needs no weight, such as `zeros`, is cheaper to make again than to store.
+    moved = {weight.vid: weight for weight in weights}
+    for vid, binding in lifted.items():
+        if any(var.vid in moved for var in needs(binding)):
+            moved[vid] = binding.var
+
+    bodies = [_without(func, moved) for func in functions]
+    needed = {var.vid for func in bodies for var in free_vars(func.body)}
+    needed |= {
+        shape.vid for v in needed & moved.keys() for shape in shape_vars_in(moved[v].struct_info)
+    }
+    outputs = [var for vid, var in moved.items() if vid in needed]
+    bodies = [f._replace(params=(*f.params[: input_count(f)], *outputs)) for f in bodies]
+    results: list[Expr] = list(outputs)
+    if sizes := list(dict.fromkeys(size for func in bodies for size in free_symbolic_vars(func))):
+        results.insert(0, ShapeExpr(sizes))
+        outputs.insert(0, Var("sizes", ShapeStructInfo(sizes)))
+        bodies = [f._replace(params=(*f.params[: input_count(f)], *outputs)) for f in bodies]
+
+    result = Var("output_tuple", Tuple(results).struct_info)
+    block = DataflowBlock([*lifted.values(), VarBinding(result, Tuple(results))])
+    transform = Function(weights, SeqExpr([block], result), OBJECT, attrs={"num_input": 0})
+    transform = bundle_params(BlockBuilder().normalize(transform), "model_params")
+    return _finished(transform), list(map(_finished, bodies))
+
+
+def _without(func: Function, moved: dict[Id, Var]) -> Function:
+    def remaining(binding: Binding) -> Binding:
+        value = binding.value
+        return binding._replace(value=value.args[0]) if _is_stop(value) else binding  # type: ignore[attr-defined]
+
+    def remove(blocks: Sequence[BindingBlock]) -> Iterator[BindingBlock]:
+        for block in blocks:
+            yield with_bindings(
+                block, [remaining(b) for b in block.bindings if b.var.vid not in moved]
+            )
+
+    return map_blocks(func, remove)
+
+
+def _finished(func: Function) -> Function:
+    return remove_all_unused(canonicalize(copy_with_new_vars(func)))
+
+
+def _composed(first: Function, second: Function) -> Function:
+    """`second(first(weights))`, for a module whose weights are transformed already."""
+    inner, outer = GlobalVar("first", first.struct_info), GlobalVar("second", second.struct_info)
+    result = Var("output_tuple")
+    body = SeqExpr([DataflowBlock([VarBinding(result, outer(inner(*first.params)))])], result)
+    both = BlockBuilder().normalize(Function(first.params, body, OBJECT, attrs=second.attrs))
+    return inline_functions(both, {inner: first, outer: second})
+
+
+def _consuming(transform: Function) -> Function:
+    """Take each weight out of the tuple when it is first read, so that it can be freed."""
+    return _Consumer(transform.params[0]).rewrite(transform)
+
+
+class _Consumer(Rewriter):
+    def __init__(self, bundle: Var) -> None:
+        super().__init__()
+        self._bundle = bundle
+        self._taken: dict[int, Var] = {}
+
+    def visit_binding(self, binding: Binding) -> None:
+        value = binding.value
+        if not (isinstance(value, TupleGetItem) and value.tuple_value is self._bundle):
+            super().visit_binding(binding)
+        elif value.index in self._taken:
+            self.set_var_remap(binding.var.vid, self._taken[value.index])
+        else:
+            self._taken[value.index] = self.emit(binding, value)
+            reset = "vm.builtin.tuple_reset_item"
+            self.builder_.emit(call_pure_packed(reset, self._bundle, value.index, sinfo_args=VOID))

@@ -1,0 +1,35 @@
+"""Gathering pure bindings into dataflow blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rx.analysis._effects import has_effect
+from rx.analysis._structure import map_blocks
+from rx.core._expr import Binding, BindingBlock, DataflowBlock, If
+from rx.ir.transform import Pass, PassInfo
+from rx.transform._canonicalize import canonicalize
+from rx.transform._pass import FunctionPass
+
+__all__ = ["ConvertToDataflow"]
+
+
+def ConvertToDataflow(min_size: int = 2) -> Pass:
+    """Make a dataflow block of each run of at least `min_size` pure bindings, and canonicalize."""
+
+    def regroup(blocks: Sequence[BindingBlock]) -> Iterator[BindingBlock]:
+        placed = [(b, type(block) is DataflowBlock) for block in blocks for b in block.bindings]
+        for is_allowed, group in groupby(placed, lambda pair: fits_in_dataflow(pair[0])):
+            bindings, were_dataflow = zip(*group, strict=True)
+            is_dataflow = is_allowed and (len(bindings) >= min_size or any(were_dataflow))
+            yield (DataflowBlock if is_dataflow else BindingBlock)(bindings)
+
+    return FunctionPass(
+        lambda func, mod, _: canonicalize(map_blocks(func, regroup), mod),
+        PassInfo(0, "ConvertToDataflow"),
+    )
+
+
+def fits_in_dataflow(binding: Binding) -> bool:
+    return not (isinstance(binding.value, If) or has_effect(binding.value))

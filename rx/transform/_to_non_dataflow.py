@@ -1,0 +1,29 @@
+"""Dissolving dataflow blocks."""
+
+from __future__ import annotations
+
+from rx.analysis._rewriter import replace_variables
+from rx.analysis._structure import map_blocks
+from rx.analysis._variables import bindings_in
+from rx.core._expr import BindingBlock, DataflowVar, Function, Var
+from rx.ir._module import IRModule
+from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.transform._pass import FunctionPass
+
+__all__ = ["ToNonDataflow"]
+
+
+def ToNonDataflow() -> Pass:
+    """Turn every dataflow block into an ordinary one, and every DataflowVar into a Var."""
+
+    def dissolve(func: Function, mod: IRModule, context: PassContext) -> Function:
+        func = without_dataflow_vars(func)
+        return map_blocks(func, lambda blocks: [BindingBlock(b.bindings, b.span) for b in blocks])
+
+    return FunctionPass(dissolve, PassInfo(0, "ToNonDataflow"))
+
+
+def without_dataflow_vars(func: Function) -> Function:
+    """The function with every variable an output of its block, so that blocks can be split."""
+    local = (binding.var for binding in bindings_in(func) if type(binding.var) is DataflowVar)
+    return replace_variables(func, {v.vid: Var(v.vid, v.struct_info_, v.span) for v in local})

@@ -1,0 +1,107 @@
+"""Putting the bindings of dataflow blocks in a chosen order."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator, Sequence
+
+from rx.analysis._effects import overwritten_by
+from rx.analysis._structure import map_blocks, with_bindings
+from rx.analysis._symbolic import mentioned_symbolic_vars
+from rx.analysis._variables import bindings_in, free_vars, needs, uses
+from rx.arith._expr import Var as ScalarVar
+from rx.core._expr import Binding, BindingBlock, DataflowBlock, Function, If, MatchCast, Var
+from rx.core._lattice import definable_variables
+from rx.ir._errors import ArgumentError
+from rx.ir._module import IRModule
+from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.transform._pass import FunctionPass
+
+__all__ = ["TopologicalSort"]
+
+_INPUT, _OUTPUT = "input", "output"
+Edges = defaultdict[Hashable, list[Hashable]]
+
+
+def TopologicalSort(order: str = "depth-first", direction: str = "from-inputs") -> Pass:
+    """Sort each dataflow block "depth-first" or "breadth-first", "from-inputs" or "from-outputs"."""
+    for name, given, allowed in (
+        ("order", order, ("depth-first", "breadth-first")),
+        ("direction", direction, ("from-inputs", "from-outputs")),
+    ):
+        if given not in allowed:
+            raise ArgumentError(f"`{name}` must be {allowed[0]!r} or {allowed[1]!r}, not {given!r}")
+
+    def sort(func: Function, mod: IRModule, context: PassContext) -> Function:
+        upstream, downstream = _dependencies(func)
+        is_deep = order == "depth-first"
+        if direction == "from-inputs":
+            nodes = list(_traverse(_INPUT, downstream, upstream, is_deep))
+        else:
+            nodes = list(_traverse(_OUTPUT, upstream, downstream, is_deep))[::-1]
+        rank = {node: position for position, node in enumerate(nodes)}
+
+        def reorder(blocks: Sequence[BindingBlock]) -> Iterator[BindingBlock]:
+            for block in blocks:
+                if isinstance(block, DataflowBlock):
+                    yield with_bindings(
+                        block, sorted(block.bindings, key=lambda b: rank[b.var.vid])
+                    )
+                else:
+                    yield block
+
+        return map_blocks(func, reorder)
+
+    return FunctionPass(sort, PassInfo(0, "TopologicalSort"))
+
+
+def _dependencies(func: Function) -> tuple[Edges, Edges]:
+    """What each variable needs and what needs it. Every path runs from `_INPUT` to `_OUTPUT`."""
+    upstream: Edges = defaultdict(list, {param.vid: [_INPUT] for param in func.params})
+    readers: Edges = defaultdict(list)
+    known_sizes = set(definable_variables(param.struct_info for param in func.params))
+    casts: dict[ScalarVar, list[Hashable]] = {}
+    for binding in bindings_in(func):
+        own = binding.var.vid
+        needed: list[Hashable] = [var.vid for var in _operands(binding)]
+        for operand in needed:
+            readers[operand].append(own)
+        needed += (r for var in overwritten_by(binding.value) for r in readers[var.vid])
+        if casts:
+            needed += (c for size in mentioned_symbolic_vars(binding) for c in casts.get(size, ()))
+        if isinstance(binding, MatchCast):
+            for size in definable_variables([binding.struct_info]):
+                if size not in known_sizes:
+                    casts.setdefault(size, []).append(own)
+        # Only what came earlier counts: not a function itself, nor a local function's parameter.
+        earlier = [node for node in needed if node in upstream and node is not own]
+        upstream[own] += earlier or [_INPUT]
+    results = [var.vid for var in uses(func.body.body)]
+    used = {node for nodes in upstream.values() for node in nodes}
+    upstream[_OUTPUT] = results + [node for node in upstream if node not in used] or [_INPUT]
+
+    downstream: Edges = defaultdict(list)
+    for node, nodes in upstream.items():
+        upstream[node] = list(dict.fromkeys(nodes))
+        for source in upstream[node]:
+            downstream[source].append(node)
+    return upstream, downstream
+
+
+def _operands(binding: Binding) -> list[Var]:
+    is_nested = isinstance(binding.value, (If, Function))
+    return free_vars(binding.value) if is_nested else needs(binding)
+
+
+def _traverse(start: Hashable, ahead: Edges, behind: Edges, is_deep: bool) -> Iterator[Hashable]:
+    waiting_for = {node: len(nodes) for node, nodes in behind.items()}
+    ready = deque([start])
+    while ready:
+        node = ready.pop() if is_deep else ready.popleft()
+        yield node
+        # Ties keep the order that they have in the program.
+        is_reversed = is_deep == (start == _INPUT)
+        for follower in reversed(ahead[node]) if is_reversed else ahead[node]:
+            waiting_for[follower] -= 1
+            if not waiting_for[follower]:
+                ready.append(follower)
