@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from rx.arith import _expr as nodes
 from rx.arith._expr import PrimExpr, Var
@@ -50,12 +50,19 @@ def frame_dtype(dtype: DataType) -> DataType:
     return DataType("float64") if dtype.is_float else dtype if dtype == "uint64" else INT64
 
 
+class Exit(NamedTuple):
+    """A place where a routine may stop early."""
+
+    statement: Stmt
+    node: Node  # An access, a division, or the statement itself.
+    axis: int
+
+
 class Generator:
     """Writes the routines of one kernel.
 
-    A routine returns 0, or stops early and returns 1 more than a position in `exits`, which has
-    the node that stopped it and, for an access, the axis. Its report then holds the index and the
-    extent, or the returned value.
+    A routine returns 0, or stops early and returns 1 more than a position in `exits`. Its report
+    then holds an index and the extent that it exceeds, or the returned value.
     """
 
     def __init__(
@@ -67,7 +74,8 @@ class Generator:
         may_overlap: bool,
     ) -> None:
         self.out = Arithmetic()
-        self.exits: list[tuple[Node, int]] = []
+        self.exits: list[Exit] = []
+        self._current: Stmt = SeqStmt(())
         self._buffers, self._scalars = buffers, scalars
         self._unproved, self._checked = unproved, checked
         self._pointer = "ptr" if may_overlap else "ptr noalias"
@@ -101,7 +109,7 @@ class Generator:
             out.begin(out.label())
 
     def _statement(self, stmt: Stmt) -> None:
-        out = self.out
+        out, self._current = self.out, stmt
         if isinstance(stmt, BufferStore):
             value = self._evaluate(stmt.value)
             self._store(stmt.buffer, self._run(self._address(stmt)), value)
@@ -148,7 +156,7 @@ class Generator:
     def _exit(self, node: Node, *report: str, axis: int = 0) -> None:
         for position, value in enumerate(report):
             self.out.do(f"store {value}, ptr {self.out.element('i64', '%report', position)}")
-        self.exits.append((node, axis))
+        self.exits.append(Exit(self._current, node, axis))
         self.out.leave(len(self.exits))
 
     def _range(self, loop: Loop) -> tuple[str, str]:
@@ -191,7 +199,7 @@ class Generator:
         self._parts = outer_parts
 
     def _reduce(self, update: Accumulation, loops: Sequence[Loop]) -> None:
-        out, buffer = self.out, update.store.buffer
+        out, buffer, self._current = self.out, update.store.buffer, update.store
         wide = FLOAT32 if is_narrow_float(buffer.dtype) else buffer.dtype
         kind, address = register_type(wide), self._run(self._address(update.store))
         total = out.slot(kind)
@@ -301,7 +309,7 @@ class Generator:
         else:
             raise UnsupportedError(f"there is no native code for this {type(expr).__name__}")
         self._known[id(expr)] = value
-        return value  # type: ignore[no-any-return]
+        return value
 
     def _choose(self, dtype: DataType, condition: PrimExpr, *arms: PrimExpr) -> Steps[str]:
         out, kind = self.out, register_type(dtype)

@@ -109,7 +109,7 @@ class Product:
 
         def adjacent(offsets: Array) -> Array:
             """For each vector, whether its elements lie side by side."""
-            return (np.diff(offsets.reshape(-1, lanes)) == 1).all(axis=1).astype(np.int64)
+            return np.asarray((np.diff(offsets.reshape(-1, lanes)) == 1).all(axis=1), np.int64)
 
         rows, columns = contraction.loops(a, b), contraction.loops(b, a)
         apart = {loop.var for loop in rows + columns}

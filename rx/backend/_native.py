@@ -17,7 +17,7 @@ import numpy as np
 
 from rx.arith._evaluate import evaluate, variables_in
 from rx.arith._expr import IntImm, Var
-from rx.backend._codegen import Generator, frame_dtype
+from rx.backend._codegen import Exit, Generator, frame_dtype
 from rx.backend._contraction import Product, as_contraction, prepare
 from rx.backend._llvm import MachineCode, Routine
 from rx.backend._ranges import Ranges
@@ -42,14 +42,6 @@ _LARGEST_ON_STACK = 4096  # In bytes.
 _WORK_PER_THREAD, _WORK_PER_REQUESTED_THREAD = 1 << 17, 1 << 12
 _FORMATS = {"float64": "d", "int64": "q", "uint64": "Q"}
 _Report = ctypes.c_int64 * 2
-
-
-class _Exit(NamedTuple):
-    """Where a routine stopped early."""
-
-    node: Node
-    axis: int
-    report: Any
 
 
 class NativeKernel:
@@ -84,7 +76,7 @@ class NativeKernel:
         for position in signature.outputs:
             if args[position] is not given[position]:
                 given[position][...] = args[position]
-        return stopped and self._outcome(stopped, overlapping)
+        return stopped and self._outcome(*stopped, overlapping)
 
     def _launch(self, key: tuple[Any, ...], args: Sequence[Any]) -> _Launch | None:
         try:
@@ -102,18 +94,20 @@ class NativeKernel:
         self._launches[key] = launch
         return launch
 
-    def _outcome(self, stopped: _Exit, overlapping: bool) -> Any:
-        """Raise the error that a routine stopped with, or give the value that it returned."""
-        shared = self._programs[overlapping].body
-        node = _counterpart(stopped.node, shared, self._plan.body(overlapping))
+    def _outcome(self, place: Exit, report: Any, overlapping: bool) -> Any:
+        """Give the value that a routine returned, or raise the error that it stopped with."""
+        bodies = self._programs[overlapping].body, self._plan.body(overlapping)
+        statement, node = (_counterpart(part, *bodies) for part in place[:2])
+        if isinstance(node, Stmt) and (result := returned_value(node)) is not None:
+            (value,) = struct.unpack_from(_FORMATS[frame_dtype(result.dtype)], report)
+            return bool(value) if result.dtype.is_bool else value
         if isinstance(node, Access):
-            raise out_of_range(node, stopped.axis, *stopped.report)
-        if isinstance(node, AssertStmt):
-            raise failed_assertion(node)
-        if not isinstance(node, Stmt) or (result := returned_value(node)) is None:
-            raise division_by_zero(node)
-        (value,) = struct.unpack_from(_FORMATS[frame_dtype(result.dtype)], stopped.report)
-        return bool(value) if result.dtype.is_bool else value
+            error = out_of_range(node, place.axis, *report)
+        else:
+            error = (
+                failed_assertion(node) if isinstance(node, AssertStmt) else division_by_zero(node)
+            )
+        raise error.at(statement.span)
 
 
 def _counterpart(node: Node, root: Node, other_root: Node) -> Node:
@@ -152,7 +146,7 @@ class _Code(NamedTuple):
 
     owner: MachineCode
     routines: dict[int, tuple[Routine, Loop | None]]
-    exits: list[tuple[Node, int]]
+    exits: list[Exit]
 
 
 class _Program:
@@ -297,7 +291,7 @@ class _Launch:
         formats = ["Q"] * len(self._buffers) + [_FORMATS[frame_dtype(v.dtype)] for v in sizes]
         self._pack: Callable[..., bytes] = struct.Struct("".join(formats)).pack
 
-    def run(self, args: Sequence[Any]) -> _Exit | None:
+    def run(self, args: Sequence[Any]) -> tuple[Exit, Any] | None:
         arrays = [args[position] for position in self._positions]
         arrays += [np.empty(shape, dtype) for shape, dtype in self._temporaries]
         addresses = [array.ctypes.data for array in arrays]
@@ -308,5 +302,5 @@ class _Launch:
                 continue
             status, report = step.run(frame)
             if status:
-                return _Exit(*self._code.exits[status - 1], report)
+                return self._code.exits[status - 1], report
         return None

@@ -172,7 +172,7 @@ def _combined(expr: PrimExpr, parts: Sequence[Any]) -> Interval | None:
     if isinstance(expr, DIVISIONS) and b[0] <= 0:
         return None
     if isinstance(expr, nodes.FloorMod) or (isinstance(expr, nodes.Mod) and a[0] >= 0):
-        return a if a[0] >= 0 and a[1] < b[0] else (0, b[1] - 1)  # type: ignore[no-any-return]
+        return a if a[0] >= 0 and a[1] < b[0] else (0, b[1] - 1)
     if type(expr) not in _MONOTONIC:
         return None
     corners = [_MONOTONIC[type(expr)](x, y) for x in a for y in b]

@@ -113,7 +113,8 @@ class Lanes:
         if view is not None and self.mask is None:
             view[...] = value
         elif self.mask is None:
-            array[tuple(indices)] = value
+            is_one_element = value.ndim and not any(index.ndim for index in indices)
+            array[tuple(indices)] = value.flat[-1] if is_one_element else value
         else:
             mask, value, *lanes = np.broadcast_arrays(self.mask, value, *indices)
             chosen = value[mask]

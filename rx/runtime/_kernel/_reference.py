@@ -203,8 +203,10 @@ class _Executor(Lanes):
             else:
                 terms, mask = np.broadcast_arrays(term(update.term), self.mask)
                 neutral = _neutral_element(update.combine, wide)
-                total = ufunc.reduce(terms, leading, wide, None, True, neutral, mask)
-                self.mask = mask.any(leading, keepdims=True)
+                total = ufunc.reduce(
+                    terms, leading, wide, keepdims=True, initial=neutral, where=mask
+                )
+                self.mask = np.asarray(mask.any(leading, keepdims=True))
             before = self.evaluate(BufferLoad(store.buffer, store.indices, store.span))
             self.store(store, ufunc(before.astype(wide), total).astype(dtype.numpy, copy=False))
 
