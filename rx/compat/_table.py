@@ -63,9 +63,10 @@ _add(
     ". container object vm relax_vm",
     *(*_ARRAYS, _OBJECTS, _PATHS, _CONTAINERS, _CONVERT),
     "rx.tir: const",
-    "rx.backend: VirtualMachine Executable VMInstrumentReturnKind",
+    "rx.backend: VirtualMachine Executable Module=Executable VMInstrumentReturnKind",
 )
 _add("tvm.runtime", "object_path", _PATHS)
+_add("tvm.runtime", "executable module", "rx.backend", "rx.backend: Module=Executable")
 
 for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
     _add(_name, ". buffer expr function op stmt schedule", "rx.tir", "rx.backend: build")
@@ -96,6 +97,7 @@ _add(
 _add("tvm.relax.op", "op_attrs", "rx.ir: *Attrs=Attrs")
 for _name in ("builtin", "image", "memory", "nn", "vm"):
     _add(f"tvm.relax.op.{_name}", f". {_name}", f"rx.op.{_name}")
+_add("tvm.relax.testing", "vm", "rx.compat._testing_vm")
 _add("tvm.relax.testing", ". ast_printer", "rx.compat._ast_printer")
 
 _add("tvm.script", ". parser parser.core", "rx.script", "rx.script: tirx=tir parse=from_source")
@@ -122,4 +124,4 @@ MODULES.update({f"tvm.{name[4:]}": MODULES[name] for name in list(MODULES) if na
 _add("tvm", "rpc contrib.cc contrib.popen_pool support.cc support.popen_pool ir.supply")
 _add("tvm", "topi.testing tir.transform tirx.transform s_tir.transform tirx.layout")
 _add("tvm.relax", "backend distributed exec_builder training op.ccl op.grad op.vision")
-_add("tvm.relax.testing", "nn transform vm")
+_add("tvm.relax.testing", "nn transform")

@@ -70,7 +70,6 @@ def save_json(node: Any) -> str:
     return json.dumps(document, separators=(",", ":"))
 
 
-@cache
 def _class_name(kind: type) -> str:
     name = f"{kind.__module__.removeprefix('rx.').partition('.')[0]}.{kind.__name__}"
     if _class_named(name) is not kind:

@@ -1,0 +1,28 @@
+"""`rx check`"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from rx.cli._files import FINE, USAGE, WRONG, UsageError, display_name, read_program, report
+from rx.ir._errors import Error
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("files", metavar="FILE", nargs="+")
+    parser.add_argument("-q", "--quiet", action="store_true", help="report only failures")
+
+
+def execute(arguments: Namespace) -> int:
+    """Parse files, infer every shape and check that they are well formed."""
+    code = FINE
+    for path in arguments.files:
+        try:
+            read_program(path)
+        except Error as error:
+            report(error)
+            code = max(code, USAGE if isinstance(error, UsageError) else WRONG)
+        else:
+            if not arguments.quiet:
+                print(f"{display_name(path)}: ok")
+    return code

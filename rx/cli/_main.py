@@ -1,0 +1,67 @@
+"""Reading the command line, and turning failures into messages and exit codes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+
+import rx
+from rx.cli import _check, _diff, _opt, _print, _run, _shapes
+from rx.cli._files import FINE, USAGE, WRONG, UsageError, report
+
+# Each has `configure(parser)`, and `execute(arguments)`, whose docstring describes the command.
+_COMMANDS = {
+    "check": _check,
+    "print": _print,
+    "diff": _diff,
+    "shapes": _shapes,
+    "run": _run,
+    "opt": _opt,
+}
+# What a shell reports for a process that SIGINT or SIGPIPE ended.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="rx",
+        description="Check, print, compare, run and optimise Relax scripts. They are read as text, "
+        "not executed; the FILE `-` is standard input.",
+        epilog="Exit codes: 0 fine, 1 wrong or different, 2 usage.",
+    )
+    parser.add_argument("--version", action="version", version=f"rx {rx.__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        summary = module.execute.__doc__
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(execute=module.execute)
+        module.configure(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit code."""
+    try:
+        code = _execute(argv)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has seen enough. Python's own last flush must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        print("rx: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except (rx.Error, OSError, UnicodeError, MemoryError) as error:
+        report(error)
+        return USAGE if isinstance(error, UsageError) else WRONG
+    return code
+
+
+def _execute(argv: Sequence[str] | None) -> int:
+    try:
+        arguments = _parser().parse_args(argv)
+    except SystemExit as ending:
+        return USAGE if ending.code else FINE
+    return int(arguments.execute(arguments))

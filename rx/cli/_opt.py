@@ -1,0 +1,93 @@
+"""`rx opt`"""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
+from time import perf_counter
+from typing import Any
+
+import rx
+from rx.cli._files import FINE, UsageError, add_output_option, as_module, read_program, write_text
+from rx.ir._errors import suggest
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", nargs="?")
+    parser.add_argument("-p", "--passes", metavar="A,B", help="the passes to run, in order")
+    parser.add_argument(
+        "--verify", action="store_true", help="check that each pass keeps the program's results"
+    )
+    parser.add_argument(
+        "--diff", action="store_true", help="print what each pass changed instead of the result"
+    )
+    parser.add_argument("--time", action="store_true", help="report how long each pass took")
+    parser.add_argument("--list", action="store_true", help="list the passes, and exit")
+    add_output_option(parser, "the result")
+
+
+def execute(arguments: Namespace) -> int:
+    """Run passes over a script, and print the result."""
+    if arguments.list:
+        _list_passes()
+        return FINE
+    if arguments.file is None or not arguments.passes:
+        raise UsageError("`rx opt` needs a FILE and --passes", "`rx opt --list` shows the passes")
+    names = [name.strip() for name in arguments.passes.split(",")]
+    passes = list(map(_make_pass, names))
+    module = as_module(read_program(arguments.file))
+    with rx.transform.verifying() if arguments.verify else nullcontext():
+        for name, step in zip(names, passes, strict=True):
+            before, start = module, perf_counter()
+            module = step(before)
+            if arguments.time:
+                print(f"{(perf_counter() - start) * 1000:9.1f} ms  {name}", file=sys.stderr)
+            if arguments.diff:
+                _print_changes(name, before, module)
+    if arguments.output or not arguments.diff:
+        write_text(arguments.output, module.script())
+    return FINE
+
+
+def _maker(name: str) -> Any:
+    """What makes the pass of a name, if there is one and it needs no arguments."""
+    from inspect import Parameter, signature
+
+    maker = getattr(rx.transform, name, None) if name[:1].isupper() else None
+    if not callable(maker) or maker.__module__.startswith("rx.ir"):
+        return None
+    parameters = signature(maker).parameters.values()
+    if any(p.default is Parameter.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters):
+        return None
+    is_pass = not isinstance(maker, type) or issubclass(maker, rx.transform.Pass)
+    return maker if is_pass else None
+
+
+def _available() -> dict[str, Any]:
+    return {name: maker for name in dir(rx.transform) if (maker := _maker(name))}
+
+
+def _make_pass(name: str) -> Any:
+    if maker := _maker(name):
+        return maker()
+    if name[:1].isupper() and hasattr(rx.transform, name):
+        raise UsageError(f"{name} needs arguments", "run it from Python")
+    remedy = suggest(name, _available()) or "`rx opt --list` shows the passes"
+    raise UsageError(f"no pass is named {name!r}", remedy)
+
+
+def _list_passes() -> None:
+    passes = _available()
+    width = max(map(len, passes))
+    for name, maker in passes.items():
+        summary = (maker.__doc__ or "").partition("\n\n")[0]
+        print(f"{name:<{width}}  {' '.join(summary.split())}")
+
+
+def _print_changes(name: str, before: rx.IRModule, after: rx.IRModule) -> None:
+    from difflib import unified_diff
+
+    old, new = (module.script(abbreviate=True).splitlines() for module in (before, after))
+    lines = unified_diff(old, new, f"before {name}", f"after {name}", n=2, lineterm="")
+    print("\n".join(lines) or f"{name} changed nothing")
