@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
+from rx.ir._dtype import DataType
 from rx.ir._errors import KindError, UnknownNameError, suggest
 from rx.ir._node import Node, set_field
 from rx.ir._tensor import Tensor
 
 __all__ = ["Attrs", "DictAttrs", "make_node"]
 
-_PLAIN = frozenset((bool, int, float, str, type(None)))
+_PLAIN = frozenset((bool, int, float, str, DataType, type(None)))
 
 
 def attr_value(value: Any) -> Any:

@@ -47,7 +47,8 @@ def _may_hold_dims(node: Expr) -> bool:
         return not isinstance(sinfo, (ShapeStructInfo, PrimStructInfo))
     dims: Any = sinfo._normal_dims()
     is_static = dims is not None and all(type(dim) is int for dim in dims)
-    return sinfo.dtype.is_int and is_static and prod(dims) <= _MOST_ELEMENTS
+    is_wide = sinfo.dtype in ("int32", "int64")  # Arithmetic in other types may wrap around.
+    return is_wide and is_static and prod(dims) <= _MOST_ELEMENTS
 
 
 def _compute(node: Expr, sources: list[Any]) -> Any:

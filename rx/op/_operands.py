@@ -13,12 +13,13 @@ from rx.core._struct_info import (
     TupleStructInfo,
 )
 from rx.ir._errors import ArgumentError, KindError, count
-from rx.op._rule import Context, Scalar, Shape, Tensor
+from rx.op._rule import Context, Pair, Scalar, Shape, Tensor
 
 _VIEWS: dict[str, tuple[type, Any]] = {
     "Tensor": (TensorStructInfo, Tensor),
     "Shape": (ShapeStructInfo, Shape),
     "Scalar": (PrimStructInfo, Scalar),
+    "Pair": (TupleStructInfo, Pair),
 }
 _HAS_VARARGS, _HAS_KEYWORDS = 4, 8  # Flags of a code object.
 
@@ -28,16 +29,17 @@ class _Parameter:
         text = annotation.__name__ if type(annotation) is type else str(annotation)
         self.name = name
         self.is_list = text.startswith("list[")
-        self.is_raw = "Expr" in text
         self.kinds = [kind for kind in _VIEWS if kind in text]
+        self.takes_anything = "Expr" in text
+        self.is_raw = self.takes_anything and not self.kinds
         self.views = dict(_VIEWS[kind] for kind in self.kinds)
 
     def view(self, ctx: Context, expr: Expr, role: str) -> Any:
-        if self.is_raw:
-            return expr
         sinfo: Any = expr.struct_info_
         view = self.views.get(type(sinfo))
         if view is None:
+            if self.takes_anything:
+                return expr
             wanted = " or ".join(f"a {kind.lower()}" for kind in self.kinds)
             raise KindError(f"`{role}` must be {wanted}, but `{expr}` is {sinfo}")
         if view is Tensor and sinfo.vdevice is not None:

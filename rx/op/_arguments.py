@@ -1,0 +1,56 @@
+"""Python values as operands, for the functions that build calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any, TypeAlias
+
+from rx.arith._expr import PrimExpr
+from rx.core._builder import known_struct_info
+from rx.core._convert import const, convert_to_expr
+from rx.core._expr import DataTypeImm, Expr, ShapeExpr, Tuple
+from rx.core._operators import call_operator
+from rx.core._struct_info import TensorStructInfo
+from rx.ir._errors import KindError
+
+ScalarLike: TypeAlias = Expr | PrimExpr | float
+ShapeLike: TypeAlias = Expr | Sequence[PrimExpr | int]
+
+
+def as_shape(shape: ShapeLike) -> Expr:
+    """Extents as a shape. Those that only the running program knows go through `from_extents`."""
+    if hasattr(type(shape), "asobject") or (isinstance(shape, Expr) and type(shape) is not Tuple):
+        return convert_to_expr(shape)
+    extents = list(shape) if isinstance(shape, Iterable) else shape
+    if isinstance(extents, list) and any(map(_is_computed, extents)):
+        return call_operator("from_extents", *extents)
+    return ShapeExpr(extents)
+
+
+def _is_computed(extent: Any) -> bool:
+    return isinstance(extent, Expr) and getattr(extent.struct_info_, "value", None) is None
+
+
+def as_dtype(dtype: Expr | str) -> Expr:
+    return dtype if isinstance(dtype, Expr) else DataTypeImm(dtype)
+
+
+def like_tensor(value: Any, other: Any) -> Any:
+    """A Python number as a constant with the dtype of the tensor that it is combined with."""
+    if isinstance(value, Expr) or not isinstance(value, Real) or not isinstance(other, Expr):
+        return value
+    sinfo = known_struct_info(other)
+    if not isinstance(sinfo, TensorStructInfo):
+        return value
+    if sinfo.dtype and not sinfo.dtype.is_float and (value != value or value % 1):
+        raise KindError(
+            f"{value} cannot take the dtype of `{other}`, which is {sinfo.dtype}",
+            "convert the tensor with `R.astype`",
+        )
+    return const(value, sinfo.dtype or None)
+
+
+def as_tensor(value: Any, dtype: str | None = None) -> Any:
+    """A Python number as a constant."""
+    return const(value, dtype) if isinstance(value, Real) else value

@@ -1,0 +1,294 @@
+"""Operators on two tensors, element by element, with broadcasting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from rx._lazy import np
+from rx.arith._normal import to_expr
+from rx.arith._poly import Dim, dim_max, dim_min
+from rx.core._expr import Call, Expr
+from rx.core._struct_info import PrimStructInfo, StructInfo
+from rx.op._arguments import like_tensor
+from rx.op._define import Fusion, Maker, make_call, operator
+from rx.op._numeric import is_float, truncated_divide, ufunc, widened
+from rx.op._rule import Context, Scalar, Tensor
+
+__all__ = [
+    "add",
+    "atan2",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "divide",
+    "equal",
+    "floor_divide",
+    "floor_mod",
+    "greater",
+    "greater_equal",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log_add_exp",
+    "logical_and",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "not_equal",
+    "power",
+    "right_shift",
+    "subtract",
+]
+
+
+def broadcast_result(ctx: Context, operands: Sequence[Tensor | Scalar], dtype: str) -> StructInfo:
+    """What an elementwise operator gives. That is a scalar if all the operands are."""
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    if not tensors:
+        return PrimStructInfo(dtype)
+    first, *others = tensors
+    shape_var = first.sinfo.shape_var
+    if shape_var is not None and all(other.sinfo.shape_var is shape_var for other in others):
+        return first.with_dtype(dtype)
+    dims: Sequence[Dim] | None = first.dims
+    for other in others:
+        if dims is None or other.dims is None:
+            return ctx.tensor(None, dtype)
+        dims = ctx.broadcast(dims, other.dims, lambda: " with ".join(map(str, tensors)))
+    return ctx.tensor(dims, dtype)
+
+
+def _infer_arithmetic(ctx: Context, x1: Tensor | Scalar, x2: Tensor | Scalar) -> StructInfo:
+    return broadcast_result(ctx, (x1, x2), ctx.same_dtype(x1, x2))
+
+
+def _infer_comparison(ctx: Context, x1: Tensor | Scalar, x2: Tensor | Scalar) -> StructInfo:
+    return broadcast_result(ctx, (x1, x2), "bool")
+
+
+def _binary(
+    name: str,
+    run: Callable[[Any, Any], Any],
+    on_dims: Callable[[Dim, Dim], Dim] | None = None,
+    infer: Callable[..., StructInfo] = _infer_arithmetic,
+) -> Callable[[Maker], Maker]:
+    def infer_with_value(ctx: Context, x1: Tensor | Scalar, x2: Tensor | Scalar) -> StructInfo:
+        result = infer(ctx, x1, x2)
+        # Narrower integers may wrap around, which a dimension never does.
+        if on_dims and isinstance(x1, Scalar) and isinstance(x2, Scalar) and x1.dtype == "int64":
+            if x1.value is not None and x2.value is not None:
+                value = ctx.facts.simplify(on_dims(x1.value, x2.value))
+                if not isinstance(value, int) or value in x1.dtype._integer_range:
+                    return PrimStructInfo(value=to_expr(value))
+        return result
+
+    return operator(
+        f"relax.{name}",
+        infer=infer_with_value,
+        run=run,
+        contents=on_dims and (lambda a, b: np.frompyfunc(on_dims, 2, 1)(a, b)),
+        fusion=Fusion.BROADCAST,
+    )
+
+
+_comparison = partial(_binary, infer=_infer_comparison)
+
+
+def _call(function: Callable[..., Call], x1: Expr | float, x2: Expr | float) -> Call:
+    return make_call(function, like_tensor(x1, x2), like_tensor(x2, x1))
+
+
+def on_bits(name: str) -> Callable[..., Any]:
+    """The bitwise NumPy function of this name. A float stands for its bit pattern."""
+
+    def run(*operands: Any) -> Any:
+        first = np.asarray(min(operands, key=lambda operand: not isinstance(operand, np.ndarray)))
+        bits = f"u{first.itemsize}" if is_float(first) else first.dtype
+        arrays = (np.asarray(operand, first.dtype).view(bits) for operand in operands)
+        result = getattr(np, name)(*arrays)
+        return np.asarray(result, bits).view(first.dtype)
+
+    return run
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    base, exponent = widened(base), widened(exponent)
+    if is_float(base):
+        if exponent.shape == () and exponent in (2, 3):  # Many times faster than `pow`.
+            return base * base if exponent == 2 else base * base * base
+        return np.power(base, exponent)
+    # A negative power of an integer is a fraction that truncates to 0, except of 1 and -1.
+    is_fraction = (exponent < 0) & (np.abs(base) != 1)
+    return np.power(base, np.where(exponent < 0, exponent & 1, exponent)) * ~is_fraction
+
+
+def _floor_quotient(a: Dim, b: Dim) -> Dim:
+    return 0 if b == 0 else a // b
+
+
+def _truncated_quotient(a: Dim, b: Dim) -> Dim:
+    magnitude = dim_max(b, -b)
+    toward_zero = _floor_quotient(dim_max(a, 0), magnitude)
+    toward_zero -= _floor_quotient(dim_max(-a, 0), magnitude)
+    return toward_zero * _floor_quotient(b, magnitude)
+
+
+@_binary("add", lambda a, b: a + b, lambda a, b: a + b)
+def add(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 + x2`."""
+    return _call(add, x1, x2)
+
+
+@_binary("subtract", ufunc("subtract"), lambda a, b: a - b)
+def subtract(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 - x2`."""
+    return _call(subtract, x1, x2)
+
+
+@_binary("multiply", lambda a, b: a * b, lambda a, b: a * b)
+def multiply(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 * x2`."""
+    return _call(multiply, x1, x2)
+
+
+@_binary("divide", truncated_divide, _truncated_quotient)
+def divide(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 / x2`. Integers round towards zero."""
+    return _call(divide, x1, x2)
+
+
+@_binary("floor_divide", ufunc("floor_divide"), _floor_quotient)
+def floor_divide(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 / x2`, rounded down."""
+    return _call(floor_divide, x1, x2)
+
+
+@_binary("mod", ufunc("fmod"), lambda a, b: b and a - b * _truncated_quotient(a, b))
+def mod(x1: Expr | float, x2: Expr | float) -> Call:
+    """The remainder with the sign of `x1`, as in C."""
+    return _call(mod, x1, x2)
+
+
+@_binary("floor_mod", ufunc("mod"), lambda a, b: b and a % b)
+def floor_mod(x1: Expr | float, x2: Expr | float) -> Call:
+    """The remainder with the sign of `x2`, as in Python."""
+    return _call(floor_mod, x1, x2)
+
+
+@_binary("power", _power)
+def power(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1` to the power `x2`."""
+    return _call(power, x1, x2)
+
+
+@_binary("atan2", lambda a, b: np.arctan2(widened(a) * 1.0, widened(b) * 1.0))
+def atan2(x1: Expr | float, x2: Expr | float) -> Call:
+    """The angle of the point with y coordinate `x1` and x coordinate `x2`."""
+    return _call(atan2, x1, x2)
+
+
+@_binary("log_add_exp", lambda a, b: np.logaddexp(widened(a) * 1.0, widened(b) * 1.0))
+def log_add_exp(x1: Expr | float, x2: Expr | float) -> Call:
+    """`log(exp(x1) + exp(x2))`, without overflow."""
+    return _call(log_add_exp, x1, x2)
+
+
+@_binary("maximum", ufunc("maximum"), dim_max)
+def maximum(x1: Expr | float, x2: Expr | float) -> Call:
+    """The larger value, or NaN if either is."""
+    return _call(maximum, x1, x2)
+
+
+@_binary("minimum", ufunc("minimum"), dim_min)
+def minimum(x1: Expr | float, x2: Expr | float) -> Call:
+    """The smaller value, or NaN if either is."""
+    return _call(minimum, x1, x2)
+
+
+@_binary("logical_and", lambda a, b: (a != 0) & (b != 0))
+def logical_and(x1: Expr | float, x2: Expr | float) -> Call:
+    """Whether both are nonzero, in the operands' dtype."""
+    return _call(logical_and, x1, x2)
+
+
+@_binary("logical_or", lambda a, b: (a != 0) | (b != 0))
+def logical_or(x1: Expr | float, x2: Expr | float) -> Call:
+    """Whether either is nonzero, in the operands' dtype."""
+    return _call(logical_or, x1, x2)
+
+
+@_binary("logical_xor", lambda a, b: (a != 0) ^ (b != 0))
+def logical_xor(x1: Expr | float, x2: Expr | float) -> Call:
+    """Whether exactly one is nonzero, in the operands' dtype."""
+    return _call(logical_xor, x1, x2)
+
+
+@_binary("bitwise_and", on_bits("bitwise_and"))
+def bitwise_and(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 & x2`."""
+    return _call(bitwise_and, x1, x2)
+
+
+@_binary("bitwise_or", on_bits("bitwise_or"))
+def bitwise_or(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 | x2`."""
+    return _call(bitwise_or, x1, x2)
+
+
+@_binary("bitwise_xor", on_bits("bitwise_xor"))
+def bitwise_xor(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 ^ x2`."""
+    return _call(bitwise_xor, x1, x2)
+
+
+@_binary("left_shift", on_bits("left_shift"))
+def left_shift(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 << x2`."""
+    return _call(left_shift, x1, x2)
+
+
+@_binary("right_shift", on_bits("right_shift"))
+def right_shift(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 >> x2`, which keeps the sign."""
+    return _call(right_shift, x1, x2)
+
+
+@_comparison("equal", lambda a, b: a == b)
+def equal(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 == x2`."""
+    return _call(equal, x1, x2)
+
+
+@_comparison("not_equal", lambda a, b: a != b)
+def not_equal(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 != x2`."""
+    return _call(not_equal, x1, x2)
+
+
+@_comparison("less", lambda a, b: a < b)
+def less(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 < x2`."""
+    return _call(less, x1, x2)
+
+
+@_comparison("less_equal", lambda a, b: a <= b)
+def less_equal(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 <= x2`."""
+    return _call(less_equal, x1, x2)
+
+
+@_comparison("greater", lambda a, b: a > b)
+def greater(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 > x2`."""
+    return _call(greater, x1, x2)
+
+
+@_comparison("greater_equal", lambda a, b: a >= b)
+def greater_equal(x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1 >= x2`."""
+    return _call(greater_equal, x1, x2)

@@ -1,0 +1,117 @@
+"""Changing a tensor's dtype, plainly or with a scale."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx._lazy import np
+from rx.arith._condition import dims_equal
+from rx.core._expr import Call, Expr
+from rx.core._struct_info import StructInfo
+from rx.ir._dtype import DataType
+from rx.ir._errors import KindError, ShapeError
+from rx.op._define import Fusion, make_call, operator
+from rx.op._numeric import is_float, widened
+from rx.op._rule import Context, Tensor, show
+from rx.tir._intrinsics import max_value, min_value
+
+__all__ = ["astype", "dequantize", "quantize", "wrap_param"]
+
+
+def _infer_cast(ctx: Context, x: Tensor, *, dtype: str) -> StructInfo:
+    return x.with_dtype(dtype)
+
+
+def _cast(x: Any) -> Any:
+    # The result is cast to its dtype anyway, but NumPy cannot go between all narrow floats.
+    return widened(x) if is_float(x) else x
+
+
+@operator(
+    "relax.astype", infer=_infer_cast, run=_cast, contents=lambda x: x, fusion=Fusion.ELEMENTWISE
+)
+def astype(x: Expr, dtype: str) -> Call:
+    """Convert each element. A float becomes an integer by rounding towards zero."""
+    return make_call(astype, x, dtype=DataType(dtype))
+
+
+@operator("relax.wrap_param", infer=_infer_cast, run=_cast, fusion=Fusion.ELEMENTWISE)
+def wrap_param(data: Expr, dtype: str = "float32") -> Call:
+    """`astype`, for a model's parameter."""
+    return make_call(wrap_param, data, dtype=DataType(dtype))
+
+
+def _check_parameters(
+    ctx: Context, data: Tensor, scale: Tensor, zero_point: Tensor, axis: int
+) -> None:
+    scale.expect("float")
+    if zero_point.dtype != "float16":
+        zero_point.expect("int")
+    channels = data.dims[data.axis(axis)] if data.dims else 1
+    for parameter in (scale, zero_point):
+        if parameter.ndim > 1:
+            raise ShapeError(
+                f"{parameter} must be a scalar or a vector, not {show(parameter.dims)}"
+            )
+        if parameter.dims and data.dims is not None:
+            (size,) = parameter.dims
+            ctx.require(
+                dims_equal(size, channels) | dims_equal(size, 1),
+                f"{parameter} has {size} elements, but axis {axis} of {data} has {channels}",
+            )
+
+
+def _infer_quantize(
+    ctx: Context, data: Tensor, scale: Tensor, zero_point: Tensor, *, axis: int, out_dtype: str
+) -> StructInfo:
+    data.expect("float")
+    dtype = DataType(out_dtype)
+    if not (dtype.is_int or (dtype.is_float and dtype.bits <= 8)):
+        raise KindError(f"`out_dtype` must be an integer or a float of 8 bits, not {out_dtype!r}")
+    _check_parameters(ctx, data, scale, zero_point, axis)
+    return data.with_dtype(dtype)
+
+
+def _infer_dequantize(
+    ctx: Context, data: Tensor, scale: Tensor, zero_point: Tensor, *, axis: int, out_dtype: str
+) -> StructInfo:
+    if not DataType(out_dtype).is_float:
+        raise KindError(f"`out_dtype` must be a float, not {out_dtype!r}")
+    _check_parameters(ctx, data, scale, zero_point, axis)
+    return data.with_dtype(out_dtype)
+
+
+def _along(parameter: Any, data: Any, axis: int) -> Any:
+    if parameter.size == 1:
+        return widened(parameter).reshape(())
+    return widened(parameter).reshape(parameter.shape + (1,) * (~axis % data.ndim))
+
+
+def _quantize(data: Any, scale: Any, zero_point: Any, *, axis: int, result: Any) -> Any:
+    scaled = widened(data) / _along(scale, data, axis)
+    if result.dtype.is_int:
+        scaled = np.rint(scaled).astype(np.float64 if result.dtype.bits > 16 else scaled.dtype)
+    limits: Any = min_value(result.dtype), max_value(result.dtype)
+    return np.clip(scaled + _along(zero_point, data, axis), *(float(x.value) for x in limits))
+
+
+def _dequantize(data: Any, scale: Any, zero_point: Any, *, axis: int) -> Any:
+    scale = _along(scale, data, axis)
+    exact = widened(data) if is_float(data) else data.astype(np.int64)
+    return (exact - _along(zero_point, data, axis)).astype(scale.dtype) * scale
+
+
+@operator("relax.quantize", infer=_infer_quantize, run=_quantize, fusion=Fusion.INJECTIVE)
+def quantize(
+    data: Expr, scale: Expr, zero_point: Expr, axis: int = -1, out_dtype: str = "int8"
+) -> Call:
+    """`round(data / scale) + zero_point`, saturated. Vector parameters run along `axis`."""
+    return make_call(quantize, data, scale, zero_point, out_dtype=DataType(out_dtype), axis=axis)
+
+
+@operator("relax.dequantize", infer=_infer_dequantize, run=_dequantize, fusion=Fusion.INJECTIVE)
+def dequantize(
+    data: Expr, scale: Expr, zero_point: Expr, axis: int = -1, out_dtype: str = "float32"
+) -> Call:
+    """`(data - zero_point) * scale`. Vector parameters run along `axis`."""
+    return make_call(dequantize, data, scale, zero_point, out_dtype=DataType(out_dtype), axis=axis)

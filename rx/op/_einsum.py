@@ -1,0 +1,129 @@
+"""Einstein summation, as a chain of matrix products."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+from rx._lazy import np
+from rx.arith._poly import Dim
+from rx.core._expr import Call, Expr
+from rx.core._struct_info import StructInfo
+from rx.ir._errors import ArgumentError, ShapeError, count
+from rx.op._define import Fusion, make_call, operator
+from rx.op._numeric import matrix_product, widened
+from rx.op._rule import Context, Tensor, show
+
+__all__ = ["einsum"]
+
+Labels = list[str]  # One for each axis. The axes of "..." are "0", "1" and so on from the right.
+_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
+
+
+def _terms(subscripts: str, operands: int) -> tuple[list[str], str]:
+    """The term of each operand and of the output, with "." for an ellipsis."""
+    left, arrow, output = subscripts.replace(" ", "").partition("->")
+    inputs = left.split(",")
+    for term in (*inputs, output):
+        if not _TERM.fullmatch(term):
+            raise ArgumentError(f"{term!r} in {subscripts!r} must be letters and at most one '...'")
+    if len(inputs) != operands:
+        raise ArgumentError(
+            f"{subscripts!r} is for {count(len(inputs), 'operand')}, but is given {operands}"
+        )
+    if not arrow:
+        once = sorted(label for label in left if label.isalpha() and left.count(label) == 1)
+        output = "..." + "".join(once)
+    for label in filter(str.isalpha, output):
+        if label not in left or output.count(label) > 1:
+            raise ArgumentError(
+                f"the output's {label!r} in {subscripts!r} is repeated or in no input"
+            )
+    return [term.replace("...", ".") for term in inputs], output.replace("...", ".")
+
+
+def _expanded(term: str, ndim: int) -> Labels:
+    before, ellipsis, after = term.partition(".")
+    hidden = ndim - len(before) - len(after) if ellipsis else 0
+    return [*before, *map(str, reversed(range(hidden))), *after]
+
+
+def _labels(subscripts: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
+    terms, output = _terms(subscripts, len(ranks))
+    inputs = list(map(_expanded, terms, ranks))
+    hidden = {label for labels in inputs for label in labels if label.isdigit()}
+    return inputs, _expanded(output, len(output) - 1 + len(hidden))
+
+
+def _infer_einsum(ctx: Context, operands: list[Tensor], *, subscripts: str) -> StructInfo:
+    dtype = ctx.same_dtype(*operands) if operands else ""
+    terms, output_term = _terms(subscripts, len(operands))
+    if "." in output_term and any(
+        x.dims is None and "." in term for x, term in zip(operands, terms, strict=True)
+    ):
+        return ctx.tensor(None, dtype)
+    inputs, output = _labels(subscripts, [x.ndim for x in operands])
+    sizes: dict[str, Dim] = {}
+    for x, labels in zip(operands, inputs, strict=True):
+        if x.dims is not None and x.ndim != len(labels):
+            raise ShapeError(f"{subscripts!r} does not fit {x}, whose shape is {show(x.dims)}")
+        own: dict[str, Dim] = {}
+        for label, dim in zip(labels, x.ranked(len(labels)), strict=True):
+            own[label] = ctx.same(own.get(label, dim), dim, f"the axes {label!r} of {x}")
+        for label, dim in own.items():
+            describe = partial("axis {!r} of {} with the other operands".format, label, x)
+            (sizes[label],) = ctx.broadcast([sizes.get(label, 1)], [dim], describe)
+    return ctx.tensor([sizes[label] for label in output], dtype)
+
+
+def _arranged(array: Any, labels: Labels, wanted: Labels) -> Any:
+    """Take diagonals, sum over the labels that are not wanted, and put the rest in order."""
+    number = list(dict.fromkeys(labels)).index
+    return np.einsum(array, list(map(number, labels)), list(map(number, wanted)))
+
+
+def _contract(
+    left: tuple[Any, Labels], right: tuple[Any, Labels], needed: set[str], sizes: dict[str, int]
+) -> tuple[Any, Labels]:
+    ours, theirs = dict.fromkeys(left[1]), dict.fromkeys(right[1])
+    batch = [label for label in ours if label in theirs and label in needed]
+    summed = [label for label in ours if label in theirs and label not in needed]
+    rows = [label for label in ours if label not in theirs and label in needed]
+    columns = [label for label in theirs if label not in ours and label in needed]
+
+    def matrices(operand: tuple[Any, Labels], *groups: Labels) -> Any:
+        arranged = _arranged(*operand, [label for group in groups for label in group])
+        return arranged.reshape([prod(sizes[label] for label in group) for group in groups])
+
+    product = matrix_product(
+        matrices(left, batch, rows, summed), matrices(right, batch, summed, columns)
+    )
+    labels = batch + rows + columns
+    return product.reshape([sizes[label] for label in labels]), labels
+
+
+def _einsum(operands: Sequence[Any], *, subscripts: str) -> Any:
+    inputs, output = _labels(subscripts, [x.ndim for x in operands])
+    sizes: dict[str, int] = {}
+    for x, labels in zip(operands, inputs, strict=True):
+        sizes |= {k: n for k, n in zip(labels, x.shape, strict=True) if n != 1 or k not in sizes}
+    result, *pending = (
+        (np.broadcast_to(widened(x), [sizes[label] for label in labels]), labels)
+        for x, labels in zip(operands, inputs, strict=True)
+    )
+    while pending:
+        # The operand that shares the most axes comes next, which avoids outer products.
+        shared = [len(set(result[1]).intersection(labels)) for _, labels in pending]
+        operand = pending.pop(shared.index(max(shared)))
+        needed = set(output).union(*(labels for _, labels in pending))
+        result = _contract(result, operand, needed, sizes)
+    return _arranged(*result, output)
+
+
+@operator("relax.einsum", infer=_infer_einsum, run=_einsum, fusion=Fusion.TAKES_EPILOGUE)
+def einsum(operands: Expr | Sequence[Expr], subscripts: str) -> Call:
+    """Sums of products in NumPy's notation, such as "bij,bjk->bik"."""
+    return make_call(einsum, operands, subscripts=subscripts)

@@ -1,0 +1,72 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx.core._expr import Call, Expr
+from rx.core._operators import call_operator
+from rx.core._struct_info import StructInfo
+from rx.ir._dtype import DataType
+from rx.ir._errors import ShapeError
+from rx.ir._tensor import dtype_of
+from rx.op._binary import add
+from rx.op._define import Fusion, make_call, operator
+from rx.op._numeric import matrix_product, widened
+from rx.op._rule import Context, Tensor, show
+
+__all__ = ["linear", "matmul", "outer"]
+
+
+def _infer_matmul(ctx: Context, x1: Tensor, x2: Tensor, *, out_dtype: str = "") -> StructInfo:
+    dtype = out_dtype or ctx.same_dtype(x1, x2)
+    for operand in (x1, x2):
+        if operand.ndim == 0:
+            raise ShapeError(f"{operand} has rank 0", "use `R.multiply` for a scalar")
+    a, b = x1.dims, x2.dims
+    if a is None or b is None:
+        return ctx.tensor(None, dtype)
+    ctx.same(
+        a[-1],
+        b[-2:][0],
+        lambda: f"the contracted dimensions of {x1} {show(a)} and {x2} {show(b)}",
+    )
+    batch = ctx.broadcast(a[:-2], b[:-2], lambda: f"the batches of {x1} and {x2}")
+    return ctx.tensor([*batch, *a[-2:-1], *b[1:][-1:]], dtype)
+
+
+def _matmul(a: Any, b: Any, *, result: Any) -> Any:
+    def as_accumulated(x: Any) -> Any:
+        dtype = dtype_of(x)
+        is_exact = dtype.is_float == result.dtype.is_float and (
+            dtype.bits >= result.dtype.bits or (dtype.bits <= 16 and result.dtype.bits <= 32)
+        )
+        return x if is_exact else widened(x).astype(result.dtype.numpy)
+
+    return matrix_product(as_accumulated(a), as_accumulated(b))
+
+
+@operator("relax.matmul", infer=_infer_matmul, run=_matmul, fusion=Fusion.TAKES_EPILOGUE)
+def matmul(x1: Expr, x2: Expr, out_dtype: str | None = None) -> Call:
+    """The matrix product, with NumPy's rules for vectors and batches."""
+    return make_call(matmul, x1, x2, out_dtype=DataType(out_dtype))
+
+
+def linear(
+    data: Expr, weight: Expr, bias: Expr | None = None, out_dtype: str | None = None
+) -> Call:
+    """`data @ weight.T + bias`."""
+    result = matmul(data, call_operator("permute_dims", weight), out_dtype)
+    return result if bias is None else add(result, bias)
+
+
+def _infer_outer(ctx: Context, x1: Tensor, x2: Tensor) -> StructInfo:
+    return ctx.tensor(x1.ranked(1) + x2.ranked(1), ctx.same_dtype(x1, x2))
+
+
+@operator(
+    "relax.outer", infer=_infer_outer, run=lambda a, b: a[:, None] * b, fusion=Fusion.INJECTIVE
+)
+def outer(x1: Expr, x2: Expr) -> Call:
+    """The product of each element of one vector with each of another."""
+    return make_call(outer, x1, x2)

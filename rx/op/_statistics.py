@@ -1,0 +1,193 @@
+"""Reductions and running totals."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+from rx._lazy import np
+from rx.arith._poly import Dim, dim_max, dim_min, product
+from rx.core._expr import Call, Expr
+from rx.core._struct_info import StructInfo, TensorStructInfo, TupleStructInfo
+from rx.ir._dtype import DataType
+from rx.ir._tensor import dtype_of
+from rx.op._define import Fusion, Maker, make_call, operator
+from rx.op._numeric import is_float, truncated_divide, widened
+from rx.op._rule import Context, Tensor
+
+__all__ = ["cumprod", "cumsum", "max", "mean", "median", "min", "prod", "std", "sum", "variance"]
+
+Axes: TypeAlias = int | Sequence[int] | None
+StoredAxes: TypeAlias = tuple[int, ...] | None
+
+
+def _infer_reduction(
+    ctx: Context, x: Tensor, *, axis: StoredAxes, keepdims: bool
+) -> TensorStructInfo:
+    if x.dims is None:
+        return ctx.tensor(() if axis is None and not keepdims else None, x.dtype)
+    axes = range(x.ndim) if axis is None else x.axes(axis)
+    kept = [(1 if i in axes else dim) for i, dim in enumerate(x.dims) if keepdims or i not in axes]
+    return ctx.tensor(kept, x.dtype)
+
+
+def _reduction(
+    name: str, run: Callable[..., Any], on_dims: Callable[[Any], Dim] | None = None
+) -> Callable[[Maker], Maker]:
+    def contents(x: Any, *, result: Any) -> Any:
+        shape = [dim.value for dim in result.dims]
+        is_total = x.size and math.prod(shape) == 1
+        return np.full(shape, on_dims(x.flat), object) if on_dims and is_total else None
+
+    return operator(
+        f"relax.{name}",
+        infer=_infer_reduction,
+        run=run,
+        contents=on_dims and contents,
+        fusion=Fusion.REDUCTION,
+    )
+
+
+def _call(function: Callable[..., Call], x: Expr, axis: Axes, keepdims: bool) -> Call:
+    axes = axis if axis is None or hasattr(axis, "__iter__") else [axis]
+    return make_call(function, x, axis=axes, keepdims=bool(keepdims))
+
+
+def _reduced_axes(x: Any, axis: StoredAxes) -> list[int]:
+    return list(range(x.ndim)) if axis is None else [a % x.ndim for a in axis]
+
+
+def _sum(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
+    return widened(x).sum(axis, keepdims=keepdims)
+
+
+def _mean(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
+    total = _sum(x, axis=axis, keepdims=keepdims)
+    count = math.prod(x.shape[a] for a in _reduced_axes(x, axis))
+    return truncated_divide(total, total.dtype.type(count))
+
+
+def _variance(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
+    x = widened(x) if is_float(x) else x.astype(np.float64)
+    centred = x - _mean(x, axis=axis, keepdims=True)
+    return _mean(np.asarray(centred * centred), axis=axis, keepdims=keepdims)
+
+
+def _extreme(name: str) -> Callable[..., Any]:
+    def run(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
+        limits = (-math.inf, math.inf) if is_float(x) else dtype_of(x)._integer_range
+        initial = limits[0] if name == "max" else limits[-1]
+        return getattr(widened(x), name)(axis, keepdims=keepdims, initial=initial)
+
+    return run
+
+
+@_reduction("sum", _sum, lambda dims: reduce(lambda a, b: a + b, dims))
+def sum(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
+    """The sum over some axes, or over all."""
+    return _call(sum, x, axis, keepdims)
+
+
+@_reduction("prod", lambda x, *, axis, keepdims: widened(x).prod(axis, keepdims=keepdims), product)
+def prod(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
+    """The product over some axes, or over all."""
+    return _call(prod, x, axis, keepdims)
+
+
+@_reduction("max", _extreme("max"), lambda dims: reduce(dim_max, dims))
+def max(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
+    """The largest value, or NaN if there is one. Of no values, it is the dtype's lowest."""
+    return _call(max, x, axis, keepdims)
+
+
+@_reduction("min", _extreme("min"), lambda dims: reduce(dim_min, dims))
+def min(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
+    """The smallest value, or NaN if there is one. Of no values, it is the dtype's highest."""
+    return _call(min, x, axis, keepdims)
+
+
+@_reduction("mean", _mean)
+def mean(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
+    """The average. That of integers rounds towards zero."""
+    return _call(mean, x, axis, keepdims)
+
+
+@_reduction("variance", _variance)
+def variance(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
+    """The mean squared distance from the mean."""
+    return _call(variance, x, axis, keepdims)
+
+
+@_reduction("std", lambda x, **attrs: np.sqrt(_variance(x, **attrs)))
+def std(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
+    """The square root of `variance`."""
+    return _call(std, x, axis, keepdims)
+
+
+def _infer_median(ctx: Context, x: Tensor, *, axis: StoredAxes, keepdims: bool) -> StructInfo:
+    values = _infer_reduction(ctx, x, axis=axis, keepdims=keepdims)
+    if x.dims is not None:
+        for position in _reduced_axes(x, axis):
+            ctx.require(x.dims[position] >= 1, f"axis {position} of {x} is empty")
+    if axis is None or len(axis) != 1:
+        return values
+    return TupleStructInfo([values, TensorStructInfo(values.dims, "int64", values.vdevice)])
+
+
+def _median(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
+    axes = _reduced_axes(x, axis)
+    moved = np.moveaxis(widened(x), axes, range(-len(axes), 0))
+    count = math.prod(x.shape[a] for a in axes)
+    rows = moved.reshape(*moved.shape[: x.ndim - len(axes)], count)
+    middle = np.argsort(rows, axis=-1, kind="stable")[..., (count - 1) // 2]
+    is_nan = rows != rows
+    indices = np.where(is_nan.any(-1), is_nan.argmax(-1), middle)
+    values = np.take_along_axis(rows, indices[..., None], -1)[..., 0]
+    if keepdims:
+        values, indices = np.expand_dims(values, axes), np.expand_dims(indices, axes)
+    return (values, indices) if axis is not None and len(axis) == 1 else values
+
+
+@operator("relax.median", infer=_infer_median, run=_median)
+def median(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
+    """The middle value, or the lower of two. Over exactly one axis, also its index."""
+    return _call(median, x, axis, keepdims)
+
+
+def _infer_scan(ctx: Context, data: Tensor, *, axis: int | None, dtype: str = "") -> StructInfo:
+    if axis is None:
+        size = None if data.dims is None else [product(data.dims)]
+        return ctx.tensor(size, dtype or data.dtype, ndim=1)
+    if data.dims is not None:
+        data.axis(axis)
+    return data.with_dtype(dtype or data.dtype)
+
+
+def _scan(name: str, identity: int) -> Callable[[Maker], Maker]:
+    def run(data: Any, *, axis: int | None, exclusive: bool, result: Any) -> Any:
+        data = widened(widened(data).astype(result.dtype.numpy, copy=False))
+        totals = getattr(np, name)(data, axis)
+        if exclusive:
+            totals = np.roll(totals, 1, axis)
+            np.moveaxis(totals, axis or 0, 0)[:1] = identity
+        return totals
+
+    return operator(f"relax.{name}", infer=_infer_scan, run=run)
+
+
+@_scan("cumsum", 0)
+def cumsum(
+    data: Expr, axis: int | None = None, dtype: str | None = None, exclusive: bool = False
+) -> Call:
+    """Running sums along an axis, or of the flattened tensor. `exclusive` starts from 0."""
+    return make_call(cumsum, data, axis=axis, dtype=DataType(dtype), exclusive=bool(exclusive))
+
+
+@_scan("cumprod", 1)
+def cumprod(
+    data: Expr, axis: int | None = None, dtype: str | None = None, exclusive: bool = False
+) -> Call:
+    """Running products along an axis, or of the flattened tensor. `exclusive` starts from 1."""
+    return make_call(cumprod, data, axis=axis, dtype=DataType(dtype), exclusive=bool(exclusive))

@@ -1,0 +1,66 @@
+"""Operators on three tensors, element by element."""
+
+from __future__ import annotations
+
+from rx._lazy import np
+from rx.core._expr import Call, Expr
+from rx.core._struct_info import StructInfo
+from rx.ir._errors import KindError
+from rx.op._arguments import as_tensor, like_tensor
+from rx.op._binary import broadcast_result
+from rx.op._create import full_like
+from rx.op._define import Fusion, make_call, operator
+from rx.op._numeric import widened
+from rx.op._rule import Context, Tensor
+
+__all__ = ["ewise_fma", "masked_fill", "where"]
+
+
+def _infer_where(ctx: Context, condition: Tensor, x1: Tensor, x2: Tensor) -> StructInfo:
+    if condition.dtype != "bool":
+        dtype = condition.dtype or "of unknown dtype"
+        raise KindError(f"{condition} must be bool, not {dtype}", "compare it, or use `R.astype`")
+    return broadcast_result(ctx, (condition, x1, x2), ctx.same_dtype(x1, x2))
+
+
+@operator(
+    "relax.where",
+    infer=_infer_where,
+    run=lambda condition, a, b: np.where(condition, a, b),
+    fusion=Fusion.BROADCAST,
+)
+def where(condition: Expr, x1: Expr | float, x2: Expr | float) -> Call:
+    """`x1` where the condition holds and `x2` elsewhere, with broadcasting."""
+    values = like_tensor(x1, x2), like_tensor(x2, x1)
+    return make_call(where, condition, *map(as_tensor, values))
+
+
+def masked_fill(x: Expr, mask: Expr, value: Expr | float) -> Call:
+    """`x`, with `value` where the mask holds."""
+    return where(mask, full_like(x, value), x)
+
+
+def _infer_fma(ctx: Context, x1: Tensor, x2: Tensor, x3: Tensor) -> StructInfo:
+    operands = x1, x2, x3
+    dtype = ctx.same_dtype(*operands)
+    first, *others = sorted(operands, key=lambda operand: operand.dims is None)
+    if first.dims is None or all(
+        x.sinfo.shape_var is x1.sinfo.shape_var is not None for x in operands
+    ):
+        return broadcast_result(ctx, operands, dtype)
+    dims = first.dims
+    for other in others:
+        pairs = enumerate(zip(dims, other.ranked(len(dims)), strict=True))
+        dims = tuple(ctx.same(a, b, f"{first} and {other} on axis {i}") for i, (a, b) in pairs)
+    return ctx.tensor(dims, dtype)
+
+
+@operator(
+    "relax.ewise_fma",
+    infer=_infer_fma,
+    run=lambda a, b, c: widened(a) * widened(b) + widened(c),
+    fusion=Fusion.ELEMENTWISE,
+)
+def ewise_fma(x1: Expr, x2: Expr, x3: Expr) -> Call:
+    """`x1 * x2 + x3`, for tensors of one shape."""
+    return make_call(ewise_fma, x1, x2, x3)

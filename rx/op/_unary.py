@@ -1,0 +1,300 @@
+"""Operators on one tensor, element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rx._lazy import np
+from rx.arith._poly import Dim, dim_max
+from rx.core._expr import Call, Expr
+from rx.core._struct_info import StructInfo
+from rx.ir._dtype import DataType
+from rx.ir._tensor import dtype_of
+from rx.op._arguments import ScalarLike
+from rx.op._binary import on_bits
+from rx.op._define import Fusion, Maker, make_call, operator
+from rx.op._numeric import is_float, ufunc, widened
+from rx.op._rule import Context, Scalar, Tensor
+from rx.tir import _special
+
+__all__ = [
+    "abs",
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "bitwise_not",
+    "ceil",
+    "clip",
+    "cos",
+    "cosh",
+    "erf",
+    "exp",
+    "floor",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "log",
+    "logical_not",
+    "negative",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "tan",
+    "tanh",
+    "trunc",
+]
+
+
+def infer_unchanged(ctx: Context, x: Tensor) -> StructInfo:
+    return x.sinfo
+
+
+def _infer_float(ctx: Context, x: Tensor) -> StructInfo:
+    x.expect("float")
+    return x.sinfo
+
+
+def _infer_test(ctx: Context, x: Tensor) -> StructInfo:
+    return x.with_dtype("bool")
+
+
+def _unary(
+    name: str,
+    run: Callable[[Any], Any],
+    on_dims: Callable[[Dim], Dim] | None = None,
+    infer: Callable[..., StructInfo] = infer_unchanged,
+) -> Callable[[Maker], Maker]:
+    return operator(
+        f"relax.{name}",
+        infer=infer,
+        run=run,
+        contents=on_dims and (lambda x: np.frompyfunc(on_dims, 1, 1)(x)),
+        fusion=Fusion.ELEMENTWISE,
+    )
+
+
+_of_floats = partial(_unary, infer=_infer_float)
+_test = partial(_unary, infer=_infer_test)
+
+
+def _rounding(name: str) -> Callable[[Any], Any]:
+    # NumPy would take large integers through float64, and lose their last digits.
+    return lambda x: ufunc(name)(x) if is_float(x) else x
+
+
+@_unary("abs", ufunc("abs"), lambda x: dim_max(x, -x))
+def abs(x: Expr) -> Call:
+    """The absolute value."""
+    return make_call(abs, x)
+
+
+@_unary("negative", ufunc("negative"), lambda x: -x)
+def negative(x: Expr) -> Call:
+    """`-x`."""
+    return make_call(negative, x)
+
+
+@_unary("sign", ufunc("sign"))
+def sign(x: Expr) -> Call:
+    """-1, 0 or 1, or NaN for NaN."""
+    return make_call(sign, x)
+
+
+@_unary("square", lambda x: x * x, lambda x: x * x)
+def square(x: Expr) -> Call:
+    """`x * x`."""
+    return make_call(square, x)
+
+
+@_unary("ceil", _rounding("ceil"))
+def ceil(x: Expr) -> Call:
+    """Round up."""
+    return make_call(ceil, x)
+
+
+@_unary("floor", _rounding("floor"))
+def floor(x: Expr) -> Call:
+    """Round down."""
+    return make_call(floor, x)
+
+
+@_unary("round", _rounding("rint"))
+def round(x: Expr) -> Call:
+    """Round to the nearest integer, and halves to the even one."""
+    return make_call(round, x)
+
+
+@_unary("trunc", _rounding("trunc"))
+def trunc(x: Expr) -> Call:
+    """Round towards zero."""
+    return make_call(trunc, x)
+
+
+@_unary("bitwise_not", on_bits("invert"))
+def bitwise_not(x: Expr) -> Call:
+    """`~x`."""
+    return make_call(bitwise_not, x)
+
+
+@_unary("logical_not", lambda x: x == 0)
+def logical_not(x: Expr) -> Call:
+    """Whether `x` is zero, in its own dtype."""
+    return make_call(logical_not, x)
+
+
+@_of_floats("exp", ufunc("exp"))
+def exp(x: Expr) -> Call:
+    """The exponential."""
+    return make_call(exp, x)
+
+
+@_of_floats("log", ufunc("log"))
+def log(x: Expr) -> Call:
+    """The natural logarithm."""
+    return make_call(log, x)
+
+
+@_of_floats("sqrt", ufunc("sqrt"))
+def sqrt(x: Expr) -> Call:
+    """The square root."""
+    return make_call(sqrt, x)
+
+
+@_of_floats("sin", ufunc("sin"))
+def sin(x: Expr) -> Call:
+    """The sine."""
+    return make_call(sin, x)
+
+
+@_of_floats("asin", ufunc("arcsin"))
+def asin(x: Expr) -> Call:
+    """The inverse sine."""
+    return make_call(asin, x)
+
+
+@_of_floats("sinh", ufunc("sinh"))
+def sinh(x: Expr) -> Call:
+    """The hyperbolic sine."""
+    return make_call(sinh, x)
+
+
+@_of_floats("asinh", ufunc("arcsinh"))
+def asinh(x: Expr) -> Call:
+    """The inverse hyperbolic sine."""
+    return make_call(asinh, x)
+
+
+@_of_floats("cos", ufunc("cos"))
+def cos(x: Expr) -> Call:
+    """The cosine."""
+    return make_call(cos, x)
+
+
+@_of_floats("acos", ufunc("arccos"))
+def acos(x: Expr) -> Call:
+    """The inverse cosine."""
+    return make_call(acos, x)
+
+
+@_of_floats("cosh", ufunc("cosh"))
+def cosh(x: Expr) -> Call:
+    """The hyperbolic cosine."""
+    return make_call(cosh, x)
+
+
+@_of_floats("acosh", ufunc("arccosh"))
+def acosh(x: Expr) -> Call:
+    """The inverse hyperbolic cosine."""
+    return make_call(acosh, x)
+
+
+@_of_floats("tan", ufunc("tan"))
+def tan(x: Expr) -> Call:
+    """The tangent."""
+    return make_call(tan, x)
+
+
+@_of_floats("atan", ufunc("arctan"))
+def atan(x: Expr) -> Call:
+    """The inverse tangent."""
+    return make_call(atan, x)
+
+
+@_of_floats("tanh", ufunc("tanh"))
+def tanh(x: Expr) -> Call:
+    """The hyperbolic tangent."""
+    return make_call(tanh, x)
+
+
+@_of_floats("atanh", ufunc("arctanh"))
+def atanh(x: Expr) -> Call:
+    """The inverse hyperbolic tangent."""
+    return make_call(atanh, x)
+
+
+@_of_floats("rsqrt", lambda x: 1 / np.sqrt(widened(x)))
+def rsqrt(x: Expr) -> Call:
+    """`1 / sqrt(x)`."""
+    return make_call(rsqrt, x)
+
+
+@_of_floats("sigmoid", lambda x: _special.sigmoid(widened(x)))
+def sigmoid(x: Expr) -> Call:
+    """`1 / (1 + exp(-x))`."""
+    return make_call(sigmoid, x)
+
+
+@_of_floats("erf", _special.erf)
+def erf(x: Expr) -> Call:
+    """The error function."""
+    return make_call(erf, x)
+
+
+@_test("isfinite", ufunc("isfinite"))
+def isfinite(x: Expr) -> Call:
+    """Whether `x` is neither infinite nor NaN."""
+    return make_call(isfinite, x)
+
+
+@_test("isinf", ufunc("isinf"))
+def isinf(x: Expr) -> Call:
+    """Whether `x` is infinite."""
+    return make_call(isinf, x)
+
+
+@_test("isnan", ufunc("isnan"))
+def isnan(x: Expr) -> Call:
+    """Whether `x` is NaN."""
+    return make_call(isnan, x)
+
+
+def _infer_clip(ctx: Context, x: Tensor, min: Scalar, max: Scalar) -> StructInfo:
+    return x.sinfo
+
+
+def _representable(bound: float, dtype: DataType) -> float:
+    """A bound within the range of an integer dtype, so that it does not wrap around."""
+    if dtype.is_float:
+        return float(bound)
+    return int(min(max(bound, dtype._integer_range[0]), dtype._integer_range[-1]))
+
+
+def _clip(x: Any, low: float, high: float) -> Any:
+    wide = widened(x)
+    return np.clip(wide, *(wide.dtype.type(_representable(b, dtype_of(x))) for b in (low, high)))
+
+
+@operator("relax.clip", infer=_infer_clip, run=_clip, fusion=Fusion.ELEMENTWISE)
+def clip(x: Expr, min: ScalarLike, max: ScalarLike) -> Call:
+    """Limit the values to a range. NaN stays."""
+    return make_call(clip, x, min, max)

@@ -1,0 +1,43 @@
+"""Operators that passes insert and look for."""
+
+from __future__ import annotations
+
+from rx._lazy import np
+from rx.core._expr import Call, Expr
+from rx.core._struct_info import StructInfo
+from rx.ir._dtype import DataType
+from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
+from rx.op._define import make_call, operator
+from rx.op._rule import Context
+from rx.op._storage import allocated
+from rx.op._unary import infer_unchanged
+
+__all__ = ["alloc_tensor", "stop_lift_params"]
+
+
+def _infer_tensor(
+    ctx: Context, shape: Expr, dtype: Expr, device: Expr, scope: Expr | None = None
+) -> StructInfo:
+    return allocated(ctx, shape, dtype)
+
+
+@operator(
+    "relax.builtin.alloc_tensor",
+    infer=_infer_tensor,
+    run=lambda shape, dtype, *placement: np.zeros(shape, DataType(dtype).numpy),
+)
+def alloc_tensor(
+    shape: ShapeLike,
+    dtype: str | Expr,
+    runtime_device_index: ScalarLike,
+    storage_scope: str | Expr = "global",
+) -> Call:
+    """A tensor for a kernel to fill."""
+    operands = as_shape(shape), as_dtype(dtype), runtime_device_index, storage_scope
+    return make_call(alloc_tensor, *operands)
+
+
+@operator("relax.builtin.stop_lift_params", infer=infer_unchanged, run=lambda x: x)
+def stop_lift_params(x: Expr) -> Call:
+    """`x`, with a mark that keeps `LiftTransformParams` from lifting what is computed from it."""
+    return make_call(stop_lift_params, x)

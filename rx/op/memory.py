@@ -1,0 +1,129 @@
+"""Planned memory, and views of it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx.arith._poly import Dim, product
+from rx.core._expr import Call, Expr, Tuple
+from rx.core._struct_info import PrimStructInfo, StructInfo, TensorStructInfo, is_void
+from rx.ir._dtype import DataType
+from rx.ir._errors import KindError
+from rx.ir._tensor import dtype_of
+from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
+from rx.op._define import make_call, operator
+from rx.op._rule import Context, Scalar, Shape, Tensor
+from rx.op._storage import (
+    allocated,
+    dtype_named,
+    infer_release,
+    infer_storage,
+    new_storage,
+    shape_info,
+    tensor_in,
+)
+from rx.op._unary import infer_unchanged
+
+__all__ = [
+    "alloc_storage",
+    "alloc_tensor",
+    "ensure_zero_offset",
+    "kill_storage",
+    "kill_tensor",
+    "view",
+]
+
+
+@operator(
+    "relax.memory.alloc_storage",
+    infer=infer_storage,
+    run=lambda size, device, scope, dtype: new_storage(size, "uint8"),
+)
+def alloc_storage(
+    size: ShapeLike, virtual_device_index: ScalarLike, storage_scope: str | Expr, dtype: str | Expr
+) -> Call:
+    """Memory of `size` bytes, meant for tensors of a dtype."""
+    operands = as_shape(size), virtual_device_index, storage_scope, as_dtype(dtype)
+    return make_call(alloc_storage, *operands)
+
+
+def _infer_tensor(
+    ctx: Context, storage: Expr, offset: Expr, shape: Expr, dtype: Expr, device: Expr | None = None
+) -> StructInfo:
+    return allocated(ctx, shape, dtype)
+
+
+@operator("relax.memory.alloc_tensor", infer=_infer_tensor, run=tensor_in)
+def alloc_tensor(
+    storage: Expr,
+    offset: ScalarLike,
+    shape: ShapeLike,
+    dtype: str | Expr,
+    runtime_device_ind: ScalarLike = 0,
+) -> Call:
+    """A tensor that starts `offset` bytes into a storage."""
+    operands = storage, offset, as_shape(shape), as_dtype(dtype), runtime_device_ind
+    return make_call(alloc_tensor, *operands)
+
+
+@operator("relax.memory.kill_storage", infer=infer_release, run=lambda value: (), pure=False)
+def kill_storage(storage: Expr) -> Call:
+    """Say that a storage is not used again."""
+    return make_call(kill_storage, storage)
+
+
+@operator("relax.memory.kill_tensor", infer=infer_release, run=lambda value: (), pure=False)
+def kill_tensor(tensor: Expr) -> Call:
+    """Say that a tensor is not used again."""
+    return make_call(kill_tensor, tensor)
+
+
+def _byte_offset(offset: Expr) -> Dim | None:
+    sinfo = offset.struct_info
+    if is_void(sinfo):
+        return 0
+    if not isinstance(sinfo, PrimStructInfo) or sinfo.dtype != "int64":
+        raise KindError(f"the offset must be an int64 scalar, but `{offset}` is {sinfo}")
+    return Scalar("relative_byte_offset", offset, sinfo).value
+
+
+def _infer_view(ctx: Context, data: Tensor, shape: Expr, dtype: Expr, offset: Expr) -> StructInfo:
+    extent = data if is_void(shape.struct_info) else Shape("shape", shape, shape_info(shape))
+    element = DataType(data.dtype if is_void(dtype.struct_info) else dtype_named(ctx, dtype))
+    start = _byte_offset(offset)
+    if start is not None:
+        ctx.require(start >= 0, f"the offset {start} is negative")
+    if data.dims is not None and extent.dims is not None and data.dtype and element:
+        end = (start or 0) + product(extent.dims) * element.itemsize
+        available = product(data.dims) * data.dtype.itemsize
+        ctx.require(end <= available, f"the view ends at byte {end}, but {data} has {available}")
+    return TensorStructInfo(extent.sinfo.dims, element, data.sinfo.vdevice)
+
+
+def _view(data: Any, shape: Any, dtype: Any, offset: Any) -> Any:
+    # An operand that is left out is a plain empty tuple. An empty shape is of a subclass.
+    shape = data.shape if type(shape) is tuple else shape
+    return tensor_in(data, offset or 0, shape, dtype or dtype_of(data))
+
+
+@operator("relax.memory.view", infer=_infer_view, run=_view)
+def view(
+    data: Expr,
+    shape: ShapeLike | None = None,
+    dtype: str | Expr | None = None,
+    relative_byte_offset: ScalarLike | None = None,
+) -> Call:
+    """The bytes of a tensor from an offset on, read with another shape or dtype."""
+    return make_call(
+        view,
+        data,
+        Tuple([]) if shape is None else as_shape(shape),
+        Tuple([]) if dtype is None else as_dtype(dtype),
+        Tuple([]) if relative_byte_offset is None else relative_byte_offset,
+    )
+
+
+@operator("relax.memory.ensure_zero_offset", infer=infer_unchanged, run=lambda x: x)
+def ensure_zero_offset(data: Expr) -> Call:
+    """The tensor with a byte offset of 0, which every tensor in rx has."""
+    return make_call(ensure_zero_offset, data)
