@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from rx._lazy import np
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._dtype import DataType
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
-from rx.op._define import make_call, operator
+from rx.op._define import Spelling, call_op, make_call, operator
 from rx.op._rule import Context
 from rx.op._storage import allocated
 from rx.op._unary import infer_unchanged
@@ -18,23 +20,31 @@ __all__ = ["alloc_tensor", "stop_lift_params"]
 def _infer_tensor(
     ctx: Context, shape: Expr, dtype: Expr, device: Expr, scope: Expr | None = None
 ) -> StructInfo:
-    return allocated(ctx, shape, dtype)
+    declared = ctx.call.sinfo_args
+    return declared[0] if declared else allocated(ctx, shape, dtype)
+
+
+def _spell_tensor(call: Call) -> Spelling:
+    declared = {"sinfo_args": call.sinfo_args} if call.sinfo_args else {}
+    return "builtin.alloc_tensor", list(call.args), declared
 
 
 @operator(
     "relax.builtin.alloc_tensor",
     infer=_infer_tensor,
     run=lambda shape, dtype, *placement: np.zeros(shape, DataType(dtype).numpy),
+    spell=_spell_tensor,
 )
 def alloc_tensor(
     shape: ShapeLike,
     dtype: str | Expr,
     runtime_device_index: ScalarLike,
     storage_scope: str | Expr = "global",
+    sinfo_args: Sequence[StructInfo] = (),
 ) -> Call:
-    """A tensor for a kernel to fill."""
+    """A tensor for a kernel to fill. `sinfo_args` may describe it, to say which device it is on."""
     operands = as_shape(shape), as_dtype(dtype), runtime_device_index, storage_scope
-    return make_call(alloc_tensor, *operands)
+    return call_op("relax.builtin.alloc_tensor", *operands, sinfo_args=sinfo_args)
 
 
 @operator("relax.builtin.stop_lift_params", infer=infer_unchanged, run=lambda x: x)

@@ -15,11 +15,12 @@ from rx.core._struct_info import StructInfo, TensorStructInfo
 from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError, ShapeError
 from rx.ir._tensor import Array, dtype_of
+from rx.op._attributes import choice, integer
 from rx.op._define import Fusion, make_call, operator
+from rx.op._numeric import widened
 from rx.op._rule import Context, Shape, Tensor
-from rx.op.nn._attributes import integer, one_of, real
+from rx.op.nn._attributes import real
 from rx.op.nn._layout import image_layout
-from rx.op.nn._numerics import widened
 
 __all__ = ["affine_grid", "grid_sample", "resize2d", "resize3d"]
 
@@ -167,16 +168,16 @@ def _make_resize(
         function,
         data,
         _as_size(size, rank),
-        roi=[real("roi", bound) for bound in bounds],
+        roi=[real(bound, "roi") for bound in bounds],
         layout=layout,
-        method=one_of("method", method, ("nearest_neighbor", "linear", "cubic")),
-        coordinate_transformation_mode=one_of(
-            "coordinate_transformation_mode", coordinates, _COORDINATE_MODES
+        method=choice(method, "method", ("nearest_neighbor", "linear", "cubic")),
+        coordinate_transformation_mode=choice(
+            coordinates, "coordinate_transformation_mode", _COORDINATE_MODES
         ),
-        rounding_method=rounding and one_of("rounding_method", rounding, _ROUNDINGS),
-        cubic_alpha=real("cubic_alpha", alpha),
-        cubic_exclude=integer("cubic_exclude", exclude),
-        extrapolation_value=real("extrapolation_value", extrapolation_value),
+        rounding_method=rounding and choice(rounding, "rounding_method", _ROUNDINGS),
+        cubic_alpha=real(alpha, "cubic_alpha"),
+        cubic_exclude=integer(exclude, "cubic_exclude"),
+        extrapolation_value=real(extrapolation_value, "extrapolation_value"),
         out_dtype=DataType(out_dtype) or "void",
     )
 
@@ -290,9 +291,9 @@ def grid_sample(
         grid_sample,
         data,
         grid,
-        method=one_of("method", method, ("nearest", "bilinear", "bicubic")),
+        method=choice(method, "method", ("nearest", "bilinear", "bicubic")),
         layout=layout,
-        padding_mode=one_of("padding_mode", padding_mode, ("zeros", "border", "reflection")),
+        padding_mode=choice(padding_mode, "padding_mode", ("zeros", "border", "reflection")),
         align_corners=bool(align_corners),
     )
 

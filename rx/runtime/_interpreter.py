@@ -31,6 +31,7 @@ from rx.ir._module import IRModule
 from rx.ir._registry import get_global_func
 from rx.ir._tensor import Array
 from rx.ir._walk import Steps, trampoline
+from rx.runtime._builtins import BUILTINS
 from rx.runtime._check import Checker, checked
 from rx.runtime._plan import Plan, Step, plan_function
 from rx.runtime._values import CallbackArray, ShapeTuple, from_host, map_arrays
@@ -110,6 +111,8 @@ class Interpreter:
         in_module = self.module.by_name.get(name)
         if in_module is not None and not isinstance(in_module, ExternFunc):
             return self._function_value(in_module, {})
+        if name in BUILTINS and get_global_func(name, allow_missing=True) is None:
+            return BUILTINS[name]
         return partial(self._call_registered, name)
 
     def _call_registered(self, name: str, *args: Any) -> Any:

@@ -6,11 +6,13 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.ir.transform import *
+    from rx.transform._annotate_shapes import *
     from rx.transform._annotate_tir_op_pattern import *
     from rx.transform._attach_global_symbol import *
     from rx.transform._bind_params import *
     from rx.transform._bind_symbolic_vars import *
     from rx.transform._bundle_params import *
+    from rx.transform._call_tir_rewrite import *
     from rx.transform._canonicalize import *
     from rx.transform._common_subexpr import *
     from rx.transform._dead_code import *
@@ -20,14 +22,21 @@ if TYPE_CHECKING:
     from rx.transform._fuse_ops_by_pattern import *
     from rx.transform._fuse_tir import *
     from rx.transform._inline_functions import *
+    from rx.transform._kill_after_last_use import *
     from rx.transform._lambda_lift import *
     from rx.transform._lift_transform_params import *
+    from rx.transform._lower_alloc_tensor import *
+    from rx.transform._lower_runtime_builtin import *
     from rx.transform._merge_composite_functions import *
     from rx.transform._normalize import *
+    from rx.transform._outline_shape_computation import *
     from rx.transform._pass import *
+    from rx.transform._pipeline import *
+    from rx.transform._plan_memory import *
     from rx.transform._remove_purity import *
     from rx.transform._remove_unused_outputs import *
     from rx.transform._remove_unused_parameters import *
+    from rx.transform._rewrite_reshape import *
     from rx.transform._to_dataflow import *
     from rx.transform._to_non_dataflow import *
     from rx.transform._topological_sort import *
@@ -57,6 +66,10 @@ __getattr__, __dir__ = facade(
     "._lift_transform_params: LiftTransformParams",
     "._remove_unused_outputs: RemoveUnusedOutputs",
     "._remove_unused_parameters: RemoveUnusedParameters",
+    # Shapes
+    "._annotate_shapes: AnnotateShapes",
+    "._outline_shape_computation: OutlineShapeComputation outline_shape_computation",
+    "._outline_shape_computation: ShapeMapping ShapeRecord",
     # Lowering
     # Fusion
     "._annotate_tir_op_pattern: AnnotateTIROpPattern",
@@ -65,5 +78,12 @@ __getattr__, __dir__ = facade(
     "._fuse_ops_by_pattern: FuseOpsByPattern FusionPattern PatternCheckContext",
     "._merge_composite_functions: MergeCompositeFunctions",
     # Memory
+    "._rewrite_reshape: RewriteDataflowReshape",
+    "._call_tir_rewrite: CallTIRRewrite",
+    "._plan_memory: StaticPlanBlockMemory",
+    "._kill_after_last_use: KillAfterLastUse",
+    "._lower_alloc_tensor: LowerAllocTensor",
+    "._lower_runtime_builtin: LowerRuntimeBuiltin",
     # Pipelines and verifying
+    "._pipeline: get_default_pipeline get_pipeline register_pipeline",
 )

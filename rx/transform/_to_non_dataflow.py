@@ -6,8 +6,7 @@ from rx.analysis._rewriter import replace_variables
 from rx.analysis._structure import map_blocks
 from rx.analysis._variables import bindings_in
 from rx.core._expr import BindingBlock, DataflowVar, Function, Var
-from rx.ir._module import IRModule
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassInfo
 from rx.transform._pass import FunctionPass
 
 __all__ = ["ToNonDataflow"]
@@ -15,12 +14,12 @@ __all__ = ["ToNonDataflow"]
 
 def ToNonDataflow() -> Pass:
     """Turn every dataflow block into an ordinary one, and every DataflowVar into a Var."""
+    return FunctionPass(lambda func, *_: without_dataflow(func), PassInfo(0, "ToNonDataflow"))
 
-    def dissolve(func: Function, mod: IRModule, context: PassContext) -> Function:
-        func = without_dataflow_vars(func)
-        return map_blocks(func, lambda blocks: [BindingBlock(b.bindings, b.span) for b in blocks])
 
-    return FunctionPass(dissolve, PassInfo(0, "ToNonDataflow"))
+def without_dataflow(func: Function) -> Function:
+    func = without_dataflow_vars(func)
+    return map_blocks(func, lambda blocks: [BindingBlock(b.bindings, b.span) for b in blocks])
 
 
 def without_dataflow_vars(func: Function) -> Function:

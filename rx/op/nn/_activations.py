@@ -12,10 +12,11 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.ir._errors import ArgumentError
 from rx.ir._tensor import Array
+from rx.op._attributes import integer
 from rx.op._define import Fusion, make_call, operator
+from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
-from rx.op.nn._attributes import integer, real
-from rx.op.nn._numerics import widened
+from rx.op.nn._attributes import real
 from rx.tir._special import erf, sigmoid
 
 __all__ = [
@@ -71,7 +72,7 @@ def _leaky(data: Array, alpha: Any) -> Any:
 @operator("relax.nn.leakyrelu", infer=_infer_float, run=_leaky, fusion=Fusion.ELEMENTWISE)
 def leakyrelu(data: Expr, alpha: float = 0.01) -> Call:
     """`data` where it is positive, and `alpha * data` elsewhere."""
-    return make_call(leakyrelu, data, alpha=real("alpha", alpha))
+    return make_call(leakyrelu, data, alpha=real(alpha, "alpha"))
 
 
 def _infer_prelu(ctx: Context, data: Tensor, alpha: Tensor, *, axis: int) -> StructInfo:
@@ -95,7 +96,7 @@ def _prelu(data: Array, alpha: Array, *, axis: int) -> Any:
 @operator("relax.nn.prelu", infer=_infer_prelu, run=_prelu, fusion=Fusion.BROADCAST)
 def prelu(data: Expr, alpha: Expr, axis: int = 1) -> Call:
     """`leakyrelu` with a tensor of slopes: one for each place on `axis`, or one for all."""
-    return make_call(prelu, data, alpha, axis=integer("axis", axis))
+    return make_call(prelu, data, alpha, axis=integer(axis, "axis"))
 
 
 def _gate(x: Any, signed_gate: Any) -> Any:
@@ -160,7 +161,7 @@ def _softplus(data: Array, *, beta: float, threshold: float) -> Any:
 def softplus(data: Expr, beta: float = 1.0, threshold: float = 20.0) -> Call:
     """`log(1 + exp(beta * data)) / beta`, or `data` where `beta * data` is over `threshold`."""
     return make_call(
-        softplus, data, beta=real("beta", beta), threshold=real("threshold", threshold)
+        softplus, data, beta=real(beta, "beta"), threshold=real(threshold, "threshold")
     )
 
 
@@ -185,7 +186,7 @@ def _softmax(data: Array, *, axis: int) -> Any:
 @operator("relax.nn.softmax", infer=_infer_softmax, run=_softmax, fusion=Fusion.TAKES_EPILOGUE)
 def softmax(data: Expr, axis: int = -1) -> Call:
     """`exp(data)`, scaled to sum to 1 along `axis`."""
-    return make_call(softmax, data, axis=integer("axis", axis))
+    return make_call(softmax, data, axis=integer(axis, "axis"))
 
 
 def _log_softmax(data: Array, *, axis: int) -> Any:
@@ -199,7 +200,7 @@ def _log_softmax(data: Array, *, axis: int) -> Any:
 )
 def log_softmax(data: Expr, axis: int = -1) -> Call:
     """The logarithm of `softmax`, without its underflow."""
-    return make_call(log_softmax, data, axis=integer("axis", axis))
+    return make_call(log_softmax, data, axis=integer(axis, "axis"))
 
 
 def _infer_dropout(ctx: Context, data: Tensor, *, rate: float) -> StructInfo:
@@ -211,4 +212,4 @@ def _infer_dropout(ctx: Context, data: Tensor, *, rate: float) -> StructInfo:
 @operator("relax.nn.dropout", infer=_infer_dropout, run=lambda data: (data, np.ones_like(data)))
 def dropout(data: Expr, rate: float = 0.5) -> Call:
     """Dropout as at inference: `data` unchanged, and a mask of ones."""
-    return make_call(dropout, data, rate=real("rate", rate))
+    return make_call(dropout, data, rate=real(rate, "rate"))

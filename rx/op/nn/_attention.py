@@ -12,10 +12,11 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import RunError
 from rx.ir._tensor import Array
+from rx.op._attributes import choice
 from rx.op._define import Spelling, make_call, operator
+from rx.op._numeric import widened
 from rx.op._rule import Context, Scalar, Tensor, show
-from rx.op.nn._attributes import integer, one_of, real
-from rx.op.nn._numerics import widened
+from rx.op.nn._attributes import at_least, real
 
 __all__ = ["attention", "attention_bias", "attention_var_len"]
 
@@ -93,9 +94,9 @@ def _attention(
 
 def _attrs(scale: float | None, causal_mask: str | None, window_size: int | None) -> dict[str, Any]:
     return {
-        "scale": None if scale is None else real("scale", scale),
-        "causal_mask": causal_mask and one_of("causal_mask", causal_mask, _CAUSAL_MASKS),
-        "window_size": None if window_size is None else integer("window_size", window_size, 1),
+        "scale": None if scale is None else real(scale, "scale"),
+        "causal_mask": causal_mask and choice(causal_mask, "causal_mask", _CAUSAL_MASKS),
+        "window_size": None if window_size is None else at_least(1, window_size, "window_size"),
     }
 
 

@@ -17,7 +17,7 @@ from rx.ir._errors import ArgumentError
 from rx.ir._tensor import Array, dtype_of
 from rx.op._define import Fusion, make_call, operator
 from rx.op._rule import Context, Tensor
-from rx.op.nn._attributes import Ints, integer, per_axis, per_side
+from rx.op.nn._attributes import Ints, at_least, per_axis, per_side
 from rx.op.nn._layout import image_layout, layout_of
 from rx.op.nn._window import Slide, infer_counts, interior, padded, slides, taps
 
@@ -171,15 +171,15 @@ def _make(
 ) -> Call:
     strides, padding, output_padding, dilation = window
     data_layout, kernel_layout, out_layout = layouts
-    attrs = {"strides": per_axis("strides", strides, rank), "padding": per_side(padding, rank)}
+    attrs = {"strides": per_axis(strides, "strides", rank), "padding": per_side(padding, rank)}
     if output_padding is not None:
-        attrs["output_padding"] = per_axis("output_padding", output_padding, rank, least=0)
+        attrs["output_padding"] = per_axis(output_padding, "output_padding", rank, least=0)
     return make_call(
         function,
         *operands,
         **attrs,
-        dilation=per_axis("dilation", dilation, rank),
-        groups=integer("groups", groups, least=1),
+        dilation=per_axis(dilation, "dilation", rank),
+        groups=at_least(1, groups, "groups"),
         data_layout=data_layout,
         kernel_layout=kernel_layout,
         out_layout=out_layout or data_layout,

@@ -10,10 +10,10 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import BoundsError, ShapeError
 from rx.ir._tensor import Array
+from rx.op._attributes import choice, integer
 from rx.op._define import Fusion, make_call, operator
+from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
-from rx.op.nn._attributes import integer, one_of
-from rx.op.nn._numerics import widened
 
 __all__ = ["cross_entropy_with_logits", "nll_loss"]
 
@@ -108,6 +108,6 @@ def nll_loss(
         nll_loss,
         *(predictions, targets),
         *(() if weights is None else (weights,)),
-        reduction=one_of("reduction", reduction, ("none", "mean", "sum")),
-        ignore_index=integer("ignore_index", ignore_index),
+        reduction=choice(reduction, "reduction", ("none", "mean", "sum")),
+        ignore_index=integer(ignore_index, "ignore_index"),
     )

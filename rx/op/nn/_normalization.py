@@ -13,10 +13,11 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.ir._errors import ArgumentError, KindError
 from rx.ir._tensor import Array
+from rx.op._attributes import integer, integers
 from rx.op._define import Fusion, make_call, operator
+from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
-from rx.op.nn._attributes import Ints, integer, integers, real
-from rx.op.nn._numerics import widened
+from rx.op.nn._attributes import Ints, at_least, real
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
 
@@ -75,7 +76,7 @@ def _affine(
 
 
 def _affine_attrs(epsilon: float, center: bool, scale: bool) -> dict[str, Any]:
-    return {"epsilon": real("epsilon", epsilon), "center": bool(center), "scale": bool(scale)}
+    return {"epsilon": real(epsilon, "epsilon"), "center": bool(center), "scale": bool(scale)}
 
 
 def _infer_batch_norm(
@@ -142,9 +143,9 @@ def batch_norm(
     return make_call(
         batch_norm,
         *(data, gamma, beta, moving_mean, moving_var),
-        axis=integer("axis", axis),
+        axis=integer(axis, "axis"),
         **_affine_attrs(epsilon, center, scale),
-        momentum=real("momentum", momentum),
+        momentum=real(momentum, "momentum"),
         training=bool(training),
     )
 
@@ -183,7 +184,7 @@ def layer_norm(
 ) -> Call:
     """Bring `data` to mean 0 and variance 1 over `axes`, then scale by `gamma` and add `beta`."""
     attrs = _affine_attrs(epsilon, center, scale)
-    return make_call(layer_norm, data, gamma, beta, axes=integers("axes", axes), **attrs)
+    return make_call(layer_norm, data, gamma, beta, axes=integers(axes, "axes"), **attrs)
 
 
 def _infer_per_channel(
@@ -244,9 +245,9 @@ def group_norm(
     return make_call(
         group_norm,
         *(data, gamma, beta),
-        num_groups=integer("num_groups", num_groups, least=1),
-        channel_axis=integer("channel_axis", channel_axis),
-        axes=integers("axes", axes),
+        num_groups=at_least(1, num_groups, "num_groups"),
+        channel_axis=integer(channel_axis, "channel_axis"),
+        axes=integers(axes, "axes"),
         **_affine_attrs(epsilon, center, scale),
     )
 
@@ -285,8 +286,8 @@ def instance_norm(
     return make_call(
         instance_norm,
         *(data, gamma, beta),
-        channel_axis=integer("channel_axis", channel_axis),
-        axes=integers("axes", axes),
+        channel_axis=integer(channel_axis, "channel_axis"),
+        axes=integers(axes, "axes"),
         **_affine_attrs(epsilon, center, scale),
     )
 
@@ -308,5 +309,5 @@ def _rms_norm(data: Array, weight: Array, *, axes: Sequence[int], epsilon: float
 def rms_norm(data: Expr, weight: Expr, axes: Ints = -1, epsilon: float = 1e-5) -> Call:
     """Divide `data` by its root mean square over `axes`, then scale by `weight`."""
     return make_call(
-        rms_norm, data, weight, axes=integers("axes", axes), epsilon=real("epsilon", epsilon)
+        rms_norm, data, weight, axes=integers(axes, "axes"), epsilon=real(epsilon, "epsilon")
     )

@@ -12,10 +12,10 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._tensor import Array, dtype_of
 from rx.op._define import Fusion, Maker, make_call, operator
+from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import Ints, per_axis, per_side
 from rx.op.nn._layout import image_layout
-from rx.op.nn._numerics import widened
 from rx.op.nn._window import Slide, infer_counts, padded, slides, taps
 
 __all__ = [
@@ -107,9 +107,9 @@ def _make(
     return make_call(
         function,
         data,
-        pool_size=per_axis("pool_size", pool_size, rank),
-        strides=per_axis("strides", strides, rank),
-        dilation=per_axis("dilation", dilation, rank),
+        pool_size=per_axis(pool_size, "pool_size", rank),
+        strides=per_axis(strides, "strides", rank),
+        dilation=per_axis(dilation, "dilation", rank),
         padding=per_side(padding, rank),
         ceil_mode=bool(ceil_mode),
         count_include_pad=bool(count_include_pad),
@@ -267,7 +267,7 @@ def _adaptive_attrs(
     rank: int, output_size: Ints | None, layout: str, out_layout: str | None
 ) -> dict[str, Any]:
     if output_size is not None:
-        output_size = per_axis("output_size", output_size, rank, least=0)
+        output_size = per_axis(output_size, "output_size", rank, least=0)
     return {"output_size": output_size, "layout": layout, "out_layout": out_layout or layout}
 
 

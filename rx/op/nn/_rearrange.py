@@ -13,9 +13,10 @@ from rx.core._expr import Call, Constant, Expr, PrimValue
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import ArgumentError, ShapeError
 from rx.ir._tensor import Array
+from rx.op._attributes import choice, integers
 from rx.op._define import Fusion, make_call, operator
 from rx.op._rule import Context, Tensor, show
-from rx.op.nn._attributes import Ints, integer, integers, one_of, real
+from rx.op.nn._attributes import Ints, at_least, real
 
 __all__ = ["batch_flatten", "pad", "pixel_shuffle"]
 
@@ -76,9 +77,9 @@ def pad(
     return make_call(
         pad,
         data,
-        pad_width=[width for item in pad_width for width in integers("pad_width", item)],
-        pad_value=0.0 if value is None else real("pad_value", value),
-        pad_mode=one_of("pad_mode", pad_mode, _NUMPY_PAD_MODES),
+        pad_width=[width for item in pad_width for width in integers(item, "pad_width")],
+        pad_value=0.0 if value is None else real(value, "pad_value"),
+        pad_mode=choice(pad_mode, "pad_mode", _NUMPY_PAD_MODES),
     )
 
 
@@ -116,7 +117,7 @@ def _pixel_shuffle(data: Array, *, upscale_factor: int) -> Any:
 )
 def pixel_shuffle(data: Expr, upscale_factor: int) -> Call:
     """Trade channels for resolution: `(..., c * r * r, h, w)` becomes `(..., c, h * r, w * r)`."""
-    factor = integer("upscale_factor", upscale_factor, least=1)
+    factor = at_least(1, upscale_factor, "upscale_factor")
     return make_call(pixel_shuffle, data, upscale_factor=factor)
 
 

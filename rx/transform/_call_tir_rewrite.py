@@ -1,0 +1,65 @@
+"""Making the allocation of a kernel's outputs explicit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx.core._expr import Binding, Call, Expr, Tuple, TupleGetItem
+from rx.core._struct_info import TupleStructInfo
+from rx.ir._module import IRModule
+from rx.ir.transform import Pass
+from rx.op import builtin, vm
+from rx.transform._memory import EffectRewriter, lowering_pass, operator_name
+
+__all__ = ["CallTIRRewrite"]
+
+_ALLOCATING_CALLS = (
+    "relax.call_tir",
+    "relax.call_tir_inplace",
+    "relax.call_tir_with_grad",
+    "relax.call_dps_packed",
+)
+
+
+def CallTIRRewrite() -> Pass:
+    """Split `call_tir` and `call_dps_packed` into `R.builtin.alloc_tensor` and a direct call."""
+    return lowering_pass("CallTIRRewrite", _ALLOCATING_CALLS, _Allocator)
+
+
+class _Allocator(EffectRewriter):
+    def __init__(self, mod: IRModule) -> None:
+        super().__init__(mod)
+        self._vdevices = mod.global_infos.get("vdevice", ())
+
+    def new_value(self, binding: Binding) -> Any:
+        call = super().new_value(binding)
+        if operator_name(call) not in _ALLOCATING_CALLS:
+            return call
+        callee, packed, *sizes = call.args
+        inputs, result = _fields_of(packed), call.struct_info
+        wanted = result.fields if isinstance(result, TupleStructInfo) else (result,)
+        reused = (call.attrs or {}).get("inplace_indices", [-1] * len(wanted))
+        outputs = [
+            self._allocate(sinfo) if index < 0 else inputs[index]
+            for sinfo, index in zip(wanted, reused, strict=True)
+        ]
+        args = [*inputs, *(out for out, index in zip(outputs, reused, strict=True) if index < 0)]
+        if sizes:
+            direct = vm.call_tir_dyn(callee, Tuple([*args, *sizes]))._replace(span=call.span)
+        else:
+            direct = Call(callee, args, span=call.span)
+        self.builder_.emit(direct, "_")
+        return Tuple(outputs) if isinstance(result, TupleStructInfo) else outputs[0]
+
+    def _allocate(self, sinfo: Any) -> Expr:
+        vdevice = sinfo.vdevice
+        device = self._vdevices.index(vdevice) if vdevice in self._vdevices else 0
+        scope = "global" if vdevice is None else vdevice.memory_scope
+        allocation = builtin.alloc_tensor(sinfo.shape, sinfo.dtype, device, scope, [sinfo])
+        return self.builder_.emit(allocation, "alloc")
+
+
+def _fields_of(packed: Any) -> list[Expr]:
+    if isinstance(packed, Tuple):
+        return list(packed.fields)
+    return [TupleGetItem(packed, index) for index in range(len(packed.struct_info.fields))]

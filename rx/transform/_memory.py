@@ -1,0 +1,75 @@
+"""What the passes that make memory explicit have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from typing import Any
+
+from rx.analysis._effects import contains_impure_call
+from rx.analysis._rewriter import Rewriter
+from rx.analysis._variables import bindings_in
+from rx.analysis._well_formed import FORCE_PURE
+from rx.arith._poly import Dim
+from rx.core._builder import BlockBuilder
+from rx.core._expr import Call, Expr, Function, ShapeExpr, StringImm, Var
+from rx.core._struct_info import StructInfo, TensorStructInfo
+from rx.ir._module import IRModule
+from rx.ir._op import Op
+from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.op import memory
+from rx.transform._pass import FunctionPass
+from rx.transform._to_non_dataflow import without_dataflow
+
+ALLOC_TENSOR = "relax.builtin.alloc_tensor"
+
+
+def operator_name(value: Expr) -> str:
+    """The name of the operator that a value calls, or ""."""
+    return value.op.name if type(value) is Call and type(value.op) is Op else ""
+
+
+def known_dims(sinfo: StructInfo) -> tuple[Dim, ...] | None:
+    """A tensor's dimensions, if there is an expression for each."""
+    dims = sinfo._normal_dims() if isinstance(sinfo, TensorStructInfo) else None
+    return None if dims is None or None in dims else dims  # type: ignore[return-value]
+
+
+class EffectRewriter(Rewriter):
+    """Spells pure values with impure calls. A function that gains one keeps its promise."""
+
+    def visit_function_(self, op: Function) -> Any:
+        func = super().visit_function_(op)
+        if func.is_pure and FORCE_PURE not in func.attrs and contains_impure_call(func):
+            func = self._finished = func.with_attr(FORCE_PURE, True)
+        return func
+
+
+def lowering_pass(
+    name: str, operators: Container[str], rewriter: Callable[[IRModule], EffectRewriter]
+) -> Pass:
+    """A pass over the functions that call one of `operators`, which lose their dataflow blocks."""
+
+    def lower(func: Function, mod: IRModule, context: PassContext) -> Function:
+        if not any(operator_name(binding.value) in operators for binding in bindings_in(func)):
+            return func
+        return rewriter(mod).rewrite(without_dataflow(func))
+
+    return FunctionPass(lower, PassInfo(0, name))
+
+
+def emit_storage(builder: BlockBuilder, allocation: Call, size: Dim, dtype: Expr | str) -> Var:
+    """A storage of `size` bytes, where a call of `R.builtin.alloc_tensor` asks for its tensor."""
+    device, scope = placement(allocation)
+    return builder.emit(memory.alloc_storage(ShapeExpr([size]), device, scope, dtype), "storage")
+
+
+def placement(allocation: Call) -> tuple[Expr, Expr]:
+    """The device index and the storage scope of a call of `R.builtin.alloc_tensor`."""
+    device, *scope = allocation.args[2:]
+    return device, scope[0] if scope else StringImm("global")
+
+
+def placed_in(storage: Var, allocation: Call) -> Call:
+    """A call of `R.builtin.alloc_tensor`, as a tensor at the start of a storage."""
+    shape, dtype, device = allocation.args[:3]
+    return memory.alloc_tensor(storage, 0, shape, dtype, device)

@@ -1,0 +1,97 @@
+"""The standard sequences of passes, by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from rx import transform
+from rx.ir._device import Target
+from rx.ir._errors import ArgumentError, UnknownNameError, suggest
+from rx.ir.transform import Pass, Sequential
+
+__all__ = ["get_default_pipeline", "get_pipeline", "register_pipeline"]
+
+Factory = TypeVar("Factory", bound=Callable[..., Pass])
+
+_pipelines: dict[str, Callable[..., Pass]] = {}
+
+# These are faster through BLAS than as loops, even with their neighbours fused in.
+_ON_BLAS = [
+    "relax.matmul",
+    "relax.einsum",
+    *(f"relax.nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")),
+    "relax.nn.attention",
+    "relax.nn.attention_bias",
+]
+
+
+def register_pipeline(name: str) -> Callable[[Factory], Factory]:
+    """A decorator that names a function which makes a pass, for `get_pipeline` and `build`."""
+
+    def register(factory: Factory) -> Factory:
+        if name in _pipelines:
+            raise ArgumentError(f"a pipeline is named {name!r} already", "choose another name")
+        _pipelines[name] = factory
+        return factory
+
+    return register
+
+
+def get_pipeline(name: str = "zero", **kwargs: Any) -> Pass:
+    """The pipeline "zero", "default" or "default_build", or one that was registered."""
+    if name not in _pipelines:
+        remedy = suggest(name, _pipelines) or f"use one of {', '.join(_pipelines)}"
+        raise UnknownNameError(f"no pipeline is named {name!r}", remedy)
+    return _pipelines[name](**kwargs)
+
+
+def get_default_pipeline(target: Target | str | None = None) -> Pass:
+    """The pipeline that `build` applies, which is the same for every target."""
+    return get_pipeline("default")
+
+
+def _fusion() -> list[Pass]:
+    return [
+        transform.AnnotateTIROpPattern(),
+        transform.FoldConstant(),
+        transform.FuseOps(),
+        transform.FuseTIR(),
+    ]
+
+
+def _planning() -> list[Pass]:
+    return [
+        transform.RewriteDataflowReshape(),
+        transform.ToNonDataflow(),
+        transform.RemovePurityChecking(),
+        transform.CallTIRRewrite(),
+        transform.StaticPlanBlockMemory(),
+    ]
+
+
+@register_pipeline("zero")
+def _zero(*, enable_warning: bool = False) -> Pass:
+    return Sequential(
+        [transform.LegalizeOps(enable_warning=enable_warning), *_fusion()], name="zero"
+    )
+
+
+@register_pipeline("default")
+def _default() -> Pass:
+    # The interpreter frees each value after its last use, so it needs no kills.
+    passes = [transform.LegalizeOps(skip_ops=_ON_BLAS), *_fusion(), *_planning()]
+    return Sequential(passes, name="default")
+
+
+@register_pipeline("default_build")
+def _default_build() -> Pass:
+    passes = [
+        transform.LegalizeOps(),
+        *_planning(),
+        transform.LowerAllocTensor(),
+        transform.KillAfterLastUse(),
+        transform.LowerRuntimeBuiltin(),
+        transform.AttachGlobalSymbol(),
+    ]
+    return Sequential(passes, name="default_build")
