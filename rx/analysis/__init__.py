@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rx.analysis._memory import *
     from rx.analysis._reinfer import *
     from rx.analysis._reshape import *
+    from rx.analysis._shape_function import *
     from rx.analysis._symbolic import *
     from rx.analysis._unused import *
     from rx.analysis._variables import *
@@ -23,5 +24,6 @@ __getattr__, __dir__ = facade(
     __name__,
     *"._well_formed rx.core._lattice rx.core._infer ._variables ._symbolic ._effects".split(),
     *"._unused ._call_graph ._reinfer ._memory ._block_rewrite ._reshape".split(),
+    "._shape_function: shape_function",
     "rx.core._visitor: post_order_visit",
 )

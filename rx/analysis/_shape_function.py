@@ -88,7 +88,7 @@ class _Outputs:
         while isinstance(suspect, Var):
             if suspect.vid not in self._sizes.bindings:
                 return ShapeError(
-                    f"the shape of `{output}` depends on `{suspect}`, which is {suspect.struct_info}",
+                    f"the shape of `{output}` depends on `{suspect}: {suspect.struct_info}`",
                     "give that parameter a rank",
                 )
             cause = self._sizes.bindings[suspect.vid]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,10 @@ from rx.arith._normal import normal_form
 from rx.arith._poly import Dim, is_unknown, product, unknown_dim
 from rx.core._builder import known_struct_info
 from rx.core._convert import convert_to_expr
-from rx.core._expr import Call, Expr, PrimValue, ShapeExpr, Tuple
+from rx.core._expr import Call, Expr, PrimValue, ShapeExpr
 from rx.core._struct_info import StructInfo, TensorStructInfo
 from rx.ir._errors import ArgumentError, BoundsError, KindError, ShapeError
+from rx.op._arguments import ShapeLike, as_shape
 from rx.op._attributes import integer, integers
 from rx.op._define import Fusion, make_call, operator
 from rx.op._rule import Context, Shape, Tensor, show
@@ -37,14 +38,6 @@ __all__ = [
     "reshape",
     "squeeze",
 ]
-
-ShapeLike = Expr | Sequence[Any]
-
-
-def as_shape(shape: ShapeLike) -> Expr:
-    if isinstance(shape, Expr) and not isinstance(shape, Tuple):
-        return shape
-    return ShapeExpr(shape) if isinstance(shape, Iterable) else convert_to_expr(shape)
 
 
 def known_dims(x: Any) -> tuple[Dim, ...] | None:

@@ -103,6 +103,17 @@ class Tensor(Shape):
         return TensorStructInfo(sinfo.shape_var or sinfo.dims, dtype, sinfo.vdevice)
 
 
+class Pair(Tensor):
+    """A tensor with its shape, as `with_shape` makes them. It reads as the tensor."""
+
+    __slots__ = ()
+
+    def __init__(self, role: str, expr: Expr, sinfo: Any) -> None:
+        if tuple(map(type, sinfo.fields)) != (TensorStructInfo, ShapeStructInfo):
+            raise KindError(f"`{role}` is {sinfo}, which is not a tensor paired with its shape")
+        Tensor.__init__(self, role, expr, sinfo.fields[0])
+
+
 class Scalar(Operand):
     """A scalar operand. For an integer, `value` is what it is known to equal."""
 
