@@ -1,0 +1,75 @@
+"""What must hold for every operator, checked on each case in `cases/`."""
+
+import pytest
+from support.operators import LEVELS, all_cases, assert_describes
+
+import rx
+from rx.script import from_source
+
+CASES = all_cases()
+LOWERED = {
+    name: case
+    for name, case in CASES.items()
+    if "lowering" not in case.without and any(op.has_attr("FLegalize") for op in case.operators)
+}
+# These call other functions, and are tested with the interpreter.
+CALLS = ("relax.call_", "relax.invoke_", "relax.make_closure", "relax.vm.call_tir_dyn")
+
+
+def each_of(cases):
+    return pytest.mark.parametrize("case", cases.values(), ids=list(cases))
+
+
+def levels(case, wanted=LEVELS):
+    return [level for level in wanted if level not in case.without]
+
+
+@each_of(CASES)
+def test_runs_like_its_reference_and_as_inferred(case):
+    for level in levels(case):
+        function, arguments, sizes = case.function(level)
+        result = rx.run(function, *arguments)
+        case.check(result)
+        assert_describes(function.ret_struct_info, result, sizes)
+
+
+@each_of(CASES)
+def test_prints_and_parses_back(case):
+    for level in levels(case, ("static", "symbolic")):
+        function = case.function(level)[0]
+        rx.assert_structural_equal(from_source(function.script()), function)
+
+
+def lowered(case):
+    for level in levels(case, ("static", "symbolic")):
+        function, arguments, _ = case.function(level)
+        yield rx.transform.LegalizeOps()(rx.IRModule({"main": function})), arguments
+
+
+@each_of(LOWERED)
+def test_lowers_to_a_kernel_that_agrees(case):
+    for module, arguments in lowered(case):
+        assert rx.analysis.well_formed(module)
+        case.check(rx.run(module, *arguments))
+
+
+@each_of(LOWERED)
+def test_compiles_to_native_code_that_agrees(case):
+    pytest.importorskip("llvmlite")
+    for module, arguments in lowered(case):
+        case.check(rx.VirtualMachine(rx.build(module, "llvm"), rx.cpu())["main"](*arguments))
+
+
+def test_every_operator_has_a_rule_an_implementation_and_a_case():
+    tested = {op.name for case in CASES.values() for op in case.operators}
+    lacking = {}
+    for name in rx.ir.Op.list_op_names():
+        op = rx.ir.Op.get(name)
+        if (
+            name.startswith("relax.")
+            and getattr(op.get_attr("FMake"), "__module__", "rx.")[:3] == "rx."
+        ):
+            gaps = [attr for attr in ("FInferStructInfo", "FCompute") if not op.has_attr(attr)]
+            if gaps or not (name in tested or name.startswith(CALLS)):
+                lacking[name] = gaps or "a case"
+    assert not lacking
