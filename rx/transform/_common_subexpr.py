@@ -54,14 +54,20 @@ def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
     """
 
     def eliminate(func: Function, mod: IRModule, context: PassContext) -> Function:
-        overwritten = {var.vid for b in bindings_in(func) for var in overwritten_by(b.value)}
-        return _Eliminator(mod, call_only, overwritten).rewrite(func)
+        return eliminate_common_subexpr(func, mod, call_only)
 
     return FunctionPass(eliminate, PassInfo(1, "EliminateCommonSubexpr"))
 
 
+def eliminate_common_subexpr(
+    func: Function, mod: IRModule | None = None, call_only: bool = False
+) -> Function:
+    overwritten = {var.vid for b in bindings_in(func) for var in overwritten_by(b.value)}
+    return _Eliminator(mod, call_only, overwritten).rewrite(func)
+
+
 class _Eliminator(Rewriter):
-    def __init__(self, mod: IRModule, call_only: bool, overwritten: set[Id]) -> None:
+    def __init__(self, mod: IRModule | None, call_only: bool, overwritten: set[Id]) -> None:
         super().__init__(mod)
         self._call_only = call_only
         self._overwritten = overwritten

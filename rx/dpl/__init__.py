@@ -1,0 +1,17 @@
+"""Patterns over expressions and graphs, and rewriting by them."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.dpl._constructors import *
+    from rx.dpl._context import *
+    from rx.dpl._pattern import *
+    from rx.dpl._rewriter import *
+
+__getattr__, __dir__ = facade(
+    __name__,
+    *"._constructors ._pattern ._context ._rewriter".split(),
+    submodules="context pattern rewrite",
+)

@@ -1,0 +1,136 @@
+"""Replacing the values of bindings, round after round, until nothing changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from heapq import heappop, heappush
+from typing import TypeAlias
+
+from rx.analysis._dependencies import prerequisites
+from rx.analysis._effects import has_effect, overwritten_by
+from rx.analysis._rewriter import Rewriter
+from rx.analysis._structure import map_blocks, with_bindings
+from rx.analysis._unused import remove_all_unused
+from rx.analysis._variables import bindings_in
+from rx.core._builder import BlockBuilder
+from rx.core._expr import Binding, BindingBlock, Expr, Function, Id, If, VarBinding
+from rx.ir._equal import structural_equal
+from rx.ir._errors import Error, WellFormedError
+from rx.ir._module import IRModule
+
+# Given pure bindings in order, the new value of each that should change. It may be a nest of
+# calls, and may use variables that are bound later.
+Proposal: TypeAlias = Callable[[Sequence[Binding]], dict[Id, Expr]]
+
+# Beyond one round for each binding, and this growth, the rules are taken to feed themselves.
+_SPARE_ROUNDS = 100
+_LARGEST_GROWTH = 100
+
+
+def rewrite_until_settled(func: Function, propose: Proposal, mod: IRModule | None) -> Function:
+    """Apply proposals, cleaning up after each round so that one rewrite can expose the next."""
+    size = _size(func)
+    for _ in range(size + _SPARE_ROUNDS):
+        rewritten = _one_round(func, propose, mod)
+        if rewritten is func or structural_equal(rewritten, func):
+            return func
+        rewritten = _cleaned(rewritten)
+        if structural_equal(rewritten, func):
+            return func
+        func = rewritten
+        if _size(func) > _LARGEST_GROWTH * (size + 10):
+            break
+    raise Error(
+        "the rewrite never settles: its results keep matching again",
+        "narrow the pattern, or return the expression unchanged once it has the form you want",
+    )
+
+
+def _size(func: Function) -> int:
+    return sum(1 for _ in bindings_in(func))
+
+
+def _cleaned(func: Function) -> Function:
+    from rx.transform._canonicalize import canonicalize
+    from rx.transform._common_subexpr import eliminate_common_subexpr
+
+    while True:
+        cleaned = remove_all_unused(eliminate_common_subexpr(canonicalize(func)))
+        if cleaned is func or structural_equal(cleaned, func):
+            return cleaned
+        func = cleaned
+
+
+def _one_round(func: Function, propose: Proposal, mod: IRModule | None) -> Function:
+    originals: dict[Id, Binding] = {}
+
+    def changed_run(run: list[Binding]) -> list[Binding]:
+        values = propose(run)
+        originals.update({b.var.vid: b for b in run if b.var.vid in values})
+        updated = [b._replace(value=values[b.var.vid]) if b.var.vid in values else b for b in run]
+        return _in_runnable_order(updated) if values else run
+
+    def changed_block(block: BindingBlock) -> BindingBlock:
+        runs = (changed_run(run) if is_pure else run for run, is_pure in _runs(block))
+        return with_bindings(block, [binding for run in runs for binding in run])
+
+    rewritten = map_blocks(func, lambda blocks: [changed_block(block) for block in blocks])
+    if not originals:
+        return func
+    return _FollowNewValues(originals, mod).rewrite(BlockBuilder(mod).normalize(rewritten))
+
+
+def _runs(block: BindingBlock) -> Iterator[tuple[list[Binding], bool]]:
+    """The stretches of pure bindings, within which order is free, and what separates them."""
+    run: list[Binding] = []
+    for binding in block.bindings:
+        if isinstance(binding.value, If) or has_effect(binding.value):
+            yield run, True
+            yield [binding], False
+            run = []
+            continue
+        run.append(binding)
+        if overwritten_by(binding.value):
+            yield run, True
+            run = []
+    yield run, True
+
+
+def _in_runnable_order(bindings: list[Binding]) -> list[Binding]:
+    """The same order, except that a binding waits until what it needs is there."""
+    waiting = [set(earlier) for earlier in prerequisites(bindings)]
+    dependants: list[list[int]] = [[] for _ in bindings]
+    for position, earlier in enumerate(waiting):
+        for other in earlier:
+            dependants[other].append(position)
+    ready = [position for position, earlier in enumerate(waiting) if not earlier]
+    ordered = []
+    while ready:
+        position = heappop(ready)
+        ordered.append(bindings[position])
+        for dependant in dependants[position]:
+            waiting[dependant].remove(position)
+            if not waiting[dependant]:
+                heappush(ready, dependant)
+    if len(ordered) < len(bindings):
+        stuck = next(b.var for b, earlier in zip(bindings, waiting, strict=True) if earlier)
+        raise WellFormedError(
+            f"after the rewrite, `{stuck}` would need its own value",
+            "leave alone a match whose inputs are computed from its outputs",
+        )
+    return ordered
+
+
+class _FollowNewValues(Rewriter):
+    """Gives each rewritten variable the StructInfo of its new value, and its users theirs."""
+
+    def __init__(self, originals: dict[Id, Binding], mod: IRModule | None) -> None:
+        super().__init__(mod)
+        self._originals = originals
+
+    def visit_binding(self, binding: Binding) -> None:
+        original = self._originals.get(binding.var.vid)
+        if isinstance(original, VarBinding):
+            self.rebind(original, self.new_value(binding))
+        else:
+            super().visit_binding(binding)

@@ -1,0 +1,10 @@
+"""Graph patterns, under TVM's module name."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.dpl._context import *  # noqa: F403
+
+__getattr__, __dir__ = facade(__name__, "._context")
