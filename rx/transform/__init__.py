@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from rx.transform._inline_functions import *
     from rx.transform._kill_after_last_use import *
     from rx.transform._lambda_lift import *
+    from rx.transform._legalize_ops import *
     from rx.transform._lift_transform_params import *
     from rx.transform._lower_alloc_tensor import *
     from rx.transform._lower_runtime_builtin import *
@@ -71,6 +72,7 @@ __getattr__, __dir__ = facade(
     "._outline_shape_computation: OutlineShapeComputation outline_shape_computation",
     "._outline_shape_computation: ShapeMapping ShapeRecord",
     # Lowering
+    "._legalize_ops: LegalizeOps register_legalize",
     # Fusion
     "._annotate_tir_op_pattern: AnnotateTIROpPattern",
     "._fuse_ops: FuseOps",

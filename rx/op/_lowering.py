@@ -1,0 +1,222 @@
+"""Replacing an operator's call by the call of a kernel made from its tensor expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+from rx.arith import _build
+from rx.arith._condition import ALL, ANY, NON_NEGATIVE, Condition
+from rx.arith._evaluate import variables_in
+from rx.arith._expr import PrimExpr
+from rx.arith._expr import Var as ScalarVar
+from rx.arith._normal import normal_form, to_expr
+from rx.core._builder import BlockBuilder
+from rx.core._expr import Call, Constant, Expr, Tuple, TupleGetItem, Var
+from rx.core._struct_info import (
+    ObjectStructInfo,
+    PrimStructInfo,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
+from rx.ir._expr import GlobalVar
+from rx.ir._node import Node
+from rx.ir._op import Op
+from rx.op._calls import call_tir
+from rx.op._define import display_name
+from rx.op._emit_te import Arguments
+from rx.te._operation import PlaceholderOp
+from rx.te._tensor import Tensor
+from rx.tir._intrinsics import all as all_of
+from rx.tir._intrinsics import any as any_of
+from rx.tir._reduce import as_tuple
+from rx.tir._stmt import AssertStmt, Stmt
+from rx.topi._math import cast
+
+Lowering = Callable[[Call, list[Any], StructInfo], Any]
+
+# Kernels are named as in TVM, because modules compare by the names of their functions.
+_SCALAR_FUNCTIONS = """
+    abs acos acosh asin asinh atan atanh bitwise_not ceil clip cos cosh exp floor isfinite isinf
+    isnan log logical_not negative round rsqrt sigmoid sign sin sinh sqrt square tan tanh trunc
+"""
+_KERNEL_NAMES = {name: f"tir_{name}" for name in _SCALAR_FUNCTIONS.split()} | {
+    "astype": "cast",
+    "collapse_sum_like": "collapse_sum",
+    "collapse_sum_to": "collapse_sum",
+    "concat": "concatenate",
+    "eye_like": "eye",
+    "flatten": "reshape",
+    "full_like": "full",
+    "gather_elements": "gather",
+    "leakyrelu": "leaky_relu",
+    "ones_like": "ones",
+    "permute_dims": "transpose",
+    "zeros_like": "zeros",
+}
+
+
+def lower_call(builder: BlockBuilder, call: Call, lower: Lowering) -> Expr:
+    """The `call_tir` that computes a call, or the call itself if it cannot be lowered."""
+    if not all(_is_ranked(arg.struct_info) for arg in call.args):
+        return call
+    call = builder.normalize(call)
+    operands = [_with_named_sizes(builder, arg) for arg in call.args]
+    if any(new is not old for new, old in zip(operands, call.args, strict=True)):
+        call = builder.normalize(Call(call.op, operands, call.attrs, call.sinfo_args, call.span))
+    result = call.struct_info
+    outputs = list(result.fields) if isinstance(result, TupleStructInfo) else [result]
+    if not outputs or not all(isinstance(o, TensorStructInfo) and _is_known(o) for o in outputs):
+        return call
+    leaves = list(_leaves(call.args))
+    key = (lower_call, call.op, _key(call.attrs and call.attrs.entries), _key((*call.args, result)))
+    if key not in builder._inferred:
+        # The entry holds the call, which keeps the ids in the key alive.
+        builder._inferred[key] = _add_kernel(builder, call, leaves, outputs, lower), call
+    if builder._inferred[key][0] is None:
+        return call
+    callee, inputs, sizes = builder._inferred[key][0]
+    passed = [leaves[source] if isinstance(source, int) else source for source in inputs]
+    declared = [TensorStructInfo(o.dims, o.dtype, o.vdevice) if o.shape_var else o for o in outputs]  # type: ignore[attr-defined]
+    lowered = call_tir(callee, passed, declared, sizes)
+    # A lone output comes back bare, even where the operator gives a tuple of one.
+    return Tuple([lowered]) if len(outputs) == 1 and outputs[0] is not result else lowered
+
+
+def _add_kernel(
+    builder: BlockBuilder, call: Call, leaves: list[Expr], outputs: list[Any], lower: Lowering
+) -> tuple[GlobalVar, list[int | Expr], Expr | None] | None:
+    """The kernel's name, each of its inputs as a position in `leaves`, and its `tir_vars`."""
+    arguments = _Operands(builder)
+    # Stand-ins tell apart the operands of a call such as `x + x`, whose kernel others will share.
+    stand_ins = [_stand_in(leaf) for leaf in leaves]
+    positions = {id(stand_in): position for position, stand_in in enumerate(stand_ins)}
+    results = lower(
+        call, arguments.convert(_regrouped(call.args, iter(stand_ins))), call.struct_info
+    )
+    if results is None:
+        return None
+    tensors = [
+        tensor if tensor.dtype == output.dtype else cast(tensor, output.dtype)
+        for tensor, output in zip(as_tuple(results), outputs, strict=True)
+    ]
+    arguments.drop_unread(tensors)
+    kernel, inputs, _, sizes = arguments.kernel_call(tensors, _checks(builder, call))
+    assert isinstance(call.op, Op)
+    name = call.op.name.rpartition(".")[2]
+    callee = builder.add_func(kernel, _KERNEL_NAMES.get(name, name))
+    return callee, [positions.get(id(value), value) for value in inputs], sizes
+
+
+class _Immediate(Tensor, same_kind=True):
+    """A constant of rank 0, which is written into the kernel."""
+
+    __slots__ = ()
+
+    def __call__(self, *indices: Any) -> PrimExpr:
+        assert isinstance(self.op, PlaceholderOp)
+        return _build.const(self.op.value.data.numpy().item(), self.dtype)
+
+
+class _Operands(Arguments):
+    def _value(self, value: Expr) -> Any:
+        if not _is_immediate(value):
+            return super()._value(value)
+        dtype = value.struct_info.dtype  # type: ignore[attr-defined]
+        return _Immediate((), dtype, "constant", PlaceholderOp("constant", (), dtype, value), 0)
+
+
+def _is_immediate(value: Expr) -> bool:
+    return isinstance(value, Constant) and not value.data.shape
+
+
+def _stand_in(leaf: Expr) -> Expr:
+    if _is_immediate(leaf) or isinstance(leaf.struct_info, ObjectStructInfo):
+        return leaf
+    return Var(leaf.name_hint if isinstance(leaf, Var) else "data", leaf.struct_info)
+
+
+def _leaves(values: tuple[Expr, ...]) -> Iterator[Expr]:
+    for value in values:
+        yield from _leaves(value.fields) if isinstance(value, Tuple) else [value]
+
+
+def _regrouped(values: tuple[Expr, ...], leaves: Iterator[Expr]) -> list[Any]:
+    return [_regrouped(v.fields, leaves) if isinstance(v, Tuple) else next(leaves) for v in values]
+
+
+def _is_ranked(sinfo: StructInfo) -> bool:
+    if isinstance(sinfo, TupleStructInfo):
+        return all(map(_is_ranked, sinfo.fields))
+    return getattr(sinfo, "ndim", 0) >= 0 and getattr(sinfo, "dtype", None) != ""
+
+
+def _is_known(sinfo: TensorStructInfo | ShapeStructInfo) -> bool:
+    return _is_ranked(sinfo) and sinfo._all_dims() is not None
+
+
+def _with_named_sizes(builder: BlockBuilder, value: Expr) -> Expr:
+    """The value with its tuples spelled out, and a variable for each size that has no name."""
+    sinfo = value.struct_info
+    if isinstance(sinfo, TupleStructInfo):
+        is_literal = isinstance(value, Tuple)
+        items = (builder.emit(TupleGetItem(value, i)) for i in range(len(sinfo.fields)))
+        old = list(value.fields if isinstance(value, Tuple) else items)
+        new = [_with_named_sizes(builder, field) for field in old]
+        return value if is_literal and all(map(Node.same_as, new, old)) else Tuple(new)
+    if isinstance(sinfo, PrimStructInfo) and sinfo.value is None and sinfo.dtype == "int64":
+        return builder.match_cast(value, PrimStructInfo(value=ScalarVar("s")))
+    if not isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)) or _is_known(sinfo):
+        return value
+    dims = [ScalarVar(f"d{i}") if dim is None else dim for i, dim in enumerate(sinfo.dims or ())]
+    if isinstance(sinfo, ShapeStructInfo):
+        return builder.match_cast(value, ShapeStructInfo(dims))
+    return builder.match_cast(value, TensorStructInfo(dims, sinfo.dtype, sinfo.vdevice))
+
+
+def _key(value: Any) -> Hashable:
+    """Equal for operands and attributes that give the same kernel."""
+    if isinstance(value, (tuple, dict)):
+        return tuple(map(_key, value.items() if isinstance(value, dict) else value))
+    if isinstance(value, (Tuple, TupleStructInfo)):
+        return _key(value.fields)
+    if isinstance(value, Constant) and _is_immediate(value):
+        return value.data.dtype, value.data.numpy().tobytes()
+    if isinstance(value, Expr) and not isinstance(value.struct_info, ObjectStructInfo):
+        return _key(value.struct_info)
+    if isinstance(value, (TensorStructInfo, ShapeStructInfo)):
+        return value._normal_dims(), getattr(value, "dtype", None)
+    if isinstance(value, PrimStructInfo):
+        return value.dtype, _key(value.value)
+    if isinstance(value, PrimExpr):
+        return value.dtype, normal_form(value)
+    return repr(value) if value is None or isinstance(value, (str, int, float)) else id(value)
+
+
+def _checks(builder: BlockBuilder, call: Call) -> list[Stmt]:
+    """Assertions for the agreements between symbolic sizes that the operator cannot prove.
+
+    Inequalities need none: one that fails gives a negative size or an index out of range.
+    """
+    if not any(variables_in(arg.struct_info) for arg in call.args):
+        return []
+    # What earlier bindings require must not count, as a pass may yet remove them.
+    alone = BlockBuilder()
+    alone._values = builder._values
+    alone.begin_scope([Var("operand", arg.struct_info) for arg in call.args])
+    assert isinstance(call.op, Op)
+    call.op.get_attr("FInferStructInfo")(call, alone)
+    return [
+        AssertStmt(_as_expr(condition), f"{display_name(call.op)} requires {condition}")
+        for condition, _ in alone._scope.requirements
+        if condition.kind != NON_NEGATIVE
+    ]
+
+
+def _as_expr(condition: Condition) -> PrimExpr:
+    if condition.kind in (ALL, ANY):
+        return (all_of if condition.kind == ALL else any_of)(*map(_as_expr, condition.parts))
+    compare = _build.greater_equal if condition.kind == NON_NEGATIVE else _build.equal
+    return compare(to_expr(condition.parts[0]), 0)

@@ -1,0 +1,231 @@
+"""From tensor expressions to a kernel: one loop nest for each operation."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rx.arith import _build
+from rx.arith._evaluate import BINARY, substitute, variables_in
+from rx.arith._expr import GE, GT, BinaryOpExpr, Call, Cast, IntImm, PrimExpr, Range, Select, Var
+from rx.ir._dtype import HANDLE, INT32, DataType
+from rx.ir._errors import ArgumentError, KindError
+from rx.ir._node import Node
+from rx.ir._walk import post_order, rewrite
+from rx.te._operation import ComputeOp, ExternOp, Operation, PlaceholderOp
+from rx.te._tensor import Tensor
+from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._function import PrimFunc
+from rx.tir._reduce import Reduce
+from rx.tir._regions import infer_regions
+from rx.tir._stmt import (
+    Bind,
+    BufferStore,
+    For,
+    ForKind,
+    IfThenElse,
+    SBlock,
+    SBlockRealize,
+    Stmt,
+    stmt_seq,
+)
+
+__all__ = ["create_prim_func"]
+
+# As in TVM, comparisons in a formula are turned to point one way.
+_MIRRORED = {GT: _build.less, GE: _build.less_equal}
+
+
+def create_prim_func(
+    ops: Sequence[Tensor | Var], index_dtype_override: str | None = None
+) -> PrimFunc:
+    """The kernel with the given inputs, outputs and scalars as its parameters.
+
+    Tensors that are computed on the way, but are not listed, become temporary buffers.
+    """
+    ops = list(ops) if isinstance(ops, (list, tuple)) else [ops]  # type: ignore[list-item]
+    for arg in ops:
+        if not isinstance(arg, (Tensor, Var)):
+            raise KindError(f"a kernel's parameter must be a te.Tensor or a Var, not `{arg}`")
+    if len(set(map(id, ops))) < len(ops):
+        raise ArgumentError("a tensor or variable is listed twice")
+    writer = KernelWriter([arg for arg in ops if isinstance(arg, Tensor)], index_dtype_override)
+    return writer.kernel(ops).with_attr("global_symbol", "main")
+
+
+def operations_behind(tensors: Iterable[Tensor]) -> list[Operation]:
+    """The operations that the tensors depend on, each after those that it reads."""
+    root: Any = Operation("root")
+    root.input_tensors = list(tensors)
+    return list(post_order(root, lambda op: [tensor.op for tensor in op.input_tensors]))[:-1]
+
+
+class KernelWriter:
+    """Writes the loops that compute some tensors, with buffers and variables of its own.
+
+    `free` then has the kernel's variable for each one that the formulas did not define.
+    """
+
+    def __init__(self, tensors: Sequence[Tensor], index_dtype: str | None) -> None:
+        self.free: dict[Var, Var] = {}
+        self._index_dtype = DataType(index_dtype) if index_dtype else None
+        self._renamed: dict[Any, Any] = {}
+        self._block_names: Counter[str] = Counter()
+        self.operations = operations_behind(tensors)
+        for op in self.operations:
+            for tensor in op.outputs:
+                self._define_buffer(tensor)
+        self._nests = [
+            self._compute(op) if isinstance(op, ComputeOp) else self._extern(op)
+            for op in self.operations
+            if isinstance(op, (ComputeOp, ExternOp))
+        ]
+
+    def kernel(self, params: Sequence[Tensor | Var], checks: Sequence[Stmt] = ()) -> PrimFunc:
+        """The kernel with these parameters. It starts with `checks`, which are `translated`."""
+        listed = set(params)
+        temporaries = [t for op in self.operations for t in op.outputs if t not in listed]
+        for tensor in temporaries:
+            if isinstance(tensor.op, PlaceholderOp):
+                raise ArgumentError(f"the placeholder `{tensor.name}` is read, but is not listed")
+        body = stmt_seq(*checks, *self._nests)
+        if temporaries or not isinstance(body, SBlockRealize) or body.iter_values:
+            buffers = [self._renamed[tensor] for tensor in temporaries]
+            body = SBlockRealize([], True, SBlock([], [], [], "root", body, None, buffers))
+        handles = {p: Var(f"var_{p.name}", HANDLE) for p in params if isinstance(p, Tensor)}
+        return PrimFunc(
+            [handles[p] if isinstance(p, Tensor) else self.translated(p) for p in params],
+            body,
+            buffer_map={handle: self._renamed[tensor] for tensor, handle in handles.items()},
+            attrs={"tirx.noalias": True},
+        )
+
+    def _define_buffer(self, tensor: Tensor) -> None:
+        for var in (var for dim in tensor.shape for var in variables_in(dim)):
+            if var not in self.free:
+                self.free[var] = type(var)(var.name, self._index_dtype or var.dtype)
+        buffer = Buffer(list(map(self._extent, tensor.shape)), tensor.dtype, tensor.name)
+        self._renamed |= {tensor: buffer, tensor.data: buffer.data}
+
+    def _extent(self, expr: PrimExpr) -> PrimExpr:
+        return _build.cast(self._index_dtype or expr.dtype, self.translated(expr))
+
+    def translated(self, node: Node) -> Any:
+        """An expression or statement in terms of the kernel's buffers and variables."""
+        return node if isinstance(node, IntImm) else rewrite(node, self._translate)
+
+    def _translate(self, old: Any, new: Any) -> Any:
+        if old._is_variable:
+            if old in self._renamed or not isinstance(old, Var):
+                return self._renamed.get(old, new)
+            if old not in self.free:
+                self.free[old] = type(old)(old.name, old.type_annotation)
+            return self.free[old]
+        # Indices may have become wider, so whatever is built on them is typed again.
+        if isinstance(new, BinaryOpExpr):
+            if type(new) in _MIRRORED:
+                return _MIRRORED[type(new)](new.b, new.a)
+            return BINARY[type(new)][0](new.a, new.b)
+        if isinstance(new, Cast):
+            return _build.cast(new.dtype, new.value)
+        if isinstance(new, Select):
+            return Select(new.condition, new.true_value, new.false_value)
+        if isinstance(new, Call):
+            dtypes = (arg.dtype for arg in old.args)
+            return new._replace(args=tuple(map(_build.cast, dtypes, new.args)))
+        if isinstance(new, BufferLoad) and self._index_dtype:
+            widened = (self._extent(i) if isinstance(i, IntImm) else i for i in new.indices)
+            return BufferLoad(new.buffer, list(widened))
+        return new
+
+    def _block(
+        self,
+        name: str,
+        op: Operation,
+        axes: Sequence[IterVar],
+        values: Sequence[PrimExpr],
+        body: Stmt,
+        init: Stmt | None = None,
+    ) -> Stmt:
+        uses = self._block_names[name]
+        self._block_names[name] += 1
+        name = f"{name}_{uses}" if uses else name
+        reads, writes = infer_regions(body, init)
+        block = SBlock(axes, reads, writes, name, body, init, annotations=op.attrs)
+        return SBlockRealize(values, True, block)
+
+    def _extern(self, op: ExternOp) -> Stmt:
+        self._define_locals(op.body)
+        return self._block(op.name, op, [], [], self.translated(op.body))
+
+    def _define_locals(self, root: Node) -> None:
+        for node in post_order(root):
+            for binder in (getattr(node, field) for field in node._binders):
+                if isinstance(binder, Var):
+                    self._renamed[binder] = Var(binder.name, binder.dtype)
+
+    def _compute(self, op: ComputeOp) -> Stmt:
+        loops: list[IterVar] = []
+        for axis in (*op.axis, *op.reduce_axis):
+            dom = Range.from_min_extent(self._extent(axis.dom.min), self._extent(axis.dom.extent))
+            loops.append(IterVar(dom, axis.var.name, axis.iter_type))
+            self._renamed[axis.var] = loops[-1].var
+        if isinstance(op.body[0], Reduce):
+            nest = self._reduction(op, op.body[0], loops)
+        else:
+            outputs = zip(op.outputs, op.body, strict=True)
+            nest = stmt_seq(*(self._assignment(op, *output, loops) for output in outputs))
+        for loop in reversed(loops):
+            nest = For(loop.var, loop.dom.min, loop.dom.extent, ForKind.SERIAL, nest)
+        return nest
+
+    def _block_axes(
+        self, op: ComputeOp, loops: Sequence[IterVar]
+    ) -> tuple[list[IterVar], list[PrimExpr]]:
+        """New axes for a block, which formulas now refer to, and the values that they take."""
+        if not loops:  # A block without axes would be opaque.
+            unit = Range(_build.const(1, INT32))
+            return [IterVar(unit, "vi", IterVar.DataPar)], [self._extent(unit.min)]
+        axes = [IterVar(loop.dom, f"v_{loop.var.name}", loop.iter_type) for loop in loops]
+        for original, axis in zip((*op.axis, *op.reduce_axis), axes, strict=True):
+            self._renamed[original.var] = axis.var
+        return axes, [loop.var for loop in loops]
+
+    def _store(self, op: ComputeOp, output: Tensor, value: PrimExpr) -> BufferStore:
+        indices = [self._renamed[axis.var] for axis in op.axis]
+        return BufferStore(self._renamed[output], value, indices)
+
+    def _assignment(
+        self, op: ComputeOp, output: Tensor, formula: PrimExpr, loops: Sequence[IterVar]
+    ) -> Stmt:
+        axes, values = self._block_axes(op, loops)
+        store = self._store(op, output, self.translated(formula))
+        return self._block(output.name, op, axes, values, store)
+
+    def _reduction(self, op: ComputeOp, reduce: Reduce, loops: Sequence[IterVar]) -> Stmt:
+        combiner = reduce.combiner
+        results = [formula.value_index for formula in op.body if isinstance(formula, Reduce)]
+        if results != list(range(len(reduce.source))):
+            raise ArgumentError(f"`{op.name}` must return all of its reducer's results, in order")
+        axes, values = self._block_axes(op, loops)
+        starts = map(self.translated, reduce.init or combiner.identity_element)
+        init = [self._store(op, *pair) for pair in zip(op.outputs, starts, strict=True)]
+        operands = [BufferLoad(store.buffer, store.indices) for store in init]
+        operands += map(self.translated, reduce.source)
+        given = dict(zip(combiner.lhs + combiner.rhs, operands, strict=True))
+        for result in combiner.result:
+            given |= {v: self.translated(v) for v in variables_in(result) if v not in given}
+        updates = [substitute(result, given) for result in combiner.result]
+        binds: list[Bind] = []
+        if len(updates) > 1:  # Every update must see the values from before any of them.
+            named = (Var(f"v_{output.name}", output.dtype) for output in op.outputs)
+            binds = list(map(Bind, named, updates))
+            updates = [bind.var for bind in binds]
+        stores = (self._store(op, *pair) for pair in zip(op.outputs, updates, strict=True))
+        body = stmt_seq(*binds, *stores)
+        if not (isinstance(reduce.condition, IntImm) and reduce.condition.value):
+            body = IfThenElse(self.translated(reduce.condition), body)
+        if not op.reduce_axis:
+            return self._block(op.name, op, axes, values, stmt_seq(*init, body))
+        return self._block(op.name, op, axes, values, body, stmt_seq(*init))

@@ -1,0 +1,207 @@
+"""The operations that define tensors."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from rx.arith._build import convert
+from rx.arith._evaluate import substitute
+from rx.arith._expr import PrimExpr, Range, ScalarLike, SizeVar, Var
+from rx.arith._normal import normal_form, to_expr
+from rx.ir._errors import ArgumentError, KindError, count
+from rx.ir._node import Node
+from rx.ir._walk import children, post_order
+from rx.te._tensor import Tensor
+from rx.tir._buffer import Buffer, IterVar
+from rx.tir._reduce import Reduce, as_tuple
+from rx.tir._stmt import Evaluate, Stmt
+
+__all__ = [
+    "ComputeOp",
+    "ExternOp",
+    "Operation",
+    "PlaceholderOp",
+    "compute",
+    "extern",
+    "placeholder",
+    "reduce_axis",
+    "size_var",
+    "var",
+]
+
+
+class Operation:
+    """What defines one or more tensors."""
+
+    def __init__(self, name: str, tag: str = "", attrs: Mapping[str, Any] | None = None) -> None:
+        self.name = name
+        self.tag = tag
+        self.attrs = dict(attrs or {})
+        self.input_tensors: list[Tensor] = []
+        self.outputs: list[Tensor] = []
+
+    def _define_outputs(self, shapes: Sequence[Any], dtypes: Sequence[str | None]) -> None:
+        for index, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True)):
+            name = self.name if len(dtypes) == 1 else f"{self.name}_v{index}"
+            self.outputs.append(Tensor(shape, dtype, name, self, index))
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.outputs)
+
+    def output(self, index: int) -> Tensor:
+        return self.outputs[index]
+
+
+class PlaceholderOp(Operation):
+    """An input. `value` is the graph-level value that it stands for, if there is one."""
+
+    def __init__(self, name: str, shape: Any, dtype: str | None, value: Any = None) -> None:
+        super().__init__(name)
+        self.value = value
+        self._define_outputs([shape], [dtype])
+
+
+class ComputeOp(Operation):
+    """A formula over `axis` for each output."""
+
+    def __init__(
+        self,
+        name: str,
+        tag: str,
+        attrs: Mapping[str, Any] | None,
+        axis: Sequence[IterVar],
+        body: Sequence[ScalarLike],
+    ) -> None:
+        super().__init__(name, tag, attrs)
+        self.axis = tuple(axis)
+        self.body = tuple(map(convert, body))
+        first = self.body[0]
+        self.reduce_axis = first.axis if isinstance(first, Reduce) else ()
+        parts = _parts_of(self.body)
+        self.input_tensors = [part for part in parts if isinstance(part, Tensor)]
+        reductions = [part for part in parts if isinstance(part, Reduce)]
+        if reductions and not (
+            set(reductions) == set(self.body) and len({id(r.combiner) for r in reductions}) == 1
+        ):
+            raise ArgumentError(
+                f"a reduction must be the whole formula of `{name}`",
+                "give the reduction a `te.compute` of its own",
+            )
+        shape = [axis.dom.extent for axis in self.axis]
+        self._define_outputs([shape] * len(self.body), [value.dtype for value in self.body])
+
+
+class ExternOp(Operation):
+    """A statement that writes its outputs."""
+
+    body: Stmt
+
+
+def _parts_of(roots: Iterable[Node]) -> list[Node]:
+    def below(node: Node) -> list[Node]:
+        return [] if isinstance(node, Buffer) else children(node)
+
+    found = {id(part): part for root in roots for part in post_order(root, below)}
+    return list(found.values())
+
+
+def var(name: str = "tindex", dtype: str = "int32") -> Var:
+    """A scalar variable, such as a symbolic size."""
+    return Var(name, dtype)
+
+
+def size_var(name: str = "size", dtype: str = "int32") -> SizeVar:
+    """A scalar variable that is never negative."""
+    return SizeVar(name, dtype)
+
+
+def placeholder(shape: Any, dtype: str | None = None, name: str = "placeholder") -> Tensor:
+    """An input tensor, of float32 by default."""
+    return PlaceholderOp(name, shape, dtype).output(0)
+
+
+def _shortened(extent: ScalarLike) -> PrimExpr:
+    expr = convert(extent)
+    if not expr.dtype.is_int:
+        raise KindError(f"an extent must be an integer, but `{expr}` is {expr.dtype}")
+    return to_expr(normal_form(expr), expr.dtype)
+
+
+def reduce_axis(dom: Range | Sequence[ScalarLike], name: str = "rv") -> IterVar:
+    """An axis to reduce over, from `dom[0]` up to, but without, `dom[1]`."""
+    dom = dom if isinstance(dom, Range) else Range(*dom)
+    return IterVar(Range.from_min_extent(dom.min, _shortened(dom.extent)), name, IterVar.CommReduce)
+
+
+def compute(
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
+    varargs_names: Sequence[str] | None = None,
+) -> Any:
+    """The tensor whose element at `indices` is `fcompute(*indices)`.
+
+    If that is a tuple, so is the result. `attrs` become the annotations of the kernel's block.
+    """
+    extents = list(map(_shortened, as_tuple(shape)))
+    names = _index_names(fcompute, len(extents), varargs_names)
+    axes = [IterVar(Range(e), n, IterVar.DataPar) for e, n in zip(extents, names, strict=True)]
+    body = as_tuple(fcompute(*(axis.var for axis in axes)))
+    outputs = ComputeOp(name, tag, attrs, axes, body).outputs
+    return tuple(outputs) if len(outputs) > 1 else outputs[0]
+
+
+def _index_names(
+    fcompute: Callable[..., Any], ndim: int, varargs_names: Sequence[str] | None
+) -> list[str]:
+    parameters = inspect.signature(fcompute).parameters.values()
+    named = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    names = [p.name for p in named[:ndim]]
+    if any(p.kind == p.VAR_POSITIONAL for p in parameters):
+        names += varargs_names or (f"i{n}" for n in range(ndim - len(names)))
+    if len(names) != ndim or any(p.default is p.empty for p in named[ndim:]):
+        given = max(len(names), len(named))
+        raise ArgumentError(
+            f"the shape has {count(ndim, 'dimension')}, but the formula takes {given}"
+        )
+    return names
+
+
+def extern(
+    shape: Any,
+    inputs: Sequence[Tensor],
+    fcompute: Callable[[list[Any], list[Any]], Any],
+    name: str = "extern",
+    dtype: str | Sequence[str] | None = None,
+    in_buffers: Buffer | Sequence[Buffer] | None = None,
+    out_buffers: Buffer | Sequence[Buffer] | None = None,
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
+) -> Any:
+    """The tensors written by the statement or call `fcompute(input_buffers, output_buffers)`.
+
+    `shape` is one shape or a list of them. The outputs have the inputs' dtype by default.
+    """
+    dims = as_tuple(shape)
+    shapes = dims if dims and isinstance(dims[0], (tuple, list)) else (dims,)
+    if dtype is None:
+        dtype = [buffer.dtype for buffer in as_tuple(out_buffers or ())]
+        dtype = dtype or list({tensor.dtype for tensor in inputs})
+        if len(dtype) != 1 and not out_buffers:
+            raise ArgumentError(f"the dtype of `{name}` does not follow from its inputs", "give it")
+    dtypes = as_tuple(dtype)
+    op = ExternOp(name, tag, attrs)
+    op.input_tensors = list(inputs)
+    op._define_outputs(shapes, dtypes * len(shapes) if len(dtypes) == 1 else dtypes)
+    ins, outs = list(as_tuple(in_buffers or inputs)), list(as_tuple(out_buffers or op.outputs))
+    body = fcompute(ins, outs)
+    actual: dict[Any, Any] = {}
+    for buffer, tensor in zip((*ins, *outs), (*inputs, *op.outputs), strict=True):
+        actual |= {buffer: tensor, buffer.data: tensor.data}
+    op.body = substitute(body if isinstance(body, Stmt) else Evaluate(body), actual)
+    return op.outputs if len(shapes) > 1 else op.output(0)

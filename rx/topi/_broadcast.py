@@ -1,0 +1,151 @@
+"""Operators on two operands, with NumPy's broadcasting. Either may be a scalar."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rx.arith import _build
+from rx.arith._expr import PrimExpr, ScalarLike, Select
+from rx.ir._errors import ShapeError
+from rx.te._tensor import Tensor
+from rx.tir import _intrinsics
+from rx.topi._shape import Index, dim_of, get_const_tuple, tabulate
+
+__all__ = [
+    "add",
+    "atan2",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "broadcast_to",
+    "divide",
+    "equal",
+    "floor_divide",
+    "floor_mod",
+    "greater",
+    "greater_equal",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log_add_exp",
+    "logical_and",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "not_equal",
+    "power",
+    "right_shift",
+    "subtract",
+    "where",
+]
+
+
+def broadcast_shape(*shapes: Sequence[PrimExpr]) -> list[PrimExpr]:
+    result: list[PrimExpr] = []
+    for shape in shapes:
+        result[:0] = shape[: max(len(shape) - len(result), 0)]
+        for axis, extent in enumerate(shape, len(result) - len(shape)):
+            a, b = dim_of(result[axis]), dim_of(extent)
+            if a == b or b == 1:
+                continue
+            if a != 1 and isinstance(a, int) and isinstance(b, int):
+                listed = " with ".join(str(get_const_tuple(shape)) for shape in shapes)
+                raise ShapeError(f"cannot broadcast {listed}")
+            if a == 1 or isinstance(b, int):
+                result[axis] = extent
+            elif not isinstance(a, int):  # Either may be 1, and against 1 a size of 0 wins.
+                smaller = _build.minimum(_build.minimum(result[axis], extent), 1)
+                result[axis] = _build.maximum(result[axis], extent) * smaller
+    return result
+
+
+def broadcast_index(own: Sequence[PrimExpr], shape: Sequence[PrimExpr], index: Index) -> Index:
+    """Where an operand of shape `own` holds the element that it gives at `index` of `shape`."""
+
+    def along(extent: PrimExpr, full: PrimExpr, i: PrimExpr) -> ScalarLike:
+        if dim_of(extent) == dim_of(full):
+            return i
+        # A symbolic extent may turn out to be either 1 or the full one.
+        return 0 if dim_of(extent) == 1 else _build.minimum(i, extent - 1)
+
+    skipped = len(shape) - len(own)
+    return tuple(map(along, own, shape[skipped:], index[skipped:]))
+
+
+def broadcast(function: Callable[..., PrimExpr], name: str, *operands: Any) -> Any:
+    """Apply a scalar function to the elements of tensors and scalars."""
+    shapes = [x.shape for x in operands if isinstance(x, Tensor)]
+    if not shapes:
+        return function(*operands)
+    shape = broadcast_shape(*shapes)
+
+    def element(x: Any, index: Index) -> Any:
+        return x[broadcast_index(x.shape, shape, index)] if isinstance(x, Tensor) else x
+
+    return tabulate(shape, lambda index: function(*(element(x, index) for x in operands)), name)
+
+
+def _binary(name: str, function: Callable[[Any, Any], PrimExpr]) -> Callable[[Any, Any], Any]:
+    def apply(lhs: Tensor | ScalarLike, rhs: Tensor | ScalarLike) -> Any:
+        return broadcast(lambda a, b: function(*_build.unify(a, b)), f"T_{name}", lhs, rhs)
+
+    apply.__name__ = apply.__qualname__ = name
+    apply.__doc__ = f"`{name}` of each pair of elements, with broadcasting."
+    return apply
+
+
+def _floor_divide(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    return _intrinsics.floor(a / b) if a.dtype.is_float else a // b
+
+
+def truth(x: ScalarLike) -> PrimExpr:
+    """Whether a value is not zero."""
+    expr = _build.convert(x)
+    return expr if expr.dtype.is_bool else _build.not_equal(expr, 0)
+
+
+add = _binary("add", _build.add)
+subtract = _binary("subtract", _build.subtract)
+multiply = _binary("multiply", _build.multiply)
+divide = _binary("divide", _build.div)
+floor_divide = _binary("floor_divide", _floor_divide)
+mod = _binary("mod", _build.truncmod)
+floor_mod = _binary("floor_mod", _build.floormod)
+power = _binary("power", lambda a, b: _build.intrinsic("pow", a.dtype, a, b))
+maximum = _binary("maximum", _build.maximum)
+minimum = _binary("minimum", _build.minimum)
+atan2 = _binary("atan2", _intrinsics.atan2)
+log_add_exp = _binary("log_add_exp", _intrinsics.logaddexp)
+equal = _binary("equal", _build.equal)
+not_equal = _binary("not_equal", _build.not_equal)
+greater = _binary("greater", _build.greater)
+greater_equal = _binary("greater_equal", _build.greater_equal)
+less = _binary("less", _build.less)
+less_equal = _binary("less_equal", _build.less_equal)
+logical_and = _binary("logical_and", lambda a, b: _build.logical_and(truth(a), truth(b)))
+logical_or = _binary("logical_or", lambda a, b: _build.logical_or(truth(a), truth(b)))
+logical_xor = _binary("logical_xor", lambda a, b: truth(a) ^ truth(b))
+bitwise_and = _binary("bitwise_and", _build.bitwise_and)
+bitwise_or = _binary("bitwise_or", _build.bitwise_or)
+bitwise_xor = _binary("bitwise_xor", _build.bitwise_xor)
+left_shift = _binary("left_shift", _build.shift_left)
+right_shift = _binary("right_shift", _build.shift_right)
+
+
+def where(condition: Tensor, x: Tensor | ScalarLike, y: Tensor | ScalarLike) -> Tensor:
+    """`x` where the condition is not zero, and `y` elsewhere."""
+    return broadcast(lambda c, a, b: Select(truth(c), a, b), "T_where", condition, x, y)  # type: ignore[no-any-return]
+
+
+def broadcast_to(data: Tensor, shape: Sequence[ScalarLike]) -> Tensor:
+    """The data, repeated along its axes of size 1 and along new leading ones."""
+    target = list(map(_build.convert, shape))
+    if len(broadcast_shape(data.shape, target)) != len(target):
+        raise ShapeError(f"cannot broadcast rank {data.ndim} to rank {len(target)}")
+    return tabulate(
+        target, lambda i: data[broadcast_index(data.shape, target, i)], "T_broadcast_to"
+    )

@@ -1,0 +1,188 @@
+"""Selecting elements. A negative index counts from the end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from rx.arith._build import cast, convert, if_then_else, maximum, minimum
+from rx.arith._expr import IntImm, PrimExpr, ScalarLike, Select
+from rx.arith._facts import Facts
+from rx.arith._normal import to_expr
+from rx.ir._dtype import INT64
+from rx.ir._errors import ArgumentError
+from rx.te._tensor import Tensor
+from rx.tir._intrinsics import all as all_of
+from rx.topi._broadcast import broadcast_index, broadcast_shape
+from rx.topi._shape import (
+    Index,
+    axes_of,
+    axis_of,
+    dim_of,
+    element_count,
+    replaced,
+    shortened,
+    spliced,
+    tabulate,
+)
+from rx.topi._transform import reshape
+
+__all__ = ["adv_index", "gather", "gather_nd", "strided_slice", "take"]
+
+
+def from_either_end(index: ScalarLike, size: PrimExpr) -> PrimExpr:
+    """An index counted from 0. One that is out of range stays so, for the executor to report."""
+    index = cast(INT64, index)
+    if isinstance(index, IntImm):
+        return index + size if index.value < 0 else index
+    return Select(index < 0, index + size, index)
+
+
+def take(
+    a: Tensor,
+    indices: Tensor | ScalarLike,
+    axis: int | None = None,
+    batch_dims: int = 0,
+    mode: str = "fast",
+) -> Tensor:
+    """The slices at `indices` along an axis, or the elements of the flattened tensor.
+
+    An index out of range is an error ("fast"), or gives NaN ("nan"), or is brought into range
+    ("wrap", "clip").
+    """
+    if mode not in ("fast", "nan", "wrap", "clip"):
+        raise ArgumentError(f"unknown mode {mode!r}", 'use "fast", "nan", "wrap" or "clip"')
+    if axis is None:
+        a, axis = a if a.ndim == 1 else reshape(a, [element_count(a.shape)]), 0
+    start = axis_of(axis, a.ndim)
+    size = a.shape[start]
+    selection = indices.shape[batch_dims:] if isinstance(indices, Tensor) else ()
+    stop = start + len(selection)
+
+    def element(index: Index) -> Any:
+        own = (*index[:batch_dims], *index[start:stop])
+        i = cast(INT64, indices[own] if isinstance(indices, Tensor) else indices)
+        if mode == "clip":
+            i = minimum(maximum(i, 0), size - 1)
+        else:
+            i = i % size if mode == "wrap" and dim_of(size) != 0 else from_either_end(i, size)
+        value = a[(*index[:start], i, *index[stop:])]
+        if mode == "nan":
+            return if_then_else(all_of(i >= 0, i < size), value, cast(a.dtype, math.nan))
+        return value
+
+    return tabulate(spliced(a.shape, start, *selection), element, "T_take")
+
+
+def gather(data: Tensor, axis: int, indices: Tensor) -> Tensor:
+    """For each index, the element at its own place, except along `axis`."""
+    axis = axis_of(axis, data.ndim)
+
+    def element(index: Index) -> Any:
+        return data[spliced(index, axis, from_either_end(indices[index], data.shape[axis]))]
+
+    return tabulate(indices.shape, element, "T_gather")
+
+
+def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    """The slices whose coordinates lie along the first axis of `indices`."""
+    depth, rank = int(indices.shape[0]), indices.ndim - 1  # type: ignore[call-overload]
+
+    def element(index: Index) -> Any:
+        sizes = enumerate(a.shape[batch_dims:][:depth])
+        chosen = (from_either_end(indices[(n, *index[:rank])], size) for n, size in sizes)
+        return a[(*index[:batch_dims], *chosen, *index[rank:])]
+
+    return tabulate([*indices.shape[1:], *a.shape[batch_dims + depth :]], element, "T_gather_nd")
+
+
+def coordinates(
+    data: Tensor, indices: Sequence[Tensor], shape: Sequence[PrimExpr], index: Index
+) -> Index:
+    """The leading indices of `data` that index tensors, broadcast to `shape`, hold at `index`."""
+    held = (tensor[broadcast_index(tensor.shape, shape, index)] for tensor in indices)
+    return tuple(map(from_either_end, held, data.shape))
+
+
+def adv_index(data: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    """NumPy's `data[indices]`, for integer tensors that index the leading axes."""
+    shape = broadcast_shape(*(tensor.shape for tensor in indices))
+    rank = len(shape)
+    return tabulate(
+        [*shape, *data.shape[len(indices) :]],
+        lambda i: data[(*coordinates(data, indices, shape, i[:rank]), *i[rank:])],
+        "advanced_index",
+    )
+
+
+def slice_length(start: PrimExpr, stop: PrimExpr, step: PrimExpr) -> PrimExpr:
+    """The length of `range(start, stop, step)`."""
+    return _for_sizes(maximum(-((start - stop) // step), 0))
+
+
+def _for_sizes(expr: PrimExpr, sizes: Sequence[PrimExpr] = ()) -> PrimExpr:
+    """The expression in its shortest form, given that `sizes` are not negative."""
+    facts = Facts(lambda var: False)
+    for size in sizes:
+        facts.assume(dim_of(size) >= 0)
+    return to_expr(facts.simplify(dim_of(expr)), expr.dtype)
+
+
+def slice_bounds(
+    size: PrimExpr, begin: ScalarLike, end: ScalarLike, stride: ScalarLike
+) -> tuple[PrimExpr, PrimExpr]:
+    """The first index and the length of Python's slice `begin:end:stride` of `size` elements."""
+    step = cast(INT64, stride)
+    lowest = maximum(minimum(step, 0), -1)  # A backward slice may stop at -1.
+
+    def clamped(bound: ScalarLike) -> PrimExpr:
+        i = cast(INT64, bound)
+        if isinstance(i, IntImm) and abs(i.value) >= _BEYOND_ANY_SIZE:
+            return size + lowest if i.value > 0 else lowest
+        is_negative = -maximum(minimum(i, 0), -1)
+        return minimum(maximum(i + is_negative * size, lowest), size + lowest)
+
+    start, stop = (_for_sizes(clamped(bound), [size]) for bound in (begin, end))
+    return start, _for_sizes(slice_length(start, stop, step), [size])
+
+
+_BEYOND_ANY_SIZE = 2**62
+
+
+def strided_slice(
+    a: Tensor,
+    begin: Sequence[ScalarLike],
+    end: Sequence[ScalarLike],
+    strides: Sequence[ScalarLike] | None = None,
+    axes: Sequence[int] | None = None,
+    slice_mode: str = "end",
+    assume_inbound: bool = False,
+) -> Tensor:
+    """Python's `begin:end:stride` along each of `axes`, which default to the leading ones.
+
+    With `slice_mode="size"`, `end` gives lengths. `assume_inbound` leaves symbolic bounds as
+    they are.
+    """
+    sliced = axes_of(list(range(len(begin))) if axes is None else axes, a.ndim)
+    steps = [1] * len(sliced) if strides is None or slice_mode == "size" else strides
+    starts, lengths = [], []
+    for axis, first, last, step in zip(sliced, begin, end, steps, strict=True):
+        size, first, last = a.shape[axis], convert(first), convert(last)
+        if slice_mode == "size":
+            last = size if int(last) < 0 else from_either_end(first, size) + last
+        if assume_inbound and not all(isinstance(e, IntImm) for e in (size, first, last)):
+            first, last = (
+                from_either_end(e, size) if isinstance(e, IntImm) else e for e in (first, last)
+            )
+            bounds = first, shortened(-((first - last) // step))
+        else:
+            bounds = slice_bounds(size, first, last, step)
+        starts.append(bounds[0])
+        lengths.append(bounds[1])
+
+    def element(index: Index) -> Any:
+        moved = zip(sliced, starts, steps, strict=True)
+        return a[replaced(index, sliced, (shortened(index[n] * k + at) for n, at, k in moved))]
+
+    return tabulate(replaced(a.shape, sliced, lengths), element, "T_strided_slice")

@@ -1,0 +1,96 @@
+"""Sums of products."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from rx.arith._build import cast
+from rx.arith._expr import PrimExpr
+from rx.ir._errors import ArgumentError, ShapeError
+from rx.te._operation import reduce_axis
+from rx.te._tensor import Tensor
+from rx.tir import _reduce
+from rx.topi._broadcast import broadcast_index, broadcast_shape
+from rx.topi._shape import Index, axes_of, dim_of, dropped, replaced, tabulate
+
+__all__ = ["einsum", "matmul", "tensordot"]
+
+
+def matmul(
+    a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False, out_dtype: str = ""
+) -> Tensor:
+    """NumPy's `a @ b`, after swapping the last two axes of those operands that ask for it."""
+
+    def ordered(items: Sequence[Any], swap: bool) -> tuple[Any, ...]:
+        return (*items[:-2], *reversed(items[-2:])) if swap else tuple(items)
+
+    a_shape, b_shape = ordered(a.shape, transp_a), ordered(b.shape, transp_b)
+    inner = dim_of(a_shape[-1]), dim_of(b_shape[-2:][0])
+    if isinstance(inner[0], int) and isinstance(inner[1], int) and inner[0] != inner[1]:
+        raise ShapeError(f"the inner dimensions of a product must agree: {inner[0]} and {inner[1]}")
+    batch = broadcast_shape(a_shape[:-2], b_shape[:-2])
+    rows, columns = a_shape[-2:-1], b_shape[1:][-1:]
+    k = reduce_axis((0, a_shape[-1]), "k")
+
+    def element(index: Index) -> Any:
+        outer, own = index[: len(batch)], index[len(batch) :]
+        left = (*broadcast_index(a_shape[:-2], batch, outer), *own[: len(rows)], k)
+        right = (*broadcast_index(b_shape[:-2], batch, outer), k, *own[len(rows) :])
+        x, y = a[ordered(left, transp_a)], b[ordered(right, transp_b)]
+        return _reduce.sum(cast(out_dtype, x) * cast(out_dtype, y) if out_dtype else x * y, k)
+
+    return tabulate([*batch, *rows, *columns], element, "matmul")
+
+
+def tensordot(a: Tensor, b: Tensor, axes: int | Sequence[Any]) -> Tensor:
+    """The sum of products over a pair of lists of axes, or over that many of the adjacent ones."""
+    if isinstance(axes, int):
+        axes = list(range(a.ndim - axes, a.ndim)), list(range(axes))
+    a_axes, b_axes = axes_of(axes[0], a.ndim), axes_of(axes[1], b.ndim)
+    inner = [reduce_axis((0, a.shape[axis]), f"k{n}") for n, axis in enumerate(a_axes)]
+
+    def load(x: Tensor, summed: list[int], outer: Index) -> Any:
+        return x[replaced(x.shape, [*dropped(range(x.ndim), summed), *summed], [*outer, *inner])]
+
+    def element(index: Index) -> Any:
+        cut = a.ndim - len(inner)
+        return _reduce.sum(load(a, a_axes, index[:cut]) * load(b, b_axes, index[cut:]), inner)
+
+    return tabulate([*dropped(a.shape, a_axes), *dropped(b.shape, b_axes)], element, "T_tensordot")
+
+
+def einsum(subscripts: str, *operand: Tensor) -> Tensor:
+    """NumPy's `einsum`, as one loop nest."""
+    inputs, arrow, output = subscripts.replace(" ", "").replace("...", ".").partition("->")
+    if inputs.count(",") + 1 != len(operand):
+        raise ArgumentError(f"{subscripts!r} does not describe {len(operand)} operands")
+    terms = [_labels(term, x.ndim) for term, x in zip(inputs.split(","), operand, strict=True)]
+    sizes: dict[str | int, PrimExpr] = {}
+    for term, x in zip(terms, operand, strict=True):
+        for label, extent in zip(term, x.shape, strict=True):
+            sizes[label] = broadcast_shape([sizes.get(label, extent)], [extent])[0]
+    if not arrow:
+        output = "." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
+    unnamed = sum(isinstance(label, int) for label in sizes) if "." in output else 0
+    kept = _labels(output, len(output.replace(".", "")) + unnamed)
+    inner = {c: reduce_axis((0, size), f"k_{c}") for c, size in sizes.items() if c not in kept}
+
+    def element(index: Index) -> Any:
+        at = dict(zip(kept, index, strict=True)) | inner
+        factors = (
+            x[broadcast_index(x.shape, [sizes[c] for c in term], tuple(at[c] for c in term))]
+            for term, x in zip(terms, operand, strict=True)
+        )
+        value = reduce(operator.mul, factors)
+        return _reduce.sum(value, list(inner.values())) if inner else value
+
+    return tabulate([sizes[label] for label in kept], element, "T_einsum")
+
+
+def _labels(term: str, ndim: int) -> list[str | int]:
+    """A label for each axis. Those under the ellipsis "." are numbered from the right."""
+    before, _, after = term.partition(".")
+    return [*before, *reversed(range(ndim - len(before) - len(after))), *after]

@@ -1,0 +1,119 @@
+"""Functions of each element."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from rx.arith import _build
+from rx.arith._expr import PrimExpr, ScalarLike, Select
+from rx.te._operation import compute
+from rx.te._tensor import Tensor
+from rx.tir import _intrinsics
+from rx.topi._broadcast import broadcast, truth
+
+__all__ = [
+    "abs",
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "bitwise_not",
+    "cast",
+    "ceil",
+    "clip",
+    "cos",
+    "cosh",
+    "elemwise_sum",
+    "erf",
+    "exp",
+    "floor",
+    "identity",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "log",
+    "log2",
+    "log10",
+    "logical_not",
+    "negative",
+    "reinterpret",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+    "trunc",
+]
+
+
+def elementwise(x: Tensor, function: Callable[[Any], Any], name: str = "compute") -> Tensor:
+    return compute(x.shape, lambda *index: function(x[index]), name)  # type: ignore[no-any-return]
+
+
+def _unary(name: str, function: Callable[[Any], Any] | None = None) -> Callable[[Tensor], Tensor]:
+    def apply(x: Tensor) -> Tensor:
+        return elementwise(x, function or getattr(_intrinsics, name))
+
+    apply.__name__ = apply.__qualname__ = name
+    apply.__doc__ = f"`{name}` of each element."
+    return apply
+
+
+def _sign(x: PrimExpr) -> PrimExpr:
+    # Zero and NaN are their own sign.
+    return Select(x > 0, 1, x if x.dtype.is_unsigned else Select(x < 0, -1, x))
+
+
+abs, sign, negative = _unary("abs"), _unary("sign", _sign), _unary("negative", operator.neg)
+acos, asin, atan = _unary("acos"), _unary("asin"), _unary("atan")
+acosh, asinh, atanh = _unary("acosh"), _unary("asinh"), _unary("atanh")
+cos, sin, tan = _unary("cos"), _unary("sin"), _unary("tan")
+cosh, sinh, tanh = _unary("cosh"), _unary("sinh"), _unary("tanh")
+exp, log, log2, log10 = _unary("exp"), _unary("log"), _unary("log2"), _unary("log10")
+ceil, floor, round, trunc = _unary("ceil"), _unary("floor"), _unary("round"), _unary("trunc")
+sqrt, rsqrt, erf, sigmoid = _unary("sqrt"), _unary("rsqrt"), _unary("erf"), _unary("sigmoid")
+isfinite, isinf, isnan = _unary("isfinite"), _unary("isinf"), _unary("isnan")
+identity = _unary("identity", lambda x: x)
+bitwise_not = _unary("bitwise_not", operator.invert)
+logical_not = _unary("logical_not", lambda x: _build.logical_not(truth(x)))
+
+
+def cast(x: Tensor | ScalarLike, dtype: str) -> Any:
+    """The elements, or the scalar, converted to a dtype."""
+    if not isinstance(x, Tensor):
+        return _build.cast(dtype, x)
+    return elementwise(x, lambda value: _build.cast(dtype, value))
+
+
+def reinterpret(x: Tensor, dtype: str) -> Tensor:
+    """The elements' bits, read as another dtype of the same width."""
+    return elementwise(x, lambda value: _intrinsics.reinterpret(dtype, value))
+
+
+def clip(x: Tensor, a_min: ScalarLike, a_max: ScalarLike) -> Tensor:
+    """Each element, brought within the bounds."""
+    low, high = _bound(a_min, x), _bound(a_max, x)
+    return elementwise(x, lambda value: _build.maximum(_build.minimum(value, high), low))
+
+
+def _bound(bound: ScalarLike, x: Tensor) -> PrimExpr:
+    number = getattr(bound, "value", bound)
+    if x.dtype.is_int and isinstance(number, (int, float)):  # It must not wrap around.
+        values = x.dtype._integer_range
+        bound = int(min(max(number, values[0]), values[-1]))
+        return _build.const(bound, x.dtype)
+    return _build.cast(x.dtype, bound)
+
+
+def elemwise_sum(xs: Sequence[Tensor]) -> Tensor:
+    """The sum of several tensors."""
+    return broadcast(lambda *values: reduce(operator.add, values), "T_elemwise_sum", *xs)  # type: ignore[no-any-return]

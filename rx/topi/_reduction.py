@@ -1,0 +1,113 @@
+"""Reductions over axes. An `axis` of None means all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rx.arith import _build
+from rx.arith._expr import PrimExpr, ScalarLike, Select
+from rx.te._operation import reduce_axis
+from rx.te._tensor import Tensor
+from rx.tir import _intrinsics, _reduce
+from rx.tir._buffer import IterVar
+from rx.topi._broadcast import truth
+from rx.topi._math import identity
+from rx.topi._shape import Axes, Index, axes_of, dim_of, dropped, ravel, replaced, tabulate
+from rx.topi._transform import reshape
+
+__all__ = ["all", "any", "argmax", "argmin", "collapse_sum", "max", "min", "prod", "sum"]
+
+_product = _reduce.comm_reducer(_build.multiply, lambda dtype: 1, "prod")
+_all = _reduce.comm_reducer(_build.logical_and, lambda dtype: True, "all")
+_any = _reduce.comm_reducer(_build.logical_or, lambda dtype: False, "any")
+
+
+def reduce_over(
+    shape: Sequence[PrimExpr],
+    axis: Axes,
+    reduction: Callable[[Index, list[IterVar]], Any],
+    name: str,
+    keepdims: bool = False,
+) -> Any:
+    """The tensor of `reduction(index, reduce_axes)`, where `index` runs over all of `shape`."""
+    axes = sorted(set(axes_of(axis, len(shape))))
+    inner = [reduce_axis((0, shape[a]), f"k{a}") for a in axes]
+    kept = dropped(range(len(shape)), axes)
+
+    def element(outer: Index) -> Any:
+        index = outer if keepdims else replaced(shape, kept, outer)
+        return reduction(replaced(index, axes, (k.var for k in inner)), inner)
+
+    result = replaced(shape, axes, [1] * len(axes)) if keepdims else dropped(shape, axes)
+    return tabulate(result, element, name)
+
+
+def _reduction(name: str, reducer: Callable[..., Any], doc: str) -> Callable[..., Tensor]:
+    def apply(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        if not axes_of(axis, data.ndim):
+            return identity(data)
+        return reduce_over(  # type: ignore[no-any-return]
+            data.shape, axis, lambda i, k: reducer(data[i], k), f"{data.name}_red", keepdims
+        )
+
+    apply.__name__ = apply.__qualname__ = name
+    apply.__doc__ = doc
+    return apply
+
+
+sum = _reduction("sum", _reduce.sum, "The sum, which is 0 over no elements.")
+prod = _reduction("prod", _product, "The product, which is 1 over no elements.")
+max = _reduction("max", _reduce.max, "The largest element, or NaN if there is one.")
+min = _reduction("min", _reduce.min, "The smallest element, or NaN if there is one.")
+all = _reduction("all", lambda x, k: _all(truth(x), k), "Whether no element is zero.")
+any = _reduction("any", lambda x, k: _any(truth(x), k), "Whether some element is not zero.")
+
+
+def _arg_extreme(
+    data: Tensor, axis: Axes, keepdims: bool, beats: Callable[[Any, Any], PrimExpr], last: bool
+) -> Tensor:
+    both, either, negated = _intrinsics.all, _intrinsics.any, _build.logical_not
+
+    def is_better(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+        return either(beats(a, b), both(_intrinsics.isnan(a), negated(_intrinsics.isnan(b))))
+
+    def combine(lhs: Index, rhs: Index) -> list[PrimExpr]:
+        (i, a), (j, b) = lhs, rhs
+        wins_tie = both(negated(is_better(b, a)), i > j if last else i < j)
+        stays = both(i >= 0, either(is_better(a, b), wins_tie))
+        return [Select(stays, i, j), Select(stays, a, b)]
+
+    def reduction(index: Index, inner: list[IterVar]) -> Any:
+        position = ravel(tuple(inner), [k.dom.extent for k in inner])
+        return reducer((position, data[index]), inner)
+
+    reducer = _reduce.comm_reducer(combine, lambda position, value: (-1, 0), "arg_extreme")
+    positions, _ = reduce_over(data.shape, axis, reduction, f"{data.name}_red_temp", keepdims)
+    return tabulate(positions.shape, positions.__getitem__, f"{data.name}_red")
+
+
+def argmax(
+    data: Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False
+) -> Tensor:
+    """The position of the largest element. NaN counts as the largest."""
+    return _arg_extreme(data, axis, keepdims, _build.greater, select_last_index)
+
+
+def argmin(
+    data: Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False
+) -> Tensor:
+    """The position of the smallest element. NaN counts as the smallest."""
+    return _arg_extreme(data, axis, keepdims, _build.less, select_last_index)
+
+
+def collapse_sum(data: Tensor, target_shape: Sequence[ScalarLike]) -> Tensor:
+    """The sum over the axes along which `target_shape` would be broadcast to the data's."""
+    extra = data.ndim - len(target_shape)
+    stretched = [
+        axis
+        for axis, extent in enumerate(target_shape, extra)
+        if dim_of(extent) == 1 and dim_of(data.shape[axis]) != 1
+    ]
+    total = sum(data, [*range(extra), *stretched], keepdims=bool(stretched))
+    return total if total.ndim == len(target_shape) else reshape(total, target_shape)

@@ -1,0 +1,131 @@
+"""Operators whose steps depend on earlier ones, which are written as loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rx.arith import _build
+from rx.arith._expr import PrimExpr, Var
+from rx.ir._errors import ArgumentError
+from rx.te._operation import extern
+from rx.te._tensor import Tensor
+from rx.tir._buffer import Buffer
+from rx.tir._stmt import BufferStore, For, ForKind, Stmt, stmt_seq
+from rx.topi._broadcast import broadcast_index, broadcast_shape
+from rx.topi._indexing import coordinates, from_either_end
+from rx.topi._shape import Index, axis_of, element_count, spliced
+from rx.topi._transform import reshape
+
+__all__ = ["cumprod", "cumsum", "index_put", "scatter_elements", "scatter_nd"]
+
+Combine = Callable[[Any, Any], PrimExpr]
+_UPDATES: dict[str, Combine] = {
+    "update": lambda old, new: new,
+    "add": _build.add,
+    "mul": _build.multiply,
+    "min": _build.minimum,
+    "max": _build.maximum,
+}
+
+
+def _loops(shape: Sequence[PrimExpr], body: Callable[[Index], Stmt]) -> Stmt:
+    index = tuple(Var(f"i{axis}", extent.dtype) for axis, extent in enumerate(shape))
+    nest = body(index)
+    for var, extent in zip(reversed(index), reversed(shape), strict=True):
+        nest = For(var, 0, extent, ForKind.SERIAL, nest)
+    return nest
+
+
+def _scan(
+    data: Tensor, axis: int | None, dtype: str, exclusive: bool, combine: Combine, identity: int
+) -> Tensor:
+    if axis is None:
+        data, axis = reshape(data, [element_count(data.shape)]), 0
+    along = axis_of(axis, data.ndim)
+
+    def step(out: Buffer, index: Index) -> Stmt:
+        previous, is_later = spliced(index, along, index[along] - 1), index[along] > 0
+        value = _build.cast(dtype, data[previous if exclusive else index])
+        first = _build.cast(dtype, identity) if exclusive else value
+        total = _build.if_then_else(is_later, combine(out[previous], value), first)
+        return BufferStore(out, total, index)
+
+    def body(_: object, outs: list[Buffer]) -> Stmt:
+        return _loops(data.shape, lambda index: step(outs[0], index))
+
+    return extern([data.shape], [data], body, "scan", dtype)  # type: ignore[no-any-return]
+
+
+def cumsum(
+    data: Tensor, axis: int | None = None, dtype: str | None = None, exclusive: bool | None = None
+) -> Tensor:
+    """The running sum along an axis, or over the flattened tensor."""
+    return _scan(data, axis, dtype or data.dtype, bool(exclusive), _build.add, 0)
+
+
+def cumprod(
+    data: Tensor, axis: int | None = None, dtype: str | None = None, exclusive: bool | None = None
+) -> Tensor:
+    """The running product along an axis, or over the flattened tensor."""
+    return _scan(data, axis, dtype or data.dtype, bool(exclusive), _build.multiply, 1)
+
+
+def _scatter(
+    data: Tensor,
+    indices: Sequence[Tensor],
+    updates: Tensor,
+    shape: Sequence[PrimExpr],
+    move: Callable[[Index], tuple[Index, Index]],
+    mode: str,
+) -> Tensor:
+    """A copy of `data`, updated for each index of `shape`. `move` gives the target and source."""
+    if mode not in _UPDATES:
+        raise ArgumentError(f"unknown reduction {mode!r}", f"use one of {', '.join(_UPDATES)}")
+
+    def update(out: Buffer, index: Index) -> Stmt:
+        target, source = move(index)
+        return BufferStore(out, _UPDATES[mode](out[target], updates[source]), target)
+
+    def body(_: object, outs: list[Buffer]) -> Stmt:
+        copy = _loops(data.shape, lambda index: BufferStore(outs[0], data[index], index))
+        return stmt_seq(copy, _loops(shape, lambda index: update(outs[0], index)))
+
+    return extern([data.shape], [data, *indices, updates], body, "scatter", data.dtype)  # type: ignore[no-any-return]
+
+
+def scatter_elements(
+    data: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "update"
+) -> Tensor:
+    """The data with `updates` written, or combined, where `gather` would read."""
+    axis = axis_of(axis, data.ndim)
+
+    def move(index: Index) -> tuple[Index, Index]:
+        return spliced(index, axis, from_either_end(indices[index], data.shape[axis])), index
+
+    return _scatter(data, [indices], updates, indices.shape, move, reduction)
+
+
+def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Tensor:
+    """The data with `updates` written, or combined, where `gather_nd` would read."""
+    depth, rank = int(indices.shape[0]), indices.ndim - 1  # type: ignore[call-overload]
+
+    def move(index: Index) -> tuple[Index, Index]:
+        held = (indices[(n, *index[:rank])] for n in range(depth))
+        return (*map(from_either_end, held, data.shape), *index[rank:]), index
+
+    return _scatter(data, [indices], updates, updates.shape, move, mode)
+
+
+def index_put(
+    data: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """The data after NumPy's `data[indices] = values`, or with the values added."""
+    selection = broadcast_shape(*(tensor.shape for tensor in indices))
+    shape, rank = [*selection, *data.shape[len(indices) :]], len(selection)
+
+    def move(index: Index) -> tuple[Index, Index]:
+        target = (*coordinates(data, indices, selection, index[:rank]), *index[rank:])
+        return target, broadcast_index(values.shape, shape, index)
+
+    return _scatter(data, indices, values, shape, move, "add" if accumulate else "update")

@@ -1,0 +1,102 @@
+"""Shapes, axes and indices, as the definitions need them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import Any, TypeAlias, TypeVar
+
+from rx.arith._build import convert
+from rx.arith._expr import PrimExpr, ScalarLike
+from rx.arith._normal import normal_form, to_expr
+from rx.arith._poly import Dim
+from rx.ir._errors import ArgumentError
+from rx.te._operation import compute
+from rx.te._tensor import Tensor
+from rx.tir._reduce import as_tuple
+
+T = TypeVar("T")
+Index: TypeAlias = tuple[Any, ...]  # A scalar expression for each axis.
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def tabulate(
+    shape: Sequence[ScalarLike],
+    element: Callable[[Index], Any],
+    name: str,
+    attrs: Mapping[str, Any] | None = None,
+) -> Tensor:
+    """`te.compute` for any rank: `element` takes the indices as one tuple."""
+    names = [f"ax{axis}" for axis in range(len(shape))]
+    return compute(shape, lambda *index: element(index), name, "", attrs, names)  # type: ignore[no-any-return]
+
+
+def dim_of(extent: ScalarLike) -> Dim:
+    return normal_form(convert(extent))
+
+
+def shortened(extent: ScalarLike) -> PrimExpr:
+    return to_expr(dim_of(extent), convert(extent).dtype)
+
+
+def element_count(shape: Iterable[ScalarLike]) -> PrimExpr:
+    return shortened(reduce(operator.mul, shape, 1))
+
+
+def get_const_tuple(in_tuple: Iterable[ScalarLike]) -> tuple[int | PrimExpr, ...]:
+    """A shape with Python ints for its constant dimensions."""
+    return tuple(dim if isinstance(dim := dim_of(e), int) else convert(e) for e in in_tuple)
+
+
+def axis_of(axis: ScalarLike, ndim: int) -> int:
+    """An axis counted from 0."""
+    if not -ndim <= int(axis) < ndim:
+        raise ArgumentError(f"axis {int(axis)} is out of range for rank {ndim}")
+    return int(axis) % ndim
+
+
+def axes_of(axes: Axes, ndim: int) -> list[int]:
+    """Axes counted from 0, in the order given. None means all."""
+    return list(range(ndim)) if axes is None else [axis_of(a, ndim) for a in as_tuple(axes)]
+
+
+def spliced(items: Sequence[T], axis: int, *new: T) -> tuple[T, ...]:
+    """The items, with any number of new ones in place of the one at `axis`."""
+    return (*items[:axis], *new, *items[axis + 1 :])
+
+
+def replaced(items: Sequence[T], axes: Iterable[int], new: Iterable[T]) -> tuple[T, ...]:
+    """The items, with a new one at each of `axes`."""
+    changes = dict(zip(axes, new, strict=True))
+    return tuple(changes.get(axis, item) for axis, item in enumerate(items))
+
+
+def dropped(items: Sequence[T], axes: Sequence[int]) -> tuple[T, ...]:
+    return tuple(item for axis, item in enumerate(items) if axis not in axes)
+
+
+def per_axis(value: Any, ndim: int) -> tuple[Any, ...]:
+    """A setting such as a stride for each of `ndim` axes, from one for all or one for each."""
+    values = as_tuple(value)
+    if len(values) not in (1, ndim):
+        raise ArgumentError(f"{values} must give one value, or one for each of {ndim} axes")
+    return values * ndim if len(values) == 1 else values
+
+
+def ravel(index: Index, shape: Sequence[PrimExpr]) -> PrimExpr:
+    """An element's position in row-major order."""
+    terms = (i * element_count(shape[axis + 1 :]) for axis, i in enumerate(index))
+    return convert(reduce(operator.add, terms, 0))
+
+
+def unravel(position: PrimExpr, shape: Sequence[PrimExpr]) -> Index:
+    """The indices of the element at a position in row-major order."""
+    if any(dim_of(extent) == 0 for extent in shape):
+        return (0,) * len(shape)  # There is no element, and nothing may be divided by zero.
+    index = []
+    for axis, extent in enumerate(shape):
+        stride, period = element_count(shape[axis + 1 :]), element_count(shape[axis:])
+        is_constant = isinstance(dim_of(period), int) and dim_of(extent) != 1
+        index.append(position % period // stride if is_constant else position // stride % extent)
+    return tuple(index)

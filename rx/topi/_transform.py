@@ -1,0 +1,200 @@
+"""Rearranging elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+from rx.arith._build import cast, ceildiv, convert, if_then_else, minimum
+from rx.arith._expr import IntImm, PrimExpr, ScalarLike, Select
+from rx.arith._poly import product
+from rx.ir._errors import ArgumentError, ShapeError
+from rx.te._tensor import Tensor
+from rx.tir._reduce import as_tuple
+from rx.topi._shape import (
+    Axes,
+    Index,
+    axes_of,
+    axis_of,
+    dim_of,
+    dropped,
+    get_const_tuple,
+    ravel,
+    replaced,
+    shortened,
+    spliced,
+    tabulate,
+    unravel,
+)
+
+__all__ = [
+    "concatenate",
+    "expand_dims",
+    "flip",
+    "repeat",
+    "reshape",
+    "split",
+    "squeeze",
+    "stack",
+    "tile",
+    "transpose",
+    "trilu",
+]
+
+
+def reshape(a: Tensor, newshape: Sequence[ScalarLike]) -> Tensor:
+    """The same elements, in row-major order, in another shape."""
+    shape = list(map(convert, as_tuple(newshape)))
+    before, after = (product(map(dim_of, s)) for s in (a.shape, shape))
+    if isinstance(before, int) and isinstance(after, int) and before != after:
+        raise ShapeError(f"cannot reshape {get_const_tuple(a.shape)} to {get_const_tuple(shape)}")
+
+    def element(index: Index) -> Any:
+        source: list[PrimExpr] = []
+        for old, new in _matching_runs(a.shape, shape):
+            position = ravel(index[new], shape[new])
+            is_kept = len(a.shape[old]) == len(shape[new]) == 1
+            source += [position] if is_kept else unravel(position, a.shape[old])
+        return a[source]
+
+    return tabulate(shape, element, "T_reshape")
+
+
+def _matching_runs(
+    old: Sequence[PrimExpr], new: Sequence[PrimExpr]
+) -> Iterator[tuple[slice, slice]]:
+    """Cut two shapes into runs of equal size, so that each index depends on few others."""
+    starts = 0, 0
+    new_ends = {product(map(dim_of, new[:end])): end for end in range(1, len(new))}
+    for end in range(1, len(old)):
+        size = product(map(dim_of, old[:end]))
+        if size not in (0, 1) and new_ends.get(size, 0) > starts[1]:
+            yield slice(starts[0], end), slice(starts[1], new_ends[size])
+            starts = end, new_ends[size]
+    yield slice(starts[0], None), slice(starts[1], None)
+
+
+def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    """The axes in the given order, which by default is reversed."""
+    order = list(reversed(range(a.ndim))) if axes is None else axes_of(axes, a.ndim)
+    if sorted(order) != list(range(a.ndim)):
+        raise ArgumentError(f"{order} is no order of {a.ndim} axes")
+    shape = [a.shape[axis] for axis in order]
+    return tabulate(shape, lambda i: a[replaced(i, order, i)], "T_transpose")
+
+
+def squeeze(a: Tensor, axis: Axes = None) -> Tensor:
+    """Without the given axes of size 1, or without all of them."""
+    axes = [i for i in axes_of(axis, a.ndim) if dim_of(a.shape[i]) == 1 or _is_given(axis, a, i)]
+    kept = dropped(range(a.ndim), axes)
+    return tabulate(
+        dropped(a.shape, axes), lambda i: a[replaced([0] * a.ndim, kept, i)], "T_squeeze"
+    )
+
+
+def _is_given(axis: Axes, a: Tensor, i: int) -> bool:
+    """A symbolic size that the caller names is taken to be 1."""
+    return axis is not None and not isinstance(dim_of(a.shape[i]), int)
+
+
+def expand_dims(a: Tensor, axis: int | Sequence[int], num_newaxis: int = 1) -> Tensor:
+    """With `num_newaxis` axes of size 1 at `axis`, or with one at each of a list of places."""
+    if isinstance(axis, (list, tuple)):
+        axes = axes_of(axis, a.ndim + len(axis))
+    else:
+        axes = [axis_of(axis, a.ndim + 1) + n for n in range(num_newaxis)]
+    ones: list[ScalarLike] = [1] * (a.ndim + len(axes))
+    shape = replaced(ones, dropped(range(len(ones)), axes), a.shape)
+    return tabulate(shape, lambda i: a[dropped(i, axes)], "T_expand_dims")
+
+
+def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """The tensors joined along an axis."""
+    first = a_tuple[0]
+    axis = axis_of(axis, first.ndim)
+    ends = list(map(shortened, accumulate(tensor.shape[axis] for tensor in a_tuple)))
+
+    def element(index: Index) -> Any:
+        value, i = first[index], index[axis]
+        for tensor, start in zip(a_tuple[1:], ends, strict=False):
+            value = if_then_else(start <= i, tensor[spliced(index, axis, i - start)], value)
+        return value
+
+    return tabulate(spliced(first.shape, axis, ends[-1]), element, "T_concat")
+
+
+def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """The tensors joined along a new axis."""
+    first = tensors[0]
+    axis = axis_of(axis, first.ndim + 1)
+
+    def element(index: Index) -> Any:
+        inner = dropped(index, [axis])
+        value = first[inner]
+        for position, tensor in enumerate(tensors[1:], 1):
+            value = if_then_else(index[axis] == position, tensor[inner], value)
+        return value
+
+    return tabulate([*first.shape[:axis], len(tensors), *first.shape[axis:]], element, "T_stack")
+
+
+def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    """The parts between the given indices, or that many parts of which the last are shorter."""
+    axis = axis_of(axis, ary.ndim)
+    size = ary.shape[axis]
+    if isinstance(indices_or_sections, (int, IntImm)):
+        sections = int(indices_or_sections)
+        cuts = [ceildiv(size, sections) * n for n in range(1, sections)]
+    else:
+        cuts = list(indices_or_sections)
+    bounds = [0, *(shortened(minimum(cut, size)) for cut in cuts), size]
+
+    def part(start: ScalarLike, stop: PrimExpr) -> Tensor:
+        return tabulate(
+            spliced(ary.shape, axis, stop - start),
+            lambda i: ary[spliced(i, axis, i[axis] + start)],
+            "T_split",
+        )
+
+    return [part(*ends) for ends in pairwise(bounds)]
+
+
+def tile(a: Tensor, reps: Sequence[ScalarLike]) -> Tensor:
+    """The tensor repeated as a whole along each axis."""
+    rank = max(a.ndim, len(reps))
+    counts, sizes = ([*[1] * (rank - len(values)), *values] for values in (reps, a.shape))
+
+    def element(index: Index) -> Any:
+        own = zip(index[rank - a.ndim :], a.shape, strict=True)
+        return a[[i % size if dim_of(size) != 0 else 0 for i, size in own]]
+
+    return tabulate([n * size for n, size in zip(counts, sizes, strict=True)], element, "T_tile")
+
+
+def repeat(a: Tensor, repeats: int, axis: int) -> Tensor:
+    """Each element repeated along an axis."""
+    axis = axis_of(axis, a.ndim)
+    shape = spliced(a.shape, axis, a.shape[axis] * repeats)
+    return tabulate(shape, lambda i: a[spliced(i, axis, i[axis] // (repeats or 1))], "T_repeat")
+
+
+def flip(a: Tensor, axis: Axes = 0) -> Tensor:
+    """The elements in reverse order along one or more axes."""
+    axes = axes_of(axis, a.ndim)
+
+    def element(index: Index) -> Any:
+        return a[replaced(index, axes, (shortened(a.shape[n] - 1 - index[n]) for n in axes))]
+
+    return tabulate(a.shape, element, "T_reverse_sequence")
+
+
+def trilu(data: Tensor, k: ScalarLike, upper: bool) -> Tensor:
+    """The triangle above or below diagonal `k` of the last two axes, and zeros elsewhere."""
+
+    def element(index: Index) -> PrimExpr:
+        diagonal, column = index[-2] + k, index[-1]
+        is_kept = diagonal <= column if upper else column <= diagonal
+        return Select(is_kept, data[index], cast(data.dtype, 0))
+
+    return tabulate(data.shape, element, "trilu")

@@ -1,0 +1,20 @@
+"""Neural-network operators as tensor expressions."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.topi.image import upsampling as upsampling
+    from rx.topi.nn._activation import *
+    from rx.topi.nn._convolution import *
+    from rx.topi.nn._dense import *
+    from rx.topi.nn._norm import *
+    from rx.topi.nn._pad import *
+    from rx.topi.nn._pool import *
+
+__getattr__, __dir__ = facade(
+    __name__,
+    *"._activation ._dense ._norm ._pad ._pool ._convolution".split(),
+    "rx.topi.image: upsampling",
+)

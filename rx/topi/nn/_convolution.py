@@ -1,0 +1,237 @@
+"""Convolutions and their transposes, in any order of axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx.arith._build import cast
+from rx.ir._errors import UnsupportedError
+from rx.te._operation import reduce_axis
+from rx.te._tensor import Tensor
+from rx.tir import _reduce
+from rx.topi._shape import Index, dim_of, per_axis, replaced, shortened, spliced, tabulate
+from rx.topi.nn._pad import dilate
+from rx.topi.nn._window import Window, spatial_axes
+
+__all__ = [
+    "conv",
+    "conv1d",
+    "conv1d_ncw",
+    "conv1d_transpose_ncw",
+    "conv2d",
+    "conv2d_nchw",
+    "conv2d_nhwc",
+    "conv2d_transpose_nchw",
+    "conv3d_ncdhw",
+    "conv3d_ndhwc",
+    "conv3d_transpose_ncdhw",
+    "conv_transpose",
+    "group_conv2d_nchw",
+    "group_conv2d_transpose_nchw",
+]
+
+
+def _check_plain(*layouts: str) -> None:
+    for layout in layouts:
+        if not (layout.isalpha() and layout.isupper()):
+            raise UnsupportedError(f"a convolution cannot have the split layout {layout!r}")
+
+
+def _group(channel: Any, channels: Any, groups: int) -> Any:
+    """The group that a channel belongs to."""
+    return 0 if groups == 1 or dim_of(channels) == 0 else channel // shortened(channels // groups)
+
+
+def conv(
+    inp: Tensor,
+    filt: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    data_layout: str,
+    kernel_layout: str = "",
+    out_dtype: str | None = None,
+) -> Tensor:
+    """A convolution over any number of spatial axes. The output has the data's layout."""
+    if not kernel_layout:
+        spatial = data_layout.replace("N", "").replace("C", "")
+        kernel_layout = f"OI{spatial}" if data_layout.startswith("NC") else f"{spatial}IO"
+    _check_plain(data_layout, kernel_layout)
+    dtype = out_dtype or inp.dtype
+    extents = dict(zip(kernel_layout, filt.shape, strict=True))
+    letters = [data_layout[axis] for axis in spatial_axes(data_layout)]
+    window = Window(data_layout, [extents[c] for c in letters], stride, dilation, padding)
+    padded = window.padded(inp, window.before, window.after, 0)
+    inner = {
+        letter: reduce_axis((0, extents[letter]), f"r{letter.lower()}")
+        for letter in data_layout.replace("N", "").replace("C", "I")
+    }
+    channel_axis = data_layout.index("C")
+
+    def element(index: Index) -> Any:
+        at = {**inner, "O": index[channel_axis]}
+        channel = _group(at["O"], extents["O"], groups) * extents["I"] + inner["I"]
+        source = spliced(window.source(index, [inner[c] for c in letters]), channel_axis, channel)
+        product = cast(dtype, padded[source]) * cast(dtype, filt[[at[c] for c in kernel_layout]])
+        return _reduce.sum(product, list(inner.values()))
+
+    changed = [channel_axis, *window.axes], [extents["O"], *window.positions(padded)]
+    name = f"{'group_' * (groups > 1)}conv{len(letters)}d_{data_layout.lower()}"
+    return tabulate(replaced(inp.shape, *changed), element, name)
+
+
+def conv_transpose(
+    data: Tensor,
+    kernel: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    output_padding: Any,
+    data_layout: str,
+    kernel_layout: str = "",
+    out_dtype: str | None = None,
+) -> Tensor:
+    """The gradient of `conv` with respect to its data. The kernel's layout defaults to "IO...".
+
+    It is a convolution of the data, spread out by the stride, with the mirrored kernel.
+    """
+    axes = spatial_axes(data_layout)
+    letters = [data_layout[axis] for axis in axes]
+    kernel_layout = kernel_layout or "IO" + "".join(letters)
+    _check_plain(data_layout, kernel_layout)
+    dtype = out_dtype or data.dtype
+    extents = dict(zip(kernel_layout, kernel.shape, strict=True))
+    window = Window(data_layout, [extents[c] for c in letters], 1, dilation, padding)
+    strides = replaced([1] * data.ndim, axes, per_axis(stride, len(axes)))
+    ends = zip(window.span, window.after, per_axis(output_padding, len(axes)), strict=True)
+    padded = window.padded(
+        dilate(data, strides, name="data_dilate"),
+        tuple(span - 1 - cut for span, cut in zip(window.span, window.before, strict=True)),
+        tuple(span - 1 - cut + extra for span, cut, extra in ends),
+        0,
+    )
+
+    def mirror(index: Index) -> Any:
+        at = dict(zip(["O", "I", *letters], index, strict=True))
+        at |= {c: shortened(extents[c] - 1 - at[c]) for c in letters}
+        return kernel[[at[c] for c in kernel_layout]]
+
+    mirrored = tabulate([extents[c] for c in ("O", "I", *letters)], mirror, "kernel_transform")
+    channel_axis, inputs = data_layout.index("C"), shortened(extents["I"] // groups)
+    inner = reduce_axis((0, inputs), "dc")
+    offsets = [reduce_axis((0, extents[c]), f"d{c.lower()}") for c in letters]
+
+    def element(index: Index) -> Any:
+        output = index[channel_axis]
+        group = _group(output, extents["O"] * groups, groups)
+        channel = group * inputs + inner
+        value = padded[spliced(window.source(index, offsets), channel_axis, channel)]
+        own = output if isinstance(group, int) else output % extents["O"]
+        weight = mirrored[(own, channel, *offsets)]
+        return _reduce.sum(cast(dtype, value) * cast(dtype, weight), [inner, *offsets])
+
+    changed = [channel_axis, *axes], [extents["O"] * groups, *window.positions(padded)]
+    return tabulate(replaced(data.shape, *changed), element, "compute")
+
+
+def conv1d(
+    data: Tensor,
+    kernel: Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    groups: int = 1,
+    data_layout: str = "NCW",
+    kernel_layout: str = "",
+    out_dtype: str | None = None,
+) -> Tensor:
+    """`conv` over one axis."""
+    return conv(
+        data, kernel, strides, padding, dilation, groups, data_layout, kernel_layout, out_dtype
+    )
+
+
+def conv1d_ncw(
+    data: Tensor,
+    kernel: Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    out_dtype: str | None = None,
+) -> Tensor:
+    """`conv` in the layout "NCW"."""
+    return conv(data, kernel, strides, padding, dilation, 1, "NCW", "", out_dtype)
+
+
+def conv2d(
+    input: Tensor,
+    filter: Tensor,
+    strides: Any,
+    padding: Any,
+    dilation: Any,
+    data_layout: str = "NCHW",
+    kernel_layout: str = "",
+    out_dtype: str | None = None,
+) -> Tensor:
+    """`conv` over two axes, in one group."""
+    return conv(input, filter, strides, padding, dilation, 1, data_layout, kernel_layout, out_dtype)
+
+
+def _in_layout(name: str, layout: str, is_grouped: bool) -> Any:
+    def grouped(
+        Input: Tensor,
+        Filter: Tensor,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        groups: int,
+        out_dtype: str | None = None,
+    ) -> Tensor:
+        return conv(Input, Filter, stride, padding, dilation, groups, layout, "", out_dtype)
+
+    def plain(
+        Input: Tensor,
+        Filter: Tensor,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        out_dtype: str | None = None,
+    ) -> Tensor:
+        return grouped(Input, Filter, stride, padding, dilation, 1, out_dtype)
+
+    function: Any = grouped if is_grouped else plain
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f'`conv` in the layout "{layout}".'
+    return function
+
+
+def _transposed_in_layout(name: str, layout: str) -> Any:
+    def transposed(
+        data: Tensor,
+        kernel: Tensor,
+        stride: Any,
+        padding: Any,
+        out_dtype: str | None,
+        output_padding: Any,
+        groups: int = 1,
+    ) -> Tensor:
+        return conv_transpose(
+            data, kernel, stride, padding, 1, groups, output_padding, layout, "", out_dtype
+        )
+
+    transposed.__name__ = transposed.__qualname__ = name
+    transposed.__doc__ = f'`conv_transpose` in the layout "{layout}".'
+    return transposed
+
+
+conv2d_nchw = _in_layout("conv2d_nchw", "NCHW", is_grouped=False)
+conv2d_nhwc = _in_layout("conv2d_nhwc", "NHWC", is_grouped=False)
+group_conv2d_nchw = _in_layout("group_conv2d_nchw", "NCHW", is_grouped=True)
+conv3d_ncdhw = _in_layout("conv3d_ncdhw", "NCDHW", is_grouped=True)
+conv3d_ndhwc = _in_layout("conv3d_ndhwc", "NDHWC", is_grouped=True)
+conv1d_transpose_ncw = _transposed_in_layout("conv1d_transpose_ncw", "NCW")
+conv2d_transpose_nchw = _transposed_in_layout("conv2d_transpose_nchw", "NCHW")
+group_conv2d_transpose_nchw = _transposed_in_layout("group_conv2d_transpose_nchw", "NCHW")
+conv3d_transpose_ncdhw = _transposed_in_layout("conv3d_transpose_ncdhw", "NCDHW")

@@ -1,0 +1,163 @@
+"""Pooling. `pool_type` is "max" or "avg"."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from rx.arith._build import cast, ceildiv, div, if_then_else, maximum, minimum
+from rx.arith._expr import PrimExpr, ScalarLike
+from rx.ir._errors import ArgumentError
+from rx.te._operation import reduce_axis
+from rx.te._tensor import Tensor
+from rx.tir import _reduce
+from rx.tir._intrinsics import all as all_of
+from rx.tir._intrinsics import min_value
+from rx.topi._shape import Index, dim_of, per_axis, replaced, shortened, tabulate
+from rx.topi.nn._window import Window, spatial_axes
+
+__all__ = [
+    "adaptive_pool",
+    "adaptive_pool1d",
+    "adaptive_pool3d",
+    "global_pool",
+    "pool1d",
+    "pool2d",
+    "pool3d",
+]
+
+
+def _pooled(
+    shape: Sequence[PrimExpr], reduction: Any, count: Any, pool_type: str, name: str
+) -> Tensor:
+    """The stages that take `reduction(index, reducer)`, and for a mean divide by `count(index)`."""
+    if pool_type not in ("max", "avg"):
+        raise ArgumentError(f"unknown kind of pooling {pool_type!r}", 'use "max" or "avg"')
+    attrs = {"schedule_rule": f"meta_schedule.{name}_{pool_type}"}
+    if pool_type == "max":
+        return tabulate(shape, lambda i: reduction(i, _reduce.max), f"{name}_max", attrs)
+    total = tabulate(shape, lambda i: reduction(i, _reduce.sum), f"{name}_sum")
+
+    def mean(index: Index) -> PrimExpr:
+        return div(total[index], cast(total.dtype, reduce(operator.mul, count(index))))
+
+    return tabulate(shape, mean, f"{name}_avg", attrs)
+
+
+def _neutral(data: Tensor, pool_type: str) -> PrimExpr:
+    return min_value(data.dtype) if pool_type == "max" else cast(data.dtype, 0)
+
+
+def _pool(name: str, default_layout: str) -> Any:
+    def pool(
+        data: Tensor,
+        kernel: Sequence[ScalarLike],
+        stride: Sequence[int],
+        dilation: Sequence[int],
+        padding: Sequence[int],
+        pool_type: str,
+        ceil_mode: bool = False,
+        layout: str = default_layout,
+        count_include_pad: bool = True,
+    ) -> Tensor:
+        """The maximum or mean of each window.
+
+        `ceil_mode` adds a last, partial window unless it would start beyond the data.
+        """
+        window = Window(layout, kernel, stride, dilation, padding)
+        sizes = [data.shape[axis] for axis in window.axes]
+        overhang = [stride - 1 if ceil_mode else 0 for stride in window.stride]
+        after = tuple(map(operator.add, window.after, overhang))
+        padded = data
+        if any(dim_of(width) != 0 for width in (*window.before, *after)):
+            padded = window.padded(data, window.before, after, _neutral(data, pool_type))
+        positions = window.positions(padded)
+        if ceil_mode:
+            starts = map(ceildiv, map(operator.add, sizes, window.before), window.stride)
+            positions = list(map(minimum, positions, starts))
+        offsets = [reduce_axis((0, size), f"rv{n}") for n, size in enumerate(window.size)]
+
+        def count(index: Index) -> list[PrimExpr]:
+            return [
+                _counted(window, n, index[axis], sizes[n], count_include_pad, ceil_mode)
+                for n, axis in enumerate(window.axes)
+            ]
+
+        def reduction(index: Index, reducer: Any) -> Any:
+            return reducer(padded[window.source(index, offsets)], offsets)
+
+        shape = replaced(data.shape, window.axes, positions)
+        return _pooled(shape, reduction, count, pool_type, "pool")
+
+    pool.__name__ = pool.__qualname__ = name
+    return pool
+
+
+def _counted(
+    window: Window, n: int, i: PrimExpr, size: PrimExpr, include_pad: bool, ceil_mode: bool
+) -> Any:
+    """How many elements of window `i` along spatial axis `n` a mean counts; at least 1."""
+    before, after, dilation = window.before[n], window.after[n], window.dilation[n]
+    if not ceil_mode and (include_pad or dim_of(before) == dim_of(after) == 0):
+        return window.size[n]
+    low, high = (-before, size + after) if include_pad else (0, size)
+    start = i * window.stride[n] - before
+    first = maximum(ceildiv(low - start, dilation), 0)
+    stop = minimum(ceildiv(high - start, dilation), window.size[n])
+    return maximum(stop - first, 1)
+
+
+pool1d, pool2d, pool3d = _pool("pool1d", "NCW"), _pool("pool2d", "NCHW"), _pool("pool3d", "NCDHW")
+
+
+def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW") -> Tensor:
+    """Pooling with windows that cover the data and give an output of the given spatial size."""
+    axes = spatial_axes(layout)
+    counts = per_axis(output_size, len(axes))
+    sizes = [data.shape[axis] for axis in axes]
+    is_even = [dim_of(size % n) == 0 for size, n in zip(sizes, counts, strict=True)]
+    # Uneven windows differ in length, so each is run for the longest and masked.
+    offsets = [
+        reduce_axis((0, size // n if even else ceildiv(size, n) + 1), f"rv{k}")
+        for k, (size, n, even) in enumerate(zip(sizes, counts, is_even, strict=True))
+    ]
+
+    def bounds(index: Index) -> list[tuple[PrimExpr, PrimExpr]]:
+        """The start and length of the window along each axis."""
+        found = []
+        for axis, size, n, even in zip(axes, sizes, counts, is_even, strict=True):
+            start = index[axis] * shortened(size // n) if even else index[axis] * size // n
+            length = size // n if even else ceildiv((index[axis] + 1) * size, n) - start
+            found.append((start, length))
+        return found
+
+    def reduction(index: Index, reducer: Any) -> Any:
+        windows = list(zip(offsets, bounds(index), is_even, strict=True))
+        value = data[replaced(index, axes, (start + k for k, (start, _), _ in windows))]
+        inside = all_of(*(k < length for k, (_, length), even in windows if not even))
+        return reducer(if_then_else(inside, value, _neutral(data, pool_type)), offsets)
+
+    def count(index: Index) -> list[PrimExpr]:
+        return [length for _, length in bounds(index)]
+
+    shape = replaced(data.shape, axes, counts)
+    return _pooled(shape, reduction, count, pool_type, "adaptive_pool")
+
+
+def adaptive_pool1d(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCW") -> Tensor:
+    """`adaptive_pool` over one axis."""
+    return adaptive_pool(data, output_size, pool_type, layout)
+
+
+def adaptive_pool3d(
+    data: Tensor, output_size: Any, pool_type: str, layout: str = "NCDHW"
+) -> Tensor:
+    """`adaptive_pool` over three axes."""
+    return adaptive_pool(data, output_size, pool_type, layout)
+
+
+def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Tensor:
+    """Pooling over the whole of each spatial axis."""
+    return adaptive_pool(data, 1, pool_type, layout)

@@ -1,0 +1,108 @@
+"""Lowering operators to kernels."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from rx.core._builder import BlockBuilder
+from rx.core._expr import Call, Expr, ExternFunc, VarBinding
+from rx.core._mutator import PyExprMutator
+from rx.ir._errors import Error, KindError
+from rx.ir._module import IRModule
+from rx.ir._op import Op, register_op_attr
+from rx.ir.transform import Pass, PassContext, module_pass
+from rx.transform._pass import graph_functions
+
+__all__ = ["LegalizeOps", "register_legalize"]
+
+Legalizer = Callable[[BlockBuilder, Call], Expr]
+
+
+def LegalizeOps(
+    customize_legalize_map: Mapping[str, Legalizer] | None = None,
+    skip_ops: Iterable[str] | None = None,
+    enable_warning: bool = False,
+) -> Pass:
+    """Replace operators by calls of kernels. Those that are not loops stay as they are.
+
+    customize_legalize_map: For an operator's name, a function `(builder, call)` to use in place
+        of its own lowering. Operators in what it returns are lowered in turn.
+    skip_ops: The names of operators to leave.
+    enable_warning: Whether to warn of each operator that stays.
+    """
+    rules: dict[Op, Legalizer | None] = {}
+    rules |= {Op.get(name): rule for name, rule in (customize_legalize_map or {}).items()}
+    rules |= {Op.get(name): None for name in skip_ops or ()}
+
+    def legalize(mod: IRModule, context: PassContext) -> IRModule:
+        lowerer = _Lowerer(mod, rules, enable_warning)
+        for name, function in graph_functions(mod):
+            # Another compiler owns a function with "Codegen", and needs its operators.
+            if "Codegen" not in function.attrs:
+                lowered = lowerer.visit_expr(function)
+                lowerer.builder_.update_func(mod.get_global_var(name), lowered)
+        return lowerer.builder_.get()
+
+    return module_pass(legalize, opt_level=0, name="LegalizeOps")  # type: ignore[no-any-return]
+
+
+def register_legalize(op_name: str, legal_func: Legalizer | None = None) -> Any:
+    """Register how `LegalizeOps` lowers an operator. Also a decorator."""
+    return register_op_attr(op_name, "FLegalize", legal_func)
+
+
+class _Lowerer(PyExprMutator):
+    def __init__(self, mod: IRModule, rules: dict[Op, Legalizer | None], warn: bool) -> None:
+        super().__init__(mod)
+        self._rules = rules
+        self._warn = warn
+        self._in_progress: set[Op] = set()
+
+    def visit_call_(self, op: Call) -> Expr:
+        call: Call = self.visit_expr_post_order(op)
+        callee = call.op
+        # A rule may fall back on the operator that it is lowering.
+        if not isinstance(callee, Op) or callee in self._in_progress:
+            return call
+        rule = self._rules.get(callee, callee.get_attr("FLegalize"))
+        lowered = call if rule is None else self._apply(rule, callee, call)
+        stays = isinstance(lowered, Call) and lowered.op is callee and callee not in self._rules
+        if self._warn and stays and not callee.name.startswith("relax.call_"):
+            warnings.warn(f"LegalizeOps leaves `{callee.name}` as it is", stacklevel=1)
+        return lowered
+
+    def _apply(self, rule: Legalizer, callee: Op, call: Call) -> Expr:
+        builder = self.builder_
+        is_dataflow = builder.current_block_is_dataflow()
+        (builder._begin_dataflow_block if is_dataflow else builder._begin_binding_block)()
+        try:
+            result = rule(builder, call)
+            if not isinstance(result, Expr):
+                raise KindError(f"the lowering of `{callee.name}` returned {result!r}, no Expr")
+            result = builder.normalize(result)
+        except Error as error:
+            raise error.at(call.span) from None
+        emitted = builder._end_block().bindings
+        self._in_progress.add(callee)
+        for binding in emitted:
+            if isinstance(binding, VarBinding):
+                self.visit_binding(binding)
+            else:
+                builder.emit_normalized(binding)
+        result = self.visit_expr(result)
+        self._in_progress.remove(callee)
+        return _keeping_purity(callee, result)
+
+
+def _keeping_purity(callee: Op, result: Expr) -> Expr:
+    """A pure operator stays pure when it becomes the call of a registered function."""
+    if (
+        callee.get_attr("FPurity")
+        and isinstance(result, Call)
+        and isinstance(result.op, ExternFunc)
+    ):
+        operands = [result.op, *result.args]
+        return Call(Op.get("relax.call_pure_packed"), operands, None, result.sinfo_args)
+    return result
