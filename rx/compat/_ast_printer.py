@@ -88,6 +88,5 @@ def dump_ast(
     include_call_attrs: bool = True,
 ) -> str:
     """The text of an expression's tree."""
-    return ASTPrinter(indent_str, include_struct_info_annotations, include_call_attrs).visit_expr(
-        exp
-    )
+    printer = ASTPrinter(indent_str, include_struct_info_annotations, include_call_attrs)
+    return printer.visit_expr(exp)

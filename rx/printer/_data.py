@@ -75,7 +75,7 @@ def _device(p: Printer, device: Device) -> str:
 
 @spells(Target)
 def _target(p: Printer, target: Target) -> Spelling[str]:
-    return call("T.target", target.export())
+    return call("T.Target", target.export())
 
 
 def declare_vdevice(device: VDevice) -> Spelling[str]:
@@ -85,7 +85,13 @@ def declare_vdevice(device: VDevice) -> Spelling[str]:
 
 @spells(VDevice)
 def _vdevice(p: Printer, device: VDevice) -> Spelling[str] | str:
-    return quote(p.vdevices[device]) if device in p.vdevices else declare_vdevice(device)
+    if device in p.vdevices:
+        return quote(p.vdevices[device])
+    # Outside a module a name is all that is needed, if it can say everything.
+    target = device.target
+    if p.function_names or target is None or target.attrs or target.host or device.vdevice_id < 0:
+        return declare_vdevice(device)
+    return quote(f"{target.kind}:{device.vdevice_id}:{device.memory_scope}")
 
 
 @spells(DummyGlobalInfo)

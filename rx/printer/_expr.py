@@ -23,13 +23,16 @@ from rx.ir._op import Op
 from rx.printer._data import constant_arguments, listed
 from rx.printer._literal import as_name, call_text, is_name, list_text, quote, tuple_text
 from rx.printer._printer import Printer, Spelling, call, each, spells
-from rx.printer._struct_info import annotation, dimension
+from rx.printer._struct_info import dimension, remembered
+
+
+_PLAIN = frozenset((bool, int, type(None)))
 
 
 def define_annotated(p: Printer, var: Var) -> str:
     """Bring a variable into scope, and give its name with its annotation."""
     name, sinfo = p.define(var, var.vid.name_hint), var.struct_info_
-    return name if sinfo is None else f"{name}: {annotation(p, sinfo)}"
+    return name if sinfo is None else f"{name}: {remembered(p, sinfo)}"
 
 
 @spells(Var)
@@ -120,10 +123,17 @@ def _call(p: Printer, expr: Call) -> Spelling[str]:
         name = names.get(argument.vid) if isinstance(argument, Var) and not p.marks else None
         texts.append(name or (yield argument))
     for key, value in named.items():
-        text = yield value
+        text = str(value) if _is_plain(value) else (yield value)
         text = f"{key}={text}" if is_name(key) else f"**{{{quote(key)}: {text}}}"
         texts.append(p.field(text, expr.attrs, key))
     return f"{callee}({', '.join(texts)})"
+
+
+def _is_plain(value: object) -> bool:
+    """Whether Python's own text for a value is the script's, as for most attributes."""
+    if type(value) is list:
+        return _PLAIN.issuperset(map(type, value))
+    return type(value) in _PLAIN
 
 
 def _call_form(expr: Call) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:

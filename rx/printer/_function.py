@@ -12,6 +12,7 @@ from rx.core._expr import (
     Call,
     DataflowBlock,
     DataflowVar,
+    ExternFunc,
     Function,
     If,
     MatchCast,
@@ -19,10 +20,14 @@ from rx.core._expr import (
     Tuple,
     Var,
 )
-from rx.core._struct_info import is_void
+from rx.core._struct_info import PACKED_FUNC, is_void
 from rx.printer._expr import define_annotated
+from rx.printer._imports import imitates_tvm, import_comments
 from rx.printer._literal import call_text, quote
 from rx.printer._printer import Printer, Spelling, each, spells
+
+
+_STATE_THEIR_RESULT = ("relax.call_tir", "relax.call_dps_packed")
 
 
 @spells(Binding)
@@ -31,8 +36,7 @@ def _binding(p: Printer, binding: Binding) -> Spelling[None]:
     if isinstance(binding, MatchCast):
         text = f"R.match_cast({(yield value)}, {(yield binding.struct_info)})"
     elif isinstance(value, Function):
-        yield function(p, value, p.define(var, var.name_hint), {}, dict(value.attrs))
-        p.lines.append("\n")
+        yield _local_function(p, value, p.define(var, var.name_hint))
         return
     elif isinstance(value, If):
         target = define_annotated(p, var)
@@ -40,26 +44,35 @@ def _binding(p: Printer, binding: Binding) -> Spelling[None]:
             p.write(target)
         yield branches(p, value, target)
         return
-    elif _is_bare_call(p, binding):
+    elif is_void(var.struct_info_) and _is_bare_call(p, binding):
         text = yield value
         p.unnamed[var.vid] = len(p.lines), p.indent
         p.write(text)
         return
+    elif type(value) is Call:
+        text = yield from p.inline(value)
     elif type(value) is Tuple and len(value.fields) > 1:
         text = p.marked(", ".join((yield from each(value.fields))), id(value))
     else:
         text = yield value
-    if p.options.show_all_struct_info or not _is_inferred(binding):
-        p.write(f"{define_annotated(p, var)} = {text}")
-    else:
-        p.write(f"{p.define(var, var.name_hint)} = {text}")
+    p.write(f"{_target(p, binding)} = {text}")
+
+
+def _target(p: Printer, binding: Binding) -> str:
+    var, value = binding.var, binding.value
+    states_result = type(value) is Call and getattr(value.op, "name", "") in _STATE_THEIR_RESULT
+    if (states_result or not p.options.show_all_struct_info) and _is_inferred(binding):
+        return p.define(var, var.name_hint)
+    if type(value) is ExternFunc and var.struct_info_ == value.struct_info_ == PACKED_FUNC:
+        return f"{p.define(var, var.name_hint)}: R.Callable"
+    return define_annotated(p, var)
 
 
 def _is_bare_call(p: Printer, binding: Binding) -> bool:
     var, value = binding.var, binding.value
-    if not (is_void(var.struct_info_) and is_void(value.struct_info_)):
+    if type(value) is not Call or not is_void(value.struct_info_):
         return False
-    return type(value) is Call and p.options.syntax_sugar and var.vid not in p.names.of
+    return p.options.syntax_sugar and var.vid not in p.names.of
 
 
 def _is_inferred(binding: Binding) -> bool:
@@ -70,7 +83,8 @@ def _is_inferred(binding: Binding) -> bool:
 
 @spells(BindingBlock)
 def _block(p: Printer, block: BindingBlock) -> Spelling[None]:
-    yield from each(block.bindings)
+    for binding in block.bindings:
+        yield from p.inline(binding)
 
 
 @spells(DataflowBlock)
@@ -79,7 +93,7 @@ def _dataflow_block(p: Printer, block: DataflowBlock) -> Spelling[None]:
     outer = p.suite
     with p.indented():
         p.suite = outer  # Free variables are declared before the block.
-        yield from each(block.bindings)
+        yield _block(p, block)
         outputs = (b.var for b in block.bindings if not isinstance(b.var, DataflowVar))
         p.write(call_text("R.output", (yield from each(outputs))))
 
@@ -126,8 +140,18 @@ def _nested_branches(p: Printer, expr: If) -> Spelling[str]:
 @spells(Function)
 def _nested_function(p: Printer, func: Function) -> Spelling[str]:
     name = p.names.define(object(), "function")
-    yield function(p, func, name, {}, dict(func.attrs))
+    yield _local_function(p, func, name)
     return name
+
+
+def _local_function(p: Printer, func: Function, name: str) -> Spelling[None]:
+    start = len(p.lines)
+    p.lines.append("")
+    yield function(p, func, name, {}, dict(func.attrs))
+    p.lines.append("\n")
+    if imitates_tvm() and p.function:
+        comments = import_comments("".join(p.lines[start:])).split("\n")
+        p.lines[start] = "".join(f"{p.indent}{line}\n" for line in comments)
 
 
 def decorator_text(name: str, flags: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from types import GeneratorType
 from typing import Any, TypeAlias, TypeVar
 
@@ -34,11 +35,14 @@ Spelling: TypeAlias = Generator[Any, Any, T]
 # escapes these characters, so they occur nowhere else.
 MARK_START, MARK_TEXT, MARK_END = "\0", "\1", "\2"
 
-_spellers: dict[type, Callable[[Printer, Any], Any]] = {}
+_spellers: dict[type | str, Callable[[Printer, Any], Any]] = {}
 
 
-def spells(*kinds: type) -> Callable[[Speller], Speller]:
-    """Register the speller of some classes and of their subclasses."""
+def spells(*kinds: type | str) -> Callable[[Speller], Speller]:
+    """Register the speller of some classes and of their subclasses.
+
+    A class that is slow to import can be given by its name.
+    """
 
     def register(speller: Speller) -> Speller:
         _spellers.update(dict.fromkeys(kinds, speller))
@@ -47,8 +51,10 @@ def spells(*kinds: type) -> Callable[[Speller], Speller]:
     return register
 
 
-def _inherited_speller(kind: type) -> Callable[[Printer, Any], Any]:
-    return next(_spellers[base] for base in kind.__mro__ if base in _spellers)
+@cache
+def _speller_of(kind: type) -> Callable[[Printer, Any], Any]:
+    keys = (key for base in kind.__mro__ for key in (base, base.__name__))
+    return next(_spellers[key] for key in keys if key in _spellers)
 
 
 class Suite:
@@ -86,11 +92,8 @@ class Printer:
         stack: list[Spelling[Any]] = []
         marks = self.marks
         while True:
-            kind = type(value)
-            if kind is GeneratorType:
-                result = value
-            else:
-                result = (_spellers.get(kind) or _inherited_speller(kind))(self, value)
+            kind: Any = type(value)
+            result = value if kind is GeneratorType else _speller_of(kind)(self, value)
             if type(result) is GeneratorType:
                 stack.append(self._marking(result, value) if marks else result)
                 result = None
@@ -105,6 +108,14 @@ class Printer:
                     result = finished.value
             else:
                 return result or ""
+
+    def inline(self, value: Any) -> Spelling[Any]:
+        """What `yield value` does, for use with `yield from`, which is faster.
+
+        It nests Python's frames, so it is only for a generator speller that a `yield` leads to.
+        """
+        spelling: Spelling[Any] = _speller_of(value.__class__)(self, value)
+        return self._marking(spelling, value) if self.marks else spelling
 
     def marked(self, text: str, key: object) -> str:
         """The text, with a mark around it if one is wanted for the key."""
@@ -205,6 +216,3 @@ def _list(p: Printer, values: list[Any]) -> Spelling[str]:
 @spells(tuple)
 def _tuple(p: Printer, values: tuple[Any, ...]) -> Spelling[str]:
     return tuple_text((yield from each(values)))
-
-
-spells(bool, int, type(None))(_plain)

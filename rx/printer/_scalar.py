@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import isfinite
+from typing import TYPE_CHECKING
 
 from rx.arith import _expr as nodes
 from rx.arith._expr import FloatImm, IntImm, PrimExpr
 from rx.ir._dtype import INT64
 from rx.printer._literal import call_text, dtype_text, float_text, quote
 from rx.printer._printer import Printer, Spelling, call, spells
+
+if TYPE_CHECKING:
+    from rx.tir._index_map import IndexMap
 
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _ATOM = range(7)
 # The symbol, its precedence, and the operands that Python's operator would fold away on the left
@@ -149,9 +153,19 @@ def _let(p: Printer, expr: nodes.Let) -> Spelling[str]:
 
 @spells(nodes.Call)
 def _intrinsic(p: Printer, expr: nodes.Call) -> Spelling[str]:
-    name = expr.op.name.removeprefix("tirx.")
+    name = expr.op.name.removeprefix("tirx.").removeprefix("tvm_")
     dtype = [dtype_text(expr.dtype)] if name in _DTYPE_FIRST else []
     return _function(p, name, expr.args, *dtype)
+
+
+@spells("IndexMap")
+def _index_map(p: Printer, index_map: IndexMap) -> Spelling[str]:
+    with p.scope():
+        indices = ", ".join(p.define(var, var.name) for var in index_map.initial_indices)
+        results = yield index_map.final_indices
+    dtypes = {var.dtype for var in index_map.initial_indices} - {INT64}
+    dtype = f", index_dtype={dtype_text(dtypes.pop())}" if dtypes else ""
+    return f"T.index_map(lambda {indices}: {results}{dtype})"
 
 
 @spells(nodes.Range)

@@ -13,17 +13,13 @@ from rx.arith._expr import PrimExpr, Range
 from rx.ir._errors import ArgumentError
 from rx.ir._expr import BaseFunc
 from rx.ir._module import IRModule
+from rx.printer._imports import import_comments
 from rx.printer._module import outermost
 from rx.printer._options import Options, read_options
 from rx.printer._printer import Printer
 
 __all__ = ["script", "show"]
 
-_IMPORTS = {
-    "I": "# from rx.script import ir as I\n",
-    "T": "# from rx.script import tir as T\n",
-    "R": "# from rx.script import relax as R\n",
-}
 # Names that the text itself uses, which no variable may hide.
 _RESERVED = ("I", "R", "T", "float", "range")
 _STYLES = {"light": "default", "dark": "monokai"}
@@ -41,14 +37,8 @@ def render(node: Any, options: Options, marks: Mapping[object, int]) -> str:
     if not text or options.verbose_expr or (p.at_graph_level and len(p.lines) > 1):
         text = ("".join(p.lines) + text).rstrip("\n")
     if isinstance(node, (IRModule, BaseFunc)) and "\n" in text:
-        text = f"{_imports(text)}\n{text}"
+        text = f"{import_comments(text)}\n{text}"
     return _with_prefixes(text, options)
-
-
-def _imports(text: str) -> str:
-    # The `tvm` that `rx.compat` provides brings its own lines.
-    imports = getattr(sys.modules.get("tvm"), "__dict__", {}).get("__script_imports__", _IMPORTS)
-    return "".join(line for x, line in imports.items() if re.search(rf"{x}\.(?<![\w.]..)", text))
 
 
 def _with_prefixes(text: str, options: Options) -> str:

@@ -20,11 +20,11 @@ from rx.printer._literal import call_text, list_text, tuple_text
 from rx.printer._printer import Printer, Spelling, call, each, spells
 
 
-def annotation(p: Printer, sinfo: StructInfo) -> str:
-    """The text of a StructInfo. Many bindings share one, so it is remembered."""
-    known = p.memo.get(id(sinfo))
+def remembered(p: Printer, node: StructInfo | PrimExpr) -> str:
+    """The text of an annotation or a dimension, which many bindings share."""
+    known = p.memo.get(id(node))
     if known is None:
-        known = p.memo[id(sinfo)] = p.text(sinfo), sinfo
+        known = p.memo[id(node)] = p.text(node), node
     return known[0]
 
 
@@ -33,7 +33,7 @@ def dimension(p: Printer, dim: PrimExpr | None) -> str:
         return '"?"'
     if type(dim) is IntImm and dim.dtype == "int64" and not p.marks:
         return str(dim.value)
-    text, new = p.text(dim), p.new_symbols
+    text, new = remembered(p, dim), p.new_symbols
     # Python evaluates a signature before the body declares its variables, hence the quotes.
     if new and any(isinstance(part, Var) and part._identity() in new for part in post_order(dim)):
         return '"' + text.replace('"', "'") + '"'

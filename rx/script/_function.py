@@ -25,6 +25,8 @@ from rx.core._infer import is_impure_call
 from rx.core._operators import call_operator
 from rx.core._struct_info import (
     OBJECT,
+    PACKED_FUNC,
+    PACKED_FUNC,
     FuncStructInfo,
     StructInfo,
     TensorStructInfo,
@@ -225,6 +227,8 @@ class FunctionParser(Parser):
 
     def _annotated(self, name: str, declared: StructInfo, inferred: StructInfo) -> StructInfo:
         """The annotation, once checked; or the inferred StructInfo itself if it says the same."""
+        if inferred is PACKED_FUNC and declared == FuncStructInfo.opaque_func():
+            return inferred  # A bare `R.Callable` is how TVM prints a packed function.
         key = id(declared), id(inferred)
         if key not in self._agreeing:
             if declared != inferred:

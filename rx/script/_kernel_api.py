@@ -30,6 +30,7 @@ __all__ = [
     "evaluate",
     "func_attr",
     "grid",
+    "index_map",
     "init",
     "match_buffer",
     "meta_var",
@@ -205,6 +206,13 @@ def evaluate(value: Any) -> Evaluate:
 
 def cast(value: Any, dtype: str) -> PrimExpr:
     return cast_to(dtype, value)
+
+
+def index_map(mapping: Callable[..., Any], *, index_dtype: str = "int64") -> Any:
+    """The map between layouts that a function such as `lambda i, j: (j, i)` computes."""
+    from rx.tir._index_map import IndexMap
+
+    return IndexMap.from_func(mapping, index_dtype=index_dtype)
 
 
 def meta_var(value: Any) -> Any:
