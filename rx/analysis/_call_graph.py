@@ -18,7 +18,7 @@ def referenced_names(func: BaseFunc) -> list[str]:
     """The name of a module's function for each time that a function of either level names one."""
     if not isinstance(func, Function):
         return [node.name_hint for node in post_order(func) if isinstance(node, GlobalVar)]
-    names = []
+    names: list[str] = []
     for root in (*(b.value for block in func.body.blocks for b in block.bindings), func.body.body):
         if type(root) is Call and type(root.op) is Op:
             for arg in root.args:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rx.arith._expr import PrimExpr
 from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import Binding, Call, Expr, Function, Id, Tuple, Var, VarBinding
+from rx.core._expr import Binding, Call, Expr, Function, Id, MatchCast, Tuple, Var, VarBinding
 from rx.core._lattice import substitute_scalar
 from rx.core._mutator import PyExprMutator
 from rx.core._scope import Scope
@@ -41,10 +41,7 @@ class Rewriter(PyExprMutator):
         return type(sinfo) is TensorStructInfo and sinfo.shape_var is None and not self.sizes
 
     def visit_binding(self, binding: Binding) -> None:
-        if type(binding) is VarBinding:
-            self.emit(binding, self.new_value(binding))
-        else:
-            super().visit_binding(binding)
+        self.emit_like(binding, self.new_value(binding))
 
     def new_value(self, binding: Binding) -> Any:
         """A binding's value, with the replacements so far."""
@@ -90,6 +87,16 @@ class Rewriter(PyExprMutator):
                 var = self._remap[old.vid] = self.with_struct_info(var, sinfo)
         is_same = value is binding.value and var is old and type(binding) is VarBinding
         self.builder_._append(binding if is_same else VarBinding(var, value, binding.span))
+        return var
+
+    def emit_like(self, binding: Binding, value: Expr) -> Var:
+        """`emit`, except that a `match_cast` stays one."""
+        if not isinstance(binding, MatchCast):
+            return self.emit(binding, value)
+        target, var = self.visit_struct_info(binding.struct_info), self._define(binding.var)
+        if not (var is binding.var and value is binding.value and target is binding.struct_info):
+            binding = MatchCast(var, value, target, binding.span)
+        self.builder_._append(binding)
         return var
 
     def visit_var_def(self, var: Var) -> Any:

@@ -40,7 +40,7 @@ class _Liveness:
                 if binding.var.vid in live or type(binding) is MatchCast or has_effect(value):
                     if isinstance(value, (If, Function)):
                         binding = yield with_sequences(binding, self.prune)
-                        needed = _needed_by_header(value)
+                        needed = _needed_by_header(value) + shape_vars_in(binding.var.struct_info_)
                     else:
                         needed = needs(binding)
                     for var in needed:

@@ -49,10 +49,10 @@ def _parts(node: Any) -> tuple[Any, ...]:
     kind = type(node)
     if kind is Call:
         return node.op, *node.args, *(v for s in node.sinfo_args for v in shape_vars_in(s))
+    if kind is MatchCast:
+        return node.value, *shape_vars_in(node.struct_info)
     if isinstance(node, Binding):
-        return (
-            (node.value, *shape_vars_in(node.struct_info)) if kind is MatchCast else (node.value,)
-        )  # type: ignore[attr-defined]
+        return (node.value,)
     if kind is Tuple:
         return node.fields  # type: ignore[no-any-return]
     if kind is TupleGetItem:

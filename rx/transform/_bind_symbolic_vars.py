@@ -7,9 +7,11 @@ from typing import Any
 
 from rx.analysis._rewriter import Rewriter
 from rx.analysis._symbolic import defined_symbolic_vars
-from rx.arith._build import cast
+from rx.arith._build import cast, convert
+from rx.arith._expr import PrimExpr
+from rx.arith._expr import Var as ScalarVar
 from rx.core._expr import Function
-from rx.ir._errors import UnknownNameError
+from rx.ir._errors import KindError, UnknownNameError
 from rx.ir._module import IRModule
 from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
 from rx.transform._pass import find_function, graph_functions, resolve_keys
@@ -43,5 +45,11 @@ def bind_symbolic_vars(func: Function, binding_map: Mapping[Any, Any]) -> Functi
     names = {var: var.name for var in defined_symbolic_vars(func)}
     values = resolve_keys(binding_map, names, "symbolic variable")
     rewriter = Rewriter()
-    rewriter.sizes = {var: cast(var.dtype, value) for var, value in values.items()}
+    rewriter.sizes = {var: _as_value_of(var, value) for var, value in values.items()}
     return rewriter.rewrite(func)
+
+
+def _as_value_of(var: ScalarVar, value: Any) -> PrimExpr:
+    if var.dtype.is_int and not convert(value).dtype.is_int:
+        raise KindError(f"the value for `{var.name}` must be an integer, not `{value}`")
+    return cast(var.dtype, value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.analysis._rewriter import Rewriter, replace_variables, same_info, sizes_given_by
+from rx.analysis._rewriter import Rewriter, same_info, sizes_given_by
 from rx.analysis._variables import shape_vars_in
 from rx.core._expr import (
     Binding,
@@ -42,7 +42,25 @@ def CanonicalizeBindings() -> Pass:
 
 def canonicalize(func: Function, mod: IRModule | None = None) -> Function:
     canonicalizer = _Canonicalizer(mod)
-    return replace_variables(canonicalizer.rewrite(func), canonicalizer.corrected_kinds())
+    func = canonicalizer.rewrite(func)
+    kinds = canonicalizer.corrected_kinds()
+    # A constant that took over an output's name stays that output.
+    constants = {v: c for v, c in canonicalizer.constants.items() if type(kinds.get(v)) is not Var}
+    return _Finisher(mod, kinds, constants).rewrite(func) if kinds or constants else func
+
+
+class _Finisher(Rewriter):
+    def __init__(
+        self, mod: IRModule | None, kinds: dict[Id, Var], constants: dict[Id, Constant]
+    ) -> None:
+        super().__init__(mod)
+        self._remap.update(kinds)
+        self._constants = constants
+
+    def visit_binding(self, binding: Binding) -> None:
+        super().visit_binding(binding)
+        if binding.var.vid in self._constants:
+            self.set_var_remap(binding.var.vid, self._constants[binding.var.vid])
 
 
 class _Canonicalizer(Rewriter):
@@ -50,6 +68,7 @@ class _Canonicalizer(Rewriter):
 
     def __init__(self, mod: IRModule | None) -> None:
         super().__init__(mod)
+        self.constants: dict[Id, Constant] = {}
         self._selections: dict[Id, Tuple | TupleGetItem] = {}
         self._block: BindingBlock | None = None  # The open dataflow block.
         self._homes: dict[Id, BindingBlock] = {}
@@ -110,7 +129,7 @@ class _Canonicalizer(Rewriter):
         if type(value) is Call:
             self._note_uses(value.args)
         if isinstance(binding, MatchCast) and not self._is_needless(binding, value):
-            self.visit_match_cast_(binding._replace(value=value))
+            self.emit_like(binding, value)
             return
         known = self._seen_through(value) if type(value) in (Tuple, TupleGetItem) else value
         if isinstance(known, Var) and self._can_stand_for(known, var):
@@ -121,7 +140,7 @@ class _Canonicalizer(Rewriter):
             return
         self.emit(binding, value)
         if type(known) is Constant:
-            self._remap[var.vid] = known
+            self.constants[var.vid] = known
         elif type(known) in (Tuple, TupleGetItem):
             self._selections[var.vid] = known
 
@@ -144,7 +163,7 @@ class _Canonicalizer(Rewriter):
         return self._selections.get(expr.vid) if isinstance(expr, Var) else expr
 
     def _seen_through(self, value: Tuple | TupleGetItem) -> Any:
-        """The field that is selected from a known tuple, or the tuple that is put together again."""
+        """The field selected from a known tuple, or the tuple that is put together again."""
         if isinstance(value, TupleGetItem):
             source = self._selection(value.tuple_value)
             return source.fields[value.index] if isinstance(source, Tuple) else value

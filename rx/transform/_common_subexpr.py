@@ -113,11 +113,7 @@ class _Eliminator(Rewriter):
         if earlier is not None:
             self._repeat(binding, key, earlier)
             return
-        if isinstance(binding, MatchCast):
-            self.visit_match_cast_(binding._replace(value=value))
-            var = self.visit_var_(binding.var)
-        else:
-            var = self.emit(binding, value)
+        var = self.emit_like(binding, value)
         if key is not None:
             self._available[key] = var
             if type(var) is DataflowVar:
@@ -159,7 +155,7 @@ class _Structure:
 
 def value_key(node: Any) -> Hashable:
     """Equal for structurally equal nodes. The usual ones become tuples, which compare in C."""
-    kind = type(node)
+    kind: Any = type(node)
     if kind is Var or kind is DataflowVar:
         return node.vid  # type: ignore[no-any-return]
     if kind is Call:

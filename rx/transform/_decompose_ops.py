@@ -88,7 +88,7 @@ def _training_batch_norm(builder: BlockBuilder, call: Any) -> Expr:
         return _batch_norm(builder, call)
     data, momentum = call.args[0], call.attrs.momentum
     batch = [builder.emit(measure(data, _other_axes(call))) for measure in (op.mean, op.variance)]
-    result = builder.emit(_by_channel(call, *batch))
+    result = builder.emit(Tuple([_by_channel(call, *batch), *batch]))[0]
     old, new = (const(weight, data.struct_info.dtype) for weight in (1 - momentum, momentum))
     pairs = zip(call.args[3:], batch, strict=True)
     return Tuple([result, *(op.add(op.multiply(old, a), op.multiply(new, b)) for a, b in pairs)])

@@ -118,10 +118,11 @@ def _inlined(
     binding: Binding, callee: Function, kind: type[BindingBlock]
 ) -> Iterator[BindingBlock]:
     assert isinstance(binding.value, Call)
-    # The casts check the arguments and define the callee's symbolic variables. Most turn out to
-    # be needless, and canonicalizing removes them.
-    pairs = zip(callee.params, binding.value.args, strict=True)
-    yield kind([MatchCast(param, arg, param.struct_info, binding.span) for param, arg in pairs])
+    for param, arg in zip(callee.params, binding.value.args, strict=True):
+        if param.struct_info.is_base_of(arg.struct_info):
+            yield kind([VarBinding(param, arg, binding.span)])
+        else:  # It checks the argument and defines sizes. Canonicalizing removes it if needless.
+            yield kind([MatchCast(param, arg, param.struct_info, binding.span)])
     for block in callee.body.blocks:
         if kind is DataflowBlock:
             yield from (

@@ -9,7 +9,6 @@ from typing import Any
 from rx.analysis._call_graph import call_groups
 from rx.analysis._rewriter import Rewriter
 from rx.analysis._symbolic import mentioned_symbolic_vars
-from rx.analysis._unused import remove_all_unused
 from rx.analysis._variables import bindings_in, free_vars, shape_vars_in
 from rx.core._copy import copy_with_new_vars
 from rx.core._expr import Binding, Call, Expr, Function, Id, ShapeExpr, Tuple, Var
@@ -22,7 +21,6 @@ from rx.ir._module import IRModule
 from rx.ir._op import Op
 from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
 from rx.op._calls import invoke_closure, invoke_pure_closure, make_closure
-from rx.transform._canonicalize import canonicalize
 from rx.transform._pass import graph_functions
 
 __all__ = ["LambdaLift"]
@@ -41,7 +39,7 @@ def LambdaLift() -> Pass:
             func = lifter.rewrite(mod[name])
             mod = lifter.builder_.get()
             if func is not mod[name]:
-                mod[name] = remove_all_unused(canonicalize(func, mod))
+                mod[name] = func
         return mod
 
     return ModulePass(lift, PassInfo(1, "LambdaLift"))
@@ -86,14 +84,21 @@ class _Lifter(Rewriter):
         if not isinstance(binding.value, Function):
             super().visit_binding(binding)
             return
-        var, value = binding.var, self._lift(binding.var, binding.value)
-        self.emit(binding, value)
+        value = self._lift(binding.var, binding.value)
         if isinstance(value, GlobalVar):
-            self.set_var_remap(var.vid, value)
+            self.set_var_remap(binding.var.vid, value)
+        else:
+            self.emit(binding, value)
+
+    def visit_function_(self, op: Function) -> Any:
+        func = super().visit_function_(op)
+        if _is_weaker(func.body, op.body):
+            return func._replace(ret_struct_info=func.body.struct_info)
+        return func
 
     def emit(self, binding: Binding, value: Expr) -> Var:
         # A function that became a closure is an object, whatever its variable was annotated.
-        if value.struct_info_ != binding.value.struct_info_:
+        if _is_weaker(value, binding.value):
             self.set_var_remap(
                 binding.var.vid, self.with_struct_info(binding.var, value.struct_info)
             )
@@ -158,5 +163,8 @@ class _Lifter(Rewriter):
     def _argument(self, arg: Expr) -> Any:
         """A callee still declares a function, so a closure is cast back to one."""
         new = self.visit_expr(arg)
-        is_lost = new is not arg and not arg.struct_info.is_base_of(new.struct_info)
-        return self.builder_.match_cast(new, arg.struct_info) if is_lost else new
+        return self.builder_.match_cast(new, arg.struct_info) if _is_weaker(new, arg) else new
+
+
+def _is_weaker(new: Expr, old: Expr) -> bool:
+    return new is not old and not old.struct_info.is_base_of(new.struct_info)

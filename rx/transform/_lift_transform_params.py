@@ -53,7 +53,7 @@ def LiftTransformParams(shared_transform: bool | Sequence[str] = False) -> Pass:
     """Split each function that has "num_input" into `NAME_transform_params` and the rest.
 
     The first takes the tuple of weights and returns the second's new weights. With
-    `shared_transform`, True or a list of names, one `transform_params` does what all have in common.
+    `shared_transform`, True or a list of names, one `transform_params` does what they share.
     """
 
     def lift(mod: IRModule, context: PassContext) -> IRModule:
@@ -170,11 +170,15 @@ def _split(functions: list[Function]) -> tuple[Function, list[Function]]:
         outputs.insert(0, Var("sizes", ShapeStructInfo(sizes)))
         bodies = [f._replace(params=(*f.params[: input_count(f)], *outputs)) for f in bodies]
 
-    result = Var("output_tuple", Tuple(results).struct_info)
-    block = DataflowBlock([*lifted.values(), VarBinding(result, Tuple(results))])
-    transform = Function(weights, SeqExpr([block], result), OBJECT, attrs={"num_input": 0})
-    transform = bundle_params(BlockBuilder().normalize(transform), "model_params")
-    return _finished(transform), list(map(_finished, bodies))
+    return _transform(weights, list(lifted.values()), Tuple(results)), list(map(_finished, bodies))
+
+
+def _transform(weights: Sequence[Var], bindings: list[Binding], results: Tuple) -> Function:
+    output = Var("output_tuple", results.struct_info)
+    block = DataflowBlock([*bindings, VarBinding(output, results)])
+    body = SeqExpr([block], output if results.fields else results)
+    func = BlockBuilder().normalize(Function(weights, body, OBJECT, attrs={"num_input": 0}))
+    return remove_all_unused(_finished(bundle_params(func, "model_params")))
 
 
 def _without(func: Function, moved: dict[Id, Var]) -> Function:
@@ -192,7 +196,7 @@ def _without(func: Function, moved: dict[Id, Var]) -> Function:
 
 
 def _finished(func: Function) -> Function:
-    return remove_all_unused(canonicalize(copy_with_new_vars(func)))
+    return canonicalize(copy_with_new_vars(func))
 
 
 def _composed(first: Function, second: Function) -> Function:

@@ -68,7 +68,8 @@ def _reduced(func: Function) -> _Signature:
     lost = set(definable_variables(param.struct_info for param in func.params))
     lost -= set(definable_variables(param.struct_info for param in params))
     mentioned = mentioned_symbolic_vars(func._replace(params=params))
-    return _Signature(func, kept, [size for size in mentioned if size in lost])
+    # The last to be mentioned comes first, as in TVM.
+    return _Signature(func, kept, [size for size in reversed(mentioned) if size in lost])
 
 
 class _CallUpdater(Rewriter):

@@ -24,7 +24,7 @@ Edges = defaultdict[Hashable, list[Hashable]]
 
 
 def TopologicalSort(order: str = "depth-first", direction: str = "from-inputs") -> Pass:
-    """Sort each dataflow block "depth-first" or "breadth-first", "from-inputs" or "from-outputs"."""
+    """Sort dataflow blocks "depth-first" or "breadth-first", "from-inputs" or "from-outputs"."""
     for name, given, allowed in (
         ("order", order, ("depth-first", "breadth-first")),
         ("direction", direction, ("from-inputs", "from-outputs")),
@@ -99,8 +99,7 @@ def _traverse(start: Hashable, ahead: Edges, behind: Edges, is_deep: bool) -> It
     while ready:
         node = ready.pop() if is_deep else ready.popleft()
         yield node
-        # Ties keep the order that they have in the program.
-        is_reversed = is_deep == (start == _INPUT)
+        is_reversed = is_deep and start == _INPUT  # So that the stack gives ties in order.
         for follower in reversed(ahead[node]) if is_reversed else ahead[node]:
             waiting_for[follower] -= 1
             if not waiting_for[follower]:
