@@ -9,11 +9,22 @@ from typing import TypeAlias
 from rx.analysis._dependencies import prerequisites
 from rx.analysis._effects import has_effect, overwritten_by
 from rx.analysis._rewriter import Rewriter
-from rx.analysis._structure import map_blocks, with_bindings
+from rx.analysis._structure import map_blocks, with_bindings, with_blocks, with_parts
 from rx.analysis._unused import remove_all_unused
 from rx.analysis._variables import bindings_in
 from rx.core._builder import BlockBuilder
-from rx.core._expr import Binding, BindingBlock, Expr, Function, Id, If, VarBinding
+from rx.core._expr import (
+    Binding,
+    BindingBlock,
+    Expr,
+    Function,
+    Id,
+    If,
+    Tuple,
+    Var,
+    VarBinding,
+    bindings_of,
+)
 from rx.ir._equal import structural_equal
 from rx.ir._errors import Error, WellFormedError
 from rx.ir._module import IRModule
@@ -29,6 +40,25 @@ _LARGEST_GROWTH = 100
 
 def rewrite_until_settled(func: Function, propose: Proposal, mod: IRModule | None) -> Function:
     """Apply proposals, cleaning up after each round so that one rewrite can expose the next."""
+    body = func.body
+    if not isinstance(body.body, Tuple):
+        return _settled(func, propose, mod)
+    # A returned tuple has a variable meanwhile, so that it is treated like any other.
+    result = Var("result", body.body.struct_info)
+    body = with_blocks(body, [*body.blocks, BindingBlock([VarBinding(result, body.body)])])
+    before = with_parts(func, body=with_parts(body, body=result))
+    after = _settled(before, propose, mod)
+    if after is before:
+        return func
+    last = bindings_of(after.body)[-1:]
+    if last and last[0].var.vid is result.vid and isinstance(last[0].value, Tuple):
+        after = remove_all_unused(
+            with_parts(after, body=with_parts(after.body, body=last[0].value))
+        )
+    return after
+
+
+def _settled(func: Function, propose: Proposal, mod: IRModule | None) -> Function:
     size = _size(func)
     for _ in range(size + _SPARE_ROUNDS):
         rewritten = _one_round(func, propose, mod)

@@ -111,12 +111,12 @@ def _function(mod: IRModule, role: str) -> Function:
 
 
 def _check_signatures(pattern: Function, replacement: Function) -> None:
-    takes = (
+    a, b = (
         FuncStructInfo([param.struct_info for param in func.params], OBJECT)
         for func in (pattern, replacement)
     )
     returns = struct_info_base_check(pattern.ret_struct_info, replacement.ret_struct_info)
-    if not structural_equal(*takes, map_free_vars=True) or returns is BaseCheckResult.FAIL_L0:
+    if not structural_equal(a, b, map_free_vars=True) or returns is BaseCheckResult.FAIL_L0:
         raise ArgumentError(
             "`pattern` and `replacement` must have the same signature, "
             f"but one is {pattern.struct_info} and the other {replacement.struct_info}"

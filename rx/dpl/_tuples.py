@@ -7,7 +7,29 @@ from collections.abc import Iterable, Iterator, Sequence
 from rx.analysis._variables import uses
 from rx.core._expr import Binding, Expr, Id, Var, VarBinding
 from rx.dpl._matcher import Match, Matcher
-from rx.dpl._pattern import DFPattern, ExprPattern
+from rx.dpl._pattern import DFPattern
+
+
+class _FieldIndex:
+    """The bindings that match one field on their own, by what each part of the field matched."""
+
+    def __init__(self) -> None:
+        self._all: list[Binding] = []
+        self._by_part: dict[tuple[DFPattern, Expr], list[Binding]] = {}
+        self._parts: set[DFPattern] = set()  # Those in every match: not the arms of a `|`.
+
+    def add(self, binding: Binding, ways: Sequence[Match]) -> None:
+        for found in ways:
+            self._parts = self._parts & found.exprs.keys() if self._parts else set(found.exprs)
+        for key in {item for found in ways for item in found.exprs.items()}:
+            self._by_part.setdefault(key, []).append(binding)
+        self._all += [binding] if ways else []
+
+    def candidates(self, found: Match) -> list[Binding]:
+        """Bindings among which are all that agree with `found`."""
+        shared = self._parts & found.exprs.keys()
+        lists = (self._by_part.get((part, found.exprs[part]), []) for part in shared)
+        return min(lists, key=len, default=self._all)
 
 
 class TupleSearch:
@@ -22,11 +44,7 @@ class TupleSearch:
         self._position = {binding.var.vid: index for index, binding in enumerate(bindings)}
         self._inputs = {binding.var.vid: uses(binding.value) for binding in bindings}
         self._taken: set[Id] = set()
-        # For each field, the earlier bindings that match it alone: all of them under None, and
-        # under (pattern, value) those in which that part of the field matched that value.
-        self._seen: list[dict[tuple[DFPattern, Expr] | None, list[Binding]]] = [
-            {} for _ in patterns
-        ]
+        self._seen = [_FieldIndex() for _ in patterns]
 
     def matches(self) -> Iterator[tuple[list[Binding], Match]]:
         """A different binding for each field, leaving out those that `take` has been given."""
@@ -40,8 +58,7 @@ class TupleSearch:
                     for chosen, complete in self._complete({field: last}, found):
                         yield [chosen[index] for index in fields], complete
             for seen, ways in zip(self._seen, alone, strict=True):
-                for key in {key for found in ways for key in (None, *found.exprs.items())}:
-                    seen.setdefault(key, []).append(last)
+                seen.add(last, ways)
 
     def _complete(
         self, chosen: dict[int, Binding], found: Match
@@ -51,21 +68,12 @@ class TupleSearch:
             if found.is_settled() and not self._has_taken(chosen.values()):
                 yield chosen, found
             return
-        for binding in reversed(self._candidates(field, found)):
+        for binding in reversed(self._seen[field].candidates(found)):
             if self._has_taken(chosen.values()):
                 return
             if binding.var.vid not in self._taken and binding not in chosen.values():
                 for extended in self._matcher.matches(self._patterns[field], binding.value, found):
                     yield from self._complete({**chosen, field: binding}, extended)
-
-    def _candidates(self, field: int, found: Match) -> list[Binding]:
-        seen = self._seen[field]
-        everything = seen.get(None, [])
-        if not everything:
-            return everything
-        example = next(self._matcher.matches(self._patterns[field], everything[0].value))
-        shared = (p for p in example.exprs if p in found.exprs and type(p) is not ExprPattern)
-        return min((seen.get((p, found.exprs[p]), []) for p in shared), key=len, default=everything)
 
     def _has_taken(self, bindings: Iterable[Binding]) -> bool:
         return any(binding.var.vid in self._taken for binding in bindings)

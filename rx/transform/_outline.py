@@ -263,7 +263,7 @@ class _Outline:
         if sizes := free_symbolic_vars(Function(params, body)):
             arguments.append(ShapeExpr(reversed(sizes)))  # The order in which TVM lists them.
             params.append(Var("tir_vars", arguments[-1].struct_info))
-        return copy_with_new_vars(Function(params, body, attrs=attrs)), arguments
+        return Function(params, body, attrs=attrs), arguments
 
     def call_site(self, builder: BlockBuilder, attrs: Mapping[str, Any]) -> Iterator[Binding]:
         """Add the function to the module, and bind the group's outputs to what it returns."""
@@ -272,7 +272,10 @@ class _Outline:
             if isinstance(argument, TupleGetItem):
                 arguments[index] = field = DataflowVar("lv", argument.struct_info)
                 yield VarBinding(field, argument)
-        call = builder.normalize(Call(builder.add_func(function, self._name()), arguments))
+        callee = builder.add_func(function, self._name())
+        if builder.get()[callee] is function:  # It is new, and still shares the caller's variables.
+            builder.get()[callee] = copy_with_new_vars(function)
+        call = builder.normalize(Call(builder.get().get_global_var(callee.name_hint), arguments))
         outputs = [binding for binding in self._members if binding.var.vid in self._outputs]
         if len(outputs) == 1:
             yield outputs[0]._replace(value=call)

@@ -197,6 +197,28 @@ def test_the_fields_of_a_pattern_need_not_be_in_a_tuple():
     assert_same_numbers(before, after, (2, 4), (3, 4), (4,))
 
 
+def test_a_returned_tuple_gives_way_to_the_replacement():
+    @R.rewriter
+    class Halves:
+        @R.function
+        def pattern(a: Vector, b: Vector):
+            return R.exp(a), R.exp(b)
+
+        @R.function
+        def replacement(a: Vector, b: Vector):
+            return R.split(R.exp(R.concat([a, b])), 2)
+
+    @R.function(private=True)
+    def before(a: Vector, b: Vector):
+        return R.exp(a), R.exp(b)
+
+    @R.function(private=True)
+    def expected(a: Vector, b: Vector):
+        return R.split(R.exp(R.concat([a, b])), 2)
+
+    rx.assert_structural_equal(Halves(before), expected)
+
+
 def test_no_match_reaches_across_an_effect_or_feeds_itself():
     @R.function(private=True, pure=False)
     def apart(a: R.Tensor((4, 4), "float32"), b: R.Tensor((4, 4), "float32"), x: Vector):
