@@ -54,6 +54,8 @@ class Rewriter(PyExprMutator):
                 call = Call(value.op, args, value.attrs, value.sinfo_args, value.span)
                 set_field(call, "struct_info_", value.struct_info_)
                 return call
+        elif isinstance(value, Var):
+            return self.visit_var_(value)
         elif type(value) is Function:
             self._define(binding.var)  # It may call itself.
         return self.visit_expr(value)
@@ -83,7 +85,8 @@ class Rewriter(PyExprMutator):
         else:
             var = self._define(old)
             # An annotation stays only if it says all that the new value does.
-            if value is not binding.value and not sinfo.is_base_of(var.struct_info):
+            may_differ = value is not binding.value and sinfo is not var.struct_info_
+            if may_differ and not sinfo.is_base_of(var.struct_info):
                 var = self._remap[old.vid] = self.with_struct_info(var, sinfo)
         is_same = value is binding.value and var is old and type(binding) is VarBinding
         self.builder_._append(binding if is_same else VarBinding(var, value, binding.span))
@@ -102,7 +105,8 @@ class Rewriter(PyExprMutator):
     def visit_var_def(self, var: Var) -> Any:
         """A variable that has a replacement before it is defined is defined as that one."""
         replacement = self._remap.get(var.vid)
-        return super().visit_var_def(replacement if isinstance(replacement, Var) else var)
+        var = replacement if isinstance(replacement, Var) else var
+        return var if self._is_fixed(var.struct_info_) else super().visit_var_def(var)
 
 
 def replace_variables(func: Function, replacements: Mapping[Id, Var]) -> Function:
