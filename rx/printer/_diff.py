@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from rx._lazy import np
-from rx.arith._expr import PrimExpr
+from rx.arith._expr import FloatImm, IntImm
 from rx.arith._expr import Var as ScalarVar
 from rx.core._expr import Binding, Call, DataflowVar, Function, If, SeqExpr, Var, bindings_of
 from rx.ir._attrs import Attrs
 from rx.ir._equal import structural_equal
 from rx.ir._errors import count
-from rx.ir._expr import BaseFunc
+from rx.ir._expr import BaseFunc, GlobalVar
 from rx.ir._op import Op
 from rx.ir._path import AccessPath, Key
 from rx.ir._span import clip, underline
@@ -23,6 +23,7 @@ from rx.printer._script import script
 
 _CONTEXT_LINES = 2
 _LONGEST_QUOTE = 60
+_ATOMS = (Op, GlobalVar, IntImm, FloatImm)
 _SIDES = ("left", "right")
 # What a field is called; for a field that holds many, what each of them is called.
 _NOUNS = {
@@ -83,12 +84,12 @@ def _quoted(value: Any) -> str:
     text = script(listed(value), abbreviate=True, int_dtype="int64")
     if "\n" in text or isinstance(value, (If, SeqExpr)):
         return f"a {type(value).__name__}"
-    if isinstance(value, PrimExpr) and hasattr(value, "_literal"):
-        return f"{value._literal()!r}"
     return f"`{text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + '...'}`"
 
 
 def _sentence(lhs: Any, rhs: Any, path: AccessPath) -> str:
+    if path.steps and isinstance(path.follow(lhs)[len(path.steps) - 1], _ATOMS):
+        path = AccessPath(path.steps[:-1])  # The whole of these says more than its one field.
     steps, trails = path.steps, (path.follow(lhs), path.follow(rhs))
     if any(len(trail) <= len(steps) for trail in trails):
         return _one_has_more(path, trails[0][len(steps) - 1], trails[1][len(steps) - 1])
@@ -120,8 +121,6 @@ def _sentence(lhs: Any, rhs: Any, path: AccessPath) -> str:
 def _subject(path: AccessPath, trail: list[Any]) -> str:
     """A name for the end of a path, such as "dimension 1 of `x`"."""
     steps = list(path.steps)
-    if steps[-1:] == ["value"] and isinstance(trail[-2], PrimExpr):
-        steps.pop()
     index = ""
     while steps and not isinstance(steps[-1], str):
         step = steps.pop()
@@ -132,7 +131,8 @@ def _subject(path: AccessPath, trail: list[Any]) -> str:
     noun = _NOUNS.get(field, field.replace("_", " "))
     if field in ("a", "b"):
         noun = "operand"
-    return (f"{noun} {index}" if index else f"the {noun}") + _owner(trail[: len(steps)])
+    owners = trail[: len(steps) - (field == "op")]
+    return (f"{noun} {index}" if index else f"the {noun}") + _owner(owners)
 
 
 def _owner(trail: list[Any]) -> str:

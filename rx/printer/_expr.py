@@ -25,7 +25,6 @@ from rx.printer._literal import as_name, call_text, is_name, list_text, quote, t
 from rx.printer._printer import Printer, Spelling, call, each, spells
 from rx.printer._struct_info import dimension, remembered
 
-
 _PLAIN = frozenset((bool, int, type(None)))
 
 

@@ -26,7 +26,6 @@ from rx.printer._imports import imitates_tvm, import_comments
 from rx.printer._literal import call_text, quote
 from rx.printer._printer import Printer, Spelling, each, spells
 
-
 _STATE_THEIR_RESULT = ("relax.call_tir", "relax.call_dps_packed")
 
 
@@ -42,7 +41,8 @@ def _binding(p: Printer, binding: Binding) -> Spelling[None]:
         target = define_annotated(p, var)
         if value.struct_info_ is not None and var.struct_info_ != value.struct_info_:
             p.write(target)
-        yield branches(p, value, target)
+        name, colon, annotation = target.partition(":")
+        yield branches(p, value, name, colon + annotation)
         return
     elif is_void(var.struct_info_) and _is_bare_call(p, binding):
         text = yield value
@@ -105,18 +105,19 @@ def sequence(p: Printer, seq: SeqExpr, before_result: str = "", after: str = "")
     p.mark_lines(start, seq)
 
 
-def branches(p: Printer, expr: If, target: str | None) -> Spelling[None]:
+def branches(p: Printer, expr: If, name: str = "", annotation: str = "") -> Spelling[None]:
     start = len(p.lines)
     headings = f"if {(yield expr.cond)}:", "else:"
     for heading, arm in zip(headings, (expr.true_branch, expr.false_branch), strict=True):
         p.write(heading)
-        with p.scope(), p.indented():
-            if target is None:
+        # A name that both arms assign and later code reads would parse as a further result.
+        with p.scope(keep_names=True), p.indented():
+            if not name:
                 yield sequence(p, arm)
             elif isinstance(arm.body, Var):
-                yield sequence(p, arm, f"{target} = ")
+                yield sequence(p, arm, f"{name}{annotation} = ")
             else:
-                yield sequence(p, arm, f"{target} = R.result(", ")")
+                yield sequence(p, arm, f"{name} = R.result(", ")")
     p.mark_lines(start, expr)
 
 

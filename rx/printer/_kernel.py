@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from rx.arith._expr import Call, IntImm, PrimExpr, Var
+from rx.ir._dtype import HANDLE
 from rx.ir._equal import structural_equal
 from rx.ir._walk import post_order
 from rx.printer._buffer import buffer_arguments, define_buffer, element, write_buffer
@@ -213,17 +214,25 @@ def _fits_signature(p: Printer, buffer: Buffer) -> bool:
     return is_dense and is_static and is_own
 
 
+def _handles_passed_on(body: Stmt) -> set[Var]:
+    """The handles that statements give to other functions, and that therefore need a name."""
+    statements = post_order(body, _inner_statements)
+    calls = (s.value for s in statements if isinstance(getattr(s, "value", None), Call))
+    return {a for value in calls for a in value.args if isinstance(a, Var) and a.dtype == HANDLE}
+
+
 def kernel(
     p: Printer, func: PrimFunc, name: str, flags: dict[str, Any], attrs: dict[str, Any]
 ) -> Spelling[None]:
     start, outer_level = len(p.lines), p.at_graph_level
     p.at_graph_level = False
     buffers = {var._identity(): buffer for var, buffer in func.buffer_map.items()}
+    handles = _handles_passed_on(func.body)
     with p.scope():
         params, matched = [], []
         for var in func.params:
             buffer = buffers.get(var._identity())
-            if buffer is not None and _fits_signature(p, buffer):
+            if buffer is not None and var not in handles and _fits_signature(p, buffer):
                 arguments = yield buffer_arguments(p, buffer, with_dtype=True)
                 params.append(f"{define_buffer(p, buffer)}: {call_text('T.Buffer', arguments)}")
                 continue

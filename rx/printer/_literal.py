@@ -48,7 +48,7 @@ def as_name(hint: str) -> str:
     """The hint itself if it is a name, or else a name that resembles it."""
     if is_name(hint):
         return hint
-    name = re.sub(r"\W", "_", hint, flags=re.ASCII) or "v"
+    name = re.sub(r"\W", "_", normalize("NFKC", hint), flags=re.ASCII) or "v"
     if name[0].isdigit():
         return f"v{name}"
     return name if is_name(name) else f"{name}_"

@@ -33,7 +33,7 @@ def _top_level(p: Printer, func: Any, name: str, python_name: str) -> Spelling[N
 def _module(p: Printer, mod: IRModule) -> Spelling[None]:
     p.write("@I.ir_module")
     p.write(f"class {p.module_name}:")
-    names = Names(["I", "R", "T"])
+    names = Names(p.module_name, p.options.module_alias)
     for name in sorted(mod.by_name, key=lambda name: as_name(name) != name):
         # Python mangles a name in a class that starts with two underscores.
         usable = name.lstrip("_") if name.startswith("__") and not name.endswith("__") else name
@@ -79,7 +79,7 @@ def outermost(p: Printer, node: Node) -> Any:
         return _module(p, node)
     if isinstance(node, BaseFunc) and not isinstance(node, ExternFunc):
         name = p.options.name or str(node.attrs.get("global_symbol", "main"))
-        return _top_level(p, node, name, Names(["I", "R", "T"]).define(name, name))
+        return _top_level(p, node, name, Names().define(name, name))
     if isinstance(node, SeqExpr):
         return sequence(p, node)
-    return branches(p, node, None) if isinstance(node, If) else node
+    return branches(p, node) if isinstance(node, If) else node

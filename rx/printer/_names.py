@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container
 
 from rx.printer._literal import as_name
+
+# Names that the text itself uses, which nothing may hide.
+_RESERVED = ("I", "R", "T", "float", "range")
 
 
 class Names:
     """A name for each key. Names are given up in the reverse of the order of their definition."""
 
-    def __init__(self, reserved: Iterable[str]) -> None:
+    def __init__(self, *reserved: str) -> None:
         self.of: dict[object, str] = {}
-        self._taken = set(reserved)
+        self._taken = {*_RESERVED, *reserved}
         # The last suffix tried for each stem, so that many variables of one name take linear time.
         self._suffixes: dict[str, int] = {}
 
@@ -28,8 +31,12 @@ class Names:
         self.of[key] = name
         return name
 
-    def keep_first(self, count: int) -> None:
-        """Forget all later definitions."""
-        while len(self.of) > count:
-            self._taken.discard(self.of.popitem()[1])
-        self._suffixes.clear()
+    def forget_after(self, count: int, keep_names: bool, outliving: Container[object]) -> None:
+        """Forget all but the first definitions, except for the keys in `outliving`."""
+        for key, name in [self.of.popitem() for _ in range(len(self.of) - count)]:
+            if key in outliving or keep_names:
+                self.of[key if key in outliving else object()] = name
+            else:
+                self._taken.discard(name)
+        if not keep_names:
+            self._suffixes.clear()

@@ -66,11 +66,11 @@ class Suite:
 
 
 class Printer:
-    def __init__(self, options: Options, marks: Mapping[object, int], reserved: Iterable[str]):
+    def __init__(self, options: Options, marks: Mapping[object, int]) -> None:
         self.options = options
         # The number of each mark, by the `id` of a node, or by that and the name of a field.
         self.marks = marks
-        self.names = Names(reserved)
+        self.names = Names(options.module_alias)
         self.lines = [""]  # Each ends in a newline. A suite's first holds its declarations.
         self.indent = ""
         self.suite = self.top = Suite(0, "")
@@ -78,7 +78,7 @@ class Printer:
         self.has_module_alias = False
         self.at_graph_level = False
         self.new_symbols: set[object] | None = None  # In a signature, those that it defines.
-        self.symbols: list[tuple[object, str]] = []  # Those declared atop the current function.
+        self.symbols: set[object] = set()  # Declared atop the function, so outliving scopes.
         self.module_name = as_name(options.name or "Module")
         self.function_names: dict[str, str] = {}  # What follows `cls` to reach each function.
         self.vdevices: dict[VDevice, str] = {}
@@ -158,13 +158,11 @@ class Printer:
         return self.marked(name, id(variable)) if self.marks else name
 
     @contextmanager
-    def scope(self) -> Iterator[None]:
-        """The variables defined inside end with it."""
-        count, declared = len(self.names.of), len(self.symbols)
+    def scope(self, keep_names: bool = False) -> Iterator[None]:
+        """The variables defined inside end with it. With `keep_names`, their names stay taken."""
+        count = len(self.names.of)
         yield
-        self.names.keep_first(count)
-        for key, name in self.symbols[declared:]:  # Their declarations stand outside the scope.
-            self.names.define(key, name)
+        self.names.forget_after(count, keep_names, self.symbols)
         self.memo.clear()
 
     @contextmanager

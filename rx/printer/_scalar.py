@@ -73,16 +73,22 @@ def _function(p: Printer, name: str, args: Sequence[PrimExpr], *first: str) -> S
     return call_text(f"T.{name}", texts)
 
 
+def _has_trivial_divisor(expr: nodes.BinaryOpExpr) -> bool:
+    return isinstance(expr, nodes.Mod) and isinstance(expr.b, IntImm) and expr.b.value in (0, 1)
+
+
 @spells(nodes.BinaryOpExpr)
 def _binary(p: Printer, expr: nodes.BinaryOpExpr) -> Spelling[str]:
     kind, precedence = type(expr), _precedence(expr)
     if precedence == _ATOM:
-        folds = is_literal(expr.a) and is_literal(expr.b)
+        folds = is_literal(expr.b) and (is_literal(expr.a) or _has_trivial_divisor(expr))
         name = kind.__name__ if folds else _FUNCTIONS.get(kind, kind.__name__)
         return (yield from _function(p, name, (expr.a, expr.b)))
     # Python chains comparisons, so one inside another needs parentheses on either side.
     left = yield from _operand(expr.a, precedence + (precedence == _COMPARISON))
     right = yield from _operand(expr.b, precedence + 1)
+    if precedence == _COMPARISON and is_literal(expr.a) and "T." not in left:
+        left = f"T.{expr.a.dtype}({left})"  # Python would turn `1 < n` into `n > 1`.
     return f"{left} {_INFIX[kind][0]} {right}"
 
 
@@ -108,7 +114,7 @@ def _variable(p: Printer, var: nodes.Var) -> str:
         p.write(f"{name} = {constructor_text(var)}")
         return name
     name = p.names.define(key, var.name)
-    p.symbols.append((key, name))
+    p.symbols.add(key)
     p.declare(p.function or p.top, f"{name} = {constructor_text(var)}")
     if p.new_symbols is not None:
         p.new_symbols.add(key)

@@ -20,14 +20,12 @@ from rx.printer._printer import Printer
 
 __all__ = ["script", "show"]
 
-# Names that the text itself uses, which no variable may hide.
-_RESERVED = ("I", "R", "T", "float", "range")
 _STYLES = {"light": "default", "dark": "monokai"}
 
 
 def render(node: Any, options: Options, marks: Mapping[object, int]) -> str:
     """The text of a node, with marks around the parts that `marks` names."""
-    p = Printer(options, marks, (*_RESERVED, options.module_alias))
+    p = Printer(options, marks)
     if isinstance(node, IRModule):
         p.names.define(node, p.module_name)
     is_loop_level = type(node).__module__.startswith("rx.tir")
