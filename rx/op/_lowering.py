@@ -51,6 +51,8 @@ _KERNEL_NAMES = {name: f"tir_{name}" for name in _SCALAR_FUNCTIONS.split()} | {
     "flatten": "reshape",
     "full_like": "full",
     "gather_elements": "gather",
+    "gather_nd": "te_gather_nd",
+    "layout_transform": "te_layout_transform",
     "leakyrelu": "leaky_relu",
     "ones_like": "ones",
     "permute_dims": "transpose",

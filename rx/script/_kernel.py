@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
-from rx.arith._build import ceildiv, const, convert, intrinsic, unify
+from rx.arith._build import cast, ceildiv, const, convert, intrinsic, unify
 from rx.arith._expr import ExprOp, IntImm, PrimExpr, Range, Var
 from rx.arith._normal import normal_form, to_expr
-from rx.ir._dtype import HANDLE
+from rx.ir._dtype import HANDLE, DataType
 from rx.ir._errors import Error, KindError, ScriptError
 from rx.ir._node import set_field
 from rx.ir._type import PrimType
 from rx.script._parser import Jump, Parser
 from rx.script._scalars import ScalarType
-from rx.tir._buffer import Buffer, BufferRegion, IterVar
+from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, IterVar
 from rx.tir._function import PrimFunc
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
@@ -69,7 +70,6 @@ class Loop(NamedTuple):
 
 class Loops(NamedTuple):
     loops: list[Loop]
-    is_grid: bool = False
 
 
 class Attribute(NamedTuple):
@@ -84,6 +84,21 @@ class Alias(NamedTuple):
 
 class Init:
     pass
+
+
+class Let(NamedTuple):
+    """`T.let` or `T.let[dtype]`, the annotation of a name that keeps its value."""
+
+    dtype: str | None = None
+
+    def __getitem__(self, kind: Any) -> Let:  # type: ignore[override]
+        return Let(DataType(kind))
+
+
+class Unset(NamedTuple):
+    """A scalar that has no value yet."""
+
+    dtype: str
 
 
 class Block:
@@ -104,7 +119,7 @@ class Block:
     def _realize(self, body: Stmt) -> SBlockRealize:
         reads, writes = self.reads, self.writes
         if reads is None or writes is None:
-            inferred = infer_regions(body, self.init, self.buffers)
+            inferred = infer_regions(body, self.init, self.buffers, self.matches)
             reads, writes = (
                 inferred[0] if reads is None else reads,
                 inferred[1] if writes is None else writes,
@@ -139,7 +154,9 @@ class KernelParser(Parser):
         self._blocks = [Block("root")]
         self._blocks[0].reads, self._blocks[0].writes, self._blocks[0].depth = [], [], 1
         self._has_blocks = False
-        self._variables: set[Var] = set()  # Those that an assignment made.
+        self._outermost: Block | None = None  # The block that ended last.
+        self._scalars: set[BufferLoad] = set()  # What the names of changing scalars stand for.
+        self._changed: dict[ast.stmt, dict[str, int]] = {}
 
     @property
     def block(self) -> Block:
@@ -161,6 +178,11 @@ class KernelParser(Parser):
         is_rooted = isinstance(body, SBlockRealize) and not body.iter_values
         if root.buffers or root.annotations or (self._has_blocks and not is_rooted):
             body = root._realize(body)
+        elif is_rooted and self._outermost is not None:
+            # Regions are not inferred for a root block, whether it is written out or implied.
+            root = self._outermost
+            root.reads, root.writes = root.reads or [], root.writes or []
+            body = root._realize(body.block.body)  # type: ignore[attr-defined]
         ret_type = PrimType(returns.dtype) if isinstance(returns, ScalarType) else None
         span = self.source.span(node)
         return PrimFunc(self._params, body, ret_type, self._buffer_map, self.attrs, span)
@@ -220,8 +242,8 @@ class KernelParser(Parser):
             raise ScriptError(f"`{loop_var}` is not the variable of a loop", remedy)
         return self._ranges[loop_var]
 
-    def assign_name(self, target: ast.Name, value: Any, dtype: str | None = None) -> None:
-        name = target.id
+    def assign_name(self, target: ast.Name, value: Any) -> None:
+        name, earlier = target.id, self.local(target.id)
         if isinstance(value, Alias):
             value = value.value
         elif isinstance(value, Buffer):
@@ -229,26 +251,77 @@ class KernelParser(Parser):
         elif isinstance(value, Var) and not value.name:
             if any(value is axis.var for axis, _ in self.block.axes):
                 set_field(value, "name", name)
-        elif isinstance(value, ExprOp) or dtype is not None:
-            earlier = self.local(name)
-            if (
-                isinstance(earlier, Var)
-                and earlier in self._variables
-                and name not in self.scopes[-1]
-            ):
-                remedy = 'keep it in a buffer: `T.alloc_buffer((), "int32")`'
-                raise ScriptError(f"`{name}` cannot change inside a loop or branch", remedy)
-            var = Var(name, dtype or convert(value).dtype)
-            self.emit(Bind(var, value), target)
-            self._variables.add(var)
-            value = var
+        elif isinstance(value, Unset):
+            value = self._new_scalar(name, value.dtype)
+        elif self._is_scalar(earlier):
+            self.emit(BufferStore(earlier.buffer, value, ()), target)
+            value = earlier
+        elif isinstance(value, ExprOp) or (isinstance(value, Real) and self._will_change(name)):
+            value = self._define(target, convert(value), self._will_change(name))
         super().assign_name(target, value)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
-        annotation = self.visit(node.annotation)
-        if node.value is None or not isinstance(node.target, ast.Name):
-            raise ScriptError("an annotated name needs a value")
-        self.assign_name(node.target, self.visit(node.value), getattr(annotation, "dtype", None))
+        annotation, target = self.visit(node.annotation), node.target
+        if not isinstance(target, ast.Name) or not isinstance(annotation, (ScalarType, Let, Var)):
+            raise ScriptError("only a name with a scalar type such as `T.int32` can be annotated")
+        value = self.visit(node.value) if node.value else Unset(annotation.dtype or "")
+        if isinstance(value, Unset) or (isinstance(value, Var) and not value.name):
+            self.assign_name(target, value)
+            return
+        value = cast(annotation.dtype, value) if annotation.dtype else convert(value)
+        can_change = not isinstance(annotation, Let) and self._will_change(target.id)
+        self.set_name(target, self._define(target, value, can_change))
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        target = node.targets[0]
+        places = target.elts if isinstance(target, ast.Tuple) else ()
+        if not any(map(self._is_stored, places)):
+            super().visit_Assign(node)
+            return
+        # As in Python, every value is read before any is written: `a, b = b, a` swaps.
+        values = [
+            self._define(ast.copy_location(ast.Name("held"), target), value, can_change=False)
+            if isinstance(value, PrimExpr)
+            else value
+            for value in self.unpackable(self.visit(node.value))
+        ]
+        for target in node.targets:
+            self.unpack(target, values, self.assign_name)
+
+    def _is_scalar(self, value: object) -> bool:
+        return isinstance(value, BufferLoad) and value in self._scalars
+
+    def _is_stored(self, place: ast.expr) -> bool:
+        if isinstance(place, ast.Name):
+            return self._is_scalar(self.local(place.id))
+        return isinstance(place, ast.Subscript)
+
+    def _define(self, target: ast.Name, value: PrimExpr, can_change: bool) -> PrimExpr:
+        """What a new name stands for: a variable, or if it can change, a buffer's one element."""
+        if can_change:
+            scalar = self._new_scalar(target.id, value.dtype)
+            self.emit(BufferStore(scalar.buffer, value, ()), target)
+            return scalar
+        var = Var(target.id, value.dtype)
+        self.emit(Bind(var, value), target)
+        return var
+
+    def _new_scalar(self, name: str, dtype: str) -> BufferLoad:
+        scalar = BufferLoad(self.allocate(Buffer((), dtype, name)), ())
+        self._scalars.add(scalar)
+        return scalar
+
+    def _will_change(self, name: str) -> bool:
+        """Whether a loop, branch or block later in the name's scope assigns to it."""
+        for suite in reversed(self._following):
+            if suite is None:
+                break
+            statements, position = suite
+            if statements[0] not in self._changed:
+                self._changed[statements[0]] = _nested_assignments(statements)
+            if self._changed[statements[0]].get(name, -1) >= position:
+                return True
+        return False
 
     def set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
         if isinstance(container, Buffer):
@@ -265,12 +338,20 @@ class KernelParser(Parser):
     def run_time_assert(self, node: ast.Assert, test: Any, message: str) -> None:
         self.emit(AssertStmt(test, message), node)
 
+    def visit_Assert(self, node: ast.Assert) -> None:
+        message = node.msg and self.visit(node.msg)
+        if isinstance(message, tuple):  # TVM 0.25 gives the kind of error, and the text in parts.
+            self.run_time_assert(node, self.visit(node.test), "".join(message[-1]))
+        else:
+            super().visit_Assert(node)
+
     def run_time_if(self, node: ast.If, test: Any) -> None:
         then = self._body(node.body)
         self.emit(IfThenElse(test, then, self._body(node.orelse) if node.orelse else None), node)
 
     def visit_While(self, node: ast.While) -> None:
-        self.emit(While(self.visit(node.test), self._body(node.body)), node)
+        test = convert(self.visit(node.test))
+        self.emit(While(test if test.dtype.is_bool else test != 0, self._body(node.body)), node)
 
     def visit_For(self, node: ast.For) -> Jump | None:
         call = node.iter
@@ -307,7 +388,8 @@ class KernelParser(Parser):
             frame.depth, self._has_blocks = len(self._bodies) + 1, True
             self._blocks.append(frame)
             body = self._body(node.body)
-            self.emit(self._blocks.pop()._realize(body), node)
+            self._outermost = self._blocks.pop()
+            self.emit(frame._realize(body), node)
         elif isinstance(frame, Init) and len(self._blocks) > 1:
             self.block.init = self._body(node.body)
         elif isinstance(frame, Attribute):
@@ -316,6 +398,19 @@ class KernelParser(Parser):
             raise ScriptError(
                 "a kernel's `with` takes `T.sblock`, `T.attr`, or in a block `T.init`"
             )
+
+
+def _nested_assignments(statements: Sequence[ast.stmt]) -> dict[str, int]:
+    """For each name, the position of the last compound statement that assigns to it."""
+    found = {}
+    for position, statement in enumerate(statements):
+        if isinstance(statement, (ast.For, ast.While, ast.If, ast.With)):
+            for node in ast.walk(statement):
+                if isinstance(node, (ast.Assign, ast.AugAssign)):
+                    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                    places = (place for t in targets for place in getattr(t, "elts", [t]))
+                    found |= {place.id: position for place in places if isinstance(place, ast.Name)}
+    return found
 
 
 def _named(buffer: Buffer, name: str) -> Buffer:

@@ -11,7 +11,8 @@ from rx.arith._build import condition, unify
 from rx.arith._expr import PrimExpr, Range, Var
 from rx.ir._errors import ScriptError, count
 from rx.script._annotations import dimensions
-from rx.script._kernel import Alias, Attribute, Block, Init, KernelParser, Loop, Loops
+from rx.script._entry import macro
+from rx.script._kernel import Alias, Attribute, Block, Init, KernelParser, Let, Loop, Loops, Unset
 from rx.script._parser import active
 from rx.script._text import Namespace
 from rx.tir import _buffer
@@ -21,6 +22,8 @@ from rx.tir._stmt import Evaluate, ForKind
 __all__ = [
     "Buffer",
     "alloc_buffer",
+    "alloc_local",
+    "alloc_shared",
     "attr",
     "axis",
     "block",
@@ -32,6 +35,9 @@ __all__ = [
     "grid",
     "index_map",
     "init",
+    "inline",
+    "let",
+    "local_scalar",
     "match_buffer",
     "meta_var",
     "parallel",
@@ -77,22 +83,37 @@ class _BufferType:
 Buffer = buffer = _BufferType()
 
 
-def match_buffer(param: Any, shape: Any = None, dtype: str = "float32", **options: Any) -> Any:
+def match_buffer(
+    param: Any, shape: Any = None, dtype: str | None = None, *layout: Any, **options: Any
+) -> Any:
     """Give a handle parameter its buffer, or name a region of another buffer."""
+    parser = _parser("match_buffer")
     if isinstance(param, Var):
-        return _parser("match_buffer").match_parameter(param, Buffer(shape, dtype, **options))
+        if shape is None:
+            raise ScriptError(f"the buffer of `{param.name}` needs a shape")
+        return parser.match_parameter(param, Buffer(shape, dtype or "float32", *layout, **options))
     region = as_region(param)
     shape = [axis.extent for axis in region.region] if shape is None else shape
-    return _parser("match_buffer").match_region(
-        region, Buffer(shape, region.buffer.dtype, **options)
-    )
+    view = Buffer(shape, dtype or region.buffer.dtype, *layout, **options)
+    if view.dtype != region.buffer.dtype or len(view.shape) > len(region.region):
+        raise ScriptError(f"`{region}` cannot be viewed as {view.dtype} of rank {len(view.shape)}")
+    return parser.match_region(region, view)
 
 
-def alloc_buffer(shape: Any, dtype: str = "float32", **options: Any) -> Any:
+def alloc_buffer(shape: Any, dtype: str = "float32", *layout: Any, **options: Any) -> Any:
     """A temporary buffer."""
-    return _parser("alloc_buffer").allocate(Buffer(shape, dtype, **options))
+    return _parser("alloc_buffer").allocate(Buffer(shape, dtype, *layout, **options))
 
 
+def local_scalar(dtype: str = "float32") -> Unset:
+    """A scalar that assignments change."""
+    return Unset(dtype)
+
+
+let = Let()
+inline = macro
+alloc_local = partial(alloc_buffer, scope="local")
+alloc_shared = partial(alloc_buffer, scope="shared")
 sblock_alloc_buffer = alloc_buffer
 
 
@@ -124,8 +145,9 @@ thread_binding = partial(_loop, ForKind.THREAD_BINDING)
 
 
 def grid(*extents: Any) -> Loops:
-    """Nested loops, each from 0."""
-    return Loops([Loop.between(extent) for extent in extents], is_grid=True)
+    """Nested loops, each over an extent or a pair `(start, extent)`."""
+    pairs = (extent if isinstance(extent, tuple) else (0, extent) for extent in extents)
+    return Loops([Loop.between(start, start + extent) for start, extent in pairs])
 
 
 def sblock(name: str = "", no_realize: bool = False) -> Block:

@@ -7,6 +7,7 @@ from rx._lazy import facade
 if TYPE_CHECKING:
     from rx.script._entry import macro as macro
     from rx.script._entry import prim_func as prim_func
+    from rx.script._intrinsic_api import *
     from rx.script._kernel_api import *
     from rx.script._scalars import *
 
@@ -15,7 +16,7 @@ __getattr__, __dir__ = facade(
     "._scalars",
     "._kernel_api",
     "._entry: macro prim_func",
-    "rx.tir._intrinsics",
+    "._intrinsic_api",
     "rx.tir._reduce",
     "rx.arith._build",
     "rx.arith._expr",

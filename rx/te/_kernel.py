@@ -9,7 +9,7 @@ from typing import Any
 from rx.arith import _build
 from rx.arith._evaluate import BINARY, substitute, variables_in
 from rx.arith._expr import GE, GT, BinaryOpExpr, Call, Cast, IntImm, PrimExpr, Range, Select, Var
-from rx.ir._dtype import HANDLE, INT32, DataType
+from rx.ir._dtype import HANDLE, DataType
 from rx.ir._errors import ArgumentError, KindError
 from rx.ir._node import Node
 from rx.ir._walk import post_order, rewrite
@@ -185,8 +185,8 @@ class KernelWriter:
     ) -> tuple[list[IterVar], list[PrimExpr]]:
         """New axes for a block, which formulas now refer to, and the values that they take."""
         if not loops:  # A block without axes would be opaque.
-            unit = Range(_build.const(1, INT32))
-            return [IterVar(unit, "vi", IterVar.DataPar)], [self._extent(unit.min)]
+            unit = Range(_build.const(1, self._index_dtype))
+            return [IterVar(unit, "vi", IterVar.DataPar)], [unit.min]
         axes = [IterVar(loop.dom, f"v_{loop.var.name}", loop.iter_type) for loop in loops]
         for original, axis in zip((*op.axis, *op.reduce_axis), axes, strict=True):
             self._renamed[original.var] = axis.var

@@ -149,7 +149,6 @@ atan2, copysign = _binary("atan2", "arctan2"), _binary("copysign", "copysign")
 fmod, hypot = _binary("fmod", "fmod"), _binary("hypot", "hypot")
 nextafter = _binary("nextafter", "nextafter")
 ldexp = _binary("ldexp", lambda x, exponent: np.ldexp(x, exponent.astype(np.int32)))
-pow = _build.power
 
 floor = _rounding("floor", "floor", math.floor, "The nearest whole number not above `x`.")
 ceil = _rounding("ceil", "ceil", math.ceil, "The nearest whole number not below `x`.")
@@ -190,6 +189,12 @@ def abs(x: ScalarLike) -> PrimExpr:
         return intrinsic("fabs", expr.dtype, expr)
     is_signed = expr.dtype.is_int and not expr.dtype.is_unsigned
     return Select(expr >= 0, expr, -expr) if is_signed else expr
+
+
+def pow(x: ScalarLike, y: ScalarLike) -> PrimExpr:
+    """`x` to the power `y`, for integers too."""
+    x, y = unify(x, y)
+    return intrinsic("pow", x.dtype, x, y)
 
 
 def isnan(x: ScalarLike) -> PrimExpr:

@@ -224,4 +224,6 @@ def _union(a: Range, b: Range) -> Range:
     ends = starts[0] + normal_form(a.extent) - 1, starts[1] + normal_form(b.extent) - 1
     if starts[0] == starts[1] and ends[0] == ends[1]:
         return a
-    return _as_range((dim_min(*starts), dim_max(*ends)), a.min.dtype)
+    union = _as_range((dim_min(*starts), dim_max(*ends)), a.min.dtype)
+    is_ordered = isinstance(starts[0] - starts[1], int)
+    return union if is_ordered else Range.from_min_extent(Min(a.min, b.min), union.extent)

@@ -8,7 +8,12 @@ from typing import Any
 
 from rx._lazy import np
 
+GELU_CUBIC = 0.044715
+SELU_ALPHA = 1.6732632423543772
+SELU_SCALE = 1.0507009873554805
+
 _ERF_SATURATES = 4.0  # From here on, erf is 1 in float32.
+_TANH_SATURATES = 5.0  # Where the fit is far enough out for `tanh` to give exactly 1.
 _ERF_DEGREE = 6
 _CHUNK = 1 << 15  # Elements at a time, so that the temporaries stay in the cache.
 
@@ -19,7 +24,7 @@ def erf(array: Any) -> Any:
     if array.dtype == np.float64:
         values = map(math.erf, array.ravel().tolist())
         return np.fromiter(values, np.float64, array.size).reshape(array.shape)
-    result = np.clip(array.astype(np.float32).ravel(), -_ERF_SATURATES, _ERF_SATURATES)
+    result = np.clip(array.astype(np.float32).ravel(), -_TANH_SATURATES, _TANH_SATURATES)
     *rest, leading = _erf_coefficients()
     for start in range(0, result.size, _CHUNK):
         x = result[start : start + _CHUNK]

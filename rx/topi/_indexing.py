@@ -30,6 +30,8 @@ from rx.topi._transform import reshape
 
 __all__ = ["adv_index", "gather", "gather_nd", "strided_slice", "take"]
 
+_BEYOND_ANY_SIZE = 2**62
+
 
 def from_either_end(index: ScalarLike, size: PrimExpr) -> PrimExpr:
     """An index counted from 0. One that is out of range stays so, for the executor to report."""
@@ -145,9 +147,6 @@ def slice_bounds(
 
     start, stop = (_for_sizes(clamped(bound), [size]) for bound in (begin, end))
     return start, _for_sizes(slice_length(start, stop, step), [size])
-
-
-_BEYOND_ANY_SIZE = 2**62
 
 
 def strided_slice(

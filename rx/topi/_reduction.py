@@ -7,6 +7,7 @@ from typing import Any
 
 from rx.arith import _build
 from rx.arith._expr import PrimExpr, ScalarLike, Select
+from rx.ir._dtype import DataType
 from rx.te._operation import reduce_axis
 from rx.te._tensor import Tensor
 from rx.tir import _intrinsics, _reduce
@@ -43,6 +44,19 @@ def reduce_over(
     return tabulate(result, element, name)
 
 
+def lowest(dtype: DataType) -> PrimExpr:
+    """The value that no other is below. `min_value` is finite, so it would hide -inf."""
+    return -_intrinsics.infinity(dtype) if dtype.is_float else _intrinsics.min_value(dtype)
+
+
+def _highest(dtype: DataType) -> PrimExpr:
+    return _intrinsics.infinity(dtype) if dtype.is_float else _intrinsics.max_value(dtype)
+
+
+largest = _reduce.comm_reducer(_build.maximum, lowest, "max")
+_smallest = _reduce.comm_reducer(_build.minimum, _highest, "min")
+
+
 def _reduction(name: str, reducer: Callable[..., Any], doc: str) -> Callable[..., Tensor]:
     def apply(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
         if not axes_of(axis, data.ndim):
@@ -58,8 +72,8 @@ def _reduction(name: str, reducer: Callable[..., Any], doc: str) -> Callable[...
 
 sum = _reduction("sum", _reduce.sum, "The sum, which is 0 over no elements.")
 prod = _reduction("prod", _product, "The product, which is 1 over no elements.")
-max = _reduction("max", _reduce.max, "The largest element, or NaN if there is one.")
-min = _reduction("min", _reduce.min, "The smallest element, or NaN if there is one.")
+max = _reduction("max", largest, "The largest element, or NaN if there is one.")
+min = _reduction("min", _smallest, "The smallest element, or NaN if there is one.")
 all = _reduction("all", lambda x, k: _all(truth(x), k), "Whether no element is zero.")
 any = _reduction("any", lambda x, k: _any(truth(x), k), "Whether some element is not zero.")
 

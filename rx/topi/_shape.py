@@ -94,9 +94,11 @@ def unravel(position: PrimExpr, shape: Sequence[PrimExpr]) -> Index:
     """The indices of the element at a position in row-major order."""
     if any(dim_of(extent) == 0 for extent in shape):
         return (0,) * len(shape)  # There is no element, and nothing may be divided by zero.
-    index = []
-    for axis, extent in enumerate(shape):
-        stride, period = element_count(shape[axis + 1 :]), element_count(shape[axis:])
-        is_constant = isinstance(dim_of(period), int) and dim_of(extent) != 1
-        index.append(position % period // stride if is_constant else position // stride % extent)
-    return tuple(index)
+    is_static = isinstance(dim_of(element_count(shape)), int)
+    index, period, rest = [], element_count(()), position
+    for extent in reversed(shape):
+        stride, period = period, period * extent
+        is_direct = is_static and dim_of(extent) != 1
+        index.append(position % period // stride if is_direct else rest % extent)
+        rest //= extent
+    return tuple(reversed(index))

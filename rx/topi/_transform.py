@@ -8,7 +8,7 @@ from typing import Any
 
 from rx.arith._build import cast, ceildiv, convert, if_then_else, minimum
 from rx.arith._expr import IntImm, PrimExpr, ScalarLike, Select
-from rx.arith._poly import product
+from rx.arith._poly import Poly, product
 from rx.ir._errors import ArgumentError, ShapeError
 from rx.te._tensor import Tensor
 from rx.tir._reduce import as_tuple
@@ -86,16 +86,17 @@ def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
 
 def squeeze(a: Tensor, axis: Axes = None) -> Tensor:
     """Without the given axes of size 1, or without all of them."""
-    axes = [i for i in axes_of(axis, a.ndim) if dim_of(a.shape[i]) == 1 or _is_given(axis, a, i)]
+    axes = axes_of(axis, a.ndim)
+    # A symbolic size is taken to be 1 only if the caller names its axis.
+    axes = [
+        n
+        for n in axes
+        if (d := dim_of(a.shape[n])) == 1 or (axis is not None and isinstance(d, Poly))
+    ]
     kept = dropped(range(a.ndim), axes)
     return tabulate(
         dropped(a.shape, axes), lambda i: a[replaced([0] * a.ndim, kept, i)], "T_squeeze"
     )
-
-
-def _is_given(axis: Axes, a: Tensor, i: int) -> bool:
-    """A symbolic size that the caller names is taken to be 1."""
-    return axis is not None and not isinstance(dim_of(a.shape[i]), int)
 
 
 def expand_dims(a: Tensor, axis: int | Sequence[int], num_newaxis: int = 1) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cache, reduce
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -51,12 +51,12 @@ def _source_place(i: Any, length: Any, size: Any, mode: str, start: float, stop:
     return places[mode]
 
 
-def _linear_taps(place: PrimExpr) -> _Taps:
+def linear_taps(place: PrimExpr) -> _Taps:
     below = floor(place)
     return [(below, 1 - (place - below)), (below + 1, place - below)]
 
 
-def _cubic_taps(place: PrimExpr, length: PrimExpr, alpha: float, exclude: bool) -> _Taps:
+def cubic_taps(place: PrimExpr, length: PrimExpr, alpha: float, exclude: bool) -> _Taps:
     """Keys' cubic kernel. With `exclude`, places outside the image have no weight."""
 
     def near(distance: PrimExpr) -> PrimExpr:
@@ -100,9 +100,9 @@ def _resize(name: str, default_layout: str) -> Callable[..., Tensor]:
                 usual = "round" if mode == "align_corners" else "floor"
                 return [(_ROUNDINGS[rounding_method or usual](place), 1)]
             if method == "linear":
-                return _linear_taps(place)
+                return linear_taps(place)
             if method == "cubic":
-                return _cubic_taps(place, length, bicubic_alpha, bool(bicubic_exclude))
+                return cubic_taps(place, length, bicubic_alpha, bool(bicubic_exclude))
             raise ArgumentError(f"unknown method {method!r}")
 
         def term(index: Index, corner: Sequence[tuple[PrimExpr, Any]]) -> Any:
@@ -112,12 +112,23 @@ def _resize(name: str, default_layout: str) -> Callable[..., Tensor]:
             weight = reduce(operator.mul, (weight for _, weight in corner))
             return pixel if isinstance(weight, int) else cast(exact, pixel) * cast(exact, weight)
 
+        def place_of(n: int, i: PrimExpr) -> PrimExpr:
+            return _source_place(i, lengths[n], size[n], mode, roi[n], roi[len(axes) + n])
+
+        @cache
+        def weight_table(n: int, k: int) -> Tensor:
+            """Tap `k` along axis `n`. A cubic weight is too long to repeat at every corner."""
+            return tabulate([size[n]], lambda i: taps(place_of(n, *i), lengths[n])[k][1], "weight")
+
+        def taps_at(n: int, i: PrimExpr) -> _Taps:
+            found = taps(place_of(n, i), lengths[n])
+            if method != "cubic":
+                return found
+            return [(at, weight_table(n, k)(i)) for k, (at, _) in enumerate(found)]
+
         def element(index: Index) -> PrimExpr:
-            places = [
-                _source_place(index[axis], lengths[n], size[n], mode, roi[n], roi[len(axes) + n])
-                for n, axis in enumerate(axes)
-            ]
-            corners = product(*map(taps, places, lengths))
+            places = [place_of(n, index[axis]) for n, axis in enumerate(axes)]
+            corners = product(*(taps_at(n, index[axis]) for n, axis in enumerate(axes)))
             value = reduce(operator.add, (term(index, corner) for corner in corners))
             if mode == "tf_crop_and_resize":
                 limits = zip(places, lengths, strict=True)

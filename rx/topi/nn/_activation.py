@@ -7,9 +7,10 @@ from rx.arith._expr import PrimExpr, Select
 from rx.te._tensor import Tensor
 from rx.tir import _reduce
 from rx.tir._intrinsics import exp, log, log1p
+from rx.topi._broadcast import broadcast_index
 from rx.topi._math import elementwise
 from rx.topi._reduction import reduce_over
-from rx.topi._shape import Index, axis_of, dim_of, dropped, tabulate
+from rx.topi._shape import Index, axis_of, dropped, tabulate
 
 __all__ = ["leaky_relu", "log_softmax", "prelu", "relu", "softmax", "softplus"]
 
@@ -29,7 +30,7 @@ def prelu(x: Tensor, slope: Tensor, axis: int = 1) -> Tensor:
     axis = axis_of(axis, x.ndim)
 
     def element(index: Index) -> PrimExpr:
-        alpha = slope[0 if dim_of(slope.shape[0]) == 1 else index[axis]]
+        alpha = slope[broadcast_index(slope.shape, [x.shape[axis]], (index[axis],))]
         return Select(x[index] > 0, x[index], x[index] * alpha)
 
     return tabulate(x.shape, element, "compute")

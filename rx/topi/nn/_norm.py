@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 from rx.arith._build import cast
@@ -13,13 +14,13 @@ from rx.tir import _reduce
 from rx.tir._intrinsics import rsqrt
 from rx.topi._math import identity
 from rx.topi._reduction import reduce_over
-from rx.topi._shape import Axes, Index, axes_of, axis_of, dropped, element_count, spliced, tabulate
+from rx.topi._shape import Axes, Index, axes_of, axis_of, dropped, spliced, tabulate
 from rx.topi._transform import reshape
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
 
 
-def _widened(value: PrimExpr) -> PrimExpr:
+def widened(value: PrimExpr) -> PrimExpr:
     return cast(FLOAT32, value) if value.dtype.bits < 32 else value
 
 
@@ -28,13 +29,13 @@ class _Moments:
 
     def __init__(self, data: Tensor, axes: Sequence[int]) -> None:
         self._data, self._axes = data, axes
-        total = _total(data, axes, lambda index: _widened(data[index]), "sum")
-        self._count = cast(total.dtype, element_count(data.shape[axis] for axis in axes))
+        total = _total(data, axes, lambda index: widened(data[index]), "sum")
+        self._count = _count(data, axes, total.dtype)
         self.mean = tabulate(total.shape, lambda i: total[i] / self._count, f"{data.name}_mean")
         self._squares = _total(data, axes, lambda i: self._centred(i) * self._centred(i), "var_sum")
 
     def _centred(self, index: Index) -> PrimExpr:
-        return _widened(self._data[index]) - self.mean[dropped(index, self._axes)]
+        return widened(self._data[index]) - self.mean[dropped(index, self._axes)]
 
     def variance(self, outer: Index) -> PrimExpr:
         return self._squares(*outer) / self._count
@@ -42,6 +43,10 @@ class _Moments:
     def normalised(self, index: Index, epsilon: float) -> PrimExpr:
         scale = rsqrt(self.variance(dropped(index, self._axes)) + epsilon)
         return cast(self._data.dtype, self._centred(index) * scale)
+
+
+def _count(data: Tensor, axes: Sequence[int], dtype: str) -> PrimExpr:
+    return prod((cast(dtype, data.shape[axis]) for axis in axes), start=cast(dtype, 1))
 
 
 def _total(data: Tensor, axes: Axes, term: Callable[[Index], PrimExpr], name: str) -> Tensor:
@@ -110,12 +115,12 @@ def group_norm(
 def rms_norm(data: Tensor, weight: Tensor | None, axis: Axes, epsilon: float = 1e-5) -> Tensor:
     """The data divided by its root mean square over some axes, then scaled along them."""
     axes = axes_of(axis, data.ndim)
-    squares = _total(data, axes, lambda i: _widened(data[i]) * _widened(data[i]), "square_sum")
-    count = cast(squares.dtype, element_count(data.shape[axis] for axis in axes))
+    squares = _total(data, axes, lambda i: widened(data[i]) * widened(data[i]), "square_sum")
+    count = _count(data, axes, squares.dtype)
     scale = tabulate(squares.shape, lambda i: rsqrt(squares[i] / count + epsilon), "rsqrt")
 
     def element(index: Index) -> PrimExpr:
-        value = scale[dropped(index, axes)] * _widened(data[index])
+        value = scale[dropped(index, axes)] * widened(data[index])
         return cast(data.dtype, _affine(value, weight, None, [index[a] for a in axes]))
 
     return tabulate(data.shape, element, "T_rms_norm")

@@ -14,7 +14,7 @@ from rx.te._operation import reduce_axis
 from rx.te._tensor import Tensor
 from rx.tir import _reduce
 from rx.tir._intrinsics import all as all_of
-from rx.tir._intrinsics import min_value
+from rx.topi._reduction import largest, lowest
 from rx.topi._shape import Index, dim_of, per_axis, replaced, shortened, tabulate
 from rx.topi.nn._window import Window, spatial_axes
 
@@ -37,7 +37,7 @@ def _pooled(
         raise ArgumentError(f"unknown kind of pooling {pool_type!r}", 'use "max" or "avg"')
     attrs = {"schedule_rule": f"meta_schedule.{name}_{pool_type}"}
     if pool_type == "max":
-        return tabulate(shape, lambda i: reduction(i, _reduce.max), f"{name}_max", attrs)
+        return tabulate(shape, lambda i: reduction(i, largest), f"{name}_max", attrs)
     total = tabulate(shape, lambda i: reduction(i, _reduce.sum), f"{name}_sum")
 
     def mean(index: Index) -> PrimExpr:
@@ -47,7 +47,7 @@ def _pooled(
 
 
 def _neutral(data: Tensor, pool_type: str) -> PrimExpr:
-    return min_value(data.dtype) if pool_type == "max" else cast(data.dtype, 0)
+    return lowest(data.dtype) if pool_type == "max" else cast(data.dtype, 0)
 
 
 def _pool(name: str, default_layout: str) -> Any:
@@ -104,8 +104,8 @@ def _counted(
         return window.size[n]
     low, high = (-before, size + after) if include_pad else (0, size)
     start = i * window.stride[n] - before
-    first = maximum(ceildiv(low - start, dilation), 0)
-    stop = minimum(ceildiv(high - start, dilation), window.size[n])
+    first = maximum(shortened(ceildiv(low - start, dilation)), 0)
+    stop = minimum(shortened(ceildiv(high - start, dilation)), window.size[n])
     return maximum(stop - first, 1)
 
 

@@ -1,0 +1,65 @@
+"""The parts of `T` that build scalar expressions, in the spellings that scripts use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any
+
+from rx.arith import _build, _expr
+from rx.arith._expr import PrimExpr, ScalarLike, Var
+from rx.ir._device import Target
+from rx.tir import _intrinsics
+from rx.tir._index_map import IndexMap
+
+_DTYPE_FIRST = "call_extern call_intrin call_pure_extern infinity max_value min_value reinterpret"
+
+
+def _taking_dtype(function: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
+    """Older scripts give every intrinsic `dtype=`, which most now work out by themselves."""
+    is_needed = function.__name__ in _DTYPE_FIRST.split()
+
+    @wraps(function)
+    def call(*args: Any, dtype: str | None = None, **kwargs: Any) -> PrimExpr:
+        return function(*([dtype] if is_needed and dtype is not None else []), *args, **kwargs)
+
+    return call
+
+
+_FUNCTIONS = {name: getattr(_intrinsics, name) for name in _intrinsics.__all__} | {
+    "bitwise_and": _build.bitwise_and,
+    "bitwise_not": _build.bitwise_not,
+    "bitwise_or": _build.bitwise_or,
+    "bitwise_xor": _build.bitwise_xor,
+    "fabs": _intrinsics.abs,
+    "if_then_else": _build.if_then_else,
+    "shift_left": _build.shift_left,
+    "shift_right": _build.shift_right,
+    "tvm_call_packed": _intrinsics.call_packed,
+}
+globals().update({name: _taking_dtype(function) for name, function in _FUNCTIONS.items()})
+
+index_map = IndexMap.from_func
+target = Target
+
+
+def Let(expr: ScalarLike, where: Mapping[Var, ScalarLike]) -> PrimExpr:
+    """An expression in which variables have the given values."""
+    result = _build.convert(expr)
+    for var, value in reversed(list(where.items())):
+        result = _expr.Let(var, value, result)
+    return result
+
+
+def tvm_stack_make_array(data: Var, *description: Any) -> Var:
+    """A buffer as the argument of `call_packed`. Its `data` says all that rx needs."""
+    return data
+
+
+def tvm_stack_make_shape(*extents: ScalarLike) -> tuple[ScalarLike, ...]:
+    """The shape in a `tvm_stack_make_array`."""
+    return extents
+
+
+__all__ = ["Let", "index_map", "target", "tvm_stack_make_array", "tvm_stack_make_shape"]
+__all__ += _FUNCTIONS

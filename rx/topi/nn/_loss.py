@@ -1,0 +1,53 @@
+"""Loss functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from rx.arith._build import cast, div, if_then_else, not_equal
+from rx.arith._expr import PrimExpr
+from rx.ir._dtype import INT64
+from rx.te._tensor import Tensor
+from rx.tir import _reduce
+from rx.topi._reduction import reduce_over
+from rx.topi._shape import Index, tabulate
+from rx.topi.nn._norm import widened
+
+__all__ = ["cross_entropy_with_logits", "nll_loss"]
+
+
+def _total(shape: Sequence[PrimExpr], term: Callable[[Index], PrimExpr], name: str) -> PrimExpr:
+    if not shape:
+        return term(())
+    return reduce_over(shape, None, lambda i, axes: _reduce.sum(term(i), axes), name)()  # type: ignore[no-any-return]
+
+
+def cross_entropy_with_logits(predictions: Tensor, labels: Tensor) -> Tensor:
+    """`-sum(predictions * labels)`, averaged over the first axis if there are several."""
+    total = _total(labels.shape, lambda i: widened(predictions[i]) * widened(labels[i]), "total")
+    batch = cast(total.dtype, labels.shape[0] if labels.ndim > 1 else 1)
+    return tabulate((), lambda _: cast(labels.dtype, div(-total, batch)), "T_cross_entropy")
+
+
+def nll_loss(
+    predictions: Tensor, targets: Tensor, weights: Tensor | None, reduction: str, ignore_index: int
+) -> Tensor:
+    """Minus each target's log-probability. `reduction` is "none", "sum" or "mean"."""
+    dtype = predictions.dtype
+
+    def if_counted(index: Index, term: Callable[[PrimExpr], PrimExpr]) -> PrimExpr:
+        target = cast(INT64, targets[index])
+        return if_then_else(not_equal(target, ignore_index), term(target), 0)
+
+    def scale(target: PrimExpr) -> PrimExpr:
+        return widened(cast(dtype, 1) if weights is None else weights[target])
+
+    def loss(i: Index) -> PrimExpr:
+        return if_counted(i, lambda t: -widened(predictions[(*i[:1], t, *i[1:])]) * scale(t))
+
+    if reduction == "none":
+        return tabulate(targets.shape, lambda i: cast(dtype, loss(i)), "nll_loss")
+    total = _total(targets.shape, loss, "total")
+    if reduction == "mean":
+        total = div(total, _total(targets.shape, lambda i: if_counted(i, scale), "weight"))
+    return tabulate((), lambda _: cast(dtype, total), "nll_loss")

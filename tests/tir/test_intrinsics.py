@@ -1,0 +1,57 @@
+import math
+
+import numpy as np
+import pytest
+
+import rx
+from rx import tir
+from rx.arith import evaluate
+from rx.tir._special import erf
+
+x, i = tir.Var("x", "float32"), tir.Var("i", "int32")
+
+
+@pytest.mark.parametrize(
+    "name", "acos asin atan cos cosh erf exp log log1p log2 log10 sin sqrt tan tanh".split()
+)
+def test_unary_functions_agree_with_math(name):
+    assert evaluate(getattr(tir, name)(x), {x: 0.3}) == pytest.approx(getattr(math, name)(0.3))
+
+
+@pytest.mark.parametrize(
+    ("expr", "value"),
+    [
+        (tir.round(x), -2),
+        (tir.floor(x), -3),
+        (tir.trunc(x), -2),
+        (tir.abs(x), 2.5),
+        (tir.abs(-i), 12),
+        (tir.fma(x, 2, i), 7),
+        (tir.fmod(x, 2), -0.5),
+        (tir.popcount(i), 2),
+        (tir.clz(i), 28),
+        (tir.pow(i, 2), 144),
+        (tir.max(i, 3, 20), 20),
+        (tir.isinf(x * tir.infinity("float32")), True),
+        (tir.isfinite(x), True),
+        (tir.all(i > 3, tir.any(x > 0, i < 0)), False),
+        (tir.min_value("int8"), -128),
+        (tir.max_value("float16"), 65504),
+    ],
+)
+def test_values(expr, value):
+    assert evaluate(expr, {x: -2.5, i: 12}) == value
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 4e-7), ("float64", 1e-15)])
+def test_erf_is_accurate(dtype, tolerance):
+    points = np.concatenate([np.linspace(-7, 7, 5001), [1e-20, np.inf, np.nan]]).astype(dtype)
+    np.testing.assert_allclose(erf(points), [math.erf(p) for p in points], rtol=tolerance)
+    assert erf(points).dtype == dtype
+
+
+def test_bad_operands():
+    with pytest.raises(rx.Error, match="needs an integer"):
+        tir.popcount(x)
+    with pytest.raises(rx.Error, match="widths differ"):
+        tir.reinterpret("int64", x)
