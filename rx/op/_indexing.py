@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from rx import te, topi
 from rx._lazy import np
+from rx.arith._expr import IntImm
 from rx.arith._poly import Dim
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
@@ -88,7 +90,7 @@ def _taken(x: Array, indices: Any, *, axis: int | None = None, mode: str = "fast
         inside = wide % bound if mode == "wrap" else wide.clip(0, bound - wide.dtype.type(1))
         return x.take(inside.astype(np.intp), axis)
     filler = np.full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), np.nan, x.dtype)
-    inside = np.where((wide >= 0) & (wide < size), wide, size)
+    inside = np.where((wide >= -size) & (wide < size), wide % wide.dtype.type(size or 1), size)
     return np.concatenate([x, filler], axis).take(inside.astype(np.intp), axis)
 
 
@@ -105,7 +107,12 @@ def _taken_contents(x: Array, indices: Any, *, axis: int | None = None, mode: st
 
 
 @operator(
-    "relax.take", infer=_infer_take, run=_taken, contents=_taken_contents, fusion=Fusion.INJECTIVE
+    "relax.take",
+    infer=_infer_take,
+    run=_taken,
+    contents=_taken_contents,
+    lower=lambda x, indices, *, axis=None, mode="fast": topi.take(x, indices, axis, mode=mode),
+    fusion=Fusion.INJECTIVE,
 )
 def take(x: Expr, indices: Any, axis: int | None = None, mode: str = "fast") -> Call:
     """Select along an axis. An index out of range is an error, or "wrap"s, "clip"s or is "nan"."""
@@ -140,6 +147,7 @@ def _indexed_contents(data: Array, indices: Sequence[Array]) -> Any:
     infer=_infer_index_tensor,
     run=lambda data, indices: data[_checked_index(data, indices)],
     contents=_indexed_contents,
+    lower=lambda data, indices: topi.adv_index(data, indices),
     fusion=Fusion.INJECTIVE,
 )
 def index_tensor(data: Expr, indices: Tensors) -> Call:
@@ -181,7 +189,14 @@ def _run_index_put(
     )
 
 
-@operator("relax.index_put", infer=_infer_index_put, run=_run_index_put)
+@operator(
+    "relax.index_put",
+    infer=_infer_index_put,
+    run=_run_index_put,
+    lower=lambda data, at, values, *, accumulate=False: topi.index_put(
+        data, at, values, accumulate
+    ),
+)
 def index_put(data: Expr, indices: Tensors, values: Expr, accumulate: bool = False) -> Call:
     """A copy after `data[i, j, ...] = values`, or `+=`, with an index tensor for every axis."""
     return make_call(index_put, data, indices, values, accumulate=bool(accumulate))
@@ -201,7 +216,7 @@ def _element_dims(ctx: Context, data: Tensor, indices: Tensor, axis: int) -> Seq
 
 
 def _element_index(data: Array, indices: Array, axis: int) -> Index:
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Any] = list(np.indices(indices.shape, sparse=True))
     index[axis] = checked_positions(indices, data.shape[axis])
     return tuple(index)
 
@@ -215,6 +230,7 @@ def _infer_gather_elements(ctx: Context, data: Tensor, indices: Tensor, *, axis:
     "relax.gather_elements",
     infer=_infer_gather_elements,
     run=lambda data, indices, *, axis: data[_element_index(data, indices, axis)],
+    lower=lambda data, indices, *, axis: topi.gather(data, axis, indices),
     fusion=Fusion.INJECTIVE,
 )
 def gather_elements(data: Expr, indices: Expr, axis: int = 0) -> Call:
@@ -244,7 +260,20 @@ def _run_scatter_elements(
     return _scattered(data, _element_index(data, indices, axis), updates, reduction)
 
 
-@operator("relax.scatter_elements", infer=_infer_scatter_elements, run=_run_scatter_elements)
+def _lower_scatter_elements(
+    data: te.Tensor, indices: te.Tensor, updates: te.Tensor, *, axis: int, reduction: str
+) -> te.Tensor | None:
+    if reduction == "mean":
+        return None
+    return topi.scatter_elements(data, indices, updates, axis, reduction)
+
+
+@operator(
+    "relax.scatter_elements",
+    infer=_infer_scatter_elements,
+    run=_run_scatter_elements,
+    lower=_lower_scatter_elements,
+)
 def scatter_elements(
     data: Expr, indices: Expr, updates: Expr, axis: int = 0, reduction: str = "update"
 ) -> Call:
@@ -280,6 +309,14 @@ def _slab_index(data: Array, indices: Array, batch: int) -> Index:
     return np.zeros(outer, np.intp), *_checked_index(data, [*leading, *np.moveaxis(indices, -1, 0)])
 
 
+def _coordinates_first(indices: te.Tensor) -> te.Tensor:
+    return topi.transpose(indices, [-1, *range(indices.ndim - 1)])
+
+
+def _lower_gather_nd(data: te.Tensor, indices: te.Tensor, *, batch_dims: int) -> te.Tensor:
+    return topi.gather_nd(data, _coordinates_first(indices), batch_dims)
+
+
 def _infer_gather_nd(ctx: Context, data: Tensor, indices: Tensor, *, batch_dims: int) -> StructInfo:
     return ctx.tensor(_slab_dims(ctx, data, indices, batch_dims), data.dtype)
 
@@ -288,6 +325,7 @@ def _infer_gather_nd(ctx: Context, data: Tensor, indices: Tensor, *, batch_dims:
     "relax.gather_nd",
     infer=_infer_gather_nd,
     run=lambda data, indices, *, batch_dims: data[None][_slab_index(data, indices, batch_dims)],
+    lower=_lower_gather_nd,
     fusion=Fusion.INJECTIVE,
 )
 def gather_nd(data: Expr, indices: Expr, batch_dims: int = 0) -> Call:
@@ -304,7 +342,15 @@ def _run_scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: s
     return _scattered(data[None], _slab_index(data, indices, 0), updates, reduction)[0]
 
 
-@operator("relax.scatter_nd", infer=_infer_scatter_nd, run=_run_scatter_nd)
+def _lower_scatter_nd(
+    data: te.Tensor, indices: te.Tensor, updates: te.Tensor, *, reduction: str
+) -> te.Tensor | None:
+    if not isinstance(indices.shape[-1], IntImm):
+        return None
+    return topi.scatter_nd(data, _coordinates_first(indices), updates, reduction)
+
+
+@operator("relax.scatter_nd", infer=_infer_scatter_nd, run=_run_scatter_nd, lower=_lower_scatter_nd)
 def scatter_nd(data: Expr, indices: Expr, updates: Expr, reduction: str = "update") -> Call:
     """A copy with `updates` written or reduced into the places that `gather_nd` reads."""
     reduction = choice(reduction, "reduction", ("update", *_UFUNC_OF_REDUCTION))

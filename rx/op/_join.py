@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from math import prod
 from typing import TYPE_CHECKING, Any
 
+from rx import te, tir, topi
 from rx._lazy import np
 from rx.arith._poly import Dim, ceil_div, dim_min, product, unknown_dim
 from rx.core._expr import Call, Expr, PrimValue
@@ -67,6 +69,7 @@ def _concatenated(tensors: Sequence[Array], *, axis: int | None = 0) -> Array:
     infer=_infer_concat,
     run=_concatenated,
     contents=_concatenated,
+    lower=lambda tensors, *, axis=0: topi.concatenate(tensors, axis or 0),
     fusion=Fusion.INJECTIVE,
 )
 def concat(tensors: Tensors, axis: int | None = 0) -> Call:
@@ -88,14 +91,19 @@ def _stacked(tensors: Sequence[Array], *, axis: int = 0) -> Array:
 
 
 @operator(
-    "relax.stack", infer=_infer_stack, run=_stacked, contents=_stacked, fusion=Fusion.INJECTIVE
+    "relax.stack",
+    infer=_infer_stack,
+    run=_stacked,
+    contents=_stacked,
+    lower=lambda tensors, *, axis=0: topi.stack(tensors, axis),
+    fusion=Fusion.INJECTIVE,
 )
 def stack(tensors: Tensors, axis: int = 0) -> Call:
     """Join tensors of one shape along a new axis."""
     return make_call(stack, tensors, axis=optional_integer(axis, "axis") or 0)
 
 
-def cuts(size: Dim, indices_or_sections: int | Sequence[int]) -> list[Dim]:
+def _cuts(size: Dim, indices_or_sections: int | Sequence[int]) -> list[Dim]:
     """Where one part ends and the next begins. A cut may lie past the end."""
     if isinstance(indices_or_sections, int):
         return [ceil_div(size, indices_or_sections) * i for i in range(1, indices_or_sections)]
@@ -106,11 +114,11 @@ def _infer_split(
     ctx: Context, x: Tensor, *, indices_or_sections: int | Sequence[int], axis: int = 0
 ) -> StructInfo:
     if x.dims is None:
-        parts = [ctx.tensor(None, x.dtype)] * (len(cuts(0, indices_or_sections)) + 1)
+        parts = [ctx.tensor(None, x.dtype)] * (len(_cuts(0, indices_or_sections)) + 1)
     else:
         axis = x.axis(axis)
         size = x.dims[axis]
-        edges = cuts(size, indices_or_sections)
+        edges = _cuts(size, indices_or_sections)
         sizes = [
             0 if ctx.proves(end <= begin) else dim_min(end, size) - dim_min(begin, size)
             for begin, end in pairwise([0, *edges, size])
@@ -120,11 +128,25 @@ def _infer_split(
 
 
 def _parts(x: Array, *, indices_or_sections: int | Sequence[int], axis: int = 0) -> Any:
-    edges: Any = cuts(x.shape[axis], indices_or_sections)
+    edges: Any = _cuts(x.shape[axis], indices_or_sections)
     return tuple(np.split(x, edges, axis)) if edges else x
 
 
-@operator("relax.split", infer=_infer_split, run=_parts, contents=_parts, fusion=Fusion.INJECTIVE)
+def _lower_split(x: te.Tensor, *, indices_or_sections: Any, axis: int = 0) -> Any:
+    if isinstance(indices_or_sections, int):
+        return topi.split(x, indices_or_sections, axis)
+    edges = [max(index, 0) for index in indices_or_sections]
+    return topi.split(x, edges, axis) if edges == sorted(edges) else None
+
+
+@operator(
+    "relax.split",
+    infer=_infer_split,
+    run=_parts,
+    contents=_parts,
+    lower=_lower_split,
+    fusion=Fusion.INJECTIVE,
+)
 def split(x: Expr, indices_or_sections: int | Sequence[int], axis: int = 0) -> Call:
     """Cut at some indices, or into sections of one size but for the last. One part is no tuple."""
     name, remedy = "indices_or_sections", "cut at a symbolic place with `R.strided_slice`"
@@ -152,8 +174,19 @@ def _repeated(data: Array, *, repeats: int, axis: int | None = None) -> Array:
     return np.repeat(data, repeats, axis)
 
 
+def _lower_repeat(data: te.Tensor, *, repeats: int, axis: int | None = None) -> te.Tensor:
+    if axis is None:
+        data = topi.reshape(data, [prod(data.shape)])
+    return topi.repeat(data, repeats, axis or 0)
+
+
 @operator(
-    "relax.repeat", infer=_infer_repeat, run=_repeated, contents=_repeated, fusion=Fusion.INJECTIVE
+    "relax.repeat",
+    infer=_infer_repeat,
+    run=_repeated,
+    contents=_repeated,
+    lower=_lower_repeat,
+    fusion=Fusion.INJECTIVE,
 )
 def repeat(data: Expr, repeats: int, axis: int | None = None) -> Call:
     """Repeat each element along an axis, or each of the flattened tensor."""
@@ -189,7 +222,14 @@ def _tiled(data: Array, multiples: Sequence[int] = (), *, repeats: Sequence[int]
     return np.tile(data, multiples or repeats)
 
 
-@operator("relax.tile", infer=_infer_tile, run=_tiled, contents=_tiled, fusion=Fusion.INJECTIVE)
+@operator(
+    "relax.tile",
+    infer=_infer_tile,
+    run=_tiled,
+    contents=_tiled,
+    lower=lambda data, multiples=(), *, repeats=(): topi.tile(data, multiples or repeats),
+    fusion=Fusion.INJECTIVE,
+)
 def tile(data: Expr, repeats: int | Sequence[int] | Expr) -> Call:
     """Repeat the whole tensor: by ints as in NumPy, or by a shape with an extent for each axis."""
     if isinstance(repeats, Expr):
@@ -198,11 +238,14 @@ def tile(data: Expr, repeats: int | Sequence[int] | Expr) -> Call:
     return make_call(tile, data, repeats=integers(repeats, "repeats", remedy))
 
 
+def _in_grid_order(items: Iterable[Any], indexing: str) -> list[Any]:
+    ordered = list(items)
+    return ordered[:2][::-1] + ordered[2:] if indexing == "xy" else ordered
+
+
 def _infer_meshgrid(ctx: Context, tensors: list[Tensor], *, indexing: str = "ij") -> StructInfo:
     _first_ranked(tensors)
-    dims = [tensor.ranked(1)[0] for tensor in tensors]
-    if indexing == "xy":
-        dims[:2] = reversed(dims[:2])
+    dims = _in_grid_order((tensor.ranked(1)[0] for tensor in tensors), indexing)
     return TupleStructInfo([ctx.tensor(dims, ctx.same_dtype(*tensors))] * len(tensors))
 
 
@@ -210,7 +253,20 @@ def _run_meshgrid(tensors: Sequence[Array], *, indexing: Any = "ij") -> Any:
     return tuple(np.meshgrid(*tensors, indexing=indexing))
 
 
-@operator("relax.meshgrid", infer=_infer_meshgrid, run=_run_meshgrid, fusion=Fusion.INJECTIVE)
+def _lower_meshgrid(tensors: Sequence[te.Tensor], *, indexing: str = "ij", result: Any) -> Any:
+    def grid(tensor: te.Tensor, axis: int) -> Any:
+        return te.compute(result.fields[0].dims, lambda *index: tensor[index[axis]], "T_meshgrid")
+
+    return list(map(grid, tensors, _in_grid_order(range(len(tensors)), indexing)))
+
+
+@operator(
+    "relax.meshgrid",
+    infer=_infer_meshgrid,
+    run=_run_meshgrid,
+    lower=_lower_meshgrid,
+    fusion=Fusion.INJECTIVE,
+)
 def meshgrid(tensors: Tensors, indexing: str | None = "ij") -> Call:
     """Coordinate grids from vectors. With "xy", the first two axes change places."""
     return make_call(meshgrid, tensors, indexing=choice(indexing or "ij", "indexing", ("ij", "xy")))
@@ -231,12 +287,30 @@ def _infer_one_hot(
 
 def _run_one_hot(
     indices: Array, on_value: float, off_value: float, *, depth: int, axis: int, result: Any
-) -> Array:
+) -> Any:
     is_on = np.moveaxis(indices[..., None] == np.arange(depth), -1, axis)
     return np.where(is_on, *np.array([on_value, off_value], result.dtype.numpy))
 
 
-@operator("relax.one_hot", infer=_infer_one_hot, run=_run_one_hot, fusion=Fusion.INJECTIVE)
+def _lower_one_hot(
+    indices: te.Tensor, on_value: Any, off_value: Any, *, axis: int, result: Any
+) -> Any:
+    axis %= result.ndim
+
+    def element(*index: Any) -> Any:
+        chosen = indices[(*index[:axis], *index[axis + 1 :])].astype("int64")
+        return tir.Select(chosen == index[axis], on_value, off_value)
+
+    return te.compute(result.dims, element, "T_one_hot")
+
+
+@operator(
+    "relax.one_hot",
+    infer=_infer_one_hot,
+    run=_run_one_hot,
+    lower=_lower_one_hot,
+    fusion=Fusion.INJECTIVE,
+)
 def one_hot(
     indices: Expr, on_value: Expr | float, off_value: Expr | float, depth: int, axis: int = -1
 ) -> Call:

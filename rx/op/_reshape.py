@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from rx import te, tir, topi
 from rx._lazy import np
 from rx.arith._build import const
 from rx.arith._condition import dims_equal, negate
-from rx.arith._expr import ExprOp
+from rx.arith._evaluate import substitute
+from rx.arith._expr import ExprOp, IntImm
 from rx.arith._normal import normal_form
 from rx.arith._poly import Dim, is_unknown, product, unknown_dim
 from rx.core._builder import known_struct_info
@@ -24,7 +26,6 @@ from rx.op._rule import Context, Shape, Tensor, show
 
 if TYPE_CHECKING:
     from rx.ir._tensor import Array
-    from rx.tir._index_map import IndexMap
 
 __all__ = [
     "broadcast_to",
@@ -57,7 +58,11 @@ def _in_result_shape(x: Array, *_: Any, result: Any) -> Array:
 
 
 _reshaping = partial(
-    operator, run=_in_result_shape, contents=_in_result_shape, fusion=Fusion.INJECTIVE
+    operator,
+    run=_in_result_shape,
+    contents=_in_result_shape,
+    lower=lambda x, *_, result: topi.reshape(x, result.dims),
+    fusion=Fusion.INJECTIVE,
 )
 
 
@@ -149,7 +154,11 @@ def _infer_expand_dims(ctx: Context, x: Tensor, *, axis: Sequence[int]) -> Struc
     return with_dims(ctx, x, dims)
 
 
-@_reshaping("relax.expand_dims", infer=_infer_expand_dims)
+@_reshaping(
+    "relax.expand_dims",
+    infer=_infer_expand_dims,
+    lower=lambda x, *, axis: topi.expand_dims(x, axis),
+)
 def expand_dims(x: Expr, axis: int | Sequence[int]) -> Call:
     """Insert axes of size 1, at these positions in the result."""
     return make_call(expand_dims, x, axis=integers(axis, "axis"))
@@ -168,12 +177,18 @@ def _infer_squeeze(ctx: Context, x: Tensor, *, axis: Sequence[int] | None = None
     return with_dims(ctx, x, [dim for i, dim in enumerate(x.dims) if i not in dropped])
 
 
+def _lower_squeeze(x: te.Tensor, *, axis: Sequence[int] | None, result: Any) -> te.Tensor:
+    squeezed = topi.squeeze(x, axis)
+    # The rule may have proved a symbolic size to be 1.
+    return squeezed if squeezed.ndim == result.ndim else topi.reshape(x, result.dims)
+
+
 def constant_dim(dims: Sequence[Dim] | None, axis: int) -> int | None:
     dim = dims[axis] if dims and -len(dims) <= axis < len(dims) else None
     return dim if isinstance(dim, int) else None
 
 
-@_reshaping("relax.squeeze", infer=_infer_squeeze)
+@_reshaping("relax.squeeze", infer=_infer_squeeze, lower=_lower_squeeze)
 def squeeze(x: Expr, axis: int | Sequence[int] | None = None) -> Call:
     """Drop some axes of size 1, or all. An axis of another constant size stays, as in PyTorch."""
     if axis is not None:
@@ -204,6 +219,7 @@ def _permuted(x: Array, *, axes: Sequence[int] | None = None) -> Array:
     infer=_infer_permute_dims,
     run=_permuted,
     contents=_permuted,
+    lower=lambda x, *, axes=None: topi.transpose(x, axes),
     fusion=Fusion.INJECTIVE,
 )
 def permute_dims(x: Expr, axes: Sequence[int] | None = None) -> Call:
@@ -221,7 +237,14 @@ def _flipped(data: Array, *, axis: int) -> Array:
     return np.flip(data, axis)
 
 
-@operator("relax.flip", infer=_infer_flip, run=_flipped, contents=_flipped, fusion=Fusion.INJECTIVE)
+@operator(
+    "relax.flip",
+    infer=_infer_flip,
+    run=_flipped,
+    contents=_flipped,
+    lower=lambda data, *, axis: topi.flip(data, axis),
+    fusion=Fusion.INJECTIVE,
+)
 def flip(data: Expr, axis: int) -> Call:
     """Reverse the elements along an axis."""
     return make_call(flip, data, axis=integer(axis, "axis"))
@@ -259,6 +282,7 @@ def _broadcast(x: Array, shape: Sequence[int]) -> Array:
     infer=_infer_broadcast_to,
     run=_broadcast,
     contents=_broadcast,
+    lower=lambda x, shape: topi.broadcast_to(x, shape),
     fusion=Fusion.BROADCAST,
 )
 def broadcast_to(x: Expr, shape: ShapeLike) -> Call:
@@ -286,17 +310,20 @@ def _collapsed(data: Array, _: Any, *, result: Any) -> Array:
     return np.reshape(data.sum(axes, "float32" if is_narrow else None), shape)
 
 
+_collapsing = partial(
+    operator,
+    run=_collapsed,
+    lower=lambda data, _, *, result: topi.collapse_sum(data, result.dims),
+    fusion=Fusion.REDUCTION,
+)
+
+
 def _infer_collapse_sum_like(ctx: Context, data: Tensor, collapse_target: Tensor) -> StructInfo:
     _require_collapses(ctx, data, collapse_target)
     return collapse_target.with_dtype(data.dtype)
 
 
-@operator(
-    "relax.collapse_sum_like",
-    infer=_infer_collapse_sum_like,
-    run=_collapsed,
-    fusion=Fusion.REDUCTION,
-)
+@_collapsing("relax.collapse_sum_like", infer=_infer_collapse_sum_like)
 def collapse_sum_like(data: Expr, collapse_target: Expr) -> Call:
     """`collapse_sum_to` the shape of another tensor."""
     return make_call(collapse_sum_like, data, collapse_target)
@@ -307,9 +334,7 @@ def _infer_collapse_sum_to(ctx: Context, data: Tensor, shape: Shape) -> StructIn
     return ctx.tensor(shape, data.dtype)
 
 
-@operator(
-    "relax.collapse_sum_to", infer=_infer_collapse_sum_to, run=_collapsed, fusion=Fusion.REDUCTION
-)
+@_collapsing("relax.collapse_sum_to", infer=_infer_collapse_sum_to)
 def collapse_sum_to(data: Expr, shape: ShapeLike) -> Call:
     """Sum over the axes along which `shape` would be broadcast to that of `data`."""
     return make_call(collapse_sum_to, data, as_shape(shape))
@@ -327,6 +352,20 @@ def _run_layout_transform(x: Array, *, index_map: Any, pad_value: Any = None) ->
     return index_map.map_tensor(x, 0 if pad_value is None else pad_value.value.value)
 
 
+def _lower_layout_transform(x: te.Tensor, *, index_map: Any, pad_value: Any = None) -> Any:
+    inverse, is_padding = index_map.non_surjective_inverse(x.shape)
+    padding = const(0, x.dtype) if pad_value is None else pad_value.value
+
+    def element(*index: Any) -> Any:
+        value = x[inverse.map_indices(index)]
+        if isinstance(is_padding, IntImm):
+            return value
+        at_index = dict(zip(inverse.initial_indices, index, strict=True))
+        return tir.if_then_else(substitute(is_padding, at_index), padding, value)
+
+    return te.compute(index_map.map_shape(x.shape), element, "te_layout_transform")
+
+
 def _as_padding(value: Any, x: Expr) -> PrimValue | None:
     if value is None or isinstance(value, (PrimValue, ExprOp)):
         return None if value is None else PrimValue(value)
@@ -339,23 +378,22 @@ def _as_padding(value: Any, x: Expr) -> PrimValue | None:
     "relax.layout_transform",
     infer=_infer_layout_transform,
     run=_run_layout_transform,
+    lower=_lower_layout_transform,
     fusion=Fusion.INJECTIVE,
 )
 def layout_transform(
     x: Expr,
-    index_map: IndexMap | Callable[..., Any],
+    index_map: tir.IndexMap | Callable[..., Any],
     pad_value: float | PrimValue | None = None,
     axis_separators: Sequence[int] | None = None,
     input_axis_separators: Sequence[int] | None = None,
 ) -> Call:
     """Move each element to where a function of its indices says, and pad what is left over."""
-    from rx.tir._index_map import IndexMap
-
-    if not isinstance(index_map, IndexMap):
+    if not isinstance(index_map, tir.IndexMap):
         if not callable(index_map):
             raise ArgumentError(f"`index_map` must be a function of indices, not `{index_map}`")
         dims = known_dims(x)
-        index_map = IndexMap.from_func(index_map, None if dims is None else len(dims))
+        index_map = tir.IndexMap.from_func(index_map, None if dims is None else len(dims))
     return make_call(
         layout_transform,
         x,

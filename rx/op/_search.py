@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from rx import te, tir, topi
 from rx._lazy import np
 from rx.arith._expr import IntImm
 from rx.arith._poly import Dim, product, unknown_dim
@@ -59,7 +60,9 @@ _arg_reduction = partial(operator, infer=_infer_arg_reduction, fusion=Fusion.RED
 
 
 @_arg_reduction(
-    "relax.argmax", run=lambda x, *, axis, keepdims: _comparable(x).argmax(axis, keepdims=keepdims)
+    "relax.argmax",
+    run=lambda x, *, axis, keepdims: _comparable(x).argmax(axis, keepdims=keepdims),
+    lower=lambda x, *, axis, keepdims: topi.argmax(x, axis, keepdims),
 )
 def argmax(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
     """The index of the first largest element or first NaN, along an axis or among all."""
@@ -67,7 +70,9 @@ def argmax(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
 
 
 @_arg_reduction(
-    "relax.argmin", run=lambda x, *, axis, keepdims: _comparable(x).argmin(axis, keepdims=keepdims)
+    "relax.argmin",
+    run=lambda x, *, axis, keepdims: _comparable(x).argmin(axis, keepdims=keepdims),
+    lower=lambda x, *, axis, keepdims: topi.argmin(x, axis, keepdims),
 )
 def argmin(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
     """The index of the first smallest element or first NaN, along an axis or among all."""
@@ -87,7 +92,18 @@ def _run_bucketize(input_tensor: Array, boundaries: Array, *, right: bool = Fals
     )
 
 
-@operator("relax.bucketize", infer=_infer_bucketize, run=_run_bucketize)
+def _lower_bucketize(input_tensor: te.Tensor, boundaries: te.Tensor, *, right: bool = False) -> Any:
+    k = te.reduce_axis((0, boundaries.shape[0]), "k")
+
+    def element(*index: Any) -> Any:
+        value, boundary = input_tensor[index], boundaries[k]
+        is_before = value < boundary if right else value <= boundary
+        return te.sum(tir.Not(is_before).astype("int64"), k)
+
+    return te.compute(input_tensor.shape, element, "bucketize")
+
+
+@operator("relax.bucketize", infer=_infer_bucketize, run=_run_bucketize, lower=_lower_bucketize)
 def bucketize(
     input_tensor: Expr, boundaries: Expr, out_int32: bool = False, right: bool = False
 ) -> Call:
@@ -97,7 +113,7 @@ def bucketize(
     )
 
 
-def _order(x: Array, axis: int, descending: bool) -> Array:
+def _order(x: Array, axis: int, descending: bool) -> Any:
     keys = _comparable(x)
     if not descending:
         return keys.argsort(axis, "stable")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from rx import te, tir, topi
 from rx.arith._condition import dims_equal, negate
 from rx.arith._poly import Dim, ceil_div, dim_max, dim_min, unknown_dim
+from rx.arith._poly import size as written_length
 from rx.core._expr import Call, Expr, ShapeExpr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import ArgumentError, KindError
@@ -26,13 +28,7 @@ Scalars = Expr | Sequence[Any]
 
 FAR_END = 2**63 - 1  # How a slice says "to the end", or negated, "to the start".
 _BEYOND_ANY_SIZE = 2**62
-
-
-class Run(NamedTuple):
-    """The elements that a slice selects on one axis. `start` is in bounds if there are any."""
-
-    start: Dim
-    length: Dim
+_LONGEST_FORMULA = 32
 
 
 def _position(facts: Facts, bound: Dim, size: Dim) -> Dim:
@@ -43,24 +39,23 @@ def _position(facts: Facts, bound: Dim, size: Dim) -> Dim:
         return bound + size
     if facts.proves((bound >= 0) | (bound + size < 0) | (size <= 0)):
         return bound
-    return bound + size * dim_min(dim_max(-bound, 0), 1)
+    if written_length(size) > _LONGEST_FORMULA:  # Each such slice would double it.
+        return unknown_dim() - 1
+    # The size is added only to a negative bound.
+    return bound + dim_min(size, size * facts.simplify(dim_max(-bound, 0)))
 
 
-def slice_run(facts: Facts, size: Dim, begin: Dim, end: Dim, step: Dim) -> Run | None:
-    """What `begin:end:step` selects, or None if even its direction is unknown."""
+def _clamped_length(facts: Facts, size: Dim, begin: Dim, end: Dim, step: Dim) -> Dim:
     first, last = _position(facts, begin, size), _position(facts, end, size)
     if facts.proves(step >= 0):
-        start = dim_max(first, 0)
         if facts.proves((first >= 0) & (last >= first)):
-            distance = dim_min(last, size) - dim_min(first, size)
-        else:
-            distance = dim_max(facts.simplify(dim_min(last, size) - start), 0)
+            return ceil_div(facts.simplify(dim_min(last, size) - dim_min(first, size)), step)
+        distance = dim_min(last, size) - dim_max(first, 0)
     elif facts.proves(step <= 0):
-        start, step = dim_min(first, size - 1), -step
-        distance = dim_max(facts.simplify(start - dim_max(last, -1)), 0)
+        distance, step = dim_min(first, size - 1) - dim_max(last, -1), -step
     else:
-        return None
-    return Run(facts.simplify(start), ceil_div(facts.simplify(distance), step))
+        return unknown_dim()
+    return ceil_div(facts.simplify(dim_max(facts.simplify(distance), 0)), step)
 
 
 def _length_in_bounds(ctx: Context, size: Dim, begin: Dim, end: Dim, step: Dim) -> Dim:
@@ -88,8 +83,7 @@ def _length(ctx: Context, size: Dim, bounds: Sequence[Dim | None], inbound: bool
         return 0 if size == 0 else unknown_dim()
     if inbound:
         return _length_in_bounds(ctx, size, begin, end, step)
-    run = slice_run(ctx.facts, size, begin, end, step)
-    return unknown_dim() if run is None else run.length
+    return _clamped_length(ctx.facts, size, begin, end, step)
 
 
 def _values(scalars: Iterable[Scalar]) -> list[Dim | None]:
@@ -136,7 +130,7 @@ def _selection(
     return (*index, ...)
 
 
-def _sliced(x: Array, axes: Any, begin: Any, end: Any, strides: Any = None) -> Array:
+def _sliced(x: Array, axes: Any, begin: Any, end: Any, strides: Any = None) -> Any:
     return x[_selection(x.ndim, axes, begin, end, strides or [1] * len(axes))]
 
 
@@ -145,11 +139,30 @@ def _sliced_contents(x: Array, *bounds: Sequence[Dim]) -> Array | None:
     return _sliced(x, *bounds) if is_constant else None
 
 
+def _lower_strided_slice(
+    x: te.Tensor,
+    axes: Any,
+    begin: Any,
+    end: Any,
+    strides: Any = None,
+    *,
+    assume_inbound: bool = False,
+) -> te.Tensor:
+    return topi.strided_slice(x, begin, end, strides, axes, assume_inbound=assume_inbound)
+
+
+def _as_column(values: Any) -> Any:
+    if isinstance(values, Expr) and not isinstance(values, ShapeExpr):
+        return values
+    return list(values) if isinstance(values, Iterable) else [values]
+
+
 @operator(
     "relax.strided_slice",
     infer=_infer_strided_slice,
     run=_sliced,
     contents=_sliced_contents,
+    lower=_lower_strided_slice,
     fusion=Fusion.INJECTIVE,
 )
 def strided_slice(
@@ -162,10 +175,7 @@ def strided_slice(
 ) -> Call:
     """`begin:end:stride` on some axes. With `assume_inbound`, a bound outside is an error."""
     given = [axes, begin, end] if strides is None else [axes, begin, end, strides]
-    columns = [
-        column if isinstance(column, Expr) and not isinstance(column, ShapeExpr) else list(column)  # type: ignore[call-overload]
-        for column in (c if isinstance(c, Iterable) else [c] for c in given)
-    ]
+    columns = map(_as_column, given)
     return make_call(strided_slice, x, *columns, assume_inbound=bool(assume_inbound))
 
 
@@ -230,7 +240,30 @@ def _run_slice_scatter(
     return output
 
 
-@operator("relax.slice_scatter", infer=_infer_slice_scatter, run=_run_slice_scatter)
+def _lower_slice_scatter(
+    input_tensor: te.Tensor, src: te.Tensor, start: Any, end: Any, step: Any, *, axis: int = 0
+) -> Any:
+    from rx.topi._indexing import slice_bounds
+
+    axis %= input_tensor.ndim
+    first, length = slice_bounds(input_tensor.shape[axis], start, end, step)
+
+    def element(*index: Any) -> Any:
+        offset = index[axis] - first
+        position = offset // step
+        is_written = tir.all(offset % step == 0, position >= 0, position < length)
+        written = src[(*index[:axis], position, *index[axis + 1 :])]
+        return tir.if_then_else(is_written, written, input_tensor[index])
+
+    return te.compute(input_tensor.shape, element, "slice_scatter")
+
+
+@operator(
+    "relax.slice_scatter",
+    infer=_infer_slice_scatter,
+    run=_run_slice_scatter,
+    lower=_lower_slice_scatter,
+)
 def slice_scatter(
     input_tensor: Expr, src: Expr, start: Any, end: Any, step: Any, axis: int = 0
 ) -> Call:

@@ -70,7 +70,7 @@ class _Sizes:
         return _known_rank(self._tensor, self._known)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self[:])
+        yield from self[:]
 
     def _simplest(self) -> Any:
         is_known = self._known is not None and all(size is not None for size in self._known)

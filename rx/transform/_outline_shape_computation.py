@@ -127,7 +127,7 @@ def _bindings(function: Function) -> list[Binding]:
 def _own_uses(node: Any) -> list[Id]:
     """The variables that a binding or a sequence uses, other than in the bindings within it."""
     if isinstance(node, SeqExpr):
-        parts = [node.body]
+        parts: list[Node] = [node.body]
     elif isinstance(node.value, Function):
         parts = [node.value.ret_struct_info]
     else:
