@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -19,13 +20,21 @@ from rx.backend._arithmetic import (
     register_type,
 )
 from rx.backend._llvm import ROUTINE_PARAMS
-from rx.backend._schedule import schedule, simple_offset
+from rx.backend._schedule import continues, schedule, simple_offset
 from rx.ir._dtype import BOOL, FLOAT32, INT64, DataType
 from rx.ir._errors import UnsupportedError
 from rx.ir._node import Node
 from rx.ir._walk import Steps, trampoline
 from rx.runtime._kernel._lanes import DIVISIONS, as_choice
-from rx.runtime._kernel._nest import Access, Accumulation, Loop, Nest, as_accumulation, strides_of
+from rx.runtime._kernel._nest import (
+    Access,
+    Accumulation,
+    Loop,
+    Nest,
+    as_accumulation,
+    strides_of,
+    walk,
+)
 from rx.runtime._kernel._reference import returned_value
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._stmt import (
@@ -48,6 +57,13 @@ _LONGEST_UNROLL = 256
 def frame_dtype(dtype: DataType) -> DataType:
     """How a scalar travels in a frame or a report."""
     return DataType("float64") if dtype.is_float else dtype if dtype == "uint64" else INT64
+
+
+def _hint(loop: Loop, length: Dim | None, is_reduction: bool) -> str:
+    """How to unroll. Left to itself, LLVM spends most of its time on copies that gain nothing."""
+    if loop.kind == ForKind.UNROLLED and isinstance(length, int) and length <= _LONGEST_UNROLL:
+        return "unroll.full"
+    return "unroll.runtime.disable" if is_reduction else "unroll.disable"
 
 
 class Exit(NamedTuple):
@@ -163,13 +179,12 @@ class Generator:
         return self._parts.get(loop.var) or ("0", self._index(loop.extent))
 
     @contextmanager
-    def _loops(self, loops: Sequence[Loop]) -> Iterator[None]:
+    def _loops(self, loops: Sequence[Loop], is_reduction: bool = False) -> Iterator[None]:
         with ExitStack() as stack:
             for loop in loops:
                 extent, atom = normal_form(loop.extent), loop.var._atom
-                is_short = isinstance(extent, int) and extent <= _LONGEST_UNROLL
-                unrolls = loop.kind == ForKind.UNROLLED and is_short and loop.var not in self._parts
-                hint = "unroll.full" if unrolls else "unroll.runtime.disable"
+                is_fixed = isinstance(extent, int) and loop.var not in self._parts
+                hint = _hint(loop, extent if is_fixed else None, is_reduction)
                 counter = stack.enter_context(self.out.loop(*self._range(loop), hint=hint))
                 self._values[loop.var] = self.out.cast(INT64, loop.var.dtype, counter)
                 self._counters[atom], self._extents[atom] = counter, extent
@@ -178,7 +193,7 @@ class Generator:
             del self._extents[loop.var._atom]
 
     def _nest(self, nest: Nest) -> None:
-        out, outer_parts = self.out, dict(self._parts)
+        out, outer_parts, outer_extents = self.out, dict(self._parts), dict(self._extents)
         update = as_accumulation(nest.body) if nest.reduced else None
         order = schedule(nest, update, self._extents)
         with ExitStack() as stack:
@@ -191,12 +206,29 @@ class Generator:
                 first = stack.enter_context(out.loop(start, stop, length))
                 end = out.value(f"add i64 {first}, {length}")
                 self._parts[loop.var] = first, out.binary(nodes.Min, INT64, end, stop)
-            with self._loops(order.loops):
+            with self._loops(self._merged(order.loops, nest)):
                 if update is not None and order.in_register:
                     self._reduce(update, order.in_register)
                 else:
                     self._statement(nest.body)
-        self._parts = outer_parts
+        self._parts, self._extents = outer_parts, outer_extents
+
+    def _merged(self, loops: Sequence[Loop], nest: Nest) -> list[Loop]:
+        """Fewer and longer loops: one that carries on where the next ends is left to that one."""
+        if not isinstance(nest.body, BufferStore) or nest.reduced:
+            return list(loops)
+        if any(id(node) in self._unproved for node in walk(nest.body)):
+            return list(loops)
+        self._extents |= {loop.var._atom: normal_form(loop.extent) for loop in loops}
+        kept = []
+        for outer, inner in pairwise(loops):
+            if inner.var in self._parts or not continues(outer, inner, nest.body, self._extents):
+                kept.append(outer)
+                continue
+            length = self.out.binary(nodes.Max, INT64, self._index(inner.extent), "0")
+            start, stop = (self.out.value(f"mul i64 {end}, {length}") for end in self._range(outer))
+            self._parts[inner.var], self._counters[outer.var._atom] = (start, stop), "0"
+        return [*kept, loops[-1]]
 
     def _reduce(self, update: Accumulation, loops: Sequence[Loop]) -> None:
         out, buffer, self._current = self.out, update.store.buffer, update.store
@@ -205,7 +237,7 @@ class Generator:
         total = out.slot(kind)
         out.do(f"store {kind} {self._load(buffer, address)}, ptr {total}")
         flags = "reassoc contract nsz" if wide.is_float else ""  # Lets lanes keep partial sums.
-        with self._loops(loops):
+        with self._loops(loops, is_reduction=True):
             if isinstance(update.term, nodes.Mul) and update.combine is nodes.Add:
                 factors = self._evaluate(update.term.a), self._evaluate(update.term.b)
                 term = out.binary(nodes.Mul, wide, *factors, flags)

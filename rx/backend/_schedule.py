@@ -21,7 +21,17 @@ from rx.arith._poly import (
     terms_of,
 )
 from rx.backend._arithmetic import is_narrow_float
-from rx.runtime._kernel._nest import Access, Accumulation, Loop, Nest, offset_of, walk
+from rx.ir._walk import post_order
+from rx.runtime._kernel._nest import (
+    Access,
+    Accumulation,
+    Loop,
+    Nest,
+    linear_in,
+    offset_of,
+    operands,
+    walk,
+)
 from rx.tir._stmt import BufferStore, ForKind
 
 _UNROLLED_REDUCTION = 32  # LLVM unrolls this many steps, and vectorises the loop around them.
@@ -59,6 +69,24 @@ def simple_offset(access: Access, extents: Mapping[Atom, Dim]) -> Dim:
         return replace(quotient, {a: 0 for a in left if is_below(*a.args)})
 
     return map_atoms(offset, decided)
+
+
+def continues(outer: Loop, inner: Loop, store: BufferStore, extents: Mapping[Atom, Dim]) -> bool:
+    """Whether a step of `outer` is, for all that the store does, a whole run of `inner`."""
+    if outer.kind != ForKind.SERIAL or inner.kind != ForKind.SERIAL:
+        return False
+    values = post_order(
+        store.value, lambda node: [] if isinstance(node, Access) else operands(node)
+    )
+    for node in (store, *values):
+        if node is outer.var or node is inner.var:
+            return False
+        if isinstance(node, Access):
+            line = linear_in(simple_offset(node, extents), [outer.var, inner.var])
+            run = line and line[1].get(inner.var, 0) * extents[inner.var._atom]
+            if line is None or line[1].get(outer.var, 0) != run:
+                return False
+    return True
 
 
 class Schedule(NamedTuple):
