@@ -8,6 +8,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
 from rx.arith._poly import Dim
 from rx.core._expr import Call, Expr, ShapeExpr
@@ -20,7 +21,7 @@ from rx.op._define import Fusion, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Shape, Tensor
 from rx.op.nn._attributes import real
-from rx.op.nn._layout import image_layout
+from rx.op.nn._layout import image_layout, lower_spatial
 
 __all__ = ["affine_grid", "grid_sample", "resize2d", "resize3d"]
 
@@ -149,6 +150,18 @@ def _resize(data: Array, size: Sequence[int], *, result: TensorStructInfo, **att
     return layout.pack(x)
 
 
+def _lower_resize(data: Any, size: Any, *, result: TensorStructInfo, **attrs: Any) -> Any:
+    modes = [attrs[key] for key in ("method", "coordinate_transformation_mode", "rounding_method")]
+    numbers = [attrs[key] for key in ("cubic_alpha", "cubic_exclude", "extrapolation_value")]
+
+    def stage(tensor: Any, order: str) -> Any:
+        resize = getattr(topi.image, f"resize{len(size)}d")
+        return resize(tensor, attrs["roi"], size, order, *modes, *numbers, result.dtype)
+
+    layout = image_layout(attrs["layout"], len(size))
+    return lower_spatial(data, layout, layout, stage)
+
+
 def _make_resize(
     function: Callable[..., Call],
     rank: int,
@@ -182,7 +195,9 @@ def _make_resize(
     )
 
 
-_resizing = partial(operator, infer=_infer_resize, run=_resize, fusion=Fusion.INJECTIVE)
+_resizing = partial(
+    operator, infer=_infer_resize, run=_resize, lower=_lower_resize, fusion=Fusion.INJECTIVE
+)
 
 
 @_resizing("relax.image.resize2d")
@@ -275,8 +290,19 @@ def _grid_sample(data: Array, grid: Array, *, layout: str, **sampling: Any) -> A
     return axes.pack(np.moveaxis(out, -1, 1))
 
 
+def _lower_grid_sample(data: Any, grid: Any, *, layout: str, **sampling: Any) -> Any:
+    from rx.topi._sampling import sample_grid
+
+    axes = image_layout(layout, grid.ndim - 2)
+    return axes.pack_in_loops(sample_grid(axes.unpack_in_loops(data), grid, **sampling))
+
+
 @operator(
-    "relax.image.grid_sample", infer=_infer_grid_sample, run=_grid_sample, fusion=Fusion.INJECTIVE
+    "relax.image.grid_sample",
+    infer=_infer_grid_sample,
+    run=_grid_sample,
+    lower=_lower_grid_sample,
+    fusion=Fusion.INJECTIVE,
 )
 def grid_sample(
     data: Expr,
@@ -316,8 +342,18 @@ def _affine_grid(data: Array, size: Sequence[int], *, align_corners: bool = True
     return (matrices @ points).reshape(len(data), 2, *size)
 
 
+def _lower_affine_grid(data: Any, size: Any, *, align_corners: bool = True) -> Any:
+    from rx.topi._sampling import affine_grid
+
+    return affine_grid(data, size, align_corners)
+
+
 @operator(
-    "relax.image.affine_grid", infer=_infer_affine_grid, run=_affine_grid, fusion=Fusion.INJECTIVE
+    "relax.image.affine_grid",
+    infer=_infer_affine_grid,
+    run=_affine_grid,
+    lower=_lower_affine_grid,
+    fusion=Fusion.INJECTIVE,
 )
 def affine_grid(data: Expr, size: Any, align_corners: bool = True) -> Call:
     """Where each 2 by 3 matrix takes the points of an image of `size`, as `(n, 2, h, w)`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rx import op
+from rx import op, topi
 from rx._lazy import np
 from rx.arith._condition import dims_equal
 from rx.core._expr import Call, Expr
@@ -17,7 +17,7 @@ from rx.op._define import Fusion, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import real
-from rx.tir._special import erf, sigmoid
+from rx.tir._special import GELU_CUBIC, SELU_ALPHA, SELU_SCALE, erf, sigmoid
 
 __all__ = [
     "dropout",
@@ -34,10 +34,6 @@ __all__ = [
     "softplus",
 ]
 
-_SELU_ALPHA = 1.6732632423543772
-_SELU_SCALE = 1.0507009873554805
-_GELU_CUBIC = 0.044715
-
 
 def _infer_same(ctx: Context, data: Tensor) -> StructInfo:
     return data.sinfo
@@ -52,6 +48,7 @@ def _infer_float(ctx: Context, data: Tensor) -> StructInfo:
     "relax.nn.relu",
     infer=_infer_same,
     run=lambda data: np.maximum(data, data.dtype.type(0)),
+    lower=lambda data: topi.nn.relu(data),
     fusion=Fusion.ELEMENTWISE,
 )
 def relu(data: Expr) -> Call:
@@ -69,7 +66,13 @@ def _leaky(data: Array, alpha: Any) -> Any:
     return np.where(x > 0, x, x * alpha)
 
 
-@operator("relax.nn.leakyrelu", infer=_infer_float, run=_leaky, fusion=Fusion.ELEMENTWISE)
+@operator(
+    "relax.nn.leakyrelu",
+    infer=_infer_float,
+    run=_leaky,
+    lower=lambda data, alpha: topi.nn.leaky_relu(data, alpha),
+    fusion=Fusion.ELEMENTWISE,
+)
 def leakyrelu(data: Expr, alpha: float = 0.01) -> Call:
     """`data` where it is positive, and `alpha * data` elsewhere."""
     return make_call(leakyrelu, data, alpha=real(alpha, "alpha"))
@@ -93,7 +96,13 @@ def _prelu(data: Array, alpha: Array, *, axis: int) -> Any:
     return _leaky(data, widened(alpha).reshape(alpha.shape + (1,) * trailing))
 
 
-@operator("relax.nn.prelu", infer=_infer_prelu, run=_prelu, fusion=Fusion.BROADCAST)
+@operator(
+    "relax.nn.prelu",
+    infer=_infer_prelu,
+    run=_prelu,
+    lower=lambda data, alpha, axis: topi.nn.prelu(data, alpha, axis),
+    fusion=Fusion.BROADCAST,
+)
 def prelu(data: Expr, alpha: Expr, axis: int = 1) -> Call:
     """`leakyrelu` with a tensor of slopes: one for each place on `axis`, or one for all."""
     return make_call(prelu, data, alpha, axis=integer(axis, "axis"))
@@ -112,7 +121,13 @@ def _gelu(data: Array) -> Any:
     return _gate(x, erf(x * math.sqrt(0.5)))
 
 
-@operator("relax.nn.gelu", infer=_infer_float, run=_gelu, fusion=Fusion.ELEMENTWISE)
+@operator(
+    "relax.nn.gelu",
+    infer=_infer_float,
+    run=_gelu,
+    lower=lambda data: topi.nn.gelu(data),
+    fusion=Fusion.ELEMENTWISE,
+)
 def gelu(data: Expr) -> Call:
     """`data` times the standard normal distribution function of `data`."""
     return make_call(gelu, data)
@@ -120,10 +135,16 @@ def gelu(data: Expr) -> Call:
 
 def _gelu_tanh(data: Array) -> Any:
     x = widened(data)
-    return _gate(x, np.tanh(math.sqrt(2 / math.pi) * x * (1 + _GELU_CUBIC * x * x)))
+    return _gate(x, np.tanh(math.sqrt(2 / math.pi) * x * (1 + GELU_CUBIC * x * x)))
 
 
-@operator("relax.nn.gelu_tanh", infer=_infer_float, run=_gelu_tanh, fusion=Fusion.ELEMENTWISE)
+@operator(
+    "relax.nn.gelu_tanh",
+    infer=_infer_float,
+    run=_gelu_tanh,
+    lower=lambda data: topi.nn.gelu_tanh(data),
+    fusion=Fusion.ELEMENTWISE,
+)
 def gelu_tanh(data: Expr) -> Call:
     """The approximation of `gelu` that uses `tanh`."""
     return make_call(gelu_tanh, data)
@@ -131,10 +152,16 @@ def gelu_tanh(data: Expr) -> Call:
 
 def _selu(data: Array) -> Any:
     x = widened(data)
-    return _SELU_SCALE * np.where(x > 0, x, _SELU_ALPHA * np.expm1(np.minimum(x, 0)))
+    return SELU_SCALE * np.where(x > 0, x, SELU_ALPHA * np.expm1(np.minimum(x, 0)))
 
 
-@operator("relax.nn.selu", infer=_infer_float, run=_selu, fusion=Fusion.ELEMENTWISE)
+@operator(
+    "relax.nn.selu",
+    infer=_infer_float,
+    run=_selu,
+    lower=lambda data: topi.nn.selu(data),
+    fusion=Fusion.ELEMENTWISE,
+)
 def selu(data: Expr) -> Call:
     """The scaled exponential linear unit, with the constants that make it self-normalising."""
     return make_call(selu, data)
@@ -145,7 +172,13 @@ def _silu(data: Array) -> Any:
     return x * sigmoid(x)
 
 
-@operator("relax.nn.silu", infer=_infer_float, run=_silu, fusion=Fusion.ELEMENTWISE)
+@operator(
+    "relax.nn.silu",
+    infer=_infer_float,
+    run=_silu,
+    lower=lambda data: topi.nn.silu(data),
+    fusion=Fusion.ELEMENTWISE,
+)
 def silu(data: Expr) -> Call:
     """`data * sigmoid(data)`"""
     return make_call(silu, data)
@@ -157,7 +190,13 @@ def _softplus(data: Array, *, beta: float, threshold: float) -> Any:
     return np.where(scaled > threshold, x, np.logaddexp(scaled, 0) / beta)
 
 
-@operator("relax.nn.softplus", infer=_infer_float, run=_softplus, fusion=Fusion.ELEMENTWISE)
+@operator(
+    "relax.nn.softplus",
+    infer=_infer_float,
+    run=_softplus,
+    lower=lambda data, beta, threshold: topi.nn.softplus(data, beta, threshold),
+    fusion=Fusion.ELEMENTWISE,
+)
 def softplus(data: Expr, beta: float = 1.0, threshold: float = 20.0) -> Call:
     """`log(1 + exp(beta * data)) / beta`, or `data` where `beta * data` is over `threshold`."""
     return make_call(
@@ -183,7 +222,13 @@ def _softmax(data: Array, *, axis: int) -> Any:
     return weights
 
 
-@operator("relax.nn.softmax", infer=_infer_softmax, run=_softmax, fusion=Fusion.TAKES_EPILOGUE)
+@operator(
+    "relax.nn.softmax",
+    infer=_infer_softmax,
+    run=_softmax,
+    lower=lambda data, axis: topi.nn.softmax(data, axis),
+    fusion=Fusion.TAKES_EPILOGUE,
+)
 def softmax(data: Expr, axis: int = -1) -> Call:
     """`exp(data)`, scaled to sum to 1 along `axis`."""
     return make_call(softmax, data, axis=integer(axis, "axis"))
@@ -196,7 +241,11 @@ def _log_softmax(data: Array, *, axis: int) -> Any:
 
 
 @operator(
-    "relax.nn.log_softmax", infer=_infer_softmax, run=_log_softmax, fusion=Fusion.TAKES_EPILOGUE
+    "relax.nn.log_softmax",
+    infer=_infer_softmax,
+    run=_log_softmax,
+    lower=lambda data, axis: topi.nn.log_softmax(data, axis),
+    fusion=Fusion.TAKES_EPILOGUE,
 )
 def log_softmax(data: Expr, axis: int = -1) -> Call:
     """The logarithm of `softmax`, without its underflow."""
@@ -209,7 +258,13 @@ def _infer_dropout(ctx: Context, data: Tensor, *, rate: float) -> StructInfo:
     return TupleStructInfo([data.sinfo, data.sinfo])
 
 
-@operator("relax.nn.dropout", infer=_infer_dropout, run=lambda data: (data, np.ones_like(data)))
+@operator(
+    "relax.nn.dropout",
+    infer=_infer_dropout,
+    run=lambda data: (data, np.ones_like(data)),
+    lower=lambda data: [topi.identity(data), topi.full_like(data, 1)],
+    fusion=Fusion.ELEMENTWISE,
+)
 def dropout(data: Expr, rate: float = 0.5) -> Call:
     """Dropout as at inference: `data` unchanged, and a mask of ones."""
     return make_call(dropout, data, rate=real(rate, "rate"))

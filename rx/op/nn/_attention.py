@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
 from rx.arith._condition import dims_equal
 from rx.arith._poly import Dim
@@ -92,6 +93,10 @@ def _attention(
     return out.swapaxes(1, 2)
 
 
+def _lower_attention(*operands: Any, **attrs: Any) -> Any:
+    return topi.nn.attention(*operands, **attrs)
+
+
 def _attrs(scale: float | None, causal_mask: str | None, window_size: int | None) -> dict[str, Any]:
     return {
         "scale": None if scale is None else real(scale, "scale"),
@@ -104,7 +109,7 @@ def _infer_unbiased(ctx: Context, query: Tensor, key: Tensor, value: Tensor) -> 
     return _infer_attention(ctx, query, key, value)
 
 
-@operator("relax.nn.attention", infer=_infer_unbiased, run=_attention)
+@operator("relax.nn.attention", infer=_infer_unbiased, run=_attention, lower=_lower_attention)
 def attention(
     query: Expr,
     key: Expr,
@@ -124,7 +129,7 @@ def attention(
     return make_call(attention_bias, query, key, value, bias, **attrs)
 
 
-@operator("relax.nn.attention_bias", infer=_infer_attention, run=_attention)
+@operator("relax.nn.attention_bias", infer=_infer_attention, run=_attention, lower=_lower_attention)
 def attention_bias(
     query: Expr,
     key: Expr,

@@ -7,6 +7,7 @@ from functools import partial
 from math import prod
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
 from rx.arith._condition import dims_equal
 from rx.arith._poly import Dim
@@ -74,6 +75,17 @@ class _Convolution:
         """The result in its layout. Integers wrap around."""
         return self.out.pack(array if dtype.is_float else array.astype(np.int64, copy=False))
 
+    def lower(self, definition: Callable[..., Any], data: Any, weight: Any, dtype: DataType) -> Any:
+        """Apply a definition in `topi.nn`, which keeps the data's layout and knows no split one."""
+        keys = "strides", "padding", "dilation", "groups", "output_padding"
+        settings = [self.attrs[key] for key in keys if key in self.attrs]
+        wide = "float32" if dtype.is_float and dtype.bits < 32 else dtype
+        if self.data.name == self.out.name and not (self.data.split or self.kernel.split):
+            return definition(data, weight, *settings, self.data.name, self.kernel.name, wide)
+        x, w = self.data.unpack_in_loops(data), self.kernel.unpack_in_loops(weight)
+        out = definition(x, w, *settings, self.data.plain, self.kernel.plain, wide)
+        return self.out.pack_in_loops(out)
+
 
 def _infer_conv(ctx: Context, data: Tensor, weight: Tensor, **attrs: Any) -> StructInfo:
     conv = _Convolution(attrs, "OI")
@@ -115,6 +127,10 @@ def _conv(data: Array, weight: Array, *, result: TensorStructInfo, **attrs: Any)
         columns = np.ascontiguousarray(images).reshape(len(images), groups, depth, places)
         np.matmul(filters, columns, out=out[start : start + step])
     return conv.output(out.reshape(batch, len(w), *counts), result.dtype)
+
+
+def _lower_conv(data: Any, weight: Any, *, result: TensorStructInfo, **attrs: Any) -> Any:
+    return _Convolution(attrs, "OI").lower(topi.nn.conv, data, weight, result.dtype)
 
 
 def _spread_length(length: Dim, slide: Slide, extra: int) -> Any:
@@ -160,6 +176,10 @@ def _conv_transpose(data: Array, weight: Array, *, result: TensorStructInfo, **a
     return conv.output(out[interior(window, lengths)], result.dtype)
 
 
+def _lower_conv_transpose(data: Any, weight: Any, *, result: TensorStructInfo, **attrs: Any) -> Any:
+    return _Convolution(attrs, "IO").lower(topi.nn.conv_transpose, data, weight, result.dtype)
+
+
 def _make(
     function: Callable[..., Call],
     rank: int,
@@ -187,8 +207,12 @@ def _make(
     )
 
 
-_convolution = partial(operator, infer=_infer_conv, run=_conv, fusion=Fusion.TAKES_EPILOGUE)
-_transposed = partial(_convolution, infer=_infer_conv_transpose, run=_conv_transpose)
+_convolution = partial(
+    operator, infer=_infer_conv, run=_conv, lower=_lower_conv, fusion=Fusion.TAKES_EPILOGUE
+)
+_transposed = partial(
+    _convolution, infer=_infer_conv_transpose, run=_conv_transpose, lower=_lower_conv_transpose
+)
 
 
 @_convolution("relax.nn.conv1d")

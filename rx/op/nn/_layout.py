@@ -6,11 +6,13 @@ Operators are written for one plain order of axes. A `Layout` converts to that o
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
+from rx.arith._normal import normal_form, to_expr
 from rx.arith._poly import Dim, ceil_div
 from rx.ir._errors import ArgumentError, KindError
 from rx.ir._tensor import Array
@@ -57,6 +59,9 @@ class Layout:
         for axis, inner in self.split.items():
             describe = f"axis {inner} of {operand} and the factor in {self.name!r}"
             ctx.same(dims[inner], self.factors[axis], describe)
+        return self._joined(dims)
+
+    def _joined(self, dims: Sequence[Any]) -> list[Any]:
         return [dims[i] * factor for i, factor in zip(self.outer, self.factors, strict=True)]
 
     def arrange(self, plain_dims: Sequence[Dim]) -> list[Any]:
@@ -70,8 +75,7 @@ class Layout:
 
     def unpack(self, array: Array) -> Any:
         """An array of this layout, in plain order."""
-        shape = [array.shape[i] * f for i, f in zip(self.outer, self.factors, strict=True)]
-        return array.transpose(self.order).reshape(shape)
+        return array.transpose(self.order).reshape(self._joined(array.shape))
 
     def pack(self, array: Array) -> Any:
         """An array in plain order, in this layout. Zeros fill a last block."""
@@ -82,6 +86,23 @@ class Layout:
         if any(after for _, after in fill):
             array = np.pad(array, fill)
         return array.reshape([shape[i] for i in self.order]).transpose(np.argsort(self.order))
+
+    def unpack_in_loops(self, tensor: Any) -> Any:
+        """`unpack` for a tensor expression."""
+        if self.name == self.plain:
+            return tensor
+        return topi.reshape(topi.transpose(tensor, self.order), self._joined(tensor.shape))
+
+    def pack_in_loops(self, tensor: Any) -> Any:
+        """`pack` for a tensor expression."""
+        if self.name == self.plain:
+            return tensor
+        dims = list(map(normal_form, tensor.shape))
+        shape = self.arrange(dims)
+        fill = [to_expr(whole - dim) for whole, dim in zip(self._joined(shape), dims, strict=True)]
+        padded = topi.nn.pad(tensor, [0] * len(dims), fill)
+        blocked = topi.reshape(padded, [to_expr(shape[i]) for i in self.order])
+        return topi.transpose(blocked, np.argsort(self.order).tolist())
 
 
 def _rank_of(letter: str, plain: str) -> tuple[int, bool]:
@@ -98,3 +119,10 @@ def layout_of(name: str, leading: str, rank: int) -> Layout:
 
 def image_layout(name: str, rank: int) -> Layout:
     return layout_of(name, "NC", rank)
+
+
+def lower_spatial(data: Any, source: Layout, target: Layout, stage: Callable[..., Any]) -> Any:
+    """`stage(tensor, layout)`, which keeps its layout and needs the spatial axes whole."""
+    if source.name == target.name and max(source.split, default=0) < 2:
+        return stage(data, source.name)
+    return target.pack_in_loops(stage(source.unpack_in_loops(data), source.plain))

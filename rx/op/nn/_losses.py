@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
 from rx.arith._poly import Dim
 from rx.core._expr import Call, Expr
@@ -36,6 +37,7 @@ def _cross_entropy(predictions: Array, labels: Array) -> Any:
     "relax.nn.cross_entropy_with_logits",
     infer=_infer_cross_entropy,
     run=_cross_entropy,
+    lower=lambda predictions, labels: topi.nn.cross_entropy_with_logits(predictions, labels),
     fusion=Fusion.REDUCTION,
 )
 def cross_entropy_with_logits(predictions: Expr, labels: Expr) -> Call:
@@ -95,7 +97,17 @@ def _nll_loss(
     return losses.sum() if reduction == "sum" else losses.sum() / scales.sum()
 
 
-@operator("relax.nn.nll_loss", infer=_infer_nll_loss, run=_nll_loss, fusion=Fusion.REDUCTION)
+def _lower_nll_loss(predictions: Any, targets: Any, weights: Any = None, **attrs: Any) -> Any:
+    return topi.nn.nll_loss(predictions, targets, weights, **attrs)
+
+
+@operator(
+    "relax.nn.nll_loss",
+    infer=_infer_nll_loss,
+    run=_nll_loss,
+    lower=_lower_nll_loss,
+    fusion=Fusion.REDUCTION,
+)
 def nll_loss(
     predictions: Expr,
     targets: Expr,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
 from rx.arith._condition import dims_equal
 from rx.arith._poly import Dim, unknown_dim
@@ -75,6 +76,16 @@ def _affine(
     return x
 
 
+def _lower_affine(name: str, *keys: str) -> Callable[..., Any]:
+    """The lowering to a definition in `topi.nn` that takes these attributes, then `epsilon`."""
+
+    def lower(data: Any, gamma: Any, beta: Any, **attrs: Any) -> Any:
+        affine = gamma if attrs["scale"] else None, beta if attrs["center"] else None
+        return getattr(topi.nn, name)(data, *affine, *map(attrs.get, keys), attrs["epsilon"])
+
+    return lower
+
+
 def _affine_attrs(epsilon: float, center: bool, scale: bool) -> dict[str, Any]:
     return {"epsilon": real(epsilon, "epsilon"), "center": bool(center), "scale": bool(scale)}
 
@@ -122,7 +133,12 @@ def _batch_norm(
     return _affine(centered, factor, beta, [axis], center, True), moving_mean, moving_var
 
 
-@operator("relax.nn.batch_norm", infer=_infer_batch_norm, run=_batch_norm)
+@operator(
+    "relax.nn.batch_norm",
+    infer=_infer_batch_norm,
+    run=_batch_norm,
+    lower=lambda *operands, **attrs: topi.nn.batch_norm(*operands, **attrs),
+)
 def batch_norm(
     data: Expr,
     gamma: Expr,
@@ -171,7 +187,11 @@ def _layer_norm(
 
 
 @operator(
-    "relax.nn.layer_norm", infer=_infer_layer_norm, run=_layer_norm, fusion=Fusion.TAKES_EPILOGUE
+    "relax.nn.layer_norm",
+    infer=_infer_layer_norm,
+    run=_layer_norm,
+    lower=_lower_affine("layer_norm", "axes"),
+    fusion=Fusion.TAKES_EPILOGUE,
 )
 def layer_norm(
     data: Expr,
@@ -228,7 +248,11 @@ def _group_norm(
 
 
 @operator(
-    "relax.nn.group_norm", infer=_infer_per_channel, run=_group_norm, fusion=Fusion.TAKES_EPILOGUE
+    "relax.nn.group_norm",
+    infer=_infer_per_channel,
+    run=_group_norm,
+    lower=_lower_affine("group_norm", "num_groups", "channel_axis", "axes"),
+    fusion=Fusion.TAKES_EPILOGUE,
 )
 def group_norm(
     data: Expr,
@@ -270,6 +294,7 @@ def _instance_norm(
     "relax.nn.instance_norm",
     infer=_infer_per_channel,
     run=_instance_norm,
+    lower=_lower_affine("instance_norm", "channel_axis", "axes"),
     fusion=Fusion.TAKES_EPILOGUE,
 )
 def instance_norm(
@@ -305,7 +330,13 @@ def _rms_norm(data: Array, weight: Array, *, axes: Sequence[int], epsilon: float
     return x
 
 
-@operator("relax.nn.rms_norm", infer=_infer_rms_norm, run=_rms_norm, fusion=Fusion.TAKES_EPILOGUE)
+@operator(
+    "relax.nn.rms_norm",
+    infer=_infer_rms_norm,
+    run=_rms_norm,
+    lower=lambda data, weight, axes, epsilon: topi.nn.rms_norm(data, weight, axes, epsilon),
+    fusion=Fusion.TAKES_EPILOGUE,
+)
 def rms_norm(data: Expr, weight: Expr, axes: Ints = -1, epsilon: float = 1e-5) -> Call:
     """Divide `data` by its root mean square over `axes`, then scale by `weight`."""
     return make_call(

@@ -6,16 +6,18 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
 from rx.arith._poly import ceil_div
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
+from rx.ir._dtype import DataType
 from rx.ir._tensor import Array, dtype_of
 from rx.op._define import Fusion, Maker, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import Ints, per_axis, per_side
-from rx.op.nn._layout import image_layout
+from rx.op.nn._layout import image_layout, lower_spatial
 from rx.op.nn._window import Slide, infer_counts, padded, slides, taps
 
 __all__ = [
@@ -69,6 +71,11 @@ def _summable(array: Array) -> Any:
     return widened(array) if dtype_of(array).is_float else array.astype(np.int64)
 
 
+def _summable_in_loops(tensor: Any) -> Any:
+    wide = "float32" if tensor.dtype.is_float else "int64"
+    return topi.cast(tensor, wide) if tensor.dtype.bits < DataType(wide).bits else tensor
+
+
 def _average(total: Any, count: Any) -> Any:
     """A quotient in the dtype of `total`. Integers round towards zero."""
     if total.dtype.kind == "f":
@@ -91,6 +98,19 @@ def _avg_pool(data: Array, **attrs: Any) -> Any:
         sizes = sizes[..., None] * is_counted.sum(axis=1)
     out = _average(total, np.maximum(sizes, 1))
     return image_layout(attrs["out_layout"], len(window)).pack(out)
+
+
+def _lower_pool(kind: str, data: Any, **attrs: Any) -> Any:
+    rank = len(attrs["pool_size"])
+    window = [attrs[key] for key in ("pool_size", "strides", "dilation", "padding")]
+
+    def stage(tensor: Any, layout: str) -> Any:
+        pool = getattr(topi.nn, f"pool{rank}d")
+        tensor = tensor if kind == "max" else _summable_in_loops(tensor)
+        return pool(tensor, *window, kind, attrs["ceil_mode"], layout, attrs["count_include_pad"])
+
+    source, target = (image_layout(attrs[key], rank) for key in ("layout", "out_layout"))
+    return lower_spatial(data, source, target, stage)
 
 
 def _make(
@@ -118,8 +138,9 @@ def _make(
     )
 
 
-_maximum = partial(operator, infer=_infer_pool, run=_max_pool, fusion=Fusion.TAKES_EPILOGUE)
-_mean = partial(_maximum, run=_avg_pool)
+_pooling = partial(operator, infer=_infer_pool, fusion=Fusion.TAKES_EPILOGUE)
+_maximum = partial(_pooling, run=_max_pool, lower=partial(_lower_pool, "max"))
+_mean = partial(_pooling, run=_avg_pool, lower=partial(_lower_pool, "avg"))
 
 
 @_maximum("relax.nn.max_pool1d")
@@ -260,7 +281,17 @@ def _adaptive(name: str, rank: int) -> Callable[[Maker], Maker]:
     def run(data: Array, **attrs: Any) -> Any:
         return _adaptive_avg_pool(data, rank, **attrs)
 
-    return operator(name, infer=infer, run=run, fusion=Fusion.TAKES_EPILOGUE)
+    def lower(data: Any, *, output_size: Sequence[int] | None, layout: str, out_layout: str) -> Any:
+        def stage(tensor: Any, order: str) -> Any:
+            if output_size is None:
+                return topi.identity(tensor)
+            return topi.nn.adaptive_pool(_summable_in_loops(tensor), output_size, "avg", order)
+
+        return lower_spatial(
+            data, image_layout(layout, rank), image_layout(out_layout, rank), stage
+        )
+
+    return operator(name, infer=infer, run=run, lower=lower, fusion=Fusion.TAKES_EPILOGUE)
 
 
 def _adaptive_attrs(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
 from rx.arith._condition import dims_equal
 from rx.arith._poly import Dim, product, unknown_dim
@@ -63,7 +64,14 @@ def _pad(data: Array, *, pad_width: Sequence[int], pad_mode: str, pad_value: flo
     return grown[tuple(slice(-before, after or None) for before, after in crops)]
 
 
-@operator("relax.nn.pad", infer=_infer_pad, run=_pad, fusion=Fusion.INJECTIVE)
+def _lower_pad(data: Any, *, pad_width: Sequence[int], pad_mode: str, pad_value: float) -> Any:
+    before, after = pad_width[::2], pad_width[1::2]
+    if pad_mode == "constant":
+        return topi.nn.pad(data, before, after, pad_value)
+    return getattr(topi.nn, f"{pad_mode}_pad")(data, before, after)
+
+
+@operator("relax.nn.pad", infer=_infer_pad, run=_pad, lower=_lower_pad, fusion=Fusion.INJECTIVE)
 def pad(
     data: Expr,
     pad_width: Iterable[Ints],
@@ -113,6 +121,7 @@ def _pixel_shuffle(data: Array, *, upscale_factor: int) -> Any:
     "relax.nn.pixel_shuffle",
     infer=_infer_pixel_shuffle,
     run=_pixel_shuffle,
+    lower=lambda data, upscale_factor: topi.nn.pixel_shuffle(data, upscale_factor),
     fusion=Fusion.INJECTIVE,
 )
 def pixel_shuffle(data: Expr, upscale_factor: int) -> Call:
@@ -131,6 +140,7 @@ def _infer_batch_flatten(ctx: Context, data: Tensor) -> StructInfo:
     "relax.nn.batch_flatten",
     infer=_infer_batch_flatten,
     run=lambda data: data.reshape(len(data), prod(data.shape[1:])),
+    lower=lambda data, result: topi.reshape(data, result.dims),
     fusion=Fusion.INJECTIVE,
 )
 def batch_flatten(data: Expr) -> Call:
