@@ -164,11 +164,11 @@ class _Checker:
             self._define(param, in_dataflow=False)
         for param in func.params:
             self._struct_info(param.struct_info)
-        self._struct_info(func.ret_struct_info)
         is_forced = func.attrs.get(FORCE_PURE, False)
         if is_forced and not func.is_pure:
             self._report(f'an impure function has the attribute "{FORCE_PURE}"', "remove either")
         yield self._sequence(func.body, must_be_pure=func.is_pure and not is_forced)
+        self._struct_info(func.ret_struct_info)
         self._leave_scope(size)
         self._block_locals = outer_locals
 

@@ -89,7 +89,7 @@ class _Search:
             if isinstance(modulus, int) and modulus <= _LARGEST_MODULUS:
                 for variable in sorted(quotient.inner):
                     if variable.kind in (VARIABLE, UNKNOWN):
-                        multiple = Atom(VARIABLE).poly * modulus
+                        multiple = Atom(UNKNOWN).poly * modulus
                         return all(
                             self._refutes_with(claim, variable, multiple + r, True, residue_splits)
                             for r in range(modulus)
@@ -130,7 +130,7 @@ def _axioms(rows: list[Poly], mentioned: frozenset[Atom]) -> Iterator[Dim]:
     yield from defining
     polys = [row for row in (*rows, *defining) if isinstance(row, Poly)]
     for monomial in dict.fromkeys(m for row in polys for m in row.terms):
-        if len(monomial) == 1 and monomial[0].kind != QUOTIENT or not monomial:
+        if (len(monomial) == 1 and monomial[0].kind != QUOTIENT) or not monomial:
             continue
         term = Poly({monomial: 1})
         low, high = bounds.of_monomial(monomial)

@@ -43,7 +43,7 @@ class ExprWithOp(RelaxExpr):
     __mul__, __rmul__ = _binary("multiply"), _binary("multiply", reflected=True)
     __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", reflected=True)
     __floordiv__, __rfloordiv__ = _binary("floor_divide"), _binary("floor_divide", reflected=True)
-    __mod__, __rmod__ = _binary("mod"), _binary("mod", reflected=True)
+    __mod__, __rmod__ = _binary("floor_mod"), _binary("floor_mod", reflected=True)
     __pow__, __rpow__ = _binary("power"), _binary("power", reflected=True)
     __matmul__, __rmatmul__ = _binary("matmul"), _binary("matmul", reflected=True)
     __and__, __rand__ = _binary("bitwise_and"), _binary("bitwise_and", reflected=True)

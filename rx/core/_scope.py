@@ -10,7 +10,7 @@ from rx.arith._expr import PrimExpr
 from rx.arith._expr import Var as ScalarVar
 from rx.arith._facts import Facts
 from rx.arith._normal import normal_form
-from rx.arith._poly import UNKNOWN, VARIABLE, Dim
+from rx.arith._poly import UNKNOWN, VARIABLE, Dim, atoms
 from rx.core._expr import Var
 from rx.core._lattice import (
     BaseCheckResult,
@@ -107,26 +107,28 @@ class Scope:
                 self._signed.discard(var)
         return defining
 
-    def require(self, claim: Claim, message: Callable[[], str]) -> None:
-        """Reject a claim that cannot hold. Keep one that may as a fact, for run time to check."""
+    def require(self, claim: Claim, message: Callable[[], str], about: Iterable[Dim] = ()) -> None:
+        """Reject a claim that cannot hold. Keep one that may as a fact, for run time to check.
+
+        The error says where the variables of the claim, and of the dimensions `about`, came from.
+        """
         if claim is True or self.facts.proves(claim):
             return
         if self.facts.refutes(claim):
-            raise ShapeError(message() + self._explain(claim))
+            raise ShapeError(message() + self._explain(claim, about))
         assert isinstance(claim, Condition)
         if not any(atom.kind == UNKNOWN for atom in claim.atoms):
             self.facts.assume(claim)
             self.requirements.append(Requirement(claim, self.span))
 
-    def _explain(self, claim: Claim) -> str:
-        if not isinstance(claim, Condition):
-            return ""
-        mentioned = [atom.source for atom in sorted(claim.atoms) if atom.kind == VARIABLE]
+    def _explain(self, claim: Claim, about: Iterable[Dim]) -> str:
+        used = frozenset(getattr(claim, "atoms", ())).union(*map(atoms, about))
+        mentioned = [atom.source for atom in sorted(used) if atom.kind == VARIABLE]
         notes = [f"`{v.name}` is {self._origins[v]}" for v in mentioned if v in self._origins]
         notes += [
             f"{fact.span or 'an earlier binding'} requires {fact.condition}"
             for fact in self.requirements[-50:]
-            if not fact.condition.atoms.isdisjoint(claim.atoms)
+            if not fact.condition.atoms.isdisjoint(used)
         ][-3:]
         return "".join(f"\nnote: {note}" for note in notes)
 
@@ -136,6 +138,7 @@ class Scope:
         self.require(
             dims_equal(expected, actual),
             lambda: f"{context()}: {place} is {actual}, not {expected}",
+            (expected, actual),
         )
 
     def check(

@@ -185,9 +185,10 @@ class Context:
         """Require two dimensions to be equal, and return the simpler. `describe` names them."""
         if a == b:
             return a
-        self.require(
+        self.builder._scope.require(
             dims_equal(a, b),
             lambda: f"{describe() if callable(describe) else describe} must agree: {a} and {b}",
+            (a, b),
         )
         return _simpler(a, b)
 
@@ -219,7 +220,7 @@ class Context:
                     lambda: (
                         f"cannot broadcast {describe()}: the shapes {show(a)} and {show(b)} "
                         f"have {x} against {y} on axis {axis - rank}"
-                    ),  # noqa: B023
+                    ),
                 )
         return result
 
@@ -231,7 +232,7 @@ class Context:
         ones = [dims_equal(dim, 1) for dim in (a, b)]
         a_may_stretch, b_may_stretch = (not self.facts.proves(negate(one)) for one in ones)
         claim = dims_equal(a, b) | (a_may_stretch and ones[0]) | (b_may_stretch and ones[1])
-        self.require(claim, message)
+        self.builder._scope.require(claim, message, (a, b))
         if not (a_may_stretch and b_may_stretch):
             return b if a_may_stretch else a if b_may_stretch else _simpler(a, b)
         larger = dim_max(a, b)

@@ -157,7 +157,8 @@ class Interpreter:
                 if step.claim is not None:
                     value = checked(step.claim, value, f"`{var.name_hint}`", scope)
             except Error as error:
-                raise error.at(expr.span or step.binding.span) from error.__cause__
+                span = expr.span if isinstance(expr, Call) else None
+                raise error.at(span or step.binding.span) from error.__cause__
             scope[var.vid] = value
             if self.observe is not None:
                 self.observe(step.binding, value)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def parse_branch(parser: FunctionParser, node: ast.If, condition: Expr) -> Jump | None:
     if any(isinstance(statement, ast.Return) for statement in _statements(node)):
-        return Jump("return", _returning_branch(parser, node, condition))
+        return Jump("return", _returning_branch(parser, node, condition), parser.source.span(node))
     declared, parser.declared = parser.declared, {}
     names = _results(parser, node)
     arms = [_assigning_arm(parser, arm, names) for arm in (node.body, node.orelse)]
@@ -56,7 +56,7 @@ def _returning_branch(parser: FunctionParser, node: ast.If, condition: Expr) -> 
                 jump = parser.run_body(statements + rest)
             if jump is None:
                 raise ScriptError("only one arm of this `if` returns", "return after it too")
-            return parser.operand(jump.value)
+            return parser.returned(jump)
 
         return parser.sequence(run_to_result)
 

@@ -26,7 +26,6 @@ from rx.core._operators import call_operator
 from rx.core._struct_info import (
     OBJECT,
     PACKED_FUNC,
-    PACKED_FUNC,
     FuncStructInfo,
     StructInfo,
     TensorStructInfo,
@@ -40,11 +39,12 @@ from rx.script._evaluator import Hidden
 from rx.script._parser import Jump, Parser
 
 
-class Cast(NamedTuple):
+class Cast:
     """The value of `R.match_cast`, which becomes a binding."""
 
-    value: Expr
-    struct_info: StructInfo
+    def __init__(self, value: Expr, struct_info: StructInfo) -> None:
+        self.value = value
+        self.struct_info = struct_info
 
     def asobject(self) -> Var:
         builder = BlockBuilder.current()
@@ -153,10 +153,7 @@ class FunctionParser(Parser):
             if jump is None:
                 remedy = "end it with `return`, or `return R.tuple()` if it has no result"
                 raise ScriptError(f"`{node.name}` returns nothing", remedy)
-            result = self.operand(jump.value)
-            if signature.result is not None:
-                self._check_result(node, signature.result, result)
-            return result
+            return self.returned(jump, signature.result)
 
         try:
             with self.activated(), builder._activated(), self.scope() as names:
@@ -170,21 +167,26 @@ class FunctionParser(Parser):
         finally:
             self.function_node, self.attrs = saved
 
-    def _check_result(self, node: ast.FunctionDef, declared: StructInfo, result: Expr) -> None:
-        actual = result.struct_info
+    def returned(self, jump: Jump, declared: StructInfo | None = None) -> Expr:
+        try:
+            result = self.operand(jump.value)
+            if declared is not None:
+                self._check_annotation("the result", declared, result.struct_info)
+        except Error as error:
+            raise error.at(jump.span) from error.__cause__
+        return result
+
+    def _check_annotation(self, subject: str, declared: StructInfo, actual: StructInfo) -> None:
         try:
             self.builder._scope.check(
                 declared,
                 actual,
-                "the result",
-                lambda: f"`{node.name}` is declared to return {declared}, but returns {actual}",
+                subject,
+                lambda: f"{subject} is declared as {declared}, but its value is {actual}",
             )
         except Error as error:
-            last = node.body[-1]
             error.remedy = error.remedy or "correct the annotation, or leave it out"
-            raise error.at(
-                self.source.span(last if isinstance(last, ast.Return) else node.returns)
-            ) from None
+            raise
 
     def sequence(self, run_to_result: Callable[[], Expr]) -> SeqExpr:
         """Collect what some statements emit, in a scope of their own."""
@@ -232,16 +234,7 @@ class FunctionParser(Parser):
         key = id(declared), id(inferred)
         if key not in self._agreeing:
             if declared != inferred:
-                try:
-                    self.builder._scope.check(
-                        declared,
-                        inferred,
-                        f"`{name}`",
-                        lambda: f"`{name}` is declared as {declared}, but its value is {inferred}",
-                    )
-                except Error as error:
-                    error.remedy = error.remedy or "correct the annotation, or leave it out"
-                    raise
+                self._check_annotation(f"`{name}`", declared, inferred)
                 return declared
             self._agreeing[key] = declared, inferred  # Held, so that the ids stay theirs.
         return inferred

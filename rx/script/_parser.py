@@ -14,6 +14,7 @@ from rx.arith._expr import Var as ScalarVar
 from rx.ir._errors import KindError, ScriptError
 from rx.ir._module import IRModule
 from rx.ir._node import set_field
+from rx.ir._span import Span
 from rx.script._evaluator import Evaluator, is_dynamic
 from rx.script._source import Source
 
@@ -41,6 +42,7 @@ class Jump(NamedTuple):
 
     kind: str
     value: Any = None
+    span: Span | None = None
 
 
 class Parser(Evaluator):
@@ -139,7 +141,7 @@ class Parser(Evaluator):
         pass
 
     def visit_Return(self, node: ast.Return) -> Jump | None:
-        return Jump("return", node.value and self.visit(node.value))
+        return Jump("return", node.value and self.visit(node.value), self.source.span(node))
 
     def visit_Break(self, node: ast.Break) -> Jump:
         return Jump("break")

@@ -43,4 +43,4 @@ _TYPES = {name: ScalarType(name) for name in (*SCALAR_DTYPES, "handle")}
 _TYPES["boolean"] = _TYPES["bool"]
 globals().update(_TYPES)
 
-__all__ = ["var", *_TYPES]  # noqa: PLE0604
+__all__ = ["var", *_TYPES]
