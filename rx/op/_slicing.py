@@ -196,7 +196,7 @@ def _infer_dynamic_strided_slice(
     return ctx.tensor([_length(ctx, size, bounds) for size, *bounds in rows], x.dtype)
 
 
-def _run_dynamic_strided_slice(x: Array, *bounds: Array) -> Array:
+def _run_dynamic_strided_slice(x: Array, *bounds: Array) -> Any:
     return _sliced(x, range(x.ndim), *(column.tolist() for column in bounds))
 
 

@@ -54,7 +54,7 @@ def test_it_needs_a_function_whose_parameters_have_ranks():
     def main(x: R.Tensor):
         return R.exp(x)
 
-    with pytest.raises(rx.ShapeError, match="depends on `x`"):
+    with pytest.raises(rx.ShapeError, match="depends on `x: R.Tensor`"):
         shape_function(main)
     with pytest.raises(TypeError, match="main"):
         shape_function(rx.IRModule({"main": main}))
