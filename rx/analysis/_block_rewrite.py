@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 
 from rx.analysis._rewriter import Rewriter
-from rx.analysis._structure import map_blocks
+from rx.analysis._structure import map_blocks, with_bindings
 from rx.analysis._unused import remove_all_unused
 from rx.analysis._variables import all_vars, needs, used_vars, walk
 from rx.core._builder import BlockBuilder
@@ -54,10 +54,10 @@ class DataflowBlockRewrite:
         self._change_function(_UseReplacer(old_var, new_var).rewrite)
 
     def add_binding(self, binding: Binding) -> None:
-        """Put a binding just after the last one that it needs."""
+        """Put a binding just after the last one that it needs, or else second."""
         needed = {var.vid for var in needs(binding)}
         bindings = self.dfb.bindings
-        after = max((i + 1 for i, b in enumerate(bindings) if b.var.vid in needed), default=0)
+        after = max((i + 1 for i, b in enumerate(bindings) if b.var.vid in needed), default=1)
         self._set_bindings([*bindings[:after], binding, *bindings[after:]])
 
     def add(self, expr: Expr, name: str | None = None, is_dfvar: bool = False) -> None:
@@ -88,7 +88,7 @@ class DataflowBlockRewrite:
             raise ArgumentError(f"the function has no variable `{var}`")
 
     def _set_bindings(self, bindings: Sequence[Binding]) -> None:
-        old, new = self.dfb, DataflowBlock(bindings, self.dfb.span)
+        old, new = self.dfb, with_bindings(self.dfb, bindings)
         if not old.bindings:
             raise ArgumentError("the dataflow block became empty, and is no longer in the function")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from rx.core._expr import Binding, BindingBlock, Function, If, SeqExpr
 from rx.core._normalizer import merge_blocks
@@ -11,6 +11,7 @@ from rx.core._struct_info import keep_if_same
 from rx.ir._node import set_field
 from rx.ir._walk import Steps, trampoline
 
+Block = TypeVar("Block", bound=BindingBlock)
 BlockChange: TypeAlias = Callable[[Sequence[BindingBlock]], Iterable[BindingBlock]]
 
 
@@ -23,7 +24,7 @@ def with_parts(node: Any, **parts: Any) -> Any:
     return node
 
 
-def with_bindings(block: BindingBlock, bindings: Sequence[Binding]) -> BindingBlock:
+def with_bindings(block: Block, bindings: Sequence[Binding]) -> Block:
     is_same = keep_if_same(block.bindings, bindings) is block.bindings
     return block if is_same else type(block)(bindings, block.span)
 

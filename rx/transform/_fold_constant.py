@@ -61,6 +61,7 @@ class _Folder(Rewriter):
         super().__init__(mod)
         self._interpreter = Interpreter(mod)
         self._overwritten = overwritten  # A constant is read-only.
+        self._results: dict[Id, Tuple] = {}  # Of the folded calls that give several tensors.
 
     def visit_binding(self, binding: Binding) -> None:
         if isinstance(binding, MatchCast) or binding.var.vid in self._overwritten:
@@ -69,10 +70,11 @@ class _Folder(Rewriter):
         value = self.new_value(binding)
         if isinstance(value, Call) and isinstance(value.op, Op):
             value = self._folded(self._with_inline_shapes(value))
-        elif isinstance(value, TupleGetItem):
-            source = self.lookup_binding(value.tuple_value) or value.tuple_value
-            if isinstance(source, Tuple) and isinstance(source[value.index], Constant):
-                value = source[value.index]
+            if isinstance(value, Tuple):
+                self._results[binding.var.vid] = value
+        elif isinstance(value, TupleGetItem) and isinstance(value.tuple_value, Var):
+            result = self._results.get(value.tuple_value.vid)
+            value = value if result is None else result[value.index]
         self.emit(binding, value)
         if isinstance(value, Constant):
             self.set_var_remap(binding.var.vid, value)

@@ -124,7 +124,7 @@ def test_a_block_is_edited_step_by_step(func):
         rewrite.remove_unused(variables["a"])
     rewrite.remove_unused(variables["dead"])
     rewrite.add(R.negative(variables["w"]), "minus", is_dfvar=True)
-    rewrite.replace_all_uses(variables["a"], rewrite.mutated_dfb().bindings[0].var)
+    rewrite.replace_all_uses(variables["a"], rewrite.mutated_dfb().bindings[1].var)
     rewrite.remove_all_unused()
     assert names(binding.var for binding in rewrite.mutated_dfb().bindings) == "minus b"
     module = rewrite.mutate_irmodule(rx.IRModule.from_expr(func))
