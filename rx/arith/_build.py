@@ -71,7 +71,9 @@ def convert(expr: Any) -> nodes.PrimExpr:
     if isinstance(expr, str):
         return nodes.StringImm(expr)
     if isinstance(expr, Poly):
-        return nodes._normal.to_expr(expr)
+        from rx.arith._normal import to_expr  # That module builds on this one.
+
+        return to_expr(expr)
     if isinstance(expr, Real) or type(expr).__name__ in ("bool", "bool_"):
         return const(expr)
     raise KindError(f"expected a scalar expression, got a {type(expr).__name__}")
@@ -174,7 +176,7 @@ def _division(kind: type[nodes.BinaryOpExpr], compute: Any, a: Any, b: Any) -> n
         if _value(b) == 0:
             raise ArgumentError(f"`{a}` is divided by zero")
         if _value(b) == 1:
-            return const(0, a.dtype) if is_remainder else a  # type: ignore[no-any-return]
+            return const(0, a.dtype) if is_remainder else a
     return kind(a, b) if _value(b) == 0 else _binary(kind, compute, a, b)
 
 

@@ -106,4 +106,4 @@ def negate(claim: Claim) -> Claim:
     if claim.kind in (ALL, ANY):
         return _join(ALL if claim.kind == ANY else ANY, map(negate, claim.parts))
     (poly,) = claim.parts
-    return poly < 0 if claim.kind == NON_NEGATIVE else any_of((poly < 0, poly > 0))  # type: ignore[no-any-return]
+    return poly < 0 if claim.kind == NON_NEGATIVE else any_of((poly < 0, poly > 0))

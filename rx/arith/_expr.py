@@ -230,7 +230,7 @@ def round_to(dtype: DataType, value: float) -> float:
     """The nearest value that float32 or float16 holds. Other types are left as they are."""
     code = {"float32": "f", "float16": "e"}.get(dtype)
     try:
-        return struct.unpack(code, struct.pack(code, value))[0] if code else value  # type: ignore[no-any-return]
+        return struct.unpack(code, struct.pack(code, value))[0] if code else value
     except OverflowError:
         return copysign(inf, value)
 

@@ -124,7 +124,7 @@ class _Speller:
 
     def _atom(self, atom: Atom) -> nodes.PrimExpr:
         if atom.kind == QUOTIENT:
-            return nodes.FloorDiv(*map(self.polynomial, atom.args))
+            return nodes.FloorDiv(self.polynomial(atom.args[0]), self.polynomial(atom.args[1]))
         if atom.kind == POSITIVE_PART:
             return nodes.Max(self.polynomial(atom.args[0]), 0)
         source: nodes.PrimExpr = atom.source
@@ -163,7 +163,8 @@ class _Speller:
         pairs = [(plus, plus - inside), (inside, 0), (0, -inside)]
         if abs(k) == 1:
             pairs += [(rest * k + inside, rest * k), (rest * -k, rest * -k - inside)]
-        options = [(nodes.Max, a, b, k, rest - b * k) for a, b in pairs]
+        options: list[tuple[type[nodes.BinaryOpExpr], Dim, Dim, int, Dim]] = []
+        options += [(nodes.Max, a, b, k, rest - b * k) for a, b in pairs]
         options += [(nodes.Min, a, b, -k, rest + a * k) for a, b in pairs]
         kind, a, b, coefficient, less = min(
             options, key=lambda o: (size(o[1]) + size(o[2]) + size(o[4]), o[3] < 0, o[4] != 0)

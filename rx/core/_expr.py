@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rx._lazy import np
 from rx.arith._build import convert
@@ -299,7 +299,7 @@ class Binding(Node):
     """The definition of a variable."""
 
     __slots__ = ("var", "value")
-    _binders: Any = ("var",)
+    _binders: ClassVar[tuple[str, ...]] = ("var",)
     var: Var
     value: Expr
 

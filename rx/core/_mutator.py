@@ -240,7 +240,7 @@ class PyExprMutator(ExprFunctor):
         self.rebind(binding, self.visit_expr(binding.value))
 
     def rebind(self, binding: VarBinding, value: Expr) -> Var:
-        """Emit a binding with a new value. The variable follows if the value's StructInfo changed."""
+        """Emit a binding with a new value, whose StructInfo the variable follows."""
         var = self._define(binding.var)
         if value is not binding.value or var.struct_info_ is None:
             value = value if value.struct_info_ else self.builder_.normalize(value)

@@ -235,7 +235,7 @@ class Normalizer:
         self._with_struct_info(call)
         rewrite = call.op._attrs.get("FNormalize") if type(call.op) is Op else None
         rewritten = rewrite(self, call) if rewrite else call
-        return call if rewritten is call else (yield self._expression(rewritten))  # type: ignore[no-any-return]
+        return call if rewritten is call else (yield self._expression(rewritten))
 
     def _make_if(self, cond: Expr, then: SeqExpr, otherwise: SeqExpr, span: Any = None) -> If:
         check_condition(cond)
@@ -281,10 +281,10 @@ class Normalizer:
         """Leave the current scope, and make the SeqExpr of its normalised blocks and result."""
         inner_variables = self._scope.leave()
         merged = merge_blocks(blocks)
-        if original and body is original.body and original.struct_info_:
-            if keep_if_same(original.blocks, merged) is original.blocks:
-                return original
-        seq = SeqExpr(merged, body, original and original.span)
+        is_same = original and body is original.body and merged == list(original.blocks)
+        if original and is_same and original.struct_info_:
+            return original
+        seq = SeqExpr(merged, body, original.span if original else None)
 
         def visible(shape: Var) -> Var | None:
             return None if any(b.var.vid is shape.vid for b in bindings_of(seq)) else shape

@@ -32,7 +32,7 @@ from rx.ir._span import Span
 
 
 class Requirement(NamedTuple):
-    """A condition on sizes that could be neither proved nor refuted, and so is left for run time."""
+    """A condition on sizes that was neither proved nor refuted, and is left for run time."""
 
     condition: Condition
     span: Span | None

@@ -103,7 +103,7 @@ class Target(Node):
             options = (flag.lstrip("-").partition("=") for flag in flags)
             target = {"kind": kind} | {key: value or True for key, _, value in options}
         attrs = {k: tuple(v) if isinstance(v, list) else v for k, v in dict(target).items()}
-        kind = _known_kind(attrs.pop("kind", ""))
+        kind = _known_kind(str(attrs.pop("kind", "")))
         host = attrs.pop("host", None) if host is None else host
         self._init(kind=kind, attrs=attrs, host=host and Target(host))
 

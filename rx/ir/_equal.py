@@ -212,7 +212,7 @@ def get_first_structural_mismatch(
 ) -> tuple[AccessPath, AccessPath] | None:
     """The path in each node to their first difference, or None if they are equal."""
     mismatch = _first_mismatch(lhs, rhs, map_free_vars)
-    return mismatch and (mismatch, mismatch)
+    return None if mismatch is None else (mismatch, mismatch)
 
 
 def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rx.ir._attrs import Attrs
 from rx.ir._errors import Error, KindError
@@ -22,7 +22,7 @@ class RelaxExpr(Node):
     """A graph-level expression."""
 
     __slots__ = ("struct_info_",)
-    _labels: Any = ("span", "struct_info_")
+    _labels: ClassVar[tuple[str, ...]] = ("span", "struct_info_")
     struct_info_: StructInfo | None  # None until inferred, and then never changed
 
     @property

@@ -8,6 +8,7 @@ once, for known sizes, and only an unknown rank (`dims is None`) needs a case of
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rx.arith._condition import Claim, dims_equal, negate
@@ -208,20 +209,20 @@ class Context:
     ) -> list[Dim]:
         """The dimensions that two shapes broadcast to. `describe` names their owners."""
         rank = max(len(a), len(b))
+
+        def conflict(x: Dim, y: Dim, axis: int) -> str:
+            return (
+                f"cannot broadcast {describe()}: the shapes {show(a)} and {show(b)} "
+                f"have {x} against {y} on axis {axis - rank}"
+            )
+
         result = [1] * (rank - len(a)) + list(a)
         for axis, y in enumerate(b, rank - len(b)):
             x = result[axis]
             if x == 1:
                 result[axis] = y
             elif y != 1 and x != y:
-                result[axis] = self._broadcast_dim(
-                    x,
-                    y,
-                    lambda: (
-                        f"cannot broadcast {describe()}: the shapes {show(a)} and {show(b)} "
-                        f"have {x} against {y} on axis {axis - rank}"
-                    ),
-                )
+                result[axis] = self._broadcast_dim(x, y, partial(conflict, x, y, axis))
         return result
 
     def _broadcast_dim(self, a: Dim, b: Dim, message: Callable[[], str]) -> Dim:

@@ -60,9 +60,9 @@ def _step(binding: Binding) -> Step:
         arms = plan_sequence(value.true_branch), plan_sequence(value.false_branch)
     claim: Any = binding.struct_info if isinstance(binding, MatchCast) else binding.var.struct_info_
     is_foreign = isinstance(value, Call) and not is_operator and value.sinfo_args
-    if not isinstance(binding, MatchCast) and not is_foreign:
-        if claim is None or (value.struct_info_ and claim.is_base_of(value.struct_info_)):
-            claim = None
+    is_inferred = claim and value.struct_info_ and claim.is_base_of(value.struct_info_)
+    if is_inferred and not is_foreign and not isinstance(binding, MatchCast):
+        claim = None
     return Step(binding, OperatorCall(value) if is_operator else None, arms, claim, [])  # type: ignore[arg-type]
 
 

@@ -110,7 +110,7 @@ class FunctionParser(Parser):
                     raise ScriptError(f"the parameter `{arg.arg}` has no annotation", remedy, span)
                 params.append(Var(arg.arg, self.annotation(arg.annotation), span))
                 names[arg.arg] = params[-1]
-            result = node.returns and self.annotation(node.returns)
+            result = self.annotation(node.returns) if node.returns else None
         self.function_node, self._in_signature = outer, False
         return Signature(params, result, names)
 
@@ -127,7 +127,8 @@ class FunctionParser(Parser):
         known = self._annotations.get(text)
         if known and all(self.local(name) is value for name, value in known[1]):
             return known[0]
-        self.reads = reads = []
+        reads: list[tuple[str, Any]] = []
+        self.reads = reads
         try:
             value = self.visit(node)
             if isinstance(value, str):  # A quoted annotation.

@@ -117,7 +117,7 @@ def const(
     constant = _convert.const(value, dtype)
     if shape is not None:
         try:
-            constant = Constant(np.reshape(constant.data, shape))  # type: ignore[call-overload]
+            constant = Constant(np.reshape(constant.data, shape))
         except ValueError as error:
             raise ArgumentError(f"the values do not fill the shape: {error}") from None
     if vdevice is None:

@@ -9,12 +9,14 @@ if TYPE_CHECKING:
     from rx.core._expr import ExternFunc as ExternFunc
     from rx.core._expr import ShapeExpr as ShapeExpr
     from rx.core._expr import TupleGetItem as TupleGetItem
-    from rx.op import *
-    from rx.script._annotations import *  # type: ignore[assignment]
+    from rx.script._annotations import *
     from rx.script._entry import function as function
     from rx.script._entry import macro as macro
     from rx.script._rewriter import rewriter as rewriter
-    from rx.script._statements import *  # type: ignore[assignment]
+    from rx.script._statements import *
+
+    # Last, because a type checker keeps the first meaning of a name such as `Tensor`.
+    from rx.op import *  # type: ignore[assignment]  # isort: skip
 
 _own, _own_names = facade(
     __name__,

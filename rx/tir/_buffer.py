@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from rx.arith._build import convert, unify
 from rx.arith._expr import ExprOp, PrimExpr, Range, ScalarLike, Var
@@ -21,7 +21,7 @@ class Buffer(Node):
     """A dense array in a kernel. Like a variable, it is defined once and its name is a hint."""
 
     __slots__ = ("name", "dtype", "shape", "strides", "elem_offset", "storage_scope", "data")
-    _labels = ("span", "name")
+    _labels: ClassVar[tuple[str, ...]] = ("span", "name")
     _dimensions = ("shape",)
     _is_variable = True
     name: str
