@@ -196,6 +196,7 @@ def comparable(value: Any) -> Any:
 
 
 def _first_mismatch(lhs: Any, rhs: Any, map_free_vars: bool) -> AccessPath | None:
+    map_free_vars = map_free_vars or getattr(type(lhs), "_is_open", False)
     return Comparer(map_free_vars).first_mismatch(comparable(lhs), comparable(rhs))
 
 

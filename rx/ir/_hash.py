@@ -17,6 +17,7 @@ __all__ = ["structural_hash"]
 
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:
     """A number that is equal for structurally equal nodes."""
+    map_free_vars = map_free_vars or getattr(type(node), "_is_open", False)
     return trampoline(Hasher(map_free_vars).items([comparable(node)], defining=False))
 
 

@@ -38,6 +38,8 @@ class Node:
     # Whether the variables defined inside the node end with it.
     _is_scope: ClassVar[bool] = False
     _is_variable: ClassVar[bool] = False
+    # Whether free variables may correspond when the node is the whole of what is compared.
+    _is_open: ClassVar[bool] = False
 
     # Derived by `__init_subclass__`, with a base class's slots first.
     _kind: ClassVar[type]  # Nodes of different kinds are never equal.

@@ -297,6 +297,7 @@ class SBlockRealize(Stmt):
     """A block run with its axes at `iter_values`, if the predicate holds."""
 
     __slots__ = ("iter_values", "predicate", "block")
+    _is_open = True  # As in TVM, the bodies of equal kernels are equal.
     iter_values: tuple[PrimExpr, ...]
     predicate: PrimExpr
     block: SBlock

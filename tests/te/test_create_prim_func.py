@@ -37,6 +37,7 @@ def test_stages_become_blocks():
                 twice[vi] = total[vi] * 2
 
     rx.assert_structural_equal(te.create_prim_func([a, plus, twice]), main)
+    rx.assert_structural_equal(te.create_prim_func([a, plus, twice]).body, main.body)
 
 
 def test_index_dtype_override():
