@@ -29,7 +29,7 @@ from rx.core._expr import (
 from rx.core._infer import check_condition, infer_call, name_of, reject_item
 from rx.core._lattice import lca, substitute_in
 from rx.core._scope import Scope
-from rx.core._struct_info import StructInfo, TupleStructInfo, keep_if_same
+from rx.core._struct_info import StructInfo, TupleStructInfo, declared_result, keep_if_same
 from rx.ir._errors import Error, WellFormedError
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
@@ -60,6 +60,8 @@ class Normalizer:
         self._blocks: list[_OpenBlock] = []
         self._values: dict[Id, Expr] = {}
         self._name_counts: dict[str, int] = {}
+        # Off for a program that is wrong on purpose: a call is then taken at its word.
+        self._checks_declarations = True
         self._inferred: dict[Any, Any] = {}  # For operators' rules to cache their results in.
         self._contents: dict[int, Any] = {}  # The same, for the elements of shape tensors.
 
@@ -146,7 +148,9 @@ class Normalizer:
             try:
                 set_field(call, "struct_info_", infer_call(call, self))  # type: ignore[arg-type]
             except Error as error:
-                raise error.at(call.span) from None
+                if self._checks_declarations or not call.sinfo_args:
+                    raise error.at(call.span) from None
+                set_field(call, "struct_info_", declared_result(call))
         return call
 
     def _infer_in_place(self, expr: Expr) -> StructInfo | None:

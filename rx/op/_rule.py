@@ -240,7 +240,7 @@ class Context:
         if self.proves((a >= 1) & (b >= 1)):
             return larger
         # Against 1, a size of 0 wins, although it is the smaller.
-        return larger * dim_min(dim_min(a, b), 1)
+        return dim_min(larger, a * b)
 
     def contents(self, operand: Tensor) -> Any:
         """A small integer tensor's elements, as an object array of `Dim`s, if they are known."""

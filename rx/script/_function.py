@@ -77,9 +77,10 @@ class FunctionParser(Parser):
 
     place = "an `@R.function`"
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, *args: Any, check: bool) -> None:
         super().__init__(*args)
         self.builder = BlockBuilder()
+        self.builder._checks_declarations = check
         if self.module is not None:
             self.builder._module = self.module  # Not a copy: `R.emit_te` adds kernels to it.
         self.attrs: dict[str, Any] = {}
@@ -178,6 +179,8 @@ class FunctionParser(Parser):
         return result
 
     def _check_annotation(self, subject: str, declared: StructInfo, actual: StructInfo) -> None:
+        if not self.builder._checks_declarations:
+            return
         try:
             self.builder._scope.check(
                 declared,

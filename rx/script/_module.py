@@ -23,12 +23,12 @@ def parse_definition(definer: Parser, node: Any, kind: str, options: dict[str, A
     """Parse a function or class that stands alone, and check it unless the options say not to."""
     result: Any
     if kind == "ir_module":
-        result = ModuleParser(definer, node).parse()
+        result = ModuleParser(definer, node).parse(_checks(options))
     elif kind == "prim_func":
         result = _parse_kernel(definer, node, options)
     else:
         result = _parse_lone_function(definer, node, options)
-    if options.get("check_well_formed", True) and kind != "prim_func":
+    if _checks(options) and kind != "prim_func":
         from rx.analysis._well_formed import well_formed
 
         try:
@@ -36,6 +36,10 @@ def parse_definition(definer: Parser, node: Any, kind: str, options: dict[str, A
         except Error as error:
             raise error.at(definer.source.span(node)) from None
     return result
+
+
+def _checks(options: dict[str, Any]) -> bool:
+    return bool(options.get("check_well_formed", True))
 
 
 def _names_of(definer: Parser, *first: dict[str, Any]) -> Mapping[str, Any]:
@@ -57,7 +61,9 @@ def _parse_lone_function(
     definer: Parser, node: ast.FunctionDef, options: dict[str, Any]
 ) -> Function:
     own: dict[str, Any] = {}
-    parser = FunctionParser(definer.source, _names_of(definer, own), definer.supplied, None)
+    parser = FunctionParser(
+        definer.source, _names_of(definer, own), definer.supplied, None, check=_checks(options)
+    )
     signature, pure = parser.read_signature(node), options.get("pure", True)
     own[node.name] = GlobalVar(options.get("name") or node.name, signature.struct_info(pure))
     function = parser.read_body(node, signature, pure, _symbol(node, options))
@@ -96,12 +102,18 @@ class ModuleParser(Parser):
         self._pending: dict[str, tuple[ast.FunctionDef, dict[str, Any]]] = {}
         self._names: set[str] = set()
 
-    def parse(self) -> IRModule:
+    def parse(self, check: bool) -> IRModule:
         with self.activated():
             self.run_body(self._node.body)
         parsers: dict[str, tuple[FunctionParser, Signature]] = {}
         for name, (node, options) in self._pending.items():
-            parser = FunctionParser(self.source, _names_of(self), self.supplied, self.result)
+            parser = FunctionParser(
+                self.source,
+                _names_of(self),
+                self.supplied,
+                self.result,
+                check=check and _checks(options),
+            )
             parsers[name] = parser, parser.read_signature(node)
             self._vars[name] = GlobalVar(
                 name, parsers[name][1].struct_info(options.get("pure", True))
