@@ -8,6 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rx import analysis as analysis
     from rx import arith as arith
+    from rx import frontend as frontend
     from rx import ir as ir
     from rx import op as op
     from rx import runtime as runtime
@@ -32,7 +33,7 @@ __getattr__, __dir__ = facade(
     "rx.transform: get_pipeline get_default_pipeline register_pipeline",
     "rx.analysis: DataflowBlockRewrite",
     submodules="""
-        analysis arith compat dpl expr expr_functor ir op printer runtime script struct_info te
-        testing tir topi transform ty utils
+        analysis arith compat dpl expr expr_functor frontend ir op printer runtime script
+        struct_info te testing tir topi transform ty utils
     """,
 )
