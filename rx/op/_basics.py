@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
 from rx.core._expr import Call, Expr, Tuple
 from rx.core._struct_info import (
@@ -116,13 +118,20 @@ def _infer_shape_of(ctx: Context, expr: Tensor | Pair) -> StructInfo:
     return ctx.shape(expr.dims)
 
 
-@operator("relax.shape_of", infer=_infer_shape_of, run=lambda x: x[1] if type(x) is tuple else x.shape)
+@operator(
+    "relax.shape_of", infer=_infer_shape_of, run=lambda x: x[1] if type(x) is tuple else x.shape
+)
 def shape_of(expr: Expr) -> Call:
     """The shape of a tensor, or of a pair from `with_shape`."""
     return make_call(shape_of, expr)
 
 
-@operator("relax.size", infer=lambda ctx, expr: ctx.tensor((), "int64"), run=lambda x: x.size)
+@operator(
+    "relax.size",
+    infer=lambda ctx, expr: ctx.tensor((), "int64"),
+    run=lambda x: x.size,
+    lower=lambda x: topi.full((), "int64", prod(x.shape)),
+)
 def size(expr: Expr) -> Call:
     """The number of a tensor's elements, as an int64 tensor of rank 0."""
     return make_call(size, expr)

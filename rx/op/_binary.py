@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
 from rx.arith._normal import to_expr
 from rx.arith._poly import Dim, dim_max, dim_min
@@ -13,7 +14,7 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import PrimStructInfo, StructInfo
 from rx.op._arguments import like_tensor
 from rx.op._define import Fusion, Maker, make_call, operator
-from rx.op._numeric import is_float, truncated_divide, ufunc, widened
+from rx.op._numeric import is_float, is_of_kind, truncated_divide, ufunc, widened
 from rx.op._rule import Context, Scalar, Tensor
 
 __all__ = [
@@ -76,27 +77,33 @@ def _binary(
     run: Callable[[Any, Any], Any],
     on_dims: Callable[[Dim, Dim], Dim] | None = None,
     infer: Callable[..., StructInfo] = _infer_arithmetic,
+    kernels: str = "int float",
 ) -> Callable[[Maker], Maker]:
+    """`on_dims` is the operator on two dimensions, and `kernels` the dtypes that it lowers for."""
+
     def infer_with_value(ctx: Context, x1: Tensor | Scalar, x2: Tensor | Scalar) -> StructInfo:
         result = infer(ctx, x1, x2)
         # Narrower integers may wrap around, which a dimension never does.
-        if on_dims and isinstance(x1, Scalar) and isinstance(x2, Scalar) and x1.dtype == "int64":
-            if x1.value is not None and x2.value is not None:
-                value = ctx.facts.simplify(on_dims(x1.value, x2.value))
-                if not isinstance(value, int) or value in x1.dtype._integer_range:
-                    return PrimStructInfo(value=to_expr(value))
+        a, b = (x.value if isinstance(x, Scalar) and x.dtype == "int64" else None for x in (x1, x2))
+        if on_dims and a is not None and b is not None:
+            value = ctx.facts.simplify(on_dims(a, b))
+            if not isinstance(value, int) or value in x1.dtype._integer_range:
+                return PrimStructInfo(value=to_expr(value))
         return result
 
     return operator(
         f"relax.{name}",
         infer=infer_with_value,
         run=run,
+        lower=lambda a, b: getattr(topi, name)(a, b) if is_of_kind(a, kernels) else None,
         contents=on_dims and (lambda a, b: np.frompyfunc(on_dims, 2, 1)(a, b)),
         fusion=Fusion.BROADCAST,
     )
 
 
-_comparison = partial(_binary, infer=_infer_comparison)
+_logical = partial(_binary, kernels="bool int float")
+_comparison = partial(_logical, infer=_infer_comparison)
+_bitwise = partial(_binary, kernels="bool int")
 
 
 def _call(function: Callable[..., Call], x1: Expr | float, x2: Expr | float) -> Call:
@@ -118,9 +125,9 @@ def on_bits(name: str) -> Callable[..., Any]:
 
 def _power(base: Any, exponent: Any) -> Any:
     base, exponent = widened(base), widened(exponent)
+    if exponent.shape == () and exponent in (2, 3):  # Many times faster than `pow`.
+        return base * base if exponent == 2 else base * base * base
     if is_float(base):
-        if exponent.shape == () and exponent in (2, 3):  # Many times faster than `pow`.
-            return base * base if exponent == 2 else base * base * base
         return np.power(base, exponent)
     # A negative power of an integer is a fraction that truncates to 0, except of 1 and -1.
     is_fraction = (exponent < 0) & (np.abs(base) != 1)
@@ -186,13 +193,13 @@ def power(x1: Expr | float, x2: Expr | float) -> Call:
     return _call(power, x1, x2)
 
 
-@_binary("atan2", lambda a, b: np.arctan2(widened(a) * 1.0, widened(b) * 1.0))
+@_binary("atan2", ufunc("arctan2"), kernels="float")
 def atan2(x1: Expr | float, x2: Expr | float) -> Call:
     """The angle of the point with y coordinate `x1` and x coordinate `x2`."""
     return _call(atan2, x1, x2)
 
 
-@_binary("log_add_exp", lambda a, b: np.logaddexp(widened(a) * 1.0, widened(b) * 1.0))
+@_binary("log_add_exp", ufunc("logaddexp"), kernels="float")
 def log_add_exp(x1: Expr | float, x2: Expr | float) -> Call:
     """`log(exp(x1) + exp(x2))`, without overflow."""
     return _call(log_add_exp, x1, x2)
@@ -210,49 +217,49 @@ def minimum(x1: Expr | float, x2: Expr | float) -> Call:
     return _call(minimum, x1, x2)
 
 
-@_binary("logical_and", lambda a, b: (a != 0) & (b != 0))
+@_logical("logical_and", lambda a, b: (a != 0) & (b != 0))
 def logical_and(x1: Expr | float, x2: Expr | float) -> Call:
     """Whether both are nonzero, in the operands' dtype."""
     return _call(logical_and, x1, x2)
 
 
-@_binary("logical_or", lambda a, b: (a != 0) | (b != 0))
+@_logical("logical_or", lambda a, b: (a != 0) | (b != 0))
 def logical_or(x1: Expr | float, x2: Expr | float) -> Call:
     """Whether either is nonzero, in the operands' dtype."""
     return _call(logical_or, x1, x2)
 
 
-@_binary("logical_xor", lambda a, b: (a != 0) ^ (b != 0))
+@_logical("logical_xor", lambda a, b: (a != 0) ^ (b != 0))
 def logical_xor(x1: Expr | float, x2: Expr | float) -> Call:
     """Whether exactly one is nonzero, in the operands' dtype."""
     return _call(logical_xor, x1, x2)
 
 
-@_binary("bitwise_and", on_bits("bitwise_and"))
+@_bitwise("bitwise_and", on_bits("bitwise_and"))
 def bitwise_and(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 & x2`."""
     return _call(bitwise_and, x1, x2)
 
 
-@_binary("bitwise_or", on_bits("bitwise_or"))
+@_bitwise("bitwise_or", on_bits("bitwise_or"))
 def bitwise_or(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 | x2`."""
     return _call(bitwise_or, x1, x2)
 
 
-@_binary("bitwise_xor", on_bits("bitwise_xor"))
+@_bitwise("bitwise_xor", on_bits("bitwise_xor"))
 def bitwise_xor(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 ^ x2`."""
     return _call(bitwise_xor, x1, x2)
 
 
-@_binary("left_shift", on_bits("left_shift"))
+@_binary("left_shift", on_bits("left_shift"), kernels="int")
 def left_shift(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 << x2`."""
     return _call(left_shift, x1, x2)
 
 
-@_binary("right_shift", on_bits("right_shift"))
+@_binary("right_shift", on_bits("right_shift"), kernels="int")
 def right_shift(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 >> x2`, which keeps the sign."""
     return _call(right_shift, x1, x2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from rx import te, tir, topi
 from rx._lazy import np
 from rx.arith._condition import dims_equal
 from rx.core._expr import Call, Expr
@@ -11,9 +12,8 @@ from rx.core._struct_info import StructInfo
 from rx.ir._dtype import DataType
 from rx.ir._errors import KindError, ShapeError
 from rx.op._define import Fusion, make_call, operator
-from rx.op._numeric import is_float, widened
+from rx.op._numeric import accumulator, is_float, widened
 from rx.op._rule import Context, Tensor, show
-from rx.tir._intrinsics import max_value, min_value
 
 __all__ = ["astype", "dequantize", "quantize", "wrap_param"]
 
@@ -28,14 +28,25 @@ def _cast(x: Any) -> Any:
 
 
 @operator(
-    "relax.astype", infer=_infer_cast, run=_cast, contents=lambda x: x, fusion=Fusion.ELEMENTWISE
+    "relax.astype",
+    infer=_infer_cast,
+    run=_cast,
+    lower=lambda x, *, dtype: topi.cast(x, dtype),
+    contents=lambda x: x,
+    fusion=Fusion.ELEMENTWISE,
 )
 def astype(x: Expr, dtype: str) -> Call:
     """Convert each element. A float becomes an integer by rounding towards zero."""
     return make_call(astype, x, dtype=DataType(dtype))
 
 
-@operator("relax.wrap_param", infer=_infer_cast, run=_cast, fusion=Fusion.ELEMENTWISE)
+@operator(
+    "relax.wrap_param",
+    infer=_infer_cast,
+    run=_cast,
+    lower=lambda x, *, dtype: topi.cast(x, dtype),
+    fusion=Fusion.ELEMENTWISE,
+)
 def wrap_param(data: Expr, dtype: str = "float32") -> Call:
     """`astype`, for a model's parameter."""
     return make_call(wrap_param, data, dtype=DataType(dtype))
@@ -91,7 +102,7 @@ def _quantize(data: Any, scale: Any, zero_point: Any, *, axis: int, result: Any)
     scaled = widened(data) / _along(scale, data, axis)
     if result.dtype.is_int:
         scaled = np.rint(scaled).astype(np.float64 if result.dtype.bits > 16 else scaled.dtype)
-    limits: Any = min_value(result.dtype), max_value(result.dtype)
+    limits: Any = tir.min_value(result.dtype), tir.max_value(result.dtype)
     return np.clip(scaled + _along(zero_point, data, axis), *(float(x.value) for x in limits))
 
 
@@ -101,7 +112,51 @@ def _dequantize(data: Any, scale: Any, zero_point: Any, *, axis: int) -> Any:
     return (exact - _along(zero_point, data, axis)).astype(scale.dtype) * scale
 
 
-@operator("relax.quantize", infer=_infer_quantize, run=_quantize, fusion=Fusion.INJECTIVE)
+def _at(parameter: Any, index: tuple[Any, ...], axis: int, dtype: str) -> Any:
+    """A parameter's value for one element of the data."""
+    if not parameter.ndim:
+        return parameter[()].astype(dtype)
+    (size,) = topi.get_const_tuple(parameter.shape)
+    if not index or (isinstance(size, int) and size == 1):
+        return parameter[0].astype(dtype)
+    # A symbolic size may turn out to be 1.
+    channel = index[axis] if isinstance(size, int) else tir.min(index[axis], size - 1)
+    return parameter[channel].astype(dtype)
+
+
+def _lower_quantize(data: Any, scale: Any, zero_point: Any, *, axis: int, result: Any) -> Any:
+    out, real = result.dtype, accumulator(data.dtype)
+    exact = "float64" if out.bits > 16 else real
+
+    def element(*index: Any) -> Any:
+        scaled = data[index].astype(real) / _at(scale, index, axis, real)
+        rounded = tir.round(scaled) if out.is_int else scaled
+        shifted = rounded.astype(exact) + _at(zero_point, index, axis, exact)
+        low, high = tir.min_value(out).astype(exact), tir.max_value(out).astype(exact)
+        return tir.max(tir.min(shifted, high), low).astype(out)
+
+    return te.compute(data.shape, element, "quantized")
+
+
+def _lower_dequantize(data: Any, scale: Any, zero_point: Any, *, axis: int, result: Any) -> Any:
+    real = accumulator(scale.dtype)
+    is_whole = data.dtype.is_int and zero_point.dtype.is_int
+    exact = real if not is_whole else "int32" if data.dtype.bits < 32 else "int64"
+
+    def element(*index: Any) -> Any:
+        centred = data[index].astype(exact) - _at(zero_point, index, axis, exact)
+        return (centred.astype(real) * _at(scale, index, axis, real)).astype(result.dtype)
+
+    return te.compute(data.shape, element, "dequantized")
+
+
+@operator(
+    "relax.quantize",
+    infer=_infer_quantize,
+    run=_quantize,
+    lower=_lower_quantize,
+    fusion=Fusion.INJECTIVE,
+)
 def quantize(
     data: Expr, scale: Expr, zero_point: Expr, axis: int = -1, out_dtype: str = "int8"
 ) -> Call:
@@ -109,7 +164,13 @@ def quantize(
     return make_call(quantize, data, scale, zero_point, out_dtype=DataType(out_dtype), axis=axis)
 
 
-@operator("relax.dequantize", infer=_infer_dequantize, run=_dequantize, fusion=Fusion.INJECTIVE)
+@operator(
+    "relax.dequantize",
+    infer=_infer_dequantize,
+    run=_dequantize,
+    lower=_lower_dequantize,
+    fusion=Fusion.INJECTIVE,
+)
 def dequantize(
     data: Expr, scale: Expr, zero_point: Expr, axis: int = -1, out_dtype: str = "float32"
 ) -> Call:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import ceil, isfinite
+from math import ceil, isfinite, pi
 from typing import Any
 
+from rx import te, tir, topi
 from rx._lazy import np
 from rx.arith._expr import FloatImm
 from rx.arith._poly import Dim, ceil_div, dim_max, unknown_dim
@@ -91,10 +92,16 @@ def _filling(
     def filled(model: Any, value: Any, dtype: Any) -> Any:
         return np.full(getattr(model, "shape", model), np.asarray(value).astype(dtype), dtype)
 
+    def lower(model: Any, value: Any = number, *, result: Any) -> Any:
+        return topi.full(
+            result.dims, result.dtype, value[()] if isinstance(value, te.Tensor) else value
+        )
+
     return operator(
         f"relax.{name}",
         infer=infer,
         run=lambda model, value=number, *, result: filled(model, value, result.dtype.numpy),
+        lower=lower,
         contents=lambda model, value=number: filled(model, value, object),
         fusion=Fusion.ELEMENTWISE,
     )
@@ -146,6 +153,7 @@ def _infer_eye(ctx: Context, n: Scalar, m: Scalar, k: Scalar, *, dtype: str) -> 
     "relax.eye",
     infer=_infer_eye,
     run=lambda n, m, k: np.eye(n, m, k, bool),
+    lower=lambda n, m, k, *, dtype: topi.eye(n, m, k, dtype),
     fusion=Fusion.INJECTIVE,
 )
 def eye(
@@ -164,6 +172,7 @@ def _infer_eye_like(ctx: Context, x: Tensor, k: Scalar, *, dtype: str = "") -> S
     "relax.eye_like",
     infer=_infer_eye_like,
     run=lambda x, k: np.eye(x.shape[0], x.shape[1], k, bool),
+    lower=lambda x, k, *, result: topi.eye(x.shape[0], x.shape[1], k, result.dtype),
     fusion=Fusion.INJECTIVE,
 )
 def eye_like(x: Expr, k: ScalarLike = 0, dtype: str | None = None) -> Call:
@@ -207,10 +216,19 @@ def _arange(start: Any, end: Any, step: Any, *, result: Any) -> Any:
     return np.arange(result.dims[0].value) * step + start
 
 
+def _lower_arange(start: Any, end: Any, step: Any, *, result: Any) -> Any:
+    exact = "float64" if start.dtype.is_float or step.dtype.is_float else "int64"
+    start, step = start.astype(exact), step.astype(exact)
+    return te.compute(
+        result.dims, lambda i: (i.astype(exact) * step + start).astype(result.dtype), "T_arange"
+    )
+
+
 @operator(
     "relax.arange",
     infer=_infer_arange,
     run=_arange,
+    lower=_lower_arange,
     contents=lambda start, end, step, *, result: [
         start + index * step for index in range(result.dims[0].value)
     ],
@@ -237,10 +255,27 @@ def _infer_window(
 def _hamming_window(size: int, periodic: bool, alpha: float, beta: float) -> Any:
     if size == 1:
         return np.ones(1)
-    return alpha - beta * np.cos(np.arange(size) * (2 * np.pi / (size if periodic else size - 1)))
+    return alpha - beta * np.cos(np.arange(size) * (2 * pi / (size if periodic else size - 1)))
 
 
-@operator("relax.hamming_window", infer=_infer_window, run=_hamming_window, fusion=Fusion.INJECTIVE)
+def _lower_window(size: Any, periodic: Any, alpha: Any, beta: Any, *, dtype: str) -> Any:
+    period = tir.Select(periodic.astype("bool"), size, size - 1).astype("float64")
+
+    def element(i: Any) -> Any:
+        angle = i.astype("float64") * tir.const(2 * pi, "float64") / tir.max(period, 1)
+        value = alpha.astype("float64") - beta.astype("float64") * tir.cos(angle)
+        return tir.Select(size > 1, value, tir.const(1, "float64")).astype(dtype)
+
+    return te.compute([size], element, "hamming_window")
+
+
+@operator(
+    "relax.hamming_window",
+    infer=_infer_window,
+    run=_hamming_window,
+    lower=_lower_window,
+    fusion=Fusion.INJECTIVE,
+)
 def hamming_window(
     window_size: ScalarLike, periodic: ScalarLike, alpha: ScalarLike, beta: ScalarLike, dtype: str
 ) -> Call:
@@ -256,7 +291,11 @@ def _infer_triangle(ctx: Context, x: Tensor, k: Scalar) -> TensorStructInfo:
 
 
 @operator(
-    "relax.tril", infer=_infer_triangle, run=lambda x, k: np.tril(x, k), fusion=Fusion.INJECTIVE
+    "relax.tril",
+    infer=_infer_triangle,
+    run=lambda x, k: np.tril(x, k),
+    lower=lambda x, k: topi.trilu(x, k, upper=False),
+    fusion=Fusion.INJECTIVE,
 )
 def tril(x: Expr, k: ScalarLike = 0) -> Call:
     """Zero what lies above diagonal `k` of the last two axes."""
@@ -264,7 +303,11 @@ def tril(x: Expr, k: ScalarLike = 0) -> Call:
 
 
 @operator(
-    "relax.triu", infer=_infer_triangle, run=lambda x, k: np.triu(x, k), fusion=Fusion.INJECTIVE
+    "relax.triu",
+    infer=_infer_triangle,
+    run=lambda x, k: np.triu(x, k),
+    lower=lambda x, k: topi.trilu(x, k, upper=True),
+    fusion=Fusion.INJECTIVE,
 )
 def triu(x: Expr, k: ScalarLike = 0) -> Call:
     """Zero what lies below diagonal `k` of the last two axes."""

@@ -8,13 +8,14 @@ from functools import partial
 from math import prod
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
 from rx.arith._poly import Dim
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import ArgumentError, ShapeError, count
 from rx.op._define import Fusion, make_call, operator
-from rx.op._numeric import matrix_product, widened
+from rx.op._numeric import accumulator, cast_to, matrix_product, widened
 from rx.op._rule import Context, Tensor, show
 
 __all__ = ["einsum"]
@@ -123,7 +124,19 @@ def _einsum(operands: Sequence[Any], *, subscripts: str) -> Any:
     return _arranged(*result, output)
 
 
-@operator("relax.einsum", infer=_infer_einsum, run=_einsum, fusion=Fusion.TAKES_EPILOGUE)
+def _lower_einsum(operands: Sequence[Any], *, subscripts: str) -> Any:
+    if len(operands) > 2:  # One loop nest over all the axes would be far slower than the chain.
+        return None
+    return topi.einsum(subscripts, *(cast_to(x, accumulator(x.dtype)) for x in operands))
+
+
+@operator(
+    "relax.einsum",
+    infer=_infer_einsum,
+    run=_einsum,
+    lower=_lower_einsum,
+    fusion=Fusion.TAKES_EPILOGUE,
+)
 def einsum(operands: Expr | Sequence[Expr], subscripts: str) -> Call:
     """Sums of products in NumPy's notation, such as "bij,bjk->bik"."""
     return make_call(einsum, operands, subscripts=subscripts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from rx import topi
 from rx.core._expr import Call, Expr
 from rx.core._operators import call_operator
 from rx.core._struct_info import StructInfo
@@ -12,7 +13,7 @@ from rx.ir._errors import ShapeError
 from rx.ir._tensor import dtype_of
 from rx.op._binary import add
 from rx.op._define import Fusion, make_call, operator
-from rx.op._numeric import matrix_product, widened
+from rx.op._numeric import accumulator, matrix_product, widened
 from rx.op._rule import Context, Tensor, show
 
 __all__ = ["linear", "matmul", "outer"]
@@ -37,16 +38,24 @@ def _infer_matmul(ctx: Context, x1: Tensor, x2: Tensor, *, out_dtype: str = "") 
 
 def _matmul(a: Any, b: Any, *, result: Any) -> Any:
     def as_accumulated(x: Any) -> Any:
-        dtype = dtype_of(x)
-        is_exact = dtype.is_float == result.dtype.is_float and (
-            dtype.bits >= result.dtype.bits or (dtype.bits <= 16 and result.dtype.bits <= 32)
-        )
-        return x if is_exact else widened(x).astype(result.dtype.numpy)
+        if x.itemsize <= 2 and dtype_of(x).is_int and result.dtype.is_int:
+            return x  # Products of short integers are exact, and come out as int64.
+        return widened(x).astype(accumulator(result.dtype).numpy, copy=False)
 
     return matrix_product(as_accumulated(a), as_accumulated(b))
 
 
-@operator("relax.matmul", infer=_infer_matmul, run=_matmul, fusion=Fusion.TAKES_EPILOGUE)
+def _lower_matmul(a: Any, b: Any, *, result: Any) -> Any:
+    return topi.matmul(a, b, out_dtype=accumulator(result.dtype))
+
+
+@operator(
+    "relax.matmul",
+    infer=_infer_matmul,
+    run=_matmul,
+    lower=_lower_matmul,
+    fusion=Fusion.TAKES_EPILOGUE,
+)
 def matmul(x1: Expr, x2: Expr, out_dtype: str | None = None) -> Call:
     """The matrix product, with NumPy's rules for vectors and batches."""
     return make_call(matmul, x1, x2, out_dtype=DataType(out_dtype))
@@ -65,7 +74,11 @@ def _infer_outer(ctx: Context, x1: Tensor, x2: Tensor) -> StructInfo:
 
 
 @operator(
-    "relax.outer", infer=_infer_outer, run=lambda a, b: a[:, None] * b, fusion=Fusion.INJECTIVE
+    "relax.outer",
+    infer=_infer_outer,
+    run=lambda a, b: a[:, None] * b,
+    lower=lambda a, b: None if a.dtype.is_bool else topi.einsum("i,j", a, b),
+    fusion=Fusion.INJECTIVE,
 )
 def outer(x1: Expr, x2: Expr) -> Call:
     """The product of each element of one vector with each of another."""

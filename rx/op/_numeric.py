@@ -1,4 +1,4 @@
-"""NumPy helpers that the implementations share."""
+"""Helpers that implementations and lowerings share."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
+from rx.ir._dtype import FLOAT32, INT64, DataType
 
 
 def is_float(array: Any) -> bool:
@@ -19,6 +21,21 @@ def widened(value: Any) -> Any:
     if array.dtype.itemsize < 4 and is_float(array):
         return array.astype(np.float32)
     return array.astype(np.int64) if array.dtype.kind == "b" else array
+
+
+def is_of_kind(tensor: Any, kinds: str) -> bool:
+    """Whether the dtype of a tensor expression is among some kinds, such as "bool int"."""
+    return any(getattr(tensor.dtype, f"is_{kind}") for kind in kinds.split())
+
+
+def accumulator(dtype: DataType) -> DataType:
+    """The dtype in which a kernel adds up values of this one."""
+    return FLOAT32 if dtype.is_float and dtype.bits < 32 else INT64 if dtype.is_bool else dtype
+
+
+def cast_to(tensor: Any, dtype: str) -> Any:
+    """A tensor expression in a dtype, with no stage for a cast that changes nothing."""
+    return tensor if tensor.dtype == dtype else topi.cast(tensor, dtype)
 
 
 def ufunc(name: str) -> Callable[..., Any]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
 
+from rx import topi
 from rx._lazy import np
 from rx.arith._poly import Dim, dim_max, dim_min, product
 from rx.core._expr import Call, Expr
@@ -14,7 +15,7 @@ from rx.core._struct_info import StructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir._dtype import DataType
 from rx.ir._tensor import dtype_of
 from rx.op._define import Fusion, Maker, make_call, operator
-from rx.op._numeric import is_float, truncated_divide, widened
+from rx.op._numeric import accumulator, cast_to, is_float, truncated_divide, widened
 from rx.op._rule import Context, Tensor
 
 __all__ = ["cumprod", "cumsum", "max", "mean", "median", "min", "prod", "std", "sum", "variance"]
@@ -34,7 +35,10 @@ def _infer_reduction(
 
 
 def _reduction(
-    name: str, run: Callable[..., Any], on_dims: Callable[[Any], Dim] | None = None
+    name: str,
+    run: Callable[..., Any],
+    lower: Callable[..., Any],
+    on_dims: Callable[[Any], Dim] | None = None,
 ) -> Callable[[Maker], Maker]:
     def contents(x: Any, *, result: Any) -> Any:
         shape = [dim.value for dim in result.dims]
@@ -45,6 +49,7 @@ def _reduction(
         f"relax.{name}",
         infer=_infer_reduction,
         run=run,
+        lower=lambda x, *, axis, keepdims: lower(cast_to(x, accumulator(x.dtype)), axis, keepdims),
         contents=on_dims and contents,
         fusion=Fusion.REDUCTION,
     )
@@ -84,43 +89,71 @@ def _extreme(name: str) -> Callable[..., Any]:
     return run
 
 
-@_reduction("sum", _sum, lambda dims: reduce(lambda a, b: a + b, dims))
+def _lower_mean(x: Any, axis: StoredAxes, keepdims: bool) -> Any:
+    if x.dtype.is_int:  # The total may not fit where the mean does.
+        x = cast_to(x, "uint64" if x.dtype.is_unsigned else "int64")
+    count = math.prod(x.shape[a] for a in _reduced_axes(x, axis))
+    return topi.divide(topi.sum(x, axis, keepdims), topi.cast(count, x.dtype))
+
+
+def _lower_variance(x: Any, axis: StoredAxes, keepdims: bool) -> Any:
+    x = x if x.dtype.is_float else topi.cast(x, "float64")
+    centred = topi.subtract(x, _lower_mean(x, axis, keepdims=True))
+    return _lower_mean(topi.multiply(centred, centred), axis, keepdims)
+
+
+@_reduction(
+    "sum", _sum, lambda *args: topi.sum(*args), lambda dims: reduce(lambda a, b: a + b, dims)
+)
 def sum(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The sum over some axes, or over all."""
     return _call(sum, x, axis, keepdims)
 
 
-@_reduction("prod", lambda x, *, axis, keepdims: widened(x).prod(axis, keepdims=keepdims), product)
+@_reduction(
+    "prod",
+    lambda x, *, axis, keepdims: widened(x).prod(axis, keepdims=keepdims),
+    lambda *args: topi.prod(*args),
+    product,
+)
 def prod(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The product over some axes, or over all."""
     return _call(prod, x, axis, keepdims)
 
 
-@_reduction("max", _extreme("max"), lambda dims: reduce(dim_max, dims))
+@_reduction(
+    "max", _extreme("max"), lambda *args: topi.max(*args), lambda dims: reduce(dim_max, dims)
+)
 def max(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The largest value, or NaN if there is one. Of no values, it is the dtype's lowest."""
     return _call(max, x, axis, keepdims)
 
 
-@_reduction("min", _extreme("min"), lambda dims: reduce(dim_min, dims))
+@_reduction(
+    "min", _extreme("min"), lambda *args: topi.min(*args), lambda dims: reduce(dim_min, dims)
+)
 def min(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The smallest value, or NaN if there is one. Of no values, it is the dtype's highest."""
     return _call(min, x, axis, keepdims)
 
 
-@_reduction("mean", _mean)
+@_reduction("mean", _mean, _lower_mean)
 def mean(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The average. That of integers rounds towards zero."""
     return _call(mean, x, axis, keepdims)
 
 
-@_reduction("variance", _variance)
+@_reduction("variance", _variance, _lower_variance)
 def variance(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The mean squared distance from the mean."""
     return _call(variance, x, axis, keepdims)
 
 
-@_reduction("std", lambda x, **attrs: np.sqrt(_variance(x, **attrs)))
+@_reduction(
+    "std",
+    lambda x, **attrs: np.sqrt(_variance(x, **attrs)),
+    lambda *args: topi.sqrt(_lower_variance(*args)),
+)
 def std(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The square root of `variance`."""
     return _call(std, x, axis, keepdims)
@@ -174,7 +207,11 @@ def _scan(name: str, identity: int) -> Callable[[Maker], Maker]:
             np.moveaxis(totals, axis or 0, 0)[:1] = identity
         return totals
 
-    return operator(f"relax.{name}", infer=_infer_scan, run=run)
+    def lower(data: Any, *, axis: int | None, exclusive: bool, result: Any) -> Any:
+        scan = getattr(topi, name)
+        return scan(cast_to(data, result.dtype), axis, accumulator(result.dtype), exclusive)
+
+    return operator(f"relax.{name}", infer=_infer_scan, run=run, lower=lower)
 
 
 @_scan("cumsum", 0)

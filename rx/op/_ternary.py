@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rx import topi
 from rx._lazy import np
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
@@ -27,6 +28,7 @@ def _infer_where(ctx: Context, condition: Tensor, x1: Tensor, x2: Tensor) -> Str
     "relax.where",
     infer=_infer_where,
     run=lambda condition, a, b: np.where(condition, a, b),
+    lower=lambda condition, a, b: topi.where(condition, a, b),
     fusion=Fusion.BROADCAST,
 )
 def where(condition: Expr, x1: Expr | float, x2: Expr | float) -> Call:
@@ -59,6 +61,7 @@ def _infer_fma(ctx: Context, x1: Tensor, x2: Tensor, x3: Tensor) -> StructInfo:
     "relax.ewise_fma",
     infer=_infer_fma,
     run=lambda a, b, c: widened(a) * widened(b) + widened(c),
+    lower=lambda a, b, c: None if a.dtype.is_bool else topi.add(topi.multiply(a, b), c),
     fusion=Fusion.ELEMENTWISE,
 )
 def ewise_fma(x1: Expr, x2: Expr, x3: Expr) -> Call:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from rx import topi
 from rx._lazy import np
 from rx.arith._poly import Dim, dim_max
 from rx.core._expr import Call, Expr
@@ -15,7 +16,7 @@ from rx.ir._tensor import dtype_of
 from rx.op._arguments import ScalarLike
 from rx.op._binary import on_bits
 from rx.op._define import Fusion, Maker, make_call, operator
-from rx.op._numeric import is_float, ufunc, widened
+from rx.op._numeric import is_float, is_of_kind, ufunc, widened
 from rx.op._rule import Context, Scalar, Tensor
 from rx.tir import _special
 
@@ -73,11 +74,15 @@ def _unary(
     run: Callable[[Any], Any],
     on_dims: Callable[[Dim], Dim] | None = None,
     infer: Callable[..., StructInfo] = infer_unchanged,
+    kernels: str = "int float",
+    lower: Callable[[Any], Any] | None = None,
 ) -> Callable[[Maker], Maker]:
+    """`on_dims` is the operator on a dimension, and `kernels` the dtypes that it lowers for."""
     return operator(
         f"relax.{name}",
         infer=infer,
         run=run,
+        lower=lambda x: (lower or getattr(topi, name))(x) if is_of_kind(x, kernels) else None,
         contents=on_dims and (lambda x: np.frompyfunc(on_dims, 1, 1)(x)),
         fusion=Fusion.ELEMENTWISE,
     )
@@ -110,7 +115,7 @@ def sign(x: Expr) -> Call:
     return make_call(sign, x)
 
 
-@_unary("square", lambda x: x * x, lambda x: x * x)
+@_unary("square", lambda x: x * x, lambda x: x * x, lower=lambda x: topi.multiply(x, x))
 def square(x: Expr) -> Call:
     """`x * x`."""
     return make_call(square, x)
@@ -140,13 +145,13 @@ def trunc(x: Expr) -> Call:
     return make_call(trunc, x)
 
 
-@_unary("bitwise_not", on_bits("invert"))
+@_unary("bitwise_not", on_bits("invert"), kernels="bool int")
 def bitwise_not(x: Expr) -> Call:
     """`~x`."""
     return make_call(bitwise_not, x)
 
 
-@_unary("logical_not", lambda x: x == 0)
+@_unary("logical_not", lambda x: x == 0, kernels="bool int float")
 def logical_not(x: Expr) -> Call:
     """Whether `x` is zero, in its own dtype."""
     return make_call(logical_not, x)
@@ -294,7 +299,13 @@ def _clip(x: Any, low: float, high: float) -> Any:
     return np.clip(wide, *(wide.dtype.type(_representable(b, dtype_of(x))) for b in (low, high)))
 
 
-@operator("relax.clip", infer=_infer_clip, run=_clip, fusion=Fusion.ELEMENTWISE)
+@operator(
+    "relax.clip",
+    infer=_infer_clip,
+    run=_clip,
+    lower=lambda x, low, high: None if x.dtype.is_bool else topi.clip(x, low, high),
+    fusion=Fusion.ELEMENTWISE,
+)
 def clip(x: Expr, min: ScalarLike, max: ScalarLike) -> Call:
     """Limit the values to a range. NaN stays."""
     return make_call(clip, x, min, max)

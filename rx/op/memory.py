@@ -114,12 +114,13 @@ def view(
     relative_byte_offset: ScalarLike | None = None,
 ) -> Call:
     """The bytes of a tensor from an offset on, read with another shape or dtype."""
+    absent = Tuple([])
     return make_call(
         view,
         data,
-        Tuple([]) if shape is None else as_shape(shape),
-        Tuple([]) if dtype is None else as_dtype(dtype),
-        Tuple([]) if relative_byte_offset is None else relative_byte_offset,
+        absent if shape is None else shape if isinstance(shape, Expr) else as_shape(shape),
+        absent if dtype is None else as_dtype(dtype),
+        absent if relative_byte_offset is None else relative_byte_offset,
     )
 
 
