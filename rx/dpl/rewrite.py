@@ -5,6 +5,6 @@ from typing import TYPE_CHECKING
 from rx._lazy import facade
 
 if TYPE_CHECKING:
-    from rx.dpl._rewriter import *  # noqa: F403
+    from rx.dpl._rewriter import *
 
 __getattr__, __dir__ = facade(__name__, "._rewriter")
