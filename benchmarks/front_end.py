@@ -7,6 +7,7 @@ over the rounds. rx runs the same code as TVM, through `rx.compat`; only `run` i
 """
 
 import argparse
+import compileall
 import json
 import os
 import random
@@ -136,6 +137,7 @@ def main():
         return
     if not options.tvm:
         parser.error("--tvm is required")
+    compileall.compile_dir(ROOT / "rx", quiet=1)  # As installing it would.
     pythons, best = {"rx": sys.executable, "tvm": options.tvm}, {"rx": {}, "tvm": {}}
     for _ in range(options.rounds):
         for system, python in pythons.items():

@@ -189,6 +189,9 @@ class IntImm(PrimExpr):
         set_field(self, "value", value)
         set_field(self, "_normal", value)
 
+    def _is_closed(self) -> bool:
+        return True
+
     def _literal(self) -> int:
         return bool(self.value) if self.dtype.is_bool else self.value
 

@@ -137,7 +137,8 @@ class BlockBuilder(Normalizer):
 
     def emit(self, expr: Any, name_hint: str = "") -> Var:
         """Bind a value to a new variable."""
-        return self._bind(self._normalize(convert_to_expr(expr)), name_hint)
+        value = expr if type(expr) is Call else convert_to_expr(expr)
+        return self._bind(self._normalize(value), name_hint)
 
     def emit_output(self, output: Any, name_hint: str = "") -> Var:
         """Bind a value to a variable that outlives the current dataflow block."""

@@ -22,7 +22,7 @@ from rx.core._struct_info import (
 )
 from rx.ir._attrs import NO_ATTRS, Attrs, as_attrs
 from rx.ir._dtype import DataType
-from rx.ir._equal import Comparer, Pair
+from rx.ir._equal import Comparer, Pair, Selection
 from rx.ir._errors import ArgumentError, BoundsError, KindError, WellFormedError
 from rx.ir._expr import BaseFunc, GlobalVar, RelaxExpr
 from rx.ir._node import Node, set_field
@@ -101,7 +101,9 @@ class Var(ExprWithOp):
     def __init__(
         self, name_hint: str | Id, struct_info: StructInfo | None = None, span: Span | None = None
     ) -> None:
-        if type(name_hint) is str or not isinstance(name_hint, Id):
+        if type(name_hint) is str:
+            name_hint = Id(name_hint)
+        elif not isinstance(name_hint, Id):
             name_hint = Id(_checked(name_hint, str, "a variable's name"))
         if struct_info is not None and not isinstance(struct_info, StructInfo):
             struct_info = as_struct_info(struct_info)
@@ -283,7 +285,9 @@ class Call(ExprWithOp):
         set_field(self, "struct_info_", None)
         set_field(self, "op", op)
         set_field(self, "args", args)
-        set_field(self, "attrs", as_attrs(attrs) if attrs else None)
+        if attrs is not None:
+            attrs = attrs if type(attrs) is Attrs and attrs.entries else as_attrs(attrs) or None
+        set_field(self, "attrs", attrs)
         set_field(self, "sinfo_args", tuple(map(as_struct_info, sinfo_args)) if sinfo_args else ())
 
     def __bool__(self) -> bool:
@@ -351,6 +355,12 @@ class BindingBlock(Node):
 
     def __init__(self, bindings: Iterable[Binding], span: Span | None = None) -> None:
         self._init(bindings=_all_checked(bindings, Binding, "binding"), span=span)
+
+    def _pairs(self, other: Self, defining: bool, comparer: Comparer) -> Iterator[Pair]:
+        from rx.core._quick_equal import unsettled_bindings
+
+        positions = unsettled_bindings(self.bindings, other.bindings, comparer)
+        yield "bindings", Selection(self.bindings, positions), other.bindings, False
 
 
 class DataflowBlock(BindingBlock):

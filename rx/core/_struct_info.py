@@ -218,6 +218,9 @@ class TensorStructInfo(_Shaped):
             span=span,
         )
 
+    def _is_closed(self) -> bool:
+        return self.shape_var is None and Poly not in map(type, self._normal_dims() or ())
+
     @property
     def shape(self) -> ShapeExpr | Var | None:
         """The shape if it is in a variable or fully known. `dims` has None for each unknown."""

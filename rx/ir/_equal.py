@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import copysign
 from typing import Any, NamedTuple, TypeAlias
 
+from rx.ir._dtype import DataType
 from rx.ir._errors import MismatchError
 from rx.ir._node import Node
 from rx.ir._path import AccessPath, Key, Step
@@ -17,12 +18,22 @@ __all__ = ["assert_structural_equal", "get_first_structural_mismatch", "structur
 Pair: TypeAlias = tuple[Step, Any, Any, bool]
 
 
+_PLAIN = frozenset((bool, int, str, type(None), DataType))
+
+
 class _Missing:
     def __repr__(self) -> str:
         return "nothing"
 
 
 MISSING = _Missing()  # What the shorter of two tuples or dicts has where the other has more.
+
+
+class Selection(NamedTuple):
+    """A tuple of which only the items at some positions still need comparing."""
+
+    items: tuple[Any, ...]
+    positions: Iterable[int]
 
 
 class _Frame(NamedTuple):
@@ -55,6 +66,8 @@ class Comparer:
             depth = len(stack)
             frame = stack[-1]
             for step, left, right, defining in frame.pairs:
+                if left is right and type(left) in _PLAIN:
+                    continue
                 if not self._enter(step, left, right, defining):
                     return self._path_to(step)
                 if len(stack) > depth:
@@ -86,6 +99,9 @@ class Comparer:
                 return False
             if self.matched.get(id(lhs)) is rhs:
                 return True
+            if lhs is rhs and lhs._is_closed():
+                self.matched[id(lhs)] = rhs
+                return True
             if lhs._is_variable:
                 verdict = self._meet_variables(lhs, rhs, defining)
                 if verdict is not None:
@@ -93,6 +109,8 @@ class Comparer:
             pairs = lhs._pairs(rhs, defining, self)
             if lhs._is_scope:
                 scope_start = len(self._trail)
+        elif type(lhs) is Selection:
+            pairs = item_pairs(lhs.items, rhs, defining, lhs.positions)
         elif isinstance(lhs, (tuple, list)):
             if not isinstance(rhs, (tuple, list)):
                 return False
@@ -100,7 +118,7 @@ class Comparer:
             if isinstance(owner, Node) and step in owner._dimensions and len(lhs) == len(rhs):
                 pairs = self._dimension_pairs(lhs, rhs, defining)
             else:
-                pairs = item_pairs(lhs, rhs, defining)
+                pairs = item_pairs(lhs, rhs, defining, range(max(len(lhs), len(rhs))))
         elif isinstance(lhs, Mapping):
             if not isinstance(rhs, Mapping):
                 return False
@@ -165,8 +183,8 @@ class Comparer:
         return None
 
 
-def item_pairs(lhs: Any, rhs: Any, defining: bool) -> Iterator[Pair]:
-    for index in range(max(len(lhs), len(rhs))):
+def item_pairs(lhs: Any, rhs: Any, defining: bool, positions: Iterable[int]) -> Iterator[Pair]:
+    for index in positions:
         left = lhs[index] if index < len(lhs) else MISSING
         yield index, left, rhs[index] if index < len(rhs) else MISSING, defining
 

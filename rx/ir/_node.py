@@ -74,6 +74,10 @@ class Node:
         """What makes a variable the same variable."""
         raise NotImplementedError
 
+    def _is_closed(self) -> bool:
+        """Whether it is quick to see that the node has no variables, and so equals itself."""
+        return False
+
     def _pairs(self, other: Self, defining: bool, comparer: Comparer) -> Iterator[Pair]:
         """The parts to compare with those of `other`, in order."""
         for name in self._fields:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rx.core._convert import convert_to_expr
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo, as_struct_info
-from rx.ir._attrs import Attrs
+from rx.core._expr import Call, Expr, ShapeExpr
+from rx.core._struct_info import StructInfo, TensorStructInfo, as_struct_info
+from rx.ir._attrs import shared_attrs
 from rx.ir._errors import ArgumentError, Error
 from rx.ir._op import Op, declare_op
 from rx.op._operands import OperandReader, keyword_filter
@@ -87,7 +87,9 @@ def operator(
 
 def make_call(function: Callable[..., Any], /, *operands: Any, **attrs: Any) -> Call:
     """The call of the operator that `function` defines."""
-    return Call(_op_of_function[function], _as_exprs(operands), Attrs(attrs) if attrs else None)
+    return Call(
+        _op_of_function[function], _as_exprs(operands), shared_attrs(attrs) if attrs else None
+    )
 
 
 def call_op(name: str, /, *operands: Any, sinfo_args: Sequence[Any] = (), **attrs: Any) -> Call:
@@ -115,10 +117,10 @@ class _Rule:
 
     def __call__(self, call: Call, builder: BlockBuilder) -> StructInfo:
         key = None
-        if call.attrs is None and not self.reader.sees_expressions:
-            key = (self, builder._scope.generation, *[id(arg.struct_info_) for arg in call.args])
-            if key in builder._inferred:
-                return builder._inferred[key][0]  # type: ignore[no-any-return]
+        if not self.reader.sees_expressions:
+            key = (self, builder._scope.generation, id(call.attrs), *map(_cache_key, call.args))
+            if known := builder._inferred.get(key):
+                return known[0]  # type: ignore[no-any-return]
         ctx = Context(call, builder)
         attrs = {} if call.attrs is None else self.select(call.attrs.entries)
         try:
@@ -131,6 +133,14 @@ class _Rule:
         if key and ctx.is_cacheable:
             builder._inferred[key] = result, call  # The call keeps the ids in the key alive.
         return result
+
+
+def _cache_key(operand: Expr) -> Hashable:
+    """All that a rule can learn from an operand, short of asking for its contents."""
+    sinfo = operand.struct_info_
+    if type(sinfo) is TensorStructInfo:
+        return id(sinfo)
+    return sinfo._normal_dims() if type(operand) is ShapeExpr else id(operand)  # type: ignore[union-attr]
 
 
 def _implementation(function: Callable[..., Any]) -> Callable[..., Any]:

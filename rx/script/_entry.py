@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import gc
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial, reduce
 from types import FrameType, FunctionType, TracebackType
 from typing import TYPE_CHECKING, Any, overload
@@ -92,6 +94,18 @@ def _is_in_module_class(frame: FrameType) -> bool:
         if getattr(found, "_defines", None) == "ir_module" or [first, *rest][-1] == "rewriter":
             return True
     return False
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A syntax tree is many objects and no garbage. Scanning it as it grows doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _here() -> FrameType:
@@ -189,6 +203,9 @@ def from_source(
     if not isinstance(program, str):
         raise KindError(f"`from_source` takes text, not {type(program).__name__}")
     try:
-        return FileParser(Source(program, filename), extra_vars or {}, check_well_formed).parse()
+        with _collector_paused():
+            return FileParser(
+                Source(program, filename), extra_vars or {}, check_well_formed
+            ).parse()
     except Error as error:
         raise _ending_at_its_line(error) from error.__cause__

@@ -116,6 +116,7 @@ class Evaluator:
         self.supplied = supplied
         self.scopes: list[dict[str, Any]] = [{}]
         self.reads: list[tuple[str, Any]] | None = None  # While set, the local names looked up.
+        self._readable: set[tuple[int, str]] = set()
         self._iterations = 1
         self._steps = 0
 
@@ -230,8 +231,10 @@ class Evaluator:
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         owner, name = self.visit(node.value), node.attr
         is_supplied = self.supplied is not None and id(owner) in self.supplied
-        if self.supplied is not None:
+        if self.supplied is not None and (id(owner), name) not in self._readable:
             check_readable(owner, name, is_supplied)
+            if type(owner) is ModuleType:
+                self._readable.add((id(owner), name))
         try:
             value = getattr(owner, name)
         except AttributeError as error:

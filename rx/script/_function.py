@@ -126,8 +126,12 @@ class FunctionParser(Parser):
         is_plain = node.lineno == node.end_lineno and line.isascii()
         text = line[node.col_offset : node.end_col_offset] if is_plain else ""
         known = self._annotations.get(text)
-        if known and all(self.local(name) is value for name, value in known[1]):
-            return known[0]
+        if known is not None:
+            for name, value in known[1]:
+                if self.local(name) is not value:
+                    break
+            else:
+                return known[0]
         reads: list[tuple[str, Any]] = []
         self.reads = reads
         try:
@@ -140,7 +144,7 @@ class FunctionParser(Parser):
         finally:
             self.reads = None
         if text and not any(isinstance(value, (list, dict)) for _, value in reads):
-            self._annotations[text] = sinfo, [read for read in reads if read[0] not in ("R", "T")]
+            self._annotations[text] = sinfo, list(dict(reads).items())
         return sinfo
 
     def read_body(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +16,7 @@ from rx.ir._walk import post_order
 from rx.script._evaluator import Deferred
 from rx.script._function import FunctionParser, Signature
 from rx.script._parser import Parser
+from rx.script._source import Names
 
 
 def parse_definition(definer: Parser, node: Any, kind: str, options: dict[str, Any]) -> Any:
@@ -43,7 +43,7 @@ def _checks(options: dict[str, Any]) -> bool:
 
 
 def _names_of(definer: Parser, *first: dict[str, Any]) -> Mapping[str, Any]:
-    return ChainMap(*first, *reversed(definer.scopes), definer.outer)  # type: ignore[arg-type]
+    return Names(*first, *reversed(definer.scopes), definer.outer)
 
 
 def _symbol(node: ast.FunctionDef, options: dict[str, Any]) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,7 +15,7 @@ from rx.ir._module import IRModule
 from rx.ir._node import set_field
 from rx.ir._span import Span
 from rx.script._evaluator import Evaluator, is_dynamic
-from rx.script._source import Source
+from rx.script._source import Names, Source
 
 if TYPE_CHECKING:
     from inspect import Signature
@@ -263,7 +262,7 @@ class Routine:
         if self._is_hygienic:
             parser.outer, parser.scopes = definer.outer, self._scopes
         else:
-            parser.outer = ChainMap(parser.outer, definer.outer)  # type: ignore[arg-type]
+            parser.outer = Names(parser.outer, definer.outer)
         parser.source, parser.supplied = definer.source, definer.supplied
         parser.scopes = [*parser.scopes, dict(bound.arguments)]
         try:

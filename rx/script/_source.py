@@ -6,11 +6,10 @@ import ast
 import builtins
 import linecache
 import re
-from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from types import FrameType, FunctionType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from rx.ir._errors import ScriptError
@@ -91,6 +90,30 @@ def find_definition(
     return source, node
 
 
+class Names(dict[str, Any]):
+    """Scopes, innermost first. Modules such as `R` are read for every call, so they are kept."""
+
+    def __init__(self, *scopes: Mapping[str, Any]) -> None:
+        self._scopes = scopes
+
+    def __missing__(self, name: str) -> Any:
+        for scope in self._scopes:
+            try:
+                value = scope[name]
+            except KeyError:
+                continue
+            if isinstance(value, ModuleType):
+                self[name] = value
+            return value
+        raise KeyError(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+
 def visible_names(frame: FrameType, functions: Iterable[FunctionType]) -> Mapping[str, Any]:
     """What some functions can see, and what the code that defines them in `frame` can.
 
@@ -115,4 +138,4 @@ def visible_names(frame: FrameType, functions: Iterable[FunctionType]) -> Mappin
             if caller.f_locals is not caller.f_globals:
                 enclosing.append(dict(caller.f_locals))
         caller = caller.f_back
-    return ChainMap(cells, *enclosing, module_globals, vars(builtins))
+    return Names(cells, *enclosing, module_globals, vars(builtins))
