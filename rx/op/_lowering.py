@@ -62,29 +62,42 @@ _KERNEL_NAMES = {name: f"tir_{name}" for name in _SCALAR_FUNCTIONS.split()} | {
 
 def lower_call(builder: BlockBuilder, call: Call, lower: Lowering) -> Expr:
     """The `call_tir` that computes a call, or the call itself if it cannot be lowered."""
+    call = _normalized(builder, call)
     if not all(_is_ranked(arg.struct_info) for arg in call.args):
         return call
-    call = builder.normalize(call)
     operands = [_with_named_sizes(builder, arg) for arg in call.args]
-    if any(new is not old for new, old in zip(operands, call.args, strict=True)):
-        call = builder.normalize(Call(call.op, operands, call.attrs, call.sinfo_args, call.span))
+    if not all(map(Node.same_as, operands, call.args)):
+        call = _normalized(builder, Call(call.op, operands, call.attrs, call.sinfo_args, call.span))
     result = call.struct_info
-    outputs = list(result.fields) if isinstance(result, TupleStructInfo) else [result]
-    if not outputs or not all(isinstance(o, TensorStructInfo) and _is_known(o) for o in outputs):
+    fields = result.fields if isinstance(result, TupleStructInfo) else (result,)
+    outputs = [_spelled_out(f) for f in fields if isinstance(f, TensorStructInfo) and _is_known(f)]
+    if not outputs or len(outputs) < len(fields):
         return call
     leaves = list(_leaves(call.args))
     key = (lower_call, call.op, _key(call.attrs and call.attrs.entries), _key((*call.args, result)))
     if key not in builder._inferred:
         # The entry holds the call, which keeps the ids in the key alive.
         builder._inferred[key] = _add_kernel(builder, call, leaves, outputs, lower), call
-    if builder._inferred[key][0] is None:
+    kernel, _ = builder._inferred[key]
+    if kernel is None:
         return call
-    callee, inputs, sizes = builder._inferred[key][0]
+    callee, inputs, sizes = kernel
     passed = [leaves[source] if isinstance(source, int) else source for source in inputs]
-    declared = [TensorStructInfo(o.dims, o.dtype, o.vdevice) if o.shape_var else o for o in outputs]  # type: ignore[attr-defined]
-    lowered = call_tir(callee, passed, declared, sizes)
+    lowered = call_tir(callee, passed, outputs, sizes)
     # A lone output comes back bare, even where the operator gives a tuple of one.
-    return Tuple([lowered]) if len(outputs) == 1 and outputs[0] is not result else lowered
+    is_bare = len(outputs) == 1 and isinstance(result, TupleStructInfo)
+    return Tuple([lowered]) if is_bare else lowered
+
+
+def _normalized(builder: BlockBuilder, call: Call) -> Call:
+    return builder.normalize(call)  # type: ignore[no-any-return]
+
+
+def _spelled_out(sinfo: TensorStructInfo) -> TensorStructInfo:
+    """With dimensions in place of a variable that holds the shape."""
+    if sinfo.shape_var is None:
+        return sinfo
+    return TensorStructInfo(sinfo.dims, sinfo.dtype, sinfo.vdevice)
 
 
 def _add_kernel(

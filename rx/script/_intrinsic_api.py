@@ -10,7 +10,6 @@ from rx.arith import _build, _expr
 from rx.arith._expr import PrimExpr, ScalarLike, Var
 from rx.ir._device import Target
 from rx.tir import _intrinsics
-from rx.tir._index_map import IndexMap
 
 _DTYPE_FIRST = "call_extern call_intrin call_pure_extern infinity max_value min_value reinterpret"
 
@@ -26,7 +25,8 @@ def _taking_dtype(function: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
     return call
 
 
-_FUNCTIONS = {name: getattr(_intrinsics, name) for name in _intrinsics.__all__} | {
+_FUNCTIONS: dict[str, Any] = {name: getattr(_intrinsics, name) for name in _intrinsics.__all__}
+_FUNCTIONS |= {
     "bitwise_and": _build.bitwise_and,
     "bitwise_not": _build.bitwise_not,
     "bitwise_or": _build.bitwise_or,
@@ -39,7 +39,6 @@ _FUNCTIONS = {name: getattr(_intrinsics, name) for name in _intrinsics.__all__} 
 }
 globals().update({name: _taking_dtype(function) for name, function in _FUNCTIONS.items()})
 
-index_map = IndexMap.from_func
 target = Target
 
 
@@ -61,5 +60,5 @@ def tvm_stack_make_shape(*extents: ScalarLike) -> tuple[ScalarLike, ...]:
     return extents
 
 
-__all__ = ["Let", "index_map", "target", "tvm_stack_make_array", "tvm_stack_make_shape"]
+__all__ = ["Let", "target", "tvm_stack_make_array", "tvm_stack_make_shape"]
 __all__ += _FUNCTIONS

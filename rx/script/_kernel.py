@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from rx.arith._build import cast, ceildiv, const, convert, intrinsic, unify
+from rx.arith._evaluate import variables_in
 from rx.arith._expr import ExprOp, IntImm, PrimExpr, Range, Var
 from rx.arith._normal import normal_form, to_expr
 from rx.ir._dtype import HANDLE, DataType
@@ -162,6 +163,12 @@ class KernelParser(Parser):
     def block(self) -> Block:
         return self._blocks[-1]
 
+    def written_block(self, construct: str) -> Block:
+        """The current block, which must not be the implied root."""
+        if len(self._blocks) == 1:
+            raise ScriptError(f"`T.{construct}` belongs inside `with T.sblock(...)`")
+        return self.block
+
     def parse(self, node: ast.FunctionDef, symbol: str | None) -> PrimFunc:
         self.attrs = {"global_symbol": symbol} if symbol else {}
         with self.activated():
@@ -176,7 +183,7 @@ class KernelParser(Parser):
                 raise error.at(self.source.span(node)) from error.__cause__
         root = self.block
         is_rooted = isinstance(body, SBlockRealize) and not body.iter_values
-        if root.buffers or root.annotations or (self._has_blocks and not is_rooted):
+        if root.buffers or root.matches or root.annotations or (self._has_blocks and not is_rooted):
             body = root._realize(body)
         elif is_rooted and self._outermost is not None:
             # Regions are not inferred for a root block, whether it is written out or implied.
@@ -257,7 +264,12 @@ class KernelParser(Parser):
             self.emit(BufferStore(earlier.buffer, value, ()), target)
             value = earlier
         elif isinstance(value, ExprOp) or (isinstance(value, Real) and self._will_change(name)):
-            value = self._define(target, convert(value), self._will_change(name))
+            value = convert(value)
+            is_outer = isinstance(earlier, Var) and name not in self.scopes[-1]
+            if is_outer and earlier in set(variables_in(value)):
+                remedy = f"copy it first, as in `{name}_now = {name}`, and change the copy"
+                raise ScriptError(f"`{name}` cannot change inside a loop or branch", remedy)
+            value = self._define(target, value, self._will_change(name))
         super().assign_name(target, value)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
@@ -390,19 +402,17 @@ class KernelParser(Parser):
             body = self._body(node.body)
             self._outermost = self._blocks.pop()
             self.emit(frame._realize(body), node)
-        elif isinstance(frame, Init) and len(self._blocks) > 1:
-            self.block.init = self._body(node.body)
+        elif isinstance(frame, Init):
+            self.written_block("init").init = self._body(node.body)
         elif isinstance(frame, Attribute):
             self.emit(AttrStmt(*frame, self._body(node.body)), node)
         else:
-            raise ScriptError(
-                "a kernel's `with` takes `T.sblock`, `T.attr`, or in a block `T.init`"
-            )
+            raise ScriptError("a kernel's `with` takes `T.sblock`, `T.init` or `T.attr`")
 
 
 def _nested_assignments(statements: Sequence[ast.stmt]) -> dict[str, int]:
     """For each name, the position of the last compound statement that assigns to it."""
-    found = {}
+    found: dict[str, int] = {}
     for position, statement in enumerate(statements):
         if isinstance(statement, (ast.For, ast.While, ast.If, ast.With)):
             for node in ast.walk(statement):

@@ -8,8 +8,8 @@ from typing import Any
 
 from rx.arith._build import cast as cast_to
 from rx.arith._build import condition, unify
-from rx.arith._expr import PrimExpr, Range, Var
-from rx.ir._errors import ScriptError, count
+from rx.arith._expr import IntImm, PrimExpr, Range, Var
+from rx.ir._errors import KindError, ScriptError, count
 from rx.script._annotations import dimensions
 from rx.script._entry import macro
 from rx.script._kernel import Alias, Attribute, Block, Init, KernelParser, Let, Loop, Loops, Unset
@@ -30,6 +30,7 @@ __all__ = [
     "block_attr",
     "buffer",
     "cast",
+    "decl_buffer",
     "evaluate",
     "func_attr",
     "grid",
@@ -58,6 +59,10 @@ def _parser(name: str) -> KernelParser:
     return active(KernelParser, f"T.{name}")
 
 
+def _block(name: str) -> Block:
+    return _parser(name).written_block(name)
+
+
 class _BufferType:
     """`T.Buffer(shape, dtype)`, or in early 2023 `T.Buffer[shape, dtype]`."""
 
@@ -73,6 +78,10 @@ class _BufferType:
     ) -> _buffer.Buffer:
         """Hints on alignment and layout are accepted, and have no effect in rx."""
         shape = dimensions(shape if isinstance(shape, (tuple, list)) else (shape,))
+        if data is not None and not isinstance(data, Var):
+            raise KindError(f"a buffer's `data` must be a handle, not `{data}`")
+        if isinstance(elem_offset, (int, IntImm)) and not elem_offset:
+            elem_offset = None
         return _buffer.Buffer(shape, dtype, "", data, dimensions(strides), elem_offset, scope)
 
     def __getitem__(self, args: Any) -> _buffer.Buffer:
@@ -111,6 +120,7 @@ def local_scalar(dtype: str = "float32") -> Unset:
 
 
 let = Let()
+decl_buffer = alloc_buffer
 inline = macro
 alloc_local = partial(alloc_buffer, scope="local")
 alloc_shared = partial(alloc_buffer, scope="shared")
@@ -162,7 +172,7 @@ def init() -> Init:
 
 def where(predicate: Any) -> None:
     """Run the block only where a condition holds."""
-    _parser("where").block.predicate = condition(predicate)
+    _block("where").predicate = condition(predicate)
 
 
 def _regions(accesses: Sequence[Any]) -> list[_buffer.BufferRegion]:
@@ -172,12 +182,12 @@ def _regions(accesses: Sequence[Any]) -> list[_buffer.BufferRegion]:
 
 def reads(*buffer_slices: Any) -> None:
     """Declare what the block reads. It is inferred if left out."""
-    _parser("reads").block.reads = _regions(buffer_slices)
+    _block("reads").reads = _regions(buffer_slices)
 
 
 def writes(*buffer_slices: Any) -> None:
     """Declare what the block writes. It is inferred if left out."""
-    _parser("writes").block.writes = _regions(buffer_slices)
+    _block("writes").writes = _regions(buffer_slices)
 
 
 def sblock_attr(attrs: Mapping[str, Any]) -> None:
@@ -194,7 +204,7 @@ def _axis(iter_type: int, dom: Any, binding: Any, dtype: str | None = None) -> V
     value, extent = unify(binding, dom.extent)
     domain = Range.from_min_extent(cast_to(value.dtype, dom.min), extent)
     iter_var = IterVar(domain, Var("", value.dtype), iter_type)
-    _parser("axis").block.axes.append((iter_var, value))
+    _block("axis").axes.append((iter_var, value))
     return iter_var.var
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rx.arith import _build
@@ -34,7 +34,7 @@ from rx.tir._stmt import (
 __all__ = ["create_prim_func"]
 
 # As in TVM, comparisons in a formula are turned to point one way.
-_MIRRORED = {GT: _build.less, GE: _build.less_equal}
+_MIRRORED: dict[type, Callable[[Any, Any], PrimExpr]] = {GT: _build.less, GE: _build.less_equal}
 
 
 def create_prim_func(

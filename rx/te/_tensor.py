@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rx.arith._expr import ExprOp, PrimExpr, ScalarLike
 from rx.ir._errors import ShapeError
@@ -30,7 +30,7 @@ class Tensor(ExprOp, Buffer, same_kind=True):
     """An output of an operation. Index it for an element; one of rank 0 is a scalar as it is."""
 
     __slots__ = ("op", "value_index")
-    _labels = ("span", "name", "op", "value_index")
+    _labels: ClassVar[Any] = ("span", "name", "op", "value_index")
     op: Operation
     value_index: int
 

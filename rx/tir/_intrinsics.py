@@ -275,7 +275,7 @@ def max_value(dtype: str) -> PrimExpr:
         return FloatImm(dtype, _LARGEST_FLOATS.get(dtype, math.nan))
     import ml_dtypes
 
-    return FloatImm(dtype, float(ml_dtypes.finfo(dtype.numpy).max))
+    return FloatImm(dtype, float(ml_dtypes.finfo(dtype.numpy).max))  # type: ignore[no-untyped-call]
 
 
 def min_value(dtype: str) -> PrimExpr:

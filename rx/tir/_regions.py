@@ -27,7 +27,7 @@ from rx.arith._expr import (
     Var,
 )
 from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import Dim, dim_max, dim_min
+from rx.arith._poly import POSITIVE_PART, Dim, atoms, dim_max, dim_min
 from rx.ir._node import Node
 from rx.ir._walk import children
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion
@@ -155,15 +155,17 @@ class _Accesses:
             self._record(boxes, source.buffer, [*source.region[:dropped], *moved])
             return
         box = list(map(self._relaxed, region, buffer.shape))
-        boxes[buffer] = list(map(_union, boxes[buffer], box)) if buffer in boxes else box
+        if buffer in boxes:
+            box = list(map(_union, boxes[buffer], box, buffer.shape))
+        boxes[buffer] = box
 
     def _relaxed(self, part: Range, size: PrimExpr) -> Range:
         """The range that covers `part` in every iteration of the enclosing loops."""
-        part = substitute(part, self._values)
-        if not self._varies(part):
-            return part
-        span = self._span(part)
-        return Range(size) if span is None else _as_range(span, part.min.dtype)
+        resolved: Range = substitute(part, self._values)
+        if not self._varies(resolved):
+            return resolved
+        span = self._span(resolved)
+        return Range(size) if span is None else _as_range(span, resolved.min.dtype)
 
     def _varies(self, node: Node) -> bool:
         return bool(self._loops) and not self._loops.keys().isdisjoint(variables_in(node))
@@ -219,11 +221,14 @@ def _as_range(interval: Interval, dtype: str) -> Range:
     return Range.from_min_extent(to_expr(low, dtype), to_expr(high - low + 1, dtype))
 
 
-def _union(a: Range, b: Range) -> Range:
+def _union(a: Range, b: Range, size: PrimExpr) -> Range:
     starts = normal_form(a.min), normal_form(b.min)
     ends = starts[0] + normal_form(a.extent) - 1, starts[1] + normal_form(b.extent) - 1
     if starts[0] == starts[1] and ends[0] == ends[1]:
         return a
-    union = _as_range((dim_min(*starts), dim_max(*ends)), a.min.dtype)
     is_ordered = isinstance(starts[0] - starts[1], int)
+    # Each further clamped index would double the length of an exact union.
+    if not is_ordered and any(atom.kind == POSITIVE_PART for s in starts for atom in atoms(s)):
+        return Range(size)
+    union = _as_range((dim_min(*starts), dim_max(*ends)), a.min.dtype)
     return union if is_ordered else Range.from_min_extent(Min(a.min, b.min), union.extent)

@@ -169,7 +169,7 @@ def strided_slice(
     for axis, first, last, step in zip(sliced, begin, end, steps, strict=True):
         size, first, last = a.shape[axis], convert(first), convert(last)
         if slice_mode == "size":
-            last = size if int(last) < 0 else from_either_end(first, size) + last
+            last = if_then_else(last < 0, size, from_either_end(first, size) + last)
         if assume_inbound and not all(isinstance(e, IntImm) for e in (size, first, last)):
             first, last = (
                 from_either_end(e, size) if isinstance(e, IntImm) else e for e in (first, last)

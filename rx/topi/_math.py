@@ -79,7 +79,12 @@ acosh, asinh, atanh = _unary("acosh"), _unary("asinh"), _unary("atanh")
 cos, sin, tan = _unary("cos"), _unary("sin"), _unary("tan")
 cosh, sinh, tanh = _unary("cosh"), _unary("sinh"), _unary("tanh")
 exp, log, log2, log10 = _unary("exp"), _unary("log"), _unary("log2"), _unary("log10")
-ceil, floor, round, trunc = _unary("ceil"), _unary("floor"), _unary("round"), _unary("trunc")
+ceil, floor, round, trunc = (
+    _unary("ceil"),
+    _unary("floor"),
+    _unary("round", _intrinsics.nearbyint),
+    _unary("trunc"),
+)
 sqrt, rsqrt, erf, sigmoid = _unary("sqrt"), _unary("rsqrt"), _unary("erf"), _unary("sigmoid")
 isfinite, isinf, isnan = _unary("isfinite"), _unary("isinf"), _unary("isnan")
 identity = _unary("identity", lambda x: x)

@@ -149,7 +149,7 @@ def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
         cuts = [ceildiv(size, sections) * n for n in range(1, sections)]
     else:
         cuts = list(indices_or_sections)
-    bounds = [0, *(shortened(minimum(cut, size)) for cut in cuts), size]
+    bounds: list[ScalarLike] = [0, *(shortened(minimum(cut, size)) for cut in cuts), size]
 
     def part(start: ScalarLike, stop: PrimExpr) -> Tensor:
         return tabulate(

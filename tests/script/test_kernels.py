@@ -155,6 +155,8 @@ def f(a: T.handle, B: T.Buffer((4,), "float32")):
     [
         ("A[0, 0] = 1.0", "is indexed with 2"),
         ("A[0.5] = 1.0", "no integer"),
+        ("while n > 0: n -= 1", "cannot change"),
+        ("T.where(n > 0)", "belongs inside `with T.sblock"),
         ("x: 3 = A[0]", "scalar type"),
         ("B = T.match_buffer(h)", "needs a shape"),
         ('B = T.match_buffer(A[0:2], (2,), "int8")', "cannot be viewed"),
@@ -162,5 +164,6 @@ def f(a: T.handle, B: T.Buffer((4,), "float32")):
     ],
 )
 def test_mistakes(statement, message):
+    signature = "def f(A: T.Buffer((4,)), h: T.handle, n: T.int32)"
     with pytest.raises(rx.Error, match=message):
-        from_source(f"@T.prim_func\ndef f(A: T.Buffer((4,)), h: T.handle):\n    {statement}\n")
+        from_source(f"@T.prim_func\n{signature}:\n    {statement}\n")

@@ -62,7 +62,7 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     largest = _largest(x, axis)
 
     def shifted(index: Index) -> PrimExpr:
-        return x(*index) - largest[dropped(index, axes)]
+        return x(*index) - largest(*dropped(index, axes))
 
     total = reduce_over(x.shape, axis, lambda i, k: _reduce.sum(exp(shifted(i)), k), "expsum")
     return tabulate(

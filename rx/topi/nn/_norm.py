@@ -35,7 +35,7 @@ class _Moments:
         self._squares = _total(data, axes, lambda i: self._centred(i) * self._centred(i), "var_sum")
 
     def _centred(self, index: Index) -> PrimExpr:
-        return widened(self._data[index]) - self.mean[dropped(index, self._axes)]
+        return widened(self._data[index]) - self.mean(*dropped(index, self._axes))
 
     def variance(self, outer: Index) -> PrimExpr:
         return self._squares(*outer) / self._count

@@ -52,7 +52,7 @@ def pad(
     margins = _margins(data, pad_before, pad_after)
 
     def element(index: Index) -> PrimExpr:
-        inside = []
+        inside: list[PrimExpr] = []
         for i, (before, size, after) in zip(index, margins, strict=True):
             if dim_of(before) != 0 or dim_of(after) != 0:
                 inside += before <= i, i < shortened(size + before)

@@ -35,15 +35,15 @@ class Window:
 
     def padded(self, data: Tensor, before: Index, after: Index, value: ScalarLike) -> Tensor:
         """The data with padding on its spatial axes."""
-        widths = (replaced([0] * data.ndim, self.axes, side) for side in (before, after))
-        return pad(data, *widths, pad_value=value, name="pad_temp")  # type: ignore[misc]
+        before, after = (replaced([0] * data.ndim, self.axes, side) for side in (before, after))
+        return pad(data, before, after, value, "pad_temp")
 
     def positions(self, padded: Tensor) -> list[PrimExpr]:
         """The number of places at which the window fits."""
-        per_axis = zip(self.axes, self.span, self.stride, strict=True)
-        return [(padded.shape[axis] - span) // stride + 1 for axis, span, stride in per_axis]
+        each = zip(self.axes, self.span, self.stride, strict=True)
+        return [(padded.shape[axis] - span) // stride + 1 for axis, span, stride in each]
 
     def source(self, index: Index, offsets: Sequence[ScalarLike]) -> Index:
         """The element of the padded data at `offsets` in the window of the output at `index`."""
-        per_axis = zip(self.axes, self.stride, offsets, self.dilation, strict=True)
-        return replaced(index, self.axes, (index[a] * s + k * d for a, s, k, d in per_axis))
+        each = zip(self.axes, self.stride, offsets, self.dilation, strict=True)
+        return replaced(index, self.axes, (index[a] * s + k * d for a, s, k, d in each))
