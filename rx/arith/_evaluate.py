@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -38,7 +38,7 @@ from rx.arith._expr import (
 )
 from rx.ir._errors import RunError
 from rx.ir._node import Node
-from rx.ir._walk import post_order, rewrite
+from rx.ir._walk import children, post_order, rewrite
 
 __all__ = ["evaluate", "substitute", "variables_in"]
 
@@ -94,8 +94,10 @@ def evaluate(expr: PrimExpr, values: Mapping[Var, Any]) -> Any:
     """The Python number that an expression has, given those of its variables."""
     if isinstance(expr, (IntImm, FloatImm)):
         return expr._literal()
+    if isinstance(expr, Var) and expr in values:
+        return values[expr]
     results: dict[int, Any] = {}
-    for node in (expr,) if isinstance(expr, Var) else post_order(expr):
+    for node in post_order(expr, _operands):
         if isinstance(node, Var):
             if node not in values:
                 raise RunError(
@@ -105,6 +107,13 @@ def evaluate(expr: PrimExpr, values: Mapping[Var, Any]) -> Any:
         elif isinstance(node, PrimExpr):
             results[id(node)] = _apply(node, results)
     return _checked(results[id(expr)])
+
+
+def _operands(node: Node) -> Sequence[Node]:
+    """The same as `children`, but quick for what dimensions are made of."""
+    if isinstance(node, BinaryOpExpr):
+        return node.a, node.b
+    return () if isinstance(node, (Var, IntImm)) else children(node)
 
 
 def _checked(result: Any) -> Any:

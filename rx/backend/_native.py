@@ -19,6 +19,7 @@ from rx.arith._evaluate import evaluate, variables_in
 from rx.arith._expr import IntImm, Var
 from rx.backend._codegen import Exit, Generator, frame_dtype
 from rx.backend._contraction import Product, as_contraction, prepare
+from rx.backend._inline import inline_temporaries
 from rx.backend._llvm import MachineCode, Routine
 from rx.backend._ranges import Ranges
 from rx.backend._threads import share, thread_count
@@ -96,7 +97,7 @@ class NativeKernel:
 
     def _outcome(self, place: Exit, report: Any, overlapping: bool) -> Any:
         """Give the value that a routine returned, or raise the error that it stopped with."""
-        bodies = self._programs[overlapping].body, self._plan.body(overlapping)
+        bodies = self._programs[overlapping].body, _native_body(self._func, overlapping)
         statement, node = (_counterpart(part, *bodies) for part in place[:2])
         if isinstance(node, Stmt) and (result := returned_value(node)) is not None:
             (value,) = struct.unpack_from(_FORMATS[frame_dtype(result.dtype)], report)
@@ -108,6 +109,10 @@ class NativeKernel:
                 failed_assertion(node) if isinstance(node, AssertStmt) else division_by_zero(node)
             )
         raise error.at(statement.span)
+
+
+def _native_body(func: PrimFunc, overlapping: bool) -> Stmt:
+    return inline_temporaries(plan_of(func).body(overlapping))
 
 
 def _counterpart(node: Node, root: Node, other_root: Node) -> Node:
@@ -153,8 +158,7 @@ class _Program:
     """What equal kernels share."""
 
     def __init__(self, func: PrimFunc, overlapping: bool) -> None:
-        plan = plan_of(func)
-        self.signature, self.body = plan.signature, plan.body(overlapping)
+        self.signature, self.body = plan_of(func).signature, _native_body(func, overlapping)
         self._overlapping = overlapping
         parts = stmt_list(self.body)
         steps = [part for part in parts if not isinstance(part, AllocBuffer)]

@@ -160,6 +160,8 @@ class _Instrumented(Interpreter):
 
     def _call_kernel(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:
         run = self._executable._run_kernel
+        if self.instrument is None:
+            return run(kernel, args)
         return self._watched(lambda *args: run(kernel, args), self._names.get(kernel, ""), args)
 
     def _call_registered(self, name: str, *args: Any) -> Any:

@@ -27,6 +27,7 @@ from rx.core._struct_info import (
     map_struct_info,
     tensor_info,
 )
+from rx.core._visitor import shapes_in
 from rx.ir._errors import Error, RunError, UnsupportedError
 from rx.ir._tensor import dtype_of
 from rx.op._define import display_name
@@ -37,12 +38,13 @@ from rx.runtime._values import ShapeTuple
 class OperatorCall:
     """A call, with the result's StructInfo for the sizes that it last ran on."""
 
-    __slots__ = ("_call", "_is_rechecked", "_is_static", "_last")
+    __slots__ = ("_call", "_is_rechecked", "_is_static", "_last", "_sizes")
 
     def __init__(self, call: Call) -> None:
         self._call = call
         self._is_rechecked = bool(call.op.get_attr("TCheckedWhenRun"))
         self._is_static = all(_is_static(expr.struct_info_) for expr in (call, *call.args))
+        self._sizes = [] if self._is_static or self._is_rechecked else _sizes_in(call.struct_info)
         self._last: tuple[Hashable, StructInfo] | None = None
 
     def __call__(self, operands: list[Any], scope: dict[Any, Any]) -> Any:
@@ -56,7 +58,7 @@ class OperatorCall:
         elif self._is_rechecked:
             result = self._reinferred(operands)
         else:
-            result = _at_sizes(call.struct_info, scope)
+            result = self._declared(scope)
         if not self._is_rechecked:  # It may call the user's code, whose errors are its own.
             value = compute(call, operands, result)
             return checked(result, value, f"the result of {display_name(call.op)}", scope)
@@ -67,6 +69,12 @@ class OperatorCall:
             raise
         except (ValueError, IndexError, ArithmeticError, MemoryError) as error:
             raise RunError(f"{display_name(call.op)}: {error}") from error
+
+    def _declared(self, scope: dict[Any, Any]) -> StructInfo:
+        key, last = tuple(map(scope.get, self._sizes)), self._last
+        if last is None or last[0] != key:
+            self._last = last = key, _at_sizes(self._call.struct_info, scope)
+        return last[1]
 
     def _reinferred(self, operands: list[Any]) -> StructInfo:
         key, last = _signature(operands), self._last
@@ -89,6 +97,12 @@ def _is_static(sinfo: StructInfo | None) -> bool:
     if isinstance(sinfo, PrimStructInfo):
         return hasattr(sinfo.value, "_literal")
     return not any(map(variables_in, scalars_in(sinfo or OBJECT, into_functions=False)))
+
+
+def _sizes_in(sinfo: StructInfo) -> list[Any]:
+    """The keys in a scope that `_at_sizes` reads."""
+    scalars = (v for expr in scalars_in(sinfo, into_functions=False) for v in variables_in(expr))
+    return [*scalars, *(shape.vid for shape in shapes_in(sinfo) if isinstance(shape, Var))]
 
 
 def _at_sizes(sinfo: StructInfo, scope: dict[Any, Any]) -> StructInfo:

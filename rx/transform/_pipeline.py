@@ -24,6 +24,11 @@ _ON_BLAS = [
     "relax.nn.attention",
     "relax.nn.attention_bias",
 ]
+# These cost nothing as NumPy views, whereas their kernels would copy.
+_VIEWS = [
+    f"relax.{name}"
+    for name in "broadcast_to expand_dims flatten permute_dims reshape split squeeze".split()
+]
 
 
 def register_pipeline(name: str) -> Callable[[Factory], Factory]:
@@ -80,7 +85,7 @@ def _zero(*, enable_warning: bool = False) -> Pass:
 @register_pipeline("default")
 def _default() -> Pass:
     # The interpreter frees each value after its last use, so it needs no kills.
-    passes = [transform.LegalizeOps(skip_ops=_ON_BLAS), *_fusion(), *_planning()]
+    passes = [transform.LegalizeOps(skip_ops=_ON_BLAS + _VIEWS), *_fusion(), *_planning()]
     return Sequential(passes, name="default")
 
 

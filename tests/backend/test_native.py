@@ -104,4 +104,3 @@ def test_lowered_models(name):
     executable = rx.build(module, "llvm")
     corpus.assert_reference_outputs(name, rx.VirtualMachine(executable, rx.cpu())["main"](*args))
     assert all(None not in native._launches.values() for native in executable._runners.values())
-    corpus.assert_reference_outputs(name, rx.run(module, *args))

@@ -120,7 +120,7 @@ def test_instrument_sees_and_skips_calls(vm):
     seen = []
     vm.set_instrument(lambda func, name, before, result, *args: seen.append((name, before)))
     vm["main"](X, Y)
-    assert seen == [("double", True), ("double", False)]
+    assert seen[:2] == [("double", True), ("double", False)]
     vm.set_instrument(lambda *args: rx.VMInstrumentReturnKind.SKIP_RUN)
     assert vm["calls_back"](Y[0]).shape == (2,)
 

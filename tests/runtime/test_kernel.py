@@ -6,9 +6,11 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
+from support import corpus
 from support.kernels import kernel, on_both, run_reference
 
 import rx
+from rx.script import from_source
 
 
 def sample(*shape, dtype="float32", seed=0):
@@ -212,6 +214,27 @@ def test_reshape_and_transpose(run):
 
 
 @on_both
+@pytest.mark.parametrize("between", ["B[0, 0] = 0", "A[0, 0] = 50", "t[0, 0] = 50"])
+def test_chain_of_temporaries(run, between):
+    body = f"""
+for i in range(4):
+  for j in range(5):
+    t[j, i] = A[i, j] * 2 + i
+{between}
+for i in range(4):
+  for j in range(5):
+    u[i, j] = t[j, i] - j
+for i in range(4):
+  for j in range(5):
+    B[i, j] = u[i, j] * A[i, j]"""
+    a, b = sample(4, 5, dtype="int32"), np.zeros((4, 5), "int32")
+    expected = in_python(body, A=a, B=b, t=b.T, u=b)["B"]
+    head = 't = T.alloc_buffer((5, 4), "int32")\nu = T.alloc_buffer((4, 5), "int32")'
+    run(kernel(head + body, A="int32[4, 5]", B="int32[4, 5]"), a, b)
+    np.testing.assert_array_equal(b, expected)
+
+
+@on_both
 def test_scheduled_kernel_with_a_private_buffer(run):
     func = kernel(
         """
@@ -346,3 +369,9 @@ def test_deep_expression(run):
     out = np.zeros(4, "int32")
     run(func, np.arange(4, dtype="int32"), out)
     assert out.tolist() == [0, 1501, 3002, 4503]
+
+
+@pytest.mark.parametrize("name", ["mlp_planned", "resnet18_legalized", "encoder_fused"])
+def test_lowered_models_on_numpy(name):
+    result = rx.run(from_source(corpus.source(name)), *corpus.arguments(name))
+    corpus.assert_reference_outputs(name, result)

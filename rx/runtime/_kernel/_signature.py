@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from rx._lazy import np
+import numpy as np
+
 from rx.arith._evaluate import evaluate, variables_in
 from rx.arith._expr import PrimExpr, Var
 from rx.arith._normal import normal_form
@@ -27,6 +28,7 @@ class Signature:
         self.params = [func.buffer_map.get(param, param) for param in func.params]
         self.buffers = {i: p for i, p in enumerate(self.params) if isinstance(p, Buffer)}
         self.outputs = [i for i, buffer in self.buffers.items() if buffer in written]
+        self._pairs = [(a, b) for a in self.outputs for b in self.buffers if a != b]
 
     def convert(self, args: Sequence[Any]) -> list[Any]:
         """The arguments as NumPy arrays, which share their memory, and Python numbers."""
@@ -37,10 +39,12 @@ class Signature:
                 f"but got {len(args)}",
                 span=self._span,
             )
-        values = [
-            self._array(param, arg) if isinstance(param, Buffer) else self._number(param, arg)
-            for param, arg in zip(self.params, args, strict=True)
-        ]
+        values = list(args)
+        for position, param in enumerate(self.params):
+            if isinstance(param, Var):
+                values[position] = self._number(param, args[position])
+            elif not isinstance(args[position], np.ndarray):
+                values[position] = self._array(param, args[position])
         for position in self.outputs:
             if not values[position].flags.writeable:
                 raise ArgumentError(
@@ -88,19 +92,12 @@ class Signature:
 
     def overlaps(self, args: Sequence[Any]) -> bool:
         """Whether an array that the kernel writes may share memory with another."""
-        return any(
-            np.may_share_memory(args[output], args[other])
-            for output in self.outputs
-            for other in self.buffers
-            if other != output
-        )
+        return any(np.may_share_memory(args[a], args[b]) for a, b in self._pairs)
 
     def _name(self, param: Buffer | Var) -> str:
         return f"`{param.name}` in {self._kernel}"
 
     def _array(self, buffer: Buffer, arg: Any) -> Array:
-        if isinstance(arg, np.ndarray):
-            return arg
         if isinstance(arg, (Tensor, np.generic)):
             return arg.__array__()
         if hasattr(arg, "__dlpack__"):
