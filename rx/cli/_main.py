@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 import rx
@@ -24,7 +24,7 @@ _COMMANDS = {
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
-def _parser() -> ArgumentParser:
+def _parse(argv: Sequence[str]) -> Namespace:
     parser = ArgumentParser(
         prog="rx",
         description="Check, print, compare, run and optimise Relax scripts. They are read as text, "
@@ -38,7 +38,9 @@ def _parser() -> ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary)
         command.set_defaults(execute=module.execute)
         module.configure(command)
-    return parser
+        if list(argv[:1]) == [name]:  # Only by itself can a command have options between files.
+            return command.parse_intermixed_args(argv[1:])
+    return parser.parse_args(argv)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _execute(argv: Sequence[str] | None) -> int:
     try:
-        arguments = _parser().parse_args(argv)
+        arguments = _parse(sys.argv[1:] if argv is None else argv)
     except SystemExit as ending:
         return USAGE if ending.code else FINE
     return int(arguments.execute(arguments))

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from rx.compat._table import MODULES
+from rx.compat._table import IMPORTABLE, MODULES
 from rx.ir._errors import Error, UnknownNameError, suggest
 
 _ROOTS = ("tvm", "tvm_ffi")
@@ -23,9 +23,10 @@ def _sources(name: str) -> tuple[str, ...] | None:
         return MODULES[name]
     parent, _, child = name.rpartition(".")
     package = next(iter(_sources(parent) or ()), ":")
-    if ":" in package or child.startswith("_") or not hasattr(import_module(package), "__path__"):
-        return None
-    return (f"{package}.{child}",) if find_spec(f"{package}.{child}") else None
+    is_package = ":" not in package and hasattr(import_module(package), "__path__")
+    if is_package and not child.startswith("_") and find_spec(f"{package}.{child}"):
+        return (f"{package}.{child}",)
+    return () if name in IMPORTABLE else None
 
 
 class Alias(ModuleType):
@@ -49,6 +50,8 @@ class Alias(ModuleType):
                 new = next((new for old, new in names.items() if fnmatchcase(name, old)), None)
             if new is not None and hasattr(module := import_module(path), new):
                 return vars(self).setdefault(name, getattr(module, new))
+        if f"{self.__name__}.{name}" in IMPORTABLE:
+            return import_module(f"{self.__name__}.{name}")
         raise UnknownNameError(*self._lacks(name))
 
     def _lacks(self, name: str) -> tuple[str, str]:

@@ -23,6 +23,11 @@ _CONTAINERS = "builtins: Array=tuple Map=dict String=str"
 _DEVICES = "rx.compat._helpers: cuda gpu=cuda metal opencl rocm vulkan"
 _CONVERT = "rx.compat._helpers: convert"
 _PATHS = "rx.ir: AccessPath ObjectPath=AccessPath"
+# What TVM's modules import for their own use, and its users then import from them.
+_BASICS = """rx:
+    Call Constant DataType Expr ExternFunc Function GlobalVar PrimValue ShapeExpr
+    SourceName Span StringImm StructInfo TensorStructInfo Var VDevice
+"""
 _ARRAYS = ("rx.runtime", "rx.runtime: array=tensor NDArray=Tensor", _DEVICES)
 
 _add(
@@ -79,11 +84,15 @@ _add(
     "expr",
     "rx.expr",
     "rx.ir._expr: _update_struct_info=update_struct_info",
-    "rx.ir: BaseFunc PrimExpr SourceName Span",
+    "rx.ir: BaseFunc PrimExpr",
+    _BASICS,
 )
-_add("tvm.relax", "ty", "rx.ty")
+for _name in ("expr_functor", "struct_info", "ty", "utils"):
+    _add("tvm.relax", _name, f"rx.{_name}", _BASICS)
 _add("tvm.relax.analysis", ". analysis", "rx.analysis")
-_add("tvm.relax.dpl", ". context pattern rewrite", "rx.dpl")
+_add("tvm.relax.dpl", ". context pattern rewrite", "rx.dpl", _BASICS)
+_add("tvm.relax.frontend", ". common", "rx.frontend: detach_params")
+_add("tvm.relax.frontend.onnx", ". onnx_frontend", "rx.frontend.onnx")
 _add("tvm.relax.transform", ". transform", "rx.transform")
 _add("tvm.relax.transform", "legalize_ops legalize_ops.common", "rx.transform")
 _add(
@@ -93,6 +102,7 @@ _add(
     sorting statistical ternary unary
     """,
     "rx.op",
+    _BASICS,
 )
 _add("tvm.relax.op", "op_attrs", "rx.ir: *Attrs=Attrs")
 for _name in ("builtin", "image", "memory", "nn", "vm"):
@@ -120,8 +130,14 @@ _add("tvm_ffi", "access_path", _PATHS)
 _add("tvm_ffi", "serialization", "rx.ir: to_json_graph_str=save_json from_json_graph_str=load_json")
 MODULES.update({f"tvm.{name[4:]}": MODULES[name] for name in list(MODULES) if name[3:4] == "_"})
 
-# Parts of TVM that rx lacks. They import, so that a file fails only where it uses one of them.
-_add("tvm", "rpc contrib.cc contrib.popen_pool support.cc support.popen_pool ir.supply")
-_add("tvm", "topi.testing tir.transform tirx.transform s_tir.transform tirx.layout")
-_add("tvm.relax", "backend distributed exec_builder training op.ccl op.grad op.vision")
-_add("tvm.relax.testing", "nn transform")
+# Parts of TVM that import even where rx has nothing like them, so that a file fails only at a use.
+IMPORTABLE = frozenset(
+    f"tvm.{name}"
+    for name in """
+        contrib.cc contrib.popen_pool ir.supply relax.backend relax.distributed relax.exec_builder
+        relax.frontend.nn relax.op.ccl relax.op.grad relax.op.vision
+        relax.testing.nn relax.testing.transform relax.testing.vm relax.training rpc
+        s_tir.transform support.cc support.popen_pool tir.transform tirx.layout tirx.transform
+        topi.testing
+    """.split()
+)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rx._lazy import np
-from rx.arith._expr import FloatImm, IntImm
+from rx.arith._expr import FloatImm, IntImm, PrimExpr
 from rx.arith._expr import Var as ScalarVar
 from rx.core._expr import Binding, Call, DataflowVar, Function, If, SeqExpr, Var, bindings_of
 from rx.ir._attrs import Attrs
@@ -27,16 +27,18 @@ _ATOMS = (Op, GlobalVar, IntImm, FloatImm)
 _SIDES = ("left", "right")
 # What a field is called; for a field that holds many, what each of them is called.
 _NOUNS = {
+    "a": "left operand",
     "args": "argument",
-    "bindings": "binding",
-    "blocks": "block",
-    "body": "result",
+    "attrs": "attribute",
+    "b": "right operand",
+    "buffer_map": "buffer of",
     "by_name": "function",
     "cond": "condition",
     "dims": "dimension",
     "entries": "attribute",
-    "fields": "field",
+    "final_indices": "result",
     "indices": "index",
+    "initial_indices": "index",
     "is_pure": "purity",
     "ndim": "rank",
     "op": "callee",
@@ -54,11 +56,23 @@ _NOUNS = {
 
 def explain(lhs: Any, rhs: Any, path: AccessPath) -> str:
     """A sentence on the difference at `path`, the path, and the text around it on both sides."""
-    sentence, paths = _extra_bindings(lhs, rhs, path) or (_sentence(lhs, rhs, path), [path, path])
+    paths = [path, _on_the_right(lhs, rhs, path)]
+    sentence, paths = _extra_bindings(lhs, rhs, path) or (_sentence(lhs, rhs, *paths), paths)
     parts = [f"not structurally equal: {sentence}", f"at {max(paths, key=lambda p: len(p.steps))}"]
     for side, root, place in zip(_SIDES, (lhs, rhs), paths, strict=True):
         parts += [f"{side}:", *_excerpt(root, place)]
     return "\n".join(parts)
+
+
+def _on_the_right(lhs: Any, rhs: Any, path: AccessPath) -> AccessPath:
+    """The same path, but with the right side's own parameter as the key of a `buffer_map`."""
+    steps: list[Any] = list(path.steps)
+    if "buffer_map" in steps[:-1]:
+        depth = steps.index("buffer_map")
+        left, right = path.follow(lhs)[depth], path.follow(rhs)[depth]
+        key = steps[depth + 1].key
+        steps[depth + 1] = Key(dict(zip(left.params, right.params, strict=False)).get(key, key))
+    return AccessPath(steps)
 
 
 def _excerpt(root: Any, path: AccessPath) -> list[str]:
@@ -76,23 +90,30 @@ def _excerpt(root: Any, path: AccessPath) -> list[str]:
     return shown
 
 
+def _kind_of(value: object) -> str:
+    return value.dtype if isinstance(value, PrimExpr) else type(value).__name__
+
+
 def _quoted(value: Any) -> str:
     if isinstance(value, Op):
         return value.name
     if isinstance(value, Binding):
         value = value.var
-    text = script(listed(value), abbreviate=True, int_dtype="int64")
+    bare = "int64" if _kind_of(value) == "int64" else "int32"
+    text = script(listed(value), abbreviate=True, int_dtype=bare)
     if "\n" in text or isinstance(value, (If, SeqExpr)):
-        return f"a {type(value).__name__}"
+        kind = type(value).__name__
+        return f"{'an' if kind[0] in 'AEIO' else 'a'} {kind}"
     return f"`{text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + '...'}`"
 
 
-def _sentence(lhs: Any, rhs: Any, path: AccessPath) -> str:
-    if path.steps and isinstance(path.follow(lhs)[len(path.steps) - 1], _ATOMS):
-        path = AccessPath(path.steps[:-1])  # The whole of these says more than its one field.
-    steps, trails = path.steps, (path.follow(lhs), path.follow(rhs))
+def _sentence(lhs: Any, rhs: Any, path: AccessPath, right_path: AccessPath) -> str:
+    steps, trails = path.steps, [path.follow(lhs), right_path.follow(rhs)]
     if any(len(trail) <= len(steps) for trail in trails):
-        return _one_has_more(path, trails[0][len(steps) - 1], trails[1][len(steps) - 1])
+        sizes = [len(trail[len(steps) - 1]) for trail in trails]
+        return _one_has_more(path, sizes, on_left=len(trails[0]) > len(steps))
+    if steps and isinstance(trails[0][-2], _ATOMS):  # The whole says more than its one field.
+        steps, trails = steps[:-1], [trail[:-1] for trail in trails]
     left, right = (trail[-1] for trail in trails)
     if steps[-1:] == (Key("global_symbol"),):
         only = isinstance(lhs, BaseFunc) and structural_equal(
@@ -102,7 +123,7 @@ def _sentence(lhs: Any, rhs: Any, path: AccessPath) -> str:
         return f"{what} (its `global_symbol`) differs: {left!r} on the left, {right!r} on the right"
     if isinstance(left, Tensor) and isinstance(right, Tensor):
         return _data_difference(left, right)
-    subject, texts = _subject(path, trails[0]), [_quoted(left), _quoted(right)]
+    subject, texts = _subject(list(steps), trails[0]), [_quoted(left), _quoted(right)]
     if {type(left), type(right)} == {Attrs, type(None)}:
         return f"only the call on the {_SIDES[left is None]} has attributes"
     if {type(left), type(right)} == {Var, DataflowVar}:
@@ -114,13 +135,12 @@ def _sentence(lhs: Any, rhs: Any, path: AccessPath) -> str:
                 f"{subject} is named {texts[0]} on both sides, but is not the same variable "
                 "(if it is free, pass `map_free_vars=True`)"
             )
-        texts = [f"{texts[0]} ({type(value).__name__})" for value in (left, right)]
+        texts = [f"{texts[0]} ({_kind_of(value)})" for value in (left, right)]
     return f"{subject} is {texts[0]} on the left, but {texts[1]} on the right"
 
 
-def _subject(path: AccessPath, trail: list[Any]) -> str:
+def _subject(steps: list[Any], trail: list[Any]) -> str:
     """A name for the end of a path, such as "dimension 1 of `x`"."""
-    steps = list(path.steps)
     index = ""
     while steps and not isinstance(steps[-1], str):
         step = steps.pop()
@@ -128,11 +148,15 @@ def _subject(path: AccessPath, trail: list[Any]) -> str:
     if not steps:
         return f"item {index}" if index else "the value"
     field = str(steps[-1])
-    noun = _NOUNS.get(field, field.replace("_", " "))
-    if field in ("a", "b"):
-        noun = "operand"
+    noun = _noun(field)
+    if field == "body" and isinstance(trail[len(steps) - 1], SeqExpr):
+        noun = "result"
     owners = trail[: len(steps) - (field == "op")]
     return (f"{noun} {index}" if index else f"the {noun}") + _owner(owners)
+
+
+def _noun(field: str) -> str:
+    return _NOUNS.get(field) or field.replace("_", " ").removesuffix("s")
 
 
 def _owner(trail: list[Any]) -> str:
@@ -144,13 +168,13 @@ def _owner(trail: list[Any]) -> str:
     return ""
 
 
-def _one_has_more(path: AccessPath, left: Any, right: Any) -> str:
+def _one_has_more(path: AccessPath, sizes: list[int], on_left: bool) -> str:
     step = path.steps[-1]
     field = next((s for s in reversed(path.steps) if isinstance(s, str)), "item")
-    noun = _NOUNS.get(field, field)
+    noun = _noun(field)
     if not isinstance(step, Key):
-        return f"the left has {count(len(left), noun)}, but the right has {len(right)}"
-    has, lacks = _SIDES if step.key in left else _SIDES[::-1]
+        return f"the left has {count(sizes[0], noun)}, but the right has {sizes[1]}"
+    has, lacks = _SIDES if on_left else _SIDES[::-1]
     if step.key == "global_symbol":
         return f"the function is private on the {lacks}, but has a `global_symbol` on the {has}"
     return f"the {has} has the {noun} `{step.key}`, but the {lacks} does not"

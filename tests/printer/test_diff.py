@@ -103,6 +103,12 @@ def test_free_variables_get_a_hint():
     assert "map_free_vars" in message(rx.Var("x"), rx.Var("x"))
 
 
+def test_a_kernels_buffers():
+    kernel = "@T.prim_func\ndef f(A: T.Buffer((4,), '{}')):\n T.evaluate(0)"
+    text = message(*(from_source(kernel.format(dtype)) for dtype in ("int8", "int16")))
+    assert underlined(text) == ['"int8"', '"int16"']
+
+
 def test_kernels():
     kernel = (
         "@T.prim_func\ndef f(A: T.Buffer((4,), 'int32')):\n for i in range(4): A[i] = A[i] + {}"
