@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rx.arith._expr import IntImm, PrimExpr, Range, Var
+from rx.arith._expr import PrimExpr, Range, Var
 from rx.printer._literal import call_text, dtype_text, quote
 from rx.printer._printer import Printer, Spelling, each, spells
-from rx.printer._scalar import constructor_text
+from rx.printer._scalar import constructor_text, is_constant
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, IterVar
 
 
@@ -56,9 +56,9 @@ def write_buffer(p: Printer, buffer: Buffer, callee: str, *first: str) -> Spelli
 
 
 @spells(Buffer)
-def _buffer(p: Printer, buffer: Buffer) -> Spelling[str]:
+def _buffer(p: Printer, buffer: Buffer) -> str:
     if buffer_key(buffer) not in p.names.of:
-        yield from write_buffer(p, buffer, "T.Buffer")
+        p.text(write_buffer(p, buffer, "T.Buffer"))
     return p.names.of[buffer_key(buffer)]
 
 
@@ -73,14 +73,12 @@ def _load(p: Printer, load: BufferLoad) -> Spelling[str]:
 
 @spells(BufferRegion)
 def _region(p: Printer, region: BufferRegion) -> Spelling[str]:
-    return element(region.buffer, [_slice(span) for span in region.region])
+    parts = [s.min if is_constant(s.extent, 1) else _slice(s) for s in region.region]
+    return element(region.buffer, parts)
 
 
 def _slice(span: Range) -> Spelling[str]:
-    start: str = yield span.min
-    if isinstance(span.extent, IntImm) and span.extent.value == 1:
-        return start
-    return f"{start}:{(yield span.min + span.extent)}"
+    return f"{(yield span.min)}:{(yield span.min + span.extent)}"
 
 
 @spells(IterVar)

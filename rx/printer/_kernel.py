@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import groupby
 from typing import Any
 
+from rx.arith._evaluate import variables_in
 from rx.arith._expr import Call, IntImm, PrimExpr, Var
 from rx.ir._dtype import HANDLE
 from rx.ir._equal import structural_equal
@@ -13,6 +14,7 @@ from rx.printer._buffer import buffer_arguments, define_buffer, element, write_b
 from rx.printer._function import decorator_text, write_attrs
 from rx.printer._literal import call_text, list_text, quote
 from rx.printer._printer import Printer, Spelling, call, each, spells
+from rx.printer._scalar import is_constant
 from rx.tir import _stmt as stmts
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._function import PrimFunc
@@ -23,8 +25,10 @@ _AXES = {IterVar.DataPar: "spatial", IterVar.CommReduce: "reduce", IterVar.Order
 _REMAPPED = {IterVar.DataPar: "S", IterVar.CommReduce: "R"}
 
 
-def _is_constant(expr: PrimExpr, value: int) -> bool:
-    return isinstance(expr, IntImm) and expr.value == value
+def _same(a: PrimExpr, b: PrimExpr) -> bool:
+    if isinstance(a, IntImm):
+        return is_constant(b, a.value) and a.dtype == b.dtype
+    return a is b or structural_equal(a, b)
 
 
 def _suite(p: Printer, heading: str, body: Stmt) -> Spelling[None]:
@@ -104,19 +108,18 @@ def _loop(p: Printer, loop: For) -> Spelling[None]:
 def _grid(loop: Stmt) -> list[For]:
     """The plain loops from this one inward whose extents do not depend on each other."""
     nest: list[For] = []
-    variables: set[object] = set()
+    variables: set[Var] = set()
     while isinstance(loop, For) and loop.kind == ForKind.SERIAL and not loop.annotations:
-        used = {part._identity() for part in post_order(loop.extent) if isinstance(part, Var)}
-        if not _is_constant(loop.min, 0) or used & variables:
+        if not is_constant(loop.min, 0) or variables.intersection(variables_in(loop.extent)):
             break
         nest.append(loop)
-        variables.add(loop.loop_var._identity())
+        variables.add(loop.loop_var)
         loop = loop.body
     return nest
 
 
 def _iterable(loop: For) -> Spelling[str]:
-    bounds = [loop.extent] if _is_constant(loop.min, 0) else [loop.min, loop.min + loop.extent]
+    bounds = [loop.extent] if is_constant(loop.min, 0) else [loop.min, loop.min + loop.extent]
     named: dict[str, Any] = {"thread": loop.thread_binding} if loop.thread_binding else {}
     if loop.annotations:
         named["annotations"] = loop.annotations
@@ -130,7 +133,7 @@ def _block(p: Printer, stmt: SBlock | SBlockRealize) -> Spelling[None]:
     p.write(f"with T.sblock({quote(block.name_hint)}{'' if realize else ', no_realize=True'}):")
     with p.scope(), p.indented():
         yield _axes(p, block.iter_vars, realize.iter_values if realize else None)
-        if realize and not _is_constant(realize.predicate, 1):
+        if realize and not is_constant(realize.predicate, 1):
             p.write((yield call("T.where", realize.predicate)))
         p.write(p.field((yield call("T.reads", *block.reads)), block, "reads"))
         p.write(p.field((yield call("T.writes", *block.writes)), block, "writes"))
@@ -159,8 +162,8 @@ def _axes(p: Printer, axes: tuple[IterVar, ...], values: Any) -> Spelling[None]:
         loop = p.loops.get(value._identity()) if isinstance(value, Var) else None
         if loop is None or axis.iter_type not in _REMAPPED or not p.options.syntax_sugar:
             return False
-        same_range = structural_equal((loop.min, loop.extent), (axis.dom.min, axis.dom.extent))
-        return same_range and axis.dtype == value.dtype
+        bounds = (loop.min, axis.dom.min), (loop.extent, axis.dom.extent)
+        return axis.dtype == value.dtype and all(_same(a, b) for a, b in bounds)
 
     pairs = zip(axes, values or [None] * len(axes), strict=True)
     for remappable, group in groupby(pairs, follows_loop):
@@ -173,7 +176,7 @@ def _axes(p: Printer, axes: tuple[IterVar, ...], values: Any) -> Spelling[None]:
             continue
         for axis, value in run:
             start, extent = axis.dom.min, axis.dom.extent
-            domain = extent if _is_constant(start, 0) else (start, start + extent)
+            domain = extent if is_constant(start, 0) else (start, start + extent)
             callee = f"T.axis.{_AXES.get(axis.iter_type, 'opaque')}"
             text = yield call(callee, domain, *([] if value is None else [value]))
             p.write(f"{_define_axis(p, axis)} = {text}")
@@ -195,7 +198,7 @@ def _has_blocks(stmt: Stmt) -> bool:
 
 def _implied_root(body: Stmt) -> SBlock | None:
     """The block around a kernel's whole body, if the parser would add it by itself."""
-    if not isinstance(body, SBlockRealize) or not _is_constant(body.predicate, 1):
+    if not isinstance(body, SBlockRealize) or not is_constant(body.predicate, 1):
         return None
     root = body.block
     if any((root.iter_vars, root.reads, root.writes, root.match_buffers, root.annotations)):

@@ -45,6 +45,10 @@ def is_literal(expr: PrimExpr) -> bool:
     return isinstance(expr, (IntImm, FloatImm))
 
 
+def is_constant(expr: PrimExpr, value: int) -> bool:
+    return isinstance(expr, IntImm) and expr.value == value
+
+
 def _precedence(expr: PrimExpr) -> int:
     """How tightly the text of an expression binds. One that `a + b` would fold is `T.Add(a, b)`."""
     if isinstance(expr, nodes.Not):
@@ -74,7 +78,7 @@ def _function(p: Printer, name: str, args: Sequence[PrimExpr], *first: str) -> S
 
 
 def _has_trivial_divisor(expr: nodes.BinaryOpExpr) -> bool:
-    return isinstance(expr, nodes.Mod) and isinstance(expr.b, IntImm) and expr.b.value in (0, 1)
+    return isinstance(expr, nodes.Mod) and (is_constant(expr.b, 0) or is_constant(expr.b, 1))
 
 
 @spells(nodes.BinaryOpExpr)
