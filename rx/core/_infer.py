@@ -8,9 +8,7 @@ from rx.core._expr import Call, Expr, ExternFunc, TupleGetItem, Var
 from rx.core._struct_info import (
     FuncStructInfo,
     ObjectStructInfo,
-    PrimStructInfo,
     StructInfo,
-    TensorStructInfo,
     as_struct_info,
 )
 from rx.ir._errors import ArgumentError, KindError, UnsupportedError
@@ -70,28 +68,6 @@ def reject_item(item: TupleGetItem) -> KindError:
     sinfo = item.tuple_value.struct_info
     remedy = "give it a type with `match_cast`" if isinstance(sinfo, ObjectStructInfo) else ""
     return KindError(f"`{item.tuple_value}` has no field {item.index}: it is {sinfo}", remedy)
-
-
-def check_condition(cond: Expr) -> None:
-    sinfo = cond.struct_info
-    if isinstance(sinfo, TensorStructInfo):
-        has_one_element = all(
-            d is None or not isinstance(d, int) or d == 1 for d in _extents(sinfo)
-        )
-        if has_one_element and not sinfo.dtype.is_float:
-            return
-    elif isinstance(sinfo, ObjectStructInfo) or (
-        isinstance(sinfo, PrimStructInfo) and not sinfo.dtype.is_float
-    ):
-        return
-    raise KindError(
-        f"a condition must be one boolean, but `{cond}` is {sinfo}",
-        "reduce it to a scalar, or choose elementwise with `R.where`",
-    )
-
-
-def _extents(sinfo: TensorStructInfo) -> tuple[object, ...]:
-    return sinfo._normal_dims() or ()
 
 
 def is_impure_call(call: Call) -> bool:

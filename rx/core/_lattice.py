@@ -26,6 +26,7 @@ from rx.core._struct_info import (
     as_struct_info,
     map_struct_info,
 )
+from rx.ir._device import VDevice
 from rx.ir._equal import structural_equal
 from rx.ir._type import (
     FuncType,
@@ -95,7 +96,7 @@ def _checks(base: Any, derived: Any, facts: Facts) -> Iterator[BaseCheckResult]:
         yield _check_property(base.ndim, derived.ndim, unknown=-1)
         if isinstance(base, TensorStructInfo):
             yield _check_property(base.dtype, derived.dtype, unknown="")
-            yield _check_property(base.vdevice, derived.vdevice, unknown=None)
+            yield _check_property(placement(base), placement(derived), unknown=None)
             if base.shape_var is not None:
                 if _same_shape_var(base, derived):
                     return
@@ -103,6 +104,12 @@ def _checks(base: Any, derived: Any, facts: Facts) -> Iterator[BaseCheckResult]:
                     yield _UNPROVED
         for wanted, given in zip(base.dims or (), derived.dims or (), strict=False):
             yield _check_scalar(wanted, given, facts)
+
+
+def placement(sinfo: StructInfo) -> VDevice | None:
+    """A tensor's device. One without a target says nothing."""
+    vdevice = sinfo.vdevice if isinstance(sinfo, TensorStructInfo) else None
+    return vdevice if vdevice and vdevice.target else None
 
 
 def _same_shape_var(a: TensorStructInfo, b: TensorStructInfo) -> bool:

@@ -80,7 +80,8 @@ class PyExprMutator(ExprFunctor):
 
     def visit_expr_post_order(self, expr: Expr) -> Any:
         """Rewrite the parts of an expression, as the method that you override would have."""
-        return self.builder_.normalize(getattr(PyExprMutator, METHOD_FOR[type(expr)])(self, expr))
+        method = "visit_var_" if isinstance(expr, Var) else METHOD_FOR[type(expr)]
+        return self.builder_.normalize(getattr(PyExprMutator, method)(self, expr))
 
     def set_var_remap(self, vid: Id, var: Expr) -> None:
         """Replace later uses of a variable."""
@@ -175,7 +176,7 @@ class PyExprMutator(ExprFunctor):
         then = self.visit_with_new_scope(op.true_branch)
         otherwise = self.visit_with_new_scope(op.false_branch)
         is_same = cond is op.cond and then is op.true_branch and otherwise is op.false_branch
-        if not (is_same and op.struct_info_ and self._is_current(op)):
+        if not (is_same and op.struct_info_):
             op = self.builder_._make_if(
                 self.builder_._normalize_operand(cond), then, otherwise, op.span
             )
@@ -214,8 +215,7 @@ class PyExprMutator(ExprFunctor):
             builder._begin_binding_block()
             body = builder._normalize_operand(self.visit_expr(op.body))
             blocks.append(builder._end_block())
-            is_current = self._is_current(op)
-            seq = builder._close_sequence(blocks, body, op if is_current else None)
+            seq = builder._close_sequence(blocks, body, op)
         # Blocks that an override put together by hand still have to be normalised.
         if all(id(block) in self._built_blocks for block in blocks[:-1]):
             self._finished = seq

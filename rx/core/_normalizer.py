@@ -26,7 +26,7 @@ from rx.core._expr import (
     VarBinding,
     bindings_of,
 )
-from rx.core._infer import check_condition, infer_call, name_of, reject_item
+from rx.core._infer import infer_call, name_of, reject_item
 from rx.core._lattice import lca, substitute_in
 from rx.core._scope import Scope
 from rx.core._struct_info import StructInfo, TupleStructInfo, declared_result, keep_if_same
@@ -242,7 +242,6 @@ class Normalizer:
         return call if rewritten is call else (yield self._expression(rewritten))
 
     def _make_if(self, cond: Expr, then: SeqExpr, otherwise: SeqExpr, span: Any = None) -> If:
-        check_condition(cond)
         result = If(cond, then, otherwise, span)
         sinfo = lca(then.struct_info, otherwise.struct_info, self._scope.facts)
         set_field(result, "struct_info_", sinfo)

@@ -54,10 +54,8 @@ def _same_value(lhs: Any, rhs: Any, to_right: dict[object, Any]) -> bool:
 def _same_parts(lhs: Any, rhs: Any, to_right: dict[object, Any], depth: int) -> bool:
     if len(lhs) != len(rhs) or not depth:
         return False
-    position = 0
-    for a in lhs:
+    for position, a in enumerate(lhs):
         b, kind = rhs[position], type(a)
-        position += 1
         if isinstance(a, Var):
             same = to_right.get(a.vid) is b
         elif kind is not type(b):

@@ -16,6 +16,8 @@ from rx.core._lattice import (
     BaseCheckResult,
     base_check,
     definable_variables,
+    no_facts,
+    placement,
     substitute_in,
     substitute_scalar,
 )
@@ -228,7 +230,7 @@ def _align(expected: Any, actual: Any, subject: str, strict: bool = False) -> It
         for index, (wanted, given) in enumerate(zip(expected.fields, fields, strict=True)):
             yield from _align(wanted, given, f"field {index} of {subject}", strict)
     elif isinstance(expected, FuncStructInfo):
-        if base_check(expected, actual, Facts(lambda var: True)) is BaseCheckResult.FAIL_L0:
+        if base_check(expected, actual, no_facts()) is BaseCheckResult.FAIL_L0:
             raise _Conflict("the signatures differ")
     elif isinstance(expected, PrimStructInfo):
         agree("dtype", expected.dtype, getattr(actual, "dtype", ""), "")
@@ -238,8 +240,8 @@ def _align(expected: Any, actual: Any, subject: str, strict: bool = False) -> It
         agree("rank", expected.ndim, getattr(actual, "ndim", -1), -1)
         if isinstance(expected, TensorStructInfo):
             agree("dtype", expected.dtype, getattr(actual, "dtype", ""), "")
-            if getattr(actual, "vdevice", None) is not None:
-                agree("device", expected.vdevice, actual.vdevice, None)
+            if placement(actual) is not None:
+                agree("device", placement(expected), placement(actual), None)
         dims = getattr(actual, "dims", None) or (None,) * max(expected.ndim, 0)
         for axis, (wanted, given) in enumerate(zip(expected.dims or (), dims, strict=False)):
             if wanted is not None:

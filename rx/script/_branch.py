@@ -12,7 +12,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from rx.core._expr import Expr, SeqExpr, Tuple, TupleGetItem, Var, VarBinding
-from rx.ir._errors import ScriptError
+from rx.core._struct_info import OBJECT, PrimStructInfo, TensorStructInfo
+from rx.ir._errors import KindError, ScriptError
 from rx.script._evaluator import Hidden
 from rx.script._parser import Jump
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 
 def parse_branch(parser: FunctionParser, node: ast.If, condition: Expr) -> Jump | None:
+    _check_condition(condition)
     if any(isinstance(statement, ast.Return) for statement in _statements(node)):
         return Jump("return", _returning_branch(parser, node, condition), parser.source.span(node))
     declared, parser.declared = parser.declared, {}
@@ -40,6 +42,20 @@ def parse_branch(parser: FunctionParser, node: ast.If, condition: Expr) -> Jump 
     return None
 
 
+def _check_condition(condition: Expr) -> None:
+    sinfo = condition.struct_info
+    if isinstance(sinfo, TensorStructInfo):
+        sizes = [dim for dim in sinfo._normal_dims() or () if isinstance(dim, int)]
+        is_fit = set(sizes) <= {1} and not sinfo.dtype.is_float
+    else:
+        is_fit = sinfo == OBJECT or (isinstance(sinfo, PrimStructInfo) and not sinfo.dtype.is_float)
+    if not is_fit:
+        raise KindError(
+            f"a condition must be one boolean, but this is {sinfo}",
+            "reduce it to a scalar, or choose elementwise with `R.where`",
+        )
+
+
 def _returning_branch(parser: FunctionParser, node: ast.If, condition: Expr) -> Expr:
     """An arm that does not return goes on with the rest of the function."""
     rest = parser.remaining_statements()
@@ -53,7 +69,7 @@ def _returning_branch(parser: FunctionParser, node: ast.If, condition: Expr) -> 
         def run_to_result() -> Expr:
             parser.count_step()
             with parser.scope():
-                jump = parser.run_body(statements + rest)
+                jump = parser.run_body(statements if _returns(statements) else statements + rest)
             if jump is None:
                 raise ScriptError("only one arm of this `if` returns", "return after it too")
             return parser.returned(jump)
@@ -61,6 +77,10 @@ def _returning_branch(parser: FunctionParser, node: ast.If, condition: Expr) -> 
         return parser.sequence(run_to_result)
 
     return parser.builder._make_if(condition, arm(node.body), arm(node.orelse))
+
+
+def _returns(statements: list[ast.stmt]) -> bool:
+    return any(isinstance(statement, ast.Return) for statement in statements)
 
 
 def _assigning_arm(parser: FunctionParser, body: list[ast.stmt], names: list[str]) -> SeqExpr:

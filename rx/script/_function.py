@@ -87,6 +87,7 @@ class FunctionParser(Parser):
         self.function_node: ast.FunctionDef | None = None
         self.declared: dict[str, StructInfo] = {}  # From annotations that have no value.
         self._blocks: list[BindingBlock] = []
+        self._bindings_at_output: int | None = None  # In the current dataflow block.
         self._in_signature = False
         self._annotations: dict[str, tuple[StructInfo, list[tuple[str, Any]]]] = {}
         self._agreeing: dict[tuple[int, int], tuple[StructInfo, StructInfo]] = {}
@@ -309,12 +310,17 @@ class FunctionParser(Parser):
             raise WellFormedError("a dataflow block cannot be inside another", "leave one out")
         self._blocks.append(builder._end_block())
         builder._begin_dataflow_block()
+        outer_count, self._bindings_at_output = self._bindings_at_output, None
         with self.scope() as names:
             if jump := self.run_enclosed(node.body):
                 raise ScriptError(
                     f"`{jump.kind}` cannot leave a dataflow block",
                     f"pass the value to `R.output`, and `{jump.kind}` after the block",
                 )
+        late = builder._blocks[-1].bindings[self._bindings_at_output :]
+        if late and self._bindings_at_output is not None:
+            raise ScriptError("this comes after `R.output`", "move `R.output` last", late[0].span)
+        self._bindings_at_output = outer_count
         self._blocks.append(builder._end_block())
         builder._begin_binding_block()
         for name, value in names.items():
@@ -328,11 +334,12 @@ class FunctionParser(Parser):
 
     def output(self, values: tuple[Any, ...]) -> None:
         """Let variables outlive the current dataflow block."""
-        if not self.builder.current_block_is_dataflow():
-            raise ScriptError("`R.output` belongs at the end of a `with R.dataflow():` block")
-        for value in values:
-            if not isinstance(value, Var):
-                raise ScriptError(f"`R.output` takes variables, not `{value}`", "give it a name")
+        if not self.builder.current_block_is_dataflow() or self._bindings_at_output is not None:
+            raise ScriptError("one `R.output` belongs at the end of a `with R.dataflow():` block")
+        self._bindings_at_output = len(self.builder._blocks[-1].bindings)
+        for value in dict.fromkeys(values):
+            if not isinstance(value, DataflowVar):
+                raise ScriptError(f"`{value}` is no variable of this block", "bind it in the block")
             # Only now is its kind known. Nothing outside this parser has seen the variable yet.
             set_field(value, "__class__", Var)
 

@@ -76,6 +76,9 @@ class Parser(Evaluator):
             for position, statement in enumerate(statements, 1):
                 self._following[-1] = statements, position
                 if jump := self.visit(statement):
+                    if isinstance(statement, ast.Return) and statements[position:]:
+                        span = self.source.span(statements[position])
+                        raise ScriptError("this comes after `return`, and never runs", span=span)
                     return jump  # type: ignore[no-any-return]
             return None
         finally:
@@ -100,7 +103,11 @@ class Parser(Evaluator):
         """What is left of the function after the current statement, if that is a plain list."""
         if None in self._following:
             return None
-        return [s for block, position in reversed(self._following) for s in block[position:]]  # type: ignore[misc]
+        rest: list[ast.stmt] = []
+        for block, position in reversed(self._following):  # type: ignore[misc]
+            if not (rest and isinstance(rest[-1], ast.Return)):
+                rest += block[position:]
+        return rest
 
     def assign_name(self, target: ast.Name, value: Any) -> None:
         if isinstance(value, ScalarVar) and not value.name:
