@@ -90,6 +90,7 @@ def measure(system, corpus, length):
         return main
 
     # Both load their code on first use, which the fresh-process job measures.
+    tvm.ir.Op.list_op_names()
     small = from_source(build_chain(relax, 20).script())
     tvm.ir.assert_structural_equal(small, small)
     for name in PASSES:
@@ -126,7 +127,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tvm", help="a Python that has TVM 0.25")
     parser.add_argument("--corpus", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--chain", type=int, default=10_000, help="bindings in the built chain")
     parser.add_argument("--only", choices=["rx", "tvm"], help="measure one system, as JSON")
     options = parser.parse_args()
@@ -143,7 +144,7 @@ def main():
         for system, python in pythons.items():
             starts = [fresh_process(python, f"{system}.script", f"{system}.ir") for _ in range(3)]
             flags = [f"--only={system}", f"--corpus={options.corpus}", f"--chain={options.chain}"]
-            output = subprocess.check_output([python, __file__, *flags])
+            output = subprocess.check_output([python, __file__, *flags], stderr=subprocess.DEVNULL)
             for job, seconds in {"fresh process": min(starts), **json.loads(output)}.items():
                 best[system][job] = min(seconds, best[system].get(job, seconds))
     print(f"{'job':36}{'rx (ms)':>10}{'TVM (ms)':>10}{'times faster':>14}")
