@@ -13,6 +13,14 @@ from rx.ir._op import Op
 
 __all__ = ["computable_at_compile_time", "contains_impure_call"]
 
+_ALLOCATORS = frozenset(
+    f"relax.{name}"
+    for name in """
+        builtin.alloc_tensor memory.alloc_storage memory.alloc_tensor vm.alloc_storage
+        vm.alloc_tensor
+    """.split()
+)
+
 
 def contains_impure_call(expr: Expr, own_name: Var | GlobalVar | None = None) -> bool:
     """Whether running an expression, or a function's body, may have a side effect.
@@ -38,6 +46,11 @@ def has_effect(value: Expr) -> bool:
     if type(value) is Call:
         return is_impure_call(value)
     return type(value) is not Function and contains_impure_call(value)
+
+
+def is_allocation(value: Expr) -> bool:
+    """Whether a value is memory that is yet to be filled."""
+    return type(value) is Call and type(value.op) is Op and value.op.name in _ALLOCATORS
 
 
 def overwritten_by(value: Expr) -> list[Var]:

@@ -9,21 +9,14 @@ from typing import Any
 from zipfile import BadZipFile
 
 from rx._lazy import np
-from rx.arith._evaluate import evaluate, variables_in
+from rx.arith._evaluate import variables_in
 from rx.arith._expr import PrimExpr, Var
 from rx.cli._files import UsageError, read_bytes
 from rx.cli._sizes import checked_sizes
 from rx.core._expr import Function
-from rx.core._lattice import scalars_in
-from rx.core._struct_info import (
-    PrimStructInfo,
-    ShapeStructInfo,
-    StructInfo,
-    TensorStructInfo,
-    TupleStructInfo,
-)
-from rx.ir._dtype import FLOAT32, DataType
-from rx.ir._errors import count, suggest
+from rx.core._struct_info import PrimStructInfo, ShapeStructInfo, StructInfo, TensorStructInfo
+from rx.ir._errors import Error, count, suggest
+from rx.runtime._random import random_value
 
 
 def arguments_for(
@@ -93,25 +86,7 @@ def _sizes_of(sinfo: StructInfo, value: Any) -> Iterator[tuple[PrimExpr | None, 
 
 
 def _random(name: str, sinfo: StructInfo, sizes: dict[str, int], random: Any) -> Any:
-    if isinstance(sinfo, TupleStructInfo):
-        return tuple(_random(name, field, sizes, random) for field in sinfo.fields)
-    dims = getattr(sinfo, "dims", None)
-    if not isinstance(sinfo, PrimStructInfo) and (dims is None or any(d is None for d in dims)):
-        remedy = f"give it as {name}=FILE.npy"
-        raise UsageError(f"cannot make up a value for `{name}`, which is {sinfo}", remedy)
-    values = {var: sizes[var.name] for var in variables_in(sinfo)}
-    numbers = tuple(evaluate(scalar, values) for scalar in dims or scalars_in(sinfo))
-    if isinstance(sinfo, PrimStructInfo):
-        return numbers[0] if numbers else _random_array((), sinfo.dtype, random).item()
-    if not isinstance(sinfo, TensorStructInfo):
-        return numbers
     try:
-        return _random_array(numbers, sinfo.dtype or FLOAT32, random)
-    except ValueError as error:
-        raise UsageError(f"cannot make `{name}` of shape {numbers}: {error}") from None
-
-
-def _random_array(shape: tuple[int, ...], dtype: DataType, random: Any) -> Any:
-    # Integers are 0 or 1, so that they can serve as indices and masks.
-    values = random.uniform(-1, 1, shape) if dtype.is_float else random.integers(0, 2, shape)
-    return np.asarray(values).astype(dtype.numpy)
+        return random_value(name, sinfo, sizes, random)
+    except Error as error:
+        raise UsageError(error.message, f"give it as {name}=FILE.npy") from None

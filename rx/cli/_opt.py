@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from argparse import ArgumentParser, Namespace
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -37,7 +39,7 @@ def execute(arguments: Namespace) -> int:
     names = [name.strip() for name in arguments.passes.split(",")]
     passes = list(map(_make_pass, names))
     module = as_module(read_program(arguments.file))
-    with rx.transform.verifying() if arguments.verify else nullcontext():
+    with _verifying() if arguments.verify else nullcontext():
         for name, step in zip(names, passes, strict=True):
             before, start = module, perf_counter()
             module = step(before)
@@ -50,6 +52,15 @@ def execute(arguments: Namespace) -> int:
     return FINE
 
 
+@contextmanager
+def _verifying() -> Iterator[None]:
+    with warnings.catch_warnings(), rx.transform.verifying() as verifier:
+        warnings.simplefilter("ignore", rx.transform.NotCheckedWarning)
+        yield
+    for note in verifier.not_checked:
+        print(f"note: {note}", file=sys.stderr)
+
+
 def _maker(name: str) -> Any:
     """What makes the pass of a name, if there is one and it needs no arguments."""
     from inspect import Parameter, signature
@@ -57,11 +68,12 @@ def _maker(name: str) -> Any:
     maker = getattr(rx.transform, name, None) if name[:1].isupper() else None
     if not callable(maker) or maker.__module__.startswith("rx.ir"):
         return None
+    if isinstance(maker, type) and not issubclass(maker, rx.transform.Pass):
+        return None
     parameters = signature(maker).parameters.values()
     if any(p.default is Parameter.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters):
         return None
-    is_pass = not isinstance(maker, type) or issubclass(maker, rx.transform.Pass)
-    return maker if is_pass else None
+    return maker
 
 
 def _available() -> dict[str, Any]:

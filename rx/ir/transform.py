@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, ClassVar, TypeVar
@@ -14,6 +15,17 @@ from rx.ir.instrument import PassInstrument
 __all__ = ["ModulePass", "Pass", "PassContext", "PassInfo", "PrintIR", "Sequential", "module_pass"]
 
 _contexts: ContextVar[tuple[PassContext, ...]] = ContextVar("pass_contexts", default=())
+_watchers: ContextVar[tuple[PassInstrument, ...]] = ContextVar("pass_watchers", default=())
+
+
+@contextmanager
+def watching(instrument: PassInstrument) -> Iterator[None]:
+    """Show an instrument every pass in a block, whichever `PassContext`s open inside it."""
+    token = _watchers.set((*_watchers.get(), instrument))
+    try:
+        yield
+    finally:
+        _watchers.reset(token)
 
 
 def _names(names: Iterable[str] | None, role: str) -> list[str]:
@@ -140,10 +152,10 @@ class Pass:
             answers = [instrument.should_run(mod, info) for instrument in context.instruments]
             if not all(answers):
                 return mod
-        for instrument in context.instruments:
+        for instrument in (*context.instruments, *_watchers.get()):
             instrument.run_before_pass(mod, info)
         result = self._run(mod.clone(), context)
-        for instrument in context.instruments:
+        for instrument in (*context.instruments, *_watchers.get()):
             instrument.run_after_pass(result, info)
         return result
 

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from rx.transform._to_dataflow import *
     from rx.transform._to_non_dataflow import *
     from rx.transform._topological_sort import *
+    from rx.transform._verify import *
 
 __getattr__, __dir__ = facade(
     __name__,
@@ -88,4 +89,5 @@ __getattr__, __dir__ = facade(
     "._lower_runtime_builtin: LowerRuntimeBuiltin",
     # Pipelines and verifying
     "._pipeline: get_default_pipeline get_pipeline register_pipeline",
+    "._verify: NotCheckedWarning VerificationError verifying",
 )

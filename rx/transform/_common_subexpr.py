@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from rx._lazy import np
-from rx.analysis._effects import has_effect, overwritten_by
+from rx.analysis._effects import has_effect, is_allocation, overwritten_by
 from rx.analysis._rewriter import Rewriter
 from rx.analysis._variables import bindings_in
 from rx.arith._expr import IntImm
@@ -37,14 +37,6 @@ from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import FunctionPass
 
 __all__ = ["EliminateCommonSubexpr"]
-
-_ALLOCATORS = frozenset(
-    f"relax.{name}"
-    for name in """
-        builtin.alloc_tensor memory.alloc_storage memory.alloc_tensor vm.alloc_storage
-        vm.alloc_tensor
-    """.split()
-)
 
 
 def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
@@ -122,8 +114,7 @@ class _Eliminator(Rewriter):
     def _may_be_shared(self, var: Var, value: Expr) -> bool:
         if type(value) is not Call:
             return not (self._call_only or var.vid in self._overwritten or has_effect(value))
-        is_allocation = type(value.op) is Op and value.op.name in _ALLOCATORS
-        return not (is_allocation or var.vid in self._overwritten or has_effect(value))
+        return not (is_allocation(value) or var.vid in self._overwritten or has_effect(value))
 
     def _repeat(self, binding: Binding, key: Hashable, earlier: Var) -> None:
         var = self.emit(binding, earlier)

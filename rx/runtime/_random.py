@@ -1,0 +1,51 @@
+"""Making up arguments that fit a StructInfo."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rx.arith._evaluate import evaluate, variables_in
+from rx.core._struct_info import (
+    PrimStructInfo,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
+from rx.ir._dtype import FLOAT32, DataType
+from rx.ir._errors import ArgumentError, UnsupportedError
+from rx.ir._tensor import Array
+
+ANY_SIZE = "?"
+
+
+def random_value(
+    name: str, sinfo: StructInfo, sizes: Mapping[str, int], random: np.random.Generator
+) -> Any:
+    """A value for a parameter. `sizes` is by name, with `ANY_SIZE` for unknown dimensions."""
+    if isinstance(sinfo, TupleStructInfo):
+        return tuple(random_value(name, field, sizes, random) for field in sinfo.fields)
+    values = {var: sizes[var.name] for var in variables_in(sinfo)}
+    if isinstance(sinfo, PrimStructInfo):
+        if sinfo.value is not None:
+            return evaluate(sinfo.value, values)
+        return _random_array((), sinfo.dtype, random).item()
+    dims = sinfo.dims if isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)) else None
+    if dims is None or (ANY_SIZE not in sizes and any(dim is None for dim in dims)):
+        raise UnsupportedError(f"cannot make up a value for `{name}`, which is {sinfo}")
+    shape = tuple(sizes[ANY_SIZE] if dim is None else evaluate(dim, values) for dim in dims)
+    if not isinstance(sinfo, TensorStructInfo):
+        return shape
+    try:
+        return _random_array(shape, sinfo.dtype or FLOAT32, random)
+    except ValueError as error:
+        raise ArgumentError(f"cannot make `{name}` of shape {shape}: {error}") from None
+
+
+def _random_array(shape: tuple[int, ...], dtype: DataType, random: np.random.Generator) -> Array:
+    # Integers are 0 or 1, so that they can serve as indices and masks.
+    values = random.uniform(-1, 1, shape) if dtype.is_float else random.integers(0, 2, shape)
+    return np.asarray(values).astype(dtype.numpy)
