@@ -47,12 +47,12 @@ def subtract_one(a: Tensor) -> Tensor:
     return tensor(np.subtract(a, np.ones((), a.dtype.numpy)))
 
 
-def identity_packed(a: Tensor, b: Tensor) -> None:
-    b.copyfrom(a)
+def identity_packed(a: Tensor, b: Tensor) -> Tensor:
+    return b.copyfrom(a)
 
 
-def tile_packed(a: Tensor, b: Tensor) -> None:
-    b.copyfrom(np.tile(a, (1, 2)))
+def tile_packed(a: Tensor, b: Tensor) -> Tensor:
+    return b.copyfrom(np.tile(a, (1, 2)))
 
 
 def add_scalar(a: Any, b: Any) -> Any:
