@@ -16,6 +16,7 @@ from rx.op._arguments import like_tensor
 from rx.op._define import Fusion, Maker, make_call, operator
 from rx.op._numeric import is_float, is_of_kind, truncated_divide, ufunc, widened
 from rx.op._rule import Context, Scalar, Tensor
+from rx.tir import _special
 
 __all__ = [
     "add",
@@ -127,11 +128,7 @@ def _power(base: Any, exponent: Any) -> Any:
     base, exponent = widened(base), widened(exponent)
     if exponent.shape == () and exponent in (2, 3):  # Many times faster than `pow`.
         return base * base if exponent == 2 else base * base * base
-    if is_float(base):
-        return np.power(base, exponent)
-    # A negative power of an integer is a fraction that truncates to 0, except of 1 and -1.
-    is_fraction = (exponent < 0) & (np.abs(base) != 1)
-    return np.power(base, np.where(exponent < 0, exponent & 1, exponent)) * ~is_fraction
+    return _special.power(base, exponent)
 
 
 def _floor_quotient(a: Dim, b: Dim) -> Dim:

@@ -103,7 +103,8 @@ def _quantize(data: Any, scale: Any, zero_point: Any, *, axis: int, result: Any)
     if result.dtype.is_int:
         scaled = np.rint(scaled).astype(np.float64 if result.dtype.bits > 16 else scaled.dtype)
     limits: Any = tir.min_value(result.dtype), tir.max_value(result.dtype)
-    return np.clip(scaled + _along(zero_point, data, axis), *(float(x.value) for x in limits))
+    low, high = (float(limit.value) for limit in limits)
+    return np.clip(scaled + _along(zero_point, data, axis), low, high)
 
 
 def _dequantize(data: Any, scale: Any, zero_point: Any, *, axis: int) -> Any:

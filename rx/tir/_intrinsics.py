@@ -168,7 +168,7 @@ _OTHER_VALUES: dict[str, str | Callable[..., Any]] = {
     "isnan": "isnan",
     "likely": lambda condition: condition,
     "popcount": _special.popcount,
-    "pow": "power",
+    "pow": _special.power,
     "shift_left": "left_shift",
     "shift_right": "right_shift",
 }

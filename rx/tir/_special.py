@@ -54,6 +54,15 @@ def sigmoid(array: Any) -> Any:
     return np.where(array < 0, decay, one) / (one + decay)
 
 
+def power(base: Any, exponent: Any) -> Any:
+    """`base ** exponent`. A negative power of an integer truncates to 0, except of 1 and -1."""
+    base, exponent = np.asarray(base), np.asarray(exponent)
+    if exponent.dtype.kind != "i":
+        return np.power(base, exponent)
+    is_fraction = (exponent < 0) & (np.abs(base) != 1)
+    return np.power(base, np.where(exponent < 0, exponent % 2, exponent)) * ~is_fraction
+
+
 def _bits(array: Any) -> Any:
     """Each integer's bits along a new last axis, the most significant first."""
     array = np.asarray(array)
