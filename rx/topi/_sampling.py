@@ -69,7 +69,7 @@ def affine_grid(data: Tensor, size: Sequence[ScalarLike], align_corners: bool = 
         along_x, along_y, offset = (widened(data[n, row, k]) for k in range(3))
         y, x = (
             cast(offset.dtype, i * 2 + 1 - count)
-            / cast(offset.dtype, maximum(count - int(align_corners), 1))  # type: ignore[operator]
+            / cast(offset.dtype, maximum(count - int(align_corners), 1))
             for i, count in zip(point, size, strict=True)
         )
         return cast(data.dtype, along_x * x + along_y * y + offset)

@@ -47,6 +47,11 @@ def _invoke_closure(call: Call) -> Call:
     return call_builtin_with_ctx(name, Tuple(_spread(call)), sinfo_args=call.struct_info)
 
 
+def _alloc_storage(call: Call) -> Call:
+    size, device, scope, _ = call.args
+    return vm.alloc_storage(size, device, "uint8", scope)
+
+
 def _to_device(call: Any) -> Call:
     vdevice = call.attrs.dst_vdevice
     place = vdevice.target.get_target_device_type(), vdevice.vdevice_id, vdevice.memory_scope
@@ -76,9 +81,7 @@ _LOWERINGS: dict[str, Callable[[Call], Expr]] = {
     "relax.invoke_closure": _invoke_closure,
     "relax.to_vdevice": _to_device,
     "relax.memory.view": _view,
-    "relax.memory.alloc_storage": lambda call: vm.alloc_storage(
-        *call.args[:2], "uint8", call.args[2]
-    ),
+    "relax.memory.alloc_storage": _alloc_storage,
     "relax.memory.alloc_tensor": lambda call: vm.alloc_tensor(*call.args),
     "relax.memory.kill_storage": lambda call: vm.kill_object(*call.args),
     "relax.memory.kill_tensor": lambda call: vm.kill_object(*call.args),

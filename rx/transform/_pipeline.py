@@ -6,9 +6,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rx import transform
+from rx.analysis._unused import remove_all_unused
+from rx.analysis._variables import walk
+from rx.core._expr import ExternFunc, Function
 from rx.ir._device import Target
 from rx.ir._errors import ArgumentError, UnknownNameError, suggest
-from rx.ir.transform import Pass, Sequential
+from rx.ir._module import IRModule
+from rx.ir.transform import Pass, PassContext, Sequential, module_pass
+from rx.transform._pass import graph_functions
 
 __all__ = ["get_default_pipeline", "get_pipeline", "register_pipeline"]
 
@@ -65,6 +70,18 @@ def _fusion() -> list[Pass]:
     ]
 
 
+def _fuse_unless_lossy(mod: IRModule, context: PassContext) -> IRModule:
+    """Fusion drops unused calls, but programs count on `build` to keep their packed ones."""
+
+    def packed_calls(func: Function) -> int:
+        return sum(isinstance(node, ExternFunc) for node in walk(func))
+
+    for _, func in graph_functions(mod):
+        if (count := packed_calls(func)) and packed_calls(remove_all_unused(func)) < count:
+            return mod
+    return Sequential(_fusion())(mod)
+
+
 def _planning() -> list[Pass]:
     return [
         transform.RewriteDataflowReshape(),
@@ -85,7 +102,8 @@ def _zero(*, enable_warning: bool = False) -> Pass:
 @register_pipeline("default")
 def _default() -> Pass:
     # The interpreter frees each value after its last use, so it needs no kills.
-    passes = [transform.LegalizeOps(skip_ops=_ON_BLAS + _VIEWS), *_fusion(), *_planning()]
+    fusion = module_pass(_fuse_unless_lossy, 0, "Fusion")
+    passes = [transform.LegalizeOps(skip_ops=_ON_BLAS + _VIEWS), fusion, *_planning()]
     return Sequential(passes, name="default")
 
 

@@ -103,12 +103,13 @@ def _infer_conv(ctx: Context, data: Tensor, weight: Tensor, **attrs: Any) -> Str
 
 
 def _unrolled(x: Any, window: Sequence[Slide], counts: Sequence[int]) -> Any:
-    """A view of a padded array with the axes: batch, channel, place in the window, window."""
+    """A view of a padded array with the axes: channel, place in the window, batch, window."""
     steps = list(zip(window, x.strides[2:], strict=True))
+    within, between = [s.dilation * n for s, n in steps], [s.stride * n for s, n in steps]
     return np.lib.stride_tricks.as_strided(
         x,
-        (*x.shape[:2], *(slide.size for slide in window), *counts),
-        (*x.strides[:2], *(s.dilation * n for s, n in steps), *(s.stride * n for s, n in steps)),
+        (x.shape[1], *(slide.size for slide in window), len(x), *counts),
+        (x.strides[1], *within, x.strides[0], *between),
         writeable=False,
     )
 
@@ -120,13 +121,14 @@ def _conv(data: Array, weight: Array, *, result: TensorStructInfo, **attrs: Any)
     counts = list(map(Slide.count, window, x.shape[2:]))
     batch, groups, depth, places = len(x), conv.groups, prod(w.shape[1:]), prod(counts)
     filters = w.reshape(groups, len(w) // groups, depth)
-    out = np.empty((batch, *filters.shape[:2], places), x.dtype)
+    out = np.empty((*filters.shape[:2], batch * places), x.dtype)
     step = max(1, _MOST_COLUMN_ELEMENTS // max(1, groups * depth * places))
     for start in range(0, batch, step):
-        images = _unrolled(padded(x[start : start + step], window, counts, 0), window, counts)
-        columns = np.ascontiguousarray(images).reshape(len(images), groups, depth, places)
-        np.matmul(filters, columns, out=out[start : start + step])
-    return conv.output(out.reshape(batch, len(w), *counts), result.dtype)
+        images = padded(x[start : start + step], window, counts, 0)
+        columns = np.ascontiguousarray(_unrolled(images, window, counts))
+        part = out[..., start * places : (start + step) * places]
+        np.matmul(filters, columns.reshape(groups, depth, part.shape[2]), out=part)
+    return conv.output(out.reshape(len(w), batch, *counts).swapaxes(0, 1), result.dtype)
 
 
 def _lower_conv(data: Any, weight: Any, *, result: TensorStructInfo, **attrs: Any) -> Any:

@@ -254,7 +254,7 @@ def _adaptive_avg_pool(
         length = x.shape[axis]
         bounds = [(i * length // count, ceil_div((i + 1) * length, count)) for i in range(count)]
         source, x = x, np.empty((*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype)
-        leading = (slice(None),) * axis
+        leading: tuple[Any, ...] = (slice(None),) * axis
         for i, (start, stop) in enumerate(bounds):
             x[(*leading, i)] = source[(*leading, slice(start, stop))].sum(axis)
         sizes = sizes[..., None] * np.array([stop - start for start, stop in bounds], np.int64)

@@ -94,14 +94,16 @@ CASES += [
 ]
 
 
-def convolution(name, data, weight, dtype="float32", **options):
+def convolution(name, data, weight, dtype="float32", tolerance=None, **options):
     def reference(F, x, w):
         renamed = {key.replace("strides", "stride"): value for key, value in options.items()}
         return getattr(F, name.replace("_transpose", "").replace("conv", kind))(x, w, **renamed)
 
     kind = "conv_transpose" if "transpose" in name else "conv"
     operands = floats(*data, dtype=dtype), floats(*weight, dtype=dtype)
-    return like(lambda x, w: getattr(nn, name)(x, w, **options), reference, *operands)
+    return like(
+        lambda x, w: getattr(nn, name)(x, w, **options), reference, *operands, tolerance=tolerance
+    )
 
 
 def blocked(x, block):
@@ -117,6 +119,7 @@ CASES += [
     convolution("conv1d", (2, 4, 9), (6, 2, 3), strides=2, padding=1, dilation=2, groups=2),
     convolution("conv2d", (2, 3, 7, 6), (4, 3, 3, 2), strides=(2, 1), padding=(1, 2)),
     convolution("conv2d", (1, 3, 5, 5), (6, 1, 3, 3), padding=1, groups=3),
+    convolution("conv1d", (5, 1, 1000), (2, 1, 500), tolerance=1e-3),  # Unrolled in parts.
     convolution("conv2d", (0, 3, 5, 5), (2, 3, 1, 1)),
     convolution("conv2d", (1, 8, 4, 4), (2, 8, 3, 3), "bfloat16"),
     convolution("conv3d", (1, 2, 4, 5, 4), (3, 2, 2, 3, 2), padding=(0, 1, 1), dilation=(2, 1, 1)),
