@@ -178,7 +178,11 @@ class Arithmetic(Writer):
         elif not dtype.is_float:
             result = self._integer_intrinsic(name, dtype, args)
         elif name != "nextafter" or not is_narrow_float(dtype):
-            result = Math(self, kind).apply(name, *args)
+            exponent = call.args[1] if name == "pow" else None
+            if isinstance(exponent, nodes.FloatImm) and exponent.value in (2, 3, 4):
+                result = Math(self, kind).power(args[0], int(exponent.value))
+            else:
+                result = Math(self, kind).apply(name, *args)
             dtype = FLOAT32 if is_narrow_float(dtype) else dtype
         if result is None:
             raise UnsupportedError(f"there is no native code for `{call.op.name}` on {dtype}")

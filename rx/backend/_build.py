@@ -52,6 +52,9 @@ def build(
         names = {param.name_hint for param in function.params}
         if values := {key: value for key, value in (params or {}).items() if key in names}:
             module[name] = function.bind_params(values)
+        if not any(key in function.attrs for key in ("global_symbol", "Primitive", "Composite")):
+            # The machine can call a private function too, so no pass may take it for unused.
+            module[name] = module[name].with_attr("global_symbol", name)
     if graphs and isinstance(relax_pipeline, str):
         relax_pipeline = transform.get_pipeline(relax_pipeline)
     for pipeline in (relax_pipeline, tir_pipeline):

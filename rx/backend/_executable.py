@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from rx.backend import _llvm
@@ -14,15 +12,12 @@ from rx.backend._native import NativeKernel
 from rx.backend._timing import BenchmarkResult, time_evaluator
 from rx.core._expr import Function
 from rx.ir._device import Device
-from rx.ir._errors import ArgumentError, UnknownNameError, UnsupportedError, count, suggest
+from rx.ir._errors import UnknownNameError, count, suggest
 from rx.ir._module import IRModule
 from rx.runtime._kernel._plan import plan_of, run_kernel
 from rx.tir._function import PrimFunc
 
-__all__ = ["Executable", "VMExecutable", "load_module"]
-
-_FORMAT = 1
-_HEADER = re.compile(r"# rx executable, format (\d+)(, checked)?")
+__all__ = ["Executable", "VMExecutable"]
 
 
 class Executable:
@@ -99,9 +94,10 @@ class Executable:
         return "\n".join([*lines, f"  kernels run {route}"])
 
     def export_library(self, file_name: str | os.PathLike[str], **options: Any) -> None:
-        """Save for `load_module`. The file holds script text, so it runs on any processor."""
-        header = f"# rx executable, format {_FORMAT}{', checked' if self._checked else ''}"
-        Path(file_name).write_text(f"{header}\n{self.as_text()}", encoding="utf-8")
+        """Save for `load_module`. The file holds the module, so it runs on any processor."""
+        from rx.storage._modules import save_with
+
+        save_with(self.ir_module, file_name, executable={"checked": self._checked})
 
     def _call_kernel(self, kernel: PrimFunc, *args: Any) -> Any:
         signature = plan_of(kernel).signature
@@ -133,23 +129,3 @@ class VMExecutable(Executable):
 def executable_for(module: IRModule, checked: bool) -> Executable:
     has_graphs = any(isinstance(function, Function) for function in module.by_name.values())
     return (VMExecutable if has_graphs else Executable)(module, checked)
-
-
-def load_module(path: str | os.PathLike[str]) -> Executable:
-    """Load what `export_library` saved. The text is parsed, and none of it runs as Python."""
-    from rx.script import from_source
-
-    first_line, _, script = Path(path).read_bytes().partition(b"\n")
-    header = _HEADER.fullmatch(first_line.decode(errors="replace").rstrip())
-    if header is None:
-        remedy = "save one with `export_library`; libraries that TVM compiled do not load"
-        raise ArgumentError(f"{os.fspath(path)} is not an rx executable", remedy)
-    if int(header[1]) != _FORMAT:
-        raise UnsupportedError(
-            f"{os.fspath(path)} has format {header[1]}, but this rx reads format {_FORMAT}",
-            "load it with the version of rx that saved it",
-        )
-    module = from_source(script.decode(errors="replace"))
-    if not isinstance(module, IRModule):
-        raise ArgumentError(f"{os.fspath(path)} holds a {type(module).__name__}, not a module")
-    return executable_for(module, checked=bool(header[2]))

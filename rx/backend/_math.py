@@ -8,6 +8,7 @@ Chebyshev points, constant term first.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from math import log
 
 from rx.backend._writer import Writer, float_literal
@@ -50,6 +51,10 @@ class Math:
             written_out: Callable[..., str] = getattr(self, f"_{name}")
             return written_out(*args)
         return self._call(name, *args) if name in _IN_LLVM or name in _IN_C else None
+
+    def power(self, x: str, exponent: int) -> str:
+        """A small whole power, by multiplying."""
+        return reduce(partial(self._op, "fmul"), [x] * exponent)
 
     def _call(self, name: str, *args: str | float) -> str:
         is_single = self._kind == "float"

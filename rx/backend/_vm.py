@@ -11,9 +11,10 @@ from rx.backend._executable import Executable
 from rx.backend._timing import BenchmarkResult, time_evaluator
 from rx.ir._device import Device
 from rx.ir._errors import ArgumentError, KindError, RunError, UnsupportedError, count, suggest
+from rx.ir._expr import BaseFunc
 from rx.ir._module import IRModule
 from rx.ir._tensor import Array, Tensor
-from rx.runtime._interpreter import Interpreter
+from rx.runtime._interpreter import Closure, Interpreter
 from rx.runtime._values import from_host, map_arrays
 from rx.tir._function import PrimFunc
 
@@ -65,7 +66,7 @@ class VirtualMachine:
         if key == "invoke_stateful" and key not in self._interpreter.module:
             return self.invoke_stateful  # So that `time_evaluator` can time it.
         function = self._interpreter.module[key]
-        return lambda *args: map_arrays(self._interpreter.call(function, args), _as_result)
+        return partial(self._call, function)
 
     def invoke_closure(self, closure: Callable[..., Any], *args: Any) -> Any:
         """Call a closure that a function returned."""
@@ -128,6 +129,10 @@ class VirtualMachine:
         options = min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown, f_preproc
         return time_evaluator(self[func_name], number, repeat, *options)
 
+    def _call(self, function: BaseFunc, *args: Any) -> Any:
+        values = [_as_callback(arg) if callable(arg) else arg for arg in args]
+        return map_arrays(self._interpreter.call(function, values), _as_result)
+
     def _arguments(self, func_name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """The named arguments at their parameters, and the others in the places left."""
         params = self._interpreter.module[func_name].params
@@ -142,6 +147,13 @@ class VirtualMachine:
             )
         positional = iter(args)
         return [kwargs[name] if name in kwargs else next(positional) for name in names]
+
+
+def _as_callback(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function passed as an argument gets its tensors as a registered one does."""
+    if isinstance(function, Closure):
+        return function
+    return lambda *args: from_host(function(*map_arrays(args, Tensor)))
 
 
 def _as_result(array: Array) -> Tensor:

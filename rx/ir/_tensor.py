@@ -68,6 +68,12 @@ class Tensor:
         """Whether both hold the very same data."""
         return isinstance(other, Tensor) and self.__array__() is other.__array__()
 
+    def __eq__(self, other: object) -> bool:
+        return self.same_as(other) if isinstance(other, Tensor) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
+
     def __setitem__(self, index: Any, value: Any) -> None:
         self.__array__()[index] = value
 

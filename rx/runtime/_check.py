@@ -92,7 +92,8 @@ class Checker:
             return
         if len(shape) != sinfo.ndim:
             raise RunError(
-                f"the rank of {subject} is {len(shape)} (shape {shape}), but must be {sinfo.ndim}"
+                f"the rank of {subject} is {len(shape)} (shape {shape}), "
+                f"but must be ndim={sinfo.ndim}"
             )
         sinfo._normal_dims()
         for axis, (dim, actual) in enumerate(zip(sinfo.dims, shape, strict=True)):

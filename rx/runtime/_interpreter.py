@@ -17,6 +17,7 @@ from rx.core._expr import (
     Expr,
     ExternFunc,
     Function,
+    MatchCast,
     PrimValue,
     ShapeExpr,
     StringImm,
@@ -137,7 +138,7 @@ class Interpreter:
             result = yield self._sequence(plan_function(function, self.module), scope, depth)
             if function.ret_struct_info is function.body.struct_info_:
                 return result
-            return checked(function.ret_struct_info, result, "the result", scope)
+            return checked(function.ret_struct_info, result, "the returned value", scope)
         except Error as error:
             raise error.at(function.span) from error.__cause__
 
@@ -155,7 +156,8 @@ class Interpreter:
                 else:
                     value = yield from self._transfer(step, scope, depth)
                 if step.claim is not None:
-                    value = checked(step.claim, value, f"`{var.name_hint}`", scope)
+                    cast = " in match_cast" if isinstance(step.binding, MatchCast) else ""
+                    value = checked(step.claim, value, f"`{var.name_hint}`{cast}", scope)
             except Error as error:
                 span = expr.span if isinstance(expr, Call) else None
                 raise error.at(span or step.binding.span) from error.__cause__

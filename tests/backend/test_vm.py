@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import numpy as np
 import pytest
 
@@ -33,13 +35,22 @@ class Module:
             r = R.add(n, Module.total(R.subtract(n, R.const(1))))
         return r
 
-    @R.function
+    @R.function(private=True)
     def adder(x: R.Tensor((2,), "float32")):
         @R.function
         def add(y: R.Tensor((2,), "float32")):
             return R.add(x, y)
 
         return add
+
+    @R.function
+    def applies(f: R.Callable([R.Tensor((2,))], R.Tensor((2,))), x: R.Tensor((2,))):
+        return f(x)
+
+    @R.function
+    def discards(x: R.Tensor((2,), "float32"), y: R.Tensor((2,), "float32")):
+        unused = R.call_pure_packed("test.vm.identity", x, y, sinfo_args=R.Tensor((2,), "float32"))
+        return y
 
     @R.function
     def calls_back(x: R.Tensor((2,), "float32")):
@@ -68,7 +79,8 @@ def test_kernels_mix_with_operators(vm):
 def test_values_of_every_kind_and_no_copies(vm):
     x = np.arange(3)
     same, (shape, k), constant = vm["parts"](x, 5)
-    assert np.shares_memory(np.asarray(same), x)
+    assert np.asarray(same) is x
+    assert vm["parts"](same, 5)[0] == same != rx.runtime.tensor(x)
     assert (type(shape), shape, k) == (rx.runtime.ShapeTuple, (3, 2), 5)
     constant[0] = 9
     assert vm["parts"](x, 5)[2].numpy().tolist() == [1, 2]
@@ -92,6 +104,15 @@ def test_callback_receives_tensors(vm):
         assert vm["calls_back"](Y[0]).numpy().tolist() == [-1, -1]
     finally:
         rx.remove_global_func("tests.vm.negate")
+
+
+def test_function_as_an_argument(vm):
+    assert vm["applies"](lambda x: x.numpy() * 3, Y[0]).numpy().tolist() == [3, 3]
+
+
+def test_unused_packed_call_still_runs(vm):
+    import_module("rx.compat._testing_vm")
+    assert vm["discards"](Y[0], np.zeros(2, "float32")).numpy().tolist() == [1, 1]
 
 
 def test_stateful_calls(vm):
@@ -140,8 +161,8 @@ def test_saving_and_loading(executable, tmp_path):
 
 
 def test_params_are_bound():
-    vm = rx.VirtualMachine(rx.build(from_source(SOURCE), params={"y": Y}), rx.cpu())
-    np.testing.assert_array_equal(vm["main"](X), 2 * X - 1)
+    vm = rx.VirtualMachine(rx.build(from_source(SOURCE), params={"k": 7}), rx.cpu())
+    assert vm["parts"](np.arange(3))[1][1] == 7
 
 
 def test_gpu_target_gets_one_line():

@@ -195,6 +195,14 @@ def test_functions_are_accurate(run, name):
 
 
 @on_both
+@pytest.mark.parametrize("exponent", [3.0, 2.5])
+def test_power(run, exponent):
+    x = abs(sample(50))
+    actual = elementwise(run, f"T.pow(A$, {exponent})", "float32", x)
+    np.testing.assert_allclose(actual, x.astype(float) ** exponent, rtol=5e-7)
+
+
+@on_both
 def test_reshape_and_transpose(run):
     func = kernel(
         """
