@@ -53,6 +53,9 @@ class _Search:
             return False
         if not isinstance(claim, Condition):
             return not claim
+        # Splitting multiplies products out, so a case costs in proportion to its polynomials.
+        nested = (arg for atom in claim.atoms for arg in atom.args if isinstance(arg, Poly))
+        self._cases_left -= sum(len(m) for arg in nested for m in arg.terms if len(m) > 1)
         if self._cases_left < 0 or len(claim.atoms) > _MOST_ATOMS:
             return False
         parts = claim.parts if claim.kind == ALL else (claim,)
