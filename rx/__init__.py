@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from rx.core import *
     from rx.ir import *  # type: ignore[no-redef]
     from rx.runtime import run as run
+    from rx.storage import load as load
+    from rx.storage import save as save
 
 __getattr__, __dir__ = facade(
     __name__,
@@ -29,6 +31,7 @@ __getattr__, __dir__ = facade(
     "rx.ir: GlobalVar IRModule SourceName Span VDevice DataType Target cpu device structural_hash",
     "rx.op: call_dps_packed call_pure_packed call_tir call_tir_inplace call_tir_with_grad",
     "rx.runtime: run",
+    "rx.storage: load save",
     "rx.backend: build VirtualMachine VMExecutable Executable VMInstrumentReturnKind",
     "rx.transform: get_pipeline get_default_pipeline register_pipeline",
     "rx.analysis: DataflowBlockRewrite",

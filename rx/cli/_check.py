@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from rx.cli._files import FINE, USAGE, WRONG, UsageError, display_name, read_program, report
+from rx.cli._files import FINE, USAGE, WRONG, UsageError, display_name, report
+from rx.cli._formats import read_program
 from rx.ir._errors import Error
 
 

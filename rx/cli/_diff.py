@@ -5,7 +5,8 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 import rx
-from rx.cli._files import FINE, WRONG, UsageError, as_module, display_name, read_program
+from rx.cli._files import FINE, WRONG, UsageError, display_name
+from rx.cli._formats import as_module, read_program
 
 
 def configure(parser: ArgumentParser) -> None:

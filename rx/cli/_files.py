@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 import sys
 from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
-import rx
 from rx.ir._errors import Error
 
 FINE, WRONG, USAGE = range(3)
@@ -26,9 +24,10 @@ def report(error: BaseException) -> None:
     print(f"error: {str(error) or type(error).__name__}", file=sys.stderr)
 
 
-def read_bytes(path: str) -> bytes:
+def read_bytes(path: str, limit: int = -1) -> bytes:
     try:
-        return sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+            return file.read(limit)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
@@ -48,15 +47,6 @@ def read_text(path: str) -> str:
     return text
 
 
-def read_program(path: str) -> Any:
-    """The well-formed function, kernel or module in a file."""
-    return rx.script.from_source(read_text(path), filename=display_name(path))
-
-
-def as_module(program: Any) -> rx.IRModule:
-    return program if isinstance(program, rx.IRModule) else rx.IRModule.from_expr(program)
-
-
 def add_output_option(parser: ArgumentParser, what: str) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help=f"write {what} to this file")
 
@@ -73,18 +63,17 @@ def write_text(path: str | None, text: str) -> None:
 
 def write_bytes(path: str, data: bytes) -> None:
     """Replace a file all at once, so that a failure leaves it as it was."""
-    target = Path(path).resolve()
-    draft = target.parent / f".{target.name}.{os.getpid()}.tmp"
+    from rx.storage._atomic import replacing
+
+    target = Path(path)
+    is_stream = target.exists() and not target.is_file()  # A pipe is not ours to replace.
+    with writing(path), nullcontext(target) if is_stream else replacing(target) as draft:
+        draft.write_bytes(data)
+
+
+@contextmanager
+def writing(path: str) -> Iterator[None]:
     try:
-        if target.exists() and not target.is_file():  # A pipe or device is not ours to replace.
-            target.write_bytes(data)
-            return
-        try:
-            draft.write_bytes(data)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        yield
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 import rx
-from rx.cli import _check, _diff, _opt, _print, _run, _shapes
+from rx.cli import _check, _convert, _diff, _opt, _print, _run, _shapes
 from rx.cli._files import FINE, USAGE, WRONG, UsageError, report
 
 # Each has `configure(parser)`, and `execute(arguments)`, whose docstring describes the command.
@@ -19,6 +19,7 @@ _COMMANDS = {
     "shapes": _shapes,
     "run": _run,
     "opt": _opt,
+    "convert": _convert,
 }
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -27,7 +28,8 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 def _parse(argv: Sequence[str]) -> Namespace:
     parser = ArgumentParser(
         prog="rx",
-        description="Check, print, compare, run and optimise Relax scripts. They are read as text, "
+        description="Check, print, compare, run, optimise and convert Relax programs. A FILE is a "
+        "script, an .onnx or .pt2 model, or a saved module. Scripts are read as text, "
         "not executed; the FILE `-` is standard input.",
         epilog="Exit codes: 0 fine, 1 wrong or different, 2 usage.",
     )

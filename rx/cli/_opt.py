@@ -11,7 +11,9 @@ from time import perf_counter
 from typing import Any
 
 import rx
-from rx.cli._files import FINE, UsageError, add_output_option, as_module, read_program, write_text
+from rx.cli._files import FINE, UsageError, add_output_option
+from rx.cli._formats import as_module, output_format, read_program, write_program
+from rx.cli._progress import progress
 from rx.ir._errors import suggest
 
 
@@ -38,17 +40,19 @@ def execute(arguments: Namespace) -> int:
         raise UsageError("`rx opt` needs a FILE and --passes", "`rx opt --list` shows the passes")
     names = [name.strip() for name in arguments.passes.split(",")]
     passes = list(map(_make_pass, names))
+    kind = output_format(arguments.output)
     module = as_module(read_program(arguments.file))
     with _verifying() if arguments.verify else nullcontext():
         for name, step in zip(names, passes, strict=True):
             before, start = module, perf_counter()
-            module = step(before)
+            with progress(f"running {name}"):
+                module = step(before)
             if arguments.time:
                 print(f"{(perf_counter() - start) * 1000:9.1f} ms  {name}", file=sys.stderr)
             if arguments.diff:
                 _print_changes(name, before, module)
     if arguments.output or not arguments.diff:
-        write_text(arguments.output, module.script())
+        write_program(arguments.output, kind, module)
     return FINE
 
 

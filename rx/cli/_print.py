@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from rx.cli._files import FINE, add_output_option, display_name, read_program, read_text, write_text
+from rx.cli._files import FINE, add_output_option, display_name, read_text, write_text
+from rx.cli._formats import read_program
 
 
 def configure(parser: ArgumentParser) -> None:

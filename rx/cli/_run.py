@@ -9,7 +9,9 @@ from typing import Any
 
 import rx
 from rx._lazy import np
-from rx.cli._files import FINE, UsageError, add_output_option, as_module, read_program, write_bytes
+from rx.cli._files import FINE, UsageError, add_output_option, write_bytes
+from rx.cli._formats import as_module, read_program
+from rx.cli._progress import progress
 from rx.cli._sizes import add_dim_option
 from rx.ir._errors import suggest
 
@@ -40,7 +42,8 @@ def execute(arguments: Namespace) -> int:
     module = as_module(read_program(arguments.file))
     entry = _entry(module, arguments.entry)
     values = arguments_for(module[entry], arguments.inputs, arguments.dim, arguments.seed)
-    results = dict(_flattened("result", rx.run(module, *values, entry=entry)))
+    with progress(f"running {entry}"):
+        results = dict(_flattened("result", rx.run(module, *values, entry=entry)))
     if arguments.output:
         _save(arguments.output, results)
         return FINE

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from rx.cli._files import FINE, WRONG, as_module, read_program, report
+from rx.cli._files import FINE, WRONG, report
+from rx.cli._formats import as_module, read_program
 from rx.cli._sizes import add_dim_option
 
 

@@ -47,6 +47,8 @@ def _entries(p: Printer, entries: Mapping[Any, Any]) -> Spelling[str]:
 def constant_arguments(p: Printer, tensor: Tensor) -> list[str]:
     """The arguments of the `R.const` that holds a tensor."""
     size, dtype, shape = prod(tensor.shape), quote(tensor.dtype), f"shape={tensor.shape}"
+    if p.options.refer_to_tensor and (reference := p.options.refer_to_tensor(tensor)):
+        return [reference]
     if p.options.abbreviate and size > _MOST_ABBREVIATED:
         return ["...", dtype, shape]
     if size == 0:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rx.ir._errors import KindError, suggest
 from rx.ir._node import Node
 from rx.ir._path import AccessPath
+from rx.ir._tensor import Tensor
 
 __all__ = ["Options"]
 
@@ -17,6 +18,7 @@ class Options(NamedTuple):
 
     name: str | None = None  # Of the outermost function or module.
     abbreviate: bool = False  # Leave out the data of large constants, which then do not parse.
+    refer_to_tensor: Callable[[Tensor], str | None] | None = None  # Text in place of its data.
     show_meta: bool = False  # No effect: constants are always written in place.
     ir_prefix: str = "I"
     tir_prefix: str = "T"

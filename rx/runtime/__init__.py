@@ -20,5 +20,6 @@ __getattr__, __dir__ = facade(
     "rx.ir._device: Device cpu device",
     "rx.ir._dtype: DataType",
     "rx.ir._tensor: Tensor",
-    "rx.backend: Executable load_module",
+    "rx.backend: Executable",
+    "rx.storage: load_module",
 )

@@ -99,7 +99,8 @@ def _candidates(func: Function, size: int, seed: int, number: int) -> Iterator[I
         for position, name in enumerate(names):
             wanted = max(size + step * position, int(lowest.get(name, 0)))
             sizes[name] = min(wanted, int(highest.get(name, wanted)))
-        random, values, flags = np.random.default_rng([seed % 2**64, number]), {}, number
+        random, flags = np.random.default_rng([seed % 2**64, number]), number
+        values: dict[str, Any] = {}
         try:
             for param in func.params:
                 value = random_value(param.name_hint, param.struct_info, sizes, random)
@@ -242,7 +243,8 @@ def _mismatch(was: Any, now: Any, tolerance: float) -> str | None:
 
 def _element_mismatch(old: Array, new: Array, tolerance: float) -> str | None:
     if dtype_of(old).is_float:
-        relative = max(tolerance, 16 * float(ml_dtypes.finfo(old.dtype).eps))
+        last_place = float(ml_dtypes.finfo(old.dtype).eps)  # type: ignore[no-untyped-call]
+        relative = max(tolerance, 16 * last_place)
         wide = old.astype("float64")
         finite = np.abs(wide[np.isfinite(wide)])
         # A sum that cancels keeps the error of its terms, which are of about the usual size.

@@ -152,11 +152,11 @@ def test_saving_and_loading(executable, tmp_path):
     loaded = rx.runtime.load_module(path)
     assert loaded.as_text() == executable.as_text()
     np.testing.assert_array_equal(rx.VirtualMachine(loaded, rx.cpu())["main"](X, Y), 2 * X - 1)
-    path.write_text(path.read_text().replace("format 1", "format 99"))
-    with pytest.raises(rx.UnsupportedError, match="format 99"):
+    rx.save(executable.ir_module, path)
+    with pytest.raises(ValueError, match="not an executable"):
         rx.runtime.load_module(path)
     path.write_bytes(b"\x7fELF\xff")
-    with pytest.raises(ValueError, match="not an rx executable"):
+    with pytest.raises(ValueError, match="no saved module"):
         rx.runtime.load_module(path)
 
 

@@ -1,0 +1,10 @@
+"""A module with its weights, in one file."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.storage._modules import *
+
+__getattr__, __dir__ = facade(__name__, "._modules")

@@ -1,0 +1,92 @@
+"""The safetensors file that holds a script and its tensors. docs/models.md gives the format."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from rx.ir._dtype import DataType
+from rx.ir._errors import ArgumentError, UnsupportedError
+from rx.ir._tensor import Array, Tensor
+from rx.storage._atomic import replacing
+
+_VERSION = 1
+_MANIFEST, _SCRIPT = "rx", "script"
+
+
+def write_container(
+    path: str | os.PathLike[str],
+    script: str,
+    tensors: Mapping[str, Tensor],
+    properties: Mapping[str, Any],
+) -> None:
+    tensors = {_SCRIPT: Tensor(np.frombuffer(script.encode(), "uint8")), **tensors}
+    arrays = {key: _stored_form(tensor) for key, tensor in tensors.items()}
+    entries = {
+        key: {"dtype": str(tensor.dtype), "crc32": crc32(arrays[key].data)}
+        for key, tensor in tensors.items()
+    }
+    # One key, because safetensors writes several in an order that changes from run to run.
+    manifest = json.dumps({"version": _VERSION, "tensors": entries, **properties})
+    try:
+        with replacing(path) as draft:
+            save_file(arrays, draft, {_MANIFEST: manifest})
+    except SafetensorError as error:  # Such as a full disk.
+        raise OSError(errno.EIO, str(error), os.fspath(path)) from None
+
+
+def _stored_form(tensor: Tensor) -> Array:
+    """Dtypes that NumPy lacks go as their bits, since safetensors knows only some of them."""
+    array = np.ascontiguousarray(tensor, tensor.dtype.numpy)
+    return array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}")
+
+
+class Container:
+    """An open file. It stays readable if a later save replaces it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fspath(path)
+        with open(self.path, "rb"):  # For Python's own errors, which name the file.
+            pass
+        try:
+            self._file: Any = safe_open(self.path, framework="numpy")
+        except (SafetensorError, OSError) as error:
+            raise ArgumentError(f"{self.path} is damaged, or is no saved module: {error}") from None
+        text = (self._file.metadata() or {}).get(_MANIFEST)
+        if text is None:
+            raise ArgumentError(f"{self.path} holds tensors, but no module that `rx.save` wrote")
+        try:
+            self.manifest: dict[str, Any] = json.loads(text)
+            if self.manifest["version"] > _VERSION:
+                raise UnsupportedError(
+                    f"{self.path} has format version {self.manifest['version']}, "
+                    f"but this rx reads up to version {_VERSION}",
+                    "upgrade rx",
+                )
+            self.tensors = {k: self._deferred(k, v) for k, v in self.manifest["tensors"].items()}
+            script = self.tensors.pop(_SCRIPT)
+        except (ValueError, LookupError, TypeError, AttributeError, SafetensorError):
+            raise self._damaged("its list of contents is wrong") from None
+        self.script = np.asarray(script).tobytes().decode(errors="replace")
+
+    def _damaged(self, how: str) -> ArgumentError:
+        return ArgumentError(f"{self.path} is damaged: {how}")
+
+    def _deferred(self, key: str, entry: Mapping[str, Any]) -> Tensor:
+        dtype, shape = DataType(entry["dtype"]), self._file.get_slice(key).get_shape()
+        return Tensor.deferred(partial(self._read, key, dtype, entry["crc32"]), shape, dtype)
+
+    def _read(self, key: str, dtype: DataType, checksum: int) -> Array:
+        array: Array = self._file.get_tensor(key)
+        if crc32(array.data) != checksum or array.itemsize != dtype.numpy.itemsize:
+            raise self._damaged(f"the tensor {key!r} does not match its checksum")
+        return array.view(dtype.numpy)

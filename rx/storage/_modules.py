@@ -1,0 +1,60 @@
+"""Saving and loading modules and executables."""
+
+from __future__ import annotations
+
+import os
+from math import prod
+from typing import Any
+
+from rx.backend._executable import Executable, executable_for
+from rx.ir._errors import ArgumentError, KindError
+from rx.ir._expr import BaseFunc
+from rx.ir._module import IRModule
+from rx.ir._tensor import Tensor
+from rx.script._entry import from_source
+from rx.storage._container import Container, write_container
+
+__all__ = ["load", "load_module", "save"]
+
+_MOST_IN_TEXT = 16  # Elements. Smaller tensors are mostly shapes and scalars, worth seeing.
+
+
+def save(mod: IRModule | BaseFunc, path: str | os.PathLike[str]) -> None:
+    """Write a module or a function, with its weights. A failure leaves the old file whole."""
+    if not isinstance(mod, (IRModule, BaseFunc)):
+        raise KindError(f"`save` takes a module or a function, not a {type(mod).__name__}")
+    save_with(mod, path)
+
+
+def save_with(mod: IRModule | BaseFunc, path: str | os.PathLike[str], **properties: Any) -> None:
+    keys: dict[Tensor, str] = {}
+
+    def reference(tensor: Tensor) -> str | None:
+        if prod(tensor.shape) <= _MOST_IN_TEXT:
+            return None
+        key = keys.setdefault(tensor, f"tensor_{len(keys)}")
+        return f'stored("{key}")'
+
+    script = mod.script(refer_to_tensor=reference)
+    write_container(path, script, {key: tensor for tensor, key in keys.items()}, properties)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote. Nothing in it runs, and each weight is read when first needed."""
+    return _parsed(Container(path))
+
+
+def load_module(path: str | os.PathLike[str]) -> Executable:
+    """Read what `Executable.export_library` wrote."""
+    container = Container(path)
+    options = container.manifest.get("executable")
+    if not isinstance(options, dict):
+        remedy = "read it with `rx.load`, and then `rx.build` it"
+        raise ArgumentError(f"{container.path} holds a module, not an executable", remedy)
+    return executable_for(_parsed(container), checked=bool(options.get("checked")))
+
+
+def _parsed(container: Container) -> Any:
+    # A function, since text may read every attribute of a value that it is handed directly.
+    names = {"stored": lambda key: container.tensors[key]}
+    return from_source(container.script, names, filename=f"<{container.path}>")

@@ -1,0 +1,130 @@
+import json
+import os
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+from support.programs import random_module
+from support.scripts import bindings, parse
+
+import rx
+
+WEIGHT = np.arange(32, dtype="float32").reshape(4, 8)
+X = np.ones((3, 4), "float32")
+
+
+def dense(weight=WEIGHT):
+    function = parse("return R.matmul(x, w) + R.matmul(x, w)", w=rx.const(weight))
+    return rx.IRModule({"main": function.with_attr("global_symbol", "main")})
+
+
+@pytest.fixture
+def path(tmp_path):
+    rx.save(dense(), tmp_path / "model.rx")
+    return tmp_path / "model.rx"
+
+
+def test_the_first_format_still_opens():
+    module = rx.load(Path(__file__).with_name("version1.rx"))
+    result, halves = rx.run(module, X)
+    np.testing.assert_array_equal(result, 2 * (X @ WEIGHT))
+    assert halves.dtype == ml_dtypes.bfloat16
+    np.testing.assert_array_equal(halves.astype("float32"), np.arange(20) / 2)
+
+
+def test_the_file_is_plain_safetensors_and_the_same_each_time(path):
+    tensors = load_file(path)
+    assert sorted(tensors) == ["script", "tensor_0"]
+    np.testing.assert_array_equal(tensors["tensor_0"], WEIGHT)
+    assert b'R.const(stored("tensor_0"))' in tensors["script"].tobytes()
+    first = path.read_bytes()
+    rx.save(rx.load(path), path)
+    assert path.read_bytes() == first
+
+
+@pytest.mark.parametrize(
+    "dtype", "bool int8 uint64 float16 float64 bfloat16 float8_e4m3fn float8_e5m2".split()
+)
+def test_every_dtype_and_layout_comes_back(dtype, path):
+    array = (np.arange(60).reshape(5, 12) % 7).astype(rx.DataType(dtype).numpy)
+    views = [array, array.T, array[::-1, ::2], np.broadcast_to(array[0], (3, 12)), array[:0]]
+    function = parse("return all", all=rx.Tuple([rx.Constant(view) for view in views]))
+    function = function.with_attr("params", [rx.runtime.tensor(array)]).with_attr("note", "naïve")
+    rx.save(function, path)
+    rx.assert_structural_equal(rx.load(path), function)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lowered_modules_come_back(seed, path):
+    module = rx.get_pipeline("zero")(random_module(seed))
+    rx.save(module, path)
+    rx.assert_structural_equal(rx.load(path), module)
+
+
+def test_a_weight_is_read_and_checked_at_its_first_use(path):
+    path.write_bytes(path.read_bytes().replace(WEIGHT.tobytes(), (-WEIGHT).tobytes()))
+    module = rx.transform.LegalizeOps()(rx.load(path))
+    assert "shape=(4, 8)" in module.script(abbreviate=True)
+    assert bindings(module["main"])
+    with pytest.raises(rx.ArgumentError, match="model.rx is damaged.*tensor_0"):
+        rx.run(module, X)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="an open file cannot be replaced")
+def test_a_loaded_module_outlives_its_file(path):
+    path.chmod(0o640)
+    old = rx.load(path)
+    rx.save(dense(-WEIGHT), path)
+    np.testing.assert_array_equal(rx.run(old, X), -rx.run(rx.load(path), X))
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    def fail(descriptor):
+        raise OSError("no space left")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="no space"):
+        rx.save(dense(-WEIGHT), path)
+    assert list(path.parent.iterdir()) == [path]
+    rx.assert_structural_equal(rx.load(path), dense())
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:40],
+        lambda data: data[:-1],
+        lambda data: data + b"more",
+        lambda data: data.replace(b"R.add", b"R.abs"),
+        lambda data: data.replace(b"crc32", b"crc64"),
+        lambda data: data.replace(b"float32\\", b"flaot32\\"),
+    ],
+)
+def test_damage_gives_one_line(path, damage):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(rx.ArgumentError, match="^[^\n]*model.rx is damaged[^\n]*$"):
+        rx.load(path)
+
+
+def test_newer_and_foreign_files(path):
+    tensors = load_file(path)
+    with safe_open(path, "numpy") as file:
+        manifest = json.loads(file.metadata()["rx"])
+    other = path.with_name("other.rx")
+    save_file(tensors, other, {"rx": json.dumps(manifest | {"version": 2})})
+    with pytest.raises(rx.UnsupportedError, match="version 2.*up to version 1"):
+        rx.load(other)
+    save_file(tensors, other)
+    with pytest.raises(rx.ArgumentError, match="no module"):
+        rx.load(other)
+    with pytest.raises(FileNotFoundError, match="absent.rx"):
+        rx.load(path.with_name("absent.rx"))
+    with pytest.raises(FileNotFoundError, match="absent"):
+        rx.save(dense(), path.parent / "absent" / "model.rx")
+    with pytest.raises(TypeError, match="takes a module"):
+        rx.save(path, dense())
