@@ -1,0 +1,10 @@
+"""The importer of ONNX models."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.frontend.onnx._model import *
+
+__getattr__, __dir__ = facade(__name__, "._model")

@@ -1,0 +1,266 @@
+"""Convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from rx import op
+from rx.arith._poly import Dim, ceil_div, dim_max, product
+from rx.frontend.onnx._emitter import Emitter
+from rx.frontend.onnx._registry import Value, converts
+from rx.frontend.onnx._shapes import padded_axis
+from rx.ir._errors import UnsupportedError
+
+_Ints = Sequence[int]
+
+
+def _spatial(g: Emitter, x: Value, pattern: str) -> Any:
+    """The operator, such as "conv{}d", for as many spatial axes as `x` has."""
+    rank = g.rank(x) - 2
+    if rank not in (1, 2, 3):
+        raise UnsupportedError(f"{rank} spatial axes")
+    return getattr(op.nn, pattern.format(rank))
+
+
+def _halves(totals: Sequence[Dim], auto_pad: str) -> list[Dim]:
+    """Padding before each axis and then after each. An odd one goes where `auto_pad` says."""
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return less + more if auto_pad == "SAME_UPPER" else more + less
+
+
+class _Window:
+    """The attributes that convolution and pooling share, with their defaults filled in."""
+
+    def __init__(
+        self,
+        g: Emitter,
+        x: Value,
+        kernel: Sequence[Dim],
+        *,
+        auto_pad: str = "NOTSET",
+        dilations: _Ints = (),
+        pads: _Ints = (),
+        strides: _Ints = (),
+    ) -> None:
+        rank = len(kernel)
+        self.strides, self.dilations = strides or [1] * rank, dilations or [1] * rank
+        self.spans = [(k - 1) * d + 1 for k, d in zip(kernel, self.dilations, strict=True)]
+        self.pads: Sequence[Dim] = pads if pads and auto_pad == "NOTSET" else [0] * (2 * rank)
+        if auto_pad.startswith("SAME"):
+            axes = zip(g.dims(x)[2:], self.strides, self.spans, strict=True)
+            totals = [dim_max((ceil_div(n, s) - 1) * s + span - n, 0) for n, s, span in axes]
+            self.pads = _halves(totals, auto_pad)
+
+    def padding(self, g: Emitter, x: Value, fill: float | None) -> tuple[Value, Sequence[Dim]]:
+        """The data and constant widths. Padding that depends on a size is applied here."""
+        if all(isinstance(width, int) for width in self.pads):
+            return x, self.pads
+        if fill is None:
+            raise UnsupportedError("padding that depends on a symbolic size")
+        rank = len(self.spans)
+        for axis in range(rank):
+            before, after = (g.tensor(width) for width in self.pads[axis::rank])
+            x = padded_axis(g, x, axis + 2, before, after, "constant", g.like(fill, x))
+        return x, [0] * (2 * rank)
+
+
+def _biased(g: Emitter, x: Value, bias: Value) -> Value:
+    return x if bias is None else x + g.along(bias, 1, g.rank(x))
+
+
+@converts("Conv")
+def conv(
+    g: Emitter,
+    x: Value,
+    weight: Value,
+    bias: Value = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: _Ints = (),
+    group: int = 1,
+    kernel_shape: _Ints = (),
+    pads: _Ints = (),
+    strides: _Ints = (),
+) -> Value:
+    window = _Window(
+        g, x, g.dims(weight)[2:], auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides
+    )
+    x, padding = window.padding(g, x, 0)
+    result = _spatial(g, x, "conv{}d")(x, weight, window.strides, padding, window.dilations, group)
+    return _biased(g, result, bias)
+
+
+@converts("ConvTranspose")
+def conv_transpose(
+    g: Emitter,
+    x: Value,
+    weight: Value,
+    bias: Value = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: _Ints = (),
+    group: int = 1,
+    kernel_shape: _Ints = (),
+    output_padding: _Ints = (),
+    output_shape: _Ints = (),
+    pads: _Ints = (),
+    strides: _Ints = (),
+) -> Value:
+    window = _Window(g, x, g.dims(weight)[2:], dilations=dilations, pads=pads, strides=strides)
+    lengths = g.dims(x)[2:]
+    rank, widths = len(lengths), window.pads
+    extra = output_padding or [0] * rank
+    if output_shape or auto_pad.startswith("SAME"):
+        axes = list(zip(lengths, window.strides, window.spans, extra, strict=True))
+        wanted = output_shape[-rank:] or [n * stride for n, stride, _, _ in axes]
+        full = [(n - 1) * stride + span + more for n, stride, span, more in axes]
+        totals = [have - want for have, want in zip(full, wanted, strict=True)]
+        widths = _halves([dim_max(total, 0) for total in totals], auto_pad)
+        widths[rank:] = [t - before for t, before in zip(totals, widths, strict=False)]
+    crops = [g.static(width, "padding") for width in widths]
+    after = [crop - more for crop, more in zip(crops[rank:], extra, strict=True)]
+    padding = [*crops[:rank], *(max(crop, 0) for crop in after)]
+    transposed = _spatial(g, x, "conv{}d_transpose")
+    result = transposed(x, weight, window.strides, padding, 0, window.dilations, group)
+    if min(after) < 0:  # No input reaches this far.
+        result = op.nn.pad(result, [0] * 4 + [w for crop in after for w in (0, max(-crop, 0))])
+    return _biased(g, result, bias)
+
+
+def _pooled(
+    g: Emitter,
+    x: Value,
+    kind: str,
+    kernel: _Ints,
+    window: _Window,
+    ceil_mode: int,
+    fill: float | None,
+    **options: bool,
+) -> Value:
+    x, padding = window.padding(g, x, fill)
+    pool = _spatial(g, x, kind + "_pool{}d")
+    return pool(x, kernel, window.strides, padding, window.dilations, bool(ceil_mode), **options)
+
+
+@converts("AveragePool")
+def average_pool(
+    g: Emitter,
+    x: Value,
+    *,
+    kernel_shape: _Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: _Ints = (),
+    pads: _Ints = (),
+    strides: _Ints = (),
+) -> Value:
+    window = _Window(
+        g, x, kernel_shape, auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides
+    )
+    fill, counts_padding = 0 if count_include_pad else None, bool(count_include_pad)
+    return _pooled(
+        g, x, "avg", kernel_shape, window, ceil_mode, fill, count_include_pad=counts_padding
+    )
+
+
+@converts("LpPool")
+def lp_pool(
+    g: Emitter,
+    x: Value,
+    *,
+    kernel_shape: _Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: _Ints = (),
+    p: int = 2,
+    pads: _Ints = (),
+    strides: _Ints = (),
+) -> Value:
+    window = _Window(
+        g, x, kernel_shape, auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides
+    )
+    if ceil_mode:
+        raise UnsupportedError("`ceil_mode`")
+    means = _pooled(g, op.abs(x) ** p, "avg", kernel_shape, window, 0, 0, count_include_pad=True)
+    return (means * prod(kernel_shape)) ** (1 / p)
+
+
+@converts("MaxPool")
+def max_pool(
+    g: Emitter,
+    x: Value,
+    *,
+    kernel_shape: _Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: _Ints = (),
+    pads: _Ints = (),
+    storage_order: int = 0,
+    strides: _Ints = (),
+) -> Value:
+    window = _Window(
+        g, x, kernel_shape, auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides
+    )
+    lowest = float("-inf") if g.dtype(x).is_float else g.dtype(x)._integer_range[0]
+    peaks = _pooled(g, x, "max", kernel_shape, window, ceil_mode, lowest)
+    if g.node.output_count == 1:
+        return peaks
+    return peaks, _places_of(g, peaks, x, kernel_shape, window, bool(storage_order))
+
+
+def _places_of(
+    g: Emitter, peaks: Value, x: Value, kernel: _Ints, window: _Window, column_major: bool
+) -> Value:
+    """The flat index in `x` of the first element of each window that equals its peak."""
+    dims, counts = g.dims(x), g.dims(peaks)
+    order = [0, 1, *range(len(dims) - 1, 1, -1)] if column_major else range(len(dims))
+    places: Value = op.reshape(op.arange(product(dims)), [dims[axis] for axis in order])
+    places = op.permute_dims(places, order)
+    # An element of the padding is read from the nearest edge, and its place is then marked as none.
+    nowhere = g.tensor(product(dims))
+    for i in reversed(range(len(kernel))):
+        starts = op.arange(counts[i + 2]) * window.strides[i] - g.tensor(window.pads[i])
+        taps = g.along(starts, 0, 2) + op.arange(kernel[i]) * window.dilations[i]
+        x, places = (op.take(tensor, taps, i + 2, "clip") for tensor in (x, places))
+        is_inside = op.logical_and(taps >= 0, taps < g.tensor(dims[i + 2]))
+        places = op.where(g.along(is_inside, i + 3, g.rank(x)), places, nowhere)
+    tap_axes = list(range(3, g.rank(x), 2))
+    return op.min(op.where(op.equal(x, op.expand_dims(peaks, tap_axes)), places, nowhere), tap_axes)
+
+
+@converts("MaxUnpool")
+def max_unpool(
+    g: Emitter,
+    x: Value,
+    indices: Value,
+    output_shape: Value = None,
+    *,
+    kernel_shape: _Ints,
+    pads: _Ints = (),
+    strides: _Ints = (),
+) -> Value:
+    if output_shape is not None:
+        raise UnsupportedError("an `output_shape`")
+    window, dims = _Window(g, x, kernel_shape, pads=pads, strides=strides), g.dims(x)
+    for i, (stride, span) in enumerate(zip(window.strides, window.spans, strict=True)):
+        dims[i + 2] = (dims[i + 2] - 1) * stride + span - sum(window.pads[i :: len(kernel_shape)])
+    blank = op.zeros([product(dims)], g.dtype(x))
+    return g.reshape(op.scatter_elements(blank, op.flatten(indices), op.flatten(x)), dims)
+
+
+@converts("GlobalAveragePool")
+def global_average_pool(g: Emitter, x: Value) -> Value:
+    return op.mean(x, list(range(2, g.rank(x))), True)
+
+
+@converts("GlobalMaxPool")
+def global_max_pool(g: Emitter, x: Value) -> Value:
+    return op.max(x, list(range(2, g.rank(x))), True)
+
+
+@converts("GlobalLpPool")
+def global_lp_pool(g: Emitter, x: Value, *, p: int = 2) -> Value:
+    return op.sum(op.abs(x) ** p, list(range(2, g.rank(x))), True) ** (1 / p)

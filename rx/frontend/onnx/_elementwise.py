@@ -1,0 +1,202 @@
+"""Arithmetic, comparisons, activations and casts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+
+import ml_dtypes
+
+from rx import op
+from rx.frontend.onnx._emitter import Emitter
+from rx.frontend.onnx._proto import dtype_from
+from rx.frontend.onnx._registry import Value, converts
+from rx.ir._dtype import DataType
+from rx.ir._errors import UnsupportedError
+
+_UNARY = {
+    "Abs": op.abs,
+    "Acos": op.acos,
+    "Acosh": op.acosh,
+    "Asin": op.asin,
+    "Asinh": op.asinh,
+    "Atan": op.atan,
+    "Atanh": op.atanh,
+    "BitwiseNot": op.bitwise_not,
+    "Ceil": op.ceil,
+    "Cos": op.cos,
+    "Cosh": op.cosh,
+    "Erf": op.erf,
+    "Exp": op.exp,
+    "Floor": op.floor,
+    "IsNaN": op.isnan,
+    "Log": op.log,
+    "Neg": op.negative,
+    "Not": op.logical_not,
+    "Relu": op.nn.relu,
+    "Round": op.round,
+    "Sigmoid": op.sigmoid,
+    "Sign": op.sign,
+    "Sin": op.sin,
+    "Sinh": op.sinh,
+    "Softplus": op.nn.softplus,
+    "Sqrt": op.sqrt,
+    "Tan": op.tan,
+    "Tanh": op.tanh,
+}
+# Those that take any number of operands fold from the left.
+_BINARY = {
+    "Add": op.add,
+    "And": op.logical_and,
+    "BitwiseAnd": op.bitwise_and,
+    "BitwiseOr": op.bitwise_or,
+    "BitwiseXor": op.bitwise_xor,
+    "Div": op.divide,
+    "Equal": op.equal,
+    "Greater": op.greater,
+    "GreaterOrEqual": op.greater_equal,
+    "Less": op.less,
+    "LessOrEqual": op.less_equal,
+    "Max": op.maximum,
+    "Min": op.minimum,
+    "Mul": op.multiply,
+    "Or": op.logical_or,
+    "Sub": op.subtract,
+    "Sum": op.add,
+    "Xor": op.logical_xor,
+}
+
+
+def _unary(function: Callable[[Value], Value]) -> Callable[..., Value]:
+    return lambda g, x: function(x)
+
+
+def _binary(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+    return lambda g, x, *others: reduce(lambda a, b: function(g.emit(a), b), others, x)
+
+
+for _name, _function in _UNARY.items():
+    converts(_name)(_unary(_function))
+for _name, _combine in _BINARY.items():
+    converts(_name)(_binary(_combine))
+
+
+@converts("Mean")
+def mean(g: Emitter, *operands: Value) -> Value:
+    return _binary(op.add)(g, *operands) / len(operands)
+
+
+@converts("Reciprocal")
+def reciprocal(g: Emitter, x: Value) -> Value:
+    return 1 / x
+
+
+@converts("Log1p")
+def log1p(g: Emitter, x: Value) -> Value:
+    # Scaling by the part of `x` that survives the addition cancels the error of rounding it.
+    rounded = 1 + x
+    kept = rounded - 1
+    corrected = op.where(op.equal(kept, x), op.log(rounded), op.log(rounded) * (x / kept))
+    return op.where(op.equal(kept, g.like(0, x)), x, corrected)
+
+
+@converts("Expm1")
+def expm1(g: Emitter, x: Value) -> Value:
+    half = op.tanh(x / 2)
+    return op.where(op.abs(x) < 1, 2 * half / (1 - half), op.exp(x) - 1)
+
+
+@converts("Pow")
+def power(g: Emitter, x: Value, y: Value) -> Value:
+    if g.dtype(x).is_int and g.dtype(y).is_float:
+        return g.like(op.power(g.cast(x, "float64"), g.cast(y, "float64")), x)
+    return op.power(x, g.like(y, x))
+
+
+@converts("Mod")
+def mod(g: Emitter, x: Value, y: Value, *, fmod: int = 0) -> Value:
+    return op.mod(x, y) if fmod else op.floor_mod(x, y)
+
+
+@converts("BitShift")
+def bit_shift(g: Emitter, x: Value, y: Value, *, direction: str) -> Value:
+    return op.left_shift(x, y) if direction == "LEFT" else op.right_shift(x, y)
+
+
+@converts("IsInf")
+def is_inf(g: Emitter, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if detect_negative and detect_positive:
+        return op.isinf(x)
+    if detect_negative or detect_positive:
+        return op.logical_and(op.isinf(x), x < 0 if detect_negative else x > 0)
+    return op.zeros_like(x, "bool")
+
+
+@converts("Where")
+def where(g: Emitter, condition: Value, x: Value, y: Value) -> Value:
+    return op.where(condition, x, y)
+
+
+@converts("Clip")
+def clip(g: Emitter, x: Value, min: Value = None, max: Value = None) -> Value:
+    x = x if min is None else op.maximum(x, g.like(min, x))
+    return x if max is None else op.minimum(x, g.like(max, x))
+
+
+@converts("LeakyRelu")
+def leaky_relu(g: Emitter, x: Value, *, alpha: float = 0.01) -> Value:
+    return op.nn.leakyrelu(x, alpha)
+
+
+@converts("PRelu")
+def prelu(g: Emitter, x: Value, slope: Value) -> Value:
+    return op.where(x < 0, x * slope, x)
+
+
+@converts("Gelu")
+def gelu(g: Emitter, x: Value, *, approximate: str = "none") -> Value:
+    return op.nn.gelu_tanh(x) if approximate == "tanh" else op.nn.gelu(x)
+
+
+@converts("HardSigmoid")
+def hard_sigmoid(g: Emitter, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return op.clip(x * alpha + beta, 0, 1)
+
+
+@converts("Dropout")
+def dropout(
+    g: Emitter, x: Value, ratio: Value = 0.5, training: Value = None, *, seed: int = 0
+) -> Value:
+    if training is not None and g.numbers(training) != [False] and g.numbers(ratio) != [0]:
+        raise UnsupportedError("a training mode that may be on")
+    return x, op.ones_like(x, "bool")
+
+
+def saturated(g: Emitter, x: Value, dtype: DataType) -> Value:
+    """`x` in a narrow dtype, whose largest value stands for all that are larger."""
+    limits = (ml_dtypes.iinfo if dtype.is_int else ml_dtypes.finfo)(dtype.numpy)
+    wide = x if g.dtype(x) == "float64" else g.cast(x, "float32")
+    return g.cast(op.clip(wide, float(limits.min), float(limits.max)), dtype)
+
+
+def _cast(g: Emitter, x: Value, dtype: DataType, saturate: int) -> Value:
+    if dtype == g.dtype(x):
+        return x
+    if dtype == "float8_e8m0fnu":
+        raise UnsupportedError("the element type FLOAT8E8M0")
+    if dtype.is_float and (dtype.bits < 8 or (dtype.bits == 8 and saturate)):
+        return saturated(g, x, dtype)
+    is_packed = any(t.is_int and t.bits < 8 for t in (dtype, g.dtype(x)))
+    return op.astype(g.cast(x, "int32") if is_packed else x, dtype)
+
+
+@converts("Cast")
+def cast(g: Emitter, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    return _cast(g, x, dtype_from(to), saturate)
+
+
+@converts("CastLike")
+def cast_like(
+    g: Emitter, x: Value, other: Value, *, saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    return _cast(g, x, g.dtype(other), saturate)

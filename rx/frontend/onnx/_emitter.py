@@ -1,0 +1,232 @@
+"""What converters build with: bindings, and what is known about values while importing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rx import op
+from rx.arith._condition import Claim
+from rx.arith._expr import Var as ScalarVar
+from rx.arith._normal import normal_form
+from rx.arith._poly import Dim
+from rx.core._builder import BlockBuilder
+from rx.core._convert import const
+from rx.core._expr import Call, Constant, Expr, SeqExpr, ShapeExpr, Tuple, TupleGetItem, Var
+from rx.core._struct_info import ShapeStructInfo, TensorStructInfo
+from rx.frontend.onnx._folding import folded
+from rx.frontend.onnx._registry import Value
+from rx.ir._dtype import DataType
+from rx.ir._errors import BoundsError, KindError, UnsupportedError
+from rx.ir._op import Op
+from rx.ir._tensor import Array
+from rx.op._contents import contents_of
+
+
+class Node(NamedTuple):
+    """The node that is being converted."""
+
+    name: str  # For the variables that it binds.
+    opset: int
+    output_count: int
+
+
+class Emitter:
+    """Binds expressions, folding what it can and naming each size that inference leaves open."""
+
+    def __init__(self, builder: BlockBuilder) -> None:
+        self.builder = builder
+        self.node = Node("", 0, 0)
+        self._emitted: dict[int, tuple[Expr, Expr]] = {}  # By `id`, which the second keeps alive.
+
+    def emit(self, expr: Value, name: str = "") -> Value:
+        """Bind a nest of calls, each once, and return the variable or constant for the result."""
+        if isinstance(expr, list):
+            return [self.emit(item, name) for item in expr]
+        if not isinstance(expr, (Call, Tuple, TupleGetItem)):
+            return expr
+        if id(expr) not in self._emitted:
+            self._emitted[id(expr)] = self._emit(expr, name), expr
+        return self._emitted[id(expr)][0]
+
+    def _emit(self, expr: Call | Tuple | TupleGetItem, name: str) -> Expr:
+        if isinstance(expr, Tuple):
+            return Tuple(map(self.emit, expr.fields))
+        if isinstance(expr, TupleGetItem):
+            return self._bind(TupleGetItem(self.emit(expr.tuple_value), expr.index), name)
+        args = map(self.emit, expr.args)
+        call = self.builder.normalize(Call(expr.op, args, expr.attrs, expr.sinfo_args))
+        if isinstance(call, Call) and isinstance(call.op, Op):
+            name = name or f"{self.node.name}_{call.op.name.rpartition('.')[2]}"
+            if (elements := folded(call, self.builder)) is not None:
+                return self.tensor(elements, self._info(call).dtype, name)  # type: ignore[no-any-return]
+        return self._bind(call, name)
+
+    def _bind(self, value: Expr, name: str) -> Var:
+        name = name or self.node.name
+        var = self.builder.emit(value, name)
+        sinfo = var.struct_info
+        if (
+            not isinstance(sinfo, TensorStructInfo)
+            or sinfo.ndim < 0
+            or sinfo._all_dims() is not None
+        ):
+            return var
+        dims = [self.new_size() if dim is None else dim for dim in sinfo.dims or ()]
+        return self.builder.match_cast(var, TensorStructInfo(dims, sinfo.dtype), name)
+
+    def new_size(self, name: str = "size") -> ScalarVar:
+        return ScalarVar(self.builder.get_unique_name(name), "int64")
+
+    def tensor(self, elements: Any, dtype: str = "int64", name: str = "") -> Value:
+        """A tensor of numbers or of `Dim`s."""
+        array = np.asarray(elements)
+        if array.dtype != object or all(isinstance(element, int) for element in array.flat):
+            return Constant(array.astype(DataType(dtype).numpy, copy=False))
+        value = op.shape_to_tensor(ShapeExpr(array.flat))
+        value = value if array.ndim == 1 else op.reshape(value, array.shape)
+        value = value if dtype == "int64" else op.astype(value, dtype)
+        return self.builder.emit(value, name or f"{self.node.name}_sizes")
+
+    def assume_contents(self, param: Var, value: Array) -> None:
+        """Read shapes and axes from a parameter as if it were the constant that it replaces."""
+        self.builder._contents[id(param)] = contents_of(Constant(value), self.builder), param
+
+    def proves(self, claim: Claim) -> bool:
+        return self.builder._scope.facts.proves(claim)
+
+    def _info(self, x: Value) -> TensorStructInfo:
+        sinfo = x.struct_info_ if isinstance(x, Expr) else None
+        sinfo = sinfo or getattr(self.emit(x), "struct_info", None)
+        if not isinstance(sinfo, TensorStructInfo):
+            raise KindError(f"expected a tensor, got {sinfo or type(x).__name__}")
+        return sinfo
+
+    def dtype(self, x: Value) -> DataType:
+        return self._info(x).dtype
+
+    def dims(self, x: Value) -> list[Dim]:
+        dims: Any = self._info(self.emit(x))._normal_dims()
+        if dims is None:
+            raise UnsupportedError("an operand of unknown rank")
+        return list(dims)
+
+    def rank(self, x: Value) -> int:
+        return len(self.dims(x))
+
+    def static(self, dim: Dim, what: str) -> int:
+        if not isinstance(dim, int):
+            raise UnsupportedError(f"{what} that is not constant")
+        return dim
+
+    def axis(self, x: Value, axis: int, added: int = 0) -> int:
+        """An axis of `x`, or of a result with `added` more axes, counted from the first."""
+        rank = self.rank(x) + added
+        if not -rank <= axis < rank:
+            raise BoundsError(f"axis {axis} is out of range for rank {rank}")
+        return axis % rank
+
+    def known(self, x: Value) -> list[Any] | None:
+        """The elements, as numbers or `Dim`s, of an attribute or of a tensor that folds."""
+        if not isinstance(x, Expr):
+            return list(x) if isinstance(x, Iterable) else [x]
+        x = self.emit(x)
+        array = np.asarray(x.data) if isinstance(x, Constant) else contents_of(x, self.builder)
+        return None if array is None else array.ravel().tolist()
+
+    def numbers(self, x: Value) -> list[Any] | None:
+        """`known`, if no element is symbolic."""
+        elements = self.known(x)
+        is_constant = elements is not None and all(isinstance(e, (int, float)) for e in elements)
+        return elements if is_constant else None
+
+    def required(self, x: Value, what: str) -> list[Any]:
+        """`numbers`, for an input that cannot be left to run time."""
+        numbers = self.numbers(x)
+        if numbers is None:
+            raise UnsupportedError(f"{what} computed at run time")
+        return numbers
+
+    def sizes(self, x: Value) -> list[Dim]:
+        """The elements of a tensor of sizes. Those that only the run knows get new names."""
+        if (elements := self.known(x)) is not None:
+            return elements
+        vector = self.emit(op.reshape(self.cast(x, "int64"), [-1]))
+        names = [self.new_size() for _ in range(self.length(vector))]
+        shape = self.emit(op.tensor_to_shape(vector))
+        self.builder.match_cast(shape, ShapeStructInfo(names), f"{self.node.name}_shape")
+        return list(map(normal_form, names))
+
+    def length(self, vector: Value) -> int:
+        """How many axes a vector of sizes or axes speaks of."""
+        return self.static((self.dims(vector) or [1])[0], "a number of axes")
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        """A tensor, number or list of numbers as a tensor of `dtype`."""
+        if not isinstance(x, Expr):
+            return const(x, dtype)
+        return x if self.dtype(x) == dtype else op.astype(x, dtype)
+
+    def like(self, value: Value, x: Value) -> Value:
+        return self.cast(value, self.dtype(x))
+
+    def reshape(self, x: Value, dims: Sequence[Dim]) -> Value:
+        return x if self.dims(x) == list(dims) else op.reshape(self.emit(x), dims)
+
+    def along(self, vector: Value, axis: int, rank: int) -> Value:
+        """A vector, shaped to broadcast along one axis of a tensor of this rank."""
+        return self.reshape(vector, self.dims(vector) + [1] * (rank - axis - 1))
+
+    def branch(
+        self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]
+    ) -> Value:
+        """One of two results, each a tensor or a tuple. A constant condition builds only one."""
+        if (known := self.numbers(condition)) is not None:
+            return then() if known[0] else otherwise()
+        condition = self.emit(self.reshape(condition, []))
+        choice = self.builder._make_if(condition, self._arm(then), self._arm(otherwise))
+        result = self._bind(choice, "")
+        fields = getattr(result.struct_info, "fields", None)
+        return result if fields is None else tuple(result[i] for i in range(len(fields)))
+
+    def _arm(self, build: Callable[[], Value]) -> SeqExpr:
+        builder, outside = self.builder, self._emitted
+        self._emitted = {}
+        with builder._activated():
+            builder._scope.enter()
+            builder._begin_binding_block()
+            result = build()
+            fields = result if isinstance(result, tuple) else [result]
+            if not all(isinstance(field, Expr) for field in fields):
+                raise UnsupportedError("a sequence or optional value from a run-time branch")
+            result = self.emit(Tuple(result) if isinstance(result, tuple) else result)
+            result = result if isinstance(result, Var) else builder.emit(result, self.node.name)
+            arm = builder._close_sequence([builder._end_block()], result)
+        self._emitted = outside
+        return arm
+
+    def on_axis(self, x: Value, axis: Value, build: Callable[[int], Value]) -> Value:
+        """`build(axis)`, with a branch for each axis of `x` if only the run knows which it is."""
+        if (known := self.numbers(axis)) is not None:
+            return build(self.axis(x, known[0]))
+        rank = self.rank(x)
+        position = self.emit(self.positions(axis, rank))
+
+        def starting_at(first: int) -> Value:
+            if first == rank - 1:
+                return build(first)
+            is_first = op.equal(position, const(first, "int64"))
+            return self.branch(is_first, lambda: build(first), lambda: starting_at(first + 1))
+
+        return starting_at(0)
+
+    def positions(self, axes: Value, rank: int) -> Value:
+        """Run-time axes counted from the first. One that is out of range fails when it runs."""
+        return op.take(self.tensor(range(rank)), axes, 0)
+
+    def by_axis(self, values: Value, axes: Value, defaults: Value) -> Value:
+        """A vector with an entry for every axis: `values` for `axes`, and elsewhere `defaults`."""
+        defaults = self.cast(defaults, "int64")
+        return op.scatter_elements(defaults, self.cast(axes, "int64"), self.cast(values, "int64"))

@@ -1,0 +1,268 @@
+"""Converting the nodes of a graph, of its subgraphs and of the functions that it calls."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from importlib import import_module
+from inspect import signature
+from typing import Any
+
+from rx.core._expr import Constant, Expr, Tuple
+from rx.core._struct_info import TupleStructInfo
+from rx.frontend._names import readable_name
+from rx.frontend._unsupported import Unsupported
+from rx.frontend.onnx._emitter import Emitter, Node
+from rx.frontend.onnx._proto import TensorReader, domain_of, onnx, opsets_of, type_proto
+from rx.frontend.onnx._registry import CONVERTERS, Converter, Value
+from rx.ir._errors import ArgumentError, Error, KindError, UnsupportedError, count
+
+_FAMILIES = """
+    control convolution creation elementwise indexing linear_algebra normalization quantization
+    recurrent reduction resize shapes
+"""
+for _family in _FAMILIES.split():
+    import_module(f"rx.frontend.onnx._{_family}")
+
+_MOST_NESTED_CALLS = 64
+_UNCONVERTED = object()  # In place of the outputs of an unsupported node.
+_signature = cache(signature)
+
+
+class _Blocked(Exception):
+    """A node cannot be converted, for a reason that is on record already."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the nodes of one graph or function body see."""
+
+    values: ChainMap[str, Value]
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # Of the calling node.
+    prefix: str = ""  # Of variables' names.
+    depth: int = 0
+
+    def lookup(self, name: str) -> Value:
+        if name and name not in self.values:
+            raise ArgumentError(f"`{name}` is used before any node defines it")
+        value = self.values[name] if name else None
+        if value is _UNCONVERTED:
+            raise _Blocked
+        return value
+
+
+class GraphConverter:
+    """Emits a model's nodes. Functions, the model's own and those that define operators, inline."""
+
+    def __init__(
+        self, model: Any, emitter: Emitter, reader: TensorReader, custom: Mapping[str, Converter]
+    ) -> None:
+        self._emitter = emitter
+        self._reader = reader
+        self._custom = custom
+        self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
+
+    def convert(self, graph: Any, scope: Scope) -> list[Value]:
+        """The outputs of the main graph. It goes on past unsupported nodes, to report them all."""
+        unsupported = Unsupported()
+        for node in self._without_converter(graph.node, scope.opsets):
+            unsupported.add(_operator(node), _label(node))
+        for node in graph.node:
+            try:
+                self._convert_node(node, scope)
+            except (UnsupportedError, _Blocked) as error:
+                if isinstance(error, UnsupportedError):
+                    unsupported.add(error.message, _label(node))
+                scope.values.update(dict.fromkeys(node.output, _UNCONVERTED))
+        unsupported.raise_if_any('pass `custom_convert_map={"Operator": converter}`')
+        return [scope.lookup(output.name) for output in graph.output]
+
+    def _without_converter(self, nodes: Iterable[Any], opsets: Mapping[str, int]) -> Iterator[Any]:
+        bodies, called = [(nodes, opsets)], set()
+        for body, versions in bodies:
+            for node in body:
+                key = domain_of(node), node.op_type, node.overload
+                if self._custom_converter(node):
+                    continue
+                if key in self._functions and key not in called:
+                    called.add(key)
+                    bodies.append((self._functions[key].node, opsets_of(self._functions[key])))
+                elif not (key in called or _built_in(node) or _defining_schema(node, versions)):
+                    yield node
+                bodies += [(a.g.node, versions) for a in node.attribute if a.HasField("g")]
+
+    def _custom_converter(self, node: Any) -> Converter | None:
+        return self._custom.get(_operator(node)) or self._custom.get(node.op_type)
+
+    def _convert_node(self, node: Any, scope: Scope) -> None:
+        emitter, outer = self._emitter, self._emitter.node
+        names = [_variable_name(scope.prefix, output) for output in node.output]
+        if not names:
+            return
+        try:
+            inputs = [scope.lookup(name) for name in node.input]
+            used = max((i + 1 for i, output in enumerate(node.output) if output), default=0)
+            emitter.node = Node(names[0], scope.opsets.get(domain_of(node), 1), used)
+            results = self._results(node, inputs, scope)
+            if len(results) < used:
+                raise UnsupportedError(count(used, "output"))
+            for output, name, result in zip(node.output, names, results, strict=False):
+                if output:
+                    scope.values[output] = emitter.emit(result, name)
+        except UnsupportedError as error:
+            error.message = f"{_operator(node)} with {error.message}"
+            raise
+        except Error as error:
+            error.message = f"{_operator(node)} at `{_label(node)}`: {error.message}"
+            raise
+        finally:
+            emitter.node = outer
+
+    def _results(self, node: Any, inputs: list[Value], scope: Scope) -> Sequence[Value]:
+        attributes = _resolved(node.attribute, scope.attributes)
+        if custom := self._custom_converter(node):
+            return self._custom_results(custom(*inputs, **self._values(attributes, scope)))
+        if function := self._functions.get((domain_of(node), node.op_type, node.overload)):
+            defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+            return self._inline(function, inputs, defaults | attributes, scope)
+        if converter := _built_in(node):
+            values = self._values(attributes, scope)
+            _check_call(converter, inputs, values)
+            result = converter(self._emitter, *inputs, **values)
+            if result is not NotImplemented:  # Which leaves a rare case to the definition.
+                return result if isinstance(result, tuple) else (result,)
+        if schema := _defining_schema(node, scope.opsets):
+            return self._expand(schema, node, inputs, attributes, scope)
+        raise _Blocked
+
+    def _custom_results(self, result: Any) -> Sequence[Value]:
+        results = result if isinstance(result, (tuple, list)) else [result]
+        if not all(isinstance(value, Expr) for value in results):
+            raise KindError(f"the converter must return expressions, not `{result!r}`")
+        if len(results) == 1 and self._emitter.node.output_count > 1:
+            whole = self._emitter.emit(results[0])
+            if isinstance(whole, Tuple) or isinstance(whole.struct_info, TupleStructInfo):
+                return [whole[i] for i in range(len(whole.struct_info.fields))]
+        return results
+
+    def _values(self, attributes: Mapping[str, Any], scope: Scope) -> dict[str, Any]:
+        """Attributes as Python values. A subgraph is a function from its inputs to its outputs."""
+        return {
+            name: partial(self._subgraph, attribute.g, scope)
+            if attribute.HasField("g")
+            else self._reader.attribute(attribute)
+            for name, attribute in attributes.items()
+        }
+
+    def _subgraph(self, graph: Any, outer: Scope, *inputs: Value) -> tuple[Value, ...]:
+        values = {tensor.name: Constant(self._reader.read(tensor)) for tensor in graph.initializer}
+        values.update(
+            zip((i.name for i in graph.input), self._emitter.emit([*inputs]), strict=False)
+        )
+        scope = replace(outer, values=outer.values.new_child(values))
+        return self._body(graph.node, [output.name for output in graph.output], scope)
+
+    def _body(
+        self, nodes: Iterable[Any], outputs: Iterable[str], scope: Scope
+    ) -> tuple[Value, ...]:
+        for node in nodes:
+            self._convert_node(node, scope)
+        return tuple(map(scope.lookup, outputs))
+
+    def _inline(
+        self, function: Any, inputs: list[Value], attributes: Mapping[str, Any], caller: Scope
+    ) -> tuple[Value, ...]:
+        if caller.depth >= _MOST_NESTED_CALLS:
+            raise ArgumentError(f"`{function.name}` calls itself")
+        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        values |= {name: None for name in function.output if name not in values}
+        opsets, node = {**caller.opsets, **opsets_of(function)}, self._emitter.node
+        scope = Scope(ChainMap(values), opsets, attributes, node.name, caller.depth + 1)
+        return self._body(function.node, function.output, scope)
+
+    def _expand(
+        self, schema: Any, node: Any, inputs: list[Value], attributes: dict[str, Any], scope: Scope
+    ) -> tuple[Value, ...]:
+        """Inline the function by which ONNX defines an operator."""
+        opset = self._emitter.node.opset
+        if schema.has_context_dependent_function:
+            call = onnx.helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
+            for name, attribute in attributes.items():
+                call.attribute.append(attribute)
+                call.attribute[-1].name = name
+            body = schema.get_context_dependent_function_with_opset_version(
+                _nearest(schema.context_dependent_function_opset_versions, opset),
+                call.SerializeToString(),
+                [self._type_of(value).SerializeToString() for value in inputs],
+            )
+        else:
+            version = _nearest(schema.function_opset_versions, opset)
+            body = schema.get_function_with_opset_version(version)
+        if not body:
+            raise UnsupportedError("operands for which ONNX has no definition")
+        declared = {name: attribute.default_value for name, attribute in schema.attributes.items()}
+        defaults = {name: value for name, value in declared.items() if value.type}
+        return self._inline(
+            onnx.FunctionProto.FromString(body), inputs, defaults | attributes, scope
+        )
+
+    def _type_of(self, value: Value) -> Any:
+        if value is None:
+            return onnx.TypeProto()
+        if isinstance(value, list):
+            return onnx.helper.make_sequence_type_proto(self._type_of(value[0] if value else None))
+        dims = [dim if isinstance(dim, int) else None for dim in self._emitter.dims(value)]
+        return type_proto(self._emitter.dtype(value), dims)
+
+
+def _operator(node: Any) -> str:
+    return f"{node.domain}.{node.op_type}" if domain_of(node) else str(node.op_type)
+
+
+def _label(node: Any) -> str:
+    return str(node.name or next(iter(node.output), ""))
+
+
+def _variable_name(prefix: str, output: str) -> str:
+    # TorchScript's exporter names each value after its node, with this suffix.
+    return readable_name(f"{prefix}_{output.removesuffix('_output_0')}")
+
+
+def _built_in(node: Any) -> Converter | None:
+    return None if domain_of(node) else CONVERTERS.get(node.op_type)
+
+
+def _defining_schema(node: Any, opsets: Mapping[str, int]) -> Any:
+    """The schema of an operator that ONNX defines as a function, or None."""
+    domain = domain_of(node)
+    try:
+        schema = onnx.defs.get_schema(node.op_type, opsets.get(domain, 1), domain)
+    except onnx.defs.SchemaError:
+        return None
+    has_body = schema.function_opset_versions or schema.has_context_dependent_function
+    return schema if has_body else None
+
+
+def _nearest(versions: Sequence[int], opset: int) -> int:
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+def _resolved(attributes: Iterable[Any], callers: Mapping[str, Any]) -> dict[str, Any]:
+    """Attributes by name. A reference gives the caller's attribute, if the caller has it."""
+    return {
+        attribute.name: callers[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+        for attribute in attributes
+        if not attribute.ref_attr_name or attribute.ref_attr_name in callers
+    }
+
+
+def _check_call(converter: Converter, inputs: list[Value], attributes: Mapping[str, Any]) -> None:
+    try:
+        _signature(converter).bind(None, *inputs, **attributes)
+    except TypeError:
+        unknown = [name for name in attributes if name not in _signature(converter).parameters]
+        given = f"{count(len(inputs), 'input')} and the attributes {list(attributes)}"
+        raise UnsupportedError(f"the attribute `{unknown[0]}`" if unknown else given) from None

@@ -1,0 +1,136 @@
+"""Slicing, gathering, scattering and searching."""
+
+from __future__ import annotations
+
+from rx import op
+from rx.arith._poly import Dim
+from rx.frontend.onnx._emitter import Emitter
+from rx.frontend.onnx._registry import Value, converts
+from rx.op._slicing import FAR_END
+
+
+@converts("Slice")
+def slice_(
+    g: Emitter, x: Value, starts: Value, ends: Value, axes: Value = None, steps: Value = None
+) -> Value:
+    count = g.length(g.cast(starts, "int64"))
+    axes = list(range(count)) if axes is None else axes
+    steps = [1] * count if steps is None else steps
+    known_axes, bounds = g.numbers(axes), [g.known(v) for v in (starts, ends, steps)]
+    if known_axes is None or None in bounds:
+        rank, wholes = g.rank(x), ((starts, 0), (ends, FAR_END), (steps, 1))
+        vectors = [g.by_axis(values, axes, [whole] * rank) for values, whole in wholes]
+        sliced = op.dynamic_strided_slice(x, *vectors)
+        return sliced if known_axes is None else _with_other_axes_kept(g, sliced, x, known_axes)
+    return op.strided_slice(x, known_axes, *bounds)  # type: ignore[arg-type]
+
+
+def _with_other_axes_kept(g: Emitter, result: Value, x: Value, axes: list[int]) -> Value:
+    """State that only some axes of `result` differ from those of `x`."""
+    dims: list[Dim] = g.dims(x)
+    for axis in axes:
+        dims[axis] = g.dims(result)[axis]
+    return g.reshape(result, dims)
+
+
+@converts("Gather")
+def gather(g: Emitter, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return op.take(x, indices, axis)
+
+
+@converts("GatherElements")
+def gather_elements(g: Emitter, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return op.gather_elements(x, indices, axis)
+
+
+@converts("GatherND")
+def gather_nd(g: Emitter, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    return op.gather_nd(x, indices, batch_dims)
+
+
+def _reduction(name: str) -> str:
+    return "update" if name == "none" else name
+
+
+@converts("Scatter", "ScatterElements")
+def scatter_elements(
+    g: Emitter, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    return op.scatter_elements(x, indices, updates, axis, _reduction(reduction))
+
+
+@converts("ScatterND")
+def scatter_nd(
+    g: Emitter, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
+) -> Value:
+    return op.scatter_nd(x, indices, updates, _reduction(reduction))
+
+
+@converts("TensorScatter")
+def tensor_scatter(
+    g: Emitter,
+    cache: Value,
+    update: Value,
+    starts: Value = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Value:
+    axis, dims = g.axis(cache, axis), g.dims(update)
+    places = g.along(op.arange(dims[axis]), axis, len(dims))
+    places = places if starts is None else places + g.along(starts, 0, len(dims))
+    places = places % g.tensor(g.dims(cache)[axis]) if mode == "circular" else places
+    return op.scatter_elements(cache, op.broadcast_to(places, dims), update, axis)
+
+
+@converts("Compress")
+def compress(g: Emitter, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    places = op.flatten(op.nonzero(condition))
+    return op.take(op.flatten(x), places, 0) if axis is None else op.take(x, places, axis)
+
+
+@converts("NonZero")
+def nonzero(g: Emitter, x: Value) -> Value:
+    return op.nonzero(x)
+
+
+@converts("Unique")
+def unique(g: Emitter, x: Value, *, axis: int | None = None, sorted: int = 1) -> Value:
+    wanted = [g.node.output_count > i for i in (1, 2, 3)]
+    found = g.emit(op.unique(x, bool(sorted), *wanted, axis=axis))  # type: ignore[misc]
+    if not any(wanted):
+        return found
+    return found[0], *(op.flatten(found[i]) for i in range(1, g.node.output_count))
+
+
+@converts("TopK")
+def top_k(
+    g: Emitter, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> Value:
+    (count,) = g.sizes(k)
+    if isinstance(count, int) and count > 0:
+        found = g.emit(op.topk(x, count, axis, largest=bool(largest), dtype="int64"))
+        return found[0], found[1]
+    order = op.argsort(x, axis, bool(largest), "int64")
+    indices = op.strided_slice(order, [axis], [0], [count], assume_inbound=True)
+    return op.gather_elements(x, indices, axis), indices
+
+
+@converts("Trilu")
+def trilu(g: Emitter, x: Value, k: Value = None, *, upper: int = 1) -> Value:
+    if (known := g.known(0 if k is None else k)) is not None:
+        return (op.triu if upper else op.tril)(x, known[0])
+    rows, columns = g.dims(x)[-2:]
+    diagonal = op.arange(columns) - g.along(op.arange(rows), 0, 2)
+    return op.where(diagonal >= k if upper else diagonal <= k, x, g.like(0, x))
+
+
+@converts("ReverseSequence")
+def reverse_sequence(
+    g: Emitter, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
+) -> Value:
+    dims = g.dims(x)
+    times = g.along(op.arange(dims[time_axis]), time_axis, len(dims))
+    ends = g.along(g.cast(lengths, "int64"), batch_axis, len(dims))
+    sources = op.where(times < ends, ends - 1 - times, times)
+    return op.gather_elements(x, op.broadcast_to(sources, dims), time_axis)

@@ -1,0 +1,167 @@
+"""A whole ONNX model as a module."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from math import prod
+from typing import Any
+
+from rx.arith._expr import Var as ScalarVar
+from rx.arith._normal import normal_form
+from rx.core._builder import BlockBuilder
+from rx.core._expr import Constant, Expr, Tuple, Var
+from rx.core._struct_info import TensorStructInfo, tensor_info
+from rx.frontend._clean_up import clean_up
+from rx.frontend._names import readable_name
+from rx.frontend._params import parameter_attrs
+from rx.frontend.onnx._emitter import Emitter
+from rx.frontend.onnx._graph import GraphConverter, Scope
+from rx.frontend.onnx._proto import TensorReader, dtype_from, load_model, opsets_of
+from rx.frontend.onnx._registry import Converter, Value
+from rx.ir._errors import ArgumentError, UnknownNameError, UnsupportedError, suggest
+from rx.ir._module import IRModule
+from rx.ir._tensor import dtype_of
+from rx.op import null_value
+
+__all__ = ["from_onnx"]
+
+
+def from_onnx(
+    model: Any,
+    shape_dict: Mapping[str, Sequence[Any]] | None = None,
+    dtype_dict: str | Mapping[str, str] | None = "float32",
+    opset: int | None = None,
+    keep_params_in_input: bool = False,
+    sanitize_input_names: bool = True,
+    *,
+    custom_convert_map: Mapping[str, Converter] | None = None,
+) -> IRModule:
+    """Import an `onnx.ModelProto`, or the file at a path, as a module with the function `main`.
+
+    A converter in `custom_convert_map` gets a node's inputs by position and attributes by keyword.
+    """
+    model, folder = load_model(model)
+    graph, reader, builder = model.graph, TensorReader(folder), BlockBuilder()
+    emitter = Emitter(builder)
+    weights = {tensor.name: reader.read(tensor) for tensor in graph.initializer}
+    weights |= {tensor.values.name: reader.read(tensor) for tensor in graph.sparse_initializer}
+
+    def parameter(name: str, sinfo: TensorStructInfo) -> Var:
+        hint = readable_name(name) if sanitize_input_names else name
+        return Var(builder.get_unique_name(hint), sinfo)
+
+    inputs = [value for value in graph.input if value.name not in weights]
+    infos = _input_infos(inputs, shape_dict or {}, dtype_dict, emitter)
+    params = {name: parameter(name, sinfo) for name, sinfo in infos.items()}
+    if keep_params_in_input:
+        for name, weight in weights.items():
+            sinfo = tensor_info(weight.shape, dtype_of(weight))
+            params[name] = parameter(name.removeprefix("onnx::"), sinfo)
+            emitter.assume_contents(params[name], weight)
+    values: dict[str, Value] = {name: Constant(weight) for name, weight in weights.items()}
+    scope = Scope(ChainMap(values | params), _opsets(model, opset))
+    attrs = parameter_attrs(len(inputs), weights.values() if keep_params_in_input else ())
+    with builder.function("main", list(params.values()), attrs):
+        outputs = GraphConverter(model, emitter, reader, custom_convert_map or {}).convert(
+            graph, scope
+        )
+        builder.emit_func_output(_as_expr(outputs[0] if len(outputs) == 1 else outputs))
+    return clean_up(builder.get())
+
+
+def _as_expr(value: Value) -> Expr:
+    if isinstance(value, list):
+        return Tuple(map(_as_expr, value))
+    return null_value() if value is None else value
+
+
+def _opsets(model: Any, override: int | None) -> dict[str, int]:
+    opsets = opsets_of(model)
+    if override is not None:
+        if override < opsets.get("", 1):
+            message = f"reading a model of opset {opsets['']} as opset {override}"
+            warnings.warn(message, stacklevel=3)
+        opsets[""] = override
+    return opsets
+
+
+def _input_infos(
+    inputs: Sequence[Any],
+    shapes: Mapping[str, Sequence[Any]],
+    dtypes: str | Mapping[str, str] | None,
+    emitter: Emitter,
+) -> dict[str, TensorStructInfo]:
+    names = [value.name for value in inputs]
+    for name in shapes:
+        if name not in names:
+            remedy = suggest(name, names) or f"the inputs are {', '.join(names)}"
+            raise UnknownNameError(f"`shape_dict` names `{name}`, which is no input", remedy)
+    declared = {value.name: shapes.get(value.name, _declared_shape(value)) for value in inputs}
+    sizes = _Sizes((dim for shape in declared.values() for dim in shape or ()), emitter)
+    return {
+        value.name: TensorStructInfo(
+            None if (shape := declared[value.name]) is None else list(map(sizes.read, shape)),
+            _input_dtype(value, dtypes),
+        )
+        for value in inputs
+    }
+
+
+def _declared_shape(value: Any) -> list[int | str | None] | None:
+    kind = value.type.WhichOneof("value")
+    if kind not in ("tensor_type", None):
+        raise UnsupportedError(f"the input `{value.name}` is not a tensor, but of {kind}")
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    dims = value.type.tensor_type.shape.dim
+    return [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in dims]
+
+
+def _input_dtype(value: Any, dtypes: str | Mapping[str, str] | None) -> str:
+    if isinstance(dtypes, Mapping) and value.name in dtypes:
+        return dtypes[value.name]
+    if code := value.type.tensor_type.elem_type:
+        try:
+            return dtype_from(code)
+        except UnsupportedError as error:
+            message = f"the input `{value.name}` has {error.message}, which is unsupported"
+            raise UnsupportedError(message) from None
+    if not isinstance(dtypes, str):
+        raise ArgumentError(f"the input `{value.name}` has no type", "give it in `dtype_dict`")
+    return dtypes
+
+
+class _Sizes:
+    """The symbolic dimensions of the inputs, one for each `dim_param`."""
+
+    def __init__(self, dims: Iterable[Any], emitter: Emitter) -> None:
+        self._emitter = emitter
+        names = dict.fromkeys(dim for dim in dims if isinstance(dim, str) and dim.isidentifier())
+        self._named: dict[str, ScalarVar] = {n: emitter.new_size(readable_name(n)) for n in names}
+
+    def read(self, dim: Any) -> Any:
+        if dim is None or (isinstance(dim, (int, str)) and dim in ("", "?", -1)):
+            return self._emitter.new_size()
+        if not isinstance(dim, str):
+            return dim
+        if dim not in self._named:
+            if (formula := self._formula(dim)) is not None:
+                return formula
+            self._named[dim] = self._emitter.new_size(readable_name(dim))
+        return self._named[dim]
+
+    def _formula(self, text: str) -> Any:
+        """A sum of products such as "2*past + 1", if other dimensions define all its names."""
+        total = 0
+        for sign, term in re.findall(r"([+-]?)([^+-]*)", text)[:-1]:
+            factors = [factor.strip() for factor in term.split("*")]
+            if not all(factor.isdecimal() or factor in self._named for factor in factors):
+                return None
+            values: Any = (
+                int(f) if f.isdecimal() else normal_form(self._named[f]) for f in factors
+            )
+            total += prod(values, start=-1 if sign == "-" else 1)
+        return total

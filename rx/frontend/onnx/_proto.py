@@ -1,0 +1,124 @@
+"""Reading ONNX's files, tensors and attributes."""
+
+from __future__ import annotations
+
+import os
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rx.ir._dtype import DataType
+from rx.ir._errors import ArgumentError, KindError, UnsupportedError, import_extra
+from rx.ir._tensor import Array
+
+onnx: Any = import_extra("onnx", "onnx")
+
+
+def load_model(source: Any) -> tuple[Any, Path | None]:
+    """A ModelProto, and the folder of its external data if it came from a file."""
+    if isinstance(source, onnx.ModelProto):
+        if not source.graph.output:
+            raise ArgumentError("the ONNX model has no outputs")
+        return source, None
+    if not isinstance(source, (str, os.PathLike)):
+        raise KindError(f"expected an `onnx.ModelProto` or a path, got {type(source).__name__}")
+    path = Path(source)
+    try:
+        model = onnx.ModelProto.FromString(path.read_bytes())
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
+    except import_extra("google.protobuf.message", "onnx").DecodeError:
+        model = onnx.ModelProto()
+    # The opsets are stored after the graph, so a file that is cut between fields lacks them.
+    if not (model.graph.output and model.opset_import):
+        raise ArgumentError(f"{path} is not an ONNX model, or is truncated")
+    return model, path.parent
+
+
+def dtype_from(code: int) -> DataType:
+    try:
+        return DataType(onnx.helper.tensor_dtype_to_np_dtype(code))
+    except (KeyError, ArgumentError):
+        names = {number: name for name, number in onnx.TensorProto.DataType.items()}
+        raise UnsupportedError(f"the element type {names.get(code, code)}") from None
+
+
+def type_proto(dtype: DataType, dims: list[int | None] | None) -> Any:
+    code = onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)
+    return onnx.helper.make_tensor_type_proto(code, dims)
+
+
+def opsets_of(owner: Any) -> dict[str, int]:
+    """The version of each domain that a model or function imports."""
+    return {domain_of(entry): entry.version for entry in owner.opset_import}
+
+
+def domain_of(proto: Any) -> str:
+    return "" if proto.domain == "ai.onnx" else str(proto.domain)
+
+
+class TensorReader:
+    """Makes arrays of TensorProtos. External data is mapped into memory, not read."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._files: dict[str, Array] = {}
+
+    def read(self, tensor: Any) -> Array:
+        if isinstance(tensor, onnx.SparseTensorProto):
+            return self._dense(tensor)
+        dtype = dtype_from(tensor.data_type)
+        try:
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                return self._external(tensor, dtype)
+            return np.asarray(onnx.numpy_helper.to_array(tensor))
+        except ArgumentError:
+            raise
+        except ValueError as error:
+            raise ArgumentError(f"the tensor `{tensor.name}` is damaged: {error}") from None
+
+    def _dense(self, sparse: Any) -> Array:
+        values, indices = self.read(sparse.values), self.read(sparse.indices)
+        dense = np.zeros(sparse.dims, values.dtype)
+        dense.flat[
+            indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)
+        ] = values
+        return dense
+
+    def _external(self, tensor: Any, dtype: DataType) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        size = (prod(tensor.dims) * dtype.bits + 7) // 8
+        data = self._file(location)[offset : offset + size] if size else np.empty(0, "uint8")
+        if len(data) < size or offset < 0:
+            raise ArgumentError(f"{location} is truncated: it lacks the tensor `{tensor.name}`")
+        if dtype.bits < 8:  # Packed in the file, but a byte each in NumPy.
+            packed = {"dims": tensor.dims, "data_type": tensor.data_type}
+            return self.read(onnx.TensorProto(raw_data=data.tobytes(), **packed))
+        return np.require(data.view(dtype.numpy).reshape(tensor.dims), requirements="A")
+
+    def _file(self, location: str) -> Array:
+        if self._folder is None:
+            remedy = "pass the model's path, or load it with its external data"
+            raise ArgumentError(f"the model's weights are in {location}", remedy)
+        if Path(location).anchor or ".." in Path(location).parts:
+            raise ArgumentError(f"the external data {location} is outside the model's folder")
+        if location not in self._files:
+            path = self._folder / location
+            try:
+                self._files[location] = np.asarray(np.memmap(path, "uint8", "r"))
+            except OSError as error:
+                raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
+        return self._files[location]
+
+    def attribute(self, attribute: Any) -> Any:
+        """An attribute's value, with `str` for its strings and arrays for its tensors."""
+        value = onnx.helper.get_attribute_value(attribute)
+        return list(map(self._plain, value)) if isinstance(value, list) else self._plain(value)
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, (onnx.TensorProto, onnx.SparseTensorProto)):
+            return self.read(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
