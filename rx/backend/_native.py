@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rx.arith._evaluate import evaluate, variables_in
-from rx.arith._expr import IntImm, Var
+from rx.arith._expr import IntImm, PrimExpr, Var
 from rx.backend._codegen import Exit, Generator, frame_dtype
 from rx.backend._contraction import Product, as_contraction, prepare
 from rx.backend._inline import inline_temporaries
@@ -219,7 +219,7 @@ class _Program:
 
     def _shared_loop(self, stmt: Stmt, sizes: dict[Var, Any]) -> Loop | None:
         """The loop for threads to share: one marked so, or else the outermost long one."""
-        if not isinstance(stmt, Nest) or not stmt.spatial:
+        if not isinstance(stmt, Nest):
             return None
         if any(isinstance(n, AllocBuffer) and n.buffer in self._on_heap for n in walk(stmt)):
             return None
@@ -228,7 +228,8 @@ class _Program:
             enough = 4 * thread_count()
             return loop.kind == ForKind.PARALLEL, min(evaluate(loop.extent, sizes), enough)
 
-        return max(stmt.spatial, key=merit)
+        fixed = (loop for loop in stmt.spatial if _is_fixed(loop.extent, sizes))
+        return max(fixed, key=merit, default=None)
 
 
 def _fits_stack(buffer: Buffer) -> bool:
@@ -238,9 +239,13 @@ def _fits_stack(buffer: Buffer) -> bool:
     )
 
 
+def _is_fixed(expr: PrimExpr, sizes: dict[Var, Any]) -> bool:
+    """Whether the value is the same in every call that shares a launch."""
+    return is_stable(expr) and all(var in sizes and var.dtype.is_int for var in variables_in(expr))
+
+
 def _shape(buffer: Buffer, sizes: dict[Var, Any]) -> Sequence[int]:
-    known = all(var in sizes and var.dtype.is_int for n in buffer.shape for var in variables_in(n))
-    if not known or not is_stable(*buffer.shape):
+    if not all(_is_fixed(extent, sizes) for extent in buffer.shape):
         raise UnsupportedError(f"the shape of `{buffer.name}` is not known before the kernel runs")
     return checked_shape(buffer, [evaluate(extent, sizes) for extent in buffer.shape])
 

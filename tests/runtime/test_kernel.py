@@ -268,6 +268,15 @@ def test_scheduled_kernel_with_a_private_buffer(run):
 
 
 @on_both
+def test_extent_from_a_float_argument(run):
+    func = kernel('for i in range(T.Cast("int32", x)):\n  A[i] += 1', A="int32[4]", x="float32")
+    a = np.zeros(4, "int32")
+    run(func, a, 1.5)
+    run(func, a, 3.0)
+    assert a.tolist() == [2, 1, 1, 0]
+
+
+@on_both
 def test_matched_region_is_a_view(run):
     body = """
     for i in range(2):

@@ -1,9 +1,11 @@
 """Small kernels from text, and the two ways of running one."""
 
+import functools
 import textwrap
 
 import pytest
 
+from rx.backend._native import NativeKernel
 from rx.runtime._kernel import run_kernel
 from rx.script import from_source
 
@@ -24,12 +26,16 @@ def run_reference(func, *args):
     return run_kernel(func, args)
 
 
-def run_native(func, *args, checked=True):
+@functools.lru_cache(maxsize=1)
+def _native(func):
+    """Kept between calls, as an executable keeps it."""
+    return NativeKernel(func, checked=True)
+
+
+def run_native(func, *args):
     """Run as machine code, and fail if the kernel had to fall back."""
     pytest.importorskip("llvmlite")
-    from rx.backend._native import NativeKernel
-
-    native = NativeKernel(func, checked)
+    native = _native(func)
     result = native(args)
     assert native._launches and None not in native._launches.values()
     return result
