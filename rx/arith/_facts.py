@@ -15,10 +15,12 @@ from rx.arith._poly import (
     Dim,
     Poly,
     atoms,
+    linear_atoms,
     map_atoms,
     rebuilt,
     replace,
     size,
+    terms_of,
     value_at,
 )
 from rx.arith._solver import contradictory
@@ -120,7 +122,7 @@ class Facts:
             return dim
         result = self._simplified.get(dim)
         if result is None:
-            result = self._drop_choices(map_atoms(dim, self._decided))
+            result = self._respell_quotients(self._drop_choices(map_atoms(dim, self._decided)))
             self._simplified[dim] = result = dim if result == dim else result
         return result
 
@@ -140,6 +142,18 @@ class Facts:
                 return 0
         return rebuilt(atom, args)
 
+    def _respell_quotients(self, dim: Dim) -> Dim:
+        for atom, k in list(linear_atoms(dim)):
+            if atom.kind == QUOTIENT and isinstance(divisor := atom.args[1], int):
+                numerator, rest = atom.args[0], dim - atom.poly * k
+                # x // c = -((c - 1 - x) // c), which may cancel against the rest.
+                candidates = [dim, rest - (divisor - 1 - numerator) // divisor * k]
+                # x // c * c = x, where the program has shown that c divides x.
+                if k % divisor == 0 and self.proves_equal(numerator % divisor, 0):
+                    candidates.append(rest + numerator * (k // divisor))
+                dim = min(candidates, key=_length)
+        return dim
+
     def _drop_choices(self, dim: Dim) -> Dim:
         """Remove each `max(x, 0)` that the others make redundant, as in min(min(n, 9), 4)."""
         choices = sorted(atom for atom in atoms(dim) if atom.kind == POSITIVE_PART)
@@ -151,6 +165,10 @@ class Facts:
                 if size(candidate) < size(dim) and self.proves_equal(candidate, dim):
                     return self._drop_choices(map_atoms(candidate, self._decided))
         return dim
+
+
+def _length(dim: Dim) -> tuple[int, int]:
+    return len(terms_of(dim)), size(dim)
 
 
 def _divides_by_symbols(dim: Dim) -> bool:

@@ -61,6 +61,8 @@ class Scope:
         self.requirements: list[Requirement] = []
         self.span: Span | None = None  # Of the expression that is being inferred.
         self.generation = 0  # Changes when facts are dropped, for caches to notice.
+        # For a size that came from broadcasting symbolic sizes, those sizes.
+        self.broadcast_sources: dict[Dim, tuple[Dim, ...]] = {}
         self._levels: list[_Level] = []
         self._origins: dict[ScalarVar, str] = {}
         self._signed: set[object] = set()  # Values of scalars, which may be negative.
@@ -83,6 +85,7 @@ class Scope:
         level = self._levels.pop()
         self.facts.roll_back(level.facts_mark)
         self.generation += 1
+        self.broadcast_sources.clear()
         for var in level.defined:
             del self._origins[var]
             self._signed.discard(var)
@@ -119,7 +122,8 @@ class Scope:
         if self.facts.refutes(claim):
             raise ShapeError(message() + self._explain(claim, about))
         assert isinstance(claim, Condition)
-        if not any(atom.kind == UNKNOWN for atom in claim.atoms):
+        # Outside a function, one call says nothing about the next.
+        if self._levels and not any(atom.kind == UNKNOWN for atom in claim.atoms):
             self.facts.assume(claim)
             self.requirements.append(Requirement(claim, self.span))
 

@@ -123,6 +123,8 @@ def _infer_split(
             0 if ctx.proves(end <= begin) else dim_min(end, size) - dim_min(begin, size)
             for begin, end in pairwise([0, *edges, size])
         ]
+        if indices_or_sections == 2:  # The same size, in the form that halves again.
+            sizes[1] = size // 2
         parts = [ctx.tensor(replaced(x.dims, axis, part), x.dtype) for part in sizes]
     return TupleStructInfo(parts) if len(parts) > 1 else x.sinfo
 

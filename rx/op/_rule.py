@@ -8,12 +8,12 @@ once, for known sizes, and only an unknown rank (`dims is None`) needs a case of
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
-from rx.arith._condition import Claim, dims_equal, negate
+from rx.arith._condition import Claim, all_of, dims_equal, negate
 from rx.arith._normal import normal_form
-from rx.arith._poly import Dim, Poly, dim_max, dim_min, is_unknown, size, unknown_dim
+from rx.arith._poly import Dim, Poly, dim_max, dim_min, is_unknown, product, size, unknown_dim
 from rx.core._expr import Call, Expr, Var
 from rx.core._struct_info import (
     PrimStructInfo,
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from rx.core._builder import BlockBuilder
 
 __all__ = ["Context", "Scalar", "Shape", "Tensor"]
+
+_MOST_BROADCAST_SOURCES = 4  # Beyond this the formula helps nobody.
 
 
 class Operand:
@@ -226,6 +228,11 @@ class Context:
         return result
 
     def _broadcast_dim(self, a: Dim, b: Dim, message: Callable[[], str]) -> Dim:
+        known = self.builder._scope.broadcast_sources
+        sources = tuple(dict.fromkeys(known.get(a, (a,)) + known.get(b, (b,))))
+        for dim in (a, b):
+            if len(known.get(dim, ())) == len(sources):  # The other is part of it already.
+                return dim
         if self.facts.proves_equal(a, b):
             return _simpler(a, b)
         if self.facts.proves_equal(a, 1) or self.facts.proves_equal(b, 1):
@@ -236,11 +243,14 @@ class Context:
         self.builder._scope.require(claim, message, (a, b))
         if not (a_may_stretch and b_may_stretch):
             return b if a_may_stretch else a if b_may_stretch else _simpler(a, b)
-        larger = dim_max(a, b)
-        if self.proves((a >= 1) & (b >= 1)):
-            return larger
-        # Against 1, a size of 0 wins, although it is the smaller.
-        return dim_min(larger, a * b)
+        if len(sources) > _MOST_BROADCAST_SOURCES:
+            return unknown_dim()
+        result = reduce(dim_max, sources)
+        if not self.proves(all_of(source >= 1 for source in sources)):
+            # Against 1, a size of 0 wins, although it is the smaller.
+            result = dim_min(result, product(sources))
+        known[self.facts.simplify(result)] = sources
+        return result
 
     def contents(self, operand: Tensor) -> Any:
         """A small integer tensor's elements, as an object array of `Dim`s, if they are known."""

@@ -20,7 +20,7 @@ from rx.core._expr import (
     Tuple,
     Var,
 )
-from rx.core._struct_info import PACKED_FUNC, is_void
+from rx.core._struct_info import OBJECT, PACKED_FUNC, is_void
 from rx.printer._expr import define_annotated
 from rx.printer._imports import imitates_tvm, import_comments
 from rx.printer._literal import call_text, quote
@@ -65,6 +65,8 @@ def _target(p: Printer, binding: Binding) -> str:
         return p.define(var, var.name_hint)
     if type(value) is ExternFunc and var.struct_info_ == value.struct_info_ == PACKED_FUNC:
         return f"{p.define(var, var.name_hint)}: R.Callable"
+    if var.struct_info_ == OBJECT and value.struct_info_ not in (None, OBJECT):
+        return f"{p.define(var, var.name_hint)}: R.Object()"  # Bare, it would say nothing.
     return define_annotated(p, var)
 
 

@@ -115,13 +115,10 @@ def _results(parser: FunctionParser, node: ast.If) -> list[str]:
         for name in then | otherwise
         if (name in then and name in otherwise) or isinstance(parser.local(name), Expr)
     ]
-    function = parser.function_node
-    if function is None or node not in _branches(function):
-        return defined  # Part of a macro, whose later statements are not at hand.
-    last_reads = _last_reads(function)
-    in_loop = any(a <= node.lineno <= b for a, b in _loops(function))
-    read = [n for n in defined if last_reads.get(n, 0) > (0 if in_loop else node.end_lineno or 0)]
-    return read or [name for name in list(then)[-1:] if name in otherwise]
+    live = _read_after(parser.function_node).get(node) if parser.function_node else None
+    if live is None:  # Part of a macro, whose later statements are not at hand.
+        return defined
+    return [n for n in defined if n in live] or [n for n in list(then)[-1:] if n in otherwise]
 
 
 def _statements(node: Any) -> Iterator[ast.stmt]:
@@ -146,23 +143,33 @@ def _assigned(body: Sequence[ast.stmt]) -> dict[str, None]:
     return names
 
 
-@lru_cache(maxsize=1)
-def _last_reads(function: ast.FunctionDef) -> dict[str, int]:
-    lines: dict[str, int] = {}
-    for node in ast.walk(function):
-        is_update = isinstance(node, ast.AugAssign)
-        name: Any = node.target if isinstance(node, ast.AugAssign) else node
-        if isinstance(name, ast.Name) and (is_update or type(name.ctx) is ast.Load):
-            lines[name.id] = max(lines.get(name.id, 0), name.lineno)
-    return lines
+def _reads(node: ast.AST) -> set[str]:
+    names = {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and type(n.ctx) is ast.Load}
+    updates = (n.target for n in ast.walk(node) if isinstance(n, ast.AugAssign))
+    return names | {target.id for target in updates if isinstance(target, ast.Name)}
 
 
 @lru_cache(maxsize=1)
-def _branches(function: ast.FunctionDef) -> frozenset[ast.stmt]:
-    return frozenset(s for s in _statements(function) if isinstance(s, ast.If))
+def _read_after(function: ast.FunctionDef) -> dict[ast.stmt, set[str]]:
+    """For each `if`, the names that later code may read before it assigns them."""
+    found: dict[ast.stmt, set[str]] = {}
 
+    def live_before(statements: list[ast.stmt], after: set[str]) -> set[str]:
+        live = set(after)
+        for statement in reversed(statements):
+            if isinstance(statement, ast.If):
+                found[statement] = live
+                arms = live_before(statement.body, live) | live_before(statement.orelse, live)
+                live = arms | _reads(statement.test)
+            elif isinstance(statement, ast.For):  # Its body runs any number of times.
+                live |= _reads(statement)
+                live_before(statement.body, live)
+            elif isinstance(statement, ast.With):
+                live = live_before(statement.body, live)
+            else:
+                live.difference_update(_assigned([statement]))
+                live |= _reads(statement)
+        return live
 
-@lru_cache(maxsize=1)
-def _loops(function: ast.FunctionDef) -> list[tuple[int, int]]:
-    loops = (s for s in _statements(function) if isinstance(s, ast.For))
-    return [(loop.lineno, loop.end_lineno or loop.lineno) for loop in loops]
+    live_before(function.body, set())
+    return found

@@ -269,6 +269,10 @@ class FunctionParser(Parser):
             self.assign_name(target, value)
             return
         declared = self.annotation(node.annotation)
+        if declared is OBJECT and not isinstance(node.annotation, ast.Call):
+            # As in TVM, a bare `R.Object` says nothing. `R.Object()` insists.
+            self.set_name(target, self.emit(target.id, value, None, node))
+            return
         if isinstance(value, (int, float)) and isinstance(declared, TensorStructInfo):
             value = const(value, declared.dtype or None)
         self.set_name(target, self.emit(target.id, value, declared, node))

@@ -96,3 +96,19 @@ def test_each_thread_has_its_own_current_builder(x):
         seen.append(rx.BlockBuilder.current())
         bb.emit_func_output(x)
     assert seen == [None, bb]
+
+
+def test_calls_outside_a_function_do_not_constrain_each_other():
+    c, k = tir.Var("c", "int64"), tir.Var("k", "int64")
+    bb, left = rx.BlockBuilder(), rx.Var("left", R.Tensor((2, c), "float32"))
+    for rows in (k, k + 1):
+        product = bb.normalize(R.matmul(left, rx.Var("right", R.Tensor((rows, 3), "float32"))))
+        assert product.struct_info == R.Tensor((2, 3), "float32")
+
+
+def test_dimensions_stay_short_when_symbolic_sizes_broadcast_again():
+    params = 'x: R.Tensor(("n",), "float32"), y: R.Tensor(("m",), "float32")'
+    once = parse("return x + y", params)
+    often = parse("for _ in range(50):\n    x = x + y\nreturn x", params)
+    rx.assert_structural_equal(once.struct_info, often.struct_info)
+    assert often([1], []).shape == (0,)

@@ -44,6 +44,7 @@ def test_expressions_mean_what_they_do_in_numpy(expression):
         "if a:\n    p = x\n    q = x + 1\nelse:\n    q = x * 2\n    p = -x\nreturn p - q * 2",
         "for k in [1, 2]:\n    if b:\n        x = x * k\n    x = x + 1\nreturn x",
         "return x * 2 if b else x",
+        "if a:\n    t = x * 2\n    y = t\nelse:\n    t = -x\n    y = t + 1\nt = y * 3\nreturn t",
         "parts = []\nfor k in range(2):\n    parts.append(x + k)\nfirst, *rest = parts\nreturn rest[0]",
     ],
 )
