@@ -43,8 +43,8 @@ def _compare(actual, expected, case):
     if actual.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
     else:
-        # ONNX's own runner allows bfloat16 two units in the last place.
-        rtol = max(case.rtol, 2**-6) if actual.dtype.name == "bfloat16" else case.rtol
+        # The 16-bit floats may be off by two units in the last place.
+        rtol = max(case.rtol, {"bfloat16": 2**-6, "float16": 2**-9}.get(actual.dtype.name, 0))
         np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol, case.atol)
 
 

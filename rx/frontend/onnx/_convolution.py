@@ -242,11 +242,10 @@ def max_unpool(
     pads: _Ints = (),
     strides: _Ints = (),
 ) -> Value:
-    if output_shape is not None:
-        raise UnsupportedError("an `output_shape`")
     window, dims = _Window(g, x, kernel_shape, pads=pads, strides=strides), g.dims(x)
     for i, (stride, span) in enumerate(zip(window.strides, window.spans, strict=True)):
         dims[i + 2] = (dims[i + 2] - 1) * stride + span - sum(window.pads[i :: len(kernel_shape)])
+    dims = dims if output_shape is None else g.sizes(output_shape)
     blank = op.zeros([product(dims)], g.dtype(x))
     return g.reshape(op.scatter_elements(blank, op.flatten(indices), op.flatten(x)), dims)
 

@@ -172,11 +172,14 @@ def dropout(
     return x, op.ones_like(x, "bool")
 
 
+def widened(g: Emitter, x: Value) -> Value:
+    return x if g.dtype(x) == "float64" else g.cast(x, "float32")
+
+
 def saturated(g: Emitter, x: Value, dtype: DataType) -> Value:
     """`x` in a narrow dtype, whose largest value stands for all that are larger."""
     limits = (ml_dtypes.iinfo if dtype.is_int else ml_dtypes.finfo)(dtype.numpy)
-    wide = x if g.dtype(x) == "float64" else g.cast(x, "float32")
-    return g.cast(op.clip(wide, float(limits.min), float(limits.max)), dtype)
+    return g.cast(op.clip(widened(g, x), float(limits.min), float(limits.max)), dtype)
 
 
 def _cast(g: Emitter, x: Value, dtype: DataType, saturate: int) -> Value:
@@ -186,8 +189,7 @@ def _cast(g: Emitter, x: Value, dtype: DataType, saturate: int) -> Value:
         raise UnsupportedError("the element type FLOAT8E8M0")
     if dtype.is_float and (dtype.bits < 8 or (dtype.bits == 8 and saturate)):
         return saturated(g, x, dtype)
-    is_packed = any(t.is_int and t.bits < 8 for t in (dtype, g.dtype(x)))
-    return op.astype(g.cast(x, "int32") if is_packed else x, dtype)
+    return op.astype(x, dtype)
 
 
 @converts("Cast")

@@ -20,8 +20,8 @@ from rx.frontend.onnx._registry import CONVERTERS, Converter, Value
 from rx.ir._errors import ArgumentError, Error, KindError, UnsupportedError, count
 
 _FAMILIES = """
-    control convolution creation elementwise indexing linear_algebra normalization quantization
-    recurrent reduction resize shapes
+    attention control convolution creation elementwise indexing linear_algebra normalization
+    quantization recurrent reduction resize shapes signal
 """
 for _family in _FAMILIES.split():
     import_module(f"rx.frontend.onnx._{_family}")
@@ -203,11 +203,12 @@ class GraphConverter:
             body = schema.get_function_with_opset_version(version)
         if not body:
             raise UnsupportedError("operands for which ONNX has no definition")
+        function = onnx.FunctionProto.FromString(body)
+        for missing in self._without_converter(function.node, opsets_of(function)):
+            raise UnsupportedError(f"{_operator(missing)} in its definition")
         declared = {name: attribute.default_value for name, attribute in schema.attributes.items()}
         defaults = {name: value for name, value in declared.items() if value.type}
-        return self._inline(
-            onnx.FunctionProto.FromString(body), inputs, defaults | attributes, scope
-        )
+        return self._inline(function, inputs, defaults | attributes, scope)
 
     def _type_of(self, value: Value) -> Any:
         if value is None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from rx import op
 from rx.arith._poly import Dim
 from rx.frontend.onnx._emitter import Emitter
@@ -48,22 +51,28 @@ def gather_nd(g: Emitter, x: Value, indices: Value, *, batch_dims: int = 0) -> V
     return op.gather_nd(x, indices, batch_dims)
 
 
-def _reduction(name: str) -> str:
-    return "update" if name == "none" else name
+def _scattered(g: Emitter, scatter: Callable[..., Value], x: Value, updates: Value, reduction: str) -> Value:
+    if reduction != "mean":
+        return scatter(x, updates=updates, reduction="update" if reduction == "none" else reduction)
+    exact = "int64" if g.dtype(x).is_int else "float64"
+    wide, updates = g.cast(x, exact), g.cast(updates, exact)
+    total = scatter(wide, updates=updates, reduction="add")
+    count = scatter(op.ones_like(wide), updates=op.ones_like(updates), reduction="add")
+    return g.like(total // count if exact == "int64" else total / count, x)
 
 
 @converts("Scatter", "ScatterElements")
 def scatter_elements(
     g: Emitter, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    return op.scatter_elements(x, indices, updates, axis, _reduction(reduction))
+    return _scattered(g, partial(op.scatter_elements, indices=indices, axis=axis), x, updates, reduction)
 
 
 @converts("ScatterND")
 def scatter_nd(
     g: Emitter, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
 ) -> Value:
-    return op.scatter_nd(x, indices, updates, _reduction(reduction))
+    return _scattered(g, partial(op.scatter_nd, indices=indices), x, updates, reduction)
 
 
 @converts("TensorScatter")

@@ -24,7 +24,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    product = op.matmul(op.permute_dims(a) if transA else a, op.permute_dims(b) if transB else b)
+    if transA and (rank := g.rank(a)) > 1:
+        a = op.permute_dims(a, [*range(rank - 2), rank - 1, rank - 2])
+    product = op.matmul(a, op.permute_dims(b) if transB else b)
     dtype = g.dtype(a)
     exact = dtype if dtype.is_float or alpha % 1 == beta % 1 == 0 else "float64"
 

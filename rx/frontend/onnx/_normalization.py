@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rx import op
+from rx.frontend.onnx._elementwise import widened
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Converter, Value, converts
 from rx.frontend.onnx._shapes import flatten
@@ -77,7 +78,7 @@ def layer_norm(
 def _layer_norm_in_steps(
     g: Emitter, x: Value, scale: Value, bias: Value, axes: list[int], epsilon: float
 ) -> Value:
-    wide = x if g.dtype(x) == "float64" else g.cast(x, "float32")
+    wide = widened(g, x)
     mean, inverse = op.mean(wide, axes, True), op.rsqrt(op.variance(wide, axes, True) + epsilon)
     result = g.like((wide - mean) * inverse, x) * scale + bias
     return result, g.cast(mean, "float32"), g.cast(inverse, "float32")
@@ -133,8 +134,8 @@ def lp_norm(g: Emitter, x: Value, *, axis: int = -1, p: int = 2) -> Value:
 def local_response_norm(
     g: Emitter, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
-    dims = g.dims(x)
-    squares = op.reshape(g.emit(x * x), [dims[0], 1, dims[1], -1])
+    dims, wide = g.dims(x), widened(g, x)
+    squares = op.reshape(g.emit(wide * wide), [dims[0], 1, dims[1], -1])
     padding = [(size - 1) // 2, 0, size // 2, 0]
     means = op.nn.avg_pool2d(squares, (size, 1), padding=padding, count_include_pad=True)
-    return x / (bias + alpha * g.reshape(means, dims)) ** beta
+    return g.like(wide / (bias + alpha * g.reshape(means, dims)) ** beta, x)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from rx import op
+from rx.arith._condition import dims_equal, negate
 from rx.arith._poly import Dim, ceil_div, product
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Value, converts
@@ -26,7 +27,7 @@ def size(g: Emitter, x: Value) -> Value:
 def reshape(g: Emitter, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     dims = g.known(shape)
     if dims is None:
-        return op.reshape(x, g.sizes(_resolved_shape(g, x, shape, allowzero)))
+        return op.reshape(x, g.emit(op.tensor_to_shape(_resolved_shape(g, x, shape, allowzero))))
     if not allowzero and 0 in dims:
         source = g.dims(x)
         if 0 in dims[len(source) :]:
@@ -104,7 +105,7 @@ def pieces(g: Emitter, x: Value, sizes: Sequence[Dim], axis: int) -> list[Value]
     if cuts and len(cuts) == len(sizes) - 1 and g.known(x) is None:
         parts = g.emit(op.split(x, cuts, axis))
         return [parts[i] for i in range(len(sizes))]
-    return [op.strided_slice(x, [axis], [a], [b], assume_inbound=True) for a, b in pairwise(edges)]
+    return [op.strided_slice(x, [axis], [a], [b], None, length != 0) for a, b in pairwise(edges)]
 
 
 @converts("Split")
@@ -131,8 +132,10 @@ def expand(g: Emitter, x: Value, shape: Value) -> Value:
 def _broadcast(g: Emitter, have: Dim, wanted: Dim) -> Dim:
     if wanted in (1, have) or (isinstance(have, int) and have != 1):
         return have
-    if have == 1 or isinstance(wanted, int):
-        return wanted
+    # A size gives way only if it is 1, and then it makes no difference if the other is 1 too.
+    for size, other in ((wanted, have), (have, wanted)):
+        if g.proves(negate(dims_equal(size, 1)) | dims_equal(other, 1)):
+            return size
     sizes = g.tensor([have]), g.tensor([wanted])
     return g.sizes(op.where(op.equal(sizes[1], g.tensor(1)), *sizes))[0]
 
@@ -180,7 +183,7 @@ def pad(
         before, after = (g.by_axis(widths, axes, [0] * rank) for widths in (before, after))
     fill = g.reshape(g.like(0 if value is None else value, x), [])
     widths, number = g.numbers(op.stack([before, after], 1)), g.numbers(fill)
-    if widths is not None and number is not None:
+    if widths and number and (mode == "constant" or min(widths) >= 0):
         return op.nn.pad(x, widths, _PAD_MODES[mode], float(number[0]))
     for axis in range(rank):
         x = padded_axis(
@@ -195,13 +198,16 @@ def padded_axis(
     """Pad by widths that are not constant, by gathering each element from its source."""
     if g.numbers(before) == g.numbers(after) == [0]:
         return x
-    length = g.tensor(g.dims(x)[axis])
+    length, zero = g.tensor(g.dims(x)[axis]), g.tensor(0)
     source = op.arange(g.sizes(length + before + after)[0]) - before
+    if mode == "constant":
+        is_inside = g.along(op.logical_and(source >= 0, source < length), axis, g.rank(x))
+        return op.where(is_inside, op.take(x, source, axis, "clip"), fill)
+    # Negative widths crop first, and what is left of the axis is then extended.
+    first = op.maximum(-before, zero)
+    source, last = source - first, length + op.minimum(after, zero) - first - 1
     if mode == "reflect":
-        period = op.maximum(2 * length - 2, g.tensor(1))
+        period = op.maximum(2 * last, g.tensor(1))
         source = op.minimum(source % period, period - source % period)
-    taken = op.take(x, source, axis, "wrap" if mode == "wrap" else "clip")
-    if mode != "constant":
-        return taken
-    is_inside = op.logical_and(source >= 0, source < length)
-    return op.where(g.along(is_inside, axis, g.rank(x)), taken, fill)
+    source = source % (last + 1) if mode == "wrap" else op.minimum(op.maximum(source, zero), last)
+    return op.take(x, source + first, axis)
