@@ -1,0 +1,10 @@
+"""The importer of `torch.export` programs."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.frontend.torch._program import *
+
+__getattr__, __dir__ = facade(__name__, "._program")

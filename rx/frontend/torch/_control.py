@@ -1,0 +1,65 @@
+"""Tuples, branches, and scalars that come from data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx import op
+from rx.core._expr import Expr, If, TupleGetItem
+from rx.core._struct_info import PrimStructInfo
+from rx.frontend.torch._importer import Importer
+from rx.frontend.torch._registry import converts
+from rx.frontend.torch._tensors import cast, reshape
+from rx.ir._errors import UnsupportedError
+
+
+@converts("python.getitem")
+def _getitem(g: Importer, results: Any, index: int) -> Any:
+    if isinstance(results, Expr):
+        return TupleGetItem(results, index)
+    if index >= len(results):
+        raise UnsupportedError(f"result {index} of {g.node.args[0].target}")
+    return results[index]
+
+
+@converts("higher_order.cond")
+def _cond(g: Importer, predicate: Any, if_true: Any, if_false: Any, operands: list[Any]) -> Expr:
+    def arm(module: Any) -> Expr:
+        return g.block_builder.branch(lambda: g.convert_nested(module, operands))
+
+    return If(g.emit(reshape(cast(predicate, "bool"), [])), arm(if_true), arm(if_false))
+
+
+@converts("_local_scalar_dense item")
+def _item(g: Importer, x: Expr) -> Any:
+    """An integer gets a variable, since it may become a size. Other scalars stay tensors."""
+    traced = g.node.meta["val"]
+    if traced.node.pytype is not int:
+        return reshape(x, [])
+    g.sizes.define_if_new(traced, "count")
+    number = op.get_extent(op.tensor_to_shape(reshape(cast(x, "int64"), [1])), 0)
+    g.block_builder.match_cast(number, PrimStructInfo(value=g.sizes.scalar(traced)), "item")
+    return g.sizes.scalar(traced)
+
+
+def _register_scalar_operator(name: str, function: Any) -> None:
+    @converts(f"python.{name}")
+    def convert(g: Importer, *operands: Any) -> Any:
+        return function(*(cast(operand, "float64") for operand in operands))
+
+
+for _name, _function in {
+    "add": op.add,
+    "sub": op.subtract,
+    "mul": op.multiply,
+    "truediv": op.divide,
+    "pow": op.power,
+    "neg": op.negative,
+    "eq": op.equal,
+    "ne": op.not_equal,
+    "lt": op.less,
+    "le": op.less_equal,
+    "gt": op.greater,
+    "ge": op.greater_equal,
+}.items():
+    _register_scalar_operator(_name, _function)

@@ -1,0 +1,42 @@
+"""Having PyTorch rewrite a program in the operators that have converters."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from rx.frontend.torch._importer import CustomConverters, custom_converter
+from rx.frontend.torch._registry import CONDITIONS, CONVERTERS, operator_name
+from rx.frontend.torch._sizes import is_symbolic
+from rx.ir._errors import import_extra
+
+
+def decomposed(program: Any, custom: CustomConverters) -> Any:
+    """An equivalent program without mutation, in core ATen and what is converted whole."""
+    torch = import_extra("torch", "torch")
+    calls = [
+        node
+        for module in program.graph_module.modules()
+        for node in module.graph.nodes
+        if node.op == "call_function" and not is_symbolic(node.meta.get("val"))
+    ]
+    declined = {
+        node.target
+        for node in calls
+        if (condition := CONDITIONS.get(operator_name(node.target))) and not condition(node)
+    }
+
+    def is_kept(target: Any) -> bool:
+        is_built_in = operator_name(target) in CONVERTERS and target not in declined
+        return is_built_in or bool(custom_converter(custom, target))
+
+    if all(is_kept(node.target) for node in calls):
+        return program  # Decomposing takes as long as exporting did.
+    table = torch.export.default_decompositions().materialize()
+    # The core set leaves out most kinds of resizing, but PyTorch has definitions for them.
+    for target, definition in torch._decomp.decomposition_table.items():
+        if "upsample" in str(target):
+            table.setdefault(target, definition)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # They are about PyTorch's own calls.
+        return program.run_decompositions({t: d for t, d in table.items() if not is_kept(t)})

@@ -1,0 +1,216 @@
+"""Gathering and scattering."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx import op, tir
+from rx._lazy import np
+from rx.arith._poly import product
+from rx.core._expr import Expr
+from rx.core._struct_info import TensorStructInfo
+from rx.frontend.torch._importer import Importer
+from rx.frontend.torch._layout import narrow
+from rx.frontend.torch._registry import converts
+from rx.frontend.torch._tensors import (
+    axis_of,
+    broadcast,
+    cast,
+    dims_of,
+    dtype_of,
+    filled,
+    inverse,
+    permute,
+    positions,
+    rank_of,
+    reshape,
+    with_trailing_axes,
+)
+from rx.ir._dtype import DataType
+
+_REDUCTIONS = {"sum": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
+_BAG_MEAN, _BAG_MAX = 1, 2
+
+
+def _with_an_axis(x: Expr) -> Expr:
+    return reshape(x, dims_of(x) or [1])
+
+
+@converts("embedding")
+def _embedding(g: Importer, weight: Expr, indices: Expr, *gradient_options: Any) -> Expr:
+    return op.take(weight, indices, 0)
+
+
+@converts("index_select")
+def _index_select(g: Importer, x: Expr, dim: int, index: Expr) -> Expr:
+    return reshape(op.take(_with_an_axis(x), index, dim), g.dims)
+
+
+@converts("gather")
+def _gather(g: Importer, x: Expr, dim: int, index: Expr) -> Expr:
+    return reshape(op.gather_elements(_with_an_axis(x), _with_an_axis(index), dim), g.dims)
+
+
+@converts("nonzero")
+def _nonzero(g: Importer, x: Expr) -> Expr:
+    found = op.permute_dims(op.nonzero(_with_an_axis(x)))
+    return found if rank_of(x) else op.strided_slice(found, [1], [0], [0])
+
+
+def _is_mask(index: Expr | None) -> bool:
+    return index is not None and dtype_of(index) in ("bool", "uint8")
+
+
+class _Selection:
+    """An index such as `[:, i, mask]`, for a tensor whose indexed axes are moved to the front."""
+
+    def __init__(self, g: Importer, x: Expr, indices: list[Any]) -> None:
+        by_axis: list[Expr | None] = []
+        for index in indices:
+            by_axis += self._coordinates(g, index) if _is_mask(index) else [index]
+        self.indices = [index for index in by_axis if index is not None]
+        self.axes = [axis for axis, index in enumerate(by_axis) if index is not None]
+        self.order = self.axes + [axis for axis in range(rank_of(x)) if axis not in self.axes]
+        self.source = permute(x, self.order)
+        self.selected = op.index_tensor(self.source, self.indices)
+        rank = rank_of(self.selected)
+        self.index_rank = max(map(rank_of, self.indices))
+        # As in NumPy, the axes of adjacent indices stay in place, and others come first.
+        is_adjacent = self.axes[-1] - self.axes[0] < len(self.axes)
+        split = self.index_rank + (self.axes[0] if is_adjacent else 0)
+        moved = range(self.index_rank, split)
+        self.result_order = [*moved, *range(self.index_rank), *range(split, rank)]
+
+    @staticmethod
+    def _coordinates(g: Importer, mask: Expr) -> list[Expr | None]:
+        rank = rank_of(mask)
+        sinfo = TensorStructInfo([rank, tir.Var("selected", "int64")], "int64")
+        found = g.block_builder.match_cast(op.nonzero(mask), sinfo, "found")
+        return [g.emit(op.take(found, cast(axis, "int64"), 0)) for axis in range(rank)]
+
+
+@converts("index.Tensor _unsafe_index.Tensor")
+def _index(g: Importer, x: Expr, indices: list[Any]) -> Expr:
+    *skipped, last = indices
+    if all(index is None for index in skipped) and last is not None and not _is_mask(last):
+        return op.take(x, last, len(skipped))
+    selection = _Selection(g, x, indices)
+    return permute(selection.selected, selection.result_order)
+
+
+@converts("index_put _unsafe_index_put")
+def _index_put(g: Importer, x: Expr, indices: list[Any], values: Expr, accumulate: bool) -> Expr:
+    values = cast(values, g.dtype)
+    *skipped, last = indices
+    is_fill = _is_mask(last) and product(dims_of(values)) == 1 and not accumulate
+    if is_fill and all(index is None for index in skipped):
+        mask = with_trailing_axes(cast(last, "bool"), rank_of(x) - len(skipped) - rank_of(last))
+        return op.where(mask, reshape(values, []), x)
+    selection = _Selection(g, x, indices)
+    dims, order = dims_of(selection.selected), selection.result_order
+    values = reshape(values, dims_of(values)[-len(dims) :] if dims else [])
+    updates = permute(broadcast(values, [dims[axis] for axis in order]), inverse(order))
+    columns = [broadcast(cast(i, "int64"), dims[: selection.index_rank]) for i in selection.indices]
+    reduction = "add" if accumulate else "update"
+    written = op.scatter_nd(selection.source, op.stack(columns, -1), updates, reduction)
+    return permute(written, inverse(selection.order))
+
+
+@converts("masked_scatter")
+def _masked_scatter(g: Importer, x: Expr, mask: Expr, source: Expr) -> Expr:
+    mask = g.emit(broadcast(mask, g.dims))
+    # Place 0 is a filler for the elements before the first that the mask selects.
+    supply = op.concat([op.zeros([1], g.dtype), op.flatten(source)])
+    places = op.cumsum(op.flatten(cast(mask, "int64")), 0)
+    return op.where(mask, reshape(op.take(supply, places, 0), g.dims), x)
+
+
+def _identity(reduction: str, dtype: DataType) -> float:
+    if reduction not in ("max", "min"):
+        return int(reduction == "mul")
+    if dtype.is_int:
+        limits = np.iinfo(dtype.numpy)
+        return int(limits.min if reduction == "max" else limits.max)
+    if dtype.is_bool:
+        return reduction == "min"
+    return float("-inf" if reduction == "max" else "inf")
+
+
+@converts("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
+def _scatter(
+    g: Importer,
+    x: Expr,
+    dim: int,
+    index: Expr,
+    source: Any,
+    reduce: str = "update",
+    include_self: bool = True,
+) -> Expr:
+    x, index = g.emit(_with_an_axis(x)), g.emit(_with_an_axis(index))
+    dims, axis, reduction = dims_of(index), axis_of(x, dim), _REDUCTIONS.get(reduce, reduce)
+    if 0 in dims:
+        return reshape(x, g.dims)
+
+    def scatter(base: Expr, updates: Any, how: str) -> Expr:
+        if not isinstance(updates, Expr) or rank_of(updates) == 0:
+            updates = filled(dims, updates, g.dtype)
+        for other, length in enumerate(dims):  # The source may be larger than the index.
+            updates = narrow(updates, other, 0, length)
+        return op.scatter_elements(base, index, updates, axis, how)
+
+    if not include_self:
+        x = scatter(x, _identity(reduction, g.dtype), "update")
+    if reduction != "mean":
+        return reshape(scatter(x, source, reduction), g.dims)
+    ones = op.ones(dims_of(x), g.dtype)
+    counts = scatter(ones if include_self else scatter(ones, 0, "update"), 1, "add")
+    divide = op.divide if g.dtype.is_float else op.floor_divide
+    return reshape(divide(scatter(x, source, "add"), counts), g.dims)
+
+
+@converts("scatter_add")
+def _scatter_add(g: Importer, x: Expr, dim: int, index: Expr, source: Expr) -> Expr:
+    return _scatter(g, x, dim, index, source, "sum")
+
+
+@converts("bucketize.Tensor")
+def _bucketize(g: Importer, x: Expr, boundaries: Expr, out_int32: bool, right: bool) -> Expr:
+    if dtype_of(x) != dtype_of(boundaries):
+        x, boundaries = cast(x, "float64"), cast(boundaries, "float64")
+    return op.bucketize(x, boundaries, out_int32, right)
+
+
+@converts("_embedding_bag _embedding_bag_forward_only")
+def _embedding_bag(
+    g: Importer,
+    weight: Expr,
+    indices: Expr,
+    offsets: Expr,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: Expr | None,
+    include_last_offset: bool,
+    padding_idx: int,
+) -> tuple[Expr]:
+    bags = g.dims[0]
+    (length,) = dims_of(indices)
+    bag = op.subtract(op.bucketize(positions(length), cast(offsets, "int64"), right=True), 1)
+    # Padding goes to one more bag, which is dropped.
+    bag = op.where(
+        op.equal(indices, cast(padding_idx, dtype_of(indices))), cast(bags, "int64"), bag
+    )
+    places = g.emit(with_trailing_axes(bag, 1))
+
+    def reduced(rows: Expr, how: str) -> Expr:
+        start = filled([bags + 1, dims_of(rows)[1]], _identity(how, g.dtype), g.dtype)
+        return narrow(op.scatter_nd(start, places, rows, how), 0, 0, bags)
+
+    rows: Expr = op.take(weight, indices, 0)
+    if per_sample_weights is not None:
+        rows = op.multiply(rows, with_trailing_axes(per_sample_weights, 1))
+    counts = reduced(op.ones([length, 1], g.dtype), "add")
+    if mode == _BAG_MAX:
+        return (op.where(op.greater(counts, 0), reduced(rows, "max"), 0),)
+    total = reduced(rows, "add")
+    return (op.divide(total, op.maximum(counts, 1)) if mode == _BAG_MEAN else total,)

@@ -1,0 +1,197 @@
+"""Reshaping, slicing, joining and padding."""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+from typing import Any
+
+from rx import op
+from rx.arith._poly import product
+from rx.core._expr import Call, Expr, ShapeExpr
+from rx.frontend.torch._importer import Importer
+from rx.frontend.torch._registry import converts
+from rx.frontend.torch._tensors import (
+    axis_of,
+    broadcast,
+    cast,
+    dims_of,
+    filled,
+    permute,
+    positions,
+    rank_of,
+    reshape,
+    windows,
+    with_trailing_axes,
+)
+from rx.ir._errors import UnsupportedError
+from rx.ir._op import Op
+from rx.op._slicing import FAR_END
+
+
+def _producer(g: Importer, x: Expr, *names: str) -> Any:
+    """The call that made `x`, if it is to one of these operators."""
+    value = g.block_builder.lookup_binding(x)
+    is_call = isinstance(value, Call) and isinstance(value.op, Op)
+    return value if is_call and value.op.name.removeprefix("relax.") in names else None  # type: ignore[union-attr]
+
+
+@converts("view _unsafe_view squeeze.dims squeeze.dim squeeze")
+def _view(g: Importer, x: Expr, *how: Any) -> Expr:
+    earlier = _producer(g, x, "reshape", "expand_dims")
+    return reshape(earlier.args[0] if earlier else x, g.dims)
+
+
+@converts("unsqueeze")
+def _unsqueeze(g: Importer, x: Expr, dim: int) -> Expr:
+    return _view(g, x) if _producer(g, x, "reshape", "expand_dims") else op.expand_dims(x, dim)
+
+
+@converts("permute")
+def transposed(g: Importer, x: Expr, dims: list[int]) -> Expr:
+    """`permute`, merged with the one that made `x`: attention undoes the model's own."""
+    order = [axis_of(x, dim) for dim in dims]
+    earlier = _producer(g, x, "permute_dims")
+    if earlier and earlier.attrs.axes:
+        return permute(earlier.args[0], [earlier.attrs.axes[axis] for axis in order])
+    return permute(x, order)
+
+
+@converts("expand")
+def _expand(g: Importer, x: Expr, size: Any) -> Expr:
+    return broadcast(x, g.dims)
+
+
+@converts("repeat")
+def _repeat(g: Importer, x: Expr, repeats: list[Any]) -> Expr:
+    if all(isinstance(count, int) for count in repeats):
+        return op.tile(x, repeats)
+    return op.tile(reshape(x, [1] * (len(repeats) - rank_of(x)) + dims_of(x)), ShapeExpr(repeats))
+
+
+@converts("flip")
+def _flip(g: Importer, x: Expr, dims: list[int]) -> Expr:
+    for dim in dims if rank_of(x) else ():
+        x = op.flip(x, dim)
+    return x
+
+
+@converts("cat")
+def _cat(g: Importer, tensors: list[Expr], dim: int) -> Expr:
+    # A vector of length 0 may be joined to a tensor of any rank.
+    parts = [cast(x, g.dtype) for x in tensors if dims_of(x) != [0]] or [cast(tensors[0], g.dtype)]
+    return parts[0] if len(parts) == 1 else op.concat(parts, dim)
+
+
+def narrow(x: Expr, axis: int, start: Any, length: Any) -> Expr:
+    """A slice that is known to lie within its axis."""
+    if start == 0 and dims_of(x)[axis] == length:
+        return x
+    return op.strided_slice(x, [axis], [start], [start + length], assume_inbound=True)
+
+
+@converts("slice.Tensor")
+def _slice(g: Importer, x: Expr, dim: int, start: Any, end: Any, step: Any) -> Expr:
+    axis, start, end = axis_of(x, dim), start or 0, FAR_END if end is None else end
+    if step == 1 and g.sizes.knows(g.node.meta["val"].shape[axis]):
+        size, length = dims_of(x)[axis], g.dims[axis]
+        # PyTorch knows the ranges of sizes, so it often shows that nothing is clamped.
+        if start == 0:
+            return narrow(x, axis, 0, length)
+        if end == FAR_END:
+            return narrow(x, axis, size - length, length)
+        if not isinstance(length, int) and isinstance(start, int) and start > 0:
+            return narrow(x, axis, start, length)
+    return op.strided_slice(x, [axis], [start], [end], [step])
+
+
+@converts("slice_scatter")
+def _slice_scatter(
+    g: Importer, x: Expr, source: Expr, dim: int, start: Any, end: Any, step: Any
+) -> Expr:
+    end = dims_of(x)[dim] if end is None or end == FAR_END else end
+    return op.slice_scatter(x, cast(source, g.dtype), start or 0, end, step, axis_of(x, dim))
+
+
+@converts("select.int")
+def _select(g: Importer, x: Expr, dim: int, index: Any) -> Expr:
+    return op.take(x, cast(index, "int64"), dim)
+
+
+@converts("split_with_sizes")
+def _split(g: Importer, x: Expr, sizes: list[Any], dim: int) -> Any:
+    bounds = [0, *accumulate(sizes)]
+    if len(sizes) > 1 and all(isinstance(size, int) for size in sizes):
+        return op.split(x, bounds[1:-1], dim)
+    return [narrow(x, axis_of(x, dim), start, end - start) for start, end in pairwise(bounds)]
+
+
+@converts("diagonal")
+def _diagonal(g: Importer, x: Expr, offset: int, dim1: int, dim2: int) -> Expr:
+    pair = [axis_of(x, dim1), axis_of(x, dim2)]
+    x = permute(x, [axis for axis in range(rank_of(x)) if axis not in pair] + pair)
+    *outer, rows, columns = dims_of(x)
+    start = offset if offset >= 0 else -offset * columns
+    flat = reshape(x, [*outer, rows * columns])
+    return op.take(flat, positions(g.dims[-1], columns + 1, start), -1)
+
+
+@converts("unfold")
+def _unfold(g: Importer, x: Expr, dim: int, size: Any, step: Any) -> Expr:
+    if rank_of(x) == 0:
+        return broadcast(x, g.dims)
+    axis = axis_of(x, dim)
+    others = [other for other in range(rank_of(x) + 1) if other != axis + 1]
+    return permute(windows(x, axis, g.dims[axis], size, step), [*others, axis + 1])
+
+
+@converts("as_strided")
+def _as_strided(g: Importer, x: Expr, sizes: list[Any], strides: list[Any], offset: Any) -> Expr:
+    """Strides address memory, so first put the elements in the order that PyTorch stores them."""
+    traced = g.traced_argument(0)
+    order = list(traced.dim_order())
+    if not traced.permute(order).is_contiguous() or g.sizes.scalar(traced.storage_offset()) != 0:
+        raise UnsupportedError("of a view with gaps or an offset")
+    index = cast(offset or 0, "int64")
+    for size, stride in zip(sizes, strides, strict=True):
+        index = op.add(with_trailing_axes(index, 1), positions(size, stride))
+    return op.take(reshape(permute(x, order), [product(dims_of(x))]), index, 0)
+
+
+def _widths(x: Expr, pad: list[Any]) -> list[tuple[Any, Any]]:
+    """The widths before and after each axis. PyTorch lists them from the last axis backwards."""
+    pairs = list(zip(pad[::2], pad[1::2], strict=True))
+    return [(0, 0)] * (rank_of(x) - len(pairs)) + pairs[::-1]
+
+
+@converts("constant_pad_nd")
+def _constant_pad(g: Importer, x: Expr, pad: list[Any], value: Any) -> Expr:
+    if all(isinstance(width, int) for width in pad) and isinstance(value, (int, float)):
+        return op.nn.pad(x, _widths(x, pad), "constant", value) if any(pad) else x
+    for axis, (before, after) in enumerate(_widths(x, pad)):
+        if (before, after) != (0, 0):
+            dims = [*dims_of(x)[:axis], g.dims[axis], *dims_of(x)[axis + 1 :]]
+            source = g.emit(positions(dims[axis], start=-before))
+            end = cast(dims_of(x)[axis], "int64")
+            is_inside = op.logical_and(op.greater_equal(source, 0), op.less(source, end))
+            # What lies outside reads one more slab, which holds the value.
+            slab = filled([*dims[:axis], 1, *dims[axis + 1 :]], value, g.dtype)
+            x = g.emit(op.take(op.concat([x, slab], axis), op.where(is_inside, source, end), axis))
+    return x
+
+
+def _register_padding(name: str, mode: str) -> None:
+    @converts(
+        f"{name}_pad1d {name}_pad2d {name}_pad3d",
+        only_if=lambda node: all(isinstance(width, int) and width >= 0 for width in node.args[1]),
+    )
+    def convert(g: Importer, x: Expr, pad: list[int]) -> Expr:
+        return op.nn.pad(x, _widths(x, pad), mode)
+
+
+_register_padding("reflection", "reflect")
+_register_padding("replication", "replicate")
+
+
+@converts("pixel_shuffle")
+def _pixel_shuffle(g: Importer, x: Expr, factor: int) -> Expr:
+    return op.nn.pixel_shuffle(x, factor)

@@ -1,0 +1,60 @@
+"""The table of converters, by ATen operator.
+
+A converter takes the importer, then the operator's arguments as its schema lists them. It returns
+an expression, or a tuple of them for several results, of which only the used ones are emitted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+Converter = TypeVar("Converter", bound=Callable[..., Any])
+FxNode: TypeAlias = Any  # PyTorch is optional, so its types are not named.
+
+CONVERTERS: dict[str, Callable[..., Any]] = {}
+# PyTorch decomposes an operator after all if one of its nodes fails the test here.
+CONDITIONS: dict[str, Callable[[FxNode], bool]] = {}
+
+# The result's metadata gives the dtype, and the others do not affect values.
+_IGNORED_OPTIONS = frozenset(
+    "dtype layout device pin_memory memory_format non_blocking implicit sparse_grad".split()
+)
+
+
+def converts(
+    names: str, only_if: Callable[[FxNode], bool] | None = None
+) -> Callable[[Converter], Converter]:
+    """Register a converter for ATen overloads, such as "add.Tensor relu", or for "python.add"."""
+
+    def register(converter: Converter) -> Converter:
+        for name in names.split():
+            overload = name if "." in name else f"{name}.default"
+            key = name if name.startswith(("python.", "higher_order.")) else f"aten.{overload}"
+            CONVERTERS[key] = converter
+            if only_if:
+                CONDITIONS[key] = only_if
+        return converter
+
+    return register
+
+
+def operator_name(target: Any) -> str:
+    """What a node calls: "aten.add.Tensor", "higher_order.cond" or "python.getitem"."""
+    if hasattr(target, "_schema"):
+        return str(target)
+    return f"{getattr(target, 'namespace', 'python')}.{target.__name__}"
+
+
+def arguments_of(node: FxNode) -> tuple[list[Any], dict[str, Any]]:
+    """A node's positional and keyword-only arguments, with the defaults filled in."""
+    if not hasattr(node.target, "_schema"):
+        return list(node.args), dict(node.kwargs)
+    args, options = list(node.args), {}
+    for parameter in node.target._schema.arguments[len(args) :]:
+        value = node.kwargs.get(parameter.name, parameter.default_value)
+        if not parameter.kwarg_only:
+            args.append(value)
+        elif parameter.name not in _IGNORED_OPTIONS:
+            options[parameter.name] = value
+    return args, options
