@@ -1,0 +1,10 @@
+"""Modules to other formats."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.export._onnx import *
+
+__getattr__, __dir__ = facade(__name__, "._onnx")

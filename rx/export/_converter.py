@@ -1,0 +1,78 @@
+"""The registry of converters, each of which writes one operator as ONNX nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from rx.core._expr import Call
+from rx.core._struct_info import StructInfo, TupleStructInfo
+from rx.export._graph import Graph, Value
+from rx.ir._errors import UnsupportedError
+from rx.op._operands import keyword_filter
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# ONNX or its runtime lacks most arithmetic on these dtypes. Casting back wraps integers around.
+_WIDER = {
+    "bfloat16": "float32",
+    "uint32": "int64",
+    **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), "int32"),
+}
+
+
+class _Converter(NamedTuple):
+    function: Callable[..., Any]
+    select: Callable[[Any], Any]
+    widens: bool
+
+
+_converters: dict[str, _Converter] = {}
+
+
+def converts(names: str, widens: bool = True) -> Callable[[F], F]:
+    """Register a converter for the operators with these names under `R`.
+
+    It gets the graph, the operands by position, and by keyword the attributes that it names. The
+    keyword `result` gets the call's StructInfo, and its output is cast to that dtype. Unless
+    `widens` is False, operands arrive in a dtype that ONNX can compute in.
+    """
+
+    def register(function: F) -> F:
+        converter = _Converter(function, keyword_filter(function), widens)
+        _converters.update({f"relax.{name}": converter for name in names.split()})
+        return function
+
+    return register
+
+
+def convert(g: Graph, call: Call, operands: Sequence[Any]) -> Any:
+    if call.op.name not in _converters:
+        is_kernel = call.op.name.startswith("relax.call_tir")
+        remedy = "export the module before `LegalizeOps` turns operators into kernels"
+        raise UnsupportedError("ONNX has no such operator", remedy if is_kernel else "")
+    function, select, widens = _converters[call.op.name]
+    attrs = select({**(call.attrs or {}), "result": call.struct_info})
+    output = function(g, *(map(widened, operands) if widens else operands), **attrs)
+    return _in_dtype(output, call.struct_info)
+
+
+def widened(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(widened, value))
+    return value.cast(_WIDER.get(value.dtype, "")) if isinstance(value, Value) else value
+
+
+def _in_dtype(output: Any, sinfo: StructInfo) -> Any:
+    if isinstance(sinfo, TupleStructInfo):
+        return tuple(map(_in_dtype, output, sinfo.fields))
+    return output.cast(getattr(sinfo, "dtype", ""))
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """What nested tuples hold, in order."""
+    if isinstance(value, tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value

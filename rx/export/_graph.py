@@ -1,0 +1,237 @@
+"""An ONNX graph under construction, in plain Python objects."""
+
+from __future__ import annotations
+
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rx.ir._dtype import INT64, DataType
+from rx.ir._errors import UnsupportedError
+from rx.ir._tensor import dtype_of
+
+_MOST_FOLDED = 64  # Larger constants are weights: they are neither compared nor computed with.
+_FOLDS: dict[str, Callable[..., Any]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Neg": operator.neg,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Cast": lambda x, to: x.astype(to.numpy),
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes)),
+}
+_RESULT_DTYPES = {
+    **dict.fromkeys("Equal Less LessOrEqual Greater GreaterOrEqual IsNaN IsInf".split(), "bool"),
+    **dict.fromkeys("Shape Size ArgMax ArgMin NonZero".split(), "int64"),
+}
+
+
+def _infix(op_type: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
+    return lambda a, b: a.graph.op(op_type, *((b, a) if reflected else (a, b)))
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor in the graph. A scalar is one of rank 0, and a shape is an int64 vector."""
+
+    graph: Graph
+    name: str
+    dtype: DataType
+    dims: tuple[int | None, ...] | None = None  # The rank and the constant sizes, where known.
+    data: Any = None  # The array, if this is a constant.
+
+    __add__, __radd__ = _infix("Add"), _infix("Add", reflected=True)
+    __sub__, __rsub__ = _infix("Sub"), _infix("Sub", reflected=True)
+    __mul__, __rmul__ = _infix("Mul"), _infix("Mul", reflected=True)
+    __truediv__, __rtruediv__ = _infix("Div"), _infix("Div", reflected=True)  # Towards zero.
+    __lt__, __le__ = _infix("Less"), _infix("LessOrEqual")
+    __gt__, __ge__ = _infix("Greater"), _infix("GreaterOrEqual")
+    __and__, __or__, __xor__ = _infix("And"), _infix("Or"), _infix("Xor")
+    __matmul__, equals = _infix("MatMul"), _infix("Equal")
+
+    def __neg__(self) -> Value:
+        return self.graph.op("Neg", self)
+
+    def __invert__(self) -> Value:
+        return self.graph.op("Not", self)
+
+    def __mod__(self, other: Any) -> Value:
+        if not self.dtype.is_float:
+            return self.graph.op("Mod", self, other)
+        rest = self.graph.op("Mod", self, other, fmod=1)
+        has_wrong_sign = rest * self.graph.op("Sign", other) < 0
+        return self.graph.op("Where", has_wrong_sign, rest + other, rest)
+
+    def __floordiv__(self, other: Any) -> Value:
+        quotient = self / other
+        if self.dtype.is_float:
+            return self.graph.op("Floor", quotient)
+        was_rounded_up = ~(self % other).equals(self - quotient * other)
+        return quotient - was_rounded_up.cast(self.dtype)
+
+    @property
+    def ndim(self) -> int:
+        if self.dims is None:
+            raise UnsupportedError("an operand's rank is unknown", "`R.match_cast` it to a rank")
+        return len(self.dims)
+
+    @property
+    def shape(self) -> Value:
+        if self.dims is not None and None not in self.dims:
+            return self.graph.vector(self.dims)
+        return self.graph.op("Shape", self)
+
+    @property
+    def sizes(self) -> list[Value]:
+        return [self.size(axis) for axis in range(self.ndim)]
+
+    def size(self, axis: int) -> Value:
+        known = None if self.dims is None else self.dims[axis]
+        return self.shape.at(axis) if known is None else self.graph.constant(known, INT64)
+
+    def at(self, index: int) -> Value:
+        """An element of a vector."""
+        if self.data is not None:
+            return self.graph.constant(self.data[index])
+        return self.graph.op("Gather", self, self.graph.constant(index, INT64))
+
+    def item(self) -> Any:
+        """The Python number of a scalar that ONNX needs to be constant."""
+        if self.data is None:
+            raise UnsupportedError("an operand that ONNX needs to be constant is computed")
+        return self.data.item()
+
+    def cast(self, dtype: str) -> Value:
+        if dtype in ("", self.dtype):
+            return self
+        result = self.graph.op("Cast", self, to=DataType(dtype))
+        result.dtype, result.dims = DataType(dtype), self.dims
+        return result
+
+    def reshape(self, shape: Value | Sequence[Any]) -> Value:
+        return self.graph.op("Reshape", self, shape, allowzero=1)
+
+    def transpose(self, order: Sequence[int]) -> Value:
+        if list(order) == sorted(order):
+            return self
+        result = self.graph.op("Transpose", self, perm=tuple(order))
+        result.dims = tuple(self.dims[i] if self.dims else None for i in order)
+        return result
+
+    def unsqueeze(self, *axes: int) -> Value:
+        return self.graph.op("Unsqueeze", self, axes) if axes else self
+
+
+@dataclass(eq=False)
+class Body:
+    """The nodes and results of the main graph or of a branch."""
+
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Node:
+    op_type: str
+    inputs: list[Value | None]
+    outputs: list[Value]
+    attrs: dict[str, Any]
+
+
+class Graph:
+    """Makes nodes, each distinct one once. Those that no result needs are dropped later."""
+
+    def __init__(self) -> None:
+        self.body = Body()
+        self.hint = "value"  # What new values are named after.
+        self._suffixes: dict[str, int] = {}
+        self._made: ChainMap[Hashable, list[Value]] = ChainMap()
+        self._constants: dict[Hashable, Value] = {}
+
+    def fresh_name(self, hint: str) -> str:
+        name = hint = hint or "value"
+        while name in self._suffixes:
+            self._suffixes[hint] += 1
+            name = f"{hint}_{self._suffixes[hint]}"
+        self._suffixes[name] = 0
+        return name
+
+    def new_value(self, dtype: str) -> Value:
+        return Value(self, self.fresh_name(self.hint), DataType(dtype))
+
+    def constant(self, data: Any, dtype: str = "") -> Value:
+        array = np.asarray(data)
+        array = array.astype(DataType(dtype).numpy) if dtype else array
+        is_small = array.size <= _MOST_FOLDED
+        contents = array.tobytes() if is_small else (array.ctypes.data, array.strides)
+        key = (array.dtype, array.shape, contents)
+        if key not in self._constants:
+            name = self.fresh_name("const" if is_small else f"{self.hint}_weight")
+            self._constants[key] = Value(self, name, dtype_of(array), array.shape, array)
+        return self._constants[key]
+
+    def vector(self, items: Sequence[Any]) -> Value:
+        """An int64 vector of ints and scalars."""
+        if not any(isinstance(item, Value) for item in items):
+            return self.constant(items, INT64)
+        scalars = (self._operand(item, INT64).cast(INT64) for item in items)
+        return self.op("Concat", *(scalar.unsqueeze(0) for scalar in scalars), axis=0)
+
+    def arange(self, count: Any) -> Value:
+        return self.op("Range", self.constant(0, INT64), count, 1)
+
+    def op(self, op_type: str, *operands: Any, **attrs: Any) -> Value:
+        """A node with one result.
+
+        A number takes the dtype of the tensors beside it, a list is an int64 vector, and None is
+        an omitted input.
+        """
+        typed = operands[1:] if op_type == "Where" else operands
+        dtype = next((x.dtype for x in typed if isinstance(x, Value)), INT64)
+        inputs = [None if x is None else self._operand(x, dtype) for x in operands]
+        arrays = [x and x.data for x in inputs]
+        if op_type in _FOLDS and all(x is not None and x.size <= _MOST_FOLDED for x in arrays):
+            with np.errstate(all="ignore"):
+                return self.constant(_FOLDS[op_type](*arrays, **attrs))
+        return self.node(op_type, inputs, [_RESULT_DTYPES.get(op_type, dtype)], **attrs)[0]
+
+    def node(
+        self, op_type: str, inputs: list[Value | None], dtypes: Sequence[str], **attrs: Any
+    ) -> list[Value]:
+        """A node with a result for each of `dtypes`. Attributes that are None are left out."""
+        attrs = {name: value for name, value in attrs.items() if value is not None}
+        key = (op_type, *(x and x.name for x in inputs), len(dtypes), *attrs.items())
+        if key not in self._made:
+            self._made[key] = [self.new_value(dtype) for dtype in dtypes]
+            self.body.nodes.append(Node(op_type, inputs, self._made[key], attrs))
+        return self._made[key]
+
+    def _operand(self, operand: Any, dtype: str) -> Value:
+        if isinstance(operand, Value):
+            return operand
+        if isinstance(operand, (list, tuple)):
+            return self.vector(operand)
+        return self.constant(operand, dtype)
+
+    def finish(self, results: Sequence[Value], names: Sequence[str]) -> None:
+        """Set the results of the current body. Each needs a node and a name of its own."""
+        for result, name in zip(results, names, strict=True):
+            output = Value(self, name, result.dtype)
+            self.body.nodes.append(Node("Identity", [result], [output], {}))
+            self.body.outputs.append(output)
+
+    @contextmanager
+    def branch(self) -> Iterator[Body]:
+        outer = self.body, self._made
+        self.body, self._made = Body(), self._made.new_child()
+        try:
+            yield self.body
+        finally:
+            self.body, self._made = outer

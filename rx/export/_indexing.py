@@ -1,0 +1,76 @@
+"""Converters for the operators that gather and scatter."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+
+from rx.export._converter import converts
+from rx.export._creation import filled
+from rx.export._graph import Graph, Value
+
+
+@converts("take", widens=False)
+def _take(g: Graph, x: Value, indices: Value, *, axis: int | None, mode: str) -> Value:
+    axis, indices = axis or 0, indices.cast("int64")
+    size = x.size(axis)
+    if mode == "fast":
+        return g.op("Gather", x, indices, axis=axis)
+    inside = g.op("Clip", indices, 0, size - 1) if mode == "clip" else indices % size
+    taken = g.op("Gather", x, inside, axis=axis)
+    if mode != "nan":
+        return taken
+    is_inside = (indices >= -size) & (indices < size)
+    return g.op("Where", is_inside.unsqueeze(*range(-(~axis % x.ndim), 0)), taken, math.nan)
+
+
+@converts("gather_elements", widens=False)
+def _gather_elements(g: Graph, x: Value, indices: Value, *, axis: int) -> Value:
+    return g.op("GatherElements", x, indices.cast("int64"), axis=axis)
+
+
+@converts("gather_nd", widens=False)
+def _gather_nd(g: Graph, x: Value, indices: Value, *, batch_dims: int) -> Value:
+    return g.op("GatherND", x, indices.cast("int64"), batch_dims=batch_dims)
+
+
+def _coordinates(g: Graph, indices: Sequence[Value]) -> tuple[Value, Value]:
+    """Index tensors broadcast together and stacked along a last axis, and their common shape."""
+    wide = [index.cast("int64") for index in indices]
+    shape = reduce(add, wide).shape
+    return g.op("Concat", *(g.op("Expand", i, shape).unsqueeze(-1) for i in wide), axis=-1), shape
+
+
+@converts("index_tensor", widens=False)
+def _index_tensor(g: Graph, x: Value, indices: Sequence[Value]) -> Value:
+    return g.op("GatherND", x, _coordinates(g, indices)[0])
+
+
+@converts("index_put")
+def _index_put(g: Graph, x: Value, indices: Sequence[Value], values: Value, *, accumulate: bool) -> Value:
+    coordinates, shape = _coordinates(g, indices)
+    updates = g.op("Expand", values, shape)
+    return _scatter(g, "ScatterND", x, coordinates, updates, "add" if accumulate else "update")
+
+
+@converts("scatter_elements")
+def _scatter_elements(g: Graph, x: Value, indices: Value, updates: Value, *, axis: int, reduction: str) -> Value:
+    return _scatter(g, "ScatterElements", x, indices, updates, reduction, axis)
+
+
+@converts("scatter_nd")
+def _scatter_nd(g: Graph, x: Value, indices: Value, updates: Value, *, reduction: str) -> Value:
+    return _scatter(g, "ScatterND", x, indices, updates, reduction)
+
+
+def _scatter(g: Graph, op_type: str, x: Value, indices: Value, updates: Value, reduction: str, axis: int | None = None) -> Value:
+    def scattered(data: Value, values: Value, how: str) -> Value:
+        return g.op(op_type, data, indices.cast("int64"), values, axis=axis, reduction=how)
+
+    if reduction != "mean":
+        return scattered(x, updates, "none" if reduction == "update" else reduction)
+    counts = scattered(filled(g, x.shape, 1, x.dtype), filled(g, updates.shape, 1, x.dtype), "add")
+    total = scattered(x, updates, "add")
+    return total / counts if x.dtype.is_float else total // counts

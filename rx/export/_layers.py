@@ -1,0 +1,153 @@
+"""Converters for activations, normalisation, attention and losses."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from rx.export._converter import converts
+from rx.export._creation import filled
+from rx.export._elementwise import along, in_full_precision
+from rx.export._graph import Graph, Value
+from rx.export._manipulation import repeat
+from rx.export._reduction import reduced
+
+converts("nn.relu")(lambda g, x: g.op("Relu", x) if x.dtype.is_float else g.op("Max", x, 0))
+converts("nn.leakyrelu")(lambda g, x, *, alpha: g.op("LeakyRelu", x, alpha=float(alpha)))
+converts("nn.prelu")(lambda g, x, alpha, *, axis: g.op("PRelu", x, along(alpha, axis, x)))
+converts("nn.gelu")(lambda g, x: g.op("Gelu", x))
+converts("nn.gelu_tanh")(lambda g, x: g.op("Gelu", x, approximate="tanh"))
+converts("nn.selu")(lambda g, x: g.op("Selu", x))
+converts("nn.silu")(lambda g, x: x * g.op("Sigmoid", x))
+converts("nn.softmax")(lambda g, x, *, axis: g.op("Softmax", x, axis=axis))
+converts("nn.log_softmax")(lambda g, x, *, axis: g.op("LogSoftmax", x, axis=axis))
+converts("nn.dropout")(lambda g, x: (x, filled(g, x.shape, 1, x.dtype)))
+
+
+@converts("nn.softplus")
+def _softplus(g: Graph, x: Value, *, beta: float, threshold: float) -> Value:
+    return g.op("Where", x * beta > threshold, x, g.op("Softplus", x * beta) / beta)
+
+
+def _on_axes(parameter: Value, axes: Sequence[int], like: Value) -> Value:
+    """A parameter that lies on some axes of a tensor, ready to broadcast."""
+    places = [axis % like.ndim for axis in axes]
+    ordered = parameter.cast(like.dtype).transpose(sorted(range(len(axes)), key=places.__getitem__))
+    return ordered.unsqueeze(*(axis for axis in range(like.ndim) if axis not in places))
+
+
+def _over_root_mean_square(x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    return x / x.graph.op("Sqrt", reduced("ReduceMean", x * x, axes) + epsilon)
+
+
+def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    return _over_root_mean_square(x - reduced("ReduceMean", x, axes), axes, epsilon)
+
+
+def _affine(y: Value, like: Value, gamma: Value, beta: Value, axes: Any, attrs: Any) -> Value:
+    y = y * _on_axes(gamma, axes, like) if attrs["scale"] else y
+    return y + _on_axes(beta, axes, like) if attrs["center"] else y
+
+
+@converts("nn.layer_norm")
+def _layer_norm(g: Graph, x: Value, gamma: Value, beta: Value, **attrs: Any) -> Value:
+    axes, epsilon = [axis % x.ndim for axis in attrs["axes"]], attrs["epsilon"]
+    if attrs["scale"] and axes and axes == list(range(axes[0], x.ndim)):
+        parameters = gamma.cast(x.dtype), beta.cast(x.dtype) if attrs["center"] else None
+        return g.op("LayerNormalization", x, *parameters, axis=-len(axes), epsilon=epsilon)
+    x = in_full_precision(x)
+    return _affine(_standardized(x, axes, epsilon), x, gamma, beta, axes, attrs)
+
+
+@converts("nn.rms_norm")
+def _rms_norm(g: Graph, x: Value, weight: Value, *, axes: Sequence[int], epsilon: float) -> Value:
+    x = in_full_precision(x)
+    return _over_root_mean_square(x, axes, epsilon) * _on_axes(weight, axes, x)
+
+
+@converts("nn.instance_norm")
+def _instance_norm(g: Graph, x: Value, gamma: Value, beta: Value, **attrs: Any) -> Value:
+    x = in_full_precision(x)
+    y = _standardized(x, attrs["axes"], attrs["epsilon"])
+    return _affine(y, x, gamma, beta, [attrs["channel_axis"]], attrs)
+
+
+@converts("nn.group_norm")
+def _group_norm(g: Graph, x: Value, gamma: Value, beta: Value, **attrs: Any) -> Value:
+    x = in_full_precision(x)
+    channel, sizes, groups = attrs["channel_axis"] % x.ndim, x.sizes, attrs["num_groups"]
+    grouped = x.reshape([*sizes[:channel], groups, sizes[channel] / groups, *sizes[channel + 1 :]])
+    within = [a + (a >= channel) for a in (axis % x.ndim for axis in (channel, *attrs["axes"]))]
+    y = _standardized(grouped, within, attrs["epsilon"]).reshape(x.shape)
+    return _affine(y, x, gamma, beta, [channel], attrs)
+
+
+@converts("nn.batch_norm")
+def _batch_norm(g: Graph, x: Value, *parameters: Value, **attrs: Any) -> tuple[Value, ...]:
+    gamma, beta, moving_mean, moving_var = (p.cast(x.dtype) for p in parameters)
+    axis, epsilon, momentum = attrs["axis"] % x.ndim, attrs["epsilon"], attrs["momentum"]
+    if axis == 1 and attrs["scale"] and attrs["center"] and not attrs["training"]:
+        y = g.op("BatchNormalization", x, gamma, beta, moving_mean, moving_var, epsilon=epsilon)
+        return y, moving_mean, moving_var
+    x = in_full_precision(x)
+    if attrs["training"]:
+        others = [other for other in range(x.ndim) if other != axis]
+        mean = reduced("ReduceMean", x, others)
+        variance = reduced("ReduceMean", (x - mean) * (x - mean), others)
+        moving_mean, moving_var = (
+            old.cast(x.dtype) * (1 - momentum) + new.reshape([-1]) * momentum
+            for old, new in [(moving_mean, mean), (moving_var, variance)]
+        )
+    else:
+        mean, variance = _on_axes(moving_mean, [axis], x), _on_axes(moving_var, [axis], x)
+    y = (x - mean) / g.op("Sqrt", variance + epsilon)
+    return _affine(y, x, gamma, beta, [axis], attrs), moving_mean, moving_var
+
+
+@converts("nn.attention nn.attention_bias")
+def _attention(g: Graph, query: Value, key: Value, value: Value, bias: Value | None = None, **attrs: Any) -> Value:
+    _, queries, heads, depth = query.sizes
+    _, keys, shared_heads, _ = key.sizes
+    if heads.data is None or heads is not shared_heads:
+        key, value = (repeat(g, x, repeats=heads / shared_heads, axis=2) for x in (key, value))
+    scale = attrs["scale"]
+    if scale is None:
+        scale = (1 / g.op("Sqrt", depth.cast("float32"))).cast(query.dtype)
+    scores = (query * scale).transpose([0, 2, 1, 3]) @ key.transpose([0, 2, 3, 1])
+    if bias is not None:
+        scores += bias.cast(scores.dtype)
+    mask, window = attrs["causal_mask"], attrs["window_size"]
+    places = g.arange(queries) + (keys - queries) if mask == "BottomRight" else g.arange(queries)
+    distance = places.unsqueeze(1) - g.arange(keys)
+    if mask is not None:
+        scores = g.op("Where", distance < 0, -math.inf, scores)
+    if window is not None:
+        scores = g.op("Where", distance >= window, -math.inf, scores)
+    weights = g.op("Softmax", scores, axis=-1)
+    if bias is not None or mask == "BottomRight" or window is not None:
+        sees_nothing = reduced("ReduceMax", scores, [3]).equals(-math.inf)
+        weights = g.op("Where", sees_nothing, 0, weights)
+    return (weights @ value.transpose([0, 2, 1, 3])).transpose([0, 2, 1, 3])
+
+
+@converts("nn.cross_entropy_with_logits")
+def _cross_entropy(g: Graph, predictions: Value, labels: Value) -> Value:
+    total = -reduced("ReduceSum", predictions * labels, None, keepdims=False)
+    return total / predictions.size(0).cast(total.dtype) if predictions.ndim > 1 else total
+
+
+@converts("nn.nll_loss")
+def _nll_loss(g: Graph, predictions: Value, targets: Value, weights: Value | None = None, *, reduction: str, ignore_index: int) -> Value:
+    targets = targets.cast("int64")
+    is_counted = ~targets.equals(ignore_index)
+    classes, axis = g.op("Where", is_counted, targets, 0), min(1, predictions.ndim - 1)
+    chosen = g.op("GatherElements", predictions, classes.unsqueeze(axis), axis=axis)
+    scales = is_counted.cast(predictions.dtype)
+    if weights is not None:
+        scales *= g.op("Gather", weights, classes)
+    losses = g.op("Where", is_counted, -g.op("Squeeze", chosen, [axis]) * scales, 0)
+    if reduction == "none":
+        return losses
+    total, weight = (reduced("ReduceSum", x, None, keepdims=False) for x in (losses, scales))
+    return total if reduction == "sum" else total / weight

@@ -1,0 +1,146 @@
+"""A function as an ONNX model."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from rx.arith._poly import Dim
+from rx.core._expr import Function
+from rx.core._struct_info import (
+    PrimStructInfo,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    as_dimension,
+)
+from rx.export._converter import leaves
+from rx.export._graph import Body, Graph, Value
+from rx.export._translate import Closure, Translator, described_leaves, tensors_in
+from rx.ir._errors import KindError, import_extra
+from rx.ir._module import IRModule
+from rx.ir._walk import trampoline
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["to_onnx"]
+
+_OPSET, _IR_VERSION = 22, 10
+
+
+def to_onnx(mod: IRModule | Function, entry: str = "main") -> ModelProto:
+    """The ONNX model of a function, with its symbolic dimensions and its constants.
+
+    Tuples are flattened. A shape becomes an int64 vector, and a scalar a tensor of rank 0.
+    """
+    writer = _Writer()
+    function = mod[entry] if isinstance(mod, IRModule) else mod
+    if not isinstance(function, Function):
+        kind = type(function).__name__
+        raise KindError(f"only a module or a graph-level function can be exported, not a {kind}")
+    translator = Translator(mod if isinstance(mod, IRModule) else IRModule())
+    g, arguments = translator.graph, []
+    inputs: list[tuple[Value, StructInfo]] = []
+    for param in function.params:
+        g.hint = param.name_hint
+        arguments.append(translator.placeholder(param.struct_info))
+        for value, sinfo in zip(
+            leaves(arguments[-1]), described_leaves(param.struct_info), strict=True
+        ):
+            inputs.append((value, sinfo))
+            if _dims(sinfo) is None or not value.dtype:
+                translator.obstacles.add("an input needs a known rank and dtype", param, param)
+    results = list(described_leaves(function.ret_struct_info))
+    names = [g.fresh_name(f"output_{i}" if results[1:] else "output") for i in range(len(results))]
+    returned = trampoline(translator.call(Closure(function, ChainMap()), arguments))
+    if not results or any(_dims(sinfo) is None for sinfo in results):
+        problem, remedy = "a model needs results of known rank", "`R.match_cast` it to a rank"
+        translator.obstacles.add(problem, function.body.body, function.body.body, remedy)
+    translator.obstacles.raise_if_any(f"`{entry}` cannot be exported to ONNX")
+    g.finish(tensors_in(returned), names)
+    return writer.model(entry, g, inputs, results)
+
+
+def _dims(sinfo: StructInfo) -> Sequence[Dim | None] | None:
+    """The dimensions of the tensor that stands for a value, or None if its rank is unknown."""
+    if isinstance(sinfo, TensorStructInfo):
+        return sinfo._normal_dims()
+    if isinstance(sinfo, ShapeStructInfo) and sinfo.dims is not None:
+        return [sinfo.ndim]
+    return [] if isinstance(sinfo, PrimStructInfo) else None
+
+
+class _Writer:
+    """Fills in messages in place, since protobuf cannot copy one of more than 2 GiB."""
+
+    def __init__(self) -> None:
+        self._onnx = import_extra("onnx", "onnx")
+        self._needed: dict[str, Value] = {}
+        self._dim_names: dict[Dim, str] = {}
+
+    def model(
+        self,
+        name: str,
+        g: Graph,
+        inputs: Sequence[tuple[Value, StructInfo]],
+        results: Sequence[StructInfo],
+    ) -> ModelProto:
+        model: ModelProto = self._onnx.ModelProto(ir_version=_IR_VERSION, producer_name="rx")
+        model.opset_import.add(domain="", version=_OPSET)
+        model.graph.name = name
+        model.graph.input.extend(self._described(*pair) for pair in inputs)
+        model.graph.output.extend(map(self._described, g.body.outputs, results))
+        self._nodes(model.graph, g.body)
+        for value in reversed(self._needed.values()):
+            if value.data is not None:
+                tensor = model.graph.initializer.add(name=value.name, dims=value.data.shape)
+                tensor.data_type = self._element_type(value.dtype)
+                tensor.raw_data = value.data.tobytes()
+        return model
+
+    def _nodes(self, graph: Any, body: Body) -> None:
+        """Write the nodes that the results need."""
+        self._needed.update((value.name, value) for value in body.outputs)
+        written = []
+        for node in reversed(body.nodes):
+            outputs = [value.name for value in node.outputs]
+            if self._needed.keys().isdisjoint(outputs):
+                continue
+            self._needed.update((value.name, value) for value in node.inputs if value)
+            inputs = [value.name if value else "" for value in node.inputs]
+            attrs = {key: self._attribute(key, value) for key, value in node.attrs.items()}
+            make_node = self._onnx.helper.make_node
+            written.append(make_node(node.op_type, inputs, outputs, outputs[0], **attrs))
+        graph.node.extend(reversed(written))
+
+    def _attribute(self, name: str, value: Any) -> Any:
+        if not isinstance(value, Body):
+            return self._element_type(value) if name == "to" else value
+        graph = self._onnx.GraphProto(name=name)
+        graph.output.extend(map(self._described, value.outputs))
+        self._nodes(graph, value)
+        return graph
+
+    def _described(self, value: Value, sinfo: StructInfo | None = None) -> Any:
+        dims = None if sinfo is None else _dims(sinfo)
+        shape = None if dims is None else [self._dim(dim) for dim in dims]
+        element = self._element_type(value.dtype)
+        return self._onnx.helper.make_tensor_value_info(value.name, element, shape)
+
+    def _dim(self, dim: Dim | None) -> int | str | None:
+        if dim is None or isinstance(dim, int):
+            return dim
+        if dim not in self._dim_names:
+            name = str(as_dimension(dim).script(int_dtype="int64"))  # type: ignore[union-attr]
+            while name in self._dim_names.values():  # A runtime takes one name for one size.
+                name += "'"
+            self._dim_names[dim] = name
+        return self._dim_names[dim]
+
+    def _element_type(self, dtype: Any) -> Any:
+        renamed = {"float32": "FLOAT", "float64": "DOUBLE"}
+        return self._onnx.TensorProto.DataType.Value(
+            renamed.get(dtype) or dtype.upper().replace("_", "")
+        )

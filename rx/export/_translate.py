@@ -1,0 +1,187 @@
+"""The walk over a function that builds its graph. Calls of other functions are inlined."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rx.arith._expr import IntImm
+from rx.arith._expr import Var as ScalarVar
+from rx.core import _expr as nodes
+from rx.core._struct_info import (
+    PrimStructInfo,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
+from rx.export import _creation, _indexing, _layers, _manipulation, _reduction, _shapes, _windows
+from rx.export._converter import convert, leaves
+from rx.export._graph import Graph, Value
+from rx.export._scalars import scalar
+from rx.ir._dtype import INT64
+from rx.ir._errors import UnsupportedError
+from rx.ir._expr import GlobalVar
+from rx.ir._module import IRModule
+from rx.ir._op import Op
+from rx.ir._walk import Steps
+from rx.op._define import display_name
+from rx.printer._obstacles import Obstacles
+
+_FAMILIES = _creation, _indexing, _layers, _manipulation, _reduction, _shapes, _windows
+
+# The value of each symbolic variable, and of each variable by its `Id`.
+Scope: TypeAlias = ChainMap[Any, Any]
+
+
+@dataclass
+class Closure:
+    function: Any
+    scope: Scope
+
+
+class Translator:
+    def __init__(self, mod: IRModule) -> None:
+        self.mod = mod
+        self.graph = Graph()
+        self.obstacles = Obstacles()
+        self._running: set[int] = set()
+
+    def call(self, callee: Closure, arguments: Sequence[Any]) -> Steps[Any]:
+        function, scope = callee.function, callee.scope.new_child()
+        self._running.add(id(function))
+        for param, argument in zip(function.params, arguments, strict=True):
+            scope[param.vid] = _matched(argument, param.struct_info, scope)
+        result = yield self._sequence(function.body, scope)
+        self._running.remove(id(function))
+        return result
+
+    def placeholder(self, sinfo: StructInfo) -> Any:
+        """New values that no node computes."""
+        if isinstance(sinfo, TupleStructInfo):
+            return tuple(map(self.placeholder, sinfo.fields))
+        return self.graph.new_value(getattr(sinfo, "dtype", INT64))
+
+    def _sequence(self, seq: nodes.SeqExpr, scope: Scope) -> Steps[Any]:
+        for binding in nodes.bindings_of(seq):
+            var = binding.var
+            value = yield from self._attempt(binding.value, var, scope)
+            if isinstance(binding, nodes.MatchCast):
+                value = _matched(value, binding.struct_info, scope)
+            scope[var.vid] = _matched(value, var.struct_info, scope)
+        return (yield from self._attempt(seq.body, seq.body, scope))
+
+    def _attempt(self, expr: nodes.Expr, place: nodes.Expr, scope: Scope) -> Steps[Any]:
+        """The value of an expression, or a stand-in so that later obstacles are found too."""
+        self.graph.hint = getattr(place, "name_hint", "result")
+        try:
+            if isinstance(expr, nodes.If):
+                return (yield from self._branches(expr, scope))
+            if not isinstance(expr, nodes.Call):
+                return self._operand(expr, scope)
+            operands = [self._operand(argument, scope) for argument in expr.args]
+            if isinstance(expr.op, Op):
+                return convert(self.graph, expr, operands)
+            return (yield self.call(self._callee(expr.op, scope), operands))
+        except UnsupportedError as error:
+            self.obstacles.add(f"{_subject(expr)}{error.message}", place, expr, error.remedy)
+            return self.placeholder(place.struct_info)
+
+    def _callee(self, expr: nodes.Expr, scope: Scope) -> Closure:
+        callee = self._operand(expr, scope)
+        if not isinstance(callee, Closure) or not isinstance(callee.function, nodes.Function):
+            raise UnsupportedError("only a known graph-level function can be called")
+        if id(callee.function) in self._running:
+            raise UnsupportedError("ONNX has no recursion")
+        return callee
+
+    def _branches(self, expr: nodes.If, scope: Scope) -> Steps[Any]:
+        g, hint, arms = self.graph, self.graph.hint, {}
+        condition = self._operand(expr.cond, scope).cast("bool")
+        for name, arm in ("then_branch", expr.true_branch), ("else_branch", expr.false_branch):
+            with g.branch() as arms[name]:
+                results = tensors_in((yield self._sequence(arm, scope.new_child())))
+                g.finish(results, [g.fresh_name(hint) for _ in results])
+        dtypes, others = ([value.dtype for value in arm.outputs] for arm in arms.values())
+        if dtypes != others or len(dtypes) != len(list(described_leaves(expr.struct_info))):
+            raise UnsupportedError("the arms of a branch give different kinds or dtypes")
+        g.hint = hint
+        return _nested(iter(g.node("If", [condition], dtypes, **arms)), expr.struct_info)
+
+    def _operand(self, expr: nodes.Expr, scope: Scope) -> Any:
+        g = self.graph
+        match expr:
+            case nodes.Var():
+                return scope[expr.vid]
+            case nodes.Constant():
+                return g.constant(np.asarray(expr.data))
+            case nodes.Tuple():
+                return tuple(self._operand(field, scope) for field in expr.fields)
+            case nodes.TupleGetItem():
+                fields = self._operand(expr.tuple_value, scope)
+                if not isinstance(fields, tuple):
+                    raise UnsupportedError("the fields of a tuple are unknown")
+                return fields[expr.index]
+            case nodes.ShapeExpr():
+                shape = g.vector([scalar(g, extent, scope) for extent in expr.values])
+                return replace(shape, dims=(len(expr),))
+            case nodes.PrimValue():
+                return replace(scalar(g, expr.value, scope), dims=())
+            case nodes.Function():
+                return Closure(expr, scope)
+            case GlobalVar():
+                return Closure(self.mod[expr.name_hint], ChainMap())
+        return expr
+
+
+def _subject(expr: nodes.Expr) -> str:
+    if not isinstance(expr, nodes.Call):
+        return ""
+    if isinstance(expr.op, Op):
+        return f"{display_name(expr.op)}: "
+    return f"{getattr(expr.op, 'name_hint', None) or expr.op.global_symbol}: "
+
+
+def tensors_in(result: Any) -> list[Value]:
+    values = list(leaves(result))
+    if not all(isinstance(value, Value) for value in values):
+        raise UnsupportedError("a result in ONNX can hold only tensors, shapes and scalars")
+    return values
+
+
+def described_leaves(sinfo: StructInfo) -> Iterator[StructInfo]:
+    if isinstance(sinfo, TupleStructInfo):
+        for field in sinfo.fields:
+            yield from described_leaves(field)
+    else:
+        yield sinfo
+
+
+def _nested(values: Iterator[Value], sinfo: StructInfo) -> Any:
+    if isinstance(sinfo, TupleStructInfo):
+        return tuple(_nested(values, field) for field in sinfo.fields)
+    return next(values)
+
+
+def _matched(value: Any, sinfo: StructInfo, scope: Scope) -> Any:
+    """The value with what a StructInfo says of it. New symbolic variables are bound in `scope`."""
+    if isinstance(sinfo, TupleStructInfo) and type(value) is tuple:
+        return tuple(_matched(*pair, scope) for pair in zip(value, sinfo.fields, strict=True))
+    if not isinstance(value, Value):
+        return value
+    if isinstance(sinfo, PrimStructInfo):
+        if isinstance(sinfo.value, ScalarVar):
+            scope.setdefault(sinfo.value, value)
+        return replace(value, dims=())
+    if not isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)) or sinfo.dims is None:
+        return value
+    is_shape = isinstance(sinfo, ShapeStructInfo)
+    for axis, dim in enumerate(sinfo.dims):
+        if isinstance(dim, ScalarVar) and dim not in scope:
+            scope[dim] = value.at(axis) if is_shape else value.size(axis)
+    sizes = tuple(dim.value if isinstance(dim, IntImm) else None for dim in sinfo.dims)
+    return replace(value, dims=(sinfo.ndim,) if is_shape else sizes)
