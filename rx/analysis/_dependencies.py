@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rx.analysis._effects import overwritten_by
 from rx.analysis._symbolic import mentioned_symbolic_vars
@@ -12,12 +12,15 @@ from rx.core._expr import Binding, Id, MatchCast
 from rx.core._lattice import definable_variables
 
 
-def prerequisites(bindings: Sequence[Binding]) -> list[list[int]]:
+def prerequisites(
+    bindings: Sequence[Binding], known_sizes: Iterable[ScalarVar] = ()
+) -> list[list[int]]:
     """For each of some pure bindings, the positions of those that must run before it.
 
     They define the variables and dimensions that it uses, or share memory that one overwrites.
     """
     position_of = {binding.var.vid: position for position, binding in enumerate(bindings)}
+    known = set(known_sizes)
     definer_of: dict[ScalarVar, int] = {}
     readers: dict[Id, list[int]] = {}
     writer: dict[Id, int] = {}
@@ -29,7 +32,8 @@ def prerequisites(bindings: Sequence[Binding]) -> list[list[int]]:
             earlier += (definer_of[v] for v in mentioned_symbolic_vars(binding) if v in definer_of)
         if isinstance(binding, MatchCast):
             for size in definable_variables([binding.struct_info]):
-                definer_of.setdefault(size, position)
+                if size not in known:
+                    definer_of.setdefault(size, position)
         earlier += (writer[vid] for vid in used if vid in writer)
         for var in overwritten_by(binding.value):
             earlier += readers.pop(var.vid, ())

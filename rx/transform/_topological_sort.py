@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 
-from rx.analysis._effects import overwritten_by
+from rx.analysis._dependencies import prerequisites
 from rx.analysis._structure import map_blocks, with_bindings
-from rx.analysis._symbolic import mentioned_symbolic_vars
-from rx.analysis._variables import bindings_in, free_vars, needs, uses
-from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import Binding, BindingBlock, DataflowBlock, Function, If, MatchCast, Var
+from rx.analysis._variables import bindings_in, needs, uses, walk
+from rx.core._expr import BindingBlock, DataflowBlock, Function
 from rx.core._lattice import definable_variables
 from rx.ir._errors import ArgumentError
 from rx.ir._module import IRModule
@@ -58,24 +56,19 @@ def TopologicalSort(order: str = "depth-first", direction: str = "from-inputs") 
 def _dependencies(func: Function) -> tuple[Edges, Edges]:
     """What each variable needs and what needs it. Every path runs from `_INPUT` to `_OUTPUT`."""
     upstream: Edges = defaultdict(list, {param.vid: [_INPUT] for param in func.params})
-    readers: Edges = defaultdict(list)
-    known_sizes = set(definable_variables(param.struct_info for param in func.params))
-    casts: dict[ScalarVar, list[Hashable]] = {}
+    known_sizes = definable_variables(param.struct_info for param in func.params)
+    within_block = {
+        binding.var.vid: [block.bindings[position].var.vid for position in earlier]
+        for block in walk(func)
+        if isinstance(block, DataflowBlock)
+        for binding, earlier in zip(
+            block.bindings, prerequisites(block.bindings, known_sizes), strict=True
+        )
+    }
     for binding in bindings_in(func):
-        own = binding.var.vid
-        needed: list[Hashable] = [var.vid for var in _operands(binding)]
-        for operand in needed:
-            readers[operand].append(own)
-        needed += (r for var in overwritten_by(binding.value) for r in readers[var.vid])
-        if casts:
-            needed += (c for size in mentioned_symbolic_vars(binding) for c in casts.get(size, ()))
-        if isinstance(binding, MatchCast):
-            for size in definable_variables([binding.struct_info]):
-                if size not in known_sizes:
-                    casts.setdefault(size, []).append(own)
-        # Only what came earlier counts: not a function itself, nor a local function's parameter.
-        earlier = [node for node in needed if node in upstream and node is not own]
-        upstream[own] += earlier or [_INPUT]
+        # Operands go first, since their order breaks ties. Those not seen yet are its own locals.
+        operands = [var.vid for var in needs(binding) if var.vid in upstream]
+        upstream[binding.var.vid] = [*operands, *within_block.get(binding.var.vid, ())] or [_INPUT]
     results = [var.vid for var in uses(func.body.body)]
     used = {node for nodes in upstream.values() for node in nodes}
     upstream[_OUTPUT] = results + [node for node in upstream if node not in used] or [_INPUT]
@@ -86,11 +79,6 @@ def _dependencies(func: Function) -> tuple[Edges, Edges]:
         for source in upstream[node]:
             downstream[source].append(node)
     return upstream, downstream
-
-
-def _operands(binding: Binding) -> list[Var]:
-    is_nested = isinstance(binding.value, (If, Function))
-    return free_vars(binding.value) if is_nested else needs(binding)
 
 
 def _traverse(start: Hashable, ahead: Edges, behind: Edges, is_deep: bool) -> Iterator[Hashable]:

@@ -76,7 +76,7 @@ def first_difference(
     failures = []
     has_run = False
     for number, size in enumerate(trials.sizes):
-        for inputs in _candidates(comparison.signature(), size, trials.seed, number):
+        for inputs in candidate_inputs(comparison.signature(), size, trials.seed, number):
             expected = _run(before, name, inputs.values.values())
             if expected.error is not None:
                 failures.append(expected.error)
@@ -90,7 +90,7 @@ def first_difference(
     return None
 
 
-def _candidates(func: Function, size: int, seed: int, number: int) -> Iterator[Inputs]:
+def candidate_inputs(func: Function, size: int, seed: int, number: int) -> Iterator[Inputs]:
     """Inputs whose dimensions differ, which shows mixed-up axes, and then ones where they don't."""
     names = list(dict.fromkeys(v.name for p in func.params for v in variables_in(p.struct_info)))
     lowest, highest = (func.attrs.get(f"tir_var_{end}_bound", {}) for end in ("lower", "upper"))
@@ -160,7 +160,7 @@ class _Comparison:
             raise CannotCheck("it gives other results each time that it runs")
         self._run_after(args, new)
         for binding, was, now in new.paired_with(old):
-            if mismatch := _mismatch(was, now, self._tolerance):
+            if mismatch := value_mismatch(was, now, self._tolerance):
                 name = binding.var.name_hint
                 value = binding.value.script(abbreviate=True).splitlines()[-1]
                 cause = f"the first binding that differs is `{name} = {value}`: {mismatch}"
@@ -180,7 +180,7 @@ class _Comparison:
     def _symptom(self, expected: _Outcome, actual: _Outcome) -> str | None:
         if actual.error is not None:
             return f"it now fails: {_message(actual.error)}"
-        if mismatch := _mismatch(expected.result, actual.result, self._tolerance):
+        if mismatch := value_mismatch(expected.result, actual.result, self._tolerance):
             return f"in the result, {mismatch}"
         # Rounding may change the digits, so only the other text counts.
         was, now = (_NUMBER.sub("0", outcome.printed) for outcome in (expected, actual))
@@ -225,10 +225,10 @@ class _Trace:
         return ((b, old_values[key], value) for key, b, value in keyed(self) if key in old_values)
 
 
-def _mismatch(was: Any, now: Any, tolerance: float) -> str | None:
+def value_mismatch(was: Any, now: Any, tolerance: float) -> str | None:
     if isinstance(was, tuple) and isinstance(now, tuple) and len(was) == len(now):
         for index, pair in enumerate(zip(was, now, strict=True)):
-            if mismatch := _mismatch(*pair, tolerance):
+            if mismatch := value_mismatch(*pair, tolerance):
                 return f"field {index}: {mismatch}"
         return None
     numeric = (np.ndarray, np.generic, int, float)

@@ -39,6 +39,8 @@ class _Generator:
             lambda: self.emit((a, (b, a)))[1][self.random.randrange(2)],
             lambda: R.split(R.concat([a, b], axis=1), 2, axis=1)[1],
             lambda: self.through_a_cast(a),
+            lambda: self.through_a_run_time_shape(a),
+            lambda: self.through_a_function(a, b),
         ]
         return self.emit(self.random.choice(steps)())
 
@@ -47,6 +49,21 @@ class _Generator:
         self.builder.match_cast(value, R.Tensor((rows, 4), "float32"), next(self.names))
         ones = R.reshape(R.ones((rows * 4,), "float32"), (self.n, 4))
         return value + ones
+
+    def through_a_run_time_shape(self, value):
+        shape = self.emit(R.tensor_to_shape(R.shape_to_tensor(R.shape_of(value))))
+        shaped = R.reshape(R.negative(R.flatten(value)), shape)
+        return self.builder.match_cast(shaped, self.sinfo, next(self.names))
+
+    def through_a_function(self, a, b):
+        """A call of a private function, with a parameter and a result that go unused."""
+        inner = rx.BlockBuilder()
+        sinfo = R.Tensor((rx.tir.Var(next(self.names), "int64"), 4), "float32")
+        used, unused = (rx.Var(next(self.names), sinfo) for _ in range(2))
+        with inner.function("helper", [used, unused], private=True):
+            inner.emit_func_output((R.abs(used), R.sigmoid(used)))
+        helper = self.builder.add_func(inner.get()["helper"], "helper")
+        return self.emit(helper(a, b))[1]
 
     def arm(self, values):
         a, b = self.random.choice(values), self.random.choice(values)

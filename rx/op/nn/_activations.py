@@ -236,7 +236,10 @@ def softmax(data: Expr, axis: int = -1) -> Call:
 
 def _log_softmax(data: Array, *, axis: int) -> Any:
     shifted = _below_peak(data, axis)
-    shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
+    # The peak's term, 1, stays out of the sum, where it would swamp the small ones.
+    is_peak = shifted == 0
+    others = (np.exp(shifted) - is_peak).sum(axis, keepdims=True)
+    shifted -= np.log1p(others + (is_peak.sum(axis, shifted.dtype, keepdims=True) - 1))
     return shifted
 
 

@@ -1,0 +1,100 @@
+import io
+import sys
+from pathlib import Path
+from threading import Event
+
+import numpy as np
+import pytest
+
+import rx
+from rx.cli import _progress, main
+
+SCRIPT = """\
+@R.function
+def main(x: R.Tensor(("n", 20), "float32")):
+    with R.dataflow():
+        y = R.nn.relu(x + R.const([i - 10.0 for i in range(20)]))
+        R.output(y)
+    return y
+"""
+X = np.ones((3, 20), "float32")
+Y = np.maximum(X + np.arange(-10, 10), 0)
+
+
+@pytest.fixture(autouse=True)
+def directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("f.py").write_text(SCRIPT)
+    np.save("x", X)
+
+
+def result_of(name):
+    assert main(["run", name, "x.npy", "-o", "y.npy"]) == 0
+    return np.load("y.npy")
+
+
+@pytest.mark.parametrize("name", ["m.rx", "m.safetensors", "model"])
+def test_to_a_saved_file_and_back(name):
+    for line in (f"convert f.py {name}", f"convert {name} g.py", f"diff g.py {name}"):
+        assert main(line.split()) == 0
+    assert main(f"opt {name} --passes LegalizeOps -o low.rx".split()) == 0
+    assert "relu" in rx.load("low.rx")
+    np.testing.assert_array_equal(result_of("low.rx"), Y)
+
+
+def test_to_onnx_and_back():
+    runtime = pytest.importorskip("onnxruntime")
+    assert main("convert f.py m.onnx".split()) == 0
+    np.testing.assert_array_equal(runtime.InferenceSession("m.onnx").run(None, {"x": X})[0], Y)
+    np.testing.assert_array_equal(np.reshape(result_of("m.onnx"), Y.shape), Y)
+
+
+def test_from_torch():
+    torch = pytest.importorskip("torch")
+    model, x = torch.nn.Linear(20, 2), torch.from_numpy(X)
+    torch.export.save(torch.export.export(model, (x,)), "m.pt2")
+    assert main("convert m.pt2 m.rx".split()) == 0
+    np.testing.assert_allclose(result_of("m.rx"), model(x).detach(), atol=1e-5)
+
+
+def test_dialects(capsys):
+    assert main("convert f.py - --dialect tvm-0.25".split()) == 0
+    assert "tvm.script" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "words"),
+    [
+        ("convert f.py m.pt2", 2, "cannot write them"),
+        ("convert f.py m.rx --dialect tvm-0.27", 2, "only to scripts"),
+        ("convert f.py absent/m.rx", 2, "cannot write absent/m.rx"),
+        ("convert absent.onnx m.rx", 2, "cannot read absent.onnx"),
+        ("check junk.rx", 1, "junk.rx is damaged"),
+        ("check junk.pt2", 1, "junk.pt2 is damaged"),
+    ],
+)
+def test_bad_input_gives_one_line(line, code, words, capsys):
+    for name in ("junk.rx", "junk.pt2"):
+        Path(name).write_bytes(bytes(range(256)))
+    assert main(line.split()) == code
+    errors = capsys.readouterr().err
+    assert words in errors and errors.count("\n") == 1
+
+
+def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):
+    shown = Event()
+
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+        def flush(self):
+            shown.set()
+
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    monkeypatch.setattr(_progress, "_INTERVAL", 0.001)
+    monkeypatch.setenv("TERM", "xterm")
+    with _progress.progress("reading m.onnx"):
+        assert shown.wait(30)
+    assert "reading m.onnx ... " in sys.stderr.getvalue()
+    assert sys.stderr.getvalue().endswith("\r\x1b[K")
