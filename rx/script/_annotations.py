@@ -10,7 +10,7 @@ from functools import update_wrapper
 from typing import Any as Anything
 from typing import Generic, ParamSpec, TypeVar
 
-from rx.core._expr import Var
+from rx.core._expr import Expr, Var
 from rx.core._struct_info import (
     OBJECT,
     FuncStructInfo,
@@ -191,4 +191,6 @@ def as_annotation(value: Anything) -> StructInfo:
     for extra in getattr(value, "__metadata__", ()):  # `Annotated[rx.Expr, R.Tensor(...)]`
         if isinstance(extra, (StructInfo, Annotation)):
             return as_struct_info(extra)
+    if isinstance(value, type) and issubclass(value, Expr):  # It is only for a type checker.
+        return OBJECT
     return TupleStructInfo(()) if value is None else as_struct_info(value)

@@ -60,7 +60,15 @@ class Unbound(NamedTuple):
 
 
 class Dataflow:
-    """The value of `R.dataflow()`."""
+    """The value of `R.dataflow()`. Only the parser can enter it."""
+
+    def __enter__(self) -> None:
+        raise ScriptError(
+            "`with R.dataflow()` belongs in an `@R.function` or `@R.macro`", "use `bb.dataflow()`"
+        )
+
+    def __exit__(self, *exception: object) -> None:
+        pass
 
 
 class Signature(NamedTuple):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 from typing import Any
 
 from rx.arith._build import cast, const
 from rx.arith._expr import ExprOp, FloatImm, IntImm, SizeVar, Var
 from rx.core._struct_info import OBJECT, PrimStructInfo, StructInfo
-from rx.ir._dtype import HANDLE, SCALAR_DTYPES, DataType
+from rx.ir._dtype import HANDLE, NARROW_FLOATS, DataType
 from rx.ir._type import PointerType, PrimType
 
 
@@ -15,7 +16,7 @@ class ScalarType:
     def __init__(self, dtype: str) -> None:
         self.dtype = DataType(dtype)
 
-    def __call__(self, expr: Any = None, *more: str, is_size_var: bool = False) -> Any:
+    def __call__(self, expr: Any = None, *more: str, is_size_var: builtins.bool = False) -> Any:
         """A constant; or, without a value, a variable that takes the name it is assigned to."""
         if expr is None:
             return (SizeVar if is_size_var else Var)("", self.dtype)
@@ -39,8 +40,38 @@ def var(dtype: str, name: str = "") -> Var:
     return Var(name, dtype)
 
 
-_TYPES = {name: ScalarType(name) for name in (*SCALAR_DTYPES, "handle")}
-_TYPES["boolean"] = _TYPES["bool"]
-globals().update(_TYPES)
+bool = boolean = ScalarType("bool")
+int8 = ScalarType("int8")
+int16 = ScalarType("int16")
+int32 = ScalarType("int32")
+int64 = ScalarType("int64")
+uint8 = ScalarType("uint8")
+uint16 = ScalarType("uint16")
+uint32 = ScalarType("uint32")
+uint64 = ScalarType("uint64")
+bfloat16 = ScalarType("bfloat16")
+float16 = ScalarType("float16")
+float32 = ScalarType("float32")
+float64 = ScalarType("float64")
+handle = ScalarType("handle")
+globals().update({name: ScalarType(name) for name in NARROW_FLOATS})
 
-__all__ = ["var", *_TYPES]
+__all__ = [
+    "bfloat16",
+    "bool",
+    "boolean",
+    "float16",
+    "float32",
+    "float64",
+    "handle",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "var",
+]
+__all__ += NARROW_FLOATS

@@ -56,7 +56,7 @@ def dataflow() -> Dataflow:
     return Dataflow()
 
 
-def output(*vars: Var) -> None:
+def output(*vars: Expr) -> None:
     """Let variables outlive their dataflow block."""
     active(FunctionParser, "R.output").output(vars)
 

@@ -6,15 +6,16 @@ import builtins
 import math
 from importlib import import_module
 from types import ModuleType, SimpleNamespace
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
+from rx.core._expr import Expr, Var
 from rx.ir._dtype import DataType
 from rx.ir._errors import ScriptError
 from rx.ir._node import Node
 
 _BUILTIN_NAMES = """
     abs all any bool dict divmod enumerate float int len list max min range reversed round slice
-    sorted sum tuple zip
+    sorted staticmethod sum tuple zip
 """
 BUILTINS: dict[str, Any] = {name: getattr(builtins, name) for name in _BUILTIN_NAMES.split()}
 
@@ -42,7 +43,8 @@ def default_names() -> dict[str, Any]:
     dialects["tirx"] = dialects["tir"]
     aliases = {"R": dialects["relax"], "T": dialects["tir"], "I": dialects["ir"]}
     script = Namespace(**dialects, **aliases, ir_module=aliases["I"].ir_module)
-    package = Namespace(script=script, relax=aliases["R"])
+    package = Namespace(script=script, relax=aliases["R"], Expr=Expr, Var=Var)
+    typing = Namespace(Annotated=Annotated, TypeVar=TypeVar)
     return {
         **BUILTINS,
         **vars(script),
@@ -50,8 +52,9 @@ def default_names() -> dict[str, Any]:
         "rx": package,
         "tvm": package,
         "math": Namespace(**{name: getattr(math, name) for name in _MATH.split()}),
-        "typing": Namespace(TypeVar=TypeVar),
-        "TypeVar": TypeVar,
+        "typing": typing,
+        "typing_extensions": typing,
+        **vars(typing),
     }
 
 
