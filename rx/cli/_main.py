@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 import rx
-from rx.cli import _check, _convert, _diff, _opt, _print, _run, _shapes
+from rx.cli import _check, _convert, _diff, _opt, _print, _run, _shapes, _viz
 from rx.cli._files import FINE, USAGE, WRONG, UsageError, report
 
 # Each has `configure(parser)`, and `execute(arguments)`, whose docstring describes the command.
@@ -20,6 +20,7 @@ _COMMANDS = {
     "run": _run,
     "opt": _opt,
     "convert": _convert,
+    "viz": _viz,
 }
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141

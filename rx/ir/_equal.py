@@ -242,7 +242,7 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
         from rx.printer._diff import explain
 
         error = MismatchError(explain(comparable(lhs), comparable(rhs), mismatch))
-        error.lhs, error.rhs = comparable(lhs), comparable(rhs)
+        error.lhs, error.rhs, error.path = comparable(lhs), comparable(rhs), mismatch
         raise error
 
 

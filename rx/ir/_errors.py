@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from rx.ir._path import AccessPath
     from rx.ir._span import Span
 
 __all__ = [
@@ -50,6 +51,12 @@ class Error(RuntimeError):
             parts.append(f"help: {self.remedy}")
         return "\n".join(parts)
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of the full traceback."""
+        from rx.ir._notebook import short_traceback
+
+        return short_traceback(self, str(self))
+
 
 class ArgumentError(Error, ValueError):
     """An argument has the right kind but a wrong value, or the count is wrong."""
@@ -84,6 +91,20 @@ class MismatchError(Error, ValueError):
 
     lhs: object = None
     rhs: object = None
+    path: AccessPath | None = None
+
+    def _repr_html_(self) -> str:
+        from rx.printer._html import mismatch_html
+
+        return mismatch_html(self)
+
+    def _render_traceback_(self) -> list[str]:
+        from rx.ir._notebook import display_in_notebook, in_notebook, short_traceback
+
+        if not in_notebook():
+            return super()._render_traceback_()
+        display_in_notebook(self._repr_html_(), str(self))
+        return short_traceback(self, self.message.partition("\n")[0])
 
 
 class RunError(Error, ValueError):

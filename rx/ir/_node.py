@@ -120,3 +120,8 @@ class Node:
 
     def __repr__(self) -> str:
         return self.script(abbreviate=True)
+
+    def _repr_html_(self) -> str:
+        from rx.printer._html import script_html
+
+        return script_html(repr(self))

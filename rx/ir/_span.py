@@ -41,7 +41,9 @@ class Span:
         self.end_column = end_column
 
     def __repr__(self) -> str:
-        return f"{self.source_name.name}:{self.line}:{self.column + 1}"
+        from rx.ir._notebook import cell_name
+
+        return f"{cell_name(self.source_name.name)}:{self.line}:{self.column + 1}"
 
     def excerpt(self) -> str:
         """The place, and under it the first line of the range with a caret."""

@@ -56,12 +56,17 @@ _NOUNS = {
 
 def explain(lhs: Any, rhs: Any, path: AccessPath) -> str:
     """A sentence on the difference at `path`, the path, and the text around it on both sides."""
-    paths = [path, _on_the_right(lhs, rhs, path)]
-    sentence, paths = _extra_bindings(lhs, rhs, path) or (_sentence(lhs, rhs, *paths), paths)
+    sentence, paths = summarise(lhs, rhs, path)
     parts = [f"not structurally equal: {sentence}", f"at {max(paths, key=lambda p: len(p.steps))}"]
     for side, root, place in zip(_SIDES, (lhs, rhs), paths, strict=True):
         parts += [f"{side}:", *_excerpt(root, place)]
     return "\n".join(parts)
+
+
+def summarise(lhs: Any, rhs: Any, path: AccessPath) -> tuple[str, list[AccessPath]]:
+    """A sentence on the difference at `path`, and the place to point at on each side."""
+    paths = [path, _on_the_right(lhs, rhs, path)]
+    return _extra_bindings(lhs, rhs, path) or (_sentence(lhs, rhs, *paths), paths)
 
 
 def _on_the_right(lhs: Any, rhs: Any, path: AccessPath) -> AccessPath:

@@ -59,11 +59,19 @@ def script(node: Any, **options: Any) -> str:
 
 
 def show(node: Any, style: str | None = None, **options: Any) -> None:
-    """Print the script, with large constants abbreviated, and in colour on a terminal.
+    """Print the script, with large constants abbreviated, and in colour on a terminal or notebook.
 
     `style` is "light", "dark", "ansi" or a Pygments style. NO_COLOR turns colour off.
     """
-    print(coloured(script(node, **{"abbreviate": True} | options), style))
+    from rx.ir._notebook import display_in_notebook, in_notebook
+
+    text = script(node, **{"abbreviate": True} | options)
+    if style == "ansi" or os.environ.get("NO_COLOR") or not in_notebook():
+        print(coloured(text, style))
+    else:
+        from rx.printer._html import script_html
+
+        display_in_notebook(script_html(text), text)
 
 
 def coloured(text: str, style: str | None = None) -> str:

@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from rx.ir._dtype import *
     from rx.ir._tensor import *
     from rx.runtime._interpreter import *
+    from rx.runtime._trace import *
     from rx.runtime._values import *
 
 __getattr__, __dir__ = facade(
     __name__,
     "._interpreter",
     "._values",
+    "._trace",
     "rx.ir._device: Device cpu device",
     "rx.ir._dtype: DataType",
     "rx.ir._tensor: Tensor",

@@ -49,6 +49,12 @@ def run(function_or_module: BaseFunc | IRModule, *args: Any, entry: str | None =
     Tensors come back as arrays, tuples as tuples, and shapes as tuples of ints.
     """
     __tracebackhide__ = True
+    module, function = entry_point(function_or_module, entry)
+    return Interpreter(module).call(function, args)
+
+
+def entry_point(function_or_module: BaseFunc | IRModule, entry: str | None) -> tuple[IRModule, Any]:
+    """The module to run in, and the function to start from."""
     if isinstance(function_or_module, IRModule):
         module, function = function_or_module, function_or_module[entry or "main"]
     elif isinstance(function_or_module, BaseFunc) and entry is None:
@@ -57,7 +63,7 @@ def run(function_or_module: BaseFunc | IRModule, *args: Any, entry: str | None =
     else:
         kind = type(function_or_module).__name__
         raise KindError(f"`run` takes a function, or a module and an `entry`, not a {kind}")
-    return Interpreter(module).call(function, args)
+    return module, function
 
 
 def _reference_executor(kernel: Any, args: Sequence[Any]) -> Any:

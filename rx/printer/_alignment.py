@@ -1,0 +1,90 @@
+"""The lines of two scripts that failed a comparison, paired up."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from itertools import islice, zip_longest
+from keyword import iskeyword
+from typing import NamedTuple
+
+from rx.ir._errors import MismatchError
+from rx.printer._diff import summarise
+from rx.printer._locate import locate
+from rx.printer._options import Options
+
+_CONTEXT_LINES = 3
+_REACH = 40  # How many lines to pair on each side of the first difference.
+_STRING_OR_VARIABLE = re.compile(r'"(?:\\.|[^"\\])*"|(?<![\w.])[^\W\d]\w*(?![\w.(=])')
+
+
+class Line(NamedTuple):
+    text: str
+    differs: bool
+    marked: tuple[int, int] | None  # The columns of the first difference.
+
+
+Row = tuple[Line | None, Line | None]
+
+
+def aligned(error: MismatchError) -> Iterator[Row | None]:
+    """The rows around the differences, with None where some are left out.
+
+    Lines that differ only in the names of variables count as the same.
+    """
+    if error.path is None:
+        return
+    _, paths = summarise(error.lhs, error.rhs, error.path)
+    sides, cut_before, cut_after = [], False, False
+    for root, path in zip((error.lhs, error.rhs), paths, strict=True):
+        texts, (places,) = locate(root, Options(abbreviate=True), [path])
+        row, start, stop = places[0] if places else (0, 0, 0)
+        first, last = max(row - _REACH, 0), row + _REACH
+        cut_before, cut_after = cut_before or first > 0, cut_after or last < len(texts)
+        sides.append(
+            [
+                Line(text, False, (start, stop) if places and number == row else None)
+                for number, text in islice(enumerate(texts), first, last)
+                if text and not text.startswith("# from")
+            ]
+        )
+    rows = list(_paired(*sides))
+    changed = [i for i, row in enumerate(rows) if any(line and line.differs for line in row)]
+    shown = {i + step for i in changed for step in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
+    in_gap = cut_before
+    for index, pair in enumerate(rows):
+        if index in shown:
+            yield from [None, pair] if in_gap else [pair]
+        in_gap = index not in shown
+    if in_gap or cut_after:
+        yield None
+
+
+def _paired(left: list[Line], right: list[Line]) -> Iterator[Row]:
+    matcher = SequenceMatcher(None, _keys(left, "left"), _keys(right, "right"), autojunk=False)
+    for tag, left_start, left_stop, right_start, right_stop in matcher.get_opcodes():
+        runs = left[left_start:left_stop], right[right_start:right_stop]
+        yield from zip_longest(
+            *([line._replace(differs=tag != "equal") for line in run] for run in runs)
+        )
+
+
+def _keys(lines: list[Line], side: str) -> list[str]:
+    def erased(match: re.Match[str]) -> str:
+        return match[0] if match[0][0] == '"' or iskeyword(match[0]) else "_"
+
+    return [side if line.marked else _STRING_OR_VARIABLE.sub(erased, line.text) for line in lines]
+
+
+def unified(error: MismatchError) -> str:
+    """The rows in one column, with `-` for the left and `+` for the right."""
+    lines = []
+    for row in aligned(error):
+        if row is None:
+            lines.append("  ...")
+        elif row[0] and not row[0].differs:
+            lines.append(f"  {row[0].text}")
+        else:
+            lines += (f"{sign} {line.text}" for sign, line in zip("-+", row, strict=True) if line)
+    return "\n".join(lines)

@@ -1,0 +1,112 @@
+"""Scripts and their differences as HTML.
+
+Styles are inline, because Jupyter drops style sheets from a notebook that is not yet trusted.
+Text keeps the page's colour, and each other colour has a contrast of 4 on white and on black.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from html import escape
+from itertools import groupby
+
+from pygments.lexers.python import PythonLexer
+from pygments.token import Comment, Keyword, Name, Number, String
+
+from rx.ir._errors import MismatchError, count
+from rx.printer._alignment import Line, aligned
+
+_COLOURS = {
+    Comment: "#7d7d7d",
+    Keyword: "#a855d8",
+    Name.Class: "#2b7de0",
+    Name.Decorator: "#a855d8",
+    Name.Function: "#2b7de0",
+    Number: "#c4620a",
+    String: "#2a8f46",
+}
+_DIALECTS = ("I.", "R.", "T.")
+_CODE = "margin:0;padding:0;border:0;background:none;color:inherit;line-height:1.35"
+_CELL = "text-align:left;vertical-align:top;padding:1px 6px"
+_TINTS = ("rgba(240,70,70,0.16)", "rgba(40,180,90,0.16)")
+_MARK = "background:rgba(255,190,0,0.3);font-weight:bold;text-decoration:underline"
+_LONGEST_UNFOLDED = 60  # Lines.
+_LINES_BEFORE_FOLD = 20
+_MOST_COLOURED = 200_000  # Characters; beyond that, colour would make a cell slow.
+_DEFINITION = re.compile(r"^ *def (\w+)", re.MULTILINE)
+_DOTTED = re.compile(r"[\w.]+")
+
+
+def script_html(text: str) -> str:
+    """A highlighted script. In a long one, each function is folded."""
+    in_colour = len(text) <= _MOST_COLOURED
+    text = re.sub(r"\A(# from .*\n)+\n", "", text)
+
+    def block(part: str) -> str:
+        code = _highlighted(part) if in_colour else escape(part)
+        return f'<pre style="{_CODE};white-space:pre;overflow-x:auto">{code}</pre>'
+
+    def folded(summary: str, part: str) -> str:
+        size = count(part.count("\n") + 1, "line")
+        style = "cursor:pointer;display:list-item;font-family:monospace"
+        title = f'<summary style="{style}">{escape(summary)} ({size})</summary>'
+        return f"<details>{title}{block(part)}</details>"
+
+    if text.count("\n") < _LONGEST_UNFOLDED:
+        return block(text)
+    head, *functions = re.split(r"\n+(?=    @)", text) if text.startswith("@I.") else [text]
+    if len(functions) < 2:
+        lines = text.split("\n")
+        start, rest = lines[:_LINES_BEFORE_FOLD], lines[_LINES_BEFORE_FOLD:]
+        return block("\n".join(start)) + folded("the rest", "\n".join(rest))
+    names = (_DEFINITION.search(function) for function in functions)
+    return block(head) + "".join(
+        folded(f"def {name[1]}" if name else "...", function)
+        for name, function in zip(names, functions, strict=True)
+    )
+
+
+def _tokens(text: str) -> Iterator[tuple[str | None, str]]:
+    """Each piece of the text with its colour."""
+    called_until = 0
+    for start, kind, piece in PythonLexer().get_tokens_unprocessed(text):
+        if kind is Name and text.startswith(_DIALECTS, start):
+            called_until = _DOTTED.match(text, start).end()  # type: ignore[union-attr]
+        if start < called_until:
+            kind = Name.Function
+        yield next((colour for base, colour in _COLOURS.items() if kind in base), None), piece
+
+
+def _highlighted(text: str) -> str:
+    parts = []
+    for colour, run in groupby(_tokens(text), key=lambda token: token[0]):
+        code = escape("".join(piece for _, piece in run), quote=False)
+        parts.append(f'<span style="color:{colour}">{code}</span>' if colour else code)
+    return "".join(parts)
+
+
+def mismatch_html(error: MismatchError) -> str:
+    """The two sides next to each other, with the first difference underlined."""
+    rows = ["".join(f'<th style="{_CELL}">{side}</th>' for side in ("left", "right"))]
+    for row in aligned(error):
+        rows.append(f'<td colspan="2" style="{_CELL}">⋯</td>' if row is None else _cells(row))
+    body = "".join(f'<tr style="background:none;color:inherit">{row}</tr>' for row in rows)
+    style = "width:100%;table-layout:fixed;border-collapse:collapse;color:inherit"
+    sentence = escape(error.message.partition("\n")[0])
+    return f'<p>{sentence}</p><table style="{style}">{body}</table>'
+
+
+def _cells(row: Sequence[Line | None]) -> str:
+    cells = []
+    for line, tint in zip(row, _TINTS, strict=True):
+        code = _highlighted(line.text) if line else ""
+        if line and line.marked:
+            start, stop = line.marked
+            before, inside, after = line.text[:start], line.text[start:stop], line.text[stop:]
+            mark = f'<span style="{_MARK}">{escape(inside)}</span>'
+            code = _highlighted(before) + mark + _highlighted(after)
+        background = f";background:{tint}" if line and line.differs else ""
+        pre = f'<pre style="{_CODE};white-space:pre-wrap;overflow-wrap:anywhere">{code}</pre>'
+        cells.append(f'<td style="{_CELL}{background}">{pre}</td>')
+    return "".join(cells)

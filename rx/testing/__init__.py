@@ -1,0 +1,10 @@
+"""Assertions about programs and passes."""
+
+from rx._lazy import facade
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rx.ir._equal import assert_structural_equal as assert_structural_equal
+    from rx.testing._assertions import *
+
+__getattr__, __dir__ = facade(__name__, "._assertions", "rx.ir._equal: assert_structural_equal")

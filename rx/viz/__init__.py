@@ -1,0 +1,10 @@
+"""Pictures of programs."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.viz._graph import *
+
+__getattr__, __dir__ = facade(__name__, "._graph")

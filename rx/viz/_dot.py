@@ -1,0 +1,195 @@
+"""A function as DOT text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from html import escape
+from typing import NamedTuple
+
+from rx.analysis._variables import free_vars
+from rx.core._expr import (
+    Binding,
+    Call,
+    Constant,
+    Expr,
+    ExternFunc,
+    Function,
+    Id,
+    If,
+    MatchCast,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+    Var,
+    bindings_of,
+)
+from rx.core._struct_info import StructInfo, TensorStructInfo, TupleStructInfo
+from rx.ir._expr import GlobalVar
+from rx.ir._module import IRModule
+from rx.ir._op import Op
+
+_PREAMBLE = """\
+digraph rx {
+graph [fontname="Helvetica", fontsize=10, bgcolor=white, pad=0.15, ranksep=0.25, labeljust=l];
+node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled", color="#8793a3",
+      height=0.3, margin="0.12,0.05"];
+edge [fontname="Helvetica", fontsize=9, color="#8793a3", fontcolor="#39424e", arrowsize=0.7];"""
+_BOUNDARY, _OPERATOR, _CALL, _STRUCTURE = "#dff3e3", "#e3edfb", "#fdeed8", "#f0f0f0"
+_LONGEST_LABEL = 60
+_MOST_NOTES = 6
+
+
+class _Source(NamedTuple):
+    """Where a value comes from. One without a node is a line of text in each node that uses it."""
+
+    node: str | None
+    text: str
+    field: str = ""
+
+
+def dot_source(function: Function, module: IRModule) -> str:
+    drawing = _Drawing(module)
+    inputs = int(function.attrs.get("num_input", len(function.params)))
+    for position, param in enumerate(function.params):
+        # Weights would outnumber the operators.
+        if position < inputs:
+            node = drawing.node(param.name_hint, "", _BOUNDARY, [])
+            drawing.sources[param.vid] = _Source(node, _describe(param.struct_info))
+        else:
+            text = f"{param.name_hint}: {_describe(param.struct_info)}"
+            drawing.sources[param.vid] = _Source(None, text)
+    drawing.node("return", "", _BOUNDARY, drawing.sequence(function.body))
+    # An edge inside a box would pull both of its ends into the box.
+    return "\n".join([_PREAMBLE, *drawing.lines, *drawing.edges, "}\n"])
+
+
+class _Drawing:
+    def __init__(self, module: IRModule) -> None:
+        self.lines: list[str] = []
+        self.edges: list[str] = []
+        self.sources: dict[Id, _Source] = {}
+        self._module = module
+        self._local_groups: dict[Id, Function] = {}
+        self._open_groups: set[int] = set()
+
+    def node(self, title: str, name: str, colour: str, operands: Sequence[_Source]) -> str:
+        node = f"n{len(self.lines)}"
+        notes = [operand.text + operand.field for operand in operands if operand.node is None]
+        if len(notes) > _MOST_NOTES:
+            notes[_MOST_NOTES - 1 :] = [f"and {len(notes) - _MOST_NOTES + 1} more"]
+        label = f"{_text(name)} = " * bool(name) + _text(title)
+        label += "".join(
+            f'<br/><font point-size="8" color="#566070">{_text(note)}</font>' for note in notes
+        )
+        self.lines.append(f'{node} [label=<{label}>, fillcolor="{colour}"];')
+        for operand in operands:
+            if operand.node is not None:
+                text = _text(f" {operand.field} {operand.text}")
+                self.edges.append(f"{operand.node} -> {node} [label=<{text}>];")
+        return node
+
+    @contextmanager
+    def _box(self, title: str) -> Iterator[None]:
+        style = 'style="rounded,dashed,filled"; color="#c98a2b"; fillcolor="#fffaf0"'
+        self.lines.append(f"subgraph cluster_{len(self.lines)} {{ label=<{_text(title)}>; {style};")
+        yield
+        self.lines.append("}")
+
+    def sequence(self, seq: SeqExpr) -> list[_Source]:
+        for binding in bindings_of(seq):
+            if isinstance(binding.value, Function) and _is_group(binding.value):
+                self._local_groups[binding.var.vid] = binding.value
+            else:
+                self.sources[binding.var.vid] = self._binding(binding)
+        return self._operands([seq.body])
+
+    def _binding(self, binding: Binding) -> _Source:
+        name, text = binding.var.name_hint, _describe(binding.var.struct_info_)
+        if isinstance(binding, MatchCast):
+            operands = self._operands([binding.value])
+            return _Source(self.node("match_cast", name, _STRUCTURE, operands), text)
+        source = self._value(binding.value, name)
+        return source._replace(text=text) if source.node else source
+
+    def _operands(self, exprs: Sequence[Expr]) -> list[_Source]:
+        fields = (field for e in exprs for field in (e.fields if isinstance(e, Tuple) else [e]))
+        return [self._value(field, "") for field in fields]
+
+    def _value(self, expr: Expr, name: str) -> _Source:
+        text = _describe(expr.struct_info_)
+        if isinstance(expr, Var):
+            return self.sources.get(expr.vid) or _Source(None, expr.name_hint)
+        if isinstance(expr, TupleGetItem):
+            whole = self._value(expr.tuple_value, "")
+            field = f"{whole.field}[{expr.index}]"
+            return _Source(whole.node, text if whole.node else whole.text, field)
+        if isinstance(expr, Call):
+            return self._call(expr, name)._replace(text=text)
+        if isinstance(expr, If):
+            operands = self._operands([expr.cond])
+            for title, arm in (("then", expr.true_branch), ("else", expr.false_branch)):
+                with self._box(title):
+                    operands += (s._replace(field=title + s.field) for s in self.sequence(arm))
+            return _Source(self.node("if", name, _STRUCTURE, operands), text)
+        if isinstance(expr, Tuple):
+            return _Source(self.node("tuple", name, _STRUCTURE, self._operands([expr])), text)
+        if isinstance(expr, Function):
+            captured = self._operands(free_vars(expr))
+            return _Source(self.node("function", name, _STRUCTURE, captured), "function")
+        if isinstance(expr, Constant):
+            return _Source(None, f"const {text}" if expr.data.shape else str(expr.data.numpy()))
+        return _Source(None, expr.script(abbreviate=True, int_dtype="int64").rpartition("\n")[2])
+
+    def _call(self, call: Call, name: str) -> _Source:
+        callee, args = call.op, call.args
+        group = self._local_groups.get(callee.vid) if isinstance(callee, Var) else None
+        if isinstance(callee, GlobalVar):
+            group = self._module.by_name.get(callee.name_hint)
+        if isinstance(group, Function) and _is_group(group) and id(group) not in self._open_groups:
+            return self._group(group, str(group.attrs.get("Composite", callee.name_hint)), args)
+        if isinstance(callee, Op) and args and isinstance(args[0], (GlobalVar, ExternFunc)):
+            callee, args = args[0], args[1:]  # `call_tir` and its kin go by what they call.
+        if isinstance(callee, Op):
+            title = callee.name.removeprefix("relax.")
+        elif isinstance(callee, (GlobalVar, ExternFunc)):
+            title = callee.name_hint if isinstance(callee, GlobalVar) else callee.global_symbol
+        else:
+            title, args = "call", (callee, *args)
+        colour = _OPERATOR if isinstance(callee, Op) else _CALL
+        return _Source(self.node(title, name, colour, self._operands(args)), "")
+
+    def _group(self, group: Function, title: str, args: Sequence[Expr]) -> _Source:
+        for param, arg in zip(group.params, args, strict=False):
+            self.sources[param.vid] = self._value(arg, "")
+        self._open_groups.add(id(group))
+        with self._box(title):
+            results = self.sequence(group.body)
+            if isinstance(group.body.body, Tuple):
+                results = [_Source(self.node("tuple", "", _STRUCTURE, results), "")]
+        self._open_groups.remove(id(group))
+        return results[0]
+
+
+def _is_group(function: Function) -> bool:
+    return any(key in function.attrs for key in ("Primitive", "Composite", "Codegen"))
+
+
+def _describe(sinfo: StructInfo | None) -> str:
+    if isinstance(sinfo, TupleStructInfo):
+        return f"({', '.join(map(_describe, sinfo.fields))})"
+    if not isinstance(sinfo, TensorStructInfo):
+        return "" if sinfo is None else str(sinfo)
+    dims = ["..."]
+    if sinfo.dims is not None:
+        dims = ["?" if dim is None else dim.script(int_dtype="int64") for dim in sinfo.dims]
+    return f"{sinfo.dtype or 'tensor'}[{', '.join(dims)}]"
+
+
+def _text(text: str) -> str:
+    """Text for an HTML-like label, in which Graphviz also reads escapes such as `\\N`."""
+    if len(text) > _LONGEST_LABEL:
+        text = text[: _LONGEST_LABEL - 3] + "..."
+    printable = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    # A bracket would end the entity that Graphviz's XML parser wraps around a label.
+    return escape(printable).replace("\\", "\\\\").replace("]", "&#93;") or " "
