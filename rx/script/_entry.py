@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-import gc
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from types import FrameType, FunctionType, TracebackType
 from typing import TYPE_CHECKING, Any, overload
 
+from rx.ir._collector import collector_paused
 from rx.ir._errors import Error, KindError
 from rx.ir._module import IRModule
 from rx.script._file import FileParser
@@ -94,18 +93,6 @@ def _is_in_module_class(frame: FrameType) -> bool:
         if getattr(found, "_defines", None) == "ir_module" or [first, *rest][-1] == "rewriter":
             return True
     return False
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A syntax tree is many objects and no garbage. Scanning it as it grows doubles the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _here() -> FrameType:
@@ -203,7 +190,7 @@ def from_source(
     if not isinstance(program, str):
         raise KindError(f"`from_source` takes text, not {type(program).__name__}")
     try:
-        with _collector_paused():
+        with collector_paused():
             return FileParser(
                 Source(program, filename), extra_vars or {}, check_well_formed
             ).parse()
