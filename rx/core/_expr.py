@@ -25,7 +25,7 @@ from rx.ir._dtype import DataType
 from rx.ir._equal import Comparer, Pair, Selection
 from rx.ir._errors import ArgumentError, BoundsError, KindError, WellFormedError
 from rx.ir._expr import BaseFunc, GlobalVar, RelaxExpr
-from rx.ir._node import Node, set_field
+from rx.ir._node import Node, set_field, setter
 from rx.ir._op import Op
 from rx.ir._span import Span
 from rx.ir._tensor import Tensor
@@ -58,6 +58,8 @@ __all__ = [
 ]
 
 Expr = RelaxExpr
+
+_set_span, set_struct_info = setter(Node, "span"), setter(Expr, "struct_info_")
 
 
 def _checked(value: Any, kind: type | tuple[type, ...], role: str) -> Any:
@@ -107,9 +109,9 @@ class Var(ExprWithOp):
             name_hint = Id(_checked(name_hint, str, "a variable's name"))
         if struct_info is not None and not isinstance(struct_info, StructInfo):
             struct_info = as_struct_info(struct_info)
-        set_field(self, "span", span)
-        set_field(self, "struct_info_", struct_info)
-        set_field(self, "vid", name_hint)
+        _set_span(self, span)
+        set_struct_info(self, struct_info)
+        _set_vid(self, name_hint)
 
     def _identity(self) -> object:
         return self.vid
@@ -117,6 +119,9 @@ class Var(ExprWithOp):
     @property
     def name_hint(self) -> str:
         return self.vid.name_hint
+
+
+_set_vid = setter(Var, "vid")
 
 
 class DataflowVar(Var):
@@ -281,14 +286,14 @@ class Call(ExprWithOp):
         for arg in args:
             if not isinstance(arg, Expr):
                 _checked(arg, Expr, "each argument of a call")
-        set_field(self, "span", span)
-        set_field(self, "struct_info_", None)
-        set_field(self, "op", op)
-        set_field(self, "args", args)
         if attrs is not None:
             attrs = attrs if type(attrs) is Attrs and attrs.entries else as_attrs(attrs) or None
-        set_field(self, "attrs", attrs)
-        set_field(self, "sinfo_args", tuple(map(as_struct_info, sinfo_args)) if sinfo_args else ())
+        _set_span(self, span)
+        set_struct_info(self, None)
+        _set_op(self, op)
+        _set_args(self, args)
+        _set_attrs(self, attrs)
+        _set_sinfo_args(self, tuple(map(as_struct_info, sinfo_args)) if sinfo_args else ())
 
     def __bool__(self) -> bool:
         if type(self.op) is Op and self.op.name.startswith(("relax.less", "relax.greater")):
@@ -297,6 +302,9 @@ class Call(ExprWithOp):
                 "branch on it in the `@R.function` itself or in an `@R.macro`, or use `R.where`",
             )
         return True
+
+
+_set_op, _set_args, _set_attrs, _set_sinfo_args = (setter(Call, name) for name in Call._fields)
 
 
 class Binding(Node):
@@ -315,6 +323,9 @@ class Binding(Node):
             yield name, getattr(self, name), getattr(other, name), name in self._binders
 
 
+_set_var, _set_value = (setter(Binding, name) for name in Binding._fields)
+
+
 class VarBinding(Binding):
     """`var = value`"""
 
@@ -324,9 +335,9 @@ class VarBinding(Binding):
         if not (isinstance(var, Var) and isinstance(value, Expr)):
             _checked(var, Var, "what is bound")
             _checked(value, Expr, "a bound value")
-        set_field(self, "span", span)
-        set_field(self, "var", var)
-        set_field(self, "value", value)
+        _set_span(self, span)
+        _set_var(self, var)
+        _set_value(self, value)
 
 
 class MatchCast(Binding):
@@ -456,6 +467,13 @@ class Function(BaseFunc):
     def _derive(self) -> None:
         params = [param.struct_info for param in self.params]
         set_field(self, "struct_info_", FuncStructInfo(params, self.ret_struct_info, self.is_pure))
+
+    def _pairs(self, other: Self, defining: bool, comparer: Comparer) -> Iterator[Pair]:
+        from rx.core._quick_equal import unsettled_params
+
+        positions = unsettled_params(self.params, other.params, comparer)
+        for name, mine, theirs, binds in super()._pairs(other, defining, comparer):
+            yield name, Selection(mine, positions) if name == "params" else mine, theirs, binds
 
     @staticmethod
     def create_empty(

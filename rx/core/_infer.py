@@ -29,7 +29,8 @@ def infer_call(call: Call, builder: BlockBuilder) -> StructInfo:
     if rule is None:
         remedy = "define it with `@rx.op.operator`"
         raise UnsupportedError(f"the operator {op.name} has no shape rule", remedy)
-    return as_struct_info(rule(call, builder))
+    sinfo = rule(call, builder)
+    return sinfo if isinstance(sinfo, StructInfo) else as_struct_info(sinfo)
 
 
 def signature_of(callee: Expr, builder: BlockBuilder) -> FuncStructInfo:

@@ -25,6 +25,7 @@ from rx.core._expr import (
     Var,
     VarBinding,
     bindings_of,
+    set_struct_info,
 )
 from rx.core._infer import infer_call, name_of, reject_item
 from rx.core._lattice import lca, substitute_in
@@ -68,11 +69,12 @@ class Normalizer:
     def get_unique_name(self, name_prefix: str) -> str:
         """`name_prefix`, with a number if this builder has given it out before."""
         counts = self._name_counts
-        name = name_prefix
+        name, count = name_prefix, counts.get(name_prefix, 0)
         while name in counts:
-            counts[name_prefix] += 1
-            name = f"{name_prefix}{counts[name_prefix]}"
+            count += 1
+            name = f"{name_prefix}{count}"
         counts[name] = 0
+        counts[name_prefix] = count
         return name
 
     def _begin_binding_block(self) -> None:
@@ -94,7 +96,7 @@ class Normalizer:
         return self._blocks[-1]
 
     def _bind(self, value: Expr, name_hint: str = "", is_output: bool = False) -> Var:
-        block = self._open_block()
+        block = self._blocks[-1] if self._blocks else self._open_block()
         is_local = block.is_dataflow and not is_output
         name = self.get_unique_name(name_hint or ("lv" if is_local else "gv"))
         var = (DataflowVar if is_local else Var)(name, value.struct_info_, value.span)
@@ -146,7 +148,7 @@ class Normalizer:
         if call.struct_info_ is None:
             self._scope.span = call.span
             try:
-                set_field(call, "struct_info_", infer_call(call, self))  # type: ignore[arg-type]
+                set_struct_info(call, infer_call(call, self))  # type: ignore[arg-type]
             except Error as error:
                 if self._checks_declarations or not call.sinfo_args:
                     raise error.at(call.span) from None
@@ -182,7 +184,8 @@ class Normalizer:
             elif self._blocks and id(expr) in self._blocks[-1].bound:
                 leaves.append(self._blocks[-1].bound[id(expr)][0])
             else:
-                leaf = yield self._expression(expr)
+                is_flat = _is_flat_call(expr)
+                leaf = self._normalize(expr) if is_flat else (yield self._expression(expr))
                 if isinstance(leaf, _NEEDS_BINDING):
                     leaf = self._bind(leaf)
                 if self._blocks:
@@ -195,7 +198,10 @@ class Normalizer:
             op, *args = yield self._operands((expr.op, *expr.args))
             if op is not expr.op or keep_if_same(expr.args, args) is not expr.args:
                 expr = Call(op, args, expr.attrs, expr.sinfo_args, expr.span)
-            return (yield self._apply_operator_rules(expr))  # type: ignore[no-any-return]
+            self._with_struct_info(expr)
+            rewrite = expr.op._attrs.get("FNormalize") if type(expr.op) is Op else None
+            rewritten = rewrite(self, expr) if rewrite else expr
+            return expr if rewritten is expr else (yield self._expression(rewritten))
         if isinstance(expr, Tuple):
             fields = keep_if_same(expr.fields, (yield self._operands(expr.fields)))
             is_done = fields is expr.fields and expr.struct_info_ is not None
@@ -234,12 +240,6 @@ class Normalizer:
                 expr.params, body, expr.ret_struct_info, expr.is_pure, expr.attrs, expr.span
             )
         return self._leaf(expr)
-
-    def _apply_operator_rules(self, call: Call) -> Steps[Expr]:
-        self._with_struct_info(call)
-        rewrite = call.op._attrs.get("FNormalize") if type(call.op) is Op else None
-        rewritten = rewrite(self, call) if rewrite else call
-        return call if rewritten is call else (yield self._expression(rewritten))
 
     def _make_if(self, cond: Expr, then: SeqExpr, otherwise: SeqExpr, span: Any = None) -> If:
         result = If(cond, then, otherwise, span)

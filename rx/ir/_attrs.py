@@ -13,7 +13,6 @@ from rx.ir._tensor import Tensor
 __all__ = ["Attrs", "DictAttrs", "make_node"]
 
 _PLAIN = frozenset((bool, int, float, str, DataType, type(None)))
-_SHAREABLE = _PLAIN | {DataType}
 _MOST_SHARED = 4096
 _shared: dict[str, Attrs] = {}
 
@@ -103,8 +102,9 @@ def shared_attrs(entries: dict[str, Any]) -> Attrs:
     """Attributes of plain values are mostly the same few, so recent ones are one object."""
     for value in entries.values():
         kind = type(value)
-        is_list = kind is list or kind is tuple
-        if not (_PLAIN.issuperset(map(type, value)) if is_list else kind in _SHAREABLE):
+        if kind not in _PLAIN and not (
+            kind in (list, tuple) and _PLAIN.issuperset(map(type, value))
+        ):
             return Attrs(entries)
     text = repr(entries)  # Unlike the values, it tells 1 from True and 0.0 from -0.0.
     attrs = _shared.get(text)

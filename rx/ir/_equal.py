@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from math import copysign
 from typing import Any, NamedTuple, TypeAlias
 
@@ -41,7 +42,7 @@ class _Frame(NamedTuple):
     lhs: Any
     rhs: Any
     pairs: Iterator[Pair]
-    scope_start: int  # Length of the trail on entry, or -1 if the node is no scope.
+    scope_start: int  # How many variables were paired on entry, or -1 if the node is no scope.
 
 
 class Comparer:
@@ -50,12 +51,13 @@ class Comparer:
     def __init__(self, map_free_vars: bool = False) -> None:
         self.map_free_vars = map_free_vars
         # Both by `_identity()`: the right side's variable for each on the left, and the reverse.
+        # They grow and shrink together, in the order of definition.
         self.to_right: dict[object, Any] = {}
         self.to_left: dict[object, Any] = {}
         # The partner of each left node, by `id`, that has compared equal. It keeps shared
         # subexpressions from costing exponential time.
         self.matched: dict[int, object] = {}
-        self._trail: list[tuple[object, object]] = []
+        self._free: set[object] = set()  # The keys of `to_right` that no scope ends.
         self._stack: list[_Frame] = []
         self._postponed: list[tuple[AccessPath, Any, Any]] = []
 
@@ -81,11 +83,10 @@ class Comparer:
 
     def pair_up(self, lhs: Any, rhs: Any, defining: bool = True) -> None:
         """Record that two variables correspond: to the end of the scope, or for good if free."""
-        left, right = lhs._identity(), rhs._identity()
-        self.to_right[left] = rhs
-        self.to_left[right] = lhs
-        if defining:
-            self._trail.append((left, right))
+        self.to_right[lhs._identity()] = rhs
+        self.to_left[rhs._identity()] = lhs
+        if not defining:
+            self._free.add(lhs._identity())
 
     def _path_to(self, step: Step) -> AccessPath:
         # The first two steps lead to the root.
@@ -108,7 +109,7 @@ class Comparer:
                     return verdict
             pairs = lhs._pairs(rhs, defining, self)
             if lhs._is_scope:
-                scope_start = len(self._trail)
+                scope_start = len(self.to_right)
         elif type(lhs) is Selection:
             pairs = item_pairs(lhs.items, rhs, defining, lhs.positions)
         elif isinstance(lhs, (tuple, list)):
@@ -174,13 +175,24 @@ class Comparer:
             path, lhs, rhs = self._postponed.pop()
             if not lhs._same_dimension(rhs, self, pair_new=True):
                 return path
-        if len(self._trail) > start:
-            for left, right in self._trail[start:]:
-                self.to_right.pop(left, None)
-                self.to_left.pop(right, None)
-            del self._trail[start:]
-            self.matched.clear()
+        if len(self.to_right) > start:
+            self._forget_after(start)
         return None
+
+    def _forget_after(self, count: int) -> None:
+        """End all but the first pairs of variables, in time proportional to those that end."""
+        self.matched.clear()
+        ending = len(self.to_right) - count
+        if not self._free and count < ending:
+            for table in (self.to_right, self.to_left):
+                kept = list(islice(table.items(), count))
+                table.clear()
+                table.update(kept)
+            return
+        ended = [(self.to_left.popitem()[1], self.to_right.popitem()[1]) for _ in range(ending)]
+        for lhs, rhs in ended:
+            if lhs._identity() in self._free:
+                self.pair_up(lhs, rhs, defining=False)
 
 
 def item_pairs(lhs: Any, rhs: Any, defining: bool, positions: Iterable[int]) -> Iterator[Pair]:

@@ -6,7 +6,7 @@ pickling all derive from that list and from the class attributes of `Node`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from rx.ir._errors import UnknownNameError
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 __all__ = ["Node"]
 
 set_field = object.__setattr__
+
+
+def setter(kind: type, name: str) -> Callable[[Any, Any], None]:
+    """`set_field` for one slot. It takes half the time, for the nodes that every binding has."""
+    return getattr(kind, name).__set__  # type: ignore[no-any-return]
 
 
 class Node:

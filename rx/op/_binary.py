@@ -108,6 +108,8 @@ _bitwise = partial(_binary, kernels="bool int")
 
 
 def _call(function: Callable[..., Call], x1: Expr | float, x2: Expr | float) -> Call:
+    if isinstance(x1, Expr) and isinstance(x2, Expr):
+        return make_call(function, x1, x2)
     return make_call(function, like_tensor(x1, x2), like_tensor(x2, x1))
 
 

@@ -87,18 +87,16 @@ def operator(
 
 def make_call(function: Callable[..., Any], /, *operands: Any, **attrs: Any) -> Call:
     """The call of the operator that `function` defines."""
-    return Call(
-        _op_of_function[function], _as_exprs(operands), shared_attrs(attrs) if attrs else None
-    )
+    for operand in operands:
+        if not isinstance(operand, Expr):
+            operands = tuple(map(convert_to_expr, operands))
+            break
+    return Call(_op_of_function[function], operands, shared_attrs(attrs) if attrs else None)
 
 
 def call_op(name: str, /, *operands: Any, sinfo_args: Sequence[Any] = (), **attrs: Any) -> Call:
     """The call of any operator, by its full name, with exactly these operands and attributes."""
-    return Call(Op.get(name), _as_exprs(operands), attrs, sinfo_args)
-
-
-def _as_exprs(operands: Sequence[Any]) -> list[Expr]:
-    return [x if isinstance(x, Expr) else convert_to_expr(x) for x in operands]
+    return Call(Op.get(name), map(convert_to_expr, operands), attrs, sinfo_args)
 
 
 def display_name(op: Op) -> str:
@@ -116,9 +114,13 @@ class _Rule:
         self.required = frozenset(keywords).difference(infer.__kwdefaults__ or ())
 
     def __call__(self, call: Call, builder: BlockBuilder) -> StructInfo:
-        key = None
+        key: tuple[Hashable, ...] = ()
         if not self.reader.sees_expressions:
-            key = (self, builder._scope.generation, id(call.attrs), *map(_cache_key, call.args))
+            # All that a rule can learn from its call, short of asking for an operand's contents.
+            key = self, builder._scope.generation, id(call.attrs)
+            for arg in call.args:
+                sinfo = arg.struct_info_
+                key += (id(sinfo) if type(sinfo) is TensorStructInfo else _cache_key(arg),)
             if known := builder._inferred.get(key):
                 return known[0]  # type: ignore[no-any-return]
         ctx = Context(call, builder)
@@ -136,11 +138,7 @@ class _Rule:
 
 
 def _cache_key(operand: Expr) -> Hashable:
-    """All that a rule can learn from an operand, short of asking for its contents."""
-    sinfo = operand.struct_info_
-    if type(sinfo) is TensorStructInfo:
-        return id(sinfo)
-    return sinfo._normal_dims() if type(operand) is ShapeExpr else id(operand)  # type: ignore[union-attr]
+    return operand.struct_info_._normal_dims() if type(operand) is ShapeExpr else id(operand)  # type: ignore[union-attr]
 
 
 def _implementation(function: Callable[..., Any]) -> Callable[..., Any]:

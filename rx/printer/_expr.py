@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
+from rx.arith._expr import Var as ScalarVar
 from rx.core._expr import (
     Call,
     Constant,
@@ -24,6 +22,7 @@ from rx.printer._data import constant_arguments, listed
 from rx.printer._literal import as_name, call_text, is_name, list_text, quote, tuple_text
 from rx.printer._printer import Printer, Spelling, call, each, spells
 from rx.printer._struct_info import dimension, remembered
+from rx.printer._tvm_calls import CallForm, tvm_call_form
 
 _PLAIN = frozenset((bool, int, type(None)))
 
@@ -31,7 +30,18 @@ _PLAIN = frozenset((bool, int, type(None)))
 def define_annotated(p: Printer, var: Var) -> str:
     """Bring a variable into scope, and give its name with its annotation."""
     name, sinfo = p.define(var, var.vid.name_hint), var.struct_info_
+    if not p.dialect.has_struct_info:
+        _stand_for_value(p, var)
     return name if sinfo is None else f"{name}: {remembered(p, sinfo)}"
+
+
+def _stand_for_value(p: Printer, var: Var) -> None:
+    """Let a scalar's name stand for the symbolic variable that it defines."""
+    value = getattr(var.struct_info_, "value", None)
+    if isinstance(value, ScalarVar) and value._identity() not in p.names.of:
+        p.names.of[value._identity()] = p.names.of[var.vid]
+        if p.new_symbols is not None:
+            p.new_symbols.add(value._identity())
 
 
 @spells(Var)
@@ -111,7 +121,9 @@ def _tuple_item(p: Printer, expr: TupleGetItem) -> Spelling[str]:
 
 @spells(Call)
 def _call(p: Printer, expr: Call) -> Spelling[str]:
-    callee, arguments, named = _call_form(expr)
+    callee, arguments, named = form = call_form(expr)
+    if p.dialect.is_tvm:
+        callee, arguments, named = tvm_call_form(p.dialect, expr, form)
     if not isinstance(callee, str):
         callee = yield callee
     elif p.marks:
@@ -128,6 +140,35 @@ def _call(p: Printer, expr: Call) -> Spelling[str]:
     return f"{callee}({', '.join(texts)})"
 
 
+def usual_call(p: Printer, expr: Call) -> str | None:
+    """The text of a call, if all but its operands is the same as in others of its kind.
+
+    A model is mostly such calls, and this spells them several times faster than `_call`.
+    """
+    key = expr.op, id(expr.attrs)
+    if key not in p.call_frames:
+        p.call_frames[key] = _frame(p, expr), expr.attrs
+    frame, names, texts = p.call_frames[key][0], p.names.of, []
+    if frame is None or expr.sinfo_args or not expr.args:
+        return None
+    for argument in expr.args:
+        texts.append((isinstance(argument, Var) and names.get(argument.vid)) or p.text(argument))
+    return f"{frame[0]}({', '.join(texts)}{frame[1]})"
+
+
+def _frame(p: Printer, expr: Call) -> tuple[str, str] | None:
+    """What comes before a call's operands and after them, unless that depends on the place."""
+    if type(expr.op) is not Op or expr.op.has_attr("FSpell"):
+        return None
+    callee, arguments, named = _call_form(expr)
+    texts = []
+    for key, value in named.items():
+        if not (is_name(key) and (_is_plain(value) or isinstance(value, (str, float)))):
+            return None
+        texts.append(f", {key}={value if _is_plain(value) else p.text(value)}")
+    return (callee, "".join(texts)) if arguments is expr.args else None
+
+
 def _is_plain(value: object) -> bool:
     """Whether Python's own text for a value is the script's, as for most attributes."""
     if type(value) is list:
@@ -135,7 +176,7 @@ def _is_plain(value: object) -> bool:
     return type(value) in _PLAIN
 
 
-def _call_form(expr: Call) -> tuple[Any, Sequence[Any], Mapping[str, Any]]:
+def call_form(expr: Call) -> CallForm:
     """What is called, and its arguments by position and by name."""
     op = expr.op
     named = {k: listed(v) for k, v in expr.attrs.entries.items()} if expr.attrs is not None else {}

@@ -20,7 +20,7 @@ from rx.core._expr import (
     Tuple,
     Var,
 )
-from rx.core._struct_info import OBJECT, PACKED_FUNC, is_void
+from rx.core._struct_info import OBJECT, PACKED_FUNC, ObjectStructInfo, is_void
 from rx.printer._expr import define_annotated
 from rx.printer._imports import imitates_tvm, import_comments
 from rx.printer._literal import call_text, quote
@@ -39,7 +39,7 @@ def _binding(p: Printer, binding: Binding) -> Spelling[None]:
         return
     elif isinstance(value, If):
         target = define_annotated(p, var)
-        if value.struct_info_ is not None and var.struct_info_ != value.struct_info_:
+        if value.struct_info_ not in (None, var.struct_info_) and not p.dialect.is_tvm:
             p.write(target)
         name, colon, annotation = target.partition(":")
         yield branches(p, value, name, colon + annotation)
@@ -65,7 +65,7 @@ def _target(p: Printer, binding: Binding) -> str:
         return p.define(var, var.name_hint)
     if type(value) is ExternFunc and var.struct_info_ == value.struct_info_ == PACKED_FUNC:
         return f"{p.define(var, var.name_hint)}: R.Callable"
-    if var.struct_info_ == OBJECT and value.struct_info_ not in (None, OBJECT):
+    if type(var.struct_info_) is ObjectStructInfo and value.struct_info_ not in (None, OBJECT):
         return f"{p.define(var, var.name_hint)}: R.Object()"  # Bare, it would say nothing.
     return define_annotated(p, var)
 
@@ -116,7 +116,7 @@ def branches(p: Printer, expr: If, name: str = "", annotation: str = "") -> Spel
         with p.scope(keep_names=True), p.indented():
             if not name:
                 yield sequence(p, arm)
-            elif isinstance(arm.body, Var):
+            elif isinstance(arm.body, Var) or p.dialect.is_tvm:
                 yield sequence(p, arm, f"{name}{annotation} = ")
             else:
                 yield sequence(p, arm, f"{name} = R.result(", ")")
@@ -153,7 +153,7 @@ def _local_function(p: Printer, func: Function, name: str) -> Spelling[None]:
     yield function(p, func, name, {}, dict(func.attrs))
     p.lines.append("\n")
     if imitates_tvm() and p.function:
-        comments = import_comments("".join(p.lines[start:])).split("\n")
+        comments = import_comments("".join(p.lines[start:]), p.dialect).split("\n")
         p.lines[start] = "".join(f"{p.indent}{line}\n" for line in comments)
 
 

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from rx.ir._device import VDevice
 from rx.ir._dtype import DataType
+from rx.printer._dialect import DIALECTS
 from rx.printer._literal import (
     as_name,
     call_text,
@@ -68,9 +69,10 @@ class Suite:
 class Printer:
     def __init__(self, options: Options, marks: Mapping[object, int]) -> None:
         self.options = options
+        self.dialect = DIALECTS[options.dialect]
         # The number of each mark, by the `id` of a node, or by that and the name of a field.
         self.marks = marks
-        self.names = Names(options.module_alias)
+        self.names = Names(options.module_alias, *["tvm"] * self.dialect.is_tvm)
         self.lines = [""]  # Each ends in a newline. A suite's first holds its declarations.
         self.indent = ""
         self.suite = self.top = Suite(0, "")

@@ -21,6 +21,7 @@ from rx.core._struct_info import (
     TensorStructInfo,
     TupleStructInfo,
     as_struct_info,
+    tensor_info,
 )
 from rx.ir._device import VDevice
 from rx.ir._dtype import DataType
@@ -118,6 +119,8 @@ def Tensor(
     shape = dimensions(shape)
     if isinstance(shape, list) and ndim == len(shape):
         ndim = -1
+    if type(shape) is list and ndim == -1 and vdevice is None and set(map(type, shape)) <= {int}:
+        return tensor_info(tuple(shape), DataType(dtype))
     return TensorStructInfo(
         shape, dtype, None if vdevice is None else lookup_vdevice(vdevice), ndim
     )
