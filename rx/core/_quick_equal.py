@@ -80,7 +80,7 @@ def _same_parts(lhs: Any, rhs: Any, comparer: Comparer, depth: int) -> bool:
     position = 0  # Several times cheaper than `zip`, for so few items.
     for a in lhs:
         kind, b = type(a), rhs[position]
-        position += 1
+        position += 1  # noqa: SIM113
         if kind is DataflowVar or kind is Var:
             if comparer.to_right.get(a.vid) is not b:
                 return False

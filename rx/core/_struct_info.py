@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rx.arith._build import const, convert
@@ -135,7 +136,9 @@ def _rank_and_dims(values: Iterable[Any] | None, ndim: int, noun: str) -> tuple[
         raise ArgumentError(f"both {noun} and ndim={ndim} are given", "leave out `ndim`")
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise KindError(f"{noun} must be a tuple or list, not `{values!r}`", f"write ({values!r},)")
-    dims = tuple(map(as_dimension, values))
+    dims = tuple(map(as_dimension, islice(values, LARGEST_RANK + 1)))
+    if len(dims) > LARGEST_RANK:
+        raise ArgumentError(f"{noun} may have at most {LARGEST_RANK} dimensions")
     return len(dims), dims
 
 

@@ -32,7 +32,8 @@ def define_annotated(p: Printer, var: Var) -> str:
     name, sinfo = p.define(var, var.vid.name_hint), var.struct_info_
     if not p.dialect.has_struct_info:
         _stand_for_value(p, var)
-    return name if sinfo is None else f"{name}: {remembered(p, sinfo)}"
+    known = p.memo.get(id(sinfo))
+    return name if sinfo is None else f"{name}: {known[0] if known else remembered(p, sinfo)}"
 
 
 def _stand_for_value(p: Printer, var: Var) -> None:
@@ -160,7 +161,7 @@ def _frame(p: Printer, expr: Call) -> tuple[str, str] | None:
     """What comes before a call's operands and after them, unless that depends on the place."""
     if type(expr.op) is not Op or expr.op.has_attr("FSpell"):
         return None
-    callee, arguments, named = _call_form(expr)
+    callee, arguments, named = call_form(expr)
     texts = []
     for key, value in named.items():
         if not (is_name(key) and (_is_plain(value) or isinstance(value, (str, float)))):

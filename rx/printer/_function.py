@@ -19,9 +19,10 @@ from rx.core._expr import (
     SeqExpr,
     Tuple,
     Var,
+    VarBinding,
 )
-from rx.core._struct_info import OBJECT, PACKED_FUNC, ObjectStructInfo, is_void
-from rx.printer._expr import define_annotated
+from rx.core._struct_info import OBJECT, PACKED_FUNC, ObjectStructInfo, TensorStructInfo, is_void
+from rx.printer._expr import define_annotated, usual_call
 from rx.printer._imports import imitates_tvm, import_comments
 from rx.printer._literal import call_text, quote
 from rx.printer._printer import Printer, Spelling, each, spells
@@ -85,8 +86,19 @@ def _is_inferred(binding: Binding) -> bool:
 
 @spells(BindingBlock)
 def _block(p: Printer, block: BindingBlock) -> Spelling[None]:
+    is_usual = p.options.show_all_struct_info and not p.marks and not p.dialect.is_tvm
     for binding in block.bindings:
-        yield from p.inline(binding)
+        var, value = binding.var, binding.value
+        if (
+            is_usual
+            and type(value) is Call
+            and type(binding) is VarBinding
+            and type(var.struct_info_) is TensorStructInfo
+            and (text := usual_call(p, value))
+        ):
+            p.write(f"{define_annotated(p, var)} = {text}")
+        else:
+            yield from p.inline(binding)
 
 
 @spells(DataflowBlock)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from keyword import kwlist
 
 from rx.printer._literal import as_name
 
 # Names that the text itself uses, which nothing may hide.
 _RESERVED = ("I", "R", "T", "float", "range")
+_UNUSABLE = frozenset((*kwlist, "__debug__"))
 
 
 class Names:
@@ -23,7 +25,8 @@ class Names:
         """Name a key after its hint, unless it has a name."""
         if key in self.of:
             return self.of[key]
-        name = stem = as_name(hint)
+        is_usual = hint.isidentifier() and hint.isascii() and hint not in _UNUSABLE
+        name = stem = hint if is_usual else as_name(hint)
         while name in self._taken:
             suffix = self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
             name = f"{stem}_{suffix}"
