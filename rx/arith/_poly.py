@@ -24,6 +24,7 @@ __all__ = ["Dim", "Poly", "ceil_div", "dim_max", "dim_min", "unknown_dim"]
 
 VARIABLE, UNKNOWN, OPAQUE, QUOTIENT, POSITIVE_PART = range(5)
 MOST_TERMS = 4096
+HIGHEST_DEGREE = 256
 
 _serials = count()
 _compound_atoms: WeakValueDictionary[Hashable, Atom] = WeakValueDictionary()
@@ -112,6 +113,8 @@ class Poly:
             return Poly({monomial: c * factor for monomial, c in self.terms.items()})
         if len(self.terms) * len(other.terms) > MOST_TERMS:
             raise ArgumentError(f"a dimension multiplies out to more than {MOST_TERMS} terms")
+        if max(map(len, self.terms)) + max(map(len, other.terms)) > HIGHEST_DEGREE:
+            raise ArgumentError(f"a dimension has a degree of more than {HIGHEST_DEGREE}")
         terms: Terms = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():

@@ -25,6 +25,8 @@ __all__ = ["concat", "meshgrid", "one_hot", "repeat", "split", "stack", "tile"]
 
 Tensors = Expr | Sequence[Expr]
 
+_MOST_SECTIONS = 100_000
+
 
 def replaced(dims: Sequence[Dim], axis: int, *new: Dim) -> list[Dim]:
     """The dimensions with any number of others in place of one."""
@@ -154,8 +156,11 @@ def split(x: Expr, indices_or_sections: int | Sequence[int], axis: int = 0) -> C
     name, remedy = "indices_or_sections", "cut at a symbolic place with `R.strided_slice`"
     if isinstance(indices_or_sections, Iterable):
         indices_or_sections = integers(indices_or_sections, name, remedy)
-    elif (indices_or_sections := integer(indices_or_sections, name, remedy)) < 1:
-        raise ArgumentError(f"cannot split into {indices_or_sections} sections")
+    else:
+        indices_or_sections = integer(indices_or_sections, name, remedy)
+        if not 1 <= indices_or_sections <= _MOST_SECTIONS:
+            remedy = f"ask for 1 to {_MOST_SECTIONS:,}"
+            raise ArgumentError(f"cannot split into {indices_or_sections} sections", remedy)
     return make_call(split, x, indices_or_sections=indices_or_sections, axis=integer(axis, "axis"))
 
 

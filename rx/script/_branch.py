@@ -67,8 +67,7 @@ def _returning_branch(parser: FunctionParser, node: ast.If, condition: Expr) -> 
 
     def arm(statements: list[ast.stmt]) -> SeqExpr:
         def run_to_result() -> Expr:
-            parser.count_step()
-            with parser.scope():
+            with parser.budget, parser.scope():
                 jump = parser.run_body(statements if _returns(statements) else statements + rest)
             if jump is None:
                 raise ScriptError("only one arm of this `if` returns", "return after it too")

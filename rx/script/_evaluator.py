@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, reduce
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from rx.arith import _build
@@ -19,7 +19,7 @@ from rx.core._operators import call_operator
 from rx.ir._errors import BoundsError, Error, KindError, ScriptError, UnknownNameError, suggest
 from rx.ir._node import Node, set_field
 from rx.ir._op import Op
-from rx.script import _limits
+from rx.script._limits import Budget
 from rx.script._source import Source
 from rx.script._text import check_readable
 
@@ -117,8 +117,7 @@ class Evaluator:
         self.scopes: list[dict[str, Any]] = [{}]
         self.reads: list[tuple[str, Any]] | None = None  # While set, the local names looked up.
         self._readable: set[tuple[int, str]] = set()
-        self._iterations = 1
-        self._steps = 0
+        self.budget = Budget()
 
     def visit(self, node: Any) -> Any:
         try:
@@ -173,29 +172,6 @@ class Evaluator:
             return _Expressions(source, names, set()).visit(source.statements[0].value)  # type: ignore[attr-defined]
         except Error as error:
             raise ScriptError(f"in the dimension {text!r}: {error.message}", error.remedy) from None
-
-    def count_step(self) -> None:
-        self._steps += 1
-        if self._steps > _limits.MOST_STEPS:
-            raise ScriptError(f"this unrolls to more than {_limits.MOST_STEPS:,} steps")
-
-    def unrolled(self, iterable: Any) -> Iterator[Any]:
-        length = _limits.range_length(iterable) if isinstance(iterable, range) else None
-        if length is None and isinstance(iterable, (list, tuple)):
-            length = len(iterable)
-        outer = self._iterations
-        if outer * (length or 1) > _limits.MOST_ITERATIONS:
-            raise ScriptError(
-                f"this would unroll to more than {_limits.MOST_ITERATIONS:,} iterations",
-                "write a recursive function or a kernel",
-            )
-        self._iterations = outer * (length or 1)
-        try:
-            for item in iterable:
-                self.count_step()
-                yield item
-        finally:
-            self._iterations = outer
 
     def visit_Constant(self, node: ast.Constant) -> Any:
         return node.value
@@ -254,7 +230,7 @@ class Evaluator:
             if type(node) is ast.Constant:
                 items.append(node.value)
             elif type(node) is ast.Starred:
-                items += self.unrolled(self.visit(node.value))
+                items += self.budget.unrolled(self.visit(node.value))
             else:
                 items.append(self.visit(node))
         return items
@@ -283,8 +259,9 @@ class Evaluator:
                 keywords[keyword.arg] = self.visit(keyword.value)
         if type(callee) is Function:
             callee = _as_local_function(callee)
-        elif getattr(callee, "__module__", None) == "builtins":
+        elif type(callee) is BuiltinFunctionType or type(callee) is type:
             callee = _checked_builtin(callee, args)
+            self.budget.builtin_call(callee, args, keywords)
         return self._placed(callee(*args, **keywords), node)
 
     def _placed(self, value: Any, node: ast.expr) -> Any:
@@ -302,9 +279,9 @@ class Evaluator:
         return value
 
     def binary(self, op: ast.operator, a: Any, b: Any) -> Any:
-        if isinstance(a, str) and isinstance(op, ast.Mod) and self.supplied is not None:
+        if isinstance(a, (str, bytes)) and isinstance(op, ast.Mod) and self.supplied is not None:
             raise ScriptError("a script read from text cannot format with `%`", "use an f-string")
-        _limits.check_arithmetic(op, a, b)
+        self.budget.arithmetic(op, a, b)
         return _BINARY[type(op)](a, b)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
@@ -365,7 +342,7 @@ class Evaluator:
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
         text = "".join(self._items(node.values))
-        _limits.check_length(len(text))
+        self.budget.spend(len(text))
         return text
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
@@ -391,7 +368,7 @@ class Evaluator:
             }
 
     def _generate(self, generators: list[ast.comprehension]) -> Iterator[None]:
-        for item in self.unrolled(self.visit(generators[0].iter)):
+        for item in self.budget.unrolled(self.visit(generators[0].iter)):
             self.unpack(generators[0].target, item, self.set_name)
             if all(self.compile_time(test, "a comprehension's `if`") for test in generators[0].ifs):
                 yield from self._generate(generators[1:]) if generators[1:] else [None]
@@ -404,6 +381,7 @@ class Evaluator:
         return value
 
     def set_name(self, target: ast.Name, value: Any) -> None:
+        self.budget.keep(value)
         self.scopes[-1][target.id] = value
 
     def unpack(self, target: ast.expr, value: Any, assign: Callable[[ast.Name, Any], None]) -> None:
@@ -413,7 +391,7 @@ class Evaluator:
         elif isinstance(target, ast.Subscript):
             self.set_item(target, self.visit(target.value), self.visit(target.slice), value)
         elif isinstance(target, (ast.Tuple, ast.List)):
-            targets, items = list(target.elts), list(self.unrolled(self.unpackable(value)))
+            targets, items = list(target.elts), list(self.budget.unrolled(self.unpackable(value)))
             for position, part in enumerate(targets):
                 if isinstance(part, ast.Starred) and len(items) >= len(targets) - 1:
                     stop = position + len(items) - len(targets) + 1
@@ -435,6 +413,7 @@ class Evaluator:
                 "make a new tensor with `R.where`, `R.slice_scatter` or `R.index_put`",
             )
         container[index] = value
+        self.budget.keep(container if isinstance(index, slice) else value)
 
 
 class _Expressions(Evaluator):
@@ -474,9 +453,6 @@ def _as_local_function(function: Function) -> Function:
 
 
 def _checked_builtin(builtin: Any, args: list[Any]) -> Any:
-    for arg in args:
-        if isinstance(arg, range):
-            _limits.check_length(_limits.range_length(arg))
     if builtin is range and not all(hasattr(type(arg), "__index__") for arg in args):
         raise ScriptError(
             "this `range` is not known at compile time, so its loop cannot be unrolled",

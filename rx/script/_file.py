@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from rx.ir._errors import ScriptError
+from rx.ir._errors import Error, ScriptError
 from rx.ir._module import IRModule
 from rx.script._evaluator import Deferred, Hidden
 from rx.script._module import parse_definition
@@ -16,6 +16,7 @@ from rx.script._source import Source
 from rx.script._text import Namespace, default_names
 
 _NOT_IMPORTED = Hidden("is imported, but text is not executed", "pass it in `extra_vars`")
+_CHANGING_METHODS = "append clear extend insert pop remove reverse setdefault sort update".split()
 
 
 class FileParser(Parser):
@@ -30,13 +31,12 @@ class FileParser(Parser):
         self._results: list[tuple[str, Any]] = []
 
     def parse(self) -> Any:
-        for statement in self.source.statements:
-            if isinstance(statement, (ast.Import, ast.ImportFrom)):
-                self._import(statement)
-            elif isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
-                self._definition(statement)
-            elif isinstance(statement, (ast.Assign, ast.AnnAssign)):
-                self._constant(statement)
+        with self.activated():  # So that all its parsers share one budget.
+            for statement in self.source.statements:
+                try:
+                    self._statement(statement)
+                except Error as error:
+                    raise error.at(self.source.span(statement)) from error.__cause__
         if not self._results:
             remedy = "decorate one with `@R.function`, `@T.prim_func` or `@I.ir_module`"
             raise ScriptError(f"{self.source.name.name} defines no function or module", remedy)
@@ -44,6 +44,20 @@ class FileParser(Parser):
         if modules or len(self._results) == 1:
             return modules[-1] if modules else self._results[0][1]
         return IRModule(dict(self._results))
+
+    def _statement(self, node: ast.stmt) -> None:
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            self._import(node)
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            self._definition(node)
+        else:
+            is_constant = isinstance(node, (ast.Assign, ast.AnnAssign, ast.AugAssign))
+            for name in _changed_names(node, in_place_only=is_constant):
+                if type(self._names.get(name)) is Deferred:  # Its old value would be wrong.
+                    reason = f"is changed on line {node.lineno}, which text does not execute"
+                    self._names[name] = Hidden(reason, "give it its value in one assignment")
+            if is_constant:
+                self._constant(node)
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
         for alias in node.names:
@@ -58,9 +72,11 @@ class FileParser(Parser):
             if name not in self._extra_vars:
                 self._names[name] = _NOT_IMPORTED if value is None else value
 
-    def _constant(self, node: ast.Assign | ast.AnnAssign) -> None:
+    def _constant(self, node: Any) -> None:
         """Keep an assignment to evaluate if a function uses it, with the names as they are now."""
-        reader = Parser(self.source, dict(self._names), self.supplied)
+        used = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+        names = {name: self._names[name] for name in used if name in self._names}
+        reader = Parser(self.source, names, self.supplied)
 
         def value_of(name: str) -> Any:
             if not reader.scopes[0]:
@@ -92,3 +108,16 @@ class FileParser(Parser):
         while isinstance(decorator, (ast.Call, ast.Attribute)):
             decorator = decorator.func if isinstance(decorator, ast.Call) else decorator.value
         return isinstance(decorator, ast.Name) and self._names.get(decorator.id) is _NOT_IMPORTED
+
+
+def _changed_names(statement: ast.stmt, in_place_only: bool) -> Iterator[str]:
+    for node in ast.walk(statement):
+        is_store = isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del))
+        if isinstance(node, ast.Name):
+            if is_store and not in_place_only:
+                yield node.id
+        elif is_store or (isinstance(node, ast.Attribute) and node.attr in _CHANGING_METHODS):
+            while isinstance(node, (ast.Attribute, ast.Subscript)):
+                node = node.value
+            if isinstance(node, ast.Name):
+                yield node.id

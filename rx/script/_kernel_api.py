@@ -9,6 +9,7 @@ from typing import Any
 from rx.arith._build import cast as cast_to
 from rx.arith._build import condition, unify
 from rx.arith._expr import IntImm, PrimExpr, Range, Var
+from rx.core._struct_info import LARGEST_RANK
 from rx.ir._errors import KindError, ScriptError, count
 from rx.script._annotations import dimensions
 from rx.script._entry import macro
@@ -88,6 +89,8 @@ class _BufferType:
         has_dtype = isinstance(args, tuple) and len(args) == 2 and isinstance(args[1], str)
         return self(*args) if has_dtype else self(args)
 
+    __iter__ = None  # Indexing never runs out, so Python must not iterate by it.
+
 
 Buffer = buffer = _BufferType()
 
@@ -156,6 +159,8 @@ thread_binding = partial(_loop, ForKind.THREAD_BINDING)
 
 def grid(*extents: Any) -> Loops:
     """Nested loops, each over an extent or a pair `(start, extent)`."""
+    if len(extents) > LARGEST_RANK:
+        raise ScriptError(f"a grid has at most {LARGEST_RANK} loops, not {len(extents)}")
     pairs = (extent if isinstance(extent, tuple) else (0, extent) for extent in extents)
     return Loops([Loop.between(start, start + extent) for start, extent in pairs])
 

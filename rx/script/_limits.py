@@ -3,49 +3,185 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator, Sequence, Sized
+from itertools import islice
 from typing import Any
 
+from rx.arith._expr import PrimExpr
+from rx.core._expr import Expr
+from rx.core._struct_info import FuncStructInfo, StructInfo, TupleStructInfo
 from rx.ir._errors import ScriptError
+from rx.ir._walk import children, post_order
 
 LONGEST_SOURCE = 256 * 2**20  # characters
+MOST_LINES = 2_000_000
 MOST_ITERATIONS = 200_000  # of unrolled loops, multiplied over a nest
-MOST_STEPS = 1_000_000  # iterations and calls of macros, in one function
-LONGEST_SEQUENCE = 1_000_000
+MOST_CALLS = 5_000  # that one call of a macro or helper leads to, outside loops
+MOST_STEPS = 1_000_000  # iterations and calls, in all
+MOST_ITEMS = 1_000_000  # in one value, counting what is shared each time that it appears
+MOST_ITEMS_IN_ALL = 20_000_000
+MOST_OPERATIONS = 100_000  # in one scalar expression, likewise
+DEEPEST_VALUE = 100
 WIDEST_INTEGER = 1024  # bits
 
 _SEQUENCES = (str, bytes, list, tuple)
+_UNROLL_LESS = "write a recursive function or a kernel"
 
 
-def check_arithmetic(op: ast.operator, a: Any, b: Any) -> None:
-    """Refuse an operation on Python values whose result would be huge, before computing it."""
-    if isinstance(a, int) and isinstance(b, int):
-        bits = a.bit_length()
-        if isinstance(op, ast.Pow):
-            bits = (bits - 1) * b if abs(a) > 1 else 0
-        elif isinstance(op, (ast.LShift, ast.Mult)):
-            bits += b if isinstance(op, ast.LShift) else b.bit_length()
-        if bits > WIDEST_INTEGER:
-            raise ScriptError(f"this number would have more than {WIDEST_INTEGER} bits")
-    elif isinstance(a, _SEQUENCES) or isinstance(b, _SEQUENCES):
-        sequence, other = (a, b) if isinstance(a, _SEQUENCES) else (b, a)
-        if isinstance(op, ast.Mult) and hasattr(type(other), "__index__"):
-            check_length(_weight(sequence) * int(other))
-        elif isinstance(op, ast.Add) and isinstance(other, _SEQUENCES):
-            check_length(len(sequence) + len(other))
+class Budget:
+    """What one text or decorated definition has used so far."""
+
+    def __init__(self) -> None:
+        self._iterations = 1  # Of the enclosing loops.
+        self._depth = self._calls = self._steps = self._items = 0
+        self._operations: dict[int, tuple[int, PrimExpr]] = {}  # Holding a node keeps its id.
+
+    def _step(self) -> None:
+        self._steps += 1
+        if self._steps > MOST_STEPS:
+            raise ScriptError(f"this unrolls to more than {MOST_STEPS:,} steps", _UNROLL_LESS)
+
+    def unrolled(self, iterable: Any) -> Iterator[Any]:
+        """The items of a loop. One that is too long is refused before its first, if possible."""
+        if isinstance(iterable, (enumerate, reversed, zip)):
+            iterable = list(islice(iterable, MOST_ITERATIONS + 1))
+        outer, calls = self._iterations, self._calls
+        length = _length(iterable) if isinstance(iterable, (range, dict, *_SEQUENCES)) else 1
+        try:
+            for position, item in enumerate(iterable, 1):
+                self._iterations, self._calls = outer * max(length, position), calls
+                if self._iterations > MOST_ITERATIONS:
+                    message = f"this would unroll to more than {MOST_ITERATIONS:,} iterations"
+                    raise ScriptError(message, _UNROLL_LESS)
+                self._step()
+                yield item
+        finally:
+            self._iterations = outer
+
+    def __enter__(self) -> None:
+        """Begin a call, or anything else that may read the same statements again."""
+        self._step()
+        self._calls = self._calls + 1 if self._depth else 0
+        if self._calls > MOST_CALLS:
+            raise ScriptError(f"this unrolls to more than {MOST_CALLS:,} calls", _UNROLL_LESS)
+        self._depth += 1
+
+    def __exit__(self, *exception: object) -> None:
+        self._depth -= 1
+
+    def spend(self, items: int) -> None:
+        """Account for making or reading a value of some size."""
+        _check_items(items)
+        self._items += items
+        if self._items > MOST_ITEMS_IN_ALL:
+            raise ScriptError(f"this handles more than {MOST_ITEMS_IN_ALL:,} items in all")
+
+    def keep(self, value: Any) -> None:
+        """Check a value that gets a name or a place, from which it can be used many times."""
+        if isinstance(value, Expr):
+            value = value.struct_info_
+        if isinstance(value, (list, tuple, dict, TupleStructInfo, FuncStructInfo)):
+            self.spend(self._size(value))
+        elif isinstance(value, PrimExpr):
+            self._scalar_size(value)
+        elif type(value) is int:
+            _check_bits(value.bit_length())
+
+    def arithmetic(self, op: ast.operator, a: Any, b: Any) -> None:
+        """Refuse an operation whose result would be huge, before computing it."""
+        if isinstance(a, int) and isinstance(b, int):
+            bits = a.bit_length()
+            if isinstance(op, ast.Pow):
+                bits = (bits - 1) * b if abs(a) > 1 else 0
+            elif isinstance(op, (ast.LShift, ast.Mult)):
+                bits += b if isinstance(op, ast.LShift) else b.bit_length()
+            _check_bits(bits)
+        elif isinstance(a, _SEQUENCES) or isinstance(b, _SEQUENCES):
+            sequence, other = (a, b) if isinstance(a, _SEQUENCES) else (b, a)
+            if isinstance(op, ast.Mult) and hasattr(type(other), "__index__"):
+                self.spend(self._size(sequence) * max(int(other), 1))
+            elif isinstance(op, ast.Add) and isinstance(other, _SEQUENCES):
+                self.spend(len(sequence) + len(other))
+        elif isinstance(op, ast.Pow):
+            self.keep(a)
+
+    def builtin_call(self, builtin: Any, args: Sequence[Any], keywords: dict[str, Any]) -> None:
+        """Refuse a call of one of Python's own functions that would take long."""
+        values = [*args, *keywords.values()]
+        if builtin is range:
+            if _length(range(*args)) > MOST_ITEMS:
+                message = f"cannot unroll a range of more than {MOST_ITEMS:,} items"
+                raise ScriptError(message, _UNROLL_LESS)
+        elif builtin is round:
+            for digits in values[1:] if args else values:
+                self.arithmetic(ast.Pow(), 10, -digits if isinstance(digits, int) else 0)
+        elif builtin is not len:
+            self.keep(values)
+            if builtin is sum and len(values) > 1 and isinstance(values[1], _SEQUENCES):
+                # Each addition copies all that came before. An iterator may be of any length.
+                count = _length(values[0]) if isinstance(values[0], Sized) else MOST_ITEMS
+                self.spend(count * self._size(values) // 100)
+
+    def _size(self, root: Any) -> int:
+        """The items in nested values. What is shared is counted often, but visited only once."""
+        size, level = 0, {id(root): (root, 1)}
+        for _ in range(DEEPEST_VALUE + 1):
+            below: dict[int, tuple[Any, int]] = {}
+            for value, times in level.values():
+                if isinstance(value, (str, bytes, range)):
+                    size += times * _length(value)
+                elif isinstance(value, PrimExpr):
+                    size += times * self._scalar_size(value)
+                else:
+                    parts = _parts(value)
+                    size += times * len(parts)
+                    if not {int, float, bool}.issuperset(map(type, parts)):
+                        for part in parts:
+                            known = below.get(id(part))
+                            below[id(part)] = part, times + known[1] if known else times
+            _check_items(size)
+            if not below:
+                return size
+            level = below
+        raise ScriptError(f"this value is nested too deeply: more than {DEEPEST_VALUE} levels")
+
+    def _scalar_size(self, expr: PrimExpr) -> int:
+        known = self._operations
+
+        def operands(node: PrimExpr) -> list[PrimExpr]:
+            return [child for child in children(node) if isinstance(child, PrimExpr)]
+
+        for node in post_order(expr, lambda node: () if id(node) in known else operands(node)):
+            if id(node) not in known:
+                sizes = [known[id(operand)][0] for operand in operands(node)]
+                known[id(node)] = sum(sizes) + bool(sizes), node
+        if known[id(expr)][0] > MOST_OPERATIONS:
+            raise ScriptError(f"written out, this has more than {MOST_OPERATIONS:,} operations")
+        return known[id(expr)][0]
 
 
-def _weight(value: Any) -> int:
-    """The number of items in nested sequences, going by the first item at each level."""
-    weight = 1
-    while isinstance(value, (list, tuple)) and value:
-        weight, value = weight * len(value), value[0]
-    return weight * max(len(value), 1) if isinstance(value, _SEQUENCES) else weight
+def _parts(value: Any) -> Sequence[Any]:
+    if isinstance(value, (list, tuple)):
+        return value
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, Expr):
+        value = value.struct_info_
+    is_compound = isinstance(value, (TupleStructInfo, FuncStructInfo))
+    return [part for part in children(value) if isinstance(part, StructInfo)] if is_compound else ()
 
 
-def check_length(length: int) -> None:
-    if length > LONGEST_SEQUENCE:
-        raise ScriptError(f"this sequence would have more than {LONGEST_SEQUENCE:,} items")
+def _length(value: Sized) -> int:
+    if isinstance(value, range) and value:
+        return (value[-1] - value[0]) // value.step + 1  # `len` overflows.
+    return len(value)
 
 
-def range_length(numbers: range) -> int:
-    return (numbers[-1] - numbers[0]) // numbers.step + 1 if numbers else 0  # `len` overflows.
+def _check_items(count: int) -> None:
+    if count > MOST_ITEMS:
+        raise ScriptError(f"this value would have more than {MOST_ITEMS:,} items")
+
+
+def _check_bits(count: int) -> None:
+    if count > WIDEST_INTEGER:
+        raise ScriptError(f"this number would have more than {WIDEST_INTEGER} bits")

@@ -58,6 +58,8 @@ class Parser(Evaluator):
     ) -> None:
         super().__init__(source, outer, supplied)
         self.module = module
+        if (caller := _current.get()) is not None:
+            self.budget = caller.budget
         # The statements that come after the current one, innermost block last. None marks a
         # block, such as a loop's body, after which that is not simply a list of statements.
         self._following: list[tuple[Sequence[ast.stmt], int] | None] = []
@@ -180,7 +182,7 @@ class Parser(Evaluator):
         return self.unroll(node, self.visit(node.iter))
 
     def unroll(self, node: ast.For, iterable: Any) -> Jump | None:
-        for item in self.unrolled(self.unpackable(iterable)):
+        for item in self.budget.unrolled(self.unpackable(iterable)):
             self.unpack(node.target, item, self.set_name)
             jump = self.run_enclosed(node.body)
             if jump and jump.kind != "continue":
@@ -258,13 +260,13 @@ class Routine:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bound = self.__signature__.bind(*args, **kwargs)
         bound.apply_defaults()
-        definer, caller = self._definer, _current.get()
-        if caller is not None:
-            caller.count_step()
+        definer = self._definer
         if self._is_macro:
             parser = active(Parser, self.__name__)
         else:
             parser = Parser(definer.source, definer.outer, definer.supplied, definer.module)
+        for value in (*args, *kwargs.values()):
+            parser.budget.keep(value)
         saved = parser.source, parser.outer, parser.supplied, parser.scopes
         if self._is_hygienic:
             parser.outer, parser.scopes = definer.outer, self._scopes
@@ -273,9 +275,10 @@ class Routine:
         parser.source, parser.supplied = definer.source, definer.supplied
         parser.scopes = [*parser.scopes, dict(bound.arguments)]
         try:
-            if isinstance(self._node, ast.Lambda):
-                return parser.visit(self._node.body)
-            jump = parser.run_body(self._node.body)
+            with parser.budget:
+                if isinstance(self._node, ast.Lambda):
+                    return parser.visit(self._node.body)
+                jump = parser.run_body(self._node.body)
             return jump and jump.value
         finally:
             parser.source, parser.outer, parser.supplied, parser.scopes = saved

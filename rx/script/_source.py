@@ -14,7 +14,7 @@ from typing import Any
 
 from rx.ir._errors import ScriptError
 from rx.ir._span import SourceName, Span
-from rx.script._limits import LONGEST_SOURCE
+from rx.script._limits import LONGEST_SOURCE, MOST_LINES
 
 Definition = ast.FunctionDef | ast.ClassDef
 _FIRST_CODE_LINE = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
@@ -27,6 +27,8 @@ class Source:
         if len(text) > LONGEST_SOURCE:
             raise ScriptError(f"{filename} is longer than {LONGEST_SOURCE:,} characters")
         text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        if text.count("\n") > MOST_LINES:
+            raise ScriptError(f"{filename} has more than {MOST_LINES:,} lines")
         self.name = SourceName(filename, text.split("\n"))
         first = _FIRST_CODE_LINE.search(text)
         # Text that is indented as a whole is parsed as a block, which keeps its columns right.

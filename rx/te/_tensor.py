@@ -60,7 +60,6 @@ class Tensor(ExprOp, Buffer, same_kind=True):
     __mul__, __rmul__ = _broadcasting("multiply"), _broadcasting("multiply", reflected=True)
     __truediv__, __rtruediv__ = _broadcasting("divide"), _broadcasting("divide", reflected=True)
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__  # type: ignore[assignment]
-    __iter__ = None  # Indexing never runs out, so Python must not iterate by it.
 
     def __neg__(self) -> Any:
         return self * -1

@@ -65,6 +65,8 @@ class Buffer(Node):
     def scope(self) -> str:
         return self.storage_scope
 
+    __iter__ = None  # Indexing never runs out, so Python must not iterate by it.
+
     def __getitem__(self, indices: Any) -> Any:
         """A load, or with slices a region."""
         indices = tuple(indices) if isinstance(indices, (tuple, list)) else (indices,)
