@@ -75,8 +75,8 @@ def device(device_type: int | str, index: int = 0) -> Device:
     return Device(device_type, index)
 
 
-def cpu(index: int = 0) -> Device:
-    return Device("cpu", index)
+def cpu(dev_id: int = 0) -> Device:
+    return Device("cpu", dev_id)
 
 
 class TargetKind(str):

@@ -6,8 +6,10 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.op import builtin as builtin
+    from rx.op import image as image
     from rx.op import inspect as inspect
     from rx.op import memory as memory
+    from rx.op import nn as nn
     from rx.op import vm as vm
     from rx.op._basics import *
     from rx.op._binary import *

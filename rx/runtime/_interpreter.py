@@ -43,7 +43,10 @@ _DEEPEST_CALL = 100_000
 Scope = dict[Any, Any]  # The value for each variable's `Id` and each symbolic variable.
 
 
-def run(function_or_module: BaseFunc | IRModule, *args: Any, entry: str | None = None) -> Any:
+# To mypy, a class under `@I.ir_module` is still a class.
+def run(
+    function_or_module: BaseFunc | IRModule | type, *args: Any, entry: str | None = None
+) -> Any:
     """Run a function, or a module's `main` or `entry`, on NumPy arrays.
 
     Tensors come back as arrays, tuples as tuples, and shapes as tuples of ints.
@@ -53,7 +56,7 @@ def run(function_or_module: BaseFunc | IRModule, *args: Any, entry: str | None =
     return Interpreter(module).call(function, args)
 
 
-def entry_point(function_or_module: BaseFunc | IRModule, entry: str | None) -> tuple[IRModule, Any]:
+def entry_point(function_or_module: object, entry: str | None) -> tuple[IRModule, Any]:
     """The module to run in, and the function to start from."""
     if isinstance(function_or_module, IRModule):
         module, function = function_or_module, function_or_module[entry or "main"]

@@ -46,9 +46,9 @@ def _check_condition(condition: Expr) -> None:
     sinfo = condition.struct_info
     if isinstance(sinfo, TensorStructInfo):
         sizes = [dim for dim in sinfo._normal_dims() or () if isinstance(dim, int)]
-        is_fit = set(sizes) <= {1} and not sinfo.dtype.is_float
+        is_fit = set(sizes) <= {1}
     else:
-        is_fit = sinfo == OBJECT or (isinstance(sinfo, PrimStructInfo) and not sinfo.dtype.is_float)
+        is_fit = sinfo == OBJECT or isinstance(sinfo, PrimStructInfo)
     if not is_fit:
         raise KindError(
             f"a condition must be one boolean, but this is {sinfo}",

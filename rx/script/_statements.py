@@ -162,8 +162,8 @@ def cpu(index: int = 0) -> Device:
     return Device("cpu", index)
 
 
-def cuda(index: int = 0) -> Device:
-    return Device("cuda", index)
+def cuda(dev_id: int = 0) -> Device:
+    return Device("cuda", dev_id)
 
 
 def to_vdevice(data: Expr, dst_vdevice: Any) -> Call:

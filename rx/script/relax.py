@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from rx.script._rewriter import rewriter as rewriter
     from rx.script._statements import *
 
-    # Last, because a type checker keeps the first meaning of a name such as `Tensor`.
-    from rx.op import *  # type: ignore[assignment]  # isort: skip
+    # isort: off
+    # `rx.op` has these two names too. mypy keeps the first meaning, and pyright the last.
+    from rx.op import *  # type: ignore[assignment]
+    from rx.script._annotations import Shape as Shape, Tensor as Tensor
 
 _own, _own_names = facade(
     __name__,
