@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from rx.arith._expr import ExprOp
 from rx.core._builder import BlockBuilder, known_struct_info
 from rx.core._convert import const, convert_to_expr
 from rx.core._expr import (
@@ -34,6 +33,7 @@ from rx.core._struct_info import (
 )
 from rx.ir._errors import Error, ScriptError, WellFormedError
 from rx.ir._node import set_field
+from rx.ir._walk import post_order
 from rx.script._annotations import as_annotation
 from rx.script._evaluator import Hidden
 from rx.script._parser import Jump, Parser
@@ -370,11 +370,8 @@ class FunctionParser(Parser):
 
 def _is_graph_value(items: tuple[Any, ...]) -> bool:
     """Whether a tuple is a value of the program, and not a compile-time one such as a shape."""
-    return not items or any(
-        isinstance(item, (Expr, Cast)) or (type(item) is tuple and item and _is_graph_value(item))
-        for item in items
-        if not isinstance(item, ExprOp)
-    )
+    parts = post_order(items, lambda part: part if type(part) is tuple else ())  # type: ignore[arg-type]
+    return not items or any(isinstance(part, (Expr, Cast)) for part in parts)
 
 
 def _forget_local_shapes(var: Var) -> None:
