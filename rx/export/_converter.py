@@ -8,17 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 from rx.core._expr import Call
 from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.export._graph import Graph, Value
+from rx.ir._dtype import DataType
 from rx.ir._errors import UnsupportedError
 from rx.op._operands import keyword_filter
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# ONNX or its runtime lacks most arithmetic on these dtypes. Casting back wraps integers around.
-_WIDER = {
-    "bfloat16": "float32",
-    "uint32": "int64",
-    **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), "int32"),
-}
 
 
 class _Converter(NamedTuple):
@@ -60,7 +54,14 @@ def convert(g: Graph, call: Call, operands: Sequence[Any]) -> Any:
 def widened(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(widened, value))
-    return value.cast(_WIDER.get(value.dtype, "")) if isinstance(value, Value) else value
+    return value.cast(_wider(value.dtype)) if isinstance(value, Value) else value
+
+
+def _wider(dtype: DataType) -> str:
+    """ONNX or its runtime lacks most arithmetic in narrow dtypes. Casting back wraps integers."""
+    if dtype.bits >= 32 or dtype in ("", "float16"):
+        return "int64" if dtype == "uint32" else dtype
+    return "float32" if dtype.is_float else "int32"
 
 
 def _in_dtype(output: Any, sinfo: StructInfo) -> Any:

@@ -35,7 +35,12 @@ def _logical(op_type: str) -> Callable[..., Value]:
 
 
 def _bitwise(op_type: str) -> Callable[..., Value]:
-    return lambda g, *xs: g.op(op_type if xs[0].dtype.is_bool else f"Bitwise{op_type}", *xs)
+    def combine(g: Graph, *operands: Value) -> Value:
+        if operands[0].dtype.is_float:
+            raise UnsupportedError("ONNX does not have it for floats")
+        return g.op(op_type if operands[0].dtype.is_bool else f"Bitwise{op_type}", *operands)
+
+    return combine
 
 
 _SAME_NAME = "abs acos acosh add asin asinh atan atanh cos cosh erf exp log sigmoid sin sinh sqrt"
@@ -89,7 +94,9 @@ def _clip(g: Graph, x: Value, low: Value, high: Value) -> Value:
     if not x.dtype.is_float:  # A bound may be infinite, or beyond the dtype in another way.
         limits = np.iinfo(x.dtype.numpy)
         low, high = (
-            bound if bound.data is None else g.constant(min(max(bound.item(), limits.min), limits.max))
+            bound
+            if bound.data is None
+            else g.constant(min(max(bound.item(), limits.min), limits.max))
             for bound in (low, high)
         )
     return g.op("Clip", x, low.cast(x.dtype), high.cast(x.dtype))
@@ -113,11 +120,14 @@ def _right_shift(g: Graph, a: Value, b: Value) -> Value:
     # Flipping the bits of a negative number before and after fills in ones.
     flip = (0 - (a < 0).cast("int64")).cast("uint64")
     magnitude = g.op("BitwiseXor", a.cast("uint64"), flip)
-    return g.op("BitwiseXor", g.op("BitShift", magnitude, b.cast("uint64"), direction="RIGHT"), flip)
+    return g.op(
+        "BitwiseXor", g.op("BitShift", magnitude, b.cast("uint64"), direction="RIGHT"), flip
+    )
 
 
 @converts("log_add_exp")
 def _log_add_exp(g: Graph, a: Value, b: Value) -> Value:
+    a, b = as_float(a), as_float(b)
     gap = g.op("Where", a.equals(b), 0, g.op("Abs", a - b))  # Equal infinities have no gap.
     return g.op("Max", a, b) + g.op("Log", 1 + g.op("Exp", -gap))
 
@@ -127,6 +137,7 @@ def _atan2(g: Graph, y: Value, x: Value) -> Value:
     def is_negative(value: Value) -> Value:
         return (value < 0) | (1 / value < 0)  # The second holds for -0.0.
 
+    y, x = as_float(y), as_float(x)
     height, width = g.op("Abs", y), g.op("Abs", x)
     slope = g.op("Where", height.equals(width), g.op("Sign", height), height / width)
     acute = g.op("Atan", slope)

@@ -31,6 +31,16 @@ _RESULT_DTYPES = {
     **dict.fromkeys("Equal Less LessOrEqual Greater GreaterOrEqual IsNaN IsInf".split(), "bool"),
     **dict.fromkeys("Shape Size ArgMax ArgMin NonZero".split(), "int64"),
 }
+# ONNX Runtime lacks these operators in the first dtype, so they compute in the second.
+_ONLY_SINGLE = """
+    Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Erf Gelu LeakyRelu PRelu
+    Resize Selu Sinh Softplus Tan
+"""
+_ONLY_SIGNED = "Einsum Neg Pow ReduceProd ReduceSum Trilu Where"
+_STAND_INS = {
+    **{(op_type, "float64"): "float32" for op_type in _ONLY_SINGLE.split()},
+    **{(op_type, "uint64"): "int64" for op_type in _ONLY_SIGNED.split()},
+}
 
 
 def _infix(op_type: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
@@ -196,6 +206,9 @@ class Graph:
         typed = operands[1:] if op_type == "Where" else operands
         dtype = next((x.dtype for x in typed if isinstance(x, Value)), INT64)
         inputs = [None if x is None else self._operand(x, dtype) for x in operands]
+        if stand_in := _STAND_INS.get((op_type, dtype)):
+            converted = (x.cast(stand_in) if x and x.dtype == dtype else x for x in inputs)
+            return self.op(op_type, *converted, **attrs).cast(dtype)
         arrays = [x and x.data for x in inputs]
         if op_type in _FOLDS and all(x is not None and x.size <= _MOST_FOLDED for x in arrays):
             with np.errstate(all="ignore"):

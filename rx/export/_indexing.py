@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import add
 
-from rx.export._converter import converts
+from rx.export._converter import converts, widened
 from rx.export._creation import filled
+from rx.export._elementwise import in_full_precision
 from rx.export._graph import Graph, Value
+from rx.ir._errors import UnsupportedError
 
 
 @converts("take", widens=False)
@@ -23,7 +25,9 @@ def _take(g: Graph, x: Value, indices: Value, *, axis: int | None, mode: str) ->
     if mode != "nan":
         return taken
     is_inside = (indices >= -size) & (indices < size)
-    return g.op("Where", is_inside.unsqueeze(*range(-(~axis % x.ndim), 0)), taken, math.nan)
+    return g.op(
+        "Where", is_inside.unsqueeze(*range(-(~axis % x.ndim), 0)), widened(taken), math.nan
+    )
 
 
 @converts("gather_elements", widens=False)
@@ -33,6 +37,8 @@ def _gather_elements(g: Graph, x: Value, indices: Value, *, axis: int) -> Value:
 
 @converts("gather_nd", widens=False)
 def _gather_nd(g: Graph, x: Value, indices: Value, *, batch_dims: int) -> Value:
+    if indices.dims and indices.dims[-1] == 0:
+        raise UnsupportedError("ONNX needs each index to have a coordinate")
     return g.op("GatherND", x, indices.cast("int64"), batch_dims=batch_dims)
 
 
@@ -49,14 +55,18 @@ def _index_tensor(g: Graph, x: Value, indices: Sequence[Value]) -> Value:
 
 
 @converts("index_put")
-def _index_put(g: Graph, x: Value, indices: Sequence[Value], values: Value, *, accumulate: bool) -> Value:
+def _index_put(
+    g: Graph, x: Value, indices: Sequence[Value], values: Value, *, accumulate: bool
+) -> Value:
     coordinates, shape = _coordinates(g, indices)
     updates = g.op("Expand", values, shape)
     return _scatter(g, "ScatterND", x, coordinates, updates, "add" if accumulate else "update")
 
 
 @converts("scatter_elements")
-def _scatter_elements(g: Graph, x: Value, indices: Value, updates: Value, *, axis: int, reduction: str) -> Value:
+def _scatter_elements(
+    g: Graph, x: Value, indices: Value, updates: Value, *, axis: int, reduction: str
+) -> Value:
     return _scatter(g, "ScatterElements", x, indices, updates, reduction, axis)
 
 
@@ -65,7 +75,18 @@ def _scatter_nd(g: Graph, x: Value, indices: Value, updates: Value, *, reduction
     return _scatter(g, "ScatterND", x, indices, updates, reduction)
 
 
-def _scatter(g: Graph, op_type: str, x: Value, indices: Value, updates: Value, reduction: str, axis: int | None = None) -> Value:
+def _scatter(
+    g: Graph,
+    op_type: str,
+    x: Value,
+    indices: Value,
+    updates: Value,
+    reduction: str,
+    axis: int | None = None,
+) -> Value:
+    if reduction != "update":  # ONNX Runtime cannot combine in float16.
+        x, updates = in_full_precision(x), in_full_precision(updates)
+
     def scattered(data: Value, values: Value, how: str) -> Value:
         return g.op(op_type, data, indices.cast("int64"), values, axis=axis, reduction=how)
 

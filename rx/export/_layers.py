@@ -106,7 +106,9 @@ def _batch_norm(g: Graph, x: Value, *parameters: Value, **attrs: Any) -> tuple[V
 
 
 @converts("nn.attention nn.attention_bias")
-def _attention(g: Graph, query: Value, key: Value, value: Value, bias: Value | None = None, **attrs: Any) -> Value:
+def _attention(
+    g: Graph, query: Value, key: Value, value: Value, bias: Value | None = None, **attrs: Any
+) -> Value:
     _, queries, heads, depth = query.sizes
     _, keys, shared_heads, _ = key.sizes
     if heads.data is None or heads is not shared_heads:
@@ -138,7 +140,15 @@ def _cross_entropy(g: Graph, predictions: Value, labels: Value) -> Value:
 
 
 @converts("nn.nll_loss")
-def _nll_loss(g: Graph, predictions: Value, targets: Value, weights: Value | None = None, *, reduction: str, ignore_index: int) -> Value:
+def _nll_loss(
+    g: Graph,
+    predictions: Value,
+    targets: Value,
+    weights: Value | None = None,
+    *,
+    reduction: str,
+    ignore_index: int,
+) -> Value:
     targets = targets.cast("int64")
     is_counted = ~targets.equals(ignore_index)
     classes, axis = g.op("Where", is_counted, targets, 0), min(1, predictions.ndim - 1)

@@ -54,14 +54,12 @@ def _split(g: Graph, x: Value, *, indices_or_sections: Any, axis: int) -> Any:
     return [g.op("Slice", x, [start], [end], [axis]) for start, end in bounds] if cuts else x
 
 
-@converts("repeat")
+@converts("repeat", widens=False)
 def repeat(g: Graph, x: Value, *, repeats: Any, axis: int | None) -> Value:
     if axis is None:
-        return g.op("Expand", x.reshape([-1, 1]), [1, repeats]).reshape([-1])
-    axis, sizes = axis % x.ndim, x.sizes
-    copies = g.op("Expand", x.unsqueeze(axis + 1), [repeats] + [1] * (x.ndim - 1 - axis))
-    sizes[axis] *= repeats
-    return copies.reshape(sizes)
+        return repeat(g, x.reshape([-1]), repeats=repeats, axis=0)
+    sources = g.arange(x.size(axis) * repeats) / g.op("Max", repeats, 1)
+    return g.op("Gather", x, sources, axis=axis)
 
 
 @converts("tile")

@@ -18,7 +18,8 @@ from rx.core._struct_info import (
 from rx.export._converter import leaves
 from rx.export._graph import Body, Graph, Value
 from rx.export._translate import Closure, Translator, described_leaves, tensors_in
-from rx.ir._errors import KindError, import_extra
+from rx.ir._dtype import DataType
+from rx.ir._errors import KindError, UnsupportedError, import_extra
 from rx.ir._module import IRModule
 from rx.ir._walk import trampoline
 
@@ -30,13 +31,14 @@ __all__ = ["to_onnx"]
 _OPSET, _IR_VERSION = 22, 10
 
 
-def to_onnx(mod: IRModule | Function, entry: str = "main") -> ModelProto:
+def to_onnx(mod: IRModule | Function, entry: str | None = None) -> ModelProto:
     """The ONNX model of a function, with its symbolic dimensions and its constants.
 
+    Of a module it takes `entry`, or else `main`, or else the only function. Calls are inlined.
     Tuples are flattened. A shape becomes an int64 vector, and a scalar a tensor of rank 0.
     """
     writer = _Writer()
-    function = mod[entry] if isinstance(mod, IRModule) else mod
+    function, entry = _entry_point(mod, entry)
     if not isinstance(function, Function):
         kind = type(function).__name__
         raise KindError(f"only a module or a graph-level function can be exported, not a {kind}")
@@ -61,6 +63,13 @@ def to_onnx(mod: IRModule | Function, entry: str = "main") -> ModelProto:
     translator.obstacles.raise_if_any(f"`{entry}` cannot be exported to ONNX")
     g.finish(tensors_in(returned), names)
     return writer.model(entry, g, inputs, results)
+
+
+def _entry_point(mod: IRModule | Function, entry: str | None) -> tuple[object, str]:
+    if not isinstance(mod, IRModule):
+        return mod, entry or "main"
+    entry = entry or (next(iter(mod.by_name)) if len(mod.by_name) == 1 else "main")
+    return mod[entry], entry
 
 
 def _dims(sinfo: StructInfo) -> Sequence[Dim | None] | None:
@@ -95,9 +104,8 @@ class _Writer:
         self._nodes(model.graph, g.body)
         for value in reversed(self._needed.values()):
             if value.data is not None:
-                tensor = model.graph.initializer.add(name=value.name, dims=value.data.shape)
-                tensor.data_type = self._element_type(value.dtype)
-                tensor.raw_data = value.data.tobytes()
+                tensor = self._onnx.numpy_helper.from_array(value.data, value.name)
+                model.graph.initializer.add().CopyFrom(tensor)
         return model
 
     def _nodes(self, graph: Any, body: Body) -> None:
@@ -139,8 +147,8 @@ class _Writer:
             self._dim_names[dim] = name
         return self._dim_names[dim]
 
-    def _element_type(self, dtype: Any) -> Any:
-        renamed = {"float32": "FLOAT", "float64": "DOUBLE"}
-        return self._onnx.TensorProto.DataType.Value(
-            renamed.get(dtype) or dtype.upper().replace("_", "")
-        )
+    def _element_type(self, dtype: DataType) -> Any:
+        try:
+            return self._onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)
+        except (KeyError, ValueError):
+            raise UnsupportedError(f"ONNX has no element type like {dtype}") from None

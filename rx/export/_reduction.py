@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import mul
+from string import ascii_lowercase
 from typing import Any, TypeAlias
 
-from rx.export._converter import converts
+from rx.export._converter import converts, widened
 from rx.export._elementwise import in_full_precision
 from rx.export._graph import Graph, Value
 from rx.ir._errors import UnsupportedError
@@ -40,20 +44,23 @@ converts("max")(_extreme("ReduceMax"))
 converts("min")(_extreme("ReduceMin"))
 
 
+def _count(g: Graph, x: Value, axes: Axes) -> Value:
+    """How many elements a reduction combines into one."""
+    sizes = [g.op("Size", x)] if axes is None else [x.size(axis) for axis in axes]
+    return reduce(mul, sizes, g.constant(1, "int64"))
+
+
 @converts("mean")
 def _mean(g: Graph, x: Value, *, axis: Axes, keepdims: bool) -> Value:
     total = reduced("ReduceSum", in_full_precision(x), axis, keepdims)
-    sizes = [g.op("Size", x)] if axis is None else [x.size(a) for a in axis]
-    return total / math.prod(sizes, start=g.constant(1, "int64")).cast(total.dtype)  # type: ignore[union-attr]
+    return total / _count(g, x, axis).cast(total.dtype)
 
 
 @converts("variance")
 def _variance(g: Graph, x: Value, *, axis: Axes, keepdims: bool) -> Value:
     x = in_full_precision(x) if x.dtype.is_float else x.cast("float64")
     centred = x - _mean(g, x, axis=axis, keepdims=True)
-    squares = centred * centred
-    squares.dims = x.dims
-    return _mean(g, squares, axis=axis, keepdims=keepdims)
+    return _mean(g, replace(centred * centred, dims=x.dims), axis=axis, keepdims=keepdims)
 
 
 @converts("std")
@@ -61,11 +68,52 @@ def _std(g: Graph, x: Value, *, axis: Axes, keepdims: bool) -> Value:
     return g.op("Sqrt", _variance(g, x, axis=axis, keepdims=keepdims))
 
 
+def _terms(x: Value, axis: int | None, dtype: str) -> Value:
+    """What a running total goes over, in a dtype that ONNX Runtime accumulates in."""
+    terms = widened((x.reshape([-1]) if axis is None else x).cast(dtype))
+    terms = in_full_precision(terms) if terms.dtype.is_float else terms.cast("int64")
+    return replace(terms, dims=(None,) if axis is None else x.dims)
+
+
 @converts("cumsum")
 def _cumsum(g: Graph, x: Value, *, axis: int | None, exclusive: bool, result: Any) -> Value:
-    terms = (x.reshape([-1]) if axis is None else x).cast(result.dtype)
-    terms = terms.cast("int64") if not terms.dtype.is_float else terms.cast("float32" if terms.dtype.bits < 32 else "")
-    return g.op("CumSum", terms, g.constant(axis or 0, "int64"), exclusive=int(bool(exclusive)))
+    terms, along = _terms(x, axis, result.dtype), g.constant(axis or 0, "int64")
+    return g.op("CumSum", terms, along, exclusive=int(bool(exclusive)))
+
+
+@converts("cumprod")
+def _cumprod(g: Graph, x: Value, *, axis: int | None, exclusive: bool, result: Any) -> Value:
+    # This opset has no running product, so each result gets a row of its own factors.
+    terms = _terms(x, axis, result.dtype)
+    axis = (axis or 0) % terms.ndim
+    places = g.arange(terms.size(axis))
+    ends = (places if exclusive else places + 1).unsqueeze(1)
+    is_factor = (places < ends).unsqueeze(*range(2, 1 + terms.ndim - axis))
+    factors = g.op("Where", is_factor, terms.unsqueeze(axis), 1)
+    return reduced("ReduceProd", factors, [axis + 1], keepdims=False)
+
+
+@converts("median")
+def _median(g: Graph, x: Value, *, axis: Axes, keepdims: bool) -> Any:
+    axes = list(range(x.ndim)) if axis is None else [a % x.ndim for a in axis]
+    kept, count = [a for a in range(x.ndim) if a not in axes], _count(g, x, axes)
+    rows = x.transpose(kept + axes).reshape([*map(x.size, kept), count])
+    _, order = g.node("TopK", [rows, g.vector([count])], [x.dtype, "int64"], largest=0)
+    places = g.op("Gather", order, [(count - 1) / 2], axis=len(kept))
+    places = _first_nan_or(g, rows, places, len(kept), keepdims=True)
+    values = g.op("GatherElements", rows, places, axis=len(kept))
+    shape = [1 if a in axes else x.size(a) for a in (range(x.ndim) if keepdims else kept)]
+    has_places = axis is not None and len(axis) == 1
+    return (values.reshape(shape), places.reshape(shape)) if has_places else values.reshape(shape)
+
+
+def _first_nan_or(g: Graph, x: Value, places: Value, axis: int, keepdims: bool) -> Value:
+    """ONNX leaves open where a search ends if there is a NaN."""
+    if not x.dtype.is_float:
+        return places
+    nans = g.op("IsNaN", x).cast("int32")
+    has_nan = reduced("ReduceMax", nans, [axis], keepdims) > 0
+    return g.op("Where", has_nan, g.op("ArgMax", nans, axis=axis, keepdims=int(keepdims)), places)
 
 
 def _place_of(op_type: str) -> Callable[..., Value]:
@@ -73,13 +121,9 @@ def _place_of(op_type: str) -> Callable[..., Value]:
         if axis is None:
             found = place(g, x.reshape([-1]), axis=0, keepdims=False)
             return found.reshape([1] * x.ndim) if keepdims else found
-        attrs = {"axis": axis % x.ndim if x.dims else axis, "keepdims": int(keepdims)}
-        found = g.op(op_type, x, **attrs)
-        if not x.dtype.is_float:
-            return found
-        nans = g.op("IsNaN", x).cast("int32")
-        has_nan = reduced("ReduceMax", nans, [attrs["axis"]], keepdims) > 0
-        return g.op("Where", has_nan, g.op("ArgMax", nans, **attrs), found)
+        axis = axis % x.ndim if x.dims else axis
+        found = g.op(op_type, x, axis=axis, keepdims=int(keepdims))
+        return _first_nan_or(g, x, found, axis, keepdims)
 
     return place
 
@@ -90,8 +134,11 @@ converts("argmin")(_place_of("ArgMin"))
 
 @converts("topk")
 def _topk(g: Graph, x: Value, *, k: int, axis: int, ret_type: str, largest: bool) -> Any:
-    count = x.size(axis) if k < 1 else k
-    both = g.node("TopK", [x, g.vector([count])], [x.dtype, "int64"], axis=axis, largest=int(largest))
+    count = g.vector([x.size(axis) if k < 1 else k])
+    if count.data is not None and count.item() == 0:  # Which ONNX's checker forbids.
+        both = [x, x.cast("int64")]
+    else:
+        both = g.node("TopK", [x, count], [x.dtype, "int64"], axis=axis, largest=int(largest))
     return both if ret_type == "both" else both[ret_type == "indices"]
 
 
@@ -135,7 +182,9 @@ def _multinomial(g: Graph, prob: Value, samples: Value, rows: Value) -> Value:
 
 def accumulated(x: Value, result: Any) -> Value:
     """An operand of a product, in the result's dtype if that is the wider one."""
-    is_wider = result.dtype and (result.dtype.is_float, result.dtype.bits) > (x.dtype.is_float, x.dtype.bits)
+    if not result.dtype:
+        return x
+    is_wider = (result.dtype.is_float, result.dtype.bits) > (x.dtype.is_float, x.dtype.bits)
     return x.cast(result.dtype) if is_wider else x
 
 
@@ -153,7 +202,22 @@ def _einsum(g: Graph, operands: Sequence[Value], *, subscripts: str) -> Value:
     # Runtimes differ on ellipses and implicit outputs, so every axis gets a letter.
     inputs, output = _labels(subscripts, [x.ndim for x in operands])
     labels = list(dict.fromkeys(label for term in inputs for label in term))
-    if len(labels) > 26:
+    if len(labels) > len(ascii_lowercase):
         raise UnsupportedError("it has more axes than there are letters")
-    *terms, last = ("".join(chr(ord("a") + labels.index(x)) for x in t) for t in (*inputs, output))
-    return g.op("Einsum", *operands, equation=f"{','.join(terms)}->{last}")
+    # ONNX's checker does not broadcast, so an axis of 1 is dropped if another operand has it.
+    sized = {
+        label
+        for x, term in zip(operands, inputs, strict=True)
+        for label, dim in zip(term, x.dims or (), strict=True)
+        if dim != 1
+    }
+    kept, terms = [], []
+    for x, term in zip(operands, inputs, strict=True):
+        ones = [axis for axis, dim in enumerate(x.dims or ()) if dim == 1 and term[axis] in sized]
+        kept.append(g.op("Squeeze", x, ones) if ones else x)
+        terms.append([label for axis, label in enumerate(term) if axis not in ones])
+
+    def spelled(term: Sequence[Any]) -> str:
+        return "".join(ascii_lowercase[labels.index(label)] for label in term)
+
+    return g.op("Einsum", *kept, equation=f"{','.join(map(spelled, terms))}->{spelled(output)}")

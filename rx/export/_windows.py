@@ -50,7 +50,9 @@ def _pool(g: Graph, op_type: str, x: Value, attrs: Any, **more: Any) -> Value:
         raise UnsupportedError("ONNX Runtime needs the padding to be smaller than the window")
     plain = f"NC{spatial_axes(len(size))}"
     x = _exact_float(_relaid(x, attrs["layout"], plain))
-    y = g.op(op_type, x, kernel_shape=size, ceil_mode=int(attrs["ceil_mode"]), **_window(attrs), **more)
+    y = g.op(
+        op_type, x, kernel_shape=size, ceil_mode=int(attrs["ceil_mode"]), **_window(attrs), **more
+    )
     return _relaid(y, plain, attrs["out_layout"])
 
 
@@ -65,7 +67,9 @@ def _avg_pool(g: Graph, x: Value, **attrs: Any) -> Value:
 
 
 @converts(_each_rank("adaptive_avg_pool{}d"))
-def _adaptive_avg_pool(g: Graph, x: Value, *, output_size: Any, layout: str, out_layout: str) -> Value:
+def _adaptive_avg_pool(
+    g: Graph, x: Value, *, output_size: Any, layout: str, out_layout: str
+) -> Value:
     plain = f"NC{spatial_axes(x.ndim - 2)}"
     y = x = _exact_float(_relaid(x, layout, plain))
     for axis, count in enumerate(output_size or (), 2):
@@ -91,11 +95,14 @@ def _resize(g: Graph, x: Value, size: Value, **attrs: Any) -> Value:
     if mode == "tf_half_pixel_for_nn":
         raise UnsupportedError(f"ONNX has no mode {mode}")
     x = _relaid(x, attrs["layout"], plain)
+    if method == "nearest_neighbor" and x.dtype.is_int and x.dtype.bits == 64:
+        raise UnsupportedError(f"ONNX Runtime does not have it for {x.dtype}")
     half = len(roi) // 2
+    box = g.constant([0, 0, *roi[:half], 1, 1, *roi[half:]], "float32")
     y = g.op(
         "Resize",
         x if method == "nearest_neighbor" else as_float(x),
-        g.constant([0, 0, *roi[:half], 1, 1, *roi[half:]], "float32") if mode == "tf_crop_and_resize" else None,
+        box if mode == "tf_crop_and_resize" else None,
         None,
         g.op("Concat", [x.size(0), x.size(1)], size, axis=0),
         mode=_INTERPOLATIONS.get(method, method),
@@ -126,4 +133,6 @@ def _grid_sample(g: Graph, x: Value, grid: Value, **attrs: Any) -> Value:
 @converts("image.affine_grid")
 def _affine_grid(g: Graph, theta: Value, size: Value, *, align_corners: bool = True) -> Value:
     shape = g.op("Concat", [theta.size(0), 1], size, axis=0)
-    return g.op("AffineGrid", theta, shape, align_corners=int(align_corners)).transpose([0, 3, 1, 2])
+    return g.op("AffineGrid", theta, shape, align_corners=int(align_corners)).transpose(
+        [0, 3, 1, 2]
+    )

@@ -21,12 +21,35 @@ def session_of(model):
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def _through_float32(graph):
+    """Cast at the edges of a graph, since ONNX Runtime cannot exchange bfloat16 with NumPy."""
+    kinds = onnx.TensorProto
+    for info in [*graph.input, *graph.output]:
+        if info.type.tensor_type.elem_type == kinds.BFLOAT16:
+            inner, info.name = info.name, f"{info.name}.float32"
+            info.type.tensor_type.elem_type = kinds.FLOAT
+            if info in graph.input:
+                cast = onnx.helper.make_node("Cast", [info.name], [inner], to=kinds.BFLOAT16)
+                graph.node.insert(0, cast)
+            else:
+                graph.node.append(
+                    onnx.helper.make_node("Cast", [inner], [info.name], to=kinds.FLOAT)
+                )
+
+
+def run_model(model, *arguments):
+    """The results of a ModelProto in ONNX Runtime."""
+    feed = {}
+    for info, value in zip(model.graph.input, flattened(arguments), strict=False):
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+        feed[info.name] = np.asarray(value, dtype)
+    return session_of(model.SerializeToString()).run(None, feed)
+
+
 def run_exported(mod, *arguments):
     """The flattened results of a module's ONNX model, which must pass the full check."""
     model = rx.export.to_onnx(mod)
     onnx.checker.check_model(model, full_check=True)
-    feed = {}
-    for info, value in zip(model.graph.input, flattened(arguments), strict=True):
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
-        feed[info.name] = np.asarray(value, dtype)
-    return session_of(model.SerializeToString()).run(None, feed)
+    assert len(model.graph.input) == len(flattened(arguments))
+    _through_float32(model.graph)
+    return run_model(model, *arguments)

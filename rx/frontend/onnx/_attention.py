@@ -8,13 +8,26 @@ from rx import op
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Value, converts
 
-_NEUTRAL = {"softcap": 0, "qk_matmul_output_mode": 0, "left_window_size": -1, "right_window_size": -1}
+_NEUTRAL = {
+    "softcap": 0,
+    "qk_matmul_output_mode": 0,
+    "left_window_size": -1,
+    "right_window_size": -1,
+}
 
 
 @converts("Attention")
 def attention(
-    g: Emitter, query: Value, key: Value, value: Value, mask: Value = None, *cache: Value,
-    is_causal: int = 0, kv_num_heads: int = 0, q_num_heads: int = 0, scale: float | None = None,
+    g: Emitter,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value = None,
+    *cache: Value,
+    is_causal: int = 0,
+    kv_num_heads: int = 0,
+    q_num_heads: int = 0,
+    scale: float | None = None,
     **options: Any,
 ) -> Value:
     has_cache = g.node.output_count > 1 or any(tensor is not None for tensor in cache)

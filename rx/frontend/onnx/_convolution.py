@@ -160,6 +160,9 @@ def average_pool(
     window = _Window(
         g, x, kernel_shape, auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides
     )
+    if ceil_mode and count_include_pad and max(window.dilations) > 1:
+        # ONNX's reference counts the taps past the padding, and ONNX Runtime does not.
+        raise UnsupportedError("`ceil_mode`, `count_include_pad` and dilations together")
     fill, counts_padding = 0 if count_include_pad else None, bool(count_include_pad)
     return _pooled(
         g, x, "avg", kernel_shape, window, ceil_mode, fill, count_include_pad=counts_padding

@@ -207,15 +207,20 @@ class Emitter:
         self._emitted = outside
         return arm
 
-    def on_axis(self, x: Value, axis: Value, build: Callable[[int], Value]) -> Value:
-        """`build(axis)`, with a branch for each axis of `x` if only the run knows which it is."""
+    def on_axis(
+        self, x: Value, axis: Value, build: Callable[[int], Value], spared: int = 0
+    ) -> Value:
+        """`build(axis)`, with a branch for each axis of `x` if only the run knows which it is.
+
+        It is none of the last `spared`.
+        """
         if (known := self.numbers(axis)) is not None:
             return build(self.axis(x, known[0]))
         rank = self.rank(x)
         position = self.emit(self.positions(axis, rank))
 
         def starting_at(first: int) -> Value:
-            if first == rank - 1:
+            if first == rank - spared - 1:
                 return build(first)
             is_first = op.equal(position, const(first, "int64"))
             return self.branch(is_first, lambda: build(first), lambda: starting_at(first + 1))

@@ -20,8 +20,8 @@ from rx.frontend.onnx._registry import CONVERTERS, Converter, Value
 from rx.ir._errors import ArgumentError, Error, KindError, UnsupportedError, count
 
 _FAMILIES = """
-    attention control convolution creation elementwise indexing linear_algebra normalization
-    quantization recurrent reduction resize shapes signal
+    attention contrib control convolution creation elementwise indexing linear_algebra
+    normalization quantization recurrent reduction resize shapes signal
 """
 for _family in _FAMILIES.split():
     import_module(f"rx.frontend.onnx._{_family}")
@@ -233,7 +233,7 @@ def _variable_name(prefix: str, output: str) -> str:
 
 
 def _built_in(node: Any) -> Converter | None:
-    return None if domain_of(node) else CONVERTERS.get(node.op_type)
+    return CONVERTERS.get(_operator(node))
 
 
 def _defining_schema(node: Any, opsets: Mapping[str, int]) -> Any:

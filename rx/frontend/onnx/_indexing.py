@@ -51,7 +51,9 @@ def gather_nd(g: Emitter, x: Value, indices: Value, *, batch_dims: int = 0) -> V
     return op.gather_nd(x, indices, batch_dims)
 
 
-def _scattered(g: Emitter, scatter: Callable[..., Value], x: Value, updates: Value, reduction: str) -> Value:
+def _scattered(
+    g: Emitter, scatter: Callable[..., Value], x: Value, updates: Value, reduction: str
+) -> Value:
     if reduction != "mean":
         return scatter(x, updates=updates, reduction="update" if reduction == "none" else reduction)
     exact = "int64" if g.dtype(x).is_int else "float64"
@@ -65,7 +67,9 @@ def _scattered(g: Emitter, scatter: Callable[..., Value], x: Value, updates: Val
 def scatter_elements(
     g: Emitter, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    return _scattered(g, partial(op.scatter_elements, indices=indices, axis=axis), x, updates, reduction)
+    return _scattered(
+        g, partial(op.scatter_elements, indices=indices, axis=axis), x, updates, reduction
+    )
 
 
 @converts("ScatterND")

@@ -30,8 +30,16 @@ def _has_operator(g: Emitter, dtype: DataType, scale: Value, block_size: int) ->
 
 @converts("QuantizeLinear")
 def quantize(
-    g: Emitter, x: Value, scale: Value, zero: Value = None, *,
-    axis: int = 1, block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1,
+    g: Emitter,
+    x: Value,
+    scale: Value,
+    zero: Value = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
 ) -> Value:
     declared = dtype_from(output_dtype) if output_dtype else DataType("uint8")
     dtype = declared if zero is None else g.dtype(zero)
@@ -49,7 +57,14 @@ def quantize(
 
 @converts("DequantizeLinear")
 def dequantize(
-    g: Emitter, x: Value, scale: Value, zero: Value = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+    g: Emitter,
+    x: Value,
+    scale: Value,
+    zero: Value = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
 ) -> Value:
     dtype = dtype_from(output_dtype) if output_dtype else g.dtype(scale)
     if _has_operator(g, g.dtype(x), scale, block_size):
@@ -59,18 +74,24 @@ def dequantize(
     return g.cast(_centred(g, x, zero, "float32", axis, block_size) * factor, dtype)
 
 
-def _centred(g: Emitter, x: Value, zero: Value, dtype: str, axis: int, block_size: int = 0) -> Value:
+def _centred(
+    g: Emitter, x: Value, zero: Value, dtype: str, axis: int, block_size: int = 0
+) -> Value:
     x = g.cast(x, dtype)
     return x if zero is None else x - _spread(g, g.cast(zero, dtype), x, axis, block_size)
 
 
 @converts("MatMulInteger")
-def matmul_integer(g: Emitter, a: Value, b: Value, a_zero: Value = None, b_zero: Value = None) -> Value:
+def matmul_integer(
+    g: Emitter, a: Value, b: Value, a_zero: Value = None, b_zero: Value = None
+) -> Value:
     return op.matmul(_centred(g, a, a_zero, "int32", -2), _centred(g, b, b_zero, "int32", -1))
 
 
 @converts("ConvInteger")
-def conv_integer(g: Emitter, x: Value, w: Value, x_zero: Value = None, w_zero: Value = None, **window: Any) -> Value:
+def conv_integer(
+    g: Emitter, x: Value, w: Value, x_zero: Value = None, w_zero: Value = None, **window: Any
+) -> Value:
     return conv(g, _centred(g, x, x_zero, "int32", 1), _centred(g, w, w_zero, "int32", 0), **window)
 
 
@@ -78,12 +99,22 @@ def _requantized(g: Emitter, total: Value, scales: list[tuple[Value, int]], zero
     """A sum of products in the result's type. `scales` are the operands' and the result's."""
     a, b, out = (_spread(g, g.cast(scale, "float64"), total, axis) for scale, axis in scales)
     rounded = op.round(g.cast(total, "float64") * (a * b / out))
-    return saturated(g, rounded + _spread(g, g.cast(zero, "float64"), total, scales[2][1]), g.dtype(zero))
+    return saturated(
+        g, rounded + _spread(g, g.cast(zero, "float64"), total, scales[2][1]), g.dtype(zero)
+    )
 
 
 @converts("QLinearMatMul")
 def qlinear_matmul(
-    g: Emitter, a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, scale: Value, zero: Value
+    g: Emitter,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    scale: Value,
+    zero: Value,
 ) -> Value:
     if not all(g.dtype(tensor).is_int for tensor in (a, b, zero)):
         raise UnsupportedError("8-bit floats")
@@ -93,8 +124,17 @@ def qlinear_matmul(
 
 @converts("QLinearConv")
 def qlinear_conv(
-    g: Emitter, x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, w_zero: Value,
-    scale: Value, zero: Value, bias: Value = None, **window: Any,
+    g: Emitter,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    scale: Value,
+    zero: Value,
+    bias: Value = None,
+    **window: Any,
 ) -> Value:
     total = conv_integer(g, x, w, x_zero, w_zero, bias=bias, **window)
     return _requantized(g, total, [(x_scale, 1), (w_scale, 1), (scale, 1)], zero)

@@ -58,10 +58,23 @@ def _activation(name: str, clip: float | None) -> Callable[[Value], Value]:
 
 def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str]) -> Converter:
     def convert(
-        g: Emitter, x: Value, w: Value, r: Value, bias: Value = None, lengths: Value = None,
-        initial_h: Value = None, initial_c: Value = None, peepholes: Value = None, *,
-        activations: Sequence[str] = (), clip: float | None = None, direction: str = "forward",
-        hidden_size: int = 0, input_forget: int = 0, layout: int = 0, linear_before_reset: int = 0,
+        g: Emitter,
+        x: Value,
+        w: Value,
+        r: Value,
+        bias: Value = None,
+        lengths: Value = None,
+        initial_h: Value = None,
+        initial_c: Value = None,
+        peepholes: Value = None,
+        *,
+        activations: Sequence[str] = (),
+        clip: float | None = None,
+        direction: str = "forward",
+        hidden_size: int = 0,
+        input_forget: int = 0,
+        layout: int = 0,
+        linear_before_reset: int = 0,
     ) -> Value:
         if input_forget or (clip is not None and state_count == 2):
             raise UnsupportedError("`input_forget`" if input_forget else "`clip`")

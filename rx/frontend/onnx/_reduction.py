@@ -51,11 +51,12 @@ def _reduction(
         noop_with_empty_axes: int = 0,
     ) -> Value:
         dtype = g.dtype(x)
-        if dtype.is_int and (after or reduce is _log_sum_exp):
+        if is_widened := dtype.is_int and (after or reduce is _log_sum_exp):
             x = op.astype(x, "float64")
         terms = before(x) if before else x
         total = _reduced(g, reduce, terms, axes, bool(keepdims), bool(noop_with_empty_axes))
-        return g.cast(after(total) if after else total, dtype)
+        total = after(total) if after else total
+        return op.astype(total, dtype) if is_widened else total
 
     return convert
 

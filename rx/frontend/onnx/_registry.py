@@ -1,4 +1,4 @@
-"""The converter of each operator of ONNX's own domain.
+"""The converter of each operator, by its name with any domain but ONNX's own before it.
 
 A converter takes the `Emitter`, the node's inputs by position and its attributes by keyword, and
 returns a value or a tuple of them. So an attribute that a later opset made an input is one

@@ -46,10 +46,20 @@ class _Method:
 
 @converts("Resize")
 def resize(
-    g: Emitter, x: Value, roi: Value = None, scales: Value = None, sizes: Value = None, *,
-    antialias: int = 0, axes: Sequence[int] = (), coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest",
+    g: Emitter,
+    x: Value,
+    roi: Value = None,
+    scales: Value = None,
+    sizes: Value = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] = (),
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
     if g.node.opset < 11:
@@ -63,7 +73,9 @@ def resize(
         for i, axis in enumerate(plan):
             axis.crop = _element(g, roi, i), _element(g, roi, i + len(plan))
     options = cubic_coeff_a, bool(antialias), bool(exclude_outside), extrapolation_value
-    return _resized(g, x, plan, _Method(mode, coordinate_transformation_mode, nearest_mode, *options))
+    return _resized(
+        g, x, plan, _Method(mode, coordinate_transformation_mode, nearest_mode, *options)
+    )
 
 
 @converts("Upsample")
@@ -94,9 +106,13 @@ def _by_scales(g: Emitter, x: Value, indices: Sequence[int], scales: Value) -> l
     return plan
 
 
-def _by_sizes(g: Emitter, x: Value, indices: Sequence[int], sizes: list[Dim], policy: str) -> list[_Axis]:
+def _by_sizes(
+    g: Emitter, x: Value, indices: Sequence[int], sizes: list[Dim], policy: str
+) -> list[_Axis]:
     if policy == "stretch":
-        return [_Axis(i, size, _real(g, size), True) for i, size in zip(indices, sizes, strict=True)]
+        return [
+            _Axis(i, size, _real(g, size), True) for i, size in zip(indices, sizes, strict=True)
+        ]
     lengths = [_real(g, g.dims(x)[index]) for index in indices]
     ratios = op.stack([_real(g, size) / n for size, n in zip(sizes, lengths, strict=True)])
     scale = op.min(ratios) if policy == "not_larger" else op.max(ratios)
@@ -134,10 +150,12 @@ def _sources(g: Emitter, length: Value, axis: _Axis, coordinates: str) -> Value:
     i, extent, (start, stop) = op.arange(axis.size, dtype="float64"), axis.extent, axis.crop
     if coordinates == "asymmetric":
         return i * length / extent
-    if coordinates in ("align_corners", "tf_crop_and_resize"):
-        alone = 0.0 if coordinates == "align_corners" else (start + stop) / 2
+    if coordinates == "align_corners":
+        gaps = _real(g, axis.size) - 1
+        return i * (length - 1) / op.maximum(gaps, g.like(1, gaps))
+    if coordinates == "tf_crop_and_resize":
         spread = i * (length - 1) * (stop - start) / (extent - 1) + (length - 1) * start
-        return op.where(extent > 1, spread, (length - 1) * alone)
+        return op.where(extent > 1, spread, (length - 1) * (start + stop) / 2)
     centred = (i + 0.5) * length / extent - 0.5
     if coordinates == "pytorch_half_pixel":
         return op.where(extent > 1, centred, g.like(0, centred))
@@ -183,7 +201,13 @@ def _resampled(g: Emitter, x: Value, axis: _Axis, method: _Method) -> Value:
 
 @converts("GridSample")
 def grid_sample(
-    g: Emitter, x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+    g: Emitter,
+    x: Value,
+    grid: Value,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
 ) -> Value:
     if g.rank(x) != 4:
         raise UnsupportedError(f"{g.rank(x) - 2} spatial axes")

@@ -11,7 +11,9 @@ from rx.frontend.onnx._registry import Value, converts
 from rx.frontend.onnx._shapes import pieces
 
 
-def _transformed(g: Emitter, x: Value, axis: int, length: Dim, inverse: bool, onesided: bool) -> Value:
+def _transformed(
+    g: Emitter, x: Value, axis: int, length: Dim, inverse: bool, onesided: bool
+) -> Value:
     """The last axis of `x` and of the result has the real part, then any imaginary one."""
     rank, half = g.rank(x), length // 2 + 1
     x = op.strided_slice(x, [axis], [0], [half if inverse and onesided else length])
@@ -29,12 +31,22 @@ def _transformed(g: Emitter, x: Value, axis: int, length: Dim, inverse: bool, on
     real = cosines[0] - sines[1] if parts == 2 else cosines[0]
     imaginary = sines[0] + cosines[1] if parts == 2 else sines[0]
     result = real if inverse and onesided else op.concat([real, imaginary], rank - 2)
-    result = op.permute_dims(result / size if inverse else result, list(map(order.index, range(rank))))
+    result = op.permute_dims(
+        result / size if inverse else result, list(map(order.index, range(rank)))
+    )
     return g.like(result, x)
 
 
 @converts("DFT")
-def dft(g: Emitter, x: Value, length: Value = None, axis: Value = None, *, inverse: int = 0, onesided: int = 0) -> Value:
+def dft(
+    g: Emitter,
+    x: Value,
+    length: Value = None,
+    axis: Value = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Value:
     def along(axis: int) -> Value:
         size = g.dims(x)[axis]
         usual = 2 * (size - 1) if inverse and onesided else size
@@ -42,11 +54,19 @@ def dft(g: Emitter, x: Value, length: Value = None, axis: Value = None, *, inver
         return _transformed(g, x, axis, count, bool(inverse), bool(onesided))
 
     usual_axis = -2 if g.node.opset >= 20 else 1
-    return g.on_axis(x, usual_axis if axis is None else axis, along)
+    return g.on_axis(x, usual_axis if axis is None else axis, along, spared=1)
 
 
 @converts("STFT")
-def stft(g: Emitter, x: Value, step: Value, window: Value = None, length: Value = None, *, onesided: int = 1) -> Value:
+def stft(
+    g: Emitter,
+    x: Value,
+    step: Value,
+    window: Value = None,
+    length: Value = None,
+    *,
+    onesided: int = 1,
+) -> Value:
     samples, (hop,) = g.dims(x)[1], g.sizes(step)
     usual = samples if window is None else g.dims(window)[0]
     size = usual if length is None or window is not None else g.sizes(length)[0]

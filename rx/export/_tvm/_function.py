@@ -1,0 +1,107 @@
+"""Graph-level functions, one binding at a time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx.arith._expr import Var as ScalarVar
+from rx.core._expr import (
+    Call,
+    Expr,
+    Function,
+    MatchCast,
+    PrimValue,
+    ShapeExpr,
+    Var,
+    VarBinding,
+)
+from rx.core._mutator import PyExprMutator
+from rx.core._struct_info import (
+    PrimStructInfo,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+    keep_if_same,
+)
+from rx.export._tvm._operators import Obstacle, substitute
+from rx.ir._module import IRModule
+from rx.ir._op import Op
+from rx.printer._dialect import Dialect
+from rx.printer._obstacles import Obstacles
+
+
+def _named(sinfo: StructInfo, stem: str) -> StructInfo:
+    """With a new symbolic variable for each "?" that stands beside a known dimension."""
+    if isinstance(sinfo, TupleStructInfo):
+        fields = [_named(field, f"{stem}_{i}") for i, field in enumerate(sinfo.fields)]
+        is_same = keep_if_same(sinfo.fields, fields) is sinfo.fields
+        return sinfo if is_same else TupleStructInfo(fields)
+    if not isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)) or sinfo.dims is None:
+        return sinfo
+    if sum(dim is None for dim in sinfo.dims) in (0, sinfo.ndim):
+        return sinfo
+    dims = [
+        ScalarVar(f"{stem}_{axis}", "int64") if dim is None else dim
+        for axis, dim in enumerate(sinfo.dims)
+    ]
+    if isinstance(sinfo, ShapeStructInfo):
+        return ShapeStructInfo(dims)
+    return TensorStructInfo(dims, sinfo.dtype, sinfo.vdevice)
+
+
+def _written_out(operand: Expr) -> Expr:
+    """A variable's known extents or value in its place, since TVM's rules may not look there."""
+    sinfo = operand.struct_info
+    if isinstance(operand, Var) and isinstance(sinfo, ShapeStructInfo) and sinfo.values is not None:
+        return ShapeExpr(sinfo.values)
+    if isinstance(operand, Var) and isinstance(sinfo, PrimStructInfo) and sinfo.value is not None:
+        return PrimValue(sinfo.value)
+    return operand
+
+
+class Lowerer(PyExprMutator):
+    def __init__(self, mod: IRModule, dialect: Dialect, obstacles: Obstacles) -> None:
+        super().__init__(mod)
+        self._dialect = dialect
+        self._obstacles = obstacles
+
+    def visit_function_(self, op: Function) -> Any:
+        for param in op.params:
+            named = _named(param.struct_info, param.name_hint)
+            self._remap[param.vid] = self.with_struct_info(param, named)
+        return super().visit_function_(op)
+
+    def visit_var_def(self, var: Var) -> Any:
+        replacement = self._remap.get(var.vid)
+        return super().visit_var_def(replacement if isinstance(replacement, Var) else var)
+
+    def visit_match_cast_(self, binding: MatchCast) -> None:
+        target = _named(binding.struct_info, binding.var.name_hint)
+        if target is not binding.struct_info:
+            var = self._remap[binding.var.vid] = self.with_struct_info(binding.var, target)
+            binding = MatchCast(var, binding.value, target, binding.span)
+        super().visit_match_cast_(binding)
+
+    def visit_var_binding_(self, binding: VarBinding) -> None:
+        value = self.visit_expr(binding.value)
+        if isinstance(value, Call) and isinstance(value.op, Op):
+            value = self._lowered(value, binding.var)
+        var = self.rebind(binding, value)
+        named = _named(var.struct_info, var.name_hint)
+        if named is not var.struct_info:
+            cast = type(var)(var.name_hint, named)
+            self.builder_.emit_normalized(MatchCast(cast, var, named))
+            self._remap[var.vid] = cast
+
+    def _lowered(self, call: Call, owner: Var) -> Any:
+        operands = keep_if_same(call.args, list(map(_written_out, call.args)))
+        if operands is not call.args:
+            call = self.builder_.normalize(
+                Call(call.op, operands, call.attrs, call.sinfo_args, call.span)
+            )
+        try:
+            return self.builder_.normalize(substitute(self.builder_, call, self._dialect))
+        except Obstacle as obstacle:
+            self._obstacles.add(obstacle.problem, owner, call, obstacle.remedy)
+            return call

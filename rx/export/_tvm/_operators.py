@@ -1,0 +1,151 @@
+"""What takes the place of a call that TVM lacks, or reads with another meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+from rx import op, tir
+from rx.arith._normal import normal_form
+from rx.core._builder import BlockBuilder
+from rx.core._expr import Call, Expr, PrimValue, ShapeExpr, Tuple, TupleGetItem
+from rx.core._struct_info import (
+    PrimStructInfo,
+    ShapeStructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
+from rx.ir._op import Op
+from rx.op._define import display_name
+from rx.op._lowering import with_named_sizes
+from rx.printer._dialect import Dialect
+from rx.printer._expr import call_form
+
+Substitute = Callable[[BlockBuilder, Any], Expr]
+
+_substitutes: dict[str, Substitute] = {}
+
+
+class Obstacle(Exception):
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        self.problem, self.remedy = problem, remedy
+
+
+def _replaces(names: str) -> Callable[[Substitute], Substitute]:
+    def register(function: Substitute) -> Substitute:
+        _substitutes.update({f"relax.{name}": function for name in names.split()})
+        return function
+
+    return register
+
+
+def substitute(builder: BlockBuilder, call: Call, dialect: Dialect) -> Expr:
+    """The value to bind in place of an operator's call, which may be that call."""
+    assert isinstance(call.op, Op)
+    result = call.struct_info
+    if isinstance(result, PrimStructInfo) and result.value is not None and not call.sinfo_args:
+        return PrimValue(result.value)
+    if call.op.name in _substitutes:
+        return _substitutes[call.op.name](builder, call)
+    is_built_in = getattr(call.op.get_attr("FMake"), "__module__", "").startswith("rx.op.")
+    if not is_built_in or call_form(call)[0] == "R.call_op":
+        return _as_kernel(builder, call)
+    return call
+
+
+def _as_kernel(builder: BlockBuilder, call: Any) -> Expr:
+    legalize, name = call.op.get_attr("FLegalize"), display_name(call.op)
+    if legalize is None:
+        raise Obstacle(f"the operator `{name}`", "give the operator a `lower` function")
+    lowered: Expr = legalize(builder, call)
+    if isinstance(lowered, Call) and lowered.op is call.op:
+        raise Obstacle(f"`{name}` on these operands", "`R.match_cast` them to a rank and dtype")
+    return lowered
+
+
+def _named(builder: BlockBuilder, call: Any, operand: Expr) -> Any:
+    """An operand of a call, with a symbolic variable for each size that it has."""
+    if getattr(operand.struct_info, "ndim", 0) < 0:
+        remedy = "`R.match_cast` the operand to a rank"
+        raise Obstacle(f"`{display_name(call.op)}` on an unknown rank", remedy)
+    return with_named_sizes(builder, operand)
+
+
+@_replaces("dim concat_shape add_shape sub_shape mul_shape div_floor_shape div_ceil_shape")
+def _inferred_shape(builder: BlockBuilder, call: Any) -> Expr:
+    operands = [_named(builder, call, operand) for operand in call.args]
+    return ShapeExpr(builder.normalize(Call(call.op, operands, call.attrs)).struct_info.dims)
+
+
+@_replaces("const_shape")
+def _const_shape(builder: BlockBuilder, call: Any) -> Expr:
+    if call.struct_info.values is None:
+        raise Obstacle("`R.const_shape` with an unknown extent", "give the extent a size")
+    return ShapeExpr(call.struct_info.values)
+
+
+def _integer(builder: BlockBuilder, scalar: Expr) -> Any:
+    """The symbolic value of an integer, which is a scalar or a tensor of rank 0."""
+    sinfo: Any = scalar.struct_info
+    if isinstance(sinfo, TensorStructInfo):
+        shape = builder.emit(op.tensor_to_shape(op.reshape(op.astype(scalar, "int64"), [1])))
+        return with_named_sizes(builder, shape).struct_info.dims[0]  # type: ignore[attr-defined]
+    if sinfo.value is None:
+        sinfo = PrimStructInfo(value=tir.Var("s", sinfo.dtype))
+        builder.match_cast(scalar, sinfo)
+    return sinfo.value.astype("int64")
+
+
+@_replaces("from_extents")
+def _from_extents(builder: BlockBuilder, call: Any) -> Expr:
+    return ShapeExpr([_integer(builder, extent) for extent in call.args])
+
+
+@_replaces("get_extent")
+def _get_extent(builder: BlockBuilder, call: Any) -> Expr:
+    extents = _named(builder, call, call.args[0]).struct_info.dims
+    index = _integer(builder, call.args[1])
+    if isinstance(position := normal_form(index), int):
+        return PrimValue(extents[position])
+    chosen = extents[0]
+    for axis, extent in enumerate(extents[1:], 1):
+        chosen = tir.Select(index % len(extents) == axis, extent, chosen)
+    return PrimValue(chosen)
+
+
+def _is_pair(value: Expr) -> bool:
+    return isinstance(value.struct_info, TupleStructInfo)
+
+
+@_replaces("with_shape")
+def _with_shape(builder: BlockBuilder, call: Any) -> Expr:
+    x, shape = call.args
+    sinfo = call.struct_info.fields[0]
+    if sinfo.ndim >= 0 and shape.struct_info.ndim < 0:
+        shape = builder.match_cast(shape, ShapeStructInfo(ndim=sinfo.ndim))
+    extents = _named(builder, call, shape).struct_info.dims
+    checked = TensorStructInfo(extents, sinfo.dtype, sinfo.vdevice)
+    tensor = builder.match_cast(builder.emit(TupleGetItem(x, 0)) if _is_pair(x) else x, checked)
+    return Tuple([tensor, ShapeExpr(extents)])
+
+
+@_replaces("value_of")
+def _value_of(builder: BlockBuilder, call: Any) -> Expr:
+    return TupleGetItem(call.args[0], 0)
+
+
+@_replaces("shape_of")
+def _shape_of(builder: BlockBuilder, call: Any) -> Any:
+    return TupleGetItem(call.args[0], 1) if _is_pair(call.args[0]) else call
+
+
+@_replaces("tile")
+def _tile(builder: BlockBuilder, call: Any) -> Any:
+    """By a shape, it is a broadcast along a new axis before each of the tensor's."""
+    if len(call.args) == 1:
+        return call
+    x, multiples = (_named(builder, call, operand) for operand in call.args)
+    pairs = list(zip(multiples.struct_info.dims, x.struct_info.dims, strict=True))
+    spread = op.expand_dims(x, range(0, 2 * len(pairs), 2))
+    return op.reshape(op.broadcast_to(spread, [*chain(*pairs)]), [k * size for k, size in pairs])

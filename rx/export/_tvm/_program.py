@@ -1,0 +1,37 @@
+"""Whole modules and functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx.core._expr import Function
+from rx.export._tvm._function import Lowerer
+from rx.export._tvm._kernels import with_sizes_before_outputs
+from rx.ir._module import IRModule
+from rx.printer._dialect import Dialect
+from rx.printer._literal import is_name
+from rx.printer._obstacles import Obstacles
+
+
+def lower_for_tvm(node: Any, dialect: Dialect) -> Any:
+    """A program that computes the same. A function that needs new kernels becomes a module."""
+    if isinstance(node, Function):
+        name = str(node.attrs.get("global_symbol", "main"))
+        mod = lower_for_tvm(IRModule({name: node}), dialect)
+        return mod if len(mod.by_name) > 1 else mod[name]
+    if not isinstance(node, IRModule):
+        return node
+    obstacles = Obstacles()
+    lowerer = Lowerer(node, dialect, obstacles)
+    for name, function in node.by_name.items():
+        var = node.get_global_var(name)
+        if not is_name(name):
+            problem = "a function whose name Python cannot define"
+            obstacles.add(problem, var, function, "rename the function")
+        if isinstance(function, Function):
+            lowerer.builder_.update_func(var, lowerer.visit_expr(function))
+    mod = lowerer.builder_.get()
+    if not dialect.has_struct_info:
+        mod = with_sizes_before_outputs(mod, obstacles)
+    obstacles.raise_if_any(f"{dialect.title} cannot read this program")
+    return mod
