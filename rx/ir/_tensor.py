@@ -111,17 +111,24 @@ def dtype_of(array: Array) -> DataType:
     return dtype
 
 
-def to_base64(tensor: Tensor) -> str:
-    """The elements in row-major order and little-endian, as text."""
+def to_bytes(tensor: Tensor) -> bytes:
+    """The elements in row-major order and little-endian."""
     array = np.ascontiguousarray(tensor, tensor.dtype.numpy)
-    words = array.view(f"u{array.itemsize}").astype(f"<u{array.itemsize}", copy=False)
-    return b2a_base64(words.tobytes(), newline=False).decode()
+    return array.view(f"u{array.itemsize}").astype(f"<u{array.itemsize}", copy=False).tobytes()
+
+
+def from_bytes(data: bytes, dtype: str, shape: Sequence[int]) -> Tensor:
+    element = DataType(dtype).numpy
+    words = np.frombuffer(data, f"<u{element.itemsize}")
+    return Tensor(words.astype(f"u{element.itemsize}").view(element).reshape(shape))
+
+
+def to_base64(tensor: Tensor) -> str:
+    return b2a_base64(to_bytes(tensor), newline=False).decode()
 
 
 def from_base64(text: str, dtype: str, shape: Sequence[int]) -> Tensor:
-    element = DataType(dtype).numpy
-    words = np.frombuffer(a2b_base64(text), f"<u{element.itemsize}")
-    return Tensor(words.astype(f"u{element.itemsize}").view(element).reshape(shape))
+    return from_bytes(a2b_base64(text), dtype, shape)
 
 
 def canonical_bytes(tensor: Tensor) -> bytes:

@@ -22,7 +22,7 @@ from rx.core._struct_info import (
     TupleStructInfo,
 )
 from rx.ir._expr import GlobalVar
-from rx.ir._node import Node
+from rx.ir._node import Node, set_field
 from rx.ir._op import Op
 from rx.op._calls import call_tir
 from rx.op._define import display_name
@@ -65,7 +65,7 @@ def lower_call(builder: BlockBuilder, call: Call, lower: Lowering) -> Expr:
     call = _normalized(builder, call)
     if not all(_is_ranked(arg.struct_info) for arg in call.args):
         return call
-    operands = [_with_named_sizes(builder, arg) for arg in call.args]
+    operands = [with_named_sizes(builder, arg) for arg in call.args]
     if not all(map(Node.same_as, operands, call.args)):
         call = _normalized(builder, Call(call.op, operands, call.attrs, call.sinfo_args, call.span))
     result = call.struct_info
@@ -75,7 +75,8 @@ def lower_call(builder: BlockBuilder, call: Call, lower: Lowering) -> Expr:
         return call
     leaves = list(_leaves(call.args))
     key = (lower_call, call.op, _key(call.attrs and call.attrs.entries), _key((*call.args, result)))
-    if key not in builder._inferred:
+    is_new = key not in builder._inferred
+    if is_new:
         # The entry holds the call, which keeps the ids in the key alive.
         builder._inferred[key] = _add_kernel(builder, call, leaves, outputs, lower), call
     kernel, _ = builder._inferred[key]
@@ -84,6 +85,8 @@ def lower_call(builder: BlockBuilder, call: Call, lower: Lowering) -> Expr:
     callee, inputs, sizes = kernel
     passed = [leaves[source] if isinstance(source, int) else source for source in inputs]
     lowered = call_tir(callee, passed, outputs, sizes)
+    if not is_new:  # The first call is checked against the kernel's signature, and stands for all.
+        set_field(lowered, "struct_info_", lowered.sinfo_args[0])
     # A lone output comes back bare, even where the operator gives a tuple of one.
     is_bare = len(outputs) == 1 and isinstance(result, TupleStructInfo)
     return Tuple([lowered]) if is_bare else lowered
@@ -172,14 +175,14 @@ def _is_known(sinfo: TensorStructInfo | ShapeStructInfo) -> bool:
     return _is_ranked(sinfo) and sinfo._all_dims() is not None
 
 
-def _with_named_sizes(builder: BlockBuilder, value: Expr) -> Expr:
+def with_named_sizes(builder: BlockBuilder, value: Expr) -> Expr:
     """The value with its tuples spelled out, and a variable for each size that has no name."""
     sinfo = value.struct_info
     if isinstance(sinfo, TupleStructInfo):
         is_literal = isinstance(value, Tuple)
         items = (builder.emit(TupleGetItem(value, i)) for i in range(len(sinfo.fields)))
         old = list(value.fields if isinstance(value, Tuple) else items)
-        new = [_with_named_sizes(builder, field) for field in old]
+        new = [with_named_sizes(builder, field) for field in old]
         return value if is_literal and all(map(Node.same_as, new, old)) else Tuple(new)
     if isinstance(sinfo, PrimStructInfo) and sinfo.value is None and sinfo.dtype == "int64":
         return builder.match_cast(value, PrimStructInfo(value=ScalarVar("s")))

@@ -46,7 +46,7 @@ def declare_together(p: Printer, sizes: Sequence[PrimExpr | None]) -> None:
     new = {v._identity(): v for v in variables if v._identity() not in p.names.of}
     if new:
         names = ", ".join(p.names.define(key, var.name) for key, var in new.items())
-        p.write(f"{names} = {', '.join(map(constructor_text, new.values()))}")
+        p.write(f"{names} = {', '.join(constructor_text(p, var) for var in new.values())}")
 
 
 def write_buffer(p: Printer, buffer: Buffer, callee: str, *first: str) -> Spelling[None]:

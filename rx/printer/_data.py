@@ -11,6 +11,7 @@ from rx.ir._attrs import Attrs
 from rx.ir._device import Device, DummyGlobalInfo, Target, VDevice
 from rx.ir._node import Node
 from rx.ir._tensor import Tensor, to_base64
+from rx.ir._tvm_json import tensor_json
 from rx.ir._type import (
     FuncType,
     ObjectType,
@@ -51,6 +52,8 @@ def constant_arguments(p: Printer, tensor: Tensor) -> list[str]:
         return [reference]
     if p.options.abbreviate and size > _MOST_ABBREVIATED:
         return ["...", dtype, shape]
+    if p.dialect.is_tvm and not 0 < size <= _MOST_LISTED:
+        return [f"tvm.ir.load_json('{tensor_json(tensor)}')", dtype]
     if size == 0:
         return ["[]", dtype, shape]
     if size > _MOST_LISTED:

@@ -25,7 +25,10 @@ class Obstacles:
     def raise_if_any(self, heading: str) -> None:
         lines = []
         for problem, places in self._places.items():
-            shown, rest = ", ".join([*places][:_MOST_PLACES_SHOWN]), len(places) - _MOST_PLACES_SHOWN
+            shown, rest = (
+                ", ".join([*places][:_MOST_PLACES_SHOWN]),
+                len(places) - _MOST_PLACES_SHOWN,
+            )
             lines.append(f"  {problem}, at {shown}" + (f" and {rest} more" if rest > 0 else ""))
         if lines:
             remedy = "; ".join(filter(None, self._remedies))

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rx.ir._errors import KindError, suggest
+from rx.ir._errors import ArgumentError, KindError, suggest
 from rx.ir._node import Node
 from rx.ir._path import AccessPath
 from rx.ir._tensor import Tensor
+from rx.printer._dialect import DIALECTS
 
 __all__ = ["Options"]
 
@@ -17,6 +18,7 @@ class Options(NamedTuple):
     """The keyword arguments of `script` and `show`."""
 
     name: str | None = None  # Of the outermost function or module.
+    dialect: str = "rx"  # Or "tvm-0.25" or "tvm-0.27", for text that this release parses.
     abbreviate: bool = False  # Leave out the data of large constants, which then do not parse.
     refer_to_tensor: Callable[[Tensor], str | None] | None = None  # Text in place of its data.
     show_meta: bool = False  # No effect: constants are always written in place.
@@ -50,5 +52,7 @@ _CONFIG_KEYS = {
 def read_options(given: dict[str, Any]) -> Options:
     for name in given.keys() - Options._fields:
         raise KindError(f"the printer has no option `{name}`", suggest(name, Options._fields))
+    if given.get("dialect", "rx") not in tuple(DIALECTS):
+        raise ArgumentError(f"unknown dialect {given['dialect']!r}", f"use one of {[*DIALECTS]}")
     extra = given.get("extra_config") or {}
     return Options(**given | {name: extra[k] for k, name in _CONFIG_KEYS.items() if k in extra})

@@ -102,9 +102,10 @@ def _not(p: Printer, expr: nodes.Not) -> Spelling[str]:
     return f"T.Not({text})" if is_literal(expr.a) else f"not {text}"
 
 
-def constructor_text(var: nodes.Var) -> str:
+def constructor_text(p: Printer, var: nodes.Var) -> str:
     """The call that makes a variable like this one."""
-    return f"T.{var.dtype}({'is_size_var=True' if isinstance(var, nodes.SizeVar) else ''})"
+    is_size = isinstance(var, nodes.SizeVar) and p.dialect.has_struct_info
+    return f"T.{var.dtype}({'is_size_var=True' if is_size else ''})"
 
 
 @spells(nodes.Var)
@@ -115,11 +116,11 @@ def _variable(p: Printer, var: nodes.Var) -> str:
         return name
     if not p.at_graph_level:
         name = p.names.define(key, var.name)
-        p.write(f"{name} = {constructor_text(var)}")
+        p.write(f"{name} = {constructor_text(p, var)}")
         return name
     name = p.names.define(key, var.name)
     p.symbols.add(key)
-    p.declare(p.function or p.top, f"{name} = {constructor_text(var)}")
+    p.declare(p.function or p.top, f"{name} = {constructor_text(p, var)}")
     if p.new_symbols is not None:
         p.new_symbols.add(key)
     return name

@@ -13,6 +13,7 @@ from rx.arith._expr import PrimExpr, Range
 from rx.ir._errors import ArgumentError
 from rx.ir._expr import BaseFunc
 from rx.ir._module import IRModule
+from rx.printer._dialect import DIALECTS
 from rx.printer._imports import import_comments
 from rx.printer._module import outermost
 from rx.printer._options import Options, read_options
@@ -35,7 +36,7 @@ def render(node: Any, options: Options, marks: Mapping[object, int]) -> str:
     if not text or options.verbose_expr or (p.at_graph_level and len(p.lines) > 1):
         text = ("".join(p.lines) + text).rstrip("\n")
     if isinstance(node, (IRModule, BaseFunc)) and "\n" in text:
-        text = f"{import_comments(text)}\n{text}"
+        text = f"{import_comments(text, p.dialect)}\n{text}"
     return _with_prefixes(text, options)
 
 
@@ -50,6 +51,10 @@ def _with_prefixes(text: str, options: Options) -> str:
 def script(node: Any, **options: Any) -> str:
     """Text that parses back to an equal node. `Options` lists the options."""
     chosen = read_options(options)
+    if DIALECTS[chosen.dialect].is_tvm:
+        from rx.export._tvm import lower_for_tvm
+
+        node = lower_for_tvm(node, DIALECTS[chosen.dialect])
     wanted = (chosen.path_to_underline, chosen.obj_to_underline)
     if any((*wanted, chosen.path_to_annotate, chosen.obj_to_annotate, chosen.print_line_numbers)):
         from rx.printer._locate import decorated
@@ -75,15 +80,12 @@ def show(node: Any, style: str | None = None, **options: Any) -> None:
 
 
 def coloured(text: str, style: str | None = None) -> str:
-    """The text with colours, if standard output is a terminal and Pygments is installed."""
+    """The text with colours, if standard output is a terminal."""
     if os.environ.get("NO_COLOR") or not sys.stdout.isatty():
         return text
-    try:
-        pygments, formatters, lexers, styles = (
-            import_module(f"pygments{part}") for part in ("", ".formatters", ".lexers", ".styles")
-        )
-    except ImportError:
-        return text
+    pygments, formatters, lexers, styles = (
+        import_module(f"pygments{part}") for part in ("", ".formatters", ".lexers", ".styles")
+    )
     if style in (None, "ansi"):
         formatter = formatters.TerminalFormatter()
     elif style in _STYLES or style in styles.get_all_styles():

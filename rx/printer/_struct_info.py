@@ -41,7 +41,8 @@ def dimension(p: Printer, dim: PrimExpr | None) -> str:
 
 
 def _known_dimensions(p: Printer, dims: Sequence[PrimExpr | None] | None) -> list[str] | None:
-    if dims is None or (dims and all(dim is None for dim in dims)):
+    too_few = any if p.dialect.is_tvm else all
+    if dims is None or (dims and too_few(dim is None for dim in dims)):
         return None
     return [dimension(p, dim) for dim in dims]
 
@@ -53,7 +54,7 @@ def _object(p: Printer, sinfo: ObjectStructInfo) -> str:
 
 @spells(PrimStructInfo)
 def _prim(p: Printer, sinfo: PrimStructInfo) -> Spelling[str] | str:
-    if sinfo.value is None:
+    if sinfo.value is None or not p.dialect.has_struct_info:
         return call("R.Prim", sinfo.dtype)
     value = dimension(p, sinfo.value)
     if value.startswith('"') and sinfo.dtype != "int64":
@@ -70,7 +71,8 @@ def _shape(p: Printer, sinfo: ShapeStructInfo) -> str:
 @spells(TensorStructInfo)
 def _tensor(p: Printer, sinfo: TensorStructInfo) -> str:
     parts = []
-    if sinfo.shape_var is not None:
+    # In a signature, TVM cannot refer to another parameter.
+    if sinfo.shape_var is not None and not (p.dialect.is_tvm and p.new_symbols is not None):
         parts.append(p.text(sinfo.shape_var))
     elif (dims := _known_dimensions(p, sinfo.dims)) is not None:
         parts.append(p.field(tuple_text(dims), sinfo, "ndim"))
