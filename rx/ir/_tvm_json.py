@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import struct
 from binascii import a2b_base64, b2a_base64
+from collections.abc import Callable
 from typing import Any
 
 from rx.ir._dtype import SCALAR_DTYPES, DataType
@@ -36,8 +37,8 @@ def _tensor(text: str) -> Tensor:
     return from_bytes(data[_HEADER.size + sizes.size :], dtypes[code, bits], shape)
 
 
-def load_tensors(json_str: str) -> Any:
-    """A tensor that TVM saved, or a script's `metadata`, with a tensor for each constant."""
+def load_tensors(json_str: str, as_constant: Callable[[Tensor], Any]) -> Any:
+    """A tensor that TVM saved, or the `metadata` that it prints above a script."""
 
     def value(index: int) -> Any:
         kind, data = nodes[index]["type"], nodes[index].get("data")
@@ -48,8 +49,8 @@ def load_tensors(json_str: str) -> Any:
         if kind == "ffi.Map":
             pairs = zip(data[::2], data[1::2], strict=True)
             return {nodes[key]["data"]: value(item) for key, item in pairs}
-        if kind in ("relax.expr.Constant", "ir.GenericConst"):
-            return value(data.get("data", data.get("value")))
+        if kind == "relax.expr.Constant":
+            return as_constant(value(data["data"]))
         raise ArgumentError(f"of TVM's JSON only constants can be read, and not a {kind}")
 
     try:

@@ -8,10 +8,11 @@ from importlib import import_module
 from types import ModuleType, SimpleNamespace
 from typing import Annotated, Any, TypeVar
 
-from rx.core._expr import Expr, Var
+from rx.core._expr import Constant, Expr, Var
 from rx.ir._dtype import DataType
 from rx.ir._errors import ScriptError
 from rx.ir._node import Node
+from rx.ir._tvm_json import load_tensors
 
 _BUILTIN_NAMES = """
     abs all any bool dict divmod enumerate float int len list max min range reversed round slice
@@ -43,7 +44,8 @@ def default_names() -> dict[str, Any]:
     dialects["tirx"] = dialects["tir"]
     aliases = {"R": dialects["relax"], "T": dialects["tir"], "I": dialects["ir"]}
     script = Namespace(**dialects, **aliases, ir_module=aliases["I"].ir_module)
-    package = Namespace(script=script, relax=aliases["R"], Expr=Expr, Var=Var)
+    ir = Namespace(load_json=lambda json_str: load_tensors(json_str, Constant))
+    package = Namespace(script=script, relax=aliases["R"], ir=ir, Expr=Expr, Var=Var)
     typing = Namespace(Annotated=Annotated, TypeVar=TypeVar)
     return {
         **BUILTINS,
