@@ -52,6 +52,8 @@ def const(value: Any, dtype: Any = None) -> Constant:
         if not hasattr(expr, "_literal"):
             raise KindError(f"`{expr}` is not a constant", "use `R.prim_value` or `R.full`")
         value, dtype = expr._literal(), dtype or expr.dtype
+    if isinstance(value, str) and value in ("inf", "-inf", "nan"):  # As TVM prints them.
+        value = float(value)
     if isinstance(value, (Expr, str, bytes)) or value is None:
         raise KindError(f"a constant is made from numbers, not from {type(value).__name__}")
     try:
