@@ -2,19 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rx.arith._expr import PrimExpr
 from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import Binding, Call, Expr, Function, Id, MatchCast, Tuple, Var, VarBinding
+from rx.core._builder import BlockBuilder
+from rx.core._expr import (
+    Binding,
+    Call,
+    Expr,
+    Function,
+    Id,
+    MatchCast,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+    Var,
+    VarBinding,
+)
 from rx.core._lattice import substitute_scalar
 from rx.core._mutator import PyExprMutator
 from rx.core._scope import Scope
-from rx.core._struct_info import StructInfo, TensorStructInfo
+from rx.core._struct_info import StructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir._module import IRModule
 from rx.ir._node import set_field
 from rx.ir._op import Op
+
+
+def builder_over(mod: IRModule) -> BlockBuilder:
+    """A builder on the module itself. A copy for each of its functions would be quadratic."""
+    builder = BlockBuilder()
+    builder._module = mod
+    return builder
 
 
 class Rewriter(PyExprMutator):
@@ -25,7 +45,8 @@ class Rewriter(PyExprMutator):
     """
 
     def __init__(self, mod: IRModule | None = None) -> None:
-        super().__init__(mod)
+        if mod is not None:
+            self.builder_ = builder_over(mod)
         self.sizes: dict[ScalarVar, PrimExpr] = {}
 
     def rewrite(self, func: Function) -> Function:
@@ -38,7 +59,15 @@ class Rewriter(PyExprMutator):
         return sinfo if self._is_fixed(sinfo) else super().visit_struct_info(sinfo)
 
     def _is_fixed(self, sinfo: StructInfo | None) -> bool:
-        return type(sinfo) is TensorStructInfo and sinfo.shape_var is None and not self.sizes
+        """Whether it is quick to see that no replacement can change a StructInfo."""
+        if type(sinfo) is TensorStructInfo:
+            return sinfo.shape_var is None and not self.sizes
+        return type(sinfo) is TupleStructInfo and all(map(self._is_fixed, sinfo.fields))
+
+    def visit_with_new_scope(self, expr: Expr, params: Iterable[Var] | None = None) -> SeqExpr:
+        # Most parameters are weights of constant shape, which define nothing.
+        defining = [param for param in params or () if not param.struct_info._is_closed()]
+        return super().visit_with_new_scope(expr, defining)
 
     def visit_binding(self, binding: Binding) -> None:
         self.emit_like(binding, self.new_value(binding))
@@ -54,28 +83,32 @@ class Rewriter(PyExprMutator):
                 call = Call(value.op, args, value.attrs, value.sinfo_args, value.span)
                 set_field(call, "struct_info_", value.struct_info_)
                 return call
+        elif type(value) is TupleGetItem and self._is_unchanged(value.tuple_value):
+            return value
         elif isinstance(value, Var):
             return self.visit_var_(value)
         elif type(value) is Function:
             self._define(binding.var)  # It may call itself.
         return self.visit_expr(value)
 
+    def _is_unchanged(self, leaf: Expr) -> bool:
+        return isinstance(leaf, Var) and leaf.vid not in self._remap
+
     def _renamed(self, leaves: tuple[Expr, ...]) -> tuple[Expr, ...] | None:
         """The leaves with variables replaced, or None if that is more than a change of name."""
-        renamed = leaves
-        for index, leaf in enumerate(leaves):
-            new: Expr | None = leaf
+        renamed, is_same = [], True
+        for leaf in leaves:
             if isinstance(leaf, Var):
-                new = self._remap.get(leaf.vid, leaf)
-                if new is not leaf and not (isinstance(new, Var) and same_info(new, leaf)):
-                    return None
+                if (new := self._remap.get(leaf.vid, leaf)) is not leaf:
+                    if not (isinstance(new, Var) and same_info(new, leaf)):
+                        return None
+                    leaf, is_same = new, False
             elif type(leaf) is Tuple and (fields := self._renamed(leaf.fields)) is not leaf.fields:
-                new = None if fields is None else Tuple(fields, leaf.span)
-            if new is None:
-                return None
-            if new is not leaf:
-                renamed = (*renamed[:index], new, *renamed[index + 1 :])
-        return renamed
+                if fields is None:
+                    return None
+                leaf, is_same = Tuple(fields, leaf.span), False
+            renamed.append(leaf)
+        return leaves if is_same else tuple(renamed)
 
     def emit(self, binding: Binding, value: Expr) -> Var:
         """Bind a binding's variable to a new value, and return the variable as it now is."""

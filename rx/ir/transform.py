@@ -79,7 +79,10 @@ class PassContext:
     @staticmethod
     def list_configs() -> dict[str, Any]:
         """The keys of `config` that the standard passes read. Your own passes may read any."""
-        return {"relax.lift_transform_params.consume_params": {"type": "bool"}}
+        return {
+            "relax.FuseOps.max_depth": {"type": "int"},
+            "relax.lift_transform_params.consume_params": {"type": "bool"},
+        }
 
     def override_instruments(self, instruments: Iterable[PassInstrument] | None) -> None:
         """Exit the present instruments, and enter others."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rx.analysis._named_sizes import NamedSizes, Source, root_of
+from rx.analysis._rewriter import builder_over
 from rx.arith._evaluate import variables_in
 from rx.arith._expr import IntImm, PrimExpr
 from rx.arith._expr import Var as ScalarVar
@@ -28,9 +29,10 @@ from rx.core._operators import call_operator
 from rx.core._struct_info import TensorStructInfo
 from rx.ir._module import IRModule
 from rx.ir._walk import post_order
+from rx.ir.transform import PassInfo
 from rx.op._shape_values import from_extents, get_extent, value_of, with_shape
 from rx.transform._outline_shape_computation import calls
-from rx.transform._pass import FunctionPass, function_pass
+from rx.transform._pass import FunctionPass, StandardFunctionPass
 
 __all__ = ["AnnotateShapes"]
 
@@ -51,12 +53,12 @@ def AnnotateShapes() -> FunctionPass:
     def annotate(func: Function, mod: IRModule, _: object) -> Any:
         return _Annotator(NamedSizes(func, mod), mod).visit_expr(func)
 
-    return function_pass(annotate, opt_level=0, name="AnnotateShapes")  # type: ignore[no-any-return]
+    return StandardFunctionPass(annotate, PassInfo(0, "AnnotateShapes"))
 
 
 class _Annotator(PyExprMutator):
     def __init__(self, sizes: NamedSizes, mod: IRModule) -> None:
-        super().__init__(mod)
+        self.builder_ = builder_over(mod)
         self._sizes = sizes
         self._annotated = {
             getattr(b.value.args[0], "vid", None)  # type: ignore[attr-defined]

@@ -9,18 +9,19 @@ from rx.arith._evaluate import variables_in
 from rx.arith._expr import Add, Cast, IntImm, Mul, PrimExpr, Var
 from rx.ir._module import IRModule
 from rx.ir._walk import children, post_order
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op._define import Fusion
 from rx.tir._buffer import BufferLoad, IterVar
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import BufferStore, SBlock, Stmt
+from rx.transform._pass import StandardModulePass
 
 __all__ = ["AnnotateTIROpPattern"]
 
 
 def AnnotateTIROpPattern() -> Pass:
     """Give each kernel the attribute "op_pattern" that `FuseOps` reads, unless it has one."""
-    return ModulePass(_annotate, PassInfo(0, "AnnotateTIROpPattern"))
+    return StandardModulePass(_annotate, PassInfo(0, "AnnotateTIROpPattern"))
 
 
 def _annotate(mod: IRModule, context: PassContext) -> IRModule:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from rx.core._builder import with_public_names
 from rx.core._expr import ExternFunc, Function
 from rx.ir._module import IRModule
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.transform._pass import StandardModulePass
 
 __all__ = ["AttachGlobalSymbol"]
 
@@ -21,4 +22,4 @@ def AttachGlobalSymbol() -> Pass:
                 mod[name] = func.with_attr("global_symbol", symbol)
         return with_public_names(mod)
 
-    return ModulePass(attach, PassInfo(0, "AttachGlobalSymbol"))
+    return StandardModulePass(attach, PassInfo(0, "AttachGlobalSymbol"))

@@ -12,8 +12,8 @@ from rx.core._lattice import definable_variables
 from rx.core._struct_info import OBJECT
 from rx.ir._errors import KindError
 from rx.ir._module import IRModule
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
-from rx.transform._pass import find_function, require_no_callers, resolve_keys
+from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.transform._pass import StandardModulePass, find_function, require_no_callers, resolve_keys
 
 __all__ = ["BindParams"]
 
@@ -28,7 +28,7 @@ def BindParams(func_name: str, params: Mapping[str | Var, Any]) -> Pass:
         mod[name] = bind_params(func, params)
         return mod
 
-    return ModulePass(bind, PassInfo(0, "BindParams"))
+    return StandardModulePass(bind, PassInfo(0, "BindParams"))
 
 
 def bind_params(func: Function, binding_map: Mapping[Any, Any]) -> Function:

@@ -13,8 +13,8 @@ from rx.arith._expr import Var as ScalarVar
 from rx.core._expr import Function
 from rx.ir._errors import KindError, UnknownNameError
 from rx.ir._module import IRModule
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
-from rx.transform._pass import find_function, graph_functions, resolve_keys
+from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.transform._pass import StandardModulePass, find_function, graph_functions, resolve_keys
 
 __all__ = ["BindSymbolicVars"]
 
@@ -36,7 +36,7 @@ def BindSymbolicVars(binding_map: Mapping[Any, Any], func_name: str | None = Non
             raise UnknownNameError(f"no function has the symbolic variable `{next(iter(unused))}`")
         return mod
 
-    return ModulePass(bind, PassInfo(1, "BindSymbolicVars"))
+    return StandardModulePass(bind, PassInfo(1, "BindSymbolicVars"))
 
 
 def bind_symbolic_vars(func: Function, binding_map: Mapping[Any, Any]) -> Function:

@@ -9,14 +9,14 @@ from rx.analysis._rewriter import Rewriter
 from rx.core._expr import Binding, Function, TupleGetItem, Var
 from rx.core._struct_info import TupleStructInfo
 from rx.ir.transform import Pass, PassInfo
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["BundleModelParams"]
 
 
 def BundleModelParams(param_tuple_name: str | None = None) -> Pass:
     """In each function with "num_input", replace the parameters after the inputs by one tuple."""
-    return FunctionPass(
+    return StandardFunctionPass(
         lambda func, *_: bundle_params(func, param_tuple_name or "model_params"),
         PassInfo(1, "BundleModelParams"),
     )

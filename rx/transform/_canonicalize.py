@@ -15,6 +15,7 @@ from rx.core._expr import (
     Expr,
     Function,
     Id,
+    If,
     MatchCast,
     SeqExpr,
     Tuple,
@@ -25,7 +26,7 @@ from rx.core._lattice import BaseCheckResult, struct_info_base_check
 from rx.core._struct_info import TupleStructInfo
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassInfo
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["CanonicalizeBindings"]
 
@@ -35,7 +36,7 @@ def CanonicalizeBindings() -> Pass:
 
     Afterwards a dataflow block outputs exactly the variables that are used outside it.
     """
-    return FunctionPass(
+    return StandardFunctionPass(
         lambda func, mod, _: canonicalize(func, mod), PassInfo(0, "CanonicalizeBindings")
     )
 
@@ -56,11 +57,18 @@ class _Finisher(Rewriter):
         super().__init__(mod)
         self._remap.update(kinds)
         self._constants = constants
+        self._has_begun = False  # Often only the last few bindings change.
 
     def visit_binding(self, binding: Binding) -> None:
-        super().visit_binding(binding)
-        if binding.var.vid in self._constants:
-            self.set_var_remap(binding.var.vid, self._constants[binding.var.vid])
+        vid = binding.var.vid
+        if self._has_begun or vid in self._remap or isinstance(binding.value, (If, Function)):
+            self._has_begun = True
+            super().visit_binding(binding)
+        else:
+            self.builder_._append(binding)
+        if vid in self._constants:
+            self._has_begun = True
+            self.set_var_remap(vid, self._constants[vid])
 
 
 class _Canonicalizer(Rewriter):
@@ -116,9 +124,10 @@ class _Canonicalizer(Rewriter):
         return rewritten
 
     def visit_seq_expr_(self, op: SeqExpr) -> Any:
-        outer = dict(self.sizes)  # Each branch may give a symbolic variable a value of its own.
+        outer = len(self.sizes)
         rewritten = super().visit_seq_expr_(op)
-        self.sizes = outer
+        while len(self.sizes) > outer:  # Each branch may give a variable a value of its own.
+            self.sizes.popitem()
         return rewritten
 
     def visit_binding(self, binding: Binding) -> None:
@@ -128,6 +137,8 @@ class _Canonicalizer(Rewriter):
         value = self.new_value(binding)
         if type(value) is Call:
             self._note_uses(value.args)
+        elif type(value) is TupleGetItem:
+            self._note_uses((value.tuple_value,))
         if isinstance(binding, MatchCast) and not self._is_needless(binding, value):
             self.emit_like(binding, value)
             return

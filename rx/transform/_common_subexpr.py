@@ -28,13 +28,15 @@ from rx.core._expr import (
     Var,
 )
 from rx.core._struct_info import ShapeStructInfo, TensorStructInfo
+from rx.ir._attrs import Attrs
+from rx.ir._dtype import DataType
 from rx.ir._equal import structural_equal
 from rx.ir._expr import GlobalVar
 from rx.ir._hash import structural_hash
 from rx.ir._module import IRModule
 from rx.ir._op import Op
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["EliminateCommonSubexpr"]
 
@@ -48,7 +50,7 @@ def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
     def eliminate(func: Function, mod: IRModule, context: PassContext) -> Function:
         return eliminate_common_subexpr(func, mod, call_only)
 
-    return FunctionPass(eliminate, PassInfo(1, "EliminateCommonSubexpr"))
+    return StandardFunctionPass(eliminate, PassInfo(1, "EliminateCommonSubexpr"))
 
 
 def eliminate_common_subexpr(
@@ -63,6 +65,7 @@ class _Eliminator(Rewriter):
         super().__init__(mod)
         self._call_only = call_only
         self._overwritten = overwritten
+        self._keys = ValueKeys()
         self._available: dict[Hashable, Var] = {}
         # For the open dataflow block: what it made available, and its outputs that are repeats.
         self._block_keys: list[Hashable] = []
@@ -98,9 +101,9 @@ class _Eliminator(Rewriter):
 
     def visit_binding(self, binding: Binding) -> None:
         value = self.new_value(binding)
-        key = value_key(value) if self._may_be_shared(binding.var, value) else None
+        key = self._keys.of(value) if self._may_be_shared(binding.var, value) else None
         if isinstance(binding, MatchCast):
-            key = key and (key, value_key(self.visit_struct_info(binding.struct_info)))
+            key = key and (key, self._keys.of(self.visit_struct_info(binding.struct_info)))
         earlier = self._available.get(key)
         if earlier is not None:
             self._repeat(binding, key, earlier)
@@ -144,30 +147,46 @@ class _Structure:
         )
 
 
-def value_key(node: Any) -> Hashable:
-    """Equal for structurally equal nodes. The usual ones become tuples, which compare in C."""
-    kind: Any = type(node)
-    if kind is Var or kind is DataflowVar:
-        return node.vid  # type: ignore[no-any-return]
-    if kind is Call:
-        attrs = node.attrs and (*node.attrs.entries, *map(value_key, node.attrs.entries.values()))
-        callee = node.op if type(node.op) is Op else value_key(node.op)
-        return callee, attrs, *map(value_key, node.args), *map(value_key, node.sinfo_args)
-    if kind in (int, str, GlobalVar) or node is None:
-        return node  # type: ignore[no-any-return]
-    if kind in (bool, float):  # To Python, 1 == True and 0.0 == -0.0.
-        return kind, repr(node)
-    if kind in (tuple, Tuple):
-        return kind, *map(value_key, node)
-    if kind is TupleGetItem:
-        return kind, value_key(node.tuple_value), node.index
-    if kind is ShapeExpr:
-        return kind, node.struct_info._normal_dims()
-    if kind is PrimValue and type(node.value) is IntImm:
-        return kind, node.value.dtype, node.value.value
-    if kind is TensorStructInfo:
-        return kind, node._normal_dims(), node.dtype, value_key(node.shape_var), node.vdevice
-    if kind is Constant:  # A few elements tell most weights apart, without reading them all.
-        sample = np.asarray(node.data).flat[:8]
-        return _Structure(node, hash((node.data.shape, sample[sample == sample].tobytes())))
-    return _Structure(node, structural_hash(node))
+class ValueKeys:
+    """Keys that are equal for equal nodes. The usual ones are tuples, which compare in C."""
+
+    def __init__(self) -> None:
+        # Calls share their attributes. An entry holds them, so that their id stays theirs.
+        self._of_attrs: dict[int, tuple[Hashable, Attrs]] = {}
+
+    def of(self, node: Any) -> Hashable:
+        kind: Any = type(node)
+        if kind is Var or kind is DataflowVar:
+            return node.vid  # type: ignore[no-any-return]
+        if kind is Call:
+            key = [
+                node.op if type(node.op) is Op else self.of(node.op),
+                None if node.attrs is None else self._attrs_key(node.attrs),
+            ]
+            for part in node.args + node.sinfo_args:
+                key.append(part.vid if isinstance(part, Var) else self.of(part))
+            return tuple(key)
+        if kind in (int, str, DataType, GlobalVar) or node is None:
+            return node  # type: ignore[no-any-return]
+        if kind in (bool, float):  # To Python, 1 == True and 0.0 == -0.0.
+            return kind, repr(node)
+        if kind in (tuple, Tuple):
+            return kind, *map(self.of, node)
+        if kind is TupleGetItem:
+            return kind, self.of(node.tuple_value), node.index
+        if kind is ShapeExpr:
+            return kind, node.struct_info._normal_dims()
+        if kind is PrimValue and type(node.value) is IntImm:
+            return kind, node.value.dtype, node.value.value
+        if kind is TensorStructInfo:
+            return kind, node._normal_dims(), node.dtype, self.of(node.shape_var), node.vdevice
+        if kind is Constant:  # A few elements tell most weights apart.
+            sample = np.asarray(node.data).flat[:8]
+            return _Structure(node, hash((node.data.shape, sample[sample == sample].tobytes())))
+        return _Structure(node, structural_hash(node))
+
+    def _attrs_key(self, attrs: Attrs) -> Hashable:
+        if id(attrs) not in self._of_attrs:
+            key = frozenset((name, self.of(value)) for name, value in attrs.entries.items())
+            self._of_attrs[id(attrs)] = key, attrs
+        return self._of_attrs[id(attrs)][0]

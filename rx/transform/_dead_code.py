@@ -8,8 +8,8 @@ from rx.analysis._call_graph import reachable
 from rx.analysis._unused import remove_all_unused
 from rx.core._expr import ExternFunc
 from rx.ir._module import IRModule
-from rx.ir.transform import ModulePass, Pass, PassInfo
-from rx.transform._pass import graph_functions
+from rx.ir.transform import Pass, PassInfo
+from rx.transform._pass import StandardModulePass, graph_functions
 
 __all__ = ["DeadCodeElimination"]
 
@@ -17,7 +17,7 @@ __all__ = ["DeadCodeElimination"]
 def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
     """Remove unused pure bindings, and the functions that no public or entry function reaches."""
     entries = [entry_functions] if isinstance(entry_functions, str) else list(entry_functions or ())
-    return ModulePass(
+    return StandardModulePass(
         lambda mod, _: eliminate_dead_code(mod, entries), PassInfo(1, "DeadCodeElimination")
     )
 

@@ -14,8 +14,8 @@ from rx.core._expr import Binding, Call, Expr, ShapeExpr, Tuple
 from rx.core._struct_info import ShapeStructInfo
 from rx.ir._module import IRModule
 from rx.ir._op import Op
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
-from rx.transform._pass import find_function, graph_functions
+from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.transform._pass import StandardModulePass, find_function, graph_functions
 
 __all__ = ["DecomposeOpsForInference", "DecomposeOpsForTraining"]
 
@@ -44,7 +44,7 @@ def _decomposing(rules: Mapping[str, Rule], func_name: str | None, name: str) ->
         mod.update({key: _Decomposer(mod, rules).rewrite(func) for key, func in chosen})
         return mod
 
-    return ModulePass(decompose, PassInfo(0, name))
+    return StandardModulePass(decompose, PassInfo(0, name))
 
 
 class _Decomposer(Rewriter):

@@ -33,7 +33,7 @@ from rx.ir._module import IRModule
 from rx.ir._op import Op
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.runtime._interpreter import Interpreter
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["FoldConstant"]
 
@@ -53,7 +53,7 @@ def FoldConstant() -> Pass:
         overwritten = {var.vid for b in bindings_in(func) for var in overwritten_by(b.value)}
         return remove_all_unused(_Folder(mod, overwritten).rewrite(func))
 
-    return FunctionPass(fold, PassInfo(0, "FoldConstant"))
+    return StandardFunctionPass(fold, PassInfo(0, "FoldConstant"))
 
 
 class _Folder(Rewriter):

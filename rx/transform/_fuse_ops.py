@@ -11,18 +11,19 @@ from functools import partial
 
 from rx.analysis._effects import input_count, overwritten_by
 from rx.analysis._variables import needs, uses
-from rx.core._expr import Binding, DataflowVar, Function, Id, TupleGetItem, Var
+from rx.core._expr import Binding, DataflowVar, Expr, Function, Id, TupleGetItem, Var
 from rx.ir._module import IRModule
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op._define import Fusion
 from rx.transform._outline import (
     DisjointSets,
     Group,
-    can_outline,
     kernel_called_by,
+    movable,
     outline_groups,
     unfused_functions,
 )
+from rx.transform._pass import StandardModulePass
 
 __all__ = ["FuseOps"]
 
@@ -42,7 +43,7 @@ def FuseOps(fuse_opt_level: int = -1) -> Pass:
         max_depth = int(context.config.get("relax.FuseOps.max_depth", _DEFAULT_MAX_DEPTH))
         return outline_groups(mod, unfused_functions(mod), partial(_partition, mod, max_depth))
 
-    return ModulePass(fuse, PassInfo(0, "FuseOps"))
+    return StandardModulePass(fuse, PassInfo(0, "FuseOps"))
 
 
 def _partition(
@@ -50,7 +51,10 @@ def _partition(
 ) -> list[Group]:
     weights = {param.vid for param in func.params[input_count(func) :]}
     overwritten = {var.vid for binding in bindings for var in overwritten_by(binding.value)}
-    kinds = [_kind(binding, mod, weights, overwritten) for binding in bindings]
+    kinds = [
+        _kind(binding.value, mod, weights, overwritten) if is_movable else Fusion.OPAQUE
+        for binding, is_movable in zip(bindings, movable(bindings), strict=True)
+    ]
     return [
         Group(positions, {})
         for positions in _Graph(bindings, kinds, max_depth).fused().members().values()
@@ -58,10 +62,7 @@ def _partition(
     ]
 
 
-def _kind(binding: Binding, mod: IRModule, weights: set[Id], overwritten: set[Id]) -> int:
-    value = binding.value
-    if not can_outline(binding):
-        return Fusion.OPAQUE
+def _kind(value: Expr, mod: IRModule, weights: set[Id], overwritten: set[Id]) -> int:
     if isinstance(value, TupleGetItem):
         # A field of the packed weights is a weight, and is not worth a place in a kernel.
         is_weight = isinstance(value.tuple_value, Var) and value.tuple_value.vid in weights

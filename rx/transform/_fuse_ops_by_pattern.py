@@ -26,9 +26,10 @@ from rx.dpl._matcher import Matcher
 from rx.dpl._pattern import CallPattern, DFPattern, TupleGetItemPattern, as_pattern
 from rx.ir._errors import KindError
 from rx.ir._module import IRModule
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._codegen import codegen_of, publish
-from rx.transform._outline import Group, can_outline, outline_groups, unfused_functions
+from rx.transform._outline import Group, movable, outline_groups, unfused_functions
+from rx.transform._pass import StandardModulePass
 
 __all__ = ["FuseOpsByPattern", "FusionPattern", "PatternCheckContext"]
 
@@ -93,7 +94,7 @@ def FuseOpsByPattern(
         }
         return publish(mod, {n: _wrapped(mod[n]) for n in sorted(called) if codegen_of(mod[n])})
 
-    return ModulePass(fuse, PassInfo(0, "FuseOpsByPattern"))
+    return StandardModulePass(fuse, PassInfo(0, "FuseOpsByPattern"))
 
 
 def _as_fusion_pattern(pattern: object) -> FusionPattern:
@@ -120,9 +121,10 @@ def _partition(
     matcher = Matcher(values)
     position_of = {binding.var.vid: position for position, binding in enumerate(bindings)}
     usages = udchain(BindingBlock(bindings))
+    is_movable = movable(bindings)
     group_at: dict[int, Group] = {}
     for root, binding in enumerate(bindings):
-        if not isinstance(binding.value, (Call, TupleGetItem)) or not can_outline(binding):
+        if not isinstance(binding.value, (Call, TupleGetItem)) or not is_movable[root]:
             continue
         if (found := matcher.first(rule.pattern, binding.value)) is None:
             continue
@@ -140,7 +142,7 @@ def _partition(
         overlapped = (group_at[position] for position in members if position in group_at)
         if not all(members.issuperset(group.positions) for group in overlapped):
             continue
-        if not all(can_outline(bindings[position]) for position in members):
+        if not all(is_movable[position] for position in members):
             continue
         parts = rule.annotation_patterns.items()
         annotated = {name: found.exprs[part] for name, part in parts if part in found.exprs}
@@ -170,7 +172,7 @@ def _with_links(
                 pending.append(operand)
     for link in sorted(links):
         if not members.isdisjoint(operands(link)):
-            members = members | {link}
+            members.add(link)
     return members
 
 

@@ -37,14 +37,14 @@ from rx.ir._dtype import HANDLE, INT64
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
 from rx.ir._op import Op
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.transform._canonicalize import canonicalize
 from rx.transform._dead_code import eliminate_dead_code
 from rx.transform._kernel_splicer import KernelSplicer, Unfusable
 from rx.transform._outline import kernel_called_by
-from rx.transform._pass import graph_functions
+from rx.transform._pass import StandardModulePass, graph_functions
 
 __all__ = ["FuseTIR"]
 
@@ -58,7 +58,7 @@ def FuseTIR() -> Pass:
 
     A function stays as it is unless it only calls kernels, on provably the right shapes.
     """
-    return ModulePass(_fuse_all, PassInfo(0, "FuseTIR"))
+    return StandardModulePass(_fuse_all, PassInfo(0, "FuseTIR"))
 
 
 def _fuse_all(mod: IRModule, context: PassContext) -> IRModule:

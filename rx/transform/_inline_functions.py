@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rx.analysis._call_graph import detect_recursion, reachable
 from rx.analysis._effects import contains_impure_call
-from rx.analysis._structure import map_blocks
+from rx.analysis._structure import map_blocks, with_blocks, with_parts, with_sequences
 from rx.analysis._unused import remove_all_unused
 from rx.analysis._well_formed import FORCE_PURE
 from rx.core._copy import copy_with_new_vars
@@ -16,19 +16,24 @@ from rx.core._expr import (
     Call,
     DataflowBlock,
     Function,
+    If,
     MatchCast,
+    SeqExpr,
     VarBinding,
 )
 from rx.ir._errors import ArgumentError, KindError, count
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir._walk import Steps, trampoline
+from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._canonicalize import canonicalize
-from rx.transform._pass import graph_functions
+from rx.transform._pass import StandardModulePass, graph_functions
 from rx.transform._to_dataflow import fits_in_dataflow
 from rx.transform._to_non_dataflow import without_dataflow_vars
 
 __all__ = ["InlinePrivateFunctions"]
+
+Kind = type[BindingBlock]
 
 
 def InlinePrivateFunctions() -> Pass:
@@ -52,7 +57,7 @@ def InlinePrivateFunctions() -> Pass:
             del mod[name]
         return mod
 
-    return ModulePass(inline, PassInfo(0, "InlinePrivateFunctions"))
+    return StandardModulePass(inline, PassInfo(0, "InlinePrivateFunctions"))
 
 
 def inline_functions(func: Function, function_map: Mapping[str | GlobalVar, Function]) -> Function:
@@ -70,71 +75,68 @@ def inline_functions(func: Function, function_map: Mapping[str | GlobalVar, Func
 class _Inliner:
     def __init__(self, callees: Mapping[str, Function]) -> None:
         self._callees = callees
-        self._expanded: dict[str, Function | None] = {}  # None while it is being expanded.
+        self._open: set[str] = set()  # The functions whose bodies are being spliced in.
+        self._is_forced = False
 
     def inline_into(self, func: Function) -> Function:
-        return remove_all_unused(canonicalize(self._expand(func)))
-
-    def _expand(self, func: Function) -> Function:
-        is_forced = False
-
-        def splice(blocks: Sequence[BindingBlock]) -> Iterator[BindingBlock]:
-            nonlocal is_forced
-            for block in blocks:
-                for binding in block.bindings:
-                    callee = self._callee(binding)
-                    if callee is None:
-                        yield type(block)([binding])
-                    else:
-                        is_forced |= bool(callee.attrs.get(FORCE_PURE))
-                        yield from _inlined(binding, copy_with_new_vars(callee), type(block))
-
-        func = map_blocks(without_dataflow_vars(func), splice)
+        func, self._is_forced = without_dataflow_vars(func), False
+        func = with_parts(func, body=trampoline(self._expand(func.body)))
         # A callee's promise that its impure calls have no visible effect passes to the caller.
-        return _forced_pure(func) if is_forced else func
+        return remove_all_unused(canonicalize(_forced_pure(func) if self._is_forced else func))
 
-    def _callee(self, binding: Binding) -> Function | None:
+    def _expand(self, seq: SeqExpr) -> Steps[SeqExpr]:
+        blocks: list[BindingBlock] = []
+        for block in seq.blocks:
+            for binding in block.bindings:
+                yield self._splice(binding, type(block), blocks)
+        return with_blocks(seq, blocks)
+
+    def _splice(self, binding: Binding, kind: Kind, blocks: list[BindingBlock]) -> Steps[None]:
+        """Add a binding to `blocks`, or else the bindings that its call stands for."""
         call = binding.value
-        if not (isinstance(call, Call) and isinstance(call.op, GlobalVar)):
-            return None
+        if isinstance(call, (If, Function)):
+            binding = yield with_sequences(binding, self._expand)
+        if not (
+            isinstance(call, Call)
+            and isinstance(call.op, GlobalVar)
+            and call.op.name_hint in self._callees
+        ):
+            blocks.append(kind([binding]))
+            return
+        callee = self._callee(call)
+        self._is_forced |= bool(callee.attrs.get(FORCE_PURE))
+        self._open.add(call.op.name_hint)
+        for inner, inner_kind in _inlined(binding, callee, kind):
+            yield self._splice(inner, inner_kind, blocks)
+        self._open.remove(call.op.name_hint)
+
+    def _callee(self, call: Call) -> Function:
+        """A copy of the function that is called, with variables of its own."""
         name = call.op.name_hint
-        if name not in self._callees:
-            return None
-        if name not in self._expanded:
-            self._expanded[name] = None
-            self._expanded[name] = self._expand(self._callees[name])
-        callee = self._expanded[name]
-        if callee is None:
+        callee = self._callees[name]
+        if name in self._open:
             raise ArgumentError(f"cannot inline `{name}`: it is recursive")
         if len(callee.params) != len(call.args):
             raise ArgumentError(
                 f"`{name}` takes {count(len(callee.params), 'argument')}, "
                 f"but is given {len(call.args)}"
             ).at(call.span)
-        return callee
+        return copy_with_new_vars(without_dataflow_vars(callee))
 
 
-def _inlined(
-    binding: Binding, callee: Function, kind: type[BindingBlock]
-) -> Iterator[BindingBlock]:
+def _inlined(binding: Binding, callee: Function, kind: Kind) -> Iterator[tuple[Binding, Kind]]:
+    """The bindings that replace a call in a block of some kind, each with the kind of its own."""
     assert isinstance(binding.value, Call)
     for param, arg in zip(callee.params, binding.value.args, strict=True):
         if param.struct_info.is_base_of(arg.struct_info):
-            yield kind([VarBinding(param, arg, binding.span)])
+            yield VarBinding(param, arg, binding.span), kind
         else:  # It checks the argument and defines sizes. Canonicalizing removes it if needless.
-            yield kind([MatchCast(param, arg, param.struct_info, binding.span)])
+            yield MatchCast(param, arg, param.struct_info, binding.span), kind
     for block in callee.body.blocks:
-        if kind is DataflowBlock:
-            yield from (
-                (kind if fits_in_dataflow(b) else BindingBlock)([b]) for b in block.bindings
-            )
-        else:
-            yield block
-    result = callee.body.body
-    if isinstance(binding, MatchCast):
-        yield kind([binding._replace(value=result)])
-    else:
-        yield kind([VarBinding(binding.var, result, binding.span)])
+        for inner in block.bindings:
+            stays = kind is DataflowBlock and fits_in_dataflow(inner)
+            yield inner, kind if stays else type(block)
+    yield binding._replace(value=callee.body.body), kind
 
 
 def _forced_pure(func: Function) -> Function:

@@ -24,7 +24,7 @@ from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op import memory, vm
 from rx.transform._canonicalize import canonicalize
 from rx.transform._memory import EffectRewriter, operator_name
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 from rx.transform._to_non_dataflow import without_dataflow
 
 __all__ = ["KillAfterLastUse"]
@@ -42,7 +42,7 @@ def KillAfterLastUse() -> Pass:
         func = canonicalize(without_dataflow(func), mod)
         return _Killer(mod, func).rewrite(func)
 
-    return FunctionPass(insert, PassInfo(0, "KillAfterLastUse"))
+    return StandardFunctionPass(insert, PassInfo(0, "KillAfterLastUse"))
 
 
 def _kill_for(binding: Binding) -> _Kill | None:

@@ -19,9 +19,9 @@ from rx.ir._errors import ArgumentError
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
 from rx.ir._op import Op
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op._calls import invoke_closure, invoke_pure_closure, make_closure
-from rx.transform._pass import graph_functions
+from rx.transform._pass import StandardModulePass, graph_functions
 
 __all__ = ["LambdaLift"]
 
@@ -35,14 +35,12 @@ def LambdaLift() -> Pass:
             return mod
         # Callees come first, as one that now returns a closure changes what its callers see.
         for name in [name for group in call_groups(mod) for name in group]:
-            lifter = _Lifter(mod, names.get(name, {}))
-            func = lifter.rewrite(mod[name])
-            mod = lifter.builder_.get()
+            func = _Lifter(mod, names.get(name, {})).rewrite(mod[name])
             if func is not mod[name]:
                 mod[name] = func
         return mod
 
-    return ModulePass(lift, PassInfo(1, "LambdaLift"))
+    return StandardModulePass(lift, PassInfo(1, "LambdaLift"))
 
 
 def _lifted_names(mod: IRModule) -> dict[str, dict[Id, str]]:

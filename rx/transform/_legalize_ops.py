@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from rx.analysis._rewriter import Rewriter
 from rx.core._builder import BlockBuilder
-from rx.core._expr import Call, Expr, ExternFunc, VarBinding
-from rx.core._mutator import PyExprMutator
+from rx.core._expr import Binding, Call, Expr, ExternFunc, VarBinding
 from rx.ir._errors import Error, KindError
 from rx.ir._module import IRModule
 from rx.ir._op import Op, register_op_attr
-from rx.ir.transform import Pass, PassContext, module_pass
-from rx.transform._pass import graph_functions
+from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.transform._pass import StandardModulePass, graph_functions
 
 __all__ = ["LegalizeOps", "register_legalize"]
 
@@ -41,11 +41,10 @@ def LegalizeOps(
         for name, function in graph_functions(mod):
             # Another compiler owns a function with "Codegen", and needs its operators.
             if "Codegen" not in function.attrs:
-                lowered = lowerer.visit_expr(function)
-                lowerer.builder_.update_func(mod.get_global_var(name), lowered)
-        return lowerer.builder_.get()
+                mod[name] = lowerer.rewrite(function)
+        return mod
 
-    return module_pass(legalize, opt_level=0, name="LegalizeOps")  # type: ignore[no-any-return]
+    return StandardModulePass(legalize, PassInfo(0, "LegalizeOps"))
 
 
 def register_legalize(op_name: str, legal_func: Legalizer | None = None) -> Any:
@@ -53,15 +52,18 @@ def register_legalize(op_name: str, legal_func: Legalizer | None = None) -> Any:
     return register_op_attr(op_name, "FLegalize", legal_func)
 
 
-class _Lowerer(PyExprMutator):
+class _Lowerer(Rewriter):
     def __init__(self, mod: IRModule, rules: dict[Op, Legalizer | None], warn: bool) -> None:
         super().__init__(mod)
         self._rules = rules
         self._warn = warn
         self._in_progress: set[Op] = set()
 
-    def visit_call_(self, op: Call) -> Expr:
-        call: Call = self.visit_expr_post_order(op)
+    def new_value(self, binding: Binding) -> Any:
+        value = super().new_value(binding)
+        return self._lowered(value) if type(value) is Call else value
+
+    def _lowered(self, call: Call) -> Expr:
         callee = call.op
         # A rule may fall back on the operator that it is lowering.
         if not isinstance(callee, Op) or callee in self._in_progress:
@@ -91,7 +93,10 @@ class _Lowerer(PyExprMutator):
                 self.visit_binding(binding)
             else:
                 builder.emit_normalized(binding)
-        result = self.visit_expr(result)
+        if emitted or type(result) is not Call:
+            result = self.visit_expr(result)
+        if type(result) is Call:
+            result = self._lowered(result)
         self._in_progress.remove(callee)
         return _keeping_purity(callee, result)
 

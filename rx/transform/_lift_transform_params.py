@@ -34,13 +34,18 @@ from rx.ir._errors import ArgumentError
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
 from rx.ir._op import Op
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op._calls import call_pure_packed
 from rx.transform._bundle_params import bundle_params
 from rx.transform._canonicalize import canonicalize
-from rx.transform._common_subexpr import value_key
+from rx.transform._common_subexpr import ValueKeys
 from rx.transform._inline_functions import inline_functions
-from rx.transform._pass import find_function, graph_functions, require_no_callers
+from rx.transform._pass import (
+    StandardModulePass,
+    find_function,
+    graph_functions,
+    require_no_callers,
+)
 from rx.transform._to_non_dataflow import without_dataflow_vars
 
 __all__ = ["LiftTransformParams"]
@@ -78,7 +83,7 @@ def LiftTransformParams(shared_transform: bool | Sequence[str] = False) -> Pass:
             mod[symbol] = transform.with_attr("global_symbol", symbol)
         return mod
 
-    return ModulePass(lift, PassInfo(0, "LiftTransformParams"))
+    return StandardModulePass(lift, PassInfo(0, "LiftTransformParams"))
 
 
 def _weights(func: Function) -> tuple[Var, ...]:
@@ -133,6 +138,7 @@ class _Unifier(Rewriter):
     def __init__(self, shared: dict[Hashable, Var], liftable: set[Id]) -> None:
         super().__init__()
         self._shared, self._liftable = shared, liftable
+        self._keys = ValueKeys()
         self._emitted: set[Hashable] = set()
 
     def visit_binding(self, binding: Binding) -> None:
@@ -140,7 +146,7 @@ class _Unifier(Rewriter):
             super().visit_binding(binding)
             return
         value = self.new_value(binding)
-        key = value_key(value)
+        key = self._keys.of(value)
         if key in self._shared:
             self.set_var_remap(binding.var.vid, self._shared[key])
         if key not in self._emitted:

@@ -9,7 +9,7 @@ from rx.arith._poly import product
 from rx.core._expr import Binding
 from rx.ir.transform import Pass, PassInfo
 from rx.transform._memory import ALLOC_TENSOR, emit_storage, known_dims, operator_name, placed_in
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["LowerAllocTensor"]
 
@@ -19,7 +19,7 @@ def LowerAllocTensor() -> Pass:
 
     A call stays as it is if no expression gives its size.
     """
-    return FunctionPass(
+    return StandardFunctionPass(
         lambda func, mod, _: _Splitter(mod).rewrite(func), PassInfo(0, "LowerAllocTensor")
     )
 

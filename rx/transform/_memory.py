@@ -17,7 +17,7 @@ from rx.ir._module import IRModule
 from rx.ir._op import Op
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op import memory
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 from rx.transform._to_non_dataflow import without_dataflow
 
 ALLOC_TENSOR = "relax.builtin.alloc_tensor"
@@ -54,7 +54,7 @@ def lowering_pass(
             return func
         return rewriter(mod).rewrite(without_dataflow(func))
 
-    return FunctionPass(lower, PassInfo(0, name))
+    return StandardFunctionPass(lower, PassInfo(0, name))
 
 
 def emit_storage(builder: BlockBuilder, allocation: Call, size: Dim, dtype: Expr | str) -> Var:

@@ -12,23 +12,24 @@ from rx.core._copy import copy_with_new_vars
 from rx.core._expr import Binding, BindingBlock, Call, DataflowVar, Function, Var
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._codegen import codegen_of, publish
 from rx.transform._dead_code import eliminate_dead_code
 from rx.transform._outline import (
     DisjointSets,
     Group,
-    can_outline,
+    movable,
     outline_groups,
     unfused_functions,
 )
+from rx.transform._pass import StandardModulePass
 
 __all__ = ["MergeCompositeFunctions"]
 
 
 def MergeCompositeFunctions() -> Pass:
     """Move connected calls of one compiler's composite functions into a "Codegen" function."""
-    return ModulePass(_merge, PassInfo(0, "MergeCompositeFunctions"))
+    return StandardModulePass(_merge, PassInfo(0, "MergeCompositeFunctions"))
 
 
 def _merge(mod: IRModule, context: PassContext) -> IRModule:
@@ -42,12 +43,11 @@ def _merge(mod: IRModule, context: PassContext) -> IRModule:
 
 
 def _partition(mod: IRModule, func: Function, bindings: Sequence[Binding]) -> list[Group]:
-    def compiler(binding: Binding) -> str | None:
+    def compiler(binding: Binding, is_movable: bool) -> str | None:
         callee = binding.value.op if isinstance(binding.value, Call) else None
-        is_movable = isinstance(callee, GlobalVar) and can_outline(binding)
-        return codegen_of(mod[callee]) if is_movable else None  # type: ignore[index]
+        return codegen_of(mod[callee]) if is_movable and isinstance(callee, GlobalVar) else None
 
-    compilers = list(map(compiler, bindings))
+    compilers = list(map(compiler, bindings, movable(bindings)))
     sets = DisjointSets(len(bindings))
     users: list[set[int]] = [set() for _ in bindings]  # For each root, those outside its set.
 

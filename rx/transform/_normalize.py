@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from rx.core._builder import BlockBuilder, with_public_names
+from rx.analysis._rewriter import builder_over
+from rx.core._builder import with_public_names
 from rx.ir.transform import ModulePass, Pass, PassInfo
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["Normalize", "NormalizeGlobalVar"]
 
 
 def Normalize() -> Pass:
     """Bind nested calls to variables, join neighbouring blocks, and infer missing StructInfo."""
-    return FunctionPass(
-        lambda func, mod, _: BlockBuilder(mod).normalize(func), PassInfo(1, "Normalize")
+    return StandardFunctionPass(
+        lambda func, mod, _: builder_over(mod).normalize(func), PassInfo(1, "Normalize")
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 from rx.analysis._dependencies import prerequisites
@@ -83,12 +84,13 @@ def kernel_called_by(value: Any) -> GlobalVar | None:
     return value.args[0] if is_operator and value.op.name in _KERNEL_CALLS else None
 
 
-def can_outline(binding: Binding) -> bool:
-    """False if a shape is held in a variable: a call would lose the link between the two."""
-    variables = (binding.var, *uses(binding.value))
-    return isinstance(binding, VarBinding) and not any(
-        shape_vars_in(var.struct_info) for var in variables
-    )
+def movable(bindings: Sequence[Binding]) -> list[bool]:
+    """Whether each can be outlined. A call would lose the link to a shape held in a variable."""
+    is_linked = cache(lambda var: bool(shape_vars_in(var.struct_info)))
+    return [
+        isinstance(b, VarBinding) and not any(map(is_linked, (b.var, *uses(b.value))))
+        for b in bindings
+    ]
 
 
 def unfused_functions(mod: IRModule) -> list[str]:
@@ -116,9 +118,7 @@ def outline_groups(
             bindings = _with_calls(builder, block.bindings, groups, lift_constants)
             return DataflowBlock(bindings, block.span)
 
-        builder.update_func(
-            mod.get_global_var(name), map_blocks(func, lambda blocks: list(map(outlined, blocks)))
-        )
+        builder.get()[name] = map_blocks(func, lambda blocks: list(map(outlined, blocks)))
     return builder.get()
 
 
@@ -186,7 +186,7 @@ class _Outline:
 
     def __init__(self, members: list[Binding], outputs: list[Id], lift_constants: bool) -> None:
         self._members = members
-        self._outputs = outputs
+        self._outputs = {vid: index for index, vid in enumerate(outputs)}
         self._lift_constants = lift_constants
         self._inside: dict[Id, Var] = {}
         # By outer value and then by field, since a tuple's fields stand together in its place.
@@ -283,6 +283,4 @@ class _Outline:
         results = DataflowVar("lv", call.struct_info)
         yield VarBinding(results, call)
         for binding in outputs:
-            yield binding._replace(
-                value=TupleGetItem(results, self._outputs.index(binding.var.vid))
-            )
+            yield binding._replace(value=TupleGetItem(results, self._outputs[binding.var.vid]))

@@ -34,9 +34,9 @@ from rx.ir._module import IRModule
 from rx.ir._node import Node
 from rx.ir._op import Op
 from rx.ir._walk import children, post_order
-from rx.ir.transform import ModulePass, module_pass
+from rx.ir.transform import ModulePass, PassInfo
 from rx.op._shape_values import value_of
-from rx.transform._pass import graph_functions
+from rx.transform._pass import StandardModulePass, graph_functions
 
 __all__ = ["OutlineShapeComputation", "ShapeMapping", "ShapeRecord", "outline_shape_computation"]
 
@@ -103,7 +103,7 @@ def OutlineShapeComputation() -> ModulePass:
     def outline(mod: IRModule, _: object) -> IRModule:
         return outline_shape_computation(mod)[0]
 
-    return module_pass(outline, opt_level=0, name="OutlineShapeComputation")  # type: ignore[no-any-return]
+    return StandardModulePass(outline, PassInfo(0, "OutlineShapeComputation"))
 
 
 def calls(expr: object, name: str) -> bool:

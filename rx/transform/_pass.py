@@ -6,13 +6,27 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from rx.analysis._call_graph import referenced_names
+from rx.analysis._rewriter import builder_over
 from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import BindingBlock, DataflowBlock, DataflowVar, Function, MatchCast, Var
+from rx.core._expr import (
+    BindingBlock,
+    Call,
+    DataflowBlock,
+    DataflowVar,
+    Function,
+    If,
+    MatchCast,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
 from rx.core._lattice import definable_variables
 from rx.core._mutator import PyExprMutator
+from rx.ir._collector import collector_paused
 from rx.ir._errors import ArgumentError, KindError, UnknownNameError, WellFormedError, suggest
 from rx.ir._module import IRModule
-from rx.ir.transform import CallbackPass, PassContext
+from rx.ir.transform import CallbackPass, ModulePass, PassContext
 
 __all__ = ["DataflowBlockPass", "FunctionPass", "dataflowblock_pass", "function_pass"]
 
@@ -78,6 +92,33 @@ class FunctionPass(CallbackPass):
 
     def _rewrite(self, func: Function, mod: IRModule, context: PassContext) -> Function:
         return self._apply(Function, func, mod, context)
+
+
+class _Standard(CallbackPass):
+    """What rx's own passes share. They count on normal form, which hand-built IR may lack."""
+
+    def _run(self, mod: IRModule, context: PassContext) -> IRModule:
+        with collector_paused():
+            for name, func in graph_functions(mod):
+                if _is_hand_built(func.body):
+                    mod[name] = builder_over(mod).normalize(func)
+            return super()._run(mod, context)
+
+
+class StandardModulePass(_Standard, ModulePass):
+    """One of rx's own passes over a module."""
+
+
+class StandardFunctionPass(_Standard, FunctionPass):
+    """One of rx's own passes over each function."""
+
+
+def _is_hand_built(body: SeqExpr) -> bool:
+    """Only the normaliser gives StructInfo to a sequence with blocks, and it binds the result."""
+    if body.struct_info_ is None:
+        return True
+    results = body.body.fields if isinstance(body.body, Tuple) else (body.body,)
+    return any(isinstance(r, (Call, TupleGetItem, If, SeqExpr, Function)) for r in results)
 
 
 class DataflowBlockPass(FunctionPass):

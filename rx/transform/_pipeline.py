@@ -40,7 +40,9 @@ def register_pipeline(name: str) -> Callable[[Factory], Factory]:
     """A decorator that names a function which makes a pass, for `get_pipeline` and `build`."""
 
     def register(factory: Factory) -> Factory:
-        if name in _pipelines:
+        earlier = _pipelines.get(name, factory)
+        # A notebook cell that runs again defines a new function of the same name.
+        if getattr(earlier, "__qualname__", earlier) != getattr(factory, "__qualname__", factory):
             raise ArgumentError(f"a pipeline is named {name!r} already", "choose another name")
         _pipelines[name] = factory
         return factory

@@ -14,7 +14,7 @@ from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._lifetimes import Lifetime, Timeline, timelines_of
 from rx.transform._memory import emit_storage, known_dims, placed_in, placement
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 from rx.transform._size_bounds import SizeBounds
 
 __all__ = ["StaticPlanBlockMemory"]
@@ -38,7 +38,7 @@ def StaticPlanBlockMemory() -> Pass:
             func = func.without_attr(_PLAN_OUTPUTS)
         return _Placer(mod, storages).rewrite(func) if storages else func
 
-    return FunctionPass(plan, PassInfo(0, "StaticPlanBlockMemory"))
+    return StandardFunctionPass(plan, PassInfo(0, "StaticPlanBlockMemory"))
 
 
 class _Storage:

@@ -9,7 +9,7 @@ from rx.analysis._well_formed import FORCE_PURE
 from rx.core._expr import Binding, Call, Function
 from rx.ir._op import Op
 from rx.ir.transform import Pass, PassInfo
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["RemovePurityChecking"]
 
@@ -19,7 +19,7 @@ def RemovePurityChecking() -> Pass:
 
     Calls inside dataflow blocks keep their wrappers, so run `ToNonDataflow` first.
     """
-    return FunctionPass(
+    return StandardFunctionPass(
         lambda func, mod, _: _Unwrapper(mod).rewrite(func), PassInfo(0, "RemovePurityChecking")
     )
 

@@ -8,18 +8,17 @@ from math import nan
 from typing import Any
 
 from rx.analysis._call_graph import detect_recursion, only_called_directly
-from rx.analysis._rewriter import Rewriter
+from rx.analysis._rewriter import Rewriter, builder_over
 from rx.analysis._variables import bindings_in, uses
-from rx.core._builder import BlockBuilder
 from rx.core._convert import convert_to_expr
 from rx.core._expr import Call, Expr, Function, MatchCast, SeqExpr, Tuple, TupleGetItem, Var
 from rx.core._struct_info import TupleStructInfo
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._canonicalize import canonicalize
 from rx.transform._dead_code import eliminate_dead_code
-from rx.transform._pass import graph_functions
+from rx.transform._pass import StandardModulePass, graph_functions
 
 __all__ = ["RemoveUnusedOutputs"]
 
@@ -34,7 +33,7 @@ def RemoveUnusedOutputs() -> Pass:
             mod[name] = canonicalize(_CallUpdater(mod, used).rewrite(func), mod)
         return eliminate_dead_code(mod, [])
 
-    return ModulePass(remove, PassInfo(0, "RemoveUnusedOutputs"))
+    return StandardModulePass(remove, PassInfo(0, "RemoveUnusedOutputs"))
 
 
 def _partly_used(mod: IRModule) -> dict[str, list[int]]:
@@ -75,7 +74,7 @@ def _returning(mod: IRModule, func: Function, fields: list[int]) -> Function:
     )
     body = SeqExpr(func.body.blocks, result)
     reduced = Function(func.params, body, sinfo, func.is_pure, func.attrs, func.span)
-    return BlockBuilder(mod).normalize(reduced)  # type: ignore[no-any-return]
+    return builder_over(mod).normalize(reduced)  # type: ignore[no-any-return]
 
 
 class _CallUpdater(Rewriter):

@@ -16,8 +16,8 @@ from rx.core._lattice import definable_variables
 from rx.core._struct_info import PrimStructInfo
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
-from rx.transform._pass import graph_functions
+from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.transform._pass import StandardModulePass, graph_functions
 
 __all__ = ["RemoveUnusedParameters"]
 
@@ -56,7 +56,7 @@ def RemoveUnusedParameters() -> Pass:
             mod[name] = _CallUpdater(mod, changed).rewrite(func)
         return mod
 
-    return ModulePass(remove, PassInfo(0, "RemoveUnusedParameters"))
+    return StandardModulePass(remove, PassInfo(0, "RemoveUnusedParameters"))
 
 
 def _reduced(func: Function) -> _Signature:

@@ -16,7 +16,7 @@ from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.tir._function import PrimFunc
 from rx.transform._memory import known_dims, operator_name
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["RewriteDataflowReshape"]
 
@@ -30,7 +30,7 @@ def RewriteDataflowReshape() -> Pass:
             return func
         return _ReshapeFinder(mod).rewrite(func)
 
-    return FunctionPass(rewrite, PassInfo(0, "RewriteDataflowReshape"))
+    return StandardFunctionPass(rewrite, PassInfo(0, "RewriteDataflowReshape"))
 
 
 class _ReshapeFinder(Rewriter):

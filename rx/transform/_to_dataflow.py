@@ -10,7 +10,7 @@ from rx.analysis._structure import map_blocks
 from rx.core._expr import Binding, BindingBlock, DataflowBlock, If
 from rx.ir.transform import Pass, PassInfo
 from rx.transform._canonicalize import canonicalize
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["ConvertToDataflow"]
 
@@ -25,7 +25,7 @@ def ConvertToDataflow(min_size: int = 2) -> Pass:
             is_dataflow = is_allowed and (len(bindings) >= min_size or any(were_dataflow))
             yield (DataflowBlock if is_dataflow else BindingBlock)(bindings)
 
-    return FunctionPass(
+    return StandardFunctionPass(
         lambda func, mod, _: canonicalize(map_blocks(func, regroup), mod),
         PassInfo(0, "ConvertToDataflow"),
     )

@@ -7,14 +7,16 @@ from rx.analysis._structure import map_blocks
 from rx.analysis._variables import bindings_in
 from rx.core._expr import BindingBlock, DataflowVar, Function, Var
 from rx.ir.transform import Pass, PassInfo
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["ToNonDataflow"]
 
 
 def ToNonDataflow() -> Pass:
     """Turn every dataflow block into an ordinary one, and every DataflowVar into a Var."""
-    return FunctionPass(lambda func, *_: without_dataflow(func), PassInfo(0, "ToNonDataflow"))
+    return StandardFunctionPass(
+        lambda func, *_: without_dataflow(func), PassInfo(0, "ToNonDataflow")
+    )
 
 
 def without_dataflow(func: Function) -> Function:

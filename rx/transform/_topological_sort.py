@@ -13,7 +13,7 @@ from rx.core._lattice import definable_variables
 from rx.ir._errors import ArgumentError
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.transform._pass import FunctionPass
+from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["TopologicalSort"]
 
@@ -50,7 +50,7 @@ def TopologicalSort(order: str = "depth-first", direction: str = "from-inputs") 
 
         return map_blocks(func, reorder)
 
-    return FunctionPass(sort, PassInfo(0, "TopologicalSort"))
+    return StandardFunctionPass(sort, PassInfo(0, "TopologicalSort"))
 
 
 def _dependencies(func: Function) -> tuple[Edges, Edges]:

@@ -116,8 +116,13 @@ def test_inlining_by_method():
     module = from_source(CALLS)
     inlined = module["main"].inline_functions({"pick": module["pick"]})
     np.testing.assert_array_equal(inlined(X), 2 - X)
-    with pytest.raises(rx.Error, match="recursive"):
+    with pytest.raises(rx.Error, match="takes 1 argument, but is given 2"):
         module["main"].inline_functions({"pick": module["main"]})
+    x = rx.Var("x", rx.TensorStructInfo([2], "float32"))
+    endless = rx.GlobalVar("endless", rx.FuncStructInfo([x.struct_info], x.struct_info))
+    func = rx.BlockBuilder().normalize(rx.Function([x], endless(x), x.struct_info))
+    with pytest.raises(rx.Error, match="recursive"):
+        func.inline_functions({endless: func})
     with pytest.raises(rx.Error, match="`main` refers to it"):
         transform.BindParams("pick", {"a": X})(module)
 
