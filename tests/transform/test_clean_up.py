@@ -1,4 +1,3 @@
-
 import numpy as np
 import pytest
 from support.scripts import bindings, parse
@@ -27,7 +26,6 @@ PASSES = [
     transform.TopologicalSort("breadth-first", "from-outputs"),
 ]
 X = np.arange(8, dtype="float32").reshape(2, 4)
-
 
 
 def as_module(function):

@@ -1,12 +1,15 @@
 """What must hold for every pass, alone and in any order."""
 
 import random
+import sys
+from functools import partial
 
 import numpy as np
 import pytest
 from support import corpus
+from support.awkward import AWKWARD, X, awkward_module
 from support.programs import random_arguments, random_module
-from support.scripts import assert_round_trips, parse
+from support.scripts import assert_round_trips, bindings
 
 import rx
 from rx import transform
@@ -28,8 +31,12 @@ LOWERING = passes("""
     RemovePurityChecking CallTIRRewrite StaticPlanBlockMemory LowerAllocTensor KillAfterLastUse
     LowerRuntimeBuiltin AttachGlobalSymbol
 """)
+FUSION_AND_PLANNING = [transform.Sequential(LOWERING[:4]), transform.Sequential(LOWERING[4:])]
 PATTERNS = [
-    ("lib.add_of_product", is_op("relax.add")(is_op("relax.multiply")(wildcard(), wildcard()), wildcard())),
+    (
+        "lib.add_of_product",
+        is_op("relax.add")(is_op("relax.multiply")(wildcard(), wildcard()), wildcard()),
+    ),
     ("lib.add", is_op("relax.add")(wildcard(), wildcard())),
     ("lib.negative", is_op("relax.negative")(wildcard())),
     ("lib.reshape", is_op("relax.reshape")(wildcard(), wildcard())),
@@ -47,394 +54,74 @@ PASSES = [
     transform.TopologicalSort("breadth-first", "from-inputs"),
     transform.TopologicalSort("breadth-first", "from-outputs"),
 ]
-X = np.arange(8, dtype="float32").reshape(2, 4)
-
-# Each is a body and the value that it has for X.
-AWKWARD = {
-    "a dimension is the only link": (
-        """
-        k = T.int64()
-        with R.dataflow():
-            u = R.unique(R.minimum(x, R.const(2.0)))
-            c = R.match_cast(u, R.Tensor((k,), "float32"))
-            z = R.ones((k,), "float32")
-            s = R.sum(z)
-            R.output(s)
-        return s
-        """,
-        3,
-    ),
-    "a run-time shape leaves the block": (
-        """
-        with R.dataflow():
-            d = R.astype(R.strided_slice(R.flatten(x), [0], [4], [1], [-2]), "int64")
-            e = R.match_cast(d, R.Tensor((2,), "int64"))
-            s = R.tensor_to_shape(e)
-            t = R.tensor_to_shape(e)
-            y = R.reshape(x, t)
-            R.output(t, y)
-        return R.add(y, R.reshape(x, t))
-        """,
-        2 * X.reshape(4, 2),
-    ),
-    "a constant shape": (
-        """
-        with R.dataflow():
-            d = R.add(R.const([3, 1], "int64"), R.const(1, "int64"))
-            s = R.tensor_to_shape(d)
-            y = R.reshape(x, s)
-            R.output(s, y)
-        return y
-        """,
-        X.reshape(4, 2),
-    ),
-    "nested selections": (
-        """
-        with R.dataflow():
-            b = R.negative(x)
-            y = (x, (b, x))[1][0]
-            R.output(y)
-        return y
-        """,
-        -X,
-    ),
-    "signed zeros differ": (
-        """
-        a = R.divide(R.const(1.0), R.const(0.0))
-        b = R.divide(R.const(1.0), R.const(-0.0))
-        return R.subtract(a, b)
-        """,
-        np.inf,
-    ),
-    "a branch that would fail is not taken": (
-        """
-        if R.const(False):
-            with R.dataflow():
-                i = R.add(R.const(2), R.const(3))
-                t = R.take(R.const([7.0, 8.0]), i)
-                R.output(t)
-            r = t
-        else:
-            r = R.sum(x)
-        return r
-        """,
-        28,
-    ),
-    "a closure over an output and a size": (
-        """
-        n = T.int64()
-        with R.dataflow():
-            a = R.sum(x)
-            b = R.sum(x)
-            @R.function
-            def inner(y: R.Tensor((), "float32")) -> R.Tensor((), "float32"):
-                return R.sum(R.ones((n,), "float32")) + y + b
-            c = inner(a)
-            R.output(b, c)
-        return c
-        """,
-        58,
-    ),
-    "a closure as an argument": (
-        """
-        s = R.sum(x)
-        @R.function
-        def add(y: R.Tensor((), "float32")) -> R.Tensor((), "float32"):
-            return y + s
-        @R.function
-        def twice(g: R.Callable((R.Tensor((), "float32"),), R.Tensor((), "float32"))):
-            return g(g(s))
-        return twice(add)
-        """,
-        84,
-    ),
-    "a recursive function inside a closure": (
-        """
-        s = R.sum(x)
-        @R.function
-        def down(i: R.Tensor((), "float32")) -> R.Tensor((), "float32"):
-            @R.function
-            def step() -> R.Tensor((), "float32"):
-                return down(i - 1) + s
-            if i > 0:
-                r = step()
-            else:
-                r = i
-            return r
-        return down(R.const(3.0))
-        """,
-        84,
-    ),
-    "a print keeps its input": (
-        """
-        y = R.negative(x)
-        R.print(y, format="{}")
-        R.assert_op(R.sum(y) < 0)
-        return x
-        """,
-        X,
-    ),
-    "equal inline bounds": (
-        """
-        with R.dataflow():
-            a = R.strided_slice(x, [1], [1], [3])
-            b = R.strided_slice(R.negative(x), [1], [1], [3])
-            c = R.concat([a, b, R.strided_slice(x, [1], [1], [3])], axis=1)
-            R.output(c)
-        return c
-        """,
-        np.hstack([X[:, 1:3], -X[:, 1:3], X[:, 1:3]]),
-    ),
-    "a cast between two fusable calls": (
-        """
-        k, m = T.int64(), T.int64()
-        with R.dataflow():
-            a = R.negative(x)
-            b = R.match_cast(a, R.Tensor((k, m), "float32"))
-            c = R.abs(b) + R.ones((k, m), "float32")
-            d = R.reshape(c, (k * m,))
-            R.output(d)
-        return d
-        """,
-        X.ravel() + 1,
-    ),
-    "a shape defines the size": (
-        """
-        k = T.int64()
-        with R.dataflow():
-            s = R.tensor_to_shape(R.astype(R.reshape(R.max(x), (1,)), "int64"))
-            t = R.match_cast(s, R.Shape([k]))
-            a = R.astype(R.arange(k), "float32")
-            b = R.full((k + 1,), R.const(2.0))
-            y = R.sum(a) + R.sum(b)
-            R.output(y)
-        return y
-        """,
-        37,
-    ),
-    "one size is defined in a branch and after it": (
-        """
-        k = T.int64()
-        if R.sum(x) > 0:
-            u = R.match_cast(R.unique(x), R.Tensor((k,), "float32"))
-            r = R.sum(R.ones((k,), "float32"))
-        else:
-            r = R.sum(x)
-        with R.dataflow():
-            v = R.match_cast(R.unique(R.minimum(x, R.const(1.0))), R.Tensor((k,), "float32"))
-            y = R.sum(R.ones((k,), "float32")) + r
-            R.output(y)
-        return y
-        """,
-        10,
-    ),
-    "two equal casts define two sizes": (
-        """
-        k, m = T.int64(), T.int64()
-        with R.dataflow():
-            a = R.match_cast(R.unique(x), R.Tensor((k,), "float32"))
-            b = R.match_cast(R.unique(x), R.Tensor((m,), "float32"))
-            y = R.sum(R.ones((k, m), "float32"))
-            R.output(y)
-        return y
-        """,
-        64,
-    ),
-    "a size is in no operand's shape": (
-        """
-        n = T.int64()
-        with R.dataflow():
-            a = R.reshape(x, (n * 4,))
-            b = R.negative(a)
-            c = R.strided_slice(b, [0], [n], [n * 3])
-            y = R.abs(c) + R.astype(R.arange(n * 2), "float32")
-            R.output(y)
-        return y
-        """,
-        [2, 4, 6, 8],
-    ),
-    "a run-time shape between fusable calls": (
-        """
-        with R.dataflow():
-            d = R.shape_to_tensor(R.shape_of(R.permute_dims(x)))
-            s = R.tensor_to_shape(d)
-            a = R.reshape(R.negative(x), s)
-            b = R.abs(a) + R.ones(s, "float32")
-            c = R.broadcast_to(R.sum(b), s)
-            R.output(s, c)
-        return c
-        """,
-        np.full((4, 2), 36),
-    ),
-    "a constant takes a run-time shape": (
-        """
-        with R.dataflow():
-            s = R.tensor_to_shape(R.shape_to_tensor(R.shape_of(x)))
-            c = R.reshape(R.const([1.0] * 8) + R.const(1.0), s)
-            y = c * x
-            R.output(s, y)
-        return y
-        """,
-        2 * X,
-    ),
-    "a constant takes a symbolic shape": (
-        """
-        n = T.int64()
-        with R.dataflow():
-            c = R.match_cast(R.const([[1.0], [2.0]]), R.Tensor((n, 1), "float32"))
-            d = R.broadcast_to(R.const(1.0), (n, 4))
-            y = R.negative(c) + d
-            R.output(y)
-        return y
-        """,
-        [[0] * 4, [-1] * 4],
-    ),
-    "bounds known at run time": (
-        """
-        with R.dataflow():
-            end = R.shape_to_tensor(R.shape_of(x)) - R.const(1, "int64")
-            a = R.dynamic_strided_slice(x, R.const([0, 1], "int64"), end, R.const([1, 1], "int64"))
-            y = R.negative(a) * a
-            R.output(y)
-        return y
-        """,
-        [[-1, -4]],
-    ),
-    "a shape known at run time only": (
-        """
-        with R.dataflow():
-            i = R.nonzero(R.flatten(x) > 5)
-            a = R.take(R.flatten(x), R.flatten(i))
-            y = R.negative(a) + a * a
-            R.output(y)
-        return y
-        """,
-        [30, 42],
-    ),
-    "a nested tuple leaves the block": (
-        """
-        with R.dataflow():
-            a = R.negative(x)
-            t = (a, (R.abs(a), (), a))
-            u = t[1]
-            b = u[0] + u[2] + t[0]
-            R.output(t, b)
-        return b + t[1][0] + x
-        """,
-        X,
-    ),
-    "a tuple is shared, and one part unused": (
-        """
-        with R.dataflow():
-            parts = R.split(R.negative(x), 4, axis=1)
-            pair = (parts[3], R.abs(parts[0]))
-            y = R.concat(pair, axis=1) + R.concat(pair, axis=1)
-            z = R.concat(parts, axis=1)
-            unused = R.exp(parts[1])
-            R.output(y, z, unused)
-        return R.concat([y, z], axis=1)
-        """,
-        np.hstack([[[-6, 0], [-14, 8]], -X]),
-    ),
-    "a cast of a tuple": (
-        """
-        k = T.int64()
-        with R.dataflow():
-            t = R.match_cast((R.unique(x), x), R.Tuple(R.Tensor((k,), "float32"), R.Tensor))
-            y = R.negative(t[0]) + R.ones((k,), "float32")
-            R.output(y)
-        return y
-        """,
-        1 - X.ravel(),
-    ),
-    "one operand twice, and an output used again": (
-        """
-        with R.dataflow():
-            a = x + x
-            b = R.concat([a, a])
-            c = R.sum(b * b)
-            R.output(a, c)
-        return c - R.sum(a)
-        """,
-        1064,
-    ),
-    "branches give tuples of other shapes": (
-        """
-        if R.sum(x) > 0:
-            with R.dataflow():
-                a = R.abs(R.negative(R.flatten(x)))
-                R.output(a)
-            r = (a, R.shape_of(a))
-        else:
-            b = R.sum(x, axis=0)
-            r = (b, R.shape_of(b))
-        return R.reshape(r[0], r[1]) * 2
-        """,
-        2 * X.ravel(),
-    ),
-    "both arms repeat a later value": (
-        """
-        if R.sum(x) < 0:
-            r = R.negative(x)
-        else:
-            r = R.negative(R.negative(x))
-        return r - R.negative(x)
-        """,
-        2 * X,
-    ),
-    "an effect lies between equal reads": (
-        """
-        a = R.negative(x)
-        before = R.sum(a)
-        R.call_packed("tests.add_one", a, sinfo_args=R.Tuple())
-        R.call_packed("tests.add_one", a, sinfo_args=R.Tuple())
-        return R.sum(R.abs(a)) + before
-        """,
-        -10,
-    ),
-    "an effect in an unused branch and closure": (
-        """
-        @R.function(pure=False)
-        def show(y: R.Tensor((), "float32")) -> R.Tensor((), "float32"):
-            R.print(y, format="closure {}")
-            return y
-        s = R.sum(x)
-        if s > 0:
-            R.print(s, format="branch {}")
-            r = show(s)
-        else:
-            r = s
-        return x
-        """,
-        X,
-    ),
-    "a scalar carries a size": (
-        """
-        n, k = T.int64(), T.int64()
-        with R.dataflow():
-            p = R.prim_value(n + 1)
-            q = R.match_cast(p, R.Prim(value=k))
-            y = R.triu(R.ones((k, k), "float32"), k - 2)
-            z = R.negative(y)
-            R.output(z)
-        return z
-        """,
-        -np.triu(np.ones((3, 3)), 1),
-    ),
-    "empty tensors": (
-        """
-        with R.dataflow():
-            e = R.strided_slice(x, [1], [3], [1])
-            y = R.matmul(R.exp(e), R.zeros((0, 4), "float32")) + R.concat([e, x], axis=1)
-            R.output(y)
-        return y
-        """,
-        X,
-    ),
-}
 
 
-def awkward_module(name):
-    rx.register_func("tests.add_one", lambda array: array.copyfrom(array + 1) is None or ())
-    function = parse(AWKWARD[name][0], decorator="@R.function(pure=False)")
-    return rx.IRModule({"main": function.with_attr("global_symbol", "main")})
+def outcome(run, args, capsys):
+    """The values that a program returns, and what it prints."""
+    result = run(*(arg.copy() for arg in args))
+    results = result if isinstance(result, (tuple, list)) else [result]
+    return [np.asarray(value) for value in results], capsys.readouterr().out
+
+
+def assert_same(actual, expected):
+    assert actual[1] == expected[1]
+    for ours, theirs in zip(actual[0], expected[0], strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+def assert_kept_by(steps, module, args, capsys):
+    """Apply passes in turn. Each leaves its input alone, and the program well formed and right."""
+    expected = outcome(partial(rx.run, module), args, capsys)
+    for step in steps:
+        functions = dict(module.by_name)
+        before, module = module, step(module)
+        assert before.by_name == functions, step
+        if module.by_name != functions:
+            rx.analysis.well_formed(module)
+            assert_same(outcome(partial(rx.run, module), args, capsys), expected)
+    return module
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_an_awkward_program_keeps_its_value(name, capsys):
+    module = awkward_module(name)
+    np.testing.assert_allclose(rx.run(module, X.copy()), AWKWARD[name][1])
+    capsys.readouterr()
+    assert_kept_by(random.Random(name).sample(PASSES, 6), module, [X], capsys)
+    assert_kept_by([transform.Sequential(CLEAN_UP), *FUSION_AND_PLANNING], module, [X], capsys)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_passes_in_any_order_keep_a_random_program(seed, capsys):
+    steps = random.Random(seed).sample(PASSES, 8)
+    args = random_arguments(seed, n=seed % 4)
+    assert_round_trips(assert_kept_by(steps, random_module(seed, length=4), args, capsys))
+
+
+def test_a_real_model_keeps_its_outputs():
+    name = "encoder"  # benchmarks/passes.py checks the whole corpus.
+    module = transform.Sequential(CLEAN_UP + LOWERING)(from_source(corpus.source(name)))
+    corpus.assert_reference_outputs(name, rx.run(module, *corpus.arguments(name)))
+
+
+SMALL = rx.TensorStructInfo([2], "float32")
+
+
+def test_passes_take_a_deep_nest_of_shared_calls():
+    x = nest = rx.Var("x", SMALL)
+    for _ in range(sys.getrecursionlimit()):
+        nest = rx.op.maximum(nest, nest)
+    module = rx.IRModule({"main": rx.Function([x], nest, SMALL, attrs={"global_symbol": "main"})})
+    for step in (transform.CanonicalizeBindings(), transform.DeadCodeElimination()):
+        assert len(bindings(step(module)["main"])) == sys.getrecursionlimit()
+
+
+def test_a_long_chain_of_calls_is_inlined():
+    builder, callee, length = rx.BlockBuilder(), rx.op.negative, sys.getrecursionlimit() // 2
+    for index in range(length, -1, -1):
+        x = rx.Var("x", SMALL)
+        with builder.function(f"f{index}", [x], private=index > 0):
+            callee = builder.emit_func_output(callee(x))
+    (function,) = transform.InlinePrivateFunctions()(builder.get()).functions.values()
+    assert [binding.value.op.name for binding in bindings(function)] == ["relax.negative"]

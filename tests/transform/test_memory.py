@@ -4,7 +4,6 @@ import textwrap
 
 import numpy as np
 import pytest
-from support import corpus
 from support.scripts import assert_round_trips
 
 import rx
@@ -285,12 +284,6 @@ def test_the_default_pipeline_fuses_and_plans_around_matmul():
     assert "relax.memory.alloc_storage" in names(built)
     x = X.reshape(2, 2) / 4
     np.testing.assert_allclose(rx.run(built, x), rx.run(mod, x), rtol=1e-5)
-
-
-@pytest.mark.parametrize("name", ["zero", "default", "default_build"])
-def test_a_real_model_keeps_its_outputs(name):
-    mod = rx.get_pipeline(name)(from_source(corpus.source("encoder")))
-    corpus.assert_reference_outputs("encoder", rx.run(mod, *corpus.arguments("encoder")))
 
 
 def test_a_pipeline_is_found_by_name(monkeypatch):

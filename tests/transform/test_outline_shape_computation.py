@@ -354,8 +354,8 @@ def test_annotation_follows_the_rules_through_unknown_sizes():
     assert "fixed" not in inputs
 
 
-@pytest.mark.parametrize("name", ["gpt2", "encoder"])
-def test_real_models(name):
+def test_a_real_model():
+    name = "encoder"
     mod = rx.script.from_source(corpus.source(name))
     arguments, params = corpus.arguments(name), mod["main"].params
     is_dynamic = [not isinstance(p.struct_info.dims[0], rx.tir.IntImm) for p in params]

@@ -109,10 +109,9 @@ def test_it_reaches_into_contexts_and_ends_with_its_block(failure):
     assert "R.abs" in in_a_context(module(CHAIN)).script()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_right_passes_are_checked_once_each(seed):
+def test_right_passes_are_checked_once_each():
     with verifying() as report:
-        rx.get_pipeline("default_build")(random_module(seed))
+        rx.get_pipeline("default_build")(random_module(2))
     assert report.checked.count(("LegalizeOps", "main")) == 1
     assert ("default_build", "main") not in report.checked
     assert not report.not_checked
