@@ -26,17 +26,10 @@ from rx.ir._errors import UnsupportedError
 from rx.ir._node import Node
 from rx.ir._walk import Steps, trampoline
 from rx.runtime._kernel._lanes import DIVISIONS, as_choice
-from rx.runtime._kernel._nest import (
-    Access,
-    Accumulation,
-    Loop,
-    Nest,
-    as_accumulation,
-    strides_of,
-    walk,
-)
+from rx.runtime._kernel._nest import Access, Loop, Nest, strides_of
 from rx.runtime._kernel._reference import returned_value
 from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._inspect import Accumulation, as_accumulation, walk
 from rx.tir._stmt import (
     AllocBuffer,
     AssertStmt,

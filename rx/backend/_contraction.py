@@ -25,8 +25,9 @@ from rx.backend._threads import share, thread_count
 from rx.backend._writer import Writer
 from rx.ir._dtype import DataType
 from rx.ir._tensor import Array
-from rx.runtime._kernel._nest import Access, Loop, Nest, as_accumulation, linear_in, offset_of
+from rx.runtime._kernel._nest import Access, Loop, Nest, offset_of
 from rx.tir._buffer import Buffer
+from rx.tir._inspect import as_accumulation, linear_in
 from rx.tir._stmt import Stmt
 
 # Twelve vectors of totals, two of B and one of A fit the sixteen registers of AVX2.

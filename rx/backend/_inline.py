@@ -8,8 +8,9 @@ from rx.arith._build import cast
 from rx.arith._expr import PrimExpr, Var
 from rx.arith._normal import normal_form
 from rx.ir._walk import rewrite
-from rx.runtime._kernel._nest import Access, Nest, walk
+from rx.runtime._kernel._nest import Access, Nest
 from rx.tir._buffer import BufferLoad
+from rx.tir._inspect import walk
 from rx.tir._stmt import AllocBuffer, BufferStore, Stmt, stmt_list, stmt_seq
 
 

@@ -28,12 +28,13 @@ from rx.ir._errors import UnsupportedError
 from rx.ir._hash import structural_hash
 from rx.ir._node import Node
 from rx.runtime._kernel._faults import division_by_zero, failed_assertion, out_of_range
-from rx.runtime._kernel._nest import Access, Loop, Nest, is_stable, operands, walk
+from rx.runtime._kernel._nest import Access, Loop, Nest
 from rx.runtime._kernel._plan import plan_of, run_kernel
 from rx.runtime._kernel._reference import checked_shape, returned_value
 from rx.runtime._kernel._signature import Signature, is_addressable
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
+from rx.tir._inspect import is_stable, operands, walk
 from rx.tir._stmt import AllocBuffer, AssertStmt, Bind, ForKind, Stmt, stmt_list
 
 _CACHED_KERNELS = 2048

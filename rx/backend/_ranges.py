@@ -17,8 +17,9 @@ from rx.arith._normal import normal_form
 from rx.arith._poly import Dim, terms_of
 from rx.ir._walk import Steps, trampoline
 from rx.runtime._kernel._lanes import DIVISIONS, as_choice
-from rx.runtime._kernel._nest import Access, Loop, Nest, is_stable, operands
+from rx.runtime._kernel._nest import Access, Loop, Nest
 from rx.tir._buffer import Buffer
+from rx.tir._inspect import is_stable, operands
 from rx.tir._stmt import BufferStore, For, IfThenElse, Stmt
 
 Interval = tuple[int, int]  # Both ends belong to it. None stands for a value that depends on data.

@@ -22,16 +22,8 @@ from rx.arith._poly import (
 )
 from rx.backend._arithmetic import is_narrow_float
 from rx.ir._walk import post_order
-from rx.runtime._kernel._nest import (
-    Access,
-    Accumulation,
-    Loop,
-    Nest,
-    linear_in,
-    offset_of,
-    operands,
-    walk,
-)
+from rx.runtime._kernel._nest import Access, Loop, Nest, offset_of
+from rx.tir._inspect import Accumulation, linear_in, operands, walk
 from rx.tir._stmt import BufferStore, ForKind
 
 _UNROLLED_REDUCTION = 32  # LLVM unrolls this many steps, and vectorises the loop around them.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -18,23 +19,39 @@ _ERF_DEGREE = 6
 _CHUNK = 1 << 15  # Elements at a time, so that the temporaries stay in the cache.
 
 
+def in_chunks(function: Callable[[Any], Any], array: Any) -> Any:
+    """Apply an elementwise function of many steps to one piece of an array at a time."""
+    if array.size <= _CHUNK:
+        return function(array)
+    result = np.empty_like(array)
+    access: Any = [["readonly"], ["writeonly"]]
+    with np.nditer([array, result], ["external_loop", "buffered"], access, buffersize=_CHUNK) as it:
+        for piece, out in it:
+            out[...] = function(piece)
+    return result
+
+
 def erf(array: Any) -> Any:
     """The error function, to within a few units in the last place of the array's dtype."""
     array = np.asarray(array)
     if array.dtype == np.float64:
         values = map(math.erf, array.ravel().tolist())
         return np.fromiter(values, np.float64, array.size).reshape(array.shape)
-    result = np.clip(array.astype(np.float32).ravel(), -_TANH_SATURATES, _TANH_SATURATES)
-    *rest, leading = _erf_coefficients()
-    for start in range(0, result.size, _CHUNK):
-        x = result[start : start + _CHUNK]
-        square, total = x * x, np.full_like(x, leading)
-        for coefficient in reversed(rest):
-            total *= square
-            total += coefficient
-        total *= x
-        np.tanh(total, out=x)
-    return result.reshape(array.shape).astype(array.dtype, copy=False)
+    result = in_chunks(_fitted_erf, array.astype(np.float32, copy=False))
+    return np.asarray(result, array.dtype)
+
+
+def _fitted_erf(x: Any) -> Any:
+    x = x.clip(-_TANH_SATURATES, _TANH_SATURATES)
+    constant, *middle, leading = _erf_coefficients()
+    square = x * x
+    total = square * np.float32(leading)
+    for coefficient in reversed(middle):
+        total += coefficient
+        total *= square
+    total += constant
+    total *= x
+    return np.tanh(total)
 
 
 @cache
@@ -51,7 +68,7 @@ def sigmoid(array: Any) -> Any:
     """`1 / (1 + exp(-x))`, without overflow."""
     array = np.asarray(array)
     one, decay = array.dtype.type(1), np.exp(-np.abs(array))
-    return np.where(array < 0, decay, one) / (one + decay)
+    return np.maximum(decay, array >= 0) / (one + decay)  # Faster than `np.where`.
 
 
 def power(base: Any, exponent: Any) -> Any:

@@ -22,8 +22,9 @@ from rx.ir._registry import get_global_func
 from rx.ir._tensor import Array, Tensor
 from rx.ir._walk import Steps, trampoline
 from rx.runtime._kernel._faults import division_by_zero, out_of_range
-from rx.runtime._kernel._nest import Access, linear_in
+from rx.runtime._kernel._nest import Access
 from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._inspect import linear_in
 from rx.tir._stmt import BufferStore
 
 DIVISIONS = (nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod)

@@ -6,7 +6,7 @@ the very buffer that a parameter or an `AllocBuffer` declares.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -16,19 +16,10 @@ from rx.arith._expr import And, IntImm, PrimExpr, Var
 from rx.arith._normal import normal_form, to_expr
 from rx.ir._errors import UnsupportedError
 from rx.ir._walk import post_order
-from rx.runtime._kernel._nest import (
-    Access,
-    Loop,
-    Nest,
-    in_any_order,
-    in_order,
-    is_stable,
-    mentions,
-    operands,
-    strides_of,
-)
+from rx.runtime._kernel._nest import Access, Loop, Nest, in_any_order, in_order, strides_of
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._function import PrimFunc
+from rx.tir._inspect import conjuncts, is_stable, mentions, operands
 from rx.tir._stmt import (
     AllocBuffer,
     AttrStmt,
@@ -176,7 +167,7 @@ class _Lowering:
 
     def _block(self, loops: list[Loop], realize: SBlockRealize) -> Stmt:
         block = realize.block
-        guards = _conjuncts(self._expr(realize.predicate))
+        guards = conjuncts(self._expr(realize.predicate))
         prelude: list[Stmt] = []
         for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
             prelude += self._bind(axis.var, self._expr(value))
@@ -220,13 +211,6 @@ class _Lowering:
             for part in stmt_list(result)
         )
         return result if is_free or not is_interchanged else None
-
-
-def _conjuncts(condition: PrimExpr) -> list[PrimExpr]:
-    def sides(node: PrimExpr) -> Iterable[PrimExpr]:
-        return (node.a, node.b) if isinstance(node, And) else ()
-
-    return [node for node in post_order(condition, sides) if not isinstance(node, And)]
 
 
 def _guarded(conditions: Sequence[PrimExpr], stmt: Stmt) -> Stmt:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from rx.arith._expr import Add, And, Call, Let, Max, Min, Mul, Or, PrimExpr, Var
+from rx.arith._expr import Let, PrimExpr, Var
 from rx.arith._normal import normal_form
-from rx.arith._poly import OPAQUE, Dim, Poly, atoms, from_terms, terms_of, without
-from rx.ir._node import Node
-from rx.ir._walk import children, post_order
+from rx.arith._poly import Dim, Poly, terms_of
 from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._inspect import (
+    as_accumulation,
+    has_effect,
+    is_stable,
+    linear_in,
+    mentions,
+    walk,
+)
 from rx.tir._stmt import (
     AllocBuffer,
-    AssertStmt,
     Bind,
     BufferStore,
     For,
@@ -52,40 +57,6 @@ class Nest(Stmt):
         return self.spatial + self.reduced
 
 
-class Accumulation(NamedTuple):
-    """`if guard: x[i] = combine(x[i], term)`, where nothing else reads `x`."""
-
-    guard: PrimExpr | None
-    store: BufferStore
-    combine: type
-    term: PrimExpr
-
-
-def operands(node: Node) -> list[Node]:
-    """A node's children, without what a buffer's declaration holds."""
-    return [] if isinstance(node, Buffer) else children(node)
-
-
-def walk(*roots: Node) -> list[Any]:
-    return [node for root in roots for node in post_order(root, operands)]
-
-
-def mentions(var: Var, *roots: Node) -> bool:
-    return any(node is var for node in walk(*roots))
-
-
-def has_effect(node: Node) -> bool:
-    """Whether running the node does more than compute a value or store one."""
-    if isinstance(node, Call):
-        return node.op.name == "tirx.ret" or node.op.get_attr("FPurity") is False
-    return isinstance(node, AssertStmt)
-
-
-def is_stable(*exprs: PrimExpr) -> bool:
-    """Whether the values are the same whenever they are computed."""
-    return not any(isinstance(node, BufferLoad) or has_effect(node) for node in walk(*exprs))
-
-
 def strides_of(buffer: Buffer) -> list[Dim]:
     """The distance in elements between neighbours along each axis."""
     if buffer.strides:
@@ -100,44 +71,6 @@ def offset_of(access: Access) -> Dim:
     """The distance in elements from the start of the buffer."""
     pairs = zip(access.indices, strides_of(access.buffer), strict=True)
     return sum(normal_form(index) * stride for index, stride in pairs)
-
-
-def linear_in(dim: Dim, variables: Collection[Var]) -> tuple[Dim, dict[Var, Dim]] | None:
-    """`dim` as a base and a slope for each of the variables in it, if it is that simple."""
-    varying = {var._atom: var for var in variables}
-    if any(a.kind == OPAQUE or not a.inner.isdisjoint(varying) for a in atoms(dim)):
-        return None
-    base: Dim = 0
-    slopes: dict[Var, Dim] = {}
-    for monomial, coefficient in terms_of(dim).items():
-        moving = tuple(atom for atom in monomial if atom in varying)
-        if len(moving) > 1:
-            return None
-        rest = from_terms({without(monomial, moving) or (): coefficient})
-        if moving:
-            var = varying[moving[0]]
-            slopes[var] = slopes.get(var, 0) + rest
-        else:
-            base += rest
-    return base, slopes
-
-
-def as_accumulation(stmt: Stmt) -> Accumulation | None:
-    guard = None
-    if isinstance(stmt, IfThenElse) and stmt.else_case is None:
-        guard, stmt = stmt.condition, stmt.then_case
-    if not isinstance(stmt, BufferStore):
-        return None
-    value = stmt.value
-    if not isinstance(value, (Add, Mul, Min, Max, And, Or)):
-        return None
-    for own, term in ((value.a, value.b), (value.b, value.a)):
-        if isinstance(own, BufferLoad) and own.buffer is stmt.buffer:
-            others = walk(term, *stmt.indices, *(() if guard is None else (guard,)))
-            in_place = list(map(normal_form, own.indices)) == list(map(normal_form, stmt.indices))
-            if in_place and not any(node is stmt.buffer or has_effect(node) for node in others):
-                return Accumulation(guard, stmt, type(value), term)
-    return None
 
 
 def in_order(loops: Sequence[Loop], body: Stmt) -> Stmt:

@@ -7,10 +7,10 @@ from typing import Any
 
 from rx.ir._node import set_field
 from rx.runtime._kernel._lower import lower
-from rx.runtime._kernel._nest import walk
 from rx.runtime._kernel._reference import execute
 from rx.runtime._kernel._signature import Signature
 from rx.tir._function import PrimFunc
+from rx.tir._inspect import walk
 from rx.tir._stmt import BufferStore, Stmt
 
 

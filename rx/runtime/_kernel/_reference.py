@@ -14,8 +14,9 @@ from rx.ir._errors import Error, ShapeError
 from rx.ir._tensor import Array
 from rx.runtime._kernel._faults import failed_assertion
 from rx.runtime._kernel._lanes import Lanes, with_rank
-from rx.runtime._kernel._nest import Accumulation, Nest, as_accumulation, in_order, walk
+from rx.runtime._kernel._nest import Nest, in_order
 from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._inspect import Accumulation, as_accumulation, walk
 from rx.tir._stmt import (
     AllocBuffer,
     AssertStmt,

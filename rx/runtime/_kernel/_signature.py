@@ -13,9 +13,9 @@ from rx.arith._normal import normal_form
 from rx.ir._dtype import HANDLE
 from rx.ir._errors import ArgumentError, KindError, ShapeError, count
 from rx.ir._tensor import Array, Tensor
-from rx.runtime._kernel._nest import linear_in
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
+from rx.tir._inspect import linear_in
 
 
 class Signature:

@@ -1,0 +1,12 @@
+"""Schedules: changing the loops of a kernel, step by step, without changing what it computes."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.tir.schedule._schedule import *
+    from rx.tir.schedule._trace import *
+    from rx.tir.schedule._tree import *
+
+__getattr__, __dir__ = facade(__name__, "._schedule", "._trace", "._tree")

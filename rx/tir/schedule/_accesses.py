@@ -1,0 +1,249 @@
+"""Every load and store of a kernel, in terms of the loops around it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from rx.arith._evaluate import substitute
+from rx.arith._expr import EQ, GE, GT, LE, LT, IntImm, Let, PrimExpr, Var
+from rx.arith._normal import normal_form
+from rx.arith._poly import OPAQUE, Atom, Dim, atoms, is_unknown, unknown_dim
+from rx.ir._node import Node
+from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._function import PrimFunc
+from rx.tir._inspect import conjuncts, is_stable, walk
+from rx.tir._stmt import (
+    AllocBuffer,
+    AttrStmt,
+    Bind,
+    BufferStore,
+    For,
+    IfThenElse,
+    MatchBufferRegion,
+    SBlockRealize,
+    Stmt,
+    While,
+)
+from rx.tir.schedule._sweep import Loop, Sweep, new_atom
+from rx.tir.schedule._tree import Key, Path, find, inside, is_within
+
+
+class Place(NamedTuple):
+    """When a statement runs: in each iteration of `loops` in which no guard is negative."""
+
+    path: Path = ()
+    loops: tuple[Loop, ...] = ()
+    guards: tuple[Dim, ...] = ()
+    is_certain: bool = True  # False under a condition that the guards do not express.
+    reducing: frozenset[Atom] = frozenset()  # The counters that drive a reduction with an `init`.
+
+    def shared_depth(self, other: Place) -> int:
+        return len({loop.counter for loop in self.loops} & {loop.counter for loop in other.loops})
+
+
+class Access:
+    """A load or store. An index that cannot be told from the counters is an unknown dimension."""
+
+    def __init__(
+        self, kernel: Kernel, node: Node, buffer: Buffer, indices: Iterable[Dim], place: Place
+    ) -> None:
+        self.node, self.buffer, self.indices, self.place = node, buffer, tuple(indices), place
+        self.is_write = not isinstance(node, BufferLoad)
+        self.is_direct = getattr(node, "buffer", None) is buffer  # Not through a view or pointer.
+        self.is_declared = buffer in kernel.declarations  # As a temporary, earlier in the text.
+        self.order = len(kernel.accesses)
+        self._kernel = kernel
+        self._sweeps: dict[int, Sweep] = {}
+
+    @cached_property
+    def block(self) -> Any:
+        """The innermost block around the access, or None."""
+        return next((s for s in reversed(self.place.path) if isinstance(s, SBlockRealize)), None)
+
+    @property
+    def is_init(self) -> bool:
+        return self.block is not None and is_within(self.place.path, self.block.block.init)
+
+    def sweep(self, depth: int) -> Sweep:
+        """The indices, while the `depth` outermost loops stand still."""
+        if depth not in self._sweeps:
+            self._sweeps[depth] = self._kernel.sweep(self.place, depth, self.indices)
+        return self._sweeps[depth]
+
+
+class Kernel:
+    """A kernel with its accesses, in the order of the text.
+
+    A reduction with an `init` does not count as reading the element that it accumulates into.
+    """
+
+    def __init__(self, func: PrimFunc) -> None:
+        self.func = func
+        self.accesses: list[Access] = []
+        self.declarations: dict[Buffer, Place] = {}  # Of the temporaries.
+        self._buffers = {buffer.data: buffer for buffer in func.buffer_map.values()}
+        self.sizes = [normal_form(n) for buffer in self._buffers.values() for n in buffer.shape]
+        self._places: dict[int, Place] = {}
+        self._values: dict[Var, PrimExpr] = {}
+        self._varying: set[Atom] = set()  # Counters, and the variables in `_obscure`.
+        self._obscure: set[Atom] = set()  # Variables that depend on data.
+        self._views: dict[Buffer, MatchBufferRegion] = {}
+        self._visit(func.body, Place())
+
+    def with_body(self, body: Stmt) -> Kernel:
+        return Kernel(self.func.with_body(body))
+
+    def place(self, stmt: Stmt) -> Place:
+        """Where a statement is. A block's own predicate is among the guards."""
+        return self._places[id(stmt)]
+
+    def find(self, key: Key) -> Any:
+        return find(self.func.body, key)[-1]
+
+    def within(self, stmt: Stmt) -> list[Access]:
+        return [access for access in self.accesses if is_within(access.place.path, stmt)]
+
+    def writes(self, buffer: Buffer) -> list[Access]:
+        return [a for a in self.accesses if a.buffer is buffer and a.is_write]
+
+    def reads(self, buffer: Buffer) -> list[Access]:
+        return [a for a in self.accesses if a.buffer is buffer and not a.is_write]
+
+    def sweep(self, place: Place, depth: int, values: Iterable[Dim]) -> Sweep:
+        return Sweep(place.loops[:depth], place.loops[depth:], values, place.guards, self.sizes)
+
+    def dimension(self, expr: PrimExpr) -> Dim:
+        """An integer expression in terms of counters and sizes, or else an unknown dimension."""
+        dim = normal_form(substitute(expr, self._values))
+        for atom in atoms(dim):
+            if atom in self._obscure or (
+                atom.kind == OPAQUE and (atom.inner & self._varying or not is_stable(atom.source))
+            ):
+                return unknown_dim()
+        return dim
+
+    def _visit(self, stmt: Stmt, place: Place) -> None:
+        self._places[id(stmt)] = place = place._replace(path=(*place.path, stmt))
+        if isinstance(stmt, SBlockRealize):
+            self._places[id(stmt)] = place = self._enter_block(stmt, place)
+        elif isinstance(stmt, While) or (isinstance(stmt, AttrStmt) and "thread" in stmt.attr_key):
+            place = self._repeated(place, Loop(new_atom(), unknown_dim()))
+            if isinstance(stmt, AttrStmt) and isinstance(stmt.node, IterVar):
+                self._hide(stmt.node.var)
+        for name in stmt._fields:
+            if isinstance(part := getattr(stmt, name), PrimExpr):
+                self._read(part, place)
+        if isinstance(stmt, For):
+            place = self._enter_loop(stmt, place)
+        elif isinstance(stmt, Bind):
+            self._bind(stmt.var, stmt.value)
+        elif isinstance(stmt, AllocBuffer):
+            self._declare(stmt.buffer, place)
+        elif isinstance(stmt, BufferStore):
+            for index in stmt.indices:
+                self._read(index, place)
+            self._record(stmt, place)
+        elif isinstance(stmt, IfThenElse):
+            self._visit(stmt.then_case, self._guarded(place, stmt.condition))
+            if stmt.else_case is not None:
+                self._visit(stmt.else_case, place._replace(is_certain=False))
+            return
+        for part in inside(stmt):
+            self._visit(part, place)
+
+    def _enter_loop(self, loop: For, place: Place) -> Place:
+        var, start = loop.loop_var, substitute(loop.min, self._values)
+        self._varying.add(var._atom)
+        self._values.pop(var, None)
+        if is_unknown(self.dimension(loop.min)):
+            self._hide(var)
+        extent = self.dimension(loop.extent)
+        self._values[var] = var + start  # From here on the variable's atom counts from 0.
+        return self._repeated(place, Loop(var._atom, extent))
+
+    def _repeated(self, place: Place, loop: Loop) -> Place:
+        is_certain = place.is_certain and not is_unknown(loop.extent)
+        return place._replace(loops=(*place.loops, loop), is_certain=is_certain)
+
+    def _enter_block(self, realize: SBlockRealize, place: Place) -> Place:
+        block, reducing = realize.block, set(place.reducing)
+        for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
+            self._read(value, place)
+            self._bind(axis.var, value)
+            if axis.iter_type == IterVar.CommReduce and block.init is not None:
+                dim = self.dimension(value)
+                counters = {loop.counter for loop in place.loops}
+                reducing |= counters if is_unknown(dim) else counters & atoms(dim)
+        for buffer in block.alloc_buffers:
+            self._declare(buffer, place)
+        self._views |= {view.buffer: view for view in block.match_buffers}
+        return self._guarded(place, realize.predicate)._replace(reducing=frozenset(reducing))
+
+    def _guarded(self, place: Place, condition: PrimExpr) -> Place:
+        guards: list[Dim] = []
+        for test in conjuncts(condition):
+            if isinstance(test, (LT, LE, GT, GE, EQ)) and test.a.dtype.is_int:
+                gap = self.dimension(test.b) - self.dimension(test.a)
+                sides = {LT: [gap - 1], LE: [gap], GT: [-gap - 1], GE: [-gap], EQ: [gap, -gap]}
+                guards += sides[type(test)]
+            elif not (isinstance(test, IntImm) and test.value):
+                guards.append(unknown_dim())
+        known = [guard for guard in guards if not is_unknown(guard)]
+        is_certain = place.is_certain and len(known) == len(guards)
+        return place._replace(guards=(*place.guards, *known), is_certain=is_certain)
+
+    def _bind(self, var: Var, value: PrimExpr) -> None:
+        if is_stable(value):
+            self._values[var] = substitute(value, self._values)
+        else:
+            self._hide(var)
+
+    def _hide(self, var: Var) -> None:
+        self._obscure.add(var._atom)
+        self._varying.add(var._atom)
+
+    def _declare(self, buffer: Buffer, place: Place) -> None:
+        if self._buffers.setdefault(buffer.data, buffer) is buffer:
+            self.declarations[buffer] = place
+
+    def _read(self, expr: PrimExpr, place: Place) -> None:
+        nodes = walk(expr)
+        for node in nodes:
+            if isinstance(node, Let):
+                self._hide(node.var)
+        for node in nodes:
+            if isinstance(node, BufferLoad):
+                self._record(node, place)
+            elif isinstance(node, Var) and node in self._buffers:  # A call gets the pointer.
+                self._record_whole(node, self._buffers[node], place)
+
+    def _record(self, node: BufferLoad | BufferStore, place: Place) -> None:
+        buffer = node.buffer
+        indices: Sequence[Dim] = list(map(self.dimension, node.indices))
+        while buffer in self._views:
+            source = self._views[buffer].source
+            padded = [*[0] * (len(source.region) - len(indices)), *indices]
+            indices = [
+                self.dimension(r.min) + i for r, i in zip(source.region, padded, strict=True)
+            ]
+            buffer = source.buffer
+        if (declared := self._buffers.get(buffer.data, buffer)) is not buffer:
+            self._record_whole(node, declared, place)
+            return
+        access = Access(self, node, buffer, indices, place)
+        if access.is_write or not self._is_started(access):
+            self.accesses.append(access)
+
+    def _is_started(self, read: Access) -> bool:
+        for earlier in reversed(self.accesses):
+            if earlier.block is not read.block:
+                break
+            if earlier.is_write and earlier.is_init and earlier.buffer is read.buffer:
+                return earlier.indices == read.indices and earlier.place.guards == read.place.guards
+        return False
+
+    def _record_whole(self, node: Node, buffer: Buffer, place: Place) -> None:
+        indices = [unknown_dim() for _ in buffer.shape]
+        self.accesses.append(Access(self, node, buffer, indices, place._replace(is_certain=False)))

@@ -1,0 +1,158 @@
+"""Reading or writing a buffer through a copy of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rx.arith._evaluate import substitute
+from rx.arith._expr import Range
+from rx.ir._walk import rewrite
+from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._regions import infer_regions
+from rx.tir._stmt import BufferStore, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list, stmt_seq
+from rx.tir.schedule._accesses import Access, Kernel
+from rx.tir.schedule._dependence import covers
+from rx.tir.schedule._footprint import Footprint
+from rx.tir.schedule._stages import where
+from rx.tir.schedule._tree import (
+    Path,
+    ScheduleError,
+    is_within,
+    name_of,
+    replaced,
+    shared_length,
+    with_regions,
+)
+
+
+def cache_read(
+    kernel: Kernel,
+    realize: SBlockRealize,
+    buffer: Buffer,
+    scope: str,
+    consumers: Sequence[SBlockRealize] | None,
+) -> tuple[Stmt, SBlock]:
+    """The new body, and the block that copies. By default every reader reads the copy."""
+    writes = _direct(kernel, buffer, kernel.writes(buffer))
+    writers = {write.block for write in writes}
+    reads = _direct(kernel, buffer, kernel.reads(buffer))
+    if realize in writers:
+        raise ScheduleError(f"{name_of(realize)} also writes `{buffer.name}`", "use `cache_write`")
+    reads = [r for r in reads if (r.block in consumers if consumers else r.block not in writers)]
+    if not reads:
+        raise ScheduleError(f"none of the consumers reads `{buffer.name}`")
+    site = _site(kernel, realize, [*writes, *reads] if writes else [])
+    positions = _positions(site, reads)
+    first = positions[0] if writes else 0
+    if any(first <= position <= positions[-1] for position in _positions(site, writes)):
+        raise ScheduleError(
+            f"`{buffer.name}` is written between its reads, so a copy would be stale"
+        )
+    cache, copy = _copy(buffer, scope, is_read=True)
+    nest = _footprint(kernel, site, copy, follows=bool(kernel.place(site[-1]).loops)).around(reads)
+    return _rewired(site, reads, cache, first, nest), copy
+
+
+def cache_write(
+    kernel: Kernel,
+    realize: SBlockRealize,
+    buffer: Buffer,
+    scope: str,
+    consumers: Sequence[SBlockRealize] | None,
+) -> tuple[Stmt, SBlock]:
+    """The new body, and the block that copies. Only the `consumers` read the cache."""
+    writes, reads = (
+        _direct(kernel, buffer, a) for a in (kernel.writes(buffer), kernel.reads(buffer))
+    )
+    first, name = writes[0], name_of(realize)
+    for write in writes:
+        if write.block is not realize:
+            raise ScheduleError(
+                f"both {name} and {where(write)} write `{buffer.name}`",
+                "call `cache_write` before `decompose_reduction`",
+            )
+        if write.indices != first.indices:
+            raise ScheduleError(f"{name} writes `{buffer.name}` at more than one index")
+    for read in reads:
+        if read.order < writes[-1].order or read.block is realize:
+            raise ScheduleError(f"{where(read)} reads `{buffer.name}` before {name} has written it")
+    cached = [read for read in reads if read.block in (consumers or ())]
+    for read in cached:
+        if not covers(first, read, first.place.shared_depth(read.place)):
+            raise ScheduleError(
+                f"{where(read)} may read more of `{buffer.name}` than {name} writes"
+            )
+    site = _site(kernel, realize, [*writes, *reads] if reads else [])
+    sweep = first.sweep(len(kernel.place(site[-1]).loops))
+    used = sweep.digits_in(*sweep.values)
+    is_conditional = any(digit not in used for digit in sweep.digits_in(*sweep.guards))
+    if is_conditional or not (
+        first.is_init or all(isinstance(n, int) and n > 0 for n in sweep.unused())
+    ):
+        raise ScheduleError(f"{name} may leave out elements of `{buffer.name}`")
+    position = min(_positions(site, reads), default=len(stmt_list(site[-1])))
+    if position <= _positions(site, writes)[-1]:
+        raise ScheduleError(f"`{buffer.name}` is read among the loops that write it")
+    cache, copy = _copy(buffer, scope, is_read=False)
+    nest = _footprint(kernel, site, copy, follows=True).along(first)
+    return _rewired(site, [*writes, *cached], cache, position, nest), copy
+
+
+def _direct(kernel: Kernel, buffer: Buffer, accesses: list[Access]) -> list[Access]:
+    for access in accesses:
+        if not access.is_direct or access.block in (None, kernel.func.body):
+            raise ScheduleError(f"`{buffer.name}` is used outside blocks, or through a view")
+    return accesses
+
+
+def _site(kernel: Kernel, realize: SBlockRealize, accesses: Sequence[Access]) -> Path:
+    """The innermost sequence that holds the accesses, or without any the kernel's outermost."""
+    root = kernel.func.body
+    if not isinstance(root, SBlockRealize) or root is realize:
+        raise ScheduleError(f"there is no block around {name_of(realize)} to hold the copy")
+    path = (
+        accesses[0].place.path[: shared_length(*(a.place.path for a in accesses))]
+        if accesses
+        else ()
+    )
+    while len(path) > 2 and not isinstance(path[-1], SeqStmt):
+        path = path[:-1]
+    return path if len(path) > 2 else (root, root.block.body)
+
+
+def _positions(site: Path, accesses: Sequence[Access]) -> list[int]:
+    parts = enumerate(stmt_list(site[-1]))
+    return [n for n, part in parts if any(is_within(a.place.path, part) for a in accesses)]
+
+
+def _copy(buffer: Buffer, scope: str, is_read: bool) -> tuple[Buffer, SBlock]:
+    cache = Buffer(buffer.shape, buffer.dtype, f"{buffer.name}_{scope}", scope=scope)
+    axes = [IterVar(Range(n), f"v{i}", IterVar.DataPar) for i, n in enumerate(buffer.shape)]
+    indices = [axis.var for axis in axes]
+    source, target = (buffer, cache) if is_read else (cache, buffer)
+    store = BufferStore(target, BufferLoad(source, indices), indices)
+    return cache, SBlock(axes, *infer_regions(store), cache.name, store)
+
+
+def _footprint(kernel: Kernel, site: Path, copy: SBlock, follows: bool) -> Footprint:
+    dimensions = {axis.var: n for n, axis in enumerate(copy.iter_vars)} if follows else {}
+    return Footprint(kernel, site[-1], copy, dimensions, keep_units=True)
+
+
+def _rewired(
+    site: Path, accesses: Sequence[Access], cache: Buffer, position: int, nest: Stmt
+) -> Stmt:
+    """The body in which the blocks of these accesses use the cache, which `nest` copies."""
+    users, buffer = {access.block for access in accesses}, accesses[0].buffer
+
+    def change(old: Any, new: Any) -> Any:
+        if isinstance(old, SBlockRealize) and old in users:
+            return substitute(new, {buffer: cache})
+        return with_regions(new) if isinstance(new, SBlock) and new is not old else new
+
+    parts = [rewrite(part, change) for part in stmt_list(site[-1])]
+    root: Any = replaced(site, stmt_seq(*parts[:position], nest, *parts[position:]))
+    return root._replace(
+        block=root.block._replace(alloc_buffers=(*root.block.alloc_buffers, cache))
+    )  # type: ignore[no-any-return]

@@ -1,0 +1,129 @@
+"""Moving a block into a loop of its consumers, or of its producers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rx.arith._expr import Var
+from rx.tir._stmt import For, SBlockRealize, Stmt, stmt_list
+from rx.tir.schedule._accesses import Access, Kernel
+from rx.tir.schedule._dependence import owns
+from rx.tir.schedule._footprint import Footprint
+from rx.tir.schedule._stages import (
+    check_declared,
+    check_final,
+    check_stage,
+    check_temporary,
+    check_whole,
+    inputs_of,
+    outputs_of,
+    readers_of,
+    where,
+)
+from rx.tir.schedule._tree import (
+    ScheduleError,
+    block_around,
+    find,
+    inserted,
+    is_within,
+    key_of,
+    name_of,
+    replaced,
+)
+
+
+def compute_at(
+    kernel: Kernel, realize: SBlockRealize, loop: For, keep_units: bool, index: int
+) -> Stmt:
+    _check_movable(kernel, realize, loop)
+    check_temporary(kernel, realize)
+    reads = readers_of(kernel, realize)
+    if not reads:
+        raise ScheduleError(f"nothing reads what {name_of(realize)} writes")
+    for read in reads:
+        if not is_within(read.place.path, loop.body):
+            raise ScheduleError(f"{where(read)} reads `{read.buffer.name}` outside {name_of(loop)}")
+    layouts = [
+        _dimensions(realize, write.node.indices)
+        for buffer in outputs_of(kernel, realize)
+        for write in kernel.writes(buffer)
+    ]
+    if len({len(read.indices) for read in reads}) > 1 or any(
+        list(layout.items()) != list(layouts[0].items()) for layout in layouts
+    ):
+        raise ScheduleError(f"{name_of(realize)} indexes its outputs in different ways")
+    nest = Footprint(kernel, loop.body, realize.block, layouts[0], keep_units).around(reads)
+    return _moved(kernel, realize, loop, nest, index)[0].func.body
+
+
+def reverse_compute_at(
+    kernel: Kernel, realize: SBlockRealize, loop: For, keep_units: bool, index: int
+) -> Stmt:
+    _check_movable(kernel, realize, loop)
+    check_whole(kernel, realize)
+    feeds = [
+        (write, _dimensions(realize, read.node.indices))
+        for read in inputs_of(kernel, realize)
+        for write in kernel.writes(read.buffer)
+        if is_within(write.place.path, loop.body) and read.is_direct
+    ]
+    if not feeds:
+        raise ScheduleError(f"nothing in {name_of(loop)} writes what {name_of(realize)} reads")
+    write, dimensions = max(feeds, key=lambda feed: (len(feed[1]), feed[0].order))
+    nest = Footprint(kernel, loop.body, realize.block, dimensions, keep_units).along(write)
+    after, moved = _moved(kernel, realize, loop, nest, index)
+    check_whole(after, moved)
+    _check_reduces_once(after, moved)
+    return after.func.body
+
+
+def _dimensions(realize: SBlockRealize, indices: Sequence[Any]) -> dict[Var, int]:
+    """For each axis of the block that is an index by itself, its position."""
+    axes = {axis.var for axis in realize.block.iter_vars}
+    return {i: n for n, i in enumerate(indices) if isinstance(i, Var) and i in axes}
+
+
+def _check_movable(kernel: Kernel, realize: SBlockRealize, loop: For) -> None:
+    path, target = kernel.place(realize).path, kernel.place(loop).path
+    if is_within(path, loop):
+        raise ScheduleError(f"{name_of(realize)} is inside {name_of(loop)} already")
+    if block_around(path) != block_around(target):
+        raise ScheduleError(f"{name_of(realize)} and {name_of(loop)} are in different blocks")
+    check_stage(kernel, realize)
+    check_final(kernel, [*inputs_of(kernel, realize), *readers_of(kernel, realize)])
+
+
+def _moved(
+    kernel: Kernel, realize: SBlockRealize, loop: For, nest: Stmt, index: int
+) -> tuple[Kernel, SBlockRealize]:
+    """The kernel with `nest` in the loop in place of the block, once it is known to be sound."""
+    parts = stmt_list(loop.body)
+
+    def positions(accesses: Iterable[Access]) -> list[int]:
+        paths = [access.place.path for access in accesses]
+        return [n for n, part in enumerate(parts) if any(is_within(p, part) for p in paths)]
+
+    writes = (w for read in inputs_of(kernel, realize) for w in kernel.writes(read.buffer))
+    first = max(positions(writes), default=-1) + 1
+    last = min(positions(readers_of(kernel, realize)), default=len(parts))
+    position = {-1: last, -2: first}.get(index, index)
+    if index not in (-1, -2) and not first <= index <= last:
+        raise ScheduleError(f"the index must be -1, -2 or from {first} to {last}, not {index}")
+    path = find(replaced(kernel.place(realize).path, None), loop.loop_var)
+    after = kernel.with_body(inserted((*path, path[-1].body), position, nest))
+    moved = after.find(key_of(realize))
+    check_declared(after, after.within(moved))
+    check_stage(after, moved)
+    check_final(after, [*inputs_of(after, moved), *readers_of(after, moved)])
+    return after, moved
+
+
+def _check_reduces_once(kernel: Kernel, realize: SBlockRealize) -> None:
+    """No loop inside the outermost one of a reduction may repeat a step of it."""
+    place = kernel.place(realize)
+    reducing = [n for n, loop in enumerate(place.loops) if loop.counter in place.reducing]
+    for buffer in outputs_of(kernel, realize) if reducing else ():
+        for depth in range(reducing[0], len(place.loops)):
+            if depth not in reducing and not owns(kernel.writes(buffer), depth, reducing[0]):
+                raise ScheduleError(f"{name_of(realize)} would add some terms more than once")

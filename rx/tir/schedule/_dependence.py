@@ -1,0 +1,160 @@
+"""Which iterations may touch the same element. Each answer is a proof, so "no" may mean "unsure".
+
+The proofs go by what statements load and store, not by what blocks declare.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from rx.arith._condition import all_of, dims_equal, negate
+from rx.arith._normal import normal_form
+from rx.arith._poly import Atom, Dim, atoms, is_unknown, replace
+from rx.tir._buffer import Buffer, IterVar
+from rx.tir._inspect import has_effect, walk
+from rx.tir._stmt import For, SBlockRealize, Stmt
+from rx.tir.schedule._accesses import Access, Kernel
+from rx.tir.schedule._sweep import Interval, Sweep, facts_of, new_atom
+from rx.tir.schedule._tree import is_within
+
+
+def owns(accesses: Sequence[Access], depth: int, fixed: int) -> bool:
+    """Whether an element tells the iteration of the loop at `depth` in which these touch it.
+
+    The `fixed` outermost loops stand still. The first access must be a write.
+    """
+    write = accesses[0]
+    counter, extent = write.place.loops[depth]
+    if extent == 1:
+        return True
+    if all(counter not in atoms(index) for index in write.indices):
+        return False
+    # A loop that was split off a fused one makes sense only together with those outside it.
+    return any(_has_owner(accesses, counter, still) for still in range(fixed, -1, -1))
+
+
+def _has_owner(accesses: Sequence[Access], counter: Atom, depth: int) -> bool:
+    sweep = accesses[0].sweep(depth)
+    element = [new_atom() for _ in sweep.values]
+    owner = replace(sweep.counters[counter], sweep.solve([atom.poly for atom in element]))
+    if sweep.digits_in(owner) or is_unknown(owner):
+        return False
+    for access in accesses[1:]:
+        other = access.sweep(depth)
+        claimed = replace(owner, dict(zip(element, other.values, strict=True)))
+        if is_unknown(claimed) or not _equal(other, claimed, other.counters[counter]):
+            return False
+    return True
+
+
+def _equal(sweep: Sweep, a: Dim, b: Dim) -> bool:
+    if a == b:
+        return True
+    facts = sweep.facts()
+    return facts.proves_equal(facts.simplify(a), facts.simplify(b))
+
+
+def covers(write: Access, read: Access, depth: int) -> bool:
+    """Whether all that `read` touches is written in the same iteration of `depth` outer loops."""
+    if not write.place.is_certain or _reduces_in(write, depth):
+        return False
+    if write.place.loops == read.place.loops[:depth] and write.indices == read.indices:
+        return set(write.place.guards) <= set(read.place.guards)
+    written, sweep = write.sweep(depth), read.sweep(depth)
+    point = [new_atom().poly for _ in sweep.values]
+    limits = written.box(point)
+    if limits is None:
+        return False
+    if not write.is_init:  # An `init` runs even if its reduction is empty.
+        limits += (extent - 1 for extent in written.unused())
+    facts = sweep.facts()
+    for x, value, size in zip(point, sweep.values, read.buffer.shape, strict=True):
+        low, high = sweep.hull(value) or (0, normal_form(size) - 1)
+        facts.assume(all_of([x >= 0, x < normal_form(size), x >= low, x <= high]))
+    facts.assume(all_of(limit >= 0 for limit in sweep.box(point) or ()))
+    return all(facts.proves(limit >= 0) for limit in limits)
+
+
+def _reduces_in(access: Access, depth: int) -> bool:
+    place = access.place
+    return any(counter in place.reducing and n != 1 for counter, n in place.loops[:depth])
+
+
+def is_private(kernel: Kernel, buffer: Buffer, loop: For) -> bool:
+    """Whether each iteration of a loop could have a temporary all to itself."""
+    if buffer not in kernel.declarations:
+        return False
+    if is_within(kernel.declarations[buffer].path, loop):
+        return True
+    writes, reads = kernel.writes(buffer), kernel.reads(buffer)
+    depth = len(kernel.place(loop).loops) + 1
+    if any(
+        not is_within(access.place.path, loop.body) or not access.is_direct
+        for access in (*writes, *reads)
+    ) or any(_reduces_in(write, depth) for write in writes):
+        return False
+    return all(
+        any(
+            write.order < read.order and covers(write, read, write.place.shared_depth(read.place))
+            for write in writes
+        )
+        for read in reads
+    )
+
+
+def conflicts(kernel: Kernel, loop: For, fixed: int) -> dict[Buffer, list[Access]]:
+    """For each buffer written in a loop, the accesses that may meet a write, which comes first."""
+    accesses = sorted(kernel.within(loop), key=lambda access: not access.is_write)
+    found: dict[Buffer, list[Access]] = {}
+    for access in accesses:
+        writes = [other for other in found.get(access.buffer, ()) if other.is_write]
+        if access.is_write or not all(_are_apart(kernel, access, w, fixed) for w in writes):
+            found.setdefault(access.buffer, []).append(access)
+    return found
+
+
+def _are_apart(kernel: Kernel, a: Access, b: Access, fixed: int) -> bool:
+    """Whether some index that stands still with the `fixed` outermost loops differs."""
+    moving = {loop.counter for access in (a, b) for loop in access.place.loops[fixed:]}
+    return any(
+        x != y
+        and moving.isdisjoint(atoms(x) | atoms(y))
+        and facts_of(a.place.loops[:fixed], kernel.sizes).proves(negate(dims_equal(x, y)))
+        for x, y in zip(a.indices, b.indices, strict=True)
+    )
+
+
+def has_effects(stmt: Stmt) -> bool:
+    return any(map(has_effect, walk(stmt)))
+
+
+def carried_buffer(kernel: Kernel, loop: For, fixed: int) -> Buffer | None:
+    """A buffer through which iterations of a loop may depend on each other."""
+    depth = len(kernel.place(loop).loops)
+    for buffer, accesses in conflicts(kernel, loop, fixed).items():
+        is_outside = any(len(access.place.loops) <= depth for access in accesses)  # In its bounds.
+        if is_outside or not (owns(accesses, depth, fixed) or is_private(kernel, buffer, loop)):
+            return buffer
+    return None
+
+
+def domain_of(kernel: Kernel, axes: Iterable[IterVar]) -> list[Interval]:
+    starts = [(kernel.dimension(axis.dom.min), kernel.dimension(axis.dom.extent)) for axis in axes]
+    return [(start, start + extent - 1) for start, extent in starts]
+
+
+def reduces_in_full(kernel: Kernel, realize: SBlockRealize) -> bool:
+    """Whether the reduction axes have loops of their own, which take each value once."""
+    place = kernel.place(realize)
+    reduced = [axis for axis in realize.block.iter_vars if axis.iter_type == IterVar.CommReduce]
+    others = [axis.var for axis in realize.block.iter_vars if axis.iter_type != IterVar.CommReduce]
+    if not place.is_certain or any(place.reducing & atoms(kernel.dimension(v)) for v in others):
+        return False
+    sweep = Sweep(
+        [loop for loop in place.loops if loop.counter not in place.reducing],
+        [loop for loop in place.loops if loop.counter in place.reducing],
+        [kernel.dimension(axis.var) for axis in reduced],
+        [guard for guard in place.guards if place.reducing & atoms(guard)],
+        kernel.sizes,
+    )
+    return not sweep.guards and sweep.reaches(domain_of(kernel, reduced))

@@ -1,0 +1,130 @@
+"""New loops that take a block over the elements which some accesses touch in one iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+
+from rx.arith._expr import PrimExpr, Var
+from rx.arith._normal import normal_form, to_expr
+from rx.arith._poly import Atom, Dim, atoms, dim_max, dim_min, is_unknown, replace
+from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt
+from rx.tir.schedule._accesses import Access, Kernel
+from rx.tir.schedule._dependence import domain_of
+from rx.tir.schedule._spelling import as_condition, conjunction, nested, spell
+from rx.tir.schedule._sweep import Interval, Loop, facts_of
+from rx.tir.schedule._tree import ScheduleError
+
+
+def hull_of(kernel: Kernel, accesses: Sequence[Access], depth: int) -> list[Interval | None]:
+    """A box around the accesses while `depth` loops stand still. None is a whole dimension."""
+    facts = facts_of(accesses[0].place.loops[:depth], kernel.sizes)
+    sweeps = [access.sweep(depth) for access in accesses]
+    box: list[Interval | None] = []
+    for ends in zip(*([sweep.hull(v) for v in sweep.values] for sweep in sweeps), strict=True):
+        if None in ends:
+            box.append(None)
+        else:
+            lows, highs = zip(*ends, strict=True)
+            box.append(
+                (facts.simplify(reduce(dim_min, lows)), facts.simplify(reduce(dim_max, highs)))
+            )
+    return box
+
+
+class Footprint:
+    """Loops for a block that goes where `site`, a statement of the kernel, is.
+
+    `dimensions` says, for the block's axes that follow the accesses, which index each follows.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        site: Stmt,
+        block: SBlock,
+        dimensions: Mapping[Var, int],
+        keep_units: bool,
+    ) -> None:
+        self._kernel, self._block, self._place = kernel, block, kernel.place(site)
+        self._dimensions, self._keep_units = dimensions, keep_units
+        self._depth = len(self._place.loops)
+        self._domain = domain_of(kernel, block.iter_vars)
+        self._loops: list[tuple[Var, Dim]] = []
+        outer = [stmt for stmt in self._place.path[:-1] if isinstance(stmt, For)]
+        if len(outer) < self._depth or any(normal_form(loop.min) != 0 for loop in outer):
+            raise ScheduleError("the loops around that place must all count from 0")
+
+    def around(self, reads: Sequence[Access]) -> Stmt:
+        """The block over at least the elements that are read."""
+        box, values = hull_of(self._kernel, reads, self._depth), {}
+        for axis, whole in zip(self._block.iter_vars, self._domain, strict=True):
+            part = box[self._dimensions[axis.var]] if axis.var in self._dimensions else None
+            values[axis.var] = self._over(self._clipped(part or whole, whole), axis.dtype)
+        guards: list[Dim] = []
+        point = {position: values[var] for var, position in self._dimensions.items()}
+        if len({(r.indices, r.place.guards) for r in reads}) == 1 and len(point) == len(box):
+            guards = reads[0].sweep(self._depth).box([point[n] for n in range(len(box))]) or []
+        return self._nest(list(values.values()), guards)
+
+    def along(self, write: Access) -> Stmt:
+        """The block over exactly the elements that are written."""
+        sweep = write.sweep(self._depth)
+        renamed: dict[Atom, Dim] = {}
+        values: list[Dim] = []
+        for axis, whole in zip(self._block.iter_vars, self._domain, strict=True):
+            if axis.var not in self._dimensions:
+                values.append(self._over(whole, axis.dtype))
+                continue
+            value = sweep.values[self._dimensions[axis.var]]
+            digits = sweep.digits_in(value)
+            for digit in digits:
+                if digit not in renamed:
+                    renamed[digit] = self._over((0, sweep.extents[digit] - 1), axis.dtype)
+            value = replace(value, renamed)
+            values.append(value if digits else self._over((value, value), axis.dtype))
+        guards = [replace(guard, renamed) for guard in sweep.guards]
+        guards = [guard for guard in guards if not sweep.digits_in(guard)]
+        if not write.place.is_certain or any(
+            map(is_unknown, (*values, *dict(self._loops).values()))
+        ):
+            raise ScheduleError(
+                f"which elements of `{write.buffer.name}` are written depends on data"
+            )
+        return self._nest(values, guards)
+
+    def _clipped(self, part: Interval, whole: Interval) -> Interval:
+        """A range that no outer loop moves needs no guard to stay in the domain."""
+        counters = {loop.counter for loop in self._place.loops}
+        if counters & (atoms(part[0]) | atoms(part[1])):
+            return part
+        facts = facts_of((), self._kernel.sizes)
+        return facts.simplify(dim_max(part[0], whole[0])), facts.simplify(
+            dim_min(part[1], whole[1])
+        )
+
+    def _over(self, part: Interval, dtype: str) -> Dim:
+        """The value of an axis that runs over a range, in a new loop if it needs one."""
+        if part[0] == part[1] and not self._keep_units:
+            return part[0]
+        var = Var(f"ax{len(self._loops)}", dtype)
+        self._loops.append((var, part[1] - part[0] + 1))
+        return part[0] + normal_form(var)
+
+    def _nest(self, values: Sequence[Dim], guards: Sequence[Dim]) -> Stmt:
+        loops = [*self._place.loops, *(Loop(var._atom, n) for var, n in self._loops)]
+        facts = facts_of(loops, [*self._kernel.sizes, *self._place.guards])
+        ends = [
+            d
+            for v, (low, high) in zip(values, self._domain, strict=True)
+            for d in (v - low, high - v)
+        ]
+        dtypes = [axis.dtype for axis in self._block.iter_vars]
+        widest = max(dtypes, key=lambda dtype: dtype.bits, default="int64")
+        conditions: list[PrimExpr] = []
+        for guard in (*guards, *ends):
+            if not facts.proves(guard >= 0):
+                facts.assume(guard >= 0)
+                conditions.append(as_condition(guard, [loop.counter for loop in loops], widest))
+        realize = SBlockRealize(map(spell, values, dtypes), conjunction(conditions), self._block)
+        return nested([(var, to_expr(n, var.dtype)) for var, n in self._loops], realize)

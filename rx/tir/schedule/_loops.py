@@ -1,0 +1,246 @@
+"""Splitting, fusing, reordering and marking loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+from rx.arith import _build
+from rx.arith._evaluate import substitute
+from rx.arith._expr import LT, PrimExpr, Var
+from rx.arith._normal import normal_form, to_expr
+from rx.arith._poly import Dim, ceil_div, product
+from rx.ir._walk import rewrite
+from rx.tir._inspect import as_accumulation, conjuncts, is_stable, mentions
+from rx.tir._stmt import BufferStore, For, ForKind, IfThenElse, SBlockRealize, SeqStmt, Stmt
+from rx.tir.schedule._accesses import Access, Kernel
+from rx.tir.schedule._dependence import (
+    carried_buffer,
+    conflicts,
+    has_effects,
+    is_private,
+    owns,
+    reduces_in_full,
+)
+from rx.tir.schedule._spelling import nested, shortest
+from rx.tir.schedule._sweep import facts_of
+from rx.tir.schedule._tree import ScheduleError, name_of, replaced
+
+
+def split(
+    kernel: Kernel, loop: For, factors: Sequence[PrimExpr | None], keep_units: bool, guard: bool
+) -> tuple[Stmt, list[Var]]:
+    """The new body and the new loops' variables. With `guard` False, nothing may be left over."""
+    _check_plain(loop)
+    var, length = loop.loop_var, normal_form(loop.extent)
+    facts = facts_of(kernel.place(loop).loops, kernel.sizes)
+    given = [normal_form(factor) for factor in factors if factor is not None]
+    if not factors or len(factors) - len(given) > 1:
+        raise ScheduleError("give at least one factor, and leave at most one as None")
+    for factor in given:
+        if not facts.proves(factor >= int(isinstance(factor, int))):
+            raise ScheduleError(f"a factor must be positive, but one is {factor}")
+    rest = ceil_div(length, product(given))
+    extents = [rest if factor is None else normal_form(factor) for factor in factors]
+    total = product(extents)
+    if len(given) == len(factors) and not facts.proves(total >= length):
+        raise ScheduleError(
+            f"the factors multiply to {total}, but {name_of(loop)} has {length} steps",
+            "leave one factor as None",
+        )
+    is_exact = facts.proves_equal(total, length)
+    if not is_exact and not guard and isinstance(total - length, int):
+        raise ScheduleError(
+            f"without a predicate, {name_of(loop)} would take {total} steps, not {length}"
+        )
+    loops = [
+        (Var(f"{var.name}_{position}", var.dtype), to_expr(extent, var.dtype))
+        for position, extent in enumerate(extents)
+    ]
+    count = _build.const(0, var.dtype)
+    for counter, extent in loops:
+        if keep_units or normal_form(extent) != 1:
+            count = count * extent + counter
+    body = substitute(loop.body, {var: count + loop.min})
+    if guard and not is_exact:
+        body = _guarded(body, count < loop.extent)
+    body = replaced(
+        kernel.place(loop).path, nested(loops, _tidied(body, [counter for counter, _ in loops]))
+    )
+    return body, [counter for counter, _ in loops]
+
+
+def fuse(kernel: Kernel, loops: Sequence[For], keep_units: bool) -> tuple[Stmt, Var]:
+    if not loops:
+        raise ScheduleError("there is no loop to fuse")
+    for outer, inner in pairwise(loops):
+        if outer.body is not inner:
+            raise ScheduleError(
+                f"{name_of(inner)} is not the whole body of {name_of(outer)}",
+                "list neighbouring loops from the outside in, after a `reorder` if need be",
+            )
+    place = kernel.place(loops[0])
+    facts = facts_of(place.loops, kernel.sizes)
+    dtype = max((loop.loop_var.dtype for loop in loops), key=lambda dtype: dtype.bits)
+    extents = []
+    for position, loop in enumerate(loops):
+        _check_plain(loop)
+        _check_bounds(loop, loops[:position])
+        extent = _build.cast(dtype, loop.extent)
+        # Two negative extents, which run nothing, must not multiply to a positive one.
+        is_size = facts.proves(normal_form(extent) >= 0)
+        extents.append(extent if is_size else _build.maximum(extent, 0))
+    _check_starts(kernel, loops)
+    if prod(n for n in map(normal_form, extents) if isinstance(n, int)) not in dtype._integer_range:
+        raise ScheduleError(f"the fused loop has too many steps for {dtype}", "use int64 extents")
+    fused = Var("_".join([*(loop.loop_var.name for loop in loops), "fused"]), dtype)
+    values: dict[Var, PrimExpr] = {}
+    step = _build.const(1, dtype)
+    for loop, extent in reversed(list(zip(loops, extents, strict=True))):
+        count = _build.const(0, dtype)
+        if 0 not in map(normal_form, extents) and (keep_units or normal_form(extent) != 1):
+            count = (fused if loop is loops[0] else fused % (extent * step)) // step
+        values[loop.loop_var], step = count + loop.min, extent * step
+    body = _tidied(substitute(loops[-1].body, values), [fused])
+    return replaced(place.path, nested([(fused, reduce(_build.multiply, extents))], body)), fused
+
+
+def reorder(kernel: Kernel, order: Sequence[For]) -> Stmt:
+    if len(set(map(id, order))) < len(order):
+        raise ScheduleError("a loop is listed twice")
+    if len(order) < 2:
+        return kernel.func.body
+    paths = sorted((kernel.place(loop).path for loop in order), key=len)
+    band = paths[-1][len(paths[0]) - 1 :]
+    listed = set(map(id, order))
+    if not listed <= set(map(id, band)) or not all(isinstance(stmt, For) for stmt in band):
+        raise ScheduleError(
+            "the loops are not nested directly, with nothing else between them",
+            "reorder before `compute_at` or `decompose_reduction` puts statements there",
+        )
+    taken = iter(order)
+    after = [next(taken) if id(loop) in listed else loop for loop in band]
+    for position, loop in enumerate(after):
+        _check_bounds(loop, after[position + 1 :])
+    _check_interchange(kernel, band, after)
+    body = band[-1].body
+    for loop in reversed(after):
+        body = loop._replace(body=body)
+    return replaced(paths[0], body)
+
+
+def _check_interchange(kernel: Kernel, before: Sequence[For], after: Sequence[For]) -> None:
+    """The loops whose iterations meet on an element must keep their order among themselves."""
+    _check_no_effects(before[0])
+    fixed = len(kernel.place(before[0]).loops)
+    for buffer, accesses in conflicts(kernel, before[0], fixed).items():
+        meeting = [loop for n, loop in enumerate(before) if not owns(accesses, fixed + n, fixed)]
+        moved = [loop for loop in after if loop in meeting]
+        if moved == meeting or is_private(kernel, buffer, before[-1]):
+            continue
+        if not _is_commutative(kernel, accesses, meeting):
+            first, second = next((a, b) for a, b in zip(meeting, moved, strict=True) if a is not b)
+            raise ScheduleError(
+                f"{name_of(first)} and {name_of(second)} may both come back to an element of "
+                f"`{buffer.name}`, which would then be read or written in another order"
+            )
+
+
+def _is_commutative(kernel: Kernel, accesses: Sequence[Access], loops: Sequence[For]) -> bool:
+    """Whether the accesses are one sum, or the like, whose terms may come in any order."""
+    steps = {access.place.path[-1] for access in accesses if not access.is_init}
+    if len(steps) != 1 or not isinstance(store := steps.pop(), BufferStore):
+        return False
+    if as_accumulation(store) is None or not all(access.is_direct for access in accesses):
+        return False
+    first = accesses[0]
+    return not first.is_init or (
+        all(access.block is first.block and access.is_write for access in accesses)
+        and all(loop.loop_var._atom in first.place.reducing for loop in loops)
+        and reduces_in_full(kernel, first.block)
+    )
+
+
+def mark(kernel: Kernel, loop: For, kind: ForKind) -> Stmt:
+    """Give a loop another kind. All but unrolling need iterations that do not meet."""
+    place = kernel.place(loop)
+    if kind != ForKind.UNROLLED:
+        _check_no_effects(loop)
+        if (buffer := carried_buffer(kernel, loop, len(place.loops))) is not None:
+            counter = loop.loop_var._atom
+            if any(counter in write.place.reducing for write in kernel.writes(buffer)):
+                raise ScheduleError(
+                    f"{name_of(loop)} is a reduction: its iterations all update the same "
+                    f"elements of `{buffer.name}`",
+                    "choose a loop over a spatial axis",
+                )
+            raise ScheduleError(
+                f"an iteration of {name_of(loop)} may read or write an element of "
+                f"`{buffer.name}` that another one writes"
+            )
+    return replaced(place.path, loop._replace(kind=int(kind), thread_binding=None))
+
+
+def _check_no_effects(loop: For) -> None:
+    if has_effects(loop):
+        raise ScheduleError(f"{name_of(loop)} has a call, `assert` or `return` whose order matters")
+
+
+def _check_plain(loop: For) -> None:
+    if loop.kind != ForKind.SERIAL or loop.annotations:
+        state = "annotated" if loop.annotations else ForKind(loop.kind).name.lower()
+        raise ScheduleError(f"{name_of(loop)} is {state} already", "split and fuse loops first")
+    _check_bounds(loop, ())
+
+
+def _check_bounds(loop: For, others: Sequence[For]) -> None:
+    if not is_stable(loop.min, loop.extent):
+        raise ScheduleError(f"the bounds of {name_of(loop)} depend on data")
+    for other in others:
+        if mentions(other.loop_var, loop.min, loop.extent):
+            raise ScheduleError(f"the bounds of {name_of(loop)} depend on {name_of(other)}")
+
+
+def _check_starts(kernel: Kernel, loops: Sequence[For]) -> None:
+    """An empty reduction still runs its `init`, which a loop fused with it would lose."""
+    facts = facts_of(kernel.place(loops[0]).loops, kernel.sizes)
+    for access in kernel.within(loops[-1]):
+        reducing = [loop for loop in loops if loop.loop_var._atom in access.place.reducing]
+        for loop in reducing if len(reducing) < len(loops) else ():
+            if not facts.proves(normal_form(loop.extent) >= 1):
+                raise ScheduleError(
+                    f"{name_of(loop)} is a reduction that may be empty, and then the fused loop "
+                    f"would skip the `init` of {name_of(access.block)}",
+                    "call `decompose_reduction` first",
+                )
+
+
+def _guarded(stmt: Stmt, condition: PrimExpr) -> Stmt:
+    """The statement under a condition, which goes into the predicates of blocks if it can."""
+    if isinstance(stmt, SBlockRealize):
+        return stmt._replace(predicate=_build.logical_and(condition, stmt.predicate))
+    if isinstance(stmt, For) and is_stable(stmt.min, stmt.extent):
+        return stmt._replace(body=_guarded(stmt.body, condition))
+    if isinstance(stmt, SeqStmt) and all(isinstance(s, (For, SBlockRealize)) for s in stmt.seq):
+        return SeqStmt(_guarded(part, condition) for part in stmt.seq)
+    return IfThenElse(condition, stmt)
+
+
+def _tidied(body: Stmt, new: Sequence[Var]) -> Stmt:
+    """The body, with short values for the axes that use new variables."""
+
+    def change(old: Any, node: Any) -> Any:
+        if not isinstance(node, SBlockRealize):
+            return node
+        tests = conjuncts(node.predicate)
+        bounded: set[Dim] = {normal_form(test.a) for test in tests if isinstance(test, LT)}
+        values = (
+            shortest(value, bounded) if any(mentions(var, value) for var in new) else value
+            for value in node.iter_values
+        )
+        return node._replace(iter_values=tuple(values))
+
+    return rewrite(body, change)  # type: ignore[no-any-return]

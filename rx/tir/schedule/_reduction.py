@@ -1,0 +1,105 @@
+"""Taking the `init` of a reduction out of its loops."""
+
+from __future__ import annotations
+
+from rx.arith._evaluate import substitute
+from rx.arith._expr import PrimExpr, Var
+from rx.tir._buffer import IterVar
+from rx.tir._inspect import conjuncts, mentions
+from rx.tir._regions import infer_regions
+from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_seq
+from rx.tir.schedule._accesses import Kernel
+from rx.tir.schedule._dependence import has_effects, owns, reduces_in_full
+from rx.tir.schedule._spelling import conjunction
+from rx.tir.schedule._stages import where
+from rx.tir.schedule._tree import ScheduleError, name_of, replaced, shared_length
+
+
+def decompose_reduction(
+    kernel: Kernel, realize: SBlockRealize, loop: For
+) -> tuple[Stmt, SBlockRealize]:
+    """The new body, and the block that initialises."""
+    block, place, outer = realize.block, kernel.place(realize), kernel.place(loop).path
+    if block.init is None:
+        raise ScheduleError(f"{name_of(realize)} has no `T.init`")
+    between = place.path[len(outer) - 1 : -1]
+    if shared_length(outer, place.path) < len(outer) or not all(
+        isinstance(stmt, (For, SeqStmt)) for stmt in between
+    ):
+        raise ScheduleError(f"{name_of(loop)} is not one of the loops of {name_of(realize)}")
+    _check_start_may_move(kernel, realize, loop)
+    loops = [stmt for stmt in between if isinstance(stmt, For)]
+    start, nest = _initialiser(realize, block.init, loops, place.reducing)
+    name = f"{block.name_hint}_update"
+    declared = {region.buffer for region in block.reads}
+    reads = (*(region for region in block.writes if region.buffer not in declared), *block.reads)
+    update = realize._replace(block=block._replace(name_hint=name, init=None, reads=reads))
+    return replaced(outer, stmt_seq(nest, replaced((*between, realize), update))), start
+
+
+def _check_start_may_move(kernel: Kernel, realize: SBlockRealize, loop: For) -> None:
+    place, fixed, name = kernel.place(realize), len(kernel.place(loop).loops), name_of(realize)
+    for counter, extent in place.loops[:fixed]:
+        if counter in place.reducing and extent != 1:
+            raise ScheduleError(
+                f"loop `{counter.source.name}` of the reduction is outside {name_of(loop)}, "
+                "so the result would be reset at each of its steps",
+                f"decompose at `{counter.source.name}` or further out",
+            )
+    block = realize.block
+    if not reduces_in_full(kernel, realize) or block.alloc_buffers or block.match_buffers:
+        raise ScheduleError(f"{name} is not a plain reduction with loops of its own")
+    if has_effects(realize):
+        raise ScheduleError(f"{name} has a call, `assert` or `return` whose order matters")
+    others = [access for access in kernel.within(loop) if access.block is not realize]
+    own = [access for access in kernel.within(realize) if access.block is realize]
+    for start in (access for access in own if access.is_init):
+        rivals = [a for a in (*own, *others) if a.buffer is start.buffer and a is not start]
+        if not start.is_write:
+            rivals = [access for access in rivals if access.is_write]
+        elif not all(
+            counter in place.reducing or owns([start], depth, fixed)
+            for depth, (counter, _) in enumerate(place.loops[fixed:], fixed)
+        ):
+            raise ScheduleError(
+                f"{name} may compute an element more than once in {name_of(loop)}",
+                "decompose at a loop further in",
+            )
+        for rival in rivals:
+            if rival.block is realize and start.is_write and rival.indices == start.indices:
+                continue
+            shared = range(fixed, start.place.shared_depth(rival.place))
+            is_later = start.is_write and rival.order > start.order
+            if not is_later or not all(owns([start, rival], n, fixed) for n in shared):
+                raise ScheduleError(
+                    f"{where(rival)} uses `{start.buffer.name}` in {name_of(loop)}, "
+                    f"and could tell that {name} is initialised earlier"
+                )
+
+
+def _initialiser(
+    realize: SBlockRealize, init: Stmt, loops: list[For], reducing: frozenset[object]
+) -> tuple[SBlockRealize, Stmt]:
+    """The block that runs `init`, and its copy of the spatial loops."""
+    renamed: dict[Var, PrimExpr] = {}
+    axes, values = [], []
+    for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
+        if axis.iter_type == IterVar.CommReduce:
+            renamed[axis.var] = axis.dom.min
+        else:
+            axes.append(IterVar(axis.dom, Var(axis.var.name, axis.dtype), axis.iter_type))
+            values.append(value)
+            renamed[axis.var] = axes[-1].var
+    dropped = [loop.loop_var for loop in loops if loop.loop_var._atom in reducing]
+    tests = [t for t in conjuncts(realize.predicate) if not any(mentions(v, t) for v in dropped)]
+    kept = [loop for loop in loops if mentions(loop.loop_var, *values, *tests)]
+    renamed |= {loop.loop_var: loop.min for loop in loops}
+    renamed |= {k.loop_var: Var(f"{k.loop_var.name}_init", k.loop_var.dtype) for k in kept}
+    body = substitute(init, renamed)
+    name, annotations = f"{realize.block.name_hint}_init", realize.block.annotations
+    block = SBlock(axes, *infer_regions(body), name, body, annotations=annotations)
+    start = substitute(SBlockRealize(values, conjunction(tests), block), renamed)
+    nest: Stmt = start
+    for loop in reversed(kept):
+        nest = substitute(loop._replace(body=stmt_seq()), renamed)._replace(body=nest)
+    return start, nest

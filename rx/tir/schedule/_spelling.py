@@ -1,0 +1,66 @@
+"""Indices, guards and loops, written the way a person would."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
+
+from rx.arith import _build
+from rx.arith._expr import Add, IntImm, Mul, PrimExpr, Var
+from rx.arith._normal import normal_form, to_expr
+from rx.arith._poly import Atom, Dim, atoms, from_terms, terms_of
+from rx.tir._inspect import walk
+from rx.tir._stmt import For, ForKind, Stmt
+
+
+def tidy(index: PrimExpr, whole: Collection[Dim] = ()) -> PrimExpr:
+    """An index as one sum with its longest strides first. Parts in `whole` stay together."""
+    terms: list[tuple[PrimExpr, int]] = []
+    pending = [(index, 1)]
+    while pending:
+        term, factor = pending.pop()
+        if isinstance(term, Add) and (factor == 1 or normal_form(term) not in whole):
+            pending += (term.b, factor), (term.a, factor)
+        elif isinstance(term, Mul) and isinstance(term.b, IntImm):
+            pending.append((term.a, factor * term.b.value))
+        else:
+            terms.append((term, factor))
+    terms.sort(
+        key=lambda pair: (isinstance(pair[0], IntImm), not isinstance(pair[0], Mul), -pair[1])
+    )
+    return reduce(_build.add, (term * factor for term, factor in terms))
+
+
+def shortest(index: PrimExpr, whole: Collection[Dim]) -> PrimExpr:
+    """A tidy index, without what cancels, as in `i // 4 * 4 + i % 4`."""
+    respelled = to_expr(normal_form(index), index.dtype)
+    has_cancelled = _divisions(respelled) == 0 < _divisions(index)
+    return tidy(respelled if has_cancelled else index, whole)
+
+
+def _divisions(index: PrimExpr) -> int:
+    return sum(type(node).__name__.startswith("Floor") for node in walk(index))
+
+
+def spell(dim: Dim, dtype: str) -> PrimExpr:
+    return tidy(to_expr(dim, dtype))
+
+
+def as_condition(guard: Dim, counters: Collection[Atom], dtype: str) -> PrimExpr:
+    """`guard >= 0`, with the counters on one side and their bound on the other."""
+    terms = terms_of(guard).items()
+    moving = from_terms({m: c for m, c in terms if atoms(from_terms({m: 1})) & set(counters)})
+    bound = guard - moving
+    if all(c > 0 for c in terms_of(moving).values()):
+        return _build.less_equal(spell(-bound, dtype), spell(moving, dtype))
+    return _build.less(spell(-moving, dtype), spell(bound + 1, dtype))
+
+
+def conjunction(conditions: Iterable[PrimExpr]) -> PrimExpr:
+    return reduce(_build.logical_and, conditions, _build.const(True))
+
+
+def nested(loops: Sequence[tuple[Var, PrimExpr]], body: Stmt) -> Stmt:
+    for var, extent in reversed(loops):
+        body = For(var, 0, extent, ForKind.SERIAL, body)
+    return body

@@ -1,0 +1,136 @@
+"""Blocks whose results depend on nothing but their inputs, and so may be computed elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from rx.arith._expr import Var
+from rx.arith._normal import normal_form
+from rx.tir._buffer import Buffer, IterVar
+from rx.tir._inspect import walk
+from rx.tir._stmt import AllocBuffer, Bind, BufferStore, For, SBlockRealize
+from rx.tir.analysis import undefined_vars
+from rx.tir.schedule._accesses import Access, Kernel
+from rx.tir.schedule._dependence import covers, domain_of, has_effects, owns, reduces_in_full
+from rx.tir.schedule._tree import ScheduleError, is_within, name_of
+
+
+def outputs_of(kernel: Kernel, realize: SBlockRealize) -> list[Buffer]:
+    """The buffers that a block writes, without its own temporaries."""
+    return _buffers(kernel, realize, (a for a in kernel.within(realize) if a.is_write))
+
+
+def inputs_of(kernel: Kernel, realize: SBlockRealize) -> list[Access]:
+    reads = [access for access in kernel.within(realize) if not access.is_write]
+    buffers = _buffers(kernel, realize, reads)
+    return [read for read in reads if read.buffer in buffers]
+
+
+def _buffers(kernel: Kernel, realize: SBlockRealize, accesses: Iterable[Access]) -> list[Buffer]:
+    own = {b for b, place in kernel.declarations.items() if is_within(place.path, realize)}
+    return list(dict.fromkeys(access.buffer for access in accesses if access.buffer not in own))
+
+
+def readers_of(kernel: Kernel, realize: SBlockRealize) -> list[Access]:
+    """The reads of what a block writes, outside it."""
+    reads = (read for buffer in outputs_of(kernel, realize) for read in kernel.reads(buffer))
+    return [read for read in reads if not is_within(read.place.path, realize)]
+
+
+def where(access: Access) -> str:
+    return "the kernel" if access.block is None else name_of(access.block)
+
+
+def check_stage(kernel: Kernel, realize: SBlockRealize) -> None:
+    """Refuse a block unless it alone defines its outputs, each element from one point."""
+    block, name = realize.block, name_of(realize)
+    if has_effects(realize):
+        raise ScheduleError(f"{name} has a call, `assert` or `return` whose order matters")
+    kinds = (IterVar.DataPar,) if block.init is None else (IterVar.DataPar, IterVar.CommReduce)
+    for axis in block.iter_vars:
+        if axis.iter_type not in kinds:
+            raise ScheduleError(
+                f"the axis `{axis.var.name}` of {name} is neither spatial nor reduced from an `init`"
+            )
+    if block.init is not None and not reduces_in_full(kernel, realize):
+        raise ScheduleError(f"the reduction of {name} does not have loops of its own")
+    local = {node.var for node in walk(kernel.func.body) if isinstance(node, Bind)}
+    local |= {stmt.loop_var for stmt in kernel.place(realize).path if isinstance(stmt, For)}
+    for var in undefined_vars(block):
+        if var in local:
+            raise ScheduleError(f"{name} uses `{var.name}`, which is not one of its axes")
+    if not (outputs := outputs_of(kernel, realize)):
+        raise ScheduleError(f"{name} writes nothing")
+    for buffer in outputs:
+        for write in kernel.writes(buffer):
+            if not is_within(write.place.path, realize):
+                raise ScheduleError(f"both {name} and {where(write)} write `{buffer.name}`")
+            if not isinstance(write.node, BufferStore) or not _is_pointwise(write, realize):
+                raise ScheduleError(f"{name} does not index `{buffer.name}` by its spatial axes")
+        if any(read.buffer is buffer for read in inputs_of(kernel, realize)):
+            raise ScheduleError(f"{name} reads `{buffer.name}`, which it also writes")
+
+
+def _is_pointwise(write: Access, realize: SBlockRealize) -> bool:
+    used = {index for index in write.node.indices if isinstance(index, Var)}
+    return write.is_direct and all(
+        (axis.var in used) == (axis.iter_type == IterVar.DataPar)
+        for axis in realize.block.iter_vars
+        if normal_form(axis.dom.extent) != 1
+    )
+
+
+def check_temporary(kernel: Kernel, realize: SBlockRealize) -> None:
+    for buffer in outputs_of(kernel, realize):
+        if buffer not in kernel.declarations:
+            raise ScheduleError(
+                f"{name_of(realize)} writes `{buffer.name}`, which is an output of the kernel",
+                "move it with `reverse_compute_at` or `reverse_compute_inline`",
+            )
+
+
+def check_declared(kernel: Kernel, accesses: Iterable[Access]) -> None:
+    """Refuse accesses that have moved out of the reach of a temporary's declaration."""
+    for access in accesses:
+        if access.buffer in kernel.func.buffer_map.values():
+            continue
+        path = kernel.declarations[access.buffer].path if access.is_declared else ()
+        if not path or not is_within(
+            access.place.path, path[-1 - isinstance(path[-1], AllocBuffer)]
+        ):
+            raise ScheduleError(f"`{access.buffer.name}` does not exist where {where(access)} goes")
+
+
+def check_whole(kernel: Kernel, realize: SBlockRealize) -> None:
+    """Refuse a block unless its loops take it over its whole domain."""
+    axes, place = realize.block.iter_vars, kernel.place(realize)
+    sweep = kernel.sweep(place, 0, [kernel.dimension(axis.var) for axis in axes])
+    repeats = all(isinstance(extent, int) and extent > 0 for extent in sweep.unused())
+    if not (place.is_certain and repeats and sweep.reaches(domain_of(kernel, axes))):
+        raise ScheduleError(f"{name_of(realize)} may not run for every value of its axes")
+
+
+def check_final(kernel: Kernel, reads: Sequence[Access]) -> None:
+    """Refuse unless each read finds the value that its element keeps to the end of the kernel."""
+    pending, recomputed = list(reads), set()
+    while pending:
+        read = pending.pop()
+        writes = kernel.writes(read.buffer)
+        for write in writes:
+            depth = write.place.shared_depth(read.place)
+            if write.order < read.order and all(owns([write, read], n, n) for n in range(depth)):
+                continue
+            # A stage gives the same value however often it runs, if its own inputs are final.
+            if (
+                write.order > read.order
+                or write.block is None
+                or not covers(writes[0], read, depth)
+            ):
+                raise ScheduleError(
+                    f"{where(read)} may read an element of `{read.buffer.name}` "
+                    f"before {where(write)} has finished it"
+                )
+            if write.block not in recomputed:
+                recomputed.add(write.block)
+                check_stage(kernel, write.block)
+                pending += inputs_of(kernel, write.block)
