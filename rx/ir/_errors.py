@@ -92,6 +92,7 @@ class MismatchError(Error, ValueError):
     lhs: object = None
     rhs: object = None
     path: AccessPath | None = None
+    _displayed_for: object = None  # IPython asks twice for each traceback.
 
     def _repr_html_(self) -> str:
         from rx.printer._html import mismatch_html
@@ -103,7 +104,9 @@ class MismatchError(Error, ValueError):
 
         if not in_notebook():
             return super()._render_traceback_()
-        display_in_notebook(self._repr_html_(), str(self))
+        if self._displayed_for is not self.__traceback__:
+            self._displayed_for = self.__traceback__
+            display_in_notebook(self._repr_html_(), str(self))
         return short_traceback(self, self.message.partition("\n")[0])
 
 

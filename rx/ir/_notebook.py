@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from traceback import extract_tb, format_exception_only, format_list
@@ -42,7 +43,11 @@ def short_traceback(error: BaseException, message: str) -> list[str]:
         for frame in extract_tb(error.__traceback__)
         if not is_internal(frame.filename) and "IPython" not in Path(frame.filename).parts
     ]
-    lines = [*format_list(frames), f"\x1b[31m{type(error).__name__}\x1b[0m: {message}"]
+    if frames and f"--> {frames[-1][0]}:{frames[-1][1]}:" in message:
+        frames.pop()  # The message shows that line, with a caret.
+    kind = type(error).__name__
+    title = kind if os.environ.get("NO_COLOR") else f"\x1b[31m{kind}\x1b[0m"
+    lines = [*format_list(frames), f"{title}: {message}"]
     if error.__cause__ is not None:
         lines.append("caused by " + "".join(format_exception_only(error.__cause__)))
     return [line.rstrip("\n") for line in lines]

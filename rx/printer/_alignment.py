@@ -62,7 +62,13 @@ def aligned(error: MismatchError) -> Iterator[Row | None]:
 
 
 def _paired(left: list[Line], right: list[Line]) -> Iterator[Row]:
-    matcher = SequenceMatcher(None, _keys(left, "left"), _keys(right, "right"), autojunk=False)
+    # If the first difference is in which variable is meant, only the marks tell the lines apart.
+    look_alike = len({_key(line) for line in left + right if line.marked}) == 1
+    left_keys, right_keys = (
+        [side if line.marked and look_alike else _key(line) for line in lines]
+        for side, lines in (("left", left), ("right", right))
+    )
+    matcher = SequenceMatcher(None, left_keys, right_keys, autojunk=False)
     for tag, left_start, left_stop, right_start, right_stop in matcher.get_opcodes():
         runs = left[left_start:left_stop], right[right_start:right_stop]
         yield from zip_longest(
@@ -70,11 +76,11 @@ def _paired(left: list[Line], right: list[Line]) -> Iterator[Row]:
         )
 
 
-def _keys(lines: list[Line], side: str) -> list[str]:
+def _key(line: Line) -> str:
     def erased(match: re.Match[str]) -> str:
         return match[0] if match[0][0] == '"' or iskeyword(match[0]) else "_"
 
-    return [side if line.marked else _STRING_OR_VARIABLE.sub(erased, line.text) for line in lines]
+    return _STRING_OR_VARIABLE.sub(erased, line.text)
 
 
 def unified(error: MismatchError) -> str:

@@ -6,12 +6,12 @@ from typing import Any
 
 from rx._lazy import np
 from rx.arith._expr import FloatImm, IntImm, PrimExpr
-from rx.arith._expr import Var as ScalarVar
 from rx.core._expr import Binding, Call, DataflowVar, Function, If, SeqExpr, Var, bindings_of
 from rx.ir._attrs import Attrs
 from rx.ir._equal import structural_equal
 from rx.ir._errors import count
 from rx.ir._expr import BaseFunc, GlobalVar
+from rx.ir._node import Node
 from rx.ir._op import Op
 from rx.ir._path import AccessPath, Key
 from rx.ir._span import clip, underline
@@ -20,6 +20,7 @@ from rx.printer._data import listed
 from rx.printer._locate import locate
 from rx.printer._options import Options
 from rx.printer._script import script
+from rx.tir._buffer import Buffer
 
 _CONTEXT_LINES = 2
 _LONGEST_QUOTE = 60
@@ -70,14 +71,24 @@ def summarise(lhs: Any, rhs: Any, path: AccessPath) -> tuple[str, list[AccessPat
 
 
 def _on_the_right(lhs: Any, rhs: Any, path: AccessPath) -> AccessPath:
-    """The same path, but with the right side's own parameter as the key of a `buffer_map`."""
-    steps: list[Any] = list(path.steps)
-    if "buffer_map" in steps[:-1]:
-        depth = steps.index("buffer_map")
-        left, right = path.follow(lhs)[depth], path.follow(rhs)[depth]
-        key = steps[depth + 1].key
-        steps[depth + 1] = Key(dict(zip(left.params, right.params, strict=False)).get(key, key))
+    """The same path, but with the right side's own variable wherever one is the key of a dict."""
+    steps = list(path.steps)
+    for depth, step in enumerate(path.steps):
+        if not (isinstance(step, Key) and _is_variable(step.key)):
+            continue
+        trails = path.follow(lhs), AccessPath(steps).follow(rhs)
+        if steps[depth - 1] == "buffer_map":
+            left, right = (trail[depth - 1].params for trail in trails)
+        elif depth + 1 < len(steps) and step.key not in trails[1][depth]:
+            left, right = (trail[depth] for trail in trails)
+        else:
+            continue
+        steps[depth] = Key(dict(zip(left, right, strict=False)).get(step.key, step.key))
     return AccessPath(steps)
+
+
+def _is_variable(value: object) -> bool:
+    return isinstance(value, Node) and value._is_variable
 
 
 def _excerpt(root: Any, path: AccessPath) -> list[str]:
@@ -102,6 +113,8 @@ def _kind_of(value: object) -> str:
 def _quoted(value: Any) -> str:
     if isinstance(value, Op):
         return value.name
+    if isinstance(value, Buffer):
+        return f"`{value.name}`"
     if isinstance(value, Binding):
         value = value.var
     bare = "int64" if _kind_of(value) == "int64" else "int32"
@@ -129,13 +142,15 @@ def _sentence(lhs: Any, rhs: Any, path: AccessPath, right_path: AccessPath) -> s
     if isinstance(left, Tensor) and isinstance(right, Tensor):
         return _data_difference(left, right)
     subject, texts = _subject(list(steps), trails[0]), [_quoted(left), _quoted(right)]
+    if steps[-2:-1] == ("dims",) and (left is None or right is None):
+        texts[right is None] = "unknown"
     if {type(left), type(right)} == {Attrs, type(None)}:
         return f"only the call on the {_SIDES[left is None]} has attributes"
     if {type(left), type(right)} == {Var, DataflowVar}:
         side = _SIDES[isinstance(left, DataflowVar)]
         return f"{texts[0]} is visible outside its dataflow block only on the {side}"
     if texts[0] == texts[1]:
-        if isinstance(left, (Var, ScalarVar)) and isinstance(right, (Var, ScalarVar)):
+        if _is_variable(left) and _is_variable(right):
             return (
                 f"{subject} is named {texts[0]} on both sides, but is not the same variable "
                 "(if it is free, pass `map_free_vars=True`)"
@@ -166,7 +181,8 @@ def _noun(field: str) -> str:
 
 def _owner(trail: list[Any]) -> str:
     for node in reversed(trail):
-        if isinstance(node, (Var, Binding)) or (isinstance(node, Call) and type(node.op) is Op):
+        is_operator = isinstance(node, Call) and type(node.op) is Op
+        if is_operator or isinstance(node, (Var, Binding, Buffer)):
             return f" of {_quoted(node.op if isinstance(node, Call) else node)}"
         if isinstance(node, Function):
             break

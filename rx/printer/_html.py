@@ -39,7 +39,7 @@ _DOTTED = re.compile(r"[\w.]+")
 
 
 def script_html(text: str) -> str:
-    """A highlighted script. In a long one, each function is folded."""
+    """A highlighted script. In a long one, each function is folded, except for a short `main`."""
     in_colour = len(text) <= _MOST_COLOURED
     text = re.sub(r"\A(# from .*\n)+\n", "", text)
 
@@ -48,10 +48,11 @@ def script_html(text: str) -> str:
         return f'<pre style="{_CODE};white-space:pre;overflow-x:auto">{code}</pre>'
 
     def folded(summary: str, part: str) -> str:
-        size = count(part.count("\n") + 1, "line")
+        size = part.count("\n") + 1
         style = "cursor:pointer;display:list-item;font-family:monospace"
-        title = f'<summary style="{style}">{escape(summary)} ({size})</summary>'
-        return f"<details>{title}{block(part)}</details>"
+        title = f'<summary style="{style}">{escape(summary)} ({count(size, "line")})</summary>'
+        state = " open" if summary == "def main" and size < _LONGEST_UNFOLDED else ""
+        return f"<details{state}>{title}{block(part)}</details>"
 
     if text.count("\n") < _LONGEST_UNFOLDED:
         return block(text)
@@ -94,7 +95,8 @@ def mismatch_html(error: MismatchError) -> str:
     body = "".join(f'<tr style="background:none;color:inherit">{row}</tr>' for row in rows)
     style = "width:100%;table-layout:fixed;border-collapse:collapse;color:inherit"
     sentence = escape(error.message.partition("\n")[0])
-    return f'<p>{sentence}</p><table style="{style}">{body}</table>'
+    remedy = f"<p>help: {escape(error.remedy)}</p>" if error.remedy else ""
+    return f'<p>{sentence}</p><table style="{style}">{body}</table>{remedy}'
 
 
 def _cells(row: Sequence[Line | None]) -> str:

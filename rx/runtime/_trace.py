@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from html import escape
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rx.analysis._effects import is_allocation
 from rx.core._expr import Binding, Call, Function, Id, SeqExpr, Var, bindings_of
 from rx.core._visitor import post_order_visit
+from rx.ir._errors import Error, KindError, UnknownNameError, suggest
 from rx.ir._expr import BaseFunc
-from rx.ir._errors import KindError, UnknownNameError, suggest
 from rx.ir._module import IRModule
 from rx.ir._op import Op
 from rx.ir._tensor import dtype_of
-from rx.runtime._interpreter import Closure, Interpreter, entry_point
+from rx.runtime._check import Checker
+from rx.runtime._interpreter import Closure, Interpreter, Scope, entry_point
 from rx.runtime._plan import plan_function
 from rx.runtime._values import from_host, map_arrays
 
@@ -33,8 +36,12 @@ def trace(function_or_module: Function | IRModule, *args: Any, entry: str | None
     if not isinstance(function, Function):
         raise KindError("a kernel has no bindings to trace", "trace a function that calls it")
     recorder = _Recorder(module, function)
-    for param, arg in zip(function.params, from_host(args), strict=False):
-        recorder.record(param, arg, None)
+    scope: Scope = {}
+    checker = Checker(scope)
+    with suppress(Error):  # The run reports a bad argument, and gives its place.
+        for param, arg in zip(function.params, from_host(args), strict=False):
+            scope[param.vid] = checker.accept(param.struct_info, arg, "")
+            recorder.record(param, scope[param.vid], None)
     plan_function(function, module)  # So that preparing is not charged to the first binding.
     recorder.started = perf_counter()
     result = Interpreter(module, observe=recorder).call(function, args)
@@ -93,7 +100,9 @@ class Trace(Mapping[str, Any]):
             return f"<tr{tint}>{''.join(cells)}</tr>"
 
         rows = list(map(line, self._rows()))
-        table = f"<table><thead>{line(_HEADINGS, 'th')}</thead><tbody>{''.join(rows)}</tbody></table>"
+        table = (
+            f"<table><thead>{line(_HEADINGS, 'th')}</thead><tbody>{''.join(rows)}</tbody></table>"
+        )
         if len(rows) <= _MOST_UNFOLDED:
             return table
         summary = f"{len(self)} values"
@@ -118,7 +127,7 @@ class _Recorder:
     def __call__(self, binding: Binding, value: Any) -> None:
         seconds = perf_counter() - self.started
         expr = binding.value
-        if isinstance(expr, Call) and type(expr.op) is Op and ".alloc_" in expr.op.name:
+        if is_allocation(expr):
             # Fresh memory may hold anything, so it counts once a call has been given it.
             self._unfilled[binding.var.vid] = value
         else:

@@ -16,6 +16,7 @@ from rx.ir._errors import ArgumentError, Error, FailedAssertionError, KindError,
 from rx.ir._expr import BaseFunc
 from rx.ir._module import IRModule
 from rx.ir._node import Node
+from rx.ir._tensor import dtype_of
 from rx.runtime._interpreter import run
 from rx.runtime._values import from_host, map_arrays
 from rx.script._entry import from_source
@@ -110,13 +111,26 @@ def _difference_from_reference(
                 return f"it fails: {found}\n{inputs}"
             if not isinstance(wanted, (np.ndarray, np.generic, int, float, tuple, str)):
                 raise CannotCheck(f"the reference returned `{wanted!r}`")
-            if mismatch := value_mismatch(wanted, found, trials.tolerance):
+            if mismatch := value_mismatch(_rounded(wanted, found), found, trials.tolerance):
                 return f"in the result, {mismatch}\n{inputs}"
             has_run = True
             break
     if not has_run:
         raise CannotCheck(reason)
     return None
+
+
+def _rounded(wanted: Any, found: Any) -> Any:
+    """The reference's result, with float64 rounded to the program's kind of float.
+
+    NumPy widens to float64 at the touch of an `np.sqrt(8)`, and a finer reference is no fault.
+    """
+    if type(wanted) is type(found) is tuple and len(wanted) == len(found):
+        return tuple(map(_rounded, wanted, found))
+    is_double = isinstance(wanted, float) or getattr(wanted, "dtype", "bool") == np.float64
+    if is_double and isinstance(found, np.ndarray) and dtype_of(found).is_float:
+        return np.asarray(wanted).astype(found.dtype)
+    return wanted
 
 
 def assert_matches_file(node: Program, path: str | os.PathLike[str]) -> None:

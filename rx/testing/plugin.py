@@ -63,7 +63,8 @@ def pytest_assertrepr_compare(op: str, left: object, right: object) -> list[str]
     try:
         assert_structural_equal(left, right)
     except MismatchError as error:
-        return str(error).splitlines()
+        sentence, *rest = str(error).splitlines()
+        return [f"left == right, but they are {sentence}", *rest]
     return [
         f"two {type(left).__name__} objects are structurally equal, but `==` asks if they are one",
         "use `rx.assert_structural_equal`",

@@ -33,7 +33,7 @@ _PREAMBLE = """\
 digraph rx {
 graph [fontname="Helvetica", fontsize=10, bgcolor=white, pad=0.15, ranksep=0.25, labeljust=l];
 node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled", color="#8793a3",
-      height=0.3, margin="0.12,0.05"];
+      height=0.3, margin="0.1,0.03"];
 edge [fontname="Helvetica", fontsize=9, color="#8793a3", fontcolor="#39424e", arrowsize=0.7];"""
 _BOUNDARY, _OPERATOR, _CALL, _STRUCTURE = "#dff3e3", "#e3edfb", "#fdeed8", "#f0f0f0"
 _LONGEST_LABEL = 60
@@ -78,10 +78,11 @@ class _Drawing:
         notes = [operand.text + operand.field for operand in operands if operand.node is None]
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES - 1 :] = [f"and {len(notes) - _MOST_NOTES + 1} more"]
-        label = f"{_text(name)} = " * bool(name) + _text(title)
-        label += "".join(
-            f'<br/><font point-size="8" color="#566070">{_text(note)}</font>' for note in notes
-        )
+        rows = [f"{_text(name)} = " * bool(name) + _text(title)]
+        rows += (f'<font point-size="8" color="#566070">{_text(note)}</font>' for note in notes)
+        # Unlike line breaks, a table leaves room between the lines.
+        cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
+        label = f'<table border="0" cellpadding="0" cellspacing="2">{cells}</table>'
         self.lines.append(f'{node} [label=<{label}>, fillcolor="{colour}"];')
         for operand in operands:
             if operand.node is not None:
@@ -188,8 +189,8 @@ def _describe(sinfo: StructInfo | None) -> str:
 
 def _text(text: str) -> str:
     """Text for an HTML-like label, in which Graphviz also reads escapes such as `\\N`."""
-    if len(text) > _LONGEST_LABEL:
-        text = text[: _LONGEST_LABEL - 3] + "..."
+    if len(text) > _LONGEST_LABEL + 3:  # The end stays, since that is where a shape is.
+        text = f"{text[: _LONGEST_LABEL // 3]}...{text[-_LONGEST_LABEL * 2 // 3 :]}"
     printable = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
     # A bracket would end the entity that Graphviz's XML parser wraps around a label.
     return escape(printable).replace("\\", "\\\\").replace("]", "&#93;") or " "

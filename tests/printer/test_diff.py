@@ -114,3 +114,25 @@ def test_kernels():
         "@T.prim_func\ndef f(A: T.Buffer((4,), 'int32')):\n for i in range(4): A[i] = A[i] + {}"
     )
     assert underlined(message(*(from_source(kernel.format(n)) for n in (2, 3)))) == ["2", "3"]
+
+
+STRIDED = "@T.prim_func\ndef f(a: T.handle):\n A = T.match_buffer(a, (4, 4), strides={})"
+
+
+@pytest.mark.parametrize(
+    ("strides", "sentence"),
+    [
+        ((8, 1), "stride 0 of `A` is `4` on the left, but `8` on the right"),
+        ((), "the left has 2 strides, but the right has 0"),
+    ],
+)
+def test_strides(strides, sentence):
+    kernels = [from_source(STRIDED.format(s) + "\n T.evaluate(0)") for s in ((4, 1), strides)]
+    assert sentence in message(*kernels)
+    with pytest.raises(rx.MismatchError, match=sentence):
+        rx.assert_structural_equal(*([k.params, k.buffer_map] for k in kernels), map_free_vars=True)
+
+
+def test_an_unknown_dimension():
+    text = message(rx.TensorStructInfo([1]), rx.TensorStructInfo(ndim=1))
+    assert "dimension 0 is `1` on the left, but unknown on the right" in text
