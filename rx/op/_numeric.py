@@ -10,6 +10,8 @@ from rx import topi
 from rx._lazy import np
 from rx.ir._dtype import FLOAT32, INT64, DataType
 
+_FEW_ROWS = 256
+
 
 def is_float(array: Any) -> bool:
     return array.dtype.kind in "fV"  # NumPy files bfloat16 and its kin under "V".
@@ -56,5 +58,8 @@ def matrix_product(a: Any, b: Any) -> Any:
     a, b = widened(a), widened(b)
     if a.ndim > 2 and b.ndim == 2:  # One large product is faster than a batch of small ones.
         rows = a.reshape(prod(a.shape[:-1]), a.shape[-1])
-        return (rows @ b).reshape(*a.shape[:-1], b.shape[1])
+        return matrix_product(rows, b).reshape(*a.shape[:-1], b.shape[1])
+    if a.ndim == b.ndim == 2 and b.flags.f_contiguous and len(a) <= _FEW_ROWS <= min(b.shape):
+        # For a large transposed weight, OpenBLAS is about a quarter faster this way round.
+        return (b.T @ a.T).T
     return a @ b

@@ -17,7 +17,7 @@ from rx.op._define import Fusion, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import real
-from rx.tir._special import GELU_CUBIC, SELU_ALPHA, SELU_SCALE, erf, sigmoid
+from rx.tir._special import GELU_CUBIC, SELU_ALPHA, SELU_SCALE, erf, in_chunks
 
 __all__ = [
     "dropout",
@@ -117,8 +117,7 @@ def _gate(x: Any, signed_gate: Any) -> Any:
 
 
 def _gelu(data: Array) -> Any:
-    x = widened(data)
-    return _gate(x, erf(x * math.sqrt(0.5)))
+    return in_chunks(lambda x: _gate(x, erf(x * math.sqrt(0.5))), widened(data))
 
 
 @operator(
@@ -134,8 +133,10 @@ def gelu(data: Expr) -> Call:
 
 
 def _gelu_tanh(data: Array) -> Any:
-    x = widened(data)
-    return _gate(x, np.tanh(math.sqrt(2 / math.pi) * x * (1 + GELU_CUBIC * x * x)))
+    def gated(x: Any) -> Any:
+        return _gate(x, np.tanh(math.sqrt(2 / math.pi) * x * (1 + GELU_CUBIC * x * x)))
+
+    return in_chunks(gated, widened(data))
 
 
 @operator(
@@ -168,8 +169,7 @@ def selu(data: Expr) -> Call:
 
 
 def _silu(data: Array) -> Any:
-    x = widened(data)
-    return x * sigmoid(x)
+    return in_chunks(lambda x: x / (1 + np.exp(-x)), widened(data))
 
 
 @operator(

@@ -32,6 +32,7 @@ __all__ = [
 ]
 
 _MOST_COLUMN_ELEMENTS = 1 << 20  # Images are unrolled a few at a time, to bound the memory.
+_CACHED_COLUMN_ELEMENTS = 1 << 17  # And so are groups, to be multiplied while still in the cache.
 
 
 class _Convolution:
@@ -114,6 +115,12 @@ def _unrolled(x: Any, window: Sequence[Slide], counts: Sequence[int]) -> Any:
     )
 
 
+def _pieces(count: int, size: int, most: int) -> list[slice]:
+    """Runs of `count` items of one size, each with at most `most` elements or with one item."""
+    step = max(1, most // max(1, size))
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
 def _conv(data: Array, weight: Array, *, result: TensorStructInfo, **attrs: Any) -> Any:
     conv = _Convolution(attrs, "OI")
     x, w = conv.operands(data, weight, result.dtype)
@@ -122,12 +129,13 @@ def _conv(data: Array, weight: Array, *, result: TensorStructInfo, **attrs: Any)
     batch, groups, depth, places = len(x), conv.groups, prod(w.shape[1:]), prod(counts)
     filters = w.reshape(groups, len(w) // groups, depth)
     out = np.empty((*filters.shape[:2], batch * places), x.dtype)
-    step = max(1, _MOST_COLUMN_ELEMENTS // max(1, groups * depth * places))
-    for start in range(0, batch, step):
-        images = padded(x[start : start + step], window, counts, 0)
-        columns = np.ascontiguousarray(_unrolled(images, window, counts))
-        part = out[..., start * places : (start + step) * places]
-        np.matmul(filters, columns.reshape(groups, depth, part.shape[2]), out=part)
+    for images in _pieces(batch, groups * depth * places, _MOST_COLUMN_ELEMENTS):
+        unrolled = _unrolled(padded(x[images], window, counts, 0), window, counts)
+        part = out[..., images.start * places : images.stop * places]
+        for some in _pieces(groups, depth * part.shape[2], _CACHED_COLUMN_ELEMENTS):
+            channels = unrolled[some.start * w.shape[1] : some.stop * w.shape[1]]
+            shape = len(filters[some]), depth, part.shape[2]
+            np.matmul(filters[some], np.ascontiguousarray(channels).reshape(shape), out=part[some])
     return conv.output(out.reshape(len(w), batch, *counts).swapaxes(0, 1), result.dtype)
 
 

@@ -48,6 +48,8 @@ def _check_parameters(
 
 def _along(parameter: Array, axes: Sequence[int], ndim: int) -> Any:
     """A parameter that lies on `axes` of a tensor of rank `ndim`, ready to broadcast."""
+    if len(axes) == 1:  # `moveaxis` takes longer than the arithmetic of a small layer.
+        return widened(parameter).reshape(parameter.shape + (1,) * (~axes[0] % ndim))
     extended = widened(parameter).reshape(parameter.shape + (1,) * (ndim - len(axes)))
     return np.moveaxis(extended, range(len(axes)), axes)
 
@@ -56,13 +58,15 @@ def _mean(x: Any, axes: Sequence[int]) -> Any:
     return x.sum(tuple(axes), keepdims=True) / prod(x.shape[axis] for axis in axes)
 
 
-def _over_root_mean_square(x: Any, axes: Sequence[int], epsilon: float) -> Any:
-    return x * (1 / np.sqrt(_mean(x * x, axes) + epsilon))
+def _inverse_root_mean_square(x: Any, axes: Sequence[int], epsilon: float) -> Any:
+    return 1 / np.sqrt(_mean(x * x, axes) + epsilon)
 
 
 def _standardized(data: Array, axes: Sequence[int], epsilon: float) -> Any:
     x = widened(data)
-    return _over_root_mean_square(x - _mean(x, axes), axes, epsilon)
+    centered = x - _mean(x, axes)
+    centered *= _inverse_root_mean_square(centered, axes, epsilon)
+    return centered
 
 
 def _affine(
@@ -325,7 +329,8 @@ def _infer_rms_norm(
 
 
 def _rms_norm(data: Array, weight: Array, *, axes: Sequence[int], epsilon: float) -> Any:
-    x = _over_root_mean_square(widened(data), axes, epsilon)
+    x = widened(data)
+    x = x * _inverse_root_mean_square(x, axes, epsilon)
     x *= _along(weight, axes, data.ndim)
     return x
 
