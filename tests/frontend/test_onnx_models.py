@@ -1,0 +1,47 @@
+"""Stock models through PyTorch's ONNX exporters, into rx, and back out to ONNX Runtime."""
+
+import os
+
+import numpy as np
+import pytest
+
+import rx
+from support import models
+from support.onnx_models import export, operators
+from support.onnx_runtime import run_exported
+
+on_request = pytest.mark.skipif(os.environ.get("RX_PRETRAINED") != "1", reason="RX_PRETRAINED=1")
+
+
+def round_trip(case, path, exporter):
+    """Export at one size and compare with PyTorch at another. Return the imported module."""
+    export(case, path, dynamo=exporter == "dynamo")
+    mod = rx.frontend.onnx.from_onnx(path)
+    assert rx.analysis.well_formed(mod)
+    arguments = [tensor.numpy() for tensor in case.other]
+    with models.torch.no_grad():
+        expected = case.module(*case.other).numpy()
+    results = {"rx.run": rx.run(mod, *arguments), "to_onnx": run_exported(mod, *arguments)[0]}
+    for way, result in results.items():
+        np.testing.assert_allclose(result, expected, rtol=1e-3, atol=2e-3)
+        print(f"{way}: the largest error is {np.abs(np.asarray(result) - expected).max():.0e}")
+    return mod
+
+
+# The exporter that is built on `torch.export` takes seconds even for a tiny model.
+@pytest.mark.parametrize(
+    ("name", "exporter"), [*((name, "torchscript") for name in models.NAMES), ("vit", "dynamo")]
+)
+def test_small(name, exporter, tmp_path):
+    case = models.small(name)
+    mod = round_trip(case, tmp_path / "model.onnx", exporter)
+    assert [param.name_hint for param in mod["main"].params] == case.input_names
+    assert mod["main"].ret_struct_info.shape[0].name == "batch"
+    assert not {"shape_of", "tensor_to_shape", "dynamic_strided_slice"} & set(operators(mod))
+
+
+@on_request
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+@pytest.mark.parametrize("name", models.PRETRAINED)
+def test_pretrained(name, exporter, tmp_path):
+    round_trip(models.pretrained(name), tmp_path / "model.onnx", exporter)
