@@ -158,8 +158,8 @@ def device(device_type: int | builtins.str, index: int = 0) -> Device:
     return Device(device_type, index)
 
 
-def cpu(index: int = 0) -> Device:
-    return Device("cpu", index)
+def cpu(dev_id: int = 0) -> Device:
+    return Device("cpu", dev_id)
 
 
 def cuda(dev_id: int = 0) -> Device:
