@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
-from math import prod
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 from rx.arith import _expr as nodes
@@ -20,7 +20,7 @@ from rx.backend._arithmetic import (
     register_type,
 )
 from rx.backend._llvm import ROUTINE_PARAMS
-from rx.backend._schedule import continues, schedule, simple_offset
+from rx.backend._schedule import as_tiles, continues, schedule, simple_offset
 from rx.ir._dtype import BOOL, FLOAT32, INT64, DataType
 from rx.ir._errors import UnsupportedError
 from rx.ir._node import Node
@@ -45,6 +45,7 @@ from rx.tir._stmt import (
 )
 
 _LONGEST_UNROLL = 256
+_MOST_LANES = 64
 
 
 def frame_dtype(dtype: DataType) -> DataType:
@@ -56,6 +57,10 @@ def _hint(loop: Loop, length: Dim | None, is_reduction: bool) -> str:
     """How to unroll. Left to itself, LLVM spends most of its time on copies that gain nothing."""
     if loop.kind == ForKind.UNROLLED and isinstance(length, int) and length <= _LONGEST_UNROLL:
         return "unroll.full"
+    if loop.kind == ForKind.VECTORIZED and isinstance(length, int):
+        lanes = gcd(length, _MOST_LANES)  # So that no iteration is left over.
+        if lanes >= 4 or lanes == length:
+            return f"unroll.disable vectorize.width={lanes} interleave.count=1"
     return "unroll.runtime.disable" if is_reduction else "unroll.disable"
 
 
@@ -94,6 +99,7 @@ class Generator:
         self._extents: dict[Atom, Dim] = {}  # Of the loops around this point.
         self._parts: dict[Var, tuple[str, str]] = {}  # Loops that run only part of their range.
         self._known: dict[int, str] = {}
+        self._flags = ""  # For sums and products of floats.
 
     def routine(self, name: str, stmt: Stmt, shared: Loop | None) -> None:
         """Write a routine whose tasks are the iterations of `shared`, or else a single one."""
@@ -134,6 +140,12 @@ class Generator:
             if stmt.else_case is not None:
                 with out.unless(condition):
                     self._statement(stmt.else_case)
+        elif isinstance(stmt, Nest) and (tiles := as_tiles(stmt)) is not None:
+            with self._loops(tiles.outer):
+                is_whole = self._evaluate(tiles.is_whole)
+                for branch, nest in ((out.when, tiles.whole), (out.unless, tiles.edge)):
+                    with branch(is_whole):
+                        self._nest(nest)
         elif isinstance(stmt, Nest):
             self._nest(stmt)
         elif isinstance(stmt, For):
@@ -203,7 +215,9 @@ class Generator:
                 if update is not None and order.in_register:
                     self._reduce(update, order.in_register)
                 else:
+                    self._flags = "contract" if update else ""
                     self._statement(nest.body)
+                    self._flags = ""
         self._parts, self._extents = outer_parts, outer_extents
 
     def _merged(self, loops: Sequence[Loop], nest: Nest) -> list[Loop]:
@@ -316,7 +330,8 @@ class Generator:
             if isinstance(expr, DIVISIONS) and not expr.dtype.is_float:
                 with out.when(out.binary(nodes.EQ, expr.dtype, b, "0")):
                     self._exit(expr)
-            value = out.binary(type(expr), expr.a.dtype, a, b)
+            flags = self._flags if expr.dtype.is_float else ""
+            value = out.binary(type(expr), expr.a.dtype, a, b, flags)
         elif isinstance(expr, BufferLoad):
             value = self._load(expr.buffer, (yield self._address(expr)))
         elif isinstance(expr, nodes.Cast):

@@ -56,7 +56,7 @@ class Contraction(NamedTuple):
 
 def as_contraction(stmt: Stmt) -> Contraction | None:
     """The parts of a nest that has both rows and columns."""
-    if not isinstance(stmt, Nest) or not stmt.reduced:
+    if not isinstance(stmt, Nest) or not stmt.reduced or stmt.is_scheduled:
         return None
     update = as_accumulation(stmt.body)
     if update is None or update.guard is not None or update.combine is not Add:

@@ -44,6 +44,8 @@ def inline_temporaries(body: Stmt) -> Stmt:
 def _inlined(allocation: AllocBuffer, producer: Stmt, consumer: Stmt) -> Stmt | None:
     if not isinstance(producer, Nest) or not isinstance(consumer, Nest):
         return None
+    if producer.is_scheduled or consumer.is_scheduled:
+        return None
     store, buffer = producer.body, allocation.buffer
     if not isinstance(store, BufferStore) or not isinstance(consumer.body, BufferStore):
         return None

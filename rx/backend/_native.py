@@ -10,18 +10,18 @@ import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rx.arith._evaluate import evaluate, variables_in
-from rx.arith._expr import IntImm, PrimExpr, Var
+from rx.arith._expr import PrimExpr, Var
 from rx.backend._codegen import Exit, Generator, frame_dtype
 from rx.backend._contraction import Product, as_contraction, prepare
 from rx.backend._inline import inline_temporaries
 from rx.backend._llvm import MachineCode, Routine
 from rx.backend._ranges import Ranges
+from rx.backend._scheduled import fits_stack, lower_scheduled
 from rx.backend._threads import share, thread_count
 from rx.ir._equal import structural_equal
 from rx.ir._errors import UnsupportedError
@@ -39,7 +39,6 @@ from rx.tir._stmt import AllocBuffer, AssertStmt, Bind, ForKind, Stmt, stmt_list
 
 _CACHED_KERNELS = 2048
 _CACHED_LAUNCHES = 64  # For each kernel.
-_LARGEST_ON_STACK = 4096  # In bytes.
 # In stores. Waking a thread pays sooner where the author asked for it.
 _WORK_PER_THREAD, _WORK_PER_REQUESTED_THREAD = 1 << 17, 1 << 12
 _FORMATS = {"float64": "d", "int64": "q", "uint64": "Q"}
@@ -113,7 +112,8 @@ class NativeKernel:
 
 
 def _native_body(func: PrimFunc, overlapping: bool) -> Stmt:
-    return inline_temporaries(plan_of(func).body(overlapping))
+    scheduled = None if overlapping else lower_scheduled(func)
+    return inline_temporaries(plan_of(func).body(overlapping) if scheduled is None else scheduled)
 
 
 def _counterpart(node: Node, root: Node, other_root: Node) -> Node:
@@ -168,7 +168,7 @@ class _Program:
         self._contractions = list(map(as_contraction, self._steps))
         outermost = {part.buffer for part in parts if isinstance(part, AllocBuffer)}
         self._allocated = [n.buffer for n in walk(self.body) if isinstance(n, AllocBuffer)]
-        self._on_heap = [b for b in self._allocated if b in outermost or not _fits_stack(b)]
+        self._on_heap = [b for b in self._allocated if b in outermost or not fits_stack(b)]
         self._codes: dict[tuple[frozenset[int], ...], _Code] = {}
 
     def launch(self, args: Sequence[Any], checked: bool) -> _Launch:
@@ -219,7 +219,7 @@ class _Program:
         return _Code(code, routines, generator.exits)
 
     def _shared_loop(self, stmt: Stmt, sizes: dict[Var, Any]) -> Loop | None:
-        """The loop for threads to share: one marked so, or else the outermost long one."""
+        """The loop for threads to share: one marked so, or without a schedule a long outer one."""
         if not isinstance(stmt, Nest):
             return None
         if any(isinstance(n, AllocBuffer) and n.buffer in self._on_heap for n in walk(stmt)):
@@ -229,15 +229,9 @@ class _Program:
             enough = 4 * thread_count()
             return loop.kind == ForKind.PARALLEL, min(evaluate(loop.extent, sizes), enough)
 
-        fixed = (loop for loop in stmt.spatial if _is_fixed(loop.extent, sizes))
+        free = (loop for loop in stmt.spatial if loop.kind == ForKind.PARALLEL or not loop.written)
+        fixed = (loop for loop in free if _is_fixed(loop.extent, sizes))
         return max(fixed, key=merit, default=None)
-
-
-def _fits_stack(buffer: Buffer) -> bool:
-    extents = [extent.value if isinstance(extent, IntImm) else -1 for extent in buffer.shape]
-    return (
-        min(extents, default=0) >= 0 and prod(extents) * buffer.dtype.itemsize <= _LARGEST_ON_STACK
-    )
 
 
 def _is_fixed(expr: PrimExpr, sizes: dict[Var, Any]) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from math import inf, prod
 from typing import NamedTuple
 
-from rx.arith._expr import IntImm
+from rx.arith._evaluate import substitute
+from rx.arith._expr import LT, IntImm, PrimExpr
 from rx.arith._normal import normal_form
 from rx.arith._poly import (
     QUOTIENT,
@@ -23,8 +24,8 @@ from rx.arith._poly import (
 from rx.backend._arithmetic import is_narrow_float
 from rx.ir._walk import post_order
 from rx.runtime._kernel._nest import Access, Loop, Nest, offset_of
-from rx.tir._inspect import Accumulation, linear_in, operands, walk
-from rx.tir._stmt import BufferStore, ForKind
+from rx.tir._inspect import Accumulation, conjuncts, is_stable, linear_in, mentions, operands, walk
+from rx.tir._stmt import BufferStore, ForKind, IfThenElse
 
 _UNROLLED_REDUCTION = 32  # LLVM unrolls this many steps, and vectorises the loop around them.
 _TRANSPOSE_TILE = 16
@@ -91,23 +92,24 @@ class Schedule(NamedTuple):
 
 def schedule(nest: Nest, update: Accumulation | None, extents: Mapping[Atom, Dim]) -> Schedule:
     """Put innermost the loop along which memory is adjacent, so that LLVM vectorises it."""
+    is_narrow = update is not None and is_narrow_float(update.store.buffer.dtype)
+    if nest.is_scheduled and not is_narrow:  # A narrow total must stay in a wider register.
+        return _as_written(nest, update)
     extents = {**extents, **{loop.var._atom: normal_form(loop.extent) for loop in nest.loops}}
     roots = [nest.body] if update is None else [update.term]
     offsets = [simple_offset(node, extents) for node in walk(*roots) if isinstance(node, Access)]
 
-    def merit(loop: Loop) -> tuple[bool, bool, float]:
-        fit = sum(_fit(offset, loop) for offset in offsets)
-        return loop.kind == ForKind.VECTORIZED, _length([loop]) >= 4, fit
+    def merit(loop: Loop) -> tuple[bool, float]:
+        return _length([loop]) >= 4, sum(_fit(offset, loop) for offset in offsets)
 
     def best_last(loops: Iterable[Loop]) -> list[Loop]:
         listed = list(loops)
         best = max(reversed(listed), key=merit, default=None)
         return sorted(listed, key=lambda loop: loop is best)
 
-    is_scheduled = any(loop.kind != ForKind.SERIAL for loop in nest.loops)
     spatial, reduced = list(nest.spatial), best_last(nest.reduced)
     if update is None:
-        if is_scheduled or not isinstance(nest.body, BufferStore):
+        if not isinstance(nest.body, BufferStore):
             return Schedule([], spatial, [])
         target = offsets[-1]
         spatial.sort(key=lambda loop: _fit(target, loop) == _ADJACENT)
@@ -124,12 +126,53 @@ def schedule(nest: Nest, update: Accumulation | None, extents: Mapping[Atom, Dim
     spatial = best_last(spatial)
     if (
         not spatial
-        or is_narrow_float(update.store.buffer.dtype)
-        or (_length(reduced) <= _UNROLLED_REDUCTION and not is_scheduled)
+        or is_narrow
+        or _length(reduced) <= _UNROLLED_REDUCTION
         or merit(reduced[-1]) >= merit(spatial[-1])
     ):
         return Schedule([], spatial, reduced)
     return Schedule([], [*spatial[:-1], *reduced, spatial[-1]], [])
+
+
+class Tiles(NamedTuple):
+    """A nest that was split unevenly. All but the tiles at the edge can do without the guard."""
+
+    outer: list[Loop]
+    is_whole: PrimExpr
+    whole: Nest
+    edge: Nest
+
+
+def as_tiles(nest: Nest) -> Tiles | None:
+    body = nest.body
+    if not nest.is_scheduled or not isinstance(body, IfThenElse) or body.else_case is not None:
+        return None
+    loops, depth = _written_order(nest), 0
+    for test in conjuncts(body.condition):
+        if not isinstance(test, LT) or not test.a.dtype.is_int or not is_stable(test):
+            return None
+        used = [n for n, loop in enumerate(loops) if mentions(loop.var, test)]
+        depth = max(depth, used[-2] + 1) if len(used) > 1 else depth
+    last = {loop.var: loop.extent - 1 for loop in loops[depth:]}
+    for test in conjuncts(body.condition):
+        gap = normal_form(test.a) - normal_form(test.b)  # type: ignore[attr-defined]
+        slopes = (gap - replace(gap, {var._atom: var._atom.poly - 1}) for var in last)
+        if not all(isinstance(slope, int) and slope >= 0 for slope in slopes):
+            return None  # The last iteration would not speak for the others.
+    inner = [[loop for loop in part if loop.var in last] for part in (nest.spatial, nest.reduced)]
+    whole, edge = (Nest(inner[0], inner[1], stmt) for stmt in (body.then_case, body))
+    return Tiles(loops[:depth], substitute(body.condition, last), whole, edge) if last else None
+
+
+def _written_order(nest: Nest) -> list[Loop]:
+    return sorted(nest.loops, key=lambda loop: loop.written or ())
+
+
+def _as_written(nest: Nest, update: Accumulation | None) -> Schedule:
+    loops = _written_order(nest)
+    reduced = {loop.var for loop in nest.reduced} if update and update.guard is None else set()
+    outer = max((n + 1 for n, loop in enumerate(loops) if loop.var not in reduced), default=0)
+    return Schedule([], loops[:outer], loops[outer:])
 
 
 def _length(loops: Iterable[Loop]) -> float:

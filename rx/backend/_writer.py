@@ -100,7 +100,7 @@ class Writer:
 
     @contextmanager
     def loop(self, start: object, stop: object, step: int = 1, hint: str = "") -> Iterator[str]:
-        """A counted loop, with a hint such as "unroll.full"."""
+        """A counted loop, with hints such as "unroll.disable vectorize.width=8"."""
         before, head, body, latch, after = self.block, *(self.label() for _ in range(4))
         self.do(f"br label %{head}")
         self.begin(head)
@@ -119,5 +119,8 @@ class Writer:
         if not hint:
             return ""
         name = f"!{next(self._serials)}"
-        self._declarations[f'{name} = distinct !{{{name}, !{{!"llvm.loop.{hint}"}}}}'] = None
+        parts = [name]
+        for key, _, value in (entry.partition("=") for entry in hint.split()):
+            parts.append(f'!{{!"llvm.loop.{key}"{value and f", i32 {value}"}}}')
+        self._declarations[f"{name} = distinct !{{{', '.join(parts)}}}"] = None
         return f", !llvm.loop {name}"

@@ -6,7 +6,7 @@ the very buffer that a parameter or an `AllocBuffer` declares.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -16,7 +16,7 @@ from rx.arith._expr import And, IntImm, PrimExpr, Var
 from rx.arith._normal import normal_form, to_expr
 from rx.ir._errors import UnsupportedError
 from rx.ir._walk import post_order
-from rx.runtime._kernel._nest import Access, Loop, Nest, in_any_order, in_order, strides_of
+from rx.runtime._kernel._nest import Access, Loop, Nest, Written, in_any_order, in_order, strides_of
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import conjuncts, is_stable, mentions, operands
@@ -38,14 +38,20 @@ from rx.tir._stmt import (
 Indices = Sequence[PrimExpr]
 
 
-def lower(func: PrimFunc, reorder: bool) -> Stmt:
+def lower(func: PrimFunc, reorder: bool, written: Mapping[Var, Written] | None = None) -> Stmt:
     """The body of a kernel. Without `reorder` it has no `Nest`, so its arrays may overlap."""
-    return _Lowering(func, in_any_order if reorder else in_order).statement(func.body)
+    nest = in_any_order if reorder else in_order
+    return _Lowering(func, nest, written or {}).statement(func.body)
 
 
 class _Lowering:
-    def __init__(self, func: PrimFunc, nest: Callable[[Sequence[Loop], Stmt], Stmt]) -> None:
-        self._nest = nest
+    def __init__(
+        self,
+        func: PrimFunc,
+        nest: Callable[[Sequence[Loop], Stmt], Stmt],
+        written: Mapping[Var, Written],
+    ) -> None:
+        self._nest, self._written = nest, written
         self._values: dict[Var, PrimExpr] = {}
         # By data pointer: each buffer as it is declared, and as the lowered body has it.
         self._declared = {buffer.data: (buffer, buffer) for buffer in func.buffer_map.values()}
@@ -159,7 +165,7 @@ class _Lowering:
             else:
                 counter = Var(var.name, var.dtype)
                 self._values[var] = counter + start
-                loops.append(Loop(counter, extent, stmt.kind))
+                loops.append(Loop(counter, extent, stmt.kind, self._written.get(var)))
             stmt = stmt.body
         if isinstance(stmt, SBlockRealize):
             return self._block(loops, stmt)

@@ -30,12 +30,20 @@ from rx.tir._stmt import (
 Access = BufferLoad | BufferStore
 
 
+class Written(NamedTuple):
+    """What is known of a loop that a schedule has put in its place."""
+
+    depth: int
+    is_independent: bool  # False if that is not proved yet.
+
+
 class Loop(NamedTuple):
     """A loop from 0."""
 
     var: Var
     extent: PrimExpr
     kind: int
+    written: Written | None = None
 
 
 class Nest(Stmt):
@@ -55,6 +63,10 @@ class Nest(Stmt):
     @property
     def loops(self) -> tuple[Loop, ...]:
         return self.spatial + self.reduced
+
+    @property
+    def is_scheduled(self) -> bool:
+        return any(loop.written for loop in self.loops)
 
 
 def strides_of(buffer: Buffer) -> list[Dim]:
@@ -125,6 +137,8 @@ def _is_independent(loop: Loop, body: Stmt) -> bool:
     nodes = walk(body)
     if any(map(has_effect, nodes)) or not is_stable(loop.extent):
         return False
+    if loop.written and loop.written.is_independent:
+        return True
     extents: dict[Var, Dim | None] = {}  # None for a variable that may have any value.
     for node in nodes:
         if isinstance(node, (Bind, Let)):
