@@ -1,16 +1,12 @@
 """Stock models through PyTorch's ONNX exporters, into rx, and back out to ONNX Runtime."""
 
-import os
-
 import numpy as np
 import pytest
 
 import rx
 from support import models
-from support.onnx_models import export, operators
+from support.onnx_models import export, on_request, operators
 from support.onnx_runtime import run_exported
-
-on_request = pytest.mark.skipif(os.environ.get("RX_PRETRAINED") != "1", reason="RX_PRETRAINED=1")
 
 
 def round_trip(case, path, exporter):

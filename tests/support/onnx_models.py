@@ -1,11 +1,14 @@
 """Small ONNX models written as text, and stock architectures as PyTorch exports them."""
 
+import os
 import warnings
 
 import numpy as np
 import pytest
 
 import rx
+
+on_request = pytest.mark.skipif(os.environ.get("RX_PRETRAINED") != "1", reason="RX_PRETRAINED=1")
 
 
 def parse(text, opset=18, **initializers):

@@ -1,15 +1,21 @@
-"""Running the node tests that ship in the `onnx` package."""
+"""Running the node tests that ship in `onnx`. Importing this skips the test file without it."""
 
 import warnings
+from functools import cache
 
+import ml_dtypes
 import numpy as np
-import onnx
-from onnx.backend.test.loader import load_model_tests
+import pytest
 
 import rx
 
+onnx = pytest.importorskip("onnx")
 
+
+@cache
 def load_cases():
+    from onnx.backend.test.loader import load_model_tests
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return load_model_tests(kind="node")
@@ -33,29 +39,41 @@ def _array(value):
     return onnx.numpy_helper.to_array(value) if is_proto else np.asarray(value)
 
 
-def _compare(actual, expected, case):
+def _is_within_tolerance(actual, expected, case):
+    """False if a result is off by no more than rounding. One that is further off raises."""
     if isinstance(expected, list):
-        for pair in zip(actual, expected, strict=True):
-            _compare(*pair, case)
-        return
+        verdicts = [
+            _is_within_tolerance(*pair, case) for pair in zip(actual, expected, strict=True)
+        ]
+        return all(verdicts)
     actual, expected = np.asarray(actual), _array(expected)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    if actual.dtype.kind in "biu":
+    dtype, pair = rx.DataType(actual.dtype), (actual.astype(float), expected.astype(float))
+    if not dtype.is_float:
         np.testing.assert_array_equal(actual, expected)
-    else:
-        # The 16-bit floats may be off by two units in the last place.
-        rtol = max(case.rtol, {"bfloat16": 2**-6, "float16": 2**-9}.get(actual.dtype.name, 0))
-        np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol, case.atol)
+        return True
+    # ONNX's own runner allows bfloat16 two units in the last place.
+    rtol = max(case.rtol, 2**-6 if dtype == "bfloat16" else 0)
+    if np.allclose(*pair, rtol, case.atol, equal_nan=True):
+        return True
+    # Some cases ask for more digits than their own graph keeps.
+    largest = np.abs(pair[1][np.isfinite(pair[1])]).max(initial=0)
+    unit = float(ml_dtypes.finfo(actual.dtype).eps) * largest if dtype.bits >= 16 else 0
+    np.testing.assert_allclose(*pair, rtol, unit)
+    return False
 
 
-def refusal(case):
-    """None if the case passes, or the message that refuses it. A wrong answer raises."""
+def outcome(case):
+    """Whether a case is "passed", "rounded" or "refused". A wrong answer raises."""
     model, inputs, outputs = _data(case)
     try:
         mod = rx.frontend.onnx.from_onnx(model)
     except rx.UnsupportedError as error:
-        return error.message
+        names = [node.op_type for node in model.graph.node]
+        names += [f"`{value.name}`" for value in model.graph.input]
+        assert any(name in error.message for name in names), error.message
+        return "refused"
     assert rx.analysis.well_formed(mod)
     results, outputs = rx.run(mod, *map(_array, inputs)), list(outputs)
-    _compare(results if len(outputs) > 1 else [results], outputs, case)
-    return None
+    is_close = _is_within_tolerance(results if len(outputs) > 1 else [results], outputs, case)
+    return "passed" if is_close else "rounded"

@@ -108,7 +108,9 @@ class TensorReader:
         if location not in self._files:
             path = self._folder / location
             try:
-                self._files[location] = np.asarray(np.memmap(path, "uint8", "r"))
+                is_empty = not path.stat().st_size  # Which cannot be mapped.
+                data = np.empty(0, "uint8") if is_empty else np.memmap(path, "uint8", "r")
+                self._files[location] = np.asarray(data)
             except OSError as error:
                 raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
         return self._files[location]

@@ -1,0 +1,218 @@
+"""What the importer does with a model as a whole: its files, sizes, functions and errors."""
+
+import numpy as np
+import pytest
+
+import rx
+from rx.script import R
+from support.onnx_models import operators, parse, run
+from support.onnx_runtime import onnx, run_model
+
+from_onnx = rx.frontend.onnx.from_onnx
+WEIGHT = np.arange(1200, dtype="float32").reshape(4, 300)
+X = np.linspace(-2, 2, 12, dtype="float32").reshape(3, 4)
+
+
+def linear():
+    return parse("g (float[n, 4] x) => (float[n, 300] y) { y = MatMul(x, w) }", w=WEIGHT)
+
+
+def assert_matches_runtime(model, *inputs):
+    mod = from_onnx(model)
+    assert rx.analysis.well_formed(mod)
+    for pair in zip(run(mod, *inputs), run_model(model, *inputs), strict=True):
+        np.testing.assert_allclose(*pair, rtol=1e-5, atol=1e-6, strict=True)
+    return mod
+
+
+def weights_of(mod):
+    calls = [binding.value for block in mod["main"].body.blocks for binding in block.bindings]
+    operands = [operand for call in calls for operand in call.args]
+    return [np.asarray(x.data) for x in operands if isinstance(x, rx.Constant)]
+
+
+@pytest.fixture
+def external(tmp_path):
+    path = tmp_path / "m.onnx"
+    onnx.save(linear(), path, save_as_external_data=True, location="m.data")
+    return path
+
+
+def test_arithmetic_on_shapes_leaves_no_trace():
+    model = parse(
+        """g (float[batch, seq, 8] x) => (float[a, 2, 4] y) {
+            shape = Shape(x)
+            b = Gather(shape, zero)
+            s = Gather(shape, one)
+            rows = Mul(b, s)
+            first = Unsqueeze(rows, axes)
+            target = Concat<axis = 0>(first, rest)
+            unused = Exp(x)
+            y = Reshape(x, target)
+        }""",
+        **{"zero": 0, "one": 1, "axes": [0], "rest": [2, -1]},
+    )
+    mod = assert_matches_runtime(model, np.ones((3, 5, 8), "float32"))
+    assert operators(mod) == ["reshape"]
+    assert str(mod["main"].ret_struct_info) == 'R.Tensor((batch * seq, 2, 4), dtype="float32")'
+
+
+def test_names_come_from_the_model_and_parse_back():
+    model = parse("g (float[n] x) => (float[n] y) { h = Relu(x) y = Neg(h) }")
+    relu, negative = model.graph.node
+    relu.output[0] = negative.input[0] = "/encoder/layer.0/Relu_output_0"
+    model.graph.input[0].name = relu.input[0] = 'input.1"\n'
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch size"
+    mod = from_onnx(model)
+    assert "encoder_layer_0_Relu: R.Tensor((batch_size,)" in mod.script()
+    assert mod["main"].params[0].name_hint == "input_1"
+    for each in (mod, from_onnx(model, sanitize_input_names=False)):
+        rx.assert_structural_equal(rx.script.from_source(each.script()), each)
+
+
+def test_sizes_keep_their_relations():
+    model = parse(
+        "g (float[n] x, float[m] y) => (float[m] z) { c = Concat<axis=0>(x, x) z = Add(c, y) }"
+    )
+    model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "2*n"
+    mod = assert_matches_runtime(model, X[0], X[1:].ravel())
+    with pytest.raises(rx.Error):
+        rx.run(mod, X[0], X.ravel())
+
+
+def test_shape_dict_fixes_sizes():
+    assert from_onnx(linear(), {"x": [3, 4]})["main"].ret_struct_info.shape[0].value == 3
+    with pytest.raises(rx.Error, match="`xx`, which is no input"):
+        from_onnx(linear(), {"xx": [3, 4]})
+
+
+def test_sizes_that_depend_on_data():
+    model = parse(
+        """g (float[n, 4] x, int64[2] shape) => (int64[2, k] places, float[a, b] y) {
+            positive = Relu(x)
+            places = NonZero(positive)
+            y = Reshape(x, shape)
+        }"""
+    )
+    assert_matches_runtime(model, X, np.array([-1, 6]))
+
+
+def test_external_weights_are_mapped_rather_than_copied(external):
+    mod = from_onnx(external)
+    np.testing.assert_allclose(run(mod, X)[0], X @ WEIGHT)
+    with (external.parent / "m.data").open("r+b") as file:
+        file.write(np.float32(7).tobytes())
+    assert weights_of(mod)[0][0, 0] == 7
+
+
+def test_a_weight_that_is_used_twice_is_held_once():
+    text = "g (float[4, 300] x) => (float[4, 300] y) { h = Add(x, w) y = Mul(h, w) }"
+    assert np.shares_memory(*weights_of(from_onnx(parse(text, w=WEIGHT))))
+
+
+def test_faults_in_external_data(external):
+    bare, data = onnx.load(external, load_external_data=False), external.parent / "m.data"
+    with pytest.raises(rx.ArgumentError, match="pass the model's path"):
+        from_onnx(bare)
+    for content in (data.read_bytes()[:-1], b""):
+        data.write_bytes(content)
+        with pytest.raises(rx.ArgumentError, match="m.data is truncated"):
+            from_onnx(external)
+    data.unlink()
+    with pytest.raises(rx.ArgumentError, match="cannot read .*m.data"):
+        from_onnx(external)
+    bare.graph.initializer[0].external_data[0].value = "../m.data"
+    external.write_bytes(bare.SerializeToString())
+    with pytest.raises(rx.ArgumentError, match="outside the model's folder"):
+        from_onnx(external)
+
+
+def test_truncated_and_foreign_files_give_one_line(tmp_path):
+    path = tmp_path / "m.onnx"
+    whole = parse("g (float[4] x) => (float[4] y) { y = Add(x, w) }", w=X[0]).SerializeToString()
+    # The last entry is an opset that the graph does not use.
+    cut = [whole[:size] for size in range(whole.rindex(b"local") - 4)]
+    for content in [*cut, b"PK\x03\x04zip", b"import rx\n", bytes(range(256))]:
+        path.write_bytes(content)
+        with pytest.raises(rx.ArgumentError, match=r"^[^\n]*not an ONNX model, or is truncated$"):
+            from_onnx(path)
+
+
+def test_weights_as_parameters():
+    mod = from_onnx(linear(), keep_params_in_input=True)
+    assert [param.name_hint for param in mod["main"].params] == ["x", "w"]
+    assert mod["main"].attrs["num_input"] == 1
+    detached, params = rx.frontend.detach_params(mod)
+    assert "params" in mod["main"].attrs and "params" not in detached["main"].attrs
+    np.testing.assert_allclose(run(detached, X, *params["main"])[0], X @ WEIGHT)
+    np.testing.assert_allclose(run(detached, X, -WEIGHT)[0], X @ -WEIGHT)
+
+
+def test_local_functions_with_attributes():
+    model = parse(
+        """g (float[n, 4] x) => (float[n, 4] y) {
+            h = local.Twice<slope = 0.5>(x)
+            y = local.Twice<slope = 3.0>(h)
+        }
+        <domain: "local", opset_import: ["": 18, "local": 1]>
+        Twice<slope>(x) => (y) {
+            h = local.Leak<a: float = @slope>(x)
+            y = Add(h, h)
+        }
+        <domain: "local", opset_import: ["": 18]>
+        Leak<a>(x) => (y) { y = LeakyRelu<alpha: float = @a>(x) }"""
+    )
+    assert operators(assert_matches_runtime(model, X)) == ["nn.leakyrelu", "add"] * 2
+
+
+BRANCH = """g (float[n, 4] x, bool flag) => (float[a, 4] y, float[n, 4] z) {
+    y, z = If(%s) <
+        then_branch = yes () => (float[a, 4] p, float[n, 4] q) { p = Concat<axis = 0>(x, x) q = Exp(x) },
+        else_branch = no () => (float[a, 4] r, float[n, 4] s) { r = Neg(x) s = Abs(r) }
+    >
+}"""
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_branches(flag):
+    assert_matches_runtime(parse(BRANCH % "flag"), X, np.array(flag))
+    decided = assert_matches_runtime(parse(BRANCH % "known", known=flag), X, np.array(False))
+    assert operators(decided) == (["concat", "exp"] if flag else ["negative", "abs"])
+
+
+UNKNOWN = """g (float[n, 4] x) => (float[n, 4] y) {
+    a = local.Scale<by = 3.0>(x)
+    b = local.Scale<by = 2.0>(a)
+    c, d = local.Pair(b)
+    y = Sub(c, d)
+}"""
+
+
+def test_unsupported_operators_are_reported_at_once():
+    model = parse(UNKNOWN.replace("y = Sub(c, d)", "y = Relu<future = 1>(x)"))
+    with pytest.raises(rx.UnsupportedError) as caught:
+        from_onnx(model)
+    assert caught.value.message.splitlines() == [
+        "the model uses 3 unsupported operators:",
+        "  local.Scale, at `a`, `b`",
+        "  local.Pair, at `c`",
+        "  Relu with the attribute `future`, at `y`",
+    ]
+
+
+def test_converters_from_the_user():
+    converters = {
+        "local.Scale": lambda x, by: x * R.const(by),
+        "Pair": lambda x: (x, R.abs(x)),
+        "Sub": R.add,
+    }
+    mod = from_onnx(parse(UNKNOWN), custom_convert_map=converters)
+    np.testing.assert_allclose(run(mod, X)[0], 6 * (X + abs(X)), rtol=1e-6)
+    with pytest.raises(rx.KindError, match="local.Pair at `c`: the converter must return"):
+        from_onnx(parse(UNKNOWN), custom_convert_map=converters | {"Pair": lambda x: 1})
+
+
+def test_a_wrong_model_is_rejected_at_its_node():
+    model = parse("g (float[n, 5] x) => (float[n, 300] y) { y = MatMul(x, w) }", w=WEIGHT)
+    with pytest.raises(rx.ShapeError, match="MatMul at `y`"):
+        from_onnx(model)
