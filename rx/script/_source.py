@@ -6,7 +6,7 @@ import ast
 import builtins
 import linecache
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from types import FrameType, FunctionType, ModuleType
@@ -15,6 +15,7 @@ from typing import Any
 from rx.ir._errors import ScriptError
 from rx.ir._span import SourceName, Span
 from rx.script._limits import LONGEST_SOURCE, MOST_LINES
+from rx.script._pieces import parse_python, statements_in
 
 Definition = ast.FunctionDef | ast.ClassDef
 _FIRST_CODE_LINE = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
@@ -34,7 +35,7 @@ class Source:
         # Text that is indented as a whole is parsed as a block, which keeps its columns right.
         added_lines = int(bool(first and first[1]))
         try:
-            tree: Any = ast.parse("if 1:\n" * added_lines + text, filename)
+            tree: Any = parse_python("if 1:\n" * added_lines + text, filename)
         except SyntaxError as error:
             line, column = (error.lineno or 1) - added_lines, (error.offset or 1) - 1
             span = Span(self.name, line, line, column, column + 1)
@@ -54,7 +55,7 @@ class Source:
         """The last function or class of a name that starts at or before a line."""
         if self._definitions is None:
             self._definitions = {}
-            for node in _statements_in(self.statements):
+            for node in statements_in(ast.Module(self.statements, [])):
                 if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
                     self._definitions.setdefault(node.name, []).append(node)
         found = [d for d in self._definitions.get(name, ()) if isinstance(d, kind)]
@@ -63,13 +64,6 @@ class Source:
 
 def _first_line(node: Definition) -> int:
     return node.decorator_list[0].lineno if node.decorator_list else node.lineno
-
-
-def _statements_in(statements: Iterable[Any]) -> Iterator[Any]:
-    for statement in statements:
-        yield statement
-        for field in ("body", "orelse", "handlers", "finalbody", "cases"):
-            yield from _statements_in(getattr(statement, field, ()))
 
 
 @lru_cache(maxsize=2)
