@@ -97,7 +97,9 @@ class Node:
         self.__setattr__(name, None)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in self._state}
+        from rx.ir._pickling import parts_first
+
+        return {"": parts_first(self), **{name: getattr(self, name) for name in self._state}}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self._init(**state)

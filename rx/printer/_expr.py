@@ -8,7 +8,10 @@ from rx.core._expr import (
     Constant,
     DataTypeImm,
     ExternFunc,
+    Function,
+    If,
     PrimValue,
+    SeqExpr,
     ShapeExpr,
     StringImm,
     Tuple,
@@ -20,11 +23,13 @@ from rx.ir._expr import GlobalVar
 from rx.ir._op import Op
 from rx.printer._data import constant_arguments, listed
 from rx.printer._literal import as_name, call_text, is_name, list_text, quote, tuple_text
+from rx.printer._nests import nesting
 from rx.printer._printer import Printer, Spelling, call, each, spells
 from rx.printer._struct_info import dimension, remembered
 from rx.printer._tvm_calls import CallForm, tvm_call_form
 
 _PLAIN = frozenset((bool, int, type(None)))
+_NOT_LEAVES = frozenset((Call, Function, If, SeqExpr, TupleGetItem))
 
 
 def define_annotated(p: Printer, var: Var) -> str:
@@ -111,16 +116,19 @@ def _shape(p: Printer, expr: ShapeExpr) -> str:
 
 
 @spells(Tuple)
+@nesting
 def _tuple(p: Printer, expr: Tuple) -> Spelling[str]:
     return tuple_text((yield from each(expr.fields))) if expr.fields else "R.tuple()"
 
 
 @spells(TupleGetItem)
+@nesting
 def _tuple_item(p: Printer, expr: TupleGetItem) -> Spelling[str]:
     return f"{(yield expr.tuple_value)}[{p.field(str(expr.index), expr, 'index')}]"
 
 
 @spells(Call)
+@nesting
 def _call(p: Printer, expr: Call) -> Spelling[str]:
     callee, arguments, named = form = call_form(expr)
     if p.dialect.is_tvm:
@@ -153,7 +161,10 @@ def usual_call(p: Printer, expr: Call) -> str | None:
     if frame is None or expr.sinfo_args or not expr.args:
         return None
     for argument in expr.args:
-        texts.append((isinstance(argument, Var) and names.get(argument.vid)) or p.text(argument))
+        name = isinstance(argument, Var) and names.get(argument.vid)
+        if not name and type(argument) in _NOT_LEAVES:
+            return None
+        texts.append(name or p.text(argument))
     return f"{frame[0]}({', '.join(texts)}{frame[1]})"
 
 

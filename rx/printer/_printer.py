@@ -86,6 +86,7 @@ class Printer:
         self.vdevices: dict[VDevice, str] = {}
         self.loops: dict[object, Any] = {}  # The enclosing loops, by their variables.
         self.unnamed: dict[object, tuple[int, str]] = {}  # The line and indent of bare calls.
+        self.nested: dict[int, str] = {}  # By `id`, the texts of the parts of a large nest.
         self.call_frames: dict[object, tuple[tuple[str, str] | None, object]] = {}
         # Texts by `id`, valid until a name goes out of scope. Holding the node keeps its id.
         self.memo: dict[int, tuple[str, object]] = {}
