@@ -61,7 +61,7 @@ def const(value: Any, dtype: str | None = None, span: object = None) -> nodes.Pr
     dtype = DataType(dtype)
     if dtype.is_float:
         return nodes.FloatImm(dtype, value)
-    return nodes.IntImm(dtype, bool(value) if dtype.is_bool else int(value))
+    return nodes.shared_int(dtype, int(bool(value) if dtype.is_bool else value))
 
 
 def convert(expr: Any) -> nodes.PrimExpr:

@@ -210,6 +210,12 @@ def int64(value: int) -> IntImm:
     return IntImm(INT64, value)
 
 
+@lru_cache(maxsize=4096)
+def shared_int(dtype: DataType, value: int) -> IntImm:
+    """Most constants are the same few, and one object is quick to make and to compare."""
+    return int64(value) if dtype is INT64 else IntImm(dtype, value)
+
+
 class FloatImm(PrimExpr):
     """A floating-point constant. It keeps all the digits that it was given."""
 

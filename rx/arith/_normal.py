@@ -97,7 +97,7 @@ def variables(dim: Dim) -> list[nodes.Var]:
 def to_expr(dim: Dim, dtype: str = INT64) -> nodes.PrimExpr:
     """A short expression for a normal form."""
     if not isinstance(dim, Poly):
-        return nodes.int64(dim) if dtype is INT64 else nodes.IntImm(dtype, dim)
+        return nodes.shared_int(dtype, dim)
     if dim._expr is None or dim._expr.dtype != dtype:
         dim._expr = _Speller(DataType(dtype), dim).polynomial(dim)
         if dim._expr._normal is None:

@@ -1,4 +1,4 @@
-"""A shortcut for structural equality, which settles most variables without the general walk.
+"""A short cut for structural equality, which settles most variables without the general walk.
 
 A True here is certain. A False only means that the general walk must decide.
 """
@@ -14,8 +14,10 @@ from rx.core._expr import (
     Call,
     Constant,
     DataflowVar,
+    DataTypeImm,
     PrimValue,
     ShapeExpr,
+    StringImm,
     Tuple,
     TupleGetItem,
     Var,
@@ -84,6 +86,9 @@ def _same_parts(lhs: Any, rhs: Any, comparer: Comparer, depth: int) -> bool:
         if kind is DataflowVar or kind is Var:
             if comparer.to_right.get(a.vid) is not b:
                 return False
+        elif kind is ScalarVar:
+            if comparer.to_right.get(a._atom) is not b or b is None:
+                return False
         elif not ((kind is IntImm and a is b) or _same_part(a, b, comparer, depth - 1)):
             return False
     return True
@@ -91,8 +96,6 @@ def _same_parts(lhs: Any, rhs: Any, comparer: Comparer, depth: int) -> bool:
 
 def _same_part(a: Any, b: Any, comparer: Comparer, depth: int) -> bool:
     kind = type(a)
-    if isinstance(a, ScalarVar):
-        return comparer.to_right.get(a._atom) is b and b is not None
     if kind is not type(b):
         return False
     if kind is ShapeExpr:
@@ -121,4 +124,8 @@ def _same_part(a: Any, b: Any, comparer: Comparer, depth: int) -> bool:
         return bool(a.value == b.value and a.dtype is b.dtype)
     if kind is GlobalVar:
         return bool(a.name_hint == b.name_hint)
+    if kind is DataTypeImm or kind is StringImm:
+        return bool(a.value == b.value)
+    if isinstance(a, ScalarVar):
+        return comparer.to_right.get(a._atom) is b
     return isinstance(a, Var) and comparer.to_right.get(a.vid) is b

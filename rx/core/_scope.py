@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from rx.arith._condition import Claim, Condition, dims_equal
+from rx.arith._evaluate import variables_in
 from rx.arith._expr import PrimExpr
 from rx.arith._expr import Var as ScalarVar
 from rx.arith._facts import Facts
@@ -189,8 +190,12 @@ class Scope:
                 else:
                     pending.append((pair, context))
         for (expected, actual, place, _), context in pending:
+            if self._levels and not all(
+                var in values or var in self._origins for var in variables_in(expected)
+            ):
+                continue  # A size of the callee's own, such as a kernel's scalar, differs by call.
             wanted = substitute_scalar(expected, values)
-            if wanted is not None and actual is not None:
+            if wanted is not None and actual is not None and wanted is not actual:
                 self._require_pair(normal_form(wanted), normal_form(actual), place, context)
         return substitute_in(signature.ret, values, lambda var: None)
 

@@ -126,7 +126,9 @@ def _infer_kernel_call(
     if func.struct_info_ is None and func not in ctx.builder.get():
         return result
     signature = signature_of(func, ctx.builder)
-    if signature.params is not None:
+    # A model calls the same kernel on the same shapes in every layer.
+    key = id(signature), ctx.builder._scope.generation, *map(id, (*inputs, *outputs, *sizes))
+    if signature.params is not None and key not in ctx.builder._inferred:
         names = (
             argument_names(args.fields) if isinstance(args, Tuple) else ["an input"] * len(inputs)
         )
@@ -137,6 +139,8 @@ def _infer_kernel_call(
             if isinstance(param, PrimStructInfo) and param.dtype.is_int and param.dtype.bits < 64:
                 sizes[index] = param
         ctx.builder._scope.apply(func.name_hint, signature, [*inputs, *outputs, *sizes], names)
+        if not sizes:
+            ctx.builder._inferred[key] = signature, inputs, outputs  # These keep the ids alive.
     return result
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rx.arith._expr import PrimExpr, Range, Var
-from rx.printer._literal import call_text, dtype_text, quote
-from rx.printer._printer import Printer, Spelling, each, spells
-from rx.printer._scalar import constructor_text, is_constant
+from rx.printer._literal import call_text, dtype_text, quote, tuple_text
+from rx.printer._printer import Printer, Spelling, spells
+from rx.printer._scalar import constructor_text, is_constant, scalars
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, IterVar
 
 
@@ -20,13 +20,14 @@ def define_buffer(p: Printer, buffer: Buffer) -> str:
 
 def buffer_key(buffer: Buffer) -> object:
     # Views of the same data differ in their layout.
-    return buffer._identity(), buffer.dtype, id(buffer.shape)
+    return buffer.data._atom, buffer.dtype, id(buffer.shape)
 
 
 def buffer_arguments(p: Printer, buffer: Buffer, with_dtype: bool = False) -> Spelling[list[str]]:
     """The shape and the other arguments that describe a buffer."""
     declare_together(p, (*buffer.shape, *buffer.strides, buffer.elem_offset))
-    parts = [p.field((yield buffer.shape), buffer, "shape")]
+    shape = p.marked(tuple_text((yield from scalars(p, buffer.shape))), id(buffer.shape))
+    parts = [p.field(shape, buffer, "shape")]
     if with_dtype or buffer.dtype != "float32":
         parts.append(p.field(dtype_text(buffer.dtype), buffer, "dtype"))
     if buffer.data._identity() in p.names.of:
@@ -42,8 +43,7 @@ def buffer_arguments(p: Printer, buffer: Buffer, with_dtype: bool = False) -> Sp
 
 def declare_together(p: Printer, sizes: Sequence[PrimExpr | None]) -> None:
     """Declare on one line those sizes that are new variables."""
-    variables = (size for size in sizes if isinstance(size, Var))
-    new = {v._identity(): v for v in variables if v._identity() not in p.names.of}
+    new = {v._atom: v for v in sizes if isinstance(v, Var) and v._atom not in p.names.of}
     if new:
         names = ", ".join(p.names.define(key, var.name) for key, var in new.items())
         p.write(f"{names} = {', '.join(constructor_text(p, var) for var in new.values())}")
@@ -57,24 +57,26 @@ def write_buffer(p: Printer, buffer: Buffer, callee: str, *first: str) -> Spelli
 
 @spells(Buffer)
 def _buffer(p: Printer, buffer: Buffer) -> str:
-    if buffer_key(buffer) not in p.names.of:
+    key = buffer_key(buffer)
+    if key not in p.names.of:
         p.text(write_buffer(p, buffer, "T.Buffer"))
-    return p.names.of[buffer_key(buffer)]
+    return p.names.of[key]
 
 
-def element(buffer: Buffer, indices: Sequence[object]) -> Spelling[str]:
-    return f"{(yield buffer)}[{', '.join((yield from each(indices))) or '()'}]"
+def element(p: Printer, buffer: Buffer, indices: Sequence[object]) -> Spelling[str]:
+    name = p.marked(_buffer(p, buffer), id(buffer))
+    return f"{name}[{', '.join((yield from scalars(p, indices))) or '()'}]"
 
 
 @spells(BufferLoad)
 def _load(p: Printer, load: BufferLoad) -> Spelling[str]:
-    return element(load.buffer, load.indices)
+    return element(p, load.buffer, load.indices)
 
 
 @spells(BufferRegion)
 def _region(p: Printer, region: BufferRegion) -> Spelling[str]:
     parts = [s.min if is_constant(s.extent, 1) else _slice(s) for s in region.region]
-    return element(region.buffer, parts)
+    return element(p, region.buffer, parts)
 
 
 def _slice(span: Range) -> Spelling[str]:

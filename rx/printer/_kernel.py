@@ -9,12 +9,11 @@ from rx.arith._evaluate import variables_in
 from rx.arith._expr import Call, IntImm, PrimExpr, Var
 from rx.ir._dtype import HANDLE
 from rx.ir._equal import structural_equal
-from rx.ir._walk import post_order
 from rx.printer._buffer import buffer_arguments, define_buffer, element, write_buffer
 from rx.printer._function import decorator_text, write_attrs
 from rx.printer._literal import call_text, list_text, quote
 from rx.printer._printer import Printer, Spelling, call, each, spells
-from rx.printer._scalar import is_constant
+from rx.printer._scalar import is_constant, scalars
 from rx.tir import _stmt as stmts
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._function import PrimFunc
@@ -26,8 +25,6 @@ _REMAPPED = {IterVar.DataPar: "S", IterVar.CommReduce: "R"}
 
 
 def _same(a: PrimExpr, b: PrimExpr) -> bool:
-    if isinstance(a, IntImm):
-        return is_constant(b, a.value) and a.dtype == b.dtype
     return a is b or structural_equal(a, b)
 
 
@@ -44,7 +41,7 @@ def _sequence(p: Printer, stmt: stmts.SeqStmt) -> Spelling[None]:
 
 @spells(stmts.BufferStore)
 def _store(p: Printer, stmt: stmts.BufferStore) -> Spelling[None]:
-    p.write(f"{(yield element(stmt.buffer, stmt.indices))} = {(yield stmt.value)}")
+    p.write(f"{(yield element(p, stmt.buffer, stmt.indices))} = {(yield stmt.value)}")
 
 
 @spells(stmts.Bind)
@@ -96,13 +93,15 @@ def _while(p: Printer, stmt: stmts.While) -> Spelling[None]:
 def _loop(p: Printer, loop: For) -> Spelling[None]:
     nest = _grid(loop) if p.options.syntax_sugar else []
     if len(nest) > 1:
-        iterable = yield call("T.grid", *(inner.extent for inner in nest))
+        iterable = call_text("T.grid", (yield from scalars(p, [inner.extent for inner in nest])))
     else:
         nest, iterable = [loop], (yield _iterable(loop))
     with p.scope():
-        names = ", ".join(p.define(inner.loop_var, inner.loop_var.name) for inner in nest)
-        p.loops.update((inner.loop_var._identity(), inner) for inner in nest)
-        yield _suite(p, f"for {names} in {iterable}:", nest[-1].body)
+        names = [p.define(inner.loop_var, inner.loop_var.name) for inner in nest]
+        p.loops.update({inner.loop_var._atom: inner for inner in nest})
+        p.write(f"for {', '.join(names)} in {iterable}:")
+        with p.indented():
+            yield nest[-1].body
 
 
 def _grid(loop: Stmt) -> list[For]:
@@ -135,8 +134,8 @@ def _block(p: Printer, stmt: SBlock | SBlockRealize) -> Spelling[None]:
         yield _axes(p, block.iter_vars, realize.iter_values if realize else None)
         if realize and not is_constant(realize.predicate, 1):
             p.write((yield call("T.where", realize.predicate)))
-        p.write(p.field((yield call("T.reads", *block.reads)), block, "reads"))
-        p.write(p.field((yield call("T.writes", *block.writes)), block, "writes"))
+        for access, regions in (("reads", block.reads), ("writes", block.writes)):
+            p.write(p.field(call_text(f"T.{access}", (yield from each(regions))), block, access))
         if block.annotations:
             p.write((yield call("T.sblock_attr", block.annotations)))
         yield _block_body(p, block)
@@ -159,19 +158,19 @@ def _view(p: Printer, view: stmts.MatchBufferRegion) -> Spelling[None]:
 def _axes(p: Printer, axes: tuple[IterVar, ...], values: Any) -> Spelling[None]:
     def follows_loop(pair: tuple[IterVar, Any]) -> bool:
         axis, value = pair
-        loop = p.loops.get(value._identity()) if isinstance(value, Var) else None
+        loop = p.loops.get(value._atom) if isinstance(value, Var) else None
         if loop is None or axis.iter_type not in _REMAPPED or not p.options.syntax_sugar:
             return False
-        bounds = (loop.min, axis.dom.min), (loop.extent, axis.dom.extent)
-        return axis.dtype == value.dtype and all(_same(a, b) for a, b in bounds)
+        same_bounds = _same(loop.min, axis.dom.min) and _same(loop.extent, axis.dom.extent)
+        return same_bounds and axis.var.dtype == value.dtype
 
     pairs = zip(axes, values or [None] * len(axes), strict=True)
     for remappable, group in groupby(pairs, follows_loop):
         run = list(group)
         if remappable and len(run) > 1:
             kinds = "".join(_REMAPPED[axis.iter_type] for axis, _ in run)
-            loops = list_text((yield from each(value for _, value in run)))
-            names = ", ".join(_define_axis(p, axis) for axis, _ in run)
+            loops = list_text((yield from scalars(p, [value for _, value in run])))
+            names = ", ".join([_define_axis(p, axis) for axis, _ in run])
             p.write(f'{names} = T.axis.remap("{kinds}", {loops})')
             continue
         for axis, value in run:
@@ -186,14 +185,8 @@ def _define_axis(p: Printer, axis: IterVar) -> str:
     return p.marked(p.define(axis.var, axis.var.name), id(axis))
 
 
-def _inner_statements(stmt: Stmt) -> list[Stmt]:
-    if isinstance(stmt, stmts.SeqStmt):
-        return list(stmt.seq)
-    return [part for name in stmt._fields if isinstance(part := getattr(stmt, name), Stmt)]
-
-
 def _has_blocks(stmt: Stmt) -> bool:
-    return any(isinstance(part, SBlock) for part in post_order(stmt, _inner_statements))
+    return any(isinstance(part, SBlock) for part in stmts.statements_in(stmt))
 
 
 def _implied_root(body: Stmt) -> SBlock | None:
@@ -219,8 +212,9 @@ def _fits_signature(p: Printer, buffer: Buffer) -> bool:
 
 def _handles_passed_on(body: Stmt) -> set[Var]:
     """The handles that statements give to other functions, and that therefore need a name."""
-    statements = post_order(body, _inner_statements)
-    calls = (s.value for s in statements if isinstance(getattr(s, "value", None), Call))
+    calls = (
+        s.value for s in stmts.statements_in(body) if isinstance(getattr(s, "value", None), Call)
+    )
     return {a for value in calls for a in value.args if isinstance(a, Var) and a.dtype == HANDLE}
 
 

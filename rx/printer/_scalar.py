@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import isfinite
 from typing import TYPE_CHECKING
 
@@ -56,10 +56,28 @@ def _precedence(expr: PrimExpr) -> int:
     if not isinstance(expr, nodes.BinaryOpExpr) or type(expr) not in _INFIX:
         return _ATOM
     _, precedence, folds_left, folds_right = _INFIX[type(expr)]
-    a, b = (x.value if isinstance(x, (IntImm, FloatImm)) else None for x in (expr.a, expr.b))
+    a = expr.a.value if isinstance(expr.a, (IntImm, FloatImm)) else None
+    b = expr.b.value if isinstance(expr.b, (IntImm, FloatImm)) else None
     if (a is not None and b is not None) or a in folds_left or b in folds_right:
         return _ATOM
     return _ATOM if isinstance(expr, nodes.Div) and not expr.dtype.is_float else precedence
+
+
+def leaf_text(p: Printer, expr: object) -> str | None:
+    """The text of an integer or of a variable in scope, at a fraction of the cost of a `yield`."""
+    if p.marks:
+        return None
+    if type(expr) is nodes.Var:
+        return p.names.of.get(expr._atom)
+    return _integer(p, expr) if type(expr) is IntImm else None
+
+
+def scalars(p: Printer, exprs: Iterable[object]) -> Spelling[list[str]]:
+    """`each`, for what is mostly leaves."""
+    texts = []
+    for expr in exprs:
+        texts.append(leaf_text(p, expr) or (yield expr))
+    return texts
 
 
 def _operand(expr: PrimExpr, weakest: int) -> Spelling[str]:
@@ -89,8 +107,9 @@ def _binary(p: Printer, expr: nodes.BinaryOpExpr) -> Spelling[str]:
         name = kind.__name__ if folds else _FUNCTIONS.get(kind, kind.__name__)
         return (yield from _function(p, name, (expr.a, expr.b)))
     # Python chains comparisons, so one inside another needs parentheses on either side.
-    left = yield from _operand(expr.a, precedence + (precedence == _COMPARISON))
-    right = yield from _operand(expr.b, precedence + 1)
+    weakest_left = precedence + (precedence == _COMPARISON)
+    left = leaf_text(p, expr.a) or (yield from _operand(expr.a, weakest_left))
+    right = leaf_text(p, expr.b) or (yield from _operand(expr.b, precedence + 1))
     if precedence == _COMPARISON and is_literal(expr.a) and "T." not in left:
         left = f"T.{expr.a.dtype}({left})"  # Python would turn `1 < n` into `n > 1`.
     return f"{left} {_INFIX[kind][0]} {right}"

@@ -10,6 +10,8 @@ from functools import update_wrapper
 from typing import Any as Anything
 from typing import Generic, ParamSpec, TypeVar
 
+from rx.arith._expr import Var as ScalarVar
+from rx.arith._normal import normal_form
 from rx.core._expr import Expr, Var
 from rx.core._struct_info import (
     OBJECT,
@@ -24,7 +26,7 @@ from rx.core._struct_info import (
     tensor_info,
 )
 from rx.ir._device import VDevice
-from rx.ir._dtype import DataType
+from rx.ir._dtype import INT64, DataType
 from rx.ir._errors import ArgumentError, Error, KindError, UnknownNameError
 from rx.ir._span import SourceName, Span
 from rx.script._evaluator import detached_evaluator
@@ -119,11 +121,17 @@ def Tensor(
     shape = dimensions(shape)
     if isinstance(shape, list) and ndim == len(shape):
         ndim = -1
-    if type(shape) is list and ndim == -1 and vdevice is None and set(map(type, shape)) <= {int}:
-        return tensor_info(tuple(shape), DataType(dtype))
+    if type(shape) is list and ndim == -1 and vdevice is None and all(map(_is_plain, shape)):
+        dims = (dim if type(dim) is int else normal_form(dim) for dim in shape)
+        return tensor_info(tuple(dims), DataType(dtype))
     return TensorStructInfo(
         shape, dtype, None if vdevice is None else lookup_vdevice(vdevice), ndim
     )
+
+
+def _is_plain(dim: object) -> bool:
+    """Whether a dimension has only one spelling, so that its StructInfo can be shared."""
+    return type(dim) is int or (isinstance(dim, ScalarVar) and dim.dtype is INT64)
 
 
 def _shape_variable(name: str) -> Var | None:

@@ -6,7 +6,7 @@ import builtins
 from typing import Any
 
 from rx.arith._build import cast, const
-from rx.arith._expr import ExprOp, FloatImm, IntImm, SizeVar, Var
+from rx.arith._expr import ExprOp, FloatImm, SizeVar, Var, shared_int
 from rx.core._struct_info import OBJECT, PrimStructInfo, StructInfo
 from rx.ir._dtype import HANDLE, NARROW_FLOATS, DataType
 from rx.ir._type import PointerType, PrimType
@@ -26,7 +26,7 @@ class ScalarType:
             return cast(self.dtype, expr)
         if self.dtype.is_float:
             return FloatImm(self.dtype, expr)
-        return IntImm(self.dtype, expr) if type(expr) is int else const(expr, self.dtype)
+        return shared_int(self.dtype, expr) if type(expr) is int else const(expr, self.dtype)
 
     def asobject(self) -> StructInfo:
         return OBJECT if self.dtype == HANDLE else PrimStructInfo(self.dtype)

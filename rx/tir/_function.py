@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rx.arith._build import cast
@@ -16,10 +16,13 @@ from rx.ir._span import Span
 from rx.ir._type import PrimType, Type
 from rx.ir._walk import post_order
 from rx.tir._buffer import Buffer
-from rx.tir._stmt import AssertStmt, BufferStore, MatchBufferRegion, Stmt
+from rx.tir._stmt import AssertStmt, BufferStore, SBlock, Stmt, statements_in
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from rx.core._struct_info import StructInfo
+    from rx.ir._equal import Comparer, Pair
 
 __all__ = ["PrimFunc"]
 
@@ -63,6 +66,12 @@ class PrimFunc(BaseFunc):
             span=span,
         )
 
+    def _pairs(self, other: Self, defining: bool, comparer: Comparer) -> Iterator[Pair]:
+        from rx.tir._quick_equal import surely_equal
+
+        if comparer.to_right or not surely_equal(self, other):
+            yield from super()._pairs(other, defining, comparer)
+
     def with_body(self, new_body: Stmt, span: Span | None = None) -> PrimFunc:
         return self._replace(body=new_body, span=span or self.span)
 
@@ -87,13 +96,13 @@ class PrimFunc(BaseFunc):
 
 def _is_pure(kernel: PrimFunc) -> bool:
     visible = {buffer._identity() for buffer in kernel.buffer_map.values()}
-    for node in post_order(kernel.body):
-        if isinstance(node, MatchBufferRegion) and node.source.buffer._identity() in visible:
-            visible.add(node.buffer._identity())
-        if isinstance(node, BufferStore) and node.buffer._identity() in visible:
+    for stmt in statements_in(kernel.body):
+        for view in stmt.match_buffers if isinstance(stmt, SBlock) else ():
+            if view.source.buffer._identity() in visible:
+                visible.add(view.buffer._identity())
+        if isinstance(stmt, BufferStore) and stmt.buffer._identity() in visible:
             return False
-        if isinstance(node, AssertStmt):
+        if isinstance(stmt, AssertStmt):
             return False
-        if isinstance(node, Call) and not node.op._attrs.get("FPurity", True):
-            return False
-    return True
+    calls = (node for node in post_order(kernel.body) if isinstance(node, Call))
+    return all(call.op._attrs.get("FPurity", True) for call in calls)

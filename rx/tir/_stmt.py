@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -314,3 +314,17 @@ class SBlockRealize(Stmt):
 
 
 Block, BlockRealize = SBlock, SBlockRealize  # The names before TVM 0.25.
+
+
+def statements_in(root: Stmt) -> Iterator[Stmt]:
+    """A statement and all that are inside it, each before its parts."""
+    pending = [root]
+    while pending:
+        stmt = pending.pop()
+        yield stmt
+        if isinstance(stmt, For):
+            pending.append(stmt.body)
+        elif isinstance(stmt, SeqStmt):
+            pending += stmt.seq
+        else:
+            pending += [p for name in stmt._fields if isinstance(p := getattr(stmt, name), Stmt)]

@@ -104,3 +104,45 @@ def test_depth_and_sharing_cost_neither_stack_nor_time():
     assert_alike(nest(3000), nest(3000))
     normal = rx.BlockBuilder().normalize(nest(3000))
     assert len(normal.body.blocks[0].bindings) == 3000
+
+
+KERNELS = """
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor(("n", 2, 6, 6), "float32"), w: R.Tensor((3, 2, 3, 3), "float32")):
+        y = R.nn.softmax(R.nn.conv2d(x, w, padding=1))
+        return R.astype(R.reshape(y, (-1, 36)), "int32")
+"""
+
+
+def changed_fields(node):
+    """Copies of a node, each with one field of plain data changed or one item dropped."""
+    for name in node._fields:
+        value = getattr(node, name)
+        if isinstance(value, rx.DataType) and not isinstance(
+            node, (rx.tir.Var, rx.tir.BinaryOpExpr)
+        ):
+            yield node._replace(**{name: rx.DataType("uint8")})
+        elif type(value) in (int, float, str):
+            yield node._replace(**{name: value + type(value)(1)})
+        elif isinstance(value, tuple) and value and name != "params":
+            yield node._replace(**{name: value[:-1]})
+    if isinstance(node, rx.tir.For):
+        yield node._replace(kind=rx.tir.ForKind.UNROLLED)
+        yield node._replace(annotations=rx.ir.Attrs(note=1))
+        yield node._replace(loop_var=rx.tir.Var("other", node.loop_var.dtype))
+
+
+def test_any_single_mutation_of_a_kernel_is_noticed():
+    lowered = rx.transform.LegalizeOps()(rx.script.from_source(KERNELS))
+    twin, tried = rx.script.from_source(lowered.script()), 0
+    assert_alike(lowered, twin)
+    for name in ("conv2d", "softmax", "reshape", "cast"):
+        nodes = [node for node in post_order(twin[name]) if not isinstance(node, rx.ir.Op)]
+        for target, change in ((node, new) for node in nodes for new in changed_fields(node)):
+            other = rewrite(twin[name], lambda old, new, t=target, c=change: c if old is t else new)
+            assert not rx.structural_equal(lowered[name], other)
+            assert not rx.structural_equal(other, lowered[name])
+            tried += 1
+    assert tried > 200

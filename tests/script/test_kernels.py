@@ -167,3 +167,22 @@ def test_mistakes(statement, message):
     signature = "def f(A: T.Buffer((4,)), h: T.handle, n: T.int32)"
     with pytest.raises(rx.Error, match=message):
         from_source(f"@T.prim_func\n{signature}:\n    {statement}\n")
+
+
+def test_a_kernels_own_sizes_say_nothing_about_its_callers():
+    module = rx.script.from_source("""
+@I.ir_module
+class Module:
+    @T.prim_func
+    def fill(out: T.handle, k: T.int64):
+        B = T.match_buffer(out, (k * 2,), "float32")
+        for i in range(k * 2):
+            B[i] = 1.0
+
+    @R.function
+    def main():
+        a = R.call_tir(Module.fill, (), R.Tensor((4,), "float32"), tir_vars=[2])
+        b = R.call_tir(Module.fill, (), R.Tensor((6,), "float32"), tir_vars=[3])
+        return R.concat((a, b))
+""")
+    assert rx.run(module).tolist() == [1.0] * 10
