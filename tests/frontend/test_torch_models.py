@@ -1,4 +1,6 @@
-"""Stock architectures, at sizes other than the exported ones."""
+"""Stock architectures through `torch.export`, at sizes other than the exported ones."""
+
+import os
 
 import numpy as np
 import pytest
@@ -19,20 +21,46 @@ WHOLE = {
 }
 
 
-@pytest.mark.parametrize("name", models.NAMES)
-def test_architecture(name):
-    case = models.small(name)
+def imported(case):
     program = torch.export.export(case.module, case.example, dynamic_shapes=case.dynamic_shapes)
-    mod = from_exported_program(program)
-
+    mod = from_exported_program(program, unwrap_unit_return_tuple=True)
     assert rx.analysis.well_formed(mod)
     assert [param.name_hint for param in mod["main"].params] == case.input_names
+    assert str(mod["main"].ret_struct_info.shape[0]) == "batch"
+    return mod
+
+
+def results(mod, arrays):
+    yield "rx.run", rx.run(mod, *arrays)
+    yield "rx.build", rx.VirtualMachine(rx.build(mod), rx.runtime.cpu())["main"](*arrays).numpy()
+    from support.onnx_runtime import run_exported  # It skips the rest without ONNX Runtime.
+
+    yield "to_onnx", run_exported(mod, *arrays)[0]
+
+
+@pytest.mark.parametrize("name", models.NAMES)
+def test_small(name):
+    case = models.small(name)
+    mod = imported(case)
     text = mod.script()
     assert all(f"R.nn.{operator}" in text for operator in WHOLE[name])
     assert not any(word in text for word in ("match_cast", "shape_of", "get_extent", '"?"'))
-    assert str(mod["main"].ret_struct_info.fields[0].shape[0]) == "batch"
     rx.assert_structural_equal(rx.script.from_source(text), mod)
 
-    for inputs in (case.other, [x[:1] for x in case.other]):
-        (result,) = rx.run(mod, *(x.numpy() for x in inputs))
-        np.testing.assert_allclose(result, case.module(*inputs).detach(), rtol=1e-4, atol=1e-4)
+    arrays, expected = [x.numpy() for x in case.other], case.module(*case.other).detach()
+    # PyTorch traces as if no size were 1.
+    lone = rx.run(mod, *(array[:1] for array in arrays))
+    np.testing.assert_allclose(lone, expected[:1], rtol=1e-4, atol=1e-4)
+    for way, result in results(mod, arrays):
+        np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-4, err_msg=way)
+
+
+@pytest.mark.skipif(os.environ.get("RX_PRETRAINED") != "1", reason="RX_PRETRAINED=1")
+@pytest.mark.parametrize("name", models.PRETRAINED)
+def test_pretrained(name):
+    case = models.pretrained(name)
+    with torch.no_grad():
+        expected = case.module(*case.other).numpy()
+    for way, result in results(imported(case), [x.numpy() for x in case.other]):
+        np.testing.assert_allclose(result, expected, rtol=1e-3, atol=2e-3, err_msg=way)
+        print(f"{name}, {way}: the largest error is {np.abs(result - expected).max():.0e}")

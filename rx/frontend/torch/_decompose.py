@@ -6,7 +6,13 @@ import warnings
 from typing import Any
 
 from rx.frontend.torch._importer import CustomConverters, custom_converter
-from rx.frontend.torch._registry import CONDITIONS, CONVERTERS, operator_name
+from rx.frontend.torch._registry import (
+    COMPLEX_CONVERTERS,
+    CONDITIONS,
+    CONVERTERS,
+    converter_of,
+    operator_name,
+)
 from rx.frontend.torch._sizes import is_symbolic
 from rx.ir._errors import import_extra
 
@@ -23,11 +29,13 @@ def decomposed(program: Any, custom: CustomConverters) -> Any:
     declined = {
         node.target
         for node in calls
-        if (condition := CONDITIONS.get(operator_name(node.target))) and not condition(node)
+        if not converter_of(node)
+        or ((condition := CONDITIONS.get(operator_name(node.target))) and not condition(node))
     }
 
     def is_kept(target: Any) -> bool:
-        is_built_in = operator_name(target) in CONVERTERS and target not in declined
+        name = operator_name(target)
+        is_built_in = (name in CONVERTERS or name in COMPLEX_CONVERTERS) and target not in declined
         return is_built_in or bool(custom_converter(custom, target))
 
     if all(is_kept(node.target) for node in calls):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rx import op
@@ -12,7 +13,13 @@ from rx.core._expr import Call, Constant, Expr, SeqExpr, Tuple, Var
 from rx.core._struct_info import TensorStructInfo
 from rx.frontend._names import readable_name
 from rx.frontend._unsupported import Unsupported
-from rx.frontend.torch._registry import CONVERTERS, FxNode, arguments_of, operator_name
+from rx.frontend.torch._registry import (
+    FxNode,
+    arguments_of,
+    converter_of,
+    is_complex,
+    operator_name,
+)
 from rx.frontend.torch._sizes import Sizes, is_symbolic
 from rx.frontend.torch._tensors import dtype_from_torch
 from rx.ir._dtype import DataType
@@ -22,6 +29,17 @@ from rx.ir._op import Op
 CustomConverters = Mapping[Any, Callable[[FxNode, "Importer"], Any]]
 
 FAILED = object()  # The value of a node that could not be converted, and of those that use it.
+
+
+@dataclass(frozen=True)
+class Complex:
+    """The value of a node whose tensor is complex."""
+
+    real: Expr
+    imag: Expr
+
+    def __iter__(self) -> Iterator[Expr]:
+        return iter((self.real, self.imag))
 
 
 class Builder(BlockBuilder):
@@ -48,11 +66,16 @@ def custom_converter(custom: CustomConverters, target: Any) -> Any:
     return next((custom[key] for key in keys if key in custom), None)
 
 
-def live_calls(graph: Any) -> list[FxNode]:
+def outputs_of(module: Any) -> list[Any]:
+    *_, output = module.graph.nodes
+    return list(output.args[0])
+
+
+def live_calls(graph: Any, outputs: Sequence[Any]) -> list[FxNode]:
     """The calls that the outputs need. That leaves out assertions, and sizes that only they use."""
-    live, calls = set(), []
+    live, calls = {output for output in outputs if hasattr(output, "meta")}, []
     for node in reversed(graph.nodes):
-        if node.op == "output" or node in live:
+        if node in live:
             live.update(node.all_input_nodes)
             if node.op == "call_function":
                 calls.append(node)
@@ -88,12 +111,12 @@ class Importer:
         self.env[node] = weight
         self._weight_names[node] = name
 
-    def convert(self, module: Any) -> list[Any]:
-        """The outputs of a graph module whose placeholders are in `env`."""
+    def convert(self, module: Any, outputs: Sequence[Any]) -> list[Any]:
+        """The values of some outputs of a graph module whose placeholders are in `env`."""
         self.env.update(
             {n: getattr(module, n.target) for n in module.graph.nodes if n.op == "get_attr"}
         )
-        for node in live_calls(module.graph):
+        for node in live_calls(module.graph, outputs):
             self.node = node
             try:
                 self.env[node] = self._converted(node)
@@ -102,15 +125,15 @@ class Importer:
             except Error as error:
                 error.message = f"`{node.name}` ({operator_name(node.target)}): {error.message}"
                 raise
-        *_, output = module.graph.nodes
-        return list(self._retrieved(output.args[0]))
+        return list(self._retrieved(outputs))
 
     def convert_nested(self, module: Any, operands: Sequence[Any]) -> Expr:
         """The tuple of a subgraph's outputs."""
         nested = Importer(self.block_builder, self.sizes, self._custom, self._unsupported)
         placeholders = (node for node in module.graph.nodes if node.op == "placeholder")
         nested.env.update(zip(placeholders, operands, strict=True))
-        return Tuple([op.null_value() if v is FAILED else v for v in nested.convert(module)])
+        values = nested.convert(module, outputs_of(module))
+        return Tuple([op.null_value() if value is FAILED else value for value in values])
 
     def retrieve_args(self, node: FxNode) -> list[Any]:
         """A node's positional arguments, with a value in place of each node."""
@@ -128,8 +151,8 @@ class Importer:
 
     @property
     def dtype(self) -> DataType:
-        """The dtype that PyTorch gives the current node's first result."""
-        return dtype_from_torch(self._result.dtype)
+        """The dtype that PyTorch gives the current node's first result, or each of its parts."""
+        return dtype_from_torch(self._result.dtype.to_real())
 
     @property
     def dims(self) -> list[Dim]:
@@ -164,20 +187,23 @@ class Importer:
         is_scalar = is_symbolic(traced) or isinstance(traced, (int, float))
         if is_scalar and self.sizes.knows(traced):
             return self.sizes.scalar(traced)  # The formula stands for the arithmetic that made it.
-        name = operator_name(node.target)
-        custom = custom_converter(self._custom, node.target)
+        custom, converter = custom_converter(self._custom, node.target), converter_of(node)
         is_blocked = any(self.env[operand] is FAILED for operand in node.all_input_nodes)
-        if not (custom or name in CONVERTERS or (is_scalar and is_blocked)):
-            self._refuse(name)
+        if not (custom or converter or (is_scalar and is_blocked)):
+            self._refuse(operator_name(node.target) + " (complex)" * is_complex(node))
             return FAILED
         if is_blocked:
             return FAILED
         if custom:
             value = custom(node, self)
         else:
+            assert converter is not None
             args, options = arguments_of(node)
             options = {key: self._retrieved(option) for key, option in options.items()}
-            value = CONVERTERS[name](self, *self._retrieved(args), **options)
+            value = converter(self, *self._retrieved(args), **options)
+        if isinstance(value, Complex):
+            name = _name_of(node)
+            return Complex(*map(self.emit, value, (f"{name}_real", f"{name}_imag")))
         if not isinstance(value, Expr):
             return value
         value = self.emit(value, _name_of(node))

@@ -15,7 +15,7 @@ from rx.frontend._names import readable_name
 from rx.frontend._params import parameter_attrs
 from rx.frontend._unsupported import Unsupported
 from rx.frontend.torch._decompose import decomposed
-from rx.frontend.torch._importer import Builder, CustomConverters, Importer
+from rx.frontend.torch._importer import Builder, Complex, CustomConverters, Importer, outputs_of
 from rx.frontend.torch._registry import FxNode
 from rx.frontend.torch._sizes import Sizes, is_symbolic, symbols_in
 from rx.frontend.torch._tensors import dtype_from_torch, shared_array
@@ -25,7 +25,8 @@ from rx.ir._module import IRModule
 __all__ = ["from_exported_program"]
 
 # Importing these fills the table of converters.
-for _family in "control create elementwise indexing layout linear nn norm reduce spatial".split():
+_FAMILIES = "complex control create elementwise indexing layout linear nn norm reduce spatial"
+for _family in _FAMILIES.split():
     import_module(f"._{_family}", __package__)
 
 
@@ -63,12 +64,12 @@ def from_exported_program(
     with builder.function("main", [*inputs.values(), *weights], attrs):
         for node in inputs:
             _solve_sizes(importer, node)
-        outputs = importer.convert(program.graph_module)
+        outputs = importer.convert(program.graph_module, _user_outputs(program))
         unsupported.raise_if_any("give a converter for each in `custom_convert_map`")
+        if any(isinstance(value, Complex) for value in outputs):
+            raise UnsupportedError("rx has no complex dtype", "return `torch.view_as_real` of it")
         results = [
-            op.null_value() if value is None else convert_to_expr(value)
-            for value, spec in zip(outputs, program.graph_signature.output_specs, strict=True)
-            if spec.kind.name == "USER_OUTPUT"
+            op.null_value() if value is None else convert_to_expr(value) for value in outputs
         ]
         result: Expr = Tuple(results)
         if unwrap_unit_return_tuple and len(results) == 1:
@@ -77,6 +78,12 @@ def from_exported_program(
             result = builder.emit(result, "outputs")
         builder.emit_func_output(result)
     return clean_up(builder.get())
+
+
+def _user_outputs(program: Any) -> list[Any]:
+    """What the model returns, without the new values of the buffers and inputs that it changes."""
+    pairs = zip(outputs_of(program.graph_module), program.graph_signature.output_specs, strict=True)
+    return [node for node, spec in pairs if spec.kind.name == "USER_OUTPUT"]
 
 
 def _placeholders(program: Any, kinds: Sequence[str]) -> list[tuple[FxNode, Any]]:
@@ -139,6 +146,10 @@ def _declare_weights(importer: Importer, program: Any, keep_params: bool) -> dic
         name, tensor = readable_name(spec.target), tensors[spec.target]
         if tensor.is_meta:
             raise KindError(f"`{spec.target}` has no data", "load the weights before exporting")
+        if tensor.is_complex():
+            parts = map(shared_array, (tensor.real, tensor.resolve_conj().imag))
+            importer.env[node] = Complex(*map(Constant, parts))
+            continue
         array = shared_array(tensor)
         weight = Constant(array)
         if keep_params and spec.kind.name == "PARAMETER":

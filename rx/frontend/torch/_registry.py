@@ -13,6 +13,8 @@ Converter = TypeVar("Converter", bound=Callable[..., Any])
 FxNode: TypeAlias = Any  # PyTorch is optional, so its types are not named.
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
+# These stand in where an operand or the result is complex.
+COMPLEX_CONVERTERS: dict[str, Callable[..., Any]] = {}
 # PyTorch decomposes an operator after all if one of its nodes fails the test here.
 CONDITIONS: dict[str, Callable[[FxNode], bool]] = {}
 
@@ -28,15 +30,37 @@ def converts(
     """Register a converter for ATen overloads, such as "add.Tensor relu", or for "python.add"."""
 
     def register(converter: Converter) -> Converter:
-        for name in names.split():
-            overload = name if "." in name else f"{name}.default"
-            key = name if name.startswith(("python.", "higher_order.")) else f"aten.{overload}"
+        for key in map(_full_name, names.split()):
             CONVERTERS[key] = converter
             if only_if:
                 CONDITIONS[key] = only_if
         return converter
 
     return register
+
+
+def converts_complex(names: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        COMPLEX_CONVERTERS.update(dict.fromkeys(map(_full_name, names.split()), converter))
+        return converter
+
+    return register
+
+
+def _full_name(name: str) -> str:
+    if name.startswith(("python.", "higher_order.")):
+        return name
+    return f"aten.{name}" if "." in name else f"aten.{name}.default"
+
+
+def is_complex(node: FxNode) -> bool:
+    """Whether a node takes or gives a complex tensor."""
+    traced = (each.meta.get("val") for each in (node, *node.all_input_nodes))
+    return any(hasattr(value, "shape") and value.is_complex() for value in traced)
+
+
+def converter_of(node: FxNode) -> Callable[..., Any] | None:
+    return (COMPLEX_CONVERTERS if is_complex(node) else CONVERTERS).get(operator_name(node.target))
 
 
 def operator_name(target: Any) -> str:

@@ -180,7 +180,7 @@ def _grid_sample(
 ) -> Expr:
     return op.image.grid_sample(
         x,
-        permute(grid, [0, 3, 1, 2]),
+        grid,
         ("bilinear", "nearest", "bicubic")[method],
         "NCHW",
         ("zeros", "border", "reflection")[padding],
