@@ -125,7 +125,7 @@ def changed_fields(node):
         ):
             yield node._replace(**{name: rx.DataType("uint8")})
         elif type(value) in (int, float, str):
-            yield node._replace(**{name: value + type(value)(1)})
+            yield node._replace(**{name: value * 2 + type(value)(3)})
         elif isinstance(value, tuple) and value and name != "params":
             yield node._replace(**{name: value[:-1]})
     if isinstance(node, rx.tir.For):

@@ -211,6 +211,14 @@ def test_json_of_the_first_version_still_opens():
     rx.assert_structural_equal(saved, [from_source(SCRIPTS[name]) for name in names])
 
 
+def test_scripts_that_the_first_version_printed_still_open():
+    text = (Path(__file__).parent / "version1.txt").read_text(encoding="utf-8")
+    sections = [section.split("\n", 1) for section in text.split("### ")[1:]]
+    assert len(sections) > 3
+    for name, printed in sections:
+        rx.assert_structural_equal(from_source(printed), from_source(SCRIPTS[name]))
+
+
 def test_json_of_a_deep_expression():
     call = x = rx.Var("x", rx.ObjectStructInfo())
     for _ in range(3000):
