@@ -191,6 +191,11 @@ def f(a: T.handle, B: T.Buffer((4, 4), "float32"), C: T.Buffer((), "int32"), k: 
             C[()] = C[()] << 1 | 1
     return 1
 """,
+    "a large constant and an unknown dimension": """
+@R.function
+def f(x: R.Tensor(("?", 300), "int16")):
+    return x + R.const(list(range(300)), "int16")
+""",
     "a kernel that uses a handle": """
 @T.prim_func
 def f(a: T.handle):
