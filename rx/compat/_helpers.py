@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
 from functools import partial
 from os import listdir, path
 from tempfile import TemporaryDirectory
@@ -17,9 +18,17 @@ SCRIPT_IMPORTS = {
     "R": "# from tvm.script import relax as R\n",
 }
 
-cuda, metal, opencl, rocm, vulkan = (
-    partial(device, kind) for kind in ("cuda", "metal", "opencl", "rocm", "vulkan")
+cuda, metal, opencl, rocm, vulkan, webgpu = (
+    partial(device, kind) for kind in ("cuda", "metal", "opencl", "rocm", "vulkan", "webgpu")
 )
+
+
+class CallingConv(IntEnum):
+    """The values of a function's attribute "calling_conv", which rx carries but does not read."""
+
+    DEFAULT = 0
+    C_PACKED_FUNC = 1
+    DEVICE_KERNEL_LAUNCH = 2
 
 
 def convert(value: Any) -> Any:

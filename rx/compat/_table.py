@@ -20,7 +20,7 @@ _EQUALITY = "rx.ir: structural_equal structural_hash get_first_structural_mismat
 _REGISTRY = "rx.ir: register_func register_global_func get_global_func remove_global_func"
 _OBJECTS = "rx.ir: Object=Node DataType dtype=DataType Device device cpu"
 _CONTAINERS = "builtins: Array=tuple Map=dict String=str"
-_DEVICES = "rx.compat._helpers: cuda gpu=cuda metal opencl rocm vulkan"
+_DEVICES = "rx.compat._helpers: cuda gpu=cuda metal opencl rocm vulkan webgpu"
 _CONVERT = "rx.compat._helpers: convert"
 _PATHS = "rx.ir: AccessPath ObjectPath=AccessPath"
 # What TVM's modules import for their own use, and its users then import from them.
@@ -39,7 +39,8 @@ _add(
     "rx.compat._helpers: __script_imports__=SCRIPT_IMPORTS",
     *(_ERRORS, _REGISTRY, _OBJECTS, _DEVICES),
 )
-_add("tvm", "base error _ffi _ffi.base", _ERRORS, _REGISTRY)
+_add("tvm", "base _ffi _ffi.base", _ERRORS, _REGISTRY)
+_add("tvm", "error", _ERRORS, "rx.ir: OpNotImplemented=UnsupportedError Op*=Error")
 _add("tvm", "arith arith.analyzer sym", "rx.arith")
 _add("tvm", "driver", "rx.backend: build compile=build")
 _add("tvm", "target", "rx.ir: Target")
@@ -55,6 +56,8 @@ _add(
     "tvm.ir",
     ". attrs base expr function global_info module op type",
     "rx.ir",
+    "rx.ir: BaseExpr=Node",
+    "rx.compat._helpers: CallingConv",
     _OBJECTS,
     _CONTAINERS,
 )
@@ -112,7 +115,7 @@ _add("tvm.relax.testing", ". ast_printer", "rx.compat._ast_printer")
 
 _add("tvm.script", ". parser parser.core", "rx.script", "rx.script: tirx=tir parse=from_source")
 _add("tvm.script", "ir parser.ir", "rx.script.ir")
-_add("tvm.script", "relax parser.relax parser.relax.entry", "rx.script.relax")
+_add("tvm.script", "relax parser.relax parser.relax.entry", "rx.script.relax", _DEVICES)
 _add(
     "tvm.script", "tir tirx parser.tir parser.tirx ir_builder.tir ir_builder.tirx", "rx.script.tir"
 )

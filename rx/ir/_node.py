@@ -111,6 +111,8 @@ class Node:
         """Whether `other` is this very node."""
         return self is other
 
+    is_ = same_as
+
     def script(self, **options: Any) -> str:
         """Text that parses back to an equal node. `rx.printer.Options` lists the options."""
         from rx.printer import script

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-__all__ = ["SourceName", "Span"]
+__all__ = ["SequentialSpan", "SourceName", "Span"]
 
 _EXCERPT_WIDTH = 120
 
@@ -59,6 +59,20 @@ class Span:
         shown, caret = underline(text, len(before), len(through))
         margin = " " * len(str(self.line))
         return f"{margin}--> {self}\n{self.line} | {shown}\n{margin} | {caret}"
+
+
+class SequentialSpan(Span):
+    """The places of several nodes that became one. Errors point at the first."""
+
+    __slots__ = ("spans",)
+
+    def __init__(self, spans: Sequence[Span]) -> None:
+        self.spans: tuple[Span, ...] = tuple(
+            part for span in spans for part in getattr(span, "spans", (span,))
+        )
+        first = self.spans[0] if self.spans else Span(SourceName("<unknown>"), 0, 0, 0, 0)
+        place = first.line, first.end_line, first.column, first.end_column
+        super().__init__(first.source_name, *place)
 
 
 def clip(text: str, start: int = 0) -> tuple[str, int]:
