@@ -238,7 +238,10 @@ class Context:
         if self.facts.proves_equal(a, 1) or self.facts.proves_equal(b, 1):
             return b if self.facts.proves_equal(a, 1) else a
         ones = [dims_equal(dim, 1) for dim in (a, b)]
-        a_may_stretch, b_may_stretch = (not self.facts.proves(negate(one)) for one in ones)
+        # A size that is 1 only where the other is too never stretches, as in n against min(n, 512).
+        a_may_stretch, b_may_stretch = (
+            not self.facts.proves(negate(one) | other) for one, other in (ones, ones[::-1])
+        )
         claim = dims_equal(a, b) | (a_may_stretch and ones[0]) | (b_may_stretch and ones[1])
         self.builder._scope.require(claim, message, (a, b))
         if not (a_may_stretch and b_may_stretch):

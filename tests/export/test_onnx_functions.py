@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from support import corpus
+from support.onnx_runtime import run_exported, run_model
 
 import rx
 from rx.script import I, R, T
-from support import corpus
-from support.onnx_runtime import run_exported, run_model
 
 X = np.linspace(-2, 3, 12, dtype="float32").reshape(3, 4)
 
@@ -43,7 +43,8 @@ class Branching:
         if pair[1]:
             y = Branching.doubled(x)
         else:
-            y = R.exp(x)
+            grown = R.exp(x)
+            y = R.abs(grown)
         return y, x
 
 

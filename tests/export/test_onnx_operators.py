@@ -4,11 +4,11 @@ from copy import copy
 
 import numpy as np
 import pytest
+from support.onnx_runtime import run_exported
+from support.operators import all_cases
 
 import rx
 from rx.runtime import ShapeTuple
-from support.onnx_runtime import run_exported
-from support.operators import all_cases
 
 CASES = all_cases()
 NO_COUNTERPART = (

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from support.onnx_models import operators, parse, run
+from support.onnx_runtime import onnx, run_model
 
 import rx
 from rx.script import R
-from support.onnx_models import operators, parse, run
-from support.onnx_runtime import onnx, run_model
 
 from_onnx = rx.frontend.onnx.from_onnx
 WEIGHT = np.arange(1200, dtype="float32").reshape(4, 300)
@@ -50,7 +50,10 @@ def test_arithmetic_on_shapes_leaves_no_trace():
             unused = Exp(x)
             y = Reshape(x, target)
         }""",
-        **{"zero": 0, "one": 1, "axes": [0], "rest": [2, -1]},
+        zero=0,
+        one=1,
+        axes=[0],
+        rest=[2, -1],
     )
     mod = assert_matches_runtime(model, np.ones((3, 5, 8), "float32"))
     assert operators(mod) == ["reshape"]
@@ -78,6 +81,20 @@ def test_sizes_keep_their_relations():
     mod = assert_matches_runtime(model, X[0], X[1:].ravel())
     with pytest.raises(rx.Error):
         rx.run(mod, X[0], X.ravel())
+
+
+def test_a_slice_of_a_position_table_keeps_the_length_plain():
+    model = parse(
+        """g (float[n, 300] x) => (float[n, 300] y) {
+            length = Shape<end = 1>(x)
+            positions = Slice(w, start, length)
+            y = Add(x, positions)
+        }""",
+        w=WEIGHT,
+        start=[0],
+    )
+    mod = assert_matches_runtime(model, WEIGHT[1:])
+    assert str(mod["main"].ret_struct_info) == 'R.Tensor((n, 300), dtype="float32")'
 
 
 def test_shape_dict_fixes_sizes():

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-
-import rx
 from support import models
 from support.onnx_models import export, on_request, operators
 from support.onnx_runtime import run_exported
+
+import rx
 
 
 def round_trip(case, path, exporter):

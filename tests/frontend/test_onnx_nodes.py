@@ -3,7 +3,6 @@
 from collections import Counter
 
 import pytest
-
 from support.onnx_models import on_request
 from support.onnx_nodes import load_cases, outcome
 

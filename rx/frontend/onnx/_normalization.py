@@ -13,9 +13,11 @@ from rx.frontend.onnx._shapes import flatten
 
 def _along_axis(function: Callable[[Emitter, Value, int], Value]) -> Converter:
     def convert(g: Emitter, x: Value, *, axis: int | None = None) -> Value:
-        if g.node.opset >= 13:
-            return function(g, x, -1 if axis is None else axis)
-        rows = flatten(g, x, axis=1 if axis is None else axis)
+        if axis is None:
+            axis = -1 if g.node.opset >= 13 else 1
+        if g.node.opset >= 13 or axis in (-1, g.rank(x) - 1):
+            return function(g, x, axis)
+        rows = flatten(g, x, axis=axis)
         return g.reshape(function(g, rows, 1), g.dims(x))
 
     return convert

@@ -209,7 +209,8 @@ def grid_sample(
     mode: str = "linear",
     padding_mode: str = "zeros",
 ) -> Value:
-    if g.rank(x) != 4:
+    if g.rank(x) not in (4, 5):
         raise UnsupportedError(f"{g.rank(x) - 2} spatial axes")
     method = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
-    return op.image.grid_sample(x, grid, method, "NCHW", padding_mode, bool(align_corners))
+    layout = "NCHW" if g.rank(x) == 4 else "NCDHW"
+    return op.image.grid_sample(x, grid, method, layout, padding_mode, bool(align_corners))
