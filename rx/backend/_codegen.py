@@ -19,7 +19,7 @@ from rx.backend._arithmetic import (
     memory_type,
     register_type,
 )
-from rx.backend._llvm import ROUTINE_PARAMS
+from rx.backend._llvm import ROUTINE_PARAMS, host
 from rx.backend._schedule import as_tiles, continues, schedule, simple_offset
 from rx.ir._dtype import BOOL, FLOAT32, INT64, DataType
 from rx.ir._errors import UnsupportedError
@@ -45,7 +45,7 @@ from rx.tir._stmt import (
 )
 
 _LONGEST_UNROLL = 256
-_MOST_LANES = 64
+_MOST_VECTORS = 8  # In one step of a vectorised loop.
 
 
 def frame_dtype(dtype: DataType) -> DataType:
@@ -53,14 +53,16 @@ def frame_dtype(dtype: DataType) -> DataType:
     return DataType("float64") if dtype.is_float else dtype if dtype == "uint64" else INT64
 
 
-def _hint(loop: Loop, length: Dim | None, is_reduction: bool) -> str:
+def _hint(stmt: Stmt, loop: Loop, length: Dim | None, is_reduction: bool) -> str:
     """How to unroll. Left to itself, LLVM spends most of its time on copies that gain nothing."""
     if loop.kind == ForKind.UNROLLED and isinstance(length, int) and length <= _LONGEST_UNROLL:
         return "unroll.full"
     if loop.kind == ForKind.VECTORIZED and isinstance(length, int):
-        lanes = gcd(length, _MOST_LANES)  # So that no iteration is left over.
-        if lanes >= 4 or lanes == length:
-            return f"unroll.disable vectorize.width={lanes} interleave.count=1"
+        # A tile that takes one step can stay in registers. Naming a width would do that too, but
+        # then LLVM writes to stderr whenever it declines.
+        sizes = (node.buffer.dtype.itemsize for node in walk(stmt) if isinstance(node, Access))
+        vectors = max(1, length * max(sizes, default=1) // host().vector_bytes)
+        return f"unroll.disable interleave.count={gcd(vectors, _MOST_VECTORS)}"
     return "unroll.runtime.disable" if is_reduction else "unroll.disable"
 
 
@@ -189,7 +191,7 @@ class Generator:
             for loop in loops:
                 extent, atom = normal_form(loop.extent), loop.var._atom
                 is_fixed = isinstance(extent, int) and loop.var not in self._parts
-                hint = _hint(loop, extent if is_fixed else None, is_reduction)
+                hint = _hint(self._current, loop, extent if is_fixed else None, is_reduction)
                 counter = stack.enter_context(self.out.loop(*self._range(loop), hint=hint))
                 self._values[loop.var] = self.out.cast(INT64, loop.var.dtype, counter)
                 self._counters[atom], self._extents[atom] = counter, extent

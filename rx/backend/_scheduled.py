@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from math import prod
 from typing import Any
 
-from rx.arith._build import cast
 from rx.arith._evaluate import variables_in
 from rx.arith._expr import IntImm, Var
 from rx.arith._normal import normal_form, to_expr
@@ -118,7 +117,7 @@ def _compacted(kernel: Kernel, buffer: Buffer, kept: set[Var]) -> Kernel:
     def change(old: Any, new: Any) -> Any:
         if isinstance(new, Access) and new.buffer is buffer:
             indices = (
-                index if low is None else cast(index.dtype, to_expr(kernel.dimension(index) - low))
+                index if low is None else to_expr(kernel.dimension(index) - low)
                 for index, low in zip(new.indices, origins, strict=True)
             )
             return new._replace(buffer=tile, indices=tuple(indices))

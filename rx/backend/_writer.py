@@ -100,7 +100,7 @@ class Writer:
 
     @contextmanager
     def loop(self, start: object, stop: object, step: int = 1, hint: str = "") -> Iterator[str]:
-        """A counted loop, with hints such as "unroll.disable vectorize.width=8"."""
+        """A counted loop, with hints such as "unroll.disable interleave.count=2"."""
         before, head, body, latch, after = self.block, *(self.label() for _ in range(4))
         self.do(f"br label %{head}")
         self.begin(head)

@@ -7,23 +7,12 @@ from support import corpus
 from support.kernels import kernel, run_native
 
 import rx
-from rx.backend import _llvm, _native
+from rx.backend import _llvm
 from rx.script import from_source
 
 pytest.importorskip("llvmlite")
 
 INCREMENT = "for i in range(n):\n  B[i] = A[i] + 1"
-
-
-@pytest.fixture
-def compiled(monkeypatch):
-    """The LLVM text of each module that gets compiled."""
-    texts = []
-    _native._program.cache_clear()
-    monkeypatch.setattr(
-        _native, "MachineCode", lambda text: texts.append(text) or _llvm.MachineCode(text)
-    )
-    return texts
 
 
 def gather(table):

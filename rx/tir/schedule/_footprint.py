@@ -47,6 +47,8 @@ class Footprint:
         keep_units: bool,
     ) -> None:
         self._kernel, self._block, self._place = kernel, block, kernel.place(site)
+        if isinstance(site, SBlockRealize):  # Its predicate says nothing about a block beside it.
+            self._place = self._place._replace(guards=kernel.place(self._place.path[-2]).guards)
         self._dimensions, self._keep_units = dimensions, keep_units
         self._depth = len(self._place.loops)
         self._domain = domain_of(kernel, block.iter_vars)

@@ -99,10 +99,12 @@ def fuse(kernel: Kernel, loops: Sequence[For], keep_units: bool) -> tuple[Stmt, 
     fused = Var("_".join([*(loop.loop_var.name for loop in loops), "fused"]), dtype)
     values: dict[Var, PrimExpr] = {}
     step = _build.const(1, dtype)
+    moving = [loop for loop in loops if normal_form(loop.extent) != 1]
+    moving = moving or ([loops[-1]] if keep_units else [])
     for loop, extent in reversed(list(zip(loops, extents, strict=True))):
         count = _build.const(0, dtype)
-        if 0 not in map(normal_form, extents) and (keep_units or normal_form(extent) != 1):
-            count = (fused if loop is loops[0] else fused % (extent * step)) // step
+        if 0 not in map(normal_form, extents) and loop in moving:
+            count = (fused if loop is moving[0] else fused % (extent * step)) // step
         values[loop.loop_var], step = count + loop.min, extent * step
     body = _tidied(substitute(loops[-1].body, values), [fused])
     return replaced(place.path, nested([(fused, reduce(_build.multiply, extents))], body)), fused
@@ -221,7 +223,7 @@ def _check_starts(kernel: Kernel, loops: Sequence[For]) -> None:
 def _guarded(stmt: Stmt, condition: PrimExpr) -> Stmt:
     """The statement under a condition, which goes into the predicates of blocks if it can."""
     if isinstance(stmt, SBlockRealize):
-        return stmt._replace(predicate=_build.logical_and(condition, stmt.predicate))
+        return stmt._replace(predicate=_build.logical_and(stmt.predicate, condition))
     if isinstance(stmt, For) and is_stable(stmt.min, stmt.extent):
         return stmt._replace(body=_guarded(stmt.body, condition))
     if isinstance(stmt, SeqStmt) and all(isinstance(s, (For, SBlockRealize)) for s in stmt.seq):

@@ -318,7 +318,7 @@ class Schedule:
         storage_scope: str,
         consumer_blocks: Sequence[Block] | None = None,
     ) -> SBlockRV:
-        """Write one of a block's outputs to a new buffer, and give the block that copies it back."""
+        """Write one of a block's outputs to a new buffer, and give the block that copies back."""
         return self._cached("writes", block, write_buffer_index, storage_scope, consumer_blocks)
 
     @_step

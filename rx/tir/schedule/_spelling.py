@@ -19,7 +19,7 @@ def tidy(index: PrimExpr, whole: Collection[Dim] = ()) -> PrimExpr:
     pending = [(index, 1)]
     while pending:
         term, factor = pending.pop()
-        if isinstance(term, Add) and (factor == 1 or normal_form(term) not in whole):
+        if isinstance(term, Add) and (term is index or normal_form(term) not in whole):
             pending += (term.b, factor), (term.a, factor)
         elif isinstance(term, Mul) and isinstance(term.b, IntImm):
             pending.append((term.a, factor * term.b.value))

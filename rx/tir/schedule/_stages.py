@@ -50,7 +50,7 @@ def check_stage(kernel: Kernel, realize: SBlockRealize) -> None:
     for axis in block.iter_vars:
         if axis.iter_type not in kinds:
             raise ScheduleError(
-                f"the axis `{axis.var.name}` of {name} is neither spatial nor reduced from an `init`"
+                f"the axis `{axis.var.name}` of {name} is neither spatial nor reduced from `init`"
             )
     if block.init is not None and not reduces_in_full(kernel, realize):
         raise ScheduleError(f"the reduction of {name} does not have loops of its own")
