@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rx.ir._path import AccessPath
@@ -98,6 +98,9 @@ class MismatchError(Error, ValueError):
         from rx.printer._html import mismatch_html
 
         return mismatch_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
 
     def _render_traceback_(self) -> list[str]:
         from rx.ir._notebook import display_in_notebook, in_notebook, short_traceback

@@ -68,6 +68,11 @@ def script_html(text: str) -> str:
     )
 
 
+def plain_html(text: str) -> str:
+    """A message, in which a caret stays under its place."""
+    return f'<pre style="{_CODE};white-space:pre-wrap">{escape(text)}</pre>'
+
+
 def _tokens(text: str) -> Iterator[tuple[str | None, str]]:
     """Each piece of the text with its colour."""
     called_until = 0

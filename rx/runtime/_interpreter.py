@@ -143,6 +143,9 @@ class Interpreter:
         try:
             for param, arg in zip(function.params, args, strict=True):
                 scope[param.vid] = checker.accept(param.struct_info, arg, f"`{param.name_hint}`")
+        except Error as error:
+            raise error.at(param.span or function.span) from error.__cause__
+        try:
             checker.finish()
             result = yield self._sequence(plan_function(function, self.module), scope, depth)
             if function.ret_struct_info is function.body.struct_info_:

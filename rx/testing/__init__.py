@@ -6,5 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rx.ir._equal import assert_structural_equal as assert_structural_equal
     from rx.testing._assertions import *
+    from rx.testing._exercise import *
 
-__getattr__, __dir__ = facade(__name__, "._assertions", "rx.ir._equal: assert_structural_equal")
+__getattr__, __dir__ = facade(
+    __name__, "._assertions", "._exercise", "rx.ir._equal: assert_structural_equal"
+)

@@ -48,6 +48,8 @@ CELLS = {
     "show": "Module.show()",
     "run": "def go():\n    f([1])\ngo()",
     "mismatch": "rx.assert_structural_equal(R.Tensor((4, 5)), R.Tensor((4, 6)))",
+    "caught": "try: rx.assert_structural_equal(1, 2)\nexcept rx.Error as error: display(error)",
+    "exercise": "with rx.testing.exercise('<i>hint</i>'):\n    assert f is None",
     "no_color": "os.environ['NO_COLOR'] = '1'\nf.show()\nf()",
 }
 
@@ -80,6 +82,14 @@ def test_the_cells():
     diff, error = outputs["mismatch"]
     assert Page(diff.data["text/html"]).rows[1] == ["R.Tensor((4, 5))", "R.Tensor((4, 6))"]
     assert error.ename == "MismatchError"
+
+    assert outputs["caught"][0].data["text/plain"].startswith("not structurally equal")
+
+    (feedback,) = outputs["exercise"]
+    assert Page(feedback.data["text/html"]).text.splitlines() == [
+        "Not yet.this failed: assert f is None",
+        "Hint: <i>hint</i>",
+    ]
 
     *text, error = outputs["no_color"]
     assert "\x1b" not in "".join([*(part.text for part in text), *error.traceback])

@@ -99,3 +99,25 @@ def test_a_file_is_compared_by_structure_and_never_written_unasked(tmp_path, mon
     testing.assert_matches_file(EXPECTED, path)
     with pytest.raises(rx.MismatchError, match="--rx-update"):
         testing.assert_matches_file(BEFORE, path)
+
+
+@pytest.mark.parametrize(
+    ("answer", "feedback"),
+    [
+        (lambda: rx.assert_structural_equal(BEFORE, EXPECTED), "not structurally equal"),
+        (lambda: testing.assert_same_results(EXPECTED, np.sin), "the results differ"),
+        (lambda: {}["missing"], "KeyError: 'missing'"),
+        (lambda: exec("assert 1 > 2"), "this failed"),
+    ],
+)
+def test_an_exercise_explains_a_wrong_answer(answer, feedback, capsys):
+    with testing.exercise(hint="Look again."):
+        answer()
+    verdict, reason, *_, hint = capsys.readouterr().out.splitlines()
+    assert (verdict, hint) == ("Not yet.", "Hint: Look again.") and feedback in reason
+
+
+def test_an_exercise_keeps_its_hint_from_a_right_answer(capsys):
+    with testing.exercise(hint="Look again."):
+        testing.assert_same_results(EXPECTED, np.exp)
+    assert capsys.readouterr().out == "Correct.\n"

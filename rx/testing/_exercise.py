@@ -1,0 +1,49 @@
+"""Feedback on a reader's answer, for notebooks that teach."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from html import escape
+from traceback import extract_tb
+
+from rx.ir._errors import Error, MismatchError
+from rx.ir._notebook import display_in_notebook, in_notebook
+from rx.printer._html import mismatch_html, plain_html
+
+__all__ = ["exercise"]
+
+_RIGHT, _WRONG = "#2a8f46", "#c4620a"
+
+
+@contextmanager
+def exercise(hint: str = "") -> Iterator[None]:
+    """A `with` block of assertions that says "Correct", or what is wrong and the hint.
+
+    It raises nothing, so that a notebook with unsolved exercises runs to its end. Do not use it
+    in a test, which would always pass.
+    """
+    try:
+        yield
+    except Exception as error:  # An answer may fail in any way.
+        reason, advice = _reason(error), hint and f"Hint: {hint}"
+        html = mismatch_html(error) if isinstance(error, MismatchError) else plain_html(reason)
+        _report("Not yet.", _WRONG, [reason, advice], f"{html}<div>{escape(advice)}</div>")
+    else:
+        _report("Correct.", _RIGHT, [], "")
+
+
+def _reason(error: Exception) -> str:
+    message = str(error).strip()
+    if not isinstance(error, (Error, AssertionError)):
+        return f"{type(error).__name__}: {message}"
+    return message or f"this failed: {extract_tb(error.__traceback__)[-1].line}"
+
+
+def _report(verdict: str, colour: str, lines: list[str], html: str) -> None:
+    text = "\n".join(filter(None, [verdict, *lines]))
+    if in_notebook():
+        style = f"border-left:4px solid {colour};padding:2px 10px;line-height:1.8"
+        display_in_notebook(f'<div style="{style}"><b>{verdict}</b>{html}</div>', text)
+    else:
+        print(text)
