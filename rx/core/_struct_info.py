@@ -318,6 +318,18 @@ register_func(_BY_SINFO_ARGS, declared_result)
 PACKED_FUNC = FuncStructInfo.opaque_func(derive_func=_BY_SINFO_ARGS)
 
 
+def _viewed(call: Any, builder: object = None) -> StructInfo:
+    """The result of the function that `R.memory.view` is lowered to."""
+    data, shape, dtype, _ = call.args
+    vdevice = data.struct_info.vdevice
+    return TensorStructInfo(shape.struct_info.dims, getattr(dtype, "value", ""), vdevice)
+
+
+_BY_VIEW = "tvm.relax.struct_info.infer_view_sinfo"
+register_func(_BY_VIEW, _viewed)
+VIEW_FUNC = FuncStructInfo.opaque_func(derive_func=_BY_VIEW, purity=True)
+
+
 def map_struct_info(
     sinfo: StructInfo,
     on_scalar: Callable[[PrimExpr], PrimExpr | None],

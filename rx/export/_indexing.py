@@ -24,7 +24,7 @@ def _take(g: Graph, x: Value, indices: Value, *, axis: int | None, mode: str) ->
     taken = g.op("Gather", x, inside, axis=axis)
     if mode != "nan":
         return taken
-    is_inside = (indices >= -size) & (indices < size)
+    is_inside = (indices >= 0) & (indices < size)
     return g.op(
         "Where", is_inside.unsqueeze(*range(-(~axis % x.ndim), 0)), widened(taken), math.nan
     )

@@ -41,6 +41,19 @@ def attr_value(value: Any) -> Any:
     )
 
 
+class _Values(tuple[Any, ...]):
+    """A sequence as users read it from an attribute. Like TVM's arrays, it may equal a list."""
+
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return tuple(self) == (tuple(other) if isinstance(other, (list, tuple)) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
 class Attrs(Node):
     """Attributes, read as `attrs.axis` or `attrs["axis"]`."""
 
@@ -59,9 +72,10 @@ class Attrs(Node):
 
     def __getitem__(self, name: str) -> Any:
         try:
-            return self.entries[name]
+            value = self.entries[name]
         except KeyError:
             raise UnknownNameError(f"no attribute {name!r}", suggest(name, self.entries)) from None
+        return _Values(value) if type(value) is tuple else value
 
     def __contains__(self, name: object) -> bool:
         return name in self.entries

@@ -165,7 +165,8 @@ def eye(
 
 def _infer_eye_like(ctx: Context, x: Tensor, k: Scalar, *, dtype: str = "") -> StructInfo:
     _integer(k)
-    return ctx.tensor(x.ranked(2), dtype or x.dtype)
+    dims, dtype = x.ranked(2), dtype or x.dtype
+    return ctx.tensor(dims, dtype) if x.dims is None else x.with_dtype(dtype)
 
 
 @operator(

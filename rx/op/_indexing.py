@@ -90,7 +90,7 @@ def _taken(x: Array, indices: Any, *, axis: int | None = None, mode: str = "fast
         inside = wide % bound if mode == "wrap" else wide.clip(0, bound - wide.dtype.type(1))
         return x.take(inside.astype(np.intp), axis)
     filler = np.full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), np.nan, x.dtype)
-    inside = np.where((wide >= -size) & (wide < size), wide % wide.dtype.type(size or 1), size)
+    inside = np.where((wide >= 0) & (wide < size), wide % wide.dtype.type(size or 1), size)
     return np.concatenate([x, filler], axis).take(inside.astype(np.intp), axis)
 
 
@@ -223,7 +223,9 @@ def _element_index(data: Array, indices: Array, axis: int) -> Index:
 
 def _infer_gather_elements(ctx: Context, data: Tensor, indices: Tensor, *, axis: int) -> StructInfo:
     dims = _element_dims(ctx, data, indices, axis)
-    return ctx.tensor(dims, data.dtype) if indices.dims is None else indices.with_dtype(data.dtype)
+    if indices.dims is None or indices.sinfo.vdevice != ctx.vdevice:
+        return ctx.tensor(indices.dims or dims, data.dtype)
+    return indices.with_dtype(data.dtype)
 
 
 @operator(

@@ -191,7 +191,7 @@ def _make_resize(
         cubic_alpha=real(alpha, "cubic_alpha"),
         cubic_exclude=integer(exclude, "cubic_exclude"),
         extrapolation_value=real(extrapolation_value, "extrapolation_value"),
-        out_dtype=DataType(out_dtype) or "void",
+        out_dtype=DataType(out_dtype),
     )
 
 

@@ -51,7 +51,7 @@ def take(
     """The slices at `indices` along an axis, or the elements of the flattened tensor.
 
     An index out of range is an error ("fast"), or gives NaN ("nan"), or is brought into range
-    ("wrap", "clip").
+    ("wrap", "clip"). For "nan", as in TVM, a negative index is out of range.
     """
     if mode not in ("fast", "nan", "wrap", "clip"):
         raise ArgumentError(f"unknown mode {mode!r}", 'use "fast", "nan", "wrap" or "clip"')
@@ -67,7 +67,7 @@ def take(
         i = cast(INT64, indices[own] if isinstance(indices, Tensor) else indices)
         if mode == "clip":
             i = minimum(maximum(i, 0), size - 1)
-        else:
+        elif mode != "nan":
             i = i % size if mode == "wrap" and dim_of(size) != 0 else from_either_end(i, size)
         value = a[(*index[:start], i, *index[stop:])]
         if mode == "nan":

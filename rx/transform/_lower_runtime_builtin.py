@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from rx.core._expr import Binding, Call, DataTypeImm, Expr, Tuple
-from rx.core._struct_info import is_void
+from rx.core._expr import Binding, Call, DataTypeImm, Expr, ExternFunc, PrimValue, Tuple
+from rx.core._struct_info import VIEW_FUNC, is_void
 from rx.ir.transform import Pass
 from rx.op import call_builtin_with_ctx, call_packed, vm
 from rx.transform._memory import EffectRewriter, lowering_pass, operator_name
@@ -65,9 +65,14 @@ def _view(call: Any) -> Expr:
     result = call.struct_info
     if result.shape is None or not result.dtype:
         return call  # type: ignore[no-any-return]
-    defaults = result.shape, DataTypeImm(result.dtype), 0
-    operands = (d if is_void(x.struct_info) else x for x, d in zip(given, defaults, strict=True))
-    return _packed("runtime.TVMTensorCreateView", call, [data, *operands])
+    shape, _, offset = given
+    operands = (
+        data,
+        result.shape if is_void(shape.struct_info) else shape,
+        DataTypeImm(result.dtype),
+        PrimValue(0) if is_void(offset.struct_info) else offset,
+    )
+    return Call(ExternFunc("runtime.TVMTensorCreateView", VIEW_FUNC), operands, span=call.span)
 
 
 _LOWERINGS: dict[str, Callable[[Call], Expr]] = {

@@ -36,6 +36,8 @@ INFERRED = [
     (op.arange(0, n - 9), Tensor((rx.tir.max(n - 9, 0),), "int64")),
     (op.arange(5, 1), Tensor((0,), "int64")),
     (op.eye_like(t(None)), Tensor(ndim=2)),
+    (op.eye_like(t(S), dtype="int8"), Tensor(S, "int8")),
+    (op.gather_elements(t((4, 3), vdevice=CPU), INTS), Tensor((2, 3), vdevice=CPU)),
     (op.sum(t(None)), Tensor(())),
     (op.mean(t(("?", 3, "?")), -1, keepdims=True), Tensor(("?", 3, 1))),
     (op.median(t((n, 3)), 1), rx.TupleStructInfo([Tensor((n,)), Tensor((n,), "int64")])),
@@ -168,3 +170,11 @@ def test_a_view_cannot_read_past_its_tensor():
 def test_the_spellings_of_tvm_0_25_and_0_27_are_one_call(older, newer):
     source = '@R.function\ndef f(x: R.Tensor((3, 3), "float32")):\n    return {}\n'
     rx.assert_structural_equal(from_source(source.format(older)), from_source(source.format(newer)))
+
+
+def test_attributes_compare_with_lists_and_tuples():
+    attrs = op.nn.conv1d(t((1, 2, 5)), t((3, 2, 1)), padding=1).attrs
+    assert attrs.padding == [1, 1]
+    assert attrs.padding == (1, 1)
+    assert attrs.padding != [1, 2]
+    assert attrs.out_dtype == ""

@@ -213,7 +213,7 @@ def _make(
         data_layout=data_layout,
         kernel_layout=kernel_layout,
         out_layout=out_layout or data_layout,
-        out_dtype=DataType(out_dtype) or "void",
+        out_dtype=DataType(out_dtype),
     )
 
 

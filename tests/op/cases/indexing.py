@@ -73,7 +73,7 @@ CASES = [
         lambda x, i: op.take(x, i, 0, "nan"),
         floats(3),
         np.array([3, -1, -4, 0]),
-        reference=lambda x, i: np.array([np.nan, x[2], np.nan, x[0]], "float32"),
+        reference=lambda x, i: np.array([np.nan, np.nan, np.nan, x[0]], "float32"),
     ),
     sliced(floats(6, 2), 0, 1, -1),
     sliced(floats(2, 7), -1, -100, END, 3),
