@@ -162,6 +162,29 @@ def test_nested_arguments_and_results_are_flattened():
     np.testing.assert_allclose(results, [a + b, a * 3])
 
 
+def test_common_operators_need_no_decomposition():
+    def function(x):
+        with torch.no_grad():
+            mask = (x > 0) & (x < 1) | x.new_zeros(4).bool()
+        a, b = (x * mask.type_as(x)).transpose(0, -1).contiguous().chunk(2)
+        c, _ = nn.functional.dropout(a + b, training=False).flatten(1).split([1, 1])
+        return c.reshape(-1, 3).double() + torch.ones_like(x[0].split(3, 1)[1]).flatten()
+
+    mod = imported(function, rand(2, 3, 4), dims=({0: Dim("n")},), run_ep_decomposition=False)
+    assert_matches(mod, function, rand(5, 3, 4))
+
+
+def test_writing_through_a_view():
+    def function(x):
+        y = x * 2
+        y.reshape(-1)[1:3].add_(1)
+        y.transpose(0, 1).contiguous().zero_()  # This one is a copy.
+        y.float()[1].relu_()
+        return y
+
+    assert_matches(imported(function, rand(2, 3)), function, rand(2, 3))
+
+
 def test_a_saved_program(tmp_path):
     torch.export.save(export(Net(), rand(2, 3, 4), dims=({0: Dim("n")},)), tmp_path / "net.pt2")
     program = torch.export.load(tmp_path / "net.pt2")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from rx import op
-from rx.core._expr import Expr, If, TupleGetItem
+from rx.core._expr import Expr, If, Tuple, TupleGetItem
 from rx.core._struct_info import PrimStructInfo
-from rx.frontend.torch._importer import Importer
+from rx.frontend.torch._importer import FAILED, Importer
 from rx.frontend.torch._registry import converts
 from rx.frontend.torch._tensors import cast, reshape
 from rx.ir._errors import UnsupportedError
@@ -25,9 +26,16 @@ def _getitem(g: Importer, results: Any, index: int) -> Any:
 @converts("higher_order.cond")
 def _cond(g: Importer, predicate: Any, if_true: Any, if_false: Any, operands: list[Any]) -> Expr:
     def arm(module: Any) -> Expr:
-        return g.block_builder.branch(lambda: g.convert_nested(module, operands))
+        results = g.convert_nested(module, operands)
+        return Tuple([op.null_value() if result is FAILED else result for result in results])
 
-    return If(g.emit(reshape(cast(predicate, "bool"), [])), arm(if_true), arm(if_false))
+    arms = (g.block_builder.branch(partial(arm, module)) for module in (if_true, if_false))
+    return If(g.emit(reshape(cast(predicate, "bool"), [])), *arms)
+
+
+@converts("higher_order.wrap_with_set_grad_enabled")
+def _with_gradient_mode(g: Importer, is_enabled: bool, body: Any, *operands: Any) -> list[Any]:
+    return g.convert_nested(body, operands)
 
 
 @converts("_local_scalar_dense item")

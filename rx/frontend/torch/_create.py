@@ -22,7 +22,12 @@ def _scalar_tensor(g: Importer, value: Any) -> Expr:
     return cast(value, g.dtype)
 
 
-@converts("zeros empty.memory_format empty_strided empty_permuted")
+@converts("ones ones_like new_ones")
+def _ones(g: Importer, *layout: Any) -> Expr:
+    return filled(g.dims, 1, g.dtype)
+
+
+@converts("zeros zeros_like new_zeros empty.memory_format empty_strided empty_permuted")
 def _zeros(g: Importer, *layout: Any) -> Expr:
     return op.zeros(g.dims, g.dtype)
 
@@ -32,8 +37,9 @@ def _arange(g: Importer, *bounds: Any) -> Expr:
     return op.arange(*bounds, dtype=g.dtype)  # type: ignore[misc]
 
 
-@converts("alias clone detach lift_fresh_copy _to_copy")
-def _converted(g: Importer, x: Expr) -> Expr:
+@converts("alias clone contiguous detach lift_fresh_copy")
+@converts("_to_copy to.device to.dtype to.dtype_layout type_as")
+def _converted(g: Importer, x: Expr, *target: Any, copy: bool = False) -> Expr:
     return cast(x, g.dtype)
 
 
@@ -47,10 +53,15 @@ def require_inference(rate: float, is_training: bool | None) -> None:
         raise UnsupportedError("random dropout; call `model.eval()` before exporting")
 
 
-@converts("native_dropout")
-def _dropout(g: Importer, x: Expr, rate: float, is_training: bool | None) -> tuple[Expr, Expr]:
+@converts("dropout")
+def _dropout(g: Importer, x: Expr, rate: float, is_training: bool | None) -> Expr:
     require_inference(rate, is_training)
-    return x, op.ones(g.dims, "bool")
+    return x
+
+
+@converts("native_dropout")
+def _dropout_with_mask(g: Importer, *arguments: Any) -> tuple[Expr, Expr]:
+    return _dropout(g, *arguments), op.ones(g.dims, "bool")
 
 
 @converts("tril")

@@ -10,11 +10,20 @@ from rx.frontend.torch._registry import (
     COMPLEX_CONVERTERS,
     CONDITIONS,
     CONVERTERS,
+    FxNode,
     converter_of,
     operator_name,
 )
 from rx.frontend.torch._sizes import is_symbolic
 from rx.ir._errors import import_extra
+
+
+def _needs_converter(node: FxNode) -> bool:
+    """Sizes become formulas, and a call without users or effects is dropped."""
+    is_dead = (
+        not node.users and hasattr(node.target, "_schema") and not node.target._schema.is_mutable
+    )
+    return not is_dead and not is_symbolic(node.meta.get("val"))
 
 
 def decomposed(program: Any, custom: CustomConverters) -> Any:
@@ -24,7 +33,7 @@ def decomposed(program: Any, custom: CustomConverters) -> Any:
         node
         for module in program.graph_module.modules()
         for node in module.graph.nodes
-        if node.op == "call_function" and not is_symbolic(node.meta.get("val"))
+        if node.op == "call_function" and _needs_converter(node)
     ]
     declined = {
         node.target
@@ -39,7 +48,9 @@ def decomposed(program: Any, custom: CustomConverters) -> Any:
         return is_built_in or bool(custom_converter(custom, target))
 
     if all(is_kept(node.target) for node in calls):
-        return program  # Decomposing takes as long as exporting did.
+        # Decomposing takes as long as exporting did, which is why some operators outside the core
+        # set have converters: those that nearly every model uses.
+        return program
     table = torch.export.default_decompositions().materialize()
     # The core set leaves out most kinds of resizing, but PyTorch has definitions for them.
     for target, definition in torch._decomp.decomposition_table.items():

@@ -62,6 +62,8 @@ for _name in ("ceil", "floor", "round", "trunc"):
 for _name in ("isinf", "isnan"):
     _test(_name)
 
+_in_result_dtype("__and__.Tensor", op.bitwise_and)
+_in_result_dtype("__or__.Tensor", op.bitwise_or)
 _in_result_dtype("neg", op.negative)
 _in_result_dtype("relu", op.nn.relu)
 _in_result_dtype("silu", op.nn.silu)

@@ -6,10 +6,9 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rx import op
 from rx.arith._poly import Dim
 from rx.core._builder import BlockBuilder
-from rx.core._expr import Call, Constant, Expr, SeqExpr, Tuple, Var
+from rx.core._expr import Call, Constant, Expr, SeqExpr, Var
 from rx.core._struct_info import TensorStructInfo
 from rx.frontend._names import readable_name
 from rx.frontend._unsupported import Unsupported
@@ -68,7 +67,8 @@ def custom_converter(custom: CustomConverters, target: Any) -> Any:
 
 def outputs_of(module: Any) -> list[Any]:
     *_, output = module.graph.nodes
-    return list(output.args[0])
+    (results,) = output.args
+    return list(results) if isinstance(results, (tuple, list)) else [results]
 
 
 def live_calls(graph: Any, outputs: Sequence[Any]) -> list[FxNode]:
@@ -127,13 +127,12 @@ class Importer:
                 raise
         return list(self._retrieved(outputs))
 
-    def convert_nested(self, module: Any, operands: Sequence[Any]) -> Expr:
-        """The tuple of a subgraph's outputs."""
+    def convert_nested(self, module: Any, operands: Sequence[Any]) -> list[Any]:
+        """The outputs of a subgraph."""
         nested = Importer(self.block_builder, self.sizes, self._custom, self._unsupported)
         placeholders = (node for node in module.graph.nodes if node.op == "placeholder")
         nested.env.update(zip(placeholders, operands, strict=True))
-        values = nested.convert(module, outputs_of(module))
-        return Tuple([op.null_value() if value is FAILED else value for value in values])
+        return nested.convert(module, outputs_of(module))
 
     def retrieve_args(self, node: FxNode) -> list[Any]:
         """A node's positional arguments, with a value in place of each node."""

@@ -36,6 +36,7 @@ def _producer(g: Importer, x: Expr, *names: str) -> Any:
 
 
 @converts("view _unsafe_view squeeze.dims squeeze.dim squeeze")
+@converts("reshape view_as flatten.using_ints unflatten.int")
 def _view(g: Importer, x: Expr, *how: Any) -> Expr:
     earlier = _producer(g, x, "reshape", "expand_dims")
     return reshape(earlier.args[0] if earlier else x, g.dims)
@@ -56,7 +57,13 @@ def transposed(g: Importer, x: Expr, dims: list[int]) -> Expr:
     return permute(x, order)
 
 
-@converts("expand")
+@converts("transpose.int")
+def _swapped(g: Importer, x: Expr, first: int, second: int) -> Expr:
+    a, b = axis_of(x, first), axis_of(x, second)
+    return transposed(g, x, [{a: b, b: a}.get(axis, axis) for axis in range(rank_of(x))])
+
+
+@converts("expand expand_as")
 def _expand(g: Importer, x: Expr, size: Any) -> Expr:
     return broadcast(x, g.dims)
 
@@ -123,6 +130,11 @@ def _split(g: Importer, x: Expr, sizes: list[Any], dim: int) -> Any:
     if len(sizes) > 1 and all(isinstance(size, int) for size in sizes):
         return op.split(x, bounds[1:-1], dim)
     return [narrow(x, axis_of(x, dim), start, end - start) for start, end in pairwise(bounds)]
+
+
+@converts("split.Tensor chunk")
+def _split_evenly(g: Importer, x: Expr, amount: Any, dim: int) -> Any:
+    return _split(g, x, [g.sizes.dims(part)[dim] for part in g.node.meta["val"]], dim)
 
 
 @converts("diagonal")
