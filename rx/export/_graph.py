@@ -141,8 +141,9 @@ class Value:
 
 @dataclass(eq=False)
 class Body:
-    """The nodes and results of the main graph or of a branch."""
+    """The nodes and results of the main graph, of a branch or of a loop."""
 
+    inputs: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
 

@@ -127,12 +127,13 @@ class _Writer:
         if not isinstance(value, Body):
             return self._element_type(value) if name == "to" else value
         graph = self._onnx.GraphProto(name=name)
+        graph.input.extend(map(self._described, value.inputs))
         graph.output.extend(map(self._described, value.outputs))
         self._nodes(graph, value)
         return graph
 
     def _described(self, value: Value, sinfo: StructInfo | None = None) -> Any:
-        dims = None if sinfo is None else _dims(sinfo)
+        dims = value.dims if sinfo is None else _dims(sinfo)
         shape = None if dims is None else [self._dim(dim) for dim in dims]
         element = self._element_type(value.dtype)
         return self._onnx.helper.make_tensor_value_info(value.name, element, shape)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +23,7 @@ from rx.core._struct_info import (
 from rx.export import _creation, _indexing, _layers, _manipulation, _reduction, _shapes, _windows
 from rx.export._converter import convert, leaves
 from rx.export._graph import Graph, Value
+from rx.export._recursion import TailRecursion, tail_recursion
 from rx.export._scalars import scalar
 from rx.ir._dtype import INT64
 from rx.ir._errors import UnsupportedError
@@ -43,6 +45,12 @@ class Closure:
     function: Any
     scope: Scope
 
+    def entered(self, arguments: Sequence[Any]) -> Scope:
+        scope = self.scope.new_child()
+        for param, argument in zip(self.function.params, arguments, strict=True):
+            scope[param.vid] = _matched(argument, param.struct_info, scope)
+        return scope
+
 
 class Translator:
     def __init__(self, mod: IRModule) -> None:
@@ -52,13 +60,46 @@ class Translator:
         self._running: set[int] = set()
 
     def call(self, callee: Closure, arguments: Sequence[Any]) -> Steps[Any]:
-        function, scope = callee.function, callee.scope.new_child()
+        function = callee.function
         self._running.add(id(function))
-        for param, argument in zip(function.params, arguments, strict=True):
-            scope[param.vid] = _matched(argument, param.struct_info, scope)
-        result = yield self._sequence(function.body, scope)
-        self._running.remove(id(function))
-        return result
+        try:
+            if loop := tail_recursion(function, partial(self._refers_to, callee)):
+                return (yield from self._loop(callee, loop, arguments))
+            return (yield self._sequence(function.body, callee.entered(arguments)))
+        finally:
+            self._running.remove(id(function))
+
+    def _refers_to(self, callee: Closure, expr: nodes.Expr) -> bool:
+        if isinstance(expr, GlobalVar):
+            return self.mod[expr.name_hint] is callee.function
+        return isinstance(expr, nodes.Var) and callee.scope.get(expr.vid) is callee
+
+    def _loop(self, callee: Closure, loop: TailRecursion, arguments: Sequence[Any]) -> Steps[Any]:
+        g, hint = self.graph, self.graph.hint
+        signature = TupleStructInfo([param.struct_info for param in callee.function.params])
+
+        def up_to_branch(state: Sequence[Value]) -> Steps[tuple[Scope, Value]]:
+            scope = callee.entered(_nested(iter(state), signature))
+            yield from self._bindings(loop.before, scope)
+            condition = self._operand(loop.condition, scope).cast("bool").reshape([])
+            return scope, condition if loop.repeats_if else ~condition
+
+        first = tensors_in(tuple(arguments))
+        dtypes = [value.dtype for value in first]
+        _, starts = yield from up_to_branch(first)
+        with g.branch() as body:
+            body.inputs = [replace(g.new_value(dtype), dims=()) for dtype in ("int64", "bool")]
+            body.inputs += map(g.new_value, dtypes)
+            scope, _ = yield from up_to_branch(body.inputs[2:])
+            yield from self._bindings(loop.step, scope)
+            following = tensors_in(tuple(self._operand(x, scope) for x in loop.arguments))
+            _, goes_on = yield from up_to_branch(following)
+            g.finish([goes_on, *following], [g.fresh_name(hint) for _ in body.inputs[1:]])
+        g.hint = hint
+        scope, _ = yield from up_to_branch(
+            g.node("Loop", [None, starts, *first], dtypes, body=body)
+        )
+        return (yield self._sequence(loop.otherwise, scope))
 
     def placeholder(self, sinfo: StructInfo) -> Any:
         """New values that no node computes."""
@@ -67,13 +108,16 @@ class Translator:
         return self.graph.new_value(getattr(sinfo, "dtype", INT64))
 
     def _sequence(self, seq: nodes.SeqExpr, scope: Scope) -> Steps[Any]:
-        for binding in nodes.bindings_of(seq):
+        yield from self._bindings(nodes.bindings_of(seq), scope)
+        return (yield from self._attempt(seq.body, seq.body, scope))
+
+    def _bindings(self, bindings: Iterable[nodes.Binding], scope: Scope) -> Steps[None]:
+        for binding in bindings:
             var = binding.var
             value = yield from self._attempt(binding.value, var, scope)
             if isinstance(binding, nodes.MatchCast):
                 value = _matched(value, binding.struct_info, scope)
             scope[var.vid] = _matched(value, var.struct_info, scope)
-        return (yield from self._attempt(seq.body, seq.body, scope))
 
     def _attempt(self, expr: nodes.Expr, place: nodes.Expr, scope: Scope) -> Steps[Any]:
         """The value of an expression, or a stand-in so that later obstacles are found too."""
@@ -96,7 +140,7 @@ class Translator:
         if not isinstance(callee, Closure) or not isinstance(callee.function, nodes.Function):
             raise UnsupportedError("only a known graph-level function can be called")
         if id(callee.function) in self._running:
-            raise UnsupportedError("ONNX has no recursion")
+            raise UnsupportedError("ONNX has no recursion, but for a last call in a last branch")
         return callee
 
     def _branches(self, expr: nodes.If, scope: Scope) -> Steps[Any]:

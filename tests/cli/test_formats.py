@@ -98,3 +98,13 @@ def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):
         assert shown.wait(30)
     assert "reading m.onnx ... " in sys.stderr.getvalue()
     assert sys.stderr.getvalue().endswith("\r\x1b[K")
+
+
+def test_weights_too_large_for_one_onnx_file_go_beside_it(monkeypatch):
+    pytest.importorskip("onnx")
+    monkeypatch.setattr("rx.cli._formats._LARGEST_PROTOBUF", 0)
+    Path("f.py").write_text(SCRIPT.replace("20", "2000"))
+    np.save("x", np.zeros((1, 2000), "float32"))
+    assert main("convert f.py m.onnx".split()) == 0
+    assert Path("m.onnx").stat().st_size < 2000
+    np.testing.assert_array_equal(result_of("m.onnx")[0], np.maximum(np.arange(2000) - 10, 0))

@@ -98,3 +98,30 @@ def test_kernels_are_refused_with_a_remedy():
 def test_corpus(name):
     mod = rx.script.from_source(corpus.source(name))
     corpus.assert_reference_outputs(name, run_exported(mod, *corpus.arguments(name)))
+
+
+@I.ir_module
+class Recursive:
+    @R.function
+    def main(n: R.Tensor((), "int64"), total: R.Tensor((), "int64")) -> R.Tensor((), "int64"):
+        if n <= 0:
+            result = R.negative(total)
+        else:
+            fewer = n - 1
+            result = Recursive.main(fewer, total * n)
+        return result
+
+    @R.function
+    def factorial(n: R.Tensor((), "int64")) -> R.Tensor((), "int64"):
+        if n <= 0:
+            result = R.const(1, "int64")
+        else:
+            rest = Recursive.factorial(n - 1)
+            result = rest * n
+        return result
+
+
+def test_tail_recursion_is_a_loop_and_other_recursion_is_refused():
+    assert [run_exported(Recursive, n, 1)[0] for n in (0, 1, 5)] == [-1, -1, -120]
+    with pytest.raises(rx.UnsupportedError, match="factorial: ONNX has no recursion.* `rest`"):
+        rx.export.to_onnx(Recursive, "factorial")

@@ -233,3 +233,15 @@ def test_a_wrong_model_is_rejected_at_its_node():
     model = parse("g (float[n, 5] x) => (float[n, 300] y) { y = MatMul(x, w) }", w=WEIGHT)
     with pytest.raises(rx.ShapeError, match="MatMul at `y`"):
         from_onnx(model)
+
+
+def test_a_node_that_breaks_its_specification_is_named():
+    model = parse("g (float[n, 4] x) => (float[n] y) { y = DepthToSpace<blocksize = 2>(x) }")
+    with pytest.raises(rx.ArgumentError, match="DepthToSpace at `y`: its inputs or attributes"):
+        from_onnx(model)
+
+
+def test_a_damaged_name(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(linear().SerializeToString().replace(b"Mul", b"M\xffl"))
+    with pytest.raises(rx.ArgumentError, match="is damaged"):
+        from_onnx(tmp_path / "m.onnx")

@@ -1,26 +1,15 @@
-"""Branches, loops that unroll, and sequences and optional values that are known while importing."""
+"""Branches, and sequences and optional values that are known while importing."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from rx import op
 from rx.frontend.onnx._emitter import Emitter
-from rx.frontend.onnx._registry import Value, converts
+from rx.frontend.onnx._registry import Subgraph, Value, converts
 from rx.frontend.onnx._shapes import pieces
-from rx.ir._errors import BoundsError, UnsupportedError
-
-_Subgraph = Callable[..., tuple[Value, ...]]
-
-_MOST_STEPS = 4096
-
-
-def unrolled(g: Emitter, steps: Any) -> range:
-    """The steps of a loop, of which there must be a constant and modest number."""
-    if not 0 < g.static(steps, "a number of steps") <= _MOST_STEPS:
-        raise UnsupportedError(f"a number of steps outside 1 to {_MOST_STEPS}")
-    return range(steps)
+from rx.ir._errors import BoundsError
 
 
 @converts("Identity", "OptionalGetElement")
@@ -29,61 +18,11 @@ def identity(g: Emitter, x: Value) -> Value:
 
 
 @converts("If")
-def if_(g: Emitter, condition: Value, *, then_branch: _Subgraph, else_branch: _Subgraph) -> Value:
-    def arm(body: _Subgraph) -> Callable[[], Value]:
+def if_(g: Emitter, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> Value:
+    def arm(body: Subgraph) -> Callable[[], Value]:
         return lambda: outputs[0] if len(outputs := body()) == 1 else outputs
 
     return g.branch(condition, arm(then_branch), arm(else_branch))
-
-
-@converts("Loop")
-def loop(g: Emitter, limit: Value, condition: Value, *state: Value, body: _Subgraph) -> Value:
-    if limit is None:
-        raise UnsupportedError("no trip count")
-    rows: list[Sequence[Value]] = []
-    goes_on = g.tensor(True, "bool") if condition is None else condition
-    for step in unrolled(g, g.required(limit, "a trip count")[0]):
-        if condition is not None and not g.required(goes_on, "a condition")[0]:
-            break
-        goes_on, *results = body(g.tensor(step), goes_on, *state)
-        state = tuple(results[: len(state)])
-        rows.append(results[len(state) :])
-    return *state, *(op.stack(list(column)) for column in zip(*rows, strict=True))
-
-
-@converts("Scan")
-def scan(
-    g: Emitter,
-    *inputs: Value,
-    body: _Subgraph,
-    num_scan_inputs: int,
-    scan_input_axes: Sequence[int] = (),
-    scan_input_directions: Sequence[int] = (),
-    scan_output_axes: Sequence[int] = (),
-    scan_output_directions: Sequence[int] = (),
-) -> Value:
-    if g.node.opset < 9:
-        raise UnsupportedError("the batch axis of opset 8")
-
-    def entry(values: Sequence[int], index: int) -> int:
-        return values[index] if values else 0
-
-    def element(index: int, step: int) -> Value:
-        place = g.tensor(~step if entry(scan_input_directions, index) else step)
-        return op.take(scanned[index], place, entry(scan_input_axes, index))
-
-    state, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
-    rows = []
-    for step in unrolled(g, g.dims(scanned[0])[entry(scan_input_axes, 0)]):
-        results = body(*state, *(element(i, step) for i in range(num_scan_inputs)))
-        state = results[: len(state)]
-        rows.append(results[len(state) :])
-    return *state, *(
-        op.stack(
-            column[::-1] if entry(scan_output_directions, i) else column, entry(scan_output_axes, i)
-        )
-        for i, column in enumerate(zip(*rows, strict=True))
-    )
 
 
 @converts("Optional")

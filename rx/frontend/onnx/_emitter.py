@@ -66,7 +66,9 @@ class Emitter:
 
     def _bind(self, value: Expr, name: str) -> Var:
         name = name or self.node.name
-        var = self.builder.emit(value, name)
+        return self.with_named_sizes(self.builder.emit(value, name), name)
+
+    def with_named_sizes(self, var: Var, name: str) -> Var:
         sinfo = var.struct_info
         if (
             not isinstance(sinfo, TensorStructInfo)
@@ -185,13 +187,20 @@ class Emitter:
         """One of two results, each a tensor or a tuple. A constant condition builds only one."""
         if (known := self.numbers(condition)) is not None:
             return then() if known[0] else otherwise()
-        condition = self.emit(self.reshape(condition, []))
-        choice = self.builder._make_if(condition, self._arm(then), self._arm(otherwise))
-        result = self._bind(choice, "")
+        result = self.choice(condition, then, otherwise)
         fields = getattr(result.struct_info, "fields", None)
         return result if fields is None else tuple(result[i] for i in range(len(fields)))
 
-    def _arm(self, build: Callable[[], Value]) -> SeqExpr:
+    def choice(
+        self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]
+    ) -> Var:
+        """Bind an `If`."""
+        condition = self.emit(self.reshape(condition, []))
+        arms = self.sequence(then), self.sequence(otherwise)
+        return self._bind(self.builder._make_if(condition, *arms), "")
+
+    def sequence(self, build: Callable[[], Value]) -> SeqExpr:
+        """What `build` emits and returns, in a scope of its own."""
         builder, outside = self.builder, self._emitted
         self._emitted = {}
         with builder._activated():

@@ -20,7 +20,7 @@ from rx.frontend.onnx._registry import CONVERTERS, Converter, Value
 from rx.ir._errors import ArgumentError, Error, KindError, UnsupportedError, count
 
 _FAMILIES = """
-    attention contrib control convolution creation elementwise indexing linear_algebra
+    attention contrib control convolution creation elementwise indexing linear_algebra loops
     normalization quantization recurrent reduction resize shapes signal
 """
 for _family in _FAMILIES.split():
@@ -28,6 +28,8 @@ for _family in _FAMILIES.split():
 
 _MOST_NESTED_CALLS = 64
 _UNCONVERTED = object()  # In place of the outputs of an unsupported node.
+# Converters rely on an operator's specification. This is how they fail on a node that breaks it.
+_SYMPTOMS = ArithmeticError, LookupError, TypeError, ValueError, onnx.shape_inference.InferenceError
 _signature = cache(signature)
 
 
@@ -128,6 +130,16 @@ class GraphConverter:
         if function := self._functions.get((domain_of(node), node.op_type, node.overload)):
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return self._inline(function, inputs, defaults | attributes, scope)
+        try:
+            return self._standard_results(node, inputs, attributes, scope)
+        except Error:
+            raise
+        except _SYMPTOMS as error:
+            raise ArgumentError(f"its inputs or attributes are not valid ({error})") from error
+
+    def _standard_results(
+        self, node: Any, inputs: list[Value], attributes: dict[str, Any], scope: Scope
+    ) -> Sequence[Value]:
         if converter := _built_in(node):
             values = self._values(attributes, scope)
             _check_call(converter, inputs, values)

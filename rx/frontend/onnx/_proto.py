@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,15 @@ def load_model(source: Any) -> tuple[Any, Path | None]:
     # The opsets are stored after the graph, so a file that is cut between fields lacks them.
     if not (model.graph.output and model.opset_import):
         raise ArgumentError(f"{path} is not an ONNX model, or is truncated")
+    if not all(isinstance(name, str) for name in _names_in(model.graph)):
+        raise ArgumentError(f"{path} is damaged: it has names that are not UTF-8")
     return model, path.parent
+
+
+def _names_in(graph: Any) -> Iterator[str | bytes]:
+    yield from (value.name for value in (*graph.input, *graph.initializer))
+    for node in graph.node:
+        yield from (node.op_type, node.domain, *node.output)
 
 
 def dtype_from(code: int) -> DataType:

@@ -1,4 +1,4 @@
-"""Recurrent layers, unrolled over a sequence of constant length."""
+"""Recurrent layers."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rx import op
-from rx.frontend.onnx._control import unrolled
 from rx.frontend.onnx._emitter import Emitter
+from rx.frontend.onnx._loops import counted, position
 from rx.frontend.onnx._registry import Converter, Value, converts
 from rx.frontend.onnx._shapes import pieces
 from rx.ir._errors import UnsupportedError
@@ -94,7 +94,8 @@ def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str])
         def run(d: int) -> list[Value]:
             names = activations[d * len(usual) :][: len(usual)] or usual
             input_bias, hidden_bias = pieces(g, item(bias, d), [width] * 2, 0)
-            from_inputs, weight = op.linear(x, item(w, d), input_bias), op.permute_dims(item(r, d))
+            from_inputs = g.emit(op.linear(x, item(w, d), input_bias))
+            weight, hidden_bias = g.emit([op.permute_dims(item(r, d)), hidden_bias])
             shared = _Step(
                 None,
                 lambda hidden: op.matmul(hidden, weight) + hidden_bias,
@@ -103,16 +104,19 @@ def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str])
                 None if peepholes is None else pieces(g, item(peepholes, d), [size] * 3, 0),
                 bool(linear_before_reset),
             )
-            state, outputs = [item(tensor, d) for tensor in initial], {}
-            for t in unrolled(g, steps)[:: -1 if d or direction == "reverse" else 1]:
-                new = g.emit(cell(shared._replace(from_input=item(from_inputs, t)), *state))
-                outputs[t] = new[0]
-                if lengths is not None:
-                    is_on = g.along(lengths > t, 0, 2)
-                    outputs[t] = op.where(is_on, new[0], g.like(0, x))
-                    new = g.emit([op.where(is_on, *pair) for pair in zip(new, state, strict=True)])
-                state = new
-            return [op.stack([outputs[t] for t in sorted(outputs)]), *state]
+            backwards = bool(d) or direction == "reverse"
+
+            def step(index: Value, *state: Value) -> list[Value]:
+                t = g.emit(position(g, index, steps, backwards))
+                new = g.emit(cell(shared._replace(from_input=op.take(from_inputs, t, 0)), *state))
+                if lengths is None:
+                    return [*new, new[0]]
+                is_on = g.along(g.like(lengths, t) > t, 0, 2)
+                kept = (op.where(is_on, *pair) for pair in zip(new, state, strict=True))
+                return [*kept, op.where(is_on, new[0], g.like(0, x))]
+
+            *state, outputs = counted(g, steps, step, [item(tensor, d) for tensor in initial])
+            return [op.flip(outputs, 0) if backwards else outputs, *state]
 
         runs = map(run, range(g.static(directions, "a number of directions")))
         sequences, *states = zip(*runs, strict=True)

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 # A tensor expression, a list of them for a sequence, or None for what is optional and absent.
 Value: TypeAlias = Any
 Converter: TypeAlias = Callable[..., Value]
+Subgraph: TypeAlias = Callable[..., tuple[Value, ...]]  # From its inputs to its outputs.
 
 _Function = TypeVar("_Function", bound=Converter)
 

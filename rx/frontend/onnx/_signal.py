@@ -67,6 +67,7 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Value:
+    x = op.expand_dims(x, 2) if g.rank(x) == 2 else x  # As PyTorch writes a real signal.
     samples, (hop,) = g.dims(x)[1], g.sizes(step)
     usual = samples if window is None else g.dims(window)[0]
     size = usual if length is None or window is not None else g.sizes(length)[0]
