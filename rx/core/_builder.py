@@ -173,6 +173,10 @@ class BlockBuilder(Normalizer):
             remedy = "give them either to `function` or to `emit_func_output`"
             raise Error(f"the parameters of `{function.name}` {problem}", remedy)
         result = self._normalize_operand(convert_to_expr(output))
+        if isinstance(result, DataflowVar):  # TVM lets it stand for the output that is bound to it.
+            bindings = (binding for block in function.blocks for binding in block.bindings)
+            outputs = (b.var for b in bindings if b.value is result and type(b.var) is Var)
+            result = next(outputs, result)
         body = self._close_sequence([*function.blocks, self._end_block()], result)
         params = _as_params(params) or function.params or []
         if function.params is None:  # Only now is it known which variables the body may keep.
