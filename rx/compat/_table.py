@@ -28,6 +28,7 @@ _BASICS = """rx:
     Call Constant DataType Expr ExternFunc Function GlobalVar PrimValue ShapeExpr
     SourceName Span StringImm StructInfo TensorStructInfo Var VDevice
 """
+_BUILD = "rx.compat._kernels: build compile=build"
 _ARRAYS = ("rx.runtime", "rx.runtime: array=tensor NDArray=Tensor", _DEVICES)
 
 _add(
@@ -35,14 +36,14 @@ _add(
     ".",
     "rx: __version__",
     "rx.ir: IRModule",
-    "rx.backend: build compile=build",
+    _BUILD,
     "rx.compat._helpers: __script_imports__=SCRIPT_IMPORTS",
     *(_ERRORS, _REGISTRY, _OBJECTS, _DEVICES),
 )
 _add("tvm", "base _ffi _ffi.base", _ERRORS, _REGISTRY)
 _add("tvm", "error", _ERRORS, "rx.ir: OpNotImplemented=UnsupportedError Op*=Error")
 _add("tvm", "arith arith.analyzer sym", "rx.arith")
-_add("tvm", "driver", "rx.backend: build compile=build")
+_add("tvm", "driver", _BUILD)
 _add("tvm", "target", "rx.ir: Target")
 _add("tvm", "te te.operation te.tensor", "rx.te")
 _add("tvm", "topi topi.utils", "rx.topi")
@@ -77,10 +78,14 @@ _add("tvm.runtime", "object_path", _PATHS)
 _add("tvm.runtime", "executable module", "rx.backend", "rx.backend: Module=Executable")
 
 for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
-    _add(_name, ". buffer expr function op stmt schedule", "rx.tir", "rx.backend: build")
+    _add(_name, ". buffer expr function op stmt", "rx.tir", _BUILD)
+    _add(_name, "schedule schedule.schedule schedule.trace", "rx.tir.schedule")
     _add(_name, "analysis", "rx.tir.analysis")
     _add(_name, "stmt_functor", "rx.tir.stmt_functor")
+for _name in ("tvm.meta_schedule", "tvm.s_tir.meta_schedule"):
+    _add(_name, ". database space_generator tir_integration", "rx.compat._tuning")
 
+_add("tvm.relax", "vm", "rx.backend")
 _add("tvm.relax", ". block_builder binding_rewrite pipeline vm_build", "rx")
 _add(
     "tvm.relax",
@@ -94,6 +99,14 @@ for _name in ("expr_functor", "struct_info", "ty", "utils"):
     _add("tvm.relax", _name, f"rx.{_name}", _BASICS)
 _add("tvm.relax.analysis", ". analysis", "rx.analysis")
 _add("tvm.relax.dpl", ". context pattern rewrite", "rx.dpl", _BASICS)
+_add(
+    "tvm.relax.backend",
+    """
+    . pattern_registry patterns utils contrib contrib.cublas contrib.cutlass cuda cuda.cublas
+    cuda.cutlass
+    """,
+    "rx.compat._offload",
+)
 _add("tvm.relax.frontend", ". common", "rx.frontend: detach_params")
 _add("tvm.relax.frontend.onnx", ". onnx_frontend", "rx.frontend.onnx")
 _add("tvm.relax.transform", ". transform", "rx.transform")
@@ -111,7 +124,9 @@ _add("tvm.relax.op", "op_attrs", "rx.ir: *Attrs=Attrs")
 for _name in ("builtin", "image", "memory", "nn", "vm"):
     _add(f"tvm.relax.op.{_name}", f". {_name}", f"rx.op.{_name}")
 _add("tvm.relax.testing", "vm", "rx.compat._testing_vm")
-_add("tvm.relax.testing", ". ast_printer", "rx.compat._ast_printer")
+_add("tvm.relax.testing", "nn", "rx.compat._testing_nn")
+_add("tvm.relax.testing", "ast_printer", "rx.compat._ast_printer")
+_add("tvm.relax.testing", ".", "rx.compat._ast_printer", "rx.compat._testing_nn")
 
 _add("tvm.script", ". parser parser.core", "rx.script", "rx.script: tirx=tir parse=from_source")
 _add("tvm.script", "ir parser.ir", "rx.script.ir")
@@ -119,9 +134,12 @@ _add("tvm.script", "relax parser.relax parser.relax.entry", "rx.script.relax", _
 _add(
     "tvm.script", "tir tirx parser.tir parser.tirx ir_builder.tir ir_builder.tirx", "rx.script.tir"
 )
+_add("tvm.relax", "script script.parser", "rx.script.relax")
+_add("tvm.tirx", "script script.parser script.builder", "rx.script.tir")
 _add("tvm.script.ir_builder", ". base", "rx.compat._ir_builder: IRBuilder")
 _add("tvm.script.ir_builder", "ir", "rx.compat._ir_builder", "rx.script.ir")
-_add("tvm.script.ir_builder", "relax", "rx.compat._ir_builder", "rx.script.relax")
+for _name in ("tvm.script.ir_builder.relax", "tvm.relax.script.builder"):
+    _add(_name, ". ir", "rx.compat._ir_builder", "rx.script.relax")
 
 _add(
     "tvm_ffi",
@@ -137,9 +155,11 @@ MODULES.update({f"tvm.{name[4:]}": MODULES[name] for name in list(MODULES) if na
 IMPORTABLE = frozenset(
     f"tvm.{name}"
     for name in """
-        contrib.cc contrib.popen_pool ir.supply relax.backend relax.distributed relax.exec_builder
+        contrib.cblas contrib.cc contrib.cublas contrib.cudnn contrib.cutlass contrib.dnnl
+        contrib.mkl contrib.nvcc contrib.pickle_memoize contrib.popen_pool ir.utils s_tir.dlight
+        script.highlight script.printer support.nvcc ir.supply relax.distributed relax.exec_builder
         relax.frontend.nn relax.op.ccl relax.op.grad relax.op.vision
-        relax.testing.nn relax.testing.transform relax.testing.vm relax.training rpc
+        relax.testing.transform relax.training rpc
         s_tir.transform support.cc support.popen_pool tir.transform tirx.layout tirx.transform
         topi.testing
     """.split()

@@ -10,13 +10,6 @@ import rx
 from rx.compat._table import MODULES
 
 
-@pytest.fixture
-def tvm():
-    rx.compat.install()
-    yield importlib.import_module("tvm")
-    rx.compat.uninstall()
-
-
 def test_it_is_off_until_installed():
     assert "tvm" not in sys.modules
     assert "from rx.script" in rx.IRModule().script()

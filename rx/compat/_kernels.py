@@ -1,0 +1,23 @@
+"""`tvm.build`, which leaves the loops of lone kernels alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx.backend import _build
+from rx.backend._executable import Executable
+from rx.ir._module import IRModule
+from rx.tir._function import PrimFunc
+
+
+def build(mod: Any, *args: Any, **options: Any) -> Executable:
+    """`rx.build`, but a module of nothing but kernels runs as it is written.
+
+    Programs for TVM time such a build as the baseline that their schedules improve on.
+    """
+    module = IRModule.from_expr(mod) if isinstance(mod, PrimFunc) else mod
+    functions = module.by_name if isinstance(module, IRModule) else {}
+    if functions and all(isinstance(function, PrimFunc) for function in functions.values()):
+        marked = {name: f.with_attr("tirx.is_scheduled", True) for name, f in functions.items()}
+        mod = IRModule(marked, module.attrs, module.global_infos)
+    return _build.build(mod, *args, **options)

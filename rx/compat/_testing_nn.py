@@ -1,0 +1,160 @@
+"""`tvm.relax.testing.nn`: small layers that emit into the current `BlockBuilder`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from rx import topi
+from rx.arith._expr import IntImm
+from rx.core._builder import BlockBuilder
+from rx.core._expr import Call, Expr, Var
+from rx.core._struct_info import TensorStructInfo
+from rx.core._visitor import METHOD_FOR
+from rx.ir._errors import Error, KindError
+from rx.ir._module import IRModule
+from rx.ir._tensor import Tensor
+from rx.runtime._values import empty
+from rx.utils import copy_with_new_vars
+
+__all__ = [
+    "Linear",
+    "LogSoftmax",
+    "Module",
+    "Parameter",
+    "Placeholder",
+    "ReLU",
+    "Sequential",
+    "emit",
+    "emit_te",
+    "init_params",
+]
+
+
+def _builder() -> BlockBuilder:
+    if (builder := BlockBuilder.current()) is None:
+        raise Error("no function is being built", "work inside `with bb.function(...)`")
+    return builder
+
+
+def emit(expr: Expr, name_hint: str = "") -> Var:
+    return _builder().emit(expr, name_hint)
+
+
+def emit_te(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Var:
+    return _builder().emit_te(func, *args, **kwargs)
+
+
+def _unique(name: str) -> str:
+    builder = BlockBuilder.current()
+    return name if builder is None else builder.get_unique_name(name)
+
+
+class Placeholder(Var, same_kind=True):
+    """An input of a model."""
+
+    __slots__ = ()
+
+    def __init__(self, shape: Sequence[Any], dtype: str = "float32", name: str = "data") -> None:
+        super().__init__(_unique(name), TensorStructInfo(shape, dtype))
+
+
+class Parameter(Var, same_kind=True):
+    """A weight of a model."""
+
+    __slots__ = ()
+
+    def __init__(self, shape: Sequence[Any], dtype: str = "float32", name: str = "param") -> None:
+        super().__init__(_unique(name), TensorStructInfo(shape, dtype))
+
+
+METHOD_FOR[Placeholder] = METHOD_FOR[Parameter] = METHOD_FOR[Var]  # Visitors go by the exact class.
+
+
+class Module:
+    """A layer. With `define_subroutine`, it becomes a private function that each use calls."""
+
+    define_subroutine = False
+
+    def parameters(self) -> list[Var]:
+        """The weights among the attributes, and in the layers, lists and dicts there."""
+        return list(dict.fromkeys(_parameters_in(vars(self))))
+
+    def forward(self, input: Expr) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define `forward`")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.define_subroutine:
+            return self.forward(*args, **kwargs)
+        builder, call = _builder(), inspect.signature(self.forward).bind(*args, **kwargs)
+        values = {k: builder.normalize(v) for k, v in call.arguments.items() if isinstance(v, Expr)}
+        inputs = {name: Var(name, value.struct_info) for name, value in values.items()}
+        call.arguments.update(inputs)
+        name = re.sub("(?<=[a-z0-9])(?=[A-Z])", "_", type(self).__name__).lower()
+        is_dataflow = builder.current_block_is_dataflow()
+        with builder.function(name, [*inputs.values(), *self.parameters()], private=True):
+            with builder.dataflow() if is_dataflow else nullcontext():
+                result = self.forward(*call.args, **call.kwargs)
+                result = builder.emit_output(result) if is_dataflow else result
+            callee = builder.emit_func_output(result)
+        # The weights and symbolic sizes belong to the caller.
+        builder.update_func(callee, copy_with_new_vars(builder.get()[callee]))
+        return Call(callee, [*values.values(), *self.parameters()])
+
+
+def _parameters_in(value: object) -> Iterator[Var]:
+    if isinstance(value, Parameter):
+        yield value
+    elif isinstance(value, Module):
+        yield from value.parameters()
+    elif isinstance(value, (dict, list, tuple)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _parameters_in(item)
+
+
+class Sequential(Module):
+    def __init__(self, *modules: Module) -> None:
+        self.modules = modules
+
+    def forward(self, input: Expr) -> Any:
+        for module in self.modules:
+            input = module(input)
+        return input
+
+
+class ReLU(Module):
+    def forward(self, input: Expr) -> Var:
+        return emit_te(topi.nn.relu, input)
+
+
+class LogSoftmax(Module):
+    def forward(self, input: Expr) -> Var:
+        return emit_te(topi.nn.log_softmax, input)
+
+
+class Linear(Module):
+    """`input @ weight + bias`"""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = Parameter((in_features, out_features), name="linear_weight")
+        self.bias = Parameter((out_features,), name="linear_bias") if bias else None
+
+    def forward(self, input: Expr) -> Var:
+        product = emit_te(topi.matmul, input, self.weight)
+        return product if self.bias is None else emit_te(topi.add, product, self.bias)
+
+
+def init_params(mod: IRModule) -> list[Tensor]:
+    """Zeros for each parameter of `main` whose name does not start with "data"."""
+    tensors = []
+    for param in mod["main"].params:
+        if not param.name_hint.startswith("data"):
+            shape = getattr(param.struct_info, "shape", None)
+            if shape is None or not all(isinstance(extent, IntImm) for extent in shape):
+                raise KindError(f"`{param.name_hint}` is no tensor of a fixed shape")
+            tensors.append(empty(shape, param.struct_info.dtype))
+    return tensors
