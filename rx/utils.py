@@ -10,5 +10,5 @@ if TYPE_CHECKING:
     from rx.op._emit_te import gen_call_tir_inputs as gen_call_tir_inputs
 
 __getattr__, __dir__ = facade(
-    __name__, "rx.core._copy", "rx.core: convert_to_expr", "rx.op: gen_call_tir_inputs"
+    __name__, "rx.core._copy", "rx.core: convert_to_expr", "rx.op._emit_te: gen_call_tir_inputs"
 )

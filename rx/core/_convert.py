@@ -13,6 +13,7 @@ from rx.core._expr import Constant, Expr, ExternFunc, PrimValue, ShapeExpr, Stri
 from rx.core._struct_info import StructInfo, TensorStructInfo
 from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError, KindError
+from rx.ir._op import Op
 from rx.ir._span import Span
 from rx.ir._tensor import Array, Tensor
 from rx.ir._type import TensorType
@@ -90,8 +91,8 @@ def make_shape(shape: Iterable[Any]) -> ShapeExpr:
 
 
 def get_shape_of(expr: Expr) -> Expr:
-    """The shape in a tensor's StructInfo, which must be known."""
+    """The shape in a tensor's StructInfo, or a call of `shape_of` if that is not known."""
     sinfo = expr.struct_info
-    if not isinstance(sinfo, TensorStructInfo) or sinfo.shape is None:
-        raise ArgumentError(f"`{expr}` has no known shape: it is {sinfo}", "use `match_cast`")
-    return sinfo.shape
+    if not isinstance(sinfo, TensorStructInfo):
+        raise ArgumentError(f"`{expr}` has no shape: it is {sinfo}", "use `match_cast`")
+    return Op.get("relax.shape_of")(expr) if sinfo.shape is None else sinfo.shape

@@ -186,8 +186,8 @@ class PyExprMutator(ExprFunctor):
     def visit_function_(self, op: Function) -> Any:
         params = keep_if_same(op.params, [self._define(param) for param in op.params])
         body = self.visit_with_new_scope(op.body, params)
-        declared = self.visit_struct_info(op.ret_struct_info)
-        if params is not op.params or body is not op.body or declared is not op.ret_struct_info:
+        if params is not op.params or body is not op.body:
+            declared = self.visit_struct_info(op.ret_struct_info)
             inferred = body.struct_info
             still_holds = inferred.is_base_of(declared) or op.body.struct_info_ == inferred
             op = Function(

@@ -132,6 +132,7 @@ def visitor(cls: Class) -> Class:
     """Mark a subclass of `PyExprVisitor` or `PyExprMutator`, as TVM requires. rx does not."""
     if not issubclass(cls, ExprFunctor):
         raise KindError(f"`{cls.__name__}` must derive from PyExprVisitor or PyExprMutator")
+    cls._cls = cls  # type: ignore[attr-defined]  # What TVM has subclasses derive from.
     return cls
 
 
@@ -158,18 +159,25 @@ def subexpressions(expr: Expr) -> Sequence[Expr]:
     return (expr.body,) if isinstance(expr, Function) else ()
 
 
+def _with_inferred_shapes(expr: Expr) -> Sequence[Expr]:
+    parts = subexpressions(expr)
+    return (*parts, *shapes_in(expr.struct_info_)) if parts else ()
+
+
 class PyExprVisitor(ExprFunctor):
     """Visits every part of an expression. Override the `visit_..._` methods that you need."""
 
     def _visit_parts(self, op: Expr) -> None:
         # Parts that no override would see are opened here, so that depth costs no recursion.
         is_plain = type(self).visit_expr is ExprFunctor.visit_expr
-        pending = list(reversed(subexpressions(op)))
+        sees_shapes = type(self).visit_shape_expr_ is not PyExprVisitor._visit_parts
+        parts_of = _with_inferred_shapes if sees_shapes else subexpressions
+        pending = list(reversed(parts_of(op)))
         while pending:
             part = pending.pop()
             method = getattr(type(self), METHOD_FOR.get(type(part), "visit_expr"))
             if is_plain and method is PyExprVisitor._visit_parts:
-                pending += reversed(subexpressions(part))
+                pending += reversed(parts_of(part))
             else:
                 self.visit_expr(part)
 
@@ -200,11 +208,14 @@ class PyExprVisitor(ExprFunctor):
 
     visit_dataflow_block_ = visit_binding_block_
 
-    def visit_var_binding_(self, binding: VarBinding | MatchCast) -> None:
+    def visit_var_binding_(self, binding: VarBinding) -> None:
         self.visit_expr(binding.value)
         self.visit_var_def(binding.var)
 
-    visit_match_cast_ = visit_var_binding_
+    def visit_match_cast_(self, binding: MatchCast) -> None:
+        for expr in (binding.value, *shapes_in(binding.struct_info)):
+            self.visit_expr(expr)
+        self.visit_var_def(binding.var)
 
     def visit_span(self, span: Span) -> None:
         """Present for TVM's sake. The traversal does not call it."""

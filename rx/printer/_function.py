@@ -26,6 +26,7 @@ from rx.printer._expr import define_annotated, usual_call
 from rx.printer._imports import imitates_tvm, import_comments
 from rx.printer._literal import call_text, quote
 from rx.printer._printer import Printer, Spelling, each, spells
+from rx.printer._tvm_calls import as_one_value
 
 _STATE_THEIR_RESULT = ("relax.call_tir", "relax.call_dps_packed")
 
@@ -34,7 +35,8 @@ _STATE_THEIR_RESULT = ("relax.call_tir", "relax.call_dps_packed")
 def _binding(p: Printer, binding: Binding) -> Spelling[None]:
     var, value = binding.var, binding.value
     if isinstance(binding, MatchCast):
-        text = f"R.match_cast({(yield value)}, {(yield binding.struct_info)})"
+        cast = yield as_one_value(value) if p.dialect.is_tvm else value
+        text = f"R.match_cast({cast}, {(yield binding.struct_info)})"
     elif isinstance(value, Function):
         yield _local_function(p, value, p.define(var, var.name_hint))
         return
@@ -66,7 +68,8 @@ def _target(p: Printer, binding: Binding) -> str:
         return p.define(var, var.name_hint)
     if type(value) is ExternFunc and var.struct_info_ == value.struct_info_ == PACKED_FUNC:
         return f"{p.define(var, var.name_hint)}: R.Callable"
-    if type(var.struct_info_) is ObjectStructInfo and value.struct_info_ not in (None, OBJECT):
+    forgets = type(var.struct_info_) is ObjectStructInfo and type(value) is not Call
+    if forgets and value.struct_info_ not in (None, OBJECT):
         return f"{p.define(var, var.name_hint)}: R.Object()"  # Bare, it would say nothing.
     return define_annotated(p, var)
 

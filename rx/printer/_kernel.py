@@ -237,7 +237,7 @@ def kernel(
             if buffer is not None:
                 matched.append((var, buffer))
         result = "" if func.ret_type is None else f" -> {(yield func.ret_type)}"
-        blocks = {"s_tir": True} if _has_blocks(func.body) else {}
+        blocks = {"s_tir": True} if func.s_tir or _has_blocks(func.body) else {}
         p.write(decorator_text("T.prim_func", flags | blocks))
         p.write(f"def {name}({p.field(', '.join(params), func, 'params')}){result}:")
         with p.indented():

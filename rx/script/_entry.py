@@ -153,7 +153,12 @@ def prim_func(
     """Parse a kernel. It may always contain blocks, whatever `s_tir` says."""
     __tracebackhide__ = True
     return decorate(
-        prim_func, func, private=private, check_well_formed=check_well_formed, name=name
+        prim_func,
+        func,
+        private=private,
+        check_well_formed=check_well_formed,
+        name=name,
+        s_tir=s_tir,
     )
 
 

@@ -18,7 +18,7 @@ from rx.core._expr import Call, Expr, Function, If
 from rx.core._operators import call_operator
 from rx.ir._errors import BoundsError, Error, KindError, ScriptError, UnknownNameError, suggest
 from rx.ir._node import Node, set_field
-from rx.ir._op import Op
+from rx.script._advice import lacks_attribute, list_parameters, note_caller, unsupported
 from rx.script._limits import Budget
 from rx.script._source import Source
 from rx.script._text import check_readable
@@ -55,23 +55,6 @@ _UNARY: dict[type, Callable[[Any], Any]] = {
     ast.UAdd: operator.pos,
     ast.Invert: operator.invert,
 }
-_INSTEAD = {
-    "While": ("a `while` loop", "write a recursive function, or `for` over a compile-time range"),
-    "Try": ("`try`", "a program has no exceptions; check values with `R.assert_op`"),
-    "Raise": ("`raise`", "use `R.assert_op`"),
-    "Global": ("`global`", "pass the value as a parameter"),
-    "Nonlocal": ("`nonlocal`", "return the value"),
-    "Delete": ("`del`", "leave it out: a value is freed after its last use"),
-    "Import": ("`import`", "import outside the function"),
-    "ImportFrom": ("`import`", "import outside the function"),
-    "ClassDef": ("a class", "define it outside the function"),
-    "Match": ("`match`", "use `if` and `elif`"),
-    "NamedExpr": ("`:=`", "assign on a line of its own"),
-    "Yield": ("`yield`", "return a tuple"),
-    "YieldFrom": ("`yield`", "return a tuple"),
-    "Set": ("a set", "use a tuple or a list"),
-    "SetComp": ("a set", "use a list"),
-}
 
 
 class Hidden(NamedTuple):
@@ -90,12 +73,6 @@ class Deferred(NamedTuple):
 def is_dynamic(value: Any) -> bool:
     """Whether a value is known only when the program runs."""
     return isinstance(value, (Expr, ExprOp))
-
-
-def unsupported(node: ast.AST) -> ScriptError:
-    kind = type(node).__name__
-    construct, remedy = _INSTEAD.get(kind, (f"`{kind}`", "do that outside the function"))
-    return ScriptError(f"{construct} has no meaning in a script", remedy)
 
 
 class Evaluator:
@@ -126,6 +103,8 @@ class Evaluator:
                 raise unsupported(node)
             return method(self, node)
         except Error as error:
+            if type(node) is ast.Call:
+                note_caller(error, self.source.span(node))
             raise error.at(self.source.span(node)) from error.__cause__
         except RecursionError:
             raise ScriptError("this is nested too deeply", span=self.source.span(node)) from None
@@ -216,10 +195,7 @@ class Evaluator:
         except AttributeError as error:
             if isinstance(error, Error):
                 raise
-            spelled = ast.unparse(node.value)
-            raise UnknownNameError(
-                f"`{spelled}` has no attribute `{name}`", _suggest_attribute(owner, name, spelled)
-            ) from None
+            raise lacks_attribute(owner, node) from None
         if is_supplied:
             self.supplied.add(id(value))  # type: ignore[union-attr]
         return value
@@ -262,7 +238,11 @@ class Evaluator:
         elif type(callee) is BuiltinFunctionType or type(callee) is type:
             callee = _checked_builtin(callee, args)
             self.budget.builtin_call(callee, args, keywords)
-        return self._placed(callee(*args, **keywords), node)
+        try:
+            return self._placed(callee(*args, **keywords), node)
+        except TypeError as error:
+            list_parameters(callee, error)
+            raise
 
     def _placed(self, value: Any, node: ast.expr) -> Any:
         if type(value) is Call and value.span is None:
@@ -466,10 +446,3 @@ def _checked_builtin(builtin: Any, args: list[Any]) -> Any:
     if builtin is print and any(isinstance(arg, Node) for arg in args):
         raise ScriptError("`print` would run once, while parsing", "use `R.print`")
     return builtin
-
-
-def _suggest_attribute(owner: Any, name: str, spelled: str) -> str:
-    if isinstance(owner, ModuleType) and owner.__name__.startswith(("rx.script.relax", "rx.op")):
-        operators = (op[6:] for op in Op.list_op_names() if op.startswith("relax."))
-        return suggest(name, {*operators, *dir(owner)} if "." not in spelled else operators, "R.")
-    return suggest(name, (known for known in dir(owner) if known[0] != "_"), f"{spelled}.")

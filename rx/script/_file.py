@@ -15,7 +15,10 @@ from rx.script._parser import Parser
 from rx.script._source import Source
 from rx.script._text import Namespace, default_names
 
-_NOT_IMPORTED = Hidden("is imported, but text is not executed", "pass it in `extra_vars`")
+_NOT_IMPORTED = Hidden(
+    "is imported, but text is not executed",
+    "use `math` or `R`, or give it to `from_source` in `extra_vars`",
+)
 _CHANGING_METHODS = "append clear extend insert pop remove reverse setdefault sort update".split()
 
 

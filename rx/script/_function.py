@@ -277,8 +277,10 @@ class FunctionParser(Parser):
             self.assign_name(target, value)
             return
         declared = self.annotation(node.annotation)
-        if declared is OBJECT and not isinstance(node.annotation, ast.Call):
-            # As in TVM, a bare `R.Object` says nothing. `R.Object()` insists.
+        if declared is OBJECT and not (
+            isinstance(node.annotation, ast.Call) or type(value) is Call
+        ):
+            # As in TVM, a bare `R.Object` says nothing except of a call. `R.Object()` insists.
             self.set_name(target, self.emit(target.id, value, None, node))
             return
         if isinstance(value, (int, float)) and isinstance(declared, TensorStructInfo):

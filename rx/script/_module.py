@@ -54,7 +54,8 @@ def _parse_kernel(definer: Parser, node: ast.FunctionDef, options: dict[str, Any
     from rx.script._kernel import KernelParser
 
     parser = KernelParser(definer.source, _names_of(definer), definer.supplied, definer.module)
-    return parser.parse(node, _symbol(node, options))
+    kernel = parser.parse(node, _symbol(node, options))
+    return kernel._replace(s_tir=True) if options.get("s_tir") else kernel
 
 
 def _parse_lone_function(

@@ -70,7 +70,9 @@ def check_readable(owner: Any, name: str, is_supplied: bool) -> None:
         is_dialect = owner.__name__.startswith(("rx.script.", "rx.op."))
         is_readable = is_dialect and not _is_foreign(getattr(owner, name, None), owner, name)
     elif isinstance(owner, Node):
-        is_readable = name in _NODE_ATTRIBUTES
+        # One that does not exist is left to fail with a better message.
+        is_absent = isinstance(owner, Expr) and not hasattr(type(owner), name)
+        is_readable = name in _NODE_ATTRIBUTES or is_absent
     elif type(owner).__module__.startswith(("rx.script.", "rx.op.")):
         is_readable = True
     else:

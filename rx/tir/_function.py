@@ -30,13 +30,24 @@ __all__ = ["PrimFunc"]
 class PrimFunc(BaseFunc):
     """A loop-level function. Each array is a handle parameter with a buffer in `buffer_map`."""
 
-    __slots__ = ("params", "buffer_map", "ret_type", "body", "attrs", "_plan", "__weakref__")
+    __slots__ = (
+        "params",
+        "buffer_map",
+        "ret_type",
+        "body",
+        "attrs",
+        "s_tir",
+        "_plan",
+        "__weakref__",
+    )
+    _labels = (*BaseFunc._labels, "s_tir")
     _binders = ("params", "buffer_map")
     _is_scope = True
     params: tuple[Var, ...]
     buffer_map: dict[Var, Buffer]
     ret_type: Type | None
     body: Stmt
+    s_tir: bool | None  # Whether its script said so. Only the printer reads it.
     _plan: Any  # What the executor prepared.
 
     def __init__(

@@ -56,3 +56,15 @@ def test_post_order_visit_gives_operands_first():
     x = rx.Var("x", R.Tensor())
     rx.analysis.post_order_visit(R.exp(R.abs(x)), lambda e: names.append(type(e).__name__))
     assert names == ["Op", "Op", "Var", "Call", "Call"]
+
+
+def test_a_visitor_of_shapes_sees_those_that_were_inferred():
+    seen = []
+
+    class Shapes(rx.PyExprVisitor):
+        def visit_shape_expr_(self, op):
+            seen.append([int(value) for value in op.values])
+
+    x = rx.Var("x", rx.TensorStructInfo((2, 3), "float32"))
+    Shapes().visit_expr(rx.BlockBuilder().normalize(rx.op.permute_dims(x)))
+    assert seen == [[3, 2]]

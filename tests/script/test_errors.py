@@ -29,6 +29,9 @@ BLOCK = "with R.dataflow():\n    "
         ("return R.relu(x)", 1, ["R.nn.relu"]),
         ("total = x\nreturn totl", 2, ["did you mean `total`"]),
         ("return R.exp(x, x)", 1, ["exp", "argument"]),
+        ("return R.split(x, 2, dim=1)", 1, ["'dim'", "`axis`"]),
+        ("return x.transpose(0, 1)", 1, ["`transpose`", "R.permute_dims"]),
+        ("return R.cat((x, x))", 1, ["R.concat"]),
         ("R.exp(x)\nreturn x", 1, ["never used"]),
         ("while c:\n    x = x + 1\nreturn x", 1, ["`while`", "recursive"]),
         ("x[0] = 1\nreturn x", 1, ["immutable"]),
@@ -92,3 +95,20 @@ def test_a_dimension_string_is_never_executed(tmp_path):
     with pytest.raises(rx.Error):
         R.Tensor((f"__import__('pathlib').Path({str(marker)!r}).touch()",))
     assert not marker.exists()
+
+
+def test_an_error_in_a_macro_names_the_line_that_called_it():
+    text = """
+@R.macro
+def project(v, w):
+    product = v @ w
+    return product
+
+@R.function
+def f(x: R.Tensor((2, 3), "float32"), w: R.Tensor((3, 4), "float32")):
+    y = project(x, w)
+    return project(y, w)
+"""
+    with pytest.raises(rx.ShapeError, match="called from <script>:10") as caught:
+        rx.script.from_source(text)
+    assert caught.value.span.line == 4

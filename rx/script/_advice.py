@@ -1,0 +1,78 @@
+"""What to write instead, for the mistakes that people make in scripts."""
+
+from __future__ import annotations
+
+import ast
+from types import FunctionType, ModuleType
+from typing import Any
+
+from rx.core._expr import Expr
+from rx.ir._errors import Error, KindError, ScriptError, UnknownNameError, suggest
+from rx.ir._op import Op
+from rx.ir._span import Span
+
+_INSTEAD = {
+    "While": ("a `while` loop", "write a recursive function, or `for` over a compile-time range"),
+    "Try": ("`try`", "a program has no exceptions; check values with `R.assert_op`"),
+    "Raise": ("`raise`", "use `R.assert_op`"),
+    "Global": ("`global`", "pass the value as a parameter"),
+    "Nonlocal": ("`nonlocal`", "return the value"),
+    "Delete": ("`del`", "leave it out: a value is freed after its last use"),
+    "Import": ("`import`", "import outside the function"),
+    "ImportFrom": ("`import`", "import outside the function"),
+    "ClassDef": ("a class", "define it outside the function"),
+    "Match": ("`match`", "use `if` and `elif`"),
+    "NamedExpr": ("`:=`", "assign on a line of its own"),
+    "Yield": ("`yield`", "return a tuple"),
+    "YieldFrom": ("`yield`", "return a tuple"),
+    "Set": ("a set", "use a tuple or a list"),
+    "SetComp": ("a set", "use a list"),
+}
+# Operators that NumPy and PyTorch know under other names.
+_OPERATOR_FOR = {
+    **dict.fromkeys(("mT", "permute", "swapaxes", "transpose"), "permute_dims"),
+    **dict.fromkeys(("cat", "concatenate"), "concat"),
+    "expand": "broadcast_to",
+    "to": "astype",
+    "unsqueeze": "expand_dims",
+    "view": "reshape",
+}
+_CALLER = "\nnote: called from "
+_MOST_CALLERS = 3
+
+
+def unsupported(node: ast.AST) -> ScriptError:
+    kind = type(node).__name__
+    construct, remedy = _INSTEAD.get(kind, (f"`{kind}`", "do that outside the function"))
+    return ScriptError(f"{construct} has no meaning in a script", remedy)
+
+
+def lacks_attribute(owner: Any, node: ast.Attribute) -> UnknownNameError:
+    name, spelled = node.attr, ast.unparse(node.value)
+    is_dialect = isinstance(owner, ModuleType) and owner.__name__.startswith(
+        ("rx.script.relax", "rx.op")
+    )
+    if is_dialect or isinstance(owner, Expr):
+        known = {op[6:] for op in Op.list_op_names() if op.startswith("relax.")}
+        known.update(dir(owner) if is_dialect and "." not in spelled else ())
+        remedy = suggest(_OPERATOR_FOR.get(name, name), known, "R.")
+    else:
+        remedy = suggest(name, (known for known in dir(owner) if known[0] != "_"), f"{spelled}.")
+    return UnknownNameError(f"`{spelled}` has no attribute `{name}`", remedy)
+
+
+def list_parameters(callee: Any, error: TypeError) -> None:
+    """If it was the call itself that Python refused, raise an error that shows how to call."""
+    is_at_call = error.__traceback__ is not None and error.__traceback__.tb_next is None
+    if is_at_call and type(callee) is FunctionType:
+        code = callee.__code__
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        remedy = f"its parameters are {', '.join(f'`{name}`' for name in names)}" if names else ""
+        raise KindError(str(error), remedy) from None
+
+
+def note_caller(error: Error, call: Span) -> None:
+    """Say which call led to an error that lies elsewhere, as in a helper or a macro."""
+    is_elsewhere = error.span is not None and not call.line <= error.span.line <= call.end_line
+    if is_elsewhere and error.message.count(_CALLER) < _MOST_CALLERS:
+        error.message += f"{_CALLER}{call}"
