@@ -76,6 +76,7 @@ def device(device_type: int | str, index: int = 0) -> Device:
 
 
 def cpu(dev_id: int = 0) -> Device:
+    """The host's processor, on which rx runs everything."""
     return Device("cpu", dev_id)
 
 

@@ -27,15 +27,20 @@ _COLOURS = {
     String: "#2a8f46",
 }
 _DIALECTS = ("I.", "R.", "T.")
-_CODE = "margin:0;padding:0;border:0;background:none;color:inherit;line-height:1.35"
+_FONT = "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:13px"
+_CODE = (
+    f"margin:0;padding:0;border:0;background:none;color:inherit;{_FONT};line-height:1.35;"
+    "white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere"
+)
 _CELL = "text-align:left;vertical-align:top;padding:1px 6px"
 _TINTS = ("rgba(240,70,70,0.16)", "rgba(40,180,90,0.16)")
 _MARK = "background:rgba(255,190,0,0.3);font-weight:bold;text-decoration:underline"
 _LONGEST_UNFOLDED = 60  # Lines.
 _LINES_BEFORE_FOLD = 20
+_LONGEST_UNWRAPPED = 60  # Characters; a longer line may not fit.
 _MOST_COLOURED = 200_000  # Characters; beyond that, colour would make a cell slow.
 _DEFINITION = re.compile(r"^ *def (\w+)", re.MULTILINE)
-_DOTTED = re.compile(r"[\w.]+")
+_DOTTED = re.compile(r"[@\w.]+")
 
 
 def script_html(text: str) -> str:
@@ -44,12 +49,14 @@ def script_html(text: str) -> str:
     text = re.sub(r"\A(# from .*\n)+\n", "", text)
 
     def block(part: str) -> str:
-        code = _highlighted(part) if in_colour else escape(part)
-        return f'<pre style="{_CODE};white-space:pre;overflow-x:auto">{code}</pre>'
+        if not in_colour:
+            return plain_html(part)
+        lines = (_hanging(line, _highlighted(line)) for line in part.splitlines(keepends=True))
+        return f'<pre style="{_CODE}">{"".join(lines)}</pre>'
 
     def folded(summary: str, part: str) -> str:
         size = part.count("\n") + 1
-        style = "cursor:pointer;display:list-item;font-family:monospace"
+        style = f"cursor:pointer;display:list-item;{_FONT}"
         title = f'<summary style="{style}">{escape(summary)} ({count(size, "line")})</summary>'
         state = " open" if summary == "def main" and size < _LONGEST_UNFOLDED else ""
         return f"<details{state}>{title}{block(part)}</details>"
@@ -69,18 +76,27 @@ def script_html(text: str) -> str:
 
 
 def plain_html(text: str) -> str:
-    """A message, in which a caret stays under its place."""
-    return f'<pre style="{_CODE};white-space:pre-wrap">{escape(text)}</pre>'
+    """Text that keeps its lines and columns."""
+    return f'<pre style="{_CODE}">{escape(text)}</pre>'
+
+
+def _hanging(line: str, code: str) -> str:
+    """The HTML of a line, made to wrap to the right of where it starts."""
+    if len(line) <= _LONGEST_UNWRAPPED:
+        return code
+    indent = f"{(len(line) - len(line.lstrip()) + 8) * 0.6:.1f}em"  # Jupyter drops the unit `ch`.
+    return f'<span style="display:block;padding-left:{indent};text-indent:-{indent}">{code}</span>'
 
 
 def _tokens(text: str) -> Iterator[tuple[str | None, str]]:
     """Each piece of the text with its colour."""
-    called_until = 0
+    name_end, name_kind = 0, Name.Function
     for start, kind, piece in PythonLexer().get_tokens_unprocessed(text):
-        if kind is Name and text.startswith(_DIALECTS, start):
-            called_until = _DOTTED.match(text, start).end()  # type: ignore[union-attr]
-        if start < called_until:
-            kind = Name.Function
+        if kind is Name.Decorator or (kind is Name and text.startswith(_DIALECTS, start)):
+            name_end = _DOTTED.match(text, start).end()  # type: ignore[union-attr]
+            name_kind = Name.Function if kind is Name else kind
+        if start < name_end:
+            kind = name_kind
         yield next((colour for base, colour in _COLOURS.items() if kind in base), None), piece
 
 
@@ -114,6 +130,6 @@ def _cells(row: Sequence[Line | None]) -> str:
             mark = f'<span style="{_MARK}">{escape(inside)}</span>'
             code = _highlighted(before) + mark + _highlighted(after)
         background = f";background:{tint}" if line and line.differs else ""
-        pre = f'<pre style="{_CODE};white-space:pre-wrap;overflow-wrap:anywhere">{code}</pre>'
+        pre = f'<pre style="{_CODE}">{_hanging(line.text, code) if line else ""}</pre>'
         cells.append(f'<td style="{_CELL}{background}">{pre}</td>')
     return "".join(cells)

@@ -163,6 +163,7 @@ def cpu(dev_id: int = 0) -> Device:
 
 
 def cuda(dev_id: int = 0) -> Device:
+    """A GPU, to name in a program. rx itself runs on the CPU only."""
     return Device("cuda", dev_id)
 
 

@@ -2,7 +2,7 @@
 
 from rx._lazy import facade
 
-TYPE_CHECKING = False
+TYPE_CHECKING: bool = False  # Without the annotation, Jedi completes none of these names.
 if TYPE_CHECKING:
     from rx.ir._equal import assert_structural_equal as assert_structural_equal
     from rx.testing._assertions import *

@@ -53,9 +53,7 @@ def assert_transforms(
     if isinstance(expected, IRModule):
         assert_structural_equal(after, expected)
     else:
-        assert_structural_equal(
-            *(function.without_attr("global_symbol") for function in (after["main"], expected))
-        )
+        assert_structural_equal(*(_as_module(side)["main"] for side in (after["main"], expected)))
 
 
 def assert_round_trip(node: Program) -> None:
@@ -87,7 +85,7 @@ def assert_same_results(
     except CannotCheck as reason:
         raise ArgumentError(f"cannot compare the results of `{entry}`: {reason}") from None
     if difference:
-        raise FailedAssertionError(f"from expected to actual, the results differ\n{difference}")
+        raise FailedAssertionError(f"the results differ (from expected to actual)\n{difference}")
 
 
 def _difference_from_reference(

@@ -31,10 +31,12 @@ from rx.ir._op import Op
 
 _PREAMBLE = """\
 digraph rx {
-graph [fontname="Helvetica", fontsize=10, bgcolor=white, pad=0.15, ranksep=0.25, labeljust=l];
-node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled", color="#8793a3",
+graph [fontname="Arial,sans-serif", fontsize=10, bgcolor=white, pad=0.15, ranksep=0.25,
+       labeljust=l];
+node [fontname="Arial,sans-serif", fontsize=11, shape=box, style="rounded,filled", color="#8793a3",
       height=0.3, margin="0.1,0.03"];
-edge [fontname="Helvetica", fontsize=9, color="#8793a3", fontcolor="#39424e", arrowsize=0.7];"""
+edge [fontname="Arial,sans-serif", fontsize=9, color="#8793a3", fontcolor="#39424e",
+      arrowsize=0.7];"""
 _BOUNDARY, _OPERATOR, _CALL, _STRUCTURE = "#dff3e3", "#e3edfb", "#fdeed8", "#f0f0f0"
 _LONGEST_LABEL = 60
 _MOST_NOTES = 6
@@ -78,7 +80,7 @@ class _Drawing:
         notes = [operand.text + operand.field for operand in operands if operand.node is None]
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES - 1 :] = [f"and {len(notes) - _MOST_NOTES + 1} more"]
-        rows = [f"{_text(name)} = " * bool(name) + _text(title)]
+        rows = [f"{_text(name)} = " * (name not in ("", title)) + _text(title)]
         rows += (f'<font point-size="8" color="#566070">{_text(note)}</font>' for note in notes)
         # Unlike line breaks, a table leaves room between the lines.
         cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
