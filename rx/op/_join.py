@@ -133,7 +133,9 @@ def _infer_split(
 
 def _parts(x: Array, *, indices_or_sections: int | Sequence[int], axis: int = 0) -> Any:
     edges: Any = _cuts(x.shape[axis], indices_or_sections)
-    return tuple(np.split(x, edges, axis)) if edges else x
+    outer = (slice(None),) * (axis % x.ndim)  # `np.split` takes several times as long.
+    parts = (x[(*outer, slice(*bounds))] for bounds in pairwise([0, *edges, None]))
+    return tuple(parts) if edges else x
 
 
 def _lower_split(x: te.Tensor, *, indices_or_sections: Any, axis: int = 0) -> Any:

@@ -274,7 +274,9 @@ def _infer_broadcast_to(ctx: Context, x: Tensor, shape: Shape) -> StructInfo:
 
 
 def _broadcast(x: Array, shape: Sequence[int]) -> Array:
-    return np.broadcast_to(x, shape).copy()
+    result = np.empty(shape, x.dtype)
+    result[...] = x
+    return result
 
 
 @operator(

@@ -6,7 +6,7 @@ inference had to leave open, with the same messages, and gives the dtype of the 
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -35,20 +35,44 @@ from rx.runtime._check import checked
 from rx.runtime._values import ShapeTuple
 
 
+class _ShapeOperand:
+    """A shape in a call, with its value for the sizes that it last ran on."""
+
+    __slots__ = ("_dims", "_last", "_sizes")
+
+    def __init__(self, shape: ShapeExpr) -> None:
+        self._dims = shape.values
+        self._sizes = [var for dim in shape.values for var in variables_in(dim)]
+        self._last: tuple[Hashable, ShapeTuple] | None = None
+
+    def __call__(self, scope: dict[Any, Any]) -> ShapeTuple:
+        key, last = tuple(map(scope.get, self._sizes)), self._last
+        if last is None or last[0] != key:
+            self._last = last = key, ShapeTuple([evaluate(dim, scope) for dim in self._dims])
+        return last[1]
+
+
 class OperatorCall:
     """A call, with the result's StructInfo for the sizes that it last ran on."""
 
-    __slots__ = ("_call", "_is_rechecked", "_is_static", "_last", "_sizes")
+    __slots__ = ("_call", "_is_rechecked", "_is_static", "_last", "_operands", "_sizes")
 
     def __init__(self, call: Call) -> None:
         self._call = call
+        self._operands: list[Any] = [
+            _ShapeOperand(arg) if type(arg) is ShapeExpr else arg for arg in call.args
+        ]
         self._is_rechecked = bool(call.op.get_attr("TCheckedWhenRun"))
         self._is_static = all(_is_static(expr.struct_info_) for expr in (call, *call.args))
         self._sizes = [] if self._is_static or self._is_rechecked else _sizes_in(call.struct_info)
-        self._last: tuple[Hashable, StructInfo] | None = None
+        self._last: tuple[object, StructInfo] | None = None
 
-    def __call__(self, operands: list[Any], scope: dict[Any, Any]) -> Any:
+    def __call__(self, value_of: Callable[[Expr, Any], Any], scope: dict[Any, Any]) -> Any:
         call = self._call
+        operands = [
+            arg(scope) if type(arg) is _ShapeOperand else value_of(arg, scope)
+            for arg in self._operands
+        ]
         compute = call.op._attrs.get("FCompute")
         if compute is None:
             remedy = "define it with `@rx.op.operator`"
@@ -77,7 +101,8 @@ class OperatorCall:
         return last[1]
 
     def _reinferred(self, operands: list[Any]) -> StructInfo:
-        key, last = _signature(operands), self._last
+        key = [(x.shape, x.dtype) if type(x) is np.ndarray else _signature(x) for x in operands]
+        last = self._last
         if last is None or last[0] != key:
             call = self._call
             args = list(map(_described, operands, call.args))

@@ -159,7 +159,7 @@ class Interpreter:
             var, expr = step.binding.var, step.binding.value
             try:
                 if step.operator is not None:
-                    value = step.operator([self._value(arg, scope) for arg in expr.args], scope)  # type: ignore[attr-defined]
+                    value = step.operator(self._value, scope)
                 elif isinstance(expr, Function):
                     value = Closure(self, expr, dict(scope))
                     value.scope[var.vid] = value  # It may call itself.
