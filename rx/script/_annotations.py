@@ -6,6 +6,7 @@ import linecache
 import sys
 from collections.abc import Callable as Function
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import update_wrapper
 from typing import Any as Anything
 from typing import Generic, ParamSpec, TypeVar
@@ -117,7 +118,7 @@ def Tensor(
     if type(vdevice) is int and ndim == -1:  # The third parameter was `ndim` in early 2023.
         vdevice, ndim = None, vdevice
     if isinstance(shape, str):
-        shape = _shape_variable(shape)
+        shape, dtype = _named_by(shape, dtype)
     shape = dimensions(shape)
     if isinstance(shape, list) and ndim == len(shape):
         ndim = -1
@@ -134,19 +135,20 @@ def _is_plain(dim: object) -> bool:
     return type(dim) is int or (isinstance(dim, ScalarVar) and dim.dtype is INT64)
 
 
-def _shape_variable(name: str) -> Var | None:
+def _named_by(name: str, dtype: Anything) -> tuple[Var | None, Anything]:
+    """The shape and dtype, where a string stands first. It names a variable, or else the dtype."""
     parser = current_parser()
     variable = parser and parser.local(name)
     if isinstance(variable, Var):
         if parser.reads is not None:  # type: ignore[union-attr]
             parser.reads.append((name, variable))  # type: ignore[union-attr]
-        return variable
-    try:
-        remedy = f'write `dtype="{DataType(name)}"`'
-    except ArgumentError:
-        if parser is None:
-            return None
-        remedy = f'for one dimension, write `("{name}",)`'
+        return variable, dtype
+    with suppress(ArgumentError):
+        if dtype is None:
+            return None, DataType(name)
+    if parser is None:
+        return None, dtype
+    remedy = f'for one dimension, write `("{name}",)`'
     raise KindError(f"the shape of a tensor cannot be {name!r}", remedy)
 
 

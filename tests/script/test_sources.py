@@ -110,3 +110,9 @@ def test_real_models_parse_round_trip_and_run(name):
     assert rx.analysis.well_formed(module)
     assert_round_trips(module)
     corpus.assert_reference_outputs(name, rx.run(module, *corpus.arguments(name)))
+
+
+def test_a_string_in_the_place_of_a_shape_may_be_the_dtype():
+    function = parse("return x", 'x: R.Tensor("int8", ndim=2)')
+    assert function.params[0].struct_info == rx.TensorStructInfo(dtype="int8", ndim=2)
+    assert rx.script.relax.Tensor("int8") == rx.TensorStructInfo(dtype="int8")
