@@ -160,8 +160,8 @@ def all_global_vars(expr: Expr) -> list[GlobalVar]:
 
 
 def get_var2val(func: Function) -> dict[Var, Expr]:
-    """The value of each bound variable."""
-    return {binding.var: binding.value for binding in bindings_in(func)}
+    """The value of each variable, except those of `match_cast`s, which are more than a name."""
+    return {b.var: b.value for b in bindings_in(func) if not isinstance(b, MatchCast)}
 
 
 def name_to_binding(func: Function) -> dict[str, list[Binding]]:

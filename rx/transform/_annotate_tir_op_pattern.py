@@ -7,6 +7,7 @@ from typing import Any
 
 from rx.arith._evaluate import variables_in
 from rx.arith._expr import Add, Cast, IntImm, Mul, PrimExpr, Var
+from rx.ir._equal import structural_equal
 from rx.ir._module import IRModule
 from rx.ir._walk import children, post_order
 from rx.ir.transform import Pass, PassContext, PassInfo
@@ -67,7 +68,7 @@ def _block_kind(block: SBlock) -> Fusion:
     loads = [node for node in nodes if isinstance(node, BufferLoad)]
     if not stores or not all(_same_indices(store.indices, stores[0].indices) for store in stores):
         return Fusion.OPAQUE
-    kinds = {_access_kind(stores[0].indices, load) for load in loads}
+    kinds = {_access_kind(stores[0], load) for load in loads}
     if kinds <= {Fusion.ELEMENTWISE, Fusion.BROADCAST}:
         # One operand of the output's own shape makes the block elementwise.
         return min(kinds, default=Fusion.ELEMENTWISE)
@@ -85,9 +86,12 @@ def _same_indices(a: Sequence[PrimExpr], b: Sequence[PrimExpr]) -> bool:
     return len(a) == len(b) and all(x is y for x, y in zip(a, b, strict=True))
 
 
-def _access_kind(written: Sequence[PrimExpr], load: BufferLoad) -> Fusion:
+def _access_kind(store: BufferStore, load: BufferLoad) -> Fusion:
+    written = store.indices
     if _same_indices(written, load.indices):
         return Fusion.ELEMENTWISE
+    if load.buffer is store.buffer and not structural_equal(written, load.indices):
+        return Fusion.OPAQUE  # A scan: one element needs another.
     varying = [
         index
         for index, extent in zip(load.indices, load.buffer.shape, strict=True)

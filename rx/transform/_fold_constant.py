@@ -8,6 +8,7 @@ from typing import Any
 from rx._lazy import np
 from rx.analysis._effects import has_effect, overwritten_by
 from rx.analysis._rewriter import Rewriter
+from rx.analysis._structure import with_parts
 from rx.analysis._symbolic import mentioned_symbolic_vars
 from rx.analysis._unused import remove_all_unused
 from rx.analysis._variables import bindings_in, walk
@@ -88,15 +89,20 @@ class _Folder(Rewriter):
         return self.builder_.normalize(call._replace(args=args))  # type: ignore[no-any-return]
 
     def _folded(self, call: Call) -> Expr:
-        if not self._is_foldable(call):
+        closed = with_parts(call, args=tuple(map(self._tuple_behind, call.args)))
+        if not self._is_foldable(closed):
             return call
         var = Var("folded", call.struct_info)
-        body = SeqExpr([BindingBlock([VarBinding(var, call)])], var)
+        body = SeqExpr([BindingBlock([VarBinding(var, closed)])], var)
         try:
             result = self._interpreter.call(Function([], body, call.struct_info), ())
         except Error:
             return call
         return _as_constant(result, call.struct_info)
+
+    def _tuple_behind(self, arg: Expr) -> Expr:
+        value = self.lookup_binding(arg)
+        return value if isinstance(value, Tuple) else arg
 
     def _is_foldable(self, call: Call) -> bool:
         if any(isinstance(arg, Var) for arg in call.args) or has_effect(call):

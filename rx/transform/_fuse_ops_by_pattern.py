@@ -80,7 +80,7 @@ def FuseOpsByPattern(
     Without `bind_constants`, constants become parameters. With `annotate_codegen`, each
     function is wrapped in a public one with the attribute "Codegen".
     """
-    rules = list(map(_as_fusion_pattern, patterns))
+    rules = list(map(as_fusion_pattern, patterns))
 
     def fuse(mod: IRModule, context: PassContext) -> IRModule:
         for rule in rules:
@@ -97,7 +97,7 @@ def FuseOpsByPattern(
     return StandardModulePass(fuse, PassInfo(0, "FuseOpsByPattern"))
 
 
-def _as_fusion_pattern(pattern: object) -> FusionPattern:
+def as_fusion_pattern(pattern: object) -> FusionPattern:
     if isinstance(pattern, FusionPattern):
         return pattern
     if not isinstance(pattern, (tuple, list)):
@@ -146,7 +146,9 @@ def _partition(
             continue
         parts = rule.annotation_patterns.items()
         annotated = {name: found.exprs[part] for name, part in parts if part in found.exprs}
-        matched = {bindings[position].var: bindings[position].value for position in sorted(members)}
+        inside = (bindings[position] for position in sorted(members))
+        # As in TVM, a check sees an alias as a user from outside.
+        matched = {b.var: b.value for b in inside if not isinstance(b.value, Var)}
         context = PatternCheckContext(binding.value, annotated, matched, usages, variable_of)
         if rule.check is None or rule.check(context):
             extra = rule.attrs_getter(annotated) if rule.attrs_getter else {}

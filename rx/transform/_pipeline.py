@@ -14,6 +14,7 @@ from rx.ir._errors import ArgumentError, UnknownNameError, suggest
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, Sequential, module_pass
 from rx.transform._pass import graph_functions
+from rx.transform._view_weights import ViewTransposedWeights
 
 __all__ = ["get_default_pipeline", "get_pipeline", "register_pipeline"]
 
@@ -105,8 +106,8 @@ def _zero(*, enable_warning: bool = False) -> Pass:
 def _default() -> Pass:
     # The interpreter frees each value after its last use, so it needs no kills.
     fusion = module_pass(_fuse_unless_lossy, 0, "Fusion")
-    passes = [transform.LegalizeOps(skip_ops=_ON_BLAS + _VIEWS), fusion, *_planning()]
-    return Sequential(passes, name="default")
+    legalize = transform.LegalizeOps(skip_ops=_ON_BLAS + _VIEWS)
+    return Sequential([ViewTransposedWeights(), legalize, fusion, *_planning()], name="default")
 
 
 @register_pipeline("default_build")

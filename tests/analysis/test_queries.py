@@ -34,7 +34,8 @@ def test_variables(func):
     assert names(analysis.used_vars(func)) == "w x a b c"
     assert names(analysis.free_vars(func.body)) == "w x"
     assert analysis.free_vars(func) == []
-    assert names(analysis.get_var2val(func)) == " ".join(analysis.name_to_binding(func))
+    assert names(analysis.get_var2val(func)) == "a b dead d"
+    assert " ".join(analysis.name_to_binding(func)) == "a b dead c d"
     chain = {
         var.name_hint: names(users) for var, users in analysis.udchain(func.body.blocks[0]).items()
     }

@@ -9,7 +9,7 @@ Vector = R.Tensor((4,), "float32")
 
 
 def calls(func):
-    values = rx.analysis.get_var2val(func).values()
+    values = (b.value for block in func.body.blocks for b in block.bindings)
     return [v.op.name.removeprefix("relax.") for v in values if isinstance(v, rx.Call)]
 
 

@@ -75,7 +75,8 @@ class M:
         d = R.call_tir(M.double, (R.const([1.0, 2, 3, 4]),), R.Tensor((4,), "float32"))
         with R.dataflow():
             parts = R.split(d, 2)
-            y = R.add(parts[0], parts[1])
+            pair = (parts[0] + parts[1],)
+            y = R.concat(pair)
             R.output(y)
         return y
 """)

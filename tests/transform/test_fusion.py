@@ -71,6 +71,7 @@ def built(params, compute):
     ("compute", "kind"),
     [
         (lambda x, v, i: R.exp(x), 0),
+        (lambda x, v, i: R.cumsum(x, axis=1), 8),
         (lambda x, v, i: x + v, 0),
         (lambda x, v, i: R.broadcast_to(v, (4, 4)), 1),
         (lambda x, v, i: R.permute_dims(x), 2),
