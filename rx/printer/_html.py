@@ -124,7 +124,7 @@ def _cells(row: Sequence[Line | None]) -> str:
     cells = []
     for line, tint in zip(row, _TINTS, strict=True):
         code = _highlighted(line.text) if line else ""
-        if line and line.marked:
+        if line and line.marked and line.differs:
             start, stop = line.marked
             before, inside, after = line.text[:start], line.text[start:stop], line.text[stop:]
             mark = f'<span style="{_MARK}">{escape(inside)}</span>'

@@ -18,6 +18,7 @@ from rx.core._expr import (
     Id,
     If,
     MatchCast,
+    PrimValue,
     SeqExpr,
     Tuple,
     TupleGetItem,
@@ -40,6 +41,7 @@ edge [fontname="Arial,sans-serif", fontsize=9, color="#8793a3", fontcolor="#3942
 _BOUNDARY, _OPERATOR, _CALL, _STRUCTURE = "#dff3e3", "#e3edfb", "#fdeed8", "#f0f0f0"
 _LONGEST_LABEL = 60
 _MOST_NOTES = 6
+_LONGEST_JOINED = 5  # Notes this short, which are mostly numbers, share a line.
 
 
 class _Source(NamedTuple):
@@ -80,6 +82,8 @@ class _Drawing:
         notes = [operand.text + operand.field for operand in operands if operand.node is None]
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES - 1 :] = [f"and {len(notes) - _MOST_NOTES + 1} more"]
+        if all(len(note) <= _LONGEST_JOINED for note in notes):
+            notes = [", ".join(notes)] if notes else []
         rows = [f"{_text(name)} = " * (name not in ("", title)) + _text(title)]
         rows += (f'<font point-size="8" color="#566070">{_text(note)}</font>' for note in notes)
         # Unlike line breaks, a table leaves room between the lines.
@@ -142,7 +146,8 @@ class _Drawing:
             return _Source(self.node("function", name, _STRUCTURE, captured), "function")
         if isinstance(expr, Constant):
             return _Source(None, f"const {text}" if expr.data.shape else str(expr.data.numpy()))
-        return _Source(None, expr.script(abbreviate=True, int_dtype="int64").rpartition("\n")[2])
+        shown = expr.value if isinstance(expr, PrimValue) else expr
+        return _Source(None, shown.script(abbreviate=True, int_dtype="int64").rpartition("\n")[2])
 
     def _call(self, call: Call, name: str) -> _Source:
         callee, args = call.op, call.args

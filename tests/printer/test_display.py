@@ -91,3 +91,8 @@ def test_a_diff_shows_a_line_that_only_reads_another_variable():
 
 def test_an_error_without_sides_still_displays():
     assert Page(rx.MismatchError("a < b")._repr_html_()).text.startswith("a < b")
+
+
+def test_a_diff_underlines_an_extra_binding_but_not_the_line_opposite():
+    html = mismatch(chain("exp", "sin", "cos"), chain("exp", "cos"))._repr_html_()
+    assert re.findall(r'underline">[^<]* = R\.(\w+)', html) == ["sin"]

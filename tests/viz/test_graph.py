@@ -178,3 +178,8 @@ def test_what_cannot_be_drawn():
         rx.viz.graph(from_source("@T.prim_func\ndef f():\n T.evaluate(0)"))
     with pytest.raises(rx.ArgumentError, match="no module"):
         rx.viz.graph(from_source(DENSE), "main")
+
+
+def test_scalar_arguments_share_a_line(graphviz):
+    function = from_source("@R.function\ndef f(x: R.Tensor((4,))):\n y = R.unique(x)\n return y")
+    assert layout(rx.viz.graph(function))[0]["y = unique"] == ["1, 0, 0, 0"]
