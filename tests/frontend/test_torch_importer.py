@@ -127,6 +127,17 @@ def test_weights_share_memory(dtype):
     assert addresses == {k.replace(".", "_"): v.data_ptr() for k, v in net.state_dict().items()}
 
 
+def test_building_does_not_copy_transposed_weights():
+    net, x = Net(), rand(2, 3, 4)
+    executable = rx.build(imported(net, x))
+    parts = []
+    rx.analysis.post_order_visit(executable.ir_module["main"], parts.append)
+    addresses = {np.asarray(c.data).ctypes.data for c in parts if isinstance(c, rx.Constant)}
+    assert {parameter.data_ptr() for parameter in net.parameters()} <= addresses
+    result = rx.VirtualMachine(executable, rx.runtime.cpu())["main"](x.numpy())
+    np.testing.assert_allclose(result.numpy(), net(x).detach(), atol=1e-6)
+
+
 def test_complex_buffers():
     class Rotary(nn.Module):
         def __init__(self):
