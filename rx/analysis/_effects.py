@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from rx.analysis._symbolic import mentioned_symbolic_vars
 from rx.analysis._variables import bindings_in, free_vars, walk
-from rx.core._expr import Binding, Call, Expr, Function, MatchCast, Tuple, Var
+from rx.core._expr import Binding, Call, Expr, Function, Id, MatchCast, Tuple, Var
 from rx.core._infer import is_impure_call
 from rx.core._lattice import definable_variables
 from rx.ir._errors import ArgumentError, KindError
@@ -64,6 +66,12 @@ def overwritten_by(value: Expr) -> list[Var]:
     if value.op.name == "relax.call_tir_inplace" and isinstance(operands[0], Tuple):
         operands = operands[0].fields
     return [arg for index, arg in enumerate(operands) if index in indices and isinstance(arg, Var)]
+
+
+def overwritten_in(bindings: Iterable[Binding]) -> set[Id]:
+    """The variables whose memory any of the bindings overwrites."""
+    calls = (b.value for b in bindings if type(b.value) is Call and b.value.attrs is not None)
+    return {var.vid for call in calls for var in overwritten_by(call)}
 
 
 def input_count(func: Function) -> int:

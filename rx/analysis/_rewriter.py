@@ -72,6 +72,24 @@ class Rewriter(PyExprMutator):
     def visit_binding(self, binding: Binding) -> None:
         self.emit_like(binding, self.new_value(binding))
 
+    def keep_if_unaffected(self, binding: Binding) -> bool:
+        """Emit the usual binding, a call that no replacement reaches. Say whether it is one."""
+        var, value, remap = binding.var, binding.value, self._remap
+        if type(value) is not Call or type(value.op) is not Op or type(binding) is not VarBinding:
+            return False
+        sinfo = var.struct_info_
+        if sinfo is not value.struct_info_ or var.vid in remap or not self._is_fixed(sinfo):
+            return False
+        for arg in value.args:
+            if isinstance(arg, Var):
+                if arg.vid in remap:
+                    return False
+            elif type(arg) is Tuple and self._renamed(arg.fields) is not arg.fields:
+                return False
+        self.builder_._blocks[-1].bindings.append(binding)
+        self.builder_._values[var.vid] = value
+        return True
+
     def new_value(self, binding: Binding) -> Any:
         """A binding's value, with the replacements so far."""
         value = binding.value
@@ -137,7 +155,7 @@ class Rewriter(PyExprMutator):
 
     def visit_var_def(self, var: Var) -> Any:
         """A variable that has a replacement before it is defined is defined as that one."""
-        replacement = self._remap.get(var.vid)
+        replacement = self._remap.get(var.vid, var)
         var = replacement if isinstance(replacement, Var) else var
         return var if self._is_fixed(var.struct_info_) else super().visit_var_def(var)
 

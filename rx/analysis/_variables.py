@@ -112,6 +112,8 @@ def bindings_in(root: Expr | BindingBlock) -> Iterator[Binding]:
             if isinstance(node, Binding):
                 yield node
                 node = node.value
+                if type(node) is Call:
+                    continue
             if isinstance(node, (If, SeqExpr, Function, BindingBlock)):
                 pending.append(iter(_parts(node)))
                 break

@@ -39,16 +39,22 @@ class Hasher:
     def items(self, values: Any, defining: bool) -> Steps[int]:
         hashes = []
         for value in values:
-            if isinstance(value, Node):
-                known = self._known.get(id(value))
-                hashes.append(known[0] if known else (yield self._node(value, defining)))
-            elif isinstance(value, (tuple, list)):
-                hashes.append((yield self.items(value, defining)))
-            elif isinstance(value, Mapping):
-                hashes.append((yield self._entries(value, defining)))
-            else:
-                hashes.append(_leaf(value))
+            result = self._start(value, defining)
+            hashes.append(result if isinstance(result, int) else (yield result))
         return hash(tuple(hashes))
+
+    def _start(self, value: Any, defining: bool) -> int | Steps[int]:
+        """A value's hash if that needs no look inside it, or else the steps that give it."""
+        if isinstance(value, Node):
+            if value._is_variable:
+                return self._bound.get(value._identity()) or self._node(value, defining)
+            known = self._known.get(id(value))
+            return known[0] if known else self._node(value, defining)
+        if isinstance(value, (tuple, list)):
+            return self.items(value, defining) if value else 0
+        if isinstance(value, (str, int)) or not isinstance(value, Mapping):
+            return _leaf(value)
+        return self._entries(value, defining)
 
     def _entries(self, mapping: Mapping[Any, Any], defining: bool) -> Steps[int]:
         keyed = []
@@ -74,7 +80,8 @@ class Hasher:
             if name in node._dimensions and value is not None:
                 hashes.append((yield self._dimensions(value, binds)))
             else:
-                hashes.append((yield self.items([value], binds)))
+                part = self._start(value, binds)
+                hashes.append(part if isinstance(part, int) else (yield part))
         result = hash(tuple(hashes))
         if node._is_scope and len(self._bound) > outer_count:
             while len(self._bound) > outer_count:
@@ -92,7 +99,8 @@ class Hasher:
         for dim in dims:
             plain = None if dim is None else dim._as_plain_dimension()
             if dim is None or plain is not None:
-                hashes.append((yield self.items([plain], defining)))
+                part = self._start(plain, defining)
+                hashes.append(part if isinstance(part, int) else (yield part))
             else:
                 hashes.append(dim._hash_dimension(lambda var: self.number(var, defining)))
         return hash(tuple(hashes))

@@ -15,7 +15,6 @@ from rx.core._expr import (
     Expr,
     Function,
     Id,
-    If,
     MatchCast,
     SeqExpr,
     Tuple,
@@ -57,17 +56,12 @@ class _Finisher(Rewriter):
         super().__init__(mod)
         self._remap.update(kinds)
         self._constants = constants
-        self._has_begun = False  # Often only the last few bindings change.
 
     def visit_binding(self, binding: Binding) -> None:
-        vid = binding.var.vid
-        if self._has_begun or vid in self._remap or isinstance(binding.value, (If, Function)):
-            self._has_begun = True
-            super().visit_binding(binding)
-        else:
-            self.builder_._append(binding)
-        if vid in self._constants:
-            self._has_begun = True
+        if self.keep_if_unaffected(binding):
+            return
+        super().visit_binding(binding)
+        if (vid := binding.var.vid) in self._constants:
             self.set_var_remap(vid, self._constants[vid])
 
 
@@ -79,6 +73,7 @@ class _Canonicalizer(Rewriter):
         self.constants: dict[Id, Constant] = {}
         self._selections: dict[Id, Tuple | TupleGetItem] = {}
         self._block: BindingBlock | None = None  # The open dataflow block.
+        self._first_block: BindingBlock | None = None
         self._homes: dict[Id, BindingBlock] = {}
         self._dataflow_bound: list[Var] = []
         self._escaping: set[Id] = set()
@@ -112,9 +107,12 @@ class _Canonicalizer(Rewriter):
 
     def visit_dataflow_block_(self, block: BindingBlock) -> BindingBlock:
         self._block = block
+        if self._first_block is None:
+            self._first_block = block
+        self._homes |= {binding.var.vid: block for binding in block.bindings}
         rewritten = self._visit_block(block)
         self._block = None
-        self._dataflow_bound += (binding.var for binding in rewritten.bindings)
+        self._dataflow_bound += [binding.var for binding in rewritten.bindings]
         return rewritten
 
     def visit_function_(self, op: Function) -> Any:
@@ -131,10 +129,10 @@ class _Canonicalizer(Rewriter):
         return rewritten
 
     def visit_binding(self, binding: Binding) -> None:
-        var = binding.var
-        if self._block is not None:
-            self._homes[var.vid] = self._block
-        value = self.new_value(binding)
+        # Until the first dataflow block ends, no use can be of a variable that leaves one.
+        if self._block is self._first_block and self.keep_if_unaffected(binding):
+            return
+        var, value = binding.var, self.new_value(binding)
         if type(value) is Call:
             self._note_uses(value.args)
         elif type(value) is TupleGetItem:

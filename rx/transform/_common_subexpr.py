@@ -6,9 +6,9 @@ from collections.abc import Hashable
 from typing import Any
 
 from rx._lazy import np
-from rx.analysis._effects import has_effect, is_allocation, overwritten_by
+from rx.analysis._effects import has_effect, is_allocation, overwritten_in
 from rx.analysis._rewriter import Rewriter
-from rx.analysis._variables import bindings_in
+from rx.analysis._variables import bindings_in, uses
 from rx.arith._expr import IntImm
 from rx.core._expr import (
     Binding,
@@ -56,15 +56,42 @@ def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
 def eliminate_common_subexpr(
     func: Function, mod: IRModule | None = None, call_only: bool = False
 ) -> Function:
-    overwritten = {var.vid for b in bindings_in(func) for var in overwritten_by(b.value)}
-    return _Eliminator(mod, call_only, overwritten).rewrite(func)
+    bindings = list(bindings_in(func))
+    suspects = _look_alikes(bindings)
+    if not suspects:
+        return func
+    return _Eliminator(mod, call_only, suspects - overwritten_in(bindings)).rewrite(func)
+
+
+def _look_alikes(bindings: list[Binding]) -> set[Id]:
+    """The bindings whose operator and variables look like another's. Only they can be repeats."""
+    firsts: dict[Hashable, Id] = {}
+    earlier: dict[Id, Id] = {}
+    for binding in bindings:
+        value, vid = binding.value, binding.var.vid
+        key: list[Hashable] = []
+        operands: tuple[Expr, ...] = ()
+        if type(value) is Call:
+            key, operands = [value.op if type(value.op) is Op else None], value.args
+        elif type(value) is TupleGetItem:
+            key, operands = [value.index], (value.tuple_value,)
+        elif isinstance(value, (Tuple, Var)):
+            operands = (value,)
+        for operand in operands:
+            if isinstance(operand, Var):
+                key.append(earlier.get(operand.vid, operand.vid))
+            elif type(operand) is Tuple:
+                key += (earlier.get(var.vid, var.vid) for var in uses(operand))
+        if (first := firsts.setdefault(tuple(key), vid)) is not vid:
+            earlier[vid] = first
+    return {*earlier, *earlier.values()}
 
 
 class _Eliminator(Rewriter):
-    def __init__(self, mod: IRModule | None, call_only: bool, overwritten: set[Id]) -> None:
+    def __init__(self, mod: IRModule | None, call_only: bool, suspects: set[Id]) -> None:
         super().__init__(mod)
         self._call_only = call_only
-        self._overwritten = overwritten
+        self._suspects = suspects
         self._keys = ValueKeys()
         self._available: dict[Hashable, Var] = {}
         # For the open dataflow block: what it made available, and its outputs that are repeats.
@@ -100,8 +127,11 @@ class _Eliminator(Rewriter):
         return rewritten
 
     def visit_binding(self, binding: Binding) -> None:
+        is_suspect = binding.var.vid in self._suspects
+        if not is_suspect and self.keep_if_unaffected(binding):
+            return
         value = self.new_value(binding)
-        key = self._keys.of(value) if self._may_be_shared(binding.var, value) else None
+        key = self._keys.of(value) if is_suspect and self._may_be_shared(value) else None
         if isinstance(binding, MatchCast):
             key = key and (key, self._keys.of(self.visit_struct_info(binding.struct_info)))
         earlier = self._available.get(key)
@@ -114,10 +144,9 @@ class _Eliminator(Rewriter):
             if type(var) is DataflowVar:
                 self._block_keys.append(key)
 
-    def _may_be_shared(self, var: Var, value: Expr) -> bool:
-        if type(value) is not Call:
-            return not (self._call_only or var.vid in self._overwritten or has_effect(value))
-        return not (is_allocation(value) or var.vid in self._overwritten or has_effect(value))
+    def _may_be_shared(self, value: Expr) -> bool:
+        is_left = is_allocation(value) if type(value) is Call else self._call_only
+        return not (is_left or has_effect(value))
 
     def _repeat(self, binding: Binding, key: Hashable, earlier: Var) -> None:
         var = self.emit(binding, earlier)

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from rx._lazy import np
-from rx.analysis._effects import has_effect, overwritten_by
+from rx.analysis._effects import has_effect, overwritten_in
 from rx.analysis._rewriter import Rewriter
 from rx.analysis._structure import with_parts
 from rx.analysis._symbolic import mentioned_symbolic_vars
@@ -51,7 +51,7 @@ def FoldConstant() -> Pass:
     """
 
     def fold(func: Function, mod: IRModule, context: PassContext) -> Function:
-        overwritten = {var.vid for b in bindings_in(func) for var in overwritten_by(b.value)}
+        overwritten = overwritten_in(bindings_in(func))
         return remove_all_unused(_Folder(mod, overwritten).rewrite(func))
 
     return StandardFunctionPass(fold, PassInfo(0, "FoldConstant"))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from rx.analysis._effects import input_count, overwritten_by
+from rx.analysis._effects import input_count, overwritten_by, overwritten_in
 from rx.analysis._variables import needs, uses
 from rx.core._expr import Binding, DataflowVar, Expr, Function, Id, TupleGetItem, Var
 from rx.ir._module import IRModule
@@ -50,7 +50,7 @@ def _partition(
     mod: IRModule, max_depth: int, func: Function, bindings: Sequence[Binding]
 ) -> list[Group]:
     weights = {param.vid for param in func.params[input_count(func) :]}
-    overwritten = {var.vid for binding in bindings for var in overwritten_by(binding.value)}
+    overwritten = overwritten_in(bindings)
     kinds = [
         _kind(binding.value, mod, weights, overwritten) if is_movable else Fusion.OPAQUE
         for binding, is_movable in zip(bindings, movable(bindings), strict=True)

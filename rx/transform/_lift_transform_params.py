@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from rx.analysis._effects import KnownEarly, input_count, overwritten_by
+from rx.analysis._effects import KnownEarly, input_count, overwritten_in
 from rx.analysis._rewriter import Rewriter
 from rx.analysis._structure import map_blocks, with_bindings
 from rx.analysis._symbolic import free_symbolic_vars
@@ -97,7 +97,7 @@ def _is_stop(value: Expr) -> bool:
 
 def _liftable(func: Function) -> dict[Id, Binding]:
     known, found = KnownEarly(func), {}
-    overwritten = {var.vid for b in bindings_in(func) for var in overwritten_by(b.value)}
+    overwritten = overwritten_in(bindings_in(func))
     for block in func.body.blocks:
         for binding in block.bindings:
             is_held = _is_stop(binding.value) or binding.var.vid in overwritten

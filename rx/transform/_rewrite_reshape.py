@@ -7,7 +7,7 @@ from typing import Any
 
 from rx import op
 from rx.analysis import has_reshape_pattern
-from rx.analysis._effects import overwritten_by
+from rx.analysis._effects import overwritten_in
 from rx.analysis._rewriter import Rewriter
 from rx.analysis._variables import bindings_in
 from rx.arith._poly import product
@@ -26,7 +26,7 @@ def RewriteDataflowReshape() -> Pass:
 
     def rewrite(func: Function, mod: IRModule, context: PassContext) -> Function:
         # A view would share what is written in place, and a copy does not.
-        if any(overwritten_by(binding.value) for binding in bindings_in(func)):
+        if overwritten_in(bindings_in(func)):
             return func
         return _ReshapeFinder(mod).rewrite(func)
 

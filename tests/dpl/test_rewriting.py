@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import rx
+from rx.analysis._variables import bindings_in
 from rx.dpl import PatternContext, is_op, rewrite_bindings, rewrite_call, wildcard
 from rx.script import I, R, T
 
@@ -9,7 +10,7 @@ Vector = R.Tensor((4,), "float32")
 
 
 def calls(func):
-    values = (b.value for block in func.body.blocks for b in block.bindings)
+    values = (binding.value for binding in bindings_in(func))
     return [v.op.name.removeprefix("relax.") for v in values if isinstance(v, rx.Call)]
 
 
