@@ -15,6 +15,7 @@ from rx.arith._expr import IntImm, Var
 from rx.arith._normal import normal_form, to_expr
 from rx.arith._poly import Dim
 from rx.ir._walk import rewrite
+from rx.runtime._kernel._jumps import without_jumps
 from rx.runtime._kernel._lower import lower
 from rx.runtime._kernel._nest import Access, Written
 from rx.tir._buffer import Buffer
@@ -40,7 +41,7 @@ def lower_scheduled(func: PrimFunc) -> Stmt | None:
     kept = {loop.loop_var for loop in _scheduled_loops(func)}
     if not kept:
         return None
-    kernel = Kernel(func)
+    kernel = Kernel(func := without_jumps(func))
     for buffer in func.body.block.alloc_buffers if isinstance(func.body, SBlockRealize) else ():
         kernel = _compacted(kernel, buffer, kept)
     written = {

@@ -9,6 +9,8 @@ from typing import Any
 
 from rx.backend._executable import Executable
 from rx.backend._timing import BenchmarkResult, time_evaluator
+from rx.core._expr import Function
+from rx.core._struct_info import ShapeStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir._device import Device
 from rx.ir._errors import ArgumentError, KindError, RunError, UnsupportedError, count, suggest
 from rx.ir._expr import BaseFunc
@@ -60,11 +62,18 @@ class VirtualMachine:
         """The machine itself. TVM keeps its runtime module here."""
         return self
 
+    @property
+    def imports(self) -> list[Executable]:
+        """What holds the kernels, as on TVM's runtime module."""
+        return [self._interpreter.executable]
+
+    imported_modules = imports  # The name before TVM 0.25.
+
     def __getitem__(self, key: str) -> Callable[..., Any]:
         if key in self._saved:
             return self._saved[key]
-        if key == "invoke_stateful" and key not in self._interpreter.module:
-            return self.invoke_stateful  # So that `time_evaluator` can time it.
+        if key in ("invoke_stateful", "set_input") and key not in self._interpreter.module:
+            return getattr(self, key)  # type: ignore[no-any-return]  # For `time_evaluator`.
         function = self._interpreter.module[key]
         return partial(self._call, function)
 
@@ -130,6 +139,9 @@ class VirtualMachine:
         return time_evaluator(self[func_name], number, repeat, *options)
 
     def _call(self, function: BaseFunc, *args: Any) -> Any:
+        if isinstance(function, Function):
+            for param, arg in zip(function.params, args, strict=False):
+                _check_kind(param.struct_info, arg, f"`{param.name_hint}`")
         values = [_as_callback(arg) if callable(arg) else arg for arg in args]
         return map_arrays(self._interpreter.call(function, values), _as_result)
 
@@ -147,6 +159,21 @@ class VirtualMachine:
             )
         positional = iter(args)
         return [kwargs[name] if name in kwargs else next(positional) for name in names]
+
+
+def _check_kind(sinfo: StructInfo, arg: Any, subject: str) -> None:
+    """Unlike `rx.run`, the machine makes no tensors or shapes out of Python's numbers and lists."""
+    is_literal = type(arg) in (list, tuple, int, float, bool)
+    if isinstance(sinfo, TensorStructInfo) and is_literal:
+        raise KindError(
+            f"{subject} must be a tensor, but is a Python {type(arg).__name__}",
+            "pass a NumPy array or an `rx.runtime.tensor`",
+        )
+    if isinstance(sinfo, ShapeStructInfo) and isinstance(arg, list):
+        raise KindError(f"{subject} must be a shape, but is a list", "pass a tuple")
+    if isinstance(sinfo, TupleStructInfo) and isinstance(arg, (list, tuple)):
+        for index, (field, item) in enumerate(zip(sinfo.fields, arg, strict=False)):
+            _check_kind(field, item, f"field {index} of {subject}")
 
 
 def _as_callback(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -167,11 +194,11 @@ class _Instrumented(Interpreter):
         module: IRModule = executable.ir_module
         super().__init__(module, run_kernel=self._call_kernel, wrap_array=Tensor)
         self.instrument: Callable[..., Any] | None = None
-        self._executable = executable
+        self.executable = executable
         self._names = {function: name for name, function in module.by_name.items()}
 
     def _call_kernel(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:
-        run = self._executable._run_kernel
+        run = self.executable._run_kernel
         if self.instrument is None:
             return run(kernel, args)
         return self._watched(lambda *args: run(kernel, args), self._names.get(kernel, ""), args)

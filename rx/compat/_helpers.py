@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from rx.ir._attrs import attr_value
-from rx.ir._device import device
+from rx.ir._device import DEVICE_TYPES, device
 
 # The comments that the printer puts above a script, by the prefix that each explains.
 SCRIPT_IMPORTS = {
@@ -29,6 +29,12 @@ class CallingConv(IntEnum):
     DEFAULT = 0
     C_PACKED_FUNC = 1
     DEVICE_KERNEL_LAUNCH = 2
+
+
+def enabled(target: str) -> bool:
+    """Whether rx can run code for a target."""
+    kind = target.partition(" ")[0]
+    return kind in DEVICE_TYPES and device(kind).exist
 
 
 def convert(value: Any) -> Any:

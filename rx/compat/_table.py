@@ -72,6 +72,7 @@ _add(
     ". container object vm relax_vm",
     *(*_ARRAYS, _OBJECTS, _PATHS, _CONTAINERS, _CONVERT),
     "rx.tir: const",
+    "rx.compat._helpers: enabled",
     "rx.backend: VirtualMachine Executable Module=Executable VMInstrumentReturnKind",
 )
 _add("tvm.runtime", "object_path", _PATHS)
@@ -124,6 +125,7 @@ _add("tvm.relax.op", "op_attrs", "rx.ir: *Attrs=Attrs")
 for _name in ("builtin", "image", "memory", "nn", "vm"):
     _add(f"tvm.relax.op.{_name}", f". {_name}", f"rx.op.{_name}")
 _add("tvm.relax.testing", "vm", "rx.compat._testing_vm")
+_add("tvm.relax.testing", "lib_comparator", "rx.compat._testing_compare")
 _add("tvm.relax.testing", "nn", "rx.compat._testing_nn")
 _add("tvm.relax.testing", "ast_printer", "rx.compat._ast_printer")
 _add("tvm.relax.testing", ".", "rx.compat._ast_printer", "rx.compat._testing_nn")

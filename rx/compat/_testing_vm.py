@@ -40,7 +40,7 @@ def mul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def equal_zero(a: Tensor) -> Tensor:
-    return tensor(np.equal(a, 0))
+    return tensor(np.equal(a, 0).all())
 
 
 def subtract_one(a: Tensor) -> Tensor:

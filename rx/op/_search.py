@@ -287,14 +287,14 @@ def _infer_multinomial(
     return ctx.tensor([rows, 1], dtype)
 
 
-def _run_multinomial(prob: Array, uniform_sample: Array, sample_indices: Array) -> Any:
+def run_multinomial(prob: Array, uniform_sample: Array, sample_indices: Array) -> Any:
     rows = prob[checked_positions(sample_indices[:, 0], len(prob))]
     # The last total is left out, since rounding can leave it below a sample.
     totals = _comparable(rows).cumsum(1)[:, :-1]
     return (totals <= _comparable(uniform_sample)).sum(1, keepdims=True)
 
 
-@operator("relax.multinomial_from_uniform", infer=_infer_multinomial, run=_run_multinomial)
+@operator("relax.multinomial_from_uniform", infer=_infer_multinomial, run=run_multinomial)
 def multinomial_from_uniform(
     prob: Expr, uniform_sample: Expr, sample_indices: Expr, dtype: str = "int64"
 ) -> Call:

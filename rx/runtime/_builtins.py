@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from rx.ir._registry import get_global_func
+from rx.op._search import run_multinomial
 from rx.op._storage import call_kernel, tensor_in
 from rx.runtime._values import ShapeTuple, from_host
 
 
 def _make_closure(function: Callable[..., Any], *captured: Any) -> Callable[..., Any]:
     return lambda *args: function(*args, *captured)
+
+
+def _sample_each_row(prob: Any, uniform: Any) -> Any:
+    return run_multinomial(prob, uniform, np.arange(len(prob))[:, None]).astype("int64")
 
 
 BUILTINS: dict[str, Callable[..., Any]] = {
@@ -22,6 +29,7 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "vm.builtin.ensure_zero_offset": lambda x: x,
     "vm.builtin.invoke_closure": lambda context, closure, *args: closure(*args),
     "vm.builtin.make_closure": _make_closure,
+    "vm.builtin.multinomial_from_uniform": _sample_each_row,
     "vm.builtin.reshape": lambda x, shape: x.reshape(shape),
     "vm.builtin.shape_of": lambda x: ShapeTuple(x.shape),
     "vm.builtin.tensor_to_shape": lambda x: ShapeTuple(x.tolist()),

@@ -45,8 +45,11 @@ class Checker:
             return ShapeTuple(map(int, value))
         if isinstance(sinfo, TupleStructInfo):
             value = () if value is None and not sinfo.fields else value
-            is_tuple = isinstance(value, tuple) and len(value) == len(sinfo.fields)
-            _expect(is_tuple, subject, f"a tuple of {len(sinfo.fields)}", value)
+            _expect(isinstance(value, tuple), subject, f"a tuple of {len(sinfo.fields)}", value)
+            if len(value) != len(sinfo.fields):
+                raise RunError(
+                    f"{subject} must be a tuple of {len(sinfo.fields)}, but has {len(value)} items"
+                )
             return tuple(
                 self.accept(field, value[index], f"field {index} of {subject}")
                 for index, field in enumerate(sinfo.fields)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 from rx.core._builder import BlockBuilder
@@ -9,6 +10,7 @@ from rx.core._expr import (
     Binding,
     Call,
     Expr,
+    ExternFunc,
     Function,
     Id,
     If,
@@ -41,15 +43,33 @@ class Plan(NamedTuple):
 def plan_sequence(seq: SeqExpr) -> Plan:
     steps = list(map(_step, bindings_of(seq)))
     last_step = {step.binding.var.vid: step for step in steps}
+    reads: Counter[Id] = Counter()  # Other than as a condition, which a branch checks itself.
     for step in steps:
-        for vid in _used(step.binding.value, step.claim):
+        reads.update(used := _used(value := step.binding.value, step.claim))
+        if isinstance(value, If) and isinstance(value.cond, Var):
+            reads[value.cond.vid] -= 1
+        for vid in used:
             if vid in last_step:
                 last_step[vid] = step
     kept = set(_used(seq.body, None))
     for vid, step in last_step.items():
         if vid not in kept:
             step.last_uses.append(vid)
+    # TVM never checks what a packed function returns, and programs annotate it loosely.
+    reads.update(kept)
+    steps = [
+        step._replace(claim=None)
+        if _is_packed_call(step.binding) and not reads[step.binding.var.vid]
+        else step
+        for step in steps
+    ]
     return Plan(steps, seq.body)
+
+
+def _is_packed_call(binding: Binding) -> bool:
+    value = binding.value
+    is_packed = isinstance(value, Call) and isinstance(value.op, ExternFunc)
+    return is_packed and not isinstance(binding, MatchCast)
 
 
 def _step(binding: Binding) -> Step:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from rx.script._parser import Jump, Parser
 from rx.script._scalars import ScalarType
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, IterVar
 from rx.tir._function import PrimFunc
+from rx.tir._inspect import jump_of
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
     AllocBuffer,
@@ -75,8 +77,12 @@ class Loops(NamedTuple):
 
 class Attribute(NamedTuple):
     node: Any
-    key: str
-    value: Any
+    hints: dict[str, Any]
+
+    def _around(self, body: Stmt) -> Stmt:
+        for key, value in reversed(self.hints.items()):
+            body = AttrStmt(self.node, key, value, body)
+        return body
 
 
 class Alias(NamedTuple):
@@ -155,6 +161,8 @@ class KernelParser(Parser):
         self._blocks = [Block("root")]
         self._blocks[0].reads, self._blocks[0].writes, self._blocks[0].depth = [], [], 1
         self._has_blocks = False
+        self._can_jump = False  # Whether the innermost loop is one of the kernel's.
+        self._attributes: list[tuple[Attribute, int]] = []  # Each with where in its body it starts.
         self._outermost: Block | None = None  # The block that ended last.
         self._scalars: set[BufferLoad] = set()  # What the names of changing scalars stand for.
         self._changed: dict[ast.stmt, dict[str, int]] = {}
@@ -212,15 +220,34 @@ class KernelParser(Parser):
         return var
 
     def _body(self, statements: Sequence[ast.stmt]) -> Stmt:
-        self._bodies.append([])
+        body: list[Stmt] = []
+        self._bodies.append(body)
+        outer, self._attributes = self._attributes, []
         with self.scope():
             jump = self.run_enclosed(statements)
         if jump and jump.kind != "return":
-            raise ScriptError(f"a kernel's loop cannot `{jump.kind}`", "use `while` or `if`")
-        if jump and jump.value is not None:
+            body.append(self._checked(Evaluate(intrinsic(f"{jump.kind}_loop", "int32"))))
+        elif jump and jump.value is not None:
             value = convert(jump.value)
-            self._bodies[-1].append(Evaluate(intrinsic("ret", value.dtype, value)))
+            body.append(Evaluate(intrinsic("ret", value.dtype, value)))
+        for attribute, start in reversed(self._attributes):
+            body[start:] = [attribute._around(stmt_seq(*body[start:]))]
+        self._attributes = outer
         return stmt_seq(*self._bodies.pop())
+
+    def _checked(self, stmt: Stmt) -> Stmt:
+        if (jump := jump_of(stmt)) and not self._can_jump:
+            raise ScriptError(
+                f"this `{jump}` is not directly in a loop that runs with the kernel",
+                "loop over `range`, not over a Python list",
+            )
+        return stmt
+
+    @contextmanager
+    def _jumping(self, can_jump: bool) -> Iterator[None]:
+        outer, self._can_jump = self._can_jump, can_jump
+        yield
+        self._can_jump = outer
 
     def emit(self, stmt: Stmt, place: ast.AST) -> None:
         set_field(stmt, "span", self.source.span(place))
@@ -345,7 +372,9 @@ class KernelParser(Parser):
     def visit_Expr(self, node: ast.Expr) -> None:
         value = self.visit(node.value)
         if isinstance(value, (Stmt, PrimExpr)):
-            self.emit(value if isinstance(value, Stmt) else Evaluate(value), node)
+            self.emit(self._checked(value if isinstance(value, Stmt) else Evaluate(value)), node)
+        elif isinstance(value, Attribute):
+            self._attributes.append((value, len(self._bodies[-1])))
 
     def run_time_assert(self, node: ast.Assert, test: Any, message: str) -> None:
         self.emit(AssertStmt(test, message), node)
@@ -363,7 +392,13 @@ class KernelParser(Parser):
 
     def visit_While(self, node: ast.While) -> None:
         test = convert(self.visit(node.test))
-        self.emit(While(test if test.dtype.is_bool else test != 0, self._body(node.body)), node)
+        self.emit(While(test if test.dtype.is_bool else test != 0, self._loop_body(node)), node)
+
+    def _loop_body(self, node: ast.For | ast.While) -> Stmt:
+        if node.orelse:
+            raise ScriptError("a kernel's loop cannot have an `else`", "set a flag before `break`")
+        with self._jumping(True):
+            return self._body(node.body)
 
     def visit_For(self, node: ast.For) -> Jump | None:
         call = node.iter
@@ -372,7 +407,8 @@ class KernelParser(Parser):
         else:
             loops = self.visit(call)
             if not isinstance(loops, Loops):
-                return self.unroll(node, loops)
+                with self._jumping(False):
+                    return self.unroll(node, loops)
         variables = [Var("", loop.extent.dtype) for loop in loops.loops]
         indices: list[PrimExpr] = []
         for var, loop in zip(variables, loops.loops, strict=True):
@@ -384,7 +420,7 @@ class KernelParser(Parser):
             for position, (var, index) in enumerate(zip(variables, indices, strict=True)):
                 given = (name for name, value in names.items() if value is index)
                 set_field(var, "name", next(given, f"i{position}"))
-            body = self._body(node.body)
+            body = self._loop_body(node)
         span = self.source.span(node)
         for var, loop in reversed(list(zip(variables, loops.loops, strict=True))):
             start = loop.start if loop.step is None else 0
@@ -405,7 +441,7 @@ class KernelParser(Parser):
         elif isinstance(frame, Init):
             self.written_block("init").init = self._body(node.body)
         elif isinstance(frame, Attribute):
-            self.emit(AttrStmt(*frame, self._body(node.body)), node)
+            self.emit(frame._around(self._body(node.body)), node)
         else:
             raise ScriptError("a kernel's `with` takes `T.sblock`, `T.init` or `T.attr`")
 

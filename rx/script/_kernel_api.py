@@ -231,9 +231,13 @@ _AXES: dict[str, Callable[..., Var]] = {
 axis = Namespace(**_AXES, S=_AXES["spatial"], R=_AXES["reduce"], remap=_remap)
 
 
-def attr(node: Any, attr_key: str, value: Any) -> Attribute:
-    """A hint about the statements of a `with` block."""
-    return Attribute(node, attr_key, value)
+def attr(node: Any, attr_key: str | None = None, value: Any = None) -> Attribute:
+    """A hint, or a dict of them, about a `with` block or else the statements that follow."""
+    if attr_key is None and isinstance(node, Mapping):
+        return Attribute(0, dict(node))
+    if attr_key is None or value is None:
+        raise ScriptError("`T.attr` takes a node, a key and a value, or else a dict")
+    return Attribute(node, {attr_key: value})
 
 
 def evaluate(value: Any) -> Evaluate:

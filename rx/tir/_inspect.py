@@ -11,7 +11,9 @@ from rx.arith._poly import OPAQUE, Dim, atoms, from_terms, terms_of, without
 from rx.ir._node import Node
 from rx.ir._walk import children, post_order
 from rx.tir._buffer import Buffer, BufferLoad
-from rx.tir._stmt import AssertStmt, BufferStore, IfThenElse, Stmt
+from rx.tir._stmt import AssertStmt, BufferStore, Evaluate, IfThenElse, Stmt
+
+_JUMPS = {"tirx.break_loop": "break", "tirx.continue_loop": "continue"}
 
 
 class Accumulation(NamedTuple):
@@ -41,6 +43,19 @@ def has_effect(node: Node) -> bool:
     if isinstance(node, Call):
         return node.op.name == "tirx.ret" or node.op.get_attr("FPurity") is False
     return isinstance(node, AssertStmt)
+
+
+def jump_of(node: Node) -> str:
+    """The jump that a statement is: "break", "continue" or none."""
+    call = node.value if isinstance(node, Evaluate) else None
+    return _JUMPS.get(call.op.name, "") if isinstance(call, Call) else ""
+
+
+def jumps_in(stmt: Stmt) -> set[str]:
+    def inside(node: Node) -> list[Node]:
+        return [part for part in children(node) if isinstance(part, Stmt)]
+
+    return set(map(jump_of, post_order(stmt, inside))) - {""}
 
 
 def is_stable(*exprs: PrimExpr) -> bool:

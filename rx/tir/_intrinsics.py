@@ -33,12 +33,14 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "break_loop",
     "call_extern",
     "call_intrin",
     "call_packed",
     "call_pure_extern",
     "ceil",
     "clz",
+    "continue_loop",
     "copysign",
     "cos",
     "cosh",
@@ -176,7 +178,7 @@ for _name, _compute in _OTHER_VALUES.items():
     _computes(_name, _compute)
 for _name in ("address_of", "assume", "call_pure_extern", "reinterpret", "ret"):
     declare_op(f"tirx.{_name}")
-for _name in ("call_extern", "tvm_call_packed"):
+for _name in ("break_loop", "call_extern", "continue_loop", "tvm_call_packed"):
     declare_op(f"tirx.{_name}").set_attr("FPurity", False)
 
 
@@ -312,6 +314,16 @@ def ret(val: ScalarLike) -> PrimExpr:
     """Return a scalar from the kernel."""
     expr = convert(val)
     return intrinsic("ret", expr.dtype, expr)
+
+
+def break_loop() -> PrimExpr:
+    """Leave the innermost loop, as `break` does."""
+    return intrinsic("break_loop", "int32")
+
+
+def continue_loop() -> PrimExpr:
+    """Go on with the innermost loop's next iteration, as `continue` does."""
+    return intrinsic("continue_loop", "int32")
 
 
 def address_of(obj: ScalarLike) -> PrimExpr:

@@ -9,6 +9,7 @@ from typing import Any
 from rx.arith._build import cast, condition, convert
 from rx.arith._expr import PrimExpr, ScalarLike, Var
 from rx.ir._attrs import Attrs, as_attrs, attr_value
+from rx.ir._errors import as_text
 from rx.ir._node import Node
 from rx.ir._span import Span
 from rx.tir._buffer import Buffer, BufferRegion, IterVar, as_indices
@@ -117,9 +118,8 @@ class AttrStmt(Stmt):
     def __init__(
         self, node: Any, attr_key: str, value: ScalarLike, body: Stmt, span: Span | None = None
     ) -> None:
-        self._init(
-            node=attr_value(node), attr_key=attr_key, value=convert(value), body=body, span=span
-        )
+        key = as_text(attr_key, "an attribute's key")
+        self._init(node=attr_value(node), attr_key=key, value=convert(value), body=body, span=span)
 
 
 class SeqStmt(Stmt):
@@ -221,7 +221,7 @@ class For(Stmt):
             extent=cast(loop_var.dtype, extent),
             kind=int(kind),
             body=body,
-            thread_binding=thread_binding,
+            thread_binding=None if thread_binding is None else as_text(thread_binding, "a thread"),
             annotations=as_attrs(annotations),
             span=span,
         )
@@ -283,7 +283,7 @@ class SBlock(Stmt):
             iter_vars=tuple(iter_vars),
             reads=tuple(reads),
             writes=tuple(writes),
-            name_hint=name_hint,
+            name_hint=as_text(name_hint, "a block's name"),
             body=body,
             init=init,
             alloc_buffers=tuple(alloc_buffers or ()),

@@ -186,3 +186,25 @@ class Module:
         return R.concat((a, b))
 """)
     assert rx.run(module).tolist() == [1.0] * 10
+
+
+def test_an_attribute_covers_the_statements_that_follow():
+    @T.prim_func(private=True)
+    def short(A: T.Buffer((3,), "int32")):
+        for _ in range(2):
+            A[0] = 1
+            T.attr({"first": 1, "second": "text"})
+            A[1] = 2
+        A[2] = 3
+
+    @T.prim_func(private=True)
+    def long(A: T.Buffer((3,), "int32")):
+        for _ in range(2):
+            A[0] = 1
+            with T.attr(0, "first", 1):  # noqa: SIM117
+                with T.attr(0, "second", "text"):
+                    A[1] = 2
+        A[2] = 3
+
+    rx.assert_structural_equal(short, long)
+    rx.assert_structural_equal(from_source(short.script()), long)

@@ -16,6 +16,7 @@ from rx.arith._expr import And, IntImm, PrimExpr, Var
 from rx.arith._normal import normal_form, to_expr
 from rx.ir._errors import UnsupportedError
 from rx.ir._walk import post_order
+from rx.runtime._kernel._jumps import without_jumps
 from rx.runtime._kernel._nest import Access, Loop, Nest, Written, in_any_order, in_order, strides_of
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._function import PrimFunc
@@ -41,7 +42,7 @@ Indices = Sequence[PrimExpr]
 def lower(func: PrimFunc, reorder: bool, written: Mapping[Var, Written] | None = None) -> Stmt:
     """The body of a kernel. Without `reorder` it has no `Nest`, so its arrays may overlap."""
     nest = in_any_order if reorder else in_order
-    return _Lowering(func, nest, written or {}).statement(func.body)
+    return _Lowering(func, nest, written or {}).statement(without_jumps(func).body)
 
 
 class _Lowering:

@@ -17,6 +17,7 @@ from rx.ir._errors import KindError, count, suggest
 from rx.ir._module import IRModule
 from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir._function import PrimFunc
+from rx.tir._inspect import jumps_in
 from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt
 from rx.tir.schedule import _cache, _compute_at, _inline, _loops, _reduction, _sampling
 from rx.tir.schedule._accesses import Kernel
@@ -339,6 +340,8 @@ class Schedule:
         if name not in self._kernels:
             if not isinstance(self._mod[name], PrimFunc):
                 raise KindError(f"`{name}` is a graph-level function, which has no loops")
+            if jumps := jumps_in(self._mod[name].body):
+                raise ScheduleError(f"`{name}` has a `{min(jumps)}`, which ties it to its loops")
             self._kernels[name] = Kernel(self._mod[name])
         return self._kernels[name]
 
