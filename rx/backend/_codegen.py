@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
-from math import gcd, prod
+from math import gcd
 from typing import Any, NamedTuple
 
 from rx.arith import _expr as nodes
@@ -21,6 +21,7 @@ from rx.backend._arithmetic import (
 )
 from rx.backend._llvm import ROUTINE_PARAMS, host
 from rx.backend._schedule import as_tiles, continues, schedule, simple_offset
+from rx.backend._scheduled import stack_bytes
 from rx.ir._dtype import BOOL, FLOAT32, INT64, DataType
 from rx.ir._errors import UnsupportedError
 from rx.ir._node import Node
@@ -163,9 +164,7 @@ class Generator:
                 out.begin(out.label())
         elif isinstance(stmt, AllocBuffer):
             if stmt.buffer not in self._buffers:
-                length = prod(int(extent) for extent in stmt.buffer.shape)  # type: ignore[call-overload]
-                kind = f"[{length} x {memory_type(stmt.buffer.dtype)}]"
-                self._pointers[stmt.buffer] = out.slot(kind)
+                self._pointers[stmt.buffer] = out.array_slot(int(stack_bytes(stmt.buffer)))
         elif isinstance(stmt, AssertStmt):
             with out.unless(self._evaluate(stmt.condition)):
                 self._exit(stmt)

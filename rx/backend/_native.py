@@ -10,6 +10,7 @@ import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from rx.backend._contraction import Product, as_contraction, prepare
 from rx.backend._inline import inline_temporaries
 from rx.backend._llvm import MachineCode, Routine
 from rx.backend._ranges import Ranges
-from rx.backend._scheduled import fits_stack, lower_scheduled
+from rx.backend._scheduled import STACK_BYTES, lower_scheduled, stack_bytes
 from rx.backend._threads import share, thread_count
 from rx.ir._equal import structural_equal
 from rx.ir._errors import UnsupportedError
@@ -168,7 +169,10 @@ class _Program:
         self._contractions = list(map(as_contraction, self._steps))
         outermost = {part.buffer for part in parts if isinstance(part, AllocBuffer)}
         self._allocated = [n.buffer for n in walk(self.body) if isinstance(n, AllocBuffer)]
-        self._on_heap = [b for b in self._allocated if b in outermost or not fits_stack(b)]
+        inner = sorted((b for b in self._allocated if b not in outermost), key=stack_bytes)
+        totals = zip(inner, accumulate(map(stack_bytes, inner)), strict=True)
+        on_stack = {buffer for buffer, total in totals if total <= STACK_BYTES}
+        self._on_heap = [buffer for buffer in self._allocated if buffer not in on_stack]
         self._codes: dict[tuple[frozenset[int], ...], _Code] = {}
 
     def launch(self, args: Sequence[Any], checked: bool) -> _Launch:

@@ -7,7 +7,7 @@ block whose axes are not simply its loops in order.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from rx.arith._evaluate import variables_in
@@ -26,14 +26,13 @@ from rx.tir.schedule._dependence import conflicts, has_effects, is_private, owns
 from rx.tir.schedule._footprint import hull_of
 from rx.tir.schedule._tree import Path, is_within, paths_from, shared_length
 
-_LARGEST_ON_STACK = 1 << 15  # In bytes.
+STACK_BYTES = 1 << 18  # For all the temporaries of a kernel. Threads may have little more.
 
 
-def fits_stack(buffer: Buffer) -> bool:
+def stack_bytes(buffer: Buffer) -> float:
+    """The room that a buffer takes, which is infinite unless its shape is constant."""
     extents = [extent.value if isinstance(extent, IntImm) else -1 for extent in buffer.shape]
-    return (
-        min(extents, default=0) >= 0 and prod(extents) * buffer.dtype.itemsize <= _LARGEST_ON_STACK
-    )
+    return prod(extents) * buffer.dtype.itemsize if min(extents, default=0) >= 0 else inf
 
 
 def lower_scheduled(func: PrimFunc) -> Stmt | None:
@@ -112,7 +111,7 @@ def _compacted(kernel: Kernel, buffer: Buffer, kept: set[Var]) -> Kernel:
         origins.append(ends[0] if ends and is_fixed else None)
         shape.append(to_expr(ends[1] - ends[0] + 1) if ends and is_fixed else extent)
     tile = Buffer(shape, buffer.dtype, buffer.name, span=buffer.span)
-    if not fits_stack(tile):
+    if stack_bytes(tile) > STACK_BYTES:
         return kernel
 
     def change(old: Any, new: Any) -> Any:

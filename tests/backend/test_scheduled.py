@@ -60,7 +60,7 @@ def test_only_an_unscheduled_product_is_tiled_by_rx():
 
 def test_marks_reach_llvm_and_a_cache_shrinks_to_its_tile(compiled):
     run(tiled(8, 32, 5)[0], 8, 32, 5)
-    for text in ("llvm.loop.unroll.full", "llvm.loop.interleave.count", "alloca [64 x float]"):
+    for text in ("llvm.loop.unroll.full", "llvm.loop.interleave.count", "alloca [256 x i8]"):
         assert text in compiled[0]
     assert "icmp uge" not in compiled[0]
 

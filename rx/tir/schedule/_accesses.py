@@ -47,7 +47,7 @@ class Access:
     """A load or store. An index that cannot be told from the counters is an unknown dimension."""
 
     def __init__(
-        self, kernel: Kernel, node: Node, buffer: Buffer, indices: Iterable[Dim], place: Place
+        self, kernel: Kernel, node: Any, buffer: Buffer, indices: Iterable[Dim], place: Place
     ) -> None:
         self.node, self.buffer, self.indices, self.place = node, buffer, tuple(indices), place
         self.is_write = not isinstance(node, BufferLoad)

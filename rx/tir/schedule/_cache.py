@@ -153,6 +153,5 @@ def _rewired(
 
     parts = [rewrite(part, change) for part in stmt_list(site[-1])]
     root: Any = replaced(site, stmt_seq(*parts[:position], nest, *parts[position:]))
-    return root._replace(
-        block=root.block._replace(alloc_buffers=(*root.block.alloc_buffers, cache))
-    )  # type: ignore[no-any-return]
+    block = root.block._replace(alloc_buffers=(*root.block.alloc_buffers, cache))
+    return root._replace(block=block)  # type: ignore[no-any-return]

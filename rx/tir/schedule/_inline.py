@@ -126,7 +126,7 @@ def _formula(kernel: Kernel, realize: SBlockRealize) -> BufferStore:
         if not isinstance(bind, Bind):
             raise ScheduleError(f"the body of {name} is not a single store")
         store = substitute(store, {bind.var: bind.value})
-    return store  # type: ignore[no-any-return]
+    return store
 
 
 def _without(body: Stmt, store: BufferStore, block: SBlock) -> Stmt:

@@ -298,7 +298,7 @@ class Schedule:
         name, realize, stmt = self._pair(block, loop)
         body, start = _reduction.decompose_reduction(self._kernel(name), realize, stmt)
         self._commit(name, body)
-        return _block_handle(name, start)
+        return _block_handle(name, start.block)
 
     @_step
     def cache_read(
@@ -363,7 +363,7 @@ class Schedule:
                 f"`{func_name}` has {count(len(found), 'block')} named {name!r}",
                 f"its blocks are {', '.join(names)}" if names else "write `with T.sblock(name)`",
             )
-        return _block_handle(func_name, found[0])
+        return _block_handle(func_name, found[0].block)
 
     def _resolve(self, handle: Any, kind: type[Handle]) -> tuple[str, Any]:
         if not isinstance(handle, kind):
@@ -413,7 +413,7 @@ class Schedule:
         name, stmt = self._resolve(loop, LoopRV)
         self._commit(name, _loops.mark(self._kernel(name), stmt, kind))
 
-    def _annotated(self, handle: Handle, notes: dict[str, Any]) -> None:
+    def _annotated(self, handle: SBlockRV | LoopRV, notes: dict[str, Any]) -> None:
         name, stmt = self._resolve(handle, Handle)
         new = self.get(handle)._replace(annotations=Attrs(notes))
         new = stmt._replace(block=new) if isinstance(new, SBlock) else new
@@ -428,7 +428,7 @@ class Schedule:
         make = _cache.cache_read if side == "reads" else _cache.cache_write
         body, copier = make(self._kernel(name), realize, buffer, scope, users)
         self._commit(name, body)
-        return _block_handle(name, SBlockRealize([], True, copier))
+        return _block_handle(name, copier)
 
 
 def _chosen(regions: Sequence[BufferRegion], which: Any, subject: str) -> Buffer:
@@ -445,9 +445,9 @@ def _loop_handle(func_name: str, var: Var) -> LoopRV:
     return LoopRV(func_name, var, var.name)
 
 
-def _block_handle(func_name: str, realize: SBlockRealize) -> SBlockRV:
-    return SBlockRV(func_name, key_of(realize), realize.block.name_hint)
+def _block_handle(func_name: str, block: SBlock) -> SBlockRV:
+    return SBlockRV(func_name, key_of(block), block.name_hint)
 
 
 def _block_handles(func_name: str, paths: Iterable[Path]) -> list[SBlockRV]:
-    return [_block_handle(func_name, path[-1]) for path in paths]
+    return [_block_handle(func_name, path[-1].block) for path in paths]

@@ -21,10 +21,11 @@ class ScheduleError(Error, ValueError):
     """A step of a schedule does not apply, or could change what the kernel computes."""
 
 
-def key_of(stmt: For | SBlockRealize) -> Key:
+def key_of(stmt: For | SBlockRealize | SBlock) -> Key:
     if isinstance(stmt, For):
         return stmt.loop_var
-    return stmt.block.iter_vars[0].var if stmt.block.iter_vars else stmt.block.name_hint
+    block = stmt.block if isinstance(stmt, SBlockRealize) else stmt
+    return block.iter_vars[0].var if block.iter_vars else block.name_hint
 
 
 def name_of(stmt: For | SBlockRealize) -> str:
