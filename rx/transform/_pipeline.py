@@ -14,6 +14,7 @@ from rx.ir._errors import ArgumentError, UnknownNameError, suggest
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, Sequential, module_pass
 from rx.transform._pass import graph_functions
+from rx.transform._plan_memory import memory_planner
 from rx.transform._view_weights import ViewTransposedWeights
 
 __all__ = ["get_default_pipeline", "get_pipeline", "register_pipeline"]
@@ -85,13 +86,13 @@ def _fuse_unless_lossy(mod: IRModule, context: PassContext) -> IRModule:
     return Sequential(_fusion())(mod)
 
 
-def _planning() -> list[Pass]:
+def _planning(uses_bounds: bool) -> list[Pass]:
     return [
         transform.RewriteDataflowReshape(),
         transform.ToNonDataflow(),
         transform.RemovePurityChecking(),
         transform.CallTIRRewrite(),
-        transform.StaticPlanBlockMemory(),
+        memory_planner(uses_bounds),
     ]
 
 
@@ -107,14 +108,16 @@ def _default() -> Pass:
     # The interpreter frees each value after its last use, so it needs no kills.
     fusion = module_pass(_fuse_unless_lossy, 0, "Fusion")
     legalize = transform.LegalizeOps(skip_ops=_ON_BLAS + _VIEWS)
-    return Sequential([ViewTransposedWeights(), legalize, fusion, *_planning()], name="default")
+    # Each call allocates its storages, so those of the largest size would only waste memory.
+    planning = _planning(uses_bounds=False)
+    return Sequential([ViewTransposedWeights(), legalize, fusion, *planning], name="default")
 
 
 @register_pipeline("default_build")
 def _default_build() -> Pass:
     passes = [
         transform.LegalizeOps(),
-        *_planning(),
+        *_planning(uses_bounds=True),
         transform.LowerAllocTensor(),
         transform.KillAfterLastUse(),
         transform.LowerRuntimeBuiltin(),

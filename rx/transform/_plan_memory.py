@@ -10,6 +10,7 @@ from typing import Any
 from rx.analysis._rewriter import Rewriter
 from rx.arith._poly import Dim
 from rx.core._expr import Binding, Call, Function, Id, PrimValue, StringImm, Var
+from rx.ir._attrs import NO_ATTRS
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._lifetimes import Lifetime, Timeline, timelines_of
@@ -28,9 +29,13 @@ def StaticPlanBlockMemory() -> Pass:
 
     The function's "tir_var_upper_bound" turns symbolic sizes into constant ones.
     """
+    return memory_planner(uses_bounds=True)
 
+
+def memory_planner(uses_bounds: bool) -> Pass:
     def plan(func: Function, mod: IRModule, context: PassContext) -> Function:
-        bounds, plans_outputs = SizeBounds(func), bool(func.attrs.get(_PLAN_OUTPUTS))
+        bounds = SizeBounds(func.params, func.attrs if uses_bounds else NO_ATTRS)
+        plans_outputs = bool(func.attrs.get(_PLAN_OUTPUTS))
         storages: dict[Id, _Storage] = {}
         for timeline in timelines_of(func, mod):
             storages |= _assign(timeline, bounds, plans_outputs)

@@ -10,15 +10,16 @@ from rx.analysis._symbolic import collect_non_negative_expressions, tir_vars_in_
 from rx.arith._facts import Facts
 from rx.arith._normal import normal_form
 from rx.arith._poly import POSITIVE_PART, Dim, atoms, product, terms_of
-from rx.core._expr import Function
+from rx.core._expr import Var
 from rx.core._struct_info import TupleStructInfo
+from rx.ir._attrs import Attrs
 from rx.ir._errors import KindError
 
 _LARGEST_SOUGHT = 2**31
 
 
-def _declared(func: Function, key: str) -> Mapping[str, int]:
-    bounds = func.attrs.get(key, {})
+def _declared(attrs: Attrs, key: str) -> Mapping[str, int]:
+    bounds = attrs.get(key, {})
     if not isinstance(bounds, Mapping) or not all(
         isinstance(name, str) and type(bound) is int for name, bound in bounds.items()
     ):
@@ -31,11 +32,11 @@ def _declared(func: Function, key: str) -> Mapping[str, int]:
 class SizeBounds:
     """What the signature and the "tir_var_..._bound" attributes of a function imply."""
 
-    def __init__(self, func: Function) -> None:
-        upper = _declared(func, "tir_var_upper_bound")
-        lower = dict.fromkeys([*func.attrs.get("tir_non_negative_var", ()), *upper], 0)
-        lower |= _declared(func, "tir_var_lower_bound")
-        signature = TupleStructInfo(param.struct_info for param in func.params)
+    def __init__(self, params: Iterable[Var], attrs: Attrs) -> None:
+        upper = _declared(attrs, "tir_var_upper_bound")
+        lower = dict.fromkeys([*attrs.get("tir_non_negative_var", ()), *upper], 0)
+        lower |= _declared(attrs, "tir_var_lower_bound")
+        signature = TupleStructInfo(param.struct_info for param in params)
         self._facts = Facts(is_size=lambda var: False)
         self._known: dict[Dim, Dim] = {}
         for extent in collect_non_negative_expressions(signature):

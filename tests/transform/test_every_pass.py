@@ -54,6 +54,10 @@ PASSES = [
     transform.TopologicalSort("breadth-first", "from-inputs"),
     transform.TopologicalSort("breadth-first", "from-outputs"),
 ]
+CORPUS = """
+    encoder encoder_fused encoder_legalized encoder_v027 gpt2 mlp_planned
+    resnet18 resnet18_legalized resnet18_v027
+""".split()
 
 
 def outcome(run, args, capsys):
@@ -99,8 +103,8 @@ def test_passes_in_any_order_keep_a_random_program(seed, capsys):
     assert_round_trips(assert_kept_by(steps, random_module(seed, length=4), args, capsys))
 
 
-def test_a_real_model_keeps_its_outputs():
-    name = "encoder"  # benchmarks/passes.py checks the whole corpus.
+@pytest.mark.parametrize("name", CORPUS)
+def test_a_real_model_keeps_its_outputs(name):
     module = transform.Sequential(CLEAN_UP + LOWERING)(from_source(corpus.source(name)))
     corpus.assert_reference_outputs(name, rx.run(module, *corpus.arguments(name)))
 

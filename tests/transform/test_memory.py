@@ -4,7 +4,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from support.scripts import assert_round_trips
+from support.scripts import assert_round_trips, bindings
 
 import rx
 from rx import transform
@@ -258,6 +258,16 @@ def test_a_size_beyond_its_bound_is_an_error():
     planned = transform.StaticPlanBlockMemory()(transform.CallTIRRewrite()(mod))
     with pytest.raises(rx.RunError, match="does not fit in 12 bytes"):
         rx.run(planned, X)
+
+
+def test_the_default_pipeline_allocates_only_what_a_call_needs():
+    bounded = module('    R.func_attr({{"tir_var_upper_bound": {{"n": 1000}}}})' + CHAIN)
+    sizes = [
+        binding.value.args[0][0]
+        for binding in bindings(rx.get_pipeline("default")(bounded)["main"])
+        if getattr(binding.value, "op", None) is rx.ir.Op.get("relax.memory.alloc_storage")
+    ]
+    assert {rx.arith.Analyzer().simplify(size // 4).name for size in sizes} == {"n"}
 
 
 def test_values_are_killed_after_their_last_use():
