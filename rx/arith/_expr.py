@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from rx.arith._poly import Atom, Dim
 from rx.ir._dtype import BOOL, HANDLE, INT64, DataType
-from rx.ir._errors import ArgumentError, KindError
+from rx.ir._errors import ArgumentError, KindError, as_text
 from rx.ir._node import Node, set_field
 from rx.ir._op import Op
 from rx.ir._span import Span
@@ -148,6 +148,7 @@ class Var(PrimExpr):
     _atom: Atom
 
     def __init__(self, name: str, dtype: str | Type = "int64", span: Span | None = None) -> None:
+        name = as_text(name, "a variable's name")
         if isinstance(dtype, PointerType):
             self._init(name=name, dtype=HANDLE, pointer_type=dtype, span=span)
         else:
@@ -251,7 +252,7 @@ class StringImm(PrimExpr):
     value: str
 
     def __init__(self, value: str, span: Span | None = None) -> None:
-        self._init(dtype=HANDLE, value=value, span=span)
+        self._init(dtype=HANDLE, value=as_text(value, "the value"), span=span)
 
     def _literal(self) -> str:
         return self.value
@@ -465,7 +466,7 @@ class Call(PrimExpr):
     def __init__(
         self, dtype: str, op: Op | str, args: Sequence[ScalarLike], span: Span | None = None
     ) -> None:
-        op = Op.get(op) if isinstance(op, str) else op
+        op = op if isinstance(op, Op) else Op.get(as_text(op, "an intrinsic's name"))
         self._init(dtype=DataType(dtype), op=op, args=tuple(map(_build.convert, args)), span=span)
 
 

@@ -145,6 +145,12 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def as_text(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise KindError(f"{what} must be a string, not {type(value).__name__}")
+    return value
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say in one line how to install it."""
     try:

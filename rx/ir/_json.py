@@ -14,15 +14,17 @@ from math import isfinite
 from typing import Any
 
 from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError, Error, KindError
+from rx.ir._errors import ArgumentError, Error, KindError, as_text
 from rx.ir._node import Node
 from rx.ir._op import Op, declare_op
+from rx.ir._slot_types import slot_checks
 from rx.ir._tensor import Tensor, from_base64, to_base64
 from rx.ir._walk import nodes_in, post_order
 
 __all__ = ["load_json", "save_json"]
 
 _VERSION = 1
+_SYMPTOMS = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError
 # A class is named by its package and its own name, so that it can move between private modules.
 _PACKAGES = {"ir": "rx.ir", "arith": "rx.tir", "tir": "rx.tir", "core": "rx.core"}
 
@@ -97,13 +99,14 @@ def load_json(json_str: str) -> Any:
         return _restore(document)
     except Error:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except _SYMPTOMS as error:
         raise ArgumentError(f"the JSON is damaged: {type(error).__name__}: {error}") from None
 
 
 def _restore(document: dict[str, Any]) -> Any:
     objects: list[Node] = []
     identities: dict[int, Any] = {}
+    new_id = import_module("rx.core").Id
     readers: dict[str, Any] = {
         "object": objects.__getitem__,
         "op": lambda name: declare_op(name) if name.startswith("tirx.") else Op.get(name),
@@ -111,7 +114,7 @@ def _restore(document: dict[str, Any]) -> Any:
         "float": float,
         "dict": lambda items: dict(decode(items)),
         "tensor": lambda parts: from_base64(*parts),
-        "id": lambda parts: identities.setdefault(parts[0], import_module("rx.core").Id(parts[1])),
+        "id": lambda parts: identities.setdefault(parts[0], new_id(as_text(parts[1], "a name"))),
     }
 
     def decode(value: Any) -> Any:
@@ -126,7 +129,12 @@ def _restore(document: dict[str, Any]) -> Any:
         kind = _class_named(name)
         if kind is None:
             raise ArgumentError(f"the JSON holds a {name!r}, which is no kind of node")
+        state = {slot: decode(value) for slot, value in slots.items()}
+        for slot, accepts in slot_checks(kind).items():
+            if not accepts(state.get(slot)):
+                found = type(state.get(slot)).__name__
+                raise ArgumentError(f"the JSON is damaged: a {found} is the `{slot}` of a {name}")
         node = object.__new__(kind)
-        node._init(**{slot: decode(value) for slot, value in slots.items()})
+        node._init(**state | {"span": None})
         objects.append(node)
     return decode(document["root"])

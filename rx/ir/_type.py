@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from rx.ir._dtype import DataType
 from rx.ir._equal import ValueNode
+from rx.ir._errors import as_text
 from rx.ir._span import Span
 
 __all__ = [
@@ -61,7 +62,7 @@ class PointerType(Type):
     storage_scope: str
 
     def __init__(self, element_type: Type, storage_scope: str = "") -> None:
-        self._init(element_type=element_type, storage_scope=storage_scope)
+        self._init(element_type=element_type, storage_scope=as_text(storage_scope, "a scope"))
 
 
 class ShapeType(Type):

@@ -18,6 +18,7 @@ from rx.core._expr import Call, Expr, Function, If
 from rx.core._operators import call_operator
 from rx.ir._errors import BoundsError, Error, KindError, ScriptError, UnknownNameError, suggest
 from rx.ir._node import Node, set_field
+from rx.ir._span import Span
 from rx.script._advice import lacks_attribute, list_parameters, note_caller, unsupported
 from rx.script._limits import Budget
 from rx.script._source import Source
@@ -238,6 +239,7 @@ class Evaluator:
         elif type(callee) is BuiltinFunctionType or type(callee) is type:
             callee = _checked_builtin(callee, args)
             self.budget.builtin_call(callee, args, keywords)
+            return self._placed(_without_stray_argument(callee(*args, **keywords)), node)
         try:
             return self._placed(callee(*args, **keywords), node)
         except TypeError as error:
@@ -300,6 +302,8 @@ class Evaluator:
                         "equal" if isinstance(op, ast.Eq) else "not_equal", left, right
                     )
                 else:
+                    if isinstance(right, (list, tuple, str)):
+                        self.budget.spend(len(right))
                     yield _COMPARISONS[type(op)](left, right)
                 left = right
 
@@ -430,6 +434,13 @@ def _as_local_function(function: Function) -> Function:
     from rx.core._copy import copy_with_new_vars
 
     return copy_with_new_vars(function.without_attr("global_symbol"))
+
+
+def _without_stray_argument(value: Any) -> Any:
+    """The last parameter of a node's class is its span, where one argument too many would land."""
+    if isinstance(value, Node) and value.span is not None and type(value.span) is not Span:
+        raise KindError(f"`{type(value).__name__}` is given too many arguments")
+    return value
 
 
 def _checked_builtin(builtin: Any, args: list[Any]) -> Any:

@@ -58,7 +58,7 @@ class _Pairs:
         return True
 
     def define_arguments(self, lhs: dict[Var, Any], rhs: dict[Var, Any]) -> bool:
-        buffers = [rhs.get(self.partners[param._atom]) for param in lhs]
+        buffers = [rhs.get(self.partners.get(param._atom)) for param in lhs]
         if len(lhs) != len(rhs) or None in buffers:
             return False
         # A size may appear in a product before the parameter that defines it.

@@ -9,7 +9,7 @@ from typing import Any
 from rx.arith._build import cast, condition, convert
 from rx.arith._expr import PrimExpr, ScalarLike, Var
 from rx.ir._attrs import Attrs, as_attrs, attr_value
-from rx.ir._errors import as_text
+from rx.ir._errors import ArgumentError, as_text
 from rx.ir._node import Node
 from rx.ir._span import Span
 from rx.tir._buffer import Buffer, BufferRegion, IterVar, as_indices
@@ -311,6 +311,10 @@ class SBlockRealize(Stmt):
     ) -> None:
         values = tuple(map(convert, iter_values))
         self._init(iter_values=values, predicate=condition(predicate), block=block, span=span)
+
+    def _derive(self) -> None:
+        if len(self.iter_values) != len(self.block.iter_vars):
+            raise ArgumentError(f"the block {self.block.name_hint!r} needs one value for each axis")
 
 
 Block, BlockRealize = SBlock, SBlockRealize  # The names before TVM 0.25.

@@ -1,9 +1,14 @@
-"""Seeded damage to scripts and to saved JSON."""
+"""Seeded damage to scripts and to saved files."""
 
 import ast
 import json
 import re
+from functools import cache
 from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+
+from support.oversized import graph, kernel
 
 import rx
 
@@ -90,8 +95,109 @@ def mutated_json(text, random):
     return json.dumps(root[0])
 
 
-def use(node):
-    """Whatever was read without an error must print, hash and come back equal."""
-    rx.structural_hash(node)
-    rx.assert_structural_equal(rx.script.from_source(node.script()), node)
-    rx.assert_structural_equal(rx.ir.load_json(rx.ir.save_json(node)), node)
+def mutated_bytes(data, random):
+    """Cut a file short, or change, drop or repeat a few of its bytes."""
+    here, length = random.randrange(len(data)), random.choice([1, 1, 2, 8])
+    before, piece, after = data[:here], data[here : here + length], data[here + length :]
+    other = random.choice([random.randbytes(length), bytes(random.choices(data, k=length))])
+    return random.choice(
+        [before, before + after, before + piece * 2 + after, *[before + other + after] * 5]
+    )
+
+
+def odd_call(random):
+    """A script that calls one of the language's functions with arguments of any kind."""
+    dialect = random.choice("RRT")
+    names = _callable_names(dialect)
+    fitting = {"R": ["x", "x", "x", "n", "c", "(x, x)"], "T": ["A", "n", "n", "A[0]", "'int32'"]}[
+        dialect
+    ]
+    args = [random.choice(random.choice([fitting, _VALUES])) for _ in range(random.randrange(1, 4))]
+    call = f"{random.choice(names)}({', '.join(args)})"
+    if dialect == "R":
+        return graph(random.choice(["x = {}", "x = {}", "x = {}", "y: {} = x"]).format(call))
+    places = ["k = {}", "T.evaluate({})", "{}", "with {}:\n  A[0] = 1", "for i in {}:\n  A[i] = 1"]
+    return kernel(random.choice(places).format(call))
+
+
+@cache
+def _callable_names(dialect):
+    modules = {"R": rx.script.R, "R.nn": rx.script.R.nn} if dialect == "R" else {"T": rx.script.T}
+    return [
+        f"{prefix}.{name}"
+        for prefix, module in modules.items()
+        for name in dir(module)
+        if name[0] != "_"
+    ]
+
+
+def check_script(text):
+    """A text gives an `rx.Error`, or something that prints, hashes and can be saved."""
+    try:
+        node = rx.script.from_source(text)
+    except rx.Error as error:
+        assert str(error)
+        return False
+    rx.structural_hash(node), node.script()
+    rx.assert_structural_equal(rx.ir.load_json(rx.ir.save_json(node)), node, map_free_vars=True)
+    return True
+
+
+def check_json(text):
+    """JSON may hold an ill-formed program, but looking at that can only give an `rx.Error`."""
+    try:
+        node = rx.ir.load_json(text)
+        if isinstance(node, rx.ir.Node):
+            rx.structural_hash(node), node.script()
+            rx.assert_structural_equal(node, rx.ir.load_json(text), map_free_vars=True)
+    except rx.Error as error:
+        assert not isinstance(error, rx.MismatchError), error
+        return False
+    return True
+
+
+def check_file(data, original_text):
+    """A saved module has checksums, so if it can be read then it is what was saved."""
+    with TemporaryDirectory() as folder:
+        Path(folder, "f.rx").write_bytes(data)
+        try:
+            text = rx.load(Path(folder, "f.rx")).script()
+        except rx.Error:
+            return False
+    assert text == original_text
+    return True
+
+
+@cache
+def _sample_json():
+    return [rx.ir.save_json(rx.script.from_source(sample)) for sample in SAMPLES]
+
+
+@cache
+def _sample_file():
+    path = Path(__file__).parents[1] / "storage/version1.rx"
+    return path.read_bytes(), rx.load(path).script()
+
+
+def _try_file(random):
+    data, text = _sample_file()
+    return check_file(mutated_bytes(data, random), text)
+
+
+TRIALS = {
+    "scripts": lambda random: check_script(mutated_script(random.choice(SAMPLES), random)),
+    "calls": lambda random: check_script(odd_call(random)),
+    "json": lambda random: check_json(mutated_json(random.choice(_sample_json()), random)),
+    "files": _try_file,
+}
+
+
+def fuzz(kind, seeds):
+    """How many of the inputs were accepted."""
+    accepted = 0
+    for seed in seeds:
+        try:
+            accepted += TRIALS[kind](Random(seed))
+        except Exception as error:
+            raise AssertionError(f"fuzz({kind!r}, [{seed}]) fails") from error
+    return accepted
