@@ -6,6 +6,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from importlib.util import decode_source
 from pathlib import Path
 
 from rx.ir._errors import Error
@@ -25,6 +26,8 @@ def report(error: BaseException) -> None:
 
 
 def read_bytes(path: str, limit: int = -1) -> bytes:
+    if path == "-" and sys.stdin is None:
+        raise UsageError("cannot read standard input: it is closed")
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
             return file.read(limit)
@@ -37,10 +40,15 @@ def display_name(path: str) -> str:
 
 
 def read_text(path: str) -> str:
-    data = read_bytes(path)
+    from rx.script._limits import LONGEST_SOURCE
+
+    data = read_bytes(path, LONGEST_SOURCE + 1)
+    if len(data) > LONGEST_SOURCE:
+        raise Error(f"{display_name(path)} is longer than {LONGEST_SOURCE:,} bytes")
+    is_utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")  # As Windows PowerShell writes.
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
+        text = data.decode("utf-16") if is_utf16 else decode_source(data)
+    except (UnicodeError, SyntaxError, LookupError):
         text = None
     if text is None or "\0" in text:
         raise Error(f"{display_name(path)} is not UTF-8 text")

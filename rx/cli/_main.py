@@ -6,6 +6,7 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 import rx
 from rx.cli import _check, _convert, _diff, _opt, _print, _run, _shapes, _viz
@@ -48,6 +49,9 @@ def _parse(argv: Sequence[str]) -> Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
+    if sys.stdout is None:  # It was closed, as by `>&-`, so only the exit code is wanted.
+        with open(os.devnull, "w") as sink, redirect_stdout(sink):
+            return main(argv)
     try:
         code = _execute(argv)
         sys.stdout.flush()
