@@ -23,6 +23,7 @@ from rx.arith._poly import (
 )
 from rx.backend._arithmetic import is_narrow_float
 from rx.ir._walk import post_order
+from rx.runtime._kernel._lanes import DIVISIONS
 from rx.runtime._kernel._nest import Access, Loop, Nest, offset_of
 from rx.tir._inspect import Accumulation, conjuncts, is_stable, linear_in, mentions, operands, walk
 from rx.tir._stmt import BufferStore, ForKind, IfThenElse
@@ -147,6 +148,9 @@ def as_tiles(nest: Nest) -> Tiles | None:
     body = nest.body
     if not nest.is_scheduled or not isinstance(body, IfThenElse) or body.else_case is not None:
         return None
+    divisors = [node.b for node in walk(body.condition) if isinstance(node, DIVISIONS)]
+    if not all(isinstance(divisor, IntImm) and divisor.value for divisor in divisors):
+        return None  # One may be 0 just when the loops are empty and never reach it.
     loops, depth = _written_order(nest), 0
     for test in conjuncts(body.condition):
         if not isinstance(test, LT) or not test.a.dtype.is_int or not is_stable(test):

@@ -80,6 +80,15 @@ def test_tiles_at_the_edge():
         run(sch, *sizes)
 
 
+def test_a_guard_that_divides_by_an_empty_extent():
+    sch = rx.tir.Schedule(matmul(te.var("n"), 3, 2, "float32"))
+    i, j, _ = sch.get_loops("Y")
+    sch.decompose_reduction("Y", i)
+    sch.reorder(j, sch.fuse(*sch.split(i, [2, None])))
+    for rows in (0, 5):
+        run(sch, rows, 3, 2)
+
+
 def test_a_loop_marked_parallel_by_mistake_stays_in_order(monkeypatch):
     monkeypatch.setenv("RX_NUM_THREADS", "3")
     a = np.ones(1 << 16, "int32")
