@@ -183,16 +183,23 @@ class Comparer:
         """End all but the first pairs of variables, in time proportional to those that end."""
         self.matched.clear()
         ending = len(self.to_right) - count
-        if not self._free and count < ending:
+        if not self._free:
             for table in (self.to_right, self.to_left):
-                kept = list(islice(table.items(), count))
-                table.clear()
-                table.update(kept)
+                _truncate(table, count)
             return
         ended = [(self.to_left.popitem()[1], self.to_right.popitem()[1]) for _ in range(ending)]
         for lhs, rhs in ended:
             if lhs._identity() in self._free:
                 self.pair_up(lhs, rhs, defining=False)
+
+
+def _truncate(table: dict[object, Any], count: int) -> None:
+    if 4 * count < len(table):
+        kept = list(islice(table.items(), count))
+        table.clear()
+        table.update(kept)
+    for _ in range(len(table) - count):
+        table.popitem()
 
 
 def item_pairs(lhs: Any, rhs: Any, defining: bool, positions: Iterable[int]) -> Iterator[Pair]:

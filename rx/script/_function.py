@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from rx.core._builder import BlockBuilder, known_struct_info
 from rx.core._convert import const, convert_to_expr
@@ -37,6 +38,11 @@ from rx.ir._walk import post_order
 from rx.script._annotations import as_annotation
 from rx.script._evaluator import Hidden
 from rx.script._parser import Jump, Parser
+
+T = TypeVar("T")
+
+# A shape or tensor that calls nothing else, and so depends on its names alone.
+_PLAIN_SHAPE = re.compile(r"R\.(shape|Tensor)\(\(?[^(]*")
 
 
 class Cast:
@@ -97,7 +103,7 @@ class FunctionParser(Parser):
         self._blocks: list[BindingBlock] = []
         self._bindings_at_output: int | None = None  # In the current dataflow block.
         self._in_signature = False
-        self._annotations: dict[str, tuple[StructInfo, list[tuple[str, Any]]]] = {}
+        self._evaluated: dict[str, tuple[Any, list[tuple[str, Any]]]] = {}
         self._agreeing: dict[tuple[int, int], tuple[StructInfo, StructInfo]] = {}
 
     def read_signature(self, node: ast.FunctionDef) -> Signature:
@@ -130,31 +136,47 @@ class FunctionParser(Parser):
         return super().undefined(name)
 
     def annotation(self, node: ast.expr) -> StructInfo:
-        """A model repeats a few annotations many times, so each text is evaluated once."""
+        return self._remembered(node, self._read_annotation)
+
+    def _read_annotation(self, node: ast.expr) -> StructInfo:
+        try:
+            value = self.visit(node)
+            if isinstance(value, str):  # A quoted annotation.
+                value = self.visit(ast.copy_location(_parse_quoted(value, node), node))
+            return as_annotation(value)
+        except Error as error:
+            raise error.at(self.source.span(node)) from error.__cause__
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        may_repeat = getattr(node.func, "attr", "") in ("shape", "Tensor") and self.reads is None
+        if may_repeat and _PLAIN_SHAPE.fullmatch(self._text(node)):
+            return self._remembered(node, super().visit_Call)
+        return super().visit_Call(node)
+
+    def _text(self, node: ast.expr) -> str:
         line = self.source.name.lines[node.lineno - 1]
         is_plain = node.lineno == node.end_lineno and line.isascii()
-        text = line[node.col_offset : node.end_col_offset] if is_plain else ""
-        known = self._annotations.get(text)
+        return line[node.col_offset : node.end_col_offset] if is_plain else ""
+
+    def _remembered(self, node: Any, evaluate: Callable[[Any], T]) -> T:
+        """A model repeats a few annotations and shapes many times, so each is evaluated once."""
+        text = self._text(node)
+        known = self._evaluated.get(text)
         if known is not None:
             for name, value in known[1]:
                 if self.local(name) is not value:
                     break
             else:
-                return known[0]
+                return known[0]  # type: ignore[no-any-return]
         reads: list[tuple[str, Any]] = []
         self.reads = reads
         try:
-            value = self.visit(node)
-            if isinstance(value, str):  # A quoted annotation.
-                value = self.visit(ast.copy_location(_parse_quoted(value, node), node))
-            sinfo = as_annotation(value)
-        except Error as error:
-            raise error.at(self.source.span(node)) from error.__cause__
+            result = evaluate(node)
         finally:
             self.reads = None
         if text and not any(isinstance(value, (list, dict)) for _, value in reads):
-            self._annotations[text] = sinfo, list(dict(reads).items())
-        return sinfo
+            self._evaluated[text] = result, list(dict(reads).items())
+        return result
 
     def read_body(
         self, node: ast.FunctionDef, signature: Signature, pure: bool, symbol: str | None

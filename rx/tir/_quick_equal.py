@@ -5,9 +5,12 @@ A True here is certain. A False only means that the general walk must decide.
 
 from __future__ import annotations
 
+from itertools import repeat
 from typing import Any
 
-from rx.arith._expr import BinaryOpExpr, Call, Cast, FloatImm, IntImm, Select, Var
+from rx.arith._evaluate import BINARY
+from rx.arith._expr import Call, Cast, FloatImm, IntImm, Select, Var
+from rx.ir._attrs import NO_ATTRS
 from rx.ir._equal import same_leaf
 from rx.tir._buffer import BufferLoad
 from rx.tir._function import PrimFunc
@@ -31,7 +34,7 @@ def surely_equal(lhs: PrimFunc, rhs: PrimFunc) -> bool:
 
 
 def _same_attrs(lhs: Any, rhs: Any) -> bool:
-    if lhs is rhs and not lhs.entries:
+    if lhs is rhs is NO_ATTRS:
         return True
     theirs = rhs.entries
     return len(lhs.entries) == len(theirs) and all(
@@ -80,73 +83,78 @@ class _Pairs:
         )
 
     def statement(self, a: Any, b: Any, depth: int) -> bool:
+        partners = self.partners
+        outer = len(partners)
+        while type(a) is For and type(b) is For:
+            if not (
+                a.kind is b.kind
+                and a.thread_binding is b.thread_binding is None
+                and a.annotations is b.annotations is NO_ATTRS
+                and self.define_in_range(a.loop_var, a, b.loop_var, b)
+            ):
+                return False
+            a, b = a.body, b.body
         kind = type(a)
         if kind is not type(b) or not depth:
             return False
-        if kind is For:
-            return (
-                a.kind is b.kind
-                and a.thread_binding is b.thread_binding is None
-                and _same_attrs(a.annotations, b.annotations)
-                and self.span(a, b)
-                and self.define(a.loop_var, b.loop_var)
-                and self.statement(a.body, b.body, depth - 1)
-                and self.partners.pop(a.loop_var._atom) is b.loop_var
-            )
         if kind is BufferStore:
-            return self.partners.get(a.buffer) is b.buffer and self.scalars(
+            same = partners.get(a.buffer) is b.buffer and self.scalars(
                 (a.value, *a.indices), (b.value, *b.indices), _DEEPEST_SCALAR
             )
-        if kind is SBlockRealize:
+        elif kind is SBlockRealize:
             values = (a.predicate, *a.iter_values), (b.predicate, *b.iter_values)
-            return self.scalars(*values, _DEEPEST_SCALAR) and self.block(a.block, b.block, depth)
-        if kind is SeqStmt:
-            return len(a.seq) == len(b.seq) and all(
-                self.statement(x, y, depth - 1) for x, y in zip(a.seq, b.seq, strict=True)
-            )
-        return a is None
-
-    def block(self, a: Any, b: Any, depth: int) -> bool:
-        outer = len(self.partners)
-        if len(a.iter_vars) != len(b.iter_vars) or len(a.alloc_buffers) != len(b.alloc_buffers):
-            return False
-        for x, y in zip(a.iter_vars, b.iter_vars, strict=True):
-            is_alike = x.iter_type == y.iter_type and x.thread_tag == y.thread_tag
-            has_range = x.dom is not None and y.dom is not None
-            if not (is_alike and has_range and self.span(x.dom, y.dom)):
-                return False
-            if not self.define(x.var, y.var):
-                return False
-        same = (
-            not (a.match_buffers or b.match_buffers)
-            and all(map(self.define_buffer, a.alloc_buffers, b.alloc_buffers))
-            and self.statement(a.init, b.init, depth - 1)
-            and self.statement(a.body, b.body, depth - 1)
-            and self.regions(a.reads, b.reads)
-            and self.regions(a.writes, b.writes)
-            and _same_attrs(a.annotations, b.annotations)
-        )
-        while len(self.partners) > outer:
-            self.partners.popitem()
+            same = self.scalars(*values, _DEEPEST_SCALAR) and self.block(a.block, b.block, depth)
+        else:
+            is_alike = kind is SeqStmt and len(a.seq) == len(b.seq)
+            same = is_alike and all(map(self.statement, a.seq, b.seq, repeat(depth - 1)))
+        for _ in range(len(partners) - outer):
+            partners.popitem()
         return same
 
-    def regions(self, lhs: Any, rhs: Any) -> bool:
-        for a, b in zip(lhs, rhs, strict=False):
-            if self.partners.get(a.buffer) is not b.buffer or len(a.region) != len(b.region):
+    def block(self, a: Any, b: Any, depth: int) -> bool:
+        if len(a.iter_vars) != len(b.iter_vars) or len(a.alloc_buffers) != len(b.alloc_buffers):
+            return False
+        for x, y in zip(a.iter_vars, b.iter_vars):  # noqa: B905
+            is_alike = x.iter_type is y.iter_type and x.thread_tag is y.thread_tag
+            if not (
+                is_alike and x.dom and y.dom and self.define_in_range(x.var, x.dom, y.var, y.dom)
+            ):
                 return False
-            if not all(map(self.span, a.region, b.region)):
-                return False
-        return len(lhs) == len(rhs)
+        return (
+            not (a.match_buffers or b.match_buffers)
+            and all(map(self.define_buffer, a.alloc_buffers, b.alloc_buffers))
+            and (a.init is b.init is None or self.statement(a.init, b.init, depth - 1))
+            and self.statement(a.body, b.body, depth - 1)
+            and len(a.reads) == len(b.reads)
+            and len(a.writes) == len(b.writes)
+            and all(map(self.region, a.reads + a.writes, b.reads + b.writes))
+            and _same_attrs(a.annotations, b.annotations)
+        )
 
-    def span(self, a: Any, b: Any) -> bool:
-        """Compare two ranges, or the bounds of two loops."""
+    def define_in_range(self, var: Var, a: Any, partner: Var, b: Any) -> bool:
         start, extent = a.min, a.extent
-        if extent is b.extent and type(extent) is IntImm:
-            if type(start) is Var:
-                return self.partners.get(start._atom) is b.min
-            if start is b.min and type(start) is IntImm:
-                return True
-        return self.scalars((start, extent), (b.min, b.extent), _DEEPEST_SCALAR)
+        is_usual = (
+            start is b.min
+            and type(start) is IntImm
+            and b.extent is (self.partners.get(extent._atom) if type(extent) is Var else extent)
+            and (type(extent) is IntImm or type(extent) is Var)
+        )
+        is_same = is_usual or self.scalars((start, extent), (b.min, b.extent), _DEEPEST_SCALAR)
+        return is_same and self.define(var, partner)
+
+    def region(self, lhs: Any, rhs: Any) -> bool:
+        partners, position = self.partners, 0
+        if partners.get(lhs.buffer) is not rhs.buffer or len(lhs.region) != len(rhs.region):
+            return False
+        for a in lhs.region:
+            b = rhs.region[position]
+            position += 1  # noqa: SIM113
+            if type(a.min) is Var and a.extent is b.extent and type(a.extent) is IntImm:
+                if partners.get(a.min._atom) is not b.min:
+                    return False
+            elif not self.scalars((a.min, a.extent), (b.min, b.extent), _DEEPEST_SCALAR):
+                return False
+        return True
 
     def scalars(self, lhs: Any, rhs: Any, depth: int) -> bool:
         if not depth or len(lhs) != len(rhs):
@@ -157,17 +165,17 @@ class _Pairs:
             position += 1  # noqa: SIM113
             if kind is Var:
                 same = partners.get(a._atom) is b
-            elif kind is not type(b) or a.dtype is not b.dtype:
+            elif kind is IntImm and a is b:
+                continue
+            elif kind is not type(b):
                 return False
-            elif kind is IntImm:
-                same = a.value == b.value
-            elif kind is BufferLoad:
-                is_paired = partners.get(a.buffer) is b.buffer
-                same = is_paired and self.scalars(a.indices, b.indices, depth - 1)
-            elif isinstance(a, BinaryOpExpr):
+            elif kind in BINARY:
                 same = self.scalars((a.a, a.b), (b.a, b.b), depth - 1)
+            elif kind is BufferLoad:
+                is_paired = partners.get(a.buffer) is b.buffer and a.dtype is b.dtype
+                same = is_paired and self.scalars(a.indices, b.indices, depth - 1)
             else:
-                same = self.rare_scalar(a, b, depth - 1)
+                same = a.dtype is b.dtype and self.rare_scalar(a, b, depth - 1)
             if not same:
                 return False
         return True
@@ -181,6 +189,6 @@ class _Pairs:
         if kind is Select:
             parts = ((node.condition, node.true_value, node.false_value) for node in (a, b))
             return self.scalars(next(parts), next(parts), depth)
-        if kind is FloatImm:
+        if kind is FloatImm or kind is IntImm:
             return same_leaf(a.value, b.value)
         return isinstance(a, Var) and self.partners.get(a._atom) is b
