@@ -61,7 +61,7 @@ class _Pairs:
         return True
 
     def define_arguments(self, lhs: dict[Var, Any], rhs: dict[Var, Any]) -> bool:
-        buffers = [rhs.get(self.partners.get(param._atom)) for param in lhs]
+        buffers: list[Any] = [rhs.get(self.partners.get(param._atom)) for param in lhs]
         if len(lhs) != len(rhs) or None in buffers:
             return False
         # A size may appear in a product before the parameter that defines it.
@@ -162,7 +162,7 @@ class _Pairs:
         partners, position = self.partners, 0  # Several times cheaper than `zip`, for so few.
         for a in lhs:
             kind, b = type(a), rhs[position]
-            position += 1  # noqa: SIM113
+            position += 1
             if kind is Var:
                 same = partners.get(a._atom) is b
             elif kind is IntImm and a is b:

@@ -116,6 +116,9 @@ class Module:
 """
 
 
+TIED = ("params", "iter_vars", "iter_values")  # Their lengths must agree with other fields.
+
+
 def changed_fields(node):
     """Copies of a node, each with one field of plain data changed or one item dropped."""
     for name in node._fields:
@@ -126,7 +129,7 @@ def changed_fields(node):
             yield node._replace(**{name: rx.DataType("uint8")})
         elif type(value) in (int, float, str):
             yield node._replace(**{name: value * 2 + type(value)(3)})
-        elif isinstance(value, tuple) and value and name != "params":
+        elif isinstance(value, tuple) and value and name not in TIED:
             yield node._replace(**{name: value[:-1]})
     if isinstance(node, rx.tir.For):
         yield node._replace(kind=rx.tir.ForKind.UNROLLED)
