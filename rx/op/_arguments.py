@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 from rx.arith._expr import PrimExpr
+from rx.arith._poly import Poly
 from rx.core._builder import known_struct_info
 from rx.core._convert import const, convert_to_expr
 from rx.core._expr import DataTypeImm, Expr, ShapeExpr, Tuple
@@ -14,8 +15,8 @@ from rx.core._operators import call_operator
 from rx.core._struct_info import TensorStructInfo
 from rx.ir._errors import KindError
 
-ScalarLike: TypeAlias = Expr | PrimExpr | float
-ShapeLike: TypeAlias = Expr | Sequence[PrimExpr | int]
+ScalarLike: TypeAlias = Expr | PrimExpr | Poly | float
+ShapeLike: TypeAlias = Expr | Sequence[PrimExpr | Poly | int]
 
 
 def as_shape(shape: ShapeLike) -> Expr:
