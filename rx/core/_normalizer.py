@@ -49,7 +49,7 @@ class _OpenBlock:
         self.is_dataflow = is_dataflow
         self.bindings: list[Binding] = []
         # The variable for each operand bound here, by `id`, so that a shared one is bound once.
-        self.bound: dict[int, tuple[Var, Expr]] = {}
+        self.bound: dict[int, tuple[Expr, Expr]] = {}
 
 
 class Normalizer:

@@ -212,9 +212,8 @@ def _fits_signature(p: Printer, buffer: Buffer) -> bool:
 
 def _handles_passed_on(body: Stmt) -> set[Var]:
     """The handles that statements give to other functions, and that therefore need a name."""
-    calls = (
-        s.value for s in stmts.statements_in(body) if isinstance(getattr(s, "value", None), Call)
-    )
+    values = (getattr(stmt, "value", None) for stmt in stmts.statements_in(body))
+    calls = (value for value in values if isinstance(value, Call))
     return {a for value in calls for a in value.args if isinstance(a, Var) and a.dtype == HANDLE}
 
 

@@ -29,7 +29,8 @@ def nesting(speller: Speller) -> Speller:
 
 
 def _is_unwieldy(p: Printer, root: Any) -> bool:
-    level, seen, repeats = [root], set(), 0
+    level, repeats = [root], 0
+    seen: set[int] = set()
     for _ in range(_DEEPEST):
         level = [part for whole in level for part in _unnamed_parts(p, whole)]
         if not level:

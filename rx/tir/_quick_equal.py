@@ -60,7 +60,7 @@ class _Pairs:
         self.taken.add(right)
         return True
 
-    def define_arguments(self, lhs: dict[Var, Any], rhs: dict[Var, Any]) -> bool:
+    def define_arguments(self, lhs: dict[Var, Any], rhs: dict[Any, Any]) -> bool:
         buffers: list[Any] = [rhs.get(self.partners.get(param._atom)) for param in lhs]
         if len(lhs) != len(rhs) or None in buffers:
             return False
