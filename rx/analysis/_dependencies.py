@@ -8,7 +8,7 @@ from rx.analysis._effects import overwritten_by
 from rx.analysis._symbolic import mentioned_symbolic_vars
 from rx.analysis._variables import needs
 from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import Binding, Id, MatchCast
+from rx.core._expr import Binding, Id, MatchCast, Var
 from rx.core._lattice import definable_variables
 
 
@@ -22,6 +22,7 @@ def prerequisites(
     position_of = {binding.var.vid: position for position, binding in enumerate(bindings)}
     known = set(known_sizes)
     definer_of: dict[ScalarVar, int] = {}
+    owner: dict[Id, Id] = {}  # For another name of a value, its first one.
     readers: dict[Id, list[int]] = {}
     writer: dict[Id, int] = {}
     found = []
@@ -34,11 +35,15 @@ def prerequisites(
             for size in definable_variables([binding.struct_info]):
                 if size not in known:
                     definer_of.setdefault(size, position)
-        earlier += (writer[vid] for vid in used if vid in writer)
+        if isinstance(source := binding.value, Var):
+            owner[binding.var.vid] = owner.get(source.vid, source.vid)
+        read = [owner.get(vid, vid) for vid in used]
+        earlier += (writer[vid] for vid in read if vid in writer)
         for var in overwritten_by(binding.value):
-            earlier += readers.pop(var.vid, ())
-            writer[var.vid] = position
-        for vid in used:
+            written = owner.get(var.vid, var.vid)
+            earlier += readers.pop(written, ())
+            writer[written] = position
+        for vid in read:
             readers.setdefault(vid, []).append(position)
         found.append([other for other in earlier if other != position])
     return found

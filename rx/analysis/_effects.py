@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rx.analysis._symbolic import mentioned_symbolic_vars
-from rx.analysis._variables import bindings_in, free_vars, walk
-from rx.core._expr import Binding, Call, Expr, Function, Id, MatchCast, Tuple, Var
+from rx.analysis._variables import bindings_in, free_vars, uses, walk
+from rx.core._expr import Binding, Call, Expr, Function, Id, MatchCast, Tuple, TupleGetItem, Var
 from rx.core._infer import is_impure_call
 from rx.core._lattice import definable_variables
 from rx.ir._errors import ArgumentError, KindError
@@ -22,6 +22,7 @@ _ALLOCATORS = frozenset(
         vm.alloc_tensor
     """.split()
 )
+_VIEWS = ("relax.reshape", "relax.memory.view", "relax.with_shape", "relax.value_of")
 
 
 def contains_impure_call(expr: Expr, own_name: Var | GlobalVar | None = None) -> bool:
@@ -68,10 +69,21 @@ def overwritten_by(value: Expr) -> list[Var]:
     return [arg for index, arg in enumerate(operands) if index in indices and isinstance(arg, Var)]
 
 
+def _shares_memory(value: Expr) -> bool:
+    if type(value) is Call:
+        return type(value.op) is Op and value.op.name in _VIEWS
+    return isinstance(value, (Var, Tuple, TupleGetItem))
+
+
 def overwritten_in(bindings: Iterable[Binding]) -> set[Id]:
-    """The variables whose memory any of the bindings overwrites."""
+    """The variables whose memory any of the bindings overwrites, under this name or another."""
+    bindings = list(bindings)
     calls = (b.value for b in bindings if type(b.value) is Call and b.value.attrs is not None)
-    return {var.vid for call in calls for var in overwritten_by(call)}
+    found = {var.vid for call in calls for var in overwritten_by(call)}
+    for binding in reversed(bindings) if found else ():
+        if binding.var.vid in found and _shares_memory(binding.value):
+            found.update(var.vid for var in uses(binding.value))
+    return found
 
 
 def input_count(func: Function) -> int:

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from rx.analysis._call_graph import detect_recursion, reachable
 from rx.analysis._effects import contains_impure_call
 from rx.analysis._structure import map_blocks, with_blocks, with_parts, with_sequences
+from rx.analysis._symbolic import tir_vars_in_struct_info
 from rx.analysis._unused import remove_all_unused
 from rx.analysis._well_formed import FORCE_PURE
+from rx.arith._expr import Var as ScalarVar
 from rx.core._copy import copy_with_new_vars
 from rx.core._expr import (
     Binding,
@@ -19,8 +21,12 @@ from rx.core._expr import (
     If,
     MatchCast,
     SeqExpr,
+    Tuple,
+    Var,
     VarBinding,
 )
+from rx.core._lattice import definable_variables
+from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.ir._errors import ArgumentError, KindError, count
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
@@ -127,6 +133,11 @@ class _Inliner:
 def _inlined(binding: Binding, callee: Function, kind: Kind) -> Iterator[tuple[Binding, Kind]]:
     """The bindings that replace a call in a block of some kind, each with the kind of its own."""
     assert isinstance(binding.value, Call)
+    infos = [param.struct_info for param in callee.params]
+    if _uses_a_later_size(infos):  # One cast defines the sizes at once, as the signature does.
+        signature = TupleStructInfo(infos)
+        args = Var("args", signature)
+        yield MatchCast(args, Tuple(binding.value.args), signature, binding.span), kind
     for param, arg in zip(callee.params, binding.value.args, strict=True):
         if param.struct_info.is_base_of(arg.struct_info):
             yield VarBinding(param, arg, binding.span), kind
@@ -137,6 +148,15 @@ def _inlined(binding: Binding, callee: Function, kind: Kind) -> Iterator[tuple[B
             stays = kind is DataflowBlock and fits_in_dataflow(inner)
             yield inner, kind if stays else type(block)
     yield binding._replace(value=callee.body.body), kind
+
+
+def _uses_a_later_size(infos: Sequence[StructInfo]) -> bool:
+    defined: set[ScalarVar] = set()
+    for sinfo in infos:
+        defined.update(definable_variables([sinfo]))
+        if not defined.issuperset(tir_vars_in_struct_info(sinfo)):
+            return True
+    return False
 
 
 def _forced_pure(func: Function) -> Function:

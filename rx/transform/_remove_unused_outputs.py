@@ -67,7 +67,8 @@ def _partly_used(mod: IRModule) -> dict[str, list[int]]:
 
 
 def _returning(mod: IRModule, func: Function, fields: list[int]) -> Function:
-    items = [TupleGetItem(func.body.body, index) for index in fields]
+    whole = func.body.body
+    items = [whole[i] if isinstance(whole, Tuple) else TupleGetItem(whole, i) for i in fields]
     infos = [func.ret_struct_info.fields[index] for index in fields]  # type: ignore[attr-defined]
     result, sinfo = (
         (items[0], infos[0]) if len(items) == 1 else (Tuple(items), TupleStructInfo(infos))

@@ -1,7 +1,9 @@
 """Programs of the kinds that break passes, each with the value that it must have."""
 
+from textwrap import dedent, indent
+
 import numpy as np
-from support.scripts import parse
+from support.scripts import MATRIX
 
 import rx
 
@@ -389,6 +391,114 @@ AWKWARD = {
         """,
         X,
     ),
+    "a size that only a shape uses": (
+        """
+        k, m = T.int64(), T.int64()
+        with R.dataflow():
+            u = R.match_cast(R.unique(x), R.Tensor((k,), "float32"))
+            v = R.match_cast(R.zeros((k + 1,), "float32"), R.Tensor((m,), "float32"))
+            y = R.shape_to_tensor(R.shape([m * 2]))
+            R.output(y)
+        return y
+        """,
+        [18],
+    ),
+    "a print of a field": (
+        """
+        y = R.negative(x)
+        t = (y, (y, x))
+        R.print(t[1][0])
+        R.print(t[0])
+        R.print(t[0])
+        return R.abs(y)
+        """,
+        X,
+    ),
+    "a view outlives later tensors": (
+        """
+        n = T.int64()
+        with R.dataflow():
+            view = R.reshape(R.negative(x), (n * 4,))
+            even = R.nn.softmax(R.nn.softmax(R.exp(x * 0)))
+            y = R.reshape(view, (n, 4)) + even
+            R.output(y)
+        return y
+        """,
+        0.25 - X,
+    ),
+    "a callee gets a size from an unused parameter": (
+        """
+        with R.dataflow():
+            y = M.second_defines(R.concat([x, x]), x)
+            R.output(y)
+        return y
+        """,
+        -np.vstack([X, X]),
+    ),
+    "a callee defines a size anew in each call": (
+        """
+        with R.dataflow():
+            y = M.rows_of(x) + M.rows_of(R.concat([x, x]))
+            R.output(y)
+        return y
+        """,
+        6,
+    ),
+    "one nested field of a callee's result": (
+        """
+        with R.dataflow():
+            y = M.nested(x)[1][1]
+            R.output(y)
+        return y
+        """,
+        -X,
+    ),
+    "a repeat is overwritten under another name": (
+        """
+        k = T.int64()
+        with R.dataflow():
+            a = R.negative(x)
+            b = R.negative(x)
+            read = R.abs(R.abs(a))
+            alias = R.match_cast(a, R.Tensor((k, 4), "float32"))
+            c = R.call_tir_inplace(M.increment, (alias,), [0], R.Tensor((k, 4), "float32"))
+            y = c + b + read
+            R.output(y)
+        return y
+        """,
+        1 - X,
+    ),
+}
+
+# A program's module has those of these that it names.
+CALLEES = {
+    "second_defines": """
+        @R.function(private=True)
+        def second_defines(a: R.Tensor(("q * 2", 4), "float32"), b: R.Tensor(("q", 4), "float32")):
+            return R.negative(a)
+    """,
+    "rows_of": """
+        @R.function(private=True)
+        def rows_of(a: R.Tensor(ndim=2, dtype="float32")):
+            q = T.int64()
+            b = R.match_cast(a, R.Tensor((q, 4), "float32"))
+            return R.sum(R.ones((q,), "float32"))
+    """,
+    "nested": """
+        @R.function(private=True)
+        def nested(a: R.Tensor(("q", 4), "float32")):
+            return (R.exp(a), (R.abs(a), R.negative(a)))
+    """,
+    "increment": """
+        @T.prim_func(private=True)
+        def increment(a: T.handle):
+            q = T.int64()
+            A = T.match_buffer(a, (q, 4), "float32")
+            for i, j in T.grid(q, 4):
+                with T.sblock("increment"):
+                    vi, vj = T.axis.remap("SS", [i, j])
+                    A[vi, vj] = A[vi, vj] + T.float32(1)
+    """,
 }
 
 
@@ -399,5 +509,7 @@ def _add_one(tensor):
 
 
 def awkward_module(name):
-    function = parse(AWKWARD[name][0], decorator="@R.function(pure=False)")
-    return rx.IRModule({"main": function.with_attr("global_symbol", "main")})
+    body = AWKWARD[name][0]
+    parts = [dedent(text) for callee, text in CALLEES.items() if f"M.{callee}" in body]
+    parts += [f"@R.function(pure=False)\ndef main({MATRIX}):", indent(dedent(body), "    ")]
+    return rx.script.from_source("@I.ir_module\nclass M:\n" + indent("\n".join(parts), "    "))

@@ -92,11 +92,17 @@ def test_an_awkward_program_keeps_its_value(name, capsys):
     module = awkward_module(name)
     np.testing.assert_allclose(rx.run(module, X.copy()), AWKWARD[name][1])
     capsys.readouterr()
-    assert_kept_by(random.Random(name).sample(PASSES, 6), module, [X], capsys)
+    for step in PASSES:
+        assert_kept_by([step], module, [X], capsys)
     assert_kept_by([transform.Sequential(CLEAN_UP), *FUSION_AND_PLANNING], module, [X], capsys)
 
 
-@pytest.mark.parametrize("seed", range(6))
+def test_the_results_of_a_callee_are_selected_where_they_are_written():
+    module = awkward_module("one nested field of a callee's result")
+    assert_round_trips(transform.RemoveUnusedOutputs()(module))
+
+
+@pytest.mark.parametrize("seed", range(10))
 def test_passes_in_any_order_keep_a_random_program(seed, capsys):
     steps = random.Random(seed).sample(PASSES, 8)
     args = random_arguments(seed, n=seed % 4)
