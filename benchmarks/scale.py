@@ -4,7 +4,7 @@
 
 Each job runs in a forked process, so this needs Linux. Time is CPU time. Memory is that process's
 peak above an idle one's, so it includes the job's input. The exit code is 1 if either grows more
-than 12 times, or if parsing takes more than 1 GB.
+than 12 times, or if parsing takes more than 1 GB or leaks.
 """
 
 import argparse
@@ -98,6 +98,11 @@ def load_everything():
     gc.freeze()
 
 
+def fill_holes():
+    """A small program would otherwise fit into memory that loading has freed, and seem smaller."""
+    return [bytes(size) for size in range(8, 4096, 16) for _ in range(100_000 // size)]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--programs", nargs="+", choices=SIZES, default=["chain"])
@@ -114,6 +119,7 @@ def main():
         return seconds, peak - idle
 
     load_everything()
+    _ballast = fill_holes()
     idle, has_failed = forked(peak_megabytes), False
     for program in options.programs:
         size, before, after = options.size or SIZES[program], [], []
@@ -129,6 +135,10 @@ def main():
             has_failed |= is_over
             row = f"{job:30}{t0:9.3f}{t1:9.3f}{slower:6.1f}x{m0:8.0f}{m1:8.0f}{larger:6.1f}x"
             print(row + "  over" * is_over, flush=True)
+    if wanted("leak"):
+        leaked = large.objects_leaked(10_000)
+        print(f"objects left by parsing 10,000 functions: {leaked}")
+        has_failed |= leaked > 5_000
     return int(has_failed)
 
 

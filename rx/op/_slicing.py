@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rx import te, tir, topi
 from rx.arith._condition import dims_equal, negate
-from rx.arith._poly import Dim, ceil_div, dim_max, dim_min, unknown_dim
+from rx.arith._poly import QUOTIENT, Dim, atoms, ceil_div, dim_max, dim_min, unknown_dim
 from rx.arith._poly import size as written_length
 from rx.core._expr import Call, Expr, ShapeExpr
 from rx.core._struct_info import StructInfo
@@ -83,7 +83,11 @@ def _length(ctx: Context, size: Dim, bounds: Sequence[Dim | None], inbound: bool
         return 0 if size == 0 else unknown_dim()
     if inbound:
         return _length_in_bounds(ctx, size, begin, end, step)
-    return _clamped_length(ctx.facts, size, begin, end, step)
+    length = _clamped_length(ctx.facts, size, begin, end, step)
+    # The steps of successive slices multiply, until their product is no int64.
+    divisors = (atom.args[1] for atom in atoms(length) if atom.kind == QUOTIENT)
+    is_spent = any(isinstance(divisor, int) and divisor > _BEYOND_ANY_SIZE for divisor in divisors)
+    return unknown_dim() if is_spent and step != 1 and step != -1 else length
 
 
 def _values(scalars: Iterable[Scalar]) -> list[Dim | None]:

@@ -42,6 +42,8 @@ __all__ = [
     "trilu",
 ]
 
+_LONGEST_CHAIN = 16
+
 
 def reshape(a: Tensor, newshape: Sequence[ScalarLike]) -> Tensor:
     """The same elements, in row-major order, in another shape."""
@@ -110,6 +112,18 @@ def expand_dims(a: Tensor, axis: int | Sequence[int], num_newaxis: int = 1) -> T
     return tabulate(shape, lambda i: a[dropped(i, axes)], "T_expand_dims")
 
 
+def _last_reached(values: Sequence[PrimExpr], reached: Sequence[PrimExpr]) -> PrimExpr:
+    """The last value whose condition holds. The first has none.
+
+    A few make a chain, as in TVM. Many are halved, so each condition must imply those before it.
+    """
+    if not reached:
+        return values[0]
+    cut = len(values) - 1 if len(values) <= _LONGEST_CHAIN else len(values) // 2
+    later = _last_reached(values[cut:], reached[cut:])
+    return if_then_else(reached[cut - 1], later, _last_reached(values[:cut], reached[: cut - 1]))
+
+
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
     """The tensors joined along an axis."""
     first = a_tuple[0]
@@ -117,10 +131,9 @@ def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
     ends = list(map(shortened, accumulate(tensor.shape[axis] for tensor in a_tuple)))
 
     def element(index: Index) -> Any:
-        value, i = first[index], index[axis]
-        for tensor, start in zip(a_tuple[1:], ends, strict=False):
-            value = if_then_else(start <= i, tensor[spliced(index, axis, i - start)], value)
-        return value
+        i, later = index[axis], list(zip(a_tuple[1:], ends, strict=False))
+        values = [first[index], *(part[spliced(index, axis, i - start)] for part, start in later)]
+        return _last_reached(values, [start <= i for _, start in later])
 
     return tabulate(spliced(first.shape, axis, ends[-1]), element, "T_concat")
 
@@ -132,10 +145,9 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 
     def element(index: Index) -> Any:
         inner = dropped(index, [axis])
-        value = first[inner]
-        for position, tensor in enumerate(tensors[1:], 1):
-            value = if_then_else(index[axis] == position, tensor[inner], value)
-        return value
+        i, is_chain = index[axis], len(tensors) <= _LONGEST_CHAIN
+        reached = [i == n if is_chain else i >= n for n in range(1, len(tensors))]
+        return _last_reached([tensor[inner] for tensor in tensors], reached)
 
     return tabulate([*first.shape[:axis], len(tensors), *first.shape[axis:]], element, "T_stack")
 

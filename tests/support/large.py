@@ -1,12 +1,15 @@
 """Programs of any size. Each gives a module whose `main` takes `X`, and what that returns."""
 
+import gc
 import random
+from functools import cache
 
 import numpy as np
 
 import rx
 from rx import op
 from rx.dpl import is_op, wildcard
+from rx.ir import _attrs
 
 X = np.arange(8, dtype="float32").reshape(2, 4)
 
@@ -78,6 +81,36 @@ def functions(count):
         with builder.function(name, [x], private=name != "main"):
             callee = builder.emit_func_output(op.add(callee(x), rx.const(1, "float32")))
     return builder.get(), X + count
+
+
+def distinct_function(index):
+    """Its names, sizes, attributes and constants are all its own."""
+    return f"""
+@R.function
+def f{index}(x{index}: R.Tensor(("n{index}", 4), "float32"), unused: R.Tensor(("n{index} + {index}",))):
+    y = R.nn.leakyrelu(x{index} + {index}, alpha={index}.5)
+    return y, R.zeros((n{index} // {index + 1}, {index}), "int8")
+"""
+
+
+def objects_leaked(count):
+    """How many more objects are alive after parsing so many different functions."""
+
+    cached = type(cache(len))
+
+    def objects_after(indices):
+        for index in indices:
+            rx.script.from_source(distinct_function(index))
+        # A table of bounded size is no leak, but it would look like one until it was full.
+        _attrs._shared.clear()
+        for value in gc.get_objects():
+            if type(value) is cached and value.cache_info().maxsize:
+                value.cache_clear()
+        gc.collect()
+        return len(gc.get_objects())
+
+    before = objects_after(range(100))
+    return objects_after(range(100, 100 + count)) - before
 
 
 def _passes(names):
