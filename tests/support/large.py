@@ -106,7 +106,8 @@ def objects_leaked(count):
         for value in gc.get_objects():
             if type(value) is cached and value.cache_info().maxsize:
                 value.cache_clear()
-        gc.collect()
+        while gc.collect():  # An entry that leaves a weak table may free the next.
+            pass
         return len(gc.get_objects())
 
     before = objects_after(range(100))
