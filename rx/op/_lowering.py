@@ -213,11 +213,8 @@ def _key(value: Any) -> Hashable:
     return repr(value) if value is None or isinstance(value, (str, int, float)) else id(value)
 
 
-def _checks(builder: BlockBuilder, call: Call) -> list[Stmt]:
-    """Assertions for the agreements between symbolic sizes that the operator cannot prove.
-
-    Inequalities need none: one that fails gives a negative size or an index out of range.
-    """
+def unproved_agreements(builder: BlockBuilder, call: Call) -> list[Condition]:
+    """The agreements between symbolic sizes that an operator requires and cannot prove."""
     if not any(variables_in(arg.struct_info) for arg in call.args):
         return []
     # What earlier bindings require must not count, as a pass may yet remove them.
@@ -226,10 +223,15 @@ def _checks(builder: BlockBuilder, call: Call) -> list[Stmt]:
     alone.begin_scope([Var("operand", arg.struct_info) for arg in call.args])
     assert isinstance(call.op, Op)
     call.op.get_attr("FInferStructInfo")(call, alone)
+    return [claim for claim, _ in alone._scope.requirements if claim.kind != NON_NEGATIVE]
+
+
+def _checks(builder: BlockBuilder, call: Call) -> list[Stmt]:
+    """Inequalities need none: one that fails gives a negative size or an index out of range."""
+    assert isinstance(call.op, Op)
     return [
         AssertStmt(_as_expr(condition), f"{display_name(call.op)} requires {condition}")
-        for condition, _ in alone._scope.requirements
-        if condition.kind != NON_NEGATIVE
+        for condition in unproved_agreements(builder, call)
     ]
 
 

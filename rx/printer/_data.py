@@ -80,7 +80,7 @@ def _device(p: Printer, device: Device) -> str:
 
 @spells(Target)
 def _target(p: Printer, target: Target) -> Spelling[str]:
-    return call("T.Target", target.export())
+    return call("T.target" if p.dialect.is_tvm else "T.Target", target.export())
 
 
 def declare_vdevice(device: VDevice) -> Spelling[str]:

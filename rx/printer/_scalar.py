@@ -91,7 +91,9 @@ def _function(p: Printer, name: str, args: Sequence[PrimExpr], *first: str) -> S
     texts = list(first)
     for arg in args:
         text = yield arg
-        texts.append(f"T.int64({text})" if typed and arg.dtype is INT64 else text)
+        # TVM's `Select` does not convert a number to the other operand's type.
+        is_bare = typed or (p.at_graph_level and name == "Select" and is_literal(arg))
+        texts.append(f"T.int64({text})" if is_bare and arg.dtype is INT64 else text)
     return call_text(f"T.{name}", texts)
 
 

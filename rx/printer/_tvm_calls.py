@@ -21,6 +21,11 @@ _NEED_RESULTS = (
 )
 
 
+def as_one_value(value: Any) -> Any:
+    """A tuple in the spelling for places where TVM does not take one of Python's."""
+    return call("R.tuple", *map(as_one_value, value.fields)) if isinstance(value, Tuple) else value
+
+
 def tvm_call_form(dialect: Dialect, expr: Call, form: CallForm) -> CallForm:
     """What is called and its arguments, given those in rx's own dialect."""
     callee, arguments, named = form[0], form[1], dict(form[2])
@@ -28,7 +33,11 @@ def tvm_call_form(dialect: Dialect, expr: Call, form: CallForm) -> CallForm:
         return form
     if type(expr.op) is Op and expr.op.name.startswith("relax.inspect."):  # `R` lacks them.
         return "tvm.relax.Call", (call("tvm.ir.Op.get", expr.op.name), list(expr.args)), {}
-    if callee == "R.call_py_func":
+    if callee == "R.print":
+        arguments = list(map(as_one_value, arguments))
+    elif callee == "R.assert_op":
+        arguments = expr.args[0], list(map(as_one_value, expr.args[2:]))
+    elif callee == "R.call_py_func":
         arguments = arguments[0], *arguments[1].fields
     elif callee in _NEED_RESULTS:
         named.setdefault("sinfo_args", [])

@@ -24,7 +24,7 @@ from rx.core._struct_info import (
     TupleStructInfo,
     keep_if_same,
 )
-from rx.export._tvm._operators import Obstacle, substitute
+from rx.export._tvm._operators import Obstacle, substitute, with_operands
 from rx.ir._module import IRModule
 from rx.ir._op import Op
 from rx.printer._dialect import Dialect
@@ -50,14 +50,8 @@ def _named(sinfo: StructInfo, stem: str) -> StructInfo:
     return TensorStructInfo(dims, sinfo.dtype, sinfo.vdevice)
 
 
-def _written_out(operand: Expr) -> Expr:
-    """A variable's known extents or value in its place, since TVM's rules may not look there."""
-    sinfo = operand.struct_info
-    if isinstance(operand, Var) and isinstance(sinfo, ShapeStructInfo) and sinfo.values is not None:
-        return ShapeExpr(sinfo.values)
-    if isinstance(operand, Var) and isinstance(sinfo, PrimStructInfo) and sinfo.value is not None:
-        return PrimValue(sinfo.value)
-    return operand
+# These take their scalars only as expressions, and not as variables.
+_NEED_VALUES = tuple(f"relax.{name}" for name in "arange clip eye hamming_window one_hot".split())
 
 
 class Lowerer(PyExprMutator):
@@ -94,14 +88,30 @@ class Lowerer(PyExprMutator):
             self.builder_.emit_normalized(MatchCast(cast, var, named))
             self._remap[var.vid] = cast
 
+    def _written_out(self, operand: Expr, call: Any) -> Expr:
+        """A variable's known extents or value in its place, as TVM's rules may not look there."""
+        if not isinstance(operand, Var):
+            return operand
+        sinfo = operand.struct_info
+        if isinstance(sinfo, ShapeStructInfo) and sinfo.values is not None:
+            return ShapeExpr(sinfo.values)
+        if not isinstance(sinfo, PrimStructInfo):
+            return operand
+        value = sinfo.value
+        if (
+            value is None
+            and self._dialect.has_struct_info
+            and call.op.name.startswith(_NEED_VALUES)
+        ):
+            value = ScalarVar(operand.name_hint, sinfo.dtype)
+            self.builder_.match_cast(operand, PrimStructInfo(value=value))
+        return operand if value is None else PrimValue(value)
+
     def _lowered(self, call: Call, owner: Var) -> Any:
-        operands = keep_if_same(call.args, list(map(_written_out, call.args)))
-        if operands is not call.args:
-            call = self.builder_.normalize(
-                Call(call.op, operands, call.attrs, call.sinfo_args, call.span)
-            )
+        operands = [self._written_out(arg, call) for arg in call.args]
+        call = with_operands(self.builder_, call, operands)
         try:
-            return self.builder_.normalize(substitute(self.builder_, call, self._dialect))
+            return self.builder_.normalize(substitute(self.builder_, call))
         except Obstacle as obstacle:
             self._obstacles.add(obstacle.problem, owner, call, obstacle.remedy)
             return call

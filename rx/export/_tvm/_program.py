@@ -7,18 +7,29 @@ from typing import Any
 from rx.core._expr import Function
 from rx.export._tvm._function import Lowerer
 from rx.export._tvm._kernels import with_sizes_before_outputs
+from rx.ir._device import VDevice
 from rx.ir._module import IRModule
+from rx.ir._walk import post_order
 from rx.printer._dialect import Dialect
 from rx.printer._literal import is_name
 from rx.printer._obstacles import Obstacles
 
 
+def _with_devices_declared(mod: IRModule) -> IRModule:
+    """TVM looks up each virtual device in the module."""
+    declared = list(mod.global_infos.get("vdevice", ()))
+    used = (part for part in post_order(mod) if isinstance(part, VDevice))
+    if missing := [device for device in dict.fromkeys(used) if device not in declared]:
+        mod.update_global_info("vdevice", declared + missing)
+    return mod
+
+
 def lower_for_tvm(node: Any, dialect: Dialect) -> Any:
-    """A program that computes the same. A function that needs new kernels becomes a module."""
+    """A program that computes the same. A function that needs kernels or devices gets a module."""
     if isinstance(node, Function):
         name = str(node.attrs.get("global_symbol", "main"))
         mod = lower_for_tvm(IRModule({name: node}), dialect)
-        return mod if len(mod.by_name) > 1 else mod[name]
+        return mod if len(mod.by_name) > 1 or mod.global_infos else mod[name]
     if not isinstance(node, IRModule):
         return node
     obstacles = Obstacles()
@@ -34,4 +45,4 @@ def lower_for_tvm(node: Any, dialect: Dialect) -> Any:
     if not dialect.has_struct_info:
         mod = with_sizes_before_outputs(mod, obstacles)
     obstacles.raise_if_any(f"{dialect.title} cannot read this program")
-    return mod
+    return _with_devices_declared(mod)
