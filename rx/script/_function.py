@@ -29,6 +29,7 @@ from rx.core._struct_info import (
     FuncStructInfo,
     StructInfo,
     TensorStructInfo,
+    TupleStructInfo,
     is_void,
     map_struct_info,
 )
@@ -183,14 +184,20 @@ class FunctionParser(Parser):
     ) -> Function:
         saved = self.function_node, self.attrs
         self.function_node, self.attrs = node, {"global_symbol": symbol} if symbol else {}
-        builder = self.builder
+        builder, declared = self.builder, signature.result
+        # Scripts for TVM write a bare `R.Tuple` both for the empty tuple and for any tuple.
+        is_any_tuple = isinstance(node.returns, ast.Attribute) and node.returns.attr == "Tuple"
 
         def run_to_result() -> Expr:
+            nonlocal declared
             jump = self.run_body(node.body)
             if jump is None:
                 remedy = "end it with `return`, or `return R.tuple()` if it has no result"
                 raise ScriptError(f"`{node.name}` returns nothing", remedy)
-            return self.returned(jump, signature.result)
+            result = self.returned(jump)
+            if is_any_tuple and isinstance(result.struct_info, TupleStructInfo):
+                declared = None
+            return self.returned(jump._replace(value=result), declared)
 
         try:
             with self.activated(), builder._activated(), self.scope() as names:
@@ -198,7 +205,7 @@ class FunctionParser(Parser):
                 builder._scope.enter(signature.params)
                 body = self.sequence(run_to_result)
             span = self.source.span(node)
-            return Function(signature.params, body, signature.result, pure, self.attrs, span)
+            return Function(signature.params, body, declared, pure, self.attrs, span)
         except Error as error:
             raise error.at(self.source.span(node)) from error.__cause__
         finally:

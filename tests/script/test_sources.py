@@ -116,3 +116,10 @@ def test_a_string_in_the_place_of_a_shape_may_be_the_dtype():
     function = parse("return x", 'x: R.Tensor("int8", ndim=2)')
     assert function.params[0].struct_info == rx.TensorStructInfo(dtype="int8", ndim=2)
     assert rx.script.relax.Tensor("int8") == rx.TensorStructInfo(dtype="int8")
+
+
+def test_a_bare_tuple_as_the_result_is_any_tuple():
+    assert len(parse("return x, x", returns=" -> R.Tuple").ret_struct_info.fields) == 2
+    for body, returns in [("return x, x", "R.Tuple()"), ("return x", "R.Tuple")]:
+        with pytest.raises(rx.Error, match="the result is declared as"):
+            parse(body, returns=f" -> {returns}")
