@@ -29,6 +29,8 @@ _BASICS = """rx:
     SourceName Span StringImm StructInfo TensorStructInfo Var VDevice
 """
 _BUILD = "rx.compat._kernels: build compile=build"
+_IN_DPL = "rx.ir: Op PrimExpr"
+_OLD_PASSES = "rx.transform: VMBuiltinLower=LowerRuntimeBuiltin"
 _ARRAYS = ("rx.runtime", "rx.runtime: array=tensor NDArray=Tensor", _DEVICES)
 
 _add(
@@ -99,7 +101,7 @@ _add(
 for _name in ("expr_functor", "struct_info", "ty", "utils"):
     _add("tvm.relax", _name, f"rx.{_name}", _BASICS)
 _add("tvm.relax.analysis", ". analysis", "rx.analysis")
-_add("tvm.relax.dpl", ". context pattern rewrite", "rx.dpl", _BASICS)
+_add("tvm.relax.dpl", ". context pattern rewrite", "rx.dpl", _BASICS, _IN_DPL)
 _add(
     "tvm.relax.backend",
     """
@@ -110,7 +112,7 @@ _add(
 )
 _add("tvm.relax.frontend", ". common", "rx.frontend: detach_params")
 _add("tvm.relax.frontend.onnx", ". onnx_frontend", "rx.frontend.onnx")
-_add("tvm.relax.transform", ". transform", "rx.transform")
+_add("tvm.relax.transform", ". transform", "rx.transform", _OLD_PASSES)
 _add("tvm.relax.transform", "legalize_ops legalize_ops.common", "rx.transform")
 _add(
     "tvm.relax.op",
