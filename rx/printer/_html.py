@@ -12,7 +12,7 @@ from html import escape
 from itertools import groupby
 
 from pygments.lexers.python import PythonLexer
-from pygments.token import Comment, Keyword, Name, Number, String
+from pygments.token import Comment, Keyword, Name, Number, String, is_token_subtype
 
 from rx.ir._errors import MismatchError, count
 from rx.printer._alignment import Line, aligned
@@ -97,7 +97,8 @@ def _tokens(text: str) -> Iterator[tuple[str | None, str]]:
             name_kind = Name.Function if kind is Name else kind
         if start < name_end:
             kind = name_kind
-        yield next((colour for base, colour in _COLOURS.items() if kind in base), None), piece
+        colours = (colour for base, colour in _COLOURS.items() if is_token_subtype(kind, base))
+        yield next(colours, None), piece
 
 
 def _highlighted(text: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,7 @@ def _difference_from_reference(
         for inputs in candidate_inputs(module[entry], size, trials.seed, number):
             args = tuple(inputs.values.values())
             outcomes: list[Any] = []
-            for function in (reference, lambda *args: run(module, *args, entry=entry)):
+            for function in (reference, partial(run, module, entry=entry)):
                 try:
                     outcomes.append(from_host(function(*map_arrays(args, np.copy))))
                 except Exception as error:  # The reference may raise anything.

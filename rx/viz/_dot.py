@@ -151,7 +151,7 @@ class _Drawing:
 
     def _call(self, call: Call, name: str) -> _Source:
         callee, args = call.op, call.args
-        group = self._local_groups.get(callee.vid) if isinstance(callee, Var) else None
+        group: object = self._local_groups.get(callee.vid) if isinstance(callee, Var) else None
         if isinstance(callee, GlobalVar):
             group = self._module.by_name.get(callee.name_hint)
         if isinstance(group, Function) and _is_group(group) and id(group) not in self._open_groups:
