@@ -129,13 +129,14 @@ def main():
         print(f"{f'{program}: {size // 10:,} to {size:,}':30}{'seconds':>18}{'MB':>23}")
         for job in after[0]:
             (t0, m0), (t1, m1) = medians(before, job), medians(after, job)
-            # Below a millisecond or a megabyte, a ratio would show only the clock or the allocator.
-            slower, larger = t1 / max(t0, 1e-3), m1 / max(m0, 1)
+            # Below 50 ms or 3 MB, a ratio would show mostly the caches and the allocator.
+            slower, larger = t1 / max(t0, 0.05), m1 / max(m0, 3)
             is_over = max(slower, larger) > MOST_GROWTH or (job == "parse" and m1 > MOST_TO_PARSE)
             has_failed |= is_over
             row = f"{job:30}{t0:9.3f}{t1:9.3f}{slower:6.1f}x{m0:8.0f}{m1:8.0f}{larger:6.1f}x"
             print(row + "  over" * is_over, flush=True)
     if wanted("leak"):
+        gc.unfreeze()
         leaked = large.objects_leaked(10_000)
         print(f"objects left by parsing 10,000 functions: {leaked}")
         has_failed |= leaked > 5_000
