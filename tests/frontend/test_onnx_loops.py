@@ -76,3 +76,27 @@ def test_scan_backwards_along_another_axis(steps):
         }}"""
     )
     assert_matches_runtime(model, floats(3), floats(3, 5))
+
+
+@pytest.mark.parametrize("least_score", [0.0, 2.0])
+def test_non_max_suppression(least_score):
+    model = parse(
+        """g (float[b, n, 4] boxes, float[b, c, n] scores) => (int64[k, 3] y) {
+            y = NonMaxSuppression(boxes, scores, most, overlap, least)
+        }""",
+        most=[6],
+        overlap=np.float32([0.1]),
+        least=np.float32([least_score]),
+    )
+    assert_matches_runtime(model, floats(2, 15, 4), floats(2, 3, 15))
+
+
+@pytest.mark.parametrize("ratio", [0, 2])
+def test_regions_of_interest(ratio):
+    model = parse(
+        f"""g (float[b, 2, h, w] x, float[n, 4] boxes, int64[n] images) => (float[n, 2, 2, 3] y) {{
+            y = RoiAlign<output_height = 2, output_width = 3, sampling_ratio = {ratio}, spatial_scale = 0.5>(x, boxes, images)
+        }}"""
+    )
+    boxes = np.float32([[1, 2, 9, 11], [-6, 0, 30, 5], [4, 4, 4.5, 4.5]])
+    assert_matches_runtime(model, floats(2, 2, 7, 8), boxes, np.array([1, 0, 1]))

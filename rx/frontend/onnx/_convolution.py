@@ -253,6 +253,35 @@ def max_unpool(
     return g.reshape(op.scatter_elements(blank, op.flatten(indices), op.flatten(x)), dims)
 
 
+@converts("Col2Im")
+def columns_to_image(
+    g: Emitter,
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: _Ints = (),
+    pads: _Ints = (),
+    strides: _Ints = (),
+) -> Value:
+    lengths, block = g.sizes(image_shape), g.sizes(block_shape)
+    window = _Window(g, x, block, dilations=dilations, pads=pads, strides=strides)
+    rank, (batch, rows, _) = len(block), g.dims(x)
+    padded = [length + sum(window.pads[i::rank]) for i, length in enumerate(lengths)]
+    places = g.tensor(0)  # In the flat padded image, by place in the block and then by block.
+    for i, (length, stride) in enumerate(zip(padded, window.strides, strict=True)):
+        taps = g.along(op.arange(block[i]) * window.dilations[i], i, 2 * rank)
+        starts = op.arange((length - window.spans[i]) // stride + 1) * stride
+        places = places * g.tensor(length) + taps + g.along(starts, rank + i, 2 * rank)
+    planes = [batch, rows // product(block)]
+    updates = op.reshape(x, [*planes, product(g.dims(places))])
+    indices = op.broadcast_to(op.flatten(places), g.dims(updates))
+    blank = op.zeros([*planes, product(padded)], g.dtype(x))
+    image = op.reshape(op.scatter_elements(blank, indices, updates, 2, "add"), planes + padded)
+    ends = [pad + length for pad, length in zip(window.pads, lengths, strict=False)]
+    return op.strided_slice(image, list(range(2, 2 + rank)), window.pads[:rank], ends, None, True)
+
+
 @converts("GlobalAveragePool")
 def global_average_pool(g: Emitter, x: Value) -> Value:
     return op.mean(x, list(range(2, g.rank(x))), True)

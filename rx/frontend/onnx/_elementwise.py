@@ -202,3 +202,11 @@ def cast_like(
     g: Emitter, x: Value, other: Value, *, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
     return _cast(g, x, g.dtype(other), saturate)
+
+
+@converts("BitCast")
+def bit_cast(g: Emitter, x: Value, *, to: int) -> Value:
+    dtype = dtype_from(to)
+    if dtype.bits < 8 and not dtype.is_bool:
+        raise UnsupportedError("elements narrower than a byte")
+    return op.memory.view(x, dtype=dtype)

@@ -20,8 +20,8 @@ from rx.frontend.onnx._registry import CONVERTERS, Converter, Value
 from rx.ir._errors import ArgumentError, Error, KindError, UnsupportedError, count
 
 _FAMILIES = """
-    attention contrib control convolution creation elementwise indexing linear_algebra loops
-    normalization quantization recurrent reduction resize shapes signal
+    attention contrib control convolution creation detection elementwise indexing linear_algebra
+    loops normalization quantization recurrent reduction resize shapes signal
 """
 for _family in _FAMILIES.split():
     import_module(f"rx.frontend.onnx._{_family}")
