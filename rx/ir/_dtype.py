@@ -109,7 +109,7 @@ class DataType(str):
         """The NumPy dtype of the same name."""
         if self.lanes > 1 or self in ("", "handle"):
             raise UnsupportedError(f"NumPy has no dtype {str(self) or 'void'!r}")
-        if hasattr(np, self) or self.is_bool:
+        if self.is_bool or hasattr(np, self):  # NumPy 1 warns if it is asked for `bool`.
             return np.dtype(str(self))
         import ml_dtypes
 
