@@ -5,7 +5,8 @@ from __future__ import annotations
 from rx.analysis._unused import remove_all_unused
 from rx.core._expr import Function
 from rx.ir._module import IRModule
-from rx.transform._to_dataflow import ConvertToDataflow
+from rx.transform._canonicalize import canonicalize
+from rx.transform._to_dataflow import regrouped
 
 
 def clean_up(mod: IRModule) -> IRModule:
@@ -16,5 +17,6 @@ def clean_up(mod: IRModule) -> IRModule:
     mod = mod.clone()
     for name, function in list(mod.by_name.items()):
         if isinstance(function, Function):
-            mod[name] = remove_all_unused(function)
-    return ConvertToDataflow(min_size=1)(mod)
+            function = regrouped(remove_all_unused(function), min_size=1)
+            mod[name] = canonicalize(function, mod, inline_constants=False)  # Weights keep names.
+    return mod

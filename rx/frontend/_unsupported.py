@@ -19,11 +19,11 @@ class Unsupported:
     def raise_if_any(self, remedy: str) -> None:
         if self._nodes:
             lines = [f"the model uses {count(len(self._nodes), 'unsupported operator')}:"]
-            lines += [f"  {name}, at {_listed(nodes)}" for name, nodes in self._nodes.items()]
+            lines += [f"  {name}, at {listed(nodes)}" for name, nodes in self._nodes.items()]
             raise UnsupportedError("\n".join(lines), remedy)
 
 
-def _listed(nodes: list[str]) -> str:
+def listed(nodes: list[str]) -> str:
     shown = ", ".join(f"`{node}`" for node in nodes[:_MOST_NODES_SHOWN])
     rest = len(nodes) - _MOST_NODES_SHOWN
     return f"{shown} and {rest} more" if rest > 0 else shown

@@ -40,12 +40,15 @@ def CanonicalizeBindings() -> Pass:
     )
 
 
-def canonicalize(func: Function, mod: IRModule | None = None) -> Function:
+def canonicalize(
+    func: Function, mod: IRModule | None = None, inline_constants: bool = True
+) -> Function:
     canonicalizer = _Canonicalizer(mod)
     func = canonicalizer.rewrite(func)
     kinds = canonicalizer.corrected_kinds()
+    constants = canonicalizer.constants if inline_constants else {}
     # A constant that took over an output's name stays that output.
-    constants = {v: c for v, c in canonicalizer.constants.items() if type(kinds.get(v)) is not Var}
+    constants = {v: c for v, c in constants.items() if type(kinds.get(v)) is not Var}
     return _Finisher(mod, kinds, constants).rewrite(func) if kinds or constants else func
 
 

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from rx.analysis._effects import has_effect
 from rx.analysis._structure import map_blocks
-from rx.core._expr import Binding, BindingBlock, DataflowBlock, If
+from rx.core._expr import Binding, BindingBlock, DataflowBlock, Function, If
 from rx.ir.transform import Pass, PassInfo
 from rx.transform._canonicalize import canonicalize
 from rx.transform._pass import StandardFunctionPass
@@ -17,6 +17,14 @@ __all__ = ["ConvertToDataflow"]
 
 def ConvertToDataflow(min_size: int = 2) -> Pass:
     """Make a dataflow block of each run of at least `min_size` pure bindings, and canonicalize."""
+    return StandardFunctionPass(
+        lambda func, mod, _: canonicalize(regrouped(func, min_size), mod),
+        PassInfo(0, "ConvertToDataflow"),
+    )
+
+
+def regrouped(func: Function, min_size: int) -> Function:
+    """The new blocks. `canonicalize` must then give their variables the right kinds."""
 
     def regroup(blocks: Sequence[BindingBlock]) -> Iterator[BindingBlock]:
         placed = [(b, type(block) is DataflowBlock) for block in blocks for b in block.bindings]
@@ -25,10 +33,7 @@ def ConvertToDataflow(min_size: int = 2) -> Pass:
             is_dataflow = is_allowed and (len(bindings) >= min_size or any(were_dataflow))
             yield (DataflowBlock if is_dataflow else BindingBlock)(bindings)
 
-    return StandardFunctionPass(
-        lambda func, mod, _: canonicalize(map_blocks(func, regroup), mod),
-        PassInfo(0, "ConvertToDataflow"),
-    )
+    return map_blocks(func, regroup)
 
 
 def fits_in_dataflow(binding: Binding) -> bool:

@@ -106,6 +106,15 @@ def test_sizes_that_depend_on_data():
         assert_matches(mod, function, x)
 
 
+def test_a_mixture_of_experts():
+    def function(x, weights, counts):
+        return torch._grouped_mm(x.bfloat16(), weights.bfloat16(), counts.cumsum(0).int()).float()
+
+    x, weights = rand(9, 8).round(), rand(3, 8, 8).round()
+    mod = imported(function, x, weights, torch.tensor([3, 3, 3]))
+    assert_matches(mod, function, x, weights, torch.tensor([4, 0, 5]))
+
+
 def test_branches():
     def function(x):
         return torch.cond(x.sum() > 0, lambda v: v.sin(), lambda v: v * 2, (x,))
@@ -194,6 +203,13 @@ def test_writing_through_a_view():
         return y
 
     assert_matches(imported(function, rand(2, 3)), function, rand(2, 3))
+
+
+def test_state_that_is_not_kept_gets_a_warning():
+    norm = nn.BatchNorm1d(3).train()
+    with pytest.warns(UserWarning, match="changes `running_mean`, .* in place"):
+        mod = imported(norm, rand(4, 3))
+    assert_matches(mod, norm, rand(4, 3))
 
 
 def test_a_saved_program(tmp_path):

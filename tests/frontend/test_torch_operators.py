@@ -66,7 +66,8 @@ ELEMENTWISE = {
     **calls("bitwise_and.Tensor bitwise_or.Tensor bitwise_xor.Tensor", ["i", "j"], ["mask", "i"]),
     **calls("bitwise_and.Scalar bitwise_or.Scalar bitwise_xor.Scalar", ["i", 6]),
     **calls("logical_and logical_or logical_xor", ["mask", "i"]),
-    **calls("pow.Tensor_Tensor", ["unit", "x"]),
+    "decimals": lambda t: t.x.round(decimals=1),
+    **calls("pow.Tensor_Tensor hypot", ["unit", "x"]),
     **calls("pow.Scalar", [2.0, "x"]),
     **calls("where.self", ["mask", "x", "j"]),
     **calls("clamp", ["x", -0.5, 0.5], ["i", None, 2], ["i", 0.5]),
@@ -152,6 +153,17 @@ REDUCTIONS = {
     **calls("_cdist_forward", ["x", "y", 2.0, None], ["x", "y", 1.0, None]),
     **calls("_pdist_forward", ["x", 3.0]),
     "var": lambda t: aten.var.correction(t.cube, [1], correction=2, keepdim=True),
+    **calls("diff", ["x", 2, -1, "y"], ["mask", 1, 0], ["v", 5]),
+    **calls("histc", ["line", 5, -1, 1.5]),
+    **calls("kthvalue", ["x", 2, 0, True]),
+    **calls("median", ["x"], ["odd"], ["i"]),
+    **calls("median.dim", ["x", 1]),
+    **calls("masked_select", ["v", "mask"]),
+    **calls("repeat_interleave.Tensor", ["rows"]),
+    "searchsorted": lambda t: [
+        torch.searchsorted(ordered.sort()[0], t.i, right=right)
+        for ordered, right in ((t.j, False), (t.i, False), (t.i, True))
+    ],
     "bmm": lambda t: aten.bmm(t.cube, t.line),
     "addmm": lambda t: aten.addmm(t.w[0], t.x, t.w, beta=2, alpha=0.5),
     "bags": lambda t: [
@@ -180,6 +192,15 @@ LAYERS = {
     **calls("native_layer_norm", ["cube", [4], "v", None, 1e-3]),
     **calls("native_group_norm", ["image", "v", "v", 2, 4, 42, 2, 1e-3]),
     **calls("_native_batch_norm_legit.no_stats", ["image", "v", None, True, 0.1, 1e-3]),
+    "adaptive maximum": lambda t: [F.adaptive_max_pool2d(t.image, n) for n in (1, (4, 3), (2, 9))],
+    "volume grid": lambda t: F.grid_sample(
+        t.volume, t.cube.view(1, 2, 2, 2, 3), align_corners=True
+    ),
+    "antialias": lambda t: [
+        F.interpolate(t.image, mode=mode, antialias=True, **options)
+        for mode in ("bilinear", "bicubic")
+        for options in ({"size": (4, 9), "align_corners": True}, {"scale_factor": 0.6})
+    ],
     "transposed": lambda t: F.conv_transpose2d(t.image, t.filters[:4], t.v, 2, 1, 1, 2),
     "batch norm": lambda t: [
         aten._native_batch_norm_legit_no_training(t.image, *norm_parameters(t), 0.1, 1e-3)[0],
@@ -247,6 +268,7 @@ def exported(family):
     return torch.export.export(Family(FAMILIES[family]), (inputs(),))
 
 
+@pytest.mark.filterwarnings("ignore:the model changes")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_results_match(family):
     mod = from_exported_program(exported(family))

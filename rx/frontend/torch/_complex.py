@@ -44,7 +44,7 @@ def _by_parts(g: Importer, x: Any, *args: Any, **options: Any) -> Any:
 converts_complex("""
     _to_copy _unsafe_view alias cat clone detach expand flip index.Tensor index_select
     lift_fresh_copy mean mean.dim neg permute repeat select.int slice.Tensor squeeze squeeze.dim
-    squeeze.dims sum sum.dim_IntList unsqueeze view
+    squeeze.dims sum sum.dim_IntList transpose.int unsqueeze view
 """)(_by_parts)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from rx import op
 from rx.core._expr import Expr, If, Tuple, TupleGetItem
-from rx.core._struct_info import PrimStructInfo
 from rx.frontend.torch._importer import FAILED, Importer
 from rx.frontend.torch._registry import converts
 from rx.frontend.torch._tensors import cast, reshape
@@ -44,9 +43,7 @@ def _item(g: Importer, x: Expr) -> Any:
     traced = g.node.meta["val"]
     if traced.node.pytype is not int:
         return reshape(x, [])
-    g.sizes.define_if_new(traced, "count")
-    number = op.get_extent(op.tensor_to_shape(reshape(cast(x, "int64"), [1])), 0)
-    g.block_builder.match_cast(number, PrimStructInfo(value=g.sizes.scalar(traced)), "item")
+    g.size_from(x, traced)
     return g.sizes.scalar(traced)
 
 

@@ -70,6 +70,7 @@ _in_result_dtype("silu", op.nn.silu)
 _in_result_dtype("fmod.Tensor fmod.Scalar", op.mod)
 _in_result_dtype("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", op.floor_mod)
 _in_result_dtype("reciprocal", lambda x: op.divide(1, x))
+_in_result_dtype("hypot", lambda a, b: op.sqrt(op.add(op.square(a), op.square(b))))
 _in_result_dtype("exp2", lambda x: op.power(2, x))
 _in_result_dtype("log2", lambda x: op.divide(op.log(x), math.log(2)))
 _in_result_dtype("log10", lambda x: op.divide(op.log(x), math.log(10)))
@@ -131,6 +132,11 @@ def _power(g: Importer, base: Any, exponent: Any) -> Expr:
     if _is_number(exponent, 3):  # GELU's approximations cube, and a general power is slow.
         return op.multiply(op.square(x), x)
     return op.power(x, cast(exponent, g.dtype))
+
+
+@converts("round.decimals")
+def _round(g: Importer, x: Expr, decimals: int) -> Expr:
+    return op.divide(op.round(op.multiply(x, 10.0**decimals)), 10.0**decimals)
 
 
 @converts("expm1")

@@ -6,10 +6,12 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rx import op
+from rx.arith._normal import to_expr
 from rx.arith._poly import Dim
 from rx.core._builder import BlockBuilder
 from rx.core._expr import Call, Constant, Expr, SeqExpr, Var
-from rx.core._struct_info import TensorStructInfo
+from rx.core._struct_info import PrimStructInfo, TensorStructInfo
 from rx.frontend._names import readable_name
 from rx.frontend._unsupported import Unsupported
 from rx.frontend.torch._registry import (
@@ -20,7 +22,7 @@ from rx.frontend.torch._registry import (
     operator_name,
 )
 from rx.frontend.torch._sizes import Sizes, is_symbolic
-from rx.frontend.torch._tensors import dtype_from_torch
+from rx.frontend.torch._tensors import cast, dtype_from_torch, reshape
 from rx.ir._dtype import DataType
 from rx.ir._errors import Error, UnsupportedError
 from rx.ir._op import Op
@@ -88,7 +90,9 @@ def _name_of(node: FxNode) -> str:
         node = node.args[0]
     path, kind = [("", ""), *(node.meta.get("nn_module_stack") or {}).values()][-1]
     is_layer = path and str(kind).startswith("torch.nn.")
-    return readable_name(path if is_layer else f"{path}_{node.target.__name__.partition('.')[0]}")
+    return readable_name(
+        path if is_layer else f"{path}_{node.target.__name__.partition('.')[0].strip('_')}"
+    )
 
 
 class Importer:
@@ -147,6 +151,13 @@ class Importer:
         if key not in self._shared:
             self._shared[key] = self.emit(expr)
         return self._shared[key]
+
+    def size_from(self, x: Expr, traced: Any) -> None:
+        """Let a size that PyTorch could not know be the one element of a tensor."""
+        self.sizes.define_if_new(traced, "count")
+        number = op.get_extent(op.tensor_to_shape(reshape(cast(x, "int64"), [1])), 0)
+        sinfo = PrimStructInfo(value=to_expr(self.sizes.scalar(traced)))
+        self.block_builder.match_cast(number, sinfo, "item")
 
     @property
     def dtype(self) -> DataType:

@@ -116,6 +116,19 @@ def _index_put(g: Importer, x: Expr, indices: list[Any], values: Expr, accumulat
     return permute(written, inverse(selection.order))
 
 
+@converts("masked_select")
+def _masked_select(g: Importer, x: Expr, mask: Expr) -> Expr:
+    dims = dims_of(op.where(mask, x, x))
+    return _index(g, op.flatten(broadcast(x, dims)), [op.flatten(broadcast(mask, dims))])
+
+
+@converts("repeat_interleave.Tensor")
+def _repeated_positions(g: Importer, counts: Expr, output_size: Any) -> Expr:
+    counts = g.emit(cast(counts, "int64"))
+    g.size_from(op.sum(counts), g.node.meta["val"].shape[0])
+    return cast(op.bucketize(positions(g.dims[0]), op.cumsum(counts, 0), right=True), g.dtype)
+
+
 @converts("masked_scatter")
 def _masked_scatter(g: Importer, x: Expr, mask: Expr, source: Expr) -> Expr:
     mask = g.emit(broadcast(mask, g.dims))
@@ -178,6 +191,21 @@ def _bucketize(g: Importer, x: Expr, boundaries: Expr, out_int32: bool, right: b
     if dtype_of(x) != dtype_of(boundaries):
         x, boundaries = cast(x, "float64"), cast(boundaries, "float64")
     return op.bucketize(x, boundaries, out_int32, right)
+
+
+@converts("searchsorted.Tensor")
+def _search_sorted(
+    g: Importer, ordered: Expr, x: Expr, out_int32: bool, right: bool, side: Any, sorter: Any
+) -> Expr:
+    right = right or side == "right"
+    if sorter is not None:
+        ordered = op.gather_elements(ordered, sorter, -1)
+    if rank_of(ordered) == 1:
+        return _bucketize(g, x, ordered, out_int32, right)
+    is_before = (op.less_equal if right else op.less)(
+        op.expand_dims(cast(ordered, "float64"), -2), op.expand_dims(cast(x, "float64"), -1)
+    )
+    return op.sum(cast(is_before, g.dtype), [-1])
 
 
 @converts("_embedding_bag _embedding_bag_forward_only")

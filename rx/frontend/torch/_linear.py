@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
-from rx import op
+from rx import op, tir
+from rx.arith._normal import normal_form
 from rx.core._expr import Expr
+from rx.core._struct_info import ShapeStructInfo
 from rx.frontend.torch._elementwise import scaled
 from rx.frontend.torch._importer import Importer
+from rx.frontend.torch._layout import narrow
 from rx.frontend.torch._reduce import vector_norm
 from rx.frontend.torch._registry import converts
-from rx.frontend.torch._tensors import cast, dims_of
+from rx.frontend.torch._tensors import cast, constants, dims_of, dtype_of, rank_of
+from rx.ir._errors import UnsupportedError
 
 
 @converts("mm bmm matmul")
@@ -27,6 +32,29 @@ def _linear(g: Importer, x: Expr, weight: Expr, bias: Expr | None) -> Expr:
 def _addmm(g: Importer, bias: Expr, a: Expr, b: Expr, beta: Any, alpha: Any) -> Expr:
     result = scaled(op.matmul(a, b), alpha, g.dtype)
     return result if beta == 0 else op.add(result, scaled(bias, beta, g.dtype))
+
+
+@converts("_grouped_mm transformers.grouped_mm_fallback.default")
+def _grouped_matmul(g: Importer, x: Expr, weights: Expr, ends: Expr | None, *rest: Any) -> Expr:
+    """A mixture of experts: each run of rows, up to its end, has a matrix of its own."""
+    if (
+        ends is None
+        or (rank_of(x), rank_of(weights)) != (2, 3)
+        or any(isinstance(bias, Expr) for bias in rest)
+    ):
+        raise UnsupportedError("other than runs of rows without a bias")
+    (count,) = constants(dims_of(weights)[:1], "number of groups")
+    bounds: list[Any] = [tir.Var(f"{g.node.name}_end{i}", "int64") for i in range(count)]
+    g.block_builder.match_cast(
+        op.tensor_to_shape(cast(ends, "int64")), ShapeStructInfo(bounds), "ends"
+    )
+    bounds = [0, *map(normal_form, bounds)]
+    parts: list[Expr] = [
+        op.matmul(narrow(x, 0, start, end - start), op.squeeze(narrow(weights, 0, i, 1), [0]))
+        for i, (start, end) in enumerate(pairwise(bounds))
+    ]
+    rows, columns = g.dims
+    return cast(op.concat([*parts, op.zeros([rows - bounds[-1], columns], dtype_of(x))]), g.dtype)
 
 
 @converts("_cdist_forward")

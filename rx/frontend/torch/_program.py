@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
@@ -13,7 +14,7 @@ from rx.core._struct_info import PrimStructInfo, ShapeStructInfo, TensorStructIn
 from rx.frontend._clean_up import clean_up
 from rx.frontend._names import readable_name
 from rx.frontend._params import parameter_attrs
-from rx.frontend._unsupported import Unsupported
+from rx.frontend._unsupported import Unsupported, listed
 from rx.frontend.torch._decompose import decomposed
 from rx.frontend.torch._importer import Builder, Complex, CustomConverters, Importer, outputs_of
 from rx.frontend.torch._registry import FxNode
@@ -82,7 +83,13 @@ def from_exported_program(
 
 def _user_outputs(program: Any) -> list[Any]:
     """What the model returns, without the new values of the buffers and inputs that it changes."""
-    pairs = zip(outputs_of(program.graph_module), program.graph_signature.output_specs, strict=True)
+    specs = program.graph_signature.output_specs
+    if changed := [spec.target for spec in specs if spec.kind.name.endswith("_MUTATION")]:
+        message = (
+            f"the model changes {listed(changed)} in place, but the imported function will not"
+        )
+        warnings.warn(f"{message}; return the new values to keep them", stacklevel=3)
+    pairs = zip(outputs_of(program.graph_module), specs, strict=True)
     return [node for node, spec in pairs if spec.kind.name == "USER_OUTPUT"]
 
 

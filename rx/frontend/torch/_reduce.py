@@ -12,7 +12,9 @@ from rx.core._expr import Expr
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._layout import narrow
 from rx.frontend.torch._registry import converts
-from rx.frontend.torch._tensors import axis_of, cast, dims_of, rank_of
+from rx.frontend.torch._tensors import axis_of, cast, dims_of, rank_of, reshape
+from rx.ir._errors import UnsupportedError
+from rx.op._slicing import FAR_END
 
 
 def _axes(x: Expr, dims: Any) -> list[int] | None:
@@ -106,6 +108,30 @@ def _cumprod(g: Importer, x: Expr, dim: int) -> Expr:
     return op.cumprod(cast(x, g.dtype), dim) if rank_of(x) else cast(x, g.dtype)
 
 
+@converts("diff")
+def _diff(g: Importer, x: Expr, order: int, dim: int, before: Any, after: Any) -> Expr:
+    parts = [cast(part, g.dtype) for part in (before, x, after) if part is not None]
+    x, axis = g.emit(op.concat(parts, dim) if order and parts[1:] else x), axis_of(x, dim)
+    subtract = op.not_equal if g.dtype.is_bool else op.subtract
+    for _ in range(order):
+        later, earlier = (op.strided_slice(x, [axis], [a], [b]) for a, b in ((1, FAR_END), (0, -1)))
+        x = g.emit(subtract(later, earlier))
+    return x
+
+
+@converts("histc")
+def _histogram(g: Importer, x: Expr, bins: int, low: float, high: float) -> Expr:
+    if low == high:
+        raise UnsupportedError("without a range")
+    x = g.emit(op.flatten(x))
+    is_inside = g.emit(op.logical_and(op.greater_equal(x, low), op.less_equal(x, high)))
+    places = op.divide(op.multiply(op.subtract(x, low), bins), high - low)
+    places = cast(op.where(is_inside, op.minimum(places, bins - 1), 0), "int64")
+    return op.scatter_elements(
+        op.zeros([bins], g.dtype), places, cast(is_inside, g.dtype), 0, "add"
+    )
+
+
 @converts("sort sort.stable")
 def _sort(
     g: Importer, x: Expr, dim: int, descending: bool, stable: bool | None = None
@@ -113,6 +139,26 @@ def _sort(
     if rank_of(x) == 0:
         return x, cast(0, "int64")
     return op.sort(x, dim, descending), op.argsort(x, dim, descending, "int64")
+
+
+@converts("kthvalue")
+def _kth_value(g: Importer, x: Expr, k: Any, dim: int, keepdim: bool) -> list[Expr]:
+    parts = _sort(g, reshape(x, dims_of(x) or [1]), dim, False)
+    return [reshape(narrow(part, axis_of(x, dim), k - 1, 1), g.dims) for part in parts]
+
+
+@converts("median median.dim")
+def _median(g: Importer, x: Expr, dim: int | None = None, keepdim: bool = False) -> Any:
+    if dim is None:
+        return _median(g, g.emit(op.flatten(x)), 0)[0]
+    length = (dims_of(x) or [1])[dim]
+    value, place = _kth_value(g, x, (length + 1) // 2, dim, keepdim)
+    if not g.dtype.is_float:
+        return value, place
+    # NaN sorts last, and is the median of whatever holds it.
+    last, last_place = _kth_value(g, x, length, dim, keepdim)
+    is_nan = op.isnan(last)
+    return op.where(is_nan, last, value), op.where(is_nan, last_place, place)
 
 
 @converts("topk")

@@ -48,7 +48,7 @@ def converts_complex(names: str) -> Callable[[Converter], Converter]:
 
 
 def _full_name(name: str) -> str:
-    if name.startswith(("python.", "higher_order.")):
+    if name.startswith(("python.", "higher_order.", "transformers.")):
         return name
     return f"aten.{name}" if "." in name else f"aten.{name}.default"
 

@@ -12,6 +12,7 @@ from rx.core._expr import Expr
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._registry import FxNode, arguments_of, converts
 from rx.frontend.torch._tensors import (
+    cast,
     constants,
     dims_of,
     dtype_of,
@@ -22,7 +23,6 @@ from rx.frontend.torch._tensors import (
     windows,
     with_trailing_axes,
 )
-from rx.ir._errors import UnsupportedError
 
 
 def _per_axis(values: Any, rank: int) -> list[int]:
@@ -94,6 +94,18 @@ def _positions_of_maxima(g: Importer, x: Expr, window: list[list[int]]) -> Expr:
     return op.squeeze(op.gather_elements(candidates, best, -1), [-1])
 
 
+def _maxima_of_unequal_windows(x: Expr, axis: int, length: Any, count: Any) -> Expr:
+    """Each window repeats its last element, up to a size that none exceeds."""
+    if count == 1:
+        return op.max(x, [axis], keepdims=True)
+    first, last = (
+        with_trailing_axes(op.floor_divide(positions(count, length, at), cast(count, "int64")), 1)
+        for at in (0, length - 1)
+    )
+    places = op.minimum(op.add(first, positions(length // count + 2)), last)
+    return op.max(op.take(x, places, axis), [axis])
+
+
 def _register_pools(rank: int) -> None:
     max_pool, avg_pool, adaptive_avg_pool = (
         getattr(op.nn, f"{kind}_pool{rank}d") for kind in ("max", "avg", "adaptive_avg")
@@ -109,10 +121,12 @@ def _register_pools(rank: int) -> None:
         return maximum(g, x, *options), _positions_of_maxima(g, x, _window(rank, *options[:-1]))
 
     @converts(f"adaptive_max_pool{rank}d")
-    def adaptive_maximum(g: Importer, x: Expr, counts: list[int]) -> tuple[Expr, Expr]:
+    def adaptive_maximum(g: Importer, x: Expr, counts: list[int]) -> tuple[Expr, ...]:
         pairs = list(zip(dims_of(x)[-rank:], g.dims[-rank:], strict=True))
-        if any(length % count != 0 for length, count in pairs):
-            raise UnsupportedError("windows of unequal sizes")
+        if not all(isinstance(length, int) and length % count == 0 for length, count in pairs):
+            for axis, (length, count) in enumerate(pairs, -rank):
+                x = _maxima_of_unequal_windows(x, axis, length, count)
+            return (x,)
         size = [length // count for length, count in pairs]
         return maximum_with_indices(g, x, size, size, 0, 1, False)
 
@@ -174,7 +188,44 @@ _register_interpolation("bilinear", "linear")
 _register_interpolation("bicubic", "cubic")
 
 
-@converts("grid_sampler_2d")
+def _triangle(distance: Expr) -> Expr:
+    return op.nn.relu(op.subtract(1, distance))
+
+
+def _cubic(d: Any) -> Expr:
+    """Keys' kernel, with the parameter -0.5."""
+    near, far = (1.5 * d - 2.5) * d * d + 1, -0.5 * (((d - 5) * d + 8) * d - 4)
+    return op.where(op.less(d, 1), near, op.where(op.less(d, 2), far, 0))
+
+
+def _register_antialiasing(name: str, kernel: Callable[[Expr], Expr]) -> None:
+    @converts(f"_upsample_{name}2d_aa")
+    def convert(g: Importer, x: Expr, size: Any, align_corners: bool, *scales: Any) -> Expr:
+        """Resample each axis by a matrix, whose kernel widens as the image shrinks."""
+        for length, count, scale in zip(dims_of(x)[2:], g.dims[2:], scales, strict=True):
+            ratio: Any = length, count
+            if align_corners:
+                ratio = (length - 1, count - 1) if count != 1 else (0, 1)
+            elif scale:
+                ratio = 1, scale
+            step = g.emit(op.divide(*(cast(term, "float64") for term in ratio)))
+            pixels, centres = (op.add(cast(positions(n), "float64"), 0.5) for n in (length, count))
+            offsets = op.subtract(with_trailing_axes(pixels, 1), op.multiply(centres, step))
+            weights = g.emit(kernel(g.emit(op.abs(op.divide(offsets, op.maximum(step, 1))))))
+            weights = op.divide(weights, op.sum(weights, [0]))
+            x = op.matmul(permute(x, [0, 1, 3, 2]), cast(weights, g.dtype))
+        return x
+
+    @converts(f"_upsample_{name}2d_aa.vec")
+    def convert_listed(g: Importer, x: Expr, size: Any, align_corners: bool, scales: Any) -> Expr:
+        return convert(g, x, size, align_corners, *scales or (None, None))
+
+
+_register_antialiasing("bilinear", _triangle)
+_register_antialiasing("bicubic", _cubic)
+
+
+@converts("grid_sampler_2d grid_sampler_3d")
 def _grid_sample(
     g: Importer, x: Expr, grid: Expr, method: int, padding: int, align_corners: bool
 ) -> Expr:
@@ -182,7 +233,7 @@ def _grid_sample(
         x,
         grid,
         ("bilinear", "nearest", "bicubic")[method],
-        "NCHW",
+        "NCHW" if rank_of(x) == 4 else "NCDHW",
         ("zeros", "border", "reflection")[padding],
         align_corners,
     )
