@@ -143,7 +143,7 @@ def _not_booleans(builder: BlockBuilder, call: Any) -> bool:
     return call.args[0].struct_info.dtype not in ("", "bool")
 
 
-@_gap_in("mean power std variance")
+@_gap_in("mean std variance")
 def _integers(builder: BlockBuilder, call: Any) -> bool:
     return bool(call.args[0].struct_info.dtype.is_int)
 

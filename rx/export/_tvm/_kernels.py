@@ -1,15 +1,38 @@
-"""Kernels for a release without `tir_vars`, where a call's sizes are among its inputs."""
+"""Kernels' signatures, in the forms in which TVM can check their calls."""
 
 from __future__ import annotations
 
+from typing import Any
+
+from rx.arith._expr import FloorDiv, FloorMod, Max, Min, Var
 from rx.core._expr import Call, Function
 from rx.core._struct_info import TupleStructInfo
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
 from rx.ir._op import Op
-from rx.ir._walk import post_order
+from rx.ir._walk import post_order, rewrite
 from rx.printer._obstacles import Obstacles
 from rx.tir._function import PrimFunc
+
+
+def with_plain_sizes(kernel: PrimFunc) -> PrimFunc:
+    """With a new variable for each size of a parameter that is no polynomial.
+
+    TVM refuses a call unless it proves each size equal to the argument's, which it often cannot
+    where the two are written differently.
+    """
+
+    def plain(size: Any) -> Any:
+        parts = post_order(size)
+        is_hard = any(isinstance(part, (FloorDiv, FloorMod, Max, Min)) for part in parts)
+        return Var("size", size.dtype) if is_hard else size
+
+    shapes = {id(buffer): tuple(map(plain, buffer.shape)) for buffer in kernel.buffer_map.values()}
+
+    def resized(old: Any, new: Any) -> Any:
+        return new._replace(shape=shapes[id(old)]) if id(old) in shapes else new
+
+    return rewrite(kernel, resized)._replace(struct_info_=None)  # type: ignore[no-any-return]
 
 
 def is_kernel_call(call: Call) -> bool:
@@ -27,6 +50,7 @@ def _moved_outputs(call: Call) -> range:
 
 
 def with_sizes_before_outputs(mod: IRModule, obstacles: Obstacles) -> IRModule:
+    """For a release without `tir_vars`, where a call's sizes are among its inputs."""
     moves: dict[str, range] = {}
     functions = (f for f in mod.by_name.values() if isinstance(f, Function))
     for call in (n for f in functions for n in post_order(f) if isinstance(n, Call)):

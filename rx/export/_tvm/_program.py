@@ -6,13 +6,14 @@ from typing import Any
 
 from rx.core._expr import Function
 from rx.export._tvm._function import Lowerer
-from rx.export._tvm._kernels import with_sizes_before_outputs
+from rx.export._tvm._kernels import with_plain_sizes, with_sizes_before_outputs
 from rx.ir._device import VDevice
 from rx.ir._module import IRModule
 from rx.ir._walk import post_order
 from rx.printer._dialect import Dialect
 from rx.printer._literal import is_name
 from rx.printer._obstacles import Obstacles
+from rx.tir._function import PrimFunc
 
 
 def _with_devices_declared(mod: IRModule) -> IRModule:
@@ -42,6 +43,9 @@ def lower_for_tvm(node: Any, dialect: Dialect) -> Any:
         if isinstance(function, Function):
             lowerer.builder_.update_func(var, lowerer.visit_expr(function))
     mod = lowerer.builder_.get()
+    for name, kernel in list(mod.by_name.items()):
+        if isinstance(kernel, PrimFunc):
+            mod[name] = with_plain_sizes(kernel)
     if not dialect.has_struct_info:
         mod = with_sizes_before_outputs(mod, obstacles)
     obstacles.raise_if_any(f"{dialect.title} cannot read this program")
