@@ -197,6 +197,23 @@ def test_branches(flag):
     assert operators(decided) == (["concat", "exp"] if flag else ["negative", "abs"])
 
 
+def test_a_branch_that_squeezes_the_first_row_leaves_a_rank():
+    model = parse(
+        """g (float[n, 4] x) => (float[4] y) {
+            row = Slice(x, zero, one)
+            length = Shape<end = 1>(row)
+            is_one = Equal(length, one)
+            y = If(is_one) <
+                then_branch = yes () => (float[] p) { p = Squeeze(row, zero) },
+                else_branch = no () => (float[] q) { q = Identity(row) }
+            >
+        }""",
+        zero=[0],
+        one=[1],
+    )
+    assert operators(assert_matches_runtime(model, X)) == ["strided_slice", "squeeze"]
+
+
 UNKNOWN = """g (float[n, 4] x) => (float[n, 4] y) {
     a = local.Scale<by = 3.0>(x)
     b = local.Scale<by = 2.0>(a)

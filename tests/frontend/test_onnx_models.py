@@ -24,15 +24,14 @@ def round_trip(case, path, exporter):
     return mod
 
 
-# The exporter that is built on `torch.export` takes seconds even for a tiny model.
-@pytest.mark.parametrize(
-    ("name", "exporter"), [*((name, "torchscript") for name in models.NAMES), ("vit", "dynamo")]
-)
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+@pytest.mark.parametrize("name", models.NAMES)
 def test_small(name, exporter, tmp_path):
     case = models.small(name)
     mod = round_trip(case, tmp_path / "model.onnx", exporter)
     assert [param.name_hint for param in mod["main"].params] == case.input_names
-    assert mod["main"].ret_struct_info.shape[0].name == "batch"
+    sizes = [str(dim) for dim in mod["main"].ret_struct_info.shape if not hasattr(dim, "value")]
+    assert sizes == list(case.dynamic_axes[case.input_names[0]].values())
     assert not {"shape_of", "tensor_to_shape", "dynamic_strided_slice"} & set(operators(mod))
 
 
@@ -40,4 +39,6 @@ def test_small(name, exporter, tmp_path):
 @pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
 @pytest.mark.parametrize("name", models.PRETRAINED)
 def test_pretrained(name, exporter, tmp_path):
+    if (name, exporter) == ("llama", "dynamo"):
+        pytest.skip("PyTorch takes many minutes to write it")
     round_trip(models.pretrained(name), tmp_path / "model.onnx", exporter)

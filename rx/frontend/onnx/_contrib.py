@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from rx import op
+from rx.arith._poly import Dim
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._normalization import layer_norm, rms_norm
 from rx.frontend.onnx._quantization import matmul_integer
@@ -103,7 +106,7 @@ def attention(
     if past is not None:
         raise UnsupportedError("a cache")
     batch, length, _ = g.dims(x)
-    widths = qkv_hidden_sizes or [g.dims(weight)[1] // 3] * 3
+    widths: Sequence[Dim] = qkv_hidden_sizes or [g.dims(weight)[1] // 3] * 3
     parts = pieces(g, _total(g, op.matmul(x, weight), bias), widths, 2)
     query, key, value = (
         op.reshape(part, [batch, length, num_heads, width // num_heads])

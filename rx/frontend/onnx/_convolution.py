@@ -114,7 +114,7 @@ def conv_transpose(
     extra = output_padding or [0] * rank
     if output_shape or auto_pad.startswith("SAME"):
         axes = list(zip(lengths, window.strides, window.spans, extra, strict=True))
-        wanted = output_shape[-rank:] or [n * stride for n, stride, _, _ in axes]
+        wanted: Sequence[Dim] = output_shape[-rank:] or [n * stride for n, stride, _, _ in axes]
         full = [(n - 1) * stride + span + more for n, stride, span, more in axes]
         totals = [have - want for have, want in zip(full, wanted, strict=True)]
         widths = _halves([dim_max(total, 0) for total in totals], auto_pad)

@@ -16,7 +16,7 @@ from rx.core._builder import BlockBuilder
 from rx.core._convert import const
 from rx.core._expr import Call, Constant, Expr, SeqExpr, ShapeExpr, Tuple, TupleGetItem, Var
 from rx.core._struct_info import ShapeStructInfo, TensorStructInfo
-from rx.frontend.onnx._folding import folded
+from rx.frontend.onnx._folding import folded, truth_unless_empty
 from rx.frontend.onnx._registry import Value
 from rx.ir._dtype import DataType
 from rx.ir._errors import BoundsError, KindError, UnsupportedError
@@ -188,6 +188,11 @@ class Emitter:
         if (known := self.numbers(condition)) is not None:
             return then() if known[0] else otherwise()
         result = self.choice(condition, then, otherwise)
+        if getattr(result.struct_info, "ndim", 0) < 0:
+            # This is how PyTorch squeezes an axis such as min(n, 1).
+            usual = truth_unless_empty(self.emit(condition), self.builder)
+            if usual is not None:
+                return then() if usual else otherwise()
         fields = getattr(result.struct_info, "fields", None)
         return result if fields is None else tuple(result[i] for i in range(len(fields)))
 

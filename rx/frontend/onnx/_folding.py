@@ -94,11 +94,7 @@ def _elementwise(call: Call, builder: BlockBuilder) -> Array | None:
     name, facts = call.op.name, builder._scope.facts
     if name not in _COMPARISONS and name not in _ARITHMETIC and name not in _TRUNCATING:
         return None
-    operands = [
-        np.asarray(arg.data) if isinstance(arg, Constant) else contents_of(arg, builder)
-        for arg in call.args
-    ]
-    if any(operand is None for operand in operands):
+    if (operands := _exact_operands(call, builder)) is None:
         return None
 
     def element(*values: Any) -> Any:
@@ -109,10 +105,30 @@ def _elementwise(call: Call, builder: BlockBuilder) -> Array | None:
         is_plain = values[1] != 0 and all(facts.proves(value >= 0) for value in values)
         return _TRUNCATING[name](*values) if is_plain else None
 
-    if any(operand.dtype.kind not in "Obiu" for operand in operands):
-        return None
     result = np.asarray(np.frompyfunc(element, len(operands), 1)(*operands), object)
     return None if any(value is None for value in result.flat) else result
+
+
+def _exact_operands(call: Call, builder: BlockBuilder) -> list[Array] | None:
+    operands = [
+        np.asarray(arg.data) if isinstance(arg, Constant) else contents_of(arg, builder)
+        for arg in call.args
+    ]
+    is_exact = all(operand is not None and operand.dtype.kind in "Obiu" for operand in operands)
+    return operands if is_exact else None
+
+
+def truth_unless_empty(condition: Expr, builder: BlockBuilder) -> bool | None:
+    """What a comparison of two sizes gives whenever every symbolic size is positive."""
+    call = builder.lookup_binding(condition)
+    if not isinstance(call, Call) or getattr(call.op, "name", "") not in _COMPARISONS:
+        return None
+    if (operands := _exact_operands(call, builder)) is None:
+        return None
+    claim = _COMPARISONS[call.op.name](*(operand.item() for operand in operands))
+    if builder._scope.facts.refutes(claim):
+        return False
+    return True if builder._scope.facts.refutes(negate(claim)) else None
 
 
 def _decided(claim: Claim, facts: Facts) -> bool | None:

@@ -186,9 +186,8 @@ def pad(
     if widths and number and (mode == "constant" or min(widths) >= 0):
         return op.nn.pad(x, widths, _PAD_MODES[mode], float(number[0]))
     for axis in range(rank):
-        x = padded_axis(
-            g, x, axis, *(op.take(w, g.tensor(axis), 0) for w in (before, after)), mode, fill
-        )
+        low, high = (op.take(side, g.tensor(axis), 0) for side in (before, after))
+        x = padded_axis(g, x, axis, low, high, mode, fill)
     return x
 
 
