@@ -57,7 +57,7 @@ def test_names_come_from_the_model_and_sizes_leave_no_code():
     assert (batch.name, seq.name) == ("batch", "seq")
     assert main.ret_struct_info == rx.TensorStructInfo([batch * seq, 2], "float32")
     (block,) = main.body.blocks
-    names = {binding.var.name_hint for binding in block.bindings}
+    names = {var.name_hint for var in rx.analysis.used_vars(main.body)}
     assert {"layers_0_weight", "layers_0", "layers_1", "layers_2_bias", "offset"} <= names
     operators = {b.value.op.name for b in block.bindings if isinstance(b.value, rx.Call)}
     assert operators == {f"relax.{n}" for n in "reshape permute_dims matmul add nn.relu".split()}

@@ -135,7 +135,7 @@ def _transformed(g: Importer, x: Any, axis: int, length: Any, sign: int, scaling
     rows, columns = dims_of(parts[0])[axis], g.dims[axis]
     period = g.emit(cast(length, g.dtype))
     # Whole turns go first, in integers, so that the angles keep their precision.
-    steps = op.multiply(with_trailing_axes(positions(rows), 1), positions(columns))
+    steps: Expr = op.multiply(with_trailing_axes(positions(rows), 1), positions(columns))
     steps = cast(op.floor_mod(steps, cast(length, "int64")), g.dtype)
     angles = g.emit(op.multiply(steps, op.divide(sign * 2 * math.pi, period)))
     matrix = _polar(g, g.emit(op.power(period, -scaling / 2)), angles)
@@ -167,7 +167,8 @@ def _fft_to_real(g: Importer, x: Complex, axes: list[int], scaling: int, length:
     # Each frequency stands for its mirror image too, unless it is its own.
     count = length // 2 + 1
     has_mirror = cast(op.floor_mod(positions(count, 2), cast(length, "int64")), "bool")
-    weights = op.add(cast(has_mirror, g.dtype), 1)
-    weights = g.emit(with_trailing_axes(weights, len(g.dims) - last - 1))
+    weights = g.emit(
+        with_trailing_axes(op.add(cast(has_mirror, g.dtype), 1), len(g.dims) - last - 1)
+    )
     x = Complex(*(op.multiply(narrow(part, last, 0, count), weights) for part in x))
     return _transformed(g, x, last, length, 1, scaling).real

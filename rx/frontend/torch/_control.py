@@ -28,8 +28,8 @@ def _cond(g: Importer, predicate: Any, if_true: Any, if_false: Any, operands: li
         results = g.convert_nested(module, operands)
         return Tuple([op.null_value() if result is FAILED else result for result in results])
 
-    arms = (g.block_builder.branch(partial(arm, module)) for module in (if_true, if_false))
-    return If(g.emit(reshape(cast(predicate, "bool"), [])), *arms)
+    then, otherwise = (g.block_builder.branch(partial(arm, each)) for each in (if_true, if_false))
+    return If(g.emit(reshape(cast(predicate, "bool"), [])), then, otherwise)
 
 
 @converts("higher_order.wrap_with_set_grad_enabled")

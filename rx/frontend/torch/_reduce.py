@@ -125,7 +125,7 @@ def _histogram(g: Importer, x: Expr, bins: int, low: float, high: float) -> Expr
         raise UnsupportedError("without a range")
     x = g.emit(op.flatten(x))
     is_inside = g.emit(op.logical_and(op.greater_equal(x, low), op.less_equal(x, high)))
-    places = op.divide(op.multiply(op.subtract(x, low), bins), high - low)
+    places: Expr = op.divide(op.multiply(op.subtract(x, low), bins), high - low)
     places = cast(op.where(is_inside, op.minimum(places, bins - 1), 0), "int64")
     return op.scatter_elements(
         op.zeros([bins], g.dtype), places, cast(is_inside, g.dtype), 0, "add"
