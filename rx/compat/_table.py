@@ -160,11 +160,10 @@ IMPORTABLE = frozenset(
     f"tvm.{name}"
     for name in """
         contrib.cblas contrib.cc contrib.cublas contrib.cudnn contrib.cutlass contrib.dnnl
-        contrib.mkl contrib.nvcc contrib.pickle_memoize contrib.popen_pool ir.utils s_tir.dlight
-        script.highlight script.printer support.nvcc ir.supply relax.distributed relax.exec_builder
-        relax.frontend.nn relax.op.ccl relax.op.grad relax.op.vision
-        relax.testing.transform relax.training rpc
-        s_tir.transform support.cc support.popen_pool tir.transform tirx.layout tirx.transform
-        topi.testing
+        contrib.mkl contrib.nvcc contrib.pickle_memoize contrib.popen_pool ir.supply ir.utils
+        relax.distributed relax.exec_builder relax.frontend.nn relax.op.ccl relax.op.grad
+        relax.op.vision relax.testing.transform relax.training rpc s_tir.dlight s_tir.transform
+        script.highlight script.printer support.cc support.nvcc support.popen_pool tir.transform
+        tirx.layout tirx.transform topi.testing
     """.split()
 )

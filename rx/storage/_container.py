@@ -50,14 +50,6 @@ def _stored_form(tensor: Tensor) -> Array:
     return array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}")
 
 
-def _opened(path: str) -> Any:
-    """Mapped pages would stay resident beside the copy of each tensor, so plain reads are best."""
-    try:
-        return safe_open(path, framework="numpy", backend="pread")
-    except TypeError:  # Older releases can only map the file.
-        return safe_open(path, framework="numpy")
-
-
 class Container:
     """An open file. It stays readable if a later save replaces it."""
 
@@ -66,7 +58,8 @@ class Container:
         with open(self.path, "rb"):  # For Python's own errors, which name the file.
             pass
         try:
-            self._file: Any = _opened(self.path)
+            # Mapped pages would stay resident beside the copy of each tensor.
+            self._file: Any = safe_open(self.path, framework="numpy", backend="pread")
         except (SafetensorError, OSError) as error:
             raise ArgumentError(f"{self.path} is damaged, or is no saved module: {error}") from None
         text = (self._file.metadata() or {}).get(_MANIFEST)
