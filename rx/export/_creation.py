@@ -20,7 +20,6 @@ converts("ones")(lambda g, shape, *, result: filled(g, shape, 1, result.dtype))
 converts("full_like")(lambda g, x, value, *, result: filled(g, x.shape, value, result.dtype))
 converts("zeros_like")(lambda g, x, *, result: filled(g, x.shape, 0, result.dtype))
 converts("ones_like")(lambda g, x, *, result: filled(g, x.shape, 1, result.dtype))
-converts("eye_like")(lambda g, x, k: _eye(g, x.size(0), x.size(1), k))
 converts("tril")(lambda g, x, k: g.op("Trilu", x, k.cast("int64"), upper=0))
 converts("triu")(lambda g, x, k: g.op("Trilu", x, k.cast("int64"), upper=1))
 
@@ -29,6 +28,9 @@ converts("triu")(lambda g, x, k: g.op("Trilu", x, k.cast("int64"), upper=1))
 def _eye(g: Graph, *scalars: Value) -> Value:
     rows, columns, k = (scalar.cast("int64") for scalar in scalars)
     return (g.arange(rows) + k).unsqueeze(1).equals(g.arange(columns))
+
+
+converts("eye_like")(lambda g, x, k: _eye(g, x.size(0), x.size(1), k))
 
 
 @converts("arange")

@@ -84,7 +84,7 @@ class Value:
         if self.dtype.is_float:
             return self.graph.op("Floor", quotient)
         was_rounded_up = ~(self % other).equals(self - quotient * other)
-        return quotient - was_rounded_up.cast(self.dtype)
+        return self.graph.op("Sub", quotient, was_rounded_up.cast(self.dtype))
 
     @property
     def ndim(self) -> int:
@@ -210,7 +210,7 @@ class Graph:
         if stand_in := _STAND_INS.get((op_type, dtype)):
             converted = (x.cast(stand_in) if x and x.dtype == dtype else x for x in inputs)
             return self.op(op_type, *converted, **attrs).cast(dtype)
-        arrays = [x and x.data for x in inputs]
+        arrays: list[Any] = [x and x.data for x in inputs]
         if op_type in _FOLDS and all(x is not None and x.size <= _MOST_FOLDED for x in arrays):
             with np.errstate(all="ignore"):
                 return self.constant(_FOLDS[op_type](*arrays, **attrs))

@@ -130,7 +130,7 @@ def _restore(document: dict[str, Any]) -> Any:
         if kind is None:
             raise ArgumentError(f"the JSON holds a {name!r}, which is no kind of node")
         state = {slot: decode(value) for slot, value in slots.items()}
-        for slot, accepts in slot_checks(kind).items():
+        for slot, accepts in slot_checks(kind).items():  # type: ignore[arg-type]
             if not accepts(state.get(slot)):
                 found = type(state.get(slot)).__name__
                 raise ArgumentError(f"the JSON is damaged: a {found} is the `{slot}` of a {name}")

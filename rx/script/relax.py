@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     # isort: off
     # `rx.op` has these two names too. mypy keeps the first meaning, and pyright the last.
-    from rx.op import *  # type: ignore[assignment]
+    from rx.op import *  # type: ignore[assignment, has-type, unused-ignore]
     from rx.script._annotations import Shape as Shape, Tensor as Tensor
 
 _own, _own_names = facade(

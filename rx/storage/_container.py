@@ -53,13 +53,15 @@ def _stored_form(tensor: Tensor) -> Array:
 class Container:
     """An open file. It stays readable if a later save replaces it."""
 
+    _file: Any
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
         with open(self.path, "rb"):  # For Python's own errors, which name the file.
             pass
         try:
             # Mapped pages would stay resident beside the copy of each tensor.
-            self._file: Any = safe_open(self.path, framework="numpy", backend="pread")
+            self._file = safe_open(self.path, framework="numpy", backend="pread")
         except (SafetensorError, OSError) as error:
             raise ArgumentError(f"{self.path} is damaged, or is no saved module: {error}") from None
         text = (self._file.metadata() or {}).get(_MANIFEST)

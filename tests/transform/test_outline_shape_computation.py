@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 from support import corpus
 
 import rx
