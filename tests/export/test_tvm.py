@@ -75,7 +75,8 @@ def test_unknown_dimensions_get_names(dialect):
     [
         ("R.take(x, R.const([0, 1]), axis=1)", 'mode="fast"'),
         ("R.take(x, R.const([0, -1]), axis=1)", 'mode="wrap"'),
-        ("R.strided_slice(x, [0], [0], [n])", "R.strided_slice("),
+        ("R.strided_slice(x, [0], [0], [2**63 - 1])", "(R.prim_value(n),), assume_inbound=True)"),
+        ("R.strided_slice(x, [0], [0], [2])", "R.call_tir("),
         ("R.strided_slice(x, [1], [3], [1])", "R.call_tir("),
         ("R.gather_elements(x, R.const([[0]]), axis=1)", "R.gather_elements("),
         ("R.gather_elements(x, R.const([[-1]]), axis=1)", "R.call_tir("),

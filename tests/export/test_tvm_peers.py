@@ -78,3 +78,12 @@ def test_constants(peer, dtype, count):
         parse("return data", data=rx.const(data)).with_attr("global_symbol", "main"), X
     )
     np.testing.assert_array_equal(actual, data, strict=True)
+
+
+def test_slices_of_a_symbolic_size_still_combine(peer):
+    body = """
+        y = R.concat([R.ones((1, 4), "float32"), x])
+        return R.strided_slice(y, [0], [1], [2**63 - 1]) - R.strided_slice(y, [-2], [0], [-1])
+    """
+    actual = peer.run(parse(body).with_attr("global_symbol", "main"), X)
+    np.testing.assert_array_equal(actual, np.diff(X, axis=0, prepend=1))

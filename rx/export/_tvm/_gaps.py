@@ -32,18 +32,18 @@ def falls_in_gap(builder: BlockBuilder, call: Any) -> bool:
     return any(test(builder, call) for test in _tests.get(call.op.name, ()))
 
 
-def _dims(value: Expr) -> Any:
+def known_dims(value: Expr) -> Any:
     """The dimensions, if there is an expression for each."""
     dims = value.struct_info._normal_dims()  # type: ignore[attr-defined]
     return None if dims is None or None in dims else dims
 
 
-def _integer(scalar: Any) -> Any:
+def known_integer(scalar: Any) -> Any:
     value = scalar.struct_info.value
     return None if value is None or value.dtype.is_float else normal_form(value)
 
 
-def _ascends(builder: BlockBuilder, *values: Any) -> bool:
+def ascends(builder: BlockBuilder, *values: Any) -> bool:
     facts = builder._scope.facts
     return None not in values and all(facts.proves(a <= b) for a, b in pairwise(values))
 
@@ -72,38 +72,19 @@ def _sizes_may_differ(builder: BlockBuilder, call: Any) -> bool:
     return bool(unproved_agreements(builder, call))
 
 
-@_gap_in("strided_slice")
-def _unusual_slice(builder: BlockBuilder, call: Any) -> bool:
-    """TVM gives a negative size to a slice that ends before it begins."""
-    x, *bounds = call.args
-    dims, sliced = _dims(x), _dims(call)
-    if dims is None:
-        return False
-    if not all(isinstance(bound, Tuple) for bound in bounds):
-        return True
-    for axis, begin, end, *step in zip(*(map(_integer, b.fields) for b in bounds), strict=True):
-        if all(isinstance(value, int) for value in (dims[axis], begin, end, *step)):
-            is_trusted = call.attrs.assume_inbound and min(begin, end) < 0
-            if is_trusted or (sliced is not None and sliced[axis] == 0):
-                return True
-        elif axis < 0 or not (_ascends(builder, 1, *step) and _ascends(builder, 0, begin, end)):
-            return True
-    return False
-
-
 @_gap_in("slice_scatter")
 def _unusual_scatter(builder: BlockBuilder, call: Any) -> bool:
-    dims, (begin, end, step) = _dims(call.args[0]), map(_integer, call.args[2:])
+    dims, (begin, end, step) = known_dims(call.args[0]), map(known_integer, call.args[2:])
     size = dims and dims[call.attrs.axis]
-    return not (_ascends(builder, 0, begin, end, size) and _ascends(builder, 1, step))
+    return not (ascends(builder, 0, begin, end, size) and ascends(builder, 1, step))
 
 
 @_gap_in("arange")
 def _descending_range(builder: BlockBuilder, call: Any) -> bool:
-    start, end, step = bounds = list(map(_integer, call.args))
+    start, end, step = bounds = list(map(known_integer, call.args))
     if None in bounds:
-        return _dims(call) == (0,)
-    return not (_ascends(builder, start, end) and _ascends(builder, 1, step))
+        return bool(known_dims(call) == (0,))
+    return not (ascends(builder, start, end) and ascends(builder, 1, step))
 
 
 @_gap_in("split")
@@ -115,12 +96,12 @@ def _unsorted_cuts(builder: BlockBuilder, call: Any) -> bool:
 @_gap_in("reshape")
 def _empty_shape(builder: BlockBuilder, call: Any) -> bool:
     """To TVM a 0 means "as before"."""
-    return 0 in (_dims(call) or ())
+    return 0 in (known_dims(call) or ())
 
 
 @_gap_in("nn.adaptive_avg_pool2d nn.adaptive_avg_pool3d")
 def _uneven_windows(builder: BlockBuilder, call: Any) -> bool:
-    dims, sizes, layout = _dims(call.args[0]), call.attrs.output_size, call.attrs.layout
+    dims, sizes, layout = known_dims(call.args[0]), call.attrs.output_size, call.attrs.layout
     if dims is None or sizes is None or len(dims) != len(layout):
         return False
     lengths = (dims[layout.index(axis)] for axis in "DHW"[-len(sizes) :])
@@ -134,8 +115,8 @@ def _ignored_flags(builder: BlockBuilder, call: Any) -> bool:
 
 @_gap_in("nn.attention nn.attention_bias")
 def _more_queries_than_keys(builder: BlockBuilder, call: Any) -> bool:
-    query, key = map(_dims, call.args[:2])
-    return call.attrs.causal_mask == "BottomRight" and not _ascends(builder, query[1], key[1])
+    query, key = map(known_dims, call.args[:2])
+    return call.attrs.causal_mask == "BottomRight" and not ascends(builder, query[1], key[1])
 
 
 @_gap_in("logical_and logical_not logical_or logical_xor")

@@ -18,6 +18,7 @@ from rx.core._struct_info import (
     keep_if_same,
 )
 from rx.export._tvm._gaps import falls_in_gap, may_be_negative
+from rx.export._tvm._slices import plain_slice
 from rx.ir._op import Op
 from rx.op._define import display_name
 from rx.op._lowering import with_named_sizes
@@ -173,8 +174,14 @@ def _tile(builder: BlockBuilder, call: Any) -> Any:
 @_replaces("take")
 def _take(builder: BlockBuilder, call: Any) -> Any:
     if call.attrs.mode == "fast" and may_be_negative(call.args[1]):
-        return op.take(*call.args, axis=call.attrs.axis, mode="wrap")
+        return op.take(call.args[0], call.args[1], call.attrs.axis, "wrap")
     return call
+
+
+@_replaces("strided_slice")
+def _strided_slice(builder: BlockBuilder, call: Any) -> Expr:
+    plain = plain_slice(builder, call)
+    return _as_kernel(builder, call) if plain is None else plain
 
 
 @_replaces("reshape")
