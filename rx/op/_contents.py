@@ -6,8 +6,10 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from rx._lazy import np
+from rx.arith._condition import dims_equal, negate
+from rx.arith._facts import Facts
 from rx.arith._normal import normal_form
-from rx.arith._poly import unknown_dim
+from rx.arith._poly import Dim, unknown_dim
 from rx.core._expr import Call, Constant, Expr, Tuple, TupleGetItem, Var
 from rx.core._struct_info import PrimStructInfo, ShapeStructInfo, TensorStructInfo
 from rx.ir._op import Op
@@ -30,15 +32,40 @@ def contents_of(expr: Expr, builder: BlockBuilder) -> Any:
             value = builder.lookup_binding(node)
             return () if value is None else (value,)
         if isinstance(node, Call):
-            return node.args if type(node.op) is Op and node.op.has_attr("FContents") else ()
+            return node.args if _is_followed(node) else ()
         if isinstance(node, TupleGetItem):
             return (node.tuple_value,)
         return node.fields if isinstance(node, Tuple) else ()
 
     for node in post_order(expr, sources):
         if id(node) not in known:
-            known[id(node)] = _compute(node, [known[id(s)][0] for s in sources(node)]), node
+            operands = [known[id(source)][0] for source in sources(node)]
+            known[id(node)] = _compute(node, operands, builder), node
     return known[id(expr)][0]
+
+
+def _is_mask(node: Expr) -> bool:
+    return getattr(node.struct_info_, "dtype", "") == "bool"
+
+
+def _is_followed(call: Call) -> bool:
+    if type(call.op) is not Op:
+        return False
+    # Exporters write `where(shape == -1, 1, shape)`. Arithmetic on booleans is not that of sizes.
+    return call.op.name == "relax.equal" if _is_mask(call) else call.op.has_attr("FContents")
+
+
+def _equality(a: Any, b: Any, builder: BlockBuilder) -> Any:
+    """1 where two arrays are surely equal and 0 where surely not, unless one pair may be either."""
+    # The answer is kept, so it must not rest on what holds only in the current branch.
+    facts = Facts(builder._scope.facts._is_size)
+
+    def decide(x: Dim, y: Dim) -> int | None:
+        claim = dims_equal(x, y)
+        return 1 if facts.proves(claim) else 0 if facts.proves(negate(claim)) else None
+
+    decided = np.asarray(np.frompyfunc(decide, 2, 1)(a, b), object)
+    return None if None in decided.flat else decided
 
 
 def _may_hold_dims(node: Expr) -> bool:
@@ -47,11 +74,11 @@ def _may_hold_dims(node: Expr) -> bool:
         return not isinstance(sinfo, (ShapeStructInfo, PrimStructInfo))
     dims: Any = sinfo._normal_dims()
     is_static = dims is not None and all(type(dim) is int for dim in dims)
-    is_wide = sinfo.dtype in ("int32", "int64")  # Arithmetic in other types may wrap around.
+    is_wide = sinfo.dtype in ("bool", "int32", "int64")  # Narrower integers may wrap around.
     return is_wide and is_static and prod(dims) <= _MOST_ELEMENTS
 
 
-def _compute(node: Expr, sources: list[Any]) -> Any:
+def _compute(node: Expr, sources: list[Any], builder: BlockBuilder) -> Any:
     sinfo = node.struct_info_
     if isinstance(sinfo, ShapeStructInfo):
         dims = sinfo._normal_dims()
@@ -60,9 +87,15 @@ def _compute(node: Expr, sources: list[Any]) -> Any:
         is_known = sinfo.value is not None and not sinfo.dtype.is_float
         return normal_form(sinfo.value) if is_known else None  # type: ignore[arg-type]
     if isinstance(node, Constant):
-        return np.asarray(node.data).astype(object) if _may_hold_dims(node) else None
+        return (
+            np.asarray(node.data).astype(object)
+            if _may_hold_dims(node) and not _is_mask(node)
+            else None
+        )
     if not sources or any(source is None for source in sources):
         return None
+    if isinstance(node, Call) and _is_mask(node):
+        return _equality(sources[0], sources[1], builder)
     if isinstance(node, Call):
         result = node.op.get_attr("FContents")(node, sources)
         is_tensor = result is not None and isinstance(sinfo, TensorStructInfo)

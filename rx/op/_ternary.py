@@ -29,6 +29,7 @@ def _infer_where(ctx: Context, condition: Tensor, x1: Tensor, x2: Tensor) -> Str
     infer=_infer_where,
     run=lambda condition, a, b: np.where(condition, a, b),
     lower=lambda condition, a, b: topi.where(condition, a, b),
+    contents=lambda condition, a, b: np.where(condition.astype(bool), a, b),
     fusion=Fusion.BROADCAST,
 )
 def where(condition: Expr, x1: Expr | float, x2: Expr | float) -> Call:

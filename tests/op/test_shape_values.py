@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support.scripts import parse
 
 import rx
 from rx.core._builder import known_struct_info
@@ -144,3 +145,15 @@ def test_a_false_shape_is_an_error_at_its_line_when_it_runs():
     assert main(np.zeros(3, "float32"), (3,))[1] == (3,)
     with pytest.raises(ValueError, match=r"(?s)3 and 4.*paired = R.with_shape"):
         main(np.zeros(3, "float32"), (4,))
+
+
+@pytest.mark.parametrize(("compared", "is_known"), [(-1, True), (3, False)])
+def test_a_choice_between_sizes_is_followed_if_it_is_certain(compared, is_known):
+    body = f"""
+        sizes = R.concat([R.shape_to_tensor(R.shape_of(x)), R.const([-1], "int64")])
+        chosen = R.where(R.equal(sizes, {compared}), R.const(1, "int64"), sizes)
+        return R.ones(R.tensor_to_shape(chosen), "int8")
+    """
+    function = parse(body)
+    n = function.params[0].struct_info.dims[0]
+    assert function.ret_struct_info == R.Tensor((n, 4, 1) if is_known else ["?"] * 3, "int8")
