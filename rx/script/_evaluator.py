@@ -182,6 +182,8 @@ class Evaluator:
     def undefined(self, name: str) -> Any:
         known = [known for scope in self.scopes for known in scope if known.isidentifier()]
         remedy = suggest(name, known) or f"if it is a size, declare it: `{name} = T.int64()`"
+        if name == "metadata":
+            remedy = "TVM left out the constants: print the script with `show_meta=True`"
         raise UnknownNameError(f"`{name}` is not defined", remedy)
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:

@@ -120,3 +120,8 @@ def test_all_that_cannot_be_written_is_named_at_once(dialect):
 def test_an_unknown_dialect_lists_the_known_ones():
     with pytest.raises(rx.ArgumentError, match="tvm-0.27"):
         text("return x", "tvm")
+
+
+def test_a_script_without_its_constants_says_how_to_get_them():
+    with pytest.raises(rx.UnknownNameError, match="show_meta=True"):
+        parse('return x + metadata["relax.expr.Constant"][0]')
