@@ -451,6 +451,8 @@ class Let(PrimExpr):
     def __init__(
         self, var: Var, value: ScalarLike, body: ScalarLike, span: Span | None = None
     ) -> None:
+        if not isinstance(var, Var):
+            raise KindError(f"`Let` binds a variable, not a {type(var).__name__}")
         body = _build.convert(body)
         value = _build.cast(var.dtype, value)
         self._init(dtype=body.dtype, var=var, value=value, body=body, span=span)

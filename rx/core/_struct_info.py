@@ -149,6 +149,10 @@ class _Shaped(StructInfo):
     dims: Dims | None  # None if the rank is unknown
     _extents: tuple[Dim | None, ...] | None
 
+    def _derive(self) -> None:
+        if self.ndim != (-1 if self.dims is None else len(self.dims)):
+            raise ArgumentError(f"`dims` does not go with ndim={self.ndim}")
+
     def _normal_dims(self) -> tuple[Dim | None, ...] | None:
         if self._extents is None and self.dims is not None:
             extents = tuple(None if dim is None else normal_form(dim) for dim in self.dims)

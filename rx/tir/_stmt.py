@@ -226,6 +226,10 @@ class For(Stmt):
             span=span,
         )
 
+    def _derive(self) -> None:
+        if not 0 <= self.kind < len(ForKind):
+            raise ArgumentError(f"a loop's `kind` cannot be {self.kind}", "use a `ForKind`")
+
 
 class MatchBufferRegion(Node):
     """A buffer that is a view of a region of another."""

@@ -68,6 +68,11 @@ def test_a_name_must_be_a_string(statement):
         from_source(kernel(statement))
 
 
+def test_only_a_variable_can_be_bound():
+    with pytest.raises(rx.KindError, match="binds a variable"):
+        from_source(kernel("A[0] = T.Let(1, where={A: 2})"))
+
+
 def test_a_stray_argument_does_not_become_a_span():
     with pytest.raises(rx.KindError, match="too many arguments"):
         from_source(graph("y = R.TupleGetItem(R.tuple(x, x), 1, 0)"))
@@ -83,6 +88,8 @@ def test_a_stray_argument_does_not_become_a_span():
         ("core.Var", "vid", {"id": [0, None]}),
         ("core.Function", "body", {"object": 0}),
         ("ir.IRModule", "by_name", {"dict": [["main", 1]]}),
+        ("tir.For", "kind", 9),
+        ("core.TensorStructInfo", "dims", None),
         ("tir.SBlockRealize", "iter_values", []),
     ],
 )
