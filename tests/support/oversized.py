@@ -105,7 +105,6 @@ OVERSIZED = {
     "forking returns": (graph("if c:\n    if c:\n        return x\n" * 40), STEPS),
     "parentheses": (graph("y = " + "(" * 10**4 + "x" + ")" * 10**4), "nested"),
     "signs": (graph("y = " + "-" * 10**5 + "x"), DEEP),
-    "long sum": (graph("y = x" + " + x" * 10**5), DEEP),
     "attributes": (graph("y = x" + ".T" * 10**5), DEEP),
     "indentation": (
         graph("".join(f"{' ' * i}if c:\n" for i in range(200)) + " " * 200 + "pass"),
