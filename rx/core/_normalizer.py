@@ -122,16 +122,24 @@ class Normalizer:
         )
 
     def _normalize(self, expr: Expr) -> Expr:
-        if type(expr) is Call and type(expr.op) is Op:
-            for arg in expr.args:  # The usual case, without the cost of generators.
+        if type(expr) is Call and type(expr.op) is Op and "FNormalize" not in expr.op._attrs:
+            for arg in expr.args:  # The usual cases, without the cost of generators.
                 if type(arg) in _COMPOUND or arg.struct_info_ is None:
-                    break
-            else:
-                if "FNormalize" not in expr.op._attrs:
-                    return self._with_struct_info(expr)
-        elif type(expr) not in _COMPOUND:
-            return self._leaf(expr)
-        return trampoline(self._expression(expr))
+                    return self._nested_call(expr)
+            return self._with_struct_info(expr)
+        return trampoline(self._expression(expr)) if type(expr) in _COMPOUND else self._leaf(expr)
+
+    def _nested_call(self, call: Call) -> Expr:
+        args, is_changed = [], False
+        for arg in call.args:
+            leaf = self._shallow_operand(arg)
+            if leaf is None:
+                return trampoline(self._expression(call))
+            args.append(leaf)
+            is_changed = is_changed or leaf is not arg
+        if is_changed:
+            call = Call(call.op, args, call.attrs, call.sinfo_args, call.span)
+        return self._with_struct_info(call)
 
     def _normalize_operand(self, expr: Expr) -> Expr:
         return trampoline(self._operands([expr]))[0]
@@ -179,19 +187,25 @@ class Normalizer:
     def _operands(self, exprs: Iterable[Expr]) -> Steps[list[Expr]]:
         leaves = []
         for expr in exprs:
-            if type(expr) not in _COMPOUND:
-                leaves.append(self._leaf(expr))
-            elif self._blocks and id(expr) in self._blocks[-1].bound:
-                leaves.append(self._blocks[-1].bound[id(expr)][0])
-            else:
-                is_flat = _is_flat_call(expr)
-                leaf = self._normalize(expr) if is_flat else (yield self._expression(expr))
-                if isinstance(leaf, _NEEDS_BINDING):
-                    leaf = self._bind(leaf)
-                if self._blocks:
-                    self._blocks[-1].bound[id(expr)] = leaf, expr
-                leaves.append(leaf)
+            leaf = self._shallow_operand(expr)
+            if leaf is None:
+                leaf = self._as_operand(expr, (yield self._expression(expr)))
+            leaves.append(leaf)
         return leaves
+
+    def _shallow_operand(self, expr: Expr) -> Expr | None:
+        """The leaf that stands for an operand, unless finding it takes a descent."""
+        if type(expr) not in _COMPOUND:
+            return self._leaf(expr)
+        if self._blocks and id(expr) in self._blocks[-1].bound:
+            return self._blocks[-1].bound[id(expr)][0]
+        return self._as_operand(expr, self._normalize(expr)) if _is_flat_call(expr) else None
+
+    def _as_operand(self, expr: Expr, normalized: Expr) -> Expr:
+        leaf = self._bind(normalized) if isinstance(normalized, _NEEDS_BINDING) else normalized
+        if self._blocks:
+            self._blocks[-1].bound[id(expr)] = leaf, expr
+        return leaf
 
     def _expression(self, expr: Expr) -> Steps[Expr]:
         if isinstance(expr, Call):

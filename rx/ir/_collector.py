@@ -11,7 +11,8 @@ from contextlib import contextmanager
 def collector_paused() -> Iterator[None]:
     """A tree is many objects and no garbage. Scanning it as it grows doubles the time."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled:  # Otherwise this could undo another thread's enabling it, for good.
+        gc.disable()
     try:
         yield
     finally:

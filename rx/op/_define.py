@@ -68,7 +68,7 @@ def operator(
         _op_of_function[function] = op
         rule = _Rule(op, infer)
         op.set_attr("FMake", function)
-        op.set_attr("FInferStructInfo", rule)
+        op.set_attr("FInferStructInfo", rule.apply)
         op.set_attr("FCompute", _implementation(run))
         op.set_attr("FPurity", pure)
         op.set_attr("TOpPattern", fusion)
@@ -113,7 +113,7 @@ class _Rule:
         keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
         self.required = frozenset(keywords).difference(infer.__kwdefaults__ or ())
 
-    def __call__(self, call: Call, builder: BlockBuilder) -> StructInfo:
+    def apply(self, call: Call, builder: BlockBuilder) -> StructInfo:
         key: tuple[Hashable, ...] = ()
         if not self.reader.sees_expressions:
             # All that a rule can learn from its call, short of asking for an operand's contents.
