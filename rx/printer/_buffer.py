@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rx.arith._expr import PrimExpr, Range, Var
 from rx.printer._literal import call_text, dtype_text, quote, tuple_text
 from rx.printer._printer import Printer, Spelling, spells
-from rx.printer._scalar import constructor_text, is_constant, scalars
+from rx.printer._scalar import constructor_text, is_constant, leaf_text, scalars
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, IterVar
 
 
@@ -68,15 +68,24 @@ def element(p: Printer, buffer: Buffer, indices: Sequence[object]) -> Spelling[s
     return f"{name}[{', '.join((yield from scalars(p, indices))) or '()'}]"
 
 
+def _access(p: Printer, buffer: Buffer, indices: Sequence[object]) -> Spelling[str] | str:
+    """`element`, without the cost of a generator if the indices are leaves."""
+    name = p.names.of.get(buffer_key(buffer))
+    texts = [leaf_text(p, index) or "" for index in indices]
+    if name and texts and all(texts):
+        return f"{name}[{', '.join(texts)}]"
+    return element(p, buffer, indices)
+
+
 @spells(BufferLoad)
-def _load(p: Printer, load: BufferLoad) -> Spelling[str]:
-    return element(p, load.buffer, load.indices)
+def _load(p: Printer, load: BufferLoad) -> Spelling[str] | str:
+    return _access(p, load.buffer, load.indices)
 
 
 @spells(BufferRegion)
-def _region(p: Printer, region: BufferRegion) -> Spelling[str]:
+def _region(p: Printer, region: BufferRegion) -> Spelling[str] | str:
     parts = [s.min if is_constant(s.extent, 1) else _slice(s) for s in region.region]
-    return element(p, region.buffer, parts)
+    return _access(p, region.buffer, parts)
 
 
 def _slice(span: Range) -> Spelling[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from rx.arith._expr import Var as ScalarVar
 from rx.core._expr import (
     Call,
@@ -18,16 +20,17 @@ from rx.core._expr import (
     TupleGetItem,
     Var,
 )
-from rx.core._struct_info import PACKED_FUNC
+from rx.core._struct_info import PACKED_FUNC, TensorStructInfo
 from rx.ir._expr import GlobalVar
 from rx.ir._op import Op
 from rx.printer._data import constant_arguments, listed
 from rx.printer._literal import as_name, call_text, is_name, list_text, quote, tuple_text
 from rx.printer._nests import nesting
-from rx.printer._printer import Printer, Spelling, call, each, spells
+from rx.printer._printer import Printer, Spelling, call, spells
 from rx.printer._struct_info import dimension, remembered
 from rx.printer._tvm_calls import CallForm, tvm_call_form
 
+_CALL_TIR = "relax.call_tir"
 _PLAIN = frozenset((bool, int, type(None)))
 _NOT_LEAVES = frozenset((Call, Function, If, SeqExpr, TupleGetItem))
 
@@ -118,7 +121,16 @@ def _shape(p: Printer, expr: ShapeExpr) -> str:
 @spells(Tuple)
 @nesting
 def _tuple(p: Printer, expr: Tuple) -> Spelling[str]:
-    return tuple_text((yield from each(expr.fields))) if expr.fields else "R.tuple()"
+    return tuple_text((yield from _operands(p, expr.fields))) if expr.fields else "R.tuple()"
+
+
+def _operands(p: Printer, operands: Iterable[object]) -> Spelling[list[str]]:
+    """`each`, for what is nearly all variables in scope."""
+    names, texts = p.names.of, []
+    for operand in operands:
+        name = names.get(operand.vid) if isinstance(operand, Var) and not p.marks else None
+        texts.append(name or (yield operand))
+    return texts
 
 
 @spells(TupleGetItem)
@@ -137,13 +149,12 @@ def _call(p: Printer, expr: Call) -> Spelling[str]:
         callee = yield callee
     elif p.marks:
         callee = p.field(callee, expr, "op")
-    names, texts = p.names.of, []
-    for argument in arguments:
-        # Nearly every argument is a variable in scope, which is worth the short cut.
-        name = names.get(argument.vid) if isinstance(argument, Var) and not p.marks else None
-        texts.append(name or (yield argument))
+    texts = yield from _operands(p, arguments)
     for key, value in named.items():
-        text = str(value) if _is_plain(value) else (yield value)
+        if type(value) is TensorStructInfo:
+            text = remembered(p, value)
+        else:
+            text = str(value) if _is_plain(value) else (yield value)
         text = f"{key}={text}" if is_name(key) else f"**{{{quote(key)}: {text}}}"
         texts.append(p.field(text, expr.attrs, key))
     return f"{callee}({', '.join(texts)})"
@@ -154,11 +165,13 @@ def usual_call(p: Printer, expr: Call) -> str | None:
 
     A model is mostly such calls, and this spells them several times faster than `_call`.
     """
+    if expr.sinfo_args:
+        return _usual_kernel_call(p, expr) if getattr(expr.op, "name", "") == _CALL_TIR else None
     key = expr.op, id(expr.attrs)
     if key not in p.call_frames:
         p.call_frames[key] = _frame(p, expr), expr.attrs
     frame, names, texts = p.call_frames[key][0], p.names.of, []
-    if frame is None or expr.sinfo_args or not expr.args:
+    if frame is None or not expr.args:
         return None
     for argument in expr.args:
         name = isinstance(argument, Var) and names.get(argument.vid)
@@ -166,6 +179,22 @@ def usual_call(p: Printer, expr: Call) -> str | None:
             return None
         texts.append(name or p.text(argument))
     return f"{frame[0]}({', '.join(texts)}{frame[1]})"
+
+
+def _usual_kernel_call(p: Printer, expr: Call) -> str | None:
+    """The text of a `call_tir` of variables with one result, of which a lowered model is made."""
+    if len(expr.args) != 2 or len(expr.sinfo_args) != 1 or expr.attrs is not None:
+        return None
+    (kernel, inputs), (result,), names = expr.args, expr.sinfo_args, p.names.of
+    if not (
+        type(kernel) is GlobalVar and type(inputs) is Tuple and type(result) is TensorStructInfo
+    ):
+        return None
+    texts = [names.get(x.vid, "") if isinstance(x, Var) else "" for x in inputs.fields]
+    if not texts or not all(texts):
+        return None
+    callee = _global_variable(p, kernel)
+    return f"R.call_tir({callee}, {tuple_text(texts)}, out_sinfo={remembered(p, result)})"
 
 
 def _frame(p: Printer, expr: Call) -> tuple[str, str] | None:

@@ -99,7 +99,8 @@ def _block(p: Printer, block: BindingBlock) -> Spelling[None]:
             and type(var.struct_info_) is TensorStructInfo
             and (text := usual_call(p, value))
         ):
-            p.write(f"{define_annotated(p, var)} = {text}")
+            target = _target(p, binding) if value.sinfo_args else define_annotated(p, var)
+            p.write(f"{target} = {text}")
         else:
             yield from p.inline(binding)
 

@@ -29,10 +29,9 @@ def nesting(speller: Speller) -> Speller:
 
 
 def _is_unwieldy(p: Printer, root: Any) -> bool:
-    level, repeats = [root], 0
+    level, repeats = _unnamed_parts(p, root), 0
     seen: set[int] = set()
     for _ in range(_DEEPEST):
-        level = [part for whole in level for part in _unnamed_parts(p, whole)]
         if not level:
             return False
         repeats += len(level) + len(seen)
@@ -40,6 +39,7 @@ def _is_unwieldy(p: Printer, root: Any) -> bool:
         repeats -= len(seen)
         if repeats > _MOST_REPEATS:
             break
+        level = [part for whole in level for part in _unnamed_parts(p, whole)]
     return True
 
 

@@ -334,5 +334,7 @@ def statements_in(root: Stmt) -> Iterator[Stmt]:
             pending.append(stmt.body)
         elif isinstance(stmt, SeqStmt):
             pending += stmt.seq
-        else:
+        elif isinstance(stmt, SBlockRealize):
+            pending.append(stmt.block)
+        elif not isinstance(stmt, BufferStore):
             pending += [p for name in stmt._fields if isinstance(p := getattr(stmt, name), Stmt)]
