@@ -70,7 +70,7 @@ def select(p, x, a):
 @step
 def multiply_matrices(p, x, a):
     y, b = p.tensor()
-    return op.clip(op.matmul(x, y), -3, 3), np.clip(a @ b, -3, 3)
+    return op.clip(op.matmul(x, y), -3, 3), np.clip(a @ b, -3, 3, dtype="float32")
 
 
 @step
