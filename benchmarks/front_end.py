@@ -21,6 +21,7 @@ from kernels import draw
 
 ROOT = Path(__file__).resolve().parents[1]
 MODELS = ("resnet18", "encoder", "gpt2")
+LOWERED = ("mlp_planned", "resnet18_legalized", "encoder_legalized", "encoder_fused")
 PASSES = ("CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeElimination", "LegalizeOps")
 FIRST_FUNCTION = """
 from {script} import relax as R
@@ -97,13 +98,13 @@ def measure(system, corpus, length):
         getattr(relax.transform, name)()(small)
 
     texts = {"chain": timed("emit: chain", build_chain, relax, length).script()}
-    texts |= {name: (corpus / f"{name}.py").read_text() for name in MODELS}
+    texts |= {name: (corpus / f"{name}.py").read_text() for name in MODELS + LOWERED}
     for name, text in texts.items():
         module = timed(f"parse: {name}", from_source, text)
         twin = from_source(text)
         timed(f"print: {name}", module.script)
         timed(f"compare: {name}", tvm.ir.assert_structural_equal, module, twin)
-        for transform in PASSES:
+        for transform in () if name in LOWERED else PASSES:
             timed(f"{transform}: {name}", getattr(relax.transform, transform)(), module)
     for name in MODELS:
         record = json.loads((corpus / f"{name}.json").read_text())
