@@ -340,6 +340,18 @@ class VarBinding(Binding):
         _set_value(self, value)
 
 
+def fresh_binding(kind: type[Var], name: str, value: Expr) -> VarBinding:
+    """A new variable bound to a normalised value. Without the constructors' checks it is faster."""
+    var, binding, span = object.__new__(kind), object.__new__(VarBinding), value.span
+    _set_span(var, span)
+    set_struct_info(var, value.struct_info_)
+    _set_vid(var, Id(name if type(name) is str else _checked(name, str, "a variable's name")))
+    _set_span(binding, span)
+    _set_var(binding, var)
+    _set_value(binding, value)
+    return binding
+
+
 class MatchCast(Binding):
     """`var = value`, checked at run time against StructInfo that may define symbolic variables."""
 

@@ -23,8 +23,8 @@ from rx.core._expr import (
     Tuple,
     TupleGetItem,
     Var,
-    VarBinding,
     bindings_of,
+    fresh_binding,
     set_struct_info,
 )
 from rx.core._infer import infer_call, name_of, reject_item
@@ -99,10 +99,10 @@ class Normalizer:
         block = self._blocks[-1] if self._blocks else self._open_block()
         is_local = block.is_dataflow and not is_output
         name = self.get_unique_name(name_hint or ("lv" if is_local else "gv"))
-        var = (DataflowVar if is_local else Var)(name, value.struct_info_, value.span)
-        block.bindings.append(VarBinding(var, value, value.span))
-        self._values[var.vid] = value
-        return var
+        binding = fresh_binding(DataflowVar if is_local else Var, name, value)
+        block.bindings.append(binding)
+        self._values[binding.var.vid] = value
+        return binding.var
 
     def _append(self, binding: Binding) -> None:
         self._open_block().bindings.append(binding)
@@ -330,7 +330,7 @@ def merge_blocks(blocks: Iterable[BindingBlock]) -> list[BindingBlock]:
 
 
 def _spliced(block: BindingBlock) -> list[BindingBlock]:
-    if not any(type(binding.value) is SeqExpr for binding in block.bindings):
+    if SeqExpr not in [type(binding.value) for binding in block.bindings]:
         return [block]
     kind, pieces = type(block), []
     for binding in block.bindings:
