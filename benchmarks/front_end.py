@@ -2,8 +2,9 @@
 
     python benchmarks/front_end.py --tvm PATH_TO_TVMS_PYTHON --corpus DIR
 
-Each round is a fresh process for each system, and the two take turns. A job's time is the least
-over the rounds. rx runs the same code as TVM, through `rx.compat`; only `run` is its own.
+Each round is a fresh process for each system, and the two take turns. A job's time is the
+geometric mean over the rounds, since on a shared machine the least is a matter of luck. rx runs the
+same code as TVM, through `rx.compat`; only `run` is its own.
 """
 
 import argparse
@@ -15,7 +16,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
+from statistics import geometric_mean
 
 from kernels import draw
 
@@ -92,10 +95,10 @@ def measure(system, corpus, length):
 
     # Both load their code on first use, which the fresh-process job measures.
     tvm.ir.Op.list_op_names()
-    small = from_source(build_chain(relax, 20).script())
-    tvm.ir.assert_structural_equal(small, small)
+    small = build_chain(relax, 20)
     for name in PASSES:
-        getattr(relax.transform, name)()(small)
+        small = getattr(relax.transform, name)()(small)
+        tvm.ir.assert_structural_equal(from_source(small.script()), small)
 
     texts = {"chain": timed("emit: chain", build_chain, relax, length).script()}
     texts |= {name: (corpus / f"{name}.py").read_text() for name in MODELS + LOWERED}
@@ -128,7 +131,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tvm", help="a Python that has TVM 0.25")
     parser.add_argument("--corpus", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--chain", type=int, default=10_000, help="bindings in the built chain")
     parser.add_argument("--only", choices=["rx", "tvm"], help="measure one system, as JSON")
     options = parser.parse_args()
@@ -140,17 +143,18 @@ def main():
     if not options.tvm:
         parser.error("--tvm is required")
     compileall.compile_dir(ROOT / "rx", quiet=1)  # As installing it would.
-    pythons, best = {"rx": sys.executable, "tvm": options.tvm}, {"rx": {}, "tvm": {}}
+    pythons = {"rx": sys.executable, "tvm": options.tvm}
+    times = {system: defaultdict(list) for system in pythons}
     for _ in range(options.rounds):
         for system, python in pythons.items():
             starts = [fresh_process(python, f"{system}.script", f"{system}.ir") for _ in range(3)]
             flags = [f"--only={system}", f"--corpus={options.corpus}", f"--chain={options.chain}"]
             output = subprocess.check_output([python, __file__, *flags], stderr=subprocess.DEVNULL)
             for job, seconds in {"fresh process": min(starts), **json.loads(output)}.items():
-                best[system][job] = min(seconds, best[system].get(job, seconds))
+                times[system][job].append(seconds)
     print(f"{'job':36}{'rx (ms)':>10}{'TVM (ms)':>10}{'times faster':>14}")
-    for job in sorted(best["rx"], key=lambda job: job.partition(":")[0].lower()):
-        ours, theirs = best["rx"][job], best["tvm"][job]
+    for job in sorted(times["rx"], key=lambda job: job.partition(":")[0].lower()):
+        ours, theirs = (geometric_mean(times[system][job]) for system in pythons)
         print(f"{job:36}{ours * 1e3:10.1f}{theirs * 1e3:10.1f}{theirs / ours:14.1f}")
 
 
