@@ -53,16 +53,8 @@ def _linear_taps(x: Any) -> _Taps:
 
 def _cubic_taps(x: Any, alpha: float) -> _Taps:
     """Keys' cubic convolution kernel, on the four nearest places."""
-
-    def near(distance: Any) -> Any:
-        return ((alpha + 2) * distance - (alpha + 3)) * distance * distance + 1
-
-    def far(distance: Any) -> Any:
-        return alpha * (((distance - 5) * distance + 8) * distance - 4)
-
     below = np.floor(x)
-    t = x - below
-    weights = far(t + 1), near(t), near(1 - t), far(2 - t)
+    weights = topi.image.cubic_weights(x - below, alpha)
     return [(below + offset, weight) for offset, weight in enumerate(weights, -1)]
 
 

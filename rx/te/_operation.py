@@ -12,9 +12,9 @@ from rx.arith._expr import PrimExpr, Range, ScalarLike, SizeVar, Var
 from rx.arith._normal import normal_form, to_expr
 from rx.ir._errors import ArgumentError, KindError, count
 from rx.ir._node import Node
-from rx.ir._walk import children, post_order
 from rx.te._tensor import Tensor
 from rx.tir._buffer import Buffer, IterVar
+from rx.tir._inspect import walk
 from rx.tir._reduce import Reduce, as_tuple
 from rx.tir._stmt import Evaluate, Stmt
 
@@ -101,11 +101,7 @@ class ExternOp(Operation):
 
 
 def _parts_of(roots: Iterable[Node]) -> list[Node]:
-    def below(node: Node) -> list[Node]:
-        return [] if isinstance(node, Buffer) else children(node)
-
-    found = {id(part): part for root in roots for part in post_order(root, below)}
-    return list(found.values())
+    return list({id(part): part for part in walk(*roots)}.values())
 
 
 def var(name: str = "tindex", dtype: str = "int32") -> Var:

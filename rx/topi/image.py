@@ -56,18 +56,22 @@ def linear_taps(place: PrimExpr) -> _Taps:
     return [(below, 1 - (place - below)), (below + 1, place - below)]
 
 
-def cubic_taps(place: PrimExpr, length: PrimExpr, alpha: float, exclude: bool) -> _Taps:
-    """Keys' cubic kernel. With `exclude`, places outside the image have no weight."""
+def cubic_weights(t: Any, alpha: float) -> tuple[Any, ...]:
+    """Keys' kernel at the four nearest places, for a fraction `t`: an expression or an array."""
 
-    def near(distance: PrimExpr) -> PrimExpr:
+    def near(distance: Any) -> Any:
         return ((alpha + 2) * distance - (alpha + 3)) * distance * distance + 1
 
-    def far(distance: PrimExpr) -> PrimExpr:
+    def far(distance: Any) -> Any:
         return alpha * (((distance - 5) * distance + 8) * distance - 4)
 
+    return far(t + 1), near(t), near(1 - t), far(2 - t)
+
+
+def cubic_taps(place: PrimExpr, length: PrimExpr, alpha: float, exclude: bool) -> _Taps:
+    """Keys' cubic kernel. With `exclude`, places outside the image have no weight."""
     below = floor(place)
-    t = place - below
-    weights = far(t + 1), near(t), near(1 - t), far(2 - t)
+    weights = cubic_weights(place - below, alpha)
     taps = [(below + offset, weight) for offset, weight in enumerate(weights, -1)]
     if not exclude:
         return taps

@@ -25,6 +25,7 @@ from rx.tir._stmt import (
     SBlockRealize,
     Stmt,
     While,
+    stmt_list,
 )
 from rx.tir.schedule._sweep import Loop, Sweep, new_atom
 from rx.tir.schedule._tree import Key, Path, find, inside, is_within
@@ -71,6 +72,12 @@ class Access:
         if depth not in self._sweeps:
             self._sweeps[depth] = self._kernel.sweep(self.place, depth, self.indices)
         return self._sweeps[depth]
+
+
+def positions_in(sequence: Stmt, accesses: Sequence[Access]) -> list[int]:
+    """Which statements of a sequence hold any of the accesses."""
+    parts = enumerate(stmt_list(sequence))
+    return [n for n, part in parts if any(is_within(a.place.path, part) for a in accesses)]
 
 
 class Kernel:

@@ -11,14 +11,13 @@ from rx.ir._walk import rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import BufferStore, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list, stmt_seq
-from rx.tir.schedule._accesses import Access, Kernel
+from rx.tir.schedule._accesses import Access, Kernel, positions_in
 from rx.tir.schedule._dependence import covers
 from rx.tir.schedule._footprint import Footprint
 from rx.tir.schedule._stages import where
 from rx.tir.schedule._tree import (
     Path,
     ScheduleError,
-    is_within,
     name_of,
     replaced,
     shared_length,
@@ -43,9 +42,9 @@ def cache_read(
     if not reads:
         raise ScheduleError(f"none of the consumers reads `{buffer.name}`")
     site = _site(kernel, realize, [*writes, *reads] if writes else [])
-    positions = _positions(site, reads)
+    positions = positions_in(site[-1], reads)
     first = positions[0] if writes else 0
-    if any(first <= position <= positions[-1] for position in _positions(site, writes)):
+    if any(first <= position <= positions[-1] for position in positions_in(site[-1], writes)):
         raise ScheduleError(
             f"`{buffer.name}` is written between its reads, so a copy would be stale"
         )
@@ -91,8 +90,8 @@ def cache_write(
         first.is_init or all(isinstance(n, int) and n > 0 for n in sweep.unused())
     ):
         raise ScheduleError(f"{name} may leave out elements of `{buffer.name}`")
-    position = min(_positions(site, reads), default=len(stmt_list(site[-1])))
-    if position <= _positions(site, writes)[-1]:
+    position = min(positions_in(site[-1], reads), default=len(stmt_list(site[-1])))
+    if position <= positions_in(site[-1], writes)[-1]:
         raise ScheduleError(f"`{buffer.name}` is read among the loops that write it")
     cache, copy = _copy(buffer, scope, is_read=False)
     nest = _footprint(kernel, site, copy, follows=True).along(first)
@@ -119,11 +118,6 @@ def _site(kernel: Kernel, realize: SBlockRealize, accesses: Sequence[Access]) ->
     while len(path) > 2 and not isinstance(path[-1], SeqStmt):
         path = path[:-1]
     return path if len(path) > 2 else (root, root.block.body)
-
-
-def _positions(site: Path, accesses: Sequence[Access]) -> list[int]:
-    parts = enumerate(stmt_list(site[-1]))
-    return [n for n, part in parts if any(is_within(a.place.path, part) for a in accesses)]
 
 
 def _copy(buffer: Buffer, scope: str, is_read: bool) -> tuple[Buffer, SBlock]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rx.arith._expr import Var
 from rx.tir._stmt import For, SBlockRealize, Stmt, stmt_list
-from rx.tir.schedule._accesses import Access, Kernel
+from rx.tir.schedule._accesses import Kernel, positions_in
 from rx.tir.schedule._dependence import owns
 from rx.tir.schedule._footprint import Footprint
 from rx.tir.schedule._stages import (
@@ -98,15 +98,10 @@ def _moved(
     kernel: Kernel, realize: SBlockRealize, loop: For, nest: Stmt, index: int
 ) -> tuple[Kernel, SBlockRealize]:
     """The kernel with `nest` in the loop in place of the block, once it is known to be sound."""
-    parts = stmt_list(loop.body)
-
-    def positions(accesses: Iterable[Access]) -> list[int]:
-        paths = [access.place.path for access in accesses]
-        return [n for n, part in enumerate(parts) if any(is_within(p, part) for p in paths)]
-
-    writes = (w for read in inputs_of(kernel, realize) for w in kernel.writes(read.buffer))
-    first = max(positions(writes), default=-1) + 1
-    last = min(positions(readers_of(kernel, realize)), default=len(parts))
+    writes = [w for read in inputs_of(kernel, realize) for w in kernel.writes(read.buffer)]
+    first = max(positions_in(loop.body, writes), default=-1) + 1
+    reads = readers_of(kernel, realize)
+    last = min(positions_in(loop.body, reads), default=len(stmt_list(loop.body)))
     position = {-1: last, -2: first}.get(index, index)
     if index not in (-1, -2) and not first <= index <= last:
         raise ScheduleError(f"the index must be -1, -2 or from {first} to {last}, not {index}")

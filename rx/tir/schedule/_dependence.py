@@ -15,7 +15,7 @@ from rx.tir._inspect import has_effect, walk
 from rx.tir._stmt import For, SBlockRealize, Stmt
 from rx.tir.schedule._accesses import Access, Kernel
 from rx.tir.schedule._sweep import Interval, Sweep, facts_of, new_atom
-from rx.tir.schedule._tree import is_within
+from rx.tir.schedule._tree import ScheduleError, is_within, name_of
 
 
 def owns(accesses: Sequence[Access], depth: int, fixed: int) -> bool:
@@ -126,6 +126,11 @@ def _are_apart(kernel: Kernel, a: Access, b: Access, fixed: int) -> bool:
 
 def has_effects(stmt: Stmt) -> bool:
     return any(map(has_effect, walk(stmt)))
+
+
+def check_no_effects(stmt: For | SBlockRealize) -> None:
+    if has_effects(stmt):
+        raise ScheduleError(f"{name_of(stmt)} has a call, `assert` or `return` whose order matters")
 
 
 def carried_buffer(kernel: Kernel, loop: For, fixed: int) -> Buffer | None:

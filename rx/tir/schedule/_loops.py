@@ -19,8 +19,8 @@ from rx.tir._stmt import BufferStore, For, ForKind, IfThenElse, SBlockRealize, S
 from rx.tir.schedule._accesses import Access, Kernel
 from rx.tir.schedule._dependence import (
     carried_buffer,
+    check_no_effects,
     conflicts,
-    has_effects,
     is_private,
     owns,
     reduces_in_full,
@@ -136,7 +136,7 @@ def reorder(kernel: Kernel, order: Sequence[For]) -> Stmt:
 
 def _check_interchange(kernel: Kernel, before: Sequence[For], after: Sequence[For]) -> None:
     """The loops whose iterations meet on an element must keep their order among themselves."""
-    _check_no_effects(before[0])
+    check_no_effects(before[0])
     fixed = len(kernel.place(before[0]).loops)
     for buffer, accesses in conflicts(kernel, before[0], fixed).items():
         meeting = [loop for n, loop in enumerate(before) if not owns(accesses, fixed + n, fixed)]
@@ -170,7 +170,7 @@ def mark(kernel: Kernel, loop: For, kind: ForKind) -> Stmt:
     """Give a loop another kind. All but unrolling need iterations that do not meet."""
     place = kernel.place(loop)
     if kind != ForKind.UNROLLED:
-        _check_no_effects(loop)
+        check_no_effects(loop)
         if (buffer := carried_buffer(kernel, loop, len(place.loops))) is not None:
             counter = loop.loop_var._atom
             if any(counter in write.place.reducing for write in kernel.writes(buffer)):
@@ -184,11 +184,6 @@ def mark(kernel: Kernel, loop: For, kind: ForKind) -> Stmt:
                 f"`{buffer.name}` that another one writes"
             )
     return replaced(place.path, loop._replace(kind=int(kind), thread_binding=None))
-
-
-def _check_no_effects(loop: For) -> None:
-    if has_effects(loop):
-        raise ScheduleError(f"{name_of(loop)} has a call, `assert` or `return` whose order matters")
 
 
 def _check_plain(loop: For) -> None:

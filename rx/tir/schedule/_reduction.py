@@ -9,7 +9,7 @@ from rx.tir._inspect import conjuncts, mentions
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_seq
 from rx.tir.schedule._accesses import Kernel
-from rx.tir.schedule._dependence import has_effects, owns, reduces_in_full
+from rx.tir.schedule._dependence import check_no_effects, owns, reduces_in_full
 from rx.tir.schedule._spelling import conjunction
 from rx.tir.schedule._stages import where
 from rx.tir.schedule._tree import ScheduleError, name_of, replaced, shared_length
@@ -49,8 +49,7 @@ def _check_start_may_move(kernel: Kernel, realize: SBlockRealize, loop: For) -> 
     block = realize.block
     if not reduces_in_full(kernel, realize) or block.alloc_buffers or block.match_buffers:
         raise ScheduleError(f"{name} is not a plain reduction with loops of its own")
-    if has_effects(realize):
-        raise ScheduleError(f"{name} has a call, `assert` or `return` whose order matters")
+    check_no_effects(realize)
     others = [access for access in kernel.within(loop) if access.block is not realize]
     own = [access for access in kernel.within(realize) if access.block is realize]
     for start in (access for access in own if access.is_init):

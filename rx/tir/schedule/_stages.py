@@ -11,7 +11,13 @@ from rx.tir._inspect import walk
 from rx.tir._stmt import AllocBuffer, Bind, BufferStore, For, SBlockRealize
 from rx.tir.analysis import undefined_vars
 from rx.tir.schedule._accesses import Access, Kernel
-from rx.tir.schedule._dependence import covers, domain_of, has_effects, owns, reduces_in_full
+from rx.tir.schedule._dependence import (
+    check_no_effects,
+    covers,
+    domain_of,
+    owns,
+    reduces_in_full,
+)
 from rx.tir.schedule._tree import ScheduleError, is_within, name_of
 
 
@@ -44,8 +50,7 @@ def where(access: Access) -> str:
 def check_stage(kernel: Kernel, realize: SBlockRealize) -> None:
     """Refuse a block unless it alone defines its outputs, each element from one point."""
     block, name = realize.block, name_of(realize)
-    if has_effects(realize):
-        raise ScheduleError(f"{name} has a call, `assert` or `return` whose order matters")
+    check_no_effects(realize)
     kinds = (IterVar.DataPar,) if block.init is None else (IterVar.DataPar, IterVar.CommReduce)
     for axis in block.iter_vars:
         if axis.iter_type not in kinds:
