@@ -78,9 +78,8 @@ def _shares_memory(value: Expr) -> bool:
 def overwritten_in(bindings: Iterable[Binding]) -> set[Id]:
     """The variables whose memory any of the bindings overwrites, under this name or another."""
     bindings = list(bindings)
-    calls = [b.value for b in bindings if type(b.value) is Call and b.value.attrs is not None]
-    in_place = [call for call in calls if "inplace_indices" in call.attrs.entries]
-    found = {var.vid for call in in_place for var in overwritten_by(call)}
+    calls = (b.value for b in bindings if type(b.value) is Call and b.value.attrs is not None)
+    found = {var.vid for call in calls for var in overwritten_by(call)}
     for binding in reversed(bindings) if found else ():
         if binding.var.vid in found and _shares_memory(binding.value):
             found.update(var.vid for var in uses(binding.value))

@@ -130,14 +130,13 @@ class Normalizer:
         return trampoline(self._expression(expr)) if type(expr) in _COMPOUND else self._leaf(expr)
 
     def _nested_call(self, call: Call) -> Expr:
-        args, is_changed = [], False
+        args = []
         for arg in call.args:
             leaf = self._shallow_operand(arg)
             if leaf is None:
                 return trampoline(self._expression(call))
             args.append(leaf)
-            is_changed = is_changed or leaf is not arg
-        if is_changed:
+        if keep_if_same(call.args, args) is not call.args:
             call = Call(call.op, args, call.attrs, call.sinfo_args, call.span)
         return self._with_struct_info(call)
 

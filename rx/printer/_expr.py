@@ -151,10 +151,7 @@ def _call(p: Printer, expr: Call) -> Spelling[str]:
         callee = p.field(callee, expr, "op")
     texts = yield from _operands(p, arguments)
     for key, value in named.items():
-        if type(value) is TensorStructInfo:
-            text = remembered(p, value)
-        else:
-            text = str(value) if _is_plain(value) else (yield value)
+        text = str(value) if _is_plain(value) else (yield value)
         text = f"{key}={text}" if is_name(key) else f"**{{{quote(key)}: {text}}}"
         texts.append(p.field(text, expr.attrs, key))
     return f"{callee}({', '.join(texts)})"

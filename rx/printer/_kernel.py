@@ -109,8 +109,7 @@ def _grid(loop: Stmt) -> list[For]:
     nest: list[For] = []
     variables: set[Var] = set()
     while isinstance(loop, For) and loop.kind == ForKind.SERIAL and not loop.annotations:
-        is_fixed = type(loop.extent) is IntImm or variables.isdisjoint(variables_in(loop.extent))
-        if not (is_fixed and is_constant(loop.min, 0)):
+        if not is_constant(loop.min, 0) or variables.intersection(variables_in(loop.extent)):
             break
         nest.append(loop)
         variables.add(loop.loop_var)
@@ -187,7 +186,7 @@ def _define_axis(p: Printer, axis: IterVar) -> str:
 
 
 def _has_blocks(stmt: Stmt) -> bool:
-    return any(isinstance(part, (SBlock, SBlockRealize)) for part in stmts.statements_in(stmt))
+    return any(isinstance(part, SBlock) for part in stmts.statements_in(stmt))
 
 
 def _implied_root(body: Stmt) -> SBlock | None:
