@@ -23,7 +23,6 @@ from rx.core._expr import (
 from rx.core._normalizer import Normalizer
 from rx.core._struct_info import ShapeStructInfo, StructInfo, as_struct_info
 from rx.ir._attrs import Attrs
-from rx.ir._collector import collector_paused
 from rx.ir._equal import structural_equal
 from rx.ir._errors import ArgumentError, Error, KindError, WellFormedError
 from rx.ir._expr import BaseFunc, GlobalVar
@@ -93,7 +92,7 @@ class BlockBuilder(Normalizer):
 
     @contextmanager
     def _building(self, function: _OpenFunction) -> Iterator[None]:
-        with self._activated(), collector_paused():
+        with self._activated():
             self._functions.append(function)
             self._scope.enter(function.params or ())
             self._scope.enter()

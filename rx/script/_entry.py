@@ -9,7 +9,6 @@ from functools import partial, reduce
 from types import FrameType, FunctionType, TracebackType
 from typing import TYPE_CHECKING, Any, overload
 
-from rx.ir._collector import collector_paused
 from rx.ir._errors import Error, KindError
 from rx.ir._module import IRModule
 from rx.script._file import FileParser
@@ -195,9 +194,6 @@ def from_source(
     if not isinstance(program, str):
         raise KindError(f"`from_source` takes text, not {type(program).__name__}")
     try:
-        with collector_paused():
-            return FileParser(
-                Source(program, filename), extra_vars or {}, check_well_formed
-            ).parse()
+        return FileParser(Source(program, filename), extra_vars or {}, check_well_formed).parse()
     except Error as error:
         raise _ending_at_its_line(error) from error.__cause__

@@ -23,7 +23,6 @@ from rx.core._expr import (
 )
 from rx.core._lattice import definable_variables
 from rx.core._mutator import PyExprMutator
-from rx.ir._collector import collector_paused
 from rx.ir._errors import ArgumentError, KindError, UnknownNameError, WellFormedError, suggest
 from rx.ir._module import IRModule
 from rx.ir.transform import CallbackPass, ModulePass, PassContext
@@ -98,11 +97,10 @@ class _Standard(CallbackPass):
     """What rx's own passes share. They count on normal form, which hand-built IR may lack."""
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
-        with collector_paused():
-            for name, func in graph_functions(mod):
-                if _is_hand_built(func.body):
-                    mod[name] = builder_over(mod).normalize(func)
-            return super()._run(mod, context)
+        for name, func in graph_functions(mod):
+            if _is_hand_built(func.body):
+                mod[name] = builder_over(mod).normalize(func)
+        return super()._run(mod, context)
 
 
 class StandardModulePass(_Standard, ModulePass):

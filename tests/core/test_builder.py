@@ -1,4 +1,3 @@
-import gc
 import threading
 
 import pytest
@@ -113,9 +112,3 @@ def test_dimensions_stay_short_when_symbolic_sizes_broadcast_again():
     often = parse("for _ in range(50):\n    x = x + y\nreturn x", params)
     rx.assert_structural_equal(once.struct_info, often.struct_info)
     assert often([1], []).shape == (0,)
-
-
-def test_a_failed_function_leaves_the_cycle_collector_on():
-    with pytest.raises(ZeroDivisionError), rx.BlockBuilder().function("main", []):
-        raise ZeroDivisionError
-    assert gc.isenabled()

@@ -1,7 +1,6 @@
 """Large programs, at sizes that show recursion or blow-up. benchmarks/scale.py has full sizes."""
 
 import copy
-import gc
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -171,4 +170,3 @@ def test_threads_parse_build_and_run_at_once():
             list(pool.map(work, range(4)))
     finally:
         sys.setswitchinterval(interval)
-    assert gc.isenabled()
