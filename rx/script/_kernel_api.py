@@ -130,10 +130,11 @@ alloc_shared = partial(alloc_buffer, scope="shared")
 sblock_alloc_buffer = alloc_buffer
 
 
-def func_attr(attrs: Mapping[str, Any]) -> None:
-    """Give the kernel attributes. Keys that start with "tir." take TVM 0.25's "tirx."."""
+def func_attr(attrs: Mapping[str, Any], *, verbatim: bool = False) -> None:
+    """Give the kernel attributes. Unless `verbatim`, "tir." in a key becomes TVM 0.25's "tirx."."""
     for key, value in attrs.items():
-        _parser("func_attr").attrs["tirx." + key[4:] if key.startswith("tir.") else key] = value
+        is_old = key.startswith("tir.") and not verbatim
+        _parser("func_attr").attrs["tirx." + key[4:] if is_old else key] = value
 
 
 def _loop(

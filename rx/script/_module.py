@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from rx.core._expr import Function
 from rx.ir._attrs import Attrs
@@ -17,6 +17,8 @@ from rx.script._evaluator import Deferred
 from rx.script._function import FunctionParser, Signature
 from rx.script._parser import Parser
 from rx.script._source import Names
+
+F = TypeVar("F", bound=BaseFunc)
 
 
 def parse_definition(definer: Parser, node: Any, kind: str, options: dict[str, Any]) -> Any:
@@ -32,10 +34,22 @@ def parse_definition(definer: Parser, node: Any, kind: str, options: dict[str, A
         from rx.analysis._well_formed import well_formed
 
         try:
-            well_formed(result, check_struct_info=False)  # Everything was inferred just now.
+            # Everything was inferred just now.
+            well_formed(_with_symbols_as_names(result), check_struct_info=False)
         except Error as error:
             raise error.at(definer.source.span(node)) from None
     return result
+
+
+def _with_symbols_as_names(result: Any) -> Any:
+    """What to check. A script may give a function another symbol, as `IRModule` lets it have."""
+    if not isinstance(result, IRModule):
+        return result
+    checked = result.clone()
+    for name, function in result.by_name.items():
+        if function.attrs.get("global_symbol", name) != name:
+            checked[name] = function.with_attr("global_symbol", name)
+    return checked
 
 
 def _checks(options: dict[str, Any]) -> bool:
@@ -46,15 +60,26 @@ def _names_of(definer: Parser, *first: dict[str, Any]) -> Mapping[str, Any]:
     return Names(*first, *reversed(definer.scopes), definer.outer)
 
 
-def _symbol(node: ast.FunctionDef, options: dict[str, Any]) -> str | None:
-    return None if options.get("private") else options.get("name") or node.name
+def _name(node: ast.FunctionDef, options: dict[str, Any]) -> str:
+    return node.name if options.get("name") is None else str(options["name"])
+
+
+def _with_symbol(function: F, node: ast.FunctionDef, options: dict[str, Any]) -> F:
+    """A public function's symbol is its name, unless its attributes give another."""
+    is_private, has_symbol = options.get("private"), "global_symbol" in function.attrs
+    if is_private and has_symbol and isinstance(function, Function):
+        remedy = "leave out one of them"
+        raise ScriptError("a private function cannot have a global symbol", remedy, function.span)
+    if is_private or has_symbol:
+        return function
+    return function.with_attr("global_symbol", _name(node, options))
 
 
 def _parse_kernel(definer: Parser, node: ast.FunctionDef, options: dict[str, Any]) -> BaseFunc:
     from rx.script._kernel import KernelParser
 
     parser = KernelParser(definer.source, _names_of(definer), definer.supplied, definer.module)
-    kernel = parser.parse(node, _symbol(node, options))
+    kernel = _with_symbol(parser.parse(node, None), node, options)
     return kernel._replace(s_tir=True) if options.get("s_tir") else kernel
 
 
@@ -66,8 +91,8 @@ def _parse_lone_function(
         definer.source, _names_of(definer, own), definer.supplied, None, check=_checks(options)
     )
     signature, pure = parser.read_signature(node), options.get("pure", True)
-    own[node.name] = GlobalVar(options.get("name") or node.name, signature.struct_info(pure))
-    function = parser.read_body(node, signature, pure, _symbol(node, options))
+    own[node.name] = GlobalVar(_name(node, options), signature.struct_info(pure))
+    function = _with_symbol(parser.read_body(node, signature, pure, None), node, options)
     if parser.builder.get().by_name:
         remedy = "put the function in an `@I.ir_module` class"
         raise ScriptError(f"`{node.name}` makes kernels, but has no module to hold them", remedy)
@@ -122,7 +147,7 @@ class ModuleParser(Parser):
         for name in self._callees_first():
             (node, options), (parser, signature) = self._pending[name], parsers.pop(name)
             pure = options.get("pure", True)
-            function = parser.read_body(node, signature, pure, _symbol(node, options))
+            function = _with_symbol(parser.read_body(node, signature, pure, None), node, options)
             # Callers that were parsed earlier hold this variable, and may learn more through it.
             set_field(self._vars[name], "struct_info_", function.struct_info)
             self.result[self._vars[name]] = function
@@ -135,15 +160,15 @@ class ModuleParser(Parser):
         if not inferred or len(nodes) == 1:
             return list(nodes)
 
-        def callees(name: str) -> list[str]:
-            if not name:
+        def callees(name: str | None) -> list[str]:
+            if name is None:
                 return list(nodes)
             used = (
                 getattr(n, "attr", None) or getattr(n, "id", None) for n in ast.walk(nodes[name])
             )
             return [inferred[word] for word in used if word in inferred]
 
-        return list(post_order("", callees))[:-1]  # type: ignore[arg-type]
+        return list(post_order(None, callees))[:-1]  # type: ignore[arg-type]
 
     def _claim(self, name: str) -> None:
         if name in self._names:
@@ -157,7 +182,7 @@ class ModuleParser(Parser):
         return self._vars[name]
 
     def define(self, node: ast.FunctionDef, kind: str, options: dict[str, Any]) -> Any:
-        name = options.get("name") or node.name
+        name = _name(node, options)
         if kind == "prim_func":
             return self._add(name, _parse_kernel(self, node, options))
         if kind != "function":

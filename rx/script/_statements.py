@@ -64,10 +64,8 @@ def output(*vars: Expr) -> None:
 def func_attr(attrs: Mapping[builtins.str, Any]) -> None:
     """Give the function attributes."""
     known = active(FunctionParser, "R.func_attr").attrs
-    if "global_symbol" in attrs and "global_symbol" not in known:
-        raise ScriptError("a private function cannot have a global symbol", "leave out one of them")
     for key in attrs:
-        if key in known and key != "global_symbol":
+        if key in known:
             raise ScriptError(f"the attribute {key!r} is given twice")
     known.update(attrs)
 
