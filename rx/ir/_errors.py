@@ -36,6 +36,11 @@ class Error(RuntimeError):
         self.message = message
         self.remedy = remedy
         self.span = span
+        self.others: list[Error] = []  # Further mistakes in the same script.
+
+    def with_others(self, others: Iterable[Error]) -> Error:
+        self.others = list(others)
+        return self
 
     def at(self, span: Span | None) -> Error:
         """Give the error a place, unless it has a more exact one already."""
@@ -49,7 +54,7 @@ class Error(RuntimeError):
             parts.append(self.span.excerpt())
         if self.remedy:
             parts.append(f"help: {self.remedy}")
-        return "\n".join(parts)
+        return "\n".join(parts) + "".join(f"\n\nerror: {other}" for other in self.others)
 
     def _render_traceback_(self) -> list[str]:
         """What IPython shows in place of the full traceback."""

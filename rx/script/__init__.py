@@ -3,9 +3,22 @@
 import sys
 
 from rx.script import ir, relax, tir
-from rx.script._entry import from_source, ir_module
+from rx.script._entry import from_source, ir_module, read_source
+from rx.script._reading import Reading
 
 R, T, I = relax, tir, ir  # noqa: E741
 tirx = sys.modules[f"{__name__}.tirx"] = tir  # Its name since TVM 0.25.
 
-__all__ = ["I", "R", "T", "from_source", "ir", "ir_module", "relax", "tir", "tirx"]
+__all__ = [
+    "I",
+    "R",
+    "Reading",
+    "T",
+    "from_source",
+    "ir",
+    "ir_module",
+    "read_source",
+    "relax",
+    "tir",
+    "tirx",
+]

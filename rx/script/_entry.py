@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any, overload
 
 from rx.ir._errors import Error, KindError
 from rx.ir._module import IRModule
-from rx.script._file import FileParser
+from rx.script._file import read_text
 from rx.script._module import parse_definition
 from rx.script._parser import Parser, Routine
-from rx.script._source import Source, find_definition, visible_names
+from rx.script._reading import Reading
+from rx.script._source import find_definition, visible_names
 
 if TYPE_CHECKING:
     from rx.core._expr import Function
 
-__all__ = ["from_source", "ir_module"]
+__all__ = ["from_source", "ir_module", "read_source"]
 
 _IS_FUNCTION_BODY = 1  # The flag CO_OPTIMIZED, which the code of a class body lacks.
 
@@ -177,23 +178,33 @@ def ir_module(mod: Any = None, check_well_formed: bool = True, s_tir: bool = Fal
     return decorate(ir_module, mod, check_well_formed=check_well_formed)
 
 
+def read_source(
+    text: str,
+    extra_vars: Mapping[str, Any] | None = None,
+    check_well_formed: bool = True,
+    *,
+    filename: str = "<script>",
+) -> Reading:
+    """Read a text for a tool: a mistake in it is not raised, but listed with all the others."""
+    return read_text(text, filename, extra_vars or {}, check_well_formed, values=[])
+
+
 def from_source(
-    program: Any,
+    program: str,
     extra_vars: Mapping[str, Any] | None = None,
     check_well_formed: bool = True,
     s_tir: bool = False,
     *,
     filename: str = "<script>",
+    name: str | None = None,
 ) -> Any:
-    """Parse a script's text, without executing it.
+    """Parse a script's text, without executing it. It sees `R`, `T`, `I` and `extra_vars`.
 
-    The result is its one function, kernel or module. Several functions make a module, and of
-    several modules the last is returned. The text sees `R`, `T`, `I` and `extra_vars`.
+    The result is its one function, kernel or module, and several functions make a module. Where
+    it has more than that, `name` picks one. Kernels may contain blocks, whatever `s_tir` says.
     """
     __tracebackhide__ = True
-    if not isinstance(program, str):
-        raise KindError(f"`from_source` takes text, not {type(program).__name__}")
     try:
-        return FileParser(Source(program, filename), extra_vars or {}, check_well_formed).parse()
+        return read_text(program, filename, extra_vars or {}, check_well_formed).program(name)
     except Error as error:
         raise _ending_at_its_line(error) from error.__cause__

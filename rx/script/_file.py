@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from rx.ir._errors import Error, ScriptError
-from rx.ir._module import IRModule
+from rx.ir._errors import Error, ScriptError, as_text
 from rx.script._evaluator import Deferred, Hidden
 from rx.script._module import parse_definition
 from rx.script._parser import Parser
+from rx.script._reading import Reading
 from rx.script._source import Source
 from rx.script._text import Namespace, default_names
 
@@ -20,6 +20,16 @@ _NOT_IMPORTED = Hidden(
     "use `math` or `R`, or give it to `from_source` in `extra_vars`",
 )
 _CHANGING_METHODS = "append clear extend insert pop remove reverse setdefault sort update".split()
+
+
+def read_text(
+    text: str, filename: str, extra_vars: Mapping[str, Any], check: bool, values: Any = None
+) -> Reading:
+    try:
+        source = Source(as_text(text, "a script"), filename)
+    except ScriptError as error:
+        return Reading(filename, {}, [error], [], {}, set())
+    return FileParser(source, extra_vars, check).parse()
 
 
 class FileParser(Parser):
@@ -31,22 +41,19 @@ class FileParser(Parser):
         super().__init__(source, self._names, set(map(id, extra_vars.values())))
         self._extra_vars = extra_vars
         self._check = check
-        self._results: list[tuple[str, Any]] = []
+        self._results: dict[str, Any] = {}
+        self._symbols: dict[str, str] = {}
 
-    def parse(self) -> Any:
+    def parse(self) -> Reading:
+        errors = []
         with self.activated():  # So that all its parsers share one budget.
             for statement in self.source.statements:
                 try:
                     self._statement(statement)
                 except Error as error:
-                    raise error.at(self.source.span(statement)) from error.__cause__
-        if not self._results:
-            remedy = "decorate one with `@R.function`, `@T.prim_func` or `@I.ir_module`"
-            raise ScriptError(f"{self.source.name.name} defines no function or module", remedy)
-        modules = [result for _, result in self._results if isinstance(result, IRModule)]
-        if modules or len(self._results) == 1:
-            return modules[-1] if modules else self._results[0][1]
-        return IRModule(dict(self._results))
+                    errors.append(error.at(self.source.span(statement)))
+                    break
+        return Reading(self.source.name.name, self._results, errors, [], self._symbols, set())
 
     def _statement(self, node: ast.stmt) -> None:
         if isinstance(node, (ast.Import, ast.ImportFrom)):
@@ -104,7 +111,8 @@ class FileParser(Parser):
         else:
             options = options if self._check else options | {"check_well_formed": False}
             self._names[node.name] = parse_definition(self, node, kind, options)
-            self._results.append((options.get("name") or node.name, self._names[node.name]))
+            self._results[node.name] = self._names[node.name]
+            self._symbols[node.name] = options.get("name") or node.name
 
     def _is_foreign(self, decorator: ast.expr) -> bool:
         """Whether a decorator comes from an import, as pytest's do."""
