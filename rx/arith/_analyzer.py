@@ -32,7 +32,7 @@ from rx.arith._expr import (
 from rx.arith._facts import Facts
 from rx.arith._normal import normal_form, to_expr
 from rx.arith._poly import Dim, terms_of
-from rx.ir._errors import ArgumentError
+from rx.ir._errors import ArgumentError, UnsupportedError
 from rx.ir._walk import children, rewrite
 
 __all__ = ["Analyzer", "CompareResult", "ConstIntBound", "ModularSet", "ProofStrength"]
@@ -138,7 +138,12 @@ class Analyzer:
         self._values[var] = value
 
     def update(self, var: Var, info: ConstIntBound, override: bool = False) -> None:
-        """Give a variable constant bounds."""
+        """Give a variable constant bounds. They add to earlier ones, which cannot be replaced."""
+        if override and var in self._bounded:
+            raise UnsupportedError(
+                f"the bounds of `{var}` cannot be replaced",
+                "use a new Analyzer, or `constraint_scope` for bounds that hold for a while",
+            )
         if info.min_value > -_INFINITY:
             self._facts.assume(normal_form(var) >= info.min_value)
         if info.max_value < _INFINITY:
@@ -156,7 +161,10 @@ class Analyzer:
             self._facts.roll_back(mark)
 
     def can_prove(self, expr: ScalarLike, strength: ProofStrength = ProofStrength.DEFAULT) -> bool:
-        """Whether a condition always holds. False means that it is false or too hard."""
+        """Whether a condition always holds. False means that it is false or too hard.
+
+        Every `strength` gets the prover's full effort.
+        """
         return self._facts.proves(as_claim(self._resolved(expr)))
 
     def can_prove_equal(self, lhs: ScalarLike, rhs: ScalarLike) -> bool:
@@ -165,7 +173,10 @@ class Analyzer:
     def try_compare(
         self, lhs: ScalarLike, rhs: ScalarLike, propagate_inequalities: bool = True
     ) -> CompareResult:
-        """The strongest relation between two integers that can be proved."""
+        """The strongest relation between two integers that can be proved.
+
+        Known inequalities are used whatever `propagate_inequalities` says.
+        """
         difference = self._dim(lhs) - self._dim(rhs)
         # Each relation is the set of the outcomes 1 (equal), 2 (less) and 4 (greater).
         outcomes = {1: dims_equal(difference, 0), 2: difference < 0, 4: difference > 0}
@@ -200,7 +211,10 @@ class Analyzer:
         return ModularSet(coeff, terms.get((), 0) % coeff if coeff else terms.get((), 0))
 
     def simplify(self, expr: ScalarLike, steps: int = 2) -> PrimExpr:
-        """An equal expression, with its integer parts in their short normal form."""
+        """An equal expression, with its integer parts in their short normal form.
+
+        One step reaches that form, so more `steps` change nothing.
+        """
         return rewrite(self._resolved(expr), lambda _, node: self._simplified(node))  # type: ignore[no-any-return]
 
     canonical_simplify = rewrite_simplify = simplify

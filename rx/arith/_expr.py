@@ -104,10 +104,11 @@ class ExprOp:
         )
 
     def equal(self, other: ScalarLike, span: Span | None = None) -> PrimExpr:
-        """The expression `self == other`."""
+        """The expression `self == other`. It may fold to a shared node, so `span` is not kept."""
         return _build.equal(self, other)
 
     def astype(self, dtype: str, span: Span | None = None) -> PrimExpr:
+        """The value in another dtype. It may fold to a shared node, so `span` is not kept."""
         return _build.cast(dtype, self)
 
     def asobject(self) -> PrimExpr:

@@ -9,6 +9,8 @@ from typing import Any
 from rx.arith import _build, _expr
 from rx.arith._expr import PrimExpr, ScalarLike, Var
 from rx.ir._device import Target
+from rx.ir._dtype import DataType
+from rx.ir._errors import KindError, UnsupportedError
 from rx.tir import _intrinsics
 
 _DTYPE_FIRST = "call_extern call_intrin call_pure_extern infinity max_value min_value reinterpret"
@@ -20,7 +22,13 @@ def _taking_dtype(function: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
 
     @wraps(function)
     def call(*args: Any, dtype: str | None = None, **kwargs: Any) -> PrimExpr:
-        return function(*([dtype] if is_needed and dtype is not None else []), *args, **kwargs)
+        result = function(*([dtype] if is_needed and dtype is not None else []), *args, **kwargs)
+        if dtype and result.dtype != DataType(dtype):
+            raise KindError(
+                f"`{result}` is {result.dtype}, not {dtype}",
+                "leave out `dtype`, and convert with `T.Cast`",
+            )
+        return result
 
     return call
 
@@ -50,8 +58,15 @@ def Let(expr: ScalarLike, where: Mapping[Var, ScalarLike]) -> PrimExpr:
     return result
 
 
-def tvm_stack_make_array(data: Var, *description: Any) -> Var:
-    """A buffer as the argument of `call_packed`. Its `data` says all that rx needs."""
+def tvm_stack_make_array(
+    data: Var, shape: Any, strides: Any, ndim: Any, arr_dtype: Any, elem_offset: Any
+) -> Var:
+    """The whole buffer that `data` belongs to, as the argument of `call_packed`.
+
+    `shape`, `strides`, `ndim` and `arr_dtype` repeat what that buffer declares.
+    """
+    if isinstance(elem_offset, (int, _expr.IntImm)) and elem_offset:
+        raise UnsupportedError("a packed function takes a whole buffer, so the offset must be 0")
     return data
 
 

@@ -10,7 +10,7 @@ from rx.arith._build import cast as cast_to
 from rx.arith._build import condition, unify
 from rx.arith._expr import IntImm, PrimExpr, Range, Var
 from rx.core._struct_info import LARGEST_RANK
-from rx.ir._errors import KindError, ScriptError, count
+from rx.ir._errors import KindError, ScriptError, UnsupportedError, count
 from rx.script._annotations import dimensions
 from rx.script._entry import macro
 from rx.script._kernel import Alias, Attribute, Block, Init, KernelParser, Let, Loop, Loops, Unset
@@ -75,9 +75,23 @@ class _BufferType:
         strides: Sequence[Any] | None = None,
         elem_offset: Any = None,
         scope: str = "global",
-        **layout_hints: Any,
+        *,
+        align: int = 0,
+        offset_factor: int = 0,
+        axis_separators: Sequence[int] | None = None,
+        annotations: Mapping[str, Any] | None = None,
+        buffer_type: str = "default",
+        layout: Any = "default",
+        byte_offset: Any = None,
     ) -> _buffer.Buffer:
-        """Hints on alignment and layout are accepted, and have no effect in rx."""
+        """`align`, `offset_factor`, `axis_separators` and `annotations` advise a code generator,
+        and change no element's value, so rx does without them.
+        """
+        if buffer_type not in ("", "default") or layout not in (None, "default") or byte_offset:
+            raise UnsupportedError(
+                "a buffer cannot have a `buffer_type`, `layout` or `byte_offset` of its own",
+                "place its elements with `strides` and `elem_offset`",
+            )
         shape = dimensions(shape if isinstance(shape, (tuple, list)) else (shape,))
         if data is not None and not isinstance(data, Var):
             raise KindError(f"a buffer's `data` must be a handle, not `{data}`")
@@ -167,7 +181,7 @@ def grid(*extents: Any) -> Loops:
 
 
 def sblock(name: str = "", no_realize: bool = False) -> Block:
-    """A block, for use in `with`."""
+    """A block, for use in `with`. It computes the same whatever `no_realize` says."""
     return Block(name)
 
 
@@ -207,6 +221,8 @@ block, block_attr = sblock, sblock_attr  # The names before TVM 0.25.
 def _axis(iter_type: int, dom: Any, binding: Any, dtype: str | None = None) -> Var:
     if not isinstance(dom, Range):
         dom = Range(*dom) if isinstance(dom, (tuple, list)) else Range(dom)
+    if dtype is not None:  # The least dtype: it widens the axis, and never narrows it.
+        binding, _ = unify(binding, IntImm(dtype, 0))
     value, extent = unify(binding, dom.extent)
     domain = Range.from_min_extent(cast_to(value.dtype, dom.min), extent)
     iter_var = IterVar(domain, Var("", value.dtype), iter_type)
@@ -219,7 +235,8 @@ def _remap(kinds: str, bindings: Sequence[Var], dtype: str | None = None) -> Any
     if len(kinds) != len(bindings) or set(kinds) - set("SR"):
         raise ScriptError(f"{kinds!r} needs an S or R for each of {count(len(bindings), 'loop')}")
     types, parser = {"S": IterVar.DataPar, "R": IterVar.CommReduce}, _parser("axis.remap")
-    axes = [_axis(types[k], parser.range_of(v), v) for k, v in zip(kinds, bindings, strict=True)]
+    pairs = zip(kinds, bindings, strict=True)
+    axes = [_axis(types[kind], parser.range_of(var), var, dtype) for kind, var in pairs]
     return axes[0] if len(axes) == 1 else axes
 
 
