@@ -11,9 +11,11 @@ from rx.arith import _expr as nodes
 from rx.arith._poly import Poly
 from rx.ir._dtype import BOOL, FLOAT32, INT32, INT64, DataType
 from rx.ir._errors import ArgumentError, KindError
-from rx.ir._op import declare_op
 
 # `_expr` imports this module while it loads, so its classes are reached through `nodes`.
+from rx.ir._exact import exact_number
+from rx.ir._op import declare_op
+from rx.ir._span import Span
 
 __all__ = [
     "add",
@@ -49,7 +51,7 @@ def is_scalar(value: object) -> bool:
     return isinstance(value, (nodes.ExprOp, int, float, Poly, Real))
 
 
-def const(value: Any, dtype: str | None = None, span: object = None) -> nodes.PrimExpr:
+def const(value: Any, dtype: str | None = None, span: Span | None = None) -> nodes.PrimExpr:
     """A constant. Without a dtype, a number is int32 (int64 if it is too large) or float32."""
     if dtype is None:
         if hasattr(value, "dtype"):
@@ -59,9 +61,16 @@ def const(value: Any, dtype: str | None = None, span: object = None) -> nodes.Pr
         else:
             dtype = FLOAT32
     dtype = DataType(dtype)
+    if type(value) is not int or dtype.is_float:
+        value = exact_number(value, dtype, "the constant")
     if dtype.is_float:
-        return nodes.FloatImm(dtype, value)
-    return nodes.shared_int(dtype, int(bool(value) if dtype.is_bool else value))
+        return nodes.FloatImm(dtype, value, span)
+    return nodes.IntImm(dtype, value, span) if span else nodes.shared_int(dtype, int(value))
+
+
+def fitted(dtype: str, value: Any) -> nodes.PrimExpr:
+    """A value in a dtype. A number must fit, whereas an expression is cast."""
+    return cast(dtype, value) if isinstance(value, (nodes.ExprOp, Poly)) else const(value, dtype)
 
 
 def convert(expr: Any) -> nodes.PrimExpr:
@@ -96,7 +105,7 @@ def cast(dtype: str, value: Any) -> nodes.PrimExpr:
     if isinstance(expr, nodes.IntImm):
         return _folded(dtype, expr.value)
     if isinstance(expr, nodes.FloatImm) and (dtype.is_float or abs(expr.value) < 2**63):
-        return const(expr.value, dtype) if dtype.is_float else _folded(dtype, expr.value)
+        return nodes.FloatImm(dtype, expr.value) if dtype.is_float else _folded(dtype, expr.value)
     return nodes.Cast(dtype, expr)
 
 
@@ -117,15 +126,19 @@ def unify(a: Any, b: Any) -> tuple[nodes.PrimExpr, nodes.PrimExpr]:
 
 
 def _like(number: float, dtype: DataType) -> nodes.PrimExpr:
+    if dtype.is_float:
+        return nodes.FloatImm(dtype, number)
     fits = dtype.is_int and isinstance(number, int) and number in dtype._integer_range
-    return const(number, dtype if fits or dtype.is_float else None)
+    return const(number, dtype if fits else None)
 
 
 def _folded(dtype: DataType, value: Any) -> nodes.PrimExpr:
+    if dtype.is_float:
+        return nodes.FloatImm(dtype, nodes.round_to(dtype, value))
     if dtype.is_int:  # Wrap around, as the machine would.
         values = dtype._integer_range
         value = (int(value) - values.start) % (values.stop - values.start) + values.start
-    return const(nodes.round_to(dtype, value) if dtype.is_float else value, dtype)
+    return nodes.shared_int(dtype, int(bool(value) if dtype.is_bool else value))
 
 
 def _value(expr: nodes.PrimExpr) -> Any:

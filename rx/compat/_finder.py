@@ -22,8 +22,8 @@ def _sources(name: str) -> tuple[str, ...] | None:
     if name in MODULES:
         return MODULES[name]
     parent, _, child = name.rpartition(".")
-    package = next(iter(_sources(parent) or ()), ":")
-    is_package = ":" not in package and hasattr(import_module(package), "__path__")
+    package = next((source for source in _sources(parent) or () if ":" not in source), "")
+    is_package = package and hasattr(import_module(package), "__path__")
     if is_package and not child.startswith("_") and find_spec(f"{package}.{child}"):
         return (f"{package}.{child}",)
     return () if name in IMPORTABLE else None

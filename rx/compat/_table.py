@@ -29,6 +29,8 @@ _BASICS = """rx:
     SourceName Span StringImm StructInfo TensorStructInfo Var VDevice
 """
 _BUILD = "rx.compat._kernels: build compile=build"
+_CONST = "rx.compat._constants: const"
+_SCRIPT_CONST = "rx.compat._constants: const=script_const"
 _IN_DPL = "rx.ir: Op PrimExpr"
 _OLD_PASSES = "rx.transform: VMBuiltinLower=LowerRuntimeBuiltin"
 _ARRAYS = ("rx.runtime", "rx.runtime: array=tensor NDArray=Tensor", _DEVICES)
@@ -89,10 +91,12 @@ for _name in ("tvm.meta_schedule", "tvm.s_tir.meta_schedule"):
     _add(_name, ". database space_generator tir_integration", "rx.compat._tuning")
 
 _add("tvm.relax", "vm", "rx.backend")
-_add("tvm.relax", ". block_builder binding_rewrite pipeline vm_build", "rx")
+_add("tvm.relax", ".", _CONST, "rx")
+_add("tvm.relax", "block_builder binding_rewrite pipeline vm_build", "rx")
 _add(
     "tvm.relax",
     "expr",
+    _CONST,
     "rx.expr",
     "rx.ir._expr: _update_struct_info=update_struct_info",
     "rx.ir: BaseFunc PrimExpr",
@@ -134,16 +138,22 @@ _add("tvm.relax.testing", ".", "rx.compat._ast_printer", "rx.compat._testing_nn"
 
 _add("tvm.script", ". parser parser.core", "rx.script", "rx.script: tirx=tir parse=from_source")
 _add("tvm.script", "ir parser.ir", "rx.script.ir")
-_add("tvm.script", "relax parser.relax parser.relax.entry", "rx.script.relax", _DEVICES)
+_add(
+    "tvm.script",
+    "relax parser.relax parser.relax.entry",
+    _SCRIPT_CONST,
+    "rx.script.relax",
+    _DEVICES,
+)
 _add(
     "tvm.script", "tir tirx parser.tir parser.tirx ir_builder.tir ir_builder.tirx", "rx.script.tir"
 )
-_add("tvm.relax", "script script.parser", "rx.script.relax")
+_add("tvm.relax", "script script.parser", _SCRIPT_CONST, "rx.script.relax")
 _add("tvm.tirx", "script script.parser script.builder", "rx.script.tir")
 _add("tvm.script.ir_builder", ". base", "rx.compat._ir_builder: IRBuilder")
 _add("tvm.script.ir_builder", "ir", "rx.compat._ir_builder", "rx.script.ir")
 for _name in ("tvm.script.ir_builder.relax", "tvm.relax.script.builder"):
-    _add(_name, ". ir", "rx.compat._ir_builder", "rx.script.relax")
+    _add(_name, ". ir", "rx.compat._ir_builder", _SCRIPT_CONST, "rx.script.relax")
 
 _add(
     "tvm_ffi",

@@ -11,11 +11,12 @@ from rx.arith._expr import ExprOp, FloatImm
 from rx.arith._poly import Poly
 from rx.core._expr import Constant, Expr, ExternFunc, PrimValue, ShapeExpr, StringImm, Tuple
 from rx.core._struct_info import StructInfo, TensorStructInfo
-from rx.ir._dtype import DataType
+from rx.ir._dtype import FLOAT32, INT32, DataType
 from rx.ir._errors import ArgumentError, KindError
+from rx.ir._exact import exact_array
 from rx.ir._op import Op
 from rx.ir._span import Span
-from rx.ir._tensor import Array, Tensor
+from rx.ir._tensor import Tensor
 from rx.ir._type import TensorType
 
 __all__ = ["const", "convert_to_expr", "extern", "get_shape_of", "make_shape"]
@@ -35,7 +36,7 @@ def convert_to_expr(value: Any) -> Expr:
         is_integer = isinstance(value, Integral)
         return PrimValue(int(value) if is_integer else FloatImm("float64", float(value)))  # type: ignore[call-overload]
     if isinstance(value, Tensor) or hasattr(value, "__array_interface__"):
-        return const(value, value.dtype)
+        return const(value)
     converted = value.asobject() if hasattr(type(value), "asobject") else value
     if not isinstance(converted, Expr):
         kind = "an annotation" if isinstance(converted, StructInfo) else type(value).__name__
@@ -44,7 +45,11 @@ def convert_to_expr(value: Any) -> Expr:
 
 
 def const(value: Any, dtype: Any = None) -> Constant:
-    """A constant tensor. Without a dtype, integers are int32 if they fit, and floats float32."""
+    """A constant tensor, which holds the values without loss.
+
+    Without a dtype an array keeps its own, Python's integers are int32 if they fit, and its floats
+    are float32.
+    """
     dtype = dtype.dtype if isinstance(dtype, (TensorType, TensorStructInfo)) else dtype
     if isinstance(value, Tensor) and dtype in (None, value.dtype):
         return Constant(value)
@@ -57,26 +62,30 @@ def const(value: Any, dtype: Any = None) -> Constant:
         value = float(value)
     if isinstance(value, (Expr, str, bytes)) or value is None:
         raise KindError(f"a constant is made from numbers, not from {type(value).__name__}")
-    try:
-        return Constant(_array(value, DataType(dtype)))
-    except (ValueError, TypeError, OverflowError) as error:
-        if isinstance(error, (ArgumentError, KindError)):
-            raise
-        raise ArgumentError(
-            f"cannot make a constant{f' of {dtype}' if dtype else ''}: {error}"
-        ) from None
+    array = exact_array(value, DataType(dtype) or _default_dtype(value), "the constant")
+    return Constant(np.array(array))
 
 
-def _array(value: Any, dtype: DataType) -> Array:
-    if dtype:
-        with np.errstate(over="ignore"):
-            return np.array(value, dtype.numpy)
-    array = np.array(value)
-    if array.dtype == "float64":
-        return array.astype("float32")
+def _default_dtype(value: Any) -> DataType | None:
+    if _has_dtype(value):
+        return None
+    array = exact_array(value, None, "the constant")
     if array.dtype == "int64" and (array.astype("int32") == array).all():
-        return array.astype("int32")
-    return array
+        return INT32
+    return FLOAT32 if array.dtype == "float64" else None
+
+
+def _has_dtype(value: Any) -> bool:
+    is_list = isinstance(value, (list, tuple))
+    return any(map(_has_dtype, value)) if is_list else hasattr(value, "dtype")
+
+
+def rounded_const(value: Any, dtype: str | None) -> Constant:
+    """A term of a formula in `dtype`. As in that arithmetic, it may round to zero or infinity."""
+    if not DataType(dtype).is_float:
+        return const(value, dtype)
+    with np.errstate(over="ignore"):
+        return Constant(np.array(value, "float64").astype(DataType(dtype).numpy))
 
 
 def extern(

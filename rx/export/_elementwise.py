@@ -11,6 +11,7 @@ import numpy as np
 from rx.export._converter import converts, widened
 from rx.export._graph import Graph, Value
 from rx.ir._errors import UnsupportedError
+from rx.ir._exact import exact_array
 
 
 def node_of(op_type: str) -> Callable[..., Value]:
@@ -96,7 +97,9 @@ def _clip(g: Graph, x: Value, low: Value, high: Value) -> Value:
         low, high = (
             bound
             if bound.data is None
-            else g.constant(min(max(bound.item(), limits.min), limits.max))
+            else g.constant(
+                exact_array(min(max(bound.item(), limits.min), limits.max), x.dtype, "the bound")
+            )
             for bound in (low, high)
         )
     return g.op("Clip", x, low.cast(x.dtype), high.cast(x.dtype))

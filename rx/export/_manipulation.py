@@ -8,6 +8,7 @@ from typing import Any
 
 from rx.export._converter import converts
 from rx.export._graph import Graph, Value
+from rx.ir._exact import exact_array
 
 _BEYOND_THE_END = 2**63 - 1
 _PAD_MODES = {"replicate": "edge", "circular": "wrap"}
@@ -127,7 +128,8 @@ converts("collapse_sum_like")(lambda g, x, target: _collapse_sum_to(g, x, target
 def _pad(g: Graph, x: Value, *, pad_width: Any, pad_mode: str, pad_value: float) -> Value:
     widths = [*pad_width[::2], *pad_width[1::2]]
     mode = _PAD_MODES.get(pad_mode, pad_mode)
-    grown = g.op("Pad", x, [max(width, 0) for width in widths], pad_value, mode=mode)
+    filler = exact_array(pad_value if mode == "constant" else 0, x.dtype, "the padding")
+    grown = g.op("Pad", x, [max(width, 0) for width in widths], g.constant(filler), mode=mode)
     crops = [min(width, 0) for width in widths]
     return g.op("Pad", grown, crops) if any(crops) else grown
 

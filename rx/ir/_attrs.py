@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
-from rx.ir._dtype import DataType
+from rx.ir._dtype import INT64, DataType
 from rx.ir._errors import KindError, UnknownNameError, suggest
+from rx.ir._exact import exact_number
 from rx.ir._node import Node, set_field
 from rx.ir._tensor import Tensor
 
@@ -99,10 +100,10 @@ class Attrs(Node):
         return self.entries.items()
 
     def get_int(self, key: str) -> int:
-        return int(self[key])
+        return exact_number(self[key], INT64, f"`{key}`")  # type: ignore[no-any-return]
 
     def get_int_tuple(self, key: str) -> tuple[int, ...]:
-        return tuple(map(int, self[key]))
+        return tuple(exact_number(item, INT64, f"`{key}`") for item in self[key])
 
     def get_str(self, key: str) -> str:
         return str(self[key])

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rx.ir._errors import ArgumentError, suggest
+from rx.ir._dtype import INT64
+from rx.ir._errors import ArgumentError, KindError, UnsupportedError, suggest
+from rx.ir._exact import exact_number
 from rx.ir._node import Node
 
 __all__ = ["Device", "DummyGlobalInfo", "GlobalInfo", "Target", "VDevice", "cpu", "device"]
@@ -78,6 +80,15 @@ def device(device_type: int | str, index: int = 0) -> Device:
 def cpu(dev_id: int = 0) -> Device:
     """The host's processor, on which rx runs everything."""
     return Device("cpu", dev_id)
+
+
+def require_cpu(device: Device | None, mem_scope: str | None = None) -> None:
+    if not isinstance(device, (Device, type(None))):
+        raise KindError(f"expected a device, got {device!r}", "pass `rx.runtime.cpu()`")
+    if device is not None and not device.exist:
+        raise UnsupportedError(f"rx runs on the CPU, not on {device}")
+    if mem_scope not in (None, "", "global"):
+        raise UnsupportedError(f'the CPU has only "global" memory, not {mem_scope!r}')
 
 
 class TargetKind(str):
@@ -168,4 +179,5 @@ class VDevice(GlobalInfo):
         self, target: Any = None, vdevice_id: int = 0, memory_scope: str = "global"
     ) -> None:
         target = None if target is None else Target(target)
-        self._init(target=target, vdevice_id=int(vdevice_id), memory_scope=str(memory_scope))
+        number = exact_number(vdevice_id, INT64, "`vdevice_id`")
+        self._init(target=target, vdevice_id=number, memory_scope=str(memory_scope))

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rx._lazy import np
-from rx.ir._device import Device, cpu
+from rx.ir._device import Device, cpu, require_cpu
 from rx.ir._dtype import DataType
 from rx.ir._errors import ShapeError
+from rx.ir._exact import exact_array, unmasked
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -25,7 +26,7 @@ class Tensor:
     __slots__ = ("_array", "_load", "dtype", "shape")
 
     def __init__(self, array: Array) -> None:
-        self._array: Array | None = array
+        self._array: Array | None = unmasked(array, "the array")
         self._load: Callable[[], Array] | None = None
         self.shape: tuple[int, ...] = array.shape
         self.dtype = dtype_of(array)
@@ -54,7 +55,7 @@ class Tensor:
 
     def copyfrom(self, source_array: Any) -> Tensor:
         """Overwrite the data."""
-        source = np.asarray(source_array)
+        source = exact_array(source_array, self.dtype, "the tensor")
         if source.shape != self.shape:
             raise ShapeError(f"cannot copy shape {source.shape} into shape {self.shape}")
         self.__array__()[...] = source
@@ -62,7 +63,10 @@ class Tensor:
 
     def copyto(self, target: Tensor | Device, mem_scope: str | None = None) -> Tensor:
         """Copy the data into another tensor, or into a new one on a device."""
-        return target.copyfrom(self) if isinstance(target, Tensor) else Tensor(self.numpy())
+        if isinstance(target, Tensor):
+            return target.copyfrom(self)
+        require_cpu(target, mem_scope)
+        return Tensor(self.numpy())
 
     def same_as(self, other: object) -> bool:
         """Whether both hold the very same data."""
@@ -75,7 +79,7 @@ class Tensor:
         return hash((self.shape, self.dtype))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self.__array__()[index] = value
+        self.__array__()[index] = exact_array(value, self.dtype, "the tensor")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self._array is None:

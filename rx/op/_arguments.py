@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from rx.arith._expr import PrimExpr
 from rx.arith._poly import Poly
 from rx.core._builder import known_struct_info
-from rx.core._convert import const, convert_to_expr
+from rx.core._convert import const, convert_to_expr, rounded_const
 from rx.core._expr import DataTypeImm, Expr, ShapeExpr, Tuple
 from rx.core._operators import call_operator
 from rx.core._struct_info import TensorStructInfo
@@ -49,7 +49,7 @@ def like_tensor(value: Any, other: Any) -> Any:
             f"{value} cannot take the dtype of `{other}`, which is {sinfo.dtype}",
             "convert the tensor with `R.astype`",
         )
-    return const(value, sinfo.dtype or None)
+    return rounded_const(value, sinfo.dtype)
 
 
 def as_tensor(value: Any, dtype: str | None = None) -> Any:

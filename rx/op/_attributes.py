@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable
 from operator import index
 from typing import Any
 
+from rx.ir._dtype import BOOL
 from rx.ir._errors import ArgumentError, KindError
+from rx.ir._exact import exact_number
 
 
 def integer(value: Any, name: str, remedy: str = "") -> int:
@@ -24,6 +26,11 @@ def integers(values: Any, name: str, remedy: str = "") -> list[int]:
     """A list of constants. One alone is a list of one."""
     is_list = isinstance(values, Iterable) and not hasattr(values, "struct_info_")
     return [integer(value, name, remedy) for value in (values if is_list else [values])]
+
+
+def flag(value: Any, name: str) -> bool:
+    """True or False, which 1, 0 and None may stand for."""
+    return exact_number(False if value is None else value, BOOL, f"`{name}`")  # type: ignore[no-any-return]
 
 
 def choice(value: str, name: str, options: Collection[str]) -> str:

@@ -16,7 +16,7 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo, TensorStructInfo
 from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError, KindError, ShapeError
-from rx.op._arguments import ScalarLike, ShapeLike, as_shape, as_tensor, like_tensor
+from rx.op._arguments import ScalarLike, ShapeLike, as_shape, as_tensor
 from rx.op._define import Fusion, Maker, make_call, operator
 from rx.op._rule import Context, Scalar, Shape, Tensor, show
 
@@ -116,7 +116,7 @@ def full(shape: ShapeLike, fill_value: Expr | float, dtype: str | None = None) -
 @_filling("full_like", _infer_full_like)
 def full_like(x: Expr, fill_value: Expr | float, dtype: str | None = None) -> Call:
     """A tensor of the shape of `x` that repeats one value. The dtype defaults to that of `x`."""
-    value = as_tensor(fill_value, dtype) if DataType(dtype) else like_tensor(fill_value, x)
+    value = as_tensor(fill_value, DataType(dtype) or getattr(known_struct_info(x), "dtype", None))
     return make_call(full_like, x, value, dtype=DataType(dtype))
 
 

@@ -12,7 +12,7 @@ from rx.arith._poly import Dim
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import ArgumentError, BoundsError, KindError, ShapeError, count
-from rx.op._attributes import choice, integer, optional_integer
+from rx.op._attributes import choice, flag, integer, optional_integer
 from rx.op._define import Fusion, make_call, operator
 from rx.op._join import Tensors, replaced
 from rx.op._reshape import require_broadcasts_to
@@ -199,7 +199,7 @@ def _run_index_put(
 )
 def index_put(data: Expr, indices: Tensors, values: Expr, accumulate: bool = False) -> Call:
     """A copy after `data[i, j, ...] = values`, or `+=`, with an index tensor for every axis."""
-    return make_call(index_put, data, indices, values, accumulate=bool(accumulate))
+    return make_call(index_put, data, indices, values, accumulate=flag(accumulate, "accumulate"))
 
 
 def _element_dims(ctx: Context, data: Tensor, indices: Tensor, axis: int) -> Sequence[Dim] | None:

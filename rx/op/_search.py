@@ -15,7 +15,7 @@ from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError
 from rx.ir._tensor import dtype_of
-from rx.op._attributes import choice, integer, optional_integer
+from rx.op._attributes import choice, flag, integer, optional_integer
 from rx.op._define import Fusion, make_call, operator
 from rx.op._indexing import checked_positions
 from rx.op._join import replaced
@@ -66,7 +66,9 @@ _arg_reduction = partial(operator, infer=_infer_arg_reduction, fusion=Fusion.RED
 )
 def argmax(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
     """The index of the first largest element or first NaN, along an axis or among all."""
-    return make_call(argmax, x, axis=optional_integer(axis, "axis"), keepdims=bool(keepdims))
+    return make_call(
+        argmax, x, axis=optional_integer(axis, "axis"), keepdims=flag(keepdims, "keepdims")
+    )
 
 
 @_arg_reduction(
@@ -76,7 +78,9 @@ def argmax(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
 )
 def argmin(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
     """The index of the first smallest element or first NaN, along an axis or among all."""
-    return make_call(argmin, x, axis=optional_integer(axis, "axis"), keepdims=bool(keepdims))
+    return make_call(
+        argmin, x, axis=optional_integer(axis, "axis"), keepdims=flag(keepdims, "keepdims")
+    )
 
 
 def _infer_bucketize(
@@ -109,7 +113,11 @@ def bucketize(
 ) -> Call:
     """How many of the sorted boundaries are below each element, or with `right`, not above it."""
     return make_call(
-        bucketize, input_tensor, boundaries, out_int32=bool(out_int32), right=bool(right)
+        bucketize,
+        input_tensor,
+        boundaries,
+        out_int32=flag(out_int32, "out_int32"),
+        right=flag(right, "right"),
     )
 
 
@@ -135,14 +143,16 @@ def _run_sort(x: Array, *, axis: int, descending: bool) -> Array:
 @operator("relax.sort", infer=_infer_sort, run=_run_sort)
 def sort(x: Expr, axis: int = -1, descending: bool = False) -> Call:
     """Sort along an axis."""
-    return make_call(sort, x, axis=integer(axis, "axis"), descending=bool(descending))
+    return make_call(sort, x, axis=integer(axis, "axis"), descending=flag(descending, "descending"))
 
 
 @operator("relax.argsort", infer=_infer_sort, run=_order)
 def argsort(data: Expr, axis: int = -1, descending: bool = False, dtype: str = "int32") -> Call:
     """The indices that sort along an axis."""
     axis = integer(axis, "axis")
-    return make_call(argsort, data, axis=axis, descending=bool(descending), dtype=DataType(dtype))
+    return make_call(
+        argsort, data, axis=axis, descending=flag(descending, "descending"), dtype=DataType(dtype)
+    )
 
 
 def _infer_topk(
@@ -188,7 +198,7 @@ def topk(
         k=k if size is None else min(k, size),
         axis=axis,
         ret_type=choice(ret_type, "ret_type", ("both", "values", "indices")),
-        largest=bool(largest),
+        largest=flag(largest, "largest"),
         dtype=DataType(dtype),
     )
 

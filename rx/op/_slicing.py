@@ -12,7 +12,7 @@ from rx.arith._poly import size as written_length
 from rx.core._expr import Call, Expr, ShapeExpr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import ArgumentError, KindError
-from rx.op._attributes import integer
+from rx.op._attributes import flag, integer
 from rx.op._define import Fusion, make_call, operator
 from rx.op._join import replaced
 from rx.op._reshape import with_dims
@@ -180,7 +180,9 @@ def strided_slice(
     """`begin:end:stride` on some axes. With `assume_inbound`, a bound outside is an error."""
     given = [axes, begin, end] if strides is None else [axes, begin, end, strides]
     columns = map(_as_column, given)
-    return make_call(strided_slice, x, *columns, assume_inbound=bool(assume_inbound))
+    return make_call(
+        strided_slice, x, *columns, assume_inbound=flag(assume_inbound, "assume_inbound")
+    )
 
 
 def _infer_dynamic_strided_slice(

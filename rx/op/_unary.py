@@ -12,6 +12,7 @@ from rx.arith._poly import Dim, dim_max
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._dtype import DataType
+from rx.ir._exact import exact_number
 from rx.ir._tensor import dtype_of
 from rx.op._arguments import ScalarLike
 from rx.op._binary import on_bits
@@ -291,7 +292,8 @@ def _representable(bound: float, dtype: DataType) -> float:
     """A bound within the range of an integer dtype, so that it does not wrap around."""
     if dtype.is_float:
         return float(bound)
-    return int(min(max(bound, dtype._integer_range[0]), dtype._integer_range[-1]))
+    values = dtype._integer_range
+    return exact_number(min(max(bound, values[0]), values[-1]), dtype, "the bound")  # type: ignore[no-any-return]
 
 
 def _clip(x: Any, low: float, high: float) -> Any:

@@ -16,7 +16,7 @@ from rx.core._struct_info import StructInfo, TensorStructInfo
 from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError, ShapeError
 from rx.ir._tensor import Array, dtype_of
-from rx.op._attributes import choice, integer
+from rx.op._attributes import choice, flag, integer
 from rx.op._define import Fusion, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Shape, Tensor
@@ -312,7 +312,7 @@ def grid_sample(
         method=choice(method, "method", ("nearest", "bilinear", "bicubic")),
         layout=layout,
         padding_mode=choice(padding_mode, "padding_mode", ("zeros", "border", "reflection")),
-        align_corners=bool(align_corners),
+        align_corners=flag(align_corners, "align_corners"),
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rx.arith._build import const
+from rx.arith._build import cast
 from rx.arith._evaluate import evaluate, variables_in
 from rx.arith._expr import PrimExpr
 from rx.core._builder import BlockBuilder
@@ -133,7 +133,7 @@ def _sizes_in(sinfo: StructInfo) -> list[Any]:
 def _at_sizes(sinfo: StructInfo, scope: dict[Any, Any]) -> StructInfo:
     def value_of(expr: PrimExpr) -> PrimExpr | None:
         is_bound = all(var in scope for var in variables_in(expr))
-        return const(evaluate(expr, scope), expr.dtype) if is_bound else None
+        return cast(expr.dtype, evaluate(expr, scope)) if is_bound else None
 
     def shape_of(var: Var) -> ShapeExpr | None:
         return ShapeExpr(scope[var.vid]) if var.vid in scope else None
@@ -161,7 +161,7 @@ def _described(value: Any, expr: Expr) -> Expr:
         fields = getattr(sinfo, "fields", [OBJECT] * len(value))
         return Tuple([_described(v, Var(name, f)) for v, f in zip(value, fields, strict=True)])
     if isinstance(sinfo, PrimStructInfo):
-        return PrimValue(const(value, sinfo.dtype))
+        return PrimValue(cast(sinfo.dtype, value))
     return Var(name, OBJECT)
 
 

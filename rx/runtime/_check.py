@@ -18,7 +18,9 @@ from rx.core._struct_info import (
     TensorStructInfo,
     TupleStructInfo,
 )
+from rx.ir._dtype import INT64
 from rx.ir._errors import KindError, RunError
+from rx.ir._exact import exact_array, exact_number
 from rx.ir._tensor import dtype_of
 from rx.runtime._values import ShapeTuple
 
@@ -42,7 +44,7 @@ class Checker:
             is_shape = isinstance(value, tuple) and all(isinstance(v, Integral) for v in value)
             _expect(is_shape, subject, "a tuple of integers", value)
             self._dims(sinfo, value, subject)
-            return ShapeTuple(map(int, value))
+            return ShapeTuple([exact_number(int(dim), INT64, subject) for dim in value])
         if isinstance(sinfo, TupleStructInfo):
             value = () if value is None and not sinfo.fields else value
             _expect(isinstance(value, tuple), subject, f"a tuple of {len(sinfo.fields)}", value)
@@ -62,7 +64,7 @@ class Checker:
 
     def _tensor(self, sinfo: TensorStructInfo, value: Any, subject: str) -> Any:
         if isinstance(value, (tuple, Real)) and not isinstance(value, (ShapeTuple, np.generic)):
-            value = _literal_array(sinfo, value, subject)
+            value = exact_array(value, sinfo.dtype, subject)
         _expect(isinstance(value, (np.ndarray, np.generic)), subject, "a tensor", value)
         value = np.asarray(value)
         if sinfo.dtype and dtype_of(value) != sinfo.dtype:
@@ -81,7 +83,7 @@ class Checker:
             value = value.item()
         if sinfo.dtype.is_float:
             _expect(isinstance(value, Real), subject, "a number", value)
-            value = float(value)
+            value = exact_number(value, sinfo.dtype, subject)
         elif sinfo.dtype != "handle":
             fits = isinstance(value, int) and int(value) in sinfo.dtype._integer_range
             _expect(fits, subject, f"a scalar of {sinfo.dtype}", value)
@@ -123,18 +125,6 @@ class Checker:
                     if var in self._origins
                 )
                 raise RunError(f"{place} is {actual}, but must be {formula}{wanted}{notes}")
-
-
-def _literal_array(sinfo: TensorStructInfo, value: Any, subject: str) -> Any:
-    """Python numbers and lists of them take the dtype that is expected, unless that loses data."""
-    try:
-        given = np.asarray(value)
-        array = given.astype(sinfo.dtype.numpy) if sinfo.dtype else given
-    except (ValueError, TypeError) as error:
-        raise KindError(f"{subject} must be a tensor: {error}") from None
-    if not sinfo.dtype.is_float and not np.array_equal(array, given):
-        raise RunError(f"the values of {subject} do not fit in {sinfo.dtype}")
-    return array
 
 
 def _expect(holds: bool, subject: str, wanted: str, value: Any) -> None:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from rx.ir._device import Device
-from rx.ir._dtype import DataType
-from rx.ir._errors import UnsupportedError
+from rx.ir._device import Device, require_cpu
+from rx.ir._dtype import INT64, DataType
+from rx.ir._exact import exact_array, exact_number, unmasked
 from rx.ir._tensor import Array, Tensor
 
 __all__ = ["ShapeTuple", "empty", "from_dlpack", "tensor"]
@@ -51,7 +51,7 @@ def from_host(value: Any) -> Any:
     if type(value) is np.ndarray:
         return value
     if isinstance(value, (Tensor, np.ndarray)):
-        return np.asarray(value)
+        return np.asarray(unmasked(value, "the array"))
     if type(value) in (tuple, list):
         return tuple(map(from_host, value))
     if hasattr(value, "__dlpack__"):
@@ -59,15 +59,10 @@ def from_host(value: Any) -> Any:
     return value
 
 
-def _on_cpu(device: Device | None) -> None:
-    if device is not None and not device.exist:
-        raise UnsupportedError(f"rx runs on the CPU, not on {device}")
-
-
 def tensor(arr: Any, device: Device | None = None, mem_scope: str | None = None) -> Tensor:
     """A tensor with a copy of some data."""
-    _on_cpu(device)
-    return Tensor(np.array(from_host(arr), order="C"))
+    require_cpu(device, mem_scope)
+    return Tensor(np.array(exact_array(from_host(arr), None, "the tensor"), order="C"))
 
 
 def empty(
@@ -77,8 +72,9 @@ def empty(
     mem_scope: str | None = None,
 ) -> Tensor:
     """A tensor to be filled."""
-    _on_cpu(device)
-    return Tensor(np.zeros([int(dim) for dim in shape], DataType(dtype).numpy))
+    require_cpu(device, mem_scope)
+    dims = [exact_number(dim, INT64, "a dimension") for dim in shape]
+    return Tensor(np.zeros(dims, DataType(dtype).numpy))
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:

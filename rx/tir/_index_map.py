@@ -27,7 +27,9 @@ from rx.arith._normal import normal_form, to_expr
 from rx.arith._poly import Dim, Poly, product, value_at
 from rx.ir._dtype import INT64
 from rx.ir._errors import ArgumentError, ShapeError, UnsupportedError, count
+from rx.ir._exact import exact_array
 from rx.ir._node import Node
+from rx.ir._tensor import dtype_of
 from rx.ir._walk import post_order
 from rx.tir._intrinsics import any as any_of
 from rx.tir._reduce import as_tuple
@@ -135,7 +137,7 @@ class IndexMap(Node):
                 values[id(node)] = BINARY[type(node)][1](values[id(node.a)], values[id(node.b)])
             elif isinstance(node, IntImm):
                 values[id(node)] = np.full(source.shape, node.value)
-        result = np.full(shape, pad_value, source.dtype)  # type: ignore[arg-type]
+        result = np.full(shape, exact_array(pad_value, dtype_of(source), "the padding"))  # type: ignore[arg-type]
         result[tuple(values[id(index)] for index in self.final_indices)] = source
         return result
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rx.arith._build import cast, convert, maximum, unify
+from rx.arith._build import cast, convert, fitted, maximum, unify
 from rx.arith._expr import ScalarLike, Select
 from rx.ir._dtype import INT64
 from rx.te._tensor import Tensor
@@ -18,7 +18,7 @@ __all__ = ["arange", "eye", "full", "full_like", "meshgrid", "one_hot"]
 
 def full(shape: Sequence[ScalarLike], dtype: str, fill_value: ScalarLike) -> Tensor:
     """A tensor with one value throughout."""
-    return tabulate(as_tuple(shape), lambda _: cast(dtype, fill_value), "T_full")
+    return tabulate(as_tuple(shape), lambda _: fitted(dtype, fill_value), "T_full")
 
 
 def full_like(x: Tensor, fill_value: ScalarLike) -> Tensor:

@@ -114,8 +114,7 @@ def _bound(bound: ScalarLike, x: Tensor) -> PrimExpr:
     number = getattr(bound, "value", bound)
     if x.dtype.is_int and isinstance(number, (int, float)):  # It must not wrap around.
         values = x.dtype._integer_range
-        bound = int(min(max(number, values[0]), values[-1]))
-        return _build.const(bound, x.dtype)
+        return _build.const(min(max(number, values[0]), values[-1]), x.dtype)
     return _build.cast(x.dtype, bound)
 
 

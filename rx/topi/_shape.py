@@ -11,7 +11,9 @@ from rx.arith._build import convert
 from rx.arith._expr import PrimExpr, ScalarLike
 from rx.arith._normal import normal_form, to_expr
 from rx.arith._poly import Dim
+from rx.ir._dtype import INT64
 from rx.ir._errors import ArgumentError
+from rx.ir._exact import exact_number
 from rx.te._operation import compute
 from rx.te._tensor import Tensor
 from rx.tir._reduce import as_tuple
@@ -51,9 +53,10 @@ def get_const_tuple(in_tuple: Iterable[ScalarLike]) -> tuple[int | PrimExpr, ...
 
 def axis_of(axis: ScalarLike, ndim: int) -> int:
     """An axis counted from 0."""
-    if not -ndim <= int(axis) < ndim:
-        raise ArgumentError(f"axis {int(axis)} is out of range for rank {ndim}")
-    return int(axis) % ndim
+    number: int = exact_number(axis, INT64, "the axis")
+    if not -ndim <= number < ndim:
+        raise ArgumentError(f"axis {number} is out of range for rank {ndim}")
+    return number % ndim
 
 
 def axes_of(axes: Axes, ndim: int) -> list[int]:

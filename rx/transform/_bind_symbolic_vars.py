@@ -7,8 +7,8 @@ from typing import Any
 
 from rx.analysis._rewriter import Rewriter
 from rx.analysis._symbolic import defined_symbolic_vars
-from rx.arith._build import cast, convert
-from rx.arith._expr import PrimExpr
+from rx.arith._build import convert, fitted
+from rx.arith._expr import IntImm, PrimExpr
 from rx.arith._expr import Var as ScalarVar
 from rx.core._expr import Function
 from rx.ir._errors import KindError, UnknownNameError
@@ -52,4 +52,4 @@ def bind_symbolic_vars(func: Function, binding_map: Mapping[Any, Any]) -> Functi
 def _as_value_of(var: ScalarVar, value: Any) -> PrimExpr:
     if var.dtype.is_int and not convert(value).dtype.is_int:
         raise KindError(f"the value for `{var.name}` must be an integer, not `{value}`")
-    return cast(var.dtype, value)
+    return fitted(var.dtype, value.value if isinstance(value, IntImm) else value)

@@ -9,7 +9,7 @@ from rx import op
 from rx.analysis._rewriter import Rewriter
 from rx.arith._expr import Var as ScalarVar
 from rx.core._builder import BlockBuilder
-from rx.core._convert import const
+from rx.core._convert import rounded_const
 from rx.core._expr import Binding, Call, Expr, ShapeExpr, Tuple
 from rx.core._struct_info import ShapeStructInfo
 from rx.ir._module import IRModule
@@ -68,7 +68,7 @@ def _other_axes(call: Any) -> list[int]:
 
 def _normalized(call: Any, mean: Expr, variance: Expr, gamma: Expr, beta: Expr) -> Expr:
     data, attrs = call.args[0], call.attrs
-    deviation = op.sqrt(op.add(variance, const(attrs.epsilon, data.struct_info.dtype)))
+    deviation = op.sqrt(op.add(variance, rounded_const(attrs.epsilon, data.struct_info.dtype)))
     result = op.divide(op.subtract(data, mean), deviation)
     result = op.multiply(result, gamma) if attrs.scale else result
     return op.add(result, beta) if attrs.center else result
@@ -89,7 +89,9 @@ def _training_batch_norm(builder: BlockBuilder, call: Any) -> Expr:
     data, momentum = call.args[0], call.attrs.momentum
     batch = [builder.emit(measure(data, _other_axes(call))) for measure in (op.mean, op.variance)]
     result = builder.emit(Tuple([_by_channel(call, *batch), *batch]))[0]
-    old, new = (const(weight, data.struct_info.dtype) for weight in (1 - momentum, momentum))
+    old, new = (
+        rounded_const(weight, data.struct_info.dtype) for weight in (1 - momentum, momentum)
+    )
     pairs = zip(call.args[3:], batch, strict=True)
     return Tuple([result, *(op.add(op.multiply(old, a), op.multiply(new, b)) for a, b in pairs)])
 

@@ -13,7 +13,7 @@ from rx.arith._expr import Var as ScalarVar
 from rx.arith._normal import normal_form
 from rx.arith._poly import Dim
 from rx.core._builder import BlockBuilder
-from rx.core._convert import const
+from rx.core._convert import const, rounded_const
 from rx.core._expr import Call, Constant, Expr, SeqExpr, ShapeExpr, Tuple, TupleGetItem, Var
 from rx.core._struct_info import ShapeStructInfo, TensorStructInfo
 from rx.frontend.onnx._folding import folded, truth_unless_empty
@@ -168,7 +168,7 @@ class Emitter:
     def cast(self, x: Value, dtype: str) -> Value:
         """A tensor, number or list of numbers as a tensor of `dtype`."""
         if not isinstance(x, Expr):
-            return const(x, dtype)
+            return rounded_const(x, dtype)
         return x if self.dtype(x) == dtype else op.astype(x, dtype)
 
     def like(self, value: Value, x: Value) -> Value:

@@ -23,7 +23,7 @@ def real(value: Any, name: str) -> float:
     number = attr_value(value)
     if not isinstance(number, (int, float)):
         raise KindError(f"`{name}` must be a constant number, not {value!r}")
-    return float(number)
+    return float(number) if float(number) == number else number  # Such as the largest int64.
 
 
 def per_axis(values: Ints, name: str, rank: int, least: int = 1) -> list[int]:

@@ -14,7 +14,7 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.ir._errors import ArgumentError, KindError
 from rx.ir._tensor import Array
-from rx.op._attributes import integer, integers
+from rx.op._attributes import flag, integer, integers
 from rx.op._define import Fusion, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
@@ -91,7 +91,11 @@ def _lower_affine(name: str, *keys: str) -> Callable[..., Any]:
 
 
 def _affine_attrs(epsilon: float, center: bool, scale: bool) -> dict[str, Any]:
-    return {"epsilon": real(epsilon, "epsilon"), "center": bool(center), "scale": bool(scale)}
+    return {
+        "epsilon": real(epsilon, "epsilon"),
+        "center": flag(center, "center"),
+        "scale": flag(scale, "scale"),
+    }
 
 
 def _infer_batch_norm(
@@ -166,7 +170,7 @@ def batch_norm(
         axis=integer(axis, "axis"),
         **_affine_attrs(epsilon, center, scale),
         momentum=real(momentum, "momentum"),
-        training=bool(training),
+        training=flag(training, "training"),
     )
 
 

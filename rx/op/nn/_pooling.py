@@ -13,6 +13,7 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._dtype import DataType
 from rx.ir._tensor import Array, dtype_of
+from rx.op._attributes import flag
 from rx.op._define import Fusion, Maker, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
@@ -131,8 +132,8 @@ def _make(
         strides=per_axis(strides, "strides", rank),
         dilation=per_axis(dilation, "dilation", rank),
         padding=per_side(padding, rank),
-        ceil_mode=bool(ceil_mode),
-        count_include_pad=bool(count_include_pad),
+        ceil_mode=flag(ceil_mode, "ceil_mode"),
+        count_include_pad=flag(count_include_pad, "count_include_pad"),
         layout=layout,
         out_layout=out_layout or layout,
     )

@@ -13,7 +13,8 @@ from rx.arith._poly import Dim, product, unknown_dim
 from rx.core._expr import Call, Constant, Expr, PrimValue
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import ArgumentError, ShapeError
-from rx.ir._tensor import Array
+from rx.ir._exact import exact_array
+from rx.ir._tensor import Array, dtype_of
 from rx.op._attributes import choice, integers
 from rx.op._define import Fusion, make_call, operator
 from rx.op._rule import Context, Tensor, show
@@ -58,7 +59,7 @@ def _pad(data: Array, *, pad_width: Sequence[int], pad_mode: str, pad_value: flo
         return data
     options: dict[str, Any] = {"mode": _NUMPY_PAD_MODES[pad_mode]}
     if pad_mode == "constant":
-        options["constant_values"] = np.asarray(pad_value).astype(data.dtype)
+        options["constant_values"] = exact_array(pad_value, dtype_of(data), "the padding")
     grown = np.pad(data, _pairs([max(width, 0) for width in pad_width]), **options)
     crops = _pairs([min(width, 0) for width in pad_width])
     return grown[tuple(slice(-before, after or None) for before, after in crops)]

@@ -18,6 +18,7 @@ from rx.arith import _expr as nodes
 from rx.arith._expr import PrimExpr, Var
 from rx.arith._normal import normal_form
 from rx.ir._errors import RunError, UnsupportedError
+from rx.ir._exact import exact_array
 from rx.ir._registry import get_global_func
 from rx.ir._tensor import Array, Tensor
 from rx.ir._walk import Steps, trampoline
@@ -232,7 +233,9 @@ def _call(call: nodes.Call, args: list[Any]) -> Any:
     if call.op.name == "tirx.tvm_call_packed":
         name, *values = (arg.item() if isinstance(arg, np.generic) else arg for arg in args)
         result = get_global_func(name)(*values)
-        return call.dtype.numpy.type(result if isinstance(result, (int, float)) else 0)
+        if not call.dtype:
+            return 0
+        return exact_array(0 if result is None else result, call.dtype, f"what `{name}` gives")[()]
     if call.op.name == "tirx.reinterpret":
         return args[0].view(call.dtype.numpy)
     if call.op.name == "tirx.assume":

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rx.arith._expr import Add, And, Call, Max, Min, Mul, Or, PrimExpr, Var
+from rx.ir._dtype import VOID
 from rx.ir._errors import Error, ShapeError
 from rx.ir._tensor import Array
 from rx.runtime._kernel._faults import failed_assertion
@@ -113,7 +114,9 @@ class _Executor(Lanes):
         elif (result := returned_value(stmt)) is not None:
             raise _Return(self.evaluate(result).item())
         elif isinstance(stmt, Evaluate):
-            self.evaluate(stmt.value)
+            value = stmt.value  # A result that nothing reads need not fit the call's dtype.
+            is_packed = isinstance(value, Call) and value.op.name == "tirx.tvm_call_packed"
+            self.evaluate(value._replace(dtype=VOID) if is_packed else value)
 
     def _run_where(self, condition: Any, stmt: Stmt) -> bool:
         with self.only(condition) as is_running:

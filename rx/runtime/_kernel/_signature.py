@@ -12,6 +12,7 @@ from rx.arith._expr import PrimExpr, Var
 from rx.arith._normal import normal_form
 from rx.ir._dtype import HANDLE
 from rx.ir._errors import ArgumentError, KindError, ShapeError, count
+from rx.ir._exact import exact_number, unmasked
 from rx.ir._tensor import Array, Tensor
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
@@ -43,7 +44,7 @@ class Signature:
         for position, param in enumerate(self.params):
             if isinstance(param, Var):
                 values[position] = self._number(param, args[position])
-            elif not isinstance(args[position], np.ndarray):
+            elif type(args[position]) is not np.ndarray:
                 values[position] = self._array(param, args[position])
         for position in self.outputs:
             if not values[position].flags.writeable:
@@ -98,8 +99,8 @@ class Signature:
         return f"`{param.name}` in {self._kernel}"
 
     def _array(self, buffer: Buffer, arg: Any) -> Array:
-        if isinstance(arg, (Tensor, np.generic)):
-            return arg.__array__()
+        if isinstance(arg, (Tensor, np.ndarray, np.generic)):
+            return np.asarray(unmasked(arg, self._name(buffer)))
         if hasattr(arg, "__dlpack__"):
             return np.from_dlpack(arg)
         raise KindError(
@@ -116,11 +117,7 @@ class Signature:
                 f"but got {type(arg).__name__}",
                 span=self._span,
             )
-        if var.dtype.is_float:
-            return float(number)
-        if number not in var.dtype._integer_range:
-            raise ArgumentError(f"{self._name(var)} is {var.dtype}, which cannot hold {number}")
-        return number
+        return exact_number(number, var.dtype, self._name(var))
 
     def _claims(self, buffer: Buffer, array: Array) -> Iterator[tuple[Buffer, str, PrimExpr, int]]:
         """Each extent and stride that the buffer declares, with what the array has there."""

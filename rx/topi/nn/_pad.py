@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rx.arith._build import cast, if_then_else, maximum, minimum
+from rx.arith._build import cast, fitted, if_then_else, maximum, minimum
 from rx.arith._expr import PrimExpr, ScalarLike
 from rx.ir._errors import ArgumentError
 from rx.te._tensor import Tensor
@@ -57,7 +57,7 @@ def pad(
             if dim_of(before) != 0 or dim_of(after) != 0:
                 inside += before <= i, i < shortened(size + before)
         value = data[[i - before for i, before in zip(index, pad_before, strict=True)]]
-        return if_then_else(all_of(*inside), value, cast(data.dtype, pad_value))
+        return if_then_else(all_of(*inside), value, fitted(data.dtype, pad_value))
 
     return tabulate([sum(margin) for margin in margins], element, name, attrs)
 

@@ -95,6 +95,7 @@ CASES = [
     Case(op.bitwise_not, ints(4, dtype="int16"), reference=np.invert),
     Case(op.bitwise_not, bools(4), reference=np.invert),
     Case(op.logical_not, bools(4), reference=np.logical_not),
+    Case(lambda x: op.clip(x, -1, 2), SPECIAL, reference=lambda x: np.clip(x, -1, 2)),
     Case(lambda x: op.clip(x, -1, 0.75), SPECIAL, reference=lambda x: np.clip(x, -1, 0.75)),
     Case(lambda x: op.clip(x, 0, 1000), ints(8, dtype="int8"), reference=lambda x: x * (x > 0)),
     Case(lambda x: op.clip(x, -INF, 3), ints(8), reference=lambda x: np.minimum(x, 3)),
