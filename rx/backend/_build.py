@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from rx import transform
 from rx.backend._executable import Executable, executable_for
-from rx.core._expr import Function
-from rx.ir._device import Device, Target
-from rx.ir._errors import ArgumentError, KindError, UnsupportedError
+from rx.backend._target import require_this_machine
+from rx.core._expr import Function, Var
+from rx.ir._device import Target
+from rx.ir._errors import ArgumentError, KindError, UnknownNameError, UnsupportedError, suggest
 from rx.ir._expr import BaseFunc
 from rx.ir._module import IRModule
 
@@ -21,7 +22,7 @@ Pipeline = str | Callable[[IRModule], IRModule] | None
 def build(
     mod: IRModule | BaseFunc,
     target: str | Mapping[str, Any] | Target | None = None,
-    params: Mapping[str, Any] | None = None,
+    params: Mapping[Any, Any] | None = None,
     relax_pipeline: Pipeline = "default",
     tir_pipeline: Pipeline = "default",
     exec_mode: str = "bytecode",
@@ -31,16 +32,18 @@ def build(
 ) -> Executable:
     """Prepare a module, or a lone function of either level, to run on this processor.
 
-    params: Values to bind to the parameters that have these names.
+    target: It must describe this machine. Options that tune for a processor, such as "mcpu",
+        change no result, and rx tunes for the one that it runs on.
+    params: Values to bind to the parameters that have these names, in every function.
     relax_pipeline: A pass or the name of a pipeline, or None to leave the module as it is.
-    tir_pipeline: A pass to apply after that. Loops are optimised as they compile in any case.
-    exec_mode, system_lib: Accepted as in TVM. They make no difference here.
+    tir_pipeline: The same, to apply after that. Loops are optimised as they compile in any case.
+    exec_mode: "bytecode" or "compiled", which run alike here.
     checked: Check every index in hand-written kernels that cannot be proved to be in range.
     """
-    kind = Target(target or "llvm").kind
-    if not Device(kind).exist:
+    require_this_machine(Target(target or Target.current() or "llvm"))
+    if system_lib:
         raise UnsupportedError(
-            f"rx builds for the CPU; to run on {kind}, export the module to TVM or ONNX (rx.export)"
+            "rx makes no system library", "use `export_library` and `load_module`"
         )
     if exec_mode not in ("bytecode", "compiled"):
         raise ArgumentError(f"unknown exec_mode {exec_mode!r}", 'use "bytecode" or "compiled"')
@@ -48,15 +51,38 @@ def build(
         raise KindError(f"`build` takes a module or a function, not a {type(mod).__name__}")
     module = mod.clone() if isinstance(mod, IRModule) else IRModule.from_expr(mod)
     graphs = {name: f for name, f in module.by_name.items() if isinstance(f, Function)}
+    _require_parameters(params or {}, [p for function in graphs.values() for p in function.params])
     for name, function in graphs.items():
-        names = {param.name_hint for param in function.params}
-        if values := {key: value for key, value in (params or {}).items() if key in names}:
+        own = {key for param in function.params for key in (param, param.name_hint)}
+        if values := {key: value for key, value in (params or {}).items() if key in own}:
             module[name] = function.bind_params(values)
         if not any(key in function.attrs for key in ("global_symbol", "Primitive", "Composite")):
             # The machine can call a private function too, so no pass may take it for unused.
             module[name] = module[name].with_attr("global_symbol", name)
-    if graphs and isinstance(relax_pipeline, str):
-        relax_pipeline = transform.get_pipeline(relax_pipeline)
-    for pipeline in (relax_pipeline, tir_pipeline):
-        module = pipeline(module) if callable(pipeline) else module
+    # The default pipeline is for graphs; kernels are optimised as they compile.
+    if not graphs and relax_pipeline == "default":
+        relax_pipeline = None
+    pipelines = relax_pipeline, None if tir_pipeline == "default" else tir_pipeline
+    for step in [_as_pass(pipeline) for pipeline in pipelines if pipeline is not None]:
+        module = step(module)
     return executable_for(module, checked)
+
+
+def _require_parameters(keys: Iterable[Any], params: list[Var]) -> None:
+    names = {param.name_hint for param in params}
+    known = {*params, *names}
+    for key in keys:
+        if key not in known:
+            remedy = suggest(str(key), names) or "leave it out of `params`"
+            raise UnknownNameError(f"no function has the parameter `{key}`", remedy)
+
+
+def _as_pass(pipeline: object) -> Callable[[IRModule], IRModule]:
+    if isinstance(pipeline, str):
+        return transform.get_pipeline(pipeline)
+    if not callable(pipeline):
+        raise KindError(
+            f"a pipeline is a pass or a name, not a {type(pipeline).__name__}",
+            "join several passes with `Sequential`",
+        )
+    return pipeline

@@ -11,8 +11,8 @@ from rx.backend import _llvm
 from rx.backend._native import NativeKernel
 from rx.backend._timing import BenchmarkResult, time_evaluator
 from rx.core._expr import Function
-from rx.ir._device import Device
-from rx.ir._errors import UnknownNameError, count, suggest
+from rx.ir._device import Device, require_cpu
+from rx.ir._errors import UnknownNameError, UnsupportedError, count, suggest
 from rx.ir._module import IRModule
 from rx.runtime._kernel._plan import plan_of, run_kernel
 from rx.tir._function import PrimFunc
@@ -38,8 +38,9 @@ class Executable:
         """The executable itself. TVM keeps its runtime module here."""
         return self
 
-    def jit(self, **options: Any) -> Executable:
-        """The executable itself, which needs no linking."""
+    def jit(self, *, force_recompile: bool = False, **options: Any) -> Executable:
+        """The executable itself, which needs no linking, and so no `force_recompile`."""
+        _refuse_linking(options)
         return self
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
@@ -51,9 +52,11 @@ class Executable:
         return partial(self._call_kernel, self._kernels[name])
 
     def get_function(self, name: str, query_imports: bool = False) -> Callable[..., Any]:
+        """A kernel. An executable imports no others, so `query_imports` finds no more."""
         return self[name]
 
     def implements_function(self, name: str, query_imports: bool = False) -> bool:
+        """Whether `get_function` finds the name, with or without `query_imports`."""
         return name in self._kernels
 
     def __call__(self, *args: Any) -> Any:
@@ -77,6 +80,7 @@ class Executable:
         f_preproc: str = "",
     ) -> Callable[..., BenchmarkResult]:
         """A function that times a kernel on its arguments: `repeat` means of `number` calls."""
+        require_cpu(dev)
         options = min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown, f_preproc
         return time_evaluator(self[func_name], number, repeat, *options)
 
@@ -93,10 +97,16 @@ class Executable:
         route = f"as native code for {_llvm.host().cpu}" if self._is_native else "on NumPy"
         return "\n".join([*lines, f"  kernels run {route}"])
 
-    def export_library(self, file_name: str | os.PathLike[str], **options: Any) -> None:
-        """Save for `load_module`. The file holds the module, so it runs on any processor."""
+    def export_library(
+        self, file_name: str | os.PathLike[str], *, workspace_dir: Any = None, **options: Any
+    ) -> None:
+        """Save for `load_module`. The file holds the module, so it runs on any processor.
+
+        No other file is made on the way, so `workspace_dir` stays empty.
+        """
         from rx.storage._modules import save_with
 
+        _refuse_linking(options)
         save_with(self.ir_module, file_name, executable={"checked": self._checked})
 
     def _call_kernel(self, kernel: PrimFunc, *args: Any) -> Any:
@@ -124,6 +134,14 @@ class VMExecutable(Executable):
     def as_python(self) -> str:
         """The same as `as_text`, which is Python."""
         return self.as_text()
+
+
+def _refuse_linking(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise UnsupportedError(
+                f"rx runs no compiler or linker to take `{name}`", "leave it out"
+            )
 
 
 def executable_for(module: IRModule, checked: bool) -> Executable:

@@ -11,8 +11,8 @@ from rx.backend._executable import Executable
 from rx.backend._timing import BenchmarkResult, time_evaluator
 from rx.core._expr import Function
 from rx.core._struct_info import ShapeStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
-from rx.ir._device import Device
-from rx.ir._errors import ArgumentError, KindError, RunError, UnsupportedError, count, suggest
+from rx.ir._device import Device, require_cpu
+from rx.ir._errors import ArgumentError, KindError, RunError, count, suggest
 from rx.ir._expr import BaseFunc
 from rx.ir._module import IRModule
 from rx.ir._tensor import Array, Tensor
@@ -41,17 +41,17 @@ class VirtualMachine:
     def __init__(
         self, rt_mod: Executable, device: Device | Sequence[Device], memory_cfg: Any = None
     ) -> None:
-        """`memory_cfg` is accepted as in TVM; NumPy allocates the memory."""
+        """NumPy allocates the memory, whichever of TVM's allocators `memory_cfg` names."""
+        for name in memory_cfg.values() if isinstance(memory_cfg, dict) else [memory_cfg]:
+            if name not in (None, "naive", "pooled"):
+                raise ArgumentError(f"unknown allocator {name!r}", 'use "naive" or "pooled"')
         if not isinstance(rt_mod, Executable):
             raise KindError(
                 f"a VirtualMachine runs an executable, not a {type(rt_mod).__name__}",
                 'make one with `rx.build(mod, "llvm")`',
             )
         for each in device if isinstance(device, (list, tuple)) else [device]:
-            if not isinstance(each, Device):
-                raise KindError(f"expected a device, got {each!r}", "pass `rx.runtime.cpu()`")
-            if not each.exist:
-                raise UnsupportedError(f"rx runs on the CPU, not on {each}")
+            require_cpu(each)
         self._interpreter = _Instrumented(rt_mod)
         self._saved: dict[str, Callable[..., Any]] = {}
         self._inputs: dict[str, list[Any]] = {}
@@ -135,6 +135,7 @@ class VirtualMachine:
         f_preproc: str = "",
     ) -> Callable[..., BenchmarkResult]:
         """A function that times another on its arguments: `repeat` means of `number` calls."""
+        require_cpu(dev)
         options = min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown, f_preproc
         return time_evaluator(self[func_name], number, repeat, *options)
 

@@ -1,4 +1,4 @@
-"""`requires_cuda`, `has_cuda` and their kin, for any feature. rx has only those of the CPU."""
+"""`requires_cuda`, `has_cuda` and their kin. Of TVM's features, rx has only those of the CPU."""
 
 from __future__ import annotations
 
@@ -7,30 +7,58 @@ from typing import Any
 
 import pytest
 
-__all__: list[str] = []
+from rx.ir._errors import ArgumentError
 
-_PRESENT = ("cpu", "llvm", "llvm_minimum_version")
+_PRESENT = "cpu llvm llvm_min_version llvm_minimum_version".split()
+_ABSENT = """
+    aarch64 aarch64_sme aarch64_sve adreno_clml adreno_opencl adreno_opencl_real
+    adreno_opencl_vulkan adreno_vulkan aprofile_aem_fvp arm arm_dot arm_fp16 cmsisnn corstone300
+    cpu_feature cublas cuda cuda_compute cuda_compute_version cudagraph cudnn cutlass ethosn ethosu
+    flashinfer gpu hexagon hexagon_toolchain hipblas libtorch matrixcore metal micro mrvl multi_gpu
+    nccl nnapi nvcc_version nvptx nvshmem opencl openclml rocm rpc tensorcore vitis_ai vulkan webgpu
+    x86 x86_amx x86_avx512 x86_vnni
+""".split()
 
 
 class Requirement:
     """A decorator that skips a test if a feature is absent."""
 
     def __init__(self, feature: str) -> None:
-        reason = f"rx has no {feature}"
-        self._mark = pytest.mark.skipif(feature not in _PRESENT, reason=reason)
+        self._mark = pytest.mark.skipif(feature in _ABSENT, reason=f"rx has no {feature}")
 
-    def __call__(self, test: Any = None, *details: Any, **options: Any) -> Any:
-        """Mark a test. Anything else, such as a version, only refines the feature."""
-        return self._mark(test) if callable(test) else self
+    def __call__(
+        self, *version: Any, support_required: str = "compile-and-run", **parts: Any
+    ) -> Any:
+        """Mark a test, or give the decorator for a version. rx has every version or none."""
+        for key in parts.keys() - {"major_version", "minor_version", "release_version", "exact"}:
+            raise ArgumentError(f"a requirement has no option `{key}`")
+        (mark,) = self.marks(support_required=support_required)
+        return mark(version[0]) if version and callable(version[0]) else mark
 
-    def marks(self, **options: Any) -> list[pytest.MarkDecorator]:
-        return [self._mark]
+    def marks(self, support_required: str = "compile-and-run") -> list[pytest.MarkDecorator]:
+        levels = "compile-and-run", "compile-only", "optional"
+        if support_required not in levels:
+            raise ArgumentError(f"unknown support {support_required!r}", f"use one of {levels}")
+        return [
+            pytest.mark.skipif(False, reason="") if support_required == "optional" else self._mark
+        ]
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
-    verb, _, feature = name.partition("_")
-    if verb in ("requires", "uses"):
-        return Requirement(feature if verb == "requires" else "cpu")
-    if verb == "has":
-        return lambda *details, **options: feature in _PRESENT
-    raise AttributeError(name)
+def _question(feature: str) -> Callable[..., bool]:
+    def has(*version: Any, **parts: Any) -> bool:
+        """Whether rx has the feature, which holds for every `version` and its `parts` or none."""
+        return feature in _PRESENT
+
+    return has
+
+
+_NAMES: dict[str, Any] = {"uses_gpu": Requirement("cpu")}
+for _feature in _PRESENT + _ABSENT:
+    _NAMES |= {
+        f"requires_{_feature}": Requirement(_feature),
+        f"has_{_feature}": _question(_feature),
+    }
+globals().update(_NAMES)
+
+__all__: list[str] = []
+__all__ += _NAMES

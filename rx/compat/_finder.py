@@ -74,6 +74,7 @@ class Finder:
 
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """An alias is in no file, so the name decides, and not `path` or `target`."""
         if name.partition(".")[0] not in _ROOTS:
             return None
         if _sources(name) is not None:

@@ -55,10 +55,13 @@ class tempdir:
     def listdir(self) -> list[str]:
         return listdir(self.temp_dir)
 
-    def remove(self, *exception: object) -> None:
+    def remove(self) -> None:
         self._directory.cleanup()
 
     def __enter__(self) -> tempdir:
         return self
 
-    __exit__ = __del__ = remove
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+    __del__ = remove

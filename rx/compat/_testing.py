@@ -92,7 +92,7 @@ def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> 
 
 
 def fixture(func: Callable[..., Any] | None = None, *, cache_return_value: bool = False) -> Any:
-    """A pytest fixture. It is computed for each test, so there is no cache to ask for."""
+    """A pytest fixture. Each test gets a fresh value, with or without `cache_return_value`."""
     return pytest.fixture if func is None else pytest.fixture(func)
 
 

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rx.arith._expr import IntImm
+from rx.backend._target import require_this_machine
 from rx.compat._kernels import build
 from rx.ir._device import Target, cpu
 from rx.ir._equal import structural_equal
-from rx.ir._errors import ArgumentError, KindError, UnsupportedError
+from rx.ir._errors import ArgumentError, KindError, UnsupportedError, suggest
 from rx.ir._hash import structural_hash
 from rx.ir._module import IRModule
 from rx.tir._buffer import IterVar
@@ -25,13 +26,21 @@ from rx.tir.schedule import SBlockRV, Schedule, ScheduleError, Trace
 __all__ = ["Database", "ScheduleFn", "TuningRecord", "compile_tir", "tune_tir"]
 
 _TILE_LIMITS = 8, 64  # For the last two spatial axes: rows to unroll, and lanes.
+_STEERING = """
+    cost_model num_threads num_trials_per_iter num_tuning_cores strategy task_name task_scheduler
+""".split()
+_AS_IT_IS = [("builder", "local"), ("runner", "local"), ("database", "memory")]
 
 
 class ScheduleFn:
     """A space of schedules. The function changes a schedule, or returns one or a list of them."""
 
     def __init__(self, sch_fn: Callable[[Schedule], Any], **rules: Any) -> None:
-        """TVM's rules for changing a schedule further are accepted, and not used."""
+        """A schedule is timed as the function leaves it, so no rules may change it further."""
+        for name, value in rules.items():
+            is_known = name in ("sch_rules", "postprocs", "mutator_probs")
+            if not is_known or (value and value != "from-target"):
+                raise UnsupportedError(f"rx's search takes no `{name}`", "leave it out")
         self._function = sch_fn
 
     def generate_design_space(self, mod: IRModule, seed: int | None = None) -> list[Schedule]:
@@ -72,8 +81,15 @@ def tune_tir(
 ) -> Database:
     """Time up to `max_trials_global` different schedules of each kernel's space.
 
-    The name of a space gives the built-in one. `work_dir` and TVM's other options are not used.
+    "post-order-apply" is the built-in space. The records stay in memory, not in `work_dir`. Options
+    that only steer TVM's search, such as `strategy`, leave it random; the others are refused.
     """
+    for name, value in search_options.items():
+        if name not in _STEERING and (name, value) not in _AS_IT_IS:
+            remedy = suggest(name, _STEERING) or "leave it out"
+            raise UnsupportedError(f"rx's search takes no `{name}={value!r}`", remedy)
+    if isinstance(space, str) and space != "post-order-apply":
+        raise ArgumentError(f"unknown space {space!r}", 'use "post-order-apply" or a `ScheduleFn`')
     if not isinstance(space, ScheduleFn):
         space = ScheduleFn(_tile_all if isinstance(space, str) else space)
     workloads, random = _workloads(mod), Random(seed)
@@ -92,6 +108,7 @@ def compile_tir(
     database: Database, mod: IRModule | PrimFunc, target: str | Target
 ) -> Schedule | None:
     """The fastest schedule that was found for a kernel, or None if it was not tuned."""
+    require_this_machine(Target(target))
     workload, *others = _workloads(mod)
     if others:
         raise ArgumentError("`compile_tir` takes one kernel", "pass `mod[name]`")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from rx.ir._dtype import INT64
@@ -82,7 +83,7 @@ def cpu(dev_id: int = 0) -> Device:
     return Device("cpu", dev_id)
 
 
-def require_cpu(device: Device | None, mem_scope: str | None = None) -> None:
+def require_cpu(device: object, mem_scope: str | None = None) -> None:
     if not isinstance(device, (Device, type(None))):
         raise KindError(f"expected a device, got {device!r}", "pass `rx.runtime.cpu()`")
     if device is not None and not device.exist:
@@ -130,11 +131,20 @@ class Target(Node):
     def get_target_device_type(self) -> int:
         return DEVICE_TYPES[self.kind]
 
+    @staticmethod
+    def current() -> Target | None:
+        """That of the innermost `with target:`, which `build` takes if it is given none."""
+        return next(reversed(_open_targets.get()), None)
+
     def __enter__(self) -> Target:
+        _open_targets.set((*_open_targets.get(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """Nothing in rx depends on a current target; `with target:` is only accepted."""
+        _open_targets.set(_open_targets.get()[:-1])
+
+
+_open_targets: ContextVar[tuple[Target, ...]] = ContextVar("open_targets", default=())
 
 
 def _known_kind(kind: str) -> str:

@@ -122,7 +122,10 @@ class Node:
     def show(
         self, style: str | None = None, black_format: bool | None = None, **options: Any
     ) -> None:
-        """Print the script, with large constants abbreviated."""
+        """Print the script, with large constants abbreviated.
+
+        The layout is always the printer's own, whatever `black_format` says.
+        """
         from rx.printer import show
 
         show(self, style, **options)

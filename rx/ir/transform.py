@@ -8,7 +8,8 @@ from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, ClassVar, TypeVar
 
-from rx.ir._errors import ArgumentError, Error, KindError
+from rx.ir._errors import ArgumentError, Error, KindError, UnknownNameError
+from rx.ir._misspelling import refuse_misspelt
 from rx.ir._module import IRModule
 from rx.ir.instrument import PassInstrument
 
@@ -16,6 +17,7 @@ __all__ = ["ModulePass", "Pass", "PassContext", "PassInfo", "PrintIR", "Sequenti
 
 _contexts: ContextVar[tuple[PassContext, ...]] = ContextVar("pass_contexts", default=())
 _watchers: ContextVar[tuple[PassInstrument, ...]] = ContextVar("pass_watchers", default=())
+_pass_names: set[str] = set()  # Of all that were ever made.
 
 
 @contextmanager
@@ -44,6 +46,8 @@ class PassInfo:
         required: Iterable[str] | None = None,
         traceable: bool = False,
     ) -> None:
+        """`traceable` is a label for your own tools; no pass reads it."""
+        _pass_names.add(name)
         self.opt_level = opt_level
         self.name = name
         self.required = _names(required, "required")
@@ -69,6 +73,13 @@ class PassContext:
         self.disabled_pass = _names(disabled_pass, "disabled_pass")
         self.instruments = _instruments(instruments)
         self.config = dict(config or {})
+        standard = self.list_configs()
+        others = [key for key in map(str, self.config) if key not in standard]
+        refuse_misspelt(others, standard, "config")
+        for key in others:
+            if key.startswith(("relax.", "tir.", "tirx.", "s_tir.")):
+                remedy = "leave it out, or give your own pass's setting another prefix"
+                raise UnknownNameError(f"no standard pass reads the setting {key!r}", remedy)
 
     @staticmethod
     def current() -> PassContext:
@@ -78,7 +89,7 @@ class PassContext:
 
     @staticmethod
     def list_configs() -> dict[str, Any]:
-        """The keys of `config` that the standard passes read. Your own passes may read any."""
+        """The keys of `config` that the standard passes read. Your own passes may add others."""
         return {
             "relax.FuseOps.max_depth": {"type": "int"},
             "relax.lift_transform_params.consume_params": {"type": "bool"},
@@ -119,6 +130,9 @@ class PassContext:
         self.instruments = entered
 
     def _enables(self, info: PassInfo) -> bool:
+        for role in ("required_pass", "disabled_pass"):
+            if info.name not in (names := getattr(self, role)):
+                refuse_misspelt((n for n in names if n not in _pass_names), [info.name], role)
         if info.name in self.disabled_pass:
             return False
         return info.name in self.required_pass or info.opt_level <= self.opt_level

@@ -333,7 +333,10 @@ def call_packed(
     attrs_type_key: str | None = None,
     **kwargs: Any,
 ) -> Call:
-    """Call a registered function, which may have effects. Other keywords become attributes."""
+    """Call a registered function, which may have effects. Other keywords become attributes.
+
+    All attributes are of one class, so `attrs_type_key` has none to choose.
+    """
     return Call(_callee(func), map(convert_to_expr, args), kwargs, _listed(sinfo_args, ty_args))
 
 

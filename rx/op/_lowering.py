@@ -134,6 +134,7 @@ class _Immediate(Tensor, same_kind=True):
     __slots__ = ()
 
     def __call__(self, *indices: Any) -> PrimExpr:
+        """The one value, at any `indices`."""
         assert isinstance(self.op, PlaceholderOp)
         return _build.const(self.op.value.data.numpy().item(), self.dtype)
 

@@ -390,7 +390,10 @@ def layout_transform(
     axis_separators: Sequence[int] | None = None,
     input_axis_separators: Sequence[int] | None = None,
 ) -> Call:
-    """Move each element to where a function of its indices says, and pad what is left over."""
+    """Move each element to where a function of its indices says, and pad what is left over.
+
+    The separators are kept for TVM's code generators, and change no value.
+    """
     if not isinstance(index_map, tir.IndexMap):
         if not callable(index_map):
             raise ArgumentError(f"`index_map` must be a function of indices, not `{index_map}`")

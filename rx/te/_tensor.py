@@ -68,6 +68,7 @@ class Tensor(ExprOp, Buffer, same_kind=True):
         return True
 
     def astype(self, dtype: str, span: object = None) -> Any:
+        """The tensor in another dtype. A tensor has no place in a source, so `span` is not kept."""
         return import_module("rx.topi").cast(self, dtype)
 
     def __repr__(self) -> str:

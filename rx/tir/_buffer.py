@@ -75,6 +75,8 @@ class Buffer(Node):
         return BufferRegion(self, list(map(_as_range, _one_each(self, indices), self.shape)))
 
     def vload(self, begin: Any, dtype: str | None = None) -> BufferLoad:
+        if dtype is not None and DataType(dtype) != self.dtype:
+            raise KindError(f"`{self.name}` holds {self.dtype}, not {dtype}", "cast what is loaded")
         return self[begin]  # type: ignore[no-any-return]
 
 

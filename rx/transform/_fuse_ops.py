@@ -12,6 +12,8 @@ from functools import partial
 from rx.analysis._effects import input_count, overwritten_by, overwritten_in
 from rx.analysis._variables import needs, uses
 from rx.core._expr import Binding, DataflowVar, Expr, Function, Id, TupleGetItem, Var
+from rx.ir._dtype import INT64
+from rx.ir._exact import exact_number
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op._define import Fusion
@@ -40,7 +42,8 @@ def FuseOps(fuse_opt_level: int = -1) -> Pass:
     def fuse(mod: IRModule, context: PassContext) -> IRModule:
         if (context.opt_level if fuse_opt_level == -1 else fuse_opt_level) == 0:
             return mod
-        max_depth = int(context.config.get("relax.FuseOps.max_depth", _DEFAULT_MAX_DEPTH))
+        max_depth = context.config.get("relax.FuseOps.max_depth", _DEFAULT_MAX_DEPTH)
+        max_depth = exact_number(max_depth, INT64, "the setting `max_depth`")
         return outline_groups(mod, unfused_functions(mod), partial(_partition, mod, max_depth))
 
     return StandardModulePass(fuse, PassInfo(0, "FuseOps"))

@@ -61,7 +61,8 @@ def get_pipeline(name: str = "zero", **kwargs: Any) -> Pass:
 
 
 def get_default_pipeline(target: Target | str | None = None) -> Pass:
-    """The pipeline that `build` applies, which is the same for every target."""
+    """The pipeline that `build` applies, which is the same for every `target`."""
+    Target(target or "llvm")  # It must be one.
     return get_pipeline("default")
 
 

@@ -4,6 +4,7 @@ import sys
 import types
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rx
@@ -153,3 +154,26 @@ def test_a_suite_runs_without_a_conftest(tmp_path):
         command, capture_output=True, text=True, cwd=Path(rx.__path__[0]).parent
     )
     assert "9 passed, 2 skipped" in result.stdout, result.stdout + result.stderr
+
+
+def test_a_misspelt_marker_is_an_error(tvm):
+    with pytest.raises(rx.Error, match="requires_llvm"):
+        tvm.testing.requires_lvm
+    assert tvm.testing.requires_cuda_compute_version(8, minor_version=0).args == (True,)
+    assert tvm.testing.requires_cuda(support_required="optional").args == (False,)
+
+
+def test_the_search_refuses_what_it_cannot_do(tvm):
+    for options in ({"runner": "rpc"}, {"num_trial_per_iter": 1}, {"space": "union"}):
+        with pytest.raises(rx.Error, match=next(iter(options))):
+            tvm.meta_schedule.tune_tir(rx.IRModule(), "llvm", "", 1, **options)
+
+
+def test_const_narrows_an_array_as_tvms_does_if_the_values_fit(tvm):
+    for const in (tvm.relax.const, tvm.relax.expr.const, tvm.script.relax.const):
+        assert [const(array).data.dtype for array in (np.ones(2), np.arange(2))] == [
+            "float32",
+            "int32",
+        ]
+        with pytest.raises(rx.Error, match="does not fit"):
+            const(np.array([2**40]))

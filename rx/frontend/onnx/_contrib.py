@@ -76,6 +76,7 @@ def embed_layer_norm(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> Value:
+    """`mask_index_type` only says whether the second output is wanted."""
     batch, length = g.dims(tokens)
     total = _total(
         g,

@@ -27,6 +27,7 @@ def if_(g: Emitter, condition: Value, *, then_branch: Subgraph, else_branch: Sub
 
 @converts("Optional")
 def optional(g: Emitter, x: Value = None, *, type: Any = None) -> Value:
+    """An absent value needs no `type`."""
     return x
 
 
@@ -37,6 +38,7 @@ def optional_has_element(g: Emitter, x: Value = None) -> Value:
 
 @converts("SequenceConstruct", "SequenceEmpty")
 def sequence_construct(g: Emitter, *items: Value, dtype: int = 0) -> Value:
+    """An empty sequence needs no `dtype`."""
     return list(items)
 
 

@@ -84,6 +84,7 @@ def conv(
     pads: _Ints = (),
     strides: _Ints = (),
 ) -> Value:
+    """`kernel_shape` repeats the shape of the weight."""
     window = _Window(
         g, x, g.dims(weight)[2:], auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides
     )
@@ -108,6 +109,7 @@ def conv_transpose(
     pads: _Ints = (),
     strides: _Ints = (),
 ) -> Value:
+    """`kernel_shape` repeats the shape of the weight."""
     window = _Window(g, x, g.dims(weight)[2:], dilations=dilations, pads=pads, strides=strides)
     lengths = g.dims(x)[2:]
     rank, widths = len(lengths), window.pads

@@ -39,6 +39,7 @@ def eye_like(g: Emitter, x: Value, *, dtype: int = 0, k: int = 0) -> Value:
 
 @converts("Range")
 def range_(g: Emitter, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    """Narrow floats compute in float32, whatever `stash_type` says."""
     dtype = g.dtype(start)
     bounds = [g.known(bound) for bound in (start, limit, delta)]
     if dtype.is_int and None not in bounds:

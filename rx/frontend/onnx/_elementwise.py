@@ -167,6 +167,7 @@ def hard_sigmoid(g: Emitter, x: Value, *, alpha: float = 0.2, beta: float = 0.5)
 def dropout(
     g: Emitter, x: Value, ratio: Value = 0.5, training: Value = None, *, seed: int = 0
 ) -> Value:
+    """Nothing is dropped, so `seed` has nothing to choose."""
     if training is not None and g.numbers(training) != [False] and g.numbers(ratio) != [0]:
         raise UnsupportedError("a training mode that may be on")
     return x, op.ones_like(x, "bool")
@@ -194,6 +195,7 @@ def _cast(g: Emitter, x: Value, dtype: DataType, saturate: int) -> Value:
 
 @converts("Cast")
 def cast(g: Emitter, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    """`round_mode` is only for FLOAT8E8M0, which is refused."""
     return _cast(g, x, dtype_from(to), saturate)
 
 
@@ -201,6 +203,7 @@ def cast(g: Emitter, x: Value, *, to: int, saturate: int = 1, round_mode: str = 
 def cast_like(
     g: Emitter, x: Value, other: Value, *, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
+    """`round_mode` is only for FLOAT8E8M0, which is refused."""
     return _cast(g, x, g.dtype(other), saturate)
 
 

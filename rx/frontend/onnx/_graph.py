@@ -18,6 +18,7 @@ from rx.frontend.onnx._emitter import Emitter, Node
 from rx.frontend.onnx._proto import TensorReader, domain_of, onnx, opsets_of, type_proto
 from rx.frontend.onnx._registry import CONVERTERS, Converter, Value
 from rx.ir._errors import ArgumentError, Error, KindError, UnsupportedError, count
+from rx.ir._misspelling import refuse_misspelt
 
 _FAMILIES = """
     attention contrib control convolution creation detection elementwise indexing linear_algebra
@@ -69,6 +70,7 @@ class GraphConverter:
 
     def convert(self, graph: Any, scope: Scope) -> list[Value]:
         """The outputs of the main graph. It goes on past unsupported nodes, to report them all."""
+        self._refuse_misspelt_keys(graph.node)
         unsupported = Unsupported()
         for node in self._without_converter(graph.node, scope.opsets):
             unsupported.add(_operator(node), _label(node))
@@ -81,6 +83,13 @@ class GraphConverter:
                 scope.values.update(dict.fromkeys(node.output, _UNCONVERTED))
         unsupported.raise_if_any('pass `custom_convert_map={"Operator": converter}`')
         return [scope.lookup(output.name) for output in graph.output]
+
+    def _refuse_misspelt_keys(self, nodes: Sequence[Any]) -> None:
+        """One map may serve many models, so a key need not be among this one's operators."""
+        used = {name for node in nodes for name in (node.op_type, _operator(node))}
+        unknown = [key for key in self._custom.keys() - used if not onnx.defs.has(key)]
+        left = {node.op_type for node in nodes if not self._custom_converter(node)}
+        refuse_misspelt(unknown, left, "custom_convert_map")
 
     def _without_converter(self, nodes: Iterable[Any], opsets: Mapping[str, int]) -> Iterator[Any]:
         bodies, called = [(nodes, opsets)], set()

@@ -120,6 +120,7 @@ def unique(g: Emitter, x: Value, *, axis: int | None = None, sorted: int = 1) ->
 def top_k(
     g: Emitter, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> Value:
+    """The results are in order, which every value of `sorted` allows."""
     (count,) = g.sizes(k)
     if isinstance(count, int) and count > 0:
         found = g.emit(op.topk(x, count, axis, largest=bool(largest), dtype="int64"))

@@ -95,10 +95,17 @@ def _input_infos(
     emitter: Emitter,
 ) -> dict[str, TensorStructInfo]:
     names = [value.name for value in inputs]
-    for name in shapes:
-        if name not in names:
-            remedy = suggest(name, names) or f"the inputs are {', '.join(names)}"
-            raise UnknownNameError(f"`shape_dict` names `{name}`, which is no input", remedy)
+    for role, given in (("shape_dict", shapes), ("dtype_dict", dtypes)):
+        for name in given if isinstance(given, Mapping) else ():
+            if name not in names:
+                remedy = suggest(name, names) or f"the inputs are {', '.join(names)}"
+                raise UnknownNameError(f"`{role}` names `{name}`, which is no input", remedy)
+    is_chosen = isinstance(dtypes, str) and dtypes != "float32"
+    if is_chosen and all(_input_dtype(value, dtypes) != dtypes for value in inputs):
+        raise ArgumentError(
+            f"`dtype_dict={dtypes!r}` is for inputs without a type, and the model has none",
+            "to replace an input's type, give a dict with its name",
+        )
     declared = {value.name: shapes.get(value.name, _declared_shape(value)) for value in inputs}
     sizes = _Sizes((dim for shape in declared.values() for dim in shape or ()), emitter)
     return {

@@ -70,6 +70,7 @@ def layer_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
+    """Narrow floats compute in float32, whatever `stash_type` says."""
     axes = _axes_from(g, x, axis)
     bias = op.zeros_like(scale) if bias is None else bias
     if g.node.output_count > 1 or not g.dims(scale) == g.dims(bias) == g.dims(x)[axes[0] :]:
@@ -96,6 +97,7 @@ def rms_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
+    """Narrow floats compute in float32, whatever `stash_type` says."""
     axes = _axes_from(g, x, axis)
     if g.dims(scale) != g.dims(x)[axes[0] :] or g.dtype(scale) != g.dtype(x):
         return NotImplemented
@@ -120,6 +122,7 @@ def group_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
+    """Narrow floats compute in float32, whatever `stash_type` says."""
     if g.node.opset < 21:  # The scale and the bias were for each group, not each channel.
         each = g.static(g.dims(x)[1], "a number of channels") // num_groups
         scale, bias = op.repeat(scale, each), op.repeat(bias, each)

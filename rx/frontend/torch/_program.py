@@ -16,11 +16,19 @@ from rx.frontend._names import readable_name
 from rx.frontend._params import parameter_attrs
 from rx.frontend._unsupported import Unsupported, listed
 from rx.frontend.torch._decompose import decomposed
-from rx.frontend.torch._importer import Builder, Complex, CustomConverters, Importer, outputs_of
-from rx.frontend.torch._registry import FxNode
+from rx.frontend.torch._importer import (
+    Builder,
+    Complex,
+    CustomConverters,
+    Importer,
+    custom_converter,
+    outputs_of,
+)
+from rx.frontend.torch._registry import FxNode, operator_name
 from rx.frontend.torch._sizes import Sizes, is_symbolic, symbols_in
 from rx.frontend.torch._tensors import dtype_from_torch, shared_array
 from rx.ir._errors import KindError, UnsupportedError, import_extra
+from rx.ir._misspelling import refuse_misspelt
 from rx.ir._module import IRModule
 
 __all__ = ["from_exported_program"]
@@ -55,6 +63,7 @@ def from_exported_program(
             "make one with `torch.export.export(model, args)` or `torch.export.load(path)`",
         )
     custom = custom_convert_map or {}
+    _refuse_misspelt_keys(custom, exported_program.graph, torch.ops.aten)
     program = decomposed(exported_program, custom) if run_ep_decomposition else exported_program
     builder, unsupported = Builder(), Unsupported()
     importer = Importer(builder, Sizes(), custom, unsupported)
@@ -79,6 +88,23 @@ def from_exported_program(
             result = builder.emit(result, "outputs")
         builder.emit_func_output(result)
     return clean_up(builder.get())
+
+
+def _refuse_misspelt_keys(custom: CustomConverters, graph: Any, aten: Any) -> None:
+    """One map may serve many models, so a key need not be among this one's operators."""
+
+    def is_in_aten(key: str) -> bool:
+        name, _, overload = key.removeprefix("aten.").partition(".")
+        return hasattr(aten, name) and overload in getattr(aten, name).overloads()
+
+    targets = {node.target for node in graph.nodes if node.op == "call_function"}
+    used = {name for target in targets for name in (operator_name(target), target.__name__)}
+    unknown = [key for key in custom.keys() - used if isinstance(key, str) and not is_in_aten(key)]
+    left = [target.__name__ for target in targets if not custom_converter(custom, target)]
+    # The overload, which is mostly "default", would make all names alike.
+    refuse_misspelt(
+        unknown, left, "custom_convert_map", lambda key: key.removeprefix("aten.").partition(".")[0]
+    )
 
 
 def _user_outputs(program: Any) -> list[Any]:

@@ -77,7 +77,11 @@ class Schedule:
         error_render_level: str = "detail",
         enable_check: bool = True,
     ) -> None:
-        """A lone kernel becomes "main". The last three options are TVM's; rx always checks."""
+        """A lone kernel becomes "main".
+
+        Every step is checked and every error is given in full, whatever `debug_mask`,
+        `enable_check` and `error_render_level` say.
+        """
         if not isinstance(mod, (PrimFunc, IRModule)):
             raise KindError(f"a schedule needs a kernel or a module, not a {type(mod).__name__}")
         self._mod = mod.clone() if isinstance(mod, IRModule) else IRModule({"main": mod})

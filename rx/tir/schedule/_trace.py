@@ -110,11 +110,17 @@ class Trace:
     def with_decision(
         self, inst: Instruction, decision: Any, remove_postproc: bool = False
     ) -> Trace:
-        """A trace in which one random instruction decides otherwise."""
+        """A trace in which one random instruction decides otherwise.
+
+        A trace has no postprocessing steps for `remove_postproc` to remove.
+        """
         return Trace(self.insts, self.decisions | {inst: decision})
 
     def apply_to_schedule(self, sch: Schedule, remove_postproc: bool = False) -> None:
-        """Take the same steps on another schedule. Those without a decision draw one."""
+        """Take the same steps on another schedule. Those without a decision draw one.
+
+        A trace has no postprocessing steps for `remove_postproc` to remove.
+        """
         results: dict[Any, Any] = {}
 
         def translated(value: Any) -> Any:
@@ -131,11 +137,15 @@ class Trace:
             )
 
     def as_python(self, remove_postproc: bool = False) -> list[str]:
-        """One line for each instruction."""
+        """One line for each instruction.
+
+        A trace has no postprocessing steps for `remove_postproc` to remove.
+        """
         names: dict[Any, str] = {}
         return [inst._text(names, self.decisions.get(inst)) for inst in self.insts]
 
     def show(self, style: str | None = None, black_format: bool = False) -> None:
+        """Print the steps as plain lines, whatever `style` and `black_format` say."""
         print(self)
 
     def __repr__(self) -> str:

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from rx.arith._analyzer import Analyzer
 from rx.arith._build import cast
+from rx.arith._expr import ScalarLike
+from rx.ir._errors import ShapeError
 from rx.te._tensor import Tensor
 from rx.topi import _linear
 from rx.topi._shape import element_count, tabulate
@@ -37,13 +42,18 @@ def dense(
 def batch_matmul(
     tensor_a: Tensor,
     tensor_b: Tensor,
-    oshape: object = None,
+    oshape: Sequence[ScalarLike] | None = None,
     out_dtype: str | None = None,
     transpose_a: bool = False,
     transpose_b: bool = True,
 ) -> Tensor:
-    """`matmul` for each index along the first axis. The shape follows from the operands."""
-    return matmul(tensor_a, tensor_b, None, out_dtype, transpose_a, transpose_b)
+    """`matmul` for each index along the first axis. `oshape` must be the result's shape."""
+    result = matmul(tensor_a, tensor_b, None, out_dtype, transpose_a, transpose_b)
+    if oshape is not None and not (
+        len(oshape) == result.ndim and all(map(Analyzer().can_prove_equal, oshape, result.shape))
+    ):
+        raise ShapeError(f"`oshape` is {list(oshape)}, but the product is {list(result.shape)}")
+    return result
 
 
 def flatten(data: Tensor) -> Tensor:
