@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
+from rx.cli._contents import Contents
 from rx.cli._files import FINE, USAGE, WRONG, UsageError, display_name, report
-from rx.cli._formats import read_program
 from rx.ir._errors import Error
 
 
@@ -19,7 +19,7 @@ def execute(arguments: Namespace) -> int:
     code = FINE
     for path in arguments.files:
         try:
-            read_program(path)
+            Contents(path)
         except Error as error:
             report(error)
             code = max(code, USAGE if isinstance(error, UsageError) else WRONG)

@@ -3,29 +3,52 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import Any
 
 import rx
-from rx.cli._files import FINE, WRONG, UsageError, display_name
-from rx.cli._formats import as_module, read_program
+from rx.cli._contents import Contents, add_module_option, as_module
+from rx.cli._files import FINE, WRONG, UsageError
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("left", metavar="A")
     parser.add_argument("right", metavar="B")
+    add_module_option(parser)
 
 
 def execute(arguments: Namespace) -> int:
-    """Show the first structural difference between two scripts. Variables' names do not count."""
+    """Show the first structural difference in each module. Variables' names do not count."""
     paths = arguments.left, arguments.right
     if paths == ("-", "-"):
         raise UsageError("only one of the two files can be standard input")
-    left, right = map(read_program, paths)
+    left, right = map(Contents, paths)
+    differences = list(_differences(left, right, arguments.module))
+    if differences:
+        print(f"left is {left.label}, right is {right.label}")
+        print("\n\n".join(differences))
+    return WRONG if differences else FINE
+
+
+def _differences(left: Contents, right: Contents, wanted: str | None) -> Iterator[str]:
+    if bool(left.named) != bool(right.named):  # `--module` is for the file that has names.
+        yield from _mismatch(*(f.program(wanted if f.named else None) for f in (left, right)))
+        return
+    lefts, rights = left.programs(wanted), right.programs(wanted)
+    if len(lefts) == len(rights) == 1:
+        yield from _mismatch(*lefts.values(), *rights.values())
+        return
+    for name in left.named | right.named:
+        if name in left.named and name in right.named:
+            yield from (f"`{name}`: {m}" for m in _mismatch(left.named[name], right.named[name]))
+        else:
+            yield f"`{name}` is only on the {'left' if name in left.named else 'right'}"
+
+
+def _mismatch(left: Any, right: Any) -> Iterator[str]:
     if isinstance(left, rx.IRModule) or isinstance(right, rx.IRModule):
         left, right = as_module(left), as_module(right)
     try:
         rx.assert_structural_equal(left, right)
     except rx.MismatchError as mismatch:
-        print("left is {}, right is {}".format(*map(display_name, paths)))
-        print(mismatch)
-        return WRONG
-    return FINE
+        yield str(mismatch)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib.util import decode_source
@@ -23,6 +24,18 @@ class UsageError(Error):
 
 def report(error: BaseException) -> None:
     print(f"error: {str(error) or type(error).__name__}", file=sys.stderr)
+
+
+def note(text: str) -> None:
+    print(f"note: {text}", file=sys.stderr)
+
+
+def refuse_options(arguments: Namespace, options: str, reason: str) -> None:
+    """Refuse any of some options that was given, since it would have no effect."""
+    for option in options.split():
+        value = getattr(arguments, option)
+        if value is not False and value not in (None, []):
+            raise UsageError(f"--{option} has no effect, since {reason}")
 
 
 def read_bytes(path: str, limit: int = -1) -> bytes:
@@ -57,6 +70,21 @@ def read_text(path: str) -> str:
 
 def add_output_option(parser: ArgumentParser, what: str) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help=f"write {what} to this file")
+
+
+def check_writable(path: str) -> None:
+    """Find a mistake in the name of an output before the work is done."""
+    if os.path.isdir(path):
+        raise UsageError(f"cannot write {path}: it is a directory")
+    if not os.path.isdir(folder := os.path.dirname(path) or "."):
+        raise UsageError(f"cannot write {path}: there is no directory {folder}")
+
+
+def is_same_file(source: str, target: str | None) -> bool:
+    """Whether writing to `target` replaces `source`."""
+    if target is None or "-" in (source, target):
+        return False
+    return os.path.isfile(source) and os.path.isfile(target) and os.path.samefile(source, target)
 
 
 def write_text(path: str | None, text: str) -> None:

@@ -1,79 +1,86 @@
-"""The arguments for `rx run`: from files, and random ones for the rest."""
+"""The arguments for `rx run`: from files, or random ones."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from io import BytesIO
-from os.path import exists
+from argparse import Namespace
+from collections.abc import Iterator
 from typing import Any
-from zipfile import BadZipFile
 
-from rx._lazy import np
+import numpy as np
+
 from rx.arith._evaluate import variables_in
 from rx.arith._expr import PrimExpr, Var
-from rx.cli._files import UsageError, read_bytes
+from rx.cli._arrays import arrays_for
+from rx.cli._files import UsageError, note, refuse_options
+from rx.cli._results import is_numpys_own
 from rx.cli._sizes import checked_sizes
 from rx.core._expr import Function
 from rx.core._struct_info import PrimStructInfo, ShapeStructInfo, StructInfo, TensorStructInfo
-from rx.ir._errors import Error, count, suggest
+from rx.ir._dtype import DataType
+from rx.ir._errors import Error
 from rx.runtime._random import random_value
 
 
-def arguments_for(
-    function: Function, paths: Sequence[str], dims: list[tuple[str, int]], seed: int
-) -> list[Any]:
+def arguments_for(function: Function, options: Namespace) -> list[Any]:
     infos = {param.name_hint: param.struct_info for param in function.params}
-    given = {name: _value(infos[name], array) for name, array in _assign(list(infos), paths)}
-    names = {var.name for sinfo in infos.values() for var in variables_in(sinfo)}
-    sizes = checked_sizes(dims, names)
-    for name, value in given.items():
-        for dim, size in _sizes_of(infos[name], value):
-            if isinstance(dim, Var) and sizes.setdefault(dim.name, size) != size and dims:
-                raise UsageError(f"`{name}` has {dim.name}={size}, not {sizes[dim.name]}")
-    missing = [sinfo for name, sinfo in infos.items() if name not in given]
-    unknown = sorted({var.name for sinfo in missing for var in variables_in(sinfo)} - set(sizes))
-    if unknown:
-        remedy = "add " + " ".join(f"--dim {name}=8" for name in unknown)
-        raise UsageError(f"random inputs need a size for {', '.join(unknown)}", remedy)
-    random = np.random.default_rng(seed % 2**64)
-    return [given[n] if n in given else _random(n, s, sizes, random) for n, s in infos.items()]
+    arrays = arrays_for(list(infos), options.inputs)
+    values = {name: _value(name, infos[name], array) for name, array in arrays.items()}
+    missing = {name: sinfo for name, sinfo in infos.items() if name not in values}
+    if not missing:
+        refuse_options(options, "dim random seed", "no input is random")
+    elif values and not options.random:
+        remedy = f"give {next(iter(missing))}=FILE.npy, or add --random"
+        raise UsageError(f"no input is given for {', '.join(missing)}", remedy)
+    else:
+        sizes, seed = _sizes(infos, values, options.dim), options.seed or 0
+        random = np.random.default_rng(seed % 2**64)
+        values |= {name: _random(name, sinfo, sizes, random) for name, sinfo in missing.items()}
+        note(f"using random values for {', '.join(missing)} (--seed {seed})")
+    return [values[name] for name in infos]
 
 
-def _assign(params: list[str], paths: Sequence[str]) -> Iterator[tuple[str, Any]]:
-    """Named arrays go to their parameters, and the others to those that remain, in order."""
-    named: dict[str, Any] = {}
-    unnamed = []
-    for name, array in (item for path in paths for item in _read_arrays(path)):
-        if name in params:
-            named[name] = array
-        elif not name or name.startswith("arr_"):  # NumPy's names for positional arrays.
-            unnamed.append(array)
-        else:
-            remedy = suggest(name, params) or f"the parameters are {', '.join(params)}"
-            raise UsageError(f"no parameter is named {name!r}", remedy)
-    free = [name for name in params if name not in named]
-    if len(unnamed) > len(free):
-        inputs = count(len(named) + len(unnamed), "input")
-        raise UsageError(f"{inputs} for a function of {count(len(params), 'parameter')}")
-    yield from named.items()
-    yield from zip(free, unnamed, strict=False)
-
-
-def _read_arrays(argument: str) -> list[tuple[str, Any]]:
-    name, path = (
-        argument.split("=", 1) if "=" in argument and not exists(argument) else ("", argument)
-    )
-    try:
-        loaded = np.load(BytesIO(read_bytes(path)), allow_pickle=False)
-        return [(name, loaded)] if isinstance(loaded, np.ndarray) else list(loaded.items())
-    except (ValueError, EOFError, OSError, BadZipFile):
-        raise UsageError(f"{path} is no .npy or .npz file of numbers") from None
-
-
-def _value(sinfo: StructInfo, array: Any) -> Any:
+def _value(name: str, sinfo: StructInfo, array: Any) -> Any:
+    """An array in the form that its parameter takes. The function itself checks that it fits."""
     if isinstance(sinfo, ShapeStructInfo) and array.ndim == 1:
         return tuple(array.tolist())
-    return array.item() if isinstance(sinfo, PrimStructInfo) and array.ndim == 0 else array
+    if isinstance(sinfo, PrimStructInfo) and array.ndim == 0:
+        return array.item()
+    if isinstance(sinfo, TensorStructInfo) and sinfo.dtype and not is_numpys_own(sinfo.dtype.numpy):
+        return _exactly(name, array, sinfo.dtype)
+    return array
+
+
+def _exactly(name: str, array: Any, dtype: DataType) -> Any:
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype.numpy)
+        is_exact = np.array_equal(converted.astype(array.dtype), array, equal_nan=True)
+    # The way back may undo a wrap-around, which changes the sign.
+    if not is_exact or np.any((converted.astype("float32") < 0) != (array < 0)):
+        remedy = f"round them first, with `.astype(ml_dtypes.{dtype}).astype('float32')`"
+        raise UsageError(f"the values of `{name}` are not exactly {dtype}", remedy)
+    return converted
+
+
+def _sizes(
+    infos: dict[str, StructInfo], given: dict[str, Any], dims: list[tuple[str, int]]
+) -> dict[str, int]:
+    """The sizes of the random inputs, from `--dim` and from the inputs that are given."""
+    names = {name: {var.name for var in variables_in(sinfo)} for name, sinfo in infos.items()}
+    needed = set().union(*(names[name] for name in infos if name not in given))
+    chosen = checked_sizes(dims, set().union(*names.values()))
+    if surplus := sorted(chosen.keys() - needed):
+        raise UsageError(f"--dim {surplus[0]} has no effect, since no random input has that size")
+    sizes = dict(chosen)
+    for name, value in given.items():
+        for dim, size in _sizes_of(infos[name], value):
+            if isinstance(dim, Var):
+                if chosen.get(dim.name, size) != size:
+                    raise UsageError(f"`{name}` has {dim.name}={size}, not {chosen[dim.name]}")
+                sizes.setdefault(dim.name, size)
+    if unknown := sorted(needed - sizes.keys()):
+        remedy = "add " + " ".join(f"--dim {name}=8" for name in unknown)
+        raise UsageError(f"random inputs need a size for {', '.join(unknown)}", remedy)
+    return sizes
 
 
 def _sizes_of(sinfo: StructInfo, value: Any) -> Iterator[tuple[PrimExpr | None, Any]]:

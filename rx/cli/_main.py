@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Action, ArgumentError, ArgumentParser, Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from typing import Any
 
 import rx
 from rx.cli import _check, _convert, _diff, _opt, _print, _run, _shapes, _viz
@@ -27,6 +28,19 @@ _COMMANDS = {
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
+class _StoreOnce(Action):
+    """In place of argparse's default, which keeps only the last of an option that is repeated."""
+
+    def __call__(
+        self, parser: ArgumentParser, namespace: Namespace, values: Any, option_string: Any = None
+    ) -> None:
+        if values == "":
+            raise ArgumentError(self, "is empty")
+        if self.option_strings and getattr(namespace, self.dest) is not None:
+            raise ArgumentError(self, "is given twice")
+        setattr(namespace, self.dest, values)
+
+
 def _parse(argv: Sequence[str]) -> Namespace:
     parser = ArgumentParser(
         prog="rx",
@@ -41,6 +55,7 @@ def _parse(argv: Sequence[str]) -> Namespace:
         summary = module.execute.__doc__
         command = commands.add_parser(name, help=summary, description=summary)
         command.set_defaults(execute=module.execute)
+        command.register("action", None, _StoreOnce)
         module.configure(command)
         if list(argv[:1]) == [name]:  # Only by itself can a command have options between files.
             return command.parse_intermixed_args(argv[1:])

@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from rx.cli._files import FINE, add_output_option, display_name, read_text, write_text
-from rx.cli._formats import read_program
+from rx.cli._contents import Contents, add_module_option
+from rx.cli._destination import Destination
+from rx.cli._files import (
+    FINE,
+    UsageError,
+    add_output_option,
+    display_name,
+    is_same_file,
+    read_text,
+    refuse_options,
+    write_text,
+)
+from rx.cli._formats import SCRIPT, TEXT, output_format
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE")
+    add_module_option(parser)
     parser.add_argument("--ast", action="store_true", help="print the Python syntax tree instead")
     parser.add_argument("--abbreviate", action="store_true", help="leave out large constants")
     add_output_option(parser, "the text")
@@ -17,11 +29,17 @@ def configure(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     """Print a script in normal form, with every annotation."""
+    if (arguments.ast or arguments.abbreviate) and is_same_file(arguments.file, arguments.output):
+        message = f"this text does not parse back, so it cannot replace {arguments.file}"
+        raise UsageError(message, "write another file")
     if arguments.ast:
-        text = _syntax_tree(arguments.file)
+        refuse_options(arguments, "abbreviate module", "--ast prints the whole file's syntax")
+        output_format(arguments.output or "-", [TEXT], TEXT)
+        write_text(arguments.output, _syntax_tree(arguments.file))
     else:
-        text = read_program(arguments.file).script(abbreviate=arguments.abbreviate)
-    write_text(arguments.output, text)
+        destination = Destination(arguments.output, allowed=(SCRIPT, TEXT))
+        programs = destination.take(Contents(arguments.file), arguments.module)
+        destination.write(programs, abbreviate=arguments.abbreviate)
     return FINE
 
 

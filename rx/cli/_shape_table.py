@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from rx.analysis import requirements
 from rx.arith._condition import Claim
 from rx.arith._evaluate import variables_in
+from rx.arith._expr import Var as ScalarVar
 from rx.arith._normal import normal_form, to_expr
 from rx.arith._poly import Dim
-from rx.cli._sizes import checked_sizes
 from rx.core._expr import Function, If, SeqExpr, Var, bindings_of
 from rx.core._lattice import substitute_in, substitute_scalar
 from rx.core._scope import Requirement
@@ -20,17 +20,22 @@ from rx.ir._module import IRModule
 _WIDEST_NAME = 24
 
 
+def _functions(module: IRModule) -> dict[str, Function]:
+    return {name: each for name, each in module.by_name.items() if isinstance(each, Function)}
+
+
+def dimensions_in(module: IRModule) -> list[ScalarVar]:
+    return [var for function in _functions(module).values() for var in variables_in(function)]
+
+
 class ShapeTable:
     """The lines to print for a module, and the requirements that the sizes given break."""
 
-    def __init__(self, module: IRModule, dims: list[tuple[str, int]]) -> None:
-        functions = {n: f for n, f in module.by_name.items() if isinstance(f, Function)}
-        variables = [var for function in functions.values() for var in variables_in(function)]
-        sizes = checked_sizes(dims, {var.name for var in variables})
-        self._values = {var: sizes[var.name] for var in variables if var.name in sizes}
+    def __init__(self, module: IRModule, sizes: dict[str, int]) -> None:
+        self._values = {var: sizes[var.name] for var in dimensions_in(module) if var.name in sizes}
         self.failures: list[Error] = []
         self.lines: list[str] = []
-        for name, function in functions.items():
+        for name, function in _functions(module).items():
             rows = list(self._function(function, "  "))
             width = min(max(len(label) for label, _ in rows), _WIDEST_NAME)
             self.lines += [f"{name}:", *(f"{a:<{width}}  {b}".rstrip() for a, b in rows), ""]

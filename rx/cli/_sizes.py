@@ -28,8 +28,11 @@ def _assignments(text: str) -> list[tuple[str, int]]:
 
 
 def checked_sizes(given: list[tuple[str, int]], names: Collection[str]) -> dict[str, int]:
-    for name, _ in given:
+    sizes = dict(given)
+    for name, size in given:
+        if size != sizes[name]:
+            raise UsageError(f"--dim gives {name} two sizes, {size} and {sizes[name]}")
         if name not in names:
             known = f"the dimensions are {', '.join(sorted(names))}" if names else "all are fixed"
             raise UsageError(f"no dimension is named {name!r}", suggest(name, names) or known)
-    return dict(given)
+    return sizes

@@ -3,11 +3,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import rx
-from rx.cli import main
 
 SCRIPT = """\
 @R.function
@@ -18,12 +16,9 @@ def main(x: R.Tensor(("n", 3), "float32"), y: R.Tensor(("m", 3), "float32")):
 """
 
 
-@pytest.fixture
-def rx_(tmp_path, monkeypatch, capsys):
-    """Run a command line in a directory that holds f.py; give the code, output and errors."""
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def script(rx_):
     Path("f.py").write_text(SCRIPT)
-    return lambda line: (main(line.split()), *capsys.readouterr())
 
 
 def test_version_and_help(rx_):
@@ -37,6 +32,13 @@ def test_check_goes_on_after_a_failure(rx_):
     code, out, err = rx_("check bad.py f.py")
     assert (code, out) == (1, "f.py: ok\n")
     assert "bad.py:3" in err and "R.exp`" in err
+
+
+def test_an_option_is_given_once_and_is_not_empty(rx_):
+    code, out, err = rx_("opt f.py -p Normalize -p DeadCodeElimination")
+    assert (code, out) == (2, "") and "is given twice" in err
+    code, out, err = rx_("print f.py --output=")
+    assert (code, out) == (2, "") and "is empty" in err
 
 
 def test_files_are_not_executed(rx_):
@@ -63,6 +65,10 @@ def test_standard_input(rx_, monkeypatch, encoding):
         ("run f.py binary", 2, "no .npy or .npz"),
         ("run f.py --entry mian", 2, "did you mean `main`"),
         ("opt f.py --passes Normalise", 2, "did you mean `Normalize`"),
+        ("opt --list f.py", 2, "takes no FILE"),
+        ("opt --list -o g.py", 2, "--output has no effect"),
+        ("print f.py --ast --abbreviate", 2, "--abbreviate has no effect"),
+        ("shapes f.py --dim n=1,n=2", 2, "two sizes"),
         ("opt f.py --passes BindParams", 2, "needs arguments"),
     ],
 )
@@ -98,23 +104,6 @@ def test_a_closed_pipe_is_quiet(tmp_path):
     with subprocess.Popen(command, cwd=Path(rx.__path__[0]).parent, **pipes) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
-
-
-@pytest.mark.parametrize(
-    "inputs", ["x.npy --seed 1 y.npy", "y=y.npy x.npy", "named.npz", "listed.npz"]
-)
-def test_run_on_files(rx_, inputs):
-    x, y = np.ones((2, 3), "float32"), np.zeros((4, 3), "float32")
-    np.save("x", x), np.save("y", y), np.savez("named", y=y, x=x), np.savez("listed", x, y)
-    assert rx_(f"run f.py {inputs} -o out.npy") == (0, "", "")
-    np.testing.assert_array_equal(np.load("out.npy"), np.concatenate([x, y]))
-
-
-def test_run_on_seeded_inputs(rx_):
-    first = rx_("run f.py --dim n=2 --dim m=4")
-    assert first[1].startswith("result: float32 (6, 3)\n")
-    assert first == rx_("run f.py --dim n=2,m=4") != rx_("run f.py --dim n=2,m=4 --seed 1")
-    assert rx_("run f.py --dim n=2,m=5")[0] == 1
 
 
 def test_shapes(rx_):

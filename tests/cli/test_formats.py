@@ -8,6 +8,7 @@ import pytest
 
 import rx
 from rx.cli import _progress, main
+from rx.script import from_source
 
 SCRIPT = """\
 @R.function
@@ -65,7 +66,19 @@ def test_dialects(capsys):
 @pytest.mark.parametrize(
     ("line", "code", "words"),
     [
-        ("convert f.py m.pt2", 2, "cannot write them"),
+        ("convert f.py m.pt2", 2, "use .py, .txt, .rx, .safetensors, .onnx"),
+        ("convert f.py m.json", 2, "cannot write m.json"),
+        ("convert f.py m.npz", 2, "cannot write m.npz"),
+        ("convert f.py m.rx --entry main", 2, "only to ONNX"),
+        ("opt f.py -p Normalize -o m.svg", 2, "cannot write m.svg"),
+        ("print f.py -o m.onnx", 2, "use .py, .txt"),
+        ("print f.py -o m.RX", 2, "use .py, .txt"),
+        ("print f.py --ast -o m.py", 2, "use .txt"),
+        ("print f.py --abbreviate -o f.py", 2, "does not parse back"),
+        # The output is refused before the input is read.
+        ("viz junk.rx -o m.py", 2, "use .svg"),
+        ("run junk.rx -o m.txt", 2, "use .npy, .npz"),
+        ("run junk.rx -o absent/m.npy", 2, "no directory absent"),
         ("convert f.py m.rx --dialect tvm-0.27", 2, "only to scripts"),
         ("convert f.py absent/m.rx", 2, "cannot write absent/m.rx"),
         ("convert absent.onnx m.rx", 2, "cannot read absent.onnx"),
@@ -79,6 +92,12 @@ def test_bad_input_gives_one_line(line, code, words, capsys):
     assert main(line.split()) == code
     errors = capsys.readouterr().err
     assert words in errors and errors.count("\n") == 1
+    assert Path("f.py").read_text() == SCRIPT and not list(Path().glob("m.*"))
+
+
+def test_a_txt_file_holds_text():
+    assert main("convert f.py f.txt".split()) == 0
+    rx.assert_structural_equal(*(from_source(Path(n).read_text()) for n in ("f.py", "f.txt")))
 
 
 def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):
@@ -102,7 +121,7 @@ def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):
 
 def test_weights_too_large_for_one_onnx_file_go_beside_it(monkeypatch):
     pytest.importorskip("onnx")
-    monkeypatch.setattr("rx.cli._formats._LARGEST_PROTOBUF", 0)
+    monkeypatch.setattr("rx.cli._destination._LARGEST_PROTOBUF", 0)
     Path("f.py").write_text(SCRIPT.replace("20", "2000"))
     np.save("x", np.zeros((1, 2000), "float32"))
     assert main("convert f.py m.onnx".split()) == 0

@@ -8,7 +8,7 @@ import pytest
 from support.fuzzing import SAMPLES
 
 import rx
-from rx.cli._formats import read_program
+from rx.cli._contents import Contents
 from rx.script import from_source
 
 CLEAN = "from rx.script import I, R, T\n" + SAMPLES[1].replace('"my.func"', '"é"')
@@ -44,7 +44,7 @@ def test_from_a_string_a_file_and_an_import(form, expected, tmp_path):
     assert text != CLEAN
     path.write_bytes(text.encode())
     rx.assert_structural_equal(from_source(text), expected)
-    rx.assert_structural_equal(read_program(str(path)), expected)
+    rx.assert_structural_equal(Contents(str(path)).whole, expected)
     if form not in ("indented", "all at once"):  # Python itself would not run those.
         text = FORMS[form]("from __future__ import annotations\n" + CLEAN)
         path.write_bytes(text.encode())
@@ -54,7 +54,7 @@ def test_from_a_string_a_file_and_an_import(form, expected, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
 def test_other_encodings_that_a_file_declares(encoding, expected, tmp_path):
     (tmp_path / "f.py").write_bytes(f"# coding: {encoding}\n{CLEAN}".encode(encoding))
-    rx.assert_structural_equal(read_program(str(tmp_path / "f.py")), expected)
+    rx.assert_structural_equal(Contents(str(tmp_path / "f.py")).whole, expected)
 
 
 @pytest.mark.parametrize("form", FORMS)

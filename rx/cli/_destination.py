@@ -1,0 +1,105 @@
+"""Writing programs, so that nothing is lost on the way."""
+
+from __future__ import annotations
+
+import ast
+from argparse import ArgumentParser
+from collections.abc import Collection
+from typing import Any
+
+import rx
+from rx.cli._contents import Contents, Programs, as_module, entry_of
+from rx.cli._files import UsageError, is_same_file, write_text, writing
+from rx.cli._formats import ONNX, SAVED, SCRIPT, TEXT, output_format
+from rx.cli._progress import progress
+from rx.ir._errors import import_extra
+
+_LARGEST_PROTOBUF = 2**31 - 2**26  # Bytes of weights, leaving room for the graph.
+
+
+def add_onnx_entry_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--entry", metavar="NAME", help="the function to write as an ONNX model")
+
+
+class Destination:
+    """A file, or standard output. It refuses what it cannot hold before any work is done."""
+
+    def __init__(
+        self,
+        path: str | None,
+        *,
+        default: str = SCRIPT,
+        allowed: Collection[str] = (SCRIPT, TEXT, SAVED, ONNX),
+        entry: str | None = None,
+    ) -> None:
+        self._path, self._entry = path or "-", entry
+        self._kind = SCRIPT if self._path == "-" else output_format(self._path, allowed, default)
+        self.is_script = self._kind in (SCRIPT, TEXT)
+        if entry and self._kind != ONNX:
+            raise UsageError("--entry applies only to ONNX models", "write a .onnx file")
+
+    def take(self, contents: Contents, wanted: str | None) -> Programs:
+        """The programs of a file that are to be written here."""
+        programs = (
+            contents.programs(wanted) if self.is_script else {wanted: contents.program(wanted)}
+        )
+        if is_same_file(contents.path, self._path):
+            _refuse_to_delete(contents, contents.programs(wanted))
+        if self._kind == ONNX:
+            self._entry = _onnx_entry(as_module(programs[wanted]), self._entry)
+        return programs
+
+    def write(self, programs: Programs, **script_options: Any) -> None:
+        if self.is_script:
+            with progress("writing the script"):
+                texts = [
+                    each.script(name=name, **script_options) for name, each in programs.items()
+                ]
+            write_text(self._path, "\n\n\n".join(texts))
+            return
+        (program,) = programs.values()
+        with progress(f"writing {self._path}"), writing(self._path):
+            if self._kind == ONNX:
+                _write_onnx(self._path, rx.export.to_onnx(as_module(program), self._entry))
+            else:
+                rx.save(program, self._path)
+
+
+def _refuse_to_delete(contents: Contents, programs: Programs) -> None:
+    """Replacing a script must keep all of its definitions, and cannot keep any other code."""
+    # Only lone functions make a module without a name, and it has them all.
+    kept = contents.named if None in programs else programs
+    for node in contents.statements:
+        match node:
+            case ast.Import() | ast.ImportFrom() | ast.Expr(ast.Constant()):
+                continue
+            case ast.FunctionDef(name) | ast.ClassDef(name):
+                if name in kept:
+                    continue
+                lost = f"`{name}`"
+            case _:
+                lost = f"the code on line {node.lineno}"
+        raise UsageError(f"replacing {contents.label} would delete {lost}", "write another file")
+
+
+def _onnx_entry(module: rx.IRModule, wanted: str | None) -> str:
+    """A model is one function with those that it calls, so leaving out others takes `--entry`."""
+    entry = entry_of(module, wanted)
+    unused, pending = dict(module.by_name), [entry]
+    while pending:
+        if isinstance(function := unused.pop(pending.pop(), None), rx.Function):
+            pending += (var.name_hint for var in rx.analysis.all_global_vars(function))
+    if unused and wanted is None:
+        message = f"an ONNX model of `{entry}` would leave out {', '.join(unused)}"
+        raise UsageError(message, f"ask for that with --entry {entry}")
+    return entry
+
+
+def _write_onnx(path: str, model: Any) -> None:
+    from rx.storage._atomic import replacing
+
+    onnx = import_extra("onnx", "onnx")
+    is_large = sum(len(weight.raw_data) for weight in model.graph.initializer) > _LARGEST_PROTOBUF
+    with replacing(path) as draft:
+        # ONNX names the file of weights afresh, so the old model keeps its own until it is gone.
+        onnx.save(model, draft, format="protobuf", save_as_external_data=is_large)
