@@ -69,12 +69,13 @@ def _variable(p: Printer, var: Var) -> str:
 def _global_variable(p: Printer, var: GlobalVar) -> str:
     name, alias = var.name_hint, p.options.module_alias
     if name not in p.function_names:
-        return as_name(name)
+        p.outside[var] = None
+        return p.names.of.get(var) or as_name(name)
     if not alias or p.function is None:
-        return p.module_name + p.function_names[name]
+        return p.names.class_name + p.function_names[name]
     if not p.has_module_alias:
         p.has_module_alias = True
-        p.declare(p.function, f"{alias} = {p.module_name}")
+        p.declare(p.function, f"{alias} = {p.names.class_name}")
     return alias + p.function_names[name]
 
 

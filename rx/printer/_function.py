@@ -18,6 +18,7 @@ from rx.core._expr import (
     MatchCast,
     SeqExpr,
     Tuple,
+    TupleGetItem,
     Var,
     VarBinding,
 )
@@ -25,7 +26,7 @@ from rx.core._struct_info import OBJECT, PACKED_FUNC, ObjectStructInfo, TensorSt
 from rx.printer._expr import define_annotated, usual_call
 from rx.printer._imports import imitates_tvm, import_comments
 from rx.printer._literal import call_text, quote
-from rx.printer._printer import Printer, Spelling, each, spells
+from rx.printer._printer import Printer, Spelling, call, each, spells
 from rx.printer._tvm_calls import as_one_value
 
 _STATE_THEIR_RESULT = ("relax.call_tir", "relax.call_dps_packed")
@@ -56,6 +57,9 @@ def _binding(p: Printer, binding: Binding) -> Spelling[None]:
         text = yield from p.inline(value)
     elif type(value) is Tuple and len(value.fields) > 1:
         text = p.marked(", ".join((yield from each(value.fields))), id(value))
+    elif type(value) is TupleGetItem and type(value.tuple_value) is Tuple and not p.dialect.is_tvm:
+        # Python would pick the item while parsing.
+        text = yield call("R.TupleGetItem", as_one_value(value.tuple_value), value.index)
     else:
         text = yield value
     p.write(f"{_target(p, binding)} = {text}")
@@ -178,11 +182,14 @@ def decorator_text(name: str, flags: Mapping[str, Any]) -> str:
     return f"@{call_text(name, texts) if texts else name}"
 
 
-def write_attrs(p: Printer, callee: str, owner: Any, shown: dict[str, Any]) -> Spelling[None]:
+def write_attrs(
+    p: Printer, callee: str, owner: Any, shown: dict[str, Any], *flags: str
+) -> Spelling[None]:
     """Write those of a function's attributes that its heading does not imply."""
     if shown:
         whole = len(shown) == len(owner.attrs)
-        p.write(f"{callee}({p.marked((yield owner.attrs if whole else shown), id(owner.attrs))})")
+        text = p.marked((yield owner.attrs if whole else shown), id(owner.attrs))
+        p.write(call_text(callee, [text, *flags]))
 
 
 @contextmanager
@@ -193,6 +200,7 @@ def _function_body(p: Printer) -> Iterator[None]:
             yield
             return
         p.function, p.new_symbols, p.has_module_alias = body, set(), False
+        p.names.given_up.clear()
         yield
         p.function = None
         p.symbols.clear()

@@ -240,7 +240,8 @@ def kernel(
         p.write(decorator_text("T.prim_func", flags | blocks))
         p.write(f"def {name}({p.field(', '.join(params), func, 'params')}){result}:")
         with p.indented():
-            yield write_attrs(p, "T.func_attr", func, attrs)
+            has_old_key = not p.dialect.is_tvm and any(key.startswith("tir.") for key in attrs)
+            yield write_attrs(p, "T.func_attr", func, attrs, *["verbatim=True"] * has_old_key)
             for var, buffer in matched:
                 yield write_buffer(p, buffer, "T.match_buffer", (yield var))
             root = _implied_root(func.body) if p.options.syntax_sugar else None

@@ -7,15 +7,18 @@ from typing import Any
 
 from rx.core._expr import ExternFunc, Function, If, SeqExpr
 from rx.ir._device import VDevice
-from rx.ir._expr import BaseFunc
+from rx.ir._expr import BaseFunc, GlobalVar
 from rx.ir._module import IRModule
 from rx.ir._node import Node
 from rx.printer._data import declare_vdevice
 from rx.printer._function import branches, function, sequence, write_attrs
 from rx.printer._kernel import kernel
-from rx.printer._literal import as_name, list_text, quote
-from rx.printer._names import Names
+from rx.printer._literal import list_text, quote
+from rx.printer._names import Names, member_name
 from rx.printer._printer import Printer, Spelling, each
+
+# What Python itself looks for in the body of a class.
+_CLASS_PROTOCOL = (*(name for name in dir(type) if name[:2] == "__"), "__slots__", "__classcell__")
 
 
 def _top_level(p: Printer, func: Any, name: str, python_name: str) -> Spelling[None]:
@@ -31,13 +34,12 @@ def _top_level(p: Printer, func: Any, name: str, python_name: str) -> Spelling[N
 
 
 def _module(p: Printer, mod: IRModule) -> Spelling[None]:
+    module_name = p.names.class_name = p.names.define(mod, p.options.name or "Module")
     p.write("@I.ir_module")
-    p.write(f"class {p.module_name}:")
-    names = Names(p.module_name, p.options.module_alias)
-    for name in sorted(mod.by_name, key=lambda name: as_name(name) != name):
-        # Python mangles a name in a class that starts with two underscores.
-        usable = name.lstrip("_") if name.startswith("__") and not name.endswith("__") else name
-        same = names.define(name, usable) == name
+    p.write(f"class {module_name}:")
+    names = Names(module_name, *p.reserved, *_CLASS_PROTOCOL)
+    for name in sorted(mod.by_name, key=lambda name: member_name(name) != name):
+        same = names.define(name, member_name(name)) == name
         p.function_names[name] = f".{name}" if same else f"[{quote(name)}]"
     with p.indented():
         start = len(p.lines)
@@ -45,7 +47,8 @@ def _module(p: Printer, mod: IRModule) -> Spelling[None]:
         yield _global_infos(p, mod)
         for name, func in sorted(mod.by_name.items(), key=_place_in_module):
             if isinstance(func, ExternFunc):
-                p.write(f"{names.of[name]} = {(yield func)}")
+                target = name if names.of[name] == name else module_name + p.function_names[name]
+                p.write(f"{target} = {(yield func)}")
             else:
                 yield _top_level(p, func, name, names.of[name])
                 p.lines.append("\n")
@@ -73,13 +76,20 @@ def _global_infos(p: Printer, mod: IRModule) -> Spelling[None]:
             seen[kind] += 1
 
 
+def _lone_function(p: Printer, func: BaseFunc) -> Spelling[None]:
+    symbol = str(func.attrs.get("global_symbol", p.options.name or "main"))
+    if own_name := p.names.of.get(GlobalVar(symbol)):  # It calls itself.
+        return _top_level(p, func, symbol, own_name)
+    name = p.options.name or symbol
+    return _top_level(p, func, name, Names(*p.reserved).define(name, name))
+
+
 def outermost(p: Printer, node: Node) -> Any:
     """What to spell for the node that printing starts from."""
     if isinstance(node, IRModule):
         return _module(p, node)
     if isinstance(node, BaseFunc) and not isinstance(node, ExternFunc):
-        name = p.options.name or str(node.attrs.get("global_symbol", "main"))
-        return _top_level(p, node, name, Names().define(name, name))
+        return _lone_function(p, node)
     if isinstance(node, SeqExpr):
         return sequence(p, node)
     return branches(p, node) if isinstance(node, If) else node

@@ -8,8 +8,13 @@ from keyword import kwlist
 from rx.printer._literal import as_name
 
 # Names that the text itself uses, which nothing may hide.
-_RESERVED = ("I", "R", "T", "float", "range")
+RESERVED = ("I", "R", "T", "float", "range")
 _UNUSABLE = frozenset((*kwlist, "__debug__"))
+
+
+def member_name(name: str) -> str:
+    """A name for a function in a class, where Python would mangle one such as `__f`."""
+    return as_name(name.lstrip("_") if name.startswith("__") and not name.endswith("__") else name)
 
 
 class Names:
@@ -17,17 +22,21 @@ class Names:
 
     def __init__(self, *reserved: str) -> None:
         self.of: dict[object, str] = {}
-        self._taken = {*_RESERVED, *reserved}
+        self._taken = {*RESERVED, *reserved}
+        self.class_name = ""
+        self.given_up: set[str] = set()
         # The last suffix tried for each stem, so that many variables of one name take linear time.
         self._suffixes: dict[str, int] = {}
 
-    def define(self, key: object, hint: str) -> str:
+    def define(self, key: object, hint: str, avoiding: Container[str] = ()) -> str:
         """Name a key after its hint, unless it has a name."""
         if key in self.of:
             return self.of[key]
         is_usual = hint.isidentifier() and hint.isascii() and hint not in _UNUSABLE
         name = stem = hint if is_usual else as_name(hint)
-        while name in self._taken:
+        if stem[0] == "_" and self.class_name and stem.startswith(f"_{self.class_name}_"):
+            name = stem = stem[1:]  # In the class, `_Module__x` is what Python makes of `__x`.
+        while name in self._taken or name in avoiding:
             suffix = self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
             name = f"{stem}_{suffix}"
         self._taken.add(name)
@@ -41,5 +50,6 @@ class Names:
                 self.of[key if key in outliving else object()] = name
             else:
                 self._taken.discard(name)
+                self.given_up.add(name)
         if not keep_names:
             self._suffixes.clear()

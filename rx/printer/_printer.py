@@ -15,9 +15,9 @@ from typing import Any, TypeAlias, TypeVar
 
 from rx.ir._device import VDevice
 from rx.ir._dtype import DataType
+from rx.ir._expr import GlobalVar
 from rx.printer._dialect import DIALECTS
 from rx.printer._literal import (
-    as_name,
     call_text,
     dtype_text,
     float_text,
@@ -72,7 +72,9 @@ class Printer:
         self.dialect = DIALECTS[options.dialect]
         # The number of each mark, by the `id` of a node, or by that and the name of a field.
         self.marks = marks
-        self.names = Names(options.module_alias, *["tvm"] * self.dialect.is_tvm)
+        prefixes = options.ir_prefix, options.tir_prefix, options.relax_prefix
+        self.reserved = (*prefixes, options.module_alias, *["tvm"] * self.dialect.is_tvm)
+        self.names = Names(*self.reserved)
         self.lines = [""]  # Each ends in a newline. A suite's first holds its declarations.
         self.indent = ""
         self.suite = self.top = Suite(0, "")
@@ -81,8 +83,8 @@ class Printer:
         self.at_graph_level = False
         self.new_symbols: set[object] | None = None  # In a signature, those that it defines.
         self.symbols: set[object] = set()  # Declared atop the function, so outliving scopes.
-        self.module_name = as_name(options.name or "Module")
         self.function_names: dict[str, str] = {}  # What follows `cls` to reach each function.
+        self.outside: dict[GlobalVar, None] = {}  # The functions used that no module here holds.
         self.vdevices: dict[VDevice, str] = {}
         self.loops: dict[object, Any] = {}  # The enclosing loops, by their variables.
         self.unnamed: dict[object, tuple[int, str]] = {}  # The line and indent of bare calls.

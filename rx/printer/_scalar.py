@@ -139,7 +139,8 @@ def _variable(p: Printer, var: nodes.Var) -> str:
         name = p.names.define(key, var.name)
         p.write(f"{name} = {constructor_text(p, var)}")
         return name
-    name = p.names.define(key, var.name)
+    # It is declared atop the function, where the local functions that have ended see it too.
+    name = p.names.define(key, var.name, avoiding=p.names.given_up)
     p.symbols.add(key)
     p.declare(p.function or p.top, f"{name} = {constructor_text(p, var)}")
     if p.new_symbols is not None:

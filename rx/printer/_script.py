@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import Any
 
 from rx.arith._expr import PrimExpr, Range
 from rx.ir._errors import ArgumentError
-from rx.ir._expr import BaseFunc
+from rx.ir._expr import BaseFunc, GlobalVar
 from rx.ir._module import IRModule
 from rx.printer._dialect import DIALECTS
 from rx.printer._imports import import_comments
+from rx.printer._literal import is_name
 from rx.printer._module import outermost
 from rx.printer._options import Options, read_options
 from rx.printer._printer import Printer
@@ -26,18 +27,26 @@ _STYLES = {"light": "default", "dark": "monokai"}
 
 def render(node: Any, options: Options, marks: Mapping[object, int]) -> str:
     """The text of a node, with marks around the parts that `marks` names."""
-    p = Printer(options, marks)
-    if isinstance(node, IRModule):
-        p.names.define(node, p.module_name)
-    is_loop_level = type(node).__module__.startswith("rx.tir")
-    p.at_graph_level = not (is_loop_level or isinstance(node, (PrimExpr, Range)))
-    text = p.text(outermost(p, node))
+    p, text = _printed(node, options, marks, ())
+    if p.outside:  # Only now is it known which names of functions a variable could hide.
+        p, text = _printed(node, options, marks, p.outside)
     # Apart from declarations, a lone expression may need the lines of a nested function.
     if not text or options.verbose_expr or (p.at_graph_level and len(p.lines) > 1):
         text = ("".join(p.lines) + text).rstrip("\n")
     if isinstance(node, (IRModule, BaseFunc)) and "\n" in text:
         text = f"{import_comments(text, p.dialect)}\n{text}"
     return _with_prefixes(text, options)
+
+
+def _printed(
+    node: Any, options: Options, marks: Mapping[object, int], outside: Iterable[GlobalVar]
+) -> tuple[Printer, str]:
+    p = Printer(options, marks)
+    for function in sorted(outside, key=lambda function: not is_name(function.name_hint)):
+        p.names.define(function, function.name_hint)
+    is_loop_level = type(node).__module__.startswith("rx.tir")
+    p.at_graph_level = not (is_loop_level or isinstance(node, (PrimExpr, Range)))
+    return p, p.text(outermost(p, node))
 
 
 def _with_prefixes(text: str, options: Options) -> str:

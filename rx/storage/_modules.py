@@ -11,8 +11,8 @@ from rx.ir._errors import ArgumentError, KindError
 from rx.ir._expr import BaseFunc
 from rx.ir._module import IRModule
 from rx.ir._tensor import Tensor
-from rx.script._entry import from_source
 from rx.storage._container import Container, write_container
+from rx.storage._script import read_script
 
 __all__ = ["load", "load_module", "save"]
 
@@ -27,16 +27,20 @@ def save(mod: IRModule | BaseFunc, path: str | os.PathLike[str]) -> None:
 
 
 def save_with(mod: IRModule | BaseFunc, path: str | os.PathLike[str], **properties: Any) -> None:
-    keys: dict[Tensor, str] = {}
+    keys: dict[int, str] = {}  # By the `id` of the array, since tensors of one shape hash alike.
+    tensors: dict[str, Tensor] = {}
 
-    def reference(tensor: Tensor) -> str | None:
+    def key_of(tensor: Tensor) -> str | None:
         if prod(tensor.shape) <= _MOST_IN_TEXT:
             return None
-        key = keys.setdefault(tensor, f"tensor_{len(keys)}")
-        return f'stored("{key}")'
+        key = keys.setdefault(id(tensor.__array__()), f"tensor_{len(keys)}")
+        tensors[key] = tensor
+        return key
 
-    script = mod.script(refer_to_tensor=reference)
-    write_container(path, script, {key: tensor for tensor, key in keys.items()}, properties)
+    script = mod.script(
+        refer_to_tensor=lambda tensor: (key := key_of(tensor)) and f'stored("{key}")'
+    )
+    write_container(path, script, tensors, properties)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -55,6 +59,4 @@ def load_module(path: str | os.PathLike[str]) -> Executable:
 
 
 def _parsed(container: Container) -> Any:
-    # A function, since text may read every attribute of a value that it is handed directly.
-    names = {"stored": lambda key: container.tensors[key]}
-    return from_source(container.script, names, filename=f"<{container.path}>")
+    return read_script(container.script, container.tensors, container.path)
