@@ -74,7 +74,9 @@ def device(device_type: int | str, index: int = 0) -> Device:
     """The device with a name ("cpu", "cuda:1"), a target's name ("llvm") or a DLPack code."""
     if isinstance(device_type, str):
         device_type, _, number = device_type.partition(" ")[0].partition(":")
-        index = int(number) if number.isdecimal() else index
+        if number and not number.isdecimal():
+            raise ArgumentError(f"{number!r} is no index of a device", 'write one as in "cpu:0"')
+        index = int(number) if number else index
     return Device(device_type, index)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rx import te, tir, topi
 from rx._lazy import np
-from rx.arith._expr import FloatImm
+from rx.arith._expr import FloatImm, IntImm
 from rx.arith._poly import Dim, ceil_div, dim_max, unknown_dim
 from rx.core._builder import known_struct_info
 from rx.core._convert import convert_to_expr
@@ -16,6 +16,7 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo, TensorStructInfo
 from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError, KindError, ShapeError
+from rx.ir._exact import exact_number
 from rx.op._arguments import ScalarLike, ShapeLike, as_shape, as_tensor
 from rx.op._define import Fusion, Maker, make_call, operator
 from rx.op._rule import Context, Scalar, Shape, Tensor, show
@@ -213,11 +214,21 @@ def _infer_arange(
     return ctx.tensor((length,), _required(dtype))
 
 
+def _require_whole_range(start: float, step: float, result: Any) -> None:
+    """In an integer dtype, all the values fit if the first two and the last do."""
+    positions = range(0 if result.dtype.is_float else result.dims[0].value)
+    for position in (*positions[:2], *positions[-1:]):
+        exact_number(start + position * step, result.dtype, "the range")
+
+
 def _arange(start: Any, end: Any, step: Any, *, result: Any) -> Any:
+    _require_whole_range(start, step, result)
     return np.arange(result.dims[0].value) * step + start
 
 
 def _lower_arange(start: Any, end: Any, step: Any, *, result: Any) -> Any:
+    if all(isinstance(term, (IntImm, FloatImm)) for term in (start, step, *result.dims)):
+        _require_whole_range(start.value, step.value, result)
     exact = "float64" if start.dtype.is_float or step.dtype.is_float else "int64"
     start, step = start.astype(exact), step.astype(exact)
     return te.compute(

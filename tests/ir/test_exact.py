@@ -29,8 +29,10 @@ LOSSES = [
     (1e39, "float32"),
     (1e-50, "float32"),
     (3.4e38, "bfloat16"),
+    (2049, "float16"),
+    (2**24 + 1, "float32"),
+    (2**53 + 1, "float64"),
 ]
-INEXACT_INTEGERS = [(2049, "float16"), (2**24 + 1, "float32"), (2**53 + 1, "float64")]
 KEPT = [
     (255, "uint8", 255),
     (2**63 - 1, "int64", 2**63 - 1),
@@ -85,7 +87,7 @@ WAYS_IN = {
 
 @pytest.mark.parametrize("way", WAYS_IN)
 def test_a_loss_is_refused(way):
-    for value, dtype in LOSSES + ([] if "pad" in way else INEXACT_INTEGERS):
+    for value, dtype in LOSSES:
         with pytest.raises(rx.Error, match="does not fit"):
             WAYS_IN[way](value, dtype)
 
@@ -196,6 +198,14 @@ def test_attributes_and_bounds():
     ):
         with pytest.raises(rx.Error):
             refused()
+
+
+@pytest.mark.parametrize("bounds", [(0, 2, 0.5), (126, 130)])
+def test_a_range_that_its_dtype_cannot_hold(bounds):
+    mod, zero = applied(lambda _: R.arange(*bounds, dtype="int8"), "int8")
+    for use in (lambda: rx.run(mod, zero), lambda: rx.transform.LegalizeOps()(mod)):
+        with pytest.raises(rx.Error, match="does not fit"):
+            use()
 
 
 def test_a_printed_scalar_keeps_the_digits_that_its_dtype_lacks():

@@ -10,10 +10,11 @@ from rx import topi
 from rx._lazy import np
 from rx.arith._condition import dims_equal
 from rx.arith._poly import Dim, product, unknown_dim
+from rx.core._builder import known_struct_info
 from rx.core._expr import Call, Constant, Expr, PrimValue
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import ArgumentError, ShapeError
-from rx.ir._exact import exact_array
+from rx.ir._exact import exact_array, exact_number
 from rx.ir._tensor import Array, dtype_of
 from rx.op._attributes import choice, integers
 from rx.op._define import Fusion, make_call, operator
@@ -79,10 +80,16 @@ def pad(
     pad_mode: str = "constant",
     pad_value: float | Expr | None = 0.0,
 ) -> Call:
-    """Extend each axis by a width before and a width after. A negative width crops."""
+    """Extend each axis by a width before and a width after. A negative width crops.
+
+    Only the mode "constant" has a use for `pad_value`.
+    """
     value: Any = pad_value
     if isinstance(value, (Constant, PrimValue)):
         value = value.data.numpy() if isinstance(value, Constant) else value.value
+    dtype = getattr(known_struct_info(data), "dtype", None)
+    if type(value) is int and dtype and dtype.is_float:  # Stored as a float, it could round.
+        exact_number(value, dtype, "the padding")
     return make_call(
         pad,
         data,
