@@ -9,7 +9,8 @@ from functools import partial, reduce
 from types import FrameType, FunctionType, TracebackType
 from typing import TYPE_CHECKING, Any, overload
 
-from rx.ir._errors import Error, KindError
+from rx.ir._collector import fewer_rescans
+from rx.ir._errors import Error, KindError, as_text
 from rx.ir._module import IRModule
 from rx.script._file import read_text
 from rx.script._module import parse_definition
@@ -186,7 +187,8 @@ def read_source(
     filename: str = "<script>",
 ) -> Reading:
     """Read a text for a tool: a mistake in it is not raised, but listed with all the others."""
-    return read_text(text, filename, extra_vars or {}, check_well_formed, values=[])
+    with fewer_rescans(as_text(text, "a script")):
+        return read_text(text, filename, extra_vars or {}, check_well_formed, values=[])
 
 
 def from_source(
@@ -205,6 +207,7 @@ def from_source(
     """
     __tracebackhide__ = True
     try:
-        return read_text(program, filename, extra_vars or {}, check_well_formed).program(name)
+        with fewer_rescans(as_text(program, "a script")):
+            return read_text(program, filename, extra_vars or {}, check_well_formed).program(name)
     except Error as error:
         raise _ending_at_its_line(error) from error.__cause__

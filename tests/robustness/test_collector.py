@@ -1,4 +1,4 @@
-"""rx leaves Python's cycle collector as the user set it, wherever the user's code runs."""
+"""Python's cycle collector works wherever a user's code runs, and keeps the user's settings."""
 
 import gc
 import weakref
@@ -27,27 +27,45 @@ def in_a_helper(users_code):
     from_source(TEXT, {"helper": lambda x: users_code() or x})
 
 
+def in_a_long_text(users_code):
+    from_source(TEXT + "\n# ..." * 10_000, {"helper": lambda x: users_code() or x})
+
+
 def in_a_standard_pass(users_code):
     mod = rx.IRModule({"main": from_source(TEXT, {"helper": lambda x: x})})
     rx.transform.LegalizeOps({"relax.add": lambda bb, call: users_code() or call})(mod)
 
 
-@pytest.mark.parametrize("place", [in_a_builder, in_a_helper, in_a_standard_pass])
+PLACES = [in_a_builder, in_a_helper, in_a_long_text, in_a_standard_pass]
+
+
+@pytest.mark.parametrize("place", PLACES)
 def test_cycles_that_a_user_drops_are_collected(place):
-    seen = []
+    seen, settings = [], gc.get_threshold()
 
     def users_code():
         dropped = [weakref.ref(Cycle()) for _ in range(10_000)]
-        seen.append((gc.get_threshold(), sum(ref() is None for ref in dropped) > 5_000))
+        seen.append(sum(ref() is None for ref in dropped) > 5_000)
 
     place(users_code)
-    assert seen == [(gc.get_threshold(), True)]
+    assert (seen, gc.get_threshold()) == ([True], settings)
 
 
-@pytest.mark.parametrize("place", [in_a_builder, in_a_helper, in_a_standard_pass])
+@pytest.mark.parametrize("place", PLACES)
 def test_a_user_may_turn_the_collector_off(place):
     try:
         place(gc.disable)
         assert not gc.isenabled()
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("chosen", [(900,), (900, 7)])
+def test_a_user_may_set_thresholds(place, chosen):
+    settings = gc.get_threshold()
+    try:
+        place(lambda: gc.set_threshold(*chosen))
+        assert gc.get_threshold() == chosen + settings[len(chosen) :]
+    finally:
+        gc.set_threshold(*settings)
