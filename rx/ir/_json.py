@@ -8,6 +8,7 @@ value is a JSON scalar, a list for a tuple, or a one-entry dict whose key says w
 from __future__ import annotations
 
 import json
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
 from math import isfinite
@@ -37,6 +38,11 @@ def _saved_slots(node: Node) -> dict[str, Any]:
 
 def save_json(node: Any) -> str:
     """The JSON text of a node, or of a list or dict of nodes. Spans are left out."""
+    return to_json(node, lambda tensor: None)
+
+
+def to_json(node: Any, key_of: Callable[[Tensor], str | None]) -> str:
+    """`save_json`, with a key in place of the data of each tensor that has one."""
     objects: list[Any] = []
     numbers: dict[int, int] = {}  # The place in `objects`, by `id`.
     identities: dict[int, int] = {}
@@ -57,6 +63,8 @@ def save_json(node: Any) -> str:
         if isinstance(value, dict):
             return {"dict": encode(list(value.items()))}
         if isinstance(value, Tensor):
+            if key := key_of(value):
+                return {"stored": key}
             return {"tensor": [to_base64(value), value.dtype, value.shape]}
         if isinstance(value, import_module("rx.core").Id):
             return {"id": [identities.setdefault(id(value), len(identities)), value.name_hint]}
@@ -88,6 +96,11 @@ def _class_named(name: str) -> type[Node] | None:
 
 def load_json(json_str: str) -> Any:
     """What `save_json` saved. Variables come back as new ones, even those that are free."""
+    return from_json(json_str, {})
+
+
+def from_json(json_str: str, stored: Mapping[str, Tensor]) -> Any:
+    """`load_json`, given the tensors that were saved as keys."""
     try:
         document = json.loads(json_str)
         if not isinstance(document, dict) or document.get("format") != "rx":
@@ -96,14 +109,14 @@ def load_json(json_str: str) -> Any:
         if document["version"] > _VERSION:
             message = f"this JSON has version {document['version']}, newer than {_VERSION}"
             raise ArgumentError(message, "upgrade rx")
-        return _restore(document)
+        return _restore(document, stored)
     except Error:
         raise
     except _SYMPTOMS as error:
         raise ArgumentError(f"the JSON is damaged: {type(error).__name__}: {error}") from None
 
 
-def _restore(document: dict[str, Any]) -> Any:
+def _restore(document: dict[str, Any], stored: Mapping[str, Tensor]) -> Any:
     objects: list[Node] = []
     identities: dict[int, Any] = {}
     new_id = import_module("rx.core").Id
@@ -114,6 +127,7 @@ def _restore(document: dict[str, Any]) -> Any:
         "float": float,
         "dict": lambda items: dict(decode(items)),
         "tensor": lambda parts: from_base64(*parts),
+        "stored": stored.__getitem__,
         "id": lambda parts: identities.setdefault(parts[0], new_id(as_text(parts[1], "a name"))),
     }
 

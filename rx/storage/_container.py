@@ -20,16 +20,18 @@ from rx.ir._tensor import Array, Tensor
 from rx.storage._atomic import replacing
 
 _VERSION = 1
-_MANIFEST, _SCRIPT = "rx", "script"
+_MANIFEST, _SCRIPT, _NODES = "rx", "script", "nodes"
 
 
 def write_container(
     path: str | os.PathLike[str],
     script: str,
+    nodes: str | None,
     tensors: Mapping[str, Tensor],
     properties: Mapping[str, Any],
 ) -> None:
-    tensors = {_SCRIPT: Tensor(np.frombuffer(script.encode(), "uint8")), **tensors}
+    texts = {key: text for key, text in ((_SCRIPT, script), (_NODES, nodes)) if text is not None}
+    tensors = {**{key: _as_tensor(text) for key, text in texts.items()}, **tensors}
     arrays = {key: _stored_form(tensor) for key, tensor in tensors.items()}
     entries = {
         key: {"dtype": str(tensor.dtype), "crc32": crc32(arrays[key].data)}
@@ -42,6 +44,14 @@ def write_container(
             save_file(arrays, draft, {_MANIFEST: manifest})
     except SafetensorError as error:  # Such as a full disk.
         raise OSError(errno.EIO, str(error), os.fspath(path)) from None
+
+
+def _as_tensor(text: str) -> Tensor:
+    return Tensor(np.frombuffer(text.encode(), "uint8"))
+
+
+def _as_text(tensor: Tensor) -> str:
+    return np.asarray(tensor).tobytes().decode(errors="replace")
 
 
 def _stored_form(tensor: Tensor) -> Array:
@@ -79,7 +89,8 @@ class Container:
             script = self.tensors.pop(_SCRIPT)
         except (ValueError, LookupError, TypeError, AttributeError, SafetensorError):
             raise self._damaged("its list of contents is wrong") from None
-        self.script = np.asarray(script).tobytes().decode(errors="replace")
+        self.script = _as_text(script)
+        self.nodes = _as_text(self.tensors.pop(_NODES)) if _NODES in self.tensors else None
 
     def _damaged(self, how: str) -> ArgumentError:
         return ArgumentError(f"{self.path} is damaged: {how}")

@@ -7,8 +7,10 @@ from math import prod
 from typing import Any
 
 from rx.backend._executable import Executable, executable_for
-from rx.ir._errors import ArgumentError, KindError
+from rx.ir._equal import structural_equal
+from rx.ir._errors import ArgumentError, Error, KindError
 from rx.ir._expr import BaseFunc
+from rx.ir._json import from_json, to_json
 from rx.ir._module import IRModule
 from rx.ir._tensor import Tensor
 from rx.storage._container import Container, write_container
@@ -40,7 +42,16 @@ def save_with(mod: IRModule | BaseFunc, path: str | os.PathLike[str], **properti
     script = mod.script(
         refer_to_tensor=lambda tensor: (key := key_of(tensor)) and f'stored("{key}")'
     )
-    write_container(path, script, tensors, properties)
+    # Hand-built IR may have a form that no script gives, such as calls that are not normalised.
+    nodes = None if _reads_back(script, tensors, mod) else to_json(mod, key_of)
+    write_container(path, script, nodes, tensors, properties)
+
+
+def _reads_back(script: str, tensors: dict[str, Tensor], mod: IRModule | BaseFunc) -> bool:
+    try:
+        return structural_equal(read_script(script, tensors, "script"), mod)
+    except Error:
+        return False
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -59,4 +70,6 @@ def load_module(path: str | os.PathLike[str]) -> Executable:
 
 
 def _parsed(container: Container) -> Any:
+    if container.nodes is not None:
+        return from_json(container.nodes, container.tensors)
     return read_script(container.script, container.tensors, container.path)

@@ -11,6 +11,7 @@ from support.programs import random_module
 from support.scripts import bindings, parse
 
 import rx
+from rx import tir
 
 WEIGHT = np.arange(32, dtype="float32").reshape(4, 8)
 X = np.ones((3, 4), "float32")
@@ -91,6 +92,53 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
         rx.save(dense(-WEIGHT), path)
     assert list(path.parent.iterdir()) == [path]
     rx.assert_structural_equal(rx.load(path), dense())
+
+
+def not_normalised():
+    x = rx.Var("x", rx.TensorStructInfo([4, 8], "float32"))
+    return rx.Function([x], rx.op.exp(x + rx.const(WEIGHT)), x.struct_info)
+
+
+def without_a_root_block():
+    buffer, i = tir.decl_buffer((4,), "int32"), tir.Var("i", "int32")
+    block = tir.SBlock([], [], [], "b", tir.BufferStore(buffer, i, [i]))
+    return tir.PrimFunc([buffer], tir.For(i, 0, 4, 0, tir.SBlockRealize([], True, block)))
+
+
+def too_deep_for_python():
+    branch = x = rx.Var("x", rx.PrimStructInfo("bool"))
+    for _ in range(120):
+        branch = rx.If(x, x, branch)
+    return rx.BlockBuilder().normalize(rx.Function([x], branch, x.struct_info))
+
+
+@pytest.mark.parametrize(
+    "make", [not_normalised, without_a_root_block, too_deep_for_python, lambda: rx.ExternFunc("f")]
+)
+def test_what_no_script_gives_comes_back_too(make, path):
+    rx.save(function := make(), path)
+    rx.assert_structural_equal(rx.load(path), function)
+
+
+def test_the_nodes_share_the_weights_with_the_script(path):
+    rx.save(not_normalised(), path)
+    tensors = load_file(path)
+    assert sorted(tensors) == ["nodes", "script", "tensor_0"]
+    assert b'{"stored":"tensor_0"}' in tensors["nodes"].tobytes()
+    path.write_bytes(path.read_bytes().replace(b"relax.exp", b"relax.abs"))
+    with pytest.raises(rx.ArgumentError, match="damaged.*nodes"):
+        rx.load(path)
+
+
+def test_weights_of_one_shape_are_not_compared_with_each_other(path, monkeypatch):
+    comparisons, same_as = [], rx.runtime.Tensor.same_as
+    monkeypatch.setattr(
+        rx.runtime.Tensor, "same_as", lambda a, b: comparisons.append(a) or same_as(a, b)
+    )
+    weights = [WEIGHT + index for index in range(200)]
+    rx.save(parse("return all", all=rx.Tuple([*map(rx.Constant, weights * 2)])), path)
+    assert len(load_file(path)) == 1 + 200
+    assert len(comparisons) <= 2 * 400
 
 
 @pytest.mark.parametrize(
