@@ -218,8 +218,15 @@ def same_dimension(
         return False
     if unpaired and comparer.map_free_vars:
         return False  # They could pair up later, and not necessarily with themselves.
-    translated = rewrite(lhs, lambda old, new: comparer.to_right.get(_atom_of(old), new))
-    return lhs.dtype == rhs.dtype and normal_form(translated) == normal_form(rhs)
+    # A normal form depends on the order in which variables were made, which differs by side.
+    return lhs.dtype == rhs.dtype and (
+        _translated(lhs, comparer.to_right) == normal_form(rhs)
+        or (not unpaired and _translated(rhs, comparer.to_left) == normal_form(lhs))
+    )
+
+
+def _translated(expr: nodes.PrimExpr, partners: dict[object, Any]) -> Dim:
+    return normal_form(rewrite(expr, lambda old, new: partners.get(_atom_of(old), new)))
 
 
 def _atom_of(node: Node) -> Atom | None:
