@@ -1,23 +1,32 @@
 """Printing and then parsing, or saving and then loading, gives an equal node."""
 
 import json
+import os
+import pickle
 import random
+import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from support import corpus
+from support.awkward import AWKWARD, awkward_module
+from support.misprinted import MISPRINTED
+from support.programs import random_module
+from support.renaming import AWKWARD_NAMES, renamed
+from support.scripts import parse
 
 import rx
 from rx import tir
+from rx.printer._mending import mended
 from rx.script import from_source
-
-AWKWARD_NAMES = ["class", "1x", "enc.w", "T", "R", "cls", "Module", "", "float", "é", "ﬁ", "__x"]
 
 
 def assert_round_trips(node):
     rx.assert_structural_equal(from_source(node.script()), node)
     rx.assert_structural_equal(rx.ir.load_json(rx.ir.save_json(node)), node)
+    rx.assert_structural_equal(pickle.loads(pickle.dumps(node)), node)
 
 
 def returning(value, params=(), **attrs):
@@ -81,6 +90,11 @@ def test_names(name):
         bb.emit_func_output(bb.emit(callee(rx.op.zeros((3, 4), "float32"))))
     assert_round_trips(bb.get())
     assert_round_trips(bb.get()[name or "f"])
+
+
+def test_an_item_of_a_tuple_that_has_no_name():
+    x = rx.Var("x", rx.ObjectStructInfo())
+    assert_round_trips(returning(rx.TupleGetItem(rx.Tuple([x, rx.Tuple([x])]), 1), [x]))
 
 
 def random_scalar(rng, variables, depth):
@@ -208,6 +222,52 @@ def f(a: T.handle):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_scripts(name):
     assert_round_trips(from_source(SCRIPTS[name]))
+
+
+def random_program(draw):
+    lowered = draw.choice([rx.transform.LegalizeOps(), rx.get_pipeline("zero")])
+    sources = [
+        lambda: from_source(draw.choice([*SCRIPTS.values()])),
+        lambda: draw.choice([*MISPRINTED.values()])(),
+        lambda: awkward_module(draw.choice([*AWKWARD])),
+        lambda: random_module(draw.random(), length=3),
+        lambda: lowered(random_module(draw.random(), length=2)),
+    ]
+    return draw.choice(sources)()
+
+
+@pytest.mark.parametrize("seed", range(150 * int(os.environ.get("RX_FUZZ", "1"))))
+def test_any_names(seed, tmp_path):
+    program = renamed(random_program(random.Random(seed)), seed)
+    assert_round_trips(program)
+    assert mended(program.script()) == program.script()
+    rx.save(program, tmp_path / "m.rx")
+    assert "nodes" not in load_file(tmp_path / "m.rx")
+    rx.assert_structural_equal(rx.load(tmp_path / "m.rx"), program)
+
+
+@pytest.mark.parametrize("name", AWKWARD_NAMES, ids=ascii)
+def test_an_imported_script_has_the_same_names(name, tmp_path):
+    x, y = rx.Var("_Module__x", rx.ObjectStructInfo()), rx.Var(name, rx.ObjectStructInfo())
+    function = rx.Function([x, y], rx.Tuple([x, y]))
+    module = rx.IRModule({name: function, "main": returning(rx.const(np.inf))["main"]})
+    text = module.script().replace("# from", "from")
+    (tmp_path / "m.py").write_text(text, encoding="utf-8")
+    rx.assert_structural_equal(runpy.run_path(str(tmp_path / "m.py"))["Module"], module)
+
+
+@pytest.mark.parametrize("name", ["R", "cls", "main", "y", "a.b"])
+@pytest.mark.parametrize("program", ["underscore", "variable_like_function"])
+def test_the_name_that_a_script_is_given(program, name):
+    node = MISPRINTED[program]()
+    rx.assert_structural_equal(from_source(node.script(name=name)), node)
+
+
+@pytest.mark.parametrize("bounds", ["n - m :: 2", "n - m : 2 : 2"])
+def test_sizes_whose_normal_form_depends_on_the_order_of_their_variables(bounds):
+    params = 'x: R.Tensor(("n", "m"), "float32"), z: R.Tensor(("k", 4), "float32")'
+    module = rx.IRModule.from_expr(parse(f"return z[:, {bounds}]", params))
+    assert_round_trips(rx.transform.AnnotateShapes()(rx.transform.LegalizeOps()(module)))
 
 
 def test_json_of_the_first_version_still_opens():
