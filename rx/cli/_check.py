@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
+import rx
 from rx.cli._contents import Contents
 from rx.cli._files import FINE, USAGE, WRONG, UsageError, display_name, report
 from rx.ir._errors import Error
@@ -19,7 +21,9 @@ def execute(arguments: Namespace) -> int:
     code = FINE
     for path in arguments.files:
         try:
-            Contents(path)
+            contents = Contents(path)
+            if not contents.named:  # Reading checks only a script.
+                _check(contents.whole)
         except Error as error:
             report(error)
             code = max(code, USAGE if isinstance(error, UsageError) else WRONG)
@@ -27,3 +31,10 @@ def execute(arguments: Namespace) -> int:
             if not arguments.quiet:
                 print(f"{display_name(path)}: ok")
     return code
+
+
+def _check(program: Any) -> None:
+    if isinstance(program, rx.IRModule):
+        rx.analysis.well_formed(rx.transform.NormalizeGlobalVar()(program))
+    elif isinstance(program, rx.Function):
+        rx.analysis.well_formed(program)

@@ -127,3 +127,12 @@ def test_weights_too_large_for_one_onnx_file_go_beside_it(monkeypatch):
     assert main("convert f.py m.onnx".split()) == 0
     assert Path("m.onnx").stat().st_size < 2000
     np.testing.assert_array_equal(result_of("m.onnx")[0], np.maximum(np.arange(2000) - 10, 0))
+
+
+def test_check_finds_the_broken_rule_of_a_saved_module(rx_):
+    rx.save(rx.IRModule({"other": from_source(SCRIPT)}), "good.rx")
+    impure = SCRIPT.replace("    return", '    R.print(x, format="{}")\n    return')
+    rx.save(from_source(impure, check_well_formed=False), "bad.rx")
+    assert rx_("check good.rx")[0] == rx_("print bad.rx")[0] == 0
+    code, _, errors = rx_("check bad.rx")
+    assert (code, "inside a pure function" in errors) == (1, True)
