@@ -45,9 +45,10 @@ def test_a_large_program_is_run_copied_and_saved(program, tmp_path):
     rx.assert_structural_equal(pickle.loads(pickle.dumps(module)), module)
     rx.assert_structural_equal(rx.ir.load_json(rx.ir.save_json(module)), module)
     rx.save(module, tmp_path / "large.rx")
-    loaded, normal = rx.load(tmp_path / "large.rx"), normalize(module)
-    rx.assert_structural_equal(loaded, normal)
-    assert rx.structural_hash(loaded) == rx.structural_hash(normal)
+    rx.assert_structural_equal(rx.load(tmp_path / "large.rx"), module)
+    parsed, normal = rx.script.from_source(module.script()), normalize(module)
+    rx.assert_structural_equal(parsed, normal)
+    assert rx.structural_hash(parsed) == rx.structural_hash(normal)
 
 
 def test_copies_of_deep_nodes_still_share_their_parts():
