@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +33,15 @@ def test_check_goes_on_after_a_failure(rx_):
     code, out, err = rx_("check bad.py f.py")
     assert (code, out) == (1, "f.py: ok\n")
     assert "bad.py:3" in err and "R.exp`" in err
+
+
+def test_check_shows_every_independent_error(rx_):
+    first = SCRIPT.replace("R.exp", "R.expp").replace("[x, y]", "[x, why]")
+    Path("bad.py").write_text(first + SCRIPT.replace("main", "other").replace("(6, 3)", "(-2, 3)"))
+    code, out, err = rx_("check bad.py")
+    assert (code, out) == (1, "")
+    assert re.findall(r"bad\.py:(\d+)", err) == ["3", "4", "9"]
+    assert err.count("error: ") == 3
 
 
 def test_an_option_is_given_once_and_is_not_empty(rx_):

@@ -37,6 +37,13 @@ def definitions(path):
     return reading.definitions
 
 
+def test_check_reads_them_all(rx_):
+    assert rx_("check f.py") == (0, "f.py: ok\n", "")
+    Path("f.py").write_text(SEVERAL.replace("x + x", "x + y").replace("x * x", "x * z"))
+    code, _, err = rx_("check f.py")
+    assert code == 1 and "`y`" in err and "`z`" in err
+
+
 def test_diff_compares_by_name(rx_):
     Path("g.py").write_text(LAST + FIRST + function("beside", "x * x"))
     assert rx_("diff f.py g.py") == (0, "", "")
