@@ -131,6 +131,8 @@ def _apply(node: PrimExpr, results: dict[int, Any]) -> Any:
         return _checked(results[id(operand)])
 
     try:
+        if isinstance(node, (And, Or)):
+            return value(node.b) if value(node.a) == isinstance(node, And) else value(node.a)
         if isinstance(node, BinaryOpExpr):
             return BINARY[type(node)][1](value(node.a), value(node.b))
         if isinstance(node, Not):

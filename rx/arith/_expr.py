@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 from rx.arith._poly import Atom, Dim
 from rx.ir._dtype import BOOL, HANDLE, INT64, DataType
 from rx.ir._errors import ArgumentError, KindError, as_text
+from rx.ir._guard import is_asked_by_script, no_hash, no_truth
 from rx.ir._node import Node, set_field
 from rx.ir._op import Op
 from rx.ir._span import Span
@@ -89,7 +90,11 @@ class ExprOp:
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
-    __hash__ = object.__hash__
+
+    def __hash__(self) -> int:
+        if is_asked_by_script():
+            raise no_hash(self)
+        return object.__hash__(self)
 
     def __neg__(self) -> PrimExpr:
         return _build.multiply(self, -1)
@@ -346,6 +351,8 @@ class EQ(CmpExpr):
     __slots__ = ()
 
     def __bool__(self) -> bool:
+        if self.a is not self.b and is_asked_by_script():
+            raise no_truth(self)
         return self.a is self.b
 
 
@@ -355,6 +362,8 @@ class NE(CmpExpr):
     __slots__ = ()
 
     def __bool__(self) -> bool:
+        if self.a is not self.b and is_asked_by_script():
+            raise no_truth(self)
         return self.a is not self.b
 
 

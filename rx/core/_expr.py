@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rx._lazy import np
 from rx.arith._build import convert
 from rx.arith._expr import PrimExpr, int64
 from rx.core._operators import ExprWithOp, item_at
@@ -24,7 +23,9 @@ from rx.ir._attrs import NO_ATTRS, Attrs, as_attrs
 from rx.ir._dtype import DataType
 from rx.ir._equal import Comparer, Pair, Selection
 from rx.ir._errors import ArgumentError, BoundsError, KindError, WellFormedError
+from rx.ir._exact import exact_array
 from rx.ir._expr import BaseFunc, GlobalVar, RelaxExpr
+from rx.ir._guard import is_asked_by_script, no_truth
 from rx.ir._node import Node, set_field, setter
 from rx.ir._op import Op
 from rx.ir._span import Span
@@ -140,8 +141,12 @@ class Constant(ExprWithOp):
     def __init__(
         self, data: Any, struct_info: StructInfo | None = None, span: Span | None = None
     ) -> None:
-        data = data if isinstance(data, Tensor) else Tensor(np.asarray(data))
-        sinfo = as_struct_info(struct_info) if struct_info else tensor_info(data.shape, data.dtype)
+        data = data if isinstance(data, Tensor) else Tensor(exact_array(data, None, "the constant"))
+        sinfo: Any = tensor_info(data.shape, data.dtype)
+        if struct_info:
+            actual, sinfo = sinfo, as_struct_info(struct_info)
+            if _contradicts(sinfo, actual):
+                raise ArgumentError(f"the constant is {actual}, so it cannot be {sinfo}")
         self._init(data=data, struct_info_=sinfo, span=span)
 
     def _pairs(self, other: Self, defining: bool, comparer: Comparer) -> Iterator[Pair]:
@@ -296,11 +301,11 @@ class Call(ExprWithOp):
         _set_sinfo_args(self, tuple(map(as_struct_info, sinfo_args)) if sinfo_args else ())
 
     def __bool__(self) -> bool:
-        if type(self.op) is Op and self.op.name.startswith(("relax.less", "relax.greater")):
-            raise KindError(
-                f"`{self}` has no truth value until the program runs",
-                "branch on it in the `@R.function` itself or in an `@R.macro`, or use `R.where`",
-            )
+        is_ordering = type(self.op) is Op and self.op.name.startswith(
+            ("relax.less", "relax.greater")
+        )
+        if is_ordering or is_asked_by_script():
+            raise no_truth(self)
         return True
 
 
@@ -527,6 +532,12 @@ class Function(BaseFunc):
         from rx.transform._inline_functions import inline_functions
 
         return inline_functions(self, function_map)
+
+
+def _contradicts(declared: StructInfo, actual: StructInfo) -> bool:
+    from rx.core._lattice import BaseCheckResult, struct_info_base_check
+
+    return struct_info_base_check(declared, actual) is BaseCheckResult.FAIL_L0
 
 
 def _says_more(inferred: StructInfo, declared: StructInfo) -> bool:

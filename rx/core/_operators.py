@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rx.core._struct_info import (
+    ObjectStructInfo,
+    PrimStructInfo,
+    ShapeStructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
 from rx.ir._errors import BoundsError, KindError
 from rx.ir._expr import RelaxExpr
+from rx.ir._guard import is_asked_by_script, no_hash, no_truth
 from rx.ir._op import Op
 
 if TYPE_CHECKING:
@@ -23,9 +31,33 @@ def call_operator(name: str, *args: Any) -> Call:
 
 def _binary(name: str, reflected: bool = False) -> Callable[[ExprWithOp, Any], Call]:
     def method(self: ExprWithOp, other: Any) -> Call:
-        return call_operator(name, other, self) if reflected else call_operator(name, self, other)
+        return operation(name, other, self) if reflected else operation(name, self, other)
 
     return method
+
+
+def operation(name: str, a: Any, b: Any) -> Call:
+    """Python's operator that is named after the operator `name`."""
+    if name != "divide" and _is_no_scalar(a) and _is_no_scalar(b):
+        return call_operator(name, a, b)
+    return _numbers().operation(name, a, b)  # type: ignore[no-any-return]
+
+
+def _is_no_scalar(value: object) -> bool:
+    return isinstance(value, RelaxExpr) and type(value.struct_info_) is not PrimStructInfo
+
+
+def _unary(name: str) -> Callable[[ExprWithOp], Call]:
+    def method(self: ExprWithOp) -> Any:
+        if _is_no_scalar(self):
+            return self if name == "positive" else call_operator(name, self)
+        return _numbers().unary_operation(name, self)
+
+    return method
+
+
+def _numbers() -> Any:
+    return import_module("rx.op._numbers")
 
 
 def _tensor_syntax() -> Any:
@@ -54,17 +86,32 @@ class ExprWithOp(RelaxExpr):
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
 
-    def __neg__(self) -> Call:
-        return call_operator("negative", self)
+    __neg__, __pos__ = _unary("negative"), _unary("positive")
+    __abs__, __invert__ = _unary("abs"), _unary("bitwise_not")
 
-    def __pos__(self) -> ExprWithOp:
-        return self
+    def __eq__(self, other: object) -> Any:
+        return self._compared("equal", other) if is_asked_by_script() else NotImplemented
 
-    def __abs__(self) -> Call:
-        return call_operator("abs", self)
+    def __ne__(self, other: object) -> Any:
+        return self._compared("not_equal", other) if is_asked_by_script() else NotImplemented
 
-    def __invert__(self) -> Call:
-        return call_operator("bitwise_not", self)
+    def _compared(self, name: str, other: object) -> Any:
+        is_unlike = other is None and not isinstance(self.struct_info_, ObjectStructInfo)
+        return NotImplemented if is_unlike else operation(name, self, other)
+
+    def __hash__(self) -> int:
+        # An array has no hash, so a tensor as a key can only mean the node.
+        if type(self.struct_info_) is not TensorStructInfo and is_asked_by_script():
+            raise no_hash(self)
+        return object.__hash__(self)
+
+    def __bool__(self) -> bool:
+        if is_asked_by_script():
+            raise no_truth(self)
+        return not isinstance(self, Sized) or len(self) > 0
+
+    def __array_function__(self, *_: object) -> Any:
+        return NotImplemented  # NumPy would take the node for an array of one object.
 
     def astype(self, dtype: str) -> Call:
         return call_operator("astype", self, dtype)
@@ -79,7 +126,6 @@ class ExprWithOp(RelaxExpr):
         """A field of a tuple, an extent of a shape, or NumPy's indexing of a tensor."""
         from rx.core._builder import known_struct_info
         from rx.core._expr import TupleGetItem
-        from rx.core._struct_info import ShapeStructInfo, TensorStructInfo, TupleStructInfo
 
         sinfo = known_struct_info(self)
         if isinstance(sinfo, TensorStructInfo):
@@ -96,7 +142,6 @@ class ExprWithOp(RelaxExpr):
 
     def __iter__(self) -> Iterator[Any]:
         from rx.core._builder import known_struct_info
-        from rx.core._struct_info import ShapeStructInfo, TupleStructInfo
 
         sinfo = known_struct_info(self)
         if isinstance(sinfo, TupleStructInfo):
@@ -144,6 +189,18 @@ class ExprWithOp(RelaxExpr):
     def elem_offset(self) -> Call:
         """`byte_offset` in elements."""
         return call_operator("inspect.tensor_elem_offset", self)
+
+
+class Property:
+    """A property of a tensor that is not wholly known until the program runs."""
+
+    _tensor: RelaxExpr
+
+    def __eq__(self, other: object) -> bool:
+        raise KindError(
+            f"this property of `{self._tensor}` is unknown, so it cannot be compared here",
+            "give the tensor a fuller annotation with `R.match_cast`",
+        )
 
 
 def item_at(items: tuple[Any, ...], index: Any, noun: str) -> Any:

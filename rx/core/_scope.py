@@ -92,6 +92,12 @@ class Scope:
             self._signed.discard(var)
         return level.defined
 
+    def resume(self, defined: dict[ScalarVar, PrimExpr | None]) -> None:
+        """Enter a level again, with the variables that `leave` gave for it."""
+        self._levels.append(_Level(defined, self.facts.mark()))
+        self._origins.update(dict.fromkeys(defined, "defined in a branch"))
+        self._signed.update(defined)
+
     def is_defined(self, var: ScalarVar) -> bool:
         return var in self._origins
 

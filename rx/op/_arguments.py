@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 from rx.arith._expr import PrimExpr
@@ -12,7 +12,8 @@ from rx.core._builder import known_struct_info
 from rx.core._convert import const, convert_to_expr, rounded_const
 from rx.core._expr import DataTypeImm, Expr, ShapeExpr, Tuple
 from rx.core._operators import call_operator
-from rx.core._struct_info import TensorStructInfo
+from rx.core._struct_info import PrimStructInfo, TensorStructInfo
+from rx.ir._dtype import DataType
 from rx.ir._errors import KindError
 
 ScalarLike: TypeAlias = Expr | PrimExpr | Poly | float
@@ -35,6 +36,46 @@ def _is_computed(extent: Any) -> bool:
 
 def as_dtype(dtype: Expr | str) -> Expr:
     return dtype if isinstance(dtype, Expr) else DataTypeImm(dtype)
+
+
+def scalar_dtype(value: Any) -> DataType:
+    """The dtype of a number, at compile time or at run time; empty for any other value."""
+    if isinstance(value, Expr):
+        sinfo = known_struct_info(value)
+        return sinfo.dtype if isinstance(sinfo, PrimStructInfo) else DataType("")
+    if isinstance(value, PrimExpr):
+        return value.dtype
+    if type(value).__name__ in ("bool", "bool_"):
+        return DataType("bool")
+    is_integer = isinstance(value, Integral)
+    return DataType("int64" if is_integer else "float64" if isinstance(value, Real) else "")
+
+
+def tensor_dtype(value: Any) -> DataType:
+    """The dtype of a tensor; empty if that is unknown, and for any other value."""
+    sinfo = known_struct_info(value) if isinstance(value, Expr) else None
+    return sinfo.dtype if isinstance(sinfo, TensorStructInfo) else DataType("")
+
+
+def beside(value: Any, other: Any) -> Any:
+    """An operand of arithmetic. A number takes the dtype of a tensor, at run time too."""
+    own, wanted = scalar_dtype(value), tensor_dtype(other)
+    if isinstance(value, Real) or not (own and wanted) or own == wanted:
+        return like_tensor(value, other)
+    if (own.is_float and not wanted.is_float) or wanted.is_bool:
+        raise KindError(
+            f"`{value}` is {own}, and cannot take the dtype of `{other}`, which is {wanted}",
+            "convert the tensor with `R.astype`",
+        )
+    return call_operator("full", (), value, wanted)
+
+
+def counted(mask: Any, other: Any) -> Any:
+    """A tensor of bools as numbers, if it stands beside a number that is no bool."""
+    dtype = scalar_dtype(other)
+    if not (dtype.is_int or dtype.is_float) or not tensor_dtype(mask).is_bool:
+        return mask
+    return call_operator("astype", mask, "float32" if dtype.is_float else "int64")
 
 
 def like_tensor(value: Any, other: Any) -> Any:

@@ -12,7 +12,8 @@ from rx.arith._normal import to_expr
 from rx.arith._poly import Dim, dim_max, dim_min
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import PrimStructInfo, StructInfo
-from rx.op._arguments import like_tensor
+from rx.ir._errors import RunError
+from rx.op._arguments import beside, counted, like_tensor
 from rx.op._define import Fusion, Maker, make_call, operator
 from rx.op._numeric import is_float, is_of_kind, truncated_divide, ufunc, widened
 from rx.op._rule import Context, Scalar, Tensor
@@ -108,8 +109,18 @@ _bitwise = partial(_binary, kernels="bool int")
 
 
 def _call(function: Callable[..., Call], x1: Expr | float, x2: Expr | float) -> Call:
-    if isinstance(x1, Expr) and isinstance(x2, Expr):
-        return make_call(function, x1, x2)
+    """A call of arithmetic, which needs both operands in one dtype."""
+    if _may_be_scalar(x1) or _may_be_scalar(x2):
+        x1, x2 = counted(x1, x2), counted(x2, x1)
+        x1, x2 = beside(x1, x2), beside(x2, x1)
+    return make_call(function, x1, x2)
+
+
+def _may_be_scalar(operand: object) -> bool:
+    return not isinstance(operand, Expr) or type(operand.struct_info_) is PrimStructInfo
+
+
+def _test(function: Callable[..., Call], x1: Expr | float, x2: Expr | float) -> Call:
     return make_call(function, like_tensor(x1, x2), like_tensor(x2, x1))
 
 
@@ -131,6 +142,15 @@ def _power(base: Any, exponent: Any) -> Any:
     if exponent.shape == () and exponent in (2, 3):  # Many times faster than `pow`.
         return base * base if exponent == 2 else base * base * base
     return _special.power(base, exponent)
+
+
+def _dividing(run: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def checked(a: Any, b: Any) -> Any:
+        if not is_float(widened(b)) and not np.broadcast_arrays(a, b)[1].all():
+            raise RunError("an integer is divided by zero")
+        return run(a, b)
+
+    return checked
 
 
 def _floor_quotient(a: Dim, b: Dim) -> Dim:
@@ -162,25 +182,25 @@ def multiply(x1: Expr | float, x2: Expr | float) -> Call:
     return _call(multiply, x1, x2)
 
 
-@_binary("divide", truncated_divide, _truncated_quotient)
+@_binary("divide", _dividing(truncated_divide), _truncated_quotient)
 def divide(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 / x2`. Integers round towards zero."""
     return _call(divide, x1, x2)
 
 
-@_binary("floor_divide", ufunc("floor_divide"), _floor_quotient)
+@_binary("floor_divide", _dividing(ufunc("floor_divide")), _floor_quotient)
 def floor_divide(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 / x2`, rounded down."""
     return _call(floor_divide, x1, x2)
 
 
-@_binary("mod", ufunc("fmod"), lambda a, b: b and a - b * _truncated_quotient(a, b))
+@_binary("mod", _dividing(ufunc("fmod")), lambda a, b: b and a - b * _truncated_quotient(a, b))
 def mod(x1: Expr | float, x2: Expr | float) -> Call:
     """The remainder with the sign of `x1`, as in C."""
     return _call(mod, x1, x2)
 
 
-@_binary("floor_mod", ufunc("mod"), lambda a, b: b and a % b)
+@_binary("floor_mod", _dividing(ufunc("mod")), lambda a, b: b and a % b)
 def floor_mod(x1: Expr | float, x2: Expr | float) -> Call:
     """The remainder with the sign of `x2`, as in Python."""
     return _call(floor_mod, x1, x2)
@@ -219,19 +239,19 @@ def minimum(x1: Expr | float, x2: Expr | float) -> Call:
 @_logical("logical_and", lambda a, b: (a != 0) & (b != 0))
 def logical_and(x1: Expr | float, x2: Expr | float) -> Call:
     """Whether both are nonzero, in the operands' dtype."""
-    return _call(logical_and, x1, x2)
+    return _test(logical_and, x1, x2)
 
 
 @_logical("logical_or", lambda a, b: (a != 0) | (b != 0))
 def logical_or(x1: Expr | float, x2: Expr | float) -> Call:
     """Whether either is nonzero, in the operands' dtype."""
-    return _call(logical_or, x1, x2)
+    return _test(logical_or, x1, x2)
 
 
 @_logical("logical_xor", lambda a, b: (a != 0) ^ (b != 0))
 def logical_xor(x1: Expr | float, x2: Expr | float) -> Call:
     """Whether exactly one is nonzero, in the operands' dtype."""
-    return _call(logical_xor, x1, x2)
+    return _test(logical_xor, x1, x2)
 
 
 @_bitwise("bitwise_and", on_bits("bitwise_and"))
@@ -267,34 +287,34 @@ def right_shift(x1: Expr | float, x2: Expr | float) -> Call:
 @_comparison("equal", lambda a, b: a == b)
 def equal(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 == x2`."""
-    return _call(equal, x1, x2)
+    return _test(equal, x1, x2)
 
 
 @_comparison("not_equal", lambda a, b: a != b)
 def not_equal(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 != x2`."""
-    return _call(not_equal, x1, x2)
+    return _test(not_equal, x1, x2)
 
 
 @_comparison("less", lambda a, b: a < b)
 def less(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 < x2`."""
-    return _call(less, x1, x2)
+    return _test(less, x1, x2)
 
 
 @_comparison("less_equal", lambda a, b: a <= b)
 def less_equal(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 <= x2`."""
-    return _call(less_equal, x1, x2)
+    return _test(less_equal, x1, x2)
 
 
 @_comparison("greater", lambda a, b: a > b)
 def greater(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 > x2`."""
-    return _call(greater, x1, x2)
+    return _test(greater, x1, x2)
 
 
 @_comparison("greater_equal", lambda a, b: a >= b)
 def greater_equal(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 >= x2`."""
-    return _call(greater_equal, x1, x2)
+    return _test(greater_equal, x1, x2)

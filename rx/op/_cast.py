@@ -8,14 +8,15 @@ from rx import te, tir, topi
 from rx._lazy import np
 from rx.arith._condition import dims_equal
 from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo
+from rx.core._struct_info import PrimStructInfo, StructInfo
 from rx.ir._dtype import DataType
 from rx.ir._errors import KindError, ShapeError
+from rx.ir._exact import exact_number
 from rx.op._define import Fusion, make_call, operator
 from rx.op._numeric import accumulator, is_float, widened
-from rx.op._rule import Context, Tensor, show
+from rx.op._rule import Context, Scalar, Tensor, show
 
-__all__ = ["astype", "dequantize", "quantize", "wrap_param"]
+__all__ = ["astype", "dequantize", "item", "quantize", "wrap_param"]
 
 
 def _infer_cast(ctx: Context, x: Tensor, *, dtype: str) -> StructInfo:
@@ -50,6 +51,28 @@ def astype(x: Expr, dtype: str) -> Call:
 def wrap_param(data: Expr, dtype: str = "float32") -> Call:
     """`astype`, for a model's parameter."""
     return make_call(wrap_param, data, dtype=DataType(dtype))
+
+
+def _infer_item(ctx: Context, x: Tensor | Scalar, *, dtype: str = "") -> StructInfo:
+    if isinstance(x, Tensor):
+        for size in x.dims or ():
+            ctx.require(dims_equal(size, 1), f"{x} must have one element, not {show(x.dims)}")
+    if not (dtype or x.dtype):
+        raise KindError(f"the dtype of {x} is unknown", "give one")
+    return PrimStructInfo(dtype or x.dtype)
+
+
+def _item(x: Any, *, result: Any) -> Any:
+    number = widened(x).item()
+    if not result.dtype.is_int:
+        return number
+    return exact_number(int(number), result.dtype, "the result")
+
+
+@operator("relax.item", infer=_infer_item, run=_item)
+def item(x: Any, dtype: str | None = None) -> Call:
+    """A scalar, or a tensor's one element, as a scalar. An integer must hold the whole part."""
+    return make_call(item, x, dtype=DataType(dtype))
 
 
 def _check_parameters(

@@ -14,6 +14,9 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir._dtype import DataType
 from rx.ir._tensor import dtype_of
+from rx.op._arguments import tensor_dtype
+from rx.op._attributes import flag
+from rx.op._cast import astype
 from rx.op._define import Fusion, Maker, make_call, operator
 from rx.op._numeric import accumulator, cast_to, is_float, truncated_divide, widened
 from rx.op._rule import Context, Tensor
@@ -57,7 +60,12 @@ def _reduction(
 
 def _call(function: Callable[..., Call], x: Expr, axis: Axes, keepdims: bool) -> Call:
     axes = axis if axis is None or hasattr(axis, "__iter__") else [axis]
-    return make_call(function, x, axis=axes, keepdims=bool(keepdims))
+    return make_call(function, x, axis=axes, keepdims=flag(keepdims, "keepdims"))
+
+
+def _numbers(x: Expr, dtype: str = "int64") -> Expr:
+    """Bools as numbers, as in NumPy. In their own dtype, a total would stop at 1."""
+    return astype(x, dtype) if tensor_dtype(x).is_bool else x
 
 
 def _reduced_axes(x: Any, axis: StoredAxes) -> list[int]:
@@ -107,7 +115,7 @@ def _lower_variance(x: Any, axis: StoredAxes, keepdims: bool) -> Any:
 )
 def sum(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The sum over some axes, or over all."""
-    return _call(sum, x, axis, keepdims)
+    return _call(sum, _numbers(x), axis, keepdims)
 
 
 @_reduction(
@@ -118,7 +126,7 @@ def sum(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
 )
 def prod(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The product over some axes, or over all."""
-    return _call(prod, x, axis, keepdims)
+    return _call(prod, _numbers(x), axis, keepdims)
 
 
 @_reduction(
@@ -140,13 +148,13 @@ def min(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
 @_reduction("mean", _mean, _lower_mean)
 def mean(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The average. That of integers rounds towards zero."""
-    return _call(mean, x, axis, keepdims)
+    return _call(mean, _numbers(x, "float32"), axis, keepdims)
 
 
 @_reduction("variance", _variance, _lower_variance)
 def variance(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The mean squared distance from the mean."""
-    return _call(variance, x, axis, keepdims)
+    return _call(variance, _numbers(x, "float32"), axis, keepdims)
 
 
 @_reduction(
@@ -156,7 +164,7 @@ def variance(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
 )
 def std(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The square root of `variance`."""
-    return _call(std, x, axis, keepdims)
+    return _call(std, _numbers(x, "float32"), axis, keepdims)
 
 
 def _infer_median(ctx: Context, x: Tensor, *, axis: StoredAxes, keepdims: bool) -> StructInfo:
@@ -219,7 +227,10 @@ def cumsum(
     data: Expr, axis: int | None = None, dtype: str | None = None, exclusive: bool = False
 ) -> Call:
     """Running sums along an axis, or of the flattened tensor. `exclusive` starts from 0."""
-    return make_call(cumsum, data, axis=axis, dtype=DataType(dtype), exclusive=bool(exclusive))
+    data = _numbers(data) if dtype is None else data
+    return make_call(
+        cumsum, data, axis=axis, dtype=DataType(dtype), exclusive=flag(exclusive, "exclusive")
+    )
 
 
 @_scan("cumprod", 1)
@@ -227,4 +238,7 @@ def cumprod(
     data: Expr, axis: int | None = None, dtype: str | None = None, exclusive: bool = False
 ) -> Call:
     """Running products along an axis, or of the flattened tensor. `exclusive` starts from 1."""
-    return make_call(cumprod, data, axis=axis, dtype=DataType(dtype), exclusive=bool(exclusive))
+    data = _numbers(data) if dtype is None else data
+    return make_call(
+        cumprod, data, axis=axis, dtype=DataType(dtype), exclusive=flag(exclusive, "exclusive")
+    )

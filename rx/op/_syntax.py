@@ -9,10 +9,11 @@ from rx._lazy import np
 from rx.arith._expr import IntImm, PrimExpr
 from rx.arith._normal import normal_form, to_expr
 from rx.arith._poly import is_unknown, product
-from rx.core._builder import known_struct_info
+from rx.core._builder import BlockBuilder, known_struct_info
 from rx.core._convert import const, convert_to_expr
 from rx.core._expr import Call, Expr
-from rx.core._operators import call_operator, item_at
+from rx.core._lattice import no_facts
+from rx.core._operators import Property, call_operator, item_at, operation
 from rx.core._struct_info import Dims, ObjectStructInfo, PrimStructInfo, TensorStructInfo
 from rx.ir._errors import BoundsError, KindError, ShapeError, count
 from rx.op._define import call_op
@@ -20,6 +21,7 @@ from rx.op._indexing import index_tensor, take
 from rx.op._reshape import expand_dims, known_dims, permute_dims
 from rx.op._rule import show
 from rx.op._search import nonzero
+from rx.op._shape_values import value_of, with_shape
 from rx.op._slicing import FAR_END, strided_slice
 
 _WHOLE = slice(None)
@@ -48,7 +50,9 @@ def _size_at(name: str, holder: Expr, known: Dims | None, index: Any) -> Any:
         if size is not None:
             return _plain(size)
         index = int(index) % len(known)
-    return call_op(f"relax.{name}", holder, index)
+    size = call_op(f"relax.{name}", holder, index)
+    known_struct_info(size)  # So that the next operator sees a scalar.
+    return size
 
 
 def _known_rank(holder: Expr, known: Dims | None) -> int:
@@ -57,7 +61,7 @@ def _known_rank(holder: Expr, known: Dims | None) -> int:
     return len(known)
 
 
-class _Sizes:
+class _Sizes(Property):
     """One number for each axis of a tensor, of which some are known only at run time."""
 
     def __init__(self, name: str, tensor: Expr, known: Dims | None) -> None:
@@ -82,8 +86,9 @@ class _RuntimeShape(_Sizes):
         return call_operator("shape_of", self._tensor)
 
 
-class _RuntimeDType:
+class _RuntimeDType(Property):
     def __init__(self, tensor: Expr) -> None:
+        self._tensor = tensor
         self.type_code = call_op("relax.inspect.tensor_dtype_code", tensor)
         self.bits = call_op("relax.inspect.tensor_dtype_bits", tensor)
         self.lanes = call_op("relax.inspect.tensor_dtype_lanes", tensor)
@@ -172,18 +177,22 @@ def _one_for_each_axis(x: Expr, written: list[Any]) -> list[Any]:
         if item is ...:
             items += [_WHOLE] * (_known_rank(x, dims) - used)
         elif rank := _mask_rank(item):
-            _check_mask(x, item, first_axis=sum(earlier is not None for earlier in items))
-            coordinates = nonzero(item)
+            first_axis = sum(earlier is not None for earlier in items)
+            coordinates = nonzero(_checked_mask(x, item, range(first_axis, first_axis + rank)))
             items += [take(coordinates, axis, 0) for axis in range(rank)]
         else:
             items.append(item)
     return items
 
 
-def _check_mask(x: Expr, mask: Expr, first_axis: int) -> None:
-    dims, covered = known_dims(mask) or (), (known_dims(x) or ())[first_axis:]
+def _checked_mask(x: Expr, mask: Expr, axes: range) -> Expr:
+    """The mask, with a check at run time unless it surely has the shape of the axes."""
+    dims, covered = known_dims(mask) or (), (known_dims(x) or ())[axes.start : axes.stop]
     if any(isinstance(a - b, int) and a != b for a, b in zip(dims, covered, strict=False)):
         raise ShapeError(f"a mask of shape {show(dims)} cannot index `{x}` at {show(covered)}")
+    if tuple(dims) == tuple(covered):
+        return mask
+    return value_of(with_shape(mask, [shape(x)[axis] for axis in axes]))
 
 
 def _sliced(x: Expr, items: list[Any]) -> Expr:
@@ -202,16 +211,26 @@ def _sliced(x: Expr, items: list[Any]) -> Expr:
 
 def _bounds(item: slice) -> tuple[Any, Any, Any]:
     step = 1 if item.step is None else item.step
-    value = getattr(known_struct_info(convert_to_expr(step)), "value", None)
-    # A symbolic step is a size unless it is written with a minus, as in `x[::-k]`.
-    form = 1 if value is None else normal_form(value)
-    is_backwards = form < 0 if isinstance(form, int) else max(form.terms.values()) < 0
-    begin, end = (-1, -FAR_END) if is_backwards else (0, FAR_END)
+    is_backwards = _is_negative(step)
+    far = FAR_END if isinstance(is_backwards, bool) else FAR_END // 4  # Leave room for arithmetic.
+    begin, end = 0 - is_backwards, far * (1 - 2 * is_backwards)
     return (
         begin if item.start is None else item.start,
         end if item.stop is None else item.stop,
         step,
     )
+
+
+def _is_negative(step: Any) -> Any:
+    """A bool if the sign is known, and otherwise a run-time scalar."""
+    expr, builder = convert_to_expr(step), BlockBuilder.current()
+    if (value := getattr(known_struct_info(expr), "value", None)) is not None:
+        facts = builder._scope.facts if builder else no_facts()
+        if facts.proves(normal_form(value) >= 0):
+            return False
+        if facts.proves(normal_form(value) <= 0):
+            return True
+    return operation("less", expr, 0)
 
 
 def _gathered(x: Expr, tensors: dict[int, Expr], stay_in_place: bool) -> Expr:

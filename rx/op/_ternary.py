@@ -7,9 +7,9 @@ from rx._lazy import np
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import KindError
-from rx.op._arguments import as_tensor, like_tensor
+from rx.op._arguments import as_tensor, beside, scalar_dtype
 from rx.op._binary import broadcast_result
-from rx.op._create import full_like
+from rx.op._create import full, full_like
 from rx.op._define import Fusion, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
@@ -34,8 +34,9 @@ def _infer_where(ctx: Context, condition: Tensor, x1: Tensor, x2: Tensor) -> Str
 )
 def where(condition: Expr, x1: Expr | float, x2: Expr | float) -> Call:
     """`x1` where the condition holds and `x2` elsewhere, with broadcasting."""
-    values = like_tensor(x1, x2), like_tensor(x2, x1)
-    return make_call(where, condition, *map(as_tensor, values))
+    values = beside(x1, x2), beside(x2, x1)
+    tensors = (full((), x) if scalar_dtype(x) else x for x in map(as_tensor, values))
+    return make_call(where, condition, *tensors)
 
 
 def masked_fill(x: Expr, mask: Expr, value: Expr | float) -> Call:

@@ -55,4 +55,6 @@ def read_options(given: dict[str, Any]) -> Options:
     if given.get("dialect", "rx") not in tuple(DIALECTS):
         raise ArgumentError(f"unknown dialect {given['dialect']!r}", f"use one of {[*DIALECTS]}")
     extra = given.get("extra_config") or {}
+    for key in extra.keys() - _CONFIG_KEYS.keys():
+        raise ArgumentError(f"`extra_config` has no key {key!r}", f"use one of {[*_CONFIG_KEYS]}")
     return Options(**given | {name: extra[k] for k, name in _CONFIG_KEYS.items() if k in extra})

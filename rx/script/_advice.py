@@ -12,9 +12,12 @@ from rx.ir._op import Op
 from rx.ir._span import Span
 
 _INSTEAD = {
-    "While": ("a `while` loop", "write a recursive function, or `for` over a compile-time range"),
-    "Try": ("`try`", "a program has no exceptions; check values with `R.assert_op`"),
-    "Raise": ("`raise`", "use `R.assert_op`"),
+    "While": (
+        "a `while` loop on a run-time value",
+        "write a recursive function, or `for` over a compile-time range",
+    ),
+    "Try": ("`try`", "a program has no exceptions; check values with `assert`"),
+    "Raise": ("`raise`", "use `assert`"),
     "Global": ("`global`", "pass the value as a parameter"),
     "Nonlocal": ("`nonlocal`", "return the value"),
     "Delete": ("`del`", "leave it out: a value is freed after its last use"),
@@ -25,8 +28,6 @@ _INSTEAD = {
     "NamedExpr": ("`:=`", "assign on a line of its own"),
     "Yield": ("`yield`", "return a tuple"),
     "YieldFrom": ("`yield`", "return a tuple"),
-    "Set": ("a set", "use a tuple or a list"),
-    "SetComp": ("a set", "use a list"),
 }
 # Operators that NumPy and PyTorch know under other names.
 _OPERATOR_FOR = {

@@ -30,7 +30,7 @@ from rx.ir._device import VDevice
 from rx.ir._dtype import INT64, DataType
 from rx.ir._errors import ArgumentError, Error, KindError, UnknownNameError
 from rx.ir._span import SourceName, Span
-from rx.script._evaluator import detached_evaluator
+from rx.script._dimensions import dimension, size_reader
 from rx.script._parser import current_parser
 
 __all__ = ["Any", "Callable", "Object", "Prim", "Shape", "Tensor", "Tuple"]
@@ -78,14 +78,13 @@ def dimensions(values: Anything) -> Anything:
     """Evaluate the strings among some dimensions, with the script's symbolic variables."""
     if not isinstance(values, (tuple, list)):
         return values
-    evaluator: Anything = current_parser()
-    found = []
+    reader, found = None, []
     for value in values:
         if type(value) is TypeVar:
             value = value.__name__
         if isinstance(value, str) and value != "?":
-            evaluator = evaluator or detached_evaluator()
-            value = evaluator.dimension(value)
+            reader = reader or size_reader()
+            value = dimension(reader, value)
         found.append(value)
     return found
 
@@ -138,7 +137,7 @@ def _is_plain(dim: object) -> bool:
 def _named_by(name: str, dtype: Anything) -> tuple[Var | None, Anything]:
     """The shape and dtype, where a string stands first. It names a variable, or else the dtype."""
     parser = current_parser()
-    variable = parser and parser.local(name)
+    variable = parser and parser.binder.local(name)
     if isinstance(variable, Var):
         if parser.reads is not None:  # type: ignore[union-attr]
             parser.reads.append((name, variable))  # type: ignore[union-attr]
@@ -162,7 +161,7 @@ def Shape(values: Iterable[Anything] | None = None, ndim: int = -1) -> ShapeStru
 def Prim(dtype: Anything = None, value: Anything = None) -> PrimStructInfo:
     """A scalar. `value="n"` names it for use in dimensions."""
     if isinstance(value, str) and value.isidentifier() and dtype is not None:
-        value = (current_parser() or detached_evaluator()).symbol(value, dtype)
+        value = size_reader().symbol(value, dtype)
     return PrimStructInfo(dtype, dimensions([value])[0])
 
 

@@ -1,174 +1,297 @@
-"""Parsing an `if` on a run-time value.
+"""Branching on a run-time value: both arms are read, and what they leave is merged.
 
-In the IR a branch is an expression. Its value is what the arms return, if they do; otherwise it
-is the names that they assign and later code reads.
+What is the same in both arms stays as it is. Numbers, tensors and other run-time values that
+differ become the results of the branch. Tuples merge field by field. Nothing else can differ.
 """
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rx.core._expr import Expr, SeqExpr, Tuple, TupleGetItem, Var, VarBinding
-from rx.core._struct_info import OBJECT, PrimStructInfo, TensorStructInfo
-from rx.ir._errors import KindError, ScriptError
-from rx.script._evaluator import Hidden
-from rx.script._parser import Jump
+from rx.core._expr import Expr
+from rx.ir._errors import ScriptError
+from rx.ir._span import Span
+from rx.script._frame import FAILED, UNDEFINED, Frame, Hidden, Indirect, Role
+from rx.script._values import as_sequence, dtype_of, is_same, is_scalar, is_tensor
+from rx.script._watch import Watch
 
 if TYPE_CHECKING:
-    from rx.script._function import FunctionParser
+    from rx.script._parser import Parser
+
+UNUSED: Any = Indirect()  # The value on a path that never reads it.
+_ONE_ARM = Hidden("is assigned in only one arm of an `if`", "assign it in both, or before the `if`")
+_MISSED = Hidden("was assigned in an arm of an `if`", "read it in the function that assigns it")
 
 
-def parse_branch(parser: FunctionParser, node: ast.If, condition: Expr) -> Jump | None:
-    _check_condition(condition)
-    if any(isinstance(statement, ast.Return) for statement in _statements(node)):
-        return Jump("return", _returning_branch(parser, node, condition), parser.source.span(node))
-    declared, parser.declared = parser.declared, {}
-    names = _results(parser, node)
-    arms = [_assigning_arm(parser, arm, names) for arm in (node.body, node.orelse)]
-    branch = parser.builder._make_if(condition, arms[0], arms[1], parser.source.span(node))
-    for name in _assigned(node.body) | _assigned(node.orelse):
-        if parser.local(name) is None:
-            reason = "is assigned in only one arm of an `if`"
-            parser.scopes[-1][name] = Hidden(reason, "assign it in both, or before the `if`")
-    if len(names) == 1:
-        parser.scopes[-1][names[0]] = parser.emit(names[0], branch, declared.get(names[0]), node)
-    else:
-        results = parser.emit("_", branch, None, node)
-        for index, name in enumerate(names):
-            parser.scopes[-1][name] = parser.emit(name, TupleGetItem(results, index), None, node)
-    return None
+class Jump(NamedTuple):
+    """How far `return`, `break` or `continue` leads. Each flag is a bool or a run-time boolean.
+
+    Once a flag may be true, what it passes over becomes the other arm of a branch on it. So no
+    statement is read twice, however many ways lead to it.
+    """
+
+    skips: Any  # The rest of the loop's body, or outside a loop that of the function.
+    breaks: Any  # The rest of the loop.
+    returns: Any
+    value: Any = UNUSED
+    span: Span | None = None
+
+    def given(self, flag: Any) -> Jump:
+        """The jump where a flag is true."""
+        skips, breaks, returns = (True if own is flag else own for own in self[:3])
+        return Jump(skips, breaks, returns, self.value, self.span)
+
+    def after_iteration(self) -> Jump | None:
+        return None if self.breaks is False else self._replace(skips=self.breaks)
+
+    def after_loop(self) -> Jump | None:
+        return self._replace(breaks=self.returns).after_iteration()
 
 
-def _check_condition(condition: Expr) -> None:
-    sinfo = condition.struct_info
-    if isinstance(sinfo, TensorStructInfo):
-        sizes = [dim for dim in sinfo._normal_dims() or () if isinstance(dim, int)]
-        is_fit = set(sizes) <= {1}
-    else:
-        is_fit = sinfo == OBJECT or isinstance(sinfo, PrimStructInfo)
-    if not is_fit:
-        raise KindError(
-            f"a condition must be one boolean, but this is {sinfo}",
-            "reduce it to a scalar, or choose elementwise with `R.where`",
-        )
+_NO_JUMP = Jump(False, False, False)
 
 
-def _returning_branch(parser: FunctionParser, node: ast.If, condition: Expr) -> Expr:
-    """An arm that does not return goes on with the rest of the function."""
-    rest = parser.remaining_statements()
-    if rest is None:
+class Arm:
+    """What one arm gave, assigned and emitted."""
+
+    def __init__(self) -> None:
+        self.value: Any = None
+        self.names: dict[str, Any] = {}
+        self.code: Any = None  # The parser's own record of what it emitted.
+
+
+class Slot:
+    """One result of a branch."""
+
+    def __init__(self, values: tuple[Any, Any], name: str, is_exact: bool) -> None:
+        self.values, self.name = values, name
+        self.is_exact = is_exact  # Whether the values must not be brought to one dtype.
+        self.result: Any = None
+
+
+class _Differ(Exception):
+    pass
+
+
+@contextmanager
+def journaled(parser: Parser, place: str | None) -> Iterator[Arm]:
+    """Run an arm, and then undo its assignments. It may not change objects, given a `place`."""
+    arm, frames = Arm(), dict.fromkeys((parser.binder, parser.frame))
+    watches = [Watch(place)] if place else []
+    for frame in frames:
+        for watch in watches:
+            watch.covers(frame)
+        frame.journals.append({})
+    parser.watches += watches
+    try:
+        yield arm
+        for watch in watches:
+            watch.check()
+    finally:
+        del parser.watches[len(parser.watches) - len(watches) :]
+        for frame in frames:
+            arm.names = frame.undo()
+
+
+def _read_arm(parser: Parser, run: Callable[[], Any], may_change: bool = False) -> Arm:
+    place = None if may_change else "a branch on a run-time value"
+    with journaled(parser, place) as arm, parser.emitting(arm):
+        arm.value = run()
+    return arm
+
+
+def select(
+    parser: Parser,
+    test: Any,
+    then: Callable[[], Any],
+    otherwise: Callable[[], Any],
+    is_direct: bool,
+) -> Any:
+    """The value of one of two expressions. If `is_direct`, it is about to be bound to a name."""
+    arms = _read_arm(parser, then), _read_arm(parser, otherwise)
+    merger = _Merger(parser, test, arms)
+    try:
+        value = merger.merge(arms[0].value, arms[1].value, "")
+    except _Differ:
         raise ScriptError(
-            "a `return` that depends on a run-time value cannot be inside a loop",
-            "assign the result in both arms, or write a recursive function",
-        )
-
-    def arm(statements: list[ast.stmt]) -> SeqExpr:
-        def run_to_result() -> Expr:
-            with parser.budget, parser.scope():
-                jump = parser.run_body(statements if _returns(statements) else statements + rest)
-            if jump is None:
-                raise ScriptError("only one arm of this `if` returns", "return after it too")
-            return parser.returned(jump)
-
-        return parser.sequence(run_to_result)
-
-    return parser.builder._make_if(condition, arm(node.body), arm(node.orelse))
+            f"a run-time value cannot choose between {_kinds(arms[0].value, arms[1].value)}",
+            "choose between numbers, tensors or tuples of them",
+        ) from None
+    parser.join(test, arms, merger.slots, is_direct and isinstance(value, Slot))
+    return _filled(value)
 
 
-def _returns(statements: list[ast.stmt]) -> bool:
-    return any(isinstance(statement, ast.Return) for statement in statements)
+def branch(
+    parser: Parser,
+    test: Any,
+    runs: tuple[Callable[[], Jump | None], Callable[[], Jump | None]],
+    live: Callable[[], Container[str]],
+    rest: int | None = None,
+) -> Jump | None:
+    """Run one of two blocks. `rest` says which one goes on to the end of the function, if any.
+
+    live: Gives the names that may be read after the branch, once the arms have been read.
+    """
+    frame = parser.frame
+    # Nothing comes after the rest of the function, so it may change what it likes, if read last.
+    order = (1, 0) if rest == 0 else (0, 1)
+    read = {side: _read_arm(parser, runs[side], may_change=side == rest) for side in order}
+    arms = read[0], read[1]
+    jumps = [arm.value or _NO_JUMP for arm in arms]
+    merger = _Merger(parser, test, arms)
+    flags = [merger.merge(a, b, "left") for a, b in zip(jumps[0][:3], jumps[1][:3], strict=True)]
+    result = merger.held(jumps[0].value, jumps[1].value, "", frame.role is Role.DEFINITION)
+    names = {}
+    for name, (a, b) in _differences(frame, arms, jumps):
+        if name in live() or is_same(a, b):
+            names[name] = merger.held(a, b, name, name in parser.exact_names)
+        else:
+            names[name] = _ONE_ARM if a is UNDEFINED or b is UNDEFINED else _MISSED
+    if not merger.slots and frame.role is not Role.HELPER:
+        # In the IR a branch has a value, even if it is never read: the last that both arms bind.
+        for name in list(arms[0].names)[-1:]:
+            values = arms[0].names[name], arms[1].names.get(name)
+            if all(isinstance(value, Expr) for value in values):
+                names[name] = merger.slot(*values, name, is_exact=True)
+    parser.join(test, arms, merger.slots, False)
+    for name, value in names.items():
+        frame.set(name, _filled(value))
+    flags = [_filled(flag) for flag in flags]
+    span = jumps[0].span or jumps[1].span
+    return None if flags[0] is False else Jump._make([*flags, _filled(result), span])
 
 
-def _assigning_arm(parser: FunctionParser, body: list[ast.stmt], names: list[str]) -> SeqExpr:
-    def run_to_result() -> Expr:
-        with parser.scope():
-            if jump := parser.run_enclosed(body):
-                raise ScriptError(f"a `{jump.kind}` cannot depend on a run-time value")
-            values = [_value_of(parser, name) for name in names]
-        if len(values) != 1:
-            return Tuple(values)
-        # A closing `y = z` only names the result.
-        bindings = parser.builder._blocks[-1].bindings
-        last = bindings[-1] if bindings else None
-        if isinstance(last, VarBinding) and last.var is values[0] and isinstance(last.value, Var):
-            return bindings.pop().value
-        return values[0]
-
-    return parser.sequence(run_to_result)
+def _differences(
+    frame: Frame, arms: tuple[Arm, Arm], jumps: list[Jump]
+) -> Iterator[tuple[str, list[Any]]]:
+    for name in arms[0].names | arms[1].names:
+        before = frame.names.get(name, UNDEFINED)
+        values = [
+            UNUSED if jump.returns is True else arm.names.get(name, before)
+            for arm, jump in zip(arms, jumps, strict=True)
+        ]
+        # A size that an arm names is its own.
+        if name[0] != "'" and not all(value is before or value is UNUSED for value in values):
+            yield name, values
 
 
-def _value_of(parser: FunctionParser, name: str) -> Expr:
-    value = parser.local(name)
-    if isinstance(value, Hidden):
-        raise ScriptError(f"`{name}` {value.reason}", value.remedy)
-    return parser.operand(value)
+class _Merger:
+    def __init__(self, parser: Parser, test: Any, arms: tuple[Arm, Arm]) -> None:
+        self._parser, self._test, self._arms = parser, test, arms
+        self.slots: list[Slot] = []
+        self._merged: dict[tuple[int, int], tuple[Any, ...]] = {}  # Holding values keeps their ids.
+
+    def held(self, a: Any, b: Any, name: str, is_exact: bool) -> Any:
+        """What a name holds after the branch. A failure matters only if it is read."""
+        if a is FAILED or b is FAILED:
+            return FAILED
+        for value in (a, b):
+            if isinstance(value, Indirect) and value is not UNUSED:
+                return _ONE_ARM if value is UNDEFINED else value
+        count, merged = len(self.slots), dict(self._merged) if isinstance(a, tuple) else None
+        try:
+            if is_exact and isinstance(a, Expr) and isinstance(b, Expr):
+                return self.slot(a, b, name, is_exact)
+            return self.merge(a, b, name)
+        except _Differ:
+            del self.slots[count:]
+            self._merged = self._merged if merged is None else merged
+            return Hidden(
+                f"differs between the arms of an `if` on a run-time value: {_kinds(a, b)}",
+                "only numbers, tensors and tuples of them can differ; use it inside the arms",
+            )
+
+    def merge(self, a: Any, b: Any, name: str) -> Any:
+        if is_same(a, b):
+            return a
+        key = id(a), id(b)
+        if key not in self._merged:
+            self._merged[key] = self._merge(a, b, name), a, b
+        return self._merged[key][0]
+
+    def _merge(self, a: Any, b: Any, name: str) -> Any:
+        if a is UNUSED or b is UNUSED:
+            return self._only(b if a is UNUSED else a, int(a is UNUSED), name)
+        if a is True and b is False and dtype_of(self._test) == "bool" and is_scalar(self._test):
+            return self._test
+        is_whole = isinstance(a, Expr) and isinstance(b, Expr)
+        parts = _fields_of(a), _fields_of(b)
+        if all(isinstance(part, tuple) for part in parts) and len(parts[0]) == len(parts[1]):
+            if not (is_whole and _dtypes(a) == _dtypes(b)):
+                fields = [self.merge(x, y, name) for x, y in zip(*parts, strict=True)]
+                return _like(a if type(a) is type(b) else (), fields)
+        elif not is_whole and not all(is_scalar(value) or is_tensor(value) for value in (a, b)):
+            raise _Differ
+        return self.slot(a, b, name, is_exact=False)
+
+    def _only(self, value: Any, side: int, name: str) -> Any:
+        """A value that only one arm leads on with. What the arm itself computed is passed out."""
+        if isinstance(value, tuple):
+            return _like(value, [self._only(field, side, name) for field in value])
+        if isinstance(value, (list, dict)):
+            keys = list(value) if isinstance(value, dict) else range(len(value))
+            return _Updated(value, {key: self._only(value[key], side, name) for key in keys})
+        if not self._parser.is_local(value, self._arms[side]):
+            return value
+        return self.slot(*((UNUSED, value) if side else (value, UNUSED)), name, is_exact=True)
+
+    def slot(self, a: Any, b: Any, name: str, is_exact: bool) -> Slot:
+        self.slots.append(Slot((a, b), name, is_exact))
+        return self.slots[-1]
 
 
-def _results(parser: FunctionParser, node: ast.If) -> list[str]:
-    then, otherwise = _assigned(node.body), _assigned(node.orelse)
-    defined = [
-        name
-        for name in then | otherwise
-        if (name in then and name in otherwise) or isinstance(parser.local(name), Expr)
-    ]
-    live = _read_after(parser.function_node).get(node) if parser.function_node else None
-    if live is None:  # Part of a macro, whose later statements are not at hand.
-        return defined
-    return [n for n in defined if n in live] or [n for n in list(then)[-1:] if n in otherwise]
+class _Updated(NamedTuple):
+    """A list or dict that keeps its identity, with new items."""
+
+    container: Any
+    items: dict[Any, Any]
 
 
-def _statements(node: Any) -> Iterator[ast.stmt]:
-    """The statements inside a block, but not those of a nested function."""
-    for statement in (*getattr(node, "body", ()), *getattr(node, "orelse", ())):
-        yield statement
-        if not isinstance(statement, ast.FunctionDef):
-            yield from _statements(statement)
+def _filled(value: Any) -> Any:
+    if isinstance(value, Slot):
+        return value.result
+    if isinstance(value, _Updated):
+        for key, item in value.items.items():
+            value.container[key] = _filled(item)
+        return value.container
+    if isinstance(value, _Fields):
+        return getattr(value.model, "_make", tuple)(map(_filled, value.fields))
+    return value
 
 
-def _assigned(body: Sequence[ast.stmt]) -> dict[str, None]:
-    """The names that statements assign, in order of their last assignment."""
-    names: dict[str, None] = {}
-    for statement in _statements(ast.Module(list(body), [])):
-        found = [statement.name] if isinstance(statement, ast.FunctionDef) else []
-        if isinstance(statement, (ast.Assign, ast.AnnAssign, ast.AugAssign)):
-            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-            parts = (part for target in targets for part in ast.walk(target))
-            found = [p.id for p in parts if isinstance(p, ast.Name) and type(p.ctx) is ast.Store]
-        for name in found:
-            names[name] = names.pop(name, None)
-    return names
+class _Fields(NamedTuple):
+    """A tuple, which may be a named one."""
+
+    model: Any
+    fields: list[Any]
 
 
-def _reads(node: ast.AST) -> set[str]:
-    names = {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and type(n.ctx) is ast.Load}
-    updates = (n.target for n in ast.walk(node) if isinstance(n, ast.AugAssign))
-    return names | {target.id for target in updates if isinstance(target, ast.Name)}
+def _like(model: Any, fields: list[Any]) -> _Fields:
+    return _Fields(model if isinstance(model, tuple) else (), fields)
 
 
-@lru_cache(maxsize=1)
-def _read_after(function: ast.FunctionDef) -> dict[ast.stmt, set[str]]:
-    """For each `if`, the names that later code may read before it assigns them."""
-    found: dict[ast.stmt, set[str]] = {}
+def _fields_of(value: Any) -> Any:
+    is_ranked = getattr(getattr(value, "struct_info_", None), "ndim", 0) >= 0
+    return as_sequence(value) if is_ranked else value
 
-    def live_before(statements: list[ast.stmt], after: set[str]) -> set[str]:
-        live = set(after)
-        for statement in reversed(statements):
-            if isinstance(statement, ast.If):
-                found[statement] = live
-                arms = live_before(statement.body, live) | live_before(statement.orelse, live)
-                live = arms | _reads(statement.test)
-            elif isinstance(statement, ast.For):  # Its body runs any number of times.
-                live |= _reads(statement)
-                live_before(statement.body, live)
-            elif isinstance(statement, ast.With):
-                live = live_before(statement.body, live)
-            else:
-                live.difference_update(_assigned([statement]))
-                live |= _reads(statement)
-        return live
 
-    live_before(function.body, set())
-    return found
+def _dtypes(value: Any) -> Any:
+    parts = _fields_of(value)
+    return (
+        list(map(_dtypes, parts))
+        if isinstance(parts, tuple)
+        else (dtype_of(value), is_tensor(value))
+    )
+
+
+def _kinds(a: Any, b: Any) -> str:
+    def kind(value: Any) -> str:
+        if isinstance(value, tuple):
+            return f"a tuple of {len(value)}"
+        if value is None or isinstance(value, str):
+            return repr(value)
+        return "a run-time value" if isinstance(value, Expr) else f"a {type(value).__name__}"
+
+    return f"{kind(a)} and {kind(b)}"

@@ -9,14 +9,16 @@ from functools import partial, reduce
 from types import FrameType, FunctionType, TracebackType
 from typing import TYPE_CHECKING, Any, overload
 
-from rx.ir._collector import fewer_rescans
-from rx.ir._errors import Error, KindError, as_text
+from rx.ir._errors import Error, KindError, UnsupportedError
 from rx.ir._module import IRModule
+from rx.script._calls import Routine
 from rx.script._file import read_text
+from rx.script._frame import Frame, Role
+from rx.script._limits import LimitError
+from rx.script._log import Log
 from rx.script._module import parse_definition
-from rx.script._parser import Parser, Routine
 from rx.script._reading import Reading
-from rx.script._source import find_definition, visible_names
+from rx.script._source import defaults_of, find_definition, visible_names
 
 if TYPE_CHECKING:
     from rx.core._expr import Function
@@ -52,16 +54,12 @@ def decorate(decorator: Any, target: Any, **options: Any) -> Any:
             return target
         code = function.__code__
         source, node = find_definition(
-            code.co_name,
-            code.co_filename,
-            code.co_firstlineno,
-            ast.FunctionDef,
-            function.__globals__,
+            code.co_name, code, code.co_firstlineno, ast.FunctionDef, function.__globals__
         )
-        definer = Parser(source, visible_names(frame, [function]))
+        home = Frame(source, visible_names(frame, [function]), None)
         if kind == "macro":
-            return Routine(definer, node, is_macro=True, **options)
-        return parse_definition(definer, node, kind, options)
+            return Routine(home, node, defaults_of(function), Role.MACRO, **options)
+        return _parsed(home, node, kind, options)
     except Error as error:
         raise _ending_at_its_line(error) from error.__cause__
 
@@ -71,12 +69,23 @@ def parse_class(cls: type, frame: FrameType, **options: Any) -> IRModule:
         raise KindError(f"`@ir_module` decorates a class, not `{cls!r}`")
     members = [getattr(member, "__func__", member) for member in vars(cls).values()]
     functions = [member for member in members if isinstance(member, FunctionType)]
-    filename, line = frame.f_code.co_filename, frame.f_lineno
+    code, line = frame.f_code, frame.f_lineno
     if functions and functions[0].__qualname__.startswith(cls.__qualname__):
-        filename, line = functions[0].__code__.co_filename, functions[0].__code__.co_firstlineno
-    source, node = find_definition(cls.__name__, filename, line, ast.ClassDef, frame.f_globals)
-    definer = Parser(source, visible_names(frame, functions))
-    return parse_definition(definer, node, "ir_module", options)  # type: ignore[no-any-return]
+        code, line = functions[0].__code__, functions[0].__code__.co_firstlineno
+    source, node = find_definition(cls.__name__, code, line, ast.ClassDef, frame.f_globals)
+    home = Frame(source, visible_names(frame, functions), None)
+    return _parsed(home, node, "ir_module", options)  # type: ignore[no-any-return]
+
+
+def _parsed(home: Frame, node: Any, kind: str, options: dict[str, Any]) -> Any:
+    log = Log()
+    try:
+        result = parse_definition(home, log, node, kind, options)
+    except LimitError as error:
+        log.errors.append(error)
+    if errors := log.in_order():
+        raise errors[0].with_others(errors[1:])
+    return result
 
 
 def _is_in_module_class(frame: FrameType) -> bool:
@@ -85,7 +94,7 @@ def _is_in_module_class(frame: FrameType) -> bool:
     if code.co_flags & _IS_FUNCTION_BODY or "__qualname__" not in frame.f_locals:
         return False
     _, node = find_definition(
-        code.co_name, code.co_filename, code.co_firstlineno, ast.ClassDef, frame.f_globals
+        code.co_name, code, code.co_firstlineno, ast.ClassDef, frame.f_globals
     )
     names = visible_names(frame, ())
     for decorator in node.decorator_list:
@@ -153,6 +162,8 @@ def prim_func(
 ) -> Any:
     """Parse a kernel. It may always contain blocks, whatever `s_tir` says."""
     __tracebackhide__ = True
+    if persistent:
+        raise UnsupportedError("rx has no persistent kernels", "leave out `persistent`")
     return decorate(
         prim_func,
         func,
@@ -174,7 +185,7 @@ def macro(func: Any = None, *, hygienic: bool = True) -> Any:
 
 @defines("ir_module")
 def ir_module(mod: Any = None, check_well_formed: bool = True, s_tir: bool = False) -> Any:
-    """Parse a class of functions and kernels into an `IRModule`."""
+    """Parse a class of functions and kernels into an `IRModule`, whatever `s_tir` says."""
     __tracebackhide__ = True
     return decorate(ir_module, mod, check_well_formed=check_well_formed)
 
@@ -187,8 +198,7 @@ def read_source(
     filename: str = "<script>",
 ) -> Reading:
     """Read a text for a tool: a mistake in it is not raised, but listed with all the others."""
-    with fewer_rescans(as_text(text, "a script")):
-        return read_text(text, filename, extra_vars or {}, check_well_formed, values=[])
+    return read_text(text, filename, extra_vars or {}, check_well_formed, values=[])
 
 
 def from_source(
@@ -207,7 +217,6 @@ def from_source(
     """
     __tracebackhide__ = True
     try:
-        with fewer_rescans(as_text(program, "a script")):
-            return read_text(program, filename, extra_vars or {}, check_well_formed).program(name)
+        return read_text(program, filename, extra_vars or {}, check_well_formed).program(name)
     except Error as error:
         raise _ending_at_its_line(error) from error.__cause__

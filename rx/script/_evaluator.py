@@ -4,192 +4,219 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, reduce
-from types import BuiltinFunctionType, ModuleType
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from functools import partial
+from types import ModuleType
+from typing import Any, ClassVar, TypeVar
 
 from rx.arith import _build
-from rx.arith._expr import ExprOp, PrimExpr
+from rx.arith._expr import PrimExpr
 from rx.arith._expr import Var as ScalarVar
-from rx.core._convert import convert_to_expr
-from rx.core._expr import Call, Expr, Function, If
-from rx.core._operators import call_operator
+from rx.core._expr import Call, Expr, set_struct_info
 from rx.ir._errors import BoundsError, Error, KindError, ScriptError, UnknownNameError, suggest
-from rx.ir._node import Node, set_field
-from rx.ir._span import Span
-from rx.script._advice import lacks_attribute, list_parameters, note_caller, unsupported
-from rx.script._limits import Budget
-from rx.script._source import Source
+from rx.ir._guard import for_script
+from rx.script import _logic
+from rx.script._advice import lacks_attribute, note_caller, unsupported
+from rx.script._frame import Frame, Indirect, Role
+from rx.script._limits import LimitError
+from rx.script._log import Log
+from rx.script._pieces import Repeated, written_out
 from rx.script._text import check_readable
+from rx.script._values import (
+    RUN_TIME,
+    are_scalar_operands,
+    as_sequence,
+    holds_dynamic,
+    inferred,
+    is_dynamic,
+    is_scalar,
+    leaves,
+)
+from rx.script._watch import UNCHANGING, Watch
 
-_BINARY: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
-    ast.MatMult: operator.matmul,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.BitXor: operator.xor,
-    ast.LShift: operator.lshift,
-    ast.RShift: operator.rshift,
-}
-_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Is: operator.is_,
-    ast.IsNot: operator.is_not,
-    ast.In: lambda item, container: item in container,
-    ast.NotIn: lambda item, container: item not in container,
+Thunk = Callable[[], Any]
+# The name in Python's `operator`, and that of the IR's operator.
+_BINARY: dict[type, tuple[str, str]] = {
+    ast.Add: ("add", "add"),
+    ast.Sub: ("sub", "subtract"),
+    ast.Mult: ("mul", "multiply"),
+    ast.Div: ("truediv", "divide"),
+    ast.FloorDiv: ("floordiv", "floor_divide"),
+    ast.Mod: ("mod", "floor_mod"),
+    ast.Pow: ("pow", "power"),
+    ast.MatMult: ("matmul", "matmul"),
+    ast.BitAnd: ("and", "bitwise_and"),
+    ast.BitOr: ("or", "bitwise_or"),
+    ast.BitXor: ("xor", "bitwise_xor"),
+    ast.LShift: ("lshift", "left_shift"),
+    ast.RShift: ("rshift", "right_shift"),
 }
 _UNARY: dict[type, Callable[[Any], Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
     ast.Invert: operator.invert,
 }
+_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
 
 
-class Hidden(NamedTuple):
-    """Stands for a name that may not be used, and says why."""
+class Members:
+    """A value whose attributes are its items, whatever their names."""
 
-    reason: str
-    remedy: str
-
-
-class Deferred(NamedTuple):
-    """A value in text that is computed only if it is used."""
-
-    compute: Callable[[], Any]
-
-
-def is_dynamic(value: Any) -> bool:
-    """Whether a value is known only when the program runs."""
-    return isinstance(value, (Expr, ExprOp))
+    def __getitem__(self, name: str) -> Any:
+        raise NotImplementedError
 
 
 class Evaluator:
-    """Gives Python's expressions their usual meaning, and operators on IR values theirs."""
+    """Gives Python's expressions their usual meaning, whenever their operands are known."""
 
     _methods: ClassVar[dict[type, Callable[[Any, Any], Any]]] = {}
 
     def __init_subclass__(cls) -> None:
         kinds = (kind for kind in vars(ast).items() if hasattr(cls, f"visit_{kind[0]}"))
         cls._methods = {kind: getattr(cls, f"visit_{name}") for name, kind in kinds}
+        cls._methods[Repeated] = lambda self, node: self.visit(written_out(node))
 
-    def __init__(
-        self, source: Source, outer: Mapping[str, Any], supplied: set[int] | None = None
-    ) -> None:
-        self.source = source
-        self.outer = outer
-        # For text, the ids of the values that the caller gave it. None for the user's own Python.
-        self.supplied = supplied
-        self.scopes: list[dict[str, Any]] = [{}]
-        self.reads: list[tuple[str, Any]] | None = None  # While set, the local names looked up.
+    def __init__(self, frame: Frame, log: Log) -> None:
+        self.frame = frame
+        self.binder = frame  # The innermost frame that is no helper's. It holds the named sizes.
+        self.callers: list[Frame] = []
+        self.log, self.budget = log, log.budget
+        self.watches: list[Watch] = []  # One for each open arm.
+        self.reads: list[tuple[str, Any]] | None = None  # While set, the names looked up.
+        self.is_in_message = False
         self._readable: set[tuple[int, str]] = set()
-        self.budget = Budget()
+
+    def select(self, test: Any, then: Thunk, otherwise: Thunk) -> Any:
+        """`then() if test else otherwise()`"""
+        raise NotImplementedError
+
+    def on_scalars(self, name: str, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+        """The operator `name` on scalar expressions or numbers. Each level has its own dtypes."""
+        return function(a, b)
+
+    def as_python_number(self, value: PrimExpr, kind: type) -> Any:
+        """`int(value)` or `float(value)`"""
+        return _build.cast(f"{kind.__name__}64", value)
+
+    def span(self, node: ast.AST) -> Any:
+        return self.frame.source.span(node)
 
     def visit(self, node: Any) -> Any:
         try:
             method = self._methods.get(type(node))
             if method is None:
                 raise unsupported(node)
-            return method(self, node)
+            if self.log.values is None:
+                return method(self, node)
+            return self.recorded(node, method(self, node))
         except Error as error:
             if type(node) is ast.Call:
-                note_caller(error, self.source.span(node))
-            raise error.at(self.source.span(node)) from error.__cause__
+                note_caller(error, self.span(node))
+            raise error.at(self.span(node)) from error.__cause__
         except RecursionError:
-            raise ScriptError("this is nested too deeply", span=self.source.span(node)) from None
+            raise LimitError("this is nested too deeply", span=self.span(node)) from None
         except Exception as error:
             kinds = ((TypeError, KindError), (IndexError, BoundsError))
             kind = next((ours for theirs, ours in kinds if isinstance(error, theirs)), ScriptError)
-            raise kind(f"{type(error).__name__}: {error}", span=self.source.span(node)) from error
+            raise kind(f"{type(error).__name__}: {error}", span=self.span(node)) from error
+
+    def recorded(self, node: ast.AST, value: Any) -> Any:
+        if self.log.values is not None and isinstance(node, (ast.expr, ast.arg)):
+            self.log.values.append((self.span(node), value))
+        return value
 
     @contextmanager
-    def scope(self) -> Iterator[dict[str, Any]]:
-        self.scopes.append({})
+    def inside(self, frame: Frame) -> Iterator[None]:
+        outer = self.frame, self.binder
+        self.frame = frame
+        self.binder = self.binder if frame.role is Role.HELPER else frame
         try:
-            yield self.scopes[-1]
+            yield
         finally:
-            self.scopes.pop()
+            self.frame, self.binder = outer
 
-    def local(self, name: str) -> Any:
-        for scope in reversed(self.scopes):
-            if name in scope:
-                return scope[name]
-        return None
+    # Names
 
-    def symbol(self, name: str, dtype: str = "int64") -> ScalarVar:
+    def symbol(self, name: str, dtype: Any = "int64", kind: type[ScalarVar] = ScalarVar) -> Any:
         """The symbolic variable of a name, made on first use."""
         key = f"'{name}"  # Kept apart, because a tensor may have the same name.
-        var = self.local(key)
+        var = self.binder.local(key)
         if var is None:
-            var = self.scopes[-1][key] = ScalarVar(name, dtype)
-            if self.local(name) is None:
-                self.scopes[-1][name] = var
+            var = kind(name, dtype)
+            self.binder.set(key, var)
+            if isinstance(self.binder.local(name), (Indirect, type(None))):
+                self.binder.set(name, var)
         if self.reads is not None:
             self.reads.append((key, var))
-        return var  # type: ignore[no-any-return]
-
-    def dimension(self, text: str) -> Any:
-        """The value of a string such as "n * 2", in which every name is a symbolic variable."""
-        if text.isidentifier():
-            return self.symbol(text)
-        from rx.script import tir
-
-        source = _dimension_source(text)
-        names = _Symbols(self, {"T": tir, "min": min, "max": max})
-        try:
-            return _Expressions(source, names, set()).visit(source.statements[0].value)  # type: ignore[attr-defined]
-        except Error as error:
-            raise ScriptError(f"in the dimension {text!r}: {error.message}", error.remedy) from None
-
-    def visit_Constant(self, node: ast.Constant) -> Any:
-        return node.value
+        return var.read(name) if isinstance(var, Indirect) else var
 
     def visit_Name(self, node: ast.Name) -> Any:
         name = node.id
-        for scope in reversed(self.scopes):
-            if name in scope:
-                value = scope[name]
+        frame: Frame | None = self.frame
+        while frame is not None:
+            if name in frame.names:
+                held = frame.names[name]
                 break
+            frame = frame.parent
         else:
-            value = self._outer_value(name)
-        if type(value) is Hidden:
-            raise UnknownNameError(f"`{name}` {value.reason}", value.remedy)
+            held = self._outer_value(name)
         if self.reads is not None:
-            self.reads.append((name, self.local(name)))
+            self.reads.append((name, held))
+        value = self.read(held, node) if isinstance(held, Indirect) else held
+        if self.watches and not isinstance(value, UNCHANGING):
+            for watch in self.watches:
+                watch.read(name, value, frame)
         return value
+
+    def read(self, held: Indirect, node: ast.Name) -> Any:
+        return held.read(node.id)
 
     def _outer_value(self, name: str) -> Any:
         try:
-            value = self.outer[name]
+            value = self.frame.outer[name]
         except KeyError:
             return self.undefined(name)
-        if type(value) is Deferred:
-            value = value.compute()
-        return self.symbol(value.__name__) if type(value) is TypeVar else value
+        if type(value) is ModuleType:
+            return value
+        if isinstance(value, Indirect):
+            value = value.read(name)
+        if type(value) is TypeVar:
+            return self.symbol(value.__name__)
+        self.frame.read_outside.add(name)
+        return value
 
     def undefined(self, name: str) -> Any:
-        known = [known for scope in self.scopes for known in scope if known.isidentifier()]
+        known = [key for frame in self.frame.chain() for key in frame.names if key.isidentifier()]
         remedy = suggest(name, known) or f"if it is a size, declare it: `{name} = T.int64()`"
         if name == "metadata":
             remedy = "TVM left out the constants: print the script with `show_meta=True`"
         raise UnknownNameError(f"`{name}` is not defined", remedy)
 
+    def set_name(self, target: ast.Name, value: Any) -> None:
+        if target.id in self.frame.read_outside:
+            raise ScriptError(
+                f"`{target.id}` was read from outside, but assigning it here makes it local",
+                "give the new value another name",
+            )
+        self.budget.keep(value)
+        self.frame.set(target.id, self.recorded(target, value))
+
+    def check_not_named(self, items: Any) -> None:
+        """Refuse an iterator that later code could go on with, from a place that is not known."""
+        if isinstance(items, Iterator) and any(
+            value is items for frame in self.frame.chain() for value in frame.names.values()
+        ):
+            raise ScriptError(
+                "how much of this iterator is used depends on a run-time value", "make it a list"
+            )
+
     def visit_Attribute(self, node: ast.Attribute) -> Any:
-        owner, name = self.visit(node.value), node.attr
-        is_supplied = self.supplied is not None and id(owner) in self.supplied
-        if self.supplied is not None and (id(owner), name) not in self._readable:
+        owner, name, supplied = self.visit(node.value), node.attr, self.frame.supplied
+        if isinstance(owner, Members):
+            return owner[name]
+        is_supplied = supplied is not None and id(owner) in supplied
+        if supplied is not None and (id(owner), name) not in self._readable:
             check_readable(owner, name, is_supplied)
             if type(owner) is ModuleType:
                 self._readable.add((id(owner), name))
@@ -200,10 +227,18 @@ class Evaluator:
                 raise
             raise lacks_attribute(owner, node) from None
         if is_supplied:
-            self.supplied.add(id(value))  # type: ignore[union-attr]
+            supplied.add(id(value))  # type: ignore[union-attr]
+        if self.watches and type(owner) in (ModuleType, type) and owner.__name__[:3] != "rx.":
+            for watch in self.watches:
+                watch.read(name, value, None)
         return value
 
-    def _items(self, nodes: list[ast.expr]) -> list[Any]:
+    # Displays
+
+    def visit_Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def items(self, nodes: list[ast.expr]) -> list[Any]:
         items = []
         for node in nodes:
             if type(node) is ast.Constant:
@@ -215,43 +250,104 @@ class Evaluator:
         return items
 
     def visit_Tuple(self, node: ast.Tuple) -> Any:
-        return tuple(self._items(node.elts))
+        return tuple(self.items(node.elts))
 
     def visit_List(self, node: ast.List) -> Any:
-        return self._items(node.elts)
+        return self.items(node.elts)
+
+    def visit_Set(self, node: ast.Set) -> Any:
+        return for_script(set, self.items(node.elts))
 
     def visit_Dict(self, node: ast.Dict) -> Any:
-        entries: dict[Any, Any] = {}
+        return for_script(dict, self.entries(node))
+
+    def entries(self, node: ast.Dict) -> list[tuple[Any, Any]]:
+        entries: list[tuple[Any, Any]] = []
         for key, value in zip(node.keys, node.values, strict=True):
-            entries.update(
-                self.visit(value) if key is None else {self.visit(key): self.visit(value)}
-            )
+            entries += [(self.visit(key), self.visit(value))] if key else self.visit(value).items()
         return entries
 
-    def visit_Call(self, node: ast.Call) -> Any:
-        callee, args = self.visit(node.func), self._items(node.args)
-        keywords: dict[str, Any] = {}
-        for keyword in node.keywords:
-            if keyword.arg is None:
-                keywords.update(self.visit(keyword.value))
-            else:
-                keywords[keyword.arg] = self.visit(keyword.value)
-        if type(callee) is Function:
-            callee = _as_local_function(callee)
-        elif type(callee) is BuiltinFunctionType or type(callee) is type:
-            callee = _checked_builtin(callee, args)
-            self.budget.builtin_call(callee, args, keywords)
-            return self._placed(_without_stray_argument(callee(*args, **keywords)), node)
-        try:
-            return self._placed(callee(*args, **keywords), node)
-        except TypeError as error:
-            list_parameters(callee, error)
-            raise
+    def visit_GeneratorExp(self, node: Any) -> Iterator[Any]:
+        """As in Python, only the first iterable is computed before an item is asked for."""
+        frame = self.frame.inner(Role.HELPER)
+        is_dict = isinstance(node, ast.DictComp)
+        element = (
+            ast.copy_location(ast.Tuple([node.key, node.value]), node) if is_dict else node.elt
+        )
 
-    def _placed(self, value: Any, node: ast.expr) -> Any:
-        if type(value) is Call and value.span is None:
-            set_field(value, "span", self.source.span(node))
-        return value
+        def generate(generators: list[ast.comprehension], iterable: Any) -> Iterator[Any]:
+            first, *others = generators
+            for item in self.budget.unrolled(iterable):
+                with self.inside(frame):
+                    self.unpack(first.target, item, self.set_name)
+                    if not all(map(self._is_kept, first.ifs)):
+                        continue
+                    value = self.visit(others[0].iter if others else element)
+                yield from generate(others, value) if others else [value]
+
+        return self.budget.lazily(generate(node.generators, self.visit(node.generators[0].iter)))
+
+    def _is_kept(self, test: ast.expr) -> bool:
+        is_kept = _logic.decided(_logic.settled(self.condition(test)))
+        if is_kept is None:
+            raise ScriptError(
+                "the number of items would depend on a run-time value",
+                "keep them all, and choose in the element: `a if test else b`",
+                self.span(test),
+            )
+        return is_kept
+
+    def visit_ListComp(self, node: ast.ListComp) -> Any:
+        return list(self.visit_GeneratorExp(node))
+
+    def visit_SetComp(self, node: ast.SetComp) -> Any:
+        return for_script(set, self.visit_GeneratorExp(node))
+
+    def visit_DictComp(self, node: ast.DictComp) -> Any:
+        return for_script(dict, self.visit_GeneratorExp(node))
+
+    # Text
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
+        text = "".join(self.items(node.values))
+        self.budget.spend(len(text))
+        return text
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
+        value = self.visit(node.value)
+        spec = self.visit(node.format_spec) if node.format_spec else ""
+        if len(spec) > 6:
+            raise ScriptError(f"the format {spec!r} is too long")
+        self.check_text(value)
+        return format(_CONVERSIONS[node.conversion](value) if node.conversion > 0 else value, spec)
+
+    def check_text(self, value: Any, is_printed: bool = False) -> None:
+        """Refuse the text of a run-time value, which would be its name, except to describe it."""
+        is_described = self.is_in_message or (is_printed and self.frame.role is Role.HELPER)
+        for leaf in () if is_described else filter(is_dynamic, leaves(value)):
+            raise ScriptError(
+                f"this would be the text `{leaf}`, not the value when the program runs",
+                "use `R.print`, with a `{}` in its `format` for each value",
+            )
+
+    def message(self, node: ast.expr | None) -> Any:
+        outer, self.is_in_message = self.is_in_message, True
+        try:
+            return node and self.visit(node)
+        finally:
+            self.is_in_message = outer
+
+    # Operators
+
+    def placed(self, value: Any, node: ast.expr) -> Any:
+        """A call with its place in the text. The call itself may be shared, so this is a copy."""
+        if type(value) is not Call or value.span is not None:
+            return value
+        if self.callers and self.frame.role is Role.HELPER and self.frame.supplied is None:
+            return value  # In a user's own function, the script's line says more.
+        call = Call(value.op, value.args, value.attrs, value.sinfo_args, self.span(node))
+        set_struct_info(call, value.struct_info_)
+        return call
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         chain = [node]  # A long sum leans left, and should cost no recursion.
@@ -259,116 +355,100 @@ class Evaluator:
             chain.append(chain[-1].left)
         value = self.visit(chain[-1].left)
         for link in reversed(chain):
-            value = self._placed(self.binary(link.op, value, self.visit(link.right)), link)
+            value = self.placed(self.binary(link.op, value, self.visit(link.right)), link)
         return value
 
-    def binary(self, op: ast.operator, a: Any, b: Any) -> Any:
-        if isinstance(a, (str, bytes)) and isinstance(op, ast.Mod) and self.supplied is not None:
-            raise ScriptError("a script read from text cannot format with `%`", "use an f-string")
+    def binary(self, op: ast.operator, a: Any, b: Any, in_place: bool = False) -> Any:
+        python_name, name = _BINARY[type(op)]
+        function = getattr(operator, f"__{python_name}__")
+        if are_scalar_operands(a, b):
+            self.budget.arithmetic(op, a, b)
+            return self.on_scalars(name, function, a, b)
+        if isinstance(a, RUN_TIME) or isinstance(b, RUN_TIME):
+            a, b = as_sequence(a), as_sequence(b)
+        if isinstance(a, (str, bytes)) and isinstance(op, ast.Mod):
+            if self.frame.supplied is not None:
+                raise ScriptError(
+                    "a script read from text cannot format with `%`", "use an f-string"
+                )
+            self.check_text(b)
         self.budget.arithmetic(op, a, b)
-        return _BINARY[type(op)](a, b)
+        if in_place and not (is_dynamic(b) and hasattr(a, "__array_interface__")):
+            function = getattr(operator, f"__i{python_name}__")
+        return for_script(function, a, b)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
-        value = self.visit(node.operand)
-        if not isinstance(node.op, ast.Not):
-            return self._placed(_UNARY[type(node.op)](value), node)
-        if isinstance(value, Expr):
-            return self._placed(call_operator("logical_not", value), node)
-        return _build.logical_not(value) if isinstance(value, ExprOp) else not value
+        if isinstance(node.op, ast.Not):
+            return self.placed(_logic.as_bool(self.condition(node)), node)
+        value, function = self.visit(node.operand), _UNARY[type(node.op)]
+        if isinstance(value, PrimExpr):
+            if function is operator.invert:
+                return self.on_scalars("bitwise_not", lambda x, _: ~x, value, value)
+            return self.on_scalars("multiply", operator.mul, value, function(1))
+        return self.placed(function(inferred(value)), node)
+
+    def condition(self, node: ast.expr) -> Any:
+        """The truth of an expression, where nothing else about its value matters."""
+        try:
+            if isinstance(node, ast.BoolOp):
+                tests = (partial(self.condition, part) for part in node.values)
+                return _logic.first_deciding(self, tests, stop_at=isinstance(node.op, ast.Or))
+            if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+                return _logic.negation(self.condition(node.operand))
+            return self.placed(_logic.truth(self.visit(node)), node)
+        except Error as error:
+            raise error.at(self.span(node)) from error.__cause__
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
-        return self._join(isinstance(node.op, ast.And), map(self.visit, node.values))
+        value = self.visit(node.values[0])
+        for part in node.values[1:]:
+            value = self._joined(value, partial(self.visit, part), isinstance(node.op, ast.Or))
+        return self.placed(value, node)
 
-    def _join(self, is_and: bool, values: Iterator[Any]) -> Any:
-        name, result = "logical_and" if is_and else "logical_or", next(values)
-        while is_dynamic(result) or bool(result) == is_and:
-            for value in values:
-                if not is_dynamic(result):
-                    result = value
-                elif isinstance(result, Expr) or isinstance(value, Expr):
-                    result = call_operator(name, result, value)
-                else:
-                    result = getattr(_build, name)(result, value)
-                break
-            else:
-                break
-        return result
+    def _joined(self, value: Any, other: Thunk, is_or: bool) -> Any:
+        """`value or other()`, or else `value and other()`."""
+        test = _logic.truth(value)
+        kept = is_or if test is value and is_scalar(test) and is_dynamic(test) else value
+        return self.select(test, *((lambda: kept, other) if is_or else (other, lambda: kept)))
 
     def visit_Compare(self, node: ast.Compare) -> Any:
-        def comparisons() -> Iterator[Any]:
-            left = self.visit(node.left)
-            for op, right in zip(node.ops, map(self.visit, node.comparators), strict=True):
-                is_equality = isinstance(op, (ast.Eq, ast.NotEq))
-                if is_equality and (isinstance(left, Expr) or isinstance(right, Expr)):
-                    yield call_operator(
-                        "equal" if isinstance(op, ast.Eq) else "not_equal", left, right
-                    )
-                else:
-                    if isinstance(right, (list, tuple, str)):
-                        self.budget.spend(len(right))
-                    yield _COMPARISONS[type(op)](left, right)
-                left = right
+        operands = [self.visit(node.left)]
 
-        return self._placed(self._join(True, comparisons()), node)
+        def link(op: ast.cmpop, right: ast.expr) -> Any:
+            is_searched = isinstance(right, ast.Set) and isinstance(op, (ast.In, ast.NotIn))
+            operands.append(self.items(right.elts) if is_searched else self.visit(right))  # type: ignore[attr-defined]
+            return self.placed(_logic.compare(self, type(op), *operands[-2:]), node)
 
-    def visit_IfExp(self, node: ast.IfExp) -> Any:
-        test = self.visit(node.test)
-        if not is_dynamic(test):
-            return self.visit(node.body if test else node.orelse)
-        values = test, self.visit(node.body), self.visit(node.orelse)
-        if any(isinstance(value, Expr) for value in values):
-            return If(*map(convert_to_expr, values))  # type: ignore[arg-type]
-        return _build.if_then_else(*values)
+        def rest(position: int) -> Any:
+            value = link(node.ops[position], node.comparators[position])
+            if position + 1 == len(node.ops):
+                return value
+            return self._joined(value, partial(rest, position + 1), is_or=False)
+
+        return self.placed(rest(0), node)
+
+    def test(self, node: ast.expr) -> Any:
+        """`condition`, except that a number stays one: a branch takes it as it is."""
+        if isinstance(node, (ast.BoolOp, ast.UnaryOp)):
+            return self.condition(node)
+        return _logic.testable(self.visit(node))
+
+    # Items
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
-        return self._placed(self.visit(node.value)[self.visit(node.slice)], node)
+        container, index = self.visit(node.value), self.visit(node.slice)
+        return self.placed(self.item(container, index, node), node)
+
+    def item(self, container: Any, index: Any, node: ast.Subscript) -> Any:
+        if isinstance(container, (tuple, list, str, range)) and holds_dynamic(_bounds(index)):
+            raise KindError(
+                f"`{ast.unparse(node.value)}` needs an index that is known at compile time",
+                "choose with `if`, or index a tensor",
+            )
+        return for_script(operator.getitem, container, index)
 
     def visit_Slice(self, node: ast.Slice) -> Any:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
-
-    def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
-        text = "".join(self._items(node.values))
-        self.budget.spend(len(text))
-        return text
-
-    def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
-        value, spec = (
-            self.visit(node.value),
-            self.visit(node.format_spec) if node.format_spec else "",
-        )
-        if len(spec) > 6:
-            raise ScriptError(f"the format {spec!r} is too long")
-        return format(repr(value) if node.conversion == ord("r") else value, spec)
-
-    def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
-        with self.scope():
-            return [self.visit(node.elt) for _ in self._generate(node.generators)]
-
-    visit_GeneratorExp = visit_ListComp
-
-    def visit_DictComp(self, node: ast.DictComp) -> Any:
-        with self.scope():
-            return {
-                self.visit(node.key): self.visit(node.value)
-                for _ in self._generate(node.generators)
-            }
-
-    def _generate(self, generators: list[ast.comprehension]) -> Iterator[None]:
-        for item in self.budget.unrolled(self.visit(generators[0].iter)):
-            self.unpack(generators[0].target, item, self.set_name)
-            if all(self.compile_time(test, "a comprehension's `if`") for test in generators[0].ifs):
-                yield from self._generate(generators[1:]) if generators[1:] else [None]
-
-    def compile_time(self, node: ast.expr, construct: str) -> Any:
-        value = self.visit(node)
-        if is_dynamic(value):
-            message = f"{construct} needs a value that is known at compile time, not `{value}`"
-            raise ScriptError(message, span=self.source.span(node))
-        return value
-
-    def set_name(self, target: ast.Name, value: Any) -> None:
-        self.budget.keep(value)
-        self.scopes[-1][target.id] = value
 
     def unpack(self, target: ast.expr, value: Any, assign: Callable[[ast.Name, Any], None]) -> None:
         """Assign to a name, an item, or a tuple of those."""
@@ -393,69 +473,15 @@ class Evaluator:
         return value
 
     def set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
-        if not isinstance(container, (list, dict)):
+        is_own = self.frame.supplied is None and not isinstance(container, (Expr, tuple, str))
+        if not (is_own or isinstance(container, (list, dict))):
             raise ScriptError(
                 f"cannot assign to an item of `{ast.unparse(target.value)}`: values are immutable",
                 "make a new tensor with `R.where`, `R.slice_scatter` or `R.index_put`",
             )
-        container[index] = value
+        for_script(operator.setitem, container, index, value)
         self.budget.keep(container if isinstance(index, slice) else value)
 
 
-class _Expressions(Evaluator):
-    """An evaluator for text that has no statements."""
-
-
-class _Symbols(dict[str, Any]):
-    def __init__(self, owner: Evaluator, names: dict[str, Any]) -> None:
-        super().__init__(names)
-        self._owner = owner
-
-    def __missing__(self, name: str) -> PrimExpr:
-        return self._owner.symbol(name)
-
-
-def detached_evaluator() -> Evaluator:
-    """An evaluator for the dimension strings of an annotation outside any script."""
-    return _Expressions(_dimension_source("0"), {}, set())
-
-
-@lru_cache(maxsize=256)
-def _dimension_source(text: str) -> Source:
-    try:
-        source = Source(text.strip(), "<dimension>")
-        if [type(statement) for statement in source.statements] == [ast.Expr]:
-            return source
-    except ScriptError:
-        pass
-    raise ScriptError(f"the dimension {text!r} is no expression", 'write one such as "n * 2 + 1"')
-
-
-def _as_local_function(function: Function) -> Function:
-    """A function from outside the script, to be bound inside it."""
-    from rx.core._copy import copy_with_new_vars
-
-    return copy_with_new_vars(function.without_attr("global_symbol"))
-
-
-def _without_stray_argument(value: Any) -> Any:
-    """The last parameter of a node's class is its span, where one argument too many would land."""
-    if isinstance(value, Node) and value.span is not None and type(value.span) is not Span:
-        raise KindError(f"`{type(value).__name__}` is given too many arguments")
-    return value
-
-
-def _checked_builtin(builtin: Any, args: list[Any]) -> Any:
-    if builtin is range and not all(hasattr(type(arg), "__index__") for arg in args):
-        raise ScriptError(
-            "this `range` is not known at compile time, so its loop cannot be unrolled",
-            "write a recursive function or a kernel",
-        )
-    if builtin in (min, max) and len(args) > 1 and any(map(is_dynamic, args)):
-        name = "minimum" if builtin is min else "maximum"
-        if any(isinstance(arg, Expr) for arg in args):
-            return lambda *values: reduce(lambda a, b: call_operator(name, a, b), values)
-        return lambda *values: reduce(getattr(_build, name), values)
-    if builtin is print and any(isinstance(arg, Node) for arg in args):
-        raise ScriptError("`print` would run once, while parsing", "use `R.print`")
-    return builtin
+def _bounds(index: Any) -> Any:
+    return (index.start, index.stop, index.step) if isinstance(index, slice) else index

@@ -1,16 +1,26 @@
-"""Parsing a whole text: its imports, constants and definitions."""
+"""Parsing a whole text, to what importing it would define.
+
+Top-level statements wait until a definition needs one of the text's own names, and then the parser
+runs them. One that it cannot run is passed over, and what that could have changed is refused.
+"""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 
+from rx.ir._collector import fewer_rescans
 from rx.ir._errors import Error, ScriptError, as_text
-from rx.script._evaluator import Deferred, Hidden
-from rx.script._module import parse_definition
+from rx.printer._mending import mended
+from rx.script._calls import Routine
+from rx.script._frame import FAILED, Frame, Hidden, Indirect, Role
+from rx.script._log import Log
+from rx.script._module import name_of, parse_definition
+from rx.script._names import assigned_by
 from rx.script._parser import Parser
+from rx.script._pieces import statements_in
+from rx.script._reach import ANY_NAME, Unread, at_risk, changed_by
 from rx.script._reading import Reading
 from rx.script._source import Source
 from rx.script._text import Namespace, default_names
@@ -19,55 +29,88 @@ _NOT_IMPORTED = Hidden(
     "is imported, but text is not executed",
     "use `math` or `R`, or give it to `from_source` in `extra_vars`",
 )
-_CHANGING_METHODS = "append clear extend insert pop remove reverse setdefault sort update".split()
 
 
 def read_text(
     text: str, filename: str, extra_vars: Mapping[str, Any], check: bool, values: Any = None
 ) -> Reading:
+    log = Log(values)
+    reading = Reading(filename, {}, [], [] if values is None else values, {}, set())
     try:
-        source = Source(as_text(text, "a script"), filename)
-    except ScriptError as error:
-        return Reading(filename, {}, [error], [], {}, set())
-    return FileParser(source, extra_vars, check).parse()
+        with fewer_rescans(as_text(text, "a script")):
+            source = Source(mended(text), filename)
+            FileParser(source, extra_vars, check, log, reading).parse()
+            source.statements.clear()  # The parser is a cycle, which would keep the tree alive.
+    except ScriptError as error:  # The text is no Python, or is past a limit.
+        log.errors.append(error)
+    return reading._replace(errors=log.in_order())
+
+
+class _Globals(Mapping[str, Any]):
+    def __init__(self, parser: FileParser) -> None:
+        self._parser = parser
+
+    def __getitem__(self, name: str) -> Any:
+        return self._parser.global_value(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parser.names)
+
+    def __len__(self) -> int:
+        return len(self._parser.names)
 
 
 class FileParser(Parser):
-    """Reads the definitions and constants of a file, and passes over the code that uses them."""
-
-    def __init__(self, source: Source, extra_vars: Mapping[str, Any], check: bool) -> None:
+    def __init__(
+        self, source: Source, extra_vars: Mapping[str, Any], check: bool, log: Log, reading: Reading
+    ) -> None:
         self._language = default_names()
-        self._names = {**self._language, **extra_vars}
-        super().__init__(source, self._names, set(map(id, extra_vars.values())))
-        self._extra_vars = extra_vars
-        self._check = check
-        self._results: dict[str, Any] = {}
-        self._symbols: dict[str, str] = {}
+        self.names = {**self._language, "__name__": "script", **extra_vars}
+        # These statements have their own budget, and a mistake in one matters only to its users.
+        frame = Frame(source, _Globals(self), set(map(id, extra_vars.values())), Role.MACRO)
+        super().__init__(frame, Log(log.values))
+        self._extra_vars, self._check, self._errors, self._reading = extra_vars, check, log, reading
+        self._waiting: list[ast.stmt] = []
+        self._own = set(extra_vars)  # The names that a statement of the text might affect.
+        self._is_running = False
 
-    def parse(self) -> Reading:
-        errors = []
-        with self.activated():  # So that all its parsers share one budget.
-            for statement in self.source.statements:
-                try:
-                    self._statement(statement)
-                except Error as error:
-                    errors.append(error.at(self.source.span(statement)))
-                    break
-        return Reading(self.source.name.name, self._results, errors, [], self._symbols, set())
+    def parse(self) -> None:
+        for node in self.frame.source.statements:
+            self._take(node)
+        definitions = self._reading.definitions
+        if any(definitions.keys() & {*assigned_by(s), *changed_by(s)} for s in self._waiting):
+            self._catch_up()
+        for name in [name for name, value in definitions.items() if self.names[name] is not value]:
+            statements = reversed(self.frame.source.statements)
+            place = getattr(self.names[name], "statement", None)
+            place = place or next(s for s in statements if name in assigned_by(s))
+            message = f"this replaces or changes `{name}`, so the text and its import would differ"
+            remedy = 'use another name, or move this under `if __name__ == "__main__":`'
+            self._errors.report(ScriptError(message, remedy, self.span(place)))
 
-    def _statement(self, node: ast.stmt) -> None:
-        if isinstance(node, (ast.Import, ast.ImportFrom)):
+    def _take(self, node: ast.stmt) -> None:
+        if isinstance(node, (ast.Import, ast.ImportFrom)) and node.names[0].name != ANY_NAME:
+            if not self._own.isdisjoint(assigned_by(node)):
+                self._catch_up()
             self._import(node)
-        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
-            self._definition(node)
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)) and self._is_decorated(node):
+            self._define(node)
+        elif isinstance(node, ast.If) and any(map(self._is_decorated, statements_in(node))):
+            self._take_either(node)
         else:
-            is_constant = isinstance(node, (ast.Assign, ast.AnnAssign, ast.AugAssign))
-            for name in _changed_names(node, in_place_only=is_constant):
-                if type(self._names.get(name)) is Deferred:  # Its old value would be wrong.
-                    reason = f"is changed on line {node.lineno}, which text does not execute"
-                    self._names[name] = Hidden(reason, "give it its value in one assignment")
-            if is_constant:
-                self._constant(node)
+            self._waiting.append(node)
+            self._own.update(assigned_by(node), changed_by(node))
+
+    def _take_either(self, node: ast.If) -> None:
+        try:
+            with self.activated():
+                block = node.body if self.condition(node.test) is True else node.orelse
+        except Error as error:
+            self._catch_up()
+            self._pass_over(node, error)
+            return
+        for statement in block:
+            self._take(statement)
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
         for alias in node.names:
@@ -80,55 +123,100 @@ class FileParser(Parser):
                 if part != "parser":  # `tvm.script.parser.relax` is `tvm.script.relax`.
                     value = vars(value).get(part) if isinstance(value, Namespace) else None
             if name not in self._extra_vars:
-                self._names[name] = _NOT_IMPORTED if value is None else value
+                self.names[name] = _NOT_IMPORTED if value is None else value
 
-    def _constant(self, node: Any) -> None:
-        """Keep an assignment to evaluate if a function uses it, with the names as they are now."""
-        used = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
-        names = {name: self._names[name] for name in used if name in self._names}
-        reader = Parser(self.source, names, self.supplied)
+    # Definitions
 
-        def value_of(name: str) -> Any:
-            if not reader.scopes[0]:
-                reader.visit(node)
-            return reader.scopes[0][name]
+    def _is_decorated(self, node: Any) -> bool:
+        """Whether a decorator of a statement may be one of the language's."""
 
-        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-        for part in (part for target in targets for part in ast.walk(target)):
-            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store) and node.value:
-                self._names[part.id] = Deferred(partial(value_of, part.id))
+        def is_ours(decorator: Any) -> bool:
+            while isinstance(decorator, (ast.Call, ast.Attribute)):
+                decorator = decorator.func if isinstance(decorator, ast.Call) else decorator.value
+            value = self.frame.outer.get(getattr(decorator, "id", ""))
+            return not (isinstance(value, (Hidden, Routine)) or value is staticmethod)
 
-    def _definition(self, node: ast.FunctionDef | ast.ClassDef) -> None:
-        if any(self._is_foreign(decorator) for decorator in node.decorator_list):
-            return
-        kind, options = self.decorator_of(node)
-        if isinstance(node, ast.ClassDef) != (kind == "ir_module"):
-            if kind:
-                message = "`@I.ir_module` is for a class, and the other decorators for functions"
-                raise ScriptError(message, span=self.source.span(node))
-        elif kind in ("", "macro"):
-            self._names[node.name] = self.define(node, kind, options)  # type: ignore[arg-type]
+        return any(map(is_ours, getattr(node, "decorator_list", ())))
+
+    def _define(self, node: ast.FunctionDef | ast.ClassDef) -> None:
+        if node.name in self._own:
+            self._catch_up()
+        value = FAILED
+        try:
+            with self.activated():
+                kind, options = self.decorator_of(node)
+                if isinstance(node, ast.ClassDef) != (kind == "ir_module"):
+                    raise ScriptError(
+                        "`@I.ir_module` is for a class, and the other decorators for functions"
+                    )
+                if kind == "macro":
+                    value = self.define(node, kind, options)  # type: ignore[arg-type]
+        except Error as error:
+            self._errors.report(error.at(self.span(node)))
         else:
-            options = options if self._check else options | {"check_well_formed": False}
-            self._names[node.name] = parse_definition(self, node, kind, options)
-            self._results[node.name] = self._names[node.name]
-            self._symbols[node.name] = options.get("name") or node.name
+            if kind != "macro":
+                options = options if self._check else options | {"check_well_formed": False}
+                value = parse_definition(self.frame, self._errors, node, kind, options)
+                self._reading.symbols[node.name] = name_of(node, options)
+        self._reading.definitions.pop(node.name, None)
+        if not isinstance(value, (Indirect, Routine)):
+            self._reading.definitions[node.name] = value
+        self.names[node.name] = value
+        self._own.add(node.name)
 
-    def _is_foreign(self, decorator: ast.expr) -> bool:
-        """Whether a decorator comes from an import, as pytest's do."""
-        while isinstance(decorator, (ast.Call, ast.Attribute)):
-            decorator = decorator.func if isinstance(decorator, ast.Call) else decorator.value
-        return isinstance(decorator, ast.Name) and self._names.get(decorator.id) is _NOT_IMPORTED
+    # Other statements
+
+    def global_value(self, name: str) -> Any:
+        if self._waiting and name in self._own:
+            self._catch_up()
+        if name in self._reading.definitions and not self._is_running:
+            self._reading.used.add(name)
+        return self.names[name]
+
+    def _catch_up(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        was_running, self._is_running = self._is_running, True
+        for statement in waiting:
+            try:
+                with self.activated():
+                    self.visit(statement)
+            except Error as error:
+                self._pass_over(statement, error)
+        self._is_running = was_running
+
+    def _pass_over(self, statement: ast.stmt, error: Error) -> None:
+        names = at_risk(statement, self.names)
+        if ANY_NAME in names and not _is_import_of_language(statement):
+            names |= self._own - self._reading.definitions.keys()
+        inner = [statement, *statements_in(statement)]
+        imported = {
+            n for s in inner if isinstance(s, (ast.Import, ast.ImportFrom)) for n in assigned_by(s)
+        }
+        is_constant = isinstance(statement, (ast.Assign, ast.AnnAssign, ast.AugAssign))
+        for name in names - (imported & self._language.keys()):
+            refusal = ScriptError(
+                f"line {statement.lineno} could change `{name}`, but text does not execute it",
+                "give it its value in one assignment, as a number or a tuple",
+            )
+            is_own_failure = is_constant and name in assigned_by(statement)
+            self.names[name] = Unread(statement, error if is_own_failure else refusal)
+
+    def set_name(self, target: ast.Name, value: Any) -> None:
+        if self.frame.parent is None:
+            self.budget.keep(value)
+            self.names[target.id] = self.recorded(target, value)
+        else:
+            super().set_name(target, value)
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        call = node.value
+        is_print = isinstance(call, ast.Call) and getattr(call.func, "id", "") == "print"
+        if is_print and "print" not in self._own:  # It changes nothing.
+            self.items([*call.args, *(keyword.value for keyword in call.keywords)])  # type: ignore[attr-defined]
+        else:
+            super().visit_Expr(node)
 
 
-def _changed_names(statement: ast.stmt, in_place_only: bool) -> Iterator[str]:
-    for node in ast.walk(statement):
-        is_store = isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del))
-        if isinstance(node, ast.Name):
-            if is_store and not in_place_only:
-                yield node.id
-        elif is_store or (isinstance(node, ast.Attribute) and node.attr in _CHANGING_METHODS):
-            while isinstance(node, (ast.Attribute, ast.Subscript)):
-                node = node.value
-            if isinstance(node, ast.Name):
-                yield node.id
+def _is_import_of_language(statement: ast.stmt) -> bool:
+    package = (getattr(statement, "module", None) or "").partition(".")[0]
+    return isinstance(statement, ast.ImportFrom) and package in ("rx", "script", "tvm", "typing")

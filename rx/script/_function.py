@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from rx.arith._build import cast
+from rx.arith._expr import PrimExpr
 from rx.core._builder import BlockBuilder, known_struct_info
 from rx.core._convert import const, convert_to_expr
 from rx.core._expr import (
@@ -17,7 +18,8 @@ from rx.core._expr import (
     Expr,
     Function,
     MatchCast,
-    SeqExpr,
+    Tuple,
+    TupleGetItem,
     Var,
     VarBinding,
 )
@@ -31,33 +33,24 @@ from rx.core._struct_info import (
     TensorStructInfo,
     TupleStructInfo,
     is_void,
-    map_struct_info,
 )
 from rx.ir._errors import Error, ScriptError, WellFormedError
-from rx.ir._node import set_field
-from rx.ir._walk import post_order
-from rx.script._annotations import as_annotation
-from rx.script._evaluator import Hidden
-from rx.script._parser import Jump, Parser
+from rx.script import _logic
+from rx.script._aliases import Storage, hide_aliases, hide_closures
+from rx.script._branch import UNUSED, Arm, Jump, Slot, journaled
+from rx.script._dataflow import Dataflow, replace_variables
+from rx.script._frame import FAILED, Role
+from rx.script._join import Code, as_logic, make_if
+from rx.script._names import captured_by
+from rx.script._signature import Signature, SignatureParser
+from rx.script._values import cannot_fail, inferred, is_number, is_tensor, rank_of, struct_info_of
 
-T = TypeVar("T")
 
-# A shape or tensor that calls nothing else, and so depends on its names alone.
-_PLAIN_SHAPE = re.compile(r"R\.(shape|Tensor)\(\(?[^(]*")
+class Cast(NamedTuple):
+    """The value of an `R.match_cast` that is about to be bound to a name."""
 
-
-class Cast:
-    """The value of `R.match_cast`, which becomes a binding."""
-
-    def __init__(self, value: Expr, struct_info: StructInfo) -> None:
-        self.value = value
-        self.struct_info = struct_info
-
-    def asobject(self) -> Var:
-        builder = BlockBuilder.current()
-        if builder is None:
-            raise ScriptError("`R.match_cast` belongs inside a function", "use `bb.match_cast`")
-        return builder.match_cast(self.value, self.struct_info)
+    value: Expr
+    struct_info: StructInfo
 
 
 class Unbound(NamedTuple):
@@ -66,28 +59,7 @@ class Unbound(NamedTuple):
     value: Expr
 
 
-class Dataflow:
-    """The value of `R.dataflow()`. Only the parser can enter it."""
-
-    def __enter__(self) -> None:
-        raise ScriptError(
-            "`with R.dataflow()` belongs in an `@R.function` or `@R.macro`", "use `bb.dataflow()`"
-        )
-
-    def __exit__(self, *exception: object) -> None:
-        pass
-
-
-class Signature(NamedTuple):
-    params: list[Var]
-    result: StructInfo | None
-    names: dict[str, Any]
-
-    def struct_info(self, pure: bool) -> FuncStructInfo:
-        return FuncStructInfo([p.struct_info for p in self.params], self.result or OBJECT, pure)
-
-
-class FunctionParser(Parser):
+class FunctionParser(SignatureParser):
     """Parses one function and those nested in it."""
 
     place = "an `@R.function`"
@@ -99,126 +71,56 @@ class FunctionParser(Parser):
         if self.module is not None:
             self.builder._module = self.module  # Not a copy: `R.emit_te` adds kernels to it.
         self.attrs: dict[str, Any] = {}
-        self.function_node: ast.FunctionDef | None = None
-        self.declared: dict[str, StructInfo] = {}  # From annotations that have no value.
+        self.dataflow: Dataflow | None = None
+        self._declared: dict[str, StructInfo] = {}  # From annotations that have no value.
         self._blocks: list[BindingBlock] = []
-        self._bindings_at_output: int | None = None  # In the current dataflow block.
-        self._in_signature = False
-        self._evaluated: dict[str, tuple[Any, list[tuple[str, Any]]]] = {}
         self._agreeing: dict[tuple[int, int], tuple[StructInfo, StructInfo]] = {}
+        self._storage = Storage(self.builder)
+        self._captures: dict[str, set[str]] = {}  # The names that each local function captures.
 
-    def read_signature(self, node: ast.FunctionDef) -> Signature:
-        args = node.args
-        if args.vararg or args.kwarg or args.kwonlyargs or args.defaults:
-            raise ScriptError(
-                f"`{node.name}` may have only plain parameters",
-                "leave out defaults, `*` and `**`; a tuple parameter holds several values",
-                self.source.span(node),
-            )
-        outer, self.function_node, self._in_signature = self.function_node, node, True
-        with self.activated(), self.scope() as names:
-            for size in getattr(node, "type_params", ()):
-                self.symbol(size.name)
-            params = []
-            for arg in (*args.posonlyargs, *args.args):
-                span = self.source.span(arg)
-                if arg.annotation is None:
-                    remedy = f'write `{arg.arg}: R.Tensor((4, "n"), "float32")`, or `R.Object`'
-                    raise ScriptError(f"the parameter `{arg.arg}` has no annotation", remedy, span)
-                params.append(Var(arg.arg, self.annotation(arg.annotation), span))
-                names[arg.arg] = params[-1]
-            result = self.annotation(node.returns) if node.returns else None
-        self.function_node, self._in_signature = outer, False
-        return Signature(params, result, names)
-
-    def undefined(self, name: str) -> Any:
-        if self._in_signature and self.function_node and _declares(self.function_node, name):
-            return self.symbol(name)
-        return super().undefined(name)
-
-    def annotation(self, node: ast.expr) -> StructInfo:
-        return self._remembered(node, self._read_annotation)
-
-    def _read_annotation(self, node: ast.expr) -> StructInfo:
+    def read_body(self, node: ast.FunctionDef, signature: Signature, pure: bool) -> Function:
+        """The function. After a mistake it has only the bindings that could be made."""
+        saved = self.attrs, self.dataflow, self._captures
+        self.attrs, self.dataflow, self._captures = {}, None, {}
+        builder, declared, failures = self.builder, signature.result, self.log.failures
         try:
-            value = self.visit(node)
-            if isinstance(value, str):  # A quoted annotation.
-                value = self.visit(ast.copy_location(_parse_quoted(value, node), node))
-            return as_annotation(value)
-        except Error as error:
-            raise error.at(self.source.span(node)) from error.__cause__
-
-    def visit_Call(self, node: ast.Call) -> Any:
-        may_repeat = getattr(node.func, "attr", "") in ("shape", "Tensor") and self.reads is None
-        if may_repeat and _PLAIN_SHAPE.fullmatch(self._text(node)):
-            return self._remembered(node, super().visit_Call)
-        return super().visit_Call(node)
-
-    def _text(self, node: ast.expr) -> str:
-        line = self.source.name.lines[node.lineno - 1]
-        is_plain = node.lineno == node.end_lineno and line.isascii()
-        return line[node.col_offset : node.end_col_offset] if is_plain else ""
-
-    def _remembered(self, node: Any, evaluate: Callable[[Any], T]) -> T:
-        """A model repeats a few annotations and shapes many times, so each is evaluated once."""
-        text = self._text(node)
-        known = self._evaluated.get(text)
-        if known is not None:
-            for name, value in known[1]:
-                if self.local(name) is not value:
-                    break
-            else:
-                return known[0]  # type: ignore[no-any-return]
-        reads: list[tuple[str, Any]] = []
-        self.reads = reads
-        try:
-            result = evaluate(node)
-        finally:
-            self.reads = None
-        if text and not any(isinstance(value, (list, dict)) for _, value in reads):
-            self._evaluated[text] = result, list(dict(reads).items())
-        return result
-
-    def read_body(
-        self, node: ast.FunctionDef, signature: Signature, pure: bool, symbol: str | None
-    ) -> Function:
-        saved = self.function_node, self.attrs
-        self.function_node, self.attrs = node, {"global_symbol": symbol} if symbol else {}
-        builder, declared = self.builder, signature.result
-        # Scripts for TVM write a bare `R.Tuple` both for the empty tuple and for any tuple.
-        is_any_tuple = isinstance(node.returns, ast.Attribute) and node.returns.attr == "Tuple"
-
-        def run_to_result() -> Expr:
-            nonlocal declared
-            jump = self.run_body(node.body)
-            if jump is None:
-                remedy = "end it with `return`, or `return R.tuple()` if it has no result"
-                raise ScriptError(f"`{node.name}` returns nothing", remedy)
-            result = self.returned(jump)
-            if is_any_tuple and isinstance(result.struct_info, TupleStructInfo):
-                declared = None
-            return self.returned(jump._replace(value=result), declared)
-
-        try:
-            with self.activated(), builder._activated(), self.scope() as names:
-                names.update(signature.names)
+            with self.activated(), builder._activated(), self.inside(signature.frame):
                 builder._scope.enter(signature.params)
-                body = self.sequence(run_to_result)
-            span = self.source.span(node)
-            return Function(signature.params, body, declared, pure, self.attrs, span)
+                with self._sequence() as blocks:
+                    jump = self.run(node.body)
+                    result = self._result(node, jump, self.log.failures > failures)
+                    # Scripts for TVM write a bare `R.Tuple` for the empty tuple and for any tuple.
+                    is_any_tuple = getattr(node.returns, "attr", "") == "Tuple"
+                    if is_any_tuple and isinstance(struct_info_of(result), TupleStructInfo):
+                        declared = None
+                    if result is not None and declared is not None:
+                        self._check_result(declared, result, jump and jump.span)
+                body = builder._close_sequence(blocks, Tuple(()) if result is None else result)
+            return Function(signature.params, body, declared, pure, self.attrs, self.span(node))
         except Error as error:
-            raise error.at(self.source.span(node)) from error.__cause__
+            raise error.at(self.span(node)) from error.__cause__
         finally:
-            self.function_node, self.attrs = saved
+            self.attrs, self.dataflow, self._captures = saved
 
-    def returned(self, jump: Jump, declared: StructInfo | None = None) -> Expr:
+    def _result(self, node: ast.FunctionDef, jump: Jump | None, has_failed: bool) -> Expr | None:
+        if jump is not None and jump.returns is True:
+            return None if jump.value is FAILED else self.operand(jump.value)
+        if not has_failed:
+            remedy = "end it with `return`, or `return R.tuple()` if it has no result"
+            problem = "returns nothing" if jump is None else "returns in only one arm of an `if`"
+            self.fail(ScriptError(f"`{node.name}` {problem}", remedy, self.span(node)))
+        return None
+
+    def _check_result(self, declared: StructInfo, result: Expr, span: Any) -> None:
         try:
-            result = self.operand(jump.value)
-            if declared is not None:
-                self._check_annotation("the result", declared, result.struct_info)
+            self._check_annotation("the result", declared, result.struct_info)
         except Error as error:
-            raise error.at(jump.span) from error.__cause__
-        return result
+            self.fail(error.at(span))
+
+    def visit_Return(self, node: ast.Return) -> Jump:
+        value = node.value and self.visit(node.value)
+        value = self.operand(value) if self.frame.role is Role.DEFINITION else value
+        return Jump(True, True, True, value, self.span(node))
 
     def _check_annotation(self, subject: str, declared: StructInfo, actual: StructInfo) -> None:
         if not self.builder._checks_declarations:
@@ -234,29 +136,28 @@ class FunctionParser(Parser):
             error.remedy = error.remedy or "correct the annotation, or leave it out"
             raise
 
-    def sequence(self, run_to_result: Callable[[], Expr]) -> SeqExpr:
-        """Collect what some statements emit, in a scope of their own."""
-        with self.open_sequence() as blocks:
-            result = run_to_result()
-        return self.builder._close_sequence(blocks, result)
-
     @contextmanager
-    def open_sequence(self) -> Iterator[list[BindingBlock]]:
+    def _sequence(self) -> Iterator[list[BindingBlock]]:
+        """Collect the blocks that are emitted, in a scope that the caller must leave."""
         outer, self._blocks = self._blocks, []
         self.builder._scope.enter()
         self.builder._begin_binding_block()
-        yield self._blocks
-        self._blocks.append(self.builder._end_block())
-        self._blocks = outer
+        try:
+            yield self._blocks
+        finally:
+            self._blocks.append(self.builder._end_block())
+            self._blocks = outer
+
+    # Bindings
 
     def operand(self, value: Any) -> Expr:
         return self.builder._normalize_operand(convert_to_expr(() if value is None else value))
 
     def unpackable(self, value: Any) -> Any:
-        return self.operand(value) if isinstance(value, (Expr, Cast)) else value
+        return self.operand(value) if isinstance(value, Expr) else value
 
-    def emit(self, name: str, value: Any, declared: StructInfo | None, place: ast.AST) -> Var:
-        builder, span = self.builder, self.source.span(place)
+    def emit(self, name: str, value: Any, declared: StructInfo | None, span: Any) -> Var:
+        builder = self.builder
         kind = DataflowVar if builder._blocks[-1].is_dataflow else Var
         is_cast = type(value) is Cast
         expr = builder._normalize(convert_to_expr(value.value if is_cast else value))
@@ -269,6 +170,7 @@ class FunctionParser(Parser):
         var = kind(name, sinfo, span)
         if is_cast:
             builder._blocks[-1].bindings.append(MatchCast(var, expr, value.struct_info, span))
+            self._storage.casts[var.vid] = expr
         else:
             builder._append(VarBinding(var, expr, span))
         return var
@@ -285,146 +187,243 @@ class FunctionParser(Parser):
             self._agreeing[key] = declared, inferred  # Held, so that the ids stay theirs.
         return inferred
 
+    def set_name(self, target: ast.Name, value: Any) -> None:
+        if self._captures and self.frame.role is Role.DEFINITION:
+            self._captures.pop(target.id, None)
+            hide_closures(self.frame, target.id, self._captures)
+        super().set_name(target, value)
+
     def assign_name(self, target: ast.Name, value: Any) -> None:
         if type(value) is Unbound:
             value = self.operand(value.value)
+            self.exact_names.add(target.id)
+        elif self.frame.role is Role.HELPER:
+            pass
         elif isinstance(value, (Expr, Cast)) or (type(value) is tuple and _is_graph_value(value)):
-            value = self.emit(target.id, value, self.declared.pop(target.id, None), target)
+            declared = self._declared.pop(target.id, None)
+            value = self.emit(target.id, value, declared, self.span(target))
         elif type(value) is list:  # A list stays Python's, but what it holds is computed here.
             value[:] = [self.operand(item) if isinstance(item, Expr) else item for item in value]
-        super().assign_name(target, value)
+        self.set_name(target, value)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
-        target = node.target
+        target, annotation = node.target, getattr(node.annotation, "like", node.annotation)
+        is_pythons = getattr(annotation, "id", "") in ("int", "float", "bool")
+        if is_pythons or self.frame.role is Role.HELPER:
+            super().visit_AnnAssign(node)
+            return
         if not isinstance(target, ast.Name):
             raise ScriptError("only a name can be annotated")
+        if self.watches:
+            self.exact_names.add(target.id)
         if node.value is None:
-            self.declared[target.id] = self.annotation(node.annotation)
+            self._declared[target.id] = self.annotation(node.annotation)
             return
-        value = self.visit(node.value)
-        if isinstance(node.annotation, ast.Name) and node.annotation.id in ("int", "float", "bool"):
-            self.assign_name(target, value)
-            return
-        declared = self.annotation(node.annotation)
-        if declared is OBJECT and not (
-            isinstance(node.annotation, ast.Call) or type(value) is Call
-        ):
+        value = self.assigned_value(target, node.value)
+        declared: StructInfo | None = self.annotation(node.annotation)
+        if declared is OBJECT and not (isinstance(annotation, ast.Call) or type(value) is Call):
             # As in TVM, a bare `R.Object` says nothing except of a call. `R.Object()` insists.
-            self.set_name(target, self.emit(target.id, value, None, node))
-            return
-        if isinstance(value, (int, float)) and isinstance(declared, TensorStructInfo):
-            value = const(value, declared.dtype or None)
-        self.set_name(target, self.emit(target.id, value, declared, node))
+            declared = None
+        elif isinstance(declared, TensorStructInfo):
+            if isinstance(value, (int, float)):
+                value = const(value, declared.dtype or None)
+            elif declared.dtype == "bool" and type(value) is Call:
+                value = _reducing_bools(value)
+        self.set_name(target, self.emit(target.id, value, declared, self.span(node)))
+
+    def changed_in_place(self, value: Any) -> None:
+        if is_tensor(value):
+            hide_aliases(self._storage, value, [self.frame, *self.callers])
 
     def visit_Expr(self, node: ast.Expr) -> None:
-        value = self.visit(node.value)
+        value = self.assigned_value(_UNNAMED, node.value)
         if type(value) is Cast:
-            self.emit("_", value, None, node)
+            self.emit("_", value, None, self.span(node))
         elif isinstance(value, Expr):
             has_effect = isinstance(value, Call) and is_impure_call(value)
-            if not (has_effect or is_void(known_struct_info(value))):
+            if has_effect or is_void(known_struct_info(value)):
+                if not isinstance(value, Var):
+                    self.emit("_", value, None, self.span(node))
+            elif self.frame.role is not Role.HELPER:
                 raise ScriptError(
                     f"this value, of {self.builder._normalize(value).struct_info}, is never used",
                     "assign it to a name: no operator changes its operands",
                 )
-            if not isinstance(value, Var):
-                self.emit("_", value, None, node)
 
     def run_time_assert(self, node: ast.Assert, test: Any, message: str) -> None:
-        check = call_operator("assert_op", convert_to_expr(test), [], message.replace("{}", "{ }"))
-        self.emit("_", check, None, node)
+        text = message.replace("{", "{{").replace("}", "}}")
+        check = call_operator("assert_op", convert_to_expr(test), [], text)
+        self.emit("_", self.placed(check, node.test), None, self.span(node))
 
-    def run_time_if(self, node: ast.If, test: Any) -> Jump | None:
-        from rx.script._branch import parse_branch
+    # Scalars
 
+    def on_scalars(self, name: str, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+        """Sizes, and what is computed from them, are Python's numbers."""
+        are_typed = isinstance(a, PrimExpr) and isinstance(b, PrimExpr)
+        dtypes = {getattr(side, "dtype", type(side)) for side in (a, b)}
+        if name not in ("divide", "power", "select") and dtypes <= {"int64", int}:
+            return function(a, b)
+        from rx.op._numbers import check_invertible, common_dtype, result_dtype
+
+        if name == "bitwise_not":
+            check_invertible(a, a.dtype)
+        dtype = result_dtype(name, a, b) if name in _ARITHMETIC else common_dtype((a, b))
+        if are_typed and dtype in dtypes:
+            return function(a, b)
+        return function(cast(dtype, a), cast(dtype, b))
+
+    def binary(self, op: ast.operator, a: Any, b: Any, in_place: bool = False) -> Any:
+        return super().binary(op, inferred(a), inferred(b), in_place)
+
+    # Branches
+
+    @contextmanager
+    def emitting(self, arm: Arm) -> Iterator[None]:
+        saved = self._declared, self.dataflow
+        self._declared, self.dataflow = {}, None
+        try:
+            with self._sequence() as blocks:
+                yield
+                if not isinstance(arm.value, Jump):
+                    struct_info_of(arm.value)  # What it requires is a fact only in this arm.
+        finally:
+            arm.code = Code(blocks, self.builder._scope.leave())
+            self._declared, self.dataflow = saved
+
+    def computed(self, value: Any) -> Any:
+        return self.operand(value) if isinstance(value, Expr) else value
+
+    def is_local(self, value: Any, arm: Arm) -> bool:
+        return arm.code.is_needed_by(value)  # type: ignore[no-any-return]
+
+    def join(self, test: Any, arms: tuple[Arm, Arm], slots: list[Slot], is_direct: bool) -> None:
+        codes = [arm.code for arm in arms]
+        # A branch is also the check that its condition can be computed, and has one element.
+        if all(code.is_empty() for code in codes) and (
+            slots or (cannot_fail(test) and not rank_of(test))
+        ):
+            values = [value for slot in slots for value in slot.values if value is not UNUSED]
+            if all(isinstance(value, PrimExpr) or is_number(value) for value in (test, *values)):
+                super().join(test, arms, slots, is_direct)
+                return
+            for slot in slots:
+                slot.result = as_logic(test, slot)
+            slots = [slot for slot in slots if slot.result is None]
+            if not slots:
+                return
         if self.builder.current_block_is_dataflow():
             raise WellFormedError(
                 "a dataflow block cannot branch on a run-time value",
-                "move the `if` out of the block, or choose elementwise with `R.where`",
+                "move this out of the block, or work elementwise with `R.where`, `&` and `|`",
             )
-        return parse_branch(self, node, self.operand(test))
+        span = self.span(self.frame.statement) if self.frame.statement else None
+        condition = self.operand(_logic.truth(test) if isinstance(test, PrimExpr) else test)
+        branch = make_if(self.builder, condition, codes, slots, span)
+        if is_direct:
+            slots[0].result = branch
+        elif len(slots) == 1:
+            slots[0].result = self._bind_result(slots[0].name, branch, span)
+        else:
+            results = self.emit("_", branch, None, span)
+            for index, slot in enumerate(slots):
+                slot.result = self._bind_result(slot.name, TupleGetItem(results, index), span)
 
-    def visit_With(self, node: ast.With) -> None:
+    def _bind_result(self, name: str, value: Expr, span: Any) -> Expr:
+        if not name:
+            return self.operand(value)
+        if not self.watches:
+            self.exact_names.discard(name)
+        return self.emit(name, value, self._declared.pop(name, None), span)
+
+    # Blocks and local functions
+
+    def visit_With(self, node: ast.With) -> Jump | None:
         item, *others = node.items
-        if others or item.optional_vars or not isinstance(self.visit(item.context_expr), Dataflow):
+        block = None if others or item.optional_vars else self.visit(item.context_expr)
+        if not isinstance(block, Dataflow):
             raise ScriptError("the only `with` in a function is `with R.dataflow():`")
-        builder = self.builder
+        builder, block = self.builder, Dataflow()
         if builder.current_block_is_dataflow():
             raise WellFormedError("a dataflow block cannot be inside another", "leave one out")
         self._blocks.append(builder._end_block())
         builder._begin_dataflow_block()
-        outer_count, self._bindings_at_output = self._bindings_at_output, None
-        with self.scope() as names:
-            if jump := self.run_enclosed(node.body):
-                raise ScriptError(
-                    f"`{jump.kind}` cannot leave a dataflow block",
-                    f"pass the value to `R.output`, and `{jump.kind}` after the block",
-                )
-        late = builder._blocks[-1].bindings[self._bindings_at_output :]
-        if late and self._bindings_at_output is not None:
-            raise ScriptError("this comes after `R.output`", "move `R.output` last", late[0].span)
-        self._bindings_at_output = outer_count
-        self._blocks.append(builder._end_block())
-        builder._begin_binding_block()
-        for name, value in names.items():
-            if type(value) is DataflowVar:
-                reason = "is local to the dataflow block that defines it"
-                # As in TVM, a name that the block only shadowed keeps its earlier meaning.
-                value = self.local(name) or Hidden(reason, f"add it to `R.output({name})`")
-            elif type(value) is Var and value.struct_info_:
-                _forget_local_shapes(value)
-            self.scopes[-1][name] = value
-
-    def output(self, values: tuple[Any, ...]) -> None:
-        """Let variables outlive the current dataflow block."""
-        if not self.builder.current_block_is_dataflow() or self._bindings_at_output is not None:
-            raise ScriptError("one `R.output` belongs at the end of a `with R.dataflow():` block")
-        self._bindings_at_output = len(self.builder._blocks[-1].bindings)
-        for value in dict.fromkeys(values):
-            if not isinstance(value, DataflowVar):
-                raise ScriptError(f"`{value}` is no variable of this block", "bind it in the block")
-            # Only now is its kind known. Nothing outside this parser has seen the variable yet.
-            set_field(value, "__class__", Var)
+        self.dataflow, failures = block, self.log.failures
+        try:
+            with journaled(self, None) as arm:
+                jump = self.run(node.body)
+        finally:
+            self.dataflow, bindings = None, builder._end_block()
+            builder._begin_binding_block()
+        self._blocks.append(block.finish(bindings, builder))
+        block.release(self.frame, arm.names, has_failed=self.log.failures > failures)
+        if late := block.late_binding(bindings):
+            self.fail(ScriptError("this comes after `R.output`", "move `R.output` last", late.span))
+        if jump is None:
+            return None
+        word = (
+            "return"
+            if jump.returns is not False
+            else "break"
+            if jump.breaks is not False
+            else "continue"
+        )
+        remedy = f"pass the value to `R.output`, and `{word}` after the block"
+        self.fail(ScriptError(f"`{word}` cannot leave a dataflow block", remedy, self.span(node)))
+        return Jump(True, True, True, FAILED) if jump.returns is True else None
 
     def define(self, node: ast.FunctionDef, kind: str, options: dict[str, Any]) -> Any:
         if kind != "function":
             return super().define(node, kind, options)
-        pure, signature = options.get("pure", True), self.read_signature(node)
-        is_local, span = self.builder.current_block_is_dataflow(), self.source.span(node)
-        var = (DataflowVar if is_local else Var)(node.name, signature.struct_info(pure), span)
-        self.scopes[-1][node.name] = var  # It may call itself.
-        function = self.read_body(node, signature, pure, None)
-        set_field(var, "struct_info_", function.struct_info)
+        pure, failures = options.get("pure", True), self.log.failures
+        signature, span = self.read_signature(node), self.span(node)
+        var_kind = DataflowVar if self.builder.current_block_is_dataflow() else Var
+        own = var_kind(node.name, signature.struct_info(pure), span)
+        signature.frame.names.setdefault(node.name, own)  # It may call itself.
+        function = self.read_body(node, signature, pure)
+        var = var_kind(own.vid, function.struct_info, span)
+        if node.name in captured_by(node):
+            function = replace_variables(function, {var.vid: var})
         self.builder._append(VarBinding(var, function, span))
-        return var
+        return FAILED if self.log.failures > failures else var
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
+        super().visit_FunctionDef(node)
+        if isinstance(self.frame.names[node.name], Var) and self.frame.role is Role.DEFINITION:
+            self._captures[node.name] = (captured_by(node) - {node.name}) & self.frame.names.keys()
+
+
+_COUNTING = [f"relax.{name}" for name in "sum prod mean variance std".split()]
+_UNNAMED = ast.Name("_")
+_ARITHMETIC = """add subtract multiply divide floor_divide floor_mod power left_shift right_shift
+    abs""".split()
 
 
 def _is_graph_value(items: tuple[Any, ...]) -> bool:
     """Whether a tuple is a value of the program, and not a compile-time one such as a shape."""
-    parts = post_order(items, lambda part: part if type(part) is tuple else ())  # type: ignore[arg-type]
-    return not items or any(isinstance(part, (Expr, Cast)) for part in parts)
+    pending, has_expr = list(items), not items
+    while pending:
+        part = pending.pop()
+        if type(part) is tuple:
+            pending += part
+        elif isinstance(part, Expr):
+            has_expr = True
+        elif not (
+            isinstance(part, (str, PrimExpr)) or is_number(part) or hasattr(type(part), "asobject")
+        ):
+            return False
+    return has_expr
 
 
-def _forget_local_shapes(var: Var) -> None:
-    def visible(shape: Var) -> Var | None:
-        return None if type(shape) is DataflowVar else shape
+def _reducing_bools(call: Call) -> Call:
+    """A reduction such as `R.sum` counts bools, unless its result is annotated as bool.
 
-    set_field(var, "struct_info_", map_struct_info(var.struct_info, lambda dim: dim, visible))
-
-
-def _declares(function: ast.FunctionDef, name: str) -> bool:
-    return any(
-        isinstance(statement, ast.Assign)
-        and any(isinstance(n, ast.Name) and n.id == name for n in ast.walk(statement.targets[0]))
-        for statement in function.body
-    )
-
-
-def _parse_quoted(text: str, place: ast.expr) -> ast.expr:
-    try:
-        tree = ast.parse(text.strip(), mode="eval").body
-    except (SyntaxError, ValueError):
-        raise ScriptError(f"the annotation {text!r} is no expression") from None
-    for node in ast.walk(tree):
-        ast.copy_location(node, place)
-    return tree
+    That is how TVM, where the result has the operand's dtype, prints one.
+    """
+    inner = call.args[0] if getattr(call.op, "name", "") in _COUNTING else None
+    if (
+        isinstance(inner, Call)
+        and inner.span is None
+        and getattr(inner.op, "name", "") == "relax.astype"
+    ):
+        return Call(call.op, inner.args, call.attrs, span=call.span)
+    return call

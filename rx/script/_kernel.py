@@ -3,37 +3,35 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
-from rx.arith._build import cast, ceildiv, const, convert, intrinsic, unify
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import ExprOp, IntImm, PrimExpr, Range, Var
-from rx.arith._normal import normal_form, to_expr
+from rx.arith._build import cast, convert, intrinsic
+from rx.arith._expr import IntImm, PrimExpr, Range, Var
 from rx.ir._dtype import HANDLE, DataType
 from rx.ir._errors import Error, KindError, ScriptError
-from rx.ir._node import set_field
+from rx.ir._module import IRModule
 from rx.ir._type import PrimType
-from rx.script._parser import Jump, Parser
+from rx.script._branch import Jump, journaled
+from rx.script._cells import Plan
+from rx.script._frame import FAILED, Frame, Role
+from rx.script._kernel_parts import Alias, Attribute, Block, Init, Let, Loop, Loops, Unset
+from rx.script._kernel_state import Region, StatefulParser
+from rx.script._log import Log
+from rx.script._names import assigned_by, target_names
 from rx.script._scalars import ScalarType
-from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, IterVar
+from rx.script._watch import Watch
+from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import jump_of
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
     AllocBuffer,
     AssertStmt,
-    AttrStmt,
-    Bind,
-    BufferStore,
     Evaluate,
     For,
-    ForKind,
     IfThenElse,
     MatchBufferRegion,
-    SBlock,
     SBlockRealize,
     Stmt,
     While,
@@ -41,131 +39,38 @@ from rx.tir._stmt import (
 )
 
 
-class Loop(NamedTuple):
-    start: PrimExpr
-    extent: PrimExpr
-    step: PrimExpr | None
-    kind: ForKind
-    thread: str | None
-    annotations: Mapping[str, Any] | None
-
-    @staticmethod
-    def between(
-        start: Any,
-        stop: Any = None,
-        step: Any = None,
-        kind: ForKind = ForKind.SERIAL,
-        thread: str | None = None,
-        annotations: Mapping[str, Any] | None = None,
-    ) -> Loop:
-        start, stop = unify(0, start) if stop is None else unify(start, stop)
-        if not start.dtype.is_int:
-            raise KindError(f"a loop's bounds must be integers, but `{stop}` is {stop.dtype}")
-        extent = stop - start
-        if not isinstance(start, IntImm) or start.value:
-            extent = to_expr(normal_form(extent), extent.dtype)
-        if step is None or (isinstance(step, int) and step == 1):
-            return Loop(start, extent, None, kind, thread, annotations)
-        is_downward = isinstance(step, int) and step < 0
-        steps = ceildiv(-extent, -step) if is_downward else ceildiv(extent, step)
-        return Loop(start, steps, convert(step), kind, thread, annotations)
+def parse_kernel(home: Frame, log: Log, module: IRModule | None, node: ast.FunctionDef) -> PrimFunc:
+    """Read a kernel until its plan is complete. Only the last reading counts."""
+    plan, mark = Plan(), log.mark()
+    while True:
+        parser = KernelParser(home.inner(Role.DEFINITION, node), log, module, plan=plan)
+        watch = parser.outside = Watch("a kernel whose scalars change")
+        kernel = parser.parse(node)
+        if not plan.has_grown:
+            return kernel
+        plan.has_grown = False
+        log.rewind(mark)
+        watch.check()
 
 
-class Loops(NamedTuple):
-    loops: list[Loop]
-
-
-class Attribute(NamedTuple):
-    node: Any
-    hints: dict[str, Any]
-
-    def _around(self, body: Stmt) -> Stmt:
-        for key, value in reversed(self.hints.items()):
-            body = AttrStmt(self.node, key, value, body)
-        return body
-
-
-class Alias(NamedTuple):
-    value: Any
-
-
-class Init:
-    pass
-
-
-class Let(NamedTuple):
-    """`T.let` or `T.let[dtype]`, the annotation of a name that keeps its value."""
-
-    dtype: str | None = None
-
-    def __getitem__(self, kind: Any) -> Let:  # type: ignore[override]
-        return Let(DataType(kind))
-
-
-class Unset(NamedTuple):
-    """A scalar that has no value yet."""
-
-    dtype: str
-
-
-class Block:
-    """What the statements of a block have declared about it so far."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.axes: list[tuple[IterVar, PrimExpr]] = []
-        self.predicate: PrimExpr = const(True)
-        self.reads: list[BufferRegion] | None = None
-        self.writes: list[BufferRegion] | None = None
-        self.init: Stmt | None = None
-        self.buffers: list[Buffer] = []
-        self.matches: list[MatchBufferRegion] = []
-        self.annotations: dict[str, Any] = {}
-        self.depth = 0  # Of the list of statements that is its body.
-
-    def _realize(self, body: Stmt) -> SBlockRealize:
-        reads, writes = self.reads, self.writes
-        if reads is None or writes is None:
-            inferred = infer_regions(body, self.init, self.buffers, self.matches)
-            reads, writes = (
-                inferred[0] if reads is None else reads,
-                inferred[1] if writes is None else writes,
-            )
-        axes = [axis for axis, _ in self.axes]
-        block = SBlock(
-            axes,
-            reads,
-            writes,
-            self.name,
-            body,
-            self.init,
-            self.buffers,
-            self.matches,
-            self.annotations,
-        )
-        return SBlockRealize([value for _, value in self.axes], self.predicate, block)
-
-
-class KernelParser(Parser):
+class KernelParser(StatefulParser):
     """Parses one `@T.prim_func`."""
 
     place = "a `@T.prim_func`"
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
+    def __init__(self, *args: Any, plan: Plan) -> None:
+        super().__init__(*args, plan=plan)
         self.attrs: dict[str, Any] = {}
         self._params: list[Var] = []
         self._buffer_map: dict[Var, Buffer] = {}
-        self._ranges: dict[Var, Range] = {}
-        self._bodies: list[list[Stmt]] = []
+        self._ranges: dict[int, Range] = {}  # By the id of a loop's variable.
         self._blocks = [Block("root")]
         self._blocks[0].reads, self._blocks[0].writes, self._blocks[0].depth = [], [], 1
         self._has_blocks = False
         self._can_jump = False  # Whether the innermost loop is one of the kernel's.
         self._attributes: list[tuple[Attribute, int]] = []  # Each with where in its body it starts.
         self._outermost: Block | None = None  # The block that ended last.
-        self._scalars: set[BufferLoad] = set()  # What the names of changing scalars stand for.
-        self._changed: dict[ast.stmt, dict[str, int]] = {}
+        self._declared: set[int] = set()  # The ids of new variables that await their names.
 
     @property
     def block(self) -> Block:
@@ -177,18 +82,21 @@ class KernelParser(Parser):
             raise ScriptError(f"`T.{construct}` belongs inside `with T.sblock(...)`")
         return self.block
 
-    def parse(self, node: ast.FunctionDef, symbol: str | None) -> PrimFunc:
-        self.attrs = {"global_symbol": symbol} if symbol else {}
+    def parse(self, node: ast.FunctionDef) -> PrimFunc:
+        args = [*node.args.posonlyargs, *node.args.args]
+        if node.args.vararg or node.args.kwarg or node.args.kwonlyargs or node.args.defaults:
+            remedy = "leave out defaults, `*` and `**`"
+            raise ScriptError(
+                f"`{node.name}` may have only plain parameters", remedy, self.span(node)
+            )
         with self.activated():
             # Scalars first, because a buffer's shape may use one that comes after it.
-            args = sorted(node.args.args, key=lambda arg: isinstance(arg.annotation, ast.Call))
-            params = {arg.arg: self._parameter(arg) for arg in args}
-            self._params = [params[arg.arg] for arg in node.args.args]
+            ordered = sorted(args, key=lambda arg: isinstance(arg.annotation, ast.Call))
+            params = {arg.arg: self._parameter(arg) for arg in ordered}
+            self._params = [params[arg.arg] for arg in args]
             returns = node.returns and self.visit(node.returns)
-            try:
-                body = self._body(node.body)
-            except Error as error:
-                raise error.at(self.source.span(node)) from error.__cause__
+            self.frame.read_outside.clear()  # Python reads a signature outside its function.
+            body = self._body(node.body)
         root = self.block
         is_rooted = isinstance(body, SBlockRealize) and not body.iter_values
         if root.buffers or root.matches or root.annotations or (self._has_blocks and not is_rooted):
@@ -199,41 +107,61 @@ class KernelParser(Parser):
             root.reads, root.writes = root.reads or [], root.writes or []
             body = root._realize(body.block.body)  # type: ignore[attr-defined]
         ret_type = PrimType(returns.dtype) if isinstance(returns, ScalarType) else None
-        span = self.source.span(node)
-        return PrimFunc(self._params, body, ret_type, self._buffer_map, self.attrs, span)
+        return PrimFunc(self._params, body, ret_type, self._buffer_map, self.attrs, self.span(node))
 
     def _parameter(self, arg: ast.arg) -> Var:
-        annotation = arg.annotation and self.visit(arg.annotation)
-        if isinstance(annotation, Buffer):
-            var = Var(f"{arg.arg}_handle", HANDLE)
-            self._buffer_map[var] = self.scopes[-1][arg.arg] = _named(annotation, arg.arg)
-        elif isinstance(annotation, ScalarType):
-            var = self.symbol(arg.arg, annotation.dtype)
-        elif isinstance(annotation, Var):
-            var = self.scopes[-1][arg.arg] = Var(arg.arg, annotation.type_annotation)
-        else:
-            raise ScriptError(
-                f"the parameter `{arg.arg}` needs a type",
-                'write `T.Buffer((4, 4), "float32")`, `T.handle` or a scalar such as `T.int64`',
-                self.source.span(arg),
-            )
+        var, value = Var(f"{arg.arg}_handle", HANDLE), FAILED
+        try:
+            annotation = arg.annotation and self.assigned_value(ast.Name(arg.arg), arg.annotation)
+            if isinstance(annotation, Buffer):
+                value = self._buffer_map[var] = _renamed(annotation, arg.arg)
+            elif isinstance(annotation, ScalarType):
+                value = var = self.symbol(arg.arg, annotation.dtype)
+            elif isinstance(annotation, Var):
+                is_own = id(annotation) in self._declared
+                value = var = annotation if is_own else Var(arg.arg, annotation.type_annotation)
+                self._declared.discard(id(annotation))
+            else:
+                raise ScriptError(
+                    f"the parameter `{arg.arg}` needs a type",
+                    'write `T.Buffer((4, 4), "float32")`, `T.handle` or a scalar such as `T.int64`',
+                )
+        except Error as error:
+            self.fail(error.at(self.span(arg)))
+            self.forget_sizes(arg)
+        self.frame.set(arg.arg, self.recorded(arg, value))
         return var
 
     def _body(self, statements: Sequence[ast.stmt]) -> Stmt:
         body: list[Stmt] = []
-        self._bodies.append(body)
+        self.bodies.append(body)
         outer, self._attributes = self._attributes, []
-        with self.scope():
-            jump = self.run_enclosed(statements)
-        if jump and jump.kind != "return":
-            body.append(self._checked(Evaluate(intrinsic(f"{jump.kind}_loop", "int32"))))
-        elif jump and jump.value is not None:
-            value = convert(jump.value)
-            body.append(Evaluate(intrinsic("ret", value.dtype, value)))
-        for attribute, start in reversed(self._attributes):
-            body[start:] = [attribute._around(stmt_seq(*body[start:]))]
-        self._attributes = outer
-        return stmt_seq(*self._bodies.pop())
+        try:
+            if jump := self.run(statements):
+                self._leave(jump)
+            for attribute, start in reversed(self._attributes):
+                body[start:] = [attribute._around(stmt_seq(*body[start:]))]
+        finally:
+            self._attributes = outer
+            self.bodies.pop()
+        return stmt_seq(*body)
+
+    def _leave(self, jump: Jump) -> None:
+        """End a body with the statement that makes a jump."""
+        try:
+            if not jump.returns:
+                name = "break_loop" if jump.breaks else "continue_loop"
+                self.emit(self._checked(Evaluate(intrinsic(name, "int32"))))
+            elif self.frame.role is not Role.DEFINITION:
+                raise ScriptError(
+                    "a macro cannot return from inside a loop, branch or block of the kernel",
+                    "assign the result there, and return after it",
+                )
+            elif jump.value is not FAILED and (jump.value is not None or len(self.bodies) > 1):
+                value = convert(0 if jump.value is None else jump.value)
+                self.emit(Evaluate(intrinsic("ret", value.dtype, value)), value)
+        except Error as error:
+            self.fail(error.at(jump.span))
 
     def _checked(self, stmt: Stmt) -> Stmt:
         if (jump := jump_of(stmt)) and not self._can_jump:
@@ -246,12 +174,26 @@ class KernelParser(Parser):
     @contextmanager
     def _jumping(self, can_jump: bool) -> Iterator[None]:
         outer, self._can_jump = self._can_jump, can_jump
-        yield
-        self._can_jump = outer
+        try:
+            yield
+        finally:
+            self._can_jump = outer
 
-    def emit(self, stmt: Stmt, place: ast.AST) -> None:
-        set_field(stmt, "span", self.source.span(place))
-        self._bodies[-1].append(stmt)
+    def read_for_errors(self, block: Sequence[ast.stmt]) -> None:
+        self._blocks.append(Block(""))
+        with journaled(self, None), self._jumping(True):
+            self._body(block)
+        self._blocks.pop()
+
+    # Declarations
+
+    def new_size(self, kind: type[Var], dtype: Any) -> Var:
+        return self.declared(super().new_size(kind, dtype))
+
+    def declared(self, var: Var) -> Var:
+        """Note a new variable, which the name that awaits it stands for without a binding."""
+        self._declared.add(id(var))
+        return var
 
     def match_parameter(self, param: Var, buffer: Buffer) -> Buffer:
         if not any(param is known for known in self._params) or param in self._buffer_map:
@@ -264,135 +206,107 @@ class KernelParser(Parser):
         return buffer
 
     def allocate(self, buffer: Buffer) -> Buffer:
-        if len(self._bodies) == self.block.depth:
+        if len(self.bodies) == self.block.depth:
             self.block.buffers.append(buffer)
         else:
-            self._bodies[-1].append(AllocBuffer(buffer))
+            self.bodies[-1].append(AllocBuffer(buffer))
         return buffer
 
     def range_of(self, loop_var: Var) -> Range:
-        if not isinstance(loop_var, Var) or loop_var not in self._ranges:
+        if id(loop_var) not in self._ranges:
             remedy = "use `T.axis.spatial(extent, value)` or `T.axis.reduce`"
             raise ScriptError(f"`{loop_var}` is not the variable of a loop", remedy)
-        return self._ranges[loop_var]
+        return self._ranges[id(loop_var)]
 
     def assign_name(self, target: ast.Name, value: Any) -> None:
-        name, earlier = target.id, self.local(target.id)
-        if isinstance(value, Alias):
-            value = value.value
-        elif isinstance(value, Buffer):
-            value = _named(value, name)
-        elif isinstance(value, Var) and not value.name:
-            if any(value is axis.var for axis, _ in self.block.axes):
-                set_field(value, "name", name)
-        elif isinstance(value, Unset):
-            value = self._new_scalar(name, value.dtype)
-        elif self._is_scalar(earlier):
-            self.emit(BufferStore(earlier.buffer, value, ()), target)
-            value = earlier
-        elif isinstance(value, ExprOp) or (isinstance(value, Real) and self._will_change(name)):
-            value = convert(value)
-            is_outer = isinstance(earlier, Var) and name not in self.scopes[-1]
-            if is_outer and earlier in set(variables_in(value)):
-                remedy = f"copy it first, as in `{name}_now = {name}`, and change the copy"
-                raise ScriptError(f"`{name}` cannot change inside a loop or branch", remedy)
-            value = self._define(target, value, self._will_change(name))
-        super().assign_name(target, value)
+        if isinstance(value, Unset):
+            self.declare_scalar(target, DataType(value.dtype))
+        elif isinstance(value, Alias) or id(value) in self._declared:
+            self._declared.discard(id(value))
+            self.set_name(target, value.value if isinstance(value, Alias) else value)
+        else:
+            super().assign_name(target, value)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        if (
+            getattr(node.annotation, "id", "") in ("int", "float", "bool")
+            or self.frame.role is Role.HELPER
+        ):
+            super().visit_AnnAssign(node)
+            return
         annotation, target = self.visit(node.annotation), node.target
         if not isinstance(target, ast.Name) or not isinstance(annotation, (ScalarType, Let, Var)):
             raise ScriptError("only a name with a scalar type such as `T.int32` can be annotated")
-        value = self.visit(node.value) if node.value else Unset(annotation.dtype or "")
-        if isinstance(value, Unset) or (isinstance(value, Var) and not value.name):
-            self.assign_name(target, value)
-            return
-        value = cast(annotation.dtype, value) if annotation.dtype else convert(value)
-        can_change = not isinstance(annotation, Let) and self._will_change(target.id)
-        self.set_name(target, self._define(target, value, can_change))
+        value = (
+            self.assigned_value(target, node.value) if node.value else Unset(annotation.dtype or "")
+        )
+        if not (isinstance(value, Unset) or id(value) in self._declared):
+            self.computes(value)
+            value = cast(annotation.dtype, value) if annotation.dtype else convert(value)
+        self.assign_name(target, value)
 
-    def visit_Assign(self, node: ast.Assign) -> None:
-        target = node.targets[0]
-        places = target.elts if isinstance(target, ast.Tuple) else ()
-        if not any(map(self._is_stored, places)):
-            super().visit_Assign(node)
-            return
-        # As in Python, every value is read before any is written: `a, b = b, a` swaps.
-        values = [
-            self._define(ast.copy_location(ast.Name("held"), target), value, can_change=False)
-            if isinstance(value, PrimExpr)
-            else value
-            for value in self.unpackable(self.visit(node.value))
-        ]
-        for target in node.targets:
-            self.unpack(target, values, self.assign_name)
-
-    def _is_scalar(self, value: object) -> bool:
-        return isinstance(value, BufferLoad) and value in self._scalars
-
-    def _is_stored(self, place: ast.expr) -> bool:
-        if isinstance(place, ast.Name):
-            return self._is_scalar(self.local(place.id))
-        return isinstance(place, ast.Subscript)
-
-    def _define(self, target: ast.Name, value: PrimExpr, can_change: bool) -> PrimExpr:
-        """What a new name stands for: a variable, or if it can change, a buffer's one element."""
-        if can_change:
-            scalar = self._new_scalar(target.id, value.dtype)
-            self.emit(BufferStore(scalar.buffer, value, ()), target)
-            return scalar
-        var = Var(target.id, value.dtype)
-        self.emit(Bind(var, value), target)
-        return var
-
-    def _new_scalar(self, name: str, dtype: str) -> BufferLoad:
-        scalar = BufferLoad(self.allocate(Buffer((), dtype, name)), ())
-        self._scalars.add(scalar)
-        return scalar
-
-    def _will_change(self, name: str) -> bool:
-        """Whether a loop, branch or block later in the name's scope assigns to it."""
-        for suite in reversed(self._following):
-            if suite is None:
-                break
-            statements, position = suite
-            if statements[0] not in self._changed:
-                self._changed[statements[0]] = _nested_assignments(statements)
-            if self._changed[statements[0]].get(name, -1) >= position:
-                return True
-        return False
-
-    def set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
-        if isinstance(container, Buffer):
-            indices = index if isinstance(index, (tuple, list)) else (index,)
-            self.emit(BufferStore(container, value, indices), target)
-        else:
-            super().set_item(target, container, index, value)
+    # Statements
 
     def visit_Expr(self, node: ast.Expr) -> None:
         value = self.visit(node.value)
-        if isinstance(value, (Stmt, PrimExpr)):
-            self.emit(self._checked(value if isinstance(value, Stmt) else Evaluate(value)), node)
+        if isinstance(value, PrimExpr):
+            self.emit(self._checked(Evaluate(value, self.span(node))), value)
+            self.memory_changes()
+        elif isinstance(value, Stmt):
+            self.emit(
+                self._checked(value._replace(span=self.span(node))), getattr(value, "value", None)
+            )
+            self.memory_changes()
         elif isinstance(value, Attribute):
-            self._attributes.append((value, len(self._bodies[-1])))
+            self._attributes.append((value, len(self.bodies[-1])))
 
     def run_time_assert(self, node: ast.Assert, test: Any, message: str) -> None:
-        self.emit(AssertStmt(test, message), node)
+        self.computes(test)
+        self.bodies[-1].append(AssertStmt(test, message, self.span(node)))
 
     def visit_Assert(self, node: ast.Assert) -> None:
-        message = node.msg and self.visit(node.msg)
-        if isinstance(message, tuple):  # TVM 0.25 gives the kind of error, and the text in parts.
-            self.run_time_assert(node, self.visit(node.test), "".join(message[-1]))
-        else:
+        if self.frame.role is Role.HELPER:
             super().visit_Assert(node)
+            return
+        test, is_in_parts = self.condition(node.test), isinstance(node.msg, ast.Tuple)
+        if test is not True or is_in_parts:
+            message = self.message(node.msg) or ""
+            if test is False and not is_in_parts:
+                raise ScriptError(f"the assertion failed{f': {message}' if message else ''}")
+            # TVM 0.25 gives the kind of error, and the text in parts.
+            self.run_time_assert(node, test, "".join(message[-1]) if is_in_parts else str(message))
 
-    def run_time_if(self, node: ast.If, test: Any) -> None:
-        then = self._body(node.body)
-        self.emit(IfThenElse(test, then, self._body(node.orelse) if node.orelse else None), node)
+    def _takes_rest(self, node: ast.If) -> bool:
+        return self.frame.role is Role.HELPER and super()._takes_rest(node)
 
-    def visit_While(self, node: ast.While) -> None:
-        test = convert(self.visit(node.test))
-        self.emit(While(test if test.dtype.is_bool else test != 0, self._loop_body(node)), node)
+    def visit_If(self, node: ast.If) -> Jump | None:
+        if self.frame.role is Role.HELPER:
+            return super().visit_If(node)
+        test = self.condition(node.test)
+        if isinstance(test, bool):
+            return self.run(node.body if test else node.orelse)
+        with self.region(node, is_loop=False, reads=[test]) as region:
+            then, otherwise = (self._arm(region, block) for block in (node.body, node.orelse))
+        self.emit(IfThenElse(test, then, otherwise if node.orelse else None, self.span(node)))
+        return None
+
+    def _arm(self, region: Region, block: Sequence[ast.stmt]) -> Stmt:
+        with self.arm(region, "a branch on a run-time value"):
+            return self._body(block)
+
+    def visit_While(self, node: ast.While) -> Jump | None:
+        if self.frame.role is Role.HELPER:
+            return super().visit_While(node)
+        with self.region(node, is_loop=True) as region:
+            count, test = len(self.bodies[-1]), convert(self.condition(node.test))
+            if len(self.bodies[-1]) > count:
+                remedy = "write `while True:`, and `break` inside it"
+                raise ScriptError("a loop's condition cannot run statements", remedy)
+            self.computes(test)
+            with self.arm(region, "a loop of the kernel"):
+                body = self._loop_body(node)
+        self.emit(While(test, body, self.span(node)))
+        return None
 
     def _loop_body(self, node: ast.For | ast.While) -> Stmt:
         if node.orelse:
@@ -402,66 +316,78 @@ class KernelParser(Parser):
 
     def visit_For(self, node: ast.For) -> Jump | None:
         call = node.iter
-        if isinstance(call, ast.Call) and self.visit(call.func) is range:
-            loops = Loops([Loop.between(*self._items(call.args))])
+        is_own = self.frame.role is not Role.HELPER
+        if is_own and isinstance(call, ast.Call) and self.visit(call.func) is range:
+            if call.keywords:
+                raise KindError("`range` takes no keywords", "use `T.serial`")
+            loops = Loops([Loop.between(*self.items(call.args))])
         else:
             loops = self.visit(call)
             if not isinstance(loops, Loops):
                 with self._jumping(False):
                     return self.unroll(node, loops)
-        variables = [Var("", loop.extent.dtype) for loop in loops.loops]
-        indices: list[PrimExpr] = []
-        for var, loop in zip(variables, loops.loops, strict=True):
-            self._ranges[var] = Range.from_min_extent(loop.start, loop.extent)
+        is_one = len(loops.loops) == 1 and isinstance(node.target, ast.Name)
+        names = target_names(node.target)
+        variables, indices = [], []
+        for position, loop in enumerate(loops.loops):
+            is_named = len(names) == len(loops.loops) and names[position] and loop.step is None
+            var = Var(names[position] if is_named else f"i{position}", loop.extent.dtype)
+            self._ranges[id(var)] = Range.from_min_extent(loop.start, loop.extent)
+            variables.append(var)
             indices.append(var if loop.step is None else loop.start + var * loop.step)
-        is_one = len(indices) == 1 and isinstance(node.target, ast.Name)
-        with self.scope() as names:
-            self.unpack(node.target, indices[0] if is_one else indices, self.set_name)
-            for position, (var, index) in enumerate(zip(variables, indices, strict=True)):
-                given = (name for name, value in names.items() if value is index)
-                set_field(var, "name", next(given, f"i{position}"))
-            body = self._loop_body(node)
-        span = self.source.span(node)
+        with self.region(
+            node, is_loop=True, reads=[loops.loops[0].extent] if loops.loops else []
+        ) as region:
+            # These are computed again in each iteration.
+            self.computes(
+                *(loop.start for loop in loops.loops), *(loop.extent for loop in loops.loops[1:])
+            )
+            region.variables.update(assigned_by(node.target))
+            with self.arm(region, "a loop of the kernel"):
+                self.unpack(node.target, indices[0] if is_one else indices, self.set_name)
+                body = self._loop_body(node)
+        span = self.span(node)
         for var, loop in reversed(list(zip(variables, loops.loops, strict=True))):
             start = loop.start if loop.step is None else 0
             body = For(
                 var, start, loop.extent, loop.kind, body, loop.thread, loop.annotations, span
             )
-        self._bodies[-1].append(body)
+        self.emit(body)
         return None
 
     def visit_With(self, node: ast.With) -> None:
-        frame = self.visit(node.items[0].context_expr) if len(node.items) == 1 else None
-        if isinstance(frame, Block):
-            frame.depth, self._has_blocks = len(self._bodies) + 1, True
-            self._blocks.append(frame)
-            body = self._body(node.body)
-            self._outermost = self._blocks.pop()
-            self.emit(frame._realize(body), node)
-        elif isinstance(frame, Init):
-            self.written_block("init").init = self._body(node.body)
-        elif isinstance(frame, Attribute):
-            self.emit(frame._around(self._body(node.body)), node)
-        else:
+        item, *others = node.items
+        frame = None if others or item.optional_vars else self.visit(item.context_expr)
+        if not isinstance(frame, (Block, Init, Attribute)):
             raise ScriptError("a kernel's `with` takes `T.sblock`, `T.init` or `T.attr`")
+        owner, depth = (
+            self.written_block("init") if isinstance(frame, Init) else None,
+            len(self._blocks),
+        )
+        with self.region(node, is_loop=False) as region:
+            if isinstance(frame, Block):
+                frame.depth, self._has_blocks = len(self.bodies) + 1, True
+                self._blocks.append(frame)
+            try:
+                with self.arm(region, None):
+                    body = self._body(node.body)
+            finally:
+                del self._blocks[depth:]
+            is_block = isinstance(frame, Block)
+            if owner is not None or (is_block and not isinstance(frame.predicate, IntImm)):  # type: ignore[union-attr]
+                region.arms.append({})  # It may not run.
+            region.variables.update(axis.var.name for axis, _ in getattr(frame, "axes", ()))
+        if isinstance(frame, Block):
+            self._outermost = frame
+            self.emit(frame._realize(body, self.span(node)))
+        elif isinstance(frame, Attribute):
+            self.emit(frame._around(body, self.span(node)))
+        else:
+            owner.init = body  # type: ignore[union-attr]
 
 
-def _nested_assignments(statements: Sequence[ast.stmt]) -> dict[str, int]:
-    """For each name, the position of the last compound statement that assigns to it."""
-    found: dict[str, int] = {}
-    for position, statement in enumerate(statements):
-        if isinstance(statement, (ast.For, ast.While, ast.If, ast.With)):
-            for node in ast.walk(statement):
-                if isinstance(node, (ast.Assign, ast.AugAssign)):
-                    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-                    places = (place for t in targets for place in getattr(t, "elts", [t]))
-                    found |= {place.id: position for place in places if isinstance(place, ast.Name)}
-    return found
-
-
-def _named(buffer: Buffer, name: str) -> Buffer:
-    """A buffer takes the first name that it is assigned to."""
-    if not buffer.name:
-        set_field(buffer, "name", name)
-        set_field(buffer.data, "name", buffer.data.name or name)
-    return buffer
+def _renamed(buffer: Buffer, name: str) -> Buffer:
+    """A parameter's own buffer, where its annotation was made elsewhere and may be shared."""
+    if buffer.name == name:
+        return buffer
+    return buffer._replace(name=name, data=Var(name, buffer.data.type_annotation))

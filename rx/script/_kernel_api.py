@@ -13,8 +13,9 @@ from rx.core._struct_info import LARGEST_RANK
 from rx.ir._errors import KindError, ScriptError, UnsupportedError, count
 from rx.script._annotations import dimensions
 from rx.script._entry import macro
-from rx.script._kernel import Alias, Attribute, Block, Init, KernelParser, Let, Loop, Loops, Unset
-from rx.script._parser import active
+from rx.script._kernel import KernelParser
+from rx.script._kernel_parts import Alias, Attribute, Block, Init, Let, Loop, Loops, Unset
+from rx.script._parser import active, current_parser
 from rx.script._text import Namespace
 from rx.tir import _buffer
 from rx.tir._buffer import IterVar, as_region
@@ -97,7 +98,9 @@ class _BufferType:
             raise KindError(f"a buffer's `data` must be a handle, not `{data}`")
         if isinstance(elem_offset, (int, IntImm)) and not elem_offset:
             elem_offset = None
-        return _buffer.Buffer(shape, dtype, "", data, dimensions(strides), elem_offset, scope)
+        parser = current_parser()
+        name = parser.next_name() if parser else ""
+        return _buffer.Buffer(shape, dtype, name, data, dimensions(strides), elem_offset, scope)
 
     def __getitem__(self, args: Any) -> _buffer.Buffer:
         has_dtype = isinstance(args, tuple) and len(args) == 2 and isinstance(args[1], str)
@@ -225,7 +228,8 @@ def _axis(iter_type: int, dom: Any, binding: Any, dtype: str | None = None) -> V
         binding, _ = unify(binding, IntImm(dtype, 0))
     value, extent = unify(binding, dom.extent)
     domain = Range.from_min_extent(cast_to(value.dtype, dom.min), extent)
-    iter_var = IterVar(domain, Var("", value.dtype), iter_type)
+    parser = _parser("axis")
+    iter_var = IterVar(domain, parser.declared(Var(parser.next_name(), value.dtype)), iter_type)
     _block("axis").axes.append((iter_var, value))
     return iter_var.var
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence, Sized
-from itertools import islice
+from collections.abc import Generator, Iterator, Sequence, Sized
+from itertools import count, islice
+from operator import length_hint
 from typing import Any
 
-from rx.arith._expr import PrimExpr
+from rx.arith._expr import PrimExpr, Var
 from rx.core._expr import Expr
 from rx.core._struct_info import FuncStructInfo, StructInfo, TupleStructInfo
 from rx.ir._errors import ScriptError
@@ -28,6 +29,10 @@ _SEQUENCES = (str, bytes, list, tuple)
 _UNROLL_LESS = "write a recursive function or a kernel"
 
 
+class LimitError(ScriptError):
+    """A script asks for too much. Nothing after that is read."""
+
+
 class Budget:
     """What one text or decorated definition has used so far."""
 
@@ -36,34 +41,42 @@ class Budget:
         self._depth = self._calls = self._steps = self._items = 0
         self._operations: dict[int, tuple[int, PrimExpr]] = {}  # Holding a node keeps its id.
 
-    def _step(self) -> None:
+    def step(self) -> None:
         self._steps += 1
         if self._steps > MOST_STEPS:
-            raise ScriptError(f"this unrolls to more than {MOST_STEPS:,} steps", _UNROLL_LESS)
+            raise LimitError(f"this unrolls to more than {MOST_STEPS:,} steps", _UNROLL_LESS)
 
-    def unrolled(self, iterable: Any) -> Iterator[Any]:
+    def unrolled(self, iterable: Any) -> Generator[Any, None, None]:
         """The items of a loop. One that is too long is refused before its first, if possible."""
-        if isinstance(iterable, (enumerate, reversed, zip)):
-            iterable = list(islice(iterable, MOST_ITERATIONS + 1))
         outer, calls = self._iterations, self._calls
-        length = _length(iterable) if isinstance(iterable, (range, dict, *_SEQUENCES)) else 1
+        length = _least_length(iterable)
         try:
             for position, item in enumerate(iterable, 1):
                 self._iterations, self._calls = outer * max(length, position), calls
                 if self._iterations > MOST_ITERATIONS:
                     message = f"this would unroll to more than {MOST_ITERATIONS:,} iterations"
-                    raise ScriptError(message, _UNROLL_LESS)
-                self._step()
+                    raise LimitError(message, _UNROLL_LESS)
+                self.step()
                 yield item
         finally:
             self._iterations = outer
 
+    def lazily(self, items: Iterator[Any]) -> Iterator[Any]:
+        """The items of a generator, whose loops do not enclose the code that takes them."""
+        for _ in count():
+            outer = self._iterations
+            taken = list(islice(items, 1))
+            self._iterations = outer
+            if not taken:
+                return
+            yield taken[0]
+
     def __enter__(self) -> None:
         """Begin a call, or anything else that may read the same statements again."""
-        self._step()
+        self.step()
         self._calls = self._calls + 1 if self._depth else 0
         if self._calls > MOST_CALLS:
-            raise ScriptError(f"this unrolls to more than {MOST_CALLS:,} calls", _UNROLL_LESS)
+            raise LimitError(f"this unrolls to more than {MOST_CALLS:,} calls", _UNROLL_LESS)
         self._depth += 1
 
     def __exit__(self, *exception: object) -> None:
@@ -74,7 +87,7 @@ class Budget:
         _check_items(items)
         self._items += items
         if self._items > MOST_ITEMS_IN_ALL:
-            raise ScriptError(f"this handles more than {MOST_ITEMS_IN_ALL:,} items in all")
+            raise LimitError(f"this handles more than {MOST_ITEMS_IN_ALL:,} items in all")
 
     def keep(self, value: Any) -> None:
         """Check a value that gets a name or a place, from which it can be used many times."""
@@ -82,7 +95,7 @@ class Budget:
             value = value.struct_info_
         if isinstance(value, (list, tuple, dict, TupleStructInfo, FuncStructInfo)):
             self.spend(self._size(value))
-        elif isinstance(value, PrimExpr):
+        elif isinstance(value, PrimExpr) and not isinstance(value, Var):
             self._scalar_size(value)
         elif type(value) is int:
             _check_bits(value.bit_length())
@@ -111,7 +124,7 @@ class Budget:
         if builtin is range:
             if _length(range(*args)) > MOST_ITEMS:
                 message = f"cannot unroll a range of more than {MOST_ITEMS:,} items"
-                raise ScriptError(message, _UNROLL_LESS)
+                raise LimitError(message, _UNROLL_LESS)
         elif builtin is round:
             for digits in values[1:] if args else values:
                 self.arithmetic(ast.Pow(), 10, -digits if isinstance(digits, int) else 0)
@@ -143,7 +156,7 @@ class Budget:
             if not below:
                 return size
             level = below
-        raise ScriptError(f"this value is nested too deeply: more than {DEEPEST_VALUE} levels")
+        raise LimitError(f"this value is nested too deeply: more than {DEEPEST_VALUE} levels")
 
     def _scalar_size(self, expr: PrimExpr) -> int:
         known = self._operations
@@ -156,7 +169,7 @@ class Budget:
                 sizes = [known[id(operand)][0] for operand in operands(node)]
                 known[id(node)] = sum(sizes) + bool(sizes), node
         if known[id(expr)][0] > MOST_OPERATIONS:
-            raise ScriptError(f"written out, this has more than {MOST_OPERATIONS:,} operations")
+            raise LimitError(f"written out, this has more than {MOST_OPERATIONS:,} operations")
         return known[id(expr)][0]
 
 
@@ -171,6 +184,16 @@ def _parts(value: Any) -> Sequence[Any]:
     return [part for part in children(value) if isinstance(part, StructInfo)] if is_compound else ()
 
 
+def _least_length(iterable: Any) -> int:
+    """How long a loop is, if that can be told without starting it."""
+    if isinstance(iterable, (range, dict, *_SEQUENCES)):
+        return _length(iterable)
+    if isinstance(iterable, (enumerate, zip)):  # Pickling shows the iterators inside.
+        inner = [part for part in iterable.__reduce__()[1] if isinstance(part, Iterator)]
+        return min(map(_least_length, inner), default=0)
+    return length_hint(iterable) if isinstance(iterable, Iterator) else 1
+
+
 def _length(value: Sized) -> int:
     if isinstance(value, range) and value:
         return (value[-1] - value[0]) // value.step + 1  # `len` overflows.
@@ -179,9 +202,9 @@ def _length(value: Sized) -> int:
 
 def _check_items(count: int) -> None:
     if count > MOST_ITEMS:
-        raise ScriptError(f"this value would have more than {MOST_ITEMS:,} items")
+        raise LimitError(f"this value would have more than {MOST_ITEMS:,} items")
 
 
 def _check_bits(count: int) -> None:
     if count > WIDEST_INTEGER:
-        raise ScriptError(f"this number would have more than {WIDEST_INTEGER} bits")
+        raise LimitError(f"this number would have more than {WIDEST_INTEGER} bits")

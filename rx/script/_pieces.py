@@ -10,6 +10,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -26,8 +27,15 @@ class _Run(NamedTuple):
     column: int
 
 
+class Repeated(ast.expr):
+    """An annotation that is written as an earlier one, `like`, and is read again when needed."""
+
+    _fields = ("like",)
+    like: ast.expr
+
+
 def parse_python(text: str, filename: str) -> ast.Module:
-    """What `ast.parse` gives, except that neighbours may share an annotation that they repeat."""
+    """What `ast.parse` gives, except that an annotation that neighbours share may be `Repeated`."""
     if text.count("\n") > 8 * _SHORTEST_PIECE and "\\\n" not in text:
         try:
             if tree := _parse_in_pieces(text.split("\n"), filename):
@@ -94,18 +102,21 @@ def _restore_runs(node: Any, following: dict[tuple[int, int, int], list[ast.stmt
 
 
 def _share_annotations(statements: list[Any], lines: list[str]) -> None:
-    """Annotations are half of a printed script. Each is shared for as long as it means the same."""
-    known: dict[str, ast.expr] = {}
-    names_read: set[str] = set()
+    """Annotations are half of a printed script, and most of them repeat."""
+    known: dict[bytes, ast.expr] = {}
     for statement in statements:
-        line = lines[statement.lineno - 1]
-        if type(statement) is not ast.AnnAssign or not line.isascii():
-            known.clear()
-            continue
-        annotation: Any = statement.annotation
-        text = line[annotation.col_offset : annotation.end_col_offset]
-        if text not in known:
-            names_read.update(re.findall(r"\w+", text))
-        statement.annotation = known.setdefault(text, annotation)
-        if getattr(statement.target, "id", None) in names_read:
-            known.clear()
+        if type(statement) is ast.AnnAssign:
+            own: Any = statement.annotation
+            text = lines[own.lineno - 1].encode()[own.col_offset : own.end_col_offset]
+            if known.setdefault(text, own) is not own:
+                statement.annotation = ast.copy_location(Repeated(like=known[text]), own)  # type: ignore[call-arg]
+
+
+def written_out(node: Repeated) -> ast.expr:
+    """The tree of a repeated annotation, at its own place."""
+    tree: Any = ast.increment_lineno(deepcopy(node.like), node.lineno - node.like.lineno)
+    for part in ast.walk(tree):
+        if isinstance(part, (ast.expr, ast.keyword, ast.arg)):
+            part.col_offset += node.col_offset - node.like.col_offset
+            part.end_col_offset += node.col_offset - node.like.col_offset  # type: ignore[operator]
+    return tree  # type: ignore[no-any-return]

@@ -10,6 +10,7 @@ from rx.arith._expr import ExprOp, FloatImm, SizeVar, Var, shared_int
 from rx.core._struct_info import OBJECT, PrimStructInfo, StructInfo
 from rx.ir._dtype import HANDLE, NARROW_FLOATS, DataType
 from rx.ir._type import PointerType, PrimType
+from rx.script._parser import current_parser
 
 
 class ScalarType:
@@ -19,9 +20,9 @@ class ScalarType:
     def __call__(self, expr: Any = None, *more: str, is_size_var: builtins.bool = False) -> Any:
         """A constant; or, without a value, a variable that takes the name it is assigned to."""
         if expr is None:
-            return (SizeVar if is_size_var else Var)("", self.dtype)
+            return _variable(SizeVar if is_size_var else Var, self.dtype)
         if self.dtype == HANDLE:
-            return Var("", PointerType(PrimType(expr), *more))
+            return _variable(Var, PointerType(PrimType(expr), *more))
         if isinstance(expr, ExprOp):
             return cast(self.dtype, expr)
         if self.dtype.is_float:
@@ -37,7 +38,12 @@ class ScalarType:
 
 def var(dtype: str, name: str = "") -> Var:
     """A variable. `T.int64()` is the newer spelling of `T.var("int64")`."""
-    return Var(name, dtype)
+    return Var(name, dtype) if name else _variable(Var, DataType(dtype))
+
+
+def _variable(kind: type[Var], dtype: Any) -> Var:
+    parser = current_parser()
+    return kind("", dtype) if parser is None else parser.new_size(kind, dtype)
 
 
 bool = boolean = ScalarType("bool")

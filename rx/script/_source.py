@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from types import FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from rx.ir._errors import ScriptError
@@ -61,22 +61,41 @@ class Source:
         found = [d for d in self._definitions.get(name, ()) if isinstance(d, kind)]
         return max((d for d in found if _first_line(d) <= line), key=_first_line, default=None)
 
+    def functions_at(self, line: int) -> list[Any]:
+        """The functions and lambdas that start on a line."""
+        around = [part for part in self.statements if _first_line(part) <= line <= part.end_lineno]  # type: ignore[operator]
+        inside = (node for statement in around for node in ast.walk(statement))
+        functions = (node for node in inside if isinstance(node, (ast.FunctionDef, ast.Lambda)))
+        return [node for node in functions if _first_line(node) == line]
 
-def _first_line(node: Definition) -> int:
-    return node.decorator_list[0].lineno if node.decorator_list else node.lineno
+
+def _first_line(node: Any) -> int:
+    return int((getattr(node, "decorator_list", None) or [node])[0].lineno)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _parsed_file(text: str, filename: str) -> Source:
     return Source(text, filename)
 
 
-def find_definition(
-    name: str, filename: str, line: int, kind: type, module_globals: dict[str, Any]
-) -> tuple[Source, Any]:
-    """The text of a live function or class. Notebooks and doctest supply theirs to `linecache`."""
+def source_of(code: CodeType, module_globals: dict[str, Any] | None = None) -> Source:
+    """The text that holds some live code. It is empty if Python has not kept it."""
+    filename = code.co_filename
     linecache.checkcache(filename)
-    source = _parsed_file("".join(linecache.getlines(filename, module_globals)), filename)
+    lines = linecache.getlines(filename, module_globals)
+    if not lines:  # `inspect` also knows the prompt, but takes longer to import than a parse does.
+        from inspect import findsource
+
+        with suppress(OSError):
+            lines = findsource(code)[0]
+    return _parsed_file("".join(lines), filename)
+
+
+def find_definition(
+    name: str, code: CodeType, line: int, kind: type, module_globals: dict[str, Any]
+) -> tuple[Source, Any]:
+    """The text of a live function or class, which lies in the same file as `code`."""
+    source, filename = source_of(code, module_globals), code.co_filename
     node = source.definition(name, line, kind)
     if node is None:
         raise ScriptError(
@@ -84,6 +103,12 @@ def find_definition(
             "put it in a file or a notebook cell, or give its text to `rx.script.from_source`",
         )
     return source, node
+
+
+def defaults_of(function: FunctionType) -> dict[str, Any]:
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    positional = zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+    return dict(positional) | (function.__kwdefaults__ or {})
 
 
 class Names(dict[str, Any]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from rx._lazy import np
@@ -26,8 +27,9 @@ from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError, ScriptError
 from rx.ir._op import Op
 from rx.script._annotations import as_annotation, dimensions, lookup_vdevice
-from rx.script._function import Cast, Dataflow, FunctionParser, Unbound
-from rx.script._parser import active
+from rx.script._dataflow import Dataflow
+from rx.script._function import Cast, FunctionParser, Unbound
+from rx.script._parser import active, current_parser
 
 __all__ = [
     "const",
@@ -58,7 +60,10 @@ def dataflow() -> Dataflow:
 
 def output(*vars: Expr) -> None:
     """Let variables outlive their dataflow block."""
-    active(FunctionParser, "R.output").output(vars)
+    parser = active(FunctionParser, "R.output")
+    if parser.dataflow is None:
+        raise ScriptError("`R.output` belongs at the end of a `with R.dataflow():` block")
+    parser.dataflow.output(parser.builder, vars)
 
 
 def func_attr(attrs: Mapping[builtins.str, Any]) -> None:
@@ -72,7 +77,13 @@ def func_attr(attrs: Mapping[builtins.str, Any]) -> None:
 
 def match_cast(value: Any, struct_info: Any) -> Any:
     """The value, checked at run time against an annotation that may define new sizes."""
-    return Cast(_convert.convert_to_expr(value), as_annotation(struct_info))
+    parser, cast = (
+        current_parser(),
+        Cast(_convert.convert_to_expr(value), as_annotation(struct_info)),
+    )
+    if parser is not None and parser.is_bound(parser.awaiting):
+        return cast
+    return _builder("R.match_cast").match_cast(cast.value, cast.struct_info)
 
 
 def result(value: Any) -> Any:
@@ -96,7 +107,9 @@ def emit(value: Any, annotate_struct_info: Any = None) -> Var:
 
 def emit_te(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Call:
     """Make a kernel of the module from a tensor expression, and call it."""
-    return _builder("R.emit_te").call_te(func, *args, **kwargs)
+    parser = current_parser()
+    with parser.plain().activated() if parser else nullcontext():  # Its scalars are a kernel's.
+        return _builder("R.emit_te").call_te(func, *args, **kwargs)
 
 
 def emit_with_sinfo(op: builtins.str, args: Any, sinfo_args: Any = None) -> Call:

@@ -15,7 +15,7 @@ from rx.ir._node import Node
 from rx.ir._tvm_json import load_tensors
 
 _BUILTIN_NAMES = """
-    abs all any bool dict divmod enumerate float int len list max min range reversed round slice
+    abs all any bool dict divmod enumerate float int len list max min range reversed round set slice
     sorted staticmethod sum tuple zip
 """
 BUILTINS: dict[str, Any] = {name: getattr(builtins, name) for name in _BUILTIN_NAMES.split()}
@@ -27,8 +27,9 @@ _NODE_ATTRIBUTES = frozenset(
     """.split()
 )
 _METHODS: dict[type, tuple[str, ...]] = {
-    list: ("append", "insert", "pop", "reverse"),
-    dict: ("get", "items", "keys", "values"),
+    list: ("append", "copy", "count", "extend", "index", "insert", "pop", "remove", "reverse"),
+    tuple: ("count", "index"),
+    dict: ("copy", "get", "items", "keys", "pop", "setdefault", "update", "values"),
     DataType: ("bits", "itemsize", "lanes", "type_code"),
 }
 _MATH = "ceil cos e exp floor inf log log2 nan pi sin sqrt tan tanh"

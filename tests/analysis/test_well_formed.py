@@ -88,7 +88,7 @@ def test_every_broken_rule_is_listed_with_its_line():
     with pytest.raises(rx.WellFormedError) as caught:
         parse(body)
     text = str(caught.value)
-    assert "breaks 2 rules" in text
+    assert len(caught.value.others) == 1
     assert "4 |     a = R.zeros" in text
     assert "5 |     R.print(a)" in text
 

@@ -16,12 +16,7 @@ from rx.transform import PassContext, Sequential
 # which one of them may have no use for.
 HOOKS = ("visit_", "infer_", "run_before_pass", "run_after_pass", "__exit__", "__new__")
 SURROUNDINGS = {"self", "cls", "builder", "ctx", "g", "_"}
-EXEMPT = {
-    "cli/_main.py: __call__",  # An action of argparse.
-    "script/_entry.py: ir_module",
-    "script/_entry.py: prim_func",
-    "script/_file.py: read_text",
-}
+EXEMPT = {"cli/_main.py: __call__"}  # An action of argparse.
 
 
 def is_public(function):

@@ -31,8 +31,8 @@ SURROUNDINGS = [
 
 def tree_text(tree):
     for node in ast.walk(tree):
-        if isinstance(node, ast.AnnAssign):  # Its place may be that of an equal one.
-            node.annotation = ast.Constant(ast.unparse(node.annotation))
+        if isinstance(getattr(node, "annotation", None), _pieces.Repeated):
+            node.annotation = _pieces.written_out(node.annotation)
     return ast.dump(tree, include_attributes=True)
 
 

@@ -155,7 +155,6 @@ def f(a: T.handle, B: T.Buffer((4,), "float32")):
     [
         ("A[0, 0] = 1.0", "is indexed with 2"),
         ("A[0.5] = 1.0", "no integer"),
-        ("while n > 0: n -= 1", "cannot change"),
         ("T.where(n > 0)", "belongs inside `with T.sblock"),
         ("x: 3 = A[0]", "scalar type"),
         ("B = T.match_buffer(h)", "needs a shape"),

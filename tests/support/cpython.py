@@ -1,21 +1,22 @@
 """The oracle for the language: the same text, run by CPython on NumPy arrays.
 
-python -m support.cpython FIRST_SEED LAST_SEED      (in tests/)
+python -m support.cpython FIRST_SEED LAST_SEED [native] (in tests/)
 """
 
 import linecache
 import random
 import re
 import sys
+import warnings
 from collections import Counter
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
+from support.random_scripts import FunctionWriter, KernelWriter
 
 import rx
 from rx.script import R, T
-from support.random_scripts import FunctionWriter, KernelWriter
 
 
 def unchanged(value, *_):
@@ -44,7 +45,10 @@ def imported(text, names):
     filename, names = f"<script {hash(text)}>", dict(names)
     linecache.cache[filename] = len(text), None, text.splitlines(keepends=True), filename
     try:
-        exec(compile(text, filename, "exec"), names)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Of `1 is None`, and the like.
+            code = compile(text, filename, "exec")
+        exec(code, names)
     finally:
         del linecache.cache[filename]
     return names["main"]
@@ -81,8 +85,12 @@ def compare(text, argument_lists, as_text=True, execute=None):
     for args in argument_lists:
         expected = outcome(imported(text, ON_NUMPY), args, Exception)
         actual = outcome(run, args, rx.Error)
+        if execute and expected is None:  # A pass may drop the unused value that fails.
+            continue
         if actual and expected and expected[0] is None:  # Leaving a kernel early returns 0.
             actual = actual[0] or None, actual[1]
+        elif expected:  # A function leaves its arguments alone, even where `+=` would not.
+            expected = expected[0], [arg for arg in args if isinstance(arg, np.ndarray)]
         assert is_same(actual, expected), f"{text}\non {args}\ngives {actual},\nnot {expected}"
     rx.assert_structural_equal(rx.script.from_source(parsed.script()), parsed)
     return None
@@ -111,11 +119,25 @@ def check(seed, execute=None):
     return compare(text, arguments(is_kernel, seed), as_text, execute)
 
 
-def main(first, last):
+def built(parsed):
+    """The function or kernel as native code."""
+    if isinstance(parsed, rx.tir.PrimFunc):
+        return rx.build(parsed)
+    call = rx.VirtualMachine(rx.build(rx.IRModule({"main": parsed})), rx.cpu())["main"]
+
+    def plain(value):
+        if isinstance(value, tuple):
+            return tuple(map(plain, value))
+        return value.numpy() if hasattr(value, "numpy") else value
+
+    return lambda *args: plain(call(*args))
+
+
+def main(first, last, execute=None):
     counts = Counter()
     for seed in range(first, last):
         try:
-            error = check(seed)
+            error = check(seed, execute)
         except Exception as failure:
             print(f"seed {seed}: {type(failure).__name__}: {str(failure)[-3000:]}\n")
             counts["DIFFERS"] += 1
@@ -128,4 +150,4 @@ def main(first, last):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*map(int, sys.argv[1:3]), built if "native" in sys.argv else None))

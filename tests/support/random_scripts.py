@@ -123,7 +123,10 @@ GRAPH = {
         *("{tensor} if {test} else {tensor}", "{tensor} + {element}", "-{tensor}", "x / 4"),
         *("R.where({tensor} > {float}, {tensor}, {float})", "R.maximum({tensor}, {int})"),
         *("x + R.sum(x[::{step}][:1])", "x + R.sum({tensor}[x > 1])", "x[::-1]"),
-        *("shifted({tensor}, {float}, {bool})", 'R.match_cast({tensor}, R.Tensor(("n",), "float32"))'),
+        *(
+            "shifted({tensor}, {float}, {bool})",
+            'R.match_cast({tensor}, R.Tensor(("n",), "float32"))',
+        ),
         *("x + R.sum(x[{int}:{int}])", "({tensor}, {int})[0]", "!x + R.sum(x[x[1:] > 0])"),
         *("!{tensor} or x", "!max({tensor}, {tensor})", "!x[{bool}][0]"),
     ],
@@ -183,7 +186,7 @@ class Writer:
         self.loops += is_loop
         text = self.block(level + 1)
         self.loops -= is_loop
-        self.defined = self.defined if self.chance(0.02) else defined
+        self.defined = self.defined if self.chance(0.003) else defined
         return indent(text, "    ")
 
     def statement(self, level):
@@ -207,7 +210,9 @@ class Writer:
             return f"{text}\nelse:\n{self.nested(level)}"
         if self.chance(0.2):  # A name that is new in both arms.
             kind, name = self.target()
-            text = f"if {self['test']}:\n    {name} = {self[kind]}\nelse:\n    {name} = {self[kind]}"
+            text = (
+                f"if {self['test']}:\n    {name} = {self[kind]}\nelse:\n    {name} = {self[kind]}"
+            )
             self.defined.add(name)
         return text
 
@@ -245,7 +250,9 @@ class Writer:
             ]
         )
         change = self.random.choice(["", f"if {self['test']}:\n    "]) + f"{name} = {self[kind]}"
-        return f"{start}\n{definition}\n{change}\n{self.random.choice(self.names[kind][:2])} = get()"
+        return (
+            f"{start}\n{definition}\n{change}\n{self.random.choice(self.names[kind][:2])} = get()"
+        )
 
     def aliased_list(self):
         change = self.random.choice(["items += [{int}]", "items.append({int})", "items[0] = {int}"])

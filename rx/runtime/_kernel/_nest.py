@@ -127,9 +127,11 @@ def _reduction(loop: Loop, body: Stmt) -> Nest | None:
 
 
 def _is_start_and_reduction(body: SeqStmt) -> bool:
-    first, last = body.seq[0], body.seq[-1]
+    if len(body) != 2:
+        return False
+    first, last = body.seq
     is_reduction = isinstance(last, Nest) and bool(last.reduced)
-    return len(body) == 2 and is_reduction and isinstance(first, (BufferStore, IfThenElse, Nest))
+    return is_reduction and isinstance(first, (BufferStore, IfThenElse, Nest))
 
 
 def _is_independent(loop: Loop, body: Stmt) -> bool:

@@ -39,7 +39,8 @@ CASES = [
     *(reduction(f, ints(3, 2, dtype="int8"), 1) for f in REDUCTIONS),
     *(reduction(f, floats(2, 0), 1) for f in (op.sum, op.prod)),
     *(reduction(f, floats()) for f in (op.sum, op.variance)),
-    *(reduction(f, bools(4, 2), 1) for f in (op.sum, op.prod, op.max, op.min)),
+    *(reduction(f, bools(4, 2), 1) for f in (op.max, op.min)),
+    Case(lambda x: op.sum(x > -x), floats(4, 2), reference=lambda x: np.sum(x > -x)),
     # Adding these one by one in their own dtype would stall long before the end.
     *(
         reduction(f, floats(5000, low=0.5, high=1, dtype=dtype))

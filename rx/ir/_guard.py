@@ -1,0 +1,49 @@
+"""Keeping run-time values from passing for Python's own while a script is read.
+
+To the builder's API, and to rx itself, a node is true and is equal only to itself. A script means
+the value that the node will have. So when code that runs for a script asks for a node's truth or
+hash, it is refused: `table.get(n)` would otherwise miss, whatever `n` turns out to be.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from rx.ir._errors import KindError
+
+T = TypeVar("T")
+reader: ContextVar[Any] = ContextVar("reader", default=None)  # The parser that is at work.
+
+
+def for_script(function: Callable[..., T], /, *args: Any, **keywords: Any) -> T:
+    """Call one of Python's own functions as the script would."""
+    return function(*args, **keywords)
+
+
+def is_asked_by_script() -> bool:
+    """Whether the special method that calls this was called by, or for, a user's code."""
+    if reader.get() is None:
+        return False
+    frame: Any = sys._getframe(2)
+    while (package := frame.f_globals.get("__name__", "").partition(".")[0]) != "rx":
+        if package not in sys.stdlib_module_names:
+            return True
+        frame = frame.f_back
+    return frame.f_code is for_script.__code__
+
+
+def no_truth(value: object) -> KindError:
+    return KindError(
+        f"`{value}` has no truth value until the program runs",
+        "test it with `if`, `==` or `in` in the script itself, or choose with `R.where`",
+    )
+
+
+def no_hash(value: object) -> KindError:
+    return KindError(
+        f"`{value}` is known only when the program runs, so it cannot be a key or be in a set",
+        "compare it with `==` or `in`, and choose with `if`",
+    )

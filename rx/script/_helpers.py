@@ -1,0 +1,121 @@
+"""Reading a user's plain Python function as part of the script that calls it.
+
+Python cannot hand `in`, `is`, `and` or `if` to a run-time value, so a helper that is given one is
+read from its source, as a helper in a text is. One that cannot be read runs as it is, and
+`rx.ir._guard` refuses what it would get wrong.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import dis
+import sys
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType, FunctionType
+from typing import Any
+
+from rx.ir._errors import ScriptError
+from rx.script._calls import Routine
+from rx.script._frame import Frame
+from rx.script._source import Names, Source, defaults_of, source_of
+
+_UNREAD = """AsyncFor AsyncFunctionDef AsyncWith Await ClassDef Delete Global Import ImportFrom
+    Match NamedExpr Nonlocal Try TryStar With Yield YieldFrom""".split()
+_NEED_A_REAL_FRAME = {"dir", "eval", "exec", "globals", "locals", "super", "vars"}
+
+
+def as_routine(function: FunctionType) -> Routine | None:
+    """The function for the parser to run, or None if Python must."""
+    package = str(function.__module__).partition(".")[0]
+    if package in sys.stdlib_module_names or package == "numpy":
+        return None
+    found = _definition(function.__code__, function.__code__.co_filename)
+    if found is None:
+        _check_identity_tests(function)
+        return None
+    home = Frame(found[0], Names(_Cells(function), function.__globals__, vars(builtins)), None)
+    return Routine(home, found[1], defaults_of(function))
+
+
+@lru_cache(maxsize=256)
+def _definition(code: CodeType, filename: str) -> tuple[Source, Any] | None:
+    """Code compares equal across files, hence `filename`."""
+    try:
+        source = source_of(code)
+    except ScriptError:
+        return None
+    for node in source.functions_at(code.co_firstlineno):
+        if _is_readable(node) and _instructions(_compiled(node, code)) == _instructions(code):
+            return source, node
+    return None  # The file has changed since, or another tool rewrote the function.
+
+
+def _is_readable(function: Any) -> bool:
+    body = function.body if isinstance(function.body, list) else [function.body]
+    for node in (part for statement in body for part in ast.walk(statement)):
+        name = getattr(node, "id", None) or getattr(node, "attr", "")
+        if (
+            type(node).__name__ in _UNREAD
+            or getattr(node, "decorator_list", None)
+            or (isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load))
+            or (isinstance(node, ast.Name) and name in _NEED_A_REAL_FRAME)
+            or (name.startswith("__") and not name.endswith("__"))  # A class would rename it.
+        ):
+            return False
+    return True
+
+
+def _compiled(node: Any, like: CodeType) -> CodeType:
+    """The code of a definition, inside a function that has the names which `like` captures."""
+    tree: Any = ast.parse(f"def outer({', '.join(like.co_freevars)}): pass")
+    is_statement = isinstance(node, ast.stmt)
+    tree.body[0].body = [node if is_statement else ast.copy_location(ast.Expr(node), node)]
+    if is_statement and node.name not in like.co_freevars:
+        tree.body[0].body.insert(0, ast.copy_location(ast.Global([node.name]), node))
+    code = compile(tree, like.co_filename, "exec", dont_inherit=True)
+    for _ in range(2):
+        code = [part for part in code.co_consts if isinstance(part, CodeType)][-1]
+    return code
+
+
+def _instructions(code: CodeType) -> list[Any]:
+    """What some code does, but for details that depend on the imports around it."""
+    steps: list[Any] = [code.co_varnames]
+    for step in dis.get_instructions(code):
+        name, value = step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), step.argval
+        if isinstance(value, CodeType):
+            steps.append(_instructions(value))
+        elif name not in ("PUSH_NULL", "EXTENDED_ARG") and "<locals>" not in repr(value):
+            steps.append((name, None if step.opcode in dis.hasjrel + dis.hasjabs else repr(value)))
+    return steps
+
+
+def _check_identity_tests(function: FunctionType) -> None:
+    """No guard sees `is`, so refuse a function that might apply it to a run-time value."""
+    for before, step in pairwise(dis.get_instructions(function)):
+        is_kind_of_thing = before.opname.startswith(("LOAD_GLOBAL", "LOAD_ATTR"))
+        if step.opname == "IS_OP" and before.argval is not None and not is_kind_of_thing:
+            raise ScriptError(
+                f"`{function.__name__}` is given a run-time value, and might test it with `is`",
+                "compare with `==`",
+            )
+
+
+class _Cells(Mapping[str, Any]):
+    """A closure, as it is at the moment when it is read."""
+
+    def __init__(self, function: FunctionType) -> None:
+        cells = function.__closure__ or ()
+        self._cells = dict(zip(function.__code__.co_freevars, cells, strict=True))
+
+    def __getitem__(self, name: str) -> Any:
+        return self._cells[name].cell_contents
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cells)
+
+    def __len__(self) -> int:
+        return len(self._cells)
