@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from enum import Flag, auto
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,16 @@ __all__ = ["Op", "register_op_attr"]
 _registry: dict[str, Op] = {}
 # The packages that define the operators of each prefix. They register as they load.
 _PACKAGES = {"relax": "rx.op", "tirx": "rx.tir"}
+
+
+class Trait(Flag):
+    """What passes need to know about an operator."""
+
+    NONE = 0
+    VIEW = auto()  # Its result may share memory with an operand.
+    ALLOCATES = auto()  # Its result is memory that is yet to be filled.
+    COMMUTES = auto()  # Its two operands may swap.
+    ACCUMULATES = auto()  # It adds or multiplies many values, so a narrow dtype would lose digits.
 
 
 class Op(RelaxExpr):
@@ -52,6 +63,9 @@ class Op(RelaxExpr):
 
     def has_attr(self, attr_name: str) -> bool:
         return attr_name in self._attrs
+
+    def has_trait(self, trait: Trait) -> bool:
+        return trait in self._attrs.get("TTraits", Trait.NONE)
 
     def set_attr(self, attr_name: str, value: Any, plevel: int = 10) -> None:
         """Register a value, unless one was registered with a higher priority."""

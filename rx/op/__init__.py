@@ -48,7 +48,7 @@ __getattr__, __dir__ = facade(
     "._einsum",
     "._search",
     "._shape_values",
-    "._define: Fusion call_op make_call operator",
+    "._define: Fusion Trait call_op make_call operator",
     "._rule: Context Scalar Shape Tensor",
     submodules="builtin image inspect memory nn vm",
 )

@@ -20,7 +20,7 @@ from rx.core._struct_info import (
 )
 from rx.ir._device import Device, VDevice
 from rx.ir._errors import FailedAssertionError, KindError, RunError
-from rx.op._define import Spelling, make_call, operator
+from rx.op._define import Spelling, Trait, make_call, operator
 from rx.op._rule import Context, Pair, Shape, Tensor
 from rx.op._unary import infer_unchanged
 
@@ -172,7 +172,7 @@ def _infer_to_vdevice(ctx: Context, data: Tensor, *, dst_vdevice: VDevice) -> St
     return TensorStructInfo(data.sinfo.shape_var or data.sinfo.dims, data.dtype, dst_vdevice)
 
 
-@operator("relax.to_vdevice", infer=_infer_to_vdevice, run=lambda x: x)
+@operator("relax.to_vdevice", infer=_infer_to_vdevice, run=lambda x: x, traits=Trait.VIEW)
 def to_vdevice(data: Expr, dst_vdevice: VDevice | str) -> Call:
     """The tensor on another virtual device."""
     device = dst_vdevice if isinstance(dst_vdevice, VDevice) else VDevice(dst_vdevice)
@@ -187,7 +187,13 @@ def _spell_hint(call: Call) -> Spelling | None:
     return "hint_on_device", [call.args[0], device, attrs.memory_scope], {}
 
 
-@operator("relax.hint_on_device", infer=infer_unchanged, run=lambda x: x, spell=_spell_hint)
+@operator(
+    "relax.hint_on_device",
+    infer=infer_unchanged,
+    run=lambda x: x,
+    spell=_spell_hint,
+    traits=Trait.VIEW,
+)
 def hint_on_device(data: Expr, dst_vdevice: Device, memory_scope: str = "global") -> Call:
     """The tensor, with a note for `RealizeVDevice` of where it should live."""
     if not isinstance(dst_vdevice, Device):

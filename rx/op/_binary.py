@@ -14,7 +14,7 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import PrimStructInfo, StructInfo
 from rx.ir._errors import RunError
 from rx.op._arguments import beside, counted, like_tensor
-from rx.op._define import Fusion, Maker, make_call, operator
+from rx.op._define import Fusion, Maker, Trait, make_call, operator
 from rx.op._numeric import is_float, is_of_kind, truncated_divide, ufunc, widened
 from rx.op._rule import Context, Scalar, Tensor
 from rx.tir import _special
@@ -100,6 +100,7 @@ def _binary(
         lower=lambda a, b: getattr(topi, name)(a, b) if is_of_kind(a, kernels) else None,
         contents=on_dims and (lambda a, b: np.frompyfunc(on_dims, 2, 1)(a, b)),
         fusion=Fusion.BROADCAST,
+        traits=Trait.COMMUTES if name in ("add", "multiply") else Trait.NONE,
     )
 
 

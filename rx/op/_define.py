@@ -12,14 +12,14 @@ from rx.core._expr import Call, Expr, ShapeExpr
 from rx.core._struct_info import StructInfo, TensorStructInfo, as_struct_info
 from rx.ir._attrs import shared_attrs
 from rx.ir._errors import ArgumentError, Error
-from rx.ir._op import Op, declare_op
+from rx.ir._op import Op, Trait, declare_op
 from rx.op._operands import OperandReader, keyword_filter
 from rx.op._rule import Context
 
 if TYPE_CHECKING:
     from rx.core._builder import BlockBuilder
 
-__all__ = ["Fusion", "call_op", "make_call", "operator"]
+__all__ = ["Fusion", "Trait", "call_op", "make_call", "operator"]
 
 Maker = TypeVar("Maker", bound=Callable[..., Expr])
 Spelling = tuple[str, list[Any], dict[str, Any]]  # A name under `R`, with arguments and keywords.
@@ -47,6 +47,7 @@ def operator(
     contents: Callable[..., Any] | None = None,
     spell: Callable[[Call], Spelling | None] | None = None,
     fusion: Fusion = Fusion.OPAQUE,
+    traits: Trait = Trait.NONE,
     pure: bool = True,
 ) -> Callable[[Maker], Maker]:
     """Define an operator. The decorated function builds its calls, with `make_call`.
@@ -70,6 +71,7 @@ def operator(
         op.set_attr("FMake", function)
         op.set_attr("FInferStructInfo", rule.apply)
         op.set_attr("FCompute", _implementation(run))
+        op.set_attr("TTraits", traits)
         op.set_attr("FPurity", pure)
         op.set_attr("TOpPattern", fusion)
         op.set_attr("TCheckedWhenRun", not rule.reader.sees_expressions)

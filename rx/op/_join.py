@@ -14,7 +14,7 @@ from rx.core._expr import Call, Expr, PrimValue
 from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.ir._errors import ArgumentError, ShapeError
 from rx.op._attributes import choice, integer, integers, optional_integer
-from rx.op._define import Fusion, make_call, operator
+from rx.op._define import Fusion, Trait, make_call, operator
 from rx.op._reshape import require_extents, with_dims
 from rx.op._rule import Context, Scalar, Shape, Tensor, show
 
@@ -152,6 +152,7 @@ def _lower_split(x: te.Tensor, *, indices_or_sections: Any, axis: int = 0) -> An
     contents=_parts,
     lower=_lower_split,
     fusion=Fusion.INJECTIVE,
+    traits=Trait.VIEW,
 )
 def split(x: Expr, indices_or_sections: int | Sequence[int], axis: int = 0) -> Call:
     """Cut at some indices, or into sections of one size but for the last. One part is no tuple."""

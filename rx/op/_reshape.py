@@ -21,7 +21,7 @@ from rx.core._struct_info import StructInfo, TensorStructInfo
 from rx.ir._errors import ArgumentError, BoundsError, KindError, ShapeError
 from rx.op._arguments import ShapeLike, as_shape
 from rx.op._attributes import integer, integers
-from rx.op._define import Fusion, make_call, operator
+from rx.op._define import Fusion, Trait, make_call, operator
 from rx.op._rule import Context, Shape, Tensor, show
 
 if TYPE_CHECKING:
@@ -221,6 +221,7 @@ def _permuted(x: Array, *, axes: Sequence[int] | None = None) -> Array:
     contents=_permuted,
     lower=lambda x, *, axes=None: topi.transpose(x, axes),
     fusion=Fusion.INJECTIVE,
+    traits=Trait.VIEW,
 )
 def permute_dims(x: Expr, axes: Sequence[int] | None = None) -> Call:
     """Reorder the axes, or reverse them if no order is given."""
@@ -244,6 +245,7 @@ def _flipped(data: Array, *, axis: int) -> Array:
     contents=_flipped,
     lower=lambda data, *, axis: topi.flip(data, axis),
     fusion=Fusion.INJECTIVE,
+    traits=Trait.VIEW,
 )
 def flip(data: Expr, axis: int) -> Call:
     """Reverse the elements along an axis."""
@@ -286,6 +288,7 @@ def _broadcast(x: Array, shape: Sequence[int]) -> Array:
     contents=_broadcast,
     lower=lambda x, shape: topi.broadcast_to(x, shape),
     fusion=Fusion.BROADCAST,
+    traits=Trait.VIEW,
 )
 def broadcast_to(x: Expr, shape: ShapeLike) -> Call:
     """Repeat the elements along new leading axes, and along those of size 1."""

@@ -18,7 +18,7 @@ from rx.core._struct_info import (
 from rx.ir._errors import ArgumentError, KindError, RunError, ShapeError
 from rx.op._arguments import ShapeLike, as_shape
 from rx.op._attributes import integer, integers
-from rx.op._define import Maker, make_call, operator
+from rx.op._define import Maker, Trait, make_call, operator
 from rx.op._reshape import with_dims
 from rx.op._rule import Context, Pair, Scalar, Shape, Tensor, show
 
@@ -198,7 +198,7 @@ def _run_with_shape(x: Any, shape: Sequence[int]) -> Any:
     return x[0] if isinstance(x, tuple) else x, shape
 
 
-@operator("relax.with_shape", infer=_infer_with_shape, run=_run_with_shape)
+@operator("relax.with_shape", infer=_infer_with_shape, run=_run_with_shape, traits=Trait.VIEW)
 def with_shape(x: Expr, shape: ShapeLike) -> Call:
     """The tuple of a tensor and a shape, which is checked to be its own. `x` may be such a pair."""
     return make_call(with_shape, x, as_shape(shape))
@@ -208,7 +208,7 @@ def _infer_value_of(ctx: Context, pair: Pair) -> StructInfo:
     return pair.sinfo
 
 
-@operator("relax.value_of", infer=_infer_value_of, run=lambda pair: pair[0])
+@operator("relax.value_of", infer=_infer_value_of, run=lambda pair: pair[0], traits=Trait.VIEW)
 def value_of(pair: Expr) -> Call:
     """The tensor that `with_shape` paired with a shape."""
     return make_call(value_of, pair)

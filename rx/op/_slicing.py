@@ -13,7 +13,7 @@ from rx.core._expr import Call, Expr, ShapeExpr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import ArgumentError, KindError
 from rx.op._attributes import flag, integer
-from rx.op._define import Fusion, make_call, operator
+from rx.op._define import Fusion, Trait, make_call, operator
 from rx.op._join import replaced
 from rx.op._reshape import with_dims
 from rx.op._rule import Context, Scalar, Tensor
@@ -168,6 +168,7 @@ def _as_column(values: Any) -> Any:
     contents=_sliced_contents,
     lower=_lower_strided_slice,
     fusion=Fusion.INJECTIVE,
+    traits=Trait.VIEW,
 )
 def strided_slice(
     x: Expr,
@@ -211,6 +212,7 @@ def _run_dynamic_strided_slice(x: Array, *bounds: Array) -> Any:
     infer=_infer_dynamic_strided_slice,
     run=_run_dynamic_strided_slice,
     contents=lambda x, *bounds: _sliced_contents(x, range(x.ndim), *map(list, bounds)),
+    traits=Trait.VIEW,
 )
 def dynamic_strided_slice(x: Expr, begin: Expr, end: Expr, strides: Expr) -> Call:
     """A slice whose bounds are vectors, with an entry for every axis."""

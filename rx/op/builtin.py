@@ -9,7 +9,7 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._dtype import DataType
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
-from rx.op._define import Spelling, call_op, make_call, operator
+from rx.op._define import Spelling, Trait, call_op, make_call, operator
 from rx.op._rule import Context
 from rx.op._storage import allocated
 from rx.op._unary import infer_unchanged
@@ -34,6 +34,7 @@ def _spell_tensor(call: Call) -> Spelling:
     infer=_infer_tensor,
     run=lambda shape, dtype, *placement: np.zeros(shape, DataType(dtype).numpy),
     spell=_spell_tensor,
+    traits=Trait.ALLOCATES,
 )
 def alloc_tensor(
     shape: ShapeLike,
@@ -47,7 +48,9 @@ def alloc_tensor(
     return call_op("relax.builtin.alloc_tensor", *operands, sinfo_args=sinfo_args)
 
 
-@operator("relax.builtin.stop_lift_params", infer=infer_unchanged, run=lambda x: x)
+@operator(
+    "relax.builtin.stop_lift_params", infer=infer_unchanged, run=lambda x: x, traits=Trait.VIEW
+)
 def stop_lift_params(x: Expr) -> Call:
     """`x`, with a mark that keeps `LiftTransformParams` from lifting what is computed from it."""
     return make_call(stop_lift_params, x)

@@ -11,7 +11,7 @@ from rx.ir._dtype import DataType
 from rx.ir._errors import KindError
 from rx.ir._tensor import dtype_of
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
-from rx.op._define import make_call, operator
+from rx.op._define import Trait, make_call, operator
 from rx.op._rule import Context, Scalar, Shape, Tensor
 from rx.op._storage import (
     allocated,
@@ -38,6 +38,7 @@ __all__ = [
     "relax.memory.alloc_storage",
     infer=infer_storage,
     run=lambda size, device, scope, dtype: new_storage(size, "uint8"),
+    traits=Trait.ALLOCATES,
 )
 def alloc_storage(
     size: ShapeLike, virtual_device_index: ScalarLike, storage_scope: str | Expr, dtype: str | Expr
@@ -53,7 +54,7 @@ def _infer_tensor(
     return allocated(ctx, shape, dtype)
 
 
-@operator("relax.memory.alloc_tensor", infer=_infer_tensor, run=tensor_in)
+@operator("relax.memory.alloc_tensor", infer=_infer_tensor, run=tensor_in, traits=Trait.ALLOCATES)
 def alloc_tensor(
     storage: Expr,
     offset: ScalarLike,
@@ -106,7 +107,7 @@ def _view(data: Any, shape: Any, dtype: Any, offset: Any) -> Any:
     return tensor_in(data, offset or 0, shape, dtype or dtype_of(data))
 
 
-@operator("relax.memory.view", infer=_infer_view, run=_view)
+@operator("relax.memory.view", infer=_infer_view, run=_view, traits=Trait.VIEW)
 def view(
     data: Expr,
     shape: ShapeLike | None = None,
@@ -124,7 +125,9 @@ def view(
     )
 
 
-@operator("relax.memory.ensure_zero_offset", infer=infer_unchanged, run=lambda x: x)
+@operator(
+    "relax.memory.ensure_zero_offset", infer=infer_unchanged, run=lambda x: x, traits=Trait.VIEW
+)
 def ensure_zero_offset(data: Expr) -> Call:
     """The tensor with a byte offset of 0, which every tensor in rx has."""
     return make_call(ensure_zero_offset, data)

@@ -7,7 +7,7 @@ from typing import Any
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import VOID, StructInfo
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
-from rx.op._define import make_call, operator
+from rx.op._define import Trait, make_call, operator
 from rx.op._rule import Context
 from rx.op._storage import (
     allocated,
@@ -25,6 +25,7 @@ __all__ = ["alloc_storage", "alloc_tensor", "call_tir_dyn", "kill_object"]
     "relax.vm.alloc_storage",
     infer=infer_storage,
     run=lambda shape, device, dtype, scope: new_storage(shape, dtype),
+    traits=Trait.ALLOCATES,
 )
 def alloc_storage(
     shape: ShapeLike,
@@ -43,7 +44,7 @@ def _infer_tensor(
     return allocated(ctx, shape, dtype, keeps_var=False)
 
 
-@operator("relax.vm.alloc_tensor", infer=_infer_tensor, run=tensor_in)
+@operator("relax.vm.alloc_tensor", infer=_infer_tensor, run=tensor_in, traits=Trait.ALLOCATES)
 def alloc_tensor(
     storage: Expr,
     offset: ScalarLike,

@@ -29,7 +29,7 @@ _own, _own_names = facade(
     "rx.core._expr: ExternFunc ShapeExpr TupleGetItem",
 )
 # What `rx.op` has for defining operators is no part of the language.
-_NOT_OPERATORS = ("Context", "Fusion", "Scalar", "make_call", "operator")
+_NOT_OPERATORS = ("Context", "Fusion", "Scalar", "Trait", "make_call", "operator")
 
 
 def __dir__() -> "list[_Any]":

@@ -17,7 +17,7 @@ from rx.ir._errors import ArgumentError, ShapeError
 from rx.ir._exact import exact_array, exact_number
 from rx.ir._tensor import Array, dtype_of
 from rx.op._attributes import choice, integers
-from rx.op._define import Fusion, make_call, operator
+from rx.op._define import Fusion, Trait, make_call, operator
 from rx.op._rule import Context, Tensor, show
 from rx.op.nn._attributes import Ints, at_least, real
 
@@ -150,6 +150,7 @@ def _infer_batch_flatten(ctx: Context, data: Tensor) -> StructInfo:
     run=lambda data: data.reshape(len(data), prod(data.shape[1:])),
     lower=lambda data, result: topi.reshape(data, result.dims),
     fusion=Fusion.INJECTIVE,
+    traits=Trait.VIEW,
 )
 def batch_flatten(data: Expr) -> Call:
     """Merge all axes but the first into one."""
