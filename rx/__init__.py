@@ -62,7 +62,7 @@ __getattr__, __dir__ = facade(
     "rx.transform: get_pipeline get_default_pipeline register_pipeline",
     "rx.analysis: DataflowBlockRewrite",
     submodules="""
-        analysis arith compat dpl export expr expr_functor frontend ir op printer runtime script
-        struct_info te testing tir topi transform ty utils viz
+        analysis arith compat dpl export frontend ir op printer runtime script
+        te testing tir topi transform viz
     """,
 )

@@ -5,8 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
-from rx.analysis._variables import bindings_in
-from rx.analysis._well_formed import named_functions
+from rx.analysis._variables import bindings_in, named_functions
 from rx.core._expr import Call, Function
 from rx.ir._errors import count
 from rx.ir._module import IRModule

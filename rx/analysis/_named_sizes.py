@@ -68,7 +68,7 @@ class NamedSizes(PyExprMutator):
     def visit_match_cast_(self, binding: MatchCast) -> None:
         actual = self.visit_expr(binding.value).struct_info
         for wanted, given, *_ in _align(binding.struct_info, actual, ""):
-            is_new = isinstance(wanted, ScalarVar) and not self.builder_._scope.is_defined(wanted)
+            is_new = isinstance(wanted, ScalarVar) and not self.builder_.scope.is_defined(wanted)
             if is_new and given is not None:
                 self.cast_values.setdefault(wanted, substitute_scalar(given, self.cast_values))  # type: ignore[arg-type]
         super().visit_match_cast_(binding)

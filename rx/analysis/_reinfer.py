@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rx.analysis._well_formed import named_functions
+from rx.analysis._variables import named_functions
 from rx.core._builder import BlockBuilder
 from rx.core._expr import Binding, Call, Function, If, MatchCast, SeqExpr, bindings_of
 from rx.core._infer import infer_call
@@ -22,14 +22,14 @@ class Reinference:
 
     def __init__(self, module: IRModule | None) -> None:
         self.builder = BlockBuilder(module)
-        self._scope = self.builder._scope
+        self._scope = self.builder.scope
         self._conflicts: list[tuple[Binding, Error]] = []
 
     def conflicts(self, func: Function) -> list[tuple[Binding, Error]]:
         """The bindings that cannot be inferred, or whose annotation can never hold."""
         self._conflicts = []
-        with self.builder._activated():
-            self.builder._begin_binding_block()
+        with self.builder.activated():
+            self.builder.begin_block()
             trampoline(self._function(func))
         return self._conflicts
 
@@ -63,7 +63,7 @@ class Reinference:
             if all(part.struct_info_ for part in parts):
                 inferred = infer_call(value, self.builder)
                 self._compare(binding, value.struct_info, inferred)
-        self.builder._append(binding)
+        self.builder.append(binding)
         if isinstance(binding, MatchCast):
             inferred = binding.struct_info
         if binding.var.struct_info_ is not None:
@@ -86,4 +86,4 @@ def requirements(obj: IRModule | Function) -> list[Requirement]:
     for _, func in named_functions(obj):
         for binding, error in reinference.conflicts(func):
             raise error.at(binding.span)
-    return reinference.builder._scope.requirements
+    return reinference.builder.scope.requirements

@@ -33,7 +33,7 @@ from rx.ir._op import Op
 def builder_over(mod: IRModule) -> BlockBuilder:
     """A builder on the module itself. A copy for each of its functions would be quadratic."""
     builder = BlockBuilder()
-    builder._module = mod
+    builder.module = mod
     return builder
 
 
@@ -86,8 +86,8 @@ class Rewriter(PyExprMutator):
                     return False
             elif type(arg) is Tuple and self._renamed(arg.fields) is not arg.fields:
                 return False
-        self.builder_._blocks[-1].bindings.append(binding)
-        self.builder_._values[var.vid] = value
+        self.builder_.open_bindings.append(binding)
+        self.builder_.bound_values[var.vid] = value
         return True
 
     def new_value(self, binding: Binding) -> Any:
@@ -140,7 +140,7 @@ class Rewriter(PyExprMutator):
             if may_differ and not sinfo.is_base_of(var.struct_info):
                 var = self._remap[old.vid] = self.with_struct_info(var, sinfo)
         is_same = value is binding.value and var is old and type(binding) is VarBinding
-        self.builder_._append(binding if is_same else VarBinding(var, value, binding.span))
+        self.builder_.append(binding if is_same else VarBinding(var, value, binding.span))
         return var
 
     def emit_like(self, binding: Binding, value: Expr) -> Var:
@@ -150,7 +150,7 @@ class Rewriter(PyExprMutator):
         target, var = self.visit_struct_info(binding.struct_info), self._define(binding.var)
         if not (var is binding.var and value is binding.value and target is binding.struct_info):
             binding = MatchCast(var, value, target, binding.span)
-        self.builder_._append(binding)
+        self.builder_.append(binding)
         return var
 
     def visit_var_def(self, var: Var) -> Any:

@@ -22,6 +22,7 @@ from rx.core._expr import (
 from rx.core._struct_info import StructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir._errors import KindError
 from rx.ir._expr import GlobalVar
+from rx.ir._module import IRModule
 from rx.ir._op import Op
 
 __all__ = [
@@ -182,3 +183,9 @@ def udchain(dfb: BindingBlock) -> dict[Var, list[Var]]:
             users.setdefault(var, []).append(binding.var)
         users.setdefault(binding.var, [])
     return users
+
+
+def named_functions(obj: IRModule | Function) -> list[tuple[str, Function]]:
+    if isinstance(obj, Function):
+        return [(obj.attrs.get("global_symbol", ""), obj)]
+    return [(name, func) for name, func in obj.by_name.items() if isinstance(func, Function)]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from rx.analysis._reinfer import Reinference
+from rx.analysis._variables import named_functions
 from rx.arith._evaluate import variables_in
 from rx.arith._expr import IntImm, PrimExpr
 from rx.arith._expr import Var as ScalarVar
@@ -89,12 +91,6 @@ def broken_rules(obj: IRModule | Function, check_struct_info: bool) -> list[Well
     return checker.faults
 
 
-def named_functions(obj: IRModule | Function) -> list[tuple[str, Function]]:
-    if isinstance(obj, Function):
-        return [(obj.attrs.get("global_symbol", ""), obj)]
-    return [(name, func) for name, func in obj.by_name.items() if isinstance(func, Function)]
-
-
 class _Checker:
     def __init__(self, module: IRModule | None, check_struct_info: bool) -> None:
         self.faults: list[WellFormedError] = []
@@ -122,8 +118,6 @@ class _Checker:
             )
         trampoline(self._function(func))
         if self._check_struct_info:
-            from rx.analysis._reinfer import Reinference
-
             for binding, error in Reinference(self._module).conflicts(func):
                 self._place = binding
                 self._report(error.message, error.remedy, error.span)
@@ -158,7 +152,7 @@ class _Checker:
             if param.vid in self._owners and param.vid not in self._visible:
                 self._report(
                     f"`{param.name_hint}` is a parameter of two functions",
-                    "give each its own, as `rx.utils.copy_with_new_vars` does",
+                    "give each its own, as `rx.copy_with_new_vars` does",
                 )
             self._owners[param.vid] = self._name
             self._define(param, in_dataflow=False)
@@ -250,7 +244,7 @@ class _Checker:
         try:
             if normalize is not None:
                 builder = BlockBuilder()
-                builder._begin_binding_block()
+                builder.begin_block()
                 if normalize(builder, call) is not call:
                     self._report(f"the call of {call.op.name} is not in normal form", _NORMALIZE)
                     return
@@ -330,7 +324,7 @@ class _Checker:
                 self._report_once(
                     var,
                     f"the symbolic variable `{var.name}` also belongs to the function `{owner}`",
-                    "give each function its own, as `rx.utils.copy_with_new_vars` does",
+                    "give each function its own, as `rx.copy_with_new_vars` does",
                 )
 
     def _scalars(self, scalars: Iterable[PrimExpr | None]) -> None:

@@ -12,9 +12,10 @@ from rx.backend._native import NativeKernel
 from rx.backend._timing import BenchmarkResult, time_evaluator
 from rx.core._expr import Function
 from rx.ir._device import Device, require_cpu
-from rx.ir._errors import UnknownNameError, UnsupportedError, count, suggest
+from rx.ir._errors import ArgumentError, UnknownNameError, UnsupportedError, count, suggest
 from rx.ir._module import IRModule
 from rx.runtime._kernel._plan import plan_of, run_kernel
+from rx.storage._modules import load_with, save_with
 from rx.tir._function import PrimFunc
 
 __all__ = ["Executable", "VMExecutable"]
@@ -104,8 +105,6 @@ class Executable:
 
         No other file is made on the way, so `workspace_dir` stays empty.
         """
-        from rx.storage._modules import save_with
-
         _refuse_linking(options)
         save_with(self.ir_module, file_name, executable={"checked": self._checked})
 
@@ -147,3 +146,13 @@ def _refuse_linking(options: dict[str, Any]) -> None:
 def executable_for(module: IRModule, checked: bool) -> Executable:
     has_graphs = any(isinstance(function, Function) for function in module.by_name.values())
     return (VMExecutable if has_graphs else Executable)(module, checked)
+
+
+def load_module(path: str | os.PathLike[str]) -> Executable:
+    """Read what `Executable.export_library` wrote."""
+    module, manifest = load_with(path)
+    options = manifest.get("executable")
+    if not isinstance(options, dict):
+        remedy = "read it with `rx.load`, and then `rx.build` it"
+        raise ArgumentError(f"{os.fspath(path)} holds a module, not an executable", remedy)
+    return executable_for(module, checked=bool(options.get("checked")))

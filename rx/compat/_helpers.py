@@ -8,8 +8,10 @@ from os import listdir, path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from rx.core._visitor import ExprFunctor
 from rx.ir._attrs import attr_value
 from rx.ir._device import DEVICE_TYPES, device
+from rx.ir._errors import KindError
 
 # The comments that the printer puts above a script, by the prefix that each explains.
 SCRIPT_IMPORTS = {
@@ -65,3 +67,11 @@ class tempdir:
         self.remove()
 
     __del__ = remove
+
+
+def visitor(cls: Any) -> Any:
+    """Mark a subclass of `PyExprVisitor` or `PyExprMutator`, as TVM requires. rx does not."""
+    if not issubclass(cls, ExprFunctor):
+        raise KindError(f"`{cls.__name__}` must derive from PyExprVisitor or PyExprMutator")
+    cls._cls = cls  # What TVM has subclasses derive from.
+    return cls

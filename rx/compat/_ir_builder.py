@@ -152,11 +152,11 @@ def _opened(frame: F) -> Iterator[F]:
 @contextmanager
 def _sequence() -> Iterator[list[BindingBlock]]:
     builder = _builder()
-    with _opened(_SequenceFrame()) as frame, builder._activated():
+    with _opened(_SequenceFrame()) as frame, builder.activated():
         builder.begin_scope()
-        builder._begin_binding_block()
+        builder.begin_block()
         yield frame.blocks
-        frame.blocks.append(builder._end_block())
+        frame.blocks.append(builder.end_block())
 
 
 @contextmanager
@@ -232,8 +232,8 @@ def func_ret_value(value: Any) -> None:
 def dataflow() -> Iterator[_DataflowFrame]:
     """A dataflow block. Afterwards `output_vars` holds the variables that outlive it."""
     builder, blocks = _builder(), _innermost(_SequenceFrame, "R.function()").blocks
-    blocks.append(builder._end_block())
-    builder._begin_dataflow_block()
+    blocks.append(builder.end_block())
+    builder.begin_block(dataflow=True)
     with _opened(_DataflowFrame()) as frame:
         yield frame
     outputs = {var.vid: Var(var.vid, var.struct_info, var.span) for var in frame.output_vars}
@@ -242,8 +242,8 @@ def dataflow() -> Iterator[_DataflowFrame]:
         return outputs.get(old.vid, new) if isinstance(old, Var) else new
 
     frame.output_vars = list(outputs.values())
-    blocks.append(rewrite(builder._end_block(), promote))
-    builder._begin_binding_block()
+    blocks.append(rewrite(builder.end_block(), promote))
+    builder.begin_block()
 
 
 def output(*vars: Var) -> None:

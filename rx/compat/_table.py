@@ -31,7 +31,7 @@ _BASICS = """rx:
 _BUILD = "rx.compat._kernels: build compile=build"
 _CONST = "rx.compat._constants: const"
 _SCRIPT_CONST = "rx.compat._constants: const=script_const"
-_IN_DPL = "rx.ir: Op PrimExpr"
+_SCALARS = "rx.tir: PrimExpr Range"
 _OLD_PASSES = "rx.transform: VMBuiltinLower=LowerRuntimeBuiltin"
 _ARRAYS = ("rx.runtime", "rx.runtime: array=tensor NDArray=Tensor", _DEVICES)
 
@@ -62,6 +62,7 @@ _add(
     ". attrs base expr function global_info module op type",
     "rx.ir",
     "rx.ir: BaseExpr=Node",
+    _SCALARS,
     "rx.compat._helpers: CallingConv",
     _OBJECTS,
     _CONTAINERS,
@@ -97,15 +98,18 @@ _add(
     "tvm.relax",
     "expr",
     _CONST,
-    "rx.expr",
+    "rx.core",
+    "rx.op._emit_te: te_tensor",
     "rx.ir._expr: _update_struct_info=update_struct_info",
-    "rx.ir: BaseFunc PrimExpr",
+    "rx.ir: BaseFunc",
+    _SCALARS,
     _BASICS,
 )
-for _name in ("expr_functor", "struct_info", "ty", "utils"):
-    _add("tvm.relax", _name, f"rx.{_name}", _BASICS)
+_add("tvm.relax", "expr_functor", "rx.compat._helpers: visitor mutator=visitor", "rx")
+_add("tvm.relax", "struct_info ty", "rx")
+_add("tvm.relax", "utils", "rx.op._emit_te: gen_call_tir_inputs", "rx")
 _add("tvm.relax.analysis", ". analysis", "rx.analysis")
-_add("tvm.relax.dpl", ". context pattern rewrite", "rx.dpl", _BASICS, _IN_DPL)
+_add("tvm.relax.dpl", ". context pattern rewrite", "rx.dpl", _BASICS, _SCALARS, "rx.ir: Op")
 _add(
     "tvm.relax.backend",
     """

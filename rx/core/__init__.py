@@ -10,6 +10,7 @@ from rx.core import _struct_info
 if TYPE_CHECKING:
     from rx.core._builder import *
     from rx.core._convert import *
+    from rx.core._copy import *
     from rx.core._expr import *
     from rx.core._mutator import PyExprMutator as PyExprMutator
     from rx.core._operators import *
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 __getattr__, __dir__ = facade(
     __name__,
-    *"._expr ._struct_info ._operators ._convert ._builder".split(),
+    *"._expr ._struct_info ._operators ._convert ._builder ._copy".split(),
     "._visitor: ExprFunctor PyExprVisitor",
     "._mutator: PyExprMutator",
 )

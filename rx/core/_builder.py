@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from functools import partialmethod
 from typing import Any
 
+from rx import _late
 from rx.arith._expr import Var as ScalarVar
 from rx.core._convert import convert_to_expr
 from rx.core._expr import (
@@ -62,17 +64,17 @@ class BlockBuilder(Normalizer):
         return _current.get()
 
     @contextmanager
-    def _activated(self) -> Iterator[None]:
+    def activated(self) -> Iterator[None]:
         """Be the current builder, and leave nothing open if the body fails."""
         token = _current.set(self)
-        blocks, depth = len(self._blocks), self._scope.depth
+        blocks, depth = len(self._blocks), self.scope.depth
         try:
             yield
         finally:
             _current.reset(token)
             del self._blocks[blocks:]
-            while self._scope.depth > depth:
-                self._scope.leave()
+            while self.scope.depth > depth:
+                self.scope.leave()
 
     def function(
         self,
@@ -92,11 +94,11 @@ class BlockBuilder(Normalizer):
 
     @contextmanager
     def _building(self, function: _OpenFunction) -> Iterator[None]:
-        with self._activated():
+        with self.activated():
             self._functions.append(function)
-            self._scope.enter(function.params or ())
-            self._scope.enter()
-            self._begin_binding_block()
+            self.scope.enter(function.params or ())
+            self.scope.enter()
+            self.begin_block()
             try:
                 yield
             finally:
@@ -107,9 +109,9 @@ class BlockBuilder(Normalizer):
     @contextmanager
     def testing_scope(self, def_vars: Iterable[ScalarVar]) -> Iterator[None]:
         """A `with` block in which to normalise expressions that use the given variables."""
-        with self._activated():
-            self._scope.enter([Var("sizes", ShapeStructInfo(list(def_vars)))])
-            self._begin_dataflow_block()
+        with self.activated():
+            self.scope.enter([Var("sizes", ShapeStructInfo(list(def_vars)))])
+            self.begin_block(dataflow=True)
             yield
 
     @contextmanager
@@ -118,11 +120,11 @@ class BlockBuilder(Normalizer):
         blocks = self._open_function().blocks
         if self.current_block_is_dataflow():
             raise WellFormedError("a dataflow block cannot be inside another")
-        blocks.append(self._end_block())
-        self._begin_dataflow_block()
+        blocks.append(self.end_block())
+        self.begin_block(dataflow=True)
         yield
-        blocks.append(self._end_block())
-        self._begin_binding_block()
+        blocks.append(self.end_block())
+        self.begin_block()
 
     def _open_function(self) -> _OpenFunction:
         if not self._functions:
@@ -133,12 +135,11 @@ class BlockBuilder(Normalizer):
 
     def normalize(self, expr: Any) -> Any:
         """Infer an expression's StructInfo, after binding its nested calls to variables."""
-        return self._normalize(convert_to_expr(expr))
+        return self._normalize(expr if type(expr) is Call else convert_to_expr(expr))
 
     def emit(self, expr: Any, name_hint: str = "") -> Var:
         """Bind a value to a new variable."""
-        value = expr if type(expr) is Call else convert_to_expr(expr)
-        return self._bind(self._normalize(value), name_hint)
+        return self._bind(self.normalize(expr), name_hint)
 
     def emit_output(self, output: Any, name_hint: str = "") -> Var:
         """Bind a value to a variable that outlives the current dataflow block."""
@@ -152,7 +153,7 @@ class BlockBuilder(Normalizer):
         is_local = self._open_block().is_dataflow
         name = self.get_unique_name(name_hint or ("lv" if is_local else "gv"))
         var = (DataflowVar if is_local else Var)(name, struct_info)
-        self._append(MatchCast(var, value, struct_info))
+        self.append(MatchCast(var, value, struct_info))
         return var
 
     def emit_normalized(self, binding: Binding) -> None:
@@ -161,7 +162,7 @@ class BlockBuilder(Normalizer):
             raise WellFormedError(
                 f"the DataflowVar `{binding.var}` is bound outside a dataflow block"
             )
-        self._append(binding)
+        self.append(binding)
 
     def emit_func_output(self, output: Any, params: Var | Sequence[Var] | None = None) -> GlobalVar:
         """Finish the current function with its result, and add it to the module."""
@@ -172,12 +173,12 @@ class BlockBuilder(Normalizer):
             problem = "have not been given" if params is None else "are given twice"
             remedy = "give them either to `function` or to `emit_func_output`"
             raise Error(f"the parameters of `{function.name}` {problem}", remedy)
-        result = self._normalize_operand(convert_to_expr(output))
+        result = self.normalize_operand(convert_to_expr(output))
         if isinstance(result, DataflowVar):  # TVM lets it stand for the output that is bound to it.
             bindings = (binding for block in function.blocks for binding in block.bindings)
             outputs = (b.var for b in bindings if b.value is result and type(b.var) is Var)
             result = next(outputs, result)
-        body = self._close_sequence([*function.blocks, self._end_block()], result)
+        body = self.end_sequence([*function.blocks, self.end_block()], result)
         params = _as_params(params) or function.params or []
         if function.params is None:  # Only now is it known which variables the body may keep.
             body = self._normalize(
@@ -189,9 +190,7 @@ class BlockBuilder(Normalizer):
 
     def call_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Call:
         """Make a kernel from a tensor expression, and return the `call_tir` of it."""
-        from rx.op._emit_te import call_te
-
-        return call_te(self, func, *args, **kwargs)
+        return _late.call_te(self, func, *args, **kwargs)  # type: ignore[no-any-return]
 
     def emit_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Var:
         """`call_te`, then `emit`."""
@@ -200,21 +199,26 @@ class BlockBuilder(Normalizer):
 
     def lookup_binding(self, var: Expr) -> Expr | None:
         """The value that a variable is bound to, or None for a parameter or a `match_cast`."""
-        return self._values.get(var.vid) if isinstance(var, Var) else None
+        return self.bound_values.get(var.vid) if isinstance(var, Var) else None
 
     def current_block_is_dataflow(self) -> bool:
         return bool(self._blocks) and self._blocks[-1].is_dataflow
 
     def begin_scope(self, params: Sequence[Var] | None = None) -> None:
         """Start a scope in which the symbolic variables of `params` are defined."""
-        self._scope.enter(params or ())
+        self.scope.enter(params or ())
 
     def end_scope(self) -> None:
-        self._scope.leave()
+        self.scope.leave()
+
+    # TVM's names, which its users' mutators call.
+    _begin_binding_block = Normalizer.begin_block
+    _begin_dataflow_block = partialmethod(Normalizer.begin_block, dataflow=True)
+    _end_block = Normalizer.end_block
 
     def add_func(self, func: BaseFunc, func_name: str) -> GlobalVar:
         """Add a function under a name like `func_name`, unless the module has an equal one."""
-        module = self._module
+        module = self.module
         if self._names_by_hash is None:
             self._names_by_hash = {}
             for name, existing in module.by_name.items():
@@ -232,17 +236,17 @@ class BlockBuilder(Normalizer):
 
     def update_func(self, gv: GlobalVar, updated_func: BaseFunc) -> None:
         """Add or replace the function of a name."""
-        self._module[gv] = updated_func
+        self.module[gv] = updated_func
         if self._names_by_hash is not None:
             self._names_by_hash.setdefault(_quick_hash(updated_func), []).append(gv.name_hint)
 
     def get(self) -> IRModule:
         """The module so far. It goes on changing with the builder."""
-        return self._module
+        return self.module
 
     def finalize(self) -> IRModule:
         """The module, with each public function named after its "global_symbol"."""
-        return with_public_names(self._module)
+        return with_public_names(self.module)
 
 
 def _quick_hash(function: BaseFunc) -> int:

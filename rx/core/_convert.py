@@ -9,7 +9,7 @@ from typing import Any
 from rx._lazy import np
 from rx.arith._expr import ExprOp, FloatImm
 from rx.arith._poly import Poly
-from rx.core._expr import Constant, Expr, ExternFunc, PrimValue, ShapeExpr, StringImm, Tuple
+from rx.core._expr import Call, Constant, Expr, ExternFunc, PrimValue, ShapeExpr, StringImm, Tuple
 from rx.core._struct_info import StructInfo, TensorStructInfo
 from rx.ir._dtype import FLOAT32, INT32, DataType
 from rx.ir._errors import ArgumentError, KindError
@@ -42,6 +42,11 @@ def convert_to_expr(value: Any) -> Expr:
         kind = "an annotation" if isinstance(converted, StructInfo) else type(value).__name__
         raise KindError(f"expected a value, got {'None' if value is None else kind}")
     return converted
+
+
+def call_with(callee: Expr, args: Iterable[Any], attrs: Any = None) -> Call:
+    """What Python's call of an expression builds."""
+    return Call(callee, [convert_to_expr(arg) for arg in args], attrs)
 
 
 def const(value: Any, dtype: Any = None) -> Constant:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from rx import _late
 from rx.arith._build import convert
 from rx.arith._expr import PrimExpr, int64
 from rx.core._operators import ExprWithOp, item_at
@@ -506,32 +507,21 @@ class Function(BaseFunc):
         return Function(params, SeqExpr([block], output), ret_struct_info, is_pure, attrs, span)
 
     def __call__(self, *args: Any) -> Any:
-        from rx.core._builder import BlockBuilder
-        from rx.core._convert import convert_to_expr
-
-        if any(isinstance(arg, Expr) for arg in args) or BlockBuilder.current() is not None:
-            return Call(self, [convert_to_expr(arg) for arg in args])
-        from rx.runtime import run
-
-        return run(self, *args)
+        if any(isinstance(arg, Expr) for arg in args) or _late.BlockBuilder.current() is not None:
+            return _late.call(self, args)
+        return _late.run(self, *args)
 
     def bind_symbolic_vars(self, binding_map: Mapping[Any, Any]) -> Function:
         """A copy with symbolic variables, given by name or as variables, replaced."""
-        from rx.transform._bind_symbolic_vars import bind_symbolic_vars
-
-        return bind_symbolic_vars(self, binding_map)
+        return _late.bind_symbolic_vars(self, binding_map)  # type: ignore[no-any-return]
 
     def bind_params(self, binding_map: Mapping[Any, Any]) -> Function:
         """A copy with parameters, given by name or as variables, replaced by values."""
-        from rx.transform._bind_params import bind_params
-
-        return bind_params(self, binding_map)
+        return _late.bind_params(self, binding_map)  # type: ignore[no-any-return]
 
     def inline_functions(self, function_map: Mapping[str | GlobalVar, Function]) -> Function:
         """A copy with the calls of some functions replaced by their bodies."""
-        from rx.transform._inline_functions import inline_functions
-
-        return inline_functions(self, function_map)
+        return _late.inline_functions(self, function_map)  # type: ignore[no-any-return]
 
 
 def _contradicts(declared: StructInfo, actual: StructInfo) -> bool:

@@ -35,7 +35,7 @@ def infer_call(call: Call, builder: BlockBuilder) -> StructInfo:
 
 def signature_of(callee: Expr, builder: BlockBuilder) -> FuncStructInfo:
     """The StructInfo of what is called. For a name, the module is ahead of the variable."""
-    in_module = isinstance(callee, GlobalVar) and builder._module.by_name.get(callee.name_hint)
+    in_module = isinstance(callee, GlobalVar) and builder.module.by_name.get(callee.name_hint)
     sinfo = (in_module or callee).struct_info
     if not isinstance(sinfo, FuncStructInfo):
         raise ArgumentError(f"`{callee}` cannot be called: it is {sinfo}")
@@ -62,7 +62,7 @@ def derive_call_ret_struct_info(
         return func_sinfo.ret if derive is None else as_struct_info(derive(call, ctx))
     callee = name_of(call.op, "function").strip("`")
     args = [arg.struct_info for arg in call.args]
-    return ctx._scope.apply(callee, func_sinfo, args, argument_names(call.args))
+    return ctx.scope.apply(callee, func_sinfo, args, argument_names(call.args))
 
 
 def reject_item(item: TupleGetItem) -> KindError:

@@ -70,7 +70,7 @@ def struct_info_base_check(base: StructInfo, derived: StructInfo) -> BaseCheckRe
 
 
 def is_base_of(base: StructInfo, derived: StructInfo) -> bool:
-    return base_check(base, derived, no_facts()) is _PASS
+    return base_check(base, as_struct_info(derived), no_facts()) is _PASS
 
 
 def base_check(base: StructInfo, derived: StructInfo, facts: Facts) -> BaseCheckResult:

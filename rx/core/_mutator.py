@@ -31,14 +31,12 @@ from rx.core._struct_info import (
     keep_if_same,
     map_struct_info,
 )
-from rx.core._visitor import METHOD_FOR, ExprFunctor, visitor
+from rx.core._visitor import METHOD_FOR, ExprFunctor
 from rx.ir._errors import KindError
 from rx.ir._module import IRModule
 from rx.ir._span import Span
 
-__all__ = ["PyExprMutator", "mutator"]
-
-mutator = visitor
+__all__ = ["PyExprMutator"]
 
 
 def _unchanged(self: PyExprMutator, op: Any) -> Any:
@@ -177,8 +175,8 @@ class PyExprMutator(ExprFunctor):
         otherwise = self.visit_with_new_scope(op.false_branch)
         is_same = cond is op.cond and then is op.true_branch and otherwise is op.false_branch
         if not (is_same and op.struct_info_):
-            op = self.builder_._make_if(
-                self.builder_._normalize_operand(cond), then, otherwise, op.span
+            op = self.builder_.make_if(
+                self.builder_.normalize_operand(cond), then, otherwise, op.span
             )
         self._finished = op
         return op
@@ -199,23 +197,23 @@ class PyExprMutator(ExprFunctor):
     def visit_with_new_scope(self, expr: Expr, params: Iterable[Var] | None = None) -> SeqExpr:
         """Rewrite a function's body or a branch, keeping what it emits inside it."""
         builder = self.builder_
-        with builder._activated():
-            builder._scope.enter(params or ())
-            builder._begin_binding_block()
+        with builder.activated():
+            builder.scope.enter(params or ())
+            builder.begin_block()
             result = self.visit_expr(expr)
-            if isinstance(result, SeqExpr) and not builder._blocks[-1].bindings:
+            if isinstance(result, SeqExpr) and not builder.open_bindings:
                 return result
-            return builder.normalize(SeqExpr([builder._end_block()], result))  # type: ignore[no-any-return]
+            return builder.normalize(SeqExpr([builder.end_block()], result))  # type: ignore[no-any-return]
 
     def visit_seq_expr_(self, op: SeqExpr) -> Any:
         builder = self.builder_
-        with builder._activated():
-            builder._scope.enter()
+        with builder.activated():
+            builder.scope.enter()
             blocks = [self.visit_binding_block(block) for block in op.blocks]
-            builder._begin_binding_block()
-            body = builder._normalize_operand(self.visit_expr(op.body))
-            blocks.append(builder._end_block())
-            seq = builder._close_sequence(blocks, body, op)
+            builder.begin_block()
+            body = builder.normalize_operand(self.visit_expr(op.body))
+            blocks.append(builder.end_block())
+            seq = builder.end_sequence(blocks, body, op)
         # Blocks that an override put together by hand still have to be normalised.
         if all(id(block) in self._built_blocks for block in blocks[:-1]):
             self._finished = seq
@@ -223,12 +221,12 @@ class PyExprMutator(ExprFunctor):
 
     def _visit_block(self, block: BindingBlock) -> BindingBlock:
         if isinstance(block, DataflowBlock):
-            self.builder_._begin_dataflow_block()
+            self.builder_.begin_block(dataflow=True)
         else:
-            self.builder_._begin_binding_block()
+            self.builder_.begin_block()
         for binding in block.bindings:
             self.visit_binding(binding)
-        rebuilt = self.builder_._end_block()
+        rebuilt = self.builder_.end_block()
         if keep_if_same(block.bindings, rebuilt.bindings) is not block.bindings:
             block = rebuilt
         self._built_blocks[id(block)] = block

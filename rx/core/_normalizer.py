@@ -56,15 +56,15 @@ class Normalizer:
     """The part of `BlockBuilder` that holds open blocks and brings expressions to normal form."""
 
     def __init__(self, module: IRModule) -> None:
-        self._module = module
-        self._scope = Scope()
+        self.module = module
+        self.scope = Scope()  # The symbolic variables, and the facts about them.
         self._blocks: list[_OpenBlock] = []
-        self._values: dict[Id, Expr] = {}
+        self.bound_values: dict[Id, Expr] = {}
         self._name_counts: dict[str, int] = {}
         # Off for a program that is wrong on purpose: a call is then taken at its word.
-        self._checks_declarations = True
-        self._inferred: dict[Any, Any] = {}  # For operators' rules to cache their results in.
-        self._contents: dict[int, Any] = {}  # The same, for the elements of shape tensors.
+        self.checks_declarations = True
+        self.inferred: dict[Any, Any] = {}  # For operators' rules to cache their results in.
+        self.contents: dict[int, Any] = {}  # The same, for the elements of shape tensors.
 
     def get_unique_name(self, name_prefix: str) -> str:
         """`name_prefix`, with a number if this builder has given it out before."""
@@ -77,15 +77,18 @@ class Normalizer:
         counts[name_prefix] = count
         return name
 
-    def _begin_binding_block(self) -> None:
-        self._blocks.append(_OpenBlock(is_dataflow=False))
+    def begin_block(self, dataflow: bool = False) -> None:
+        """Collect the bindings that are emitted until `end_block`. Blocks may nest."""
+        self._blocks.append(_OpenBlock(dataflow))
 
-    def _begin_dataflow_block(self) -> None:
-        self._blocks.append(_OpenBlock(is_dataflow=True))
-
-    def _end_block(self) -> BindingBlock:
+    def end_block(self) -> BindingBlock:
         block = self._blocks.pop()
         return (DataflowBlock if block.is_dataflow else BindingBlock)(block.bindings)
+
+    @property
+    def open_bindings(self) -> list[Binding]:
+        """The bindings of the innermost open block."""
+        return self._open_block().bindings
 
     def _open_block(self) -> _OpenBlock:
         if not self._blocks:
@@ -101,19 +104,21 @@ class Normalizer:
         name = self.get_unique_name(name_hint or ("lv" if is_local else "gv"))
         binding = fresh_binding(DataflowVar if is_local else Var, name, value)
         block.bindings.append(binding)
-        self._values[binding.var.vid] = value
+        self.bound_values[binding.var.vid] = value
         return binding.var
 
-    def _append(self, binding: Binding) -> None:
+    def append(self, binding: Binding) -> None:
+        """Add a binding in normal form to the open block."""
         self._open_block().bindings.append(binding)
         if isinstance(binding, MatchCast):
-            self._check_cast(binding.value, binding.struct_info)
+            self.check_cast(binding.value, binding.struct_info)
         else:
-            self._values[binding.var.vid] = binding.value
+            self.bound_values[binding.var.vid] = binding.value
 
-    def _check_cast(self, value: Expr, target: StructInfo) -> None:
+    def check_cast(self, value: Expr, target: StructInfo) -> None:
+        """Refuse a `match_cast` that can never hold, and define its new symbolic variables."""
         subject, actual = name_of(value, "the value"), value.struct_info
-        self._scope.check(
+        self.scope.check(
             target,
             actual,
             subject,
@@ -140,24 +145,25 @@ class Normalizer:
             call = Call(call.op, args, call.attrs, call.sinfo_args, call.span)
         return self._with_struct_info(call)
 
-    def _normalize_operand(self, expr: Expr) -> Expr:
+    def normalize_operand(self, expr: Expr) -> Expr:
+        """The leaf that stands for an expression, which is bound to a variable if need be."""
         return trampoline(self._operands([expr]))[0]
 
     def _leaf(self, expr: Expr) -> Expr:
         if expr.struct_info_ is None and type(expr) is not Op:
-            if isinstance(expr, GlobalVar) and expr in self._module:
-                return self._module.get_global_var(expr.name_hint)
+            if isinstance(expr, GlobalVar) and expr in self.module:
+                return self.module.get_global_var(expr.name_hint)
             if isinstance(expr, Var):
                 raise WellFormedError(f"`{expr}` has no StructInfo", "annotate it", expr.span)
         return expr
 
     def _with_struct_info(self, call: Call) -> Call:
         if call.struct_info_ is None:
-            self._scope.span = call.span
+            self.scope.span = call.span
             try:
                 set_struct_info(call, infer_call(call, self))  # type: ignore[arg-type]
             except Error as error:
-                if self._checks_declarations or not call.sinfo_args:
+                if self.checks_declarations or not call.sinfo_args:
                     raise error.at(call.span) from None
                 set_field(call, "struct_info_", declared_result(call))
         return call
@@ -240,13 +246,13 @@ class Normalizer:
                 and expr.struct_info_
             ):
                 return expr
-            return self._make_if(cond, *arms, expr.span)
+            return self.make_if(cond, *arms, expr.span)
         if isinstance(expr, Function):
-            self._scope.enter(expr.params)
+            self.scope.enter(expr.params)
             try:
                 body = yield self._sequence(expr.body)
             finally:
-                self._scope.leave()
+                self.scope.leave()
             if body is expr.body:
                 return expr
             return Function(
@@ -254,15 +260,16 @@ class Normalizer:
             )
         return self._leaf(expr)
 
-    def _make_if(self, cond: Expr, then: SeqExpr, otherwise: SeqExpr, span: Any = None) -> If:
+    def make_if(self, cond: Expr, then: SeqExpr, otherwise: SeqExpr, span: Any = None) -> If:
+        """The `If` of normalised parts, with its StructInfo."""
         result = If(cond, then, otherwise, span)
-        sinfo = lca(then.struct_info, otherwise.struct_info, self._scope.facts)
+        sinfo = lca(then.struct_info, otherwise.struct_info, self.scope.facts)
         set_field(result, "struct_info_", sinfo)
         return result
 
     def _sequence(self, seq: SeqExpr) -> Steps[SeqExpr]:
         depth, blocks = len(self._blocks), []
-        self._scope.enter()
+        self.scope.enter()
         try:
             for block in seq.blocks:
                 self._blocks.append(_OpenBlock(isinstance(block, DataflowBlock)))
@@ -274,28 +281,28 @@ class Normalizer:
                         value = self._normalize(value)
                     self._rebind(binding, value)
                 is_same = keep_if_same(block.bindings, self._blocks[-1].bindings) is block.bindings
-                rebuilt = self._end_block()
+                rebuilt = self.end_block()
                 blocks.append(block if is_same else rebuilt)
-            self._begin_binding_block()
+            self.begin_block()
             (body,) = yield self._operands((seq.body,))
-            blocks.append(self._end_block())
+            blocks.append(self.end_block())
         except BaseException:
             del self._blocks[depth:]
-            self._scope.leave()
+            self.scope.leave()
             raise
-        return self._close_sequence(blocks, body, seq)
+        return self.end_sequence(blocks, body, seq)
 
     def _rebind(self, binding: Binding, value: Expr) -> None:
         if binding.var.struct_info_ is None:
             sinfo = binding.struct_info if isinstance(binding, MatchCast) else value.struct_info
             set_field(binding.var, "struct_info_", sinfo)
-        self._append(binding if value is binding.value else binding._replace(value=value))
+        self.append(binding if value is binding.value else binding._replace(value=value))
 
-    def _close_sequence(
+    def end_sequence(
         self, blocks: Iterable[BindingBlock], body: Expr, original: SeqExpr | None = None
     ) -> SeqExpr:
         """Leave the current scope, and make the SeqExpr of its normalised blocks and result."""
-        inner_variables = self._scope.leave()
+        inner_variables = self.scope.leave()
         merged = merge_blocks(blocks)
         is_same = original and body is original.body and merged == list(original.blocks)
         if original and is_same and original.struct_info_:

@@ -13,16 +13,13 @@ from rx.arith._normal import normal_form, to_expr
 from rx.arith._poly import Dim, Poly, is_unknown
 from rx.ir._device import VDevice
 from rx.ir._dtype import INT64, DataType
-from rx.ir._equal import ValueNode
 from rx.ir._errors import ArgumentError, KindError, ShapeError
-from rx.ir._expr import RelaxExpr
+from rx.ir._expr import RelaxExpr, StructInfo
 from rx.ir._node import set_field
 from rx.ir._registry import EnvFunc, register_func
 from rx.ir._span import Span
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
-
     from rx.core._expr import Call, ShapeExpr, Var
 
 __all__ = [
@@ -37,21 +34,6 @@ __all__ = [
 
 Dims: TypeAlias = tuple[PrimExpr | None, ...]  # None is an unknown dimension.
 LARGEST_RANK = 4096
-
-
-class StructInfo(ValueNode):
-    """The kind of a value, with whatever is known of its shape and dtype. `==` is structural."""
-
-    __slots__ = ()
-
-    def is_base_of(self, derived: StructInfo) -> bool:
-        """Whether every value that `derived` describes is also described by this."""
-        from rx.core._lattice import is_base_of
-
-        return is_base_of(self, as_struct_info(derived))
-
-    def asobject(self) -> Self:
-        return self
 
 
 def as_struct_info(value: Any) -> StructInfo:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from rx.core._expr import (
     Binding,
@@ -33,9 +33,7 @@ from rx.ir._expr import GlobalVar
 from rx.ir._op import Op
 from rx.ir._span import Span
 
-__all__ = ["ExprFunctor", "PyExprVisitor", "post_order_visit", "visitor"]
-
-Class = TypeVar("Class", bound=type)
+__all__ = ["ExprFunctor", "PyExprVisitor", "post_order_visit"]
 
 METHOD_FOR: dict[type, str] = {
     Constant: "visit_constant_",
@@ -126,14 +124,6 @@ class ExprFunctor:
     visit_dataflow_block_: Any = _abstract
     visit_var_def_: Any = _abstract
     visit_dataflow_var_def_: Any = _abstract
-
-
-def visitor(cls: Class) -> Class:
-    """Mark a subclass of `PyExprVisitor` or `PyExprMutator`, as TVM requires. rx does not."""
-    if not issubclass(cls, ExprFunctor):
-        raise KindError(f"`{cls.__name__}` must derive from PyExprVisitor or PyExprMutator")
-    cls._cls = cls  # type: ignore[attr-defined]  # What TVM has subclasses derive from.
-    return cls
 
 
 def shapes_in(sinfo: StructInfo | None) -> list[Expr]:

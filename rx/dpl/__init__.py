@@ -13,5 +13,4 @@ if TYPE_CHECKING:
 __getattr__, __dir__ = facade(
     __name__,
     *"._constructors ._pattern ._context ._rewriter".split(),
-    submodules="context pattern rewrite",
 )

@@ -9,8 +9,6 @@ from typing import TypeAlias
 from rx.analysis._dependencies import prerequisites
 from rx.analysis._effects import has_effect, overwritten_by
 from rx.analysis._rewriter import Rewriter
-from rx.analysis._structure import map_blocks, with_bindings, with_blocks, with_parts
-from rx.analysis._unused import remove_all_unused
 from rx.analysis._variables import bindings_in
 from rx.core._builder import BlockBuilder
 from rx.core._expr import (
@@ -28,6 +26,10 @@ from rx.core._expr import (
 from rx.ir._equal import structural_equal
 from rx.ir._errors import Error, WellFormedError
 from rx.ir._module import IRModule
+from rx.rewrite._canonicalize import canonicalize
+from rx.rewrite._common_subexpr import eliminate_common_subexpr
+from rx.rewrite._structure import map_blocks, with_bindings, with_blocks, with_parts
+from rx.rewrite._unused import remove_all_unused
 
 # Given pure bindings in order, the new value of each that should change. It may be a nest of
 # calls, and may use variables that are bound later.
@@ -81,9 +83,6 @@ def _size(func: Function) -> int:
 
 
 def _cleaned(func: Function) -> Function:
-    from rx.transform._canonicalize import canonicalize
-    from rx.transform._common_subexpr import eliminate_common_subexpr
-
     while True:
         cleaned = remove_all_unused(eliminate_common_subexpr(canonicalize(func)))
         if cleaned is func or structural_equal(cleaned, func):

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 
 from rx.analysis._call_graph import call_groups, reachable, referenced_names
-from rx.analysis._redirector import Redirector
 from rx.analysis._variables import used_vars
 from rx.arith._expr import PrimExpr
 from rx.arith._expr import Var as ScalarVar
@@ -39,6 +38,7 @@ from rx.ir._equal import structural_equal
 from rx.ir._errors import ArgumentError, KindError, UnknownNameError, UnsupportedError
 from rx.ir._expr import BaseFunc, GlobalVar
 from rx.ir._module import IRModule
+from rx.rewrite._redirector import Redirector
 
 _ROLES = ("pattern", "replacement")
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from rx.analysis._unused import remove_all_unused
 from rx.core._expr import Function
 from rx.ir._module import IRModule
-from rx.transform._canonicalize import canonicalize
+from rx.rewrite._canonicalize import canonicalize
+from rx.rewrite._unused import remove_all_unused
 from rx.transform._to_dataflow import regrouped
 
 

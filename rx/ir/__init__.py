@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 from rx._lazy import facade
 
 if TYPE_CHECKING:
-    from rx.arith._expr import PrimExpr as PrimExpr
-    from rx.arith._expr import Range as Range
     from rx.ir import instrument as instrument
     from rx.ir import transform as transform
     from rx.ir._attrs import *
@@ -29,6 +27,5 @@ __getattr__, __dir__ = facade(
     __name__,
     *"._errors ._equal ._module ._expr ._op ._attrs ._device ._dtype ._node ._span".split(),
     *"._path ._type ._registry ._hash ._json".split(),
-    "rx.arith._expr: PrimExpr Range",
     submodules="instrument transform",
 )

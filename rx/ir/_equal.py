@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from math import copysign
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
+from rx import _late
 from rx.ir._dtype import DataType
 from rx.ir._errors import MismatchError
 from rx.ir._node import Node
+from rx.ir._node import Pair as Pair
 from rx.ir._path import AccessPath, Key, Step
 from rx.ir._tensor import Tensor, canonical_bytes
 
 __all__ = ["assert_structural_equal", "get_first_structural_mismatch", "structural_equal"]
-
-# The step that leads to two parts, the parts, and whether they may define variables.
-Pair: TypeAlias = tuple[Step, Any, Any, bool]
 
 
 _PLAIN = frozenset((bool, int, str, type(None), DataType))
@@ -258,9 +257,7 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
     __tracebackhide__ = True
     mismatch = _first_mismatch(lhs, rhs, map_free_vars)
     if mismatch is not None:
-        from rx.printer._diff import explain
-
-        error = MismatchError(explain(comparable(lhs), comparable(rhs), mismatch))
+        error = MismatchError(_late.explain_mismatch(comparable(lhs), comparable(rhs), mismatch))
         error.lhs, error.rhs, error.path = comparable(lhs), comparable(rhs), mismatch
         raise error
 

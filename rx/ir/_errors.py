@@ -7,6 +7,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from rx import _late
+
 if TYPE_CHECKING:
     from rx.ir._path import AccessPath
     from rx.ir._span import Span
@@ -100,9 +102,7 @@ class MismatchError(Error, ValueError):
     _displayed_for: object = None  # IPython asks twice for each traceback.
 
     def _repr_html_(self) -> str:
-        from rx.printer._html import mismatch_html
-
-        return mismatch_html(self)
+        return str(_late.mismatch_html(self))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

@@ -8,14 +8,16 @@ the machine does, are not made here.
 from __future__ import annotations
 
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rx._lazy import np
 from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError, KindError
 
 if TYPE_CHECKING:
-    from rx.ir._tensor import Array
+    from numpy.typing import NDArray
+
+Array: TypeAlias = "NDArray[Any]"
 
 _HALF_A_STEP = 0.51  # A little more, since narrow floats round twice, by way of float32.
 

@@ -5,17 +5,29 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from rx import _late
 from rx.ir._attrs import Attrs
+from rx.ir._equal import ValueNode
 from rx.ir._errors import Error, KindError
 from rx.ir._node import Node, set_field
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from rx.core._expr import Call
-    from rx.core._struct_info import StructInfo
-
 __all__ = ["BaseFunc", "GlobalVar", "RelaxExpr"]
+
+
+class StructInfo(ValueNode):
+    """The kind of a value, with whatever is known of its shape and dtype. `==` is structural."""
+
+    __slots__ = ()
+
+    def is_base_of(self, derived: StructInfo) -> bool:
+        """Whether every value that `derived` describes is also described by this."""
+        return bool(_late.is_base_of(self, derived))
+
+    def asobject(self) -> Self:
+        return self
 
 
 class RelaxExpr(Node):
@@ -60,11 +72,8 @@ class GlobalVar(RelaxExpr):
             raise KindError(f"a function's name must be a string, not {name_hint!r}")
         self._init(name_hint=str(name_hint), struct_info_=struct_info)
 
-    def __call__(self, *args: Any) -> Call:
-        from rx.core._convert import convert_to_expr
-        from rx.core._expr import Call
-
-        return Call(self, [convert_to_expr(arg) for arg in args])
+    def __call__(self, *args: Any) -> Any:
+        return _late.call(self, args)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, GlobalVar) and self.name_hint == other.name_hint

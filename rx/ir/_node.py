@@ -7,17 +7,21 @@ pickling all derive from that list and from the class attributes of `Node`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias
 
+from rx import _late
 from rx.ir._errors import UnknownNameError
+from rx.ir._path import Step
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from rx.ir._equal import Comparer, Pair
     from rx.ir._span import Span
 
 __all__ = ["Node"]
+
+# The step that leads to two parts, the parts, and whether they may define variables.
+Pair: TypeAlias = tuple[Step, Any, Any, bool]
 
 set_field = object.__setattr__
 
@@ -83,7 +87,7 @@ class Node:
         """Whether it is quick to see that the node has no variables, and so equals itself."""
         return False
 
-    def _pairs(self, other: Self, defining: bool, comparer: Comparer) -> Iterator[Pair]:
+    def _pairs(self, other: Self, defining: bool, comparer: Any) -> Iterator[Pair]:
         """The parts to compare with those of `other`, in order."""
         for name in self._fields:
             yield name, getattr(self, name), getattr(other, name), defining or name in self._binders
@@ -115,9 +119,7 @@ class Node:
 
     def script(self, **options: Any) -> str:
         """Text that parses back to an equal node. `rx.printer.Options` lists the options."""
-        from rx.printer import script
-
-        return script(self, **options)
+        return str(_late.script(self, **options))
 
     def show(
         self, style: str | None = None, black_format: bool | None = None, **options: Any
@@ -126,14 +128,10 @@ class Node:
 
         The layout is always the printer's own, whatever `black_format` says.
         """
-        from rx.printer import show
-
-        show(self, style, **options)
+        _late.show(self, style, **options)
 
     def __repr__(self) -> str:
         return self.script(abbreviate=True)
 
     def _repr_html_(self) -> str:
-        from rx.printer._html import script_html
-
-        return script_html(repr(self))
+        return str(_late.script_html(repr(self)))

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Flag, auto
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rx import _late
 from rx.ir._errors import ArgumentError, UnknownNameError, suggest
 from rx.ir._expr import RelaxExpr
 from rx.ir._node import set_field
-
-if TYPE_CHECKING:
-    from rx.core._expr import Call
 
 __all__ = ["Op", "register_op_attr"]
 
 _registry: dict[str, Op] = {}
 # The packages that define the operators of each prefix. They register as they load.
-_PACKAGES = {"relax": "rx.op", "tirx": "rx.tir"}
+_PACKAGES = {"relax": "op", "tirx": "tir"}
 
 
 class Trait(Flag):
@@ -107,11 +104,8 @@ class Op(RelaxExpr):
     def set_attrs_type_key(self, key: str) -> None:
         self.set_attr("attrs_type_key", key)
 
-    def __call__(self, *args: Any, **attrs: Any) -> Call:
-        from rx.core._convert import convert_to_expr
-        from rx.core._expr import Call
-
-        return Call(self, [convert_to_expr(arg) for arg in args], attrs)
+    def __call__(self, *args: Any, **attrs: Any) -> Any:
+        return _late.call(self, args, attrs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Op.get, (self.name,)
@@ -136,7 +130,7 @@ def _find(name: str) -> Op | None:
         return _find(".".join(["tirx", *path]))
     if prefix in _PACKAGES:
         # An operator usually has a function of the same name, which loads just its family.
-        holder: object = import_module(_PACKAGES[prefix])
+        holder: object = getattr(_late, _PACKAGES[prefix])
         for part in path:
             holder = getattr(holder, part, None)
         if name not in _registry:
@@ -145,7 +139,7 @@ def _find(name: str) -> Op | None:
 
 
 def _load_all() -> None:
-    modules = [import_module(name) for name in _PACKAGES.values()]
+    modules = [getattr(_late, name) for name in _PACKAGES.values()]
     for module in modules:
         members = (getattr(module, name) for name in module.__all__)
         modules += (m for m in members if isinstance(m, type(module)) and m not in modules)

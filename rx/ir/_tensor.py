@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 from rx._lazy import np
 from rx.ir._device import Device, cpu, require_cpu
 from rx.ir._dtype import DataType
 from rx.ir._errors import ShapeError
+from rx.ir._exact import Array as Array
 from rx.ir._exact import exact_array, unmasked
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
 __all__ = ["Tensor"]
-
-Array: TypeAlias = "NDArray[Any]"
 
 
 class Tensor:

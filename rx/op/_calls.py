@@ -127,8 +127,8 @@ def _infer_kernel_call(
         return result
     signature = signature_of(func, ctx.builder)
     # A model calls the same kernel on the same shapes in every layer.
-    key = id(signature), ctx.builder._scope.generation, *map(id, (*inputs, *outputs, *sizes))
-    if signature.params is not None and key not in ctx.builder._inferred:
+    key = id(signature), ctx.builder.scope.generation, *map(id, (*inputs, *outputs, *sizes))
+    if signature.params is not None and key not in ctx.builder.inferred:
         names = (
             argument_names(args.fields) if isinstance(args, Tuple) else ["an input"] * len(inputs)
         )
@@ -138,9 +138,9 @@ def _infer_kernel_call(
         for index, param in enumerate(signature.params[first_size:][: len(sizes)]):
             if isinstance(param, PrimStructInfo) and param.dtype.is_int and param.dtype.bits < 64:
                 sizes[index] = param
-        ctx.builder._scope.apply(func.name_hint, signature, [*inputs, *outputs, *sizes], names)
+        ctx.builder.scope.apply(func.name_hint, signature, [*inputs, *outputs, *sizes], names)
         if not sizes:
-            ctx.builder._inferred[key] = signature, inputs, outputs  # These keep the ids alive.
+            ctx.builder.inferred[key] = signature, inputs, outputs  # These keep the ids alive.
     return result
 
 
@@ -163,7 +163,7 @@ def _check_inplace(
                 f"the in-place index {index} names none of {count(len(inputs), 'input')}"
             )
         if index >= 0:
-            ctx.builder._scope.check(
+            ctx.builder.scope.check(
                 output,
                 inputs[index],
                 f"input {index}",

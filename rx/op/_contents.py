@@ -23,7 +23,7 @@ _MOST_ELEMENTS = 64
 
 def contents_of(expr: Expr, builder: BlockBuilder) -> Any:
     """An object array of `Dim`s, by each operator's `contents` function; None if not known."""
-    known = builder._contents
+    known = builder.contents
 
     def sources(node: Expr) -> tuple[Expr, ...]:
         if id(node) in known or not _may_hold_dims(node):
@@ -58,7 +58,7 @@ def _is_followed(call: Call) -> bool:
 def _equality(a: Any, b: Any, builder: BlockBuilder) -> Any:
     """1 where two arrays are surely equal and 0 where surely not, unless one pair may be either."""
     # The answer is kept, so it must not rest on what holds only in the current branch.
-    facts = Facts(builder._scope.facts._is_size)
+    facts = Facts(builder.scope.facts._is_size)
 
     def decide(x: Dim, y: Dim) -> int | None:
         claim = dims_equal(x, y)

@@ -119,11 +119,11 @@ class _Rule:
         key: tuple[Hashable, ...] = ()
         if not self.reader.sees_expressions:
             # All that a rule can learn from its call, short of asking for an operand's contents.
-            key = self, builder._scope.generation, id(call.attrs)
+            key = self, builder.scope.generation, id(call.attrs)
             for arg in call.args:
                 sinfo = arg.struct_info_
                 key += (id(sinfo) if type(sinfo) is TensorStructInfo else _cache_key(arg),)
-            if known := builder._inferred.get(key):
+            if known := builder.inferred.get(key):
                 return known[0]  # type: ignore[no-any-return]
         ctx = Context(call, builder)
         attrs = {} if call.attrs is None else self.select(call.attrs.entries)
@@ -135,7 +135,7 @@ class _Rule:
             error.message = f"{display_name(self.op)}: {error.message}"
             raise
         if key and ctx.is_cacheable:
-            builder._inferred[key] = result, call  # The call keeps the ids in the key alive.
+            builder.inferred[key] = result, call  # The call keeps the ids in the key alive.
         return result
 
 

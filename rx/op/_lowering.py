@@ -75,11 +75,11 @@ def lower_call(builder: BlockBuilder, call: Call, lower: Lowering) -> Expr:
         return call
     leaves = list(_leaves(call.args))
     key = (lower_call, call.op, _key(call.attrs and call.attrs.entries), _key((*call.args, result)))
-    is_new = key not in builder._inferred
+    is_new = key not in builder.inferred
     if is_new:
         # The entry holds the call, which keeps the ids in the key alive.
-        builder._inferred[key] = _add_kernel(builder, call, leaves, outputs, lower), call
-    kernel, _ = builder._inferred[key]
+        builder.inferred[key] = _add_kernel(builder, call, leaves, outputs, lower), call
+    kernel, _ = builder.inferred[key]
     if kernel is None:
         return call
     callee, inputs, sizes = kernel
@@ -220,11 +220,11 @@ def unproved_agreements(builder: BlockBuilder, call: Call) -> list[Condition]:
         return []
     # What earlier bindings require must not count, as a pass may yet remove them.
     alone = BlockBuilder()
-    alone._values = builder._values
+    alone.bound_values = builder.bound_values
     alone.begin_scope([Var("operand", arg.struct_info) for arg in call.args])
     assert isinstance(call.op, Op)
     call.op.get_attr("FInferStructInfo")(call, alone)
-    return [claim for claim, _ in alone._scope.requirements if claim.kind != NON_NEGATIVE]
+    return [claim for claim, _ in alone.scope.requirements if claim.kind != NON_NEGATIVE]
 
 
 def _checks(builder: BlockBuilder, call: Call) -> list[Stmt]:

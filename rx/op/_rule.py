@@ -140,7 +140,7 @@ class Context:
     def __init__(self, call: Call, builder: BlockBuilder) -> None:
         self.call = call
         self.builder = builder
-        self.facts = builder._scope.facts
+        self.facts = builder.scope.facts
         self.vdevice: VDevice | None = None  # The one that the operands are on.
         self.is_cacheable = True
 
@@ -182,13 +182,13 @@ class Context:
     def require(self, claim: Claim, message: str | Callable[[], str]) -> None:
         """Reject the call if the claim cannot hold. Otherwise later rules may rely on it."""
         if claim is not True:
-            self.builder._scope.require(claim, message if callable(message) else lambda: message)
+            self.builder.scope.require(claim, message if callable(message) else lambda: message)
 
     def same(self, a: Dim, b: Dim, describe: str | Callable[[], str]) -> Dim:
         """Require two dimensions to be equal, and return the simpler. `describe` names them."""
         if a == b:
             return a
-        self.builder._scope.require(
+        self.builder.scope.require(
             dims_equal(a, b),
             lambda: f"{describe() if callable(describe) else describe} must agree: {a} and {b}",
             (a, b),
@@ -228,7 +228,7 @@ class Context:
         return result
 
     def _broadcast_dim(self, a: Dim, b: Dim, message: Callable[[], str]) -> Dim:
-        known = self.builder._scope.broadcast_sources
+        known = self.builder.scope.broadcast_sources
         sources = tuple(dict.fromkeys(known.get(a, (a,)) + known.get(b, (b,))))
         for dim in (a, b):
             if len(known.get(dim, ())) == len(sources):  # The other is part of it already.
@@ -243,7 +243,7 @@ class Context:
             not self.facts.proves(negate(one) | other) for one, other in (ones, ones[::-1])
         )
         claim = dims_equal(a, b) | (a_may_stretch and ones[0]) | (b_may_stretch and ones[1])
-        self.builder._scope.require(claim, message, (a, b))
+        self.builder.scope.require(claim, message, (a, b))
         if not (a_may_stretch and b_may_stretch):
             return b if a_may_stretch else a if b_may_stretch else _simpler(a, b)
         if len(sources) > _MOST_BROADCAST_SOURCES:

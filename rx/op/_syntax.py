@@ -225,7 +225,7 @@ def _is_negative(step: Any) -> Any:
     """A bool if the sign is known, and otherwise a run-time scalar."""
     expr, builder = convert_to_expr(step), BlockBuilder.current()
     if (value := getattr(known_struct_info(expr), "value", None)) is not None:
-        facts = builder._scope.facts if builder else no_facts()
+        facts = builder.scope.facts if builder else no_facts()
         if facts.proves(normal_form(value) >= 0):
             return False
         if facts.proves(normal_form(value) <= 0):

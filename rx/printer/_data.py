@@ -11,7 +11,6 @@ from rx.ir._attrs import Attrs
 from rx.ir._device import Device, DummyGlobalInfo, Target, VDevice
 from rx.ir._node import Node
 from rx.ir._tensor import Tensor, to_base64
-from rx.ir._tvm_json import tensor_json
 from rx.ir._type import (
     FuncType,
     ObjectType,
@@ -24,6 +23,7 @@ from rx.ir._type import (
 )
 from rx.printer._literal import call_text, float_text, list_text, quote
 from rx.printer._printer import Printer, Spelling, call, each, spells
+from rx.printer._tvm_json import tensor_json
 
 _MOST_LISTED = 256
 _MOST_ABBREVIATED = 16

@@ -22,6 +22,5 @@ __getattr__, __dir__ = facade(
     "rx.ir._device: Device cpu device",
     "rx.ir._dtype: DataType",
     "rx.ir._tensor: Tensor",
-    "rx.backend: Executable",
-    "rx.storage: load_module",
+    "rx._late: load_module",
 )

@@ -44,7 +44,7 @@ class Dataflow:
     def output(self, builder: BlockBuilder, values: Sequence[Any]) -> None:
         if self._count_at_output is not None or not builder.current_block_is_dataflow():
             raise ScriptError("one `R.output` belongs at the end of a `with R.dataflow():` block")
-        bindings = builder._blocks[-1].bindings
+        bindings = builder.open_bindings
         wanted = {id(value) for value in values}
         for binding in bindings:  # In order, as one output may hold the shape of a later one.
             if id(var := binding.var) in wanted:
@@ -72,8 +72,8 @@ class Dataflow:
             is_output.index(True) if self._outputs else len(bindings), len(bindings)
         ):
             binding = bindings[position] = replace_variables(bindings[position], self._outputs)
-            if binding.var.vid in builder._values:
-                builder._values[binding.var.vid] = binding.value
+            if binding.var.vid in builder.bound_values:
+                builder.bound_values[binding.var.vid] = binding.value
         return DataflowBlock(bindings)
 
     def release(self, frame: Frame, assigned: dict[str, Any], has_failed: bool) -> None:

@@ -6,6 +6,7 @@ import ast
 from functools import lru_cache
 from typing import Any
 
+from rx import _late
 from rx.ir._errors import Error, ScriptError
 from rx.script._frame import FollowOnError, Frame
 from rx.script._log import Log
@@ -22,13 +23,12 @@ def dimension(parser: Parser, text: str) -> Any:
     """The value of a string in which every name is one of a parser's symbolic variables."""
     if text.isidentifier():
         return parser.symbol(text)
-    from rx.script import tir
-
     source = _source(text)
     calls = (node for node in ast.walk(source.statements[0]) if isinstance(node, ast.Call))
     called = {getattr(call.func, "id", "") for call in calls}  # Otherwise they name sizes.
     names = _Symbols(
-        parser, {"T": tir} | {f.__name__: f for f in (min, max) if f.__name__ in called}
+        parser,
+        {"T": _late.language.tir} | {f.__name__: f for f in (min, max) if f.__name__ in called},
     )
     try:
         return Parser(Frame(source, names, set()), Log()).visit(source.statements[0].value)  # type: ignore[attr-defined]

@@ -67,9 +67,9 @@ class FunctionParser(SignatureParser):
     def __init__(self, *args: Any, check: bool) -> None:
         super().__init__(*args)
         self.builder = BlockBuilder()
-        self.builder._checks_declarations = check
+        self.builder.checks_declarations = check
         if self.module is not None:
-            self.builder._module = self.module  # Not a copy: `R.emit_te` adds kernels to it.
+            self.builder.module = self.module  # Not a copy: `R.emit_te` adds kernels to it.
         self.attrs: dict[str, Any] = {}
         self.dataflow: Dataflow | None = None
         self._declared: dict[str, StructInfo] = {}  # From annotations that have no value.
@@ -84,8 +84,8 @@ class FunctionParser(SignatureParser):
         self.attrs, self.dataflow, self._captures = {}, None, {}
         builder, declared, failures = self.builder, signature.result, self.log.failures
         try:
-            with self.activated(), builder._activated(), self.inside(signature.frame):
-                builder._scope.enter(signature.params)
+            with self.activated(), builder.activated(), self.inside(signature.frame):
+                builder.scope.enter(signature.params)
                 with self._sequence() as blocks:
                     jump = self.run(node.body)
                     result = self._result(node, jump, self.log.failures > failures)
@@ -95,7 +95,7 @@ class FunctionParser(SignatureParser):
                         declared = None
                     if result is not None and declared is not None:
                         self._check_result(declared, result, jump and jump.span)
-                body = builder._close_sequence(blocks, Tuple(()) if result is None else result)
+                body = builder.end_sequence(blocks, Tuple(()) if result is None else result)
             return Function(signature.params, body, declared, pure, self.attrs, self.span(node))
         except Error as error:
             raise error.at(self.span(node)) from error.__cause__
@@ -123,10 +123,10 @@ class FunctionParser(SignatureParser):
         return Jump(True, True, True, value, self.span(node))
 
     def _check_annotation(self, subject: str, declared: StructInfo, actual: StructInfo) -> None:
-        if not self.builder._checks_declarations:
+        if not self.builder.checks_declarations:
             return
         try:
-            self.builder._scope.check(
+            self.builder.scope.check(
                 declared,
                 actual,
                 subject,
@@ -140,39 +140,39 @@ class FunctionParser(SignatureParser):
     def _sequence(self) -> Iterator[list[BindingBlock]]:
         """Collect the blocks that are emitted, in a scope that the caller must leave."""
         outer, self._blocks = self._blocks, []
-        self.builder._scope.enter()
-        self.builder._begin_binding_block()
+        self.builder.scope.enter()
+        self.builder.begin_block()
         try:
             yield self._blocks
         finally:
-            self._blocks.append(self.builder._end_block())
+            self._blocks.append(self.builder.end_block())
             self._blocks = outer
 
     # Bindings
 
     def operand(self, value: Any) -> Expr:
-        return self.builder._normalize_operand(convert_to_expr(() if value is None else value))
+        return self.builder.normalize_operand(convert_to_expr(() if value is None else value))
 
     def unpackable(self, value: Any) -> Any:
         return self.operand(value) if isinstance(value, Expr) else value
 
     def emit(self, name: str, value: Any, declared: StructInfo | None, span: Any) -> Var:
         builder = self.builder
-        kind = DataflowVar if builder._blocks[-1].is_dataflow else Var
+        kind = DataflowVar if builder.current_block_is_dataflow() else Var
         is_cast = type(value) is Cast
-        expr = builder._normalize(convert_to_expr(value.value if is_cast else value))
+        expr = builder.normalize(value.value if is_cast else value)
         sinfo = value.struct_info if is_cast else expr.struct_info
-        builder._scope.span = span
+        builder.scope.span = span
         if is_cast:
-            builder._check_cast(expr, sinfo)
+            builder.check_cast(expr, sinfo)
         if declared is not None and declared is not sinfo:
             sinfo = self._annotated(name, declared, sinfo)
         var = kind(name, sinfo, span)
         if is_cast:
-            builder._blocks[-1].bindings.append(MatchCast(var, expr, value.struct_info, span))
+            builder.open_bindings.append(MatchCast(var, expr, value.struct_info, span))
             self._storage.casts[var.vid] = expr
         else:
-            builder._append(VarBinding(var, expr, span))
+            builder.append(VarBinding(var, expr, span))
         return var
 
     def _annotated(self, name: str, declared: StructInfo, inferred: StructInfo) -> StructInfo:
@@ -246,7 +246,7 @@ class FunctionParser(SignatureParser):
                     self.emit("_", value, None, self.span(node))
             elif self.frame.role is not Role.HELPER:
                 raise ScriptError(
-                    f"this value, of {self.builder._normalize(value).struct_info}, is never used",
+                    f"this value, of {self.builder.normalize(value).struct_info}, is never used",
                     "assign it to a name: no operator changes its operands",
                 )
 
@@ -287,7 +287,7 @@ class FunctionParser(SignatureParser):
                 if not isinstance(arm.value, Jump):
                     struct_info_of(arm.value)  # What it requires is a fact only in this arm.
         finally:
-            arm.code = Code(blocks, self.builder._scope.leave())
+            arm.code = Code(blocks, self.builder.scope.leave())
             self._declared, self.dataflow = saved
 
     def computed(self, value: Any) -> Any:
@@ -345,15 +345,15 @@ class FunctionParser(SignatureParser):
         builder, block = self.builder, Dataflow()
         if builder.current_block_is_dataflow():
             raise WellFormedError("a dataflow block cannot be inside another", "leave one out")
-        self._blocks.append(builder._end_block())
-        builder._begin_dataflow_block()
+        self._blocks.append(builder.end_block())
+        builder.begin_block(dataflow=True)
         self.dataflow, failures = block, self.log.failures
         try:
             with journaled(self, None) as arm:
                 jump = self.run(node.body)
         finally:
-            self.dataflow, bindings = None, builder._end_block()
-            builder._begin_binding_block()
+            self.dataflow, bindings = None, builder.end_block()
+            builder.begin_block()
         self._blocks.append(block.finish(bindings, builder))
         block.release(self.frame, arm.names, has_failed=self.log.failures > failures)
         if late := block.late_binding(bindings):
@@ -383,7 +383,7 @@ class FunctionParser(SignatureParser):
         var = var_kind(own.vid, function.struct_info, span)
         if node.name in captured_by(node):
             function = replace_variables(function, {var.vid: var})
-        self.builder._append(VarBinding(var, function, span))
+        self.builder.append(VarBinding(var, function, span))
         return FAILED if self.log.failures > failures else var
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> None:

@@ -84,17 +84,17 @@ def make_if(
     arms = []
     for side, code in enumerate(codes):
         hidden = codes[1 - side].sizes
-        builder._scope.resume(code.sizes)
-        builder._begin_binding_block()
+        builder.scope.resume(code.sizes)
+        builder.begin_block()
         results = [
             _placeholder(builder, convert_to_expr(pair[1 - side]), hidden)
             if pair[side] is UNUSED
             else convert_to_expr(pair[side])
             for pair in pairs
         ]
-        result = builder._normalize_operand(results[0] if len(results) == 1 else Tuple(results))
-        arms.append(_sequence(builder, [*code.blocks, builder._end_block()], result))
-    return builder._make_if(test, arms[0], arms[1], span)
+        result = builder.normalize_operand(results[0] if len(results) == 1 else Tuple(results))
+        arms.append(_sequence(builder, [*code.blocks, builder.end_block()], result))
+    return builder.make_if(test, arms[0], arms[1], span)
 
 
 def _sequence(builder: BlockBuilder, blocks: list[BindingBlock], result: Expr) -> SeqExpr:
@@ -103,7 +103,7 @@ def _sequence(builder: BlockBuilder, blocks: list[BindingBlock], result: Expr) -
     # A closing `y = z` only names the result.
     if isinstance(last, VarBinding) and last.var is result and isinstance(last.value, Var):
         blocks, result = [*earlier, BindingBlock(block.bindings[:-1])], last.value
-    return builder._close_sequence(blocks, result)
+    return builder.end_sequence(blocks, result)
 
 
 def _in_one_dtype(a: Any, b: Any) -> tuple[Any, Any]:
@@ -132,7 +132,7 @@ def _placeholder(builder: BlockBuilder, model: Expr, hidden: dict[ScalarVar, Any
     def extent(dim: PrimExpr | None) -> Any:
         if dim is None or not (cannot_fail(dim) and hidden.keys().isdisjoint(variables_in(dim))):
             return 0
-        return dim if builder._scope.facts.proves(normal_form(dim) >= 0) else 0
+        return dim if builder.scope.facts.proves(normal_form(dim) >= 0) else 0
 
     def like(sinfo: StructInfo | None) -> Expr:
         if isinstance(sinfo, TupleStructInfo):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import builtins
 import math
-from importlib import import_module
 from types import ModuleType, SimpleNamespace
 from typing import Annotated, Any, TypeVar
 
+from rx import _late
 from rx.core._expr import Constant, Expr, Var
 from rx.ir._dtype import DataType
 from rx.ir._errors import ScriptError
 from rx.ir._node import Node
-from rx.ir._tvm_json import load_tensors
+from rx.printer._tvm_json import load_tensors
 
 _BUILTIN_NAMES = """
     abs all any bool dict divmod enumerate float int len list max min range reversed round set slice
@@ -41,7 +41,7 @@ class Namespace(SimpleNamespace):
 
 def default_names() -> dict[str, Any]:
     """What text sees without an import, since a printed script has its imports as comments."""
-    dialects = {name: import_module(f"rx.script.{name}") for name in ("relax", "tir", "ir")}
+    dialects = {name: getattr(_late.language, name) for name in ("relax", "tir", "ir")}
     dialects["tirx"] = dialects["tir"]
     aliases = {"R": dialects["relax"], "T": dialects["tir"], "I": dialects["ir"]}
     script = Namespace(**dialects, **aliases, ir_module=aliases["I"].ir_module)

@@ -1,4 +1,4 @@
-"""Saving and loading modules and executables."""
+"""Saving and loading modules."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import os
 from math import prod
 from typing import Any
 
-from rx.backend._executable import Executable, executable_for
 from rx.ir._equal import structural_equal
-from rx.ir._errors import ArgumentError, Error, KindError
+from rx.ir._errors import Error, KindError
 from rx.ir._expr import BaseFunc
 from rx.ir._json import from_json, to_json
 from rx.ir._module import IRModule
@@ -16,7 +15,7 @@ from rx.ir._tensor import Tensor
 from rx.storage._container import Container, write_container
 from rx.storage._script import read_script
 
-__all__ = ["load", "load_module", "save"]
+__all__ = ["load", "save"]
 
 _MOST_IN_TEXT = 16  # Elements. Smaller tensors are mostly shapes and scalars, worth seeing.
 
@@ -56,17 +55,13 @@ def _reads_back(script: str, tensors: dict[str, Tensor], mod: IRModule | BaseFun
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote. Nothing in it runs, and each weight is read when first needed."""
-    return _parsed(Container(path))
+    return load_with(path)[0]
 
 
-def load_module(path: str | os.PathLike[str]) -> Executable:
-    """Read what `Executable.export_library` wrote."""
+def load_with(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
+    """What `save_with` wrote: the module, and the manifest that has its properties."""
     container = Container(path)
-    options = container.manifest.get("executable")
-    if not isinstance(options, dict):
-        remedy = "read it with `rx.load`, and then `rx.build` it"
-        raise ArgumentError(f"{container.path} holds a module, not an executable", remedy)
-    return executable_for(_parsed(container), checked=bool(options.get("checked")))
+    return _parsed(container), container.manifest
 
 
 def _parsed(container: Container) -> Any:

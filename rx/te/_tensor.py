@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from rx import _late
 from rx.arith._expr import ExprOp, PrimExpr, ScalarLike
 from rx.ir._errors import ShapeError
 from rx.ir._node import set_field
@@ -20,7 +20,7 @@ __all__ = ["Tensor", "TensorSlice"]
 
 def _broadcasting(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     def method(self: Tensor, other: Any) -> Any:
-        function = getattr(import_module("rx.topi"), name)
+        function = getattr(_late.topi, name)
         return function(other, self) if reflected else function(self, other)
 
     return method
@@ -69,7 +69,7 @@ class Tensor(ExprOp, Buffer, same_kind=True):
 
     def astype(self, dtype: str, span: object = None) -> Any:
         """The tensor in another dtype. A tensor has no place in a source, so `span` is not kept."""
-        return import_module("rx.topi").cast(self, dtype)
+        return _late.topi.cast(self, dtype)
 
     def __repr__(self) -> str:
         shape = ", ".join(dim.script(int_dtype=dim.dtype) for dim in self.shape)

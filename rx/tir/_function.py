@@ -5,23 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from rx.arith._build import cast
-from rx.arith._expr import Call, Var
+from rx import _late
+from rx.arith._expr import Var
 from rx.ir._attrs import Attrs, as_attrs
-from rx.ir._dtype import HANDLE, INT64
+from rx.ir._dtype import HANDLE
 from rx.ir._errors import KindError
-from rx.ir._expr import BaseFunc
+from rx.ir._expr import BaseFunc, StructInfo
 from rx.ir._node import set_field
 from rx.ir._span import Span
-from rx.ir._type import PrimType, Type
-from rx.ir._walk import post_order
+from rx.ir._type import Type
 from rx.tir._buffer import Buffer
-from rx.tir._stmt import AssertStmt, BufferStore, SBlock, Stmt, statements_in
+from rx.tir._stmt import Stmt
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from rx.core._struct_info import StructInfo
     from rx.ir._equal import Comparer, Pair
 
 __all__ = ["PrimFunc"]
@@ -89,31 +87,6 @@ class PrimFunc(BaseFunc):
     @property
     def struct_info(self) -> StructInfo:
         """The kernel's signature as graph-level functions see it."""
-        from rx.core import _struct_info as infos
-
-        def describe(param: Var) -> StructInfo:
-            if param in self.buffer_map:
-                buffer = self.buffer_map[param]
-                return infos.TensorStructInfo([cast(INT64, d) for d in buffer.shape], buffer.dtype)
-            return infos.OBJECT if param.dtype == HANDLE else infos.PrimStructInfo(param.dtype)
-
         if self.struct_info_ is None:
-            returns = self.ret_type.dtype if isinstance(self.ret_type, PrimType) else ""
-            ret = infos.PrimStructInfo(returns) if returns else infos.VOID
-            signature = infos.FuncStructInfo(list(map(describe, self.params)), ret, _is_pure(self))
-            set_field(self, "struct_info_", signature)
+            set_field(self, "struct_info_", _late.kernel_signature(self))
         return self.struct_info_  # type: ignore[return-value]
-
-
-def _is_pure(kernel: PrimFunc) -> bool:
-    visible = {buffer._identity() for buffer in kernel.buffer_map.values()}
-    for stmt in statements_in(kernel.body):
-        for view in stmt.match_buffers if isinstance(stmt, SBlock) else ():
-            if view.source.buffer._identity() in visible:
-                visible.add(view.buffer._identity())
-        if isinstance(stmt, BufferStore) and stmt.buffer._identity() in visible:
-            return False
-        if isinstance(stmt, AssertStmt):
-            return False
-    calls = (node for node in post_order(kernel.body) if isinstance(node, Call))
-    return all(call.op._attrs.get("FPurity", True) for call in calls)

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from rx.transform._bind_symbolic_vars import *
     from rx.transform._bundle_params import *
     from rx.transform._call_tir_rewrite import *
-    from rx.transform._canonicalize import *
-    from rx.transform._common_subexpr import *
+    from rx.transform._canonicalize_bindings import *
     from rx.transform._dead_code import *
     from rx.transform._decompose_ops import *
+    from rx.transform._eliminate_common_subexpr import *
     from rx.transform._fold_constant import *
     from rx.transform._fuse_ops import *
     from rx.transform._fuse_ops_by_pattern import *
@@ -48,8 +48,8 @@ __getattr__, __dir__ = facade(
     "rx.ir.transform: ModulePass Pass PassContext PassInfo PrintIR Sequential module_pass",
     "._pass: DataflowBlockPass FunctionPass dataflowblock_pass function_pass",
     # Clean-up
-    "._canonicalize: CanonicalizeBindings",
-    "._common_subexpr: EliminateCommonSubexpr",
+    "._canonicalize_bindings: CanonicalizeBindings",
+    "._eliminate_common_subexpr: EliminateCommonSubexpr",
     "._dead_code: DeadCodeElimination",
     "._fold_constant: FoldConstant",
     "._remove_purity: RemovePurityChecking",

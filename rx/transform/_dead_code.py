@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rx.analysis._call_graph import reachable
-from rx.analysis._unused import remove_all_unused
 from rx.core._expr import ExternFunc
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassInfo
+from rx.rewrite._unused import remove_all_unused
 from rx.transform._pass import StandardModulePass, graph_functions
 
 __all__ = ["DeadCodeElimination"]

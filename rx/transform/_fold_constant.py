@@ -8,9 +8,7 @@ from typing import Any
 from rx._lazy import np
 from rx.analysis._effects import has_effect, overwritten_in
 from rx.analysis._rewriter import Rewriter
-from rx.analysis._structure import with_parts
 from rx.analysis._symbolic import mentioned_symbolic_vars
-from rx.analysis._unused import remove_all_unused
 from rx.analysis._variables import bindings_in, walk
 from rx.core._expr import (
     Binding,
@@ -33,6 +31,8 @@ from rx.ir._errors import Error
 from rx.ir._module import IRModule
 from rx.ir._op import Op
 from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.rewrite._structure import with_parts
+from rx.rewrite._unused import remove_all_unused
 from rx.runtime._interpreter import Interpreter
 from rx.transform._pass import StandardFunctionPass
 

@@ -38,9 +38,9 @@ from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
 from rx.ir._op import Op
 from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.rewrite._canonicalize import canonicalize
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
-from rx.transform._canonicalize import canonicalize
 from rx.transform._dead_code import eliminate_dead_code
 from rx.transform._kernel_splicer import KernelSplicer, Unfusable
 from rx.transform._outline import kernel_called_by

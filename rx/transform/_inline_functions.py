@@ -6,9 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rx.analysis._call_graph import detect_recursion, reachable
 from rx.analysis._effects import contains_impure_call
-from rx.analysis._structure import map_blocks, with_blocks, with_parts, with_sequences
 from rx.analysis._symbolic import tir_vars_in_struct_info
-from rx.analysis._unused import remove_all_unused
 from rx.analysis._well_formed import FORCE_PURE
 from rx.arith._expr import Var as ScalarVar
 from rx.core._copy import copy_with_new_vars
@@ -32,7 +30,9 @@ from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
 from rx.ir._walk import Steps, trampoline
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.transform._canonicalize import canonicalize
+from rx.rewrite._canonicalize import canonicalize
+from rx.rewrite._structure import map_blocks, with_blocks, with_parts, with_sequences
+from rx.rewrite._unused import remove_all_unused
 from rx.transform._pass import StandardModulePass, graph_functions
 from rx.transform._to_dataflow import fits_in_dataflow
 from rx.transform._to_non_dataflow import without_dataflow_vars

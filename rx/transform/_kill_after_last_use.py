@@ -22,7 +22,7 @@ from rx.core._struct_info import ObjectStructInfo, TensorStructInfo, TupleStruct
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op import memory, vm
-from rx.transform._canonicalize import canonicalize
+from rx.rewrite._canonicalize import canonicalize
 from rx.transform._memory import EffectRewriter, operator_name
 from rx.transform._pass import StandardFunctionPass
 from rx.transform._to_non_dataflow import without_dataflow

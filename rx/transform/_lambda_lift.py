@@ -129,7 +129,7 @@ class _Lifter(Rewriter):
         captured: list[Expr] = list(found.values())
         params = (*func.params, *found.values())
         defined = definable_variables(param.struct_info for param in params)
-        is_outer = self.builder_._scope.is_defined
+        is_outer = self.builder_.scope.is_defined
         mentioned = mentioned_symbolic_vars(func._replace(params=params))
         sizes = [size for size in mentioned if is_outer(size) and size not in defined]
         return [*captured, ShapeExpr(sizes)] if sizes else captured

@@ -78,7 +78,7 @@ class _Lowerer(Rewriter):
     def _apply(self, rule: Legalizer, callee: Op, call: Call) -> Expr:
         builder = self.builder_
         is_dataflow = builder.current_block_is_dataflow()
-        (builder._begin_dataflow_block if is_dataflow else builder._begin_binding_block)()
+        builder.begin_block(is_dataflow)
         try:
             result = rule(builder, call)
             if not isinstance(result, Expr):
@@ -86,7 +86,7 @@ class _Lowerer(Rewriter):
             result = builder.normalize(result)
         except Error as error:
             raise error.at(call.span) from None
-        emitted = builder._end_block().bindings
+        emitted = builder.end_block().bindings
         self._in_progress.add(callee)
         for binding in emitted:
             if isinstance(binding, VarBinding):

@@ -6,9 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from rx.analysis._effects import KnownEarly, input_count, overwritten_in
 from rx.analysis._rewriter import Rewriter
-from rx.analysis._structure import map_blocks, with_bindings
 from rx.analysis._symbolic import free_symbolic_vars
-from rx.analysis._unused import remove_all_unused
 from rx.analysis._variables import bindings_in, free_vars, needs, shape_vars_in
 from rx.core._builder import BlockBuilder
 from rx.core._copy import copy_with_new_vars
@@ -36,9 +34,11 @@ from rx.ir._module import IRModule
 from rx.ir._op import Op
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op._calls import call_pure_packed
+from rx.rewrite._canonicalize import canonicalize
+from rx.rewrite._common_subexpr import ValueKeys
+from rx.rewrite._structure import map_blocks, with_bindings
+from rx.rewrite._unused import remove_all_unused
 from rx.transform._bundle_params import bundle_params
-from rx.transform._canonicalize import canonicalize
-from rx.transform._common_subexpr import ValueKeys
 from rx.transform._inline_functions import inline_functions
 from rx.transform._pass import (
     StandardModulePass,

@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 from rx.analysis._dependencies import prerequisites
-from rx.analysis._structure import map_blocks, with_parts
 from rx.analysis._symbolic import free_symbolic_vars, mentioned_symbolic_vars
 from rx.analysis._variables import needs, shape_vars_in, uses
 from rx.core._builder import BlockBuilder
@@ -36,6 +35,7 @@ from rx.ir._module import IRModule
 from rx.ir._node import set_field
 from rx.ir._op import Op
 from rx.ir._walk import Steps, trampoline
+from rx.rewrite._structure import map_blocks, with_parts
 from rx.transform._pass import graph_functions
 
 _KERNEL_CALLS = ("relax.call_tir", "relax.call_tir_inplace")

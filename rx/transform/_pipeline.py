@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rx import transform
-from rx.analysis._unused import remove_all_unused
 from rx.analysis._variables import walk
 from rx.core._expr import ExternFunc, Function
 from rx.ir._device import Target
 from rx.ir._errors import ArgumentError, UnknownNameError, suggest
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, Sequential, module_pass
+from rx.rewrite._unused import remove_all_unused
 from rx.transform._pass import graph_functions
 from rx.transform._plan_memory import memory_planner
 from rx.transform._view_weights import ViewTransposedWeights

@@ -16,7 +16,7 @@ from rx.core._struct_info import TupleStructInfo
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.transform._canonicalize import canonicalize
+from rx.rewrite._canonicalize import canonicalize
 from rx.transform._dead_code import eliminate_dead_code
 from rx.transform._pass import StandardModulePass, graph_functions
 

@@ -54,7 +54,7 @@ class _ReshapeFinder(Rewriter):
         before, after = known_dims(source), known_dims(result)
         if before is None or after is None or source.dtype != result.dtype:
             return False
-        return self.builder_._scope.facts.proves_equal(product(before), product(after))
+        return self.builder_.scope.facts.proves_equal(product(before), product(after))
 
 
 def _is_reshape(kernel: object) -> bool:

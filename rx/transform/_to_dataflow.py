@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from rx.analysis._effects import has_effect
-from rx.analysis._structure import map_blocks
 from rx.core._expr import Binding, BindingBlock, DataflowBlock, Function, If
 from rx.ir.transform import Pass, PassInfo
-from rx.transform._canonicalize import canonicalize
+from rx.rewrite._canonicalize import canonicalize
+from rx.rewrite._structure import map_blocks
 from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["ConvertToDataflow"]

@@ -6,13 +6,13 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 
 from rx.analysis._dependencies import prerequisites
-from rx.analysis._structure import map_blocks, with_bindings
 from rx.analysis._variables import bindings_in, needs, uses, walk
 from rx.core._expr import BindingBlock, DataflowBlock, Function
 from rx.core._lattice import definable_variables
 from rx.ir._errors import ArgumentError
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.rewrite._structure import map_blocks, with_bindings
 from rx.transform._pass import StandardFunctionPass
 
 __all__ = ["TopologicalSort"]

@@ -7,7 +7,6 @@ from rx.script import relax as R
 
 
 def test_a_visitor_sees_definitions_after_their_values():
-    @rx.expr_functor.visitor
     class Log(rx.PyExprVisitor):
         def __init__(self):
             self.entries = []
@@ -31,7 +30,6 @@ def test_a_mutator_that_changes_nothing_returns_its_input(seed):
 
 
 def test_a_mutator_infers_again_what_it_changed():
-    @rx.expr_functor.mutator
     class Doubled(rx.PyExprMutator):
         def visit_call_(self, call):
             call = self.visit_expr_post_order(call)

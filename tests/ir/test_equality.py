@@ -30,7 +30,7 @@ def test_names_do_not_count(seed):
     module = random_module(seed)
     assert_alike(module, random_module(seed, prefix="class."))
     assert_alike(module, pickle.loads(pickle.dumps(module)))
-    assert_alike(module["main"], rx.utils.copy_with_new_vars(module["main"]))
+    assert_alike(module["main"], rx.copy_with_new_vars(module["main"]))
     assert_round_trips(random_module(seed, prefix="1 "))
 
 

@@ -4,7 +4,7 @@ from support.lowering import floats
 
 import rx
 from rx import te, tir, topi
-from rx.expr import te_tensor
+from rx.op._emit_te import te_tensor
 from rx.script import ir as I
 from rx.script import relax as R
 from rx.script import tir as T

@@ -66,7 +66,6 @@ def test_a_difference_at_the_bottom_is_reported():
 
 
 def test_a_visitor_takes_any_depth():
-    @rx.expr_functor.visitor
     class Counter(rx.PyExprVisitor):
         uses = 0
 

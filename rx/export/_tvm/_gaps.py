@@ -44,7 +44,7 @@ def known_integer(scalar: Any) -> Any:
 
 
 def ascends(builder: BlockBuilder, *values: Any) -> bool:
-    facts = builder._scope.facts
+    facts = builder.scope.facts
     return None not in values and all(facts.proves(a <= b) for a, b in pairwise(values))
 
 

@@ -94,10 +94,10 @@ class Emitter:
 
     def assume_contents(self, param: Var, value: Array) -> None:
         """Read shapes and axes from a parameter as if it were the constant that it replaces."""
-        self.builder._contents[id(param)] = contents_of(Constant(value), self.builder), param
+        self.builder.contents[id(param)] = contents_of(Constant(value), self.builder), param
 
     def proves(self, claim: Claim) -> bool:
-        return self.builder._scope.facts.proves(claim)
+        return self.builder.scope.facts.proves(claim)
 
     def _info(self, x: Value) -> TensorStructInfo:
         sinfo = x.struct_info_ if isinstance(x, Expr) else None
@@ -202,22 +202,22 @@ class Emitter:
         """Bind an `If`."""
         condition = self.emit(self.reshape(condition, []))
         arms = self.sequence(then), self.sequence(otherwise)
-        return self._bind(self.builder._make_if(condition, *arms), "")
+        return self._bind(self.builder.make_if(condition, *arms), "")
 
     def sequence(self, build: Callable[[], Value]) -> SeqExpr:
         """What `build` emits and returns, in a scope of its own."""
         builder, outside = self.builder, self._emitted
         self._emitted = {}
-        with builder._activated():
-            builder._scope.enter()
-            builder._begin_binding_block()
+        with builder.activated():
+            builder.scope.enter()
+            builder.begin_block()
             result = build()
             fields = result if isinstance(result, tuple) else [result]
             if not all(isinstance(field, Expr) for field in fields):
                 raise UnsupportedError("a sequence or optional value from a run-time branch")
             result = self.emit(Tuple(result) if isinstance(result, tuple) else result)
             result = result if isinstance(result, Var) else builder.emit(result, self.node.name)
-            arm = builder._close_sequence([builder._end_block()], result)
+            arm = builder.end_sequence([builder.end_block()], result)
         self._emitted = outside
         return arm
 

@@ -68,7 +68,7 @@ def folded(call: Call, builder: BlockBuilder) -> Array | None:
         elements = _elementwise(call, builder)
     if elements is None or any(map(is_unknown, elements.flat)):
         return None
-    return np.asarray(np.frompyfunc(builder._scope.facts.simplify, 1, 1)(elements), object)
+    return np.asarray(np.frompyfunc(builder.scope.facts.simplify, 1, 1)(elements), object)
 
 
 def _is_constant(operand: Expr) -> bool:
@@ -91,7 +91,7 @@ def _evaluated(call: Call) -> Array | None:
 
 def _elementwise(call: Call, builder: BlockBuilder) -> Array | None:
     """Fold the operators whose result depends on what can be proved about the sizes."""
-    name, facts = call.op.name, builder._scope.facts
+    name, facts = call.op.name, builder.scope.facts
     if name not in _COMPARISONS and name not in _ARITHMETIC and name not in _TRUNCATING:
         return None
     if (operands := _exact_operands(call, builder)) is None:
@@ -126,9 +126,9 @@ def truth_unless_empty(condition: Expr, builder: BlockBuilder) -> bool | None:
     if (operands := _exact_operands(call, builder)) is None:
         return None
     claim = _COMPARISONS[call.op.name](*(operand.item() for operand in operands))
-    if builder._scope.facts.refutes(claim):
+    if builder.scope.facts.refutes(claim):
         return False
-    return True if builder._scope.facts.refutes(negate(claim)) else None
+    return True if builder.scope.facts.refutes(negate(claim)) else None
 
 
 def _decided(claim: Claim, facts: Facts) -> bool | None:

@@ -6,7 +6,6 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from importlib import import_module
 from inspect import signature
 from typing import Any
 
@@ -14,18 +13,30 @@ from rx.core._expr import Constant, Expr, Tuple
 from rx.core._struct_info import TupleStructInfo
 from rx.frontend._names import readable_name
 from rx.frontend._unsupported import Unsupported
+from rx.frontend.onnx import (  # noqa: F401  (they fill the table of converters)
+    _attention,
+    _contrib,
+    _control,
+    _convolution,
+    _creation,
+    _detection,
+    _elementwise,
+    _indexing,
+    _linear_algebra,
+    _loops,
+    _normalization,
+    _quantization,
+    _recurrent,
+    _reduction,
+    _resize,
+    _shapes,
+    _signal,
+)
 from rx.frontend.onnx._emitter import Emitter, Node
 from rx.frontend.onnx._proto import TensorReader, domain_of, onnx, opsets_of, type_proto
 from rx.frontend.onnx._registry import CONVERTERS, Converter, Value
 from rx.ir._errors import ArgumentError, Error, KindError, UnsupportedError, count
 from rx.ir._misspelling import refuse_misspelt
-
-_FAMILIES = """
-    attention contrib control convolution creation detection elementwise indexing linear_algebra
-    loops normalization quantization recurrent reduction resize shapes signal
-"""
-for _family in _FAMILIES.split():
-    import_module(f"rx.frontend.onnx._{_family}")
 
 _MOST_NESTED_CALLS = 64
 _UNCONVERTED = object()  # In place of the outputs of an unsupported node.

@@ -79,7 +79,7 @@ class Loop(NamedTuple):
             trial: Any = _function_body(g, _parameters(g, infos), lambda *p: (*self.step(*p),))
             results = trial.struct_info.fields
             pairs = zip(infos, results, strict=False)
-            wider = [lca(before, after, g.builder._scope.facts) for before, after in pairs]
+            wider = [lca(before, after, g.builder.scope.facts) for before, after in pairs]
             if all(map(structural_equal, infos, wider)):
                 break
             infos = wider

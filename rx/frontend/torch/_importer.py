@@ -54,9 +54,9 @@ class Builder(BlockBuilder):
     def branch(self, build: Callable[[], Expr]) -> SeqExpr:
         """What `build` emits and returns, as an arm of an `If`."""
         self.begin_scope()
-        self._begin_binding_block()
+        self.begin_block()
         result = self.emit(build())
-        block = self._end_block()
+        block = self.end_block()
         self.end_scope()
         return SeqExpr([block], result)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 from rx import op, tir
@@ -15,6 +14,19 @@ from rx.frontend._clean_up import clean_up
 from rx.frontend._names import readable_name
 from rx.frontend._params import parameter_attrs
 from rx.frontend._unsupported import Unsupported, listed
+from rx.frontend.torch import (  # noqa: F401  (they fill the table of converters)
+    _complex,
+    _control,
+    _create,
+    _elementwise,
+    _indexing,
+    _layout,
+    _linear,
+    _nn,
+    _norm,
+    _reduce,
+    _spatial,
+)
 from rx.frontend.torch._decompose import decomposed
 from rx.frontend.torch._importer import (
     Builder,
@@ -32,11 +44,6 @@ from rx.ir._misspelling import refuse_misspelt
 from rx.ir._module import IRModule
 
 __all__ = ["from_exported_program"]
-
-# Importing these fills the table of converters.
-_FAMILIES = "complex control create elementwise indexing layout linear nn norm reduce spatial"
-for _family in _FAMILIES.split():
-    import_module(f"._{_family}", __package__)
 
 
 def from_exported_program(

@@ -24,20 +24,6 @@ from rx.core._expr import (
 from rx.core._lattice import BaseCheckResult, struct_info_base_check
 from rx.core._struct_info import TupleStructInfo
 from rx.ir._module import IRModule
-from rx.ir.transform import Pass, PassInfo
-from rx.transform._pass import StandardFunctionPass
-
-__all__ = ["CanonicalizeBindings"]
-
-
-def CanonicalizeBindings() -> Pass:
-    """Remove aliases and needless casts, see through tuples, and inline constants.
-
-    Afterwards a dataflow block outputs exactly the variables that are used outside it.
-    """
-    return StandardFunctionPass(
-        lambda func, mod, _: canonicalize(func, mod), PassInfo(0, "CanonicalizeBindings")
-    )
 
 
 def canonicalize(
@@ -158,7 +144,7 @@ class _Canonicalizer(Rewriter):
 
     def _is_needless(self, cast: MatchCast, value: Expr) -> bool:
         """Give the cast's new symbolic variables the values that are known. Is nothing left?"""
-        is_defined = self.builder_._scope.is_defined
+        is_defined = self.builder_.scope.is_defined
         target = self.visit_struct_info(cast.struct_info)
         sizes = sizes_given_by([target], [value], [cast.var.name_hint])
         self.sizes.update({var: size for var, size in sizes.items() if not is_defined(var)})

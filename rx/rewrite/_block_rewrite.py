@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from itertools import count
 
 from rx.analysis._rewriter import Rewriter
-from rx.analysis._structure import map_blocks, with_bindings
-from rx.analysis._unused import remove_all_unused
 from rx.analysis._variables import all_vars, needs, used_vars, walk
 from rx.core._builder import BlockBuilder
 from rx.core._expr import (
@@ -22,6 +20,8 @@ from rx.core._expr import (
 )
 from rx.ir._errors import ArgumentError
 from rx.ir._module import IRModule
+from rx.rewrite._structure import map_blocks, with_bindings
+from rx.rewrite._unused import remove_all_unused
 
 __all__ = ["DataflowBlockRewrite"]
 
@@ -65,10 +65,10 @@ class DataflowBlockRewrite:
         taken = {var.name_hint for var in all_vars(self.root_fn)}
         name = name or next(f"tmp{n}" for n in count(1) if f"tmp{n}" not in taken)
         builder = BlockBuilder()
-        builder._begin_dataflow_block()
+        builder.begin_block(dataflow=True)
         value = builder.normalize(expr)
         var = (DataflowVar if is_dfvar else Var)(name, value.struct_info)
-        for binding in (*builder._end_block().bindings, VarBinding(var, value)):
+        for binding in (*builder.end_block().bindings, VarBinding(var, value)):
             self.add_binding(binding)
 
     def remove_unused(self, var: Var, allow_undef: bool = False) -> None:

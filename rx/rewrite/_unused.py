@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TypeVar
 
 from rx.analysis._effects import has_effect
-from rx.analysis._structure import with_bindings, with_blocks, with_parts, with_sequences
 from rx.analysis._variables import needs, shape_vars_in, uses
 from rx.core._expr import Function, Id, If, MatchCast, SeqExpr, Var
 from rx.ir._errors import KindError
 from rx.ir._walk import Steps, trampoline
+from rx.rewrite._structure import with_bindings, with_blocks, with_parts, with_sequences
 
 __all__ = ["remove_all_unused"]
 

@@ -1,0 +1,51 @@
+"""The one seam through which a lower layer reaches a higher one, bound on first use.
+
+A node's methods are its users' way to things that are built on nodes: `node.script()`, `fn(x)`.
+And a name in a registry or a file may stand for something that no one has loaded yet.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_TARGETS = {
+    # Methods of nodes, errors and the builder
+    "explain_mismatch": "rx.printer._diff:explain",
+    "mismatch_html": "rx.printer._html:mismatch_html",
+    "script": "rx.printer:script",
+    "script_html": "rx.printer._html:script_html",
+    "show": "rx.printer:show",
+    "lower_for_tvm": "rx.export._tvm:lower_for_tvm",
+    "call": "rx.core._convert:call_with",
+    "is_base_of": "rx.core._lattice:is_base_of",
+    "kernel_signature": "rx.core._kernel_signature:kernel_signature",
+    "known_struct_info": "rx.core._builder:known_struct_info",
+    "BlockBuilder": "rx.core:BlockBuilder",
+    "call_te": "rx.op._emit_te:call_te",
+    "numbers": "rx.op._numbers",
+    "tensor_syntax": "rx.op._syntax",
+    "topi": "rx.topi",
+    "run": "rx.runtime:run",
+    "bind_params": "rx.transform._bind_params:bind_params",
+    "bind_symbolic_vars": "rx.transform._bind_symbolic_vars:bind_symbolic_vars",
+    "inline_functions": "rx.transform._inline_functions:inline_functions",
+    # Where names are looked up: of classes, operators and passes, and those that text starts with
+    "ir": "rx.ir",
+    "core": "rx.core",
+    "tir": "rx.tir",
+    "intrinsics": "rx.tir._intrinsics",
+    "op": "rx.op",
+    "transform": "rx.transform",
+    "language": "rx.script",
+    # What the manual shows under a lower package than its own
+    "DataflowBlockRewrite": "rx.rewrite._block_rewrite:DataflowBlockRewrite",
+    "remove_all_unused": "rx.rewrite._unused:remove_all_unused",
+    "load_module": "rx.backend._executable:load_module",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _TARGETS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    path, _, member = _TARGETS[name].partition(":")
+    module = import_module(path)
+    return globals().setdefault(name, getattr(module, member) if member else module)

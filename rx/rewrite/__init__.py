@@ -1,0 +1,1 @@
+"""Changes to one function that patterns, passes and importers share."""

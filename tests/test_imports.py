@@ -1,0 +1,71 @@
+"""The shape of the import graph. import-linter checks the order of the packages."""
+
+import ast
+import re
+from pathlib import Path
+
+import grimp
+import pytest
+
+import rx
+from rx import _late
+
+ROOT = Path(rx.__file__).parent
+SOURCES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts): ast.parse(path.read_bytes())
+    for path in ROOT.rglob("*.py")
+}
+LARGEST_CIRCLE = 6
+# These import what a table or their caller names.
+LOADERS = {"rx._late", "rx._lazy", "rx.compat._finder", "rx.ir._errors"}
+
+
+def package_of(module):
+    return module.split(".")[:2]
+
+
+def nodes(kind):
+    return [
+        (m, node)
+        for m, tree in SOURCES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, kind)
+    ]
+
+
+@pytest.fixture(scope="module")
+def graph():
+    """With the imports inside functions, and those for type checkers."""
+    return grimp.build_graph("rx", cache_dir=None)
+
+
+def test_circles_are_small_and_inside_one_package(graph):
+    for module in graph.modules:
+        circle = graph.find_upstream_modules(module) & graph.find_downstream_modules(module)
+        assert all(package_of(other) == package_of(module) for other in circle), (module, circle)
+        assert len({module, *circle}) <= LARGEST_CIRCLE, sorted({module, *circle})
+
+
+def test_no_import_of_rx_hides_from_the_graph():
+    for module, call in nodes(ast.Call):
+        if (
+            ast.unparse(call.func).endswith(("import_module", "__import__"))
+            and module not in LOADERS
+        ):
+            assert re.match(r"f?'(?!rx\b)\w", ast.unparse(call.args[0])), (module, call.lineno)
+
+
+def test_all_of_the_seam_is_used_and_resolves():
+    text = "".join(path.read_text("utf-8") for path in ROOT.rglob("*.py") if path.stem != "_late")
+    for name in _late._TARGETS:
+        assert getattr(_late, name) is not None
+        assert re.search(
+            rf'_late\.{name}\b|_late import .*\b{name}\b|: "{name}"|_late: .*{name}', text
+        ), name
+
+
+def test_only_core_touches_what_is_private_to_the_builder():
+    private = {name for name in dir(rx.BlockBuilder()) if re.match("_[a-z]", name)}
+    for module, node in nodes(ast.Attribute):
+        if node.attr in private and package_of(module) != ["rx", "core"]:
+            assert not re.search(r"(builder_?|bb)$", ast.unparse(node.value)), (module, node.lineno)
