@@ -125,10 +125,14 @@ class Arithmetic(Writer):
             return self.rounded(dtype, self.value(f"{instruction} {flags} {kind} {a}, {b}"))
         if node is nodes.Div and dtype.is_float:
             return self.rounded(dtype, self.value(f"fdiv {kind} {a}, {b}"))
-        divide = self._divide_floats if dtype.is_float else self._divide_integers
-        quotient, remainder = divide(dtype, a, b)
-        if node in (nodes.FloorDiv, nodes.FloorMod):
-            quotient, remainder = self._toward_floor(dtype, quotient, remainder, b)
+        if node is nodes.Mod and dtype.is_float:
+            return self.value(f"frem {kind} {a}, {b}")
+        if dtype.is_float:
+            quotient, remainder = self._floor_floats(FLOAT32 if kind == "float" else dtype, a, b)
+        else:
+            quotient, remainder = self._divide_integers(dtype, a, b)
+            if node in (nodes.FloorDiv, nodes.FloorMod):
+                quotient, remainder = self._toward_floor(dtype, quotient, remainder, b)
         return self.rounded(dtype, quotient if node in (nodes.Div, nodes.FloorDiv) else remainder)
 
     def _divide_integers(self, dtype: DataType, a: str, b: str) -> tuple[str, str]:
@@ -140,14 +144,25 @@ class Arithmetic(Writer):
         b = self.select(negates, kind, "1", b)
         return self.value(f"sdiv {kind} {a}, {b}"), self.value(f"srem {kind} {a}, {b}")
 
-    def _divide_floats(self, dtype: DataType, a: str, b: str) -> tuple[str, str]:
-        kind = register_type(dtype)
-        remainder = self.value(f"frem {kind} {a}, {b}")
-        by_zero = self.value(f"fcmp oeq {kind} {b}, 0.0")
-        multiple = self.select(by_zero, kind, a, self.value(f"fsub {kind} {a}, {remainder}"))
-        quotient = Math(self, kind).apply("round", self.value(f"fdiv {kind} {multiple}, {b}"))
-        assert quotient is not None
-        return quotient, remainder
+    def _floor_floats(self, dtype: DataType, a: str, b: str) -> tuple[str, str]:
+        """From the exact remainder, since `a / b` may round up to a whole number."""
+        kind, binary = register_type(dtype), self.binary
+
+        def call(name: str, *args: str) -> str:
+            return self.call(kind, f"llvm.{name}.f{dtype.bits}", *(f"{kind} {x}" for x in args))
+
+        def signed(value: str, like: str) -> str:
+            is_zero = binary(nodes.EQ, dtype, value, "0.0")
+            return self.select(is_zero, kind, call("copysign", "0.0", like), value)
+
+        ratio, remainder = binary(nodes.Div, dtype, a, b), binary(nodes.Mod, dtype, a, b)
+        nearly = binary(nodes.Div, dtype, binary(nodes.Sub, dtype, a, remainder), b)
+        nearly, remainder = self._toward_floor(dtype, nearly, remainder, b)
+        below = call("floor", nearly)
+        is_above = binary(nodes.GT, dtype, binary(nodes.Sub, dtype, nearly, below), "0.5")
+        whole = self.select(is_above, kind, binary(nodes.Add, dtype, below, "1.0"), below)
+        by_zero = binary(nodes.EQ, dtype, b, "0.0")
+        return self.select(by_zero, kind, ratio, signed(whole, ratio)), signed(remainder, b)
 
     def _toward_floor(
         self, dtype: DataType, quotient: str, remainder: str, divisor: str

@@ -28,7 +28,7 @@ def build(
     exec_mode: str = "bytecode",
     *,
     system_lib: bool | None = None,
-    checked: bool = False,
+    checked: bool = True,
 ) -> Executable:
     """Prepare a module, or a lone function of either level, to run on this processor.
 
@@ -38,7 +38,8 @@ def build(
     relax_pipeline: A pass or the name of a pipeline, or None to leave the module as it is.
     tir_pipeline: The same, to apply after that. Loops are optimised as they compile in any case.
     exec_mode: "bytecode" or "compiled", which run alike here.
-    checked: Check every index in hand-written kernels that cannot be proved to be in range.
+    checked: False trusts the indices of hand-written kernels that are under a condition or in a
+        loop of varying extent. A wrong one then corrupts memory.
     """
     require_this_machine(Target(target or Target.current() or "llvm"))
     if system_lib:

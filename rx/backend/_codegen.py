@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
-from math import gcd
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 from rx.arith import _expr as nodes
@@ -165,6 +165,8 @@ class Generator:
         elif isinstance(stmt, AllocBuffer):
             if stmt.buffer not in self._buffers:
                 self._pointers[stmt.buffer] = out.array_slot(int(stack_bytes(stmt.buffer)))
+            size = prod(map(normal_form, stmt.buffer.shape), start=stmt.buffer.dtype.itemsize)
+            out.clear(self._pointers[stmt.buffer], self._dimension(size))
         elif isinstance(stmt, AssertStmt):
             with out.unless(self._evaluate(stmt.condition)):
                 self._exit(stmt)

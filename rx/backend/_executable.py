@@ -27,10 +27,10 @@ class Executable:
     Each kernel is compiled when it first runs, or without llvmlite runs on NumPy.
     """
 
-    def __init__(self, module: IRModule, checked: bool = False) -> None:
+    def __init__(self, module: IRModule, checked: bool = True) -> None:
         self.ir_module = module
         self._checked, self._is_native = checked, _llvm.is_available()
-        self._runners: dict[PrimFunc, Callable[[Sequence[Any]], Any]] = {}
+        self._runners: dict[PrimFunc, NativeKernel] = {}
         kernels = {n: f for n, f in module.by_name.items() if isinstance(f, PrimFunc)}
         self._kernels = kernels | {f.attrs.get("global_symbol", n): f for n, f in kernels.items()}
 
@@ -90,13 +90,17 @@ class Executable:
         return self.ir_module.script()
 
     def stats(self) -> str:
-        """A summary of the functions, and of how the kernels run."""
+        """A summary of the functions, and of how the kernels have run so far."""
         lines = ["rx executable"]
         for kind, noun in ((Function, "graph-level function"), (PrimFunc, "kernel")):
             names = sorted(n for n, f in self.ir_module.by_name.items() if isinstance(f, kind))
             lines.append(f"  {count(len(names), noun)}: [{', '.join(names)}]")
         route = f"as native code for {_llvm.host().cpu}" if self._is_native else "on NumPy"
-        return "\n".join([*lines, f"  kernels run {route}"])
+        lines.append(f"  kernels run {route}")
+        for name, function in sorted(self.ir_module.by_name.items()):
+            if function in self._runners and (reason := self._runners[function].fallback):
+                lines.append(f"  `{name}` ran on NumPy: {reason}")
+        return "\n".join(lines)
 
     def export_library(
         self, file_name: str | os.PathLike[str], *, workspace_dir: Any = None, **options: Any
@@ -106,7 +110,7 @@ class Executable:
         No other file is made on the way, so `workspace_dir` stays empty.
         """
         _refuse_linking(options)
-        save_with(self.ir_module, file_name, executable={"checked": self._checked})
+        save_with(self.ir_module, file_name, executable={"unchecked": not self._checked})
 
     def _call_kernel(self, kernel: PrimFunc, *args: Any) -> Any:
         signature = plan_of(kernel).signature
@@ -155,4 +159,4 @@ def load_module(path: str | os.PathLike[str]) -> Executable:
     if not isinstance(options, dict):
         remedy = "read it with `rx.load`, and then `rx.build` it"
         raise ArgumentError(f"{os.fspath(path)} holds a module, not an executable", remedy)
-    return executable_for(module, checked=bool(options.get("checked")))
+    return executable_for(module, checked=not options.get("unchecked"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
@@ -18,6 +19,12 @@ _ROUTINE = ctypes.CFUNCTYPE(
     ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
 )
 _compiling = Lock()  # All modules share LLVM's global context.
+if hasattr(os, "register_at_fork"):  # A child must not find LLVM halfway through a call.
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
 
 
 class Host(NamedTuple):
@@ -47,15 +54,16 @@ def _binding() -> Any:
 
 @cache
 def host() -> Host:
-    llvm = _binding()
-    triple = llvm.get_process_triple()
-    try:
-        features = llvm.get_host_cpu_features()
-    except RuntimeError:  # LLVM cannot tell on some systems, and then goes by the name.
-        features = llvm.FeatureMap()
+    with _compiling:
+        llvm = _binding()
+        triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+        try:
+            features = llvm.get_host_cpu_features()
+        except RuntimeError:  # LLVM cannot tell on some systems, and then goes by the name.
+            features = llvm.FeatureMap()
     return Host(
         triple,
-        llvm.get_host_cpu_name(),
+        cpu,
         features.flatten(),
         64 if features.get("avx512f") else 32 if features.get("avx") else 16,
         features.get("f16c", triple.startswith(("aarch64", "arm64"))),
@@ -66,19 +74,26 @@ class MachineCode:
     """A compiled module. Its routines are valid for as long as it lives."""
 
     def __init__(self, text: str) -> None:
-        llvm, target = _binding(), host()
+        target = host()
         with _compiling:
-            machine = llvm.Target.from_triple(target.triple).create_target_machine(
-                target.cpu, target.features, opt=2, jit=True
-            )
-            module = llvm.parse_assembly(text)
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
-            module.verify()
-            builder = llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(speed_level=2))
-            builder.getModulePassManager().run(module, builder)
-            self._engine = llvm.create_mcjit_compiler(module, machine)
-            self._engine.finalize_object()
+            self._engine = _compile(text, target)
 
     def routine(self, name: str) -> Routine:
         """A routine as a Python function, which releases the GIL while it runs."""
-        return _ROUTINE(self._engine.get_function_address(name))
+        with _compiling:
+            return _ROUTINE(self._engine.get_function_address(name))
+
+
+def _compile(text: str, target: Host) -> Any:
+    llvm = _binding()
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, jit=True
+    )
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    builder = llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(speed_level=2))
+    builder.getModulePassManager().run(module, builder)
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return engine

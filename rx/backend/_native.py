@@ -53,6 +53,7 @@ class NativeKernel:
         self._func, self._plan = func, plan_of(func)
         # rx and TVM mark the kernels that they generate, and those are always checked.
         self._checked = checked or any(key.endswith(".noalias") for key in func.attrs)
+        self.fallback = ""  # Why it last ran on the reference executor, if it has.
         self._programs: dict[bool, _Program] = {}
         self._launches: dict[tuple[Any, ...], _Launch | None] = {}
 
@@ -66,6 +67,7 @@ class NativeKernel:
             if isinstance(param, Buffer):
                 if not is_addressable(param, arg):
                     if overlapping:  # A copy would no longer overlap.
+                        self.fallback = "its arrays overlap, and are not contiguous"
                         return run_kernel(self._func, given)
                     arg = args[position] = arg.copy()
                 key += arg.shape, arg.dtype, param.strides and arg.strides
@@ -89,8 +91,8 @@ class NativeKernel:
             if key[0] not in self._programs:
                 self._programs[key[0]] = _program(_ByStructure(self._func), key[0])
             launch = self._programs[key[0]].launch(args, self._checked)
-        except UnsupportedError:
-            launch = None
+        except UnsupportedError as error:
+            launch, self.fallback = None, error.message
         if len(self._launches) >= _CACHED_LAUNCHES:
             self._launches.clear()
         self._launches[key] = launch
@@ -104,7 +106,10 @@ class NativeKernel:
             (value,) = struct.unpack_from(_FORMATS[frame_dtype(result.dtype)], report)
             return bool(value) if result.dtype.is_bool else value
         if isinstance(node, Access):
-            error = out_of_range(node, place.axis, *report)
+            index, extent = report
+            if node.indices[place.axis].dtype.is_unsigned:
+                index %= 2**64
+            error = out_of_range(node, place.axis, index, extent)
         else:
             error = (
                 failed_assertion(node) if isinstance(node, AssertStmt) else division_by_zero(node)
@@ -301,7 +306,7 @@ class _Launch:
 
     def run(self, args: Sequence[Any]) -> tuple[Exit, Any] | None:
         arrays = [args[position] for position in self._positions]
-        arrays += [np.empty(shape, dtype) for shape, dtype in self._temporaries]
+        arrays += [np.zeros(shape, dtype) for shape, dtype in self._temporaries]
         addresses = [array.ctypes.data for array in arrays]
         frame = self._pack(*addresses, *[args[i] for i in self._scalars], *self._sizes)
         for step in self._steps:

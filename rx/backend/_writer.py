@@ -76,14 +76,15 @@ class Writer:
         return name
 
     def array_slot(self, size: int) -> str:
-        """So many zeroed bytes on the stack. LLVM would take seconds over a large `slot`."""
-        name, memset = f"%v{next(self._serials)}", "void @llvm.memset.p0.i64"
-        self._declarations[f"declare {memset}(ptr, i8, i64, i1)"] = None
-        self._slots += [
-            f"  {name} = alloca [{size} x i8], align 64",
-            f"  call {memset}(ptr {name}, i8 0, i64 {size}, i1 false)",
-        ]
+        """So many bytes on the stack. LLVM would take seconds over a large `slot`."""
+        name = f"%v{next(self._serials)}"
+        self._slots.append(f"  {name} = alloca [{size} x i8], align 64")
         return name
+
+    def clear(self, pointer: str, size: str) -> None:
+        memset = "void @llvm.memset.p0.i64"
+        self._declarations[f"declare {memset}(ptr, i8, i64, i1)"] = None
+        self.do(f"call {memset}(ptr {pointer}, i8 0, i64 {size}, i1 false)")
 
     def label(self) -> str:
         return f"b{next(self._serials)}"

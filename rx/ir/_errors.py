@@ -160,5 +160,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say in one line how to install it."""
     try:
         return import_module(module)
-    except ImportError:
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # It is installed, and lacks something of its own.
         raise MissingExtraError(f'this needs {module}: pip install "rx-ir[{extra}]"') from None

@@ -100,7 +100,10 @@ class Container:
         return Tensor.deferred(partial(self._read, key, dtype, entry["crc32"]), shape, dtype)
 
     def _read(self, key: str, dtype: DataType, checksum: int) -> Array:
-        array: Array = self._file.get_tensor(key)
+        try:
+            array: Array = self._file.get_tensor(key)
+        except (SafetensorError, OSError) as error:
+            raise self._damaged(f"the tensor {key!r} can no longer be read ({error})") from None
         if crc32(array.data) != checksum or array.itemsize != dtype.numpy.itemsize:
             raise self._damaged(f"the tensor {key!r} does not match its checksum")
         return array.view(dtype.numpy)

@@ -98,10 +98,6 @@ def _binary(name: str, function: Callable[[Any, Any], PrimExpr]) -> Callable[[An
     return apply
 
 
-def _floor_divide(a: PrimExpr, b: PrimExpr) -> PrimExpr:
-    return _intrinsics.floor(a / b) if a.dtype.is_float else a // b
-
-
 def truth(x: ScalarLike) -> PrimExpr:
     """Whether a value is not zero."""
     expr = _build.convert(x)
@@ -112,7 +108,7 @@ add = _binary("add", _build.add)
 subtract = _binary("subtract", _build.subtract)
 multiply = _binary("multiply", _build.multiply)
 divide = _binary("divide", _build.div)
-floor_divide = _binary("floor_divide", _floor_divide)
+floor_divide = _binary("floor_divide", _build.floordiv)
 mod = _binary("mod", _build.truncmod)
 floor_mod = _binary("floor_mod", _build.floormod)
 power = _binary("power", _intrinsics.pow)

@@ -33,9 +33,15 @@ __all__ = ["adv_index", "gather", "gather_nd", "strided_slice", "take"]
 _BEYOND_ANY_SIZE = 2**62
 
 
+def _as_index(index: ScalarLike) -> PrimExpr:
+    """An int64. A uint64 that is too large for one must not turn negative."""
+    is_wide = isinstance(index, PrimExpr) and index.dtype == "uint64"
+    return cast(INT64, minimum(index, _BEYOND_ANY_SIZE) if is_wide else index)
+
+
 def from_either_end(index: ScalarLike, size: PrimExpr) -> PrimExpr:
     """An index counted from 0. One that is out of range stays so, for the executor to report."""
-    index = cast(INT64, index)
+    index = _as_index(index)
     if isinstance(index, IntImm):
         return index + size if index.value < 0 else index
     return Select(index < 0, index + size, index)
@@ -64,11 +70,14 @@ def take(
 
     def element(index: Index) -> Any:
         own = (*index[:batch_dims], *index[start:stop])
-        i = cast(INT64, indices[own] if isinstance(indices, Tensor) else indices)
+        given = indices[own] if isinstance(indices, Tensor) else convert(indices)
+        i = _as_index(given)
         if mode == "clip":
             i = minimum(maximum(i, 0), size - 1)
+        elif mode == "wrap" and dim_of(size) != 0:
+            i = cast(INT64, given % cast("uint64", size)) if given.dtype == "uint64" else i % size
         elif mode != "nan":
-            i = i % size if mode == "wrap" and dim_of(size) != 0 else from_either_end(i, size)
+            i = from_either_end(i, size)
         value = a[(*index[:start], i, *index[stop:])]
         if mode == "nan":
             return if_then_else(all_of(i >= 0, i < size), value, cast(a.dtype, math.nan))

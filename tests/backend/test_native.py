@@ -1,10 +1,13 @@
 """What only native code has: compiling, caching, threads and lone kernels."""
 
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
 from support import corpus
-from support.kernels import kernel, run_native
+from support.kernels import kernel, on_both, run_native
 
 import rx
 from rx.backend import _llvm
@@ -75,6 +78,7 @@ def test_dtype_without_native_code_runs_on_numpy():
     a, b = (np.arange(4).astype(ml_dtypes.float8_e4m3fn) for _ in range(2))
     lib(a, b)
     assert b.astype(int).tolist() == [1, 2, 3, 4]
+    assert "`f` ran on NumPy: there is no native code for dtype float8_e4m3fn" in lib.stats()
 
 
 def test_without_llvmlite(monkeypatch, compiled):
@@ -92,4 +96,101 @@ def test_lowered_models(name):
     module, args = from_source(corpus.source(name)), corpus.arguments(name)
     executable = rx.build(module, "llvm")
     corpus.assert_reference_outputs(name, rx.VirtualMachine(executable, rx.cpu())["main"](*args))
-    assert all(None not in native._launches.values() for native in executable._runners.values())
+    assert "ran on NumPy" not in executable.stats()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@on_both
+def test_floats_divide_as_in_numpy(run, dtype):
+    edges = [0, 0.1, 0.2, 1, 3, 6, 1e-7, 6e4, 2.0**23 + 3, 1e30, np.inf, np.nan]
+    drawn = np.exp(np.random.default_rng(0).uniform(-9, 9, 100))
+    with np.errstate(all="ignore"):
+        values = np.concatenate([edges, drawn]).astype(rx.DataType(dtype).numpy)
+        a, b = (x.ravel() for x in np.meshgrid(*[np.concatenate([values, -values])] * 2))
+        expected = a // b, a % b
+    func = kernel(
+        "for i in range(n):\n  Q[i] = A[i] // B[i]\n  M[i] = A[i] % B[i]",
+        **dict.fromkeys("ABQM", f"{dtype}[n]"),
+    )
+    results = np.empty_like(a), np.empty_like(a)
+    run(func, a, b, *results)
+    for ours, theirs in zip(results, expected, strict=True):
+        ours, theirs = ours.astype("float64"), theirs.astype("float64")
+        np.testing.assert_array_equal(ours, theirs)
+        assert (np.signbit(ours) == np.signbit(theirs))[~np.isnan(theirs)].all()
+
+
+def indexing(call):
+    signature = 'x: R.Tensor(("n",), "float32"), i: R.Tensor((1,), "uint64")'
+    func = from_source(f"@R.function\ndef main({signature}):\n  return R.{call}")
+    return rx.VirtualMachine(rx.build(func), rx.cpu())["main"]
+
+
+@pytest.mark.parametrize("call", ["take(x, i)", "gather_elements(x, i)", "gather_nd(x, i)"])
+@pytest.mark.parametrize("index", [2**63, 2**64 - 1])
+def test_a_huge_unsigned_index_is_out_of_range(call, index):
+    with pytest.raises(rx.BoundsError):
+        indexing(call)(np.float32([1, 2, 3]), np.uint64([index]))
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("clip", 3), ("wrap", 1)])
+def test_a_huge_unsigned_index_is_brought_into_range(mode, expected):
+    taken = indexing(f"take(x, i, mode={mode!r})")(np.float32([1, 2, 3]), np.uint64([2**64 - 1]))
+    assert taken.numpy().tolist() == [expected]
+
+
+def test_a_saved_executable_keeps_its_checks(tmp_path):
+    func = kernel("for i in range(n):\n  if i > 0:\n    A[i + 1] = 1", A="int32[n]")
+    rx.build(func).export_library(tmp_path / "lib.so")
+    memory = np.zeros(8, "int32")
+    with pytest.raises(rx.BoundsError):
+        rx.runtime.load_module(tmp_path / "lib.so")(memory[:4])
+    assert not memory[4:].any()
+
+
+@pytest.mark.parametrize("size", ["4", "n"])
+@on_both
+def test_a_temporary_starts_as_zeros_each_time(run, size):
+    body = f"""
+        outer = T.alloc_buffer(({size},), "int32")
+        for i in range(n):
+            with T.sblock("inner"):
+                inner = T.alloc_buffer(({size},), "int32")
+                inner[1] += A[i]
+                outer[1] += inner[1]
+        A[0] = outer[1]
+    """
+    for _ in range(3):
+        a = np.int32([1, 2, 3, 4])
+        run(kernel(body, A="int32[n]"), a)
+        assert a[0] == 10
+
+
+THREADED = """
+import os, threading, numpy as np, rx
+from rx.backend._llvm import _compiling
+def run(n):
+    text = f'@R.function\\ndef main(x: R.Tensor(({n},), "int32")):\\n  return x + 1'
+    machine = rx.VirtualMachine(rx.build(rx.script.from_source(text)), rx.cpu())
+    return machine["main"](np.ones(n, "int32")).numpy().sum() // n
+"""
+AFTER_MAIN = """
+threading.Thread(target=lambda: (threading.main_thread().join(), print(run(1 << 20)))).start()
+"""
+FORKED = """
+run(1 << 20)
+threading.Thread(target=lambda: [run(n) for n in range(2, 20)]).start()
+while not _compiling.locked(): pass
+if not os.fork():
+    print(run(1 << 21), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.parametrize("code", [AFTER_MAIN, FORKED], ids=["after main", "forked"])
+def test_threads_are_there(code, monkeypatch):
+    monkeypatch.setenv("RX_NUM_THREADS", "2")
+    command = [sys.executable, "-c", THREADED + code]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.stdout == "2\n", done.stderr

@@ -1,6 +1,8 @@
 """Random loop programs must do what Python does, whatever order the executors choose."""
 
+import os
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -87,3 +89,26 @@ def test_random_program(run, seed):
             run(func, *arrays.values())
             for name, array in arrays.items():
                 np.testing.assert_array_equal(array, np.asarray(scope[name]), text)
+
+
+GUARD = 1 << 12  # Elements on each side of a buffer.
+
+
+@pytest.mark.parametrize("seed", range(100, 100 + 40 * int(os.environ.get("RX_FUZZ", 1))))
+def test_a_default_build_stays_inside_its_buffers(seed):
+    text = Program(seed).text
+    func = kernel(text, **{name: f"int64[{shape}]" for name, shape in SHAPES.items()})
+    for n, m in [(3, 5), (1, 4), (2, 0)]:
+        outcomes = []
+        for run in (partial(rx.run, func), rx.build(func)):
+            memory = np.full((3, GUARD + n * m + GUARD), 1 << 40)
+            inside = memory[:, GUARD:-GUARD]
+            inside[...] = np.random.default_rng(seed).integers(-3, 4, inside.shape)
+            try:
+                run(inside[0].reshape(n, m), inside[1].reshape(m, n), inside[2])
+                outcomes.append(inside.tolist())
+            except (rx.BoundsError, rx.RunError):
+                outcomes.append(None)
+            inside[...] = 1 << 40
+            assert (memory == 1 << 40).all(), text
+        assert outcomes[0] == outcomes[1], text

@@ -74,6 +74,13 @@ def test_a_weight_is_read_and_checked_at_its_first_use(path):
         rx.run(module, X)
 
 
+def test_a_file_that_is_cut_short_after_loading(path):
+    module = rx.load(path)
+    path.write_bytes(b"")
+    with pytest.raises(rx.ArgumentError, match="model.rx is damaged.*tensor_0"):
+        rx.run(module, X)
+
+
 @pytest.mark.skipif(os.name != "posix", reason="an open file cannot be replaced")
 def test_a_loaded_module_outlives_its_file(path):
     path.chmod(0o640)

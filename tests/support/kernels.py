@@ -37,7 +37,7 @@ def run_native(func, *args):
     pytest.importorskip("llvmlite")
     native = _native(func)
     result = native(args)
-    assert native._launches and None not in native._launches.values()
+    assert not native.fallback
     return result
 
 

@@ -1,0 +1,19 @@
+"""An extra that is missing, and one that is there but broken."""
+
+import pytest
+
+import rx
+from rx.ir._errors import import_extra
+
+
+def test_a_missing_extra_says_how_to_install_it():
+    with pytest.raises(rx.MissingExtraError, match=r"rx-ir\[name\]"):
+        import_extra("absent_package.part", "name")
+
+
+@pytest.mark.parametrize("code", ["import libfoo", "raise ImportError('libfoo')"])
+def test_a_broken_extra_shows_its_own_error(code, tmp_path, monkeypatch):
+    (tmp_path / "broken_package.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ImportError, match="libfoo"):
+        import_extra("broken_package", "name")
