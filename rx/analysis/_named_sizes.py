@@ -8,7 +8,7 @@ from rx.arith._expr import PrimExpr
 from rx.arith._expr import Var as ScalarVar
 from rx.core._expr import Binding, Expr, Function, Id, MatchCast, TupleGetItem, Var, VarBinding
 from rx.core._lattice import substitute_scalar
-from rx.core._mutator import PyExprMutator
+from rx.core._rewriter import Rewriter
 from rx.core._scope import _align
 from rx.core._struct_info import (
     PrimStructInfo,
@@ -29,7 +29,7 @@ class Source(NamedTuple):
     axis: int | None
 
 
-class NamedSizes(PyExprMutator):
+class NamedSizes(Rewriter):
     """What a function's variables would be, had its author named every size.
 
     infos: The StructInfo of each variable.

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rx.core._expr import *
     from rx.core._mutator import PyExprMutator as PyExprMutator
     from rx.core._operators import *
+    from rx.core._rewriter import *
     from rx.core._struct_info import *
     from rx.core._visitor import ExprFunctor as ExprFunctor
     from rx.core._visitor import PyExprVisitor as PyExprVisitor
@@ -22,5 +23,6 @@ __getattr__, __dir__ = facade(
     __name__,
     *"._expr ._struct_info ._operators ._convert ._builder ._copy".split(),
     "._visitor: ExprFunctor PyExprVisitor",
+    "._rewriter: Rewriter",
     "._mutator: PyExprMutator",
 )

@@ -296,3 +296,10 @@ def with_public_names(module: IRModule) -> IRModule:
 def known_struct_info(expr: Expr) -> StructInfo | None:
     """An expression's StructInfo, inferred now if it is a nest of calls on annotated values."""
     return expr.struct_info_ or (_current.get() or BlockBuilder())._infer_in_place(expr)
+
+
+def builder_over(mod: IRModule) -> BlockBuilder:
+    """A builder on the module itself. A copy for each of its functions would be quadratic."""
+    builder = BlockBuilder()
+    builder.module = mod
+    return builder

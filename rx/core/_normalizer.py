@@ -317,6 +317,14 @@ class Normalizer:
         return seq
 
 
+def is_hand_built(body: SeqExpr) -> bool:
+    """Only the normaliser gives StructInfo to a sequence with blocks, and it binds the result."""
+    if body.struct_info_ is None:
+        return True
+    results = body.body.fields if isinstance(body.body, Tuple) else (body.body,)
+    return any(isinstance(r, _NEEDS_BINDING) for r in results)
+
+
 def _is_flat_call(expr: Expr) -> bool:
     return type(expr) is Call and type(expr.op) is Op and _COMPOUND.isdisjoint(map(type, expr.args))
 

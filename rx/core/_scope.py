@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rx.arith._condition import Claim, Condition, dims_equal
@@ -12,7 +12,7 @@ from rx.arith._expr import Var as ScalarVar
 from rx.arith._facts import Facts
 from rx.arith._normal import normal_form
 from rx.arith._poly import UNKNOWN, VARIABLE, Dim, atoms
-from rx.core._expr import Var
+from rx.core._expr import Expr, Var
 from rx.core._lattice import (
     BaseCheckResult,
     base_check,
@@ -265,3 +265,21 @@ def _align(expected: Any, actual: Any, subject: str, strict: bool = False) -> It
 
 def _kind(sinfo: StructInfo) -> str:
     return type(sinfo).__name__.removesuffix("StructInfo")
+
+
+def sizes_given_by(
+    patterns: Sequence[StructInfo], values: Sequence[Expr], names: Sequence[str]
+) -> dict[ScalarVar, PrimExpr]:
+    """What is known of the patterns' symbolic variables if the values match them."""
+    scope = Scope()
+    scope.enter()
+    for pattern, value, name in zip(patterns, values, names, strict=True):
+        actual = value.struct_info
+        scope.check(
+            pattern,
+            actual,
+            f"the value for `{name}`",
+            lambda: f"`{name}` is {pattern}, but is given {actual}",  # noqa: B023
+            defines=True,
+        )
+    return {var: size for var, size in scope.leave().items() if size is not None}

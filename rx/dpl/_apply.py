@@ -8,7 +8,6 @@ from typing import TypeAlias
 
 from rx.analysis._dependencies import prerequisites
 from rx.analysis._effects import has_effect, overwritten_by
-from rx.analysis._rewriter import Rewriter
 from rx.analysis._variables import bindings_in
 from rx.core._builder import BlockBuilder
 from rx.core._expr import (
@@ -23,6 +22,7 @@ from rx.core._expr import (
     VarBinding,
     bindings_of,
 )
+from rx.core._rewriter import Rewriter
 from rx.ir._equal import structural_equal
 from rx.ir._errors import Error, WellFormedError
 from rx.ir._module import IRModule

@@ -73,7 +73,7 @@ class Template:
         func = copy_with_new_vars(self._replacement)
         inliner = Redirector(self._add_callees(mod))
         own_sizes = definable_variables(param.struct_info for param in func.params)
-        inliner.sizes = {own: sizes[size] for own, size in zip(own_sizes, self._sizes, strict=True)}
+        inliner.sizes.update(zip(own_sizes, (sizes[size] for size in self._sizes), strict=True))
         for param, argument in zip(func.params, arguments, strict=True):
             inliner.set_var_remap(param.vid, argument)
         return inliner.visit_with_new_scope(func.body)

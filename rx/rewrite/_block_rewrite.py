@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import count
 
-from rx.analysis._rewriter import Rewriter
 from rx.analysis._variables import all_vars, needs, used_vars, walk
 from rx.core._builder import BlockBuilder
 from rx.core._expr import (
@@ -18,6 +17,7 @@ from rx.core._expr import (
     Var,
     VarBinding,
 )
+from rx.core._rewriter import Rewriter
 from rx.ir._errors import ArgumentError
 from rx.ir._module import IRModule
 from rx.rewrite._structure import map_blocks, with_bindings
@@ -109,9 +109,6 @@ class _UseReplacer(Rewriter):
     def __init__(self, old: Var, new: Var) -> None:
         super().__init__()
         self._old, self._new = old, new
-
-    def new_value(self, binding: Binding) -> Expr:
-        return self.visit_expr(binding.value)  # type: ignore[no-any-return]
 
     def visit_var_(self, op: Var) -> Expr:
         return super().visit_var_(self._new if op.vid is self._old.vid else op)  # type: ignore[no-any-return]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.analysis._rewriter import Rewriter, same_info, sizes_given_by
 from rx.analysis._variables import shape_vars_in
 from rx.core._expr import (
     Binding,
@@ -22,6 +21,8 @@ from rx.core._expr import (
     Var,
 )
 from rx.core._lattice import BaseCheckResult, struct_info_base_check
+from rx.core._rewriter import Rewriter, same_info
+from rx.core._scope import sizes_given_by
 from rx.core._struct_info import TupleStructInfo
 from rx.ir._module import IRModule
 
@@ -43,7 +44,7 @@ class _Finisher(Rewriter):
         self, mod: IRModule | None, kinds: dict[Id, Var], constants: dict[Id, Constant]
     ) -> None:
         super().__init__(mod)
-        self._remap.update(kinds)
+        self.replacements.update(kinds)
         self._constants = constants
 
     def visit_binding(self, binding: Binding) -> None:
@@ -56,6 +57,8 @@ class _Finisher(Rewriter):
 
 class _Canonicalizer(Rewriter):
     """Substitutes without regard to dataflow scope, and notes which variables then leave theirs."""
+
+    watches_operands = False  # `visit_binding` notes their uses, which is faster.
 
     def __init__(self, mod: IRModule | None) -> None:
         super().__init__(mod)
@@ -99,7 +102,7 @@ class _Canonicalizer(Rewriter):
         if self._first_block is None:
             self._first_block = block
         self._homes |= {binding.var.vid: block for binding in block.bindings}
-        rewritten = self._visit_block(block)
+        rewritten = super().visit_dataflow_block_(block)
         self._block = None
         self._dataflow_bound += [binding.var for binding in rewritten.bindings]
         return rewritten
@@ -131,7 +134,7 @@ class _Canonicalizer(Rewriter):
             return
         known = self._seen_through(value) if type(value) in (Tuple, TupleGetItem) else value
         if isinstance(known, Var) and self._can_stand_for(known, var):
-            self._remap[var.vid] = known
+            self.replacements[var.vid] = known
             if type(var) is Var:
                 self._output_names.setdefault(known.vid, var.vid)
             self._note_uses((known,))

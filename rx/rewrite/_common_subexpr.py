@@ -7,7 +7,6 @@ from typing import Any
 
 from rx._lazy import np
 from rx.analysis._effects import has_effect, is_allocation, overwritten_in
-from rx.analysis._rewriter import Rewriter
 from rx.analysis._variables import bindings_in, uses
 from rx.arith._expr import IntImm
 from rx.core._expr import (
@@ -27,6 +26,7 @@ from rx.core._expr import (
     TupleGetItem,
     Var,
 )
+from rx.core._rewriter import Rewriter
 from rx.core._struct_info import ShapeStructInfo, TensorStructInfo
 from rx.ir._attrs import Attrs
 from rx.ir._dtype import DataType
@@ -86,10 +86,10 @@ class _Eliminator(Rewriter):
         outer = self._available, self._block_keys, self._repeated_outputs
         self._available, self._block_keys, self._repeated_outputs = {}, [], []
         # A closure sees no DataflowVar, so it goes on using the block's outputs.
-        inside = {vid: self._remap[vid] for _, vid, _ in outer[2]}
-        self._remap.update({vid: var for _, vid, var in outer[2]})
+        inside = {vid: self.replacements[vid] for _, vid, _ in outer[2]}
+        self.replacements.update({vid: var for _, vid, var in outer[2]})
         rewritten = super().visit_function_(op)
-        self._remap.update(inside)
+        self.replacements.update(inside)
         self._available, self._block_keys, self._repeated_outputs = outer
         return rewritten
 
@@ -101,12 +101,12 @@ class _Eliminator(Rewriter):
         return rewritten
 
     def visit_dataflow_block_(self, block: BindingBlock) -> BindingBlock:
-        rewritten = self._visit_block(block)
+        rewritten = super().visit_dataflow_block_(block)
         for key in self._block_keys:
             del self._available[key]
         for key, vid, var in self._repeated_outputs:
             self._available.setdefault(key, var)
-            self._remap[vid] = var
+            self.replacements[vid] = var
         self._block_keys, self._repeated_outputs = [], []
         return rewritten
 
@@ -140,7 +140,7 @@ class _Eliminator(Rewriter):
             if self.builder_.current_block_is_dataflow():
                 self._repeated_outputs.append((key, binding.var.vid, var))
         if var.struct_info_ is earlier.struct_info_ or var.struct_info_ == earlier.struct_info_:
-            self._remap[binding.var.vid] = earlier
+            self.replacements[binding.var.vid] = earlier
 
 
 class _Structure:

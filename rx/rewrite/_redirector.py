@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rx.analysis._rewriter import Rewriter
+from rx.core._rewriter import Rewriter
 from rx.ir._expr import GlobalVar
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from rx.analysis._named_sizes import NamedSizes, Source, root_of
-from rx.analysis._rewriter import builder_over
 from rx.arith._evaluate import variables_in
 from rx.arith._expr import IntImm, PrimExpr
 from rx.arith._expr import Var as ScalarVar
@@ -24,8 +23,8 @@ from rx.core._expr import (
     Var,
     VarBinding,
 )
-from rx.core._mutator import PyExprMutator
 from rx.core._operators import call_operator
+from rx.core._rewriter import Rewriter
 from rx.core._struct_info import TensorStructInfo
 from rx.ir._module import IRModule
 from rx.ir._walk import post_order
@@ -56,9 +55,9 @@ def AnnotateShapes() -> FunctionPass:
     return StandardFunctionPass(annotate, PassInfo(0, "AnnotateShapes"))
 
 
-class _Annotator(PyExprMutator):
+class _Annotator(Rewriter):
     def __init__(self, sizes: NamedSizes, mod: IRModule) -> None:
-        self.builder_ = builder_over(mod)
+        super().__init__(mod)
         self._sizes = sizes
         self._annotated = {
             getattr(b.value.args[0], "vid", None)  # type: ignore[attr-defined]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rx.analysis._rewriter import Rewriter, sizes_given_by
 from rx.core._convert import convert_to_expr
 from rx.core._expr import BindingBlock, Expr, Function, MatchCast, SeqExpr, Var
 from rx.core._lattice import definable_variables
+from rx.core._rewriter import Rewriter
+from rx.core._scope import sizes_given_by
 from rx.core._struct_info import OBJECT
 from rx.ir._errors import KindError
 from rx.ir._module import IRModule
@@ -40,7 +41,7 @@ def bind_params(func: Function, binding_map: Mapping[Any, Any]) -> Function:
 
     rewriter = Rewriter()
     patterns = [param.struct_info for param in bound]
-    rewriter.sizes = sizes_given_by(patterns, values, [names[param] for param in bound])
+    rewriter.sizes.update(sizes_given_by(patterns, values, [names[param] for param in bound]))
     defined = {*rewriter.sizes, *definable_variables(param.struct_info for param in kept)}
     casts = []
     for param, value in zip(bound, values, strict=True):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rx.analysis._rewriter import Rewriter
 from rx.analysis._symbolic import defined_symbolic_vars
 from rx.arith._build import convert, fitted
 from rx.arith._expr import IntImm, PrimExpr
 from rx.arith._expr import Var as ScalarVar
 from rx.core._expr import Function
+from rx.core._rewriter import Rewriter
 from rx.ir._errors import KindError, UnknownNameError
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
@@ -45,7 +45,7 @@ def bind_symbolic_vars(func: Function, binding_map: Mapping[Any, Any]) -> Functi
     names = {var: var.name for var in defined_symbolic_vars(func)}
     values = resolve_keys(binding_map, names, "symbolic variable")
     rewriter = Rewriter()
-    rewriter.sizes = {var: _as_value_of(var, value) for var, value in values.items()}
+    rewriter.sizes.update({var: _as_value_of(var, value) for var, value in values.items()})
     return rewriter.rewrite(func)
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from rx.analysis._effects import input_count
-from rx.analysis._rewriter import Rewriter
-from rx.core._expr import Binding, Function, TupleGetItem, Var
+from rx.core._expr import Function, TupleGetItem, Var
+from rx.core._rewriter import Rewriter
 from rx.core._struct_info import TupleStructInfo
 from rx.ir.transform import Pass, PassInfo
 from rx.transform._pass import StandardFunctionPass
@@ -35,9 +35,6 @@ class _Bundler(Rewriter):
         super().__init__()
         self._bundle = bundle
         self._positions = {weight.vid: index for index, weight in enumerate(weights)}
-
-    def new_value(self, binding: Binding) -> Any:
-        return self.visit_expr(binding.value)
 
     def visit_var_(self, op: Var) -> Any:
         if op.vid not in self._positions:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rx import op
-from rx.analysis._rewriter import Rewriter
 from rx.arith._expr import Var as ScalarVar
 from rx.core._builder import BlockBuilder
 from rx.core._convert import rounded_const
 from rx.core._expr import Binding, Call, Expr, ShapeExpr, Tuple
+from rx.core._rewriter import Rewriter
 from rx.core._struct_info import ShapeStructInfo
 from rx.ir._module import IRModule
 from rx.ir._op import Op

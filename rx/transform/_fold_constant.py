@@ -7,7 +7,6 @@ from typing import Any
 
 from rx._lazy import np
 from rx.analysis._effects import has_effect, overwritten_in
-from rx.analysis._rewriter import Rewriter
 from rx.analysis._symbolic import mentioned_symbolic_vars
 from rx.analysis._variables import bindings_in, walk
 from rx.core._expr import (
@@ -26,6 +25,7 @@ from rx.core._expr import (
     Var,
     VarBinding,
 )
+from rx.core._rewriter import Rewriter
 from rx.core._struct_info import ShapeStructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir._errors import Error
 from rx.ir._module import IRModule

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rx.analysis._rewriter import Rewriter
 from rx.analysis._variables import walk
 from rx.arith._evaluate import variables_in
 from rx.arith._expr import Var as ScalarVar
@@ -25,6 +24,7 @@ from rx.core._expr import (
     bindings_of,
 )
 from rx.core._lattice import substitute_in
+from rx.core._rewriter import Rewriter
 from rx.core._struct_info import (
     PrimStructInfo,
     ShapeStructInfo,
@@ -259,7 +259,7 @@ class _CallSites(Rewriter):
 
     def visit_call_(self, op: Call) -> Any:
         if isinstance(op.op, GlobalVar) and op.op.name_hint in self._fused:
-            call = self._fused[op.op.name_hint].call(self._visit_each(op.args))
+            call = self._fused[op.op.name_hint].call(tuple(map(self.visit_expr, op.args)))
             if call is not None:
                 return call
             self.refused.add(op.op.name_hint)

@@ -7,13 +7,13 @@ from itertools import count
 from typing import Any
 
 from rx.analysis._call_graph import call_groups
-from rx.analysis._rewriter import Rewriter
 from rx.analysis._symbolic import mentioned_symbolic_vars
 from rx.analysis._variables import bindings_in, free_vars, shape_vars_in
 from rx.core._copy import copy_with_new_vars
 from rx.core._expr import Binding, Call, Expr, Function, Id, ShapeExpr, Tuple, Var
 from rx.core._infer import is_impure_call
 from rx.core._lattice import definable_variables
+from rx.core._rewriter import Rewriter
 from rx.core._struct_info import FuncStructInfo, ObjectStructInfo, keep_if_same
 from rx.ir._errors import ArgumentError
 from rx.ir._expr import GlobalVar
@@ -122,7 +122,7 @@ class _Lifter(Rewriter):
         found: dict[object, Var] = {}
         for free in free_vars(func):
             enclosing = self._lifting.get(free.vid)
-            for needed in enclosing[1] if enclosing else [self._remap.get(free.vid, free)]:
+            for needed in enclosing[1] if enclosing else [self.replacements.get(free.vid, free)]:
                 if isinstance(needed, Var) and needed.vid is not var.vid:
                     shapes = shape_vars_in(needed.struct_info)
                     found.update({v.vid: v for v in (*shapes, needed)})
@@ -139,9 +139,6 @@ class _Lifter(Rewriter):
             return super().visit_var_(op)
         callee, captured = self._lifting[op.vid]
         return make_closure(callee, captured) if captured else callee
-
-    def new_value(self, binding: Binding) -> Any:
-        return self.visit_expr(binding.value)
 
     def visit_call_(self, op: Call) -> Any:
         if isinstance(op.op, Op):

@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from rx.analysis._rewriter import Rewriter
 from rx.core._builder import BlockBuilder
 from rx.core._expr import Binding, Call, Expr, ExternFunc, VarBinding
+from rx.core._rewriter import Rewriter
 from rx.ir._errors import Error, KindError
 from rx.ir._module import IRModule
 from rx.ir._op import Op, register_op_attr

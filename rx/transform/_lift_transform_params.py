@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 
 from rx.analysis._effects import KnownEarly, input_count, overwritten_in
-from rx.analysis._rewriter import Rewriter
 from rx.analysis._symbolic import free_symbolic_vars
 from rx.analysis._variables import bindings_in, free_vars, needs, shape_vars_in
 from rx.core._builder import BlockBuilder
@@ -27,6 +26,7 @@ from rx.core._expr import (
     VarBinding,
 )
 from rx.core._lattice import definable_variables
+from rx.core._rewriter import Rewriter
 from rx.core._struct_info import OBJECT, VOID, FuncStructInfo, ShapeStructInfo
 from rx.ir._errors import ArgumentError
 from rx.ir._expr import GlobalVar
@@ -127,7 +127,7 @@ def _unified(functions: dict[str, Function]) -> list[Function]:
             )
         unifier = _Unifier(shared, set(_liftable(func)))
         sizes = zip(definable_variables(given), definable_variables(expected), strict=True)
-        unifier.sizes = {own: common for own, common in sizes if own is not common}
+        unifier.sizes.update({own: common for own, common in sizes if own is not common})
         for own, common in zip(_weights(func), _weights(first), strict=True):
             unifier.set_var_remap(own.vid, common)
         unified.append(unifier.rewrite(without_dataflow_vars(func)))

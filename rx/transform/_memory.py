@@ -6,12 +6,12 @@ from collections.abc import Callable, Container
 from typing import Any
 
 from rx.analysis._effects import contains_impure_call
-from rx.analysis._rewriter import Rewriter
 from rx.analysis._variables import bindings_in
 from rx.analysis._well_formed import FORCE_PURE
 from rx.arith._poly import Dim
 from rx.core._builder import BlockBuilder
 from rx.core._expr import Call, Expr, Function, ShapeExpr, StringImm, Var
+from rx.core._rewriter import Rewriter
 from rx.core._struct_info import StructInfo, TensorStructInfo
 from rx.ir._module import IRModule
 from rx.ir._op import Op
@@ -40,7 +40,7 @@ class EffectRewriter(Rewriter):
     def visit_function_(self, op: Function) -> Any:
         func = super().visit_function_(op)
         if func.is_pure and FORCE_PURE not in func.attrs and contains_impure_call(func):
-            func = self._finished = func.with_attr(FORCE_PURE, True)
+            func = self.finished(func.with_attr(FORCE_PURE, True))
         return func
 
 

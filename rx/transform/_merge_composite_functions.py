@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from rx.analysis._dependencies import prerequisites
-from rx.analysis._rewriter import Rewriter
 from rx.core._copy import copy_with_new_vars
 from rx.core._expr import Binding, BindingBlock, Call, DataflowVar, Function, Var
+from rx.core._rewriter import Rewriter
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
@@ -94,7 +94,7 @@ class _InlineComposites(Rewriter):
         self._locals: dict[GlobalVar, Var] = {}
 
     def visit_dataflow_block_(self, block: BindingBlock) -> BindingBlock:
-        return self._visit_block(BindingBlock(block.bindings))
+        return super().visit_dataflow_block_(BindingBlock(block.bindings))
 
     def visit_binding(self, binding: Binding) -> None:
         if isinstance(var := binding.var, DataflowVar):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from rx.analysis._rewriter import builder_over
-from rx.core._builder import with_public_names
+from rx.core._builder import builder_over, with_public_names
 from rx.ir.transform import ModulePass, Pass, PassInfo
 from rx.transform._pass import StandardFunctionPass
 

@@ -27,7 +27,7 @@ from rx.core._expr import (
 )
 from rx.core._infer import is_impure_call
 from rx.core._lattice import definable_variables, erase_to_well_defined
-from rx.core._mutator import PyExprMutator
+from rx.core._rewriter import Rewriter
 from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
@@ -136,7 +136,7 @@ def _own_uses(node: Any) -> list[Id]:
     return [var.vid for part in parts for var in _mentions(part) if isinstance(var, Var)]
 
 
-class _Unpairer(PyExprMutator):
+class _Unpairer(Rewriter):
     """Reads through each pair, and drops it unless the program uses it whole.
 
     annotations: Each annotated variable with its shape, in terms of the resulting `function`.
@@ -190,7 +190,7 @@ class _Unpairer(PyExprMutator):
         result = super().visit_function_(op)
         # What was inferred from a pair no longer is. What the author declared still stands.
         if op.ret_struct_info is op.body.struct_info_ and result is not op:
-            result = self._finished = result._replace(ret_struct_info=result.body.struct_info)
+            result = self.finished(result._replace(ret_struct_info=result.body.struct_info))
         return result
 
     def visit_var_binding_(self, binding: VarBinding) -> None:
@@ -279,7 +279,7 @@ class _Program:
         return _Extractor(mod, readable).function(inputs, cluster, shape), inputs
 
 
-class _Extractor(PyExprMutator):
+class _Extractor(Rewriter):
     """Builds a function from some of another's bindings, knowing only what its inputs tell."""
 
     def __init__(self, mod: IRModule, readable: set[ScalarVar]) -> None:
@@ -287,8 +287,8 @@ class _Extractor(PyExprMutator):
         self._readable = {size: size for size in readable}
 
     def _own(self, var: Var, sinfo: StructInfo) -> Var:
-        self.set_var_remap(var.vid, Var(var.name_hint, sinfo))
-        return self.get_var_remap(var.vid)  # type: ignore[no-any-return]
+        own = self.replacements[var.vid] = Var(var.name_hint, sinfo)
+        return own
 
     def function(self, inputs: list[Var], cluster: list[Binding], shape: Expr) -> Function:
         params = [
@@ -304,7 +304,7 @@ class _Extractor(PyExprMutator):
         return copy_with_new_vars(Function(params, self.builder_.normalize(body)))
 
 
-class _Remover(PyExprMutator):
+class _Remover(Rewriter):
     def __init__(self, removed: set[Id], mod: IRModule) -> None:
         super().__init__(mod)
         self._removed = removed

@@ -6,23 +6,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from rx.analysis._call_graph import referenced_names
-from rx.analysis._rewriter import builder_over
 from rx.arith._expr import Var as ScalarVar
+from rx.core._builder import builder_over
 from rx.core._expr import (
     BindingBlock,
-    Call,
     DataflowBlock,
     DataflowVar,
     Function,
-    If,
     MatchCast,
-    SeqExpr,
-    Tuple,
-    TupleGetItem,
     Var,
 )
 from rx.core._lattice import definable_variables
 from rx.core._mutator import PyExprMutator
+from rx.core._normalizer import is_hand_built
 from rx.ir._errors import ArgumentError, KindError, UnknownNameError, WellFormedError, suggest
 from rx.ir._module import IRModule
 from rx.ir.transform import CallbackPass, ModulePass, PassContext
@@ -98,7 +94,7 @@ class _Standard(CallbackPass):
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
         for name, func in graph_functions(mod):
-            if _is_hand_built(func.body):
+            if is_hand_built(func.body):
                 mod[name] = builder_over(mod).normalize(func)
         return super()._run(mod, context)
 
@@ -109,14 +105,6 @@ class StandardModulePass(_Standard, ModulePass):
 
 class StandardFunctionPass(_Standard, FunctionPass):
     """One of rx's own passes over each function."""
-
-
-def _is_hand_built(body: SeqExpr) -> bool:
-    """Only the normaliser gives StructInfo to a sequence with blocks, and it binds the result."""
-    if body.struct_info_ is None:
-        return True
-    results = body.body.fields if isinstance(body.body, Tuple) else (body.body,)
-    return any(isinstance(r, (Call, TupleGetItem, If, SeqExpr, Function)) for r in results)
 
 
 class DataflowBlockPass(FunctionPass):
@@ -143,7 +131,7 @@ class _BlockRewriter(PyExprMutator):
                     "which is visible after its dataflow block",
                     "keep the variable and change its value, or write a `function_pass`",
                 )
-        return self._visit_block(result)
+        return super().visit_dataflow_block_(result)
 
 
 def _exports(block: BindingBlock) -> Iterator[Var | ScalarVar]:

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from rx.analysis._rewriter import Rewriter
 from rx.arith._poly import Dim
 from rx.core._expr import Binding, Call, Function, Id, PrimValue, StringImm, Var
+from rx.core._rewriter import Rewriter
 from rx.ir._attrs import NO_ATTRS
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo

@@ -8,10 +8,11 @@ from math import nan
 from typing import Any
 
 from rx.analysis._call_graph import detect_recursion, only_called_directly
-from rx.analysis._rewriter import Rewriter, builder_over
 from rx.analysis._variables import bindings_in, uses
+from rx.core._builder import builder_over
 from rx.core._convert import convert_to_expr
 from rx.core._expr import Call, Expr, Function, MatchCast, SeqExpr, Tuple, TupleGetItem, Var
+from rx.core._rewriter import Rewriter
 from rx.core._struct_info import TupleStructInfo
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rx.analysis._call_graph import only_called_directly
-from rx.analysis._rewriter import Rewriter, sizes_given_by
 from rx.analysis._symbolic import mentioned_symbolic_vars
 from rx.analysis._variables import bindings_in, needs, shape_vars_in, uses
 from rx.arith._expr import PrimExpr
 from rx.arith._expr import Var as ScalarVar
 from rx.core._expr import Call, Function, PrimValue, Var
 from rx.core._lattice import definable_variables
+from rx.core._rewriter import Rewriter
+from rx.core._scope import sizes_given_by
 from rx.core._struct_info import PrimStructInfo
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule

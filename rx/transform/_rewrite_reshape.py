@@ -8,10 +8,10 @@ from typing import Any
 from rx import op
 from rx.analysis import has_reshape_pattern
 from rx.analysis._effects import overwritten_in
-from rx.analysis._rewriter import Rewriter
 from rx.analysis._variables import bindings_in
 from rx.arith._poly import product
 from rx.core._expr import Binding, DataflowVar, Function
+from rx.core._rewriter import Rewriter
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.tir._function import PrimFunc

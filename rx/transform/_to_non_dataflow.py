@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from rx.analysis._rewriter import replace_variables
 from rx.analysis._variables import bindings_in
 from rx.core._expr import BindingBlock, DataflowVar, Function, Var
+from rx.core._rewriter import replace_variables
 from rx.ir.transform import Pass, PassInfo
 from rx.rewrite._structure import map_blocks
 from rx.transform._pass import StandardFunctionPass

@@ -15,7 +15,7 @@ from rx.core._expr import (
     Var,
     VarBinding,
 )
-from rx.core._mutator import PyExprMutator
+from rx.core._rewriter import Rewriter
 from rx.core._struct_info import (
     PrimStructInfo,
     ShapeStructInfo,
@@ -54,26 +54,22 @@ def _named(sinfo: StructInfo, stem: str) -> StructInfo:
 _NEED_VALUES = tuple(f"relax.{name}" for name in "arange clip eye hamming_window one_hot".split())
 
 
-class Lowerer(PyExprMutator):
+class Lowerer(Rewriter):
     def __init__(self, mod: IRModule, dialect: Dialect, obstacles: Obstacles) -> None:
-        super().__init__(mod)
+        super().__init__(mod.clone())
         self._dialect = dialect
         self._obstacles = obstacles
 
     def visit_function_(self, op: Function) -> Any:
         for param in op.params:
             named = _named(param.struct_info, param.name_hint)
-            self._remap[param.vid] = self.with_struct_info(param, named)
+            self.replacements[param.vid] = self.with_struct_info(param, named)
         return super().visit_function_(op)
-
-    def visit_var_def(self, var: Var) -> Any:
-        replacement = self._remap.get(var.vid)
-        return super().visit_var_def(replacement if isinstance(replacement, Var) else var)
 
     def visit_match_cast_(self, binding: MatchCast) -> None:
         target = _named(binding.struct_info, binding.var.name_hint)
         if target is not binding.struct_info:
-            var = self._remap[binding.var.vid] = self.with_struct_info(binding.var, target)
+            var = self.replacements[binding.var.vid] = self.with_struct_info(binding.var, target)
             binding = MatchCast(var, binding.value, target, binding.span)
         super().visit_match_cast_(binding)
 
@@ -86,7 +82,7 @@ class Lowerer(PyExprMutator):
         if named is not var.struct_info:
             cast = type(var)(var.name_hint, named)
             self.builder_.emit_normalized(MatchCast(cast, var, named))
-            self._remap[var.vid] = cast
+            self.replacements[var.vid] = cast
 
     def _written_out(self, operand: Expr, call: Any) -> Expr:
         """A variable's known extents or value in its place, as TVM's rules may not look there."""
