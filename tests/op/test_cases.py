@@ -1,7 +1,7 @@
 """What must hold for every operator, checked on each case in `cases/`."""
 
 import pytest
-from support.operators import LEVELS, all_cases, assert_describes
+from support.operators import LEVELS, all_cases, assert_describes, built_in_operators
 
 import rx
 from rx.script import from_source
@@ -63,13 +63,9 @@ def test_compiles_to_native_code_that_agrees(case):
 def test_every_operator_has_a_rule_an_implementation_and_a_case():
     tested = {op.name for case in CASES.values() for op in case.operators}
     lacking = {}
-    for name in rx.ir.Op.list_op_names():
+    for name in map("relax.{}".format, built_in_operators()):
         op = rx.ir.Op.get(name)
-        if (
-            name.startswith("relax.")
-            and getattr(op.get_attr("FMake"), "__module__", "rx.")[:3] == "rx."
-        ):
-            gaps = [attr for attr in ("FInferStructInfo", "FCompute") if not op.has_attr(attr)]
-            if gaps or not (name in tested or name.startswith(CALLS)):
-                lacking[name] = gaps or "a case"
+        gaps = [attr for attr in ("FInferStructInfo", "FCompute") if not op.has_attr(attr)]
+        if gaps or not (name in tested or name.startswith(CALLS)):
+            lacking[name] = gaps or "a case"
     assert not lacking

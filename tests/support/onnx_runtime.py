@@ -22,14 +22,16 @@ def session_of(model):
 
 
 def _through_float32(graph):
-    """Cast at the edges of a graph, since ONNX Runtime cannot exchange bfloat16 with NumPy."""
+    """Cast at the edges of a graph, since ONNX Runtime cannot exchange small floats with NumPy."""
     kinds = onnx.TensorProto
+    small = [kind for name, kind in kinds.DataType.items() if name.startswith(("BFLOAT", "FLOAT8"))]
     for info in [*graph.input, *graph.output]:
-        if info.type.tensor_type.elem_type == kinds.BFLOAT16:
+        if (kind := info.type.tensor_type.elem_type) in small:
             inner, info.name = info.name, f"{info.name}.float32"
             info.type.tensor_type.elem_type = kinds.FLOAT
             if info in graph.input:
-                cast = onnx.helper.make_node("Cast", [info.name], [inner], to=kinds.BFLOAT16)
+                exactly = {} if kind == kinds.BFLOAT16 else {"saturate": 0}
+                cast = onnx.helper.make_node("Cast", [info.name], [inner], to=kind, **exactly)
                 graph.node.insert(0, cast)
             else:
                 graph.node.append(

@@ -165,6 +165,16 @@ def assert_describes(sinfo, value, sizes):
                 assert dim is None or evaluate(dim, sizes) == size, f"{sinfo} at {sizes}"
 
 
+def built_in_operators():
+    """The names of rx's own operators under `R`. Other tests register more."""
+    return [
+        name.removeprefix("relax.")
+        for name in rx.ir.Op.list_op_names()
+        if name.startswith("relax.")
+        and getattr(rx.ir.Op.get(name).get_attr("FMake"), "__module__", "rx.").startswith("rx.")
+    ]
+
+
 @cache
 def all_cases():
     """Every case, by a name such as "unary-exp-0"."""

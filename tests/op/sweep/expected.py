@@ -1,0 +1,86 @@
+"""Where the sweep expects anything but the right result. Each table is strict in both directions.
+
+A row starts with names of probes and with dtypes. "sum/*" is every probe of `sum`.
+"""
+
+from op.sweep.values import BOOL, DTYPES, FLOAT8, FLOATS, INTEGERS
+
+WHOLE = (*BOOL, *INTEGERS)
+NARROW = (*FLOAT8, "bfloat16", "float16")
+E4M3, HALF, INT64S = ("float8_e4m3fn",), ("float16",), ("int64", "uint64")
+KERNELS, ALL = "lowered built", "run lowered built"
+
+# Then come the routes, and an example.
+# fmt: off
+KNOWN_WRONG = [
+    ("nn.softplus nn.softplus/steep", (*FLOAT8, *HALF), KERNELS, "float16 12 gives inf"),
+    ("nn.softmax nn.softmax/long", (*E4M3, *HALF), KERNELS, "70,000 equal float16 give 0, not 1.43e-5"),
+    ("nn.log_softmax", E4M3, KERNELS, "a row with 384 gives nan"),
+    ("nn.log_softmax/long", (*FLOAT8, *HALF), KERNELS, "70,000 equal float16 give -inf, not -11.16"),
+    ("nn.selu", ("float32", "float64"), KERNELS, "float32 -3e-8 gives 0, not -5.2e-8"),
+    ("nn.layer_norm nn.instance_norm nn.group_norm", NARROW, KERNELS, "rounds before `beta`: float16 -0.0371, not -0.0356"),
+    ("nn.batch_norm nn.batch_norm/inference", NARROW, KERNELS, "rounds before `beta`: float16 -0.1113, not -0.1121"),
+    ("nn.layer_norm/long", (*FLOAT8, "bfloat16"), KERNELS, "rounds before `beta`: bfloat16 0.1875, not 0.1748"),
+    ("nn.group_norm/long", E4M3, KERNELS, "rounds before `beta`: 0, not 0.0117"),
+    ("log_add_exp", NARROW, KERNELS, "float16 -0.001 and -7 give -8.92e-5, not -8.80e-5"),
+    ("ewise_fma/cancels", HALF, KERNELS, "300 * 300 - 60000 gives inf"),
+    ("index_put/long", NARROW, ALL, "3,000 float16 0.75 add up to 2048, not 2250"),
+    ("less/with_int64", ("uint64", *FLOAT8, *HALF), KERNELS, "uint64 0 < int64 -1 gives True"),
+    ("mean", INT64S, ALL, "the mean of six int64 -2**63 gives 0"),
+    ("nn.avg_pool1d nn.avg_pool2d nn.avg_pool3d", INT64S, ALL, "a window of int64 -2**63 gives 0"),
+    ("nn.adaptive_avg_pool1d nn.adaptive_avg_pool2d nn.adaptive_avg_pool3d", INT64S, ALL, "a window of int64 -2**63 gives 0"),
+    ("dequantize", INT64S, ALL, "(2**63 - 2 - -3) * 0.25 gives -2.3e18"),
+    ("max/empty", BOOL, KERNELS, "no bools give True"),
+    ("max/empty min/empty", E4M3, ALL, "nan, not -448 or 448: the dtype has no infinity"),
+    ("clip/open", E4M3, KERNELS, "clip(0, 1, inf) gives nan"),
+    ("nn.max_pool1d nn.max_pool2d nn.max_pool3d", E4M3, KERNELS, "padding gives nan"),
+    ("atan2 log_add_exp", WHOLE, ALL, "not refused: int8 atan2(-1, -7) gives -3, and int16 gives -2"),
+    ("left_shift right_shift", FLOATS, ALL, "not refused: floats are shifted"),
+]
+# fmt: on
+
+# The call cannot be built.
+REFUSED = [
+    ("exp log sqrt rsqrt sigmoid erf hamming_window quantize/* multinomial_from_uniform", WHOLE),
+    ("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh", WHOLE),
+    ("nn.gelu nn.gelu_tanh nn.leakyrelu nn.prelu nn.selu nn.silu nn.softplus/*", WHOLE),
+    ("nn.softmax/* nn.log_softmax/* nn.attention/* nn.attention_bias nn.attention_var_len", WHOLE),
+    ("nn.batch_norm/* nn.group_norm/* nn.instance_norm/* nn.layer_norm/* nn.rms_norm/*", WHOLE),
+    ("image.affine_grid", WHOLE),
+    ("one_hot", (*BOOL, *FLOATS)),
+]
+
+# `LegalizeOps` leaves the call, which then runs on NumPy.
+NOT_LOWERED = [
+    ("median sort/* argsort/* topk unique nonzero multinomial_from_uniform", DTYPES),
+    ("dynamic_strided_slice nn.attention_var_len", DTYPES),
+    ("memory.view memory.ensure_zero_offset builtin.stop_lift_params", DTYPES),
+    ("to_vdevice hint_on_device", DTYPES),
+    ("bitwise_not bitwise_and bitwise_or bitwise_xor", FLOATS),
+    ("ceil floor round trunc isnan isinf isfinite abs negative/* square sign clip/*", BOOL),
+    ("add/* subtract multiply divide mod floor_divide floor_mod maximum minimum power", BOOL),
+    ("left_shift right_shift ewise_fma nn.relu6 linear outer", BOOL),
+]
+
+# `to_onnx` raises `UnsupportedError`.
+NOT_EXPORTED = []
+
+# Its kernels for these are accurate relative to 1, and not to a small result.
+APPROXIMATED_BY_ONNX_RUNTIME = ()
+
+# Functions that are probed though they are no operators of their own.
+SPELLED_WITH_OTHERS = "linear masked_fill nn.relu6".split()
+
+# These compute nothing from elements. Their cases, and the tests of the interpreter, cover them.
+WITHOUT_ELEMENTS = """
+    add_shape sub_shape mul_shape div_ceil_shape div_floor_shape concat_shape const_shape dim
+    from_extents get_extent shape_of shape_to_tensor tensor_to_shape value_of with_shape item
+    assert_op print null_value make_closure invoke_closure invoke_pure_closure
+    call_builtin_with_ctx call_dps_packed call_inplace_packed call_pure_packed call_py_func
+    call_tir call_tir_inplace call_tir_with_grad
+    inspect.tensor_byte_offset inspect.tensor_dtype_bits inspect.tensor_dtype_code
+    inspect.tensor_dtype_lanes inspect.tensor_elem_offset inspect.tensor_ndim
+    inspect.tensor_shape_i inspect.tensor_stride_i
+    builtin.alloc_tensor memory.alloc_storage memory.alloc_tensor memory.kill_storage
+    memory.kill_tensor vm.alloc_storage vm.alloc_tensor vm.call_tir_dyn vm.kill_object
+""".split()
