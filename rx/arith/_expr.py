@@ -148,7 +148,7 @@ class Var(PrimExpr):
 
     __slots__ = ("name", "pointer_type", "_atom")
     _labels = ("span", "name", "pointer_type")
-    _is_variable = True
+    _identified_by = "_atom"
     name: str
     pointer_type: PointerType | None
     _atom: Atom
@@ -162,9 +162,6 @@ class Var(PrimExpr):
 
     def _derive(self) -> None:
         set_field(self, "_atom", Atom.variable(self))
-
-    def _identity(self) -> object:
-        return self._atom
 
     @property
     def type_annotation(self) -> Type:

@@ -22,12 +22,11 @@ from rx.core._struct_info import (
 )
 from rx.ir._attrs import NO_ATTRS, Attrs, as_attrs
 from rx.ir._dtype import DataType
-from rx.ir._equal import Comparer, Pair, Selection
 from rx.ir._errors import ArgumentError, BoundsError, KindError, WellFormedError
 from rx.ir._exact import exact_array
 from rx.ir._expr import BaseFunc, GlobalVar, RelaxExpr
 from rx.ir._guard import is_asked_by_script, no_truth
-from rx.ir._node import Node, set_field, setter
+from rx.ir._node import Node, Pair, set_field, setter
 from rx.ir._op import Op
 from rx.ir._span import Span
 from rx.ir._tensor import Tensor
@@ -99,7 +98,7 @@ class Var(ExprWithOp):
 
     __slots__ = ("vid",)
     _labels = ("span", "vid")
-    _is_variable = True
+    _identified_by = "vid"
     vid: Id
 
     def __init__(
@@ -114,9 +113,6 @@ class Var(ExprWithOp):
         _set_span(self, span)
         set_struct_info(self, struct_info)
         _set_vid(self, name_hint)
-
-    def _identity(self) -> object:
-        return self.vid
 
     @property
     def name_hint(self) -> str:
@@ -137,6 +133,7 @@ class Constant(ExprWithOp):
 
     __slots__ = ("data",)
     _labels = ("span",)
+    _last = ("struct_info_",)
     data: Tensor
 
     def __init__(
@@ -149,10 +146,6 @@ class Constant(ExprWithOp):
             if _contradicts(sinfo, actual):
                 raise ArgumentError(f"the constant is {actual}, so it cannot be {sinfo}")
         self._init(data=data, struct_info_=sinfo, span=span)
-
-    def _pairs(self, other: Self, defining: bool, comparer: Comparer) -> Iterator[Pair]:
-        yield "data", self.data, other.data, False
-        yield "struct_info_", self.struct_info_, other.struct_info_, False
 
 
 class PrimValue(ExprWithOp):
@@ -318,13 +311,13 @@ class Binding(Node):
 
     __slots__ = ("var", "value")
     _binders: ClassVar[tuple[str, ...]] = ("var",)
+    _last = ("var",)  # A difference in the value explains one in the variable.
     var: Var
     value: Expr
 
-    def _pairs(self, other: Self, defining: bool, comparer: Comparer) -> Iterator[Pair]:
-        # The value comes first, because a difference there explains one in the variable. A
-        # function may call itself, though.
-        names = self._fields if isinstance(self.value, Function) else (*self._fields[1:], "var")
+    def _pairs(self, other: Self, defining: bool) -> Iterator[Pair]:
+        # A function may call itself, so its variable comes first.
+        names = self._fields if isinstance(self.value, Function) else self._order
         for name in names:
             yield name, getattr(self, name), getattr(other, name), name in self._binders
 
@@ -336,6 +329,7 @@ class VarBinding(Binding):
     """`var = value`"""
 
     __slots__ = ()
+    _usual: ClassVar = {"value": Call, "var": DataflowVar}
 
     def __init__(self, var: Var, value: Expr, span: Span | None = None) -> None:
         if not (isinstance(var, Var) and isinstance(value, Expr)):
@@ -380,16 +374,11 @@ class BindingBlock(Node):
     """Bindings that run in order."""
 
     __slots__ = ("bindings",)
+    _usual: ClassVar = {"bindings": VarBinding}
     bindings: tuple[Binding, ...]
 
     def __init__(self, bindings: Iterable[Binding], span: Span | None = None) -> None:
         self._init(bindings=_all_checked(bindings, Binding, "binding"), span=span)
-
-    def _pairs(self, other: Self, defining: bool, comparer: Comparer) -> Iterator[Pair]:
-        from rx.core._quick_equal import unsettled_bindings
-
-        positions = unsettled_bindings(self.bindings, other.bindings, comparer)
-        yield "bindings", Selection(self.bindings, positions), other.bindings, False
 
 
 class DataflowBlock(BindingBlock):
@@ -444,6 +433,7 @@ class Function(BaseFunc):
     """A graph-level function. Calling it on arrays runs it; on expressions, it builds a call."""
 
     __slots__ = ("params", "body", "ret_struct_info", "is_pure", "attrs", "_plan", "__weakref__")
+    _usual: ClassVar = {"params": Var}
     _binders = ("params",)
     _is_scope = True
     params: tuple[Var, ...]
@@ -485,13 +475,6 @@ class Function(BaseFunc):
     def _derive(self) -> None:
         params = [param.struct_info for param in self.params]
         set_field(self, "struct_info_", FuncStructInfo(params, self.ret_struct_info, self.is_pure))
-
-    def _pairs(self, other: Self, defining: bool, comparer: Comparer) -> Iterator[Pair]:
-        from rx.core._quick_equal import unsettled_params
-
-        positions = unsettled_params(self.params, other.params, comparer)
-        for name, mine, theirs, binds in super()._pairs(other, defining, comparer):
-            yield name, Selection(mine, positions) if name == "params" else mine, theirs, binds
 
     @staticmethod
     def create_empty(

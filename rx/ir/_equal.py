@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
-from math import copysign
+from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from rx import _late
-from rx.ir._dtype import DataType
 from rx.ir._errors import MismatchError
-from rx.ir._node import Node
-from rx.ir._node import Pair as Pair
+from rx.ir._node import Node, Pair
 from rx.ir._path import AccessPath, Key, Step
-from rx.ir._tensor import Tensor, canonical_bytes
+from rx.ir._quick import CLOSED, Correspondence
+from rx.ir._tensor import same_leaf
 
 __all__ = ["assert_structural_equal", "get_first_structural_mismatch", "structural_equal"]
-
-
-_PLAIN = frozenset((bool, int, str, type(None), DataType))
 
 
 class _Missing:
@@ -29,13 +24,6 @@ class _Missing:
 MISSING = _Missing()  # What the shorter of two tuples or dicts has where the other has more.
 
 
-class Selection(NamedTuple):
-    """A tuple of which only the items at some positions still need comparing."""
-
-    items: tuple[Any, ...]
-    positions: Iterable[int]
-
-
 class _Frame(NamedTuple):
     step: Step
     lhs: Any
@@ -44,18 +32,12 @@ class _Frame(NamedTuple):
     scope_start: int  # How many variables were paired on entry, or -1 if the node is no scope.
 
 
-class Comparer:
+class Comparer(Correspondence):
     """One comparison, with the correspondence between the two sides' variables."""
 
     def __init__(self, map_free_vars: bool = False) -> None:
+        super().__init__()
         self.map_free_vars = map_free_vars
-        # Both by `_identity()`: the right side's variable for each on the left, and the reverse.
-        # They grow and shrink together, in the order of definition.
-        self.to_right: dict[object, Any] = {}
-        self.to_left: dict[object, Any] = {}
-        # The partner of each left node, by `id`, that has compared equal. It keeps shared
-        # subexpressions from costing exponential time.
-        self.matched: dict[int, object] = {}
         self._free: set[object] = set()  # The keys of `to_right` that no scope ends.
         self._stack: list[_Frame] = []
         self._postponed: list[tuple[AccessPath, Any, Any]] = []
@@ -67,7 +49,7 @@ class Comparer:
             depth = len(stack)
             frame = stack[-1]
             for step, left, right, defining in frame.pairs:
-                if left is right and type(left) in _PLAIN:
+                if left is right and type(left) in CLOSED:
                     continue
                 if not self._enter(step, left, right, defining):
                     return self._path_to(step)
@@ -102,15 +84,15 @@ class Comparer:
             if lhs is rhs and lhs._is_closed():
                 self.matched[id(lhs)] = rhs
                 return True
+            if self.settles(lhs, rhs, defining):
+                return True
             if lhs._is_variable:
                 verdict = self._meet_variables(lhs, rhs, defining)
                 if verdict is not None:
                     return verdict
-            pairs = lhs._pairs(rhs, defining, self)
+            pairs = lhs._pairs(rhs, defining)
             if lhs._is_scope:
                 scope_start = len(self.to_right)
-        elif type(lhs) is Selection:
-            pairs = item_pairs(lhs.items, rhs, defining, lhs.positions)
         elif isinstance(lhs, (tuple, list)):
             if not isinstance(rhs, (tuple, list)):
                 return False
@@ -118,7 +100,7 @@ class Comparer:
             if isinstance(owner, Node) and step in owner._dimensions and len(lhs) == len(rhs):
                 pairs = self._dimension_pairs(lhs, rhs, defining)
             else:
-                pairs = item_pairs(lhs, rhs, defining, range(max(len(lhs), len(rhs))))
+                pairs = _item_pairs(lhs, rhs, defining)
         elif isinstance(lhs, Mapping):
             if not isinstance(rhs, Mapping):
                 return False
@@ -180,50 +162,20 @@ class Comparer:
 
     def _forget_after(self, count: int) -> None:
         """End all but the first pairs of variables, in time proportional to those that end."""
+        if not self._free:
+            self.roll_back(count, 0)
+            return
         self.matched.clear()
         ending = len(self.to_right) - count
-        if not self._free:
-            for table in (self.to_right, self.to_left):
-                _truncate(table, count)
-            return
         ended = [(self.to_left.popitem()[1], self.to_right.popitem()[1]) for _ in range(ending)]
         for lhs, rhs in ended:
             if lhs._identity() in self._free:
                 self.pair_up(lhs, rhs, defining=False)
 
 
-def _truncate(table: dict[object, Any], count: int) -> None:
-    if 4 * count < len(table):
-        kept = list(islice(table.items(), count))
-        table.clear()
-        table.update(kept)
-    for _ in range(len(table) - count):
-        table.popitem()
-
-
-def item_pairs(lhs: Any, rhs: Any, defining: bool, positions: Iterable[int]) -> Iterator[Pair]:
-    for index in positions:
-        left = lhs[index] if index < len(lhs) else MISSING
-        yield index, left, rhs[index] if index < len(rhs) else MISSING, defining
-
-
-def same_leaf(lhs: Any, rhs: Any) -> bool:
-    """Equality under which NaN is NaN, 0.0 is not -0.0, and 1 is neither True nor 1.0."""
-    if lhs is rhs:
-        return True
-    if isinstance(lhs, str):
-        return isinstance(rhs, str) and lhs == rhs
-    if type(lhs) is not type(rhs):
-        return False
-    if isinstance(lhs, float):
-        return (lhs == rhs and copysign(1, lhs) == copysign(1, rhs)) or (lhs != lhs and rhs != rhs)
-    if hasattr(lhs, "__array_interface__"):
-        lhs, rhs = Tensor(lhs), Tensor(rhs)
-    if isinstance(lhs, Tensor):
-        if (lhs.shape, lhs.dtype) != (rhs.shape, rhs.dtype):
-            return False
-        return lhs.same_as(rhs) or canonical_bytes(lhs) == canonical_bytes(rhs)
-    return bool(lhs == rhs)
+def _item_pairs(lhs: Any, rhs: Any, defining: bool) -> Iterator[Pair]:
+    for index, (left, right) in enumerate(zip_longest(lhs, rhs, fillvalue=MISSING)):
+        yield index, left, right, defining
 
 
 def comparable(value: Any) -> Any:

@@ -7,6 +7,7 @@ pickling all derive from that list and from the class attributes of `Node`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias
 
 from rx import _late
@@ -44,25 +45,37 @@ class Node:
     _binders: ClassVar[tuple[str, ...]] = ()
     # Fields that hold dimensions, which compare by value and not by spelling.
     _dimensions: ClassVar[tuple[str, ...]] = ()
+    # Fields that are compared after the others.
+    _last: ClassVar[tuple[str, ...]] = ()
+    # The class that a field or its items usually have, which makes them quicker to compare.
+    _usual: ClassVar[dict[str, type[Node]]] = {}
     # Whether the variables defined inside the node end with it.
     _is_scope: ClassVar[bool] = False
-    _is_variable: ClassVar[bool] = False
+    # For a variable, the attribute that makes it the same variable.
+    _identified_by: ClassVar[str] = ""
     # Whether free variables may correspond when the node is the whole of what is compared.
     _is_open: ClassVar[bool] = False
 
     # Derived by `__init_subclass__`, with a base class's slots first.
     _kind: ClassVar[type]  # Nodes of different kinds are never equal.
+    _is_variable: ClassVar[bool] = False
+    _identity: ClassVar[Callable[[Any], object]]
     _fields: ClassVar[tuple[str, ...]] = ()
+    _order: ClassVar[tuple[str, ...]] = ()
     _state: ClassVar[tuple[str, ...]] = ()
     _caches: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, same_kind: bool = False) -> None:
         if not same_kind:
             cls._kind = cls
+        if cls._identified_by:
+            read = attrgetter(cls._identified_by)
+            cls._is_variable, cls._identity = True, lambda variable: read(variable)
         slots = [slot for base in reversed(cls.__mro__) for slot in vars(base).get("__slots__", ())]
         cls._caches = tuple(slot for slot in slots if slot[0] == "_" and slot[1] != "_")
         cls._state = tuple(slot for slot in slots if slot[0] != "_")
         cls._fields = tuple(slot for slot in cls._state if slot not in cls._labels)
+        cls._order = tuple(sorted(cls._fields, key=cls._last.__contains__))
 
     def _init(self, **state: object) -> None:
         """Fill every slot; those that are not given start as None."""
@@ -79,17 +92,13 @@ class Node:
         node._init(**{name: getattr(self, name) for name in self._state} | changes)
         return node
 
-    def _identity(self) -> object:
-        """What makes a variable the same variable."""
-        raise NotImplementedError
-
     def _is_closed(self) -> bool:
         """Whether it is quick to see that the node has no variables, and so equals itself."""
         return False
 
-    def _pairs(self, other: Self, defining: bool, comparer: Any) -> Iterator[Pair]:
+    def _pairs(self, other: Self, defining: bool) -> Iterator[Pair]:
         """The parts to compare with those of `other`, in order."""
-        for name in self._fields:
+        for name in self._order:
             yield name, getattr(self, name), getattr(other, name), defining or name in self._binders
 
     def __setattr__(self, name: str, value: object) -> NoReturn:

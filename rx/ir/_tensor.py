@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Sequence
+from math import copysign
 from typing import Any
 
 from rx._lazy import np
@@ -137,3 +138,24 @@ def canonical_bytes(tensor: Tensor) -> bytes:
     if tensor.dtype.is_float and (missing := array != array).any():
         array = np.where(missing, np.array(np.nan, array.dtype), array)
     return array.tobytes()
+
+
+def same_leaf(lhs: Any, rhs: Any) -> bool:
+    """Equality under which NaN is NaN, 0.0 is not -0.0, and 1 is neither True nor 1.0."""
+    if lhs is rhs:
+        return True
+    if isinstance(lhs, str):
+        return isinstance(rhs, str) and lhs == rhs
+    if type(lhs) is not type(rhs):
+        return False
+    if isinstance(lhs, float):
+        return (lhs == rhs and copysign(1, lhs) == copysign(1, rhs)) or (lhs != lhs and rhs != rhs)
+    if hasattr(lhs, "__array_interface__"):
+        lhs, rhs = Tensor(lhs), Tensor(rhs)
+    if isinstance(lhs, Tensor):
+        if (lhs.shape, lhs.dtype) != (rhs.shape, rhs.dtype):
+            return False
+        if not lhs.shape and lhs.__array__().tobytes() == rhs.__array__().tobytes():
+            return True  # The usual constant, which is much quicker to see so.
+        return lhs.same_as(rhs) or canonical_bytes(lhs) == canonical_bytes(rhs)
+    return bool(lhs == rhs)

@@ -21,9 +21,10 @@ class Buffer(Node):
     """A dense array in a kernel. Like a variable, it is defined once and its name is a hint."""
 
     __slots__ = ("name", "dtype", "shape", "strides", "elem_offset", "storage_scope", "data")
+    _usual: ClassVar = {"data": Var}
     _labels: ClassVar[tuple[str, ...]] = ("span", "name")
     _dimensions = ("shape",)
-    _is_variable = True
+    _identified_by = "data._atom"
     name: str
     dtype: DataType
     shape: tuple[PrimExpr, ...]
@@ -58,9 +59,6 @@ class Buffer(Node):
             data=Var(name, PointerType(PrimType(dtype), scope)) if data is None else data,
             span=span,
         )
-
-    def _identity(self) -> object:
-        return self.data._atom
 
     def scope(self) -> str:
         return self.storage_scope
@@ -127,6 +125,7 @@ class BufferRegion(Node):
     """A box of a buffer's elements."""
 
     __slots__ = ("buffer", "region")
+    _usual: ClassVar = {"region": Range}
     buffer: Buffer
     region: tuple[Range, ...]
 
@@ -149,6 +148,7 @@ class IterVar(ExprOp, Node):
     """A variable with the range that it runs over, and the way in which it does."""
 
     __slots__ = ("dom", "var", "iter_type", "thread_tag")
+    _usual: ClassVar = {"dom": Range, "var": Var}
     _binders = ("var",)
     DataPar, ThreadIndex, CommReduce, Ordered, Opaque = range(5)
     dom: Range

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 from rx import _late
 from rx.arith._expr import Var
@@ -16,11 +16,6 @@ from rx.ir._span import Span
 from rx.ir._type import Type
 from rx.tir._buffer import Buffer
 from rx.tir._stmt import Stmt
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
-    from rx.ir._equal import Comparer, Pair
 
 __all__ = ["PrimFunc"]
 
@@ -38,6 +33,7 @@ class PrimFunc(BaseFunc):
         "_plan",
         "__weakref__",
     )
+    _usual: ClassVar = {"params": Var}
     _labels = (*BaseFunc._labels, "s_tir")
     _binders = ("params", "buffer_map")
     _is_scope = True
@@ -74,12 +70,6 @@ class PrimFunc(BaseFunc):
             attrs=as_attrs(attrs),
             span=span,
         )
-
-    def _pairs(self, other: Self, defining: bool, comparer: Comparer) -> Iterator[Pair]:
-        from rx.tir._quick_equal import surely_equal
-
-        if comparer.to_right or not surely_equal(self, other):
-            yield from super()._pairs(other, defining, comparer)
 
     def with_body(self, new_body: Stmt, span: Span | None = None) -> PrimFunc:
         return self._replace(body=new_body, span=span or self.span)

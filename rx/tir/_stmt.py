@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, ClassVar
 
 from rx.arith._build import cast, condition, convert
 from rx.arith._expr import PrimExpr, ScalarLike, Var
@@ -194,6 +194,7 @@ class For(Stmt):
     """A loop of `extent` steps from `min`."""
 
     __slots__ = ("min", "extent", "kind", "thread_binding", "annotations", "loop_var", "body")
+    _usual: ClassVar = {"loop_var": Var}
     _binders = ("loop_var",)
     _is_scope = True
     min: PrimExpr
@@ -257,6 +258,7 @@ class SBlock(Stmt):
         "writes",
         "annotations",
     )
+    _usual: ClassVar = {"iter_vars": IterVar, "reads": BufferRegion, "writes": BufferRegion}
     _labels = ("span", "name_hint")
     _binders = ("alloc_buffers",)
     _is_scope = True
@@ -301,6 +303,7 @@ class SBlockRealize(Stmt):
     """A block run with its axes at `iter_values`, if the predicate holds."""
 
     __slots__ = ("iter_values", "predicate", "block")
+    _usual: ClassVar = {"block": SBlock}
     _is_open = True  # As in TVM, the bodies of equal kernels are equal.
     iter_values: tuple[PrimExpr, ...]
     predicate: PrimExpr
