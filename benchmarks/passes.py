@@ -22,11 +22,13 @@ import rx
 from rx.script import R, from_source
 
 MODELS = ("resnet18", "encoder", "gpt2")
-LEFT_OUT = {
-    "neither": ["FuseOps", "StaticPlanBlockMemory"],
-    "fusion": ["StaticPlanBlockMemory"],
-    "planning": ["FuseOps"],
-    "both": [],
+PLANNING = [rx.transform.CallTIRRewrite(), rx.transform.StaticPlanBlockMemory()]
+# The passes to leave out of the default pipeline, and those to add.
+VARIANTS = {
+    "neither": (["FuseOps"], []),
+    "fusion": ([], []),
+    "planning": (["FuseOps"], PLANNING),
+    "both": ([], PLANNING),
 }
 
 
@@ -66,9 +68,10 @@ def measure(module, args, rounds):
     """The seconds and the peak bytes of each build. All must give what `rx.run` does."""
     expected, calls, peaks = rx.run(module, *args), {}, {}
     args = [rx.runtime.tensor(arg) for arg in args]
-    for variant, left_out in LEFT_OUT.items():
+    for variant, (left_out, added) in VARIANTS.items():
+        pipeline = rx.transform.Sequential([rx.get_pipeline("default"), *added])
         with rx.transform.PassContext(disabled_pass=left_out):
-            machine = rx.VirtualMachine(rx.build(module), rx.cpu())
+            machine = rx.VirtualMachine(rx.build(module, relax_pipeline=pipeline), rx.cpu())
         calls[variant] = partial(machine["main"], *args)
         for ours, theirs in zip(outputs(calls[variant]()), outputs(expected), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=2e-4)

@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from rx.analysis._symbolic import mentioned_symbolic_vars
-from rx.analysis._variables import bindings_in, free_vars, uses, walk
-from rx.core._expr import Binding, Call, Expr, Function, Id, MatchCast, Tuple, TupleGetItem, Var
+from rx.analysis._variables import bindings_in, free_vars, walk
+from rx.core._expr import Binding, Call, Expr, Function, MatchCast, Var
 from rx.core._infer import is_impure_call
 from rx.core._lattice import definable_variables
 from rx.ir._errors import ArgumentError, KindError
 from rx.ir._expr import GlobalVar
-from rx.ir._op import Op
+from rx.ir._op import Op, Trait
 
 __all__ = ["computable_at_compile_time", "contains_impure_call"]
-
-_ALLOCATORS = frozenset(
-    f"relax.{name}"
-    for name in """
-        builtin.alloc_tensor memory.alloc_storage memory.alloc_tensor vm.alloc_storage
-        vm.alloc_tensor
-    """.split()
-)
-_VIEWS = ("relax.reshape", "relax.memory.view", "relax.with_shape", "relax.value_of")
 
 
 def contains_impure_call(expr: Expr, own_name: Var | GlobalVar | None = None) -> bool:
@@ -51,39 +40,8 @@ def has_effect(value: Expr) -> bool:
     return type(value) is not Function and contains_impure_call(value)
 
 
-def is_allocation(value: Expr) -> bool:
-    """Whether a value is memory that is yet to be filled."""
-    return type(value) is Call and type(value.op) is Op and value.op.name in _ALLOCATORS
-
-
-def overwritten_by(value: Expr) -> list[Var]:
-    """The variables whose memory an in-place call writes its results to."""
-    if type(value) is not Call or type(value.op) is not Op or value.attrs is None:
-        return []
-    indices = value.attrs.entries.get("inplace_indices")
-    if not indices:
-        return []
-    operands = value.args[1:]
-    if value.op.name == "relax.call_tir_inplace" and isinstance(operands[0], Tuple):
-        operands = operands[0].fields
-    return [arg for index, arg in enumerate(operands) if index in indices and isinstance(arg, Var)]
-
-
-def _shares_memory(value: Expr) -> bool:
-    if type(value) is Call:
-        return type(value.op) is Op and value.op.name in _VIEWS
-    return isinstance(value, (Var, Tuple, TupleGetItem))
-
-
-def overwritten_in(bindings: Iterable[Binding]) -> set[Id]:
-    """The variables whose memory any of the bindings overwrites, under this name or another."""
-    bindings = list(bindings)
-    calls = (b.value for b in bindings if type(b.value) is Call and b.value.attrs is not None)
-    found = {var.vid for call in calls for var in overwritten_by(call)}
-    for binding in reversed(bindings) if found else ():
-        if binding.var.vid in found and _shares_memory(binding.value):
-            found.update(var.vid for var in uses(binding.value))
-    return found
+def calls_operator_with(trait: Trait, value: Expr) -> bool:
+    return type(value) is Call and type(value.op) is Op and value.op.has_trait(trait)
 
 
 def input_count(func: Function) -> int:

@@ -14,7 +14,7 @@ from rx.core._struct_info import ShapeStructInfo, StructInfo, TensorStructInfo, 
 from rx.ir._device import Device, require_cpu
 from rx.ir._errors import ArgumentError, KindError, RunError, count, suggest
 from rx.ir._expr import BaseFunc
-from rx.ir._module import IRModule
+from rx.ir._registry import get_global_func
 from rx.ir._tensor import Array, Tensor
 from rx.runtime._interpreter import Closure, Interpreter
 from rx.runtime._values import from_host, map_arrays
@@ -192,21 +192,20 @@ def _as_result(array: Array) -> Tensor:
 
 class _Instrumented(Interpreter):
     def __init__(self, executable: Executable) -> None:
-        module: IRModule = executable.ir_module
-        super().__init__(module, run_kernel=self._call_kernel, wrap_array=Tensor)
+        super().__init__(module := executable.ir_module)
         self.instrument: Callable[..., Any] | None = None
         self.executable = executable
         self._names = {function: name for name, function in module.by_name.items()}
 
-    def _call_kernel(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:
+    def call_kernel(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:
         run = self.executable._run_kernel
         if self.instrument is None:
             return run(kernel, args)
         return self._watched(lambda *args: run(kernel, args), self._names.get(kernel, ""), args)
 
-    def _call_registered(self, name: str, *args: Any) -> Any:
-        call = super()._call_registered
-        return self._watched(lambda *args: call(name, *from_host(args)), name, args)
+    def call_packed(self, name: str, args: Sequence[Any]) -> Any:
+        call = _as_callback(lambda *args: get_global_func(name)(*args))
+        return self._watched(lambda *args: call(*from_host(args)), name, args)
 
     def _watched(self, function: Callable[..., Any], name: str, args: Sequence[Any]) -> Any:
         if self.instrument is None:

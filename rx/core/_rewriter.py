@@ -161,9 +161,13 @@ class Rewriter(ExprFunctor):
             var = old
         else:
             var = self._define(old)
-            # An annotation stays only if it says all that the new value does.
+            # An annotation stays if it says all that the new value does, or is yet to be checked.
             may_differ = value is not binding.value and sinfo is not var.struct_info_
-            if may_differ and not sinfo.is_base_of(var.struct_info):
+            if (
+                may_differ
+                and not sinfo.is_base_of(var.struct_info)
+                and (not has_open_annotation(binding) or var.struct_info.is_base_of(sinfo))
+            ):
                 var = self.__remap[old.vid] = self.with_struct_info(var, sinfo)
         is_same = value is binding.value and var is old and type(binding) is VarBinding
         self.builder_.append(binding if is_same else VarBinding(var, value, binding.span))
@@ -448,3 +452,9 @@ def replace_variables(func: Function, replacements: Mapping[Id, Var]) -> Functio
 
 def same_info(a: Expr, b: Expr) -> bool:
     return a.struct_info_ is b.struct_info_ or a.struct_info_ == b.struct_info_
+
+
+def has_open_annotation(binding: Binding) -> bool:
+    """Whether a variable's annotation says more than its value's does, and so is a check."""
+    stated, known = binding.var.struct_info_, binding.value.struct_info_
+    return stated is not known and bool(stated and known and not stated.is_base_of(known))

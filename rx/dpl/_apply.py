@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import TypeAlias
 
+from rx.analysis._aliases import Aliases
 from rx.analysis._dependencies import prerequisites
-from rx.analysis._effects import has_effect, overwritten_by
+from rx.analysis._effects import has_effect
 from rx.analysis._variables import bindings_in
 from rx.core._builder import BlockBuilder
 from rx.core._expr import (
@@ -29,7 +30,7 @@ from rx.ir._module import IRModule
 from rx.rewrite._canonicalize import canonicalize
 from rx.rewrite._common_subexpr import eliminate_common_subexpr
 from rx.rewrite._structure import map_blocks, with_bindings, with_blocks, with_parts
-from rx.rewrite._unused import remove_all_unused
+from rx.rewrite._unused import remove_all_unused, without_unused
 
 # Given pure bindings in order, the new value of each that should change. It may be a nest of
 # calls, and may use variables that are bound later.
@@ -66,7 +67,7 @@ def _settled(func: Function, propose: Proposal, mod: IRModule | None) -> Functio
         rewritten = _one_round(func, propose, mod)
         if rewritten is func or structural_equal(rewritten, func):
             return func
-        rewritten = _cleaned(rewritten)
+        rewritten = _cleaned(rewritten, mod)
         if structural_equal(rewritten, func):
             return func
         func = rewritten
@@ -82,9 +83,14 @@ def _size(func: Function) -> int:
     return sum(1 for _ in bindings_in(func))
 
 
-def _cleaned(func: Function) -> Function:
+def _aliases(func: Function, mod: IRModule | None) -> Aliases:
+    return Aliases({**(mod.by_name if mod else {}), "": func})
+
+
+def _cleaned(func: Function, mod: IRModule | None) -> Function:
     while True:
-        cleaned = remove_all_unused(eliminate_common_subexpr(canonicalize(func)))
+        aliases = _aliases(func, mod)
+        cleaned = without_unused(eliminate_common_subexpr(canonicalize(func), aliases), aliases)
         if cleaned is func or structural_equal(cleaned, func):
             return cleaned
         func = cleaned
@@ -92,15 +98,20 @@ def _cleaned(func: Function) -> Function:
 
 def _one_round(func: Function, propose: Proposal, mod: IRModule | None) -> Function:
     originals: dict[Id, Binding] = {}
+    aliases = _aliases(func, mod)
 
     def changed_run(run: list[Binding]) -> list[Binding]:
         values = propose(run)
+        for var in (binding.var for binding in run if isinstance(values.get(binding.var.vid), Var)):
+            # Under one name, a write to either would show in the other.
+            if aliases.touched_by(var) or aliases.touched_by(values[var.vid]):
+                del values[var.vid]
         originals.update({b.var.vid: b for b in run if b.var.vid in values})
         updated = [b._replace(value=values[b.var.vid]) if b.var.vid in values else b for b in run]
-        return _in_runnable_order(updated) if values else run
+        return _in_runnable_order(updated, aliases) if values else run
 
     def changed_block(block: BindingBlock) -> BindingBlock:
-        runs = (changed_run(run) if is_pure else run for run, is_pure in _runs(block))
+        runs = (changed_run(run) if is_pure else run for run, is_pure in _runs(block, aliases))
         return with_bindings(block, [binding for run in runs for binding in run])
 
     rewritten = map_blocks(func, lambda blocks: [changed_block(block) for block in blocks])
@@ -109,7 +120,7 @@ def _one_round(func: Function, propose: Proposal, mod: IRModule | None) -> Funct
     return _FollowNewValues(originals, mod).rewrite(BlockBuilder(mod).normalize(rewritten))
 
 
-def _runs(block: BindingBlock) -> Iterator[tuple[list[Binding], bool]]:
+def _runs(block: BindingBlock, aliases: Aliases) -> Iterator[tuple[list[Binding], bool]]:
     """The stretches of pure bindings, within which order is free, and what separates them."""
     run: list[Binding] = []
     for binding in block.bindings:
@@ -119,15 +130,15 @@ def _runs(block: BindingBlock) -> Iterator[tuple[list[Binding], bool]]:
             run = []
             continue
         run.append(binding)
-        if overwritten_by(binding.value):
+        if aliases.written_by(binding.value):
             yield run, True
             run = []
     yield run, True
 
 
-def _in_runnable_order(bindings: list[Binding]) -> list[Binding]:
+def _in_runnable_order(bindings: list[Binding], aliases: Aliases) -> list[Binding]:
     """The same order, except that a binding waits until what it needs is there."""
-    waiting = [set(earlier) for earlier in prerequisites(bindings)]
+    waiting = [set(earlier) for earlier in prerequisites(bindings, aliases)]
     dependants: list[list[int]] = [[] for _ in bindings]
     for position, earlier in enumerate(waiting):
         for other in earlier:

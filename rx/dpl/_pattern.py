@@ -29,7 +29,7 @@ from rx.ir._equal import structural_equal
 from rx.ir._errors import BoundsError, KindError, count
 from rx.ir._expr import GlobalVar
 from rx.ir._node import Node
-from rx.ir._op import Op
+from rx.ir._op import Op, Trait
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -57,8 +57,6 @@ __all__ = [
     "VarPattern",
     "WildcardPattern",
 ]
-
-_COMMUTATIVE = ("relax.add", "relax.multiply")
 
 
 class DFPattern:
@@ -298,7 +296,7 @@ class CallPattern(DFPattern):
                 continue
             operands = site.parts(call.args, "argument")
             yield from match_each(self.args, operands, called)
-            commutes = type(call.op) is Op and call.op.name in _COMMUTATIVE
+            commutes = type(call.op) is Op and call.op.has_trait(Trait.COMMUTES)
             if commutes and operands[0].value is not operands[-1].value:
                 yield from match_each(self.args, reversed(operands), called)
 

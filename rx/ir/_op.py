@@ -22,7 +22,10 @@ class Trait(Flag):
     """What passes need to know about an operator."""
 
     NONE = 0
-    VIEW = auto()  # Its result may share memory with an operand.
+    VIEW = auto()  # Its result may share memory with an operand, unless either is overwritten.
+    ALIAS = auto()  # With VIEW: it shares even then, so a write to one shows in the other.
+    CALLS = auto()  # Its first operand is a function, to which it hands the others.
+    PASSES_OUTPUTS = auto()  # With CALLS: it allocates its results, for the function to fill.
     ALLOCATES = auto()  # Its result is memory that is yet to be filled.
     COMMUTES = auto()  # Its two operands may swap.
     ACCUMULATES = auto()  # It adds or multiplies many values, so a narrow dtype would lose digits.

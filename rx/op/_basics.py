@@ -172,7 +172,9 @@ def _infer_to_vdevice(ctx: Context, data: Tensor, *, dst_vdevice: VDevice) -> St
     return TensorStructInfo(data.sinfo.shape_var or data.sinfo.dims, data.dtype, dst_vdevice)
 
 
-@operator("relax.to_vdevice", infer=_infer_to_vdevice, run=lambda x: x, traits=Trait.VIEW)
+@operator(
+    "relax.to_vdevice", infer=_infer_to_vdevice, run=lambda x: x, traits=Trait.VIEW | Trait.ALIAS
+)
 def to_vdevice(data: Expr, dst_vdevice: VDevice | str) -> Call:
     """The tensor on another virtual device."""
     device = dst_vdevice if isinstance(dst_vdevice, VDevice) else VDevice(dst_vdevice)
@@ -192,7 +194,7 @@ def _spell_hint(call: Call) -> Spelling | None:
     infer=infer_unchanged,
     run=lambda x: x,
     spell=_spell_hint,
-    traits=Trait.VIEW,
+    traits=Trait.VIEW | Trait.ALIAS,
 )
 def hint_on_device(data: Expr, dst_vdevice: Device, memory_scope: str = "global") -> Call:
     """The tensor, with a note for `RealizeVDevice` of where it should live."""

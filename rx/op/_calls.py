@@ -25,7 +25,7 @@ from rx.ir._errors import ArgumentError, BoundsError, Error, KindError, count
 from rx.ir._expr import GlobalVar
 from rx.ir._op import Op
 from rx.ir._registry import get_global_func
-from rx.op._define import Spelling, call_op, make_call, operator
+from rx.op._define import Spelling, Trait, call_op, make_call, operator
 from rx.op._rule import Context
 
 __all__ = [
@@ -230,7 +230,11 @@ def _spell_with_results(call: Call) -> Spelling | None:
 
 
 _kernel_call = partial(
-    operator, infer=_infer_kernel_call, run=_run_into_outputs, spell=_spell_with_outputs
+    operator,
+    infer=_infer_kernel_call,
+    run=_run_into_outputs,
+    spell=_spell_with_outputs,
+    traits=Trait.CALLS | Trait.PASSES_OUTPUTS,
 )
 
 
@@ -315,7 +319,11 @@ def _infer_dps_call(ctx: Context, func: Expr, args: Expr) -> StructInfo:
 
 
 @operator(
-    "relax.call_dps_packed", infer=_infer_dps_call, run=_run_into_outputs, spell=_spell_with_outputs
+    "relax.call_dps_packed",
+    infer=_infer_dps_call,
+    run=_run_into_outputs,
+    spell=_spell_with_outputs,
+    traits=Trait.CALLS | Trait.PASSES_OUTPUTS,
 )
 def call_dps_packed(
     func: str | Expr, args: Any, out_sinfo: Annotations = None, *, out_ty: Annotations = None
@@ -356,7 +364,11 @@ def _infer_packed_call(
 
 
 _packed_call = partial(
-    operator, infer=_infer_packed_call, run=lambda f, *args: f(*args), spell=_spell_with_results
+    operator,
+    infer=_infer_packed_call,
+    run=lambda f, *args: f(*args),
+    spell=_spell_with_results,
+    traits=Trait.CALLS,
 )
 
 
@@ -401,6 +413,7 @@ def _infer_builtin_call(ctx: Context, func: Expr, args: Expr) -> StructInfo:
     infer=_infer_builtin_call,
     run=lambda func, args: func(None, *args),
     spell=_spell_with_results,
+    traits=Trait.CALLS,
     pure=False,
 )
 def call_builtin_with_ctx(
@@ -415,6 +428,7 @@ def call_builtin_with_ctx(
     "relax.call_py_func",
     infer=_infer_as_declared,
     run=lambda name, args: get_global_func(name)(*args),
+    traits=Trait.CALLS,
     spell=_spell_with_outputs,
 )
 def call_py_func(func_name: str | StringImm, args: Any, out_sinfo: Annotations) -> Call:
@@ -431,6 +445,7 @@ def _infer_closure(ctx: Context, func: Expr, args: Expr) -> StructInfo:
     "relax.make_closure",
     infer=_infer_closure,
     run=lambda func, captured: lambda *args: func(*args, *captured),
+    traits=Trait.CALLS,
 )
 def make_closure(func: Expr, args: Any) -> Call:
     """A function value that passes `args` after the arguments that it is invoked with."""
@@ -438,7 +453,11 @@ def make_closure(func: Expr, args: Any) -> Call:
 
 
 _closure_call = partial(
-    operator, infer=_infer_as_declared, run=lambda f, args: f(*args), spell=_spell_with_results
+    operator,
+    infer=_infer_as_declared,
+    run=lambda f, args: f(*args),
+    spell=_spell_with_results,
+    traits=Trait.CALLS,
 )
 
 

@@ -198,7 +198,12 @@ def _run_with_shape(x: Any, shape: Sequence[int]) -> Any:
     return x[0] if isinstance(x, tuple) else x, shape
 
 
-@operator("relax.with_shape", infer=_infer_with_shape, run=_run_with_shape, traits=Trait.VIEW)
+@operator(
+    "relax.with_shape",
+    infer=_infer_with_shape,
+    run=_run_with_shape,
+    traits=Trait.VIEW | Trait.ALIAS,
+)
 def with_shape(x: Expr, shape: ShapeLike) -> Call:
     """The tuple of a tensor and a shape, which is checked to be its own. `x` may be such a pair."""
     return make_call(with_shape, x, as_shape(shape))
@@ -208,7 +213,12 @@ def _infer_value_of(ctx: Context, pair: Pair) -> StructInfo:
     return pair.sinfo
 
 
-@operator("relax.value_of", infer=_infer_value_of, run=lambda pair: pair[0], traits=Trait.VIEW)
+@operator(
+    "relax.value_of",
+    infer=_infer_value_of,
+    run=lambda pair: pair[0],
+    traits=Trait.VIEW | Trait.ALIAS,
+)
 def value_of(pair: Expr) -> Call:
     """The tensor that `with_shape` paired with a shape."""
     return make_call(value_of, pair)

@@ -49,7 +49,10 @@ def alloc_tensor(
 
 
 @operator(
-    "relax.builtin.stop_lift_params", infer=infer_unchanged, run=lambda x: x, traits=Trait.VIEW
+    "relax.builtin.stop_lift_params",
+    infer=infer_unchanged,
+    run=lambda x: x,
+    traits=Trait.VIEW | Trait.ALIAS,
 )
 def stop_lift_params(x: Expr) -> Call:
     """`x`, with a mark that keeps `LiftTransformParams` from lifting what is computed from it."""

@@ -107,7 +107,7 @@ def _view(data: Any, shape: Any, dtype: Any, offset: Any) -> Any:
     return tensor_in(data, offset or 0, shape, dtype or dtype_of(data))
 
 
-@operator("relax.memory.view", infer=_infer_view, run=_view, traits=Trait.VIEW)
+@operator("relax.memory.view", infer=_infer_view, run=_view, traits=Trait.VIEW | Trait.ALIAS)
 def view(
     data: Expr,
     shape: ShapeLike | None = None,
@@ -126,7 +126,10 @@ def view(
 
 
 @operator(
-    "relax.memory.ensure_zero_offset", infer=infer_unchanged, run=lambda x: x, traits=Trait.VIEW
+    "relax.memory.ensure_zero_offset",
+    infer=infer_unchanged,
+    run=lambda x: x,
+    traits=Trait.VIEW | Trait.ALIAS,
 )
 def ensure_zero_offset(data: Expr) -> Call:
     """The tensor with a byte offset of 0, which every tensor in rx has."""

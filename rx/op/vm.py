@@ -67,7 +67,13 @@ def _infer_kernel_call(ctx: Context, func: Expr, args: list[Expr]) -> StructInfo
     return VOID
 
 
-@operator("relax.vm.call_tir_dyn", infer=_infer_kernel_call, run=call_kernel, pure=False)
+@operator(
+    "relax.vm.call_tir_dyn",
+    infer=_infer_kernel_call,
+    run=call_kernel,
+    traits=Trait.CALLS,
+    pure=False,
+)
 def call_tir_dyn(func: Expr, args: Any) -> Call:
     """Call a kernel on tensors, and then on each extent of the shape that ends `args`."""
     return make_call(call_tir_dyn, func, args)

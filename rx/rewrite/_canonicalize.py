@@ -20,7 +20,6 @@ from rx.core._expr import (
     TupleGetItem,
     Var,
 )
-from rx.core._lattice import BaseCheckResult, struct_info_base_check
 from rx.core._rewriter import Rewriter, same_info
 from rx.core._scope import sizes_given_by
 from rx.core._struct_info import TupleStructInfo
@@ -154,11 +153,9 @@ class _Canonicalizer(Rewriter):
         return self.visit_struct_info(target) == value.struct_info
 
     def _can_stand_for(self, value: Var, var: Var) -> bool:
-        # Later calls may depend on a kind, rank or dtype that only the annotation gives.
-        return same_info(value, var) or (
-            struct_info_base_check(var.struct_info, value.struct_info)
-            is not BaseCheckResult.FAIL_L1
-        )
+        # An annotation that says more is a check, and later calls may depend on it.
+        stated = self.visit_struct_info(var.struct_info)
+        return same_info(value, var) or stated.is_base_of(value.struct_info)
 
     def _selection(self, expr: Expr) -> Expr | None:
         return self._selections.get(expr.vid) if isinstance(expr, Var) else expr

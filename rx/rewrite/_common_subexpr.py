@@ -6,7 +6,8 @@ from collections.abc import Hashable
 from typing import Any
 
 from rx._lazy import np
-from rx.analysis._effects import has_effect, is_allocation, overwritten_in
+from rx.analysis._aliases import Aliases
+from rx.analysis._effects import calls_operator_with, has_effect
 from rx.analysis._variables import bindings_in, uses
 from rx.arith._expr import IntImm
 from rx.core._expr import (
@@ -34,17 +35,20 @@ from rx.ir._equal import structural_equal
 from rx.ir._expr import GlobalVar
 from rx.ir._hash import structural_hash
 from rx.ir._module import IRModule
-from rx.ir._op import Op
+from rx.ir._op import Op, Trait
 
 
 def eliminate_common_subexpr(
-    func: Function, mod: IRModule | None = None, call_only: bool = False
+    func: Function, aliases: Aliases, mod: IRModule | None = None, call_only: bool = False
 ) -> Function:
     bindings = list(bindings_in(func))
     suspects = _look_alikes(bindings)
     if not suspects:
         return func
-    return _Eliminator(mod, call_only, suspects - overwritten_in(bindings)).rewrite(func)
+    if aliases.overwritten:
+        changing = (b for b in bindings if aliases.touched_by(b.var) or aliases.touched_by(b.value))
+        suspects -= {binding.var.vid for binding in changing}
+    return _Eliminator(mod, call_only, suspects).rewrite(func)
 
 
 def _look_alikes(bindings: list[Binding]) -> set[Id]:
@@ -129,7 +133,9 @@ class _Eliminator(Rewriter):
                 self._block_keys.append(key)
 
     def _may_be_shared(self, value: Expr) -> bool:
-        is_left = is_allocation(value) if type(value) is Call else self._call_only
+        is_left = (
+            calls_operator_with(Trait.ALLOCATES, value) if type(value) is Call else self._call_only
+        )
         return not (is_left or has_effect(value))
 
     def _repeat(self, binding: Binding, key: Hashable, earlier: Var) -> None:

@@ -6,7 +6,7 @@ inference had to leave open, with the same messages, and gives the dtype of the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -29,10 +29,11 @@ from rx.core._struct_info import (
 )
 from rx.core._visitor import shapes_in
 from rx.ir._errors import Error, RunError, UnsupportedError
-from rx.ir._tensor import dtype_of
+from rx.ir._op import Trait
+from rx.ir._tensor import Array, dtype_of
 from rx.op._define import display_name
 from rx.runtime._check import checked
-from rx.runtime._values import ShapeTuple
+from rx.runtime._values import ShapeTuple, map_arrays
 
 
 class _ShapeOperand:
@@ -55,10 +56,19 @@ class _ShapeOperand:
 class OperatorCall:
     """A call, with the result's StructInfo for the sizes that it last ran on."""
 
-    __slots__ = ("_call", "_is_rechecked", "_is_static", "_last", "_operands", "_sizes")
+    __slots__ = (
+        "call",
+        "_is_rechecked",
+        "_is_static",
+        "_last",
+        "_operands",
+        "_sizes",
+        "_may_share",
+        "_must_share",
+    )
 
     def __init__(self, call: Call) -> None:
-        self._call = call
+        self.call = call
         self._operands: list[Any] = [
             _ShapeOperand(arg) if type(arg) is ShapeExpr else arg for arg in call.args
         ]
@@ -66,13 +76,25 @@ class OperatorCall:
         self._is_static = all(_is_static(expr.struct_info_) for expr in (call, *call.args))
         self._sizes = [] if self._is_static or self._is_rechecked else _sizes_in(call.struct_info)
         self._last: tuple[object, StructInfo] | None = None
+        self._may_share = call.op.has_trait(Trait.VIEW)
+        self._must_share = any(map(call.op.has_trait, (Trait.ALIAS, Trait.ALLOCATES, Trait.CALLS)))
 
-    def __call__(self, value_of: Callable[[Expr, Any], Any], scope: dict[Any, Any]) -> Any:
-        call = self._call
-        operands = [
+    def operands(self, value_of: Callable[[Expr, Any], Any], scope: dict[Any, Any]) -> list[Any]:
+        return [
             arg(scope) if type(arg) is _ShapeOperand else value_of(arg, scope)
             for arg in self._operands
         ]
+
+    def own(self, value: Any, operands: list[Any], is_overwritten: bool) -> Any:
+        """The result, copied if sharing memory could show or the traits do not allow it."""
+        if self._must_share or (self._may_share and not is_overwritten):
+            return value
+        return map_arrays(
+            value, lambda x: x.copy() if is_overwritten or _shares(x, operands) else x
+        )
+
+    def __call__(self, operands: list[Any], scope: dict[Any, Any]) -> Any:
+        call = self.call
         compute = call.op._attrs.get("FCompute")
         if compute is None:
             remedy = "define it with `@rx.op.operator`"
@@ -97,19 +119,29 @@ class OperatorCall:
     def _declared(self, scope: dict[Any, Any]) -> StructInfo:
         key, last = tuple(map(scope.get, self._sizes)), self._last
         if last is None or last[0] != key:
-            self._last = last = key, _at_sizes(self._call.struct_info, scope)
+            self._last = last = key, _at_sizes(self.call.struct_info, scope)
         return last[1]
 
     def _reinferred(self, operands: list[Any]) -> StructInfo:
         key = [(x.shape, x.dtype) if type(x) is np.ndarray else _signature(x) for x in operands]
         last = self._last
         if last is None or last[0] != key:
-            call = self._call
+            call = self.call
             args = list(map(_described, operands, call.args))
             real = BlockBuilder()._infer_in_place(Call(call.op, args, call.attrs, call.sinfo_args))
             assert real is not None
             self._last = last = key, real
         return last[1]
+
+
+def _shares(array: Array, operands: Iterable[Any]) -> bool:
+    for operand in operands:
+        if type(operand) is np.ndarray:
+            if operand is array or (array.base is not None and np.may_share_memory(array, operand)):
+                return True
+        elif type(operand) is tuple and _shares(array, operand):
+            return True
+    return False
 
 
 def _is_static(sinfo: StructInfo | None) -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from rx.ir._errors import ShapeError
 from rx.ir._registry import get_global_func
 from rx.op._search import run_multinomial
 from rx.op._storage import call_kernel, tensor_in
@@ -15,6 +17,12 @@ from rx.runtime._values import ShapeTuple, from_host
 
 def _make_closure(function: Callable[..., Any], *captured: Any) -> Callable[..., Any]:
     return lambda *args: function(*args, *captured)
+
+
+def _reshape(x: Any, shape: ShapeTuple) -> Any:
+    if min(shape, default=0) < 0 or prod(shape) != x.size:
+        raise ShapeError(f"cannot reshape {x.shape} into {tuple(shape)}")
+    return x.reshape(shape)
 
 
 def _sample_each_row(prob: Any, uniform: Any) -> Any:
@@ -30,7 +38,7 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "vm.builtin.invoke_closure": lambda context, closure, *args: closure(*args),
     "vm.builtin.make_closure": _make_closure,
     "vm.builtin.multinomial_from_uniform": _sample_each_row,
-    "vm.builtin.reshape": lambda x, shape: x.reshape(shape),
+    "vm.builtin.reshape": _reshape,
     "vm.builtin.shape_of": lambda x: ShapeTuple(x.shape),
     "vm.builtin.tensor_to_shape": lambda x: ShapeTuple(x.tolist()),
     "vm.builtin.to_device": lambda x, *place: x,

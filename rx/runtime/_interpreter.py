@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rx.analysis._aliases import Aliases
+from rx.analysis._variables import bindings_in
 from rx.arith._evaluate import evaluate
 from rx.core._expr import (
     Binding,
@@ -17,6 +18,7 @@ from rx.core._expr import (
     Expr,
     ExternFunc,
     Function,
+    Id,
     MatchCast,
     PrimValue,
     ShapeExpr,
@@ -26,18 +28,21 @@ from rx.core._expr import (
     Var,
 )
 from rx.core._struct_info import is_void
-from rx.ir._errors import ArgumentError, Error, KindError, RunError, count
+from rx.ir._errors import ArgumentError, Error, KindError, RunError, WellFormedError, count
 from rx.ir._expr import BaseFunc, GlobalVar
 from rx.ir._module import IRModule
+from rx.ir._op import Trait
 from rx.ir._registry import get_global_func
-from rx.ir._tensor import Array
 from rx.ir._walk import Steps, trampoline
+from rx.runtime._apply import OperatorCall
 from rx.runtime._builtins import BUILTINS
 from rx.runtime._check import Checker, checked
-from rx.runtime._plan import Plan, Step, plan_function
+from rx.runtime._origin import blamed
+from rx.runtime._plan import Plan, Step, normal_form, plan_function
 from rx.runtime._values import CallbackArray, ShapeTuple, from_host, map_arrays
+from rx.tir._function import PrimFunc
 
-__all__ = ["run"]
+__all__ = ["Interpreter", "run"]
 
 _DEEPEST_CALL = 100_000
 Scope = dict[Any, Any]  # The value for each variable's `Id` and each symbolic variable.
@@ -69,12 +74,6 @@ def entry_point(function_or_module: object, entry: str | None) -> tuple[IRModule
     return module, function
 
 
-def _reference_executor(kernel: Any, args: Sequence[Any]) -> Any:
-    from rx.runtime._kernel import run_kernel
-
-    return run_kernel(kernel, args)
-
-
 class Closure:
     """A graph-level function as a value, with the variables that it can see."""
 
@@ -86,24 +85,42 @@ class Closure:
 
 
 class Interpreter:
-    """Runs the functions of one module.
+    """Runs the functions of one module. A subclass changes or watches a step by overriding it."""
 
-    run_kernel: Runs a `PrimFunc` on a list of arguments.
-    wrap_array: Gives the form in which a registered function receives an array.
-    observe: Is told each binding and its value.
-    """
-
-    def __init__(
-        self,
-        module: IRModule,
-        run_kernel: Callable[[Any, Sequence[Any]], Any] = _reference_executor,
-        wrap_array: Callable[[Array], Any] = lambda array: array.view(CallbackArray),
-        observe: Callable[[Binding, Any], None] | None = None,
-    ) -> None:
+    def __init__(self, module: IRModule) -> None:
         self.module = module
-        self.run_kernel = run_kernel
-        self.wrap_array = wrap_array
-        self.observe = observe
+        self._operators: dict[int, OperatorCall] = {}  # By the call's `id`.
+        functions = {name: normal_form(func, module) for name, func in module.by_name.items()}
+        aliases = Aliases(functions)
+        graphs = (f for f in functions.values() if isinstance(f, Function) and aliases.overwritten)
+        self._overwritten: set[Id] = {
+            b.var.vid for func in graphs for b in bindings_in(func) if aliases.touched_by(b.var)
+        }
+
+    def run(self, *args: Any, entry: str = "main") -> Any:
+        """Run a function of the module, as `rx.run` does."""
+        return self.call(self.module[entry], args)
+
+    def call_operator(self, call: Call, operands: list[Any], scope: Scope) -> Any:
+        """The result of an operator. `scope` has each size, and by `vid` each live variable."""
+        if call.op.has_trait(Trait.PASSES_OUTPUTS):
+            self._refuse_unwritten_reads(call.args[0], len(operands[1]))
+        return (self._operators.get(id(call)) or OperatorCall(call))(operands, scope)
+
+    def call_kernel(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:
+        """Run a kernel, which writes its outputs among `args`."""
+        from rx.runtime._kernel._plan import run_kernel
+
+        return run_kernel(kernel, args)
+
+    def call_packed(self, name: str, args: Sequence[Any]) -> Any:
+        """The result of a registered function."""
+        arrays = map_arrays(tuple(args), lambda array: array.view(CallbackArray))
+        return from_host(get_global_func(name)(*arrays))
+
+    def bind(self, binding: Binding, value: Any) -> Any:
+        """What the variable of `binding` is to hold, once its value is computed and checked."""
+        return value
 
     def call(self, function: BaseFunc, args: Sequence[Any]) -> Any:
         """Run a function on the user's values, and return values that the user may keep."""
@@ -112,21 +129,28 @@ class Interpreter:
         # Constants and broadcast views are read-only.
         return map_arrays(result, lambda array: array if array.flags.writeable else array.copy())
 
+    def _refuse_unwritten_reads(self, callee: Expr, inputs: int) -> None:
+        from rx.runtime._kernel._plan import outputs_read_first
+
+        kernel = self.module[callee] if isinstance(callee, GlobalVar) else None
+        if isinstance(kernel, PrimFunc) and (names := outputs_read_first(kernel, inputs)):
+            raise WellFormedError(
+                f"the kernel `{callee}` reads its output `{names[0]}` before it writes it",
+                "give the output a first value, as in `T.init()`, or use `R.call_tir_inplace`",
+            )
+
     def _function_value(self, function: BaseFunc, scope: Scope) -> Callable[..., Any]:
         if isinstance(function, Function):
             return Closure(self, function, scope)
         if not isinstance(function, ExternFunc):
-            return lambda *args: self.run_kernel(function, args)
+            return lambda *args: self.call_kernel(function, args)  # type: ignore[arg-type]
         name = function.global_symbol
         in_module = self.module.by_name.get(name)
         if in_module is not None and not isinstance(in_module, ExternFunc):
             return self._function_value(in_module, {})
         if name in BUILTINS and get_global_func(name, allow_missing=True) is None:
             return BUILTINS[name]
-        return partial(self._call_registered, name)
-
-    def _call_registered(self, name: str, *args: Any) -> Any:
-        return from_host(get_global_func(name)(*map_arrays(args, self.wrap_array)))
+        return lambda *args: self.call_packed(name, args)
 
     def _invoke(self, closure: Closure, args: Sequence[Any], depth: int) -> Steps[Any]:
         function, scope = closure.function, dict(closure.scope)
@@ -155,11 +179,14 @@ class Interpreter:
             raise error.at(function.span) from error.__cause__
 
     def _sequence(self, plan: Plan, scope: Scope, depth: int) -> Steps[Any]:
+        self._operators.update(plan.operators)
         for step in plan.steps:
             var, expr = step.binding.var, step.binding.value
             try:
                 if step.operator is not None:
-                    value = step.operator(self._value, scope)
+                    operands = step.operator.operands(self._value, scope)
+                    value = self.call_operator(step.operator.call, operands, scope)
+                    value = step.operator.own(value, operands, var.vid in self._overwritten)
                 elif isinstance(expr, Function):
                     value = Closure(self, expr, dict(scope))
                     value.scope[var.vid] = value  # It may call itself.
@@ -172,13 +199,11 @@ class Interpreter:
                     value = checked(step.claim, value, f"`{var.name_hint}`{cast}", scope)
             except Error as error:
                 span = expr.span if isinstance(expr, Call) else None
-                raise error.at(span or step.binding.span) from error.__cause__
-            scope[var.vid] = value
-            if self.observe is not None:
-                self.observe(step.binding, value)
+                raise blamed(error, span).at(step.binding.span) from error.__cause__
+            scope[var.vid] = self.bind(step.binding, value)
             for vid in step.last_uses:
                 scope.pop(vid, None)
-        return self._value(plan.result, scope)
+        return self._value(plan.sequence.body, scope)
 
     def _transfer(self, step: Step, scope: Scope, depth: int) -> Steps[Any]:
         """Run a branch or a call."""

@@ -21,6 +21,7 @@ from rx.core._expr import (
 )
 from rx.core._struct_info import StructInfo
 from rx.core._visitor import post_order_visit, shapes_in
+from rx.ir._expr import BaseFunc
 from rx.ir._module import IRModule
 from rx.ir._node import set_field
 from rx.ir._op import Op
@@ -37,7 +38,8 @@ class Step(NamedTuple):
 
 class Plan(NamedTuple):
     steps: list[Step]
-    result: Expr
+    sequence: SeqExpr
+    operators: dict[int, OperatorCall]  # By the call's `id`.
 
 
 def plan_sequence(seq: SeqExpr) -> Plan:
@@ -63,7 +65,7 @@ def plan_sequence(seq: SeqExpr) -> Plan:
         else step
         for step in steps
     ]
-    return Plan(steps, seq.body)
+    return Plan(steps, seq, {id(s.operator.call): s.operator for s in steps if s.operator})
 
 
 def _is_packed_call(binding: Binding) -> bool:
@@ -98,9 +100,19 @@ def _used(expr: Expr, claim: StructInfo | None) -> list[Id]:
     return used
 
 
+def _is_normal(function: Function) -> bool:
+    return bool(function.body.blocks and function.body.struct_info_)
+
+
 def plan_function(function: Function, module: IRModule) -> Plan:
     if function._plan is None:
-        is_normal = function.body.blocks and function.body.struct_info_
-        normal = function if is_normal else BlockBuilder(module).normalize(function)
+        normal = function if _is_normal(function) else BlockBuilder(module).normalize(function)
         set_field(function, "_plan", plan_sequence(normal.body))
     return function._plan  # type: ignore[no-any-return]
+
+
+def normal_form(function: BaseFunc, module: IRModule) -> BaseFunc:
+    """A function with the very variables that it runs with."""
+    if not isinstance(function, Function) or _is_normal(function):
+        return function
+    return function._replace(body=plan_function(function, module).sequence)

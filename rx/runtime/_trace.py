@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rx.analysis._effects import is_allocation
+from rx.analysis._effects import calls_operator_with
 from rx.core._expr import Binding, Call, Function, Id, SeqExpr, Var, bindings_of
 from rx.core._visitor import post_order_visit
 from rx.ir._errors import Error, KindError, UnknownNameError, suggest
 from rx.ir._expr import BaseFunc
 from rx.ir._module import IRModule
-from rx.ir._op import Op
+from rx.ir._op import Op, Trait
 from rx.ir._tensor import dtype_of
 from rx.runtime._check import Checker
 from rx.runtime._interpreter import Closure, Interpreter, Scope, entry_point
@@ -44,7 +44,7 @@ def trace(function_or_module: Function | IRModule, *args: Any, entry: str | None
             recorder.record(param, scope[param.vid], None)
     plan_function(function, module)  # So that preparing is not charged to the first binding.
     recorder.started = perf_counter()
-    result = Interpreter(module, observe=recorder).call(function, args)
+    result = recorder.call(function, args)
     return Trace(recorder.entries, result)
 
 
@@ -111,8 +111,9 @@ class Trace(Mapping[str, Any]):
         return f'<details><summary style="display:list-item">{summary}</summary>{table}</details>'
 
 
-class _Recorder:
+class _Recorder(Interpreter):
     def __init__(self, module: IRModule, entry: BaseFunc) -> None:
+        super().__init__(module)
         self.entries: dict[str, _Entry] = {}
         self.started = 0.0
         self._times_seen: Counter[str] = Counter()
@@ -124,10 +125,10 @@ class _Recorder:
             for vid in _bound_in(function)
         }
 
-    def __call__(self, binding: Binding, value: Any) -> None:
+    def bind(self, binding: Binding, value: Any) -> Any:
         seconds = perf_counter() - self.started
         expr = binding.value
-        if is_allocation(expr):
+        if calls_operator_with(Trait.ALLOCATES, expr):
             # Fresh memory may hold anything, so it counts once a call has been given it.
             self._unfilled[binding.var.vid] = value
         else:
@@ -138,6 +139,7 @@ class _Recorder:
             if not isinstance(value, Closure) and not (type(value) is tuple and not value):
                 self.record(binding.var, value, seconds)
         self.started = perf_counter()
+        return value
 
     def record(self, var: Var, value: Any, seconds: float | None) -> None:
         name = stem = self._prefixes.get(var.vid, "") + var.name_hint

@@ -83,9 +83,8 @@ class _Annotator(Rewriter):
         if not isinstance(sinfo, TensorStructInfo) or vid in self._annotated:
             return
         is_static = sinfo.dims is not None and all(isinstance(d, IntImm) for d in sinfo.dims)
-        is_input = isinstance(binding.value, TupleGetItem) and (
-            root_of(binding.value).vid not in self._sizes.bindings
-        )
+        root = root_of(binding.value) if isinstance(binding.value, TupleGetItem) else None
+        is_input = isinstance(root, Var) and root.vid not in self._sizes.bindings
         if is_static or is_input or calls(binding.value, "value_of"):
             return
         var, builder = self.visit_expr(binding.var), self.builder_

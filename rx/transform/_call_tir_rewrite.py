@@ -2,38 +2,31 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
+from rx.analysis._effects import calls_operator_with
 from rx.core._expr import Binding, Call, Expr, Tuple, TupleGetItem
 from rx.core._struct_info import TupleStructInfo
-from rx.ir._module import IRModule
+from rx.ir._op import Trait
 from rx.ir.transform import Pass
 from rx.op import builtin, vm
-from rx.transform._memory import EffectRewriter, lowering_pass, operator_name
+from rx.transform._memory import EffectRewriter, lowering_pass
 
 __all__ = ["CallTIRRewrite"]
 
-_ALLOCATING_CALLS = (
-    "relax.call_tir",
-    "relax.call_tir_inplace",
-    "relax.call_tir_with_grad",
-    "relax.call_dps_packed",
-)
+_allocates_outputs = partial(calls_operator_with, Trait.PASSES_OUTPUTS)
 
 
 def CallTIRRewrite() -> Pass:
     """Split `call_tir` and `call_dps_packed` into `R.builtin.alloc_tensor` and a direct call."""
-    return lowering_pass("CallTIRRewrite", _ALLOCATING_CALLS, _Allocator)
+    return lowering_pass("CallTIRRewrite", _allocates_outputs, _Allocator)
 
 
 class _Allocator(EffectRewriter):
-    def __init__(self, mod: IRModule) -> None:
-        super().__init__(mod)
-        self._vdevices = mod.global_infos.get("vdevice", ())
-
     def new_value(self, binding: Binding) -> Any:
         call = super().new_value(binding)
-        if operator_name(call) not in _ALLOCATING_CALLS:
+        if not _allocates_outputs(call):
             return call
         callee, packed, *sizes = call.args
         inputs, result = _fields_of(packed), call.struct_info
@@ -52,8 +45,8 @@ class _Allocator(EffectRewriter):
         return Tuple(outputs) if isinstance(result, TupleStructInfo) else outputs[0]
 
     def _allocate(self, sinfo: Any) -> Expr:
-        vdevice = sinfo.vdevice
-        device = self._vdevices.index(vdevice) if vdevice in self._vdevices else 0
+        vdevice, known = sinfo.vdevice, self.builder_.get().global_infos.get("vdevice", ())
+        device = known.index(vdevice) if vdevice in known else 0
         scope = "global" if vdevice is None else vdevice.memory_scope
         allocation = builtin.alloc_tensor(sinfo.shape, sinfo.dtype, device, scope, [sinfo])
         return self.builder_.emit(allocation, "alloc")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from rx.analysis._aliases import Aliases
 from rx.analysis._call_graph import reachable
 from rx.core._expr import ExternFunc
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassInfo
-from rx.rewrite._unused import remove_all_unused
+from rx.rewrite._unused import without_unused
 from rx.transform._pass import StandardModulePass, graph_functions
 
 __all__ = ["DeadCodeElimination"]
@@ -29,8 +30,9 @@ def eliminate_dead_code(mod: IRModule, entries: Iterable[str]) -> IRModule:
         for name, func in mod.by_name.items()
         if "global_symbol" in func.attrs or isinstance(func, ExternFunc)
     )
+    aliases = Aliases(mod.by_name)
     for name, func in graph_functions(mod):
-        mod[name] = remove_all_unused(func)
+        mod[name] = without_unused(func, aliases)
     for name in mod.by_name.keys() - reachable(mod, roots):
         del mod[name]
     return mod

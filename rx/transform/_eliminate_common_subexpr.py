@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from rx.analysis._aliases import Aliases
 from rx.core._expr import Function
 from rx.ir._module import IRModule
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassInfo
 from rx.rewrite._common_subexpr import eliminate_common_subexpr
-from rx.transform._pass import StandardFunctionPass
+from rx.transform._pass import alias_aware_pass
 
 __all__ = ["EliminateCommonSubexpr"]
 
@@ -17,7 +18,7 @@ def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
     With `call_only`, only calls count. `CanonicalizeBindings` removes the aliases that are left.
     """
 
-    def eliminate(func: Function, mod: IRModule, context: PassContext) -> Function:
-        return eliminate_common_subexpr(func, mod, call_only)
+    def eliminate(func: Function, mod: IRModule, aliases: Aliases) -> Function:
+        return eliminate_common_subexpr(func, aliases, mod, call_only)
 
-    return StandardFunctionPass(eliminate, PassInfo(1, "EliminateCommonSubexpr"))
+    return alias_aware_pass(eliminate, PassInfo(1, "EliminateCommonSubexpr"))

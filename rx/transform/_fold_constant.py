@@ -6,9 +6,10 @@ from math import prod
 from typing import Any
 
 from rx._lazy import np
-from rx.analysis._effects import has_effect, overwritten_in
+from rx.analysis._aliases import Aliases
+from rx.analysis._effects import has_effect
 from rx.analysis._symbolic import mentioned_symbolic_vars
-from rx.analysis._variables import bindings_in, walk
+from rx.analysis._variables import all_global_vars, walk
 from rx.core._expr import (
     Binding,
     BindingBlock,
@@ -29,19 +30,18 @@ from rx.core._rewriter import Rewriter
 from rx.core._struct_info import ShapeStructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir._errors import Error
 from rx.ir._module import IRModule
-from rx.ir._op import Op
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir._op import Op, Trait
+from rx.ir.transform import Pass, PassInfo
 from rx.rewrite._structure import with_parts
-from rx.rewrite._unused import remove_all_unused
+from rx.rewrite._unused import without_unused
 from rx.runtime._interpreter import Interpreter
-from rx.transform._pass import StandardFunctionPass
+from rx.transform._pass import alias_aware_pass
 
 __all__ = ["FoldConstant"]
 
 # A tensor made from nothing, such as `zeros`, is cheaper to make than to store beyond this size.
 _MOST_CREATED_ELEMENTS = 1024
-_KEPT_FAMILIES = ("relax.builtin.", "relax.memory.", "relax.vm.", "relax.ccl.", "relax.call_")
-_KEPT = ("relax.hint_on_device", "relax.to_vdevice", "relax.invoke_pure_closure")
+_KEPT = Trait.ALLOCATES, Trait.ALIAS, Trait.CALLS
 
 
 def FoldConstant() -> Pass:
@@ -50,22 +50,21 @@ def FoldConstant() -> Pass:
     A call that fails is left for run time to report, since it may be in a branch not taken.
     """
 
-    def fold(func: Function, mod: IRModule, context: PassContext) -> Function:
-        overwritten = overwritten_in(bindings_in(func))
-        return remove_all_unused(_Folder(mod, overwritten).rewrite(func))
+    def fold(func: Function, mod: IRModule, aliases: Aliases) -> Function:
+        return without_unused(_Folder(mod, aliases).rewrite(func), aliases)
 
-    return StandardFunctionPass(fold, PassInfo(0, "FoldConstant"))
+    return alias_aware_pass(fold, PassInfo(0, "FoldConstant"))
 
 
 class _Folder(Rewriter):
-    def __init__(self, mod: IRModule, overwritten: set[Id]) -> None:
+    def __init__(self, mod: IRModule, aliases: Aliases) -> None:
         super().__init__(mod)
-        self._interpreter = Interpreter(mod)
-        self._overwritten = overwritten  # A constant is read-only.
+        self._aliases = aliases
         self._results: dict[Id, Tuple] = {}  # Of the folded calls that give several tensors.
 
     def visit_binding(self, binding: Binding) -> None:
-        if isinstance(binding, MatchCast) or binding.var.vid in self._overwritten:
+        # A constant is read-only.
+        if isinstance(binding, MatchCast) or self._aliases.touched_by(binding.var):
             super().visit_binding(binding)
             return
         value = self.new_value(binding)
@@ -94,8 +93,9 @@ class _Folder(Rewriter):
             return call
         var = Var("folded", call.struct_info)
         body = SeqExpr([BindingBlock([VarBinding(var, closed)])], var)
+        kernels = {k: self._aliases.functions[k.name_hint] for k in all_global_vars(closed)}
         try:
-            result = self._interpreter.call(Function([], body, call.struct_info), ())
+            result = Interpreter(IRModule(kernels)).call(Function([], body, call.struct_info), ())
         except Error:
             return call
         return _as_constant(result, call.struct_info)
@@ -107,10 +107,8 @@ class _Folder(Rewriter):
     def _is_foldable(self, call: Call) -> bool:
         if any(isinstance(arg, Var) for arg in call.args) or has_effect(call):
             return False
-        name = call.op.name
-        is_evaluated = name == "relax.call_tir" or (
-            self.builder_.current_block_is_dataflow()
-            and not (name.startswith(_KEPT_FAMILIES) or name in _KEPT)
+        is_evaluated = call.op.name == "relax.call_tir" or (
+            self.builder_.current_block_is_dataflow() and not any(map(call.op.has_trait, _KEPT))
         )
         parts = list(walk(call)) if is_evaluated and _can_be_constant(call.struct_info) else []
         if not parts or any(isinstance(p, Var) for p in parts) or mentioned_symbolic_vars(call):

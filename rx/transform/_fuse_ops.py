@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from rx.analysis._effects import input_count, overwritten_by, overwritten_in
-from rx.analysis._variables import needs, uses
+from rx.analysis._aliases import Aliases
+from rx.analysis._dependencies import prerequisites
+from rx.analysis._effects import input_count
 from rx.core._expr import Binding, DataflowVar, Expr, Function, Id, TupleGetItem, Var
 from rx.ir._dtype import INT64
 from rx.ir._exact import exact_number
@@ -44,28 +45,28 @@ def FuseOps(fuse_opt_level: int = -1) -> Pass:
             return mod
         max_depth = context.config.get("relax.FuseOps.max_depth", _DEFAULT_MAX_DEPTH)
         max_depth = exact_number(max_depth, INT64, "the setting `max_depth`")
-        return outline_groups(mod, unfused_functions(mod), partial(_partition, mod, max_depth))
+        partition = partial(_partition, mod, Aliases(mod.by_name), max_depth)
+        return outline_groups(mod, unfused_functions(mod), partition)
 
     return StandardModulePass(fuse, PassInfo(0, "FuseOps"))
 
 
 def _partition(
-    mod: IRModule, max_depth: int, func: Function, bindings: Sequence[Binding]
+    mod: IRModule, aliases: Aliases, max_depth: int, func: Function, bindings: Sequence[Binding]
 ) -> list[Group]:
     weights = {param.vid for param in func.params[input_count(func) :]}
-    overwritten = overwritten_in(bindings)
     kinds = [
-        _kind(binding.value, mod, weights, overwritten) if is_movable else Fusion.OPAQUE
+        _kind(binding.value, mod, weights) if is_movable else Fusion.OPAQUE
         for binding, is_movable in zip(bindings, movable(bindings), strict=True)
     ]
     return [
         Group(positions, {})
-        for positions in _Graph(bindings, kinds, max_depth).fused().members().values()
+        for positions in _Graph(bindings, aliases, kinds, max_depth).fused().members().values()
         if len(positions) > 1 and any(kernel_called_by(bindings[p].value) for p in positions)
     ]
 
 
-def _kind(value: Expr, mod: IRModule, weights: set[Id], overwritten: set[Id]) -> int:
+def _kind(value: Expr, mod: IRModule, weights: set[Id]) -> int:
     if isinstance(value, TupleGetItem):
         # A field of the packed weights is a weight, and is not worth a place in a kernel.
         is_weight = isinstance(value.tuple_value, Var) and value.tuple_value.vid in weights
@@ -73,24 +74,23 @@ def _kind(value: Expr, mod: IRModule, weights: set[Id], overwritten: set[Id]) ->
     kernel = kernel_called_by(value)
     if kernel is None:
         return Fusion.OPAQUE
-    # Fusion delays a read, perhaps until after an in-place call has overwritten what it reads.
-    if any(var.vid in overwritten for var in uses(value)) and not overwritten_by(value):
-        return Fusion.OPAQUE
     return int(mod[kernel].attrs.get("op_pattern", Fusion.OPAQUE))
 
 
 class _Graph:
     """The bindings of a block by position, with their users and their post-dominators."""
 
-    def __init__(self, bindings: Sequence[Binding], kinds: list[int], max_depth: int) -> None:
+    def __init__(
+        self, bindings: Sequence[Binding], aliases: Aliases, kinds: list[int], max_depth: int
+    ) -> None:
         self._kinds = kinds  # At the root of a set, the kind of the whole set.
         self._max_depth = max_depth
         self._sets = DisjointSets(len(bindings))
         self._users: list[list[int]] = [[] for _ in bindings]
-        position_of = {binding.var.vid: position for position, binding in enumerate(bindings)}
-        for position, binding in enumerate(bindings):
-            for used in {var.vid for var in needs(binding)} & position_of.keys():
-                self._users[position_of[used]].append(position)
+        # A write counts as a user of the reads before it, so that fusion cannot delay one past it.
+        for position, earlier in enumerate(prerequisites(bindings, aliases)):
+            for other in set(earlier):
+                self._users[other].append(position)
 
         # The post-dominator of each binding that could fuse, and the highest kind on the way.
         self._dominators: dict[int, tuple[int, int]] = {}

@@ -24,7 +24,7 @@ from rx.core._expr import (
     bindings_of,
 )
 from rx.core._lattice import substitute_in
-from rx.core._rewriter import Rewriter
+from rx.core._rewriter import Rewriter, has_open_annotation
 from rx.core._struct_info import (
     PrimStructInfo,
     ShapeStructInfo,
@@ -37,8 +37,11 @@ from rx.ir._dtype import HANDLE, INT64
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
 from rx.ir._op import Op
+from rx.ir._span import Span
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.rewrite._canonicalize import canonicalize
+from rx.runtime._kernel._plan import outputs_read_first
+from rx.runtime._origin import origins_of
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.transform._dead_code import eliminate_dead_code
@@ -111,7 +114,7 @@ class _Fused:
         self._params = tuple(self._values.values())
         self._overwritten: list[Buffer] = []
         for binding in bindings_of(func.body):
-            if not isinstance(binding, VarBinding):
+            if not isinstance(binding, VarBinding) or has_open_annotation(binding):
                 raise Unfusable
             self._values[binding.var.vid] = self._evaluate(binding.value, mod)
         self._result = self._evaluate(func.body.body, mod)
@@ -150,7 +153,11 @@ class _Fused:
 
     def _run_kernel(self, kernel: object, call: Call, mod: IRModule) -> Value:
         inputs, *shape = (self._evaluate(arg, mod) for arg in call.args[1:])
-        if not isinstance(kernel, PrimFunc) or None in shape:
+        if (
+            not isinstance(kernel, PrimFunc)
+            or None in shape
+            or outputs_read_first(kernel, len(inputs))
+        ):
             raise Unfusable
         (sinfo,) = call.sinfo_args
         infos = sinfo.fields if isinstance(sinfo, TupleStructInfo) else (sinfo,)
@@ -164,7 +171,8 @@ class _Fused:
             else:
                 self._overwritten.append(inputs[index])
             outputs.append(fresh[-1] if index < 0 else inputs[index])
-        self._splicer.append(kernel, [*inputs, *fresh, *(shape[0] if shape else ())], fresh)
+        arguments = [*inputs, *fresh, *(shape[0] if shape else ())]
+        self._splicer.append(kernel, arguments, fresh, origins_of(call.span))
         return tuple(outputs) if isinstance(sinfo, TupleStructInfo) else outputs[0]
 
     def _make_kernel(self) -> PrimFunc:
@@ -207,7 +215,7 @@ class _Fused:
         scalars = (leaf for leaf in _leaves(self._params) if isinstance(leaf, ScalarVar))
         return {scalar for scalar in scalars if scalar not in symbolic or scalar.dtype != INT64}
 
-    def call(self, args: Sequence[Expr]) -> Expr | None:
+    def call(self, args: Sequence[Expr], span: Span | None) -> Expr | None:
         """What replaces a call of the function, or None if the arguments' shapes are in doubt."""
         found = Match().with_struct_info(self._signature, Tuple(args).struct_info)
         if found is None or found.postponed or not found.sizes.keys() >= set(self._sizes):
@@ -221,10 +229,10 @@ class _Fused:
         declared = [TupleStructInfo(infos)] if is_tuple else infos
         reused = [self._inputs.index(b) if b in self._inputs else -1 for b in self._outputs]
         if max(reused) < 0:
-            call = Call(Op.get("relax.call_tir"), operands, None, declared)
+            call = Call(Op.get("relax.call_tir"), operands, None, declared, span)
         else:
             attrs = {"inplace_indices": reused}
-            call = Call(Op.get("relax.call_tir_inplace"), operands, attrs, declared)
+            call = Call(Op.get("relax.call_tir_inplace"), operands, attrs, declared, span)
         if self._result == tuple(self._outputs):
             return call
         for index, buffer in enumerate(self._outputs):
@@ -259,7 +267,7 @@ class _CallSites(Rewriter):
 
     def visit_call_(self, op: Call) -> Any:
         if isinstance(op.op, GlobalVar) and op.op.name_hint in self._fused:
-            call = self._fused[op.op.name_hint].call(tuple(map(self.visit_expr, op.args)))
+            call = self._fused[op.op.name_hint].call(tuple(map(self.visit_expr, op.args)), op.span)
             if call is not None:
                 return call
             self.refused.add(op.op.name_hint)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from rx.analysis._aliases import Aliases
 from rx.analysis._call_graph import detect_recursion, reachable
 from rx.analysis._effects import contains_impure_call
 from rx.analysis._symbolic import tir_vars_in_struct_info
@@ -32,7 +33,7 @@ from rx.ir._walk import Steps, trampoline
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.rewrite._canonicalize import canonicalize
 from rx.rewrite._structure import map_blocks, with_blocks, with_parts, with_sequences
-from rx.rewrite._unused import remove_all_unused
+from rx.rewrite._unused import without_unused
 from rx.transform._pass import StandardModulePass, graph_functions
 from rx.transform._to_dataflow import fits_in_dataflow
 from rx.transform._to_non_dataflow import without_dataflow_vars
@@ -54,7 +55,7 @@ def InlinePrivateFunctions() -> Pass:
         }
         if not private:
             return mod
-        inliner = _Inliner(private)
+        inliner = _Inliner(private, Aliases(mod.by_name))
         for name, func in graph_functions(mod):
             if name not in private:
                 mod[name] = inliner.inline_into(func)
@@ -75,12 +76,12 @@ def inline_functions(func: Function, function_map: Mapping[str | GlobalVar, Func
         if name in callees:
             raise ArgumentError(f"`{name}` is given both by name and as a GlobalVar")
         callees[name] = callee
-    return _Inliner(callees).inline_into(func)
+    return _Inliner(callees, Aliases({"": func, **callees})).inline_into(func)
 
 
 class _Inliner:
-    def __init__(self, callees: Mapping[str, Function]) -> None:
-        self._callees = callees
+    def __init__(self, callees: Mapping[str, Function], aliases: Aliases) -> None:
+        self._callees, self._aliases = callees, aliases
         self._open: set[str] = set()  # The functions whose bodies are being spliced in.
         self._is_forced = False
 
@@ -88,7 +89,8 @@ class _Inliner:
         func, self._is_forced = without_dataflow_vars(func), False
         func = with_parts(func, body=trampoline(self._expand(func.body)))
         # A callee's promise that its impure calls have no visible effect passes to the caller.
-        return remove_all_unused(canonicalize(_forced_pure(func) if self._is_forced else func))
+        func = canonicalize(_forced_pure(func) if self._is_forced else func)
+        return without_unused(func, self._aliases)
 
     def _expand(self, seq: SeqExpr) -> Steps[SeqExpr]:
         blocks: list[BindingBlock] = []

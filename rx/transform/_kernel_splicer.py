@@ -11,9 +11,12 @@ from rx.arith._expr import PrimExpr, Var, int64
 from rx.dpl._matcher import same_scalar
 from rx.ir._equal import structural_equal
 from rx.ir._walk import rewrite
+from rx.runtime._kernel._lanes import DIVISIONS
+from rx.runtime._kernel._nest import Access
+from rx.runtime._origin import Origin
 from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir._function import PrimFunc
-from rx.tir._stmt import SBlock, SBlockRealize, Stmt, stmt_seq
+from rx.tir._stmt import AssertStmt, SBlock, SBlockRealize, Stmt, stmt_seq
 
 
 class Unfusable(Exception):
@@ -28,8 +31,15 @@ class KernelSplicer:
         self.temporaries: list[Buffer] = []
         self._statements: list[Stmt] = []
         self._block_names = {"root"}
+        self._origin_count = 0
 
-    def append(self, kernel: PrimFunc, arguments: Sequence[Any], outputs: Sequence[Buffer]) -> None:
+    def append(
+        self,
+        kernel: PrimFunc,
+        arguments: Sequence[Any],
+        outputs: Sequence[Buffer],
+        origins: Sequence[Origin],
+    ) -> None:
         """Run a kernel next. `outputs` are those of the arguments that are yet to be allocated."""
         values = _bind(kernel, arguments)
         renewed = {var: var._replace() for var in variables_in(kernel.body) if var not in values}
@@ -37,11 +47,16 @@ class KernelSplicer:
         if isinstance(body, SBlockRealize) and _is_plain_root(body.block):
             self.temporaries += body.block.alloc_buffers
             body = body.block.body
-        self._statements.append(rewrite(body, lambda _, node: self._tidied(node)))
+        parts = [Origin(o.operator, o.place, n) for n, o in enumerate(origins, self._origin_count)]
+        self._origin_count += len(parts)
+        self._statements.append(rewrite(body, lambda _, node: self._tidied(node, parts)))
         self.temporaries += outputs
         self.arguments.update(dict.fromkeys(arguments))
 
-    def _tidied(self, node: Any) -> Any:
+    def _tidied(self, node: Any, parts: Sequence[Origin]) -> Any:
+        can_fail = isinstance(node, (Access, AssertStmt, *DIVISIONS))
+        if can_fail and (node.span is None or isinstance(node.span, Origin)):
+            return node._replace(span=parts[min(getattr(node.span, "position", 0), len(parts) - 1)])
         if not isinstance(node, SBlock):
             return node
         name = node.name_hint

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from rx.analysis._aliases import Aliases
+from rx.analysis._effects import calls_operator_with
 from rx.analysis._variables import bindings_in, free_vars, needs, uses
 from rx.core._expr import (
     Binding,
@@ -20,49 +22,52 @@ from rx.core._expr import (
 )
 from rx.core._struct_info import ObjectStructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir._module import IRModule
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir._op import Op, Trait
+from rx.ir.transform import Pass, PassInfo
 from rx.op import memory, vm
 from rx.rewrite._canonicalize import canonicalize
-from rx.transform._memory import EffectRewriter, operator_name
-from rx.transform._pass import StandardFunctionPass
+from rx.transform._memory import EffectRewriter
+from rx.transform._pass import alias_aware_pass
 from rx.transform._to_non_dataflow import without_dataflow
 
 __all__ = ["KillAfterLastUse"]
 
 _Kill = Callable[[Expr], Call]
 _KILLS: list[_Kill] = [memory.kill_tensor, memory.kill_storage, vm.kill_object]  # In this order.
-_KILL_NAMES = ("relax.memory.kill_tensor", "relax.memory.kill_storage", "relax.vm.kill_object")
-_STORAGE_NAMES = ("relax.memory.alloc_storage", "relax.vm.alloc_storage")
 
 
 def KillAfterLastUse() -> Pass:
     """Kill each tensor, storage and object that a function makes, right after its last use."""
 
-    def insert(func: Function, mod: IRModule, context: PassContext) -> Function:
+    def insert(func: Function, mod: IRModule, aliases: Aliases) -> Function:
         func = canonicalize(without_dataflow(func), mod)
-        return _Killer(mod, func).rewrite(func)
+        return _Killer(mod, aliases, func).rewrite(func)
 
-    return StandardFunctionPass(insert, PassInfo(0, "KillAfterLastUse"))
+    return alias_aware_pass(insert, PassInfo(0, "KillAfterLastUse"))
 
 
 def _kill_for(binding: Binding) -> _Kill | None:
     sinfo = binding.var.struct_info_
-    if operator_name(binding.value) in _STORAGE_NAMES:
+    if calls_operator_with(Trait.ALLOCATES, binding.value) and isinstance(sinfo, ObjectStructInfo):
         return memory.kill_storage
     if isinstance(sinfo, TensorStructInfo):
         return None if isinstance(binding.value, Constant) else memory.kill_tensor
     return vm.kill_object if isinstance(sinfo, (ObjectStructInfo, TupleStructInfo)) else None
 
 
+def _is_kill(value: Expr) -> bool:
+    return isinstance(value, Call) and type(value.op) is Op and value.op.get_attr("FMake") in _KILLS
+
+
 class _Killer(EffectRewriter):
-    def __init__(self, mod: IRModule, func: Function) -> None:
-        super().__init__(mod)
+    def __init__(self, mod: IRModule, aliases: Aliases, func: Function) -> None:
+        super().__init__(mod, aliases)
         self._dying: dict[Id, list[tuple[_Kill, Expr]]] = defaultdict(list)
         # A closure may run at any later time, so what it captures must stay.
         self._spared = {
             var.vid
             for binding in bindings_in(func)
-            if operator_name(binding.value) in _KILL_NAMES or isinstance(binding.value, Function)
+            if _is_kill(binding.value) or isinstance(binding.value, Function)
             for var in free_vars(binding.value)
         }
 

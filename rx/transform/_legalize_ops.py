@@ -6,13 +6,18 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from rx.analysis._aliases import Aliases
 from rx.core._builder import BlockBuilder
-from rx.core._expr import Binding, Call, Expr, ExternFunc, VarBinding
+from rx.core._expr import Binding, Call, Expr, ExternFunc, Function, Id, Tuple, Var, VarBinding
 from rx.core._rewriter import Rewriter
 from rx.ir._errors import Error, KindError
 from rx.ir._module import IRModule
+from rx.ir._node import set_field
 from rx.ir._op import Op, register_op_attr
 from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.op._define import display_name
+from rx.rewrite._unused import mere_checks
+from rx.runtime._origin import Origin
 from rx.transform._pass import StandardModulePass, graph_functions
 
 __all__ = ["LegalizeOps", "register_legalize"]
@@ -58,10 +63,29 @@ class _Lowerer(Rewriter):
         self._rules = rules
         self._warn = warn
         self._in_progress: set[Op] = set()
+        self._aliases = Aliases(mod.by_name)
+        self._mere_checks: set[Id] = set()
+        self._origin: Origin | None = None  # Of the outermost operator in progress.
+
+    def rewrite(self, func: Function) -> Function:
+        # An unused kernel call would be dropped, and its operator's check with it.
+        self._mere_checks = mere_checks(func, self._aliases)
+        return super().rewrite(func)
 
     def new_value(self, binding: Binding) -> Any:
         value = super().new_value(binding)
-        return self._lowered(value) if type(value) is Call else value
+        if type(value) is not Call or binding.var.vid in self._mere_checks:
+            return value
+        if type(value.op) is Op and not self._in_progress:
+            self._origin = Origin(display_name(value.op), value.span or binding.span)
+        lowered = self._lowered(value)
+        if type(lowered) is Call and lowered is not value and lowered.span is None:
+            set_field(lowered, "span", self._origin)
+        elif isinstance(lowered, (Var, Tuple)) and (
+            self._aliases.touched_by(binding.var) or self._aliases.touched_by(value)
+        ):
+            return value  # It may be an operand under another name, which a write would reach.
+        return lowered
 
     def _lowered(self, call: Call) -> Expr:
         callee = call.op
@@ -89,6 +113,8 @@ class _Lowerer(Rewriter):
         emitted = builder.end_block().bindings
         self._in_progress.add(callee)
         for binding in emitted:
+            if type(binding.value) is Call and binding.value.span is None:
+                set_field(binding.value, "span", self._origin)
             if isinstance(binding, VarBinding):
                 self.visit_binding(binding)
             else:

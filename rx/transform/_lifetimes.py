@@ -2,31 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from rx.analysis._aliases import Aliases, Memory, callee_and_arguments
+from rx.analysis._effects import calls_operator_with
 from rx.analysis._variables import uses
-from rx.core._expr import (
-    Binding,
-    Call,
-    Expr,
-    ExternFunc,
-    Function,
-    Id,
-    If,
-    SeqExpr,
-    Tuple,
-    TupleGetItem,
-    Var,
-)
-from rx.core._struct_info import is_void
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
+from rx.core._expr import Call, Expr, ExternFunc, Function, Id, If, SeqExpr
+from rx.ir._op import Op, Trait
+from rx.runtime._kernel._filling import Filling
+from rx.runtime._kernel._plan import filling
 from rx.tir._function import PrimFunc
 from rx.transform._memory import ALLOC_TENSOR, operator_name
-
-_VIEWS = ("relax.reshape", "relax.memory.view", "relax.memory.ensure_zero_offset")
 
 
 @dataclass(eq=False)
@@ -39,34 +27,23 @@ class Lifetime:
     start: int
     end: int = -1  # The last time that a kernel is given it.
     escapes: bool = False  # Whether it may be used where the timeline does not show it.
+    is_filled: bool = True  # Whether its first kernel leaves nothing of the earlier contents.
 
 
 Timeline: TypeAlias = list[Lifetime]  # An entry for each allocation and each use, in order.
-# The tensors whose memory a value may share: a list of them, or a tuple with that for each field.
-_Shared: TypeAlias = "list[Lifetime] | tuple[_Shared, ...]"
 
 
-def timelines_of(func: Function, mod: IRModule) -> list[Timeline]:
+def timelines_of(func: Function, aliases: Aliases) -> list[Timeline]:
     """A timeline for each block of a function, its branches and its local functions."""
-    scanner = _Scanner(mod)
+    scanner = _Scanner(aliases)
     scanner.scan(func.body)
     return scanner.timelines
 
 
-def _flattened(shared: _Shared) -> Iterator[Lifetime]:
-    pending = [shared]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, tuple):
-            pending += reversed(item)
-        else:
-            yield from item
-
-
 class _Scanner:
-    def __init__(self, mod: IRModule) -> None:
-        self._mod = mod
-        self._shared: dict[Id, _Shared] = {}
+    def __init__(self, aliases: Aliases) -> None:
+        self._aliases = aliases
+        self._tensors: dict[Memory, list[Lifetime]] = defaultdict(list)
         self.timelines: list[Timeline] = []
 
     def scan(self, seq: SeqExpr) -> None:
@@ -74,54 +51,43 @@ class _Scanner:
             timeline: Timeline = []
             self.timelines.append(timeline)
             for binding in block.bindings:
-                self._shared[binding.var.vid] = self._bind(binding, timeline)
+                value = binding.value
+                if isinstance(value, If):
+                    self._let_escape(value.cond)
+                    self.scan(value.true_branch)
+                    self.scan(value.false_branch)
+                elif isinstance(value, Function):
+                    self.scan(value.body)
+                elif isinstance(value, Call) and operator_name(value) == ALLOC_TENSOR:
+                    timeline.append(Lifetime(binding.var.vid, value, timeline, len(timeline)))
+                    for memory in self._aliases.memory_of(binding.var):
+                        self._tensors[memory].append(timeline[-1])
+                elif isinstance(value, Call) and not calls_operator_with(Trait.VIEW, value):
+                    self._call(value, timeline)
         self._let_escape(seq.body)
 
-    def _bind(self, binding: Binding, timeline: Timeline) -> _Shared:
-        value = binding.value
-        if isinstance(value, Call):
-            return self._call(binding.var.vid, value, timeline)
-        if isinstance(value, If):
-            self._let_escape(value.cond)
-            self.scan(value.true_branch)
-            self.scan(value.false_branch)
-        elif isinstance(value, Function):
-            self.scan(value.body)
-        return self._shared_by(value)
-
-    def _call(self, vid: Id, call: Call, timeline: Timeline) -> _Shared:
-        name = operator_name(call)
-        if name == ALLOC_TENSOR:
-            timeline.append(Lifetime(vid, call, timeline, start=len(timeline)))
-            return timeline[-1:]
-        if name in _VIEWS:
-            return self._shared_by(call.args[0])
-        if not (name == "relax.vm.call_tir_dyn" or self._is_kernel(call.op)):
+    def _call(self, call: Call, timeline: Timeline) -> None:
+        callee, args = callee_and_arguments(call, self._aliases.functions)
+        is_direct = type(call.op) is not Op or operator_name(call) == "relax.vm.call_tir_dyn"
+        if not (is_direct and isinstance(callee, (PrimFunc, ExternFunc))):
             self._let_escape(call)
-            return []
-        given = list(_flattened(tuple(map(self._shared_by, call.args))))
-        for tensor in given:
-            if tensor.timeline is timeline:
+            return
+        for position, arg in enumerate(args):
+            for tensor in self._held_by(arg):
+                if tensor.timeline is not timeline:
+                    tensor.escapes = True
+                    continue
+                if tensor.end < 0 and isinstance(callee, PrimFunc):
+                    is_whole = arg.struct_info_ == tensor.allocation.struct_info
+                    tensor.is_filled = is_whole and filling(callee, position) is Filling.WHOLE
                 tensor.end = len(timeline)
                 timeline.append(tensor)
-            else:
-                tensor.escapes = True
-        # A registered function may return one of its arguments.
-        return [] if is_void(call.struct_info_) else list(dict.fromkeys(given))
 
-    def _is_kernel(self, callee: Expr) -> bool:
-        if isinstance(callee, GlobalVar):
-            return isinstance(self._mod.by_name.get(callee.name_hint), (PrimFunc, ExternFunc))
-        return isinstance(callee, ExternFunc)
-
-    def _shared_by(self, value: Expr) -> _Shared:
-        if isinstance(value, Tuple):
-            return tuple(map(self._shared_by, value.fields))
-        if isinstance(value, TupleGetItem):
-            whole = self._shared_by(value.tuple_value)
-            return whole[value.index] if isinstance(whole, tuple) else whole
-        return self._shared.get(value.vid, []) if isinstance(value, Var) else []
+    def _held_by(self, value: Expr) -> list[Lifetime]:
+        memories = (memory for var in uses(value) for memory in self._aliases.memory_of(var))
+        held = (tensor for memory in memories for tensor in self._tensors[memory])
+        return sorted(held, key=lambda tensor: tensor.start)
 
     def _let_escape(self, value: Expr) -> None:
-        for tensor in _flattened(tuple(map(self._shared_by, uses(value)))):
+        for tensor in self._held_by(value):
             tensor.escapes = True

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from rx.analysis._effects import KnownEarly, input_count, overwritten_in
+from rx.analysis._aliases import Aliases
+from rx.analysis._effects import KnownEarly, input_count
 from rx.analysis._symbolic import free_symbolic_vars
-from rx.analysis._variables import bindings_in, free_vars, needs, shape_vars_in
+from rx.analysis._variables import free_vars, needs, shape_vars_in
 from rx.core._builder import BlockBuilder
 from rx.core._copy import copy_with_new_vars
 from rx.core._expr import (
@@ -74,7 +75,7 @@ def LiftTransformParams(shared_transform: bool | Sequence[str] = False) -> Pass:
         for symbol, group in groups.items():
             for name in group:
                 require_no_callers(mod, name)
-            transform, functions = _split(_unified({name: mod[name] for name in group}))
+            transform, functions = _split(_unified({name: mod[name] for name in group}, mod), mod)
             mod.update(dict(zip(group, functions, strict=True)))
             if symbol in mod:
                 transform = _composed(mod[symbol], transform)
@@ -95,20 +96,20 @@ def _is_stop(value: Expr) -> bool:
     return isinstance(op, Op) and op.name == "relax.builtin.stop_lift_params"
 
 
-def _liftable(func: Function) -> dict[Id, Binding]:
+def _liftable(func: Function, mod: IRModule) -> dict[Id, Binding]:
     known, found = KnownEarly(func), {}
-    overwritten = overwritten_in(bindings_in(func))
+    aliases = Aliases({**mod.by_name, "": func})
     for block in func.body.blocks:
         for binding in block.bindings:
-            is_held = _is_stop(binding.value) or binding.var.vid in overwritten
-            if is_held or not isinstance(block, DataflowBlock):
+            changes = aliases.touched_by(binding.var) or aliases.touched_by(binding.value)
+            if changes or _is_stop(binding.value) or not isinstance(block, DataflowBlock):
                 known.refuse(binding)
             elif known.admit(binding):
                 found[binding.var.vid] = binding
     return found
 
 
-def _unified(functions: dict[str, Function]) -> list[Function]:
+def _unified(functions: dict[str, Function], mod: IRModule) -> list[Function]:
     """The functions, with the very same variables for their weights and for equal work on them."""
     (first_name, first), *others = functions.items()
     if not others:
@@ -125,7 +126,7 @@ def _unified(functions: dict[str, Function]) -> list[Function]:
                 f"`{first_name}` and `{name}` cannot share a transform: "
                 f"their weights are {expected} and {given}"
             )
-        unifier = _Unifier(shared, set(_liftable(func)))
+        unifier = _Unifier(shared, set(_liftable(func, mod)))
         sizes = zip(definable_variables(given), definable_variables(expected), strict=True)
         unifier.sizes.update({own: common for own, common in sizes if own is not common})
         for own, common in zip(_weights(func), _weights(first), strict=True):
@@ -154,8 +155,8 @@ class _Unifier(Rewriter):
             self._shared.setdefault(key, self.emit(binding, value))
 
 
-def _split(functions: list[Function]) -> tuple[Function, list[Function]]:
-    weights, (lifted, *others) = _weights(functions[0]), map(_liftable, functions)
+def _split(functions: list[Function], mod: IRModule) -> tuple[Function, list[Function]]:
+    weights, (lifted, *others) = _weights(functions[0]), [_liftable(f, mod) for f in functions]
     lifted = {vid: b for vid, b in lifted.items() if all(vid in other for other in others)}
     # What needs no weight, such as `zeros`, is cheaper to make again than to store.
     moved = {weight.vid: weight for weight in weights}

@@ -7,6 +7,7 @@ from typing import Any
 
 from rx.core._expr import Binding, Call, DataTypeImm, Expr, ExternFunc, PrimValue, Tuple
 from rx.core._struct_info import VIEW_FUNC, is_void
+from rx.ir._op import Trait
 from rx.ir.transform import Pass
 from rx.op import call_builtin_with_ctx, call_packed, vm
 from rx.transform._memory import EffectRewriter, lowering_pass, operator_name
@@ -16,14 +17,21 @@ __all__ = ["LowerRuntimeBuiltin"]
 
 def LowerRuntimeBuiltin() -> Pass:
     """Turn memory, shape and closure operators into `R.vm` operators and "vm.builtin" calls."""
-    return lowering_pass("LowerRuntimeBuiltin", _LOWERINGS, _Lowerer)
+    return lowering_pass("LowerRuntimeBuiltin", lambda v: operator_name(v) in _LOWERINGS, _Lowerer)
 
 
 class _Lowerer(EffectRewriter):
     def new_value(self, binding: Binding) -> Any:
         value = super().new_value(binding)
         lower = _LOWERINGS.get(operator_name(value))
-        return value if lower is None else self.builder_.normalize(lower(value))
+        # The builtin would always share, whereas the operator copies what is overwritten.
+        if lower is None or (_may_copy(value) and self.aliases.touched_by(binding.var)):
+            return value
+        return self.builder_.normalize(lower(value))
+
+
+def _may_copy(call: Any) -> bool:
+    return bool(call.op.has_trait(Trait.VIEW) and not call.op.has_trait(Trait.ALIAS))
 
 
 def _packed(name: str, call: Call, args: Iterable[Any]) -> Call:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any
 
+from rx.analysis._aliases import Aliases
 from rx.analysis._effects import contains_impure_call
 from rx.analysis._variables import bindings_in
 from rx.analysis._well_formed import FORCE_PURE
@@ -15,9 +16,9 @@ from rx.core._rewriter import Rewriter
 from rx.core._struct_info import StructInfo, TensorStructInfo
 from rx.ir._module import IRModule
 from rx.ir._op import Op
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassInfo
 from rx.op import memory
-from rx.transform._pass import StandardFunctionPass
+from rx.transform._pass import alias_aware_pass
 from rx.transform._to_non_dataflow import without_dataflow
 
 ALLOC_TENSOR = "relax.builtin.alloc_tensor"
@@ -37,6 +38,10 @@ def known_dims(sinfo: StructInfo) -> tuple[Dim, ...] | None:
 class EffectRewriter(Rewriter):
     """Spells pure values with impure calls. A function that gains one keeps its promise."""
 
+    def __init__(self, mod: IRModule, aliases: Aliases) -> None:
+        super().__init__(mod)
+        self.aliases = aliases
+
     def visit_function_(self, op: Function) -> Any:
         func = super().visit_function_(op)
         if func.is_pure and FORCE_PURE not in func.attrs and contains_impure_call(func):
@@ -45,16 +50,16 @@ class EffectRewriter(Rewriter):
 
 
 def lowering_pass(
-    name: str, operators: Container[str], rewriter: Callable[[IRModule], EffectRewriter]
+    name: str, is_lowered: Callable[[Expr], bool], rewriter: type[EffectRewriter]
 ) -> Pass:
-    """A pass over the functions that call one of `operators`, which lose their dataflow blocks."""
+    """A pass over the functions that bind a value to lower, which lose their dataflow blocks."""
 
-    def lower(func: Function, mod: IRModule, context: PassContext) -> Function:
-        if not any(operator_name(binding.value) in operators for binding in bindings_in(func)):
+    def lower(func: Function, mod: IRModule, aliases: Aliases) -> Function:
+        if not any(is_lowered(binding.value) for binding in bindings_in(func)):
             return func
-        return rewriter(mod).rewrite(without_dataflow(func))
+        return rewriter(mod, aliases).rewrite(without_dataflow(func))
 
-    return StandardFunctionPass(lower, PassInfo(0, name))
+    return alias_aware_pass(lower, PassInfo(0, name))
 
 
 def emit_storage(builder: BlockBuilder, allocation: Call, size: Dim, dtype: Expr | str) -> Var:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from rx.analysis._aliases import Aliases
 from rx.analysis._dependencies import prerequisites
 from rx.core._copy import copy_with_new_vars
 from rx.core._expr import Binding, BindingBlock, Call, DataflowVar, Function, Var
@@ -33,7 +34,9 @@ def MergeCompositeFunctions() -> Pass:
 
 
 def _merge(mod: IRModule, context: PassContext) -> IRModule:
-    merged = outline_groups(mod, unfused_functions(mod), partial(_partition, mod))
+    merged = outline_groups(
+        mod, unfused_functions(mod), partial(_partition, mod, Aliases(mod.by_name))
+    )
     regions = {
         name: _InlineComposites(mod).rewrite(func).without_attr("Primitive")
         for name, func in merged.by_name.items()
@@ -42,7 +45,9 @@ def _merge(mod: IRModule, context: PassContext) -> IRModule:
     return eliminate_dead_code(publish(merged, regions), ())
 
 
-def _partition(mod: IRModule, func: Function, bindings: Sequence[Binding]) -> list[Group]:
+def _partition(
+    mod: IRModule, aliases: Aliases, func: Function, bindings: Sequence[Binding]
+) -> list[Group]:
     def compiler(binding: Binding, is_movable: bool) -> str | None:
         callee = binding.value.op if isinstance(binding.value, Call) else None
         return codegen_of(mod[callee]) if is_movable and isinstance(callee, GlobalVar) else None
@@ -62,7 +67,7 @@ def _partition(mod: IRModule, func: Function, bindings: Sequence[Binding]) -> li
                     pending.append(user)
         return False
 
-    for position, earlier in enumerate(prerequisites(bindings)):
+    for position, earlier in enumerate(prerequisites(bindings, aliases)):
         parents = set(map(sets.root, earlier))
         # Joining a parent that another parent needs would make a cycle.
         joined = [

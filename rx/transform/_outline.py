@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
+from rx.analysis._aliases import Aliases
 from rx.analysis._dependencies import prerequisites
 from rx.analysis._symbolic import free_symbolic_vars, mentioned_symbolic_vars
 from rx.analysis._variables import needs, shape_vars_in, uses
@@ -29,13 +30,16 @@ from rx.core._expr import (
     Var,
     VarBinding,
 )
+from rx.core._rewriter import has_open_annotation
 from rx.ir._errors import WellFormedError
 from rx.ir._expr import GlobalVar
 from rx.ir._module import IRModule
 from rx.ir._node import set_field
 from rx.ir._op import Op
+from rx.ir._span import SequentialSpan
 from rx.ir._walk import Steps, trampoline
 from rx.rewrite._structure import map_blocks, with_parts
+from rx.runtime._origin import origins_of
 from rx.transform._pass import graph_functions
 
 _KERNEL_CALLS = ("relax.call_tir", "relax.call_tir_inplace")
@@ -88,7 +92,9 @@ def movable(bindings: Sequence[Binding]) -> list[bool]:
     """Whether each can be outlined. A call would lose the link to a shape held in a variable."""
     is_linked = cache(lambda var: bool(shape_vars_in(var.struct_info)))
     return [
-        isinstance(b, VarBinding) and not any(map(is_linked, (b.var, *uses(b.value))))
+        isinstance(b, VarBinding)
+        and not has_open_annotation(b)
+        and not any(map(is_linked, (b.var, *uses(b.value))))
         for b in bindings
     ]
 
@@ -106,7 +112,7 @@ def outline_groups(
     mod: IRModule, names: Iterable[str], partition: Partition, lift_constants: bool = True
 ) -> IRModule:
     """In the dataflow blocks of the named functions, replace each group by a call."""
-    builder = BlockBuilder(mod)
+    builder, aliases = BlockBuilder(mod), Aliases(mod.by_name)
     for name in names:
         func = mod[name]
 
@@ -115,7 +121,7 @@ def outline_groups(
             groups = list(partition(func, block.bindings)) if is_dataflow else []
             if not groups:
                 return block
-            bindings = _with_calls(builder, block.bindings, groups, lift_constants)
+            bindings = _with_calls(builder, block.bindings, groups, aliases, lift_constants)
             return DataflowBlock(bindings, block.span)
 
         builder.get()[name] = map_blocks(func, lambda blocks: list(map(outlined, blocks)))
@@ -123,7 +129,11 @@ def outline_groups(
 
 
 def _with_calls(
-    builder: BlockBuilder, bindings: Sequence[Binding], groups: list[Group], lift_constants: bool
+    builder: BlockBuilder,
+    bindings: Sequence[Binding],
+    groups: list[Group],
+    aliases: Aliases,
+    lift_constants: bool,
 ) -> Iterator[Binding]:
     group_at = {position: group for group in groups for position in group.positions}
     owner = {bindings[position].var.vid: group for position, group in group_at.items()}
@@ -136,19 +146,24 @@ def _with_calls(
         if var.vid in owner:
             outputs[id(owner[var.vid])][var.vid] = None
 
-    for position in _schedule(bindings, group_at):
+    for position in _schedule(bindings, group_at, aliases):
         group = group_at.get(position)
         if group is None:
             yield bindings[position]
-        elif outputs[id(group)]:
-            members = [bindings[member] for member in group.positions]
+            continue
+        members = [bindings[member] for member in group.positions]
+        if outputs[id(group)]:
             outline = _Outline(members, list(outputs[id(group)]), lift_constants)
             yield from outline.call_site(builder, group.attrs)
+        else:  # Nothing reads it, but it may write or check.
+            yield from members
 
 
-def _schedule(bindings: Sequence[Binding], group_at: dict[int, Group]) -> list[int]:
+def _schedule(
+    bindings: Sequence[Binding], group_at: dict[int, Group], aliases: Aliases
+) -> list[int]:
     """The first position of each group and of each lone binding, after all that it needs."""
-    earlier = prerequisites(bindings)
+    earlier = prerequisites(bindings, aliases)
     order: list[int] = []
     is_finished: dict[int, bool] = {}
 
@@ -275,7 +290,11 @@ class _Outline:
         callee = builder.add_func(function, self._name())
         if builder.get()[callee] is function:  # It is new, and still shares the caller's variables.
             builder.get()[callee] = copy_with_new_vars(function)
-        call = builder.normalize(Call(builder.get().get_global_var(callee.name_hint), arguments))
+        kernel_calls = (b.value for b in self._members if kernel_called_by(b.value))
+        origins = [origin for value in kernel_calls for origin in origins_of(value.span)]
+        span = SequentialSpan(origins) if origins else None
+        callee = builder.get().get_global_var(callee.name_hint)
+        call = builder.normalize(Call(callee, arguments, span=span))
         outputs = [binding for binding in self._members if binding.var.vid in self._outputs]
         if len(outputs) == 1:
             yield outputs[0]._replace(value=call)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from rx.analysis._aliases import Aliases
 from rx.analysis._call_graph import referenced_names
 from rx.arith._expr import Var as ScalarVar
 from rx.core._builder import builder_over
@@ -21,7 +22,7 @@ from rx.core._mutator import PyExprMutator
 from rx.core._normalizer import is_hand_built
 from rx.ir._errors import ArgumentError, KindError, UnknownNameError, WellFormedError, suggest
 from rx.ir._module import IRModule
-from rx.ir.transform import CallbackPass, ModulePass, PassContext
+from rx.ir.transform import CallbackPass, ModulePass, Pass, PassContext, PassInfo
 
 __all__ = ["DataflowBlockPass", "FunctionPass", "dataflowblock_pass", "function_pass"]
 
@@ -105,6 +106,19 @@ class StandardModulePass(_Standard, ModulePass):
 
 class StandardFunctionPass(_Standard, FunctionPass):
     """One of rx's own passes over each function."""
+
+
+def alias_aware_pass(
+    rewrite: Callable[[Function, IRModule, Aliases], Function], info: PassInfo
+) -> Pass:
+    """A pass over each function, which is told what shares memory in the whole module."""
+
+    def run(mod: IRModule, context: PassContext) -> IRModule:
+        aliases = Aliases(mod.by_name)
+        mod.update({name: rewrite(func, mod, aliases) for name, func in graph_functions(mod)})
+        return mod
+
+    return StandardModulePass(run, info)
 
 
 class DataflowBlockPass(FunctionPass):

@@ -6,15 +6,17 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rx import transform
-from rx.analysis._variables import walk
+from rx.analysis._effects import calls_operator_with
+from rx.analysis._variables import bindings_in, walk
 from rx.core._expr import ExternFunc, Function
 from rx.ir._device import Target
 from rx.ir._errors import ArgumentError, UnknownNameError, suggest
 from rx.ir._module import IRModule
+from rx.ir._op import Trait
 from rx.ir.transform import Pass, PassContext, Sequential, module_pass
 from rx.rewrite._unused import remove_all_unused
+from rx.transform._memory import operator_name
 from rx.transform._pass import graph_functions
-from rx.transform._plan_memory import memory_planner
 from rx.transform._view_weights import ViewTransposedWeights
 
 __all__ = ["get_default_pipeline", "get_pipeline", "register_pipeline"]
@@ -30,11 +32,6 @@ _ON_BLAS = [
     *(f"relax.nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")),
     "relax.nn.attention",
     "relax.nn.attention_bias",
-]
-# These cost nothing as NumPy views, whereas their kernels would copy.
-_VIEWS = [
-    f"relax.{name}"
-    for name in "broadcast_to expand_dims flatten permute_dims reshape split squeeze".split()
 ]
 
 
@@ -87,14 +84,11 @@ def _fuse_unless_lossy(mod: IRModule, context: PassContext) -> IRModule:
     return Sequential(_fusion())(mod)
 
 
-def _planning(uses_bounds: bool) -> list[Pass]:
-    return [
-        transform.RewriteDataflowReshape(),
-        transform.ToNonDataflow(),
-        transform.RemovePurityChecking(),
-        transform.CallTIRRewrite(),
-        memory_planner(uses_bounds),
-    ]
+def _lower_loops(mod: IRModule, context: PassContext) -> IRModule:
+    """Views cost nothing on NumPy, whereas their kernels would copy."""
+    values = (binding.value for _, func in graph_functions(mod) for binding in bindings_in(func))
+    views = {operator_name(value) for value in values if calls_operator_with(Trait.VIEW, value)}
+    return Sequential([transform.LegalizeOps(skip_ops=[*_ON_BLAS, *views])])(mod)
 
 
 @register_pipeline("zero")
@@ -106,19 +100,27 @@ def _zero(*, enable_warning: bool = False) -> Pass:
 
 @register_pipeline("default")
 def _default() -> Pass:
-    # The interpreter frees each value after its last use, so it needs no kills.
-    fusion = module_pass(_fuse_unless_lossy, 0, "Fusion")
-    legalize = transform.LegalizeOps(skip_ops=_ON_BLAS + _VIEWS)
-    # Each call allocates its storages, so those of the largest size would only waste memory.
-    planning = _planning(uses_bounds=False)
-    return Sequential([ViewTransposedWeights(), legalize, fusion, *planning], name="default")
+    # The interpreter frees each value after its last use, and a plan could only hold them longer.
+    passes = [
+        ViewTransposedWeights(),
+        module_pass(_lower_loops, 0, "Lowering"),
+        module_pass(_fuse_unless_lossy, 0, "Fusion"),
+        transform.RewriteDataflowReshape(),
+        transform.ToNonDataflow(),
+        transform.RemovePurityChecking(),
+    ]
+    return Sequential(passes, name="default")
 
 
 @register_pipeline("default_build")
 def _default_build() -> Pass:
     passes = [
         transform.LegalizeOps(),
-        *_planning(uses_bounds=True),
+        transform.RewriteDataflowReshape(),
+        transform.ToNonDataflow(),
+        transform.RemovePurityChecking(),
+        transform.CallTIRRewrite(),
+        transform.StaticPlanBlockMemory(),
         transform.LowerAllocTensor(),
         transform.KillAfterLastUse(),
         transform.LowerRuntimeBuiltin(),

@@ -7,15 +7,15 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
+from rx.analysis._aliases import Aliases
 from rx.arith._poly import Dim
 from rx.core._expr import Binding, Call, Function, Id, PrimValue, StringImm, Var
 from rx.core._rewriter import Rewriter
-from rx.ir._attrs import NO_ATTRS
 from rx.ir._module import IRModule
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassInfo
 from rx.transform._lifetimes import Lifetime, Timeline, timelines_of
 from rx.transform._memory import emit_storage, known_dims, placed_in, placement
-from rx.transform._pass import StandardFunctionPass
+from rx.transform._pass import alias_aware_pass
 from rx.transform._size_bounds import SizeBounds
 
 __all__ = ["StaticPlanBlockMemory"]
@@ -29,21 +29,18 @@ def StaticPlanBlockMemory() -> Pass:
 
     The function's "tir_var_upper_bound" turns symbolic sizes into constant ones.
     """
-    return memory_planner(uses_bounds=True)
 
-
-def memory_planner(uses_bounds: bool) -> Pass:
-    def plan(func: Function, mod: IRModule, context: PassContext) -> Function:
-        bounds = SizeBounds(func.params, func.attrs if uses_bounds else NO_ATTRS)
+    def plan(func: Function, mod: IRModule, aliases: Aliases) -> Function:
+        bounds = SizeBounds(func.params, func.attrs)
         plans_outputs = bool(func.attrs.get(_PLAN_OUTPUTS))
         storages: dict[Id, _Storage] = {}
-        for timeline in timelines_of(func, mod):
+        for timeline in timelines_of(func, aliases):
             storages |= _assign(timeline, bounds, plans_outputs)
         if _PLAN_OUTPUTS in func.attrs:
             func = func.without_attr(_PLAN_OUTPUTS)
         return _Placer(mod, storages).rewrite(func) if storages else func
 
-    return StandardFunctionPass(plan, PassInfo(0, "StaticPlanBlockMemory"))
+    return alias_aware_pass(plan, PassInfo(0, "StaticPlanBlockMemory"))
 
 
 class _Storage:
@@ -106,7 +103,9 @@ def _assign(timeline: Timeline, bounds: SizeBounds, plans_outputs: bool) -> dict
             return
         size = bounds.most_elements(dims) * sinfo.dtype.itemsize
         if not tensor.escapes:
-            storages[tensor.vid] = pools[_pool_key(tensor.allocation)].take(size)
+            pool = pools[_pool_key(tensor.allocation)]
+            # What a kernel leaves unwritten must be zeros, as it is without a plan.
+            storages[tensor.vid] = pool.take(size) if tensor.is_filled else _Storage(size, pool)
         elif plans_outputs and not all(isinstance(dim, int) for dim in dims):
             storages[tensor.vid] = _Storage(size, _Pool())
 

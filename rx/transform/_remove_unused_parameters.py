@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rx.analysis._call_graph import only_called_directly
+from rx.analysis._checks import checks_of
 from rx.analysis._symbolic import mentioned_symbolic_vars
 from rx.analysis._variables import bindings_in, needs, shape_vars_in, uses
 from rx.arith._expr import PrimExpr
@@ -50,7 +51,8 @@ def RemoveUnusedParameters() -> Pass:
         for name, calls in only_called_directly(mod).items():
             signature = _reduced(mod[name])
             can_pass = all(signature.sizes_in(c).keys() >= set(signature.sizes) for c in calls)
-            if can_pass and len(signature.kept) < len(mod[name].params):
+            is_shorter = can_pass and len(signature.kept) < len(mod[name].params)
+            if is_shorter and not any(checks_of(call, mod.by_name) for call in calls):
                 changed[name] = signature
         mod.update({name: signature.function() for name, signature in changed.items()})
         for name, func in graph_functions(mod) if changed else ():

@@ -7,16 +7,15 @@ from typing import Any
 
 from rx import op
 from rx.analysis import has_reshape_pattern
-from rx.analysis._effects import overwritten_in
-from rx.analysis._variables import bindings_in
+from rx.analysis._aliases import Aliases
 from rx.arith._poly import product
 from rx.core._expr import Binding, DataflowVar, Function
 from rx.core._rewriter import Rewriter
 from rx.ir._module import IRModule
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassInfo
 from rx.tir._function import PrimFunc
 from rx.transform._memory import known_dims, operator_name
-from rx.transform._pass import StandardFunctionPass
+from rx.transform._pass import alias_aware_pass
 
 __all__ = ["RewriteDataflowReshape"]
 
@@ -24,18 +23,16 @@ __all__ = ["RewriteDataflowReshape"]
 def RewriteDataflowReshape() -> Pass:
     """Turn each `call_tir` that only reshapes into `R.reshape`, unless it leaves its block."""
 
-    def rewrite(func: Function, mod: IRModule, context: PassContext) -> Function:
-        # A view would share what is written in place, and a copy does not.
-        if overwritten_in(bindings_in(func)):
-            return func
-        return _ReshapeFinder(mod).rewrite(func)
+    def rewrite(func: Function, mod: IRModule, aliases: Aliases) -> Function:
+        return _ReshapeFinder(mod, aliases).rewrite(func)
 
-    return StandardFunctionPass(rewrite, PassInfo(0, "RewriteDataflowReshape"))
+    return alias_aware_pass(rewrite, PassInfo(0, "RewriteDataflowReshape"))
 
 
 class _ReshapeFinder(Rewriter):
-    def __init__(self, mod: IRModule) -> None:
+    def __init__(self, mod: IRModule, aliases: Aliases) -> None:
         super().__init__(mod)
+        self._aliases = aliases
         self._reshapes = cache(lambda name: _is_reshape(mod.by_name.get(name)))
 
     def new_value(self, binding: Binding) -> Any:
@@ -45,6 +42,8 @@ class _ReshapeFinder(Rewriter):
         kernel, inputs = call.args[:2]
         if not inputs.fields or not self._reshapes(kernel.name_hint):
             return call
+        if self._aliases.touched_by(binding.var) or self._aliases.touched_by(call):
+            return call  # It needs its copy.
         source, result = inputs.fields[0], call.struct_info
         if not self._holds_the_same(source.struct_info, result):
             return call

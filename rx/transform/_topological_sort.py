@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 
+from rx.analysis._aliases import Aliases
 from rx.analysis._dependencies import prerequisites
 from rx.analysis._variables import bindings_in, needs, uses, walk
 from rx.core._expr import BindingBlock, DataflowBlock, Function
 from rx.core._lattice import definable_variables
 from rx.ir._errors import ArgumentError
 from rx.ir._module import IRModule
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassInfo
 from rx.rewrite._structure import map_blocks, with_bindings
-from rx.transform._pass import StandardFunctionPass
+from rx.transform._pass import alias_aware_pass
 
 __all__ = ["TopologicalSort"]
 
@@ -30,8 +31,8 @@ def TopologicalSort(order: str = "depth-first", direction: str = "from-inputs") 
         if given not in allowed:
             raise ArgumentError(f"`{name}` must be {allowed[0]!r} or {allowed[1]!r}, not {given!r}")
 
-    def sort(func: Function, mod: IRModule, context: PassContext) -> Function:
-        upstream, downstream = _dependencies(func)
+    def sort(func: Function, mod: IRModule, aliases: Aliases) -> Function:
+        upstream, downstream = _dependencies(func, aliases)
         is_deep = order == "depth-first"
         if direction == "from-inputs":
             nodes = list(_traverse(_INPUT, downstream, upstream, is_deep))
@@ -50,10 +51,10 @@ def TopologicalSort(order: str = "depth-first", direction: str = "from-inputs") 
 
         return map_blocks(func, reorder)
 
-    return StandardFunctionPass(sort, PassInfo(0, "TopologicalSort"))
+    return alias_aware_pass(sort, PassInfo(0, "TopologicalSort"))
 
 
-def _dependencies(func: Function) -> tuple[Edges, Edges]:
+def _dependencies(func: Function, aliases: Aliases) -> tuple[Edges, Edges]:
     """What each variable needs and what needs it. Every path runs from `_INPUT` to `_OUTPUT`."""
     upstream: Edges = defaultdict(list, {param.vid: [_INPUT] for param in func.params})
     known_sizes = definable_variables(param.struct_info for param in func.params)
@@ -62,7 +63,7 @@ def _dependencies(func: Function) -> tuple[Edges, Edges]:
         for block in walk(func)
         if isinstance(block, DataflowBlock)
         for binding, earlier in zip(
-            block.bindings, prerequisites(block.bindings, known_sizes), strict=True
+            block.bindings, prerequisites(block.bindings, aliases, known_sizes), strict=True
         )
     }
     for binding in bindings_in(func):

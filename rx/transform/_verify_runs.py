@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from io import StringIO
 from typing import Any, NamedTuple
@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from rx.analysis._effects import input_count, is_allocation
+from rx.analysis._effects import calls_operator_with, input_count
 from rx.arith._evaluate import variables_in
 from rx.core._expr import Binding, Function
 from rx.core._lattice import erase_to_well_defined
 from rx.ir._errors import Error, UnknownNameError, UnsupportedError
 from rx.ir._module import IRModule
+from rx.ir._op import Trait
 from rx.ir._tensor import Array, dtype_of
 from rx.runtime._interpreter import Interpreter
 from rx.runtime._random import ANY_SIZE, random_value
@@ -116,13 +117,13 @@ def candidate_inputs(func: Function, size: int, seed: int, number: int) -> Itera
         yield Inputs(sizes, values)
 
 
-def _run(
-    mod: IRModule, name: str, args: Any, observe: Callable[[Binding, Any], None] | None = None
-) -> _Outcome:
+def _run(mod: IRModule, name: str, args: Any, trace: _Trace | None = None) -> _Outcome:
     copies = map_arrays(tuple(args), np.copy)  # A function may overwrite its arguments.
     with redirect_stdout(StringIO()) as printed:
         try:
-            result = Interpreter(mod, observe=observe).call(mod[name], copies)
+            result = (Interpreter(mod) if trace is None else _Tracer(mod, trace)).run(
+                *copies, entry=name
+            )
         except Exception as error:  # Registered functions may raise anything.
             return _Outcome(None, printed.getvalue(), error)
     return _Outcome(result, printed.getvalue(), None)
@@ -199,24 +200,31 @@ def _accepts(general: Function, special: Function) -> bool:
     )
 
 
+class _Tracer(Interpreter):
+    def __init__(self, mod: IRModule, trace: _Trace) -> None:
+        super().__init__(mod)
+        self._trace = trace
+
+    def bind(self, binding: Binding, value: Any) -> Any:
+        if not calls_operator_with(Trait.ALLOCATES, binding.value):  # It may hold anything.
+            self._trace.steps.append((binding, map_arrays(value, np.copy)))
+        return value
+
+
 class _Trace:
     """The value of each binding, each time that it runs."""
 
     def __init__(self) -> None:
-        self._steps: list[tuple[Binding, Any]] = []
-
-    def __call__(self, binding: Binding, value: Any) -> None:
-        if not is_allocation(binding.value):  # Fresh memory may hold anything.
-            self._steps.append((binding, map_arrays(value, np.copy)))
+        self.steps: list[tuple[Binding, Any]] = []
 
     def paired_with(self, earlier: _Trace) -> Iterator[tuple[Binding, Any, Any]]:
         """Each binding with its earlier value and its own. Rebuilt variables pair by name."""
-        ids = [{binding.var.vid for binding, _ in trace._steps} for trace in (self, earlier)]
+        ids = [{binding.var.vid for binding, _ in trace.steps} for trace in (self, earlier)]
         kept = ids[0] & ids[1]
 
         def keyed(trace: _Trace) -> Iterator[tuple[Any, Binding, Any]]:
             times: Counter[object] = Counter()
-            for binding, value in trace._steps:
+            for binding, value in trace.steps:
                 key = binding.var.vid if kept else binding.var.name_hint
                 times[key] += 1
                 yield (key, times[key]), binding, value

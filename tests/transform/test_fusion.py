@@ -215,7 +215,7 @@ class InPlace:
 
 def test_a_read_stays_ahead_of_an_in_place_write():
     mod = fused(InPlace, floats(4))
-    assert callees(mod["main"]) == ["tir_exp", "fused_double_double_add"]
+    assert callees(mod["main"]) == ["fused_tir_exp_double_double_add"]
 
 
 def test_a_function_whose_check_would_be_lost_is_not_made_a_kernel():

@@ -4,7 +4,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from support.scripts import assert_round_trips, bindings
+from support.scripts import assert_round_trips
 
 import rx
 from rx import transform
@@ -260,16 +260,6 @@ def test_a_size_beyond_its_bound_is_an_error():
         rx.run(planned, X)
 
 
-def test_the_default_pipeline_allocates_only_what_a_call_needs():
-    bounded = module('    R.func_attr({{"tir_var_upper_bound": {{"n": 1000}}}})' + CHAIN)
-    sizes = [
-        binding.value.args[0][0]
-        for binding in bindings(rx.get_pipeline("default")(bounded)["main"])
-        if getattr(binding.value, "op", None) is rx.ir.Op.get("relax.memory.alloc_storage")
-    ]
-    assert {rx.arith.Analyzer().simplify(size // 4).name for size in sizes} == {"n"}
-
-
 def test_values_are_killed_after_their_last_use():
     mod = module("a = R.call_tir({double}, (x,), {N})\nreturn R.call_tir({double}, (a,), {N})")
     for step in PASSES[:-1]:
@@ -279,7 +269,7 @@ def test_values_are_killed_after_their_last_use():
     rx.assert_structural_equal(transform.KillAfterLastUse()(mod), mod)
 
 
-def test_the_default_pipeline_fuses_and_plans_around_matmul():
+def test_the_default_pipeline_fuses_around_matmul():
     body = """
         with R.dataflow():
             y = R.matmul(x, x)
@@ -290,8 +280,7 @@ def test_the_default_pipeline_fuses_and_plans_around_matmul():
     mod = module(body, 'x: R.Tensor(("n", "n"), "float32")')
     built = rx.get_default_pipeline("llvm")(mod)
     assert names(built).count("relax.matmul") == 1
-    assert names(built).count("kernel") == 3
-    assert "relax.memory.alloc_storage" in names(built)
+    assert names(built).count("relax.call_tir") == 3
     x = X.reshape(2, 2) / 4
     np.testing.assert_allclose(rx.run(built, x), rx.run(mod, x), rtol=1e-5)
 

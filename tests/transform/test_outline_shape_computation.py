@@ -299,10 +299,12 @@ def test_effects_stay_and_branches_are_outlined():
 def observe(mod, args):
     values = dict(zip((p.vid for p in mod["main"].params), args, strict=True))
 
-    def note(binding, value):
-        values[binding.var.vid] = value
+    class Noting(Interpreter):
+        def bind(self, binding, value):
+            values[binding.var.vid] = value
+            return value
 
-    return Interpreter(mod, observe=note).call(mod["main"], args), values
+    return Noting(mod).run(*args), values
 
 
 def assert_outlined_shapes_arise(mod, argument_lists):

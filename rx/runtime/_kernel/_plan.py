@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from rx.ir._errors import UnsupportedError
 from rx.ir._node import set_field
+from rx.runtime._kernel._filling import Filling, filling_of
 from rx.runtime._kernel._lower import lower
 from rx.runtime._kernel._reference import execute
 from rx.runtime._kernel._signature import Signature
@@ -22,6 +24,7 @@ class Plan:
         self._bodies = {False: lower(func, reorder=True)}
         stores = (node for node in walk(self._bodies[False]) if isinstance(node, BufferStore))
         self.signature = Signature(func, {store.buffer for store in stores})
+        self.fillings: dict[int, Filling] = {}
 
     def body(self, overlapping: bool) -> Stmt:
         """The body to run. If the arrays overlap, every loop keeps its order."""
@@ -34,6 +37,25 @@ def plan_of(func: PrimFunc) -> Plan:
     if func._plan is None:
         set_field(func, "_plan", Plan(func))
     return func._plan  # type: ignore[no-any-return]
+
+
+def filling(func: PrimFunc, position: int) -> Filling:
+    """How a kernel fills one of its parameters."""
+    try:
+        plan = plan_of(func)
+    except UnsupportedError:
+        return Filling.WHOLE  # It cannot run here.
+    if position not in plan.fillings:
+        buffer = plan.signature.buffers.get(position)
+        plan.fillings[position] = filling_of(buffer, plan.body(False)) if buffer else Filling.WHOLE
+    return plan.fillings[position]
+
+
+def outputs_read_first(func: PrimFunc, inputs: int) -> list[str]:
+    """The names of the parameters after the inputs that are certainly read while unwritten."""
+    outputs = range(inputs, len(func.params))
+    unwritten = (func.params[n] for n in outputs if filling(func, n) is Filling.READ_FIRST)
+    return [func.buffer_map[param].name for param in unwritten]
 
 
 def run_kernel(func: PrimFunc, args: Sequence[Any]) -> Any:

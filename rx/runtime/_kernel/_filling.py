@@ -1,0 +1,76 @@
+"""Whether a kernel's result depends on what an output held before."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from math import prod
+from typing import Any
+
+from rx.arith._normal import normal_form
+from rx.arith._poly import Dim
+from rx.ir._walk import post_order
+from rx.runtime._kernel._lanes import as_choice
+from rx.runtime._kernel._nest import Access, Loop, Nest, offset_of
+from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._inspect import is_stable, linear_in, mentions, operands, walk
+from rx.tir._stmt import BufferStore, For, SeqStmt, Stmt
+
+
+class Filling(Enum):
+    WHOLE = auto()  # Every element is written before it is read, or the kernel leaves it alone.
+    READ_FIRST = auto()
+    UNPROVED = auto()
+
+
+def filling_of(buffer: Buffer, body: Stmt) -> Filling:
+    """Judged from the first statement that touches the buffer, in a lowered body."""
+
+    def accesses(stmt: Any) -> list[Access]:
+        return [node for node in walk(stmt) if isinstance(node, Access) and node.buffer is buffer]
+
+    def reads(access: Access) -> bool:
+        always = post_order(access, _always_computed)
+        return any(isinstance(node, BufferLoad) and node.buffer is buffer for node in always)
+
+    if not (everywhere := accesses(body)):
+        return Filling.WHOLE
+    # A packed function may fill it through its pointer.
+    if mentions(buffer.data, body):
+        return Filling.UNPROVED
+    if all(map(reads, everywhere)):
+        return Filling.READ_FIRST  # No store starts afresh.
+    stmt, outermost, loops = body, None, list[Loop]()
+    while isinstance(stmt, (SeqStmt, Nest, For)):
+        if isinstance(stmt, SeqStmt):
+            stmt = next(filter(accesses, stmt.seq))
+            continue
+        loops += stmt.loops if isinstance(stmt, Nest) else [Loop(stmt.loop_var, stmt.extent, 0)]
+        stmt, outermost = stmt.body, outermost or stmt
+    extents = [loop.extent for loop in loops]
+    is_box = is_stable(*extents) and not any(mentions(loop.var, *extents) for loop in loops)
+    if not is_box or not isinstance(stmt, BufferStore):
+        return Filling.UNPROVED
+    if reads(stmt):
+        return Filling.READ_FIRST
+    stays_put = all(offset_of(other) == offset_of(stmt) for other in accesses(outermost or stmt))
+    is_whole = stays_put and len(accesses(stmt)) == 1 and _covers(stmt, loops)
+    return Filling.WHOLE if is_whole else Filling.UNPROVED
+
+
+def _always_computed(node: Any) -> Sequence[Any]:
+    choice = as_choice(node)
+    return operands(node) if choice is None else choice[:1]
+
+
+def _covers(store: BufferStore, loops: Sequence[Loop]) -> bool:
+    """Whether the loops count through the buffer like the digits of a number."""
+    base, slopes = linear_in(offset_of(store), [loop.var for loop in loops]) or (1, {})
+    extents = {loop.var: normal_form(loop.extent) for loop in loops}
+    covered: Dim = 1
+    while digit := [var for var in extents if slopes.get(var) in (covered, -covered)]:
+        extent = extents.pop(digit[0])
+        if slopes[digit[0]] != covered:  # It counts down.
+            base -= covered * (extent - 1)
+        covered *= extent
+    return base == 0 and not extents and covered == prod(map(normal_form, store.buffer.shape))

@@ -1,0 +1,59 @@
+"""No pass drops a check that a later shape may rely on."""
+
+import numpy as np
+import pytest
+from support.passes import CLEAN_UP, LOWERING, PASSES
+from support.scripts import bindings
+
+import rx
+from rx import transform
+from rx.script import from_source
+
+MODULE = """
+@I.ir_module
+class M:
+    @R.function(private=True)
+    def first(a: R.Tensor(("k",), "float32"), b: R.Tensor(("k",), "float32")):
+        return a
+
+    @R.function
+    def main(x: R.Tensor(("n",), "float32"), six: R.Tensor((6,), "float32")):
+        with R.dataflow():
+            {}
+            o = R.full((x[:4].shape[0],), 1.0)
+            R.output(o)
+        return o
+"""
+SIX = 'R.Tensor((6,), "float32")'
+CHECKS = [
+    f"u: {SIX} = x",
+    f"u: {SIX} = x * 2",
+    f"u: {SIX} = x * 2; v = R.exp(u)",
+    f"u: {SIX} = R.flip(x, 0)",
+    "u = R.reshape(x, (2, 3))",
+    "u = R.exp(R.reshape(-x, (2, 3)))",
+    "u = R.matmul(x, six)",
+    "u = R.stack([x, six])",
+    "u = x[5]",
+    "u = R.zeros((x.shape[0] - 5,), 'float32')",
+    "u = M.first(six, x)",
+]
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_a_check_outlives_its_unused_value(check):
+    module, six = from_source(MODULE.format(check)), np.ones(6, "float32")
+    sequences = [transform.Sequential(CLEAN_UP + LOWERING), transform.Sequential(LOWERING)]
+    pipelines = map(rx.get_pipeline, ["zero", "default", "default_build"])
+    for step in [*PASSES, *sequences, *pipelines]:
+        after = step(module)
+        assert rx.run(after, six, six).tolist() == [1] * 4
+        with pytest.raises(rx.Error):
+            rx.run(after, six[:2], six)
+            pytest.fail(f"{step} dropped the check")
+
+
+def test_of_equal_checks_one_stays():
+    module = from_source(MODULE.format("u = x + six; v = x * six; w = -x"))
+    kept = bindings(transform.DeadCodeElimination()(module)["main"])
+    assert [binding.var.name_hint for binding in kept] == ["u", "o"]
