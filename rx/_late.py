@@ -43,9 +43,18 @@ _TARGETS = {
 }
 
 
+class _Late:
+    def __getattr__(self, name: str) -> Any:
+        if name not in _TARGETS:
+            raise AttributeError(f"{name!r} is not bound late")
+        path, _, member = _TARGETS[name].partition(":")
+        module = import_module(path)
+        return vars(self).setdefault(name, getattr(module, member) if member else module)
+
+
+late = _Late()
+
+
 def __getattr__(name: str) -> Any:
-    if name not in _TARGETS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    path, _, member = _TARGETS[name].partition(":")
-    module = import_module(path)
-    return globals().setdefault(name, getattr(module, member) if member else module)
+    """For a facade that offers one of the names as its own."""
+    return getattr(late, name)

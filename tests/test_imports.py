@@ -59,9 +59,7 @@ def test_all_of_the_seam_is_used_and_resolves():
     text = "".join(path.read_text("utf-8") for path in ROOT.rglob("*.py") if path.stem != "_late")
     for name in _late._TARGETS:
         assert getattr(_late, name) is not None
-        assert re.search(
-            rf'_late\.{name}\b|_late import .*\b{name}\b|: "{name}"|_late: .*{name}', text
-        ), name
+        assert re.search(rf'late\.{name}\b|_late import .*\b{name}\b|: "{name}"', text), name
 
 
 def test_only_core_touches_what_is_private_to_the_builder():

@@ -21,8 +21,6 @@ from rx.core._struct_info import (
 )
 from rx.ir._errors import KindError, ShapeError
 
-__all__ = ["shape_function"]
-
 
 def shape_function(func: Function) -> Function:
     """A function with a shape in place of each tensor that `func` takes and returns.

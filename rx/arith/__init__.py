@@ -8,12 +8,10 @@ from rx._lazy import facade
 from rx.arith import _poly, _expr  # isort: skip
 
 if TYPE_CHECKING:
-    from rx.arith._analyzer import *
-    from rx.arith._condition import *
-    from rx.arith._evaluate import *
-    from rx.arith._normal import *
     from rx.arith._poly import *
-
-__getattr__, __dir__ = facade(
-    __name__, "._poly", "._condition", "._normal", "._evaluate", "._analyzer"
-)
+    from rx.arith._condition import *
+    from rx.arith._normal import *
+    from rx.arith._evaluate import *
+    from rx.arith._analyzer import *
+else:
+    __getattr__, __dir__ = facade(__name__)

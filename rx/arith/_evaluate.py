@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rx import _late
+from rx._late import late
 from rx.arith import _build
 from rx.arith._expr import (
     EQ,
@@ -144,7 +144,7 @@ def _apply(node: PrimExpr, results: dict[int, Any]) -> Any:
         if isinstance(node, Call) and node.op.name == "tirx.if_then_else":
             return value(node.args[1] if value(node.args[0]) else node.args[2])
         if isinstance(node, Call):
-            _late.intrinsics  # noqa: B018  (loading them registers what each computes)
+            late.intrinsics  # noqa: B018  (loading them registers what each computes)
             if (compute := node.op.get_attr("FCompute")) is not None:
                 result = compute(*(_numpy_scalar(arg)(value(arg)) for arg in node.args))
                 return _numpy_scalar(node)(result).item()

@@ -7,7 +7,7 @@ from rx._lazy import facade
 if TYPE_CHECKING:
     from rx.backend._build import *
     from rx.backend._executable import *
-    from rx.backend._timing import *
     from rx.backend._vm import *
-
-__getattr__, __dir__ = facade(__name__, "._build", "._executable", "._vm", "._timing")
+    from rx.backend._timing import *
+else:
+    __getattr__, __dir__ = facade(__name__)

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+from rx._lazy import is_internal
 from rx.compat._table import IMPORTABLE, MODULES
 from rx.ir._errors import Error, UnknownNameError, suggest
 
@@ -45,7 +46,8 @@ class Alias(ModuleType):
             return import_module(f"{self.__name__}.{name}")
         for path, names in self._offers():
             if names is None:
-                new = None if name.startswith("__") else name
+                is_hidden = name.startswith("__") or is_internal(import_module(path), name)
+                new = None if is_hidden else name
             else:
                 new = next((new for old, new in names.items() if fnmatchcase(name, old)), None)
             if new is not None and hasattr(module := import_module(path), new):

@@ -8,21 +8,15 @@ from rx._lazy import facade
 from rx.core import _struct_info
 
 if TYPE_CHECKING:
-    from rx.core._builder import *
-    from rx.core._convert import *
-    from rx.core._copy import *
     from rx.core._expr import *
-    from rx.core._mutator import PyExprMutator as PyExprMutator
-    from rx.core._operators import *
-    from rx.core._rewriter import *
     from rx.core._struct_info import *
+    from rx.core._operators import *
+    from rx.core._convert import *
+    from rx.core._builder import *
+    from rx.core._copy import *
     from rx.core._visitor import ExprFunctor as ExprFunctor
     from rx.core._visitor import PyExprVisitor as PyExprVisitor
-
-__getattr__, __dir__ = facade(
-    __name__,
-    *"._expr ._struct_info ._operators ._convert ._builder ._copy".split(),
-    "._visitor: ExprFunctor PyExprVisitor",
-    "._rewriter: Rewriter",
-    "._mutator: PyExprMutator",
-)
+    from rx.core._rewriter import Rewriter as Rewriter
+    from rx.core._mutator import PyExprMutator as PyExprMutator
+else:
+    __getattr__, __dir__ = facade(__name__)

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from functools import partialmethod
 from typing import Any
 
-from rx import _late
+from rx._late import late
 from rx.arith._expr import Var as ScalarVar
 from rx.core._convert import convert_to_expr
 from rx.core._expr import (
@@ -190,7 +190,7 @@ class BlockBuilder(Normalizer):
 
     def call_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Call:
         """Make a kernel from a tensor expression, and return the `call_tir` of it."""
-        return _late.call_te(self, func, *args, **kwargs)  # type: ignore[no-any-return]
+        return late.call_te(self, func, *args, **kwargs)  # type: ignore[no-any-return]
 
     def emit_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Var:
         """`call_te`, then `emit`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rx import _late
+from rx._late import late
 from rx.arith._build import convert
 from rx.arith._expr import PrimExpr, int64
 from rx.core._operators import ExprWithOp, item_at
@@ -490,21 +490,21 @@ class Function(BaseFunc):
         return Function(params, SeqExpr([block], output), ret_struct_info, is_pure, attrs, span)
 
     def __call__(self, *args: Any) -> Any:
-        if any(isinstance(arg, Expr) for arg in args) or _late.BlockBuilder.current() is not None:
-            return _late.call(self, args)
-        return _late.run(self, *args)
+        if any(isinstance(arg, Expr) for arg in args) or late.BlockBuilder.current() is not None:
+            return late.call(self, args)
+        return late.run(self, *args)
 
     def bind_symbolic_vars(self, binding_map: Mapping[Any, Any]) -> Function:
         """A copy with symbolic variables, given by name or as variables, replaced."""
-        return _late.bind_symbolic_vars(self, binding_map)  # type: ignore[no-any-return]
+        return late.bind_symbolic_vars(self, binding_map)  # type: ignore[no-any-return]
 
     def bind_params(self, binding_map: Mapping[Any, Any]) -> Function:
         """A copy with parameters, given by name or as variables, replaced by values."""
-        return _late.bind_params(self, binding_map)  # type: ignore[no-any-return]
+        return late.bind_params(self, binding_map)  # type: ignore[no-any-return]
 
     def inline_functions(self, function_map: Mapping[str | GlobalVar, Function]) -> Function:
         """A copy with the calls of some functions replaced by their bodies."""
-        return _late.inline_functions(self, function_map)  # type: ignore[no-any-return]
+        return late.inline_functions(self, function_map)  # type: ignore[no-any-return]
 
 
 def _contradicts(declared: StructInfo, actual: StructInfo) -> bool:

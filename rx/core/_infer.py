@@ -18,8 +18,6 @@ from rx.ir._op import Op
 if TYPE_CHECKING:
     from rx.core._builder import BlockBuilder
 
-__all__ = ["derive_call_ret_struct_info"]
-
 
 def infer_call(call: Call, builder: BlockBuilder) -> StructInfo:
     op = call.op

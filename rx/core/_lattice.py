@@ -39,14 +39,6 @@ from rx.ir._type import (
     Type,
 )
 
-__all__ = [
-    "BaseCheckResult",
-    "erase_to_well_defined",
-    "get_static_type",
-    "struct_info_base_check",
-    "struct_info_lca",
-]
-
 
 class BaseCheckResult(IntEnum):
     """How a value of one StructInfo fits where another is expected."""

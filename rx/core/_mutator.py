@@ -11,8 +11,6 @@ from rx.core._visitor import METHOD_FOR, ExprFunctor
 from rx.ir._module import IRModule
 from rx.ir._span import Span
 
-__all__ = ["PyExprMutator"]
-
 
 class PyExprMutator(Rewriter):
     """A `Rewriter` with TVM's rules. Override the `visit_..._` methods that you need.

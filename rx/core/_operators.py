@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sized
 from typing import TYPE_CHECKING, Any
 
-from rx import _late
+from rx._late import late
 from rx.core._struct_info import (
     ObjectStructInfo,
     PrimStructInfo,
@@ -40,7 +40,7 @@ def operation(name: str, a: Any, b: Any) -> Call:
     """Python's operator that is named after the operator `name`."""
     if name != "divide" and _is_no_scalar(a) and _is_no_scalar(b):
         return call_operator(name, a, b)
-    return _late.numbers.operation(name, a, b)  # type: ignore[no-any-return]
+    return late.numbers.operation(name, a, b)  # type: ignore[no-any-return]
 
 
 def _is_no_scalar(value: object) -> bool:
@@ -51,7 +51,7 @@ def _unary(name: str) -> Callable[[ExprWithOp], Call]:
     def method(self: ExprWithOp) -> Any:
         if _is_no_scalar(self):
             return self if name == "positive" else call_operator(name, self)
-        return _late.numbers.unary_operation(name, self)
+        return late.numbers.unary_operation(name, self)
 
     return method
 
@@ -109,17 +109,17 @@ class ExprWithOp(RelaxExpr):
         return call_operator("astype", self, dtype)
 
     def __call__(self, *args: Any, attrs: Any = None) -> Call:
-        return _late.call(self, args, attrs)  # type: ignore[no-any-return]
+        return late.call(self, args, attrs)  # type: ignore[no-any-return]
 
     def __getitem__(self, index: Any) -> Any:
         """A field of a tuple, an extent of a shape, or NumPy's indexing of a tensor."""
         from rx.core._expr import TupleGetItem
 
-        sinfo = _late.known_struct_info(self)
+        sinfo = late.known_struct_info(self)
         if isinstance(sinfo, TensorStructInfo):
-            return _late.tensor_syntax.subscript(self, index)
+            return late.tensor_syntax.subscript(self, index)
         if isinstance(sinfo, ShapeStructInfo):
-            return _late.tensor_syntax.extent(self, index)
+            return late.tensor_syntax.extent(self, index)
         if isinstance(sinfo, TupleStructInfo):
             positions = range(len(sinfo.fields))
             if isinstance(index, slice):
@@ -129,7 +129,7 @@ class ExprWithOp(RelaxExpr):
         return TupleGetItem(self, index)
 
     def __iter__(self) -> Iterator[Any]:
-        sinfo = _late.known_struct_info(self)
+        sinfo = late.known_struct_info(self)
         if isinstance(sinfo, TupleStructInfo):
             return (self[index] for index in range(len(sinfo.fields)))
         if isinstance(sinfo, ShapeStructInfo) and sinfo.ndim >= 0:
@@ -149,22 +149,22 @@ class ExprWithOp(RelaxExpr):
     @property
     def shape(self) -> Any:
         """The tensor's dimensions."""
-        return _late.tensor_syntax.shape(self)
+        return late.tensor_syntax.shape(self)
 
     @property
     def ndim(self) -> Any:
         """The tensor's rank."""
-        return _late.tensor_syntax.ndim(self)
+        return late.tensor_syntax.ndim(self)
 
     @property
     def dtype(self) -> Any:
         """The tensor's element type."""
-        return _late.tensor_syntax.dtype(self)
+        return late.tensor_syntax.dtype(self)
 
     @property
     def strides(self) -> Any:
         """The tensor's strides at run time, in elements."""
-        return _late.tensor_syntax.strides(self)
+        return late.tensor_syntax.strides(self)
 
     @property
     def byte_offset(self) -> Call:

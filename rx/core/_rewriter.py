@@ -42,8 +42,6 @@ from rx.ir._module import IRModule
 from rx.ir._node import set_field
 from rx.ir._op import Op
 
-__all__ = ["Rewriter"]
-
 E = TypeVar("E", bound=Expr)
 
 _SIZE_HOOKS = (

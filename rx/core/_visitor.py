@@ -33,8 +33,6 @@ from rx.ir._expr import GlobalVar
 from rx.ir._op import Op
 from rx.ir._span import Span
 
-__all__ = ["ExprFunctor", "PyExprVisitor", "post_order_visit"]
-
 METHOD_FOR: dict[type, str] = {
     Constant: "visit_constant_",
     Tuple: "visit_tuple_",

@@ -6,11 +6,8 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.dpl._constructors import *
-    from rx.dpl._context import *
     from rx.dpl._pattern import *
+    from rx.dpl._context import *
     from rx.dpl._rewriter import *
-
-__getattr__, __dir__ = facade(
-    __name__,
-    *"._constructors ._pattern ._context ._rewriter".split(),
-)
+else:
+    __getattr__, __dir__ = facade(__name__)

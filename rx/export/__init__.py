@@ -6,5 +6,5 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.export._onnx import *
-
-__getattr__, __dir__ = facade(__name__, "._onnx")
+else:
+    __getattr__, __dir__ = facade(__name__)

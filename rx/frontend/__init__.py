@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from rx._lazy import facade
 
 if TYPE_CHECKING:
+    from rx.frontend import onnx as onnx
+    from rx.frontend import torch as torch
     from rx.frontend._params import *
-
-__getattr__, __dir__ = facade(__name__, "._params", submodules="onnx torch")
+else:
+    __getattr__, __dir__ = facade(__name__)

@@ -7,25 +7,20 @@ from rx._lazy import facade
 if TYPE_CHECKING:
     from rx.ir import instrument as instrument
     from rx.ir import transform as transform
+    from rx.ir._errors import *
+    from rx.ir._equal import *
+    from rx.ir._module import *
+    from rx.ir._expr import *
+    from rx.ir._op import *
     from rx.ir._attrs import *
     from rx.ir._device import *
     from rx.ir._dtype import *
-    from rx.ir._equal import *
-    from rx.ir._errors import *
-    from rx.ir._expr import *
+    from rx.ir._node import *
+    from rx.ir._span import *
+    from rx.ir._path import *
+    from rx.ir._type import *
+    from rx.ir._registry import *
     from rx.ir._hash import *
     from rx.ir._json import *
-    from rx.ir._module import *
-    from rx.ir._node import *
-    from rx.ir._op import *
-    from rx.ir._path import *
-    from rx.ir._registry import *
-    from rx.ir._span import *
-    from rx.ir._type import *
-
-__getattr__, __dir__ = facade(
-    __name__,
-    *"._errors ._equal ._module ._expr ._op ._attrs ._device ._dtype ._node ._span".split(),
-    *"._path ._type ._registry ._hash ._json".split(),
-    submodules="instrument transform",
-)
+else:
+    __getattr__, __dir__ = facade(__name__)

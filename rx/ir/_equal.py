@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from rx import _late
+from rx._late import late
 from rx.ir._errors import MismatchError
 from rx.ir._node import Node, Pair
 from rx.ir._path import AccessPath, Key, Step
@@ -209,7 +209,7 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
     __tracebackhide__ = True
     mismatch = _first_mismatch(lhs, rhs, map_free_vars)
     if mismatch is not None:
-        error = MismatchError(_late.explain_mismatch(comparable(lhs), comparable(rhs), mismatch))
+        error = MismatchError(late.explain_mismatch(comparable(lhs), comparable(rhs), mismatch))
         error.lhs, error.rhs, error.path = comparable(lhs), comparable(rhs), mismatch
         raise error
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from rx import _late
+from rx._late import late
 
 if TYPE_CHECKING:
     from rx.ir._path import AccessPath
@@ -102,7 +102,7 @@ class MismatchError(Error, ValueError):
     _displayed_for: object = None  # IPython asks twice for each traceback.
 
     def _repr_html_(self) -> str:
-        return str(_late.mismatch_html(self))
+        return str(late.mismatch_html(self))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

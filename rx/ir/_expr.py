@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rx import _late
+from rx._late import late
 from rx.ir._attrs import Attrs
 from rx.ir._equal import ValueNode
 from rx.ir._errors import Error, KindError
@@ -24,7 +24,7 @@ class StructInfo(ValueNode):
 
     def is_base_of(self, derived: StructInfo) -> bool:
         """Whether every value that `derived` describes is also described by this."""
-        return bool(_late.is_base_of(self, derived))
+        return bool(late.is_base_of(self, derived))
 
     def asobject(self) -> Self:
         return self
@@ -73,7 +73,7 @@ class GlobalVar(RelaxExpr):
         self._init(name_hint=str(name_hint), struct_info_=struct_info)
 
     def __call__(self, *args: Any) -> Any:
-        return _late.call(self, args)
+        return late.call(self, args)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, GlobalVar) and self.name_hint == other.name_hint

@@ -13,7 +13,7 @@ from functools import cache
 from math import isfinite
 from typing import Any
 
-from rx import _late
+from rx._late import late
 from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError, Error, KindError, as_text
 from rx.ir._node import Node
@@ -66,7 +66,7 @@ def to_json(node: Any, key_of: Callable[[Tensor], str | None]) -> str:
             if key := key_of(value):
                 return {"stored": key}
             return {"tensor": [to_base64(value), value.dtype, value.shape]}
-        if isinstance(value, _late.core.Id):
+        if isinstance(value, late.core.Id):
             return {"id": [identities.setdefault(id(value), len(identities)), value.name_hint]}
         raise KindError(f"a {type(value).__name__} cannot be saved as JSON")
 
@@ -90,7 +90,7 @@ def _class_name(kind: type) -> str:
 @cache
 def _class_named(name: str) -> type[Node] | None:
     package, _, class_name = name.partition(".")
-    kind = package in _PACKAGES and getattr(getattr(_late, _PACKAGES[package]), class_name, None)
+    kind = package in _PACKAGES and getattr(getattr(late, _PACKAGES[package]), class_name, None)
     return kind if isinstance(kind, type) and issubclass(kind, Node) and kind is not Op else None
 
 
@@ -119,7 +119,7 @@ def from_json(json_str: str, stored: Mapping[str, Tensor]) -> Any:
 def _restore(document: dict[str, Any], stored: Mapping[str, Tensor]) -> Any:
     objects: list[Node] = []
     identities: dict[int, Any] = {}
-    new_id = _late.core.Id
+    new_id = late.core.Id
     readers: dict[str, Any] = {
         "object": objects.__getitem__,
         "op": lambda name: declare_op(name) if name.startswith("tirx.") else Op.get(name),

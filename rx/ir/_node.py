@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias
 
-from rx import _late
+from rx._late import late
 from rx.ir._errors import UnknownNameError
 from rx.ir._path import Step
 
@@ -128,7 +128,7 @@ class Node:
 
     def script(self, **options: Any) -> str:
         """Text that parses back to an equal node. `rx.printer.Options` lists the options."""
-        return str(_late.script(self, **options))
+        return str(late.script(self, **options))
 
     def show(
         self, style: str | None = None, black_format: bool | None = None, **options: Any
@@ -137,10 +137,10 @@ class Node:
 
         The layout is always the printer's own, whatever `black_format` says.
         """
-        _late.show(self, style, **options)
+        late.show(self, style, **options)
 
     def __repr__(self) -> str:
         return self.script(abbreviate=True)
 
     def _repr_html_(self) -> str:
-        return str(_late.script_html(repr(self)))
+        return str(late.script_html(repr(self)))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import Flag, auto
 from typing import Any
 
-from rx import _late
+from rx._late import late
 from rx.ir._errors import ArgumentError, UnknownNameError, suggest
 from rx.ir._expr import RelaxExpr
 from rx.ir._node import set_field
@@ -108,7 +108,7 @@ class Op(RelaxExpr):
         self.set_attr("attrs_type_key", key)
 
     def __call__(self, *args: Any, **attrs: Any) -> Any:
-        return _late.call(self, args, attrs)
+        return late.call(self, args, attrs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Op.get, (self.name,)
@@ -133,7 +133,7 @@ def _find(name: str) -> Op | None:
         return _find(".".join(["tirx", *path]))
     if prefix in _PACKAGES:
         # An operator usually has a function of the same name, which loads just its family.
-        holder: object = getattr(_late, _PACKAGES[prefix])
+        holder: object = getattr(late, _PACKAGES[prefix])
         for part in path:
             holder = getattr(holder, part, None)
         if name not in _registry:
@@ -142,7 +142,7 @@ def _find(name: str) -> Op | None:
 
 
 def _load_all() -> None:
-    modules = [getattr(_late, name) for name in _PACKAGES.values()]
+    modules = [getattr(late, name) for name in _PACKAGES.values()]
     for module in modules:
         members = (getattr(module, name) for name in module.__all__)
         modules += (m for m in members if isinstance(m, type(module)) and m not in modules)

@@ -8,7 +8,7 @@ from functools import cache
 from types import SimpleNamespace, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from rx import _late
+from rx._late import late
 from rx.ir._attrs import Attrs
 from rx.ir._device import TargetKind
 from rx.ir._expr import RelaxExpr
@@ -27,7 +27,7 @@ def slot_checks(kind: type[Node]) -> dict[str, Check]:
     hints: dict[str, Any] = {}
     for base in reversed(kind.__mro__[:-2]):  # All but Node, whose span is not saved.
         annotations = {k: v for k, v in base.__annotations__.items() if k in kind._state}
-        names = {"Var": _late.core.Var} | vars(sys.modules[base.__module__])
+        names = {"Var": late.core.Var} | vars(sys.modules[base.__module__])
         hints |= get_type_hints(SimpleNamespace(__annotations__=annotations), names)
     hints |= {slot: hint for slot, hint in _BEHIND_ANY.items() if hints.get(slot) is Any}
     return {slot: _check_for(hint) for slot, hint in hints.items()}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ClassVar, TypeVar
 
-from rx import _late
+from rx._late import late
 from rx.ir._errors import ArgumentError, Error, KindError, UnknownNameError
 from rx.ir._misspelling import refuse_misspelt
 from rx.ir._module import IRModule
@@ -295,7 +295,7 @@ class Sequential(Pass):
 
 
 def _standard_pass(name: str) -> Pass:
-    make = getattr(_late.transform, name.rpartition(".")[2], None)
+    make = getattr(late.transform, name.rpartition(".")[2], None)
     if make is None:
         raise ArgumentError(f"the required pass {name!r} is not in `rx.transform`")
     return make()  # type: ignore[no-any-return]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from rx._lazy import facade
 
 if TYPE_CHECKING:
-    from rx.printer._options import *
     from rx.printer._script import *
-
-__getattr__, __dir__ = facade(__name__, "._script", "._options")
+    from rx.printer._options import *
+else:
+    __getattr__, __dir__ = facade(__name__)

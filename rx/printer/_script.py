@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import Any
 
-from rx import _late
+from rx._late import late
 from rx.arith._expr import PrimExpr, Range
 from rx.ir._errors import ArgumentError
 from rx.ir._expr import BaseFunc, GlobalVar
@@ -62,7 +62,7 @@ def script(node: Any, **options: Any) -> str:
     """Text that parses back to an equal node. `Options` lists the options."""
     chosen = read_options(options)
     if DIALECTS[chosen.dialect].is_tvm:
-        node = _late.lower_for_tvm(node, DIALECTS[chosen.dialect])
+        node = late.lower_for_tvm(node, DIALECTS[chosen.dialect])
     wanted = (chosen.path_to_underline, chosen.obj_to_underline)
     if any((*wanted, chosen.path_to_annotate, chosen.obj_to_annotate, chosen.print_line_numbers)):
         from rx.printer._locate import decorated

@@ -6,7 +6,7 @@ import ast
 from functools import lru_cache
 from typing import Any
 
-from rx import _late
+from rx._late import late
 from rx.ir._errors import Error, ScriptError
 from rx.script._frame import FollowOnError, Frame
 from rx.script._log import Log
@@ -28,7 +28,7 @@ def dimension(parser: Parser, text: str) -> Any:
     called = {getattr(call.func, "id", "") for call in calls}  # Otherwise they name sizes.
     names = _Symbols(
         parser,
-        {"T": _late.language.tir} | {f.__name__: f for f in (min, max) if f.__name__ in called},
+        {"T": late.language.tir} | {f.__name__: f for f in (min, max) if f.__name__ in called},
     )
     try:
         return Parser(Frame(source, names, set()), Log()).visit(source.statements[0].value)  # type: ignore[attr-defined]

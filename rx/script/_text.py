@@ -7,7 +7,8 @@ import math
 from types import ModuleType, SimpleNamespace
 from typing import Annotated, Any, TypeVar
 
-from rx import _late
+from rx._late import late
+from rx._lazy import is_internal
 from rx.core._expr import Constant, Expr, Var
 from rx.ir._dtype import DataType
 from rx.ir._errors import ScriptError
@@ -41,7 +42,7 @@ class Namespace(SimpleNamespace):
 
 def default_names() -> dict[str, Any]:
     """What text sees without an import, since a printed script has its imports as comments."""
-    dialects = {name: getattr(_late.language, name) for name in ("relax", "tir", "ir")}
+    dialects = {name: getattr(late.language, name) for name in ("relax", "tir", "ir")}
     dialects["tirx"] = dialects["tir"]
     aliases = {"R": dialects["relax"], "T": dialects["tir"], "I": dialects["ir"]}
     script = Namespace(**dialects, **aliases, ir_module=aliases["I"].ir_module)
@@ -92,6 +93,5 @@ def _is_foreign(value: Any, module: ModuleType, name: str) -> bool:
     exported = vars(module).get("__all__")
     if exported is not None:
         return name not in exported
-    return name in ("TYPE_CHECKING", "facade", "operator") or (
-        isinstance(value, ModuleType) and not value.__name__.startswith("rx.op.")
-    )
+    is_helper = name in ("TYPE_CHECKING", "facade", "operator") or is_internal(module, name)
+    return is_helper or (isinstance(value, ModuleType) and not value.__name__.startswith("rx.op."))

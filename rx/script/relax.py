@@ -4,30 +4,25 @@ from typing import TYPE_CHECKING
 from typing import Any as _Any
 
 from rx._lazy import facade
+from rx._lazy import is_internal as _is_internal
 
 if TYPE_CHECKING:
-    from rx.core._expr import ExternFunc as ExternFunc
-    from rx.core._expr import ShapeExpr as ShapeExpr
-    from rx.core._expr import TupleGetItem as TupleGetItem
     from rx.script._annotations import *
+    from rx.script._statements import *
     from rx.script._entry import function as function
     from rx.script._entry import macro as macro
     from rx.script._rewriter import rewriter as rewriter
-    from rx.script._statements import *
+    from rx.core import ExternFunc as ExternFunc
+    from rx.core import ShapeExpr as ShapeExpr
+    from rx.core import TupleGetItem as TupleGetItem
 
-    # isort: off
+_own, _own_names = facade(__name__)
+
+if TYPE_CHECKING:
     # `rx.op` has these two names too. mypy keeps the first meaning, and pyright the last.
     from rx.op import *  # type: ignore[assignment, has-type, unused-ignore]
     from rx.script._annotations import Shape as Shape, Tensor as Tensor
 
-_own, _own_names = facade(
-    __name__,
-    "._annotations",
-    "._statements",
-    "._entry: function macro",
-    "._rewriter: rewriter",
-    "rx.core._expr: ExternFunc ShapeExpr TupleGetItem",
-)
 # What `rx.op` has for defining operators is no part of the language.
 _NOT_OPERATORS = ("Context", "Fusion", "Scalar", "Trait", "make_call", "operator")
 
@@ -49,7 +44,7 @@ def __getattr__(name: _Any) -> _Any:
     except AttributeError:
         if name.startswith("_") or name in _NOT_OPERATORS:
             raise
-        if hasattr(op, name):
+        if hasattr(op, name) and not _is_internal(op, name):
             return globals().setdefault(name, getattr(op, name))
         if name == "stop_lift_params":
             return op.builtin.stop_lift_params

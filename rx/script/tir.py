@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING
 from rx._lazy import facade
 
 if TYPE_CHECKING:
+    from rx.script._scalars import *
+    from rx.script._kernel_api import *
     from rx.script._entry import macro as macro
     from rx.script._entry import prim_func as prim_func
     from rx.script._intrinsic_api import *
-    from rx.script._kernel_api import *
-    from rx.script._scalars import *
+    from rx.tir import CommReducer as CommReducer
+    from rx.tir import Reduce as Reduce
+    from rx.tir import comm_reducer as comm_reducer
+    from rx.tir import max as max
+    from rx.tir import min as min
+    from rx.tir import sum as sum
+    from rx.arith._build import *  # type: ignore[assignment, unused-ignore]
+    from rx.arith._expr import *  # type: ignore[assignment, unused-ignore]
+    from rx.ir import Target as Target
 
-__getattr__, __dir__ = facade(
-    __name__,
-    "._scalars",
-    "._kernel_api",
-    "._entry: macro prim_func",
-    "._intrinsic_api",
-    "rx.tir._reduce",
-    "rx.arith._build",
-    "rx.arith._expr",
-    "rx.ir: Target",
-)
+# Type checkers see this too, since some of the names are computed.
+__getattr__, __dir__ = facade(__name__)

@@ -6,5 +6,5 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.storage._modules import *
-
-__getattr__, __dir__ = facade(__name__, "._modules")
+else:
+    __getattr__, __dir__ = facade(__name__)

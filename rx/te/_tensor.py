@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rx import _late
+from rx._late import late
 from rx.arith._expr import ExprOp, PrimExpr, ScalarLike
 from rx.ir._errors import ShapeError
 from rx.ir._node import set_field
@@ -20,7 +20,7 @@ __all__ = ["Tensor", "TensorSlice"]
 
 def _broadcasting(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     def method(self: Tensor, other: Any) -> Any:
-        function = getattr(_late.topi, name)
+        function = getattr(late.topi, name)
         return function(other, self) if reflected else function(self, other)
 
     return method
@@ -69,7 +69,7 @@ class Tensor(ExprOp, Buffer, same_kind=True):
 
     def astype(self, dtype: str, span: object = None) -> Any:
         """The tensor in another dtype. A tensor has no place in a source, so `span` is not kept."""
-        return _late.topi.cast(self, dtype)
+        return late.topi.cast(self, dtype)
 
     def __repr__(self) -> str:
         shape = ", ".join(dim.script(int_dtype=dim.dtype) for dim in self.shape)

@@ -4,10 +4,8 @@ from rx._lazy import facade
 
 TYPE_CHECKING: bool = False  # Without the annotation, Jedi completes none of these names.
 if TYPE_CHECKING:
-    from rx.ir._equal import assert_structural_equal as assert_structural_equal
     from rx.testing._assertions import *
     from rx.testing._exercise import *
-
-__getattr__, __dir__ = facade(
-    __name__, "._assertions", "._exercise", "rx.ir._equal: assert_structural_equal"
-)
+    from rx.ir import assert_structural_equal as assert_structural_equal
+else:
+    __getattr__, __dir__ = facade(__name__)

@@ -5,26 +5,19 @@ from typing import TYPE_CHECKING
 from rx._lazy import facade
 
 if TYPE_CHECKING:
-    from rx.arith._build import *
-    from rx.arith._expr import *
     from rx.tir import analysis as analysis
     from rx.tir import schedule as schedule
     from rx.tir import stmt_functor as stmt_functor
+    from rx.arith._expr import *
+    from rx.arith._build import *
     from rx.tir._buffer import *
+    from rx.tir._stmt import *
     from rx.tir._function import *
-    from rx.tir._index_map import *
     from rx.tir._intrinsics import *
     from rx.tir._reduce import *
-    from rx.tir._stmt import *
+    from rx.tir._index_map import *
     from rx.tir.schedule import Schedule as Schedule
     from rx.tir.schedule import ScheduleError as ScheduleError
     from rx.tir.schedule import Trace as Trace
-
-__getattr__, __dir__ = facade(
-    __name__,
-    "rx.arith._expr",
-    "rx.arith._build",
-    *"._buffer ._stmt ._function ._intrinsics ._reduce ._index_map".split(),
-    ".schedule: Schedule ScheduleError Trace",
-    submodules="analysis schedule stmt_functor",
-)
+else:
+    __getattr__, __dir__ = facade(__name__)

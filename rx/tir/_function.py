@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
-from rx import _late
+from rx._late import late
 from rx.arith._expr import Var
 from rx.ir._attrs import Attrs, as_attrs
 from rx.ir._dtype import HANDLE
@@ -78,5 +78,5 @@ class PrimFunc(BaseFunc):
     def struct_info(self) -> StructInfo:
         """The kernel's signature as graph-level functions see it."""
         if self.struct_info_ is None:
-            set_field(self, "struct_info_", _late.kernel_signature(self))
+            set_field(self, "struct_info_", late.kernel_signature(self))
         return self.struct_info_  # type: ignore[return-value]

@@ -33,8 +33,6 @@ from rx.op._shape_values import from_extents, get_extent, value_of, with_shape
 from rx.transform._outline_shape_computation import calls
 from rx.transform._pass import FunctionPass, StandardFunctionPass
 
-__all__ = ["AnnotateShapes"]
-
 _OPERATOR_OF_NODE = {
     "Add": "add",
     "Sub": "subtract",

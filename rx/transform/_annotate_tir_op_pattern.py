@@ -17,8 +17,6 @@ from rx.tir._function import PrimFunc
 from rx.tir._stmt import BufferStore, SBlock, Stmt
 from rx.transform._pass import StandardModulePass
 
-__all__ = ["AnnotateTIROpPattern"]
-
 
 def AnnotateTIROpPattern() -> Pass:
     """Give each kernel the attribute "op_pattern" that `FuseOps` reads, unless it has one."""

@@ -8,8 +8,6 @@ from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import StandardModulePass
 
-__all__ = ["AttachGlobalSymbol"]
-
 
 def AttachGlobalSymbol() -> Pass:
     """Give each function its name as "global_symbol", and kernels the "system_lib_prefix" too."""

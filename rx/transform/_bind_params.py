@@ -16,8 +16,6 @@ from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import StandardModulePass, find_function, require_no_callers, resolve_keys
 
-__all__ = ["BindParams"]
-
 
 def BindParams(func_name: str, params: Mapping[str | Var, Any]) -> Pass:
     """Replace parameters of one function, given by name or as variables, by constants."""

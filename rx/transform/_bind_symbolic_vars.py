@@ -16,8 +16,6 @@ from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import StandardModulePass, find_function, graph_functions, resolve_keys
 
-__all__ = ["BindSymbolicVars"]
-
 
 def BindSymbolicVars(binding_map: Mapping[Any, Any], func_name: str | None = None) -> Pass:
     """Replace symbolic variables, given by name or as variables, in one function or in all."""

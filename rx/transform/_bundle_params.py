@@ -11,8 +11,6 @@ from rx.core._struct_info import TupleStructInfo
 from rx.ir.transform import Pass, PassInfo
 from rx.transform._pass import StandardFunctionPass
 
-__all__ = ["BundleModelParams"]
-
 
 def BundleModelParams(param_tuple_name: str | None = None) -> Pass:
     """In each function with "num_input", replace the parameters after the inputs by one tuple."""

@@ -13,8 +13,6 @@ from rx.ir.transform import Pass
 from rx.op import builtin, vm
 from rx.transform._memory import EffectRewriter, lowering_pass
 
-__all__ = ["CallTIRRewrite"]
-
 _allocates_outputs = partial(calls_operator_with, Trait.PASSES_OUTPUTS)
 
 

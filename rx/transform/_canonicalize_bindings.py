@@ -6,8 +6,6 @@ from rx.ir.transform import Pass, PassInfo
 from rx.rewrite._canonicalize import canonicalize
 from rx.transform._pass import StandardFunctionPass
 
-__all__ = ["CanonicalizeBindings"]
-
 
 def CanonicalizeBindings() -> Pass:
     """Remove aliases and needless casts, see through tuples, and inline constants.

@@ -12,8 +12,6 @@ from rx.ir.transform import Pass, PassInfo
 from rx.rewrite._unused import without_unused
 from rx.transform._pass import StandardModulePass, graph_functions
 
-__all__ = ["DeadCodeElimination"]
-
 
 def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
     """Remove unused pure bindings, and the functions that no public or entry function reaches."""

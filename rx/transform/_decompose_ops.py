@@ -17,8 +17,6 @@ from rx.ir._op import Op
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import StandardModulePass, find_function, graph_functions
 
-__all__ = ["DecomposeOpsForInference", "DecomposeOpsForTraining"]
-
 Rule = Callable[[BlockBuilder, Any], Expr]
 
 

@@ -9,8 +9,6 @@ from rx.ir.transform import Pass, PassInfo
 from rx.rewrite._common_subexpr import eliminate_common_subexpr
 from rx.transform._pass import alias_aware_pass
 
-__all__ = ["EliminateCommonSubexpr"]
-
 
 def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
     """Bind a repeated pure value to the variable that has it already, and use that one.

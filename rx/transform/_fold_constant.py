@@ -37,8 +37,6 @@ from rx.rewrite._unused import without_unused
 from rx.runtime._interpreter import Interpreter
 from rx.transform._pass import alias_aware_pass
 
-__all__ = ["FoldConstant"]
-
 # A tensor made from nothing, such as `zeros`, is cheaper to make than to store beyond this size.
 _MOST_CREATED_ELEMENTS = 1024
 _KEPT = Trait.ALLOCATES, Trait.ALIAS, Trait.CALLS

@@ -28,8 +28,6 @@ from rx.transform._outline import (
 )
 from rx.transform._pass import StandardModulePass
 
-__all__ = ["FuseOps"]
-
 _DEFAULT_MAX_DEPTH = 256
 
 

@@ -31,8 +31,6 @@ from rx.transform._codegen import codegen_of, publish
 from rx.transform._outline import Group, movable, outline_groups, unfused_functions
 from rx.transform._pass import StandardModulePass
 
-__all__ = ["FuseOpsByPattern", "FusionPattern", "PatternCheckContext"]
-
 
 class PatternCheckContext(NamedTuple):
     """What a `FusionPattern`'s check may look at."""

@@ -49,8 +49,6 @@ from rx.transform._kernel_splicer import KernelSplicer, Unfusable
 from rx.transform._outline import kernel_called_by
 from rx.transform._pass import StandardModulePass, graph_functions
 
-__all__ = ["FuseTIR"]
-
 # What a graph-level value is inside a kernel: a Buffer, a scalar expression, a ShapeExpr, a tuple
 # of values, or None if a kernel cannot take it.
 Value = Any

@@ -38,8 +38,6 @@ from rx.transform._pass import StandardModulePass, graph_functions
 from rx.transform._to_dataflow import fits_in_dataflow
 from rx.transform._to_non_dataflow import without_dataflow_vars
 
-__all__ = ["InlinePrivateFunctions"]
-
 Kind = type[BindingBlock]
 
 

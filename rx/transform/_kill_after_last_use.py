@@ -30,8 +30,6 @@ from rx.transform._memory import EffectRewriter
 from rx.transform._pass import alias_aware_pass
 from rx.transform._to_non_dataflow import without_dataflow
 
-__all__ = ["KillAfterLastUse"]
-
 _Kill = Callable[[Expr], Call]
 _KILLS: list[_Kill] = [memory.kill_tensor, memory.kill_storage, vm.kill_object]  # In this order.
 

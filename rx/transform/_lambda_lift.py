@@ -23,8 +23,6 @@ from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op._calls import invoke_closure, invoke_pure_closure, make_closure
 from rx.transform._pass import StandardModulePass, graph_functions
 
-__all__ = ["LambdaLift"]
-
 
 def LambdaLift() -> Pass:
     """Make each local function a private one of the module, and a closure if it captures."""

@@ -20,8 +20,6 @@ from rx.rewrite._unused import mere_checks
 from rx.runtime._origin import Origin
 from rx.transform._pass import StandardModulePass, graph_functions
 
-__all__ = ["LegalizeOps", "register_legalize"]
-
 Legalizer = Callable[[BlockBuilder, Call], Expr]
 
 

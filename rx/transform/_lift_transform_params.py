@@ -49,8 +49,6 @@ from rx.transform._pass import (
 )
 from rx.transform._to_non_dataflow import without_dataflow_vars
 
-__all__ = ["LiftTransformParams"]
-
 _SUFFIX = "transform_params"
 _CONSUME_PARAMS = "relax.lift_transform_params.consume_params"
 

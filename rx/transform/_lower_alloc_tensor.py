@@ -11,8 +11,6 @@ from rx.ir.transform import Pass, PassInfo
 from rx.transform._memory import ALLOC_TENSOR, emit_storage, known_dims, operator_name, placed_in
 from rx.transform._pass import StandardFunctionPass
 
-__all__ = ["LowerAllocTensor"]
-
 
 def LowerAllocTensor() -> Pass:
     """Split `R.builtin.alloc_tensor` into `R.memory.alloc_storage` and `R.memory.alloc_tensor`.

@@ -12,8 +12,6 @@ from rx.ir.transform import Pass
 from rx.op import call_builtin_with_ctx, call_packed, vm
 from rx.transform._memory import EffectRewriter, lowering_pass, operator_name
 
-__all__ = ["LowerRuntimeBuiltin"]
-
 
 def LowerRuntimeBuiltin() -> Pass:
     """Turn memory, shape and closure operators into `R.vm` operators and "vm.builtin" calls."""

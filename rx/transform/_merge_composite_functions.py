@@ -25,8 +25,6 @@ from rx.transform._outline import (
 )
 from rx.transform._pass import StandardModulePass
 
-__all__ = ["MergeCompositeFunctions"]
-
 
 def MergeCompositeFunctions() -> Pass:
     """Move connected calls of one compiler's composite functions into a "Codegen" function."""

@@ -6,8 +6,6 @@ from rx.core._builder import builder_over, with_public_names
 from rx.ir.transform import ModulePass, Pass, PassInfo
 from rx.transform._pass import StandardFunctionPass
 
-__all__ = ["Normalize", "NormalizeGlobalVar"]
-
 
 def Normalize() -> Pass:
     """Bind nested calls to variables, join neighbouring blocks, and infer missing StructInfo."""

@@ -38,8 +38,6 @@ from rx.ir.transform import ModulePass, PassInfo
 from rx.op._shape_values import value_of
 from rx.transform._pass import StandardModulePass, graph_functions
 
-__all__ = ["OutlineShapeComputation", "ShapeMapping", "ShapeRecord", "outline_shape_computation"]
-
 
 class ShapeRecord(NamedTuple):
     """How to compute a value's shape: call `func` on `inputs`."""

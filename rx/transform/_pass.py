@@ -24,8 +24,6 @@ from rx.ir._errors import ArgumentError, KindError, UnknownNameError, WellFormed
 from rx.ir._module import IRModule
 from rx.ir.transform import CallbackPass, ModulePass, Pass, PassContext, PassInfo
 
-__all__ = ["DataflowBlockPass", "FunctionPass", "dataflowblock_pass", "function_pass"]
-
 Key = TypeVar("Key")
 
 

@@ -19,8 +19,6 @@ from rx.transform._memory import operator_name
 from rx.transform._pass import graph_functions
 from rx.transform._view_weights import ViewTransposedWeights
 
-__all__ = ["get_default_pipeline", "get_pipeline", "register_pipeline"]
-
 Factory = TypeVar("Factory", bound=Callable[..., Pass])
 
 _pipelines: dict[str, Callable[..., Pass]] = {}

@@ -18,8 +18,6 @@ from rx.transform._memory import emit_storage, known_dims, placed_in, placement
 from rx.transform._pass import alias_aware_pass
 from rx.transform._size_bounds import SizeBounds
 
-__all__ = ["StaticPlanBlockMemory"]
-
 _PLAN_OUTPUTS = "relax.memory_plan_dynamic_func_output"
 _WIDEST_MISMATCH = 16  # A tensor takes no storage that is further from its size than this factor.
 

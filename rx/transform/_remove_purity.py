@@ -11,8 +11,6 @@ from rx.ir._op import Op
 from rx.ir.transform import Pass, PassInfo
 from rx.transform._pass import StandardFunctionPass
 
-__all__ = ["RemovePurityChecking"]
-
 
 def RemovePurityChecking() -> Pass:
     """Mark pure functions "relax.force_pure", and unwrap the calls that promise purity.

@@ -21,8 +21,6 @@ from rx.rewrite._canonicalize import canonicalize
 from rx.transform._dead_code import eliminate_dead_code
 from rx.transform._pass import StandardModulePass, graph_functions
 
-__all__ = ["RemoveUnusedOutputs"]
-
 
 def RemoveUnusedOutputs() -> Pass:
     """Make private functions return only the tuple fields that are used, and clean up."""

@@ -21,8 +21,6 @@ from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import StandardModulePass, graph_functions
 
-__all__ = ["RemoveUnusedParameters"]
-
 
 class _Signature(NamedTuple):
     original: Function

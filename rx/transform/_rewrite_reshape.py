@@ -17,8 +17,6 @@ from rx.tir._function import PrimFunc
 from rx.transform._memory import known_dims, operator_name
 from rx.transform._pass import alias_aware_pass
 
-__all__ = ["RewriteDataflowReshape"]
-
 
 def RewriteDataflowReshape() -> Pass:
     """Turn each `call_tir` that only reshapes into `R.reshape`, unless it leaves its block."""

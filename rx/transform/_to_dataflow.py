@@ -12,8 +12,6 @@ from rx.rewrite._canonicalize import canonicalize
 from rx.rewrite._structure import map_blocks
 from rx.transform._pass import StandardFunctionPass
 
-__all__ = ["ConvertToDataflow"]
-
 
 def ConvertToDataflow(min_size: int = 2) -> Pass:
     """Make a dataflow block of each run of at least `min_size` pure bindings, and canonicalize."""

@@ -9,8 +9,6 @@ from rx.ir.transform import Pass, PassInfo
 from rx.rewrite._structure import map_blocks
 from rx.transform._pass import StandardFunctionPass
 
-__all__ = ["ToNonDataflow"]
-
 
 def ToNonDataflow() -> Pass:
     """Turn every dataflow block into an ordinary one, and every DataflowVar into a Var."""

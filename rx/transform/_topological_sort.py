@@ -16,8 +16,6 @@ from rx.ir.transform import Pass, PassInfo
 from rx.rewrite._structure import map_blocks, with_bindings
 from rx.transform._pass import alias_aware_pass
 
-__all__ = ["TopologicalSort"]
-
 _INPUT, _OUTPUT = "input", "output"
 Edges = defaultdict[Hashable, list[Hashable]]
 

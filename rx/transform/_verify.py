@@ -20,8 +20,6 @@ from rx.ir.transform import PassInfo, watching
 from rx.transform._pass import graph_functions
 from rx.transform._verify_runs import CannotCheck, Difference, Trials, first_difference
 
-__all__ = ["NotCheckedWarning", "VerificationError", "verifying"]
-
 _SCRIPT = '''\
 """Run this file to see how a pass broke `Before`. Register any external functions first."""
 

@@ -6,5 +6,5 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.viz._graph import *
-
-__getattr__, __dir__ = facade(__name__, "._graph")
+else:
+    __getattr__, __dir__ = facade(__name__)

@@ -6,5 +6,5 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.frontend.torch._program import *
-
-__getattr__, __dir__ = facade(__name__, "._program")
+else:
+    __getattr__, __dir__ = facade(__name__)

@@ -6,20 +6,11 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.op.nn._activations import *
-    from rx.op.nn._attention import *
-    from rx.op.nn._convolution import *
-    from rx.op.nn._losses import *
     from rx.op.nn._normalization import *
+    from rx.op.nn._convolution import *
     from rx.op.nn._pooling import *
+    from rx.op.nn._attention import *
     from rx.op.nn._rearrange import *
-
-__getattr__, __dir__ = facade(
-    __name__,
-    "._activations",
-    "._normalization",
-    "._convolution",
-    "._pooling",
-    "._attention",
-    "._rearrange",
-    "._losses",
-)
+    from rx.op.nn._losses import *
+else:
+    __getattr__, __dir__ = facade(__name__)

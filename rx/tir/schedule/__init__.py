@@ -8,5 +8,5 @@ if TYPE_CHECKING:
     from rx.tir.schedule._schedule import *
     from rx.tir.schedule._trace import *
     from rx.tir.schedule._tree import *
-
-__getattr__, __dir__ = facade(__name__, "._schedule", "._trace", "._tree")
+else:
+    __getattr__, __dir__ = facade(__name__)
