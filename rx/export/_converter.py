@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 from rx.core._expr import Call
 from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.export._graph import Graph, Value
-from rx.ir._dtype import DataType
 from rx.ir._errors import UnsupportedError
 from rx.op._operands import keyword_filter
 
@@ -47,21 +46,24 @@ def convert(g: Graph, call: Call, operands: Sequence[Any]) -> Any:
         raise UnsupportedError("ONNX has no such operator", remedy if is_kernel else "")
     function, select, widens = _converters[call.op.name]
     attrs = select({**(call.attrs or {}), "result": call.struct_info})
-    output = function(g, *(map(widened, operands) if widens else operands), **attrs)
+    output = function(g, *(_prepared(x, widens) for x in operands), **attrs)
     return _in_dtype(output, call.struct_info)
 
 
-def widened(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(widened, value))
-    return value.cast(_wider(value.dtype)) if isinstance(value, Value) else value
+def _prepared(operand: Any, widens: bool) -> Any:
+    if isinstance(operand, tuple):
+        return tuple(_prepared(item, widens) for item in operand)
+    if not isinstance(operand, Value):
+        return operand
+    is_tiny = operand.dtype.bits < (16 if operand.dtype.is_float else 8)  # ONNX cannot slice it.
+    return widened(operand) if widens or is_tiny else operand
 
 
-def _wider(dtype: DataType) -> str:
+def widened(value: Value) -> Value:
     """ONNX or its runtime lacks most arithmetic in narrow dtypes. Casting back wraps integers."""
-    if dtype.bits >= 32 or dtype in ("", "float16"):
-        return "int64" if dtype == "uint32" else dtype
-    return "float32" if dtype.is_float else "int32"
+    if value.dtype.bits >= 32 or value.dtype in ("", "float16"):
+        return value.cast("int64") if value.dtype == "uint32" else value
+    return value.cast("float32" if value.dtype.is_float else "int32")
 
 
 def _in_dtype(output: Any, sinfo: StructInfo) -> Any:

@@ -11,7 +11,7 @@ from rx.export._graph import Graph, Value
 
 def filled(g: Graph, shape: Value, value: Any, dtype: str) -> Value:
     element = value if isinstance(value, Value) else g.constant(value)
-    return g.op("Expand", widened(element.cast(dtype)), shape)
+    return widened(element.cast(dtype)).expand(shape)
 
 
 converts("full")(lambda g, shape, value, *, result: filled(g, shape, value, result.dtype))

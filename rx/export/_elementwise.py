@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +27,13 @@ def _rounding(op_type: str) -> Callable[..., Value]:
 def _comparison(op_type: str) -> Callable[..., Value]:
     def compare(g: Graph, a: Value, b: Value) -> Value:
         common = np.result_type(a.dtype.numpy, b.dtype.numpy).name
-        return g.op(op_type, a.cast(common), b.cast(common))
+        result = g.op(op_type, a.cast(common), b.cast(common))
+        if a.dtype.is_float or b.dtype.is_float or common != "float64":
+            return result
+        # No dtype holds both int64 and uint64. Rounding is harmless only if their signs differ.
+        is_negative = (b if a.dtype.is_unsigned else a) < 0
+        exact = g.op(op_type, a.cast("uint64"), b.cast("uint64"))
+        return (is_negative & result) | (~is_negative & exact)
 
     return compare
 
@@ -37,19 +44,21 @@ def _logical(op_type: str) -> Callable[..., Value]:
 
 def _bitwise(op_type: str) -> Callable[..., Value]:
     def combine(g: Graph, *operands: Value) -> Value:
-        if operands[0].dtype.is_float:
-            raise UnsupportedError("ONNX does not have it for floats")
-        return g.op(op_type if operands[0].dtype.is_bool else f"Bitwise{op_type}", *operands)
+        is_bool = _only_whole(operands[0]).dtype.is_bool
+        return g.op(op_type if is_bool else f"Bitwise{op_type}", *operands)
 
     return combine
 
 
 _SAME_NAME = "abs acos acosh add asin asinh atan atanh cos cosh erf exp log sigmoid sin sinh sqrt"
-_RENAMED = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"}
+_RENAMED = {
+    "subtract": "Sub",
+    "multiply": "Mul",
+}
 _RENAMED |= {"maximum": "Max", "minimum": "Min", "negative": "Neg"}
 _COMPARISONS = {"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual"}
 
-for _name in (*_SAME_NAME.split(), "sign", "tan", "tanh", *_RENAMED):
+for _name in (*_SAME_NAME.split(), "tan", "tanh", *_RENAMED):
     converts(_name)(node_of(_RENAMED.get(_name, _name.title())))
 for _name in ("ceil", "floor", "round"):
     converts(_name)(_rounding(_name.title()))
@@ -60,11 +69,12 @@ for _name in ("and", "or", "xor", "not"):
     converts(f"bitwise_{_name}", widens=False)(_bitwise(_name.title()))
 
 converts("not_equal")(lambda g, a, b: ~_comparison("Equal")(g, a, b))
-converts("floor_divide")(lambda g, a, b: a // b)
-converts("floor_mod")(lambda g, a, b: a % b)
+converts("sign")(lambda g, x: g.op("Sign", in_full_precision(x)))
 converts("square")(lambda g, x: x * x)
 converts("rsqrt")(lambda g, x: g.op("Reciprocal", g.op("Sqrt", x)))
-converts("ewise_fma")(lambda g, a, b, c: a * b + c)
+converts("ewise_fma")(
+    lambda g, a, b, c: in_full_precision(a) * in_full_precision(b) + in_full_precision(c)
+)
 converts("astype wrap_param", widens=False)(lambda g, x: x)
 converts("item", widens=False)(lambda g, x: g.op("Reshape", x, g.constant([], "int64")))
 converts("isnan")(lambda g, x: g.op("IsNaN", as_float(x)))
@@ -74,6 +84,18 @@ converts("isfinite")(lambda g, x: g.op("Abs", as_float(x)) < math.inf)
 
 def as_float(x: Value) -> Value:
     return x if x.dtype.is_float else x.cast("float32")
+
+
+def only_float(x: Value) -> Value:
+    if not x.dtype.is_float:
+        raise UnsupportedError("ONNX has it only for floats")
+    return x
+
+
+def _only_whole(x: Value) -> Value:
+    if x.dtype.is_float:
+        raise UnsupportedError("ONNX does not have it for floats")
+    return x
 
 
 def in_full_precision(x: Value) -> Value:
@@ -106,9 +128,41 @@ def _clip(g: Graph, x: Value, low: Value, high: Value) -> Value:
     return g.op("Clip", x, low.cast(x.dtype), high.cast(x.dtype))
 
 
-@converts("mod")
-def truncated_remainder(g: Graph, a: Value, b: Value) -> Value:
-    return g.op("Mod", a, b, fmod=1) if a.dtype.is_float else a - a / b * b
+def truncated_remainder(a: Value, b: Value) -> Value:
+    return a.graph.op("Mod", a, b, fmod=1) if a.dtype.is_float else a - a / b * b
+
+
+def _division(divide: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+    def safely(g: Graph, a: Value, b: Value) -> Value:
+        if b.dtype.is_float or b.dtype.is_unsigned or (b.data is not None and -1 not in b.data):
+            return divide(a, b)
+        # The lowest integer over -1 would end the runtime's process, so both signs change.
+        sign = g.op("Where", b.equals(-1), g.constant(-1, b.dtype), 1)
+        return divide(a * sign, b * sign)
+
+    return safely
+
+
+converts("divide")(_division(operator.truediv))
+converts("mod")(_division(truncated_remainder))
+converts("floor_divide")(_division(lambda a, b: in_full_precision(a) // in_full_precision(b)))
+converts("floor_mod")(_division(operator.mod))
+
+
+@converts("power")
+def _power(g: Graph, base: Value, exponent: Value) -> Value:
+    if base.dtype.is_float:
+        return g.op("Pow", base, exponent)
+    # ONNX Runtime's goes through float64, so this squares and multiplies.
+    is_natural = exponent.data is not None and exponent.data.min(initial=0) >= 0
+    bits = int(exponent.data.max(initial=1)).bit_length() if is_natural else base.dtype.bits
+    result, square = g.constant(1, base.dtype), base
+    for mask in np.ones(bits, base.dtype.numpy) << np.arange(bits, dtype=base.dtype.numpy):
+        result *= g.op("Where", g.op("BitwiseAnd", exponent, mask).equals(0), 1, square)
+        square *= square
+    if is_natural or base.dtype.is_unsigned:
+        return result
+    return g.op("Where", (exponent < 0) & ~g.op("Abs", base).equals(1), 0, result)
 
 
 def _power_of_two(g: Graph, exponent: Value) -> Value:
@@ -116,13 +170,13 @@ def _power_of_two(g: Graph, exponent: Value) -> Value:
     return g.op("BitShift", 1, exponent.cast("uint64"), direction="LEFT").cast(exponent.dtype)
 
 
-converts("left_shift")(lambda g, a, b: a * _power_of_two(g, b))
+converts("left_shift")(lambda g, a, b: _only_whole(a) * _power_of_two(g, b))
 
 
 @converts("right_shift")
 def _right_shift(g: Graph, a: Value, b: Value) -> Value:
     # Flipping the bits of a negative number before and after fills in ones.
-    flip = (0 - (a < 0).cast("int64")).cast("uint64")
+    flip = (0 - (_only_whole(a) < 0).cast("int64")).cast("uint64")
     magnitude = g.op("BitwiseXor", a.cast("uint64"), flip)
     return g.op(
         "BitwiseXor", g.op("BitShift", magnitude, b.cast("uint64"), direction="RIGHT"), flip
@@ -130,10 +184,13 @@ def _right_shift(g: Graph, a: Value, b: Value) -> Value:
 
 
 @converts("log_add_exp")
-def _log_add_exp(g: Graph, a: Value, b: Value) -> Value:
-    a, b = as_float(a), as_float(b)
+def log_add_exp(g: Graph, a: Value, b: Value) -> Value:
+    a, b = in_full_precision(only_float(a)), in_full_precision(b)
     gap = g.op("Where", a.equals(b), 0, g.op("Abs", a - b))  # Equal infinities have no gap.
-    return g.op("Max", a, b) + g.op("Log", 1 + g.op("Exp", -gap))
+    small = g.op("Exp", -gap)
+    kept = 1 + small - 1  # ONNX has no `log1p`, so this makes up for what the sum rounds away.
+    rise = g.op("Where", kept.equals(0), small, g.op("Log", 1 + small) * (small / kept))
+    return g.op("Max", a, b) + rise
 
 
 @converts("atan2")
@@ -141,7 +198,7 @@ def _atan2(g: Graph, y: Value, x: Value) -> Value:
     def is_negative(value: Value) -> Value:
         return (value < 0) | (1 / value < 0)  # The second holds for -0.0.
 
-    y, x = as_float(y), as_float(x)
+    y, x = in_full_precision(only_float(y)), in_full_precision(x)
     height, width = g.op("Abs", y), g.op("Abs", x)
     slope = g.op("Where", height.equals(width), g.op("Sign", height), height / width)
     acute = g.op("Atan", slope)
@@ -160,13 +217,16 @@ def _quantize(g: Graph, x: Value, scale: Value, zero: Value, *, axis: int, resul
     if not result.dtype.is_int:
         raise UnsupportedError(f"rounding to {result.dtype} is not exported")
     limits = np.iinfo(result.dtype.numpy)
-    steps = g.op("Round", x.cast("float32") / along(scale, axis, x).cast("float32"))
+    x = in_full_precision(x)
+    steps = g.op("Round", x / along(scale, axis, x).cast(x.dtype))
     steps = steps.cast("float64" if result.dtype.bits > 16 else "")
     return g.op("Clip", steps + along(zero, axis, x).cast(steps.dtype), limits.min, limits.max)
 
 
 @converts("dequantize")
 def _dequantize(g: Graph, x: Value, scale: Value, zero: Value, *, axis: int) -> Value:
-    exact = "float32" if x.dtype.is_float or zero.dtype.is_float else "int64"
+    real = in_full_precision(scale).dtype
+    is_whole = x.dtype.is_int and zero.dtype.is_int
+    exact = "float64" if x.dtype.bits == 64 else "int64" if is_whole else real
     steps = x.cast(exact) - along(zero, axis, x).cast(exact)
-    return steps.cast("float32") * along(scale, axis, x).cast("float32")
+    return steps.cast(real) * along(scale, axis, x).cast(real)

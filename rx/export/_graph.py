@@ -6,9 +6,10 @@ import operator
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from rx.ir._dtype import INT64, DataType
@@ -23,7 +24,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Neg": operator.neg,
     "Max": np.maximum,
     "Min": np.minimum,
-    "Cast": lambda x, to: x.astype(to.numpy),
+    "Cast": lambda x, to, saturate: x.astype(to.numpy),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes)),
 }
@@ -31,16 +32,16 @@ _RESULT_DTYPES = {
     **dict.fromkeys("Equal Less LessOrEqual Greater GreaterOrEqual IsNaN IsInf".split(), "bool"),
     **dict.fromkeys("Shape Size ArgMax ArgMin NonZero".split(), "int64"),
 }
-# ONNX Runtime lacks these operators in the first dtype, so they compute in the second.
+# What ONNX Runtime lacks in float64, and in uint64.
 _ONLY_SINGLE = """
-    Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Erf Gelu LeakyRelu PRelu
-    Resize Selu Sinh Softplus Tan
-"""
-_ONLY_SIGNED = "Einsum Neg Pow ReduceProd ReduceSum Trilu Where"
-_STAND_INS = {
-    **{(op_type, "float64"): "float32" for op_type in _ONLY_SINGLE.split()},
-    **{(op_type, "uint64"): "int64" for op_type in _ONLY_SIGNED.split()},
-}
+    Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Erf Gelu Resize Selu Sinh
+    Tan
+""".split()
+_ONLY_SIGNED = "Einsum MatMul Neg Trilu Where".split()
+
+
+def largest(dtype: DataType) -> Any:
+    return ml_dtypes.finfo(dtype.numpy).max  # type: ignore[no-untyped-call]
 
 
 def _infix(op_type: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
@@ -80,9 +81,12 @@ class Value:
         return self.graph.op("Where", has_wrong_sign, rest + other, rest)
 
     def __floordiv__(self, other: Any) -> Value:
-        quotient = self / other
-        if self.dtype.is_float:
-            return self.graph.op("Floor", quotient)
+        g, quotient = self.graph, self / other
+        if self.dtype.is_float:  # The quotient may have rounded up to a whole number.
+            rest = g.op("Mod", self, other, fmod=1)
+            has_wrong_sign = rest * g.op("Sign", other) < 0
+            whole = g.op("Round", (self - rest) / other) - has_wrong_sign.cast(self.dtype)
+            return g.op("Where", g.op("Equal", other, 0), quotient, whole)
         was_rounded_up = ~(self % other).equals(self - quotient * other)
         return self.graph.op("Sub", quotient, was_rounded_up.cast(self.dtype))
 
@@ -121,12 +125,41 @@ class Value:
     def cast(self, dtype: str) -> Value:
         if dtype in ("", self.dtype):
             return self
-        result = self.graph.op("Cast", self, to=DataType(dtype))
+        # ONNX Runtime takes a float8 -0 for true, and rounds a float to a 4-bit integer.
+        if dtype == "bool" and self.dtype.startswith("float8"):
+            return self.cast("float32").cast(dtype)
+        if dtype.endswith("int4") and self.dtype.is_float:
+            return self.cast("int32").cast(dtype)
+        is_float8 = dtype.startswith("float8")
+        source = self.cast("float32")._overflowing(DataType(dtype)) if is_float8 else self
+        result = self.graph.op(
+            "Cast", source, to=DataType(dtype), saturate=0 if is_float8 else None
+        )
         result.dtype, result.dims = DataType(dtype), self.dims
         return result
 
+    def _overflowing(self, dtype: DataType) -> Value:
+        """Infinite where too large for a float8. ONNX Runtime misses what is only just so."""
+        g, highest = self.graph, largest(dtype)
+        halfway = np.float32(1.5 * float(highest) - 0.5 * float(np.nextafter(highest, -highest)))
+        size = g.op("Abs", self)
+        is_beyond = size > halfway if np.isfinite(halfway.astype(dtype.numpy)) else size >= halfway
+        return g.op("Where", is_beyond, self * np.inf, self)
+
+    def as_index(self) -> Value:
+        """In int64, where a huge index must not become one that counts from the end."""
+        fitting = self.graph.op("Min", self, 2**63 - 1) if self.dtype == "uint64" else self
+        return replace(fitting.cast(INT64), dims=self.dims)
+
     def reshape(self, shape: Value | Sequence[Any]) -> Value:
         return self.graph.op("Reshape", self, shape, allowzero=1)
+
+    def expand(self, shape: Value) -> Value:
+        # ONNX Runtime optimises away an expansion of 1 to 0, unless the rank changes too.
+        is_empty = shape.data is not None and 0 in shape.data
+        return self.graph.op(
+            "Expand", self.graph.constant(0, self.dtype) if is_empty else self, shape
+        )
 
     def transpose(self, order: Sequence[int]) -> Value:
         if list(order) == sorted(order):
@@ -207,8 +240,10 @@ class Graph:
         typed = operands[1:] if op_type == "Where" else operands
         dtype = next((x.dtype for x in typed if isinstance(x, Value)), INT64)
         inputs = [None if x is None else self._operand(x, dtype) for x in operands]
-        if stand_in := _STAND_INS.get((op_type, dtype)):
-            converted = (x.cast(stand_in) if x and x.dtype == dtype else x for x in inputs)
+        if dtype == "float64" and op_type in _ONLY_SINGLE:
+            raise UnsupportedError(f"ONNX Runtime has no {op_type} in float64", "cast to float32")
+        if dtype == "uint64" and op_type in _ONLY_SIGNED:
+            converted = (x.cast(INT64) if x and x.dtype == dtype else x for x in inputs)
             return self.op(op_type, *converted, **attrs).cast(dtype)
         arrays: list[Any] = [x and x.data for x in inputs]
         if op_type in _FOLDS and all(x is not None and x.size <= _MOST_FOLDED for x in arrays):

@@ -16,12 +16,15 @@ from rx.ir._errors import UnsupportedError
 
 @converts("take", widens=False)
 def _take(g: Graph, x: Value, indices: Value, *, axis: int | None, mode: str) -> Value:
-    axis, indices = axis or 0, indices.cast("int64")
+    axis = axis or 0
     size = x.size(axis)
-    if mode == "fast":
+    if mode == "wrap":
+        wide = "uint64" if indices.dtype == "uint64" else "int64"
+        indices = indices.cast(wide) % size.cast(wide)
+    indices = indices.as_index()
+    if mode in ("fast", "wrap"):
         return g.op("Gather", x, indices, axis=axis)
-    inside = g.op("Clip", indices, 0, size - 1) if mode == "clip" else indices % size
-    taken = g.op("Gather", x, inside, axis=axis)
+    taken = g.op("Gather", x, g.op("Clip", indices, 0, size - 1), axis=axis)
     if mode != "nan":
         return taken
     is_inside = (indices >= 0) & (indices < size)
@@ -32,21 +35,21 @@ def _take(g: Graph, x: Value, indices: Value, *, axis: int | None, mode: str) ->
 
 @converts("gather_elements", widens=False)
 def _gather_elements(g: Graph, x: Value, indices: Value, *, axis: int) -> Value:
-    return g.op("GatherElements", x, indices.cast("int64"), axis=axis)
+    return g.op("GatherElements", x, indices.as_index(), axis=axis)
 
 
 @converts("gather_nd", widens=False)
 def _gather_nd(g: Graph, x: Value, indices: Value, *, batch_dims: int) -> Value:
     if indices.dims and indices.dims[-1] == 0:
         raise UnsupportedError("ONNX needs each index to have a coordinate")
-    return g.op("GatherND", x, indices.cast("int64"), batch_dims=batch_dims)
+    return g.op("GatherND", x, indices.as_index(), batch_dims=batch_dims)
 
 
 def _coordinates(g: Graph, indices: Sequence[Value]) -> tuple[Value, Value]:
     """Index tensors broadcast together and stacked along a last axis, and their common shape."""
-    wide = [index.cast("int64") for index in indices]
+    wide = [index.as_index() for index in indices]
     shape = reduce(add, wide).shape
-    return g.op("Concat", *(g.op("Expand", i, shape).unsqueeze(-1) for i in wide), axis=-1), shape
+    return g.op("Concat", *(i.expand(shape).unsqueeze(-1) for i in wide), axis=-1), shape
 
 
 @converts("index_tensor", widens=False)
@@ -59,7 +62,7 @@ def _index_put(
     g: Graph, x: Value, indices: Sequence[Value], values: Value, *, accumulate: bool
 ) -> Value:
     coordinates, shape = _coordinates(g, indices)
-    updates = g.op("Expand", values, shape)
+    updates = values.expand(shape)
     return _scatter(g, "ScatterND", x, coordinates, updates, "add" if accumulate else "update")
 
 
@@ -88,8 +91,13 @@ def _scatter(
         x, updates = in_full_precision(x), in_full_precision(updates)
 
     def scattered(data: Value, values: Value, how: str) -> Value:
-        return g.op(op_type, data, indices.cast("int64"), values, axis=axis, reduction=how)
+        return g.op(op_type, data, indices.as_index(), values, axis=axis, reduction=how)
 
+    if reduction in ("max", "min") and x.dtype.is_float:  # ONNX Runtime would drop a NaN.
+        nans = scattered(
+            g.op("IsNaN", x).cast("int32"), g.op("IsNaN", updates).cast("int32"), "max"
+        )
+        return g.op("Where", nans > 0, math.nan, scattered(x, updates, reduction))
     if reduction != "mean":
         return scattered(x, updates, "none" if reduction == "update" else reduction)
     counts = scattered(filled(g, x.shape, 1, x.dtype), filled(g, updates.shape, 1, x.dtype), "add")

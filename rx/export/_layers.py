@@ -4,30 +4,55 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from rx.export._converter import converts
 from rx.export._creation import filled
-from rx.export._elementwise import along, in_full_precision
+from rx.export._elementwise import along, in_full_precision, log_add_exp
 from rx.export._graph import Graph, Value
 from rx.export._manipulation import repeat
-from rx.export._reduction import reduced
+from rx.export._reduction import folded, reduced
 
 converts("nn.relu")(lambda g, x: g.op("Relu", x) if x.dtype.is_float else g.op("Max", x, 0))
-converts("nn.leakyrelu")(lambda g, x, *, alpha: g.op("LeakyRelu", x, alpha=float(alpha)))
-converts("nn.prelu")(lambda g, x, alpha, *, axis: g.op("PRelu", x, along(alpha, axis, x)))
 converts("nn.gelu")(lambda g, x: g.op("Gelu", x))
 converts("nn.gelu_tanh")(lambda g, x: g.op("Gelu", x, approximate="tanh"))
 converts("nn.selu")(lambda g, x: g.op("Selu", x))
 converts("nn.silu")(lambda g, x: x * g.op("Sigmoid", x))
 converts("nn.softmax")(lambda g, x, *, axis: g.op("Softmax", x, axis=axis))
-converts("nn.log_softmax")(lambda g, x, *, axis: g.op("LogSoftmax", x, axis=axis))
 converts("nn.dropout")(lambda g, x: (x, filled(g, x.shape, 1, x.dtype)))
+
+
+# In float64, ONNX Runtime lacks the next four or misses a NaN, and attributes would be rounded.
+@converts("nn.leakyrelu")
+def _leakyrelu(g: Graph, x: Value, *, alpha: float) -> Value:
+    if x.dtype == "float64":
+        return g.op("Where", x > 0, x, x * alpha)
+    return g.op("LeakyRelu", x, alpha=float(alpha))
+
+
+@converts("nn.prelu")
+def _prelu(g: Graph, x: Value, alpha: Value, *, axis: int) -> Value:
+    alpha = along(alpha, axis, x)
+    return g.op("Where", x > 0, x, x * alpha) if x.dtype == "float64" else g.op("PRelu", x, alpha)
 
 
 @converts("nn.softplus")
 def _softplus(g: Graph, x: Value, *, beta: float, threshold: float) -> Value:
-    return g.op("Where", x * beta > threshold, x, g.op("Softplus", x * beta) / beta)
+    y = in_full_precision(x) * beta
+    soft = (
+        log_add_exp(g, y, g.constant(0, y.dtype)) if y.dtype == "float64" else g.op("Softplus", y)
+    )
+    return g.op("Where", y > threshold, x, (soft / beta).cast(x.dtype))
+
+
+@converts("nn.log_softmax")
+def _log_softmax(g: Graph, x: Value, *, axis: int) -> Value:
+    if x.dtype != "float64":
+        return g.op("LogSoftmax", x, axis=axis)
+    shifted = x - reduced("ReduceMax", x, [axis])
+    total = reduced("ReduceSum", replace(g.op("Exp", shifted), dims=x.dims), [axis])
+    return shifted - g.op("Log", total)
 
 
 def _on_axes(parameter: Value, axes: Sequence[int], like: Value) -> Value:
@@ -53,7 +78,7 @@ def _affine(y: Value, like: Value, gamma: Value, beta: Value, axes: Any, attrs: 
 @converts("nn.layer_norm")
 def _layer_norm(g: Graph, x: Value, gamma: Value, beta: Value, **attrs: Any) -> Value:
     axes, epsilon = [axis % x.ndim for axis in attrs["axes"]], attrs["epsilon"]
-    if attrs["scale"] and axes and axes == list(range(axes[0], x.ndim)):
+    if x.dtype != "float64" and attrs["scale"] and axes and axes == list(range(axes[0], x.ndim)):
         parameters = gamma.cast(x.dtype), beta.cast(x.dtype) if attrs["center"] else None
         return g.op("LayerNormalization", x, *parameters, axis=-len(axes), epsilon=epsilon)
     x = in_full_precision(x)
@@ -87,7 +112,8 @@ def _group_norm(g: Graph, x: Value, gamma: Value, beta: Value, **attrs: Any) -> 
 def _batch_norm(g: Graph, x: Value, *parameters: Value, **attrs: Any) -> tuple[Value, ...]:
     gamma, beta, moving_mean, moving_var = (p.cast(x.dtype) for p in parameters)
     axis, epsilon, momentum = attrs["axis"] % x.ndim, attrs["epsilon"], attrs["momentum"]
-    if axis == 1 and attrs["scale"] and attrs["center"] and not attrs["training"]:
+    is_plain = axis == 1 and attrs["scale"] and attrs["center"] and not attrs["training"]
+    if is_plain and x.dtype != "float64":
         y = g.op("BatchNormalization", x, gamma, beta, moving_mean, moving_var, epsilon=epsilon)
         return y, moving_mean, moving_var
     x = in_full_precision(x)
@@ -135,7 +161,8 @@ def _attention(
 
 @converts("nn.cross_entropy_with_logits")
 def _cross_entropy(g: Graph, predictions: Value, labels: Value) -> Value:
-    total = -reduced("ReduceSum", predictions * labels, None, keepdims=False)
+    terms = in_full_precision(predictions) * in_full_precision(labels)
+    total = -folded("add", terms, None, False, 0)
     return total / predictions.size(0).cast(total.dtype) if predictions.ndim > 1 else total
 
 
@@ -149,15 +176,15 @@ def _nll_loss(
     reduction: str,
     ignore_index: int,
 ) -> Value:
-    targets = targets.cast("int64")
+    predictions, targets = in_full_precision(predictions), targets.as_index()
     is_counted = ~targets.equals(ignore_index)
     classes, axis = g.op("Where", is_counted, targets, 0), min(1, predictions.ndim - 1)
     chosen = g.op("GatherElements", predictions, classes.unsqueeze(axis), axis=axis)
     scales = is_counted.cast(predictions.dtype)
     if weights is not None:
-        scales *= g.op("Gather", weights, classes)
+        scales *= g.op("Gather", weights.cast(scales.dtype), classes)
     losses = g.op("Where", is_counted, -g.op("Squeeze", chosen, [axis]) * scales, 0)
     if reduction == "none":
         return losses
-    total, weight = (reduced("ReduceSum", x, None, keepdims=False) for x in (losses, scales))
+    total, weight = (folded("add", x, None, False, 0) for x in (losses, scales))
     return total if reduction == "sum" else total / weight

@@ -8,6 +8,7 @@ from typing import Any
 
 from rx.export._converter import converts
 from rx.export._graph import Graph, Value
+from rx.export._reduction import combined
 from rx.ir._exact import exact_array
 
 _BEYOND_THE_END = 2**63 - 1
@@ -17,7 +18,7 @@ converts("reshape", widens=False)(lambda g, x, shape: x.reshape(shape))
 converts("flatten", widens=False)(lambda g, x: x.reshape([-1]))
 converts("expand_dims", widens=False)(lambda g, x, *, axis: x.unsqueeze(*axis))
 converts("nn.batch_flatten", widens=False)(lambda g, x: g.op("Flatten", x, axis=1))
-converts("broadcast_to")(lambda g, x, shape: g.op("Expand", x, shape))
+converts("broadcast_to")(lambda g, x, shape: x.expand(shape))
 converts("concat", widens=False)(lambda g, xs, *, axis: g.op("Concat", *xs, axis=axis or 0))
 
 
@@ -76,9 +77,9 @@ def _meshgrid(g: Graph, vectors: Sequence[Value], *, indexing: str) -> list[Valu
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
-    shape = [g.op("Size", vectors[axis]) for axis in axes]
+    shape = g.vector([vectors[axis].size(0) for axis in axes])
     return [
-        g.op("Expand", vector.reshape([-1] + [1] * (len(axes) - 1 - axis)), shape)
+        vector.reshape([-1] + [1] * (len(axes) - 1 - axis)).expand(shape)
         for vector, axis in zip(vectors, axes, strict=True)
     ]
 
@@ -109,12 +110,14 @@ def _sliced(g: Graph, x: Value, *columns: Sequence[Value]) -> Value:
 def _slice_scatter(g: Graph, x: Value, src: Value, *bounds: Value, axis: int) -> Value:
     start, end, step = ([bound] for bound in bounds)
     places = g.op("Slice", g.arange(x.size(axis)), start, end, [0], step)
-    indices = g.op("Expand", places.unsqueeze(*range(1, x.ndim - axis % x.ndim)), src.shape)
+    indices = places.unsqueeze(*range(1, x.ndim - axis % x.ndim)).expand(src.shape)
     return g.op("ScatterElements", x, indices, src, axis=axis)
 
 
 @converts("collapse_sum_to")
 def _collapse_sum_to(g: Graph, x: Value, shape: Value) -> Value:
+    if not x.dtype.is_float:
+        return combined("add", x, shape, 0)
     leading = g.op("Expand", 1, [x.ndim - g.op("Size", shape)])
     is_summed = g.op("Concat", leading, shape, axis=0).equals(1)
     axes = g.op("NonZero", is_summed).reshape([-1])

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = ["to_onnx"]
 
 _OPSET, _IR_VERSION = 22, 10
+_LAST_ELEMENT_TYPE = 22  # INT4. Those after it came with later opsets.
 
 
 def to_onnx(mod: IRModule | Function, entry: str | None = None) -> ModelProto:
@@ -149,7 +150,7 @@ class _Writer:
         return self._dim_names[dim]
 
     def _element_type(self, dtype: DataType) -> Any:
-        try:
-            return self._onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)
-        except (KeyError, ValueError):
-            raise UnsupportedError(f"ONNX has no element type like {dtype}") from None
+        for kind in range(1, _LAST_ELEMENT_TYPE + 1):
+            if self._onnx.helper.tensor_dtype_to_np_dtype(kind).name == dtype:
+                return kind
+        raise UnsupportedError(f"ONNX's opset {_OPSET} has no element type like {dtype}")

@@ -11,12 +11,15 @@ from string import ascii_lowercase
 from typing import Any, TypeAlias
 
 from rx.export._converter import converts, widened
-from rx.export._elementwise import in_full_precision
-from rx.export._graph import Graph, Value
+from rx.export._creation import filled
+from rx.export._elementwise import as_float, in_full_precision
+from rx.export._graph import Graph, Value, largest
 from rx.ir._errors import UnsupportedError
 from rx.op._einsum import _labels
 
 Axes: TypeAlias = Sequence[int] | None
+
+_REDUCTIONS = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
 
 
 def reduced(op_type: str, x: Value, axes: Axes, keepdims: bool = True) -> Value:
@@ -27,21 +30,47 @@ def reduced(op_type: str, x: Value, axes: Axes, keepdims: bool = True) -> Value:
     return x.graph.op(op_type, x, axes, keepdims=int(keepdims))
 
 
-def _extreme(op_type: str) -> Callable[..., Value]:
-    def extreme(g: Graph, x: Value, *, axis: Axes, keepdims: bool) -> Value:
-        found = reduced(op_type, x, axis, keepdims)
+def combined(how: str, x: Value, shape: Value, start: int) -> Value:
+    """Integers reduced to a shape that broadcasts to theirs.
+
+    They are scattered, since ONNX Runtime's reductions go through float64 or lack the dtype.
+    """
+    g, starts = x.graph, filled(x.graph, shape, start, x.dtype).reshape([-1])
+    places = g.arange(g.op("Size", starts)).reshape(shape).expand(x.shape)
+    flat = places.reshape([-1]), x.reshape([-1])
+    return g.op("ScatterElements", starts, *flat, reduction=how).reshape(shape)
+
+
+def folded(how: str, x: Value, axes: Axes, keepdims: bool, start: int) -> Value:
+    if x.dtype.is_float:
+        return reduced(_REDUCTIONS[how], x, axes, keepdims)
+    if axes is None and not keepdims:
+        return combined(how, x, x.graph.vector([]), start)
+    gone = range(x.ndim) if axes is None else [axis % x.ndim for axis in axes]
+    shape = x.graph.vector([1 if axis in gone else x.size(axis) for axis in range(x.ndim)])
+    result = combined(how, x, shape, start)
+    return result if keepdims or not gone else x.graph.op("Squeeze", result, list(gone))
+
+
+def _extreme(how: str) -> Callable[..., Value]:
+    def extreme(g: Graph, x: Value, *, axis: Axes, keepdims: bool, result: Any) -> Value:
         if not x.dtype.is_float:
-            return found
+            whole = (result.dtype or x.dtype)._integer_range
+            return folded(how, x, axis, keepdims, whole[0 if how == "max" else -1])
+        found = reduced(_REDUCTIONS[how], x, axis, keepdims)
+        if "fn" in result.dtype:  # It has no infinity to give for an empty axis.
+            highest = float(largest(result.dtype))
+            found = g.op("Clip", found, -highest, highest)
         nans = reduced("ReduceSum", g.op("IsNaN", x).cast("int32"), axis, keepdims)
         return g.op("Where", nans > 0, math.nan, found)
 
     return extreme
 
 
-converts("sum")(lambda g, x, *, axis, keepdims: reduced("ReduceSum", x, axis, keepdims))
-converts("prod")(lambda g, x, *, axis, keepdims: reduced("ReduceProd", x, axis, keepdims))
-converts("max")(_extreme("ReduceMax"))
-converts("min")(_extreme("ReduceMin"))
+converts("sum")(lambda g, x, *, axis, keepdims: folded("add", x, axis, keepdims, 0))
+converts("prod")(lambda g, x, *, axis, keepdims: folded("mul", x, axis, keepdims, 1))
+converts("max")(_extreme("max"))
+converts("min")(_extreme("min"))
 
 
 def _count(g: Graph, x: Value, axes: Axes) -> Value:
@@ -51,6 +80,18 @@ def _count(g: Graph, x: Value, axes: Axes) -> Value:
 
 
 @converts("mean")
+def _any_mean(g: Graph, x: Value, *, axis: Axes, keepdims: bool, result: Any) -> Value:
+    if x.dtype.is_float or result.dtype.is_float:
+        return _mean(g, as_float(x), axis=axis, keepdims=keepdims)
+    # The sum might overflow, so quotients and remainders are added up apart.
+    x = x.cast("int64") if x.dtype.bits < 64 else x
+    count = _count(g, x, axis).cast(x.dtype)
+    parts = (replace(part, dims=x.dims) for part in (x // count, x % count))
+    wholes, rests = (folded("add", part, axis, keepdims, 0) for part in parts)
+    floor = wholes + rests / count
+    return floor + ((floor < 0) & (rests % count > 0)).cast(x.dtype)
+
+
 def _mean(g: Graph, x: Value, *, axis: Axes, keepdims: bool) -> Value:
     total = reduced("ReduceSum", in_full_precision(x), axis, keepdims)
     return total / _count(g, x, axis).cast(total.dtype)
@@ -90,7 +131,16 @@ def _cumprod(g: Graph, x: Value, *, axis: int | None, exclusive: bool, result: A
     ends = (places if exclusive else places + 1).unsqueeze(1)
     is_factor = (places < ends).unsqueeze(*range(2, 1 + terms.ndim - axis))
     factors = g.op("Where", is_factor, terms.unsqueeze(axis), 1)
-    return reduced("ReduceProd", factors, [axis + 1], keepdims=False)
+    return folded("mul", replace(factors, dims=(None,) * (terms.ndim + 1)), [axis + 1], False, 1)
+
+
+def _keys(x: Value) -> Value:
+    """Values in the same order, in a dtype that ONNX Runtime can search and sort."""
+    return (x + 2**63).cast("int64") if x.dtype == "uint64" else x
+
+
+def _from_keys(keys: Value, like: Value) -> Value:
+    return keys.cast(like.dtype) + 2**63 if like.dtype == "uint64" else keys
 
 
 @converts("median")
@@ -98,7 +148,8 @@ def _median(g: Graph, x: Value, *, axis: Axes, keepdims: bool) -> Any:
     axes = list(range(x.ndim)) if axis is None else [a % x.ndim for a in axis]
     kept, count = [a for a in range(x.ndim) if a not in axes], _count(g, x, axes)
     rows = x.transpose(kept + axes).reshape([*map(x.size, kept), count])
-    _, order = g.node("TopK", [rows, g.vector([count])], [x.dtype, "int64"], largest=0)
+    keys = _keys(rows)
+    _, order = g.node("TopK", [keys, g.vector([count])], [keys.dtype, "int64"], largest=0)
     places = g.op("Gather", order, [(count - 1) / 2], axis=len(kept))
     places = _first_nan_or(g, rows, places, len(kept), keepdims=True)
     values = g.op("GatherElements", rows, places, axis=len(kept))
@@ -122,7 +173,7 @@ def _place_of(op_type: str) -> Callable[..., Value]:
             found = place(g, x.reshape([-1]), axis=0, keepdims=False)
             return found.reshape([1] * x.ndim) if keepdims else found
         axis = axis % x.ndim if x.dims else axis
-        found = g.op(op_type, x, axis=axis, keepdims=int(keepdims))
+        found = g.op(op_type, _keys(x), axis=axis, keepdims=int(keepdims))
         return _first_nan_or(g, x, found, axis, keepdims)
 
     return place
@@ -138,7 +189,9 @@ def _topk(g: Graph, x: Value, *, k: int, axis: int, ret_type: str, largest: bool
     if count.data is not None and count.item() == 0:  # Which ONNX's checker forbids.
         both = [x, x.cast("int64")]
     else:
-        both = g.node("TopK", [x, count], [x.dtype, "int64"], axis=axis, largest=int(largest))
+        keys = _keys(x)
+        both = g.node("TopK", [keys, count], [keys.dtype, "int64"], axis=axis, largest=int(largest))
+        both = [_from_keys(both[0], x), both[1]]
     return both if ret_type == "both" else both[ret_type == "indices"]
 
 
@@ -166,10 +219,11 @@ def _nonzero(g: Graph, x: Value) -> Value:
 
 @converts("unique")
 def _unique(g: Graph, x: Value, is_sorted: Value, *options: Value) -> Any:
-    keys = in_full_precision(x) if x.dtype.is_float else x.cast("int64")
+    keys = in_full_precision(x) if x.dtype.is_float else _keys(x).cast("int64")
     attrs = {"sorted": int(is_sorted.item()), "axis": options[3].item() if options[3:] else None}
     values, *extras = g.node("Unique", [keys], [keys.dtype, "int64", "int64", "int64"], **attrs)
     wanted = [extra for extra, flag in zip(extras, options, strict=False) if flag.item()]
+    values = _from_keys(values, x)
     return [values, *wanted] if wanted else values
 
 

@@ -17,7 +17,7 @@ _OPERATIONS: dict[type, Callable[..., Value]] = {
     nodes.Sub: operator.sub,
     nodes.Mul: operator.mul,
     nodes.Div: operator.truediv,
-    nodes.Mod: lambda a, b: truncated_remainder(a.graph, a, b),
+    nodes.Mod: truncated_remainder,
     nodes.FloorDiv: operator.floordiv,
     nodes.FloorMod: operator.mod,
     nodes.Min: lambda a, b: a.graph.op("Min", a, b),

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from rx.export._converter import converts
-from rx.export._elementwise import as_float
+from rx.export._elementwise import as_float, in_full_precision, only_float
 from rx.export._graph import Graph, Value
 from rx.export._reduction import accumulated, reduced
 from rx.ir._errors import UnsupportedError
@@ -24,12 +25,6 @@ def _relaid(x: Value, source: str, target: str) -> Value:
     return x.transpose([source.index(axis) for axis in target])
 
 
-def _exact_float(x: Value) -> Value:
-    if not x.dtype.is_float:
-        raise UnsupportedError("ONNX has it only for floats")
-    return x
-
-
 def _window(attrs: Any) -> dict[str, Any]:
     return {"strides": attrs["strides"], "dilations": attrs["dilation"], "pads": attrs["padding"]}
 
@@ -38,7 +33,7 @@ def _window(attrs: Any) -> dict[str, Any]:
 def _conv(g: Graph, x: Value, weight: Value, **attrs: Any) -> Value:
     space, extra = spatial_axes(len(attrs["strides"])), attrs.get("output_padding")
     op_type, filters = ("Conv", "OI") if extra is None else ("ConvTranspose", "IO")
-    x = accumulated(_exact_float(_relaid(x, attrs["data_layout"], f"NC{space}")), attrs["result"])
+    x = accumulated(only_float(_relaid(x, attrs["data_layout"], f"NC{space}")), attrs["result"])
     weight = _relaid(weight, attrs["kernel_layout"], filters + space).cast(x.dtype)
     y = g.op(op_type, x, weight, group=attrs["groups"], output_padding=extra, **_window(attrs))
     return _relaid(y, f"NC{space}", attrs["out_layout"])
@@ -49,7 +44,7 @@ def _pool(g: Graph, op_type: str, x: Value, attrs: Any, **more: Any) -> Value:
     if any(pad >= length for pad, length in zip(attrs["padding"], size * 2, strict=True)):
         raise UnsupportedError("ONNX Runtime needs the padding to be smaller than the window")
     plain = f"NC{spatial_axes(len(size))}"
-    x = _exact_float(_relaid(x, attrs["layout"], plain))
+    x = only_float(_relaid(x, attrs["layout"], plain))
     y = g.op(
         op_type, x, kernel_shape=size, ceil_mode=int(attrs["ceil_mode"]), **_window(attrs), **more
     )
@@ -58,7 +53,12 @@ def _pool(g: Graph, op_type: str, x: Value, attrs: Any, **more: Any) -> Value:
 
 @converts(_each_rank("max_pool{}d"))
 def _max_pool(g: Graph, x: Value, **attrs: Any) -> Value:
-    return _pool(g, "MaxPool", x.cast("float64" if x.dtype == "int32" else ""), attrs)
+    if not x.dtype.is_float:
+        return _pool(g, "MaxPool", x.cast("float64" if x.dtype == "int32" else ""), attrs)
+    # ONNX Runtime passes on neither NaN nor -inf, so these are pooled as the ranks 2 and 0.
+    ranks = g.op("Where", g.op("IsNaN", x), 2, (x > -math.inf).cast(x.dtype))
+    found, rank = (_pool(g, "MaxPool", value, attrs) for value in (x, ranks))
+    return g.op("Where", rank > 1, math.nan, g.op("Where", rank < 1, -math.inf, found))
 
 
 @converts(_each_rank("avg_pool{}d"))
@@ -71,19 +71,20 @@ def _adaptive_avg_pool(
     g: Graph, x: Value, *, output_size: Any, layout: str, out_layout: str
 ) -> Value:
     plain = f"NC{spatial_axes(x.ndim - 2)}"
-    y = x = _exact_float(_relaid(x, layout, plain))
+    y = x = in_full_precision(only_float(_relaid(x, layout, plain)))
     for axis, count in enumerate(output_size or (), 2):
         if count == 1:
             y = reduced("ReduceMean", y, [axis])
             continue
-        # A product with the matrix that says which places each window covers.
-        length, windows = x.size(axis), g.arange(count)
+        # The windows are gathered along a new axis, with room for the longest.
+        length, windows = x.size(axis), g.arange(count).unsqueeze(1)
         starts, stops = windows * length / count, ((windows + 1) * length + (count - 1)) / count
-        places = g.arange(length).unsqueeze(1)
-        covers = ((places >= starts) & (places < stops)).cast(x.dtype)
-        swap = list(range(x.ndim))
-        swap[axis], swap[-1] = swap[-1], swap[axis]
-        y = (y.transpose(swap) @ covers / (stops - starts).cast(x.dtype)).transpose(swap)
+        places = starts + g.arange(length / count + 2)
+        trailing = range(2, 1 + x.ndim - axis)
+        terms = g.op("Gather", y, g.op("Min", places, length - 1), axis=axis)
+        shares = terms / (stops - starts).unsqueeze(*trailing).cast(x.dtype)
+        inside = g.op("Where", (places < stops).unsqueeze(*trailing), shares, 0)
+        y = reduced("ReduceSum", inside, [axis + 1], keepdims=False)
     return _relaid(y, plain, out_layout)
 
 

@@ -1,11 +1,9 @@
 """Every operator's cases, exported, checked by ONNX and run by ONNX Runtime."""
 
-from copy import copy
-
 import numpy as np
 import pytest
 from support.onnx_runtime import run_exported
-from support.operators import all_cases
+from support.operators import Case, all_cases
 
 import rx
 from rx.runtime import ShapeTuple
@@ -16,9 +14,7 @@ NO_COUNTERPART = (
     *"memory. vm. builtin.alloc inspect.".split(),
 )
 # What may be refused in an operator that is otherwise exported.
-LIMITS = "for floats|layout like|no mode|a coordinate|results of known rank"
-# ONNX leaves open whether these pass on a NaN, and its runtime does not.
-DROP_NAN = ("relax.scatter_nd", "relax.nn.max_pool1d")
+LIMITS = "for floats|layout like|no mode|a coordinate|results of known rank|in float64"
 
 
 def as_described(results, sinfo):
@@ -37,11 +33,6 @@ def as_described(results, sinfo):
 def test_case(name):
     case = CASES[name]
     operator = case.operators[-1].name
-    if operator in DROP_NAN and any(np.isnan(x).any() for x in case.operands):
-        pytest.skip("ONNX does not define the result")
-    if operator == "relax.erf":  # ONNX Runtime has it only in single precision.
-        case = copy(case)
-        case.tolerance = case.tolerance or (1e-6 if case.operands[0].itemsize == 8 else None)
     for level in sorted({"static", "symbolic"} - set(case.without)):
         function, arguments, _ = case.function(level)
         try:
@@ -54,3 +45,22 @@ def test_case(name):
                 raise
         else:
             case.check(as_described(iter(results), function.ret_struct_info))
+
+
+def through(dtype, x):
+    there_and_back = lambda x: rx.op.astype(rx.op.astype(x, dtype), "float32")  # noqa: E731
+    return run_exported(Case(there_and_back, x, reference=None).function()[0], x)[0]
+
+
+@pytest.mark.parametrize("dtype", ["float4_e2m1fn", "float8_e8m0fnu", "float8_e3m4", "int2"])
+def test_a_dtype_that_the_opset_lacks_is_refused(dtype):
+    with pytest.raises(rx.UnsupportedError, match=f"no element type like {dtype}"):
+        through(dtype, np.float32([1]))
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fnuz", "float8_e5m2fnuz", "int4"])
+def test_a_cast_to_a_rare_dtype_is_numpy_s(dtype):
+    large = [] if dtype == "int4" else [240, 247, 248, 255, 57344, 61440, 65535, np.inf, np.nan]
+    x = np.float32([0, 1e-3, 0.3, 1.75, -2.5, 6.9, *large])
+    expected = x.astype(rx.DataType(dtype).numpy).astype("float32")
+    np.testing.assert_array_equal(through(dtype, x), expected)

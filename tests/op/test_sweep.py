@@ -29,7 +29,7 @@ import rx
 pytest.importorskip("torch")
 
 FAMILIES = [f for module in (elementwise, reductions, movement, layers) for f in module.FAMILIES]
-EXTRAS = {"run": "numpy", "lowered": "numpy", "built": "llvmlite"}
+EXTRAS = {"run": "numpy", "lowered": "numpy", "built": "llvmlite", "exported": "onnxruntime"}
 USUALLY_BUILT = ("bool", "int8", "uint64", "float16", "float32")
 OPERATORS = sorted({*built_in_operators(), *SPELLED_WITH_OTHERS} - set(WITHOUT_ELEMENTS))
 
@@ -67,9 +67,8 @@ def outcome(probe, route):
         return status, None if is_due else f"{type(error).__name__}: {' '.join(str(error).split())}"
     options = {}
     if route == "exported":
-        # ONNX Runtime's `Where` and `Neg` lose the sign of a zero.
-        is_rough = probe.operator in APPROXIMATED_BY_ONNX_RUNTIME
-        options = {"signed_zeros": False, "least_size": int(is_rough)}
+        # ONNX Runtime's `Where` loses the sign of a zero.
+        options = {"signed_zeros": False, "scale": APPROXIMATED_BY_ONNX_RUNTIME.get(probe.operator)}
     with np.errstate(all="ignore"):
         return status, next(filter(None, (probe.fault(x, **options) for x in results)), None)
 

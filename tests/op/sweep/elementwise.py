@@ -69,9 +69,11 @@ def binary(v):
     for name in "equal", "not_equal", "less", "less_equal", "greater", "greater_equal":
         yield Probe(name, getattr(np, name), a, b)
     for other in "int64", "float32":  # Python compares any two numbers exactly.
-        compare = each(lambda a, b: a < b)
         right = Values(other).edges
-        yield Probe(f"less/with_{other}", compare, a, right, dtype="bool")
+        yield Probe(f"less/with_{other}", each(operator.lt), a, right, dtype="bool")
+    if v.is_int:
+        near = Values("uint64").of([0, 2**53, 2**63 - 1, 2**63, 2**64 - 1])
+        yield Probe("equal/with_uint64", each(operator.eq), a, near, dtype="bool")
     for name in "and", "or", "xor":
         yield Probe(f"logical_{name}", truth(getattr(np, f"logical_{name}")), a, b)
         yield Probe(f"bitwise_{name}", on_bits(getattr(np, f"bitwise_{name}"), v), a, b)

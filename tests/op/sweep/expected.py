@@ -3,9 +3,9 @@
 A row starts with names of probes and with dtypes. "sum/*" is every probe of `sum`.
 """
 
-from op.sweep.values import BOOL, DTYPES, FLOAT8, FLOATS, INTEGERS
+from op.sweep.values import BOOL, DTYPES, FLOAT8, FLOATS, INTEGERS, SIGNED
 
-WHOLE = (*BOOL, *INTEGERS)
+WHOLE, DOUBLE = (*BOOL, *INTEGERS), ("float64",)
 NARROW = (*FLOAT8, "bfloat16", "float16")
 E4M3, HALF, INT64S = ("float8_e4m3fn",), ("float16",), ("int64", "uint64")
 KERNELS, ALL = "lowered built", "run lowered built"
@@ -26,6 +26,7 @@ KNOWN_WRONG = [
     ("ewise_fma/cancels", HALF, KERNELS, "300 * 300 - 60000 gives inf"),
     ("index_put/long", NARROW, ALL, "3,000 float16 0.75 add up to 2048, not 2250"),
     ("less/with_int64", ("uint64", *FLOAT8, *HALF), KERNELS, "uint64 0 < int64 -1 gives True"),
+    ("equal/with_uint64", SIGNED, KERNELS, "int8 -1 == uint64 2**64 - 1 gives True"),
     ("mean", INT64S, ALL, "the mean of six int64 -2**63 gives 0"),
     ("nn.avg_pool1d nn.avg_pool2d nn.avg_pool3d", INT64S, ALL, "a window of int64 -2**63 gives 0"),
     ("nn.adaptive_avg_pool1d nn.adaptive_avg_pool2d nn.adaptive_avg_pool3d", INT64S, ALL, "a window of int64 -2**63 gives 0"),
@@ -63,10 +64,21 @@ NOT_LOWERED = [
 ]
 
 # `to_onnx` raises `UnsupportedError`.
-NOT_EXPORTED = []
+NOT_EXPORTED = [
+    ("memory.view layout_transform nn.attention_var_len", DTYPES),
+    ("bitwise_not bitwise_and bitwise_or bitwise_xor", FLOATS),
+    ("tan asin acos atan atan2 sinh cosh asinh acosh atanh erf", DOUBLE),
+    ("nn.gelu nn.gelu_tanh nn.selu image.resize2d/* image.resize3d/*", DOUBLE),
+    ("nn.conv1d/* nn.conv2d nn.conv3d", (*WHOLE, *DOUBLE)),
+    ("nn.conv1d_transpose nn.conv2d_transpose nn.conv3d_transpose", (*WHOLE, *DOUBLE)),
+    ("nn.avg_pool1d/* nn.avg_pool2d nn.avg_pool3d", (*WHOLE, *DOUBLE)),
+    ("nn.adaptive_avg_pool1d/* nn.adaptive_avg_pool2d nn.adaptive_avg_pool3d", WHOLE),
+    ("nn.max_pool1d nn.max_pool2d nn.max_pool3d", ("int64", "uint32", "uint64")),
+    ("image.resize2d/nearest image.resize3d/nearest", ("int64", "uint32", "uint64")),
+]
 
-# Its kernels for these are accurate relative to 1, and not to a small result.
-APPROXIMATED_BY_ONNX_RUNTIME = ()
+# Its kernels for these are accurate relative to this function of the operand, not to a small result.
+APPROXIMATED_BY_ONNX_RUNTIME = {"sigmoid": lambda x: 1.0, "nn.selu": lambda x: 1.0, "nn.silu": abs}
 
 # Functions that are probed though they are no operators of their own.
 SPELLED_WITH_OTHERS = "linear masked_fill nn.relu6".split()

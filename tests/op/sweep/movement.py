@@ -29,6 +29,7 @@ def reshaping(v):
     yield Probe("permute_dims", np.transpose, x, (2, 0, 1))
     yield Probe("flip", np.flip, x, 1)
     yield Probe("broadcast_to", np.broadcast_to, v.edges, (2, v.edges.size))
+    yield Probe("broadcast_to/empty", np.broadcast_to, v.mixed(2, 1), (2, 0))
     yield Probe("layout_transform", lambda x, _: x.T, x, lambda i, j, k: (k, j, i))
     yield Probe("concat", np.concatenate, [x, x[:, :0], x[:, :1]], 1)
     yield Probe("stack", np.stack, [x, x[::-1]], 1)

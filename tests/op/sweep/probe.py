@@ -101,7 +101,7 @@ class Probe:
                 sizes[i] = np.fmax(sizes[i], np.where(np.isfinite(slope), 2 * slope, 0))
         return sizes
 
-    def fault(self, results, signed_zeros=True, least_size=0):
+    def fault(self, results, signed_zeros=True, scale=None):
         """One line on what is wrong with the results, or None."""
         results = leaves(results)
         if self.reference is None:
@@ -121,7 +121,7 @@ class Probe:
                 if self.within is BITS and signed_zeros:
                     is_right &= (got != 0) | (np.signbit(got) == np.signbit(nearest))
                 elif self.within in (CLOSE, STABLE) and not is_right.all():
-                    size = np.fmax(self._sizes[i], least_size)
+                    size = self._sizes[i] + (self._apply(scale)[0] if scale else 0)
                     is_right |= self._is_close(got, true.astype("float64"), size, dtype)
             if not is_right.all():
                 return self._example(got, nearest, ~is_right)
