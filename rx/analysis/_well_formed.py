@@ -32,7 +32,7 @@ from rx.core._expr import (
 from rx.core._infer import is_impure_call, name_of
 from rx.core._lattice import definable_variables, scalars_in
 from rx.core._struct_info import FuncStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
-from rx.ir._errors import Error, KindError, WellFormedError, suggest
+from rx.ir._errors import Error, KindError, WellFormedError, namesake, suggest
 from rx.ir._expr import BaseFunc, GlobalVar
 from rx.ir._module import IRModule
 from rx.ir._op import Op
@@ -288,7 +288,8 @@ class _Checker:
         else:
             problem = "is used outside the branch or function that defines it"
             remedy = "make it the result there, or define it further out"
-        self._report_once(var.vid, f"the variable `{name}` {problem}", remedy)
+        note = namesake(name, [*self._visible, *self._block_locals])
+        self._report_once(var.vid, f"the variable `{name}` {problem}{note}", remedy)
 
     def _global_var(self, var: GlobalVar) -> None:
         name = var.name_hint
@@ -335,7 +336,8 @@ class _Checker:
                 if var not in self._visible:
                     self._report_once(
                         var,
-                        f"the symbolic variable `{var.name}` is not defined",
+                        f"the symbolic variable `{var.name}` is not defined"
+                        + namesake(var.name, self._visible),
                         f"let `{var.name}` stand alone as a dimension of a parameter "
                         "or in an earlier `R.match_cast`",
                     )

@@ -36,7 +36,7 @@ from rx.arith._expr import (
     Sub,
     Var,
 )
-from rx.ir._errors import RunError
+from rx.ir._errors import RunError, namesake
 from rx.ir._node import Node
 from rx.ir._walk import children, post_order, rewrite
 
@@ -100,9 +100,8 @@ def evaluate(expr: PrimExpr, values: Mapping[Var, Any]) -> Any:
     for node in post_order(expr, _operands):
         if isinstance(node, Var):
             if node not in values:
-                raise RunError(
-                    f"`{node.name}` has no value", "bind it in a parameter or match_cast"
-                )
+                problem = f"`{node.name}` has no value{namesake(node.name, values)}"
+                raise RunError(problem, "bind it in a parameter or match_cast")
             results[id(node)] = values[node]
         elif isinstance(node, PrimExpr):
             results[id(node)] = _apply(node, results)

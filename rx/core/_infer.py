@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from rx.core._expr import Call, Expr, ExternFunc, TupleGetItem, Var
+from rx.arith._evaluate import variables_in
+from rx.core._expr import Call, Expr, ExternFunc, Id, Tuple, TupleGetItem, Var
 from rx.core._struct_info import (
     FuncStructInfo,
     ObjectStructInfo,
@@ -45,6 +48,24 @@ def name_of(expr: Expr, otherwise: str) -> str:
     if isinstance(expr, (Var, GlobalVar)):
         return f"`{expr.name_hint}`"
     return f"`{expr.global_symbol}`" if isinstance(expr, ExternFunc) else otherwise
+
+
+def namesakes_in(call: Call, values: Mapping[Id, Expr]) -> str:
+    """Notes that tell apart the call's variables and sizes which have one name."""
+    leaves = [x for arg in call.args for x in (arg.fields if isinstance(arg, Tuple) else [arg])]
+    found: dict[str, dict[object, str]] = defaultdict(dict)
+    for position, leaf in enumerate(leaves, 1):
+        if isinstance(leaf, Var):
+            place = leaf.span or values.get(leaf.vid, leaf).span
+            what = f"operand {position} is {leaf.struct_info_}" + f" from {place}" * bool(place)
+            found[f"variables are named `{leaf.name_hint}`"].setdefault(leaf.vid, what)
+        for size in variables_in(leaf.struct_info_) if leaf.struct_info_ else ():
+            found[f"sizes are named `{size.name}`"].setdefault(size, f"one in operand {position}")
+    return "".join(
+        f"\nnote: different {what}: {' and '.join(places.values())}"
+        for what, places in found.items()
+        if len(places) > 1
+    )
 
 
 def argument_names(args: tuple[Expr, ...]) -> list[str]:

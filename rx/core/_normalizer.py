@@ -27,7 +27,7 @@ from rx.core._expr import (
     fresh_binding,
     set_struct_info,
 )
-from rx.core._infer import infer_call, name_of, reject_item
+from rx.core._infer import infer_call, name_of, namesakes_in, reject_item
 from rx.core._lattice import lca, substitute_in
 from rx.core._scope import Scope
 from rx.core._struct_info import StructInfo, TupleStructInfo, declared_result, keep_if_same
@@ -164,6 +164,7 @@ class Normalizer:
                 set_struct_info(call, infer_call(call, self))  # type: ignore[arg-type]
             except Error as error:
                 if self.checks_declarations or not call.sinfo_args:
+                    error.message += namesakes_in(call, self.bound_values)
                     raise error.at(call.span) from None
                 set_field(call, "struct_info_", declared_result(call))
         return call

@@ -156,6 +156,12 @@ def as_text(value: object, what: str) -> str:
     return value
 
 
+def namesake(name: str, defined: Iterable[object]) -> str:
+    """A note for an undefined variable, if a defined one could be taken for it."""
+    names = (getattr(var, "name_hint", None) or getattr(var, "name", None) for var in defined)
+    return f"\nnote: another variable named `{name}` is defined here" if name in names else ""
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say in one line how to install it."""
     try:

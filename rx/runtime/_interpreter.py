@@ -28,7 +28,15 @@ from rx.core._expr import (
     Var,
 )
 from rx.core._struct_info import is_void
-from rx.ir._errors import ArgumentError, Error, KindError, RunError, WellFormedError, count
+from rx.ir._errors import (
+    ArgumentError,
+    Error,
+    KindError,
+    RunError,
+    WellFormedError,
+    count,
+    namesake,
+)
 from rx.ir._expr import BaseFunc, GlobalVar
 from rx.ir._module import IRModule
 from rx.ir._op import Trait
@@ -226,7 +234,8 @@ class Interpreter:
     def _value(self, expr: Expr, scope: Scope) -> Any:
         if isinstance(expr, Var):
             if expr.vid not in scope:
-                raise RunError(f"`{expr.name_hint}` is used before it is defined")
+                note = namesake(expr.name_hint, scope)
+                raise RunError(f"`{expr.name_hint}` is used before it is defined{note}")
             return scope[expr.vid]
         if isinstance(expr, ShapeExpr):
             return ShapeTuple([evaluate(value, scope) for value in expr.values])

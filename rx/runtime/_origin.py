@@ -22,6 +22,9 @@ class Origin(Span):
         at = place or Span(SourceName(operator), 0, 0, 0, 0)
         super().__init__(at.source_name, at.line, at.end_line, at.column, at.end_column)
 
+    def __repr__(self) -> str:
+        return repr(self.place) if self.place else f"what {self.operator} was lowered to"
+
 
 def origins_of(span: Span | None) -> Sequence[Origin]:
     """One for each kernel that went into the call that has this span."""

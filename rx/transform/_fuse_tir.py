@@ -183,7 +183,8 @@ class _Fused:
         overwritten = [buffer for buffer in self._overwritten if buffer in self._inputs]
         written = {*self._splicer.temporaries, *overwritten}
         self._outputs = list(dict.fromkeys(b for b in (*returned, *overwritten) if b in written))
-        if not self._outputs or not all(isinstance(leaf, Buffer) for leaf in returned):
+        # The call must be part of the result, or else it would be lost.
+        if written.isdisjoint(returned) or not all(isinstance(leaf, Buffer) for leaf in returned):
             raise Unfusable
 
         fresh = [buffer for buffer in self._outputs if buffer not in self._inputs]

@@ -13,7 +13,8 @@ import rx
 from rx.dpl import is_op, rewrite_call, wildcard
 from rx.script import R
 
-SEEDS = range(30 * int(os.environ.get("RX_FUZZ", 1)))
+# In 224, fusion groups a write with a result that does not come from it.
+SEEDS = sorted({224, *range(30 * int(os.environ.get("RX_FUZZ", 1)))})
 
 
 def outcome(run):
