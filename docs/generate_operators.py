@@ -15,26 +15,27 @@ def _functions(module, prefix):
         member = getattr(module, name)
         if inspect.ismodule(member):
             yield from _functions(member, f"{prefix}{name}.")
-        elif inspect.isfunction(member) and member.__module__ != rx.op.operator.__module__:
+        elif inspect.isfunction(member) and not member.__module__.startswith("rx.op._defin"):
             yield prefix + name, member
 
 
-def _row(name, function, lowered):
+def _row(name, function, kinds):
     parameters = inspect.signature(function).parameters.values()
     bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
     signature = str(bare).replace("'", '"')
     summary = " ".join(inspect.getdoc(function).partition("\n\n")[0].split())
-    cells = f"`{name}{signature}`", summary, "yes" if function in lowered else ""
+    cells = f"`{name}{signature}`", summary, kinds.get(function, "")
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
 def page():
     """The page as it should be: its own head, then a table for each family."""
     ops = map(rx.ir.Op.get, rx.ir.Op.list_op_names())
-    lowered = {op.get_attr("FMake") for op in ops if op.has_attr("FLegalize")}
+    definitions = {op.get_attr("FMake"): rx.op.definition_of(op) for op in ops}
+    kinds = {maker: found.kind.name.lower() for maker, found in definitions.items() if found}
     families = {}
     for name, function in sorted(_functions(rx.op, "R."), key=lambda entry: entry[0]):
-        families.setdefault(function.__module__, []).append(_row(name, function, lowered))
+        families.setdefault(function.__module__, []).append(_row(name, function, kinds))
     lines = []
     for family, rows in sorted(families.items()):
         title = ": ".join(part.strip("_").replace("_", " ") for part in family.split(".")[2:])
@@ -42,7 +43,7 @@ def page():
             "",
             f"### {title}",
             "",
-            "| Call | Result | Kernel |",
+            "| Call | Result | Kind |",
             "| --- | --- | --- |",
             *rows,
         ]

@@ -99,6 +99,11 @@ class DataType(str):
         """Bytes per element."""
         return (self.bits * self.lanes + 7) // 8
 
+    @cached_property
+    def working(self) -> DataType:
+        """The dtype that values of this one are computed in: narrow floats in float32."""
+        return FLOAT32 if self.is_float and self.bits < 32 else self
+
     def with_lanes(self, lanes: int) -> DataType:
         """The vector type with this element type."""
         scalar = self.removesuffix(f"x{self.lanes}")

@@ -27,7 +27,10 @@ if TYPE_CHECKING:
     from rx.op._einsum import *
     from rx.op._search import *
     from rx.op._shape_values import *
-    from rx.op._define import Fusion as Fusion
+    from rx.op._definition import Definition as Definition
+    from rx.op._definition import Fusion as Fusion
+    from rx.op._definition import Kind as Kind
+    from rx.op._definition import definition_of as definition_of
     from rx.op._define import Trait as Trait
     from rx.op._define import call_op as call_op
     from rx.op._define import make_call as make_call

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,8 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import PrimStructInfo, StructInfo
 from rx.ir._errors import RunError
 from rx.op._arguments import beside, counted, like_tensor
-from rx.op._define import Fusion, Maker, Trait, make_call, operator
-from rx.op._numeric import is_float, is_of_kind, truncated_divide, ufunc, widened
+from rx.op._define import Maker, Trait, make_call, operator
+from rx.op._numeric import is_float, truncated_divide, ufunc, widened
 from rx.op._rule import Context, Scalar, Tensor
 from rx.tir import _special
 
@@ -49,29 +49,12 @@ __all__ = [
 ]
 
 
-def broadcast_result(ctx: Context, operands: Sequence[Tensor | Scalar], dtype: str) -> StructInfo:
-    """What an elementwise operator gives. That is a scalar if all the operands are."""
-    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
-    if not tensors:
-        return PrimStructInfo(dtype)
-    first, *others = tensors
-    shape_var = first.sinfo.shape_var
-    if shape_var is not None and all(other.sinfo.shape_var is shape_var for other in others):
-        return first.with_dtype(dtype)
-    dims: Sequence[Dim] | None = first.dims
-    for other in others:
-        if dims is None or other.dims is None:
-            return ctx.tensor(None, dtype)
-        dims = ctx.broadcast(dims, other.dims, lambda: " with ".join(map(str, tensors)))
-    return ctx.tensor(dims, dtype)
-
-
 def _infer_arithmetic(ctx: Context, x1: Tensor | Scalar, x2: Tensor | Scalar) -> StructInfo:
-    return broadcast_result(ctx, (x1, x2), ctx.same_dtype(x1, x2))
+    return ctx.elementwise((x1, x2), ctx.same_dtype(x1, x2))
 
 
 def _infer_comparison(ctx: Context, x1: Tensor | Scalar, x2: Tensor | Scalar) -> StructInfo:
-    return broadcast_result(ctx, (x1, x2), "bool")
+    return ctx.elementwise((x1, x2), "bool")
 
 
 def _binary(
@@ -79,9 +62,9 @@ def _binary(
     run: Callable[[Any, Any], Any],
     on_dims: Callable[[Dim, Dim], Dim] | None = None,
     infer: Callable[..., StructInfo] = _infer_arithmetic,
-    kernels: str = "int float",
+    dtypes: str = "int float",
 ) -> Callable[[Maker], Maker]:
-    """`on_dims` is the operator on two dimensions, and `kernels` the dtypes that it lowers for."""
+    """`on_dims` is the operator on two dimensions of a shape."""
 
     def infer_with_value(ctx: Context, x1: Tensor | Scalar, x2: Tensor | Scalar) -> StructInfo:
         result = infer(ctx, x1, x2)
@@ -97,16 +80,16 @@ def _binary(
         f"relax.{name}",
         infer=infer_with_value,
         run=run,
-        lower=lambda a, b: getattr(topi, name)(a, b) if is_of_kind(a, kernels) else None,
+        scalar=lambda a, b: getattr(topi, name)(a, b),
+        dtypes=dtypes,
         contents=on_dims and (lambda a, b: np.frompyfunc(on_dims, 2, 1)(a, b)),
-        fusion=Fusion.BROADCAST,
         traits=Trait.COMMUTES if name in ("add", "multiply") else Trait.NONE,
     )
 
 
-_logical = partial(_binary, kernels="bool int float")
+_logical = partial(_binary, dtypes="bool int float")
 _comparison = partial(_logical, infer=_infer_comparison)
-_bitwise = partial(_binary, kernels="bool int")
+_bitwise = partial(_binary, dtypes="bool int")
 
 
 def _call(function: Callable[..., Call], x1: Expr | float, x2: Expr | float) -> Call:
@@ -213,13 +196,13 @@ def power(x1: Expr | float, x2: Expr | float) -> Call:
     return _call(power, x1, x2)
 
 
-@_binary("atan2", ufunc("arctan2"), kernels="float")
+@_binary("atan2", ufunc("arctan2"), dtypes="float")
 def atan2(x1: Expr | float, x2: Expr | float) -> Call:
     """The angle of the point with y coordinate `x1` and x coordinate `x2`."""
     return _call(atan2, x1, x2)
 
 
-@_binary("log_add_exp", ufunc("logaddexp"), kernels="float")
+@_binary("log_add_exp", ufunc("logaddexp"), dtypes="float")
 def log_add_exp(x1: Expr | float, x2: Expr | float) -> Call:
     """`log(exp(x1) + exp(x2))`, without overflow."""
     return _call(log_add_exp, x1, x2)
@@ -273,13 +256,13 @@ def bitwise_xor(x1: Expr | float, x2: Expr | float) -> Call:
     return _call(bitwise_xor, x1, x2)
 
 
-@_binary("left_shift", on_bits("left_shift"), kernels="int")
+@_binary("left_shift", on_bits("left_shift"), dtypes="int")
 def left_shift(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 << x2`."""
     return _call(left_shift, x1, x2)
 
 
-@_binary("right_shift", on_bits("right_shift"), kernels="int")
+@_binary("right_shift", on_bits("right_shift"), dtypes="int")
 def right_shift(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 >> x2`, which keeps the sign."""
     return _call(right_shift, x1, x2)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from rx import te, tir, topi
-from rx._lazy import np
 from rx.arith._condition import dims_equal
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import PrimStructInfo, StructInfo
 from rx.ir._dtype import DataType
 from rx.ir._errors import KindError, ShapeError
 from rx.ir._exact import exact_number
-from rx.op._define import Fusion, make_call, operator
+from rx.op._define import make_call, operator
 from rx.op._numeric import accumulator, is_float, widened
 from rx.op._rule import Context, Scalar, Tensor, show
 
@@ -32,9 +31,8 @@ def _cast(x: Any) -> Any:
     "relax.astype",
     infer=_infer_cast,
     run=_cast,
-    lower=lambda x, *, dtype: topi.cast(x, dtype),
+    scalar=lambda x, *, dtype: x.astype(dtype),
     contents=lambda x: x,
-    fusion=Fusion.ELEMENTWISE,
 )
 def astype(x: Expr, dtype: str) -> Call:
     """Convert each element. A float becomes an integer by rounding towards zero."""
@@ -45,8 +43,7 @@ def astype(x: Expr, dtype: str) -> Call:
     "relax.wrap_param",
     infer=_infer_cast,
     run=_cast,
-    lower=lambda x, *, dtype: topi.cast(x, dtype),
-    fusion=Fusion.ELEMENTWISE,
+    scalar=lambda x, *, dtype: x.astype(dtype),
 )
 def wrap_param(data: Expr, dtype: str = "float32") -> Call:
     """`astype`, for a model's parameter."""
@@ -115,27 +112,6 @@ def _infer_dequantize(
     return data.with_dtype(out_dtype)
 
 
-def _along(parameter: Any, data: Any, axis: int) -> Any:
-    if parameter.size == 1:
-        return widened(parameter).reshape(())
-    return widened(parameter).reshape(parameter.shape + (1,) * (~axis % data.ndim))
-
-
-def _quantize(data: Any, scale: Any, zero_point: Any, *, axis: int, result: Any) -> Any:
-    scaled = widened(data) / _along(scale, data, axis)
-    if result.dtype.is_int:
-        scaled = np.rint(scaled).astype(np.float64 if result.dtype.bits > 16 else scaled.dtype)
-    limits: Any = tir.min_value(result.dtype), tir.max_value(result.dtype)
-    low, high = (float(limit.value) for limit in limits)
-    return np.clip(scaled + _along(zero_point, data, axis), low, high)
-
-
-def _dequantize(data: Any, scale: Any, zero_point: Any, *, axis: int) -> Any:
-    scale = _along(scale, data, axis)
-    exact = widened(data) if is_float(data) else data.astype(np.int64)
-    return (exact - _along(zero_point, data, axis)).astype(scale.dtype) * scale
-
-
 def _at(parameter: Any, index: tuple[Any, ...], axis: int, dtype: str) -> Any:
     """A parameter's value for one element of the data."""
     if not parameter.ndim:
@@ -177,9 +153,7 @@ def _lower_dequantize(data: Any, scale: Any, zero_point: Any, *, axis: int, resu
 @operator(
     "relax.quantize",
     infer=_infer_quantize,
-    run=_quantize,
     lower=_lower_quantize,
-    fusion=Fusion.INJECTIVE,
 )
 def quantize(
     data: Expr, scale: Expr, zero_point: Expr, axis: int = -1, out_dtype: str = "int8"
@@ -191,9 +165,7 @@ def quantize(
 @operator(
     "relax.dequantize",
     infer=_infer_dequantize,
-    run=_dequantize,
     lower=_lower_dequantize,
-    fusion=Fusion.INJECTIVE,
 )
 def dequantize(
     data: Expr, scale: Expr, zero_point: Expr, axis: int = -1, out_dtype: str = "float32"

@@ -18,7 +18,7 @@ from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError, KindError, ShapeError
 from rx.ir._exact import exact_number
 from rx.op._arguments import ScalarLike, ShapeLike, as_shape, as_tensor
-from rx.op._define import Fusion, Maker, make_call, operator
+from rx.op._define import Maker, make_call, operator
 from rx.op._rule import Context, Scalar, Shape, Tensor, show
 
 __all__ = [
@@ -104,7 +104,6 @@ def _filling(
         run=lambda model, value=number, *, result: filled(model, value, result.dtype.numpy),
         lower=lower,
         contents=lambda model, value=number: filled(model, value, object),
-        fusion=Fusion.ELEMENTWISE,
     )
 
 
@@ -155,7 +154,6 @@ def _infer_eye(ctx: Context, n: Scalar, m: Scalar, k: Scalar, *, dtype: str) -> 
     infer=_infer_eye,
     run=lambda n, m, k: np.eye(n, m, k, bool),
     lower=lambda n, m, k, *, dtype: topi.eye(n, m, k, dtype),
-    fusion=Fusion.INJECTIVE,
 )
 def eye(
     n: ScalarLike, m: ScalarLike | None = None, k: ScalarLike = 0, dtype: str = "float32"
@@ -175,7 +173,6 @@ def _infer_eye_like(ctx: Context, x: Tensor, k: Scalar, *, dtype: str = "") -> S
     infer=_infer_eye_like,
     run=lambda x, k: np.eye(x.shape[0], x.shape[1], k, bool),
     lower=lambda x, k, *, result: topi.eye(x.shape[0], x.shape[1], k, result.dtype),
-    fusion=Fusion.INJECTIVE,
 )
 def eye_like(x: Expr, k: ScalarLike = 0, dtype: str | None = None) -> Call:
     """`eye` in the shape of a matrix."""
@@ -244,7 +241,6 @@ def _lower_arange(start: Any, end: Any, step: Any, *, result: Any) -> Any:
     contents=lambda start, end, step, *, result: [
         start + index * step for index in range(result.dims[0].value)
     ],
-    fusion=Fusion.INJECTIVE,
 )
 def arange(
     start: ScalarLike, end: ScalarLike | None = None, step: ScalarLike = 1, dtype: str | None = None
@@ -264,12 +260,6 @@ def _infer_window(
     return ctx.tensor((_size(ctx, window_size, least=1),), dtype)
 
 
-def _hamming_window(size: int, periodic: bool, alpha: float, beta: float) -> Any:
-    if size == 1:
-        return np.ones(1)
-    return alpha - beta * np.cos(np.arange(size) * (2 * pi / (size if periodic else size - 1)))
-
-
 def _lower_window(size: Any, periodic: Any, alpha: Any, beta: Any, *, dtype: str) -> Any:
     period = tir.Select(periodic.astype("bool"), size, size - 1).astype("float64")
 
@@ -284,9 +274,7 @@ def _lower_window(size: Any, periodic: Any, alpha: Any, beta: Any, *, dtype: str
 @operator(
     "relax.hamming_window",
     infer=_infer_window,
-    run=_hamming_window,
     lower=_lower_window,
-    fusion=Fusion.INJECTIVE,
 )
 def hamming_window(
     window_size: ScalarLike, periodic: ScalarLike, alpha: ScalarLike, beta: ScalarLike, dtype: str
@@ -307,7 +295,6 @@ def _infer_triangle(ctx: Context, x: Tensor, k: Scalar) -> TensorStructInfo:
     infer=_infer_triangle,
     run=lambda x, k: np.tril(x, k),
     lower=lambda x, k: topi.trilu(x, k, upper=False),
-    fusion=Fusion.INJECTIVE,
 )
 def tril(x: Expr, k: ScalarLike = 0) -> Call:
     """Zero what lies above diagonal `k` of the last two axes."""
@@ -319,7 +306,6 @@ def tril(x: Expr, k: ScalarLike = 0) -> Call:
     infer=_infer_triangle,
     run=lambda x, k: np.triu(x, k),
     lower=lambda x, k: topi.trilu(x, k, upper=True),
-    fusion=Fusion.INJECTIVE,
 )
 def triu(x: Expr, k: ScalarLike = 0) -> Call:
     """Zero what lies below diagonal `k` of the last two axes."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from enum import IntEnum
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,13 +12,14 @@ from rx.core._struct_info import StructInfo, TensorStructInfo, as_struct_info
 from rx.ir._attrs import shared_attrs
 from rx.ir._errors import ArgumentError, Error
 from rx.ir._op import Op, Trait, declare_op
+from rx.op._definition import Definition, Function, Fusion, applied
 from rx.op._operands import OperandReader, keyword_filter
 from rx.op._rule import Context
 
 if TYPE_CHECKING:
     from rx.core._builder import BlockBuilder
 
-__all__ = ["Fusion", "Trait", "call_op", "make_call", "operator"]
+__all__ = ["Trait", "call_op", "make_call", "operator"]
 
 Maker = TypeVar("Maker", bound=Callable[..., Expr])
 Spelling = tuple[str, list[Any], dict[str, Any]]  # A name under `R`, with arguments and keywords.
@@ -27,64 +27,77 @@ Spelling = tuple[str, list[Any], dict[str, Any]]  # A name under `R`, with argum
 _op_of_function: dict[Callable[..., Any], Op] = {}
 
 
-class Fusion(IntEnum):
-    """How an operator's output depends on its input, which decides what it can be fused with."""
-
-    ELEMENTWISE = 0
-    BROADCAST = 1
-    INJECTIVE = 2
-    REDUCTION = 3
-    TAKES_EPILOGUE = 4  # Such as matmul: elementwise work on its output can join it.
-    OPAQUE = 8
-
-
 def operator(
     name: str,
     *,
-    infer: Callable[..., Any],
-    run: Callable[..., Any],
-    lower: Callable[..., Any] | None = None,
-    contents: Callable[..., Any] | None = None,
+    infer: Function | None = None,
+    scalar: Function | None = None,
+    lower: Function | None = None,
+    decompose: Function | None = None,
+    run: Function | None = None,
+    dtypes: str = "bool int float",
+    contents: Function | None = None,
     spell: Callable[[Call], Spelling | None] | None = None,
-    fusion: Fusion = Fusion.OPAQUE,
+    fusion: Fusion | None = None,
     traits: Trait = Trait.NONE,
     pure: bool = True,
 ) -> Callable[[Maker], Maker]:
     """Define an operator. The decorated function builds its calls, with `make_call`.
 
-    `infer`, `run`, `lower` and `contents` get the operands by position, and by keyword those
-    attributes that they name. A name that starts with "relax." is also reachable under `R`.
+    One of `scalar`, `lower` and `decompose` says what it means, and the rest is derived. Each
+    function gets the operands by position, and by keyword those attributes that it names; the
+    keyword `result` gets the call's StructInfo. A name that starts with "relax." is also under `R`.
 
     infer: `(ctx, *operands)` to StructInfo. Each operand's annotation says what it must be:
         `Tensor` (the default), `Shape`, `Scalar`, a union or `list[...]` of those, or any `Expr`.
-    run: The implementation on NumPy arrays. Operands have passed `infer` at their real sizes,
-        and the output is cast to the inferred dtype. A keyword `result` gets that StructInfo.
-    lower: The same on `te.Tensor`s, for `LegalizeOps`. It may return None to decline.
-    contents: The same on object arrays of dimensions, so that shapes can be followed through it.
+        With `scalar` or `decompose` it is optional.
+    scalar: An element of the result, from scalar expressions for those of the operands.
+    lower: The result as a tensor expression, from `te.Tensor`s. It may return None to decline.
+    decompose: The result as calls of other operators. With `lower` too, that gives one kernel.
+    run: The result from NumPy arrays: a faster route, or the only one. Operands have passed
+        `infer` at their real sizes, and the output is cast to the inferred dtype.
+    dtypes: The kinds of dtype, of the first tensor, that `scalar` or `lower` is for.
+    contents: The result from object arrays of dimensions, so that shapes can be followed.
     spell: How a call prints, if not as the function applied to its operands and attributes.
+    fusion: What its kernel may be fused with, in place of what the kernel's accesses show.
     """
+    if not (scalar or decompose or (infer and (lower or run))) or (scalar and (lower or decompose)):
+        remedy = "give `scalar`, or `decompose`, or `infer` with `lower` or `run`"
+        raise ArgumentError(f"the definition of {name} must say once what it computes", remedy)
+    if fusion is not None and decompose and not lower:
+        raise ArgumentError("a decomposition fuses as its parts do", "leave out `fusion`")
+    definition = Definition(scalar, lower, decompose, run, dtypes, fusion, traits)
     op = declare_op(name)
+    rule = _Rule(op, infer or definition.rule())
 
     def register(function: Maker) -> Maker:
         _op_of_function[function] = op
-        rule = _Rule(op, infer)
-        op.set_attr("FMake", function)
-        op.set_attr("FInferStructInfo", rule.apply)
-        op.set_attr("FCompute", _implementation(run))
-        op.set_attr("TTraits", traits)
-        op.set_attr("FPurity", pure)
-        op.set_attr("TOpPattern", fusion)
-        op.set_attr("TCheckedWhenRun", not rule.reader.sees_expressions)
+        attrs = {
+            "TDefinition": definition,
+            "TTraits": traits,
+            "TCheckedWhenRun": not rule.reader.sees_expressions,
+            "FMake": function,
+            "FInferStructInfo": rule.apply,
+            "FPurity": pure,
+            "FCompute": run and definition.on_arrays,
+            "FLegalize": (scalar or lower or decompose) and partial(_legalize, definition),
+            "FContents": contents and partial(applied, contents),
+            "FSpell": spell,
+        }
+        for key, value in attrs.items():
+            if value is None:
+                op.reset_attr(key)  # A notebook may define the operator again, in another way.
+            else:
+                op.set_attr(key, value)
         op.set_num_inputs(rule.reader.most if rule.reader.most == rule.reader.least else -1)
-        if lower is not None:
-            op.set_attr("FLegalize", partial(_legalize, lower))
-        if contents is not None:
-            op.set_attr("FContents", _implementation(contents))
-        if spell is not None:
-            op.set_attr("FSpell", spell)
         return function
 
     return register
+
+
+def composite(name: str, infer: Function, formula: Function) -> Callable[[Maker], Maker]:
+    """Define an operator by a formula of `topi`, which takes any kind of tensor."""
+    return operator(name, infer=infer, decompose=formula, lower=formula, run=formula)
 
 
 def make_call(function: Callable[..., Any], /, *operands: Any, **attrs: Any) -> Call:
@@ -143,23 +156,9 @@ def _cache_key(operand: Expr) -> Hashable:
     return operand.struct_info_._normal_dims() if type(operand) is ShapeExpr else id(operand)  # type: ignore[union-attr]
 
 
-def _implementation(function: Callable[..., Any]) -> Callable[..., Any]:
-    select = keyword_filter(function)
-    code = getattr(function, "__code__", None)
-    wants_result = (
-        code and "result" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    )
-
-    def apply(call: Call, operands: Sequence[Any], result: StructInfo | None = None) -> Any:
-        attrs = {} if call.attrs is None else select(call.attrs.entries)
-        if wants_result:
-            return function(*operands, **attrs, result=result or call.struct_info)
-        return function(*operands, **attrs)
-
-    return apply
-
-
-def _legalize(lower: Callable[..., Any], builder: BlockBuilder, call: Call) -> Expr:
+def _legalize(definition: Definition, builder: BlockBuilder, call: Call) -> Expr:
     from rx.op._lowering import lower_call
 
-    return lower_call(builder, call, _implementation(lower))
+    if definition.scalar or definition.lower:
+        return lower_call(builder, call, definition)
+    return definition.decomposed(call)

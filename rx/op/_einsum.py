@@ -14,7 +14,7 @@ from rx.arith._poly import Dim
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import ArgumentError, ShapeError, count
-from rx.op._define import Fusion, make_call, operator
+from rx.op._define import Trait, make_call, operator
 from rx.op._numeric import accumulator, cast_to, matrix_product, widened
 from rx.op._rule import Context, Tensor, show
 
@@ -135,7 +135,7 @@ def _lower_einsum(operands: Sequence[Any], *, subscripts: str) -> Any:
     infer=_infer_einsum,
     run=_einsum,
     lower=_lower_einsum,
-    fusion=Fusion.TAKES_EPILOGUE,
+    traits=Trait.ACCUMULATES,
 )
 def einsum(operands: Expr | Sequence[Expr], subscripts: str) -> Call:
     """Sums of products in NumPy's notation, such as "bij,bjk->bik"."""

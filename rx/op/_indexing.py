@@ -13,7 +13,7 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import ArgumentError, BoundsError, KindError, ShapeError, count
 from rx.op._attributes import choice, flag, integer, optional_integer
-from rx.op._define import Fusion, make_call, operator
+from rx.op._define import make_call, operator
 from rx.op._join import Tensors, replaced
 from rx.op._reshape import require_broadcasts_to
 from rx.op._rule import Context, Scalar, Tensor
@@ -112,7 +112,6 @@ def _taken_contents(x: Array, indices: Any, *, axis: int | None = None, mode: st
     run=_taken,
     contents=_taken_contents,
     lower=lambda x, indices, *, axis=None, mode="fast": topi.take(x, indices, axis, mode=mode),
-    fusion=Fusion.INJECTIVE,
 )
 def take(x: Expr, indices: Any, axis: int | None = None, mode: str = "fast") -> Call:
     """Select along an axis. An index out of range is an error, or "wrap"s, "clip"s or is "nan"."""
@@ -148,7 +147,6 @@ def _indexed_contents(data: Array, indices: Sequence[Array]) -> Any:
     run=lambda data, indices: data[_checked_index(data, indices)],
     contents=_indexed_contents,
     lower=lambda data, indices: topi.adv_index(data, indices),
-    fusion=Fusion.INJECTIVE,
 )
 def index_tensor(data: Expr, indices: Tensors) -> Call:
     """NumPy's `data[i, j, ...]`, with tensors for the leading axes that broadcast together."""
@@ -233,7 +231,6 @@ def _infer_gather_elements(ctx: Context, data: Tensor, indices: Tensor, *, axis:
     infer=_infer_gather_elements,
     run=lambda data, indices, *, axis: data[_element_index(data, indices, axis)],
     lower=lambda data, indices, *, axis: topi.gather(data, axis, indices),
-    fusion=Fusion.INJECTIVE,
 )
 def gather_elements(data: Expr, indices: Expr, axis: int = 0) -> Call:
     """For each index, the element at the same place but for that position along `axis`."""
@@ -328,7 +325,6 @@ def _infer_gather_nd(ctx: Context, data: Tensor, indices: Tensor, *, batch_dims:
     infer=_infer_gather_nd,
     run=lambda data, indices, *, batch_dims: data[None][_slab_index(data, indices, batch_dims)],
     lower=_lower_gather_nd,
-    fusion=Fusion.INJECTIVE,
 )
 def gather_nd(data: Expr, indices: Expr, batch_dims: int = 0) -> Call:
     """The elements or slices at the coordinates along the last axis of `indices`."""

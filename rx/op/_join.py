@@ -14,7 +14,7 @@ from rx.core._expr import Call, Expr, PrimValue
 from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.ir._errors import ArgumentError, ShapeError
 from rx.op._attributes import choice, integer, integers, optional_integer
-from rx.op._define import Fusion, Trait, make_call, operator
+from rx.op._define import Trait, make_call, operator
 from rx.op._reshape import require_extents, with_dims
 from rx.op._rule import Context, Scalar, Shape, Tensor, show
 
@@ -72,7 +72,6 @@ def _concatenated(tensors: Sequence[Array], *, axis: int | None = 0) -> Array:
     run=_concatenated,
     contents=_concatenated,
     lower=lambda tensors, *, axis=0: topi.concatenate(tensors, axis or 0),
-    fusion=Fusion.INJECTIVE,
 )
 def concat(tensors: Tensors, axis: int | None = 0) -> Call:
     """Join tensors along an axis that they have. With `axis=None` they must be vectors."""
@@ -98,7 +97,6 @@ def _stacked(tensors: Sequence[Array], *, axis: int = 0) -> Array:
     run=_stacked,
     contents=_stacked,
     lower=lambda tensors, *, axis=0: topi.stack(tensors, axis),
-    fusion=Fusion.INJECTIVE,
 )
 def stack(tensors: Tensors, axis: int = 0) -> Call:
     """Join tensors of one shape along a new axis."""
@@ -151,7 +149,6 @@ def _lower_split(x: te.Tensor, *, indices_or_sections: Any, axis: int = 0) -> An
     run=_parts,
     contents=_parts,
     lower=_lower_split,
-    fusion=Fusion.INJECTIVE,
     traits=Trait.VIEW,
 )
 def split(x: Expr, indices_or_sections: int | Sequence[int], axis: int = 0) -> Call:
@@ -196,7 +193,6 @@ def _lower_repeat(data: te.Tensor, *, repeats: int, axis: int | None = None) -> 
     run=_repeated,
     contents=_repeated,
     lower=_lower_repeat,
-    fusion=Fusion.INJECTIVE,
 )
 def repeat(data: Expr, repeats: int, axis: int | None = None) -> Call:
     """Repeat each element along an axis, or each of the flattened tensor."""
@@ -238,7 +234,6 @@ def _tiled(data: Array, multiples: Sequence[int] = (), *, repeats: Sequence[int]
     run=_tiled,
     contents=_tiled,
     lower=lambda data, multiples=(), *, repeats=(): topi.tile(data, multiples or repeats),
-    fusion=Fusion.INJECTIVE,
 )
 def tile(data: Expr, repeats: int | Sequence[int] | Expr) -> Call:
     """Repeat the whole tensor: by ints as in NumPy, or by a shape with an extent for each axis."""
@@ -275,7 +270,6 @@ def _lower_meshgrid(tensors: Sequence[te.Tensor], *, indexing: str = "ij", resul
     infer=_infer_meshgrid,
     run=_run_meshgrid,
     lower=_lower_meshgrid,
-    fusion=Fusion.INJECTIVE,
 )
 def meshgrid(tensors: Tensors, indexing: str | None = "ij") -> Call:
     """Coordinate grids from vectors. With "xy", the first two axes change places."""
@@ -319,7 +313,6 @@ def _lower_one_hot(
     infer=_infer_one_hot,
     run=_run_one_hot,
     lower=_lower_one_hot,
-    fusion=Fusion.INJECTIVE,
 )
 def one_hot(
     indices: Expr, on_value: Expr | float, off_value: Expr | float, depth: int, axis: int = -1

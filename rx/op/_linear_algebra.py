@@ -12,7 +12,7 @@ from rx.ir._dtype import DataType
 from rx.ir._errors import ShapeError
 from rx.ir._tensor import dtype_of
 from rx.op._binary import add
-from rx.op._define import Fusion, make_call, operator
+from rx.op._define import Trait, make_call, operator
 from rx.op._numeric import accumulator, matrix_product, widened
 from rx.op._rule import Context, Tensor, show
 
@@ -54,7 +54,7 @@ def _lower_matmul(a: Any, b: Any, *, result: Any) -> Any:
     infer=_infer_matmul,
     run=_matmul,
     lower=_lower_matmul,
-    fusion=Fusion.TAKES_EPILOGUE,
+    traits=Trait.ACCUMULATES,
 )
 def matmul(x1: Expr, x2: Expr, out_dtype: str | None = None) -> Call:
     """The matrix product, with NumPy's rules for vectors and batches."""
@@ -77,8 +77,8 @@ def _infer_outer(ctx: Context, x1: Tensor, x2: Tensor) -> StructInfo:
     "relax.outer",
     infer=_infer_outer,
     run=lambda a, b: a[:, None] * b,
-    lower=lambda a, b: None if a.dtype.is_bool else topi.einsum("i,j", a, b),
-    fusion=Fusion.INJECTIVE,
+    lower=lambda a, b: topi.einsum("i,j", a, b),
+    dtypes="int float",
 )
 def outer(x1: Expr, x2: Expr) -> Call:
     """The product of each element of one vector with each of another."""

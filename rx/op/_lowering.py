@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from rx.arith import _build
@@ -26,6 +26,7 @@ from rx.ir._node import Node, set_field
 from rx.ir._op import Op
 from rx.op._calls import call_tir
 from rx.op._define import display_name
+from rx.op._definition import Definition
 from rx.op._emit_te import Arguments
 from rx.te._operation import PlaceholderOp
 from rx.te._tensor import Tensor
@@ -34,8 +35,6 @@ from rx.tir._intrinsics import any as any_of
 from rx.tir._reduce import as_tuple
 from rx.tir._stmt import AssertStmt, Stmt
 from rx.topi._math import cast
-
-Lowering = Callable[[Call, list[Any], StructInfo], Any]
 
 # Kernels are named as in TVM, because modules compare by the names of their functions.
 _SCALAR_FUNCTIONS = """
@@ -60,7 +59,7 @@ _KERNEL_NAMES = {name: f"tir_{name}" for name in _SCALAR_FUNCTIONS.split()} | {
 }
 
 
-def lower_call(builder: BlockBuilder, call: Call, lower: Lowering) -> Expr:
+def lower_call(builder: BlockBuilder, call: Call, definition: Definition) -> Expr:
     """The `call_tir` that computes a call, or the call itself if it cannot be lowered."""
     call = _normalized(builder, call)
     if not all(_is_ranked(arg.struct_info) for arg in call.args):
@@ -78,7 +77,7 @@ def lower_call(builder: BlockBuilder, call: Call, lower: Lowering) -> Expr:
     is_new = key not in builder.inferred
     if is_new:
         # The entry holds the call, which keeps the ids in the key alive.
-        builder.inferred[key] = _add_kernel(builder, call, leaves, outputs, lower), call
+        builder.inferred[key] = _add_kernel(builder, call, leaves, outputs, definition), call
     kernel, _ = builder.inferred[key]
     if kernel is None:
         return call
@@ -104,14 +103,18 @@ def _spelled_out(sinfo: TensorStructInfo) -> TensorStructInfo:
 
 
 def _add_kernel(
-    builder: BlockBuilder, call: Call, leaves: list[Expr], outputs: list[Any], lower: Lowering
+    builder: BlockBuilder,
+    call: Call,
+    leaves: list[Expr],
+    outputs: list[Any],
+    definition: Definition,
 ) -> tuple[GlobalVar, list[int | Expr], Expr | None] | None:
     """The kernel's name, each of its inputs as a position in `leaves`, and its `tir_vars`."""
     arguments = _Operands(builder)
     # Stand-ins tell apart the operands of a call such as `x + x`, whose kernel others will share.
     stand_ins = [_stand_in(leaf) for leaf in leaves]
     positions = {id(stand_in): position for position, stand_in in enumerate(stand_ins)}
-    results = lower(
+    results = definition.in_loops(
         call, arguments.convert(_regrouped(call.args, iter(stand_ins))), call.struct_info
     )
     if results is None:
@@ -123,6 +126,8 @@ def _add_kernel(
     arguments.drop_unread(tensors)
     kernel, inputs, _, sizes = arguments.kernel_call(tensors, _checks(builder, call))
     assert isinstance(call.op, Op)
+    if definition.fusion is not None:
+        kernel = kernel.with_attr("op_pattern", int(definition.fusion))
     name = call.op.name.rpartition(".")[2]
     callee = builder.add_func(kernel, _KERNEL_NAMES.get(name, name))
     return callee, [positions.get(id(value), value) for value in inputs], sizes

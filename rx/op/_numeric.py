@@ -8,7 +8,7 @@ from typing import Any
 
 from rx import topi
 from rx._lazy import np
-from rx.ir._dtype import FLOAT32, INT64, DataType
+from rx.ir._dtype import INT64, DataType
 
 _FEW_ROWS = 256
 
@@ -21,7 +21,7 @@ def widened(value: Any) -> Any:
     """An array to do arithmetic on: narrow floats become float32, and booleans integers."""
     array = np.asarray(value)
     if array.dtype.itemsize < 4 and is_float(array):
-        return array.astype(np.float32)
+        return array.astype(DataType(array.dtype).working.numpy)
     return array.astype(np.int64) if array.dtype.kind == "b" else array
 
 
@@ -32,7 +32,7 @@ def is_of_kind(tensor: Any, kinds: str) -> bool:
 
 def accumulator(dtype: DataType) -> DataType:
     """The dtype in which a kernel adds up values of this one."""
-    return FLOAT32 if dtype.is_float and dtype.bits < 32 else INT64 if dtype.is_bool else dtype
+    return INT64 if dtype.is_bool else dtype.working
 
 
 def cast_to(tensor: Any, dtype: str) -> Any:

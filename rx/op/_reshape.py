@@ -21,7 +21,7 @@ from rx.core._struct_info import StructInfo, TensorStructInfo
 from rx.ir._errors import ArgumentError, BoundsError, KindError, ShapeError
 from rx.op._arguments import ShapeLike, as_shape
 from rx.op._attributes import integer, integers
-from rx.op._define import Fusion, Trait, make_call, operator
+from rx.op._define import Trait, make_call, operator
 from rx.op._rule import Context, Shape, Tensor, show
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ _reshaping = partial(
     run=_in_result_shape,
     contents=_in_result_shape,
     lower=lambda x, *_, result: topi.reshape(x, result.dims),
-    fusion=Fusion.INJECTIVE,
+    traits=Trait.VIEW,
 )
 
 
@@ -220,7 +220,6 @@ def _permuted(x: Array, *, axes: Sequence[int] | None = None) -> Array:
     run=_permuted,
     contents=_permuted,
     lower=lambda x, *, axes=None: topi.transpose(x, axes),
-    fusion=Fusion.INJECTIVE,
     traits=Trait.VIEW,
 )
 def permute_dims(x: Expr, axes: Sequence[int] | None = None) -> Call:
@@ -244,7 +243,6 @@ def _flipped(data: Array, *, axis: int) -> Array:
     run=_flipped,
     contents=_flipped,
     lower=lambda data, *, axis: topi.flip(data, axis),
-    fusion=Fusion.INJECTIVE,
     traits=Trait.VIEW,
 )
 def flip(data: Expr, axis: int) -> Call:
@@ -287,7 +285,6 @@ def _broadcast(x: Array, shape: Sequence[int]) -> Array:
     run=_broadcast,
     contents=_broadcast,
     lower=lambda x, shape: topi.broadcast_to(x, shape),
-    fusion=Fusion.BROADCAST,
     traits=Trait.VIEW,
 )
 def broadcast_to(x: Expr, shape: ShapeLike) -> Call:
@@ -319,7 +316,6 @@ _collapsing = partial(
     operator,
     run=_collapsed,
     lower=lambda data, _, *, result: topi.collapse_sum(data, result.dims),
-    fusion=Fusion.REDUCTION,
 )
 
 
@@ -384,7 +380,6 @@ def _as_padding(value: Any, x: Expr) -> PrimValue | None:
     infer=_infer_layout_transform,
     run=_run_layout_transform,
     lower=_lower_layout_transform,
-    fusion=Fusion.INJECTIVE,
 )
 def layout_transform(
     x: Expr,

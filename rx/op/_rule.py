@@ -18,6 +18,7 @@ from rx.core._expr import Call, Expr, Var
 from rx.core._struct_info import (
     PrimStructInfo,
     ShapeStructInfo,
+    StructInfo,
     TensorStructInfo,
     tensor_info,
 )
@@ -226,6 +227,22 @@ class Context:
             elif y != 1 and x != y:
                 result[axis] = self._broadcast_dim(x, y, partial(conflict, x, y, axis))
         return result
+
+    def elementwise(self, operands: Sequence[Tensor | Scalar], dtype: str) -> StructInfo:
+        """What an elementwise operator gives. That is a scalar if all the operands are."""
+        tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+        if not tensors:
+            return PrimStructInfo(dtype)
+        first, *others = tensors
+        shape_var = first.sinfo.shape_var
+        if shape_var is not None and all(other.sinfo.shape_var is shape_var for other in others):
+            return first.with_dtype(dtype)
+        dims: Sequence[Dim] | None = first.dims
+        for other in others:
+            if dims is None or other.dims is None:
+                return self.tensor(None, dtype)
+            dims = self.broadcast(dims, other.dims, lambda: " with ".join(map(str, tensors)))
+        return self.tensor(dims, dtype)
 
     def _broadcast_dim(self, a: Dim, b: Dim, message: Callable[[], str]) -> Dim:
         known = self.builder.scope.broadcast_sources

@@ -16,7 +16,7 @@ from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError
 from rx.ir._tensor import dtype_of
 from rx.op._attributes import choice, flag, integer, optional_integer
-from rx.op._define import Fusion, make_call, operator
+from rx.op._define import make_call, operator
 from rx.op._indexing import checked_positions
 from rx.op._join import replaced
 from rx.op._reshape import constant_dim, known_dims
@@ -41,7 +41,7 @@ __all__ = [
 def _comparable(x: Array) -> Array:
     """NumPy orders NaN only in its own float types, and float32 holds each narrower one."""
     dtype = dtype_of(x)
-    return x.astype("float32") if dtype.is_float and dtype.bits < 32 else x
+    return x.astype(dtype.working.numpy, copy=False)
 
 
 def _infer_arg_reduction(
@@ -56,7 +56,7 @@ def _infer_arg_reduction(
     return ctx.tensor([1 if i in searched else dim for i, dim in kept], "int64")
 
 
-_arg_reduction = partial(operator, infer=_infer_arg_reduction, fusion=Fusion.REDUCTION)
+_arg_reduction = partial(operator, infer=_infer_arg_reduction)
 
 
 @_arg_reduction(

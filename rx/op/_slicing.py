@@ -13,7 +13,7 @@ from rx.core._expr import Call, Expr, ShapeExpr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import ArgumentError, KindError
 from rx.op._attributes import flag, integer
-from rx.op._define import Fusion, Trait, make_call, operator
+from rx.op._define import Trait, make_call, operator
 from rx.op._join import replaced
 from rx.op._reshape import with_dims
 from rx.op._rule import Context, Scalar, Tensor
@@ -167,7 +167,6 @@ def _as_column(values: Any) -> Any:
     run=_sliced,
     contents=_sliced_contents,
     lower=_lower_strided_slice,
-    fusion=Fusion.INJECTIVE,
     traits=Trait.VIEW,
 )
 def strided_slice(

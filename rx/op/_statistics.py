@@ -17,7 +17,7 @@ from rx.ir._tensor import dtype_of
 from rx.op._arguments import tensor_dtype
 from rx.op._attributes import flag
 from rx.op._cast import astype
-from rx.op._define import Fusion, Maker, make_call, operator
+from rx.op._define import Maker, Trait, make_call, operator
 from rx.op._numeric import accumulator, cast_to, is_float, truncated_divide, widened
 from rx.op._rule import Context, Tensor
 
@@ -53,8 +53,8 @@ def _reduction(
         infer=_infer_reduction,
         run=run,
         lower=lambda x, *, axis, keepdims: lower(cast_to(x, accumulator(x.dtype)), axis, keepdims),
+        traits=Trait.NONE if name in ("max", "min") else Trait.ACCUMULATES,
         contents=on_dims and contents,
-        fusion=Fusion.REDUCTION,
     )
 
 

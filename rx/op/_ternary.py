@@ -8,9 +8,8 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import KindError
 from rx.op._arguments import as_tensor, beside, scalar_dtype
-from rx.op._binary import broadcast_result
 from rx.op._create import full, full_like
-from rx.op._define import Fusion, make_call, operator
+from rx.op._define import make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
 
@@ -21,16 +20,15 @@ def _infer_where(ctx: Context, condition: Tensor, x1: Tensor, x2: Tensor) -> Str
     if condition.dtype != "bool":
         dtype = condition.dtype or "of unknown dtype"
         raise KindError(f"{condition} must be bool, not {dtype}", "compare it, or use `R.astype`")
-    return broadcast_result(ctx, (condition, x1, x2), ctx.same_dtype(x1, x2))
+    return ctx.elementwise((condition, x1, x2), ctx.same_dtype(x1, x2))
 
 
 @operator(
     "relax.where",
     infer=_infer_where,
     run=lambda condition, a, b: np.where(condition, a, b),
-    lower=lambda condition, a, b: topi.where(condition, a, b),
+    scalar=lambda condition, a, b: topi.where(condition, a, b),
     contents=lambda condition, a, b: np.where(condition.astype(bool), a, b),
-    fusion=Fusion.BROADCAST,
 )
 def where(condition: Expr, x1: Expr | float, x2: Expr | float) -> Call:
     """`x1` where the condition holds and `x2` elsewhere, with broadcasting."""
@@ -51,7 +49,7 @@ def _infer_fma(ctx: Context, x1: Tensor, x2: Tensor, x3: Tensor) -> StructInfo:
     if first.dims is None or all(
         x.sinfo.shape_var is x1.sinfo.shape_var is not None for x in operands
     ):
-        return broadcast_result(ctx, operands, dtype)
+        return ctx.elementwise(operands, dtype)
     dims = first.dims
     for other in others:
         pairs = enumerate(zip(dims, other.ranked(len(dims)), strict=True))
@@ -63,8 +61,8 @@ def _infer_fma(ctx: Context, x1: Tensor, x2: Tensor, x3: Tensor) -> StructInfo:
     "relax.ewise_fma",
     infer=_infer_fma,
     run=lambda a, b, c: widened(a) * widened(b) + widened(c),
-    lower=lambda a, b, c: None if a.dtype.is_bool else topi.add(topi.multiply(a, b), c),
-    fusion=Fusion.ELEMENTWISE,
+    scalar=lambda a, b, c: a * b + c,
+    dtypes="int float",
 )
 def ewise_fma(x1: Expr, x2: Expr, x3: Expr) -> Call:
     """`x1 * x2 + x3`, for tensors of one shape."""

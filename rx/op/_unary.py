@@ -16,10 +16,10 @@ from rx.ir._exact import exact_number
 from rx.ir._tensor import dtype_of
 from rx.op._arguments import ScalarLike
 from rx.op._binary import on_bits
-from rx.op._define import Fusion, Maker, make_call, operator
-from rx.op._numeric import is_float, is_of_kind, ufunc, widened
+from rx.op._define import Maker, make_call, operator
+from rx.op._definition import vectorized
+from rx.op._numeric import ufunc, widened
 from rx.op._rule import Context, Scalar, Tensor
-from rx.tir import _special
 
 __all__ = [
     "abs",
@@ -61,7 +61,7 @@ def infer_unchanged(ctx: Context, x: Tensor) -> StructInfo:
     return x.sinfo
 
 
-def _infer_float(ctx: Context, x: Tensor) -> StructInfo:
+def infer_float(ctx: Context, x: Tensor) -> StructInfo:
     x.expect("float")
     return x.sinfo
 
@@ -72,30 +72,28 @@ def _infer_test(ctx: Context, x: Tensor) -> StructInfo:
 
 def _unary(
     name: str,
-    run: Callable[[Any], Any],
+    run: Callable[[Any], Any] | None = None,
     on_dims: Callable[[Dim], Dim] | None = None,
     infer: Callable[..., StructInfo] = infer_unchanged,
-    kernels: str = "int float",
-    lower: Callable[[Any], Any] | None = None,
+    dtypes: str = "int float",
 ) -> Callable[[Maker], Maker]:
-    """`on_dims` is the operator on a dimension, and `kernels` the dtypes that it lowers for."""
+    """The operator that is the scalar function of its name in `topi`; `on_dims` on a dimension."""
+
+    def scalar(x: Any) -> Any:
+        return getattr(topi, name)(x)
+
     return operator(
         f"relax.{name}",
         infer=infer,
-        run=run,
-        lower=lambda x: (lower or getattr(topi, name))(x) if is_of_kind(x, kernels) else None,
+        scalar=scalar,
+        dtypes=dtypes,
+        run=run or vectorized(scalar),
         contents=on_dims and (lambda x: np.frompyfunc(on_dims, 1, 1)(x)),
-        fusion=Fusion.ELEMENTWISE,
     )
 
 
-_of_floats = partial(_unary, infer=_infer_float)
+_of_floats = partial(_unary, infer=infer_float)
 _test = partial(_unary, infer=_infer_test)
-
-
-def _rounding(name: str) -> Callable[[Any], Any]:
-    # NumPy would take large integers through float64, and lose their last digits.
-    return lambda x: ufunc(name)(x) if is_float(x) else x
 
 
 @_unary("abs", ufunc("abs"), lambda x: dim_max(x, -x))
@@ -110,175 +108,175 @@ def negative(x: Expr) -> Call:
     return make_call(negative, x)
 
 
-@_unary("sign", ufunc("sign"))
+@_unary("sign")
 def sign(x: Expr) -> Call:
     """-1, 0 or 1, or NaN for NaN."""
     return make_call(sign, x)
 
 
-@_unary("square", lambda x: x * x, lambda x: x * x, lower=lambda x: topi.multiply(x, x))
+@_unary("square", on_dims=lambda x: x * x)
 def square(x: Expr) -> Call:
     """`x * x`."""
     return make_call(square, x)
 
 
-@_unary("ceil", _rounding("ceil"))
+@_unary("ceil")
 def ceil(x: Expr) -> Call:
     """Round up."""
     return make_call(ceil, x)
 
 
-@_unary("floor", _rounding("floor"))
+@_unary("floor")
 def floor(x: Expr) -> Call:
     """Round down."""
     return make_call(floor, x)
 
 
-@_unary("round", _rounding("rint"))
+@_unary("round")
 def round(x: Expr) -> Call:
     """Round to the nearest integer, and halves to the even one."""
     return make_call(round, x)
 
 
-@_unary("trunc", _rounding("trunc"))
+@_unary("trunc")
 def trunc(x: Expr) -> Call:
     """Round towards zero."""
     return make_call(trunc, x)
 
 
-@_unary("bitwise_not", on_bits("invert"), kernels="bool int")
+@_unary("bitwise_not", on_bits("invert"), dtypes="bool int")
 def bitwise_not(x: Expr) -> Call:
     """`~x`."""
     return make_call(bitwise_not, x)
 
 
-@_unary("logical_not", lambda x: x == 0, kernels="bool int float")
+@_unary("logical_not", dtypes="bool int float")
 def logical_not(x: Expr) -> Call:
     """Whether `x` is zero, in its own dtype."""
     return make_call(logical_not, x)
 
 
-@_of_floats("exp", ufunc("exp"))
+@_of_floats("exp")
 def exp(x: Expr) -> Call:
     """The exponential."""
     return make_call(exp, x)
 
 
-@_of_floats("log", ufunc("log"))
+@_of_floats("log")
 def log(x: Expr) -> Call:
     """The natural logarithm."""
     return make_call(log, x)
 
 
-@_of_floats("sqrt", ufunc("sqrt"))
+@_of_floats("sqrt")
 def sqrt(x: Expr) -> Call:
     """The square root."""
     return make_call(sqrt, x)
 
 
-@_of_floats("sin", ufunc("sin"))
+@_of_floats("sin")
 def sin(x: Expr) -> Call:
     """The sine."""
     return make_call(sin, x)
 
 
-@_of_floats("asin", ufunc("arcsin"))
+@_of_floats("asin")
 def asin(x: Expr) -> Call:
     """The inverse sine."""
     return make_call(asin, x)
 
 
-@_of_floats("sinh", ufunc("sinh"))
+@_of_floats("sinh")
 def sinh(x: Expr) -> Call:
     """The hyperbolic sine."""
     return make_call(sinh, x)
 
 
-@_of_floats("asinh", ufunc("arcsinh"))
+@_of_floats("asinh")
 def asinh(x: Expr) -> Call:
     """The inverse hyperbolic sine."""
     return make_call(asinh, x)
 
 
-@_of_floats("cos", ufunc("cos"))
+@_of_floats("cos")
 def cos(x: Expr) -> Call:
     """The cosine."""
     return make_call(cos, x)
 
 
-@_of_floats("acos", ufunc("arccos"))
+@_of_floats("acos")
 def acos(x: Expr) -> Call:
     """The inverse cosine."""
     return make_call(acos, x)
 
 
-@_of_floats("cosh", ufunc("cosh"))
+@_of_floats("cosh")
 def cosh(x: Expr) -> Call:
     """The hyperbolic cosine."""
     return make_call(cosh, x)
 
 
-@_of_floats("acosh", ufunc("arccosh"))
+@_of_floats("acosh")
 def acosh(x: Expr) -> Call:
     """The inverse hyperbolic cosine."""
     return make_call(acosh, x)
 
 
-@_of_floats("tan", ufunc("tan"))
+@_of_floats("tan")
 def tan(x: Expr) -> Call:
     """The tangent."""
     return make_call(tan, x)
 
 
-@_of_floats("atan", ufunc("arctan"))
+@_of_floats("atan")
 def atan(x: Expr) -> Call:
     """The inverse tangent."""
     return make_call(atan, x)
 
 
-@_of_floats("tanh", ufunc("tanh"))
+@_of_floats("tanh")
 def tanh(x: Expr) -> Call:
     """The hyperbolic tangent."""
     return make_call(tanh, x)
 
 
-@_of_floats("atanh", ufunc("arctanh"))
+@_of_floats("atanh")
 def atanh(x: Expr) -> Call:
     """The inverse hyperbolic tangent."""
     return make_call(atanh, x)
 
 
-@_of_floats("rsqrt", lambda x: 1 / np.sqrt(widened(x)))
+@_of_floats("rsqrt")
 def rsqrt(x: Expr) -> Call:
     """`1 / sqrt(x)`."""
     return make_call(rsqrt, x)
 
 
-@_of_floats("sigmoid", lambda x: _special.sigmoid(widened(x)))
+@_of_floats("sigmoid")
 def sigmoid(x: Expr) -> Call:
     """`1 / (1 + exp(-x))`."""
     return make_call(sigmoid, x)
 
 
-@_of_floats("erf", _special.erf)
+@_of_floats("erf")
 def erf(x: Expr) -> Call:
     """The error function."""
     return make_call(erf, x)
 
 
-@_test("isfinite", ufunc("isfinite"))
+@_test("isfinite")
 def isfinite(x: Expr) -> Call:
     """Whether `x` is neither infinite nor NaN."""
     return make_call(isfinite, x)
 
 
-@_test("isinf", ufunc("isinf"))
+@_test("isinf")
 def isinf(x: Expr) -> Call:
     """Whether `x` is infinite."""
     return make_call(isinf, x)
 
 
-@_test("isnan", ufunc("isnan"))
+@_test("isnan")
 def isnan(x: Expr) -> Call:
     """Whether `x` is NaN."""
     return make_call(isnan, x)
@@ -305,8 +303,8 @@ def _clip(x: Any, low: float, high: float) -> Any:
     "relax.clip",
     infer=_infer_clip,
     run=_clip,
-    lower=lambda x, low, high: None if x.dtype.is_bool else topi.clip(x, low, high),
-    fusion=Fusion.ELEMENTWISE,
+    scalar=lambda x, low, high: topi.clip(x, low, high),
+    dtypes="int float",
 )
 def clip(x: Expr, min: ScalarLike, max: ScalarLike) -> Call:
     """Limit the values to a range. NaN stays."""

@@ -28,11 +28,12 @@ from rx.core._struct_info import (
     tensor_info,
 )
 from rx.core._visitor import shapes_in
-from rx.ir._errors import Error, RunError, UnsupportedError
+from rx.ir._errors import Error, RunError
 from rx.ir._op import Trait
 from rx.ir._tensor import Array, dtype_of
 from rx.op._define import display_name
 from rx.runtime._check import checked
+from rx.runtime._derived import derived_function
 from rx.runtime._values import ShapeTuple, map_arrays
 
 
@@ -58,6 +59,7 @@ class OperatorCall:
 
     __slots__ = (
         "call",
+        "_derived",
         "_is_rechecked",
         "_is_static",
         "_last",
@@ -75,6 +77,7 @@ class OperatorCall:
         self._is_rechecked = bool(call.op.get_attr("TCheckedWhenRun"))
         self._is_static = all(_is_static(expr.struct_info_) for expr in (call, *call.args))
         self._sizes = [] if self._is_static or self._is_rechecked else _sizes_in(call.struct_info)
+        self._derived: tuple[Hashable, Callable[[list[Any]], Any]] | None = None
         self._last: tuple[object, StructInfo] | None = None
         self._may_share = call.op.has_trait(Trait.VIEW)
         self._must_share = any(map(call.op.has_trait, (Trait.ALIAS, Trait.ALLOCATES, Trait.CALLS)))
@@ -95,10 +98,7 @@ class OperatorCall:
 
     def __call__(self, operands: list[Any], scope: dict[Any, Any]) -> Any:
         call = self.call
-        compute = call.op._attrs.get("FCompute")
-        if compute is None:
-            remedy = "define it with `@rx.op.operator`"
-            raise UnsupportedError(f"{display_name(call.op)} has no implementation", remedy)
+        compute = call.op._attrs.get("FCompute", self._by_definition)
         if self._is_static:
             result = call.struct_info
         elif self._is_rechecked:
@@ -115,6 +115,13 @@ class OperatorCall:
             raise
         except (ValueError, IndexError, ArithmeticError, MemoryError) as error:
             raise RunError(f"{display_name(call.op)}: {error}") from error
+
+    def _by_definition(self, call: Call, operands: list[Any], _: StructInfo) -> Any:
+        key = _signature(operands)
+        if self._derived is None or self._derived[0] != key:
+            args = map(_described, operands, call.args)
+            self._derived = key, derived_function(Call(call.op, args, call.attrs, call.sinfo_args))
+        return self._derived[1](operands)
 
     def _declared(self, scope: dict[Any, Any]) -> StructInfo:
         key, last = tuple(map(scope.get, self._sizes)), self._last

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from rx.script._annotations import Shape as Shape, Tensor as Tensor
 
 # What `rx.op` has for defining operators is no part of the language.
-_NOT_OPERATORS = ("Context", "Fusion", "Scalar", "Trait", "make_call", "operator")
+_NOT_OPERATORS = (
+    "Context Definition Fusion Kind Scalar Trait definition_of make_call operator".split()
+)
 
 
 def __dir__() -> "list[_Any]":

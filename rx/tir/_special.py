@@ -9,10 +9,6 @@ from typing import Any
 
 from rx._lazy import np
 
-GELU_CUBIC = 0.044715
-SELU_ALPHA = 1.6732632423543772
-SELU_SCALE = 1.0507009873554805
-
 _ERF_SATURATES = 4.0  # From here on, erf is 1 in float32.
 _TANH_SATURATES = 5.0  # Where the fit is far enough out for `tanh` to give exactly 1.
 _ERF_DEGREE = 6
@@ -23,7 +19,7 @@ def in_chunks(function: Callable[[Any], Any], array: Any) -> Any:
     """Apply an elementwise function of many steps to one piece of an array at a time."""
     if array.size <= _CHUNK:
         return function(array)
-    result = np.empty_like(array)
+    result = np.empty_like(array, function(array.flat[:1]).dtype)
     access: Any = [["readonly"], ["writeonly"]]
     with np.nditer([array, result], ["external_loop", "buffered"], access, buffersize=_CHUNK) as it:
         for piece, out in it:

@@ -8,8 +8,10 @@ from typing import Any
 from rx.arith import _build
 from rx.arith._expr import PrimExpr, ScalarLike, Select
 from rx.ir._errors import ShapeError
+from rx.te._operation import compute
 from rx.te._tensor import Tensor
 from rx.tir import _intrinsics
+from rx.topi._precision import rounded_once
 from rx.topi._shape import Index, dim_of, get_const_tuple, tabulate
 
 __all__ = [
@@ -18,6 +20,7 @@ __all__ = [
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
+    "broadcast",
     "broadcast_to",
     "divide",
     "equal",
@@ -80,13 +83,17 @@ def broadcast(function: Callable[..., PrimExpr], name: str, *operands: Any) -> A
     """Apply a scalar function to the elements of tensors and scalars."""
     shapes = [x.shape for x in operands if isinstance(x, Tensor)]
     if not shapes:
-        return function(*operands)
+        return rounded_once(function, *operands)
     shape = broadcast_shape(*shapes)
 
     def element(x: Any, index: Index) -> Any:
         return x[broadcast_index(x.shape, shape, index)] if isinstance(x, Tensor) else x
 
-    return tabulate(shape, lambda index: function(*(element(x, index) for x in operands)), name)
+    def at(*index: Any) -> PrimExpr:
+        return rounded_once(function, *(element(x, index) for x in operands))
+
+    prefix = "i" if name == "compute" else "ax"  # As TVM names them.
+    return compute(shape, at, name, varargs_names=[f"{prefix}{n}" for n in range(len(shape))])
 
 
 def _binary(name: str, function: Callable[[Any, Any], PrimExpr]) -> Callable[[Any, Any], Any]:
@@ -132,9 +139,9 @@ left_shift = _binary("left_shift", _build.shift_left)
 right_shift = _binary("right_shift", _build.shift_right)
 
 
-def where(condition: Tensor, x: Tensor | ScalarLike, y: Tensor | ScalarLike) -> Tensor:
+def where(condition: Any, x: Tensor | ScalarLike, y: Tensor | ScalarLike) -> Any:
     """`x` where the condition is not zero, and `y` elsewhere."""
-    return broadcast(lambda c, a, b: Select(truth(c), a, b), "T_where", condition, x, y)  # type: ignore[no-any-return]
+    return broadcast(lambda c, a, b: Select(truth(c), a, b), "T_where", condition, x, y)
 
 
 def broadcast_to(data: Tensor, shape: Sequence[ScalarLike]) -> Tensor:

@@ -9,7 +9,6 @@ from typing import Any
 
 from rx.arith import _build
 from rx.arith._expr import PrimExpr, ScalarLike, Select
-from rx.te._operation import compute
 from rx.te._tensor import Tensor
 from rx.tir import _intrinsics
 from rx.topi._broadcast import broadcast, truth
@@ -49,18 +48,20 @@ __all__ = [
     "sin",
     "sinh",
     "sqrt",
+    "square",
     "tan",
     "tanh",
     "trunc",
 ]
 
 
-def elementwise(x: Tensor, function: Callable[[Any], Any], name: str = "compute") -> Tensor:
-    return compute(x.shape, lambda *index: function(x[index]), name)  # type: ignore[no-any-return]
+def elementwise(x: Any, function: Callable[[Any], Any]) -> Any:
+    """A scalar function of each element of a tensor, or of a scalar."""
+    return broadcast(function, "compute", x if isinstance(x, Tensor) else _build.convert(x))
 
 
-def _unary(name: str, function: Callable[[Any], Any] | None = None) -> Callable[[Tensor], Tensor]:
-    def apply(x: Tensor) -> Tensor:
+def _unary(name: str, function: Callable[[Any], Any] | None = None) -> Callable[[Any], Any]:
+    def apply(x: Tensor | ScalarLike) -> Any:
         return elementwise(x, function or getattr(_intrinsics, name))
 
     apply.__name__ = apply.__qualname__ = name
@@ -87,6 +88,7 @@ ceil, floor, round, trunc = (
 )
 sqrt, rsqrt, erf, sigmoid = _unary("sqrt"), _unary("rsqrt"), _unary("erf"), _unary("sigmoid")
 isfinite, isinf, isnan = _unary("isfinite"), _unary("isinf"), _unary("isnan")
+square = _unary("square", lambda x: x * x)
 identity = _unary("identity", lambda x: x)
 bitwise_not = _unary("bitwise_not", operator.invert)
 logical_not = _unary("logical_not", lambda x: _build.logical_not(truth(x)))
@@ -94,17 +96,15 @@ logical_not = _unary("logical_not", lambda x: _build.logical_not(truth(x)))
 
 def cast(x: Tensor | ScalarLike, dtype: str) -> Any:
     """The elements, or the scalar, converted to a dtype."""
-    if not isinstance(x, Tensor):
-        return _build.cast(dtype, x)
-    return elementwise(x, lambda value: _build.cast(dtype, value))
+    return broadcast(lambda value: _build.cast(dtype, value), "compute", x)
 
 
-def reinterpret(x: Tensor, dtype: str) -> Tensor:
+def reinterpret(x: Tensor, dtype: str) -> Any:
     """The elements' bits, read as another dtype of the same width."""
     return elementwise(x, lambda value: _intrinsics.reinterpret(dtype, value))
 
 
-def clip(x: Tensor, a_min: ScalarLike, a_max: ScalarLike) -> Tensor:
+def clip(x: Any, a_min: ScalarLike, a_max: ScalarLike) -> Any:
     """Each element, brought within the bounds."""
     low, high = _bound(a_min, x), _bound(a_max, x)
     return elementwise(x, lambda value: _build.maximum(_build.minimum(value, high), low))

@@ -60,7 +60,7 @@ _smallest = _reduce.comm_reducer(_build.minimum, _highest, "min")
 def _reduction(name: str, reducer: Callable[..., Any], doc: str) -> Callable[..., Tensor]:
     def apply(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
         if not axes_of(axis, data.ndim):
-            return identity(data)
+            return identity(data)  # type: ignore[no-any-return]
         return reduce_over(  # type: ignore[no-any-return]
             data.shape, axis, lambda i, k: reducer(data[i], k), f"{data.name}_red", keepdims
         )

@@ -14,9 +14,9 @@ from rx.ir._dtype import INT64
 from rx.te._tensor import Tensor
 from rx.tir._intrinsics import abs, floor, nearbyint
 from rx.tir._intrinsics import all as all_of
+from rx.topi._precision import widened
 from rx.topi._shape import Index, tabulate
 from rx.topi.image import cubic_taps, linear_taps
-from rx.topi.nn._norm import widened
 
 
 def _taps(

@@ -11,7 +11,7 @@ from rx.ir._equal import structural_equal
 from rx.ir._module import IRModule
 from rx.ir._walk import children, post_order
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.op._define import Fusion
+from rx.op._definition import Fusion
 from rx.tir._buffer import BufferLoad, IterVar
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import BufferStore, SBlock, Stmt

@@ -8,10 +8,10 @@ from typing import Any
 from rx import op
 from rx.arith._expr import Var as ScalarVar
 from rx.core._builder import BlockBuilder
-from rx.core._convert import rounded_const
 from rx.core._expr import Binding, Call, Expr, ShapeExpr, Tuple
 from rx.core._rewriter import Rewriter
 from rx.core._struct_info import ShapeStructInfo
+from rx.ir._attrs import Attrs
 from rx.ir._module import IRModule
 from rx.ir._op import Op
 from rx.ir.transform import Pass, PassContext, PassInfo
@@ -30,7 +30,7 @@ def DecomposeOpsForTraining(func_name: str | None = None) -> Pass:
     """Expand `batch_norm`, with the batch's statistics, `layer_norm` and `tensor_to_shape`."""
     rules = {
         "relax.nn.batch_norm": _training_batch_norm,
-        "relax.nn.layer_norm": _layer_norm,
+        "relax.nn.layer_norm": _by_definition,
         "relax.tensor_to_shape": _tensor_to_shape,
     }
     return _decomposing(rules, func_name, "DecomposeOpsForTraining")
@@ -59,46 +59,24 @@ class _Decomposer(Rewriter):
         return call
 
 
-def _other_axes(call: Any) -> list[int]:
-    ndim = call.args[0].struct_info.ndim
-    return [axis for axis in range(ndim) if axis != call.attrs.axis % ndim]
-
-
-def _normalized(call: Any, mean: Expr, variance: Expr, gamma: Expr, beta: Expr) -> Expr:
-    data, attrs = call.args[0], call.attrs
-    deviation = op.sqrt(op.add(variance, rounded_const(attrs.epsilon, data.struct_info.dtype)))
-    result = op.divide(op.subtract(data, mean), deviation)
-    result = op.multiply(result, gamma) if attrs.scale else result
-    return op.add(result, beta) if attrs.center else result
-
-
-def _by_channel(call: Any, mean: Expr, variance: Expr) -> Expr:
-    vectors = (mean, variance, *call.args[1:3])
-    return _normalized(call, *(op.expand_dims(vector, _other_axes(call)) for vector in vectors))
+def _by_definition(builder: BlockBuilder, call: Any) -> Expr:
+    return call.op.get_attr("TDefinition").decomposed(call)  # type: ignore[no-any-return]
 
 
 def _batch_norm(builder: BlockBuilder, call: Any) -> Expr:
-    return Tuple([_by_channel(call, *call.args[3:]), *call.args[3:]])
+    return _by_definition(builder, call._replace(attrs=Attrs({**call.attrs, "training": False})))
 
 
 def _training_batch_norm(builder: BlockBuilder, call: Any) -> Expr:
-    if not call.attrs.training:
-        return _batch_norm(builder, call)
-    data, momentum = call.args[0], call.attrs.momentum
-    batch = [builder.emit(measure(data, _other_axes(call))) for measure in (op.mean, op.variance)]
-    result = builder.emit(Tuple([_by_channel(call, *batch), *batch]))[0]
-    old, new = (
-        rounded_const(weight, data.struct_info.dtype) for weight in (1 - momentum, momentum)
-    )
+    data, attrs = call.args[0], call.attrs
+    if not attrs.training or data.dtype.working != data.dtype:
+        return _by_definition(builder, call)
+    # TVM's order: the batch's statistics, inference with those, and then the moving ones.
+    others = [axis for axis in range(data.ndim) if axis != attrs.axis % data.ndim]
+    batch = [builder.emit(measure(data, others)) for measure in (op.mean, op.variance)]
+    result = builder.emit(_batch_norm(builder, call._replace(args=(*call.args[:3], *batch))))[0]
     pairs = zip(call.args[3:], batch, strict=True)
-    return Tuple([result, *(op.add(op.multiply(old, a), op.multiply(new, b)) for a, b in pairs)])
-
-
-def _layer_norm(builder: BlockBuilder, call: Any) -> Expr:
-    data, axes = call.args[0], call.attrs.axes
-    return _normalized(
-        call, op.mean(data, axes, True), op.variance(data, axes, True), *call.args[1:]
-    )
+    return Tuple([result, *((1 - attrs.momentum) * a + attrs.momentum * b for a, b in pairs)])
 
 
 def _tensor_to_shape(builder: BlockBuilder, call: Any) -> Expr:

@@ -17,7 +17,7 @@ from rx.ir._dtype import INT64
 from rx.ir._exact import exact_number
 from rx.ir._module import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.op._define import Fusion
+from rx.op._definition import Fusion
 from rx.transform._outline import (
     DisjointSets,
     Group,

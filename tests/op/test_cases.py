@@ -62,10 +62,10 @@ def test_compiles_to_native_code_that_agrees(case):
 
 def test_every_operator_has_a_rule_an_implementation_and_a_case():
     tested = {op.name for case in CASES.values() for op in case.operators}
-    lacking = {}
-    for name in map("relax.{}".format, built_in_operators()):
-        op = rx.ir.Op.get(name)
-        gaps = [attr for attr in ("FInferStructInfo", "FCompute") if not op.has_attr(attr)]
-        if gaps or not (name in tested or name.startswith(CALLS)):
-            lacking[name] = gaps or "a case"
+    lacking = [
+        name
+        for name in map("relax.{}".format, built_in_operators())
+        if not rx.op.definition_of(rx.ir.Op.get(name))
+        or not (name in tested or name.startswith(CALLS))
+    ]
     assert not lacking

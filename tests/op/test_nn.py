@@ -108,5 +108,5 @@ def test_a_target_that_is_no_class_is_an_error():
     def loss(x: R.Tensor((2, 3), "float32"), targets: R.Tensor((2,), "int64")):
         return R.nn.nll_loss(x, targets)
 
-    with pytest.raises(IndexError, match="the target 3 is not one of the 3 classes"):
+    with pytest.raises(IndexError, match=r"R\.nn\.nll_loss: .*3"):
         rx.run(loss, np.zeros((2, 3), "float32"), np.array([0, 3]))

@@ -9,7 +9,7 @@ from typing import Any
 from rx.arith._normal import normal_form
 from rx.core._builder import BlockBuilder
 from rx.core._expr import Constant, Expr, Tuple
-from rx.op._define import Fusion
+from rx.op._definition import Kind, definition_of
 from rx.op._lowering import unproved_agreements
 
 Test = Callable[[BlockBuilder, Any], bool]
@@ -27,7 +27,8 @@ def _gap_in(names: str) -> Callable[[Test], Test]:
 
 
 def falls_in_gap(builder: BlockBuilder, call: Any) -> bool:
-    if call.op.get_attr("TOpPattern") == Fusion.BROADCAST and _sizes_may_differ(builder, call):
+    is_elementwise = getattr(definition_of(call.op), "kind", None) is Kind.ELEMENTWISE
+    if is_elementwise and _sizes_may_differ(builder, call):
         return True
     return any(test(builder, call) for test in _tests.get(call.op.name, ()))
 
@@ -66,7 +67,7 @@ def _indices_from_the_end(builder: BlockBuilder, call: Any) -> bool:
     return is_mean or may_be_negative(call.args[1])
 
 
-@_gap_in("broadcast_to dequantize ewise_fma index_put quantize scatter_nd where")
+@_gap_in("broadcast_to dequantize index_put nn.prelu quantize scatter_nd")
 def _sizes_may_differ(builder: BlockBuilder, call: Any) -> bool:
     """TVM does not wait for the run to see whether two sizes are equal, or one is 1."""
     return bool(unproved_agreements(builder, call))

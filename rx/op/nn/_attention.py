@@ -14,8 +14,7 @@ from rx.core._struct_info import StructInfo
 from rx.ir._errors import RunError
 from rx.ir._tensor import Array
 from rx.op._attributes import choice
-from rx.op._define import Spelling, make_call, operator
-from rx.op._numeric import widened
+from rx.op._define import Spelling, composite, make_call, operator
 from rx.op._rule import Context, Scalar, Tensor, show
 from rx.op.nn._attributes import at_least, real
 
@@ -56,44 +55,7 @@ def _check_bias(ctx: Context, bias: Tensor, scores: tuple[Dim, ...]) -> None:
         )
 
 
-def _hidden(queries: int, keys: int, causal_mask: str | None, window_size: int | None) -> Any:
-    """For each query and key, whether the query may not look at the key."""
-    own_place = np.arange(queries) + (keys - queries if causal_mask == "BottomRight" else 0)
-    distance = own_place[:, None] - np.arange(keys)
-    is_ahead = (distance < 0) & (causal_mask is not None)
-    return is_ahead if window_size is None else is_ahead | (distance >= window_size)
-
-
-def _attention(
-    query: Array,
-    key: Array,
-    value: Array,
-    bias: Array | None = None,
-    *,
-    scale: float | None,
-    causal_mask: str | None,
-    window_size: int | None,
-) -> Any:
-    batch, queries, heads, depth = query.shape
-    _, keys, shared_heads, features = value.shape
-    q, k, v = (widened(x).swapaxes(1, 2) for x in (query, key, value))
-    q = np.multiply(q, max(depth, 1) ** -0.5 if scale is None else scale, order="C")
-    # The heads that share a key head become further rows of one product.
-    rows = (batch, shared_heads, heads // max(shared_heads, 1) * queries)
-    scores = (q.reshape(*rows, depth) @ k.swapaxes(2, 3)).reshape(batch, heads, queries, keys)
-    if bias is not None:
-        scores += widened(bias)
-    if causal_mask is not None or window_size is not None:
-        np.copyto(scores, -np.inf, where=_hidden(queries, keys, causal_mask, window_size))
-    # A query that sees no key gets zeros, as in PyTorch.
-    scores -= scores.max(axis=3, keepdims=True, initial=np.finfo(scores.dtype).min)
-    np.exp(scores, out=scores)
-    out = (scores.reshape(*rows, keys) @ v).reshape(batch, heads, queries, features)
-    out /= np.maximum(scores.sum(axis=3, keepdims=True), 1)
-    return out.swapaxes(1, 2)
-
-
-def _lower_attention(*operands: Any, **attrs: Any) -> Any:
+def _attention(*operands: Any, **attrs: Any) -> Any:
     return topi.nn.attention(*operands, **attrs)
 
 
@@ -109,7 +71,7 @@ def _infer_unbiased(ctx: Context, query: Tensor, key: Tensor, value: Tensor) -> 
     return _infer_attention(ctx, query, key, value)
 
 
-@operator("relax.nn.attention", infer=_infer_unbiased, run=_attention, lower=_lower_attention)
+@composite("relax.nn.attention", _infer_unbiased, _attention)
 def attention(
     query: Expr,
     key: Expr,
@@ -129,7 +91,7 @@ def attention(
     return make_call(attention_bias, query, key, value, bias, **attrs)
 
 
-@operator("relax.nn.attention_bias", infer=_infer_attention, run=_attention, lower=_lower_attention)
+@composite("relax.nn.attention_bias", _infer_attention, _attention)
 def attention_bias(
     query: Expr,
     key: Expr,

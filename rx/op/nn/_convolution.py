@@ -16,7 +16,7 @@ from rx.core._struct_info import StructInfo, TensorStructInfo
 from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError
 from rx.ir._tensor import Array, dtype_of
-from rx.op._define import Fusion, make_call, operator
+from rx.op._define import Trait, make_call, operator
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import Ints, at_least, per_axis, per_side
 from rx.op.nn._layout import image_layout, layout_of
@@ -80,7 +80,7 @@ class _Convolution:
         """Apply a definition in `topi.nn`, which keeps the data's layout and knows no split one."""
         keys = "strides", "padding", "dilation", "groups", "output_padding"
         settings = [self.attrs[key] for key in keys if key in self.attrs]
-        wide = "float32" if dtype.is_float and dtype.bits < 32 else dtype
+        wide = dtype.working
         if self.data.name == self.out.name and not (self.data.split or self.kernel.split):
             return definition(data, weight, *settings, self.data.name, self.kernel.name, wide)
         x, w = self.data.unpack_in_loops(data), self.kernel.unpack_in_loops(weight)
@@ -218,10 +218,14 @@ def _make(
 
 
 _convolution = partial(
-    operator, infer=_infer_conv, run=_conv, lower=_lower_conv, fusion=Fusion.TAKES_EPILOGUE
+    operator, infer=_infer_conv, run=_conv, lower=_lower_conv, traits=Trait.ACCUMULATES
 )
 _transposed = partial(
-    _convolution, infer=_infer_conv_transpose, run=_conv_transpose, lower=_lower_conv_transpose
+    _convolution,
+    infer=_infer_conv_transpose,
+    run=_conv_transpose,
+    lower=_lower_conv_transpose,
+    traits=Trait.ACCUMULATES,
 )
 
 

@@ -5,15 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from rx import topi
-from rx._lazy import np
 from rx.arith._poly import Dim
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
-from rx.ir._errors import BoundsError, ShapeError
-from rx.ir._tensor import Array
+from rx.ir._errors import ShapeError
 from rx.op._attributes import choice, integer
-from rx.op._define import Fusion, make_call, operator
-from rx.op._numeric import widened
+from rx.op._define import Trait, composite, make_call, operator
 from rx.op._rule import Context, Tensor
 
 __all__ = ["cross_entropy_with_logits", "nll_loss"]
@@ -28,17 +25,10 @@ def _infer_cross_entropy(ctx: Context, predictions: Tensor, labels: Tensor) -> S
     return ctx.tensor((), dtype)
 
 
-def _cross_entropy(predictions: Array, labels: Array) -> Any:
-    batch = len(predictions) if predictions.ndim > 1 else 1
-    return -np.sum(widened(predictions) * widened(labels)) / batch
-
-
-@operator(
+@composite(
     "relax.nn.cross_entropy_with_logits",
-    infer=_infer_cross_entropy,
-    run=_cross_entropy,
-    lower=lambda predictions, labels: topi.nn.cross_entropy_with_logits(predictions, labels),
-    fusion=Fusion.REDUCTION,
+    _infer_cross_entropy,
+    lambda predictions, labels: topi.nn.cross_entropy_with_logits(predictions, labels),
 )
 def cross_entropy_with_logits(predictions: Expr, labels: Expr) -> Call:
     """`-sum(predictions * labels)` for log-probabilities, averaged over the batch if any."""
@@ -75,28 +65,6 @@ def _infer_nll_loss(
     return ctx.tensor(samples if reduction == "none" else (), dtype)
 
 
-def _nll_loss(
-    predictions: Array,
-    targets: Array,
-    weights: Array | None = None,
-    *,
-    reduction: str,
-    ignore_index: int,
-) -> Any:
-    by_class = np.moveaxis(widened(predictions), _class_axis(predictions.ndim), -1)
-    classes = by_class.shape[-1]
-    is_counted = targets.astype(np.int64) != ignore_index
-    chosen = targets[is_counted].astype(np.int64)
-    if (stray := chosen[(chosen < 0) | (chosen >= classes)]).size:
-        raise BoundsError(f"the target {stray[0]} is not one of the {classes} classes")
-    scales = np.ones(len(chosen), by_class.dtype) if weights is None else widened(weights)[chosen]
-    losses = np.zeros(targets.shape, by_class.dtype)
-    losses[is_counted] = -by_class[is_counted][np.arange(len(chosen)), chosen] * scales
-    if reduction == "none":
-        return losses
-    return losses.sum() if reduction == "sum" else losses.sum() / scales.sum()
-
-
 def _lower_nll_loss(predictions: Any, targets: Any, weights: Any = None, **attrs: Any) -> Any:
     return topi.nn.nll_loss(predictions, targets, weights, **attrs)
 
@@ -104,9 +72,8 @@ def _lower_nll_loss(predictions: Any, targets: Any, weights: Any = None, **attrs
 @operator(
     "relax.nn.nll_loss",
     infer=_infer_nll_loss,
-    run=_nll_loss,
     lower=_lower_nll_loss,
-    fusion=Fusion.REDUCTION,
+    traits=Trait.ACCUMULATES,
 )
 def nll_loss(
     predictions: Expr,

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import prod
 from typing import Any
 
 from rx import topi
-from rx._lazy import np
 from rx.arith._condition import dims_equal
 from rx.arith._poly import Dim, unknown_dim
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.ir._errors import ArgumentError, KindError
-from rx.ir._tensor import Array
 from rx.op._attributes import flag, integer, integers
-from rx.op._define import Fusion, make_call, operator
-from rx.op._numeric import widened
+from rx.op._define import Maker, composite, make_call
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import Ints, at_least, real
 
@@ -46,48 +42,16 @@ def _check_parameters(
     return dims
 
 
-def _along(parameter: Array, axes: Sequence[int], ndim: int) -> Any:
-    """A parameter that lies on `axes` of a tensor of rank `ndim`, ready to broadcast."""
-    if len(axes) == 1:  # `moveaxis` takes longer than the arithmetic of a small layer.
-        return widened(parameter).reshape(parameter.shape + (1,) * (~axes[0] % ndim))
-    extended = widened(parameter).reshape(parameter.shape + (1,) * (ndim - len(axes)))
-    return np.moveaxis(extended, range(len(axes)), axes)
+def _normalizing(
+    name: str, infer: Callable[..., StructInfo], *keys: str
+) -> Callable[[Maker], Maker]:
+    """The operator of a formula in `topi.nn` that takes these attributes, then `epsilon`."""
 
-
-def _mean(x: Any, axes: Sequence[int]) -> Any:
-    return x.sum(tuple(axes), keepdims=True) / prod(x.shape[axis] for axis in axes)
-
-
-def _inverse_root_mean_square(x: Any, axes: Sequence[int], epsilon: float) -> Any:
-    return 1 / np.sqrt(_mean(x * x, axes) + epsilon)
-
-
-def _standardized(data: Array, axes: Sequence[int], epsilon: float) -> Any:
-    x = widened(data)
-    centered = x - _mean(x, axes)
-    centered *= _inverse_root_mean_square(centered, axes, epsilon)
-    return centered
-
-
-def _affine(
-    x: Any, gamma: Array, beta: Array, axes: Sequence[int], center: bool, scale: bool
-) -> Any:
-    """Scale and shift `x` in place."""
-    if scale:
-        x *= _along(gamma, axes, x.ndim)
-    if center:
-        x += _along(beta, axes, x.ndim)
-    return x
-
-
-def _lower_affine(name: str, *keys: str) -> Callable[..., Any]:
-    """The lowering to a definition in `topi.nn` that takes these attributes, then `epsilon`."""
-
-    def lower(data: Any, gamma: Any, beta: Any, **attrs: Any) -> Any:
+    def formula(data: Any, gamma: Any, beta: Any, **attrs: Any) -> Any:
         affine = gamma if attrs["scale"] else None, beta if attrs["center"] else None
         return getattr(topi.nn, name)(data, *affine, *map(attrs.get, keys), attrs["epsilon"])
 
-    return lower
+    return composite(f"relax.nn.{name}", infer, formula)
 
 
 def _affine_attrs(epsilon: float, center: bool, scale: bool) -> dict[str, Any]:
@@ -112,40 +76,8 @@ def _infer_batch_norm(
     return TupleStructInfo([data.sinfo, moving_mean.sinfo, moving_var.sinfo])
 
 
-def _batch_norm(
-    data: Array,
-    gamma: Array,
-    beta: Array,
-    moving_mean: Array,
-    moving_var: Array,
-    *,
-    axis: int,
-    epsilon: float,
-    center: bool,
-    scale: bool,
-    momentum: float,
-    training: bool,
-) -> Any:
-    x = widened(data)
-    if training:
-        others = [other for other in range(x.ndim) if other != axis % x.ndim]
-        mean = _mean(x, others)
-        centered = x - mean
-        variance = _mean(centered * centered, others)
-        moving_mean = (1 - momentum) * widened(moving_mean) + momentum * mean.ravel()
-        moving_var = (1 - momentum) * widened(moving_var) + momentum * variance.ravel()
-    else:
-        centered = x - _along(moving_mean, [axis], x.ndim)
-        variance = widened(moving_var)
-    factor = (widened(gamma) if scale else 1) / np.sqrt(variance.ravel() + epsilon)
-    return _affine(centered, factor, beta, [axis], center, True), moving_mean, moving_var
-
-
-@operator(
-    "relax.nn.batch_norm",
-    infer=_infer_batch_norm,
-    run=_batch_norm,
-    lower=lambda *operands, **attrs: topi.nn.batch_norm(*operands, **attrs),
+@composite(
+    "relax.nn.batch_norm", _infer_batch_norm, lambda *x, **attrs: topi.nn.batch_norm(*x, **attrs)
 )
 def batch_norm(
     data: Expr,
@@ -181,26 +113,7 @@ def _infer_layer_norm(
     return data.sinfo
 
 
-def _layer_norm(
-    data: Array,
-    gamma: Array,
-    beta: Array,
-    *,
-    axes: Sequence[int],
-    epsilon: float,
-    center: bool,
-    scale: bool,
-) -> Any:
-    return _affine(_standardized(data, axes, epsilon), gamma, beta, axes, center, scale)
-
-
-@operator(
-    "relax.nn.layer_norm",
-    infer=_infer_layer_norm,
-    run=_layer_norm,
-    lower=_lower_affine("layer_norm", "axes"),
-    fusion=Fusion.TAKES_EPILOGUE,
-)
+@_normalizing("layer_norm", _infer_layer_norm, "axes")
 def layer_norm(
     data: Expr,
     gamma: Expr,
@@ -235,33 +148,7 @@ def _infer_per_channel(
     return data.sinfo
 
 
-def _group_norm(
-    data: Array,
-    gamma: Array,
-    beta: Array,
-    *,
-    num_groups: int,
-    channel_axis: int,
-    axes: Sequence[int],
-    epsilon: float,
-    center: bool,
-    scale: bool,
-) -> Any:
-    channel, shape = channel_axis % data.ndim, data.shape
-    groups = (num_groups, shape[channel] // num_groups)
-    grouped = data.reshape(shape[:channel] + groups + shape[channel + 1 :])
-    within = [axis + (axis >= channel) for axis in (a % data.ndim for a in (channel, *axes))]
-    x = _standardized(grouped, within, epsilon).reshape(shape)
-    return _affine(x, gamma, beta, [channel], center, scale)
-
-
-@operator(
-    "relax.nn.group_norm",
-    infer=_infer_per_channel,
-    run=_group_norm,
-    lower=_lower_affine("group_norm", "num_groups", "channel_axis", "axes"),
-    fusion=Fusion.TAKES_EPILOGUE,
-)
+@_normalizing("group_norm", _infer_per_channel, "num_groups", "channel_axis", "axes")
 def group_norm(
     data: Expr,
     gamma: Expr,
@@ -284,27 +171,7 @@ def group_norm(
     )
 
 
-def _instance_norm(
-    data: Array,
-    gamma: Array,
-    beta: Array,
-    *,
-    channel_axis: int,
-    axes: Sequence[int],
-    epsilon: float,
-    center: bool,
-    scale: bool,
-) -> Any:
-    return _affine(_standardized(data, axes, epsilon), gamma, beta, [channel_axis], center, scale)
-
-
-@operator(
-    "relax.nn.instance_norm",
-    infer=_infer_per_channel,
-    run=_instance_norm,
-    lower=_lower_affine("instance_norm", "channel_axis", "axes"),
-    fusion=Fusion.TAKES_EPILOGUE,
-)
+@_normalizing("instance_norm", _infer_per_channel, "channel_axis", "axes")
 def instance_norm(
     data: Expr,
     gamma: Expr,
@@ -332,19 +199,10 @@ def _infer_rms_norm(
     return data.sinfo
 
 
-def _rms_norm(data: Array, weight: Array, *, axes: Sequence[int], epsilon: float) -> Any:
-    x = widened(data)
-    x = x * _inverse_root_mean_square(x, axes, epsilon)
-    x *= _along(weight, axes, data.ndim)
-    return x
-
-
-@operator(
+@composite(
     "relax.nn.rms_norm",
-    infer=_infer_rms_norm,
-    run=_rms_norm,
-    lower=lambda data, weight, axes, epsilon: topi.nn.rms_norm(data, weight, axes, epsilon),
-    fusion=Fusion.TAKES_EPILOGUE,
+    _infer_rms_norm,
+    lambda x, w, axes, epsilon: topi.nn.rms_norm(x, w, axes, epsilon),
 )
 def rms_norm(data: Expr, weight: Expr, axes: Ints = -1, epsilon: float = 1e-5) -> Call:
     """Divide `data` by its root mean square over `axes`, then scale by `weight`."""

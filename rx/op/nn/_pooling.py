@@ -11,10 +11,9 @@ from rx._lazy import np
 from rx.arith._poly import ceil_div
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
-from rx.ir._dtype import DataType
 from rx.ir._tensor import Array, dtype_of
 from rx.op._attributes import flag
-from rx.op._define import Fusion, Maker, make_call, operator
+from rx.op._define import Maker, Trait, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import Ints, per_axis, per_side
@@ -69,12 +68,13 @@ def _max_pool(data: Array, **attrs: Any) -> Any:
 
 
 def _summable(array: Array) -> Any:
-    return widened(array) if dtype_of(array).is_float else array.astype(np.int64)
+    return array if dtype_of(array).is_float else array.astype(np.int64)
 
 
 def _summable_in_loops(tensor: Any) -> Any:
-    wide = "float32" if tensor.dtype.is_float else "int64"
-    return topi.cast(tensor, wide) if tensor.dtype.bits < DataType(wide).bits else tensor
+    return (
+        tensor if tensor.dtype.is_float or tensor.dtype.bits == 64 else topi.cast(tensor, "int64")
+    )
 
 
 def _average(total: Any, count: Any) -> Any:
@@ -139,9 +139,11 @@ def _make(
     )
 
 
-_pooling = partial(operator, infer=_infer_pool, fusion=Fusion.TAKES_EPILOGUE)
+_pooling = partial(operator, infer=_infer_pool)
 _maximum = partial(_pooling, run=_max_pool, lower=partial(_lower_pool, "max"))
-_mean = partial(_pooling, run=_avg_pool, lower=partial(_lower_pool, "avg"))
+_mean = partial(
+    _pooling, run=_avg_pool, lower=partial(_lower_pool, "avg"), traits=Trait.ACCUMULATES
+)
 
 
 @_maximum("relax.nn.max_pool1d")
@@ -292,7 +294,7 @@ def _adaptive(name: str, rank: int) -> Callable[[Maker], Maker]:
             data, image_layout(layout, rank), image_layout(out_layout, rank), stage
         )
 
-    return operator(name, infer=infer, run=run, lower=lower, fusion=Fusion.TAKES_EPILOGUE)
+    return operator(name, infer=infer, run=run, lower=lower, traits=Trait.ACCUMULATES)
 
 
 def _adaptive_attrs(

@@ -17,7 +17,7 @@ from rx.ir._errors import ArgumentError, ShapeError
 from rx.ir._exact import exact_array, exact_number
 from rx.ir._tensor import Array, dtype_of
 from rx.op._attributes import choice, integers
-from rx.op._define import Fusion, Trait, make_call, operator
+from rx.op._define import Trait, make_call, operator
 from rx.op._rule import Context, Tensor, show
 from rx.op.nn._attributes import Ints, at_least, real
 
@@ -73,7 +73,7 @@ def _lower_pad(data: Any, *, pad_width: Sequence[int], pad_mode: str, pad_value:
     return getattr(topi.nn, f"{pad_mode}_pad")(data, before, after)
 
 
-@operator("relax.nn.pad", infer=_infer_pad, run=_pad, lower=_lower_pad, fusion=Fusion.INJECTIVE)
+@operator("relax.nn.pad", infer=_infer_pad, run=_pad, lower=_lower_pad)
 def pad(
     data: Expr,
     pad_width: Iterable[Ints],
@@ -130,7 +130,6 @@ def _pixel_shuffle(data: Array, *, upscale_factor: int) -> Any:
     infer=_infer_pixel_shuffle,
     run=_pixel_shuffle,
     lower=lambda data, upscale_factor: topi.nn.pixel_shuffle(data, upscale_factor),
-    fusion=Fusion.INJECTIVE,
 )
 def pixel_shuffle(data: Expr, upscale_factor: int) -> Call:
     """Trade channels for resolution: `(..., c * r * r, h, w)` becomes `(..., c, h * r, w * r)`."""
@@ -149,7 +148,6 @@ def _infer_batch_flatten(ctx: Context, data: Tensor) -> StructInfo:
     infer=_infer_batch_flatten,
     run=lambda data: data.reshape(len(data), prod(data.shape[1:])),
     lower=lambda data, result: topi.reshape(data, result.dims),
-    fusion=Fusion.INJECTIVE,
     traits=Trait.VIEW,
 )
 def batch_flatten(data: Expr) -> Call:

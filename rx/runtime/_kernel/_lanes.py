@@ -6,8 +6,7 @@ NumPy's broadcasting lines up what was computed further out.
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,32 +25,10 @@ from rx.runtime._kernel._faults import division_by_zero, out_of_range
 from rx.runtime._kernel._nest import Access
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._inspect import linear_in
+from rx.tir._on_arrays import BINARY
 from rx.tir._stmt import BufferStore
 
 DIVISIONS = (nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod)
-
-
-def _divide(a: Any, b: Any) -> Any:
-    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
-
-
-_BINARY: dict[type, Callable[[Any, Any], Any]] = {
-    nodes.Add: operator.add,
-    nodes.Sub: operator.sub,
-    nodes.Mul: operator.mul,
-    nodes.Div: _divide,
-    nodes.Mod: np.fmod,
-    nodes.FloorDiv: operator.floordiv,
-    nodes.FloorMod: operator.mod,
-    nodes.Min: np.minimum,
-    nodes.Max: np.maximum,
-    nodes.EQ: operator.eq,
-    nodes.NE: operator.ne,
-    nodes.LT: operator.lt,
-    nodes.LE: operator.le,
-    nodes.GT: operator.gt,
-    nodes.GE: operator.ge,
-}
 
 
 def as_choice(expr: PrimExpr) -> tuple[PrimExpr, ...] | None:
@@ -131,12 +108,12 @@ class Lanes:
             return self.values[expr]
         if id(expr) in self._known:
             return self._known[id(expr)]
-        if type(expr) in _BINARY:
+        if type(expr) in BINARY:
             a, b = (yield self._value(expr.a)), (yield self._value(expr.b))
             is_integer_division = isinstance(expr, DIVISIONS) and not expr.dtype.is_float
             if is_integer_division and self._running(b == 0).any():
                 raise division_by_zero(expr)
-            value = _BINARY[type(expr)](a, b)
+            value = BINARY[type(expr)](a, b)
         elif isinstance(expr, BufferLoad):
             value = self._load(expr, (yield from self._values(expr.indices)))
         elif (choice := as_choice(expr)) is not None:

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from rx.topi.nn._pad import *
     from rx.topi.nn._pool import *
     from rx.topi.nn._convolution import *
-    from rx.topi.nn._smooth import *
     from rx.topi.nn._attention import *
     from rx.topi.nn._loss import *
     from rx.topi.nn._pixel_shuffle import *

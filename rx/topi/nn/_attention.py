@@ -2,71 +2,48 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import Any
 
-from rx.arith._build import cast, if_then_else, maximum
-from rx.arith._expr import PrimExpr
-from rx.te._operation import reduce_axis
-from rx.te._tensor import Tensor
-from rx.tir import _reduce
-from rx.tir._intrinsics import all as all_of
-from rx.tir._intrinsics import exp, infinity, min_value, rsqrt
-from rx.topi._broadcast import broadcast_index
-from rx.topi._reduction import reduce_over
-from rx.topi._shape import Index, dim_of, shortened, tabulate
-from rx.topi.nn._norm import widened
+from rx.topi._algebra import Algebra, composite
 
 __all__ = ["attention"]
 
 
+@composite()
 def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    bias: Tensor | None = None,
+    ops: Algebra,
+    query: Any,
+    key: Any,
+    value: Any,
+    bias: Any = None,
     scale: float | None = None,
     causal_mask: str | None = None,
     window_size: int | None = None,
-) -> Tensor:
+) -> Any:
     """Attention over tensors with the axes batch, sequence, head and feature."""
     batch, queries, heads, depth = query.shape
     _, keys, shared_heads, features = value.shape
-    sharing = shortened(heads // shared_heads) if dim_of(shared_heads) != 0 else 1
-    d, k = reduce_axis((0, depth), "d"), reduce_axis((0, keys), "k")
-
-    def product(index: Index) -> Any:
-        b, h, i, j = index
-        return _reduce.sum(widened(query[b, i, h, d]) * widened(key[b, j, h // sharing, d]), d)
-
-    products = tabulate((batch, heads, queries, keys), product, "products")
-    dtype = products.dtype
-
-    def score(index: Index) -> PrimExpr:
-        result = products[index] * (
-            rsqrt(cast(dtype, maximum(depth, 1))) if scale is None else scale
-        )
-        if bias is not None:
-            result += cast(dtype, bias[broadcast_index(bias.shape, products.shape, index)])
-        distance = index[2] - index[3] + (keys - queries if causal_mask == "BottomRight" else 0)
-        limits = [distance >= 0] if causal_mask else []
-        limits += [] if window_size is None else [distance < window_size]
-        return if_then_else(all_of(*limits), result, -infinity(dtype))
-
-    scores = tabulate(products.shape, score, "scores")
-    peak = reduce_over(scores.shape, 3, lambda i, axis: _reduce.max(scores[i], axis), "peak")
-    # With these two floors, a query that sees no key gets zeros.
-    weights = tabulate(
-        scores.shape, lambda i: exp(scores[i] - maximum(peak[i[:3]], min_value(dtype))), "weights"
-    )
-    total = reduce_over(scores.shape, 3, lambda i, axis: _reduce.sum(weights[i], axis), "total")
-
-    def mix(index: Index) -> Any:
-        b, i, h, f = index
-        return _reduce.sum(weights[b, h, i, k] * widened(value[b, k, h // sharing, f]), k)
-
-    mixed = tabulate((batch, queries, heads, features), mix, "mixed")
-    return tabulate(
-        mixed.shape,
-        lambda i: cast(query.dtype, mixed[i] / maximum(total[i[0], i[2], i[1]], 1)),
-        "T_attention",
-    )
+    q, k, v = (ops.permute_dims(x, [0, 2, 1, 3]) for x in (query, key, value))
+    q = q / ops.sqrt(ops.full((), depth, query.dtype)) if scale is None else q * scale
+    # The heads that share a key head become further rows of one product.
+    is_empty = hasattr(type(shared_heads), "__index__") and not shared_heads
+    rows = batch, shared_heads, 0 if is_empty else heads // shared_heads * queries
+    scores = ops.matmul(ops.reshape(q, (*rows, depth)), ops.permute_dims(k, [0, 1, 3, 2]))
+    scores = ops.reshape(scores, (batch, heads, queries, keys))
+    if bias is not None:
+        scores += bias if bias.dtype == scores.dtype else ops.astype(bias, scores.dtype)
+    first = keys - queries if causal_mask == "BottomRight" else 0
+    distance = ops.expand_dims(ops.arange(first, first + queries), [1]) - ops.arange(0, keys)
+    if causal_mask is not None:
+        scores = ops.where(distance < 0, -inf, scores)
+    if window_size is not None:
+        scores = ops.where(distance < window_size, scores, -inf)
+    # A query that sees no key gets zeros, as in PyTorch.
+    peak = ops.max(scores, [3], True)
+    scores -= ops.where(peak > -inf, peak, 0)
+    weights = ops.kept(ops.exp(scores))
+    mixed = ops.matmul(ops.reshape(weights, (*rows, keys)), v)
+    mixed = ops.reshape(mixed, (batch, heads, queries, features))
+    mixed /= ops.maximum(ops.sum(weights, [3], True), 1)
+    return ops.permute_dims(mixed, [0, 2, 1, 3])

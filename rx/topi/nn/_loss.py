@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from rx.arith._build import cast, div, if_then_else, not_equal
 from rx.arith._expr import PrimExpr
 from rx.ir._dtype import INT64
 from rx.te._tensor import Tensor
 from rx.tir import _reduce
+from rx.topi._algebra import Algebra, composite
+from rx.topi._precision import widened
 from rx.topi._reduction import reduce_over
 from rx.topi._shape import Index, tabulate
-from rx.topi.nn._norm import widened
 
 __all__ = ["cross_entropy_with_logits", "nll_loss"]
 
@@ -22,11 +24,11 @@ def _total(shape: Sequence[PrimExpr], term: Callable[[Index], PrimExpr], name: s
     return reduce_over(shape, None, lambda i, axes: _reduce.sum(term(i), axes), name)()  # type: ignore[no-any-return]
 
 
-def cross_entropy_with_logits(predictions: Tensor, labels: Tensor) -> Tensor:
+@composite()
+def cross_entropy_with_logits(ops: Algebra, predictions: Any, labels: Any) -> Any:
     """`-sum(predictions * labels)`, averaged over the first axis if there are several."""
-    total = _total(labels.shape, lambda i: widened(predictions[i]) * widened(labels[i]), "total")
-    batch = cast(total.dtype, labels.shape[0] if labels.ndim > 1 else 1)
-    return tabulate((), lambda _: cast(labels.dtype, div(-total, batch)), "T_cross_entropy")
+    total = -ops.sum(predictions * labels, list(range(labels.ndim)))
+    return total / ops.full((), labels.shape[0], labels.dtype) if labels.ndim > 1 else total
 
 
 def nll_loss(
@@ -39,7 +41,7 @@ def nll_loss(
         target = cast(INT64, targets[index])
         return if_then_else(not_equal(target, ignore_index), term(target), 0)
 
-    def scale(target: PrimExpr) -> PrimExpr:
+    def scale(target: PrimExpr) -> Any:
         return widened(cast(dtype, 1) if weights is None else weights[target])
 
     def loss(i: Index) -> PrimExpr:

@@ -1,0 +1,152 @@
+"""What an operator means, stated once, and what follows from that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import Enum, IntEnum
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from rx import te, topi
+from rx._lazy import np
+from rx.arith._build import convert
+from rx.arith._expr import Var as ScalarVar
+from rx.core._convert import convert_to_expr
+from rx.core._expr import Call, Expr
+from rx.core._struct_info import StructInfo
+from rx.ir._dtype import DataType
+from rx.ir._errors import KindError
+from rx.ir._op import Op, Trait
+from rx.op._numeric import is_of_kind, widened
+from rx.op._operands import keyword_filter
+from rx.op._rule import Context, Scalar, Tensor
+from rx.tir._special import in_chunks
+
+__all__ = ["Definition", "Fusion", "Kind", "definition_of"]
+
+Function = Callable[..., Any]
+
+
+class Kind(Enum):
+    ELEMENTWISE = "One scalar expression"
+    STRUCTURED = "A tensor expression: index maps and a body"
+    COMPOSITE = "A decomposition into other operators"
+    OPAQUE = "Only a NumPy function"
+
+
+class Fusion(IntEnum):
+    """How a kernel's output depends on its input, which decides what it can be fused with."""
+
+    ELEMENTWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    REDUCTION = 3
+    TAKES_EPILOGUE = 4  # Such as matmul: elementwise work on its output can join it.
+    OPAQUE = 8
+
+
+class Definition(NamedTuple):
+    """The arguments of `operator`, which describes them."""
+
+    scalar: Function | None
+    lower: Function | None
+    decompose: Function | None
+    run: Function | None
+    dtypes: str
+    fusion: Fusion | None
+    traits: Trait
+
+    @property
+    def kind(self) -> Kind:
+        if self.scalar or self.decompose:
+            return Kind.ELEMENTWISE if self.scalar else Kind.COMPOSITE
+        return Kind.STRUCTURED if self.lower else Kind.OPAQUE
+
+    def rule(self) -> Function:
+        """The shape rule of an element-wise or composite operator that states none."""
+
+        def of_scalar(ctx: Context, *operands: Tensor | Scalar, **attrs: Any) -> StructInfo:
+            if not all(operand.dtype for operand in operands):
+                return ctx.elementwise(operands, "")
+            for operand in operands:
+                if not is_of_kind(operand, self.dtypes):
+                    raise KindError(f"{operand} must be {self.dtypes}, not {operand.dtype}")
+            values = [ScalarVar(operand.role, operand.dtype) for operand in operands]
+            element = applied(self.scalar, ctx.call, values)
+            return ctx.elementwise(operands, convert(element).dtype)
+
+        def of_parts(ctx: Context, *operands: Expr, **attrs: Any) -> StructInfo | None:
+            return ctx.builder._infer_in_place(self.decomposed(ctx.call))
+
+        return of_scalar if self.scalar else of_parts
+
+    def decomposed(self, call: Call) -> Expr:
+        """A call of a composite operator, as a nest of simpler calls."""
+        return convert_to_expr(applied(self.decompose, call, call.args))
+
+    def in_loops(self, call: Call, operands: Sequence[Any], result: StructInfo) -> Any:
+        """The tensor expression of a call, or None if it has none."""
+        from rx.topi._precision import Widened
+
+        tensors = [operand for operand in operands if isinstance(operand, te.Tensor)]
+        if not all(is_of_kind(tensor, self.dtypes) for tensor in tensors[:1]):
+            return None
+        if self.scalar is None:
+            is_summed = Trait.ACCUMULATES in self.traits
+            wide = _each(Widened.of, te.Tensor, operands) if is_summed else operands
+            return applied(self.lower, call, wide, result)
+        # The blocks have TVM's names, which schedules look them up by.
+        name = f"T_{call.op.name.rpartition('.')[2]}" if tensors[1:] else "compute"
+        return topi.broadcast(lambda *values: applied(self.scalar, call, values), name, *operands)
+
+    def on_arrays(self, call: Call, operands: Sequence[Any], result: StructInfo | None) -> Any:
+        if Trait.ACCUMULATES in self.traits:
+            operands = _each(lambda x: widened(x) if x.dtype != bool else x, np.ndarray, operands)
+        return applied(self.run, call, operands, result)
+
+
+def definition_of(op: Op) -> Definition | None:
+    """What `operator` was told of an operator. One that was only registered has none."""
+    return op.get_attr("TDefinition")  # type: ignore[no-any-return]
+
+
+def applied(function: Any, call: Call, operands: Sequence[Any], result: Any = None) -> Any:
+    """Call a part of a definition with the attributes that it names, and `result` if it does."""
+    select, wants_result = _keywords(function)
+    attrs = {} if call.attrs is None else select(call.attrs.entries)
+    if wants_result:
+        return function(*operands, **attrs, result=result or call.struct_info)
+    return function(*operands, **attrs)
+
+
+@lru_cache(maxsize=1024)
+def _keywords(function: Function) -> tuple[Function, bool]:
+    code = getattr(function, "__code__", None)
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    return keyword_filter(function), "result" in names
+
+
+def _each(change: Function, kind: type, values: Sequence[Any]) -> Any:
+    def changed(value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return _each(change, kind, value)
+        return change(value) if isinstance(value, kind) else value
+
+    return type(values)(map(changed, values))  # type: ignore[call-arg]
+
+
+def vectorized(scalar: Function) -> Function:
+    """The NumPy function that computes a scalar expression of one operand."""
+
+    @lru_cache(maxsize=64)
+    def compiled(dtype: DataType, attrs: tuple[tuple[str, Any], ...]) -> Function:
+        from rx.tir._on_arrays import on_arrays
+
+        var = ScalarVar("x", dtype)
+        return partial(in_chunks, on_arrays(convert(scalar(var, **dict(attrs))), var))
+
+    def run(x: Any, **attrs: Any) -> Any:
+        x = widened(x)
+        return compiled(DataType(x.dtype), tuple(attrs.items()))(x)
+
+    return run

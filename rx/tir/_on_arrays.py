@@ -1,0 +1,71 @@
+"""What scalar expressions compute, on whole NumPy arrays."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from rx._lazy import np
+from rx.arith import _expr as nodes
+from rx.ir._walk import children, post_order
+
+
+def _divide(a: Any, b: Any) -> Any:
+    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+
+
+BINARY: dict[type, Callable[[Any, Any], Any]] = {
+    nodes.Add: operator.add,
+    nodes.Sub: operator.sub,
+    nodes.Mul: operator.mul,
+    nodes.Div: _divide,
+    nodes.Mod: lambda a, b: np.fmod(a, b),
+    nodes.FloorDiv: operator.floordiv,
+    nodes.FloorMod: operator.mod,
+    nodes.Min: lambda a, b: np.minimum(a, b),
+    nodes.Max: lambda a, b: np.maximum(a, b),
+    nodes.EQ: operator.eq,
+    nodes.NE: operator.ne,
+    nodes.LT: operator.lt,
+    nodes.LE: operator.le,
+    nodes.GT: operator.gt,
+    nodes.GE: operator.ge,
+}
+_OTHERS: dict[type, Callable[..., Any]] = {
+    nodes.And: operator.and_,
+    nodes.Or: operator.or_,
+    nodes.Not: operator.invert,
+    nodes.Select: lambda *operands: np.where(*operands),
+}
+
+
+def on_arrays(expr: nodes.PrimExpr, var: nodes.Var) -> Callable[[Any], Any]:
+    """The function of `var` that an expression is. It computes both sides of every choice."""
+
+    def operands(node: Any) -> list[Any]:
+        return [part for part in children(node) if isinstance(part, nodes.PrimExpr)]
+
+    order = [var, *(node for node in post_order(expr, operands) if node is not var)]
+    is_varying = any(node is var for node in post_order(expr, operands))
+    places = {id(node): place for place, node in enumerate(order)}
+    steps = [(_meaning(node), [places[id(x)] for x in operands(node)]) for node in order[1:]]
+
+    def compute(array: Any) -> Any:
+        values = [array]
+        for meaning, sources in steps:
+            values.append(meaning(*[values[source] for source in sources]))
+        return values[-1] if is_varying else np.full(array.shape, values[-1])
+
+    return compute
+
+
+def _meaning(node: Any) -> Any:
+    if isinstance(node, (nodes.IntImm, nodes.FloatImm)):
+        constant = node.dtype.numpy.type(node.value)
+        return lambda: constant
+    if isinstance(node, nodes.Cast):
+        return lambda value: value.astype(node.dtype.numpy)
+    if isinstance(node, nodes.Call):
+        return node.op.get_attr("FCompute")
+    return BINARY.get(type(node)) or _OTHERS[type(node)]

@@ -1,0 +1,121 @@
+"""What is derived from an operator's one definition, for built-in operators and users' own."""
+
+import numpy as np
+import pytest
+from support.operators import all_cases
+from support.scripts import assert_round_trips, parse
+
+import rx
+from rx.op import Fusion, Kind, Trait, definition_of, make_call, operator
+from rx.script import R, T
+
+COMPOSITES = {
+    name: case
+    for name, case in all_cases().items()
+    if name.startswith("nn-") and definition_of(case.operators[-1]).kind is Kind.COMPOSITE
+}
+
+
+@pytest.mark.parametrize("level", ["static", "symbolic", "partial"])
+@pytest.mark.parametrize("name", COMPOSITES)
+def test_a_decomposition_agrees_with_the_reference(name, level):
+    case = COMPOSITES[name]
+    function, args, _ = case.function(level)
+    rules = {
+        op.name: lambda _, call: definition_of(call.op).decomposed(call)
+        for op in case.operators[-1:]
+    }
+    others = [name for name in rx.ir.Op.list_op_names() if name not in rules]
+    module = rx.transform.LegalizeOps(rules, others)(rx.IRModule({"main": function}))
+    assert case.operators[-1].name.removeprefix("relax") + "(" not in module.script()
+    case.check(rx.run(module, *args))
+
+
+@operator(
+    "tests.hypot", scalar=lambda a, b, *, scale: T.sqrt(a * a + b * b) * scale, dtypes="float"
+)
+def hypot(a, b, scale=1.0):
+    return make_call(hypot, a, b, scale=scale)
+
+
+@operator("tests.unit", decompose=lambda x, *, axis: x / R.sqrt(R.sum(x * x, axis, keepdims=True)))
+def unit(x, axis=-1):
+    return make_call(unit, x, axis=axis)
+
+
+@operator(
+    "tests.squares",
+    infer=lambda ctx, x: ctx.tensor(x.ranked(2)[:1], x.dtype),
+    lower=lambda x: rx.topi.sqrt(rx.topi.sum(x * x, 1)),
+    traits=Trait.ACCUMULATES,
+)
+def length(x):
+    return make_call(length, x)
+
+
+def on_ort(module, *args):
+    runtime = pytest.importorskip("onnxruntime")
+    session = runtime.InferenceSession(rx.export.to_onnx(module).SerializeToString())
+    return session.run(
+        None, {i.name: arg for i, arg in zip(session.get_inputs(), args, strict=True)}
+    )[0]
+
+
+def natively(module, *args):
+    pytest.importorskip("llvmlite")
+    return rx.VirtualMachine(rx.build(module), rx.cpu())["main"](*args).numpy()
+
+
+ROUTES = {
+    "run": rx.run,
+    "lowered": lambda module, *args: rx.run(rx.transform.LegalizeOps()(module), *args),
+    "built": natively,
+    "exported": on_ort,
+}
+X = np.array([[300, 400], [-0.5, 0]])
+USES = {
+    "hypot(x, x[0], 2.0)": ("float16", np.hypot(X, X[0]) * 2),  # The squares overflow float16.
+    "unit(x)": ("float32", X / np.hypot(*X.T)[:, None]),
+    "length(x)": ("float16", np.hypot(*X.T)),
+}
+
+
+@pytest.mark.parametrize(
+    ("use", "route"), [(u, r) for u in USES for r in ROUTES if (u, r) != ("length(x)", "exported")]
+)
+def test_one_statement_gives_a_users_operator_every_route(use, route):
+    dtype, expected = USES[use]
+    names = {"hypot": hypot, "unit": unit, "length": length}
+    function = parse(f"return {use}", f'x: R.Tensor(("n", 2), "{dtype}")', **names)
+    assert_round_trips(function)
+    assert function.ret_struct_info.dtype == dtype
+    module = rx.IRModule({"main": function.with_attr("global_symbol", "main")})
+    np.testing.assert_allclose(ROUTES[route](module, X.astype(dtype)), expected, rtol=1e-3)
+
+
+def test_a_derived_rule_rejects_what_the_definition_cannot_take():
+    with pytest.raises(rx.KindError, match="tests.hypot.*must be float"):
+        parse("return hypot(x, x)", 'x: R.Tensor((2,), "int32")', hypot=hypot)
+    with pytest.raises(rx.ArgumentError, match="tests.unit.*axis 3"):
+        parse("return unit(x, 3)", unit=unit)
+
+
+@pytest.mark.parametrize(("fusion", "kernels"), [(None, 1), (Fusion.OPAQUE, 3)])
+def test_fusion_follows_the_kernel_unless_the_definition_says(fusion, kernels):
+    @operator(f"tests.twice{kernels}", scalar=lambda x: x + x, fusion=fusion)
+    def twice(x):
+        return make_call(twice, x)
+
+    body = "with R.dataflow():\n    y = R.exp(twice(R.sin(x)))\n    R.output(y)\nreturn y"
+    module = rx.IRModule({"f": parse(body, twice=twice)})
+    for name in ("LegalizeOps", "AnnotateTIROpPattern", "FuseOps", "FuseTIR"):
+        module = getattr(rx.transform, name)()(module)
+    assert module.script().count("R.call_tir") == kernels
+
+
+@pytest.mark.parametrize(
+    "parts", [{}, {"run": abs}, {"scalar": abs, "decompose": abs}, {"decompose": abs, "fusion": 0}]
+)
+def test_a_definition_says_once_what_it_computes(parts):
+    with pytest.raises(rx.ArgumentError):
+        operator("tests.vague", **parts)
