@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 from rx.core._expr import Call
 from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.export._graph import Graph, Value
-from rx.ir._errors import UnsupportedError
 from rx.op._operands import keyword_filter
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,7 +27,8 @@ def converts(names: str, widens: bool = True) -> Callable[[F], F]:
 
     It gets the graph, the operands by position, and by keyword the attributes that it names. The
     keyword `result` gets the call's StructInfo, and its output is cast to that dtype. Unless
-    `widens` is False, operands arrive in a dtype that ONNX can compute in.
+    `widens` is False, operands arrive in a dtype that ONNX can compute in. It may return None, to
+    leave the call to the operator's definition.
     """
 
     def register(function: F) -> F:
@@ -41,13 +41,17 @@ def converts(names: str, widens: bool = True) -> Callable[[F], F]:
 
 def convert(g: Graph, call: Call, operands: Sequence[Any]) -> Any:
     if call.op.name not in _converters:
-        is_kernel = call.op.name.startswith("relax.call_tir")
-        remedy = "export the module before `LegalizeOps` turns operators into kernels"
-        raise UnsupportedError("ONNX has no such operator", remedy if is_kernel else "")
+        return None
     function, select, widens = _converters[call.op.name]
     attrs = select({**(call.attrs or {}), "result": call.struct_info})
     output = function(g, *(_prepared(x, widens) for x in operands), **attrs)
-    return _in_dtype(output, call.struct_info)
+    return None if output is None else _in_dtype(output, call.struct_info)
+
+
+def elementwise(g: Graph, name: str, operands: Sequence[Value]) -> Value | None:
+    """The operator of a name under `R` that has no attributes, if ONNX has it."""
+    converter = _converters.get(f"relax.{name}")
+    return converter and converter.function(g, *map(widened, operands))
 
 
 def _prepared(operand: Any, widens: bool) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 from rx.arith._expr import IntImm
 from rx.arith._expr import Var as ScalarVar
 from rx.core import _expr as nodes
+from rx.core._builder import BlockBuilder
 from rx.core._struct_info import (
     PrimStructInfo,
     ShapeStructInfo,
@@ -32,6 +33,7 @@ from rx.ir._module import IRModule
 from rx.ir._op import Op
 from rx.ir._walk import Steps
 from rx.op._define import display_name
+from rx.op._definition import definition_of
 from rx.printer._obstacles import Obstacles
 
 _FAMILIES = _creation, _indexing, _layers, _manipulation, _reduction, _shapes, _windows
@@ -129,11 +131,26 @@ class Translator:
                 return self._operand(expr, scope)
             operands = [self._operand(argument, scope) for argument in expr.args]
             if isinstance(expr.op, Op):
-                return convert(self.graph, expr, operands)
+                return (yield from self._operator(expr, operands, scope))
             return (yield self.call(self._callee(expr.op, scope), operands))
         except UnsupportedError as error:
             self.obstacles.add(f"{_subject(expr)}{error.message}", place, expr, error.remedy)
             return self.placeholder(place.struct_info)
+
+    def _operator(self, call: nodes.Call, operands: list[Any], scope: Scope) -> Steps[Any]:
+        """An operator as ONNX has it, or else by its definition."""
+        definition, found = definition_of(call.op), convert(self.graph, call, operands)
+        if found is not None:
+            return found
+        if definition and definition.scalar:
+            elements = {ScalarVar("x", operand.dtype): operand for operand in operands}
+            return scalar(self.graph, definition.element(call, *elements), elements)
+        if definition and definition.decompose:
+            parts = BlockBuilder().normalize(nodes.SeqExpr((), definition.decomposed(call)))
+            return (yield self._sequence(parts, scope.new_child()))
+        is_kernel = call.op.name.startswith("relax.call_tir")
+        remedy = "export the module before `LegalizeOps` turns operators into kernels"
+        raise UnsupportedError("ONNX has no such operator", remedy if is_kernel else "")
 
     def _callee(self, expr: nodes.Expr, scope: Scope) -> Closure:
         callee = self._operand(expr, scope)

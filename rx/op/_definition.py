@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from rx import te, topi
 from rx._lazy import np
 from rx.arith._build import convert
+from rx.arith._expr import PrimExpr
 from rx.arith._expr import Var as ScalarVar
+from rx.core._builder import known_struct_info
 from rx.core._convert import convert_to_expr
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
@@ -72,13 +74,18 @@ class Definition(NamedTuple):
                 if not is_of_kind(operand, self.dtypes):
                     raise KindError(f"{operand} must be {self.dtypes}, not {operand.dtype}")
             values = [ScalarVar(operand.role, operand.dtype) for operand in operands]
-            element = applied(self.scalar, ctx.call, values)
-            return ctx.elementwise(operands, convert(element).dtype)
+            return ctx.elementwise(operands, self.element(ctx.call, *values).dtype)
 
         def of_parts(ctx: Context, *operands: Expr, **attrs: Any) -> StructInfo | None:
-            return ctx.builder._infer_in_place(self.decomposed(ctx.call))
+            return known_struct_info(self.decomposed(ctx.call))
 
         return of_scalar if self.scalar else of_parts
+
+    def element(self, call: Call, *values: PrimExpr) -> PrimExpr:
+        """An element of an element-wise call's result, from those of its operands."""
+        from rx.topi._precision import rounded_once
+
+        return rounded_once(lambda *operands: applied(self.scalar, call, operands), *values)
 
     def decomposed(self, call: Call) -> Expr:
         """A call of a composite operator, as a nest of simpler calls."""
@@ -97,7 +104,7 @@ class Definition(NamedTuple):
             return applied(self.lower, call, wide, result)
         # The blocks have TVM's names, which schedules look them up by.
         name = f"T_{call.op.name.rpartition('.')[2]}" if tensors[1:] else "compute"
-        return topi.broadcast(lambda *values: applied(self.scalar, call, values), name, *operands)
+        return topi.broadcast(partial(self.element, call), name, *operands)
 
     def on_arrays(self, call: Call, operands: Sequence[Any], result: StructInfo | None) -> Any:
         if Trait.ACCUMULATES in self.traits:
