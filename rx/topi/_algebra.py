@@ -40,6 +40,10 @@ class Algebra:
         """`x` less its mean, as a value that the caller may change in place."""
         return x - self.mean(x, axes, True)
 
+    def log_of_sum(self, terms: Any, axes: Sequence[int]) -> Any:
+        """The logarithm of a sum whose largest term is 1."""
+        return self.log(self.sum(terms, axes, True))
+
     def kept(self, x: Any, **annotations: Any) -> Any:
         """A hint that `x` is better stored than computed again, in a block with `annotations`."""
         return x
@@ -86,6 +90,11 @@ class _OnArrays(_Direct):
 
     def max(self, x: Any, axes: Sequence[int], keepdims: bool = False) -> Any:
         return x.max(tuple(axes), keepdims=keepdims, initial=-np.inf)
+
+    def log_of_sum(self, terms: Any, axes: Sequence[int]) -> Any:
+        is_peak = terms == 1  # One such term stays out of the sum, where it swamps the small ones.
+        more_peaks = is_peak.sum(tuple(axes), terms.dtype, keepdims=True) - 1
+        return np.log1p(self.sum(terms - is_peak, axes, True) + more_peaks)
 
 
 def _combining(function: Callable[..., PrimExpr], reflected: bool = False) -> Any:

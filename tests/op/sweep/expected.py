@@ -13,17 +13,6 @@ KERNELS, ALL = "lowered built", "run lowered built"
 # Then come the routes, and an example.
 # fmt: off
 KNOWN_WRONG = [
-    ("nn.softplus nn.softplus/steep", (*FLOAT8, *HALF), KERNELS, "float16 12 gives inf"),
-    ("nn.softmax nn.softmax/long", (*E4M3, *HALF), KERNELS, "70,000 equal float16 give 0, not 1.43e-5"),
-    ("nn.log_softmax", E4M3, KERNELS, "a row with 384 gives nan"),
-    ("nn.log_softmax/long", (*FLOAT8, *HALF), KERNELS, "70,000 equal float16 give -inf, not -11.16"),
-    ("nn.selu", ("float32", "float64"), KERNELS, "float32 -3e-8 gives 0, not -5.2e-8"),
-    ("nn.layer_norm nn.instance_norm nn.group_norm", NARROW, KERNELS, "rounds before `beta`: float16 -0.0371, not -0.0356"),
-    ("nn.batch_norm nn.batch_norm/inference", NARROW, KERNELS, "rounds before `beta`: float16 -0.1113, not -0.1121"),
-    ("nn.layer_norm/long", (*FLOAT8, "bfloat16"), KERNELS, "rounds before `beta`: bfloat16 0.1875, not 0.1748"),
-    ("nn.group_norm/long", E4M3, KERNELS, "rounds before `beta`: 0, not 0.0117"),
-    ("log_add_exp", NARROW, KERNELS, "float16 -0.001 and -7 give -8.92e-5, not -8.80e-5"),
-    ("ewise_fma/cancels", HALF, KERNELS, "300 * 300 - 60000 gives inf"),
     ("index_put/long", NARROW, ALL, "3,000 float16 0.75 add up to 2048, not 2250"),
     ("less/with_int64", ("uint64", *FLOAT8, *HALF), KERNELS, "uint64 0 < int64 -1 gives True"),
     ("equal/with_uint64", SIGNED, KERNELS, "int8 -1 == uint64 2**64 - 1 gives True"),
