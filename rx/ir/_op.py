@@ -27,6 +27,7 @@ class Trait(Flag):
     CALLS = auto()  # Its first operand is a function, to which it hands the others.
     PASSES_OUTPUTS = auto()  # With CALLS: it allocates its results, for the function to fill.
     ALLOCATES = auto()  # Its result is memory that is yet to be filled.
+    ON_BLAS = auto()  # Its NumPy function beats its loops, even with its neighbours fused in.
     COMMUTES = auto()  # Its two operands may swap.
     ACCUMULATES = auto()  # It adds or multiplies many values, so a narrow dtype would lose digits.
 

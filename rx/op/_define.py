@@ -95,9 +95,11 @@ def operator(
     return register
 
 
-def composite(name: str, infer: Function, formula: Function) -> Callable[[Maker], Maker]:
+def composite(
+    name: str, infer: Function, formula: Function, traits: Trait = Trait.NONE
+) -> Callable[[Maker], Maker]:
     """Define an operator by a formula of `topi`, which takes any kind of tensor."""
-    return operator(name, infer=infer, decompose=formula, lower=formula, run=formula)
+    return operator(name, infer=infer, decompose=formula, lower=formula, run=formula, traits=traits)
 
 
 def make_call(function: Callable[..., Any], /, *operands: Any, **attrs: Any) -> Call:

@@ -135,7 +135,7 @@ def _lower_einsum(operands: Sequence[Any], *, subscripts: str) -> Any:
     infer=_infer_einsum,
     run=_einsum,
     lower=_lower_einsum,
-    traits=Trait.ACCUMULATES,
+    traits=Trait.ACCUMULATES | Trait.ON_BLAS,
 )
 def einsum(operands: Expr | Sequence[Expr], subscripts: str) -> Call:
     """Sums of products in NumPy's notation, such as "bij,bjk->bik"."""

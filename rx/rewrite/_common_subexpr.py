@@ -68,6 +68,8 @@ def _look_alikes(bindings: list[Binding]) -> set[Id]:
         for operand in operands:
             if isinstance(operand, Var):
                 key.append(earlier.get(operand.vid, operand.vid))
+            elif type(operand) is GlobalVar:
+                key.append(operand)
             elif type(operand) is Tuple:
                 key += (earlier.get(var.vid, var.vid) for var in uses(operand))
         if (first := firsts.setdefault(tuple(key), vid)) is not vid:

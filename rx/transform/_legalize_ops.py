@@ -13,7 +13,7 @@ from rx.core._rewriter import Rewriter
 from rx.ir._errors import Error, KindError
 from rx.ir._module import IRModule
 from rx.ir._node import set_field
-from rx.ir._op import Op, register_op_attr
+from rx.ir._op import Op, Trait, register_op_attr
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op._define import display_name
 from rx.rewrite._unused import mere_checks
@@ -38,9 +38,14 @@ def LegalizeOps(
     rules: dict[Op, Legalizer | None] = {}
     rules |= {Op.get(name): rule for name, rule in (customize_legalize_map or {}).items()}
     rules |= {Op.get(name): None for name in skip_ops or ()}
+    return legalizer(rules, enable_warning, Trait.NONE)
+
+
+def legalizer(rules: dict[Op, Legalizer | None], warn: bool, spared: Trait) -> Pass:
+    """`LegalizeOps`, which leaves the operators that have any of the traits `spared`."""
 
     def legalize(mod: IRModule, context: PassContext) -> IRModule:
-        lowerer = _Lowerer(mod, rules, enable_warning)
+        lowerer = _Lowerer(mod, rules, warn, spared)
         for name, function in graph_functions(mod):
             # Another compiler owns a function with "Codegen", and needs its operators.
             if "Codegen" not in function.attrs:
@@ -56,10 +61,13 @@ def register_legalize(op_name: str, legal_func: Legalizer | None = None) -> Any:
 
 
 class _Lowerer(Rewriter):
-    def __init__(self, mod: IRModule, rules: dict[Op, Legalizer | None], warn: bool) -> None:
+    def __init__(
+        self, mod: IRModule, rules: dict[Op, Legalizer | None], warn: bool, spared: Trait
+    ) -> None:
         super().__init__(mod)
         self._rules = rules
         self._warn = warn
+        self._spared = [trait for trait in Trait if trait and trait in spared]
         self._in_progress: set[Op] = set()
         self._aliases = Aliases(mod.by_name)
         self._mere_checks: set[Id] = set()
@@ -90,10 +98,12 @@ class _Lowerer(Rewriter):
         # A rule may fall back on the operator that it is lowering.
         if not isinstance(callee, Op) or callee in self._in_progress:
             return call
+        if any(map(callee.has_trait, self._spared)):
+            return call
         rule = self._rules.get(callee, callee.get_attr("FLegalize"))
         lowered = call if rule is None else self._apply(rule, callee, call)
         stays = isinstance(lowered, Call) and lowered.op is callee and callee not in self._rules
-        if self._warn and stays and not callee.name.startswith("relax.call_"):
+        if self._warn and stays and not callee.has_trait(Trait.CALLS):
             warnings.warn(f"LegalizeOps leaves `{callee.name}` as it is", stacklevel=1)
         return lowered
 

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rx import transform
-from rx.analysis._effects import calls_operator_with
-from rx.analysis._variables import bindings_in, walk
+from rx.analysis._variables import walk
 from rx.core._expr import ExternFunc, Function
 from rx.ir._device import Target
 from rx.ir._errors import ArgumentError, UnknownNameError, suggest
@@ -15,22 +14,13 @@ from rx.ir._module import IRModule
 from rx.ir._op import Trait
 from rx.ir.transform import Pass, PassContext, Sequential, module_pass
 from rx.rewrite._unused import remove_all_unused
-from rx.transform._memory import operator_name
+from rx.transform._legalize_ops import legalizer
 from rx.transform._pass import graph_functions
 from rx.transform._view_weights import ViewTransposedWeights
 
 Factory = TypeVar("Factory", bound=Callable[..., Pass])
 
 _pipelines: dict[str, Callable[..., Pass]] = {}
-
-# These are faster through BLAS than as loops, even with their neighbours fused in.
-_ON_BLAS = [
-    "relax.matmul",
-    "relax.einsum",
-    *(f"relax.nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")),
-    "relax.nn.attention",
-    "relax.nn.attention_bias",
-]
 
 
 def register_pipeline(name: str) -> Callable[[Factory], Factory]:
@@ -82,13 +72,6 @@ def _fuse_unless_lossy(mod: IRModule, context: PassContext) -> IRModule:
     return Sequential(_fusion())(mod)
 
 
-def _lower_loops(mod: IRModule, context: PassContext) -> IRModule:
-    """Views cost nothing on NumPy, whereas their kernels would copy."""
-    values = (binding.value for _, func in graph_functions(mod) for binding in bindings_in(func))
-    views = {operator_name(value) for value in values if calls_operator_with(Trait.VIEW, value)}
-    return Sequential([transform.LegalizeOps(skip_ops=[*_ON_BLAS, *views])])(mod)
-
-
 @register_pipeline("zero")
 def _zero(*, enable_warning: bool = False) -> Pass:
     return Sequential(
@@ -101,7 +84,7 @@ def _default() -> Pass:
     # The interpreter frees each value after its last use, and a plan could only hold them longer.
     passes = [
         ViewTransposedWeights(),
-        module_pass(_lower_loops, 0, "Lowering"),
+        legalizer({}, warn=False, spared=Trait.ON_BLAS | Trait.VIEW),  # A kernel would copy a view.
         module_pass(_fuse_unless_lossy, 0, "Fusion"),
         transform.RewriteDataflowReshape(),
         transform.ToNonDataflow(),

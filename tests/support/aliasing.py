@@ -39,6 +39,15 @@ def twins(p: {SQUARE}):
         R.output(q, r, s)
     return q, r, s
 """
+CLOSURES = f"""
+@R.function
+def peek(p: {SQUARE}) -> {SQUARE}:
+    return p + x
+
+@R.function
+def poke(p: {SQUARE}) -> {SQUARE}:
+    return R.call_tir_inplace(M.accumulate, (x, p), [0], {SQUARE})
+"""
 
 
 def accumulate(a, b):
@@ -95,6 +104,7 @@ WRITES = [
         lambda a, b: double(a),
     ),
 ]
+CAPTURING = [("peek({b})", lambda x, b: b + x), ("poke({b})", accumulate)]
 OUTSIDE_DATAFLOW = [
     (f"R.call_packed('tests.double', {{a}}, sinfo_args={SQUARE})", lambda a, b: double(a)),
     ("{a} if R.sum({b}) > 0 else {b}", lambda a, b: a if b.sum() > 0 else b),
@@ -109,11 +119,13 @@ def random_program(seed, length=9):
     """A module, and then what `main` returns and leaves in its arguments."""
     pick = random.Random(seed)
     values = dict(zip("xy", given := arguments(), strict=True))
-    is_dataflow, steps = seed % 3 > 0, []
+    is_dataflow, has_closures, steps = seed % 3 > 0, seed % 5 == 0, []
     while len(steps) < length:
         options = WRITES if pick.random() < 0.3 else VALUES
         text, meaning = pick.choice(options + OUTSIDE_DATAFLOW * (not is_dataflow))
         a, b = pick.choices([*values, *list(values)[-2:]], k=2)
+        if has_closures and pick.random() < 0.3:
+            (text, meaning), a = pick.choice(CAPTURING), "x"
         if steps and pick.random() < 0.2:
             text, meaning, a, b = pick.choice(steps)
         values[f"v{len(steps)}"] = meaning(values[a], values[b])
@@ -123,7 +135,9 @@ def random_program(seed, length=9):
     if is_dataflow:
         lines = ["with R.dataflow():", *(f"    {line}" for line in lines)]
         lines.append(f"    R.output({', '.join(results)})")
-    body = textwrap.indent("\n".join([*lines, f"return {', '.join(results)}"]), "    ")
+    body = textwrap.indent(
+        "\n".join([CLOSURES * has_closures, *lines, f"return {', '.join(results)}"]), "    "
+    )
     main = f"@R.function(pure={is_dataflow})\ndef main(x: {SQUARE}, y: {SQUARE}):\n{body}"
     text = "@I.ir_module\nclass M:\n" + textwrap.indent(CALLEES + main, "    ")
     module = from_source(text, {"transposed": transposed})

@@ -14,7 +14,7 @@ from rx.core._struct_info import StructInfo
 from rx.ir._errors import RunError
 from rx.ir._tensor import Array
 from rx.op._attributes import choice
-from rx.op._define import Spelling, composite, make_call, operator
+from rx.op._define import Spelling, Trait, composite, make_call, operator
 from rx.op._rule import Context, Scalar, Tensor, show
 from rx.op.nn._attributes import at_least, real
 
@@ -71,7 +71,7 @@ def _infer_unbiased(ctx: Context, query: Tensor, key: Tensor, value: Tensor) -> 
     return _infer_attention(ctx, query, key, value)
 
 
-@composite("relax.nn.attention", _infer_unbiased, _attention)
+@composite("relax.nn.attention", _infer_unbiased, _attention, Trait.ON_BLAS)
 def attention(
     query: Expr,
     key: Expr,
@@ -91,7 +91,7 @@ def attention(
     return make_call(attention_bias, query, key, value, bias, **attrs)
 
 
-@composite("relax.nn.attention_bias", _infer_attention, _attention)
+@composite("relax.nn.attention_bias", _infer_attention, _attention, Trait.ON_BLAS)
 def attention_bias(
     query: Expr,
     key: Expr,

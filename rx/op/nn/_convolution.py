@@ -218,14 +218,18 @@ def _make(
 
 
 _convolution = partial(
-    operator, infer=_infer_conv, run=_conv, lower=_lower_conv, traits=Trait.ACCUMULATES
+    operator,
+    infer=_infer_conv,
+    run=_conv,
+    lower=_lower_conv,
+    traits=Trait.ACCUMULATES | Trait.ON_BLAS,
 )
 _transposed = partial(
     _convolution,
     infer=_infer_conv_transpose,
     run=_conv_transpose,
     lower=_lower_conv_transpose,
-    traits=Trait.ACCUMULATES,
+    traits=Trait.ACCUMULATES | Trait.ON_BLAS,
 )
 
 
