@@ -52,7 +52,11 @@ class Probe:
         self.within, self.terms, self.scale = within, terms, scale
         arrays = [x for x in leaves(args) if isinstance(x, np.ndarray)]
         self.dtype = dtype or next(x.dtype.name for x in arrays if isinstance(x, Data))
-        self.operands = [np.array(x, order="C") for x in arrays]
+        self._arrays = arrays
+
+    @property
+    def operands(self):
+        return [np.array(x, order="C") for x in self._arrays]
 
     @cached_property
     def module(self):
