@@ -13,14 +13,17 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def facade(name: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+def facade(
+    name: str, unchecked: tuple[str, ...] = ()
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
     """`__getattr__` and `__dir__` for a module that runs its type checkers' imports on demand.
 
     As for type checkers, `x as x` and `*` are public. A plain import is for rx's other packages,
     and is left out of `dir`. Modules under `*` are loaded in order until one has the name, so list
-    the most used first.
+    the most used first. `unchecked` are submodules that type checkers are not to follow.
     """
     _FACADES[name] = found = _Facade(sys.modules[name])
+    found.named.update(dict.fromkeys(unchecked, name))
     return found.lookup, found.public_names
 
 

@@ -190,3 +190,15 @@ def test_finding_the_functions_that_one_names(seed):
         for func in module.by_name.values():
             named = {node.name_hint for node in post_order(func) if isinstance(node, rx.GlobalVar)}
             assert set(referenced_names(func)) == named
+
+
+@pytest.mark.parametrize("first", ["n * m", "m * n", "n * n", "n * 2", "n + 0", "n", "4"])
+@pytest.mark.parametrize("second", ['"n", "m"', '"m", "n"', '"n", "n"'])
+def test_equality_of_sizes_that_a_later_parameter_defines(first, second, verdict):
+    def function(first, second):
+        params = f'x: R.Tensor(("{first}",), "int8"), y: R.Tensor(({second}), "int8")'
+        text = f"@R.function\ndef f({params}):\n    return x"
+        return from_source(text, check_well_formed=False)
+
+    is_same = first in ("n * m", "m * n") and second != '"n", "n"'
+    assert verdict(function("n * m", '"n", "m"'), function(first, second)) == is_same

@@ -7,7 +7,9 @@ variable, for dimensions that are spelled differently, and for what lies very de
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from itertools import islice, repeat
+from types import CodeType
 from typing import Any, NamedTuple
 
 from rx.ir._dtype import DataType
@@ -34,17 +36,33 @@ class Correspondence:
         # subexpressions from costing exponential time.
         self.matched: dict[int, object] = {}
         # The nodes on the way to something that the short cut left open, which it tries only once.
-        self.declined: set[int] = set()
+        self._declined: set[int] = set()
+        # Dimensions whose variables a later parameter may define. Their scope's end decides.
+        self.pending: list[tuple[Any, Any]] = []
 
     def settles(self, lhs: Node, rhs: Node, defining: bool) -> bool:
         """Whether two nodes are surely equal. If so their variables are paired, and if not none."""
-        if id(lhs) in self.declined or next(_IS_TOO_EARLY, False):
+        if id(lhs) in self._declined or next(_IS_TOO_EARLY, False):
             return False
         sizes = len(self.to_right), len(self.matched)
-        if _SAME[type(lhs)](lhs, rhs, self, self.matched, defining, _DEEPEST):
+        if _SAME[type(lhs)](lhs, rhs, self, self.matched, defining, _DEEPEST) and not self.pending:
             return True
+        self.pending.clear()
         self.roll_back(*sizes)
         return False
+
+    def decline(self, node: Node) -> bool:
+        self._declined.add(id(node))
+        return False
+
+    def end_scope(self, variables: int, nodes: int) -> bool:
+        """Forget what a scope defined. Say whether the dimensions that waited for it agree."""
+        while self.pending:
+            lhs, rhs = self.pending.pop()
+            if not _SAME[type(lhs)](lhs, rhs, self, self.matched, False, _DEEPEST):
+                return False
+        self.roll_back(variables, nodes)
+        return True
 
     def roll_back(self, variables: int, nodes: int) -> None:
         """Keep only the first pairs, in time proportional to those that go."""
@@ -53,10 +71,10 @@ class Correspondence:
             _keep_first(to_right, variables)
             _keep_first(to_left, variables)
             _keep_first(matched, nodes)
-        for _ in range(len(to_right) - variables):
+        while len(to_right) > variables:
             to_right.popitem()
             to_left.popitem()
-        for _ in range(len(matched) - nodes):
+        while len(matched) > nodes:
             matched.popitem()
 
 
@@ -79,7 +97,7 @@ class _Place(NamedTuple):
     is_last: bool  # A scope ends just after them, so that one of their own need not.
 
 
-_GIVE_UP = "c.declined.add(id(a0)); return False"
+_GIVE_UP = "return c.decline(a0)"
 
 
 def _source(kind: type[Node], is_last: bool) -> Iterator[str]:
@@ -112,15 +130,15 @@ def _node_lines(kind: type[Node], at: _Place) -> Iterator[str]:
         yield f"  c.to_right[left] = {b}; c.to_left[right] = {a}"
     yield from _indented(fields) if kind._is_variable else fields
     if ends_scope:
-        yield f"c.roll_back(*outer{at.level})"
+        yield f"if not c.end_scope(*outer{at.level}): {_GIVE_UP}"
     if kind._is_variable:
         yield f"known[id({a})] = {b}"
 
 
 def _fields_lines(kind: type[Node], at: _Place) -> Iterator[str]:
     for name in kind._order:
-        is_last = name == kind._order[-1] and (kind._is_scope or at.is_last)
-        yield from _field_lines(kind, name, at, is_last)
+        ends_scope = kind._is_scope or (at.is_last and name in kind._usual)
+        yield from _field_lines(kind, name, at, ends_scope and name == kind._order[-1])
 
 
 def _field_lines(kind: type[Node], name: str, outer: _Place, is_last: bool) -> Iterator[str]:
@@ -168,12 +186,16 @@ def _same_dimensions(
     """Dimensions that are spelled alike. Only one that is a lone variable may define it."""
     if lhs is None or rhs is None or len(lhs) != len(rhs):
         return lhs is rhs
-    for index, a in enumerate(lhs):
-        b = rhs[index]
-        if (a is not b or type(a) not in CLOSED) and known.get(id(a), c) is not b:
-            defines = defining and a is not None and a._is_variable
-            if not _SAME[type(a)](a, b, c, known, defines, depth):
-                return False
+    position = 0
+    for a in lhs:
+        b = rhs[position]
+        position += 1
+        if (a is b and type(a) in CLOSED) or known.get(id(a), c) is b:
+            continue
+        if defining and a is not None and not (a._is_variable or type(a) in CLOSED):
+            c.pending.append((a, b))
+        elif not _SAME[type(a)](a, b, c, known, defining, depth):
+            return False
     return True
 
 
@@ -209,6 +231,12 @@ def _same_leaves(lhs: Any, rhs: Any, *_: Any) -> bool:
     return not isinstance(lhs, (tuple, list, Mapping)) and same_leaf(lhs, rhs)
 
 
+@cache
+def _compiled(source: str) -> CodeType:
+    """Many classes have the same fields."""
+    return compile(source, "<comparer>", "exec")
+
+
 class _Comparers(dict[type, Callable[..., bool]]):
     def __init__(self, is_last: bool) -> None:
         super().__init__({tuple: _same_items, dict: _same_entries})
@@ -219,8 +247,8 @@ class _Comparers(dict[type, Callable[..., bool]]):
             return self.setdefault(kind, _same_leaves)
         if not kind._is_variable and _PLAIN.issuperset(_annotation(kind, n) for n in kind._order):
             CLOSED.add(kind)
-        source = "\n".join(_source(kind, self._is_last))
-        exec(source, names := {**_NAMES, "kind": kind})
+        code = _compiled("\n".join(_source(kind, self._is_last)))
+        exec(code, names := {**_NAMES, "kind": kind})
         return self.setdefault(kind, names["same"])
 
 
