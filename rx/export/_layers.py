@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from rx.export._converter import converts
@@ -18,17 +16,8 @@ converts("nn.relu")(lambda g, x: g.op("Relu", x) if x.dtype.is_float else g.op("
 converts("nn.gelu")(lambda g, x: g.op("Gelu", x))
 converts("nn.gelu_tanh")(lambda g, x: g.op("Gelu", x, approximate="tanh"))
 converts("nn.selu")(lambda g, x: g.op("Selu", x))
-converts("nn.silu")(lambda g, x: x * g.op("Sigmoid", x))
 converts("nn.softmax")(lambda g, x, *, axis: g.op("Softmax", x, axis=axis))
 converts("nn.dropout")(lambda g, x: (x, filled(g, x.shape, 1, x.dtype)))
-
-
-# In float64, ONNX Runtime lacks the next four or misses a NaN, and attributes would be rounded.
-@converts("nn.leakyrelu")
-def _leakyrelu(g: Graph, x: Value, *, alpha: float) -> Value:
-    if x.dtype == "float64":
-        return g.op("Where", x > 0, x, x * alpha)
-    return g.op("LeakyRelu", x, alpha=float(alpha))
 
 
 @converts("nn.prelu")
@@ -46,89 +35,37 @@ def _softplus(g: Graph, x: Value, *, beta: float, threshold: float) -> Value:
     return g.op("Where", y > threshold, x, (soft / beta).cast(x.dtype))
 
 
+def _suit_one_node(x: Value, *parameters: Value) -> bool:
+    """In float64, these nodes would round their attributes or miss a NaN."""
+    return x.dtype != "float64" and all(parameter.dtype == x.dtype for parameter in parameters)
+
+
+@converts("nn.leakyrelu")
+def _leakyrelu(g: Graph, x: Value, *, alpha: float) -> Value | None:
+    return g.op("LeakyRelu", x, alpha=float(alpha)) if _suit_one_node(x) else None
+
+
 @converts("nn.log_softmax")
-def _log_softmax(g: Graph, x: Value, *, axis: int) -> Value:
-    if x.dtype != "float64":
-        return g.op("LogSoftmax", x, axis=axis)
-    shifted = x - reduced("ReduceMax", x, [axis])
-    total = reduced("ReduceSum", replace(g.op("Exp", shifted), dims=x.dims), [axis])
-    return shifted - g.op("Log", total)
-
-
-def _on_axes(parameter: Value, axes: Sequence[int], like: Value) -> Value:
-    """A parameter that lies on some axes of a tensor, ready to broadcast."""
-    places = [axis % like.ndim for axis in axes]
-    ordered = parameter.cast(like.dtype).transpose(sorted(range(len(axes)), key=places.__getitem__))
-    return ordered.unsqueeze(*(axis for axis in range(like.ndim) if axis not in places))
-
-
-def _over_root_mean_square(x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    return x / x.graph.op("Sqrt", reduced("ReduceMean", x * x, axes) + epsilon)
-
-
-def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    return _over_root_mean_square(x - reduced("ReduceMean", x, axes), axes, epsilon)
-
-
-def _affine(y: Value, like: Value, gamma: Value, beta: Value, axes: Any, attrs: Any) -> Value:
-    y = y * _on_axes(gamma, axes, like) if attrs["scale"] else y
-    return y + _on_axes(beta, axes, like) if attrs["center"] else y
+def _log_softmax(g: Graph, x: Value, *, axis: int) -> Value | None:
+    return g.op("LogSoftmax", x, axis=axis) if _suit_one_node(x) else None
 
 
 @converts("nn.layer_norm")
-def _layer_norm(g: Graph, x: Value, gamma: Value, beta: Value, **attrs: Any) -> Value:
+def _layer_norm(g: Graph, x: Value, gamma: Value, beta: Value, **attrs: Any) -> Value | None:
     axes, epsilon = [axis % x.ndim for axis in attrs["axes"]], attrs["epsilon"]
-    if x.dtype != "float64" and attrs["scale"] and axes and axes == list(range(axes[0], x.ndim)):
-        parameters = gamma.cast(x.dtype), beta.cast(x.dtype) if attrs["center"] else None
-        return g.op("LayerNormalization", x, *parameters, axis=-len(axes), epsilon=epsilon)
-    x = in_full_precision(x)
-    return _affine(_standardized(x, axes, epsilon), x, gamma, beta, axes, attrs)
-
-
-@converts("nn.rms_norm")
-def _rms_norm(g: Graph, x: Value, weight: Value, *, axes: Sequence[int], epsilon: float) -> Value:
-    x = in_full_precision(x)
-    return _over_root_mean_square(x, axes, epsilon) * _on_axes(weight, axes, x)
-
-
-@converts("nn.instance_norm")
-def _instance_norm(g: Graph, x: Value, gamma: Value, beta: Value, **attrs: Any) -> Value:
-    x = in_full_precision(x)
-    y = _standardized(x, attrs["axes"], attrs["epsilon"])
-    return _affine(y, x, gamma, beta, [attrs["channel_axis"]], attrs)
-
-
-@converts("nn.group_norm")
-def _group_norm(g: Graph, x: Value, gamma: Value, beta: Value, **attrs: Any) -> Value:
-    x = in_full_precision(x)
-    channel, sizes, groups = attrs["channel_axis"] % x.ndim, x.sizes, attrs["num_groups"]
-    grouped = x.reshape([*sizes[:channel], groups, sizes[channel] / groups, *sizes[channel + 1 :]])
-    within = [a + (a >= channel) for a in (axis % x.ndim for axis in (channel, *attrs["axes"]))]
-    y = _standardized(grouped, within, attrs["epsilon"]).reshape(x.shape)
-    return _affine(y, x, gamma, beta, [channel], attrs)
+    is_plain = attrs["scale"] and axes and axes == list(range(axes[0], x.ndim))
+    if not is_plain or not _suit_one_node(x, gamma, beta):
+        return None
+    parameters = gamma, beta if attrs["center"] else None
+    return g.op("LayerNormalization", x, *parameters, axis=-len(axes), epsilon=epsilon)
 
 
 @converts("nn.batch_norm")
-def _batch_norm(g: Graph, x: Value, *parameters: Value, **attrs: Any) -> tuple[Value, ...]:
-    gamma, beta, moving_mean, moving_var = (p.cast(x.dtype) for p in parameters)
-    axis, epsilon, momentum = attrs["axis"] % x.ndim, attrs["epsilon"], attrs["momentum"]
-    is_plain = axis == 1 and attrs["scale"] and attrs["center"] and not attrs["training"]
-    if is_plain and x.dtype != "float64":
-        y = g.op("BatchNormalization", x, gamma, beta, moving_mean, moving_var, epsilon=epsilon)
-        return y, moving_mean, moving_var
-    x = in_full_precision(x)
-    if attrs["training"]:
-        others = [other for other in range(x.ndim) if other != axis]
-        mean = reduced("ReduceMean", x, others)
-        variance = reduced("ReduceMean", (x - mean) * (x - mean), others)
-        moving_mean, moving_var = (
-            old.cast(x.dtype) * (1 - momentum) + new.reshape([-1]) * momentum
-            for old, new in [(moving_mean, mean), (moving_var, variance)]
-        )
-    else:
-        mean, variance = _on_axes(moving_mean, [axis], x), _on_axes(moving_var, [axis], x)
-    y = (x - mean) / g.op("Sqrt", variance + epsilon)
-    return _affine(y, x, gamma, beta, [axis], attrs), moving_mean, moving_var
+def _batch_norm(g: Graph, x: Value, *parameters: Value, **attrs: Any) -> tuple[Value, ...] | None:
+    is_plain = attrs["axis"] % x.ndim == 1 and attrs["scale"] and attrs["center"]
+    if not is_plain or attrs["training"] or not _suit_one_node(x, *parameters):
+        return None
+    return g.op("BatchNormalization", x, *parameters, epsilon=attrs["epsilon"]), *parameters[2:]
 
 
 @converts("nn.attention nn.attention_bias")
