@@ -14,8 +14,6 @@ from rx.ir._errors import ShapeError
 from rx.ir._exact import Array as Array
 from rx.ir._exact import exact_array, unmasked
 
-__all__ = ["Tensor"]
-
 
 class Tensor:
     """A NumPy array, held without a copy and possibly not yet read from its file."""

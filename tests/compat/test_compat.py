@@ -177,3 +177,21 @@ def test_const_narrows_an_array_as_tvms_does_if_the_values_fit(tvm):
         ]
         with pytest.raises(rx.Error, match="does not fit"):
             const(np.array([2**40]))
+
+
+def test_tvms_modules_and_decorators_are_here_and_not_in_rx(tvm):
+    relax = tvm.relax
+
+    @relax.expr_functor.mutator
+    class Idle(relax.expr_functor.PyExprMutator):
+        pass
+
+    assert Idle._cls is Idle
+    assert relax.expr.Call is rx.Call
+    assert relax.ty.TupleType is rx.TupleType
+    assert relax.utils.copy_with_new_vars is rx.copy_with_new_vars
+    assert relax.dpl.pattern.wildcard is rx.dpl.wildcard
+    assert tvm.ir.Range is rx.tir.Range
+    assert {"expr", "expr_functor", "struct_info", "ty", "utils"}.isdisjoint(dir(rx))
+    with pytest.raises(rx.KindError, match="must derive from"):
+        relax.expr_functor.visitor(int)
