@@ -11,7 +11,7 @@ from rx.arith._expr import ExprOp, FloatImm
 from rx.arith._poly import Poly
 from rx.core._expr import Call, Constant, Expr, ExternFunc, PrimValue, ShapeExpr, StringImm, Tuple
 from rx.core._struct_info import StructInfo, TensorStructInfo
-from rx.ir._dtype import FLOAT32, INT32, DataType
+from rx.ir._dtype import FLOAT32, INT32, INT64, DataType
 from rx.ir._errors import ArgumentError, KindError
 from rx.ir._exact import exact_array
 from rx.ir._op import Op
@@ -77,7 +77,14 @@ def _default_dtype(value: Any) -> DataType | None:
     array = exact_array(value, None, "the constant")
     if array.dtype == "int64" and (array.astype("int32") == array).all():
         return INT32
+    if array.dtype == "float64" and np.size(value) and _are_integers(value):
+        return INT64  # NumPy makes floats of those that fit no integer dtype. They are refused.
     return FLOAT32 if array.dtype == "float64" else None
+
+
+def _are_integers(value: Any) -> bool:
+    is_list = isinstance(value, (list, tuple))
+    return all(map(_are_integers, value)) if is_list else isinstance(value, int)
 
 
 def _has_dtype(value: Any) -> bool:

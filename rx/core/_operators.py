@@ -15,7 +15,7 @@ from rx.core._struct_info import (
 )
 from rx.ir._errors import BoundsError, KindError
 from rx.ir._expr import RelaxExpr
-from rx.ir._guard import is_asked_by_script, no_hash, no_truth
+from rx.ir._guard import is_asked_by_script, no_hash, no_truth, reader
 from rx.ir._op import Op
 
 if TYPE_CHECKING:
@@ -175,6 +175,17 @@ class ExprWithOp(RelaxExpr):
     def elem_offset(self) -> Call:
         """`byte_offset` in elements."""
         return call_operator("inspect.tensor_elem_offset", self)
+
+
+def _in_place(self: ExprWithOp, other: object) -> Any:
+    """`+=` or its kin in a helper that Python runs. The parser is told, and `+` does the rest."""
+    if is_asked_by_script():
+        reader.get().changed_in_place(self)
+    return NotImplemented
+
+
+for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split():
+    setattr(ExprWithOp, f"__i{_name}__", _in_place)
 
 
 class Property:

@@ -91,6 +91,17 @@ class DataType(str):
         self.is_unsigned = kind == "uint"
         return self
 
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        """Like a dtype of NumPy's, it also equals the type of its elements, such as `np.int8`."""
+        if isinstance(other, type):
+            return self in SCALAR_DTYPES and bool(self.numpy == other)
+        return str.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other if isinstance(other, type) else str.__ne__(self, other)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return DataType, (str(self),)
 

@@ -36,14 +36,22 @@ def is_asked_by_script() -> bool:
 
 
 def no_truth(value: object) -> KindError:
-    return KindError(
+    return _refusal(
         f"`{value}` has no truth value until the program runs",
         "test it with `if`, `==` or `in` in the script itself, or choose with `R.where`",
     )
 
 
 def no_hash(value: object) -> KindError:
-    return KindError(
+    return _refusal(
         f"`{value}` is known only when the program runs, so it cannot be a key or be in a set",
         "compare it with `==` or `in`, and choose with `if`",
     )
+
+
+def _refusal(message: str, remedy: str) -> KindError:
+    """The parser keeps it, to raise it again if a helper catches it."""
+    error = KindError(message, remedy)
+    if (parser := reader.get()) is not None:
+        parser.refusal = error
+    return error

@@ -67,6 +67,8 @@ def beside(value: Any, other: Any) -> Any:
             f"`{value}` is {own}, and cannot take the dtype of `{other}`, which is {wanted}",
             "convert the tensor with `R.astype`",
         )
+    if wanted.is_int and (isinstance(value, Expr) or wanted.bits < 32 or wanted.is_unsigned):
+        value = call_operator("item", value, wanted)  # It fails where NumPy's would overflow.
     return call_operator("full", (), value, wanted)
 
 

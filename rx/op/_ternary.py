@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from numbers import Real
+
 from rx import topi
 from rx._lazy import np
 from rx.core._expr import Call, Expr
@@ -10,6 +12,7 @@ from rx.ir._errors import KindError
 from rx.op._arguments import as_tensor, beside, scalar_dtype
 from rx.op._create import full, full_like
 from rx.op._define import make_call, operator
+from rx.op._numbers import common_dtype, converted
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
 
@@ -33,6 +36,8 @@ def _infer_where(ctx: Context, condition: Tensor, x1: Tensor, x2: Tensor) -> Str
 def where(condition: Expr, x1: Expr | float, x2: Expr | float) -> Call:
     """`x1` where the condition holds and `x2` elsewhere, with broadcasting."""
     values = beside(x1, x2), beside(x2, x1)
+    if all(map(scalar_dtype, values)) and not all(isinstance(x, Real) for x in values):
+        values = converted(x1, common_dtype(values)), converted(x2, common_dtype(values))
     tensors = (full((), x) if scalar_dtype(x) else x for x in map(as_tensor, values))
     return make_call(where, condition, *tensors)
 

@@ -122,7 +122,8 @@ def _iterable(loop: For) -> Spelling[str]:
     named: dict[str, Any] = {"thread": loop.thread_binding} if loop.thread_binding else {}
     if loop.annotations:
         named["annotations"] = loop.annotations
-    is_plain = loop.kind == ForKind.SERIAL and not named
+    is_wide = loop.loop_var.dtype in ("int32", "int64")  # `range` would widen its bounds.
+    is_plain = loop.kind == ForKind.SERIAL and is_wide and not named
     return call("range" if is_plain else _LOOPS[loop.kind], *bounds, **named)
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ast
+import re
 from types import FunctionType, ModuleType
 from typing import Any
 
 from rx.core._expr import Expr
 from rx.ir._errors import Error, KindError, ScriptError, UnknownNameError, suggest
+from rx.ir._node import Node
 from rx.ir._op import Op
 from rx.ir._span import Span
+from rx.ir._walk import post_order
 
 _INSTEAD = {
     "While": (
@@ -46,6 +49,18 @@ def unsupported(node: ast.AST) -> ScriptError:
     kind = type(node).__name__
     construct, remedy = _INSTEAD.get(kind, (f"`{kind}`", "do that outside the function"))
     return ScriptError(f"{construct} has no meaning in a script", remedy)
+
+
+def remedy_for(error: Exception) -> str:
+    """What to do about one of Python's own errors, where it names a kind of node."""
+    words = set(re.findall(r"\w+", str(error)))
+    if "Buffer" in words:
+        return "work on a buffer one element at a time, with all its indices: `A[i, j]`"
+    root: Any = Node
+    kinds = post_order(root, lambda kind: kind.__subclasses__())
+    if any(kind.__name__ in words for kind in kinds):
+        return "Python cannot do this to a run-time value: use a function of `R`, or of `T`"
+    return ""
 
 
 def lacks_attribute(owner: Any, node: ast.Attribute) -> UnknownNameError:

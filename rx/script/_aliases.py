@@ -16,11 +16,15 @@ from rx.ir._errors import ScriptError
 from rx.ir._walk import post_order
 from rx.script._frame import Frame, Hidden
 from rx.script._names import reads_in
-from rx.script._values import leaves
+from rx.script._objects import held_by
+from rx.script._values import is_array, is_tensor, leaves
 
 # What NumPy gives as a view of its first operand.
 _VIEW_NAMES = "broadcast_to expand_dims flip permute_dims reshape split squeeze strided_slice"
 _VIEWS = frozenset(f"relax.{name}" for name in _VIEW_NAMES.split())
+
+Cut = tuple[object, tuple[tuple[int, int, int], ...]]  # An operand; and an axis, start and end.
+Region = tuple[Any, ...]  # An array, and then each `Cut` on the way to a view.
 
 
 class Storage:
@@ -29,7 +33,8 @@ class Storage:
     def __init__(self, builder: BlockBuilder) -> None:
         self._builder = builder
         self.casts: dict[object, Expr] = {}  # What each variable of a `match_cast` stands for.
-        self._known: dict[int, tuple[frozenset[object], Expr]] = {}  # A node keeps its id.
+        self._known: dict[int, tuple[frozenset[Region], Expr]] = {}  # A node keeps its id.
+        self.changes: list[tuple[set[Region], Hidden]] = []
 
     def _sources(self, node: Expr) -> list[Expr]:
         if isinstance(node, Var):
@@ -43,7 +48,7 @@ class Storage:
             origins = (whole for whole in wholes if not self._same_tuples(whole))
             return [x.fields[node.index] if isinstance(x, Tuple) else x for x in origins]
         if isinstance(node, Call):
-            name = getattr(node.op, "name", "")
+            name = _name_of(node)
             is_row = name == "relax.take" and not hasattr(node.args[1].struct_info_, "ndim")
             is_element = getattr(node.struct_info_, "ndim", 1) == 0
             return [node.args[0]] if name in _VIEWS or (is_row and not is_element) else []
@@ -52,35 +57,101 @@ class Storage:
     def _same_tuples(self, node: Expr) -> list[Expr]:
         return self._sources(node) if isinstance(node, (Var, If, TupleGetItem)) else []
 
-    def of(self, value: Any) -> frozenset[object]:
-        known, found = self._known, frozenset[object]()
-        for leaf in leaves(value):
-            if isinstance(leaf, Expr):
-                for node in post_order(leaf, lambda n: () if id(n) in known else self._sources(n)):
-                    if id(node) not in known:
-                        sources = [known[id(source)][0] for source in self._sources(node)]
-                        known[id(node)] = frozenset().union(*sources or [_own(node)]), node
-                found |= known[id(leaf)][0]
+    def of(self, value: Any) -> set[Region]:
+        found: set[Region] = set()
+        for part in held_by(value):
+            if isinstance(part, Expr):
+                found |= self._regions(part)
+            elif is_array(part) and part.ndim:
+                found.add((id(part if part.base is None else part.base),))
         return found
 
+    def _regions(self, root: Expr) -> frozenset[Region]:
+        known = self._known
+        if id(root) not in known:
+            for node in post_order(root, lambda n: () if id(n) in known else self._sources(n)):
+                if id(node) not in known:
+                    sources = [known[id(source)][0] for source in self._sources(node)]
+                    regions, cut = frozenset().union(*sources or [_own(node)]), self._cut(node)
+                    known[id(node)] = (
+                        frozenset((*r, cut) for r in regions) if cut else regions,
+                        node,
+                    )
+        return known[id(root)][0]
 
-def _own(node: Expr) -> frozenset[object]:
+    def _cut(self, node: Expr) -> Cut | None:
+        """Which part of its operand a view is, if constants tell."""
+        if isinstance(node, TupleGetItem):
+            whole = node.tuple_value
+            is_split = _name_of(self.origin(whole)) == "relax.split"
+            return (
+                (id(self.origin(whole)), ((0, node.index, node.index + 1),)) if is_split else None
+            )
+        if not isinstance(node, Call) or not (node.args and isinstance(node.args[0], Var)):
+            return None
+        if _name_of(node) == "relax.take":
+            start = _constant(node.args[1])
+            rows = [(node.attrs["axis"], start, start + 1)]
+        elif _name_of(node) == "relax.strided_slice" and len(node.args) == 4:
+            columns = (map(_constant, getattr(arg, "fields", ())) for arg in node.args[1:])
+            rows = list(zip(*columns, strict=False))
+        else:
+            return None
+        return node.args[0].vid, tuple(row for row in rows if None not in row and min(row) >= 0)
+
+    def origin(self, value: Any) -> Any:
+        """What a variable is bound to, through other variables."""
+        while isinstance(value, Var) and (bound := self._builder.lookup_binding(value)) is not None:
+            value = bound
+        return value
+
+    def is_bare_section(self, value: Any) -> bool:
+        """Whether a value is what `R.split` gives for one section: the tensor, and no tuple."""
+        return _name_of(self.origin(value)) == "relax.split" and is_tensor(value)
+
+
+def _name_of(value: Any) -> str:
+    return getattr(value.op, "name", "") if isinstance(value, Call) else ""
+
+
+def _constant(value: Expr) -> int:
+    """An integer constant, or else -1."""
+    number = getattr(getattr(value, "value", None), "value", None)
+    return number if type(number) is int else -1
+
+
+def _own(node: Expr) -> frozenset[Region]:
     if isinstance(node, Var):
-        return frozenset([node.vid])
+        return frozenset([(node.vid,)])
     # NumPy computes a scalar where the rank is 0, and a scalar never changes.
-    return frozenset([id(node)] if getattr(node.struct_info_, "ndim", 1) else [])
+    return frozenset([(id(node),)] if getattr(node.struct_info_, "ndim", 1) else [])
 
 
-def hide_aliases(storage: Storage, changed: Expr, frames: Iterable[Frame]) -> None:
-    """After `y += ...`, hide the other names of the array that NumPy would have changed."""
-    arrays, (own, *callers) = storage.of(changed), frames
-    line = getattr(own.statement, "lineno", "")
-    hidden = Hidden(
+def may_overlap(some: set[Region], others: set[Region]) -> bool:
+    def are_apart(a: Cut, b: Cut) -> bool:
+        pairs = ((x, y) for x in a[1] for y in b[1] if a[0] == b[0] and x[0] == y[0])
+        return any(x[2] <= y[1] or y[2] <= x[1] for x, y in pairs)
+
+    pairs = ((a, b) for a in some for b in others if a[0] == b[0])
+    return any(not any(map(are_apart, a[1:], b[1:])) for a, b in pairs)
+
+
+def changed_in_place(line: object) -> Hidden:
+    return Hidden(
         f"is the array that line {line} changes in place, in NumPy",
         "there, write `y = y + z` for `y += z`, which leaves other names alone",
     )
+
+
+def hide_aliases(storage: Storage, changed: Any, frames: Iterable[Frame]) -> None:
+    """After `y += ...`, hide the other names of the array that NumPy would have changed."""
+    arrays, (own, *callers) = storage.of(changed), frames
+    hidden = changed_in_place(getattr(own.statement, "lineno", ""))
+    storage.changes.append((arrays, hidden))
     for frame in dict.fromkeys(inner for outer in (own, *callers) for inner in outer.chain()):
-        names = [name for name, value in frame.names.items() if arrays & storage.of(value)]
+        names = [
+            name for name, value in frame.names.items() if may_overlap(arrays, storage.of(value))
+        ]
         for name in names:
             frame.set(name, hidden)
         if frame in callers and frame.statement is not None:

@@ -294,4 +294,6 @@ def _kinds(a: Any, b: Any) -> str:
             return repr(value)
         return "a run-time value" if isinstance(value, Expr) else f"a {type(value).__name__}"
 
+    if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
+        return "tuples whose fields cannot all be merged"
     return f"{kind(a)} and {kind(b)}"

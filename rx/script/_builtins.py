@@ -7,20 +7,24 @@ and are refused by `rx.ir._guard`.
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from numbers import Number
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rx.arith import _build
 from rx.arith._expr import PrimExpr
 from rx.core._expr import Expr
 from rx.core._operators import call_operator, operation
+from rx.core._struct_info import OBJECT
 from rx.ir._errors import ScriptError
 from rx.ir._guard import for_script
 from rx.script import _logic
+from rx.script._evaluator import BINARY, Evaluator
 from rx.script._frame import Role
+from rx.script._objects import package_of
 from rx.script._values import (
     as_sequence,
     dtype_of,
@@ -30,10 +34,9 @@ from rx.script._values import (
     is_number,
     is_scalar,
     is_tensor,
+    rank_of,
+    struct_info_of,
 )
-
-if TYPE_CHECKING:
-    from rx.script._evaluator import Evaluator
 
 Builtin = Callable[..., Any]
 
@@ -43,7 +46,7 @@ def call_builtin(evaluator: Evaluator, builtin: Any, args: list[Any], keywords: 
     if builtin is range and not all(hasattr(type(arg), "__index__") for arg in args):
         raise ScriptError(
             "this `range` is not known at compile time, so its loop cannot be unrolled",
-            "write a recursive function or a kernel",
+            "compare with `<`; to loop, write `for i in range(...)` in a kernel, or recurse",
         )
     evaluator.budget.builtin_call(builtin, args, keywords)
     if args and builtin in _ON_ITEMS:
@@ -57,14 +60,23 @@ def call_builtin(evaluator: Evaluator, builtin: Any, args: list[Any], keywords: 
 
 
 def _deciding(stop_at: bool, evaluator: Evaluator, items: Any) -> Any:
+    if is_tensor(items) and rank_of(items) == 1:
+        deciding = operation(
+            "not_equal" if stop_at else "equal", items, dtype_of(items) != "bool" and 0
+        )
+        count = inferred(call_operator("item", call_operator("sum", deciding)))
+        return operation("greater" if stop_at else "equal", count, 0)
     return _logic.as_bool(_logic.truths(evaluator, items, _logic.truth, stop_at))
 
 
-def _sum(evaluator: Evaluator, items: Any, start: Any = 0) -> Any:
-    items = list(as_sequence(items))
-    if not holds_dynamic([items, start]):
-        return for_script(sum, items, start)
-    return reduce(partial(evaluator.binary, ast.Add()), items, start)
+def _folded(
+    op: ast.operator, unit: int, evaluator: Evaluator, items: Any, start: Any = None
+) -> Any:
+    """`sum` or `math.prod`."""
+    items, start = list(as_sequence(items)), unit if start is None else start
+    if not (unit or holds_dynamic([items, start])):
+        return for_script(sum, items, start)  # Since Python 3.12 it is more exact than `+`.
+    return reduce(partial(evaluator.binary, op), items, start)
 
 
 def _extreme(builtin: Builtin, evaluator: Evaluator, *args: Any, **options: Any) -> Any:
@@ -78,6 +90,10 @@ def _extreme(builtin: Builtin, evaluator: Evaluator, *args: Any, **options: Any)
             return builtin(best, item)
         # Python passes over a later NaN, and the operator does not.
         is_ordered = item == item if is_number(item) else not _may_be_nan(item)
+        if not is_ordered and isinstance(item, PrimExpr) and item.dtype.bits > 8:
+            worst = _build.const(math.inf if builtin is min else -math.inf, item.dtype)
+            is_ordered = True  # A choice would hold `best` twice, and so double with each item.
+            item = evaluator.like(item, _build.if_then_else(_build.equal(item, item), item, worst))
         if not (is_ordered and is_scalar(best) and is_scalar(item)):
             test = _logic.compare(evaluator, op, item, best)
             return evaluator.select(_logic.testable(test), lambda: item, lambda: best)
@@ -108,7 +124,8 @@ def _abs(evaluator: Evaluator, value: Any) -> Any:
     return evaluator.on_scalars("abs", lambda x, _: _intrinsics.abs(x), value, 0)
 
 
-def _length(_: Evaluator, value: Any) -> Any:
+def _length(evaluator: Evaluator, value: Any) -> Any:
+    evaluator.check_sequence(value)
     return value.shape[0] if is_tensor(value) else len(as_sequence(value))
 
 
@@ -116,6 +133,8 @@ def _is_instance(evaluator: Evaluator, value: Any, kinds: Any) -> bool:
     """A script may ask which node a value is, but not which of Python's numbers it will be."""
     listed = getattr(kinds, "__args__", kinds if isinstance(kinds, tuple) else (kinds,))
     if is_dynamic(value) and not isinstance(value, kinds):
+        if struct_info_of(value) is OBJECT and any(package_of(kind) != "rx" for kind in listed):
+            raise _logic.unknown_kind(value)
         if any(kind.__module__ == "numpy" or issubclass(kind, Number) for kind in listed):
             is_array = is_tensor(value) and any(kind.__module__ == "numpy" for kind in listed)
             if is_array or is_scalar(value):
@@ -145,6 +164,10 @@ def _identity(_: Evaluator, value: Any) -> int:
     return id(value)
 
 
+def _arithmetic(op: type) -> Builtin:
+    return lambda evaluator, a, b: evaluator.binary(op(), a, b)
+
+
 def _comparison(op: type) -> Builtin:
     return lambda evaluator, a, b: _logic.compare(evaluator, op, a, b)
 
@@ -155,7 +178,9 @@ _ON_ITEMS: dict[Any, Builtin] = {
     any: partial(_deciding, True),
     max: partial(_extreme, max),
     min: partial(_extreme, min),
-    sum: _sum,
+    sum: partial(_folded, ast.Add(), 0),
+    math.prod: partial(_folded, ast.Mult(), 1),
+    pow: lambda e, a, b, *mod: for_script(pow, a, b, *mod) if mod else e.binary(ast.Pow(), a, b),
 }
 _ON_DYNAMIC: dict[Any, Builtin] = {
     **{kind: partial(_converted, kind) for kind in (bool, int, float)},
@@ -166,8 +191,8 @@ _ON_DYNAMIC: dict[Any, Builtin] = {
     len: _length,
     reversed: lambda _, value: reversed(as_sequence(value)),
     type: _type,
-    operator.eq: _comparison(ast.Eq),
-    operator.ne: _comparison(ast.NotEq),
+    **{getattr(operator, f"__{name}__"): _arithmetic(op) for op, (name, _) in BINARY.items()},
+    **{function: _comparison(op) for op, (function, _) in _logic.ORDER.items()},
     operator.is_: _comparison(ast.Is),
     operator.is_not: _comparison(ast.IsNot),
 }

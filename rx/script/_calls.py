@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-from functools import cache, cached_property, partial
-from types import BuiltinFunctionType, FunctionType, MethodType
+from functools import cache, cached_property, partial, reduce
+from itertools import accumulate, islice, starmap
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from rx.arith._expr import ExprOp
@@ -17,13 +18,16 @@ from rx.ir._span import Span
 from rx.script._advice import list_parameters
 from rx.script._builtins import call_builtin
 from rx.script._frame import Frame, Role
+from rx.script._objects import held_by, is_from_library
 from rx.script._source import Names
-from rx.script._values import holds_dynamic, is_dynamic
+from rx.script._values import is_dynamic
 
 if TYPE_CHECKING:
     from inspect import Signature
 
     from rx.script._parser import Parser
+
+_MOST_SEARCHED = 10_000  # objects around a helper's arguments, for one that is known at run time
 
 
 def call(parser: Parser, node: ast.Call, awaiting: list[str] | None) -> Any:
@@ -38,9 +42,7 @@ def call(parser: Parser, node: ast.Call, awaiting: list[str] | None) -> Any:
             keywords[keyword.arg] = dict(parser.entries(keyword.value))
         else:
             keywords[keyword.arg] = parser.visit(keyword.value)
-    while isinstance(callee, partial):
-        args, keywords = [*callee.args, *args], callee.keywords | keywords
-        callee = callee.func
+    callee, args, keywords = _unwrapped(callee, args, keywords)
     try:
         if not _is_own(callee):
             return _call_foreign(parser, callee, args, keywords)
@@ -59,24 +61,62 @@ def call(parser: Parser, node: ast.Call, awaiting: list[str] | None) -> Any:
         parser.awaiting = []
 
 
+def _unwrapped(callee: Any, args: Any, keywords: dict[str, Any]) -> tuple[Any, Any, Any]:
+    while isinstance(callee, partial):
+        args, keywords = [*callee.args, *args], callee.keywords | keywords
+        callee = callee.func
+    return callee, args, keywords
+
+
 def _is_own(callee: Any) -> bool:
     return str(getattr(callee, "__module__", "")).startswith("rx.")
 
 
 def _call_foreign(parser: Parser, callee: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
-    if type(callee) is BuiltinFunctionType or type(callee) is type:
+    if _passes_values_on(callee):
+        args = [_through(parser, arg) if callable(arg) else arg for arg in args]
+    if type(callee) is BuiltinFunctionType or (type(callee) is type and is_from_library(callee)):
         return call_builtin(parser, callee, args, keywords)
     if isinstance(getattr(type(callee), "__call__", None), FunctionType):  # noqa: B004
-        callee = callee.__call__
+        callee = callee if isinstance(callee, type) else callee.__call__
     function, bound = (
         (callee.__func__, [callee.__self__]) if type(callee) is MethodType else (callee, [])
     )
-    if type(function) is FunctionType and holds_dynamic([bound, args, keywords]):
-        from rx.script._helpers import as_routine
+    is_class = isinstance(callee, type)
+    function = callee.__init__ if is_class else function
+    if type(function) is FunctionType and not is_from_library(function):
+        held = islice(held_by([*args, *keywords.values(), *bound, function]), _MOST_SEARCHED)
+        if given := list(filter(_is_unknown, held)):
+            from rx.script._helpers import as_routine, check_unread
 
-        if routine := as_routine(function):
-            return routine(*bound, *args, **keywords)
-    return for_script(callee, *args, **keywords)
+            if not is_class and (routine := as_routine(function)):
+                return routine(*bound, *args, **keywords)
+            check_unread(function, given)
+    parser.refusal = None
+    value = for_script(callee, *args, **keywords)
+    if parser.refusal is not None:
+        raise parser.refusal
+    return value
+
+
+def _passes_values_on(callee: Any) -> bool:
+    return any(callee is known for known in (map, filter, reduce, accumulate, starmap))
+
+
+def _through(parser: Parser, function: Any) -> Any:
+    """A function that one of Python's own will call, as the script itself would call it."""
+    if isinstance(function, Node) or _is_own(_unwrapped(function, (), {})[0]):
+        return function
+    return lambda *args: _call_foreign(parser, *_unwrapped(function, list(args), {}))
+
+
+def _is_unknown(value: Any) -> bool:
+    """Whether a value is known only at run time, or may give some that are."""
+    return is_dynamic(value) or isinstance(value, GeneratorType) or _is_buffer(value)
+
+
+def _is_buffer(value: Any) -> bool:
+    return isinstance(value, Node) and hasattr(type(value), "elem_offset")
 
 
 @cache

@@ -53,6 +53,13 @@ class Kind(NamedTuple):
         return Kind(FLOAT32 if is_narrow else FLOAT64, b.is_plain)
 
 
+def python_integer(dtype: DataType) -> DataType:
+    """The dtype of what `int` makes of a scalar."""
+    if dtype.is_float or dtype == "uint32":
+        return INT64
+    return dtype if dtype.bits >= 32 else INT32
+
+
 def merged(a: Any, b: Any) -> Any:
     """The kinds that hold both of two scalars or tuples of them, or None if there are none."""
     if isinstance(a, Kind) and isinstance(b, Kind):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,10 +18,11 @@ from rx.core._expr import Call, Expr, set_struct_info
 from rx.ir._errors import BoundsError, Error, KindError, ScriptError, UnknownNameError, suggest
 from rx.ir._guard import for_script
 from rx.script import _logic
-from rx.script._advice import lacks_attribute, note_caller, unsupported
+from rx.script._advice import lacks_attribute, note_caller, remedy_for, unsupported
 from rx.script._frame import Frame, Indirect, Role
 from rx.script._limits import LimitError
 from rx.script._log import Log
+from rx.script._objects import UNCHANGING
 from rx.script._pieces import Repeated, written_out
 from rx.script._text import check_readable
 from rx.script._values import (
@@ -29,15 +31,16 @@ from rx.script._values import (
     as_sequence,
     holds_dynamic,
     inferred,
+    is_array,
     is_dynamic,
     is_scalar,
     leaves,
 )
-from rx.script._watch import UNCHANGING, Watch
+from rx.script._watch import Watch
 
 Thunk = Callable[[], Any]
 # The name in Python's `operator`, and that of the IR's operator.
-_BINARY: dict[type, tuple[str, str]] = {
+BINARY: dict[type, tuple[str, str]] = {
     ast.Add: ("add", "add"),
     ast.Sub: ("sub", "subtract"),
     ast.Mult: ("mul", "multiply"),
@@ -99,6 +102,10 @@ class Evaluator:
         """`int(value)` or `float(value)`"""
         return _build.cast(f"{kind.__name__}64", value)
 
+    def like(self, model: Any, value: Any) -> Any:
+        """A scalar, which is one of Python's numbers if `model` is."""
+        return value
+
     def span(self, node: ast.AST) -> Any:
         return self.frame.source.span(node)
 
@@ -119,7 +126,8 @@ class Evaluator:
         except Exception as error:
             kinds = ((TypeError, KindError), (IndexError, BoundsError))
             kind = next((ours for theirs, ours in kinds if isinstance(error, theirs)), ScriptError)
-            raise kind(f"{type(error).__name__}: {error}", span=self.span(node)) from error
+            message = f"{type(error).__name__}: {error}"
+            raise kind(message, remedy_for(error), self.span(node)) from error
 
     def recorded(self, node: ast.AST, value: Any) -> Any:
         if self.log.values is not None and isinstance(node, (ast.expr, ast.arg)):
@@ -189,7 +197,9 @@ class Evaluator:
     def undefined(self, name: str) -> Any:
         known = [key for frame in self.frame.chain() for key in frame.names if key.isidentifier()]
         remedy = suggest(name, known) or f"if it is a size, declare it: `{name} = T.int64()`"
-        if name == "metadata":
+        if hasattr(builtins, name):
+            remedy = "text has only some of Python's built-ins: give this one in `extra_vars`"
+        elif name == "metadata":
             remedy = "TVM left out the constants: print the script with `show_meta=True`"
         raise UnknownNameError(f"`{name}` is not defined", remedy)
 
@@ -228,7 +238,7 @@ class Evaluator:
             raise lacks_attribute(owner, node) from None
         if is_supplied:
             supplied.add(id(value))  # type: ignore[union-attr]
-        if self.watches and type(owner) in (ModuleType, type) and owner.__name__[:3] != "rx.":
+        if self.watches and type(owner) is ModuleType and owner.__name__[:3] != "rx.":
             for watch in self.watches:
                 watch.read(name, value, None)
         return value
@@ -359,7 +369,7 @@ class Evaluator:
         return value
 
     def binary(self, op: ast.operator, a: Any, b: Any, in_place: bool = False) -> Any:
-        python_name, name = _BINARY[type(op)]
+        python_name, name = BINARY[type(op)]
         function = getattr(operator, f"__{python_name}__")
         if are_scalar_operands(a, b):
             self.budget.arithmetic(op, a, b)
@@ -373,7 +383,7 @@ class Evaluator:
                 )
             self.check_text(b)
         self.budget.arithmetic(op, a, b)
-        if in_place and not (is_dynamic(b) and hasattr(a, "__array_interface__")):
+        if in_place and not (is_dynamic(a) or (is_dynamic(b) and is_array(a))):
             function = getattr(operator, f"__i{python_name}__")
         return for_script(function, a, b)
 
@@ -382,10 +392,18 @@ class Evaluator:
             return self.placed(_logic.as_bool(self.condition(node)), node)
         value, function = self.visit(node.operand), _UNARY[type(node.op)]
         if isinstance(value, PrimExpr):
+            if function is operator.invert and value.dtype.is_bool and self.is_numpys(node.operand):
+                return _build.logical_not(value)
             if function is operator.invert:
                 return self.on_scalars("bitwise_not", lambda x, _: ~x, value, value)
+            if function is operator.neg and value.dtype.is_unsigned:
+                return 0 - value
             return self.on_scalars("multiply", operator.mul, value, function(1))
         return self.placed(function(inferred(value)), node)
+
+    def is_numpys(self, node: ast.expr) -> bool:
+        """Whether a scalar expression is surely computed from an array's element, by operators."""
+        return False
 
     def condition(self, node: ast.expr) -> Any:
         """The truth of an expression, where nothing else about its value matters."""
@@ -446,6 +464,9 @@ class Evaluator:
                 "choose with `if`, or index a tensor",
             )
         return for_script(operator.getitem, container, index)
+
+    def check_sequence(self, value: Any) -> None:
+        """Refuse a tensor that the script takes for a list of tensors."""
 
     def visit_Slice(self, node: ast.Slice) -> Any:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))

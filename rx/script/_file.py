@@ -30,6 +30,9 @@ _NOT_IMPORTED = Hidden(
     "use `math` or `R`, or give it to `from_source` in `extra_vars`",
 )
 
+# The built-ins that `from numpy import *` and its kin give another meaning.
+_OFTEN_REPLACED = set("abs all any bool divmod max min pow round sum".split())
+
 
 def read_text(
     text: str, filename: str, extra_vars: Mapping[str, Any], check: bool, values: Any = None
@@ -100,6 +103,7 @@ class FileParser(Parser):
         else:
             self._waiting.append(node)
             self._own.update(assigned_by(node), changed_by(node))
+            self._own |= _OFTEN_REPLACED if ANY_NAME in self._own else set()
 
     def _take_either(self, node: ast.If) -> None:
         try:
@@ -188,6 +192,7 @@ class FileParser(Parser):
         names = at_risk(statement, self.names)
         if ANY_NAME in names and not _is_import_of_language(statement):
             names |= self._own - self._reading.definitions.keys()
+            names |= _OFTEN_REPLACED if getattr(statement, "module", "") != "math" else {"pow"}
         inner = [statement, *statements_in(statement)]
         imported = {
             n for s in inner if isinstance(s, (ast.Import, ast.ImportFrom)) for n in assigned_by(s)

@@ -36,14 +36,23 @@ from rx.core._struct_info import (
 )
 from rx.ir._errors import Error, ScriptError, WellFormedError
 from rx.script import _logic
-from rx.script._aliases import Storage, hide_aliases, hide_closures
+from rx.script._aliases import Storage, hide_aliases, hide_closures, may_overlap
 from rx.script._branch import UNUSED, Arm, Jump, Slot, journaled
 from rx.script._dataflow import Dataflow, replace_variables
 from rx.script._frame import FAILED, Role
 from rx.script._join import Code, as_logic, make_if
 from rx.script._names import captured_by
 from rx.script._signature import Signature, SignatureParser
-from rx.script._values import cannot_fail, inferred, is_number, is_tensor, rank_of, struct_info_of
+from rx.script._values import (
+    cannot_fail,
+    inferred,
+    is_array,
+    is_number,
+    is_tensor,
+    rank_of,
+    struct_info_of,
+)
+from rx.script._watch import Watch
 
 
 class Cast(NamedTuple):
@@ -80,8 +89,8 @@ class FunctionParser(SignatureParser):
 
     def read_body(self, node: ast.FunctionDef, signature: Signature, pure: bool) -> Function:
         """The function. After a mistake it has only the bindings that could be made."""
-        saved = self.attrs, self.dataflow, self._captures
-        self.attrs, self.dataflow, self._captures = {}, None, {}
+        saved = self.attrs, self.dataflow, self._captures, self.captured
+        self.attrs, self.dataflow, self._captures, self.captured = {}, None, {}, []
         builder, declared, failures = self.builder, signature.result, self.log.failures
         try:
             with self.activated(), builder.activated(), self.inside(signature.frame):
@@ -100,7 +109,7 @@ class FunctionParser(SignatureParser):
         except Error as error:
             raise error.at(self.span(node)) from error.__cause__
         finally:
-            self.attrs, self.dataflow, self._captures = saved
+            self.attrs, self.dataflow, self._captures, self.captured = saved
 
     def _result(self, node: ast.FunctionDef, jump: Jump | None, has_failed: bool) -> Expr | None:
         if jump is not None and jump.returns is True:
@@ -232,8 +241,28 @@ class FunctionParser(SignatureParser):
         self.set_name(target, self.emit(target.id, value, declared, self.span(node)))
 
     def changed_in_place(self, value: Any) -> None:
-        if is_tensor(value):
+        if is_tensor(value) or is_array(value):
             hide_aliases(self._storage, value, [self.frame, *self.callers])
+
+    def fresh(self, items: Iterator[Any]) -> Iterator[Any]:
+        changes, start = self._storage.changes, len(self._storage.changes)
+        for item in items:
+            regions = self._storage.of(item) if len(changes) > start else set()
+            for changed, hidden in changes[start:] if regions else ():
+                if may_overlap(changed, regions):
+                    raise ScriptError(f"an item of this loop {hidden.reason}", hidden.remedy)
+            yield item
+
+    def item(self, container: Any, index: Any, node: ast.Subscript) -> Any:
+        self.check_sequence(container)
+        return super().item(container, index, node)
+
+    def check_sequence(self, value: Any) -> None:
+        if self._storage.is_bare_section(value):
+            raise ScriptError(
+                "`R.split` into one section gives the tensor itself, where NumPy gives a list",
+                "leave the split out when there is one section",
+            )
 
     def visit_Expr(self, node: ast.Expr) -> None:
         value = self.assigned_value(_UNNAMED, node.value)
@@ -387,9 +416,26 @@ class FunctionParser(SignatureParser):
         return FAILED if self.log.failures > failures else var
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
-        super().visit_FunctionDef(node)
-        if isinstance(self.frame.names[node.name], Var) and self.frame.role is Role.DEFINITION:
-            self._captures[node.name] = (captured_by(node) - {node.name}) & self.frame.names.keys()
+        if self.decorator_of(node)[0] != "function":
+            super().visit_FunctionDef(node)
+            return
+        frame, watch = self.frame, Watch(f"the reach of `{node.name}`, which has read it")
+        names, outer, self.reads = captured_by(node) - {node.name}, self.reads, []
+        for name in names:
+            watch.read(name, frame.local(name), None)
+        try:
+            super().visit_FunctionDef(node)
+        finally:
+            reads, self.reads = self.reads, outer
+        for name, value in reads:  # Helpers may have read more than the text shows.
+            if name != node.name and frame.local(name) is value:
+                names.add(name)
+                watch.read(name, value, None)
+        if outer is not None:
+            outer += reads
+        self.captured.append(watch)
+        if isinstance(frame.names[node.name], Var) and frame.role is Role.DEFINITION:
+            self._captures[node.name] = names & frame.names.keys()
 
 
 _COUNTING = [f"relax.{name}" for name in "sum prod mean variance std".split()]

@@ -10,31 +10,29 @@ from __future__ import annotations
 import ast
 import builtins
 import dis
-import sys
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FunctionType
 from typing import Any
 
+from rx.core._expr import Expr
 from rx.ir._errors import ScriptError
 from rx.script._calls import Routine
 from rx.script._frame import Frame
 from rx.script._source import Names, Source, defaults_of, source_of
+from rx.script._values import is_tensor
 
 _UNREAD = """AsyncFor AsyncFunctionDef AsyncWith Await ClassDef Delete Global Import ImportFrom
     Match NamedExpr Nonlocal Try TryStar With Yield YieldFrom""".split()
+_SEEING_THE_NODE = {"TypeError", "float", "int", "str", "tuple"}
 _NEED_A_REAL_FRAME = {"dir", "eval", "exec", "globals", "locals", "super", "vars"}
 
 
 def as_routine(function: FunctionType) -> Routine | None:
     """The function for the parser to run, or None if Python must."""
-    package = str(function.__module__).partition(".")[0]
-    if package in sys.stdlib_module_names or package == "numpy":
-        return None
     found = _definition(function.__code__, function.__code__.co_filename)
     if found is None:
-        _check_identity_tests(function)
         return None
     home = Frame(found[0], Names(_Cells(function), function.__globals__, vars(builtins)), None)
     return Routine(home, found[1], defaults_of(function))
@@ -93,15 +91,24 @@ def _instructions(code: CodeType) -> list[Any]:
     return steps
 
 
-def _check_identity_tests(function: FunctionType) -> None:
-    """No guard sees `is`, so refuse a function that might apply it to a run-time value."""
+def check_unread(function: FunctionType, given: list[Any]) -> None:
+    """Refuse a function that Python must run, if it might ask a value what no guard sees."""
+    # A tensor is no number to Python either, and of a size a helper may ask whether it is known.
+    has_number = any(isinstance(value, Expr) and not is_tensor(value) for value in given)
     for before, step in pairwise(dis.get_instructions(function)):
         is_kind_of_thing = before.opname.startswith(("LOAD_GLOBAL", "LOAD_ATTR"))
         if step.opname == "IS_OP" and before.argval is not None and not is_kind_of_thing:
-            raise ScriptError(
-                f"`{function.__name__}` is given a run-time value, and might test it with `is`",
-                "compare with `==`",
-            )
+            means = "is"
+        elif has_number and step.opname.startswith("MATCH_"):
+            means = "match"
+        elif has_number and step.opname == "LOAD_GLOBAL" and step.argval in _SEEING_THE_NODE:
+            means = step.argval
+        else:
+            continue
+        raise ScriptError(
+            f"`{function.__qualname__}` might test a run-time value with `{means}`",
+            "move that into a function of its own, with only the statements that a script has",
+        )
 
 
 class _Cells(Mapping[str, Any]):

@@ -21,6 +21,7 @@ from rx.script._kernel_state import Region, StatefulParser
 from rx.script._log import Log
 from rx.script._names import assigned_by, target_names
 from rx.script._scalars import ScalarType
+from rx.script._values import is_dynamic
 from rx.script._watch import Watch
 from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir._function import PrimFunc
@@ -320,7 +321,7 @@ class KernelParser(StatefulParser):
         if is_own and isinstance(call, ast.Call) and self.visit(call.func) is range:
             if call.keywords:
                 raise KindError("`range` takes no keywords", "use `T.serial`")
-            loops = Loops([Loop.between(*self.items(call.args))])
+            loops = Loops([Loop.between(*map(self._as_bound, self.items(call.args)))])
         else:
             loops = self.visit(call)
             if not isinstance(loops, Loops):
@@ -354,6 +355,11 @@ class KernelParser(StatefulParser):
             )
         self.emit(body)
         return None
+
+    def _as_bound(self, value: Any) -> Any:
+        """`range` counts in Python's integers, unless it is given a constant of some dtype."""
+        is_narrow = isinstance(value, PrimExpr) and value.dtype.is_int and is_dynamic(value)
+        return self.as_python_number(value, int) if is_narrow else value
 
     def visit_With(self, node: ast.With) -> None:
         item, *others = node.items

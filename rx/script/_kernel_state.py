@@ -24,11 +24,14 @@ from rx.script._cells import (
     buffers_for,
     kinds_of,
     merged,
+    python_integer,
 )
 from rx.script._frame import FAILED, UNDEFINED, Hidden, Indirect, Role
+from rx.script._logic import ORDER
+from rx.script._objects import UNCHANGING
 from rx.script._parser import Parser
 from rx.script._values import holds_dynamic, is_same
-from rx.script._watch import UNCHANGING, Watch
+from rx.script._watch import Watch
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._stmt import Bind, BufferStore, Stmt
 
@@ -109,7 +112,7 @@ class StatefulParser(Parser):
         var = Var(name, value.dtype)
         self.computes(value)
         self.bodies[-1].append(Bind(var, value, self.span(node)))
-        return self._like(value, var)  # type: ignore[no-any-return]
+        return self.like(value, var)  # type: ignore[no-any-return]
 
     def item(self, container: Any, index: Any, node: ast.Subscript) -> Any:
         if isinstance(container, Buffer):
@@ -154,7 +157,7 @@ class StatefulParser(Parser):
     def _is_plain(self, value: Any) -> bool:
         return type(value) in (int, float, bool) or id(value) in self._plain
 
-    def _like(self, model: Any, value: Any) -> Any:
+    def like(self, model: Any, value: Any) -> Any:
         return self._as_plain(value) if self._is_plain(model) else value
 
     def _as_plain(self, value: Any) -> Any:
@@ -164,12 +167,16 @@ class StatefulParser(Parser):
 
     def as_python_number(self, value: PrimExpr, kind: type) -> Any:
         if kind is int:
-            return (
-                value
-                if value.dtype.is_int
-                else cast(INT64 if value.dtype.is_float else "int32", value)
-            )
+            return cast(python_integer(value.dtype), value)
         return self._as_plain(cast(FLOAT64, value))
+
+    def is_numpys(self, node: ast.expr) -> bool:
+        if isinstance(node, ast.BinOp):
+            return self.is_numpys(node.left) or self.is_numpys(node.right)
+        if isinstance(node, ast.Compare) and len(node.ops) == 1 and type(node.ops[0]) in ORDER:
+            return self.is_numpys(node.left) or self.is_numpys(node.comparators[0])
+        owner = getattr(node.value, "id", "") if isinstance(node, ast.Subscript) else ""
+        return isinstance(self.frame.local(owner), Buffer)
 
     def on_scalars(self, name: str, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         """As in TVM, but where that would give a wrong value."""

@@ -29,6 +29,7 @@ from rx.script._values import (
     dtype_of,
     holds_dynamic,
     inferred,
+    is_array,
     is_dynamic,
     is_number,
     is_scalar,
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
     from rx.script._evaluator import Evaluator
 
 Test = Callable[[], Any]
-_ORDER: dict[type, tuple[Callable[[Any, Any], Any], str]] = {
+ORDER: dict[type, tuple[Callable[[Any, Any], Any], str]] = {
     ast.Eq: (operator.eq, "equal"),
     ast.NotEq: (operator.ne, "not_equal"),
     ast.Lt: (operator.lt, "less"),
@@ -89,6 +90,8 @@ def truth(value: Any) -> Any:
 
 def as_bool(test: Any) -> Any:
     """A truth as Python gives it: a scalar, where NumPy's own would be an array."""
+    if hasattr(type(test), "buffer"):
+        return _build.not_equal(test, False)
     return inferred(call_operator("item", test)) if is_tensor(test) else test
 
 
@@ -157,7 +160,7 @@ def compare(evaluator: Evaluator, op: type, a: Any, b: Any) -> Any:
     if op in (ast.In, ast.NotIn):
         found = _contains(evaluator, b, a)
         return as_bool(found if op is ast.In else negation(found))
-    function, name = _ORDER[op]
+    function, name = ORDER[op]
     if are_scalar_operands(a, b):
         return evaluator.on_scalars(name, function, a, b)
     if not (
@@ -167,8 +170,7 @@ def compare(evaluator: Evaluator, op: type, a: Any, b: Any) -> Any:
     a, b = as_sequence(a), as_sequence(b)
     if any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):
         return as_bool(_compare_sequences(evaluator, op, a, b))
-    is_array = any(hasattr(side, "__array_interface__") for side in (a, b))
-    if _may_be_array(a) or _may_be_array(b) or is_array or (is_scalar(a) and is_scalar(b)):
+    if _may_be_array(a) or _may_be_array(b) or (is_scalar(a) and is_scalar(b)):
         if a is not None and b is not None:
             return operation(name, *(x if is_number(x) else convert_to_expr(x) for x in (a, b)))
         return for_script(function, a, b)
@@ -178,7 +180,7 @@ def compare(evaluator: Evaluator, op: type, a: Any, b: Any) -> Any:
 
 
 def _may_be_array(value: Any) -> bool:
-    return isinstance(value, Expr) and not is_scalar(value)
+    return is_array(value) or (isinstance(value, Expr) and not is_scalar(value))
 
 
 def _are_equal(evaluator: Evaluator, a: Any, b: Any) -> Any:
@@ -192,7 +194,7 @@ def _compare_sequences(evaluator: Evaluator, op: type, a: Any, b: Any) -> Any:
         is_equal = len(a) == len(b) and first_deciding(evaluator, tests, stop_at=False)
         return is_equal if op is ast.Eq else negation(is_equal)
     if not (a and b):
-        return _ORDER[op][0](len(a), len(b))
+        return ORDER[op][0](len(a), len(b))
     return evaluator.select(
         _are_equal(evaluator, a[0], b[0]),
         lambda: _compare_sequences(evaluator, op, a[1:], b[1:]),
@@ -213,7 +215,7 @@ def _contains(evaluator: Evaluator, container: Any, item: Any) -> Any:
             lambda: _are_equal(evaluator, item % container.step, low % container.step),
         ]
         return first_deciding(evaluator, tests, stop_at=False)
-    if is_tensor(container) or hasattr(container, "__array_interface__"):
+    if is_tensor(container) or is_array(container):
         raise ScriptError("`in` cannot search a tensor", "write `R.sum(tensor == value) > 0`")
     return truths(evaluator, container, partial(_are_equal, evaluator, item), stop_at=True)
 
@@ -222,9 +224,18 @@ def is_identical(a: Any, b: Any) -> bool:
     """`a is b`. Of a run-time value, all that is known is what kind of thing it is not."""
     for value, other in ((a, b), (b, a)):
         is_alike = is_dynamic(other) or is_number(other) or isinstance(other, tuple)
-        if is_dynamic(value) and (is_alike or struct_info_of(value) is OBJECT):
+        if struct_info_of(value) is OBJECT:
+            raise unknown_kind(value)
+        if is_dynamic(value) and is_alike:
             raise ScriptError(
                 f"`is` cannot tell which object `{value}` will be when the program runs",
                 "compare with `==`",
             )
     return a is b
+
+
+def unknown_kind(value: Any) -> ScriptError:
+    return ScriptError(
+        f"`{value}` is `R.Object`, so what kind of thing it is cannot be tested",
+        "say what it is with `R.match_cast`, and pass a flag for the other case",
+    )

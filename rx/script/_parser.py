@@ -23,6 +23,7 @@ from rx.script._frame import FAILED, Frame, Indirect, Role
 from rx.script._log import Log
 from rx.script._names import always_jumps, assigned_by, live_after, read_by, target_names
 from rx.script._values import cannot_fail, dtype_of, is_dynamic, is_number
+from rx.script._watch import Watch
 
 P = TypeVar("P", bound="Parser")
 # The statements after an `if` that returns go into its other arm, up to this depth. Beyond it
@@ -55,6 +56,8 @@ class Parser(Evaluator):
         self._awaited: dict[ast.expr, list[str]] = {}
         self.awaiting: list[str] = []
         self.exact_names: set[str] = set()  # Those whose arms say exactly what the IR's do.
+        self.captured: list[Watch] = []  # On the objects that local functions have read.
+        self.refusal: Error | None = None  # The latest of `rx.ir._guard`.
         self._rests = 0
 
     @contextmanager
@@ -99,8 +102,8 @@ class Parser(Evaluator):
         self.frame.statement = statement
         try:
             jump = run() if run else self.visit(statement)
-            for watch in self.watches:
-                watch.check()
+            for watch in self.watches + self.captured:
+                watch.check(is_last=False)
         except Error as error:
             self.fail(error.at(self.span(statement)))
             return self._recover(statement)
@@ -251,11 +254,15 @@ class Parser(Evaluator):
             return self.run(node.body)
 
         items = self.budget.unrolled(self.unpackable(iterable))
-        jump = self._repeat(node, (partial(iteration, item) for item in items))
+        jump = self._repeat(node, (partial(iteration, item) for item in self.fresh(items)))
         items.close()
         if jump and is_dynamic(jump.breaks):
             self.check_not_named(iterable)
         return self._after_loop(node, jump)
+
+    def fresh(self, items: Iterator[Any]) -> Iterator[Any]:
+        """The items of a loop, unless an earlier iteration would have changed one in place."""
+        return items
 
     def visit_While(self, node: ast.While) -> Jump | None:
         def iterations() -> Iterator[Thunk]:
@@ -365,7 +372,8 @@ class Parser(Evaluator):
             old, store = self.visit(target), partial(self.unpack, target, assign=self.assign_name)
         new = self.binary(node.op, old, self.visit(node.value), in_place=True)
         store(self.placed(new, node))  # type: ignore[arg-type]
-        self.changed_in_place(old)
+        if is_dynamic(new):
+            self.changed_in_place(old)
 
     def changed_in_place(self, value: Any) -> None:
         """Told of the old value after `+=` or its kin."""

@@ -12,7 +12,7 @@ from rx.ir._walk import post_order
 from rx.script._calls import Routine
 from rx.script._frame import Indirect
 from rx.script._names import assigned_by, read_by
-from rx.script._values import CONTAINERS
+from rx.script._values import CONTAINERS, is_array
 
 ANY_NAME = "*"
 _REACHING_ANY_NAME = {"eval", "exec", "globals", "locals", "vars"}
@@ -84,7 +84,7 @@ def _executed(statement: Any) -> list[ast.AST]:
 
 
 def _can_change(value: Any) -> bool:
-    return isinstance(value, (list, dict, set, Iterator)) or hasattr(value, "__array_interface__")
+    return isinstance(value, (list, dict, set, Iterator)) or is_array(value)
 
 
 def _held(root: Any) -> Iterator[Any]:

@@ -16,8 +16,8 @@ from rx.ir._node import Node
 from rx.printer._tvm_json import load_tensors
 
 _BUILTIN_NAMES = """
-    abs all any bool dict divmod enumerate float int len list max min range reversed round set slice
-    sorted staticmethod sum tuple zip
+    abs all any bool dict divmod enumerate filter float int isinstance len list map max min pow
+    range reversed round set slice sorted staticmethod sum tuple zip
 """
 BUILTINS: dict[str, Any] = {name: getattr(builtins, name) for name in _BUILTIN_NAMES.split()}
 
@@ -33,7 +33,9 @@ _METHODS: dict[type, tuple[str, ...]] = {
     dict: ("copy", "get", "items", "keys", "pop", "setdefault", "update", "values"),
     DataType: ("bits", "itemsize", "lanes", "type_code"),
 }
-_MATH = "ceil cos e exp floor inf log log2 nan pi sin sqrt tan tanh"
+_MATH = """
+    ceil cos e exp floor gcd inf isclose isfinite isinf isnan log log2 nan pi prod sin sqrt tan tanh
+"""
 
 
 class Namespace(SimpleNamespace):

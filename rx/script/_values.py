@@ -72,6 +72,10 @@ def is_number(value: Any) -> bool:
     return isinstance(value, (int, float)) or is_numpy
 
 
+def is_array(value: Any) -> bool:
+    return hasattr(type(value), "__array_interface__")
+
+
 def struct_info_of(value: Any) -> StructInfo | None:
     return known_struct_info(value) if isinstance(value, graph.Expr) else None
 

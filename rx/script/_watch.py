@@ -7,20 +7,18 @@ the object and all that it holds are remembered, to be compared after each state
 
 from __future__ import annotations
 
-import sys
-from collections import deque
 from collections.abc import Iterator
-from functools import partial
+from itertools import cycle
 from operator import is_, length_hint
-from types import BuiltinMethodType, FunctionType, GeneratorType, MethodType, ModuleType
+from types import GeneratorType
 from typing import Any
 
 from rx.ir._errors import ScriptError
-from rx.ir._node import Node
 from rx.script._frame import Frame, moment
+from rx.script._objects import UNCHANGING, parts_of
 
-UNCHANGING = (Node, int, float, str, bytes, range, type, ModuleType, type(None))
-_LARGEST_ARRAY = 1 << 20  # bytes
+_LARGE = 1 << 20  # The bytes of an array that is compared only at the end.
+_UNSEEN = object()
 
 
 class Watch:
@@ -43,17 +41,18 @@ class Watch:
         while pending:
             value = pending.pop()
             if not isinstance(value, UNCHANGING) and id(value) not in self._states:
-                parts = _parts(value)
-                self._states[id(value)] = name, value, parts, _progress(value)
+                parts = parts_of(value)
+                self._states[id(value)] = name, value, parts, _progress(value, True)
                 pending += parts
 
-    def check(self) -> None:
+    def check(self, is_last: bool = True) -> None:
         for name, value, parts, progress in self._states.values():
-            now = _parts(value)
+            now = parts_of(value)
             if (
                 len(now) != len(parts)
                 or not all(map(is_, now, parts))
-                or _progress(value) != progress
+                or _progress(value, is_last) not in (progress, _UNSEEN)
+                or isinstance(value, cycle)  # It does not show its position.
             ):
                 self._states.clear()
                 raise ScriptError(
@@ -62,41 +61,15 @@ class Watch:
                 )
 
 
-def _parts(value: Any) -> tuple[Any, ...]:
-    if isinstance(value, dict):
-        return *value, *value.values()
-    if isinstance(value, (list, tuple, set, frozenset, deque)):
-        return tuple(value)
-    if isinstance(value, (MethodType, BuiltinMethodType)):
-        return value.__self__, getattr(value, "__func__", None)
-    if isinstance(value, partial):
-        return value.func, value.args, value.keywords
-    package = str(getattr(value, "__module__", "")).partition(".")[0]
-    if package == "rx":
-        return (getattr(value, "defaults", None),)  # Those of a helper in the script.
-    if isinstance(value, FunctionType):
-        return () if package in sys.stdlib_module_names else tuple(_reach(value))
-    return tuple(getattr(value, "__dict__", {}).values())
-
-
-def _reach(function: FunctionType) -> Iterator[Any]:
-    yield function.__defaults__
-    yield from map(function.__globals__.get, function.__code__.co_names)
-    for cell in function.__closure__ or ():
-        try:
-            yield cell.cell_contents
-        except ValueError:  # The name has no value yet.
-            yield None
-
-
-def _progress(value: Any) -> object:
+def _progress(value: Any, is_thorough: bool) -> object:
     """The state that lies in no parts: an iterator's position, or an array's elements."""
     if isinstance(value, GeneratorType):
         frame = value.gi_frame
         return frame and (frame.f_lasti, *map(id, frame.f_locals.values()))
-    if isinstance(value, (enumerate, zip, map, filter)):  # Pickling shows the iterators inside.
-        return [_progress(part) for part in value.__reduce__()[1]]
     if isinstance(value, Iterator):
-        return length_hint(value)
-    is_array = hasattr(type(value), "tobytes") and getattr(value, "nbytes", 0) <= _LARGEST_ARRAY
-    return value.tobytes() if is_array else None
+        return length_hint(value), repr(value)
+    if isinstance(value, bytearray):
+        return bytes(value)
+    if hasattr(type(value), "tobytes") and hasattr(value, "nbytes"):
+        return hash(value.tobytes()) if is_thorough or value.nbytes <= _LARGE else _UNSEEN
+    return None

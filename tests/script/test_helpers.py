@@ -2,7 +2,9 @@
 
 import functools
 import importlib.util
+import itertools
 import math
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 from support.scripts import bindings, parse
 
 import rx
-from rx.script import R
+from rx.script import R, T
 
 PARAMS = 'x: R.Tensor(("n",), "float32"), p: R.Prim("int64")'
 
@@ -105,3 +107,97 @@ def test_a_helper_may_not_change_its_own_state_inside_an_arm():
 def test_outside_a_script_a_node_is_true_and_equals_itself_alone():
     a, b = rx.Var("a", R.Prim("int64")), rx.Var("b", R.Prim("int64"))
     assert a and a != b and {a: 1}[a] == 1 and [a, b].index(b) == 1
+
+
+class Flagged:
+    made = 0
+
+    def __init__(self, flag):
+        self.flag = flag
+
+    def is_small(self):
+        return self.flag in (1, 2)
+
+    @classmethod
+    def make(cls):
+        cls.made += 1
+
+
+class Judged:
+    def __init__(self, flag):
+        self.factor = 1 if flag is True else 2
+
+
+def forgiving(v):
+    try:
+        return 1 if v > 0 else 2
+    except Exception:
+        return 3
+
+
+def doubled_in_place(v):
+    with np.errstate():
+        v *= 2
+    return v
+
+
+NAMES = {"operator": operator} | {k: v for k, v in globals().items() if k[0] not in "_@"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x * Flagged.is_small(Flagged(p))",
+        "x * list(map(sign, [p]))[0]",
+        "x * functools.reduce(operator.add, [p > 0, p > 1])",
+        "x * (x.dtype == np.float32) + (x.dtype in (np.int8, np.floating))",
+    ],
+)
+def test_a_run_time_value_is_seen_on_any_way_into_a_helper(text):
+    function, x = parse(f"return {text}", PARAMS, **NAMES), np.float32([1, 2])
+    for p in (-1, 0, 2):
+        np.testing.assert_array_equal(function(x, p), eval(text, NAMES, {"x": x, "p": p}))
+
+
+@pytest.mark.parametrize(
+    "body, message",
+    [
+        ("return x * Judged(p > 0).factor", "with `is`"),
+        ("return x * forgiving(p)", "no truth value"),
+        ("y = x + 1\nz = doubled_in_place(y)\nreturn y", "changes in place"),
+        ("y = x + 1\nbox = Scale(y)\ny += 1\nreturn box.by", "changes in place"),
+        ("a = b = np.zeros(2, 'float32')\na += x\nreturn b", "changes in place"),
+        ("if p:\n    Flagged.make()\nreturn x", "changes the type"),
+        ("if p:\n    x = x + next(counter)\nreturn x", "changes the count"),
+        ("if p:\n    np.put(large, 0, 5)\nreturn x", "changes the ndarray"),
+    ],
+)
+def test_what_python_would_do_behind_the_parser_is_refused(body, message):
+    with pytest.raises(rx.Error, match=message):
+        parse(body, PARAMS, **NAMES, next=next, counter=itertools.count(), large=np.zeros(1 << 18))
+
+
+def test_a_kernels_helper_may_branch_on_an_element():
+    def first_sign(buffer):
+        return sign(buffer[0]) if buffer[0] not in (7,) else 7
+
+    @T.prim_func
+    def kernel(U: T.Buffer((2,), "uint8"), B: T.Buffer((3,), "float32")):
+        B[0], B[2] = first_sign(U), -U[0]
+        for i in range(U[0]):
+            B[1] += i - 1
+        t = U[0]
+        while t > -2:
+            t = int(t) - 1
+        U[1] = t + 3
+
+    small, out = np.uint8([3, 0]), np.zeros(3, "float32")
+    rx.run(kernel, small, out)
+    assert (small.tolist(), out.tolist()) == ([3, 1], [1, 0, 253])
+
+
+def test_a_run_time_integer_must_fit_the_tensor_beside_it():
+    function = parse("return R.maximum(x, p)", 'x: R.Tensor((1,), "uint8"), p: R.Prim("int64")')
+    assert function([1], 3).tolist() == [3]
+    with pytest.raises(rx.Error, match="uint8"):
+        function([1], -3)

@@ -183,3 +183,11 @@ def test_early_returns_grow_the_program_linearly(step):
     assert large.ret_struct_info == large.params[0].struct_info
     assert [large([0], p).tolist() for p in (217, 0)] == [[117], [120]]
     rx.assert_structural_equal(from_source(large.script()), large)
+
+
+def test_an_import_of_everything_may_replace_a_built_in():
+    text = (
+        "from numpy import *\n@R.function\ndef main(x: R.Tensor()):\n    return x * sum([1], -1)\n"
+    )
+    with pytest.raises(rx.Error, match="could change `sum`"):
+        rx.script.from_source(text)
