@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from rx.ir._errors import ScriptError
@@ -86,8 +86,9 @@ def source_of(code: CodeType, module_globals: dict[str, Any] | None = None) -> S
     if not lines:  # `inspect` also knows the prompt, but takes longer to import than a parse does.
         from inspect import findsource
 
-        with suppress(OSError):
-            lines = findsource(code)[0]
+        cells = tuple(CellType() for _ in code.co_freevars)
+        with suppress(OSError):  # It looks there only for a function of a module.
+            lines = findsource(FunctionType(code, {"__name__": "__main__"}, closure=cells))[0]
     return _parsed_file("".join(lines), filename)
 
 

@@ -8,6 +8,8 @@ import pytest
 from support import cpython
 from support.random_scripts import GRAPH_MACROS, GRAPH_PARAMS, HELPERS, KERNEL_MACROS, KERNEL_PARAMS
 
+pytest.importorskip("numpy", "2", "before it, a Python number did not take the dtype beside it")
+
 SEEDS = 120 * int(os.environ.get("RX_FUZZ", "1"))
 
 

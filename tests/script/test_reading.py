@@ -1,5 +1,8 @@
 """A whole text: what importing it would define, every mistake in it, and the value of each part."""
 
+import subprocess
+import sys
+
 import pytest
 from support import cpython
 from support.scripts import MATRIX, bindings, parse
@@ -191,3 +194,29 @@ def test_an_import_of_everything_may_replace_a_built_in():
     )
     with pytest.raises(rx.Error, match="could change `sum`"):
         rx.script.from_source(text)
+
+
+AT_THE_PROMPT = """
+from rx.script import I, R
+def scale(k):
+    return 2 if k in (1, 2) else 3
+
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor(("n",), "float32"), k: R.Prim("int64")):
+        return x * scale(k)
+
+@R.function
+def twice(x: R.Tensor(("n",), "float32")):
+    return x + x
+
+print(Module["main"]([1, 2], 1), twice([4]))
+"""
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="an older prompt keeps no source")
+def test_definitions_at_the_prompt():
+    command = [sys.executable, "-i"]
+    done = subprocess.run(command, input=AT_THE_PROMPT, text=True, capture_output=True)
+    assert "[2. 4.] [8.]" in done.stdout, done.stderr
