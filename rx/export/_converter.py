@@ -51,7 +51,7 @@ def convert(g: Graph, call: Call, operands: Sequence[Any]) -> Any:
 def elementwise(g: Graph, name: str, operands: Sequence[Value]) -> Value | None:
     """The operator of a name under `R` that has no attributes, if ONNX has it."""
     converter = _converters.get(f"relax.{name}")
-    return converter and converter.function(g, *map(widened, operands))
+    return converter and converter.function(g, *(_prepared(x, converter.widens) for x in operands))
 
 
 def _prepared(operand: Any, widens: bool) -> Any:

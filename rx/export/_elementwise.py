@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from rx import topi
 from rx.export._converter import converts, widened
 from rx.export._graph import Graph, Value
 from rx.ir._errors import UnsupportedError
-from rx.ir._exact import exact_array
 
 
 def node_of(op_type: str) -> Callable[..., Value]:
@@ -24,18 +24,8 @@ def _rounding(op_type: str) -> Callable[..., Value]:
     return lambda g, x: g.op(op_type, x) if x.dtype.is_float else x
 
 
-def _comparison(op_type: str) -> Callable[..., Value]:
-    def compare(g: Graph, a: Value, b: Value) -> Value:
-        common = np.result_type(a.dtype.numpy, b.dtype.numpy).name
-        result = g.op(op_type, a.cast(common), b.cast(common))
-        if a.dtype.is_float or b.dtype.is_float or common != "float64":
-            return result
-        # No dtype holds both int64 and uint64. Rounding is harmless only if their signs differ.
-        is_negative = (b if a.dtype.is_unsigned else a) < 0
-        exact = g.op(op_type, a.cast("uint64"), b.cast("uint64"))
-        return (is_negative & result) | (~is_negative & exact)
-
-    return compare
+def _comparison(op_type: str) -> Callable[..., Value | None]:
+    return lambda g, a, b: g.op(op_type, a, b) if a.dtype == b.dtype else None
 
 
 def _logical(op_type: str) -> Callable[..., Value]:
@@ -68,7 +58,7 @@ for _name in ("and", "or", "xor", "not"):
     converts(f"logical_{_name}", widens=False)(_logical(_name.title()))
     converts(f"bitwise_{_name}", widens=False)(_bitwise(_name.title()))
 
-converts("not_equal")(lambda g, a, b: ~_comparison("Equal")(g, a, b))
+converts("not_equal")(lambda g, a, b: ~a.equals(b) if a.dtype == b.dtype else None)
 converts("sign")(lambda g, x: g.op("Sign", in_full_precision(x)))
 converts("square")(lambda g, x: x * x)
 converts("rsqrt")(lambda g, x: g.op("Reciprocal", g.op("Sqrt", x)))
@@ -114,18 +104,14 @@ def _trunc(g: Graph, x: Value) -> Value:
 
 
 @converts("clip")
-def _clip(g: Graph, x: Value, low: Value, high: Value) -> Value:
-    if not x.dtype.is_float:  # A bound may be infinite, or beyond the dtype in another way.
-        limits = np.iinfo(x.dtype.numpy)
-        low, high = (
-            bound
-            if bound.data is None
-            else g.constant(
-                exact_array(min(max(bound.item(), limits.min), limits.max), x.dtype, "the bound")
-            )
-            for bound in (low, high)
-        )
-    return g.op("Clip", x, low.cast(x.dtype), high.cast(x.dtype))
+def _clip(g: Graph, x: Value, *bounds: Value, result: Any) -> Value:
+    fitting = (
+        bound
+        if bound.data is None
+        else g.constant(topi.saturated(bound.item(), result.dtype), x.dtype)
+        for bound in bounds
+    )
+    return g.op("Clip", x, *(bound.cast(x.dtype) for bound in fitting))
 
 
 def truncated_remainder(a: Value, b: Value) -> Value:
@@ -225,8 +211,11 @@ def _quantize(g: Graph, x: Value, scale: Value, zero: Value, *, axis: int, resul
 
 @converts("dequantize")
 def _dequantize(g: Graph, x: Value, scale: Value, zero: Value, *, axis: int) -> Value:
-    real = in_full_precision(scale).dtype
-    is_whole = x.dtype.is_int and zero.dtype.is_int
-    exact = "float64" if x.dtype.bits == 64 else "int64" if is_whole else real
-    steps = x.cast(exact) - along(zero, axis, x).cast(exact)
+    real, zero = in_full_precision(scale).dtype, along(zero, axis, x)
+    if not (x.dtype.is_int and zero.dtype.is_int):
+        steps = x.cast(real) - zero.cast(real)
+    elif 64 in (x.dtype.bits, zero.dtype.bits):
+        steps = topi.difference(x, zero)
+    else:
+        steps = x.cast("int64") - zero.cast("int64")
     return steps.cast(real) * along(scale, axis, x).cast(real)

@@ -138,6 +138,8 @@ class Value:
         result.dtype, result.dims = DataType(dtype), self.dims
         return result
 
+    astype = cast
+
     def _overflowing(self, dtype: DataType) -> Value:
         """Infinite where too large for a float8. ONNX Runtime misses what is only just so."""
         g, highest = self.graph, largest(dtype)

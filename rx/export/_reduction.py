@@ -10,10 +10,11 @@ from operator import mul
 from string import ascii_lowercase
 from typing import Any, TypeAlias
 
+from rx import topi
 from rx.export._converter import converts, widened
 from rx.export._creation import filled
 from rx.export._elementwise import as_float, in_full_precision
-from rx.export._graph import Graph, Value, largest
+from rx.export._graph import Graph, Value
 from rx.ir._errors import UnsupportedError
 from rx.op._einsum import _labels
 
@@ -54,13 +55,12 @@ def folded(how: str, x: Value, axes: Axes, keepdims: bool, start: int) -> Value:
 
 def _extreme(how: str) -> Callable[..., Value]:
     def extreme(g: Graph, x: Value, *, axis: Axes, keepdims: bool, result: Any) -> Value:
+        limits = topi.extremes(result.dtype or x.dtype)
         if not x.dtype.is_float:
-            whole = (result.dtype or x.dtype)._integer_range
-            return folded(how, x, axis, keepdims, whole[0 if how == "max" else -1])
+            return folded(how, x, axis, keepdims, limits[how == "min"])
         found = reduced(_REDUCTIONS[how], x, axis, keepdims)
-        if "fn" in result.dtype:  # It has no infinity to give for an empty axis.
-            highest = float(largest(result.dtype))
-            found = g.op("Clip", found, -highest, highest)
+        if math.isfinite(limits[0]):  # There is no infinity to give for an empty axis.
+            found = g.op("Clip", found, *limits)
         nans = reduced("ReduceSum", g.op("IsNaN", x).cast("int32"), axis, keepdims)
         return g.op("Where", nans > 0, math.nan, found)
 
@@ -80,16 +80,12 @@ def _count(g: Graph, x: Value, axes: Axes) -> Value:
 
 
 @converts("mean")
-def _any_mean(g: Graph, x: Value, *, axis: Axes, keepdims: bool, result: Any) -> Value:
+def _any_mean(g: Graph, x: Value, *, axis: Axes, keepdims: bool, result: Any) -> Any:
     if x.dtype.is_float or result.dtype.is_float:
         return _mean(g, as_float(x), axis=axis, keepdims=keepdims)
-    # The sum might overflow, so quotients and remainders are added up apart.
     x = x.cast("int64") if x.dtype.bits < 64 else x
-    count = _count(g, x, axis).cast(x.dtype)
-    parts = (replace(part, dims=x.dims) for part in (x // count, x % count))
-    wholes, rests = (folded("add", part, axis, keepdims, 0) for part in parts)
-    floor = wholes + rests / count
-    return floor + ((floor < 0) & (rests % count > 0)).cast(x.dtype)
+    high, low = (folded("add", replace(h, dims=x.dims), axis, keepdims, 0) for h in topi.halves(x))
+    return topi.mean_of_halves(high, low, _count(g, x, axis).cast(x.dtype))
 
 
 def _mean(g: Graph, x: Value, *, axis: Axes, keepdims: bool) -> Value:

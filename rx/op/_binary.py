@@ -12,7 +12,7 @@ from rx.arith._normal import to_expr
 from rx.arith._poly import Dim, dim_max, dim_min
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import PrimStructInfo, StructInfo
-from rx.ir._errors import RunError
+from rx.ir._errors import KindError, RunError
 from rx.op._arguments import beside, counted, like_tensor
 from rx.op._define import Maker, Trait, make_call, operator
 from rx.op._numeric import is_float, truncated_divide, ufunc, widened
@@ -137,6 +137,30 @@ def _dividing(run: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return checked
 
 
+def _only(kind: str, run: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """A call in another dtype can be written, as in TVM, but has no value."""
+
+    def checked(a: Any, b: Any) -> Any:
+        if is_float(np.asarray(a)) != (kind == "floats"):
+            problem = f"the operands must be {kind}, not {np.asarray(a).dtype}"
+            raise KindError(problem, "convert them with `R.astype`")
+        return run(a, b)
+
+    return checked
+
+
+def _comparing(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def run(a: Any, b: Any) -> Any:
+        if getattr(a, "dtype", None) is not getattr(b, "dtype", None):
+            a, b = widened(a), widened(b)
+            # NumPy would round long integers to float64. Python compares any numbers exactly.
+            if any(not is_float(x) and (abs(x * 1.0) >= 2**53).any() for x in (a, b)):
+                a, b = a.astype(object), b.astype(object)
+        return compare(a, b)
+
+    return run
+
+
 def _floor_quotient(a: Dim, b: Dim) -> Dim:
     return 0 if b == 0 else a // b
 
@@ -196,13 +220,13 @@ def power(x1: Expr | float, x2: Expr | float) -> Call:
     return _call(power, x1, x2)
 
 
-@_binary("atan2", ufunc("arctan2"), dtypes="float")
+@_binary("atan2", _only("floats", ufunc("arctan2")), dtypes="float")
 def atan2(x1: Expr | float, x2: Expr | float) -> Call:
     """The angle of the point with y coordinate `x1` and x coordinate `x2`."""
     return _call(atan2, x1, x2)
 
 
-@_binary("log_add_exp", ufunc("logaddexp"), dtypes="float")
+@_binary("log_add_exp", _only("floats", ufunc("logaddexp")), dtypes="float")
 def log_add_exp(x1: Expr | float, x2: Expr | float) -> Call:
     """`log(exp(x1) + exp(x2))`, without overflow."""
     return _call(log_add_exp, x1, x2)
@@ -256,49 +280,49 @@ def bitwise_xor(x1: Expr | float, x2: Expr | float) -> Call:
     return _call(bitwise_xor, x1, x2)
 
 
-@_binary("left_shift", on_bits("left_shift"), dtypes="int")
+@_binary("left_shift", _only("integers", on_bits("left_shift")), dtypes="int")
 def left_shift(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 << x2`."""
     return _call(left_shift, x1, x2)
 
 
-@_binary("right_shift", on_bits("right_shift"), dtypes="int")
+@_binary("right_shift", _only("integers", on_bits("right_shift")), dtypes="int")
 def right_shift(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 >> x2`, which keeps the sign."""
     return _call(right_shift, x1, x2)
 
 
-@_comparison("equal", lambda a, b: a == b)
+@_comparison("equal", _comparing(lambda a, b: a == b))
 def equal(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 == x2`."""
     return _test(equal, x1, x2)
 
 
-@_comparison("not_equal", lambda a, b: a != b)
+@_comparison("not_equal", _comparing(lambda a, b: a != b))
 def not_equal(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 != x2`."""
     return _test(not_equal, x1, x2)
 
 
-@_comparison("less", lambda a, b: a < b)
+@_comparison("less", _comparing(lambda a, b: a < b))
 def less(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 < x2`."""
     return _test(less, x1, x2)
 
 
-@_comparison("less_equal", lambda a, b: a <= b)
+@_comparison("less_equal", _comparing(lambda a, b: a <= b))
 def less_equal(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 <= x2`."""
     return _test(less_equal, x1, x2)
 
 
-@_comparison("greater", lambda a, b: a > b)
+@_comparison("greater", _comparing(lambda a, b: a > b))
 def greater(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 > x2`."""
     return _test(greater, x1, x2)
 
 
-@_comparison("greater_equal", lambda a, b: a >= b)
+@_comparison("greater_equal", _comparing(lambda a, b: a >= b))
 def greater_equal(x1: Expr | float, x2: Expr | float) -> Call:
     """`x1 >= x2`."""
     return _test(greater_equal, x1, x2)

@@ -144,7 +144,10 @@ def _lower_dequantize(data: Any, scale: Any, zero_point: Any, *, axis: int, resu
     exact = real if not is_whole else "int32" if data.dtype.bits < 32 else "int64"
 
     def element(*index: Any) -> Any:
-        centred = data[index].astype(exact) - _at(zero_point, index, axis, exact)
+        if is_whole and 64 in (data.dtype.bits, zero_point.dtype.bits):
+            centred = topi.difference(data[index], _at(zero_point, index, axis, zero_point.dtype))
+        else:
+            centred = data[index].astype(exact) - _at(zero_point, index, axis, exact)
         return (centred.astype(real) * _at(scale, index, axis, real)).astype(result.dtype)
 
     return te.compute(data.shape, element, "dequantized")

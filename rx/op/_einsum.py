@@ -15,7 +15,7 @@ from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
 from rx.ir._errors import ArgumentError, ShapeError, count
 from rx.op._define import Trait, make_call, operator
-from rx.op._numeric import accumulator, cast_to, matrix_product, widened
+from rx.op._numeric import accumulator, matrix_product, widened
 from rx.op._rule import Context, Tensor, show
 
 __all__ = ["einsum"]
@@ -127,7 +127,7 @@ def _einsum(operands: Sequence[Any], *, subscripts: str) -> Any:
 def _lower_einsum(operands: Sequence[Any], *, subscripts: str) -> Any:
     if len(operands) > 2:  # One loop nest over all the axes would be far slower than the chain.
         return None
-    return topi.einsum(subscripts, *(cast_to(x, accumulator(x.dtype)) for x in operands))
+    return topi.einsum(subscripts, *(topi.cast_to(x, accumulator(x.dtype)) for x in operands))
 
 
 @operator(

@@ -15,6 +15,7 @@ from rx.ir._errors import ArgumentError, BoundsError, KindError, ShapeError, cou
 from rx.op._attributes import choice, flag, integer, optional_integer
 from rx.op._define import make_call, operator
 from rx.op._join import Tensors, replaced
+from rx.op._numeric import widened
 from rx.op._reshape import require_broadcasts_to
 from rx.op._rule import Context, Scalar, Tensor
 
@@ -154,6 +155,8 @@ def index_tensor(data: Expr, indices: Tensors) -> Call:
 
 
 def _scattered(data: Array, index: Index, updates: Array, reduction: str) -> Array:
+    if reduction != "update":
+        data, updates = widened(data), widened(updates)
     output = data.copy()
     if reduction == "update":
         output[index] = updates

@@ -9,6 +9,7 @@ from typing import Any
 from rx import topi
 from rx._lazy import np
 from rx.ir._dtype import INT64, DataType
+from rx.ir._errors import RunError
 
 _FEW_ROWS = 256
 
@@ -35,11 +36,6 @@ def accumulator(dtype: DataType) -> DataType:
     return INT64 if dtype.is_bool else dtype.working
 
 
-def cast_to(tensor: Any, dtype: str) -> Any:
-    """A tensor expression in a dtype, with no stage for a cast that changes nothing."""
-    return tensor if tensor.dtype == dtype else topi.cast(tensor, dtype)
-
-
 def ufunc(name: str) -> Callable[..., Any]:
     """The NumPy function of this name, applied to widened operands."""
     return lambda *operands: getattr(np, name)(*map(widened, operands))
@@ -49,6 +45,18 @@ def truncated_divide(a: Any, b: Any) -> Any:
     """`a / b`, which for integers rounds towards zero."""
     a, b = widened(a), widened(b)
     return a / b if is_float(a) else (a - np.fmod(a, b)) // b
+
+
+def average(total: Callable[[Any], Any], x: Any, count: Any) -> Any:
+    """`total(x) / count` for a function that sums, even if that overflows the integers of `x`."""
+    if is_float(x):
+        return total(x) / np.asarray(count, x.dtype)
+    if not np.all(count):
+        raise RunError("the mean of no integers divides by zero")
+    if x.itemsize < 8:
+        return truncated_divide(total(x.astype(np.int64)), count)
+    high, low = (total(half[0])[None] for half in topi.halves(x[None]))  # NumPy 1 widens scalars.
+    return topi.mean_of_halves(high, low, np.asarray(count, x.dtype))[0]
 
 
 def matrix_product(a: Any, b: Any) -> Any:

@@ -22,6 +22,7 @@ from rx.ir._errors import ArgumentError, BoundsError, KindError, ShapeError
 from rx.op._arguments import ShapeLike, as_shape
 from rx.op._attributes import integer, integers
 from rx.op._define import Trait, make_call, operator
+from rx.op._numeric import widened
 from rx.op._rule import Context, Shape, Tensor, show
 
 if TYPE_CHECKING:
@@ -308,8 +309,7 @@ def _collapsed(data: Array, _: Any, *, result: Any) -> Array:
     shape = result._normal_dims()
     padded = (1,) * (data.ndim - len(shape)) + shape
     axes = tuple(axis for axis, dim in enumerate(padded) if dim == 1)
-    is_narrow = result.dtype.is_float and result.dtype.bits < 32
-    return np.reshape(data.sum(axes, "float32" if is_narrow else None), shape)
+    return np.reshape(widened(data).sum(axes), shape)
 
 
 _collapsing = partial(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 from rx import topi
@@ -18,7 +18,7 @@ from rx.op._arguments import tensor_dtype
 from rx.op._attributes import flag
 from rx.op._cast import astype
 from rx.op._define import Maker, Trait, make_call, operator
-from rx.op._numeric import accumulator, cast_to, is_float, truncated_divide, widened
+from rx.op._numeric import accumulator, average, is_float, widened
 from rx.op._rule import Context, Tensor
 
 __all__ = ["cumprod", "cumsum", "max", "mean", "median", "min", "prod", "std", "sum", "variance"]
@@ -48,11 +48,20 @@ def _reduction(
         is_total = x.size and math.prod(shape) == 1
         return np.full(shape, on_dims(x.flat), object) if on_dims and is_total else None
 
+    def in_loops(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
+        found = lower(topi.cast_to(x, accumulator(x.dtype)), axis, keepdims)
+        if name not in ("max", "min") or topi.extremes(found.dtype) == topi.extremes(x.dtype):
+            return found
+        # No elements give an extreme of the accumulator, which their own dtype lacks.
+        (count,) = topi.get_const_tuple([_count(x, axis)])
+        is_filled = isinstance(count, int) and count > 0
+        return found if is_filled else topi.clip(found, *topi.extremes(x.dtype))
+
     return operator(
         f"relax.{name}",
         infer=_infer_reduction,
         run=run,
-        lower=lambda x, *, axis, keepdims: lower(cast_to(x, accumulator(x.dtype)), axis, keepdims),
+        lower=in_loops,
         traits=Trait.NONE if name in ("max", "min") else Trait.ACCUMULATES,
         contents=on_dims and contents,
     )
@@ -72,14 +81,16 @@ def _reduced_axes(x: Any, axis: StoredAxes) -> list[int]:
     return list(range(x.ndim)) if axis is None else [a % x.ndim for a in axis]
 
 
+def _count(x: Any, axis: StoredAxes) -> Any:
+    return math.prod(x.shape[a] for a in _reduced_axes(x, axis))
+
+
 def _sum(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
     return widened(x).sum(axis, keepdims=keepdims)
 
 
 def _mean(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
-    total = _sum(x, axis=axis, keepdims=keepdims)
-    count = math.prod(x.shape[a] for a in _reduced_axes(x, axis))
-    return truncated_divide(total, total.dtype.type(count))
+    return average(partial(_sum, axis=axis, keepdims=keepdims), x, _count(x, axis))
 
 
 def _variance(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
@@ -90,18 +101,21 @@ def _variance(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
 
 def _extreme(name: str) -> Callable[..., Any]:
     def run(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
-        limits = (-math.inf, math.inf) if is_float(x) else dtype_of(x)._integer_range
-        initial = limits[0] if name == "max" else limits[-1]
+        initial = topi.extremes(dtype_of(x))[name == "min"]
         return getattr(widened(x), name)(axis, keepdims=keepdims, initial=initial)
 
     return run
 
 
 def _lower_mean(x: Any, axis: StoredAxes, keepdims: bool) -> Any:
+    if x.dtype in ("int64", "uint64"):
+        halves = (topi.broadcast(lambda v, n=n: topi.halves(v)[n], "half", x) for n in (0, 1))
+        totals = (topi.sum(half, axis, keepdims) for half in halves)
+        count = topi.cast(_count(x, axis), x.dtype)
+        return topi.broadcast(topi.mean_of_halves, "T_divide", *totals, count)
     if x.dtype.is_int:  # The total may not fit where the mean does.
-        x = cast_to(x, "uint64" if x.dtype.is_unsigned else "int64")
-    count = math.prod(x.shape[a] for a in _reduced_axes(x, axis))
-    return topi.divide(topi.sum(x, axis, keepdims), topi.cast(count, x.dtype))
+        x = topi.cast(x, "uint64" if x.dtype.is_unsigned else "int64")
+    return topi.divide(topi.sum(x, axis, keepdims), topi.cast(_count(x, axis), x.dtype))
 
 
 def _lower_variance(x: Any, axis: StoredAxes, keepdims: bool) -> Any:
@@ -180,7 +194,7 @@ def _infer_median(ctx: Context, x: Tensor, *, axis: StoredAxes, keepdims: bool) 
 def _median(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
     axes = _reduced_axes(x, axis)
     moved = np.moveaxis(widened(x), axes, range(-len(axes), 0))
-    count = math.prod(x.shape[a] for a in axes)
+    count = _count(x, axis)
     rows = moved.reshape(*moved.shape[: x.ndim - len(axes)], count)
     middle = np.argsort(rows, axis=-1, kind="stable")[..., (count - 1) // 2]
     is_nan = rows != rows
@@ -217,7 +231,7 @@ def _scan(name: str, identity: int) -> Callable[[Maker], Maker]:
 
     def lower(data: Any, *, axis: int | None, exclusive: bool, result: Any) -> Any:
         scan = getattr(topi, name)
-        return scan(cast_to(data, result.dtype), axis, accumulator(result.dtype), exclusive)
+        return scan(topi.cast_to(data, result.dtype), axis, accumulator(result.dtype), exclusive)
 
     return operator(f"relax.{name}", infer=_infer_scan, run=run, lower=lower)
 

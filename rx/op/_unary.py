@@ -11,8 +11,6 @@ from rx._lazy import np
 from rx.arith._poly import Dim, dim_max
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
-from rx.ir._dtype import DataType
-from rx.ir._exact import exact_number
 from rx.ir._tensor import dtype_of
 from rx.op._arguments import ScalarLike
 from rx.op._binary import on_bits
@@ -286,17 +284,9 @@ def _infer_clip(ctx: Context, x: Tensor, min: Scalar, max: Scalar) -> StructInfo
     return x.sinfo
 
 
-def _representable(bound: float, dtype: DataType) -> float:
-    """A bound within the range of an integer dtype, so that it does not wrap around."""
-    if dtype.is_float:
-        return float(bound)
-    values = dtype._integer_range
-    return exact_number(min(max(bound, values[0]), values[-1]), dtype, "the bound")  # type: ignore[no-any-return]
-
-
 def _clip(x: Any, low: float, high: float) -> Any:
     wide = widened(x)
-    return np.clip(wide, *(wide.dtype.type(_representable(b, dtype_of(x))) for b in (low, high)))
+    return np.clip(wide, *(wide.dtype.type(topi.saturated(b, dtype_of(x))) for b in (low, high)))
 
 
 @operator(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from rx.arith import _build
@@ -12,6 +13,7 @@ from rx.te._operation import compute
 from rx.te._tensor import Tensor
 from rx.tir import _intrinsics
 from rx.topi._precision import rounded_once
+from rx.topi._range import compared
 from rx.topi._shape import Index, dim_of, get_const_tuple, tabulate
 
 __all__ = [
@@ -96,9 +98,15 @@ def broadcast(function: Callable[..., PrimExpr], name: str, *operands: Any) -> A
     return compute(shape, at, name, varargs_names=[f"{prefix}{n}" for n in range(len(shape))])
 
 
-def _binary(name: str, function: Callable[[Any, Any], PrimExpr]) -> Callable[[Any, Any], Any]:
+def _in_one_dtype(function: Callable[[Any, Any], PrimExpr], a: Any, b: Any) -> PrimExpr:
+    return function(*_build.unify(a, b))
+
+
+def _binary(
+    name: str, function: Callable[[Any, Any], PrimExpr], mixed: Any = _in_one_dtype
+) -> Callable[[Any, Any], Any]:
     def apply(lhs: Tensor | ScalarLike, rhs: Tensor | ScalarLike) -> Any:
-        return broadcast(lambda a, b: function(*_build.unify(a, b)), f"T_{name}", lhs, rhs)
+        return broadcast(partial(mixed, function), f"T_{name}", lhs, rhs)
 
     apply.__name__ = apply.__qualname__ = name
     apply.__doc__ = f"`{name}` of each pair of elements, with broadcasting."
@@ -123,12 +131,12 @@ maximum = _binary("maximum", _build.maximum)
 minimum = _binary("minimum", _build.minimum)
 atan2 = _binary("atan2", _intrinsics.atan2)
 log_add_exp = _binary("log_add_exp", _intrinsics.logaddexp)
-equal = _binary("equal", _build.equal)
-not_equal = _binary("not_equal", _build.not_equal)
-greater = _binary("greater", _build.greater)
-greater_equal = _binary("greater_equal", _build.greater_equal)
-less = _binary("less", _build.less)
-less_equal = _binary("less_equal", _build.less_equal)
+equal = _binary("equal", _build.equal, compared)
+not_equal = _binary("not_equal", _build.not_equal, compared)
+greater = _binary("greater", _build.greater, compared)
+greater_equal = _binary("greater_equal", _build.greater_equal, compared)
+less = _binary("less", _build.less, compared)
+less_equal = _binary("less_equal", _build.less_equal, compared)
 logical_and = _binary("logical_and", lambda a, b: _build.logical_and(truth(a), truth(b)))
 logical_or = _binary("logical_or", lambda a, b: _build.logical_or(truth(a), truth(b)))
 logical_xor = _binary("logical_xor", lambda a, b: truth(a) ^ truth(b))

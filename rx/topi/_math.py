@@ -12,6 +12,7 @@ from rx.arith._expr import PrimExpr, ScalarLike, Select
 from rx.te._tensor import Tensor
 from rx.tir import _intrinsics
 from rx.topi._broadcast import broadcast, truth
+from rx.topi._range import saturated
 
 __all__ = [
     "abs",
@@ -99,6 +100,11 @@ def cast(x: Tensor | ScalarLike, dtype: str) -> Any:
     return broadcast(lambda value: _build.cast(dtype, value), "compute", x)
 
 
+def cast_to(x: Tensor, dtype: str) -> Tensor:
+    """`cast`, with no stage if it changes nothing."""
+    return x if x.dtype == dtype else cast(x, dtype)
+
+
 def reinterpret(x: Tensor, dtype: str) -> Any:
     """The elements' bits, read as another dtype of the same width."""
     return elementwise(x, lambda value: _intrinsics.reinterpret(dtype, value))
@@ -112,9 +118,8 @@ def clip(x: Any, a_min: ScalarLike, a_max: ScalarLike) -> Any:
 
 def _bound(bound: ScalarLike, x: Tensor) -> PrimExpr:
     number = getattr(bound, "value", bound)
-    if x.dtype.is_int and isinstance(number, (int, float)):  # It must not wrap around.
-        values = x.dtype._integer_range
-        return _build.const(min(max(number, values[0]), values[-1]), x.dtype)
+    if isinstance(number, (int, float)) and (x.dtype.is_int or "fn" in x.dtype):
+        return _build.const(saturated(number, x.dtype), x.dtype)
     return _build.cast(x.dtype, bound)
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from rx.arith import _build
 from rx.arith._expr import PrimExpr, ScalarLike, Select
-from rx.ir._dtype import DataType
 from rx.te._operation import reduce_axis
 from rx.te._tensor import Tensor
 from rx.tir import _intrinsics, _reduce
 from rx.tir._buffer import IterVar
 from rx.topi._broadcast import truth
 from rx.topi._math import identity
+from rx.topi._range import extremes
 from rx.topi._shape import Axes, Index, axes_of, dim_of, dropped, ravel, replaced, tabulate
 from rx.topi._transform import reshape
 
@@ -44,17 +44,8 @@ def reduce_over(
     return tabulate(result, element, name)
 
 
-def lowest(dtype: DataType) -> PrimExpr:
-    """The value that no other is below. `min_value` is finite, so it would hide -inf."""
-    return -_intrinsics.infinity(dtype) if dtype.is_float else _intrinsics.min_value(dtype)
-
-
-def _highest(dtype: DataType) -> PrimExpr:
-    return _intrinsics.infinity(dtype) if dtype.is_float else _intrinsics.max_value(dtype)
-
-
-largest = _reduce.comm_reducer(_build.maximum, lowest, "max")
-_smallest = _reduce.comm_reducer(_build.minimum, _highest, "min")
+largest = _reduce.comm_reducer(_build.maximum, lambda t: _build.const(extremes(t)[0], t), "max")
+_smallest = _reduce.comm_reducer(_build.minimum, lambda t: _build.const(extremes(t)[1], t), "min")
 
 
 def _reduction(name: str, reducer: Callable[..., Any], doc: str) -> Callable[..., Tensor]:

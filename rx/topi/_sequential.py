@@ -14,6 +14,7 @@ from rx.tir._buffer import Buffer
 from rx.tir._stmt import BufferStore, For, ForKind, Stmt, stmt_seq
 from rx.topi._broadcast import broadcast_index, broadcast_shape
 from rx.topi._indexing import coordinates, from_either_end
+from rx.topi._math import cast_to
 from rx.topi._shape import Index, axis_of, element_count, spliced
 from rx.topi._transform import reshape
 
@@ -82,16 +83,18 @@ def _scatter(
     """A copy of `data`, updated for each index of `shape`. `move` gives the target and source."""
     if mode not in _UPDATES:
         raise ArgumentError(f"unknown reduction {mode!r}", f"use one of {', '.join(_UPDATES)}")
+    dtype = data.dtype.working if mode in ("add", "mul") else data.dtype
 
     def update(out: Buffer, index: Index) -> Stmt:
         target, source = move(index)
-        return BufferStore(out, _UPDATES[mode](out[target], updates[source]), target)
+        return BufferStore(out, _UPDATES[mode](out[target], updates[source].astype(dtype)), target)
 
     def body(_: object, outs: list[Buffer]) -> Stmt:
-        copy = _loops(data.shape, lambda index: BufferStore(outs[0], data[index], index))
+        copy = _loops(data.shape, lambda i: BufferStore(outs[0], data[i].astype(dtype), i))
         return stmt_seq(copy, _loops(shape, lambda index: update(outs[0], index)))
 
-    return extern([data.shape], [data, *indices, updates], body, "scatter", data.dtype)  # type: ignore[no-any-return]
+    output = extern([data.shape], [data, *indices, updates], body, "scatter", dtype)
+    return cast_to(output, data.dtype)
 
 
 def scatter_elements(

@@ -14,7 +14,6 @@ import pytest
 from op.sweep import elementwise, layers, movement, reductions, routes
 from op.sweep.expected import (
     APPROXIMATED_BY_ONNX_RUNTIME,
-    KNOWN_WRONG,
     NOT_EXPORTED,
     NOT_LOWERED,
     REFUSED,
@@ -94,9 +93,8 @@ def test_operator(operator, route):
         status, fault = outcome(probe, route)
         if status != (listed := expected_status(probe, dtype, route)):
             problems.append(f"{probe.name} in {dtype}: {status}, but expected.py has: {listed}")
-        is_known = any(route in row[2].split() for row in rows_for(KNOWN_WRONG, probe, dtype))
-        if bool(fault) != is_known:
-            problems.append(f"{probe.name} in {dtype}: {fault or 'right, but in KNOWN_WRONG'}")
+        if fault:
+            problems.append(f"{probe.name} in {dtype}: {fault}")
     if problems:
         pytest.fail("\n".join(problems), pytrace=False)
 
@@ -104,5 +102,5 @@ def test_operator(operator, route):
 def test_the_tables_name_only_what_is_probed():
     names = {probe.name for probes in probes_by_operator().values() for _, probe in probes}
     names |= {f"{operator}/*" for operator in OPERATORS}
-    rows = [*REFUSED, *NOT_LOWERED, *NOT_EXPORTED, *KNOWN_WRONG]
+    rows = [*REFUSED, *NOT_LOWERED, *NOT_EXPORTED]
     assert {name for row in rows for name in row[0].split()} <= names

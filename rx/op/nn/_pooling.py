@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
 from rx import topi
@@ -14,7 +15,7 @@ from rx.core._struct_info import StructInfo
 from rx.ir._tensor import Array, dtype_of
 from rx.op._attributes import flag
 from rx.op._define import Maker, Trait, make_call, operator
-from rx.op._numeric import widened
+from rx.op._numeric import average, widened
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import Ints, per_axis, per_side
 from rx.op.nn._layout import image_layout, lower_spatial
@@ -60,44 +61,27 @@ def _fold(x: Any, window: Sequence[Slide], ceil_mode: bool, combine: Any, neutra
 
 
 def _max_pool(data: Array, **attrs: Any) -> Any:
-    window, dtype = _window(attrs), dtype_of(data)
+    window, (lowest, _) = _window(attrs), topi.extremes(dtype_of(data))
     x = widened(image_layout(attrs["layout"], len(window)).unpack(data))
-    lowest = -np.inf if dtype.is_float else dtype._integer_range.start
     out = _fold(x, window, attrs["ceil_mode"], np.maximum, lowest)
     return image_layout(attrs["out_layout"], len(window)).pack(out)
 
 
-def _summable(array: Array) -> Any:
-    return array if dtype_of(array).is_float else array.astype(np.int64)
-
-
-def _summable_in_loops(tensor: Any) -> Any:
-    return (
-        tensor if tensor.dtype.is_float or tensor.dtype.bits == 64 else topi.cast(tensor, "int64")
-    )
-
-
-def _average(total: Any, count: Any) -> Any:
-    """A quotient in the dtype of `total`. Integers round towards zero."""
-    if total.dtype.kind == "f":
-        return total / np.asarray(count, total.dtype)
-    return np.sign(total) * (abs(total) // count)
-
-
 def _avg_pool(data: Array, **attrs: Any) -> Any:
     window = _window(attrs)
-    x = _summable(image_layout(attrs["layout"], len(window)).unpack(data))
-    total = _fold(x, window, attrs["ceil_mode"], np.add, 0)
+    x = image_layout(attrs["layout"], len(window)).unpack(data)
     sizes = np.ones((), np.int64)
-    for slide, length, count in zip(window, x.shape[2:], total.shape[2:], strict=True):
-        starts = np.arange(count) * slide.stride - slide.before
+    for slide, length in zip(window, x.shape[2:], strict=True):
+        starts = np.arange(slide.count(length, attrs["ceil_mode"])) * slide.stride - slide.before
         places = starts[:, None] + np.arange(slide.size) * slide.dilation
         if attrs["count_include_pad"]:
             is_counted = places < length + slide.after
         else:
             is_counted = (places >= 0) & (places < length)
         sizes = sizes[..., None] * is_counted.sum(axis=1)
-    out = _average(total, np.maximum(sizes, 1))
+    out = average(
+        lambda x: _fold(x, window, attrs["ceil_mode"], np.add, 0), x, np.maximum(sizes, 1)
+    )
     return image_layout(attrs["out_layout"], len(window)).pack(out)
 
 
@@ -107,7 +91,6 @@ def _lower_pool(kind: str, data: Any, **attrs: Any) -> Any:
 
     def stage(tensor: Any, layout: str) -> Any:
         pool = getattr(topi.nn, f"pool{rank}d")
-        tensor = tensor if kind == "max" else _summable_in_loops(tensor)
         return pool(tensor, *window, kind, attrs["ceil_mode"], layout, attrs["count_include_pad"])
 
     source, target = (image_layout(attrs[key], rank) for key in ("layout", "out_layout"))
@@ -251,17 +234,22 @@ def avg_pool3d(
 def _adaptive_avg_pool(
     data: Array, rank: int, output_size: Sequence[int] | None, layout: str, out_layout: str
 ) -> Any:
-    x = _summable(image_layout(layout, rank).unpack(data))
-    sizes = np.ones((), np.int64)
-    for axis, count in enumerate(output_size or x.shape[2:], 2):
-        length = x.shape[axis]
-        bounds = [(i * length // count, ceil_div((i + 1) * length, count)) for i in range(count)]
-        source, x = x, np.empty((*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype)
-        leading: tuple[Any, ...] = (slice(None),) * axis
-        for i, (start, stop) in enumerate(bounds):
-            x[(*leading, i)] = source[(*leading, slice(start, stop))].sum(axis)
-        sizes = sizes[..., None] * np.array([stop - start for start, stop in bounds], np.int64)
-    return image_layout(out_layout, rank).pack(_average(x, sizes))
+    x = image_layout(layout, rank).unpack(data)
+    bounds = [
+        [slice(i * length // count, ceil_div((i + 1) * length, count)) for i in range(count)]
+        for length, count in zip(x.shape[2:], output_size or x.shape[2:], strict=True)
+    ]
+
+    def total(x: Any) -> Any:
+        for axis, windows in enumerate(bounds, 2):
+            source, x = x, np.empty((*x.shape[:axis], len(windows), *x.shape[axis + 1 :]), x.dtype)
+            leading: tuple[Any, ...] = (slice(None),) * axis
+            for i, window in enumerate(windows):
+                x[(*leading, i)] = source[(*leading, window)].sum(axis)
+        return x
+
+    sizes = prod(np.ix_(*([w.stop - w.start for w in windows] for windows in bounds)))
+    return image_layout(out_layout, rank).pack(average(total, x, sizes))
 
 
 def _adaptive(name: str, rank: int) -> Callable[[Maker], Maker]:
@@ -288,7 +276,7 @@ def _adaptive(name: str, rank: int) -> Callable[[Maker], Maker]:
         def stage(tensor: Any, order: str) -> Any:
             if output_size is None:
                 return topi.identity(tensor)
-            return topi.nn.adaptive_pool(_summable_in_loops(tensor), output_size, "avg", order)
+            return topi.nn.adaptive_pool(tensor, output_size, "avg", order)
 
         return lower_spatial(
             data, image_layout(layout, rank), image_layout(out_layout, rank), stage

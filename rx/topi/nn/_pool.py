@@ -7,14 +7,17 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from rx.arith._build import cast, ceildiv, div, if_then_else, maximum, minimum
+from rx.arith._build import cast, ceildiv, const, div, if_then_else, maximum, minimum
 from rx.arith._expr import PrimExpr, ScalarLike
+from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError
 from rx.te._operation import reduce_axis
 from rx.te._tensor import Tensor
 from rx.tir import _reduce
 from rx.tir._intrinsics import all as all_of
-from rx.topi._reduction import largest, lowest
+from rx.topi._math import cast_to
+from rx.topi._range import extremes, halves, mean_of_halves
+from rx.topi._reduction import largest
 from rx.topi._shape import Index, dim_of, per_axis, replaced, shortened, tabulate
 from rx.topi.nn._window import Window, spatial_axes
 
@@ -30,7 +33,12 @@ __all__ = [
 
 
 def _pooled(
-    shape: Sequence[PrimExpr], reduction: Any, count: Any, pool_type: str, name: str
+    shape: Sequence[PrimExpr],
+    reduction: Any,
+    count: Any,
+    pool_type: str,
+    name: str,
+    dtype: DataType,
 ) -> Tensor:
     """The stages that take `reduction(index, reducer)`, and for a mean divide by `count(index)`."""
     if pool_type not in ("max", "avg"):
@@ -38,16 +46,33 @@ def _pooled(
     attrs = {"schedule_rule": f"meta_schedule.{name}_{pool_type}"}
     if pool_type == "max":
         return tabulate(shape, lambda i: reduction(i, largest), f"{name}_max", attrs)
-    total = tabulate(shape, lambda i: reduction(i, _reduce.sum), f"{name}_sum")
 
-    def mean(index: Index) -> PrimExpr:
-        return div(total[index], cast(total.dtype, reduce(operator.mul, count(index))))
+    def summed(term: Any) -> Tensor:
+        def reducer(x: PrimExpr, axes: Any) -> Any:
+            return _reduce.sum(term(x), axes)
 
-    return tabulate(shape, mean, f"{name}_avg", attrs)
+        return tabulate(shape, lambda i: reduction(i, reducer), f"{name}_sum")
+
+    total = summed(lambda x: x)
+
+    def mean(index: Index) -> Any:
+        size = cast(total.dtype, reduce(operator.mul, count(index)))
+        if dtype not in ("int64", "uint64"):
+            return div(total[index], size)
+        high, low = summed(lambda x: halves(x)[0]), summed(lambda x: halves(x)[1])
+        return mean_of_halves(high[index], low[index], size)
+
+    return cast_to(tabulate(shape, mean, f"{name}_avg", attrs), dtype)
+
+
+def _summable(data: Tensor, pool_type: str) -> Tensor:
+    """A sum of integers may not fit where their mean does."""
+    is_kept = pool_type == "max" or data.dtype.is_float or data.dtype == "uint64"
+    return data if is_kept else cast_to(data, "int64")
 
 
 def _neutral(data: Tensor, pool_type: str) -> PrimExpr:
-    return lowest(data.dtype) if pool_type == "max" else cast(data.dtype, 0)
+    return const(extremes(data.dtype)[0] if pool_type == "max" else 0, data.dtype)
 
 
 def _pool(name: str, default_layout: str) -> Any:
@@ -66,6 +91,7 @@ def _pool(name: str, default_layout: str) -> Any:
 
         `ceil_mode` adds a last, partial window unless it would start beyond the data.
         """
+        dtype, data = data.dtype, _summable(data, pool_type)
         window = Window(layout, kernel, stride, dilation, padding)
         sizes = [data.shape[axis] for axis in window.axes]
         overhang = [stride - 1 if ceil_mode else 0 for stride in window.stride]
@@ -89,7 +115,7 @@ def _pool(name: str, default_layout: str) -> Any:
             return reducer(padded[window.source(index, offsets)], offsets)
 
         shape = replaced(data.shape, window.axes, positions)
-        return _pooled(shape, reduction, count, pool_type, "pool")
+        return _pooled(shape, reduction, count, pool_type, "pool", dtype)
 
     pool.__name__ = pool.__qualname__ = name
     return pool
@@ -114,6 +140,7 @@ pool1d, pool2d, pool3d = _pool("pool1d", "NCW"), _pool("pool2d", "NCHW"), _pool(
 
 def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW") -> Tensor:
     """Pooling with windows that cover the data and give an output of the given spatial size."""
+    dtype, data = data.dtype, _summable(data, pool_type)
     axes = spatial_axes(layout)
     counts = per_axis(output_size, len(axes))
     sizes = [data.shape[axis] for axis in axes]
@@ -143,7 +170,7 @@ def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = 
         return [length for _, length in bounds(index)]
 
     shape = replaced(data.shape, axes, counts)
-    return _pooled(shape, reduction, count, pool_type, "adaptive_pool")
+    return _pooled(shape, reduction, count, pool_type, "adaptive_pool", dtype)
 
 
 def adaptive_pool1d(data: Tensor, output_size: Any, pool_type: str, layout: str = "NCW") -> Tensor:

@@ -71,6 +71,11 @@ def binary(v):
     for other in "int64", "float32":  # Python compares any two numbers exactly.
         right = Values(other).edges
         yield Probe(f"less/with_{other}", each(operator.lt), a, right, dtype="bool")
+    if v.is_int and v.high > 2**24:  # Neighbours that a float cannot tell apart.
+        close = v.of([2**24, 2**24 + 1, v.high // 2, v.high // 2 + 1, v.high // 2 + 2, v.high])
+        floats = Values("float32").of([2.0**24, v.high // 2 + 1, v.high + 1])[:, None]
+        for name, compare in ("equal", operator.eq), ("greater", operator.gt):
+            yield Probe(f"{name}/with_rounded", each(compare), floats, close, dtype="bool")
     if v.is_int:
         near = Values("uint64").of([0, 2**53, 2**63 - 1, 2**63, 2**64 - 1])
         yield Probe("equal/with_uint64", each(operator.eq), a, near, dtype="bool")

@@ -3,31 +3,9 @@
 A row starts with names of probes and with dtypes. "sum/*" is every probe of `sum`.
 """
 
-from op.sweep.values import BOOL, DTYPES, FLOAT8, FLOATS, INTEGERS, SIGNED
+from op.sweep.values import BOOL, DTYPES, FLOATS, INTEGERS
 
 WHOLE, DOUBLE = (*BOOL, *INTEGERS), ("float64",)
-NARROW = (*FLOAT8, "bfloat16", "float16")
-E4M3, HALF, INT64S = ("float8_e4m3fn",), ("float16",), ("int64", "uint64")
-KERNELS, ALL = "lowered built", "run lowered built"
-
-# Then come the routes, and an example.
-# fmt: off
-KNOWN_WRONG = [
-    ("index_put/long", NARROW, ALL, "3,000 float16 0.75 add up to 2048, not 2250"),
-    ("less/with_int64", ("uint64", *FLOAT8, *HALF), KERNELS, "uint64 0 < int64 -1 gives True"),
-    ("equal/with_uint64", SIGNED, KERNELS, "int8 -1 == uint64 2**64 - 1 gives True"),
-    ("mean", INT64S, ALL, "the mean of six int64 -2**63 gives 0"),
-    ("nn.avg_pool1d nn.avg_pool2d nn.avg_pool3d", INT64S, ALL, "a window of int64 -2**63 gives 0"),
-    ("nn.adaptive_avg_pool1d nn.adaptive_avg_pool2d nn.adaptive_avg_pool3d", INT64S, ALL, "a window of int64 -2**63 gives 0"),
-    ("dequantize", INT64S, ALL, "(2**63 - 2 - -3) * 0.25 gives -2.3e18"),
-    ("max/empty", BOOL, KERNELS, "no bools give True"),
-    ("max/empty min/empty", E4M3, ALL, "nan, not -448 or 448: the dtype has no infinity"),
-    ("clip/open", E4M3, KERNELS, "clip(0, 1, inf) gives nan"),
-    ("nn.max_pool1d nn.max_pool2d nn.max_pool3d", E4M3, KERNELS, "padding gives nan"),
-    ("atan2 log_add_exp", WHOLE, ALL, "not refused: int8 atan2(-1, -7) gives -3, and int16 gives -2"),
-    ("left_shift right_shift", FLOATS, ALL, "not refused: floats are shifted"),
-]
-# fmt: on
 
 # The call cannot be built.
 REFUSED = [
