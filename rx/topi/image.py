@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
-from itertools import product
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 from rx.arith._build import cast, if_then_else, maximum, minimum
@@ -100,42 +99,43 @@ def _resize(name: str, default_layout: str) -> Callable[..., Tensor]:
         exact = FLOAT32 if data.dtype.is_float and data.dtype.bits <= 32 else _COORDINATE
 
         def taps(place: PrimExpr, length: PrimExpr) -> _Taps:
-            if method == "nearest_neighbor":
-                usual = "round" if mode == "align_corners" else "floor"
-                return [(_ROUNDINGS[rounding_method or usual](place), 1)]
             if method == "linear":
                 return linear_taps(place)
             if method == "cubic":
                 return cubic_taps(place, length, bicubic_alpha, bool(bicubic_exclude))
             raise ArgumentError(f"unknown method {method!r}")
 
-        def term(index: Index, corner: Sequence[tuple[PrimExpr, Any]]) -> Any:
-            at = zip(corner, lengths, strict=True)
-            inside = (maximum(minimum(cast(INT64, place), n - 1), 0) for (place, _), n in at)
-            pixel = data[replaced(index, axes, inside)]
-            weight = reduce(operator.mul, (weight for _, weight in corner))
-            return pixel if isinstance(weight, int) else cast(exact, pixel) * cast(exact, weight)
-
         def place_of(n: int, i: PrimExpr) -> PrimExpr:
             return _source_place(i, lengths[n], size[n], mode, roi[n], roi[len(axes) + n])
 
-        @cache
-        def weight_table(n: int, k: int) -> Tensor:
-            """Tap `k` along axis `n`. A cubic weight is too long to repeat at every corner."""
-            return tabulate([size[n]], lambda i: taps(place_of(n, *i), lengths[n])[k][1], "weight")
+        def inside(n: int, place: PrimExpr) -> PrimExpr:
+            return maximum(minimum(cast(INT64, place), lengths[n] - 1), 0)
 
-        def taps_at(n: int, i: PrimExpr) -> _Taps:
-            found = taps(place_of(n, i), lengths[n])
-            if method != "cubic":
-                return found
-            return [(at, weight_table(n, k)(i)) for k, (at, _) in enumerate(found)]
+        def nearest(index: Index) -> PrimExpr:
+            rounded = _ROUNDINGS[
+                rounding_method or ("round" if mode == "align_corners" else "floor")
+            ]
+            places = (inside(n, rounded(place_of(n, index[axis]))) for n, axis in enumerate(axes))
+            return data[replaced(index, axes, places)]
+
+        def along(source: Tensor, n: int, index: Index) -> PrimExpr:
+            terms = (
+                cast(exact, source[replaced(index, [axes[n]], [inside(n, at)])])
+                * cast(exact, weight)
+                for at, weight in taps(place_of(n, index[axes[n]]), lengths[n])
+            )
+            return reduce(operator.add, terms)
+
+        # One axis at a time, so that the taps of the axes add up and do not multiply.
+        source, is_nearest = data, method == "nearest_neighbor"
+        for n in () if is_nearest else range(len(axes) - 1, 0, -1):
+            shape = replaced(source.shape, [axes[n]], [size[n]])
+            source = tabulate(shape, partial(along, source, n), "resize_axis")
 
         def element(index: Index) -> PrimExpr:
-            places = [place_of(n, index[axis]) for n, axis in enumerate(axes)]
-            corners = product(*(taps_at(n, index[axis]) for n, axis in enumerate(axes)))
-            value = reduce(operator.add, (term(index, corner) for corner in corners))
+            value = nearest(index) if is_nearest else along(source, 0, index)
             if mode == "tf_crop_and_resize":
-                limits = zip(places, lengths, strict=True)
+                limits = ((place_of(n, index[axis]), lengths[n]) for n, axis in enumerate(axes))
                 is_inside = all_of(*(all_of(place >= 0, place <= n - 1) for place, n in limits))
                 value = Select(is_inside, cast(exact, value), extrapolation_value)
             if value.dtype.is_float and not dtype.is_float:

@@ -163,8 +163,7 @@ class Lanes:
         rank = max((index.ndim for index in indices), default=0)
         if not rank:
             return array[tuple(indices)]
-        # Transposed, NumPy gathers in the order of the loops, which is kind to the cache.
-        return array[tuple(with_rank(index, rank).T for index in indices)].T
+        return _gathered(array, [with_rank(index, rank).T for index in indices]).T
 
     def _check(self, access: Access, indices: list[Any]) -> bool:
         """Raise for a bad index in a running lane; tell whether the stopped ones are good too."""
@@ -199,6 +198,20 @@ class Lanes:
                     strides[axis] += step * stride
         corner = array[tuple(slice(int(index.flat[0]), None) for index in indices)]
         return as_strided(corner, shape, strides)
+
+
+def _gathered(array: Array, indices: list[Array]) -> Array:
+    """`array[indices]`. If each has a loop of its own, whole rows are copied, which is faster."""
+    loops = [[axis for axis, extent in enumerate(index.shape) if extent != 1] for index in indices]
+    used = [axis for own in loops for axis in own]
+    if any(own[1:] for own in loops) or used != sorted(set(used)) or not array.size:
+        return array[tuple(indices)]  # type: ignore[no-any-return]
+    growth = {axis: indices[axis].size / array.shape[axis] for axis in reversed(range(array.ndim))}
+    for axis in sorted(growth, key=growth.__getitem__):
+        places, extent = indices[axis].ravel(), array.shape[axis]
+        if len(places) != extent or (places != np.arange(extent)).any():
+            array = array.take(places.astype("intp"), axis)
+    return array.reshape(np.broadcast_shapes(*(index.shape for index in indices)))
 
 
 def with_rank(value: Any, rank: int) -> Array:
