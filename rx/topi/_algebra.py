@@ -62,8 +62,10 @@ class _Direct(Algebra):
         self._centred: tuple[Any, Any] = None, None
 
     def mean(self, x: Any, axes: Sequence[int], keepdims: bool = False) -> Any:
-        count = self.full((), prod(x.shape[axis] for axis in axes), x.dtype)
-        return self.kept(self.sum(x, axes, keepdims) / count)
+        return self.sum(x, axes, keepdims) / self.count(x, axes)
+
+    def count(self, x: Any, axes: Sequence[int]) -> Any:
+        return self.full((), prod(x.shape[axis] for axis in axes), x.dtype)
 
     def centred(self, x: Any, axes: Sequence[int]) -> Any:
         if self._centred[0] is not x:
@@ -72,7 +74,7 @@ class _Direct(Algebra):
 
     def variance(self, x: Any, axes: Sequence[int], keepdims: bool = False) -> Any:
         centred = self.centred(x, axes)  # Two passes avoid the cancellation of one.
-        return self.mean(centred * centred, axes, keepdims)
+        return _Direct.mean(self, centred * centred, axes, keepdims)
 
 
 class _OnArrays(_Direct):
@@ -90,6 +92,9 @@ class _OnArrays(_Direct):
 
     def max(self, x: Any, axes: Sequence[int], keepdims: bool = False) -> Any:
         return x.max(tuple(axes), keepdims=keepdims, initial=-np.inf)
+
+    def rsqrt(self, x: Any) -> Any:
+        return np.reciprocal(np.sqrt(x))
 
     def log_of_sum(self, terms: Any, axes: Sequence[int]) -> Any:
         is_peak = terms == 1  # One such term stays out of the sum, where it swamps the small ones.
@@ -137,8 +142,8 @@ class _Lazy:
 
 
 class _InLoops(_Direct):
-    exp, log, sqrt = (
-        staticmethod(_combining(getattr(_intrinsics, f))) for f in ("exp", "log", "sqrt")
+    exp, log, sqrt, rsqrt = (
+        staticmethod(_combining(getattr(_intrinsics, f))) for f in ("exp", "log", "sqrt", "rsqrt")
     )
     maximum = staticmethod(_combining(_build.maximum))
     where = staticmethod(_combining(_build.if_then_else))
@@ -177,6 +182,13 @@ class _InLoops(_Direct):
 
     def max(self, *arguments: Any) -> _Lazy:
         return self._reduce(_reduce.max, *arguments)
+
+    def mean(self, x: _Lazy, axes: Sequence[int], keepdims: bool = False) -> _Lazy:
+        mean = self.kept(super().mean(x, axes))
+        return self.expand_dims(mean, axes_of(list(axes), x.ndim)) if keepdims else mean
+
+    def count(self, x: _Lazy, axes: Sequence[int]) -> Any:
+        return prod(_build.cast(x.dtype, x.shape[axis]) for axis in axes)
 
     def astype(self, x: _Lazy, dtype: DataType) -> _Lazy:
         return _Lazy(x.shape, lambda index: _build.cast(dtype, x.at(index)))

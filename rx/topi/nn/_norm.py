@@ -21,13 +21,10 @@ def _along(ops: Algebra, parameter: Any, axes: Sequence[int], ndim: int) -> Any:
     return ops.expand_dims(parameter, dropped(range(ndim), axes))
 
 
-def _scaled(ops: Algebra, centred: Any, variance: Any, epsilon: float) -> Any:
-    centred /= ops.kept(ops.sqrt(variance + epsilon))
-    return centred
-
-
 def _standardized(ops: Algebra, x: Any, axes: Sequence[int], epsilon: float) -> Any:
-    return _scaled(ops, ops.centred(x, axes), ops.variance(x, axes, True), epsilon)
+    centred = ops.centred(x, axes)
+    centred *= ops.rsqrt(ops.variance(x, axes, True) + epsilon)
+    return centred
 
 
 def _affine(x: Any, gamma: Any, beta: Any) -> Any:
@@ -115,10 +112,11 @@ def batch_norm(
     others = dropped(range(data.ndim), [axis_of(axis, data.ndim)])
     statistics = moving = [moving_mean, moving_var]
     if training:
-        statistics = [ops.mean(data, others), ops.variance(data, others)]
+        statistics = [ops.mean(data, others), ops.kept(ops.variance(data, others))]
         moving = [
             (1 - momentum) * a + momentum * b for a, b in zip(moving, statistics, strict=True)
         ]
     mean, variance, gamma, beta = (ops.expand_dims(x, others) for x in (*statistics, gamma, beta))
-    x = _scaled(ops, data - mean, variance, epsilon)
+    x = data - mean
+    x /= ops.kept(ops.sqrt(variance + epsilon))
     return [_affine(x, gamma if scale else None, beta if center else None), *moving]
