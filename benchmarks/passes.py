@@ -47,7 +47,9 @@ def workloads(corpus):
     for name in MODELS:
         record = json.loads((corpus / f"{name}.json").read_text())
         args = [draw(seed, arg) for seed, arg in enumerate(record["args"])]
-        yield name, from_source((corpus / f"{name}.py").read_text()), args
+        module = from_source((corpus / f"{name}.py").read_text())
+        module["main"] = module["main"].without_attr("tir_var_upper_bound")  # Plan the real sizes.
+        yield name, module, args
     args = np.random.default_rng(0).uniform(-1, 1, (2, 2048, 1024)).astype("float32")
     yield "gated_norm", rx.IRModule({"main": gated_norm.without_attr("global_symbol")}), args
 
