@@ -317,7 +317,7 @@ class KernelParser(StatefulParser):
 
     def visit_For(self, node: ast.For) -> Jump | None:
         call = node.iter
-        is_own = self.frame.role is not Role.HELPER
+        is_own, earlier = self.frame.role is not Role.HELPER, self.readings_so_far()
         if is_own and isinstance(call, ast.Call) and self.visit(call.func) is range:
             if call.keywords:
                 raise KindError("`range` takes no keywords", "use `T.serial`")
@@ -339,10 +339,9 @@ class KernelParser(StatefulParser):
         with self.region(
             node, is_loop=True, reads=[loops.loops[0].extent] if loops.loops else []
         ) as region:
-            # These are computed again in each iteration.
-            self.computes(
-                *(loop.start for loop in loops.loops), *(loop.extent for loop in loops.loops[1:])
-            )
+            self.computes(*(loop.start for loop in loops.loops[:1]))  # In each iteration.
+            self.read_again(earlier)  # A grid's inner loops start afresh, as if written out.
+            self.computes(*(bound for loop in loops.loops[1:] for bound in loop[:2]))
             region.variables.update(assigned_by(node.target))
             with self.arm(region, "a loop of the kernel"):
                 self.unpack(node.target, indices[0] if is_one else indices, self.set_name)

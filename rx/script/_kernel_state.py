@@ -6,6 +6,7 @@ import ast
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from rx.arith._build import cast, convert
@@ -96,6 +97,14 @@ class StatefulParser(Parser):
 
     def memory_changes(self) -> None:
         self._clock += 1
+
+    def readings_so_far(self) -> int:
+        return len(self._readings)
+
+    def read_again(self, since: int) -> None:
+        """Say that the latest readings happen here."""
+        for key in list(islice(reversed(self._readings), len(self._readings) - since)):
+            self._readings[key] = self._clock, *self._readings[key][1:]
 
     def _reading(self, value: Any, node: ast.AST) -> Any:
         if not isinstance(value, PrimExpr) or isinstance(value, (Var, IntImm, FloatImm)):

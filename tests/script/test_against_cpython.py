@@ -68,6 +68,7 @@ WORKING = [
 ]
 WORKING_KERNELS = [
     "B[0] = ~(A[0] > 0)\nB[1] = ~((A[1] > 0) & (J[0] < 2))",
+    "for i in range(2):\n    for j in range(J[2] % 4):\n        J[2] += 1",
     "B[0] = max(A[i % 4] * i for i in range(40))",
     "for i in range(4):\n    t = 1\n    if A[i] > 2:\n        t = 2.5\n    B[i] = t",
     "total = 0\nfor i in range(4):\n    total += A[i]\nB[0] = total",
