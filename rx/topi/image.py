@@ -116,7 +116,7 @@ def _resize(name: str, default_layout: str) -> Callable[..., Tensor]:
                 rounding_method or ("round" if mode == "align_corners" else "floor")
             ]
             places = (inside(n, rounded(place_of(n, index[axis]))) for n, axis in enumerate(axes))
-            return data[replaced(index, axes, places)]
+            return data(*replaced(index, axes, places))
 
         def along(source: Tensor, n: int, index: Index) -> PrimExpr:
             terms = (

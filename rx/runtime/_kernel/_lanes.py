@@ -205,7 +205,7 @@ def _gathered(array: Array, indices: list[Array]) -> Array:
     loops = [[axis for axis, extent in enumerate(index.shape) if extent != 1] for index in indices]
     used = [axis for own in loops for axis in own]
     if any(own[1:] for own in loops) or used != sorted(set(used)) or not array.size:
-        return array[tuple(indices)]  # type: ignore[no-any-return]
+        return array[tuple(indices)]
     growth = {axis: indices[axis].size / array.shape[axis] for axis in reversed(range(array.ndim))}
     for axis in sorted(growth, key=growth.__getitem__):
         places, extent = indices[axis].ravel(), array.shape[axis]
