@@ -90,7 +90,7 @@ def _only_whole(x: Value) -> Value:
 
 def in_full_precision(x: Value) -> Value:
     """A tensor in at least 32 bits, for sums that would overflow or drift in float16."""
-    return x.cast("float32") if x.dtype == "float16" else x
+    return x.cast(x.dtype.working)
 
 
 @converts("where", widens=False)
@@ -114,7 +114,7 @@ def _clip(g: Graph, x: Value, *bounds: Value, result: Any) -> Value:
     return g.op("Clip", x, *(bound.cast(x.dtype) for bound in fitting))
 
 
-def truncated_remainder(a: Value, b: Value) -> Value:
+def _truncated_remainder(a: Value, b: Value) -> Value:
     return a.graph.op("Mod", a, b, fmod=1) if a.dtype.is_float else a - a / b * b
 
 
@@ -130,7 +130,7 @@ def _division(divide: Callable[[Value, Value], Value]) -> Callable[..., Value]:
 
 
 converts("divide")(_division(operator.truediv))
-converts("mod")(_division(truncated_remainder))
+converts("mod")(_division(_truncated_remainder))
 converts("floor_divide")(_division(lambda a, b: in_full_precision(a) // in_full_precision(b)))
 converts("floor_mod")(_division(operator.mod))
 
@@ -169,14 +169,12 @@ def _right_shift(g: Graph, a: Value, b: Value) -> Value:
     )
 
 
-@converts("log_add_exp")
-def log_add_exp(g: Graph, a: Value, b: Value) -> Value:
-    a, b = in_full_precision(only_float(a)), in_full_precision(b)
-    gap = g.op("Where", a.equals(b), 0, g.op("Abs", a - b))  # Equal infinities have no gap.
-    small = g.op("Exp", -gap)
-    kept = 1 + small - 1  # ONNX has no `log1p`, so this makes up for what the sum rounds away.
-    rise = g.op("Where", kept.equals(0), small, g.op("Log", 1 + small) * (small / kept))
-    return g.op("Max", a, b) + rise
+@converts("log1p")
+def _log1p(g: Graph, x: Value) -> Value:
+    """For scalar expressions. ONNX has none, so this makes up for what the sum rounds away."""
+    kept = 1 + x - 1
+    rise = g.op("Log", 1 + x) * g.op("Where", kept.equals(x), 1, x / kept)
+    return g.op("Where", kept.equals(0), x, rise)
 
 
 @converts("atan2")
@@ -196,26 +194,3 @@ def along(parameter: Value, axis: int, data: Value) -> Value:
     """A vector that runs along an axis of `data`, or one value for all, ready to broadcast."""
     trailing = ~axis % data.ndim if data.ndim else 0
     return parameter.unsqueeze(*range(1, 1 + trailing)) if parameter.ndim else parameter
-
-
-@converts("quantize")
-def _quantize(g: Graph, x: Value, scale: Value, zero: Value, *, axis: int, result: Any) -> Value:
-    if not result.dtype.is_int:
-        raise UnsupportedError(f"rounding to {result.dtype} is not exported")
-    limits = np.iinfo(result.dtype.numpy)
-    x = in_full_precision(x)
-    steps = g.op("Round", x / along(scale, axis, x).cast(x.dtype))
-    steps = steps.cast("float64" if result.dtype.bits > 16 else "")
-    return g.op("Clip", steps + along(zero, axis, x).cast(steps.dtype), limits.min, limits.max)
-
-
-@converts("dequantize")
-def _dequantize(g: Graph, x: Value, scale: Value, zero: Value, *, axis: int) -> Value:
-    real, zero = in_full_precision(scale).dtype, along(zero, axis, x)
-    if not (x.dtype.is_int and zero.dtype.is_int):
-        steps = x.cast(real) - zero.cast(real)
-    elif 64 in (x.dtype.bits, zero.dtype.bits):
-        steps = topi.difference(x, zero)
-    else:
-        steps = x.cast("int64") - zero.cast("int64")
-    return steps.cast(real) * along(scale, axis, x).cast(real)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import math
+from functools import partial
 from typing import Any
 
 from rx.export._converter import converts
 from rx.export._creation import filled
-from rx.export._elementwise import along, in_full_precision, log_add_exp
+from rx.export._elementwise import along, in_full_precision
 from rx.export._graph import Graph, Value
-from rx.export._manipulation import repeat
-from rx.export._reduction import folded, reduced
+from rx.export._reduction import folded
+from rx.export._scalars import applied
+from rx.op._cast import dequantized, quantized
 
 converts("nn.relu")(lambda g, x: g.op("Relu", x) if x.dtype.is_float else g.op("Max", x, 0))
 converts("nn.gelu")(lambda g, x: g.op("Gelu", x))
@@ -26,15 +27,6 @@ def _prelu(g: Graph, x: Value, alpha: Value, *, axis: int) -> Value:
     return g.op("Where", x > 0, x, x * alpha) if x.dtype == "float64" else g.op("PRelu", x, alpha)
 
 
-@converts("nn.softplus")
-def _softplus(g: Graph, x: Value, *, beta: float, threshold: float) -> Value:
-    y = in_full_precision(x) * beta
-    soft = (
-        log_add_exp(g, y, g.constant(0, y.dtype)) if y.dtype == "float64" else g.op("Softplus", y)
-    )
-    return g.op("Where", y > threshold, x, (soft / beta).cast(x.dtype))
-
-
 def _suit_one_node(x: Value, *parameters: Value) -> bool:
     """In float64, these nodes would round their attributes or miss a NaN."""
     return x.dtype != "float64" and all(parameter.dtype == x.dtype for parameter in parameters)
@@ -43,6 +35,14 @@ def _suit_one_node(x: Value, *parameters: Value) -> bool:
 @converts("nn.leakyrelu")
 def _leakyrelu(g: Graph, x: Value, *, alpha: float) -> Value | None:
     return g.op("LeakyRelu", x, alpha=float(alpha)) if _suit_one_node(x) else None
+
+
+@converts("nn.softplus")
+def _softplus(g: Graph, x: Value, *, beta: float, threshold: float) -> Value | None:
+    if not _suit_one_node(x):
+        return None
+    y = in_full_precision(x) * beta
+    return g.op("Where", y > threshold, x, (g.op("Softplus", y) / beta).cast(x.dtype))
 
 
 @converts("nn.log_softmax")
@@ -68,32 +68,16 @@ def _batch_norm(g: Graph, x: Value, *parameters: Value, **attrs: Any) -> tuple[V
     return g.op("BatchNormalization", x, *parameters, epsilon=attrs["epsilon"]), *parameters[2:]
 
 
-@converts("nn.attention nn.attention_bias")
-def _attention(
-    g: Graph, query: Value, key: Value, value: Value, bias: Value | None = None, **attrs: Any
-) -> Value:
-    _, queries, heads, depth = query.sizes
-    _, keys, shared_heads, _ = key.sizes
-    if heads.data is None or heads is not shared_heads:
-        key, value = (repeat(g, x, repeats=heads / shared_heads, axis=2) for x in (key, value))
-    scale = attrs["scale"]
-    if scale is None:
-        scale = (1 / g.op("Sqrt", depth.cast("float32"))).cast(query.dtype)
-    scores = (query * scale).transpose([0, 2, 1, 3]) @ key.transpose([0, 2, 3, 1])
-    if bias is not None:
-        scores += bias.cast(scores.dtype)
-    mask, window = attrs["causal_mask"], attrs["window_size"]
-    places = g.arange(queries) + (keys - queries) if mask == "BottomRight" else g.arange(queries)
-    distance = places.unsqueeze(1) - g.arange(keys)
-    if mask is not None:
-        scores = g.op("Where", distance < 0, -math.inf, scores)
-    if window is not None:
-        scores = g.op("Where", distance >= window, -math.inf, scores)
-    weights = g.op("Softmax", scores, axis=-1)
-    if bias is not None or mask == "BottomRight" or window is not None:
-        sees_nothing = reduced("ReduceMax", scores, [3]).equals(-math.inf)
-        weights = g.op("Where", sees_nothing, 0, weights)
-    return (weights @ value.transpose([0, 2, 1, 3])).transpose([0, 2, 1, 3])
+def _per_channel(formula: Any) -> Any:
+    def convert(g: Graph, x: Value, *parameters: Value, axis: int, result: Any) -> Value:
+        operands = x, *(along(parameter, axis, x) for parameter in parameters)
+        return applied(g, partial(formula, out=result.dtype), operands)
+
+    return convert
+
+
+converts("quantize")(_per_channel(quantized))
+converts("dequantize")(_per_channel(dequantized))
 
 
 @converts("nn.cross_entropy_with_logits")

@@ -57,9 +57,9 @@ def _split(g: Graph, x: Value, *, indices_or_sections: Any, axis: int) -> Any:
 
 
 @converts("repeat", widens=False)
-def repeat(g: Graph, x: Value, *, repeats: Any, axis: int | None) -> Value:
+def _repeat(g: Graph, x: Value, *, repeats: Any, axis: int | None) -> Value:
     if axis is None:
-        return repeat(g, x.reshape([-1]), repeats=repeats, axis=0)
+        return _repeat(g, x.reshape([-1]), repeats=repeats, axis=0)
     sources = g.arange(x.size(axis) * repeats) / g.op("Max", repeats, 1)
     return g.op("Gather", x, sources, axis=axis)
 

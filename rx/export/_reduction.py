@@ -16,7 +16,7 @@ from rx.export._creation import filled
 from rx.export._elementwise import as_float, in_full_precision
 from rx.export._graph import Graph, Value
 from rx.ir._errors import UnsupportedError
-from rx.op._einsum import _labels
+from rx.topi._subscripts import einsum_labels
 
 Axes: TypeAlias = Sequence[int] | None
 
@@ -250,7 +250,7 @@ converts("outer")(lambda g, a, b: a.unsqueeze(1) * b)
 @converts("einsum")
 def _einsum(g: Graph, operands: Sequence[Value], *, subscripts: str) -> Value:
     # Runtimes differ on ellipses and implicit outputs, so every axis gets a letter.
-    inputs, output = _labels(subscripts, [x.ndim for x in operands])
+    inputs, output = einsum_labels(subscripts, [x.ndim for x in operands])
     labels = list(dict.fromkeys(label for term in inputs for label in term))
     if len(labels) > len(ascii_lowercase):
         raise UnsupportedError("it has more axes than there are letters")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rx.arith import _expr as nodes
+from rx.arith._evaluate import variables_in
 from rx.export._converter import elementwise
 from rx.export._graph import Graph, Value
 from rx.ir._errors import UnsupportedError
@@ -51,6 +52,16 @@ def scalar(g: Graph, expr: nodes.PrimExpr, scope: Mapping[Any, Any]) -> Value:
             raise UnsupportedError(f"ONNX cannot compute the scalar `{node}`")
         values[id(node)] = value.cast(node.dtype)
     return values[id(expr)]
+
+
+def applied(g: Graph, formula: Callable[..., Any], operands: Sequence[Value]) -> Value:
+    """A scalar formula's value for each element of the operands."""
+    elements = {nodes.Var("x", operand.dtype): operand for operand in operands}
+    expr = formula(*elements)
+    value, read = scalar(g, expr, elements), set(variables_in(expr))
+    for operand in (x for var, x in elements.items() if var not in read):
+        value = value.expand(operand.shape)
+    return value
 
 
 def _operator(node: nodes.PrimExpr) -> str:

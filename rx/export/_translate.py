@@ -25,7 +25,7 @@ from rx.export import _creation, _indexing, _layers, _manipulation, _reduction, 
 from rx.export._converter import convert, leaves
 from rx.export._graph import Graph, Value
 from rx.export._recursion import TailRecursion, tail_recursion
-from rx.export._scalars import scalar
+from rx.export._scalars import applied, scalar
 from rx.ir._dtype import INT64
 from rx.ir._errors import UnsupportedError
 from rx.ir._expr import GlobalVar
@@ -34,6 +34,7 @@ from rx.ir._op import Op
 from rx.ir._walk import Steps
 from rx.op._define import display_name
 from rx.op._definition import definition_of
+from rx.op._numeric import is_of_kind
 from rx.printer._obstacles import Obstacles
 
 _FAMILIES = _creation, _indexing, _layers, _manipulation, _reduction, _shapes, _windows
@@ -143,8 +144,9 @@ class Translator:
         if found is not None:
             return found
         if definition and definition.scalar:
-            elements = {ScalarVar("x", operand.dtype): operand for operand in operands}
-            return scalar(self.graph, definition.element(call, *elements), elements)
+            if not is_of_kind(operands[0], definition.dtypes):
+                raise UnsupportedError(f"it is not defined for {operands[0].dtype}")
+            return applied(self.graph, partial(definition.element, call), operands)
         if definition and definition.decompose:
             parts = BlockBuilder().normalize(nodes.SeqExpr((), definition.decomposed(call)))
             return (yield self._sequence(parts, scope.new_child()))

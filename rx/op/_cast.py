@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rx import te, tir, topi
@@ -12,7 +14,7 @@ from rx.ir._dtype import DataType
 from rx.ir._errors import KindError, ShapeError
 from rx.ir._exact import exact_number
 from rx.op._define import make_call, operator
-from rx.op._numeric import accumulator, is_float, widened
+from rx.op._numeric import accumulator, in_working, widened
 from rx.op._rule import Context, Scalar, Tensor, show
 
 __all__ = ["astype", "dequantize", "item", "quantize", "wrap_param"]
@@ -22,29 +24,18 @@ def _infer_cast(ctx: Context, x: Tensor, *, dtype: str) -> StructInfo:
     return x.with_dtype(dtype)
 
 
-def _cast(x: Any) -> Any:
-    # The result is cast to its dtype anyway, but NumPy cannot go between all narrow floats.
-    return widened(x) if is_float(x) else x
-
-
-@operator(
-    "relax.astype",
-    infer=_infer_cast,
-    run=_cast,
-    scalar=lambda x, *, dtype: x.astype(dtype),
-    contents=lambda x: x,
+_casting = partial(
+    operator, infer=_infer_cast, run=in_working, scalar=lambda x, *, dtype: x.astype(dtype)
 )
+
+
+@_casting("relax.astype", contents=lambda x: x)
 def astype(x: Expr, dtype: str) -> Call:
     """Convert each element. A float becomes an integer by rounding towards zero."""
     return make_call(astype, x, dtype=DataType(dtype))
 
 
-@operator(
-    "relax.wrap_param",
-    infer=_infer_cast,
-    run=_cast,
-    scalar=lambda x, *, dtype: x.astype(dtype),
-)
+@_casting("relax.wrap_param")
 def wrap_param(data: Expr, dtype: str = "float32") -> Call:
     """`astype`, for a model's parameter."""
     return make_call(wrap_param, data, dtype=DataType(dtype))
@@ -112,52 +103,48 @@ def _infer_dequantize(
     return data.with_dtype(out_dtype)
 
 
-def _at(parameter: Any, index: tuple[Any, ...], axis: int, dtype: str) -> Any:
+def _at(parameter: Any, index: tuple[Any, ...], axis: int) -> Any:
     """A parameter's value for one element of the data."""
     if not parameter.ndim:
-        return parameter[()].astype(dtype)
+        return parameter[()]
     (size,) = topi.get_const_tuple(parameter.shape)
     if not index or (isinstance(size, int) and size == 1):
-        return parameter[0].astype(dtype)
+        return parameter[0]
     # A symbolic size may turn out to be 1.
-    channel = index[axis] if isinstance(size, int) else tir.min(index[axis], size - 1)
-    return parameter[channel].astype(dtype)
+    return parameter[index[axis] if isinstance(size, int) else tir.min(index[axis], size - 1)]
 
 
-def _lower_quantize(data: Any, scale: Any, zero_point: Any, *, axis: int, result: Any) -> Any:
-    out, real = result.dtype, accumulator(data.dtype)
+def quantized(x: Any, scale: Any, zero_point: Any, out: DataType) -> Any:
+    real = accumulator(x.dtype)
     exact = "float64" if out.bits > 16 else real
-
-    def element(*index: Any) -> Any:
-        scaled = data[index].astype(real) / _at(scale, index, axis, real)
-        rounded = tir.round(scaled) if out.is_int else scaled
-        shifted = rounded.astype(exact) + _at(zero_point, index, axis, exact)
-        low, high = tir.min_value(out).astype(exact), tir.max_value(out).astype(exact)
-        return tir.max(tir.min(shifted, high), low).astype(out)
-
-    return te.compute(data.shape, element, "quantized")
+    scaled = x.astype(real) / scale.astype(real)
+    shifted = (tir.round(scaled) if out.is_int else scaled).astype(exact) + zero_point.astype(exact)
+    low, high = tir.min_value(out).astype(exact), tir.max_value(out).astype(exact)
+    return tir.max(tir.min(shifted, high), low).astype(out)
 
 
-def _lower_dequantize(data: Any, scale: Any, zero_point: Any, *, axis: int, result: Any) -> Any:
+def dequantized(x: Any, scale: Any, zero_point: Any, out: DataType) -> Any:
     real = accumulator(scale.dtype)
-    is_whole = data.dtype.is_int and zero_point.dtype.is_int
-    exact = real if not is_whole else "int32" if data.dtype.bits < 32 else "int64"
-
-    def element(*index: Any) -> Any:
-        if is_whole and 64 in (data.dtype.bits, zero_point.dtype.bits):
-            centred = topi.difference(data[index], _at(zero_point, index, axis, zero_point.dtype))
-        else:
-            centred = data[index].astype(exact) - _at(zero_point, index, axis, exact)
-        return (centred.astype(real) * _at(scale, index, axis, real)).astype(result.dtype)
-
-    return te.compute(data.shape, element, "dequantized")
+    is_whole = x.dtype.is_int and zero_point.dtype.is_int
+    if is_whole and 64 in (x.dtype.bits, zero_point.dtype.bits):
+        centred = topi.difference(x, zero_point)
+    else:
+        exact = real if not is_whole else "int64" if x.dtype.bits == 32 else "int32"
+        centred = x.astype(exact) - zero_point.astype(exact)
+    return (centred.astype(real) * scale.astype(real)).astype(out)
 
 
-@operator(
-    "relax.quantize",
-    infer=_infer_quantize,
-    lower=_lower_quantize,
-)
+def _per_channel(formula: Callable[..., Any]) -> Callable[..., Any]:
+    def lower(data: Any, *parameters: Any, axis: int, result: Any) -> Any:
+        def element(*index: Any) -> Any:
+            return formula(data[index], *(_at(x, index, axis) for x in parameters), result.dtype)
+
+        return te.compute(data.shape, element, formula.__name__)
+
+    return lower
+
+
+@operator("relax.quantize", infer=_infer_quantize, lower=_per_channel(quantized))
 def quantize(
     data: Expr, scale: Expr, zero_point: Expr, axis: int = -1, out_dtype: str = "int8"
 ) -> Call:
@@ -165,11 +152,7 @@ def quantize(
     return make_call(quantize, data, scale, zero_point, out_dtype=DataType(out_dtype), axis=axis)
 
 
-@operator(
-    "relax.dequantize",
-    infer=_infer_dequantize,
-    lower=_lower_dequantize,
-)
+@operator("relax.dequantize", infer=_infer_dequantize, lower=_per_channel(dequantized))
 def dequantize(
     data: Expr, scale: Expr, zero_point: Expr, axis: int = -1, out_dtype: str = "float32"
 ) -> Call:

@@ -19,7 +19,7 @@ from rx.core._struct_info import StructInfo
 from rx.ir._dtype import DataType
 from rx.ir._errors import KindError
 from rx.ir._op import Op, Trait
-from rx.op._numeric import is_of_kind, widened
+from rx.op._numeric import in_working, is_of_kind, widened
 from rx.op._operands import keyword_filter
 from rx.op._rule import Context, Scalar, Tensor
 from rx.tir._special import in_chunks
@@ -83,9 +83,7 @@ class Definition(NamedTuple):
 
     def element(self, call: Call, *values: PrimExpr) -> PrimExpr:
         """An element of an element-wise call's result, from those of its operands."""
-        from rx.topi._precision import rounded_once
-
-        return rounded_once(lambda *operands: applied(self.scalar, call, operands), *values)
+        return topi.rounded_once(lambda *operands: applied(self.scalar, call, operands), *values)
 
     def decomposed(self, call: Call) -> Expr:
         """A call of a composite operator, as a nest of simpler calls."""
@@ -93,14 +91,12 @@ class Definition(NamedTuple):
 
     def in_loops(self, call: Call, operands: Sequence[Any], result: StructInfo) -> Any:
         """The tensor expression of a call, or None if it has none."""
-        from rx.topi._precision import Widened
-
         tensors = [operand for operand in operands if isinstance(operand, te.Tensor)]
         if not all(is_of_kind(tensor, self.dtypes) for tensor in tensors[:1]):
             return None
         if self.scalar is None:
             is_summed = Trait.ACCUMULATES in self.traits
-            wide = _each(Widened.of, te.Tensor, operands) if is_summed else operands
+            wide = _each(topi.Widened.of, te.Tensor, operands) if is_summed else operands
             return applied(self.lower, call, wide, result)
         # The blocks have TVM's names, which schedules look them up by.
         name = f"T_{call.op.name.rpartition('.')[2]}" if tensors[1:] else "compute"
@@ -108,7 +104,7 @@ class Definition(NamedTuple):
 
     def on_arrays(self, call: Call, operands: Sequence[Any], result: StructInfo | None) -> Any:
         if Trait.ACCUMULATES in self.traits:
-            operands = _each(lambda x: widened(x) if x.dtype != bool else x, np.ndarray, operands)
+            operands = _each(in_working, np.ndarray, operands)
         return applied(self.run, call, operands, result)
 
 

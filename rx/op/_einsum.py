@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from math import prod
@@ -13,60 +12,23 @@ from rx._lazy import np
 from rx.arith._poly import Dim
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
-from rx.ir._errors import ArgumentError, ShapeError, count
+from rx.ir._errors import ShapeError
 from rx.op._define import Trait, make_call, operator
 from rx.op._numeric import accumulator, matrix_product, widened
 from rx.op._rule import Context, Tensor, show
+from rx.topi._subscripts import Labels, einsum_labels, einsum_terms
 
 __all__ = ["einsum"]
-
-Labels = list[str]  # One for each axis. The axes of "..." are "0", "1" and so on from the right.
-_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
-
-
-def _terms(subscripts: str, operands: int) -> tuple[list[str], str]:
-    """The term of each operand and of the output, with "." for an ellipsis."""
-    left, arrow, output = subscripts.replace(" ", "").partition("->")
-    inputs = left.split(",")
-    for term in (*inputs, output):
-        if not _TERM.fullmatch(term):
-            raise ArgumentError(f"{term!r} in {subscripts!r} must be letters and at most one '...'")
-    if len(inputs) != operands:
-        raise ArgumentError(
-            f"{subscripts!r} is for {count(len(inputs), 'operand')}, but is given {operands}"
-        )
-    if not arrow:
-        once = sorted(label for label in left if label.isalpha() and left.count(label) == 1)
-        output = "..." + "".join(once)
-    for label in filter(str.isalpha, output):
-        if label not in left or output.count(label) > 1:
-            raise ArgumentError(
-                f"the output's {label!r} in {subscripts!r} is repeated or in no input"
-            )
-    return [term.replace("...", ".") for term in inputs], output.replace("...", ".")
-
-
-def _expanded(term: str, ndim: int) -> Labels:
-    before, ellipsis, after = term.partition(".")
-    hidden = ndim - len(before) - len(after) if ellipsis else 0
-    return [*before, *map(str, reversed(range(hidden))), *after]
-
-
-def _labels(subscripts: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
-    terms, output = _terms(subscripts, len(ranks))
-    inputs = list(map(_expanded, terms, ranks))
-    hidden = {label for labels in inputs for label in labels if label.isdigit()}
-    return inputs, _expanded(output, len(output) - 1 + len(hidden))
 
 
 def _infer_einsum(ctx: Context, operands: list[Tensor], *, subscripts: str) -> StructInfo:
     dtype = ctx.same_dtype(*operands) if operands else ""
-    terms, output_term = _terms(subscripts, len(operands))
+    terms, output_term = einsum_terms(subscripts, len(operands))
     if "." in output_term and any(
         x.dims is None and "." in term for x, term in zip(operands, terms, strict=True)
     ):
         return ctx.tensor(None, dtype)
-    inputs, output = _labels(subscripts, [x.ndim for x in operands])
+    inputs, output = einsum_labels(subscripts, [x.ndim for x in operands])
     sizes: dict[str, Dim] = {}
     for x, labels in zip(operands, inputs, strict=True):
         if x.dims is not None and x.ndim != len(labels):
@@ -107,7 +69,7 @@ def _contract(
 
 
 def _einsum(operands: Sequence[Any], *, subscripts: str) -> Any:
-    inputs, output = _labels(subscripts, [x.ndim for x in operands])
+    inputs, output = einsum_labels(subscripts, [x.ndim for x in operands])
     sizes: dict[str, int] = {}
     for x, labels in zip(operands, inputs, strict=True):
         sizes |= {k: n for k, n in zip(labels, x.shape, strict=True) if n != 1 or k not in sizes}

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from math import prod
 from typing import TYPE_CHECKING, Any
 
-from rx import te, tir, topi
+from rx import te, topi
 from rx._lazy import np
 from rx.arith._poly import Dim, ceil_div, dim_min, product, unknown_dim
 from rx.core._expr import Call, Expr, PrimValue
@@ -181,18 +180,12 @@ def _repeated(data: Array, *, repeats: int, axis: int | None = None) -> Array:
     return np.repeat(data, repeats, axis)
 
 
-def _lower_repeat(data: te.Tensor, *, repeats: int, axis: int | None = None) -> te.Tensor:
-    if axis is None:
-        data = topi.reshape(data, [prod(data.shape)])
-    return topi.repeat(data, repeats, axis or 0)
-
-
 @operator(
     "relax.repeat",
     infer=_infer_repeat,
     run=_repeated,
     contents=_repeated,
-    lower=_lower_repeat,
+    lower=lambda data, *, repeats, axis=None: topi.repeat(data, repeats, axis),
 )
 def repeat(data: Expr, repeats: int, axis: int | None = None) -> Call:
     """Repeat each element along an axis, or each of the flattened tensor."""
@@ -243,33 +236,19 @@ def tile(data: Expr, repeats: int | Sequence[int] | Expr) -> Call:
     return make_call(tile, data, repeats=integers(repeats, "repeats", remedy))
 
 
-def _in_grid_order(items: Iterable[Any], indexing: str) -> list[Any]:
-    ordered = list(items)
-    return ordered[:2][::-1] + ordered[2:] if indexing == "xy" else ordered
-
-
 def _infer_meshgrid(ctx: Context, tensors: list[Tensor], *, indexing: str = "ij") -> StructInfo:
     _first_ranked(tensors)
-    dims = _in_grid_order((tensor.ranked(1)[0] for tensor in tensors), indexing)
+    dims = [tensor.ranked(1)[0] for tensor in tensors]
+    if indexing == "xy":
+        dims[:2] = reversed(dims[:2])
     return TupleStructInfo([ctx.tensor(dims, ctx.same_dtype(*tensors))] * len(tensors))
-
-
-def _run_meshgrid(tensors: Sequence[Array], *, indexing: Any = "ij") -> Any:
-    return tuple(np.meshgrid(*tensors, indexing=indexing))
-
-
-def _lower_meshgrid(tensors: Sequence[te.Tensor], *, indexing: str = "ij", result: Any) -> Any:
-    def grid(tensor: te.Tensor, axis: int) -> Any:
-        return te.compute(result.fields[0].dims, lambda *index: tensor[index[axis]], "T_meshgrid")
-
-    return list(map(grid, tensors, _in_grid_order(range(len(tensors)), indexing)))
 
 
 @operator(
     "relax.meshgrid",
     infer=_infer_meshgrid,
-    run=_run_meshgrid,
-    lower=_lower_meshgrid,
+    run=lambda tensors, *, indexing="ij": tuple(np.meshgrid(*tensors, indexing=indexing)),
+    lower=lambda tensors, *, indexing="ij": topi.meshgrid(tensors, indexing),
 )
 def meshgrid(tensors: Tensors, indexing: str | None = "ij") -> Call:
     """Coordinate grids from vectors. With "xy", the first two axes change places."""
@@ -289,30 +268,12 @@ def _infer_one_hot(
     return ctx.tensor(dims, dtype)
 
 
-def _run_one_hot(
-    indices: Array, on_value: float, off_value: float, *, depth: int, axis: int, result: Any
-) -> Any:
-    is_on = np.moveaxis(indices[..., None] == np.arange(depth), -1, axis)
-    return np.where(is_on, *np.array([on_value, off_value], result.dtype.numpy))
-
-
-def _lower_one_hot(
-    indices: te.Tensor, on_value: Any, off_value: Any, *, axis: int, result: Any
-) -> Any:
-    axis %= result.ndim
-
-    def element(*index: Any) -> Any:
-        chosen = indices[(*index[:axis], *index[axis + 1 :])].astype("int64")
-        return tir.Select(chosen == index[axis], on_value, off_value)
-
-    return te.compute(result.dims, element, "T_one_hot")
-
-
 @operator(
     "relax.one_hot",
     infer=_infer_one_hot,
-    run=_run_one_hot,
-    lower=_lower_one_hot,
+    lower=lambda x, on, off, depth, axis, result: topi.one_hot(
+        x, on, off, depth, axis, result.dtype
+    ),
 )
 def one_hot(
     indices: Expr, on_value: Expr | float, off_value: Expr | float, depth: int, axis: int = -1

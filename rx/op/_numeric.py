@@ -18,12 +18,16 @@ def is_float(array: Any) -> bool:
     return array.dtype.kind in "fV"  # NumPy files bfloat16 and its kin under "V".
 
 
+def in_working(array: Any) -> Any:
+    """An array in `DataType.working`. NumPy neither orders NaN in narrow floats nor casts all."""
+    is_narrow = array.dtype.itemsize < 4 and is_float(array)
+    return array.astype(DataType(array.dtype).working.numpy) if is_narrow else array
+
+
 def widened(value: Any) -> Any:
     """An array to do arithmetic on: narrow floats become float32, and booleans integers."""
     array = np.asarray(value)
-    if array.dtype.itemsize < 4 and is_float(array):
-        return array.astype(DataType(array.dtype).working.numpy)
-    return array.astype(np.int64) if array.dtype.kind == "b" else array
+    return array.astype(np.int64) if array.dtype.kind == "b" else in_working(array)
 
 
 def is_of_kind(tensor: Any, kinds: str) -> bool:

@@ -58,7 +58,7 @@ def _in_result_shape(x: Array, *_: Any, result: Any) -> Array:
     return x.reshape(result._normal_dims())
 
 
-_reshaping = partial(
+reshaping = partial(
     operator,
     run=_in_result_shape,
     contents=_in_result_shape,
@@ -113,7 +113,7 @@ def _with_zeros_copied(source: Sequence[Dim] | None, target: list[Dim]) -> list[
     return [source[axis] if dim == 0 else dim for axis, dim in enumerate(target)]
 
 
-@_reshaping("relax.reshape", infer=_infer_reshape)
+@reshaping("relax.reshape", infer=_infer_reshape)
 def reshape(x: Expr, shape: ShapeLike) -> Call:
     """The same elements in another shape, in which -1 is whatever size remains.
 
@@ -140,7 +140,7 @@ def _infer_flatten(ctx: Context, x: Tensor) -> StructInfo:
     return with_dims(ctx, x, [unknown_dim() if x.dims is None else product(x.dims)])
 
 
-@_reshaping("relax.flatten", infer=_infer_flatten)
+@reshaping("relax.flatten", infer=_infer_flatten)
 def flatten(x: Expr) -> Call:
     """All the elements along one axis."""
     return make_call(flatten, x)
@@ -155,7 +155,7 @@ def _infer_expand_dims(ctx: Context, x: Tensor, *, axis: Sequence[int]) -> Struc
     return with_dims(ctx, x, dims)
 
 
-@_reshaping(
+@reshaping(
     "relax.expand_dims",
     infer=_infer_expand_dims,
     lower=lambda x, *, axis: topi.expand_dims(x, axis),
@@ -189,7 +189,7 @@ def constant_dim(dims: Sequence[Dim] | None, axis: int) -> int | None:
     return dim if isinstance(dim, int) else None
 
 
-@_reshaping("relax.squeeze", infer=_infer_squeeze, lower=_lower_squeeze)
+@reshaping("relax.squeeze", infer=_infer_squeeze, lower=_lower_squeeze)
 def squeeze(x: Expr, axis: int | Sequence[int] | None = None) -> Call:
     """Drop some axes of size 1, or all. An axis of another constant size stays, as in PyTorch."""
     if axis is not None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rx import te, tir, topi
@@ -14,11 +13,11 @@ from rx.core._expr import Call, Expr, PrimValue
 from rx.core._struct_info import StructInfo, TupleStructInfo
 from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError
-from rx.ir._tensor import dtype_of
 from rx.op._attributes import choice, flag, integer, optional_integer
-from rx.op._define import make_call, operator
+from rx.op._define import Maker, make_call, operator
 from rx.op._indexing import checked_positions
 from rx.op._join import replaced
+from rx.op._numeric import in_working
 from rx.op._reshape import constant_dim, known_dims
 from rx.op._rule import Context, Scalar, Tensor
 
@@ -38,12 +37,6 @@ __all__ = [
 ]
 
 
-def _comparable(x: Array) -> Array:
-    """NumPy orders NaN only in its own float types, and float32 holds each narrower one."""
-    dtype = dtype_of(x)
-    return x.astype(dtype.working.numpy, copy=False)
-
-
 def _infer_arg_reduction(
     ctx: Context, x: Tensor, *, axis: int | None = None, keepdims: bool = False
 ) -> StructInfo:
@@ -56,14 +49,16 @@ def _infer_arg_reduction(
     return ctx.tensor([1 if i in searched else dim for i, dim in kept], "int64")
 
 
-_arg_reduction = partial(operator, infer=_infer_arg_reduction)
+def _arg_reduction(name: str) -> Callable[[Maker], Maker]:
+    return operator(
+        f"relax.{name}",
+        infer=_infer_arg_reduction,
+        run=lambda x, *, axis, keepdims: getattr(in_working(x), name)(axis, keepdims=keepdims),
+        lower=lambda x, *, axis, keepdims: getattr(topi, name)(x, axis, keepdims),
+    )
 
 
-@_arg_reduction(
-    "relax.argmax",
-    run=lambda x, *, axis, keepdims: _comparable(x).argmax(axis, keepdims=keepdims),
-    lower=lambda x, *, axis, keepdims: topi.argmax(x, axis, keepdims),
-)
+@_arg_reduction("argmax")
 def argmax(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
     """The index of the first largest element or first NaN, along an axis or among all."""
     return make_call(
@@ -71,11 +66,7 @@ def argmax(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
     )
 
 
-@_arg_reduction(
-    "relax.argmin",
-    run=lambda x, *, axis, keepdims: _comparable(x).argmin(axis, keepdims=keepdims),
-    lower=lambda x, *, axis, keepdims: topi.argmin(x, axis, keepdims),
-)
+@_arg_reduction("argmin")
 def argmin(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
     """The index of the first smallest element or first NaN, along an axis or among all."""
     return make_call(
@@ -91,8 +82,8 @@ def _infer_bucketize(
 
 
 def _run_bucketize(input_tensor: Array, boundaries: Array, *, right: bool = False) -> Any:
-    return _comparable(boundaries).searchsorted(
-        _comparable(input_tensor), "right" if right else "left"
+    return in_working(boundaries).searchsorted(
+        in_working(input_tensor), "right" if right else "left"
     )
 
 
@@ -122,7 +113,7 @@ def bucketize(
 
 
 def _order(x: Array, axis: int, descending: bool) -> Any:
-    keys = _comparable(x)
+    keys = in_working(x)
     if not descending:
         return keys.argsort(axis, "stable")
     # Negating would overflow integers; reversing twice keeps ties in order.
@@ -136,7 +127,7 @@ def _infer_sort(ctx: Context, x: Tensor, *, axis: int, dtype: str = "") -> Struc
 
 
 def _run_sort(x: Array, *, axis: int, descending: bool) -> Array:
-    ascending = np.sort(_comparable(x), axis)
+    ascending = np.sort(in_working(x), axis)
     return np.flip(ascending, axis) if descending else ascending
 
 
@@ -236,7 +227,7 @@ def _infer_unique(
 def _run_unique(
     x: Array, is_sorted: int, index: int, inverse: int, counts: int, axis: int | None = None
 ) -> Any:
-    values, firsts, groups, sizes = np.unique(_comparable(x), True, True, True, axis)
+    values, firsts, groups, sizes = np.unique(in_working(x), True, True, True, axis)
     groups = groups.reshape(-1)
     if not is_sorted:
         order = firsts.argsort()
@@ -300,8 +291,8 @@ def _infer_multinomial(
 def run_multinomial(prob: Array, uniform_sample: Array, sample_indices: Array) -> Any:
     rows = prob[checked_positions(sample_indices[:, 0], len(prob))]
     # The last total is left out, since rounding can leave it below a sample.
-    totals = _comparable(rows).cumsum(1)[:, :-1]
-    return (totals <= _comparable(uniform_sample)).sum(1, keepdims=True)
+    totals = in_working(rows).cumsum(1)[:, :-1]
+    return (totals <= in_working(uniform_sample)).sum(1, keepdims=True)
 
 
 @operator("relax.multinomial_from_uniform", infer=_infer_multinomial, run=run_multinomial)

@@ -143,18 +143,6 @@ def _sliced_contents(x: Array, *bounds: Sequence[Dim]) -> Array | None:
     return _sliced(x, *bounds) if is_constant else None
 
 
-def _lower_strided_slice(
-    x: te.Tensor,
-    axes: Any,
-    begin: Any,
-    end: Any,
-    strides: Any = None,
-    *,
-    assume_inbound: bool = False,
-) -> te.Tensor:
-    return topi.strided_slice(x, begin, end, strides, axes, assume_inbound=assume_inbound)
-
-
 def _as_column(values: Any) -> Any:
     if isinstance(values, Expr) and not isinstance(values, ShapeExpr):
         return values
@@ -166,7 +154,9 @@ def _as_column(values: Any) -> Any:
     infer=_infer_strided_slice,
     run=_sliced,
     contents=_sliced_contents,
-    lower=_lower_strided_slice,
+    lower=lambda x, axes, begin, end, strides=None, *, assume_inbound=False: topi.strided_slice(
+        x, begin, end, strides, axes, assume_inbound=assume_inbound
+    ),
     traits=Trait.VIEW,
 )
 def strided_slice(
@@ -250,10 +240,8 @@ def _run_slice_scatter(
 def _lower_slice_scatter(
     input_tensor: te.Tensor, src: te.Tensor, start: Any, end: Any, step: Any, *, axis: int = 0
 ) -> Any:
-    from rx.topi._indexing import slice_bounds
-
     axis %= input_tensor.ndim
-    first, length = slice_bounds(input_tensor.shape[axis], start, end, step)
+    first, length = topi.slice_bounds(input_tensor.shape[axis], start, end, step)
 
     def element(*index: Any) -> Any:
         offset = index[axis] - first

@@ -165,10 +165,8 @@ def _infer_grid_sample(ctx: Context, data: Tensor, grid: Tensor, *, layout: str)
 
 
 def _lower_grid_sample(data: Any, grid: Any, *, layout: str, **sampling: Any) -> Any:
-    from rx.topi._sampling import sample_grid
-
     axes = image_layout(layout, grid.ndim - 2)
-    return axes.pack_in_loops(sample_grid(axes.unpack_in_loops(data), grid, **sampling))
+    return axes.pack_in_loops(topi.sample_grid(axes.unpack_in_loops(data), grid, **sampling))
 
 
 @operator(
@@ -204,16 +202,10 @@ def _infer_affine_grid(ctx: Context, data: Tensor, size: Shape) -> StructInfo:
     return ctx.tensor((batch, 2, *_read_size(size, 2)), data.dtype)
 
 
-def _lower_affine_grid(data: Any, size: Any, *, align_corners: bool = True) -> Any:
-    from rx.topi._sampling import affine_grid
-
-    return affine_grid(data, size, align_corners)
-
-
 @operator(
     "relax.image.affine_grid",
     infer=_infer_affine_grid,
-    lower=_lower_affine_grid,
+    lower=lambda data, size, *, align_corners=True: topi.affine_grid(data, size, align_corners),
 )
 def affine_grid(data: Expr, size: Any, align_corners: bool = True) -> Call:
     """Where each 2 by 3 matrix takes the points of an image of `size`, as `(n, 2, h, w)`."""

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from rx.topi._indexing import *
     from rx.topi._linear import *
     from rx.topi._sequential import *
+    from rx.topi._indexing import slice_bounds
     from rx.topi._math import cast_to
+    from rx.topi._precision import Widened, rounded_once
+    from rx.topi._sampling import affine_grid, sample_grid
     from rx.topi._range import difference, extremes, halves, mean_of_halves, saturated
     from rx.topi._shape import get_const_tuple as get_const_tuple
 else:

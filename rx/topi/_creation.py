@@ -11,7 +11,7 @@ from rx.te._tensor import Tensor
 from rx.tir._intrinsics import ceil
 from rx.tir._reduce import as_tuple
 from rx.topi._indexing import slice_length
-from rx.topi._shape import axis_of, dropped, tabulate
+from rx.topi._shape import Index, axis_of, dropped, tabulate
 
 __all__ = ["arange", "eye", "full", "full_like", "meshgrid", "one_hot"]
 
@@ -59,9 +59,11 @@ def one_hot(
     axis = axis_of(axis, indices.ndim + 1)
     on, off = cast(dtype, on_value), cast(dtype, off_value)
     shape = [*indices.shape[:axis], depth, *indices.shape[axis:]]
-    return tabulate(
-        shape, lambda i: Select(indices[dropped(i, [axis])] == i[axis], on, off), "T_one_hot"
-    )
+
+    def element(index: Index) -> Select:
+        return Select(cast(INT64, indices[dropped(index, [axis])]) == index[axis], on, off)
+
+    return tabulate(shape, element, "T_one_hot")
 
 
 def meshgrid(a_tuple: Sequence[Tensor], indexing: str) -> list[Tensor]:

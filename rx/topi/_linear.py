@@ -9,12 +9,13 @@ from typing import Any
 
 from rx.arith._build import cast
 from rx.arith._expr import PrimExpr
-from rx.ir._errors import ArgumentError, ShapeError
+from rx.ir._errors import ShapeError
 from rx.te._operation import reduce_axis
 from rx.te._tensor import Tensor
 from rx.tir import _reduce
 from rx.topi._broadcast import broadcast_index, broadcast_shape
 from rx.topi._shape import Index, axes_of, dim_of, dropped, replaced, tabulate
+from rx.topi._subscripts import einsum_labels
 
 __all__ = ["einsum", "matmul", "tensordot"]
 
@@ -64,18 +65,11 @@ def tensordot(a: Tensor, b: Tensor, axes: int | Sequence[Any]) -> Tensor:
 
 def einsum(subscripts: str, *operand: Tensor) -> Tensor:
     """NumPy's `einsum`, as one loop nest."""
-    inputs, arrow, output = subscripts.replace(" ", "").replace("...", ".").partition("->")
-    if inputs.count(",") + 1 != len(operand):
-        raise ArgumentError(f"{subscripts!r} does not describe {len(operand)} operands")
-    terms = [_labels(term, x.ndim) for term, x in zip(inputs.split(","), operand, strict=True)]
-    sizes: dict[str | int, PrimExpr] = {}
+    terms, kept = einsum_labels(subscripts, [x.ndim for x in operand])
+    sizes: dict[str, PrimExpr] = {}
     for term, x in zip(terms, operand, strict=True):
         for label, extent in zip(term, x.shape, strict=True):
             sizes[label] = broadcast_shape([sizes.get(label, extent)], [extent])[0]
-    if not arrow:
-        output = "." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
-    unnamed = sum(isinstance(label, int) for label in sizes) if "." in output else 0
-    kept = _labels(output, len(output.replace(".", "")) + unnamed)
     inner = {c: reduce_axis((0, size), f"k_{c}") for c, size in sizes.items() if c not in kept}
 
     def element(index: Index) -> Any:
@@ -88,9 +82,3 @@ def einsum(subscripts: str, *operand: Tensor) -> Tensor:
         return _reduce.sum(value, list(inner.values())) if inner else value
 
     return tabulate([sizes[label] for label in kept], element, "T_einsum")
-
-
-def _labels(term: str, ndim: int) -> list[str | int]:
-    """A label for each axis. Those under the ellipsis "." are numbered from the right."""
-    before, _, after = term.partition(".")
-    return [*before, *reversed(range(ndim - len(before) - len(after))), *after]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
+from math import prod
 from typing import Any
 
 from rx.arith._build import cast, ceildiv, convert, if_then_else, minimum
@@ -185,8 +186,10 @@ def tile(a: Tensor, reps: Sequence[ScalarLike]) -> Tensor:
     return tabulate([n * size for n, size in zip(counts, sizes, strict=True)], element, "T_tile")
 
 
-def repeat(a: Tensor, repeats: int, axis: int) -> Tensor:
-    """Each element repeated along an axis."""
+def repeat(a: Tensor, repeats: int, axis: int | None) -> Tensor:
+    """Each element repeated along an axis, or each of the flattened tensor."""
+    if axis is None:
+        a, axis = reshape(a, [prod(a.shape)]), 0
     axis = axis_of(axis, a.ndim)
     shape = spliced(a.shape, axis, a.shape[axis] * repeats)
     return tabulate(shape, lambda i: a[spliced(i, axis, i[axis] // (repeats or 1))], "T_repeat")

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from rx.arith._build import cast, if_then_else, maximum, minimum
 from rx.arith._expr import PrimExpr, ScalarLike, Select
-from rx.ir._dtype import FLOAT32, INT64, DataType
+from rx.ir._dtype import INT64, DataType
 from rx.ir._errors import ArgumentError
 from rx.te._tensor import Tensor
 from rx.tir._intrinsics import all as all_of
@@ -55,8 +55,8 @@ def linear_taps(place: PrimExpr) -> _Taps:
     return [(below, 1 - (place - below)), (below + 1, place - below)]
 
 
-def cubic_weights(t: Any, alpha: float) -> tuple[Any, ...]:
-    """Keys' kernel at the four nearest places, for a fraction `t`: an expression or an array."""
+def cubic_taps(place: PrimExpr, length: PrimExpr, alpha: float, exclude: bool) -> _Taps:
+    """Keys' cubic kernel. With `exclude`, places outside the image have no weight."""
 
     def near(distance: Any) -> Any:
         return ((alpha + 2) * distance - (alpha + 3)) * distance * distance + 1
@@ -64,13 +64,9 @@ def cubic_weights(t: Any, alpha: float) -> tuple[Any, ...]:
     def far(distance: Any) -> Any:
         return alpha * (((distance - 5) * distance + 8) * distance - 4)
 
-    return far(t + 1), near(t), near(1 - t), far(2 - t)
-
-
-def cubic_taps(place: PrimExpr, length: PrimExpr, alpha: float, exclude: bool) -> _Taps:
-    """Keys' cubic kernel. With `exclude`, places outside the image have no weight."""
     below = floor(place)
-    weights = cubic_weights(place - below, alpha)
+    t = place - below
+    weights = far(t + 1), near(t), near(1 - t), far(2 - t)
     taps = [(below + offset, weight) for offset, weight in enumerate(weights, -1)]
     if not exclude:
         return taps
@@ -96,7 +92,7 @@ def _resize(name: str, default_layout: str) -> Callable[..., Tensor]:
         """The image at another size, by the method "nearest_neighbor", "linear" or "cubic"."""
         axes, mode = spatial_axes(layout), coordinate_transformation_mode
         lengths, dtype = [data.shape[axis] for axis in axes], DataType(out_dtype) or data.dtype
-        exact = FLOAT32 if data.dtype.is_float and data.dtype.bits <= 32 else _COORDINATE
+        exact = data.dtype.working if data.dtype.is_float else _COORDINATE
 
         def taps(place: PrimExpr, length: PrimExpr) -> _Taps:
             if method == "linear":

@@ -119,3 +119,19 @@ def test_fusion_follows_the_kernel_unless_the_definition_says(fusion, kernels):
 def test_a_definition_says_once_what_it_computes(parts):
     with pytest.raises(rx.ArgumentError):
         operator("tests.vague", **parts)
+
+
+def test_an_operand_that_is_not_read_still_shapes_the_exported_result():
+    pytest.importorskip("onnxruntime")
+    from support.onnx_runtime import run_exported
+
+    @operator("tests.first", scalar=lambda a, b: a)
+    def first(a, b):
+        return make_call(first, a, b)
+
+    @R.function
+    def main(a: R.Tensor((2,), "float32"), b: R.Tensor(("n", 1), "float32")):
+        return first(a, b)
+
+    (result,) = run_exported(main, np.array([1, 2], "float32"), np.zeros((3, 1), "float32"))
+    assert result.tolist() == [[1, 2]] * 3

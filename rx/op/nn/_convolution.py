@@ -225,11 +225,7 @@ _convolution = partial(
     traits=Trait.ACCUMULATES | Trait.ON_BLAS,
 )
 _transposed = partial(
-    _convolution,
-    infer=_infer_conv_transpose,
-    run=_conv_transpose,
-    lower=_lower_conv_transpose,
-    traits=Trait.ACCUMULATES | Trait.ON_BLAS,
+    _convolution, infer=_infer_conv_transpose, run=_conv_transpose, lower=_lower_conv_transpose
 )
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from rx import topi
 from rx.arith._poly import Dim
 from rx.core._expr import Call, Expr
@@ -65,14 +63,10 @@ def _infer_nll_loss(
     return ctx.tensor(samples if reduction == "none" else (), dtype)
 
 
-def _lower_nll_loss(predictions: Any, targets: Any, weights: Any = None, **attrs: Any) -> Any:
-    return topi.nn.nll_loss(predictions, targets, weights, **attrs)
-
-
 @operator(
     "relax.nn.nll_loss",
     infer=_infer_nll_loss,
-    lower=_lower_nll_loss,
+    lower=lambda x, targets, weights=None, **attrs: topi.nn.nll_loss(x, targets, weights, **attrs),
     traits=Trait.ACCUMULATES,
 )
 def nll_loss(

@@ -17,7 +17,8 @@ from rx.ir._errors import ArgumentError, ShapeError
 from rx.ir._exact import exact_array, exact_number
 from rx.ir._tensor import Array, dtype_of
 from rx.op._attributes import choice, integers
-from rx.op._define import Trait, make_call, operator
+from rx.op._define import make_call, operator
+from rx.op._reshape import reshaping
 from rx.op._rule import Context, Tensor, show
 from rx.op.nn._attributes import Ints, at_least, real
 
@@ -143,13 +144,7 @@ def _infer_batch_flatten(ctx: Context, data: Tensor) -> StructInfo:
     return ctx.tensor((batch, product(rest)), data.dtype)
 
 
-@operator(
-    "relax.nn.batch_flatten",
-    infer=_infer_batch_flatten,
-    run=lambda data: data.reshape(len(data), prod(data.shape[1:])),
-    lower=lambda data, result: topi.reshape(data, result.dims),
-    traits=Trait.VIEW,
-)
+@reshaping("relax.nn.batch_flatten", infer=_infer_batch_flatten)
 def batch_flatten(data: Expr) -> Call:
     """Merge all axes but the first into one."""
     return make_call(batch_flatten, data)
