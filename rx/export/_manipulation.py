@@ -10,9 +10,8 @@ from rx.export._converter import converts
 from rx.export._graph import Graph, Value
 from rx.export._reduction import combined
 from rx.ir._exact import exact_array
-
-_BEYOND_THE_END = 2**63 - 1
-_PAD_MODES = {"replicate": "edge", "circular": "wrap"}
+from rx.op._slicing import FAR_END
+from rx.op.nn._rearrange import NUMPY_PAD_MODES, shuffled
 
 converts("reshape", widens=False)(lambda g, x, shape: x.reshape(shape))
 converts("flatten", widens=False)(lambda g, x: x.reshape([-1]))
@@ -37,7 +36,7 @@ def _squeeze(g: Graph, x: Value, *, axis: Sequence[int] | None) -> Value:
 
 @converts("flip", widens=False)
 def _flip(g: Graph, x: Value, *, axis: int) -> Value:
-    return g.op("Slice", x, [-1], [-_BEYOND_THE_END], [axis], [-1])
+    return g.op("Slice", x, [-1], [-FAR_END], [axis], [-1])
 
 
 @converts("stack", widens=False)
@@ -52,7 +51,7 @@ def _split(g: Graph, x: Value, *, indices_or_sections: Any, axis: int) -> Any:
         cuts: list[Any] = [length * i for i in range(1, indices_or_sections)]
     else:
         cuts = [max(index, 0) for index in indices_or_sections]
-    bounds = pairwise([0, *cuts, _BEYOND_THE_END])
+    bounds = pairwise([0, *cuts, FAR_END])
     return [g.op("Slice", x, [start], [end], [axis]) for start, end in bounds] if cuts else x
 
 
@@ -130,7 +129,7 @@ converts("collapse_sum_like")(lambda g, x, target: _collapse_sum_to(g, x, target
 @converts("nn.pad")
 def _pad(g: Graph, x: Value, *, pad_width: Any, pad_mode: str, pad_value: float) -> Value:
     widths = [*pad_width[::2], *pad_width[1::2]]
-    mode = _PAD_MODES.get(pad_mode, pad_mode)
+    mode = NUMPY_PAD_MODES[pad_mode]  # ONNX has NumPy's names.
     filler = exact_array(pad_value if mode == "constant" else 0, x.dtype, "the padding")
     grown = g.op("Pad", x, [max(width, 0) for width in widths], g.constant(filler), mode=mode)
     crops = [min(width, 0) for width in widths]
@@ -138,9 +137,5 @@ def _pad(g: Graph, x: Value, *, pad_width: Any, pad_mode: str, pad_value: float)
 
 
 @converts("nn.pixel_shuffle", widens=False)
-def _pixel_shuffle(g: Graph, x: Value, *, upscale_factor: int) -> Value:
-    *leading, channels, height, width = x.sizes
-    factor, outer = upscale_factor, [*leading, channels / upscale_factor**2]
-    blocks = x.reshape([*outer, factor, factor, height, width])
-    order = [*range(len(outer)), *(len(outer) + axis for axis in (2, 0, 3, 1))]
-    return blocks.transpose(order).reshape([*outer, height * factor, width * factor])
+def _pixel_shuffle(g: Graph, x: Value, *, upscale_factor: int) -> Any:
+    return shuffled(x, x.sizes, upscale_factor)

@@ -44,8 +44,7 @@ def _required(dtype: str) -> str:
 
 
 def _integer(scalar: Scalar) -> Dim:
-    if scalar.dtype.is_float:
-        raise KindError(f"{scalar} must be an integer, not {scalar.dtype}")
+    scalar.expect("int", "bool")
     return unknown_dim() if scalar.value is None else scalar.value
 
 

@@ -11,7 +11,7 @@ from rx.arith._expr import IntImm
 from rx.arith._poly import Dim
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import StructInfo
-from rx.ir._errors import ArgumentError, BoundsError, KindError, ShapeError, count
+from rx.ir._errors import ArgumentError, BoundsError, ShapeError, count
 from rx.op._attributes import choice, flag, integer, optional_integer
 from rx.op._define import make_call, operator
 from rx.op._join import Tensors, replaced
@@ -58,8 +58,7 @@ def _infer_take(
     axis: int | None = None,
     mode: str = "fast",
 ) -> StructInfo:
-    if indices.dtype and not indices.dtype.is_int:
-        raise KindError(f"{indices} must be int, not {indices.dtype}")
+    indices.expect("int")
     if mode == "nan":
         x.expect("float")
     if axis is None and x.ndim != 1:

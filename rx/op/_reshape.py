@@ -24,6 +24,7 @@ from rx.op._attributes import integer, integers
 from rx.op._define import Trait, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Shape, Tensor, show
+from rx.op._unary import infer_along
 
 if TYPE_CHECKING:
     from rx.ir._tensor import Array
@@ -228,19 +229,13 @@ def permute_dims(x: Expr, axes: Sequence[int] | None = None) -> Call:
     return make_call(permute_dims, x, axes=None if axes is None else integers(axes, "axes"))
 
 
-def _infer_flip(ctx: Context, data: Tensor, *, axis: int) -> StructInfo:
-    if data.dims is not None:
-        data.axis(axis)
-    return data.sinfo
-
-
 def _flipped(data: Array, *, axis: int) -> Array:
     return np.flip(data, axis)
 
 
 @operator(
     "relax.flip",
-    infer=_infer_flip,
+    infer=infer_along,
     run=_flipped,
     contents=_flipped,
     lower=lambda data, *, axis: topi.flip(data, axis),

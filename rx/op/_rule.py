@@ -42,6 +42,14 @@ class Operand:
         is_named = isinstance(self.expr, Var) and self.expr.name_hint != self.role
         return f"{self.role} `{self.expr}`" if is_named else f"`{self.role}`"
 
+    def expect(self: Any, *kinds: str) -> None:
+        """Require a known dtype to be of one of the kinds "float", "int" and "bool"."""
+        if self.dtype and not any(getattr(self.dtype, f"is_{kind}") for kind in kinds):
+            raise KindError(
+                f"{self} must be {' or '.join(kinds)}, not {self.dtype}",
+                "convert it with `R.astype`" if isinstance(self, Tensor) else "",
+            )
+
 
 class Shape(Operand):
     """A shape operand."""
@@ -88,14 +96,6 @@ class Tensor(Shape):
     def __init__(self, role: str, expr: Expr, sinfo: TensorStructInfo) -> None:
         Shape.__init__(self, role, expr, sinfo)
         self.dtype = sinfo.dtype  # "" if unknown
-
-    def expect(self, *kinds: str) -> None:
-        """Require a known dtype to be of one of the kinds "float", "int" and "bool"."""
-        if self.dtype and not any(getattr(self.dtype, f"is_{kind}") for kind in kinds):
-            raise KindError(
-                f"{self} must be {' or '.join(kinds)}, not {self.dtype}",
-                "convert it with `R.astype`",
-            )
 
     def with_dtype(self, dtype: str) -> TensorStructInfo:
         """A result of this operand's shape."""

@@ -20,6 +20,7 @@ from rx.op._join import replaced
 from rx.op._numeric import in_working
 from rx.op._reshape import constant_dim, known_dims
 from rx.op._rule import Context, Scalar, Tensor
+from rx.op._unary import infer_along
 
 if TYPE_CHECKING:
     from rx.ir._tensor import Array
@@ -120,24 +121,18 @@ def _order(x: Array, axis: int, descending: bool) -> Any:
     return x.shape[axis] - 1 - np.flip(np.flip(keys, axis).argsort(axis, "stable"), axis)
 
 
-def _infer_sort(ctx: Context, x: Tensor, *, axis: int, dtype: str = "") -> StructInfo:
-    if x.dims is not None:
-        x.axis(axis)
-    return x.with_dtype(dtype or x.dtype)
-
-
 def _run_sort(x: Array, *, axis: int, descending: bool) -> Array:
     ascending = np.sort(in_working(x), axis)
     return np.flip(ascending, axis) if descending else ascending
 
 
-@operator("relax.sort", infer=_infer_sort, run=_run_sort)
+@operator("relax.sort", infer=infer_along, run=_run_sort)
 def sort(x: Expr, axis: int = -1, descending: bool = False) -> Call:
     """Sort along an axis."""
     return make_call(sort, x, axis=integer(axis, "axis"), descending=flag(descending, "descending"))
 
 
-@operator("relax.argsort", infer=_infer_sort, run=_order)
+@operator("relax.argsort", infer=infer_along, run=_order)
 def argsort(data: Expr, axis: int = -1, descending: bool = False, dtype: str = "int32") -> Call:
     """The indices that sort along an axis."""
     axis = integer(axis, "axis")

@@ -15,7 +15,7 @@ from rx.core._struct_info import (
     StructInfo,
     TupleStructInfo,
 )
-from rx.ir._errors import ArgumentError, KindError, RunError, ShapeError
+from rx.ir._errors import ArgumentError, RunError, ShapeError
 from rx.op._arguments import ShapeLike, as_shape
 from rx.op._attributes import integer, integers
 from rx.op._define import Maker, Trait, make_call, operator
@@ -138,8 +138,7 @@ def concat_shape(*shapes: ShapeLike) -> Call:
 
 
 def _integer_value(operand: Scalar | Tensor) -> Dim | None:
-    if operand.dtype and not operand.dtype.is_int:
-        raise KindError(f"{operand} must be an integer, not {operand.dtype}")
+    operand.expect("int")
     if isinstance(operand, Scalar):
         return operand.value
     operand.ranked(0)

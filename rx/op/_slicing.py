@@ -11,7 +11,7 @@ from rx.arith._poly import QUOTIENT, Dim, atoms, ceil_div, dim_max, dim_min, unk
 from rx.arith._poly import size as written_length
 from rx.core._expr import Call, Expr, ShapeExpr
 from rx.core._struct_info import StructInfo
-from rx.ir._errors import ArgumentError, KindError
+from rx.ir._errors import ArgumentError
 from rx.op._attributes import flag, integer
 from rx.op._define import Trait, make_call, operator
 from rx.op._join import replaced
@@ -90,13 +90,10 @@ def _length(ctx: Context, size: Dim, bounds: Sequence[Dim | None], inbound: bool
     return unknown_dim() if is_spent and step != 1 and step != -1 else length
 
 
-def _values(scalars: Iterable[Scalar]) -> list[Dim | None]:
-    values = []
+def _values(scalars: Sequence[Scalar]) -> list[Dim | None]:
     for scalar in scalars:
-        if not scalar.dtype.is_int:
-            raise KindError(f"{scalar} must be an integer, not {scalar.dtype}")
-        values.append(scalar.value)
-    return values
+        scalar.expect("int")
+    return [scalar.value for scalar in scalars]
 
 
 def _infer_strided_slice(

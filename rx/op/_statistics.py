@@ -20,6 +20,7 @@ from rx.op._cast import astype
 from rx.op._define import Maker, Trait, make_call, operator
 from rx.op._numeric import accumulator, average, is_float, widened
 from rx.op._rule import Context, Tensor
+from rx.op._unary import infer_along
 
 __all__ = ["cumprod", "cumsum", "max", "mean", "median", "min", "prod", "std", "sum", "variance"]
 
@@ -215,9 +216,7 @@ def _infer_scan(ctx: Context, data: Tensor, *, axis: int | None, dtype: str = ""
     if axis is None:
         size = None if data.dims is None else [product(data.dims)]
         return ctx.tensor(size, dtype or data.dtype, ndim=1)
-    if data.dims is not None:
-        data.axis(axis)
-    return data.with_dtype(dtype or data.dtype)
+    return infer_along(ctx, data, axis=axis, dtype=dtype)
 
 
 def _scan(name: str, identity: int) -> Callable[[Maker], Maker]:

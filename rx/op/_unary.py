@@ -59,6 +59,12 @@ def infer_unchanged(ctx: Context, x: Tensor) -> StructInfo:
     return x.sinfo
 
 
+def infer_along(ctx: Context, x: Tensor, *, axis: int, dtype: str = "") -> StructInfo:
+    if x.dims is not None:
+        x.axis(axis)
+    return x.with_dtype(dtype or x.dtype)
+
+
 def infer_float(ctx: Context, x: Tensor) -> StructInfo:
     x.expect("float")
     return x.sinfo

@@ -11,7 +11,6 @@ from rx.arith._poly import Dim, is_unknown, product
 from rx.core._expr import Call, Expr
 from rx.core._struct_info import PrimStructInfo, StructInfo
 from rx.ir._dtype import DataType
-from rx.ir._errors import KindError
 from rx.ir._tensor import dtype_of
 from rx.op._arguments import ScalarLike
 from rx.op._define import Maker, make_call, operator
@@ -48,8 +47,7 @@ def _field(
 
 def _per_axis(name: str, read: Callable[[Sequence[Any], int], Dim]) -> Callable[[Maker], Maker]:
     def infer(ctx: Context, tensor: Tensor, axis: Scalar) -> StructInfo:
-        if not axis.dtype.is_int:
-            raise KindError(f"{axis} must be an integer, not {axis.dtype}")
+        axis.expect("int")
         if tensor.dims is None or not isinstance(axis.value, int):
             return PrimStructInfo("int64")
         return _scalar("int64", read(tensor.dims, tensor.axis(axis.value)))

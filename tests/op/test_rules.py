@@ -73,7 +73,7 @@ REJECTED = [
     (op.arange(float("inf")), ValueError, "finite"),
     (op.hamming_window(5, True, 0.5, 0.5, "int32"), TypeError, "floats"),
     (op.tril(t((2,))), ValueError, "rank 2 or more"),
-    (op.tril(X, 0.5), TypeError, "integer"),
+    (op.tril(X, 0.5), TypeError, "must be int"),
     (op.quantize(X, t((3,)), ZERO_POINT, axis=0), ValueError, "has 3 elements"),
     (op.quantize(X, ONE, ZERO_POINT, out_dtype="float32"), TypeError, "out_dtype"),
     (op.dequantize(INTS, ONE, ONE), TypeError, "zero_point"),

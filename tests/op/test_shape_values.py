@@ -102,7 +102,7 @@ def test_known_extents_flow(build, expected):
         (lambda: R.const_shape([-2]), ValueError, "negative"),
         (lambda: R.dim(tensor(2), 1), ValueError, "axis 1"),
         (lambda: R.get_extent(shape(2), 1), ValueError, "no extent 1"),
-        (lambda: R.from_extents(1.5), TypeError, "integer"),
+        (lambda: R.from_extents(1.5), TypeError, "must be int"),
         (lambda: R.with_shape(tensor(n, 4), (n + 1, 4)), ValueError, r"n and n \+ 1"),
         (lambda: R.with_shape(tensor(n, 4), (n,)), ValueError, "rank 2.*rank 1"),
         (lambda: R.value_of(tensor(2)), TypeError, "pair"),

@@ -15,7 +15,7 @@ from rx.op._attributes import integer
 from rx.op._define import Maker, composite, make_call, operator
 from rx.op._definition import vectorized
 from rx.op._rule import Context, Tensor
-from rx.op._unary import infer_float, infer_unchanged
+from rx.op._unary import infer_along, infer_float, infer_unchanged
 from rx.op.nn._attributes import real
 
 __all__ = [
@@ -109,9 +109,8 @@ def softplus(data: Expr, beta: float = 1.0, threshold: float = 20.0) -> Call:
 
 
 def _infer_softmax(ctx: Context, data: Tensor, *, axis: int) -> StructInfo:
-    if data.dims is not None:
-        data.axis(axis)
-    return infer_float(ctx, data)
+    data.expect("float")
+    return infer_along(ctx, data, axis=axis)
 
 
 @composite("relax.nn.softmax", _infer_softmax, lambda data, axis: topi.nn.softmax(data, axis))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from math import prod
 from typing import Any
 
 from rx import topi
@@ -24,7 +23,7 @@ from rx.op.nn._attributes import Ints, at_least, real
 
 __all__ = ["batch_flatten", "pad", "pixel_shuffle"]
 
-_NUMPY_PAD_MODES = {
+NUMPY_PAD_MODES = {
     "constant": "constant",
     "reflect": "reflect",
     "replicate": "edge",
@@ -59,7 +58,7 @@ def _infer_pad(
 def _pad(data: Array, *, pad_width: Sequence[int], pad_mode: str, pad_value: float) -> Any:
     if not any(pad_width):
         return data
-    options: dict[str, Any] = {"mode": _NUMPY_PAD_MODES[pad_mode]}
+    options: dict[str, Any] = {"mode": NUMPY_PAD_MODES[pad_mode]}
     if pad_mode == "constant":
         options["constant_values"] = exact_array(pad_value, dtype_of(data), "the padding")
     grown = np.pad(data, _pairs([max(width, 0) for width in pad_width]), **options)
@@ -96,7 +95,7 @@ def pad(
         data,
         pad_width=[width for item in pad_width for width in integers(item, "pad_width")],
         pad_value=0.0 if value is None else real(value, "pad_value"),
-        pad_mode=choice(pad_mode, "pad_mode", _NUMPY_PAD_MODES),
+        pad_mode=choice(pad_mode, "pad_mode", NUMPY_PAD_MODES),
     )
 
 
@@ -119,17 +118,19 @@ def _infer_pixel_shuffle(ctx: Context, data: Tensor, *, upscale_factor: int) -> 
     return ctx.tensor(dims, data.dtype)
 
 
-def _pixel_shuffle(data: Array, *, upscale_factor: int) -> Any:
-    *leading, channels, height, width = data.shape
-    factor, outer = upscale_factor, (*leading, channels // upscale_factor**2)
-    blocks = data.reshape(prod(outer), factor, factor, height, width)
-    return blocks.transpose(0, 3, 1, 4, 2).reshape(*outer, height * factor, width * factor)
+def shuffled(data: Any, sizes: Sequence[Any], factor: int) -> Any:
+    """`pixel_shuffle` of an array, or of an exported value."""
+    *leading, channels, height, width = sizes
+    outer = [*leading, channels // factor**2]
+    blocks = data.reshape([*outer, factor, factor, height, width])
+    order = [*range(len(outer)), *(len(outer) + axis for axis in (2, 0, 3, 1))]
+    return blocks.transpose(order).reshape([*outer, height * factor, width * factor])
 
 
 @operator(
     "relax.nn.pixel_shuffle",
     infer=_infer_pixel_shuffle,
-    run=_pixel_shuffle,
+    run=lambda data, upscale_factor: shuffled(data, data.shape, upscale_factor),
     lower=lambda data, upscale_factor: topi.nn.pixel_shuffle(data, upscale_factor),
 )
 def pixel_shuffle(data: Expr, upscale_factor: int) -> Call:
