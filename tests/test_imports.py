@@ -1,14 +1,19 @@
 """The shape of the import graph. import-linter checks the order of the packages."""
 
 import ast
+import os
 import re
+import subprocess
+import sys
+from importlib import import_module
 from pathlib import Path
 
 import grimp
 import pytest
 
 import rx
-from rx import _late
+from rx import _late, _lazy
+from rx.script import R
 
 ROOT = Path(rx.__file__).parent
 SOURCES = {
@@ -18,6 +23,16 @@ SOURCES = {
 LARGEST_CIRCLE = 6
 # These import what a table or their caller names.
 LOADERS = {"rx._late", "rx._lazy", "rx.compat._finder", "rx.ir._errors"}
+FIRST_FUNCTION = """
+import sys
+from rx.script import R
+
+@R.function
+def twice(x: R.Tensor([4, 5], "float32")):
+    return R.add(x, x)
+
+print(*sys.modules)
+"""
 
 
 def package_of(module):
@@ -44,6 +59,37 @@ def test_circles_are_small_and_inside_one_package(graph):
         circle = graph.find_upstream_modules(module) & graph.find_downstream_modules(module)
         assert all(package_of(other) == package_of(module) for other in circle), (module, circle)
         assert len({module, *circle}) <= LARGEST_CIRCLE, sorted({module, *circle})
+
+
+def test_a_package_is_reached_only_through_its_interface(graph):
+    for module in graph.modules:
+        for imported in graph.find_modules_directly_imported_by(module):
+            if package_of(imported) != package_of(module):
+                assert "._" not in imported or imported in ("rx._late", "rx._lazy"), (
+                    module,
+                    imported,
+                )
+
+
+def test_what_a_facade_lists_exists_and_only_the_public_part_shows():
+    for name in SOURCES:
+        if name.endswith("__init__") and "frontend." not in name:
+            import_module(name.removesuffix(".__init__"))
+    for found in list(_lazy._FACADES.values()):
+        for name in found.read().named:
+            assert hasattr(found.module, name) or "frontend" in found.module.__name__, name
+        assert found.internal.isdisjoint(dir(found.module))
+    assert not any(hasattr(R, name) for name in _lazy._FACADES["rx.op"].internal - set(dir(R)))
+
+
+def test_a_first_function_loads_neither_numpy_nor_the_passes(tmp_path):
+    (tmp_path / "first.py").write_text(FIRST_FUNCTION)
+    output = subprocess.check_output(
+        [sys.executable, tmp_path / "first.py"],
+        text=True,
+        env={**os.environ, "PYTHONPATH": str(ROOT.parent)},
+    )
+    assert {"numpy", "rx.transform", "rx.runtime", "rx.op._search"}.isdisjoint(output.split())
 
 
 def test_no_import_of_rx_hides_from_the_graph():

@@ -6,12 +6,12 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.analysis._well_formed import *
-    from rx.core._lattice import BaseCheckResult as BaseCheckResult
-    from rx.core._lattice import erase_to_well_defined as erase_to_well_defined
-    from rx.core._lattice import get_static_type as get_static_type
-    from rx.core._lattice import struct_info_base_check as struct_info_base_check
-    from rx.core._lattice import struct_info_lca as struct_info_lca
-    from rx.core._infer import derive_call_ret_struct_info as derive_call_ret_struct_info
+    from rx.core import BaseCheckResult as BaseCheckResult
+    from rx.core import erase_to_well_defined as erase_to_well_defined
+    from rx.core import get_static_type as get_static_type
+    from rx.core import struct_info_base_check as struct_info_base_check
+    from rx.core import struct_info_lca as struct_info_lca
+    from rx.core import derive_call_ret_struct_info as derive_call_ret_struct_info
     from rx.analysis._variables import *
     from rx.analysis._symbolic import *
     from rx.analysis._effects import *
@@ -22,6 +22,18 @@ if TYPE_CHECKING:
     from rx._late import DataflowBlockRewrite as DataflowBlockRewrite
     from rx._late import remove_all_unused as remove_all_unused
     from rx.analysis._shape_function import shape_function as shape_function
-    from rx.core._visitor import post_order_visit as post_order_visit
+    from rx.core import post_order_visit as post_order_visit
+
+    # For rx's other packages.
+    from rx.analysis._aliases import Aliases, Memory, callee_and_arguments
+    from rx.analysis._call_graph import call_groups, only_called_directly, reachable
+    from rx.analysis._call_graph import referenced_names
+    from rx.analysis._checks import checks_of
+    from rx.analysis._dependencies import prerequisites
+    from rx.analysis._effects import KnownEarly, calls_operator_with, has_effect, input_count
+    from rx.analysis._named_sizes import NamedSizes, Source, root_of
+    from rx.analysis._symbolic import mentioned_symbolic_vars
+    from rx.analysis._variables import bindings_in, needs, shape_vars_in, uses, walk
+    from rx.analysis._well_formed import FORCE_PURE, broken_rules
 else:
     __getattr__, __dir__ = facade(__name__)

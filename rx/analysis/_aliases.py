@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from rx.analysis._effects import calls_operator_with
 from rx.analysis._variables import bindings_in, free_vars, uses
-from rx.core._expr import (
+from rx.core import (
     Binding,
     Call,
     Expr,
@@ -20,17 +20,16 @@ from rx.core._expr import (
     Function,
     Id,
     If,
+    PrimStructInfo,
+    ShapeStructInfo,
     Tuple,
     TupleGetItem,
     Var,
+    is_impure_call,
+    is_void,
 )
-from rx.core._infer import is_impure_call
-from rx.core._struct_info import PrimStructInfo, ShapeStructInfo, is_void
-from rx.ir._expr import BaseFunc, GlobalVar
-from rx.ir._op import Op, Trait
-from rx.ir._walk import children, post_order
-from rx.tir._function import PrimFunc
-from rx.tir._stmt import BufferStore, SBlock, Stmt
+from rx.ir import BaseFunc, GlobalVar, Op, Trait, children, post_order
+from rx.tir import BufferStore, PrimFunc, SBlock, Stmt
 
 Memory: TypeAlias = Hashable  # Names a class.
 _Layout: TypeAlias = "Id | str | tuple[_Layout, ...]"  # A tuple keeps its fields apart.

@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rx.analysis._variables import bindings_in, walk
-from rx.core._expr import Call, Function, Var
-from rx.ir._expr import BaseFunc, GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._op import Op
-from rx.ir._walk import Steps, post_order, trampoline
+from rx.core import Call, Function, Var
+from rx.ir import BaseFunc, GlobalVar, IRModule, Op, Steps, post_order, trampoline
 
 __all__ = ["detect_recursion"]
 

@@ -6,15 +6,10 @@ from collections.abc import Hashable, Mapping
 from contextlib import suppress
 
 from rx.analysis._aliases import callee_and_arguments
-from rx.arith._evaluate import variables_in
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Call, Expr, ShapeExpr, Var
-from rx.core._infer import infer_call
-from rx.ir._errors import Error
-from rx.ir._expr import BaseFunc
-from rx.tir._function import PrimFunc
-from rx.tir._inspect import walk
-from rx.tir._stmt import AssertStmt
+from rx.arith import variables_in
+from rx.core import BlockBuilder, Call, Expr, ShapeExpr, Var, infer_call
+from rx.ir import BaseFunc, Error
+from rx.tir import AssertStmt, PrimFunc, walk
 
 
 def checks_of(value: Expr, functions: Mapping[str, BaseFunc]) -> set[Hashable]:

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from rx.analysis._aliases import Aliases, Memory
 from rx.analysis._symbolic import mentioned_symbolic_vars
 from rx.analysis._variables import needs
-from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import Binding, MatchCast
-from rx.core._lattice import definable_variables
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import Binding, MatchCast, definable_variables
 
 
 def prerequisites(

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from rx.analysis._symbolic import mentioned_symbolic_vars
 from rx.analysis._variables import bindings_in, free_vars, walk
-from rx.core._expr import Binding, Call, Expr, Function, MatchCast, Var
-from rx.core._infer import is_impure_call
-from rx.core._lattice import definable_variables
-from rx.ir._errors import ArgumentError, KindError
-from rx.ir._expr import GlobalVar
-from rx.ir._op import Op, Trait
+from rx.core import (
+    Binding,
+    Call,
+    Expr,
+    Function,
+    MatchCast,
+    Var,
+    definable_variables,
+    is_impure_call,
+)
+from rx.ir import ArgumentError, GlobalVar, KindError, Op, Trait
 
 __all__ = ["computable_at_compile_time", "contains_impure_call"]
 

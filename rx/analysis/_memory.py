@@ -6,10 +6,8 @@ from math import prod
 from typing import Any
 
 from rx.analysis._variables import bindings_in, named_functions
-from rx.core._expr import Call, Function
-from rx.ir._errors import count
-from rx.ir._module import IRModule
-from rx.ir._op import Op
+from rx.core import Call, Function
+from rx.ir import IRModule, Op, count
 
 __all__ = ["estimate_memory_usage"]
 

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from rx.arith._expr import PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import Binding, Expr, Function, Id, MatchCast, TupleGetItem, Var, VarBinding
-from rx.core._lattice import substitute_scalar
-from rx.core._rewriter import Rewriter
-from rx.core._scope import _align
-from rx.core._struct_info import (
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    Binding,
+    Expr,
+    Function,
+    Id,
+    MatchCast,
     PrimStructInfo,
+    Rewriter,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
+    TupleGetItem,
     TupleStructInfo,
+    Var,
+    VarBinding,
+    align,
     keep_if_same,
+    substitute_scalar,
 )
-from rx.ir._errors import ShapeError
-from rx.ir._module import IRModule
+from rx.ir import IRModule, ShapeError
 
 
 class Source(NamedTuple):
@@ -67,7 +73,7 @@ class NamedSizes(Rewriter):
 
     def visit_match_cast_(self, binding: MatchCast) -> None:
         actual = self.visit_expr(binding.value).struct_info
-        for wanted, given, *_ in _align(binding.struct_info, actual, ""):
+        for wanted, given, *_ in align(binding.struct_info, actual, ""):
             is_new = isinstance(wanted, ScalarVar) and not self.builder_.scope.is_defined(wanted)
             if is_new and given is not None:
                 self.cast_values.setdefault(wanted, substitute_scalar(given, self.cast_values))  # type: ignore[arg-type]

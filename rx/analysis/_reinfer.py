@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from rx.analysis._variables import named_functions
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Binding, Call, Function, If, MatchCast, SeqExpr, bindings_of
-from rx.core._infer import infer_call
-from rx.core._lattice import BaseCheckResult, base_check
-from rx.core._scope import Requirement
-from rx.core._struct_info import StructInfo
-from rx.ir._errors import Error, WellFormedError
-from rx.ir._module import IRModule
-from rx.ir._op import Op
-from rx.ir._walk import Steps, trampoline
+from rx.core import (
+    BaseCheckResult,
+    Binding,
+    BlockBuilder,
+    Call,
+    Function,
+    If,
+    MatchCast,
+    Requirement,
+    SeqExpr,
+    StructInfo,
+    base_check,
+    bindings_of,
+    infer_call,
+)
+from rx.ir import Error, IRModule, Op, Steps, WellFormedError, trampoline
 
 __all__ = ["requirements"]
 

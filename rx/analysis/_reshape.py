@@ -6,14 +6,11 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from rx.arith._analyzer import Analyzer
-from rx.arith._build import cast
-from rx.arith._expr import PrimExpr, Range, int64
-from rx.ir._dtype import INT64
-from rx.ir._errors import KindError
-from rx.tir._buffer import BufferLoad, IterVar
-from rx.tir._function import PrimFunc
-from rx.tir._stmt import BufferStore, For, SBlockRealize
+from rx.arith import Analyzer
+from rx.arith.builders import cast
+from rx.arith.nodes import PrimExpr, Range, int64
+from rx.ir import INT64, KindError
+from rx.tir import BufferLoad, BufferStore, For, IterVar, PrimFunc, SBlockRealize
 
 __all__ = ["has_reshape_pattern"]
 

@@ -5,21 +5,30 @@ from __future__ import annotations
 from typing import Any
 
 from rx.analysis._named_sizes import NamedSizes, root_of
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import Var as ScalarVar
-from rx.core._builder import BlockBuilder
-from rx.core._copy import copy_with_new_vars
-from rx.core._expr import Binding, Call, Expr, Function, MatchCast, SeqExpr, ShapeExpr, Tuple, Var
-from rx.core._lattice import definable_variables, substitute_scalar
-from rx.core._struct_info import (
+from rx.arith import variables_in
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
     OBJECT,
+    Binding,
+    BlockBuilder,
+    Call,
+    Expr,
+    Function,
+    MatchCast,
     PrimStructInfo,
+    SeqExpr,
+    ShapeExpr,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
+    Tuple,
     TupleStructInfo,
+    Var,
+    copy_with_new_vars,
+    definable_variables,
+    substitute_scalar,
 )
-from rx.ir._errors import KindError, ShapeError
+from rx.ir import KindError, ShapeError
 
 
 def shape_function(func: Function) -> Function:

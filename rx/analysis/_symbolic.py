@@ -6,18 +6,24 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rx.analysis._variables import walk
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import IntImm, PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.arith._normal import normal_form
-from rx.core._expr import Binding, Call, Expr, Function, MatchCast, PrimValue, ShapeExpr
-from rx.core._lattice import definable_variables, scalars_in
-from rx.core._struct_info import (
+from rx.arith import normal_form, variables_in
+from rx.arith.nodes import IntImm, PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    Binding,
+    Call,
+    Expr,
     FuncStructInfo,
+    Function,
+    MatchCast,
     PrimStructInfo,
+    PrimValue,
+    ShapeExpr,
     StructInfo,
     TupleStructInfo,
     as_struct_info,
+    definable_variables,
+    scalars_in,
 )
 
 __all__ = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rx.core._expr import (
+from rx.core import (
     Binding,
     BindingBlock,
     Call,
@@ -15,15 +15,14 @@ from rx.core._expr import (
     If,
     MatchCast,
     SeqExpr,
+    StructInfo,
+    TensorStructInfo,
     Tuple,
     TupleGetItem,
+    TupleStructInfo,
     Var,
 )
-from rx.core._struct_info import StructInfo, TensorStructInfo, TupleStructInfo
-from rx.ir._errors import KindError
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._op import Op
+from rx.ir import GlobalVar, IRModule, KindError, Op
 
 __all__ = [
     "all_global_vars",

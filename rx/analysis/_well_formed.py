@@ -7,17 +7,18 @@ from typing import Any
 
 from rx.analysis._reinfer import Reinference
 from rx.analysis._variables import named_functions
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import IntImm, PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.core._builder import BlockBuilder
-from rx.core._expr import (
+from rx.arith import variables_in
+from rx.arith.nodes import IntImm, PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
     Binding,
+    BlockBuilder,
     Call,
     DataflowBlock,
     DataflowVar,
     Expr,
     ExternFunc,
+    FuncStructInfo,
     Function,
     Id,
     If,
@@ -25,19 +26,31 @@ from rx.core._expr import (
     PrimValue,
     SeqExpr,
     ShapeExpr,
+    StructInfo,
+    TensorStructInfo,
     Tuple,
     TupleGetItem,
+    TupleStructInfo,
     Var,
+    definable_variables,
+    is_impure_call,
+    name_of,
+    scalars_in,
 )
-from rx.core._infer import is_impure_call, name_of
-from rx.core._lattice import definable_variables, scalars_in
-from rx.core._struct_info import FuncStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
-from rx.ir._errors import Error, KindError, WellFormedError, namesake, suggest
-from rx.ir._expr import BaseFunc, GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._op import Op
-from rx.ir._span import Span
-from rx.ir._walk import Steps, trampoline
+from rx.ir import (
+    BaseFunc,
+    Error,
+    GlobalVar,
+    IRModule,
+    KindError,
+    Op,
+    Span,
+    Steps,
+    WellFormedError,
+    namesake,
+    suggest,
+    trampoline,
+)
 
 __all__ = ["check_well_formed", "well_formed"]
 

@@ -8,10 +8,13 @@ from enum import IntEnum
 from math import gcd
 from typing import Any, NamedTuple
 
-from rx.arith import _build
+from rx.arith import builders
 from rx.arith._condition import Claim, all_of, any_of, dims_equal, negate
 from rx.arith._evaluate import BINARY, substitute
-from rx.arith._expr import (
+from rx.arith._facts import Facts
+from rx.arith._normal import normal_form, to_expr
+from rx.arith._poly import Dim, terms_of
+from rx.arith.nodes import (
     EQ,
     NE,
     And,
@@ -29,11 +32,7 @@ from rx.arith._expr import (
     SizeVar,
     Var,
 )
-from rx.arith._facts import Facts
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import Dim, terms_of
-from rx.ir._errors import ArgumentError, UnsupportedError
-from rx.ir._walk import children, rewrite
+from rx.ir import ArgumentError, UnsupportedError, children, rewrite
 
 __all__ = ["Analyzer", "CompareResult", "ConstIntBound", "ModularSet", "ProofStrength"]
 
@@ -116,7 +115,7 @@ class Analyzer:
         self._bounded: set[Var] = set()
 
     def _resolved(self, expr: ScalarLike) -> PrimExpr:
-        return substitute(_build.convert(expr), self._values)  # type: ignore[no-any-return]
+        return substitute(builders.convert(expr), self._values)  # type: ignore[no-any-return]
 
     def _dim(self, expr: ScalarLike) -> Dim:
         return normal_form(self._resolved(expr))
@@ -128,7 +127,7 @@ class Analyzer:
             self._facts.assume((offset >= 0) & (offset < self._dim(expr.extent)))
             self._bounded.add(var)
             return
-        value = self._resolved(_build.cast(var.dtype, expr))
+        value = self._resolved(builders.cast(var.dtype, expr))
         known = self._values.get(var, value)
         if not allow_override and not self.can_prove_equal(known, value):
             raise ArgumentError(
@@ -168,7 +167,7 @@ class Analyzer:
         return self._facts.proves(as_claim(self._resolved(expr)))
 
     def can_prove_equal(self, lhs: ScalarLike, rhs: ScalarLike) -> bool:
-        return self._facts.proves_equal(*map(self._dim, _build.unify(lhs, rhs)))
+        return self._facts.proves_equal(*map(self._dim, builders.unify(lhs, rhs)))
 
     def try_compare(
         self, lhs: ScalarLike, rhs: ScalarLike, propagate_inequalities: bool = True
@@ -232,5 +231,5 @@ class Analyzer:
         if node.dtype.is_bool:
             claim = as_claim(node)
             if self._facts.proves(claim) or self._facts.proves(negate(claim)):
-                return _build.const(self._facts.proves(claim))
+                return builders.const(self._facts.proves(claim))
         return BINARY[type(node)][0](node.a, node.b) if isinstance(node, BinaryOpExpr) else node

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeAlias
 
 from rx.arith import _poly
-from rx.ir._errors import KindError
+from rx.ir import KindError
 
 __all__ = ["Condition", "all_of", "any_of", "dims_equal", "negate"]
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rx._late import late
-from rx.arith import _build
-from rx.arith._expr import (
+from rx.arith import builders
+from rx.arith.nodes import (
     EQ,
     GE,
     GT,
@@ -36,31 +36,29 @@ from rx.arith._expr import (
     Sub,
     Var,
 )
-from rx.ir._errors import RunError, namesake
-from rx.ir._node import Node
-from rx.ir._walk import children, post_order, rewrite
+from rx.ir import Node, RunError, children, namesake, post_order, rewrite
 
 __all__ = ["evaluate", "substitute", "variables_in"]
 
 # For each binary node: the constructor that folds constants, and its meaning on Python numbers.
 BINARY: dict[type, tuple[Callable[[Any, Any], PrimExpr], Callable[[Any, Any], Any]]] = {
-    Add: (_build.add, operator.add),
-    Sub: (_build.subtract, operator.sub),
-    Mul: (_build.multiply, operator.mul),
-    Div: (_build.div, _build.truncated_quotient),
-    Mod: (_build.truncmod, _build.truncated_remainder),
-    FloorDiv: (_build.floordiv, operator.floordiv),
-    FloorMod: (_build.floormod, operator.mod),
-    Min: (_build.minimum, min),
-    Max: (_build.maximum, max),
-    EQ: (_build.equal, operator.eq),
-    NE: (_build.not_equal, operator.ne),
-    LT: (_build.less, operator.lt),
-    LE: (_build.less_equal, operator.le),
-    GT: (_build.greater, operator.gt),
-    GE: (_build.greater_equal, operator.ge),
-    And: (_build.logical_and, operator.and_),
-    Or: (_build.logical_or, operator.or_),
+    Add: (builders.add, operator.add),
+    Sub: (builders.subtract, operator.sub),
+    Mul: (builders.multiply, operator.mul),
+    Div: (builders.div, builders.truncated_quotient),
+    Mod: (builders.truncmod, builders.truncated_remainder),
+    FloorDiv: (builders.floordiv, operator.floordiv),
+    FloorMod: (builders.floormod, operator.mod),
+    Min: (builders.minimum, min),
+    Max: (builders.maximum, max),
+    EQ: (builders.equal, operator.eq),
+    NE: (builders.not_equal, operator.ne),
+    LT: (builders.less, operator.lt),
+    LE: (builders.less_equal, operator.le),
+    GT: (builders.greater, operator.gt),
+    GE: (builders.greater_equal, operator.ge),
+    And: (builders.logical_and, operator.and_),
+    Or: (builders.logical_or, operator.or_),
 }
 
 
@@ -76,7 +74,7 @@ def substitute(node: Any, vmap: Mapping[Any, Any]) -> Any:
 
     def change(old: Any, new: Any) -> Any:
         if old._is_variable and old in vmap:
-            return _build.cast(old.dtype, vmap[old]) if isinstance(old, Var) else vmap[old]
+            return builders.cast(old.dtype, vmap[old]) if isinstance(old, Var) else vmap[old]
         return new if new is old else _refolded(new)
 
     return rewrite(node, change) if vmap else node
@@ -86,8 +84,8 @@ def _refolded(node: Any) -> Any:
     if isinstance(node, BinaryOpExpr):
         return BINARY[type(node)][0](node.a, node.b)
     if isinstance(node, Cast):
-        return _build.cast(node.dtype, node.value)
-    return _build.logical_not(node.a) if isinstance(node, Not) else node
+        return builders.cast(node.dtype, node.value)
+    return builders.logical_not(node.a) if isinstance(node, Not) else node
 
 
 def evaluate(expr: PrimExpr, values: Mapping[Var, Any]) -> Any:
@@ -137,7 +135,7 @@ def _apply(node: PrimExpr, results: dict[int, Any]) -> Any:
         if isinstance(node, Not):
             return not value(node.a)
         if isinstance(node, Cast):
-            return _build.cast(node.dtype, value(node.value))._literal()  # type: ignore[attr-defined]
+            return builders.cast(node.dtype, value(node.value))._literal()  # type: ignore[attr-defined]
         if isinstance(node, Select):
             return value(node.true_value if value(node.condition) else node.false_value)
         if isinstance(node, Call) and node.op.name == "tirx.if_then_else":

@@ -7,8 +7,7 @@ from collections.abc import Callable, Hashable
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
-from rx.arith import _build
-from rx.arith import _expr as nodes
+from rx.arith import builders, nodes
 from rx.arith._poly import (
     OPAQUE,
     POSITIVE_PART,
@@ -28,12 +27,10 @@ from rx.arith._poly import (
     terms_of,
     value_at,
 )
-from rx.ir._dtype import INT64, DataType
-from rx.ir._node import Node, set_field
-from rx.ir._walk import children, post_order, rewrite
+from rx.ir import INT64, DataType, Node, children, post_order, rewrite, set_field
 
 if TYPE_CHECKING:
-    from rx.ir._equal import Comparer
+    from rx.ir import Comparer
 
 # `_expr` imports this module while it loads, so its classes are reached through `nodes`.
 
@@ -128,7 +125,7 @@ class _Speller:
         if atom.kind == POSITIVE_PART:
             return nodes.Max(self.polynomial(atom.args[0]), 0)
         source: nodes.PrimExpr = atom.source
-        return _build.cast(self._dtype, source) if source.dtype.is_int else source
+        return builders.cast(self._dtype, source) if source.dtype.is_int else source
 
     def polynomial(self, dim: Dim) -> nodes.PrimExpr:
         terms: list[tuple[nodes.PrimExpr, int]] = []
@@ -179,10 +176,10 @@ class _Speller:
             total, constant = nodes.IntImm(self._dtype, constant), 0
         for expr, coefficient in sorted(terms, key=lambda term: term[1] < 0):
             if total is None:
-                total = _build.multiply(expr, coefficient)
+                total = builders.multiply(expr, coefficient)
             else:
                 kind = nodes.Add if coefficient > 0 else nodes.Sub
-                total = kind(total, _build.multiply(expr, abs(coefficient)))
+                total = kind(total, builders.multiply(expr, abs(coefficient)))
         assert total is not None
         if constant < 0 and -constant in self._dtype._integer_range:
             return nodes.Sub(total, -constant)

@@ -15,7 +15,7 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from rx.ir._errors import ArgumentError
+from rx.ir import ArgumentError
 
 if TYPE_CHECKING:
     from rx.arith._condition import Condition

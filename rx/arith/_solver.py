@@ -27,7 +27,7 @@ from rx.arith._poly import (
     replace,
     without,
 )
-from rx.ir._errors import ArgumentError
+from rx.ir import ArgumentError
 
 _MOST_CASES = 120
 _MOST_ROWS = 200

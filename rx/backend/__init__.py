@@ -9,5 +9,9 @@ if TYPE_CHECKING:
     from rx.backend._executable import *
     from rx.backend._vm import *
     from rx.backend._timing import *
+
+    # For rx's other packages.
+    from rx.backend._executable import load_module
+    from rx.backend._target import require_this_machine
 else:
     __getattr__, __dir__ = facade(__name__)

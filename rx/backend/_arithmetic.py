@@ -9,12 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rx.arith import _expr as nodes
+from rx.arith import nodes
 from rx.backend._llvm import host
 from rx.backend._math import Math
 from rx.backend._writer import Writer, float_literal
-from rx.ir._dtype import BOOL, FLOAT32, INT32, INT64, DataType
-from rx.ir._errors import UnsupportedError
+from rx.ir import BOOL, FLOAT32, INT32, INT64, DataType, UnsupportedError
 
 _FLOATS = {"float64": "double", "float32": "float", "float16": "half", "bfloat16": "i16"}
 # The instruction for floats, for integers and for bools.

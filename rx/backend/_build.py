@@ -8,11 +8,17 @@ from typing import Any
 from rx import transform
 from rx.backend._executable import Executable, executable_for
 from rx.backend._target import require_this_machine
-from rx.core._expr import Function, Var
-from rx.ir._device import Target
-from rx.ir._errors import ArgumentError, KindError, UnknownNameError, UnsupportedError, suggest
-from rx.ir._expr import BaseFunc
-from rx.ir._module import IRModule
+from rx.core import Function, Var
+from rx.ir import (
+    ArgumentError,
+    BaseFunc,
+    IRModule,
+    KindError,
+    Target,
+    UnknownNameError,
+    UnsupportedError,
+    suggest,
+)
 
 __all__ = ["build"]
 

@@ -8,33 +8,21 @@ from itertools import pairwise
 from math import gcd, prod
 from typing import Any, NamedTuple
 
-from rx.arith import _expr as nodes
-from rx.arith._expr import PrimExpr, Var
-from rx.arith._normal import normal_form
-from rx.arith._poly import OPAQUE, POSITIVE_PART, QUOTIENT, Atom, Dim, atoms, terms_of
-from rx.backend._arithmetic import (
-    Arithmetic,
-    is_narrow_float,
-    literal,
-    memory_type,
-    register_type,
-)
+from rx.arith import OPAQUE, POSITIVE_PART, QUOTIENT, Atom, Dim, atoms, nodes, normal_form, terms_of
+from rx.arith.nodes import PrimExpr, Var
+from rx.backend._arithmetic import Arithmetic, is_narrow_float, literal, memory_type, register_type
 from rx.backend._llvm import ROUTINE_PARAMS, host
 from rx.backend._schedule import as_tiles, continues, schedule, simple_offset
 from rx.backend._scheduled import stack_bytes
-from rx.ir._dtype import BOOL, FLOAT32, INT64, DataType
-from rx.ir._errors import UnsupportedError
-from rx.ir._node import Node
-from rx.ir._walk import Steps, trampoline
-from rx.runtime._kernel._lanes import DIVISIONS, as_choice
-from rx.runtime._kernel._nest import Access, Loop, Nest, strides_of
-from rx.runtime._kernel._reference import returned_value
-from rx.tir._buffer import Buffer, BufferLoad
-from rx.tir._inspect import Accumulation, as_accumulation, walk
-from rx.tir._stmt import (
+from rx.ir import BOOL, FLOAT32, INT64, DataType, Node, Steps, UnsupportedError, trampoline
+from rx.runtime import DIVISIONS, Access, Loop, Nest, as_choice, returned_value, strides_of
+from rx.tir import (
+    Accumulation,
     AllocBuffer,
     AssertStmt,
     Bind,
+    Buffer,
+    BufferLoad,
     BufferStore,
     Evaluate,
     For,
@@ -43,6 +31,8 @@ from rx.tir._stmt import (
     SeqStmt,
     Stmt,
     While,
+    as_accumulation,
+    walk,
 )
 
 _LONGEST_UNROLL = 256

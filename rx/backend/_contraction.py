@@ -16,19 +16,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rx.arith._evaluate import evaluate
-from rx.arith._expr import Add, Mul, Var
-from rx.arith._poly import Dim, value_at
+from rx.arith import Dim, evaluate, value_at
+from rx.arith.nodes import Add, Mul, Var
 from rx.backend._arithmetic import memory_type
 from rx.backend._llvm import ROUTINE_PARAMS, MachineCode, Routine, host
 from rx.backend._threads import share, thread_count
 from rx.backend._writer import Writer
-from rx.ir._dtype import DataType
-from rx.ir._tensor import Array
-from rx.runtime._kernel._nest import Access, Loop, Nest, offset_of
-from rx.tir._buffer import Buffer
-from rx.tir._inspect import as_accumulation, linear_in
-from rx.tir._stmt import Stmt
+from rx.ir import Array, DataType
+from rx.runtime import Access, Loop, Nest, offset_of
+from rx.tir import Buffer, Stmt, as_accumulation, linear_in
 
 # Twelve vectors of totals, two of B and one of A fit the sixteen registers of AVX2.
 _ROWS, _VECTORS = 6, 2

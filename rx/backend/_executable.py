@@ -10,13 +10,20 @@ from typing import Any
 from rx.backend import _llvm
 from rx.backend._native import NativeKernel
 from rx.backend._timing import BenchmarkResult, time_evaluator
-from rx.core._expr import Function
-from rx.ir._device import Device, require_cpu
-from rx.ir._errors import ArgumentError, UnknownNameError, UnsupportedError, count, suggest
-from rx.ir._module import IRModule
-from rx.runtime._kernel._plan import plan_of, run_kernel
-from rx.storage._modules import load_with, save_with
-from rx.tir._function import PrimFunc
+from rx.core import Function
+from rx.ir import (
+    ArgumentError,
+    Device,
+    IRModule,
+    UnknownNameError,
+    UnsupportedError,
+    count,
+    require_cpu,
+    suggest,
+)
+from rx.runtime import plan_of, run_kernel
+from rx.storage import load_with, save_with
+from rx.tir import PrimFunc
 
 __all__ = ["Executable", "VMExecutable"]
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith._build import cast
-from rx.arith._expr import PrimExpr, Var
-from rx.arith._normal import normal_form
-from rx.ir._walk import rewrite
-from rx.runtime._kernel._nest import Access, Nest
-from rx.tir._buffer import BufferLoad
-from rx.tir._inspect import walk
-from rx.tir._stmt import AllocBuffer, BufferStore, Stmt, stmt_list, stmt_seq
+from rx.arith import normal_form
+from rx.arith.builders import cast
+from rx.arith.nodes import PrimExpr, Var
+from rx.ir import rewrite
+from rx.runtime import Access, Nest
+from rx.tir import AllocBuffer, BufferLoad, BufferStore, Stmt, stmt_list, stmt_seq, walk
 
 
 def inline_temporaries(body: Stmt) -> Stmt:

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from threading import Lock
 from typing import Any, NamedTuple
 
-from rx.ir._errors import import_extra
+from rx.ir import import_extra
 
 # What every routine takes: its arguments, a range of its tasks, and a place for a report.
 ROUTINE_PARAMS = "ptr %frame, i64 %start, i64 %stop, ptr %report"

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rx.arith._evaluate import evaluate, variables_in
-from rx.arith._expr import PrimExpr, Var
+from rx.arith import evaluate, variables_in
+from rx.arith.nodes import PrimExpr, Var
 from rx.backend._codegen import Exit, Generator, frame_dtype
 from rx.backend._contraction import Product, as_contraction, prepare
 from rx.backend._inline import inline_temporaries
@@ -24,19 +24,34 @@ from rx.backend._llvm import MachineCode, Routine
 from rx.backend._ranges import Ranges
 from rx.backend._scheduled import STACK_BYTES, lower_scheduled, stack_bytes
 from rx.backend._threads import share, thread_count
-from rx.ir._equal import structural_equal
-from rx.ir._errors import UnsupportedError
-from rx.ir._hash import structural_hash
-from rx.ir._node import Node
-from rx.runtime._kernel._faults import division_by_zero, failed_assertion, out_of_range
-from rx.runtime._kernel._nest import Access, Loop, Nest
-from rx.runtime._kernel._plan import plan_of, run_kernel
-from rx.runtime._kernel._reference import checked_shape, returned_value
-from rx.runtime._kernel._signature import Signature, is_addressable
-from rx.tir._buffer import Buffer
-from rx.tir._function import PrimFunc
-from rx.tir._inspect import is_stable, operands, walk
-from rx.tir._stmt import AllocBuffer, AssertStmt, Bind, ForKind, Stmt, stmt_list
+from rx.ir import Node, UnsupportedError, structural_equal, structural_hash
+from rx.runtime import (
+    Access,
+    Loop,
+    Nest,
+    Signature,
+    checked_shape,
+    division_by_zero,
+    failed_assertion,
+    is_addressable,
+    out_of_range,
+    plan_of,
+    returned_value,
+    run_kernel,
+)
+from rx.tir import (
+    AllocBuffer,
+    AssertStmt,
+    Bind,
+    Buffer,
+    ForKind,
+    PrimFunc,
+    Stmt,
+    is_stable,
+    operands,
+    stmt_list,
+    walk,
+)
 
 _CACHED_KERNELS = 2048
 _CACHED_LAUNCHES = 64  # For each kernel.

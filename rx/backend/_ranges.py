@@ -10,17 +10,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rx.arith import _expr as nodes
-from rx.arith._build import truncated_quotient
-from rx.arith._expr import PrimExpr, Var
-from rx.arith._normal import normal_form
-from rx.arith._poly import Dim, terms_of
-from rx.ir._walk import Steps, trampoline
-from rx.runtime._kernel._lanes import DIVISIONS, as_choice
-from rx.runtime._kernel._nest import Access, Loop, Nest
-from rx.tir._buffer import Buffer
-from rx.tir._inspect import is_stable, operands
-from rx.tir._stmt import BufferStore, For, IfThenElse, Stmt
+from rx.arith import Dim, nodes, normal_form, terms_of
+from rx.arith.builders import truncated_quotient
+from rx.arith.nodes import PrimExpr, Var
+from rx.ir import Steps, trampoline
+from rx.runtime import DIVISIONS, Access, Loop, Nest, as_choice
+from rx.tir import Buffer, BufferStore, For, IfThenElse, Stmt, is_stable, operands
 
 Interval = tuple[int, int]  # Both ends belong to it. None stands for a value that depends on data.
 

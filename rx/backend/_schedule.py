@@ -6,10 +6,7 @@ from collections.abc import Iterable, Mapping
 from math import inf, prod
 from typing import NamedTuple
 
-from rx.arith._evaluate import substitute
-from rx.arith._expr import LT, IntImm, PrimExpr
-from rx.arith._normal import normal_form
-from rx.arith._poly import (
+from rx.arith import (
     QUOTIENT,
     Atom,
     Dim,
@@ -17,16 +14,28 @@ from rx.arith._poly import (
     atoms,
     linear_atoms,
     map_atoms,
+    normal_form,
     rebuilt,
     replace,
+    substitute,
     terms_of,
 )
+from rx.arith.nodes import LT, IntImm, PrimExpr
 from rx.backend._arithmetic import is_narrow_float
-from rx.ir._walk import post_order
-from rx.runtime._kernel._lanes import DIVISIONS
-from rx.runtime._kernel._nest import Access, Loop, Nest, offset_of
-from rx.tir._inspect import Accumulation, conjuncts, is_stable, linear_in, mentions, operands, walk
-from rx.tir._stmt import BufferStore, ForKind, IfThenElse
+from rx.ir import post_order
+from rx.runtime import DIVISIONS, Access, Loop, Nest, offset_of
+from rx.tir import (
+    Accumulation,
+    BufferStore,
+    ForKind,
+    IfThenElse,
+    conjuncts,
+    is_stable,
+    linear_in,
+    mentions,
+    operands,
+    walk,
+)
 
 _UNROLLED_REDUCTION = 32  # LLVM unrolls this many steps, and vectorises the loop around them.
 _TRANSPOSE_TILE = 16

@@ -10,21 +10,33 @@ from collections.abc import Iterable, Iterator
 from math import inf, prod
 from typing import Any
 
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import IntImm, Var
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import Dim
-from rx.ir._walk import rewrite
-from rx.runtime._kernel._jumps import without_jumps
-from rx.runtime._kernel._lower import lower
-from rx.runtime._kernel._nest import Access, Written
-from rx.tir._buffer import Buffer
-from rx.tir._function import PrimFunc
-from rx.tir._stmt import AllocBuffer, For, ForKind, SBlockRealize, Stmt, stmt_list, stmt_seq
-from rx.tir.schedule._accesses import Kernel
-from rx.tir.schedule._dependence import conflicts, has_effects, is_private, owns
-from rx.tir.schedule._footprint import hull_of
-from rx.tir.schedule._tree import Path, is_within, paths_from, shared_length
+from rx.arith import Dim, normal_form, to_expr, variables_in
+from rx.arith.nodes import IntImm, Var
+from rx.ir import rewrite
+from rx.runtime import Access, Written, lower, without_jumps
+from rx.tir import (
+    AllocBuffer,
+    Buffer,
+    For,
+    ForKind,
+    PrimFunc,
+    SBlockRealize,
+    Stmt,
+    stmt_list,
+    stmt_seq,
+)
+from rx.tir.schedule import (
+    Kernel,
+    Path,
+    conflicts,
+    has_effects,
+    hull_of,
+    is_private,
+    is_within,
+    owns,
+    paths_from,
+    shared_length,
+)
 
 STACK_BYTES = 1 << 18  # For all the temporaries of a kernel. Threads may have little more.
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import platform
 import sys
 
-from rx.ir._device import Device, Target
-from rx.ir._errors import UnknownNameError, UnsupportedError, suggest
+from rx.ir import Device, Target, UnknownNameError, UnsupportedError, suggest
 
 # These name a target, or choose among ways to compute the same result.
 _ADVICE = """

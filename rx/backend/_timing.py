@@ -7,8 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rx.ir._errors import ArgumentError
-from rx.ir._registry import get_global_func
+from rx.ir import ArgumentError, get_global_func
 
 __all__ = ["BenchmarkResult"]
 

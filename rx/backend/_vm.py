@@ -9,16 +9,22 @@ from typing import Any
 
 from rx.backend._executable import Executable
 from rx.backend._timing import BenchmarkResult, time_evaluator
-from rx.core._expr import Function
-from rx.core._struct_info import ShapeStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
-from rx.ir._device import Device, require_cpu
-from rx.ir._errors import ArgumentError, KindError, RunError, count, suggest
-from rx.ir._expr import BaseFunc
-from rx.ir._registry import get_global_func
-from rx.ir._tensor import Array, Tensor
-from rx.runtime._interpreter import Closure, Interpreter
-from rx.runtime._values import from_host, map_arrays
-from rx.tir._function import PrimFunc
+from rx.core import Function, ShapeStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
+from rx.ir import (
+    ArgumentError,
+    Array,
+    BaseFunc,
+    Device,
+    KindError,
+    RunError,
+    Tensor,
+    count,
+    get_global_func,
+    require_cpu,
+    suggest,
+)
+from rx.runtime import Closure, Interpreter, from_host, map_arrays
+from rx.tir import PrimFunc
 
 __all__ = ["VMInstrumentReturnKind", "VirtualMachine"]
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rx.cli._files import UsageError, read_bytes
-from rx.ir._errors import count, suggest
+from rx.ir import count, suggest
 
 
 def arrays_for(params: Sequence[str], inputs: Sequence[str]) -> dict[str, Any]:

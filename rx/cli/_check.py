@@ -8,7 +8,7 @@ from typing import Any
 import rx
 from rx.cli._contents import Contents
 from rx.cli._files import FINE, USAGE, WRONG, UsageError, display_name, report
-from rx.ir._errors import Error
+from rx.ir import Error
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -12,7 +12,7 @@ import rx
 from rx.cli._files import UsageError, display_name, read_bytes, read_text
 from rx.cli._formats import ONNX, SAVED, TORCH, format_of
 from rx.cli._progress import progress
-from rx.ir._errors import Error, suggest
+from rx.ir import Error, suggest
 
 # By name. A file's one program may have none, as that of an ONNX model does not.
 Programs = dict[str | None, Any]
@@ -58,7 +58,7 @@ class Contents:
                 raise
 
     def _read_archive(self) -> None:
-        from rx.frontend.torch._archive import read_archive
+        from rx.frontend.torch import read_archive
 
         convert = rx.frontend.torch.from_exported_program
         modules = {name: convert(program) for name, program in read_archive(self.path).items()}
@@ -70,7 +70,7 @@ class Contents:
     @cached_property
     def statements(self) -> list[ast.stmt]:
         """The top level of a script."""
-        from rx.script._source import Source
+        from rx.script import Source
 
         return Source(self._text, self.label).statements
 

@@ -12,7 +12,7 @@ from rx.cli._contents import Contents, Programs, as_module, entry_of
 from rx.cli._files import UsageError, is_same_file, write_text, writing
 from rx.cli._formats import ONNX, SAVED, SCRIPT, TEXT, output_format
 from rx.cli._progress import progress
-from rx.ir._errors import import_extra
+from rx.ir import import_extra
 
 _LARGEST_PROTOBUF = 2**31 - 2**26  # Bytes of weights, leaving room for the graph.
 
@@ -96,7 +96,7 @@ def _onnx_entry(module: rx.IRModule, wanted: str | None) -> str:
 
 
 def _write_onnx(path: str, model: Any) -> None:
-    from rx.storage._atomic import replacing
+    from rx.storage import replacing
 
     onnx = import_extra("onnx", "onnx")
     is_large = sum(len(weight.raw_data) for weight in model.graph.initializer) > _LARGEST_PROTOBUF

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from importlib.util import decode_source
 from pathlib import Path
 
-from rx.ir._errors import Error
+from rx.ir import Error
 
 FINE, WRONG, USAGE = range(3)
 
@@ -53,7 +53,7 @@ def display_name(path: str) -> str:
 
 
 def read_text(path: str) -> str:
-    from rx.script._limits import LONGEST_SOURCE
+    from rx.script import LONGEST_SOURCE
 
     data = read_bytes(path, LONGEST_SOURCE + 1)
     if len(data) > LONGEST_SOURCE:
@@ -89,7 +89,7 @@ def is_same_file(source: str, target: str | None) -> bool:
 
 def write_text(path: str | None, text: str) -> None:
     """Write a script to a file, or else to standard output, in colour on a terminal."""
-    from rx.printer._script import coloured
+    from rx.printer import coloured
 
     if path is None or path == "-":
         print(coloured(text))
@@ -99,7 +99,7 @@ def write_text(path: str | None, text: str) -> None:
 
 def write_bytes(path: str, data: bytes) -> None:
     """Replace a file all at once, so that a failure leaves it as it was."""
-    from rx.storage._atomic import replacing
+    from rx.storage import replacing
 
     target = Path(path)
     is_stream = target.exists() and not target.is_file()  # A pipe is not ours to replace.

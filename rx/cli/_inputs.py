@@ -8,17 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import PrimExpr, Var
+from rx.arith import variables_in
+from rx.arith.nodes import PrimExpr, Var
 from rx.cli._arrays import arrays_for
 from rx.cli._files import UsageError, note, refuse_options
 from rx.cli._results import is_numpys_own
 from rx.cli._sizes import checked_sizes
-from rx.core._expr import Function
-from rx.core._struct_info import PrimStructInfo, ShapeStructInfo, StructInfo, TensorStructInfo
-from rx.ir._dtype import DataType
-from rx.ir._errors import Error
-from rx.runtime._random import random_value
+from rx.core import Function, PrimStructInfo, ShapeStructInfo, StructInfo, TensorStructInfo
+from rx.ir import DataType, Error
+from rx.runtime import random_value
 
 
 def arguments_for(function: Function, options: Namespace) -> list[Any]:

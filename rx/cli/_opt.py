@@ -15,7 +15,7 @@ from rx.cli._contents import Contents, Programs, add_module_option, as_module
 from rx.cli._destination import Destination, add_onnx_entry_option
 from rx.cli._files import FINE, UsageError, add_output_option, note, refuse_options
 from rx.cli._progress import progress
-from rx.ir._errors import suggest
+from rx.ir import suggest
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -95,7 +95,9 @@ def _maker(name: str) -> Any:
     """What makes the pass of a name, if there is one and it needs no arguments."""
     from inspect import Parameter, signature
 
-    maker = getattr(rx.transform, name, None) if name[:1].isupper() else None
+    maker = (
+        getattr(rx.transform, name) if name[:1].isupper() and name in dir(rx.transform) else None
+    )
     if not callable(maker) or maker.__module__.startswith("rx.ir"):
         return None
     if isinstance(maker, type) and not issubclass(maker, rx.transform.Pass):
@@ -113,7 +115,7 @@ def _available() -> dict[str, Any]:
 def _make_pass(name: str) -> Any:
     if maker := _maker(name):
         return maker()
-    if name[:1].isupper() and hasattr(rx.transform, name):
+    if name[:1].isupper() and name in dir(rx.transform):
         raise UsageError(f"{name} needs arguments", "run it from Python")
     remedy = suggest(name, _available()) or "`rx opt --list` shows the passes"
     raise UsageError(f"no pass is named {name!r}", remedy)

@@ -48,8 +48,8 @@ def _syntax_tree(path: str) -> str:
 
     import astor
 
-    from rx.ir._errors import ScriptError
-    from rx.script._source import Source
+    from rx.ir import ScriptError
+    from rx.script import Source
 
     tree = ast.Module(Source(read_text(path), display_name(path)).statements, [])
     try:

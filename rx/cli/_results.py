@@ -10,9 +10,9 @@ import numpy as np
 
 from rx.cli._files import UsageError, note, write_bytes
 from rx.cli._formats import ARRAY, format_of
-from rx.core._struct_info import FuncStructInfo, StructInfo, TupleStructInfo
-from rx.ir._tensor import dtype_of
-from rx.runtime._values import ShapeTuple
+from rx.core import FuncStructInfo, StructInfo, TupleStructInfo
+from rx.ir import dtype_of
+from rx.runtime import ShapeTuple
 
 _MOST_SHOWN = 100
 

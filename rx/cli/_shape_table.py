@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rx.analysis import requirements
-from rx.arith._condition import Claim
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import Var as ScalarVar
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import Dim
-from rx.core._expr import Function, If, SeqExpr, Var, bindings_of
-from rx.core._lattice import substitute_in, substitute_scalar
-from rx.core._scope import Requirement
-from rx.core._struct_info import StructInfo
-from rx.ir._errors import Error, ShapeError
-from rx.ir._module import IRModule
+from rx.arith import Claim, Dim, normal_form, to_expr, variables_in
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    Function,
+    If,
+    Requirement,
+    SeqExpr,
+    StructInfo,
+    Var,
+    bindings_of,
+    substitute_in,
+    substitute_scalar,
+)
+from rx.ir import Error, IRModule, ShapeError
 
 _WIDEST_NAME = 24
 

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Collection
 
 from rx.cli._files import UsageError
-from rx.ir._errors import suggest
+from rx.ir import suggest
 
 
 def add_dim_option(parser: ArgumentParser) -> None:

@@ -5,13 +5,18 @@ from __future__ import annotations
 from textwrap import indent
 from typing import Any
 
-from rx.arith._expr import PrimExpr
-from rx.core._expr import Call, Expr, ExternFunc, Function, Var
-from rx.core._struct_info import PrimStructInfo, ShapeStructInfo, TensorStructInfo
-from rx.ir._attrs import Attrs
-from rx.ir._dtype import DataType
-from rx.ir._node import Node
-from rx.ir._walk import Steps, trampoline
+from rx.arith.nodes import PrimExpr
+from rx.core import (
+    Call,
+    Expr,
+    ExternFunc,
+    Function,
+    PrimStructInfo,
+    ShapeStructInfo,
+    TensorStructInfo,
+    Var,
+)
+from rx.ir import Attrs, DataType, Node, Steps, trampoline
 
 __all__ = ["ASTPrinter", "dump_ast"]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import wraps
 from typing import Any
 
-from rx.core import _convert
-from rx.core._expr import Constant
+from rx import core
+from rx.core import Constant
 from rx.script import relax
 
 _DEFAULTS = {"float64": "float32", "int64": "int32"}
@@ -24,4 +24,4 @@ def _narrowing(make: Any) -> Any:
     return const
 
 
-const, script_const = _narrowing(_convert.const), _narrowing(relax.const)
+const, script_const = _narrowing(core.const), _narrowing(relax.const)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from rx.ir._errors import ArgumentError
+from rx.ir import ArgumentError
 
 _PRESENT = "cpu llvm llvm_min_version llvm_minimum_version".split()
 _ABSENT = """

@@ -13,7 +13,7 @@ from typing import Any
 
 from rx._lazy import is_internal
 from rx.compat._table import IMPORTABLE, MODULES
-from rx.ir._errors import Error, UnknownNameError, suggest
+from rx.ir import Error, UnknownNameError, suggest
 
 _ROOTS = ("tvm", "tvm_ffi")
 

@@ -8,10 +8,8 @@ from os import listdir, path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from rx.core._visitor import ExprFunctor
-from rx.ir._attrs import attr_value
-from rx.ir._device import DEVICE_TYPES, device
-from rx.ir._errors import KindError
+from rx.core import ExprFunctor
+from rx.ir import DEVICE_TYPES, KindError, attr_value, device
 
 # The comments that the printer puts above a script, by the prefix that each explains.
 SCRIPT_IMPORTS = {

@@ -8,17 +8,19 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from rx.core import _expr as nodes
-from rx.core._builder import BlockBuilder
-from rx.core._convert import convert_to_expr
-from rx.core._expr import BindingBlock, Expr, Function, Var, VarBinding
-from rx.core._struct_info import StructInfo, as_struct_info
-from rx.ir._device import GlobalInfo
-from rx.ir._errors import Error
-from rx.ir._expr import BaseFunc, GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._node import set_field
-from rx.ir._walk import rewrite
+from rx import core as nodes
+from rx.core import (
+    BindingBlock,
+    BlockBuilder,
+    Expr,
+    Function,
+    StructInfo,
+    Var,
+    VarBinding,
+    as_struct_info,
+    convert_to_expr,
+)
+from rx.ir import BaseFunc, Error, GlobalInfo, GlobalVar, IRModule, rewrite, set_field
 
 __all__ = [
     "Else",

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.backend import _build
-from rx.backend._executable import Executable
-from rx.ir._module import IRModule
-from rx.tir._function import PrimFunc
+from rx import backend
+from rx.backend import Executable
+from rx.ir import IRModule
+from rx.tir import PrimFunc
 
 
 def build(mod: Any, *args: Any, **options: Any) -> Executable:
@@ -20,4 +20,4 @@ def build(mod: Any, *args: Any, **options: Any) -> Executable:
     if functions and all(isinstance(function, PrimFunc) for function in functions.values()):
         marked = {name: f.with_attr("tirx.is_scheduled", True) for name, f in functions.items()}
         mod = IRModule(marked, module.attrs, module.global_infos)
-    return _build.build(mod, *args, **options)
+    return backend.build(mod, *args, **options)

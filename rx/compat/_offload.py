@@ -7,16 +7,10 @@ from functools import partial
 from itertools import product
 from typing import Any, TypeAlias
 
-from rx.core._expr import DataflowVar
-from rx.dpl._constructors import is_op, wildcard
-from rx.dpl._pattern import DFPattern
-from rx.ir._module import IRModule
-from rx.transform._fuse_ops_by_pattern import (
-    FuseOpsByPattern,
-    FusionPattern,
-    PatternCheckContext,
-    as_fusion_pattern,
-)
+from rx.core import DataflowVar
+from rx.dpl import DFPattern, is_op, wildcard
+from rx.ir import IRModule
+from rx.transform import FuseOpsByPattern, FusionPattern, PatternCheckContext, as_fusion_pattern
 
 __all__ = [
     "get_pattern",

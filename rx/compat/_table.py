@@ -99,15 +99,15 @@ _add(
     "expr",
     _CONST,
     "rx.core",
-    "rx.op._emit_te: te_tensor",
-    "rx.ir._expr: _update_struct_info=update_struct_info",
+    "rx.op: te_tensor",
+    "rx.ir: _update_struct_info=update_struct_info",
     "rx.ir: BaseFunc",
     _SCALARS,
     _BASICS,
 )
 _add("tvm.relax", "expr_functor", "rx.compat._helpers: visitor mutator=visitor", "rx")
 _add("tvm.relax", "struct_info ty", "rx")
-_add("tvm.relax", "utils", "rx.op._emit_te: gen_call_tir_inputs", "rx")
+_add("tvm.relax", "utils", "rx.op: gen_call_tir_inputs", "rx")
 _add("tvm.relax.analysis", ". analysis", "rx.analysis")
 _add("tvm.relax.dpl", ". context pattern rewrite", "rx.dpl", _BASICS, _SCALARS, "rx.ir: Op")
 _add(

@@ -11,11 +11,8 @@ from typing import Any, NoReturn
 import pytest
 
 from rx._lazy import np
-from rx.arith._analyzer import Analyzer
-from rx.ir._device import Device, Target, device
-from rx.ir._equal import assert_structural_equal
-from rx.ir._errors import ArgumentError
-from rx.ir._module import IRModule
+from rx.arith import Analyzer
+from rx.ir import ArgumentError, Device, IRModule, Target, assert_structural_equal, device
 
 __all__ = [
     "CompareBeforeAfter",

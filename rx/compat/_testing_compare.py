@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rx.backend._executable import Executable
-from rx.ir._device import Device
-from rx.ir._tensor import Tensor
-from rx.runtime._values import tensor
+from rx.backend import Executable
+from rx.ir import Device, Tensor
+from rx.runtime import tensor
 
 __all__ = ["LibCompareVMInstrument"]
 

@@ -9,16 +9,10 @@ from contextlib import nullcontext
 from typing import Any
 
 from rx import topi
-from rx.arith._expr import IntImm
-from rx.core._builder import BlockBuilder
-from rx.core._copy import copy_with_new_vars
-from rx.core._expr import Call, Expr, Var
-from rx.core._struct_info import TensorStructInfo
-from rx.core._visitor import METHOD_FOR
-from rx.ir._errors import Error, KindError
-from rx.ir._module import IRModule
-from rx.ir._tensor import Tensor
-from rx.runtime._values import empty
+from rx.arith.nodes import IntImm
+from rx.core import METHOD_FOR, BlockBuilder, Call, Expr, TensorStructInfo, Var, copy_with_new_vars
+from rx.ir import Error, IRModule, KindError, Tensor
+from rx.runtime import empty
 
 __all__ = [
     "Linear",

@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rx.backend._vm import VirtualMachine
-from rx.ir._device import Device
-from rx.ir._registry import register_func
-from rx.ir._tensor import Tensor
-from rx.runtime._values import tensor
+from rx.backend import VirtualMachine
+from rx.ir import Device, Tensor, register_func
+from rx.runtime import tensor
 
 __all__ = [
     "add",

@@ -10,17 +10,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rx.arith._expr import IntImm
-from rx.backend._target import require_this_machine
+from rx.arith.nodes import IntImm
+from rx.backend import require_this_machine
 from rx.compat._kernels import build
-from rx.ir._device import Target, cpu
-from rx.ir._equal import structural_equal
-from rx.ir._errors import ArgumentError, KindError, UnsupportedError, suggest
-from rx.ir._hash import structural_hash
-from rx.ir._module import IRModule
-from rx.tir._buffer import IterVar
-from rx.tir._function import PrimFunc
-from rx.tir._stmt import SBlockRealize
+from rx.ir import (
+    ArgumentError,
+    IRModule,
+    KindError,
+    Target,
+    UnsupportedError,
+    cpu,
+    structural_equal,
+    structural_hash,
+    suggest,
+)
+from rx.tir import IterVar, PrimFunc, SBlockRealize
 from rx.tir.schedule import SBlockRV, Schedule, ScheduleError, Trace
 
 __all__ = ["Database", "ScheduleFn", "TuningRecord", "compile_tir", "tune_tir"]

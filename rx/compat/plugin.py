@@ -5,7 +5,7 @@ from __future__ import annotations
 import pytest
 
 from rx.compat import install
-from rx.ir._device import Device, Target, device
+from rx.ir import Device, Target, device
 
 __all__ = ["dev", "target"]
 

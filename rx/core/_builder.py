@@ -9,7 +9,7 @@ from functools import partialmethod
 from typing import Any
 
 from rx._late import late
-from rx.arith._expr import Var as ScalarVar
+from rx.arith.nodes import Var as ScalarVar
 from rx.core._convert import convert_to_expr
 from rx.core._expr import (
     Binding,
@@ -24,14 +24,20 @@ from rx.core._expr import (
 )
 from rx.core._normalizer import Normalizer
 from rx.core._struct_info import ShapeStructInfo, StructInfo, as_struct_info
-from rx.ir._attrs import Attrs
-from rx.ir._equal import structural_equal
-from rx.ir._errors import ArgumentError, Error, KindError, WellFormedError
-from rx.ir._expr import BaseFunc, GlobalVar
-from rx.ir._hash import structural_hash
-from rx.ir._module import IRModule
-from rx.ir._node import set_field
-from rx.ir._walk import rewrite
+from rx.ir import (
+    ArgumentError,
+    Attrs,
+    BaseFunc,
+    Error,
+    GlobalVar,
+    IRModule,
+    KindError,
+    WellFormedError,
+    rewrite,
+    set_field,
+    structural_equal,
+    structural_hash,
+)
 
 __all__ = ["BlockBuilder"]
 

@@ -7,17 +7,23 @@ from numbers import Integral, Real
 from typing import Any
 
 from rx._lazy import np
-from rx.arith._expr import ExprOp, FloatImm
-from rx.arith._poly import Poly
+from rx.arith import Poly
+from rx.arith.nodes import ExprOp, FloatImm
 from rx.core._expr import Call, Constant, Expr, ExternFunc, PrimValue, ShapeExpr, StringImm, Tuple
 from rx.core._struct_info import StructInfo, TensorStructInfo
-from rx.ir._dtype import FLOAT32, INT32, INT64, DataType
-from rx.ir._errors import ArgumentError, KindError
-from rx.ir._exact import exact_array
-from rx.ir._op import Op
-from rx.ir._span import Span
-from rx.ir._tensor import Tensor
-from rx.ir._type import TensorType
+from rx.ir import (
+    FLOAT32,
+    INT32,
+    INT64,
+    ArgumentError,
+    DataType,
+    KindError,
+    Op,
+    Span,
+    Tensor,
+    TensorType,
+    exact_array,
+)
 
 __all__ = ["const", "convert_to_expr", "extern", "get_shape_of", "make_shape"]
 

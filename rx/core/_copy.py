@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith._expr import Var as ScalarVar
+from rx.arith.nodes import Var as ScalarVar
 from rx.core._expr import Function, Id, MatchCast, Var
 from rx.core._lattice import definable_variables
 from rx.core._struct_info import StructInfo
-from rx.ir._expr import GlobalVar, RelaxExpr
-from rx.ir._node import Node, set_field
-from rx.ir._walk import post_order, rewrite
+from rx.ir import GlobalVar, Node, RelaxExpr, post_order, rewrite, set_field
 
 __all__ = ["copy_with_new_vars"]
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from rx._late import late
-from rx.arith._build import convert
-from rx.arith._expr import PrimExpr, int64
+from rx.arith.builders import convert
+from rx.arith.nodes import PrimExpr, int64
 from rx.core._operators import ExprWithOp, item_at
 from rx.core._struct_info import (
     OBJECT,
@@ -20,16 +20,29 @@ from rx.core._struct_info import (
     as_struct_info,
     tensor_info,
 )
-from rx.ir._attrs import NO_ATTRS, Attrs, as_attrs
-from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError, BoundsError, KindError, WellFormedError
-from rx.ir._exact import exact_array
-from rx.ir._expr import BaseFunc, GlobalVar, RelaxExpr
-from rx.ir._guard import is_asked_by_script, no_truth
-from rx.ir._node import Node, Pair, set_field, setter
-from rx.ir._op import Op
-from rx.ir._span import Span
-from rx.ir._tensor import Tensor
+from rx.ir import (
+    NO_ATTRS,
+    ArgumentError,
+    Attrs,
+    BaseFunc,
+    BoundsError,
+    DataType,
+    GlobalVar,
+    KindError,
+    Node,
+    Op,
+    Pair,
+    RelaxExpr,
+    Span,
+    Tensor,
+    WellFormedError,
+    as_attrs,
+    exact_array,
+    is_asked_by_script,
+    no_truth,
+    set_field,
+    setter,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -6,17 +6,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from rx.arith._evaluate import variables_in
+from rx.arith import variables_in
 from rx.core._expr import Call, Expr, ExternFunc, Id, Tuple, TupleGetItem, Var
-from rx.core._struct_info import (
-    FuncStructInfo,
-    ObjectStructInfo,
-    StructInfo,
-    as_struct_info,
-)
-from rx.ir._errors import ArgumentError, KindError, UnsupportedError
-from rx.ir._expr import GlobalVar
-from rx.ir._op import Op
+from rx.core._struct_info import FuncStructInfo, ObjectStructInfo, StructInfo, as_struct_info
+from rx.ir import ArgumentError, GlobalVar, KindError, Op, UnsupportedError
 
 if TYPE_CHECKING:
     from rx.core._builder import BlockBuilder

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from rx.arith._build import cast
-from rx.arith._expr import Call, Var
+from rx.arith.builders import cast
+from rx.arith.nodes import Call, Var
 from rx.core._struct_info import (
     OBJECT,
     VOID,
@@ -12,11 +12,8 @@ from rx.core._struct_info import (
     StructInfo,
     TensorStructInfo,
 )
-from rx.ir._dtype import HANDLE, INT64
-from rx.ir._type import PrimType
-from rx.ir._walk import post_order
-from rx.tir._function import PrimFunc
-from rx.tir._stmt import AssertStmt, BufferStore, SBlock, statements_in
+from rx.ir import HANDLE, INT64, PrimType, post_order
+from rx.tir import AssertStmt, BufferStore, PrimFunc, SBlock, statements_in
 
 
 def kernel_signature(kernel: PrimFunc) -> FuncStructInfo:

@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import Any
 
-from rx.arith._evaluate import substitute, variables_in
-from rx.arith._expr import IntImm, PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.arith._facts import Facts
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import size
+from rx.arith import Facts, normal_form, size, substitute, to_expr, variables_in
+from rx.arith.nodes import IntImm, PrimExpr
+from rx.arith.nodes import Var as ScalarVar
 from rx.core._expr import Var
 from rx.core._struct_info import (
     OBJECT,
@@ -26,9 +23,7 @@ from rx.core._struct_info import (
     as_struct_info,
     map_struct_info,
 )
-from rx.ir._device import VDevice
-from rx.ir._equal import structural_equal
-from rx.ir._type import (
+from rx.ir import (
     FuncType,
     ObjectType,
     PackedFuncType,
@@ -37,6 +32,8 @@ from rx.ir._type import (
     TensorType,
     TupleType,
     Type,
+    VDevice,
+    structural_equal,
 )
 
 

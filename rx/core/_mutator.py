@@ -8,8 +8,7 @@ from rx.core._builder import BlockBuilder
 from rx.core._expr import Expr, MatchCast, Var, VarBinding
 from rx.core._rewriter import Rewriter
 from rx.core._visitor import METHOD_FOR, ExprFunctor
-from rx.ir._module import IRModule
-from rx.ir._span import Span
+from rx.ir import IRModule, Span
 
 
 class PyExprMutator(Rewriter):

@@ -31,12 +31,17 @@ from rx.core._infer import infer_call, name_of, namesakes_in, reject_item
 from rx.core._lattice import lca, substitute_in
 from rx.core._scope import Scope
 from rx.core._struct_info import StructInfo, TupleStructInfo, declared_result, keep_if_same
-from rx.ir._errors import Error, WellFormedError
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._node import set_field
-from rx.ir._op import Op
-from rx.ir._walk import Steps, post_order, trampoline
+from rx.ir import (
+    Error,
+    GlobalVar,
+    IRModule,
+    Op,
+    Steps,
+    WellFormedError,
+    post_order,
+    set_field,
+    trampoline,
+)
 
 _NEEDS_BINDING = (Call, TupleGetItem, If, SeqExpr, Function)
 _COMPOUND = frozenset((*_NEEDS_BINDING, Tuple))

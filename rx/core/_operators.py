@@ -13,10 +13,16 @@ from rx.core._struct_info import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from rx.ir._errors import BoundsError, KindError
-from rx.ir._expr import RelaxExpr
-from rx.ir._guard import is_asked_by_script, no_hash, no_truth, reader
-from rx.ir._op import Op
+from rx.ir import (
+    BoundsError,
+    KindError,
+    Op,
+    RelaxExpr,
+    is_asked_by_script,
+    no_hash,
+    no_truth,
+    reader,
+)
 
 if TYPE_CHECKING:
     from rx.core._expr import Call

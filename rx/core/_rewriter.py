@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, TypeVar
 
-from rx.arith._expr import PrimExpr
-from rx.arith._expr import Var as ScalarVar
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
 from rx.core._builder import BlockBuilder, builder_over
 from rx.core._expr import (
     Binding,
@@ -37,10 +37,7 @@ from rx.core._struct_info import (
     map_struct_info,
 )
 from rx.core._visitor import METHOD_FOR, ExprFunctor
-from rx.ir._errors import KindError
-from rx.ir._module import IRModule
-from rx.ir._node import set_field
-from rx.ir._op import Op
+from rx.ir import IRModule, KindError, Op, set_field
 
 E = TypeVar("E", bound=Expr)
 

@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rx.arith._condition import Claim, Condition, dims_equal
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.arith._facts import Facts
-from rx.arith._normal import normal_form
-from rx.arith._poly import UNKNOWN, VARIABLE, Dim, atoms
+from rx.arith import (
+    UNKNOWN,
+    VARIABLE,
+    Claim,
+    Condition,
+    Dim,
+    Facts,
+    atoms,
+    dims_equal,
+    normal_form,
+    variables_in,
+)
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
 from rx.core._expr import Expr, Var
 from rx.core._lattice import (
     BaseCheckResult,
@@ -30,8 +37,7 @@ from rx.core._struct_info import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from rx.ir._errors import ShapeError, WellFormedError, count
-from rx.ir._span import Span
+from rx.ir import ShapeError, Span, WellFormedError, count
 
 
 class Requirement(NamedTuple):
@@ -75,7 +81,7 @@ class Scope:
     def enter(self, params: Iterable[Var] = ()) -> None:
         self._levels.append(_Level({}, self.facts.mark()))
         infos = [(f"`{p.name_hint}`", p.struct_info_) for p in params if p.struct_info_]
-        aligned = [pair for name, info in infos for pair in _align(info, info, name)]
+        aligned = [pair for name, info in infos for pair in align(info, info, name)]
         self._define(aligned, remember=False)
         for pair in aligned:
             if pair.is_size and not isinstance(pair.expected, ScalarVar):
@@ -218,12 +224,12 @@ def _align_or_explain(
     strict: bool = False,
 ) -> list[_Aligned]:
     try:
-        return list(_align(expected, actual, subject, strict))
+        return list(align(expected, actual, subject, strict))
     except _Conflict as conflict:
         raise WellFormedError(f"{context()}: {conflict.args[0]}", *conflict.args[1:]) from None
 
 
-def _align(expected: Any, actual: Any, subject: str, strict: bool = False) -> Iterator[_Aligned]:
+def align(expected: Any, actual: Any, subject: str, strict: bool = False) -> Iterator[_Aligned]:
     """Pair up the dimensions and scalar values, after checking all that is not one.
 
     With `strict`, a kind, rank or dtype that is expected must be known, not merely possible.
@@ -243,7 +249,7 @@ def _align(expected: Any, actual: Any, subject: str, strict: bool = False) -> It
         fields = getattr(actual, "fields", (actual,) * len(expected.fields))
         agree("length", len(expected.fields), len(fields), None)
         for index, (wanted, given) in enumerate(zip(expected.fields, fields, strict=True)):
-            yield from _align(wanted, given, f"field {index} of {subject}", strict)
+            yield from align(wanted, given, f"field {index} of {subject}", strict)
     elif isinstance(expected, FuncStructInfo):
         if base_check(expected, actual, no_facts()) is BaseCheckResult.FAIL_L0:
             raise _Conflict("the signatures differ")

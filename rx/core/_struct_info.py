@@ -7,17 +7,23 @@ from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rx.arith._build import const, convert
-from rx.arith._expr import ExprOp, IntImm, PrimExpr, int64
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import Dim, Poly, is_unknown
-from rx.ir._device import VDevice
-from rx.ir._dtype import INT64, DataType
-from rx.ir._errors import ArgumentError, KindError, ShapeError
-from rx.ir._expr import RelaxExpr, StructInfo
-from rx.ir._node import set_field
-from rx.ir._registry import EnvFunc, register_func
-from rx.ir._span import Span
+from rx.arith import Dim, Poly, is_unknown, normal_form, to_expr
+from rx.arith.builders import const, convert
+from rx.arith.nodes import ExprOp, IntImm, PrimExpr, int64
+from rx.ir import (
+    INT64,
+    ArgumentError,
+    DataType,
+    EnvFunc,
+    KindError,
+    RelaxExpr,
+    ShapeError,
+    Span,
+    StructInfo,
+    VDevice,
+    register_func,
+    set_field,
+)
 
 if TYPE_CHECKING:
     from rx.core._expr import Call, ShapeExpr, Var

@@ -28,10 +28,7 @@ from rx.core._expr import (
     VarBinding,
 )
 from rx.core._struct_info import StructInfo, TensorStructInfo, TupleStructInfo
-from rx.ir._errors import KindError, UnknownNameError, UnsupportedError, suggest
-from rx.ir._expr import GlobalVar
-from rx.ir._op import Op
-from rx.ir._span import Span
+from rx.ir import GlobalVar, KindError, Op, Span, UnknownNameError, UnsupportedError, suggest
 
 METHOD_FOR: dict[type, str] = {
     Constant: "visit_constant_",

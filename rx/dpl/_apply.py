@@ -6,31 +6,32 @@ from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import TypeAlias
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._dependencies import prerequisites
-from rx.analysis._effects import has_effect
-from rx.analysis._variables import bindings_in
-from rx.core._builder import BlockBuilder
-from rx.core._expr import (
+from rx.analysis import Aliases, bindings_in, has_effect, prerequisites
+from rx.core import (
     Binding,
     BindingBlock,
+    BlockBuilder,
     Expr,
     Function,
     Id,
     If,
+    Rewriter,
     Tuple,
     Var,
     VarBinding,
     bindings_of,
 )
-from rx.core._rewriter import Rewriter
-from rx.ir._equal import structural_equal
-from rx.ir._errors import Error, WellFormedError
-from rx.ir._module import IRModule
-from rx.rewrite._canonicalize import canonicalize
-from rx.rewrite._common_subexpr import eliminate_common_subexpr
-from rx.rewrite._structure import map_blocks, with_bindings, with_blocks, with_parts
-from rx.rewrite._unused import remove_all_unused, without_unused
+from rx.ir import Error, IRModule, WellFormedError, structural_equal
+from rx.rewrite import (
+    canonicalize,
+    eliminate_common_subexpr,
+    map_blocks,
+    remove_all_unused,
+    with_bindings,
+    with_blocks,
+    with_parts,
+    without_unused,
+)
 
 # Given pure bindings in order, the new value of each that should change. It may be a nest of
 # calls, and may use variables that are bound later.

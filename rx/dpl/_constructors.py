@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rx.core._expr import Expr
+from rx.core import Expr
 from rx.dpl._pattern import (
     AttrPattern,
     CallPattern,
@@ -24,8 +24,7 @@ from rx.dpl._pattern import (
     VarPattern,
     WildcardPattern,
 )
-from rx.ir._errors import KindError
-from rx.ir._op import Op
+from rx.ir import KindError, Op
 
 __all__ = [
     "has_attr",

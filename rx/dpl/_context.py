@@ -7,11 +7,10 @@ from contextvars import ContextVar
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from rx.core._expr import BindingBlock, Var
-from rx.core._struct_info import TensorStructInfo
+from rx.core import BindingBlock, TensorStructInfo, Var
 from rx.dpl._graph import Edge, GraphSearch
 from rx.dpl._matcher import same_dims
-from rx.ir._errors import ArgumentError, Error, KindError
+from rx.ir import ArgumentError, Error, KindError
 
 if TYPE_CHECKING:
     from typing_extensions import Self

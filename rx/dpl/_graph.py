@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from rx.analysis._variables import uses
-from rx.core._expr import Binding, Call, Id, Var, VarBinding
+from rx.analysis import uses
+from rx.core import Binding, Call, Id, Var, VarBinding
 from rx.dpl._matcher import Matcher
 
 if TYPE_CHECKING:

@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.arith._normal import normal_form
-from rx.core._expr import Expr, Id, SeqExpr, Var
-from rx.core._lattice import is_base_of, no_facts, substitute_scalar
-from rx.core._struct_info import (
+from rx.arith import normal_form, variables_in
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    Expr,
+    Id,
     PrimStructInfo,
+    SeqExpr,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
     TupleStructInfo,
+    Var,
+    is_base_of,
     map_struct_info,
+    no_facts,
+    substitute_scalar,
 )
-from rx.ir._equal import structural_equal
+from rx.ir import structural_equal
 
 if TYPE_CHECKING:
     from rx.dpl._pattern import DFPattern

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rx.core._expr import (
+from rx.core import (
     Call,
     Constant,
     DataflowVar,
@@ -14,22 +14,32 @@ from rx.core._expr import (
     ExternFunc,
     Function,
     ShapeExpr,
+    StructInfo,
+    TensorStructInfo,
     Tuple,
     TupleGetItem,
     Var,
     VarBinding,
+    as_dimension,
+    as_struct_info,
     bindings_of,
 )
-from rx.core._struct_info import StructInfo, TensorStructInfo, as_dimension, as_struct_info
 from rx.dpl._context import PatternSeq, SameShapeConstraint
 from rx.dpl._matcher import Match, Matcher, Site, match_each, same_dims
-from rx.ir._attrs import Attrs, as_attrs, attr_value
-from rx.ir._dtype import DataType
-from rx.ir._equal import structural_equal
-from rx.ir._errors import BoundsError, KindError, count
-from rx.ir._expr import GlobalVar
-from rx.ir._node import Node
-from rx.ir._op import Op, Trait
+from rx.ir import (
+    Attrs,
+    BoundsError,
+    DataType,
+    GlobalVar,
+    KindError,
+    Node,
+    Op,
+    Trait,
+    as_attrs,
+    attr_value,
+    count,
+    structural_equal,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -5,9 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from rx.analysis._variables import uses
-from rx.core._convert import convert_to_expr
-from rx.core._expr import Binding, Call, Expr, Function, Id, Tuple, TupleGetItem, Var, VarBinding
+from rx.analysis import uses
+from rx.core import (
+    Binding,
+    Call,
+    Expr,
+    Function,
+    Id,
+    Tuple,
+    TupleGetItem,
+    Var,
+    VarBinding,
+    convert_to_expr,
+)
 from rx.dpl._apply import Proposal, rewrite_until_settled
 from rx.dpl._context import PatternContext
 from rx.dpl._graph import GraphSearch
@@ -15,9 +25,7 @@ from rx.dpl._matcher import Match, Matcher
 from rx.dpl._pattern import DFPattern, OrPattern, TuplePattern, as_pattern
 from rx.dpl._template import Template
 from rx.dpl._tuples import TupleSearch
-from rx.ir._errors import ArgumentError, KindError
-from rx.ir._module import IRModule
-from rx.ir._walk import children, post_order
+from rx.ir import ArgumentError, IRModule, KindError, children, post_order
 from rx.ir.transform import Pass, PassContext, PassInfo
 
 __all__ = [

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import count
 
-from rx.analysis._call_graph import call_groups, reachable, referenced_names
-from rx.analysis._variables import used_vars
-from rx.arith._expr import PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.core._copy import copy_with_new_vars
-from rx.core._expr import (
+from rx.analysis import call_groups, reachable, referenced_names, used_vars
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    OBJECT,
+    BaseCheckResult,
     Call,
     Expr,
+    FuncStructInfo,
     Function,
     Id,
     If,
@@ -23,9 +24,10 @@ from rx.core._expr import (
     TupleGetItem,
     Var,
     bindings_of,
+    copy_with_new_vars,
+    definable_variables,
+    struct_info_base_check,
 )
-from rx.core._lattice import BaseCheckResult, definable_variables, struct_info_base_check
-from rx.core._struct_info import OBJECT, FuncStructInfo
 from rx.dpl._pattern import (
     CallPattern,
     DFPattern,
@@ -34,11 +36,17 @@ from rx.dpl._pattern import (
     TuplePattern,
     WildcardPattern,
 )
-from rx.ir._equal import structural_equal
-from rx.ir._errors import ArgumentError, KindError, UnknownNameError, UnsupportedError
-from rx.ir._expr import BaseFunc, GlobalVar
-from rx.ir._module import IRModule
-from rx.rewrite._redirector import Redirector
+from rx.ir import (
+    ArgumentError,
+    BaseFunc,
+    GlobalVar,
+    IRModule,
+    KindError,
+    UnknownNameError,
+    UnsupportedError,
+    structural_equal,
+)
+from rx.rewrite import Redirector
 
 _ROLES = ("pattern", "replacement")
 

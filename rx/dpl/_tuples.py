@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from rx.analysis._variables import uses
-from rx.core._expr import Binding, Expr, Id, Var, VarBinding
+from rx.analysis import uses
+from rx.core import Binding, Expr, Id, Var, VarBinding
 from rx.dpl._matcher import Match, Matcher
 from rx.dpl._pattern import DFPattern
 

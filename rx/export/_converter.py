@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from rx.core._expr import Call
-from rx.core._struct_info import StructInfo, TupleStructInfo
+from rx.core import Call, StructInfo, TupleStructInfo
 from rx.export._graph import Graph, Value
-from rx.op._operands import keyword_filter
+from rx.op import keyword_filter
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -12,7 +12,7 @@ import numpy as np
 from rx import topi
 from rx.export._converter import converts, widened
 from rx.export._graph import Graph, Value
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 
 def node_of(op_type: str) -> Callable[..., Value]:

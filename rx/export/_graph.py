@@ -12,9 +12,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from rx.ir._dtype import INT64, DataType
-from rx.ir._errors import UnsupportedError
-from rx.ir._tensor import dtype_of
+from rx.ir import INT64, DataType, UnsupportedError, dtype_of
 
 _MOST_FOLDED = 64  # Larger constants are weights: they are neither compared nor computed with.
 _FOLDS: dict[str, Callable[..., Any]] = {

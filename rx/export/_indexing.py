@@ -11,7 +11,7 @@ from rx.export._converter import converts, widened
 from rx.export._creation import filled
 from rx.export._elementwise import in_full_precision
 from rx.export._graph import Graph, Value
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 
 @converts("take", widens=False)

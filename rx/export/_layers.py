@@ -11,7 +11,7 @@ from rx.export._elementwise import along, in_full_precision
 from rx.export._graph import Graph, Value
 from rx.export._reduction import folded
 from rx.export._scalars import applied
-from rx.op._cast import dequantized, quantized
+from rx.op import dequantized, quantized
 
 converts("nn.relu")(lambda g, x: g.op("Relu", x) if x.dtype.is_float else g.op("Max", x, 0))
 converts("nn.gelu")(lambda g, x: g.op("Gelu", x))

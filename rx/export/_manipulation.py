@@ -9,9 +9,9 @@ from typing import Any
 from rx.export._converter import converts
 from rx.export._graph import Graph, Value
 from rx.export._reduction import combined
-from rx.ir._exact import exact_array
-from rx.op._slicing import FAR_END
-from rx.op.nn._rearrange import NUMPY_PAD_MODES, shuffled
+from rx.ir import exact_array
+from rx.op import FAR_END
+from rx.op.nn import NUMPY_PAD_MODES, shuffled
 
 converts("reshape", widens=False)(lambda g, x, shape: x.reshape(shape))
 converts("flatten", widens=False)(lambda g, x: x.reshape([-1]))

@@ -6,9 +6,9 @@ from collections import ChainMap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from rx.arith._poly import Dim
-from rx.core._expr import Function
-from rx.core._struct_info import (
+from rx.arith import Dim
+from rx.core import (
+    Function,
     PrimStructInfo,
     ShapeStructInfo,
     StructInfo,
@@ -18,10 +18,7 @@ from rx.core._struct_info import (
 from rx.export._converter import leaves
 from rx.export._graph import Body, Graph, Value
 from rx.export._translate import Closure, Translator, described_leaves, tensors_in
-from rx.ir._dtype import DataType
-from rx.ir._errors import KindError, UnsupportedError, import_extra
-from rx.ir._module import IRModule
-from rx.ir._walk import trampoline
+from rx.ir import DataType, IRModule, KindError, UnsupportedError, import_extra, trampoline
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rx.core._expr import Binding, Call, Expr, Function, If, SeqExpr, Var, bindings_of
+from rx.core import Binding, Call, Expr, Function, If, SeqExpr, Var, bindings_of
 
 
 class TailRecursion(NamedTuple):

@@ -15,8 +15,8 @@ from rx.export._converter import converts, widened
 from rx.export._creation import filled
 from rx.export._elementwise import as_float, in_full_precision
 from rx.export._graph import Graph, Value
-from rx.ir._errors import UnsupportedError
-from rx.topi._subscripts import einsum_labels
+from rx.ir import UnsupportedError
+from rx.topi import einsum_labels
 
 Axes: TypeAlias = Sequence[int] | None
 

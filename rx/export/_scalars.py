@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rx.arith import _expr as nodes
-from rx.arith._evaluate import variables_in
+from rx.arith import nodes, variables_in
 from rx.export._converter import elementwise
 from rx.export._graph import Graph, Value
-from rx.ir._errors import UnsupportedError
-from rx.ir._walk import children, post_order
+from rx.ir import UnsupportedError, children, post_order
 
 _OPERATIONS = {
     nodes.Add: "add",

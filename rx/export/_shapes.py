@@ -6,7 +6,7 @@ from typing import Any
 
 from rx.export._converter import converts
 from rx.export._graph import Graph, Value
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 _MARKS = "hint_on_device to_vdevice builtin.stop_lift_params memory.ensure_zero_offset"
 

@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rx.arith._expr import IntImm
-from rx.arith._expr import Var as ScalarVar
-from rx.core import _expr as nodes
-from rx.core._builder import BlockBuilder
-from rx.core._struct_info import (
+from rx import core as nodes
+from rx.arith.nodes import IntImm
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    BlockBuilder,
     PrimStructInfo,
     ShapeStructInfo,
     StructInfo,
@@ -26,16 +26,9 @@ from rx.export._converter import convert, leaves
 from rx.export._graph import Graph, Value
 from rx.export._recursion import TailRecursion, tail_recursion
 from rx.export._scalars import applied, scalar
-from rx.ir._dtype import INT64
-from rx.ir._errors import UnsupportedError
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._op import Op
-from rx.ir._walk import Steps
-from rx.op._define import display_name
-from rx.op._definition import definition_of
-from rx.op._numeric import is_of_kind
-from rx.printer._obstacles import Obstacles
+from rx.ir import INT64, GlobalVar, IRModule, Op, Steps, UnsupportedError
+from rx.op import definition_of, display_name, is_of_kind
+from rx.printer import Obstacles
 
 _FAMILIES = _creation, _indexing, _layers, _manipulation, _reduction, _shapes, _windows
 

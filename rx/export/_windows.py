@@ -9,8 +9,8 @@ from rx.export._converter import converts
 from rx.export._elementwise import as_float, in_full_precision, only_float
 from rx.export._graph import Graph, Value
 from rx.export._reduction import accumulated, reduced
-from rx.ir._errors import UnsupportedError
-from rx.op.nn._layout import spatial_axes
+from rx.ir import UnsupportedError
+from rx.op.nn import spatial_axes
 
 _INTERPOLATIONS = {"nearest_neighbor": "nearest", "bilinear": "linear", "bicubic": "cubic"}
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from rx.core._expr import Function
-from rx.ir._module import IRModule
-from rx.rewrite._canonicalize import canonicalize
-from rx.rewrite._unused import remove_all_unused
-from rx.transform._to_dataflow import regrouped
+from rx.core import Function
+from rx.ir import IRModule
+from rx.rewrite import canonicalize, remove_all_unused
+from rx.transform import regrouped
 
 
 def clean_up(mod: IRModule) -> IRModule:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from rx.printer._literal import as_name
+from rx.printer import as_name
 
 
 def readable_name(name: str) -> str:

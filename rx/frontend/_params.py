@@ -6,10 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from rx._lazy import np
-from rx.core._expr import Function
-from rx.ir._errors import KindError
-from rx.ir._module import IRModule
-from rx.ir._tensor import Array, Tensor
+from rx.core import Function
+from rx.ir import Array, IRModule, KindError, Tensor
 
 __all__ = ["detach_params"]
 

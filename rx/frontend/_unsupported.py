@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rx.ir._errors import UnsupportedError, count
+from rx.ir import UnsupportedError, count
 
 _MOST_NODES_SHOWN = 3
 

@@ -22,5 +22,25 @@ if TYPE_CHECKING:
     from rx.ir._registry import *
     from rx.ir._hash import *
     from rx.ir._json import *
+
+    # For rx's other packages.
+    from rx.ir._attrs import NO_ATTRS, as_attrs, attr_value, shared_attrs
+    from rx.ir._collector import fewer_rescans
+    from rx.ir._device import DEVICE_TYPES, require_cpu
+    from rx.ir._dtype import BOOL, FLOAT32, HANDLE, INT32, INT64, NARROW_FLOATS, SCALAR_DTYPES, VOID
+    from rx.ir._equal import Comparer
+    from rx.ir._errors import as_text, count, import_extra, namesake, suggest
+    from rx.ir._exact import Array, exact_array, exact_number, unmasked
+    from rx.ir._expr import StructInfo, update_struct_info
+    from rx.ir._guard import for_script, is_asked_by_script, no_hash, no_truth, reader
+    from rx.ir._json import from_json, to_json
+    from rx.ir._misspelling import refuse_misspelt
+    from rx.ir._node import Pair, set_field, setter
+    from rx.ir._notebook import display_in_notebook, in_notebook, is_internal
+    from rx.ir._op import Trait, declare_op, registered_function
+    from rx.ir._path import Key, Step
+    from rx.ir._span import clip, underline
+    from rx.ir._tensor import Tensor, dtype_of, from_bytes, to_base64, to_bytes
+    from rx.ir._walk import Steps, children, nodes_in, post_order, rewrite, trampoline
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -295,10 +295,9 @@ class Sequential(Pass):
 
 
 def _standard_pass(name: str) -> Pass:
-    make = getattr(late.transform, name.rpartition(".")[2], None)
-    if make is None:
+    if (short := name.rpartition(".")[2]) not in dir(late.transform):
         raise ArgumentError(f"the required pass {name!r} is not in `rx.transform`")
-    return make()  # type: ignore[no-any-return]
+    return getattr(late.transform, short)()  # type: ignore[no-any-return]
 
 
 def PrintIR(header: str = "") -> Pass:

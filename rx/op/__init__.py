@@ -39,5 +39,19 @@ if TYPE_CHECKING:
     from rx.op._rule import Scalar as Scalar
     from rx.op._rule import Shape as Shape
     from rx.op._rule import Tensor as Tensor
+
+    # For rx's other packages.
+    from rx.op._arguments import beside
+    from rx.op._cast import dequantized, quantized
+    from rx.op._contents import contents_of
+    from rx.op._define import display_name
+    from rx.op._emit_te import call_te, gen_call_tir_inputs, te_tensor
+    from rx.op._lowering import unproved_agreements, with_named_sizes
+    from rx.op._numbers import check_invertible, common_dtype, converted, result_dtype
+    from rx.op._numeric import is_of_kind
+    from rx.op._operands import keyword_filter
+    from rx.op._search import run_multinomial
+    from rx.op._slicing import FAR_END
+    from rx.op._storage import call_kernel, tensor_in
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -6,15 +6,22 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
-from rx.arith._expr import PrimExpr
-from rx.arith._poly import Poly
-from rx.core._builder import known_struct_info
-from rx.core._convert import const, convert_to_expr, rounded_const
-from rx.core._expr import DataTypeImm, Expr, ShapeExpr, Tuple
-from rx.core._operators import call_operator
-from rx.core._struct_info import PrimStructInfo, TensorStructInfo
-from rx.ir._dtype import DataType
-from rx.ir._errors import KindError
+from rx.arith import Poly
+from rx.arith.nodes import PrimExpr
+from rx.core import (
+    DataTypeImm,
+    Expr,
+    PrimStructInfo,
+    ShapeExpr,
+    TensorStructInfo,
+    Tuple,
+    call_operator,
+    const,
+    convert_to_expr,
+    known_struct_info,
+    rounded_const,
+)
+from rx.ir import DataType, KindError
 
 ScalarLike: TypeAlias = Expr | PrimExpr | Poly | float
 ShapeLike: TypeAlias = Expr | Sequence[PrimExpr | Poly | int]

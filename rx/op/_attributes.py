@@ -6,9 +6,7 @@ from collections.abc import Collection, Iterable
 from operator import index
 from typing import Any
 
-from rx.ir._dtype import BOOL
-from rx.ir._errors import ArgumentError, KindError
-from rx.ir._exact import exact_number
+from rx.ir import BOOL, ArgumentError, KindError, exact_number
 
 
 def integer(value: Any, name: str, remedy: str = "") -> int:

@@ -9,17 +9,18 @@ from typing import Any
 
 from rx import topi
 from rx._lazy import np
-from rx.core._expr import Call, Expr, Tuple
-from rx.core._struct_info import (
+from rx.core import (
     OBJECT,
     VOID,
+    Call,
+    Expr,
     PrimStructInfo,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
+    Tuple,
 )
-from rx.ir._device import Device, VDevice
-from rx.ir._errors import FailedAssertionError, KindError, RunError
+from rx.ir import Device, FailedAssertionError, KindError, RunError, VDevice
 from rx.op._define import Spelling, Trait, make_call, operator
 from rx.op._rule import Context, Pair, Shape, Tensor
 from rx.op._unary import infer_unchanged

@@ -8,16 +8,14 @@ from typing import Any
 
 from rx import topi
 from rx._lazy import np
-from rx.arith._normal import to_expr
-from rx.arith._poly import Dim, dim_max, dim_min
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import PrimStructInfo, StructInfo
-from rx.ir._errors import KindError, RunError
+from rx.arith import Dim, dim_max, dim_min, to_expr
+from rx.core import Call, Expr, PrimStructInfo, StructInfo
+from rx.ir import KindError, RunError
 from rx.op._arguments import beside, counted, like_tensor
 from rx.op._define import Maker, Trait, make_call, operator
 from rx.op._numeric import is_float, truncated_divide, ufunc, widened
 from rx.op._rule import Context, Scalar, Tensor
-from rx.tir import _special
+from rx.tir import special
 
 __all__ = [
     "add",
@@ -125,7 +123,7 @@ def _power(base: Any, exponent: Any) -> Any:
     base, exponent = widened(base), widened(exponent)
     if exponent.shape == () and exponent in (2, 3):  # Many times faster than `pow`.
         return base * base if exponent == 2 else base * base * base
-    return _special.power(base, exponent)
+    return special.power(base, exponent)
 
 
 def _dividing(run: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -7,24 +7,39 @@ from functools import partial
 from typing import Any
 
 from rx._lazy import np
-from rx.arith._expr import IntImm
-from rx.core._convert import convert_to_expr
-from rx.core._expr import Call, Expr, ExternFunc, ShapeExpr, StringImm, Tuple, TupleGetItem
-from rx.core._infer import argument_names, derive_call_ret_struct_info, name_of, signature_of
-from rx.core._struct_info import (
+from rx.arith.nodes import IntImm
+from rx.core import (
     OBJECT,
+    Call,
+    Expr,
+    ExternFunc,
     PrimStructInfo,
+    ShapeExpr,
     ShapeStructInfo,
+    StringImm,
     StructInfo,
     TensorStructInfo,
+    Tuple,
+    TupleGetItem,
     TupleStructInfo,
+    argument_names,
     as_struct_info,
+    convert_to_expr,
     declared_result,
+    derive_call_ret_struct_info,
+    name_of,
+    signature_of,
 )
-from rx.ir._errors import ArgumentError, BoundsError, Error, KindError, count
-from rx.ir._expr import GlobalVar
-from rx.ir._op import Op
-from rx.ir._registry import get_global_func
+from rx.ir import (
+    ArgumentError,
+    BoundsError,
+    Error,
+    GlobalVar,
+    KindError,
+    Op,
+    count,
+    get_global_func,
+)
 from rx.op._define import Spelling, Trait, call_op, make_call, operator
 from rx.op._rule import Context
 

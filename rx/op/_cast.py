@@ -7,12 +7,9 @@ from functools import partial
 from typing import Any
 
 from rx import te, tir, topi
-from rx.arith._condition import dims_equal
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import PrimStructInfo, StructInfo
-from rx.ir._dtype import DataType
-from rx.ir._errors import KindError, ShapeError
-from rx.ir._exact import exact_number
+from rx.arith import dims_equal
+from rx.core import Call, Expr, PrimStructInfo, StructInfo
+from rx.ir import DataType, KindError, ShapeError, exact_number
 from rx.op._define import make_call, operator
 from rx.op._numeric import accumulator, in_working, widened
 from rx.op._rule import Context, Scalar, Tensor, show

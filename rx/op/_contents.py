@@ -6,17 +6,22 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from rx._lazy import np
-from rx.arith._condition import dims_equal, negate
-from rx.arith._facts import Facts
-from rx.arith._normal import normal_form
-from rx.arith._poly import Dim, unknown_dim
-from rx.core._expr import Call, Constant, Expr, Tuple, TupleGetItem, Var
-from rx.core._struct_info import PrimStructInfo, ShapeStructInfo, TensorStructInfo
-from rx.ir._op import Op
-from rx.ir._walk import post_order
+from rx.arith import Dim, Facts, dims_equal, negate, normal_form, unknown_dim
+from rx.core import (
+    Call,
+    Constant,
+    Expr,
+    PrimStructInfo,
+    ShapeStructInfo,
+    TensorStructInfo,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
+from rx.ir import Op, post_order
 
 if TYPE_CHECKING:
-    from rx.core._builder import BlockBuilder
+    from rx.core import BlockBuilder
 
 _MOST_ELEMENTS = 64
 

@@ -8,15 +8,10 @@ from typing import Any
 
 from rx import te, tir, topi
 from rx._lazy import np
-from rx.arith._expr import FloatImm, IntImm
-from rx.arith._poly import Dim, ceil_div, dim_max, unknown_dim
-from rx.core._builder import known_struct_info
-from rx.core._convert import convert_to_expr
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo, TensorStructInfo
-from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError, KindError, ShapeError
-from rx.ir._exact import exact_number
+from rx.arith import Dim, ceil_div, dim_max, unknown_dim
+from rx.arith.nodes import FloatImm, IntImm
+from rx.core import Call, Expr, StructInfo, TensorStructInfo, convert_to_expr, known_struct_info
+from rx.ir import ArgumentError, DataType, KindError, ShapeError, exact_number
 from rx.op._arguments import ScalarLike, ShapeLike, as_shape, as_tensor
 from rx.op._define import Maker, make_call, operator
 from rx.op._rule import Context, Scalar, Shape, Tensor, show

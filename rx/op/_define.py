@@ -6,18 +6,22 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rx.core._convert import convert_to_expr
-from rx.core._expr import Call, Expr, ShapeExpr
-from rx.core._struct_info import StructInfo, TensorStructInfo, as_struct_info
-from rx.ir._attrs import shared_attrs
-from rx.ir._errors import ArgumentError, Error
-from rx.ir._op import Op, Trait, declare_op
+from rx.core import (
+    Call,
+    Expr,
+    ShapeExpr,
+    StructInfo,
+    TensorStructInfo,
+    as_struct_info,
+    convert_to_expr,
+)
+from rx.ir import ArgumentError, Error, Op, Trait, declare_op, shared_attrs
 from rx.op._definition import Definition, Function, Fusion, applied
 from rx.op._operands import OperandReader, keyword_filter
 from rx.op._rule import Context
 
 if TYPE_CHECKING:
-    from rx.core._builder import BlockBuilder
+    from rx.core import BlockBuilder
 
 __all__ = ["Trait", "call_op", "make_call", "operator"]
 

@@ -9,20 +9,15 @@ from typing import Any, NamedTuple
 
 from rx import te, topi
 from rx._lazy import np
-from rx.arith._build import convert
-from rx.arith._expr import PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.core._builder import known_struct_info
-from rx.core._convert import convert_to_expr
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo
-from rx.ir._dtype import DataType
-from rx.ir._errors import KindError
-from rx.ir._op import Op, Trait
+from rx.arith.builders import convert
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import Call, Expr, StructInfo, convert_to_expr, known_struct_info
+from rx.ir import DataType, KindError, Op, Trait
 from rx.op._numeric import in_working, is_of_kind, widened
 from rx.op._operands import keyword_filter
 from rx.op._rule import Context, Scalar, Tensor
-from rx.tir._special import in_chunks
+from rx.tir.special import in_chunks
 
 __all__ = ["Definition", "Fusion", "Kind", "definition_of"]
 
@@ -143,7 +138,7 @@ def vectorized(scalar: Function) -> Function:
 
     @lru_cache(maxsize=64)
     def compiled(dtype: DataType, attrs: tuple[tuple[str, Any], ...]) -> Function:
-        from rx.tir._on_arrays import on_arrays
+        from rx.tir import on_arrays
 
         var = ScalarVar("x", dtype)
         return partial(in_chunks, on_arrays(convert(scalar(var, **dict(attrs))), var))

@@ -9,14 +9,13 @@ from typing import Any
 
 from rx import topi
 from rx._lazy import np
-from rx.arith._poly import Dim
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo
-from rx.ir._errors import ShapeError
+from rx.arith import Dim
+from rx.core import Call, Expr, StructInfo
+from rx.ir import ShapeError
 from rx.op._define import Trait, make_call, operator
 from rx.op._numeric import accumulator, matrix_product, widened
 from rx.op._rule import Context, Tensor, show
-from rx.topi._subscripts import Labels, einsum_labels, einsum_terms
+from rx.topi import Labels, einsum_labels, einsum_terms
 
 __all__ = ["einsum"]
 

@@ -5,40 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rx.arith._build import convert
-from rx.arith._evaluate import substitute
-from rx.arith._expr import ExprOp, PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.core._builder import BlockBuilder
-from rx.core._expr import (
+from rx.arith import substitute
+from rx.arith.builders import convert
+from rx.arith.nodes import ExprOp, PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    BlockBuilder,
     Call,
     DataTypeImm,
     Expr,
+    PrimStructInfo,
     PrimValue,
     ShapeExpr,
-    StringImm,
-    Tuple,
-    TupleGetItem,
-    Var,
-)
-from rx.core._struct_info import (
-    PrimStructInfo,
     ShapeStructInfo,
+    StringImm,
     StructInfo,
     TensorStructInfo,
+    Tuple,
+    TupleGetItem,
     TupleStructInfo,
+    Var,
     as_dimension,
 )
-from rx.ir._dtype import INT64
-from rx.ir._errors import ArgumentError, KindError
+from rx.ir import INT64, ArgumentError, KindError
 from rx.op._calls import call_tir
-from rx.te._kernel import KernelWriter, operations_behind
-from rx.te._operation import PlaceholderOp
-from rx.te._tensor import Tensor
-from rx.tir._function import PrimFunc
-from rx.tir._reduce import as_tuple
-from rx.tir._stmt import Stmt
-from rx.topi._math import identity
+from rx.te import KernelWriter, PlaceholderOp, Tensor, operations_behind
+from rx.tir import PrimFunc, Stmt, as_tuple
+from rx.topi import identity
 
 __all__ = ["gen_call_tir_inputs", "te_tensor"]
 

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from rx import te, topi
 from rx._lazy import np
-from rx.arith._expr import IntImm
-from rx.arith._poly import Dim
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo
-from rx.ir._errors import ArgumentError, BoundsError, ShapeError, count
+from rx.arith import Dim
+from rx.arith.nodes import IntImm
+from rx.core import Call, Expr, StructInfo
+from rx.ir import ArgumentError, BoundsError, ShapeError, count
 from rx.op._attributes import choice, flag, integer, optional_integer
 from rx.op._define import make_call, operator
 from rx.op._join import Tensors, replaced
@@ -20,7 +19,7 @@ from rx.op._reshape import require_broadcasts_to
 from rx.op._rule import Context, Scalar, Tensor
 
 if TYPE_CHECKING:
-    from rx.ir._tensor import Array
+    from rx.ir import Array
 
 __all__ = [
     "gather_elements",

@@ -8,17 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from rx import te, topi
 from rx._lazy import np
-from rx.arith._poly import Dim, ceil_div, dim_min, product, unknown_dim
-from rx.core._expr import Call, Expr, PrimValue
-from rx.core._struct_info import StructInfo, TupleStructInfo
-from rx.ir._errors import ArgumentError, ShapeError
+from rx.arith import Dim, ceil_div, dim_min, product, unknown_dim
+from rx.core import Call, Expr, PrimValue, StructInfo, TupleStructInfo
+from rx.ir import ArgumentError, ShapeError
 from rx.op._attributes import choice, integer, integers, optional_integer
 from rx.op._define import Trait, make_call, operator
 from rx.op._reshape import require_extents, with_dims
 from rx.op._rule import Context, Scalar, Shape, Tensor, show
 
 if TYPE_CHECKING:
-    from rx.ir._tensor import Array
+    from rx.ir import Array
 
 __all__ = ["concat", "meshgrid", "one_hot", "repeat", "split", "stack", "tile"]
 

@@ -5,12 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from rx import topi
-from rx.core._expr import Call, Expr
-from rx.core._operators import call_operator
-from rx.core._struct_info import StructInfo
-from rx.ir._dtype import DataType
-from rx.ir._errors import ShapeError
-from rx.ir._tensor import dtype_of
+from rx.core import Call, Expr, StructInfo, call_operator
+from rx.ir import DataType, ShapeError, dtype_of
 from rx.op._binary import add
 from rx.op._define import Trait, make_call, operator
 from rx.op._numeric import accumulator, matrix_product, widened

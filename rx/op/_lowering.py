@@ -5,36 +5,34 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from rx.arith import _build
-from rx.arith._condition import ALL, ANY, NON_NEGATIVE, Condition
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.arith._normal import normal_form, to_expr
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Call, Constant, Expr, Tuple, TupleGetItem, Var
-from rx.core._struct_info import (
+from rx.arith import ALL, ANY, NON_NEGATIVE, Condition, builders, normal_form, to_expr, variables_in
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    BlockBuilder,
+    Call,
+    Constant,
+    Expr,
     ObjectStructInfo,
     PrimStructInfo,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
+    Tuple,
+    TupleGetItem,
     TupleStructInfo,
+    Var,
 )
-from rx.ir._expr import GlobalVar
-from rx.ir._node import Node, set_field
-from rx.ir._op import Op
+from rx.ir import GlobalVar, Node, Op, set_field
 from rx.op._calls import call_tir
 from rx.op._define import display_name
 from rx.op._definition import Definition
 from rx.op._emit_te import Arguments
-from rx.te._operation import PlaceholderOp
-from rx.te._tensor import Tensor
-from rx.tir._intrinsics import all as all_of
-from rx.tir._intrinsics import any as any_of
-from rx.tir._reduce import as_tuple
-from rx.tir._stmt import AssertStmt, Stmt
-from rx.topi._math import cast
+from rx.te import PlaceholderOp, Tensor
+from rx.tir import AssertStmt, Stmt, as_tuple
+from rx.tir.intrinsics import all as all_of
+from rx.tir.intrinsics import any as any_of
+from rx.topi import cast
 
 # Kernels are named as in TVM, because modules compare by the names of their functions.
 _SCALAR_FUNCTIONS = """
@@ -141,7 +139,7 @@ class _Immediate(Tensor, same_kind=True):
     def __call__(self, *indices: Any) -> PrimExpr:
         """The one value, at any `indices`."""
         assert isinstance(self.op, PlaceholderOp)
-        return _build.const(self.op.value.data.numpy().item(), self.dtype)
+        return builders.const(self.op.value.data.numpy().item(), self.dtype)
 
 
 class _Operands(Arguments):
@@ -244,5 +242,5 @@ def _checks(builder: BlockBuilder, call: Call) -> list[Stmt]:
 def _as_expr(condition: Condition) -> PrimExpr:
     if condition.kind in (ALL, ANY):
         return (all_of if condition.kind == ALL else any_of)(*map(_as_expr, condition.parts))
-    compare = _build.greater_equal if condition.kind == NON_NEGATIVE else _build.equal
+    compare = builders.greater_equal if condition.kind == NON_NEGATIVE else builders.equal
     return compare(to_expr(condition.parts[0]), 0)

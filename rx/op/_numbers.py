@@ -9,14 +9,10 @@ from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
-from rx.arith._build import cast, const
-from rx.arith._expr import PrimExpr
-from rx.core._builder import known_struct_info
-from rx.core._expr import Call, Expr, PrimValue
-from rx.core._operators import call_operator
-from rx.ir._dtype import BOOL, INT64, DataType
-from rx.ir._errors import KindError
-from rx.ir._guard import reader
+from rx.arith.builders import cast, const
+from rx.arith.nodes import PrimExpr
+from rx.core import Call, Expr, PrimValue, call_operator, known_struct_info
+from rx.ir import BOOL, INT64, DataType, KindError, reader
 from rx.op._arguments import beside, scalar_dtype, tensor_dtype
 
 FLOAT64 = DataType("float64")

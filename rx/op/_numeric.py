@@ -8,8 +8,7 @@ from typing import Any
 
 from rx import topi
 from rx._lazy import np
-from rx.ir._dtype import INT64, DataType
-from rx.ir._errors import RunError
+from rx.ir import INT64, DataType, RunError
 
 _FEW_ROWS = 256
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rx.core._expr import Expr, Tuple, TupleGetItem
-from rx.core._struct_info import (
+from rx.core import (
+    Expr,
     PrimStructInfo,
     ShapeStructInfo,
     TensorStructInfo,
+    Tuple,
+    TupleGetItem,
     TupleStructInfo,
 )
-from rx.ir._errors import ArgumentError, KindError, count
+from rx.ir import ArgumentError, KindError, count
 from rx.op._rule import Context, Pair, Scalar, Shape, Tensor
 
 _VIEWS: dict[str, tuple[type, Any]] = {

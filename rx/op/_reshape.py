@@ -8,17 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 from rx import te, tir, topi
 from rx._lazy import np
-from rx.arith._build import const
-from rx.arith._condition import dims_equal, negate
-from rx.arith._evaluate import substitute
-from rx.arith._expr import ExprOp, IntImm
-from rx.arith._normal import normal_form
-from rx.arith._poly import Dim, is_unknown, product, unknown_dim
-from rx.core._builder import known_struct_info
-from rx.core._convert import convert_to_expr
-from rx.core._expr import Call, Expr, PrimValue, ShapeExpr
-from rx.core._struct_info import StructInfo, TensorStructInfo
-from rx.ir._errors import ArgumentError, BoundsError, KindError, ShapeError
+from rx.arith import (
+    Dim,
+    dims_equal,
+    is_unknown,
+    negate,
+    normal_form,
+    product,
+    substitute,
+    unknown_dim,
+)
+from rx.arith.builders import const
+from rx.arith.nodes import ExprOp, IntImm
+from rx.core import (
+    Call,
+    Expr,
+    PrimValue,
+    ShapeExpr,
+    StructInfo,
+    TensorStructInfo,
+    convert_to_expr,
+    known_struct_info,
+)
+from rx.ir import ArgumentError, BoundsError, KindError, ShapeError
 from rx.op._arguments import ShapeLike, as_shape
 from rx.op._attributes import integer, integers
 from rx.op._define import Trait, make_call, operator
@@ -27,7 +39,7 @@ from rx.op._rule import Context, Shape, Tensor, show
 from rx.op._unary import infer_along
 
 if TYPE_CHECKING:
-    from rx.ir._tensor import Array
+    from rx.ir import Array
 
 __all__ = [
     "broadcast_to",

@@ -11,22 +11,35 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
-from rx.arith._condition import Claim, all_of, dims_equal, negate
-from rx.arith._normal import normal_form
-from rx.arith._poly import Dim, Poly, dim_max, dim_min, is_unknown, product, size, unknown_dim
-from rx.core._expr import Call, Expr, Var
-from rx.core._struct_info import (
+from rx.arith import (
+    Claim,
+    Dim,
+    Poly,
+    all_of,
+    dim_max,
+    dim_min,
+    dims_equal,
+    is_unknown,
+    negate,
+    normal_form,
+    product,
+    size,
+    unknown_dim,
+)
+from rx.core import (
+    Call,
+    Expr,
     PrimStructInfo,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
+    Var,
     tensor_info,
 )
-from rx.ir._device import VDevice
-from rx.ir._errors import ArgumentError, KindError, ShapeError
+from rx.ir import ArgumentError, KindError, ShapeError, VDevice
 
 if TYPE_CHECKING:
-    from rx.core._builder import BlockBuilder
+    from rx.core import BlockBuilder
 
 __all__ = ["Context", "Scalar", "Shape", "Tensor"]
 

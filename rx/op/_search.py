@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from rx import te, tir, topi
 from rx._lazy import np
-from rx.arith._expr import IntImm
-from rx.arith._poly import Dim, product, unknown_dim
-from rx.core._expr import Call, Expr, PrimValue
-from rx.core._struct_info import StructInfo, TupleStructInfo
-from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError
+from rx.arith import Dim, product, unknown_dim
+from rx.arith.nodes import IntImm
+from rx.core import Call, Expr, PrimValue, StructInfo, TupleStructInfo
+from rx.ir import ArgumentError, DataType
 from rx.op._attributes import choice, flag, integer, optional_integer
 from rx.op._define import Maker, make_call, operator
 from rx.op._indexing import checked_positions
@@ -23,7 +21,7 @@ from rx.op._rule import Context, Scalar, Tensor
 from rx.op._unary import infer_along
 
 if TYPE_CHECKING:
-    from rx.ir._tensor import Array
+    from rx.ir import Array
 
 __all__ = [
     "argmax",

@@ -7,15 +7,9 @@ from itertools import chain
 from operator import add, floordiv, mul, sub
 from typing import Any
 
-from rx.arith._normal import to_expr
-from rx.arith._poly import Dim, ceil_div, is_unknown, unknown_dim
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import (
-    PrimStructInfo,
-    StructInfo,
-    TupleStructInfo,
-)
-from rx.ir._errors import ArgumentError, RunError, ShapeError
+from rx.arith import Dim, ceil_div, is_unknown, to_expr, unknown_dim
+from rx.core import Call, Expr, PrimStructInfo, StructInfo, TupleStructInfo
+from rx.ir import ArgumentError, RunError, ShapeError
 from rx.op._arguments import ShapeLike, as_shape
 from rx.op._attributes import integer, integers
 from rx.op._define import Maker, Trait, make_call, operator

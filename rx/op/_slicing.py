@@ -6,12 +6,20 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rx import te, tir, topi
-from rx.arith._condition import dims_equal, negate
-from rx.arith._poly import QUOTIENT, Dim, atoms, ceil_div, dim_max, dim_min, unknown_dim
-from rx.arith._poly import size as written_length
-from rx.core._expr import Call, Expr, ShapeExpr
-from rx.core._struct_info import StructInfo
-from rx.ir._errors import ArgumentError
+from rx.arith import (
+    QUOTIENT,
+    Dim,
+    atoms,
+    ceil_div,
+    dim_max,
+    dim_min,
+    dims_equal,
+    negate,
+    unknown_dim,
+)
+from rx.arith import size as written_length
+from rx.core import Call, Expr, ShapeExpr, StructInfo
+from rx.ir import ArgumentError
 from rx.op._attributes import flag, integer
 from rx.op._define import Trait, make_call, operator
 from rx.op._join import replaced
@@ -19,8 +27,8 @@ from rx.op._reshape import with_dims
 from rx.op._rule import Context, Scalar, Tensor
 
 if TYPE_CHECKING:
-    from rx.arith._facts import Facts
-    from rx.ir._tensor import Array
+    from rx.arith import Facts
+    from rx.ir import Array
 
 __all__ = ["dynamic_strided_slice", "slice_scatter", "strided_slice"]
 

@@ -9,11 +9,9 @@ from typing import Any, TypeAlias
 
 from rx import topi
 from rx._lazy import np
-from rx.arith._poly import Dim, dim_max, dim_min, product
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo, TensorStructInfo, TupleStructInfo
-from rx.ir._dtype import DataType
-from rx.ir._tensor import dtype_of
+from rx.arith import Dim, dim_max, dim_min, product
+from rx.core import Call, Expr, StructInfo, TensorStructInfo, TupleStructInfo
+from rx.ir import DataType, dtype_of
 from rx.op._arguments import tensor_dtype
 from rx.op._attributes import flag
 from rx.op._cast import astype

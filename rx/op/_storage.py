@@ -7,10 +7,18 @@ from math import prod
 from typing import Any
 
 from rx._lazy import np
-from rx.core._expr import DataTypeImm, Expr, ShapeExpr, Var
-from rx.core._struct_info import OBJECT, VOID, ShapeStructInfo, StructInfo, TensorStructInfo
-from rx.ir._dtype import DataType
-from rx.ir._errors import KindError, RunError
+from rx.core import (
+    OBJECT,
+    VOID,
+    DataTypeImm,
+    Expr,
+    ShapeExpr,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    Var,
+)
+from rx.ir import DataType, KindError, RunError
 from rx.op._rule import Context
 
 

@@ -6,16 +6,26 @@ from collections.abc import Iterator
 from typing import Any
 
 from rx._lazy import np
-from rx.arith._expr import IntImm, PrimExpr
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import is_unknown, product
-from rx.core._builder import BlockBuilder, known_struct_info
-from rx.core._convert import const, convert_to_expr
-from rx.core._expr import Call, Expr
-from rx.core._lattice import no_facts
-from rx.core._operators import Property, call_operator, item_at, operation
-from rx.core._struct_info import Dims, ObjectStructInfo, PrimStructInfo, TensorStructInfo
-from rx.ir._errors import BoundsError, KindError, ShapeError, count
+from rx.arith import is_unknown, normal_form, product, to_expr
+from rx.arith.nodes import IntImm, PrimExpr
+from rx.core import (
+    BlockBuilder,
+    Call,
+    Dims,
+    Expr,
+    ObjectStructInfo,
+    PrimStructInfo,
+    Property,
+    TensorStructInfo,
+    call_operator,
+    const,
+    convert_to_expr,
+    item_at,
+    known_struct_info,
+    no_facts,
+    operation,
+)
+from rx.ir import BoundsError, KindError, ShapeError, count
 from rx.op._define import call_op
 from rx.op._indexing import index_tensor, take
 from rx.op._reshape import expand_dims, known_dims, permute_dims

@@ -6,9 +6,8 @@ from numbers import Real
 
 from rx import topi
 from rx._lazy import np
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo
-from rx.ir._errors import KindError
+from rx.core import Call, Expr, StructInfo
+from rx.ir import KindError
 from rx.op._arguments import as_tensor, beside, scalar_dtype
 from rx.op._create import full, full_like
 from rx.op._define import make_call, operator

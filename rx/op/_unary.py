@@ -8,10 +8,9 @@ from typing import Any
 
 from rx import topi
 from rx._lazy import np
-from rx.arith._poly import Dim, dim_max
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo
-from rx.ir._tensor import dtype_of
+from rx.arith import Dim, dim_max
+from rx.core import Call, Expr, StructInfo
+from rx.ir import dtype_of
 from rx.op._arguments import ScalarLike
 from rx.op._binary import on_bits
 from rx.op._define import Maker, make_call, operator

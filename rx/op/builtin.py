@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rx._lazy import np
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo
-from rx.ir._dtype import DataType
+from rx.core import Call, Expr, StructInfo
+from rx.ir import DataType
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
 from rx.op._define import Spelling, Trait, call_op, make_call, operator
 from rx.op._rule import Context

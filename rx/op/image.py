@@ -7,11 +7,9 @@ from functools import partial
 from typing import Any
 
 from rx import topi
-from rx.arith._poly import Dim
-from rx.core._expr import Call, Expr, ShapeExpr
-from rx.core._struct_info import StructInfo, TensorStructInfo
-from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError, ShapeError
+from rx.arith import Dim
+from rx.core import Call, Expr, ShapeExpr, StructInfo, TensorStructInfo
+from rx.ir import ArgumentError, DataType, ShapeError
 from rx.op._attributes import choice, flag, integer
 from rx.op._define import make_call, operator
 from rx.op._rule import Context, Shape, Tensor

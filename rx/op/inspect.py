@@ -6,12 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from rx.arith._normal import to_expr
-from rx.arith._poly import Dim, is_unknown, product
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import PrimStructInfo, StructInfo
-from rx.ir._dtype import DataType
-from rx.ir._tensor import dtype_of
+from rx.arith import Dim, is_unknown, product, to_expr
+from rx.core import Call, Expr, PrimStructInfo, StructInfo
+from rx.ir import DataType, dtype_of
 from rx.op._arguments import ScalarLike
 from rx.op._define import Maker, make_call, operator
 from rx.op._rule import Context, Scalar, Tensor

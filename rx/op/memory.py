@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith._poly import Dim, product
-from rx.core._expr import Call, Expr, Tuple
-from rx.core._struct_info import PrimStructInfo, StructInfo, TensorStructInfo, is_void
-from rx.ir._dtype import DataType
-from rx.ir._errors import KindError
-from rx.ir._tensor import dtype_of
+from rx.arith import Dim, product
+from rx.core import Call, Expr, PrimStructInfo, StructInfo, TensorStructInfo, Tuple, is_void
+from rx.ir import DataType, KindError, dtype_of
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
 from rx.op._define import Trait, make_call, operator
 from rx.op._rule import Context, Scalar, Shape, Tensor

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import VOID, StructInfo
+from rx.core import VOID, Call, Expr, StructInfo
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
 from rx.op._define import Trait, make_call, operator
 from rx.op._rule import Context

@@ -9,7 +9,7 @@ from itertools import islice, zip_longest
 from keyword import iskeyword
 from typing import NamedTuple
 
-from rx.ir._errors import MismatchError
+from rx.ir import MismatchError
 from rx.printer._diff import summarise
 from rx.printer._locate import locate
 from rx.printer._options import Options

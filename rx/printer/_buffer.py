@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rx.arith._expr import PrimExpr, Range, Var
+from rx.arith.nodes import PrimExpr, Range, Var
 from rx.printer._literal import call_text, dtype_text, quote, tuple_text
 from rx.printer._printer import Printer, Spelling, spells
 from rx.printer._scalar import constructor_text, is_constant, leaf_text, scalars
-from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, IterVar
+from rx.tir import Buffer, BufferLoad, BufferRegion, IterVar
 
 
 def define_buffer(p: Printer, buffer: Buffer) -> str:

@@ -7,19 +7,23 @@ from math import prod
 from typing import Any
 
 from rx._lazy import np
-from rx.ir._attrs import Attrs
-from rx.ir._device import Device, DummyGlobalInfo, Target, VDevice
-from rx.ir._node import Node
-from rx.ir._tensor import Tensor, to_base64
-from rx.ir._type import (
+from rx.ir import (
+    Attrs,
+    Device,
+    DummyGlobalInfo,
     FuncType,
+    Node,
     ObjectType,
     PackedFuncType,
     PointerType,
     PrimType,
     ShapeType,
+    Target,
+    Tensor,
     TensorType,
     TupleType,
+    VDevice,
+    to_base64,
 )
 from rx.printer._literal import call_text, float_text, list_text, quote
 from rx.printer._printer import Printer, Spelling, call, each, spells

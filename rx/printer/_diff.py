@@ -5,22 +5,27 @@ from __future__ import annotations
 from typing import Any
 
 from rx._lazy import np
-from rx.arith._expr import FloatImm, IntImm, PrimExpr
-from rx.core._expr import Binding, Call, DataflowVar, Function, If, SeqExpr, Var, bindings_of
-from rx.ir._attrs import Attrs
-from rx.ir._equal import structural_equal
-from rx.ir._errors import count
-from rx.ir._expr import BaseFunc, GlobalVar
-from rx.ir._node import Node
-from rx.ir._op import Op
-from rx.ir._path import AccessPath, Key
-from rx.ir._span import clip, underline
-from rx.ir._tensor import Tensor
+from rx.arith.nodes import FloatImm, IntImm, PrimExpr
+from rx.core import Binding, Call, DataflowVar, Function, If, SeqExpr, Var, bindings_of
+from rx.ir import (
+    AccessPath,
+    Attrs,
+    BaseFunc,
+    GlobalVar,
+    Key,
+    Node,
+    Op,
+    Tensor,
+    clip,
+    count,
+    structural_equal,
+    underline,
+)
 from rx.printer._data import listed
 from rx.printer._locate import locate
 from rx.printer._options import Options
 from rx.printer._script import script
-from rx.tir._buffer import Buffer
+from rx.tir import Buffer
 
 _CONTEXT_LINES = 2
 _LONGEST_QUOTE = 60

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import (
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    PACKED_FUNC,
     Call,
     Constant,
     DataTypeImm,
@@ -16,13 +17,12 @@ from rx.core._expr import (
     SeqExpr,
     ShapeExpr,
     StringImm,
+    TensorStructInfo,
     Tuple,
     TupleGetItem,
     Var,
 )
-from rx.core._struct_info import PACKED_FUNC, TensorStructInfo
-from rx.ir._expr import GlobalVar
-from rx.ir._op import Op
+from rx.ir import GlobalVar, Op
 from rx.printer._data import constant_arguments, listed
 from rx.printer._literal import as_name, call_text, is_name, list_text, quote, tuple_text
 from rx.printer._nests import nesting

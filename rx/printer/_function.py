@@ -6,7 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from rx.core._expr import (
+from rx.core import (
+    OBJECT,
+    PACKED_FUNC,
     Binding,
     BindingBlock,
     Call,
@@ -16,13 +18,15 @@ from rx.core._expr import (
     Function,
     If,
     MatchCast,
+    ObjectStructInfo,
     SeqExpr,
+    TensorStructInfo,
     Tuple,
     TupleGetItem,
     Var,
     VarBinding,
+    is_void,
 )
-from rx.core._struct_info import OBJECT, PACKED_FUNC, ObjectStructInfo, TensorStructInfo, is_void
 from rx.printer._expr import define_annotated, usual_call
 from rx.printer._imports import imitates_tvm, import_comments
 from rx.printer._literal import call_text, quote

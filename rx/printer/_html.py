@@ -14,7 +14,7 @@ from itertools import groupby
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, String, is_token_subtype
 
-from rx.ir._errors import MismatchError, count
+from rx.ir import MismatchError, count
 from rx.printer._alignment import Line, aligned
 
 _COLOURS = {

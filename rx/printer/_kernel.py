@@ -5,19 +5,16 @@ from __future__ import annotations
 from itertools import groupby
 from typing import Any
 
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import Call, IntImm, PrimExpr, Var
-from rx.ir._dtype import HANDLE
-from rx.ir._equal import structural_equal
+from rx import tir as stmts
+from rx.arith import variables_in
+from rx.arith.nodes import Call, IntImm, PrimExpr, Var
+from rx.ir import HANDLE, structural_equal
 from rx.printer._buffer import buffer_arguments, define_buffer, element, write_buffer
 from rx.printer._function import decorator_text, write_attrs
 from rx.printer._literal import call_text, list_text, quote
 from rx.printer._printer import Printer, Spelling, call, each, spells
 from rx.printer._scalar import is_constant, scalars
-from rx.tir import _stmt as stmts
-from rx.tir._buffer import Buffer, IterVar
-from rx.tir._function import PrimFunc
-from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt
+from rx.tir import Buffer, For, ForKind, IterVar, PrimFunc, SBlock, SBlockRealize, Stmt
 
 _LOOPS = ("T.serial", "T.parallel", "T.vectorized", "T.unroll", "T.thread_binding")
 _AXES = {IterVar.DataPar: "spatial", IterVar.CommReduce: "reduce", IterVar.Ordered: "scan"}

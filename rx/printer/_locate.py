@@ -7,11 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from rx.ir._attrs import Attrs
-from rx.ir._expr import GlobalVar
-from rx.ir._node import Node, set_field
-from rx.ir._op import Op
-from rx.ir._path import AccessPath, Key, Step
+from rx.ir import AccessPath, Attrs, GlobalVar, Key, Node, Op, Step, set_field
 from rx.printer._options import Options
 from rx.printer._printer import MARK_END, MARK_START, MARK_TEXT
 from rx.printer._script import render

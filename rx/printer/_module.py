@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from rx.core._expr import ExternFunc, Function, If, SeqExpr
-from rx.ir._device import VDevice
-from rx.ir._expr import BaseFunc, GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._node import Node
+from rx.core import ExternFunc, Function, If, SeqExpr
+from rx.ir import BaseFunc, GlobalVar, IRModule, Node, VDevice
 from rx.printer._data import declare_vdevice
 from rx.printer._function import branches, function, sequence, write_attrs
 from rx.printer._kernel import kernel

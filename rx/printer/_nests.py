@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from rx.core._expr import Call, Tuple, TupleGetItem
-from rx.ir._walk import post_order
+from rx.core import Call, Tuple, TupleGetItem
+from rx.ir import post_order
 from rx.printer._printer import Printer, Spelling
 
 _NESTING = frozenset((Call, Tuple, TupleGetItem))

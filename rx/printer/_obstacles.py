@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from rx.ir._errors import UnsupportedError
-from rx.ir._node import Node
+from rx.ir import Node, UnsupportedError
 
 _MOST_PLACES_SHOWN = 5
 

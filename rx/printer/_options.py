@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rx.ir._errors import ArgumentError, KindError, suggest
-from rx.ir._node import Node
-from rx.ir._path import AccessPath
-from rx.ir._tensor import Tensor
+from rx.ir import AccessPath, ArgumentError, KindError, Node, Tensor, suggest
 from rx.printer._dialect import DIALECTS
 
 __all__ = ["Options"]

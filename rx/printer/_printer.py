@@ -13,18 +13,9 @@ from functools import cache
 from types import GeneratorType
 from typing import Any, TypeAlias, TypeVar
 
-from rx.ir._device import VDevice
-from rx.ir._dtype import DataType
-from rx.ir._expr import GlobalVar
+from rx.ir import DataType, GlobalVar, VDevice
 from rx.printer._dialect import DIALECTS
-from rx.printer._literal import (
-    call_text,
-    dtype_text,
-    float_text,
-    list_text,
-    quote,
-    tuple_text,
-)
+from rx.printer._literal import call_text, dtype_text, float_text, list_text, quote, tuple_text
 from rx.printer._names import Names
 from rx.printer._options import Options
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from math import isfinite
 from typing import TYPE_CHECKING
 
-from rx.arith import _expr as nodes
-from rx.arith._expr import FloatImm, IntImm, PrimExpr
-from rx.ir._dtype import INT64
+from rx.arith import nodes
+from rx.arith.nodes import FloatImm, IntImm, PrimExpr
+from rx.ir import INT64
 from rx.printer._literal import call_text, dtype_text, float_text, quote
 from rx.printer._printer import Printer, Spelling, call, spells
 
 if TYPE_CHECKING:
-    from rx.tir._index_map import IndexMap
+    from rx.tir import IndexMap
 
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _ATOM = range(7)
 # The symbol, its precedence, and the operands that Python's operator would fold away on the left

@@ -10,10 +10,8 @@ from importlib import import_module
 from typing import Any
 
 from rx._late import late
-from rx.arith._expr import PrimExpr, Range
-from rx.ir._errors import ArgumentError
-from rx.ir._expr import BaseFunc, GlobalVar
-from rx.ir._module import IRModule
+from rx.arith.nodes import PrimExpr, Range
+from rx.ir import ArgumentError, BaseFunc, GlobalVar, IRModule
 from rx.printer._dialect import DIALECTS
 from rx.printer._imports import import_comments
 from rx.printer._literal import is_name
@@ -76,7 +74,7 @@ def show(node: Any, style: str | None = None, **options: Any) -> None:
 
     `style` is "light", "dark", "ansi" or a Pygments style. NO_COLOR turns colour off.
     """
-    from rx.ir._notebook import display_in_notebook, in_notebook
+    from rx.ir import display_in_notebook, in_notebook
 
     text = script(node, **{"abbreviate": True} | options)
     if style == "ansi" or os.environ.get("NO_COLOR") or not in_notebook():

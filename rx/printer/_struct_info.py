@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rx.arith._expr import IntImm, PrimExpr, Var
-from rx.core._struct_info import (
+from rx.arith.nodes import IntImm, PrimExpr, Var
+from rx.core import (
     PACKED_FUNC,
     FuncStructInfo,
     ObjectStructInfo,
@@ -15,7 +15,7 @@ from rx.core._struct_info import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from rx.ir._walk import post_order
+from rx.ir import post_order
 from rx.printer._literal import call_text, list_text, tuple_text
 from rx.printer._printer import Printer, Spelling, call, each, spells
 

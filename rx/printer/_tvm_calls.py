@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from rx.core._expr import Call, PrimValue, Tuple
-from rx.ir._op import Op
+from rx.core import Call, PrimValue, Tuple
+from rx.ir import Op
 from rx.printer._dialect import Dialect
 from rx.printer._printer import call
 

@@ -8,9 +8,7 @@ from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable
 from typing import Any
 
-from rx.ir._dtype import SCALAR_DTYPES, DataType
-from rx.ir._errors import ArgumentError
-from rx.ir._tensor import Tensor, from_bytes, to_bytes
+from rx.ir import SCALAR_DTYPES, ArgumentError, DataType, Tensor, from_bytes, to_bytes
 
 _MAGIC = 0xDD5E40F096B4A13F
 # The magic number, a reserved word, the device's type and index, the rank, and the dtype's code,

@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import count
 
-from rx.analysis._variables import all_vars, needs, used_vars, walk
-from rx.core._builder import BlockBuilder
-from rx.core._expr import (
+from rx.analysis import all_vars, needs, used_vars, walk
+from rx.core import (
     Binding,
     BindingBlock,
+    BlockBuilder,
     DataflowBlock,
     DataflowVar,
     Expr,
     Function,
+    Rewriter,
     Var,
     VarBinding,
 )
-from rx.core._rewriter import Rewriter
-from rx.ir._errors import ArgumentError
-from rx.ir._module import IRModule
+from rx.ir import ArgumentError, IRModule
 from rx.rewrite._structure import map_blocks, with_bindings
 from rx.rewrite._unused import remove_all_unused
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.analysis._variables import shape_vars_in
-from rx.core._expr import (
+from rx.analysis import shape_vars_in
+from rx.core import (
     Binding,
     BindingBlock,
     Call,
@@ -15,15 +15,16 @@ from rx.core._expr import (
     Function,
     Id,
     MatchCast,
+    Rewriter,
     SeqExpr,
     Tuple,
     TupleGetItem,
+    TupleStructInfo,
     Var,
+    same_info,
+    sizes_given_by,
 )
-from rx.core._rewriter import Rewriter, same_info
-from rx.core._scope import sizes_given_by
-from rx.core._struct_info import TupleStructInfo
-from rx.ir._module import IRModule
+from rx.ir import IRModule
 
 
 def canonicalize(

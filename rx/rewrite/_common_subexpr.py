@@ -6,11 +6,9 @@ from collections.abc import Hashable
 from typing import Any
 
 from rx._lazy import np
-from rx.analysis._aliases import Aliases
-from rx.analysis._effects import calls_operator_with, has_effect
-from rx.analysis._variables import bindings_in, uses
-from rx.arith._expr import IntImm
-from rx.core._expr import (
+from rx.analysis import Aliases, bindings_in, calls_operator_with, has_effect, uses
+from rx.arith.nodes import IntImm
+from rx.core import (
     Binding,
     BindingBlock,
     Call,
@@ -21,21 +19,16 @@ from rx.core._expr import (
     Id,
     MatchCast,
     PrimValue,
+    Rewriter,
     SeqExpr,
     ShapeExpr,
+    ShapeStructInfo,
+    TensorStructInfo,
     Tuple,
     TupleGetItem,
     Var,
 )
-from rx.core._rewriter import Rewriter
-from rx.core._struct_info import ShapeStructInfo, TensorStructInfo
-from rx.ir._attrs import Attrs
-from rx.ir._dtype import DataType
-from rx.ir._equal import structural_equal
-from rx.ir._expr import GlobalVar
-from rx.ir._hash import structural_hash
-from rx.ir._module import IRModule
-from rx.ir._op import Op, Trait
+from rx.ir import Attrs, DataType, GlobalVar, IRModule, Op, Trait, structural_equal, structural_hash
 
 
 def eliminate_common_subexpr(

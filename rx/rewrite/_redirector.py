@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rx.core._rewriter import Rewriter
-from rx.ir._expr import GlobalVar
+from rx.core import Rewriter
+from rx.ir import GlobalVar
 
 
 class Redirector(Rewriter):

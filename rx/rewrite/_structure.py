@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from rx.core._expr import Binding, BindingBlock, Function, If, SeqExpr
-from rx.core._normalizer import merge_blocks
-from rx.core._struct_info import keep_if_same
-from rx.ir._node import set_field
-from rx.ir._walk import Steps, trampoline
+from rx.core import Binding, BindingBlock, Function, If, SeqExpr, keep_if_same, merge_blocks
+from rx.ir import Steps, set_field, trampoline
 
 Block = TypeVar("Block", bound=BindingBlock)
 BlockChange: TypeAlias = Callable[[Sequence[BindingBlock]], Iterable[BindingBlock]]

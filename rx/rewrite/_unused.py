@@ -6,17 +6,20 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import TypeVar
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._checks import checks_of
-from rx.analysis._effects import has_effect
-from rx.analysis._variables import needs, shape_vars_in, uses
-from rx.core._expr import Binding, Function, Id, If, MatchCast, SeqExpr, Var, bindings_of
-from rx.core._rewriter import has_open_annotation
-from rx.ir._errors import KindError
-from rx.ir._walk import Steps, trampoline
+from rx.analysis import Aliases, checks_of, has_effect, needs, shape_vars_in, uses
+from rx.core import (
+    Binding,
+    Function,
+    Id,
+    If,
+    MatchCast,
+    SeqExpr,
+    Var,
+    bindings_of,
+    has_open_annotation,
+)
+from rx.ir import KindError, Steps, trampoline
 from rx.rewrite._structure import with_bindings, with_blocks, with_parts, with_sequences
-
-__all__ = ["remove_all_unused"]
 
 Body = TypeVar("Body", Function, SeqExpr)
 

@@ -12,7 +12,22 @@ if TYPE_CHECKING:
     from rx.ir import cpu as cpu
     from rx.ir import device as device
     from rx.ir import DataType as DataType
-    from rx.ir._tensor import Tensor as Tensor
+    from rx.ir import Tensor as Tensor
     from rx._late import load_module as load_module
+
+    # For rx's other packages.
+    from rx.runtime._interpreter import Closure
+    from rx.runtime._kernel._faults import division_by_zero, failed_assertion, out_of_range
+    from rx.runtime._kernel._filling import Filling
+    from rx.runtime._kernel._jumps import without_jumps
+    from rx.runtime._kernel._lanes import DIVISIONS, as_choice
+    from rx.runtime._kernel._lower import lower
+    from rx.runtime._kernel._nest import Access, Loop, Nest, Written, offset_of, strides_of
+    from rx.runtime._kernel._plan import filling, outputs_read_first, plan_of, run_kernel
+    from rx.runtime._kernel._reference import checked_shape, returned_value
+    from rx.runtime._kernel._signature import Signature, is_addressable
+    from rx.runtime._origin import Origin, origins_of
+    from rx.runtime._random import ANY_SIZE, random_value
+    from rx.runtime._values import from_host, map_arrays
 else:
     __getattr__, __dir__ = facade(__name__)

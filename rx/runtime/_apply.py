@@ -11,27 +11,30 @@ from typing import Any
 
 import numpy as np
 
-from rx.arith._build import cast
-from rx.arith._evaluate import evaluate, variables_in
-from rx.arith._expr import PrimExpr
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Call, Expr, PrimValue, ShapeExpr, Tuple, Var
-from rx.core._lattice import scalars_in
-from rx.core._struct_info import (
+from rx.arith import evaluate, variables_in
+from rx.arith.builders import cast
+from rx.arith.nodes import PrimExpr
+from rx.core import (
     OBJECT,
+    BlockBuilder,
+    Call,
+    Expr,
     PrimStructInfo,
+    PrimValue,
+    ShapeExpr,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
+    Tuple,
     TupleStructInfo,
+    Var,
     map_struct_info,
+    scalars_in,
+    shapes_in,
     tensor_info,
 )
-from rx.core._visitor import shapes_in
-from rx.ir._errors import Error, RunError
-from rx.ir._op import Trait
-from rx.ir._tensor import Array, dtype_of
-from rx.op._define import display_name
+from rx.ir import Array, Error, RunError, Trait, dtype_of
+from rx.op import display_name
 from rx.runtime._check import checked
 from rx.runtime._derived import derived_function
 from rx.runtime._values import ShapeTuple, map_arrays

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rx.ir._errors import ShapeError
-from rx.ir._registry import get_global_func
-from rx.op._search import run_multinomial
-from rx.op._storage import call_kernel, tensor_in
+from rx.ir import ShapeError, get_global_func
+from rx.op import call_kernel, run_multinomial, tensor_in
 from rx.runtime._values import ShapeTuple, from_host
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rx.arith._evaluate import evaluate, variables_in
-from rx.arith._expr import PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.core._struct_info import (
+from rx.arith import evaluate, variables_in
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
     FuncStructInfo,
     PrimStructInfo,
     ShapeStructInfo,
@@ -18,10 +18,7 @@ from rx.core._struct_info import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from rx.ir._dtype import INT64
-from rx.ir._errors import KindError, RunError
-from rx.ir._exact import exact_array, exact_number
-from rx.ir._tensor import dtype_of
+from rx.ir import INT64, KindError, RunError, dtype_of, exact_array, exact_number
 from rx.runtime._values import ShapeTuple
 
 

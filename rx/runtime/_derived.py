@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Call, Expr, Tuple, Var
-from rx.ir._errors import UnsupportedError
+from rx.core import BlockBuilder, Call, Expr, Tuple, Var
+from rx.ir import UnsupportedError
 
 
 def derived_function(call: Call) -> Callable[[Sequence[Any]], Any]:

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._variables import bindings_in
-from rx.arith._evaluate import evaluate
-from rx.core._expr import (
+from rx.analysis import Aliases, bindings_in
+from rx.arith import evaluate
+from rx.core import (
     Binding,
     Call,
     Constant,
@@ -26,29 +25,31 @@ from rx.core._expr import (
     Tuple,
     TupleGetItem,
     Var,
+    is_void,
 )
-from rx.core._struct_info import is_void
-from rx.ir._errors import (
+from rx.ir import (
     ArgumentError,
+    BaseFunc,
     Error,
+    GlobalVar,
+    IRModule,
     KindError,
     RunError,
+    Steps,
+    Trait,
     WellFormedError,
     count,
+    get_global_func,
     namesake,
+    trampoline,
 )
-from rx.ir._expr import BaseFunc, GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._op import Trait
-from rx.ir._registry import get_global_func
-from rx.ir._walk import Steps, trampoline
 from rx.runtime._apply import OperatorCall
 from rx.runtime._builtins import BUILTINS
 from rx.runtime._check import Checker, checked
 from rx.runtime._origin import blamed
 from rx.runtime._plan import Plan, Step, normal_form, plan_function
 from rx.runtime._values import CallbackArray, ShapeTuple, from_host, map_arrays
-from rx.tir._function import PrimFunc
+from rx.tir import PrimFunc
 
 __all__ = ["Interpreter", "run"]
 

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rx.ir._errors import Error
-from rx.ir._span import SequentialSpan, SourceName, Span
+from rx.ir import Error, SequentialSpan, SourceName, Span
 
 
 class Origin(Span):

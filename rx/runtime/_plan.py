@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any, NamedTuple
 
-from rx.core._builder import BlockBuilder
-from rx.core._expr import (
+from rx.core import (
     Binding,
+    BlockBuilder,
     Call,
     Expr,
     ExternFunc,
@@ -16,15 +16,13 @@ from rx.core._expr import (
     If,
     MatchCast,
     SeqExpr,
+    StructInfo,
     Var,
     bindings_of,
+    post_order_visit,
+    shapes_in,
 )
-from rx.core._struct_info import StructInfo
-from rx.core._visitor import post_order_visit, shapes_in
-from rx.ir._expr import BaseFunc
-from rx.ir._module import IRModule
-from rx.ir._node import set_field
-from rx.ir._op import Op
+from rx.ir import BaseFunc, IRModule, Op, set_field
 from rx.runtime._apply import OperatorCall
 
 

@@ -7,17 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rx.arith._evaluate import evaluate, variables_in
-from rx.core._struct_info import (
-    PrimStructInfo,
-    ShapeStructInfo,
-    StructInfo,
-    TensorStructInfo,
-    TupleStructInfo,
-)
-from rx.ir._dtype import FLOAT32, DataType
-from rx.ir._errors import ArgumentError, UnsupportedError
-from rx.ir._tensor import Array
+from rx.arith import evaluate, variables_in
+from rx.core import PrimStructInfo, ShapeStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
+from rx.ir import FLOAT32, ArgumentError, Array, DataType, UnsupportedError
 
 ANY_SIZE = "?"
 

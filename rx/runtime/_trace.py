@@ -11,14 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rx.analysis._effects import calls_operator_with
-from rx.core._expr import Binding, Call, Function, Id, SeqExpr, Var, bindings_of
-from rx.core._visitor import post_order_visit
-from rx.ir._errors import Error, KindError, UnknownNameError, suggest
-from rx.ir._expr import BaseFunc
-from rx.ir._module import IRModule
-from rx.ir._op import Op, Trait
-from rx.ir._tensor import dtype_of
+from rx.analysis import calls_operator_with
+from rx.core import Binding, Call, Function, Id, SeqExpr, Var, bindings_of, post_order_visit
+from rx.ir import (
+    BaseFunc,
+    Error,
+    IRModule,
+    KindError,
+    Op,
+    Trait,
+    UnknownNameError,
+    dtype_of,
+    suggest,
+)
 from rx.runtime._check import Checker
 from rx.runtime._interpreter import Closure, Interpreter, Scope, entry_point
 from rx.runtime._plan import plan_function

@@ -11,10 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from rx.ir._device import Device, require_cpu
-from rx.ir._dtype import INT64, DataType
-from rx.ir._exact import exact_array, exact_number, unmasked
-from rx.ir._tensor import Array, Tensor
+from rx.ir import (
+    INT64,
+    Array,
+    DataType,
+    Device,
+    Tensor,
+    exact_array,
+    exact_number,
+    require_cpu,
+    unmasked,
+)
 
 __all__ = ["ShapeTuple", "empty", "from_dlpack", "tensor"]
 

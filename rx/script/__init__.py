@@ -4,7 +4,9 @@ import sys
 
 from rx.script import ir, relax, tir
 from rx.script._entry import from_source, ir_module, read_source
+from rx.script._limits import LONGEST_SOURCE  # For rx's other packages.
 from rx.script._reading import Reading
+from rx.script._source import Source  # For rx's other packages.
 
 R, T, I = relax, tir, ir  # noqa: E741
 tirx = sys.modules[f"{__name__}.tirx"] = tir  # Its name since TVM 0.25.
@@ -22,3 +24,4 @@ __all__ = [
     "tir",
     "tirx",
 ]
+__dir__ = __all__.copy

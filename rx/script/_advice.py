@@ -7,12 +7,18 @@ import re
 from types import FunctionType, ModuleType
 from typing import Any
 
-from rx.core._expr import Expr
-from rx.ir._errors import Error, KindError, ScriptError, UnknownNameError, suggest
-from rx.ir._node import Node
-from rx.ir._op import Op
-from rx.ir._span import Span
-from rx.ir._walk import post_order
+from rx.core import Expr
+from rx.ir import (
+    Error,
+    KindError,
+    Node,
+    Op,
+    ScriptError,
+    Span,
+    UnknownNameError,
+    post_order,
+    suggest,
+)
 
 _INSTEAD = {
     "While": (

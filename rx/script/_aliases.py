@@ -9,11 +9,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Call, Expr, If, Tuple, TupleGetItem, Var
-from rx.core._struct_info import FuncStructInfo, TupleStructInfo
-from rx.ir._errors import ScriptError
-from rx.ir._walk import post_order
+from rx.core import (
+    BlockBuilder,
+    Call,
+    Expr,
+    FuncStructInfo,
+    If,
+    Tuple,
+    TupleGetItem,
+    TupleStructInfo,
+    Var,
+)
+from rx.ir import ScriptError, post_order
 from rx.script._frame import Frame, Hidden
 from rx.script._names import reads_in
 from rx.script._objects import held_by

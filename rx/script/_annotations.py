@@ -11,11 +11,11 @@ from functools import update_wrapper
 from typing import Any as Anything
 from typing import Generic, ParamSpec, TypeVar
 
-from rx.arith._expr import Var as ScalarVar
-from rx.arith._normal import normal_form
-from rx.core._expr import Expr, Var
-from rx.core._struct_info import (
+from rx.arith import normal_form
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
     OBJECT,
+    Expr,
     FuncStructInfo,
     ObjectStructInfo,
     PrimStructInfo,
@@ -23,13 +23,21 @@ from rx.core._struct_info import (
     StructInfo,
     TensorStructInfo,
     TupleStructInfo,
+    Var,
     as_struct_info,
     tensor_info,
 )
-from rx.ir._device import VDevice
-from rx.ir._dtype import INT64, DataType
-from rx.ir._errors import ArgumentError, Error, KindError, UnknownNameError
-from rx.ir._span import SourceName, Span
+from rx.ir import (
+    INT64,
+    ArgumentError,
+    DataType,
+    Error,
+    KindError,
+    SourceName,
+    Span,
+    UnknownNameError,
+    VDevice,
+)
 from rx.script._dimensions import dimension, size_reader
 from rx.script._parser import current_parser
 

@@ -10,9 +10,8 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rx.core._expr import Expr
-from rx.ir._errors import ScriptError
-from rx.ir._span import Span
+from rx.core import Expr
+from rx.ir import ScriptError, Span
 from rx.script._frame import FAILED, UNDEFINED, Frame, Hidden, Indirect, Role
 from rx.script._values import as_sequence, dtype_of, is_same, is_scalar, is_tensor
 from rx.script._watch import Watch

@@ -14,13 +14,10 @@ from functools import partial, reduce
 from numbers import Number
 from typing import Any
 
-from rx.arith import _build
-from rx.arith._expr import PrimExpr
-from rx.core._expr import Expr
-from rx.core._operators import call_operator, operation
-from rx.core._struct_info import OBJECT
-from rx.ir._errors import ScriptError
-from rx.ir._guard import for_script
+from rx.arith import builders
+from rx.arith.nodes import PrimExpr
+from rx.core import OBJECT, Expr, call_operator, operation
+from rx.ir import ScriptError, for_script
 from rx.script import _logic
 from rx.script._evaluator import BINARY, Evaluator
 from rx.script._frame import Role
@@ -91,15 +88,17 @@ def _extreme(builtin: Builtin, evaluator: Evaluator, *args: Any, **options: Any)
         # Python passes over a later NaN, and the operator does not.
         is_ordered = item == item if is_number(item) else not _may_be_nan(item)
         if not is_ordered and isinstance(item, PrimExpr) and item.dtype.bits > 8:
-            worst = _build.const(math.inf if builtin is min else -math.inf, item.dtype)
+            worst = builders.const(math.inf if builtin is min else -math.inf, item.dtype)
             is_ordered = True  # A choice would hold `best` twice, and so double with each item.
-            item = evaluator.like(item, _build.if_then_else(_build.equal(item, item), item, worst))
+            item = evaluator.like(
+                item, builders.if_then_else(builders.equal(item, item), item, worst)
+            )
         if not (is_ordered and is_scalar(best) and is_scalar(item)):
             test = _logic.compare(evaluator, op, item, best)
             return evaluator.select(_logic.testable(test), lambda: item, lambda: best)
         if isinstance(best, Expr) or isinstance(item, Expr):
             return operation(name, best, item)
-        return evaluator.on_scalars(name, getattr(_build, name), best, item)
+        return evaluator.on_scalars(name, getattr(builders, name), best, item)
 
     return reduce(better, items)
 
@@ -119,9 +118,9 @@ def _converted(builtin: type, evaluator: Evaluator, value: Any) -> Any:
 def _abs(evaluator: Evaluator, value: Any) -> Any:
     if not isinstance(value, PrimExpr):
         return abs(inferred(value))
-    from rx.tir import _intrinsics
+    from rx.tir import intrinsics
 
-    return evaluator.on_scalars("abs", lambda x, _: _intrinsics.abs(x), value, 0)
+    return evaluator.on_scalars("abs", lambda x, _: intrinsics.abs(x), value, 0)
 
 
 def _length(evaluator: Evaluator, value: Any) -> Any:

@@ -9,12 +9,9 @@ from itertools import accumulate, islice, starmap
 from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from rx.arith._expr import ExprOp
-from rx.core._expr import Expr, Function
-from rx.ir._errors import KindError, ScriptError
-from rx.ir._guard import for_script, reader
-from rx.ir._node import Node
-from rx.ir._span import Span
+from rx.arith.nodes import ExprOp
+from rx.core import Expr, Function
+from rx.ir import KindError, Node, ScriptError, Span, for_script, reader
 from rx.script._advice import list_parameters
 from rx.script._builtins import call_builtin
 from rx.script._frame import Frame, Role
@@ -143,7 +140,7 @@ def _check_flags(function: FunctionType, args: list[Any], keywords: dict[str, An
 
 def _as_local_function(function: Function) -> Function:
     """A function from outside the script, to be bound inside it."""
-    from rx.core._copy import copy_with_new_vars
+    from rx.core import copy_with_new_vars
 
     return copy_with_new_vars(function.without_attr("global_symbol"))
 

@@ -10,12 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from rx.arith._expr import PrimExpr
-from rx.ir._dtype import BOOL, FLOAT32, INT32, INT64, DataType
-from rx.ir._errors import UnknownNameError
+from rx.arith.nodes import PrimExpr
+from rx.ir import BOOL, FLOAT32, INT32, INT64, DataType, UnknownNameError
 from rx.script._frame import Indirect
 from rx.script._values import is_number
-from rx.tir._buffer import Buffer
+from rx.tir import Buffer
 
 FLOAT64 = DataType("float64")
 

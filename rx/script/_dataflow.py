@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rx.core._builder import BlockBuilder
-from rx.core._expr import (
+from rx.core import (
     Binding,
     BindingBlock,
+    BlockBuilder,
     DataflowBlock,
     DataflowVar,
     Expr,
     Id,
+    StructInfo,
     Var,
+    map_struct_info,
     set_struct_info,
 )
-from rx.core._struct_info import StructInfo, map_struct_info
-from rx.ir._errors import ScriptError
-from rx.ir._walk import children, post_order, rewrite
+from rx.ir import ScriptError, children, post_order, rewrite
 from rx.script._frame import FAILED, Frame, Hidden
 
 

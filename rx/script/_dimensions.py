@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from rx._late import late
-from rx.ir._errors import Error, ScriptError
+from rx.ir import Error, ScriptError
 from rx.script._frame import FollowOnError, Frame
 from rx.script._log import Log
 from rx.script._parser import Parser, current_parser

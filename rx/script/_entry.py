@@ -9,8 +9,7 @@ from functools import partial, reduce
 from types import FrameType, FunctionType, TracebackType
 from typing import TYPE_CHECKING, Any, overload
 
-from rx.ir._errors import Error, KindError, UnsupportedError
-from rx.ir._module import IRModule
+from rx.ir import Error, IRModule, KindError, UnsupportedError
 from rx.script._calls import Routine
 from rx.script._file import read_text
 from rx.script._frame import Frame, Role
@@ -21,7 +20,7 @@ from rx.script._reading import Reading
 from rx.script._source import defaults_of, find_definition, visible_names
 
 if TYPE_CHECKING:
-    from rx.core._expr import Function
+    from rx.core import Function
 
 __all__ = ["from_source", "ir_module", "read_source"]
 

@@ -11,12 +11,11 @@ from functools import partial
 from types import ModuleType
 from typing import Any, ClassVar, TypeVar
 
-from rx.arith import _build
-from rx.arith._expr import PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import Call, Expr, set_struct_info
-from rx.ir._errors import BoundsError, Error, KindError, ScriptError, UnknownNameError, suggest
-from rx.ir._guard import for_script
+from rx.arith import builders
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import Call, Expr, set_struct_info
+from rx.ir import BoundsError, Error, KindError, ScriptError, UnknownNameError, for_script, suggest
 from rx.script import _logic
 from rx.script._advice import lacks_attribute, note_caller, remedy_for, unsupported
 from rx.script._frame import Frame, Indirect, Role
@@ -100,7 +99,7 @@ class Evaluator:
 
     def as_python_number(self, value: PrimExpr, kind: type) -> Any:
         """`int(value)` or `float(value)`"""
-        return _build.cast(f"{kind.__name__}64", value)
+        return builders.cast(f"{kind.__name__}64", value)
 
     def like(self, model: Any, value: Any) -> Any:
         """A scalar, which is one of Python's numbers if `model` is."""
@@ -393,7 +392,7 @@ class Evaluator:
         value, function = self.visit(node.operand), _UNARY[type(node.op)]
         if isinstance(value, PrimExpr):
             if function is operator.invert and value.dtype.is_bool and self.is_numpys(node.operand):
-                return _build.logical_not(value)
+                return builders.logical_not(value)
             if function is operator.invert:
                 return self.on_scalars("bitwise_not", lambda x, _: ~x, value, value)
             if function is operator.neg and value.dtype.is_unsigned:

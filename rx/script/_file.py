@@ -10,9 +10,8 @@ import ast
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rx.ir._collector import fewer_rescans
-from rx.ir._errors import Error, ScriptError, as_text
-from rx.printer._mending import mended
+from rx.ir import Error, ScriptError, as_text, fewer_rescans
+from rx.printer import mended
 from rx.script._calls import Routine
 from rx.script._frame import FAILED, Frame, Hidden, Indirect, Role
 from rx.script._log import Log

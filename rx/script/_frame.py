@@ -8,7 +8,7 @@ from enum import Enum
 from itertools import count
 from typing import Any
 
-from rx.ir._errors import ScriptError, UnknownNameError
+from rx.ir import ScriptError, UnknownNameError
 from rx.script._source import Source
 
 _births = count()

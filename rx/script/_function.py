@@ -7,34 +7,34 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from rx.arith._build import cast
-from rx.arith._expr import PrimExpr
-from rx.core._builder import BlockBuilder, known_struct_info
-from rx.core._convert import const, convert_to_expr
-from rx.core._expr import (
+from rx.arith.builders import cast
+from rx.arith.nodes import PrimExpr
+from rx.core import (
+    OBJECT,
+    PACKED_FUNC,
     BindingBlock,
+    BlockBuilder,
     Call,
     DataflowVar,
     Expr,
+    FuncStructInfo,
     Function,
     MatchCast,
-    Tuple,
-    TupleGetItem,
-    Var,
-    VarBinding,
-)
-from rx.core._infer import is_impure_call
-from rx.core._operators import call_operator
-from rx.core._struct_info import (
-    OBJECT,
-    PACKED_FUNC,
-    FuncStructInfo,
     StructInfo,
     TensorStructInfo,
+    Tuple,
+    TupleGetItem,
     TupleStructInfo,
+    Var,
+    VarBinding,
+    call_operator,
+    const,
+    convert_to_expr,
+    is_impure_call,
     is_void,
+    known_struct_info,
 )
-from rx.ir._errors import Error, ScriptError, WellFormedError
+from rx.ir import Error, ScriptError, WellFormedError
 from rx.script import _logic
 from rx.script._aliases import Storage, hide_aliases, hide_closures, may_overlap
 from rx.script._branch import UNUSED, Arm, Jump, Slot, journaled
@@ -292,7 +292,7 @@ class FunctionParser(SignatureParser):
         dtypes = {getattr(side, "dtype", type(side)) for side in (a, b)}
         if name not in ("divide", "power", "select") and dtypes <= {"int64", int}:
             return function(a, b)
-        from rx.op._numbers import check_invertible, common_dtype, result_dtype
+        from rx.op import check_invertible, common_dtype, result_dtype
 
         if name == "bitwise_not":
             check_invertible(a, a.dtype)

@@ -16,8 +16,8 @@ from itertools import pairwise
 from types import CodeType, FunctionType
 from typing import Any
 
-from rx.core._expr import Expr
-from rx.ir._errors import ScriptError
+from rx.core import Expr
+from rx.ir import ScriptError
 from rx.script._calls import Routine
 from rx.script._frame import Frame
 from rx.script._source import Names, Source, defaults_of, source_of

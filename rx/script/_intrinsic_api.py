@@ -6,12 +6,10 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
 
-from rx.arith import _build, _expr
-from rx.arith._expr import PrimExpr, ScalarLike, Var
-from rx.ir._device import Target
-from rx.ir._dtype import DataType
-from rx.ir._errors import KindError, UnsupportedError
-from rx.tir import _intrinsics
+from rx.arith import builders, nodes
+from rx.arith.nodes import PrimExpr, ScalarLike, Var
+from rx.ir import DataType, KindError, Target, UnsupportedError
+from rx.tir import intrinsics
 
 _DTYPE_FIRST = "call_extern call_intrin call_pure_extern infinity max_value min_value reinterpret"
 
@@ -33,17 +31,17 @@ def _taking_dtype(function: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
     return call
 
 
-_FUNCTIONS: dict[str, Any] = {name: getattr(_intrinsics, name) for name in _intrinsics.__all__}
+_FUNCTIONS: dict[str, Any] = {name: getattr(intrinsics, name) for name in intrinsics.__all__}
 _FUNCTIONS |= {
-    "bitwise_and": _build.bitwise_and,
-    "bitwise_not": _build.bitwise_not,
-    "bitwise_or": _build.bitwise_or,
-    "bitwise_xor": _build.bitwise_xor,
-    "fabs": _intrinsics.abs,
-    "if_then_else": _build.if_then_else,
-    "shift_left": _build.shift_left,
-    "shift_right": _build.shift_right,
-    "tvm_call_packed": _intrinsics.call_packed,
+    "bitwise_and": builders.bitwise_and,
+    "bitwise_not": builders.bitwise_not,
+    "bitwise_or": builders.bitwise_or,
+    "bitwise_xor": builders.bitwise_xor,
+    "fabs": intrinsics.abs,
+    "if_then_else": builders.if_then_else,
+    "shift_left": builders.shift_left,
+    "shift_right": builders.shift_right,
+    "tvm_call_packed": intrinsics.call_packed,
 }
 globals().update({name: _taking_dtype(function) for name, function in _FUNCTIONS.items()})
 
@@ -52,9 +50,9 @@ target = Target
 
 def Let(expr: ScalarLike, where: Mapping[Var, ScalarLike]) -> PrimExpr:
     """An expression in which variables have the given values."""
-    result = _build.convert(expr)
+    result = builders.convert(expr)
     for var, value in reversed(list(where.items())):
-        result = _expr.Let(var, value, result)
+        result = nodes.Let(var, value, result)
     return result
 
 
@@ -65,7 +63,7 @@ def tvm_stack_make_array(
 
     `shape`, `strides`, `ndim` and `arr_dtype` repeat what that buffer declares.
     """
-    if isinstance(elem_offset, (int, _expr.IntImm)) and elem_offset:
+    if isinstance(elem_offset, (int, nodes.IntImm)) and elem_offset:
         raise UnsupportedError("a packed function takes a whole buffer, so the offset must be 0")
     return data
 

@@ -4,33 +4,30 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from rx.arith._build import cast
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.arith._normal import normal_form
-from rx.core._builder import BlockBuilder
-from rx.core._convert import convert_to_expr
-from rx.core._expr import (
+from rx.arith import normal_form, variables_in
+from rx.arith.builders import cast
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
     BindingBlock,
+    BlockBuilder,
     Expr,
     If,
+    PrimStructInfo,
     PrimValue,
     SeqExpr,
     ShapeExpr,
-    Tuple,
-    Var,
-    VarBinding,
-)
-from rx.core._operators import call_operator
-from rx.core._struct_info import (
-    PrimStructInfo,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
+    Tuple,
     TupleStructInfo,
+    Var,
+    VarBinding,
+    call_operator,
+    convert_to_expr,
 )
-from rx.ir._walk import post_order
+from rx.ir import post_order
 from rx.script._branch import UNUSED, Slot
 from rx.script._logic import as_bool
 from rx.script._values import (
@@ -108,8 +105,7 @@ def _sequence(builder: BlockBuilder, blocks: list[BindingBlock], result: Expr) -
 
 def _in_one_dtype(a: Any, b: Any) -> tuple[Any, Any]:
     """Two numbers as one kind of value. To NumPy, a tensor of rank 0 is a number too."""
-    from rx.op._arguments import beside
-    from rx.op._numbers import common_dtype, converted
+    from rx.op import beside, common_dtype, converted
 
     values = [a, b]
     for own, other in ((0, 1), (1, 0)):

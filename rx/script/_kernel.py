@@ -7,12 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rx.arith._build import cast, convert, intrinsic
-from rx.arith._expr import IntImm, PrimExpr, Range, Var
-from rx.ir._dtype import HANDLE, DataType
-from rx.ir._errors import Error, KindError, ScriptError
-from rx.ir._module import IRModule
-from rx.ir._type import PrimType
+from rx.arith.builders import cast, convert, intrinsic
+from rx.arith.nodes import IntImm, PrimExpr, Range, Var
+from rx.ir import HANDLE, DataType, Error, IRModule, KindError, PrimType, ScriptError
 from rx.script._branch import Jump, journaled
 from rx.script._cells import Plan
 from rx.script._frame import FAILED, Frame, Role
@@ -23,19 +20,20 @@ from rx.script._names import assigned_by, target_names
 from rx.script._scalars import ScalarType
 from rx.script._values import is_dynamic
 from rx.script._watch import Watch
-from rx.tir._buffer import Buffer, BufferRegion
-from rx.tir._function import PrimFunc
-from rx.tir._inspect import jump_of
-from rx.tir._stmt import (
+from rx.tir import (
     AllocBuffer,
     AssertStmt,
+    Buffer,
+    BufferRegion,
     Evaluate,
     For,
     IfThenElse,
     MatchBufferRegion,
+    PrimFunc,
     SBlockRealize,
     Stmt,
     While,
+    jump_of,
     stmt_seq,
 )
 

@@ -6,20 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from rx.arith._build import cast as cast_to
-from rx.arith._build import condition, unify
-from rx.arith._expr import IntImm, PrimExpr, Range, Var
-from rx.core._struct_info import LARGEST_RANK
-from rx.ir._errors import KindError, ScriptError, UnsupportedError, count
+from rx import tir
+from rx.arith.builders import cast as cast_to
+from rx.arith.builders import condition, unify
+from rx.arith.nodes import IntImm, PrimExpr, Range, Var
+from rx.core import LARGEST_RANK
+from rx.ir import KindError, ScriptError, UnsupportedError, count
 from rx.script._annotations import dimensions
 from rx.script._entry import macro
 from rx.script._kernel import KernelParser
 from rx.script._kernel_parts import Alias, Attribute, Block, Init, Let, Loop, Loops, Unset
 from rx.script._parser import active, current_parser
 from rx.script._text import Namespace
-from rx.tir import _buffer
-from rx.tir._buffer import IterVar, as_region
-from rx.tir._stmt import Evaluate, ForKind
+from rx.tir import Evaluate, ForKind, IterVar, as_region
 
 __all__ = [
     "Buffer",
@@ -84,7 +83,7 @@ class _BufferType:
         buffer_type: str = "default",
         layout: Any = "default",
         byte_offset: Any = None,
-    ) -> _buffer.Buffer:
+    ) -> tir.Buffer:
         """`align`, `offset_factor`, `axis_separators` and `annotations` advise a code generator,
         and change no element's value, so rx does without them.
         """
@@ -100,9 +99,9 @@ class _BufferType:
             elem_offset = None
         parser = current_parser()
         name = parser.next_name() if parser else ""
-        return _buffer.Buffer(shape, dtype, name, data, dimensions(strides), elem_offset, scope)
+        return tir.Buffer(shape, dtype, name, data, dimensions(strides), elem_offset, scope)
 
-    def __getitem__(self, args: Any) -> _buffer.Buffer:
+    def __getitem__(self, args: Any) -> tir.Buffer:
         has_dtype = isinstance(args, tuple) and len(args) == 2 and isinstance(args[1], str)
         return self(*args) if has_dtype else self(args)
 
@@ -198,7 +197,7 @@ def where(predicate: Any) -> None:
     _block("where").predicate = condition(predicate)
 
 
-def _regions(accesses: Sequence[Any]) -> list[_buffer.BufferRegion]:
+def _regions(accesses: Sequence[Any]) -> list[tir.BufferRegion]:
     is_listed = len(accesses) == 1 and isinstance(accesses[0], (list, tuple))
     return list(map(as_region, accesses[0] if is_listed else accesses))
 
@@ -273,7 +272,7 @@ def cast(value: Any, dtype: str) -> PrimExpr:
 
 def index_map(mapping: Callable[..., Any], *, index_dtype: str = "int64") -> Any:
     """The map between layouts that a function such as `lambda i, j: (j, i)` computes."""
-    from rx.tir._index_map import IndexMap
+    from rx.tir import IndexMap
 
     return IndexMap.from_func(mapping, index_dtype=index_dtype)
 

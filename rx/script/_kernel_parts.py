@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from rx.arith._build import ceildiv, const, convert, unify
-from rx.arith._expr import IntImm, PrimExpr
-from rx.arith._normal import normal_form, to_expr
-from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError, KindError
-from rx.tir._buffer import Buffer, BufferRegion, IterVar
-from rx.tir._regions import infer_regions
-from rx.tir._stmt import (
+from rx.arith import normal_form, to_expr
+from rx.arith.builders import ceildiv, const, convert, unify
+from rx.arith.nodes import IntImm, PrimExpr
+from rx.ir import ArgumentError, DataType, KindError
+from rx.tir import (
     AttrStmt,
+    Buffer,
+    BufferRegion,
     ForKind,
+    IterVar,
     MatchBufferRegion,
     SBlock,
     SBlockRealize,
     Stmt,
+    infer_regions,
 )
 
 

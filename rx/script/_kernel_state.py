@@ -9,11 +9,9 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from rx.arith._build import cast, convert
-from rx.arith._expr import BinaryOpExpr, Call, FloatImm, IntImm, PrimExpr, Var, round_to
-from rx.ir._dtype import FLOAT32, INT64
-from rx.ir._errors import KindError, ScriptError
-from rx.ir._walk import children, post_order
+from rx.arith.builders import cast, convert
+from rx.arith.nodes import BinaryOpExpr, Call, FloatImm, IntImm, PrimExpr, Var, round_to
+from rx.ir import FLOAT32, INT64, KindError, ScriptError, children, post_order
 from rx.script._branch import Arm, Slot, journaled
 from rx.script._cells import (
     FLOAT64,
@@ -33,8 +31,7 @@ from rx.script._objects import UNCHANGING
 from rx.script._parser import Parser
 from rx.script._values import holds_dynamic, is_same
 from rx.script._watch import Watch
-from rx.tir._buffer import Buffer, BufferLoad
-from rx.tir._stmt import Bind, BufferStore, Stmt
+from rx.tir import Bind, Buffer, BufferLoad, BufferStore, Stmt
 
 _ENDED = Hidden("has no value after the loop, branch or block that assigns it", "assign it before")
 _UNSETTLED = Hidden(

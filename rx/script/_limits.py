@@ -8,11 +8,9 @@ from itertools import count, islice
 from operator import length_hint
 from typing import Any
 
-from rx.arith._expr import PrimExpr, Var
-from rx.core._expr import Expr
-from rx.core._struct_info import FuncStructInfo, StructInfo, TupleStructInfo
-from rx.ir._errors import ScriptError
-from rx.ir._walk import children, post_order
+from rx.arith.nodes import PrimExpr, Var
+from rx.core import Expr, FuncStructInfo, StructInfo, TupleStructInfo
+from rx.ir import ScriptError, children, post_order
 
 LONGEST_SOURCE = 256 * 2**20  # characters
 MOST_LINES = 2_000_000

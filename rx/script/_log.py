@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.ir._errors import Error
-from rx.ir._span import Span
+from rx.ir import Error, Span
 from rx.script._frame import FollowOnError
 from rx.script._limits import Budget, LimitError
 

@@ -12,16 +12,20 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rx.arith import _build
-from rx.arith._evaluate import BINARY
-from rx.arith._expr import CmpExpr, ExprOp, FloatImm, IntImm, PrimExpr
-from rx.arith._normal import normal_form
-from rx.core._convert import convert_to_expr
-from rx.core._expr import Call, Expr
-from rx.core._operators import Property, call_operator, operation
-from rx.core._struct_info import OBJECT, FuncStructInfo, TensorStructInfo
-from rx.ir._errors import KindError, ScriptError
-from rx.ir._guard import for_script
+from rx.arith import BINARY, builders, normal_form
+from rx.arith.nodes import CmpExpr, ExprOp, FloatImm, IntImm, PrimExpr
+from rx.core import (
+    OBJECT,
+    Call,
+    Expr,
+    FuncStructInfo,
+    Property,
+    TensorStructInfo,
+    call_operator,
+    convert_to_expr,
+    operation,
+)
+from rx.ir import KindError, ScriptError, for_script
 from rx.script._values import (
     RUN_TIME,
     are_scalar_operands,
@@ -82,7 +86,7 @@ def truth(value: Any) -> Any:
     if isinstance(test, bool) or dtype_of(test) == "bool":
         return test
     if isinstance(test, PrimExpr):
-        return _build.not_equal(test, 0)
+        return builders.not_equal(test, 0)
     if is_tensor(test) and not dtype_of(test):
         return call_operator("astype", test, "bool")
     return operation("not_equal", test, 0)
@@ -91,7 +95,7 @@ def truth(value: Any) -> Any:
 def as_bool(test: Any) -> Any:
     """A truth as Python gives it: a scalar, where NumPy's own would be an array."""
     if hasattr(type(test), "buffer"):
-        return _build.not_equal(test, False)
+        return builders.not_equal(test, False)
     return inferred(call_operator("item", test)) if is_tensor(test) else test
 
 
@@ -116,7 +120,7 @@ def negation(test: Any) -> Any:
             if is_tensor(test)
             else operation("equal", test, False)
         )
-    return not test if isinstance(test, bool) else _build.logical_not(test)
+    return not test if isinstance(test, bool) else builders.logical_not(test)
 
 
 def first_deciding(evaluator: Evaluator, tests: Iterable[Test], stop_at: bool) -> Any:

@@ -7,13 +7,19 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from rx.core._expr import Function
-from rx.ir._attrs import Attrs
-from rx.ir._errors import Error, ScriptError, UnknownNameError, suggest
-from rx.ir._expr import BaseFunc, GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._node import set_field
-from rx.ir._walk import post_order
+from rx.core import Function
+from rx.ir import (
+    Attrs,
+    BaseFunc,
+    Error,
+    GlobalVar,
+    IRModule,
+    ScriptError,
+    UnknownNameError,
+    post_order,
+    set_field,
+    suggest,
+)
 from rx.script._evaluator import Members
 from rx.script._frame import FAILED, Frame, Hidden, Indirect, Role
 from rx.script._function import FunctionParser
@@ -47,7 +53,7 @@ def parse_definition(home: Frame, log: Log, node: Any, kind: str, options: dict[
 
 
 def _check_rules(result: Any, log: Log, has_failed: bool) -> None:
-    from rx.analysis._well_formed import broken_rules
+    from rx.analysis import broken_rules
 
     if isinstance(result, IRModule):
         # A script may give a function another symbol, as `IRModule` lets it have.

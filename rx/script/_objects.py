@@ -10,7 +10,7 @@ from functools import partial
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from rx.ir._node import Node
+from rx.ir import Node
 
 UNCHANGING = (Node, int, float, str, bytes, range, ModuleType, type(None))
 

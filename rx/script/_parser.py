@@ -8,12 +8,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
-from rx.arith import _build
-from rx.arith._expr import PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.ir._errors import Error, KindError, ScriptError
-from rx.ir._guard import reader
-from rx.ir._module import IRModule
+from rx.arith import builders
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.ir import Error, IRModule, KindError, ScriptError, reader
 from rx.script import _branch, _logic
 from rx.script._advice import unsupported
 from rx.script._branch import UNUSED, Arm, Jump, Slot
@@ -233,15 +231,15 @@ class Parser(Evaluator):
 
     @staticmethod
     def _neutral(model: Any) -> Any:
-        return _build.const(0, model.dtype) if isinstance(model, PrimExpr) else model
+        return builders.const(0, model.dtype) if isinstance(model, PrimExpr) else model
 
     def _chosen(self, test: PrimExpr, a: Any, b: Any) -> Any:
         if all(isinstance(value, bool) or dtype_of(value) == "bool" for value in (a, b)):
             if b is False or b is test:
-                return _build.logical_and(test, a)
+                return builders.logical_and(test, a)
             if a is True or a is test:
-                return _build.logical_or(test, b)
-        return self.on_scalars("select", partial(_build.if_then_else, test), a, b)
+                return builders.logical_or(test, b)
+        return self.on_scalars("select", partial(builders.if_then_else, test), a, b)
 
     # Loops and jumps
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from copy import copy
 from typing import Any
 
-from rx.ir._errors import Error
-from rx.ir._walk import post_order
+from rx.ir import Error, post_order
 from rx.script._calls import Routine
 from rx.script._frame import Indirect
 from rx.script._names import assigned_by, read_by

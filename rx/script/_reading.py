@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from rx.ir._errors import Error, ScriptError, UnknownNameError, suggest
-from rx.ir._module import IRModule
-from rx.ir._span import Span
+from rx.ir import Error, IRModule, ScriptError, Span, UnknownNameError, suggest
 
 __all__ = ["Reading"]
 

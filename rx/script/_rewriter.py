@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from rx.dpl._rewriter import PatternMatchingRewriter
-from rx.ir._module import IRModule
+from rx.dpl import PatternMatchingRewriter
+from rx.ir import IRModule
 from rx.script._entry import parse_class
 
 __all__ = ["rewriter"]

@@ -5,11 +5,10 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-from rx.arith._build import cast, const
-from rx.arith._expr import ExprOp, FloatImm, SizeVar, Var, shared_int
-from rx.core._struct_info import OBJECT, PrimStructInfo, StructInfo
-from rx.ir._dtype import HANDLE, NARROW_FLOATS, DataType
-from rx.ir._type import PointerType, PrimType
+from rx.arith.builders import cast, const
+from rx.arith.nodes import ExprOp, FloatImm, SizeVar, Var, shared_int
+from rx.core import OBJECT, PrimStructInfo, StructInfo
+from rx.ir import HANDLE, NARROW_FLOATS, DataType, PointerType, PrimType
 from rx.script._parser import current_parser
 
 

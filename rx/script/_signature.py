@@ -8,10 +8,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-from rx.core._expr import Var
-from rx.core._struct_info import OBJECT, FuncStructInfo, StructInfo
-from rx.ir._errors import Error, ScriptError
-from rx.ir._node import Node
+from rx.core import OBJECT, FuncStructInfo, StructInfo, Var
+from rx.ir import Error, Node, ScriptError
 from rx.script._annotations import as_annotation
 from rx.script._frame import FAILED, Frame, Role
 from rx.script._names import assigned_by

@@ -12,8 +12,7 @@ from functools import lru_cache
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from rx.ir._errors import ScriptError
-from rx.ir._span import SourceName, Span
+from rx.ir import ScriptError, SourceName, Span
 from rx.script._limits import LONGEST_SOURCE, MOST_LINES
 from rx.script._pieces import parse_python, statements_in
 

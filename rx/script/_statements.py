@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+from rx import core
 from rx._lazy import np
-from rx.core import _convert
-from rx.core._builder import BlockBuilder
-from rx.core._expr import (
+from rx.core import (
+    BlockBuilder,
     Call,
     Constant,
     DataTypeImm,
@@ -18,14 +18,11 @@ from rx.core._expr import (
     PrimValue,
     ShapeExpr,
     StringImm,
+    TensorStructInfo,
     Tuple,
     Var,
 )
-from rx.core._struct_info import TensorStructInfo
-from rx.ir._device import Device
-from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError, ScriptError
-from rx.ir._op import Op
+from rx.ir import ArgumentError, DataType, Device, Op, ScriptError
 from rx.script._annotations import as_annotation, dimensions, lookup_vdevice
 from rx.script._dataflow import Dataflow
 from rx.script._function import Cast, FunctionParser, Unbound
@@ -79,7 +76,7 @@ def match_cast(value: Any, struct_info: Any) -> Any:
     """The value, checked at run time against an annotation that may define new sizes."""
     parser, cast = (
         current_parser(),
-        Cast(_convert.convert_to_expr(value), as_annotation(struct_info)),
+        Cast(core.convert_to_expr(value), as_annotation(struct_info)),
     )
     if parser is not None and parser.is_bound(parser.awaiting):
         return cast
@@ -88,7 +85,7 @@ def match_cast(value: Any, struct_info: Any) -> Any:
 
 def result(value: Any) -> Any:
     """In the last statement of an arm of `if`: make a value the arm's result without binding it."""
-    return Unbound(_convert.convert_to_expr(value))
+    return Unbound(core.convert_to_expr(value))
 
 
 def _builder(construct: builtins.str) -> BlockBuilder:
@@ -127,7 +124,7 @@ def const(
         from base64 import b64decode
 
         value = np.frombuffer(b64decode(value, validate=True), DataType(dtype).numpy)
-    constant = _convert.const(value, dtype)
+    constant = core.const(value, dtype)
     if shape is not None:
         try:
             constant = Constant(np.reshape(constant.data, shape))
@@ -146,7 +143,7 @@ def shape(value: Iterable[Any]) -> ShapeExpr:
 
 def tuple(*fields: Any) -> Tuple:
     """A tuple. `R.tuple()` is the result of a function that has none."""
-    return Tuple(map(_convert.convert_to_expr, fields))
+    return Tuple(map(core.convert_to_expr, fields))
 
 
 def prim_value(value: Any) -> PrimValue:

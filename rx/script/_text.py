@@ -9,11 +9,9 @@ from typing import Annotated, Any, TypeVar
 
 from rx._late import late
 from rx._lazy import is_internal
-from rx.core._expr import Constant, Expr, Var
-from rx.ir._dtype import DataType
-from rx.ir._errors import ScriptError
-from rx.ir._node import Node
-from rx.printer._tvm_json import load_tensors
+from rx.core import Constant, Expr, Var
+from rx.ir import DataType, Node, ScriptError
+from rx.printer import load_tensors
 
 _BUILTIN_NAMES = """
     abs all any bool dict divmod enumerate filter float int isinstance len list map max min pow

@@ -5,30 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rx.arith._expr import (
-    Call,
-    Div,
-    ExprOp,
-    FloatImm,
-    FloorDiv,
-    FloorMod,
-    IntImm,
-    Mod,
-    PrimExpr,
-)
-from rx.core import _expr as graph
-from rx.core._builder import known_struct_info
-from rx.core._operators import ExprWithOp, Property
-from rx.core._struct_info import (
+from rx import core as graph
+from rx.arith.nodes import Call, Div, ExprOp, FloatImm, FloorDiv, FloorMod, IntImm, Mod, PrimExpr
+from rx.core import (
+    ExprWithOp,
     PrimStructInfo,
+    Property,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
     TupleStructInfo,
+    known_struct_info,
 )
-from rx.ir._errors import KindError
-from rx.ir._op import Op
-from rx.ir._walk import children, post_order
+from rx.ir import KindError, Op, children, post_order
 
 RUN_TIME = (ExprWithOp, ExprOp, Property)
 CONTAINERS = (tuple, list, dict, set, frozenset)

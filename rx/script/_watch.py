@@ -13,7 +13,7 @@ from operator import is_, length_hint
 from types import GeneratorType
 from typing import Any
 
-from rx.ir._errors import ScriptError
+from rx.ir import ScriptError
 from rx.script._frame import Frame, moment
 from rx.script._objects import UNCHANGING, parts_of
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rx.arith._expr import Range
-from rx.ir._device import DummyGlobalInfo, GlobalInfo, VDevice
-from rx.ir._errors import KindError, ScriptError
+from rx.arith.nodes import Range
+from rx.ir import DummyGlobalInfo, GlobalInfo, KindError, ScriptError, VDevice
 from rx.script._annotations import lookup_vdevice
 from rx.script._entry import ir_module
 from rx.script._module import ModuleParser

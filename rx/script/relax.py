@@ -37,7 +37,7 @@ def __dir__() -> "list[_Any]":
 
 def __getattr__(name: _Any) -> _Any:
     from rx import op
-    from rx.ir._op import registered_function
+    from rx.ir import registered_function
 
     if name == "__all__":
         return __dir__()

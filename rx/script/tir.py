@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from rx.tir import max as max
     from rx.tir import min as min
     from rx.tir import sum as sum
-    from rx.arith._build import *  # type: ignore[assignment, unused-ignore]
-    from rx.arith._expr import *  # type: ignore[assignment, unused-ignore]
+    from rx.arith.builders import *  # type: ignore[assignment, unused-ignore]
+    from rx.arith.nodes import *  # type: ignore[assignment, unused-ignore]
     from rx.ir import Target as Target
 
 # Type checkers see this too, since some of the names are computed.

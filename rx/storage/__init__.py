@@ -6,5 +6,9 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.storage._modules import *
+
+    # For rx's other packages.
+    from rx.storage._atomic import replacing
+    from rx.storage._modules import load_with, save_with
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -14,9 +14,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError, UnsupportedError
-from rx.ir._tensor import Array, Tensor
+from rx.ir import ArgumentError, Array, DataType, Tensor, UnsupportedError
 from rx.storage._atomic import replacing
 
 _VERSION = 1

@@ -6,12 +6,7 @@ import os
 from math import prod
 from typing import Any
 
-from rx.ir._equal import structural_equal
-from rx.ir._errors import Error, KindError
-from rx.ir._expr import BaseFunc
-from rx.ir._json import from_json, to_json
-from rx.ir._module import IRModule
-from rx.ir._tensor import Tensor
+from rx.ir import BaseFunc, Error, IRModule, KindError, Tensor, from_json, structural_equal, to_json
 from rx.storage._container import Container, write_container
 from rx.storage._script import read_script
 

@@ -6,11 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rx.core._struct_info import FuncStructInfo
-from rx.ir._expr import GlobalVar
-from rx.ir._tensor import Tensor
-from rx.printer._mending import mended, outside_functions, unused_name
-from rx.script._entry import from_source
+from rx.core import FuncStructInfo
+from rx.ir import GlobalVar, Tensor
+from rx.printer import mended, outside_functions, unused_name
+from rx.script import from_source
 
 _REFERENCE = re.compile(r'stored(?=\("tensor_\d+"\))')
 

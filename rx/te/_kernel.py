@@ -6,35 +6,33 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from rx.arith import _build
-from rx.arith._evaluate import BINARY, substitute, variables_in
-from rx.arith._expr import GE, GT, BinaryOpExpr, Call, Cast, IntImm, PrimExpr, Range, Select, Var
-from rx.ir._dtype import HANDLE, DataType
-from rx.ir._errors import ArgumentError, KindError
-from rx.ir._node import Node
-from rx.ir._walk import post_order, rewrite
+from rx.arith import BINARY, builders, substitute, variables_in
+from rx.arith.nodes import GE, GT, BinaryOpExpr, Call, Cast, IntImm, PrimExpr, Range, Select, Var
+from rx.ir import HANDLE, ArgumentError, DataType, KindError, Node, post_order, rewrite
 from rx.te._operation import ComputeOp, ExternOp, Operation, PlaceholderOp
 from rx.te._tensor import Tensor
-from rx.tir._buffer import Buffer, BufferLoad, IterVar
-from rx.tir._function import PrimFunc
-from rx.tir._reduce import Reduce
-from rx.tir._regions import infer_regions
-from rx.tir._stmt import (
+from rx.tir import (
     Bind,
+    Buffer,
+    BufferLoad,
     BufferStore,
     For,
     ForKind,
     IfThenElse,
+    IterVar,
+    PrimFunc,
+    Reduce,
     SBlock,
     SBlockRealize,
     Stmt,
+    infer_regions,
     stmt_seq,
 )
 
 __all__ = ["create_prim_func"]
 
 # As in TVM, comparisons in a formula are turned to point one way.
-_MIRRORED: dict[type, Callable[[Any, Any], PrimExpr]] = {GT: _build.less, GE: _build.less_equal}
+_MIRRORED: dict[type, Callable[[Any, Any], PrimExpr]] = {GT: builders.less, GE: builders.less_equal}
 
 
 def create_prim_func(
@@ -109,7 +107,7 @@ class KernelWriter:
         self._renamed |= {tensor: buffer, tensor.data: buffer.data}
 
     def _extent(self, expr: PrimExpr) -> PrimExpr:
-        return _build.cast(self._index_dtype or expr.dtype, self.translated(expr))
+        return builders.cast(self._index_dtype or expr.dtype, self.translated(expr))
 
     def translated(self, node: Node) -> Any:
         """An expression or statement in terms of the kernel's buffers and variables."""
@@ -128,12 +126,12 @@ class KernelWriter:
                 return _MIRRORED[type(new)](new.b, new.a)
             return BINARY[type(new)][0](new.a, new.b)
         if isinstance(new, Cast):
-            return _build.cast(new.dtype, new.value)
+            return builders.cast(new.dtype, new.value)
         if isinstance(new, Select):
             return Select(new.condition, new.true_value, new.false_value)
         if isinstance(new, Call):
             dtypes = (arg.dtype for arg in old.args)
-            return new._replace(args=tuple(map(_build.cast, dtypes, new.args)))
+            return new._replace(args=tuple(map(builders.cast, dtypes, new.args)))
         if isinstance(new, BufferLoad) and self._index_dtype:
             widened = (self._extent(i) if isinstance(i, IntImm) else i for i in new.indices)
             return BufferLoad(new.buffer, list(widened))
@@ -185,7 +183,7 @@ class KernelWriter:
     ) -> tuple[list[IterVar], list[PrimExpr]]:
         """New axes for a block, which formulas now refer to, and the values that they take."""
         if not loops:  # A block without axes would be opaque.
-            unit = Range(_build.const(1, self._index_dtype))
+            unit = Range(builders.const(1, self._index_dtype))
             return [IterVar(unit, "vi", IterVar.DataPar)], [unit.min]
         axes = [IterVar(loop.dom, f"v_{loop.var.name}", loop.iter_type) for loop in loops]
         for original, axis in zip((*op.axis, *op.reduce_axis), axes, strict=True):

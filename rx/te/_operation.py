@@ -6,17 +6,12 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from rx.arith._build import convert
-from rx.arith._evaluate import substitute
-from rx.arith._expr import PrimExpr, Range, ScalarLike, SizeVar, Var
-from rx.arith._normal import normal_form, to_expr
-from rx.ir._errors import ArgumentError, KindError, count
-from rx.ir._node import Node
+from rx.arith import normal_form, substitute, to_expr
+from rx.arith.builders import convert
+from rx.arith.nodes import PrimExpr, Range, ScalarLike, SizeVar, Var
+from rx.ir import ArgumentError, KindError, Node, count
 from rx.te._tensor import Tensor
-from rx.tir._buffer import Buffer, IterVar
-from rx.tir._inspect import walk
-from rx.tir._reduce import Reduce, as_tuple
-from rx.tir._stmt import Evaluate, Stmt
+from rx.tir import Buffer, Evaluate, IterVar, Reduce, Stmt, as_tuple, walk
 
 __all__ = [
     "ComputeOp",

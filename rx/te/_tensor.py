@@ -6,11 +6,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from rx._late import late
-from rx.arith._expr import ExprOp, PrimExpr, ScalarLike
-from rx.ir._errors import ShapeError
-from rx.ir._node import set_field
-from rx.tir._buffer import Buffer, BufferLoad
-from rx.tir._reduce import as_tuple
+from rx.arith.nodes import ExprOp, PrimExpr, ScalarLike
+from rx.ir import ShapeError, set_field
+from rx.tir import Buffer, BufferLoad, as_tuple
 
 if TYPE_CHECKING:
     from rx.te._operation import Operation

@@ -10,26 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from rx.analysis._well_formed import well_formed
-from rx.core._expr import Function
-from rx.ir._equal import assert_structural_equal, structural_equal
-from rx.ir._errors import ArgumentError, Error, FailedAssertionError, KindError, MismatchError
-from rx.ir._expr import BaseFunc
-from rx.ir._module import IRModule
-from rx.ir._node import Node
-from rx.ir._tensor import dtype_of
-from rx.runtime._interpreter import run
-from rx.runtime._values import from_host, map_arrays
-from rx.script._entry import from_source
-from rx.storage._atomic import replacing
-from rx.testing._update import UPDATE_VARIABLE
-from rx.transform._verify_runs import (
-    CannotCheck,
-    Trials,
-    candidate_inputs,
-    first_difference,
-    value_mismatch,
+from rx.analysis import well_formed
+from rx.core import Function
+from rx.ir import (
+    ArgumentError,
+    BaseFunc,
+    Error,
+    FailedAssertionError,
+    IRModule,
+    KindError,
+    MismatchError,
+    Node,
+    assert_structural_equal,
+    dtype_of,
+    structural_equal,
 )
+from rx.runtime import from_host, map_arrays, run
+from rx.script import from_source
+from rx.storage import replacing
+from rx.testing._update import UPDATE_VARIABLE
+from rx.transform import CannotCheck, Trials, candidate_inputs, first_difference, value_mismatch
 
 __all__ = ["assert_matches_file", "assert_round_trip", "assert_same_results", "assert_transforms"]
 

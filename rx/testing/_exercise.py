@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from html import escape
 from traceback import extract_tb
 
-from rx.ir._errors import Error, MismatchError
-from rx.ir._notebook import display_in_notebook, in_notebook
-from rx.printer._html import mismatch_html, plain_html
+from rx.ir import Error, MismatchError, display_in_notebook, in_notebook
+from rx.printer import mismatch_html, plain_html
 
 __all__ = ["exercise"]
 

@@ -41,14 +41,13 @@ def pytest_runtest_makereport(
     if failure is None or not _is_instance(failure.value, "rx.ir._errors", "Error"):
         yield
         return
-    from rx.ir._errors import MismatchError
-    from rx.ir._notebook import is_internal
+    from rx.ir import MismatchError, is_internal
 
     if not item.config.getoption("fulltrace", False):
         failure.traceback = failure.traceback.filter(lambda entry: not is_internal(str(entry.path)))
     longrepr = (yield).get_result().longrepr
     if isinstance(failure.value, MismatchError) and hasattr(longrepr, "addsection"):
-        from rx.printer._alignment import unified
+        from rx.printer import unified
 
         longrepr.addsection("structural diff (- left, + right)", unified(failure.value))
 
@@ -57,8 +56,7 @@ def pytest_assertrepr_compare(op: str, left: object, right: object) -> list[str]
     """Explain a failed `==` between two nodes."""
     if op != "==" or not all(_is_instance(side, "rx.ir._node", "Node") for side in (left, right)):
         return None
-    from rx.ir._equal import assert_structural_equal
-    from rx.ir._errors import MismatchError
+    from rx.ir import MismatchError, assert_structural_equal
 
     try:
         assert_structural_equal(left, right)

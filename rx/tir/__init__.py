@@ -8,16 +8,26 @@ if TYPE_CHECKING:
     from rx.tir import analysis as analysis
     from rx.tir import schedule as schedule
     from rx.tir import stmt_functor as stmt_functor
-    from rx.arith._expr import *
-    from rx.arith._build import *
+    from rx.arith.nodes import *
+    from rx.arith.builders import *
     from rx.tir._buffer import *
     from rx.tir._stmt import *
     from rx.tir._function import *
-    from rx.tir._intrinsics import *
+    from rx.tir.intrinsics import *
     from rx.tir._reduce import *
     from rx.tir._index_map import *
     from rx.tir.schedule import Schedule as Schedule
     from rx.tir.schedule import ScheduleError as ScheduleError
     from rx.tir.schedule import Trace as Trace
+
+    # For rx's other packages.
+    from rx.tir import intrinsics, special
+    from rx.tir._buffer import as_region
+    from rx.tir._inspect import Accumulation, as_accumulation, conjuncts, has_effect, is_stable
+    from rx.tir._inspect import jump_of, jumps_in, linear_in, mentions, operands, walk
+    from rx.tir._on_arrays import BINARY, on_arrays
+    from rx.tir._reduce import as_tuple
+    from rx.tir._regions import infer_regions
+    from rx.tir._stmt import statements_in
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -5,14 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from rx.arith._build import convert, unify
-from rx.arith._expr import ExprOp, PrimExpr, Range, ScalarLike, Var
-from rx.arith._normal import normal_form, to_expr
-from rx.ir._dtype import DataType
-from rx.ir._errors import KindError, ShapeError, count
-from rx.ir._node import Node
-from rx.ir._span import Span
-from rx.ir._type import PointerType, PrimType
+from rx.arith import normal_form, to_expr
+from rx.arith.builders import convert, unify
+from rx.arith.nodes import ExprOp, PrimExpr, Range, ScalarLike, Var
+from rx.ir import DataType, KindError, Node, PointerType, PrimType, ShapeError, Span, count
 
 __all__ = ["Buffer", "BufferLoad", "BufferRegion", "IterVar", "decl_buffer"]
 

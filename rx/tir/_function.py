@@ -6,14 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from rx._late import late
-from rx.arith._expr import Var
-from rx.ir._attrs import Attrs, as_attrs
-from rx.ir._dtype import HANDLE
-from rx.ir._errors import KindError
-from rx.ir._expr import BaseFunc, StructInfo
-from rx.ir._node import set_field
-from rx.ir._span import Span
-from rx.ir._type import Type
+from rx.arith.nodes import Var
+from rx.ir import HANDLE, Attrs, BaseFunc, KindError, Span, StructInfo, Type, as_attrs, set_field
 from rx.tir._buffer import Buffer
 from rx.tir._stmt import Stmt
 

@@ -7,10 +7,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rx._lazy import np
-from rx.arith import _build
-from rx.arith._analyzer import Analyzer
-from rx.arith._evaluate import BINARY, substitute, variables_in
-from rx.arith._expr import (
+from rx.arith import (
+    BINARY,
+    Analyzer,
+    Dim,
+    Poly,
+    builders,
+    normal_form,
+    product,
+    substitute,
+    to_expr,
+    value_at,
+    variables_in,
+)
+from rx.arith.nodes import (
     Add,
     BinaryOpExpr,
     FloorDiv,
@@ -23,16 +33,19 @@ from rx.arith._expr import (
     Sub,
     Var,
 )
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import Dim, Poly, product, value_at
-from rx.ir._dtype import INT64
-from rx.ir._errors import ArgumentError, ShapeError, UnsupportedError, count
-from rx.ir._exact import exact_array
-from rx.ir._node import Node
-from rx.ir._tensor import dtype_of
-from rx.ir._walk import post_order
-from rx.tir._intrinsics import any as any_of
+from rx.ir import (
+    INT64,
+    ArgumentError,
+    Node,
+    ShapeError,
+    UnsupportedError,
+    count,
+    dtype_of,
+    exact_array,
+    post_order,
+)
 from rx.tir._reduce import as_tuple
+from rx.tir.intrinsics import any as any_of
 
 __all__ = ["IndexMap"]
 
@@ -197,7 +210,7 @@ class IndexMap(Node):
 
 
 def _as_index(value: ScalarLike, dtype: str = INT64) -> PrimExpr:
-    return IntImm(dtype, value) if isinstance(value, int) else _build.convert(value)
+    return IntImm(dtype, value) if isinstance(value, int) else builders.convert(value)
 
 
 def _extent(index: PrimExpr, extents: dict[Var, Dim]) -> Dim:

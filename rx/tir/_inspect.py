@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from rx.arith._expr import Add, And, Call, Max, Min, Mul, Or, PrimExpr, Var
-from rx.arith._normal import normal_form
-from rx.arith._poly import OPAQUE, Dim, atoms, from_terms, terms_of, without
-from rx.ir._node import Node
-from rx.ir._walk import children, post_order
+from rx.arith import OPAQUE, Dim, atoms, from_terms, normal_form, terms_of, without
+from rx.arith.nodes import Add, And, Call, Max, Min, Mul, Or, PrimExpr, Var
+from rx.ir import Node, children, post_order
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._stmt import AssertStmt, BufferStore, Evaluate, IfThenElse, Stmt
 

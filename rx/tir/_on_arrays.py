@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rx._lazy import np
-from rx.arith import _expr as nodes
-from rx.ir._walk import children, post_order
+from rx.arith import nodes
+from rx.ir import children, post_order
 
 
 def _divide(a: Any, b: Any) -> Any:

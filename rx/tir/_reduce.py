@@ -7,13 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from rx.arith import _build
-from rx.arith._expr import PrimExpr, ScalarLike, Var
-from rx.ir._errors import ArgumentError, KindError
-from rx.ir._node import Node
-from rx.ir._span import Span
+from rx.arith import builders
+from rx.arith.nodes import PrimExpr, ScalarLike, Var
+from rx.ir import ArgumentError, KindError, Node, Span
 from rx.tir._buffer import IterVar
-from rx.tir._intrinsics import max_value, min_value
+from rx.tir.intrinsics import max_value, min_value
 
 __all__ = ["CommReducer", "Reduce", "comm_reducer", "max", "min", "sum"]
 
@@ -46,8 +44,8 @@ class CommReducer(Node):
         self._init(
             lhs=tuple(lhs),
             rhs=tuple(rhs),
-            result=tuple(map(_build.cast, dtypes, result)),
-            identity_element=tuple(map(_build.cast, dtypes, identity_element)),
+            result=tuple(map(builders.cast, dtypes, result)),
+            identity_element=tuple(map(builders.cast, dtypes, identity_element)),
             span=span,
         )
 
@@ -77,14 +75,14 @@ class Reduce(PrimExpr):
         for axis in rdom:
             if not isinstance(axis, IterVar) or axis.iter_type != IterVar.CommReduce:
                 raise KindError(f"cannot reduce over `{axis}`", "make it with `te.reduce_axis`")
-        source = tuple(map(_build.convert, src))
+        source = tuple(map(builders.convert, src))
         self._init(
             dtype=source[value_index].dtype,
             axis=tuple(rdom),
             combiner=combiner,
             source=source,
-            init=tuple(map(_build.cast, (value.dtype for value in source), init or ())),
-            condition=_build.condition(True if condition is None else condition),
+            init=tuple(map(builders.cast, (value.dtype for value in source), init or ())),
+            condition=builders.condition(True if condition is None else condition),
             value_index=value_index,
             span=span,
         )
@@ -107,7 +105,7 @@ def comm_reducer(
         if not isinstance(axis, (IterVar, list, tuple)) or _is_spatial(axis):
             return reduce(fcombine, (v for v in (expr, axis, where, init, *args) if v is not None))
         is_tuple = isinstance(expr, (tuple, list))
-        source = tuple(map(_build.convert, as_tuple(expr)))
+        source = tuple(map(builders.convert, as_tuple(expr)))
         lhs, rhs = (
             tuple(Var(f"{side}_{i}" if is_tuple else side, v.dtype) for i, v in enumerate(source))
             for side in (*inspect.signature(fcombine).parameters, "x", "y")[:2]
@@ -130,6 +128,6 @@ def _is_spatial(axis: object) -> bool:
     return isinstance(axis, IterVar) and axis.iter_type != IterVar.CommReduce
 
 
-sum = comm_reducer(_build.add, lambda dtype: _build.const(0, dtype), "sum")
-min = comm_reducer(_build.minimum, max_value, "min")
-max = comm_reducer(_build.maximum, min_value, "max")
+sum = comm_reducer(builders.add, lambda dtype: builders.const(0, dtype), "sum")
+min = comm_reducer(builders.minimum, max_value, "min")
+max = comm_reducer(builders.maximum, min_value, "max")

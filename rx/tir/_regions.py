@@ -6,8 +6,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from rx.arith._evaluate import substitute, variables_in
-from rx.arith._expr import (
+from rx.arith import (
+    POSITIVE_PART,
+    Dim,
+    atoms,
+    dim_max,
+    dim_min,
+    normal_form,
+    substitute,
+    to_expr,
+    variables_in,
+)
+from rx.arith.nodes import (
     GE,
     GT,
     LE,
@@ -26,10 +36,7 @@ from rx.arith._expr import (
     Sub,
     Var,
 )
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import POSITIVE_PART, Dim, atoms, dim_max, dim_min
-from rx.ir._node import Node
-from rx.ir._walk import children
+from rx.ir import Node, children
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion
 from rx.tir._stmt import (
     AllocBuffer,

@@ -6,12 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, ClassVar
 
-from rx.arith._build import cast, condition, convert
-from rx.arith._expr import PrimExpr, ScalarLike, Var
-from rx.ir._attrs import Attrs, as_attrs, attr_value
-from rx.ir._errors import ArgumentError, as_text
-from rx.ir._node import Node
-from rx.ir._span import Span
+from rx.arith.builders import cast, condition, convert
+from rx.arith.nodes import PrimExpr, ScalarLike, Var
+from rx.ir import ArgumentError, Attrs, Node, Span, as_attrs, as_text, attr_value
 from rx.tir._buffer import Buffer, BufferRegion, IterVar, as_indices
 
 __all__ = [

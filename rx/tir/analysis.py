@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import PrimExpr, Var
-from rx.ir._equal import structural_equal
-from rx.ir._node import Node
-from rx.ir._walk import nodes_in, post_order
+from rx.arith import variables_in
+from rx.arith.nodes import PrimExpr, Var
+from rx.ir import Node, nodes_in, post_order, structural_equal
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import MatchBufferRegion

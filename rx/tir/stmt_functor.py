@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rx.arith._evaluate import substitute
-from rx.arith._expr import PrimExpr
-from rx.ir._node import Node
-from rx.ir._walk import children, post_order
+from rx.arith import substitute
+from rx.arith.nodes import PrimExpr
+from rx.ir import Node, children, post_order
 from rx.tir._buffer import Buffer
 from rx.tir._stmt import Stmt
 

@@ -21,5 +21,8 @@ if TYPE_CHECKING:
     from rx.topi._sampling import affine_grid, sample_grid
     from rx.topi._range import difference, extremes, halves, mean_of_halves, saturated
     from rx.topi._shape import get_const_tuple as get_const_tuple
+
+    # For rx's other packages.
+    from rx.topi._subscripts import Labels, einsum_labels, einsum_terms
 else:
     __getattr__, __dir__ = facade(__name__)

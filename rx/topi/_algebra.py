@@ -12,14 +12,13 @@ from inspect import signature
 from math import prod
 from typing import Any
 
+from rx import tir
 from rx._lazy import np
-from rx.arith import _build
-from rx.arith._expr import PrimExpr
-from rx.ir._dtype import INT64, DataType
-from rx.ir._expr import RelaxExpr
-from rx.ir._op import Op
-from rx.te._tensor import Tensor
-from rx.tir import _intrinsics, _reduce
+from rx.arith import builders
+from rx.arith.nodes import PrimExpr
+from rx.ir import INT64, DataType, Op, RelaxExpr
+from rx.te import Tensor
+from rx.tir import intrinsics
 from rx.topi._broadcast import broadcast_index
 from rx.topi._linear import matmul
 from rx.topi._reduction import reduce_over
@@ -135,18 +134,18 @@ class _Lazy:
     def dtype(self) -> DataType:
         return self.at((0,) * self.ndim).dtype  # type: ignore[no-any-return]
 
-    __add__, __sub__ = _combining(_build.add), _combining(_build.subtract)
-    __mul__, __rmul__ = _combining(_build.multiply), _combining(_build.multiply, reflected=True)
-    __truediv__, __neg__ = _combining(_build.div), _combining(PrimExpr.__neg__)
-    __lt__, __gt__ = _combining(_build.less), _combining(_build.greater)
+    __add__, __sub__ = _combining(builders.add), _combining(builders.subtract)
+    __mul__, __rmul__ = _combining(builders.multiply), _combining(builders.multiply, reflected=True)
+    __truediv__, __neg__ = _combining(builders.div), _combining(PrimExpr.__neg__)
+    __lt__, __gt__ = _combining(builders.less), _combining(builders.greater)
 
 
 class _InLoops(_Direct):
     exp, log, sqrt, rsqrt = (
-        staticmethod(_combining(getattr(_intrinsics, f))) for f in ("exp", "log", "sqrt", "rsqrt")
+        staticmethod(_combining(getattr(intrinsics, f))) for f in ("exp", "log", "sqrt", "rsqrt")
     )
-    maximum = staticmethod(_combining(_build.maximum))
-    where = staticmethod(_combining(_build.if_then_else))
+    maximum = staticmethod(_combining(builders.maximum))
+    where = staticmethod(_combining(builders.if_then_else))
 
     def __init__(self, name: str, stages: Iterator[str]) -> None:
         super().__init__()
@@ -178,30 +177,32 @@ class _InLoops(_Direct):
         return self.expand_dims(total, axes) if keepdims else total
 
     def sum(self, *arguments: Any) -> _Lazy:
-        return self._reduce(_reduce.sum, *arguments)
+        return self._reduce(tir.sum, *arguments)
 
     def max(self, *arguments: Any) -> _Lazy:
-        return self._reduce(_reduce.max, *arguments)
+        return self._reduce(tir.max, *arguments)
 
     def mean(self, x: _Lazy, axes: Sequence[int], keepdims: bool = False) -> _Lazy:
         mean = self.kept(super().mean(x, axes))
         return self.expand_dims(mean, axes_of(list(axes), x.ndim)) if keepdims else mean
 
     def count(self, x: _Lazy, axes: Sequence[int]) -> Any:
-        return prod(_build.cast(x.dtype, x.shape[axis]) for axis in axes)
+        return prod(builders.cast(x.dtype, x.shape[axis]) for axis in axes)
 
     def astype(self, x: _Lazy, dtype: DataType) -> _Lazy:
-        return _Lazy(x.shape, lambda index: _build.cast(dtype, x.at(index)))
+        return _Lazy(x.shape, lambda index: builders.cast(dtype, x.at(index)))
 
     def full(self, shape: Sequence[Any], value: Any, dtype: DataType) -> _Lazy:
-        return _Lazy(shape, lambda _: _build.cast(dtype, value))
+        return _Lazy(shape, lambda _: builders.cast(dtype, value))
 
     def arange(self, start: Any, end: Any) -> _Lazy:
-        return _Lazy([end - start], lambda index: _build.cast(INT64, index[0] + start))
+        return _Lazy([end - start], lambda index: builders.cast(INT64, index[0] + start))
 
     def expand_dims(self, x: _Lazy, axes: Sequence[int]) -> _Lazy:
         extents = iter(x.shape)
-        shape = [_build.const(1) if a in axes else next(extents) for a in range(x.ndim + len(axes))]
+        shape = [
+            builders.const(1) if a in axes else next(extents) for a in range(x.ndim + len(axes))
+        ]
         return _Lazy(shape, lambda index: x.at(dropped(index, axes)))
 
     def permute_dims(self, x: _Lazy, axes: Sequence[int]) -> _Lazy:

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from rx.arith import _build
-from rx.arith._expr import PrimExpr, ScalarLike, Select
-from rx.ir._errors import ShapeError
-from rx.te._operation import compute
-from rx.te._tensor import Tensor
-from rx.tir import _intrinsics
+from rx.arith import builders
+from rx.arith.nodes import PrimExpr, ScalarLike, Select
+from rx.ir import ShapeError
+from rx.te import Tensor, compute
+from rx.tir import intrinsics
 from rx.topi._precision import rounded_once
 from rx.topi._range import compared
 from rx.topi._shape import Index, dim_of, get_const_tuple, tabulate
@@ -63,8 +62,8 @@ def broadcast_shape(*shapes: Sequence[PrimExpr]) -> list[PrimExpr]:
             if a == 1 or isinstance(b, int):
                 result[axis] = extent
             elif not isinstance(a, int):  # Either may be 1, and against 1 a size of 0 wins.
-                smaller = _build.minimum(_build.minimum(result[axis], extent), 1)
-                result[axis] = _build.maximum(result[axis], extent) * smaller
+                smaller = builders.minimum(builders.minimum(result[axis], extent), 1)
+                result[axis] = builders.maximum(result[axis], extent) * smaller
     return result
 
 
@@ -75,7 +74,7 @@ def broadcast_index(own: Sequence[PrimExpr], shape: Sequence[PrimExpr], index: I
         if dim_of(extent) == dim_of(full):
             return i
         # A symbolic extent may turn out to be either 1 or the full one.
-        return 0 if dim_of(extent) == 1 else _build.minimum(i, extent - 1)
+        return 0 if dim_of(extent) == 1 else builders.minimum(i, extent - 1)
 
     skipped = len(shape) - len(own)
     return tuple(map(along, own, shape[skipped:], index[skipped:]))
@@ -99,7 +98,7 @@ def broadcast(function: Callable[..., PrimExpr], name: str, *operands: Any) -> A
 
 
 def _in_one_dtype(function: Callable[[Any, Any], PrimExpr], a: Any, b: Any) -> PrimExpr:
-    return function(*_build.unify(a, b))
+    return function(*builders.unify(a, b))
 
 
 def _binary(
@@ -115,36 +114,36 @@ def _binary(
 
 def truth(x: ScalarLike) -> PrimExpr:
     """Whether a value is not zero."""
-    expr = _build.convert(x)
-    return expr if expr.dtype.is_bool else _build.not_equal(expr, 0)
+    expr = builders.convert(x)
+    return expr if expr.dtype.is_bool else builders.not_equal(expr, 0)
 
 
-add = _binary("add", _build.add)
-subtract = _binary("subtract", _build.subtract)
-multiply = _binary("multiply", _build.multiply)
-divide = _binary("divide", _build.div)
-floor_divide = _binary("floor_divide", _build.floordiv)
-mod = _binary("mod", _build.truncmod)
-floor_mod = _binary("floor_mod", _build.floormod)
-power = _binary("power", _intrinsics.pow)
-maximum = _binary("maximum", _build.maximum)
-minimum = _binary("minimum", _build.minimum)
-atan2 = _binary("atan2", _intrinsics.atan2)
-log_add_exp = _binary("log_add_exp", _intrinsics.logaddexp)
-equal = _binary("equal", _build.equal, compared)
-not_equal = _binary("not_equal", _build.not_equal, compared)
-greater = _binary("greater", _build.greater, compared)
-greater_equal = _binary("greater_equal", _build.greater_equal, compared)
-less = _binary("less", _build.less, compared)
-less_equal = _binary("less_equal", _build.less_equal, compared)
-logical_and = _binary("logical_and", lambda a, b: _build.logical_and(truth(a), truth(b)))
-logical_or = _binary("logical_or", lambda a, b: _build.logical_or(truth(a), truth(b)))
+add = _binary("add", builders.add)
+subtract = _binary("subtract", builders.subtract)
+multiply = _binary("multiply", builders.multiply)
+divide = _binary("divide", builders.div)
+floor_divide = _binary("floor_divide", builders.floordiv)
+mod = _binary("mod", builders.truncmod)
+floor_mod = _binary("floor_mod", builders.floormod)
+power = _binary("power", intrinsics.pow)
+maximum = _binary("maximum", builders.maximum)
+minimum = _binary("minimum", builders.minimum)
+atan2 = _binary("atan2", intrinsics.atan2)
+log_add_exp = _binary("log_add_exp", intrinsics.logaddexp)
+equal = _binary("equal", builders.equal, compared)
+not_equal = _binary("not_equal", builders.not_equal, compared)
+greater = _binary("greater", builders.greater, compared)
+greater_equal = _binary("greater_equal", builders.greater_equal, compared)
+less = _binary("less", builders.less, compared)
+less_equal = _binary("less_equal", builders.less_equal, compared)
+logical_and = _binary("logical_and", lambda a, b: builders.logical_and(truth(a), truth(b)))
+logical_or = _binary("logical_or", lambda a, b: builders.logical_or(truth(a), truth(b)))
 logical_xor = _binary("logical_xor", lambda a, b: truth(a) ^ truth(b))
-bitwise_and = _binary("bitwise_and", _build.bitwise_and)
-bitwise_or = _binary("bitwise_or", _build.bitwise_or)
-bitwise_xor = _binary("bitwise_xor", _build.bitwise_xor)
-left_shift = _binary("left_shift", _build.shift_left)
-right_shift = _binary("right_shift", _build.shift_right)
+bitwise_and = _binary("bitwise_and", builders.bitwise_and)
+bitwise_or = _binary("bitwise_or", builders.bitwise_or)
+bitwise_xor = _binary("bitwise_xor", builders.bitwise_xor)
+left_shift = _binary("left_shift", builders.shift_left)
+right_shift = _binary("right_shift", builders.shift_right)
 
 
 def where(condition: Any, x: Tensor | ScalarLike, y: Tensor | ScalarLike) -> Any:
@@ -154,7 +153,7 @@ def where(condition: Any, x: Tensor | ScalarLike, y: Tensor | ScalarLike) -> Any
 
 def broadcast_to(data: Tensor, shape: Sequence[ScalarLike]) -> Tensor:
     """The data, repeated along its axes of size 1 and along new leading ones."""
-    target = list(map(_build.convert, shape))
+    target = list(map(builders.convert, shape))
     if len(broadcast_shape(data.shape, target)) != len(target):
         raise ShapeError(f"cannot broadcast rank {data.ndim} to rank {len(target)}")
     return tabulate(

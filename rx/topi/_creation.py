@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rx.arith._build import cast, convert, fitted, maximum, unify
-from rx.arith._expr import ScalarLike, Select
-from rx.ir._dtype import INT64
-from rx.te._tensor import Tensor
-from rx.tir._intrinsics import ceil
-from rx.tir._reduce import as_tuple
+from rx.arith.builders import cast, convert, fitted, maximum, unify
+from rx.arith.nodes import ScalarLike, Select
+from rx.ir import INT64
+from rx.te import Tensor
+from rx.tir import as_tuple
+from rx.tir.intrinsics import ceil
 from rx.topi._indexing import slice_length
 from rx.topi._shape import Index, axis_of, dropped, tabulate
 

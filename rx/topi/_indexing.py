@@ -6,14 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rx.arith._build import cast, convert, if_then_else, maximum, minimum
-from rx.arith._expr import IntImm, PrimExpr, ScalarLike, Select
-from rx.arith._facts import Facts
-from rx.arith._normal import to_expr
-from rx.ir._dtype import INT64
-from rx.ir._errors import ArgumentError
-from rx.te._tensor import Tensor
-from rx.tir._intrinsics import all as all_of
+from rx.arith import Facts, to_expr
+from rx.arith.builders import cast, convert, if_then_else, maximum, minimum
+from rx.arith.nodes import IntImm, PrimExpr, ScalarLike, Select
+from rx.ir import INT64, ArgumentError
+from rx.te import Tensor
+from rx.tir.intrinsics import all as all_of
 from rx.topi._broadcast import broadcast_index, broadcast_shape
 from rx.topi._shape import (
     Index,

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from rx.arith._build import cast
-from rx.arith._expr import PrimExpr
-from rx.ir._errors import ShapeError
-from rx.te._operation import reduce_axis
-from rx.te._tensor import Tensor
-from rx.tir import _reduce
+from rx import tir
+from rx.arith.builders import cast
+from rx.arith.nodes import PrimExpr
+from rx.ir import ShapeError
+from rx.te import Tensor, reduce_axis
 from rx.topi._broadcast import broadcast_index, broadcast_shape
 from rx.topi._shape import Index, axes_of, dim_of, dropped, replaced, tabulate
 from rx.topi._subscripts import einsum_labels
@@ -41,7 +40,7 @@ def matmul(
         left = (*broadcast_index(a_shape[:-2], batch, outer), *own[: len(rows)], k)
         right = (*broadcast_index(b_shape[:-2], batch, outer), k, *own[len(rows) :])
         x, y = a[ordered(left, transp_a)], b[ordered(right, transp_b)]
-        return _reduce.sum(cast(out_dtype, x) * cast(out_dtype, y) if out_dtype else x * y, k)
+        return tir.sum(cast(out_dtype, x) * cast(out_dtype, y) if out_dtype else x * y, k)
 
     return tabulate([*batch, *rows, *columns], element, "matmul")
 
@@ -58,7 +57,7 @@ def tensordot(a: Tensor, b: Tensor, axes: int | Sequence[Any]) -> Tensor:
 
     def element(index: Index) -> Any:
         cut = a.ndim - len(inner)
-        return _reduce.sum(load(a, a_axes, index[:cut]) * load(b, b_axes, index[cut:]), inner)
+        return tir.sum(load(a, a_axes, index[:cut]) * load(b, b_axes, index[cut:]), inner)
 
     return tabulate([*dropped(a.shape, a_axes), *dropped(b.shape, b_axes)], element, "T_tensordot")
 
@@ -79,6 +78,6 @@ def einsum(subscripts: str, *operand: Tensor) -> Tensor:
             for term, x in zip(terms, operand, strict=True)
         )
         value = reduce(operator.mul, factors)
-        return _reduce.sum(value, list(inner.values())) if inner else value
+        return tir.sum(value, list(inner.values())) if inner else value
 
     return tabulate([sizes[label] for label in kept], element, "T_einsum")

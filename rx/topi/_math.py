@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from rx.arith import _build
-from rx.arith._expr import PrimExpr, ScalarLike, Select
-from rx.te._tensor import Tensor
-from rx.tir import _intrinsics
+from rx.arith import builders
+from rx.arith.nodes import PrimExpr, ScalarLike, Select
+from rx.te import Tensor
+from rx.tir import intrinsics
 from rx.topi._broadcast import broadcast, truth
 from rx.topi._range import saturated
 
@@ -58,12 +58,12 @@ __all__ = [
 
 def elementwise(x: Any, function: Callable[[Any], Any]) -> Any:
     """A scalar function of each element of a tensor, or of a scalar."""
-    return broadcast(function, "compute", x if isinstance(x, Tensor) else _build.convert(x))
+    return broadcast(function, "compute", x if isinstance(x, Tensor) else builders.convert(x))
 
 
 def _unary(name: str, function: Callable[[Any], Any] | None = None) -> Callable[[Any], Any]:
     def apply(x: Tensor | ScalarLike) -> Any:
-        return elementwise(x, function or getattr(_intrinsics, name))
+        return elementwise(x, function or getattr(intrinsics, name))
 
     apply.__name__ = apply.__qualname__ = name
     apply.__doc__ = f"`{name}` of each element."
@@ -84,7 +84,7 @@ exp, log, log2, log10 = _unary("exp"), _unary("log"), _unary("log2"), _unary("lo
 ceil, floor, round, trunc = (
     _unary("ceil"),
     _unary("floor"),
-    _unary("round", _intrinsics.nearbyint),
+    _unary("round", intrinsics.nearbyint),
     _unary("trunc"),
 )
 sqrt, rsqrt, erf, sigmoid = _unary("sqrt"), _unary("rsqrt"), _unary("erf"), _unary("sigmoid")
@@ -92,12 +92,12 @@ isfinite, isinf, isnan = _unary("isfinite"), _unary("isinf"), _unary("isnan")
 square = _unary("square", lambda x: x * x)
 identity = _unary("identity", lambda x: x)
 bitwise_not = _unary("bitwise_not", operator.invert)
-logical_not = _unary("logical_not", lambda x: _build.logical_not(truth(x)))
+logical_not = _unary("logical_not", lambda x: builders.logical_not(truth(x)))
 
 
 def cast(x: Tensor | ScalarLike, dtype: str) -> Any:
     """The elements, or the scalar, converted to a dtype."""
-    return broadcast(lambda value: _build.cast(dtype, value), "compute", x)
+    return broadcast(lambda value: builders.cast(dtype, value), "compute", x)
 
 
 def cast_to(x: Tensor, dtype: str) -> Tensor:
@@ -107,20 +107,20 @@ def cast_to(x: Tensor, dtype: str) -> Tensor:
 
 def reinterpret(x: Tensor, dtype: str) -> Any:
     """The elements' bits, read as another dtype of the same width."""
-    return elementwise(x, lambda value: _intrinsics.reinterpret(dtype, value))
+    return elementwise(x, lambda value: intrinsics.reinterpret(dtype, value))
 
 
 def clip(x: Any, a_min: ScalarLike, a_max: ScalarLike) -> Any:
     """Each element, brought within the bounds."""
     low, high = _bound(a_min, x), _bound(a_max, x)
-    return elementwise(x, lambda value: _build.maximum(_build.minimum(value, high), low))
+    return elementwise(x, lambda value: builders.maximum(builders.minimum(value, high), low))
 
 
 def _bound(bound: ScalarLike, x: Tensor) -> PrimExpr:
     number = getattr(bound, "value", bound)
     if isinstance(number, (int, float)) and (x.dtype.is_int or "fn" in x.dtype):
-        return _build.const(saturated(number, x.dtype), x.dtype)
-    return _build.cast(x.dtype, bound)
+        return builders.const(saturated(number, x.dtype), x.dtype)
+    return builders.cast(x.dtype, bound)
 
 
 def elemwise_sum(xs: Sequence[Tensor]) -> Tensor:

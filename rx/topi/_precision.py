@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rx.arith._build import cast, convert
-from rx.arith._expr import Add, Call, Div, FloatImm, Mul, PrimExpr, ScalarLike, Sub
-from rx.ir._node import set_field
-from rx.ir._walk import children, post_order
-from rx.te._tensor import Tensor
+from rx.arith.builders import cast, convert
+from rx.arith.nodes import Add, Call, Div, FloatImm, Mul, PrimExpr, ScalarLike, Sub
+from rx.ir import children, post_order, set_field
+from rx.te import Tensor
 
 _ROUNDING = (Add, Sub, Mul, Div, Call)
 

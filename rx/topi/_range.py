@@ -11,11 +11,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from rx.arith._build import cast, equal, logical_and, logical_not, logical_or, minimum, unify
-from rx.arith._expr import PrimExpr, Select
-from rx.ir._dtype import DataType
-from rx.ir._exact import exact_number
-from rx.tir._intrinsics import max_value
+from rx.arith.builders import cast, equal, logical_and, logical_not, logical_or, minimum, unify
+from rx.arith.nodes import PrimExpr, Select
+from rx.ir import DataType, exact_number
+from rx.tir.intrinsics import max_value
 
 _BASE = 2**31  # Sums of up to this many halves cannot overflow.
 

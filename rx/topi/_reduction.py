@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rx.arith import _build
-from rx.arith._expr import PrimExpr, ScalarLike, Select
-from rx.te._operation import reduce_axis
-from rx.te._tensor import Tensor
-from rx.tir import _intrinsics, _reduce
-from rx.tir._buffer import IterVar
+from rx import tir
+from rx.arith import builders
+from rx.arith.nodes import PrimExpr, ScalarLike, Select
+from rx.te import Tensor, reduce_axis
+from rx.tir import IterVar, intrinsics
 from rx.topi._broadcast import truth
 from rx.topi._math import identity
 from rx.topi._range import extremes
@@ -19,9 +18,9 @@ from rx.topi._transform import reshape
 
 __all__ = ["all", "any", "argmax", "argmin", "collapse_sum", "max", "min", "prod", "sum"]
 
-_product = _reduce.comm_reducer(_build.multiply, lambda dtype: 1, "prod")
-_all = _reduce.comm_reducer(_build.logical_and, lambda dtype: True, "all")
-_any = _reduce.comm_reducer(_build.logical_or, lambda dtype: False, "any")
+_product = tir.comm_reducer(builders.multiply, lambda dtype: 1, "prod")
+_all = tir.comm_reducer(builders.logical_and, lambda dtype: True, "all")
+_any = tir.comm_reducer(builders.logical_or, lambda dtype: False, "any")
 
 
 def reduce_over(
@@ -44,8 +43,8 @@ def reduce_over(
     return tabulate(result, element, name)
 
 
-largest = _reduce.comm_reducer(_build.maximum, lambda t: _build.const(extremes(t)[0], t), "max")
-_smallest = _reduce.comm_reducer(_build.minimum, lambda t: _build.const(extremes(t)[1], t), "min")
+largest = tir.comm_reducer(builders.maximum, lambda t: builders.const(extremes(t)[0], t), "max")
+_smallest = tir.comm_reducer(builders.minimum, lambda t: builders.const(extremes(t)[1], t), "min")
 
 
 def _reduction(name: str, reducer: Callable[..., Any], doc: str) -> Callable[..., Tensor]:
@@ -61,7 +60,7 @@ def _reduction(name: str, reducer: Callable[..., Any], doc: str) -> Callable[...
     return apply
 
 
-sum = _reduction("sum", _reduce.sum, "The sum, which is 0 over no elements.")
+sum = _reduction("sum", tir.sum, "The sum, which is 0 over no elements.")
 prod = _reduction("prod", _product, "The product, which is 1 over no elements.")
 max = _reduction("max", largest, "The largest element, or NaN if there is one.")
 min = _reduction("min", _smallest, "The smallest element, or NaN if there is one.")
@@ -72,10 +71,10 @@ any = _reduction("any", lambda x, k: _any(truth(x), k), "Whether some element is
 def _arg_extreme(
     data: Tensor, axis: Axes, keepdims: bool, beats: Callable[[Any, Any], PrimExpr], last: bool
 ) -> Tensor:
-    both, either, negated = _intrinsics.all, _intrinsics.any, _build.logical_not
+    both, either, negated = intrinsics.all, intrinsics.any, builders.logical_not
 
     def is_better(a: PrimExpr, b: PrimExpr) -> PrimExpr:
-        return either(beats(a, b), both(_intrinsics.isnan(a), negated(_intrinsics.isnan(b))))
+        return either(beats(a, b), both(intrinsics.isnan(a), negated(intrinsics.isnan(b))))
 
     def combine(lhs: Index, rhs: Index) -> list[PrimExpr]:
         (i, a), (j, b) = lhs, rhs
@@ -87,7 +86,7 @@ def _arg_extreme(
         position = ravel(tuple(inner), [k.dom.extent for k in inner])
         return reducer((position, data[index]), inner)
 
-    reducer = _reduce.comm_reducer(combine, lambda position, value: (-1, 0), "arg_extreme")
+    reducer = tir.comm_reducer(combine, lambda position, value: (-1, 0), "arg_extreme")
     positions, _ = reduce_over(data.shape, axis, reduction, f"{data.name}_red_temp", keepdims)
     return tabulate(positions.shape, positions.__getitem__, f"{data.name}_red")
 
@@ -96,14 +95,14 @@ def argmax(
     data: Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False
 ) -> Tensor:
     """The position of the largest element. NaN counts as the largest."""
-    return _arg_extreme(data, axis, keepdims, _build.greater, select_last_index)
+    return _arg_extreme(data, axis, keepdims, builders.greater, select_last_index)
 
 
 def argmin(
     data: Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False
 ) -> Tensor:
     """The position of the smallest element. NaN counts as the smallest."""
-    return _arg_extreme(data, axis, keepdims, _build.less, select_last_index)
+    return _arg_extreme(data, axis, keepdims, builders.less, select_last_index)
 
 
 def collapse_sum(data: Tensor, target_shape: Sequence[ScalarLike]) -> Tensor:

@@ -8,12 +8,12 @@ from functools import reduce
 from itertools import product
 from typing import Any
 
-from rx.arith._build import cast, if_then_else, maximum, minimum
-from rx.arith._expr import PrimExpr, ScalarLike
-from rx.ir._dtype import INT64
-from rx.te._tensor import Tensor
-from rx.tir._intrinsics import abs, floor, nearbyint
-from rx.tir._intrinsics import all as all_of
+from rx.arith.builders import cast, if_then_else, maximum, minimum
+from rx.arith.nodes import PrimExpr, ScalarLike
+from rx.ir import INT64
+from rx.te import Tensor
+from rx.tir.intrinsics import abs, floor, nearbyint
+from rx.tir.intrinsics import all as all_of
 from rx.topi._precision import widened
 from rx.topi._shape import Index, tabulate
 from rx.topi.image import cubic_taps, linear_taps

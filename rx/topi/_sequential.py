@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rx.arith import _build
-from rx.arith._expr import PrimExpr, Var
-from rx.ir._errors import ArgumentError
-from rx.te._operation import extern
-from rx.te._tensor import Tensor
-from rx.tir._buffer import Buffer
-from rx.tir._stmt import BufferStore, For, ForKind, Stmt, stmt_seq
+from rx.arith import builders
+from rx.arith.nodes import PrimExpr, Var
+from rx.ir import ArgumentError
+from rx.te import Tensor, extern
+from rx.tir import Buffer, BufferStore, For, ForKind, Stmt, stmt_seq
 from rx.topi._broadcast import broadcast_index, broadcast_shape
 from rx.topi._indexing import coordinates, from_either_end
 from rx.topi._math import cast_to
@@ -23,10 +21,10 @@ __all__ = ["cumprod", "cumsum", "index_put", "scatter_elements", "scatter_nd"]
 Combine = Callable[[Any, Any], PrimExpr]
 _UPDATES: dict[str, Combine] = {
     "update": lambda old, new: new,
-    "add": _build.add,
-    "mul": _build.multiply,
-    "min": _build.minimum,
-    "max": _build.maximum,
+    "add": builders.add,
+    "mul": builders.multiply,
+    "min": builders.minimum,
+    "max": builders.maximum,
 }
 
 
@@ -47,9 +45,9 @@ def _scan(
 
     def step(out: Buffer, index: Index) -> Stmt:
         previous, is_later = spliced(index, along, index[along] - 1), index[along] > 0
-        value = _build.cast(dtype, data[previous if exclusive else index])
-        first = _build.cast(dtype, identity) if exclusive else value
-        total = _build.if_then_else(is_later, combine(out[previous], value), first)
+        value = builders.cast(dtype, data[previous if exclusive else index])
+        first = builders.cast(dtype, identity) if exclusive else value
+        total = builders.if_then_else(is_later, combine(out[previous], value), first)
         return BufferStore(out, total, index)
 
     def body(_: object, outs: list[Buffer]) -> Stmt:
@@ -62,14 +60,14 @@ def cumsum(
     data: Tensor, axis: int | None = None, dtype: str | None = None, exclusive: bool | None = None
 ) -> Tensor:
     """The running sum along an axis, or over the flattened tensor."""
-    return _scan(data, axis, dtype or data.dtype, bool(exclusive), _build.add, 0)
+    return _scan(data, axis, dtype or data.dtype, bool(exclusive), builders.add, 0)
 
 
 def cumprod(
     data: Tensor, axis: int | None = None, dtype: str | None = None, exclusive: bool | None = None
 ) -> Tensor:
     """The running product along an axis, or over the flattened tensor."""
-    return _scan(data, axis, dtype or data.dtype, bool(exclusive), _build.multiply, 1)
+    return _scan(data, axis, dtype or data.dtype, bool(exclusive), builders.multiply, 1)
 
 
 def _scatter(

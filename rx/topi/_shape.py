@@ -7,16 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
-from rx.arith._build import convert
-from rx.arith._expr import PrimExpr, ScalarLike
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import Dim
-from rx.ir._dtype import INT64
-from rx.ir._errors import ArgumentError
-from rx.ir._exact import exact_number
-from rx.te._operation import compute
-from rx.te._tensor import Tensor
-from rx.tir._reduce import as_tuple
+from rx.arith import Dim, normal_form, to_expr
+from rx.arith.builders import convert
+from rx.arith.nodes import PrimExpr, ScalarLike
+from rx.ir import INT64, ArgumentError, exact_number
+from rx.te import Tensor, compute
+from rx.tir import as_tuple
 
 T = TypeVar("T")
 Index: TypeAlias = tuple[Any, ...]  # A scalar expression for each axis.

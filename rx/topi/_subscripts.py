@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from rx.ir._errors import ArgumentError, count
+from rx.ir import ArgumentError, count
 
 Labels = list[str]  # One for each axis. The axes of "..." are "0", "1" and so on from the right.
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")

@@ -7,12 +7,12 @@ from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
-from rx.arith._build import cast, ceildiv, convert, if_then_else, minimum
-from rx.arith._expr import IntImm, PrimExpr, ScalarLike, Select
-from rx.arith._poly import Poly, product
-from rx.ir._errors import ArgumentError, ShapeError
-from rx.te._tensor import Tensor
-from rx.tir._reduce import as_tuple
+from rx.arith import Poly, product
+from rx.arith.builders import cast, ceildiv, convert, if_then_else, minimum
+from rx.arith.nodes import IntImm, PrimExpr, ScalarLike, Select
+from rx.ir import ArgumentError, ShapeError
+from rx.te import Tensor
+from rx.tir import as_tuple
 from rx.topi._shape import (
     Axes,
     Index,

@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
-from rx.arith._build import cast, if_then_else, maximum, minimum
-from rx.arith._expr import PrimExpr, ScalarLike, Select
-from rx.ir._dtype import INT64, DataType
-from rx.ir._errors import ArgumentError
-from rx.te._tensor import Tensor
-from rx.tir._intrinsics import all as all_of
-from rx.tir._intrinsics import ceil, copysign, floor, nearbyint
+from rx.arith.builders import cast, if_then_else, maximum, minimum
+from rx.arith.nodes import PrimExpr, ScalarLike, Select
+from rx.ir import INT64, ArgumentError, DataType
+from rx.te import Tensor
+from rx.tir.intrinsics import all as all_of
+from rx.tir.intrinsics import ceil, copysign, floor, nearbyint
 from rx.topi._shape import Index, replaced, tabulate
 from rx.topi.nn._window import spatial_axes
 

@@ -73,5 +73,14 @@ if TYPE_CHECKING:
     from rx.transform._verify import NotCheckedWarning as NotCheckedWarning
     from rx.transform._verify import VerificationError as VerificationError
     from rx.transform._verify import verifying as verifying
+
+    # For rx's other packages.
+    from rx.transform._bind_params import bind_params
+    from rx.transform._bind_symbolic_vars import bind_symbolic_vars
+    from rx.transform._fuse_ops_by_pattern import as_fusion_pattern
+    from rx.transform._inline_functions import inline_functions
+    from rx.transform._to_dataflow import regrouped
+    from rx.transform._verify_runs import CannotCheck, Trials, candidate_inputs, first_difference
+    from rx.transform._verify_runs import value_mismatch
 else:
     __getattr__, __dir__ = facade(__name__)

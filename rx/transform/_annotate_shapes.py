@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.analysis._named_sizes import NamedSizes, Source, root_of
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import IntImm, PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.arith._normal import normal_form
-from rx.arith._poly import Dim
-from rx.core._expr import (
+from rx.analysis import NamedSizes, Source, root_of
+from rx.arith import Dim, normal_form, variables_in
+from rx.arith.nodes import IntImm, PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
     Binding,
     BindingBlock,
     DataflowVar,
@@ -18,18 +16,17 @@ from rx.core._expr import (
     Function,
     Id,
     PrimValue,
+    Rewriter,
     ShapeExpr,
+    TensorStructInfo,
     TupleGetItem,
     Var,
     VarBinding,
+    call_operator,
 )
-from rx.core._operators import call_operator
-from rx.core._rewriter import Rewriter
-from rx.core._struct_info import TensorStructInfo
-from rx.ir._module import IRModule
-from rx.ir._walk import post_order
+from rx.ir import IRModule, post_order
 from rx.ir.transform import PassInfo
-from rx.op._shape_values import from_extents, get_extent, value_of, with_shape
+from rx.op import from_extents, get_extent, value_of, with_shape
 from rx.transform._outline_shape_computation import calls
 from rx.transform._pass import FunctionPass, StandardFunctionPass
 

@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import Add, Cast, IntImm, Mul, PrimExpr, Var
-from rx.ir._equal import structural_equal
-from rx.ir._module import IRModule
-from rx.ir._walk import children, post_order
+from rx.arith import variables_in
+from rx.arith.nodes import Add, Cast, IntImm, Mul, PrimExpr, Var
+from rx.ir import IRModule, children, post_order, structural_equal
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.op._definition import Fusion
-from rx.tir._buffer import BufferLoad, IterVar
-from rx.tir._function import PrimFunc
-from rx.tir._stmt import BufferStore, SBlock, Stmt
+from rx.op import Fusion
+from rx.tir import BufferLoad, BufferStore, IterVar, PrimFunc, SBlock, Stmt
 from rx.transform._pass import StandardModulePass
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from rx.core._builder import with_public_names
-from rx.core._expr import ExternFunc, Function
-from rx.ir._module import IRModule
+from rx.core import ExternFunc, Function, with_public_names
+from rx.ir import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import StandardModulePass
 

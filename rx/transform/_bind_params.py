@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rx.core._convert import convert_to_expr
-from rx.core._expr import BindingBlock, Expr, Function, MatchCast, SeqExpr, Var
-from rx.core._lattice import definable_variables
-from rx.core._rewriter import Rewriter
-from rx.core._scope import sizes_given_by
-from rx.core._struct_info import OBJECT
-from rx.ir._errors import KindError
-from rx.ir._module import IRModule
+from rx.core import (
+    OBJECT,
+    BindingBlock,
+    Expr,
+    Function,
+    MatchCast,
+    Rewriter,
+    SeqExpr,
+    Var,
+    convert_to_expr,
+    definable_variables,
+    sizes_given_by,
+)
+from rx.ir import IRModule, KindError
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import StandardModulePass, find_function, require_no_callers, resolve_keys
 

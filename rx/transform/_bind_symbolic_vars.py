@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rx.analysis._symbolic import defined_symbolic_vars
-from rx.arith._build import convert, fitted
-from rx.arith._expr import IntImm, PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import Function
-from rx.core._rewriter import Rewriter
-from rx.ir._errors import KindError, UnknownNameError
-from rx.ir._module import IRModule
+from rx.analysis import defined_symbolic_vars
+from rx.arith.builders import convert, fitted
+from rx.arith.nodes import IntImm, PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import Function, Rewriter
+from rx.ir import IRModule, KindError, UnknownNameError
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import StandardModulePass, find_function, graph_functions, resolve_keys
 

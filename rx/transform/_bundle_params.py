@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.analysis._effects import input_count
-from rx.core._expr import Function, TupleGetItem, Var
-from rx.core._rewriter import Rewriter
-from rx.core._struct_info import TupleStructInfo
+from rx.analysis import input_count
+from rx.core import Function, Rewriter, TupleGetItem, TupleStructInfo, Var
 from rx.ir.transform import Pass, PassInfo
 from rx.transform._pass import StandardFunctionPass
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from rx.analysis._effects import calls_operator_with
-from rx.core._expr import Binding, Call, Expr, Tuple, TupleGetItem
-from rx.core._struct_info import TupleStructInfo
-from rx.ir._op import Trait
+from rx.analysis import calls_operator_with
+from rx.core import Binding, Call, Expr, Tuple, TupleGetItem, TupleStructInfo
+from rx.ir import Trait
 from rx.ir.transform import Pass
 from rx.op import builtin, vm
 from rx.transform._memory import EffectRewriter, lowering_pass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rx.ir.transform import Pass, PassInfo
-from rx.rewrite._canonicalize import canonicalize
+from rx.rewrite import canonicalize
 from rx.transform._pass import StandardFunctionPass
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rx.core._expr import Function
-from rx.ir._module import IRModule
-from rx.rewrite._redirector import Redirector
+from rx.core import Function
+from rx.ir import IRModule
+from rx.rewrite import Redirector
 from rx.transform._pass import graph_functions
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._call_graph import reachable
-from rx.core._expr import ExternFunc
-from rx.ir._module import IRModule
+from rx.analysis import Aliases, reachable
+from rx.core import ExternFunc
+from rx.ir import IRModule
 from rx.ir.transform import Pass, PassInfo
-from rx.rewrite._unused import without_unused
+from rx.rewrite import without_unused
 from rx.transform._pass import StandardModulePass, graph_functions
 
 

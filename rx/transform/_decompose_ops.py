@@ -6,14 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rx import op
-from rx.arith._expr import Var as ScalarVar
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Binding, Call, Expr, ShapeExpr, Tuple
-from rx.core._rewriter import Rewriter
-from rx.core._struct_info import ShapeStructInfo
-from rx.ir._attrs import Attrs
-from rx.ir._module import IRModule
-from rx.ir._op import Op
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import Binding, BlockBuilder, Call, Expr, Rewriter, ShapeExpr, ShapeStructInfo, Tuple
+from rx.ir import Attrs, IRModule, Op
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import StandardModulePass, find_function, graph_functions
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from rx.analysis._aliases import Aliases
-from rx.core._expr import Function
-from rx.ir._module import IRModule
+from rx.analysis import Aliases
+from rx.core import Function
+from rx.ir import IRModule
 from rx.ir.transform import Pass, PassInfo
-from rx.rewrite._common_subexpr import eliminate_common_subexpr
+from rx.rewrite import eliminate_common_subexpr
 from rx.transform._pass import alias_aware_pass
 
 

@@ -6,11 +6,8 @@ from math import prod
 from typing import Any
 
 from rx._lazy import np
-from rx.analysis._aliases import Aliases
-from rx.analysis._effects import has_effect
-from rx.analysis._symbolic import mentioned_symbolic_vars
-from rx.analysis._variables import all_global_vars, walk
-from rx.core._expr import (
+from rx.analysis import Aliases, all_global_vars, has_effect, mentioned_symbolic_vars, walk
+from rx.core import (
     Binding,
     BindingBlock,
     Call,
@@ -19,22 +16,21 @@ from rx.core._expr import (
     Function,
     Id,
     MatchCast,
+    Rewriter,
     SeqExpr,
     ShapeExpr,
+    ShapeStructInfo,
+    TensorStructInfo,
     Tuple,
     TupleGetItem,
+    TupleStructInfo,
     Var,
     VarBinding,
 )
-from rx.core._rewriter import Rewriter
-from rx.core._struct_info import ShapeStructInfo, TensorStructInfo, TupleStructInfo
-from rx.ir._errors import Error
-from rx.ir._module import IRModule
-from rx.ir._op import Op, Trait
+from rx.ir import Error, IRModule, Op, Trait
 from rx.ir.transform import Pass, PassInfo
-from rx.rewrite._structure import with_parts
-from rx.rewrite._unused import without_unused
-from rx.runtime._interpreter import Interpreter
+from rx.rewrite import with_parts, without_unused
+from rx.runtime import Interpreter
 from rx.transform._pass import alias_aware_pass
 
 # A tensor made from nothing, such as `zeros`, is cheaper to make than to store beyond this size.

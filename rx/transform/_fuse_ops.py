@@ -9,15 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._dependencies import prerequisites
-from rx.analysis._effects import input_count
-from rx.core._expr import Binding, DataflowVar, Expr, Function, Id, TupleGetItem, Var
-from rx.ir._dtype import INT64
-from rx.ir._exact import exact_number
-from rx.ir._module import IRModule
+from rx.analysis import Aliases, input_count, prerequisites
+from rx.core import Binding, DataflowVar, Expr, Function, Id, TupleGetItem, Var
+from rx.ir import INT64, IRModule, exact_number
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.op._definition import Fusion
+from rx.op import Fusion
 from rx.transform._outline import (
     DisjointSets,
     Group,

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from rx.analysis._call_graph import referenced_names
-from rx.analysis._variables import bindings_in, udchain, uses
-from rx.core._builder import BlockBuilder
-from rx.core._expr import (
+from rx.analysis import bindings_in, referenced_names, udchain, uses
+from rx.core import (
     Binding,
     BindingBlock,
+    BlockBuilder,
     Call,
     Expr,
     Function,
@@ -22,10 +21,8 @@ from rx.core._expr import (
     Var,
     VarBinding,
 )
-from rx.dpl._matcher import Matcher
-from rx.dpl._pattern import CallPattern, DFPattern, TupleGetItemPattern, as_pattern
-from rx.ir._errors import KindError
-from rx.ir._module import IRModule
+from rx.dpl import CallPattern, DFPattern, Matcher, TupleGetItemPattern, as_pattern
+from rx.ir import IRModule, KindError
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._codegen import codegen_of, publish
 from rx.transform._outline import Group, movable, outline_groups, unfused_functions

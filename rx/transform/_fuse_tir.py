@@ -6,44 +6,37 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rx.analysis._variables import walk
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import Var as ScalarVar
-from rx.core._copy import copy_with_new_vars
-from rx.core._expr import (
+from rx.analysis import walk
+from rx.arith import variables_in
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
     Call,
     Constant,
     Expr,
     Function,
-    PrimValue,
-    ShapeExpr,
-    Tuple,
-    TupleGetItem,
-    Var,
-    VarBinding,
-    bindings_of,
-)
-from rx.core._lattice import substitute_in
-from rx.core._rewriter import Rewriter, has_open_annotation
-from rx.core._struct_info import (
     PrimStructInfo,
+    PrimValue,
+    Rewriter,
+    ShapeExpr,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
+    Tuple,
+    TupleGetItem,
     TupleStructInfo,
+    Var,
+    VarBinding,
+    bindings_of,
+    copy_with_new_vars,
+    has_open_annotation,
+    substitute_in,
 )
-from rx.dpl._matcher import Match
-from rx.ir._dtype import HANDLE, INT64
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._op import Op
-from rx.ir._span import Span
+from rx.dpl import Match
+from rx.ir import HANDLE, INT64, GlobalVar, IRModule, Op, Span
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.rewrite._canonicalize import canonicalize
-from rx.runtime._kernel._plan import outputs_read_first
-from rx.runtime._origin import origins_of
-from rx.tir._buffer import Buffer
-from rx.tir._function import PrimFunc
+from rx.rewrite import canonicalize
+from rx.runtime import origins_of, outputs_read_first
+from rx.tir import Buffer, PrimFunc
 from rx.transform._dead_code import eliminate_dead_code
 from rx.transform._kernel_splicer import KernelSplicer, Unfusable
 from rx.transform._outline import kernel_called_by

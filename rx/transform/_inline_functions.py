@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._call_graph import detect_recursion, reachable
-from rx.analysis._effects import contains_impure_call
-from rx.analysis._symbolic import tir_vars_in_struct_info
-from rx.analysis._well_formed import FORCE_PURE
-from rx.arith._expr import Var as ScalarVar
-from rx.core._copy import copy_with_new_vars
-from rx.core._expr import (
+from rx.analysis import (
+    FORCE_PURE,
+    Aliases,
+    contains_impure_call,
+    detect_recursion,
+    reachable,
+    tir_vars_in_struct_info,
+)
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
     Binding,
     BindingBlock,
     Call,
@@ -20,20 +22,24 @@ from rx.core._expr import (
     If,
     MatchCast,
     SeqExpr,
+    StructInfo,
     Tuple,
+    TupleStructInfo,
     Var,
     VarBinding,
+    copy_with_new_vars,
+    definable_variables,
 )
-from rx.core._lattice import definable_variables
-from rx.core._struct_info import StructInfo, TupleStructInfo
-from rx.ir._errors import ArgumentError, KindError, count
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._walk import Steps, trampoline
+from rx.ir import ArgumentError, GlobalVar, IRModule, KindError, Steps, count, trampoline
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.rewrite._canonicalize import canonicalize
-from rx.rewrite._structure import map_blocks, with_blocks, with_parts, with_sequences
-from rx.rewrite._unused import without_unused
+from rx.rewrite import (
+    canonicalize,
+    map_blocks,
+    with_blocks,
+    with_parts,
+    with_sequences,
+    without_unused,
+)
 from rx.transform._pass import StandardModulePass, graph_functions
 from rx.transform._to_dataflow import fits_in_dataflow
 from rx.transform._to_non_dataflow import without_dataflow_vars

@@ -6,17 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any
 
-from rx.arith._evaluate import substitute, variables_in
-from rx.arith._expr import PrimExpr, Var, int64
-from rx.dpl._matcher import same_scalar
-from rx.ir._equal import structural_equal
-from rx.ir._walk import rewrite
-from rx.runtime._kernel._lanes import DIVISIONS
-from rx.runtime._kernel._nest import Access
-from rx.runtime._origin import Origin
-from rx.tir._buffer import Buffer, BufferRegion
-from rx.tir._function import PrimFunc
-from rx.tir._stmt import AssertStmt, SBlock, SBlockRealize, Stmt, stmt_seq
+from rx.arith import substitute, variables_in
+from rx.arith.nodes import PrimExpr, Var, int64
+from rx.dpl import same_scalar
+from rx.ir import rewrite, structural_equal
+from rx.runtime import DIVISIONS, Access, Origin
+from rx.tir import AssertStmt, Buffer, BufferRegion, PrimFunc, SBlock, SBlockRealize, Stmt, stmt_seq
 
 
 class Unfusable(Exception):

@@ -6,10 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._effects import calls_operator_with
-from rx.analysis._variables import bindings_in, free_vars, needs, uses
-from rx.core._expr import (
+from rx.analysis import Aliases, bindings_in, calls_operator_with, free_vars, needs, uses
+from rx.core import (
     Binding,
     Call,
     Constant,
@@ -17,15 +15,16 @@ from rx.core._expr import (
     Function,
     Id,
     If,
+    ObjectStructInfo,
     SeqExpr,
+    TensorStructInfo,
+    TupleStructInfo,
     bindings_of,
 )
-from rx.core._struct_info import ObjectStructInfo, TensorStructInfo, TupleStructInfo
-from rx.ir._module import IRModule
-from rx.ir._op import Op, Trait
+from rx.ir import IRModule, Op, Trait
 from rx.ir.transform import Pass, PassInfo
 from rx.op import memory, vm
-from rx.rewrite._canonicalize import canonicalize
+from rx.rewrite import canonicalize
 from rx.transform._memory import EffectRewriter
 from rx.transform._pass import alias_aware_pass
 from rx.transform._to_non_dataflow import without_dataflow

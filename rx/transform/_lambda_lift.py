@@ -6,21 +6,27 @@ from collections import Counter
 from itertools import count
 from typing import Any
 
-from rx.analysis._call_graph import call_groups
-from rx.analysis._symbolic import mentioned_symbolic_vars
-from rx.analysis._variables import bindings_in, free_vars, shape_vars_in
-from rx.core._copy import copy_with_new_vars
-from rx.core._expr import Binding, Call, Expr, Function, Id, ShapeExpr, Tuple, Var
-from rx.core._infer import is_impure_call
-from rx.core._lattice import definable_variables
-from rx.core._rewriter import Rewriter
-from rx.core._struct_info import FuncStructInfo, ObjectStructInfo, keep_if_same
-from rx.ir._errors import ArgumentError
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._op import Op
+from rx.analysis import bindings_in, call_groups, free_vars, mentioned_symbolic_vars, shape_vars_in
+from rx.core import (
+    Binding,
+    Call,
+    Expr,
+    FuncStructInfo,
+    Function,
+    Id,
+    ObjectStructInfo,
+    Rewriter,
+    ShapeExpr,
+    Tuple,
+    Var,
+    copy_with_new_vars,
+    definable_variables,
+    is_impure_call,
+    keep_if_same,
+)
+from rx.ir import ArgumentError, GlobalVar, IRModule, Op
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.op._calls import invoke_closure, invoke_pure_closure, make_closure
+from rx.op import invoke_closure, invoke_pure_closure, make_closure
 from rx.transform._pass import StandardModulePass, graph_functions
 
 

@@ -6,18 +6,25 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from rx.analysis._aliases import Aliases
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Binding, Call, Expr, ExternFunc, Function, Id, Tuple, Var, VarBinding
-from rx.core._rewriter import Rewriter
-from rx.ir._errors import Error, KindError
-from rx.ir._module import IRModule
-from rx.ir._node import set_field
-from rx.ir._op import Op, Trait, register_op_attr
+from rx.analysis import Aliases
+from rx.core import (
+    Binding,
+    BlockBuilder,
+    Call,
+    Expr,
+    ExternFunc,
+    Function,
+    Id,
+    Rewriter,
+    Tuple,
+    Var,
+    VarBinding,
+)
+from rx.ir import Error, IRModule, KindError, Op, Trait, register_op_attr, set_field
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.op._define import display_name
-from rx.rewrite._unused import mere_checks
-from rx.runtime._origin import Origin
+from rx.op import display_name
+from rx.rewrite import mere_checks
+from rx.runtime import Origin
 from rx.transform._pass import StandardModulePass, graph_functions
 
 Legalizer = Callable[[BlockBuilder, Call], Expr]

@@ -6,14 +6,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from rx.analysis._aliases import Aliases, Memory, callee_and_arguments
-from rx.analysis._effects import calls_operator_with
-from rx.analysis._variables import uses
-from rx.core._expr import Call, Expr, ExternFunc, Function, Id, If, SeqExpr
-from rx.ir._op import Op, Trait
-from rx.runtime._kernel._filling import Filling
-from rx.runtime._kernel._plan import filling
-from rx.tir._function import PrimFunc
+from rx.analysis import Aliases, Memory, callee_and_arguments, calls_operator_with, uses
+from rx.core import Call, Expr, ExternFunc, Function, Id, If, SeqExpr
+from rx.ir import Op, Trait
+from rx.runtime import Filling, filling
+from rx.tir import PrimFunc
 from rx.transform._memory import ALLOC_TENSOR, operator_name
 
 

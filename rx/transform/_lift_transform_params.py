@@ -4,41 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._effects import KnownEarly, input_count
-from rx.analysis._symbolic import free_symbolic_vars
-from rx.analysis._variables import free_vars, needs, shape_vars_in
-from rx.core._builder import BlockBuilder
-from rx.core._copy import copy_with_new_vars
-from rx.core._expr import (
+from rx.analysis import (
+    Aliases,
+    KnownEarly,
+    free_symbolic_vars,
+    free_vars,
+    input_count,
+    needs,
+    shape_vars_in,
+)
+from rx.core import (
+    OBJECT,
+    VOID,
     Binding,
     BindingBlock,
+    BlockBuilder,
     Call,
     DataflowBlock,
     Expr,
+    FuncStructInfo,
     Function,
     Id,
     MatchCast,
+    Rewriter,
     SeqExpr,
     ShapeExpr,
+    ShapeStructInfo,
     Tuple,
     TupleGetItem,
     Var,
     VarBinding,
+    copy_with_new_vars,
+    definable_variables,
 )
-from rx.core._lattice import definable_variables
-from rx.core._rewriter import Rewriter
-from rx.core._struct_info import OBJECT, VOID, FuncStructInfo, ShapeStructInfo
-from rx.ir._errors import ArgumentError
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._op import Op
+from rx.ir import ArgumentError, GlobalVar, IRModule, Op
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.op._calls import call_pure_packed
-from rx.rewrite._canonicalize import canonicalize
-from rx.rewrite._common_subexpr import ValueKeys
-from rx.rewrite._structure import map_blocks, with_bindings
-from rx.rewrite._unused import remove_all_unused
+from rx.op import call_pure_packed
+from rx.rewrite import ValueKeys, canonicalize, map_blocks, remove_all_unused, with_bindings
 from rx.transform._bundle_params import bundle_params
 from rx.transform._inline_functions import inline_functions
 from rx.transform._pass import (

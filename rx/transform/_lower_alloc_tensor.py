@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith._poly import product
-from rx.core._expr import Binding
-from rx.core._rewriter import Rewriter
+from rx.arith import product
+from rx.core import Binding, Rewriter
 from rx.ir.transform import Pass, PassInfo
 from rx.transform._memory import ALLOC_TENSOR, emit_storage, known_dims, operator_name, placed_in
 from rx.transform._pass import StandardFunctionPass

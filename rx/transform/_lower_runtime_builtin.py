@@ -5,9 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from rx.core._expr import Binding, Call, DataTypeImm, Expr, ExternFunc, PrimValue, Tuple
-from rx.core._struct_info import VIEW_FUNC, is_void
-from rx.ir._op import Trait
+from rx.core import (
+    VIEW_FUNC,
+    Binding,
+    Call,
+    DataTypeImm,
+    Expr,
+    ExternFunc,
+    PrimValue,
+    Tuple,
+    is_void,
+)
+from rx.ir import Trait
 from rx.ir.transform import Pass
 from rx.op import call_builtin_with_ctx, call_packed, vm
 from rx.transform._memory import EffectRewriter, lowering_pass, operator_name

@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._effects import contains_impure_call
-from rx.analysis._variables import bindings_in
-from rx.analysis._well_formed import FORCE_PURE
-from rx.arith._poly import Dim
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Call, Expr, Function, ShapeExpr, StringImm, Var
-from rx.core._rewriter import Rewriter
-from rx.core._struct_info import StructInfo, TensorStructInfo
-from rx.ir._module import IRModule
-from rx.ir._op import Op
+from rx.analysis import FORCE_PURE, Aliases, bindings_in, contains_impure_call
+from rx.arith import Dim
+from rx.core import (
+    BlockBuilder,
+    Call,
+    Expr,
+    Function,
+    Rewriter,
+    ShapeExpr,
+    StringImm,
+    StructInfo,
+    TensorStructInfo,
+    Var,
+)
+from rx.ir import IRModule, Op
 from rx.ir.transform import Pass, PassInfo
 from rx.op import memory
 from rx.transform._pass import alias_aware_pass

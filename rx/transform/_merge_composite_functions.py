@@ -6,23 +6,22 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._dependencies import prerequisites
-from rx.core._copy import copy_with_new_vars
-from rx.core._expr import Binding, BindingBlock, Call, DataflowVar, Function, Var
-from rx.core._rewriter import Rewriter
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
+from rx.analysis import Aliases, prerequisites
+from rx.core import (
+    Binding,
+    BindingBlock,
+    Call,
+    DataflowVar,
+    Function,
+    Rewriter,
+    Var,
+    copy_with_new_vars,
+)
+from rx.ir import GlobalVar, IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._codegen import codegen_of, publish
 from rx.transform._dead_code import eliminate_dead_code
-from rx.transform._outline import (
-    DisjointSets,
-    Group,
-    movable,
-    outline_groups,
-    unfused_functions,
-)
+from rx.transform._outline import DisjointSets, Group, movable, outline_groups, unfused_functions
 from rx.transform._pass import StandardModulePass
 
 

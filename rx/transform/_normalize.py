@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rx.core._builder import builder_over, with_public_names
+from rx.core import builder_over, with_public_names
 from rx.ir.transform import ModulePass, Pass, PassInfo
 from rx.transform._pass import StandardFunctionPass
 

@@ -6,15 +6,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._dependencies import prerequisites
-from rx.analysis._symbolic import free_symbolic_vars, mentioned_symbolic_vars
-from rx.analysis._variables import needs, shape_vars_in, uses
-from rx.core._builder import BlockBuilder
-from rx.core._copy import copy_with_new_vars
-from rx.core._expr import (
+from rx.analysis import (
+    Aliases,
+    free_symbolic_vars,
+    mentioned_symbolic_vars,
+    needs,
+    prerequisites,
+    shape_vars_in,
+    uses,
+)
+from rx.core import (
     Binding,
     BindingBlock,
+    BlockBuilder,
     Call,
     Constant,
     DataflowBlock,
@@ -29,17 +33,21 @@ from rx.core._expr import (
     TupleGetItem,
     Var,
     VarBinding,
+    copy_with_new_vars,
+    has_open_annotation,
 )
-from rx.core._rewriter import has_open_annotation
-from rx.ir._errors import WellFormedError
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._node import set_field
-from rx.ir._op import Op
-from rx.ir._span import SequentialSpan
-from rx.ir._walk import Steps, trampoline
-from rx.rewrite._structure import map_blocks, with_parts
-from rx.runtime._origin import origins_of
+from rx.ir import (
+    GlobalVar,
+    IRModule,
+    Op,
+    SequentialSpan,
+    Steps,
+    WellFormedError,
+    set_field,
+    trampoline,
+)
+from rx.rewrite import map_blocks, with_parts
+from rx.runtime import origins_of
 from rx.transform._pass import graph_functions
 
 _KERNEL_CALLS = ("relax.call_tir", "relax.call_tir_inplace")

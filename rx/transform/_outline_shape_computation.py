@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any, NamedTuple
 
-from rx.arith._expr import Var as ScalarVar
-from rx.core._copy import copy_with_new_vars
-from rx.core._expr import (
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
     Binding,
     BindingBlock,
     Call,
@@ -20,22 +19,21 @@ from rx.core._expr import (
     If,
     MatchCast,
     PrimValue,
+    Rewriter,
     SeqExpr,
     ShapeExpr,
+    StructInfo,
+    TupleStructInfo,
     Var,
     VarBinding,
+    copy_with_new_vars,
+    definable_variables,
+    erase_to_well_defined,
+    is_impure_call,
 )
-from rx.core._infer import is_impure_call
-from rx.core._lattice import definable_variables, erase_to_well_defined
-from rx.core._rewriter import Rewriter
-from rx.core._struct_info import StructInfo, TupleStructInfo
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._node import Node
-from rx.ir._op import Op
-from rx.ir._walk import children, post_order
+from rx.ir import GlobalVar, IRModule, Node, Op, children, post_order
 from rx.ir.transform import ModulePass, PassInfo
-from rx.op._shape_values import value_of
+from rx.op import value_of
 from rx.transform._pass import StandardModulePass, graph_functions
 
 

@@ -5,23 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._call_graph import referenced_names
-from rx.arith._expr import Var as ScalarVar
-from rx.core._builder import builder_over
-from rx.core._expr import (
+from rx.analysis import Aliases, referenced_names
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
     BindingBlock,
     DataflowBlock,
     DataflowVar,
     Function,
     MatchCast,
+    PyExprMutator,
     Var,
+    builder_over,
+    definable_variables,
+    is_hand_built,
 )
-from rx.core._lattice import definable_variables
-from rx.core._mutator import PyExprMutator
-from rx.core._normalizer import is_hand_built
-from rx.ir._errors import ArgumentError, KindError, UnknownNameError, WellFormedError, suggest
-from rx.ir._module import IRModule
+from rx.ir import ArgumentError, IRModule, KindError, UnknownNameError, WellFormedError, suggest
 from rx.ir.transform import CallbackPass, ModulePass, Pass, PassContext, PassInfo
 
 Key = TypeVar("Key")

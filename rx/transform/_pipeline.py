@@ -6,14 +6,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rx import transform
-from rx.analysis._variables import walk
-from rx.core._expr import ExternFunc, Function
-from rx.ir._device import Target
-from rx.ir._errors import ArgumentError, UnknownNameError, suggest
-from rx.ir._module import IRModule
-from rx.ir._op import Trait
+from rx.analysis import walk
+from rx.core import ExternFunc, Function
+from rx.ir import ArgumentError, IRModule, Target, Trait, UnknownNameError, suggest
 from rx.ir.transform import Pass, PassContext, Sequential, module_pass
-from rx.rewrite._unused import remove_all_unused
+from rx.rewrite import remove_all_unused
 from rx.transform._legalize_ops import legalizer
 from rx.transform._pass import graph_functions
 from rx.transform._view_weights import ViewTransposedWeights

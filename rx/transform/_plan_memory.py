@@ -7,11 +7,10 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from rx.analysis._aliases import Aliases
-from rx.arith._poly import Dim
-from rx.core._expr import Binding, Call, Function, Id, PrimValue, StringImm, Var
-from rx.core._rewriter import Rewriter
-from rx.ir._module import IRModule
+from rx.analysis import Aliases
+from rx.arith import Dim
+from rx.core import Binding, Call, Function, Id, PrimValue, Rewriter, StringImm, Var
+from rx.ir import IRModule
 from rx.ir.transform import Pass, PassInfo
 from rx.transform._lifetimes import Lifetime, Timeline, timelines_of
 from rx.transform._memory import emit_storage, known_dims, placed_in, placement

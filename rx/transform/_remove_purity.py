@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.analysis._well_formed import FORCE_PURE
-from rx.core._expr import Binding, Call, Function
-from rx.core._rewriter import Rewriter
-from rx.ir._op import Op
+from rx.analysis import FORCE_PURE
+from rx.core import Binding, Call, Function, Rewriter
+from rx.ir import Op
 from rx.ir.transform import Pass, PassInfo
 from rx.transform._pass import StandardFunctionPass
 

@@ -7,17 +7,24 @@ from collections.abc import Mapping
 from math import nan
 from typing import Any
 
-from rx.analysis._call_graph import detect_recursion, only_called_directly
-from rx.analysis._variables import bindings_in, uses
-from rx.core._builder import builder_over
-from rx.core._convert import convert_to_expr
-from rx.core._expr import Call, Expr, Function, MatchCast, SeqExpr, Tuple, TupleGetItem, Var
-from rx.core._rewriter import Rewriter
-from rx.core._struct_info import TupleStructInfo
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
+from rx.analysis import bindings_in, detect_recursion, only_called_directly, uses
+from rx.core import (
+    Call,
+    Expr,
+    Function,
+    MatchCast,
+    Rewriter,
+    SeqExpr,
+    Tuple,
+    TupleGetItem,
+    TupleStructInfo,
+    Var,
+    builder_over,
+    convert_to_expr,
+)
+from rx.ir import GlobalVar, IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.rewrite._canonicalize import canonicalize
+from rx.rewrite import canonicalize
 from rx.transform._dead_code import eliminate_dead_code
 from rx.transform._pass import StandardModulePass, graph_functions
 

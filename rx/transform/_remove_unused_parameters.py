@@ -5,19 +5,28 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from rx.analysis._call_graph import only_called_directly
-from rx.analysis._checks import checks_of
-from rx.analysis._symbolic import mentioned_symbolic_vars
-from rx.analysis._variables import bindings_in, needs, shape_vars_in, uses
-from rx.arith._expr import PrimExpr
-from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import Call, Function, PrimValue, Var
-from rx.core._lattice import definable_variables
-from rx.core._rewriter import Rewriter
-from rx.core._scope import sizes_given_by
-from rx.core._struct_info import PrimStructInfo
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
+from rx.analysis import (
+    bindings_in,
+    checks_of,
+    mentioned_symbolic_vars,
+    needs,
+    only_called_directly,
+    shape_vars_in,
+    uses,
+)
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    Call,
+    Function,
+    PrimStructInfo,
+    PrimValue,
+    Rewriter,
+    Var,
+    definable_variables,
+    sizes_given_by,
+)
+from rx.ir import GlobalVar, IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import StandardModulePass, graph_functions
 

@@ -6,14 +6,12 @@ from functools import cache
 from typing import Any
 
 from rx import op
-from rx.analysis import has_reshape_pattern
-from rx.analysis._aliases import Aliases
-from rx.arith._poly import product
-from rx.core._expr import Binding, DataflowVar, Function
-from rx.core._rewriter import Rewriter
-from rx.ir._module import IRModule
+from rx.analysis import Aliases, has_reshape_pattern
+from rx.arith import product
+from rx.core import Binding, DataflowVar, Function, Rewriter
+from rx.ir import IRModule
 from rx.ir.transform import Pass, PassInfo
-from rx.tir._function import PrimFunc
+from rx.tir import PrimFunc
 from rx.transform._memory import known_dims, operator_name
 from rx.transform._pass import alias_aware_pass
 

@@ -6,14 +6,10 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from math import inf
 
-from rx.analysis._symbolic import collect_non_negative_expressions, tir_vars_in_struct_info
-from rx.arith._facts import Facts
-from rx.arith._normal import normal_form
-from rx.arith._poly import POSITIVE_PART, Dim, atoms, product, terms_of
-from rx.core._expr import Var
-from rx.core._struct_info import TupleStructInfo
-from rx.ir._attrs import Attrs
-from rx.ir._errors import KindError
+from rx.analysis import collect_non_negative_expressions, tir_vars_in_struct_info
+from rx.arith import POSITIVE_PART, Dim, Facts, atoms, normal_form, product, terms_of
+from rx.core import TupleStructInfo, Var
+from rx.ir import Attrs, KindError
 
 _LARGEST_SOUGHT = 2**31
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from rx.analysis._effects import has_effect
-from rx.core._expr import Binding, BindingBlock, DataflowBlock, Function, If
+from rx.analysis import has_effect
+from rx.core import Binding, BindingBlock, DataflowBlock, Function, If
 from rx.ir.transform import Pass, PassInfo
-from rx.rewrite._canonicalize import canonicalize
-from rx.rewrite._structure import map_blocks
+from rx.rewrite import canonicalize, map_blocks
 from rx.transform._pass import StandardFunctionPass
 
 

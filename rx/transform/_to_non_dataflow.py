@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from rx.analysis._variables import bindings_in
-from rx.core._expr import BindingBlock, DataflowVar, Function, Var
-from rx.core._rewriter import replace_variables
+from rx.analysis import bindings_in
+from rx.core import BindingBlock, DataflowVar, Function, Var, replace_variables
 from rx.ir.transform import Pass, PassInfo
-from rx.rewrite._structure import map_blocks
+from rx.rewrite import map_blocks
 from rx.transform._pass import StandardFunctionPass
 
 

@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 
-from rx.analysis._aliases import Aliases
-from rx.analysis._dependencies import prerequisites
-from rx.analysis._variables import bindings_in, needs, uses, walk
-from rx.core._expr import BindingBlock, DataflowBlock, Function
-from rx.core._lattice import definable_variables
-from rx.ir._errors import ArgumentError
-from rx.ir._module import IRModule
+from rx.analysis import Aliases, bindings_in, needs, prerequisites, uses, walk
+from rx.core import BindingBlock, DataflowBlock, Function, definable_variables
+from rx.ir import ArgumentError, IRModule
 from rx.ir.transform import Pass, PassInfo
-from rx.rewrite._structure import map_blocks, with_bindings
+from rx.rewrite import map_blocks, with_bindings
 from rx.transform._pass import alias_aware_pass
 
 _INPUT, _OUTPUT = "input", "output"

@@ -11,10 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rx.analysis._call_graph import referenced_names
-from rx.analysis._well_formed import broken_rules
-from rx.ir._errors import ArgumentError, Error
-from rx.ir._module import IRModule
+from rx.analysis import broken_rules, referenced_names
+from rx.ir import ArgumentError, Error, IRModule
 from rx.ir.instrument import PassInstrument
 from rx.ir.transform import PassInfo, watching
 from rx.transform._pass import graph_functions

@@ -12,17 +12,11 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from rx.analysis._effects import calls_operator_with, input_count
-from rx.arith._evaluate import variables_in
-from rx.core._expr import Binding, Function
-from rx.core._lattice import erase_to_well_defined
-from rx.ir._errors import Error, UnknownNameError, UnsupportedError
-from rx.ir._module import IRModule
-from rx.ir._op import Trait
-from rx.ir._tensor import Array, dtype_of
-from rx.runtime._interpreter import Interpreter
-from rx.runtime._random import ANY_SIZE, random_value
-from rx.runtime._values import map_arrays
+from rx.analysis import calls_operator_with, input_count
+from rx.arith import variables_in
+from rx.core import Binding, Function, erase_to_well_defined
+from rx.ir import Array, Error, IRModule, Trait, UnknownNameError, UnsupportedError, dtype_of
+from rx.runtime import ANY_SIZE, Interpreter, map_arrays, random_value
 
 _MOST_SHOWN = 8
 _NUMBER = re.compile(r"\s*-?\d[\d.]*(e[-+]\d+)?\s*")

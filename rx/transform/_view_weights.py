@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from rx._lazy import np
-from rx.analysis._variables import bindings_in, uses
-from rx.core._expr import Binding, Call, Constant, Expr, Function, Id, VarBinding
-from rx.core._rewriter import Rewriter
-from rx.ir._module import IRModule
-from rx.ir._op import Op
+from rx.analysis import bindings_in, uses
+from rx.core import Binding, Call, Constant, Expr, Function, Id, Rewriter, VarBinding
+from rx.ir import IRModule, Op
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import StandardFunctionPass
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from html import escape
 from typing import NamedTuple
 
-from rx.analysis._variables import free_vars
-from rx.core._expr import (
+from rx.analysis import free_vars
+from rx.core import (
     Binding,
     Call,
     Constant,
@@ -20,15 +20,15 @@ from rx.core._expr import (
     MatchCast,
     PrimValue,
     SeqExpr,
+    StructInfo,
+    TensorStructInfo,
     Tuple,
     TupleGetItem,
+    TupleStructInfo,
     Var,
     bindings_of,
 )
-from rx.core._struct_info import StructInfo, TensorStructInfo, TupleStructInfo
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._op import Op
+from rx.ir import GlobalVar, IRModule, Op
 
 _PREAMBLE = """\
 digraph rx {

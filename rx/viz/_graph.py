@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from rx.core._expr import Function
-from rx.ir._errors import ArgumentError, Error, KindError, MissingExtraError, import_extra
-from rx.ir._module import IRModule
-from rx.storage._atomic import replacing
+from rx.core import Function
+from rx.ir import ArgumentError, Error, IRModule, KindError, MissingExtraError, import_extra
+from rx.storage import replacing
 from rx.viz._dot import dot_source
 
 __all__ = ["Graph", "graph"]

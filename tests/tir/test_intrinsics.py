@@ -6,7 +6,7 @@ import pytest
 import rx
 from rx import tir
 from rx.arith import evaluate
-from rx.tir._special import erf
+from rx.tir.special import erf
 
 x, i = tir.Var("x", "float32"), tir.Var("i", "int32")
 

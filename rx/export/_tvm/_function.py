@@ -4,31 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import (
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
     Call,
     Expr,
     Function,
     MatchCast,
-    PrimValue,
-    ShapeExpr,
-    Var,
-    VarBinding,
-)
-from rx.core._rewriter import Rewriter
-from rx.core._struct_info import (
     PrimStructInfo,
+    PrimValue,
+    Rewriter,
+    ShapeExpr,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
     TupleStructInfo,
+    Var,
+    VarBinding,
     keep_if_same,
 )
 from rx.export._tvm._operators import Obstacle, substitute, with_operands
-from rx.ir._module import IRModule
-from rx.ir._op import Op
-from rx.printer._dialect import Dialect
-from rx.printer._obstacles import Obstacles
+from rx.ir import IRModule, Op
+from rx.printer import Dialect, Obstacles
 
 
 def _named(sinfo: StructInfo, stem: str) -> StructInfo:

@@ -6,11 +6,9 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
-from rx.arith._normal import normal_form
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Constant, Expr, Tuple
-from rx.op._definition import Kind, definition_of
-from rx.op._lowering import unproved_agreements
+from rx.arith import normal_form
+from rx.core import BlockBuilder, Constant, Expr, Tuple
+from rx.op import Kind, definition_of, unproved_agreements
 
 Test = Callable[[BlockBuilder, Any], bool]
 

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith._expr import FloorDiv, FloorMod, Max, Min, Var
-from rx.core._expr import Call, Function
-from rx.core._struct_info import TupleStructInfo
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._op import Op
-from rx.ir._walk import post_order, rewrite
-from rx.printer._obstacles import Obstacles
-from rx.tir._function import PrimFunc
+from rx.arith.nodes import FloorDiv, FloorMod, Max, Min, Var
+from rx.core import Call, Function, TupleStructInfo
+from rx.ir import GlobalVar, IRModule, Op, post_order, rewrite
+from rx.printer import Obstacles
+from rx.tir import PrimFunc
 
 
 def with_plain_sizes(kernel: PrimFunc) -> PrimFunc:

@@ -7,22 +7,26 @@ from itertools import chain
 from typing import Any
 
 from rx import op, tir
-from rx.arith._normal import normal_form
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Call, Expr, PrimValue, ShapeExpr, Tuple, TupleGetItem
-from rx.core._struct_info import (
+from rx.arith import normal_form
+from rx.core import (
+    BlockBuilder,
+    Call,
+    Expr,
     PrimStructInfo,
+    PrimValue,
+    ShapeExpr,
     ShapeStructInfo,
     TensorStructInfo,
+    Tuple,
+    TupleGetItem,
     TupleStructInfo,
     keep_if_same,
 )
 from rx.export._tvm._gaps import falls_in_gap, may_be_negative
 from rx.export._tvm._slices import plain_slice
-from rx.ir._op import Op
-from rx.op._define import display_name
-from rx.op._lowering import with_named_sizes
-from rx.printer._expr import call_form
+from rx.ir import Op
+from rx.op import display_name, with_named_sizes
+from rx.printer import call_form
 
 Substitute = Callable[[BlockBuilder, Any], Expr]
 

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.core._expr import Function
+from rx.core import Function
 from rx.export._tvm._function import Lowerer
 from rx.export._tvm._kernels import with_plain_sizes, with_sizes_before_outputs
-from rx.ir._device import VDevice
-from rx.ir._module import IRModule
-from rx.ir._walk import post_order
-from rx.printer._dialect import Dialect
-from rx.printer._literal import is_name
-from rx.printer._obstacles import Obstacles
-from rx.tir._function import PrimFunc
+from rx.ir import IRModule, VDevice, post_order
+from rx.printer import Dialect, Obstacles, is_name
+from rx.tir import PrimFunc
 
 
 def _with_devices_declared(mod: IRModule) -> IRModule:

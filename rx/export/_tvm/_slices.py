@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from rx import op
-from rx.arith._normal import to_expr
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Call, Tuple
+from rx.arith import to_expr
+from rx.core import BlockBuilder, Call, Tuple
 from rx.export._tvm._gaps import ascends, known_dims, known_integer
 
 _TO_THE_END = 2**62  # No size is this large.

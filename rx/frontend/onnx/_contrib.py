@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rx import op
-from rx.arith._poly import Dim
+from rx.arith import Dim
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._normalization import layer_norm, rms_norm
 from rx.frontend.onnx._quantization import matmul_integer
 from rx.frontend.onnx._registry import Value, converts
 from rx.frontend.onnx._shapes import pieces
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 converts("com.microsoft.MatMulInteger16")(matmul_integer)
 converts("SimplifiedLayerNormalization")(rms_norm)

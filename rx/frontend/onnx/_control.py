@@ -9,7 +9,7 @@ from rx import op
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Subgraph, Value, converts
 from rx.frontend.onnx._shapes import pieces
-from rx.ir._errors import BoundsError
+from rx.ir import BoundsError
 
 
 @converts("Identity", "OptionalGetElement")

@@ -7,11 +7,11 @@ from math import prod
 from typing import Any
 
 from rx import op
-from rx.arith._poly import Dim, ceil_div, dim_max, product
+from rx.arith import Dim, ceil_div, dim_max, product
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Value, converts
 from rx.frontend.onnx._shapes import padded_axis
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 _Ints = Sequence[int]
 

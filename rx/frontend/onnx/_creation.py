@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from rx import op
-from rx.core._convert import const
-from rx.core._expr import Constant
+from rx.core import Constant, const
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._proto import dtype_from
 from rx.frontend.onnx._registry import Value, converts
-from rx.ir._errors import UnsupportedError
-from rx.ir._tensor import Array
+from rx.ir import Array, UnsupportedError
 
 
 @converts("Constant")

@@ -7,7 +7,7 @@ from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._loops import Loop, counted
 from rx.frontend.onnx._registry import Value, converts
 from rx.frontend.onnx._shapes import pieces
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 
 @converts("NonMaxSuppression")

@@ -11,8 +11,7 @@ from rx import op
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._proto import dtype_from
 from rx.frontend.onnx._registry import Value, converts
-from rx.ir._dtype import DataType
-from rx.ir._errors import UnsupportedError
+from rx.ir import DataType, UnsupportedError
 
 _UNARY = {
     "Abs": op.abs,

@@ -8,21 +8,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rx import op
-from rx.arith._condition import Claim
-from rx.arith._expr import Var as ScalarVar
-from rx.arith._normal import normal_form
-from rx.arith._poly import Dim
-from rx.core._builder import BlockBuilder
-from rx.core._convert import const, rounded_const
-from rx.core._expr import Call, Constant, Expr, SeqExpr, ShapeExpr, Tuple, TupleGetItem, Var
-from rx.core._struct_info import ShapeStructInfo, TensorStructInfo
+from rx.arith import Claim, Dim, normal_form
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    BlockBuilder,
+    Call,
+    Constant,
+    Expr,
+    SeqExpr,
+    ShapeExpr,
+    ShapeStructInfo,
+    TensorStructInfo,
+    Tuple,
+    TupleGetItem,
+    Var,
+    const,
+    rounded_const,
+)
 from rx.frontend.onnx._folding import folded, truth_unless_empty
 from rx.frontend.onnx._registry import Value
-from rx.ir._dtype import DataType
-from rx.ir._errors import BoundsError, KindError, UnsupportedError
-from rx.ir._op import Op
-from rx.ir._tensor import Array
-from rx.op._contents import contents_of
+from rx.ir import Array, BoundsError, DataType, KindError, Op, UnsupportedError
+from rx.op import contents_of
 
 
 class Node(NamedTuple):

@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rx.arith._condition import Claim, dims_equal, negate
-from rx.arith._facts import Facts
-from rx.arith._poly import Dim, dim_max, dim_min, is_unknown
-from rx.core._builder import BlockBuilder
-from rx.core._expr import (
+from rx.arith import Claim, Dim, Facts, dim_max, dim_min, dims_equal, is_unknown, negate
+from rx.core import (
     BindingBlock,
+    BlockBuilder,
     Call,
     Constant,
     Expr,
@@ -21,14 +19,13 @@ from rx.core._expr import (
     PrimValue,
     SeqExpr,
     ShapeExpr,
+    TensorStructInfo,
     Tuple,
     Var,
     VarBinding,
 )
-from rx.core._struct_info import TensorStructInfo
-from rx.ir._errors import Error
-from rx.ir._tensor import Array
-from rx.op._contents import contents_of
+from rx.ir import Array, Error
+from rx.op import contents_of
 from rx.runtime import run
 
 # Larger results are left to the program, so that weights are not stored twice.

@@ -9,8 +9,7 @@ from functools import cache, partial
 from inspect import signature
 from typing import Any
 
-from rx.core._expr import Constant, Expr, Tuple
-from rx.core._struct_info import TupleStructInfo
+from rx.core import Constant, Expr, Tuple, TupleStructInfo
 from rx.frontend._names import readable_name
 from rx.frontend._unsupported import Unsupported
 from rx.frontend.onnx import (  # noqa: F401  (they fill the table of converters)
@@ -35,8 +34,7 @@ from rx.frontend.onnx import (  # noqa: F401  (they fill the table of converters
 from rx.frontend.onnx._emitter import Emitter, Node
 from rx.frontend.onnx._proto import TensorReader, domain_of, onnx, opsets_of, type_proto
 from rx.frontend.onnx._registry import CONVERTERS, Converter, Value
-from rx.ir._errors import ArgumentError, Error, KindError, UnsupportedError, count
-from rx.ir._misspelling import refuse_misspelt
+from rx.ir import ArgumentError, Error, KindError, UnsupportedError, count, refuse_misspelt
 
 _MOST_NESTED_CALLS = 64
 _UNCONVERTED = object()  # In place of the outputs of an unsupported node.

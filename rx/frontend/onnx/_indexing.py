@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 
 from rx import op
-from rx.arith._poly import Dim
+from rx.arith import Dim
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Value, converts
-from rx.op._slicing import FAR_END
+from rx.op import FAR_END
 
 
 @converts("Slice")

@@ -6,14 +6,22 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rx import op
-from rx.arith._poly import Dim
-from rx.core._expr import Call, Expr, Function, SeqExpr, Var, VarBinding
-from rx.core._lattice import lca
-from rx.core._struct_info import FuncStructInfo, TensorStructInfo, TupleStructInfo
+from rx.arith import Dim
+from rx.core import (
+    Call,
+    Expr,
+    FuncStructInfo,
+    Function,
+    SeqExpr,
+    TensorStructInfo,
+    TupleStructInfo,
+    Var,
+    VarBinding,
+    lca,
+)
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Subgraph, Value, converts
-from rx.ir._equal import structural_equal
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError, structural_equal
 
 _MOST_UNROLLED = 256
 

@@ -9,11 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import Any
 
-from rx.arith._expr import Var as ScalarVar
-from rx.arith._normal import normal_form
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Constant, Expr, Tuple, Var
-from rx.core._struct_info import TensorStructInfo, tensor_info
+from rx.arith import normal_form
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import BlockBuilder, Constant, Expr, TensorStructInfo, Tuple, Var, tensor_info
 from rx.frontend._clean_up import clean_up
 from rx.frontend._names import readable_name
 from rx.frontend._params import parameter_attrs
@@ -21,9 +19,7 @@ from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._graph import GraphConverter, Scope
 from rx.frontend.onnx._proto import TensorReader, dtype_from, load_model, opsets_of
 from rx.frontend.onnx._registry import Converter, Value
-from rx.ir._errors import ArgumentError, UnknownNameError, UnsupportedError, suggest
-from rx.ir._module import IRModule
-from rx.ir._tensor import dtype_of
+from rx.ir import ArgumentError, IRModule, UnknownNameError, UnsupportedError, dtype_of, suggest
 from rx.op import null_value
 
 __all__ = ["from_onnx"]

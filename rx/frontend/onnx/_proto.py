@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError, KindError, UnsupportedError, import_extra
-from rx.ir._tensor import Array
+from rx.ir import ArgumentError, Array, DataType, KindError, UnsupportedError, import_extra
 
 onnx: Any = import_extra("onnx", "onnx")
 

@@ -10,8 +10,7 @@ from rx.frontend.onnx._elementwise import saturated
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._proto import dtype_from
 from rx.frontend.onnx._registry import Value, converts
-from rx.ir._dtype import DataType
-from rx.ir._errors import UnsupportedError
+from rx.ir import DataType, UnsupportedError
 
 
 def _spread(g: Emitter, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:

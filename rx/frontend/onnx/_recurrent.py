@@ -10,7 +10,7 @@ from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._loops import counted, position
 from rx.frontend.onnx._registry import Converter, Value, converts
 from rx.frontend.onnx._shapes import pieces
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 _ACTIVATIONS = {"relu": op.nn.relu, "sigmoid": op.sigmoid, "tanh": op.tanh}
 

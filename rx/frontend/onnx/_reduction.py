@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from rx import op
-from rx.arith._poly import product
+from rx.arith import product
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Converter, Value, converts
 from rx.frontend.onnx._shapes import axis_mask, squeeze

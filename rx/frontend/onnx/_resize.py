@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from rx import op
-from rx.arith._poly import Dim
+from rx.arith import Dim
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Value, converts
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "round_prefer_floor": lambda x: op.ceil(x - 0.5),

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from rx import op
-from rx.arith._condition import dims_equal, negate
-from rx.arith._poly import Dim, ceil_div, product
+from rx.arith import Dim, ceil_div, dims_equal, negate, product
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Value, converts
-from rx.ir._errors import BoundsError, ShapeError, UnsupportedError
+from rx.ir import BoundsError, ShapeError, UnsupportedError
 
 
 @converts("Shape")

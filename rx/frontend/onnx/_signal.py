@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import pi
 
 from rx import op
-from rx.arith._poly import Dim
+from rx.arith import Dim
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Value, converts
 from rx.frontend.onnx._shapes import pieces

@@ -13,7 +13,7 @@ from typing import Any
 from zipfile import ZipFile
 
 from rx.frontend.torch._inert import IF_TRUSTED, inert
-from rx.ir._errors import ArgumentError, Error, UnsupportedError, import_extra
+from rx.ir import ArgumentError, Error, UnsupportedError, import_extra
 
 torch = import_extra("torch", "torch")
 schema = import_module("torch._export.serde.schema")

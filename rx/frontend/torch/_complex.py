@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rx import op
-from rx.core._expr import Expr
+from rx.core import Expr
 from rx.frontend.torch._importer import Complex, Importer
 from rx.frontend.torch._layout import narrow
 from rx.frontend.torch._registry import CONVERTERS, converts, converts_complex, operator_name
@@ -21,7 +21,7 @@ from rx.frontend.torch._tensors import (
     rank_of,
     with_trailing_axes,
 )
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 
 def _as_complex(g: Importer, x: Any) -> Complex:

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from rx import op
-from rx.core._expr import Expr, If, Tuple, TupleGetItem
+from rx.core import Expr, If, Tuple, TupleGetItem
 from rx.frontend.torch._importer import FAILED, Importer
 from rx.frontend.torch._registry import converts
 from rx.frontend.torch._tensors import cast, reshape
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 
 @converts("python.getitem")

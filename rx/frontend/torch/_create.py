@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from rx import op
-from rx.core._expr import Expr
+from rx.core import Expr
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._registry import converts
 from rx.frontend.torch._tensors import broadcast, cast, filled
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 
 @converts("full full_like fill.Scalar")

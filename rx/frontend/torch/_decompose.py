@@ -15,7 +15,7 @@ from rx.frontend.torch._registry import (
     operator_name,
 )
 from rx.frontend.torch._sizes import is_symbolic
-from rx.ir._errors import import_extra
+from rx.ir import import_extra
 
 
 def _needs_converter(node: FxNode) -> bool:

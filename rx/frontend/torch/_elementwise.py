@@ -10,13 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from rx import op
-from rx.core._expr import Expr
+from rx.core import Expr
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._registry import converts
 from rx.frontend.torch._sizes import is_symbolic
 from rx.frontend.torch._tensors import broadcast, cast, dtype_from_torch, dtype_of, filled
-from rx.ir._dtype import DataType
-from rx.ir._errors import import_extra
+from rx.ir import DataType, import_extra
 
 Function = Callable[..., Expr]
 

@@ -7,11 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from rx import op
-from rx.arith._normal import to_expr
-from rx.arith._poly import Dim
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Call, Constant, Expr, SeqExpr, Var
-from rx.core._struct_info import PrimStructInfo, TensorStructInfo
+from rx.arith import Dim, to_expr
+from rx.core import (
+    BlockBuilder,
+    Call,
+    Constant,
+    Expr,
+    PrimStructInfo,
+    SeqExpr,
+    TensorStructInfo,
+    Var,
+)
 from rx.frontend._names import readable_name
 from rx.frontend._unsupported import Unsupported
 from rx.frontend.torch._registry import (
@@ -23,9 +29,7 @@ from rx.frontend.torch._registry import (
 )
 from rx.frontend.torch._sizes import Sizes, is_symbolic
 from rx.frontend.torch._tensors import cast, dtype_from_torch, reshape
-from rx.ir._dtype import DataType
-from rx.ir._errors import Error, UnsupportedError
-from rx.ir._op import Op
+from rx.ir import DataType, Error, Op, UnsupportedError
 
 CustomConverters = Mapping[Any, Callable[[FxNode, "Importer"], Any]]
 

@@ -6,9 +6,8 @@ from typing import Any
 
 from rx import op, tir
 from rx._lazy import np
-from rx.arith._poly import product
-from rx.core._expr import Expr
-from rx.core._struct_info import TensorStructInfo
+from rx.arith import product
+from rx.core import Expr, TensorStructInfo
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._layout import narrow
 from rx.frontend.torch._registry import converts
@@ -26,7 +25,7 @@ from rx.frontend.torch._tensors import (
     reshape,
     with_trailing_axes,
 )
-from rx.ir._dtype import DataType
+from rx.ir import DataType
 
 _REDUCTIONS = {"sum": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 _BAG_MEAN, _BAG_MAX = 1, 2

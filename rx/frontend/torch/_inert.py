@@ -14,7 +14,7 @@ from dataclasses import fields, is_dataclass
 from importlib import import_module
 from typing import Any
 
-from rx.ir._errors import UnsupportedError, import_extra
+from rx.ir import UnsupportedError, import_extra
 
 torch = import_extra("torch", "torch")
 schema = import_module("torch._export.serde.schema")

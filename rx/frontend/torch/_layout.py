@@ -6,8 +6,8 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from rx import op
-from rx.arith._poly import product
-from rx.core._expr import Call, Expr, ShapeExpr
+from rx.arith import product
+from rx.core import Call, Expr, ShapeExpr
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._registry import converts
 from rx.frontend.torch._tensors import (
@@ -23,9 +23,8 @@ from rx.frontend.torch._tensors import (
     windows,
     with_trailing_axes,
 )
-from rx.ir._errors import UnsupportedError
-from rx.ir._op import Op
-from rx.op._slicing import FAR_END
+from rx.ir import Op, UnsupportedError
+from rx.op import FAR_END
 
 
 def _producer(g: Importer, x: Expr, *names: str) -> Any:

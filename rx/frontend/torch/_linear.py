@@ -6,16 +6,15 @@ from itertools import pairwise
 from typing import Any
 
 from rx import op, tir
-from rx.arith._normal import normal_form
-from rx.core._expr import Expr
-from rx.core._struct_info import ShapeStructInfo
+from rx.arith import normal_form
+from rx.core import Expr, ShapeStructInfo
 from rx.frontend.torch._elementwise import scaled
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._layout import narrow
 from rx.frontend.torch._reduce import vector_norm
 from rx.frontend.torch._registry import converts
 from rx.frontend.torch._tensors import cast, constants, dims_of, dtype_of, rank_of
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 
 @converts("mm bmm matmul")

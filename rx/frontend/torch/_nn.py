@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from rx import op
-from rx.arith._poly import product
-from rx.core._expr import Expr
+from rx.arith import product
+from rx.core import Expr
 from rx.frontend.torch._create import require_inference
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._layout import transposed

@@ -6,7 +6,7 @@ from typing import Any
 
 from rx import op
 from rx._lazy import np
-from rx.core._expr import Expr, TupleGetItem
+from rx.core import Expr, TupleGetItem
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._registry import converts
 from rx.frontend.torch._tensors import cast, dims_of, rank_of, reshape

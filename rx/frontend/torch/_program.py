@@ -7,9 +7,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from rx import op, tir
-from rx.core._convert import convert_to_expr
-from rx.core._expr import Constant, Expr, ShapeExpr, Tuple, Var
-from rx.core._struct_info import PrimStructInfo, ShapeStructInfo, TensorStructInfo
+from rx.core import (
+    Constant,
+    Expr,
+    PrimStructInfo,
+    ShapeExpr,
+    ShapeStructInfo,
+    TensorStructInfo,
+    Tuple,
+    Var,
+    convert_to_expr,
+)
 from rx.frontend._clean_up import clean_up
 from rx.frontend._names import readable_name
 from rx.frontend._params import parameter_attrs
@@ -39,9 +47,7 @@ from rx.frontend.torch._importer import (
 from rx.frontend.torch._registry import FxNode, operator_name
 from rx.frontend.torch._sizes import Sizes, is_symbolic, symbols_in
 from rx.frontend.torch._tensors import dtype_from_torch, shared_array
-from rx.ir._errors import KindError, UnsupportedError, import_extra
-from rx.ir._misspelling import refuse_misspelt
-from rx.ir._module import IRModule
+from rx.ir import IRModule, KindError, UnsupportedError, import_extra, refuse_misspelt
 
 __all__ = ["from_exported_program"]
 

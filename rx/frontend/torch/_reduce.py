@@ -7,14 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from rx import op
-from rx.arith._poly import product
-from rx.core._expr import Expr
+from rx.arith import product
+from rx.core import Expr
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._layout import narrow
 from rx.frontend.torch._registry import converts
 from rx.frontend.torch._tensors import axis_of, cast, dims_of, rank_of, reshape
-from rx.ir._errors import UnsupportedError
-from rx.op._slicing import FAR_END
+from rx.ir import UnsupportedError
+from rx.op import FAR_END
 
 
 def _axes(x: Expr, dims: Any) -> list[int] | None:

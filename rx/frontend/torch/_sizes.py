@@ -8,10 +8,9 @@ from functools import reduce
 from typing import Any
 
 from rx import tir
-from rx.arith._normal import normal_form
-from rx.arith._poly import Dim
+from rx.arith import Dim, normal_form
 from rx.frontend._names import readable_name
-from rx.ir._errors import UnsupportedError
+from rx.ir import UnsupportedError
 
 
 def _to_float(value: Any) -> Any:

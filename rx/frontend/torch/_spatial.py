@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rx import op
-from rx.arith._poly import product
-from rx.core._expr import Expr
+from rx.arith import product
+from rx.core import Expr
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._registry import FxNode, arguments_of, converts
 from rx.frontend.torch._tensors import (

@@ -7,12 +7,9 @@ from typing import Any
 
 from rx import op
 from rx._lazy import np
-from rx.arith._poly import Dim
-from rx.core._builder import known_struct_info
-from rx.core._expr import Constant, Expr, PrimValue
-from rx.ir._dtype import DataType
-from rx.ir._errors import Error, UnsupportedError, import_extra
-from rx.ir._tensor import Array
+from rx.arith import Dim
+from rx.core import Constant, Expr, PrimValue, known_struct_info
+from rx.ir import Array, DataType, Error, UnsupportedError, import_extra
 
 
 def dtype_from_torch(dtype: Any) -> DataType:

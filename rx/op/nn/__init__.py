@@ -12,5 +12,9 @@ if TYPE_CHECKING:
     from rx.op.nn._attention import *
     from rx.op.nn._rearrange import *
     from rx.op.nn._losses import *
+
+    # For rx's other packages.
+    from rx.op.nn._layout import spatial_axes
+    from rx.op.nn._rearrange import NUMPY_PAD_MODES, shuffled
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -7,10 +7,9 @@ from typing import Any
 
 from rx import op, topi
 from rx._lazy import np
-from rx.arith._condition import dims_equal
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo, TupleStructInfo
-from rx.ir._errors import ArgumentError
+from rx.arith import dims_equal
+from rx.core import Call, Expr, StructInfo, TupleStructInfo
+from rx.ir import ArgumentError
 from rx.op._attributes import integer
 from rx.op._define import Maker, composite, make_call, operator
 from rx.op._definition import vectorized

@@ -7,12 +7,9 @@ from typing import Any
 
 from rx import topi
 from rx._lazy import np
-from rx.arith._condition import dims_equal
-from rx.arith._poly import Dim
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo
-from rx.ir._errors import RunError
-from rx.ir._tensor import Array
+from rx.arith import Dim, dims_equal
+from rx.core import Call, Expr, StructInfo
+from rx.ir import Array, RunError
 from rx.op._attributes import choice
 from rx.op._define import Spelling, Trait, composite, make_call, operator
 from rx.op._rule import Context, Scalar, Tensor, show

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from rx.ir._attrs import attr_value
-from rx.ir._errors import ArgumentError, KindError
+from rx.ir import ArgumentError, KindError, attr_value
 from rx.op._attributes import integer, integers
 
 Ints: TypeAlias = int | Sequence[int]

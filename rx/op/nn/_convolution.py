@@ -9,13 +9,9 @@ from typing import Any
 
 from rx import topi
 from rx._lazy import np
-from rx.arith._condition import dims_equal
-from rx.arith._poly import Dim
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo, TensorStructInfo
-from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError
-from rx.ir._tensor import Array, dtype_of
+from rx.arith import Dim, dims_equal
+from rx.core import Call, Expr, StructInfo, TensorStructInfo
+from rx.ir import ArgumentError, Array, DataType, dtype_of
 from rx.op._define import Trait, make_call, operator
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import Ints, at_least, per_axis, per_side

@@ -12,10 +12,8 @@ from typing import Any
 
 from rx import topi
 from rx._lazy import np
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import Dim, ceil_div
-from rx.ir._errors import ArgumentError, KindError
-from rx.ir._tensor import Array
+from rx.arith import Dim, ceil_div, normal_form, to_expr
+from rx.ir import ArgumentError, Array, KindError
 from rx.op._rule import Context, Tensor
 
 _AXIS = re.compile(r"([A-Z])|([1-9]\d*)([a-z])")

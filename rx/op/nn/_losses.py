@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from rx import topi
-from rx.arith._poly import Dim
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo
-from rx.ir._errors import ShapeError
+from rx.arith import Dim
+from rx.core import Call, Expr, StructInfo
+from rx.ir import ShapeError
 from rx.op._attributes import choice, integer
 from rx.op._define import Trait, composite, make_call, operator
 from rx.op._rule import Context, Tensor

@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rx import topi
-from rx.arith._condition import dims_equal
-from rx.arith._poly import Dim, unknown_dim
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo, TupleStructInfo
-from rx.ir._errors import ArgumentError, KindError
+from rx.arith import Dim, dims_equal, unknown_dim
+from rx.core import Call, Expr, StructInfo, TupleStructInfo
+from rx.ir import ArgumentError, KindError
 from rx.op._attributes import flag, integer, integers
 from rx.op._define import Maker, composite, make_call
 from rx.op._rule import Context, Tensor

@@ -9,10 +9,9 @@ from typing import Any
 
 from rx import topi
 from rx._lazy import np
-from rx.arith._poly import ceil_div
-from rx.core._expr import Call, Expr
-from rx.core._struct_info import StructInfo
-from rx.ir._tensor import Array, dtype_of
+from rx.arith import ceil_div
+from rx.core import Call, Expr, StructInfo
+from rx.ir import Array, dtype_of
 from rx.op._attributes import flag
 from rx.op._define import Maker, Trait, make_call, operator
 from rx.op._numeric import average, widened

@@ -7,14 +7,9 @@ from typing import Any
 
 from rx import topi
 from rx._lazy import np
-from rx.arith._condition import dims_equal
-from rx.arith._poly import Dim, product, unknown_dim
-from rx.core._builder import known_struct_info
-from rx.core._expr import Call, Constant, Expr, PrimValue
-from rx.core._struct_info import StructInfo
-from rx.ir._errors import ArgumentError, ShapeError
-from rx.ir._exact import exact_array, exact_number
-from rx.ir._tensor import Array, dtype_of
+from rx.arith import Dim, dims_equal, product, unknown_dim
+from rx.core import Call, Constant, Expr, PrimValue, StructInfo, known_struct_info
+from rx.ir import ArgumentError, Array, ShapeError, dtype_of, exact_array, exact_number
 from rx.op._attributes import choice, integers
 from rx.op._define import make_call, operator
 from rx.op._reshape import reshaping

@@ -7,8 +7,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from rx._lazy import np
-from rx.arith._poly import Dim, dim_min
-from rx.ir._tensor import Array
+from rx.arith import Dim, dim_min
+from rx.ir import Array
 from rx.op._rule import Context, Tensor
 
 

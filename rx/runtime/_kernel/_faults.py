@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from rx.ir._errors import BoundsError, Error, FailedAssertionError, RunError
-from rx.ir._node import Node
+from rx.ir import BoundsError, Error, FailedAssertionError, Node, RunError
 from rx.runtime._kernel._nest import Access
-from rx.tir._stmt import AssertStmt
+from rx.tir import AssertStmt
 
 
 def out_of_range(access: Access, axis: int, index: int, extent: int) -> Error:

@@ -7,14 +7,23 @@ from enum import Enum, auto
 from math import prod
 from typing import Any
 
-from rx.arith._normal import normal_form
-from rx.arith._poly import Dim
-from rx.ir._walk import post_order
+from rx.arith import Dim, normal_form
+from rx.ir import post_order
 from rx.runtime._kernel._lanes import as_choice
 from rx.runtime._kernel._nest import Access, Loop, Nest, offset_of
-from rx.tir._buffer import Buffer, BufferLoad
-from rx.tir._inspect import is_stable, linear_in, mentions, operands, walk
-from rx.tir._stmt import BufferStore, For, SeqStmt, Stmt
+from rx.tir import (
+    Buffer,
+    BufferLoad,
+    BufferStore,
+    For,
+    SeqStmt,
+    Stmt,
+    is_stable,
+    linear_in,
+    mentions,
+    operands,
+    walk,
+)
 
 
 class Filling(Enum):

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith._build import logical_and, logical_not
-from rx.ir._walk import rewrite
-from rx.tir._buffer import Buffer, BufferLoad
-from rx.tir._function import PrimFunc
-from rx.tir._inspect import jump_of, jumps_in
-from rx.tir._stmt import (
+from rx.arith.builders import logical_and, logical_not
+from rx.ir import rewrite
+from rx.tir import (
     AllocBuffer,
     Bind,
+    Buffer,
+    BufferLoad,
     BufferStore,
     For,
     IfThenElse,
+    PrimFunc,
     SeqStmt,
     Stmt,
     While,
+    jump_of,
+    jumps_in,
     stmt_seq,
 )
 

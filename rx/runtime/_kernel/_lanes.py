@@ -13,20 +13,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from rx.arith import _expr as nodes
-from rx.arith._expr import PrimExpr, Var
-from rx.arith._normal import normal_form
-from rx.ir._errors import RunError, UnsupportedError
-from rx.ir._exact import exact_array
-from rx.ir._registry import get_global_func
-from rx.ir._tensor import Array, Tensor
-from rx.ir._walk import Steps, trampoline
+from rx.arith import nodes, normal_form
+from rx.arith.nodes import PrimExpr, Var
+from rx.ir import (
+    Array,
+    RunError,
+    Steps,
+    Tensor,
+    UnsupportedError,
+    exact_array,
+    get_global_func,
+    trampoline,
+)
 from rx.runtime._kernel._faults import division_by_zero, out_of_range
 from rx.runtime._kernel._nest import Access
-from rx.tir._buffer import Buffer, BufferLoad
-from rx.tir._inspect import linear_in
-from rx.tir._on_arrays import BINARY
-from rx.tir._stmt import BufferStore
+from rx.tir import BINARY, Buffer, BufferLoad, BufferStore, linear_in
 
 DIVISIONS = (nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod)
 

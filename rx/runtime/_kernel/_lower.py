@@ -10,28 +10,30 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-from rx.arith import _build
-from rx.arith._evaluate import substitute
-from rx.arith._expr import And, IntImm, PrimExpr, Var
-from rx.arith._normal import normal_form, to_expr
-from rx.ir._errors import UnsupportedError
-from rx.ir._walk import post_order
+from rx.arith import builders, normal_form, substitute, to_expr
+from rx.arith.nodes import And, IntImm, PrimExpr, Var
+from rx.ir import UnsupportedError, post_order
 from rx.runtime._kernel._jumps import without_jumps
 from rx.runtime._kernel._nest import Access, Loop, Nest, Written, in_any_order, in_order, strides_of
-from rx.tir._buffer import Buffer, BufferLoad, IterVar
-from rx.tir._function import PrimFunc
-from rx.tir._inspect import conjuncts, is_stable, mentions, operands
-from rx.tir._stmt import (
+from rx.tir import (
     AllocBuffer,
     AttrStmt,
     Bind,
+    Buffer,
+    BufferLoad,
     BufferStore,
     For,
     IfThenElse,
+    IterVar,
     MatchBufferRegion,
+    PrimFunc,
     SBlockRealize,
     SeqStmt,
     Stmt,
+    conjuncts,
+    is_stable,
+    mentions,
+    operands,
     stmt_list,
     stmt_seq,
 )
@@ -106,7 +108,7 @@ class _Lowering:
     def _bind(self, var: Var, value: PrimExpr) -> list[Stmt]:
         """Give a variable its value: in place where that is safe, since analysis then sees it."""
         if is_stable(value):
-            self._values[var] = _build.cast(var.dtype, value)
+            self._values[var] = builders.cast(var.dtype, value)
             return []
         self._values.pop(var, None)
         return [Bind(var, value)]
@@ -143,7 +145,7 @@ class _Lowering:
                 span=access.span,
             )
         start = 0 if buffer.elem_offset is None else buffer.elem_offset
-        offset = self._expr(_build.cast("int64", start))
+        offset = self._expr(builders.cast("int64", start))
         for index, stride in zip(indices, strides_of(buffer), strict=True):
             offset += index * self._expr(to_expr(stride))
         inner = []
@@ -194,7 +196,7 @@ class _Lowering:
             hoisted = None if prelude else self._start_first(loops, guards, progress, init, body)
             if hoisted is not None:
                 return hoisted
-            body = stmt_seq(_guarded([_build.equal(step, 0) for step in progress], init), body)
+            body = stmt_seq(_guarded([builders.equal(step, 0) for step in progress], init), body)
         return self._nest(loops, _guarded(guards, stmt_seq(*prelude, body)))
 
     def _start_first(

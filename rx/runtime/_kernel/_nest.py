@@ -5,26 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rx.arith._expr import Let, PrimExpr, Var
-from rx.arith._normal import normal_form
-from rx.arith._poly import Dim, Poly, terms_of
-from rx.tir._buffer import Buffer, BufferLoad
-from rx.tir._inspect import (
+from rx.arith import Dim, Poly, normal_form, terms_of
+from rx.arith.nodes import Let, PrimExpr, Var
+from rx.tir import (
+    AllocBuffer,
+    Bind,
+    Buffer,
+    BufferLoad,
+    BufferStore,
+    For,
+    IfThenElse,
+    SeqStmt,
+    Stmt,
     as_accumulation,
     has_effect,
     is_stable,
     linear_in,
     mentions,
     walk,
-)
-from rx.tir._stmt import (
-    AllocBuffer,
-    Bind,
-    BufferStore,
-    For,
-    IfThenElse,
-    SeqStmt,
-    Stmt,
 )
 
 Access = BufferLoad | BufferStore

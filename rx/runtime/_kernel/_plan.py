@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rx.ir._errors import UnsupportedError
-from rx.ir._node import set_field
+from rx.ir import UnsupportedError, set_field
 from rx.runtime._kernel._filling import Filling, filling_of
 from rx.runtime._kernel._lower import lower
 from rx.runtime._kernel._reference import execute
 from rx.runtime._kernel._signature import Signature
-from rx.tir._function import PrimFunc
-from rx.tir._inspect import walk
-from rx.tir._stmt import BufferStore, Stmt
+from rx.tir import BufferStore, PrimFunc, Stmt, walk
 
 
 class Plan:

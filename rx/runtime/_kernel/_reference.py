@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from rx.arith._expr import Add, And, Call, Max, Min, Mul, Or, PrimExpr, Var
-from rx.ir._dtype import VOID
-from rx.ir._errors import Error, ShapeError
-from rx.ir._tensor import Array
+from rx.arith.nodes import Add, And, Call, Max, Min, Mul, Or, PrimExpr, Var
+from rx.ir import VOID, Array, Error, ShapeError
 from rx.runtime._kernel._faults import failed_assertion
 from rx.runtime._kernel._lanes import Lanes, with_rank
 from rx.runtime._kernel._nest import Nest, in_order
-from rx.tir._buffer import Buffer, BufferLoad
-from rx.tir._inspect import Accumulation, as_accumulation, walk
-from rx.tir._stmt import (
+from rx.tir import (
+    Accumulation,
     AllocBuffer,
     AssertStmt,
     Bind,
+    Buffer,
+    BufferLoad,
     BufferStore,
     Evaluate,
     For,
@@ -29,6 +28,8 @@ from rx.tir._stmt import (
     SeqStmt,
     Stmt,
     While,
+    as_accumulation,
+    walk,
 )
 
 _MOST_ELEMENTS = 1 << 21  # In any one intermediate array.

@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from rx.arith._evaluate import evaluate, variables_in
-from rx.arith._expr import PrimExpr, Var
-from rx.arith._normal import normal_form
-from rx.ir._dtype import HANDLE
-from rx.ir._errors import ArgumentError, KindError, ShapeError, count
-from rx.ir._exact import exact_number, unmasked
-from rx.ir._tensor import Array, Tensor
-from rx.tir._buffer import Buffer
-from rx.tir._function import PrimFunc
-from rx.tir._inspect import linear_in
+from rx.arith import evaluate, normal_form, variables_in
+from rx.arith.nodes import PrimExpr, Var
+from rx.ir import (
+    HANDLE,
+    ArgumentError,
+    Array,
+    KindError,
+    ShapeError,
+    Tensor,
+    count,
+    exact_number,
+    unmasked,
+)
+from rx.tir import Buffer, PrimFunc, linear_in
 
 
 class Signature:

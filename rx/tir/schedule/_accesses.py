@@ -6,11 +6,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from rx.arith._evaluate import substitute
-from rx.arith._expr import EQ, GE, GT, LE, LT, IntImm, Let, PrimExpr, Var
-from rx.arith._normal import normal_form
-from rx.arith._poly import OPAQUE, Atom, Dim, atoms, is_unknown, unknown_dim
-from rx.ir._node import Node
+from rx.arith import OPAQUE, Atom, Dim, atoms, is_unknown, normal_form, substitute, unknown_dim
+from rx.arith.nodes import EQ, GE, GT, LE, LT, IntImm, Let, PrimExpr, Var
+from rx.ir import Node
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import conjuncts, is_stable, walk

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rx.arith._evaluate import substitute
-from rx.arith._expr import Range
-from rx.ir._walk import rewrite
+from rx.arith import substitute
+from rx.arith.nodes import Range
+from rx.ir import rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import BufferStore, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list, stmt_seq

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rx.arith._expr import Var
+from rx.arith.nodes import Var
 from rx.tir._stmt import For, SBlockRealize, Stmt, stmt_list
 from rx.tir.schedule._accesses import Kernel, positions_in
 from rx.tir.schedule._dependence import owns

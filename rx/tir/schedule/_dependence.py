@@ -7,9 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from rx.arith._condition import all_of, dims_equal, negate
-from rx.arith._normal import normal_form
-from rx.arith._poly import Atom, Dim, atoms, is_unknown, replace
+from rx.arith import Atom, Dim, all_of, atoms, dims_equal, is_unknown, negate, normal_form, replace
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import has_effect, walk
 from rx.tir._stmt import For, SBlockRealize, Stmt

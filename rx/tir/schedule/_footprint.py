@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
-from rx.arith._expr import PrimExpr, Var
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import Atom, Dim, atoms, dim_max, dim_min, is_unknown, replace
+from rx.arith import Atom, Dim, atoms, dim_max, dim_min, is_unknown, normal_form, replace, to_expr
+from rx.arith.nodes import PrimExpr, Var
 from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt
 from rx.tir.schedule._accesses import Access, Kernel
 from rx.tir.schedule._dependence import domain_of

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith._evaluate import substitute
-from rx.arith._expr import PrimExpr, Var
-from rx.arith._normal import normal_form
-from rx.ir._walk import rewrite
+from rx.arith import normal_form, substitute
+from rx.arith.nodes import PrimExpr, Var
+from rx.ir import rewrite
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._stmt import (
     AllocBuffer,

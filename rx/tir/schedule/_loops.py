@@ -8,12 +8,9 @@ from itertools import pairwise
 from math import prod
 from typing import Any
 
-from rx.arith import _build
-from rx.arith._evaluate import substitute
-from rx.arith._expr import LT, PrimExpr, Var
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import Dim, ceil_div, product
-from rx.ir._walk import rewrite
+from rx.arith import Dim, builders, ceil_div, normal_form, product, substitute, to_expr
+from rx.arith.nodes import LT, PrimExpr, Var
+from rx.ir import rewrite
 from rx.tir._inspect import as_accumulation, conjuncts, is_stable, mentions
 from rx.tir._stmt import BufferStore, For, ForKind, IfThenElse, SBlockRealize, SeqStmt, Stmt
 from rx.tir.schedule._accesses import Access, Kernel
@@ -60,7 +57,7 @@ def split(
         (Var(f"{var.name}_{position}", var.dtype), to_expr(extent, var.dtype))
         for position, extent in enumerate(extents)
     ]
-    count = _build.const(0, var.dtype)
+    count = builders.const(0, var.dtype)
     for counter, extent in loops:
         if keep_units or normal_form(extent) != 1:
             count = count * extent + counter
@@ -89,25 +86,25 @@ def fuse(kernel: Kernel, loops: Sequence[For], keep_units: bool) -> tuple[Stmt, 
     for position, loop in enumerate(loops):
         _check_plain(loop)
         _check_bounds(loop, loops[:position])
-        extent = _build.cast(dtype, loop.extent)
+        extent = builders.cast(dtype, loop.extent)
         # Two negative extents, which run nothing, must not multiply to a positive one.
         is_size = facts.proves(normal_form(extent) >= 0)
-        extents.append(extent if is_size else _build.maximum(extent, 0))
+        extents.append(extent if is_size else builders.maximum(extent, 0))
     _check_starts(kernel, loops)
     if prod(n for n in map(normal_form, extents) if isinstance(n, int)) not in dtype._integer_range:
         raise ScheduleError(f"the fused loop has too many steps for {dtype}", "use int64 extents")
     fused = Var("_".join([*(loop.loop_var.name for loop in loops), "fused"]), dtype)
     values: dict[Var, PrimExpr] = {}
-    step = _build.const(1, dtype)
+    step = builders.const(1, dtype)
     moving = [loop for loop in loops if normal_form(loop.extent) != 1]
     moving = moving or ([loops[-1]] if keep_units else [])
     for loop, extent in reversed(list(zip(loops, extents, strict=True))):
-        count = _build.const(0, dtype)
+        count = builders.const(0, dtype)
         if 0 not in map(normal_form, extents) and loop in moving:
             count = (fused if loop is moving[0] else fused % (extent * step)) // step
         values[loop.loop_var], step = count + loop.min, extent * step
     body = _tidied(substitute(loops[-1].body, values), [fused])
-    return replaced(place.path, nested([(fused, reduce(_build.multiply, extents))], body)), fused
+    return replaced(place.path, nested([(fused, reduce(builders.multiply, extents))], body)), fused
 
 
 def reorder(kernel: Kernel, order: Sequence[For]) -> Stmt:
@@ -218,7 +215,7 @@ def _check_starts(kernel: Kernel, loops: Sequence[For]) -> None:
 def _guarded(stmt: Stmt, condition: PrimExpr) -> Stmt:
     """The statement under a condition, which goes into the predicates of blocks if it can."""
     if isinstance(stmt, SBlockRealize):
-        return stmt._replace(predicate=_build.logical_and(stmt.predicate, condition))
+        return stmt._replace(predicate=builders.logical_and(stmt.predicate, condition))
     if isinstance(stmt, For) and is_stable(stmt.min, stmt.extent):
         return stmt._replace(body=_guarded(stmt.body, condition))
     if isinstance(stmt, SeqStmt) and all(isinstance(s, (For, SBlockRealize)) for s in stmt.seq):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from rx.arith._evaluate import substitute
-from rx.arith._expr import PrimExpr, Var
+from rx.arith import substitute
+from rx.arith.nodes import PrimExpr, Var
 from rx.tir._buffer import IterVar
 from rx.tir._inspect import conjuncts, mentions
 from rx.tir._regions import infer_regions

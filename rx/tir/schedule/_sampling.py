@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import isqrt, prod
 from random import Random
 
-from rx.arith._expr import IntImm
+from rx.arith.nodes import IntImm
 from rx.tir._stmt import For
 from rx.tir.schedule._tree import ScheduleError, name_of
 

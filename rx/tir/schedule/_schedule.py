@@ -9,12 +9,10 @@ from functools import wraps
 from random import Random
 from typing import Any, TypeAlias, TypeVar, cast
 
-from rx.arith._build import convert
-from rx.arith._evaluate import substitute
-from rx.arith._expr import IntImm, PrimExpr, Var
-from rx.ir._attrs import Attrs
-from rx.ir._errors import KindError, count, suggest
-from rx.ir._module import IRModule
+from rx.arith import substitute
+from rx.arith.builders import convert
+from rx.arith.nodes import IntImm, PrimExpr, Var
+from rx.ir import Attrs, IRModule, KindError, count, suggest
 from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import jumps_in

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
 
-from rx.arith import _build
-from rx.arith._expr import Add, IntImm, Mul, PrimExpr, Var
-from rx.arith._normal import normal_form, to_expr
-from rx.arith._poly import Atom, Dim, atoms, from_terms, terms_of
+from rx.arith import Atom, Dim, atoms, builders, from_terms, normal_form, terms_of, to_expr
+from rx.arith.nodes import Add, IntImm, Mul, PrimExpr, Var
 from rx.tir._inspect import walk
 from rx.tir._stmt import For, ForKind, Stmt
 
@@ -28,7 +26,7 @@ def tidy(index: PrimExpr, whole: Collection[Dim] = ()) -> PrimExpr:
     terms.sort(
         key=lambda pair: (isinstance(pair[0], IntImm), not isinstance(pair[0], Mul), -pair[1])
     )
-    return reduce(_build.add, (term * factor for term, factor in terms))
+    return reduce(builders.add, (term * factor for term, factor in terms))
 
 
 def shortest(index: PrimExpr, whole: Collection[Dim]) -> PrimExpr:
@@ -52,12 +50,12 @@ def as_condition(guard: Dim, counters: Collection[Atom], dtype: str) -> PrimExpr
     moving = from_terms({m: c for m, c in terms if atoms(from_terms({m: 1})) & set(counters)})
     bound = guard - moving
     if all(c > 0 for c in terms_of(moving).values()):
-        return _build.less_equal(spell(-bound, dtype), spell(moving, dtype))
-    return _build.less(spell(-moving, dtype), spell(bound + 1, dtype))
+        return builders.less_equal(spell(-bound, dtype), spell(moving, dtype))
+    return builders.less(spell(-moving, dtype), spell(bound + 1, dtype))
 
 
 def conjunction(conditions: Iterable[PrimExpr]) -> PrimExpr:
-    return reduce(_build.logical_and, conditions, _build.const(True))
+    return reduce(builders.logical_and, conditions, builders.const(True))
 
 
 def nested(loops: Sequence[tuple[Var, PrimExpr]], body: Stmt) -> Stmt:

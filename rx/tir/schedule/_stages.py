@@ -4,20 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from rx.arith._expr import Var
-from rx.arith._normal import normal_form
+from rx.arith import normal_form
+from rx.arith.nodes import Var
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import walk
 from rx.tir._stmt import AllocBuffer, Bind, BufferStore, For, SBlockRealize
 from rx.tir.analysis import undefined_vars
 from rx.tir.schedule._accesses import Access, Kernel
-from rx.tir.schedule._dependence import (
-    check_no_effects,
-    covers,
-    domain_of,
-    owns,
-    reduces_in_full,
-)
+from rx.tir.schedule._dependence import check_no_effects, covers, domain_of, owns, reduces_in_full
 from rx.tir.schedule._tree import ScheduleError, is_within, name_of
 
 

@@ -15,12 +15,12 @@ from collections.abc import Iterable, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
-from rx.arith._condition import all_of
-from rx.arith._facts import Facts
-from rx.arith._poly import (
+from rx.arith import (
     QUOTIENT,
     Atom,
     Dim,
+    Facts,
+    all_of,
     as_atom,
     atoms,
     dim_min,

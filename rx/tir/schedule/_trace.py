@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rx.arith._evaluate import substitute
-from rx.arith._expr import PrimExpr, Var
+from rx.arith import substitute
+from rx.arith.nodes import PrimExpr, Var
 from rx.tir.schedule._tree import Key
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-from rx.arith._expr import Var
-from rx.ir._errors import Error
+from rx.arith.nodes import Var
+from rx.ir import Error
 from rx.tir._buffer import BufferRegion
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list, stmt_seq

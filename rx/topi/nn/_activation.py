@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rx.arith._build import cast, maximum, minimum
-from rx.arith._expr import PrimExpr, Select
-from rx.te._tensor import Tensor
-from rx.tir._intrinsics import abs, erf, exp, log1p, sigmoid, tanh
+from rx.arith.builders import cast, maximum, minimum
+from rx.arith.nodes import PrimExpr, Select
+from rx.te import Tensor
+from rx.tir.intrinsics import abs, erf, exp, log1p, sigmoid, tanh
 from rx.topi._algebra import Algebra, composite
 from rx.topi._broadcast import broadcast_index
 from rx.topi._math import elementwise

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith._build import cast
-from rx.ir._errors import UnsupportedError
-from rx.te._operation import reduce_axis
-from rx.te._tensor import Tensor
-from rx.tir import _reduce
+from rx import tir
+from rx.arith.builders import cast
+from rx.ir import UnsupportedError
+from rx.te import Tensor, reduce_axis
 from rx.topi._shape import Index, dim_of, per_axis, replaced, shortened, spliced, tabulate
 from rx.topi.nn._pad import dilate
 from rx.topi.nn._window import Window, spatial_axes
@@ -74,7 +73,7 @@ def conv(
         channel = _group(at["O"], extents["O"], groups) * extents["I"] + inner["I"]
         source = spliced(window.source(index, [inner[c] for c in letters]), channel_axis, channel)
         product = cast(dtype, padded[source]) * cast(dtype, filt[[at[c] for c in kernel_layout]])
-        return _reduce.sum(product, list(inner.values()))
+        return tir.sum(product, list(inner.values()))
 
     changed = [channel_axis, *window.axes], [extents["O"], *window.positions(padded)]
     name = f"{'group_' * (groups > 1)}conv{len(letters)}d_{data_layout.lower()}"
@@ -130,7 +129,7 @@ def conv_transpose(
         value = padded[spliced(window.source(index, offsets), channel_axis, channel)]
         own = output if isinstance(group, int) else output % extents["O"]
         weight = mirrored[(own, channel, *offsets)]
-        return _reduce.sum(cast(dtype, value) * cast(dtype, weight), [inner, *offsets])
+        return tir.sum(cast(dtype, value) * cast(dtype, weight), [inner, *offsets])
 
     changed = [channel_axis, *axes], [extents["O"] * groups, *window.positions(padded)]
     return tabulate(replaced(data.shape, *changed), element, "compute")

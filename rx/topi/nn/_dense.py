@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rx.arith._analyzer import Analyzer
-from rx.arith._build import cast
-from rx.arith._expr import ScalarLike
-from rx.ir._errors import ShapeError
-from rx.te._tensor import Tensor
+from rx.arith import Analyzer
+from rx.arith.builders import cast
+from rx.arith.nodes import ScalarLike
+from rx.ir import ShapeError
+from rx.te import Tensor
 from rx.topi import _linear
 from rx.topi._shape import element_count, tabulate
 from rx.topi._transform import reshape

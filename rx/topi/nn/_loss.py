@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rx.arith._build import cast, div, if_then_else, not_equal
-from rx.arith._expr import PrimExpr
-from rx.ir._dtype import INT64
-from rx.te._tensor import Tensor
-from rx.tir import _reduce
+from rx import tir
+from rx.arith.builders import cast, div, if_then_else, not_equal
+from rx.arith.nodes import PrimExpr
+from rx.ir import INT64
+from rx.te import Tensor
 from rx.topi._algebra import Algebra, composite
 from rx.topi._precision import widened
 from rx.topi._reduction import reduce_over
@@ -21,7 +21,7 @@ __all__ = ["cross_entropy_with_logits", "nll_loss"]
 def _total(shape: Sequence[PrimExpr], term: Callable[[Index], PrimExpr], name: str) -> PrimExpr:
     if not shape:
         return term(())
-    return reduce_over(shape, None, lambda i, axes: _reduce.sum(term(i), axes), name)()  # type: ignore[no-any-return]
+    return reduce_over(shape, None, lambda i, axes: tir.sum(term(i), axes), name)()  # type: ignore[no-any-return]
 
 
 @composite()

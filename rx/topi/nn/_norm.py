@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rx.tir._reduce import as_tuple
+from rx.tir import as_tuple
 from rx.topi._algebra import Algebra, composite
 from rx.topi._shape import Axes, axes_of, axis_of, dropped, spliced
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rx.arith._build import cast, fitted, if_then_else, maximum, minimum
-from rx.arith._expr import PrimExpr, ScalarLike
-from rx.ir._errors import ArgumentError
-from rx.te._tensor import Tensor
-from rx.tir._intrinsics import all as all_of
-from rx.tir._reduce import as_tuple
+from rx.arith.builders import cast, fitted, if_then_else, maximum, minimum
+from rx.arith.nodes import PrimExpr, ScalarLike
+from rx.ir import ArgumentError
+from rx.te import Tensor
+from rx.tir import as_tuple
+from rx.tir.intrinsics import all as all_of
 from rx.topi._shape import Index, dim_of, per_axis, shortened, tabulate
 
 __all__ = ["circular_pad", "dilate", "mirror_pad", "pad", "reflect_pad", "replicate_pad"]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from rx.arith._expr import PrimExpr
-from rx.te._tensor import Tensor
+from rx.arith.nodes import PrimExpr
+from rx.te import Tensor
 from rx.topi._shape import Index, tabulate
 
 __all__ = ["pixel_shuffle"]

@@ -7,14 +7,12 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from rx.arith._build import cast, ceildiv, const, div, if_then_else, maximum, minimum
-from rx.arith._expr import PrimExpr, ScalarLike
-from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError
-from rx.te._operation import reduce_axis
-from rx.te._tensor import Tensor
-from rx.tir import _reduce
-from rx.tir._intrinsics import all as all_of
+from rx import tir
+from rx.arith.builders import cast, ceildiv, const, div, if_then_else, maximum, minimum
+from rx.arith.nodes import PrimExpr, ScalarLike
+from rx.ir import ArgumentError, DataType
+from rx.te import Tensor, reduce_axis
+from rx.tir.intrinsics import all as all_of
 from rx.topi._math import cast_to
 from rx.topi._range import extremes, halves, mean_of_halves
 from rx.topi._reduction import largest
@@ -49,7 +47,7 @@ def _pooled(
 
     def summed(term: Any) -> Tensor:
         def reducer(x: PrimExpr, axes: Any) -> Any:
-            return _reduce.sum(term(x), axes)
+            return tir.sum(term(x), axes)
 
         return tabulate(shape, lambda i: reduction(i, reducer), f"{name}_sum")
 

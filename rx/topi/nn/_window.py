@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rx.arith._expr import PrimExpr, ScalarLike
-from rx.ir._errors import UnsupportedError
-from rx.te._tensor import Tensor
+from rx.arith.nodes import PrimExpr, ScalarLike
+from rx.ir import UnsupportedError
+from rx.te import Tensor
 from rx.topi._shape import Index, per_axis, replaced
 from rx.topi.nn._pad import pad, split_padding
 

@@ -7,15 +7,22 @@ from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
-from rx.arith import _expr as nodes
+from rx.arith import nodes
 from rx.arith._poly import Poly
-from rx.ir._dtype import BOOL, FLOAT32, INT32, INT64, DataType
-from rx.ir._errors import ArgumentError, KindError
 
 # `_expr` imports this module while it loads, so its classes are reached through `nodes`.
-from rx.ir._exact import exact_number
-from rx.ir._op import declare_op
-from rx.ir._span import Span
+from rx.ir import (
+    BOOL,
+    FLOAT32,
+    INT32,
+    INT64,
+    ArgumentError,
+    DataType,
+    KindError,
+    Span,
+    declare_op,
+    exact_number,
+)
 
 __all__ = [
     "add",

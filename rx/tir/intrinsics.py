@@ -12,13 +12,11 @@ from functools import reduce
 from typing import Any
 
 from rx._lazy import np
-from rx.arith import _build
-from rx.arith._build import cast, const, convert, intrinsic, unify
-from rx.arith._expr import Call, FloatImm, IntImm, PrimExpr, ScalarLike, Select
-from rx.ir._dtype import BOOL, FLOAT32, HANDLE, INT32, VOID, DataType
-from rx.ir._errors import ArgumentError, KindError
-from rx.ir._op import declare_op
-from rx.tir import _special
+from rx.arith import builders
+from rx.arith.builders import cast, const, convert, intrinsic, unify
+from rx.arith.nodes import Call, FloatImm, IntImm, PrimExpr, ScalarLike, Select
+from rx.ir import BOOL, FLOAT32, HANDLE, INT32, VOID, ArgumentError, DataType, KindError, declare_op
+from rx.tir import special
 
 __all__ = [
     "abs",
@@ -145,7 +143,7 @@ exp10 = _unary("exp10", lambda x: np.power(x.dtype.type(10), x))
 log, log1p = _unary("log", "log"), _unary("log1p", "log1p")
 log2, log10 = _unary("log2", "log2"), _unary("log10", "log10")
 sqrt, rsqrt = _unary("sqrt", "sqrt"), _unary("rsqrt", lambda x: np.reciprocal(np.sqrt(x)))
-erf, sigmoid = _unary("erf", _special.erf), _unary("sigmoid", _special.sigmoid)
+erf, sigmoid = _unary("erf", special.erf), _unary("sigmoid", special.sigmoid)
 
 atan2, copysign = _binary("atan2", "arctan2"), _binary("copysign", "copysign")
 fmod, hypot = _binary("fmod", "fmod"), _binary("hypot", "hypot")
@@ -163,14 +161,14 @@ _OTHER_VALUES: dict[str, str | Callable[..., Any]] = {
     "bitwise_not": "invert",
     "bitwise_or": "bitwise_or",
     "bitwise_xor": "bitwise_xor",
-    "clz": _special.clz,
+    "clz": special.clz,
     "fabs": "abs",
     "fma": lambda x, y, z: x * y + z,
     "if_then_else": "where",
     "isnan": "isnan",
     "likely": lambda condition: condition,
-    "popcount": _special.popcount,
-    "pow": _special.power,
+    "popcount": special.popcount,
+    "pow": special.power,
     "shift_left": "left_shift",
     "shift_right": "right_shift",
 }
@@ -212,24 +210,24 @@ def isinf(x: ScalarLike) -> PrimExpr:
     expr = convert(x)
     if not expr.dtype.is_float:
         return const(False)
-    return all(abs(expr) == infinity(expr.dtype), _build.logical_not(isnan(expr)))
+    return all(abs(expr) == infinity(expr.dtype), builders.logical_not(isnan(expr)))
 
 
 def isfinite(x: ScalarLike) -> PrimExpr:
     """Whether `x` is neither infinite nor NaN."""
-    return all(_build.logical_not(isinf(x)), _build.logical_not(isnan(x)))
+    return all(builders.logical_not(isinf(x)), builders.logical_not(isnan(x)))
 
 
 def logaddexp(a: ScalarLike, b: ScalarLike) -> PrimExpr:
     """`log(exp(a) + exp(b))`, without overflow."""
     a, b = unify(a, b)
     gap = Select(a == b, 0, -abs(a - b))  # Equal infinities would give NaN.
-    return _build.maximum(a, b) + log1p(exp(gap))
+    return builders.maximum(a, b) + log1p(exp(gap))
 
 
 def fma(x: ScalarLike, y: ScalarLike, z: ScalarLike) -> PrimExpr:
     """`x * y + z`"""
-    dtype = _build.add(_build.multiply(x, y), z).dtype
+    dtype = builders.add(builders.multiply(x, y), z).dtype
     return intrinsic("fma", dtype, *(cast(dtype, operand) for operand in (x, y, z)))
 
 
@@ -253,12 +251,12 @@ def clz(x: ScalarLike) -> PrimExpr:
 
 def all(*args: ScalarLike) -> PrimExpr:
     """Whether every condition holds."""
-    return reduce(_build.logical_and, args, const(True))
+    return reduce(builders.logical_and, args, const(True))
 
 
 def any(*args: ScalarLike) -> PrimExpr:
     """Whether some condition holds."""
-    return reduce(_build.logical_or, args, const(False))
+    return reduce(builders.logical_or, args, const(False))
 
 
 _LARGEST_FLOATS = {
@@ -301,13 +299,13 @@ def reinterpret(dtype: str, value: ScalarLike) -> PrimExpr:
 
 def likely(cond: ScalarLike) -> PrimExpr:
     """The condition, with a hint that it usually holds."""
-    expr = _build.condition(cond)
+    expr = builders.condition(cond)
     return expr if isinstance(expr, IntImm) else intrinsic("likely", BOOL, expr)
 
 
 def assume(cond: ScalarLike) -> PrimExpr:
     """A promise that the condition holds."""
-    return intrinsic("assume", BOOL, _build.condition(cond))
+    return intrinsic("assume", BOOL, builders.condition(cond))
 
 
 def ret(val: ScalarLike) -> PrimExpr:

@@ -9,16 +9,28 @@ from math import copysign, inf
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from rx.arith._poly import Atom, Dim
-from rx.ir._dtype import BOOL, HANDLE, INT64, DataType
-from rx.ir._errors import ArgumentError, KindError, as_text
-from rx.ir._guard import is_asked_by_script, no_hash, no_truth
-from rx.ir._node import Node, set_field
-from rx.ir._op import Op
-from rx.ir._span import Span
-from rx.ir._type import PointerType, PrimType, Type
+from rx.ir import (
+    BOOL,
+    HANDLE,
+    INT64,
+    ArgumentError,
+    DataType,
+    KindError,
+    Node,
+    Op,
+    PointerType,
+    PrimType,
+    Span,
+    Type,
+    as_text,
+    is_asked_by_script,
+    no_hash,
+    no_truth,
+    set_field,
+)
 
 if TYPE_CHECKING:
-    from rx.ir._equal import Comparer
+    from rx.ir import Comparer
 
 __all__ = [
     "EQ",
@@ -61,9 +73,9 @@ ScalarLike: TypeAlias = Any
 
 def _operator(name: str, reflected: bool = False) -> Callable[[ExprOp, ScalarLike], PrimExpr]:
     def method(self: ExprOp, other: ScalarLike) -> PrimExpr:
-        if not _build.is_scalar(other):
+        if not builders.is_scalar(other):
             return NotImplemented  # type: ignore[no-any-return]
-        build: Callable[..., PrimExpr] = getattr(_build, name)
+        build: Callable[..., PrimExpr] = getattr(builders, name)
         return build(other, self) if reflected else build(self, other)
 
     return method
@@ -97,10 +109,10 @@ class ExprOp:
         return object.__hash__(self)
 
     def __neg__(self) -> PrimExpr:
-        return _build.multiply(self, -1)
+        return builders.multiply(self, -1)
 
     def __invert__(self) -> PrimExpr:
-        return _build.bitwise_not(self)
+        return builders.bitwise_not(self)
 
     def __bool__(self) -> bool:
         raise ArgumentError(
@@ -110,11 +122,11 @@ class ExprOp:
 
     def equal(self, other: ScalarLike, span: Span | None = None) -> PrimExpr:
         """The expression `self == other`. It may fold to a shared node, so `span` is not kept."""
-        return _build.equal(self, other)
+        return builders.equal(self, other)
 
     def astype(self, dtype: str, span: Span | None = None) -> PrimExpr:
         """The value in another dtype. It may fold to a shared node, so `span` is not kept."""
-        return _build.cast(dtype, self)
+        return builders.cast(dtype, self)
 
     def asobject(self) -> PrimExpr:
         """The expression that this stands for."""
@@ -270,7 +282,7 @@ class BinaryOpExpr(PrimExpr):
     b: PrimExpr
 
     def __init__(self, a: ScalarLike, b: ScalarLike, span: Span | None = None) -> None:
-        a, b = _build.unify(a, b)
+        a, b = builders.unify(a, b)
         set_field(self, "span", span)
         set_field(self, "dtype", self._result or a.dtype)
         set_field(self, "a", a)
@@ -407,7 +419,7 @@ class Not(PrimExpr):
     a: PrimExpr
 
     def __init__(self, a: ScalarLike, span: Span | None = None) -> None:
-        self._init(dtype=BOOL, a=_build.condition(a), span=span)
+        self._init(dtype=BOOL, a=builders.condition(a), span=span)
 
 
 class Cast(PrimExpr):
@@ -417,7 +429,7 @@ class Cast(PrimExpr):
     value: PrimExpr
 
     def __init__(self, dtype: str, value: ScalarLike, span: Span | None = None) -> None:
-        self._init(dtype=DataType(dtype), value=_build.convert(value), span=span)
+        self._init(dtype=DataType(dtype), value=builders.convert(value), span=span)
 
 
 class Select(PrimExpr):
@@ -435,10 +447,10 @@ class Select(PrimExpr):
         false_value: ScalarLike,
         span: Span | None = None,
     ) -> None:
-        true_value, false_value = _build.unify(true_value, false_value)
+        true_value, false_value = builders.unify(true_value, false_value)
         self._init(
             dtype=true_value.dtype,
-            condition=_build.condition(condition),
+            condition=builders.condition(condition),
             true_value=true_value,
             false_value=false_value,
             span=span,
@@ -460,8 +472,8 @@ class Let(PrimExpr):
     ) -> None:
         if not isinstance(var, Var):
             raise KindError(f"`Let` binds a variable, not a {type(var).__name__}")
-        body = _build.convert(body)
-        value = _build.cast(var.dtype, value)
+        body = builders.convert(body)
+        value = builders.cast(var.dtype, value)
         self._init(dtype=body.dtype, var=var, value=value, body=body, span=span)
 
 
@@ -476,7 +488,7 @@ class Call(PrimExpr):
         self, dtype: str, op: Op | str, args: Sequence[ScalarLike], span: Span | None = None
     ) -> None:
         op = op if isinstance(op, Op) else Op.get(as_text(op, "an intrinsic's name"))
-        self._init(dtype=DataType(dtype), op=op, args=tuple(map(_build.convert, args)), span=span)
+        self._init(dtype=DataType(dtype), op=op, args=tuple(map(builders.convert, args)), span=span)
 
 
 class Range(Node):
@@ -487,18 +499,18 @@ class Range(Node):
     extent: PrimExpr
 
     def __init__(self, begin: ScalarLike, end: ScalarLike = None, span: Span | None = None) -> None:
-        begin, end = _build.unify(0, begin) if end is None else _build.unify(begin, end)
-        self._init(min=begin, extent=_build.subtract(end, begin), span=span)
+        begin, end = builders.unify(0, begin) if end is None else builders.unify(begin, end)
+        self._init(min=begin, extent=builders.subtract(end, begin), span=span)
 
     @staticmethod
     def from_min_extent(
         min_value: ScalarLike, extent: ScalarLike, span: Span | None = None
     ) -> Range:
         self = object.__new__(Range)
-        min_value, extent = _build.unify(min_value, extent)
+        min_value, extent = builders.unify(min_value, extent)
         self._init(min=min_value, extent=extent, span=span)
         return self
 
 
 # Last, because these modules build on the classes above.
-from rx.arith import _build, _normal  # noqa: E402
+from rx.arith import _normal, builders  # noqa: E402
