@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from rx import tir as tir
     from rx import topi as topi
     from rx import transform as transform
+    from rx import verify as verify
     from rx import viz as viz
     from rx.core import *
     from rx.ir import ArgumentError as ArgumentError
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from rx.op import call_tir_with_grad as call_tir_with_grad
     from rx.runtime import run as run
     from rx.runtime import trace as trace
+    from rx.verify import prove as prove
     from rx.storage import load as load
     from rx.storage import save as save
     from rx.backend import build as build

@@ -40,6 +40,9 @@ _TARGETS = {
     "DataflowBlockRewrite": "rx.rewrite:DataflowBlockRewrite",
     "remove_all_unused": "rx.rewrite:remove_all_unused",
     "load_module": "rx.backend:load_module",
+    "NotCheckedWarning": "rx.verify:NotCheckedWarning",
+    "VerificationError": "rx.verify:VerificationError",
+    "verifying": "rx.verify:verifying",
 }
 
 

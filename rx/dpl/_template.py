@@ -61,7 +61,7 @@ class Template:
             if name not in _ROLES and "global_symbol" in func.attrs:
                 remedy = "give it `private=True`, so that it can be renamed in the target module"
                 raise ArgumentError(f"the rewriter's `{name}` is publicly exposed", remedy)
-        self._mod = mod
+        self.module = mod
         self._replacement = replacement
         self._sizes = definable_variables(param.struct_info for param in source.params)
 
@@ -87,15 +87,15 @@ class Template:
         return inliner.visit_with_new_scope(func.body)
 
     def _add_callees(self, mod: IRModule | None) -> dict[str, GlobalVar]:
-        needed = reachable(self._mod, referenced_names(self._replacement)) - set(_ROLES)
+        needed = reachable(self.module, referenced_names(self._replacement)) - set(_ROLES)
         added: dict[str, GlobalVar] = {}
-        kernels = sorted(name for name in needed if not isinstance(self._mod[name], Function))
-        callees_first = (name for group in call_groups(self._mod) for name in group)
+        kernels = sorted(name for name in needed if not isinstance(self.module[name], Function))
+        callees_first = (name for group in call_groups(self.module) for name in group)
         for name in (*kernels, *(name for name in callees_first if name in needed)):
             if mod is None:
                 remedy = "apply the rewriter to an IRModule"
                 raise ArgumentError(f"there is no module to add the function `{name}` to", remedy)
-            func = self._mod[name]
+            func = self.module[name]
             if isinstance(func, Function):
                 func = Redirector(added).rewrite(func)
             added[name] = _add_function(mod, name, func)

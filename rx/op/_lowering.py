@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from rx.arith import ALL, ANY, NON_NEGATIVE, Condition, builders, normal_form, to_expr, variables_in
 from rx.arith.nodes import PrimExpr
@@ -24,9 +24,10 @@ from rx.core import (
     Var,
 )
 from rx.ir import GlobalVar, Node, Op, set_field
+from rx.core import known_struct_info
 from rx.op._calls import call_tir
 from rx.op._define import display_name
-from rx.op._definition import Definition
+from rx.op._definition import Definition, definition_of
 from rx.op._emit_te import Arguments
 from rx.te import PlaceholderOp, Tensor
 from rx.tir import AssertStmt, Stmt, as_tuple
@@ -112,15 +113,9 @@ def _add_kernel(
     # Stand-ins tell apart the operands of a call such as `x + x`, whose kernel others will share.
     stand_ins = [_stand_in(leaf) for leaf in leaves]
     positions = {id(stand_in): position for position, stand_in in enumerate(stand_ins)}
-    results = definition.in_loops(
-        call, arguments.convert(_regrouped(call.args, iter(stand_ins))), call.struct_info
-    )
-    if results is None:
+    operands = arguments.convert(_regrouped(call.args, iter(stand_ins)))
+    if (tensors := _in_loops(definition, call, operands, outputs)) is None:
         return None
-    tensors = [
-        tensor if tensor.dtype == output.dtype else cast(tensor, output.dtype)
-        for tensor, output in zip(as_tuple(results), outputs, strict=True)
-    ]
     arguments.drop_unread(tensors)
     kernel, inputs, _, sizes = arguments.kernel_call(tensors, _checks(builder, call))
     assert isinstance(call.op, Op)
@@ -221,13 +216,48 @@ def unproved_agreements(builder: BlockBuilder, call: Call) -> list[Condition]:
     """The agreements between symbolic sizes that an operator requires and cannot prove."""
     if not any(variables_in(arg.struct_info) for arg in call.args):
         return []
-    # What earlier bindings require must not count, as a pass may yet remove them.
-    alone = BlockBuilder()
+    alone = _alone_with(call)  # What earlier bindings require must not count: they may be removed.
     alone.bound_values = builder.bound_values
-    alone.begin_scope([Var("operand", arg.struct_info) for arg in call.args])
     assert isinstance(call.op, Op)
     call.op.get_attr("FInferStructInfo")(call, alone)
     return [claim for claim, _ in alone.scope.requirements if claim.kind != NON_NEGATIVE]
+
+
+def _alone_with(call: Call) -> BlockBuilder:
+    alone = BlockBuilder()
+    alone.begin_scope([Var("operand", known_struct_info(arg)) for arg in call.args])
+    return alone
+
+
+class Formulas(NamedTuple):
+    call: Call  # With its StructInfo.
+    tensors: list[Tensor] | None  # Their placeholders hold the operands.
+    requirements: list[PrimExpr]  # On sizes.
+
+
+def formulas(call: Call) -> Formulas:
+    """All that an operator's definition says of a call whose operands have named sizes."""
+    builder = _alone_with(call)
+    assert isinstance(call.op, Op)
+    result = call.op.get_attr("FInferStructInfo")(call, builder)
+    call, definition = call._replace(struct_info_=result), definition_of(call.op)
+    requirements = [_as_expr(claim) for claim, _ in builder.scope.requirements]
+    outputs = result.fields if isinstance(result, TupleStructInfo) else (result,)
+    is_known = all(isinstance(output, TensorStructInfo) and _is_known(output) for output in outputs)
+    if not (is_known and outputs and definition and (definition.scalar or definition.lower)):
+        return Formulas(call, None, requirements)
+    operands = _Operands(builder).convert(list(call.args))
+    return Formulas(call, _in_loops(definition, call, operands, outputs), requirements)
+
+
+def _in_loops(
+    definition: Definition, call: Call, operands: Any, outputs: Any
+) -> list[Tensor] | None:
+    results = definition.in_loops(call, operands, call.struct_info)
+    if results is None:
+        return None
+    pairs = zip(as_tuple(results), outputs, strict=True)
+    return [x if x.dtype == output.dtype else cast(x, output.dtype) for x, output in pairs]
 
 
 def _checks(builder: BlockBuilder, call: Call) -> list[Stmt]:

@@ -4,34 +4,27 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from rx.analysis import well_formed
-from rx.core import Function
-from rx.ir import (
-    ArgumentError,
-    BaseFunc,
-    Error,
-    FailedAssertionError,
-    IRModule,
-    KindError,
-    MismatchError,
-    Node,
-    assert_structural_equal,
-    dtype_of,
-    structural_equal,
-)
-from rx.runtime import from_host, map_arrays, run
-from rx.script import from_source
-from rx.storage import replacing
+from rx.analysis._well_formed import well_formed
+from rx.ir._equal import assert_structural_equal, structural_equal
+from rx.ir._errors import ArgumentError, Error, FailedAssertionError, KindError, MismatchError
+from rx.ir._expr import BaseFunc
+from rx.ir._module import IRModule
+from rx.ir._node import Node
+from rx.script._entry import from_source
+from rx.storage._atomic import replacing
 from rx.testing._update import UPDATE_VARIABLE
-from rx.transform import CannotCheck, Trials, candidate_inputs, first_difference, value_mismatch
+from rx.verify import CannotCheck, Options, as_module, first_difference, prove, runnable
 
-__all__ = ["assert_matches_file", "assert_round_trip", "assert_same_results", "assert_transforms"]
+__all__ = [
+    "assert_equivalent",
+    "assert_matches_file",
+    "assert_round_trip",
+    "assert_same_results",
+    "assert_transforms",
+]
 
 Program = IRModule | BaseFunc
 
@@ -44,7 +37,7 @@ def assert_transforms(
     Lone functions are compared without their names.
     """
     __tracebackhide__ = True
-    after = transform(_as_module(before))
+    after = transform(as_module(before))
     if not isinstance(after, IRModule):
         raise KindError(
             f"the pass returned a {type(after).__name__}, not a module",
@@ -54,7 +47,7 @@ def assert_transforms(
     if isinstance(expected, IRModule):
         assert_structural_equal(after, expected)
     else:
-        assert_structural_equal(*(_as_module(side)["main"] for side in (after["main"], expected)))
+        assert_structural_equal(*(as_module(side)["main"] for side in (after["main"], expected)))
 
 
 def assert_round_trip(node: Program) -> None:
@@ -68,68 +61,36 @@ def assert_same_results(
     expected: Program | Callable[..., Any],
     *,
     entry: str = "main",
-    sizes: Sequence[int] = (2, 5, 8, 1),
+    sizes: Sequence[int] | None = None,
     seed: int = 0,
-    tolerance: float = 1e-4,
+    tolerance: float = 0.0,
+    trials: int | None = None,
+    inputs: Any = None,
+    aggregate_error: float | None = None,
+    derive: Callable[..., Sequence[Any]] | None = None,
 ) -> None:
     """Assert that a program computes what another does, or a Python function of arrays.
 
-    The inputs and the options are those of `rx.transform.verifying`.
+    The options are those of `rx.transform.verifying`.
     """
     __tracebackhide__ = True
-    module, trials = _runnable(actual, entry), Trials(tuple(sizes), seed, tolerance)
+    options = Options(sizes, seed, tolerance, trials, inputs, aggregate_error, derive)
+    is_python = callable(expected) and not isinstance(expected, Node)
+    before: Any = expected if is_python else runnable(expected, entry)
     try:
-        if isinstance(expected, Node):
-            difference: object = first_difference(_runnable(expected, entry), module, entry, trials)
-        else:
-            difference = _difference_from_reference(module, entry, expected, trials)
+        difference = first_difference(before, runnable(actual, entry), entry, options)
     except CannotCheck as reason:
         raise ArgumentError(f"cannot compare the results of `{entry}`: {reason}") from None
     if difference:
         raise FailedAssertionError(f"the results differ (from expected to actual)\n{difference}")
 
 
-def _difference_from_reference(
-    module: IRModule, entry: str, reference: Callable[..., Any], trials: Trials
-) -> str | None:
-    reason, has_run = "no size fits its parameters", False
-    for number, size in enumerate(trials.sizes):
-        for inputs in candidate_inputs(module[entry], size, trials.seed, number):
-            args = tuple(inputs.values.values())
-            outcomes: list[Any] = []
-            for function in (reference, partial(run, module, entry=entry)):
-                try:
-                    outcomes.append(from_host(function(*map_arrays(args, np.copy))))
-                except Exception as error:  # The reference may raise anything.
-                    outcomes.append(error)
-            wanted, found = outcomes
-            if isinstance(wanted, Exception):  # These sizes are outside the function's domain.
-                reason = f"the reference raised {type(wanted).__name__}: {wanted}"
-                continue
-            if isinstance(found, Exception):
-                return f"it fails: {found}\n{inputs}"
-            if not isinstance(wanted, (np.ndarray, np.generic, int, float, tuple, str)):
-                raise CannotCheck(f"the reference returned `{wanted!r}`")
-            if mismatch := value_mismatch(_rounded(wanted, found), found, trials.tolerance):
-                return f"in the result, {mismatch}\n{inputs}"
-            has_run = True
-            break
-    if not has_run:
-        raise CannotCheck(reason)
-    return None
-
-
-def _rounded(wanted: Any, found: Any) -> Any:
-    """The reference's result, with float64 rounded to the program's kind of float.
-
-    NumPy widens to float64 at the touch of an `np.sqrt(8)`, and a finer reference is no fault.
-    """
-    if type(wanted) is type(found) is tuple and len(wanted) == len(found):
-        return tuple(map(_rounded, wanted, found))
-    is_double = isinstance(wanted, float) or getattr(wanted, "dtype", "bool") == np.float64
-    if is_double and isinstance(found, np.ndarray) and dtype_of(found).is_float:
-        return np.asarray(wanted).astype(found.dtype)
-    return wanted
+def assert_equivalent(before: Any, after: Program | None = None, **options: Any) -> None:
+    """Assert that `rx.prove`, which has the options, proves two programs or a rewriter."""
+    __tracebackhide__ = True
+    verdict = prove(before, after, **options)
+    if verdict.kind != "proved":
+        raise FailedAssertionError(str(verdict))
 
 
 def assert_matches_file(node: Program, path: str | os.PathLike[str]) -> None:
@@ -161,18 +122,3 @@ def _holds(path: Path, node: Program) -> bool:
         return structural_equal(node, _read(path))
     except (Error, FileNotFoundError, UnicodeError):
         return False
-
-
-def _as_module(program: Program, name: str = "main") -> IRModule:
-    if isinstance(program, IRModule):
-        return program.clone()
-    if not isinstance(program, BaseFunc):
-        raise KindError(f"expected a function or a module, not a {type(program).__name__}")
-    return IRModule({name: program.with_attr("global_symbol", name)})
-
-
-def _runnable(program: Any, entry: str) -> IRModule:
-    module = _as_module(program, entry)
-    if not isinstance(module[entry], Function):
-        raise KindError(f"`{entry}` is no `R.function`", "compare functions that call the kernels")
-    return module

@@ -70,9 +70,9 @@ if TYPE_CHECKING:
     from rx.transform._pipeline import get_default_pipeline as get_default_pipeline
     from rx.transform._pipeline import get_pipeline as get_pipeline
     from rx.transform._pipeline import register_pipeline as register_pipeline
-    from rx.transform._verify import NotCheckedWarning as NotCheckedWarning
-    from rx.transform._verify import VerificationError as VerificationError
-    from rx.transform._verify import verifying as verifying
+    from rx._late import NotCheckedWarning as NotCheckedWarning
+    from rx._late import VerificationError as VerificationError
+    from rx._late import verifying as verifying
 
     # For rx's other packages.
     from rx.transform._bind_params import bind_params
@@ -80,7 +80,5 @@ if TYPE_CHECKING:
     from rx.transform._fuse_ops_by_pattern import as_fusion_pattern
     from rx.transform._inline_functions import inline_functions
     from rx.transform._to_dataflow import regrouped
-    from rx.transform._verify_runs import CannotCheck, Trials, candidate_inputs, first_difference
-    from rx.transform._verify_runs import value_mismatch
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -6,20 +6,27 @@ import os
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from rx.analysis import broken_rules, referenced_names
-from rx.ir import ArgumentError, Error, IRModule
+import numpy as np
+
+from rx.analysis._call_graph import referenced_names
+from rx.analysis._well_formed import broken_rules
+from rx.ir._errors import Error
+from rx.ir._module import IRModule
 from rx.ir.instrument import PassInstrument
 from rx.ir.transform import PassInfo, watching
 from rx.transform._pass import graph_functions
-from rx.transform._verify_runs import CannotCheck, Difference, Trials, first_difference
+from rx.verify._programs import CannotCheck, Derive
+from rx.verify._refute import Difference, Options, first_difference
 
 _SCRIPT = '''\
 """Run this file to see how a pass broke `Before`. Register any external functions first."""
+
+import numpy as np
 
 import rx
 from rx.script import I, R, T
@@ -31,7 +38,7 @@ from rx.script import I, R, T
 if __name__ == "__main__":
     # The recorded result stands in for the pass. Put the pass itself here to try a fix.
     replay = rx.transform.module_pass(lambda mod, ctx: After, opt_level=0, name={name!r})
-    with rx.transform.verifying(sizes={sizes}, seed={seed}, tolerance={tolerance}):
+    with rx.transform.verifying({options}):
         replay(Before)
 '''
 
@@ -61,18 +68,22 @@ class NotChecked(NamedTuple):
 
 @contextmanager
 def verifying(
-    sizes: Sequence[int] = (2, 5, 8, 1),
+    sizes: Sequence[int] | None = None,
     seed: int = 0,
-    tolerance: float = 1e-4,
+    tolerance: float = 0.0,
     directory: str | os.PathLike[str] | None = None,
+    *,
+    trials: int | None = None,
+    inputs: Any = None,
+    aggregate_error: float | None = None,
+    derive: Derive | None = None,
 ) -> Iterator[Verifier]:
     """A `with` block in which every pass must keep its module well formed and its results alike.
 
     A failure is a `VerificationError`, and saves a script in `directory` or the temporary one.
     """
-    if not sizes or min(sizes) < 0:
-        raise ArgumentError(f"`sizes` must hold some sizes from 0 up, not {sizes!r}")
-    verifier = Verifier(Trials(tuple(sizes), seed, tolerance), directory)
+    options = Options(sizes, seed, tolerance, trials, inputs, aggregate_error, derive)
+    verifier = Verifier(options, directory)
     with watching(verifier):
         yield verifier
 
@@ -87,10 +98,10 @@ class _RunningPass:
 class Verifier(PassInstrument):
     """Checks each pass. `checked` lists passes with functions, and `not_checked` adds a reason."""
 
-    def __init__(self, trials: Trials, directory: str | os.PathLike[str] | None) -> None:
+    def __init__(self, options: Options, directory: str | os.PathLike[str] | None) -> None:
         self.checked: list[tuple[str, str]] = []
         self.not_checked: list[NotChecked] = []
-        self._trials, self._directory = trials, directory
+        self._options, self._directory = options, directory
         self._running: list[_RunningPass] = []
 
     def run_before_pass(self, mod: IRModule, info: PassInfo) -> None:
@@ -114,7 +125,7 @@ class Verifier(PassInstrument):
             try:
                 if faults:
                     raise CannotCheck("the module was ill formed already")
-                difference = first_difference(before, after, name, self._trials)
+                difference = first_difference(before, after, name, self._options)
             except CannotCheck as reason:
                 self._skip(NotChecked(pass_name, name, str(reason)))
                 continue
@@ -143,7 +154,7 @@ class Verifier(PassInstrument):
             name=pass_name,
             before=_definition(before, "Before"),
             after=_definition(after, "After"),
-            **self._trials._asdict(),
+            options=_spelled(self._options),
         )
         if self._directory is not None:
             os.makedirs(self._directory, exist_ok=True)
@@ -168,6 +179,27 @@ def _entry_points(mod: IRModule) -> list[str]:
     functions = graph_functions(mod)
     called = {callee for name, f in functions for callee in referenced_names(f) if callee != name}
     return [name for name, f in functions if "global_symbol" in f.attrs or name not in called]
+
+
+def _spelled(options: Options) -> str:
+    """The options as arguments. A function has no text, so the user must put it back."""
+
+    def spelled(value: Any) -> str:
+        if isinstance(value, (np.ndarray, np.generic)):
+            return (
+                f"np.frombuffer({value.tobytes()!r}, {value.dtype.name!r}).reshape({value.shape})"
+            )
+        if isinstance(value, Mapping):
+            return "{" + "".join(f"{key!r}: {spelled(x)}, " for key, x in value.items()) + "}"
+        if isinstance(value, (tuple, list, range)):
+            items = "".join(f"{spelled(item)}, " for item in value)
+            return f"({items})" if isinstance(value, tuple) else f"[{items}]"
+        if isinstance(value, float):
+            return f"float({str(value)!r})"
+        return "your_function" if callable(value) else repr(value)
+
+    given = ((name, value) for name, value in vars(options).items() if value is not None)
+    return ", ".join(f"{name}={spelled(value)}" for name, value in given)
 
 
 def _definition(mod: IRModule, name: str) -> str:

@@ -1,0 +1,382 @@
+"""What a function computes, as a term for each element. Operators give their own definitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+from math import log2, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import z3
+
+from rx.arith import _expr as nodes
+from rx.arith._evaluate import substitute, variables_in
+from rx.core import _expr as graph
+from rx.core._struct_info import (
+    OBJECT,
+    PrimStructInfo,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
+from rx.ir._dtype import DataType
+from rx.ir._equal import structural_equal
+from rx.ir._expr import GlobalVar
+from rx.ir._module import IRModule
+from rx.ir._op import Op
+from rx.ir._walk import post_order
+from rx.op._define import display_name
+from rx.op._definition import definition_of
+from rx.op._lowering import formulas
+from rx.te._operation import ComputeOp, PlaceholderOp
+from rx.tir._buffer import BufferLoad
+from rx.tir._reduce import Reduce
+from rx.verify import _reals
+from rx.verify._precise import CASTS, epsilon
+from rx.verify._scalars import (
+    Z3,
+    NoMeaning,
+    Term,
+    Translator,
+    as_element,
+    both,
+    chosen,
+    number,
+    sort_of,
+)
+from rx.verify._sums import Reductions
+
+_MOST_UNROLLED, _LARGEST_TABLE, _DEEPEST_CALL = 32, 256, 20
+
+
+class Tensor:
+    """`dims` are expressions of the sizes, and `at` gives the element at an index of terms."""
+
+    def __init__(self, dims: Sequence[Any], dtype: DataType, at: Callable[[Any], Term]) -> None:
+        self.dims, self.dtype, self._at = tuple(dims), dtype, at
+        self._known: dict[tuple[int, ...], tuple[Term, Any]] = {}  # An index keeps its ids.
+
+    def at(self, index: Sequence[Z3]) -> Term:
+        key = tuple(place.get_id() for place in index)
+        if key not in self._known:
+            value, is_real = self._at(index)
+            self._known[key] = Term(as_element(value, self.dtype), is_real), index
+        return self._known[key][0]
+
+
+class World:
+    """What the two sides share: sizes, scalars, reductions and large constants."""
+
+    def __init__(self) -> None:
+        self.values: dict[Any, Term] = {}
+        self.reductions = Reductions()
+        self.tables: dict[Any, Z3] = {}
+
+    def index(self, expr: Any) -> Z3:
+        return Translator(self.values).index(expr)
+
+    def somewhere_in(self, dims: Sequence[Any]) -> tuple[list[Z3], Z3]:
+        """A new index, and the claim that it lies within some dimensions."""
+        index = [self.reductions.variable() for _ in dims]
+        pairs = zip(index, dims, strict=True)
+        return index, both(*(z3.And(i >= 0, i < self.index(dim)) for i, dim in pairs))
+
+
+class _Frame(NamedTuple):
+    values: dict[Any, Any]  # By `vid`: a `Tensor`, a tuple, or an expression such as a shape.
+    sizes: dict[Any, Any]  # The function's own sizes, in those of the world.
+    depth: int
+
+
+class Meaning:
+    """One side. `needs` gathers what must hold for it to run."""
+
+    def __init__(self, world: World, module: IRModule) -> None:
+        self.world, self._module = world, module
+        self.needs: list[Z3] = []
+        self._path: list[Z3] = []
+
+    def need(self, claim: Z3) -> None:
+        self.needs.append(z3.Implies(both(*self._path), claim) if self._path else claim)
+
+    def call(self, function: Any, args: Sequence[Any], depth: int = 0) -> Any:
+        if not isinstance(function, graph.Function) or depth > _DEEPEST_CALL:
+            raise NoMeaning("a call of a kernel or an external function, or recursion")
+        frame = _Frame({}, {}, depth)
+        self._match([param.struct_info for param in function.params], args, frame)
+        frame.values.update(zip((param.vid for param in function.params), args, strict=True))
+        result = self._value(function.body, frame)
+        self._match([function.ret_struct_info], [result], frame)
+        return result
+
+    def _match(self, infos: Sequence[StructInfo], values: Sequence[Any], frame: _Frame) -> None:
+        pairs = [pair for both_ in zip(infos, values, strict=True) for pair in _dimensions(*both_)]
+        for declared, actual in pairs:
+            if isinstance(declared, nodes.Var):
+                frame.sizes.setdefault(declared, actual)
+        for declared, actual in pairs:
+            declared = self._in_world(declared, frame)
+            if not structural_equal(declared, actual):
+                self.need(Translator(self.world.values)(nodes.EQ(declared, actual)).value)
+
+    def _in_world(self, expr: Any, frame: _Frame) -> Any:
+        if not frame.sizes.keys() >= set(variables_in(expr)):
+            raise NoMeaning(f"the size `{expr}`, which no dimension gives by itself")
+        return substitute(expr, frame.sizes)
+
+    def _value(self, expr: Any, frame: _Frame) -> Any:
+        if isinstance(expr, graph.Var):
+            return frame.values[expr.vid]
+        if isinstance(expr, graph.SeqExpr):
+            for binding in graph.bindings_of(expr):
+                value = frame.values[binding.var.vid] = self._value(binding.value, frame)
+                is_cast = isinstance(binding, graph.MatchCast)
+                if is_cast or binding.var.struct_info != binding.value.struct_info_:
+                    self._match([(binding if is_cast else binding.var).struct_info], [value], frame)
+            return self._value(expr.body, frame)
+        if isinstance(expr, graph.Tuple):
+            return tuple(self._value(field, frame) for field in expr.fields)
+        if isinstance(expr, graph.TupleGetItem):
+            return self._value(expr.tuple_value, frame)[expr.index]
+        if isinstance(expr, graph.ShapeExpr):
+            return graph.ShapeExpr([self._in_world(dim, frame) for dim in expr.values])
+        if isinstance(expr, graph.PrimValue):
+            return graph.PrimValue(self._in_world(expr.value, frame))
+        if isinstance(expr, (graph.Constant, graph.StringImm, graph.DataTypeImm)):
+            return expr
+        if isinstance(expr, graph.If):
+            return self._branch(expr, frame)
+        if not isinstance(expr, graph.Call):
+            raise NoMeaning("a function as a value")
+        if isinstance(expr.op, Op) and not expr.op.name.startswith("relax.call_"):
+            return self._operator(expr, [self._value(arg, frame) for arg in expr.args], frame)
+        callee = self._module[expr.op] if isinstance(expr.op, GlobalVar) else None
+        args = [self._value(arg, frame) for arg in expr.args] if callee else []
+        return self.call(callee, args, frame.depth + 1)
+
+    def _branch(self, branch: graph.If, frame: _Frame) -> Any:
+        condition = self.as_tensor(self._value(branch.cond, frame))
+        if condition.dims:
+            raise NoMeaning("a condition that is no scalar")
+        value, is_real = condition.at(())
+        test, arms = Term(value if z3.is_bool(value) else value != 0, is_real), []
+        for claim, arm in zip(
+            (test.value, z3.Not(test.value)), (branch.true_branch, branch.false_branch), strict=True
+        ):
+            self._path.append(claim)
+            arms.append(self._value(arm, frame._replace(sizes=dict(frame.sizes))))
+            self._path.pop()
+
+        def merged(a: Any, b: Any) -> Any:
+            if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
+                return tuple(map(merged, a, b))
+            if all(isinstance(x, (Tensor, graph.Constant)) for x in (a, b)):
+                a, b = self.as_tensor(a), self.as_tensor(b)
+                if structural_equal(*(TensorStructInfo(x.dims, x.dtype) for x in (a, b))):
+                    return Tensor(
+                        a.dims, a.dtype, lambda i: chosen(test, a.at(i), b.at(i), a.dtype)
+                    )
+            raise NoMeaning("a branch whose arms give no tensors of one shape")
+
+        return merged(*arms)
+
+    def as_tensor(self, value: Any) -> Tensor:
+        if isinstance(value, Tensor):
+            return value
+        if isinstance(value, graph.PrimValue):
+            return Tensor(
+                (), value.value.dtype, lambda _: Translator(self.world.values)(value.value)
+            )
+        if not isinstance(value, graph.Constant):
+            raise NoMeaning(f"`{value}` as a result")
+        array, dtype = np.asarray(value.data), value.data.dtype
+
+        def table(part: Any, index: Sequence[Z3]) -> Z3:
+            if (part == part.flat[0]).all():
+                return as_element(number(part.flat[0], dtype), dtype)
+            rows = [table(part[row, ...], index[1:]) for row in range(len(part))]
+            for row in reversed(range(len(part) - 1)):
+                rows[-1] = z3.If(index[0] == row, rows[row], rows[-1])
+            return rows[-1]
+
+        def element(index: Sequence[Z3]) -> Term:
+            is_finite = not dtype.is_float or np.isfinite(array).all()
+            if array.size and (
+                array.size <= _LARGEST_TABLE or not is_finite or (array == array.flat[0]).all()
+            ):
+                return Term(table(array, index))
+            tables, key = self.world.tables, (dtype, array.shape, array.tobytes())
+            name = tables.setdefault(key, f"constant {len(tables)}")
+            return Term(_reals.opaque(name, sort_of(dtype), *index))
+
+        return Tensor(value.struct_info.dims or (), dtype, element)  # type: ignore[attr-defined]
+
+    def _operator(self, call: graph.Call, operands: list[Any], frame: _Frame) -> Any:
+        held: dict[Any, Any] = {}
+
+        def operand(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return graph.Tuple(map(operand, value))
+            if not isinstance(value, Tensor):
+                return value
+            var = graph.Var("operand", TensorStructInfo(value.dims, value.dtype))
+            held[var.vid] = value
+            return var
+
+        found = formulas(graph.Call(call.op, map(operand, operands), call.attrs, call.sinfo_args))
+        for claim in found.requirements:
+            self.need(Translator(self.world.values)(claim).value)
+        result, definition = found.call.struct_info, definition_of(call.op)  # type: ignore[arg-type]
+        if found.tensors is not None:
+            later = (part for x in found.call.args[1:] for part in post_order(x.struct_info))
+            is_indexed = any(isinstance(x, TensorStructInfo) and x.dtype.is_int for x in later)
+            stages = _Stages(self, held, is_indexed and not (definition and definition.scalar))
+            tensors = [_rounded(call, operands, stages.of(tensor)) for tensor in found.tensors]
+            return tuple(tensors) if isinstance(result, TupleStructInfo) else tensors[0]
+        if isinstance(result, ShapeStructInfo) and result.values is not None:
+            return graph.ShapeExpr(result.values)
+        if isinstance(result, PrimStructInfo) and result.value is not None:
+            return graph.PrimValue(result.value)
+        if definition is None or definition.decompose is None or definition.lower:
+            raise NoMeaning(
+                f"`{display_name(found.call.op)}`, which has no formula for these operands"
+            )  # type: ignore[arg-type]
+        sizes = {var: var for var in self.world.values}
+        return self._value(definition.decomposed(found.call), _Frame(held, sizes, frame.depth))
+
+
+def _rounded(call: Any, operands: list[Any], result: Tensor) -> Tensor:
+    """A cast to a float that cannot hold all of the operand's values is meant to round."""
+    if call.op.name not in CASTS or not result.dtype.is_float:
+        return result
+    source = getattr(operands[0], "data", operands[0]).dtype
+    digits = 1 - log2(epsilon(result.dtype.numpy))
+    if source.is_float:
+        is_exact = source == result.dtype or (
+            result.dtype.bits >= 32 and result.dtype.bits > source.bits
+        )
+    else:
+        is_exact = source.is_bool or source.bits <= digits
+    if is_exact:
+        return result
+
+    def element(index: Sequence[Z3]) -> Term:
+        value, is_real = result.at(index)
+        return Term(_reals.opaque(f"to {result.dtype}", value.sort(), value), is_real)
+
+    return Tensor(result.dims, result.dtype, element)
+
+
+def _dimensions(sinfo: StructInfo, value: Any) -> list[tuple[Any, Any]]:
+    """Each dimension or scalar that an annotation states, with the value's own."""
+    if isinstance(sinfo, TupleStructInfo) and isinstance(value, tuple):
+        if len(sinfo.fields) == len(value):
+            return [p for pair in zip(sinfo.fields, value, strict=True) for p in _dimensions(*pair)]
+    elif isinstance(sinfo, PrimStructInfo) and isinstance(value, graph.PrimValue):
+        if sinfo.dtype == value.value.dtype:
+            return [] if sinfo.value is None else [(sinfo.value, value.value)]
+    elif isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)) and not isinstance(value, tuple):
+        own = (
+            TensorStructInfo(value.dims, value.dtype)
+            if isinstance(value, Tensor)
+            else value.struct_info
+        )
+        is_alike = type(own) is type(sinfo) and sinfo.ndim in (-1, own.ndim)
+        has_dtype = is_alike and getattr(sinfo, "dtype", "") in ("", getattr(own, "dtype", ""))
+        if has_dtype and getattr(sinfo, "shape_var", None) is None:
+            pairs = zip(sinfo.dims or (), own.dims or (), strict=False)
+            return [pair for pair in pairs if pair[0] is not None]
+    elif sinfo == OBJECT:
+        return []
+    raise NoMeaning(f"the annotation {sinfo}")
+
+
+class _Stages:
+    """The tensors in one operator's formula. `is_indexed` tells that an operand holds indices."""
+
+    def __init__(self, side: Meaning, held: dict[Any, Any], is_indexed: bool) -> None:
+        self.side, self._held, self.is_indexed = side, held, is_indexed
+        self._known: dict[tuple[int, int], Tensor] = {}
+
+    def of(self, tensor: Any) -> Tensor:
+        op, key = tensor.op, (id(tensor.op), tensor.value_index)
+        if isinstance(op, PlaceholderOp):
+            return self.side.as_tensor(self._held.get(getattr(op.value, "vid", None), op.value))
+        if not isinstance(op, ComputeOp):
+            raise NoMeaning(f"the loops of `{op.name}`")
+        if key not in self._known:
+            element = partial(self._element, op, tensor.value_index)
+            self._known[key] = Tensor(tensor.shape, tensor.dtype, element)
+            index, is_inside = self.side.world.somewhere_in(tensor.shape)
+            element(index, risks := [])
+            for risk in risks:
+                self.side.need(self.side.world.reductions.for_all(z3.Implies(is_inside, risk)))
+        return self._known[key]
+
+    def _element(self, op: ComputeOp, output: int, index: Any, risks: Any = None) -> Term:
+        axes = {axis.var: Term(place) for axis, place in zip(op.axis, index, strict=True)}
+        return _Formula(self, self.side.world.values | axes, risks)(op.body[output])
+
+
+class _Formula(Translator):
+    def __init__(self, stages: _Stages, values: dict[Any, Term], risks: Any) -> None:
+        super().__init__(values, risks)
+        self._stages = stages
+
+    def other(self, expr: Any) -> Term:
+        if isinstance(expr, Reduce):
+            return self._reduced(expr)
+        if not isinstance(expr, BufferLoad):
+            return super().other(expr)
+        terms = list(map(self, expr.indices))
+        index = [self.index(place) for place in expr.indices]
+        if self._stages.is_indexed or not all(z3.is_int(term.value) for term in terms):
+            for place, extent in zip(index, expr.buffer.shape, strict=True):
+                self.need(z3.And(place >= 0, place < self.index(extent)))
+        value, is_real = self._stages.of(expr.buffer).at(index)
+        return Term(value, both(is_real, *(term.is_real for term in terms)))
+
+    def _with(self, values: dict[Any, Term], claim: Z3, exprs: Sequence[Any]) -> list[Term]:
+        inner = _Formula(self._stages, self.values | values, self.risks)
+        inner._path = [*self._path, claim]
+        return [Term(as_element(t.value, x.dtype), t.is_real) for x in exprs for t in [inner(x)]]
+
+    def _reduced(self, reduction: Reduce) -> Term:
+        rule, axes = reduction.combiner, reduction.axis
+        if not (isinstance(reduction.condition, nodes.IntImm) and reduction.condition.value):
+            raise NoMeaning("a reduction with a condition")
+        starts = [self.index(axis.dom.min) for axis in axes]
+        extents = [z3.simplify(self.index(axis.dom.extent)) for axis in axes]
+        counts = [extent.as_long() if z3.is_int_value(extent) else None for extent in extents]
+        is_plain = len(rule.result) == 1 and isinstance(
+            rule.result[0], (nodes.Add, nodes.Max, nodes.Min)
+        )
+        is_plain = is_plain and {rule.result[0].a, rule.result[0].b} == {*rule.lhs, *rule.rhs}  # type: ignore[attr-defined]
+        # The shortest axes are written out, and the others get a variable each.
+        written: dict[int, int] = {}
+        for axis, count in sorted(
+            ((a, c) for a, c in enumerate(counts) if c is not None), key=lambda x: x[1]
+        ):
+            if prod(written.values()) * count <= _MOST_UNROLLED:
+                written[axis] = count
+        others = [axis for axis in range(len(axes)) if axis not in written]
+        if others and not is_plain:
+            raise NoMeaning("a long reduction that is no sum, maximum or minimum")
+        total = self._with({}, True, reduction.init or rule.identity_element)
+        reductions = self._stages.side.world.reductions
+        for steps in product(*map(range, written.values())):
+            ranges = [(reductions.variable(), extents[axis]) for axis in others]
+            places = dict(zip([*written, *others], [*steps, *(k for k, _ in ranges)], strict=True))
+            values = {axes[a].var: Term(z3.simplify(starts[a] + places[a])) for a in places}
+            is_inside = both(*(z3.And(k >= 0, k < extent) for k, extent in ranges))
+            terms = self._with(values, is_inside, reduction.source)
+            if ranges:
+                (empty,) = self._with({}, True, rule.identity_element)
+                kind = type(rule.result[0])
+                terms = [reductions.of(kind, ranges, terms[0], empty.value, reduction.dtype)]
+            pairs = zip((*rule.lhs, *rule.rhs), (*total, *terms), strict=True)
+            total = self._with(dict(pairs), True, rule.result)
+        return total[reduction.value_index]

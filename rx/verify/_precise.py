@@ -1,0 +1,118 @@
+"""A program as it would run in float64, to tell rounding from a real difference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from rx.arith._expr import Add, Cast, Div, FloatImm, Mul, Sub
+from rx.arith._expr import Call as Intrinsic
+from rx.core._expr import Call, Constant, DataTypeImm, ExternFunc, Function
+from rx.ir._attrs import Attrs
+from rx.ir._dtype import DataType
+from rx.ir._module import IRModule
+from rx.ir._op import Op, Trait
+from rx.ir._tensor import Array
+from rx.ir._walk import post_order, rewrite
+from rx.verify._programs import Program
+
+FLOAT64 = DataType("float64")
+CASTS = ("relax.astype", "relax.wrap_param")
+_SEEING_BYTES = ("tirx.reinterpret", "tirx.tvm_call_packed", "relax.inspect.", "relax.call_py_func")
+Nudge = Callable[[Array], Array]
+
+
+def epsilon(dtype: Any) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
+
+
+def working_dtypes(program: Program) -> set[DataType]:
+    """The floats that a program takes or computes in. A cast to any other is meant to round."""
+    found = set()
+    for node in program.nodes:
+        if isinstance(node, (Add, Sub, Mul, Div, Intrinsic)):
+            found.add(node.dtype)
+        elif isinstance(node, Function) and "global_symbol" in node.attrs:
+            infos = (part for param in node.params for part in post_order(param.struct_info))
+            found.update(getattr(sinfo, "dtype", "") for sinfo in infos)
+        elif isinstance(node, Call) and isinstance(node.op, Op) and node.op.name not in CASTS:
+            if not (node.op.has_trait(Trait.VIEW) or node.op.has_trait(Trait.CALLS)):
+                found.add(getattr(node.struct_info_, "dtype", ""))
+    return {dtype for dtype in found if dtype and dtype.is_float}
+
+
+def float_constants(program: Program) -> Iterator[Array]:
+    for node in program.nodes:
+        if isinstance(node, FloatImm):
+            yield np.array(node.value, node.dtype.numpy)
+        elif isinstance(node, Constant) and node.data.dtype.is_float:
+            yield np.asarray(node.data)
+
+
+def nudging(shared: Iterable[bytes], random: np.random.Generator) -> Nudge:
+    """Moves each constant that a rewrite may have rounded, by as much as rounding could have."""
+    same = set(shared)
+
+    def nudged(array: Array) -> Array:
+        wide = array.astype("float64")
+        if array.tobytes() in same:
+            return wide
+        step = epsilon(array.dtype)
+        is_short = (
+            np.frexp(wide)[0] / 2.0 ** np.ceil(np.log2(step) / 2) % 1 == 0
+        )  # As 6 and 0.5 are.
+        by = random.uniform(0.25, 0.5, wide.shape) * random.choice([-step, step], wide.shape)
+        return np.where(is_short, wide, wide * (1 + by))
+
+    return nudged
+
+
+def precise(program: Program, working: set[DataType], nudge: Nudge | None = None) -> Program | None:
+    """The program in float64, or None if it depends on how its floats are stored."""
+    if not isinstance(program.code, IRModule):
+        return Program(program.code, program.entry, program.derive, is_precise=True)
+    if any(map(_sees_bytes, program.nodes)):
+        return None
+    rounded: dict[int, DataType] = {}
+    widen = nudge or (lambda array: array.astype("float64"))
+
+    def changed(old: Any, node: Any) -> Any:
+        if isinstance(node, Constant) and node.data.dtype.is_float:
+            return Constant(np.asarray(widen(np.asarray(node.data))))
+        if isinstance(node, FloatImm):
+            return FloatImm(FLOAT64, float(widen(np.array(node.value, node.dtype.numpy))))
+        if isinstance(node, Attrs):
+            return node._replace(entries={k: _wider(v) for k, v in node.entries.items()})
+        if isinstance(node, DataTypeImm):
+            return node._replace(value=_wider(node.value))
+        if isinstance(node, Call) and getattr(node.op, "name", "") in CASTS:
+            if _is_narrow(dtype := old.attrs["dtype"]) and dtype not in working:
+                rounded[id(node)] = dtype
+        elif "dtype" in node._state and _is_narrow(node.dtype):
+            if isinstance(node, Cast) and node.dtype not in working:
+                return Cast(FLOAT64, node)
+            return node._replace(dtype=_wider(node.dtype))
+        return node
+
+    module = program.code.clone()
+    with np.errstate(all="ignore"):
+        for name, function in program.code.by_name.items():
+            module[name] = rewrite(function, changed)
+    return Program(module, program.entry, program.derive, True, rounded)
+
+
+def _is_narrow(dtype: object) -> bool:
+    return isinstance(dtype, DataType) and dtype.is_float and dtype.bits < 64
+
+
+def _wider(value: Any) -> Any:
+    return FLOAT64.with_lanes(value.lanes) if _is_narrow(value) else value
+
+
+def _sees_bytes(node: object) -> bool:
+    if isinstance(node, Op):
+        return node.has_trait(Trait.ALIAS) or node.name.startswith(_SEEING_BYTES)
+    return isinstance(node, ExternFunc)

@@ -1,0 +1,149 @@
+"""The two sides of a comparison, and what happens when one runs."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from functools import cached_property
+from io import StringIO
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rx.analysis._effects import calls_operator_with, input_count
+from rx.core._expr import Binding, Function
+from rx.ir._dtype import DataType
+from rx.ir._errors import Error, KindError
+from rx.ir._expr import BaseFunc
+from rx.ir._module import IRModule
+from rx.ir._node import Node
+from rx.ir._op import Trait
+from rx.ir._tensor import Array, dtype_of
+from rx.ir._walk import post_order
+from rx.runtime._interpreter import Interpreter
+from rx.runtime._values import from_host, map_arrays
+
+Derive = Callable[..., Sequence[Any]]
+
+
+class CannotCheck(Exception):
+    """Why a function's results cannot be compared."""
+
+
+def as_module(program: object, name: str = "main") -> IRModule:
+    if isinstance(program, IRModule):
+        return program.clone()
+    if not isinstance(program, BaseFunc):
+        raise KindError(f"expected a function or a module, not a {type(program).__name__}")
+    return IRModule({name: program.with_attr("global_symbol", name)})
+
+
+def runnable(program: object, entry: str) -> IRModule:
+    module = as_module(program, entry)
+    if not isinstance(module[entry], Function):
+        raise KindError(f"`{entry}` is no `R.function`", "compare functions that call the kernels")
+    return module
+
+
+class Outcome(NamedTuple):
+    result: Any
+    printed: str
+    error: Exception | None
+    steps: list[tuple[Binding, Any]]  # If asked for: each binding's value, each time that it runs.
+    largest: float  # If asked for: the greatest finite magnitude among them.
+
+    def by_key(self, key_of: Callable[[Binding], object]) -> dict[Any, tuple[Binding, Any]]:
+        times: Counter[object] = Counter()
+        found = {}
+        for binding, value in self.steps:
+            times[key := key_of(binding)] += 1
+            found[key, times[key]] = binding, value
+        return found
+
+
+def message_of(error: Exception) -> str:
+    return error.message if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+
+
+def in_float64(value: Any) -> Any:
+    return map_arrays(value, lambda x: x.astype("float64") if dtype_of(x).is_float else x)
+
+
+class _Watcher(Interpreter):
+    """rounded: By the `id` of a call, the dtype to round its result to."""
+
+    def __init__(self, module: IRModule, rounded: dict[int, DataType]) -> None:
+        super().__init__(module)
+        self.rounded = rounded
+        self.steps: list[tuple[Binding, Any]] | None = None
+        self.largest: float | None = None
+
+    def bind(self, binding: Binding, value: Any) -> Any:
+        if dtype := self.rounded.get(id(binding.value)):
+            value = value.astype(dtype.numpy).astype(value.dtype)
+        if self.largest is not None and not calls_operator_with(Trait.ALLOCATES, binding.value):
+            map_arrays(value, self._measure)
+            if self.steps is not None:
+                self.steps.append((binding, map_arrays(value, np.copy)))
+        return value
+
+    def _measure(self, array: Array) -> Array:
+        if array.dtype == "float64":
+            sizes = np.abs(array)  # The end of a dtype's range stands for infinity, as in a mask.
+            self.largest = max(self.largest or 0, sizes.max(initial=0, where=sizes < 1e38))
+        return array
+
+
+class Program:
+    """A function of a module, or of Python's.
+
+    derive: Makes its arguments from those of the other side. Or else the name of the module's own
+        function that transforms the weights, and the function whose weights they are.
+    is_precise: Whether it takes float64 for every float.
+    """
+
+    def __init__(
+        self,
+        code: IRModule | Callable[..., Any],
+        entry: str,
+        derive: Derive | tuple[str, Function] | None = None,
+        is_precise: bool = False,
+        rounded: dict[int, DataType] | None = None,
+    ) -> None:
+        self.code, self.entry, self.derive, self.is_precise = code, entry, derive, is_precise
+        self._watcher = _Watcher(code, rounded or {}) if isinstance(code, IRModule) else None
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        functions = self.code.by_name.values() if isinstance(self.code, IRModule) else ()
+        return [node for function in functions for node in post_order(function)]
+
+    def run(self, args: Sequence[Any], traced: bool = False) -> Outcome:
+        watcher, result, failure = self._watcher, None, None
+        steps: list[tuple[Binding, Any]] = []
+        if watcher is not None:
+            watcher.steps = steps if traced else None
+            watcher.largest = 0.0 if traced or self.is_precise else None
+        with redirect_stdout(StringIO()) as printed:
+            try:
+                result = self._result(map_arrays(tuple(args), np.copy))  # It may overwrite them.
+            except Exception as error:  # A user's function may raise anything.
+                failure = error
+        return Outcome(
+            result, printed.getvalue(), failure, steps, (watcher and watcher.largest) or 0
+        )
+
+    def _result(self, args: Any) -> Any:
+        if callable(self.derive):
+            args = from_host(tuple(self.derive(*args)))
+        args = in_float64(args) if self.is_precise else args
+        if self._watcher is None:
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("ignore", RuntimeWarning)  # Of the mean of nothing, say.
+                return from_host(self.code(*args))  # type: ignore[operator]
+        if isinstance(self.derive, tuple):
+            name, split = self.derive[0], input_count(self.derive[1])
+            args = *args[:split], *self._watcher.run(args[split:], entry=name)
+        return self._watcher.run(*args, entry=self.entry)

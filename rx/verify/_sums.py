@@ -1,0 +1,292 @@
+"""Reductions over a symbolic range, which the solver lacks.
+
+Each is an opaque function of the indices that it depends on. A maximum is pinned down by a place
+where it is taken. Sums are compared by multiplying them out, and moving each index so that terms
+which should cancel stand at the same point.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from itertools import count, product
+from typing import Any, NamedTuple
+
+import z3
+
+from rx.arith import _expr as nodes
+from rx.ir._dtype import DataType
+from rx.verify._scalars import Z3, NoMeaning, Term, both, compared
+
+_MOST_MONOMIALS = 200
+Ranges = list[tuple[Z3, Z3]]  # Variables, each from 0 up to an extent.
+
+
+def subterms(*roots: Z3) -> list[Z3]:
+    """Each distinct term outside quantifiers, left to right."""
+    found: dict[int, Z3] = {}
+    pending = [root for root in reversed(roots) if root is not True]
+    while pending:
+        term = pending.pop()
+        if term.get_id() not in found and z3.is_app(term):
+            found[term.get_id()] = term
+            pending += reversed(term.children())
+    return list(found.values())
+
+
+def is_opaque(term: Z3) -> bool:
+    return bool(term.decl().kind() == z3.Z3_OP_UNINTERPRETED)
+
+
+def _mentions(term: Z3, variable: Z3) -> bool:
+    return any(part.eq(variable) for part in subterms(term))
+
+
+def _inside(ranges: Ranges) -> Z3:
+    return z3.And([z3.And(k >= 0, k < extent) for k, extent in ranges])
+
+
+class Reduction(NamedTuple):
+    kind: type
+    ranges: Ranges
+    body: Z3
+    empty: Z3
+    dtype: DataType
+
+    def moved(self, pairs: list[tuple[Z3, Z3]]) -> Reduction:
+        def new(term: Z3) -> Z3:
+            return z3.substitute(term, *pairs) if pairs else term
+
+        return self._replace(ranges=[(new(k), new(n)) for k, n in self.ranges], body=new(self.body))
+
+
+class Monomial(NamedTuple):
+    """The sum of `factor` over all values of `variables` for which `guard` holds."""
+
+    variables: list[Z3]
+    guard: Z3
+    factor: Z3
+
+    def moved(self, variables: list[Z3], *pairs: tuple[Z3, Z3]) -> Monomial:
+        return Monomial(variables, *(z3.substitute(x, *pairs) for x in (self.guard, self.factor)))
+
+
+class Reductions:
+    def __init__(self) -> None:
+        self._numbers = count()
+        self._by_name: dict[str, Reduction] = {}
+        self._names: dict[Any, tuple[str, Any]] = {}  # By the ids of a definition, which it keeps.
+
+    def variable(self) -> Z3:
+        return z3.Int(f"index {next(self._numbers)}")
+
+    def variables_in(self, *terms: Z3) -> list[Z3]:
+        found = (term for term in subterms(*terms) if not term.num_args() and is_opaque(term))
+        return [term for term in found if term.decl().name().startswith("index ")]
+
+    def for_all(self, claim: Z3, variables: list[Z3] | None = None) -> Z3:
+        variables = self.variables_in(claim) if variables is None else variables
+        return z3.ForAll(variables, claim) if variables else claim
+
+    def of(self, kind: type, ranges: Ranges, term: Term, empty: Z3, dtype: DataType) -> Term:
+        bound = [k for k, _ in ranges]
+        used = self.variables_in(term.value, *(extent for _, extent in ranges))
+        free = [k for k in used if not any(map(k.eq, bound))]
+        slots = [(k, z3.Int(f"slot {i}")) for i, k in enumerate(free)]
+        slots += [(k, z3.Int(f"bound {i}")) for i, k in enumerate(bound)]
+        own = Reduction(kind, ranges, term.value, empty, dtype).moved(slots)
+        parts = own.body, empty, *(extent for _, extent in own.ranges)
+        key = kind, dtype.is_unsigned, *(part.get_id() for part in parts)
+        name, _ = self._names.setdefault(key, (f"reduction {len(self._names)}", parts))
+        self._by_name[name] = own
+        value = z3.Function(name, *(k.sort() for k in free), term.value.sort())(*free)
+        if term.is_real is True:
+            return Term(value)
+        # As a count, it is compared like any other sum.
+        faults = Term(z3.If(term.is_real, z3.RealVal(0), z3.RealVal(1)))
+        return Term(
+            value, self.of(nodes.Add, ranges, faults, z3.RealVal(0), DataType("float64")).value == 0
+        )
+
+    def opened(self, term: Z3) -> Reduction | None:
+        """The reduction that a term is, with new variables."""
+        own = self._by_name.get(term.decl().name()) if is_opaque(term) else None
+        if own is None:
+            return None
+        pairs = [(z3.Int(f"slot {i}"), arg) for i, arg in enumerate(term.children())]
+        return own.moved(pairs + [(k, self.variable()) for k, _ in own.ranges])
+
+    def among(self, *terms: Z3) -> list[Z3]:
+        return [t for t in subterms(*terms) if is_opaque(t) and t.decl().name() in self._by_name]
+
+    def is_sum(self, term: Z3) -> bool:
+        return (
+            is_opaque(term)
+            and getattr(self._by_name.get(term.decl().name()), "kind", 0) is nodes.Add
+        )
+
+    # Maxima and minima
+
+    def extreme_facts(self, terms: Sequence[Z3]) -> list[Z3]:
+        facts, places = [], []
+        found: dict[int, tuple[Z3, Reduction]] = {}
+        for _ in range(2):  # The second round takes those inside the first.
+            for term in self.among(*terms, *facts):
+                if (
+                    term.get_id() not in found
+                    and not self.is_sum(term)
+                    and (own := self.opened(term))
+                ):
+                    found[term.get_id()] = term, own
+                    sorts = [z3.IntSort()] * (term.num_args() + 1)
+                    names = (f"place {i} of {term.decl().name()}" for i in range(len(own.ranges)))
+                    best = [z3.Function(name, *sorts)(*term.children()) for name in names]
+                    there = own.moved(
+                        [(k, at) for (k, _), at in zip(own.ranges, best, strict=True)]
+                    )
+                    has_terms = z3.And([extent > 0 for _, extent in own.ranges])
+                    facts.append(
+                        z3.If(
+                            has_terms,
+                            z3.And(_inside(there.ranges), term == there.body),
+                            term == own.empty,
+                        )
+                    )
+                    places += best
+            for term, own in found.values():
+                order = nodes.GE if own.kind is nodes.Max else nodes.LE
+                bound = z3.Implies(_inside(own.ranges), compared(order, term, own.body, own.dtype))
+                variables = [k for k, _ in own.ranges]
+                choices = [self._places_for(extent, places[:6], found) for _, extent in own.ranges]
+                facts += (
+                    z3.substitute(bound, *zip(variables, at, strict=True))
+                    for at in product(*choices)
+                )
+        return facts
+
+    @staticmethod
+    def _places_for(
+        extent: Z3, places: list[Z3], found: dict[int, tuple[Z3, Reduction]]
+    ) -> list[Z3]:
+        """Where another reduction's best place may lie in this one: also after a flip or a join."""
+        if any(own.ranges[1:] for _, own in found.values()):
+            return places
+        lengths = {n.get_id(): n for _, own in found.values() for _, n in own.ranges}.values()
+        shifted = (place + extent - n for place in places for n in lengths)
+        return [*shifted, *(extent - 1 - place for place in places)]
+
+    # Sums
+
+    def monomials(self, term: Z3) -> list[Monomial]:
+        """Terms that add up to a term, with no sum left in a place where it could be opened."""
+        return self._expanded(term, is_inside=False)
+
+    def _expanded(self, term: Z3, is_inside: bool) -> list[Monomial]:
+        kind, whole = term.decl().kind(), [Monomial([], z3.BoolVal(True), term)]
+        if self.is_sum(term) and (own := self.opened(term)):
+            outer = Monomial([k for k, _ in own.ranges], _inside(own.ranges), _number(1, term))
+            return [_times(outer, part) for part in self._expanded(own.body, is_inside=True)]
+        if kind not in _LINEAR or not (is_inside or any(map(self.is_sum, subterms(term)))):
+            return whole
+        if kind == z3.Z3_OP_ITE:
+            test, *arms = term.children()
+            if self.among(test) and not is_inside:
+                return whole
+            sides = zip((test, z3.Not(test)), arms, strict=True)
+            return [
+                m._replace(guard=z3.And(m.guard, c))
+                for c, x in sides
+                for m in self._expanded(x, is_inside)
+            ]
+        parts = [self._expanded(child, is_inside) for child in term.children()]
+        if kind in (z3.Z3_OP_MUL, z3.Z3_OP_BMUL):
+            if reduce(operator.mul, map(len, parts)) > _MOST_MONOMIALS:
+                raise NoMeaning("a sum of too many products")
+            return [reduce(_times, factors) for factors in product(*parts)]
+        kept = len(parts) if kind in (z3.Z3_OP_ADD, z3.Z3_OP_BADD) else len(parts) > 1
+        return [
+            m if i < kept else m._replace(factor=-m.factor) for i, x in enumerate(parts) for m in x
+        ]
+
+    def aligned(self, monomial: Monomial, holds: Callable[[Z3], bool]) -> Monomial:
+        """The same sum, over variables that are plain indices of the tensors that it reads."""
+        while split := next(self._splits(monomial, holds), None):
+            monomial = split
+        pending, done = list(monomial.variables), []
+        while pending:
+            reads = sorted(_reads(monomial, pending), key=operator.itemgetter(0))
+            if not reads:
+                break
+            _, k, sign, rest = reads[0]
+            pending = [other for other in pending if not other.eq(k)]
+            done.append(new := self.variable())
+            monomial = monomial.moved([], (k, sign * (new - rest)))
+        for k in pending:
+            if counted := _counted(monomial, k):
+                monomial = counted
+            else:
+                done.append(k)
+        return monomial._replace(variables=done)
+
+    def _splits(self, monomial: Monomial, holds: Callable[[Z3], bool]) -> Iterator[Monomial]:
+        """`k` as `high * m + low`, where a reshape reads at `k // m` and `k % m`."""
+        for term in subterms(monomial.factor):
+            if term.decl().kind() in (z3.Z3_OP_IDIV, z3.Z3_OP_MOD):
+                (dividend, m), variables = term.children(), monomial.variables
+                k = next((k for k in variables if z3.simplify(dividend).eq(k)), None)
+                if (
+                    k is not None
+                    and not self.variables_in(m)
+                    and holds(z3.Implies(monomial.guard, m > 0))
+                ):
+                    high, low = self.variable(), self.variable()
+                    kept = [other for other in variables if not other.eq(k)]
+                    split = monomial.moved([], (dividend / m, high), (dividend % m, low))
+                    split = split.moved([*kept, high, low], (k, high * m + low))
+                    yield split._replace(guard=z3.And(split.guard, low >= 0, low < m))
+
+
+_LINEAR = {
+    getattr(z3, f"Z3_OP_{name}") for name in "ADD SUB MUL UMINUS BADD BSUB BMUL BNEG ITE".split()
+}
+
+
+def _number(value: int, like: Z3) -> Z3:
+    return like.sort().cast(value)
+
+
+def _times(a: Monomial, b: Monomial) -> Monomial:
+    return Monomial(a.variables + b.variables, z3.And(a.guard, b.guard), a.factor * b.factor)
+
+
+def _reads(monomial: Monomial, variables: list[Z3]) -> Iterator[tuple[Any, Z3, int, Z3]]:
+    """Each index of a tensor that is `sign * k + rest`, under a key that both sides share."""
+    for term in filter(is_opaque, subterms(monomial.factor, monomial.guard)):
+        for axis, index in enumerate(term.children()):
+            for k, sign in product(variables, (1, -1)) if z3.is_int(index) else ():
+                rest = z3.simplify(index - sign * k, som=True)
+                if not _mentions(rest, k):
+                    is_mixed = any(_mentions(rest, other) for other in variables)
+                    yield (is_mixed, term.decl().name(), axis), k, sign, rest
+
+
+def _counted(monomial: Monomial, k: Z3) -> Monomial | None:
+    """The monomial times the number of values of `k`, if only its own range mentions it."""
+    claims, pending = [], [monomial.guard]
+    while pending:
+        claim = pending.pop()
+        pending += claim.children() if z3.is_and(claim) else ()
+        claims += () if z3.is_and(claim) else [claim]
+    own = [claim for claim in claims if _mentions(claim, k)]
+    above = [claim.arg(1) for claim in own if z3.is_lt(claim) and claim.arg(0).eq(k)]
+    is_range = len(own) == 2 and above and any(claim.eq(k >= 0) for claim in own)
+    if not is_range or _mentions(monomial.factor, k) or _mentions(above[0], k):
+        return None
+    times = (
+        z3.Int2BV(above[0], monomial.factor.size())
+        if z3.is_bv(monomial.factor)
+        else z3.ToReal(above[0])
+    )
+    guard = both(above[0] > 0, *(claim for claim in claims if not _mentions(claim, k)))
+    return Monomial([], guard, monomial.factor * times)
