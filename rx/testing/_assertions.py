@@ -7,14 +7,21 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rx.analysis._well_formed import well_formed
-from rx.ir._equal import assert_structural_equal, structural_equal
-from rx.ir._errors import ArgumentError, Error, FailedAssertionError, KindError, MismatchError
-from rx.ir._expr import BaseFunc
-from rx.ir._module import IRModule
-from rx.ir._node import Node
-from rx.script._entry import from_source
-from rx.storage._atomic import replacing
+from rx.analysis import well_formed
+from rx.ir import (
+    ArgumentError,
+    BaseFunc,
+    Error,
+    FailedAssertionError,
+    IRModule,
+    KindError,
+    MismatchError,
+    Node,
+    assert_structural_equal,
+    structural_equal,
+)
+from rx.script import from_source
+from rx.storage import replacing
 from rx.testing._update import UPDATE_VARIABLE
 from rx.verify import CannotCheck, Options, as_module, first_difference, prove, runnable
 

@@ -79,6 +79,7 @@ if TYPE_CHECKING:
     from rx.transform._bind_symbolic_vars import bind_symbolic_vars
     from rx.transform._fuse_ops_by_pattern import as_fusion_pattern
     from rx.transform._inline_functions import inline_functions
+    from rx.transform._pass import graph_functions
     from rx.transform._to_dataflow import regrouped
 else:
     __getattr__, __dir__ = facade(__name__)

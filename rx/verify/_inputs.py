@@ -10,18 +10,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rx.arith._evaluate import evaluate, variables_in
-from rx.arith._expr import FloatImm, IntImm
-from rx.core._expr import Binding, Call, Constant, Function, If
-from rx.core._struct_info import PrimStructInfo, ShapeStructInfo, TensorStructInfo
-from rx.ir._attrs import Attrs
-from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError, Error, UnsupportedError
-from rx.ir._op import Op, Trait
-from rx.ir._tensor import Array
-from rx.ir._walk import post_order
-from rx.runtime._random import ANY_SIZE, made_up
-from rx.tir._stmt import While
+from rx.arith import evaluate, variables_in
+from rx.arith.nodes import FloatImm, IntImm
+from rx.core import (
+    Binding,
+    Call,
+    Constant,
+    Function,
+    If,
+    PrimStructInfo,
+    ShapeStructInfo,
+    TensorStructInfo,
+)
+from rx.ir import (
+    ArgumentError,
+    Array,
+    Attrs,
+    DataType,
+    Error,
+    Op,
+    Trait,
+    UnsupportedError,
+    post_order,
+)
+from rx.runtime import ANY_SIZE, made_up
+from rx.tir import While
 from rx.verify._judge import MOST_SHOWN, summary
 from rx.verify._programs import CannotCheck, Program
 from rx.verify._values import FLOATS, Shape, Values
@@ -232,7 +245,10 @@ class Sampler:
 
     def _attempts(self, number: int, choices: list[Sizes], is_mild: bool) -> Iterator[Inputs]:
         for position, sizes in enumerate(choices):
-            for axis in (None, 0, *self._axes(sizes)) if sizes not in choices[:position] else ():
+            axes = self._axes(sizes)
+            is_long = max(sizes.values()) > 256 and sizes != self._roomy  # Then indices matter most.
+            order = (*axes[:is_long], None, 0, *axes[is_long:])
+            for axis in order if sizes not in choices[:position] else ():
                 fill = partial(self._fill, number, axis, is_mild, count(), count())
                 if (inputs := filled(self._function, sizes, fill)) is None:
                     break

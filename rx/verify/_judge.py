@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rx.ir._tensor import Array, dtype_of
-from rx.runtime._values import map_arrays
+from rx.ir import Array, dtype_of
+from rx.runtime import map_arrays
 from rx.verify._precise import epsilon, float_constants, nudging, precise, working_dtypes
 from rx.verify._programs import Outcome, Program
 
@@ -87,7 +87,7 @@ class Case:
     @cached_property
     def _is_mild(self) -> bool:
         """Whether only a function's domain, and no overflow, can make a result infinite or NaN."""
-        return all(x.size and ((x == 0) | ((x > 1e-4) & (x < 9))).all() for x in self._magnitudes)
+        return all(((x == 0) | ((x > 1e-4) & (x < 9))).all() for x in self._magnitudes)
 
     def mismatch(self, was: Any, now: Any, pick: Pick = lambda run: run.result) -> str | None:
         """How two values differ. `pick` finds the same value in another run."""
@@ -171,7 +171,9 @@ class Case:
         is_sound = np.abs(was - fine[0]) <= np.abs(fine[0]) / 2 + slack
         is_real |= ~np.isfinite(now) & np.isfinite(was) & np.isfinite(fine[0]) & is_sound
         if self._is_mild:
-            is_real |= ~np.isfinite(was) & ~np.isfinite(fine[0]) & np.isfinite(now + fine[1])
+            is_empty = not all(x.size for x in self._magnitudes)  # The mean of nothing is no value.
+            was_odd = np.isinf(was) | (np.isnan(was) & (not is_empty))
+            is_real |= was_odd & ~np.isfinite(fine[0]) & np.isfinite(now + fine[1])
             is_real |= np.isinf(was) & (was == -now) & (fine[0] == -fine[1])
         return differs & is_real
 

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import z3
 
-from rx.arith import _expr as nodes
-from rx.arith._evaluate import substitute, variables_in
-from rx.core import _expr as graph
-from rx.core._struct_info import (
+from rx import core as graph
+from rx.arith import nodes, substitute, variables_in
+from rx.core import (
     OBJECT,
     PrimStructInfo,
     ShapeStructInfo,
@@ -22,18 +21,10 @@ from rx.core._struct_info import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from rx.ir._dtype import DataType
-from rx.ir._equal import structural_equal
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._op import Op
-from rx.ir._walk import post_order
-from rx.op._define import display_name
-from rx.op._definition import definition_of
-from rx.op._lowering import formulas
-from rx.te._operation import ComputeOp, PlaceholderOp
-from rx.tir._buffer import BufferLoad
-from rx.tir._reduce import Reduce
+from rx.ir import DataType, GlobalVar, IRModule, Op, post_order, structural_equal
+from rx.op import definition_of, display_name, formulas
+from rx.te import ComputeOp, PlaceholderOp
+from rx.tir import BufferLoad, Reduce
 from rx.verify import _reals
 from rx.verify._precise import CASTS, epsilon
 from rx.verify._scalars import (
@@ -57,6 +48,7 @@ class Tensor:
 
     def __init__(self, dims: Sequence[Any], dtype: DataType, at: Callable[[Any], Term]) -> None:
         self.dims, self.dtype, self._at = tuple(dims), dtype, at
+        self.fits = dtype  # The narrowest dtype that is known to hold its values.
         self._known: dict[tuple[int, ...], tuple[Term, Any]] = {}  # An index keeps its ids.
 
     def at(self, index: Sequence[Z3]) -> Term:
@@ -260,7 +252,8 @@ def _rounded(call: Any, operands: list[Any], result: Tensor) -> Tensor:
         )
     else:
         is_exact = source.is_bool or source.bits <= digits
-    if is_exact:
+    if is_exact or (isinstance(operands[0], Tensor) and operands[0].fits == result.dtype):
+        result.fits = source if source.is_float and source.bits < result.dtype.bits else result.dtype
         return result
 
     def element(index: Sequence[Z3]) -> Term:

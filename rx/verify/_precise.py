@@ -8,15 +8,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from rx.arith._expr import Add, Cast, Div, FloatImm, Mul, Sub
-from rx.arith._expr import Call as Intrinsic
-from rx.core._expr import Call, Constant, DataTypeImm, ExternFunc, Function
-from rx.ir._attrs import Attrs
-from rx.ir._dtype import DataType
-from rx.ir._module import IRModule
-from rx.ir._op import Op, Trait
-from rx.ir._tensor import Array
-from rx.ir._walk import post_order, rewrite
+from rx.arith.nodes import Add, Cast, Div, FloatImm, Mul, Sub
+from rx.arith.nodes import Call as Intrinsic
+from rx.core import Call, Constant, DataTypeImm, ExternFunc, Function
+from rx.ir import Array, Attrs, DataType, IRModule, Op, Trait, post_order, rewrite
 from rx.verify._programs import Program
 
 FLOAT64 = DataType("float64")

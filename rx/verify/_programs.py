@@ -12,18 +12,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rx.analysis._effects import calls_operator_with, input_count
-from rx.core._expr import Binding, Function
-from rx.ir._dtype import DataType
-from rx.ir._errors import Error, KindError
-from rx.ir._expr import BaseFunc
-from rx.ir._module import IRModule
-from rx.ir._node import Node
-from rx.ir._op import Trait
-from rx.ir._tensor import Array, dtype_of
-from rx.ir._walk import post_order
-from rx.runtime._interpreter import Interpreter
-from rx.runtime._values import from_host, map_arrays
+from rx.analysis import calls_operator_with, input_count
+from rx.core import Binding, Function
+from rx.ir import (
+    Array,
+    BaseFunc,
+    DataType,
+    Error,
+    IRModule,
+    KindError,
+    Node,
+    Trait,
+    dtype_of,
+    post_order,
+)
+from rx.runtime import Interpreter, from_host, map_arrays
 
 Derive = Callable[..., Sequence[Any]]
 

@@ -6,10 +6,8 @@ from numbers import Real
 from time import monotonic
 from typing import Any, NamedTuple
 
-from rx.dpl._rewriter import PatternMatchingRewriter
-from rx.ir._equal import structural_equal
-from rx.ir._errors import ArgumentError, Error, import_extra
-from rx.ir._module import IRModule
+from rx.dpl import PatternMatchingRewriter
+from rx.ir import ArgumentError, Error, IRModule, import_extra, structural_equal
 from rx.verify._programs import CannotCheck, runnable
 from rx.verify._refute import Comparison, Options
 

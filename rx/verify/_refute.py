@@ -12,11 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rx.core._expr import Function
-from rx.core._lattice import erase_to_well_defined
-from rx.ir._errors import ArgumentError, UnknownNameError, UnsupportedError
-from rx.ir._module import IRModule
-from rx.ir._op import Op
+from rx.core import Function, erase_to_well_defined
+from rx.ir import ArgumentError, IRModule, Op, UnknownNameError, UnsupportedError
 from rx.verify._inputs import Inputs, Sampler, given_inputs
 from rx.verify._judge import Case, Judge
 from rx.verify._programs import CannotCheck, Derive, Outcome, Program, message_of

@@ -18,8 +18,8 @@ import ml_dtypes
 import numpy as np
 import z3
 
-from rx.arith import _expr as nodes
-from rx.ir._dtype import DataType
+from rx.arith import nodes
+from rx.ir import DataType
 from rx.verify import _reals
 
 Z3 = Any

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from rx.core._expr import Function
-from rx.ir._tensor import Array, dtype_of
+from rx.core import Function
+from rx.ir import Array, dtype_of
 from rx.verify._inputs import Inputs, filled
 
 _WORK, _WORK_OF_A_NODE = 4_000_000, 400  # in elements

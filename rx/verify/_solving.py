@@ -15,12 +15,11 @@ from typing import Any
 import numpy as np
 import z3
 
-from rx.arith import _expr as nodes
-from rx.arith._evaluate import variables_in
-from rx.core import _expr as graph
-from rx.core._struct_info import PrimStructInfo, ShapeStructInfo, TensorStructInfo, TupleStructInfo
-from rx.ir._errors import Error
-from rx.runtime._random import ANY_SIZE
+from rx import core as graph
+from rx.arith import nodes, variables_in
+from rx.core import PrimStructInfo, ShapeStructInfo, TensorStructInfo, TupleStructInfo
+from rx.ir import Error
+from rx.runtime import ANY_SIZE
 from rx.verify import _reals
 from rx.verify._inputs import Inputs, filled
 from rx.verify._meaning import Meaning, Tensor, World

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import z3
 
-from rx.arith import _expr as nodes
-from rx.ir._dtype import DataType
+from rx.arith import nodes
+from rx.ir import DataType
 from rx.verify._scalars import Z3, NoMeaning, Term, both, compared
 
 _MOST_MONOMIALS = 200

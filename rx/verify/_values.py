@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rx.ir._dtype import DataType
-from rx.ir._tensor import Array
+from rx.ir import Array, DataType
 
 Shape = tuple[int, ...]
 _FARTHEST = 1e9  # A constant beyond this stands for infinity.

@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rx.analysis._call_graph import referenced_names
-from rx.analysis._well_formed import broken_rules
-from rx.ir._errors import Error
-from rx.ir._module import IRModule
+from rx.analysis import broken_rules, referenced_names
+from rx.ir import Error, IRModule
 from rx.ir.instrument import PassInstrument
 from rx.ir.transform import PassInfo, watching
-from rx.transform._pass import graph_functions
+from rx.transform import graph_functions
 from rx.verify._programs import CannotCheck, Derive
 from rx.verify._refute import Difference, Options, first_difference
 
