@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import rx
-from rx.cli import _check, _convert, _diff, _opt, _print, _run, _shapes, _viz
+from rx.cli import _check, _convert, _diff, _opt, _print, _prove, _run, _shapes, _viz
 from rx.cli._files import FINE, USAGE, WRONG, UsageError, report
 
 # Each has `configure(parser)`, and `execute(arguments)`, whose docstring describes the command.
@@ -18,6 +18,7 @@ _COMMANDS = {
     "check": _check,
     "print": _print,
     "diff": _diff,
+    "prove": _prove,
     "shapes": _shapes,
     "run": _run,
     "opt": _opt,

@@ -22,9 +22,9 @@ from rx.core import (
     TupleGetItem,
     TupleStructInfo,
     Var,
+    known_struct_info,
 )
 from rx.ir import GlobalVar, Node, Op, set_field
-from rx.core import known_struct_info
 from rx.op._calls import call_tir
 from rx.op._define import display_name
 from rx.op._definition import Definition, definition_of

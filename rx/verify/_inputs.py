@@ -18,6 +18,7 @@ from rx.core import (
     Constant,
     Function,
     If,
+    MatchCast,
     PrimStructInfo,
     ShapeStructInfo,
     TensorStructInfo,
@@ -34,7 +35,7 @@ from rx.ir import (
     post_order,
 )
 from rx.runtime import ANY_SIZE, made_up
-from rx.tir import While
+from rx.tir import BufferLoad, For, While
 from rx.verify._judge import MOST_SHOWN, summary
 from rx.verify._programs import CannotCheck, Program
 from rx.verify._values import FLOATS, Shape, Values
@@ -121,8 +122,12 @@ class Sampler:
         self._shaped = [s for info in infos for s in post_order(info) if getattr(s, "dims", None)]
         self._names = list(dict.fromkeys(var.name for s in infos for var in variables_in(s)))
         self._good_sizes: Sizes | None = None
+        self._good_axis: int | None = None
+        self._latest_axis: int | None = None
 
     def ran(self, inputs: Inputs) -> None:
+        """Learn from the latest inputs, which the first program has accepted."""
+        self._good_axis = self._latest_axis or self._good_axis
         if all(inputs.sizes.values()) and self._good_sizes is None:
             self._good_sizes = inputs.sizes
 
@@ -213,28 +218,7 @@ class Sampler:
     @cached_property
     def _counts_with_integers(self) -> bool:
         """Whether a large integer could ask for a huge tensor, or for a loop without end."""
-
-        def may_count(node: Any) -> bool:
-            if isinstance(node, Call) and isinstance(node.op, Op):
-                sinfo, operands = node.struct_info_, [arg.struct_info_ for arg in node.args]
-                is_unknown = hasattr(sinfo, "dims") and sinfo._all_dims() is None
-                has_scalar = any(
-                    isinstance(x, PrimStructInfo) and x.value is None for x in operands
-                )
-                is_sizes = isinstance(sinfo, ShapeStructInfo) and node.op.name != "relax.shape_of"
-                return is_unknown and (has_scalar or is_sizes or node.op.name == "relax.arange")
-            if isinstance(node, If):  # It may end a recursion.
-                calls = (part for part in post_order(node) if isinstance(part, Call))
-                return any(not isinstance(call.op, Op) for call in calls)
-            if isinstance(node, Binding) and isinstance(node.var.struct_info_, PrimStructInfo):
-                return hasattr(node, "struct_info")  # A `match_cast` makes it a size.
-            is_loop = isinstance(node, While) or hasattr(node, "loop_var")
-            extent = getattr(node, "extent", node) if is_loop else None
-            return is_loop and any(
-                hasattr(part, "buffer") or part is node for part in post_order(extent)
-            )
-
-        return any(map(may_count, self._nodes))
+        return any(map(_may_count, self._nodes))
 
     def _axes(self, sizes: Sizes) -> list[int]:
         """The lengths that integers may be indices into, longest first."""
@@ -246,9 +230,11 @@ class Sampler:
     def _attempts(self, number: int, choices: list[Sizes], is_mild: bool) -> Iterator[Inputs]:
         for position, sizes in enumerate(choices):
             axes = self._axes(sizes)
-            is_long = max(sizes.values()) > 256 and sizes != self._roomy  # Then indices matter most.
-            order = (*axes[:is_long], None, 0, *axes[is_long:])
+            is_long = max(sizes.values()) > 256 and sizes != self._roomy  # So try far indices.
+            known = [self._good_axis] * (self._good_axis in axes[:-2])
+            order = dict.fromkeys((*axes[:is_long], None, *known, *axes[:-2], 0, *axes[-2:]))
             for axis in order if sizes not in choices[:position] else ():
+                self._latest_axis = axis
                 fill = partial(self._fill, number, axis, is_mild, count(), count())
                 if (inputs := filled(self._function, sizes, fill)) is None:
                     break
@@ -296,3 +282,19 @@ def _extents(dims: Sequence[Any], sizes: Sizes) -> list[int]:
             return 0
 
     return list(map(extent, dims))
+
+
+def _may_count(node: Any) -> bool:
+    if isinstance(node, Call) and isinstance(node.op, Op):
+        result: Any = node.struct_info_
+        operands = (arg.struct_info_ for arg in node.args)
+        has_scalar = any(isinstance(x, PrimStructInfo) and x.value is None for x in operands)
+        is_sizes = isinstance(result, ShapeStructInfo) and node.op.name != "relax.shape_of"
+        is_unknown = hasattr(result, "dims") and result._all_dims() is None
+        return is_unknown and (has_scalar or is_sizes or node.op.name == "relax.arange")
+    if isinstance(node, If):  # It may end a recursion.
+        return any(isinstance(x, Call) and not isinstance(x.op, Op) for x in post_order(node))
+    if isinstance(node, For):
+        return any(isinstance(part, BufferLoad) for part in post_order(node.extent))
+    is_size = isinstance(node, MatchCast) and isinstance(node.struct_info, PrimStructInfo)
+    return is_size or isinstance(node, While)

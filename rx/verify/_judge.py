@@ -151,7 +151,8 @@ class Case:
         step = epsilon(old.dtype)
         relative = max(self._judge.tolerance, step**0.75, 1e-10)
         was, now = old.astype("float64"), new.astype("float64")
-        differs = ~np.isclose(now, was, relative, 0, equal_nan=True)
+        allowed = self._judge.tolerance and self._judge.tolerance * _usual_size(was)
+        differs = ~np.isclose(now, was, relative, allowed, equal_nan=True)
         if not differs.any():
             return differs
         runs = self._evidence.outcomes
@@ -176,6 +177,11 @@ class Case:
             is_real |= was_odd & ~np.isfinite(fine[0]) & np.isfinite(now + fine[1])
             is_real |= np.isinf(was) & (was == -now) & (fine[0] == -fine[1])
         return differs & is_real
+
+
+def _usual_size(values: Array) -> float:
+    finite = np.abs(values[np.isfinite(values)])
+    return float(np.median(finite)) if finite.size else 0
 
 
 def _aggregate_mismatch(old: Array, new: Array, allowed: float) -> str | None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import product
-from math import log2, prod
+from collections.abc import Sequence
+from math import log2
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +19,10 @@ from rx.core import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from rx.ir import DataType, GlobalVar, IRModule, Op, post_order, structural_equal
+from rx.ir import GlobalVar, IRModule, Op, post_order
 from rx.op import definition_of, display_name, formulas
-from rx.te import ComputeOp, PlaceholderOp
-from rx.tir import BufferLoad, Reduce
 from rx.verify import _reals
+from rx.verify._formulas import Stages, Tensor, World
 from rx.verify._precise import CASTS, epsilon
 from rx.verify._scalars import (
     Z3,
@@ -38,43 +35,8 @@ from rx.verify._scalars import (
     number,
     sort_of,
 )
-from rx.verify._sums import Reductions
 
-_MOST_UNROLLED, _LARGEST_TABLE, _DEEPEST_CALL = 32, 256, 20
-
-
-class Tensor:
-    """`dims` are expressions of the sizes, and `at` gives the element at an index of terms."""
-
-    def __init__(self, dims: Sequence[Any], dtype: DataType, at: Callable[[Any], Term]) -> None:
-        self.dims, self.dtype, self._at = tuple(dims), dtype, at
-        self.fits = dtype  # The narrowest dtype that is known to hold its values.
-        self._known: dict[tuple[int, ...], tuple[Term, Any]] = {}  # An index keeps its ids.
-
-    def at(self, index: Sequence[Z3]) -> Term:
-        key = tuple(place.get_id() for place in index)
-        if key not in self._known:
-            value, is_real = self._at(index)
-            self._known[key] = Term(as_element(value, self.dtype), is_real), index
-        return self._known[key][0]
-
-
-class World:
-    """What the two sides share: sizes, scalars, reductions and large constants."""
-
-    def __init__(self) -> None:
-        self.values: dict[Any, Term] = {}
-        self.reductions = Reductions()
-        self.tables: dict[Any, Z3] = {}
-
-    def index(self, expr: Any) -> Z3:
-        return Translator(self.values).index(expr)
-
-    def somewhere_in(self, dims: Sequence[Any]) -> tuple[list[Z3], Z3]:
-        """A new index, and the claim that it lies within some dimensions."""
-        index = [self.reductions.variable() for _ in dims]
-        pairs = zip(index, dims, strict=True)
-        return index, both(*(z3.And(i >= 0, i < self.index(dim)) for i, dim in pairs))
+_LARGEST_TABLE, _DEEPEST_CALL = 256, 20
 
 
 class _Frame(NamedTuple):
@@ -87,7 +49,7 @@ class Meaning:
     """One side. `needs` gathers what must hold for it to run."""
 
     def __init__(self, world: World, module: IRModule) -> None:
-        self.world, self._module = world, module
+        self.world, self.module = world, module
         self.needs: list[Z3] = []
         self._path: list[Z3] = []
 
@@ -111,7 +73,7 @@ class Meaning:
                 frame.sizes.setdefault(declared, actual)
         for declared, actual in pairs:
             declared = self._in_world(declared, frame)
-            if not structural_equal(declared, actual):
+            if not self.world.are_alike([declared], [actual]):
                 self.need(Translator(self.world.values)(nodes.EQ(declared, actual)).value)
 
     def _in_world(self, expr: Any, frame: _Frame) -> Any:
@@ -125,9 +87,10 @@ class Meaning:
         if isinstance(expr, graph.SeqExpr):
             for binding in graph.bindings_of(expr):
                 value = frame.values[binding.var.vid] = self._value(binding.value, frame)
-                is_cast = isinstance(binding, graph.MatchCast)
-                if is_cast or binding.var.struct_info != binding.value.struct_info_:
-                    self._match([(binding if is_cast else binding.var).struct_info], [value], frame)
+                if isinstance(binding, graph.MatchCast):
+                    self._match([binding.struct_info], [value], frame)
+                if binding.var.struct_info is not binding.value.struct_info_:
+                    self._match([binding.var.struct_info], [value], frame)
             return self._value(expr.body, frame)
         if isinstance(expr, graph.Tuple):
             return tuple(self._value(field, frame) for field in expr.fields)
@@ -145,7 +108,7 @@ class Meaning:
             raise NoMeaning("a function as a value")
         if isinstance(expr.op, Op) and not expr.op.name.startswith("relax.call_"):
             return self._operator(expr, [self._value(arg, frame) for arg in expr.args], frame)
-        callee = self._module[expr.op] if isinstance(expr.op, GlobalVar) else None
+        callee = self.module[expr.op] if isinstance(expr.op, GlobalVar) else None
         args = [self._value(arg, frame) for arg in expr.args] if callee else []
         return self.call(callee, args, frame.depth + 1)
 
@@ -167,7 +130,7 @@ class Meaning:
                 return tuple(map(merged, a, b))
             if all(isinstance(x, (Tensor, graph.Constant)) for x in (a, b)):
                 a, b = self.as_tensor(a), self.as_tensor(b)
-                if structural_equal(*(TensorStructInfo(x.dims, x.dtype) for x in (a, b))):
+                if a.dtype == b.dtype and self.world.are_alike(a.dims, b.dims):
                     return Tensor(
                         a.dims, a.dtype, lambda i: chosen(test, a.at(i), b.at(i), a.dtype)
                     )
@@ -218,14 +181,18 @@ class Meaning:
             held[var.vid] = value
             return var
 
+        def tensor_for(operand: Any) -> Tensor:
+            return self.as_tensor(held.get(getattr(operand, "vid", None), operand))
+
         found = formulas(graph.Call(call.op, map(operand, operands), call.attrs, call.sinfo_args))
         for claim in found.requirements:
             self.need(Translator(self.world.values)(claim).value)
-        result, definition = found.call.struct_info, definition_of(call.op)  # type: ignore[arg-type]
+        result, definition = found.call.struct_info, definition_of(call.op)
         if found.tensors is not None:
             later = (part for x in found.call.args[1:] for part in post_order(x.struct_info))
             is_indexed = any(isinstance(x, TensorStructInfo) and x.dtype.is_int for x in later)
-            stages = _Stages(self, held, is_indexed and not (definition and definition.scalar))
+            is_indexed = is_indexed and not (definition and definition.scalar)
+            stages = Stages(self.world, tensor_for, self.need, is_indexed)
             tensors = [_rounded(call, operands, stages.of(tensor)) for tensor in found.tensors]
             return tuple(tensors) if isinstance(result, TupleStructInfo) else tensors[0]
         if isinstance(result, ShapeStructInfo) and result.values is not None:
@@ -235,7 +202,7 @@ class Meaning:
         if definition is None or definition.decompose is None or definition.lower:
             raise NoMeaning(
                 f"`{display_name(found.call.op)}`, which has no formula for these operands"
-            )  # type: ignore[arg-type]
+            )
         sizes = {var: var for var in self.world.values}
         return self._value(definition.decomposed(found.call), _Frame(held, sizes, frame.depth))
 
@@ -253,7 +220,8 @@ def _rounded(call: Any, operands: list[Any], result: Tensor) -> Tensor:
     else:
         is_exact = source.is_bool or source.bits <= digits
     if is_exact or (isinstance(operands[0], Tensor) and operands[0].fits == result.dtype):
-        result.fits = source if source.is_float and source.bits < result.dtype.bits else result.dtype
+        is_widened = source.is_float and source.bits < result.dtype.bits
+        result.fits = source if is_widened else result.dtype
         return result
 
     def element(index: Sequence[Z3]) -> Term:
@@ -285,91 +253,3 @@ def _dimensions(sinfo: StructInfo, value: Any) -> list[tuple[Any, Any]]:
     elif sinfo == OBJECT:
         return []
     raise NoMeaning(f"the annotation {sinfo}")
-
-
-class _Stages:
-    """The tensors in one operator's formula. `is_indexed` tells that an operand holds indices."""
-
-    def __init__(self, side: Meaning, held: dict[Any, Any], is_indexed: bool) -> None:
-        self.side, self._held, self.is_indexed = side, held, is_indexed
-        self._known: dict[tuple[int, int], Tensor] = {}
-
-    def of(self, tensor: Any) -> Tensor:
-        op, key = tensor.op, (id(tensor.op), tensor.value_index)
-        if isinstance(op, PlaceholderOp):
-            return self.side.as_tensor(self._held.get(getattr(op.value, "vid", None), op.value))
-        if not isinstance(op, ComputeOp):
-            raise NoMeaning(f"the loops of `{op.name}`")
-        if key not in self._known:
-            element = partial(self._element, op, tensor.value_index)
-            self._known[key] = Tensor(tensor.shape, tensor.dtype, element)
-            index, is_inside = self.side.world.somewhere_in(tensor.shape)
-            element(index, risks := [])
-            for risk in risks:
-                self.side.need(self.side.world.reductions.for_all(z3.Implies(is_inside, risk)))
-        return self._known[key]
-
-    def _element(self, op: ComputeOp, output: int, index: Any, risks: Any = None) -> Term:
-        axes = {axis.var: Term(place) for axis, place in zip(op.axis, index, strict=True)}
-        return _Formula(self, self.side.world.values | axes, risks)(op.body[output])
-
-
-class _Formula(Translator):
-    def __init__(self, stages: _Stages, values: dict[Any, Term], risks: Any) -> None:
-        super().__init__(values, risks)
-        self._stages = stages
-
-    def other(self, expr: Any) -> Term:
-        if isinstance(expr, Reduce):
-            return self._reduced(expr)
-        if not isinstance(expr, BufferLoad):
-            return super().other(expr)
-        terms = list(map(self, expr.indices))
-        index = [self.index(place) for place in expr.indices]
-        if self._stages.is_indexed or not all(z3.is_int(term.value) for term in terms):
-            for place, extent in zip(index, expr.buffer.shape, strict=True):
-                self.need(z3.And(place >= 0, place < self.index(extent)))
-        value, is_real = self._stages.of(expr.buffer).at(index)
-        return Term(value, both(is_real, *(term.is_real for term in terms)))
-
-    def _with(self, values: dict[Any, Term], claim: Z3, exprs: Sequence[Any]) -> list[Term]:
-        inner = _Formula(self._stages, self.values | values, self.risks)
-        inner._path = [*self._path, claim]
-        return [Term(as_element(t.value, x.dtype), t.is_real) for x in exprs for t in [inner(x)]]
-
-    def _reduced(self, reduction: Reduce) -> Term:
-        rule, axes = reduction.combiner, reduction.axis
-        if not (isinstance(reduction.condition, nodes.IntImm) and reduction.condition.value):
-            raise NoMeaning("a reduction with a condition")
-        starts = [self.index(axis.dom.min) for axis in axes]
-        extents = [z3.simplify(self.index(axis.dom.extent)) for axis in axes]
-        counts = [extent.as_long() if z3.is_int_value(extent) else None for extent in extents]
-        is_plain = len(rule.result) == 1 and isinstance(
-            rule.result[0], (nodes.Add, nodes.Max, nodes.Min)
-        )
-        is_plain = is_plain and {rule.result[0].a, rule.result[0].b} == {*rule.lhs, *rule.rhs}  # type: ignore[attr-defined]
-        # The shortest axes are written out, and the others get a variable each.
-        written: dict[int, int] = {}
-        for axis, count in sorted(
-            ((a, c) for a, c in enumerate(counts) if c is not None), key=lambda x: x[1]
-        ):
-            if prod(written.values()) * count <= _MOST_UNROLLED:
-                written[axis] = count
-        others = [axis for axis in range(len(axes)) if axis not in written]
-        if others and not is_plain:
-            raise NoMeaning("a long reduction that is no sum, maximum or minimum")
-        total = self._with({}, True, reduction.init or rule.identity_element)
-        reductions = self._stages.side.world.reductions
-        for steps in product(*map(range, written.values())):
-            ranges = [(reductions.variable(), extents[axis]) for axis in others]
-            places = dict(zip([*written, *others], [*steps, *(k for k, _ in ranges)], strict=True))
-            values = {axes[a].var: Term(z3.simplify(starts[a] + places[a])) for a in places}
-            is_inside = both(*(z3.And(k >= 0, k < extent) for k, extent in ranges))
-            terms = self._with(values, is_inside, reduction.source)
-            if ranges:
-                (empty,) = self._with({}, True, rule.identity_element)
-                kind = type(rule.result[0])
-                terms = [reductions.of(kind, ranges, terms[0], empty.value, reduction.dtype)]
-            pairs = zip((*rule.lhs, *rule.rhs), (*total, *terms), strict=True)
-            total = self._with(dict(pairs), True, rule.result)
-        return total[reduction.value_index]

@@ -17,6 +17,7 @@ from rx.verify._programs import Program
 FLOAT64 = DataType("float64")
 CASTS = ("relax.astype", "relax.wrap_param")
 _SEEING_BYTES = ("tirx.reinterpret", "tirx.tvm_call_packed", "relax.inspect.", "relax.call_py_func")
+_MOVING = (Trait.VIEW, Trait.CALLS)
 Nudge = Callable[[Array], Array]
 
 
@@ -26,16 +27,16 @@ def epsilon(dtype: Any) -> float:
 
 def working_dtypes(program: Program) -> set[DataType]:
     """The floats that a program takes or computes in. A cast to any other is meant to round."""
-    found = set()
+    found: set[Any] = set()
     for node in program.nodes:
+        op = node.op if isinstance(node, Call) else None
         if isinstance(node, (Add, Sub, Mul, Div, Intrinsic)):
             found.add(node.dtype)
         elif isinstance(node, Function) and "global_symbol" in node.attrs:
             infos = (part for param in node.params for part in post_order(param.struct_info))
             found.update(getattr(sinfo, "dtype", "") for sinfo in infos)
-        elif isinstance(node, Call) and isinstance(node.op, Op) and node.op.name not in CASTS:
-            if not (node.op.has_trait(Trait.VIEW) or node.op.has_trait(Trait.CALLS)):
-                found.add(getattr(node.struct_info_, "dtype", ""))
+        elif isinstance(op, Op) and not (op.name in CASTS or any(map(op.has_trait, _MOVING))):
+            found.add(getattr(node.struct_info_, "dtype", ""))  # type: ignore[attr-defined]
     return {dtype for dtype in found if dtype and dtype.is_float}
 
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from numbers import Real
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 from rx.dpl import PatternMatchingRewriter
 from rx.ir import ArgumentError, Error, IRModule, import_extra, structural_equal
-from rx.verify._programs import CannotCheck, runnable
+from rx.verify._programs import CannotCheck, Program, runnable
 from rx.verify._refute import Comparison, Options
 
-_IN_REALS = "Floats are taken as real numbers, so rounding may still differ."
+_FOR_PROVING = 0.8  # of the time. The rest is for finding a counterexample.
+_PROVED = "the results are equal for every value and every size at which `before` runs."
+_IN_REALS = " Floats are taken as real numbers, so rounding may still differ."
 
 
-class Verdict(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Verdict:
     """kind: "proved", "refuted" or "unknown". inputs: What refutes it, by parameter."""
 
     kind: str
@@ -24,10 +28,8 @@ class Verdict(NamedTuple):
     def __bool__(self) -> bool:
         return self.kind == "proved"
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"{self.kind}: {self.explanation}"
-
-    __repr__ = __str__
 
 
 def prove(before: Any, after: Any = None, *, entry: str = "main", seconds: float = 20) -> Verdict:
@@ -60,39 +62,48 @@ def _rules(rewriter: Any, entry: str) -> list[tuple[IRModule, IRModule]]:
 
 
 def _verdict(before: IRModule, after: IRModule, entry: str, seconds: float) -> Verdict:
-    from rx.verify._scalars import NoMeaning
-    from rx.verify._solving import LOCK, OutOfTime, Problem, suspects
+    from rx.verify._solving import suspects
 
     if structural_equal(before, after):
         return Verdict("proved", "the two are the same program")
     try:
         comparison = Comparison(before, after, entry, Options())
-        # Runs come first, as they also show what real numbers lack: overflow, and NaN.
-        difference = comparison.sampled()
         sides = comparison.before, comparison.after
-        if difference is None:
-            try:
-                with LOCK:
-                    goal = Problem(*sides, before[entry]).open_goal(monotonic() + seconds * 0.8)
-                if goal is None:
-                    has_floats = any(
-                        getattr(getattr(x, "dtype", 0), "is_float", 0)
-                        for x in sides[0].nodes + sides[1].nodes
-                        if "dtype" in x._state
-                    )
-                    scope = "the results are equal for every value and size at which `before` runs."
-                    return Verdict("proved", f"{scope} {_IN_REALS}" if has_floats else scope)
-                reason = f"the solver could not show that {goal}"
-            except OutOfTime:
-                reason = f"the solver did not finish in {seconds:g} s"
-            except (NoMeaning, Error) as problem:
-                reason = f"the prover has no meaning for {problem}"
-            except RecursionError:
-                reason = "the programs are too long for the prover"
-            deadline = monotonic() + seconds * 0.2
+        # Runs come first, as they also show what real numbers lack: overflow, and NaN.
+        if (difference := comparison.sampled()) is None:
+            if (reason := _obstacle(*sides, before[entry], seconds * _FOR_PROVING)) is None:
+                return Verdict("proved", _PROVED + _IN_REALS * any(map(_has_floats, sides)))
+            deadline = monotonic() + seconds * (1 - _FOR_PROVING)
             difference = comparison.first_of(suspects(*sides, comparison.signature, deadline))
     except CannotCheck as problem:
         return Verdict("unknown", f"the two cannot be compared: {problem}")
     if difference is None:
         return Verdict("unknown", f"{reason}, and no input that was tried shows a difference")
     return Verdict("refuted", str(difference), difference.inputs.values)
+
+
+def _obstacle(before: Program, after: Program, signature: Any, seconds: float) -> str | None:
+    """Why there is no proof, or None if there is one."""
+    from rx.verify._scalars import NoMeaning
+    from rx.verify._solving import LOCK, OutOfTime, Problem
+
+    try:
+        with LOCK:
+            deadline = monotonic() + seconds
+            goal = Problem(before, after, signature).open_goal(deadline)
+        if goal and monotonic() >= deadline:
+            raise OutOfTime
+    except OutOfTime:
+        return "the solver ran out of time"
+    except NoMeaning as part:
+        return f"the prover has no meaning for {part}"
+    except Error as error:
+        return f"the prover cannot follow the programs: {error.message}"
+    except RecursionError:
+        return "the programs are too long for the prover"
+    return goal and f"the solver could not show that {goal}"
+
+
+def _has_floats(program: Program) -> bool:
+    typed: Any = (node for node in program.nodes if "dtype" in node._state)
+    return any(node.dtype.is_float for node in typed)

@@ -23,6 +23,7 @@ from rx.ir import DataType
 from rx.verify import _reals
 
 Z3 = Any
+EXTENT = "extent "  # How the name of a size starts, if it is the length of an axis.
 
 
 class NoMeaning(Exception):
@@ -102,7 +103,7 @@ def converted(value: Z3, source: DataType, target: DataType) -> Z3:
     return (z3.ZeroExt if source.is_unsigned else z3.SignExt)(target.bits - source.bits, value)
 
 
-_ORDER = {
+_ORDER: dict[type, Any] = {
     nodes.LT: (operator.lt, z3.ULT),
     nodes.LE: (operator.le, z3.ULE),
     nodes.GT: (operator.gt, z3.UGT),
@@ -135,7 +136,7 @@ def compared(kind: type, a: Z3, b: Z3, dtype: DataType) -> Z3:
     return _ORDER[kind][dtype.is_unsigned and z3.is_bv(a)](a, b)
 
 
-def _divided(a: Z3, b: Z3, dtype: DataType, floors: bool, is_positive: bool) -> tuple[Z3, Z3]:
+def _divided(a: Z3, b: Z3, dtype: DataType, floors: bool) -> tuple[Z3, Z3]:
     """The quotient and remainder of integers."""
     if z3.is_bv(a):
         if dtype.is_unsigned:
@@ -143,16 +144,18 @@ def _divided(a: Z3, b: Z3, dtype: DataType, floors: bool, is_positive: bool) -> 
         if floors:
             return z3.If(a % b == z3.SRem(a, b), a / b, a / b - 1), a % b
         return a / b, z3.SRem(a, b)
-    if floors and is_positive:
+    if floors and _is_never_negative(b):
         return a / b, a % b
     quotient = z3.If(b > 0, a / b, -a / -b) if floors else z3.If(a >= 0, a / b, -(-a / b))
     return quotient, a - quotient * b
 
 
-def _is_never_negative(size: Any) -> bool:
-    if isinstance(size, (nodes.Add, nodes.Mul, nodes.FloorDiv)):
-        return _is_never_negative(size.a) and _is_never_negative(size.b)
-    return size.value >= 0 if isinstance(size, nodes.IntImm) else isinstance(size, nodes.Var)
+def _is_never_negative(term: Z3) -> bool:
+    if term.decl().kind() in (z3.Z3_OP_ADD, z3.Z3_OP_MUL):
+        return all(map(_is_never_negative, term.children()))
+    if z3.is_int_value(term):
+        return bool(term.as_long() >= 0)
+    return bool(term.decl().name().startswith(EXTENT))
 
 
 class Translator:
@@ -208,7 +211,7 @@ class Translator:
         if isinstance(expr, nodes.Not):
             return Term(z3.Not(self(expr.a).value), self(expr.a).is_real)
         if isinstance(expr, nodes.BinaryOpExpr):
-            return self.binary(type(expr), self(expr.a), self(expr.b), expr.a.dtype, expr.b)
+            return self._binary(type(expr), self(expr.a), self(expr.b), expr.a.dtype)
         return self.other(expr)
 
     def _choice(self, condition: Any, *arms: Any) -> Term:
@@ -218,7 +221,7 @@ class Translator:
                 terms.append(self(arm))
         return chosen(test, *terms, arms[0].dtype)  # type: ignore[call-arg, arg-type]
 
-    def binary(self, kind: type, x: Term, y: Term, dtype: DataType, right: Any = None) -> Term:
+    def _binary(self, kind: type, x: Term, y: Term, dtype: DataType) -> Term:
         (a, b), is_real = _alike(x.value, y.value, dtype), both(x.is_real, y.is_real)
         if kind in _ORDER:
             answer = compared(kind, a, b, dtype)
@@ -240,8 +243,7 @@ class Translator:
         if not dtype.is_float:
             if not is_constant:
                 self.need(b != 0)
-            is_positive = z3.is_int(y.value) and _is_never_negative(right)
-            return Term(_divided(a, b, dtype, floors, is_positive)[is_remainder], is_real)
+            return Term(_divided(a, b, dtype, floors)[is_remainder], is_real)
         quotient = a * _reals.inverse(b)
         if kind is not nodes.Div:
             quotient = _reals.floored(quotient) if floors else _reals.truncated(quotient)
@@ -259,9 +261,9 @@ class Translator:
             return Term((operator.lshift if name == "shift_left" else right)(*args), is_real)
         if name == "isnan" and is_real is True:
             return Term(z3.BoolVal(False))
-        if name == "pow" and dtype.is_int and z3.is_bv_value(count := z3.simplify(args[1])):
-            if 0 < count.as_long() <= 8:
-                return Term(reduce(operator.mul, [args[0]] * count.as_long()), is_real)
+        count = z3.simplify(args[-1])
+        if name == "pow" and z3.is_bv_value(count) and 0 < count.as_long() <= 8:
+            return Term(reduce(operator.mul, [args[0]] * count.as_long()), is_real)
         if not (dtype.is_float and call.dtype.is_float and call.op.has_attr("FCompute")):
             raise NoMeaning(f"`T.{name}` of {dtype}")
         value, is_defined = _reals.applied(name, *args)

@@ -18,13 +18,14 @@ import z3
 from rx import core as graph
 from rx.arith import nodes, variables_in
 from rx.core import PrimStructInfo, ShapeStructInfo, TensorStructInfo, TupleStructInfo
-from rx.ir import Error
+from rx.ir import Error, post_order
 from rx.runtime import ANY_SIZE
 from rx.verify import _reals
+from rx.verify._formulas import Tensor, World
 from rx.verify._inputs import Inputs, filled
-from rx.verify._meaning import Meaning, Tensor, World
+from rx.verify._meaning import Meaning
 from rx.verify._programs import Program
-from rx.verify._scalars import Z3, NoMeaning, Term, sort_of
+from rx.verify._scalars import EXTENT, Z3, NoMeaning, Term, sort_of
 from rx.verify._sums import is_opaque, subterms
 
 LOCK = RLock()  # The solver's terms belong to one context, which one thread may use at a time.
@@ -46,11 +47,13 @@ class Problem:
         self._sizes: dict[Any, Z3] = {}
         self._inputs: list[Z3] = []  # The function for each array that the arguments are made of.
         self._assumed: list[Z3] = []
+        infos = (part for param in signature.params for part in post_order(param.struct_info))
+        dims = (dim for sinfo in infos for dim in getattr(sinfo, "dims", None) or ())
+        self._extents = {dim for dim in dims if isinstance(dim, nodes.Var)}
         args = [self._unknown(param.name_hint, param.struct_info) for param in signature.params]
-        sides = [Meaning(self._world, program.code) for program in (before, after)]  # type: ignore[arg-type]
-        results = [
-            side.call(p.code[p.entry], args) for side, p in zip(sides, (before, after), strict=True)
-        ]  # type: ignore[index]
+        modules: Any = before.code, after.code
+        sides = [Meaning(self._world, module) for module in modules]
+        results = [side.call(side.module[before.entry], args) for side in sides]
         self._assumed += sides[0].needs
         self._side, self._deadline = sides[0], float("inf")
         # Each goal has a subject, the circumstances, and two terms that must be equal in them.
@@ -60,11 +63,11 @@ class Problem:
         ]
         self._goals += self._equalities(*results)
 
-    def _size_named(self, var: Any) -> Any:
+    def _size_named(self, var: Any, is_unnamed: bool = False) -> Any:
         if var not in self._world.values:
-            size = (
-                z3.Int(f"size {len(self._sizes)}") if self._size is None else z3.IntVal(self._size)
-            )
+            is_extent = is_unnamed or var in self._extents
+            name = f"{EXTENT if is_extent else 'size '}{len(self._sizes)}"
+            size = z3.Int(name) if self._size is None else z3.IntVal(self._size)
             self._sizes[var], self._world.values[var] = size, Term(size)
         return var
 
@@ -84,7 +87,8 @@ class Problem:
         if not isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)) or sinfo.dims is None:
             raise NoMeaning(f"the parameter `{name}`, which is {sinfo}")
         dims = [
-            self._size_named(nodes.Var(ANY_SIZE, "int64")) if d is None else d for d in sinfo.dims
+            self._size_named(nodes.Var(ANY_SIZE, "int64"), True) if d is None else d
+            for d in sinfo.dims
         ]
         self._assumed += (self._world.index(dim) >= 0 for dim in dims)
         if isinstance(sinfo, ShapeStructInfo):
@@ -198,7 +202,8 @@ class Problem:
         monomials = reductions.monomials(difference)
         if not any(monomial.variables for monomial in monomials):
             return False
-        point, zero = [], difference.sort().cast(0)
+        point: list[Z3] = []
+        zero = difference.sort().cast(0)
         for monomial in monomials:
             monomial = reductions.aligned(monomial, lambda claim: self._holds(claim, given))
             point += [reductions.variable() for _ in monomial.variables[len(point) :]]

@@ -129,7 +129,8 @@ class Reductions:
     # Maxima and minima
 
     def extreme_facts(self, terms: Sequence[Z3]) -> list[Z3]:
-        facts, places = [], []
+        facts: list[Z3] = []
+        places: list[Z3] = []
         found: dict[int, tuple[Z3, Reduction]] = {}
         for _ in range(2):  # The second round takes those inside the first.
             for term in self.among(*terms, *facts):
@@ -273,7 +274,8 @@ def _reads(monomial: Monomial, variables: list[Z3]) -> Iterator[tuple[Any, Z3, i
 
 def _counted(monomial: Monomial, k: Z3) -> Monomial | None:
     """The monomial times the number of values of `k`, if only its own range mentions it."""
-    claims, pending = [], [monomial.guard]
+    claims: list[Z3] = []
+    pending = [monomial.guard]
     while pending:
         claim = pending.pop()
         pending += claim.children() if z3.is_and(claim) else ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from rx.ir import Array, DataType
 
 Shape = tuple[int, ...]
+_MOST_DRAWN = 20_011  # More repeat. It is prime, so that the rows of a weight still differ.
 _FARTHEST = 1e9  # A constant beyond this stands for infinity.
 
 
@@ -20,7 +22,7 @@ class Values:
         self.random, self._constants = random, [0, 1, *constants]
 
     def among(self, choices: Any, shape: Shape) -> Array:
-        return np.asarray(choices)[self.random.integers(len(choices), size=shape)]  # type: ignore[no-any-return]
+        return np.asarray(choices)[self.random.integers(len(choices), size=shape)]
 
     def between(self, low: float, high: float, shape: Shape) -> Array:
         return self.random.uniform(low, high, shape)
@@ -42,13 +44,15 @@ class Values:
             return np.where(np.abs(chosen) <= 2 * _FARTHEST, chosen, 0)
 
     def floats(self, kind: int, shape: Shape, dtype: DataType) -> Array:
+        if prod(shape) > _MOST_DRAWN:
+            return np.resize(self.floats(kind, (_MOST_DRAWN,), dtype), shape)
         with np.errstate(all="ignore"):
             drawn = np.asarray(FLOATS[kind % len(FLOATS)](self, shape, dtype)).astype(dtype.numpy)
             return np.where(np.isfinite(drawn), drawn, np.ones((), dtype.numpy))
 
     def mixed(self, shape: Shape, dtype: DataType) -> Array:
         parts = [self.floats(kind, shape, dtype).astype("float64") for kind in range(4)]
-        return np.choose(self.random.integers(len(parts), size=shape), parts)  # type: ignore[no-any-return]
+        return np.choose(self.random.integers(len(parts), size=shape), parts)
 
     def integers(self, kind: int, shape: Shape, dtype: DataType) -> Array:
         """They wrap around into the dtype, so the low bits of a wide pattern serve a narrow one."""

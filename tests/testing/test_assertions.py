@@ -57,9 +57,9 @@ def test_round_trip(monkeypatch):
 @pytest.mark.parametrize("reference", [BEFORE, np.exp, lambda x: np.exp(x.astype("float64"))])
 def test_same_results(reference):
     testing.assert_same_results(EXPECTED, reference)
-    with pytest.raises(AssertionError, match=r"(?s)elements differ.*with n=2"):
+    with pytest.raises(AssertionError, match=r"(?s)elements differ.*with n=1"):
         testing.assert_same_results(function("return R.exp(x) + 0.01"), reference)
-    testing.assert_same_results(function("return R.exp(x) + 0.01"), reference, tolerance=0.1)
+    testing.assert_same_results(function("return R.exp(x) * 1.01"), reference, tolerance=0.1)
 
 
 def test_integers_do_not_pass_for_floats():
@@ -74,7 +74,8 @@ def test_inputs_follow_the_seed_and_the_sizes():
         return [x.tolist() for x in seen]
 
     assert inputs() == inputs(seed=0) != inputs(seed=1)
-    assert list(map(len, inputs(sizes=[3, 0]))) == [3, 0]
+    assert set(map(len, inputs(sizes=[3, 0]))) == {3, 0}
+    assert len(inputs(trials=7)) == 7
 
 
 def test_a_comparison_that_never_ran_does_not_pass():
@@ -85,7 +86,7 @@ def test_a_comparison_that_never_ran_does_not_pass():
 
 
 def test_a_program_that_fails_at_some_size():
-    with pytest.raises(AssertionError, match=r"(?s)it fails.*n=5"):
+    with pytest.raises(AssertionError, match=r"(?s)it now fails.*n=1"):
         testing.assert_same_results(function("return R.reshape(x, (8,))"), np.ravel)
 
 

@@ -7,9 +7,10 @@ WRONG pairs differ for some finite input or size, which the comment names.
 
 def P(dtype="float32", **shapes):
     """P(x="n 4") is 'x: R.Tensor(("n", 4), "float32")'."""
-    dims = lambda text: repr(tuple(int(d) if d.isdigit() else d for d in text.split())).replace(
-        "'", '"'
-    )
+
+    def dims(text):
+        return repr(tuple(int(d) if d.isdigit() else d for d in text.split())).replace("'", '"')
+
     return ", ".join(f'{name}: R.Tensor({dims(text)}, "{dtype}")' for name, text in shapes.items())
 
 

@@ -55,8 +55,8 @@ def test_a_wrong_rewrite_is_named_and_reproduced(failure, tmp_path, monkeypatch)
     steps = transform.Sequential([transform.ToNonDataflow(), swap, transform.LegalizeOps()])
     error = failure(steps, module(CHAIN))
     assert (error.function, error.binding) == ("main", "b")
-    assert error.inputs["x"].shape == (2, 4)
-    for part in ("the pass Wrong", "`b = R.subtract(x, a)`", "n=2", "x = float32", "rx_Wrong"):
+    assert error.inputs["x"].shape == (1, 4)
+    for part in ("the pass Wrong", "`b = R.subtract(x, a)`", "n=1", "x = float32", "rx_Wrong"):
         assert part in str(error)
 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
@@ -69,7 +69,7 @@ def test_a_rewrite_that_is_wrong_at_one_size_only(failure):
     before = module("y = R.sum(x, axis=0)\nreturn y")
     after = module("y = R.sum(R.strided_slice(x, [0], [0], [6]), axis=0)\nreturn y")
     error = failure(giving(after), before)
-    assert (error.binding, len(error.inputs["x"])) == ("y", 8)
+    assert (error.binding, len(error.inputs["x"])) == ("y", 7)
 
 
 def test_both_arms_of_a_branch_run(failure):

@@ -1,0 +1,155 @@
+"""An operator's tensor expression, as a term for each element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+from math import prod
+from typing import Any
+
+import z3
+
+from rx.arith import nodes
+from rx.ir import DataType
+from rx.te import ComputeOp, PlaceholderOp
+from rx.tir import BufferLoad, Reduce
+from rx.verify._scalars import Z3, NoMeaning, Term, Translator, as_element, both
+from rx.verify._sums import Reductions
+
+_MOST_UNROLLED = 32
+
+
+class Tensor:
+    """`dims` are expressions of the sizes, and `at` gives the element at an index of terms."""
+
+    def __init__(self, dims: Sequence[Any], dtype: DataType, at: Callable[[Any], Term]) -> None:
+        self.dims, self.dtype, self._at = tuple(dims), dtype, at
+        self.fits = dtype  # The narrowest dtype that is known to hold its values.
+        self._known: dict[tuple[int, ...], tuple[Term, Any]] = {}  # An index keeps its ids.
+
+    def at(self, index: Sequence[Z3]) -> Term:
+        key = tuple(place.get_id() for place in index)
+        if key not in self._known:
+            value, is_real = self._at(index)
+            self._known[key] = Term(as_element(value, self.dtype), is_real), index
+        return self._known[key][0]
+
+
+class World:
+    """What the two sides share: sizes, scalars, reductions and large constants."""
+
+    def __init__(self) -> None:
+        self.values: dict[Any, Term] = {}
+        self.reductions = Reductions()
+        self.tables: dict[Any, Z3] = {}
+
+    def index(self, expr: Any) -> Z3:
+        return Translator(self.values).index(expr)
+
+    def are_alike(self, some: Sequence[Any], others: Sequence[Any]) -> bool:
+        """Whether two lists of scalar expressions are plainly equal."""
+        term = Translator(self.values)
+        pairs = ((term(a).value, term(b).value) for a, b in zip(some, others, strict=False))
+        return len(some) == len(others) and all(z3.simplify(a).eq(z3.simplify(b)) for a, b in pairs)
+
+    def somewhere_in(self, dims: Sequence[Any]) -> tuple[list[Z3], Z3]:
+        """A new index, and the claim that it lies within some dimensions."""
+        index = [self.reductions.variable() for _ in dims]
+        pairs = zip(index, dims, strict=True)
+        return index, both(*(z3.And(i >= 0, i < self.index(dim)) for i, dim in pairs))
+
+
+class Stages:
+    """The tensors in one operator's formula. `is_indexed` tells that an operand holds indices."""
+
+    def __init__(
+        self,
+        world: World,
+        operand: Callable[[Any], Tensor],
+        need: Callable[[Z3], None],
+        is_indexed: bool,
+    ) -> None:
+        self.world, self._operand, self._need, self.is_indexed = world, operand, need, is_indexed
+        self._known: dict[tuple[int, int], Tensor] = {}
+
+    def of(self, tensor: Any) -> Tensor:
+        op, key = tensor.op, (id(tensor.op), tensor.value_index)
+        if isinstance(op, PlaceholderOp):
+            return self._operand(op.value)
+        if not isinstance(op, ComputeOp):
+            raise NoMeaning(f"the loops of `{op.name}`")
+        if key not in self._known:
+            element = partial(self._element, op, tensor.value_index)
+            self._known[key] = Tensor(tensor.shape, tensor.dtype, element)
+            index, is_inside = self.world.somewhere_in(tensor.shape)
+            risks: list[Z3] = []
+            element(index, risks)
+            for risk in risks:
+                self._need(self.world.reductions.for_all(z3.Implies(is_inside, risk)))
+        return self._known[key]
+
+    def _element(self, op: ComputeOp, output: int, index: Any, risks: Any = None) -> Term:
+        axes = {axis.var: Term(place) for axis, place in zip(op.axis, index, strict=True)}
+        return _Formula(self, self.world.values | axes, risks)(op.body[output])
+
+
+class _Formula(Translator):
+    def __init__(self, stages: Stages, values: dict[Any, Term], risks: Any) -> None:
+        super().__init__(values, risks)
+        self._stages = stages
+
+    def other(self, expr: Any) -> Term:
+        if isinstance(expr, Reduce):
+            return self._reduced(expr)
+        if not isinstance(expr, BufferLoad):
+            return super().other(expr)
+        terms = list(map(self, expr.indices))
+        index = [self.index(place) for place in expr.indices]
+        if self._stages.is_indexed or not all(z3.is_int(term.value) for term in terms):
+            for place, extent in zip(index, expr.buffer.shape, strict=True):
+                self.need(z3.And(place >= 0, place < self.index(extent)))
+        value, is_real = self._stages.of(expr.buffer).at(index)
+        return Term(value, both(is_real, *(term.is_real for term in terms)))
+
+    def _with(self, values: dict[Any, Term], claim: Z3, exprs: Sequence[Any]) -> list[Term]:
+        inner = _Formula(self._stages, self.values | values, self.risks)
+        inner._path = [*self._path, claim]
+        return [Term(as_element(t.value, x.dtype), t.is_real) for x in exprs for t in [inner(x)]]
+
+    def _reduced(self, reduction: Reduce) -> Term:
+        rule, axes = reduction.combiner, reduction.axis
+        if not (isinstance(reduction.condition, nodes.IntImm) and reduction.condition.value):
+            raise NoMeaning("a reduction with a condition")
+        starts = [self.index(axis.dom.min) for axis in axes]
+        extents = [z3.simplify(self.index(axis.dom.extent)) for axis in axes]
+        counts = [extent.as_long() if z3.is_int_value(extent) else None for extent in extents]
+        is_plain = len(rule.result) == 1 and isinstance(
+            rule.result[0], (nodes.Add, nodes.Max, nodes.Min)
+        )
+        is_plain = is_plain and {rule.result[0].a, rule.result[0].b} == {*rule.lhs, *rule.rhs}  # type: ignore[attr-defined]
+        # The shortest axes are written out, and the others get a variable each.
+        written: dict[int, int] = {}
+        for axis, count in sorted(
+            ((a, c) for a, c in enumerate(counts) if c is not None), key=lambda x: x[1]
+        ):
+            if prod(written.values()) * count <= _MOST_UNROLLED:
+                written[axis] = count
+        others = [axis for axis in range(len(axes)) if axis not in written]
+        if others and not is_plain:
+            raise NoMeaning("a long reduction that is no sum, maximum or minimum")
+        total = self._with({}, True, reduction.init or rule.identity_element)
+        reductions = self._stages.world.reductions
+        for steps in product(*map(range, written.values())):
+            ranges = [(reductions.variable(), extents[axis]) for axis in others]
+            places = dict(zip([*written, *others], [*steps, *(k for k, _ in ranges)], strict=True))
+            values = {axes[a].var: Term(z3.simplify(starts[a] + places[a])) for a in places}
+            is_inside = both(*(z3.And(k >= 0, k < extent) for k, extent in ranges))
+            terms = self._with(values, is_inside, reduction.source)
+            if ranges:
+                (empty,) = self._with({}, True, rule.identity_element)
+                kind = type(rule.result[0])
+                terms = [reductions.of(kind, ranges, terms[0], empty.value, reduction.dtype)]
+            pairs = zip((*rule.lhs, *rule.rhs), (*total, *terms), strict=True)
+            total = self._with(dict(pairs), True, rule.result)
+        return total[reduction.value_index]

@@ -1,0 +1,151 @@
+"""Verdicts are never wrong, and most right rewrites get a proof."""
+
+import os
+import random
+import re
+
+import pytest
+from support.scripts import parse
+from verify.rewrites import RIGHT, WRONG, P, V
+
+import rx
+from rx.cli import main
+from rx.script import R
+from rx.testing import assert_equivalent, assert_same_results
+
+pytest.importorskip("z3")
+STEP = 1 if os.environ.get("RX_SWEEP") else 6
+# Equal in real numbers. Only a run shows their overflow.
+OVERFLOWING = ["R.exp(x) / R.exp(y)", "(x * y) / 1024.0", "R.sum(x, axis=1) / 16.0"]
+
+
+def pair(params, before, after):
+    return parse(f"return {before}", params), parse(f"return {after}", params)
+
+
+def solver_alone_proves(before, after):
+    """Without the runs that come first, which would hide a wrong proof."""
+    from rx.verify._programs import Program, runnable
+    from rx.verify._prove import _obstacle
+
+    sides = (Program(runnable(function, "main"), "main") for function in (before, after))
+    return _obstacle(*sides, before, 0.5) is None
+
+
+def test_most_right_rewrites_are_proved_and_none_refuted():
+    kinds = [rx.prove(*pair(*case), seconds=3).kind for case in RIGHT[::STEP]]
+    assert "refuted" not in kinds and kinds.count("proved") >= 0.8 * len(kinds)
+
+
+def test_the_solver_proves_no_wrong_rewrite():
+    cases = (case for case in WRONG[::STEP] if case[2] not in OVERFLOWING)
+    assert [case for case in cases if solver_alone_proves(*pair(*case))] == []
+
+
+SWAPS = [
+    *((f" {a} ", f" {b} ") for a, b in ("+-", "-+", "*+", "<>", "&|", "|^")),
+    *(("maximum", "minimum"), ("R.sum", "R.max"), ("R.max", "R.min"), ("axis=0", "axis=1")),
+    *((r"\bx\b", "y"), (r"\by\b", "x"), (r"\b1\b", "2"), (r"\b2\b", "3"), (r"\b0\b", "1")),
+]
+
+
+def mutants(cases, choose):
+    for params, before, after in cases:
+        places = [
+            (found, new)
+            for old, new in SWAPS
+            for found in re.finditer(old if "\\b" in old else re.escape(old), after)
+        ]
+        for found, new in choose.sample(places, min(len(places), 2)):
+            try:
+                yield pair(params, before, after[: found.start()] + new + after[found.end() :])
+            except rx.Error:
+                continue
+
+
+def test_the_solver_proves_no_mutant_that_runs_tell_apart():
+    caught = 0
+    for before, after in mutants(RIGHT[::STEP], random.Random(0)):
+        try:
+            assert_same_results(after, before, trials=30)
+        except AssertionError:
+            caught += 1
+            assert not solver_alone_proves(before, after), after
+    assert caught > 10
+
+
+def test_a_refutation_has_inputs_that_show_it():
+    before, after = pair(V("x", "int32"), "R.where(x * 3 == 3003, x + 1, x)", "x")
+    verdict = rx.prove(before, after)
+    assert verdict.kind == "refuted" and not verdict
+    assert verdict.inputs["x"].tolist() == [1001]
+    assert before(verdict.inputs["x"]) != after(verdict.inputs["x"])
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (P(x="n", y="m"), "x + 0.0", "R.match_cast(x, R.Tensor((m,), 'float32')) + 0.0"),
+        (V("xy", "int32"), "x", "x + x // (y * 5 - 123455) * 0"),
+        (V("xy"), "x", "x + 0.0 / (y * 3.0 - 12345.0)"),
+        (P(x="n"), "R.sum(x)", "R.sum(x) + x[0] * 0.0"),
+    ],
+)
+def test_a_new_way_to_fail_is_not_proved(case):
+    assert not solver_alone_proves(*pair(*case))
+
+
+def test_what_has_no_formula_is_unknown():
+    verdict = rx.prove(*pair(V("x"), "R.sort(R.sort(x))", "R.sort(x)"))
+    assert verdict.kind == "unknown" and "R.sort" in verdict.explanation
+    with pytest.raises(AssertionError, match="unknown"):
+        assert_equivalent(*pair(V("x"), "R.sort(R.sort(x))", "R.sort(x)"))
+
+
+def test_the_verdict_says_when_floats_are_reals():
+    assert "real numbers" in rx.prove(*pair(V("x"), "x + x", "x * 2.0")).explanation
+    assert "real numbers" not in rx.prove(*pair(V("x", "int8"), "x + x", "x * 2")).explanation
+
+
+def test_branches_and_calls():
+    text = """
+@I.ir_module
+class Module:
+    @R.function(private=True)
+    def twice(v: R.Tensor(("k",), "float32")):
+        return v + v
+
+    @R.function
+    def main(x: R.Tensor(("n",), "float32"), c: R.Prim("bool")):
+        return Module.twice(x) if c else x
+"""
+    params = V("x") + ', c: R.Prim("bool")'
+    assert_equivalent(rx.script.from_source(text), parse("return x * 2.0 if c else x", params))
+
+
+def test_a_rewriter_is_proved_as_it_stands():
+    def rule(factor):
+        @R.rewriter
+        class Rule:
+            @R.function
+            def pattern(x: R.Tensor(("n", 4), "float32")):
+                return x + x
+
+            @R.function
+            def replacement(x: R.Tensor(("n", 4), "float32")):
+                return x * factor
+
+        return Rule
+
+    assert_equivalent(rule(2.0))
+    assert rx.prove(rule(2.0) | rule(3.0)).kind == "refuted"
+
+
+def test_the_command(tmp_path, capsys):
+    paths = []
+    for name, value in zip("abc", ("x + x", "x * 2.0", "x * x"), strict=True):
+        paths.append(str(path := tmp_path / f"{name}.py"))
+        path.write_text(parse(f"return {value}", V("x")).script())
+    assert main(["prove", paths[0], paths[1]]) == 0
+    assert main(["prove", paths[0], paths[2]]) == 1
+    assert re.match(r"proved: .*\nrefuted: ", capsys.readouterr().out)
