@@ -39,6 +39,10 @@ class Algebra:
         """`x` less its mean, as a value that the caller may change in place."""
         return x - self.mean(x, axes, True)
 
+    def over_root(self, x: Any, y: Any) -> Any:
+        """`x / sqrt(y)`. It may change `x` in place."""
+        return x / self.sqrt(y)
+
     def log_of_sum(self, terms: Any, axes: Sequence[int]) -> Any:
         """The logarithm of a sum whose largest term is 1."""
         return self.log(self.sum(terms, axes, True))
@@ -62,6 +66,10 @@ class _Direct(Algebra):
 
     def mean(self, x: Any, axes: Sequence[int], keepdims: bool = False) -> Any:
         return self.sum(x, axes, keepdims) / self.count(x, axes)
+
+    def over_root(self, x: Any, y: Any) -> Any:
+        x *= self.rsqrt(y)
+        return x
 
     def count(self, x: Any, axes: Sequence[int]) -> Any:
         return self.full((), prod(x.shape[axis] for axis in axes), x.dtype)

@@ -170,6 +170,7 @@ class Case:
             for moved, unmoved in self._moved(fine, old, pick):
                 is_real &= ~(gap <= slack + _NUDGE_MARGIN * np.abs(moved - unmoved))
         is_sound = np.abs(was - fine[0]) <= np.abs(fine[0]) / 2 + slack
+        is_sound &= np.isfinite((was * (1 + relative)).astype(old.dtype))  # Not about to overflow.
         is_real |= ~np.isfinite(now) & np.isfinite(was) & np.isfinite(fine[0]) & is_sound
         if self._is_mild:
             is_empty = not all(x.size for x in self._magnitudes)  # The mean of nothing is no value.

@@ -22,9 +22,7 @@ def _along(ops: Algebra, parameter: Any, axes: Sequence[int], ndim: int) -> Any:
 
 
 def _standardized(ops: Algebra, x: Any, axes: Sequence[int], epsilon: float) -> Any:
-    centred = ops.centred(x, axes)
-    centred *= ops.rsqrt(ops.variance(x, axes, True) + epsilon)
-    return centred
+    return ops.over_root(ops.centred(x, axes), ops.variance(x, axes, True) + epsilon)
 
 
 def _affine(x: Any, gamma: Any, beta: Any) -> Any:
