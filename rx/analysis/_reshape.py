@@ -6,11 +6,21 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from rx.arith import Analyzer
+from rx.arith import Analyzer, normal_form, substitute
 from rx.arith.builders import cast
-from rx.arith.nodes import PrimExpr, Range, int64
+from rx.arith.nodes import PrimExpr, Range, Var, int64
 from rx.ir import INT64, KindError
-from rx.tir import BufferLoad, BufferStore, For, IterVar, PrimFunc, SBlockRealize
+from rx.tir import (
+    BufferLoad,
+    BufferStore,
+    For,
+    IterVar,
+    PrimFunc,
+    SBlockRealize,
+    counts_through,
+    is_stable,
+    mentions,
+)
 
 __all__ = ["has_reshape_pattern"]
 
@@ -21,16 +31,24 @@ def has_reshape_pattern(func: PrimFunc) -> bool:
         raise KindError(f"expected a PrimFunc, got {type(func).__name__}")
     buffers, analyzer = list(func.buffer_map.values()), Analyzer()
     store: Any = func.body
+    loops: dict[Var, PrimExpr] = {}
+    values: dict[Var, PrimExpr] = {}  # Each index, in terms of `loops`, which count from 0.
     while isinstance(store, (For, SBlockRealize)):
         if isinstance(store, For):
-            analyzer.bind(store.loop_var, Range.from_min_extent(store.min, store.extent))
+            var, extent = store.loop_var, substitute(store.extent, values)
+            values[var] = substitute(store.min, values)
+            if normal_form(extent) != 1:
+                analyzer.bind(var, Range.from_min_extent(0, extent))
+                loops[var], values[var] = extent, values[var] + var
             store = store.body
             continue
         block = store.block
         if block.init or any(axis.iter_type != IterVar.DataPar for axis in block.iter_vars):
             return False
-        for axis in block.iter_vars:
-            analyzer.bind(axis.var, axis.dom)
+        if not analyzer.can_prove(substitute(store.predicate, values)):
+            return False
+        for axis, value in zip(block.iter_vars, store.iter_values, strict=True):
+            values[axis.var] = substitute(value, values)
         store = block.body
     if len(buffers) < 2 or not isinstance(store, BufferStore):
         return False
@@ -40,7 +58,11 @@ def has_reshape_pattern(func: PrimFunc) -> bool:
     source_shape, result_shape = _wide(source.shape), _wide(result.shape)
     if not analyzer.can_prove_equal(_size(source_shape), _size(result_shape)):
         return False
-    position, indices = _flat(_wide(store.indices), result_shape), _wide(load.indices)
+    target, indices = (_wide([substitute(i, values) for i in x.indices]) for x in (store, load))
+    position = _flat(target, result_shape)
+    is_box = is_stable(*loops.values()) and not any(mentions(v, *loops.values()) for v in loops)
+    if not (is_box and counts_through(normal_form(analyzer.simplify(position)), loops, result)):
+        return False
     if analyzer.can_prove_equal(_flat(indices, source_shape), position):
         return True
     # With symbolic extents the sum may not simplify, so compare digit by digit.

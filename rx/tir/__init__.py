@@ -24,7 +24,15 @@ if TYPE_CHECKING:
     from rx.tir import intrinsics, special
     from rx.tir._buffer import as_region
     from rx.tir._inspect import Accumulation, as_accumulation, conjuncts, has_effect, is_stable
-    from rx.tir._inspect import jump_of, jumps_in, linear_in, mentions, operands, walk
+    from rx.tir._inspect import (
+        counts_through,
+        jump_of,
+        jumps_in,
+        linear_in,
+        mentions,
+        operands,
+        walk,
+    )
     from rx.tir._on_arrays import BINARY, on_arrays
     from rx.tir._reduce import as_tuple
     from rx.tir._regions import infer_regions

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from math import prod
 from typing import Any, NamedTuple
 
 from rx.arith import OPAQUE, Dim, atoms, from_terms, normal_form, terms_of, without
@@ -86,6 +87,19 @@ def linear_in(dim: Dim, variables: Collection[Var]) -> tuple[Dim, dict[Var, Dim]
         else:
             base += rest
     return base, slopes
+
+
+def counts_through(offset: Dim, loops: Mapping[Var, PrimExpr], buffer: Buffer) -> bool:
+    """Whether loops of these extents reach each element once, like the digits of a number."""
+    base, slopes = linear_in(offset, loops) or (1, {})
+    extents = {var: normal_form(extent) for var, extent in loops.items()}
+    covered: Dim = 1
+    while digit := [var for var in extents if slopes.get(var) in (covered, -covered)]:
+        extent = extents.pop(digit[0])
+        if slopes[digit[0]] != covered:  # It counts down.
+            base -= covered * (extent - 1)
+        covered *= extent
+    return base == 0 and not extents and covered == prod(map(normal_form, buffer.shape))
 
 
 def as_accumulation(stmt: Stmt) -> Accumulation | None:

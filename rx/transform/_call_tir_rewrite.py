@@ -7,9 +7,11 @@ from typing import Any
 
 from rx.analysis import calls_operator_with
 from rx.core import Binding, Call, Expr, Tuple, TupleGetItem, TupleStructInfo
-from rx.ir import Trait
+from rx.ir import GlobalVar, Trait
 from rx.ir.transform import Pass
 from rx.op import builtin, vm
+from rx.runtime import outputs_read_first
+from rx.tir import PrimFunc
 from rx.transform._memory import EffectRewriter, lowering_pass
 
 _allocates_outputs = partial(calls_operator_with, Trait.PASSES_OUTPUTS)
@@ -27,6 +29,9 @@ class _Allocator(EffectRewriter):
             return call
         callee, packed, *sizes = call.args
         inputs, result = _fields_of(packed), call.struct_info
+        kernel = self.aliases.functions.get(callee.name_hint) if type(callee) is GlobalVar else None
+        if isinstance(kernel, PrimFunc) and outputs_read_first(kernel, len(inputs)):
+            return call  # It is refused when it runs, which a direct call would not be.
         wanted = result.fields if isinstance(result, TupleStructInfo) else (result,)
         reused = (call.attrs or {}).get("inplace_indices", [-1] * len(wanted))
         outputs = [

@@ -68,7 +68,7 @@ class M:
 """
 
 
-@pytest.mark.parametrize("pipeline", [None, "default", "zero"])
+@pytest.mark.parametrize("pipeline", [None, "default", "zero", "default_build"])
 @pytest.mark.parametrize(
     "statement", ["B[i] += A[i]", "B[i] = B[3 - i]; B[0] = 1", "if i > 0: B[i] = T.max(B[i], A[i])"]
 )
@@ -92,3 +92,43 @@ def test_a_kernel_that_reads_its_output_first_is_refused(pipeline, statement):
 def test_what_a_kernel_has_not_written_is_zero(pipeline, statement, expected):
     module, x = from_source(CHAIN.format(statement)), np.zeros(4, "float32")
     assert rx.run(module, x).tolist() == built(module, pipeline)(x).numpy().tolist() == expected
+
+
+PARTIAL = """
+@I.ir_module
+class M:
+    @T.prim_func(private=True)
+    def k(A: T.Buffer((4,), "float32"), B: T.Buffer((4,), "float32")):
+        {}
+
+    @R.function
+    def main(x: R.Tensor((4,), "float32")):
+        with R.dataflow():
+            y = R.minimum(R.cumsum(R.cumsum(R.cumsum(x, 0), 0), 0), x)
+            z = R.call_tir(M.k, (y,), R.Tensor((4,), "float32")) + 0
+            R.output(z)
+        return z
+"""
+
+
+@pytest.mark.parametrize("pipeline", ["default", "default_build"])
+@pytest.mark.parametrize(
+    ("nest", "expected"),
+    [
+        ("for i in range(2): B[i] = A[i]", [1, 2, 0, 0]),
+        ("for i in range(1, 4): B[i] = A[i]", [0, 2, 3, 4]),
+        ("for i, j in T.grid(4, 0): B[i] = A[i]", [0, 0, 0, 0]),
+        ("for i in range(4): B[i // 2] = A[i // 2]", [1, 2, 0, 0]),
+        ("for i in range(4):|for j in range(i): B[j] = A[j]", [1, 2, 3, 0]),
+        ("for i in range(4):|with T.sblock():|T.where(i < 2); B[i] = A[i]", [1, 2, 0, 0]),
+        (
+            "for i in range(2):|with T.sblock():|v = T.axis.spatial(4, i); B[v] = A[v]",
+            [1, 2, 0, 0],
+        ),
+        ("for i in range(4):|B[i] = A[i]; return 0", [1, 0, 0, 0]),
+    ],
+)
+def test_a_partial_copy_stays_partial(pipeline, nest, expected):
+    lines = ("    " * depth + line for depth, line in enumerate(nest.split("|")))
+    module = from_source(PARTIAL.format("\n        ".join(lines)))
+    assert built(module, pipeline)(np.float32([1, 2, 3, 4])).numpy().tolist() == expected

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from math import prod
 from typing import Any
 
-from rx.arith import Dim, normal_form
 from rx.ir import post_order
 from rx.runtime._kernel._lanes import as_choice
 from rx.runtime._kernel._nest import Access, Loop, Nest, offset_of
+from rx.runtime._kernel._reference import returned_value
 from rx.tir import (
     Buffer,
     BufferLoad,
@@ -18,8 +17,8 @@ from rx.tir import (
     For,
     SeqStmt,
     Stmt,
+    counts_through,
     is_stable,
-    linear_in,
     mentions,
     operands,
     walk,
@@ -63,23 +62,15 @@ def filling_of(buffer: Buffer, body: Stmt) -> Filling:
     if reads(stmt):
         return Filling.READ_FIRST
     stays_put = all(offset_of(other) == offset_of(stmt) for other in accesses(outermost or stmt))
-    is_whole = stays_put and len(accesses(stmt)) == 1 and _covers(stmt, loops)
+    is_whole = (
+        stays_put
+        and len(accesses(stmt)) == 1
+        and counts_through(offset_of(stmt), {loop.var: loop.extent for loop in loops}, buffer)
+        and all(returned_value(node) is None for node in walk(body))
+    )
     return Filling.WHOLE if is_whole else Filling.UNPROVED
 
 
 def _always_computed(node: Any) -> Sequence[Any]:
     choice = as_choice(node)
     return operands(node) if choice is None else choice[:1]
-
-
-def _covers(store: BufferStore, loops: Sequence[Loop]) -> bool:
-    """Whether the loops count through the buffer like the digits of a number."""
-    base, slopes = linear_in(offset_of(store), [loop.var for loop in loops]) or (1, {})
-    extents = {loop.var: normal_form(loop.extent) for loop in loops}
-    covered: Dim = 1
-    while digit := [var for var in extents if slopes.get(var) in (covered, -covered)]:
-        extent = extents.pop(digit[0])
-        if slopes[digit[0]] != covered:  # It counts down.
-            base -= covered * (extent - 1)
-        covered *= extent
-    return base == 0 and not extents and covered == prod(map(normal_form, store.buffer.shape))
