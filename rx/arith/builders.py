@@ -21,6 +21,7 @@ from rx.ir import (
     KindError,
     Span,
     declare_op,
+    defining,
     exact_number,
 )
 
@@ -58,6 +59,11 @@ def is_scalar(value: object) -> bool:
     return isinstance(value, (nodes.ExprOp, int, float, Poly, Real))
 
 
+def default_float() -> DataType:
+    """The dtype of a float that nothing beside it decides."""
+    return DataType("float64") if "float64" in (defining.get() or ()) else FLOAT32
+
+
 def const(value: Any, dtype: str | None = None, span: Span | None = None) -> nodes.PrimExpr:
     """A constant. Without a dtype, a number is int32 (int64 if it is too large) or float32."""
     if dtype is None:
@@ -66,7 +72,7 @@ def const(value: Any, dtype: str | None = None, span: Span | None = None) -> nod
         elif isinstance(value, int):
             dtype = BOOL if isinstance(value, bool) else INT32 if abs(value) < 2**31 else INT64
         else:
-            dtype = FLOAT32
+            dtype = default_float()
     dtype = DataType(dtype)
     if type(value) is not int or dtype.is_float:
         value = exact_number(value, dtype, "the constant")
@@ -117,6 +123,19 @@ def cast(dtype: str, value: Any) -> nodes.PrimExpr:
 
 
 def unify(a: Any, b: Any) -> tuple[nodes.PrimExpr, nodes.PrimExpr]:
+    """Both operands in one dtype. In a user's operator, a number may not widen an integer."""
+    dtypes = defining.get() or ()
+    for number, other in ((a, b), (b, a)) if dtypes else ():
+        if type(number) in (int, float) and isinstance(other, nodes.ExprOp):
+            dtype = convert(other).dtype
+            if dtype.is_int and dtype in dtypes and _like(number, dtype).dtype != dtype:
+                raise KindError(
+                    f"{number} is no {dtype}, as `{other}` is", "cast the operand with `astype`"
+                )
+    return promoted(a, b)
+
+
+def promoted(a: Any, b: Any) -> tuple[nodes.PrimExpr, nodes.PrimExpr]:
     """Both operands in one dtype. A Python number takes the other's where it fits."""
     if type(a) in (int, float) and type(b) not in (int, float):
         b = convert(b)
@@ -160,7 +179,7 @@ def _binary(
     left_unit: int | None = None,
     right_unit: int | None = None,
 ) -> nodes.PrimExpr:
-    a, b = unify(a, b)
+    a, b = promoted(a, b) if kind._result else unify(a, b)  # A comparison takes any number.
     left, right = _value(a), _value(b)
     if left is not None and right is not None:
         return _folded(kind._result or a.dtype, compute(left, right))

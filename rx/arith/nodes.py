@@ -24,6 +24,7 @@ from rx.ir import (
     Type,
     as_text,
     is_asked_by_script,
+    is_asked_for_value,
     no_hash,
     no_truth,
     set_field,
@@ -360,7 +361,7 @@ class EQ(CmpExpr):
     __slots__ = ()
 
     def __bool__(self) -> bool:
-        if self.a is not self.b and is_asked_by_script():
+        if self.a is not self.b and is_asked_for_value():
             raise no_truth(self)
         return self.a is self.b
 
@@ -371,7 +372,7 @@ class NE(CmpExpr):
     __slots__ = ()
 
     def __bool__(self) -> bool:
-        if self.a is not self.b and is_asked_by_script():
+        if self.a is not self.b and is_asked_for_value():
             raise no_truth(self)
         return self.a is not self.b
 

@@ -38,7 +38,7 @@ from rx.ir import (
     WellFormedError,
     as_attrs,
     exact_array,
-    is_asked_by_script,
+    is_asked_for_value,
     no_truth,
     set_field,
     setter,
@@ -311,7 +311,7 @@ class Call(ExprWithOp):
         is_ordering = type(self.op) is Op and self.op.name.startswith(
             ("relax.less", "relax.greater")
         )
-        if is_ordering or is_asked_by_script():
+        if is_ordering or is_asked_for_value():
             raise no_truth(self)
         return True
 

@@ -19,6 +19,7 @@ from rx.ir import (
     Op,
     RelaxExpr,
     is_asked_by_script,
+    is_asked_for_value,
     no_hash,
     no_truth,
     reader,
@@ -88,10 +89,10 @@ class ExprWithOp(RelaxExpr):
     __abs__, __invert__ = _unary("abs"), _unary("bitwise_not")
 
     def __eq__(self, other: object) -> Any:
-        return self._compared("equal", other) if is_asked_by_script() else NotImplemented
+        return self._compared("equal", other) if is_asked_for_value() else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        return self._compared("not_equal", other) if is_asked_by_script() else NotImplemented
+        return self._compared("not_equal", other) if is_asked_for_value() else NotImplemented
 
     def _compared(self, name: str, other: object) -> Any:
         is_unlike = other is None and not isinstance(self.struct_info_, ObjectStructInfo)
@@ -104,7 +105,7 @@ class ExprWithOp(RelaxExpr):
         return object.__hash__(self)
 
     def __bool__(self) -> bool:
-        if is_asked_by_script():
+        if is_asked_for_value():
             raise no_truth(self)
         return not isinstance(self, Sized) or len(self) > 0
 

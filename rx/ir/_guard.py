@@ -3,6 +3,7 @@
 To the builder's API, and to rx itself, a node is true and is equal only to itself. A script means
 the value that the node will have. So when code that runs for a script asks for a node's truth or
 hash, it is refused: `table.get(n)` would otherwise miss, whatever `n` turns out to be.
+A user's definition of an operator means values too, and is refused a node's truth.
 """
 
 from __future__ import annotations
@@ -12,10 +13,13 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from rx.ir._dtype import DataType
 from rx.ir._errors import KindError
 
 T = TypeVar("T")
 reader: ContextVar[Any] = ContextVar("reader", default=None)  # The parser that is at work.
+# While a user's definition of an operator runs, the dtypes that its Python numbers are to take.
+defining: ContextVar[frozenset[DataType] | None] = ContextVar("defining", default=None)
 
 
 def for_script(function: Callable[..., T], /, *args: Any, **keywords: Any) -> T:
@@ -24,10 +28,17 @@ def for_script(function: Callable[..., T], /, *args: Any, **keywords: Any) -> T:
 
 
 def is_asked_by_script() -> bool:
-    """Whether the special method that calls this was called by, or for, a user's code."""
-    if reader.get() is None:
-        return False
-    frame: Any = sys._getframe(2)
+    """Whether the special method that calls this was called by, or for, a user's script."""
+    return reader.get() is not None and _is_asked_from_outside()
+
+
+def is_asked_for_value() -> bool:
+    """The same, or by a user's definition of an operator."""
+    return (reader.get() is not None or defining.get() is not None) and _is_asked_from_outside()
+
+
+def _is_asked_from_outside() -> bool:
+    frame: Any = sys._getframe(3)
     while (package := frame.f_globals.get("__name__", "").partition(".")[0]) != "rx":
         if package not in sys.stdlib_module_names:
             return True
@@ -38,7 +49,9 @@ def is_asked_by_script() -> bool:
 def no_truth(value: object) -> KindError:
     return _refusal(
         f"`{value}` has no truth value until the program runs",
-        "test it with `if`, `==` or `in` in the script itself, or choose with `R.where`",
+        "test it with `if`, `==` or `in` in the script itself, or choose with `R.where`"
+        if defining.get() is None
+        else "choose with `T.if_then_else`, or in a decomposition with `R.where`",
     )
 
 

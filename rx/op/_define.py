@@ -70,11 +70,12 @@ def operator(
         raise ArgumentError(f"the definition of {name} must say once what it computes", remedy)
     if fusion is not None and decompose and not lower:
         raise ArgumentError("a decomposition fuses as its parts do", "leave out `fusion`")
-    definition = Definition(scalar, lower, decompose, run, dtypes, fusion, traits)
     op = declare_op(name)
-    rule = _Rule(op, infer or definition.rule())
 
     def register(function: Maker) -> Maker:
+        is_built_in = str(function.__module__).startswith("rx.op.")
+        definition = Definition(scalar, lower, decompose, run, dtypes, fusion, traits, is_built_in)
+        rule = _Rule(op, infer or definition.rule())
         _op_of_function[function] = op
         attrs = {
             "TDefinition": definition,

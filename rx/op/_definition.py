@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, IntEnum
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -12,8 +12,18 @@ from rx._lazy import np
 from rx.arith.builders import convert
 from rx.arith.nodes import PrimExpr
 from rx.arith.nodes import Var as ScalarVar
-from rx.core import Call, Expr, StructInfo, convert_to_expr, known_struct_info
-from rx.ir import DataType, KindError, Op, Trait
+from rx.core import (
+    Call,
+    Expr,
+    StructInfo,
+    TensorStructInfo,
+    Tuple,
+    TupleGetItem,
+    TupleStructInfo,
+    convert_to_expr,
+    known_struct_info,
+)
+from rx.ir import DataType, KindError, Op, Trait, defining
 from rx.op._numeric import in_working, is_of_kind, widened
 from rx.op._operands import keyword_filter
 from rx.op._rule import Context, Scalar, Tensor
@@ -52,6 +62,7 @@ class Definition(NamedTuple):
     dtypes: str
     fusion: Fusion | None
     traits: Trait
+    is_built_in: bool  # rx's own keep the rules that a user's are held to.
 
     @property
     def kind(self) -> Kind:
@@ -72,17 +83,45 @@ class Definition(NamedTuple):
             return ctx.elementwise(operands, self.element(ctx.call, *values).dtype)
 
         def of_parts(ctx: Context, *operands: Expr, **attrs: Any) -> StructInfo | None:
-            return known_struct_info(self.decomposed(ctx.call))
+            return known_struct_info(self._parts(ctx.call, ctx.call.args))
 
         return of_scalar if self.scalar else of_parts
 
     def element(self, call: Call, *values: PrimExpr) -> PrimExpr:
         """An element of an element-wise call's result, from those of its operands."""
-        return topi.rounded_once(lambda *operands: applied(self.scalar, call, operands), *values)
+
+        def formula(*operands: Any) -> Any:
+            return self._stated(self.scalar, call, operands, (x.dtype for x in values))
+
+        return topi.rounded_once(formula, *values)
 
     def decomposed(self, call: Call) -> Expr:
         """A call of a composite operator, as a nest of simpler calls."""
-        return convert_to_expr(applied(self.decompose, call, call.args))
+        if self.is_built_in:
+            return self._parts(call, call.args)
+        wide = [
+            _cast(arg, known_struct_info(arg), lambda dtype: dtype.working) for arg in call.args
+        ]
+        return _cast(self._parts(call, wide), known_struct_info(call), lambda dtype: dtype)
+
+    def _parts(self, call: Call, operands: Sequence[Expr]) -> Expr:
+        return convert_to_expr(self._stated(self.decompose, call, operands, ()))
+
+    def _stated(
+        self,
+        function: Any,
+        call: Call,
+        operands: Sequence[Any],
+        dtypes: Iterable[DataType],
+        result: StructInfo | None = None,
+    ) -> Any:
+        """What a part gives for symbolic operands. A user's Python numbers take `dtypes`."""
+        token = defining.set(None if self.is_built_in else frozenset(dtypes))
+        try:
+            value = applied(function, call, operands, result)
+            return convert(value) if function is self.scalar else value
+        finally:
+            defining.reset(token)
 
     def in_loops(self, call: Call, operands: Sequence[Any], result: StructInfo) -> Any:
         """The tensor expression of a call, or None if it has none."""
@@ -92,7 +131,8 @@ class Definition(NamedTuple):
         if self.scalar is None:
             is_summed = Trait.ACCUMULATES in self.traits
             wide = _each(topi.Widened.of, te.Tensor, operands) if is_summed else operands
-            return applied(self.lower, call, wide, result)
+            floats = (x.dtype for x in tensors if x.dtype.is_float)  # An integer may be an index.
+            return self._stated(self.lower, call, wide, floats, result)
         # The blocks have TVM's names, which schedules look them up by.
         name = f"T_{call.op.name.rpartition('.')[2]}" if tensors[1:] else "compute"
         return topi.broadcast(partial(self.element, call), name, *operands)
@@ -122,6 +162,20 @@ def _keywords(function: Function) -> tuple[Function, bool]:
     code = getattr(function, "__code__", None)
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
     return keyword_filter(function), "result" in names
+
+
+def _cast(value: Expr, like: StructInfo | None, choose: Callable[[DataType], DataType]) -> Expr:
+    """The value, with each tensor in the dtype that is chosen for that of its like."""
+    if isinstance(like, TupleStructInfo):
+        items = (TupleGetItem(value, index) for index in range(len(like.fields)))
+        old = list(value.fields if isinstance(value, Tuple) else items)
+        new = [_cast(item, field, choose) for item, field in zip(old, like.fields, strict=True)]
+        return value if all(map(Expr.same_as, new, old)) else Tuple(new)
+    if not (isinstance(like, TensorStructInfo) and like.dtype):
+        return value
+    dtype = choose(like.dtype)
+    is_kept = getattr(known_struct_info(value), "dtype", None) == dtype
+    return value if is_kept else value.astype(dtype)  # type: ignore[attr-defined]
 
 
 def _each(change: Function, kind: type, values: Sequence[Any]) -> Any:

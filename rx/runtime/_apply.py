@@ -34,7 +34,7 @@ from rx.core import (
     tensor_info,
 )
 from rx.ir import Array, Error, RunError, Trait, dtype_of
-from rx.op import display_name
+from rx.op import definition_of, display_name
 from rx.runtime._check import checked
 from rx.runtime._derived import derived_function
 from rx.runtime._values import ShapeTuple, map_arrays
@@ -70,6 +70,7 @@ class OperatorCall:
         "_sizes",
         "_may_share",
         "_must_share",
+        "_is_foreign",
     )
 
     def __init__(self, call: Call) -> None:
@@ -84,6 +85,8 @@ class OperatorCall:
         self._last: tuple[object, StructInfo] | None = None
         self._may_share = call.op.has_trait(Trait.VIEW)
         self._must_share = any(map(call.op.has_trait, (Trait.ALIAS, Trait.ALLOCATES, Trait.CALLS)))
+        definition = definition_of(call.op)
+        self._is_foreign = bool(definition and definition.run and not definition.is_built_in)
 
     def operands(self, value_of: Callable[[Expr, Any], Any], scope: dict[Any, Any]) -> list[Any]:
         return [
@@ -95,9 +98,8 @@ class OperatorCall:
         """The result, copied if sharing memory could show or the traits do not allow it."""
         if self._must_share or (self._may_share and not is_overwritten):
             return value
-        return map_arrays(
-            value, lambda x: x.copy() if is_overwritten or _shares(x, operands) else x
-        )
+        is_copied = is_overwritten or self._is_foreign  # A user's `run` may reuse its buffer.
+        return map_arrays(value, lambda x: x.copy() if is_copied or _shares(x, operands) else x)
 
     def __call__(self, operands: list[Any], scope: dict[Any, Any]) -> Any:
         call = self.call
@@ -108,11 +110,14 @@ class OperatorCall:
             result = self._reinferred(operands)
         else:
             result = self._declared(scope)
+        if self._is_foreign and not self._must_share:
+            operands = [map_arrays(operand, _read_only) for operand in operands]
         if not self._is_rechecked:  # It may call the user's code, whose errors are its own.
             value = compute(call, operands, result)
             return checked(result, value, f"the result of {display_name(call.op)}", scope)
         try:
-            return _conformed(compute(call, operands, result), result)
+            value = _conformed(compute(call, operands, result), result)
+            return checked(result, value, "the result", scope) if self._is_foreign else value
         except Error as error:
             error.message = f"{display_name(call.op)}: {error.message}"
             raise
@@ -142,6 +147,12 @@ class OperatorCall:
             assert real is not None
             self._last = last = key, real
         return last[1]
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _shares(array: Array, operands: Iterable[Any]) -> bool:

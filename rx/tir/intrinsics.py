@@ -13,7 +13,7 @@ from typing import Any
 
 from rx._lazy import np
 from rx.arith import builders
-from rx.arith.builders import cast, const, convert, intrinsic, unify
+from rx.arith.builders import cast, const, convert, default_float, intrinsic, unify
 from rx.arith.nodes import Call, FloatImm, IntImm, PrimExpr, ScalarLike, Select
 from rx.ir import BOOL, FLOAT32, HANDLE, INT32, VOID, ArgumentError, DataType, KindError, declare_op
 from rx.tir import special
@@ -100,7 +100,7 @@ def _named(function: Callable[..., PrimExpr], name: str, doc: str) -> Callable[.
 
 def _as_float(x: ScalarLike) -> PrimExpr:
     expr = convert(x)
-    return expr if expr.dtype.is_float else cast(FLOAT32, expr)
+    return expr if expr.dtype.is_float else cast(default_float(), expr)
 
 
 def _unary(name: str, compute: str | Callable[[Any], Any]) -> Unary:

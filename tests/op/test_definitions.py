@@ -135,3 +135,90 @@ def test_an_operand_that_is_not_read_still_shapes_the_exported_result():
 
     (result,) = run_exported(main, np.array([1, 2], "float32"), np.zeros((3, 1), "float32"))
     assert result.tolist() == [[1, 2]] * 3
+
+
+def same(ctx, x):
+    return x.sinfo
+
+
+def defined(**definition):
+    @operator("tests.defined", **definition)
+    def function(x):
+        return make_call(function, x)
+
+    return function
+
+
+def results(body, x):
+    """What a function of one vector gives, as it stands and built."""
+    builder = rx.BlockBuilder()
+    param = rx.Var("x", R.Tensor((rx.tir.Var("n", "int64"),), x.dtype.name))
+    with builder.function("main", [param]):
+        builder.emit_func_output(body(param))
+    module = builder.get()
+    yield rx.run(module, x)
+    yield rx.VirtualMachine(rx.build(module), rx.cpu())["main"](x).numpy()
+
+
+def halved_if_two(x):
+    return rx.te.compute(x.shape, lambda i: x[i] / 2 if x.shape[0] == 2 else x[i])
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        {"scalar": lambda x: 1.0 if x == 0 else x},
+        {"scalar": lambda x: x if x != 0 else 1.0},
+        {"infer": same, "lower": halved_if_two},
+        {"decompose": lambda x: -x if x.struct_info.shape[0] == 2 else x},
+        {"decompose": lambda x: -x if x == 0 else x},
+    ],
+)
+def test_a_definition_cannot_branch_on_a_symbolic_value(definition):
+    with pytest.raises(rx.Error, match="no truth value"):
+        list(results(defined(**definition), np.float32([0, 4])))
+
+
+@pytest.mark.parametrize(
+    ("definition", "x", "expected"),
+    [
+        ({"decompose": lambda x: R.sqrt(R.sum(x * x))}, np.float16([300, 400]), 500),
+        ({"decompose": lambda x: x * x / R.const(300, x.dtype)}, np.float16([300]), [300]),
+        ({"scalar": lambda x: T.if_then_else(x > 0, 0.1, 0.2) * x}, np.float64([1]), [0.1]),
+        ({"scalar": lambda x: x / T.sqrt(2) / T.sqrt(3.0)}, np.float64([2**0.5]), [1 / 3**0.5]),
+        ({"scalar": lambda x: T.if_then_else(x > -1, x, 0)}, np.uint8([1]), [1]),
+    ],
+)
+def test_a_users_operator_follows_the_rules_on_numbers(definition, x, expected):
+    for result in results(defined(**definition), x):
+        assert (result.tolist(), result.dtype) == (expected, x.dtype)
+
+
+def test_each_result_of_a_decomposition_has_its_own_dtype():
+    pair = defined(decompose=lambda x: (x * x / x, R.astype(x, "float32") * 300))
+    for index, expected in enumerate([np.float16([300]), np.float32([90000])]):
+        for result in results(lambda x, index=index: pair(x)[index], np.float16([300])):
+            assert (result.tolist(), result.dtype) == (expected.tolist(), expected.dtype)
+
+
+@pytest.mark.parametrize("number", [300, 0.5])
+def test_a_number_does_not_widen_an_integer_operand(number):
+    with pytest.raises(rx.Error, match=f"{number} is no int8"):
+        next(results(defined(scalar=lambda x: x * number), np.int8([1])))
+
+
+@pytest.mark.parametrize(
+    ("run", "message"), [(lambda x: np.add(x, 1, out=x), "read-only"), (lambda x: x[:1], "result")]
+)
+def test_a_run_may_not_write_its_operand_or_change_its_shape(run, message):
+    x = np.float32([1, 2])
+    with pytest.raises(rx.Error, match=message):
+        next(results(defined(infer=same, run=run), x))
+    assert x.tolist() == [1, 2]
+
+
+def test_a_run_may_reuse_its_buffer():
+    buffer = np.zeros(2, "float32")
+    double = defined(infer=same, run=lambda x: np.multiply(x, 2, out=buffer))
+    for result in results(lambda x: double(x) + double(x + x), np.float32([1, 2])):
+        assert result.tolist() == [6, 12]
