@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from rx.analysis._aliases import Aliases, Memory, callee_and_arguments
     from rx.analysis._call_graph import call_groups, only_called_directly, reachable
     from rx.analysis._call_graph import referenced_names
-    from rx.analysis._checks import checks_of
+    from rx.analysis._checks import checks_of, operand_checks
     from rx.analysis._dependencies import prerequisites
     from rx.analysis._effects import KnownEarly, calls_operator_with, has_effect, input_count
     from rx.analysis._named_sizes import NamedSizes, Source, root_of

@@ -2,22 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 
 from rx.analysis._aliases import callee_and_arguments
+from rx.analysis._variables import bindings_in
 from rx.arith import variables_in
-from rx.core import BlockBuilder, Call, Expr, ShapeExpr, Var, infer_call
+from rx.core import (
+    OBJECT,
+    BlockBuilder,
+    Call,
+    Expr,
+    Function,
+    MatchCast,
+    ShapeExpr,
+    Var,
+    has_open_annotation,
+    infer_call,
+)
 from rx.ir import BaseFunc, Error
 from rx.tir import AssertStmt, PrimFunc, walk
 
 
 def checks_of(value: Expr, functions: Mapping[str, BaseFunc]) -> set[Hashable]:
+    """What a call checks of its operands, and one more if a function that it calls may check."""
+    callee, _ = callee_and_arguments(value, functions)
+    is_checking = isinstance(callee, Function) and _may_check(callee, functions)
+    return operand_checks(value, functions) | ({id(value)} if is_checking else set())
+
+
+def _may_check(func: Function, functions: Mapping[str, BaseFunc]) -> bool:
+    reached = [func]
+    for caller in reached:
+        if not caller.ret_struct_info.is_base_of(caller.body.struct_info_ or OBJECT):
+            return True
+        for binding in bindings_in(caller):
+            value = binding.value
+            if type(binding) is MatchCast or has_open_annotation(binding):
+                return True
+            callee, args = callee_and_arguments(value, functions)
+            # A kernel's indices check the inequalities that its operator required.
+            if operand_checks(value, functions) or (type(callee) is PrimFunc and _symbolic(args)):
+                return True
+            if isinstance(callee, Function) and not any(map(callee.same_as, reached)):
+                reached.append(callee)
+    return False
+
+
+def _symbolic(values: Sequence[Expr]) -> list[Expr]:
+    return [value for value in values if value.struct_info_ and variables_in(value.struct_info_)]
+
+
+def operand_checks(value: Expr, functions: Mapping[str, BaseFunc]) -> set[Hashable]:
     """What the call's rule cannot prove from its operands alone, and what its kernel asserts."""
-    if type(value) is not Call:
-        return set()
-    operands = [arg for arg in value.args if arg.struct_info_ and variables_in(arg.struct_info_)]
-    if not operands:
+    if type(value) is not Call or not (operands := _symbolic(value.args)):
         return set()
     alone = BlockBuilder()
     # That the dimensions in a literal shape are not negative is the call's to check.

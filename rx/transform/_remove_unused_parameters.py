@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from rx.analysis import (
     bindings_in,
-    checks_of,
     mentioned_symbolic_vars,
     needs,
     only_called_directly,
+    operand_checks,
     shape_vars_in,
     uses,
 )
@@ -59,7 +59,7 @@ def RemoveUnusedParameters() -> Pass:
             signature = _reduced(mod[name])
             can_pass = all(signature.sizes_in(c).keys() >= set(signature.sizes) for c in calls)
             is_shorter = can_pass and len(signature.kept) < len(mod[name].params)
-            if is_shorter and not any(checks_of(call, mod.by_name) for call in calls):
+            if is_shorter and not any(operand_checks(call, mod.by_name) for call in calls):
                 changed[name] = signature
         mod.update({name: signature.function() for name, signature in changed.items()})
         for name, func in graph_functions(mod) if changed else ():

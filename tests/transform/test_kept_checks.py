@@ -16,6 +16,23 @@ class M:
     def first(a: R.Tensor(("k",), "float32"), b: R.Tensor(("k",), "float32")):
         return a
 
+    @R.function(private=True)
+    def cast(a: R.Tensor(("k",), "float32")):
+        b = R.match_cast(a, R.Tensor((6,), "float32"))
+        return b
+
+    @R.function(private=True)
+    def fifth(a: R.Tensor(("k",), "float32")):
+        return a[5]
+
+    @R.function(private=True)
+    def pair(a: R.Tensor(("k",), "float32"), b: R.Tensor(("j",), "float32")):
+        return b, R.matmul(a, b)
+
+    @R.function(private=True)
+    def outer(a: R.Tensor(("k",), "float32")):
+        return M.cast(a)
+
     @R.function
     def main(x: R.Tensor(("n",), "float32"), six: R.Tensor((6,), "float32")):
         with R.dataflow():
@@ -37,6 +54,10 @@ CHECKS = [
     "u = x[5]",
     "u = R.zeros((x.shape[0] - 5,), 'float32')",
     "u = M.first(six, x)",
+    "u = M.cast(x)",
+    "u = M.fifth(x)",
+    "u = M.pair(x, six)[0]",
+    "u = M.outer(x)",
 ]
 
 
