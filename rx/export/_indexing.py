@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
+from rx import topi
 from rx.export._converter import converts, widened
 from rx.export._creation import filled
 from rx.export._elementwise import in_full_precision
@@ -100,6 +101,10 @@ def _scatter(
         return g.op("Where", nans > 0, math.nan, scattered(x, updates, reduction))
     if reduction != "mean":
         return scattered(x, updates, "none" if reduction == "update" else reduction)
-    counts = scattered(filled(g, x.shape, 1, x.dtype), filled(g, updates.shape, 1, x.dtype), "add")
-    total = scattered(x, updates, "add")
-    return total / counts if x.dtype.is_float else total // counts
+    total = partial(scattered, how="add")
+    wide = x.dtype if x.dtype.is_float or x.dtype == "uint64" else "int64"
+    counts = total(filled(g, x.shape, 1, wide), filled(g, updates.shape, 1, wide))
+    if x.dtype.is_float:
+        return total(x, updates) / counts
+    mean: Value = topi.floored_mean(total, [x.cast(wide), updates.cast(wide)], counts)
+    return mean.cast(x.dtype)

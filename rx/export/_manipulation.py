@@ -9,7 +9,7 @@ from typing import Any
 from rx.export._converter import converts
 from rx.export._graph import Graph, Value
 from rx.export._reduction import combined
-from rx.ir import exact_array
+from rx.ir import UnsupportedError, exact_array
 from rx.op import FAR_END
 from rx.op.nn import NUMPY_PAD_MODES, shuffled
 
@@ -130,6 +130,9 @@ converts("collapse_sum_like")(lambda g, x, target: _collapse_sum_to(g, x, target
 def _pad(g: Graph, x: Value, *, pad_width: Any, pad_mode: str, pad_value: float) -> Value:
     widths = [*pad_width[::2], *pad_width[1::2]]
     mode = NUMPY_PAD_MODES[pad_mode]  # ONNX has NumPy's names.
+    sides = zip(widths, [*(x.dims or ())] * 2, strict=False)
+    if mode == "reflect" and any(size and width >= size for width, size in sides):
+        raise UnsupportedError("ONNX Runtime reflects only by less than the size of the axis")
     filler = exact_array(pad_value if mode == "constant" else 0, x.dtype, "the padding")
     grown = g.op("Pad", x, [max(width, 0) for width in widths], g.constant(filler), mode=mode)
     crops = [min(width, 0) for width in widths]

@@ -95,6 +95,9 @@ def _resize(g: Graph, x: Value, size: Value, **attrs: Any) -> Value:
     rounding = attrs["rounding_method"] or ("round" if mode == "align_corners" else "floor")
     if mode == "tf_half_pixel_for_nn":
         raise UnsupportedError(f"ONNX has no mode {mode}")
+    if method == "cubic":
+        # ONNX Runtime would cancel the transposes around NHWC, and then cannot shrink.
+        plain = f"CN{plain[2:]}"
     x = _relaid(x, attrs["layout"], plain)
     if method == "nearest_neighbor" and x.dtype.is_int and x.dtype.bits == 64:
         raise UnsupportedError(f"ONNX Runtime does not have it for {x.dtype}")

@@ -123,10 +123,11 @@ def quantized(x: Any, scale: Any, zero_point: Any, out: DataType) -> Any:
 def dequantized(x: Any, scale: Any, zero_point: Any, out: DataType) -> Any:
     real = accumulator(scale.dtype)
     is_whole = x.dtype.is_int and zero_point.dtype.is_int
-    if is_whole and 64 in (x.dtype.bits, zero_point.dtype.bits):
+    widths = x.dtype.bits, zero_point.dtype.bits
+    if is_whole and 64 in widths:
         centred = topi.difference(x, zero_point)
     else:
-        exact = real if not is_whole else "int64" if x.dtype.bits == 32 else "int32"
+        exact = real if not is_whole else "int64" if 32 in widths else "int32"
         centred = x.astype(exact) - zero_point.astype(exact)
     return (centred.astype(real) * scale.astype(real)).astype(out)
 

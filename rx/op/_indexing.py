@@ -14,7 +14,7 @@ from rx.ir import ArgumentError, BoundsError, ShapeError, count
 from rx.op._attributes import choice, flag, integer, optional_integer
 from rx.op._define import make_call, operator
 from rx.op._join import Tensors, replaced
-from rx.op._numeric import widened
+from rx.op._numeric import is_float, widened
 from rx.op._reshape import require_broadcasts_to
 from rx.op._rule import Context, Scalar, Tensor
 
@@ -161,11 +161,16 @@ def _scattered(data: Array, index: Index, updates: Array, reduction: str) -> Arr
     elif reduction == "mean":
         counts = np.ones(data.shape, "int64")
         np.add.at(counts, index, 1)
-        total = _scattered(data, index, updates, "add")
-        mean: Array = (
-            total // counts.astype(data.dtype) if data.dtype.kind in "iu" else total / counts
+
+        def total(start: Array, terms: Array) -> Array:
+            return _scattered(start, index, terms, "add")
+
+        if is_float(data):
+            return total(data, updates) / counts
+        wide = "uint64" if data.dtype == "uint64" else "int64"
+        output = topi.floored_mean(
+            total, [data.astype(wide), updates.astype(wide)], counts.astype(wide)
         )
-        return mean
     else:
         getattr(np, _UFUNC_OF_REDUCTION[reduction]).at(output, index, updates)
     return output

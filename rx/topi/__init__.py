@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rx.topi._math import cast_to
     from rx.topi._precision import Widened, rounded_once
     from rx.topi._sampling import affine_grid, sample_grid
-    from rx.topi._range import difference, extremes, halves, mean_of_halves, saturated
+    from rx.topi._range import difference, extremes, floored_mean, halves, mean_of_halves, saturated
     from rx.topi._shape import get_const_tuple as get_const_tuple
 
     # For rx's other packages.

@@ -7,7 +7,7 @@ expressions, arrays and exported values alike.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -45,6 +45,12 @@ def mean_of_halves(high: Any, low: Any, count: Any) -> Any:
     rest = high % count * _BASE + low
     floor = high // count * _BASE + rest // count
     return floor + ((floor < 0) & (rest % count > 0)).astype(floor.dtype)
+
+
+def floored_mean(total: Callable[..., Any], terms: Sequence[Any], count: Any) -> Any:
+    """`total(*terms) // count` for a function that sums 64-bit integers, even if that overflows."""
+    high, low = (total(*digits) for digits in zip(*map(halves, terms), strict=True))
+    return high // count * _BASE + (high % count * _BASE + low) // count
 
 
 def difference(a: Any, b: Any) -> Any:

@@ -64,3 +64,41 @@ def test_a_cast_to_a_rare_dtype_is_numpy_s(dtype):
     x = np.float32([0, 1e-3, 0.3, 1.75, -2.5, 6.9, *large])
     expected = x.astype(rx.DataType(dtype).numpy).astype("float32")
     np.testing.assert_array_equal(through(dtype, x), expected)
+
+
+def on_both(body, *arguments):
+    function = Case(body, *arguments, reference=None).function("static")[0]
+    return rx.run(function, *arguments), run_exported(function, *arguments)[0]
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_cubic_resize_shrinks_with_its_channels_last(channels):
+    x = np.random.default_rng(0).random((2, 4, 6, channels), "float32")
+    ours, theirs = on_both(
+        lambda x: rx.op.image.resize2d(x, (2, 3), layout="NHWC", method="cubic"), x
+    )
+    np.testing.assert_allclose(theirs, ours, atol=1e-5)
+
+
+def test_a_reflection_wider_than_its_axis_is_refused():
+    x = np.float32([1, 2, 3])
+    for result in on_both(lambda x: rx.op.nn.pad(x, [2, 0], "reflect"), x):
+        assert result.tolist() == [3, 2, 1, 2, 3]
+    with pytest.raises(rx.UnsupportedError, match="reflects only"):
+        on_both(lambda x: rx.op.nn.pad(x, [0, 3], "reflect"), x)
+
+
+@pytest.mark.parametrize("zero", [np.int32(-(2**31)), np.uint32(2**32 - 1)])
+def test_dequantize_does_not_wrap_around_a_wide_zero_point(zero):
+    arguments = np.int8([100]), np.array(1, "float32"), np.array(zero)
+    for result in on_both(rx.op.dequantize, *arguments):
+        assert result.tolist() == [np.float32(100 - int(zero))]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", "uint64"])
+def test_a_scattered_mean_does_not_wrap(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    data, updates = np.array([high - 1, low + 1], dtype), np.array([high] * 300 + [low], dtype)
+    arguments = data, np.int64([0] * 300 + [1]), updates
+    for result in on_both(lambda *xs: rx.op.scatter_elements(*xs, 0, "mean"), *arguments):
+        assert result.tolist() == [high - 1, low]
