@@ -6,6 +6,9 @@ TYPE_CHECKING: bool = False  # Without the annotation, Jedi completes none of th
 if TYPE_CHECKING:
     from rx.testing._assertions import *
     from rx.testing._exercise import *
+    from rx.testing._fuzz import *
+    from rx.testing._generate import *
+    from rx.testing._reduce import *
     from rx.ir import assert_structural_equal as assert_structural_equal
 else:
     __getattr__, __dir__ = facade(__name__)

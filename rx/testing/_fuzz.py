@@ -1,0 +1,236 @@
+"""Verifying a pass on generated programs."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count, islice
+from random import Random
+from tempfile import TemporaryDirectory
+from time import monotonic
+from traceback import extract_tb
+from typing import Any
+
+from rx import transform
+from rx.analysis._well_formed import well_formed
+from rx.ir._equal import structural_equal
+from rx.ir._errors import ArgumentError, KindError, UnsupportedError
+from rx.ir._module import IRModule
+from rx.ir._node import Node
+from rx.ir.transform import Pass, module_pass
+from rx.testing._assertions import Program, as_module
+from rx.testing._generate import generate
+from rx.testing._interests import Interests
+from rx.testing._pytest_case import Spelling, pytest_case, spelling_in
+from rx.testing._reduce import Reduction
+from rx.transform._verify import NotCheckedWarning, VerificationError
+
+__all__ = ["FuzzReport", "IdleWarning", "fuzz"]
+
+Transform = Callable[[IRModule], IRModule]
+
+
+class IdleWarning(UserWarning):
+    """A run of the fuzzer compared no results, so it shows nothing about the pass."""
+
+
+@dataclass
+class FuzzReport:
+    """A run that found no failure."""
+
+    pass_name: str
+    programs: int = 0
+    changed: int = 0  # Programs that the pass changed.
+    checked: int = 0  # Those of them whose results could be compared.
+    declined: int = 0  # Programs for which it raised `rx.UnsupportedError`.
+    seconds: float = 0
+    operators: Counter[str] = field(default_factory=Counter)  # How many calls it changed.
+    not_checked: Counter[str] = field(default_factory=Counter)  # The reasons.
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.checked
+
+    def __str__(self) -> str:
+        work = f"{self.pass_name} changed {self.changed} of {self.programs} programs"
+        lines = [f"{work} in {self.seconds:.1f} s"]
+        if self.declined:
+            lines.append(f"it declined {self.declined}")
+        for reason, _ in self.not_checked.most_common(1):
+            lines.append(f"{self.changed - self.checked} were not checked, mostly since {reason}")
+        if self.is_idle:
+            lines.append("the run was idle, and shows nothing: give examples that the pass changes")
+        else:
+            most = ", ".join(name for name, _ in self.operators.most_common(5))
+            lines.append(
+                f"{self.checked} kept their results" + f"; it changed most {most}" * bool(most)
+            )
+        return "\n".join(lines)
+
+
+def fuzz(
+    a_pass: Transform,
+    seconds: float = 60,
+    seed: int = 0,
+    *,
+    programs: int | None = None,
+    examples: Iterable[Program] = (),
+    **options: Any,
+) -> FuzzReport:
+    """Verify a pass on generated programs, for some `seconds` or a number of `programs`.
+
+    `examples` are tried first, and parts of them go into the others. `options` are those of
+    `rx.transform.verifying`. A failure is a `VerificationError` with a reduced `module` and a
+    `test_case`. One seed gives one sequence of programs, for a pass that is deterministic.
+    """
+    __tracebackhide__ = True
+    spelling = spelling_in(sys._getframe(1), a_pass)
+    report = Fuzzer(a_pass, spelling, options).run(seconds, seed, programs, examples)
+    if report.is_idle:
+        warnings.warn(str(report), IdleWarning, stacklevel=2)
+    return report
+
+
+class Check:
+    """One application of a pass, and its verdict."""
+
+    def __init__(self, a_pass: Pass, module: IRModule, options: dict[str, Any]) -> None:
+        self.after, self.is_changed, self.is_declined = module, False, False
+        self.error: Exception | None = None
+        self.has_crashed = False
+        self.not_checked: list[str] = []
+        self.is_compared = False
+        try:
+            self.after = a_pass(module)
+        except UnsupportedError:
+            self.is_declined = True
+        except Exception as error:  # A pass may fail in any way.
+            self.error, self.has_crashed = error, True
+        self.is_changed = not structural_equal(module, self.after)
+        if self.is_changed:
+            # The result stands in for the pass, which thus runs once, and is judged as a whole.
+            self._verify(module_pass(lambda *_: self.after, 0, a_pass.info.name), module, options)
+
+    def _verify(self, replay: Pass, module: IRModule, options: dict[str, Any]) -> None:
+        with warnings.catch_warnings(), transform.verifying(**options) as verifier:
+            warnings.simplefilter("ignore", NotCheckedWarning)
+            try:
+                replay(module)
+            except VerificationError as error:
+                self.error = error
+        self.is_compared = bool(verifier.checked)
+        self.not_checked = [note.reason for note in verifier.not_checked]
+
+    @property
+    def failure(self) -> object:
+        """What two failures share if they are the same one, or None."""
+        if self.has_crashed and self.error:
+            place = extract_tb(self.error.__traceback__)[-1]
+            return type(self.error), place.filename, place.lineno
+        if isinstance(self.error, VerificationError):
+            return "ill formed" if self.error.function is None else "other results"
+        return None
+
+
+class Fuzzer:
+    def __init__(self, a_pass: Transform, spelling: Spelling, options: dict[str, Any]) -> None:
+        self._pass, self._spelling, self._options = as_pass(a_pass), spelling, options
+        self._is_wrapped = self._pass is not a_pass
+        self._interests = Interests()
+        self._interests.read_code(a_pass)
+        self.report = FuzzReport(self._pass.info.name, operators=self._interests.touched)
+        with transform.verifying(**options):
+            pass  # It refuses wrong options, also in a run that turns out idle.
+
+    def run(
+        self, seconds: float, seed: int, programs: int | None, examples: Iterable[Program]
+    ) -> FuzzReport:
+        __tracebackhide__ = True
+        if not (isinstance(seconds, (int, float)) and seconds > 0):
+            raise ArgumentError(f"`seconds` must be a number above 0, not {seconds!r}")
+        if programs is not None and not (isinstance(programs, int) and programs > 0):
+            raise ArgumentError(f"`programs` must be an integer above 0, not {programs!r}")
+        if not isinstance(seed, int):
+            raise KindError(f"`seed` must be an integer, not {seed!r}")
+        start = monotonic()
+        with TemporaryDirectory(prefix="rx-fuzz-") as scratch:
+            for number, module in enumerate(islice(self._programs(seed, examples), programs)):
+                options = {"seed": number, **self._options}
+                check = Check(self._pass, module, options | {"directory": scratch})
+                self.report.programs += 1
+                self.report.seconds = monotonic() - start
+                if check.failure:
+                    module = reduced(self._pass, module, check, options | {"directory": scratch})
+                    raise self._error(module, check, options, seed)
+                self._count(module, check)
+                if self.report.seconds >= seconds:
+                    break
+        return self.report
+
+    def _programs(self, seed: int, examples: Iterable[Program]) -> Iterator[IRModule]:
+        given = [
+            as_module(each) for each in ([examples] if isinstance(examples, Node) else examples)
+        ]
+        for module in given:
+            well_formed(module)
+            self._interests.add_example(module)
+        yield from given
+        for number in count():
+            yield generate(Random(f"{seed} {number}"), self._interests)
+
+    def _count(self, module: IRModule, check: Check) -> None:
+        report = self.report
+        report.changed += check.is_changed
+        report.checked += check.is_compared
+        report.declined += check.is_declined
+        report.not_checked.update(() if check.is_compared else check.not_checked[:1])
+        self._interests.learn(module, check.after if check.is_changed else module)
+
+    def _error(
+        self, module: IRModule, first: Check, options: dict[str, Any], seed: int
+    ) -> VerificationError:
+        check = Check(self._pass, module, options)
+        check = check if check.failure else first  # A pass may fail only now and then.
+        cause, name, report = check.error, self._pass.info.name, self.report
+        case = pytest_case(module, name, self._spelling, self._is_wrapped, options)
+        if isinstance(cause, VerificationError) and not check.has_crashed:
+            symptom, details = cause.message, vars(cause)
+        else:
+            symptom = f"the pass {name} raised {type(cause).__name__}: {cause}"
+            details = {"pass_name": name, "script_path": None}
+        found = f"program {report.programs} of seed {seed} showed it, after {report.seconds:.1f} s"
+        error = VerificationError(f"{symptom}\n{found}. Reduced, as a test:\n\n{case}")
+        own = {"module": module, "test_case": case, "report": report}
+        vars(error).update({**details, **vars(error), **own})
+        error.__cause__ = cause if check.has_crashed else None
+        return error
+
+
+def reduced(a_pass: Pass, module: IRModule, first: Check, options: dict[str, Any]) -> IRModule:
+    """The smallest module found on which a pass fails as it did. Ctrl-C ends the search."""
+
+    def still_fails(candidate: IRModule) -> bool:
+        return Check(a_pass, candidate, options).failure == first.failure
+
+    try:
+        reduction = Reduction(module, still_fails)
+    except ArgumentError:  # It did not fail again.
+        return module
+    with suppress(KeyboardInterrupt):
+        reduction.run()
+    return reduction.best
+
+
+def as_pass(a_pass: Any) -> Pass:
+    if isinstance(a_pass, Pass):
+        return a_pass
+    name = getattr(a_pass, "__name__", type(a_pass).__name__)
+    is_maker = isinstance(a_pass, type) or getattr(transform, name, None) is a_pass
+    if is_maker or not callable(a_pass) or isinstance(a_pass, Node):
+        remedy = f"call it: `{name}()`" if is_maker else "give a pass, or a function of a module"
+        raise KindError(f"`{name}` is not a pass", remedy)
+    return module_pass(lambda module, _: a_pass(module), 0, name)  # type: ignore[no-any-return]
