@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from rx.analysis._effects import KnownEarly, calls_operator_with, has_effect, input_count
     from rx.analysis._named_sizes import NamedSizes, Source, root_of
     from rx.analysis._symbolic import mentioned_symbolic_vars
-    from rx.analysis._variables import bindings_in, needs, shape_vars_in, uses, walk
+    from rx.analysis._variables import bindings_in, named_functions, needs, shape_vars_in, uses
+    from rx.analysis._variables import walk
     from rx.analysis._well_formed import FORCE_PURE, broken_rules
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import rx
-from rx.cli import _check, _convert, _diff, _opt, _print, _prove, _run, _shapes, _viz
+from rx.cli import _check, _convert, _diff, _fuzz, _opt, _print, _prove, _reduce, _run, _shapes, _viz
 from rx.cli._files import FINE, USAGE, WRONG, UsageError, report
 
 # Each has `configure(parser)`, and `execute(arguments)`, whose docstring describes the command.
@@ -22,6 +22,8 @@ _COMMANDS = {
     "shapes": _shapes,
     "run": _run,
     "opt": _opt,
+    "fuzz": _fuzz,
+    "reduce": _reduce,
     "convert": _convert,
     "viz": _viz,
 }
@@ -45,9 +47,9 @@ class _StoreOnce(Action):
 def _parse(argv: Sequence[str]) -> Namespace:
     parser = ArgumentParser(
         prog="rx",
-        description="Check, print, compare, run, optimise and convert Relax programs. A FILE is a "
-        "script, an .onnx or .pt2 model, or a saved module. Scripts are read as text, "
-        "not executed; the FILE `-` is standard input.",
+        description="Check, print, compare, run, optimise, reduce and convert Relax programs, and "
+        "fuzz passes. A FILE is a script, an .onnx or .pt2 model, or a saved module. Scripts are "
+        "read as text, not executed; the FILE `-` is standard input.",
         epilog="Exit codes: 0 fine, 1 wrong or different, 2 usage.",
     )
     parser.add_argument("--version", action="version", version=f"rx {rx.__version__}")

@@ -14,8 +14,8 @@ import rx
 from rx.cli._contents import Contents, Programs, add_module_option, as_module
 from rx.cli._destination import Destination, add_onnx_entry_option
 from rx.cli._files import FINE, UsageError, add_output_option, note, refuse_options
+from rx.cli._passes import available, built_in_pass
 from rx.cli._progress import progress
-from rx.ir import suggest
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -46,7 +46,7 @@ def execute(arguments: Namespace) -> int:
     if arguments.file is None or not arguments.passes:
         raise UsageError("`rx opt` needs a FILE and --passes", "`rx opt --list` shows the passes")
     names = [name.strip() for name in arguments.passes.split(",")]
-    passes = [(name, _make_pass(name)) for name in names]
+    passes = [(name, built_in_pass(name)) for name in names]
     destination = Destination(arguments.output, entry=arguments.entry)
     programs = destination.take(Contents(arguments.file), arguments.module)
     results: Programs = {}
@@ -91,38 +91,8 @@ def _verifying() -> Iterator[None]:
         note(str(reason))
 
 
-def _maker(name: str) -> Any:
-    """What makes the pass of a name, if there is one and it needs no arguments."""
-    from inspect import Parameter, signature
-
-    maker = (
-        getattr(rx.transform, name) if name[:1].isupper() and name in dir(rx.transform) else None
-    )
-    if not callable(maker) or maker.__module__.startswith("rx.ir"):
-        return None
-    if isinstance(maker, type) and not issubclass(maker, rx.transform.Pass):
-        return None
-    parameters = signature(maker).parameters.values()
-    if any(p.default is Parameter.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters):
-        return None
-    return maker
-
-
-def _available() -> dict[str, Any]:
-    return {name: maker for name in dir(rx.transform) if (maker := _maker(name))}
-
-
-def _make_pass(name: str) -> Any:
-    if maker := _maker(name):
-        return maker()
-    if name[:1].isupper() and name in dir(rx.transform):
-        raise UsageError(f"{name} needs arguments", "run it from Python")
-    remedy = suggest(name, _available()) or "`rx opt --list` shows the passes"
-    raise UsageError(f"no pass is named {name!r}", remedy)
-
-
 def _list_passes() -> None:
-    passes = _available()
+    passes = available()
     width = max(map(len, passes))
     for name, maker in passes.items():
         summary = (maker.__doc__ or "").partition("\n\n")[0]

@@ -9,7 +9,7 @@ from functools import partial, reduce
 from types import FrameType, FunctionType, TracebackType
 from typing import TYPE_CHECKING, Any, overload
 
-from rx.ir import Error, IRModule, KindError, UnsupportedError
+from rx.ir import Error, IRModule, KindError, UnsupportedError, witnesses
 from rx.script._calls import Routine
 from rx.script._file import read_text
 from rx.script._frame import Frame, Role
@@ -84,6 +84,8 @@ def _parsed(home: Frame, node: Any, kind: str, options: dict[str, Any]) -> Any:
         log.errors.append(error)
     if errors := log.in_order():
         raise errors[0].with_others(errors[1:])
+    for witness in witnesses:
+        witness.defined(result, node, home.source, home.outer)
     return result
 
 

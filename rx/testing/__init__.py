@@ -10,5 +10,9 @@ if TYPE_CHECKING:
     from rx.testing._generate import *
     from rx.testing._reduce import *
     from rx.ir import assert_structural_equal as assert_structural_equal
+
+    # For rx's other packages.
+    from rx.testing._fuzz import Check, Fuzzer, as_pass, failing_like
+    from rx.testing._reduce import Reduction, size_of
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -54,7 +54,14 @@ def assert_transforms(
     if isinstance(expected, IRModule):
         assert_structural_equal(after, expected)
     else:
-        assert_structural_equal(*(as_module(side)["main"] for side in (after["main"], expected)))
+        as_module(expected)  # It must be a function.
+        actual, symbol = after["main"], expected.attrs.get("global_symbol")
+        actual = (
+            actual.with_attr("global_symbol", symbol)
+            if symbol
+            else actual.without_attr("global_symbol")
+        )
+        assert_structural_equal(actual, expected)
 
 
 def assert_round_trip(node: Program) -> None:

@@ -11,16 +11,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rx import op
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import IntImm
-from rx.arith._expr import Var as ScalarVar
-from rx.arith._normal import normal_form
-from rx.core._builder import BlockBuilder
-from rx.core._expr import Constant, Expr, TupleGetItem, Var
-from rx.core._struct_info import TensorStructInfo, TupleStructInfo
-from rx.ir._dtype import DataType
-from rx.ir._errors import ShapeError
-from rx.ir._expr import BaseFunc, GlobalVar
+from rx.arith import normal_form, variables_in
+from rx.arith.nodes import IntImm
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    BlockBuilder,
+    Constant,
+    Expr,
+    TensorStructInfo,
+    TupleGetItem,
+    TupleStructInfo,
+    Var,
+)
+from rx.ir import BaseFunc, DataType, GlobalVar, ShapeError
 
 T = TypeVar("T")
 
@@ -91,7 +94,7 @@ class Draw:
         self.values: list[Var] = []  # Those in scope, oldest first.
         self.symbols = [ScalarVar(name, "int64") for name in "nm"]
         self.main_dtype = self.any_dtype()
-        self._extents = self.pick(
+        self._extents: Sequence[Any] = self.pick(
             [2, 3, 4, 5],
             [1, 2, 3, 4, 6],
             [self.between(2, 4)],  # With equal extents, a mixed-up axis gives no error.

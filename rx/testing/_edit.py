@@ -6,13 +6,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rx.analysis._call_graph import call_groups, referenced_names
-from rx.analysis._variables import bindings_in, uses
-from rx.arith._expr import PrimExpr
-from rx.core._builder import BlockBuilder
-from rx.core._expr import (
+from rx.analysis import bindings_in, call_groups, referenced_names, uses
+from rx.arith.nodes import PrimExpr
+from rx.core import (
     Binding,
     BindingBlock,
+    BlockBuilder,
     Call,
     Constant,
     DataflowBlock,
@@ -25,17 +24,17 @@ from rx.core._expr import (
     PrimValue,
     SeqExpr,
     ShapeExpr,
+    StructInfo,
     Tuple,
     TupleGetItem,
     Var,
     VarBinding,
     bindings_of,
+    has_open_annotation,
+    is_void,
+    map_struct_info,
 )
-from rx.core._rewriter import has_open_annotation
-from rx.core._struct_info import StructInfo, is_void, map_struct_info
-from rx.ir._errors import WellFormedError
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
+from rx.ir import GlobalVar, IRModule, WellFormedError
 
 
 def remade(expr: Expr, leaf: Callable[[Any], Any], scalar: Callable[[PrimExpr], Any]) -> Any:

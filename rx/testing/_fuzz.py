@@ -16,18 +16,15 @@ from traceback import extract_tb
 from typing import Any
 
 from rx import transform
-from rx.analysis._well_formed import well_formed
-from rx.ir._equal import structural_equal
-from rx.ir._errors import ArgumentError, KindError, UnsupportedError
-from rx.ir._module import IRModule
-from rx.ir._node import Node
+from rx.analysis import well_formed
+from rx.ir import ArgumentError, IRModule, KindError, Node, UnsupportedError, structural_equal
 from rx.ir.transform import Pass, module_pass
 from rx.testing._assertions import Program, as_module
 from rx.testing._generate import generate
 from rx.testing._interests import Interests
-from rx.testing._pytest_case import Spelling, pytest_case, spelling_in
-from rx.testing._reduce import Reduction
-from rx.transform._verify import NotCheckedWarning, VerificationError
+from rx.testing._pytest_case import pytest_case, spelling_in
+from rx.testing._reduce import reduce
+from rx.transform import NotCheckedWarning, VerificationError
 
 __all__ = ["FuzzReport", "IdleWarning", "fuzz"]
 
@@ -137,7 +134,7 @@ class Check:
 
 
 class Fuzzer:
-    def __init__(self, a_pass: Transform, spelling: Spelling, options: dict[str, Any]) -> None:
+    def __init__(self, a_pass: Transform, spelling: str, options: dict[str, Any]) -> None:
         self._pass, self._spelling, self._options = as_pass(a_pass), spelling, options
         self._is_wrapped = self._pass is not a_pass
         self._interests = Interests()
@@ -160,11 +157,13 @@ class Fuzzer:
         with TemporaryDirectory(prefix="rx-fuzz-") as scratch:
             for number, module in enumerate(islice(self._programs(seed, examples), programs)):
                 options = {"seed": number, **self._options}
-                check = Check(self._pass, module, options | {"directory": scratch})
+                searching = options | {"directory": scratch}
+                check = Check(self._pass, module, searching)
                 self.report.programs += 1
                 self.report.seconds = monotonic() - start
                 if check.failure:
-                    module = reduced(self._pass, module, check, options | {"directory": scratch})
+                    with suppress(ArgumentError):  # It may not fail a second time.
+                        module = reduce(module, failing_like(self._pass, check, searching))
                     raise self._error(module, check, options, seed)
                 self._count(module, check)
                 if self.report.seconds >= seconds:
@@ -172,9 +171,8 @@ class Fuzzer:
         return self.report
 
     def _programs(self, seed: int, examples: Iterable[Program]) -> Iterator[IRModule]:
-        given = [
-            as_module(each) for each in ([examples] if isinstance(examples, Node) else examples)
-        ]
+        listed: Any = [examples] if isinstance(examples, Node) else examples
+        given = [as_module(each) for each in listed]
         for module in given:
             well_formed(module)
             self._interests.add_example(module)
@@ -210,19 +208,8 @@ class Fuzzer:
         return error
 
 
-def reduced(a_pass: Pass, module: IRModule, first: Check, options: dict[str, Any]) -> IRModule:
-    """The smallest module found on which a pass fails as it did. Ctrl-C ends the search."""
-
-    def still_fails(candidate: IRModule) -> bool:
-        return Check(a_pass, candidate, options).failure == first.failure
-
-    try:
-        reduction = Reduction(module, still_fails)
-    except ArgumentError:  # It did not fail again.
-        return module
-    with suppress(KeyboardInterrupt):
-        reduction.run()
-    return reduction.best
+def failing_like(a_pass: Pass, first: Check, options: dict[str, Any]) -> Callable[[IRModule], bool]:
+    return lambda module: Check(a_pass, module, options).failure == first.failure
 
 
 def as_pass(a_pass: Any) -> Pass:

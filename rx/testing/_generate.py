@@ -8,13 +8,12 @@ from random import Random
 from typing import Any
 
 from rx import op
-from rx.analysis._call_graph import reachable
-from rx.analysis._variables import uses
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import Var as ScalarVar
-from rx.core._builder import BlockBuilder
-from rx.core._expr import (
+from rx.analysis import reachable, uses
+from rx.arith import variables_in
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
     BindingBlock,
+    BlockBuilder,
     Call,
     Constant,
     DataflowVar,
@@ -24,21 +23,17 @@ from rx.core._expr import (
     If,
     MatchCast,
     SeqExpr,
-    Tuple,
-    TupleGetItem,
-    Var,
-)
-from rx.core._infer import is_impure_call
-from rx.core._lattice import definable_variables
-from rx.core._struct_info import (
     ShapeStructInfo,
     TensorStructInfo,
+    Tuple,
+    TupleGetItem,
     TupleStructInfo,
+    Var,
+    definable_variables,
+    is_impure_call,
     is_void,
 )
-from rx.ir._errors import Error
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
+from rx.ir import Error, GlobalVar, IRModule
 from rx.testing._draw import Draw, dims, dtype, is_tensor, kind_of
 from rx.testing._interests import Interests, operator_of
 from rx.testing._recipes import Recipe
@@ -77,7 +72,7 @@ class _Generator(Draw):
         self._palette = [interests.operator(random) for _ in range(self.pick(1, 2, 2, 3, 4, 6))]
         self._structure = interests.structure(random)
         self._is_plain = not self._structure and self.chance(0.5)  # Operators, as in most models.
-        self._waste = self.pick(0.05, 0.1, 0.5)  # How many of the unread values are dead.
+        self._use = self.pick(0.95, 0.9, 0.5)  # How many of the unread values become results.
         self._may_print = depth == 0 and not self._is_plain and self.chance(0.5)
         self._is_pure = True
         self._read: set[Id] = set()
@@ -126,13 +121,11 @@ class _Generator(Draw):
             self.values.append(builder.emit_output(var, self.name()))
         return builder.end_block()
 
-    def _worth_keeping(self, values: list[Var]) -> list[Var]:
+    def _worth_keeping(self, values: Sequence[Var]) -> list[Var]:
         """Most values that nothing reads, so that a mistake shows, and a few that are read."""
         data = [v for v in values if is_tensor(v) or isinstance(v.struct_info, TupleStructInfo)]
         data = [v for v in data if not is_void(v.struct_info)]
-        kept = [
-            v for v in data[:-1] if self.chance(0.1 if v.vid in self._read else 1 - self._waste)
-        ]
+        kept = [v for v in data[:-1] if self.chance(0.1 if v.vid in self._read else self._use)]
         return kept + data[-1:]
 
     def _loose_ends(self, values: list[Var]) -> Expr:
@@ -150,7 +143,7 @@ class _Generator(Draw):
     # Steps
 
     def _next_step(self) -> Callable[[], object]:
-        steps = {self._operator: 12.0, self._twin: 1.5}
+        steps = {self._operator: 12.0, self._twin: 3}
         if self._interests.has_fragments:
             steps[self._splice] = 8
         if not self._is_plain:

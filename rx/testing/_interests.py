@@ -9,13 +9,11 @@ from random import Random
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from rx.analysis._variables import bindings_in, named_functions, uses, walk
-from rx.arith._evaluate import variables_in
-from rx.arith._expr import Var as ScalarVar
-from rx.core._expr import Binding, Call, Constant, Function, If, MatchCast, Tuple
-from rx.ir._expr import GlobalVar
-from rx.ir._module import IRModule
-from rx.ir._op import Op
+from rx.analysis import bindings_in, named_functions, uses, walk
+from rx.arith import variables_in
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import Binding, Call, Constant, Function, If, MatchCast, Tuple
+from rx.ir import GlobalVar, IRModule, Op
 from rx.testing._recipes import RECIPES, guessed_recipe
 
 _LONGEST_FRAGMENT = 8
@@ -48,6 +46,14 @@ class Fragment(NamedTuple):
         return list(dict.fromkeys(size for sinfo in infos for size in variables_in(sinfo)))
 
     @property
+    def kind(self) -> tuple[str, ...]:
+        """Its last operator, and those of that one's distinct operands."""
+        *earlier, last = self.bindings
+        operands = {var.vid for var in uses(last.value)}
+        nearest = (binding for binding in earlier if binding.var.vid in operands)
+        return tuple(operator_of(binding.value) for binding in (*nearest, last))
+
+    @property
     def dtype(self) -> str:
         """That of its first operand."""
         operands = (var for binding in self.bindings for var in uses(binding.value))
@@ -64,7 +70,7 @@ class Interests:
         self._seen: Counter[str] = Counter()
         self._named: list[str] = []
         self._structures: list[type] = []
-        # By their last operators, so that a rare kind is drawn as often as a common one.
+        # By kind, so that a rare kind is drawn as often as a common one.
         self._fragments: dict[tuple[str, ...], deque[Fragment]] = {}
         self._examples: list[Fragment] = []
 
@@ -129,8 +135,7 @@ class Interests:
             touched = [binding for binding in bindings if _signature(binding) not in kept]
             self.touched.update(filter(None, (operator_of(binding.value) for binding in touched)))
             for fragment in _fragments(before, func, touched):
-                kind = tuple(operator_of(binding.value) for binding in fragment.bindings[-2:])
-                self._fragments.setdefault(kind, deque(maxlen=8)).append(fragment)
+                self._fragments.setdefault(fragment.kind, deque(maxlen=8)).append(fragment)
 
 
 def _signature(binding: Binding) -> tuple[object, ...]:

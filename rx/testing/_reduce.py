@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rx.analysis._call_graph import reachable
-from rx.analysis._variables import bindings_in, named_functions, uses, walk
-from rx.analysis._well_formed import well_formed
-from rx.arith._evaluate import substitute, variables_in
-from rx.arith._expr import IntImm, PrimExpr, int64
-from rx.core._expr import (
+from rx.analysis import bindings_in, named_functions, reachable, uses, walk, well_formed
+from rx.arith import substitute, variables_in
+from rx.arith.nodes import IntImm, PrimExpr, int64
+from rx.core import (
     Binding,
     Call,
     Constant,
@@ -25,15 +23,14 @@ from rx.core._expr import (
     Id,
     If,
     ShapeExpr,
+    TensorStructInfo,
     Tuple,
     TupleGetItem,
     Var,
     bindings_of,
+    scalars_in,
 )
-from rx.core._lattice import scalars_in
-from rx.core._struct_info import TensorStructInfo
-from rx.ir._errors import ArgumentError, Error, KindError
-from rx.ir._module import IRModule
+from rx.ir import ArgumentError, Error, IRModule, KindError
 from rx.testing._assertions import Program, as_module
 from rx.testing._edit import Edit, called_names
 
@@ -46,8 +43,8 @@ def reduce(module: Program, still_fails: Callable[[IRModule], object]) -> IRModu
     """The smallest well-formed module found, from this one, for which `still_fails` is true.
 
     It has fewer functions, bindings, operands and dimensions, and maybe other parameters. A module
-    on which `still_fails` raises an error shows another failure, and is passed over. Ctrl-C ends the
-    search, and returns the best so far.
+    on which `still_fails` raises an error shows another failure, and is passed over. Ctrl-C ends
+    the search, and returns the best so far.
     """
     reduction = Reduction(as_module(module), still_fails)
     with suppress(KeyboardInterrupt):
@@ -249,8 +246,7 @@ def _shapes(module: IRModule) -> Iterator[Change]:
     extents = sorted({dim.value for dim in dims if isinstance(dim, IntImm)}, reverse=True)
     for extent in extents:
         for smaller in sorted(n for n in {1, 2, 3, extent // 2, extent - 1} if 0 < n < extent):
-            scalar, constant = (partial(f, extent, smaller) for f in (_resized, _cropped))
-            yield Edit(scalar=scalar, constant=constant)
+            yield Edit(scalar=partial(_resized, extent, smaller), constant=partial(_cropped, extent, smaller))
     for param in tensors:
         for axis, dim in enumerate(dims := list(_dims(param))):
             for size in (1, 2) if isinstance(dim, IntImm) else ():

@@ -5,17 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rx.analysis._call_graph import reachable
-from rx.analysis._variables import uses
-from rx.arith._evaluate import substitute
-from rx.arith._expr import IntImm, PrimExpr, int64
-from rx.core._copy import copy_with_new_vars
-from rx.core._expr import Call, Constant, Expr, Function, Id, Tuple, Var
-from rx.core._infer import is_impure_call
-from rx.core._struct_info import TupleStructInfo, map_struct_info
-from rx.ir._dtype import DataType
-from rx.ir._errors import Error
-from rx.ir._expr import GlobalVar
+from rx.analysis import reachable, uses
+from rx.arith import substitute
+from rx.arith.nodes import IntImm, PrimExpr, int64
+from rx.core import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    Id,
+    Tuple,
+    TupleStructInfo,
+    Var,
+    copy_with_new_vars,
+    is_impure_call,
+    map_struct_info,
+)
+from rx.ir import DataType, Error, GlobalVar
 from rx.testing._draw import Draw, dims, dtype, is_tensor
 from rx.testing._edit import remade
 from rx.testing._interests import Fragment, operator_of
@@ -29,6 +35,11 @@ def varied(d: Draw, call: Call, recipes: Mapping[str, Recipe]) -> Call:
     recipe, operands = recipes.get(operator_of(call)), uses(call)
     if len(call.args) == 2 and all(map(is_tensor, call.args)) and d.chance(0.3):
         return Call(call.op, call.args[::-1], call.attrs, call.sinfo_args)
+    floats = [arg for arg in call.args if is_tensor(arg) and dtype(arg).is_float]
+    if recipe and operands and is_tensor(operands[0]) and d.chance(0.3):
+        replaced = d.pick(operands[0], *floats)  # Other integers may be indices or divisors.
+        args = [d.like(arg) if arg is replaced else arg for arg in call.args]
+        return Call(call.op, args, call.attrs, call.sinfo_args)
     if recipe is None or not operands or not recipe.suits(operands[0]):
         return call
     new = recipe.make(d, operands[0])
@@ -48,19 +59,22 @@ class Splice:
         self._extents: dict[int, int] = {}
         self._dtypes = {fragment.dtype: d.any_dtype()} if d.chance(0.3) else {}
         self._new: dict[Id | Expr, Expr] = {}
+        self._read: set[Id | Expr] = set()
 
     def emit(self) -> Var:
-        d = self._draw
         for binding in self._fragment.bindings:
-            value = remade(binding.value, self._leaf, self._scalar)
-            if isinstance(value, Call):
-                recipe = self._recipes.get(operator_of(value))
-                is_retyped = self._dtypes and recipe and is_tensor(value.args[0])
-                if is_impure_call(value) or (is_retyped and not recipe.suits(value.args[0])):  # type: ignore[union-attr]
-                    raise Error("the call does not fit here")
-                value = varied(d, value, self._recipes) if d.chance(self._rate) else value
-            var = self._new[binding.var.vid] = d.emit(value)
+            var = self._new[binding.var.vid] = self._copy(binding.value, self._rate)
         return var
+
+    def _copy(self, old: Expr, rate: float) -> Var:
+        d, value = self._draw, remade(old, self._leaf, self._scalar)
+        if isinstance(value, Call):
+            recipe = self._recipes.get(operator_of(value))
+            is_unsuited = recipe and is_tensor(value.args[0]) and not recipe.suits(value.args[0])
+            if is_impure_call(value) or (self._dtypes and is_unsuited):
+                raise Error("the call does not fit here")
+            value = varied(d, value, self._recipes) if d.chance(rate) else value
+        return d.emit(value)
 
     def _scalar(self, scalar: PrimExpr) -> Any:
         if isinstance(scalar, IntImm):
@@ -76,6 +90,11 @@ class Splice:
         key = old.vid if isinstance(old, Var) else old
         if key not in self._new:
             self._new[key] = self._stand_in(old)
+        elif key in self._read and isinstance(old, Var) and self._draw.chance(self._rate / 2):
+            # What was shared is so no longer.
+            value = next((b.value for b in self._fragment.bindings if b.var.vid is key), None)
+            return self._stand_in(old) if value is None else self._copy(value, 1)
+        self._read.add(key)
         return self._new[key]
 
     def _stand_in(self, old: Any) -> Any:
@@ -88,9 +107,8 @@ class Splice:
             return d.add_function(copy_with_new_vars(function) if is_graph else function)
         if isinstance(old, Constant):
             name, shape = self._dtypes.get(dtype(old), dtype(old)), [*map(self._extent, dims(old))]
-            if name != dtype(old) and not DataType(name).is_float:
-                return d.constant(shape, name)
-            if shape != dims(old) or d.chance(self._rate):
+            is_lossy = name != dtype(old) and not DataType(name).is_float
+            if is_lossy or shape != dims(old) or d.chance(self._rate):
                 return d.constant(shape, name)
             return Constant(old.data.numpy().astype(DataType(name).numpy))
         if isinstance(old, Var):

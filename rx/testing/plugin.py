@@ -17,7 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("rx").addoption(
         "--rx-update",
         action="store_true",
-        help="rewrite the files of `rx.testing.assert_matches_file` that differ or are missing",
+        help="rewrite `Expected` definitions, and files of `assert_matches_file`, that differ",
     )
 
 
@@ -26,6 +26,14 @@ def pytest_configure(config: pytest.Config) -> None:
         patch = pytest.MonkeyPatch()
         patch.setenv(UPDATE_VARIABLE, "1")
         config.add_cleanup(patch.undo)
+        if not hasattr(config, "workerinput"):  # A worker of xdist sees only some of the tests.
+            from rx.ir import witnesses
+            from rx.testing._expected import Updater
+
+            updater = Updater()
+            config.pluginmanager.register(updater)
+            witnesses.append(updater)
+            config.add_cleanup(witnesses.pop)  # type: ignore[arg-type]
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
