@@ -17,9 +17,17 @@ from typing import Any
 
 from rx import transform
 from rx.analysis import well_formed
-from rx.ir import ArgumentError, IRModule, KindError, Node, UnsupportedError, structural_equal
+from rx.ir import (
+    ArgumentError,
+    Error,
+    IRModule,
+    KindError,
+    Node,
+    UnsupportedError,
+    structural_equal,
+)
 from rx.ir.transform import Pass, module_pass
-from rx.testing._assertions import Program, as_module
+from rx.testing._assertions import Program, as_module, assert_same_results
 from rx.testing._generate import generate
 from rx.testing._interests import Interests
 from rx.testing._pytest_case import pytest_case, spelling_in
@@ -106,7 +114,9 @@ class Check:
         except UnsupportedError:
             self.is_declined = True
         except Exception as error:  # A pass may fail in any way.
-            self.error, self.has_crashed = error, True
+            # To refuse a program that could never run is no fault.
+            self.is_declined = isinstance(error, Error) and not _runs(module)
+            self.error, self.has_crashed = (None, False) if self.is_declined else (error, True)
         self.is_changed = not structural_equal(module, self.after)
         if self.is_changed:
             # The result stands in for the pass, which thus runs once, and is judged as a whole.
@@ -131,6 +141,15 @@ class Check:
         if isinstance(self.error, VerificationError):
             return "ill formed" if self.error.function is None else "other results"
         return None
+
+
+def _runs(module: IRModule) -> bool:
+    """False if it is plain that the module fails, whatever its inputs."""
+    try:
+        assert_same_results(module, module)
+    except ArgumentError:
+        return False
+    return True
 
 
 class Fuzzer:

@@ -293,7 +293,7 @@ class _Generator(Draw):
                 for dim in dims(arg)
             ]
             callee.param(TensorStructInfo(shape, dtype(arg)))
-        callee.takes_params = False
+        callee.symbols, callee.takes_params = list(symbols.values()), False
         with callee.builder.activated():
             callee.builder.scope.enter(callee.params)
             body = callee._sequence(self.between(1, 3), callee._loose_ends)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from rx import op
 from rx.core import PrimValue
 from rx.ir import Op
-from rx.op import shape_of
 from rx.testing._draw import Draw, dims, dtype, is_static, is_tensor, kind_of, same_dims
 
 Make = Callable[[Draw, Any], Any]
@@ -145,7 +144,12 @@ _add("full_like", lambda f, d, x: f(x, d.constant((), dtype(x))))
 _add("arange", lambda f, d, x: f(0, dims(x)[-1], d.pick(1, 1, 2), dtype(x)), NUMBER, _WITH_AXES)
 _add("eye_like", lambda f, d, x: f(x, d.between(-1, 1)), NUMBER, [2], 0.5)
 _add("tril triu", lambda f, d, x: f(x, d.between(-2, 2)), ANY, _MATRICES)
-_add("shape_to_tensor", lambda f, d, x: f(d.emit(shape_of(x))), ANY, _WITH_AXES)
+
+
+@_recipe("shape_to_tensor", ANY, _WITH_AXES)
+def _shape_to_tensor(f: Any, d: Draw, x: Any) -> Any:
+    return f(d.emit(op.shape_of(x)))
+
 
 # Movement
 

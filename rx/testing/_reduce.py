@@ -246,7 +246,10 @@ def _shapes(module: IRModule) -> Iterator[Change]:
     extents = sorted({dim.value for dim in dims if isinstance(dim, IntImm)}, reverse=True)
     for extent in extents:
         for smaller in sorted(n for n in {1, 2, 3, extent // 2, extent - 1} if 0 < n < extent):
-            yield Edit(scalar=partial(_resized, extent, smaller), constant=partial(_cropped, extent, smaller))
+            yield Edit(
+                scalar=partial(_resized, extent, smaller),
+                constant=partial(_cropped, extent, smaller),
+            )
     for param in tensors:
         for axis, dim in enumerate(dims := list(_dims(param))):
             for size in (1, 2) if isinstance(dim, IntImm) else ():

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from rx.arith import builders
-from rx.arith.nodes import PrimExpr, ScalarLike, Select
+from rx.arith.nodes import IntImm, PrimExpr, ScalarLike, Select
 from rx.ir import ShapeError
 from rx.te import Tensor, compute
 from rx.tir import intrinsics
@@ -101,6 +101,12 @@ def _in_one_dtype(function: Callable[[Any, Any], PrimExpr], a: Any, b: Any) -> P
     return function(*builders.unify(a, b))
 
 
+def _shifted(name: str, a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    if isinstance(b, IntImm) and not 0 <= b.value < a.dtype.bits:
+        return builders.intrinsic(name, a.dtype, a, b)  # It shifts all out, which folding refuses.
+    return getattr(builders, name)(a, b)  # type: ignore[no-any-return]
+
+
 def _binary(
     name: str, function: Callable[[Any, Any], PrimExpr], mixed: Any = _in_one_dtype
 ) -> Callable[[Any, Any], Any]:
@@ -142,8 +148,8 @@ logical_xor = _binary("logical_xor", lambda a, b: truth(a) ^ truth(b))
 bitwise_and = _binary("bitwise_and", builders.bitwise_and)
 bitwise_or = _binary("bitwise_or", builders.bitwise_or)
 bitwise_xor = _binary("bitwise_xor", builders.bitwise_xor)
-left_shift = _binary("left_shift", builders.shift_left)
-right_shift = _binary("right_shift", builders.shift_right)
+left_shift = _binary("left_shift", partial(_shifted, "shift_left"))
+right_shift = _binary("right_shift", partial(_shifted, "shift_right"))
 
 
 def where(condition: Any, x: Tensor | ScalarLike, y: Tensor | ScalarLike) -> Any:
