@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-from support.programs import random_module
 
 import rx
 from rx import transform
@@ -17,6 +16,7 @@ from rx.ir._node import Node
 from rx.ir._walk import post_order, rewrite, trampoline
 from rx.printer import _function
 from rx.script import R, T, from_source
+from rx.testing import random_module
 
 SEEDS = range(6)
 LOWER = transform.Sequential(
@@ -41,7 +41,7 @@ def dense(x: R.Tensor(("n", 4), "float32"), w: R.Tensor((4, 4), "float32")):
 @cache
 def programs(seed):
     small = rx.IRModule.from_expr(dense)
-    return [random_module(seed, length=3), *([small, LOWER(small)] if seed == 0 else [])]
+    return [random_module(seed), *([small, LOWER(small)] if seed == 0 else [])]
 
 
 def both_ways(monkeypatch, owner, name, general, job):

@@ -17,6 +17,7 @@ from typing import Any
 
 from rx import transform
 from rx.analysis import well_formed
+from rx.core import Function
 from rx.ir import (
     ArgumentError,
     Error,
@@ -144,9 +145,10 @@ class Check:
 
 
 def _runs(module: IRModule) -> bool:
-    """False if it is plain that the module fails, whatever its inputs."""
+    """False if its `main` fails on all the inputs that are tried."""
     try:
-        assert_same_results(module, module)
+        if isinstance(module.by_name.get("main"), Function):
+            assert_same_results(module, module)
     except ArgumentError:
         return False
     return True

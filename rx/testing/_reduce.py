@@ -162,8 +162,11 @@ def _only(module: IRModule, names: set[str]) -> IRModule:
 def _without_functions(names: set[str]) -> list[Change]:
     def remove(module: IRModule) -> IRModule:
         rest = _only(module, module.by_name.keys() - names)
-        for name in (called_names(module) - called_names(rest)) & rest.by_name.keys():
-            rest[name] = rest[name].with_attr("global_symbol", name)  # It is an entry now.
+        for name in sorted((called_names(module) - called_names(rest)) & rest.by_name.keys()):
+            entry = "main" if "main" in names and "main" not in rest else name
+            function = rest[name].with_attr("global_symbol", entry)  # Nothing calls it any more.
+            del rest[name]
+            rest[entry] = function
         if not rest.by_name:
             raise Error("a module without functions shows nothing")
         return rest

@@ -1,9 +1,9 @@
 import pytest
-from support.programs import random_module
 from support.scripts import parse
 
 import rx
 from rx.analysis import check_well_formed, requirements, well_formed
+from rx.testing import random_module
 
 VECTOR = rx.TensorStructInfo([4], "float32")
 x, y, z = (rx.Var(name, VECTOR) for name in "xyz")

@@ -1,9 +1,9 @@
 import pytest
-from support.programs import random_module
 from support.scripts import parse
 
 import rx
 from rx.script import relax as R
+from rx.testing import random_module
 
 
 def test_a_visitor_sees_definitions_after_their_values():

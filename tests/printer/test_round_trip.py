@@ -13,7 +13,6 @@ from safetensors.numpy import load_file
 from support import corpus
 from support.awkward import AWKWARD, awkward_module
 from support.misprinted import MISPRINTED
-from support.programs import random_module
 from support.renaming import AWKWARD_NAMES, renamed
 from support.scripts import parse
 
@@ -21,6 +20,7 @@ import rx
 from rx import tir
 from rx.printer._mending import mended
 from rx.script import from_source
+from rx.testing import random_module
 
 
 def assert_round_trips(node):
@@ -230,8 +230,8 @@ def random_program(draw):
         lambda: from_source(draw.choice([*SCRIPTS.values()])),
         lambda: draw.choice([*MISPRINTED.values()])(),
         lambda: awkward_module(draw.choice([*AWKWARD])),
-        lambda: random_module(draw.random(), length=3),
-        lambda: lowered(random_module(draw.random(), length=2)),
+        lambda: random_module(draw.getrandbits(32)),
+        lambda: lowered(random_module(draw.getrandbits(32))),
     ]
     return draw.choice(sources)()
 

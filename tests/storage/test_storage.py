@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from support.programs import random_module
 from support.scripts import bindings, parse
 
 import rx
 from rx import tir
+from rx.testing import random_module
 
 WEIGHT = np.arange(32, dtype="float32").reshape(4, 8)
 X = np.ones((3, 4), "float32")

@@ -1,5 +1,7 @@
 """Passes with a mistake of a kind that real simplifiers have had. With `wrong=False` they are right."""
 
+from functools import partial
+
 import numpy as np
 
 import rx
@@ -22,27 +24,27 @@ def rewriting(name, rewriter):
     return rx.transform.function_pass(lambda f, mod, _: rewriter(mod).rewrite(f), 0, name)
 
 
-def peephole(rule):
+def peephole_pass(rule, wrong):
     """`rule(value, source, wrong)` gives a new value or None. `source` looks up an operand."""
 
-    def make(wrong):
-        class Peephole(rx.Rewriter):
-            def new_value(self, binding):
-                value = super().new_value(binding)
-                new = rule(value, self.source, wrong) if is_known(binding.var) else None
-                return value if new is None else new
+    class Peephole(rx.Rewriter):
+        def new_value(self, binding):
+            value = super().new_value(binding)
+            new = rule(value, self.source, wrong) if is_known(binding.var) else None
+            return value if new is None else new
 
-            def source(self, var):
-                value = self.lookup_binding(var)
-                is_hidden = value is not None and not isinstance(var, rx.DataflowVar)
-                if is_hidden and any(isinstance(v, rx.DataflowVar) for v in used_vars(value)):
-                    return None
-                return value
+        def source(self, var):
+            value = self.lookup_binding(var)
+            is_hidden = value is not None and not isinstance(var, rx.DataflowVar)
+            if is_hidden and any(isinstance(v, rx.DataflowVar) for v in used_vars(value)):
+                return None
+            return value
 
-        return rewriting(rule.__name__, Peephole)
+    return rewriting(rule.__name__, Peephole)
 
-    PLANTED[rule.__name__] = make
-    return make
+
+def peephole(rule):
+    PLANTED[rule.__name__] = partial(peephole_pass, rule)
 
 
 def is_known(var):

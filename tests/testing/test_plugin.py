@@ -1,16 +1,10 @@
 """The plugin, in runs of pytest that know nothing of this project's settings."""
 
-import os
 import re
-import subprocess
-import sys
-from importlib.metadata import entry_points
 
-import pytest
+from support.pytest_runs import needs_the_plugin, run_pytest
 
-pytestmark = pytest.mark.skipif(
-    not entry_points(group="pytest11", name="rx.testing.plugin"), reason="rx is not installed"
-)
+pytestmark = needs_the_plugin
 
 PROLOGUE = """
 import rx
@@ -46,16 +40,6 @@ def test_identity():
 def test_other():
     rx.transform.module_pass(lambda mod, ctx: 1 / 0, opt_level=0)(rx.IRModule())
 """
-
-
-def run_pytest(directory, tests, *options):
-    (directory / "test_it.py").write_text(tests)
-    command = [sys.executable, "-m", "pytest", "-Werror", "--color=no", *options]
-    # Only other packages' plugins are left out, since some import NumPy or take long.
-    others = [point.name for point in entry_points(group="pytest11")]
-    command += [f"-pno:{name}" for name in others if name != "rx.testing.plugin"]
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "RX_"))}
-    return subprocess.run(command, cwd=directory, env=environment, capture_output=True, text=True)
 
 
 def test_start_up_loads_next_to_nothing(tmp_path):
