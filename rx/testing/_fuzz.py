@@ -28,12 +28,12 @@ from rx.ir import (
     structural_equal,
 )
 from rx.ir.transform import Pass, module_pass
-from rx.testing._assertions import Program, as_module, assert_same_results
+from rx.testing._assertions import Program, assert_same_results
 from rx.testing._generate import generate
 from rx.testing._interests import Interests
 from rx.testing._pytest_case import pytest_case, spelling_in
 from rx.testing._reduce import reduce
-from rx.transform import NotCheckedWarning, VerificationError
+from rx.verify import NotCheckedWarning, VerificationError, as_module, verifying
 
 __all__ = ["FuzzReport", "IdleWarning", "fuzz"]
 
@@ -124,7 +124,7 @@ class Check:
             self._verify(module_pass(lambda *_: self.after, 0, a_pass.info.name), module, options)
 
     def _verify(self, replay: Pass, module: IRModule, options: dict[str, Any]) -> None:
-        with warnings.catch_warnings(), transform.verifying(**options) as verifier:
+        with warnings.catch_warnings(), verifying(**options) as verifier:
             warnings.simplefilter("ignore", NotCheckedWarning)
             try:
                 replay(module)
@@ -148,7 +148,7 @@ def _runs(module: IRModule) -> bool:
     """False if its `main` fails on all the inputs that are tried."""
     try:
         if isinstance(module.by_name.get("main"), Function):
-            assert_same_results(module, module)
+            assert_same_results(module, module, trials=4)
     except ArgumentError:
         return False
     return True
@@ -161,7 +161,9 @@ class Fuzzer:
         self._interests = Interests()
         self._interests.read_code(a_pass)
         self.report = FuzzReport(self._pass.info.name, operators=self._interests.touched)
-        with transform.verifying(**options):
+        if "inputs" in options:
+            raise ArgumentError("no `inputs` fit every generated program", "leave them out")
+        with verifying(**options):
             pass  # It refuses wrong options, also in a run that turns out idle.
 
     def run(
@@ -177,7 +179,9 @@ class Fuzzer:
         start = monotonic()
         with TemporaryDirectory(prefix="rx-fuzz-") as scratch:
             for number, module in enumerate(islice(self._programs(seed, examples), programs)):
-                options = {"seed": number, **self._options}
+                # Most programs get a few inputs, and some get many, in about equal shares of time.
+                trials = min(4 * ((number + 1) & -(number + 1)), 128)
+                options = {"seed": number, "trials": trials, **self._options}
                 searching = options | {"directory": scratch}
                 check = Check(self._pass, module, searching)
                 self.report.programs += 1
@@ -212,15 +216,18 @@ class Fuzzer:
     def _error(
         self, module: IRModule, first: Check, options: dict[str, Any], seed: int
     ) -> VerificationError:
-        check = Check(self._pass, module, options)
-        check = check if check.failure else first  # A pass may fail only now and then.
+        check = first  # A pass may fail only now and then.
+        for attempt in (self._options, options):  # The plainer makes the stronger test.
+            if (again := Check(self._pass, module, attempt)).failure:
+                check, options = again, attempt
+                break
         cause, name, report = check.error, self._pass.info.name, self.report
         case = pytest_case(module, name, self._spelling, self._is_wrapped, options)
         if isinstance(cause, VerificationError) and not check.has_crashed:
             symptom, details = cause.message, vars(cause)
         else:
             symptom = f"the pass {name} raised {type(cause).__name__}: {cause}"
-            details = {"pass_name": name, "script_path": None}
+            details = {"pass_name": name}
         found = f"program {report.programs} of seed {seed} showed it, after {report.seconds:.1f} s"
         error = VerificationError(f"{symptom}\n{found}. Reduced, as a test:\n\n{case}")
         own = {"module": module, "test_case": case, "report": report}

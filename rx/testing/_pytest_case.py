@@ -53,6 +53,10 @@ def pytest_case(
         imports="".join(f"import {name}\n" for name in ("importlib", "runpy") if name in names),
         name=re.sub(r"\W+", "_", pass_name, flags=re.ASCII).strip("_") + "_keeps_results",
         definition=re.sub(r"(?m)^(?=.)", "    ", definition),
-        options=", ".join(f"{k}={v!r}" for k, v in options.items() if k != "directory"),
+        options=", ".join(f"{k}={_spelled(v)}" for k, v in options.items() if k != "directory"),
         application=application,
     )
+
+
+def _spelled(option: object) -> str:
+    return re.sub(r"\W", "_", getattr(option, "__name__", "derive")) if callable(option) else repr(option)

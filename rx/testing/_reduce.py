@@ -31,8 +31,9 @@ from rx.core import (
     scalars_in,
 )
 from rx.ir import ArgumentError, Error, IRModule, KindError
-from rx.testing._assertions import Program, as_module
+from rx.testing._assertions import Program
 from rx.testing._edit import Edit, called_names
+from rx.verify import as_module
 
 __all__ = ["reduce"]
 
@@ -187,7 +188,14 @@ def _calls(module: IRModule) -> Iterator[Change]:
         return inlined
 
     called = called_names(module)
-    return (partial(inline, name) for name, _ in named_functions(module) if name in called)
+    yield from (partial(inline, name) for name, _ in named_functions(module) if name in called)
+    closures = {b.var.vid: b.value for b in _bindings(module) if isinstance(b.value, Function)}
+    for binding in _bindings(module):
+        call = binding.value
+        if isinstance(call, Call) and isinstance(call.op, Var) and call.op.vid in closures:
+            closure = closures[call.op.vid]
+            arguments = {p.vid: arg for p, arg in zip(closure.params, call.args, strict=True)}
+            yield Edit({call.op.vid}, values={binding.var.vid: closure.body}, aliases=arguments)
 
 
 def _branches(module: IRModule) -> Iterator[Change]:
@@ -242,6 +250,10 @@ def _shapes(module: IRModule) -> Iterator[Change]:
     for group in [tensors, *([param] for param in tensors if tensors[1:])]:
         for axis in range(-max((len(_dims(param)) for param in group), default=0), 0):
             yield Edit(retyped={param.vid: _without_axis(param, axis) for param in group})
+    for axis in (0, -1):
+        retyped = {p.vid: _without_axis(p, -1 if axis else -len(_dims(p))) for p in tensors}
+        yield Edit(retyped=retyped, constant=partial(_first_slice, axis))
+        yield Edit(constant=partial(_first_slice, axis))
     dims = _dimensions(module)
     for symbol in dict.fromkeys(var for dim in dims for var in variables_in(dim)):
         for size in (1, 2, 3, 4):
@@ -281,6 +293,11 @@ def _cropped(extent: int, smaller: int, constant: Constant) -> Constant:
     data = constant.data.numpy()
     window = (slice(smaller if size == extent else None) for size in data.shape)
     return Constant(data[(*window, ...)].copy())
+
+
+def _first_slice(axis: int, constant: Constant) -> Constant:
+    data = constant.data.numpy()
+    return Constant(np.asarray(data.take(0, axis))) if data.ndim and data.size else constant
 
 
 def _details(module: IRModule) -> Iterator[Change]:

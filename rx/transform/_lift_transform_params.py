@@ -36,6 +36,7 @@ from rx.core import (
     VarBinding,
     copy_with_new_vars,
     definable_variables,
+    erase_to_well_defined,
 )
 from rx.ir import ArgumentError, GlobalVar, IRModule, Op
 from rx.ir.transform import Pass, PassContext, PassInfo
@@ -171,13 +172,15 @@ def _split(functions: list[Function], mod: IRModule) -> tuple[Function, list[Fun
     }
     outputs = [var for vid, var in moved.items() if vid in needed]
     bodies = [f._replace(params=(*f.params[: input_count(f)], *outputs)) for f in bodies]
-    results: list[Expr] = list(outputs)
+    params = _on_their_own(weights)
+    results: list[Expr] = [params.get(var.vid, var) for var in outputs]
     if sizes := list(dict.fromkeys(size for func in bodies for size in free_symbolic_vars(func))):
         results.insert(0, ShapeExpr(sizes))
         outputs.insert(0, Var("sizes", ShapeStructInfo(sizes)))
         bodies = [f._replace(params=(*f.params[: input_count(f)], *outputs)) for f in bodies]
 
-    return _transform(weights, list(lifted.values()), Tuple(results)), list(map(_finished, bodies))
+    transform = _transform(list(params.values()), list(lifted.values()), Tuple(results))
+    return transform, list(map(_finished, bodies))
 
 
 def _transform(weights: Sequence[Var], bindings: list[Binding], results: Tuple) -> Function:
@@ -186,6 +189,13 @@ def _transform(weights: Sequence[Var], bindings: list[Binding], results: Tuple) 
     body = SeqExpr([block], output if results.fields else results)
     func = BlockBuilder().normalize(Function(weights, body, OBJECT, attrs={"num_input": 0}))
     return remove_all_unused(_finished(bundle_params(func, "model_params")))
+
+
+def _on_their_own(weights: Sequence[Var]) -> dict[Id, Var]:
+    """The weights, without the dimensions that use a size which only an input defines."""
+    known = {size: size for size in definable_variables(w.struct_info for w in weights)}
+    erased = ((w, erase_to_well_defined(w.struct_info, known)) for w in weights)
+    return {w.vid: w if sinfo == w.struct_info else Var(w.vid, sinfo) for w, sinfo in erased}
 
 
 def _without(func: Function, moved: dict[Id, Var]) -> Function:

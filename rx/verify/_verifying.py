@@ -45,7 +45,7 @@ class VerificationError(Error, AssertionError):
     """A pass left a module ill formed, or changed what it computes."""
 
     pass_name: str
-    script_path: str
+    script_path: str | None = None
     function: str | None = None
     binding: str | None = None
     inputs: dict[str, object] | None = None
