@@ -10,7 +10,19 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import rx
-from rx.cli import _check, _convert, _diff, _fuzz, _opt, _print, _prove, _reduce, _run, _shapes, _viz
+from rx.cli import (
+    _check,
+    _convert,
+    _diff,
+    _fuzz,
+    _opt,
+    _print,
+    _prove,
+    _reduce,
+    _run,
+    _shapes,
+    _viz,
+)
 from rx.cli._files import FINE, USAGE, WRONG, UsageError, report
 
 # Each has `configure(parser)`, and `execute(arguments)`, whose docstring describes the command.

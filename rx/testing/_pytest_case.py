@@ -59,4 +59,8 @@ def pytest_case(
 
 
 def _spelled(option: object) -> str:
-    return re.sub(r"\W", "_", getattr(option, "__name__", "derive")) if callable(option) else repr(option)
+    return (
+        re.sub(r"\W", "_", getattr(option, "__name__", "derive"))
+        if callable(option)
+        else repr(option)
+    )

@@ -237,6 +237,8 @@ def a_negated_condition_with_its_arms_in_place(value, source, wrong):
 def a_symbolic_size_taken_for_a_number(value, source, wrong):
     if is_call(value, "mean") and value.attrs.axis is None and is_known(x := value.args[0]):
         shape = x.struct_info.dims
+        if x.struct_info.dtype not in ("float32", "float64"):  # The sum could overflow.
+            return None
         if wrong or all(isinstance(dim, rx.tir.IntImm) for dim in shape):
             count = np.prod([int(dim) for dim in shape])
             return R.sum(x, None, value.attrs.keepdims) / rx.const(count, x.struct_info.dtype)

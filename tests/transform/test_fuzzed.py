@@ -1,0 +1,86 @@
+"""The standard passes, pipelines and `build` on generated programs, and what those have found."""
+
+import os
+from math import inf
+
+import numpy as np
+import pytest
+from support.passes import CLEAN_UP, LOWERING, PASSES
+
+import rx
+from rx import transform
+from rx.script import from_source
+from rx.testing import assert_same_results, fuzz, random_module
+
+SCALE = int(os.environ.get("RX_FUZZ", "1"))
+# These do as they are told where the fuzzer would object: they choose the mode of `batch_norm`, and
+# refuse a pattern whose match has a cycle.
+OPINIONATED = ("DecomposeOpsFor", "FuseOpsByPattern")
+
+
+def lenient(step):
+    def apply(module):
+        try:
+            if "batch_norm" not in module.script():
+                return step(module)
+        except rx.WellFormedError as error:
+            if "cyclic dependency" not in error.message:
+                raise
+        raise rx.UnsupportedError("it is told to")
+
+    return apply
+
+
+STEPS = {
+    **{
+        f"{i} {p.info.name}": lenient(p) if p.info.name.startswith(OPINIONATED) else p
+        for i, p in enumerate(PASSES)
+    },
+    "clean-up": lenient(transform.Sequential(CLEAN_UP)),
+    "lowering": transform.Sequential(LOWERING),
+    **{name: rx.get_pipeline(name) for name in ("zero", "default", "default_build")},
+}
+
+
+@pytest.mark.filterwarnings("ignore::rx.testing.IdleWarning")
+@pytest.mark.parametrize("name", STEPS)
+def test_a_pass_keeps_the_results_of_generated_programs(name):
+    programs = 12 * SCALE
+    assert fuzz(STEPS[name], inf, len(name), programs=programs, trials=4).programs == programs
+
+
+@pytest.mark.parametrize("seed", range(12 * SCALE))
+def test_a_generated_program_is_built(seed):
+    module = random_module(seed)
+    built = rx.VirtualMachine(rx.build(module), rx.cpu())["main"]
+    assert_same_results(module, lambda *args: as_numpy(built(*args)), trials=1, tolerance=0.02)
+
+
+def as_numpy(value):
+    return tuple(map(as_numpy, value)) if isinstance(value, (tuple, list)) else np.asarray(value)
+
+
+@pytest.mark.parametrize(
+    ("name", "bits", "wanted"), [("right", 33, -1), ("left", 32, 0), ("left", -7, 0)]
+)
+def test_constants_shifted_by_more_than_their_width(name, bits, wanted):
+    module = rx.IRModule.from_expr(
+        from_source(f"@R.function\ndef main(): return R.{name}_shift(R.const(-5), R.const({bits}))")
+    )
+    assert rx.run(module) == rx.run(transform.LegalizeOps()(module)) == wanted
+
+
+def test_a_weight_whose_shape_uses_the_size_of_an_input_is_lifted():
+    main = from_source("""
+@R.function
+def main(x: R.Tensor(("n",), "float32"), w: R.Tensor(("n * 2",), "float32"), b: R.Tensor((), "float32")):
+    R.func_attr({"num_input": 1})
+    with R.dataflow():
+        y = R.concat([x, x]) * R.abs(w) + R.negative(b) + R.sum(w)
+        R.output(y)
+    return y
+""")
+    lifted = transform.LiftTransformParams()(rx.IRModule.from_expr(main))
+    rx.analysis.well_formed(lifted)
+    weights = rx.run(lifted, (np.float32([-1, 3]), np.float32(1)), entry="main_transform_params")
+    np.testing.assert_array_equal(rx.run(lifted, np.float32([2]), *weights), [3, 7])
