@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 from functools import reduce
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from runpy import run_path
 from typing import Any
 
@@ -68,7 +68,7 @@ def _named_pass(text: str) -> tuple[Any, str]:
         read_bytes(place, 0)
     sys.path.insert(0, str(Path(place).parent) if is_file else "")  # As `python` itself does.
     try:
-        defined = run_path(place) if is_file else vars(import_module(place))
+        defined = run_path(place) if is_file else vars(resolve_name(place))
     except Exception as error:  # The user's code may fail in any way.
         raise UsageError(f"cannot load {place}: {type(error).__name__}: {error}") from None
     if name not in defined or not name.isidentifier():

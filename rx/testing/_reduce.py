@@ -161,18 +161,19 @@ def _only(module: IRModule, names: set[str]) -> IRModule:
 
 
 def _without_functions(names: set[str]) -> list[Change]:
-    def remove(module: IRModule) -> IRModule:
+    def remove(module: IRModule, keeps_a_main: bool) -> IRModule:
         rest = _only(module, module.by_name.keys() - names)
-        for name in sorted((called_names(module) - called_names(rest)) & rest.by_name.keys()):
-            entry = "main" if "main" in names and "main" not in rest else name
-            function = rest[name].with_attr("global_symbol", entry)  # Nothing calls it any more.
+        called = called_names(rest)
+        for name in [name for name, _ in named_functions(rest) if name not in called]:
+            entry = "main" if keeps_a_main and "main" not in rest else name
+            function = rest[name].with_attr("global_symbol", entry)
             del rest[name]
             rest[entry] = function
         if not rest.by_name:
             raise Error("a module without functions shows nothing")
         return rest
 
-    return [remove]
+    return [partial(remove, keeps_a_main=keeps) for keeps in ("main" in names, False)]
 
 
 def _without_bindings(chunk: set[Id]) -> list[Change]:
