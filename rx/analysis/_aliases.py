@@ -31,6 +31,7 @@ from rx.core import (
 from rx.ir import BaseFunc, GlobalVar, Op, Trait, children, post_order
 from rx.tir import BufferStore, PrimFunc, SBlock, Stmt
 
+_ON_MEMORY = Trait.CALLS | Trait.ALLOCATES
 Memory: TypeAlias = Hashable  # Names a class.
 _Layout: TypeAlias = "Id | str | tuple[_Layout, ...]"  # A tuple keeps its fields apart.
 
@@ -59,6 +60,9 @@ class Aliases:
             for func in self._graphs:
                 unfilled: set[Id] = set()
                 for binding in bindings_in(func):
+                    op = getattr(binding.value, "op", None)
+                    if type(op) is Op and not (unfilled or op.has_trait(_ON_MEMORY)):
+                        continue  # Most calls are such.
                     for target in self._targets(binding.value):
                         if not (isinstance(target, Var) and target.vid in unfilled):
                             found |= self.memory_of(target)

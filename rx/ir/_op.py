@@ -66,7 +66,9 @@ class Op(RelaxExpr):
         return attr_name in self._attrs
 
     def has_trait(self, trait: Trait) -> bool:
-        return trait in self._attrs.get("TTraits", Trait.NONE)
+        """Whether it has a trait, or any of several that are joined by `|`."""
+        own = self._attrs.get("TTraits")
+        return own is not None and own._value_ & trait._value_ != 0  # `Flag`'s own `&` is slow.
 
     def set_attr(self, attr_name: str, value: Any, plevel: int = 10) -> None:
         """Register a value, unless one was registered with a higher priority."""

@@ -84,7 +84,7 @@ class OperatorCall:
         self._derived: tuple[Hashable, Callable[[list[Any]], Any]] | None = None
         self._last: tuple[object, StructInfo] | None = None
         self._may_share = call.op.has_trait(Trait.VIEW)
-        self._must_share = any(map(call.op.has_trait, (Trait.ALIAS, Trait.ALLOCATES, Trait.CALLS)))
+        self._must_share = call.op.has_trait(Trait.ALIAS | Trait.ALLOCATES | Trait.CALLS)
         definition = definition_of(call.op)
         self._is_foreign = bool(definition and definition.run and not definition.is_built_in)
 

@@ -108,8 +108,9 @@ def _may_be_nan(value: Any) -> bool:
 
 
 def _converted(builtin: type, evaluator: Evaluator, value: Any) -> Any:
-    if builtin is bool:
-        return _logic.as_bool(_logic.truth(value))
+    if builtin is bool:  # With a rank, this is also the check that there is one element.
+        test = _logic.as_bool(_logic.truth(value))
+        return evaluator.computed(test) if rank_of(value) else test
     if isinstance(value, PrimExpr):
         return evaluator.as_python_number(value, builtin)
     return inferred(call_operator("item", value, f"{builtin.__name__}64"))

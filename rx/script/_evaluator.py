@@ -101,6 +101,10 @@ class Evaluator:
         """`int(value)` or `float(value)`"""
         return builders.cast(f"{kind.__name__}64", value)
 
+    def computed(self, value: Any) -> Any:
+        """A value that is computed now, however often it is used."""
+        return value
+
     def like(self, model: Any, value: Any) -> Any:
         """A scalar, which is one of Python's numbers if `model` is."""
         return value

@@ -203,10 +203,6 @@ class Parser(Evaluator):
         """Whether the value that some names await goes straight into one binding."""
         return len(names) == 1 and bool(names[0]) and self.frame.role is not Role.HELPER
 
-    def computed(self, value: Any) -> Any:
-        """A value that is computed now, however often it is used."""
-        return value
-
     def emitting(self, arm: Arm) -> AbstractContextManager[None]:
         """Keep apart, in `arm`, what is emitted in a `with` block."""
         return nullcontext()

@@ -17,7 +17,7 @@ from rx.verify._programs import Program
 FLOAT64 = DataType("float64")
 CASTS = ("relax.astype", "relax.wrap_param")
 _SEEING_BYTES = ("tirx.reinterpret", "tirx.tvm_call_packed", "relax.inspect.", "relax.call_py_func")
-_MOVING = (Trait.VIEW, Trait.CALLS)
+_MOVING = Trait.VIEW | Trait.CALLS
 Nudge = Callable[[Array], Array]
 
 
@@ -35,7 +35,7 @@ def working_dtypes(program: Program) -> set[DataType]:
         elif isinstance(node, Function) and "global_symbol" in node.attrs:
             infos = (part for param in node.params for part in post_order(param.struct_info))
             found.update(getattr(sinfo, "dtype", "") for sinfo in infos)
-        elif isinstance(op, Op) and not (op.name in CASTS or any(map(op.has_trait, _MOVING))):
+        elif isinstance(op, Op) and not (op.name in CASTS or op.has_trait(_MOVING)):
             found.add(getattr(node.struct_info_, "dtype", ""))  # type: ignore[attr-defined]
     return {dtype for dtype in found if dtype and dtype.is_float}
 
