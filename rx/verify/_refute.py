@@ -20,6 +20,7 @@ from rx.verify._programs import CannotCheck, Derive, Outcome, Program, message_o
 from rx.verify._shrink import simplest
 
 _NUMBER = re.compile(r"\s*(-?\d[\d.]*(e[-+]\d+)?|-?\binf\b|\bnan\b)\s*")
+_MADE_UP = re.compile(r"[gl]v\d*|_")  # Such a name means something else in another program.
 _MOST_NODES_FOR_SOLVER = 400
 _CHOOSING = re.compile(r"relax\.(.*equal|less|greater)")
 
@@ -178,6 +179,8 @@ class Comparison:
         kept = {b.var.vid for b, _ in old.steps} & {b.var.vid for b, _ in new.steps}
         key_of = attrgetter("var.vid" if kept else "var.name_hint")
         case, earlier = Case(self._judge, inputs.args, traced=True), old.by_key(key_of)
+        if not kept and earlier.keys() != new.by_key(key_of).keys():
+            earlier = {key: step for key, step in earlier.items() if not _MADE_UP.fullmatch(key[0])}
         for key, (binding, now) in new.by_key(key_of).items():
 
             def pick(run: Outcome, key: Any = key) -> Any:

@@ -75,3 +75,9 @@ def _plainer(array: Array) -> Iterator[Array]:
             if (rounded == array).all():
                 break
             yield np.asarray(rounded)
+    if array.dtype != bool and (largest := np.abs(array.astype("float64")).max(initial=0)) > 2:
+        for bound in (4, 16, 100):
+            if bound < largest < np.inf:
+                yield np.asarray(np.fmod(array, np.array(bound).astype(array.dtype)))
+        if largest < np.inf:
+            yield np.asarray(np.trunc(array / 2)).astype(array.dtype)
