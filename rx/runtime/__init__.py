@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from rx.runtime._kernel._reference import checked_shape, returned_value
     from rx.runtime._kernel._signature import Signature, is_addressable
     from rx.runtime._origin import Origin, origins_of
-    from rx.runtime._random import ANY_SIZE, made_up, random_value
+    from rx.runtime._random import ANY_RANK, ANY_SIZE, made_up, random_value
     from rx.runtime._values import from_host, map_arrays
 else:
     __getattr__, __dir__ = facade(__name__)

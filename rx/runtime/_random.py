@@ -11,7 +11,7 @@ from rx.arith import evaluate, variables_in
 from rx.core import PrimStructInfo, ShapeStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir import FLOAT32, ArgumentError, Array, DataType, UnsupportedError
 
-ANY_SIZE = "?"
+ANY_SIZE, ANY_RANK = "?", "? rank"
 Fill = Callable[[tuple[int, ...], DataType], Array]
 
 
@@ -27,7 +27,7 @@ def random_value(
 
 
 def made_up(name: str, sinfo: StructInfo, sizes: Mapping[str, int], fill: Fill) -> Any:
-    """A value for a parameter. `sizes` is by name, with `ANY_SIZE` for unknown dimensions."""
+    """A value for a parameter. `sizes` is by name, with `ANY_SIZE` and `ANY_RANK` for unknowns."""
     if isinstance(sinfo, TupleStructInfo):
         return tuple(made_up(name, field, sizes, fill) for field in sinfo.fields)
     values = {var: sizes[var.name] for var in variables_in(sinfo)}
@@ -36,6 +36,12 @@ def made_up(name: str, sinfo: StructInfo, sizes: Mapping[str, int], fill: Fill) 
             return evaluate(sinfo.value, values)
         return fill((), sinfo.dtype).item()
     dims = sinfo.dims if isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)) else None
+    if (
+        dims is None
+        and ANY_RANK in sizes
+        and isinstance(sinfo, (TensorStructInfo, ShapeStructInfo))
+    ):
+        dims = (None,) * sizes[ANY_RANK]
     if dims is None or (ANY_SIZE not in sizes and any(dim is None for dim in dims)):
         raise UnsupportedError(f"cannot make up a value for `{name}`, which is {sinfo}")
     shape = tuple(sizes[ANY_SIZE] if dim is None else evaluate(dim, values) for dim in dims)

@@ -34,7 +34,7 @@ from rx.ir import (
     UnsupportedError,
     post_order,
 )
-from rx.runtime import ANY_SIZE, made_up
+from rx.runtime import ANY_RANK, ANY_SIZE, made_up
 from rx.tir import BufferLoad, For, While
 from rx.verify._judge import MOST_SHOWN, summary
 from rx.verify._programs import CannotCheck, Program
@@ -59,7 +59,7 @@ class Inputs(NamedTuple):
         return tuple(self.values.values())
 
     def __str__(self) -> str:
-        sizes = [f"{name}={size}" for name, size in self.sizes.items() if name != ANY_SIZE]
+        sizes = [f"{name}={size}" for name, size in self.sizes.items() if name[0] != ANY_SIZE]
         lines = [f"inputs, with {', '.join(sizes)}:" if sizes else "inputs:"]
         lines += (f"  {name} = {summary(value)}" for name, value in self.values.items())
         return "\n".join(lines[: MOST_SHOWN + 1]) if self.values else "inputs: none"
@@ -121,6 +121,9 @@ class Sampler:
         infos = [param.struct_info for param in function.params]
         self._shaped = [s for info in infos for s in post_order(info) if getattr(s, "dims", None)]
         self._names = list(dict.fromkeys(var.name for s in infos for var in variables_in(s)))
+        self._lacks_rank = any(
+            getattr(s, "ndim", 0) < 0 for info in infos for s in post_order(info)
+        )
         self._good_sizes: Sizes | None = None
         self._good_axis: int | None = None
         self._latest_axis: int | None = None
@@ -150,7 +153,10 @@ class Sampler:
     # Sizes
 
     def _counting_from(self, size: int, step: int = 1) -> Sizes:
-        return {ANY_SIZE: size} | {name: size + step * i for i, name in enumerate(self._names)}
+        rank = {ANY_RANK: (size + 1) % 4 if size <= 12 else 1} if self._lacks_rank else {}
+        return {ANY_SIZE: size, **rank} | {
+            name: size + step * i for i, name in enumerate(self._names)
+        }
 
     def _plans(self, sizes: Sequence[int] | None) -> Iterator[list[Sizes]]:
         """Sizes that differ show mixed-up axes. Where those do not run, equal ones may."""

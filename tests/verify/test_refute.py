@@ -110,3 +110,9 @@ def test_a_lossy_rewrite_with_new_parameters():
 
 def test_an_integer_that_becomes_a_size_stays_small():
     compare('k: R.Prim("int64")', "R.zeros((k,), 'float32') + 1.0", "R.ones((k,), 'float32')")
+
+
+def test_unknown_ranks_are_tried():
+    compare("x: R.Tensor", "R.permute_dims(R.permute_dims(x))", "x")
+    with pytest.raises(AssertionError, match="the results differ"):
+        compare("x: R.Tensor", "R.permute_dims(x)", "x")
