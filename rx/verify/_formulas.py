@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import z3
@@ -138,7 +138,9 @@ class _Formula(Translator):
         others = [axis for axis in range(len(axes)) if axis not in written]
         if others and not is_plain:
             raise NoMeaning("a long reduction that is no sum, maximum or minimum")
-        total = self._with({}, True, reduction.init or rule.identity_element)
+        # A maximum starts from the end of its dtype, which stands for an infinity.
+        starts_at = [_unbounded(x) if is_plain else x for x in rule.identity_element]
+        total = self._with({}, True, reduction.init or starts_at)
         reductions = self._stages.world.reductions
         for steps in product(*map(range, written.values())):
             ranges = [(reductions.variable(), extents[axis]) for axis in others]
@@ -147,9 +149,14 @@ class _Formula(Translator):
             is_inside = both(*(z3.And(k >= 0, k < extent) for k, extent in ranges))
             terms = self._with(values, is_inside, reduction.source)
             if ranges:
-                (empty,) = self._with({}, True, rule.identity_element)
+                (empty,) = self._with({}, True, starts_at)
                 kind = type(rule.result[0])
                 terms = [reductions.of(kind, ranges, terms[0], empty.value, reduction.dtype)]
             pairs = zip((*rule.lhs, *rule.rhs), (*total, *terms), strict=True)
             total = self._with(dict(pairs), True, rule.result)
         return total[reduction.value_index]
+
+
+def _unbounded(identity: Any) -> Any:
+    is_end = isinstance(identity, nodes.FloatImm) and abs(identity.value) > 1
+    return nodes.FloatImm("float64", identity.value * inf) if is_end else identity

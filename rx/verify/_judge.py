@@ -22,6 +22,7 @@ MOST_SHOWN = 8
 _NUMERIC = (np.ndarray, np.generic, int, float)
 _NUDGES, _NUDGE_MARGIN = 4, 32
 _LOST_IN_FLOAT64 = 1e-12  # of the largest value on the way
+_NOTICEABLE = 0.01  # An overflow that costs less, as in the tail of a sigmoid, is harmless.
 Pick = Callable[[Outcome], Any]
 
 
@@ -89,6 +90,17 @@ class Case:
         """Whether only a function's domain, and no overflow, can make a result infinite or NaN."""
         return all(((x == 0) | ((x > 1e-4) & (x < 9))).all() for x in self._magnitudes)
 
+    @cached_property
+    def _gains_overflow(self) -> bool:
+        """Whether an infinity arises on the way in the second program alone."""
+        found: list[list[Array]] = [[], []]
+        for side, program in enumerate(self._judge.programs):
+            map_arrays(
+                tuple(x for _, x in program.run(self._args, traced=True).steps), found[side].append
+            )
+        before, after = (any(np.isinf(x).any() for x in arrays) for arrays in found)
+        return after and not before
+
     def mismatch(self, was: Any, now: Any, pick: Pick = lambda run: run.result) -> str | None:
         """How two values differ. `pick` finds the same value in another run."""
         if isinstance(was, tuple) and isinstance(now, tuple) and len(was) == len(now):
@@ -149,7 +161,7 @@ class Case:
 
     def _floats(self, old: Array, new: Array, pick: Pick) -> Any:
         step = epsilon(old.dtype)
-        relative = max(self._judge.tolerance, step**0.75, 1e-10)
+        relative = max(self._judge.tolerance, step, min(step**0.75, 1e-5), 1e-10)
         was, now = old.astype("float64"), new.astype("float64")
         allowed = self._judge.tolerance and self._judge.tolerance * _usual_size(was)
         differs = ~np.isclose(now, was, relative, allowed, equal_nan=True)
@@ -170,7 +182,11 @@ class Case:
             for moved, unmoved in self._moved(fine, old, pick):
                 is_real &= ~(gap <= slack + _NUDGE_MARGIN * np.abs(moved - unmoved))
         is_sound = np.abs(was - fine[0]) <= np.abs(fine[0]) / 2 + slack
-        is_sound &= np.isfinite((was * (1 + relative)).astype(old.dtype))  # Not about to overflow.
+        is_at_end = ~np.isfinite((was * (1 + relative)).astype(old.dtype)) & (gap <= slack)
+        is_sound &= ~is_at_end  # There, one rounding may overflow.
+        is_far = is_sound & (np.abs(was - now) > np.maximum(np.abs(was) / 2, _NOTICEABLE) + slack)
+        if (differs & is_far & ~is_real).any() and self._gains_overflow:
+            is_real |= is_far
         is_real |= ~np.isfinite(now) & np.isfinite(was) & np.isfinite(fine[0]) & is_sound
         if self._is_mild:
             is_empty = not all(x.size for x in self._magnitudes)  # The mean of nothing is no value.

@@ -193,7 +193,9 @@ class Meaning:
             is_indexed = any(isinstance(x, TensorStructInfo) and x.dtype.is_int for x in later)
             is_indexed = is_indexed and not (definition and definition.scalar)
             stages = Stages(self.world, tensor_for, self.need, is_indexed)
-            tensors = [_rounded(call, operands, stages.of(tensor)) for tensor in found.tensors]
+            tensors = [stages.of(tensor) for tensor in found.tensors]
+            if found.call.op.name in CASTS:
+                tensors = [_rounded(self.as_tensor(operands[-1]), tensors[0])]
             return tuple(tensors) if isinstance(result, TupleStructInfo) else tensors[0]
         if isinstance(result, ShapeStructInfo) and result.values is not None:
             return graph.ShapeExpr(result.values)
@@ -207,11 +209,11 @@ class Meaning:
         return self._value(definition.decomposed(found.call), _Frame(held, sizes, frame.depth))
 
 
-def _rounded(call: Any, operands: list[Any], result: Tensor) -> Tensor:
+def _rounded(operand: Tensor, result: Tensor) -> Tensor:
     """A cast to a float that cannot hold all of the operand's values is meant to round."""
-    if call.op.name not in CASTS or not result.dtype.is_float:
+    if not result.dtype.is_float:
         return result
-    source = getattr(operands[0], "data", operands[0]).dtype
+    source = operand.dtype
     digits = 1 - log2(epsilon(result.dtype.numpy))
     if source.is_float:
         is_exact = source == result.dtype or (
@@ -219,13 +221,15 @@ def _rounded(call: Any, operands: list[Any], result: Tensor) -> Tensor:
         )
     else:
         is_exact = source.is_bool or source.bits <= digits
-    if is_exact or (isinstance(operands[0], Tensor) and operands[0].fits == result.dtype):
+    if is_exact or operand.fits == result.dtype:
         is_widened = source.is_float and source.bits < result.dtype.bits
         result.fits = source if is_widened else result.dtype
         return result
 
     def element(index: Sequence[Z3]) -> Term:
         value, is_real = result.at(index)
+        if z3.is_rational_value(constant := z3.simplify(value)):
+            return Term(number(float(constant.as_fraction()), result.dtype), is_real)
         return Term(_reals.opaque(f"to {result.dtype}", value.sort(), value), is_real)
 
     return Tensor(result.dims, result.dtype, element)

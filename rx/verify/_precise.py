@@ -15,7 +15,12 @@ from rx.ir import Array, Attrs, DataType, IRModule, Op, Trait, post_order, rewri
 from rx.verify._programs import Program
 
 FLOAT64 = DataType("float64")
-CASTS = ("relax.astype", "relax.wrap_param")
+CASTS = (
+    "relax.astype",
+    "relax.wrap_param",
+    "relax.full",
+    "relax.full_like",
+)  # Of the last operand.
 _SEEING_BYTES = ("tirx.reinterpret", "tirx.tvm_call_packed", "relax.inspect.", "relax.call_py_func")
 _MOVING = Trait.VIEW | Trait.CALLS
 Nudge = Callable[[Array], Array]
@@ -85,7 +90,7 @@ def precise(program: Program, working: set[DataType], nudge: Nudge | None = None
         if isinstance(node, DataTypeImm):
             return node._replace(value=_wider(node.value))
         if isinstance(node, Call) and getattr(node.op, "name", "") in CASTS:
-            if _is_narrow(dtype := old.attrs["dtype"]) and dtype not in working:
+            if _is_narrow(dtype := old.struct_info.dtype) and dtype not in working:
                 rounded[id(node)] = dtype
         elif "dtype" in node._state and _is_narrow(node.dtype):
             if isinstance(node, Cast) and node.dtype not in working:

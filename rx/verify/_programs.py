@@ -132,6 +132,8 @@ class Program:
         with redirect_stdout(StringIO()) as printed:
             try:
                 result = self._result(map_arrays(tuple(args), np.copy))  # It may overwrite them.
+            except CannotCheck:
+                raise
             except Exception as error:  # A user's function may raise anything.
                 failure = error
         return Outcome(
@@ -140,7 +142,13 @@ class Program:
 
     def _result(self, args: Any) -> Any:
         if callable(self.derive):
-            args = from_host(tuple(self.derive(*args)))
+            try:
+                args = self.derive(*args)
+            except Exception as error:
+                raise CannotCheck(f"`derive` raised {message_of(error)}") from error
+            if not isinstance(args, (tuple, list)):
+                raise CannotCheck("`derive` must return a tuple, with each of the new arguments")
+            args = from_host(tuple(args))
         args = in_float64(args) if self.is_precise else args
         if self._watcher is None:
             with np.errstate(all="ignore"), warnings.catch_warnings():

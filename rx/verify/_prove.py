@@ -68,6 +68,7 @@ def _verdict(before: IRModule, after: IRModule, entry: str, seconds: float) -> V
         return Verdict("proved", "the two are the same program")
     try:
         comparison = Comparison(before, after, entry, Options())
+        comparison.signature = before[entry]  # Unlike a pass, a rewrite may not narrow it.
         sides = comparison.before, comparison.after
         # Runs come first, as they also show what real numbers lack: overflow, and NaN.
         if (difference := comparison.sampled()) is None:

@@ -38,7 +38,13 @@ class Options:
     derive: Derive | None = None
 
     def __post_init__(self) -> None:
-        if self.sizes is not None and (not len(self.sizes) or min(self.sizes) < 0):
+        listed = list(self.sizes) if isinstance(self.sizes, Iterable) else []
+        are_sizes = listed and all(isinstance(size, Integral) and size >= 0 for size in listed)
+        if not isinstance(self.seed, Integral):
+            raise ArgumentError(f"`seed` must be an integer, not {self.seed!r}")
+        if not (self.derive is None or callable(self.derive)):
+            raise ArgumentError(f"`derive` must be a function, not {self.derive!r}")
+        if self.sizes is not None and not are_sizes:
             raise ArgumentError(f"`sizes` must hold some sizes from 0 up, not {self.sizes!r}")
         if self.trials is not None and not (isinstance(self.trials, Integral) and self.trials > 0):
             raise ArgumentError(f"`trials` must be a count from 1 up, not {self.trials!r}")

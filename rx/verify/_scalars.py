@@ -14,7 +14,6 @@ from fractions import Fraction
 from functools import reduce
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 import z3
 
@@ -42,6 +41,20 @@ def both(*claims: Z3) -> Z3:
     return z3.And(open_claims) if open_claims[1:] else open_claims[0] if open_claims else True
 
 
+def absorbed(result: Term, *operands: Term) -> Term:
+    """The result of something that may make a number of an infinity, as `exp` and `max` do.
+
+    That number is left open. Only operands that are written alike are sure to give the same.
+    """
+    if (are_real := both(*(x.is_real for x in operands))) is True:
+        return result
+    name, args = f"odd {result.value.get_id()}", [x.value for x in operands]
+    value = _reals.opaque(name, result.value.sort(), *args)
+    may_be_real = _reals.opaque(f"{name} is real", z3.BoolSort(), *args)
+    is_real = z3.If(are_real, result.is_real, may_be_real) if z3.is_real(value) else True
+    return Term(z3.If(are_real, result.value, value), is_real)
+
+
 def sort_of(dtype: DataType) -> Z3:
     if dtype.lanes > 1 or not (dtype.is_bool or dtype.is_float or dtype.is_int):
         raise NoMeaning(f"the dtype {str(dtype)!r}" if dtype else "a value of unknown dtype")
@@ -61,7 +74,7 @@ def number(value: Any, dtype: DataType) -> Z3:
     kind = dtype.numpy.type
     if math.isnan(value := float(kind(value))):
         raise NoMeaning("a NaN")
-    if abs(value) >= float(ml_dtypes.finfo(kind).max):  # type: ignore[no-untyped-call]
+    if math.isinf(value):
         return _reals.INFINITY if value > 0 else -_reals.INFINITY
     exact = Fraction(value)
     readings = [exact.limit_denominator(1000), *(Fraction(f"{value:.{n}e}") for n in range(17))]
@@ -95,7 +108,11 @@ def converted(value: Z3, source: DataType, target: DataType) -> Z3:
     if target.is_float:
         return value if source.is_float else z3.ToReal(as_index(value, source))
     if source.is_float:
-        return as_element(z3.ToInt(_reals.truncated(value)), target)
+        whole, span = z3.ToInt(_reals.truncated(value)), target._integer_range
+        beyond = _reals.opaque(f"to {target}", sort_of(target), value)
+        return z3.If(
+            z3.And(whole >= span.start, whole < span.stop), as_element(whole, target), beyond
+        )
     if z3.is_int(value):
         return value if target == "int64" else as_element(value, target)
     if target.bits <= source.bits:
@@ -111,6 +128,7 @@ _ORDER: dict[type, Any] = {
     nodes.EQ: (operator.eq, operator.eq),
     nodes.NE: (operator.ne, operator.ne),
 }
+_KEEPING_INFINITY = "sqrt log log1p fabs floor ceil trunc round nearbyint fma sin cos".split()
 _RING = {nodes.Add: operator.add, nodes.Sub: operator.sub, nodes.Mul: operator.mul}
 _BITWISE: dict[str, tuple[Callable[..., Z3], Callable[..., Z3]]] = {
     "bitwise_and": (operator.and_, z3.And),
@@ -207,7 +225,12 @@ class Translator:
             return self._choice(*expr.args) if name == "if_then_else" else self._call(name, expr)
         if isinstance(expr, nodes.Cast):
             value, is_real = self(expr.value)
-            return Term(converted(value, expr.value.dtype, expr.dtype), is_real)
+            value = converted(value, expr.value.dtype, expr.dtype)
+            return (
+                Term(value, is_real)
+                if z3.is_real(value)
+                else absorbed(Term(value), self(expr.value))
+            )
         if isinstance(expr, nodes.Not):
             return Term(z3.Not(self(expr.a).value), self(expr.a).is_real)
         if isinstance(expr, nodes.BinaryOpExpr):
@@ -224,15 +247,11 @@ class Translator:
     def _binary(self, kind: type, x: Term, y: Term, dtype: DataType) -> Term:
         (a, b), is_real = _alike(x.value, y.value, dtype), both(x.is_real, y.is_real)
         if kind in _ORDER:
-            answer = compared(kind, a, b, dtype)
-            if is_real is not True and dtype.is_float:  # NaN has answers, which are left open.
-                open_answer = _reals.opaque(f"odd {kind.__name__}", z3.BoolSort(), a, b)
-                return Term(z3.If(is_real, answer, open_answer))
-            return Term(answer, is_real)
+            return absorbed(Term(compared(kind, a, b, dtype)), x, y)
         if kind in (nodes.And, nodes.Or):
             return Term((z3.And if kind is nodes.And else z3.Or)(a, b), is_real)
         if kind in (nodes.Min, nodes.Max):
-            return Term(extreme(kind, a, b, dtype), is_real)
+            return absorbed(Term(extreme(kind, a, b, dtype)), x, y)
         if dtype.is_bool:
             raise NoMeaning("arithmetic on bools")
         if kind in _RING:
@@ -248,7 +267,7 @@ class Translator:
         if kind is not nodes.Div:
             quotient = _reals.floored(quotient) if floors else _reals.truncated(quotient)
         value = a - quotient * b if is_remainder else quotient
-        return Term(value, is_real if is_constant else both(is_real, b != 0))
+        return absorbed(Term(value, both(x.is_real, True if is_constant else b != 0)), y)
 
     def _call(self, name: str, call: Any) -> Term:
         terms, dtype = [self(arg) for arg in call.args], call.args[0].dtype
@@ -267,7 +286,9 @@ class Translator:
         if not (dtype.is_float and call.dtype.is_float and call.op.has_attr("FCompute")):
             raise NoMeaning(f"`T.{name}` of {dtype}")
         value, is_defined = _reals.applied(name, *args)
-        return Term(value, both(is_real, is_defined))
+        if name in _KEEPING_INFINITY:
+            return Term(value, both(is_real, is_defined))
+        return absorbed(Term(value, is_defined), *terms)
 
 
 def chosen(test: Term, a: Term, b: Term, dtype: DataType) -> Term:

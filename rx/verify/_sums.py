@@ -17,7 +17,7 @@ import z3
 
 from rx.arith import nodes
 from rx.ir import DataType
-from rx.verify._scalars import Z3, NoMeaning, Term, both, compared
+from rx.verify._scalars import Z3, NoMeaning, Term, absorbed, both, compared
 
 _MOST_MONOMIALS = 200
 Ranges = list[tuple[Z3, Z3]]  # Variables, each from 0 up to an extent.
@@ -105,9 +105,9 @@ class Reductions:
             return Term(value)
         # As a count, it is compared like any other sum.
         faults = Term(z3.If(term.is_real, z3.RealVal(0), z3.RealVal(1)))
-        return Term(
-            value, self.of(nodes.Add, ranges, faults, z3.RealVal(0), DataType("float64")).value == 0
-        )
+        count = self.of(nodes.Add, ranges, faults, z3.RealVal(0), DataType("float64"))
+        whole = Term(value, count.value == 0)
+        return whole if kind is nodes.Add else absorbed(Term(value), whole)
 
     def opened(self, term: Z3) -> Reduction | None:
         """The reduction that a term is, with new variables."""

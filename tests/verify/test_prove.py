@@ -89,9 +89,18 @@ def test_a_refutation_has_inputs_that_show_it():
         (V("xy", "int32"), "x", "x + x // (y * 5 - 123455) * 0"),
         (V("xy"), "x", "x + 0.0 / (y * 3.0 - 12345.0)"),
         (P(x="n"), "R.sum(x)", "R.sum(x) + x[0] * 0.0"),
+        (V("xy", "float16"), "R.maximum(x * y, -65504.0)", "x * y"),
+        (V("x"), "R.atan(1.0 / (x * 3.0 - 3003.0))", "-R.atan(1.0 / (3003.0 - x * 3.0))"),
+        (
+            V("x"),
+            "R.exp(-1.0 / R.square(x - 9.0))",
+            "R.exp(-1.0 / R.square(x - 9.0)) + 0.0 / (x - 9.0)",
+        ),
+        (V("x"), "x.astype('int64').astype('int32')", "x.astype('int32')"),
+        (P(x=""), "R.full((1,), x, 'bfloat16').astype('float32')", "R.full((1,), x, 'float32')"),
     ],
 )
-def test_a_new_way_to_fail_is_not_proved(case):
+def test_a_failure_or_an_end_of_the_range_is_not_proved_away(case):
     assert not solver_alone_proves(*pair(*case))
 
 

@@ -23,6 +23,7 @@ ROUNDING_ONLY = [
     (V("xy", "float64"), "x", "(x + y) - y"),
     (V("x"), "(x + 0.1) + 0.2", "x + 0.3"),
     (V("x", "float16"), "(x + 0.1) + 0.2", "x + 0.3"),
+    (V("x", "float16"), "R.sigmoid(x)", "1.0 / (1.0 + R.exp(-x))"),
     (V("x"), "x / 10.0", "x * 0.1"),
     (V("x"), "1.0 - R.sigmoid(x)", "R.sigmoid(-x)"),
     (V("x"), "R.nn.gelu(x)", "0.5 * x * (1.0 + R.erf(x * 0.70710678))"),
@@ -41,6 +42,13 @@ MORE_WRONG = [
     (V("x", "float64"), "R.astype(R.astype(x, 'float32'), 'float64')", "x"),
     (V("x", "int32"), "R.astype(R.astype(x, 'float32'), 'int32')", "x"),
     (V("x"), "x[:1000]", "x"),
+    (V("x", "bfloat16"), "x", "x * 1.25"),
+    (V("xy", "float16"), "R.clip(x * y, -65504.0, 65504.0)", "x * y"),
+    (
+        V("x", "float16"),
+        "(x.astype('float32') / R.sqrt(R.square(x.astype('float32')) + 1.0)).astype('float16')",
+        "x / R.sqrt(x * x + 1.0)",
+    ),
 ]
 
 
@@ -86,6 +94,10 @@ def test_a_users_own_inputs(form):
         {"inputs": (np.float64([[1]]),)},
         {"inputs": (np.float32([1]),), "sizes": [2]},
         {"trials": 0},
+        {"sizes": 3},
+        {"sizes": [2.5]},
+        {"seed": None},
+        {"derive": lambda x: x},
         {"tolerance": -1},
         {"tolerance": 0.1, "aggregate_error": 0.1},
     ],
