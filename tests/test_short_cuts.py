@@ -202,3 +202,14 @@ def test_equality_of_sizes_that_a_later_parameter_defines(first, second, verdict
 
     is_same = first in ("n * m", "m * n") and second != '"n", "n"'
     assert verdict(function("n * m", '"n", "m"'), function(first, second)) == is_same
+
+
+def test_cse_finds_every_repeat_among_the_look_alikes(monkeypatch):
+    modules = [random_module(seed) for seed in range(60)]
+    eliminate = rx.transform.EliminateCommonSubexpr()
+    quick = list(map(eliminate, modules))
+    assert not all(map(rx.structural_equal, modules, quick))
+    everything = lambda bindings: {binding.var.vid for binding in bindings}  # noqa: E731
+    monkeypatch.setattr("rx.rewrite._common_subexpr._look_alikes", everything)
+    for module, result in zip(modules, quick, strict=True):
+        rx.assert_structural_equal(eliminate(module), result)
