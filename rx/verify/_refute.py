@@ -184,13 +184,17 @@ class Comparison:
         # Variables that a pass has rebuilt pair by name.
         kept = {b.var.vid for b, _ in old.steps} & {b.var.vid for b, _ in new.steps}
         key_of = attrgetter("var.vid" if kept else "var.name_hint")
-        case, earlier = Case(self._judge, inputs.args, traced=True), old.by_key(key_of)
-        if not kept and earlier.keys() != new.by_key(key_of).keys():
+        case = Case(self._judge, inputs.args, traced=True)
+        earlier, later = old.by_key(key_of), new.by_key(key_of)
+        tables: dict[int, Any] = {}  # By the `id` of each further run, which `case` keeps alive.
+        if not kept and earlier.keys() != later.keys():
             earlier = {key: step for key, step in earlier.items() if not _MADE_UP.fullmatch(key[0])}
-        for key, (binding, now) in new.by_key(key_of).items():
+        for key, (binding, now) in later.items():
 
             def pick(run: Outcome, key: Any = key) -> Any:
-                return run.by_key(key_of)[key][1]
+                if id(run) not in tables:
+                    tables[id(run)] = run.by_key(key_of)
+                return tables[id(run)][key][1]
 
             if key in earlier and (mismatch := case.mismatch(earlier[key][1], now, pick)):
                 name = binding.var.name_hint
