@@ -77,7 +77,7 @@ def test_what_a_facade_lists_exists_and_only_the_public_part_shows():
             import_module(name.removesuffix(".__init__"))
     for found in list(_lazy._FACADES.values()):
         for name in found.read().named:
-            assert hasattr(found.module, name) or "frontend" in found.module.__name__, name
+            assert "frontend" in found.module.__name__ or hasattr(found.module, name), name
         assert found.internal.isdisjoint(dir(found.module))
     assert not any(hasattr(R, name) for name in _lazy._FACADES["rx.op"].internal - set(dir(R)))
 

@@ -87,6 +87,8 @@ def test_dialects(capsys):
     ],
 )
 def test_bad_input_gives_one_line(line, code, words, capsys):
+    if "junk.pt2" in line:
+        pytest.importorskip("torch")
     for name in ("junk.rx", "junk.pt2"):
         Path(name).write_bytes(bytes(range(256)))
     assert main(line.split()) == code
