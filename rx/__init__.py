@@ -74,6 +74,7 @@ if TYPE_CHECKING:
     from rx.op import call_tir as call_tir
     from rx.op import call_tir_inplace as call_tir_inplace
     from rx.op import call_tir_with_grad as call_tir_with_grad
+    from rx.op import seed as seed
     from rx.runtime import run as run
     from rx.runtime import trace as trace
     from rx.verify import prove as prove

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rx.op._einsum import *
     from rx.op._search import *
     from rx.op._shape_values import *
+    from rx.op._random import *
     from rx.op._definition import Definition as Definition
     from rx.op._definition import Fusion as Fusion
     from rx.op._definition import Kind as Kind
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from rx.op._numbers import check_invertible, common_dtype, converted, result_dtype
     from rx.op._numeric import is_of_kind
     from rx.op._operands import keyword_filter
+    from rx.op._random import seed, seeded
     from rx.op._search import run_multinomial
     from rx.op._slicing import FAR_END
     from rx.op._storage import call_kernel, tensor_in

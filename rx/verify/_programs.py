@@ -26,6 +26,7 @@ from rx.ir import (
     dtype_of,
     post_order,
 )
+from rx.op import seeded
 from rx.runtime import Interpreter, from_host, map_arrays
 
 Derive = Callable[..., Sequence[Any]]
@@ -129,7 +130,7 @@ class Program:
         if watcher is not None:
             watcher.steps = steps if traced else None
             watcher.largest = 0.0 if traced or self.is_precise else None
-        with redirect_stdout(StringIO()) as printed:
+        with redirect_stdout(StringIO()) as printed, seeded(0):
             try:
                 result = self._result(map_arrays(tuple(args), np.copy))  # It may overwrite them.
             except CannotCheck:
