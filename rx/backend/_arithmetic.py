@@ -13,7 +13,8 @@ from rx.arith import nodes
 from rx.backend._llvm import host
 from rx.backend._math import Math
 from rx.backend._writer import Writer, float_literal
-from rx.ir import BOOL, FLOAT32, INT32, INT64, DataType, UnsupportedError
+from rx.ir import BOOL, FLOAT32, DataType, UnsupportedError
+from rx.tir.special import truncating_dtype
 
 _FLOATS = {"float64": "double", "float32": "float", "float16": "half", "bfloat16": "i16"}
 # The instruction for floats, for integers and for bools.
@@ -82,16 +83,29 @@ class Arithmetic(Writer):
             return self.from_memory(dtype, self.to_memory(dtype, value))
         return value
 
+    def _truncated(self, old: str, target: DataType, value: str) -> str:
+        """As `special.cast`. LLVM leaves a value that does not fit undefined."""
+        whole = truncating_dtype(target)
+        new, end = f"i{whole.bits}", 2 ** (whole.bits - 1)
+
+        def compared(relation: str, bound: int) -> str:
+            return self.value(f"fcmp {relation} {old} {value}, {float_literal(bound, old)}")
+
+        if target == "uint64":
+            wrapped = self.value(f"fsub {old} {value}, {float_literal(2 * end, old)}")
+            is_high = self.value(f"and i1 {compared('oge', end)}, {compared('olt', 2 * end)}")
+            value = self.value(f"select i1 {is_high}, {old} {wrapped}, {old} {value}")
+        fits = self.value(f"and i1 {compared('olt', end)}, {compared('ogt', -end)}")
+        value = self.value(f"fptosi {old} {value} to {new}")
+        value = self.value(f"select i1 {fits}, {new} {value}, {new} {-end}")
+        return self.cast(whole, target, value)
+
     def cast(self, source: DataType, target: DataType, value: str) -> str:
         old, new = register_type(source), register_type(target)
         if target.is_bool:
             return self.binary(nodes.NE, source, value, literal(source, 0))
         if source.is_float and not target.is_float:
-            # LLVM leaves a value that does not fit undefined; `freeze` makes it merely arbitrary.
-            whole = INT32 if target.bits < 32 or target == INT32 else INT64
-            convert = "fptoui" if target == "uint64" else "fptosi"
-            value = self.value(f"{convert} {old} {value} to i{whole.bits}")
-            return self.cast(whole, target, self.value(f"freeze i{whole.bits} {value}"))
+            return self._truncated(old, target, value)
         if source.is_float:
             convert = "fpext" if new == "double" else "fptrunc"
         elif target.is_float:

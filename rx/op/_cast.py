@@ -13,6 +13,7 @@ from rx.ir import DataType, KindError, ShapeError, exact_number
 from rx.op._define import make_call, operator
 from rx.op._numeric import accumulator, in_working, widened
 from rx.op._rule import Context, Scalar, Tensor, show
+from rx.tir.special import cast
 
 __all__ = ["astype", "dequantize", "item", "quantize", "wrap_param"]
 
@@ -21,8 +22,12 @@ def _infer_cast(ctx: Context, x: Tensor, *, dtype: str) -> StructInfo:
     return x.with_dtype(dtype)
 
 
+def _run_cast(x: Any, *, dtype: str) -> Any:
+    return cast(in_working(x), DataType(dtype))
+
+
 _casting = partial(
-    operator, infer=_infer_cast, run=in_working, scalar=lambda x, *, dtype: x.astype(dtype)
+    operator, infer=_infer_cast, run=_run_cast, scalar=lambda x, *, dtype: x.astype(dtype)
 )
 
 

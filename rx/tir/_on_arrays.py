@@ -9,6 +9,7 @@ from typing import Any
 from rx._lazy import np
 from rx.arith import nodes
 from rx.ir import children, post_order
+from rx.tir.special import cast
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -65,7 +66,7 @@ def _meaning(node: Any) -> Any:
         constant = node.dtype.numpy.type(node.value)
         return lambda: constant
     if isinstance(node, nodes.Cast):
-        return lambda value: value.astype(node.dtype.numpy)
+        return lambda value: cast(value, node.dtype)
     if isinstance(node, nodes.Call):
         return node.op.get_attr("FCompute")
     return BINARY.get(type(node)) or _OTHERS[type(node)]

@@ -8,11 +8,29 @@ from functools import cache
 from typing import Any
 
 from rx._lazy import np
+from rx.ir import INT32, INT64, DataType
 
 _ERF_SATURATES = 4.0  # From here on, erf is 1 in float32.
 _TANH_SATURATES = 5.0  # Where the fit is far enough out for `tanh` to give exactly 1.
 _ERF_DEGREE = 6
 _CHUNK = 1 << 15  # Elements at a time, so that the temporaries stay in the cache.
+
+
+def truncating_dtype(dtype: DataType) -> DataType:
+    """The integer that a float is truncated to, before it wraps around into `dtype`."""
+    return INT32 if dtype.bits < 32 or dtype == INT32 else INT64
+
+
+def cast(array: Any, dtype: DataType) -> Any:
+    """`astype`, but a float out of range has one result on every processor, at every index."""
+    if not (dtype.is_int and array.dtype.kind in "fV"):
+        return array.astype(dtype.numpy)
+    whole = truncating_dtype(dtype)
+    end = np.float32(2.0 ** (whole.bits - 1))
+    array = array.astype("float32") if array.itemsize < 4 else array
+    if dtype == "uint64":
+        array = np.where((array >= end) & (array < 2 * end), array - 2 * end, array)
+    return np.where(np.abs(array) < end, array, -end).astype(whole.numpy).astype(dtype.numpy)
 
 
 def in_chunks(function: Callable[[Any], Any], array: Any) -> Any:

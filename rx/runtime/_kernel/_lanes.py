@@ -28,6 +28,7 @@ from rx.ir import (
 from rx.runtime._kernel._faults import division_by_zero, out_of_range
 from rx.runtime._kernel._nest import Access
 from rx.tir import BINARY, Buffer, BufferLoad, BufferStore, linear_in
+from rx.tir.special import cast
 
 DIVISIONS = (nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod)
 
@@ -120,7 +121,7 @@ class Lanes:
         elif (choice := as_choice(expr)) is not None:
             value = yield from self._choose(*choice)
         elif isinstance(expr, nodes.Cast):
-            value = (yield self._value(expr.value)).astype(expr.dtype.numpy)
+            value = cast((yield self._value(expr.value)), expr.dtype)
         elif isinstance(expr, nodes.Not):
             value = ~(yield self._value(expr.a))
         elif isinstance(expr, nodes.Let):
