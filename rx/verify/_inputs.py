@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import count, cycle
+from itertools import count, cycle, islice
 from math import prod
 from typing import Any, NamedTuple
 
@@ -42,7 +42,7 @@ from rx.verify._values import FLOATS, Shape, Values
 
 # Work is counted in elements, and not in time, so that a seed gives the same inputs everywhere.
 _WORK, _WORK_OF_A_RUN, _WORK_OF_A_BINDING, _WORK_OF_A_KERNEL = 4_000_000, 400_000, 2_000, 30_000
-_FEWEST_TRIALS, _MOST_TRIALS = 4, 150
+_FEWEST_TRIALS, _MOST_TRIALS, _FAR_TRIALS = 4, 150, 3
 _USUAL_SIZES = (2, 5, 8, 1, 0, 3, 12, 33, 300)
 _ROOM = 1_500  # elements of an input, where its values are what is being tried
 _LARGEST_COUNT = 40  # of an integer that may become a size, or a number of iterations
@@ -146,9 +146,12 @@ class Sampler:
             choices = [self._roomy] if is_roomy else next(turns)
             spent += self._work(choices[0])
             if most is None and number >= fewest and spent > _WORK and self._good_sizes:
-                return
+                break
             extra = [self._good_sizes] if self._good_sizes and number >= len(plans) else []
             yield self._attempts(number, [*choices, *extra], is_mild)
+        if sizes is None and most is None:
+            for far in islice(self._far_sizes(), _FAR_TRIALS):
+                yield self._attempts(0, [far], is_mild)
 
     # Sizes
 
@@ -172,6 +175,14 @@ class Sampler:
                 plan = [self._counting_from(3) | {name: size}, self._counting_from(size, 0)]
                 if plan := list(filter(self._is_affordable, plan)):
                     yield plan
+
+    def _far_sizes(self) -> Iterator[Sizes]:
+        """Sizes just past the constants that the usual trials cannot afford to reach."""
+        for size in (int(abs(c)) + 2 for c in self.constants if abs(c) > 32 and c == int(c)):
+            each = [self._counting_from(3) | {name: size} for name in self._names[:4]]
+            for sizes in [*each, *[self._counting_from(size, 0)] * (len(each) > 1)]:
+                if not self._is_affordable(sizes) and self._work(sizes) <= 2 * _WORK:
+                    yield sizes
 
     @cached_property
     def _roomy(self) -> Sizes:

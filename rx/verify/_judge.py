@@ -20,7 +20,7 @@ from rx.verify._programs import Outcome, Program
 
 MOST_SHOWN = 8
 _NUMERIC = (np.ndarray, np.generic, int, float)
-_NUDGES, _NUDGE_MARGIN = 4, 32
+_NUDGES = 10
 _LOST_IN_FLOAT64 = 1e-12  # of the largest value on the way
 _NOTICEABLE = 0.01  # An overflow that costs less, as in the tail of a sigmoid, is harmless.
 Pick = Callable[[Outcome], Any]
@@ -42,6 +42,10 @@ class Judge:
     @cached_property
     def _working(self) -> set[Any]:
         return working_dtypes(self.programs[not self.programs[0].nodes])
+
+    @cached_property
+    def names_infinity(self) -> bool:
+        return any(np.isinf(x).any() for p in self.programs for x in float_constants(p))
 
     @cached_property
     def _precise(self) -> list[Program | None]:
@@ -179,8 +183,9 @@ class Case:
         is_real = (gap > slack) & ~(gap <= np.abs(was - now) / 2)
         is_real &= np.isfinite(fine[0]) & np.isfinite(fine[1]) & np.isfinite(now)
         if (differs & is_real).any():
+            margin = 8 if old.itemsize < 4 else 32  # 32 roundings of a bfloat16 are a tenth.
             for moved, unmoved in self._moved(fine, old, pick):
-                is_real &= ~(gap <= slack + _NUDGE_MARGIN * np.abs(moved - unmoved))
+                is_real &= ~(gap <= slack + margin * np.abs(moved - unmoved))
         is_sound = np.abs(was - fine[0]) <= np.abs(fine[0]) / 2 + slack
         is_at_end = ~np.isfinite((was * (1 + relative)).astype(old.dtype)) & (gap <= slack)
         is_sound &= ~is_at_end  # There, one rounding may overflow.
@@ -192,7 +197,8 @@ class Case:
             is_empty = not all(x.size for x in self._magnitudes)  # The mean of nothing is no value.
             was_odd = np.isinf(was) | (np.isnan(was) & (not is_empty))
             is_real |= was_odd & ~np.isfinite(fine[0]) & np.isfinite(now + fine[1])
-            is_real |= np.isinf(was) & (was == -now) & (fine[0] == -fine[1])
+            if self._judge.names_infinity:  # Any other has its sign from that of a zero.
+                is_real |= np.isinf(was) & (was == -now) & (fine[0] == -fine[1])
         return differs & is_real
 
 

@@ -30,6 +30,10 @@ ROUNDING_ONLY = [
     (V("x"), "R.variance(x)", "R.mean(x * x) - R.mean(x) * R.mean(x)"),
     (V("x"), "R.exp(x) / R.sum(R.exp(x))", "R.nn.softmax(x)"),
     (V("xyz"), "(x * y) * z > 1.0", "x * (y * z) > 1.0"),
+    (V("xy"), "1.0 / -(x - y)", "1.0 / (y - x)"),
+    (V("x", "bfloat16"), "x * 0.3 * 0.7 * 1.1", "x * 0.231"),
+    (V("x", "bfloat16"), "(x + 0.3) + 0.7", "x + 1.0"),
+    (V("x"), "R.astype(x, 'uint32')", "R.astype(x[::-1], 'uint32')[::-1]"),
     (V("xyz"), "x / y / z", "x / (y * z)"),
     (V("xyz"), "x / z + y / z", "(x + y) / z"),
 ]
@@ -42,6 +46,10 @@ MORE_WRONG = [
     (V("x", "float64"), "R.astype(R.astype(x, 'float32'), 'float64')", "x"),
     (V("x", "int32"), "R.astype(R.astype(x, 'float32'), 'int32')", "x"),
     (V("x"), "x[:1000]", "x"),
+    (V("x"), "x[:500000]", "x"),
+    ('x: R.Tensor(("n", "n"), "float32")', "R.triu(x, -512)", "x"),
+    (V("xy"), "R.where(y > 0.0, x, -float('inf'))", "R.where(y > 0.0, x, float('inf'))"),
+    (V("x", "bfloat16"), "x * 0.3", "x * 0.32"),
     (V("x", "bfloat16"), "x", "x * 1.25"),
     (V("xy", "float16"), "R.clip(x * y, -65504.0, 65504.0)", "x * y"),
     (
