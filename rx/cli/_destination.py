@@ -10,11 +10,8 @@ from typing import Any
 import rx
 from rx.cli._contents import Contents, Programs, as_module, entry_of
 from rx.cli._files import UsageError, is_same_file, write_text, writing
-from rx.cli._formats import ONNX, SAVED, SCRIPT, TEXT, output_format
+from rx.cli._formats import ONNX, SAVED, SCRIPT, TEXT, output_format, write_onnx
 from rx.cli._progress import progress
-from rx.ir import import_extra
-
-_LARGEST_PROTOBUF = 2**31 - 2**26  # Bytes of weights, leaving room for the graph.
 
 
 def add_onnx_entry_option(parser: ArgumentParser) -> None:
@@ -60,7 +57,7 @@ class Destination:
         (program,) = programs.values()
         with progress(f"writing {self._path}"), writing(self._path):
             if self._kind == ONNX:
-                _write_onnx(self._path, rx.export.to_onnx(as_module(program), self._entry))
+                write_onnx(self._path, rx.export.to_onnx(as_module(program), self._entry))
             else:
                 rx.save(program, self._path)
 
@@ -93,13 +90,3 @@ def _onnx_entry(module: rx.IRModule, wanted: str | None) -> str:
         message = f"an ONNX model of `{entry}` would leave out {', '.join(unused)}"
         raise UsageError(message, f"ask for that with --entry {entry}")
     return entry
-
-
-def _write_onnx(path: str, model: Any) -> None:
-    from rx.storage import replacing
-
-    onnx = import_extra("onnx", "onnx")
-    is_large = sum(len(weight.raw_data) for weight in model.graph.initializer) > _LARGEST_PROTOBUF
-    with replacing(path) as draft:
-        # ONNX names the file of weights afresh, so the old model keeps its own until it is gone.
-        onnx.save(model, draft, format="protobuf", save_as_external_data=is_large)

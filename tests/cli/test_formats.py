@@ -123,12 +123,40 @@ def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):
 
 def test_weights_too_large_for_one_onnx_file_go_beside_it(monkeypatch):
     pytest.importorskip("onnx")
-    monkeypatch.setattr("rx.cli._destination._LARGEST_PROTOBUF", 0)
+    monkeypatch.setattr("rx.cli._formats._LARGEST_PROTOBUF", 0)
     Path("f.py").write_text(SCRIPT.replace("20", "2000"))
     np.save("x", np.zeros((1, 2000), "float32"))
     assert main("convert f.py m.onnx".split()) == 0
     assert Path("m.onnx").stat().st_size < 2000
     np.testing.assert_array_equal(result_of("m.onnx")[0], np.maximum(np.arange(2000) - 10, 0))
+
+
+def test_a_file_of_weights_lives_and_dies_with_its_model(rx_, monkeypatch):
+    onnx = pytest.importorskip("onnx")
+    monkeypatch.setattr("rx.cli._formats._LARGEST_PROTOBUF", 1000)
+    Path("small.py").write_text(SCRIPT)
+    Path("large.py").write_text(SCRIPT.replace("20", "2000"))
+
+    def weights_after(script, code=0):
+        assert rx_(f"convert {script} m.onnx")[0] == code
+        return set(Path().glob("*.data"))
+
+    (first,) = weights_after("large.py")
+    Path("m.onnx").chmod(0o640)
+    (second,) = weights_after("large.py")
+    assert (second != first, second.stat().st_mode & 0o777) == (True, 0o640)
+
+    def save_and_fail(*args, save=onnx.save, **options):
+        save(*args, **options)
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as failing:
+        failing.setattr(onnx, "save", save_and_fail)
+        assert weights_after("large.py", code=2) == {second}
+    Path("copy.onnx").write_bytes(Path("m.onnx").read_bytes())
+    assert len(weights_after("large.py")) == 2
+    assert weights_after("small.py") == {second}
+    onnx.checker.check_model("copy.onnx")
 
 
 def test_check_finds_the_broken_rule_of_a_saved_module(rx_):
