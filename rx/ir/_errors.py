@@ -162,6 +162,16 @@ def namesake(name: str, defined: Iterable[object]) -> str:
     return f"\nnote: another variable named `{name}` is defined here" if name in names else ""
 
 
+# What each extra of pyproject.toml installs. Advice names that, since no index has rx itself.
+EXTRAS = {
+    "llvm": "llvmlite>=0.45",
+    "onnx": "onnx>=1.19",
+    "prove": "z3-solver>=4.13",
+    "torch": "torch>=2.13",
+    "viz": "graphviz>=0.20",
+}
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say in one line how to install it."""
     try:
@@ -169,4 +179,4 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise  # It is installed, and lacks something of its own.
-        raise MissingExtraError(f'this needs {module}: pip install "rx-ir[{extra}]"') from None
+        raise MissingExtraError(f'this needs {module}: pip install "{EXTRAS[extra]}"') from None

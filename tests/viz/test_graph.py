@@ -156,7 +156,7 @@ def test_the_command_without_the_package(tmp_path, monkeypatch, capsys):
     assert main(["viz", "f.py"]) == 0
     assert capsys.readouterr().out == rx.viz.graph(from_source(DENSE)).source
     assert main(["viz", "f.py", "-o", "f.svg"]) != 0
-    assert 'pip install "rx-ir[viz]"' in capsys.readouterr().err
+    assert 'pip install "graphviz>=' in capsys.readouterr().err
     assert main(["viz", "f.py", "-o", "f.jpg"]) == 2
     assert main(["viz", "f.py", "-o", "absent/f.dot"]) == 2
     assert main(["viz", "f.py", "--entry", "mian"]) != 0
