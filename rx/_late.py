@@ -24,6 +24,7 @@ _TARGETS = {
     "numbers": "rx.op._numbers",
     "tensor_syntax": "rx.op._syntax",
     "topi": "rx.topi",
+    "in_order": "rx.runtime:in_order",
     "run": "rx.runtime:run",
     "bind_params": "rx.transform:bind_params",
     "bind_symbolic_vars": "rx.transform:bind_symbolic_vars",

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rx.analysis._symbolic import *
     from rx.analysis._effects import *
     from rx.analysis._call_graph import *
+    from rx.analysis._interface import *
     from rx.analysis._reinfer import *
     from rx.analysis._memory import *
     from rx.analysis._reshape import *
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from rx.analysis._checks import checks_of, operand_checks
     from rx.analysis._dependencies import prerequisites
     from rx.analysis._effects import KnownEarly, calls_operator_with, has_effect, input_count
+    from rx.analysis._interface import described_leaves
     from rx.analysis._named_sizes import NamedSizes, Source, root_of
     from rx.analysis._symbolic import mentioned_symbolic_vars
     from rx.analysis._variables import bindings_in, named_functions, needs, shape_vars_in, uses

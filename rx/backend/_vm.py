@@ -21,9 +21,8 @@ from rx.ir import (
     count,
     get_global_func,
     require_cpu,
-    suggest,
 )
-from rx.runtime import Closure, Interpreter, from_host, map_arrays
+from rx.runtime import Closure, Interpreter, from_host, in_order, map_arrays, parameter_names
 from rx.tir import PrimFunc
 
 __all__ = ["VMInstrumentReturnKind", "VirtualMachine"]
@@ -145,7 +144,8 @@ class VirtualMachine:
         options = min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown, f_preproc
         return time_evaluator(self[func_name], number, repeat, *options)
 
-    def _call(self, function: BaseFunc, *args: Any) -> Any:
+    def _call(self, function: BaseFunc, /, *positional: Any, **named: Any) -> Any:
+        args = in_order(function, positional, named)
         if isinstance(function, Function):
             for param, arg in zip(function.params, args, strict=False):
                 _check_kind(param.struct_info, arg, f"`{param.name_hint}`")
@@ -154,18 +154,17 @@ class VirtualMachine:
 
     def _arguments(self, func_name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """The named arguments at their parameters, and the others in the places left."""
-        params = self._interpreter.module[func_name].params
-        names = [getattr(param, "name_hint", None) or param.name for param in params]
-        for key in kwargs:
-            if key not in names:
-                raise ArgumentError(f"`{func_name}` has no parameter {key!r}", suggest(key, names))
-        if len(args) + sum(name in kwargs for name in names) != len(names):
+        function = self._interpreter.module[func_name]
+        names = parameter_names(function)
+        if len(args) + len(kwargs) != len(names):
             raise ArgumentError(
                 f"`{func_name}` takes {count(len(names), 'argument')}, "
                 f"but is given {len(args) + len(kwargs)}"
             )
-        positional = iter(args)
-        return [kwargs[name] if name in kwargs else next(positional) for name in names]
+        if kwargs and args:
+            left = (name for name in names if name not in kwargs)
+            args, kwargs = (), kwargs | dict(zip(left, args, strict=False))
+        return list(in_order(function, args, kwargs))
 
 
 def _check_kind(sinfo: StructInfo, arg: Any, subject: str) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from io import BytesIO
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -32,8 +33,15 @@ def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def show(result: Any) -> None:
-    for name, value in list(_leaves("result", result)) or [("result", result)]:
+def _named(result: Any, names: Sequence[str] | None) -> dict[str, Any]:
+    leaves = dict(_leaves("result", result))
+    is_named = names and len(names) == len(leaves)  # An `R.Object` may turn out to be a tuple.
+    return dict(zip(names or (), leaves.values(), strict=True)) if is_named else leaves
+
+
+def show(result: Any, names: Sequence[str] | None) -> None:
+    for key, value in (_named(result, names) or {"result": result}).items():
+        name = key if key.isprintable() else repr(key)
         if isinstance(value, np.ndarray):
             print(f"{name}: {value.dtype} {value.shape}")
             print(np.array2string(value, threshold=_MOST_SHOWN))
@@ -50,14 +58,17 @@ def check_savable(path: str, result: StructInfo) -> None:
             raise _not_numbers(name, "function")
 
 
-def save(path: str, result: Any) -> None:
-    arrays: dict[str, Any] = {n: _array(n, value) for n, value in _leaves("result", result)}
+def save(path: str, result: Any, names: Sequence[str] | None) -> None:
+    arrays = {name: _array(name, value) for name, value in _named(result, names).items()}
     _check_count(path, len(arrays))
     data = BytesIO()
     if format_of(path) == ARRAY:
         np.save(data, *arrays.values())
     else:
-        np.savez(data, **arrays)
+        with ZipFile(data, "w") as archive:  # `np.savez` takes no array that is named "file".
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    np.lib.format.write_array(file, array)
     write_bytes(path, data.getvalue())
 
 

@@ -42,11 +42,13 @@ def execute(arguments: Namespace) -> int:
     entry = entry_of(module, arguments.entry)
     if arguments.output:
         check_savable(arguments.output, module[entry].ret_struct_info)
-    values = arguments_for(module[entry], arguments)
+    function = module[entry]
+    names = rx.analysis.output_names(function) if isinstance(function, rx.Function) else None
+    values = arguments_for(function, arguments)
     with progress(f"running {entry}"):
         result = rx.run(module, *values, entry=entry)
     if arguments.output:
-        save(arguments.output, result)
+        save(arguments.output, result, names)
     else:
-        show(result)
+        show(result, names)
     return FINE

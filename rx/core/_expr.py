@@ -502,7 +502,8 @@ class Function(BaseFunc):
         block = BindingBlock([VarBinding(output, Call(ExternFunc("_dummy_function"), ()))])
         return Function(params, SeqExpr([block], output), ret_struct_info, is_pure, attrs, span)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        args = late.in_order(self, args, named) if named else args
         if any(isinstance(arg, Expr) for arg in args) or late.BlockBuilder.current() is not None:
             return late.call(self, args)
         return late.run(self, *args)

@@ -33,7 +33,6 @@ from rx.ir import (
     Error,
     GlobalVar,
     IRModule,
-    KindError,
     RunError,
     Steps,
     Trait,
@@ -44,6 +43,7 @@ from rx.ir import (
     trampoline,
 )
 from rx.runtime._apply import OperatorCall
+from rx.runtime._arguments import in_order, invocation
 from rx.runtime._builtins import BUILTINS
 from rx.runtime._check import Checker, checked
 from rx.runtime._origin import blamed
@@ -59,28 +59,15 @@ Scope = dict[Any, Any]  # The value for each variable's `Id` and each symbolic v
 
 # To mypy, a class under `@I.ir_module` is still a class.
 def run(
-    function_or_module: BaseFunc | IRModule | type, *args: Any, entry: str | None = None
+    function_or_module: BaseFunc | IRModule | type, /, *args: Any, entry: Any = None, **named: Any
 ) -> Any:
-    """Run a function, or a module's `main` or `entry`, on NumPy arrays.
+    """Run a function, or a module's `main` or `entry`, on NumPy arrays by position or by name.
 
     Tensors come back as arrays, tuples as tuples, and shapes as tuples of ints.
     """
     __tracebackhide__ = True
-    module, function = entry_point(function_or_module, entry)
-    return Interpreter(module).call(function, args)
-
-
-def entry_point(function_or_module: object, entry: str | None) -> tuple[IRModule, Any]:
-    """The module to run in, and the function to start from."""
-    if isinstance(function_or_module, IRModule):
-        module, function = function_or_module, function_or_module[entry or "main"]
-    elif isinstance(function_or_module, BaseFunc) and entry is None:
-        function = function_or_module
-        module = IRModule({function.attrs.get("global_symbol", "main"): function})
-    else:
-        kind = type(function_or_module).__name__
-        raise KindError(f"`run` takes a function, or a module and an `entry`, not a {kind}")
-    return module, function
+    module, function, arguments = invocation(function_or_module, args, entry, named)
+    return Interpreter(module).call(function, arguments)
 
 
 class Closure:
@@ -89,8 +76,9 @@ class Closure:
     def __init__(self, interpreter: Interpreter, function: Function, scope: Scope) -> None:
         self.interpreter, self.function, self.scope = interpreter, function, scope
 
-    def __call__(self, *args: Any) -> Any:
-        return trampoline(self.interpreter._invoke(self, from_host(args), 0))
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        arguments = from_host(tuple(in_order(self.function, args, named)))
+        return trampoline(self.interpreter._invoke(self, arguments, 0))
 
 
 class Interpreter:
@@ -106,9 +94,10 @@ class Interpreter:
             b.var.vid for func in graphs for b in bindings_in(func) if aliases.touched_by(b.var)
         }
 
-    def run(self, *args: Any, entry: str = "main") -> Any:
+    def run(self, /, *args: Any, entry: Any = None, **named: Any) -> Any:
         """Run a function of the module, as `rx.run` does."""
-        return self.call(self.module[entry], args)
+        _, function, arguments = invocation(self.module, args, entry, named)
+        return self.call(function, arguments)
 
     def call_operator(self, call: Call, operands: list[Any], scope: Scope) -> Any:
         """The result of an operator. `scope` has each size, and by `vid` each live variable."""

@@ -24,8 +24,9 @@ from rx.ir import (
     dtype_of,
     suggest,
 )
+from rx.runtime._arguments import invocation
 from rx.runtime._check import Checker
-from rx.runtime._interpreter import Closure, Interpreter, Scope, entry_point
+from rx.runtime._interpreter import Closure, Interpreter, Scope
 from rx.runtime._plan import plan_function
 from rx.runtime._values import from_host, map_arrays
 
@@ -35,16 +36,18 @@ _HEADINGS = ("name", "shape", "dtype", "min", "max", "time", "")
 _MOST_UNFOLDED = 40  # Rows.
 
 
-def trace(function_or_module: Function | IRModule, *args: Any, entry: str | None = None) -> Trace:
+def trace(
+    function_or_module: Function | IRModule, /, *positional: Any, entry: Any = None, **named: Any
+) -> Trace:
     """Run like `rx.run`, and keep a copy of each parameter and each bound value by name."""
-    module, function = entry_point(function_or_module, entry)
+    module, function, args = invocation(function_or_module, positional, entry, named)
     if not isinstance(function, Function):
         raise KindError("a kernel has no bindings to trace", "trace a function that calls it")
     recorder = _Recorder(module, function)
     scope: Scope = {}
     checker = Checker(scope)
     with suppress(Error):  # The run reports a bad argument, and gives its place.
-        for param, arg in zip(function.params, from_host(args), strict=False):
+        for param, arg in zip(function.params, from_host(tuple(args)), strict=False):
             scope[param.vid] = checker.accept(param.struct_info, arg, "")
             recorder.record(param, scope[param.vid], None)
     plan_function(function, module)  # So that preparing is not charged to the first binding.

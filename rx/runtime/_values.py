@@ -7,15 +7,18 @@ and a function a callable.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from rx.ir import (
     INT64,
+    ArgumentError,
     Array,
     DataType,
     Device,
+    KindError,
     Tensor,
     exact_array,
     exact_number,
@@ -85,5 +88,35 @@ def empty(
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:
-    """A tensor that shares the memory of another library's."""
+    """A tensor that shares the memory of another library's tensor, or of a DLPack capsule."""
+    if type(ext_tensor).__name__ == "PyCapsule":
+        return Tensor(_Capsule(ext_tensor).array())
+    if not hasattr(ext_tensor, "__dlpack__"):
+        raise KindError(
+            f"a {type(ext_tensor).__name__} is neither a DLPack capsule nor has `__dlpack__`",
+            "copy it with `rx.runtime.tensor`",
+        )
     return Tensor(from_host(ext_tensor))
+
+
+class _Capsule:
+    """A DLPack capsule as a producer, which is all that NumPy reads."""
+
+    def __init__(self, capsule: Any) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """The capsule, which is made already, whatever the `options`."""
+        return self._capsule
+
+    def array(self) -> Array:
+        has_flags = "versioned" in repr(self._capsule)
+        try:
+            array = np.from_dlpack(self)
+        except ValueError:
+            raise ArgumentError("the capsule holds no DLPack tensor, or was used before") from None
+        if has_flags:
+            return array
+        # Only writable memory goes into a capsule without flags, but NumPy takes it as read-only.
+        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

@@ -135,7 +135,8 @@ class _Rebuilder:
         self._builder.scope.enter(params)
         body = self._sequence(func.body, result)
         self._builder.scope.leave()
-        return Function(params, body, None, func.is_pure, func.attrs)
+        edited = Function(params, body, None, func.is_pure, func.attrs)
+        return edited if result is func.body.body else edited.without_attr("output_names")
 
     def _sequence(self, seq: SeqExpr, result: Expr) -> SeqExpr:
         self._builder.scope.enter()

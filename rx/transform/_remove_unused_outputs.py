@@ -7,7 +7,14 @@ from collections.abc import Mapping
 from math import nan
 from typing import Any
 
-from rx.analysis import bindings_in, detect_recursion, only_called_directly, uses
+from rx.analysis import (
+    bindings_in,
+    described_leaves,
+    detect_recursion,
+    only_called_directly,
+    output_names,
+    uses,
+)
 from rx.core import (
     Call,
     Expr,
@@ -81,6 +88,11 @@ def _returning(mod: IRModule, func: Function, fields: list[int]) -> Function:
     )
     body = SeqExpr(func.body.blocks, result)
     reduced = Function(func.params, body, sinfo, func.is_pure, func.attrs, func.span)
+    if names := output_names(func):
+        every = enumerate(func.ret_struct_info.fields)  # type: ignore[attr-defined]
+        owners = (index for index, field in every for _ in described_leaves(field))
+        kept = [name for name, index in zip(names, owners, strict=True) if index in fields]
+        reduced = reduced.with_attr("output_names", kept)
     return builder_over(mod).normalize(reduced)  # type: ignore[no-any-return]
 
 

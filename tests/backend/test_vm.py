@@ -118,7 +118,7 @@ def test_unused_packed_call_still_runs(vm):
 def test_stateful_calls(vm):
     with pytest.raises(ValueError, match="set_input"):
         vm.invoke_stateful("main")
-    with pytest.raises(ValueError, match="no parameter 'z'"):
+    with pytest.raises(ValueError, match="no parameter `z`"):
         vm.set_input("main", X, z=Y)
     vm.set_input("main", Y, x=X)
     with pytest.raises(ValueError, match="invoke_stateful"):
