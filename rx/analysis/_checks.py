@@ -6,8 +6,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 
 from rx.analysis._aliases import callee_and_arguments
+from rx.analysis._effects import calls_operator_with
 from rx.analysis._variables import bindings_in
 from rx.arith import variables_in
+from rx.arith.nodes import IntImm
 from rx.core import (
     OBJECT,
     BlockBuilder,
@@ -17,10 +19,11 @@ from rx.core import (
     MatchCast,
     ShapeExpr,
     Var,
+    bounds_of,
     has_open_annotation,
     infer_call,
 )
-from rx.ir import BaseFunc, Error
+from rx.ir import BaseFunc, Error, Trait
 from rx.tir import AssertStmt, PrimFunc, walk
 
 
@@ -34,7 +37,8 @@ def checks_of(value: Expr, functions: Mapping[str, BaseFunc]) -> set[Hashable]:
 def _may_check(func: Function, functions: Mapping[str, BaseFunc]) -> bool:
     reached = [func]
     for caller in reached:
-        if not caller.ret_struct_info.is_base_of(caller.body.struct_info_ or OBJECT):
+        is_narrowed = not caller.ret_struct_info.is_base_of(caller.body.struct_info_ or OBJECT)
+        if is_narrowed or bounds_of(caller):
             return True
         for binding in bindings_in(caller):
             value = binding.value
@@ -55,6 +59,9 @@ def _symbolic(values: Sequence[Expr]) -> list[Expr]:
 
 def operand_checks(value: Expr, functions: Mapping[str, BaseFunc]) -> set[Hashable]:
     """What the call's rule cannot prove from its operands alone, and what its kernel asserts."""
+    if type(value) is Call and calls_operator_with(Trait.CHECKS, value):
+        stated = getattr(value.args[1].struct_info_, "value", None)
+        return set() if isinstance(stated, IntImm) and stated.value else {id(value)}
     if type(value) is not Call or not (operands := _symbolic(value.args)):
         return set()
     alone = BlockBuilder()

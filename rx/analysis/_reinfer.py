@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rx.analysis._variables import named_functions
+from rx.arith import Condition, as_claim
 from rx.core import (
     BaseCheckResult,
     Binding,
@@ -16,6 +17,7 @@ from rx.core import (
     StructInfo,
     base_check,
     bindings_of,
+    bounds_of,
     infer_call,
 )
 from rx.ir import Error, IRModule, Op, Steps, WellFormedError, trampoline
@@ -41,6 +43,10 @@ class Reinference:
 
     def _function(self, func: Function) -> Steps[None]:
         self._scope.enter(func.params)
+        # Listed, but not assumed: no shape may rest on what `without_attr` can take away.
+        for claim in (as_claim(bound.condition) for bound in bounds_of(func)):
+            if isinstance(claim, Condition) and not self._scope.facts.proves(claim):
+                self._scope.requirements.append(Requirement(claim, func.span))
         yield self._sequence(func.body)
         self._scope.leave()
 

@@ -24,9 +24,11 @@ from rx.core import (
     Tuple,
     TupleStructInfo,
     Var,
+    bounds_of,
     copy_with_new_vars,
     definable_variables,
     substitute_scalar,
+    with_bounds,
 )
 from rx.ir import KindError, ShapeError
 
@@ -43,7 +45,7 @@ def shape_function(func: Function) -> Function:
     params = [Var(p.name_hint, _without_data(sizes.infos[p.vid])) for p in func.params]
     result = _Outputs(sizes, params).shape_of(func.body.body)
     body = BlockBuilder().normalize(SeqExpr((), result))
-    return copy_with_new_vars(Function(params, body))
+    return copy_with_new_vars(with_bounds(Function(params, body), bounds_of(func)))
 
 
 def _without_data(sinfo: StructInfo) -> StructInfo:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     # For rx's other packages.
     from rx.arith import builders
+    from rx.arith._analyzer import as_claim
     from rx.arith._condition import ALL, ANY, NON_NEGATIVE, Claim
     from rx.arith._evaluate import BINARY
     from rx.arith._facts import Facts

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rx.core._mutator import PyExprMutator as PyExprMutator
 
     # For rx's other packages.
+    from rx.core._bounds import LOWER_BOUND, UPPER_BOUND, Bound, bounds_of, with_bounds
     from rx.core._builder import builder_over, known_struct_info, with_public_names
     from rx.core._convert import call_with, rounded_const
     from rx.core._expr import bindings_of, set_struct_info

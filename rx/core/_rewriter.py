@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from rx.arith.nodes import PrimExpr
 from rx.arith.nodes import Var as ScalarVar
+from rx.core._bounds import bounds_of, with_bounds
 from rx.core._builder import BlockBuilder, builder_over
 from rx.core._expr import (
     Binding,
@@ -388,9 +389,13 @@ class Rewriter(ExprFunctor):
             declared = self.visit_struct_info(op.ret_struct_info)
             inferred = body.struct_info
             still_holds = inferred.is_base_of(declared) or op.body.struct_info_ == inferred
+            bounds = bounds_of(op)
             op = Function(
                 params, body, declared if still_holds else None, op.is_pure, op.attrs, op.span
             )
+            moved = [bound._replace(size=self.visit_prim_expr(bound.size)) for bound in bounds]
+            if any(new.size is not old.size for new, old in zip(moved, bounds, strict=True)):
+                op = with_bounds(op, moved)
         self._finished = op
         return op
 

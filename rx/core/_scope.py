@@ -133,14 +133,19 @@ class Scope:
         if claim is True or self.facts.proves(claim):
             return
         if self.facts.refutes(claim):
-            raise ShapeError(message() + self._explain(claim, about))
+            raise ShapeError(message() + self.explain(claim, about))
+        self.assume(claim)
+
+    def assume(self, claim: Claim) -> None:
+        """Keep as a fact a claim that run time checks."""
         assert isinstance(claim, Condition)
         # Outside a function, one call says nothing about the next.
         if self._levels and not any(atom.kind == UNKNOWN for atom in claim.atoms):
             self.facts.assume(claim)
             self.requirements.append(Requirement(claim, self.span))
 
-    def _explain(self, claim: Claim, about: Iterable[Dim]) -> str:
+    def explain(self, claim: Claim, about: Iterable[Dim] = ()) -> str:
+        """Notes on where the variables came from, and on what is required of them so far."""
         used = frozenset(getattr(claim, "atoms", ())).union(*map(atoms, about))
         mentioned = [atom.source for atom in sorted(used) if atom.kind == VARIABLE]
         notes = [f"`{v.name}` is {self._origins[v]}" for v in mentioned if v in self._origins]

@@ -28,6 +28,15 @@ converts("inspect.tensor_ndim")(lambda g, x: g.op("Size", x.shape))
 converts("inspect.tensor_shape_i")(lambda g, x, axis: g.op("Gather", x.shape, axis.cast("int64")))
 
 
+@converts("require", widens=False)
+def _require(g: Graph, x: Any, condition: Value, message: Any) -> Value:
+    """ONNX has no assertion, but an index that is out of range stops a run."""
+    if not isinstance(x, Value):
+        raise UnsupportedError("it guards no single value")
+    index = g.op("Not", condition).cast("int64")
+    return g.op("Reshape", x, g.op("Gather", g.op("Unsqueeze", x.shape, [0]), index))
+
+
 @converts("const_shape")
 def _const_shape(g: Graph, *, values: tuple[int, ...]) -> Value:
     if -1 in values:

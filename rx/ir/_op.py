@@ -30,6 +30,7 @@ class Trait(Flag):
     ON_BLAS = auto()  # Its NumPy function beats its loops, even with its neighbours fused in.
     COMMUTES = auto()  # Its two operands may swap.
     ACCUMULATES = auto()  # It adds or multiplies many values, so a narrow dtype would lose digits.
+    CHECKS = auto()  # Its second operand is a condition, so it stays even if its result is unused.
 
 
 class Op(RelaxExpr):

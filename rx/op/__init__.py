@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from rx.op._search import *
     from rx.op._shape_values import *
     from rx.op._random import *
+    from rx.op._require import *
     from rx.op._definition import Definition as Definition
     from rx.op._definition import Fusion as Fusion
     from rx.op._definition import Kind as Kind

@@ -35,7 +35,7 @@ from rx.core import (
 )
 from rx.ir import Array, Error, RunError, Trait, dtype_of
 from rx.op import definition_of, display_name
-from rx.runtime._check import checked
+from rx.runtime._check import checked, violation
 from rx.runtime._derived import derived_function
 from rx.runtime._values import ShapeTuple, map_arrays
 
@@ -71,6 +71,7 @@ class OperatorCall:
         "_may_share",
         "_must_share",
         "_is_foreign",
+        "_is_check",
     )
 
     def __init__(self, call: Call) -> None:
@@ -85,6 +86,7 @@ class OperatorCall:
         self._last: tuple[object, StructInfo] | None = None
         self._may_share = call.op.has_trait(Trait.VIEW)
         self._must_share = call.op.has_trait(Trait.ALIAS | Trait.ALLOCATES | Trait.CALLS)
+        self._is_check = call.op.has_trait(Trait.CHECKS)
         definition = definition_of(call.op)
         self._is_foreign = bool(definition and definition.run and not definition.is_built_in)
 
@@ -104,6 +106,8 @@ class OperatorCall:
     def __call__(self, operands: list[Any], scope: dict[Any, Any]) -> Any:
         call = self.call
         compute = call.op._attrs.get("FCompute", self._by_definition)
+        if self._is_check:
+            return self._checking(compute, operands, scope)
         if self._is_static:
             result = call.struct_info
         elif self._is_rechecked:
@@ -123,6 +127,16 @@ class OperatorCall:
             raise
         except (ValueError, IndexError, ArithmeticError, MemoryError) as error:
             raise RunError(f"{display_name(call.op)}: {error}") from error
+
+    def _checking(self, compute: Any, operands: list[Any], scope: dict[Any, Any]) -> Any:
+        try:
+            return compute(self.call, operands, self.call.struct_info)
+        except RunError as error:
+            condition = self.call.args[1]
+            stated = getattr(condition.struct_info, "value", None)
+            why = f"`{condition}` is false" if stated is None else violation(stated, scope)
+            parts = display_name(self.call.op), error.message, why
+            raise RunError(": ".join(filter(None, parts))) from None
 
     def _by_definition(self, call: Call, operands: list[Any], _: StructInfo) -> Any:
         key = _signature(operands)

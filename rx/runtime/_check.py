@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rx.arith import evaluate, variables_in
-from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import EQ, GE, GT, LE, LT, NE, And, CmpExpr, PrimExpr
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
     FuncStructInfo,
@@ -20,6 +20,16 @@ from rx.core import (
 )
 from rx.ir import INT64, KindError, RunError, dtype_of, exact_array, exact_number
 from rx.runtime._values import ShapeTuple
+
+# What a comparison asks of its left side, and of its right.
+_DEMANDS: dict[type, tuple[str, str]] = {
+    EQ: ("be", "be"),
+    NE: ("not be", "not be"),
+    LT: ("be <", "be >"),
+    LE: ("be <=", "be >="),
+    GT: ("be >", "be <"),
+    GE: ("be >=", "be <="),
+}
 
 
 class Checker:
@@ -115,13 +125,36 @@ class Checker:
             wanted = evaluate(expected, self._scope)
             if wanted != actual and not (expected.dtype.is_float and np.isclose(wanted, actual)):
                 used = variables_in(expected)
-                formula = f"{expected.script(int_dtype='int64')} = " if used else ""
+                formula = f"{_text(expected)} = " if used else ""
                 notes = "".join(
                     f"\nnote: `{var.name}` is {self._scope[var]}, from {self._origins[var]}"
                     for var in used
                     if var in self._origins
                 )
                 raise RunError(f"{place} is {actual}, but must be {formula}{wanted}{notes}")
+
+
+def violation(condition: PrimExpr, scope: dict[Any, Any]) -> str:
+    """Why a condition is false, as in "`seq` is 600, but must be <= 512"."""
+    while isinstance(condition, And):
+        condition = condition.b if evaluate(condition.a, scope) else condition.a
+    subject = condition
+    if isinstance(condition, CmpExpr):
+        subject, limit, (demand, mirrored) = condition.a, condition.b, _DEMANDS[type(condition)]
+        if not variables_in(subject):
+            subject, limit, demand = limit, subject, mirrored
+        formula = f"{_text(limit)} = " if variables_in(limit) else ""
+        wanted = f"{demand} {formula}{evaluate(limit, scope)}"
+        problem = f"is {evaluate(subject, scope)}, but must {wanted}"
+    else:
+        problem = "does not hold"
+    parts = (size for size in variables_in(subject) if size is not subject)
+    notes = "".join(f"\nnote: `{size.name}` is {scope[size]}" for size in parts)
+    return f"`{_text(subject)}` {problem}{notes}"
+
+
+def _text(expr: PrimExpr) -> str:
+    return expr.script(int_dtype="int64")
 
 
 def _expect(holds: bool, subject: str, wanted: str, value: Any) -> None:

@@ -25,6 +25,7 @@ from rx.core import (
     Tuple,
     TupleGetItem,
     Var,
+    bounds_of,
     is_void,
 )
 from rx.ir import (
@@ -45,7 +46,7 @@ from rx.ir import (
 from rx.runtime._apply import OperatorCall
 from rx.runtime._arguments import in_order, invocation
 from rx.runtime._builtins import BUILTINS
-from rx.runtime._check import Checker, checked
+from rx.runtime._check import Checker, checked, violation
 from rx.runtime._origin import blamed
 from rx.runtime._plan import Plan, Step, normal_form, plan_function
 from rx.runtime._values import CallbackArray, ShapeTuple, from_host, map_arrays
@@ -169,6 +170,9 @@ class Interpreter:
             raise error.at(param.span or function.span) from error.__cause__
         try:
             checker.finish()
+            for bound in bounds_of(function):
+                if not evaluate(bound.condition, scope):
+                    raise RunError(violation(bound.condition, scope))
             result = yield self._sequence(plan_function(function, self.module), scope, depth)
             if function.ret_struct_info is function.body.struct_info_:
                 return result

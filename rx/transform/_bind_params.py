@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from rx.core import (
+    LOWER_BOUND,
     OBJECT,
+    UPPER_BOUND,
     BindingBlock,
     Expr,
     Function,
@@ -14,9 +16,11 @@ from rx.core import (
     Rewriter,
     SeqExpr,
     Var,
+    bounds_of,
     convert_to_expr,
     definable_variables,
     sizes_given_by,
+    with_bounds,
 )
 from rx.ir import IRModule, KindError
 from rx.ir.transform import Pass, PassContext, PassInfo
@@ -54,12 +58,14 @@ def bind_params(func: Function, binding_map: Mapping[Any, Any]) -> Function:
         else:  # Only the value itself, at run time, can define these symbolic variables.
             casts.append(MatchCast(param, value, param.struct_info))
 
-    attrs = dict(func.attrs)
+    attrs = {k: v for k, v in func.attrs.items() if k not in (LOWER_BOUND, UPPER_BOUND)}
     if attrs.get("num_input", 0) > len(kept):
         attrs["num_input"] = sum(param not in given for param in func.params[: attrs["num_input"]])
     body = SeqExpr([BindingBlock(casts), *func.body.blocks], func.body.body)
     result = OBJECT if casts else func.ret_struct_info  # The body's StructInfo will refine it.
-    return rewriter.rewrite(Function(kept, body, result, func.is_pure, attrs, func.span))
+    bounds = [b._replace(size=rewriter.visit_prim_expr(b.size)) for b in bounds_of(func)]
+    func = rewriter.rewrite(Function(kept, body, result, func.is_pure, attrs, func.span))
+    return with_bounds(func, bounds) if bounds else func
 
 
 def _as_value(value: Any, name: str) -> Expr:

@@ -27,6 +27,7 @@ from rx.core import (
     Var,
     VarBinding,
     bindings_of,
+    bounds_of,
     copy_with_new_vars,
     has_open_annotation,
     substitute_in,
@@ -59,7 +60,7 @@ def _fuse_all(mod: IRModule, context: PassContext) -> IRModule:
     fused = {}
     passed_as_values = _passed_as_values(mod)
     for name, func in graph_functions(mod):
-        if func.attrs.get("Primitive") and name not in passed_as_values:
+        if func.attrs.get("Primitive") and name not in passed_as_values and not bounds_of(func):
             try:
                 fused[name] = _Fused(name, copy_with_new_vars(func), mod)
             except Unfusable:

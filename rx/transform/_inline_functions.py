@@ -27,6 +27,7 @@ from rx.core import (
     TupleStructInfo,
     Var,
     VarBinding,
+    bounds_of,
     copy_with_new_vars,
     definable_variables,
 )
@@ -149,6 +150,8 @@ def _inlined(binding: Binding, callee: Function, kind: Kind) -> Iterator[tuple[B
             yield VarBinding(param, arg, binding.span), kind
         else:  # It checks the argument and defines sizes. Canonicalizing removes it if needless.
             yield MatchCast(param, arg, param.struct_info, binding.span), kind
+    for bound in bounds_of(callee):
+        yield bound.as_binding(), kind
     for block in callee.body.blocks:
         for inner in block.bindings:
             stays = kind is DataflowBlock and fits_in_dataflow(inner)

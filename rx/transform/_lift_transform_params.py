@@ -19,6 +19,7 @@ from rx.core import (
     Binding,
     BindingBlock,
     BlockBuilder,
+    Bound,
     Call,
     DataflowBlock,
     Expr,
@@ -34,9 +35,11 @@ from rx.core import (
     TupleGetItem,
     Var,
     VarBinding,
+    bounds_of,
     copy_with_new_vars,
     definable_variables,
     erase_to_well_defined,
+    with_bounds,
 )
 from rx.ir import ArgumentError, GlobalVar, IRModule, Op
 from rx.ir.transform import Pass, PassContext, PassInfo
@@ -180,7 +183,17 @@ def _split(functions: list[Function], mod: IRModule) -> tuple[Function, list[Fun
         bodies = [f._replace(params=(*f.params[: input_count(f)], *outputs)) for f in bodies]
 
     transform = _transform(list(params.values()), list(lifted.values()), Tuple(results))
-    return transform, list(map(_finished, bodies))
+    bounds = [bounds_of(func) for func in functions]
+    transform = _bounded(transform, [bound for each in bounds for bound in each])
+    return remove_all_unused(_finished(transform)), [
+        _finished(_bounded(body, each)) for body, each in zip(bodies, bounds, strict=True)
+    ]
+
+
+def _bounded(func: Function, bounds: list[Bound]) -> Function:
+    """The function with those bounds whose sizes its signature has."""
+    sizes = set(definable_variables(param.struct_info for param in func.params))
+    return with_bounds(func, [bound for bound in bounds if bound.size in sizes]) if bounds else func
 
 
 def _transform(weights: Sequence[Var], bindings: list[Binding], results: Tuple) -> Function:
@@ -188,7 +201,7 @@ def _transform(weights: Sequence[Var], bindings: list[Binding], results: Tuple) 
     block = DataflowBlock([*bindings, VarBinding(output, results)])
     body = SeqExpr([block], output if results.fields else results)
     func = BlockBuilder().normalize(Function(weights, body, OBJECT, attrs={"num_input": 0}))
-    return remove_all_unused(_finished(bundle_params(func, "model_params")))
+    return bundle_params(func, "model_params")
 
 
 def _on_their_own(weights: Sequence[Var]) -> dict[Id, Var]:

@@ -28,7 +28,7 @@ def StaticPlanBlockMemory() -> Pass:
     """
 
     def plan(func: Function, mod: IRModule, aliases: Aliases) -> Function:
-        bounds = SizeBounds(func.params, func.attrs)
+        bounds = SizeBounds(func)
         plans_outputs = bool(func.attrs.get(_PLAN_OUTPUTS))
         storages: dict[Id, _Storage] = {}
         for timeline in timelines_of(func, aliases):

@@ -14,6 +14,7 @@ from rx.analysis import (
     shape_vars_in,
     uses,
 )
+from rx.arith import variables_in
 from rx.arith.nodes import PrimExpr
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
@@ -23,6 +24,7 @@ from rx.core import (
     PrimValue,
     Rewriter,
     Var,
+    bounds_of,
     definable_variables,
     sizes_given_by,
 )
@@ -77,9 +79,12 @@ def _reduced(func: Function) -> _Signature:
     params = tuple(func.params[index] for index in kept)
     lost = set(definable_variables(param.struct_info for param in func.params))
     lost -= set(definable_variables(param.struct_info for param in params))
-    mentioned = mentioned_symbolic_vars(func._replace(params=params))
+    mentioned = [*mentioned_symbolic_vars(func._replace(params=params))]
+    mentioned += (size for bound in bounds_of(func) for size in variables_in(bound.size))
     # The last to be mentioned comes first, as in TVM.
-    return _Signature(func, kept, [size for size in reversed(mentioned) if size in lost])
+    return _Signature(
+        func, kept, [size for size in reversed(dict.fromkeys(mentioned)) if size in lost]
+    )
 
 
 class _CallUpdater(Rewriter):

@@ -3,45 +3,33 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from math import inf
 
 from rx.analysis import collect_non_negative_expressions, tir_vars_in_struct_info
-from rx.arith import POSITIVE_PART, Dim, Facts, atoms, normal_form, product, terms_of
-from rx.core import TupleStructInfo, Var
-from rx.ir import Attrs, KindError
+from rx.arith import POSITIVE_PART, Dim, Facts, as_claim, atoms, normal_form, product, terms_of
+from rx.core import LOWER_BOUND, Function, TupleStructInfo, bounds_of
 
 _LARGEST_SOUGHT = 2**31
-
-
-def _declared(attrs: Attrs, key: str) -> Mapping[str, int]:
-    bounds = attrs.get(key, {})
-    if not isinstance(bounds, Mapping) or not all(
-        isinstance(name, str) and type(bound) is int for name, bound in bounds.items()
-    ):
-        raise KindError(
-            f'"{key}" must map names to integers, but it is {bounds!r}', 'write {"n": 1024}'
-        )
-    return bounds
 
 
 class SizeBounds:
     """What the signature and the "tir_var_..._bound" attributes of a function imply."""
 
-    def __init__(self, params: Iterable[Var], attrs: Attrs) -> None:
-        upper = _declared(attrs, "tir_var_upper_bound")
-        lower = dict.fromkeys([*attrs.get("tir_non_negative_var", ()), *upper], 0)
-        lower |= _declared(attrs, "tir_var_lower_bound")
-        signature = TupleStructInfo(param.struct_info for param in params)
+    def __init__(self, func: Function) -> None:
+        signature = TupleStructInfo(param.struct_info for param in func.params)
         self._facts = Facts(is_size=lambda var: False)
         self._known: dict[Dim, Dim] = {}
         for extent in collect_non_negative_expressions(signature):
             self._facts.assume(normal_form(extent) >= 0)
+        bounds = bounds_of(func)
+        for bound in bounds:
+            self._facts.assume(as_claim(bound.condition))
+        from_zero = {*func.attrs.get("tir_non_negative_var", ()), *(b.name for b in bounds)}
+        from_zero -= {bound.name for bound in bounds if bound.key == LOWER_BOUND}
         for var in tir_vars_in_struct_info(signature):
-            if var.name in lower:
-                self._facts.assume(normal_form(var) >= lower[var.name])
-            if var.name in upper:
-                self._facts.assume(normal_form(var) <= upper[var.name])
+            if var.name in from_zero:
+                self._facts.assume(normal_form(var) >= 0)
 
     def most_elements(self, dims: Iterable[Dim]) -> Dim:
         """The most elements that a tensor can have. It is symbolic where no bound is declared."""

@@ -256,6 +256,9 @@ def test_a_bound_must_be_an_integer():
 def test_a_size_beyond_its_bound_is_an_error():
     mod = module('    R.func_attr({{"tir_var_upper_bound": {{"n": 3}}}})' + CHAIN)
     planned = transform.StaticPlanBlockMemory()(transform.CallTIRRewrite()(mod))
+    with pytest.raises(rx.RunError, match=r"`n` is \d, but must be <= 3"):
+        rx.run(planned, X)
+    planned["main"] = planned["main"].without_attr("tir_var_upper_bound")
     with pytest.raises(rx.RunError, match="does not fit in 12 bytes"):
         rx.run(planned, X)
 

@@ -46,6 +46,7 @@ CASES = [
     ),
     unchanged(lambda x: op.to_vdevice(x, rx.VDevice("llvm"))),
     unchanged(lambda x: op.hint_on_device(x, rx.device("cuda", 1), "global.texture")),
+    unchanged(lambda x: op.require(x, True, "it always holds")),
     unchanged(builtin.stop_lift_params),
     unchanged(memory.ensure_zero_offset),
     unchanged(memory.view),

@@ -23,7 +23,7 @@ NOT_LOWERED = [
     ("median sort/* argsort/* topk unique nonzero multinomial_from_uniform", DTYPES),
     ("dynamic_strided_slice nn.attention_var_len", DTYPES),
     ("memory.view memory.ensure_zero_offset builtin.stop_lift_params", DTYPES),
-    ("to_vdevice hint_on_device", DTYPES),
+    ("to_vdevice hint_on_device require", DTYPES),
     ("bitwise_not bitwise_and bitwise_or bitwise_xor", FLOATS),
     ("ceil floor round trunc isnan isinf isfinite abs negative/* square sign clip/*", BOOL),
     ("add/* subtract multiply divide mod floor_divide floor_mod maximum minimum power", BOOL),

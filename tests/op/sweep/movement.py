@@ -19,6 +19,7 @@ def reshaping(v):
         yield Probe(name, first, x)
     yield Probe("to_vdevice", first, x, rx.VDevice("llvm"))
     yield Probe("hint_on_device", first, x, rx.cpu())
+    yield Probe("require", first, x, True)
     yield Probe("size", lambda x: np.int64(x.size), x)
     yield Probe("reshape", np.reshape, x, (7, -1))
     yield Probe("reshape/empty", np.reshape, x[:0], (7, 0))
