@@ -23,5 +23,6 @@ if TYPE_CHECKING:
     from rx.arith._poly import OPAQUE, POSITIVE_PART, QUOTIENT, UNKNOWN, VARIABLE, Atom, as_atom
     from rx.arith._poly import atoms, from_terms, is_unknown, linear_atoms, map_atoms, product
     from rx.arith._poly import rebuilt, replace, size, terms_of, value_at, without
+    from rx.arith._wording import wording
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeAlias
 
+from rx._late import late
 from rx.arith import _poly
 from rx.ir import KindError
 
@@ -54,14 +55,7 @@ class Condition:
         return non_negative(changed) if self.kind == NON_NEGATIVE else dims_equal(changed, 0)
 
     def __repr__(self) -> str:
-        if self.kind in (ALL, ANY):
-            texts = (f"({p})" if p.kind in (ALL, ANY) else str(p) for p in self.parts)
-            return (" and " if self.kind == ALL else " or ").join(texts)
-        left = _poly.from_terms({m: c for m, c in self.parts[0].terms.items() if c > 0})
-        right = left - self.parts[0]
-        if isinstance(left, int):
-            return f"{right} {'<=' if self.kind == NON_NEGATIVE else '=='} {left}"
-        return f"{left} {'>=' if self.kind == NON_NEGATIVE else '=='} {right}"
+        return str(late.wording(self))
 
 
 Claim: TypeAlias = Condition | bool
