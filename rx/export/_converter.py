@@ -25,9 +25,9 @@ def converts(names: str, widens: bool = True) -> Callable[[F], F]:
     """Register a converter for the operators with these names under `R`.
 
     It gets the graph, the operands by position, and by keyword the attributes that it names. The
-    keyword `result` gets the call's StructInfo, and its output is cast to that dtype. Unless
-    `widens` is False, operands arrive in a dtype that ONNX can compute in. It may return None, to
-    leave the call to the operator's definition.
+    keyword `call` gets the call, and `result` its StructInfo, to whose dtype the output is cast.
+    Unless `widens` is False, operands arrive in a dtype that ONNX can compute in. It may return
+    None, to leave the call to the operator's definition.
     """
 
     def register(function: F) -> F:
@@ -42,7 +42,7 @@ def convert(g: Graph, call: Call, operands: Sequence[Any]) -> Any:
     if call.op.name not in _converters:
         return None
     function, select, widens = _converters[call.op.name]
-    attrs = select({**(call.attrs or {}), "result": call.struct_info})
+    attrs = select({**(call.attrs or {}), "result": call.struct_info, "call": call})
     output = function(g, *(_prepared(x, widens) for x in operands), **attrs)
     return None if output is None else _in_dtype(output, call.struct_info)
 
@@ -58,8 +58,7 @@ def _prepared(operand: Any, widens: bool) -> Any:
         return tuple(_prepared(item, widens) for item in operand)
     if not isinstance(operand, Value):
         return operand
-    is_tiny = operand.dtype.bits < (16 if operand.dtype.is_float else 8)  # ONNX cannot slice it.
-    return widened(operand) if widens or is_tiny else operand
+    return widened(operand) if widens or operand.is_tiny else operand
 
 
 def widened(value: Value) -> Value:
@@ -72,7 +71,7 @@ def widened(value: Value) -> Value:
 def _in_dtype(output: Any, sinfo: StructInfo) -> Any:
     if isinstance(sinfo, TupleStructInfo):
         return tuple(map(_in_dtype, output, sinfo.fields))
-    return output.cast(getattr(sinfo, "dtype", ""))
+    return output.cast(getattr(sinfo, "dtype", "")) if isinstance(output, Value) else output
 
 
 def leaves(value: Any) -> Iterator[Any]:

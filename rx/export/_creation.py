@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
+
+from rx.core import Call
 from rx.export._converter import converts, widened
+from rx.export._draws import seeded_draws
 from rx.export._graph import Graph, Value
 
 
@@ -55,3 +60,20 @@ def _one_hot(g: Graph, indices: Value, on: Value, off: Value, *, depth: int, axi
     axis %= indices.ndim + 1
     classes = g.arange(depth).unsqueeze(*range(1, 1 + indices.ndim - axis))
     return g.op("Where", indices.cast("int64").unsqueeze(axis).equals(classes), on, off)
+
+
+def _drawing(op_type: str) -> Callable[..., Value]:
+    def draw(g: Graph, shape: Value, *, seed: int | None = None, call: Call, result: Any) -> Value:
+        if seed is not None:
+            return g.constant(seeded_draws(call))
+        drawn = g.op(op_type, g.constant(0, result.dtype.working).expand(shape))
+        if op_type == "RandomNormalLike" or drawn.dtype == result.dtype:
+            return drawn
+        steps = 2.0 / float(ml_dtypes.finfo(result.dtype.numpy).eps)  # type: ignore[no-untyped-call]
+        return g.op("Floor", drawn * steps) / steps  # Rounding to the nearest could give 1.
+
+    return draw
+
+
+converts("random_uniform")(_drawing("RandomUniformLike"))
+converts("random_normal")(_drawing("RandomNormalLike"))

@@ -40,12 +40,8 @@ def _bitwise(op_type: str) -> Callable[..., Value]:
     return combine
 
 
-_SAME_NAME = "abs acos acosh add asin asinh atan atanh cos cosh erf exp log sigmoid sin sinh sqrt"
-_RENAMED = {
-    "subtract": "Sub",
-    "multiply": "Mul",
-}
-_RENAMED |= {"maximum": "Max", "minimum": "Min", "negative": "Neg"}
+_SAME_NAME = "abs acos acosh asin asinh atan atanh cos cosh erf exp log sin sinh sqrt"
+_RENAMED = {"multiply": "Mul", "maximum": "Max", "minimum": "Min", "negative": "Neg"}
 _COMPARISONS = {"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual"}
 
 for _name in (*_SAME_NAME.split(), "tan", "tanh", *_RENAMED):
@@ -66,10 +62,46 @@ converts("ewise_fma")(
     lambda g, a, b, c: in_full_precision(a) * in_full_precision(b) + in_full_precision(c)
 )
 converts("astype wrap_param", widens=False)(lambda g, x: x)
-converts("item", widens=False)(lambda g, x: g.op("Reshape", x, g.constant([], "int64")))
 converts("isnan")(lambda g, x: g.op("IsNaN", as_float(x)))
 converts("isinf")(lambda g, x: g.op("IsInf", as_float(x)))
 converts("isfinite")(lambda g, x: g.op("Abs", as_float(x)) < math.inf)
+
+
+def _is_zero(x: Value, is_negative: bool) -> bool:
+    is_number = x.dtype.is_float and x.data is not None and x.dims == ()
+    return is_number and x.item() == 0 and x.keeps_zeros != is_negative
+
+
+# ONNX Runtime drops the addition of a zero, though that turns -0.0 into 0.0.
+
+
+@converts("add")
+def _add(g: Graph, a: Value, b: Value) -> Value:
+    a, b = (b, a) if _is_zero(a, is_negative=False) else (a, b)
+    return b - -a if _is_zero(b, is_negative=False) else a + b
+
+
+@converts("subtract")
+def _subtract(g: Graph, a: Value, b: Value) -> Value:
+    return _add(g, a, -b) if _is_zero(b, is_negative=True) else a - b
+
+
+@converts("sigmoid")
+def _sigmoid(g: Graph, x: Value) -> Value:
+    """ONNX Runtime's own is accurate only relative to 1, and gives 0 from -18 down."""
+    return g.op("Reciprocal", 1 + g.op("Exp", -in_full_precision(x)))
+
+
+@converts("item", widens=False)
+def _item(g: Graph, x: Value, *, result: Any) -> Value:
+    number = x.reshape([])
+    if result.dtype.is_int and not x.dtype.is_bool and x.dtype != result.dtype:
+        whole = _trunc(g, in_full_precision(number))
+        held = whole.cast(result.dtype)
+        is_kept = widened(held.cast(whole.dtype)).equals(widened(whole))
+        is_kept &= (widened(held) < 0).equals(widened(whole) < 0)
+        g.require(is_kept, f"R.item needs a number that {result.dtype} can hold")
+    return number
 
 
 def as_float(x: Value) -> Value:
@@ -177,17 +209,24 @@ def _log1p(g: Graph, x: Value) -> Value:
     return g.op("Where", kept.equals(0), x, rise)
 
 
+def _has_sign(x: Value) -> Value:
+    return (x < 0) | (1 / x < 0)  # The second holds for -0.0.
+
+
+@converts("copysign")
+def _copysign(g: Graph, size: Value, sign: Value) -> Value:
+    """For scalar expressions."""
+    return g.op("Abs", size) * g.op("Where", _has_sign(sign), g.constant(-1, size.dtype), 1)
+
+
 @converts("atan2")
 def _atan2(g: Graph, y: Value, x: Value) -> Value:
-    def is_negative(value: Value) -> Value:
-        return (value < 0) | (1 / value < 0)  # The second holds for -0.0.
-
     y, x = in_full_precision(only_float(y)), in_full_precision(x)
     height, width = g.op("Abs", y), g.op("Abs", x)
     slope = g.op("Where", height.equals(width), g.op("Sign", height), height / width)
     acute = g.op("Atan", slope)
-    angle = g.op("Where", is_negative(x), math.pi - acute, acute)
-    return g.op("Where", is_negative(y), -angle, angle)
+    angle = g.op("Where", _has_sign(x), math.pi - acute, acute)
+    return g.op("Where", _has_sign(y), -angle, angle)
 
 
 def along(parameter: Value, axis: int, data: Value) -> Value:

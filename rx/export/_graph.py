@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from rx.ir import INT64, DataType, UnsupportedError, dtype_of
+from rx.tir.special import cast, truncating_dtype
 
 _MOST_FOLDED = 64  # Larger constants are weights: they are neither compared nor computed with.
 _FOLDS: dict[str, Callable[..., Any]] = {
@@ -20,9 +21,14 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Sub": operator.sub,
     "Mul": operator.mul,
     "Neg": operator.neg,
+    "Not": np.logical_not,
+    "And": np.logical_and,
+    "Equal": operator.eq,
+    "LessOrEqual": operator.le,
+    "GreaterOrEqual": operator.ge,
     "Max": np.maximum,
     "Min": np.minimum,
-    "Cast": lambda x, to, saturate: x.astype(to.numpy),
+    "Cast": lambda x, to, saturate: cast(x, to),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes)),
 }
@@ -32,10 +38,14 @@ _RESULT_DTYPES = {
 }
 # What ONNX Runtime lacks in float64, and in uint64.
 _ONLY_SINGLE = """
-    Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Erf Gelu Resize Selu Sinh
-    Tan
+    Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Erf Gelu Sinh Tan
 """.split()
 _ONLY_SIGNED = "Einsum MatMul Neg Trilu Where".split()
+# These compute no new floats.
+_MOVES = """
+    Concat Expand Flatten Gather GatherElements GatherND If Loop Reshape Slice Squeeze Transpose
+    Unsqueeze
+""".split()
 
 
 def largest(dtype: DataType) -> Any:
@@ -95,10 +105,25 @@ class Value:
         return len(self.dims)
 
     @property
+    def is_tiny(self) -> bool:
+        """Whether ONNX Runtime can do little with the dtype but cast it."""
+        return self.dtype.bits < (16 if self.dtype.is_float else 8)
+
+    @property
+    def _roomy(self) -> Value:
+        return self.cast("float32" if self.dtype.is_float else "int32") if self.is_tiny else self
+
+    @property
+    def keeps_zeros(self) -> bool:
+        """Whether it is certain to hold no -0.0."""
+        is_known = self.data is not None
+        return is_known and not (np.signbit(self.data) & (self.data == 0)).any()
+
+    @property
     def shape(self) -> Value:
         if self.dims is not None and None not in self.dims:
             return self.graph.vector(self.dims)
-        return self.graph.op("Shape", self)
+        return self.graph.op("Shape", self._roomy)
 
     @property
     def sizes(self) -> list[Value]:
@@ -123,11 +148,10 @@ class Value:
     def cast(self, dtype: str) -> Value:
         if dtype in ("", self.dtype):
             return self
-        # ONNX Runtime takes a float8 -0 for true, and rounds a float to a 4-bit integer.
-        if dtype == "bool" and self.dtype.startswith("float8"):
+        if dtype == "bool" and self.dtype.startswith("float8"):  # ONNX Runtime takes -0 for true.
             return self.cast("float32").cast(dtype)
-        if dtype.endswith("int4") and self.dtype.is_float:
-            return self.cast("int32").cast(dtype)
+        if self.dtype.is_float and DataType(dtype).is_int:
+            return replace(self._truncated(DataType(dtype)).cast(dtype), dims=self.dims)
         is_float8 = dtype.startswith("float8")
         source = self.cast("float32")._overflowing(DataType(dtype)) if is_float8 else self
         result = self.graph.op(
@@ -137,6 +161,18 @@ class Value:
         return result
 
     astype = cast
+
+    def _truncated(self, dtype: DataType) -> Value:
+        """As `special.cast`. ONNX leaves a float that does not fit undefined."""
+        g, x, whole = self.graph, self.cast(self.dtype.working), truncating_dtype(dtype)
+        if x.data is not None and x.data.size <= _MOST_FOLDED:
+            return g.constant(cast(x.data, dtype))
+        end = 2.0 ** (whole.bits - 1)
+        if dtype == "uint64":
+            x -= g.op("Where", (x >= end) & (x < 2 * end), g.constant(2 * end, x.dtype), 0)
+        fitting = g.op("Where", ~(g.op("Abs", x) < end), -end, x)
+        (result,) = g.node("Cast", [fitting], [whole], to=whole)
+        return g.op("BitwiseAnd", result, -1)  # Or ONNX Runtime merges this cast with the next.
 
     def _overflowing(self, dtype: DataType) -> Value:
         """Infinite where too large for a float8. ONNX Runtime misses what is only just so."""
@@ -179,6 +215,7 @@ class Body:
     inputs: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
+    checks: dict[str, Value] = field(default_factory=dict)  # Each is a 1 that may fail, by name.
 
 
 @dataclass(eq=False)
@@ -187,6 +224,7 @@ class Node:
     inputs: list[Value | None]
     outputs: list[Value]
     attrs: dict[str, Any]
+    name: str = ""
 
 
 class Graph:
@@ -198,6 +236,9 @@ class Graph:
         self._suffixes: dict[str, int] = {}
         self._made: ChainMap[Hashable, list[Value]] = ChainMap()
         self._constants: dict[Hashable, Value] = {}
+        self._origins: dict[str, Node] = {}
+        self._unrounded: dict[str, Value] = {}
+        self.draws = False  # Whether a node is random.
 
     def fresh_name(self, hint: str) -> str:
         name = hint = hint or "value"
@@ -245,6 +286,8 @@ class Graph:
         if dtype == "uint64" and op_type in _ONLY_SIGNED:
             converted = (x.cast(INT64) if x and x.dtype == dtype else x for x in inputs)
             return self.op(op_type, *converted, **attrs).cast(dtype)
+        if op_type == "Where" and dtype.is_float:
+            return self._chosen(*inputs)  # type: ignore[arg-type]
         arrays: list[Any] = [x and x.data for x in inputs]
         if op_type in _FOLDS and all(x is not None and x.size <= _MOST_FOLDED for x in arrays):
             with np.errstate(all="ignore"):
@@ -257,10 +300,78 @@ class Graph:
         """A node with a result for each of `dtypes`. Attributes that are None are left out."""
         attrs = {name: value for name, value in attrs.items() if value is not None}
         key = (op_type, *(x and x.name for x in inputs), len(dtypes), *attrs.items())
-        if key not in self._made:
-            self._made[key] = [self.new_value(dtype) for dtype in dtypes]
-            self.body.nodes.append(Node(op_type, inputs, self._made[key], attrs))
+        self.draws |= (is_random := op_type.startswith("Random"))
+        if key not in self._made or is_random:
+            self._made[key] = outputs = [self.new_value(dtype) for dtype in dtypes]
+            self.body.nodes.append(node := Node(op_type, inputs, outputs, attrs))
+            self._origins.update((output.name, node) for output in outputs)
         return self._made[key]
+
+    def _chosen(self, condition: Value, a: Value, b: Value) -> Value:
+        """ONNX Runtime's Where may turn -0.0 into 0.0, unless its first choice is a constant."""
+
+        def where(condition: Value, a: Value, b: Value) -> Value:
+            origin = self._origins.get(condition.name)
+            if origin and origin.op_type == "Not":  # It would drop that, and swap the choices.
+                condition = self.op("Xor", *origin.inputs, True)
+            return self.node("Where", [condition, a, b], [a.dtype])[0]
+
+        if a.keeps_zeros and (b.keeps_zeros or a.data.size == 1):
+            return where(condition, a, b)
+        origin = self._origins.get(condition.name)
+        opposite: Any = origin.inputs[0] if origin and origin.op_type == "Not" else ~condition
+        if b.keeps_zeros and b.data.size == 1:
+            return where(opposite, b, a)
+        one = self.constant(1, a.dtype)
+        return where(opposite, one, a) * where(condition, one, b)
+
+    def rounded(self, value: Value) -> Value:
+        """A result in float16, as the next operator must see it.
+
+        On a CPU, ONNX Runtime computes in float32 and drops the casts between nodes. It keeps them
+        around two nodes that only change the shape.
+        """
+        origin = self._origins.get(value.name)
+        if value.dtype != "float16" or origin is None or origin.op_type in _MOVES:
+            return value
+        result = self.op("Squeeze", value.unsqueeze(0), [0])
+        self._unrounded[result.name] = value
+        return replace(result, dims=value.dims)
+
+    def require(self, condition: Value, message: str) -> None:
+        """Make a run fail unless a scalar is true, at a node that has the message for its name."""
+        if condition.data is not None and condition.item():
+            return
+        count = len(self.body.nodes)
+        one = self.op("Gather", [1], (~condition).cast(INT64))  # An index out of range is an error.
+        if (node := self._origins[one.name]) in self.body.nodes[count:]:
+            node.name = self.fresh_name(f"check: {message}")
+            self.body.checks[one.name] = one
+
+    def guarded(self, value: Value, condition: Value, message: str) -> Value:
+        """The value, which is there only once `require` has passed."""
+        if condition.data is None:
+            self.require(condition, message)
+            return self._after_checks(value)
+        if not condition.item():
+            raise UnsupportedError(message)
+        return value
+
+    def keep_checks_of(self, bodies: Iterable[Body], results: Sequence[Value]) -> None:
+        """Make a branch or a loop run for its checks, even if nothing reads its results."""
+        if any(body.checks for body in bodies):
+            one = self.op("Min", self.op("Size", results[0]) + 1, 1)
+            self.body.checks[one.name] = one
+
+    def passed(self) -> Value:
+        """A 1 that needs all the checks of the current body."""
+        first, *others = self.body.checks.values() or [self.constant(1, INT64)]
+        return self.op("Min", first, *others) if others else first
+
+    def _after_checks(self, value: Value) -> Value:
+        """The value, made to need the checks so far, which would otherwise be dead code."""
+        x = value._roomy
+        return replace(x.reshape(x.shape * self.passed()).cast(value.dtype), dims=value.dims)
 
     def _operand(self, operand: Any, dtype: str) -> Value:
         if isinstance(operand, Value):
@@ -271,10 +382,23 @@ class Graph:
 
     def finish(self, results: Sequence[Value], names: Sequence[str]) -> None:
         """Set the results of the current body. Each needs a node and a name of its own."""
-        for result, name in zip(results, names, strict=True):
+        for value, name in zip(results, names, strict=True):
+            result = self._unrounded.get(value.name, value)
+            result = self._after_checks(result) if self.body.checks else result
             output = Value(self, name, result.dtype)
-            self.body.nodes.append(Node("Identity", [result], [output], {}))
+            copy = Node("Identity", [result], [output], {})
+            if result.dtype.endswith("int4"):  # Which ONNX Runtime can only cast.
+                copy = Node("Cast", [result._roomy], [output], {"to": result.dtype})
+            self.body.nodes.append(copy)
             self.body.outputs.append(output)
+
+    def unless(self, condition: Value, value: Value, otherwise: Callable[[], Value]) -> Value:
+        """The value, or another that is computed only if a scalar is true."""
+        arms = {}
+        for name, result in ("then_branch", otherwise), ("else_branch", lambda: value):
+            with self.branch() as arms[name]:
+                self.finish([result().cast(value.dtype)], [self.fresh_name(self.hint)])
+        return self.node("If", [condition], [value.dtype], **arms)[0]
 
     @contextmanager
     def branch(self) -> Iterator[Body]:

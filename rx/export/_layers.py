@@ -16,7 +16,6 @@ from rx.op import dequantized, quantized
 converts("nn.relu")(lambda g, x: g.op("Relu", x) if x.dtype.is_float else g.op("Max", x, 0))
 converts("nn.gelu")(lambda g, x: g.op("Gelu", x))
 converts("nn.gelu_tanh")(lambda g, x: g.op("Gelu", x, approximate="tanh"))
-converts("nn.selu")(lambda g, x: g.op("Selu", x))
 converts("nn.softmax")(lambda g, x, *, axis: g.op("Softmax", x, axis=axis))
 converts("nn.dropout")(lambda g, x: (x, filled(g, x.shape, 1, x.dtype)))
 
@@ -100,6 +99,7 @@ def _nll_loss(
     predictions, targets = in_full_precision(predictions), targets.as_index()
     is_counted = ~targets.equals(ignore_index)
     classes, axis = g.op("Where", is_counted, targets, 0), min(1, predictions.ndim - 1)
+    classes = g.op("Where", classes < 0, predictions.size(axis), classes)  # Out of range.
     chosen = g.op("GatherElements", predictions, classes.unsqueeze(axis), axis=axis)
     scales = is_counted.cast(predictions.dtype)
     if weights is not None:

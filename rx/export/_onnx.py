@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from rx.analysis import described_leaves, input_names, output_names
 from rx.arith import Dim
 from rx.core import (
     Function,
@@ -17,7 +18,7 @@ from rx.core import (
 )
 from rx.export._converter import leaves
 from rx.export._graph import Body, Graph, Value
-from rx.export._translate import Closure, Translator, described_leaves, tensors_in
+from rx.export._translate import Arguments, Closure, Translator, tensors_in
 from rx.ir import DataType, IRModule, KindError, UnsupportedError, import_extra, trampoline
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = ["to_onnx"]
 
 _OPSET, _IR_VERSION = 22, 10
+_OPSET_FOR_DRAWS = 21  # ONNX Runtime has the random operators in no later one.
 _LAST_ELEMENT_TYPE = 22  # INT4. Those after it came with later opsets.
 
 
@@ -43,8 +45,8 @@ def to_onnx(mod: IRModule | Function, entry: str | None = None) -> ModelProto:
     translator = Translator(mod if isinstance(mod, IRModule) else IRModule())
     g, arguments = translator.graph, []
     inputs: list[tuple[Value, StructInfo]] = []
-    for param in function.params:
-        g.hint = param.name_hint
+    for param, name in zip(function.params, input_names(function), strict=True):
+        g.hint = name
         arguments.append(translator.placeholder(param.struct_info))
         for value, sinfo in zip(
             leaves(arguments[-1]), described_leaves(param.struct_info), strict=True
@@ -53,13 +55,19 @@ def to_onnx(mod: IRModule | Function, entry: str | None = None) -> ModelProto:
             if _dims(sinfo) is None or not value.dtype:
                 translator.obstacles.add("an input needs a known rank and dtype", param, param)
     results = list(described_leaves(function.ret_struct_info))
-    names = [g.fresh_name(f"output_{i}" if results[1:] else "output") for i in range(len(results))]
-    returned = trampoline(translator.call(Closure(function, ChainMap()), arguments))
+    numbered = (f"output_{i}" if results[1:] else "output" for i in range(len(results)))
+    wanted = output_names(function) or list(numbered)
+    names = list(map(g.fresh_name, wanted))
+    main = Closure(function, ChainMap())
+    returned = trampoline(translator.call(main, Arguments.for_signature(arguments, function)))
     if not results or any(_dims(sinfo) is None for sinfo in results):
         problem, remedy = "a model needs results of known rank", "`R.match_cast` it to a rank"
         translator.obstacles.add(problem, function.body.body, function.body.body, remedy)
     translator.obstacles.raise_if_any(f"`{entry}` cannot be exported to ONNX")
-    g.finish(tensors_in(returned), names)
+    g.finish(tensors := tensors_in(returned), names)
+    for position, (tensor, name) in enumerate(zip(tensors, wanted, strict=True)):
+        if tensor.name == name and not g.body.checks:  # An input that is returned under its name.
+            g.body.outputs[position] = tensor
     return writer.model(entry, g, inputs, results)
 
 
@@ -95,13 +103,14 @@ class _Writer:
         results: Sequence[StructInfo],
     ) -> ModelProto:
         model: ModelProto = self._onnx.ModelProto(ir_version=_IR_VERSION, producer_name="rx")
-        model.opset_import.add(domain="", version=_OPSET)
+        model.opset_import.add(domain="", version=_OPSET_FOR_DRAWS if g.draws else _OPSET)
         model.graph.name = name
         model.graph.input.extend(self._described(*pair) for pair in inputs)
         model.graph.output.extend(map(self._described, g.body.outputs, results))
         self._nodes(model.graph, g.body)
         for value in reversed(self._needed.values()):
             if value.data is not None:
+                self._element_type(value.dtype)
                 tensor = self._onnx.numpy_helper.from_array(value.data, value.name)
                 model.graph.initializer.add().CopyFrom(tensor)
         return model
@@ -118,7 +127,9 @@ class _Writer:
             inputs = [value.name if value else "" for value in node.inputs]
             attrs = {key: self._attribute(key, value) for key, value in node.attrs.items()}
             make_node = self._onnx.helper.make_node
-            written.append(make_node(node.op_type, inputs, outputs, outputs[0], **attrs))
+            written.append(
+                make_node(node.op_type, inputs, outputs, node.name or outputs[0], **attrs)
+            )
         graph.node.extend(reversed(written))
 
     def _attribute(self, name: str, value: Any) -> Any:

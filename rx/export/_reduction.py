@@ -15,6 +15,7 @@ from rx.export._converter import converts, widened
 from rx.export._creation import filled
 from rx.export._elementwise import as_float, in_full_precision
 from rx.export._graph import Graph, Value
+from rx.export._products import fits_integer_product, integer_product
 from rx.ir import UnsupportedError
 from rx.topi import einsum_labels
 
@@ -205,6 +206,8 @@ def _argsort(g: Graph, x: Value, *, axis: int, descending: bool) -> Any:
 def _bucketize(g: Graph, x: Value, boundaries: Value, *, right: bool) -> Value:
     column = x.unsqueeze(-1)
     is_past = ~(column < boundaries if right else column <= boundaries)  # So NaN is past all.
+    if x.dtype.is_float and boundaries.dtype.is_float:  # But no number is past NaN.
+        is_past &= ~g.op("IsNaN", boundaries) | (g.op("IsNaN", column) & right)
     return reduced("ReduceSum", is_past.cast("int64"), [x.ndim], keepdims=False)
 
 
@@ -238,9 +241,11 @@ def accumulated(x: Value, result: Any) -> Value:
     return x.cast(result.dtype) if is_wider else x
 
 
-@converts("matmul")
+@converts("matmul", widens=False)
 def _matmul(g: Graph, a: Value, b: Value, *, result: Any) -> Value:
-    a = accumulated(a, result)
+    if a.dtype.bits == b.dtype.bits == 8 and fits_integer_product(a, b, result.dtype):
+        return integer_product("MatMulInteger", a, b, a.size(-1))
+    a = accumulated(widened(a), result)
     return a @ b.cast(a.dtype)
 
 
@@ -264,6 +269,13 @@ def _einsum(g: Graph, operands: Sequence[Value], *, subscripts: str) -> Value:
     kept, terms = [], []
     for x, term in zip(operands, inputs, strict=True):
         ones = [axis for axis, dim in enumerate(x.dims or ()) if dim == 1 and term[axis] in sized]
+        # ONNX Runtime crashes on a sum of nothing, so that gets one term of 0.
+        summed = [
+            a for a, label in enumerate(term) if label not in output and not (x.dims or ())[a]
+        ]
+        if summed:
+            is_empty = [x.size(axis).equals(0) for axis in summed]
+            x = g.op("Pad", x, [0] * len(summed) + is_empty, None, summed)
         kept.append(g.op("Squeeze", x, ones) if ones else x)
         terms.append([label for axis, label in enumerate(term) if axis not in ones])
 

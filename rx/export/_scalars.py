@@ -9,6 +9,7 @@ from rx.arith import nodes, variables_in
 from rx.export._converter import elementwise
 from rx.export._graph import Graph, Value
 from rx.ir import UnsupportedError, children, post_order
+from rx.tir import BufferLoad
 
 _OPERATIONS = {
     nodes.Add: "add",
@@ -36,14 +37,21 @@ _DIVISIONS = nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod
 _OPERATOR_OF = {"fabs": "abs", "if_then_else": "where", "nearbyint": "round", "pow": "power"}
 
 
-def scalar(g: Graph, expr: nodes.PrimExpr, scope: Mapping[Any, Any]) -> Value:
-    """The value of an expression, given those of its variables."""
+def scalar(
+    g: Graph,
+    expr: nodes.PrimExpr,
+    scope: Mapping[Any, Any],
+    load: Callable[[BufferLoad], Value] | None = None,
+) -> Value:
+    """The value of an expression, given those of its variables and of what it loads."""
     values: dict[int, Value] = {}
     for node in post_order(expr, _operands):
         if isinstance(node, (nodes.IntImm, nodes.FloatImm)):
             value = g.constant(node.value, node.dtype)
         elif isinstance(node, nodes.Var) and node in scope:
             value = scope[node]
+        elif isinstance(node, BufferLoad) and load:
+            value = load(node)
         elif found := elementwise(g, _operator(node), [values[id(x)] for x in _operands(node)]):
             value = found
         else:

@@ -22,19 +22,16 @@ converts("div_floor_shape")(lambda g, a, b: a / b)
 converts("div_ceil_shape")(lambda g, a, b: (a + b - 1) / b)
 converts("concat_shape")(lambda g, *shapes: g.op("Concat", *shapes or [[]], axis=0))
 converts("get_extent")(lambda g, shape, index: g.op("Gather", shape, index.cast("int64")))
-converts("from_extents")(lambda g, *extents: g.vector(extents))
 converts("value_of", widens=False)(lambda g, pair: pair[0])
 converts("inspect.tensor_ndim")(lambda g, x: g.op("Size", x.shape))
 converts("inspect.tensor_shape_i")(lambda g, x, axis: g.op("Gather", x.shape, axis.cast("int64")))
 
 
-@converts("require", widens=False)
-def _require(g: Graph, x: Any, condition: Value, message: Any) -> Value:
-    """ONNX has no assertion, but an index that is out of range stops a run."""
-    if not isinstance(x, Value):
-        raise UnsupportedError("it guards no single value")
-    index = g.op("Not", condition).cast("int64")
-    return g.op("Reshape", x, g.op("Gather", g.op("Unsqueeze", x.shape, [0]), index))
+@converts("from_extents")
+def _from_extents(g: Graph, *extents: Value) -> Value:
+    for extent in extents:
+        g.require(extent.cast("int64") >= 0, "R.from_extents needs extents that are not negative")
+    return g.vector(extents)
 
 
 @converts("const_shape")

@@ -6,22 +6,31 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rx import core as nodes
-from rx.arith.nodes import IntImm
-from rx.arith.nodes import Var as ScalarVar
+from rx.analysis import described_leaves
 from rx.core import (
     BlockBuilder,
-    PrimStructInfo,
-    ShapeStructInfo,
     StructInfo,
-    TensorStructInfo,
     TupleStructInfo,
+    bounds_of,
+    has_open_annotation,
+    map_struct_info,
 )
-from rx.export import _creation, _indexing, _layers, _manipulation, _reduction, _shapes, _windows
+from rx.export import (
+    _creation,
+    _indexing,
+    _layers,
+    _manipulation,
+    _reduction,
+    _resampling,
+    _shapes,
+    _windows,
+)
+from rx.export._checks import Matcher, Scope, check_operands, described, spelled
 from rx.export._converter import convert, leaves
 from rx.export._graph import Graph, Value
 from rx.export._recursion import TailRecursion, tail_recursion
@@ -30,10 +39,7 @@ from rx.ir import INT64, GlobalVar, IRModule, Op, Steps, UnsupportedError
 from rx.op import definition_of, display_name, is_of_kind
 from rx.printer import Obstacles
 
-_FAMILIES = _creation, _indexing, _layers, _manipulation, _reduction, _shapes, _windows
-
-# The value of each symbolic variable, and of each variable by its `Id`.
-Scope: TypeAlias = ChainMap[Any, Any]
+_FAMILIES = _creation, _indexing, _layers, _manipulation, _reduction, _resampling, _shapes, _windows
 
 
 @dataclass
@@ -41,11 +47,31 @@ class Closure:
     function: Any
     scope: Scope
 
-    def entered(self, arguments: Sequence[Any]) -> Scope:
+    def entered(self, g: Graph, arguments: Arguments) -> Scope:
         scope = self.scope.new_child()
-        for param, argument in zip(self.function.params, arguments, strict=True):
-            scope[param.vid] = _matched(argument, param.struct_info, scope)
+        matcher = Matcher(g, scope, arguments.scope)
+        for param, value, known in zip(self.function.params, *arguments[:2], strict=True):
+            scope[param.vid] = matcher.accept(value, param.struct_info, known, f"`{param}`")
+        if not arguments.were_checked:
+            matcher.finish()
+            for bound in bounds_of(self.function):
+                condition = bound.condition
+                g.require(scalar(g, condition, scope), f"the function needs {spelled(condition)}")
         return scope
+
+
+class Arguments(NamedTuple):
+    values: Sequence[Any]
+    known: Sequence[StructInfo]
+    scope: Scope  # Of the variables in `known`.
+    were_checked: bool = False
+
+    @classmethod
+    def for_signature(cls, values: Sequence[Any], function: nodes.Function) -> Arguments:
+        """Values that are known to have the parameters' ranks and constant sizes."""
+        infos = [param.struct_info for param in function.params]
+        known = [map_struct_info(sinfo, lambda _: None, lambda _: None) for sinfo in infos]
+        return cls(list(map(described, values, infos)), known, ChainMap())
 
 
 class Translator:
@@ -55,47 +81,71 @@ class Translator:
         self.obstacles = Obstacles()
         self._running: set[int] = set()
 
-    def call(self, callee: Closure, arguments: Sequence[Any]) -> Steps[Any]:
+    def call(self, callee: Closure, arguments: Arguments) -> Steps[Any]:
         function = callee.function
         self._running.add(id(function))
         try:
             if loop := tail_recursion(function, partial(self._refers_to, callee)):
-                return (yield from self._loop(callee, loop, arguments))
-            return (yield self._sequence(function.body, callee.entered(arguments)))
+                last, scope = loop.otherwise, (yield from self._loop(callee, loop, arguments))
+            else:
+                last, scope = function.body, callee.entered(self.graph, arguments)
+            result = yield self._sequence(last, scope)
         finally:
             self._running.remove(id(function))
+        expected, known = function.ret_struct_info, last.struct_info
+        return self._checked(result, expected, known, "the returned value", scope)
+
+    def _checked(
+        self, value: Any, expected: StructInfo, known: StructInfo, subject: str, scope: Scope
+    ) -> Any:
+        if expected is known:
+            return described(value, expected)
+        matcher = Matcher(self.graph, scope, scope)
+        value = matcher.accept(value, expected, known, subject)
+        matcher.finish()
+        return value
+
+    def _arguments(self, exprs: Sequence[nodes.Expr], scope: Scope) -> Arguments:
+        values = [self._operand(expr, scope) for expr in exprs]
+        return Arguments(values, [expr.struct_info for expr in exprs], scope)
 
     def _refers_to(self, callee: Closure, expr: nodes.Expr) -> bool:
         if isinstance(expr, GlobalVar):
             return self.mod[expr.name_hint] is callee.function
         return isinstance(expr, nodes.Var) and callee.scope.get(expr.vid) is callee
 
-    def _loop(self, callee: Closure, loop: TailRecursion, arguments: Sequence[Any]) -> Steps[Any]:
+    def _loop(self, callee: Closure, loop: TailRecursion, arguments: Arguments) -> Steps[Scope]:
+        """The function's scope at its branch, once that no longer repeats."""
         g, hint = self.graph, self.graph.hint
         signature = TupleStructInfo([param.struct_info for param in callee.function.params])
 
-        def up_to_branch(state: Sequence[Value]) -> Steps[tuple[Scope, Value]]:
-            scope = callee.entered(_nested(iter(state), signature))
+        def carried(state: Sequence[Value]) -> Arguments:
+            values = _nested(iter(state), signature)
+            return Arguments.for_signature(values, callee.function)._replace(were_checked=True)
+
+        def up_to_branch(state: Arguments) -> Steps[tuple[Scope, Value]]:
+            scope = callee.entered(g, state)
             yield from self._bindings(loop.before, scope)
             condition = self._operand(loop.condition, scope).cast("bool").reshape([])
             return scope, condition if loop.repeats_if else ~condition
 
-        first = tensors_in(tuple(arguments))
+        first = tensors_in(tuple(arguments.values))
         dtypes = [value.dtype for value in first]
-        _, starts = yield from up_to_branch(first)
+        _, starts = yield from up_to_branch(arguments)
         with g.branch() as body:
             body.inputs = [replace(g.new_value(dtype), dims=()) for dtype in ("int64", "bool")]
             body.inputs += map(g.new_value, dtypes)
-            scope, _ = yield from up_to_branch(body.inputs[2:])
+            scope, _ = yield from up_to_branch(carried(body.inputs[2:]))
             yield from self._bindings(loop.step, scope)
-            following = tensors_in(tuple(self._operand(x, scope) for x in loop.arguments))
+            following = self._arguments(loop.arguments, scope)
             _, goes_on = yield from up_to_branch(following)
-            g.finish([goes_on, *following], [g.fresh_name(hint) for _ in body.inputs[1:]])
+            results = [goes_on, *tensors_in(tuple(following.values))]
+            g.finish(results, [g.fresh_name(hint) for _ in results])
         g.hint = hint
-        scope, _ = yield from up_to_branch(
-            g.node("Loop", [None, starts, *first], dtypes, body=body)
-        )
-        return (yield self._sequence(loop.otherwise, scope))
+        last = g.node("Loop", [None, starts, *first], dtypes, body=body)
+        g.keep_checks_of([body], last)
+        scope, _ = yield from up_to_branch(carried(last))
+        return scope  # type: ignore[no-any-return]
 
     def placeholder(self, sinfo: StructInfo) -> Any:
         """New values that no node computes."""
@@ -111,9 +161,13 @@ class Translator:
         for binding in bindings:
             var = binding.var
             value = yield from self._attempt(binding.value, var, scope)
-            if isinstance(binding, nodes.MatchCast):
-                value = _matched(value, binding.struct_info, scope)
-            scope[var.vid] = _matched(value, var.struct_info, scope)
+            is_cast, known = isinstance(binding, nodes.MatchCast), binding.value.struct_info
+            if is_cast or has_open_annotation(binding):
+                claim = (
+                    binding.struct_info if isinstance(binding, nodes.MatchCast) else var.struct_info
+                )
+                value = self._checked(value, claim, known, f"`{var}`", scope)
+            scope[var.vid] = described(value, var.struct_info)
 
     def _attempt(self, expr: nodes.Expr, place: nodes.Expr, scope: Scope) -> Steps[Any]:
         """The value of an expression, or a stand-in so that later obstacles are found too."""
@@ -123,15 +177,16 @@ class Translator:
                 return (yield from self._branches(expr, scope))
             if not isinstance(expr, nodes.Call):
                 return self._operand(expr, scope)
-            operands = [self._operand(argument, scope) for argument in expr.args]
-            if isinstance(expr.op, Op):
-                return (yield from self._operator(expr, operands, scope))
-            return (yield self.call(self._callee(expr.op, scope), operands))
+            arguments = self._arguments(expr.args, scope)
+            if not isinstance(expr.op, Op):
+                return (yield self.call(self._callee(expr.op, scope), arguments))
+            check_operands(self.graph, expr, arguments.values, scope)
+            return _rounded((yield from self._operator(expr, arguments.values, scope)))
         except UnsupportedError as error:
             self.obstacles.add(f"{_subject(expr)}{error.message}", place, expr, error.remedy)
             return self.placeholder(place.struct_info)
 
-    def _operator(self, call: nodes.Call, operands: list[Any], scope: Scope) -> Steps[Any]:
+    def _operator(self, call: nodes.Call, operands: Sequence[Any], scope: Scope) -> Steps[Any]:
         """An operator as ONNX has it, or else by its definition."""
         definition, found = definition_of(call.op), convert(self.graph, call, operands)
         if found is not None:
@@ -161,12 +216,15 @@ class Translator:
         for name, arm in ("then_branch", expr.true_branch), ("else_branch", expr.false_branch):
             with g.branch() as arms[name]:
                 results = tensors_in((yield self._sequence(arm, scope.new_child())))
+                results = results or [g.passed()]  # An arm needs a result, if only to check.
                 g.finish(results, [g.fresh_name(hint) for _ in results])
         dtypes, others = ([value.dtype for value in arm.outputs] for arm in arms.values())
-        if dtypes != others or len(dtypes) != len(list(described_leaves(expr.struct_info))):
+        if dtypes != others or len(dtypes) != (len(list(described_leaves(expr.struct_info))) or 1):
             raise UnsupportedError("the arms of a branch give different kinds or dtypes")
         g.hint = hint
-        return _nested(iter(g.node("If", [condition], dtypes, **arms)), expr.struct_info)
+        results = g.node("If", [condition], dtypes, **arms)
+        g.keep_checks_of(arms.values(), results)
+        return _nested(iter(results), expr.struct_info)
 
     def _operand(self, expr: nodes.Expr, scope: Scope) -> Any:
         g = self.graph
@@ -209,35 +267,13 @@ def tensors_in(result: Any) -> list[Value]:
     return values
 
 
-def described_leaves(sinfo: StructInfo) -> Iterator[StructInfo]:
-    if isinstance(sinfo, TupleStructInfo):
-        for field in sinfo.fields:
-            yield from described_leaves(field)
-    else:
-        yield sinfo
+def _rounded(result: Any) -> Any:
+    if type(result) is tuple:
+        return tuple(map(_rounded, result))
+    return result.graph.rounded(result) if isinstance(result, Value) else result
 
 
 def _nested(values: Iterator[Value], sinfo: StructInfo) -> Any:
     if isinstance(sinfo, TupleStructInfo):
         return tuple(_nested(values, field) for field in sinfo.fields)
     return next(values)
-
-
-def _matched(value: Any, sinfo: StructInfo, scope: Scope) -> Any:
-    """The value with what a StructInfo says of it. New symbolic variables are bound in `scope`."""
-    if isinstance(sinfo, TupleStructInfo) and type(value) is tuple:
-        return tuple(_matched(*pair, scope) for pair in zip(value, sinfo.fields, strict=True))
-    if not isinstance(value, Value):
-        return value
-    if isinstance(sinfo, PrimStructInfo):
-        if isinstance(sinfo.value, ScalarVar):
-            scope.setdefault(sinfo.value, value)
-        return replace(value, dims=())
-    if not isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)) or sinfo.dims is None:
-        return value
-    is_shape = isinstance(sinfo, ShapeStructInfo)
-    for axis, dim in enumerate(sinfo.dims):
-        if isinstance(dim, ScalarVar) and dim not in scope:
-            scope[dim] = value.at(axis) if is_shape else value.size(axis)
-    sizes = tuple(dim.value if isinstance(dim, IntImm) else None for dim in sinfo.dims)
-    return replace(value, dims=(sinfo.ndim,) if is_shape else sizes)

@@ -1,25 +1,26 @@
-"""Converters for convolution, pooling and resampling. ONNX puts the channels first."""
+"""Converters for convolution and pooling. ONNX puts the channels first."""
 
 from __future__ import annotations
 
 import math
+from functools import reduce
+from operator import and_
 from typing import Any
 
-from rx.export._converter import converts
-from rx.export._elementwise import as_float, in_full_precision, only_float
+from rx.export._converter import converts, widened
+from rx.export._elementwise import in_full_precision, only_float
 from rx.export._graph import Graph, Value
+from rx.export._products import fits_integer_product, integer_product
 from rx.export._reduction import accumulated, reduced
 from rx.ir import UnsupportedError
 from rx.op.nn import spatial_axes
-
-_INTERPOLATIONS = {"nearest_neighbor": "nearest", "bilinear": "linear", "bicubic": "cubic"}
 
 
 def _each_rank(name: str) -> str:
     return " ".join(f"nn.{name.format(rank)}" for rank in (1, 2, 3))
 
 
-def _relaid(x: Value, source: str, target: str) -> Value:
+def relaid(x: Value, source: str, target: str) -> Value:
     if sorted(source) != sorted(target):
         raise UnsupportedError(f"ONNX has no layout like {max(source, target, key=len)}")
     return x.transpose([source.index(axis) for axis in target])
@@ -29,14 +30,22 @@ def _window(attrs: Any) -> dict[str, Any]:
     return {"strides": attrs["strides"], "dilations": attrs["dilation"], "pads": attrs["padding"]}
 
 
-@converts(f"{_each_rank('conv{}d')} {_each_rank('conv{}d_transpose')}")
-def _conv(g: Graph, x: Value, weight: Value, **attrs: Any) -> Value:
+@converts(f"{_each_rank('conv{}d')} {_each_rank('conv{}d_transpose')}", widens=False)
+def _conv(g: Graph, x: Value, weight: Value, *, result: Any, **attrs: Any) -> Value:
     space, extra = spatial_axes(len(attrs["strides"])), attrs.get("output_padding")
     op_type, filters = ("Conv", "OI") if extra is None else ("ConvTranspose", "IO")
-    x = accumulated(only_float(_relaid(x, attrs["data_layout"], f"NC{space}")), attrs["result"])
-    weight = _relaid(weight, attrs["kernel_layout"], filters + space).cast(x.dtype)
-    y = g.op(op_type, x, weight, group=attrs["groups"], output_padding=extra, **_window(attrs))
-    return _relaid(y, f"NC{space}", attrs["out_layout"])
+    x = relaid(x, attrs["data_layout"], f"NC{space}")
+    weight = relaid(weight, attrs["kernel_layout"], filters + space)
+    windows = (weight.size(axis) for axis in range(2, weight.ndim))
+    is_filled = reduce(and_, (size >= 1 for size in windows))
+    weight = g.guarded(weight, is_filled, "ONNX Runtime would never end on an empty window")
+    options = {"group": attrs["groups"], "output_padding": extra, **_window(attrs)}
+    if extra is None and fits_integer_product(x, weight, result.dtype):
+        y = integer_product("ConvInteger", x, weight, weight.size(1), **options)
+    else:
+        x = only_float(accumulated(widened(x), result))
+        y = g.op(op_type, x, weight.cast(x.dtype), **options)
+    return relaid(y, f"NC{space}", attrs["out_layout"])
 
 
 def _pool(g: Graph, op_type: str, x: Value, attrs: Any, **more: Any) -> Value:
@@ -44,11 +53,11 @@ def _pool(g: Graph, op_type: str, x: Value, attrs: Any, **more: Any) -> Value:
     if any(pad >= length for pad, length in zip(attrs["padding"], size * 2, strict=True)):
         raise UnsupportedError("ONNX Runtime needs the padding to be smaller than the window")
     plain = f"NC{spatial_axes(len(size))}"
-    x = only_float(_relaid(x, attrs["layout"], plain))
+    x = only_float(relaid(x, attrs["layout"], plain))
     y = g.op(
         op_type, x, kernel_shape=size, ceil_mode=int(attrs["ceil_mode"]), **_window(attrs), **more
     )
-    return _relaid(y, plain, attrs["out_layout"])
+    return relaid(y, plain, attrs["out_layout"])
 
 
 @converts(_each_rank("max_pool{}d"))
@@ -71,8 +80,9 @@ def _adaptive_avg_pool(
     g: Graph, x: Value, *, output_size: Any, layout: str, out_layout: str
 ) -> Value:
     plain = f"NC{spatial_axes(x.ndim - 2)}"
-    y = x = in_full_precision(only_float(_relaid(x, layout, plain)))
+    y = x = in_full_precision(only_float(relaid(x, layout, plain)))
     for axis, count in enumerate(output_size or (), 2):
+        g.require(x.size(axis) >= 1, "ONNX Runtime has no mean of an empty window")
         if count == 1:
             y = reduced("ReduceMean", y, [axis])
             continue
@@ -85,58 +95,4 @@ def _adaptive_avg_pool(
         shares = terms / (stops - starts).unsqueeze(*trailing).cast(x.dtype)
         inside = g.op("Where", (places < stops).unsqueeze(*trailing), shares, 0)
         y = reduced("ReduceSum", inside, [axis + 1], keepdims=False)
-    return _relaid(y, plain, out_layout)
-
-
-@converts("image.resize2d image.resize3d")
-def _resize(g: Graph, x: Value, size: Value, **attrs: Any) -> Value:
-    plain, roi = f"NC{spatial_axes(len(attrs['roi']) // 2)}", attrs["roi"]
-    method, mode = attrs["method"], attrs["coordinate_transformation_mode"]
-    rounding = attrs["rounding_method"] or ("round" if mode == "align_corners" else "floor")
-    if mode == "tf_half_pixel_for_nn":
-        raise UnsupportedError(f"ONNX has no mode {mode}")
-    if method == "cubic":
-        # ONNX Runtime would cancel the transposes around NHWC, and then cannot shrink.
-        plain = f"CN{plain[2:]}"
-    x = _relaid(x, attrs["layout"], plain)
-    if method == "nearest_neighbor" and x.dtype.is_int and x.dtype.bits == 64:
-        raise UnsupportedError(f"ONNX Runtime does not have it for {x.dtype}")
-    half = len(roi) // 2
-    box = g.constant([0, 0, *roi[:half], 1, 1, *roi[half:]], "float32")
-    y = g.op(
-        "Resize",
-        x if method == "nearest_neighbor" else as_float(x),
-        box if mode == "tf_crop_and_resize" else None,
-        None,
-        g.op("Concat", [x.size(0), x.size(1)], size, axis=0),
-        mode=_INTERPOLATIONS.get(method, method),
-        coordinate_transformation_mode=mode,
-        nearest_mode="round_prefer_ceil" if rounding == "round" else rounding,
-        cubic_coeff_a=float(attrs["cubic_alpha"]),
-        exclude_outside=int(method == "cubic" and bool(attrs["cubic_exclude"])),
-        extrapolation_value=float(attrs["extrapolation_value"]),
-    )
-    return _relaid(y, plain, attrs["layout"])
-
-
-@converts("image.grid_sample")
-def _grid_sample(g: Graph, x: Value, grid: Value, **attrs: Any) -> Value:
-    plain = f"NC{spatial_axes(x.ndim - 2)}"
-    x = as_float(_relaid(x, attrs["layout"], plain))
-    y = g.op(
-        "GridSample",
-        x,
-        grid.cast(x.dtype),
-        mode=_INTERPOLATIONS.get(attrs["method"], attrs["method"]),
-        padding_mode=attrs["padding_mode"],
-        align_corners=int(attrs["align_corners"]),
-    )
-    return _relaid(y, plain, attrs["layout"])
-
-
-@converts("image.affine_grid")
-def _affine_grid(g: Graph, theta: Value, size: Value, *, align_corners: bool = True) -> Value:
-    shape = g.op("Concat", [theta.size(0), 1], size, axis=0)
-    return g.op("AffineGrid", theta, shape, align_corners=int(align_corners)).transpose(
-        [0, 3, 1, 2]
-    )
+    return relaid(y, plain, out_layout)

@@ -10,11 +10,11 @@ from rx.runtime import ShapeTuple
 
 CASES = all_cases()
 NO_COUNTERPART = (
-    *"print assert_op null_value layout_transform nn.attention_var_len".split(),
-    *"memory. vm. builtin.alloc inspect. random_".split(),
+    *"print null_value layout_transform nn.attention_var_len".split(),
+    *"memory. vm. builtin.alloc inspect.".split(),
 )
 # What may be refused in an operator that is otherwise exported.
-LIMITS = "for floats|layout like|no mode|a coordinate|results of known rank|in float64"
+LIMITS = "for floats|layout like|a coordinate|results of known rank|in float64|a seed"
 
 
 def as_described(results, sinfo):

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from op.sweep import elementwise, layers, movement, reductions, routes
 from op.sweep.expected import (
-    APPROXIMATED_BY_ONNX_RUNTIME,
     NOT_EXPORTED,
     NOT_LOWERED,
     REFUSED,
@@ -64,12 +63,8 @@ def outcome(probe, route):
     except Exception as error:
         is_due = probe.reference is None and isinstance(error, (rx.Error, routes.ModelFailed))
         return status, None if is_due else f"{type(error).__name__}: {' '.join(str(error).split())}"
-    options = {}
-    if route == "exported":
-        # ONNX Runtime's `Where` loses the sign of a zero.
-        options = {"signed_zeros": False, "scale": APPROXIMATED_BY_ONNX_RUNTIME.get(probe.operator)}
     with np.errstate(all="ignore"):
-        return status, next(filter(None, (probe.fault(x, **options) for x in results)), None)
+        return status, next(filter(None, map(probe.fault, results)), None)
 
 
 def expected_status(probe, dtype, route):

@@ -35,17 +35,13 @@ NOT_EXPORTED = [
     ("memory.view layout_transform nn.attention_var_len", DTYPES),
     ("bitwise_not bitwise_and bitwise_or bitwise_xor", FLOATS),
     ("tan asin acos atan atan2 sinh cosh asinh acosh atanh erf", DOUBLE),
-    ("nn.gelu nn.gelu_tanh nn.selu image.resize2d/* image.resize3d/*", DOUBLE),
-    ("nn.conv1d/* nn.conv2d nn.conv3d", (*WHOLE, *DOUBLE)),
+    ("nn.gelu nn.gelu_tanh", DOUBLE),
+    ("nn.conv1d/* nn.conv2d nn.conv3d", (*BOOL, "int64", "uint64", *DOUBLE)),
     ("nn.conv1d_transpose nn.conv2d_transpose nn.conv3d_transpose", (*WHOLE, *DOUBLE)),
     ("nn.avg_pool1d/* nn.avg_pool2d nn.avg_pool3d", (*WHOLE, *DOUBLE)),
     ("nn.adaptive_avg_pool1d/* nn.adaptive_avg_pool2d nn.adaptive_avg_pool3d", WHOLE),
     ("nn.max_pool1d nn.max_pool2d nn.max_pool3d", ("int64", "uint32", "uint64")),
-    ("image.resize2d/nearest image.resize3d/nearest", ("int64", "uint32", "uint64")),
 ]
-
-# Its kernels for these are accurate relative to this function of the operand, not to a small result.
-APPROXIMATED_BY_ONNX_RUNTIME = {"sigmoid": lambda x: 1.0, "nn.selu": lambda x: 1.0, "nn.silu": abs}
 
 # Functions that are probed though they are no operators of their own.
 SPELLED_WITH_OTHERS = "linear masked_fill nn.relu6".split()

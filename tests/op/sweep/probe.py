@@ -105,7 +105,7 @@ class Probe:
                 sizes[i] = np.fmax(sizes[i], np.where(np.isfinite(slope), 2 * slope, 0))
         return sizes
 
-    def fault(self, results, signed_zeros=True, scale=None):
+    def fault(self, results):
         """One line on what is wrong with the results, or None."""
         results = leaves(results)
         if self.reference is None:
@@ -122,11 +122,10 @@ class Probe:
             else:
                 got, nearest = got.astype("float64"), nearest.astype("float64")
                 is_right = (got == nearest) | (np.isnan(got) & np.isnan(nearest))
-                if self.within is BITS and signed_zeros:
+                if self.within is BITS:
                     is_right &= (got != 0) | (np.signbit(got) == np.signbit(nearest))
                 elif self.within in (CLOSE, STABLE) and not is_right.all():
-                    size = self._sizes[i] + (self._apply(scale)[0] if scale else 0)
-                    is_right |= self._is_close(got, true.astype("float64"), size, dtype)
+                    is_right |= self._is_close(got, true.astype("float64"), self._sizes[i], dtype)
             if not is_right.all():
                 return self._example(got, nearest, ~is_right)
         return None

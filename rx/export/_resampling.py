@@ -1,0 +1,147 @@
+"""Converters for resizing and sampling images."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from rx import te
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import Call, ShapeExpr, TensorStructInfo, Var
+from rx.export._converter import converts, widened
+from rx.export._elementwise import as_float, in_full_precision
+from rx.export._graph import Graph, Value
+from rx.export._reduction import reduced
+from rx.export._scalars import scalar
+from rx.export._windows import relaid
+from rx.ir import UnsupportedError
+from rx.op import formulas
+from rx.op.nn import spatial_axes
+from rx.tir import BufferLoad
+
+_INTERPOLATIONS = {"nearest_neighbor": "nearest", "bilinear": "linear", "bicubic": "cubic"}
+_MODES_ALIKE = "half_pixel align_corners asymmetric pytorch_half_pixel".split()
+_FAR_OUTSIDE = 64  # A coordinate of a grid from which only the border is read.
+
+
+@converts("image.resize2d image.resize3d", widens=False)
+def _resize(g: Graph, x: Value, size: Value, *, call: Any, **attrs: Any) -> Value:
+    layout, plain = attrs["layout"], f"NC{spatial_axes(len(attrs['roi']) // 2)}"
+    method, mode = attrs["method"], attrs["coordinate_transformation_mode"]
+    if not layout.isupper():
+        raise UnsupportedError(f"ONNX has no layout like {layout}")
+    if not _suits_one_node(call, x):
+        return _by_formula(g, call, x, size)
+    if method == "cubic":
+        # ONNX Runtime would cancel the transposes around NHWC, and then cannot shrink.
+        plain = f"CN{plain[2:]}"
+    image = relaid(widened(x), layout, plain)
+    y = g.op(
+        "Resize",
+        image,
+        None,
+        None,
+        g.op("Concat", [image.size(0), image.size(1)], size, axis=0),
+        mode=_INTERPOLATIONS.get(method, method),
+        coordinate_transformation_mode=mode,
+        nearest_mode="floor" if mode == "asymmetric" else None,
+        cubic_coeff_a=float(attrs["cubic_alpha"]),
+        exclude_outside=int(method == "cubic" and bool(attrs["cubic_exclude"])),
+    )
+    y = relaid(y, plain, layout)
+    if method == "nearest_neighbor":
+        return y
+    return g.unless(_is_not_finite(x), y, partial(_by_formula, g, call, x, size))
+
+
+def _is_not_finite(x: Value) -> Value:
+    """Such a pixel shows even where its weight is 0, and ONNX does not say which of those count."""
+    x = in_full_precision(x)
+    return x.graph.op("IsNaN", reduced("ReduceSum", x - x, None, keepdims=False))
+
+
+def _suits_one_node(call: Any, x: Value) -> bool:
+    """Resize computes places in float32, so where a rounding matters it picks other pixels."""
+    attrs, data = call.attrs, call.args[0].struct_info
+    mode = attrs.coordinate_transformation_mode
+    if not (x.dtype.working == call.struct_info.dtype.working == "float32"):
+        return False
+    if attrs.method != "nearest_neighbor":
+        return mode in _MODES_ALIKE
+    rounding, before, after = attrs.rounding_method, data._all_dims(), call.struct_info._all_dims()
+    only_repeats = (mode, rounding or "floor") == ("asymmetric", "floor") or (
+        mode == "half_pixel" and rounding.startswith("round")
+    )
+    if not (only_repeats and before and after):
+        return False
+    pairs = zip(data._normal_dims(), call.struct_info._normal_dims(), strict=True)
+    return all(any(new == old * factor for factor in (1, 2, 4, 8, 16)) for old, new in pairs)
+
+
+def _by_formula(g: Graph, call: Any, x: Value, size: Value) -> Value:
+    """A resize by its tensor expression, which reads along one axis at a time."""
+    lengths = [ScalarVar("length", "int64") for _ in range(x.ndim)]
+    sizes = [ScalarVar("size", "int64") for _ in call.attrs.roi[::2]]
+    values = [*x.sizes, *map(size.at, range(len(sizes)))]
+    scope = dict(zip([*lengths, *sizes], values, strict=True))
+    operands = Var("x", TensorStructInfo(lengths, x.dtype)), ShapeExpr(sizes)
+    (result,) = formulas(Call(call.op, operands, call.attrs)).tensors or ()
+
+    @cache
+    def whole(operation: Any) -> Value:
+        if isinstance(operation, te.PlaceholderOp):
+            return x
+        extents = [scalar(g, axis.dom.extent, scope) for axis in operation.axis]
+        places = [axis.var for axis in operation.axis]
+        grid = {
+            place: g.arange(extent).unsqueeze(*range(1, len(places) - axis))
+            for axis, (place, extent) in enumerate(zip(places, extents, strict=True))
+        }
+        load = partial(loaded, places, scope | grid)
+        return scalar(g, operation.body[0], scope | grid, load).expand(g.vector(extents))
+
+    def loaded(places: list[Any], inner: Any, load: BufferLoad) -> Value:
+        value = whole(load.buffer.op)  # type: ignore[attr-defined]
+        for axis, (place, index) in enumerate(zip(places, load.indices, strict=True)):
+            if index is not place:
+                value = g.op("Gather", value, scalar(g, index, inner).reshape([-1]), axis=axis)
+        return value
+
+    return whole(result.op)
+
+
+@converts("image.grid_sample")
+def _grid_sample(g: Graph, x: Value, grid: Value, **attrs: Any) -> Value:
+    plain, method = f"NC{spatial_axes(x.ndim - 2)}", attrs["method"]
+    x, is_border = as_float(relaid(x, attrs["layout"], plain)), attrs["padding_mode"] == "border"
+
+    def anywhere(is_so: Value) -> Value:
+        flags = replace(is_so.cast("int32"), dims=grid.dims)
+        return reduced("ReduceMax", flags, [-1], keepdims=False).unsqueeze(1) > 0
+
+    if method != "nearest":
+        g.require(~_is_not_finite(x), "R.image.grid_sample in ONNX needs a finite image")
+    places = grid.cast(x.dtype)
+    y = g.op(
+        "GridSample",
+        x,
+        g.op("Clip", places, -_FAR_OUTSIDE, _FAR_OUTSIDE) if is_border else places,
+        mode=_INTERPOLATIONS.get(method, method),
+        padding_mode=attrs["padding_mode"],
+        align_corners=int(attrs["align_corners"]),
+    )
+    # ONNX does not say what lies at a place that is not finite.
+    is_nan, is_infinite = g.op("IsNaN", grid), g.op("IsInf", grid)
+    if is_border and method == "bicubic":
+        y = g.op("Where", anywhere(is_infinite), math.nan, y)
+    y = g.op("Where", anywhere(is_nan if is_border else is_nan | is_infinite), 0, y)
+    return relaid(y, plain, attrs["layout"])
+
+
+@converts("image.affine_grid")
+def _affine_grid(g: Graph, theta: Value, size: Value, *, align_corners: bool = True) -> Value:
+    shape = g.op("Concat", [theta.size(0), 1], size, axis=0)
+    points = g.op("AffineGrid", theta, shape, align_corners=int(align_corners))
+    return points.transpose([0, 3, 1, 2])
