@@ -123,7 +123,8 @@ class Value:
     def shape(self) -> Value:
         if self.dims is not None and None not in self.dims:
             return self.graph.vector(self.dims)
-        return self.graph.op("Shape", self._roomy)
+        # ONNX Runtime has no Shape for 4 bits, and drops a cast that stands just before one.
+        return self.graph.op("Shape", -self._roomy if self.dtype.endswith("int4") else self)
 
     @property
     def sizes(self) -> list[Value]:

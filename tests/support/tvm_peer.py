@@ -29,7 +29,15 @@ class Peer:
 
     def run(self, node, *arguments):
         """What TVM computes from rx's text. A shape comes back as a list."""
-        return _unpacked(self._ask(node.script(dialect=self.dialect), _packed(arguments)), np.array)
+        (result,) = self.run_each(node, [arguments])
+        if isinstance(result, str):
+            raise PeerError("run", result)
+        return result
+
+    def run_each(self, node, argument_lists):
+        """The result of each run of one build, or the text of its error."""
+        results = self._ask(node.script(dialect=self.dialect), list(map(_packed, argument_lists)))
+        return [_unpacked(result, np.array) for result in results]
 
     def close(self):
         if self._process:
@@ -97,8 +105,13 @@ def _serve():
         module = relax.transform.LambdaLift()(module)
         machine = relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())
         reply("stage", "run")
-        values = _unpacked(arguments, tvm.runtime.tensor, tvm.runtime.ShapeTuple)
-        return _packed(machine["main"](*values))
+        return [outcome(machine["main"], each) for each in arguments]
+
+    def outcome(function, arguments):
+        try:
+            return _packed(function(*_unpacked(arguments, tvm.runtime.tensor, tvm.runtime.ShapeTuple)))
+        except Exception as error:
+            return f"{type(error).__name__}: {error}"
 
     tvm.register_global_func("tests.observe", lambda value: None)
     while sys.stdin.buffer.peek():
