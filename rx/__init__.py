@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rx import transform as transform
     from rx import verify as verify
     from rx import viz as viz
+    from rx.frontend import nn as nn
     from rx.core import *
     from rx.ir import ArgumentError as ArgumentError
     from rx.ir import BoundsError as BoundsError

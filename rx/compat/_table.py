@@ -119,6 +119,13 @@ _add(
     "rx.compat._offload",
 )
 _add("tvm.relax.frontend", ". common", "rx.frontend: detach_params")
+_INTERPOLATE = "rx.compat._nn: interpolate"
+_add(
+    "tvm.relax.frontend.nn",
+    ". core exporter extern subroutine visitor",
+    *(_INTERPOLATE, "rx.frontend.nn", "rx.frontend.nn: SubroutineMixin=Module"),
+)
+_add("tvm.relax.frontend.nn", "op", _INTERPOLATE, "rx.frontend.nn.op")
 _add("tvm.relax.frontend.onnx", ". onnx_frontend", "rx.frontend.onnx")
 _add("tvm.relax.transform", ". transform", "rx.transform", _OLD_PASSES)
 _add("tvm.relax.transform", "legalize_ops legalize_ops.common", "rx.transform")
@@ -132,7 +139,7 @@ _add(
     _BASICS,
 )
 _add("tvm.relax.op", "op_attrs", "rx.ir: *Attrs=Attrs")
-for _name in ("builtin", "image", "memory", "nn", "vm"):
+for _name in ("builtin", "ccl", "image", "memory", "nn", "vm"):
     _add(f"tvm.relax.op.{_name}", f". {_name}", f"rx.op.{_name}")
 _add("tvm.relax.testing", "vm", "rx.compat._testing_vm")
 _add("tvm.relax.testing", "lib_comparator", "rx.compat._testing_compare")
@@ -175,7 +182,7 @@ IMPORTABLE = frozenset(
     for name in """
         contrib.cblas contrib.cc contrib.cublas contrib.cudnn contrib.cutlass contrib.dnnl
         contrib.mkl contrib.nvcc contrib.pickle_memoize contrib.popen_pool ir.supply ir.utils
-        relax.distributed relax.exec_builder relax.frontend.nn relax.op.ccl relax.op.grad
+        relax.distributed relax.exec_builder relax.op.grad
         relax.op.vision relax.testing.transform relax.training rpc s_tir.dlight s_tir.transform
         script.highlight script.printer support.cc support.nvcc support.popen_pool tir.transform
         tirx.layout tirx.transform topi.testing

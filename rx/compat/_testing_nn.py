@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from rx import topi
 from rx.arith.nodes import IntImm
-from rx.core import METHOD_FOR, BlockBuilder, Call, Expr, TensorStructInfo, Var, copy_with_new_vars
+from rx.core import METHOD_FOR, BlockBuilder, Expr, TensorStructInfo, Var
+from rx.frontend.nn import call_subroutine
 from rx.ir import Error, IRModule, KindError, Tensor
 from rx.runtime import empty
 
@@ -83,20 +82,14 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.define_subroutine:
             return self.forward(*args, **kwargs)
-        builder, call = _builder(), inspect.signature(self.forward).bind(*args, **kwargs)
-        values = {k: builder.normalize(v) for k, v in call.arguments.items() if isinstance(v, Expr)}
-        inputs = {name: Var(name, value.struct_info) for name, value in values.items()}
-        call.arguments.update(inputs)
-        name = re.sub("(?<=[a-z0-9])(?=[A-Z])", "_", type(self).__name__).lower()
-        is_dataflow = builder.current_block_is_dataflow()
-        with builder.function(name, [*inputs.values(), *self.parameters()], private=True):
-            with builder.dataflow() if is_dataflow else nullcontext():
-                result = self.forward(*call.args, **call.kwargs)
-                result = builder.emit_output(result) if is_dataflow else result
-            callee = builder.emit_func_output(result)
-        # The weights and symbolic sizes belong to the caller.
-        builder.update_func(callee, copy_with_new_vars(builder.get()[callee]))
-        return Call(callee, [*values.values(), *self.parameters()])
+        call = inspect.signature(self.forward).bind(*args, **kwargs)
+
+        def body(own: dict[str, Var]) -> Any:
+            call.arguments.update(own)
+            return self.forward(*call.args, **call.kwargs)
+
+        inputs = {name: value for name, value in call.arguments.items() if isinstance(value, Expr)}
+        return call_subroutine(self, inputs, self.parameters(), body)
 
 
 def _parameters_in(value: object) -> Iterator[Var]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from rx._lazy import facade
 
 if TYPE_CHECKING:
+    from rx.frontend import nn as nn
     from rx.frontend._params import *
 
 # Type checkers would read all of ONNX and PyTorch for every `import rx`.

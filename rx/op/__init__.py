@@ -6,6 +6,7 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.op import builtin as builtin
+    from rx.op import ccl as ccl
     from rx.op import image as image
     from rx.op import inspect as inspect
     from rx.op import memory as memory

@@ -1,0 +1,200 @@
+"""Tracing a module's methods into functions."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rx.analysis import free_vars
+from rx.arith import substitute, variables_in
+from rx.arith.nodes import PrimExpr
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    BlockBuilder,
+    Expr,
+    ObjectStructInfo,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    Tuple,
+    TupleGetItem,
+    TupleStructInfo,
+    Var,
+    copy_with_new_vars,
+)
+from rx.frontend.nn import spec
+from rx.frontend.nn._effects import IOEffect
+from rx.frontend.nn._module import Effect, Module
+from rx.frontend.nn._tensor import Object, Parameter, Tensor, dimensions
+from rx.frontend.nn._trace import Trace, current, inside
+from rx.ir import IRModule, KindError, WellFormedError
+
+__all__ = ["Exporter"]
+
+INITIALIZER = "_initialize_effect"
+Sizes = dict[str, ScalarVar]
+
+
+class Exporter:
+    """A function takes the inputs, then the effects, then the weights.
+
+    With effects, it returns a pair: the result, and their new states.
+    """
+
+    def __init__(self, debug: bool) -> None:
+        self.builder = BlockBuilder()
+        self.io_effect = IOEffect() if debug else None
+        self.effects: list[tuple[str, Effect]] = []
+        self.state_counts: list[int] = []  # How many values each effect has.
+
+    def build(
+        self, module_spec: spec.ModuleSpec
+    ) -> tuple[IRModule, list[tuple[str, Parameter]], list[Any]]:
+        """The module, its named parameters, and the `ExternModule`s that it calls."""
+        model: Module = module_spec.module
+        params = list(model.named_parameters())
+        # An effect that two layers share has one state.
+        effects = {id(effect): (name, effect) for name, effect in model._find(Effect)}
+        self.effects = [*([("", self.io_effect)] if self.io_effect else []), *effects.values()]
+        trace = Trace({id(layer): name for name, layer in reversed([*model._find(Module)])})
+        token = current.set(trace)
+        try:
+            if self.effects:
+                self._initializer()
+            for name, method in module_spec.items():
+                trace.io = None if method.effect_mode == "none" else self.io_effect
+                with _restoring(params), inside(model):
+                    self._method(name, method, params)
+        finally:
+            current.reset(token)
+        return self.builder.finalize(), params, trace.externs
+
+    def _initializer(self) -> None:
+        bb = self.builder
+        with bb.function(INITIALIZER, []):
+            with bb.dataflow():
+                states = [effect.emit_init(name, bb) for name, effect in self.effects]
+                result = bb.emit_output(bb.emit(Tuple([x for state in states for x in state])))
+            bb.emit_func_output(result)
+        self.state_counts = list(map(len, states))
+
+    def _method(
+        self, name: str, method: spec.MethodSpec, params: list[tuple[str, Parameter]]
+    ) -> None:
+        bb, sizes = self.builder, Sizes()
+        pairs = zip(method.arg_names, method.arg_specs, strict=True)
+        inputs = [Var(arg, _struct_info(arg_spec, arg, sizes)) for arg, arg_spec in pairs]
+        effects = [] if method.effect_mode == "none" else self.effects
+        states = [effect.create(path) for path, effect in effects]
+        state_vars = [var for state in states for var in state]
+        weights = _weight_variables([] if method.param_mode == "none" else params)
+        effect_params = _as_parameters(state_vars, method.effect_mode, "packed_effects")
+        weight_params = _as_parameters(weights, method.param_mode, "packed_params")
+        attrs = {"num_input": len(inputs) + len(effect_params)}
+        with bb.function(name, [*inputs, *effect_params, *weight_params], attrs):
+            with bb.dataflow():
+                taken = iter(self._unpacked(state_vars, effect_params))
+                for (_, effect), state in zip(effects, states, strict=True):
+                    effect.set_state([next(taken) for _ in state])
+                for (_, param), var in zip(
+                    params, self._unpacked(weights, weight_params), strict=False
+                ):
+                    param._expr = var
+                args = list(map(self._argument, method.arg_specs, inputs))
+                result = _as_expr(_called(method, args), name)
+                if effects:
+                    final = [var for _, effect in effects for var in effect.finalize()]
+                    result = Tuple([result, Tuple(final)])
+                result = bb.emit_output(result)
+            gvar = bb.emit_func_output(result)
+        function = bb.get()[gvar]
+        for var in free_vars(function):
+            remedy = (
+                "keep layers and weights in attributes, or in a ModuleList, ModuleDict,"
+                ' ParameterList or ParameterDict; and in "none" mode, do not use them'
+            )
+            raise WellFormedError(f"`{name}` uses `{var}`, which is no part of its model", remedy)
+        if any(variables_in(var.struct_info) for var in (*weights, *inputs)):
+            bb.update_func(gvar, copy_with_new_vars(function))  # Methods share no variable.
+
+    def _unpacked(self, values: list[Var], params: list[Var]) -> list[Var]:
+        if params is values:
+            return values
+        items = (TupleGetItem(params[0], index) for index in range(len(values)))
+        return [self.builder.emit(x, var.name_hint) for x, var in zip(items, values, strict=True)]
+
+    def _argument(self, arg_spec: spec.SpecAny, var: Var) -> Any:
+        """What the method gets for a parameter."""
+        if isinstance(arg_spec, spec.Int):
+            return var.struct_info.values[0]  # type: ignore[attr-defined]
+        if isinstance(arg_spec, spec.Object):
+            return arg_spec.object_type(_expr=var, _name=var.name_hint)
+        if isinstance(arg_spec, spec.Tensor):
+            return Tensor(_expr=var)
+        items = [
+            self._argument(item, self.builder.emit(TupleGetItem(var, i), f"{var.name_hint}_{i}"))
+            for i, item in enumerate(arg_spec.elements)
+        ]
+        return items if isinstance(arg_spec.elements, list) else tuple(items)
+
+
+@contextmanager
+def _restoring(params: Sequence[tuple[str, Parameter]]) -> Iterator[None]:
+    """While a method is traced, each Parameter stands for that function's variable."""
+    before = [(param, param._expr) for _, param in params]
+    try:
+        yield
+    finally:
+        for param, expr in before:
+            param._expr = expr
+
+
+def _struct_info(arg_spec: spec.SpecAny, name: str, sizes: Sizes) -> StructInfo:
+    if isinstance(arg_spec, spec.Int):
+        return ShapeStructInfo(dimensions([name], sizes))
+    if isinstance(arg_spec, spec.Tensor):
+        return TensorStructInfo(dimensions(arg_spec.shape, sizes), arg_spec.dtype)
+    if isinstance(arg_spec, spec.Object):
+        return ObjectStructInfo()
+    items = enumerate(arg_spec.elements)
+    return TupleStructInfo([_struct_info(item, f"{name}_{i}", sizes) for i, item in items])
+
+
+def _weight_variables(params: Sequence[tuple[str, Parameter]]) -> list[Var]:
+    """Symbolic sizes of weights are the same if they have one name."""
+    named: Sizes = {}
+
+    def shared(dim: Any) -> Any:
+        if not isinstance(dim, PrimExpr):
+            return dim
+        return substitute(dim, {v: named.setdefault(v.name, v) for v in variables_in(dim)})
+
+    return [Var(name, TensorStructInfo([*map(shared, p.shape)], p.dtype)) for name, p in params]
+
+
+def _as_parameters(values: list[Var], mode: str, name: str) -> list[Var]:
+    if mode != "packed":
+        return values
+    return [Var(name, TupleStructInfo([var.struct_info for var in values]))]
+
+
+def _called(method: spec.MethodSpec, args: list[Any]) -> Any:
+    function, owner = method.method, getattr(method.method, "__self__", None)
+    parameters = list(inspect.signature(function).parameters)
+    if isinstance(owner, Module) and owner.define_subroutine and function == owner.forward:  # type: ignore[attr-defined]
+        function = owner
+    skips = method.arg_names != parameters[: len(args)] and not {*parameters}.isdisjoint(
+        method.arg_names
+    )
+    return function(**dict(zip(method.arg_names, args, strict=True))) if skips else function(*args)
+
+
+def _as_expr(result: Any, method: str) -> Expr:
+    if isinstance(result, (Tensor, Object)):
+        return result._expr
+    if not isinstance(result, (tuple, list)):
+        remedy = "return tensors and objects, or tuples of them"
+        raise KindError(f"`{method}` returned a {type(result).__name__}", remedy)
+    return Tuple([_as_expr(item, method) for item in result])

@@ -1,0 +1,140 @@
+"""A layer, which holds weights, effects and other layers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
+from typing import Any, TypeVar
+
+from rx.core import BlockBuilder, Var
+from rx.frontend.nn._subroutine import traced_as_subroutine
+from rx.frontend.nn._tensor import Parameter
+from rx.frontend.nn._trace import inside
+from rx.frontend.nn.spec import ModuleSpec, ModuleSpecType
+from rx.ir import ArgumentError, Device, UnsupportedError
+
+__all__ = ["Effect", "Module"]
+
+Part = TypeVar("Part")
+
+
+class Effect:
+    """State that each exported function takes as parameters, and returns beside its result."""
+
+    def emit_init(self, name_hint: str, builder: BlockBuilder) -> list[Var]:
+        """Emit the first state, in `_initialize_effect`."""
+        raise NotImplementedError
+
+    def create(self, name_hint: str) -> list[Var]:
+        """New variables for a function to take the state in."""
+        raise NotImplementedError
+
+    def set_state(self, state_vars: list[Var]) -> None:
+        raise NotImplementedError
+
+    def finalize(self) -> list[Var]:
+        """The state that the function returns."""
+        raise NotImplementedError
+
+    def to(self, dtype: str | None = None) -> None:
+        """An effect that holds tensors takes this `dtype` for them."""
+
+
+class Module:
+    """A layer. With `define_subroutine`, it becomes a private function that each use calls."""
+
+    define_subroutine = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Trace `forward` inside another layer. Anywhere else, run it on arrays."""
+        __tracebackhide__ = True
+        forward = getattr(self, "forward", None)
+        if forward is None:
+            raise UnsupportedError(f"{type(self).__name__} must define `forward` to be called")
+        if BlockBuilder.current() is None:
+            from rx.frontend.nn._run import run_now
+
+            return run_now(self, args, kwargs)
+        with inside(self):
+            if self.define_subroutine:
+                return traced_as_subroutine(self, args, kwargs)
+            return forward(*args, **kwargs)
+
+    def _members(self) -> Iterable[tuple[Any, Any]]:
+        """What it holds, by key. A container holds its items in place of its attributes."""
+        return vars(self).items()
+
+    def _replace_member(self, key: Any, value: Any) -> None:
+        setattr(self, key, value)
+
+    def _find(self, kind: type[Part], prefix: str = "") -> Iterator[tuple[str, Part]]:
+        for key, member in self._members():
+            if isinstance(member, kind):
+                yield f"{prefix}{key}", member
+            if isinstance(member, Module):
+                yield from member._find(kind, f"{prefix}{key}.")
+
+    def named_parameters(self, prefix: str = "") -> Iterator[tuple[str, Parameter]]:
+        return self._find(Parameter, prefix)
+
+    def parameters(self) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters())
+
+    def state_dict(
+        self, *, prefix: str = "", destination: dict[str, Parameter] | None = None
+    ) -> dict[str, Parameter]:
+        """The parameters themselves, by their dotted names."""
+        destination = {} if destination is None else destination
+        destination.update(self.named_parameters(prefix))
+        return destination
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any] | str | PathLike[str], strict: bool = True
+    ) -> tuple[list[str], list[str]]:
+        """Copy weights from a dict of tensors, a safetensors file, or a folder of such files.
+
+        Returns the names that were missing and those that were extra, which `strict` refuses.
+        After an error, no weight has changed.
+        """
+        from rx.frontend.nn._weights import load_weights
+
+        return load_weights(self.state_dict(), state_dict, strict)
+
+    def to(self, dtype: str | None = None) -> None:
+        """Change the dtype of all that it holds, and its own attribute `dtype` if it has one."""
+        for _, member in self._members():
+            if isinstance(member, (Module, Parameter, Effect)):
+                member.to(dtype=dtype)
+        if dtype is not None and isinstance(getattr(self, "dtype", None), str):
+            self.dtype = dtype
+
+    def export_tvm(
+        self, spec: ModuleSpecType, debug: bool = False, allow_extern: bool = False
+    ) -> tuple[Any, ...]:
+        """A module with a function for each method of the spec, and the named parameters.
+
+        debug: Adds the effect that `print_` and `debug_func` need.
+        allow_extern: Also returns the `ExternModule`s that were called.
+        """
+        from rx.frontend.nn._export import Exporter
+
+        mod, params, externs = Exporter(debug).build(ModuleSpec.from_raw(spec, self))
+        if externs and not allow_extern:
+            raise ArgumentError("the model calls an ExternModule", "pass `allow_extern=True`")
+        return (mod, params, externs) if allow_extern else (mod, params)
+
+    def jit(
+        self,
+        spec: ModuleSpecType,
+        device: str | Device = "cpu",
+        pipeline: Any = "default_build",
+        out_format: str = "torch",
+        debug: bool = False,
+    ) -> Any:
+        """Build the methods, with the weights as they are now: `model.jit(spec)["forward"](x)`.
+
+        out_format: "torch" or "numpy", for the results.
+        """
+        from rx.frontend.nn._run import Compiled
+
+        return Compiled(ModuleSpec.from_raw(spec, self), device, pipeline, out_format, debug)
