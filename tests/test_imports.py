@@ -22,7 +22,7 @@ SOURCES = {
 }
 LARGEST_CIRCLE = 6
 # These import what a table or their caller names.
-LOADERS = {"rx._late", "rx._lazy", "rx.compat._finder", "rx.ir._errors"}
+LOADERS = {"rx._late", "rx._lazy", "rx.compat._finder", "rx.ir._errors", "rx.nn"}
 FIRST_FUNCTION = """
 import sys
 from rx.script import R

@@ -6,6 +6,7 @@ and a function a callable.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -64,9 +65,13 @@ def from_host(value: Any) -> Any:
         return np.asarray(unmasked(value, "the array"))
     if type(value) in (tuple, list):
         return tuple(map(from_host, value))
-    if hasattr(value, "__dlpack__"):
-        return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)
-    return value
+    if not hasattr(value, "__dlpack__"):
+        return value
+    library, _, dtype = str(getattr(value, "dtype", "")).partition(".")
+    if library == "torch" and dtype.startswith(("bfloat16", "float8")):  # Only its bits pass.
+        bits = getattr(sys.modules["torch"], f"int{8 * value.element_size()}")
+        return np.from_dlpack(value.detach().view(bits)).view(DataType(dtype).numpy)
+    return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)
 
 
 def tensor(arr: Any, device: Device | None = None, mem_scope: str | None = None) -> Tensor:

@@ -11,7 +11,7 @@ from rx.runtime import ShapeTuple
 CASES = all_cases()
 NO_COUNTERPART = (
     *"print null_value layout_transform nn.attention_var_len".split(),
-    *"memory. vm. builtin.alloc inspect.".split(),
+    *"memory. vm. builtin.alloc inspect. ccl.".split(),
 )
 # What may be refused in an operator that is otherwise exported.
 LIMITS = "for floats|layout like|a coordinate|results of known rank|in float64|a seed"

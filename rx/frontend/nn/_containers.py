@@ -27,7 +27,7 @@ class _Container(Module):
         del self._items[key]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._items)
+        yield from self._items
 
     def __len__(self) -> int:
         return len(self._items)

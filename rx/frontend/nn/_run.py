@@ -122,7 +122,7 @@ def _passed(values: Sequence[Any], mode: str) -> Sequence[Any]:
 
 def _as_input(arg_spec: spec.SpecAny, value: Any) -> Any:
     if isinstance(arg_spec, spec.Int) and isinstance(value, (int, np.integer)):
-        return ShapeTuple([value])
+        return ShapeTuple([int(value)])
     is_nest = isinstance(arg_spec, spec.Tuple) and type(value) in (list, tuple)
     if is_nest and len(value) == len(elements := arg_spec.elements):  # type: ignore[union-attr]
         return tuple(map(_as_input, elements, value))

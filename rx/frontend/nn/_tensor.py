@@ -20,7 +20,7 @@ from rx.core import (
     const,
 )
 from rx.frontend.nn._trace import emit
-from rx.ir import ArgumentError, Array, DataType, KindError, ShapeError, dtype_of
+from rx.ir import ArgumentError, Array, DataType, KindError, ShapeError
 from rx.ir import Tensor as Data
 from rx.runtime import from_host
 
@@ -151,10 +151,10 @@ class Tensor:
         raise KindError("a tensor cannot be unpacked or looped over", "use `nn.split`")
 
     def __neg__(self) -> Tensor:
-        return wrap(-self._expr, "neg")
+        return wrap(R.negative(self._expr), "neg")
 
     def __invert__(self) -> Tensor:
-        return wrap(~self._expr, "invert")
+        return wrap(operator.invert(unwrap(self)), "invert")
 
     def astype(self, dtype: str, name: str = "astype") -> Tensor:
         return self if self.dtype == dtype else wrap(R.astype(self._expr, dtype), name)
@@ -227,7 +227,6 @@ def as_array(data: Any) -> Array:
     array = from_host(data)
     if not isinstance(array, (np.ndarray, np.generic)):
         raise KindError(f"expected an array or a tensor with values, not a {type(data).__name__}")
-    dtype_of(array)  # It refuses strings and objects.
     return np.asarray(array)
 
 

@@ -96,7 +96,8 @@ def _infos(out: Outputs) -> list[Any]:
 
 
 def _kernel_arguments(args: Any) -> tuple[list[Expr], list[Any] | None]:
-    tensors, sizes = [], []
+    tensors: list[Expr] = []
+    sizes: list[Any] = []
     for arg in _listed(args):
         if isinstance(arg, Tensor):
             tensors.append(arg._expr)

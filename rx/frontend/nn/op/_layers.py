@@ -144,7 +144,8 @@ def layer_norm(
     """Normalise over the last axes, which have `normalized_shape`."""
     shape = _each(normalized_shape, 1)
     axes = list(range(-len(shape), 0))
-    return wrap(R.nn.layer_norm(unwrap(x), *_affine(x, shape, weight, bias), axes, eps), name)
+    gamma, beta = _affine(x, shape, weight, bias)
+    return wrap(R.nn.layer_norm(unwrap(x), gamma, beta, axes, eps), name)
 
 
 def rms_norm(
@@ -190,8 +191,8 @@ def scaled_dot_product_attention(
         attn_mask = where(attn_mask, zero, never)
     if attn_mask is not None and attn_mask.ndim < 4:
         attn_mask = attn_mask.reshape([1] * (4 - attn_mask.ndim) + attn_mask.shape)
-    operands = unwrap([query, key, value, attn_mask])
-    return wrap(R.nn.attention(*operands, scale, "TopLeft" if is_causal else None), name)  # type: ignore[call-arg]
+    q, k, v, bias = unwrap([query, key, value, attn_mask])
+    return wrap(R.nn.attention(q, k, v, bias, scale, "TopLeft" if is_causal else None), name)
 
 
 def interpolate(
