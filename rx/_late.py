@@ -38,6 +38,7 @@ _TARGETS = {
     "op": "rx.op",
     "transform": "rx.transform",
     "language": "rx.script",
+    "builtins": "rx.runtime:BUILTINS",
     # What the manual shows under a lower package than its own
     "DataflowBlockRewrite": "rx.rewrite:DataflowBlockRewrite",
     "remove_all_unused": "rx.rewrite:remove_all_unused",

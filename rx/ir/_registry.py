@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from rx._late import late
 from rx.ir._errors import ArgumentError, UnknownNameError, suggest
 from rx.ir._node import Node
 
@@ -43,16 +44,19 @@ register_global_func = register_func
 
 
 def get_global_func(name: str, allow_missing: bool = False) -> Any:
-    """The function registered under a name."""
-    if name not in _functions and not allow_missing:
-        remedy = suggest(name, _functions) or f"define it under `@rx.register_func({name!r})`"
+    """The function registered under a name, or else the builtin of that name."""
+    is_builtin = name not in _functions and str(name).startswith(("vm.builtin.", "runtime."))
+    known = late.builtins if is_builtin else _functions
+    if name not in known and not allow_missing:
+        remedy = suggest(name, known) or f"define it under `@rx.register_func({name!r})`"
         raise UnknownNameError(f"no function is registered as {name!r}", remedy)
-    return _functions.get(name)
+    return known.get(name)
 
 
 def remove_global_func(name: str) -> None:
     get_global_func(name)
-    del _functions[name]
+    if _functions.pop(name, None) is None:
+        raise ArgumentError(f"{name!r} comes with rx", "register a function to take its place")
 
 
 class EnvFunc(Node):

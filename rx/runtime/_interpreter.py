@@ -45,11 +45,10 @@ from rx.ir import (
 )
 from rx.runtime._apply import OperatorCall
 from rx.runtime._arguments import in_order, invocation
-from rx.runtime._builtins import BUILTINS
 from rx.runtime._check import Checker, checked, violation
 from rx.runtime._origin import blamed
 from rx.runtime._plan import Plan, Step, normal_form, plan_function
-from rx.runtime._values import CallbackArray, ShapeTuple, from_host, map_arrays
+from rx.runtime._values import Builtin, ShapeTuple, call_registered, from_host, map_arrays
 from rx.tir import PrimFunc
 
 __all__ = ["Interpreter", "run"]
@@ -114,8 +113,7 @@ class Interpreter:
 
     def call_packed(self, name: str, args: Sequence[Any]) -> Any:
         """The result of a registered function."""
-        arrays = map_arrays(tuple(args), lambda array: array.view(CallbackArray))
-        return from_host(get_global_func(name)(*arrays))
+        return call_registered(name, args)
 
     def bind(self, binding: Binding, value: Any) -> Any:
         """What the variable of `binding` is to hold, once its value is computed and checked."""
@@ -147,8 +145,8 @@ class Interpreter:
         in_module = self.module.by_name.get(name)
         if in_module is not None and not isinstance(in_module, ExternFunc):
             return self._function_value(in_module, {})
-        if name in BUILTINS and get_global_func(name, allow_missing=True) is None:
-            return BUILTINS[name]
+        if isinstance(registered := get_global_func(name, allow_missing=True), Builtin):
+            return registered.function
         return lambda *args: self.call_packed(name, args)
 
     def _invoke(self, closure: Closure, args: Sequence[Any], depth: int) -> Steps[Any]:

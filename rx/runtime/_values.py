@@ -23,6 +23,7 @@ from rx.ir import (
     Tensor,
     exact_array,
     exact_number,
+    get_global_func,
     require_cpu,
     unmasked,
 )
@@ -72,6 +73,24 @@ def from_host(value: Any) -> Any:
         bits = getattr(sys.modules["torch"], f"int{8 * value.element_size()}")
         return np.from_dlpack(value.detach().view(bits)).view(DataType(dtype).numpy)
     return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)
+
+
+def call_registered(name: str, args: Sequence[Any]) -> Any:
+    arrays = map_arrays(tuple(args), lambda array: array.view(CallbackArray))
+    return from_host(get_global_func(name)(*arrays))
+
+
+class Builtin:
+    """A registered function that comes with rx. Programs call its `function` directly."""
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self.name, self.function = name, function
+
+    def __call__(self, *args: Any) -> Any:
+        return map_arrays(self.function(*from_host(args)), Tensor)
+
+    def __repr__(self) -> str:
+        return f"<builtin {self.name}>"
 
 
 def tensor(arr: Any, device: Device | None = None, mem_scope: str | None = None) -> Tensor:
