@@ -76,9 +76,11 @@ if TYPE_CHECKING:
     from rx.op import call_tir_inplace as call_tir_inplace
     from rx.op import call_tir_with_grad as call_tir_with_grad
     from rx.op import seed as seed
+    from rx.analysis import summary as summary
     from rx.runtime import run as run
     from rx.runtime import trace as trace
     from rx.verify import prove as prove
+    from rx.frontend import compare as compare
     from rx.storage import load as load
     from rx.storage import save as save
     from rx.backend import build as build

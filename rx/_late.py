@@ -14,6 +14,7 @@ _TARGETS = {
     "script": "rx.printer:script",
     "script_html": "rx.printer:script_html",
     "show": "rx.printer:show",
+    "excerpt": "rx.analysis:excerpt",
     "wording": "rx.arith:wording",
     "lower_for_tvm": "rx.export:lower_for_tvm",
     "call": "rx.core:call_with",

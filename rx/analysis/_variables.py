@@ -22,7 +22,7 @@ from rx.core import (
     TupleStructInfo,
     Var,
 )
-from rx.ir import GlobalVar, IRModule, KindError, Op
+from rx.ir import ArgumentError, GlobalVar, IRModule, KindError, Op
 
 __all__ = [
     "all_global_vars",
@@ -188,3 +188,16 @@ def named_functions(obj: IRModule | Function) -> list[tuple[str, Function]]:
     if isinstance(obj, Function):
         return [(obj.attrs.get("global_symbol", ""), obj)]
     return [(name, func) for name, func in obj.by_name.items() if isinstance(func, Function)]
+
+
+def function_in(target: object, entry: str | None) -> tuple[IRModule, Function]:
+    """A module, and its `entry`, `main` or only function. A lone function gets an empty module."""
+    module, function = IRModule(), target
+    if isinstance(target, IRModule):
+        module, names = target, [name for name, _ in named_functions(target)]
+        function = module[entry or (names[0] if len(names) == 1 else "main")]
+    elif entry is not None:
+        raise ArgumentError(f"`entry` is {entry!r}, but there is no module to look in")
+    if not isinstance(function, Function):
+        raise KindError(f"expected an `R.function`, not a {type(function).__name__}")
+    return module, function

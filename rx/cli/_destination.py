@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import ast
+import sys
 from argparse import ArgumentParser
 from collections.abc import Collection
+from functools import partial
+from math import prod
 from typing import Any
 
 import rx
 from rx.cli._contents import Contents, Programs, as_module, entry_of
-from rx.cli._files import UsageError, is_same_file, write_text, writing
+from rx.cli._files import UsageError, is_same_file, note, write_text, writing
 from rx.cli._formats import ONNX, SAVED, SCRIPT, TEXT, output_format, write_onnx
 from rx.cli._progress import progress
+from rx.ir import Tensor, count
+
+_MOST_ON_A_TERMINAL = 64  # Elements of a constant.
 
 
 def add_onnx_entry_option(parser: ArgumentParser) -> None:
@@ -48,11 +54,17 @@ class Destination:
 
     def write(self, programs: Programs, **script_options: Any) -> None:
         if self.is_script:
+            withheld: list[Tensor] = []
+            if self._path == "-" and sys.stdout.isatty() and not script_options.get("abbreviate"):
+                script_options["refer_to_tensor"] = partial(_withheld_if_large, withheld)
             with progress("writing the script"):
                 texts = [
                     each.script(name=name, **script_options) for name, each in programs.items()
                 ]
             write_text(self._path, "\n\n\n".join(texts))
+            if withheld:
+                what = count(len({id(tensor) for tensor in withheld}), "large constant")
+                note(f"the data of {what} is left out on a terminal; a file or a pipe gets it")
             return
         (program,) = programs.values()
         with progress(f"writing {self._path}"), writing(self._path):
@@ -60,6 +72,13 @@ class Destination:
                 write_onnx(self._path, rx.export.to_onnx(as_module(program), self._entry))
             else:
                 rx.save(program, self._path)
+
+
+def _withheld_if_large(withheld: list[Tensor], tensor: Tensor) -> str | None:
+    if prod(tensor.shape) <= _MOST_ON_A_TERMINAL:
+        return None
+    withheld.append(tensor)
+    return f'..., "{tensor.dtype}", shape={tensor.shape}'
 
 
 def _refuse_to_delete(contents: Contents, programs: Programs) -> None:

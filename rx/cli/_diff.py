@@ -9,6 +9,7 @@ from typing import Any
 import rx
 from rx.cli._contents import Contents, add_module_option, as_module
 from rx.cli._files import FINE, WRONG, UsageError
+from rx.ir import count
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -18,14 +19,15 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    """Show the first structural difference in each module. Variables' names do not count."""
+    """List every structural difference, with bindings aligned. Variables' names do not count."""
     paths = arguments.left, arguments.right
     if paths == ("-", "-"):
         raise UsageError("only one of the two files can be standard input")
     left, right = map(Contents, paths)
     differences = list(_differences(left, right, arguments.module))
     if differences:
-        print(f"left is {left.label}, right is {right.label}")
+        heading = f"left is {left.label}, right is {right.label}"
+        print(f"{heading}: {count(len(differences), 'difference')}", end="\n\n")
         print("\n\n".join(differences))
     return WRONG if differences else FINE
 
@@ -48,7 +50,4 @@ def _differences(left: Contents, right: Contents, wanted: str | None) -> Iterato
 def _mismatch(left: Any, right: Any) -> Iterator[str]:
     if isinstance(left, rx.IRModule) or isinstance(right, rx.IRModule):
         left, right = as_module(left), as_module(right)
-    try:
-        rx.assert_structural_equal(left, right)
-    except rx.MismatchError as mismatch:
-        yield str(mismatch)
+    yield from rx.analysis.differences(left, right)

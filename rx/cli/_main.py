@@ -21,6 +21,7 @@ from rx.cli import (
     _reduce,
     _run,
     _shapes,
+    _summary,
     _viz,
 )
 from rx.cli._files import FINE, USAGE, WRONG, UsageError, report
@@ -29,6 +30,7 @@ from rx.cli._files import FINE, USAGE, WRONG, UsageError, report
 _COMMANDS = {
     "check": _check,
     "print": _print,
+    "summary": _summary,
     "diff": _diff,
     "prove": _prove,
     "shapes": _shapes,

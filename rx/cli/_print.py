@@ -17,6 +17,7 @@ from rx.cli._files import (
     write_text,
 )
 from rx.cli._formats import SCRIPT, TEXT, output_format
+from rx.cli._layers import add_fold_option, add_layer_option
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,22 +25,30 @@ def configure(parser: ArgumentParser) -> None:
     add_module_option(parser)
     parser.add_argument("--ast", action="store_true", help="print the Python syntax tree instead")
     parser.add_argument("--abbreviate", action="store_true", help="leave out large constants")
+    add_layer_option(parser)
+    add_fold_option(parser, default="none")
     add_output_option(parser, "the text")
 
 
 def execute(arguments: Namespace) -> int:
     """Print a script in normal form, with every annotation."""
-    if (arguments.ast or arguments.abbreviate) and is_same_file(arguments.file, arguments.output):
-        message = f"this text does not parse back, so it cannot replace {arguments.file}"
+    layer, fold = arguments.layer, arguments.fold
+    if (arguments.ast or arguments.abbreviate or layer or fold) and is_same_file(
+        arguments.file, arguments.output
+    ):
+        message = f"this text is not the whole program, so it cannot replace {arguments.file}"
         raise UsageError(message, "write another file")
     if arguments.ast:
-        refuse_options(arguments, "abbreviate module", "--ast prints the whole file's syntax")
+        refuse_options(
+            arguments, "abbreviate module layer fold", "--ast prints the whole file's syntax"
+        )
         output_format(arguments.output or "-", [TEXT], TEXT)
         write_text(arguments.output, _syntax_tree(arguments.file))
     else:
         destination = Destination(arguments.output, allowed=(SCRIPT, TEXT))
         programs = destination.take(Contents(arguments.file), arguments.module)
-        destination.write(programs, abbreviate=arguments.abbreviate)
+        options = {"layer": layer, "fold": False if fold is None else fold}
+        destination.write(programs, abbreviate=arguments.abbreviate, **options)
     return FINE
 
 

@@ -77,7 +77,9 @@ class Normalizer:
         name, count = name_prefix, counts.get(name_prefix, 0)
         while name in counts:
             count += 1
-            name = f"{name_prefix}{count}"
+            # The second `layers_1` must not pass for `layers_11`.
+            is_indexed = name_prefix[-1:].isdigit() and name_prefix.rstrip("0123456789")[-1:] == "_"
+            name = f"{name_prefix}{'_' * is_indexed}{count}"
         counts[name] = 0
         counts[name_prefix] = count
         return name

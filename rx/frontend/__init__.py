@@ -7,6 +7,7 @@ from rx._lazy import facade
 if TYPE_CHECKING:
     from rx.frontend import nn as nn
     from rx.frontend._params import *
+    from rx.frontend._compare import *
 
 # Type checkers would read all of ONNX and PyTorch for every `import rx`.
 __getattr__, __dir__ = facade(__name__, unchecked=("onnx", "torch"))

@@ -164,6 +164,7 @@ def namesake(name: str, defined: Iterable[object]) -> str:
 
 # What each extra of pyproject.toml installs. Advice names that, since no index has rx itself.
 EXTRAS = {
+    "compare": "onnxruntime>=1.23",
     "llvm": "llvmlite>=0.45",
     "onnx": "onnx>=1.19",
     "prove": "z3-solver>=4.13",

@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     # For rx's other packages.
     from rx.printer._alignment import unified
     from rx.printer._dialect import Dialect
-    from rx.printer._diff import explain
+    from rx.printer._diff import explain, summarise
     from rx.printer._expr import call_form
     from rx.printer._html import mismatch_html, plain_html, script_html
     from rx.printer._literal import as_name, is_name
     from rx.printer._mending import mended, outside_functions, unused_name
     from rx.printer._obstacles import Obstacles
     from rx.printer._script import coloured
+    from rx.printer._table import Table
     from rx.printer._tvm_json import load_tensors
 else:
     __getattr__, __dir__ = facade(__name__)

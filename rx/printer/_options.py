@@ -17,6 +17,8 @@ class Options(NamedTuple):
     name: str | None = None  # Of the outermost function or module.
     dialect: str = "rx"  # Or "tvm-0.25" or "tvm-0.27", for text that this release parses.
     abbreviate: bool = False  # Leave out the data of large constants, which then do not parse.
+    layer: str | None = None  # Only this layer, such as "encoder.layer.0", as a function.
+    fold: bool | int | str | Sequence[str] = False  # Layers to show as calls, which do not parse.
     refer_to_tensor: Callable[[Tensor], str | None] | None = None  # Text in place of its data.
     show_meta: bool = False  # No effect: constants are always written in place.
     ir_prefix: str = "I"

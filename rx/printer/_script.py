@@ -59,6 +59,8 @@ def _with_prefixes(text: str, options: Options) -> str:
 def script(node: Any, **options: Any) -> str:
     """Text that parses back to an equal node. `Options` lists the options."""
     chosen = read_options(options)
+    if chosen.layer is not None or chosen.fold is not False:
+        node = late.excerpt(node, chosen.layer, chosen.fold)
     if DIALECTS[chosen.dialect].is_tvm:
         node = late.lower_for_tvm(node, DIALECTS[chosen.dialect])
     wanted = (chosen.path_to_underline, chosen.obj_to_underline)

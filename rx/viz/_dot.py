@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from html import escape
 from typing import NamedTuple
 
-from rx.analysis import free_vars
+from rx.analysis import Fold, Folding, Layer, free_vars, operator_name
 from rx.core import (
     Binding,
     Call,
@@ -28,7 +29,7 @@ from rx.core import (
     Var,
     bindings_of,
 )
-from rx.ir import GlobalVar, IRModule, Op
+from rx.ir import GlobalVar, IRModule, Op, count
 
 _PREAMBLE = """\
 digraph rx {
@@ -39,6 +40,7 @@ node [fontname="Arial,sans-serif", fontsize=11, shape=box, style="rounded,filled
 edge [fontname="Arial,sans-serif", fontsize=9, color="#8793a3", fontcolor="#39424e",
       arrowsize=0.7];"""
 _BOUNDARY, _OPERATOR, _CALL, _STRUCTURE = "#dff3e3", "#e3edfb", "#fdeed8", "#f0f0f0"
+_LAYER = "#ebe2f7"
 _LONGEST_LABEL = 60
 _MOST_NOTES = 6
 _LONGEST_JOINED = 5  # Notes this short, which are mostly numbers, share a line.
@@ -52,8 +54,9 @@ class _Source(NamedTuple):
     field: str = ""
 
 
-def dot_source(function: Function, module: IRModule) -> str:
-    drawing = _Drawing(module)
+def dot_source(function: Function, module: IRModule, fold: Fold) -> str:
+    drawing = _Drawing(module, folds_groups=fold is not False)
+    function = drawing.folded(function, fold)
     inputs = int(function.attrs.get("num_input", len(function.params)))
     for position, param in enumerate(function.params):
         # Weights would outnumber the operators.
@@ -69,13 +72,21 @@ def dot_source(function: Function, module: IRModule) -> str:
 
 
 class _Drawing:
-    def __init__(self, module: IRModule) -> None:
+    def __init__(self, module: IRModule, folds_groups: bool) -> None:
         self.lines: list[str] = []
         self.edges: list[str] = []
         self.sources: dict[Id, _Source] = {}
         self._module = module
         self._local_groups: dict[Id, Function] = {}
         self._open_groups: set[int] = set()
+        self._folds_groups = folds_groups
+        self._foldings: list[Folding] = []  # They keep the ids in `_layers` alive.
+        self._layers: dict[int, Layer] = {}
+
+    def folded(self, function: Function, fold: Fold) -> Function:
+        self._foldings.append(folding := Folding(function, fold))
+        self._layers |= folding.layers
+        return folding.function
 
     def node(self, title: str, name: str, colour: str, operands: Sequence[_Source]) -> str:
         node = f"n{len(self.lines)}"
@@ -151,6 +162,9 @@ class _Drawing:
 
     def _call(self, call: Call, name: str) -> _Source:
         callee, args = call.op, call.args
+        if layer := self._layers.get(id(call)):
+            operands = [*self._operands(args), _Source(None, _contents(layer))]
+            return _Source(self.node(layer.name, "", _LAYER, operands), "")
         group: object = self._local_groups.get(callee.vid) if isinstance(callee, Var) else None
         if isinstance(callee, GlobalVar):
             group = self._module.by_name.get(callee.name_hint)
@@ -172,11 +186,18 @@ class _Drawing:
             self.sources[param.vid] = self._value(arg, "")
         self._open_groups.add(id(group))
         with self._box(title):
-            results = self.sequence(group.body)
+            results = self.sequence(self.folded(group, self._folds_groups).body)
             if isinstance(group.body.body, Tuple):
                 results = [_Source(self.node("tuple", "", _STRUCTURE, results), "")]
         self._open_groups.remove(id(group))
         return results[0]
+
+
+def _contents(layer: Layer) -> str:
+    names = (name for name in map(operator_name, layer.bindings) if name not in ("", "const"))
+    commonest = [f"{number} {name}" for name, number in Counter(names).most_common()]
+    commonest[3:] = ["..."] * bool(commonest[3:])
+    return f"{count(layer.size, 'operator')}: {', '.join(commonest)}"
 
 
 def _is_group(function: Function) -> bool:

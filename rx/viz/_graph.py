@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from rx.analysis import Fold, extract_layer, function_in
 from rx.core import Function
-from rx.ir import ArgumentError, Error, IRModule, KindError, MissingExtraError, import_extra
+from rx.ir import ArgumentError, Error, IRModule, MissingExtraError, import_extra
 from rx.storage import replacing
 from rx.viz._dot import dot_source
 
@@ -16,21 +17,24 @@ _SOURCE_FORMATS = ("dot", "gv")
 _FORMATS = ("svg", "png", "pdf", *_SOURCE_FORMATS)
 
 
-def graph(function_or_module: Function | IRModule, entry: str | None = None) -> Graph:
+def graph(
+    function_or_module: Function | IRModule,
+    entry: str | None = None,
+    *,
+    layer: str | None = None,
+    fold: Fold = True,
+) -> Graph:
     """The dataflow graph of a function, or of a module's `entry`, `main` or only function.
 
     Given the module, it draws the inside of each fused group in a box.
+
+    layer: The one layer to draw, such as "encoder.layer.0".
+    fold: The layers to draw as single nodes: True for as many as it takes to fit a page, False
+        for none, a depth, or their names.
     """
-    module, function = IRModule(), function_or_module
-    if isinstance(function_or_module, IRModule):
-        module = function_or_module
-        names = [name for name, member in module.by_name.items() if isinstance(member, Function)]
-        function = module[entry or (names[0] if len(names) == 1 else "main")]
-    elif entry is not None:
-        raise ArgumentError(f"`entry` is {entry!r}, but there is no module to look in")
-    if not isinstance(function, Function):
-        raise KindError(f"a graph shows an `R.function`, not a {type(function).__name__}")
-    return Graph(dot_source(function, module))
+    module, function = function_in(function_or_module, entry)
+    part = function if layer is None else extract_layer(function, layer)
+    return Graph(dot_source(part, module, fold))
 
 
 class Graph:

@@ -114,8 +114,8 @@ def test_memory_estimate():
         return a
     """
     report = analysis.estimate_memory_usage(parse(body, decorator="@R.function(pure=False)"))
-    assert "Unplanned: 48 bytes in 2 allocations, and 1 of symbolic size" in report
-    assert "Planned: 32 bytes in 1 allocation, and 1 of symbolic size" in report
+    assert "Unplanned: 4 * n + 48 bytes in 3 allocations" in report
+    assert "Planned: 4 * n + 32 bytes in 2 allocations" in report
 
 
 def test_a_block_is_edited_step_by_step(func):

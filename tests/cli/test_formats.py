@@ -74,7 +74,7 @@ def test_dialects(capsys):
         ("print f.py -o m.onnx", 2, "use .py, .txt"),
         ("print f.py -o m.RX", 2, "use .py, .txt"),
         ("print f.py --ast -o m.py", 2, "use .txt"),
-        ("print f.py --abbreviate -o f.py", 2, "does not parse back"),
+        ("print f.py --abbreviate -o f.py", 2, "not the whole program"),
         # The output is refused before the input is read.
         ("viz junk.rx -o m.py", 2, "use .svg"),
         ("run junk.rx -o m.txt", 2, "use .npy, .npz"),

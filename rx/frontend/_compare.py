@@ -1,0 +1,253 @@
+"""Comparing a module with the model that it came from, layer by layer."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rx._lazy import np
+from rx.analysis import (
+    Layers,
+    Readers,
+    bindings_in,
+    function_in,
+    input_count,
+    input_names,
+    path_of,
+    uses,
+)
+from rx.core import Binding, Function, Id, PrimStructInfo, Var
+from rx.frontend._source_run import SourceRun, leaves, run_onnx, run_torch
+from rx.ir import ArgumentError, Array, IRModule, KindError, count, dtype_of
+from rx.printer import Table, plain_html
+from rx.runtime import Interpreter, map_arrays
+
+__all__ = ["Comparison", "compare"]
+
+_TOLERANCES = {8: 0.25, 16: 0.05, 32: 1e-3, 64: 1e-6}  # By the bits of a float.
+_ROWS_AROUND = 6
+
+
+def compare(
+    module: IRModule | Function,
+    source: Any,
+    /,
+    *args: Any,
+    rtol: float | None = None,
+    atol: float = 1e-5,
+    **named: Any,
+) -> Comparison:
+    """Run a module's `main` and its source model on the same inputs, and compare their layers.
+
+    source: A `torch.nn.Module`, an `ExportedProgram`, an `onnx.ModelProto` or an ONNX file's path.
+    args, named: The inputs, as the source takes them. Weights and state come from the source,
+        unless the module holds them.
+    rtol, atol: An element may be off by `atol`, plus `rtol` times the sum of its size and that of
+        the tensor's typical element. By default `rtol` is 1e-3 for float32, and suits other floats.
+    """
+    module, function = function_in(module, None)
+    packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+    if "torch" in packages:
+        run = run_torch(source, args, named)
+    elif isinstance(source, (str, os.PathLike)) or type(source).__name__ == "ModelProto":
+        run = run_onnx(source, args, named)
+    else:
+        raise KindError(f"expected a PyTorch or ONNX model, not a {type(source).__name__}")
+    checkpoints = _Checkpoints(function, run)
+    recorder = _Recorder(module, checkpoints.wanted)
+    results = recorder.call(function, _arguments(function, run))
+    judge = _Judge(rtol, atol)
+    layers = list(checkpoints.judged(recorder.values, judge))
+    # What is right for an inner layer is not the outer one's value, which fusion has removed.
+    right = {id(row.var) for row in layers if row.agrees}
+    layers = [row for row in layers if row.agrees or id(row.var) not in right]
+    pairs = zip([x for x in leaves(results) if x is not None], run.results, strict=False)
+    outputs = [Row(f"result {i}", *judge(*pair), None) for i, pair in enumerate(pairs)]
+    if not outputs:
+        raise ArgumentError("the module and the model have no results to compare")
+    return Comparison(layers, outputs, _culprit(function, layers, outputs), run)
+
+
+def _arguments(function: Function, run: SourceRun) -> list[Any]:
+    """Inputs go by name and then in order. What is left are weights and state."""
+    named = {path_of(name): value for name, value in run.named.items()}
+    stored = {path_of(name): value for name, value in run.weights.items()}
+    own = dict(
+        zip(
+            function.params[input_count(function) :], function.attrs.get("params", ()), strict=False
+        )
+    )
+    pending, values = list(run.args), []
+    for param, original in zip(function.params, input_names(function), strict=True):
+        path = path_of(original)
+        # Export fixes an argument that is a number, and makes no parameter of it.
+        while pending and not isinstance(param.struct_info, PrimStructInfo):
+            if isinstance(pending[0], np.ndarray):
+                break
+            del pending[0]
+        if path in named or param in own:
+            values.append(named[path] if path in named else own[param])
+        elif pending or path in stored:
+            values.append(pending.pop(0) if pending else stored[path])
+        else:
+            raise ArgumentError(
+                f"neither the inputs nor the model give `{param.name_hint}` a value"
+            )
+    return values
+
+
+class Row(NamedTuple):
+    """One value of the source. `error` is the greatest difference of an element."""
+
+    name: str
+    agrees: bool
+    error: float
+    note: str
+    var: Var | None
+
+
+class _Judge(NamedTuple):
+    rtol: float | None
+    atol: float
+
+    def __call__(self, actual: Any, expected: Array) -> tuple[bool, float, str]:
+        actual, dtype = np.asarray(actual), dtype_of(expected)
+        if actual.shape != expected.shape:
+            return False, np.inf, f"the shape is {actual.shape}, not {expected.shape}"
+        with np.errstate(all="ignore"):
+            is_same = (actual == expected) | ((actual != actual) & (expected != expected))
+            wanted = expected.astype("float64")
+            errors = np.where(is_same, 0, np.abs(actual.astype("float64") - wanted))
+            if dtype.is_float:
+                sizes = np.where(np.isfinite(wanted), np.abs(wanted), 0)
+                # Not the greatest, which may be the -3e38 of a mask.
+                typical = np.median(sizes[sizes > 0]) if sizes.any() else 0
+                rtol = _TOLERANCES[max(dtype.bits, 8)] if self.rtol is None else self.rtol
+                is_same = is_same | (errors <= self.atol + rtol * (sizes + typical))
+        if wrong := is_same.size - np.count_nonzero(is_same):
+            index = tuple(map(int, np.argwhere(~is_same)[0]))
+            first = f"at {list(index)} it is {actual[index]!s}, not {expected[index]!s}"
+            return False, float(errors.max()), f"{wrong:,} of {is_same.size:,} differ; {first}"
+        return True, float(errors.max(initial=0)), ""
+
+
+class _Checkpoints:
+    """For each of the source's layers, the values that leave the module's layer of that name.
+
+    An importer may split, merge or drop a layer's last step, so no one name is sure to hold it.
+    """
+
+    def __init__(self, function: Function, run: SourceRun) -> None:
+        self._run, layers, readers = run, Layers(function), Readers(function)
+        members: dict[tuple[str, ...], list[Binding]] = defaultdict(list)
+        for binding in bindings_in(function):
+            path = layers.paths[binding.var.vid]
+            for end in range(1, len(path) + 1):
+                members[path[:end]].append(binding)
+        self._leaving = {}
+        for name, _ in run.layers:
+            path = path_of(name)
+            # A builder numbers the second value of a name: `relu`, `relu1`.
+            again = (members.get(path_of(f"{name}{n}"), ()) for n in range(1, run.calls[name] + 1))
+            is_numbered = run.calls[name] > 1 and not name[-1].isdigit()
+            own = [*members.get(path, ()), *(b for each in again if is_numbered for b in each)]
+            self._leaving[name] = readers.leaving(own)
+        self.wanted = {var.vid for leaving in self._leaving.values() for var in leaving}
+
+    def judged(self, values: Mapping[Id, Any], judge: _Judge) -> Iterator[Row]:
+        used: dict[str, set[Id]] = defaultdict(set)  # By the earlier calls of a layer.
+        for name, expected in self._run.layers:
+            rows = [
+                Row(name, *judge(value, expected), var)
+                for var in self._leaving[name]
+                for value in leaves(values.get(var.vid))
+                if getattr(value, "shape", None) == expected.shape and var.vid not in used[name]
+            ]
+            if rows:
+                fallback = rows[0] if self._run.calls[name] > 1 else rows[-1]
+                row = next((row for row in rows if row.agrees), fallback)
+                used[name].update(var.vid for var in [row.var] if var is not None)
+                yield row
+
+
+class _Recorder(Interpreter):
+    def __init__(self, module: IRModule, wanted: set[Id]) -> None:
+        super().__init__(module)
+        self.values: dict[Id, Any] = {}
+        self._wanted = wanted
+
+    def bind(self, binding: Binding, value: Any) -> Any:
+        if binding.var.vid in self._wanted:
+            self.values[binding.var.vid] = map_arrays(value, np.copy)
+        return value
+
+
+def _culprit(function: Function, layers: Sequence[Row], outputs: Sequence[Row]) -> Row | None:
+    """The first layer that differs, and that is not made good by later ones which agree.
+
+    Folding a normalisation into a convolution changes the convolution's values, to no harm.
+    """
+    if all(row.agrees for row in outputs):
+        return None
+    agreeing = {row.var.vid for row in layers if row.agrees and row.var is not None}
+    felt = {var.vid for var in uses(function.body.body)}
+    for binding in reversed(list(bindings_in(function))):
+        if binding.var.vid in felt and binding.var.vid not in agreeing:
+            felt.update(var.vid for var in uses(binding.value))
+    wrong = (row for row in layers if row.var is not None and row.var.vid in felt)
+    return next((row for row in (*wrong, *outputs) if not row.agrees), None)
+
+
+class Comparison:
+    """What `compare` found. It is true if the results agree, and displays as a table.
+
+    first_difference: If they do not, the first layer on the way to them that differs, or a result.
+    layers, results: For each that was compared, its `name`, whether it `agrees`, and its `error`.
+    """
+
+    def __init__(
+        self, layers: list[Row], results: list[Row], culprit: Row | None, run: SourceRun
+    ) -> None:
+        self.layers, self.results = layers, results
+        self.first_difference = culprit.name if culprit else None
+        self._culprit = culprit
+        self._compared = f"{len(layers)} of the model's {count(len(run.layers), 'layer')}"
+        if len(results) < len(run.results):
+            self._compared += f", and only {len(results)} of its {len(run.results)} results"
+
+    def __bool__(self) -> bool:
+        return self._culprit is None
+
+    def _verdict(self) -> str:
+        if self._culprit is None:
+            others = [row.name for row in self.layers if not row.agrees]
+            verdict = f"the results agree; the module has {self._compared}"
+            unfelt = f"\nvalues differ in {len(others)}, to no effect on these results"
+            return f"{verdict}{unfelt}; the first is `{others[0]}`" if others else verdict
+        name, note, var = self._culprit.name, self._culprit.note, self._culprit.var
+        place = "" if var is None else f", at `{var.name_hint}`"
+        return f"the first to differ is `{name}`{place}: {note}\nthe module has {self._compared}"
+
+    def _table(self) -> Table:
+        """The layers around the first difference, or else the last ones."""
+        places = (i for i, row in enumerate(self.layers) if row is self._culprit)
+        end = next(places, len(self.layers))
+        shown = [*self.layers[max(end - _ROWS_AROUND, 0) : end + _ROWS_AROUND], *self.results]
+        marked = next((i for i, row in enumerate(shown) if row is self._culprit), None)
+        rows = [
+            (
+                row.name,
+                f"{row.error:.2g}",
+                "<- first" if i == marked else "differs" * (not row.agrees),
+            )
+            for i, row in enumerate(shown)
+        ]
+        return Table(("layer", "greatest error", ""), rows, (1,), marked)
+
+    def __repr__(self) -> str:
+        return f"{self._verdict()}\n\n{self._table().text()}"
+
+    def _repr_html_(self) -> str:
+        return plain_html(self._verdict()) + self._table().html()
