@@ -34,7 +34,7 @@ from rx.core import (
     is_void,
     known_struct_info,
 )
-from rx.ir import Error, ScriptError, WellFormedError
+from rx.ir import Error, Op, ScriptError, Trait, WellFormedError
 from rx.script import _logic
 from rx.script._aliases import Storage, hide_aliases, hide_closures, may_overlap
 from rx.script._branch import UNUSED, Arm, Jump, Slot, journaled
@@ -270,7 +270,8 @@ class FunctionParser(SignatureParser):
             self.emit("_", value, None, self.span(node))
         elif isinstance(value, Expr):
             has_effect = isinstance(value, Call) and is_impure_call(value)
-            if has_effect or is_void(known_struct_info(value)):
+            is_check = type(op := getattr(value, "op", None)) is Op and op.has_trait(Trait.CHECKS)
+            if has_effect or is_check or is_void(known_struct_info(value)):
                 if not isinstance(value, Var):
                     self.emit("_", value, None, self.span(node))
             elif self.frame.role is not Role.HELPER:

@@ -146,7 +146,7 @@ def test_a_size_may_be_required_to_be_zero():
 
 @pytest.mark.parametrize("condition", ["k > 0.5", "R.sum(x) > 10.0"])
 def test_a_condition_may_depend_on_data(condition):
-    func = requiring(f'R.require((), {condition}, "too small")', "return x")
+    func = requiring(f'R.require(x, {condition}, "too small")', "return x")
     func = rx.analysis.remove_all_unused(func)
     assert func(rows(2), 1.0).shape == (2, 4)
     with pytest.raises(rx.RunError, match="too small"):
