@@ -43,6 +43,7 @@ _BOUNDARY, _OPERATOR, _CALL, _STRUCTURE = "#dff3e3", "#e3edfb", "#fdeed8", "#f0f
 _LAYER = "#ebe2f7"
 _LONGEST_LABEL = 60
 _MOST_NOTES = 6
+_LONGEST_EDGE = 6  # In nodes passed, if layers are folded.
 _LONGEST_JOINED = 5  # Notes this short, which are mostly numbers, share a line.
 
 
@@ -82,6 +83,9 @@ class _Drawing:
         self._folds_groups = folds_groups
         self._foldings: list[Folding] = []  # They keep the ids in `_layers` alive.
         self._layers: dict[int, Layer] = {}
+        self._names: dict[str, str] = {}
+        self._depths: dict[str, int] = {}
+        self._read: set[str] = set()  # The nodes that an edge leaves.
 
     def folded(self, function: Function, fold: Fold) -> Function:
         self._foldings.append(folding := Folding(function, fold))
@@ -89,7 +93,11 @@ class _Drawing:
         return folding.function
 
     def node(self, title: str, name: str, colour: str, operands: Sequence[_Source]) -> str:
+        depth = 1 + max((self._depths[each.node] for each in operands if each.node), default=0)
+        operands = [self._cut_if_far(operand, depth) for operand in operands]
         node = f"n{len(self.lines)}"
+        self._names[node], self._depths[node] = name or title, depth
+        self._read.update(operand.node for operand in operands if operand.node)
         notes = [operand.text + operand.field for operand in operands if operand.node is None]
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES - 1 :] = [f"and {len(notes) - _MOST_NOTES + 1} more"]
@@ -106,6 +114,15 @@ class _Drawing:
                 text = _text(f" {operand.field} {operand.text}")
                 self.edges.append(f"{operand.node} -> {node} [label=<{text}>];")
         return node
+
+    def _cut_if_far(self, operand: _Source, depth: int) -> _Source:
+        """A mask or a cache that runs past every layer makes a graph wide, and slow to lay out."""
+        source = operand.node
+        if not (self._layers and source and source in self._read):
+            return operand
+        if depth - self._depths[source] <= _LONGEST_EDGE:
+            return operand
+        return _Source(None, f"from {self._names[source]}", operand.field)
 
     @contextmanager
     def _box(self, title: str) -> Iterator[None]:
@@ -163,7 +180,7 @@ class _Drawing:
     def _call(self, call: Call, name: str) -> _Source:
         callee, args = call.op, call.args
         if layer := self._layers.get(id(call)):
-            operands = [*self._operands(args), _Source(None, _contents(layer))]
+            operands = [_Source(None, _contents(layer)), *self._operands(args)]
             return _Source(self.node(layer.name, "", _LAYER, operands), "")
         group: object = self._local_groups.get(callee.vid) if isinstance(callee, Var) else None
         if isinstance(callee, GlobalVar):

@@ -107,6 +107,17 @@ def test_a_large_graph_folds_by_itself_and_loses_no_operator(names):
     assert 10 < source.count("fillcolor") < 64
 
 
+def test_a_value_that_every_layer_reads_is_a_note_in_the_far_ones():
+    masks = []
+
+    def change(name, value):
+        masks.extend(value.args if name == "model.embed" else ())
+        return value * masks[0] if name.endswith("norm") else value
+
+    source = rx.viz.graph(stack(20, change=change)).source
+    assert source.count("n0 -> ") + source.count("from x<") == 21 and source.count("n0 -> ") < 8
+
+
 def test_a_graph_of_one_layer_or_of_all():
     assert rx.viz.graph(DEEP, layer="model.layers.3").source.count("fillcolor") == 5 + 2
     assert rx.viz.graph(DEEP, fold=False).source.count("fillcolor") == 102 + 2

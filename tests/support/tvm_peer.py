@@ -109,7 +109,9 @@ def _serve():
 
     def outcome(function, arguments):
         try:
-            return _packed(function(*_unpacked(arguments, tvm.runtime.tensor, tvm.runtime.ShapeTuple)))
+            return _packed(
+                function(*_unpacked(arguments, tvm.runtime.tensor, tvm.runtime.ShapeTuple))
+            )
         except Exception as error:
             return f"{type(error).__name__}: {error}"
 
