@@ -115,6 +115,32 @@ def test_a_bound_on_a_weight_moves_with_the_weight():
     assert mod["main"].attrs["tir_var_upper_bound"] == {"n": 6}
 
 
+def test_a_size_that_only_a_bound_value_can_give_is_checked_when_it_runs():
+    value = rx.Var("w", rx.TensorStructInfo(None, "float32", ndim=2))
+    func = limited.bind_params({"w": value})
+    func = rx.Function([*func.params, value], func.body, attrs=func.attrs)
+    assert rx.analysis.well_formed(func) and func(rows(1), rows(2)).shape == (1, 4)
+    with pytest.raises(rx.RunError, match="`m` is 3, but must be <= 2"):
+        func(rows(1), rows(3))
+
+
+def test_a_local_function_keeps_its_bound_when_it_is_lifted_and_inlined():
+    @R.function
+    def main(x: R.Tensor(("n", 4), "float32")):
+        @R.function
+        def inner(y: R.Tensor(("k", 4), "float32")):
+            R.func_attr({"tir_var_upper_bound": {"k": 2, "n": 0}})
+            return y
+
+        return inner(x)
+
+    mod = rx.IRModule({"main": main})
+    for step in transform.Normalize(), transform.LambdaLift(), transform.InlinePrivateFunctions():
+        assert rx.run(mod := step(mod), rows(2)).shape == (2, 4)
+        with pytest.raises(rx.RunError, match="is 3, but must be <= 2"):
+            rx.run(mod, rows(3))
+
+
 def test_a_shape_function_checks_bounds():
     with pytest.raises(rx.RunError, match="`n` is 7, but must be <= 6"):
         rx.analysis.shape_function(limited)((7, 4), (1, 4))
