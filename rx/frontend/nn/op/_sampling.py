@@ -22,15 +22,15 @@ def multinomial_from_uniform(
     name: str = "multinomial_from_uniform",
 ) -> Tensor:
     """For each sample in `(n, 1)`, a column of `prob`: from its own row, or from a named one."""
-    rows = _each_row(prob, dtype) if sample_indices is None else sample_indices
+    rows = _each_row(prob) if sample_indices is None else sample_indices
     call = R.multinomial_from_uniform(unwrap(prob), unwrap(uniform_sample), unwrap(rows), dtype)
     return wrap(call, name)
 
 
-def _each_row(prob: Tensor, dtype: str) -> Tensor:
+def _each_row(prob: Tensor) -> Tensor:
     if isinstance(rows := prob.shape[0], int):
-        return Tensor.from_const(np.arange(rows, dtype=dtype)[:, None])
-    return arange(rows, dtype=dtype).reshape(rows, 1)
+        return Tensor.from_const(np.arange(rows, dtype="int32")[:, None])
+    return arange(rows, dtype="int32").reshape(rows, 1)
 
 
 def _is_kept(sorted_prob: Tensor, top_p: Tensor, top_k: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def sample_top_p_top_k_from_sorted_prob(
 
     The rows of `sorted_prob` descend. `top_p` and `top_k` are `(rows, 1)`.
     """
-    rows = _each_row(sorted_prob, "int64") if sample_indices is None else sample_indices
+    rows = _each_row(sorted_prob) if sample_indices is None else sample_indices
     is_kept = _is_kept(sorted_prob, top_p, top_k)
     kept = where(is_kept, sorted_prob, Tensor.from_scalar(0, sorted_prob.dtype))
     drawn = multinomial_from_uniform(kept / sum(kept, 1, True), uniform_sample, rows)
