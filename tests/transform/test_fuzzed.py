@@ -1,11 +1,12 @@
 """The standard passes, pipelines and `build` on generated programs, and what those have found."""
 
 import os
+from functools import partial, reduce
 from math import inf
 
 import numpy as np
 import pytest
-from support.passes import CLEAN_UP, LOWERING, PASSES
+from support.passes import CLEAN_UP, LOWERING, PASSES, PATTERNS
 
 import rx
 from rx import transform
@@ -31,11 +32,22 @@ def lenient(step):
     return apply
 
 
+# What a pass needs before it, to find anything to do.
+PREPARATIONS = {
+    **{p.info.name: LOWERING[:i] for i, p in enumerate(LOWERING[:-1])},
+    "MergeCompositeFunctions": [lenient(transform.FuseOpsByPattern(PATTERNS))],
+    "OutlineShapeComputation": [transform.AnnotateShapes()],
+}
+
+
+def prepared(step):
+    name = step.info.name
+    steps = [*PREPARATIONS.get(name, ()), lenient(step) if name.startswith(OPINIONATED) else step]
+    return steps[0] if len(steps) == 1 else partial(reduce, lambda module, f: f(module), steps)
+
+
 STEPS = {
-    **{
-        f"{i} {p.info.name}": lenient(p) if p.info.name.startswith(OPINIONATED) else p
-        for i, p in enumerate(PASSES)
-    },
+    **{f"{i} {p.info.name}": prepared(p) for i, p in enumerate(PASSES)},
     "clean-up": lenient(transform.Sequential(CLEAN_UP)),
     "lowering": transform.Sequential(LOWERING),
     **{name: rx.get_pipeline(name) for name in ("zero", "default", "default_build")},
