@@ -53,7 +53,7 @@ def test_arithmetic_on_shapes_leaves_no_trace():
         zero=0,
         one=1,
         axes=[0],
-        rest=[2, -1],
+        rest=[2, 4],
     )
     mod = assert_matches_runtime(model, np.ones((3, 5, 8), "float32"))
     assert operators(mod) == ["reshape"]
@@ -114,8 +114,17 @@ def test_sizes_that_depend_on_data():
     assert_matches_runtime(model, X, np.array([-1, 6]))
 
 
-def test_external_weights_are_mapped_rather_than_copied(external):
-    mod = from_onnx(external)
+@pytest.mark.parametrize("options", [{}, {"keep_params_in_input": True}])
+def test_a_module_outlives_its_external_weights(external, options):
+    mod, weights = rx.frontend.detach_params(from_onnx(external, **options))
+    data = external.parent / "m.data"
+    for content in (bytes(data.stat().st_size), b""):
+        data.write_bytes(content)
+        np.testing.assert_allclose(run(mod, X, *weights.get("main", ()))[0], X @ WEIGHT)
+
+
+def test_external_weights_are_shared_on_request(external):
+    mod = from_onnx(external, share_weights=True)
     np.testing.assert_allclose(run(mod, X)[0], X @ WEIGHT)
     with (external.parent / "m.data").open("r+b") as file:
         file.write(np.float32(7).tobytes())
@@ -211,7 +220,126 @@ def test_a_branch_that_squeezes_the_first_row_leaves_a_rank():
         zero=[0],
         one=[1],
     )
-    assert operators(assert_matches_runtime(model, X)) == ["strided_slice", "squeeze"]
+    mod = assert_matches_runtime(model, X)
+    assert operators(mod) == ["strided_slice", "require", "squeeze"]
+    with pytest.raises(rx.RunError, match="an empty input takes a branch of another rank"):
+        run(mod, X[:0])
+
+
+def test_squeeze_checks_that_a_symbolic_size_is_not_one():
+    mod = assert_matches_runtime(
+        parse("g (float[n, 1, 4] x) => (float[] y) { y = Squeeze(x) }"), X[:, None]
+    )
+    with pytest.raises(rx.RunError, match="give it `axes`: `n` is 1, but must not be 1"):
+        run(mod, X[:1, None])
+
+
+@pytest.mark.parametrize("last", [-1, 4])
+def test_a_size_that_is_zero_at_run_time_copies_a_dimension(last):
+    text = """g (float[n, 4] x, float[m] z) => (float[a, b] y) {
+        rows = Shape(z)
+        target = Concat<axis = 0>(rows, last)
+        y = Reshape(x, target)
+    }"""
+    for rows in (0, 3):
+        assert_matches_runtime(parse(text, last=[last]), X, X[:rows, 0])
+
+
+def test_a_size_of_the_tensor_itself_stays_plain_and_is_checked():
+    text = """g (float[n, m] x) => (float[a, b] y) {
+        rows = Shape<start = 1>(x)
+        target = Concat<axis = 0>(rows, last)
+        y = Reshape(x, target)
+    }"""
+    mod = assert_matches_runtime(parse(text, last=[-1]), X)
+    assert str(mod["main"].ret_struct_info) == 'R.Tensor((m, n), dtype="float32")'
+    with pytest.raises(rx.RunError, match="Reshape would take a size of 0"):
+        run(mod, X[:, :0])
+
+
+def test_kept_weights_are_read_or_checked():
+    model = parse(
+        """g (float[n, 4] x) => (float[n, 2, 2] y, int64[1] z) {
+            rows = Shape<end = 1>(x)
+            most = Max(half, half)
+            target = Concat<axis = 0>(rows, most, half)
+            y = Reshape(x, target)
+            z = Mul(factor, half)
+        }""",
+        half=[2],
+        factor=[5],
+    )
+    mod, _ = rx.frontend.detach_params(from_onnx(model, keep_params_in_input=True))
+    rx.assert_structural_equal(rx.script.from_source(mod.script()), mod)
+    assert str(mod["main"].ret_struct_info.fields[0]) == 'R.Tensor((n, 2, 2), dtype="float32")'
+    assert run(mod, X, [2], [7])[1] == [14]
+    with pytest.raises(rx.RunError, match=r"`half` decides a shape, so it must be \[2\]"):
+        run(mod, X, [1], [7])
+
+
+def test_outputs_keep_their_names():
+    model = parse(
+        """g (float[2, 4] x) => (float[2, 4] y, seq(float[1, 4]) rows, float[2, 4] x) {
+            y = Neg(x)
+            rows = SplitToSequence(x)
+        }"""
+    )
+    model.graph.output[0].name = model.graph.node[0].output[0] = "logits:0"
+    mod = from_onnx(model)
+    assert list(mod["main"].attrs["output_names"]) == ["logits:0", "rows.0", "rows.1", "x"]
+    rx.assert_structural_equal(rx.script.from_source(mod.script()), mod)
+
+
+@pytest.mark.parametrize("name", ["-1", "1", "?"])
+def test_a_dim_param_that_is_no_identifier_is_still_any_size(name):
+    model = linear()
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
+    assert_matches_runtime(model, X)
+
+
+def test_a_sparse_weight_in_a_branch():
+    model = parse(BRANCH.replace("Exp(x)", "Add(x, w)") % "flag")
+    parts = map(onnx.numpy_helper.from_array, (X[0, :2], np.array([1, 3])), "wi")
+    model.graph.node[0].attribute[0].g.sparse_initializer.append(
+        onnx.helper.make_sparse_tensor(*parts, [4])
+    )
+    assert_matches_runtime(model, X, np.array(True))
+
+
+def test_split_counts_the_outputs_that_have_no_name():
+    model = parse("g (float[3, 4] x) => (float[1, 4] y) { y, b, c = Split(x) }", 13)
+    model.graph.node[0].output[1:] = ["", ""]
+    np.testing.assert_array_equal(run(from_onnx(model), X)[0], X[:1], strict=True)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        'Gelu<approximate = "sigmoid">(x)',
+        "LpNormalization<p = 3>(x)",
+        'GlobalMaxPool<mode = "">(x)',
+        'MaxPool<kernel_shape = [1], auto_pad = "SAME">(x)',
+    ],
+)
+def test_an_unknown_setting_is_not_taken_for_another(node):
+    with pytest.raises(rx.UnsupportedError, match=node.partition("<")[0] + " with .*`"):
+        from_onnx(parse(f"g (float[1, 3, 4] x) => (float[] y) {{ y = {node} }}", 20))
+
+
+@pytest.mark.parametrize("operator", ["MatMulInteger", "ConvInteger"])
+def test_integer_products_keep_their_narrow_operands(operator):
+    model = parse(
+        f"""g (float[n, 4, 4] x) => (int32[] y) {{
+            q, scale, zero = DynamicQuantizeLinear(x)
+            y = {operator}(q, w, zero, w_zero)
+        }}""",
+        w=np.arange(200, 248, dtype="uint8").reshape(3, 4, 4),
+        w_zero=np.uint8(130),
+    )
+    mod = assert_matches_runtime(model, WEIGHT.ravel()[:48].reshape(3, 4, 4) - 9)
+    calls = [binding.value for block in mod["main"].body.blocks for binding in block.bindings]
+    products = [call for call in calls if call.op.name.endswith(("matmul", "conv1d"))]
+    assert {x.struct_info.dtype for call in products for x in call.args} == {"uint8"}
 
 
 UNKNOWN = """g (float[n, 4] x) => (float[n, 4] y) {

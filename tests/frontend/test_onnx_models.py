@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import models
 from support.onnx_models import export, on_request, operators
-from support.onnx_runtime import run_exported
+from support.onnx_runtime import run_exported, session_of
 
 import rx
 
@@ -42,3 +42,23 @@ def test_pretrained(name, exporter, tmp_path):
     if (name, exporter) == ("llama", "dynamo"):
         pytest.skip("PyTorch takes many minutes to write it")
     round_trip(models.pretrained(name), tmp_path / "model.onnx", exporter)
+
+
+@on_request
+def test_a_piper_voice():
+    hub = pytest.importorskip("huggingface_hub")
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    path = hub.hf_hub_download("rhasspy/piper-voices", voice)
+    mod = rx.frontend.onnx.from_onnx(path)
+    phonemes = np.array([[1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]])
+    # The scales are of the noise, of the length, and of the noise in the lengths.
+    feed = {"input": phonemes, "input_lengths": np.array([15]), "scales": np.float32([0, 1, 0])}
+    speech, (expected,) = rx.run(mod, **feed), session_of(path).run(None, feed)
+    np.testing.assert_allclose(speech, expected, atol=1e-3, strict=True)
+    print(f"{speech.size} samples: the largest error is {np.abs(speech - expected).max():.0e}")
+
+    def spoken(seed):
+        rx.seed(seed)
+        return rx.run(mod, **feed | {"scales": np.float32([0.667, 1, 0.8])}).tolist()
+
+    assert spoken(0) == spoken(0) != spoken(1)

@@ -1,7 +1,9 @@
-"""Running the node tests that ship in `onnx`. Importing this skips the test file without it."""
+"""Running the test cases that ship in `onnx`. Importing this skips the test file without it."""
 
+import re
 import warnings
 from functools import cache
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -10,15 +12,19 @@ import pytest
 import rx
 
 onnx = pytest.importorskip("onnx")
+# Before, some expected values contradict the specification, such as those of QLinearMatMul.
+with_corrected_oracles = pytest.mark.skipif(
+    onnx.defs.onnx_opset_version() < 29, reason="it needs onnx 1.24"
+)
 
 
 @cache
-def load_cases():
+def load_cases(kind="node"):
     from onnx.backend.test.loader import load_model_tests
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return load_model_tests(kind="node")
+        return load_model_tests(kind=kind)
 
 
 def _data(case):
@@ -27,11 +33,11 @@ def _data(case):
         return case.model, *case.data_sets[0]
     model = onnx.load(f"{case.model_dir}/model.onnx")
 
-    def tensors(kind, values):
-        paths = (f"{case.model_dir}/test_data_set_0/{kind}_{i}.pb" for i in range(len(values)))
-        return map(onnx.load_tensor, paths)
+    def tensors(kind):
+        paths = Path(case.model_dir).glob(f"test_data_set_0/{kind}_*.pb")
+        return map(onnx.load_tensor, sorted(paths, key=lambda path: (len(path.name), path.name)))
 
-    return model, tensors("input", model.graph.input), tensors("output", model.graph.output)
+    return model, tensors("input"), tensors("output")
 
 
 def _array(value):
@@ -63,8 +69,18 @@ def _is_within_tolerance(actual, expected, case):
     return False
 
 
+def _without_undefined(case, inputs, outputs):
+    """A float that an integer cannot hold has no defined cast, and releases expect other ones."""
+    if not re.match(r"test_cast(like)?_FLOAT(16)?_to_U?INT", case.name):
+        return inputs, outputs
+    x, y = inputs[0], _array(outputs[0])
+    limits = ml_dtypes.iinfo(y.dtype)
+    is_held = (x >= limits.min) & (x <= limits.max)
+    return [x * is_held, *inputs[1:]], [(y.astype(int) * is_held).astype(y.dtype)]
+
+
 def outcome(case):
-    """Whether a case is "passed", "rounded" or "refused". A wrong answer raises."""
+    """Whether a case is "passed", "rounded", "random" or "refused". A wrong answer raises."""
     model, inputs, outputs = _data(case)
     try:
         mod = rx.frontend.onnx.from_onnx(model)
@@ -74,6 +90,11 @@ def outcome(case):
         assert any(name in error.message for name in names), error.message
         return "refused"
     assert rx.analysis.well_formed(mod)
-    results, outputs = rx.run(mod, *map(_array, inputs)), list(outputs)
+    inputs, outputs = _without_undefined(case, list(map(_array, inputs)), list(outputs))
+    results = rx.run(mod, *inputs)
+    if "bernoulli" in case.name:  # What it expects is one draw, of an unseeded generator.
+        expected = _array(outputs[0])
+        assert (results.shape, results.dtype) == (expected.shape, expected.dtype)
+        return "random"
     is_close = _is_within_tolerance(results if len(outputs) > 1 else [results], outputs, case)
     return "passed" if is_close else "rounded"

@@ -8,12 +8,11 @@ from rx import op
 from rx.arith import Dim
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._normalization import layer_norm, rms_norm
-from rx.frontend.onnx._quantization import matmul_integer
+from rx.frontend.onnx._precision import in_working
 from rx.frontend.onnx._registry import Value, converts
 from rx.frontend.onnx._shapes import pieces
 from rx.ir import UnsupportedError
 
-converts("com.microsoft.MatMulInteger16")(matmul_integer)
 converts("SimplifiedLayerNormalization")(rms_norm)
 
 
@@ -24,16 +23,19 @@ def _total(g: Emitter, x: Value, *terms: Value) -> Value:
 
 
 @converts("com.microsoft.Gelu", "com.microsoft.BiasGelu")
+@in_working
 def gelu(g: Emitter, x: Value, bias: Value = None) -> Value:
     return op.nn.gelu(_total(g, x, bias))
 
 
 @converts("com.microsoft.FastGelu")
+@in_working
 def fast_gelu(g: Emitter, x: Value, bias: Value = None) -> Value:
     return op.nn.gelu_tanh(_total(g, x, bias))
 
 
 @converts("com.microsoft.QuickGelu")
+@in_working
 def quick_gelu(g: Emitter, x: Value, *, alpha: float = 1.702) -> Value:
     return x * op.sigmoid(x * alpha)
 
@@ -54,10 +56,11 @@ def skip_layer_norm(
     *,
     epsilon: float = 1e-12,
 ) -> Value:
-    total = _total(g, x, skip, bias)
+    total = _total(g, g.widened(x), *(t if t is None else g.widened(t) for t in (skip, bias)))
     if g.node.output_count == 1:
-        return _normalized(g, total, gamma, beta, epsilon)
-    return *layer_norm(g, total, gamma, beta, epsilon=epsilon), total
+        return g.like(_normalized(g, total, gamma, beta, epsilon), x)
+    result, *statistics = layer_norm(g, total, gamma, beta, epsilon=epsilon)
+    return g.like(result, x), *statistics, g.like(total, x)
 
 
 @converts("com.microsoft.EmbedLayerNormalization")
@@ -77,18 +80,24 @@ def embed_layer_norm(
     mask_index_type: int = 1,
 ) -> Value:
     """`mask_index_type` only says whether the second output is wanted."""
+
+    def rows(table: Value, indices: Value) -> Value:
+        return g.widened(op.take(table, indices, 0))
+
     batch, length = g.dims(tokens)
     total = _total(
         g,
-        op.take(token_table, tokens, 0),
-        op.take(position_table, op.arange(length) if positions is None else positions, 0),
-        None if segments is None else op.take(segment_table, segments, 0),
+        rows(token_table, tokens),
+        rows(position_table, op.arange(length) if positions is None else positions),
+        None if segments is None else rows(segment_table, segments),
     )
     lengths = op.zeros([batch], "int32") if mask is None else op.sum(mask, 1)
-    return _normalized(g, total, gamma, beta, epsilon), lengths, total
+    result = _normalized(g, total, gamma, beta, epsilon)
+    return g.like(result, token_table), lengths, g.like(total, token_table)
 
 
 @converts("com.microsoft.Attention")
+@in_working
 def attention(
     g: Emitter,
     x: Value,

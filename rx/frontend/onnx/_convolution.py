@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 from rx import op
 from rx.arith import Dim, ceil_div, dim_max, product
 from rx.frontend.onnx._emitter import Emitter
+from rx.frontend.onnx._linear_algebra import Factor, centred_product, is_zero
+from rx.frontend.onnx._precision import in_working
 from rx.frontend.onnx._registry import Value, converts
-from rx.frontend.onnx._shapes import padded_axis
+from rx.frontend.onnx._shapes import pad
 from rx.ir import UnsupportedError
 
 _Ints = Sequence[int]
+_AutoPad = Literal["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
 def _spatial(g: Emitter, x: Value, pattern: str) -> Any:
@@ -39,7 +42,7 @@ class _Window:
         x: Value,
         kernel: Sequence[Dim],
         *,
-        auto_pad: str = "NOTSET",
+        auto_pad: _AutoPad = "NOTSET",
         dilations: _Ints = (),
         pads: _Ints = (),
         strides: _Ints = (),
@@ -47,27 +50,37 @@ class _Window:
         rank = len(kernel)
         self.strides, self.dilations = strides or [1] * rank, dilations or [1] * rank
         self.spans = [(k - 1) * d + 1 for k, d in zip(kernel, self.dilations, strict=True)]
-        self.pads: Sequence[Dim] = pads if pads and auto_pad == "NOTSET" else [0] * (2 * rank)
+        self.pads: Sequence[Dim] = pads if pads and auto_pad != "VALID" else [0] * (2 * rank)
         if auto_pad.startswith("SAME"):
             axes = zip(g.dims(x)[2:], self.strides, self.spans, strict=True)
             totals = [dim_max((ceil_div(n, s) - 1) * s + span - n, 0) for n, s, span in axes]
             self.pads = _halves(totals, auto_pad)
 
-    def padding(self, g: Emitter, x: Value, fill: float | None) -> tuple[Value, Sequence[Dim]]:
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(width, int) for width in self.pads)
+
+    def padding(self, g: Emitter, x: Value, fill: float) -> tuple[Value, Sequence[Dim]]:
         """The data and constant widths. Padding that depends on a size is applied here."""
-        if all(isinstance(width, int) for width in self.pads):
+        if self.is_static:
             return x, self.pads
-        if fill is None:
-            raise UnsupportedError("padding that depends on a symbolic size")
+        return self.padded(g, x, g.like(fill, x)), [0] * len(self.pads)
+
+    def padded(self, g: Emitter, x: Value, fill: Value) -> Value:
         rank = len(self.spans)
-        for axis in range(rank):
-            before, after = (g.tensor(width) for width in self.pads[axis::rank])
-            x = padded_axis(g, x, axis + 2, before, after, "constant", g.like(fill, x))
-        return x, [0] * (2 * rank)
+        return pad(g, x, g.tensor([0, 0, *self.pads[:rank], 0, 0, *self.pads[rank:]]), fill)
 
 
-def _biased(g: Emitter, x: Value, bias: Value) -> Value:
-    return x if bias is None else x + g.along(bias, 1, g.rank(x))
+def _sums_dtype(g: Emitter, x: Value, bias: Value) -> str | None:
+    """The `out_dtype` of a convolution, so that it is not rounded before its bias is added."""
+    dtype = g.dtype(x)
+    return None if bias is None or dtype == dtype.working else dtype.working
+
+
+def _biased(g: Emitter, sums: Value, bias: Value) -> Value:
+    if bias is None:
+        return sums
+    return g.like(sums + g.along(g.like(bias, sums), 1, g.rank(sums)), bias)
 
 
 @converts("Conv")
@@ -77,7 +90,7 @@ def conv(
     weight: Value,
     bias: Value = None,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: _AutoPad = "NOTSET",
     dilations: _Ints = (),
     group: int = 1,
     kernel_shape: _Ints = (),
@@ -89,8 +102,54 @@ def conv(
         g, x, g.dims(weight)[2:], auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides
     )
     x, padding = window.padding(g, x, 0)
-    result = _spatial(g, x, "conv{}d")(x, weight, window.strides, padding, window.dilations, group)
+    geometry = window.strides, padding, window.dilations, group
+    result = _spatial(g, x, "conv{}d")(x, weight, *geometry, out_dtype=_sums_dtype(g, x, bias))
     return _biased(g, result, bias)
+
+
+@converts("ConvInteger")
+def conv_integer(
+    g: Emitter,
+    x: Value,
+    weight: Value,
+    x_zero: Value = None,
+    weight_zero: Value = None,
+    *,
+    auto_pad: _AutoPad = "NOTSET",
+    dilations: _Ints = (),
+    group: int = 1,
+    kernel_shape: _Ints = (),
+    pads: _Ints = (),
+    strides: _Ints = (),
+) -> Value:
+    """`kernel_shape` repeats the shape of the weight."""
+    (channels, *taps), rank = g.dims(weight), g.rank(x)
+    window = _Window(
+        g, x, taps[1:], auto_pad=auto_pad, dilations=dilations, pads=pads, strides=strides
+    )
+    if is_zero(g, x_zero):
+        x, padding = window.padding(g, x, 0)
+    else:
+        x, padding = g.emit(window.padded(g, x, x_zero)), [0] * len(window.pads)
+
+    def convolved(filters: Value) -> Value:
+        geometry = window.strides, padding, window.dilations, group
+        return _spatial(g, x, "conv{}d")(x, filters, *geometry, out_dtype="int32")
+
+    def sums_of_x() -> Value:
+        sums = convolved(op.ones([group, *taps], g.dtype(weight)))
+        each = g.static(channels, "a number of channels") // group
+        return sums if 1 in (group, each) else op.repeat(sums, each, 1)
+
+    def sums_of_weight() -> Value:
+        return g.along(op.sum(g.cast(weight, "int32"), list(range(1, rank))), 1, rank)
+
+    left = Factor(x_zero if x_zero is None else g.reshape(x_zero, []), sums_of_x)
+    right = Factor(
+        weight_zero if weight_zero is None else g.along(op.flatten(weight_zero), 1, rank),
+        sums_of_weight,
+    )
+    return centred_product(g, convolved(weight), left, right, product(taps))
 
 
 @converts("ConvTranspose")
@@ -100,7 +159,7 @@ def conv_transpose(
     weight: Value,
     bias: Value = None,
     *,
-    auto_pad: str = "NOTSET",
+    auto_pad: _AutoPad = "NOTSET",
     dilations: _Ints = (),
     group: int = 1,
     kernel_shape: _Ints = (),
@@ -125,7 +184,8 @@ def conv_transpose(
     after = [crop - more for crop, more in zip(crops[rank:], extra, strict=True)]
     padding = [*crops[:rank], *(max(crop, 0) for crop in after)]
     transposed = _spatial(g, x, "conv{}d_transpose")
-    result = transposed(x, weight, window.strides, padding, 0, window.dilations, group)
+    geometry = window.strides, padding, 0, window.dilations, group
+    result = transposed(x, weight, *geometry, out_dtype=_sums_dtype(g, x, bias))
     if min(after) < 0:  # No input reaches this far.
         result = op.nn.pad(result, [0] * 4 + [w for crop in after for w in (0, max(-crop, 0))])
     return _biased(g, result, bias)
@@ -138,7 +198,7 @@ def _pooled(
     kernel: _Ints,
     window: _Window,
     ceil_mode: int,
-    fill: float | None,
+    fill: float,
     **options: bool,
 ) -> Value:
     x, padding = window.padding(g, x, fill)
@@ -152,7 +212,7 @@ def average_pool(
     x: Value,
     *,
     kernel_shape: _Ints,
-    auto_pad: str = "NOTSET",
+    auto_pad: _AutoPad = "NOTSET",
     ceil_mode: int = 0,
     count_include_pad: int = 0,
     dilations: _Ints = (),
@@ -165,19 +225,25 @@ def average_pool(
     if ceil_mode and count_include_pad and max(window.dilations) > 1:
         # ONNX's reference counts the taps past the padding, and ONNX Runtime does not.
         raise UnsupportedError("`ceil_mode`, `count_include_pad` and dilations together")
-    fill, counts_padding = 0 if count_include_pad else None, bool(count_include_pad)
-    return _pooled(
-        g, x, "avg", kernel_shape, window, ceil_mode, fill, count_include_pad=counts_padding
-    )
+
+    def means(x: Value, counts_padding: bool = True) -> Value:
+        options = {"count_include_pad": counts_padding}
+        return _pooled(g, x, "avg", kernel_shape, window, ceil_mode, 0, **options)
+
+    if count_include_pad or window.is_static:
+        return means(x, bool(count_include_pad))
+    wide = g.widened(x)
+    return g.like(means(wide) / means(op.ones([1, 1, *g.dims(x)[2:]], g.dtype(wide))), x)
 
 
 @converts("LpPool")
+@in_working
 def lp_pool(
     g: Emitter,
     x: Value,
     *,
     kernel_shape: _Ints,
-    auto_pad: str = "NOTSET",
+    auto_pad: _AutoPad = "NOTSET",
     ceil_mode: int = 0,
     dilations: _Ints = (),
     p: int = 2,
@@ -199,7 +265,7 @@ def max_pool(
     x: Value,
     *,
     kernel_shape: _Ints,
-    auto_pad: str = "NOTSET",
+    auto_pad: _AutoPad = "NOTSET",
     ceil_mode: int = 0,
     dilations: _Ints = (),
     pads: _Ints = (),
@@ -280,7 +346,7 @@ def columns_to_image(
     indices = op.broadcast_to(op.flatten(places), g.dims(updates))
     blank = op.zeros([*planes, product(padded)], g.dtype(x))
     image = op.reshape(op.scatter_elements(blank, indices, updates, 2, "add"), planes + padded)
-    ends = [pad + length for pad, length in zip(window.pads, lengths, strict=False)]
+    ends = [before + length for before, length in zip(window.pads, lengths, strict=False)]
     return op.strided_slice(image, list(range(2, 2 + rank)), window.pads[:rank], ends, None, True)
 
 
@@ -295,5 +361,6 @@ def global_max_pool(g: Emitter, x: Value) -> Value:
 
 
 @converts("GlobalLpPool")
+@in_working
 def global_lp_pool(g: Emitter, x: Value, *, p: int = 2) -> Value:
     return op.sum(op.abs(x) ** p, list(range(2, g.rank(x))), True) ** (1 / p)

@@ -11,7 +11,7 @@ from rx.core import Constant, const
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._proto import dtype_from
 from rx.frontend.onnx._registry import Value, converts
-from rx.ir import Array, UnsupportedError
+from rx.ir import UnsupportedError
 
 
 @converts("Constant")
@@ -25,7 +25,7 @@ def constant(g: Emitter, **attributes: Any) -> Value:
 
 
 @converts("ConstantOfShape")
-def constant_of_shape(g: Emitter, shape: Value, *, value: Array | None = None) -> Value:
+def constant_of_shape(g: Emitter, shape: Value, *, value: Value = None) -> Value:
     fill = const(0, "float32") if value is None else Constant(value.reshape(()))
     return op.full(g.sizes(shape), fill)
 
@@ -44,7 +44,11 @@ def range_(g: Emitter, start: Value, limit: Value, delta: Value, *, stash_type: 
         return op.arange(*(bound[0] for bound in bounds if bound), dtype=dtype)  # type: ignore[misc]
     exact = "int64" if dtype.is_int else "float64" if dtype.bits == 64 else "float32"
     start, limit, delta = (g.reshape(g.cast(bound, exact), []) for bound in (start, limit, delta))
-    steps = -((start - limit) // delta) if dtype.is_int else op.ceil((limit - start) / delta)
+    if dtype.is_int:
+        steps = -((start - limit) // delta)
+    else:  # In float32, the quotient could round down to a whole number.
+        first, last, step = (g.cast(bound, "float64") for bound in (start, limit, delta))
+        steps = op.ceil((last - first) / step)
     (count,) = g.sizes(g.cast(op.maximum(steps, g.like(0, steps)), "int64"))
     return g.cast(op.arange(count, dtype=exact) * delta + start, dtype)
 

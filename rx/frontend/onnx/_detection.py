@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from rx import op
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._loops import Loop, counted
+from rx.frontend.onnx._precision import in_working
 from rx.frontend.onnx._registry import Value, converts
 from rx.frontend.onnx._shapes import pieces
 from rx.ir import UnsupportedError
@@ -56,13 +59,14 @@ def non_max_suppression(
 
 
 @converts("RoiAlign")
+@in_working
 def roi_align(
     g: Emitter,
     x: Value,
     regions: Value,
     images: Value,
     *,
-    coordinate_transformation_mode: str = "half_pixel",
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
     mode: str = "avg",
     output_height: int = 1,
     output_width: int = 1,

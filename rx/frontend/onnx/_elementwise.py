@@ -1,14 +1,17 @@
-"""Arithmetic, comparisons, activations and casts."""
+"""Arithmetic, comparisons and casts."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import reduce
+from typing import Literal
 
 import ml_dtypes
+import numpy as np
 
 from rx import op
 from rx.frontend.onnx._emitter import Emitter
+from rx.frontend.onnx._precision import in_working
 from rx.frontend.onnx._proto import dtype_from
 from rx.frontend.onnx._registry import Value, converts
 from rx.ir import DataType, UnsupportedError
@@ -38,7 +41,6 @@ _UNARY = {
     "Sign": op.sign,
     "Sin": op.sin,
     "Sinh": op.sinh,
-    "Softplus": op.nn.softplus,
     "Sqrt": op.sqrt,
     "Tan": op.tan,
     "Tanh": op.tanh,
@@ -61,7 +63,6 @@ _BINARY = {
     "Mul": op.multiply,
     "Or": op.logical_or,
     "Sub": op.subtract,
-    "Sum": op.add,
     "Xor": op.logical_xor,
 }
 
@@ -80,9 +81,16 @@ for _name, _combine in _BINARY.items():
     converts(_name)(_binary(_combine))
 
 
+@converts("Sum")
+def sum_(g: Emitter, *operands: Value) -> Value:
+    total = _binary(op.add)
+    return (in_working(total) if len(operands) > 2 else total)(g, *operands)
+
+
 @converts("Mean")
+@in_working
 def mean(g: Emitter, *operands: Value) -> Value:
-    return _binary(op.add)(g, *operands) / len(operands)
+    return sum_(g, *operands) / len(operands)
 
 
 @converts("Reciprocal")
@@ -91,6 +99,7 @@ def reciprocal(g: Emitter, x: Value) -> Value:
 
 
 @converts("Log1p")
+@in_working
 def log1p(g: Emitter, x: Value) -> Value:
     # Scaling by the part of `x` that survives the addition cancels the error of rounding it.
     rounded = 1 + x
@@ -100,6 +109,7 @@ def log1p(g: Emitter, x: Value) -> Value:
 
 
 @converts("Expm1")
+@in_working
 def expm1(g: Emitter, x: Value) -> Value:
     half = op.tanh(x / 2)
     return op.where(op.abs(x) < 1, 2 * half / (1 - half), op.exp(x) - 1)
@@ -107,9 +117,19 @@ def expm1(g: Emitter, x: Value) -> Value:
 
 @converts("Pow")
 def power(g: Emitter, x: Value, y: Value) -> Value:
-    if g.dtype(x).is_int and g.dtype(y).is_float:
+    dtype = g.dtype(x)
+    if dtype.is_int and not (g.dtype(y).is_int or _holds(dtype, g.constants(y))):
         return g.like(op.power(g.cast(x, "float64"), g.cast(y, "float64")), x)
-    return op.power(x, g.like(y, x))
+    if dtype == g.dtype(y) or _holds(dtype, g.constants(y)):
+        return op.power(x, g.like(y, x))
+    is_short = all(d.working == "float32" or d.bits <= 16 for d in (dtype, g.dtype(y)))
+    wide = "int64" if dtype.is_int else "float32" if is_short else "float64"
+    return g.like(op.power(g.cast(x, wide), g.cast(y, wide)), x)
+
+
+def _holds(dtype: DataType, numbers: list[float] | None) -> bool:
+    with np.errstate(all="ignore"):
+        return numbers is not None and np.array(numbers).astype(dtype.numpy).tolist() == numbers
 
 
 @converts("Mod")
@@ -118,7 +138,7 @@ def mod(g: Emitter, x: Value, y: Value, *, fmod: int = 0) -> Value:
 
 
 @converts("BitShift")
-def bit_shift(g: Emitter, x: Value, y: Value, *, direction: str) -> Value:
+def bit_shift(g: Emitter, x: Value, y: Value, *, direction: Literal["LEFT", "RIGHT"]) -> Value:
     return op.left_shift(x, y) if direction == "LEFT" else op.right_shift(x, y)
 
 
@@ -142,44 +162,11 @@ def clip(g: Emitter, x: Value, min: Value = None, max: Value = None) -> Value:
     return x if max is None else op.minimum(x, g.like(max, x))
 
 
-@converts("LeakyRelu")
-def leaky_relu(g: Emitter, x: Value, *, alpha: float = 0.01) -> Value:
-    return op.nn.leakyrelu(x, alpha)
-
-
-@converts("PRelu")
-def prelu(g: Emitter, x: Value, slope: Value) -> Value:
-    return op.where(x < 0, x * slope, x)
-
-
-@converts("Gelu")
-def gelu(g: Emitter, x: Value, *, approximate: str = "none") -> Value:
-    return op.nn.gelu_tanh(x) if approximate == "tanh" else op.nn.gelu(x)
-
-
-@converts("HardSigmoid")
-def hard_sigmoid(g: Emitter, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return op.clip(x * alpha + beta, 0, 1)
-
-
-@converts("Dropout")
-def dropout(
-    g: Emitter, x: Value, ratio: Value = 0.5, training: Value = None, *, seed: int = 0
-) -> Value:
-    """Nothing is dropped, so `seed` has nothing to choose."""
-    if training is not None and g.numbers(training) != [False] and g.numbers(ratio) != [0]:
-        raise UnsupportedError("a training mode that may be on")
-    return x, op.ones_like(x, "bool")
-
-
-def widened(g: Emitter, x: Value) -> Value:
-    return x if g.dtype(x) == "float64" else g.cast(x, "float32")
-
-
 def saturated(g: Emitter, x: Value, dtype: DataType) -> Value:
     """`x` in a narrow dtype, whose largest value stands for all that are larger."""
     limits = (ml_dtypes.iinfo if dtype.is_int else ml_dtypes.finfo)(dtype.numpy)
-    return g.cast(op.clip(widened(g, x), float(limits.min), float(limits.max)), dtype)
+    wide = x if g.dtype(x) == "float64" else g.cast(x, "float32")
+    return g.cast(op.clip(wide, float(limits.min), float(limits.max)), dtype)
 
 
 def _cast(g: Emitter, x: Value, dtype: DataType, saturate: int) -> Value:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rx import op
-from rx.arith import Claim, Dim, normal_form
+from rx.arith import Claim, Dim, as_claim, normal_form
+from rx.arith.nodes import PrimExpr
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
     BlockBuilder,
     Call,
     Constant,
     Expr,
+    Id,
     SeqExpr,
     ShapeExpr,
     ShapeStructInfo,
+    StructInfo,
     TensorStructInfo,
     Tuple,
     TupleGetItem,
@@ -25,9 +29,10 @@ from rx.core import (
     const,
     rounded_const,
 )
-from rx.frontend.onnx._folding import folded, truth_unless_empty
+from rx.frontend.onnx._folding import folded, is_small, truth_unless_empty
 from rx.frontend.onnx._registry import Value
-from rx.ir import Array, BoundsError, DataType, KindError, Op, UnsupportedError
+from rx.frontend.onnx._weights import Twin, Twins
+from rx.ir import BoundsError, DataType, KindError, Op, UnsupportedError
 from rx.op import contents_of
 
 
@@ -36,7 +41,9 @@ class Node(NamedTuple):
 
     name: str  # For the variables that it binds.
     opset: int
-    output_count: int
+    output_count: int  # Up to the last that has a name.
+    output_slots: int = 0  # With those after it.
+    schema: Any = None
 
 
 class Emitter:
@@ -46,6 +53,9 @@ class Emitter:
         self.builder = builder
         self.node = Node("", 0, 0)
         self._emitted: dict[int, tuple[Expr, Expr]] = {}  # By `id`, which the second keeps alive.
+        self.twins = Twins()
+        self.is_in_loop = False
+        self._checked_weights: set[Id] = set()  # In the current scope.
 
     def emit(self, expr: Value, name: str = "") -> Value:
         """Bind a nest of calls, each once, and return the variable or constant for the result."""
@@ -64,11 +74,25 @@ class Emitter:
             return self._bind(TupleGetItem(self.emit(expr.tuple_value), expr.index), name)
         args = map(self.emit, expr.args)
         call = self.builder.normalize(Call(expr.op, args, expr.attrs, expr.sinfo_args))
-        if isinstance(call, Call) and isinstance(call.op, Op):
-            name = name or f"{self.node.name}_{call.op.name.rpartition('.')[2]}"
-            if (elements := folded(call, self.builder)) is not None:
-                return self.tensor(elements, self._info(call).dtype, name)  # type: ignore[no-any-return]
-        return self._bind(call, name)
+        if not (isinstance(call, Call) and isinstance(call.op, Op)):
+            return self._bind(call, name)
+        name = name or f"{self.node.name}_{call.op.name.rpartition('.')[2]}"
+        if (result := self._folded(call, name)) is None:
+            result = self._bind(call, name)
+            if self.twins:
+                self._fold_twin(result, call, name)
+        return result
+
+    def _folded(self, call: Call, name: str) -> Expr | None:
+        elements = folded(call, self.builder)
+        return None if elements is None else self.tensor(elements, self._info(call).dtype, name)
+
+    def _fold_twin(self, var: Var, call: Call, name: str) -> None:
+        args, weights = self.twins.of_each(call.args)
+        if weights and is_small(call):
+            twin: Any = self.builder.normalize(Call(call.op, args, call.attrs, call.sinfo_args))
+            if (value := self._folded(twin, name)) is not None:
+                self.twins.add(var, Twin(value, weights))
 
     def _bind(self, value: Expr, name: str) -> Var:
         name = name or self.node.name
@@ -98,9 +122,21 @@ class Emitter:
         value = value if dtype == "int64" else op.astype(value, dtype)
         return self.builder.emit(value, name or f"{self.node.name}_sizes")
 
-    def assume_contents(self, param: Var, value: Array) -> None:
-        """Read shapes and axes from a parameter as if it were the constant that it replaces."""
-        self.builder.contents[id(param)] = contents_of(Constant(value), self.builder), param
+    def require(self, condition: PrimExpr | Expr, reason: str) -> None:
+        """Have the run check an assumption, unless it is proved."""
+        if isinstance(condition, Expr):
+            condition = self.emit(condition)
+        elif self.proves(as_claim(condition)):
+            return
+        self.builder.emit(op.require((), condition, reason), f"{self.node.name}_check")
+
+    def _require_unchanged(self, weight: Var) -> None:
+        if weight.vid not in self._checked_weights:
+            self._checked_weights.add(weight.vid)
+            value = self.twins.of(weight).value
+            changes = op.sum(op.astype(op.not_equal(weight, value), "int64"))
+            reason = f"`{weight.name_hint}` decides a shape, so it must be {self.known(value)}"
+            self.require(op.equal(changes, self.tensor(0)), reason)
 
     def proves(self, claim: Claim) -> bool:
         return self.builder.scope.facts.proves(claim)
@@ -136,7 +172,7 @@ class Emitter:
             raise BoundsError(f"axis {axis} is out of range for rank {rank}")
         return axis % rank
 
-    def known(self, x: Value) -> list[Any] | None:
+    def contents(self, x: Value) -> list[Any] | None:
         """The elements, as numbers or `Dim`s, of an attribute or of a tensor that folds."""
         if not isinstance(x, Expr):
             return list(x) if isinstance(x, Iterable) else [x]
@@ -144,11 +180,21 @@ class Emitter:
         array = np.asarray(x.data) if isinstance(x, Constant) else contents_of(x, self.builder)
         return None if array is None else array.ravel().tolist()
 
+    def known(self, x: Value) -> list[Any] | None:
+        """`contents`, for what decides a shape. It may rest on kept weights, and checks those."""
+        if isinstance(x, Expr):
+            x, weights = self.twins.of(self.emit(x))
+            for weight in weights:
+                self._require_unchanged(weight)
+        return self.contents(x)
+
+    def constants(self, x: Value) -> list[Any] | None:
+        """`contents`, if no element is symbolic."""
+        return _if_numbers(self.contents(x))
+
     def numbers(self, x: Value) -> list[Any] | None:
         """`known`, if no element is symbolic."""
-        elements = self.known(x)
-        is_constant = elements is not None and all(isinstance(e, (int, float)) for e in elements)
-        return elements if is_constant else None
+        return _if_numbers(self.known(x))
 
     def required(self, x: Value, what: str) -> list[Any]:
         """`numbers`, for an input that cannot be left to run time."""
@@ -180,6 +226,9 @@ class Emitter:
     def like(self, value: Value, x: Value) -> Value:
         return self.cast(value, self.dtype(x))
 
+    def widened(self, x: Value) -> Value:
+        return self.cast(x, self.dtype(x).working)
+
     def reshape(self, x: Value, dims: Sequence[Dim]) -> Value:
         return x if self.dims(x) == list(dims) else op.reshape(self.emit(x), dims)
 
@@ -193,27 +242,31 @@ class Emitter:
         """One of two results, each a tensor or a tuple. A constant condition builds only one."""
         if (known := self.numbers(condition)) is not None:
             return then() if known[0] else otherwise()
-        result = self.choice(condition, then, otherwise)
-        if getattr(result.struct_info, "ndim", 0) < 0:
+        condition = self.emit(condition)
+        choice = self.choice(condition, then, otherwise)
+        if _has_lost_rank(choice.struct_info):
             # This is how PyTorch squeezes an axis such as min(n, 1).
-            usual = truth_unless_empty(self.emit(condition), self.builder)
-            if usual is not None:
-                return then() if usual else otherwise()
+            call = self.builder.lookup_binding(condition)
+            if usual := truth_unless_empty(call, self.known, self.builder.scope.facts):
+                truth, assumption = usual
+                self.require(assumption, "an empty input takes a branch of another rank")
+                return then() if truth else otherwise()
+        result = self._bind(choice, "")
         fields = getattr(result.struct_info, "fields", None)
         return result if fields is None else tuple(result[i] for i in range(len(fields)))
 
     def choice(
         self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]
-    ) -> Var:
-        """Bind an `If`."""
+    ) -> Expr:
+        """An `If`, not yet bound."""
         condition = self.emit(self.reshape(condition, []))
         arms = self.sequence(then), self.sequence(otherwise)
-        return self._bind(self.builder.make_if(condition, *arms), "")
+        return self.builder.make_if(condition, *arms)
 
     def sequence(self, build: Callable[[], Value]) -> SeqExpr:
         """What `build` emits and returns, in a scope of its own."""
-        builder, outside = self.builder, self._emitted
-        self._emitted = {}
+        builder, outside = self.builder, (self._emitted, self._checked_weights)
+        self._emitted, self._checked_weights = {}, set(self._checked_weights)
         with builder.activated():
             builder.scope.enter()
             builder.begin_block()
@@ -224,8 +277,16 @@ class Emitter:
             result = self.emit(Tuple(result) if isinstance(result, tuple) else result)
             result = result if isinstance(result, Var) else builder.emit(result, self.node.name)
             arm = builder.end_sequence([builder.end_block()], result)
-        self._emitted = outside
+        self._emitted, self._checked_weights = outside
         return arm
+
+    @contextmanager
+    def in_loop(self) -> Iterator[None]:
+        outside, self.is_in_loop = self.is_in_loop, True
+        try:
+            yield
+        finally:
+            self.is_in_loop = outside
 
     def on_axis(
         self, x: Value, axis: Value, build: Callable[[int], Value], spared: int = 0
@@ -255,3 +316,12 @@ class Emitter:
         """A vector with an entry for every axis: `values` for `axes`, and elsewhere `defaults`."""
         defaults = self.cast(defaults, "int64")
         return op.scatter_elements(defaults, self.cast(axes, "int64"), self.cast(values, "int64"))
+
+
+def _if_numbers(elements: list[Any] | None) -> list[Any] | None:
+    is_constant = elements is not None and all(isinstance(e, (int, float)) for e in elements)
+    return elements if is_constant else None
+
+
+def _has_lost_rank(sinfo: StructInfo) -> bool:
+    return any(getattr(field, "ndim", 0) < 0 for field in getattr(sinfo, "fields", [sinfo]))

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from rx.arith import Claim, Dim, Facts, dim_max, dim_min, dims_equal, is_unknown, negate
+from rx.analysis import has_effect
+from rx.arith import (
+    Claim,
+    Dim,
+    Facts,
+    as_claim,
+    dim_max,
+    dim_min,
+    is_unknown,
+    negate,
+    product,
+    to_expr,
+)
+from rx.arith.nodes import PrimExpr
 from rx.core import (
     BindingBlock,
     BlockBuilder,
@@ -31,13 +45,13 @@ from rx.runtime import run
 # Larger results are left to the program, so that weights are not stored twice.
 _MOST_ELEMENTS = 1024
 
-_COMPARISONS: dict[str, Callable[[Dim, Dim], Claim]] = {
-    "relax.equal": dims_equal,
-    "relax.not_equal": lambda a, b: negate(dims_equal(a, b)),
-    "relax.less": lambda a, b: a < b,
-    "relax.less_equal": lambda a, b: a <= b,
-    "relax.greater": lambda a, b: a > b,
-    "relax.greater_equal": lambda a, b: a >= b,
+_COMPARISONS = {  # Each with its opposite.
+    "relax.equal": (operator.eq, operator.ne),
+    "relax.not_equal": (operator.ne, operator.eq),
+    "relax.less": (operator.lt, operator.ge),
+    "relax.less_equal": (operator.le, operator.gt),
+    "relax.greater": (operator.gt, operator.le),
+    "relax.greater_equal": (operator.ge, operator.lt),
 }
 _ARITHMETIC: dict[str, Callable[..., Dim]] = {
     "relax.abs": lambda a: dim_max(a, -a),
@@ -52,17 +66,22 @@ _TRUNCATING: dict[str, Callable[[Dim, Dim], Dim]] = {
 }
 
 
-def folded(call: Call, builder: BlockBuilder) -> Array | None:
-    """The result of a call, as numbers or as an object array of `Dim`s. None if it is not known."""
+def is_small(call: Call) -> bool:
     sinfo = call.struct_info
     dims: Any = sinfo._normal_dims() if isinstance(sinfo, TensorStructInfo) else None
-    if dims is None or any(type(dim) is not int for dim in dims) or prod(dims) > _MOST_ELEMENTS:
+    is_static = dims is not None and all(type(dim) is int for dim in dims)
+    return is_static and prod(dims) <= _MOST_ELEMENTS
+
+
+def folded(call: Call, builder: BlockBuilder) -> Array | None:
+    """The result of a call, as numbers or as an object array of `Dim`s. None if it is not known."""
+    if not is_small(call) or has_effect(call):
         return None
     if all(map(_is_constant, call.args)):
         return _evaluated(call)
     elements = contents_of(call, builder)
     if elements is None:
-        elements = _elementwise(call, builder)
+        elements = (_product if call.op.name == "relax.prod" else _elementwise)(call, builder)
     if elements is None or any(map(is_unknown, elements.flat)):
         return None
     return np.asarray(np.frompyfunc(builder.scope.facts.simplify, 1, 1)(elements), object)
@@ -86,6 +105,13 @@ def _evaluated(call: Call) -> Array | None:
         return None
 
 
+def _product(call: Call, builder: BlockBuilder) -> Array | None:
+    sizes, sinfo = contents_of(call.args[0], builder), cast(Any, call.struct_info)
+    if sizes is None or sizes.ndim != 1 or sinfo.dtype != "int64":
+        return None
+    return np.full(sinfo._normal_dims(), product(sizes.tolist()), object)
+
+
 def _elementwise(call: Call, builder: BlockBuilder) -> Array | None:
     """Fold the operators whose result depends on what can be proved about the sizes."""
     name, facts = call.op.name, builder.scope.facts
@@ -96,7 +122,7 @@ def _elementwise(call: Call, builder: BlockBuilder) -> Array | None:
 
     def element(*values: Any) -> Any:
         if name in _COMPARISONS:
-            return _decided(_COMPARISONS[name](*values), facts)
+            return _decided(as_claim(_COMPARISONS[name][0](*map(to_expr, values))), facts)
         if name in _ARITHMETIC:
             return _ARITHMETIC[name](*values)
         is_plain = values[1] != 0 and all(facts.proves(value >= 0) for value in values)
@@ -115,17 +141,20 @@ def _exact_operands(call: Call, builder: BlockBuilder) -> list[Array] | None:
     return operands if is_exact else None
 
 
-def truth_unless_empty(condition: Expr, builder: BlockBuilder) -> bool | None:
-    """What a comparison of two sizes gives whenever every symbolic size is positive."""
-    call = builder.lookup_binding(condition)
+def truth_unless_empty(
+    call: Expr | None, known: Callable[[Expr], list[Dim] | None], facts: Facts
+) -> tuple[bool, PrimExpr] | None:
+    """What a comparison of two sizes gives whenever every size is positive, and that as a claim."""
     if not isinstance(call, Call) or getattr(call.op, "name", "") not in _COMPARISONS:
         return None
-    if (operands := _exact_operands(call, builder)) is None:
+    left, right = map(known, call.args)
+    if not (left and right):
         return None
-    claim = _COMPARISONS[call.op.name](*(operand.item() for operand in operands))
-    if builder.scope.facts.refutes(claim):
-        return False
-    return True if builder.scope.facts.refutes(negate(claim)) else None
+    for truth, compare in zip((True, False), _COMPARISONS[call.op.name], strict=True):
+        condition = compare(to_expr(left[0]), to_expr(right[0]))
+        if facts.refutes(negate(as_claim(condition))):
+            return truth, condition
+    return None
 
 
 def _decided(claim: Claim, facts: Facts) -> bool | None:

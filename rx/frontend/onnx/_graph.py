@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from inspect import signature
-from typing import Any
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from rx.core import Constant, Expr, Tuple, TupleStructInfo
 from rx.frontend._names import readable_name
 from rx.frontend._unsupported import Unsupported
 from rx.frontend.onnx import (  # noqa: F401  (they fill the table of converters)
+    _activation,
     _attention,
     _contrib,
     _control,
@@ -21,10 +22,12 @@ from rx.frontend.onnx import (  # noqa: F401  (they fill the table of converters
     _detection,
     _elementwise,
     _indexing,
+    _legacy,
     _linear_algebra,
     _loops,
     _normalization,
     _quantization,
+    _random,
     _recurrent,
     _reduction,
     _resize,
@@ -32,8 +35,9 @@ from rx.frontend.onnx import (  # noqa: F401  (they fill the table of converters
     _signal,
 )
 from rx.frontend.onnx._emitter import Emitter, Node
+from rx.frontend.onnx._precision import in_working
 from rx.frontend.onnx._proto import TensorReader, domain_of, onnx, opsets_of, type_proto
-from rx.frontend.onnx._registry import CONVERTERS, Converter, Value
+from rx.frontend.onnx._registry import Converter, Value, converter_of
 from rx.ir import ArgumentError, Error, KindError, UnsupportedError, count, refuse_misspelt
 
 _MOST_NESTED_CALLS = 64
@@ -110,7 +114,9 @@ class GraphConverter:
                 if key in self._functions and key not in called:
                     called.add(key)
                     bodies.append((self._functions[key].node, opsets_of(self._functions[key])))
-                elif not (key in called or _built_in(node) or _defining_schema(node, versions)):
+                elif not (
+                    key in called or _built_in(node, versions) or _defining_schema(node, versions)
+                ):
                     yield node
                 bodies += [(a.g.node, versions) for a in node.attribute if a.HasField("g")]
 
@@ -125,7 +131,8 @@ class GraphConverter:
         try:
             inputs = [scope.lookup(name) for name in node.input]
             used = max((i + 1 for i, output in enumerate(node.output) if output), default=0)
-            emitter.node = Node(names[0], scope.opsets.get(domain_of(node), 1), used)
+            opset, schema = _opset(node, scope.opsets), _schema(node, scope.opsets)
+            emitter.node = Node(names[0], opset, used, len(names), schema)
             results = self._results(node, inputs, scope)
             if len(results) < used:
                 raise UnsupportedError(count(used, "output"))
@@ -158,14 +165,16 @@ class GraphConverter:
     def _standard_results(
         self, node: Any, inputs: list[Value], attributes: dict[str, Any], scope: Scope
     ) -> Sequence[Value]:
-        if converter := _built_in(node):
+        if converter := _built_in(node, scope.opsets):
             values = self._values(attributes, scope)
+            values.pop("consumed_inputs", None)  # An old hint about memory.
             _check_call(converter, inputs, values)
             result = converter(self._emitter, *inputs, **values)
             if result is not NotImplemented:  # Which leaves a rare case to the definition.
                 return result if isinstance(result, tuple) else (result,)
         if schema := _defining_schema(node, scope.opsets):
-            return self._expand(schema, node, inputs, attributes, scope)
+            expand = in_working(lambda _, *x: self._expand(schema, node, [*x], attributes, scope))
+            return expand(self._emitter, *inputs)  # type: ignore[no-any-return]
         raise _Blocked
 
     def _custom_results(self, result: Any) -> Sequence[Value]:
@@ -188,7 +197,7 @@ class GraphConverter:
         }
 
     def _subgraph(self, graph: Any, outer: Scope, *inputs: Value) -> tuple[Value, ...]:
-        values = {tensor.name: Constant(self._reader.read(tensor)) for tensor in graph.initializer}
+        values = {name: Constant(weight) for name, weight in self._reader.weights(graph).items()}
         values.update(
             zip((i.name for i in graph.input), self._emitter.emit([*inputs]), strict=False)
         )
@@ -262,18 +271,25 @@ def _variable_name(prefix: str, output: str) -> str:
     return readable_name(f"{prefix}_{output.removesuffix('_output_0')}")
 
 
-def _built_in(node: Any) -> Converter | None:
-    return CONVERTERS.get(_operator(node))
+def _opset(node: Any, opsets: Mapping[str, int]) -> int:
+    return opsets.get(domain_of(node), 1)
+
+
+def _built_in(node: Any, opsets: Mapping[str, int]) -> Converter | None:
+    return converter_of(_operator(node), _opset(node, opsets))
+
+
+def _schema(node: Any, opsets: Mapping[str, int]) -> Any:
+    try:
+        return onnx.defs.get_schema(node.op_type, _opset(node, opsets), domain_of(node))
+    except onnx.defs.SchemaError:
+        return None
 
 
 def _defining_schema(node: Any, opsets: Mapping[str, int]) -> Any:
     """The schema of an operator that ONNX defines as a function, or None."""
-    domain = domain_of(node)
-    try:
-        schema = onnx.defs.get_schema(node.op_type, opsets.get(domain, 1), domain)
-    except onnx.defs.SchemaError:
-        return None
-    has_body = schema.function_opset_versions or schema.has_context_dependent_function
+    schema = _schema(node, opsets)
+    has_body = schema and (schema.function_opset_versions or schema.has_context_dependent_function)
     return schema if has_body else None
 
 
@@ -297,3 +313,12 @@ def _check_call(converter: Converter, inputs: list[Value], attributes: Mapping[s
         unknown = [name for name in attributes if name not in _signature(converter).parameters]
         given = f"{count(len(inputs), 'input')} and the attributes {list(attributes)}"
         raise UnsupportedError(f"the attribute `{unknown[0]}`" if unknown else given) from None
+    for name, allowed in _choices(converter).items():
+        if name in attributes and attributes[name] not in allowed:
+            raise UnsupportedError(f"`{name}` set to {attributes[name]!r}")
+
+
+@cache
+def _choices(converter: Converter) -> dict[str, tuple[Any, ...]]:
+    hints = get_type_hints(converter).items()
+    return {name: get_args(hint) for name, hint in hints if get_origin(hint) is Literal}

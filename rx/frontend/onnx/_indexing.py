@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 from rx import op
-from rx.arith import Dim
+from rx.arith import Dim, dim_max
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Value, converts
 from rx.op import FAR_END
@@ -20,12 +21,31 @@ def slice_(
     axes = list(range(count)) if axes is None else axes
     steps = [1] * count if steps is None else steps
     known_axes, bounds = g.numbers(axes), [g.known(v) for v in (starts, ends, steps)]
+    if known_axes is not None and None not in bounds and _is_forward(g, bounds[2]):
+        return op.strided_slice(x, known_axes, *bounds)  # type: ignore[arg-type]
+    dims = g.dims(x)
     if known_axes is None or None in bounds:
-        rank, wholes = g.rank(x), ((starts, 0), (ends, FAR_END), (steps, 1))
-        vectors = [g.by_axis(values, axes, [whole] * rank) for values, whole in wholes]
-        sliced = op.dynamic_strided_slice(x, *vectors)
+        wholes = (starts, 0), (ends, FAR_END), (steps, 1)
+        first, last, step = (g.by_axis(v, axes, [whole] * len(dims)) for v, whole in wholes)
+        if not _is_forward(g, bounds[2]):
+            first = op.maximum(first, g.tensor([-dim for dim in dims]))
+        sliced = op.dynamic_strided_slice(x, first, last, step)
         return sliced if known_axes is None else _with_other_axes_kept(g, sliced, x, known_axes)
-    return op.strided_slice(x, known_axes, *bounds)  # type: ignore[arg-type]
+    firsts, lasts, strides = (bound or [] for bound in bounds)
+    rows = zip(firsts, strides, (dims[axis] for axis in known_axes), strict=True)
+    return op.strided_slice(x, known_axes, [_start(g, *row) for row in rows], lasts, strides)
+
+
+def _is_forward(g: Emitter, steps: list[Dim] | None) -> bool:
+    return steps is not None and all(g.proves(step > 0) for step in steps)
+
+
+def _start(g: Emitter, start: Dim, step: Dim, size: Dim) -> Dim:
+    """Backwards from before the first element, ONNX takes that element, where Python takes none."""
+    if g.proves((step > 0) | (start >= -1) | (start >= -size)):
+        return start
+    is_far = isinstance(start, int) and start < -FAR_END // 2
+    return 0 if is_far or g.proves(start <= -size) else dim_max(start, -size)
 
 
 def _with_other_axes_kept(g: Emitter, result: Value, x: Value, axes: list[int]) -> Value:
@@ -87,7 +107,7 @@ def tensor_scatter(
     starts: Value = None,
     *,
     axis: int = -2,
-    mode: str = "linear",
+    mode: Literal["linear", "circular"] = "linear",
 ) -> Value:
     axis, dims = g.axis(cache, axis), g.dims(update)
     places = g.along(op.arange(dims[axis]), axis, len(dims))
@@ -132,7 +152,7 @@ def top_k(
 
 @converts("Trilu")
 def trilu(g: Emitter, x: Value, k: Value = None, *, upper: int = 1) -> Value:
-    if (known := g.known(0 if k is None else k)) is not None:
+    if (known := g.contents(0 if k is None else k)) is not None:
         return (op.triu if upper else op.tril)(x, known[0])
     rows, columns = g.dims(x)[-2:]
     diagonal = op.arange(columns) - g.along(op.arange(rows), 0, 2)

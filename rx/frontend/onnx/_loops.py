@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rx import op
+from rx.analysis import contains_impure_call
 from rx.arith import Dim
 from rx.core import (
     Call,
@@ -37,11 +38,12 @@ class Loop(NamedTuple):
         state = g.emit([*state])
         has_list = not all(isinstance(value, Expr) for value in state)  # It can only be unrolled.
         is_short = isinstance(most_steps, int) and most_steps <= _MOST_UNROLLED
-        if (is_short or has_list) and (results := self._unrolled(g, state)) is not None:
-            return results
-        if has_list:
-            raise UnsupportedError("a sequence or optional value in a run-time loop")
-        return self._recursive(g, state)
+        with g.in_loop():
+            if (is_short or has_list) and (results := self._unrolled(g, state)) is not None:
+                return results
+            if has_list:
+                raise UnsupportedError("a sequence or optional value in a run-time loop")
+            return self._recursive(g, state)
 
     def _unrolled(self, g: Emitter, state: list[Value]) -> list[Value] | None:
         """None unless the loop is known to stop soon, after a step that shows what rows it has."""
@@ -57,11 +59,11 @@ class Loop(NamedTuple):
         return [*state, *(op.stack(column) for column in zip(*rows, strict=True))]
 
     def _recursive(self, g: Emitter, state: list[Value]) -> list[Value]:
-        infos, row_shapes = self._invariants(g, state)
+        infos, row_shapes, is_pure = self._invariants(g, state)
         columns = [op.zeros([0, *dims], dtype) for dims, dtype in row_shapes]
         infos += [TensorStructInfo([None, *dims], dtype) for dims, dtype in row_shapes]
         params, result = _parameters(g, infos), TupleStructInfo(infos)
-        signature = FuncStructInfo([param.struct_info for param in params], result)
+        signature = FuncStructInfo([param.struct_info for param in params], result, is_pure)
         function = Var(g.builder.get_unique_name(f"{g.node.name}_loop"), signature)
 
         def body(index: Value, *carried: Value) -> Value:
@@ -73,15 +75,16 @@ class Loop(NamedTuple):
                 longer = [op.concat([column, op.expand_dims(row, 0)]) for column, row in pairs]
                 return Call(function, [index + 1, *results[: len(state)], *longer])
 
-            return g.choice(self.goes_on(index, *current), again, lambda: carried)
+            choice = g.choice(self.goes_on(index, *current), again, lambda: carried)
+            return g.builder.emit(choice, g.node.name)
 
-        built = Function(params, _function_body(g, params, body), result)
+        built = Function(params, _function_body(g, params, body), result, is_pure)
         g.builder.emit_normalized(VarBinding(function, built))
         last = g.emit(Call(function, [g.tensor(0), *state, *columns]))
         return g.emit([last[i] for i in range(len(infos))])  # type: ignore[no-any-return]
 
-    def _invariants(self, g: Emitter, state: list[Value]) -> tuple[list[Any], list[Any]]:
-        """What holds of the state at every step, and the dimensions and dtype of each row."""
+    def _invariants(self, g: Emitter, state: list[Value]) -> tuple[list[Any], list[Any], bool]:
+        """What holds of the state at every step, each row's dimensions and dtype, and purity."""
         infos = [value.struct_info for value in state]
         while True:
             trial: Any = _function_body(g, _parameters(g, infos), lambda *p: (*self.step(*p),))
@@ -94,7 +97,7 @@ class Loop(NamedTuple):
         rows = [(row._all_dims(), row.dtype) for row in results[len(state) :]]
         if any(dims is None for dims, _ in rows):
             raise UnsupportedError("a stacked output whose shape may change between steps")
-        return infos, rows
+        return infos, rows, not contains_impure_call(trial)
 
 
 def _parameters(g: Emitter, infos: Sequence[Any]) -> list[Var]:

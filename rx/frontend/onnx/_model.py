@@ -6,6 +6,7 @@ import re
 import warnings
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -34,16 +35,17 @@ def from_onnx(
     sanitize_input_names: bool = True,
     *,
     custom_convert_map: Mapping[str, Converter] | None = None,
+    share_weights: bool = False,
 ) -> IRModule:
     """Import an `onnx.ModelProto`, or the file at a path, as a module with the function `main`.
 
     A converter in `custom_convert_map` gets a node's inputs by position and attributes by keyword.
+    With `share_weights`, external data is mapped from its file, which must then never change.
     """
     model, folder = load_model(model)
-    graph, reader, builder = model.graph, TensorReader(folder), BlockBuilder()
+    graph, reader, builder = model.graph, TensorReader(folder, share_weights), BlockBuilder()
     emitter = Emitter(builder)
-    weights = {tensor.name: reader.read(tensor) for tensor in graph.initializer}
-    weights |= {tensor.values.name: reader.read(tensor) for tensor in graph.sparse_initializer}
+    weights = reader.weights(graph)
 
     def parameter(name: str, sinfo: TensorStructInfo) -> Var:
         hint = readable_name(name) if sanitize_input_names else name
@@ -56,7 +58,7 @@ def from_onnx(
         for name, weight in weights.items():
             sinfo = tensor_info(weight.shape, dtype_of(weight))
             params[name] = parameter(name.removeprefix("onnx::"), sinfo)
-            emitter.assume_contents(params[name], weight)
+            emitter.twins.add_weight(params[name], Constant(weight))
     values: dict[str, Value] = {name: Constant(weight) for name, weight in weights.items()}
     scope = Scope(ChainMap(values | params), _opsets(model, opset))
     attrs = parameter_attrs(len(inputs), weights.values() if keep_params_in_input else ())
@@ -65,7 +67,15 @@ def from_onnx(
             graph, scope
         )
         builder.emit_func_output(_as_expr(outputs[0] if len(outputs) == 1 else outputs))
-    return clean_up(builder.get())
+    mod = builder.get()
+    names = chain.from_iterable(map(_names_of, (value.name for value in graph.output), outputs))
+    mod["main"] = mod["main"].with_attr("output_names", list(names))
+    return clean_up(mod)
+
+
+def _names_of(name: str, value: Value) -> list[str]:
+    """A name for an output, or for each tensor of one that is a sequence."""
+    return [f"{name}.{i}" for i in range(len(value))] if isinstance(value, list) else [name]
 
 
 def _as_expr(value: Value) -> Expr:
@@ -146,7 +156,7 @@ class _Sizes:
         self._named: dict[str, ScalarVar] = {n: emitter.new_size(readable_name(n)) for n in names}
 
     def read(self, dim: Any) -> Any:
-        if dim is None or (isinstance(dim, (int, str)) and dim in ("", "?", -1)):
+        if dim is None or (isinstance(dim, (int, str)) and dim in ("", "?", "-1", -1)):
             return self._emitter.new_size()
         if not isinstance(dim, str):
             return dim
@@ -158,6 +168,8 @@ class _Sizes:
 
     def _formula(self, text: str) -> Any:
         """A sum of products such as "2*past + 1", if other dimensions define all its names."""
+        if not any(map(str.isalpha, text)):  # Such as "1", which exporters also give as a name.
+            return None
         total = 0
         for sign, term in re.findall(r"([+-]?)([^+-]*)", text)[:-1]:
             factors = [factor.strip() for factor in term.split("*")]

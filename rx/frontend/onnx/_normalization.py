@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 from rx import op
-from rx.frontend.onnx._elementwise import widened
+from rx.arith import product
 from rx.frontend.onnx._emitter import Emitter
+from rx.frontend.onnx._precision import in_working
+from rx.frontend.onnx._proto import dtype_from
 from rx.frontend.onnx._registry import Converter, Value, converts
 from rx.frontend.onnx._shapes import flatten
 
@@ -51,12 +54,17 @@ def batch_norm(
     momentum: float = 0.9,
     training_mode: int = 0,
 ) -> Value:
-    operands = [g.like(operand, x) for operand in (scale, bias, mean, variance)]
+    operands = x, scale, bias, mean, variance
+    dtypes = set(map(g.dtype, operands))
+    dtype = g.dtype(x) if len(dtypes) == 1 else "float64" if "float64" in dtypes else "float32"
+    data, *parameters = (g.cast(operand, dtype) for operand in operands)
+    data = op.expand_dims(data, 1) if g.rank(x) == 1 else data  # It has one channel.
     options = {"epsilon": epsilon, "momentum": 1 - momentum, "training": bool(training_mode)}
-    results = g.emit(op.nn.batch_norm(x, *operands, axis=1, **options))  # type: ignore[arg-type, misc]
+    results = g.emit(op.nn.batch_norm(data, *parameters, axis=1, **options))  # type: ignore[arg-type, misc]
+    result = g.reshape(g.like(results[0], x), g.dims(x))
     if not training_mode:
-        return results[0]
-    return results[0], g.like(results[1], mean), g.like(results[2], variance)
+        return (result,)
+    return result, g.like(results[1], mean), g.like(results[2], variance)
 
 
 @converts("LayerNormalization")
@@ -70,21 +78,21 @@ def layer_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
-    """Narrow floats compute in float32, whatever `stash_type` says."""
     axes = _axes_from(g, x, axis)
     bias = op.zeros_like(scale) if bias is None else bias
     if g.node.output_count > 1 or not g.dims(scale) == g.dims(bias) == g.dims(x)[axes[0] :]:
-        return _layer_norm_in_steps(g, x, scale, bias, axes, epsilon)
+        result, *statistics = _layer_norm_in_steps(g, x, scale, bias, axes, epsilon)
+        return result, *(g.cast(each, dtype_from(stash_type)) for each in statistics)
     return op.nn.layer_norm(x, scale, bias, axes, epsilon)
 
 
 def _layer_norm_in_steps(
     g: Emitter, x: Value, scale: Value, bias: Value, axes: list[int], epsilon: float
 ) -> Value:
-    wide = widened(g, x)
+    wide = g.widened(x)
     mean, inverse = op.mean(wide, axes, True), op.rsqrt(op.variance(wide, axes, True) + epsilon)
-    result = g.like((wide - mean) * inverse, x) * scale + bias
-    return result, g.cast(mean, "float32"), g.cast(inverse, "float32")
+    result = (wide - mean) * inverse * g.like(scale, wide) + g.like(bias, wide)
+    return g.like(result, x), mean, inverse
 
 
 @converts("RMSNormalization")
@@ -129,18 +137,29 @@ def group_norm(
     return op.nn.group_norm(x, scale, bias, num_groups, 1, list(range(2, g.rank(x))), epsilon)
 
 
+@converts("MeanVarianceNormalization")
+@in_working
+def mean_variance_norm(
+    g: Emitter, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
+    # Older definitions take the square of the mean from the mean square, which cancels.
+    return (x - op.mean(x, axes or None, True)) / (op.std(x, axes or None, True) + epsilon)
+
+
 @converts("LpNormalization")
-def lp_norm(g: Emitter, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+@in_working
+def lp_norm(g: Emitter, x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
     norm = op.sum(op.abs(x), axis, True) if p == 1 else op.sqrt(op.sum(x * x, axis, True))
     return op.where(op.equal(norm, g.like(0, x)), g.like(0, x), x / norm)
 
 
 @converts("LRN")
+@in_working
 def local_response_norm(
     g: Emitter, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
-    dims, wide = g.dims(x), widened(g, x)
-    squares = op.reshape(g.emit(wide * wide), [dims[0], 1, dims[1], -1])
+    dims = g.dims(x)
+    squares = g.reshape(x * x, [dims[0], 1, dims[1], product(dims[2:])])
     padding = [(size - 1) // 2, 0, size // 2, 0]
     means = op.nn.avg_pool2d(squares, (size, 1), padding=padding, count_include_pad=True)
-    return g.like(wide / (bias + alpha * g.reshape(means, dims)) ** beta, x)
+    return x / (bias + alpha * g.reshape(means, dims)) ** beta

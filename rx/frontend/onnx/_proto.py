@@ -67,11 +67,16 @@ def domain_of(proto: Any) -> str:
 
 
 class TensorReader:
-    """Makes arrays of TensorProtos. External data is mapped into memory, not read."""
+    """Makes arrays of TensorProtos. With `is_shared`, external data is mapped and not read."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, is_shared: bool) -> None:
         self._folder = folder
-        self._files: dict[str, Array] = {}
+        self._is_shared = is_shared
+        self._mapped: dict[Path, Array] = {}
+
+    def weights(self, graph: Any) -> dict[str, Array]:
+        dense = {tensor.name: self.read(tensor) for tensor in graph.initializer}
+        return dense | {each.values.name: self.read(each) for each in graph.sparse_initializer}
 
     def read(self, tensor: Any) -> Array:
         if isinstance(tensor, onnx.SparseTensorProto):
@@ -98,29 +103,36 @@ class TensorReader:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, offset = entries.get("location", ""), int(entries.get("offset", 0))
         size = (prod(tensor.dims) * dtype.bits + 7) // 8
-        data = self._file(location)[offset : offset + size] if size else np.empty(0, "uint8")
-        if len(data) < size or offset < 0:
-            raise ArgumentError(f"{location} is truncated: it lacks the tensor `{tensor.name}`")
+        path = self._path(location)
+        if int(entries.get("length", size)) != size:
+            raise ValueError(f"its shape needs {size} bytes, but it has {entries['length']}")
+        try:
+            if not 0 <= offset <= path.stat().st_size - size:
+                raise ArgumentError(f"{location} is truncated: it lacks the tensor `{tensor.name}`")
+            data = self._bytes(path, offset, size)
+        except OSError as error:
+            raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
         if dtype.bits < 8:  # Packed in the file, but a byte each in NumPy.
             packed = {"dims": tensor.dims, "data_type": tensor.data_type}
             return self.read(onnx.TensorProto(raw_data=data.tobytes(), **packed))
         return np.require(data.view(dtype.numpy).reshape(tensor.dims), requirements="A")
 
-    def _file(self, location: str) -> Array:
+    def _path(self, location: str) -> Path:
         if self._folder is None:
             remedy = "pass the model's path, or load it with its external data"
             raise ArgumentError(f"the model's weights are in {location}", remedy)
         if Path(location).anchor or ".." in Path(location).parts:
             raise ArgumentError(f"the external data {location} is outside the model's folder")
-        if location not in self._files:
-            path = self._folder / location
-            try:
-                is_empty = not path.stat().st_size  # Which cannot be mapped.
-                data = np.empty(0, "uint8") if is_empty else np.memmap(path, "uint8", "r")
-                self._files[location] = np.asarray(data)
-            except OSError as error:
-                raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
-        return self._files[location]
+        return self._folder / location
+
+    def _bytes(self, path: Path, offset: int, size: int) -> Array:
+        if not (self._is_shared and size):  # An empty file cannot be mapped.
+            data = np.fromfile(path, "uint8", size, offset=offset)
+            data.flags.writeable = False
+            return data
+        if path not in self._mapped:
+            self._mapped[path] = np.asarray(np.memmap(path, "uint8", "r"))
+        return self._mapped[path][offset : offset + size]
 
     def attribute(self, attribute: Any) -> Any:
         """An attribute's value, with `str` for its strings and arrays for its tensors."""

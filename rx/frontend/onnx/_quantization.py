@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from rx import op
-from rx.frontend.onnx._convolution import conv
+from rx.frontend.onnx._convolution import conv_integer
 from rx.frontend.onnx._elementwise import saturated
 from rx.frontend.onnx._emitter import Emitter
+from rx.frontend.onnx._linear_algebra import matmul_integer
 from rx.frontend.onnx._proto import dtype_from
 from rx.frontend.onnx._registry import Value, converts
 from rx.ir import DataType, UnsupportedError
@@ -43,7 +44,10 @@ def quantize(
     declared = dtype_from(output_dtype) if output_dtype else DataType("uint8")
     dtype = declared if zero is None else g.dtype(zero)
     zero = op.zeros_like(scale, dtype) if zero is None else zero
-    scale = g.cast(scale, dtype_from(precision)) if precision else scale
+    if precision:
+        scale = g.cast(scale, dtype_from(precision))
+    elif g.node.opset < 23:  # From then on, it divides in the type of the scale.
+        scale = g.widened(scale)
     if _has_operator(g, dtype, scale, block_size):
         axis = -1 if g.dims(scale) in ([], [1]) else axis
         return op.quantize(g.like(x, scale), scale, zero, axis, dtype)
@@ -52,6 +56,15 @@ def quantize(
     shifted = (op.round(scaled) if dtype.is_int else scaled) + offset
     is_clipped = saturate or dtype.is_int or dtype.bits < 8
     return saturated(g, shifted, dtype) if is_clipped else g.cast(shifted, dtype)
+
+
+@converts("DynamicQuantizeLinear")
+def dynamic_quantize(g: Emitter, x: Value) -> Value:
+    zero, one = g.like(0, x), g.like(1, x)
+    low, high = op.minimum(op.min(x), zero), op.maximum(op.max(x), zero)
+    scale = op.where(op.equal(low, high), one, (high - low) / 255)  # Older definitions give 0.
+    zero_point = g.cast(op.round(op.clip(-low / scale, 0, 255)), "uint8")
+    return op.quantize(x, scale, zero_point, -1, "uint8"), scale, zero_point
 
 
 @converts("DequantizeLinear")
@@ -70,28 +83,10 @@ def dequantize(
         zero = op.zeros_like(scale, g.dtype(x)) if zero is None else zero
         return op.dequantize(x, scale, zero, -1 if g.dims(scale) in ([], [1]) else axis, dtype)
     factor = _spread(g, g.cast(scale, "float32"), x, axis, block_size)
-    return g.cast(_centred(g, x, zero, "float32", axis, block_size) * factor, dtype)
-
-
-def _centred(
-    g: Emitter, x: Value, zero: Value, dtype: str, axis: int, block_size: int = 0
-) -> Value:
-    x = g.cast(x, dtype)
-    return x if zero is None else x - _spread(g, g.cast(zero, dtype), x, axis, block_size)
-
-
-@converts("MatMulInteger")
-def matmul_integer(
-    g: Emitter, a: Value, b: Value, a_zero: Value = None, b_zero: Value = None
-) -> Value:
-    return op.matmul(_centred(g, a, a_zero, "int32", -2), _centred(g, b, b_zero, "int32", -1))
-
-
-@converts("ConvInteger")
-def conv_integer(
-    g: Emitter, x: Value, w: Value, x_zero: Value = None, w_zero: Value = None, **window: Any
-) -> Value:
-    return conv(g, _centred(g, x, x_zero, "int32", 1), _centred(g, w, w_zero, "int32", 0), **window)
+    wide = g.cast(x, "float32")
+    if zero is not None:
+        wide = wide - _spread(g, g.cast(zero, "float32"), x, axis, block_size)
+    return g.cast(wide * factor, dtype)
 
 
 def _requantized(g: Emitter, total: Value, scales: list[tuple[Value, int]], zero: Value) -> Value:
@@ -135,5 +130,6 @@ def qlinear_conv(
     bias: Value = None,
     **window: Any,
 ) -> Value:
-    total = conv_integer(g, x, w, x_zero, w_zero, bias=bias, **window)
+    total = conv_integer(g, x, w, x_zero, w_zero, **window)
+    total = total if bias is None else total + g.along(bias, 1, g.rank(x))
     return _requantized(g, total, [(x_scale, 1), (w_scale, 1), (scale, 1)], zero)

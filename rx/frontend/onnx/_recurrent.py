@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Literal, NamedTuple
 
 from rx import op
+from rx.frontend.onnx import _activation as activation
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._loops import counted, position
+from rx.frontend.onnx._precision import in_working
 from rx.frontend.onnx._registry import Converter, Value, converts
 from rx.frontend.onnx._shapes import pieces
 from rx.ir import UnsupportedError
 
-_ACTIVATIONS = {"relu": op.nn.relu, "sigmoid": op.sigmoid, "tanh": op.tanh}
+# Each with how many of `alpha` and `beta` it takes.
+_ACTIVATIONS: dict[str, tuple[Converter, int]] = {
+    "relu": (lambda g, x: op.nn.relu(x), 0),
+    "sigmoid": (lambda g, x: op.sigmoid(x), 0),
+    "tanh": (lambda g, x: op.tanh(x), 0),
+    "softplus": (activation.softplus, 0),
+    "softsign": (activation.softsign, 0),
+    "elu": (activation.elu, 1),
+    "leakyrelu": (activation.leaky_relu, 1),
+    "thresholdedrelu": (activation.thresholded_relu, 1),
+    "hardsigmoid": (activation.hard_sigmoid, 2),
+    "affine": (lambda g, x, *, alpha, beta: x * alpha + beta, 2),
+    "scaledtanh": (lambda g, x, *, alpha, beta: op.tanh(x * beta) * alpha, 2),
+}
 
 
 class _Step(NamedTuple):
@@ -49,14 +65,19 @@ def _lstm_cell(step: _Step, hidden: Value, cell: Value) -> list[Value]:
     return [peeking(o, 1, cell) * squash_cell(cell), cell]
 
 
-def _activation(name: str, clip: float | None) -> Callable[[Value], Value]:
+def _activated(
+    g: Emitter, name: str, clip: float | None, parameters: dict[str, Iterator[float]]
+) -> Callable[[Value], Value]:
     if name.lower() not in _ACTIVATIONS:
         raise UnsupportedError(f"the activation {name}")
-    function = _ACTIVATIONS[name.lower()]
-    return function if clip is None else lambda x: function(op.clip(x, -clip, clip))
+    converter, count = _ACTIVATIONS[name.lower()]
+    taken = ((key, next(parameters[key], None)) for key in ("alpha", "beta")[:count])
+    function = partial(converter, g, **{key: value for key, value in taken if value is not None})
+    return lambda x: function(g.emit(x if clip is None else op.clip(x, -clip, clip)))
 
 
 def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str]) -> Converter:
+    @in_working
     def convert(
         g: Emitter,
         x: Value,
@@ -68,14 +89,18 @@ def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str])
         initial_c: Value = None,
         peepholes: Value = None,
         *,
+        activation_alpha: Sequence[float] = (),
+        activation_beta: Sequence[float] = (),
         activations: Sequence[str] = (),
         clip: float | None = None,
-        direction: str = "forward",
+        direction: Literal["forward", "reverse", "bidirectional"] = "forward",
         hidden_size: int = 0,
         input_forget: int = 0,
         layout: int = 0,
         linear_before_reset: int = 0,
+        output_sequence: int = 0,
     ) -> Value:
+        """`hidden_size` repeats a shape, and `output_sequence` only says what is wanted."""
         if input_forget or (clip is not None and state_count == 2):
             raise UnsupportedError("`input_forget`" if input_forget else "`clip`")
 
@@ -90,6 +115,7 @@ def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str])
         zeros = op.zeros([directions, batch, size], g.dtype(x))
         initial = [zeros if s is None else relaid(s) for s in (initial_h, initial_c)[:state_count]]
         bias = op.zeros([directions, 2 * width], g.dtype(x)) if bias is None else bias
+        parameters = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
 
         def run(d: int) -> list[Value]:
             names = activations[d * len(usual) :][: len(usual)] or usual
@@ -100,7 +126,7 @@ def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str])
                 None,
                 lambda hidden: op.matmul(hidden, weight) + hidden_bias,
                 lambda totals: pieces(g, totals, gate_sizes, 1),
-                [_activation(name, clip) for name in names],
+                [_activated(g, name, clip, parameters) for name in names],
                 None if peepholes is None else pieces(g, item(peepholes, d), [size] * 3, 0),
                 bool(linear_before_reset),
             )
@@ -116,6 +142,8 @@ def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str])
                 return [*kept, op.where(is_on, new[0], g.like(0, x))]
 
             *state, outputs = counted(g, steps, step, [item(tensor, d) for tensor in initial])
+            if lengths is not None:  # An empty sequence leaves zeros, as in ONNX Runtime.
+                state = [op.where(g.along(lengths > 0, 0, 2), s, g.like(0, x)) for s in state]
             return [op.flip(outputs, 0) if backwards else outputs, *state]
 
         runs = map(run, range(g.static(directions, "a number of directions")))

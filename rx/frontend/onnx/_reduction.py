@@ -8,6 +8,7 @@ from functools import partial
 from rx import op
 from rx.arith import product
 from rx.frontend.onnx._emitter import Emitter
+from rx.frontend.onnx._precision import in_working
 from rx.frontend.onnx._registry import Converter, Value, converts
 from rx.frontend.onnx._shapes import axis_mask, squeeze
 
@@ -28,13 +29,17 @@ def _reduced(
     known = [] if axes is None or g.dims(g.cast(axes, "int64")) == [0] else g.numbers(axes)
     if known is not None:
         return x if noop and not known else reduce(x, known or list(range(rank)), keepdims)
+    if reduce is op.mean and g.dtype(x).is_int:  # Each axis would round.
+        total = _reduced(g, op.sum, g.cast(x, "int64"), axes, keepdims, noop)
+        count = g.tensor(product(g.dims(x))) // op.maximum(op.size(total), g.tensor(1))
+        return g.like(op.divide(total, count), x)
     # Each of these reductions can be done an axis at a time, so each axis gets a branch.
-    is_listed = g.emit(axis_mask(g, axes, rank))
+    is_listed, total = g.emit(axis_mask(g, axes, rank)), g.widened(x)
     for axis in range(rank):
-        x = g.emit(x)
-        arms = partial(reduce, x, [axis], True), partial(g.emit, x)
-        x = g.branch(op.take(is_listed, g.tensor(axis), 0), *arms)
-    return x if keepdims else squeeze(g, x, axes)
+        total = g.emit(total)
+        arms = partial(reduce, total, [axis], True), partial(g.emit, total)
+        total = g.branch(op.take(is_listed, g.tensor(axis), 0), *arms)
+    return g.like(total if keepdims else squeeze(g, total, axes), x)
 
 
 def _reduction(
@@ -58,11 +63,12 @@ def _reduction(
         total = after(total) if after else total
         return op.astype(total, dtype) if is_widened else total
 
-    return convert
+    return in_working(convert) if before or after or reduce is _log_sum_exp else convert
 
 
 converts("ReduceSum")(_reduction(op.sum))
 converts("ReduceMean")(_reduction(op.mean))
+converts("ReduceProd")(_reduction(op.prod))
 converts("ReduceMax")(_reduction(op.max))
 converts("ReduceMin")(_reduction(op.min))
 converts("ReduceL1")(_reduction(op.sum, op.abs))
@@ -70,19 +76,6 @@ converts("ReduceL2")(_reduction(op.sum, op.square, op.sqrt))
 converts("ReduceSumSquare")(_reduction(op.sum, op.square))
 converts("ReduceLogSum")(_reduction(op.sum, after=op.log))
 converts("ReduceLogSumExp")(_reduction(_log_sum_exp))
-
-
-@converts("ReduceProd")
-def reduce_prod(
-    g: Emitter, x: Value, axes: Value = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Value:
-    def multiply(x: Value, axes: list[int], keepdims: bool) -> Value:
-        sizes = g.known(x) if g.rank(x) == 1 and g.dtype(x) == "int64" else None
-        if sizes is None:
-            return op.prod(x, axes, keepdims)
-        return g.tensor([product(sizes)] if keepdims else product(sizes))
-
-    return _reduced(g, multiply, x, axes, bool(keepdims), bool(noop_with_empty_axes))
 
 
 def _search(find: Callable[[Value, int, bool], Value]) -> Converter:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Literal
 
 from rx import op
 from rx.arith import Dim
+from rx.frontend.onnx._elementwise import saturated
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Value, converts
 from rx.ir import UnsupportedError
@@ -20,15 +22,16 @@ _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
 }
 _PLAIN_COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 _LARGEST_DENOMINATOR = 1024  # A scale such as 0.6 is inexact, and only float32 gives its size.
+_NUDGE = 1e-5  # Keeps a pixel that should be whole from being truncated to one less.
 
 
 @dataclass
 class _Axis:
-    """One axis to resize. `extent` is its new length before rounding, as a float64 tensor."""
+    """One axis to resize. `is_exact` says that `size` is its length times `scale`, unrounded."""
 
     index: int
     size: Dim
-    extent: Value
+    scale: Value  # A float64 tensor.
     is_exact: bool
     crop: tuple[Value, Value] = (0.0, 1.0)
 
@@ -37,7 +40,7 @@ class _Axis:
 class _Method:
     mode: str
     coordinates: str
-    rounding: str
+    rounding: str  # Or, if empty, as before opset 11: up where the axis shrinks, and else down.
     alpha: float
     antialias: bool
     exclude_outside: bool
@@ -58,12 +61,12 @@ def resize(
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    nearest_mode: Literal[
+        "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
+    ] = "round_prefer_floor",
 ) -> Value:
-    if g.node.opset < 11:
-        return upsample(g, x, roi, mode=mode)
     indices = [g.axis(x, axis) for axis in axes or range(g.rank(x))]
     if sizes is None or g.dims(sizes) == [0]:
         plan = _by_scales(g, x, indices, scales)
@@ -79,9 +82,17 @@ def resize(
 
 
 @converts("Upsample")
-def upsample(g: Emitter, x: Value, scales: Value, *, mode: str = "nearest") -> Value:
+def upsample(
+    g: Emitter,
+    x: Value,
+    scales: Value,
+    *,
+    mode: Literal["nearest", "linear", "bilinear"] = "nearest",
+) -> Value:
     plan = _by_scales(g, x, range(g.rank(x)), g.cast(scales, "float32"))
-    return _resized(g, x, plan, _Method(mode, "asymmetric", "floor", 0.0, False, False, 0.0))
+    return _resized(
+        g, x, plan, _Method(mode.removeprefix("bi"), "asymmetric", "", 0.0, False, False, 0.0)
+    )
 
 
 def _real(g: Emitter, dim: Dim) -> Value:
@@ -95,29 +106,27 @@ def _element(g: Emitter, vector: Value, index: int) -> Value:
 def _by_scales(g: Emitter, x: Value, indices: Sequence[int], scales: Value) -> list[_Axis]:
     plan, known = [], g.numbers(scales)
     for i, index in enumerate(indices):
-        length = g.dims(x)[index]
-        extent = _real(g, length) * _element(g, scales, i)
+        length, scale = g.dims(x)[index], _element(g, scales, i)
         if known and (ratio := Fraction(known[i])).denominator <= _LARGEST_DENOMINATOR:
             size = length * ratio.numerator // ratio.denominator
             is_exact = size * ratio.denominator == length * ratio.numerator
         else:
-            (size,), is_exact = g.sizes(g.cast(g.cast(extent, "float32"), "int64")), False
-        plan.append(_Axis(index, size, extent, is_exact))
+            extent = g.cast(_real(g, length) * scale, "float32")
+            (size,), is_exact = g.sizes(g.cast(extent, "int64")), False
+        plan.append(_Axis(index, size, scale, is_exact))
     return plan
 
 
 def _by_sizes(
     g: Emitter, x: Value, indices: Sequence[int], sizes: list[Dim], policy: str
 ) -> list[_Axis]:
-    if policy == "stretch":
-        return [
-            _Axis(i, size, _real(g, size), True) for i, size in zip(indices, sizes, strict=True)
-        ]
     lengths = [_real(g, g.dims(x)[index]) for index in indices]
-    ratios = op.stack([_real(g, size) / n for size, n in zip(sizes, lengths, strict=True)])
-    scale = op.min(ratios) if policy == "not_larger" else op.max(ratios)
+    ratios = [_real(g, size) / n for size, n in zip(sizes, lengths, strict=True)]
+    if policy == "stretch":
+        return [_Axis(*row, True) for row in zip(indices, sizes, ratios, strict=True)]
+    scale = (op.min if policy == "not_larger" else op.max)(op.stack(ratios))
     return [
-        _Axis(index, g.sizes(g.cast(scale * n + 0.5, "int64"))[0], scale * n, False)
+        _Axis(index, g.sizes(g.cast(scale * n + 0.5, "int64"))[0], scale, False)
         for index, n in zip(indices, lengths, strict=True)
     ]
 
@@ -126,8 +135,7 @@ def _resized(g: Emitter, x: Value, plan: list[_Axis], method: _Method) -> Value:
     dims, dtype = g.dims(x), g.dtype(x)
     is_plain = method.coordinates in _PLAIN_COORDINATES
     plan = [a for a in plan if not (is_plain and a.is_exact and a.size == dims[a.index])]
-    is_spatial = len(dims) in (4, 5) and all(a.is_exact and a.index >= 2 for a in plan)
-    if is_plain and is_spatial and not method.antialias:
+    if is_plain and len(dims) in (4, 5) and all(_has_operator(g, x, a, method) for a in plan):
         for axis in plan:
             dims[axis.index] = axis.size
         return (op.image.resize2d if len(dims) == 4 else op.image.resize3d)(
@@ -135,35 +143,58 @@ def _resized(g: Emitter, x: Value, plan: list[_Axis], method: _Method) -> Value:
             dims[2:],
             method="nearest_neighbor" if method.mode == "nearest" else method.mode,
             coordinate_transformation_mode=method.coordinates,
-            rounding_method=method.rounding,
+            rounding_method=method.rounding or "floor",
             cubic_alpha=method.alpha,
             cubic_exclude=int(method.exclude_outside),
         )
-    x = x if dtype.is_float or method.mode == "nearest" else g.cast(x, "float64")
+    if method.mode != "nearest":
+        x = g.widened(x) if dtype.is_float else g.cast(x, "float64")
     for axis in plan:
         x = g.emit(_resampled(g, x, axis, method))
-    return g.cast(x, dtype)
+    if dtype.is_float or method.mode == "nearest":
+        return g.cast(x, dtype)
+    is_truncated = method.mode == "linear" and not method.antialias  # As ONNX Runtime has it.
+    return saturated(g, x + op.sign(x) * _NUDGE if is_truncated else op.round(x), dtype)
+
+
+def _has_operator(g: Emitter, x: Value, axis: _Axis, method: _Method) -> bool:
+    """Whether `R.image.resize2d` and its kin give the same along an axis."""
+    if not axis.is_exact or axis.index < 2 or method.antialias:
+        return False
+    if method.mode != "nearest":
+        return g.dtype(x).is_float or method.mode == "linear"
+    # They find each pixel exactly, and float32 does so only at these scales.
+    length, scale = g.dims(x)[axis.index], g.constants(axis.scale)
+    factors = [int(scale[0])] if scale and scale[0] % 1 == 0 else range(2, 17)
+    is_multiple = any(axis.size == length * k for k in factors)
+    is_halved = any(length == axis.size * 2**k for k in range(1, 9))
+    return is_multiple or is_halved or method.coordinates == "align_corners"
 
 
 def _sources(g: Emitter, length: Value, axis: _Axis, coordinates: str) -> Value:
-    """Where each new place lies on the old axis."""
-    i, extent, (start, stop) = op.arange(axis.size, dtype="float64"), axis.extent, axis.crop
-    if coordinates == "asymmetric":
-        return i * length / extent
-    if coordinates == "align_corners":
-        gaps = _real(g, axis.size) - 1
-        return i * (length - 1) / op.maximum(gaps, g.like(1, gaps))
-    if coordinates == "tf_crop_and_resize":
-        spread = i * (length - 1) * (stop - start) / (extent - 1) + (length - 1) * start
-        return op.where(extent > 1, spread, (length - 1) * (start + stop) / 2)
-    centred = (i + 0.5) * length / extent - 0.5
-    if coordinates == "pytorch_half_pixel":
-        return op.where(extent > 1, centred, g.like(0, centred))
-    if coordinates == "half_pixel_symmetric":
-        return centred + length / 2 * (1 - _real(g, axis.size) / extent)
-    if coordinates != "half_pixel":
-        raise UnsupportedError(f"the coordinate transformation {coordinates!r}")
-    return centred
+    """Where each new place lies on the old axis, in the dtype of `length`."""
+    size, scale, start, stop = (
+        g.like(value, length) for value in (g.tensor(axis.size), axis.scale, *axis.crop)
+    )
+    i = op.arange(axis.size, dtype=g.dtype(length))
+    gaps, centre = op.maximum(size - 1, g.like(1, size)), (i + 0.5) / scale
+    match coordinates:
+        case "asymmetric":
+            return i / scale
+        case "align_corners":
+            return i * (length - 1) / gaps
+        case "half_pixel":
+            return centre - 0.5
+        case "half_pixel_symmetric":
+            return length / 2 * (1 - size / (scale * length)) + centre - 0.5
+        case "pytorch_half_pixel":
+            return op.where(size > 1, centre - 0.5, g.like(0, size))
+        case "tf_half_pixel_for_nn":
+            return centre
+        case "tf_crop_and_resize":
+            spread = start * (length - 1) + i * (stop - start) * (length - 1) / gaps
+            return op.where(size > 1, spread, (start + stop) / 2 * (length - 1))
+    raise UnsupportedError(f"the coordinate transformation {coordinates!r}")
 
 
 def _weights(g: Emitter, distance: Value, method: _Method) -> Value:
@@ -177,13 +208,20 @@ def _weights(g: Emitter, distance: Value, method: _Method) -> Value:
 
 def _resampled(g: Emitter, x: Value, axis: _Axis, method: _Method) -> Value:
     index, rank, length = axis.index, g.rank(x), _real(g, g.dims(x)[axis.index])
+    if method.mode == "nearest":
+        # Rounding decides which pixel is picked on a border, and runtimes round in float32.
+        length = g.cast(length, "float32")
     sources = g.emit(_sources(g, length, axis, method.coordinates))
     if method.mode == "nearest":
-        result = op.take(x, g.cast(_ROUNDINGS[method.rounding](sources), "int64"), index, "clip")
+        if method.rounding:
+            picks = _ROUNDINGS[method.rounding](sources)
+        else:
+            picks = op.where(axis.scale < 1, op.ceil(sources), op.floor(sources))
+        result = op.take(x, g.cast(picks, "int64"), index, "clip")
     else:
         one = g.like(1, length)
         # Antialiasing widens the kernel by as much as the axis shrinks.
-        width = op.maximum(length / axis.extent, one) if method.antialias else one
+        width = op.maximum(1 / axis.scale, one) if method.antialias else one
         (reach,) = g.sizes(g.cast(op.ceil(width * (1 if method.mode == "linear" else 2)), "int64"))
         centres = g.along(sources, 0, 2)
         taps = op.floor(centres) + op.arange(1 - reach, reach + 1, dtype="float64")

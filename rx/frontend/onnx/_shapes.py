@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import Literal
 
 from rx import op
-from rx.arith import Dim, ceil_div, dims_equal, negate, product
+from rx.arith import Dim, atoms, ceil_div, dim_max, dims_equal, negate, product, to_expr
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Value, converts
 from rx.ir import BoundsError, ShapeError, UnsupportedError
+from rx.tir import any as any_of
 
 
 @converts("Shape")
@@ -27,12 +29,37 @@ def reshape(g: Emitter, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     dims = g.known(shape)
     if dims is None:
         return op.reshape(x, g.emit(op.tensor_to_shape(_resolved_shape(g, x, shape, allowzero))))
-    if not allowzero and 0 in dims:
-        source = g.dims(x)
-        if 0 in dims[len(source) :]:
-            raise BoundsError(f"a 0 in {dims} has no dimension of {source} to copy")
-        dims = [source[axis] if dim == 0 else dim for axis, dim in enumerate(dims)]
+    if not allowzero and not all(isinstance(dim, int) and dim for dim in dims):
+        dims = _with_zeros_copied(g, dims, g.dims(x))
+    if 0 in dims and 0 not in g.dims(x):  # `R.reshape` would take it to copy.
+        g.require(to_expr(product(g.dims(x))) == 0, "it is reshaped to a shape with a 0")
+        return op.zeros(dims, g.dtype(x))
     return op.reshape(x, dims)
+
+
+def _with_zeros_copied(g: Emitter, dims: list[Dim], source: list[Dim]) -> list[Dim]:
+    """A 0 stands for the source's dimension, even one that is only 0 at run time."""
+    if 0 in dims[len(source) :]:
+        raise BoundsError(f"a 0 in {dims} has no dimension of {source} to copy")
+    own = frozenset().union(*map(atoms, source))
+
+    def extent(axis: int, dim: Dim, copied: Dim) -> Dim:
+        if dim in (0, copied):
+            return copied
+        if g.proves(negate(dims_equal(dim, 0)) | dims_equal(copied, 0)):
+            return dim
+        if not atoms(dim) <= own:
+            return dim + copied * dim_max(1 - dim, 0)
+        # A size of the tensor itself stays plain. Where it is 0, a copy fits only beside a 0 or -1.
+        others = dims[:axis] + dims[axis + 1 :]
+        if not all(g.proves(other > 0) for other in others):
+            usual = [to_expr(dim) != 0] + (
+                [] if isinstance(copied, int) else [to_expr(copied) == 0]
+            )
+            g.require(any_of(*usual), "Reshape would take a size of 0 to copy a dimension")
+        return dim
+
+    return [*map(extent, range(len(dims)), dims, source), *dims[len(source) :]]
 
 
 def _resolved_shape(g: Emitter, x: Value, shape: Value, allowzero: int) -> Value:
@@ -64,8 +91,10 @@ def _listed_last(mask: Value) -> Value:
 def squeeze(g: Emitter, x: Value, axes: Value = None) -> Value:
     dims = g.dims(x)
     if axes is None:
-        # A symbolic size is taken not to be 1. If it is, the rank would depend on the input.
-        return op.squeeze(x, [axis for axis, dim in enumerate(dims) if dim == 1])
+        ones = [axis for axis, dim in enumerate(dims) if g.proves(dims_equal(dim, 1))]
+        for dim in (dim for axis, dim in enumerate(dims) if axis not in ones):
+            g.require(to_expr(dim) != 1, "Squeeze would drop this axis too, so give it `axes`")
+        return op.squeeze(x, ones)
     if (known := g.numbers(axes)) is not None:
         return op.squeeze(x, known)
     order = _listed_last(axis_mask(g, axes, len(dims)))
@@ -100,8 +129,10 @@ def pieces(g: Emitter, x: Value, sizes: Sequence[Dim], axis: int) -> list[Value]
     length = g.dims(x)[axis]
     if isinstance(excess := edges[-1] - length, int) and excess:
         raise ShapeError(f"parts of the sizes {list(sizes)} do not make an axis of {length}")
+    if not isinstance(excess, int):
+        g.require(to_expr(edges[-1]) == to_expr(length), "the parts must make up the axis")
     cuts = [edge for edge in edges[1:-1] if isinstance(edge, int)]
-    if cuts and len(cuts) == len(sizes) - 1 and g.known(x) is None:
+    if cuts and len(cuts) == len(sizes) - 1 and g.contents(g.twins.of(g.emit(x)).value) is None:
         parts = g.emit(op.split(x, cuts, axis))
         return [parts[i] for i in range(len(sizes))]
     return [op.strided_slice(x, [axis], [a], [b], None, length != 0) for a, b in pairwise(edges)]
@@ -114,7 +145,7 @@ def split(
     axis = g.axis(x, axis)
     if split is not None:
         return tuple(pieces(g, x, g.sizes(split), axis))
-    length, count = g.dims(x)[axis], num_outputs or g.node.output_count
+    length, count = g.dims(x)[axis], num_outputs or g.node.output_slots
     each = ceil_div(length, count)
     return tuple(pieces(g, x, [each] * (count - 1) + [length - each * (count - 1)], axis))
 
@@ -145,7 +176,9 @@ def tile(g: Emitter, x: Value, repeats: Value) -> Value:
 
 
 @converts("DepthToSpace")
-def depth_to_space(g: Emitter, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def depth_to_space(
+    g: Emitter, x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
+) -> Value:
     if mode == "CRD":
         return op.nn.pixel_shuffle(x, blocksize)
     (n, c, h, w), b = g.dims(x), blocksize
@@ -154,7 +187,9 @@ def depth_to_space(g: Emitter, x: Value, *, blocksize: int, mode: str = "DCR") -
 
 
 @converts("SpaceToDepth")
-def space_to_depth(g: Emitter, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def space_to_depth(
+    g: Emitter, x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
+) -> Value:
     (n, c, h, w), b = g.dims(x), blocksize
     order = [0, 1, 3, 5, 2, 4] if mode == "CRD" else [0, 3, 5, 1, 2, 4]
     blocks = op.permute_dims(op.reshape(x, [n, c, h // b, b, w // b, b]), order)
@@ -181,8 +216,9 @@ def pad(
     if axes is not None:
         before, after = (g.by_axis(widths, axes, [0] * rank) for widths in (before, after))
     fill = g.reshape(g.like(0 if value is None else value, x), [])
-    widths, number = g.numbers(op.stack([before, after], 1)), g.numbers(fill)
-    if widths and number and (mode == "constant" or min(widths) >= 0):
+    widths, number = g.numbers(op.stack([before, after], 1)), g.constants(fill)
+    is_plain = number and (g.dtype(x).is_float or float(number[0]) == number[0])
+    if widths and number and is_plain and (mode == "constant" or min(widths) >= 0):
         return op.nn.pad(x, widths, _PAD_MODES[mode], float(number[0]))
     for axis in range(rank):
         low, high = (op.take(side, g.tensor(axis), 0) for side in (before, after))
@@ -199,8 +235,9 @@ def padded_axis(
     length, zero = g.tensor(g.dims(x)[axis]), g.tensor(0)
     source = op.arange(g.sizes(length + before + after)[0]) - before
     if mode == "constant":
-        is_inside = g.along(op.logical_and(source >= 0, source < length), axis, g.rank(x))
-        return op.where(is_inside, op.take(x, source, axis, "clip"), fill)
+        row = op.broadcast_to(fill, [1 if i == axis else n for i, n in enumerate(g.dims(x))])
+        source = op.where(source < 0, length, op.minimum(source, length))
+        return op.take(op.concat([x, row], axis), source, axis)
     # Negative widths crop first, and what is left of the axis is then extended.
     first = op.maximum(-before, zero)
     source, last = source - first, length + op.minimum(after, zero) - first - 1

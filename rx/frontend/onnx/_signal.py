@@ -7,6 +7,7 @@ from math import pi
 from rx import op
 from rx.arith import Dim
 from rx.frontend.onnx._emitter import Emitter
+from rx.frontend.onnx._precision import in_working
 from rx.frontend.onnx._registry import Value, converts
 from rx.frontend.onnx._shapes import pieces
 
@@ -58,6 +59,7 @@ def dft(
 
 
 @converts("STFT")
+@in_working
 def stft(
     g: Emitter,
     x: Value,
