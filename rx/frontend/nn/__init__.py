@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from rx._lazy import facade
 
 if TYPE_CHECKING:
+    from rx.frontend.nn import llm as llm
     from rx.frontend.nn import modules as modules
     from rx.frontend.nn import op as op
     from rx.frontend.nn import spec as spec
