@@ -33,7 +33,7 @@ class History:
 
 @dataclass
 class Step:
-    """What one forward pass adds to a sequence: the last of `slots`, which are `rows` of a batch."""
+    """What one pass adds to a sequence: the last of `slots`, which are `rows` of the batch."""
 
     seq_id: int
     slots: Array

@@ -34,7 +34,7 @@ def _attention_sequence_prefill_with_mask(
     *,
     mask_mode: str = "padded",
 ) -> PrimFunc:
-    """The same with `valid_lens` after `v`. Padding follows the tokens, or causal ones follow it."""
+    """With `valid_lens` after `v`. Padding follows the tokens, or causal ones follow it."""
     if mask_mode not in ("padded", "causal_padded_left"):
         raise ArgumentError(f'`mask_mode` is "padded" or "causal_padded_left", not {mask_mode!r}')
     batch, queries, keys = _sizes()
