@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from argparse import ArgumentParser
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +60,7 @@ class Contents:
     def _read_archive(self) -> None:
         from rx.frontend.torch import read_archive
 
-        convert = rx.frontend.torch.from_exported_program
+        convert = partial(rx.frontend.torch.from_exported_program, share_weights=True)
         modules = {name: convert(program) for name, program in read_archive(self.path).items()}
         if len(modules) == 1:
             (self.whole,) = modules.values()

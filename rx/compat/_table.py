@@ -127,6 +127,13 @@ _add(
 )
 _add("tvm.relax.frontend.nn", "op", _INTERPOLATE, "rx.frontend.nn.op")
 _add("tvm.relax.frontend.onnx", ". onnx_frontend", "rx.frontend.onnx")
+_add(
+    "tvm.relax.frontend.torch",
+    ". base_fx_graph_translator exported_program_translator fx_translator",
+    "rx.frontend.torch: from_exported_program from_fx",
+    "rx.frontend.torch: BaseFXGraphImporter=Importer",
+    "rx.frontend.torch: ExportedProgramImporter=Importer TorchFXImporter=Importer",
+)
 _add("tvm.relax.transform", ". transform", "rx.transform", _OLD_PASSES)
 _add("tvm.relax.transform", "legalize_ops legalize_ops.common", "rx.transform")
 _add(

@@ -1,20 +1,16 @@
 """Sizes, weights, options, names and errors of `from_exported_program`."""
 
+from collections import namedtuple
+
 import numpy as np
 import pytest
+from support.pytorch import assert_matches, export, imported, rand, torch
 
 import rx
 from rx.frontend import detach_params
 from rx.frontend.torch import from_exported_program
 
-torch = pytest.importorskip("torch")
 nn, Dim = torch.nn, torch.export.Dim
-
-
-class Lambda(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.forward = function
 
 
 class Net(nn.Module):
@@ -26,28 +22,6 @@ class Net(nn.Module):
 
     def forward(self, features):
         return self.layers(features.view(features.shape[0] * features.shape[1], 4)) + self.offset
-
-
-def rand(*shape):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
-
-
-def export(module, *example, dims=None):
-    module = module if isinstance(module, nn.Module) else Lambda(module)
-    return torch.export.export(module, example, dynamic_shapes=dims)
-
-
-def imported(module, *example, dims=None, **options):
-    program = export(module, *example, dims=dims)
-    mod = from_exported_program(program, unwrap_unit_return_tuple=True, **options)
-    assert rx.analysis.well_formed(mod)
-    return mod
-
-
-def assert_matches(mod, function, *args):
-    result = rx.run(mod, *(x.numpy() if torch.is_tensor(x) else x for x in args))
-    np.testing.assert_allclose(result, function(*args).detach(), rtol=1e-5, atol=1e-6, strict=False)
-    assert result.shape == function(*args).shape
 
 
 def test_names_come_from_the_model_and_sizes_leave_no_code():
@@ -125,9 +99,9 @@ def test_branches():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_weights_share_memory(dtype):
+def test_weights_share_memory_on_request(dtype):
     net = Net().to(dtype)
-    (block,) = imported(net, rand(2, 3, 4).to(dtype))["main"].body.blocks
+    (block,) = imported(net, rand(2, 3, 4).to(dtype), share_weights=True)["main"].body.blocks
     addresses = {
         binding.var.name_hint: np.asarray(binding.value.data).ctypes.data
         for binding in block.bindings
@@ -136,9 +110,37 @@ def test_weights_share_memory(dtype):
     assert addresses == {k.replace(".", "_"): v.data_ptr() for k, v in net.state_dict().items()}
 
 
+@pytest.mark.parametrize("keep", [False, True])
+def test_training_the_model_leaves_the_module_as_it_was(keep):
+    net, x = Net(), rand(2, 3, 4)
+    mod, params = detach_params(imported(net, x, keep_params_as_input=keep))
+    for tensor in net.state_dict().values():
+        tensor += 1
+    result = rx.run(mod, x.numpy(), *params.get("main", ()))
+    np.testing.assert_allclose(result, Net()(x).detach(), atol=1e-6)
+
+
+def test_every_kept_parameter_is_read():
+    class Tied(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Linear(3, 3, bias=False), nn.Linear(3, 3, bias=False)
+            self.second.weight = self.first.weight
+            self.turn = nn.Parameter(torch.complex(rand(3), rand(1)))
+
+        def forward(self, x):
+            return (self.second(self.first(x)) * self.turn).imag
+
+    model, x = Tied(), rand(2, 3)
+    mod, params = detach_params(imported(model, x, keep_params_as_input=True))
+    assert [param.name_hint for param in mod["main"].params] == ["x", "turn", "first_weight"]
+    doubled = [2 * np.asarray(tensor) for tensor in params["main"]]
+    np.testing.assert_allclose(rx.run(mod, x.numpy(), *doubled), 8 * model(x).detach(), rtol=1e-5)
+
+
 def test_building_does_not_copy_transposed_weights():
     net, x = Net(), rand(2, 3, 4)
-    executable = rx.build(imported(net, x))
+    executable = rx.build(imported(net, x, share_weights=True))
     parts = []
     rx.analysis.post_order_visit(executable.ir_module["main"], parts.append)
     addresses = {np.asarray(c.data).ctypes.data for c in parts if isinstance(c, rx.Constant)}
@@ -162,7 +164,7 @@ def test_complex_buffers():
 
 def test_parameters_as_inputs():
     net, x = Net(), rand(2, 3, 4)
-    mod, params = detach_params(imported(net, x, keep_params_as_input=True))
+    mod, params = detach_params(imported(net, x, keep_params_as_input=True, share_weights=True))
     names = [name.replace(".", "_") for name, _ in net.named_parameters()]
     assert [param.name_hint for param in mod["main"].params] == ["features", *names]
     assert mod["main"].attrs["num_input"] == 1
@@ -182,6 +184,23 @@ def test_nested_arguments_and_results_are_flattened():
     np.testing.assert_allclose(results, [a + b, a * 3])
 
 
+Pair = namedtuple("Pair", "low high")
+
+
+@pytest.mark.parametrize(
+    ("function", "names"),
+    [
+        (lambda x: {"sum": x + 1, "rest": [x, {"a b": -x}]}, ["sum", "rest.0", "rest.1.a b"]),
+        (lambda x: Pair(x - 1, x + 1), ["low", "high"]),
+        (lambda x: (x + 1, x.max(0)), ["output_0", "output_1.values", "output_1.indices"]),
+        (lambda x: {"a.b": x + 1, "a": {"b": -x}}, ["a.b", "a.b_"]),
+        (lambda x: (x + 1, [-x]), []),
+    ],
+)
+def test_outputs_keep_their_names(function, names):
+    assert list(imported(function, rand(3))["main"].attrs.get("output_names", ())) == names
+
+
 def test_common_operators_need_no_decomposition():
     def function(x):
         with torch.no_grad():
@@ -192,24 +211,6 @@ def test_common_operators_need_no_decomposition():
 
     mod = imported(function, rand(2, 3, 4), dims=({0: Dim("n")},), run_ep_decomposition=False)
     assert_matches(mod, function, rand(5, 3, 4))
-
-
-def test_writing_through_a_view():
-    def function(x):
-        y = x * 2
-        y.reshape(-1)[1:3].add_(1)
-        y.transpose(0, 1).contiguous().zero_()  # This one is a copy.
-        y.float()[1].relu_()
-        return y
-
-    assert_matches(imported(function, rand(2, 3)), function, rand(2, 3))
-
-
-def test_state_that_is_not_kept_gets_a_warning():
-    norm = nn.BatchNorm1d(3).train()
-    with pytest.warns(UserWarning, match="changes `running_mean`, .* in place"):
-        mod = imported(norm, rand(4, 3))
-    assert_matches(mod, norm, rand(4, 3))
 
 
 def test_a_saved_program(tmp_path):
@@ -246,17 +247,9 @@ def test_user_converters():
     assert_matches(mod, lambda x: x.sin().exp() - (x * 2).sin(), rand(3))
 
 
-@pytest.mark.parametrize(
-    ("module", "message"),
-    [
-        (nn.Dropout().train(), r"model.eval\(\)"),
-        (Lambda(lambda x: x + torch.randn_like(x)), "aten.randn"),
-        (Lambda(lambda x: torch.fft.fft(x)), "view_as_real"),
-    ],
-)
-def test_refusals_name_the_cause(module, message):
-    with pytest.raises(rx.Error, match=message):
-        imported(module, rand(3))
+def test_a_complex_result_is_refused():
+    with pytest.raises(rx.Error, match="view_as_real"):
+        imported(lambda x: torch.fft.fft(x), rand(3))
 
 
 def test_a_module_must_be_exported_first():

@@ -1,4 +1,4 @@
-"""The importer of `torch.export` programs."""
+"""The importer of `torch.export` programs and `torch.fx` graphs."""
 
 from typing import TYPE_CHECKING
 
@@ -6,6 +6,8 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.frontend.torch._program import *
+    from rx.frontend.torch._fx import *
+    from rx.frontend.torch._importer import Importer as Importer
 
     # For rx's other packages.
     from rx.frontend.torch._archive import read_archive

@@ -13,6 +13,7 @@ from typing import Any
 from zipfile import ZipFile
 
 from rx.frontend.torch._inert import IF_TRUSTED, inert
+from rx.frontend.torch._interface import Interface, Tree, branches
 from rx.ir import ArgumentError, Error, UnsupportedError, import_extra
 
 torch = import_extra("torch", "torch")
@@ -37,6 +38,27 @@ def read_archive(path: str) -> dict[str, Any]:
         reason = str(error).partition("\n")[0][:200]
         message = f"{path} is damaged, or is no program that `torch.export.save` wrote: {reason}"
         raise ArgumentError(message) from None
+
+
+def _interface(stored: Any) -> Interface:
+    """Read as data what `inert` keeps from PyTorch."""
+    call = stored.graph_module.module_call_graph[0].signature
+    tuples = stored.graph_module.treespec_namedtuple_fields
+
+    def tree(spec: dict[str, Any]) -> Tree:
+        if spec["type"] is None:
+            return None
+        context = spec["context"]
+        if isinstance(context, dict):
+            context = context.get("dict_context")
+        elif context in tuples:
+            context = tuples[context].field_names
+        elif context and context.startswith("["):
+            context = json.loads(context)
+        return branches(context, list(map(tree, spec["children_spec"])))
+
+    inputs, outputs = (tree(json.loads(text)[1]) for text in (call.in_spec, call.out_spec))
+    return Interface.from_trees(inputs, call.forward_arg_names, outputs, list(stored.guards_code))
 
 
 class _Archive:
@@ -64,8 +86,12 @@ class _Archive:
         weights = self._tensors("data/weights", f"{name}_weights_config.json")
         constants = self._tensors("data/constants", f"{name}_constants_config.json")
         graph = json.loads(self._read(f"{_GRAPHS}{name}.json"))
-        program = inert(serialize._dict_to_dataclass(schema.ExportedProgram, graph))
-        return serialize.ExportedProgramDeserializer().deserialize(program, weights, constants)
+        stored = serialize._dict_to_dataclass(schema.ExportedProgram, graph)
+        interface = _interface(stored)
+        deserializer = serialize.ExportedProgramDeserializer()
+        program = deserializer.deserialize(inert(stored), weights, constants)
+        program.graph_module.meta[Interface] = interface
+        return program
 
     def _tensors(self, folder: str, index: str) -> dict[str, Any]:
         entries = json.loads(self._read(f"{folder}/{index}"))["config"]

@@ -11,6 +11,7 @@ from rx.core import Expr
 from rx.frontend.torch._importer import Complex, Importer
 from rx.frontend.torch._layout import narrow
 from rx.frontend.torch._registry import CONVERTERS, converts, converts_complex, operator_name
+from rx.frontend.torch._special import hypot, rescaling
 from rx.frontend.torch._tensors import (
     broadcast,
     cast,
@@ -42,7 +43,7 @@ def _by_parts(g: Importer, x: Any, *args: Any, **options: Any) -> Any:
 
 
 converts_complex("""
-    _to_copy _unsafe_view alias cat clone detach expand flip index.Tensor index_select
+    _to_copy _unsafe_view alias cat clone detach detach_ expand flip index.Tensor index_select
     lift_fresh_copy mean mean.dim neg permute repeat select.int slice.Tensor squeeze squeeze.dim
     squeeze.dims sum sum.dim_IntList transpose.int unsqueeze view
 """)(_by_parts)
@@ -60,12 +61,12 @@ def _polar(g: Importer, length: Expr, angle: Expr) -> Complex:
 
 @converts_complex("view_as_complex")
 def _from_pairs(g: Importer, x: Expr) -> Complex:
-    return Complex(*(op.take(x, cast(place, "int64"), -1) for place in (0, 1)))
+    return Complex.from_pairs(x)
 
 
 @converts_complex("view_as_real")
 def _to_pairs(g: Importer, x: Complex) -> Expr:
-    return op.stack(list(x), -1)
+    return x.pairs()
 
 
 @converts_complex("_conj _conj_physical")
@@ -81,7 +82,7 @@ def _negated(g: Importer, x: Expr) -> Expr:
 
 @converts_complex("abs")
 def _magnitude(g: Importer, x: Complex) -> Expr:
-    return op.sqrt(op.add(op.square(x.real), op.square(x.imag)))
+    return cast(hypot(g, *x), g.dtype)
 
 
 @converts_complex("angle")
@@ -120,8 +121,11 @@ def _multiply(g: Importer, a: Any, b: Any) -> Complex:
 @converts_complex("div.Tensor div.Scalar")
 def _divide(g: Importer, a: Any, b: Any) -> Complex:
     b = _as_complex(g, b)
+    scale = cast(rescaling(g, *(cast(part, g.working) for part in b)), g.dtype)
+    b = Complex(*(g.emit(op.multiply(part, scale)) for part in b))
     norm = g.emit(op.add(op.square(b.real), op.square(b.imag)))
-    return Complex(*(op.divide(part, norm) for part in _multiply(g, a, _conjugate(g, b))))
+    inverse = Complex(*(g.emit(op.divide(part, norm)) for part in _conjugate(g, b)))
+    return Complex(*(op.multiply(part, scale) for part in _multiply(g, a, inverse)))
 
 
 @converts_complex("mm bmm matmul")

@@ -1,4 +1,4 @@
-"""Tuples, branches, and scalars that come from data."""
+"""Tuples, branches, assertions, and scalars that come from data."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from rx import op
 from rx.core import Expr, If, Tuple, TupleGetItem
 from rx.frontend.torch._importer import FAILED, Importer
 from rx.frontend.torch._registry import converts
+from rx.frontend.torch._sizes import is_symbolic
 from rx.frontend.torch._tensors import cast, reshape
 from rx.ir import UnsupportedError
 
@@ -41,16 +42,34 @@ def _with_gradient_mode(g: Importer, is_enabled: bool, body: Any, *operands: Any
 def _item(g: Importer, x: Expr) -> Any:
     """An integer gets a variable, since it may become a size. Other scalars stay tensors."""
     traced = g.node.meta["val"]
-    if traced.node.pytype is not int:
+    if (traced.node.pytype if is_symbolic(traced) else type(traced)) is not int:
         return reshape(x, [])
     g.size_from(x, traced)
     return g.sizes.scalar(traced)
 
 
-def _register_scalar_operator(name: str, function: Any) -> None:
+@converts("_assert_async _assert_async.msg")
+def _assert(g: Importer, truth: Expr, message: str = "an assertion failed") -> None:
+    g.require(reshape(cast(truth, "bool"), []), message)
+
+
+@converts("_assert_scalar")
+def _assert_scalar(g: Importer, truth: Any, message: str) -> None:
+    # PyTorch's own message spells the condition in symbols that mean nothing outside it.
+    g.require(truth, "an assertion failed" if "Runtime assertion" in message else message)
+
+
+@converts("sym_constrain_range sym_constrain_range_for_size")
+def _constrain(g: Importer, size: Any, min: int | None, max: int | None) -> None:
+    low = (min or 0) if "for_size" in str(g.node.target) else min
+    g.require(low is None or size >= low)
+    g.require(max is None or size <= max)
+
+
+def _register_scalar_operator(name: str, function: Any, dtype: str = "float64") -> None:
     @converts(f"python.{name}")
     def convert(g: Importer, *operands: Any) -> Any:
-        return function(*(cast(operand, "float64") for operand in operands))
+        return function(*(cast(operand, dtype) for operand in operands))
 
 
 for _name, _function in {
@@ -68,3 +87,6 @@ for _name, _function in {
     "ge": op.greater_equal,
 }.items():
     _register_scalar_operator(_name, _function)
+_register_scalar_operator("and_", op.logical_and, "bool")
+_register_scalar_operator("or_", op.logical_or, "bool")
+_register_scalar_operator("sym_not", op.logical_not, "bool")

@@ -8,16 +8,15 @@ from rx import op
 from rx.core import Expr
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._registry import converts
-from rx.frontend.torch._tensors import broadcast, cast, filled
-from rx.ir import UnsupportedError
+from rx.frontend.torch._tensors import broadcast, cast, dtype_of, filled, positions
 
 
-@converts("full full_like fill.Scalar")
+@converts("full full_like fill.Scalar fill.Tensor")
 def _full(g: Importer, model: Any, value: Any) -> Expr:
     return filled(g.dims, value, g.dtype)
 
 
-@converts("scalar_tensor")
+@converts("scalar_tensor prims.scalar_tensor.default")
 def _scalar_tensor(g: Importer, value: Any) -> Expr:
     return cast(value, g.dtype)
 
@@ -37,8 +36,33 @@ def _arange(g: Importer, *bounds: Any) -> Expr:
     return op.arange(*bounds, dtype=g.dtype)  # type: ignore[misc]
 
 
-@converts("alias clone contiguous detach lift_fresh_copy")
-@converts("_to_copy to.device to.dtype to.dtype_layout type_as")
+def _spaced(g: Importer, start: Any, end: Any, count: Any, dtype: str) -> Expr:
+    """Each half steps away from its own end, so that both ends are exact."""
+    first, last = (g.emit(cast(bound, dtype)) for bound in (start, end))
+    gaps, places = g.emit(cast(count - 1, "int64")), g.emit(positions(count))
+    step = g.emit(op.divide(op.subtract(last, first), cast(op.maximum(gaps, 1), dtype)))
+    rising = op.add(first, op.multiply(step, cast(places, dtype)))
+    falling = op.subtract(last, op.multiply(step, cast(op.subtract(gaps, places), dtype)))
+    return op.where(op.less(places, op.maximum(cast(count // 2, "int64"), 1)), rising, falling)
+
+
+_BOUNDS = "default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor"
+
+
+@converts(" ".join(f"linspace.{overload}" for overload in _BOUNDS))
+def _linspace(g: Importer, start: Any, end: Any, count: Any) -> Expr:
+    dtype = g.working if g.dtype.is_float else "float64"
+    return cast(_spaced(g, cast(start, g.dtype), cast(end, g.dtype), count, dtype), g.dtype)
+
+
+@converts(" ".join(f"logspace.{overload}" for overload in _BOUNDS))
+def _logspace(g: Importer, start: Any, end: Any, count: Any, base: float) -> Expr:
+    exponents = _spaced(g, cast(start, g.dtype), cast(end, g.dtype), count, "float64")
+    return cast(op.power(base, exponents), g.dtype)
+
+
+@converts("alias clone contiguous detach detach_ lift_fresh_copy")
+@converts("_to_copy to.device to.dtype to.dtype_layout type_as prims.convert_element_type.default")
 def _converted(g: Importer, x: Expr, *target: Any, copy: bool = False) -> Expr:
     return cast(x, g.dtype)
 
@@ -48,20 +72,11 @@ def _copy(g: Importer, target: Expr, source: Any, non_blocking: bool) -> Expr:
     return broadcast(cast(source, g.dtype), g.dims)
 
 
-def require_inference(rate: float, is_training: bool | None) -> None:
-    if rate and is_training is not False:
-        raise UnsupportedError("random dropout; call `model.eval()` before exporting")
-
-
-@converts("dropout")
-def _dropout(g: Importer, x: Expr, rate: float, is_training: bool | None) -> Expr:
-    require_inference(rate, is_training)
-    return x
-
-
-@converts("native_dropout")
-def _dropout_with_mask(g: Importer, *arguments: Any) -> tuple[Expr, Expr]:
-    return _dropout(g, *arguments), op.ones(g.dims, "bool")
+@converts("view.dtype")
+def _reinterpreted(g: Importer, x: Expr, dtype: Any) -> Expr:
+    if g.dtype.is_bool:  # A byte other than 0 and 1 is no boolean to rx.
+        return cast(op.memory.view(x, g.dims, "uint8"), "bool")
+    return x if dtype_of(x) == g.dtype else op.memory.view(x, g.dims, g.dtype)
 
 
 @converts("tril")

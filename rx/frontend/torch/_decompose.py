@@ -2,40 +2,61 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from rx.frontend.torch._importer import CustomConverters, custom_converter
 from rx.frontend.torch._registry import (
+    ASSERTIONS,
     COMPLEX_CONVERTERS,
     CONDITIONS,
     CONVERTERS,
     FxNode,
+    arguments_of,
     converter_of,
     operator_name,
 )
 from rx.frontend.torch._sizes import is_symbolic
-from rx.ir import import_extra
+from rx.frontend.torch._weights import identity, placeholders, tensor_of
+from rx.ir import ArgumentError, UnsupportedError, import_extra
+
+# Their schemas do not say that they update the running statistics, which they take at this place.
+_NORMS = {"aten.batch_norm.default", "aten.native_batch_norm.default", "aten.instance_norm.default"}
+_RUNNING_MEAN, _IS_TRAINING = 3, 5
+
+
+def _writes(node: FxNode) -> bool:
+    name = operator_name(node.target)
+    if name in _NORMS:
+        args, _ = arguments_of(node)
+        return args[_RUNNING_MEAN] is not None and bool(args[_IS_TRAINING])
+    is_mutable = hasattr(node.target, "_schema") and node.target._schema.is_mutable
+    return is_mutable and name != "aten.detach_.default"
 
 
 def _needs_converter(node: FxNode) -> bool:
     """Sizes become formulas, and a call without users or effects is dropped."""
-    is_dead = (
-        not node.users and hasattr(node.target, "_schema") and not node.target._schema.is_mutable
-    )
+    has_effect = _writes(node) or operator_name(node.target) in ASSERTIONS
+    is_dead = not node.users and hasattr(node.target, "_schema") and not has_effect
     return not is_dead and not is_symbolic(node.meta.get("val"))
 
 
-def decomposed(program: Any, custom: CustomConverters) -> Any:
-    """An equivalent program without mutation, in core ATen and what is converted whole."""
-    torch = import_extra("torch", "torch")
+def prepared(program: Any, custom: CustomConverters, may_decompose: bool) -> Any:
+    """An equivalent program that writes nothing in place, in operators that have converters."""
     calls = [
         node
         for module in program.graph_module.modules()
         for node in module.graph.nodes
         if node.op == "call_function" and _needs_converter(node)
     ]
-    declined = {
+    writers = {node.target for node in calls if _writes(node)}
+    for target in writers:
+        if custom_converter(custom, target):
+            message = f"`{target}` writes in place, which a converter cannot pass on to views"
+            raise ArgumentError(message, "give the converter for the form that returns a copy")
+    declined = writers | {
         node.target
         for node in calls
         if not converter_of(node)
@@ -47,15 +68,58 @@ def decomposed(program: Any, custom: CustomConverters) -> Any:
         is_built_in = (name in CONVERTERS or name in COMPLEX_CONVERTERS) and target not in declined
         return is_built_in or bool(custom_converter(custom, target))
 
-    if all(is_kept(node.target) for node in calls):
-        # Decomposing takes as long as exporting did, which is why some operators outside the core
-        # set have converters: those that nearly every model uses.
-        return program
-    table = torch.export.default_decompositions().materialize()
-    # The core set leaves out most kinds of resizing, but PyTorch has definitions for them.
-    for target, definition in torch._decomp.decomposition_table.items():
-        if "upsample" in str(target):
-            table.setdefault(target, definition)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # They are about PyTorch's own calls.
-        return program.run_decompositions({t: d for t, d in table.items() if not is_kept(t)})
+    # Decomposing takes as long as exporting did, which is why some operators outside the core set
+    # have converters: those that nearly every model uses.
+    if may_decompose and not all(is_kept(node.target) for node in calls):
+        return _decomposed(program, lambda target: not is_kept(target))
+    return _decomposed(program, writers.__contains__) if writers else program
+
+
+def _with_one_name_each(program: Any) -> Any:
+    """A copy in which a tensor that is both a buffer and a plain attribute is only the buffer.
+
+    The caches of `transformers` are, and PyTorch cannot follow a write to such a pair.
+    """
+    torch = import_extra("torch", "torch")
+    program, signature = copy.copy(program), program.graph_signature
+    pairs = placeholders(program, "BUFFER") + placeholders(program, "CONSTANT_TENSOR")
+    firsts: dict[Hashable, str] = {}
+    first_of = {
+        node.name: firsts.setdefault(identity(tensor_of(program, spec)), node.name)
+        for node, spec in pairs
+    }
+    repeats = {name: first for name, first in first_of.items() if name != first}
+    if repeats:
+        graph = copy.deepcopy(program.graph)
+        nodes = {node.name: node for node in graph.find_nodes(op="placeholder")}
+        for name, first in repeats.items():
+            nodes[name].replace_all_uses_with(nodes[first])
+            graph.erase_node(nodes[name])
+        dropped = {spec.target for node, spec in pairs if node.name in repeats}
+        meta = program.graph_module.meta
+        program._graph_module = torch.fx.GraphModule(program.graph_module, graph)
+        program._graph_module.meta.update(meta)
+        inputs = [spec for spec in signature.input_specs if spec.arg.name not in repeats]
+        program._graph_signature = type(signature)(inputs, signature.output_specs)
+        program._constants, program._state_dict = (
+            {name: tensor for name, tensor in tensors.items() if name not in dropped}
+            for tensors in (program.constants, program.state_dict)
+        )
+    return program
+
+
+def _decomposed(program: Any, is_wanted: Callable[[Any], bool]) -> Any:
+    table = import_extra("torch", "torch").export.default_decompositions().materialize()
+    program = _with_one_name_each(program)
+    # With examples, PyTorch would trace the guards too, and assume more to get through them.
+    program._example_inputs = None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # They are about PyTorch's own calls.
+            return program.run_decompositions({t: d for t, d in table.items() if is_wanted(t)})
+    except MemoryError:
+        raise
+    except Exception as error:  # PyTorch has no class of its own for these.
+        reason = str(error).partition("\n")[0][:200]
+        remedy = "one cause is a write to a buffer or an input that shares memory with another"
+        raise UnsupportedError(f"PyTorch cannot decompose the program: {reason}", remedy) from error

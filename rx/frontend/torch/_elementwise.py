@@ -5,17 +5,17 @@ Most operators compute in the dtype of their result, which tracing has already w
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 from rx import op
 from rx.core import Expr
 from rx.frontend.torch._importer import Importer
+from rx.frontend.torch._precision import computes
 from rx.frontend.torch._registry import converts
-from rx.frontend.torch._sizes import is_symbolic
-from rx.frontend.torch._tensors import broadcast, cast, dtype_from_torch, dtype_of, filled
-from rx.ir import DataType, import_extra
+from rx.frontend.torch._special import expm1
+from rx.frontend.torch._tensors import cast, dims_of, dtype_of, filled, promoted
+from rx.ir import DataType
 
 Function = Callable[..., Expr]
 
@@ -27,9 +27,7 @@ def _in_result_dtype(names: str, function: Function) -> None:
 def _comparison(name: str, function: Function) -> None:
     @converts(f"{name}.Tensor {name}.Scalar")
     def convert(g: Importer, a: Any, b: Any) -> Expr:
-        traced = map(g.traced_argument, (0, 1))
-        examples = (x.node.pytype(1) if is_symbolic(x) else x for x in traced)
-        dtype = dtype_from_torch(import_extra("torch", "torch").result_type(*examples))
+        dtype = promoted(g.traced_argument(0), g.traced_argument(1))
         return function(cast(a, dtype), cast(b, dtype))
 
 
@@ -40,12 +38,12 @@ def _rounding(name: str) -> None:
 def _test(name: str) -> None:
     @converts(name)
     def convert(g: Importer, x: Expr) -> Expr:
-        return getattr(op, name)(x) if dtype_of(x).is_float else filled(g.dims, False, "bool")
+        return getattr(op, name)(x) if dtype_of(x).is_float else filled(dims_of(x), False, "bool")
 
 
 for _name in """
     abs acos acosh asin asinh atan atan2 atanh bitwise_not cos cosh erf exp log logical_and
-    logical_not logical_or logical_xor maximum minimum rsqrt sigmoid sign sin sinh sqrt tan tanh
+    logical_not logical_or logical_xor maximum minimum rsqrt sigmoid sin sinh sqrt tan tanh
 """.split():
     _in_result_dtype(_name, getattr(op, _name))
 for _name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
@@ -69,11 +67,7 @@ _in_result_dtype("silu", op.nn.silu)
 _in_result_dtype("fmod.Tensor fmod.Scalar", op.mod)
 _in_result_dtype("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", op.floor_mod)
 _in_result_dtype("reciprocal", lambda x: op.divide(1, x))
-_in_result_dtype("hypot", lambda a, b: op.sqrt(op.add(op.square(a), op.square(b))))
 _in_result_dtype("exp2", lambda x: op.power(2, x))
-_in_result_dtype("log2", lambda x: op.divide(op.log(x), math.log(2)))
-_in_result_dtype("log10", lambda x: op.divide(op.log(x), math.log(10)))
-_in_result_dtype("erfc", lambda x: op.subtract(1, op.erf(x)))
 
 _comparison("eq", op.equal)
 _comparison("ne", op.not_equal)
@@ -91,66 +85,59 @@ def scaled(x: Any, factor: Any, dtype: DataType) -> Expr:
     """`x * factor` in a dtype."""
     if _is_number(factor, 1):
         return cast(x, dtype)
-    if dtype.is_float and dtype.bits < 32 and not isinstance(factor, Expr):
-        # PyTorch does not round the number to a narrow float, in which it might overflow.
-        return cast(op.multiply(cast(x, "float32"), cast(factor, "float32")), dtype)
     multiply = op.logical_and if dtype.is_bool else op.multiply
     return multiply(cast(x, dtype), cast(factor, dtype))
 
 
-@converts("mul.Tensor mul.Scalar")
+@converts("sign")
+def _sign(g: Importer, x: Expr) -> Expr:
+    if g.dtype.is_float:
+        return op.where(op.isnan(x), 0, op.sign(x))
+    return x if g.dtype.is_bool else op.sign(x)
+
+
+@computes("mul.Tensor mul.Scalar")
 def _multiply(g: Importer, a: Any, b: Any) -> Expr:
-    return scaled(a, b, g.dtype)
+    return scaled(a, b, g.working)
 
 
-@converts("add.Tensor add.Scalar")
+@computes("add.Tensor add.Scalar")
 def _add(g: Importer, a: Any, b: Any, alpha: Any) -> Expr:
-    if _is_number(b, 0):
+    if _is_number(b, 0) and not g.dtype.is_float:  # It would turn -0.0 into 0.0.
         return cast(a, g.dtype)
     add = op.logical_or if g.dtype.is_bool else op.add
-    return add(cast(a, g.dtype), scaled(b, alpha, g.dtype))
+    return add(cast(a, g.working), scaled(b, alpha, g.working))
 
 
-@converts("sub.Tensor sub.Scalar")
+@computes("sub.Tensor sub.Scalar")
 def _subtract(g: Importer, a: Any, b: Any, alpha: Any) -> Expr:
-    return op.subtract(cast(a, g.dtype), scaled(b, alpha, g.dtype))
+    return op.subtract(cast(a, g.working), scaled(b, alpha, g.working))
 
 
-@converts("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
+@computes("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
 def _divide(g: Importer, a: Any, b: Any, rounding_mode: str | None = None) -> Expr:
     divide = op.floor_divide if rounding_mode == "floor" else op.divide
-    quotient = divide(cast(a, g.dtype), cast(b, g.dtype))
+    quotient = divide(cast(a, g.working), cast(b, g.working))
     return op.trunc(quotient) if rounding_mode == "trunc" and g.dtype.is_float else quotient
 
 
-@converts("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar")
+@computes("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar")
 def _power(g: Importer, base: Any, exponent: Any) -> Expr:
-    x = g.emit(cast(base, g.dtype))
+    x = g.emit(cast(base, g.working))
     if _is_number(exponent, 2):
         return op.square(x)
     if _is_number(exponent, 3):  # GELU's approximations cube, and a general power is slow.
         return op.multiply(op.square(x), x)
-    return op.power(x, cast(exponent, g.dtype))
+    if _is_number(exponent, 0.5) or _is_number(exponent, -0.5):  # As PyTorch does, also at -inf.
+        return op.sqrt(x) if exponent > 0 else op.rsqrt(x)
+    return op.power(x, cast(exponent, g.working))
 
 
-@converts("round.decimals")
+@computes("round.decimals")
 def _round(g: Importer, x: Expr, decimals: int) -> Expr:
-    return op.divide(op.round(op.multiply(x, 10.0**decimals)), 10.0**decimals)
-
-
-@converts("expm1")
-def _expm1(g: Importer, x: Expr) -> Expr:
-    """`exp(x) - 1` cancels near 0, where this equals `tanh(x / 2) * (exp(x) + 1)`."""
-    x = g.emit(cast(x, g.dtype))
-    return op.multiply(op.tanh(op.multiply(x, 0.5)), op.add(op.exp(x), 1))
-
-
-@converts("log1p")
-def _log1p(g: Importer, x: Expr) -> Expr:
-    """`1 + x` rounds a small `x` away, but `2 * atanh(x / (2 + x))` does not."""
-    x = g.emit(cast(x, g.dtype))
-    small = op.multiply(op.atanh(op.divide(x, op.add(x, 2))), 2)
-    return op.where(op.less(op.abs(x), 0.5), small, op.log(op.add(x, 1)))
+    there, back = (op.multiply, op.divide) if decimals >= 0 else (op.divide, op.multiply)
+    factor = cast(10.0 ** abs(decimals), g.working)
+    return back(op.round(there(x, factor)), factor)
 
 
 @converts("where.self")
@@ -164,7 +151,7 @@ def _clamp(g: Importer, x: Expr, low: Any, high: Any) -> Expr:
     if g.dtype.is_float and isinstance(low, (int, float)) and isinstance(high, (int, float)):
         return op.clip(x, float(min(low, high)), float(high))
     x = x if low is None else op.maximum(x, cast(low, g.dtype))
-    return broadcast(x if high is None else op.minimum(x, cast(high, g.dtype)), g.dims)
+    return x if high is None else op.minimum(x, cast(high, g.dtype))
 
 
 @converts("gelu")
@@ -182,7 +169,7 @@ def _softplus(g: Importer, x: Expr, beta: float, threshold: float) -> Expr:
     return op.nn.softplus(x, beta, threshold)
 
 
-@converts("elu")
+@computes("elu")
 def _elu(g: Importer, x: Expr, alpha: float, scale: float, input_scale: float) -> Expr:
-    negative = scaled(_expm1(g, scaled(x, input_scale, g.dtype)), alpha, g.dtype)
-    return scaled(op.where(op.greater(x, 0), x, negative), scale, g.dtype)
+    negative = scaled(expm1(g, scaled(x, input_scale, g.working)), alpha, g.working)
+    return scaled(op.where(op.greater(x, 0), x, negative), scale, g.working)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rx import op
+from rx import op, tir
 from rx.arith import Dim, to_expr
 from rx.core import (
     BlockBuilder,
@@ -16,11 +16,13 @@ from rx.core import (
     PrimStructInfo,
     SeqExpr,
     TensorStructInfo,
+    Tuple,
     Var,
 )
 from rx.frontend._names import readable_name
 from rx.frontend._unsupported import Unsupported
 from rx.frontend.torch._registry import (
+    ASSERTIONS,
     FxNode,
     arguments_of,
     converter_of,
@@ -28,11 +30,12 @@ from rx.frontend.torch._registry import (
     operator_name,
 )
 from rx.frontend.torch._sizes import Sizes, is_symbolic
-from rx.frontend.torch._tensors import cast, dtype_from_torch, reshape
+from rx.frontend.torch._tensors import cast, dims_of, dtype_from_torch, reshape
 from rx.ir import DataType, Error, Op, UnsupportedError
 
 CustomConverters = Mapping[Any, Callable[[FxNode, "Importer"], Any]]
 
+ASSUMED = "the export assumed otherwise"
 FAILED = object()  # The value of a node that could not be converted, and of those that use it.
 
 
@@ -45,6 +48,13 @@ class Complex:
 
     def __iter__(self) -> Iterator[Expr]:
         return iter((self.real, self.imag))
+
+    @staticmethod
+    def from_pairs(x: Expr) -> Complex:
+        return Complex(*(op.take(x, cast(place, "int64"), -1) for place in (0, 1)))
+
+    def pairs(self) -> Expr:
+        return op.stack(list(self), -1)
 
 
 class Builder(BlockBuilder):
@@ -78,10 +88,12 @@ def outputs_of(module: Any) -> list[Any]:
 
 
 def live_calls(graph: Any, outputs: Sequence[Any]) -> list[FxNode]:
-    """The calls that the outputs need. That leaves out assertions, and sizes that only they use."""
+    """The calls that the outputs and the assertions need."""
     live, calls = {output for output in outputs if hasattr(output, "meta")}, []
     for node in reversed(graph.nodes):
-        if node in live:
+        if node in live or (
+            node.op == "call_function" and operator_name(node.target) in ASSERTIONS
+        ):
             live.update(node.all_input_nodes)
             if node.op == "call_function":
                 calls.append(node)
@@ -99,6 +111,14 @@ def _name_of(node: FxNode) -> str:
     )
 
 
+def _is_exact(sinfo: Any, expected: TensorStructInfo) -> bool:
+    """Whether rx has inferred all that `expected` says of a tensor, though maybe otherwise."""
+    if not isinstance(sinfo, TensorStructInfo) or sinfo.dims is None:
+        return False
+    is_alike = (sinfo.ndim, sinfo.dtype) == (expected.ndim, expected.dtype)
+    return is_alike and all(size is not None for size in sinfo.dims)
+
+
 class Importer:
     """What a converter sees. A custom one uses `block_builder`, `env` and `retrieve_args`."""
 
@@ -109,15 +129,20 @@ class Importer:
         self.sizes = sizes
         self.env: dict[FxNode, Any] = {}
         self.node: FxNode = None
+        # Under `from_fx`: the layers by path, and the value of each of their weights.
+        self.named_modules: dict[str, Any] = {}
+        self.params: dict[Any, Expr] = {}
         self._custom = custom
         self._unsupported = unsupported
         self._shared: dict[Hashable, Expr] = {}
-        self._weight_names: dict[FxNode, str] = {}
+        self._unbound: dict[FxNode, tuple[list[FxNode], str]] = {}
+        self._checks: list[tuple[Any, str]] = []
+        self._loose: set[FxNode] = set()
 
-    def add_weight(self, node: FxNode, name: str, weight: Constant) -> None:
-        """Give a placeholder a value, to be bound to its name just before its first use."""
-        self.env[node] = weight
-        self._weight_names[node] = name
+    def add_weight(self, nodes: list[FxNode], name: str, weight: Expr) -> None:
+        """Give placeholders a value, to be bound to its name just before its first use."""
+        self.env.update(dict.fromkeys(nodes, weight))
+        self._unbound.update(dict.fromkeys(nodes, (nodes, name)))
 
     def convert(self, module: Any, outputs: Sequence[Any]) -> list[Any]:
         """The values of some outputs of a graph module whose placeholders are in `env`."""
@@ -133,7 +158,13 @@ class Importer:
             except Error as error:
                 error.message = f"`{node.name}` ({operator_name(node.target)}): {error.message}"
                 raise
-        return list(self._retrieved(outputs))
+        values = list(self._retrieved(outputs))
+        place = next((i for i, value in enumerate(values) if isinstance(value, Expr)), None)
+        if place is None:
+            self._checked(Tuple([]))
+        else:
+            values[place] = self._checked(values[place])
+        return values
 
     def convert_nested(self, module: Any, operands: Sequence[Any]) -> list[Any]:
         """The outputs of a subgraph."""
@@ -156,6 +187,42 @@ class Importer:
             self._shared[key] = self.emit(expr)
         return self._shared[key]
 
+    def require(self, condition: Any, message: str = "") -> None:
+        """Check a claim about sizes, or a boolean tensor of rank 0, when the function runs.
+
+        It guards the next tensor that is made, since a format without assertions needs one.
+        """
+        if condition is not True:
+            self._checks.append((condition, message))
+
+    def _checked(self, value: Expr) -> Expr:
+        for condition, message in self._checks:
+            value = self.emit(op.require(value, condition, message), "checked")
+        self._checks.clear()
+        return value
+
+    def unless(self, x: Expr, is_bad: Expr, message: str) -> Expr:
+        """`x`, once it is checked that no element of `is_bad` is true."""
+        self.require(op.equal(op.sum(is_bad), 0), message)
+        return self._checked(x)
+
+    def loosen(self) -> None:
+        """Keep the result's own shape: the traced one holds only for sizes of 2 or more."""
+        self._loose.add(self.node)
+
+    @property
+    def has_loose_operand(self) -> bool:
+        return not self._loose.isdisjoint(self.node.all_input_nodes)
+
+    def pin_operands(self) -> None:
+        """Check that the operands have their traced shapes, before relying on the trace."""
+        for operand in self.node.all_input_nodes:
+            if operand in self._loose and isinstance(value := self.env[operand], Expr):
+                traced = self.sizes.dims(operand.meta["val"])
+                for size, assumed in zip(dims_of(value), traced, strict=True):
+                    if size != assumed:
+                        self.require(tir.EQ(to_expr(size), to_expr(assumed)), ASSUMED)
+
     def size_from(self, x: Expr, traced: Any) -> None:
         """Let a size that PyTorch could not know be the one element of a tensor."""
         self.sizes.define_if_new(traced, "count")
@@ -169,14 +236,24 @@ class Importer:
         return dtype_from_torch(self._result.dtype.to_real())
 
     @property
+    def working(self) -> DataType:
+        """The dtype that it is computed in."""
+        return self.dtype.working
+
+    @property
     def dims(self) -> list[Dim]:
         """The shape that PyTorch gives the current node's first result."""
+        self.pin_operands()
         return self.sizes.dims(self._result)
 
     @property
     def _result(self) -> Any:
         traced = self.node.meta["val"]
         return traced[0] if isinstance(traced, (tuple, list)) else traced
+
+    def is_used(self, index: int) -> bool:
+        """Whether anything reads this one of the current node's results."""
+        return any(user.args[1:] == (index,) and user.users for user in self.node.users)
 
     def traced_argument(self, index: int) -> Any:
         """An argument of the current node as PyTorch traced it: a fake tensor or a number."""
@@ -192,14 +269,31 @@ class Importer:
             return [self._retrieved(item) for item in argument]
         if not hasattr(argument, "meta"):
             return argument
-        if name := self._weight_names.pop(argument, None):
-            self.env[argument] = self.block_builder.emit(self.env[argument], name)
+        if argument in self._unbound:
+            self._bind_weight(*self._unbound[argument])
         return self.env[argument]
+
+    def _bind_weight(self, nodes: list[FxNode], name: str) -> None:
+        value = self.env[nodes[0]]
+        if isinstance(value, Constant):
+            value = self.block_builder.emit(value, name)
+        if nodes[0].meta["val"].is_complex():
+            value = Complex(*map(self.emit, Complex.from_pairs(value)))
+        for node in nodes:
+            self.env[node] = value
+            del self._unbound[node]
+
+    def _reads_data(self, node: FxNode) -> bool:
+        """Whether a scalar comes from a tensor's elements, whatever PyTorch knows of its value."""
+        name = operator_name(node.target)
+        has_tensor = any(isinstance(self.env[each], Expr) for each in node.all_input_nodes)
+        return has_tensor and not name.startswith("aten.sym_") and name != "python.getitem"
 
     def _converted(self, node: FxNode) -> Any:
         traced = node.meta.get("val")
         is_scalar = is_symbolic(traced) or isinstance(traced, (int, float))
-        if is_scalar and self.sizes.knows(traced):
+        if is_scalar and self.sizes.knows(traced) and not self._reads_data(node):
+            self.pin_operands()
             return self.sizes.scalar(traced)  # The formula stands for the arithmetic that made it.
         custom, converter = custom_converter(self._custom, node.target), converter_of(node)
         is_blocked = any(self.env[operand] is FAILED for operand in node.all_input_nodes)
@@ -215,13 +309,17 @@ class Importer:
             args, options = arguments_of(node)
             options = {key: self._retrieved(option) for key, option in options.items()}
             value = converter(self, *self._retrieved(args), **options)
+        if self.has_loose_operand:
+            self.loosen()
         if isinstance(value, Complex):
             name = _name_of(node)
             return Complex(*map(self.emit, value, (f"{name}_real", f"{name}_imag")))
         if not isinstance(value, Expr):
             return value
         value = self.emit(value, _name_of(node))
-        return self._with_traced_shape(value, traced) if hasattr(traced, "shape") else value
+        if not hasattr(traced, "shape"):
+            return value
+        return self._with_traced_shape(self._checked(value), traced)
 
     def _with_traced_shape(self, value: Expr, traced: Any) -> Expr:
         """Name the sizes that depend on data, and assert what PyTorch knows but rx cannot infer."""
@@ -229,6 +327,10 @@ class Importer:
         for size in traced.shape:
             self.sizes.define_if_new(size, f"{self.node.name}_size")
         expected = TensorStructInfo(self.sizes.dims(traced), dtype_from_torch(traced.dtype))
-        if value.struct_info == expected:
+        sinfo: Any = value.struct_info
+        if self.node in self._loose and sinfo != expected and _is_exact(sinfo, expected):
+            return value
+        self._loose.discard(self.node)
+        if sinfo == expected:
             return value
         return self.block_builder.match_cast(value, expected, name)

@@ -10,6 +10,7 @@ from rx.arith import product
 from rx.core import Expr, TensorStructInfo
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._layout import narrow
+from rx.frontend.torch._precision import computes
 from rx.frontend.torch._registry import converts
 from rx.frontend.torch._tensors import (
     axis_of,
@@ -21,6 +22,7 @@ from rx.frontend.torch._tensors import (
     inverse,
     permute,
     positions,
+    promoted,
     rank_of,
     reshape,
     with_trailing_axes,
@@ -35,19 +37,27 @@ def _with_an_axis(x: Expr) -> Expr:
     return reshape(x, dims_of(x) or [1])
 
 
+def _from_the_front(g: Importer, index: Expr) -> Expr:
+    """These operators refuse a negative index in PyTorch, where rx's would count from the end."""
+    return g.unless(index, op.less(index, 0), f"`{g.node.name}` has a negative index")
+
+
 @converts("embedding")
 def _embedding(g: Importer, weight: Expr, indices: Expr, *gradient_options: Any) -> Expr:
-    return op.take(weight, indices, 0)
+    return op.take(weight, _from_the_front(g, indices), 0)
 
 
 @converts("index_select")
 def _index_select(g: Importer, x: Expr, dim: int, index: Expr) -> Expr:
-    return reshape(op.take(_with_an_axis(x), index, dim), g.dims)
+    return reshape(op.take(_with_an_axis(x), _from_the_front(g, index), dim), g.dims)
 
 
 @converts("gather")
 def _gather(g: Importer, x: Expr, dim: int, index: Expr) -> Expr:
-    return reshape(op.gather_elements(_with_an_axis(x), _with_an_axis(index), dim), g.dims)
+    if 0 in g.dims:  # Then PyTorch lets the ranks differ.
+        return op.zeros(g.dims, g.dtype)
+    index = _with_an_axis(_from_the_front(g, index))
+    return reshape(op.gather_elements(_with_an_axis(x), index, dim), g.dims)
 
 
 @converts("nonzero")
@@ -148,7 +158,7 @@ def _identity(reduction: str, dtype: DataType) -> float:
     return float("-inf" if reduction == "max" else "inf")
 
 
-@converts("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
+@computes("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
 def _scatter(
     g: Importer,
     x: Expr,
@@ -158,38 +168,41 @@ def _scatter(
     reduce: str = "update",
     include_self: bool = True,
 ) -> Expr:
-    x, index = g.emit(_with_an_axis(x)), g.emit(_with_an_axis(index))
+    x, index = g.emit(_with_an_axis(x)), g.emit(_with_an_axis(_from_the_front(g, index)))
     dims, axis, reduction = dims_of(index), axis_of(x, dim), _REDUCTIONS.get(reduce, reduce)
     if 0 in dims:
         return reshape(x, g.dims)
 
     def scatter(base: Expr, updates: Any, how: str) -> Expr:
         if not isinstance(updates, Expr) or rank_of(updates) == 0:
-            updates = filled(dims, updates, g.dtype)
+            updates = filled(dims, updates, dtype_of(x))
         for other, length in enumerate(dims):  # The source may be larger than the index.
             updates = narrow(updates, other, 0, length)
         return op.scatter_elements(base, index, updates, axis, how)
 
     if not include_self:
-        x = scatter(x, _identity(reduction, g.dtype), "update")
+        x = scatter(x, _identity(reduction, dtype_of(x)), "update")
     if reduction != "mean":
         return reshape(scatter(x, source, reduction), g.dims)
-    ones = op.ones(dims_of(x), g.dtype)
+    ones = op.ones(dims_of(x), dtype_of(x))
     counts = scatter(ones if include_self else scatter(ones, 0, "update"), 1, "add")
     divide = op.divide if g.dtype.is_float else op.floor_divide
     return reshape(divide(scatter(x, source, "add"), counts), g.dims)
 
 
-@converts("scatter_add")
+@computes("scatter_add")
 def _scatter_add(g: Importer, x: Expr, dim: int, index: Expr, source: Expr) -> Expr:
     return _scatter(g, x, dim, index, source, "sum")
 
 
+def _common_dtype(g: Importer) -> DataType:
+    return promoted(g.traced_argument(0), g.traced_argument(1))
+
+
 @converts("bucketize.Tensor")
 def _bucketize(g: Importer, x: Expr, boundaries: Expr, out_int32: bool, right: bool) -> Expr:
-    if dtype_of(x) != dtype_of(boundaries):
-        x, boundaries = cast(x, "float64"), cast(boundaries, "float64")
-    return op.bucketize(x, boundaries, out_int32, right)
+    dtype = _common_dtype(g)
+    return op.bucketize(cast(x, dtype), cast(boundaries, dtype), out_int32, right)
 
 
 @converts("searchsorted.Tensor")
@@ -201,9 +214,12 @@ def _search_sorted(
         ordered = op.gather_elements(ordered, sorter, -1)
     if rank_of(ordered) == 1:
         return _bucketize(g, x, ordered, out_int32, right)
-    is_before = (op.less_equal if right else op.less)(
-        op.expand_dims(cast(ordered, "float64"), -2), op.expand_dims(cast(x, "float64"), -1)
+    # As in PyTorch, NaN comes after everything.
+    is_after = (op.greater if right else op.greater_equal)(
+        op.expand_dims(cast(ordered, _common_dtype(g)), -2),
+        op.expand_dims(cast(x, _common_dtype(g)), -1),
     )
+    is_before = op.logical_not(is_after)
     return op.sum(cast(is_before, g.dtype), [-1])
 
 
@@ -230,14 +246,20 @@ def _embedding_bag(
     places = g.emit(with_trailing_axes(bag, 1))
 
     def reduced(rows: Expr, how: str) -> Expr:
-        start = filled([bags + 1, dims_of(rows)[1]], _identity(how, g.dtype), g.dtype)
+        start = filled([bags + 1, dims_of(rows)[1]], _identity(how, g.working), g.working)
         return narrow(op.scatter_nd(start, places, rows, how), 0, 0, bags)
 
-    rows: Expr = op.take(weight, indices, 0)
+    rows = cast(_embedding(g, weight, indices), g.working)
     if per_sample_weights is not None:
-        rows = op.multiply(rows, with_trailing_axes(per_sample_weights, 1))
-    counts = reduced(op.ones([length, 1], g.dtype), "add")
+        rows = op.multiply(rows, with_trailing_axes(cast(per_sample_weights, g.working), 1))
+    counts = reduced(op.ones([length, 1], g.working), "add")
     if mode == _BAG_MAX:
-        return (op.where(op.greater(counts, 0), reduced(rows, "max"), 0),)
+        # PyTorch passes over a NaN, unless it starts its bag.
+        firsts = op.scatter_nd(
+            filled([bags + 1], length, "int64"), places, positions(length), "min"
+        )
+        is_later = with_trailing_axes(op.greater(positions(length), op.take(firsts, bag, 0)), 1)
+        rows = op.where(op.logical_and(is_later, op.isnan(rows)), float("-inf"), rows)
+        return (cast(op.where(op.greater(counts, 0), reduced(rows, "max"), 0), g.dtype),)
     total = reduced(rows, "add")
-    return (op.divide(total, op.maximum(counts, 1)) if mode == _BAG_MEAN else total,)
+    return (cast(op.divide(total, op.maximum(counts, 1)) if mode == _BAG_MEAN else total, g.dtype),)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any
 
-from rx import op
-from rx.arith import product
+from rx import op, tir
+from rx.arith import dim_max, dim_min, product, to_expr
 from rx.core import Call, Expr, ShapeExpr
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._registry import converts
+from rx.frontend.torch._sizes import with_sizes_of_one
 from rx.frontend.torch._tensors import (
     axis_of,
     broadcast,
@@ -34,11 +36,20 @@ def _producer(g: Importer, x: Expr, *names: str) -> Any:
     return value if is_call and value.op.name.removeprefix("relax.") in names else None  # type: ignore[union-attr]
 
 
-@converts("view _unsafe_view squeeze.dims squeeze.dim squeeze")
-@converts("reshape view_as flatten.using_ints unflatten.int")
+@converts("view view_copy _unsafe_view reshape view_as flatten.using_ints unflatten.int")
 def _view(g: Importer, x: Expr, *how: Any) -> Expr:
     earlier = _producer(g, x, "reshape", "expand_dims")
     return reshape(earlier.args[0] if earlier else x, g.dims)
+
+
+@converts("squeeze.dims squeeze.dim squeeze")
+def _squeeze(g: Importer, x: Expr, dims: Any = None) -> Expr:
+    sizes = dims_of(x)
+    axes = range(len(sizes)) if dims is None else [dims] if isinstance(dims, int) else dims
+    for size in (sizes[axis] for axis in axes if sizes):
+        if not isinstance(size, int):
+            g.require(tir.NE(to_expr(size), 1), "`squeeze` was exported to keep this axis")
+    return _view(g, x)
 
 
 @converts("unsqueeze")
@@ -46,7 +57,7 @@ def _unsqueeze(g: Importer, x: Expr, dim: int) -> Expr:
     return _view(g, x) if _producer(g, x, "reshape", "expand_dims") else op.expand_dims(x, dim)
 
 
-@converts("permute")
+@converts("permute permute_copy")
 def transposed(g: Importer, x: Expr, dims: list[int]) -> Expr:
     """`permute`, merged with the one that made `x`: attention undoes the model's own."""
     order = [axis_of(x, dim) for dim in dims]
@@ -95,10 +106,20 @@ def narrow(x: Expr, axis: int, start: Any, length: Any) -> Expr:
     return op.strided_slice(x, [axis], [start], [start + length], assume_inbound=True)
 
 
+def _differs_at_one(g: Importer, axis: int) -> bool:
+    """Whether a slice's traced length is wrong for a size of 1, as that of `x[:2]` is."""
+    bounds = (g.traced_argument(index) for index in (2, 3, 4))
+    sizes = g.traced_argument(0).shape[axis], g.node.meta["val"].shape[axis]
+    cases = with_sizes_of_one([*sizes, *bounds])
+    return any(len(range(size)[slice(*where)]) != length for size, length, *where in cases)
+
+
 @converts("slice.Tensor")
 def _slice(g: Importer, x: Expr, dim: int, start: Any, end: Any, step: Any) -> Expr:
     axis, start, end = axis_of(x, dim), start or 0, FAR_END if end is None else end
-    if step == 1 and g.sizes.knows(g.node.meta["val"].shape[axis]):
+    if _differs_at_one(g, axis):
+        g.loosen()
+    elif step == 1 and not g.has_loose_operand and g.sizes.knows(g.node.meta["val"].shape[axis]):
         size, length = dims_of(x)[axis], g.dims[axis]
         # PyTorch knows the ranges of sizes, so it often shows that nothing is clamped.
         if start == 0:
@@ -118,6 +139,16 @@ def _slice_scatter(
     return op.slice_scatter(x, cast(source, g.dtype), start or 0, end, step, axis_of(x, dim))
 
 
+@converts("select_scatter")
+def _select_scatter(g: Importer, x: Expr, source: Expr, dim: int, index: Any) -> Expr:
+    axis = axis_of(x, dim)
+    size, slab = dims_of(x)[axis], op.expand_dims(cast(source, g.dtype), axis)
+    start = index % size if not isinstance(index, int) or index < 0 else index
+    g.require(index < size)
+    g.require(index >= -size)
+    return op.slice_scatter(x, slab, start, start + 1, 1, axis)
+
+
 @converts("select.int")
 def _select(g: Importer, x: Expr, dim: int, index: Any) -> Expr:
     return op.take(x, cast(index, "int64"), dim)
@@ -133,17 +164,19 @@ def _split(g: Importer, x: Expr, sizes: list[Any], dim: int) -> Any:
 
 @converts("split.Tensor chunk")
 def _split_evenly(g: Importer, x: Expr, amount: Any, dim: int) -> Any:
+    g.pin_operands()
     return _split(g, x, [g.sizes.dims(part)[dim] for part in g.node.meta["val"]], dim)
 
 
-@converts("diagonal")
+@converts("diagonal diagonal_copy")
 def _diagonal(g: Importer, x: Expr, offset: int, dim1: int, dim2: int) -> Expr:
     pair = [axis_of(x, dim1), axis_of(x, dim2)]
     x = permute(x, [axis for axis in range(rank_of(x)) if axis not in pair] + pair)
     *outer, rows, columns = dims_of(x)
     start = offset if offset >= 0 else -offset * columns
     flat = reshape(x, [*outer, rows * columns])
-    return op.take(flat, positions(g.dims[-1], columns + 1, start), -1)
+    length = dim_max(dim_min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    return op.take(flat, positions(length, columns + 1, start), -1)
 
 
 @converts("unfold")
@@ -155,9 +188,10 @@ def _unfold(g: Importer, x: Expr, dim: int, size: Any, step: Any) -> Expr:
     return permute(windows(x, axis, g.dims[axis], size, step), [*others, axis + 1])
 
 
-@converts("as_strided")
+@converts("as_strided as_strided_copy")
 def _as_strided(g: Importer, x: Expr, sizes: list[Any], strides: list[Any], offset: Any) -> Expr:
     """Strides address memory, so first put the elements in the order that PyTorch stores them."""
+    g.pin_operands()
     traced = g.traced_argument(0)
     order = list(traced.dim_order())
     if not traced.permute(order).is_contiguous() or g.sizes.scalar(traced.storage_offset()) != 0:
@@ -166,6 +200,20 @@ def _as_strided(g: Importer, x: Expr, sizes: list[Any], strides: list[Any], offs
     for size, stride in zip(sizes, strides, strict=True):
         index = op.add(with_trailing_axes(index, 1), positions(size, stride))
     return op.take(reshape(permute(x, order), [product(dims_of(x))]), index, 0)
+
+
+def _register_write(name: str, view: Callable[..., Expr]) -> None:
+    @converts(f"{name}_scatter")
+    def convert(g: Importer, x: Expr, source: Expr, *how: Any) -> Expr:
+        """The same view of the elements' own positions says where to write."""
+        dims = dims_of(x)
+        places = op.flatten(view(g, reshape(positions(product(dims)), dims), *how))
+        written = op.scatter_elements(op.flatten(x), places, op.flatten(cast(source, g.dtype)), 0)
+        return reshape(written, dims)
+
+
+_register_write("diagonal", _diagonal)
+_register_write("as_strided", _as_strided)
 
 
 def _widths(x: Expr, pad: list[Any]) -> list[tuple[Any, Any]]:

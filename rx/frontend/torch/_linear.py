@@ -11,6 +11,7 @@ from rx.core import Expr, ShapeStructInfo
 from rx.frontend.torch._elementwise import scaled
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._layout import narrow
+from rx.frontend.torch._precision import accumulator, computes
 from rx.frontend.torch._reduce import vector_norm
 from rx.frontend.torch._registry import converts
 from rx.frontend.torch._tensors import cast, constants, dims_of, dtype_of, rank_of
@@ -24,13 +25,15 @@ def _matmul(g: Importer, a: Expr, b: Expr) -> Expr:
 
 @converts("linear")
 def _linear(g: Importer, x: Expr, weight: Expr, bias: Expr | None) -> Expr:
-    return op.linear(x, weight, bias)
+    if bias is None:
+        return op.linear(x, weight)
+    return cast(op.linear(x, weight, cast(bias, g.working), accumulator(g)), g.dtype)
 
 
 @converts("addmm")
 def _addmm(g: Importer, bias: Expr, a: Expr, b: Expr, beta: Any, alpha: Any) -> Expr:
-    result = scaled(op.matmul(a, b), alpha, g.dtype)
-    return result if beta == 0 else op.add(result, scaled(bias, beta, g.dtype))
+    result = scaled(op.matmul(a, b, accumulator(g)), alpha, g.working)
+    return cast(result if beta == 0 else op.add(result, scaled(bias, beta, g.working)), g.dtype)
 
 
 @converts("_grouped_mm transformers.grouped_mm_fallback.default")
@@ -56,12 +59,12 @@ def _grouped_matmul(g: Importer, x: Expr, weights: Expr, ends: Expr | None, *res
     return cast(op.concat([*parts, op.zeros([rows - bounds[-1], columns], dtype_of(x))]), g.dtype)
 
 
-@converts("_cdist_forward")
+@computes("_cdist_forward")
 def _cdist(g: Importer, a: Expr, b: Expr, order: float, compute_mode: int | None = None) -> Expr:
     return vector_norm(op.subtract(op.expand_dims(a, -2), op.expand_dims(b, -3)), order, [-1])
 
 
-@converts("_pdist_forward")
+@computes("_pdist_forward")
 def _pdist(g: Importer, x: Expr, order: float) -> Expr:
     rows = dims_of(x)[0]
     pairs = op.permute_dims(op.nonzero(op.triu(op.ones([rows, rows], "int8"), 1)))

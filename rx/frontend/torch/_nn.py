@@ -8,23 +8,25 @@ from typing import Any
 from rx import op
 from rx.arith import product
 from rx.core import Expr
-from rx.frontend.torch._create import require_inference
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._layout import transposed
-from rx.frontend.torch._registry import converts
+from rx.frontend.torch._precision import computes
+from rx.frontend.torch._registry import arguments_of, converts
 from rx.frontend.torch._tensors import broadcast, cast, dims_of, dtype_of, permute, reshape
+from rx.ir import UnsupportedError
 
 _SWAP_HEADS_AND_SEQUENCE = [0, 2, 1, 3]
 
 
-@converts("_softmax softmax.int")
-def _softmax(g: Importer, x: Expr, dim: int, widening: Any) -> Expr:
-    return reshape(op.nn.softmax(reshape(cast(x, g.dtype), g.dims or [1]), dim), g.dims)
+def _register_softmax(name: str) -> None:
+    @computes(f"_{name} {name}.int")
+    def convert(g: Importer, x: Expr, dim: int, widening: Any) -> Expr:
+        dims = dims_of(x)
+        return reshape(getattr(op.nn, name)(reshape(cast(x, g.working), dims or [1]), dim), dims)
 
 
-@converts("_log_softmax log_softmax.int")
-def _log_softmax(g: Importer, x: Expr, dim: int, widening: Any) -> Expr:
-    return reshape(op.nn.log_softmax(reshape(cast(x, g.dtype), g.dims or [1]), dim), g.dims)
+_register_softmax("softmax")
+_register_softmax("log_softmax")
 
 
 def _with_one_batch_axis(x: Expr, batch: list[Any]) -> Expr:
@@ -44,7 +46,7 @@ def _bias(g: Importer, mask: Expr, batch: list[Any], keys: Any) -> Expr:
     return _with_one_batch_axis(bias, batch)
 
 
-@converts("scaled_dot_product_attention")
+@converts("scaled_dot_product_attention", only_if=lambda node: not arguments_of(node)[0][4])
 def _attention(
     g: Importer,
     query: Expr,
@@ -56,7 +58,8 @@ def _attention(
     scale: Any,
     enable_gqa: bool,
 ) -> Expr:
-    require_inference(dropout, True)
+    if dropout:
+        raise UnsupportedError("with dropout, unless PyTorch decomposes it")
     batch, heads = g.dims[:-3], [1, *g.dims][-3]
     if not isinstance(scale, (int, float, type(None))):
         query, scale = op.multiply(query, cast(scale, g.dtype)), 1

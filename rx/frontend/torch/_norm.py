@@ -8,12 +8,17 @@ from rx import op
 from rx._lazy import np
 from rx.core import Expr, TupleGetItem
 from rx.frontend.torch._importer import Importer
-from rx.frontend.torch._registry import converts
+from rx.frontend.torch._precision import computes
+from rx.frontend.torch._reduce import corrected_variance
 from rx.frontend.torch._tensors import cast, dims_of, rank_of, reshape
 
 
 def _parameter(g: Importer, given: Expr | None, dims: list[Any], default: int) -> Expr:
-    return op.full(dims, default, g.dtype) if given is None else cast(given, g.dtype)
+    return (
+        op.full(dims, cast(default, g.working), g.working)
+        if given is None
+        else cast(given, g.working)
+    )
 
 
 def _affine(g: Importer, weight: Any, bias: Any, dims: list[Any]) -> tuple[Expr, Expr]:
@@ -29,14 +34,14 @@ def _last_axes(shape: list[Any]) -> list[int]:
     return list(range(-len(shape), 0))
 
 
-@converts("layer_norm")
+@computes("layer_norm")
 def _layer_norm(
     g: Importer, x: Expr, shape: list[Any], weight: Any, bias: Any, eps: float, cudnn: bool = False
 ) -> Expr:
     return op.nn.layer_norm(x, *_affine(g, weight, bias, shape), _last_axes(shape), eps)
 
 
-@converts("native_layer_norm")
+@computes("native_layer_norm")
 def _native_layer_norm(
     g: Importer, x: Expr, shape: list[Any], weight: Any, bias: Any, eps: float
 ) -> tuple[Expr, ...]:
@@ -44,14 +49,14 @@ def _native_layer_norm(
     return _layer_norm(g, x, shape, weight, bias, eps), *statistics
 
 
-@converts("rms_norm")
+@computes("rms_norm")
 def _rms_norm(g: Importer, x: Expr, shape: list[Any], weight: Any, eps: float | None) -> Expr:
     if eps is None:
         eps = float(np.finfo("float64" if g.dtype == "float64" else "float32").eps)
     return op.nn.rms_norm(x, _parameter(g, weight, shape, 1), _last_axes(shape), eps)
 
 
-@converts("group_norm")
+@computes("group_norm")
 def _group_norm(
     g: Importer, x: Expr, groups: int, weight: Any, bias: Any, eps: float, cudnn: bool = False
 ) -> Expr:
@@ -61,7 +66,7 @@ def _group_norm(
     return reshape(op.nn.group_norm(reshape(x, dims), gamma, beta, groups, 1, axes, eps), g.dims)
 
 
-@converts("native_group_norm")
+@computes("native_group_norm")
 def _native_group_norm(
     g: Importer,
     x: Expr,
@@ -79,14 +84,14 @@ def _native_group_norm(
 
 
 # With running statistics, PyTorch spells this as a batch norm.
-@converts("instance_norm", only_if=lambda node: node.args[3] is None)
+@computes("instance_norm", only_if=lambda node: node.args[3] is None)
 def _instance_norm(g: Importer, x: Expr, weight: Any, bias: Any, *options: Any) -> Expr:
     *_, eps, _cudnn = options
     gamma, beta = _affine(g, weight, bias, g.dims[1:2])
     return op.nn.instance_norm(x, gamma, beta, 1, list(range(2, rank_of(x))), eps)
 
 
-@converts("_native_batch_norm_legit _native_batch_norm_legit_functional native_batch_norm")
+@computes("_native_batch_norm_legit _native_batch_norm_legit_functional native_batch_norm")
 def _batch_norm(
     g: Importer,
     x: Expr,
@@ -102,17 +107,24 @@ def _batch_norm(
     running = _parameter(g, mean, channels, 0), _parameter(g, variance, channels, 1)
     operands = x, *_affine(g, weight, bias, channels), *running
     result = op.nn.batch_norm(*operands, axis=1, epsilon=eps, momentum=momentum, training=training)
-    statistics = _statistics(x, [0, *range(2, rank_of(x))], eps, False) if training else ()
-    return TupleGetItem(result, 0), *statistics
+    if not training:
+        return TupleGetItem(result, 0), *[op.zeros([0], g.working)] * 2, *running
+    axes = [0, *range(2, rank_of(x))]
+    current = op.mean(x, axes), corrected_variance(g, x, axes, 1, False)
+    updated = (
+        op.add(op.multiply(old, 1 - momentum), op.multiply(new, momentum))
+        for old, new in zip(running, current, strict=True)
+    )
+    return TupleGetItem(result, 0), *_statistics(x, axes, eps, False), *updated
 
 
-@converts("_native_batch_norm_legit_no_training")
+@computes("_native_batch_norm_legit_no_training")
 def _batch_norm_for_inference(g: Importer, *arguments: Any) -> tuple[Expr, ...]:
     x, weight, bias, mean, variance, momentum, eps = arguments
     return _batch_norm(g, x, weight, bias, mean, variance, False, momentum, eps)
 
 
-@converts("_native_batch_norm_legit.no_stats")
+@computes("_native_batch_norm_legit.no_stats")
 def _batch_norm_without_history(
     g: Importer, x: Expr, weight: Any, bias: Any, training: bool, momentum: float, eps: float
 ) -> tuple[Expr, ...]:

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from rx import op, tir
-from rx.core import (
-    Constant,
-    Expr,
-    PrimStructInfo,
-    ShapeExpr,
-    ShapeStructInfo,
-    TensorStructInfo,
-    Tuple,
-    Var,
-    convert_to_expr,
-)
+from rx import op
+from rx.analysis import contains_impure_call
+from rx.core import Constant, Expr, Function, Tuple, Var, convert_to_expr
 from rx.frontend._clean_up import clean_up
 from rx.frontend._names import readable_name
 from rx.frontend._params import parameter_attrs
-from rx.frontend._unsupported import Unsupported, listed
+from rx.frontend._state import state_attrs
+from rx.frontend._unsupported import Unsupported
 from rx.frontend.torch import (  # noqa: F401  (they fill the table of converters)
     _complex,
     _control,
@@ -30,12 +21,16 @@ from rx.frontend.torch import (  # noqa: F401  (they fill the table of converter
     _indexing,
     _layout,
     _linear,
+    _losses,
     _nn,
     _norm,
+    _random,
     _reduce,
+    _resize,
     _spatial,
+    _special,
 )
-from rx.frontend.torch._decompose import decomposed
+from rx.frontend.torch._decompose import prepared
 from rx.frontend.torch._importer import (
     Builder,
     Complex,
@@ -44,10 +39,12 @@ from rx.frontend.torch._importer import (
     custom_converter,
     outputs_of,
 )
+from rx.frontend.torch._inputs import Inputs
+from rx.frontend.torch._interface import Interface, distinct, has_names, output_name
 from rx.frontend.torch._registry import FxNode, operator_name
-from rx.frontend.torch._sizes import Sizes, is_symbolic, symbols_in
-from rx.frontend.torch._tensors import dtype_from_torch, shared_array
-from rx.ir import IRModule, KindError, UnsupportedError, import_extra, refuse_misspelt
+from rx.frontend.torch._sizes import Sizes
+from rx.frontend.torch._weights import placeholders, weights_of
+from rx.ir import Array, IRModule, KindError, UnsupportedError, import_extra, refuse_misspelt
 
 __all__ = ["from_exported_program"]
 
@@ -60,14 +57,18 @@ def from_exported_program(
     no_bind_return_tuple: bool = False,
     custom_convert_map: CustomConverters | None = None,
     run_ep_decomposition: bool = True,
+    share_weights: bool = False,
 ) -> IRModule:
     """Convert the result of `torch.export.export` to a module whose `main` returns a tuple.
+
+    What the model changes in place is explicit: see `rx.frontend.initial_state`.
 
     keep_params_as_input: Make the parameters inputs of `main`, for `detach_params` to take.
     unwrap_unit_return_tuple: Return a lone result as itself.
     no_bind_return_tuple: Build the tuple in the `return`, without a variable for it.
     custom_convert_map: A function of `(node, importer)` for an operator such as "erfinv.default".
     run_ep_decomposition: Let PyTorch decompose the operators that have no converter.
+    share_weights: Use the model's memory, so that changing a weight changes the module too.
     """
     torch = import_extra("torch", "torch")
     if not isinstance(exported_program, torch.export.ExportedProgram):
@@ -77,30 +78,9 @@ def from_exported_program(
         )
     custom = custom_convert_map or {}
     _refuse_misspelt_keys(custom, exported_program.graph, torch.ops.aten)
-    program = decomposed(exported_program, custom) if run_ep_decomposition else exported_program
-    builder, unsupported = Builder(), Unsupported()
-    importer = Importer(builder, Sizes(), custom, unsupported)
-
-    inputs = _declare_inputs(importer, program)
-    weights = _declare_weights(importer, program, keep_params_as_input)
-    attrs = parameter_attrs(len(inputs), weights.values()) if keep_params_as_input else None
-    with builder.function("main", [*inputs.values(), *weights], attrs):
-        for node in inputs:
-            _solve_sizes(importer, node)
-        outputs = importer.convert(program.graph_module, _user_outputs(program))
-        unsupported.raise_if_any("give a converter for each in `custom_convert_map`")
-        if any(isinstance(value, Complex) for value in outputs):
-            raise UnsupportedError("rx has no complex dtype", "return `torch.view_as_real` of it")
-        results = [
-            op.null_value() if value is None else convert_to_expr(value) for value in outputs
-        ]
-        result: Expr = Tuple(results)
-        if unwrap_unit_return_tuple and len(results) == 1:
-            result = results[0]
-        elif not no_bind_return_tuple:
-            result = builder.emit(result, "outputs")
-        builder.emit_func_output(result)
-    return clean_up(builder.get())
+    program = prepared(exported_program, custom, run_ep_decomposition)
+    main = Main(program, exported_program, custom, keep_params_as_input, share_weights)
+    return main.module(unwrap_unit_return_tuple, no_bind_return_tuple)
 
 
 def _refuse_misspelt_keys(custom: CustomConverters, graph: Any, aten: Any) -> None:
@@ -120,87 +100,92 @@ def _refuse_misspelt_keys(custom: CustomConverters, graph: Any, aten: Any) -> No
     )
 
 
-def _user_outputs(program: Any) -> list[Any]:
-    """What the model returns, without the new values of the buffers and inputs that it changes."""
-    specs = program.graph_signature.output_specs
-    if changed := [spec.target for spec in specs if spec.kind.name.endswith("_MUTATION")]:
-        message = (
-            f"the model changes {listed(changed)} in place, but the imported function will not"
-        )
-        warnings.warn(f"{message}; return the new values to keep them", stacklevel=3)
-    pairs = zip(outputs_of(program.graph_module), specs, strict=True)
-    return [node for node, spec in pairs if spec.kind.name == "USER_OUTPUT"]
+class Main:
+    """The function from the inputs, state and kept weights, to the outputs and the new state."""
 
+    def __init__(
+        self, program: Any, source: Any, custom: CustomConverters, keep_params: bool, share: bool
+    ) -> None:
+        """`program` is `source` without its writes in place."""
+        self._program, self._unsupported = program, Unsupported()
+        self._importer = Importer(Builder(), Sizes(), custom, self._unsupported)
+        self._paths = Interface.of(source).outputs
+        self._outputs: list[Any] = []
+        changes: dict[str, FxNode] = {}
+        changed_inputs: dict[str, FxNode] = {}
+        specs = program.graph_signature.output_specs
+        for node, spec in zip(outputs_of(program.graph_module), specs, strict=True):
+            if spec.kind.name == "USER_OUTPUT":
+                self._outputs.append(node)
+            elif spec.kind.name.endswith("_MUTATION"):
+                is_input = spec.kind.name == "USER_INPUT_MUTATION"
+                (changed_inputs if is_input else changes)[spec.target] = node
 
-def _placeholders(program: Any, kinds: Sequence[str]) -> list[tuple[FxNode, Any]]:
-    nodes = (node for node in program.graph.nodes if node.op == "placeholder")
-    pairs = zip(nodes, program.graph_signature.input_specs, strict=True)
-    return [(node, spec) for node, spec in pairs if spec.kind.name in kinds]
+        nodes = [node for node, _ in placeholders(program, "USER_INPUT")]
+        self._inputs = Inputs(self._importer, nodes, source)
+        self._next_values = {
+            param: changed_inputs[node.name]
+            for node, param in self._inputs.params.items()
+            if node.name in changed_inputs
+        }
+        self._state: dict[Var, Array] = {}
+        self._kept: dict[Var, Array] = {}
+        self._declare_weights(changes, keep_params, share)
+        self._attrs = self._inputs.bound_attrs() | self._result_attrs()
+        if keep_params:
+            count = len(self._inputs.params) + len(self._state)
+            self._attrs |= parameter_attrs(count, self._kept.values())
 
+    def _declare_weights(self, changes: dict[str, FxNode], keep_params: bool, share: bool) -> None:
+        weights = weights_of(self._program)
+        taken = [param.name_hint for param in self._inputs.params.values()]
+        names = distinct([*taken, *(readable_name(weight.names[0]) for weight in weights)])
+        for weight, name in zip(weights, names[len(taken) :], strict=True):
+            change = next((changes[each] for each in weight.names if each in changes), None)
+            is_kept = keep_params and weight.is_parameter
+            if not (change or is_kept or any(node.users for node in weight.nodes)):
+                continue
+            array = weight.array(is_shared=share and not change)
+            value: Expr = Constant(array)
+            if change or is_kept:
+                value = Var(name, value.struct_info)
+                (self._state if change else self._kept)[value] = array
+                if change:
+                    self._next_values[value] = change
+            self._importer.add_weight(weight.nodes, name, value)
 
-def _declare_inputs(importer: Importer, program: Any) -> dict[FxNode, Var]:
-    """A parameter for each tensor and symbolic integer. Export has fixed the other arguments."""
-    sizes = importer.sizes
-    traced = {node: node.meta.get("val") for node, _ in _placeholders(program, ["USER_INPUT"])}
-    for node, value in traced.items():
-        sizes.define_if_new(value, node.name)
-        for axis, size in enumerate(getattr(value, "shape", ())):
-            sizes.define_if_new(size, f"{node.name}_dim{axis}")
-    inputs = {}
-    for node, value in traced.items():
-        name = readable_name(node.name)
-        if hasattr(value, "shape"):
-            dims = [
-                sizes.scalar(size) if sizes.knows(size) else tir.Var(f"{name}_dim{axis}", "int64")
-                for axis, size in enumerate(value.shape)
-            ]
-            sinfo = TensorStructInfo(dims, dtype_from_torch(value.dtype))
-            importer.env[node] = inputs[node] = Var(name, sinfo)
-        else:
-            importer.env[node] = sizes.scalar(value)
-            if is_symbolic(value):
-                inputs[node] = Var(name, PrimStructInfo(value=importer.env[node]))
-    return inputs
+    def _result_attrs(self) -> dict[str, Any]:
+        changed = [param.name_hint for param in self._next_values]
+        places = {name: place for place, name in enumerate(changed, len(self._outputs))}
+        attrs = state_attrs(places, self._state.values())
+        if changed or has_names(self._paths):
+            names = [*map(output_name, self._paths), *(f"new_{name}" for name in changed)]
+            attrs["output_names"] = distinct(names)
+        return attrs
 
+    def module(self, unwrap_lone: bool, leave_unbound: bool) -> IRModule:
+        builder = self._importer.block_builder
+        params = [*self._inputs.params.values(), *self._state, *self._kept]
+        with builder.function("main", params, self._attrs, pure=False):
+            self._inputs.check()
+            results = self._results()
+            result: Expr = Tuple(results)
+            if unwrap_lone and len(results) == 1:
+                result = results[0]
+            elif not leave_unbound:
+                result = builder.emit(result, "outputs")
+            builder.emit_func_output(result)
+        mod = builder.get()
+        main: Any = mod["main"]
+        is_pure = not contains_impure_call(main.body)
+        mod["main"] = Function(main.params, main.body, main.ret_struct_info, is_pure, main.attrs)
+        return clean_up(mod)
 
-def _solve_sizes(importer: Importer, node: FxNode) -> None:
-    """Define each `n` that the inputs have only in the form `a * n + b`, and check that form."""
-    traced, value = node.meta["val"], importer.env[node]
-    if not hasattr(traced, "shape"):
-        return
-    builder, sizes = importer.block_builder, importer.sizes
-    for size, given in zip(traced.shape, value.struct_info.dims, strict=True):
-        if not sizes.knows(size):
-            symbol, *others = symbols_in(size)
-            offset, term = size.node.expr.as_coeff_Add()
-            factor, rest = term.as_coeff_Mul()
-            if others or rest != symbol:
-                raise UnsupportedError(f"cannot solve the size `{size}` of `{node.name}`")
-            solution = ShapeExpr([(given - int(offset)) // int(factor)])
-            variable = sizes.define(symbol, f"{given}_root")
-            builder.match_cast(solution, ShapeStructInfo([variable]), "solved")
-    related = TensorStructInfo(sizes.dims(traced), value.struct_info.dtype)
-    if related != value.struct_info:
-        importer.env[node] = builder.match_cast(value, related, f"{value.name_hint}_checked")
-
-
-def _declare_weights(importer: Importer, program: Any, keep_params: bool) -> dict[Var, Any]:
-    """Give the weights their values, and return those that become parameters."""
-    tensors = {**program.constants, **program.state_dict}
-    kept = {}
-    for node, spec in _placeholders(program, ["PARAMETER", "BUFFER", "CONSTANT_TENSOR"]):
-        name, tensor = readable_name(spec.target), tensors[spec.target]
-        if tensor.is_meta:
-            raise KindError(f"`{spec.target}` has no data", "load the weights before exporting")
-        if tensor.is_complex():
-            parts = map(shared_array, (tensor.real, tensor.resolve_conj().imag))
-            importer.env[node] = Complex(*map(Constant, parts))
-            continue
-        array = shared_array(tensor)
-        weight = Constant(array)
-        if keep_params and spec.kind.name == "PARAMETER":
-            importer.env[node] = Var(name, weight.struct_info)
-            kept[importer.env[node]] = array
-        else:
-            importer.add_weight(node, name, weight)
-    return kept
+    def _results(self) -> Sequence[Expr]:
+        nodes = [*self._outputs, *self._next_values.values()]
+        values = self._importer.convert(self._program.graph_module, nodes)
+        self._unsupported.raise_if_any("give a converter for each in `custom_convert_map`")
+        if any(isinstance(value, Complex) for value in values[: len(self._outputs)]):
+            raise UnsupportedError("rx has no complex dtype", "return `torch.view_as_real` of it")
+        values = [value.pairs() if isinstance(value, Complex) else value for value in values]
+        return [op.null_value() if value is None else convert_to_expr(value) for value in values]

@@ -11,8 +11,9 @@ from rx.arith import product
 from rx.core import Expr
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._layout import narrow
+from rx.frontend.torch._precision import computes
 from rx.frontend.torch._registry import converts
-from rx.frontend.torch._tensors import axis_of, cast, dims_of, rank_of, reshape
+from rx.frontend.torch._tensors import axis_of, cast, dims_of, dtype_of, rank_of, reshape
 from rx.ir import UnsupportedError
 from rx.op import FAR_END
 
@@ -57,8 +58,10 @@ _extremum("max", op.max, op.argmax)
 _extremum("min", op.min, op.argmin)
 
 
-@converts("var.correction")
-def _variance(g: Importer, x: Expr, dims: Any, correction: float | None, keepdim: bool) -> Expr:
+@computes("var.correction")
+def corrected_variance(
+    g: Importer, x: Expr, dims: Any, correction: float | None, keepdim: bool
+) -> Expr:
     axes = _axes(x, dims)
     variance = op.variance(x, axes, keepdim)
     if correction == 0:
@@ -71,21 +74,21 @@ def _variance(g: Importer, x: Expr, dims: Any, correction: float | None, keepdim
         )
     total = g.emit(cast(count, "float64"))
     factor = op.divide(total, op.maximum(op.subtract(total, correction), 0))
-    return op.multiply(variance, cast(factor, g.dtype))
+    return op.multiply(variance, cast(factor, g.working))
 
 
-@converts("var_mean.correction")
+@computes("var_mean.correction")
 def _variance_and_mean(
     g: Importer, x: Expr, dims: Any, correction: float | None, keepdim: bool
 ) -> tuple[Expr, Expr]:
-    return _variance(g, x, dims, correction, keepdim), op.mean(x, _axes(x, dims), keepdim)
+    return corrected_variance(g, x, dims, correction, keepdim), op.mean(x, _axes(x, dims), keepdim)
 
 
 def vector_norm(x: Expr, order: float, axes: list[int] | None, keepdim: bool = False) -> Expr:
     if math.isinf(order):
         return (op.max if order > 0 else op.min)(op.abs(x), axes, keepdim)
     if order == 0:
-        return op.sum(op.abs(op.sign(x)), axes, keepdim)
+        return op.sum(cast(op.not_equal(x, 0), dtype_of(x)), axes, keepdim)
     if order == 1:
         return op.sum(op.abs(x), axes, keepdim)
     if order == 2:
@@ -93,9 +96,9 @@ def vector_norm(x: Expr, order: float, axes: list[int] | None, keepdim: bool = F
     return op.power(op.sum(op.power(op.abs(x), order), axes, keepdim), 1 / order)
 
 
-@converts("linalg_vector_norm")
+@computes("linalg_vector_norm")
 def _norm(g: Importer, x: Expr, order: float, dims: Any, keepdim: bool) -> Expr:
-    return vector_norm(cast(x, g.dtype), order, _axes(x, dims), keepdim)
+    return vector_norm(cast(x, g.working), order, _axes(x, dims), keepdim)
 
 
 @converts("cumsum")
@@ -119,7 +122,7 @@ def _diff(g: Importer, x: Expr, order: int, dim: int, before: Any, after: Any) -
     return x
 
 
-@converts("histc")
+@computes("histc")
 def _histogram(g: Importer, x: Expr, bins: int, low: float, high: float) -> Expr:
     if low == high:
         raise UnsupportedError("without a range")
@@ -128,7 +131,7 @@ def _histogram(g: Importer, x: Expr, bins: int, low: float, high: float) -> Expr
     places: Expr = op.divide(op.multiply(op.subtract(x, low), bins), high - low)
     places = cast(op.where(is_inside, op.minimum(places, bins - 1), 0), "int64")
     return op.scatter_elements(
-        op.zeros([bins], g.dtype), places, cast(is_inside, g.dtype), 0, "add"
+        op.zeros([bins], "int64"), places, cast(is_inside, "int64"), 0, "add"
     )
 
 

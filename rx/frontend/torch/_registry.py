@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
+from rx.ir import UnsupportedError
+
 Converter = TypeVar("Converter", bound=Callable[..., Any])
 FxNode: TypeAlias = Any  # PyTorch is optional, so its types are not named.
 
@@ -21,6 +23,12 @@ CONDITIONS: dict[str, Callable[[FxNode], bool]] = {}
 # The result's metadata gives the dtype, and the others do not affect values.
 _IGNORED_OPTIONS = frozenset(
     "dtype layout device pin_memory memory_format non_blocking implicit sparse_grad".split()
+)
+# These count even though nothing uses their results.
+ASSERTIONS = frozenset(
+    f"aten.{name}"
+    for name in """_assert_async.default _assert_async.msg _assert_scalar.default
+    sym_constrain_range.default sym_constrain_range_for_size.default""".split()
 )
 
 
@@ -48,7 +56,7 @@ def converts_complex(names: str) -> Callable[[Converter], Converter]:
 
 
 def _full_name(name: str) -> str:
-    if name.startswith(("python.", "higher_order.", "transformers.")):
+    if name.startswith(("python.", "higher_order.", "prims.", "transformers.")):
         return name
     return f"aten.{name}" if "." in name else f"aten.{name}.default"
 
@@ -79,6 +87,9 @@ def arguments_of(node: FxNode) -> tuple[list[Any], dict[str, Any]]:
         value = node.kwargs.get(parameter.name, parameter.default_value)
         if not parameter.kwarg_only:
             args.append(value)
+        elif parameter.name == "generator":
+            if value is not None:
+                raise UnsupportedError("a generator of its own; use `rx.seed`")
         elif parameter.name not in _IGNORED_OPTIONS:
             options[parameter.name] = value
     return args, options

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any
 
 from rx import tir
 from rx.arith import Dim, normal_form
 from rx.frontend._names import readable_name
+from rx.frontend.torch._interface import distinct
 from rx.ir import UnsupportedError
 
 
@@ -63,6 +64,22 @@ def symbols_in(value: Any) -> list[Any]:
     return sorted(value.node.expr.free_symbols, key=str) if is_symbolic(value) else []
 
 
+def sizes_in(value: Any) -> list[Any]:
+    """The symbolic sizes of a tensor, or a symbolic scalar itself."""
+    return [size for size in getattr(value, "shape", [value]) if is_symbolic(size)]
+
+
+def with_sizes_of_one(values: list[Any]) -> Iterator[list[Any]]:
+    """The values with each symbol that may be 1 in turn as 1, and the others as in the example."""
+    symbols = {each: value.node.shape_env for value in values for each in symbols_in(value)}
+    examples = {each: env.backed_var_to_val.get(each) for each, env in symbols.items()}
+    if None not in examples.values():  # Nothing is assumed of sizes that depend on data.
+        for symbol, env in symbols.items():
+            if env.var_to_range[symbol].lower == 2:
+                sizes = examples | {symbol: 1}
+                yield [int(x.node.expr.subs(sizes)) if is_symbolic(x) else x for x in values]
+
+
 def _declared_name(size: Any) -> str | None:
     """The name of the `torch.export.Dim` that a size came from. A saved program has lost it."""
     shape_env = size.node.shape_env
@@ -77,13 +94,15 @@ class Sizes:
     """The variable of each symbol that the function has defined so far."""
 
     def __init__(self) -> None:
-        self._variables: dict[Any, tir.Var] = {}
+        self.variables: dict[Any, tir.Var] = {}
 
     def knows(self, value: Any) -> bool:
-        return all(symbol in self._variables for symbol in symbols_in(value))
+        return all(symbol in self.variables for symbol in symbols_in(value))
 
     def define(self, symbol: Any, name: str) -> tir.Var:
-        variable = self._variables[symbol] = tir.Var(readable_name(name), "int64")
+        taken = (variable.name for variable in self.variables.values())
+        *_, name = distinct([*taken, readable_name(name)])  # Bounds go by name.
+        variable = self.variables[symbol] = tir.Var(name, "int64")
         return variable
 
     def define_if_new(self, size: Any, name: str) -> bool:
@@ -99,15 +118,16 @@ class Sizes:
             return value
         if value.node.expr.is_number or value.node.expr in (True, False):
             return value.node.pytype(value.node.expr)
-        converted = self._converted(value.node.expr)
+        converted = self.converted(value.node.expr)
         return normal_form(converted) if value.node.pytype is int else converted
 
     def dims(self, tensor: Any) -> list[Dim]:
         return [self.scalar(size) for size in tensor.shape]
 
-    def _converted(self, expr: Any) -> Any:
-        if expr in self._variables:
-            return self._variables[expr]
+    def converted(self, expr: Any) -> Any:
+        """A SymPy expression in the known symbols."""
+        if expr in self.variables:
+            return self.variables[expr]
         if expr.is_Integer:
             return tir.const(int(expr), "int64")
         if expr.is_Number:
@@ -115,4 +135,4 @@ class Sizes:
         function = _FUNCTIONS.get(type(expr).__name__)
         if function is None:
             raise UnsupportedError(f"the size `{expr}`")
-        return function(*map(self._converted, expr.args))
+        return function(*map(self.converted, expr.args))

@@ -1,4 +1,4 @@
-"""Convolution, pooling and resampling."""
+"""Convolution and pooling."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from rx import op
 from rx.arith import product
 from rx.core import Expr
 from rx.frontend.torch._importer import Importer
-from rx.frontend.torch._registry import FxNode, arguments_of, converts
+from rx.frontend.torch._precision import accumulator, computes
+from rx.frontend.torch._registry import converts
 from rx.frontend.torch._tensors import (
     cast,
     constants,
     dims_of,
     dtype_of,
+    least,
     permute,
     positions,
     rank_of,
@@ -54,10 +56,13 @@ def _convolution(
     window = {"strides": stride, "padding": padding, "dilation": dilation}
     if is_transposed:
         window["output_padding"] = output_padding
-    options = {name: _per_axis(values, rank) for name, values in window.items()}
+    options: dict[str, Any] = {name: _per_axis(values, rank) for name, values in window.items()}
+    options["out_dtype"] = None if bias is None else accumulator(g)
     convolve = getattr(op.nn, f"conv{rank}d{'_transpose' if is_transposed else ''}")
     result = _batched(x, rank, lambda batch: convolve(batch, weight, groups=groups, **options))
-    return result if bias is None else op.add(result, with_trailing_axes(bias, rank))
+    if bias is None:
+        return result
+    return cast(op.add(result, with_trailing_axes(cast(bias, g.working), rank)), g.dtype)
 
 
 @converts("conv1d conv2d conv3d")
@@ -70,28 +75,35 @@ def _window(rank: int, size: Any, stride: Any, padding: Any, dilation: Any = 1) 
     return [_per_axis(values, rank) for values in (size, stride or size, padding, dilation)]
 
 
+def _elements(g: Importer, window: list[list[int]], x: Expr, fill: float) -> Expr:
+    """The result's shape, with a last axis for the elements of each window."""
+    rank = len(window[0])
+    outer, counts = dims_of(x)[:-rank], g.dims[-rank:]
+    # One more stride at the end holds the last window of `ceil_mode`.
+    widths = [(pad, pad + stride) for _, stride, pad, _ in zip(*window, strict=True)]
+    x = op.nn.pad(x, [(0, 0)] * len(outer) + widths, "constant", fill)
+    for i, (size, stride, _, dilation) in enumerate(zip(*window, strict=True)):
+        x = windows(x, len(outer) + 2 * i, counts[i], size, stride, dilation)
+    spatial = range(len(outer), len(outer) + 2 * rank)
+    x = permute(x, [*range(len(outer)), *spatial[::2], *spatial[1::2]])
+    return g.emit(reshape(x, [*outer, *counts, math.prod(window[0])]))
+
+
 def _positions_of_maxima(g: Importer, x: Expr, window: list[list[int]]) -> Expr:
     """For each window, where its maximum lies among the flattened spatial axes."""
-    rank = len(window[0])
-    lengths, counts = dims_of(x)[-rank:], g.dims[-rank:]
-
-    def elements(tensor: Expr, fill: float) -> Expr:
-        outer = dims_of(tensor)[:-rank]
-        # One more stride at the end holds the last window of `ceil_mode`.
-        widths = [(pad, pad + stride) for _, stride, pad, _ in zip(*window, strict=True)]
-        tensor = op.nn.pad(tensor, [(0, 0)] * len(outer) + widths, "constant", fill)
-        for i, (size, stride, _, dilation) in enumerate(zip(*window, strict=True)):
-            tensor = windows(tensor, len(outer) + 2 * i, counts[i], size, stride, dilation)
-        spatial = range(len(outer), len(outer) + 2 * rank)
-        tensor = permute(tensor, [*range(len(outer)), *spatial[::2], *spatial[1::2]])
-        return reshape(tensor, [*outer, *counts, math.prod(window[0])])
-
+    lengths = dims_of(x)[-len(window[0]) :]
+    # The padding must never win, not even among the least values. Of several NaNs, the last does.
+    values = _elements(g, window, x, least(dtype_of(x)))
+    places = _elements(g, window, reshape(positions(product(lengths)), lengths), -1)
+    beyond = cast(product(lengths), "int64")
+    is_best = op.equal(values, op.max(values, [-1], keepdims=True))
+    first = op.min(
+        op.where(op.logical_and(is_best, op.greater_equal(places, 0)), places, beyond), [-1]
+    )
     if not dtype_of(x).is_float:
-        x = op.astype(x, "float64")
-    best = op.argmax(elements(x, -math.inf), -1, keepdims=True)
-    places = elements(reshape(positions(product(lengths)), lengths), 0)
-    candidates = op.broadcast_to(places, [*g.dims, math.prod(window[0])])
-    return op.squeeze(op.gather_elements(candidates, best, -1), [-1])
+        return first
+    last_nan = g.emit(op.max(op.where(op.isnan(values), places, -1), [-1]))
+    return op.where(op.greater_equal(last_nan, 0), last_nan, first)
 
 
 def _maxima_of_unequal_windows(x: Expr, axis: int, length: Any, count: Any) -> Expr:
@@ -117,7 +129,9 @@ def _register_pools(rank: int) -> None:
         return _batched(x, rank, lambda batch: max_pool(batch, *_window(rank, *window), ceil_mode))
 
     @converts(f"max_pool{rank}d_with_indices")
-    def maximum_with_indices(g: Importer, x: Expr, *options: Any) -> tuple[Expr, Expr]:
+    def maximum_with_indices(g: Importer, x: Expr, *options: Any) -> tuple[Expr, ...]:
+        if not g.is_used(1):
+            return (maximum(g, x, *options),)
         return maximum(g, x, *options), _positions_of_maxima(g, x, _window(rank, *options[:-1]))
 
     @converts(f"adaptive_max_pool{rank}d")
@@ -130,7 +144,7 @@ def _register_pools(rank: int) -> None:
         size = [length // count for length, count in pairs]
         return maximum_with_indices(g, x, size, size, 0, 1, False)
 
-    @converts(f"avg_pool{rank}d")
+    @computes(f"avg_pool{rank}d")
     def average(
         g: Importer,
         x: Expr,
@@ -141,21 +155,16 @@ def _register_pools(rank: int) -> None:
         include_pad: bool,
         divisor: int | None = None,
     ) -> Expr:
-        sizes, strides, pads, dilation = _window(rank, size, stride, padding)
-
-        def pool(tensor: Expr, pads: list[int], *modes: bool) -> Expr:
-            return _batched(
-                tensor, rank, lambda batch: avg_pool(batch, sizes, strides, pads, dilation, *modes)
-            )
-
-        if divisor is None:
-            return pool(x, pads, ceil_mode, include_pad)
-        # With the padding written out, every window is whole and has the same count.
-        axes = zip(dims_of(x)[-rank:], g.dims[-rank:], sizes, strides, pads, strict=True)
-        after = [(count - 1) * step + span - pad - n for n, count, span, step, pad in axes]
-        widths = zip(pads, constants(after, "sizes with a divisor"), strict=True)
-        padded = op.nn.pad(x, [(0, 0)] * (rank_of(x) - rank) + list(widths))
-        return op.multiply(pool(padded, [0] * rank), math.prod(sizes) / divisor)
+        window = sizes, strides, pads, dilation = _window(rank, size, stride, padding)
+        if divisor is None and g.dtype.is_float:
+            return _batched(x, rank, lambda batch: avg_pool(batch, *window, ceil_mode, include_pad))
+        total, lengths = op.sum(_elements(g, window, x, 0), [-1]), dims_of(x)[-rank:]
+        if divisor is not None:
+            return op.divide(total, divisor)
+        if include_pad:
+            lengths = [length + 2 * pad for length, pad in zip(lengths, pads, strict=True)]
+            window = [sizes, strides, [0] * rank, dilation]
+        return op.divide(total, op.sum(_elements(g, window, op.ones(lengths, g.dtype), 0), [-1]))
 
     @converts(f"adaptive_avg_pool{rank}d _adaptive_avg_pool{rank}d")
     def adaptive_average(g: Importer, x: Expr, size: Any) -> Expr:
@@ -165,75 +174,3 @@ def _register_pools(rank: int) -> None:
 
 for _rank in (1, 2, 3):
     _register_pools(_rank)
-
-
-def _has_whole_scales(node: FxNode) -> bool:
-    """rx samples by the ratio of the sizes, which a fractional scale may not equal."""
-    return all(scale % 1 == 0 for scale in arguments_of(node)[0][-1] or ())
-
-
-@converts("upsample_nearest2d.vec", only_if=_has_whole_scales)
-def _upsample_nearest(g: Importer, x: Expr, size: Any, scales: Any) -> Expr:
-    return op.image.resize2d(x, g.dims[2:], None, "NCHW", "nearest_neighbor", "asymmetric", "floor")
-
-
-def _register_interpolation(name: str, method: str) -> None:
-    @converts(f"upsample_{name}2d.vec", only_if=_has_whole_scales)
-    def convert(g: Importer, x: Expr, size: Any, align_corners: bool, scales: Any) -> Expr:
-        mode = "align_corners" if align_corners else "half_pixel"
-        return op.image.resize2d(x, g.dims[2:], None, "NCHW", method, mode)
-
-
-_register_interpolation("bilinear", "linear")
-_register_interpolation("bicubic", "cubic")
-
-
-def _triangle(distance: Expr) -> Expr:
-    return op.nn.relu(op.subtract(1, distance))
-
-
-def _cubic(d: Any) -> Expr:
-    """Keys' kernel, with the parameter -0.5."""
-    near, far = (1.5 * d - 2.5) * d * d + 1, -0.5 * (((d - 5) * d + 8) * d - 4)
-    return op.where(op.less(d, 1), near, op.where(op.less(d, 2), far, 0))
-
-
-def _register_antialiasing(name: str, kernel: Callable[[Expr], Expr]) -> None:
-    @converts(f"_upsample_{name}2d_aa")
-    def convert(g: Importer, x: Expr, size: Any, align_corners: bool, *scales: Any) -> Expr:
-        """Resample each axis by a matrix, whose kernel widens as the image shrinks."""
-        for length, count, scale in zip(dims_of(x)[2:], g.dims[2:], scales, strict=True):
-            ratio: Any = length, count
-            if align_corners:
-                ratio = (length - 1, count - 1) if count != 1 else (0, 1)
-            elif scale:
-                ratio = 1, scale
-            step = g.emit(op.divide(*(cast(term, "float64") for term in ratio)))
-            pixels, centres = (op.add(cast(positions(n), "float64"), 0.5) for n in (length, count))
-            offsets = op.subtract(with_trailing_axes(pixels, 1), op.multiply(centres, step))
-            weights = g.emit(kernel(g.emit(op.abs(op.divide(offsets, op.maximum(step, 1))))))
-            weights = op.divide(weights, op.sum(weights, [0]))
-            x = op.matmul(permute(x, [0, 1, 3, 2]), cast(weights, g.dtype))
-        return x
-
-    @converts(f"_upsample_{name}2d_aa.vec")
-    def convert_listed(g: Importer, x: Expr, size: Any, align_corners: bool, scales: Any) -> Expr:
-        return convert(g, x, size, align_corners, *scales or (None, None))
-
-
-_register_antialiasing("bilinear", _triangle)
-_register_antialiasing("bicubic", _cubic)
-
-
-@converts("grid_sampler_2d grid_sampler_3d")
-def _grid_sample(
-    g: Importer, x: Expr, grid: Expr, method: int, padding: int, align_corners: bool
-) -> Expr:
-    return op.image.grid_sample(
-        x,
-        grid,
-        ("bilinear", "nearest", "bicubic")[method],
-        "NCHW" if rank_of(x) == 4 else "NCDHW",
-        ("zeros", "border", "reflection")[padding],
-        align_corners,
-    )

@@ -9,7 +9,8 @@ from rx import op
 from rx._lazy import np
 from rx.arith import Dim
 from rx.core import Constant, Expr, PrimValue, known_struct_info
-from rx.ir import Array, DataType, Error, UnsupportedError, import_extra
+from rx.frontend.torch._sizes import is_symbolic
+from rx.ir import DataType, Error, UnsupportedError, import_extra
 
 
 def dtype_from_torch(dtype: Any) -> DataType:
@@ -20,14 +21,10 @@ def dtype_from_torch(dtype: Any) -> DataType:
         raise UnsupportedError(f"rx has no dtype {name}") from None
 
 
-def shared_array(tensor: Any) -> Array:
-    """The memory of a tensor on the CPU, without a copy."""
-    torch = import_extra("torch", "torch")
-    dtype = dtype_from_torch(tensor.dtype)
-    # PyTorch will not give bfloat16 or float8 to NumPy, but it will give their bits.
-    bits = tensor.detach().cpu().view(getattr(torch, f"int{8 * tensor.element_size()}"))
-    array: Array = bits.numpy().view(dtype.numpy)
-    return array
+def promoted(a: Any, b: Any) -> DataType:
+    """The dtype in which PyTorch combines two traced tensors or numbers."""
+    examples = (x.node.pytype(1) if is_symbolic(x) else x for x in (a, b))
+    return dtype_from_torch(import_extra("torch", "torch").result_type(*examples))
 
 
 def _info(x: Expr) -> Any:
@@ -64,6 +61,10 @@ def cast(value: Any, dtype: DataType | str) -> Expr:
 def filled(dims: Sequence[Any], value: Any, dtype: DataType | str) -> Expr:
     scalar = cast(value, dtype)
     return op.full(dims, scalar, dtype) if dims else scalar
+
+
+def least(dtype: DataType) -> float:
+    return float("-inf") if dtype.is_float else 0 if dtype.is_bool else int(np.iinfo(dtype).min)
 
 
 def reshape(x: Expr, dims: Sequence[Any]) -> Expr:
