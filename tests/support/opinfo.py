@@ -45,6 +45,8 @@ OPERATORS = {
 }
 # Which of several equal elements these point to is not specified, so they get no equal ones.
 _POINTING = {"argsort", "kthvalue", "median", "mode", "nanmedian", "sort", "topk"}
+# Which results of a Fourier transform a NaN or an infinity reaches depends on the algorithm.
+_FOURIER = "fft.", "stft"
 # The input of these gives sizes, so an extreme one would exhaust the memory.
 _COUNTING = {"bincount", "nn.functional.one_hot"}
 _ULPS = {torch.float16: 2, torch.bfloat16: 2, torch.float32: 16, torch.float64: 64}
@@ -74,17 +76,15 @@ class Sample:
         leaves = [next(given) if torch.is_tensor(leaf) else leaf for leaf in self.leaves]
         args, kwargs = pytree.tree_unflatten(leaves, self.spec)
         results = pytree.tree_leaves(self.info.op(*args, **kwargs))
-        return [_as_pairs(x) if x.is_complex() else x for x in results if torch.is_tensor(x)]
+        return [
+            torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+            for x in results
+            if torch.is_tensor(x)
+        ]
 
     def __str__(self):
         leaves = [f"T{list(x.shape)}" if torch.is_tensor(x) else x for x in self.leaves]
         return f"{self.dtype} {pytree.tree_unflatten(leaves, self.spec)}"
-
-
-def _as_pairs(z):
-    """A complex number with a part that is not finite has no meaningful other part."""
-    pairs = torch.view_as_real(z.resolve_conj())
-    return torch.where(pairs.isfinite().all(-1, keepdim=True), pairs, math.nan)
 
 
 # Samples
@@ -183,8 +183,9 @@ def fillings(sample):
     if not first.is_floating_point():
         yield "extremes", with_some(edge_values(first.dtype)[:3].tolist())
         return
-    yield "nan", with_some([math.nan])
-    yield "infinities", with_some([-math.inf, math.inf])
+    if not sample.info.name.startswith(_FOURIER):
+        yield "nan", with_some([math.nan])
+        yield "infinities", with_some([-math.inf, math.inf])
     # The squares of these overflow or vanish in float16.
     factor = 2.0 ** (7 if first.dtype == torch.float16 else 40)
     yield "huge", operands(first * factor)

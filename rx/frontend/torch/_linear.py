@@ -61,7 +61,10 @@ def _grouped_matmul(g: Importer, x: Expr, weights: Expr, ends: Expr | None, *res
 
 @computes("_cdist_forward")
 def _cdist(g: Importer, a: Expr, b: Expr, order: float, compute_mode: int | None = None) -> Expr:
-    return vector_norm(op.subtract(op.expand_dims(a, -2), op.expand_dims(b, -3)), order, [-1])
+    gaps = op.subtract(op.expand_dims(a, -2), op.expand_dims(b, -3))
+    if order == 0:  # Unlike the norm, this count is NaN if a gap is.
+        return op.sum(op.abs(op.sign(gaps)), [-1])
+    return vector_norm(gaps, order, [-1])
 
 
 @computes("_pdist_forward")
