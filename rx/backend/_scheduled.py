@@ -13,7 +13,7 @@ from typing import Any
 from rx.arith import Dim, normal_form, to_expr, variables_in
 from rx.arith.nodes import IntImm, Var
 from rx.ir import rewrite
-from rx.runtime import Access, Written, lower, without_jumps
+from rx.runtime import Access, Written, lower, sharing_of, without_jumps
 from rx.tir import (
     AllocBuffer,
     Buffer,
@@ -50,7 +50,7 @@ def stack_bytes(buffer: Buffer) -> float:
 def lower_scheduled(func: PrimFunc) -> Stmt | None:
     """The lowered body, whose scheduled loops say how they were written. None if there are none."""
     kept = {loop.loop_var for loop in _scheduled_loops(func)}
-    if not kept:
+    if not kept or sharing_of(func) is not None:
         return None
     kernel = Kernel(func := without_jumps(func))
     for buffer in func.body.block.alloc_buffers if isinstance(func.body, SBlockRealize) else ():

@@ -74,6 +74,15 @@ def _hint(p: Printer, stmt: stmts.AttrStmt) -> Spelling[None]:
     yield _suite(p, f"with {heading}:", stmt.body)
 
 
+@spells(stmts.CommReducer)
+def _reducer(p: Printer, reducer: stmts.CommReducer) -> Spelling[str]:
+    with p.scope():
+        params = ", ".join(p.define(var, var.name) for var in (*reducer.lhs, *reducer.rhs))
+        result = yield (reducer.result if len(reducer.result) > 1 else reducer.result[0])
+    identity = list_text((yield from each(reducer.identity_element)))
+    return f"T.comm_reducer(lambda {params}: {result}, {identity})"
+
+
 @spells(stmts.IfThenElse)
 def _branches(p: Printer, stmt: stmts.IfThenElse) -> Spelling[None]:
     yield _suite(p, f"if {(yield stmt.condition)}:", stmt.then_case)

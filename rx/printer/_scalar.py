@@ -186,7 +186,7 @@ def _let(p: Printer, expr: nodes.Let) -> Spelling[str]:
 
 @spells(nodes.Call)
 def _intrinsic(p: Printer, expr: nodes.Call) -> Spelling[str]:
-    name = expr.op.name.removeprefix("tirx.").removeprefix("tvm_")
+    name = expr.op.name.removeprefix("tirx.").replace("tvm_call_packed", "call_packed")
     dtype = [dtype_text(expr.dtype)] if name in _DTYPE_FIRST else []
     return _function(p, name, expr.args, *dtype)
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from rx.runtime._kernel._faults import division_by_zero, failed_assertion, out_of_range
     from rx.runtime._kernel._filling import Filling
     from rx.runtime._kernel._jumps import without_jumps
+    from rx.runtime._kernel._sharing import sharing_of
     from rx.runtime._kernel._lanes import DIVISIONS, as_choice
     from rx.runtime._kernel._lower import lower
     from rx.runtime._kernel._nest import Access, Loop, Nest, Written, offset_of, strides_of

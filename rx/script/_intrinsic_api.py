@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import wraps
+from inspect import signature
 from typing import Any
 
+from rx import tir
 from rx.arith import builders, nodes
 from rx.arith.nodes import PrimExpr, ScalarLike, Var
-from rx.ir import DataType, KindError, Target, UnsupportedError
-from rx.tir import intrinsics
+from rx.ir import ArgumentError, DataType, KindError, Target, UnsupportedError
+from rx.tir import intrinsics, threads
 
 _DTYPE_FIRST = "call_extern call_intrin call_pure_extern infinity max_value min_value reinterpret"
 
@@ -32,6 +34,7 @@ def _taking_dtype(function: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
 
 
 _FUNCTIONS: dict[str, Any] = {name: getattr(intrinsics, name) for name in intrinsics.__all__}
+_FUNCTIONS |= {name: getattr(threads, name) for name in threads.__all__}
 _FUNCTIONS |= {
     "bitwise_and": builders.bitwise_and,
     "bitwise_not": builders.bitwise_not,
@@ -56,6 +59,18 @@ def Let(expr: ScalarLike, where: Mapping[Var, ScalarLike]) -> PrimExpr:
     return result
 
 
+def comm_reducer(combiner: Callable[..., Any], identity: Any, name: str = "reduce") -> Any:
+    """The reducer that starts from a list of values. Given a function, it is `te.comm_reducer`."""
+    if callable(identity):
+        return tir.comm_reducer(combiner, identity, name)
+    starts, names = list(map(builders.convert, identity)), signature(combiner).parameters
+    if len(names) != 2 * len(starts):
+        raise ArgumentError(f"the combiner needs {2 * len(starts)} parameters, not {len(names)}")
+    params = [Var(name, start.dtype) for name, start in zip(names, starts * 2, strict=True)]
+    sides = params[: len(starts)], params[len(starts) :]
+    return tir.CommReducer(*sides, tir.as_tuple(combiner(*params)), starts)
+
+
 def tvm_stack_make_array(
     data: Var, shape: Any, strides: Any, ndim: Any, arr_dtype: Any, elem_offset: Any
 ) -> Var:
@@ -73,5 +88,5 @@ def tvm_stack_make_shape(*extents: ScalarLike) -> tuple[ScalarLike, ...]:
     return extents
 
 
-__all__ = ["Let", "target", "tvm_stack_make_array", "tvm_stack_make_shape"]
+__all__ = ["Let", "comm_reducer", "target", "tvm_stack_make_array", "tvm_stack_make_shape"]
 __all__ += _FUNCTIONS

@@ -13,7 +13,7 @@ from rx.ir import HANDLE, DataType, Error, IRModule, KindError, PrimType, Script
 from rx.script._branch import Jump, journaled
 from rx.script._cells import Plan
 from rx.script._frame import FAILED, Frame, Role
-from rx.script._kernel_parts import Alias, Attribute, Block, Init, Let, Loop, Loops, Unset
+from rx.script._kernel_parts import Alias, Attribute, Block, Init, Launch, Let, Loop, Loops, Unset
 from rx.script._kernel_state import Region, StatefulParser
 from rx.script._log import Log
 from rx.script._names import assigned_by, target_names
@@ -67,7 +67,10 @@ class KernelParser(StatefulParser):
         self._blocks[0].reads, self._blocks[0].writes, self._blocks[0].depth = [], [], 1
         self._has_blocks = False
         self._can_jump = False  # Whether the innermost loop is one of the kernel's.
-        self._attributes: list[tuple[Attribute, int]] = []  # Each with where in its body it starts.
+        # Each with where in its body it starts.
+        self._attributes: list[tuple[Attribute | Launch, int]] = []
+        self.threads: dict[Var, str] = {}  # The tag of each `T.env_thread`.
+        self.frames: list[object] = []  # The open `T.If`, `T.Then` and `T.Else`.
         self._outermost: Block | None = None  # The block that ended last.
         self._declared: set[int] = set()  # The ids of new variables that await their names.
 
@@ -135,14 +138,18 @@ class KernelParser(StatefulParser):
         body: list[Stmt] = []
         self.bodies.append(body)
         outer, self._attributes = self._attributes, []
+        depth, frames = len(self.bodies), len(self.frames)
         try:
             if jump := self.run(statements):
                 self._leave(jump)
+            if len(self.frames) != frames:
+                message = "a `T.If` must end in the block that opens it"
+                self.fail(ScriptError(message, span=self.span(statements[-1])))
             for attribute, start in reversed(self._attributes):
                 body[start:] = [attribute._around(stmt_seq(*body[start:]))]
         finally:
             self._attributes = outer
-            self.bodies.pop()
+            del self.bodies[depth - 1 :], self.frames[frames:]
         return stmt_seq(*body)
 
     def _leave(self, jump: Jump) -> None:
@@ -194,6 +201,11 @@ class KernelParser(StatefulParser):
         self._declared.add(id(var))
         return var
 
+    def visit_Call(self, node: ast.Call) -> Any:
+        value = super().visit_Call(node)
+        is_constructor = getattr(node.func, "attr", "") in ("Var", "SizeVar")
+        return self.declared(value) if is_constructor and isinstance(value, Var) else value
+
     def match_parameter(self, param: Var, buffer: Buffer) -> Buffer:
         if not any(param is known for known in self._params) or param in self._buffer_map:
             raise ScriptError(f"`{param.name}` is no handle parameter that still needs a buffer")
@@ -205,7 +217,8 @@ class KernelParser(StatefulParser):
         return buffer
 
     def allocate(self, buffer: Buffer) -> Buffer:
-        if len(self.bodies) == self.block.depth:
+        is_launched = any(isinstance(around, Launch) for around, _ in self._attributes)
+        if len(self.bodies) == self.block.depth and not is_launched:
             self.block.buffers.append(buffer)
         else:
             self.bodies[-1].append(AllocBuffer(buffer))
@@ -220,6 +233,9 @@ class KernelParser(StatefulParser):
     def assign_name(self, target: ast.Name, value: Any) -> None:
         if isinstance(value, Unset):
             self.declare_scalar(target, DataType(value.dtype))
+        elif isinstance(value, Launch):
+            self._attributes.append((value, len(self.bodies[-1])))
+            self.set_name(target, value.var)
         elif isinstance(value, Alias) or id(value) in self._declared:
             self._declared.discard(id(value))
             self.set_name(target, value.value if isinstance(value, Alias) else value)
@@ -256,7 +272,7 @@ class KernelParser(StatefulParser):
                 self._checked(value._replace(span=self.span(node))), getattr(value, "value", None)
             )
             self.memory_changes()
-        elif isinstance(value, Attribute):
+        elif isinstance(value, (Attribute, Launch)):
             self._attributes.append((value, len(self.bodies[-1])))
 
     def run_time_assert(self, node: ast.Assert, test: Any, message: str) -> None:
@@ -360,19 +376,25 @@ class KernelParser(StatefulParser):
 
     def visit_With(self, node: ast.With) -> None:
         item, *others = node.items
-        frame = None if others or item.optional_vars else self.visit(item.context_expr)
-        if not isinstance(frame, (Block, Init, Attribute)):
-            raise ScriptError("a kernel's `with` takes `T.sblock`, `T.init` or `T.attr`")
+        target = item.optional_vars
+        frame = None if others else self.assigned_value(target or ast.Name(""), item.context_expr)
+        if not isinstance(frame, Launch if target else (Block, Init, Attribute, Launch)):
+            raise ScriptError(
+                "a kernel's `with` takes `T.sblock`, `T.init`, `T.attr` or `T.launch_thread`"
+            )
         owner, depth = (
             self.written_block("init") if isinstance(frame, Init) else None,
             len(self._blocks),
         )
-        with self.region(node, is_loop=False) as region:
+        with self.region(node, is_loop=isinstance(frame, Launch)) as region:
             if isinstance(frame, Block):
                 frame.depth, self._has_blocks = len(self.bodies) + 1, True
                 self._blocks.append(frame)
             try:
                 with self.arm(region, None):
+                    if target and isinstance(frame, Launch):
+                        region.variables.update(assigned_by(target))
+                        self.unpack(target, frame.var, self.set_name)
                     body = self._body(node.body)
             finally:
                 del self._blocks[depth:]
@@ -383,7 +405,7 @@ class KernelParser(StatefulParser):
         if isinstance(frame, Block):
             self._outermost = frame
             self.emit(frame._realize(body, self.span(node)))
-        elif isinstance(frame, Attribute):
+        elif isinstance(frame, (Attribute, Launch)):
             self.emit(frame._around(body, self.span(node)))
         else:
             owner.init = body  # type: ignore[union-attr]

@@ -8,14 +8,14 @@ from typing import Any
 
 from rx import tir
 from rx.arith.builders import cast as cast_to
-from rx.arith.builders import condition, unify
+from rx.arith.builders import condition, convert, unify
 from rx.arith.nodes import IntImm, PrimExpr, Range, Var
 from rx.core import LARGEST_RANK
 from rx.ir import KindError, ScriptError, UnsupportedError, count
 from rx.script._annotations import dimensions
 from rx.script._entry import macro
 from rx.script._kernel import KernelParser
-from rx.script._kernel_parts import Alias, Attribute, Block, Init, Let, Loop, Loops, Unset
+from rx.script._kernel_parts import Alias, Attribute, Block, Init, Launch, Let, Loop, Loops, Unset
 from rx.script._parser import active, current_parser
 from rx.script._text import Namespace
 from rx.tir import Evaluate, ForKind, IterVar, as_region
@@ -32,12 +32,14 @@ __all__ = [
     "buffer",
     "cast",
     "decl_buffer",
+    "env_thread",
     "evaluate",
     "func_attr",
     "grid",
     "index_map",
     "init",
     "inline",
+    "launch_thread",
     "let",
     "local_scalar",
     "match_buffer",
@@ -172,6 +174,25 @@ parallel = partial(_loop, ForKind.PARALLEL)
 vectorized = partial(_loop, ForKind.VECTORIZED)
 unroll = partial(_loop, ForKind.UNROLLED)
 thread_binding = partial(_loop, ForKind.THREAD_BINDING)
+
+
+def env_thread(thread_tag: str, dtype: str = "int32") -> Var:
+    """The variable of a thread that `T.launch_thread` will start."""
+    parser = _parser("env_thread")
+    var = parser.declared(Var(parser.next_name(), dtype))
+    parser.threads[var] = thread_tag
+    return var
+
+
+def launch_thread(thread: Var | str, extent: Any) -> Launch:
+    """`T.thread_binding`, around a `with` block or else the statements that follow."""
+    parser, extent = _parser("launch_thread"), convert(extent)
+    parser.computes(extent)
+    if isinstance(thread, str):
+        return Launch(Var(parser.next_name() or "thread", extent.dtype), thread, extent)
+    if not isinstance(thread, Var) or thread not in parser.threads:
+        raise KindError(f"`{thread}` is no thread", "pass a tag, or what `T.env_thread` gives")
+    return Launch(thread, parser.threads[thread], extent)
 
 
 def grid(*extents: Any) -> Loops:

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from rx.arith import normal_form, to_expr
+from rx.arith import normal_form, substitute, to_expr
 from rx.arith.builders import ceildiv, const, convert, unify
-from rx.arith.nodes import IntImm, PrimExpr
+from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import ArgumentError, DataType, KindError
 from rx.tir import (
     AttrStmt,
     Buffer,
     BufferRegion,
+    For,
     ForKind,
     IterVar,
     MatchBufferRegion,
@@ -69,6 +70,19 @@ class Attribute(NamedTuple):
         for key, value in reversed(self.hints.items()):
             body = AttrStmt(self.node, key, value, body, span)
         return body
+
+
+class Launch(NamedTuple):
+    """A loop over threads, around a `with` block or else the statements that follow."""
+
+    var: Var
+    tag: str
+    extent: PrimExpr
+
+    def _around(self, body: Stmt, span: Any = None) -> Stmt:
+        own = Var(self.var.name, self.var.dtype)  # One `T.env_thread` may be launched often.
+        body = substitute(body, {self.var: own})
+        return For(own, 0, self.extent, ForKind.THREAD_BINDING, body, self.tag, span=span)
 
 
 class Alias(NamedTuple):

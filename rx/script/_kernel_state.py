@@ -76,6 +76,10 @@ class StatefulParser(Parser):
         """Add a statement that computes some values."""
         if self.frame.role is Role.HELPER:
             raise ScriptError("a plain function can only compute a value", "make it a `@T.macro`")
+        self.add(stmt, *values)
+
+    def add(self, stmt: Stmt, *values: Any) -> None:
+        """`emit`, also for a plain function, which asks for it by name."""
         self.computes(*values)
         self.bodies[-1].append(stmt)
 

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from rx.script._intrinsic_api import *
     from rx.tir import CommReducer as CommReducer
     from rx.tir import Reduce as Reduce
-    from rx.tir import comm_reducer as comm_reducer
+    from rx.script._kernel_builder import *
+    from rx.tir import BufferLoad as BufferLoad
     from rx.tir import max as max
     from rx.tir import min as min
     from rx.tir import sum as sum

@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from rx.tir._function import *
     from rx.tir.intrinsics import *
     from rx.tir._reduce import *
+    from rx.tir.threads import *
     from rx.tir._index_map import *
     from rx.tir.schedule import Schedule as Schedule
     from rx.tir.schedule import ScheduleError as ScheduleError
     from rx.tir.schedule import Trace as Trace
 
     # For rx's other packages.
-    from rx.tir import intrinsics, special
+    from rx.tir import intrinsics, special, threads
     from rx.tir._buffer import as_region
     from rx.tir._inspect import Accumulation, as_accumulation, conjuncts, has_effect, is_stable
     from rx.tir._inspect import (

@@ -178,7 +178,7 @@ class While(Stmt):
 
 
 class ForKind(IntEnum):
-    """How a loop may run. Every kind computes the same result."""
+    """How a loop may run. Only threads that share memory compute otherwise than a serial one."""
 
     SERIAL = 0
     PARALLEL = 1

@@ -1,7 +1,7 @@
 """From a kernel as it is written to the few statements that both executors run.
 
-Blocks, attributes and views are gone afterwards. Every loop starts at 0, and every access names
-the very buffer that a parameter or an `AllocBuffer` declares.
+Blocks, attributes, views and threads are gone afterwards. Every loop starts at 0, and every
+access names the very buffer that a parameter or an `AllocBuffer` declares.
 """
 
 from __future__ import annotations
@@ -11,10 +11,12 @@ from functools import reduce
 from typing import Any
 
 from rx.arith import builders, normal_form, substitute, to_expr
-from rx.arith.nodes import And, IntImm, PrimExpr, Var
+from rx.arith.nodes import And, Call, IntImm, PrimExpr, Var
 from rx.ir import UnsupportedError, post_order
 from rx.runtime._kernel._jumps import without_jumps
+from rx.runtime._kernel._lockstep import in_lockstep
 from rx.runtime._kernel._nest import Access, Loop, Nest, Written, in_any_order, in_order, strides_of
+from rx.runtime._kernel._sharing import sharing_of, with_launches_as_loops
 from rx.tir import (
     AllocBuffer,
     AttrStmt,
@@ -22,6 +24,7 @@ from rx.tir import (
     Buffer,
     BufferLoad,
     BufferStore,
+    CommReducer,
     For,
     IfThenElse,
     IterVar,
@@ -37,6 +40,7 @@ from rx.tir import (
     stmt_list,
     stmt_seq,
 )
+from rx.tir.threads import BARRIER, INVARIANT, called_by, thread_of
 
 Indices = Sequence[PrimExpr]
 
@@ -44,7 +48,10 @@ Indices = Sequence[PrimExpr]
 def lower(func: PrimFunc, reorder: bool, written: Mapping[Var, Written] | None = None) -> Stmt:
     """The body of a kernel. Without `reorder` it has no `Nest`, so its arrays may overlap."""
     nest = in_any_order if reorder else in_order
-    return _Lowering(func, nest, written or {}).statement(without_jumps(func).body)
+    body = without_jumps(func := with_launches_as_loops(func)).body
+    if (sharing := sharing_of(func)) is not None:
+        body = in_lockstep(_KeepingThreads(func, in_order, {}).statement(body), sharing)
+    return _Lowering(func, nest, written or {}).statement(body)
 
 
 class _Lowering:
@@ -60,15 +67,18 @@ class _Lowering:
         self._declared = {buffer.data: (buffer, buffer) for buffer in func.buffer_map.values()}
         self._windows: dict[Var, tuple[Buffer, Indices]] = {}
 
+    def _keeps(self, stmt: Stmt) -> bool:
+        return False
+
     def statement(self, stmt: Stmt) -> Stmt:
         if isinstance(stmt, SeqStmt):
             return stmt_seq(*map(self.statement, stmt.seq))
         if isinstance(stmt, (For, SBlockRealize)):
             return self._loops(stmt)
         if isinstance(stmt, AttrStmt):
-            if stmt.attr_key in ("thread_extent", "virtual_thread"):
-                return self._loops(For(stmt.node.var, 0, stmt.value, 0, stmt.body))
             return self.statement(stmt.body)
+        if called_by(stmt) == BARRIER and not self._keeps(stmt):
+            return SeqStmt(())
         if isinstance(stmt, Bind):
             return SeqStmt(self._bind(stmt.var, self._expr(stmt.value)))
         if isinstance(stmt, AllocBuffer):
@@ -91,6 +101,8 @@ class _Lowering:
             elif isinstance(node, BufferLoad):
                 indices = [done[id(index)] for index in node.indices]
                 done[id(node)] = BufferLoad(*self._element(node, indices), node.span)
+            elif isinstance(node, Call) and node.op.name == INVARIANT:
+                done[id(node)] = done[id(node.args[0])]
             elif isinstance(node, PrimExpr) and operands(node):
                 fields = {name: getattr(node, name) for name in node._fields}
                 done[id(node)] = node._replace(
@@ -157,7 +169,7 @@ class _Lowering:
     def _loops(self, stmt: Stmt) -> Stmt:
         """Directly nested loops, with the block that they may end in."""
         loops: list[Loop] = []
-        while isinstance(stmt, For):
+        while isinstance(stmt, For) and not self._keeps(stmt):
             var, start, extent = stmt.loop_var, self._expr(stmt.min), self._expr(stmt.extent)
             if not is_stable(start):
                 first = Var(f"{var.name}_start", var.dtype)
@@ -220,6 +232,23 @@ class _Lowering:
             for part in stmt_list(result)
         )
         return result if is_free or not is_interchanged else None
+
+
+class _KeepingThreads(_Lowering):
+    """It leaves the loops over threads, their barriers and their reducers."""
+
+    def _keeps(self, stmt: Stmt) -> bool:
+        return bool(thread_of(stmt)) or called_by(stmt) == BARRIER
+
+    def statement(self, stmt: Stmt) -> Stmt:
+        if isinstance(stmt, For) and thread_of(stmt):
+            counter = Var(stmt.loop_var.name, stmt.loop_var.dtype)
+            self._values[stmt.loop_var] = counter + self._expr(stmt.min)
+            extent, body = self._expr(stmt.extent), self.statement(stmt.body)
+            return For(counter, 0, extent, stmt.kind, body, stmt.thread_binding, span=stmt.span)
+        if isinstance(stmt, AttrStmt) and isinstance(stmt.node, CommReducer):
+            return stmt._replace(body=self.statement(stmt.body))
+        return super().statement(stmt)
 
 
 def _guarded(conditions: Sequence[PrimExpr], stmt: Stmt) -> Stmt:

@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from rx.arith import Atom, Dim, all_of, atoms, dims_equal, is_unknown, negate, normal_form, replace
+from rx.arith.nodes import FloatImm, IntImm
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import has_effect, walk
-from rx.tir._stmt import For, SBlockRealize, Stmt
+from rx.tir._stmt import BufferStore, For, SBlockRealize, Stmt, stmt_list
 from rx.tir.schedule._accesses import Access, Kernel
 from rx.tir.schedule._sweep import Interval, Sweep, facts_of, new_atom
 from rx.tir.schedule._tree import ScheduleError, is_within, name_of
@@ -108,7 +109,26 @@ def conflicts(kernel: Kernel, loop: For, fixed: int) -> dict[Buffer, list[Access
         writes = [other for other in found.get(access.buffer, ()) if other.is_write]
         if access.is_write or not all(_are_apart(kernel, access, w, fixed) for w in writes):
             found.setdefault(access.buffer, []).append(access)
-    return found
+    return {buffer: some for buffer, some in found.items() if not _is_table(kernel, buffer)}
+
+
+def _is_table(kernel: Kernel, buffer: Buffer) -> bool:
+    """Whether the one block that uses a buffer first stores the same constants in it each time."""
+    writes, reads = kernel.writes(buffer), kernel.reads(buffer)
+    return (
+        len({write.indices for write in writes}) == len(writes)
+        and all(read.block is writes[0].block and not read.is_init for read in reads)
+        and all(
+            write.is_init
+            and write.block is writes[0].block
+            and not any(a.iter_type == IterVar.CommReduce for a in write.block.block.iter_vars)
+            and isinstance(write.node, BufferStore)
+            and write.node in stmt_list(write.block.block.init)
+            and isinstance(write.node.value, (IntImm, FloatImm))
+            and all(isinstance(index, int) for index in write.indices)
+            for write in writes
+        )
+    )
 
 
 def _are_apart(kernel: Kernel, a: Access, b: Access, fixed: int) -> bool:

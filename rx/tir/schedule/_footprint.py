@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 
 from rx.arith import Atom, Dim, atoms, dim_max, dim_min, is_unknown, normal_form, replace, to_expr
@@ -11,14 +11,28 @@ from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt
 from rx.tir.schedule._accesses import Access, Kernel
 from rx.tir.schedule._dependence import domain_of
 from rx.tir.schedule._spelling import as_condition, conjunction, nested, spell
-from rx.tir.schedule._sweep import Interval, Loop, facts_of
+from rx.tir.schedule._sweep import Interval, Loop, Sweep, facts_of
 from rx.tir.schedule._tree import ScheduleError
+from rx.tir.threads import thread_of
 
 
-def hull_of(kernel: Kernel, accesses: Sequence[Access], depth: int) -> list[Interval | None]:
-    """A box around the accesses while `depth` loops stand still. None is a whole dimension."""
-    facts = facts_of(accesses[0].place.loops[:depth], kernel.sizes)
-    sweeps = [access.sweep(depth) for access in accesses]
+def hull_of(
+    kernel: Kernel, accesses: Sequence[Access], depth: int, but: Collection[Atom] = ()
+) -> list[Interval | None]:
+    """A box around the accesses while `depth` loops stand still, `but` for some of them.
+
+    None is a whole dimension.
+    """
+    still = [loop for loop in accesses[0].place.loops[:depth] if loop.counter not in but]
+    facts = facts_of(still, kernel.sizes)
+
+    def sweep_of(access: Access) -> Sweep:
+        moving = (loop for loop in access.place.loops if loop.counter not in dict(still))
+        return kernel.sweep(
+            access.place._replace(loops=(*still, *moving)), len(still), access.indices
+        )
+
+    sweeps = [sweep_of(access) if but else access.sweep(depth) for access in accesses]
     box: list[Interval | None] = []
     for ends in zip(*([sweep.hull(v) for v in sweep.values] for sweep in sweeps), strict=True):
         if None in ends:
@@ -57,14 +71,17 @@ class Footprint:
             raise ScheduleError("the loops around that place must all count from 0")
 
     def around(self, reads: Sequence[Access]) -> Stmt:
-        """The block over at least the elements that are read."""
-        box, values = hull_of(self._kernel, reads, self._depth), {}
+        """The block over at least the elements that are read: of shared memory, by any thread."""
+        is_shared = all(read.buffer.storage_scope.startswith("shared") for read in reads)
+        threads = {s.loop_var._atom for s in self._place.path[:-1] if is_shared and thread_of(s)}
+        box, values = hull_of(self._kernel, reads, self._depth, threads), {}
         for axis, whole in zip(self._block.iter_vars, self._domain, strict=True):
             part = box[self._dimensions[axis.var]] if axis.var in self._dimensions else None
             values[axis.var] = self._over(self._clipped(part or whole, whole), axis.dtype)
         guards: list[Dim] = []
         point = {position: values[var] for var, position in self._dimensions.items()}
-        if len({(r.indices, r.place.guards) for r in reads}) == 1 and len(point) == len(box):
+        are_alike = len({(read.indices, read.place.guards) for read in reads}) == 1
+        if are_alike and len(point) == len(box) and not threads:
             guards = reads[0].sweep(self._depth).box([point[n] for n in range(len(box))]) or []
         return self._nest(list(values.values()), guards)
 

@@ -125,6 +125,9 @@ def _formula(kernel: Kernel, realize: SBlockRealize) -> BufferStore:
         if not isinstance(bind, Bind):
             raise ScheduleError(f"the body of {name} is not a single store")
         store = substitute(store, {bind.var: bind.value})
+    for axis in block.iter_vars:
+        if normal_form(axis.dom.extent) != 1 and not any(i is axis.var for i in store.indices):
+            raise ScheduleError(f"{name} does not index `{store.buffer.name}` by its spatial axes")
     return store
 
 

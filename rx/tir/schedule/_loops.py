@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
@@ -24,7 +25,7 @@ from rx.tir.schedule._dependence import (
 )
 from rx.tir.schedule._spelling import nested, shortest
 from rx.tir.schedule._sweep import facts_of
-from rx.tir.schedule._tree import ScheduleError, name_of, replaced
+from rx.tir.schedule._tree import ScheduleError, name_of, paths_from, replaced
 
 
 def split(
@@ -163,9 +164,11 @@ def _is_commutative(kernel: Kernel, accesses: Sequence[Access], loops: Sequence[
     )
 
 
-def mark(kernel: Kernel, loop: For, kind: ForKind) -> Stmt:
+def mark(kernel: Kernel, loop: For, kind: ForKind, thread: str | None = None) -> Stmt:
     """Give a loop another kind. All but unrolling need iterations that do not meet."""
     place = kernel.place(loop)
+    if thread is not None and not re.fullmatch(r"(blockIdx|threadIdx|vthread)\.[xyz]", thread):
+        raise ScheduleError(f"{thread!r} is no thread", 'write a tag such as "threadIdx.x"')
     if kind != ForKind.UNROLLED:
         check_no_effects(loop)
         if (buffer := carried_buffer(kernel, loop, len(place.loops))) is not None:
@@ -180,7 +183,18 @@ def mark(kernel: Kernel, loop: For, kind: ForKind) -> Stmt:
                 f"an iteration of {name_of(loop)} may read or write an element of "
                 f"`{buffer.name}` that another one writes"
             )
-    return replaced(place.path, loop._replace(kind=int(kind), thread_binding=None))
+    return replaced(place.path, loop._replace(kind=int(kind), thread_binding=thread))
+
+
+def confused_threads(body: Stmt) -> list[tuple[For, For]]:
+    """Loops of one tag, one inside the other, whose variables must differ but on a GPU cannot."""
+    return [
+        (outer, path[-1])
+        for path in paths_from((body,))
+        if (tag := getattr(path[-1], "thread_binding", None))
+        for outer in path[:-1]
+        if getattr(outer, "thread_binding", None) == tag and mentions(outer.loop_var, path[-1])
+    ]
 
 
 def _check_plain(loop: For) -> None:

@@ -19,6 +19,7 @@ from rx.tir._inspect import jumps_in
 from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt
 from rx.tir.schedule import _cache, _compute_at, _inline, _loops, _reduction, _sampling
 from rx.tir.schedule._accesses import Kernel
+from rx.tir.schedule._scope import scope_of
 from rx.tir.schedule._stages import inputs_of, outputs_of, readers_of
 from rx.tir.schedule._trace import Handle, Instruction, LoopRV, SBlockRV, Trace
 from rx.tir.schedule._tree import (
@@ -244,7 +245,8 @@ class Schedule:
         """Put loops of one nest in this order. Those that are not listed keep their places."""
         if ordered_loops:
             name, stmts = self._loops(ordered_loops)
-            self._commit(name, _loops.reorder(self._kernel(name), stmts))
+            scope, path = scope_of(self._kernel(name), *stmts)
+            self._commit(name, replaced(path, _loops.reorder(scope, stmts)))
 
     @_step
     def parallel(self, loop: LoopRV) -> None:
@@ -262,6 +264,11 @@ class Schedule:
         self._mark(loop, ForKind.UNROLLED)
 
     @_step
+    def bind(self, loop: LoopRV, thread_axis: str) -> None:
+        """Make a loop run over a GPU's threads or blocks. Its iterations must be independent."""
+        self._mark(loop, ForKind.THREAD_BINDING, thread_axis)
+
+    @_step
     def compute_at(
         self, block: Block, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
     ) -> None:
@@ -269,18 +276,14 @@ class Schedule:
 
         `index` is its position in the loop: -1 for the last possible, -2 for the first.
         """
-        name, realize, stmt = self._pair(block, loop)
-        options = preserve_unit_loops, index
-        self._commit(name, _compute_at.compute_at(self._kernel(name), realize, stmt, *options))
+        self._move(_compute_at.compute_at, block, loop, preserve_unit_loops, index)
 
     @_step
     def reverse_compute_at(
         self, block: Block, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
     ) -> None:
         """Move a block into a loop of its producers, to use what each iteration finishes."""
-        name, realize, stmt = self._pair(block, loop)
-        kernel, options = self._kernel(name), (preserve_unit_loops, index)
-        self._commit(name, _compute_at.reverse_compute_at(kernel, realize, stmt, *options))
+        self._move(_compute_at.reverse_compute_at, block, loop, preserve_unit_loops, index)
 
     @_step
     def compute_inline(self, block: Block) -> None:
@@ -298,8 +301,9 @@ class Schedule:
     def decompose_reduction(self, block: Block, loop: LoopRV) -> SBlockRV:
         """Move a block's `init` into a block of its own just before the loop, and give that."""
         name, realize, stmt = self._pair(block, loop)
-        body, start = _reduction.decompose_reduction(self._kernel(name), realize, stmt)
-        self._commit(name, body)
+        scope, path = scope_of(self._kernel(name), realize, stmt)
+        body, start = _reduction.decompose_reduction(scope, realize, stmt)
+        self._commit(name, replaced(path, body))
         return _block_handle(name, start.block)
 
     @_step
@@ -331,6 +335,20 @@ class Schedule:
         self._annotated(block_or_loop, {**self.get(block_or_loop).annotations, ann_key: value})
 
     @_step
+    def storage_align(
+        self, block: Block, buffer_index: int, axis: int, factor: int, offset: int
+    ) -> None:
+        """Note for a GPU's compiler that a stride of an output should be `offset` mod `factor`."""
+        handle = self._named(block, None) if isinstance(block, str) else block
+        realize = self._block(handle)[1]
+        buffer = _chosen(realize.block.writes, buffer_index, f"{name_of(realize)} writes")
+        if axis not in range(-len(buffer.shape), len(buffer.shape)) or factor <= 0:
+            raise ScheduleError(f"`{buffer.name}` cannot be aligned to {factor} on axis {axis}")
+        notes, place = realize.block.annotations, (buffer_index, axis % len(buffer.shape))
+        others = [note for note in notes.get("buffer_dim_align", ()) if note[:2] != place]
+        self._annotated(handle, {**notes, "buffer_dim_align": [*others, (*place, factor, offset)]})
+
+    @_step
     def unannotate(self, block_or_loop: SBlockRV | LoopRV, ann_key: str) -> None:
         """Remove a note."""
         notes = dict(self.get(block_or_loop).annotations.items())
@@ -348,6 +366,14 @@ class Schedule:
         return self._kernels[name]
 
     def _commit(self, name: str, body: Stmt) -> None:
+        confused = _loops.confused_threads(body)
+        if confused and len(confused) > len(_loops.confused_threads(self._mod[name].body)):
+            outer, inner = confused[-1]
+            raise ScheduleError(
+                f"{name_of(inner)} would depend on {name_of(outer)}, though both are "
+                f"{inner.thread_binding}",
+                'bind the outer loop before `compute_at`, and make the copy "shared"',
+            )
         self._mod[name] = self._kernels.pop(name).func.with_body(body)
 
     def _named(self, name: str, func_name: str | None) -> SBlockRV:
@@ -411,9 +437,15 @@ class Schedule:
             raise KindError(f"a factor must be an integer or None, not {factor!r}")
         return value
 
-    def _mark(self, loop: LoopRV, kind: ForKind) -> None:
+    def _mark(self, loop: LoopRV, kind: ForKind, thread: str | None = None) -> None:
         name, stmt = self._resolve(loop, LoopRV)
-        self._commit(name, _loops.mark(self._kernel(name), stmt, kind))
+        scope, path = scope_of(self._kernel(name), stmt)
+        self._commit(name, replaced(path, _loops.mark(scope, stmt, kind, thread)))
+
+    def _move(self, step: Callable[..., Stmt], block: Block, loop: LoopRV, *options: Any) -> None:
+        name, realize, stmt = self._pair(block, loop)
+        scope, path = scope_of(self._kernel(name), realize, stmt)
+        self._commit(name, replaced(path, step(scope, realize, stmt, *options)))
 
     def _annotated(self, handle: SBlockRV | LoopRV, notes: dict[str, Any]) -> None:
         name, stmt = self._resolve(handle, Handle)

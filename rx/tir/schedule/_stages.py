@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from rx.arith import normal_form
-from rx.arith.nodes import Var
+from rx.arith import atoms, normal_form
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import walk
 from rx.tir._stmt import AllocBuffer, Bind, BufferStore, For, SBlockRealize
@@ -71,9 +70,12 @@ def check_stage(kernel: Kernel, realize: SBlockRealize) -> None:
 
 
 def _is_pointwise(write: Access, realize: SBlockRealize) -> bool:
-    used = {index for index in write.node.indices if isinstance(index, Var)}
+    """Whether each spatial axis has an index to itself, but for an offset from outside."""
+    outside = {var._atom for var in undefined_vars(realize.block)}
+    indices = list(map(normal_form, write.node.indices))
     return write.is_direct and all(
-        (axis.var in used) == (axis.iter_type == IterVar.DataPar)
+        any(atoms(index - axis.var._atom.poly) <= outside for index in indices)
+        == (axis.iter_type == IterVar.DataPar)
         for axis in realize.block.iter_vars
         if normal_form(axis.dom.extent) != 1
     )
