@@ -348,15 +348,17 @@ def _array(x):
     return x.numpy()
 
 
+def _failure(error):
+    if isinstance(error, rx.Error):
+        return "refused", " ".join(str(error).split())[:200]
+    return "wrong", f"crashed with {error!r}"[:300]
+
+
 def _verdict(sample, module, tensors, expected):
     try:
-        if isinstance(module, Exception):
-            raise module
         results = rx.run(module, *map(_array, tensors))
-    except rx.Error as error:
-        return "refused", " ".join(str(error).split())[:200]
     except Exception as error:
-        return "wrong", f"crashed with {error!r}"[:300]
+        return _failure(error)
     is_random = not module["main"].is_pure
     if problem := difference(sample, tensors, results, expected, is_random):
         return "wrong", problem
@@ -375,11 +377,14 @@ def sweep(name, dtypes=DTYPES):
         ]
         for sample, module in zip(samples, _imported(samples) if samples else (), strict=True):
             for filling, tensors in fillings(sample):
-                if (expected := _attempt(sample, tensors)) is None:
-                    continue
-                verdict, why = "unexported", None
-                if module is not None:
+                if module is None:
+                    verdict, why = "unexported", None
+                elif isinstance(module, Exception):  # And LAPACK may crash on a NaN.
+                    verdict, why = _failure(module)
+                elif expected := _attempt(sample, tensors):
                     verdict, why = _verdict(sample, module, tensors, expected)
+                else:
+                    continue
                 counts[f"{str(sample.dtype).removeprefix('torch.')} {verdict}"] += 1
                 if verdict == "wrong":
                     wrong.append(f"{name} {sample} [{filling}]: {why}")
