@@ -142,7 +142,8 @@ def test_indices_that_pytorch_refuses(function):
 
 
 @pytest.mark.parametrize(
-    "function", [lambda x: (x[:2] * 2).softmax(0).clamp(max=0.7), lambda x: x[-2:].sum(0)]
+    "function",
+    [lambda x: (x[:2] * 2).softmax(0).clamp(max=0.7), lambda x: torch.cat([x[-2:], x]).view(-1, 1)],
 )
 def test_a_slice_that_is_shorter_at_size_one(function):
     program = export(function, rand(5), dims=(ANY,))

@@ -73,7 +73,7 @@ def test_sizes_as_numbers():
 def test_sizes_that_depend_on_data():
     def function(x):
         kept = x[x > 0]
-        return torch.cat([kept, torch.ones((x < 0).sum().item())]) * kept.shape[0]
+        return torch.cat([kept, torch.ones((x < 0).sum().item())]) * kept.shape[0] + x.any().item()
 
     mod = imported(function, rand(6))
     for x in (rand(6), -rand(6), torch.zeros(6)):

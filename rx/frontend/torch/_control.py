@@ -66,6 +66,13 @@ def _constrain(g: Importer, size: Any, min: int | None, max: int | None) -> None
     g.require(max is None or size <= max)
 
 
+@converts("python.sym_ite")
+def _choice(g: Importer, truth: Any, if_true: Any, if_false: Any) -> Expr:
+    """PyTorch turns a boolean from data into an integer this way."""
+    dtype = {bool: "bool", int: "int64", float: "float64"}[g.node.meta["val"].node.pytype]
+    return op.where(cast(truth, "bool"), cast(if_true, dtype), cast(if_false, dtype))
+
+
 def _register_scalar_operator(name: str, function: Any, dtype: str = "float64") -> None:
     @converts(f"python.{name}")
     def convert(g: Importer, *operands: Any) -> Any:

@@ -16,7 +16,6 @@ from rx.core import (
     PrimStructInfo,
     SeqExpr,
     TensorStructInfo,
-    Tuple,
     Var,
 )
 from rx.frontend._names import readable_name
@@ -136,7 +135,6 @@ class Importer:
         self._unsupported = unsupported
         self._shared: dict[Hashable, Expr] = {}
         self._unbound: dict[FxNode, tuple[list[FxNode], str]] = {}
-        self._checks: list[tuple[Any, str]] = []
         self._loose: set[FxNode] = set()
 
     def add_weight(self, nodes: list[FxNode], name: str, weight: Expr) -> None:
@@ -158,13 +156,7 @@ class Importer:
             except Error as error:
                 error.message = f"`{node.name}` ({operator_name(node.target)}): {error.message}"
                 raise
-        values = list(self._retrieved(outputs))
-        place = next((i for i, value in enumerate(values) if isinstance(value, Expr)), None)
-        if place is None:
-            self._checked(Tuple([]))
-        else:
-            values[place] = self._checked(values[place])
-        return values
+        return list(self._retrieved(outputs))
 
     def convert_nested(self, module: Any, operands: Sequence[Any]) -> list[Any]:
         """The outputs of a subgraph."""
@@ -188,23 +180,13 @@ class Importer:
         return self._shared[key]
 
     def require(self, condition: Any, message: str = "") -> None:
-        """Check a claim about sizes, or a boolean tensor of rank 0, when the function runs.
-
-        It guards the next tensor that is made, since a format without assertions needs one.
-        """
+        """Check a claim about sizes, or a boolean tensor of rank 0, when the function runs."""
         if condition is not True:
-            self._checks.append((condition, message))
-
-    def _checked(self, value: Expr) -> Expr:
-        for condition, message in self._checks:
-            value = self.emit(op.require(value, condition, message), "checked")
-        self._checks.clear()
-        return value
+            self.emit(op.require((), condition, message), "checked")
 
     def unless(self, x: Expr, is_bad: Expr, message: str) -> Expr:
         """`x`, once it is checked that no element of `is_bad` is true."""
-        self.require(op.equal(op.sum(is_bad), 0), message)
-        return self._checked(x)
+        return self.emit(op.require(x, op.equal(op.sum(is_bad), 0), message), "checked")
 
     def loosen(self) -> None:
         """Keep the result's own shape: the traced one holds only for sizes of 2 or more."""
@@ -317,9 +299,7 @@ class Importer:
         if not isinstance(value, Expr):
             return value
         value = self.emit(value, _name_of(node))
-        if not hasattr(traced, "shape"):
-            return value
-        return self._with_traced_shape(self._checked(value), traced)
+        return self._with_traced_shape(value, traced) if hasattr(traced, "shape") else value
 
     def _with_traced_shape(self, value: Expr, traced: Any) -> Expr:
         """Name the sizes that depend on data, and assert what PyTorch knows but rx cannot infer."""

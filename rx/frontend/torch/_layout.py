@@ -38,6 +38,8 @@ def _producer(g: Importer, x: Expr, *names: str) -> Any:
 
 @converts("view view_copy _unsafe_view reshape view_as flatten.using_ints unflatten.int")
 def _view(g: Importer, x: Expr, *how: Any) -> Expr:
+    if g.has_loose_operand and how and isinstance(how[0], list):
+        return op.reshape(x, how[0])
     earlier = _producer(g, x, "reshape", "expand_dims")
     return reshape(earlier.args[0] if earlier else x, g.dims)
 
