@@ -12,7 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from rx._lazy import is_internal
-from rx.compat._table import IMPORTABLE, MODULES
+from rx.compat._absent import advice_on
+from rx.compat._table import IMPORTABLE, MODULES, SHADOWED
 from rx.ir import Error, UnknownNameError, suggest
 
 _ROOTS = ("tvm", "tvm_ffi")
@@ -42,8 +43,8 @@ class Alias(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
             return [offered for offered in self._names() if offered.isidentifier()]
-        if f"{self.__name__}.{name}" in MODULES:
-            return import_module(f"{self.__name__}.{name}")
+        if (child := f"{self.__name__}.{name}") in MODULES and child not in SHADOWED:
+            return import_module(child)
         for path, names in self._offers():
             if names is None:
                 is_hidden = name.startswith("__") or is_internal(import_module(path), name)
@@ -52,13 +53,19 @@ class Alias(ModuleType):
                 new = next((new for old, new in names.items() if fnmatchcase(name, old)), None)
             if new is not None and hasattr(module := import_module(path), new):
                 return vars(self).setdefault(name, getattr(module, new))
-        if f"{self.__name__}.{name}" in IMPORTABLE:
-            return import_module(f"{self.__name__}.{name}")
+        if child in IMPORTABLE:
+            return import_module(child)
         raise UnknownNameError(*self._lacks(name))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (isinstance(value, Alias) and value.__name__ in SHADOWED):
+            super().__setattr__(name, value)
+
     def _lacks(self, name: str) -> tuple[str, str]:
-        remedy = "" if name.startswith("__") else suggest(name, self._names(), f"{self.__name__}.")
-        return f"rx has no `{self.__name__}.{name}` (here `tvm` is rx, through rx.compat)", remedy
+        path = f"{self.__name__}.{name}"
+        close = "" if name.startswith("__") else suggest(name, self._names(), f"{self.__name__}.")
+        remedy = f"{advice_on(path)}; or {close}" if close else advice_on(path)
+        return f"rx has no `{path}` (here `tvm` is rx, through rx.compat)", remedy
 
     def _names(self) -> list[str]:
         found: set[str] = set()

@@ -19,6 +19,7 @@ _ERRORS = "rx.ir: Error TVMError=Error InternalError=Error DiagnosticError=Error
 _EQUALITY = "rx.ir: structural_equal structural_hash get_first_structural_mismatch"
 _REGISTRY = "rx.ir: register_func register_global_func get_global_func remove_global_func"
 _OBJECTS = "rx.ir: Object=Node DataType dtype=DataType Device device cpu"
+_CODES = "rx.compat._codes: DataTypeCode DLDeviceType"
 _CONTAINERS = "builtins: Array=tuple Map=dict String=str"
 _DEVICES = "rx.compat._helpers: cuda gpu=cuda metal opencl rocm vulkan webgpu"
 _CONVERT = "rx.compat._helpers: convert"
@@ -33,6 +34,7 @@ _CONST = "rx.compat._constants: const"
 _SCRIPT_CONST = "rx.compat._constants: const=script_const"
 _SCALARS = "rx.tir: PrimExpr Range"
 _OLD_PASSES = "rx.transform: VMBuiltinLower=LowerRuntimeBuiltin"
+_IDLE_PASSES = "rx.compat._passes: RewriteCUDAGraph VMShapeLower"
 _ARRAYS = ("rx.runtime", "rx.runtime: array=tensor NDArray=Tensor", _DEVICES)
 
 _add(
@@ -42,13 +44,13 @@ _add(
     "rx.ir: IRModule",
     _BUILD,
     "rx.compat._helpers: __script_imports__=SCRIPT_IMPORTS",
-    *(_ERRORS, _REGISTRY, _OBJECTS, _DEVICES),
+    *(_ERRORS, _REGISTRY, _OBJECTS, _DEVICES, _CODES),
 )
 _add("tvm", "base _ffi _ffi.base", _ERRORS, _REGISTRY)
 _add("tvm", "error", _ERRORS, "rx.ir: OpNotImplemented=UnsupportedError Op*=Error")
 _add("tvm", "arith arith.analyzer sym", "rx.arith")
 _add("tvm", "driver", _BUILD)
-_add("tvm", "target", "rx.ir: Target")
+_add("tvm", "target target.target", "rx.ir: Target")
 _add("tvm", "te te.operation te.tensor", "rx.te")
 _add("tvm", "topi topi.utils", "rx.topi")
 _add("tvm", "testing testing.utils", "rx.compat._testing", "rx.compat._features")
@@ -75,7 +77,7 @@ _add("tvm", "nd runtime.ndarray", *_ARRAYS)
 _add(
     "tvm.runtime",
     ". container object vm relax_vm",
-    *(*_ARRAYS, _OBJECTS, _PATHS, _CONTAINERS, _CONVERT),
+    *(*_ARRAYS, _OBJECTS, _PATHS, _CONTAINERS, _CONVERT, _CODES),
     "rx.tir: const",
     "rx.compat._helpers: enabled",
     "rx.backend: VirtualMachine Executable Module=Executable VMInstrumentReturnKind",
@@ -86,10 +88,12 @@ _add("tvm.runtime", "executable module", "rx.backend", "rx.backend: Module=Execu
 for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
     _add(_name, ". buffer expr function op stmt", "rx.tir", _BUILD)
     _add(_name, "schedule schedule.schedule schedule.trace", "rx.tir.schedule")
+    _add(_name, "generic", "rx.script.tir: cast", "rx.arith.builders: add subtract multiply")
     _add(_name, "analysis", "rx.tir.analysis")
     _add(_name, "stmt_functor", "rx.tir.stmt_functor")
 for _name in ("tvm.meta_schedule", "tvm.s_tir.meta_schedule"):
     _add(_name, ". database space_generator tir_integration", "rx.compat._tuning")
+_add("tvm", "dlight s_tir.dlight", "rx.compat._dlight")
 
 _add("tvm.relax", "vm", "rx.backend")
 _add("tvm.relax", ".", _CONST, "rx")
@@ -123,9 +127,10 @@ _INTERPOLATE = "rx.compat._nn: interpolate"
 _add(
     "tvm.relax.frontend.nn",
     ". core exporter extern subroutine visitor",
+    "rx: BlockBuilder",
     *(_INTERPOLATE, "rx.frontend.nn", "rx.frontend.nn: SubroutineMixin=Module"),
 )
-_add("tvm.relax.frontend.nn", "op", _INTERPOLATE, "rx.frontend.nn.op")
+_add("tvm.relax.frontend.nn", "op", _INTERPOLATE, "rx.frontend.nn.op", "rx: BlockBuilder")
 _add("tvm.relax.frontend.onnx", ". onnx_frontend", "rx.frontend.onnx")
 _add(
     "tvm.relax.frontend.torch",
@@ -134,7 +139,7 @@ _add(
     "rx.frontend.torch: BaseFXGraphImporter=Importer",
     "rx.frontend.torch: ExportedProgramImporter=Importer TorchFXImporter=Importer",
 )
-_add("tvm.relax.transform", ". transform", "rx.transform", _OLD_PASSES)
+_add("tvm.relax.transform", ". transform", "rx.transform", _OLD_PASSES, _IDLE_PASSES)
 _add("tvm.relax.transform", "legalize_ops legalize_ops.common", "rx.transform")
 _add(
     "tvm.relax.op",
@@ -176,22 +181,27 @@ for _name in ("tvm.script.ir_builder.relax", "tvm.relax.script.builder"):
 _add(
     "tvm_ffi",
     ". container core registry structural",
-    *(_EQUALITY, _REGISTRY, _OBJECTS, _CONTAINERS, _CONVERT),
+    *(_EQUALITY, _REGISTRY, _OBJECTS, _CONTAINERS, _CONVERT, _CODES),
     "rx.runtime: Tensor Shape=ShapeTuple from_dlpack",
 )
 _add("tvm_ffi", "access_path", _PATHS)
 _add("tvm_ffi", "serialization", "rx.ir: to_json_graph_str=save_json from_json_graph_str=load_json")
 MODULES.update({f"tvm.{name[4:]}": MODULES[name] for name in list(MODULES) if name[3:4] == "_"})
 
+# Modules that `import` finds, though their package's attribute of that name is a function.
+SHADOWED = frozenset({"tvm.relax.frontend.nn.extern"})
+
 # Parts of TVM that import even where rx has nothing like them, so that a file fails only at a use.
 IMPORTABLE = frozenset(
     f"tvm.{name}"
     for name in """
-        contrib.cblas contrib.cc contrib.cublas contrib.cudnn contrib.cutlass contrib.dnnl
-        contrib.mkl contrib.nvcc contrib.pickle_memoize contrib.popen_pool ir.supply ir.utils
-        relax.distributed relax.exec_builder relax.op.grad
-        relax.op.vision relax.testing.transform relax.training rpc s_tir.dlight s_tir.transform
-        script.highlight script.printer support.cc support.nvcc support.popen_pool tir.transform
-        tirx.layout tirx.transform topi.testing
+        contrib.cblas contrib.cc contrib.cublas contrib.cublaslt contrib.cudnn contrib.cutlass
+        contrib.dnnl contrib.emcc contrib.hipblas contrib.mkl contrib.ndk contrib.nvcc
+        contrib.pickle_memoize contrib.popen_pool contrib.rocm contrib.tar contrib.thrust
+        contrib.tvmjs contrib.xcode ir.supply ir.utils relax.distributed relax.exec_builder
+        relax.op.grad relax.op.vision relax.testing.transform relax.training rpc runtime.disco
+        s_tir.tensor_intrin s_tir.transform script.highlight script.printer support.cc support.emcc
+        support.ndk support.nvcc support.popen_pool support.rocm support.tar support.xcode
+        tir.transform tirx.layout tirx.transform topi.testing
     """.split()
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, ClassVar
 
 from rx.ir._dtype import INT64
 from rx.ir._errors import ArgumentError, KindError, UnsupportedError, suggest
@@ -29,6 +29,11 @@ DEVICE_TYPES = {
     "webgpu": 15,
     "hexagon": 16,
 }
+_VENDORS = {"nvidia": "cuda", "apple": "metal"}  # As in the tag "nvidia/nvidia-a100".
+# What kernels for a kind of GPU may count on, unless the target says otherwise.
+_LIMIT_NAMES = ("max_num_threads", "thread_warp_size")
+_LIMITS = {"cuda": (1024, 32), "nvptx": (1024, 32), "rocm": (256, 64), "metal": (256, 16)}
+_LIMITS |= dict.fromkeys(("opencl", "vulkan", "webgpu"), (256, 1))
 
 
 class Device(Node):
@@ -37,6 +42,8 @@ class Device(Node):
     __slots__ = ("device_type", "index")
     device_type: int
     index: int
+    # TVM's users read this table. The first name of a code is the device's.
+    _DEVICE_TYPE_TO_NAME: ClassVar = {code: name for name, code in reversed(DEVICE_TYPES.items())}
 
     def __init__(self, device_type: int | str, index: int = 0) -> None:
         if isinstance(device_type, str):
@@ -46,8 +53,7 @@ class Device(Node):
     @property
     def type(self) -> str:
         """The name of the device's type, such as "cpu"."""
-        names = (name for name, code in DEVICE_TYPES.items() if code == self.device_type)
-        return next(names, str(self.device_type))
+        return self._DEVICE_TYPE_TO_NAME.get(self.device_type, str(self.device_type))
 
     @property
     def exist(self) -> bool:
@@ -115,10 +121,13 @@ class Target(Node):
             target = target.export()
         if isinstance(target, str):
             kind, *flags = target.split() or [""]
+            if (vendor := kind.partition("/")[0]) in _VENDORS:
+                kind, flags = _VENDORS[vendor], [f"tag={kind}", *flags]
             options = (flag.lstrip("-").partition("=") for flag in flags)
             target = {"kind": kind} | {key: value or True for key, _, value in options}
         attrs = {k: tuple(v) if isinstance(v, list) else v for k, v in dict(target).items()}
         kind = _known_kind(str(attrs.pop("kind", "")))
+        attrs = dict(zip(_LIMIT_NAMES, _LIMITS.get(kind, ()), strict=False)) | attrs
         host = attrs.pop("host", None) if host is None else host
         self._init(kind=kind, attrs=attrs, host=host and Target(host))
 
@@ -133,9 +142,27 @@ class Target(Node):
     def get_target_device_type(self) -> int:
         return DEVICE_TYPES[self.kind]
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The families that the target belongs to."""
+        kind = str(self.kind)
+        usual = (kind, "gpu") if kind in _LIMITS else (Device(kind).type,)
+        return tuple(self.attrs.get("keys", usual))
+
+    def with_host(self, host: Any = None) -> Target:
+        return Target({"kind": self.kind, **self.attrs}, host)
+
     @staticmethod
-    def current() -> Target | None:
+    def from_device(dev: Device | str) -> Target:
+        """The target that describes a device."""
+        kind = (device(dev) if isinstance(dev, str) else dev).type
+        return Target("llvm" if kind == "cpu" else kind)
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
         """That of the innermost `with target:`, which `build` takes if it is given none."""
+        if not (allow_none or _open_targets.get()):
+            raise ArgumentError("there is no current target", 'open one: `with Target("llvm"):`')
         return next(reversed(_open_targets.get()), None)
 
     def __enter__(self) -> Target:

@@ -7,7 +7,19 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rx.arith import BINARY, builders, substitute, variables_in
-from rx.arith.nodes import GE, GT, BinaryOpExpr, Call, Cast, IntImm, PrimExpr, Range, Select, Var
+from rx.arith.nodes import (
+    GE,
+    GT,
+    BinaryOpExpr,
+    Call,
+    Cast,
+    IntImm,
+    Let,
+    PrimExpr,
+    Range,
+    Select,
+    Var,
+)
 from rx.ir import HANDLE, ArgumentError, DataType, KindError, Node, post_order, rewrite
 from rx.te._operation import ComputeOp, ExternOp, Operation, PlaceholderOp
 from rx.te._tensor import Tensor
@@ -120,6 +132,8 @@ class KernelWriter:
             if old not in self.free:
                 self.free[old] = type(old)(old.name, old.type_annotation)
             return self.free[old]
+        if isinstance(old, Let):
+            self.free.pop(old.var, None)
         # Indices may have become wider, so whatever is built on them is typed again.
         if isinstance(new, BinaryOpExpr):
             if type(new) in _MIRRORED:

@@ -386,3 +386,12 @@ def test_a_table_of_constants_does_not_tie_iterations_together():
     check(shifted(True), [a], a - np.float32([[1], [2]]))
     with pytest.raises(rx.tir.ScheduleError, match="`means`"):
         shifted(False)
+
+
+def test_a_comparison_with_a_size_variable_keeps_its_order():
+    @T.prim_func
+    def f(A: T.Buffer((4,), "bool"), n: T.int32(is_size_var=True)):
+        for i in range(4):
+            A[i] = i < n or i == n
+
+    assert "i < n or i == n" in f.script()
