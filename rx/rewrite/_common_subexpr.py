@@ -18,6 +18,7 @@ from rx.core import (
     Function,
     Id,
     MatchCast,
+    ObjectStructInfo,
     PrimValue,
     Rewriter,
     SeqExpr,
@@ -68,6 +69,14 @@ def _look_alikes(bindings: list[Binding]) -> set[Id]:
         if (first := firsts.setdefault(tuple(key), vid)) is not vid:
             earlier[vid] = first
     return {*earlier, *earlier.values()}
+
+
+def _makes_new(call: Call) -> bool:
+    """Memory, or an object such as a cache: two of them start equal, and then differ."""
+    is_object = isinstance(call.struct_info_, ObjectStructInfo)
+    return calls_operator_with(Trait.ALLOCATES, call) or (
+        is_object and calls_operator_with(Trait.CALLS, call)
+    )
 
 
 class _Eliminator(Rewriter):
@@ -128,9 +137,7 @@ class _Eliminator(Rewriter):
                 self._block_keys.append(key)
 
     def _may_be_shared(self, value: Expr) -> bool:
-        is_left = (
-            calls_operator_with(Trait.ALLOCATES, value) if type(value) is Call else self._call_only
-        )
+        is_left = _makes_new(value) if type(value) is Call else self._call_only
         return not (is_left or has_effect(value))
 
     def _repeat(self, binding: Binding, key: Hashable, earlier: Var) -> None:

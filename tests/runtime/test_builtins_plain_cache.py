@@ -96,3 +96,17 @@ def test_a_registered_function_takes_the_place_of_a_builtin():
         rx.ir.remove_global_func("vm.builtin.copy")
     with pytest.raises(rx.Error, match="did you mean `vm.builtin.shape_of`"):
         rx.get_global_func("vm.builtin.shape_off")
+
+
+def test_two_caches_that_start_alike_stay_apart():
+    create, first = "vm.builtin.attention_kv_cache_create", rx.const(np.zeros((0, 1), "int32"))
+
+    @R.function
+    def main():
+        keys = R.call_pure_packed(create, first, R.shape([4, 1]), 0, sinfo_args=R.Object)
+        values = R.call_pure_packed(create, first, R.shape([4, 1]), 0, sinfo_args=R.Object)
+        return keys, values
+
+    mod = rx.IRModule({"main": main})
+    keys, values = rx.run(rx.transform.EliminateCommonSubexpr()(rx.transform.FoldConstant()(mod)))
+    assert (held(call("append", keys, rows(1))), held(values)) == ([1], [])

@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 from rx.ir import ArgumentError, Array, UnsupportedError, dtype_of
 from rx.runtime._builtins._attention import merge
 from rx.runtime._builtins._operands import instance, method, tensor
 from rx.runtime._builtins._paged_cache import PagedCache, RopeMode
+from rx.runtime._builtins._recurrent_state import RecurrentState
 from rx.topi import Rope, rope_kind
 
 _LAYER_WINDOW = 1024  # TVM has no argument for it.
@@ -99,6 +101,12 @@ def _of_cache(read: Callable[[PagedCache], Any]) -> Callable[[Any], Any]:
     return lambda cache: read(instance(cache, PagedCache))
 
 
+def _of_either(name: str, state: Any, *args: Any) -> None:
+    getattr(state if isinstance(state, RecurrentState) else instance(state, PagedCache), name)(
+        *args
+    )
+
+
 _OF_SEQUENCES = "add_sequence remove_sequence fork_sequence popn clear begin_forward end_forward"
 _OF_ATTENTION: dict[str, Callable[..., Any]] = {
     "append_mla_kv": method(PagedCache, "append_mla_kv"),
@@ -117,6 +125,6 @@ _OF_ATTENTION: dict[str, Callable[..., Any]] = {
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "paged_attention_kv_cache_create": _create,
-    **{f"kv_state_{name}": method(PagedCache, name) for name in _OF_SEQUENCES.split()},
+    **{f"kv_state_{name}": partial(_of_either, name) for name in _OF_SEQUENCES.split()},
     **{f"attention_kv_cache_{name}": function for name, function in _OF_ATTENTION.items()},
 }

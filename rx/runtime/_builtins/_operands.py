@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rx.ir import ArgumentError, Array, KindError, ShapeError
+from rx.ir import ArgumentError, Array, KindError, ShapeError, count
 
 
 def tensor(value: Any, what: str, shape: Sequence[int | None] | None, dtype: Any = None) -> Array:
@@ -33,6 +33,13 @@ def integer(value: Any, what: str, least: int | None = None, most: int | None = 
     if most is not None and value > most:
         raise ArgumentError(f"{what} must be at most {most}, but is {value}")
     return index(value)
+
+
+def require_one_each(seq_ids: Sequence[int], others: Sequence[Any], noun: str) -> None:
+    if len(seq_ids) != len(others):
+        raise ArgumentError(f"{count(len(seq_ids), 'sequence')} got {count(len(others), noun)}")
+    if len(set(seq_ids)) < len(seq_ids):
+        raise ArgumentError(f"{list(seq_ids)} names a sequence twice")
 
 
 def instance(value: Any, kind: type) -> Any:

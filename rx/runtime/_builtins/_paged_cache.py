@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from rx.ir import ArgumentError, Array, DataType, KindError, RunError, ShapeError, count
 from rx.runtime._builtins._attention import Rotation, attend
-from rx.runtime._builtins._operands import integer, tensor
+from rx.runtime._builtins._operands import integer, require_one_each, tensor
 from rx.runtime._builtins._pages import PageTable, Step
 from rx.topi import Rope
 
@@ -152,7 +151,7 @@ class PagedCache:
         token_tree_parent_ptr: For each sequence in turn, the parent of each uncommitted or new
             token among those, or -1. A token then sees only its ancestors.
         """
-        _require_one_each(seq_ids, append_lengths, "length")
+        require_one_each(seq_ids, append_lengths, "length")
         integer(len(seq_ids), "the number of sequences in a batch", 1, self._most_sequences)
         lengths = [integer(length, "the number of new tokens", 1) for length in append_lengths]
         integer(sum(lengths), "the number of tokens in a batch", most=self._most_tokens)
@@ -187,7 +186,7 @@ class PagedCache:
         self, seq_ids: Sequence[int], leaf_indices: Sequence[int]
     ) -> None:
         """Of each sequence's tree, keep the path to one node, or nothing for -1."""
-        _require_one_each(seq_ids, leaf_indices, "node")
+        require_one_each(seq_ids, leaf_indices, "node")
         self._table.commit(seq_ids, leaf_indices)
         self._batch = None
 
@@ -346,10 +345,3 @@ class PagedCache:
 def _move(keys: Array, values: Array, is_stored: Array, sources: Array, targets: Array) -> None:
     moved = keys[:, :, sources], values[:, :, sources], is_stored[:, sources]
     keys[:, :, targets], values[:, :, targets], is_stored[:, targets] = moved
-
-
-def _require_one_each(seq_ids: Sequence[int], others: Sequence[Any], noun: str) -> None:
-    if len(seq_ids) != len(others):
-        raise ArgumentError(f"{count(len(seq_ids), 'sequence')} got {count(len(others), noun)}")
-    if len(set(seq_ids)) < len(seq_ids):
-        raise ArgumentError(f"{list(seq_ids)} names a sequence twice")

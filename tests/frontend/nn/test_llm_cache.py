@@ -115,7 +115,8 @@ class Twins:
     def prefill(self, longest=7):
         lengths = self.batch(longest, list(self.tokens))
         if (results := self.run(lengths)) is None:
-            return self.remove()
+            self.remove()
+            return
         for seq, length in lengths.items():
             tokens = self.tokens[seq]
             for _ in range(length):

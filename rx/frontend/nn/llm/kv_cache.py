@@ -15,10 +15,12 @@ from rx.core import (
     ShapeExpr,
     StructInfo,
     TensorStructInfo,
+    TupleGetItem,
     TupleStructInfo,
     convert_to_expr,
 )
-from rx.frontend.nn._tensor import IntExpr, Object, Tensor, unwrap, wrap_nested
+from rx.frontend.nn._tensor import IntExpr, Object, Tensor, unwrap, wrap
+from rx.frontend.nn._trace import emit
 from rx.frontend.nn.llm._sequence_attention import (  # TVM's users import these from here.
     _attention_sequence_prefill as _attention_sequence_prefill,
 )
@@ -28,7 +30,6 @@ from rx.frontend.nn.llm._sequence_attention import (
 from rx.frontend.nn.llm.position_embedding import (
     llama_rope_with_position_map as llama_rope_with_position_map,
 )
-from rx.frontend.nn.op import extern
 from rx.ir import ArgumentError, ShapeError, UnsupportedError
 from rx.runtime import AttnKind, RopeMode
 from rx.topi import Rope
@@ -54,21 +55,20 @@ class PagedKVCache(Object):
         `qkv` has the heads of the queries, then those of the keys, then those of the values.
         """
         flat = _flat(qkv)
-        out = Tensor.placeholder([flat.shape[0], num_qo_heads, flat.shape[2]], qkv.dtype)
-        args = [self, layer_id, float(sm_scale), flat]
-        return _like(qkv, extern(f"{_PREFIX}attention_with_fused_qkv", args, out))
+        out = TensorStructInfo([flat.shape[0], num_qo_heads, flat.shape[2]], qkv.dtype)
+        return _like(qkv, self._attend("attention_with_fused_qkv", layer_id, sm_scale, [flat], out))
 
     def self_attention(
         self, layer_id: int, q: Tensor, k: Tensor, v: Tensor, sm_scale: float
     ) -> tuple[Tensor, Tensor]:
         """The output and `lse` of causal attention among the new tokens."""
-        return self._attention("self_attention", layer_id, sm_scale, [q, k, v], v.shape[-1])
+        return self._with_lse("self_attention", layer_id, sm_scale, [q, k, v], v.shape[-1])
 
     def cross_attention(
         self, layer_id: int, q: Tensor, v_head_dim: int, sm_scale: float
     ) -> tuple[Tensor, Tensor]:
         """The same for the tokens of earlier passes, and in a decode for the stored new one."""
-        return self._attention("cross_attention", layer_id, sm_scale, [q], v_head_dim)
+        return self._with_lse("cross_attention", layer_id, sm_scale, [q], v_head_dim)
 
     def append_mla_kv(self, layer_id: int, kv: Tensor) -> PagedKVCache:
         """Store the one head of latent attention. Go on with the cache that this returns."""
@@ -87,22 +87,25 @@ class PagedKVCache(Object):
         parts = o_self_attn, lse_self_attn, o_cross_attn, lse_cross_attn
         flat = [x.reshape(_tokens(o_self_attn), *x.shape[2:]) for x in parts]
         results = TupleStructInfo([x._sinfo for x in flat[:2]])
-        out, lse = wrap_nested(self._call("merge_attn_output_inplace", results, *flat), "merged")
-        return _like(o_self_attn, out), _like(o_self_attn, lse)
+        merged = emit(self._call("merge_attn_output_inplace", results, *flat), "merged")
+        return _both_like(o_self_attn, merged)
 
     def get_query_positions(self, total_length: IntExpr) -> Tensor:
         """The position of each new token in its sequence."""
         call = self._call("get_query_positions", TensorStructInfo([total_length], "int32"))
-        return wrap_nested(call, "positions")  # type: ignore[no-any-return]
+        return wrap(call, "positions")
 
-    def _attention(
+    def _with_lse(
         self, name: str, layer: int, scale: float, tensors: list[Tensor], features: int
     ) -> tuple[Tensor, Tensor]:
         q, flat = tensors[0], list(map(_flat, tensors))
         rows = flat[0].shape[:2]
-        outs = [Tensor.placeholder([*rows, features], q.dtype), Tensor.placeholder(rows, "float32")]
-        out, lse = extern(_PREFIX + name, [self, layer, float(scale), *flat], outs)
-        return _like(q, out), _like(q, lse)
+        outs = [TensorStructInfo([*rows, features], q.dtype), TensorStructInfo(rows, "float32")]
+        return _both_like(q, self._attend(name, layer, scale, flat, outs))
+
+    def _attend(self, name: str, layer: int, scale: float, flat: list[Tensor], outs: Any) -> Expr:
+        args = [self._expr, PrimValue(layer), PrimValue(FloatImm("float32", scale)), *unwrap(flat)]
+        return emit(R.call_dps_packed(_PREFIX + name, args, outs), "attention")
 
     def _call(self, name: str, result: StructInfo, *args: Any) -> Expr:
         operands = map(convert_to_expr, unwrap([self, *args]))
@@ -119,8 +122,13 @@ def _flat(x: Tensor) -> Tensor:
     return x.reshape(_tokens(x), *x.shape[2:])
 
 
-def _like(x: Tensor, flat: Tensor) -> Tensor:
+def _like(x: Tensor, result: Expr) -> Tensor:
+    flat = wrap(result, "attention")
     return flat.reshape(*x.shape[:2], *flat.shape[1:])
+
+
+def _both_like(x: Tensor, pair: Expr) -> tuple[Tensor, Tensor]:
+    return _like(x, TupleGetItem(pair, 0)), _like(x, TupleGetItem(pair, 1))
 
 
 class TIRPagedKVCache(PagedKVCache):
