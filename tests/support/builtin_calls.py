@@ -261,8 +261,8 @@ def outcomes():
         found = dict(simple_calls(folder))
     llama3, gptj = maker("llama3"), maker("gptj")
     caches = {
-        "stored": gptj(Shape([0])),
-        "inline": llama3(Shape([0])),
+        "gptj": gptj(Shape([0])),
+        "llama3": llama3(Shape([0])),
         "sliding": llama3(Shape([1])),
     }
     sessions = {name: session(cache, name == "sliding") for name, cache in caches.items()}

@@ -14,6 +14,7 @@ from rx.ir import ArgumentError, Array, DataType, KindError, RunError, ShapeErro
 from rx.runtime._builtins._attention import Rotation, attend
 from rx.runtime._builtins._operands import integer, require_one_each, tensor
 from rx.runtime._builtins._pages import PageTable, Step
+from rx.runtime._builtins._store import Store
 from rx.topi import Rope
 
 Turn = Callable[[Array], Array]
@@ -82,18 +83,10 @@ class PagedCache:
         self._rotation = Rotation(rope) if rope and self.rope_mode else None
         self._most_sequences, self._most_tokens = max_batch_size, prefill_chunk_size
         self._working = DataType(dtype).working.numpy
-
-        pages = -(-capacity // page_size)
-        shape = num_layers, num_kv_heads, pages * page_size, head_dim
-        keys = self._keys = np.zeros(shape, DataType(dtype).numpy)  # Untouched pages cost nothing.
-        self._is_latent = latent_dim is not None
-        if latent_dim is None:
-            self._values = np.zeros(shape, keys.dtype)
-        else:
-            self._values = keys[..., : integer(latent_dim, "`latent_dim`", 1, head_dim)]
-        self._is_stored = np.zeros((num_layers, pages * page_size), bool)
-        move = partial(_move, keys, self._values, self._is_stored)
-        self._table = PageTable(pages, page_size, move)
+        if latent_dim is not None:
+            integer(latent_dim, "`latent_dim`", 1, head_dim)
+        self._store = Store(num_layers, num_kv_heads, head_dim, DataType(dtype).numpy, latent_dim)
+        self._table = PageTable(-(-capacity // page_size), page_size, self._store)
         self._batch: _Batch | None = None
 
     def __repr__(self) -> str:
@@ -155,10 +148,7 @@ class PagedCache:
         integer(len(seq_ids), "the number of sequences in a batch", 1, self._most_sequences)
         lengths = [integer(length, "the number of new tokens", 1) for length in append_lengths]
         integer(sum(lengths), "the number of tokens in a batch", most=self._most_tokens)
-        steps = self._table.extend(seq_ids, lengths, token_tree_parent_ptr)
-        for step in steps:
-            self._is_stored[:, step.slots[step.past :]] = False
-        self._batch = _Batch(steps)
+        self._batch = _Batch(self._table.extend(seq_ids, lengths, token_tree_parent_ptr))
 
     def end_forward(self) -> None:
         self._batch = None
@@ -195,9 +185,11 @@ class PagedCache:
         slots = self._table[seq_id].slots
         stop = integer(len(slots) if stop is None else stop, "the end", 0, len(slots))
         slots = slots[integer(start, "the start", 0, stop) : stop]
-        for layer in range(len(self._keys)):
+        layers = range(self._store.layers)
+        for layer in layers:
             self._require_stored(layer, seq_id, slots)
-        return self._keys[:, :, slots].swapaxes(1, 2), self._values[:, :, slots].swapaxes(1, 2)
+        keys, values = zip(*(self._store.read(layer, slots) for layer in layers), strict=True)
+        return np.stack(keys).swapaxes(1, 2), np.stack(values).swapaxes(1, 2)
 
     # What a model calls. Its tensors are (tokens, heads, features), for the whole batch.
 
@@ -207,8 +199,8 @@ class PagedCache:
 
     def attention_with_fused_qkv(self, layer: int, scale: float, qkv: Array, out: Array) -> None:
         """Store the new keys and values, and attend to all. Queries' heads come first in `qkv`."""
-        batch, (_, kv_heads, _, dim) = self._current(layer), self._keys.shape
-        if self._is_latent:
+        batch, kv_heads, dim = self._current(layer), self._store.heads, self._store.dim
+        if self._store.is_latent:
             raise RunError("this cache is for latent attention", "use `append_mla_kv`")
         heads = self._heads(self._tokens(out, "the output", None, dim), kv_heads)
         self._tokens(qkv, "`qkv`", heads + 2 * kv_heads, dim)
@@ -219,20 +211,17 @@ class PagedCache:
             qk, v = by_head[:-kv_heads], by_head[-kv_heads:]
             if self.rope_mode == RopeMode.NORMAL:
                 qk = self._turned(qk, step, step.past, stop)
-            new = step.index(step.past, stop)
-            self._keys[layer][:, new], self._values[layer][:, new] = qk[heads:], v
-            self._is_stored[layer, new] = True
-            q, kv = qk[:heads].swapaxes(0, 1), self._held(layer, step, stop)
+            self._store.write(layer, step.index(step.past, stop), qk[heads:], v)
+            q, kv = qk[:heads].swapaxes(0, 1), self._store.read(layer, step.index(0, stop))
             self._attend(layer, step, scale, q, *kv, 0, out, None)
 
     def append_mla_kv(self, layer: int, kv: Array) -> PagedCache:
         batch = self._current(layer)
-        if not self._is_latent:
+        if not self._store.is_latent:
             raise RunError("this cache is not for latent attention", 'make one of the kind "mla"')
-        self._tokens(kv, "`kv`", self._keys.shape[3])
+        self._tokens(kv, "`kv`", self._store.dim)
         for step in batch.steps:
-            new = step.index(step.past, len(step.slots))
-            self._keys[layer][:, new], self._is_stored[layer, new] = kv[step.rows], True
+            self._store.write(layer, step.index(step.past, len(step.slots)), kv[step.rows])
         return self
 
     def self_attention(
@@ -255,28 +244,19 @@ class PagedCache:
 
         A decode attends to its own token too, if that is stored and had no `self_attention`.
         """
-        batch, (_, kv_heads, _, dim) = self._current(layer), self._keys.shape
+        batch, kv_heads, dim = self._current(layer), self._store.heads, self._store.dim
         heads = self._heads(self._tokens(q, "`q`", None, dim), kv_heads)
-        self._check_results(out, lse, heads, self._values.shape[3])
+        self._check_results(out, lse, heads, self._store.value_dim)
         for step in batch.steps:
             self._require_stored(layer, step.seq_id, step.index(0, step.past))
         with_new = (
             batch.tokens == len(batch.steps)
-            and all(self._is_stored[layer, step.slots[-1]] for step in batch.steps)
+            and all(self._store.is_written[layer, step.slots[-1]] for step in batch.steps)
             and batch.saw_itself.setdefault(layer, "cross") == "cross"
         )
         for step in batch.steps:
-            kv = self._held(layer, step, step.past + with_new)
+            kv = self._store.read(layer, step.index(0, step.past + with_new))
             self._attend(layer, step, scale, q[step.rows], *kv, 0, out, lse)
-
-    def _held(self, layer: int, step: Step, stop: int) -> tuple[Array, Array]:
-        slots = step.index(0, stop)
-        if isinstance(slots, slice):
-            return self._keys[layer, :, slots], self._values[layer, :, slots]
-        keys = self._keys[layer].take(slots, 1)
-        if self._is_latent:
-            return keys, keys[..., : self._values.shape[3]]
-        return keys, self._values[layer].take(slots, 1)
 
     def _attend(
         self,
@@ -309,7 +289,7 @@ class PagedCache:
         return turns[key](x.astype(self._working, copy=False))
 
     def _current(self, layer: int = 0) -> _Batch:
-        integer(layer, "the layer", 0, len(self._keys) - 1)
+        integer(layer, "the layer", 0, self._store.layers - 1)
         if self._batch is None:
             raise RunError(
                 "the cache does not know whose tokens come", "call `begin_forward` first"
@@ -318,7 +298,7 @@ class PagedCache:
 
     def _tokens(self, x: Array, what: str, *sizes: int | None) -> Array:
         tokens = self._current().tokens
-        if len(tensor(x, what, (None, *sizes), self._keys.dtype)) != tokens:
+        if len(tensor(x, what, (None, *sizes), self._store.dtype)) != tokens:
             announced = f"`begin_forward` announced {count(tokens, 'token')}"
             raise ShapeError(f"{announced}, but the model has {len(x)}")
         return x
@@ -334,14 +314,9 @@ class PagedCache:
         return int(q.shape[1])
 
     def _require_stored(self, layer: int, seq_id: int, slots: slice | Array) -> None:
-        if not (is_stored := self._is_stored[layer, slots]).all():
+        if not (is_stored := self._store.is_written[layer, slots]).all():
             raise RunError(
                 f"layer {layer} stored nothing for {count((~is_stored).sum(), 'token')} of "
                 f"sequence {seq_id}",
                 "if a pass failed after `begin_forward`, take its tokens back with `popn`",
             )
-
-
-def _move(keys: Array, values: Array, is_stored: Array, sources: Array, targets: Array) -> None:
-    moved = keys[:, :, sources], values[:, :, sources], is_stored[:, sources]
-    keys[:, :, targets], values[:, :, targets], is_stored[:, targets] = moved

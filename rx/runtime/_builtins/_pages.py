@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from rx.ir import ArgumentError, Array, RunError, count
 from rx.runtime._builtins._operands import integer
+from rx.runtime._builtins._store import Store
 
 
 @dataclass
@@ -83,11 +84,11 @@ class Step:
 class PageTable:
     """Sequences share pages after a fork, and one that appends to a shared page first copies it.
 
-    A method that fails changes nothing. `move(sources, targets)` copies what slots hold.
+    A method that fails changes nothing.
     """
 
-    def __init__(self, pages: int, page_size: int, move: Callable[[Array, Array], None]) -> None:
-        self.page_size, self._move = page_size, move
+    def __init__(self, pages: int, page_size: int, store: Store) -> None:
+        self.page_size, self._store = page_size, store
         self.sequences: dict[int, History] = {}
         self._users = np.zeros(pages, "int64")
 
@@ -134,7 +135,7 @@ class PageTable:
     def extend(
         self, seq_ids: Sequence[int], lengths: Sequence[int], parents: Sequence[int] | None
     ) -> list[Step]:
-        """Find slots for new tokens. They hold whatever they held."""
+        """Find slots for new tokens, which are then yet to be written."""
         trees = self._trees(seq_ids, lengths, parents)
         users, free, needed = self._users.copy(), self.free_pages, 0
         plans = []
@@ -152,11 +153,16 @@ class PageTable:
                 f"{count(self.page_size, 'token')}, and there are {len(free)}",
                 "remove a sequence, pop some tokens, or make a larger cache",
             )
+        if needed:
+            self._store.reserve(
+                (free[needed - 1] + 1) * self.page_size, len(users) * self.page_size
+            )
         steps: list[Step] = []
         for seq_id, length, tree, plan in zip(seq_ids, lengths, trees, plans, strict=True):
             history, start = self[seq_id], steps[-1].rows.stop if steps else 0
             self.assign(history, self._extended(history.slots, length, *plan))
             history.tree = tree
+            self._store.is_written[:, history.slots[-length:]] = False
             steps.append(Step(seq_id, history.slots, slice(start, start + length), tree))
             self.slide(history)
         return steps
@@ -166,7 +172,7 @@ class PageTable:
         size = self.page_size
         if used and pages[0] != last:
             moved = np.where(slots // size == last, pages[0] * size + slots % size, slots)
-            self._move(slots[moved != slots], moved[moved != slots])
+            self._store.move(slots[moved != slots], moved[moved != slots])
             slots = moved
         places = np.arange(used, used + length)
         return np.concatenate([slots, pages[places // size] * size + places % size])
@@ -213,7 +219,7 @@ class PageTable:
                 path.append(node)
                 node = history.tree[node]
             nodes = history.slots[history.trunk :]
-            self._move(nodes[path[::-1]], nodes[: len(path)])
+            self._store.move(nodes[path[::-1]], nodes[: len(path)])
             self.assign(history, history.slots[: history.trunk + len(path)])
             history.tree = ()
 

@@ -96,6 +96,24 @@ def test_the_kernels_and_the_cache_turn_as_transformers_does(name):
         np.testing.assert_allclose(cache.get_kv(0)[0][0], turned, atol=1e-4)
 
 
+def test_an_exported_cache_takes_the_factors_of_longrope_as_a_tensor():
+    scaling = {key: value for key, value in SCALINGS["longrope"].items() if key not in LONG}
+    factors = rx.const(LONG["long_factor"] + LONG["short_factor"], "float32")
+    limits, shape = (1, 80, 80, 16, 0), (rx.ShapeExpr([0, 1]), 1, 2, 1, DIM, DIM, 0, 0)
+    rope = kv_cache.RopeMode.NORMAL, 1.0, THETA, scaling, factors, TURNED
+    bb = rx.BlockBuilder()
+    with bb.function("main", []):  # Outside a Module, as in a pass.
+        made = kv_cache.TIRPagedKVCache("mha", *limits, *shape, *rope, False, "float32", None)
+        bb.emit_func_output(made._expr)
+    cache, qkv = rx.run(bb.get()), fused(70)
+    cache.add_sequence(0)
+    for start, stop in [(0, 60), (60, 70)]:
+        with cache.forward({0: stop - start}):
+            cache.attention_with_fused_qkv(0, 1.0, qkv[start:stop], qkv[start:stop, :2].copy())
+        turned = expected(qkv[start:stop, 2:3], list(range(start, stop)), SCALINGS["longrope"])
+        np.testing.assert_allclose(cache.get_kv(0, start)[0][0], turned, atol=1e-4)
+
+
 def test_a_built_kernel_scales_positions_and_pairs_neighbours_for_llama4():
     pytest.importorskip("llvmlite")
     make = position_embedding.llama4_rope_with_position_map
