@@ -58,8 +58,9 @@ class Rotation:
         self.rope, d = rope, np.arange(rope.dims)
         pairs = range(rope.dims // 2)
         plain = np.array([evaluate(rope.frequency(pair), {}) for pair in pairs], "float32")
-        stretches = rope.stretches() if rope.kind == "longrope" else [1] * rope.dims
-        self._long, self._short = (plain / np.float32(stretches).reshape(2, -1))[:, rope.pair(d)]
+        stretches = rope.stretches() if rope.kind == "longrope" else [1.0] * rope.dims
+        both = plain / np.array(stretches, "float32").reshape(2, -1)
+        self._long, self._short = both[:, rope.pair(d)]
         self._partners, self._signs = rope.partner(d), np.float32(rope.sign(d))
         self._magnitude = rope.magnitude
         self._longest_short = rope.trained_length if rope.kind == "longrope" else 0

@@ -38,7 +38,7 @@ class _Batch:
 
     @property
     def tokens(self) -> int:
-        return self.steps[-1].rows.stop
+        return int(self.steps[-1].rows.stop)
 
 
 class PagedCache:

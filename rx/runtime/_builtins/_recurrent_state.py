@@ -135,7 +135,9 @@ class RecurrentState:
             raise ArgumentError(f"there is a sequence {seq_id} already")
         if len(self._sequences) == self._rows:
             raise RunError(f"there is room for {count(self._rows, 'sequence')}", "remove one")
-        return min({*range(self._rows)} - {sequence.row for sequence in self._sequences.values()})
+        return min(
+            set[int](range(self._rows)) - {sequence.row for sequence in self._sequences.values()}
+        )
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -29,7 +29,7 @@ def _softmax(logits: Array, temperature: float) -> Array:
     if not np.isfinite(peak := logits.max()):
         raise RunError(f"the largest logit is {peak}, so there are no probabilities")
     if not temperature:
-        return (np.arange(len(logits)) == logits.argmax()).astype("float64")
+        return np.eye(1, len(logits), int(logits.argmax()))[0]  # type: ignore[no-any-return]
     weights: Array = np.exp((logits - peak) / temperature)
     return weights / weights.sum()  # type: ignore[no-any-return]
 

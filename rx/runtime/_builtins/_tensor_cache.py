@@ -40,7 +40,7 @@ def _load(index_name: str, folder: str, device_type: int, device_id: int) -> Non
     """All of the folder's tensors replace those of the same names, or none does."""
     if (device_type, device_id) != (cpu().device_type, 0):
         raise ArgumentError(f"rx runs on the CPU, not on device {device_id} of type {device_type}")
-    index, loaded = Path(folder, index_name), {}
+    index, loaded = Path(folder, index_name), dict[str, Array]()
     try:
         for shard in json.loads(index.read_bytes())["records"]:
             path = Path(shard["dataPath"])

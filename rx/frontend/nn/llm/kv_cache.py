@@ -201,5 +201,7 @@ def _double(number: float) -> PrimValue:
 
 class FlashInferPagedKVCache(PagedKVCache):
     def __init__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        remedy = "use `TIRPagedKVCache`, which takes the same arguments"
-        raise UnsupportedError("FlashInfer's kernels run on CUDA, and rx runs on the CPU", remedy)
+        raise UnsupportedError(
+            "FlashInfer's kernels run on CUDA, and rx runs on the CPU",
+            "use `TIRPagedKVCache`, which takes the same arguments",
+        )

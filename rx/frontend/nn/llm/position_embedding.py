@@ -16,7 +16,7 @@ from rx.frontend.nn._tensor import IntExpr, Tensor
 from rx.frontend.nn.op import tensor_ir_op
 from rx.ir import ArgumentError, DataType, ShapeError
 from rx.tir import PrimFunc
-from rx.topi import Rope, pair_that_turns, rope_kind
+from rx.topi import Rope, get_const_tuple, pair_that_turns, rope_kind
 
 __all__ = [
     "llama4_rope_with_position_map",
@@ -225,7 +225,7 @@ def _split(
     is_on: Any = True,
 ) -> list[te.Tensor]:
     *rows, _, dim = qkv.shape
-    if rope.dims > int(dim):
+    if rope.dims > get_const_tuple(qkv.shape)[-1]:
         raise ShapeError(f"RoPE cannot turn {rope.dims} features of {dim}")
     wide = DataType(qkv.dtype).working
 
