@@ -33,7 +33,9 @@ _ADVICE = {
     "*tir*.*x[0-9]* *.Ramp *.Broadcast *.Shuffle *.ramp *.broadcast *.vector* *.vscale": (
         "rx has no vector values: write a `T.vectorized` loop"
     ),
-    "*tir*.*Visitor *tir*.*Mutator *tir*.*Functor": "use `rx.tir.stmt_functor`",
+    "*tir*.*Visitor *tir*.*Mutator *tir*.*Functor *.stmt_functor": (
+        "use `post_order_visit` and `substitute` of `rx.tir.stmt_functor`"
+    ),
     "script.*tir* tir*.*": "write the kernel with the statements in docs/kernels.md",
     "s_tir.*": "use the steps of `rx.tir.Schedule`, which docs/kernels.md lists",
     "script.*": "write the same with Python's statements, or build it with `rx.BlockBuilder`",

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
-
 from rx.ir import Device, IRModule, Target, UnsupportedError
 from rx.ir.transform import Pass, PassContext, module_pass
-
-__all__ = ["ApplyDefaultSchedule", "ScheduleRule", "cpu", "gpu"]
 
 
 class ScheduleRule:
     """The base of the rules."""
 
 
-def _rules(names: str) -> SimpleNamespace:
-    return SimpleNamespace(**{name: type(name, (ScheduleRule,), {}) for name in names.split()})
+_NAMES = "Fallback GEMV GeneralReduction LowBatchGEMV Matmul RMSNorm Reduction Transpose".split()
+_RULES = {name: type(name, (ScheduleRule,), {}) for name in _NAMES}
+globals().update(_RULES)
 
-
-cpu = _rules("GEMV Reduction")
-gpu = _rules("Fallback GEMV GeneralReduction LowBatchGEMV Matmul RMSNorm Reduction Transpose")
+__all__: list[str] = []
+__all__ += _RULES
 
 
 def ApplyDefaultSchedule(*rules: ScheduleRule) -> Pass:
     """A pass that leaves the loops to `rx.build`. It refuses a GPU, and a rule of the user's."""
     for rule in rules:
-        if type(rule) not in (*vars(cpu).values(), *vars(gpu).values()):
+        if type(rule) not in _RULES.values():
             remedy = "apply its steps with `rx.tir.Schedule`, in a pass of your own"
             raise UnsupportedError(f"rx cannot apply the rule {type(rule).__name__}", remedy)
 

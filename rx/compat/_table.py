@@ -93,7 +93,9 @@ for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
     _add(_name, "stmt_functor", "rx.tir.stmt_functor")
 for _name in ("tvm.meta_schedule", "tvm.s_tir.meta_schedule"):
     _add(_name, ". database space_generator tir_integration", "rx.compat._tuning")
-_add("tvm", "dlight s_tir.dlight", "rx.compat._dlight")
+for _name in ("tvm.dlight", "tvm.s_tir.dlight"):
+    _add(_name, ". base", "rx.compat._dlight: ApplyDefaultSchedule ScheduleRule")
+    _add(_name, "cpu gpu", "rx.compat._dlight")
 
 _add("tvm.relax", "vm", "rx.backend")
 _add("tvm.relax", ".", _CONST, "rx")

@@ -149,6 +149,10 @@ class Target(Node):
         usual = (kind, "gpu") if kind in _LIMITS else (Device(kind).type,)
         return tuple(self.attrs.get("keys", usual))
 
+    @property
+    def tag(self) -> str:
+        return str(self.attrs.get("tag", ""))
+
     def with_host(self, host: Any = None) -> Target:
         return Target({"kind": self.kind, **self.attrs}, host)
 

@@ -10,7 +10,7 @@ from typing import Any
 from rx import tir
 from rx.arith import builders, nodes
 from rx.arith.nodes import PrimExpr, ScalarLike, Var
-from rx.ir import ArgumentError, DataType, KindError, Target, UnsupportedError
+from rx.ir import VOID, ArgumentError, DataType, KindError, Target, UnsupportedError
 from rx.tir import intrinsics, threads
 
 _DTYPE_FIRST = "call_extern call_intrin call_pure_extern infinity max_value min_value reinterpret"
@@ -23,7 +23,7 @@ def _taking_dtype(function: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
     @wraps(function)
     def call(*args: Any, dtype: str | None = None, **kwargs: Any) -> PrimExpr:
         result = function(*([dtype] if is_needed and dtype is not None else []), *args, **kwargs)
-        if dtype and result.dtype != DataType(dtype):
+        if dtype and result.dtype not in (VOID, DataType(dtype)):
             raise KindError(
                 f"`{result}` is {result.dtype}, not {dtype}",
                 "leave out `dtype`, and convert with `T.Cast`",
