@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from rx.ir import Device, IRModule, Target, UnsupportedError
 from rx.ir.transform import Pass, PassContext, module_pass
 
@@ -31,4 +33,4 @@ def ApplyDefaultSchedule(*rules: ScheduleRule) -> Pass:
             raise UnsupportedError(f"rx has no default schedules for {target.kind}", remedy)
         return mod
 
-    return module_pass(check, 0, "ApplyDefaultSchedule")
+    return cast(Pass, module_pass(check, 0, "ApplyDefaultSchedule"))

@@ -40,7 +40,8 @@ class If:
         if kind is None:
             if stray or not self._arms:
                 raise ScriptError("`T.If` holds one `T.Then`, at most one `T.Else`, and no more")
-            parser.add(IfThenElse(self._condition, *self._arms))
+            then, *otherwise = self._arms
+            parser.add(IfThenElse(self._condition, then, otherwise[0] if otherwise else None))
 
 
 class _Arm:
