@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
-from operator import and_, or_
 from typing import Any, TypeAlias
 
 from rx.analysis import operand_checks
-from rx.arith import ALL, ANY, NON_NEGATIVE, Condition, normal_form, to_expr
+from rx.arith import Condition, normal_form
 from rx.arith.nodes import IntImm, PrimExpr
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
@@ -28,7 +26,7 @@ from rx.core import (
 from rx.export._converter import converts
 from rx.export._graph import Graph, Value
 from rx.export._scalars import scalar
-from rx.op import display_name
+from rx.op import as_expr, display_name
 
 # The value of each symbolic variable, and of each variable by its `Id`. A condition that has been
 # checked is a key too.
@@ -128,8 +126,8 @@ def check_operands(g: Graph, call: Call, operands: Sequence[Any], scope: Scope) 
     conditions = (each for each in found if isinstance(each, Condition) and each not in scope)
     for condition in sorted(conditions, key=str):
         scope[condition] = True
-        message = f"{display_name(call.op)} requires {condition}"  # type: ignore[arg-type]
-        g.require(_holds(g, condition, inner), message)
+        message = f"{display_name(call.op)} requires {condition}"
+        g.require(scalar(g, as_expr(condition), inner), message)
 
 
 def _with_named_sizes(operand: Expr, value: Any, scope: Scope) -> Expr:
@@ -154,14 +152,6 @@ def _with_named_sizes(operand: Expr, value: Any, scope: Scope) -> Expr:
 
     sinfo = named(operand.struct_info, value)
     return operand if sinfo is operand.struct_info else Var(name, sinfo)
-
-
-def _holds(g: Graph, condition: Condition, scope: Scope) -> Value:
-    if condition.kind in (ALL, ANY):
-        parts = (_holds(g, part, scope) for part in condition.parts)
-        return reduce(and_ if condition.kind == ALL else or_, parts)
-    value = scalar(g, to_expr(condition.parts[0]), scope)
-    return value >= 0 if condition.kind == NON_NEGATIVE else value.equals(0)
 
 
 @converts("require", widens=False)

@@ -13,6 +13,7 @@ from rx.core import Call, ShapeExpr, TensorStructInfo, Var
 from rx.export._converter import converts, widened
 from rx.export._elementwise import as_float, in_full_precision
 from rx.export._graph import Graph, Value
+from rx.export._pixels import only_repeats
 from rx.export._reduction import reduced
 from rx.export._scalars import scalar
 from rx.export._windows import relaid
@@ -64,20 +65,11 @@ def _is_not_finite(x: Value) -> Value:
 
 def _suits_one_node(call: Any, x: Value) -> bool:
     """Resize computes places in float32, so where a rounding matters it picks other pixels."""
-    attrs, data = call.attrs, call.args[0].struct_info
-    mode = attrs.coordinate_transformation_mode
     if not (x.dtype.working == call.struct_info.dtype.working == "float32"):
         return False
-    if attrs.method != "nearest_neighbor":
-        return mode in _MODES_ALIKE
-    rounding, before, after = attrs.rounding_method, data._all_dims(), call.struct_info._all_dims()
-    only_repeats = (mode, rounding or "floor") == ("asymmetric", "floor") or (
-        mode == "half_pixel" and rounding.startswith("round")
-    )
-    if not (only_repeats and before and after):
-        return False
-    pairs = zip(data._normal_dims(), call.struct_info._normal_dims(), strict=True)
-    return all(any(new == old * factor for factor in (1, 2, 4, 8, 16)) for old, new in pairs)
+    if call.attrs.method == "nearest_neighbor":
+        return only_repeats(call)
+    return call.attrs.coordinate_transformation_mode in _MODES_ALIKE
 
 
 def _by_formula(g: Graph, call: Any, x: Value, size: Value) -> Value:
@@ -87,7 +79,7 @@ def _by_formula(g: Graph, call: Any, x: Value, size: Value) -> Value:
     values = [*x.sizes, *map(size.at, range(len(sizes)))]
     scope = dict(zip([*lengths, *sizes], values, strict=True))
     operands = Var("x", TensorStructInfo(lengths, x.dtype)), ShapeExpr(sizes)
-    (result,) = formulas(Call(call.op, operands, call.attrs)).tensors or ()
+    results: Any = formulas(Call(call.op, operands, call.attrs)).tensors
 
     @cache
     def whole(operation: Any) -> Value:
@@ -109,7 +101,7 @@ def _by_formula(g: Graph, call: Any, x: Value, size: Value) -> Value:
                 value = g.op("Gather", value, scalar(g, index, inner).reshape([-1]), axis=axis)
         return value
 
-    return whole(result.op)
+    return whole(results[0].op)
 
 
 @converts("image.grid_sample")

@@ -145,7 +145,7 @@ class Translator:
         last = g.node("Loop", [None, starts, *first], dtypes, body=body)
         g.keep_checks_of([body], last)
         scope, _ = yield from up_to_branch(carried(last))
-        return scope  # type: ignore[no-any-return]
+        return scope
 
     def placeholder(self, sinfo: StructInfo) -> Any:
         """New values that no node computes."""

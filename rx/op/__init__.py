@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from rx.op._contents import contents_of
     from rx.op._define import display_name
     from rx.op._emit_te import call_te, gen_call_tir_inputs, te_tensor
-    from rx.op._lowering import formulas, unproved_agreements, with_named_sizes
+    from rx.op._lowering import as_expr, formulas, unproved_agreements, with_named_sizes
     from rx.op._numbers import check_invertible, common_dtype, converted, result_dtype
     from rx.op._numeric import is_of_kind
     from rx.op._operands import keyword_filter

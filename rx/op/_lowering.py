@@ -241,7 +241,7 @@ def formulas(call: Call) -> Formulas:
     assert isinstance(call.op, Op)
     result = call.op.get_attr("FInferStructInfo")(call, builder)
     call, definition = call._replace(struct_info_=result), definition_of(call.op)
-    requirements = [_as_expr(claim) for claim, _ in builder.scope.requirements]
+    requirements = [as_expr(claim) for claim, _ in builder.scope.requirements]
     outputs = result.fields if isinstance(result, TupleStructInfo) else (result,)
     is_known = all(isinstance(output, TensorStructInfo) and _is_known(output) for output in outputs)
     if not (is_known and outputs and definition and (definition.scalar or definition.lower)):
@@ -264,13 +264,13 @@ def _checks(builder: BlockBuilder, call: Call) -> list[Stmt]:
     """Inequalities need none: one that fails gives a negative size or an index out of range."""
     assert isinstance(call.op, Op)
     return [
-        AssertStmt(_as_expr(condition), f"{display_name(call.op)} requires {condition}")
+        AssertStmt(as_expr(condition), f"{display_name(call.op)} requires {condition}")
         for condition in unproved_agreements(builder, call)
     ]
 
 
-def _as_expr(condition: Condition) -> PrimExpr:
+def as_expr(condition: Condition) -> PrimExpr:
     if condition.kind in (ALL, ANY):
-        return (all_of if condition.kind == ALL else any_of)(*map(_as_expr, condition.parts))
+        return (all_of if condition.kind == ALL else any_of)(*map(as_expr, condition.parts))
     compare = builders.greater_equal if condition.kind == NON_NEGATIVE else builders.equal
     return compare(to_expr(condition.parts[0]), 0)

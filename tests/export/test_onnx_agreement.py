@@ -229,3 +229,13 @@ def test_a_model_of_a_tiny_dtype_loads(dtype):
     x = np.ones(3, rx.DataType(dtype).numpy)
     program = call(lambda x: rx.Tuple([x, op.reshape(x, (-1, 1))]), x, level="symbolic")
     assert len(session_of(rx.export.to_onnx(program).SerializeToString()).get_outputs()) == 2
+
+
+def test_an_imported_model_keeps_its_interface():
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 18]> g (float[n] x) => (float[n] y) { y = Neg(x) }'
+    )
+    model.graph.input[0].name = model.graph.node[0].input[0] = "input.1"
+    model.graph.output[0].name = model.graph.node[0].output[0] = "head/out:0"
+    graph = rx.export.to_onnx(rx.frontend.onnx.from_onnx(model)).graph
+    assert (graph.input[0].name, graph.output[0].name) == ("input.1", "head/out:0")

@@ -5,6 +5,7 @@ import pytest
 from support.operators import all_cases
 from support.programs import random_arguments, random_module
 from support.scripts import parse
+from support.tvm_edges import CHECKED, EDGES, at_the_edge, checked
 from support.tvm_peer import VARIABLES
 
 import rx
@@ -42,6 +43,38 @@ def test_a_random_program_computes_the_same(dialect, seed):
     np.testing.assert_allclose(rx.run(read, *arguments), rx.run(module, *arguments), rtol=1e-6)
 
 
+@pytest.mark.parametrize("name", EDGES)
+def test_a_call_that_tvm_would_get_wrong_is_written_otherwise_and_means_the_same(name):
+    function, arguments = at_the_edge(name)
+    written = function.script(dialect="tvm-0.25")
+    assert any(form in written for form in ("R.where(", "R.call_tir(", '="float32")'))
+    actual = rx.run(from_source(written), *arguments)
+    np.testing.assert_array_equal(actual, rx.run(function, *arguments), strict=True)
+
+
+@on_both
+@pytest.mark.parametrize("name", CHECKED)
+def test_checks_are_written_as_casts(dialect, name):
+    function, good, bad = checked(name)
+    read = from_source(function.script(dialect=dialect))
+    np.testing.assert_array_equal(rx.run(read, *good), rx.run(function, *good))
+    with pytest.raises(rx.Error, match="`requires_|must be <= 3"):
+        rx.run(read, *bad)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ('R.astype(x, "float8_e5m2")', "a result in float8_e5m2"),
+        ('R.power(R.astype(x, "int32"), R.astype(x, "int32"))', "a power of integers"),
+        ("R.item(R.sum(x))", "`R.item`"),
+    ],
+)
+def test_what_tvm_cannot_compute_is_refused(value, message):
+    with pytest.raises(rx.UnsupportedError, match=message):
+        text(f"y = {value}\nreturn y")
+
+
 def test_each_release_gets_its_own_keywords():
     function = parse("return R.ones((n + 1,), 'float32')")
     module = rx.transform.LegalizeOps()(rx.IRModule({"f": function}))
@@ -77,7 +110,7 @@ def test_unknown_dimensions_get_names(dialect):
         ("R.take(x, R.const([0, -1]), axis=1)", 'mode="wrap"'),
         ("R.strided_slice(x, [0], [0], [2**63 - 1])", "(R.prim_value(n),), assume_inbound=True)"),
         ("R.strided_slice(x, [0], [0], [2])", "R.call_tir("),
-        ("R.strided_slice(x, [1], [3], [1])", "R.call_tir("),
+        ("R.strided_slice(x, [1], [3], [1])", "R.zeros("),
         ("R.gather_elements(x, R.const([[0]]), axis=1)", "R.gather_elements("),
         ("R.gather_elements(x, R.const([[-1]]), axis=1)", "R.call_tir("),
         ("R.match_cast((x, x), R.Tuple(R.Tensor, R.Tensor))", "R.match_cast(R.tuple(x, x)"),
@@ -85,6 +118,13 @@ def test_unknown_dimensions_get_names(dialect):
 )
 def test_a_call_stays_unless_tvm_would_get_it_wrong(value, expected):
     assert expected in text(f"y = {value}\nreturn y")
+
+
+def test_a_local_function_becomes_one_of_the_module():
+    body = '@R.function\ndef shifted(y: R.Tensor((n, 4), "float32")):\n    return x + y\nreturn shifted(x)'
+    module = from_source(text(body, "tvm-0.27"))
+    assert len(module.functions) == 2
+    np.testing.assert_array_equal(rx.run(module, X, entry="f"), 2 * X)
 
 
 def test_a_lone_function_on_a_device_gets_a_module_that_declares_it():

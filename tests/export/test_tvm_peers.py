@@ -1,6 +1,7 @@
 """TVM's releases read rx's text and compute from it. `RX_TVM25` and `RX_TVM27` turn these on."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from support.awkward import AWKWARD, X, awkward_module
 from support.operators import all_cases
 from support.programs import random_arguments, random_module
 from support.scripts import parse
+from support.tvm_edges import CHECKED, EDGES, at_the_edge, checked
 from support.tvm_peer import VARIABLES, Peer
 
 import rx
@@ -27,6 +29,8 @@ SYMBOLIC = """
     create-quantize-0 indexing-index_tensor-0 indexing-strided_slice-2 indexing-strided_slice-5
     indexing-take-0 linear_algebra-add-0 manipulate-broadcast_to-0 manipulate-split-2
 """.split()
+# These are for TVM's other passes and devices.
+NO_CPU = "builtin.", "ccl.", "hint_on_device", "memory.", "to_vdevice"
 CALLS = [
     *((name, "static") for name in STATIC),
     *((name, "symbolic") for name in SYMBOLIC),
@@ -87,3 +91,66 @@ def test_slices_of_a_symbolic_size_still_combine(peer):
     """
     actual = peer.run(parse(body).with_attr("global_symbol", "main"), X)
     np.testing.assert_array_equal(actual, np.diff(X, axis=0, prepend=1))
+
+
+CACHED = 'q: R.Tensor(("b", "n", 4, 8), "float32"), past: R.Tensor(("b", "m", 4, 8), "float32")'
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "R.nn.attention(q, k, k)",
+        "R.nn.attention(q, k, k, causal_mask='BottomRight')",
+        "R.nn.attention(k, k, k, window_size=2, causal_mask='TopLeft')",
+        "R.nn.attention(q, k[:, :, :2], k[:, :, :2])",
+        "R.mean(k, 1)",
+        "R.sort(k, 1)",
+    ],
+)
+def test_operands_whose_sizes_are_formulas(peer, value):
+    text = f"@R.function\ndef main({CACHED}):\n    k = R.concat([past, q], 1)\n    return {value}"
+    function, random = from_source(text), np.random.RandomState(0)
+    inputs = [[random.randn(2, n, 4, 8).astype("float32") for n in (3, m)] for m in (5, 0)]
+    for actual, arguments in zip(peer.run_each(function, inputs), inputs, strict=True):
+        np.testing.assert_allclose(actual, rx.run(function, *arguments), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", CHECKED)
+def test_what_rx_refuses_to_run_fails_there(peer, name):
+    function, good, bad = checked(name)
+    passed, failed = peer.run_each(function, [good, bad])
+    np.testing.assert_array_equal(passed, rx.run(function, *good))
+    assert "match_cast" in failed
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_nan_empty_axes_and_narrow_sums(peer, name):
+    function, arguments = at_the_edge(name)
+    np.testing.assert_array_equal(peer.run(function, *arguments), rx.run(function, *arguments))
+
+
+def test_a_local_function(peer):
+    body = """
+        @R.function
+        def shifted(y: R.Tensor((n, 4), "float32")):
+            return x + y
+        return shifted(x)
+    """
+    np.testing.assert_array_equal(
+        peer.run(parse(body).with_attr("global_symbol", "main"), X), 2 * X
+    )
+
+
+@pytest.mark.skipif(not os.environ.get("RX_SWEEP"), reason="RX_SWEEP is not set")
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_every_operator_on_edge_values(peer, dtype, monkeypatch):
+    from op import test_sweep
+
+    monkeypatch.setattr(test_sweep.routes, "tvm", partial(test_sweep.routes.in_tvm, peer), False)
+    probes = (
+        p for found in test_sweep.probes_by_operator().values() for d, p in found if d == dtype
+    )
+    outcomes = (
+        (p.name, test_sweep.outcome(p, "tvm")[1]) for p in probes if not p.name.startswith(NO_CPU)
+    )
+    assert [pair for pair in outcomes if pair[1]] == []

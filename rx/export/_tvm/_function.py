@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from rx.analysis import operand_checks
+from rx.arith import Condition
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
+    BindingBlock,
     Call,
     Expr,
     Function,
@@ -13,17 +16,23 @@ from rx.core import (
     PrimStructInfo,
     PrimValue,
     Rewriter,
+    SeqExpr,
     ShapeExpr,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
+    Tuple,
     TupleStructInfo,
     Var,
     VarBinding,
+    bounds_of,
     keep_if_same,
 )
-from rx.export._tvm._operators import Obstacle, substitute, with_operands
-from rx.ir import IRModule, Op
+from rx.export._tvm import _numerics
+from rx.export._tvm._checks import check
+from rx.export._tvm._operators import substitute, with_operands
+from rx.ir import IRModule, Op, UnsupportedError
+from rx.op import as_expr, with_named_sizes
 from rx.printer import Dialect, Obstacles
 
 
@@ -46,6 +55,7 @@ def _named(sinfo: StructInfo, stem: str) -> StructInfo:
     return TensorStructInfo(dims, sinfo.dtype, sinfo.vdevice)
 
 
+_FAMILIES = (_numerics,)
 # These take their scalars only as expressions, and not as variables.
 _NEED_VALUES = tuple(f"relax.{name}" for name in "arange clip eye hamming_window one_hot".split())
 
@@ -55,11 +65,21 @@ class Lowerer(Rewriter):
         super().__init__(mod.clone())
         self._dialect = dialect
         self._obstacles = obstacles
+        self._checked: set[Condition] = set()
+
+    def visit_seq_expr_(self, op: SeqExpr) -> Any:
+        outer, self._checked = self._checked, set(self._checked)
+        result = super().visit_seq_expr_(op)
+        self._checked = outer
+        return result
 
     def visit_function_(self, op: Function) -> Any:
         for param in op.params:
             named = _named(param.struct_info, param.name_hint)
             self.replacements[param.vid] = self.with_struct_info(param, named)
+        if checks := [bound.as_binding() for bound in bounds_of(op)]:  # To TVM they are only hints.
+            body = op.body._replace(blocks=(BindingBlock(checks), *op.body.blocks))
+            op = op._replace(body=body)
         return super().visit_function_(op)
 
     def visit_match_cast_(self, binding: MatchCast) -> None:
@@ -73,6 +93,9 @@ class Lowerer(Rewriter):
         value = self.visit_expr(binding.value)
         if isinstance(value, Call) and isinstance(value.op, Op):
             value = self._lowered(value, binding.var)
+            if isinstance(value, Tuple) and not value.fields:  # A check that guards no value.
+                self.replacements[binding.var.vid] = value
+                return
         var = self.rebind(binding, value)
         named = _named(var.struct_info, var.name_hint)
         if named is not var.struct_info:
@@ -101,9 +124,24 @@ class Lowerer(Rewriter):
 
     def _lowered(self, call: Call, owner: Var) -> Any:
         operands = [self._written_out(arg, call) for arg in call.args]
+        if call.op.get_attr("FLegalize"):
+            operands = [self._sized(operand) for operand in operands]
         call = with_operands(self.builder_, call, operands)
+        found = (each for each in operand_checks(call, {}) if isinstance(each, Condition))
+        for condition in sorted(set(found) - self._checked, key=str):
+            self._checked.add(condition)
+            check(self.builder_, as_expr(condition), str(condition))
         try:
             return self.builder_.normalize(substitute(self.builder_, call))
-        except Obstacle as obstacle:
-            self._obstacles.add(obstacle.problem, owner, call, obstacle.remedy)
+        except UnsupportedError as error:
+            self._obstacles.add(error.message, owner, call, error.remedy)
             return call
+
+    def _sized(self, operand: Expr) -> Expr:
+        """TVM makes a kernel only if it has an expression for each size of a tensor."""
+        sinfo = operand.struct_info
+        if not (
+            isinstance(operand, Var) and isinstance(sinfo, TensorStructInfo) and sinfo.ndim > 0
+        ):
+            return operand
+        return with_named_sizes(self.builder_, operand)

@@ -1,14 +1,15 @@
-"""Kernels' signatures, in the forms in which TVM can check their calls."""
+"""Kernels, in the forms in which TVM can check their calls and starts their reductions."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from rx.arith import Facts, normal_form
 from rx.arith.nodes import FloorDiv, FloorMod, Max, Min, Var
 from rx.core import Call, Function, TupleStructInfo
-from rx.ir import GlobalVar, IRModule, Op, post_order, rewrite
+from rx.ir import GlobalVar, IRModule, Op, UnsupportedError, post_order, rewrite
 from rx.printer import Obstacles
-from rx.tir import PrimFunc
+from rx.tir import PrimFunc, SBlock, Schedule, ScheduleError, walk
 
 
 def with_plain_sizes(kernel: PrimFunc) -> PrimFunc:
@@ -29,6 +30,29 @@ def with_plain_sizes(kernel: PrimFunc) -> PrimFunc:
         return new._replace(shape=shapes[id(old)]) if id(old) in shapes else new
 
     return rewrite(kernel, resized)._replace(struct_info_=None)  # type: ignore[no-any-return]
+
+
+def with_starts_apart(kernel: PrimFunc) -> PrimFunc:
+    """With a loop of its own for each `T.init` whose reduction may be empty, as TVM skips those."""
+    blocks = [part for part in walk(kernel.body) if isinstance(part, SBlock) and part.init]
+    if not (names := [block.name_hint for block in blocks if _may_be_empty(block)]):
+        return kernel
+    schedule = Schedule(kernel)
+    for name in names:
+        try:
+            block = schedule.get_sblock(name)
+            schedule.decompose_reduction(block, schedule.get_loops(block)[0])
+        except ScheduleError as error:
+            raise UnsupportedError(
+                f"a reduction that may be empty and cannot be decomposed ({error.message})",
+                "give it a loop for its first value in place of `T.init`",
+            ) from None
+    return kernel._replace(body=schedule.mod["main"].body)
+
+
+def _may_be_empty(block: SBlock) -> bool:
+    extents = (axis.dom.extent for axis in block.iter_vars if axis.iter_type == axis.CommReduce)
+    return not all(Facts(lambda var: True).proves(normal_form(extent) >= 1) for extent in extents)
 
 
 def is_kernel_call(call: Call) -> bool:

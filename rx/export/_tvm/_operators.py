@@ -22,10 +22,12 @@ from rx.core import (
     TupleStructInfo,
     keep_if_same,
 )
-from rx.export._tvm._gaps import falls_in_gap, may_be_negative
+from rx.export._tvm._checks import check, check_each, check_operands
+from rx.export._tvm._gaps import falls_in_gap, known_dims, may_be_negative, needs_widening
+from rx.export._tvm._scalars import narrow_rounding
 from rx.export._tvm._slices import plain_slice
-from rx.ir import Op
-from rx.op import display_name, with_named_sizes
+from rx.ir import Op, UnsupportedError
+from rx.op import definition_of, display_name, with_named_sizes
 from rx.printer import call_form
 
 Substitute = Callable[[BlockBuilder, Any], Expr]
@@ -39,12 +41,7 @@ _NEED_SIZES = """
 """.split()
 
 
-class Obstacle(Exception):
-    def __init__(self, problem: str, remedy: str = "") -> None:
-        self.problem, self.remedy = problem, remedy
-
-
-def _replaces(names: str) -> Callable[[Substitute], Substitute]:
+def replaces(names: str) -> Callable[[Substitute], Substitute]:
     def register(function: Substitute) -> Substitute:
         _substitutes.update({f"relax.{name}": function for name in names.split()})
         return function
@@ -52,22 +49,67 @@ def _replaces(names: str) -> Callable[[Substitute], Substitute]:
     return register
 
 
-def substitute(builder: BlockBuilder, call: Call) -> Expr:
+def substitute(builder: BlockBuilder, call: Call) -> Any:
     """The value to bind in place of an operator's call, which may be that call."""
     assert isinstance(call.op, Op)
-    result = call.struct_info
+    name = call.op.name
+    result: Any = call.struct_info
+    if name == "relax.require":
+        stated = getattr(call.args[1].struct_info, "value", None)
+        claim = call.args[2].value if stated is None else stated.script(int_dtype="int64")  # type: ignore[attr-defined]
+        check(builder, call.args[1], claim or str(call.args[1]))
+        return call.args[0]
     if isinstance(result, PrimStructInfo) and result.value is not None and not call.sinfo_args:
         return PrimValue(result.value)
-    name = call.op.name
+    definition = definition_of(call.op)
+    if isinstance(result, PrimStructInfo) and definition and definition.scalar:
+        return PrimValue(definition.element(call, *(_scalar(builder, x) for x in call.args)))
     is_built_in = getattr(call.op.get_attr("FMake"), "__module__", "").startswith("rx.op.")
     if not is_built_in or call_form(call)[0] == "R.call_op":
         return _substitutes.get(name, _as_kernel)(builder, call)
     if name.removeprefix("relax.") in _NEED_SIZES:
-        call = with_operands(builder, call, [_named(builder, call, arg) for arg in call.args])
+        call = with_operands(builder, call, [named(builder, call, arg) for arg in call.args])
+    is_computed = isinstance(result, TensorStructInfo) and call.op.get_attr("FLegalize")
+    if is_computed and result.dtype and 0 in (known_dims(call) or ()):  # TVM would divide by it.
+        return op.zeros(result.dims, result.dtype)
+    if needs_widening(call):
+        return _widened(builder, call)
+    check_operands(builder, call)
     # Without its result's shape TVM compiles nothing for a call, and so nothing wrong.
     if falls_in_gap(builder, call) and getattr(call.struct_info, "ndim", 0) >= 0:
         return _as_kernel(builder, call)
     return _substitutes[name](builder, call) if name in _substitutes else call
+
+
+def emitted(builder: BlockBuilder, call: Expr) -> Any:
+    """A variable for a new call, or for what takes its place."""
+    return builder.emit(substitute(builder, builder.normalize(call)))
+
+
+def _widened(builder: BlockBuilder, call: Any) -> Any:
+    """A call on narrow floats, computed in float32 and rounded once."""
+
+    def cast(value: Any, like: Any, is_widened: bool) -> Any:
+        if isinstance(like, TupleStructInfo):
+            items = (builder.emit(TupleGetItem(value, i)) for i in range(len(like.fields)))
+            fields = zip(
+                value.fields if isinstance(value, Tuple) else items, like.fields, strict=True
+            )
+            return Tuple([cast(item, field, is_widened) for item, field in fields])
+        if not isinstance(like, TensorStructInfo) or like.dtype == like.dtype.working:
+            return value
+        if like.dtype.bits < 16 and not is_widened:
+            raise narrow_rounding(like.dtype)
+        return builder.emit(op.astype(value, like.dtype.working if is_widened else like.dtype))
+
+    attrs, operands = dict(call.attrs or {}), call.args
+    attrs |= {key: call.struct_info.dtype.working for key in ("dtype", "out_dtype") if key in attrs}
+    if "out_dtype" not in attrs:  # Products keep their operands, which accelerators match.
+        operands = [cast(x, x.struct_info, True) for x in operands]
+    wide = Call(
+        call.op, operands, call.attrs and call.attrs._replace(entries=attrs), span=call.span
+    )
+    return cast(emitted(builder, wide), call.struct_info, False)
 
 
 def with_operands(builder: BlockBuilder, call: Call, operands: Sequence[Expr]) -> Any:
@@ -79,33 +121,33 @@ def with_operands(builder: BlockBuilder, call: Call, operands: Sequence[Expr]) -
 def _as_kernel(builder: BlockBuilder, call: Any) -> Expr:
     legalize, name = call.op.get_attr("FLegalize"), display_name(call.op)
     if legalize is None:
-        raise Obstacle(f"the operator `{name}`", "give the operator a `lower` function")
+        raise UnsupportedError(f"the operator `{name}`", "give the operator a `lower` function")
     lowered: Expr = legalize(builder, call)
     if isinstance(lowered, Call) and lowered.op is call.op:
         remedy = "`R.match_cast` the operands to a shape and dtype, or use other operators"
-        raise Obstacle(f"this use of `{name}`", remedy)
+        raise UnsupportedError(f"this use of `{name}`", remedy)
     return lowered
 
 
-def _named(builder: BlockBuilder, call: Any, operand: Expr) -> Any:
+def named(builder: BlockBuilder, call: Any, operand: Expr) -> Any:
     """An operand of a call, with a symbolic variable for each size that it has."""
     parts = getattr(operand.struct_info, "fields", [operand.struct_info])
     if any(getattr(part, "ndim", 0) < 0 for part in parts):
         remedy = "`R.match_cast` the operand to a rank"
-        raise Obstacle(f"`{display_name(call.op)}` on an unknown rank", remedy)
+        raise UnsupportedError(f"`{display_name(call.op)}` on an unknown rank", remedy)
     return with_named_sizes(builder, operand)
 
 
-@_replaces("dim concat_shape add_shape sub_shape mul_shape div_floor_shape div_ceil_shape")
+@replaces("dim concat_shape add_shape sub_shape mul_shape div_floor_shape div_ceil_shape")
 def _inferred_shape(builder: BlockBuilder, call: Any) -> Expr:
-    operands = [_named(builder, call, operand) for operand in call.args]
+    operands = [named(builder, call, operand) for operand in call.args]
     return ShapeExpr(with_operands(builder, call, operands).struct_info.dims)
 
 
-@_replaces("const_shape")
+@replaces("const_shape")
 def _const_shape(builder: BlockBuilder, call: Any) -> Expr:
     if call.struct_info.values is None:
-        raise Obstacle("`R.const_shape` with an unknown extent", "give the extent a size")
+        raise UnsupportedError("`R.const_shape` with an unknown extent", "give the extent a size")
     return ShapeExpr(call.struct_info.values)
 
 
@@ -115,23 +157,42 @@ def _integer(builder: BlockBuilder, scalar: Expr) -> Any:
     if isinstance(sinfo, TensorStructInfo):
         shape = builder.emit(op.tensor_to_shape(op.reshape(op.astype(scalar, "int64"), [1])))
         return with_named_sizes(builder, shape).struct_info.dims[0]  # type: ignore[attr-defined]
+    return _scalar(builder, scalar).astype("int64")
+
+
+def _scalar(builder: BlockBuilder, scalar: Any) -> Any:
+    sinfo = scalar.struct_info
     if sinfo.value is None:
         sinfo = PrimStructInfo(value=tir.Var("s", sinfo.dtype))
         builder.match_cast(scalar, sinfo)
-    return sinfo.value.astype("int64")
+    return sinfo.value
 
 
-@_replaces("from_extents")
+@replaces("from_extents")
 def _from_extents(builder: BlockBuilder, call: Any) -> Expr:
-    return ShapeExpr([_integer(builder, extent) for extent in call.args])
+    extents = [_integer(builder, extent) for extent in call.args]
+    for operand in call.args:
+        if isinstance(operand.struct_info, TensorStructInfo):
+            check_each(builder, operand, lambda extent, _: extent >= 0, "extent >= 0")
+    return ShapeExpr(extents)
 
 
-@_replaces("get_extent")
+@replaces("item")
+def _item(builder: BlockBuilder, call: Any) -> Expr:
+    if not call.args[0].struct_info.dtype.is_int or call.struct_info.dtype != "int64":
+        raise UnsupportedError("`R.item` of anything but an integer", "keep the value in a tensor")
+    return PrimValue(_integer(builder, call.args[0]))
+
+
+@replaces("get_extent")
 def _get_extent(builder: BlockBuilder, call: Any) -> Expr:
-    extents = _named(builder, call, call.args[0]).struct_info.dims
+    extents = named(builder, call, call.args[0]).struct_info.dims
     index = _integer(builder, call.args[1])
     if isinstance(position := normal_form(index), int):
         return PrimValue(extents[position])
+    if isinstance((operand := call.args[1]).struct_info, TensorStructInfo):
+        count = len(extents)
+        check_each(builder, operand, lambda i, _: (i >= -count) & (i < count), "index in range")
     chosen = extents[0]
     for axis, extent in enumerate(extents[1:], 1):
         chosen = tir.Select(index % len(extents) == axis, extent, chosen)
@@ -142,62 +203,62 @@ def _is_pair(value: Expr) -> bool:
     return isinstance(value.struct_info, TupleStructInfo)
 
 
-@_replaces("with_shape")
+@replaces("with_shape")
 def _with_shape(builder: BlockBuilder, call: Any) -> Expr:
     x, shape = call.args
     sinfo = call.struct_info.fields[0]
     if sinfo.ndim >= 0 and shape.struct_info.ndim < 0:
         shape = builder.match_cast(shape, ShapeStructInfo(ndim=sinfo.ndim))
-    extents = _named(builder, call, shape).struct_info.dims
+    extents = named(builder, call, shape).struct_info.dims
     checked = TensorStructInfo(extents, sinfo.dtype, sinfo.vdevice)
     tensor = builder.match_cast(builder.emit(TupleGetItem(x, 0)) if _is_pair(x) else x, checked)
     return Tuple([tensor, ShapeExpr(extents)])
 
 
-@_replaces("value_of")
+@replaces("value_of")
 def _value_of(builder: BlockBuilder, call: Any) -> Expr:
     return TupleGetItem(call.args[0], 0)
 
 
-@_replaces("shape_of")
+@replaces("shape_of")
 def _shape_of(builder: BlockBuilder, call: Any) -> Any:
     return TupleGetItem(call.args[0], 1) if _is_pair(call.args[0]) else call
 
 
-@_replaces("tile")
+@replaces("tile")
 def _tile(builder: BlockBuilder, call: Any) -> Any:
     """By a shape, it is a broadcast along a new axis before each of the tensor's."""
     if len(call.args) == 1:
         return call
-    x, multiples = (_named(builder, call, operand) for operand in call.args)
+    x, multiples = (named(builder, call, operand) for operand in call.args)
     pairs = list(zip(multiples.struct_info.dims, x.struct_info.dims, strict=True))
     spread = op.expand_dims(x, range(0, 2 * len(pairs), 2))
     return op.reshape(op.broadcast_to(spread, [*chain(*pairs)]), [k * size for k, size in pairs])
 
 
-@_replaces("take")
+@replaces("take")
 def _take(builder: BlockBuilder, call: Any) -> Any:
     if call.attrs.mode == "fast" and may_be_negative(call.args[1]):
         return op.take(call.args[0], call.args[1], call.attrs.axis, "wrap")
     return call
 
 
-@_replaces("strided_slice")
+@replaces("strided_slice")
 def _strided_slice(builder: BlockBuilder, call: Any) -> Expr:
     plain = plain_slice(builder, call)
     return _as_kernel(builder, call) if plain is None else plain
 
 
-@_replaces("reshape")
+@replaces("reshape")
 def _reshape(builder: BlockBuilder, call: Any) -> Any:
     """TVM wants to know what a -1 stands for."""
     x, shape = call.args
     if not isinstance(shape, ShapeExpr) or -1 not in map(normal_form, shape.values):
         return call
-    return op.reshape(_named(builder, call, x), shape.values)
+    return op.reshape(named(builder, call, x), shape.values)
 
 
-@_replaces("permute_dims")
+@replaces("permute_dims")
 def _permute_dims(builder: BlockBuilder, call: Any) -> Any:
     """TVM does not learn the rank from the axes."""
     sinfo = call.args[0].struct_info
@@ -207,14 +268,7 @@ def _permute_dims(builder: BlockBuilder, call: Any) -> Any:
     return with_operands(builder, call, [builder.match_cast(call.args[0], ranked)])
 
 
-@_replaces("median")
-def _median(builder: BlockBuilder, call: Any) -> Any:
-    if len(call.attrs.axis or ()) > 1:
-        raise Obstacle("`R.median` over several axes", "`R.reshape` them into one")
-    return call
-
-
-@_replaces("nn.attention nn.attention_bias")
+@replaces("nn.attention nn.attention_bias")
 def _attention(builder: BlockBuilder, call: Any) -> Any:
     """TVM's kernel wants as many heads of keys and values as of queries."""
     query, key, value, *bias = call.args

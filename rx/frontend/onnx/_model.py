@@ -70,6 +70,10 @@ def from_onnx(
     mod = builder.get()
     names = chain.from_iterable(map(_names_of, (value.name for value in graph.output), outputs))
     mod["main"] = mod["main"].with_attr("output_names", list(names))
+    if renamed := {
+        params[name].name_hint: name for name in infos if params[name].name_hint != name
+    }:
+        mod["main"] = mod["main"].with_attr("input_names", renamed)
     return clean_up(mod)
 
 

@@ -59,3 +59,14 @@ def exported(module, operands):
         x.astype(field.dtype.numpy) if field.dtype.numpy.isbuiltin != 1 else x
         for x, field in zip(results, described, strict=True)
     ]
+
+
+def in_tvm(peer, module, operands):
+    from support.tvm_peer import PeerError
+
+    try:
+        yield peer.run(module, *operands)
+    except rx.UnsupportedError as error:
+        raise NotExported from error
+    except PeerError as error:
+        raise ModelFailed(error) if error.stage == "run" else error from None
