@@ -30,6 +30,7 @@ from rx.ir import BaseFunc, IRModule, Trait, count
 
 __all__ = ["estimate_memory_usage"]
 
+_LONGEST_FORMULA = 170
 _STORAGES = "relax.memory.alloc_storage", "relax.vm.alloc_storage"
 _IN_STORAGE = "relax.memory.alloc_tensor", "relax.vm.alloc_tensor"
 
@@ -67,7 +68,20 @@ def _sum_text(sizes: list[Dim | None]) -> str:
     return f"{amount(sum(known))} bytes in {count(len(known), 'allocation')}{unknown}"
 
 
-def amount(number: Dim) -> str:
+def amount(*candidates: Dim) -> str:
+    """The text of a count, or of the greatest of several."""
+    texts = ", ".join(map(_formula, candidates))
+    if len(texts) <= _LONGEST_FORMULA:
+        return f"max({texts})" if candidates[1:] else texts
+    used = sorted({atom for each in candidates for atom in atoms(each) if atom.kind == VARIABLE})
+    return f"(a formula in {first_few([atom.source.name for atom in used])})"
+
+
+def first_few(texts: Sequence[str]) -> str:
+    return ", ".join(texts[:3]) + f" and {len(texts) - 3} more" * (len(texts) > 3)
+
+
+def _formula(number: Dim) -> str:
     """A count as it is easiest to read: `n * (1,024 * n + 3)`."""
     terms = terms_of(number)
     if isinstance(number, int) or any(atom.args for atom in atoms(number)):
@@ -132,8 +146,7 @@ class Peak(NamedTuple):
     unknown: int  # How many values of unknown size are left out.
 
     def __str__(self) -> str:
-        texts = ", ".join(map(amount, self.candidates))
-        text = f"max({texts}) bytes" if self.candidates[1:] else f"{texts} bytes"
+        text = f"{amount(*self.candidates)} bytes"
         if not self.unknown:
             return text
         left_out = f"{count(self.unknown, 'value')} of unknown size"

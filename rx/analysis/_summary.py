@@ -19,6 +19,7 @@ from rx.analysis._memory import (
     amount,
     bytes_of,
     elements_of,
+    first_few,
     greatest,
     peak_memory,
     tensors_in,
@@ -173,7 +174,7 @@ class Summary:
             ("multiply-adds", multiply_adds),
             ("not counted", ", ".join(f"{name} ({n})" for name, n in self.uncounted.items())),
             ("peak memory", _text(self.peak_bytes, "bytes") if is_fixed else str(self._peak)),
-            ("requires", ", ".join(dict.fromkeys(map(str, self._required)))),
+            ("requires", first_few(list(dict.fromkeys(map(str, self._required))))),
         ]
         return Table(("total", ""), [row for row in rows if row[1]])
 

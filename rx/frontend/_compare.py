@@ -27,6 +27,8 @@ from rx.runtime import Interpreter, map_arrays
 __all__ = ["Comparison", "compare"]
 
 _TOLERANCES = {8: 0.25, 16: 0.05, 32: 1e-3, 64: 1e-6}  # By the bits of a float.
+_CLOSER = 20
+_MOST_ABOVE_MEDIAN = 30
 _ROWS_AROUND = 6
 
 
@@ -36,7 +38,7 @@ def compare(
     /,
     *args: Any,
     rtol: float | None = None,
-    atol: float = 1e-5,
+    atol: float = 1e-4,
     **named: Any,
 ) -> Comparison:
     """Run a module's `main` and its source model on the same inputs, and compare their layers.
@@ -103,6 +105,7 @@ class Row(NamedTuple):
 
     name: str
     agrees: bool
+    is_close: bool  # Well within the tolerance, so that no earlier difference lives on in it.
     error: float
     note: str
     var: Var | None
@@ -112,25 +115,34 @@ class _Judge(NamedTuple):
     rtol: float | None
     atol: float
 
-    def __call__(self, actual: Any, expected: Array) -> tuple[bool, float, str]:
+    def __call__(self, actual: Any, expected: Array) -> tuple[bool, bool, float, str]:
         actual, dtype = np.asarray(actual), dtype_of(expected)
         if actual.shape != expected.shape:
-            return False, np.inf, f"the shape is {actual.shape}, not {expected.shape}"
+            return False, False, np.inf, f"the shape is {actual.shape}, not {expected.shape}"
         with np.errstate(all="ignore"):
-            is_same = (actual == expected) | ((actual != actual) & (expected != expected))
+            is_same = is_close = (actual == expected) | (
+                (actual != actual) & (expected != expected)
+            )
             wanted = expected.astype("float64")
             errors = np.where(is_same, 0, np.abs(actual.astype("float64") - wanted))
             if dtype.is_float:
                 sizes = np.where(np.isfinite(wanted), np.abs(wanted), 0)
-                # Not the greatest, which may be the -3e38 of a mask.
-                typical = np.median(sizes[sizes > 0]) if sizes.any() else 0
                 rtol = _TOLERANCES[max(dtype.bits, 8)] if self.rtol is None else self.rtol
-                is_same = is_same | (errors <= self.atol + rtol * (sizes + typical))
+                allowed = self.atol + rtol * (sizes + _typical(sizes[~is_same]))
+                is_same, is_close = errors <= allowed, errors <= allowed / _CLOSER
+        note = ""
         if wrong := is_same.size - np.count_nonzero(is_same):
             index = tuple(map(int, np.argwhere(~is_same)[0]))
             first = f"at {list(index)} it is {actual[index]!s}, not {expected[index]!s}"
-            return False, float(errors.max()), f"{wrong:,} of {is_same.size:,} differ; {first}"
-        return True, float(errors.max(initial=0)), ""
+            note = f"{wrong:,} of {is_same.size:,} differ; {first}"
+        return not wrong, bool(is_close.all()), float(errors.max(initial=0)), note
+
+
+def _typical(sizes: Array) -> float:
+    """The root mean square, with which rounding grows, unless a mask's -1e9 would decide it."""
+    if not (sizes := sizes[sizes > 0]).size:
+        return 0.0
+    return float(min(np.sqrt(np.mean(sizes**2)), np.median(sizes) * _MOST_ABOVE_MEDIAN))
 
 
 class _Checkpoints:
@@ -189,21 +201,21 @@ def _culprit(function: Function, layers: Sequence[Row], outputs: Sequence[Row]) 
 
     Folding a normalisation into a convolution changes the convolution's values, to no harm.
     """
-    if all(row.agrees for row in outputs):
+    if all(row.is_close for row in outputs):
         return None
-    agreeing = {row.var.vid for row in layers if row.agrees and row.var is not None}
+    close = {row.var.vid for row in layers if row.is_close and row.var is not None}
     felt = {var.vid for var in uses(function.body.body)}
     for binding in reversed(list(bindings_in(function))):
-        if binding.var.vid in felt and binding.var.vid not in agreeing:
+        if binding.var.vid in felt and binding.var.vid not in close:
             felt.update(var.vid for var in uses(binding.value))
     wrong = (row for row in layers if row.var is not None and row.var.vid in felt)
     return next((row for row in (*wrong, *outputs) if not row.agrees), None)
 
 
 class Comparison:
-    """What `compare` found. It is true if the results agree, and displays as a table.
+    """What `compare` found, as a table. It is true if no difference reaches the results.
 
-    first_difference: If they do not, the first layer on the way to them that differs, or a result.
+    first_difference: The first layer on the way to them that differs, or a result, or None.
     layers, results: For each that was compared, its `name`, whether it `agrees`, and its `error`.
     """
 

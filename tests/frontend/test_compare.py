@@ -101,6 +101,17 @@ def test_a_difference_that_is_made_good_is_not_blamed():
     assert rx.compare(mod, model, X).first_difference == "2"
 
 
+def test_a_large_result_does_not_hide_a_difference():
+    model = nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6)).eval()
+    nn.init.constant_(model[1].bias, 100)
+    nn.init.eye_(model[1].weight)
+    mod = rx.frontend.torch.from_exported_program(torch.export.export(model, (X,)))
+    with torch.no_grad():
+        model[0].bias += 0.1
+    found = rx.compare(mod, model, X)
+    assert found.results[0].agrees and found.first_difference == "0"
+
+
 def test_weights_that_are_parameters_come_from_the_module_or_else_the_model(program):
     mod = rx.frontend.torch.from_exported_program(program, keep_params_as_input=True)
     other = changed("blocks.2.left.bias")
@@ -119,3 +130,21 @@ def test_what_is_no_model_is_refused(mod):
     for source in X, {}:
         with pytest.raises(rx.KindError, match="expected a PyTorch"):
             rx.compare(mod, source, X)
+
+
+def test_state_starts_from_the_models():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(6, 6)
+            self.register_buffer("total", torch.ones(3, 6))
+
+        def forward(self, x):
+            return self.layer(self.total.add_(x))
+
+    model = Counter()
+    program = torch.export.export(model, (X,))
+    mod = rx.frontend.torch.from_exported_program(program)
+    for source in model, program, model:
+        assert rx.compare(mod, source, X)
+    assert (model.total == 1).all()

@@ -136,7 +136,8 @@ def test_a_local_function_keeps_its_bound_when_it_is_lifted_and_inlined():
 
     mod = rx.IRModule({"main": main})
     for step in transform.Normalize(), transform.LambdaLift(), transform.InlinePrivateFunctions():
-        assert rx.run(mod := step(mod), rows(2)).shape == (2, 4)
+        mod = step(mod)
+        assert rx.run(mod, rows(2)).shape == (2, 4)
         with pytest.raises(rx.RunError, match="is 3, but must be <= 2"):
             rx.run(mod, rows(3))
 
