@@ -336,10 +336,14 @@ def test_integer_products_keep_their_narrow_operands(operator):
         w=np.arange(200, 248, dtype="uint8").reshape(3, 4, 4),
         w_zero=np.uint8(130),
     )
-    mod = assert_matches_runtime(model, WEIGHT.ravel()[:48].reshape(3, 4, 4) - 9)
+    x = WEIGHT.ravel()[:48].reshape(3, 4, 4) - 9
+    mod = assert_matches_runtime(model, x)
     calls = [binding.value for block in mod["main"].body.blocks for binding in block.bindings]
     products = [call for call in calls if call.op.name.endswith(("matmul", "conv1d"))]
     assert {x.struct_info.dtype for call in products for x in call.args} == {"uint8"}
+    back = rx.export.to_onnx(mod)
+    assert {node.op_type for node in back.graph.node} & {operator, "MatMul", "Conv"} == {operator}
+    np.testing.assert_array_equal(run_model(back, x)[0], run_model(model, x)[0], strict=True)
 
 
 UNKNOWN = """g (float[n, 4] x) => (float[n, 4] y) {

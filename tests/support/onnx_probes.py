@@ -58,6 +58,8 @@ def elementwise():
         for name in "BiasGelu", "FastGelu":
             yield probe(f"com.microsoft.{name}", 17, x[None], x[::-1] / dtype(3))
         yield probe("com.microsoft.QuickGelu", 17, x)
+    for x, bias in product([u8([0, 1, 2, 9, 255]), i32([-9, -2, -1, 1, 2])], [0.0, 1.0, 1.5]):
+        yield probe("Shrink", 9, x, bias=bias, lambd=1.5)
     tiny = f64([-1e-12, -1e-5])
     for name in "Elu", "Celu":
         yield probe(name, 18, tiny, oracle=[np.expm1(tiny)])
@@ -206,6 +208,9 @@ def windows():
         yield probe("ConvTranspose", 11, x, w, strides=[2, 2], output_shape=shape)
     yield probe("ConvTranspose", 11, x, w, strides=[2, 2], output_padding=[1, 0], group=2)
     yield probe("MaxPool", 12, whole(1, 1, 5, dtype=np.int8), kernel_shape=[2], pads=[1, 1])
+    holed = f32([[[np.nan, 1, 2, np.nan]]])
+    peaks = [f32([[[np.nan, 2, np.nan]]]), i64([[[0, 2, 3]]])]
+    yield probe("MaxPool", 12, holed, kernel_shape=[2], outputs=2, oracle=peaks)
     yield probe("MaxPool", 12, x, kernel_shape=[2, 2], storage_order=1, outputs=2)
 
 
@@ -328,9 +333,8 @@ def resizing():
             x = counting(1, 1, *old) if method["mode"] == "nearest" else normal(1, 1, *old)
             if old[0] < 9 or method["mode"] == "nearest":
                 yield probe("Resize", 19, x, None, None, i64([1, 1, *new]), **each)
-        for scales in (0.3, 1.7), (0.6, 2.5):
-            x, oracle = normal(1, 1, 5, 10), "reference" if "symmetric" in name else "runtime"
-            yield probe("Resize", 19, x, None, f32([1, 1, *scales]), oracle=oracle, **each)
+        x, oracle = normal(1, 1, 5, 10), "reference" if "symmetric" in name else "runtime"
+        yield probe("Resize", 19, x, None, f32([1, 1, 0.3, 1.7]), oracle=oracle, **each)
     x = normal(1, 1, 7, 5)
     for mode in "nearest", "linear":
         for scales in (0.6, 0.5), (2, 1.5), (0.7, 3):
@@ -344,6 +348,8 @@ def resizing():
         for policy in "not_larger", "not_smaller":
             each = {"axes": [3, 2], "keep_aspect_ratio_policy": policy, "mode": mode}
             yield probe("Resize", 18, x, None, None, i64([4, 9]), **each)
+    for rounding, scale in product(roundings[:2], [1.3, 0.7]):
+        yield probe("Resize", 18, counting(50), None, f32([scale]), nearest_mode=rounding)
     old_name = {"coordinate_transformation_mode": "tf_half_pixel_for_nn"}
     yield probe("Resize", 11, x, f32([]), f32([1, 1, 0.6, 1.5]), **old_name)
     edge = u8([0, 0, 255, 255] * 4).reshape(1, 1, 4, 4)

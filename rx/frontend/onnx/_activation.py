@@ -1,4 +1,4 @@
-"""Activations with parameters. Their definitions in some releases of ONNX lose digits near 0."""
+"""Activations with parameters. ONNX's definitions of some lose digits, or cast the parameters."""
 
 from __future__ import annotations
 
@@ -25,6 +25,15 @@ def prelu(g: Emitter, x: Value, slope: Value) -> Value:
 @in_working
 def thresholded_relu(g: Emitter, x: Value, *, alpha: float = 1.0) -> Value:
     return op.where(x > alpha, x, g.like(0, x))
+
+
+@converts("Shrink")
+@in_working
+def shrink(g: Emitter, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    wide = x if g.dtype(x).is_float or bias == 0 else g.cast(x, "float64" if bias % 1 else "int64")
+    limit, shift = g.tensor(lambd, "float32"), g.like(bias, wide)
+    above = op.where(op.greater(x, limit), wide - shift, g.like(0, wide))
+    return g.like(op.where(op.less(x, -limit), wide + shift, above), x)
 
 
 @converts("Elu")

@@ -299,7 +299,9 @@ def _places_of(
         is_inside = op.logical_and(taps >= 0, taps < g.tensor(dims[i + 2]))
         places = op.where(g.along(is_inside, i + 3, g.rank(x)), places, nowhere)
     tap_axes = list(range(3, g.rank(x), 2))
-    return op.min(op.where(op.equal(x, op.expand_dims(peaks, tap_axes)), places, nowhere), tap_axes)
+    is_peak = op.equal(x, op.expand_dims(peaks, tap_axes))
+    is_peak = op.logical_or(is_peak, op.isnan(x)) if g.dtype(x).is_float else is_peak
+    return op.min(op.where(is_peak, places, nowhere), tap_axes)
 
 
 @converts("MaxUnpool")

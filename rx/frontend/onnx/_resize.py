@@ -14,9 +14,10 @@ from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Value, converts
 from rx.ir import UnsupportedError
 
+_TIE = 1e-6  # ONNX Runtime takes a place this near the middle of two pixels to be on it.
 _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
-    "round_prefer_floor": lambda x: op.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: op.floor(x + 0.5),
+    "round_prefer_floor": lambda x: op.where(x - op.floor(x) - 0.5 > _TIE, op.ceil(x), op.floor(x)),
+    "round_prefer_ceil": lambda x: op.where(x - op.floor(x) - 0.5 < -_TIE, op.floor(x), op.ceil(x)),
     "floor": op.floor,
     "ceil": op.ceil,
 }

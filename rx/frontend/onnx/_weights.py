@@ -8,6 +8,7 @@ is what it would fold to. A converter that needs the twin gets it once the weigh
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import prod
 from typing import NamedTuple
 
 from rx.core import Constant, Expr, Id, Tuple, Var
@@ -28,7 +29,7 @@ class Twins:
         return bool(self._by_variable)
 
     def add_weight(self, param: Var, value: Constant) -> None:
-        if value.data.dtype in ("int32", "int64") and value.data.__array__().size <= _MOST_ELEMENTS:
+        if value.data.dtype in ("int32", "int64") and prod(value.data.shape) <= _MOST_ELEMENTS:
             self.add(param, Twin(value, (param,)))
 
     def add(self, var: Var, twin: Twin) -> None:
