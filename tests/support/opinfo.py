@@ -108,7 +108,7 @@ def _edge_samples(info, dtype, first):
     values = edge_values(dtype)
     if isinstance(info, UnaryUfuncInfo):
         yield (values, *first.args), first.kwargs
-    elif isinstance(info, BinaryUfuncInfo):
+    elif isinstance(info, BinaryUfuncInfo) and "polynomial" not in info.name:  # It counts to n.
         # The least integer divided by -1 stops the process, and a zero would fail all pairs.
         is_dividing = any(word in info.name for word in ("div", "mod", "remainder"))
         safe = values[(values != 0) & (values != -1)]
