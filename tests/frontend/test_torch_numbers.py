@@ -82,6 +82,14 @@ def test_long_integers_stay_exact():
     assert_all_close(function, x, torch.tensor([5], dtype=torch.int32))
 
 
+def test_evenly_spaced_integers():
+    def function(x):
+        ways = product((0, -5, 3), (7, 29), (1, 23, 50))
+        return [torch.linspace(*way, dtype=torch.int64) for way in ways]
+
+    assert_all_close(function, rand(1))
+
+
 def test_bits_read_as_another_dtype():
     def function(x):
         views = [x.view(dtype) for dtype in (torch.int32, torch.uint8, torch.int64, torch.int16)]

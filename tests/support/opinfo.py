@@ -47,8 +47,10 @@ OPERATORS = {
 _POINTING = {"argsort", "kthvalue", "median", "mode", "nanmedian", "sort", "topk"}
 # Which results of a Fourier transform a NaN or an infinity reaches depends on the algorithm.
 _FOURIER = "fft.", "stft"
-# The input of these gives sizes, so an extreme one would exhaust the memory.
-_COUNTING = {"bincount", "nn.functional.one_hot"}
+# The input of these gives sizes or exponents, so an extreme one has no result that fits.
+_COUNTING = {"bincount", "logspace", "nn.functional.one_hot"}
+# PyTorch computes this as `(1 + erf) / 2`, so its small results have few digits.
+_CANCELLING = {"special.ndtr"}
 _ULPS = {torch.float16: 2, torch.bfloat16: 2, torch.float32: 16, torch.float64: 64}
 
 
@@ -200,7 +202,7 @@ def _is_rounding(sample, got, expected, exact):
     info = torch.finfo(expected.dtype)
     references = [expected.double(), exact.to(expected.dtype).double()]
     slack = info.tiny if info.bits > 16 else info.tiny * info.eps
-    if not sample.is_elementwise:
+    if not sample.is_elementwise or sample.info.name in _CANCELLING:
         # Terms may cancel, so an error is relative to the largest result. PyTorch's own shows how
         # much the operator magnifies rounding.
         largest, own = (

@@ -36,14 +36,28 @@ def _arange(g: Importer, *bounds: Any) -> Expr:
     return op.arange(*bounds, dtype=g.dtype)  # type: ignore[misc]
 
 
+def _fused(g: Importer, base: Any, step: Any, count: Any) -> Expr:
+    """`base + step * count` in float64, with what each of the two roundings lost put back."""
+    short: Any = g.emit(cast(cast(step, "float32"), "float64"))
+    product: Any = g.emit(step * count)
+    total: Any = g.emit(base + product)
+    added: Any = g.emit(total - base)
+    lost_by_product = (short * count - product) + (step - short) * count
+    return op.add(total, lost_by_product + ((base - (total - added)) + (product - added)))
+
+
 def _spaced(g: Importer, start: Any, end: Any, count: Any, dtype: str) -> Expr:
     """Each half steps away from its own end, so that both ends are exact."""
-    first, last = (g.emit(cast(bound, dtype)) for bound in (start, end))
+    first, last = (g.emit(cast(cast(bound, g.dtype), dtype)) for bound in (start, end))
     gaps, places = g.emit(cast(count - 1, "int64")), g.emit(positions(count))
     step = g.emit(op.divide(op.subtract(last, first), cast(op.maximum(gaps, 1), dtype)))
-    rising = op.add(first, op.multiply(step, cast(places, dtype)))
-    falling = op.subtract(last, op.multiply(step, cast(op.subtract(gaps, places), dtype)))
-    return op.where(op.less(places, op.maximum(cast(count // 2, "int64"), 1)), rising, falling)
+    is_early = g.emit(op.less(places, op.maximum(cast(count // 2, "int64"), 1)))
+    base = g.emit(op.where(is_early, first, last))
+    steps = g.emit(cast(op.where(is_early, places, op.subtract(places, gaps)), dtype))
+    # PyTorch fuses these two, and the last bit decides which integer a value is cut to.
+    return (
+        op.add(base, op.multiply(step, steps)) if g.dtype.is_float else _fused(g, base, step, steps)
+    )
 
 
 _BOUNDS = "default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor"
@@ -52,13 +66,12 @@ _BOUNDS = "default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor"
 @converts(" ".join(f"linspace.{overload}" for overload in _BOUNDS))
 def _linspace(g: Importer, start: Any, end: Any, count: Any) -> Expr:
     dtype = g.working if g.dtype.is_float else "float64"
-    return cast(_spaced(g, cast(start, g.dtype), cast(end, g.dtype), count, dtype), g.dtype)
+    return cast(_spaced(g, start, end, count, dtype), g.dtype)
 
 
 @converts(" ".join(f"logspace.{overload}" for overload in _BOUNDS))
 def _logspace(g: Importer, start: Any, end: Any, count: Any, base: float) -> Expr:
-    exponents = _spaced(g, cast(start, g.dtype), cast(end, g.dtype), count, "float64")
-    return cast(op.power(base, exponents), g.dtype)
+    return cast(op.power(base, _spaced(g, start, end, count, "float64")), g.dtype)
 
 
 @converts("alias clone contiguous detach detach_ lift_fresh_copy")
