@@ -88,6 +88,7 @@ if TYPE_CHECKING:
     from rx.backend import VMExecutable as VMExecutable
     from rx.backend import Executable as Executable
     from rx.backend import VMInstrumentReturnKind as VMInstrumentReturnKind
+    from rx.transform import grad as grad
     from rx.transform import get_pipeline as get_pipeline
     from rx.transform import get_default_pipeline as get_default_pipeline
     from rx.transform import register_pipeline as register_pipeline

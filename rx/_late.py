@@ -22,6 +22,7 @@ _TARGETS = {
     "kernel_signature": "rx.core:kernel_signature",
     "known_struct_info": "rx.core:known_struct_info",
     "BlockBuilder": "rx.core:BlockBuilder",
+    "primal_gradient": "rx.op:primal_gradient",
     "call_te": "rx.op:call_te",
     "numbers": "rx.op._numbers",
     "tensor_syntax": "rx.op._syntax",

@@ -153,7 +153,7 @@ _add(
     _BASICS,
 )
 _add("tvm.relax.op", "op_attrs", "rx.ir: *Attrs=Attrs")
-for _name in ("builtin", "ccl", "image", "memory", "nn", "vm"):
+for _name in ("builtin", "ccl", "grad", "image", "memory", "nn", "vm"):
     _add(f"tvm.relax.op.{_name}", f". {_name}", f"rx.op.{_name}")
 _add("tvm.relax.testing", "vm", "rx.compat._testing_vm")
 _add("tvm.relax.testing", "lib_comparator", "rx.compat._testing_compare")
@@ -201,7 +201,7 @@ IMPORTABLE = frozenset(
         contrib.dnnl contrib.emcc contrib.hipblas contrib.mkl contrib.ndk contrib.nvcc
         contrib.pickle_memoize contrib.popen_pool contrib.rocm contrib.tar contrib.thrust
         contrib.tvmjs contrib.xcode ir.supply ir.utils relax.distributed relax.exec_builder
-        relax.op.grad relax.op.vision relax.testing.transform relax.training rpc runtime.disco
+        relax.op.vision relax.testing.transform relax.training rpc runtime.disco
         s_tir.tensor_intrin s_tir.transform script.highlight script.printer support.cc support.emcc
         support.ndk support.nvcc support.popen_pool support.rocm support.tar support.xcode
         tir.transform tirx.layout tirx.transform topi.testing

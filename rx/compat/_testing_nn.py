@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from rx import topi
@@ -11,6 +13,7 @@ from rx.arith.nodes import IntImm
 from rx.core import METHOD_FOR, BlockBuilder, Expr, TensorStructInfo, Var
 from rx.frontend.nn import call_subroutine
 from rx.ir import Error, IRModule, KindError, Tensor
+from rx.op import grad
 from rx.runtime import empty
 
 __all__ = [
@@ -21,7 +24,10 @@ __all__ = [
     "Placeholder",
     "ReLU",
     "Sequential",
+    "checkpoint",
     "emit",
+    "emit_checkpoint",
+    "emit_checkpoint_sequential",
     "emit_te",
     "init_params",
 ]
@@ -145,3 +151,46 @@ def init_params(mod: IRModule) -> list[Tensor]:
                 raise KindError(f"`{param.name_hint}` is no tensor of a fixed shape")
             tensors.append(empty(shape, param.struct_info.dtype))
     return tensors
+
+
+def _marked(mark: Callable[[Expr], Expr], values: Any, suffix: str | None) -> Any:
+    """Each expression among some values under a checkpoint's mark. With a suffix, it is bound."""
+    if isinstance(values, (list, tuple)):
+        return [_marked(mark, value, suffix) for value in values]
+    if not isinstance(values, Expr):
+        return values
+    var = values if isinstance(values, Var) else emit(values)
+    return mark(var) if suffix is None else emit(mark(var), var.name_hint + suffix)
+
+
+def _checkpointed(suffixes: Any, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    start = partial(_marked, grad.start_checkpoint, suffix=suffixes[0])
+    result = func(*map(start, args), **{name: start(value) for name, value in kwargs.items()})
+    return _marked(grad.end_checkpoint, result, suffixes[1])
+
+
+def checkpoint(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call `func`, whose values `Gradient` is to compute again rather than keep."""
+    return _checkpointed((None, None), func, *args, **kwargs)
+
+
+def emit_checkpoint(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`checkpoint`, with a variable for each mark."""
+    return _checkpointed(("_scp", "_ecp"), func, *args, **kwargs)
+
+
+def emit_checkpoint_sequential(
+    functions: Sequence[Callable[..., Any]],
+    segments: int | Sequence[int],
+    input: Var,
+    checkpoint_last: bool = False,
+) -> Any:
+    """Apply functions in turn, in so many checkpoints, or in ones that start at these places."""
+    if isinstance(segments, int):
+        segments = range(0, len(functions), max(len(functions) // segments, 1))
+    starts, value = sorted({0, *segments} - {len(functions)}), input
+    for start, end in pairwise([*starts, len(functions)]):
+        part = Sequential(*functions[start:end])  # type: ignore[arg-type]
+        is_kept = end == len(functions) and not checkpoint_last
+        value = part(value) if is_kept else emit_checkpoint(part, value)
+    return value if isinstance(value, Var) else emit(value)

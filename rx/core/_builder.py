@@ -198,6 +198,20 @@ class BlockBuilder(Normalizer):
         """Make a kernel from a tensor expression, and return the `call_tir` of it."""
         return late.call_te(self, func, *args, **kwargs)  # type: ignore[no-any-return]
 
+    def call_te_with_grad(
+        self,
+        func: Callable[..., Any],
+        *args: Any,
+        te_grad_name: str,
+        te_grad_kwargs: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> Call:
+        """`call_te`, with the name of the gradient that `register_te_gradient` has for it."""
+        call = self.call_te(func, *args, **kwargs)
+        kernel, inputs, *sizes = call.args
+        named = te_grad_name, te_grad_kwargs
+        return late.op.call_tir_with_grad(kernel, inputs, call.sinfo_args[0], *named, *sizes)  # type: ignore[no-any-return]
+
     def emit_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Var:
         """`call_te`, then `emit`."""
         name_hint = kwargs.pop("name_hint", "")

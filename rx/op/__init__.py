@@ -7,6 +7,7 @@ from rx._lazy import facade
 if TYPE_CHECKING:
     from rx.op import builtin as builtin
     from rx.op import ccl as ccl
+    from rx.op import grad as grad
     from rx.op import image as image
     from rx.op import inspect as inspect
     from rx.op import memory as memory
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from rx.op._define import call_op as call_op
     from rx.op._define import make_call as make_call
     from rx.op._define import operator as operator
+    from rx.op._define import register_gradient as register_gradient
     from rx.op._rule import Context as Context
     from rx.op._rule import Scalar as Scalar
     from rx.op._rule import Shape as Shape
@@ -50,6 +52,11 @@ if TYPE_CHECKING:
     from rx.op._define import display_name
     from rx.op._emit_te import call_te, gen_call_tir_inputs, te_tensor
     from rx.op._lowering import as_expr, formulas, unproved_agreements, with_named_sizes
+    from rx.op._gradient._products import transposed
+    from rx.op._gradient._pull import added, may_be_float, partials, primal_gradient, with_field
+    from rx.op._gradient._pull import zeros_of
+    from rx.op._gradient._rules import fields, info
+    from rx.op._lowering import formulas, unproved_agreements, with_named_sizes
     from rx.op._numbers import check_invertible, common_dtype, converted, result_dtype
     from rx.op._numeric import is_of_kind
     from rx.op._operands import keyword_filter

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from rx._late import late
 from rx.core import (
     Call,
     Expr,
@@ -15,7 +16,7 @@ from rx.core import (
     as_struct_info,
     convert_to_expr,
 )
-from rx.ir import ArgumentError, Error, Op, Trait, declare_op, shared_attrs
+from rx.ir import ArgumentError, Error, Op, Trait, declare_op, register_op_attr, shared_attrs
 from rx.op._definition import Definition, Function, Fusion, applied
 from rx.op._operands import OperandReader, keyword_filter
 from rx.op._rule import Context
@@ -23,7 +24,7 @@ from rx.op._rule import Context
 if TYPE_CHECKING:
     from rx.core import BlockBuilder
 
-__all__ = ["Trait", "call_op", "make_call", "operator"]
+__all__ = ["Trait", "call_op", "make_call", "operator", "register_gradient"]
 
 Maker = TypeVar("Maker", bound=Callable[..., Expr])
 Spelling = tuple[str, list[Any], dict[str, Any]]  # A name under `R`, with arguments and keywords.
@@ -39,6 +40,7 @@ def operator(
     lower: Function | None = None,
     decompose: Function | None = None,
     run: Function | None = None,
+    gradient: Function | None = None,
     dtypes: str = "bool int float",
     contents: Function | None = None,
     spell: Callable[[Call], Spelling | None] | None = None,
@@ -60,6 +62,8 @@ def operator(
     decompose: The result as calls of other operators. With `lower` too, that gives one kernel.
     run: The result from NumPy arrays: a faster route, or the only one. Operands have passed
         `infer` at their real sizes, and the output is cast to the inferred dtype.
+    gradient: `(grad, *operands)` to the gradient of each operand, or None for one that has none.
+        Without it, the gradient follows from `scalar`, `decompose` or `lower`.
     dtypes: The kinds of dtype, of the first tensor, that `scalar` or `lower` is for.
     contents: The result from object arrays of dimensions, so that shapes can be followed.
     spell: How a call prints, if not as the function applied to its operands and attributes.
@@ -74,7 +78,8 @@ def operator(
 
     def register(function: Maker) -> Maker:
         is_built_in = str(function.__module__).startswith("rx.op.")
-        definition = Definition(scalar, lower, decompose, run, dtypes, fusion, traits, is_built_in)
+        meaning = scalar, lower, decompose, run, gradient
+        definition = Definition(*meaning, dtypes, fusion, traits, is_built_in)
         rule = _Rule(op, infer or definition.rule())
         _op_of_function[function] = op
         attrs = {
@@ -87,6 +92,7 @@ def operator(
             "FCompute": run and definition.on_arrays,
             "FLegalize": (scalar or lower or decompose) and partial(_legalize, definition),
             "FContents": contents and partial(applied, contents),
+            "FPrimalGradient": default_gradient,
             "FSpell": spell,
         }
         for key, value in attrs.items():
@@ -105,6 +111,15 @@ def composite(
 ) -> Callable[[Maker], Maker]:
     """Define an operator by a formula of `topi`, which takes any kind of tensor."""
     return operator(name, infer=infer, decompose=formula, lower=formula, run=formula, traits=traits)
+
+
+def register_gradient(op_name: str, fgradient: Function | None = None, level: int = 10) -> Any:
+    """Replace an operator's gradient by `f(result, call, grad, builder)`. Also a decorator."""
+    return register_op_attr(op_name, "FPrimalGradient", fgradient, level)
+
+
+def default_gradient(*args: Any) -> Any:
+    return late.primal_gradient(*args)
 
 
 def make_call(function: Callable[..., Any], /, *operands: Any, **attrs: Any) -> Call:

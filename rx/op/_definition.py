@@ -59,6 +59,7 @@ class Definition(NamedTuple):
     lower: Function | None
     decompose: Function | None
     run: Function | None
+    gradient: Function | None
     dtypes: str
     fusion: Fusion | None
     traits: Trait

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rx.testing._generate import *
     from rx.testing._reduce import *
     from rx.ir import assert_structural_equal as assert_structural_equal
+    from rx.verify import assert_gradients as assert_gradients
 
     # For rx's other packages.
     from rx.testing._fuzz import Check, Fuzzer, as_pass, failing_like

@@ -25,5 +25,6 @@ if TYPE_CHECKING:
     # For rx's other packages.
     from rx.topi._rope import Rope, pair_that_turns, rope_kind
     from rx.topi._subscripts import Labels, einsum_labels, einsum_terms
+    from rx.topi._algebra import Algebra
 else:
     __getattr__, __dir__ = facade(__name__)

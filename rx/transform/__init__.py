@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     )
     from rx.transform._outline_shape_computation import ShapeMapping as ShapeMapping
     from rx.transform._outline_shape_computation import ShapeRecord as ShapeRecord
+    from rx.transform._gradient._pass import Gradient as Gradient
     from rx.transform._legalize_ops import LegalizeOps as LegalizeOps
     from rx.transform._legalize_ops import register_legalize as register_legalize
     from rx.transform._annotate_tir_op_pattern import AnnotateTIROpPattern as AnnotateTIROpPattern
@@ -78,6 +79,8 @@ if TYPE_CHECKING:
     from rx.transform._bind_params import bind_params
     from rx.transform._bind_symbolic_vars import bind_symbolic_vars
     from rx.transform._fuse_ops_by_pattern import as_fusion_pattern
+    from rx.transform._gradient._kernels import register_te_gradient
+    from rx.transform._gradient._pass import grad, wanted_variables
     from rx.transform._inline_functions import inline_functions
     from rx.transform._pass import graph_functions
     from rx.transform._to_dataflow import regrouped

@@ -180,6 +180,9 @@ class Case:
         if any(x is None for x in found):  # Rounding is unknown, so go by the size of the result.
             largest = np.abs(was).max(initial=0, where=np.isfinite(was))
             slack += step**0.5 * largest if self._is_mild else max(largest, *scales, 1)
+            # The side that does run in float64 shows how much the program magnifies rounding.
+            own = np.abs(np.stack(fine) - np.stack([was, now]))
+            slack += 8 * own.max(initial=0, where=np.isfinite(own))
         is_real = (gap > slack) & ~(gap <= np.abs(was - now) / 2)
         is_real &= np.isfinite(fine[0]) & np.isfinite(fine[1]) & np.isfinite(now)
         if (differs & is_real).any():

@@ -29,7 +29,9 @@ pytest.importorskip("torch")
 FAMILIES = [f for module in (elementwise, reductions, movement, layers) for f in module.FAMILIES]
 EXTRAS = {"run": "numpy", "lowered": "numpy", "built": "llvmlite", "exported": "onnxruntime"}
 USUALLY_BUILT = ("bool", "int8", "uint64", "float16", "float32")
-OPERATORS = sorted({*built_in_operators(), *SPELLED_WITH_OTHERS} - set(WITHOUT_ELEMENTS))
+# Backward operators are derived from their forward ones, and so state nothing of their own.
+STATED = [name for name in built_in_operators() if not name.endswith("_backward")]
+OPERATORS = sorted({*STATED, *SPELLED_WITH_OTHERS} - set(WITHOUT_ELEMENTS))
 
 
 @cache

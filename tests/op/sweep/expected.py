@@ -54,6 +54,7 @@ WITHOUT_ELEMENTS = """
     call_builtin_with_ctx call_dps_packed call_inplace_packed call_pure_packed call_py_func
     call_tir call_tir_inplace call_tir_with_grad random_normal random_uniform
     ccl.allgather ccl.allreduce ccl.broadcast_from_worker0 ccl.scatter_from_worker0
+    grad.no_grad grad.start_checkpoint grad.end_checkpoint
     inspect.tensor_byte_offset inspect.tensor_dtype_bits inspect.tensor_dtype_code
     inspect.tensor_dtype_lanes inspect.tensor_elem_offset inspect.tensor_ndim
     inspect.tensor_shape_i inspect.tensor_stride_i

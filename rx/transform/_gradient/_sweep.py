@@ -1,0 +1,278 @@
+"""Emitting a body's bindings, and then the gradients of its variables in reverse."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from rx.analysis import free_vars, has_effect, uses
+from rx.core import (
+    Binding,
+    BlockBuilder,
+    Call,
+    Expr,
+    Function,
+    Id,
+    If,
+    MatchCast,
+    PrimStructInfo,
+    Rewriter,
+    SeqExpr,
+    TensorStructInfo,
+    Tuple,
+    TupleGetItem,
+    TupleStructInfo,
+    Var,
+    VarBinding,
+    is_void,
+)
+from rx.ir import Error, GlobalVar, Op, UnsupportedError, set_field
+from rx.op import (
+    added,
+    display_name,
+    fields,
+    may_be_float,
+    partials,
+    with_field,
+    with_named_sizes,
+    zeros_of,
+)
+from rx.transform._gradient._kernels import te_gradient
+
+_START, _END = "relax.grad.start_checkpoint", "relax.grad.end_checkpoint"
+_INVOKING = ("relax.invoke_closure", "relax.invoke_pure_closure")
+# The function that takes a callee's arguments and its result's gradient, and gives theirs.
+Backward = Callable[[GlobalVar], GlobalVar]
+
+
+def _name_of(value: Expr | None) -> str:
+    return value.op.name if isinstance(value, Call) and isinstance(value.op, Op) else ""
+
+
+class _Copier(Rewriter):
+    """Emits bindings again, with new variables of the kind that the open block takes."""
+
+    def __init__(self, builder: BlockBuilder) -> None:
+        self.builder_ = builder
+
+    def visit_var_def(self, var: Var) -> Var:
+        return Var(var.name_hint, self.visit_struct_info(var.struct_info), var.span)
+
+    def copy(self, binding: Binding, value: Expr, is_local: bool, suffix: str = "") -> Binding:
+        old = binding.var
+        sinfo = self.visit_struct_info(old.struct_info)
+        kind = type(old) if is_local else Var
+        var = self.replacements[old.vid] = kind(old.name_hint + suffix, sinfo, old.span)
+        copy = binding._replace(var=var, value=value)
+        if isinstance(binding, MatchCast):
+            copy = copy._replace(struct_info=self.visit_struct_info(binding.struct_info))
+        self.builder_.append(copy)
+        return copy
+
+
+class Sweep:
+    """One body's way forward and back, in the open block of a builder."""
+
+    def __init__(self, builder: BlockBuilder, backward: Backward, closures: dict[Id, Call]) -> None:
+        self._builder, self._backward = builder, backward
+        self._closures = dict(closures)  # By variable: the `make_closure` that it holds.
+        self._copier = _Copier(builder)
+        self._bindings: list[Binding] = []
+        self._active: set[Id] = set()
+        self._adjoints: dict[Id, Expr] = {}
+        self._dropped: dict[Id, Binding] = {}  # What checkpoints do not keep.
+        self._recomputer = _Copier(builder)
+
+    def copy_of(self, var: Var) -> Var:
+        return self._copier.visit_expr(var)  # type: ignore[no-any-return]
+
+    def forward(self, body: SeqExpr, is_repeat: bool) -> Expr:
+        """Emit a copy of the body. A repeat leaves out the effects, which have happened."""
+        inside: set[Id] = set()  # Variables whose readers a checkpoint does not keep.
+        is_dataflow = self._builder.current_block_is_dataflow()
+        for binding in (binding for block in body.blocks for binding in block.bindings):
+            if is_repeat and has_effect(binding.value):
+                if is_void(binding.var.struct_info):
+                    continue
+                remedy = "compute it in the function that is differentiated, outside any branch"
+                message = "the gradient of a branch or call runs it again, and this has an effect"
+                raise UnsupportedError(message, remedy, binding.value.span or binding.span)
+            mark, value = _name_of(binding.value), self._forward_value(binding.value)
+            is_inside = any(var.vid in inside for var in uses(binding.value))
+            if mark == _START or (is_inside and mark != _END):
+                inside.add(binding.var.vid)
+            if mark in (_START, _END):
+                (value,) = value.args  # type: ignore[attr-defined]
+                if mark == _START:
+                    self._dropped.pop(value.vid, None)
+                if not is_dataflow or type(binding.var) is not Var:
+                    self._copier.replacements[binding.var.vid] = value
+                    continue
+            copy = self._copier.copy(binding, value, is_dataflow)
+            self._bindings.append(copy)
+            if is_inside and mark not in (_START, _END) and _can_repeat(copy):
+                self._dropped[copy.var.vid] = copy
+            held = self._closures.get(value.vid) if isinstance(value, Var) else value
+            if _name_of(held) == "relax.make_closure":
+                self._closures[copy.var.vid] = held  # type: ignore[assignment]
+        return self._copier.visit_expr(body.body)  # type: ignore[no-any-return]
+
+    def _forward_value(self, value: Any) -> Any:
+        value = self._copier.visit_expr(value)
+        if _name_of(value) in _INVOKING:
+            closure, args = value.args
+            if made := self._closures.get(getattr(closure, "vid", None)):  # type: ignore[arg-type]
+                direct = Call(made.args[0], [*fields(args), *fields(made.args[1])], span=value.span)
+                return self._builder.normalize(direct)  # type: ignore[no-any-return]
+        return value
+
+    def reverse(self, target: Expr, seed: Expr, wanted: Iterable[Var]) -> None:
+        self._active = {var.vid for var in wanted if may_be_float(var.struct_info)}
+        for binding in self._bindings:
+            is_reached = any(var.vid in self._active for var in uses(binding.value))
+            if is_reached and may_be_float(binding.var.struct_info):
+                self._active.add(binding.var.vid)
+        self._add(target, seed)
+        for binding in reversed(self._bindings):
+            g = self._adjoints.get(binding.var.vid)
+            if g is not None and any(var.vid in self._active for var in uses(binding.value)):
+                emitted = len(self._builder.open_bindings)
+                span = binding.value.span or binding.span or binding.var.span
+                try:
+                    self._through(binding, g)
+                except Error as error:
+                    raise _blamed(error, binding, span) from None
+                for new in self._builder.open_bindings[emitted:]:
+                    if type(new.value) is Call and new.value.span is None:
+                        set_field(new.value, "span", span)
+
+    def adjoint_of(self, var: Var) -> Expr:
+        found = self._adjoints.get(var.vid)
+        return self._emit(var, zeros_of(var)) if found is None else found
+
+    def _emit(self, var: Var, adjoint: Expr) -> Expr:
+        self._adjoints[var.vid] = self._builder.emit(adjoint, f"{var.name_hint}_adjoint")
+        return self._adjoints[var.vid]
+
+    def _add(self, value: Expr, partial: Expr | None) -> None:
+        """Add to the adjoint of a variable, or of each in a tuple."""
+        if isinstance(value, TupleGetItem) and partial is not None:
+            self._through_item(value, partial)
+        elif isinstance(value, Tuple) and partial is not None:
+            for field, part in zip(value.fields, fields(partial), strict=True):
+                self._add(field, part)
+        elif isinstance(value, Var) and value.vid in self._active:
+            if _has_scalar(value.struct_info):
+                remedy = "keep it a tensor of rank 0, or stop the gradient with `R.grad.no_grad`"
+                raise UnsupportedError(f"`{value}` has a float that is no tensor", remedy)
+            if partial is not None:
+                earlier = self._adjoints.get(value.vid)
+                self._emit(value, partial if earlier is None else added(earlier, partial))
+
+    def _through(self, binding: Binding, g: Expr) -> None:
+        value = binding.value
+        if isinstance(value, (Var, Tuple, TupleGetItem)):
+            self._add(value, g)
+        elif isinstance(value, If):
+            self._through_branch(value, g)
+        elif isinstance(value, Call):
+            result = self._recomputed(binding.var)
+            call = value._replace(args=tuple(map(self._recomputed, value.args)))
+            for arg, partial in zip(value.args, self._partials(call, result, g), strict=True):
+                self._add(arg, partial)
+        else:
+            raise UnsupportedError("only direct calls of a function have gradients")
+
+    def _through_item(self, item: TupleGetItem, g: Expr) -> None:
+        whole = item.tuple_value
+        if isinstance(whole, Tuple):
+            self._add(whole.fields[item.index], g)
+        elif isinstance(whole, Var) and whole.vid in self._active:
+            earlier = self._adjoints.get(whole.vid)
+            change = (lambda _: g) if earlier is None else (lambda field: added(field, g))
+            self._emit(whole, with_field(whole, item.index, change, earlier))
+
+    def _partials(self, call: Call, result: Expr, g: Expr) -> Sequence[Expr | None]:
+        bb = self._builder
+        if isinstance(call.op, GlobalVar) and isinstance(bb.get()[call.op], Function):
+            return fields(bb.emit(Call(self._backward(call.op), [*call.args, g]), "adjoints"))
+        if not isinstance(call.op, Op):
+            raise UnsupportedError("it calls something other than a graph-level function")
+        if call.op.name == "relax.call_tir_with_grad":
+            return [None, te_gradient(bb, call, g), *[None] * (len(call.args) - 2)]
+        if any(map(_lacks_sizes, (arg.struct_info for arg in (result, *call.args)))):
+            args = [with_named_sizes(bb, arg) for arg in call.args]
+            call = bb.normalize(Call(call.op, args, call.attrs, call.sinfo_args))
+            result = self._as(result, call)
+        return partials(call, result, self._as(g, result), bb)
+
+    def _as(self, value: Expr, like: Expr) -> Expr:
+        """A value with names for its sizes: those of another that has its shape, or new ones."""
+        if not _lacks_sizes(value.struct_info):
+            return value
+        if _lacks_sizes(like.struct_info):
+            return self._builder.normalize(with_named_sizes(self._builder, value))  # type: ignore[no-any-return]
+        return self._builder.match_cast(value, like.struct_info)
+
+    def _through_branch(self, branch: If, g: Expr) -> None:
+        """The arm that ran runs again, and gives the adjoints of all that either arm reads."""
+        bb = self._builder
+        read = [var for var in free_vars(branch) if var.vid in self._active]
+        made = (self._closures.get(var.vid) for var in read)
+        captured = [var for call in made if call for var in uses(call.args[1])]
+        is_plain = {var.vid: var for var in (*read, *captured) if var.vid not in self._closures}
+        read = [var for var in is_plain.values() if var.vid in self._active]
+
+        def arm(body: SeqExpr) -> SeqExpr:
+            bb.begin_scope()
+            bb.begin_block()
+            inner = Sweep(bb, self._backward, self._closures)
+            inner.reverse(inner.forward(body, is_repeat=True), g, read)
+            adjoints = bb.normalize(Tuple(list(map(inner.adjoint_of, read))))
+            return bb.end_sequence([bb.end_block()], adjoints)
+
+        chosen = bb.make_if(branch.cond, arm(branch.true_branch), arm(branch.false_branch))
+        self._add(Tuple(read), bb.emit(chosen, "adjoints"))
+
+    def _recomputed(self, value: Expr) -> Any:
+        """A value for a rule to read, computed again if a checkpoint has not kept it."""
+        pending, again = [value], self._recomputer
+        while pending:
+            top = pending[-1]
+            binding = self._dropped.get(top.vid) if isinstance(top, Var) else None
+            reads = uses(binding.value if binding else top)
+            if waiting := [var for var in reads if var.vid in self._dropped]:
+                pending.append(waiting[0])
+                continue
+            pending.pop()
+            if binding:
+                is_dataflow = self._builder.current_block_is_dataflow()
+                again.copy(binding, again.visit_expr(binding.value), is_dataflow, "_cp")
+                del self._dropped[binding.var.vid]
+        return again.visit_expr(value) if again.replacements else value
+
+
+def _can_repeat(binding: Binding) -> bool:
+    return type(binding) is VarBinding and not (
+        has_effect(binding.value) or isinstance(binding.value, If)
+    )
+
+
+def _has_scalar(sinfo: Any) -> bool:
+    return isinstance(sinfo, PrimStructInfo) and may_be_float(sinfo)
+
+
+def _lacks_sizes(sinfo: Any) -> bool:
+    if isinstance(sinfo, TupleStructInfo):
+        return any(map(_lacks_sizes, sinfo.fields))
+    return isinstance(sinfo, TensorStructInfo) and sinfo.ndim >= 0 and sinfo._all_dims() is None
+
+
+def _blamed(error: Error, binding: Binding, span: Any) -> Error:
+    if not error.message.startswith("cannot differentiate"):
+        op = getattr(binding.value, "op", None)
+        what = display_name(op) if isinstance(op, Op) else "the call"
+        error.message = f"cannot differentiate {what} of `{binding.var}`: {error.message}"
+        remedy = "use an operator with a `gradient`, or wrap the result in `R.grad.no_grad`"
+        error.remedy = error.remedy or remedy
+    return error.at(span)
