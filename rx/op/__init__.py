@@ -56,7 +56,6 @@ if TYPE_CHECKING:
     from rx.op._gradient._pull import added, may_be_float, partials, primal_gradient, with_field
     from rx.op._gradient._pull import zeros_of
     from rx.op._gradient._rules import fields, info
-    from rx.op._lowering import formulas, unproved_agreements, with_named_sizes
     from rx.op._numbers import check_invertible, common_dtype, converted, result_dtype
     from rx.op._numeric import is_of_kind
     from rx.op._operands import keyword_filter

@@ -83,7 +83,11 @@ class _Convolution:
 
     def _call(self, kind: str, x: Any, w: Any, layouts: str, **attrs: Any) -> Any:
         data, kernel = (layout + self.space for layout in layouts.split())
-        own: dict[str, Any] = {"strides": self.strides, "padding": self.padding, "dilation": self.dilation}
+        own: dict[str, Any] = {
+            "strides": self.strides,
+            "padding": self.padding,
+            "dilation": self.dilation,
+        }
         own |= {"data_layout": data, "kernel_layout": kernel, "out_layout": data}
         name = f"relax.nn.conv{len(self.strides)}d{kind}"
         return call_op(name, x, w, **own | attrs, groups=self.groups, out_dtype=DataType(""))
