@@ -239,6 +239,8 @@ def _empty_axis(builder: BlockBuilder, call: Any) -> bool:
 
 @_gap_in("collapse_sum_like collapse_sum_to einsum nn.cross_entropy_with_logits nn.nll_loss")
 def _empty_operand(builder: BlockBuilder, call: Any) -> bool:
+    if (call.attrs or {}).get("reduction") == "none":
+        return False
     tensors = described_leaves(call.args[0].struct_info)
     sizes = (size for x in tensors for size in x._normal_dims() or ())  # type: ignore[attr-defined]
     return not all(ascends(builder, 1, size) for size in sizes)
