@@ -90,6 +90,7 @@ def test_nested_inputs_and_branches():
     program = torch.export.export(Structured(), args, kwargs)
     assert_reads(program, a, b, c, expected=[x.sin() if x.sum() > 0 else x.cos()])
     assert [param.name_hint for param in rx.load("m.rx")["main"].params[:2]] == ["pair_a", "pair_b"]
+    assert list(rx.load("m.rx")["main"].attrs["output_names"]) == ["out"]
 
 
 def test_several_programs_in_one_archive(capsys):
@@ -131,11 +132,12 @@ class Marks:
 def test_what_the_graph_does_not_need_is_not_read(records, monkeypatch):
     Path("marks.py").write_text(MARK)
     monkeypatch.syspath_prepend(".")
-    graph = json.loads(records[GRAPH]) | {"guards_code": [MARK]}
-    context = json.dumps({"__enum__": True, "fqn": "marks:Kind", "name": "A"})
-    tree = {"type": "builtins.dict", "context": context, "children_spec": []}
+    graph = json.loads(records[GRAPH])
     call = graph["graph_module"]["module_call_graph"][0]["signature"]
-    call |= {"in_spec": json.dumps([1, tree]), "forward_arg_names": [f"x={MARK}"]}
+    version, tree = json.loads(call["in_spec"])
+    context = json.dumps([{"__enum__": True, "fqn": "marks:Kind", "name": "A"}])
+    tree["children_spec"][0] |= {"type": "builtins.dict", "context": context}
+    call |= {"in_spec": json.dumps([version, tree]), "forward_arg_names": [f"x={MARK}"]}
     changed = {
         GRAPH: json.dumps(graph),
         "data/sample_inputs/model.pt": pickle.dumps(Marks()),
@@ -143,6 +145,12 @@ def test_what_the_graph_does_not_need_is_not_read(records, monkeypatch):
     }
     assert check(records | changed) == 0
     assert "marks" not in sys.modules
+
+
+def test_a_guard_that_is_no_formula_is_refused(records, capsys):
+    graph = json.loads(records[GRAPH]) | {"guards_code": [MARK]}
+    assert check(records | {GRAPH: json.dumps(graph)}) == 1
+    assert "cannot check the program's guard" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("index", [WEIGHTS, CONSTANTS])

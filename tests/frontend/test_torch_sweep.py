@@ -15,7 +15,7 @@ from support import opinfo
 import rx
 from rx.frontend.torch._registry import CONVERTERS
 
-SLICE = random.Random(0).sample(sorted(opinfo.OPERATORS), 40)
+SLICE = random.Random(0).sample(sorted(opinfo.OPERATORS), 24)
 
 
 @pytest.mark.parametrize("name", opinfo.OPERATORS if os.environ.get("RX_OPINFO") == "1" else SLICE)

@@ -58,7 +58,15 @@ def _interface(stored: Any) -> Interface:
         return branches(context, list(map(tree, spec["children_spec"])))
 
     inputs, outputs = (tree(json.loads(text)[1]) for text in (call.in_spec, call.out_spec))
-    return Interface.from_trees(inputs, call.forward_arg_names, outputs, list(stored.guards_code))
+    found = Interface.from_trees(inputs, call.forward_arg_names, outputs, list(stored.guards_code))
+    specs = stored.graph_module.signature
+    counts = (
+        sum(spec.type in ("user_input", "constant_input") for spec in specs.input_specs),
+        sum(spec.type == "user_output" for spec in specs.output_specs),
+    )
+    if (len(found.inputs), len(found.outputs)) != counts:
+        raise ValueError("its signature does not match its graph")
+    return found
 
 
 class _Archive:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 Path: TypeAlias = tuple[Any, ...]
@@ -37,6 +37,7 @@ def branches(context: Any, children: list[Tree]) -> Tree:
         # A dataclass and a `defaultdict` have their keys in a list within the context.
         keys = next((item for item in context if isinstance(item, list)), context)
     is_named = isinstance(keys, (list, tuple)) and len(keys) == len(children)
+    is_named = is_named and all(isinstance(key, Hashable) for key in keys)
     return dict(zip(keys, children, strict=True) if is_named else enumerate(children))
 
 
