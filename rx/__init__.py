@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from rx import testing as testing
     from rx import tir as tir
     from rx import topi as topi
+    from rx import training as training
     from rx import transform as transform
     from rx import verify as verify
     from rx import viz as viz

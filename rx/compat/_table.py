@@ -155,6 +155,9 @@ _add(
 _add("tvm.relax.op", "op_attrs", "rx.ir: *Attrs=Attrs")
 for _name in ("builtin", "ccl", "grad", "image", "memory", "nn", "vm"):
     _add(f"tvm.relax.op.{_name}", f". {_name}", f"rx.op.{_name}")
+_add("tvm.relax.training", ". setup_trainer trainer", "rx.training")
+for _name in ("loss", "optimizer", "utils"):
+    _add("tvm.relax.training", _name, f"rx.training.{_name}")
 _add("tvm.relax.testing", "vm", "rx.compat._testing_vm")
 _add("tvm.relax.testing", "lib_comparator", "rx.compat._testing_compare")
 _add("tvm.relax.testing", "nn", "rx.compat._testing_nn")
@@ -201,7 +204,7 @@ IMPORTABLE = frozenset(
         contrib.dnnl contrib.emcc contrib.hipblas contrib.mkl contrib.ndk contrib.nvcc
         contrib.pickle_memoize contrib.popen_pool contrib.rocm contrib.tar contrib.thrust
         contrib.tvmjs contrib.xcode ir.supply ir.utils relax.distributed relax.exec_builder
-        relax.op.vision relax.testing.transform relax.training rpc runtime.disco
+        relax.op.vision relax.testing.transform rpc runtime.disco
         s_tir.tensor_intrin s_tir.transform script.highlight script.printer support.cc support.emcc
         support.ndk support.nvcc support.popen_pool support.rocm support.tar support.xcode
         tir.transform tirx.layout tirx.transform topi.testing

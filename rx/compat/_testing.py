@@ -18,6 +18,7 @@ __all__ = [
     "CompareBeforeAfter",
     "assert_allclose",
     "assert_prim_expr_equal",
+    "check_numerical_grads",
     "device_enabled",
     "enabled_targets",
     "exclude_targets",
@@ -47,6 +48,56 @@ def assert_allclose(
     actual, desired = np.asarray(actual), np.asarray(desired)
     np.testing.assert_equal(actual.shape, desired.shape, "the shapes differ")
     np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol, verbose=verbose)
+
+
+def check_numerical_grads(
+    function: Callable[..., Any],
+    input_values: Any,
+    grad_values: Any,
+    function_value: float | None = None,
+    delta: float = 1e-3,
+    atol: float = 1e-2,
+    rtol: float = 0.1,
+) -> None:
+    """Compare gradients, in a list or a dict, with finite differences of a function of arrays.
+
+    Each may be as far away as `atol` times the root of its size, plus `rtol` times its norm.
+    """
+    __tracebackhide__ = True
+    is_named = isinstance(input_values, Mapping)
+    inputs, grads = (dict(x if is_named else enumerate(x)) for x in (input_values, grad_values))
+
+    def value_at(values: Mapping[Any, Any]) -> Any:
+        return function(**values) if is_named else function(*values.values())
+
+    centre = value_at(inputs) if function_value is None else function_value
+
+    def rise(key: Any, index: Any, step: float) -> float:
+        moved = np.array(inputs[key])
+        moved[index] += step
+        return float(value_at({**inputs, key: moved}) - centre)
+
+    for key, given in grads.items():
+        grad, shape = np.asarray(given), np.shape(inputs[key])
+        if grad.shape != shape:
+            raise AssertionError(f"input {key!r} has the shape {shape}, its gradient {grad.shape}")
+        found = np.zeros(shape)
+        for index in np.ndindex(shape):
+            right = rise(key, index, delta)
+            found[index] = right / delta
+            if not np.isclose(found[index], grad[index], rtol, atol):  # Then it is worth more runs.
+                near = right - rise(key, index, -delta)
+                nearer = rise(key, index, delta / 2) - rise(key, index, -delta / 2)
+                found[index] = (8 * nearer - near) / (6 * delta)
+        distance = np.linalg.norm((found - grad).ravel())
+        if (
+            not distance
+            <= atol * np.sqrt(found.size) + rtol * np.linalg.norm(found.ravel())
+            < np.inf
+        ):
+            raise AssertionError(
+                f"the gradient of input {key!r} is\n{grad}\nbut finite differences give\n{found}"
+            )
 
 
 def assert_prim_expr_equal(lhs: Any, rhs: Any) -> None:

@@ -83,6 +83,7 @@ if TYPE_CHECKING:
     from rx.transform._gradient._pass import grad, wanted_variables
     from rx.transform._inline_functions import inline_functions
     from rx.transform._pass import graph_functions
+    from rx.transform._pass import StandardModulePass, find_function, require_no_callers
     from rx.transform._to_dataflow import regrouped
 else:
     __getattr__, __dir__ = facade(__name__)

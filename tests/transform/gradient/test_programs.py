@@ -160,7 +160,10 @@ def test_a_wrong_rule_is_caught():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("a = R.call_pure_packed('outside', x, sinfo_args=R.Tensor((3,), 'float32'))", "it has no rule"),
+        (
+            "a = R.call_pure_packed('outside', x, sinfo_args=R.Tensor((3,), 'float32'))",
+            "it has no rule",
+        ),
         ("a = R.unique(x)", "it has no rule"),
         ("a = R.full((3,), R.item(x[0]), 'float32')", "no tensor"),
         ("a = R.clip(y, R.item(x[0]), 9.0)", "no tensor"),
