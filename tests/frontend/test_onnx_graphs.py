@@ -21,7 +21,8 @@ def assert_matches_runtime(model, *inputs):
     mod = from_onnx(model)
     assert rx.analysis.well_formed(mod)
     for pair in zip(run(mod, *inputs), run_model(model, *inputs), strict=True):
-        np.testing.assert_allclose(*pair, rtol=1e-5, atol=1e-6, strict=True)
+        assert len({(np.shape(x), np.asarray(x).dtype) for x in pair}) == 1
+        np.testing.assert_allclose(*pair, rtol=1e-5, atol=1e-6)
     return mod
 
 
