@@ -69,7 +69,8 @@ def test_as_stored(path):
 
 
 @pytest.mark.skipif(os.environ.get("RX_TUTORIALS") != "1", reason="set RX_TUTORIALS=1")
-def test_it_runs_and_its_solutions_are_correct(path, tmp_path, pytestconfig):
+def test_it_runs_and_its_solutions_are_correct(path, tmp_path, pytestconfig, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(TUTORIALS.parent / "examples"), prepend=os.pathsep)
     notebook = nbformat.read(path, 4)
     solutions = solved(notebook)
     notebook.cells += solutions

@@ -127,7 +127,7 @@ class Module:
         self,
         spec: ModuleSpecType,
         device: str | Device = "cpu",
-        pipeline: Any = "default_build",
+        pipeline: Any = "default",
         out_format: str = "torch",
         debug: bool = False,
     ) -> Any:

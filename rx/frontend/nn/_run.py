@@ -16,8 +16,9 @@ from rx.frontend.nn import spec
 from rx.frontend.nn._export import INITIALIZER, Exporter
 from rx.frontend.nn._module import Effect, Module
 from rx.frontend.nn._tensor import Parameter, Tensor
+from rx.frontend.nn.llm.kv_cache import PagedKVCache
 from rx.ir import ArgumentError, Device, KindError, count, device
-from rx.runtime import ShapeTuple, from_host, map_arrays, run
+from rx.runtime import PagedCache, ShapeTuple, from_host, map_arrays, run
 
 _states: WeakKeyDictionary[Effect, tuple[Any, ...]] = WeakKeyDictionary()
 
@@ -34,7 +35,8 @@ def run_now(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         call.arguments.update({name: _with_tensors(x, supply) for name, x in given.items()})
         return module(*call.args, **call.kwargs)
 
-    specs = [spec.of_value(array, name) for name, array in arrays]
+    cache = spec.Object(PagedKVCache)
+    specs = [cache if isinstance(x, PagedCache) else spec.of_value(x, name) for name, x in arrays]
     method = spec.MethodSpec(forward, [name for name, _ in arrays], specs)
     exporter = Exporter(debug=True)
     mod, params, _ = exporter.build(spec.ModuleSpec(module, ["forward"], [method]))
@@ -54,7 +56,7 @@ def run_now(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
 def _is_array(value: object) -> bool:
     if isinstance(value, Tensor):
         raise KindError("a Tensor has no values to run on", "pass arrays, or use `export_tvm`")
-    return hasattr(value, "__dlpack__")
+    return hasattr(value, "__dlpack__") or isinstance(value, PagedCache)
 
 
 def _arrays_in(value: Any) -> Iterator[Any]:
