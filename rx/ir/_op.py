@@ -31,6 +31,8 @@ class Trait(Flag):
     COMMUTES = auto()  # Its two operands may swap.
     ACCUMULATES = auto()  # It adds or multiplies many values, so a narrow dtype would lose digits.
     CHECKS = auto()  # Its second operand is a condition, so it stays even if its result is unused.
+    NAMES_AXES = auto()  # It treats alike all axes but those that its `axis` or `layout` names.
+    JOINS = auto()  # With NAMES_AXES: it only lays tensors end to end on its axis, or cuts one up.
 
 
 class Op(RelaxExpr):

@@ -63,5 +63,6 @@ if TYPE_CHECKING:
     from rx.op._search import run_multinomial
     from rx.op._slicing import FAR_END
     from rx.op._storage import call_kernel, tensor_in
+    from rx.op.nn._layout import Layout
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -12,7 +12,7 @@ from rx.arith.nodes import IntImm
 from rx.core import Call, Expr, StructInfo
 from rx.ir import ArgumentError, BoundsError, ShapeError, count
 from rx.op._attributes import choice, flag, integer, optional_integer
-from rx.op._define import make_call, operator
+from rx.op._define import Trait, make_call, operator
 from rx.op._join import Tensors, replaced
 from rx.op._numeric import is_float, widened
 from rx.op._reshape import require_broadcasts_to
@@ -237,6 +237,7 @@ def _infer_gather_elements(ctx: Context, data: Tensor, indices: Tensor, *, axis:
     infer=_infer_gather_elements,
     run=lambda data, indices, *, axis: data[_element_index(data, indices, axis)],
     lower=lambda data, indices, *, axis: topi.gather(data, axis, indices),
+    traits=Trait.NAMES_AXES,
 )
 def gather_elements(data: Expr, indices: Expr, axis: int = 0) -> Call:
     """For each index, the element at the same place but for that position along `axis`."""
@@ -278,6 +279,7 @@ def _lower_scatter_elements(
     infer=_infer_scatter_elements,
     run=_run_scatter_elements,
     lower=_lower_scatter_elements,
+    traits=Trait.NAMES_AXES,
 )
 def scatter_elements(
     data: Expr, indices: Expr, updates: Expr, axis: int = 0, reduction: str = "update"

@@ -70,6 +70,7 @@ def _concatenated(tensors: Sequence[Array], *, axis: int | None = 0) -> Array:
     run=_concatenated,
     contents=_concatenated,
     lower=lambda tensors, *, axis=0: topi.concatenate(tensors, axis or 0),
+    traits=Trait.NAMES_AXES | Trait.JOINS,
 )
 def concat(tensors: Tensors, axis: int | None = 0) -> Call:
     """Join tensors along an axis that they have. With `axis=None` they must be vectors."""
@@ -95,6 +96,7 @@ def _stacked(tensors: Sequence[Array], *, axis: int = 0) -> Array:
     run=_stacked,
     contents=_stacked,
     lower=lambda tensors, *, axis=0: topi.stack(tensors, axis),
+    traits=Trait.NAMES_AXES | Trait.JOINS,
 )
 def stack(tensors: Tensors, axis: int = 0) -> Call:
     """Join tensors of one shape along a new axis."""
@@ -147,7 +149,7 @@ def _lower_split(x: te.Tensor, *, indices_or_sections: Any, axis: int = 0) -> An
     run=_parts,
     contents=_parts,
     lower=_lower_split,
-    traits=Trait.VIEW,
+    traits=Trait.VIEW | Trait.NAMES_AXES | Trait.JOINS,
 )
 def split(x: Expr, indices_or_sections: int | Sequence[int], axis: int = 0) -> Call:
     """Cut at some indices, or into sections of one size but for the last. One part is no tuple."""
@@ -185,6 +187,7 @@ def _repeated(data: Array, *, repeats: int, axis: int | None = None) -> Array:
     run=_repeated,
     contents=_repeated,
     lower=lambda data, *, repeats, axis=None: topi.repeat(data, repeats, axis),
+    traits=Trait.NAMES_AXES,
 )
 def repeat(data: Expr, repeats: int, axis: int | None = None) -> Call:
     """Repeat each element along an axis, or each of the flattened tensor."""
@@ -226,6 +229,7 @@ def _tiled(data: Array, multiples: Sequence[int] = (), *, repeats: Sequence[int]
     run=_tiled,
     contents=_tiled,
     lower=lambda data, multiples=(), *, repeats=(): topi.tile(data, multiples or repeats),
+    traits=Trait.NAMES_AXES,
 )
 def tile(data: Expr, repeats: int | Sequence[int] | Expr) -> Call:
     """Repeat the whole tensor: by ints as in NumPy, or by a shape with an extent for each axis."""

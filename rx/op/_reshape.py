@@ -172,6 +172,7 @@ def _infer_expand_dims(ctx: Context, x: Tensor, *, axis: Sequence[int]) -> Struc
     "relax.expand_dims",
     infer=_infer_expand_dims,
     lower=lambda x, *, axis: topi.expand_dims(x, axis),
+    traits=Trait.VIEW | Trait.NAMES_AXES,
 )
 def expand_dims(x: Expr, axis: int | Sequence[int]) -> Call:
     """Insert axes of size 1, at these positions in the result."""
@@ -202,7 +203,12 @@ def constant_dim(dims: Sequence[Dim] | None, axis: int) -> int | None:
     return dim if isinstance(dim, int) else None
 
 
-@reshaping("relax.squeeze", infer=_infer_squeeze, lower=_lower_squeeze)
+@reshaping(
+    "relax.squeeze",
+    infer=_infer_squeeze,
+    lower=_lower_squeeze,
+    traits=Trait.VIEW | Trait.NAMES_AXES,
+)
 def squeeze(x: Expr, axis: int | Sequence[int] | None = None) -> Call:
     """Drop some axes of size 1, or all. An axis of another constant size stays, as in PyTorch."""
     if axis is not None:
@@ -251,7 +257,7 @@ def _flipped(data: Array, *, axis: int) -> Array:
     run=_flipped,
     contents=_flipped,
     lower=lambda data, *, axis: topi.flip(data, axis),
-    traits=Trait.VIEW,
+    traits=Trait.VIEW | Trait.NAMES_AXES,
 )
 def flip(data: Expr, axis: int) -> Call:
     """Reverse the elements along an axis."""

@@ -12,7 +12,7 @@ from rx.arith.nodes import IntImm
 from rx.core import Call, Expr, PrimValue, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError, DataType
 from rx.op._attributes import choice, flag, integer, optional_integer
-from rx.op._define import Maker, make_call, operator
+from rx.op._define import Maker, Trait, make_call, operator
 from rx.op._indexing import checked_positions
 from rx.op._join import replaced
 from rx.op._numeric import in_working
@@ -54,6 +54,7 @@ def _arg_reduction(name: str) -> Callable[[Maker], Maker]:
         infer=_infer_arg_reduction,
         run=lambda x, *, axis, keepdims: getattr(in_working(x), name)(axis, keepdims=keepdims),
         lower=lambda x, *, axis, keepdims: getattr(topi, name)(x, axis, keepdims),
+        traits=Trait.NAMES_AXES,
     )
 
 
@@ -124,13 +125,13 @@ def _run_sort(x: Array, *, axis: int, descending: bool) -> Array:
     return np.flip(ascending, axis) if descending else ascending
 
 
-@operator("relax.sort", infer=infer_along, run=_run_sort)
+@operator("relax.sort", infer=infer_along, run=_run_sort, traits=Trait.NAMES_AXES)
 def sort(x: Expr, axis: int = -1, descending: bool = False) -> Call:
     """Sort along an axis."""
     return make_call(sort, x, axis=integer(axis, "axis"), descending=flag(descending, "descending"))
 
 
-@operator("relax.argsort", infer=infer_along, run=_order)
+@operator("relax.argsort", infer=infer_along, run=_order, traits=Trait.NAMES_AXES)
 def argsort(data: Expr, axis: int = -1, descending: bool = False, dtype: str = "int32") -> Call:
     """The indices that sort along an axis."""
     axis = integer(axis, "axis")

@@ -162,7 +162,7 @@ def _as_column(values: Any) -> Any:
     lower=lambda x, axes, begin, end, strides=None, *, assume_inbound=False: topi.strided_slice(
         x, begin, end, strides, axes, assume_inbound=assume_inbound
     ),
-    traits=Trait.VIEW,
+    traits=Trait.VIEW | Trait.NAMES_AXES,
 )
 def strided_slice(
     x: Expr,

@@ -61,7 +61,7 @@ def _reduction(
         infer=_infer_reduction,
         run=run,
         lower=in_loops,
-        traits=Trait.NONE if name in ("max", "min") else Trait.ACCUMULATES,
+        traits=Trait.NAMES_AXES | (Trait.NONE if name in ("max", "min") else Trait.ACCUMULATES),
         contents=on_dims and contents,
     )
 
@@ -230,7 +230,9 @@ def _scan(name: str, identity: int) -> Callable[[Maker], Maker]:
         scan = getattr(topi, name)
         return scan(topi.cast_to(data, result.dtype), axis, accumulator(result.dtype), exclusive)
 
-    return operator(f"relax.{name}", infer=_infer_scan, run=run, lower=lower)
+    return operator(
+        f"relax.{name}", infer=_infer_scan, run=run, lower=lower, traits=Trait.NAMES_AXES
+    )
 
 
 @_scan("cumsum", 0)

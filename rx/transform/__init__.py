@@ -51,6 +51,12 @@ if TYPE_CHECKING:
     from rx.transform._outline_shape_computation import ShapeMapping as ShapeMapping
     from rx.transform._outline_shape_computation import ShapeRecord as ShapeRecord
     from rx.transform._gradient._pass import Gradient as Gradient
+    from rx.transform._convert_layout import ConvertLayout as ConvertLayout
+    from rx.transform._alter_op_impl import AlterOpImpl as AlterOpImpl
+    from rx.transform._optimize_layout_transform import (
+        OptimizeLayoutTransform as OptimizeLayoutTransform,
+    )
+    from rx.transform._mixed_precision import ToMixedPrecision as ToMixedPrecision
     from rx.transform._legalize_ops import LegalizeOps as LegalizeOps
     from rx.transform._legalize_ops import register_legalize as register_legalize
     from rx.transform._annotate_tir_op_pattern import AnnotateTIROpPattern as AnnotateTIROpPattern

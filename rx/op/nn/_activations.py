@@ -11,7 +11,7 @@ from rx.arith import dims_equal
 from rx.core import Call, Expr, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError
 from rx.op._attributes import integer
-from rx.op._define import Maker, composite, make_call, operator
+from rx.op._define import Maker, Trait, composite, make_call, operator
 from rx.op._definition import vectorized
 from rx.op._rule import Context, Tensor
 from rx.op._unary import infer_along, infer_float, infer_unchanged
@@ -69,7 +69,12 @@ def _infer_prelu(ctx: Context, data: Tensor, alpha: Tensor, *, axis: int) -> Str
     return data.sinfo
 
 
-@operator("relax.nn.prelu", infer=_infer_prelu, lower=lambda x, a, axis: topi.nn.prelu(x, a, axis))
+@operator(
+    "relax.nn.prelu",
+    infer=_infer_prelu,
+    lower=lambda x, a, axis: topi.nn.prelu(x, a, axis),
+    traits=Trait.NAMES_AXES,
+)
 def prelu(data: Expr, alpha: Expr, axis: int = 1) -> Call:
     """`leakyrelu` with a tensor of slopes: one for each place on `axis`, or one for all."""
     return make_call(prelu, data, alpha, axis=integer(axis, "axis"))
@@ -112,13 +117,23 @@ def _infer_softmax(ctx: Context, data: Tensor, *, axis: int) -> StructInfo:
     return infer_along(ctx, data, axis=axis)
 
 
-@composite("relax.nn.softmax", _infer_softmax, lambda data, axis: topi.nn.softmax(data, axis))
+@composite(
+    "relax.nn.softmax",
+    _infer_softmax,
+    lambda data, axis: topi.nn.softmax(data, axis),
+    traits=Trait.NAMES_AXES,
+)
 def softmax(data: Expr, axis: int = -1) -> Call:
     """`exp(data)`, scaled to sum to 1 along `axis`."""
     return make_call(softmax, data, axis=integer(axis, "axis"))
 
 
-@composite("relax.nn.log_softmax", _infer_softmax, lambda x, axis: topi.nn.log_softmax(x, axis))
+@composite(
+    "relax.nn.log_softmax",
+    _infer_softmax,
+    lambda x, axis: topi.nn.log_softmax(x, axis),
+    traits=Trait.NAMES_AXES,
+)
 def log_softmax(data: Expr, axis: int = -1) -> Call:
     """The logarithm of `softmax`, without its underflow."""
     return make_call(log_softmax, data, axis=integer(axis, "axis"))

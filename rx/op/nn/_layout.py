@@ -26,7 +26,7 @@ def spatial_axes(rank: int) -> str:
 class Layout:
     """Where the axes of a plain order, such as "NCHW", lie in a tensor that has this layout."""
 
-    __slots__ = ("factors", "name", "ndim", "order", "outer", "plain", "split")
+    __slots__ = ("factors", "name", "ndim", "order", "outer", "parts", "plain", "split")
 
     def __init__(self, name: str, plain: str) -> None:
         axes = _AXIS.findall(name)
@@ -41,6 +41,8 @@ class Layout:
                 f"the layout {name!r} does not arrange the axes {plain!r}",
                 f'name each once, in any order; "{plain}4{plain[1].lower()}" splits one by 4',
             )
+        # For each axis of the tensor: its place in the plain order, and its size if it is a block.
+        self.parts = [(plain.index(a or b.upper()), int(size or 0)) for a, size, b in axes]
         self.outer = [letters.index(letter) for letter in plain]
         # For each axis that is split: its place in the plain order, to that of its inner part.
         self.split = {plain.index(a.upper()): i for i, a in enumerate(letters) if a.islower()}

@@ -10,7 +10,7 @@ from rx.arith import Dim, dims_equal, unknown_dim
 from rx.core import Call, Expr, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError, KindError
 from rx.op._attributes import flag, integer, integers
-from rx.op._define import Maker, composite, make_call
+from rx.op._define import Maker, Trait, composite, make_call
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import Ints, at_least, real
 
@@ -49,7 +49,7 @@ def _normalizing(
         affine = gamma if attrs["scale"] else None, beta if attrs["center"] else None
         return getattr(topi.nn, name)(data, *affine, *map(attrs.get, keys), attrs["epsilon"])
 
-    return composite(f"relax.nn.{name}", infer, formula)
+    return composite(f"relax.nn.{name}", infer, formula, Trait.NAMES_AXES)
 
 
 def _affine_attrs(epsilon: float, center: bool, scale: bool) -> dict[str, Any]:
@@ -75,7 +75,10 @@ def _infer_batch_norm(
 
 
 @composite(
-    "relax.nn.batch_norm", _infer_batch_norm, lambda *x, **attrs: topi.nn.batch_norm(*x, **attrs)
+    "relax.nn.batch_norm",
+    _infer_batch_norm,
+    lambda *x, **attrs: topi.nn.batch_norm(*x, **attrs),
+    traits=Trait.NAMES_AXES,
 )
 def batch_norm(
     data: Expr,
@@ -201,6 +204,7 @@ def _infer_rms_norm(
     "relax.nn.rms_norm",
     _infer_rms_norm,
     lambda x, w, axes, epsilon: topi.nn.rms_norm(x, w, axes, epsilon),
+    traits=Trait.NAMES_AXES,
 )
 def rms_norm(data: Expr, weight: Expr, axes: Ints = -1, epsilon: float = 1e-5) -> Call:
     """Divide `data` by its root mean square over `axes`, then scale by `weight`."""

@@ -121,10 +121,13 @@ def _make(
     )
 
 
-_pooling = partial(operator, infer=_infer_pool)
+_pooling = partial(operator, infer=_infer_pool, traits=Trait.NAMES_AXES)
 _maximum = partial(_pooling, run=_max_pool, lower=partial(_lower_pool, "max"))
 _mean = partial(
-    _pooling, run=_avg_pool, lower=partial(_lower_pool, "avg"), traits=Trait.ACCUMULATES
+    _pooling,
+    run=_avg_pool,
+    lower=partial(_lower_pool, "avg"),
+    traits=Trait.ACCUMULATES | Trait.NAMES_AXES,
 )
 
 
@@ -281,7 +284,9 @@ def _adaptive(name: str, rank: int) -> Callable[[Maker], Maker]:
             data, image_layout(layout, rank), image_layout(out_layout, rank), stage
         )
 
-    return operator(name, infer=infer, run=run, lower=lower, traits=Trait.ACCUMULATES)
+    return operator(
+        name, infer=infer, run=run, lower=lower, traits=Trait.ACCUMULATES | Trait.NAMES_AXES
+    )
 
 
 def _adaptive_attrs(
