@@ -9,7 +9,7 @@ from rx.analysis import bindings_in
 from rx.script import from_source
 
 # Every axis has one length, so that only the values can tell that two were mixed up.
-PARAMS = dict(x=(4, 4, 4, 4), w=(4, 4, 1, 1), v=(4,), m=(4, 4))
+PARAMS = {"x": (4, 4, 4, 4), "w": (4, 4, 1, 1), "v": (4,), "m": (4, 4)}
 READERS = """
     R.clip(c, 0, 1) + x
     R.where(c > x, x, c) * R.ewise_fma(c, c, x)

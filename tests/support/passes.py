@@ -35,6 +35,8 @@ PASSES = [
         AnnotateShapes BundleModelParams DecomposeOpsForTraining LiftTransformParams
         MergeCompositeFunctions NormalizeGlobalVar OutlineShapeComputation
     """),
+    transform.ConvertLayout({"relax.nn.conv2d": ["NHWC", "OHWI"]}),
+    transform.OptimizeLayoutTransform(),
     transform.FuseOpsByPattern(PATTERNS),
     transform.FuseOpsByPattern(PATTERNS, annotate_codegen=True),
     transform.TopologicalSort("depth-first", "from-outputs"),
