@@ -57,7 +57,7 @@ if TYPE_CHECKING:
     from rx.op._gradient._pull import zeros_of
     from rx.op._gradient._rules import fields, info
     from rx.op._numbers import check_invertible, common_dtype, converted, result_dtype
-    from rx.op._numeric import is_of_kind
+    from rx.op._numeric import accumulator, is_of_kind
     from rx.op._operands import keyword_filter
     from rx.op._random import seed, seeded
     from rx.op._search import run_multinomial

@@ -41,6 +41,18 @@ if TYPE_CHECKING:
     from rx.transform._remove_unused_parameters import (
         RemoveUnusedParameters as RemoveUnusedParameters,
     )
+    from rx.transform._adjust_matmul_order import AdjustMatmulOrder as AdjustMatmulOrder
+    from rx.transform._combine_parallel_matmul import CombineParallelMatmul as CombineParallelMatmul
+    from rx.transform._expand_matmul_of_sum import ExpandMatmulOfSum as ExpandMatmulOfSum
+    from rx.transform._fold_batch_norm import FoldBatchnormToConv2D as FoldBatchnormToConv2D
+    from rx.transform._fuse_transpose_matmul import FuseTransposeMatmul as FuseTransposeMatmul
+    from rx.transform._remove_redundant_reshape import (
+        RemoveRedundantReshape as RemoveRedundantReshape,
+    )
+    from rx.transform._reorder_permute_dims import (
+        ReorderPermuteDimsAfterConcat as ReorderPermuteDimsAfterConcat,
+    )
+    from rx.transform._reorder_take import ReorderTakeAfterMatmul as ReorderTakeAfterMatmul
     from rx.transform._annotate_shapes import AnnotateShapes as AnnotateShapes
     from rx.transform._outline_shape_computation import (
         OutlineShapeComputation as OutlineShapeComputation,
