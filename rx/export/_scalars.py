@@ -9,32 +9,10 @@ from rx.arith import nodes, variables_in
 from rx.export._converter import elementwise
 from rx.export._graph import Graph, Value
 from rx.ir import UnsupportedError, children, post_order
+from rx.op import operator_for
 from rx.tir import BufferLoad
 
-_OPERATIONS = {
-    nodes.Add: "add",
-    nodes.Sub: "subtract",
-    nodes.Mul: "multiply",
-    nodes.Div: "divide",
-    nodes.Mod: "mod",
-    nodes.FloorDiv: "floor_divide",
-    nodes.FloorMod: "floor_mod",
-    nodes.Min: "minimum",
-    nodes.Max: "maximum",
-    nodes.EQ: "equal",
-    nodes.NE: "not_equal",
-    nodes.LT: "less",
-    nodes.LE: "less_equal",
-    nodes.GT: "greater",
-    nodes.GE: "greater_equal",
-    nodes.And: "logical_and",
-    nodes.Or: "logical_or",
-    nodes.Not: "logical_not",
-    nodes.Cast: "astype",
-    nodes.Select: "where",
-}
 _DIVISIONS = nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod
-_OPERATOR_OF = {"fabs": "abs", "if_then_else": "where", "nearbyint": "round", "pow": "power"}
 
 
 def scalar(
@@ -72,13 +50,10 @@ def applied(g: Graph, formula: Callable[..., Any], operands: Sequence[Value]) ->
 
 def _operator(node: nodes.PrimExpr) -> str:
     """The name under `R` of what computes a node, or ""."""
-    if not isinstance(node, nodes.Call):
-        return _OPERATIONS.get(type(node), "")
-    name = node.op.name.removeprefix("tirx.")
-    is_lazy = name == "if_then_else"  # `Where` computes both sides, so neither may fail.
-    if is_lazy and any(type(x) in _DIVISIONS and not x.dtype.is_float for x in post_order(node)):
-        return ""
-    return _OPERATOR_OF.get(name, name)
+    # `Where` computes both sides of an `if_then_else`, so neither may fail.
+    name = operator_for(node)
+    parts = post_order(node) if name == "where" and isinstance(node, nodes.Call) else ()
+    return "" if any(type(x) in _DIVISIONS and not x.dtype.is_float for x in parts) else name
 
 
 def _operands(node: nodes.PrimExpr) -> list[Any]:

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from rx.op._arguments import beside
     from rx.op._cast import dequantized, quantized
     from rx.op._contents import contents_of
+    from rx.op._counterparts import operator_for
     from rx.op._define import display_name
     from rx.op._emit_te import call_te, gen_call_tir_inputs, te_tensor
     from rx.op._lowering import as_expr, formulas, unproved_agreements, with_named_sizes

@@ -12,35 +12,14 @@ from rx.arith import nodes
 from rx.arith.nodes import PrimExpr
 from rx.core import Expr, const
 from rx.ir import UnsupportedError, post_order
+from rx.op._counterparts import operator_for
 from rx.op._define import call_op
-from rx.op._gradient._derivative import as_choice, operands_of, without_lets
+from rx.op._gradient._derivative import operands_of, without_lets
 from rx.op._gradient._rules import dims, same
 from rx.tir import BufferLoad, IterVar, Reduce
 from rx.topi import Algebra
 
 _R = Algebra()
-_OF_NODES = {
-    nodes.Add: "add",
-    nodes.Sub: "subtract",
-    nodes.Mul: "multiply",
-    nodes.Div: "divide",
-    nodes.Mod: "mod",
-    nodes.FloorDiv: "floor_divide",
-    nodes.FloorMod: "floor_mod",
-    nodes.Min: "minimum",
-    nodes.Max: "maximum",
-    nodes.EQ: "equal",
-    nodes.NE: "not_equal",
-    nodes.LT: "less",
-    nodes.LE: "less_equal",
-    nodes.GT: "greater",
-    nodes.GE: "greater_equal",
-    nodes.And: "logical_and",
-    nodes.Or: "logical_or",
-    nodes.Not: "logical_not",
-}
-_RENAMED = {"fabs": "abs", "pow": "power", "nearbyint": "round", "fmod": "mod"}
-_RENAMED |= {"shift_left": "left_shift", "shift_right": "right_shift"}
 _SPELLED: dict[str, Callable[..., Any]] = {
     "likely": lambda x: x,
     "exp2": lambda x: _R.exp(x * math.log(2)),
@@ -75,12 +54,10 @@ def _translated(node: Any, parts: list[Any], load: Any) -> Any:
         return _R.astype(parts[0], node.dtype)
     if isinstance(node, BufferLoad):
         return load(node, parts)
-    if as_choice(node):
-        return _R.where(*parts)
-    name = _OF_NODES.get(type(node)) or node.op.name.rpartition(".")[2]
+    name = operator_for(node)
     if name in _SPELLED:
         return _SPELLED[name](*parts)
-    return call_op(f"relax.{_RENAMED.get(name, name)}", *parts)
+    return call_op(f"relax.{name}", *parts)
 
 
 class Stages:
