@@ -59,4 +59,4 @@ def _operator(node: nodes.PrimExpr) -> str:
 def _operands(node: nodes.PrimExpr) -> list[Any]:
     if isinstance(node, nodes.Call):
         return list(node.args)
-    return children(node) if type(node) in _OPERATIONS else []
+    return children(node) if operator_for(node) else []
