@@ -53,6 +53,18 @@ if TYPE_CHECKING:
         ReorderPermuteDimsAfterConcat as ReorderPermuteDimsAfterConcat,
     )
     from rx.transform._reorder_take import ReorderTakeAfterMatmul as ReorderTakeAfterMatmul
+    from rx.transform._compute_prim_value import ComputePrimValue as ComputePrimValue
+    from rx.transform._use_inplace_calls import DataflowUseInplaceCalls as DataflowUseInplaceCalls
+    from rx.transform._expand_tuple_arguments import ExpandTupleArguments as ExpandTupleArguments
+    from rx.transform._lazy_get_input import LazyGetInput as LazyGetInput
+    from rx.transform._lazy_set_output import LazySetOutput as LazySetOutput
+    from rx.transform._lazy_transform_params import LazyTransformParams as LazyTransformParams
+    from rx.transform._realize_vdevice import RealizeVDevice as RealizeVDevice
+    from rx.transform._update_vdevice import UpdateVDevice as UpdateVDevice
+    from rx.transform._update_param_struct_info import (
+        UpdateParamStructInfo as UpdateParamStructInfo,
+    )
+    from rx.transform._run_codegen import RunCodegen as RunCodegen
     from rx.transform._annotate_shapes import AnnotateShapes as AnnotateShapes
     from rx.transform._outline_shape_computation import (
         OutlineShapeComputation as OutlineShapeComputation,

@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from rx.analysis import input_count
-from rx.core import Function, Rewriter, TupleGetItem, TupleStructInfo, Var
-from rx.ir.transform import Pass, PassInfo
-from rx.transform._pass import StandardFunctionPass
+from rx.core import Expr, Function, Rewriter, Tuple, TupleGetItem, TupleStructInfo, Var
+from rx.ir import IRModule
+from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.transform._callers import update_callers
+from rx.transform._pass import StandardModulePass, graph_functions
 
 
 def BundleModelParams(param_tuple_name: str | None = None) -> Pass:
     """In each function with "num_input", replace the parameters after the inputs by one tuple."""
-    return StandardFunctionPass(
-        lambda func, *_: bundle_params(func, param_tuple_name or "model_params"),
-        PassInfo(1, "BundleModelParams"),
-    )
+
+    def bundle(mod: IRModule, context: PassContext) -> IRModule:
+        models = {name: func for name, func in graph_functions(mod) if "num_input" in func.attrs}
+        for name, func in models.items():
+            mod[name] = bundle_params(func, param_tuple_name or "model_params")
+        update_callers(mod, {name: partial(_bundled, input_count(f)) for name, f in models.items()})
+        return mod
+
+    return StandardModulePass(bundle, PassInfo(1, "BundleModelParams"))
+
+
+def _bundled(count: int, args: Sequence[Expr]) -> list[Expr]:
+    return [*args[:count], Tuple(args[count:])]
 
 
 def bundle_params(func: Function, name: str) -> Function:

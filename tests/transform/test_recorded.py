@@ -21,7 +21,7 @@ def recorded_cases():
 @pytest.mark.parametrize(("call", "before", "expected"), list(recorded_cases()))
 def test_a_pass_gives_the_structure_that_tvm_gives(call, before, expected):
     name = call.partition("(")[0]
-    transform = eval(call, {name: getattr(rx.transform, name)})
+    transform = eval(call, {name: getattr(rx.transform, name), "rx": rx})
     module = from_source(before)
     after = transform(module)
     rx.analysis.well_formed(after)
