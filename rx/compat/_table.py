@@ -142,6 +142,14 @@ _add(
     "rx.frontend.torch: ExportedProgramImporter=Importer TorchFXImporter=Importer",
 )
 _add("tvm.relax.transform", ". transform", "rx.transform", _OLD_PASSES, _IDLE_PASSES)
+_add(
+    "tvm.relax.transform",
+    """
+    fold_batch_norm_to_conv2d_for_inference fuse_transpose_matmul lazy_transform_params
+    remove_redundant_reshape
+    """,
+    "rx.transform",
+)
 _add("tvm.relax.transform", "legalize_ops legalize_ops.common", "rx.transform")
 _add(
     "tvm.relax.op",
@@ -158,6 +166,7 @@ for _name in ("builtin", "ccl", "grad", "image", "memory", "nn", "vm"):
 _add("tvm.relax.training", ". setup_trainer trainer", "rx.training")
 for _name in ("loss", "optimizer", "utils"):
     _add("tvm.relax.training", _name, f"rx.training.{_name}")
+_add("tvm.relax.testing", "transform", "rx.compat._testing_transform")
 _add("tvm.relax.testing", "vm", "rx.compat._testing_vm")
 _add("tvm.relax.testing", "lib_comparator", "rx.compat._testing_compare")
 _add("tvm.relax.testing", "nn", "rx.compat._testing_nn")
@@ -204,7 +213,7 @@ IMPORTABLE = frozenset(
         contrib.dnnl contrib.emcc contrib.hipblas contrib.mkl contrib.ndk contrib.nvcc
         contrib.pickle_memoize contrib.popen_pool contrib.rocm contrib.tar contrib.thrust
         contrib.tvmjs contrib.xcode ir.supply ir.utils relax.distributed relax.exec_builder
-        relax.op.vision relax.testing.transform rpc runtime.disco
+        relax.op.vision rpc runtime.disco
         s_tir.tensor_intrin s_tir.transform script.highlight script.printer support.cc support.emcc
         support.ndk support.nvcc support.popen_pool support.rocm support.tar support.xcode
         tir.transform tirx.layout tirx.transform topi.testing

@@ -115,5 +115,6 @@ if TYPE_CHECKING:
     from rx.transform._pass import graph_functions
     from rx.transform._pass import StandardModulePass, find_function, require_no_callers
     from rx.transform._to_dataflow import regrouped
+    from rx.transform._use_inplace_calls import dead_operands, fitting_operands, in_place, is_fresh
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -26,7 +26,8 @@ def _reordered(found: Found, known: Known) -> Expr | None:
     product, take = found[_PRODUCT], found[_TAKE]
     x, (table, indices) = product.args[0], take.args
     ndim, mode = table.struct_info.ndim, take.attrs.mode
-    if ndim < 2 or x.struct_info.ndim < 1 or indices.struct_info.ndim != 1 or mode == "nan":
+    is_vector = getattr(indices.struct_info, "ndim", 0) == 1
+    if ndim < 2 or x.struct_info.ndim < 1 or not is_vector or mode == "nan":
         return None
     axis = take.attrs.axis % ndim
     if axis == ndim - 1:

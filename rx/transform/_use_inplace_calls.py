@@ -18,7 +18,6 @@ from rx.core import (
     Id,
     Rewriter,
     Var,
-    VarBinding,
 )
 from rx.dpl import same_dims
 from rx.ir import IRModule, Trait
@@ -48,7 +47,8 @@ class _Overwriter(Rewriter):
         self._targets: dict[Id, int] = {}
 
     def visit_dataflow_block_(self, block: BindingBlock) -> BindingBlock:
-        self._targets.update(_targets(block.bindings, self._aliases))
+        for position, dead in dead_operands(block.bindings, self._aliases):
+            self._targets[block.bindings[position].var.vid] = dead[-1]
         return super().visit_dataflow_block_(block)
 
     def new_value(self, binding: Binding) -> Any:
@@ -57,30 +57,30 @@ class _Overwriter(Rewriter):
         return call if target is None else in_place(self.builder_, call, target)
 
 
-def _targets(bindings: Sequence[Binding], aliases: Aliases) -> Iterator[tuple[Id, int]]:
-    """The variables whose values can overwrite an operand, each with that operand's position."""
+def dead_operands(bindings: Sequence[Binding], aliases: Aliases) -> Iterator[tuple[int, list[int]]]:
+    """The positions of a dataflow block's calls, each with those of the operands to overwrite."""
     last_use: dict[Memory, int] = {}
     for position, binding in enumerate(bindings):
         last_use |= {m: position for var in needs(binding) for m in aliases.memory_of(var)}
     for binding in bindings:
         if type(binding.var) is not DataflowVar:
             last_use |= dict.fromkeys(aliases.memory_of(binding.var), len(bindings))
-    fresh = {b.var.vid for b in bindings if type(b) is VarBinding and _is_fresh(b.value)}
+    owned: set[Expr] = set()
     for position, binding in enumerate(bindings):
         call: Any = binding.value
-        for index in reversed(fitting_operands(call)):
-            operand = call.args[index]
-            if not (isinstance(operand, Var) and operand.vid in fresh):
-                continue
-            memory = aliases.memory_of(operand)
-            others = (arg for arg in call.args if arg is not operand)
-            is_shared = any(memory & aliases.memory_of(other) for other in others)
-            if not is_shared and all(last_use[part] == position for part in memory):
-                yield binding.var.vid, index
-                break
+        if is_fresh(call) or call in owned:
+            owned.add(binding.var)
+        dead = []
+        for index in fitting_operands(call):
+            operand, memory = call.args[index], aliases.memory_of(call.args[index])
+            is_shared = any(memory & aliases.memory_of(x) for x in call.args if x is not operand)
+            if operand in owned and not is_shared and all(last_use[m] == position for m in memory):
+                dead.append(index)
+        if dead:
+            yield position, dead
 
 
-def _is_fresh(value: Expr) -> bool:
+def is_fresh(value: Expr) -> bool:
     """Whether a value is in memory of its own."""
     name = operator_name(value)
     may_share = any(calls_operator_with(trait, value) for trait in (Trait.VIEW, Trait.CALLS))

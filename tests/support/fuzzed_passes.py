@@ -52,10 +52,7 @@ def between(preparations, step, finish=lambda after, before: after):
 
 def with_main(module, like, body):
     """The module with a `main` of the same parameters as `like`, which returns `body`'s value."""
-    builder, params = (
-        rx.BlockBuilder(module),
-        [rx.Var(p.name_hint, p.struct_info) for p in like.params],
-    )
+    builder, params = rx.BlockBuilder(module), rx.copy_with_new_vars(like).params
     with builder.function("main", params, pure=False):
         builder.emit_func_output(body(builder, params))
     return builder.get()
@@ -81,11 +78,16 @@ def through_a_tuple(module):
     main = module["main"]
     module = renamed("model")(module)
     builder, pack = rx.BlockBuilder(module), lambda xs: rx.Tuple([*xs[:1], rx.Tuple(xs[1:])])
-    packed = rx.Var("packed", pack(main.params).struct_info)
+    packed = rx.Var("packed", pack(rx.copy_with_new_vars(main).params).struct_info)
     with builder.function("unpack", [packed], pure=main.is_pure, private=True):
         fields = [packed[0], *packed[1]] if main.params else []
         unpack = builder.emit_func_output(module.model(*fields))
     return with_main(builder.get(), main, lambda _, params: unpack(pack(params)))
+
+
+def callback(builder, name, lazy):
+    untyped = builder.match_cast(rx.ExternFunc(name), rx.ObjectStructInfo())
+    return builder.match_cast(untyped, lazy.params[-1].struct_info)
 
 
 def lazily(*callbacks, loads, stores):
@@ -94,8 +96,9 @@ def lazily(*callbacks, loads, stores):
 
         def body(builder, params):
             builder.emit(R.call_packed("fuzzed.start", *params, sinfo_args=R.Object))
-            args = [*([] if loads else params), *map(rx.ExternFunc, callbacks)]
-            result = builder.emit(after.transform_params(*args))
+            lazy = after["lazy_transform_params"]
+            args = [*([] if loads else params), *(callback(builder, c, lazy) for c in callbacks)]
+            result = builder.emit(after.lazy_transform_params(*args))
             if not stores:
                 return result
             is_tuple = isinstance(main.ret_struct_info, rx.TupleStructInfo)
@@ -115,9 +118,9 @@ def lazy_ready(module):
     """One public function, whose weights are all tensors."""
     if not all(isinstance(p.struct_info, rx.TensorStructInfo) for p in module["main"].params):
         raise rx.UnsupportedError("its parameters are not weights")
-    module = renamed("transform_params")(module)
-    module["transform_params"] = module["transform_params"].without_attr("num_input")
-    others = {n: f for n, f in module.by_name.items() if n != "transform_params"}
+    module = renamed("lazy_transform_params")(module)
+    module["lazy_transform_params"] = module["lazy_transform_params"].without_attr("num_input")
+    others = {n: f for n, f in module.by_name.items() if n != "lazy_transform_params"}
     module.update({name: func.without_attr("global_symbol") for name, func in others.items()})
     return module
 

@@ -42,4 +42,9 @@ PASSES = [
     transform.TopologicalSort("depth-first", "from-outputs"),
     transform.TopologicalSort("breadth-first", "from-inputs"),
     transform.TopologicalSort("breadth-first", "from-outputs"),
+    *passes("""
+        AdjustMatmulOrder CombineParallelMatmul ComputePrimValue DataflowUseInplaceCalls
+        ExpandMatmulOfSum ExpandTupleArguments FoldBatchnormToConv2D FuseTransposeMatmul
+        RealizeVDevice RemoveRedundantReshape ReorderPermuteDimsAfterConcat ReorderTakeAfterMatmul
+    """),
 ]

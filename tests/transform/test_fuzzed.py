@@ -6,6 +6,7 @@ from math import inf
 
 import numpy as np
 import pytest
+from support import fuzzed_passes
 from support.passes import CLEAN_UP, LOWERING, PASSES, PATTERNS
 
 import rx
@@ -47,7 +48,11 @@ def prepared(step):
 
 
 STEPS = {
-    **{f"{i} {p.info.name}": prepared(p) for i, p in enumerate(PASSES)},
+    **{
+        f"{i} {p.info.name}": prepared(p)
+        for i, p in enumerate(PASSES)
+        if p.info.name not in fuzzed_passes.STEPS
+    },
     "clean-up": lenient(transform.Sequential(CLEAN_UP)),
     "lowering": transform.Sequential(LOWERING),
     **{name: rx.get_pipeline(name) for name in ("zero", "default", "default_build")},
@@ -59,6 +64,13 @@ STEPS = {
 def test_a_pass_keeps_the_results_of_generated_programs(name):
     programs = 12 * SCALE
     assert fuzz(STEPS[name], inf, len(name), programs=programs, trials=4).programs == programs
+
+
+@pytest.mark.parametrize("name", fuzzed_passes.STEPS)
+def test_a_choosy_pass_changes_generated_programs_and_keeps_their_results(name):
+    step, examples = fuzzed_passes.STEPS[name], fuzzed_passes.EXAMPLES[name]
+    report = fuzz(step, inf, programs=len(examples) + 10 * SCALE, examples=examples, trials=4)
+    assert report.checked > len(examples)
 
 
 @pytest.mark.parametrize("seed", range(12 * SCALE))
