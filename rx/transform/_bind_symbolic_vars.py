@@ -12,6 +12,7 @@ from rx.arith.nodes import Var as ScalarVar
 from rx.core import Function, Rewriter
 from rx.ir import IRModule, KindError, UnknownNameError
 from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.transform._callers import refresh_callers
 from rx.transform._pass import StandardModulePass, find_function, graph_functions, resolve_keys
 
 
@@ -22,7 +23,7 @@ def BindSymbolicVars(binding_map: Mapping[Any, Any], func_name: str | None = Non
         if func_name is not None:
             name, func = find_function(mod, func_name)
             mod[name] = bind_symbolic_vars(func, binding_map)
-            return mod
+            return refresh_callers(mod)
         unused = dict(binding_map)
         for name, func in graph_functions(mod):
             own = {key for var in defined_symbolic_vars(func) for key in (var, var.name)}
@@ -30,7 +31,7 @@ def BindSymbolicVars(binding_map: Mapping[Any, Any], func_name: str | None = Non
             unused = {key: value for key, value in unused.items() if key not in own}
         if unused:
             raise UnknownNameError(f"no function has the symbolic variable `{next(iter(unused))}`")
-        return mod
+        return refresh_callers(mod)
 
     return StandardModulePass(bind, PassInfo(1, "BindSymbolicVars"))
 

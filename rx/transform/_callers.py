@@ -65,3 +65,10 @@ def update_callees_first(mod: IRModule, update: Callable[[Function], Function]) 
             if not set(group).isdisjoint(referenced_names(mod[name])):
                 mod[name] = Reinferrer(mod, ()).rewrite(mod[name])
     return mod
+
+
+def refresh_callers(mod: IRModule) -> IRModule:
+    """Infer calls again after their callees' StructInfo changed. A misfit is an error."""
+    return update_callees_first(
+        mod, lambda func: Reinferrer(mod, ()).rewrite(func) if referenced_names(func) else func
+    )

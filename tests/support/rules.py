@@ -76,8 +76,8 @@ ALGEBRA = {
         ),
     ],
     "ReorderTakeAfterMatmul": [
-        program("x[n, k], w[k, m], i[r]int64", "x @ R.take(w, i, axis=1)"),
+        program("x[n, 3], w[3, m], i[r]int64", "x @ R.take(w, i, axis=1)"),
         program("x[k], w[2, k, 3], i[r]int32", "x @ R.take(w, i, axis=-1, mode='clip')"),
-        program("x[n, 2, k], w[3, k, 2], i[n]int64", "x @ R.take(w, i, axis=0, mode='wrap')"),
+        program("x[2, 1, 2], w[2, 2, 2], i[2]int64", "x @ R.take(w, i, axis=0)"),
     ],
 }

@@ -1,6 +1,7 @@
 """Each file in recorded/ has modules, and what TVM 0.25 printed after a pass on them.
 
 TVM does not print that the index maps of its ConvertLayout are of int32, so that is added.
+The details of targets are left out, and the unused function that its FuseTransposeMatmul leaves.
 """
 
 from pathlib import Path

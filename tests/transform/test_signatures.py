@@ -23,6 +23,11 @@ class Module:
 X = np.float32([1, 2])
 
 
+def three_for_n(param):
+    is_n = isinstance(param.struct_info.shape[0], rx.tir.Var)
+    return rx.TensorStructInfo([3], "float32") if is_n else None
+
+
 def of_two(param):
     return rx.TensorStructInfo([2], "float32")
 
@@ -62,11 +67,7 @@ def test_a_callee_is_refused_where_its_caller_cannot_follow(step):
     "step",
     [
         transform.BindSymbolicVars({"n": 3}),
-        transform.UpdateParamStructInfo(
-            lambda param: (
-                rx.TensorStructInfo([3], "float32") if "n" in str(param.struct_info) else None
-            )
-        ),
+        transform.UpdateParamStructInfo(three_for_n),
     ],
 )
 def test_a_call_that_no_longer_fits_is_an_error(step):
