@@ -50,7 +50,6 @@ def AppendLoss(
 
 
 def _joined(mod: IRModule, backbone: Function, loss: Function, given: int) -> Function:
-    backbone = copy_with_new_vars(backbone)
     declared: Any = backbone.ret_struct_info
     infos = declared.fields if isinstance(declared, TupleStructInfo) else [declared]
     _check(infos, loss, given)
@@ -64,7 +63,7 @@ def _joined(mod: IRModule, backbone: Function, loss: Function, given: int) -> Fu
         value = bb.emit(Call(second, [*results[:given], *targets]), "loss")
         name = bb.emit_func_output(Tuple([value, *results[given:]]) if results[given:] else value)
     joined = inline_functions(bb.get()[name], {**callees})
-    return canonicalize(regrouped(joined, 1), mod)
+    return copy_with_new_vars(canonicalize(regrouped(joined, 1), mod))
 
 
 def _check(results: Sequence[Any], loss: Function, given: int) -> None:

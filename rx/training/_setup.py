@@ -18,6 +18,7 @@ from rx.transform import (
     StandardModulePass,
     find_function,
     require_no_callers,
+    with_merged_batches,
 )
 
 BACKBONE, LOSS, OPTIMIZER = "backbone", "backbone_loss", "optimizer"
@@ -68,6 +69,7 @@ def SetupTrainer(
         function: Any = loss
         mod = AppendLoss(BACKBONE, function(*loss_args), predictions)(mod)
         mod = Gradient(LOSS, list(range(len(inputs), len(inputs) + len(params))))(mod)
+        mod[ADJOINT] = with_merged_batches(mod[ADJOINT], mod)
         mod = DecomposeOpsForInference(BACKBONE)(mod)
         mod[OPTIMIZER] = step.with_attr("global_symbol", OPTIMIZER)
         mod = mod.with_attrs({"input_num": len(inputs), "optim_state": list(optimizer.state)})

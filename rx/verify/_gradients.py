@@ -193,6 +193,8 @@ class _Check:
                     if not bend <= max(0.01, 10 * step) * abs(slope) + 100 * step:
                         continue
                     if not abs(found[index] - slope) <= allowed + tolerance * abs(slope) + bend:
+                        if abs(total(array, index, by / 2) / by) > 0.9 * abs(right) > 0:
+                            continue  # Half the step rises as far: it is a jump, as in `sign`.
                         raise AssertionError(
                             f"the gradient of `{name}` at {list(map(int, index))} is "
                             f"{found[index]:.6g}, but finite differences give {slope:.6g}\n{inputs}"

@@ -74,7 +74,7 @@ def _logspace(g: Importer, start: Any, end: Any, count: Any, base: float) -> Exp
     return cast(op.power(base, _spaced(g, start, end, count, "float64")), g.dtype)
 
 
-@converts("alias clone contiguous detach detach_ lift_fresh_copy")
+@converts("alias clone contiguous lift_fresh_copy")
 @converts("_to_copy to.device to.dtype to.dtype_layout type_as prims.convert_element_type.default")
 def _converted(g: Importer, x: Expr, *target: Any, copy: bool = False) -> Expr:
     return cast(x, g.dtype)

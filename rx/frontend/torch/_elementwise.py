@@ -5,6 +5,7 @@ Most operators compute in the dtype of their result, which tracing has already w
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -171,5 +172,6 @@ def _softplus(g: Importer, x: Expr, beta: float, threshold: float) -> Expr:
 
 @computes("elu")
 def _elu(g: Importer, x: Expr, alpha: float, scale: float, input_scale: float) -> Expr:
-    negative = scaled(expm1(g, scaled(x, input_scale, g.working)), alpha, g.working)
+    low = op.clip(x, -math.inf, 0.0)  # An overflow in the unused arm would make the gradient NaN.
+    negative = scaled(expm1(g, scaled(low, input_scale, g.working)), alpha, g.working)
     return scaled(op.where(op.greater(x, 0), x, negative), scale, g.working)

@@ -13,6 +13,7 @@ from rx.core import (
     Call,
     Constant,
     Expr,
+    Id,
     PrimStructInfo,
     SeqExpr,
     TensorStructInfo,
@@ -58,6 +59,10 @@ class Complex:
 
 class Builder(BlockBuilder):
     """Names each intermediate value after its operator."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.learned: set[Id] = set()  # The variables that name a parameter's constant.
 
     def _bind(self, value: Expr, name_hint: str = "", is_output: bool = False) -> Var:
         if not name_hint and isinstance(value, Call) and isinstance(value.op, Op):
@@ -259,6 +264,8 @@ class Importer:
         value = self.env[nodes[0]]
         if isinstance(value, Constant):
             value = self.block_builder.emit(value, name)
+            if nodes[0].meta["val"].requires_grad:
+                self.block_builder.learned.add(value.vid)
         if nodes[0].meta["val"].is_complex():
             value = Complex(*map(self.emit, Complex.from_pairs(value)))
         for node in nodes:

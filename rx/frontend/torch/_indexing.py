@@ -8,6 +8,7 @@ from rx import op, tir
 from rx._lazy import np
 from rx.arith import product
 from rx.core import Expr, TensorStructInfo
+from rx.frontend.torch._detach import varies
 from rx.frontend.torch._importer import Importer
 from rx.frontend.torch._layout import narrow
 from rx.frontend.torch._precision import computes
@@ -43,8 +44,12 @@ def _from_the_front(g: Importer, index: Expr) -> Expr:
 
 
 @converts("embedding")
-def _embedding(g: Importer, weight: Expr, indices: Expr, *gradient_options: Any) -> Expr:
-    return op.take(weight, _from_the_front(g, indices), 0)
+def _embedding(g: Importer, weight: Expr, indices: Expr, padding: int, *options: Any) -> Expr:
+    rows = op.take(weight, _from_the_front(g, indices), 0)
+    if padding < 0 or not varies(g, weight):
+        return rows
+    rows = g.emit(rows)  # The row for padding does not learn.
+    return op.where(op.expand_dims(op.equal(indices, padding), -1), op.grad.no_grad(rows), rows)
 
 
 @converts("index_select")

@@ -31,6 +31,7 @@ from rx.frontend.torch import (  # noqa: F401  (they fill the table of converter
     _special,
 )
 from rx.frontend.torch._decompose import prepared
+from rx.frontend.torch._detach import with_plain_detaches
 from rx.frontend.torch._importer import (
     Builder,
     Complex,
@@ -78,7 +79,7 @@ def from_exported_program(
         )
     custom = custom_convert_map or {}
     _refuse_misspelt_keys(custom, exported_program.graph, torch.ops.aten)
-    program = prepared(exported_program, custom, run_ep_decomposition)
+    program = prepared(with_plain_detaches(exported_program), custom, run_ep_decomposition)
     main = Main(program, exported_program, custom, keep_params_as_input, share_weights)
     return main.module(unwrap_unit_return_tuple, no_bind_return_tuple)
 

@@ -24,8 +24,24 @@ def expm1(g: Importer, x: Expr) -> Expr:
 def log1p(g: Importer, x: Expr) -> Expr:
     """`1 + x` rounds a small `x` away, but `2 * atanh(x / (2 + x))` does not."""
     x = g.emit(cast(x, g.working))
-    small = op.multiply(op.atanh(op.divide(x, op.add(x, 2))), 2)
+    near = g.emit(op.clip(x, -0.5, 0.5))  # Far out, `atanh` would make the gradient NaN.
+    small = op.multiply(op.atanh(op.divide(near, op.add(near, 2))), 2)
     return op.where(op.less(op.abs(x), 0.5), small, op.log(op.add(x, 1)))
+
+
+@computes("log_sigmoid")
+def _log_sigmoid(g: Importer, x: Expr) -> Expr:
+    """PyTorch's decomposition has two kinks at 0, which cancel only with its own slopes."""
+    return op.negative(op.nn.softplus(op.negative(x), threshold=40.0))
+
+
+@computes("xlogy.Tensor")
+def _xlogy(g: Importer, x: Expr, y: Expr) -> Expr:
+    """It is 0 where `x` is. Choosing that 0 wherever it could would take away the slope."""
+    x, y = (g.emit(cast(each, g.working)) for each in (x, y))
+    is_wild = op.logical_or(op.less_equal(y, 0), op.isinf(y))
+    tame = op.where(op.logical_and(op.equal(x, 0), is_wild), cast(1, g.working), y)
+    return op.multiply(x, op.log(tame))
 
 
 def _register_logarithm(base: int) -> None:

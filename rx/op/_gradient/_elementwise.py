@@ -28,6 +28,9 @@ _FORMULAS: dict[str, Rule] = {
     "minimum": lambda g, y, a, b: [_unless(greater_equal(a, b), g), _unless(less(a, b), g)],
     "where": lambda g, y, c, a, b: [None, where(c, g, number(0, g)), _unless(c, g)],
     "abs": lambda g, y, x: [g * where(less(x, number(0, x)), -number(1, x), number(1, x))],  # type: ignore[operator]
+    # Their definitions take another route at a tie or at 0, which has a slope of its own.
+    "log_add_exp": lambda g, y, a, b: [g * sigmoid(a - b), g * sigmoid(b - a)],
+    "sign": lambda g, y, x: [None],
     "negative": lambda g, y, x: [-g],
     "sin": lambda g, y, x: [g * cos(x)],
     "cos": lambda g, y, x: [-g * sin(x)],

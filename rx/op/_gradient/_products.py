@@ -14,6 +14,7 @@ from rx.op._gradient._rules import Partials, dims, fields, info, rule, same
 from rx.op._linear_algebra import matmul
 from rx.op._reshape import expand_dims, permute_dims, reshape, squeeze
 from rx.op._slicing import strided_slice
+from rx.topi import einsum_terms
 
 Ints = Sequence[int]
 
@@ -62,6 +63,19 @@ def _einsum(g: Any, y: Any, tensors: Any, *, subscripts: str) -> Partials | None
         return einsum(operands[:at] + operands[at + 1 :], f"{others}->{terms[at]}")
 
     return [Tuple([partial(at) for at in range(len(terms) - 1)])]
+
+
+def in_pairs(operands: Sequence[Any], subscripts: str) -> Any:
+    """An einsum as a chain of products of two, which is as many as its definition covers."""
+    terms, output = einsum_terms(subscripts, len(operands))
+    product, held = operands[0], terms[0]
+    for at in range(1, len(operands)):
+        later, both = "".join(terms[at + 1 :]) + output, held + terms[at]
+        kept = "".join(x for x in dict.fromkeys(both) if x in later)
+        result = kept if at + 1 < len(operands) else output
+        spelled = f"{held},{terms[at]}->{result}".replace(".", "...")
+        product, held = einsum([product, operands[at]], spelled), result
+    return product
 
 
 def _cropped(x: Any, shape: Sequence[Any]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from rx.arith.nodes import Var as ScalarVar
@@ -11,6 +12,7 @@ from rx.core import (
     Call,
     Expr,
     PrimStructInfo,
+    PrimValue,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
@@ -63,14 +65,21 @@ def partials(call: Call, result: Expr, g: Expr, builder: BlockBuilder | None = N
     if (registered := call.op.get_attr("FPrimalGradient")) not in (None, default_gradient):
         found = list(registered(result, call, g, builder or BlockBuilder.current()))
         _check_fit(call, found)
-        return [None if _is_no_grad(partial) else partial for partial in found]
+        return _padded([None if _is_no_grad(partial) else partial for partial in found], call)
     return _defined(call, result, g, builder)
 
 
 def primal_gradient(result: Expr, call: Call, g: Expr, builder: BlockBuilder) -> list[Expr]:
     """Each operator's attribute "FPrimalGradient", unless another is registered."""
-    pairs = zip(_defined(builder.normalize(call), result, g, builder), call.args, strict=True)
+    found = _defined(builder.normalize(call), result, g, builder)
+    pairs = zip(found, call.args[: _needed(call)], strict=False)
     return [call_op("relax.grad.no_grad", arg) if x is None else x for x, arg in pairs]
+
+
+def _needed(call: Call) -> int:
+    """How many gradients a rule must give. As in TVM, scalars at the end need none."""
+    scalars = takewhile(lambda arg: isinstance(arg, PrimValue), reversed(call.args[1:]))
+    return len(call.args) - len(list(scalars))
 
 
 def _is_no_grad(value: Any) -> bool:
@@ -95,16 +104,20 @@ def _defined(call: Call, result: Expr, g: Expr, builder: BlockBuilder | None) ->
     broadcasts = call.op.name == "relax.matmul" or bool(definition and definition.scalar)
     if builder and broadcasts:  # Their operands are bound before any of them is, as in TVM.
         found = [None if x is None else builder.normalize(x) for x in found]
-    padded = [*found, *[None] * (len(call.args) - len(found))]
-    return [_fitted(x, arg, broadcasts) for x, arg in zip(padded, call.args, strict=True)]
+    pairs = zip(_padded(found, call), call.args, strict=True)
+    return [_fitted(x, arg, broadcasts) for x, arg in pairs]
+
+
+def _padded(found: Partials, call: Call) -> Partials:
+    return [*found, *[None] * (len(call.args) - len(found))]
 
 
 def _check_fit(call: Call, found: Sequence[Any], may_broadcast: bool = False) -> None:
     """A user's rule must give each operand a gradient of its shape."""
-    if len(found) != len(call.args):
+    if not _needed(call) <= len(found) <= len(call.args):
         operands = count(len(call.args), "operand")
         raise KindError(f"its rule gives {count(len(found), 'gradient')} for {operands}")
-    for position, (partial, arg) in enumerate(zip(found, call.args, strict=True)):
+    for position, (partial, arg) in enumerate(zip(found, call.args, strict=False)):
         if _is_no_grad(partial) or may_broadcast:
             continue
         given, wanted = info(convert_to_expr(partial)), info(arg)
@@ -139,6 +152,8 @@ def derived(call: Call, g: Expr) -> Partials:
     is_tuple = isinstance(info(call), TupleStructInfo)
     if definition and definition.decompose:
         return _pulled_back(definition.decomposed(call), g, args)
+    if call.op.name == "relax.einsum" and len(factors := fields(args[0])) > 2:
+        return _pulled_back(_products.in_pairs(factors, call.attrs.subscripts), g, args)
     tensors = definition and definition.lower and formulas(call).tensors
     if not tensors:
         raise UnsupportedError("it has no rule, and its definition gives none")

@@ -72,12 +72,10 @@ def _std(g: Any, y: Any, x: Any, *, axis: Axes, keepdims: bool) -> Partials | No
 
 @rule("max min median")
 def _selected(g: Any, y: Any, x: Any, *, axis: Axes, keepdims: bool) -> Partials:
-    """Elements that tie share the gradient."""
-    is_chosen = equal(x, _kept(first(y), axis, keepdims))
+    """Elements that tie share the gradient. None equals a NaN, which thus passes back to all."""
     working = info(x).dtype.working
-    ties = sum(astype(is_chosen, working), axis, True)
-    share = astype(_kept(first(g), axis, keepdims), working) / ties
-    return [where(is_chosen, share, number(0, share))]
+    chosen: Any = astype(equal(x, _kept(first(y), axis, keepdims)), working)
+    return [astype(_kept(first(g), axis, keepdims), working) / sum(chosen, axis, True) * chosen]
 
 
 @rule("prod")
@@ -92,11 +90,16 @@ def _prod(g: Any, y: Any, x: Any, *, axis: Axes, keepdims: bool) -> Partials:
     return [_kept(g, axis, keepdims) * permute_dims(others, list(map(order.index, sorted(order))))]
 
 
+def _from_here_on(terms: Any, axis: int, exclusive: bool) -> Any:
+    return flip(cumsum(flip(terms, axis), axis, exclusive=exclusive), axis)
+
+
 @rule("cumsum")
 def _cumsum(g: Any, y: Any, x: Any, *, axis: int | None, exclusive: bool) -> Partials:
-    later: Any = sum(g, axis, True) - cumsum(g, axis)
-    if not exclusive:
-        later = later + (flatten(g) if axis is None else g)
+    if exclusive or info(g).dtype.working != info(g).dtype:
+        later: Any = _from_here_on(g, axis or 0, exclusive)
+    else:  # TVM's formula, whose subtraction would leave nothing of a narrow float's last sums.
+        later = sum(g, axis, True) - cumsum(g, axis) + (flatten(g) if axis is None else g)
     return [astype(reshape(later, dims(x)) if axis is None else later, info(x).dtype)]
 
 
@@ -105,16 +108,13 @@ def _cumprod(g: Any, y: Any, x: Any, *, axis: int | None, exclusive: bool) -> Pa
     """A row's first zero is left out of the products. The elements after it have no say."""
     values: Any = astype(flatten(x) if axis is None else x, info(g).dtype)
     along, zero, one = axis or 0, number(0, g), number(1, g)
-
-    def from_here_on(terms: Any) -> Any:
-        return flip(cumsum(flip(terms, along), along, exclusive=exclusive), along)
-
     is_zero = equal(values, zero)
     is_late = greater(cumsum(astype(is_zero, "int64"), along, exclusive=True), 0)
     is_first = logical_and(is_zero, ~is_late)
     without = cumprod(where(is_first, one, values), along, exclusive=exclusive)
-    early = from_here_on(g * y) / where(is_zero, one, values)
-    partial = where(is_first, from_here_on(g * without), where(is_late, zero, early))
+    early = _from_here_on(g * y, along, exclusive) / where(is_zero, one, values)
+    at_zero = _from_here_on(g * without, along, exclusive)
+    partial = where(is_first, at_zero, where(is_late, zero, early))
     return [reshape(partial, dims(x))]
 
 

@@ -32,8 +32,9 @@ from rx.ir import (
     suggest,
 )
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.op import fields, may_be_float, ones
+from rx.op import fields, may_be_float, ones, with_field, zeros_of
 from rx.rewrite import canonicalize, without_unused
+from rx.transform._gradient._batches import with_merged_batches
 from rx.transform._gradient._kernels import WithoutTeGradients
 from rx.transform._gradient._sweep import Sweep
 from rx.transform._gradient._transposes import WithoutTransposes
@@ -91,7 +92,7 @@ def grad(
         return Tuple([value, found]) if with_value else found
 
     builder = _Adjoints(mod)
-    found = builder.of(name or symbol, wrt, None, arrange)
+    found = with_merged_batches(builder.of(name or symbol, wrt, None, arrange), mod)
     own = builder.free_name(f"{symbol}_gradient")
     mod[own] = found.with_attr("global_symbol", symbol if name else "main")
     mod = builder.with_helpers(mod, own)
@@ -107,7 +108,7 @@ class _Adjoints:
 
     def __init__(self, mod: IRModule) -> None:
         self._module = LambdaLift()(mod)
-        self._backwards: dict[str, GlobalVar] = {}
+        self._backwards: dict[tuple[str, tuple[int, ...]], GlobalVar] = {}
 
     def free_name(self, name: str) -> str:
         return next(n for n in (f"{name}{i or ''}" for i in count()) if n not in self._module)
@@ -129,7 +130,7 @@ class _Adjoints:
 
         def body(bb: BlockBuilder, sweep: Sweep) -> Expr:
             with bb.dataflow() if is_dataflow else nullcontext():
-                value = sweep.forward(func.body, is_repeat=False)
+                value = sweep.forward(func.body, is_repeat=False, wanted=variables)
                 target, copies = _target(value, target_index), list(map(sweep.copy_of, variables))
                 sweep.reverse(target, ones((), target.struct_info.dtype), copies)  # type: ignore[attr-defined]
                 emit = bb.emit_output if is_dataflow else bb.emit
@@ -139,24 +140,27 @@ class _Adjoints:
         attrs = {k: v for k, v in func.attrs.items() if k not in ("global_symbol", "output_names")}
         return self._built(func.params, attrs, func.is_pure, body, is_dataflow)
 
-    def _backward(self, callee: GlobalVar) -> GlobalVar:
+    def _backward(self, callee: GlobalVar, unread: tuple[int, ...]) -> GlobalVar:
         """A function that runs `callee` again, and takes its result's gradient to its arguments."""
         name = callee.name_hint
-        if name not in self._backwards:
+        if (name, unread) not in self._backwards:
             func = self._module[name]
             seed = Var("result_adjoint", _adjoint_info(func.ret_struct_info))
             result = TupleStructInfo([_adjoint_info(param.struct_info) for param in func.params])
             params, own = [*func.params, seed], self.free_name(f"{name}_backward")
             # It may call itself, so it is declared first.
             self._module[own] = Function(params, Tuple([]), result, func.is_pure)
-            self._backwards[name] = self._module.get_global_var(own)
+            self._backwards[name, unread] = self._module.get_global_var(own)
 
             def body(bb: BlockBuilder, sweep: Sweep) -> Expr:
-                sweep.reverse(sweep.forward(func.body, is_repeat=True), seed, func.params)
+                g: Expr = seed
+                for at in unread:
+                    g = with_field(seed, at, zeros_of, g)
+                sweep.reverse(sweep.forward(func.body, is_repeat=True), g, func.params)
                 return bb.match_cast(Tuple(list(map(sweep.adjoint_of, func.params))), result)
 
             self._module[own] = self._built(params, {}, func.is_pure, body, False)
-        return self._backwards[name]
+        return self._backwards[name, unread]
 
     def _built(
         self,
@@ -173,6 +177,7 @@ class _Adjoints:
         del self._module[gvar]
         func = WithoutTeGradients(self._module).rewrite(func)
         if not is_dataflow:
+            func = with_merged_batches(func, self._module)
             func = canonicalize(regrouped(func, 2), self._module, inline_constants=False)
         func = WithoutTransposes(self._module).rewrite(func)
         return copy_with_new_vars(without_unused(func, Aliases({**self._module.by_name, "": func})))
@@ -228,7 +233,9 @@ def _variable(func: Function, known: list[Var], key: Wanted) -> Var:
     if len(matches) != 1:
         names = [var.name_hint for var in known]
         problem = f"has {len(matches) or 'no'} variable{'s' * bool(matches)} `{key}`"
-        raise UnknownNameError(f"the function {problem}", suggest(str(key), names))
+        is_stranger = isinstance(key, Var) and key.name_hint in names
+        remedy = "that one is another function's; give its name" if is_stranger else ""
+        raise UnknownNameError(f"the function {problem}", remedy or suggest(str(key), names))
     return matches[0]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ from rx.core import (
     TupleStructInfo,
     Var,
     VarBinding,
+    definable_variables,
     is_void,
 )
 from rx.ir import Error, GlobalVar, Op, UnsupportedError, set_field
@@ -41,8 +43,10 @@ from rx.transform._gradient._kernels import te_gradient
 
 _START, _END = "relax.grad.start_checkpoint", "relax.grad.end_checkpoint"
 _INVOKING = ("relax.invoke_closure", "relax.invoke_pure_closure")
+_AS_TENSOR = "keep it a tensor of rank 0, or stop the gradient with `R.grad.no_grad`"
 # The function that takes a callee's arguments and its result's gradient, and gives theirs.
-Backward = Callable[[GlobalVar], GlobalVar]
+# The numbers are of the results that nothing reads.
+Backward = Callable[[GlobalVar, tuple[int, ...]], GlobalVar]
 
 
 def _name_of(value: Expr | None) -> str:
@@ -86,8 +90,9 @@ class Sweep:
     def copy_of(self, var: Var) -> Var:
         return self._copier.visit_expr(var)  # type: ignore[no-any-return]
 
-    def forward(self, body: SeqExpr, is_repeat: bool) -> Expr:
+    def forward(self, body: SeqExpr, is_repeat: bool, wanted: Iterable[Var] = ()) -> Expr:
         """Emit a copy of the body. A repeat leaves out the effects, which have happened."""
+        apart = _told_apart(body, wanted)
         inside: set[Id] = set()  # Variables whose readers a checkpoint does not keep.
         is_dataflow = self._builder.current_block_is_dataflow()
         for binding in (binding for block in body.blocks for binding in block.bindings):
@@ -105,7 +110,8 @@ class Sweep:
                 (value,) = value.args  # type: ignore[attr-defined]
                 if mark == _START:
                     self._dropped.pop(value.vid, None)
-                if not is_dataflow or type(binding.var) is not Var:
+                is_output = is_dataflow and type(binding.var) is Var
+                if not is_output and binding.var.vid not in apart:
                     self._copier.replacements[binding.var.vid] = value
                     continue
             copy = self._copier.copy(binding, value, is_dataflow)
@@ -128,10 +134,16 @@ class Sweep:
 
     def reverse(self, target: Expr, seed: Expr, wanted: Iterable[Var]) -> None:
         self._active = {var.vid for var in wanted if may_be_float(var.struct_info)}
+        if isinstance(target, TupleGetItem) and self._active.isdisjoint(
+            v.vid for v in uses(target)
+        ):
+            target = self._field(target) or target
         for binding in self._bindings:
             is_reached = any(var.vid in self._active for var in uses(binding.value))
-            if is_reached and may_be_float(binding.var.struct_info):
+            is_stopped = _name_of(binding.value) == "relax.grad.no_grad"
+            if is_reached and not is_stopped and may_be_float(binding.var.struct_info):
                 self._active.add(binding.var.vid)
+                _require_no_symbolic_float(binding)
         self._add(target, seed)
         for binding in reversed(self._bindings):
             g = self._adjoints.get(binding.var.vid)
@@ -163,11 +175,28 @@ class Sweep:
                 self._add(field, part)
         elif isinstance(value, Var) and value.vid in self._active:
             if _has_scalar(value.struct_info):
-                remedy = "keep it a tensor of rank 0, or stop the gradient with `R.grad.no_grad`"
-                raise UnsupportedError(f"`{value}` has a float that is no tensor", remedy)
-            if partial is not None:
+                raise UnsupportedError(f"`{value}` has a float that is no tensor", _AS_TENSOR)
+            # Zeros go no further, since 0 times an infinite slope is NaN. In TVM's form they do.
+            is_as_tvm = self._builder.current_block_is_dataflow()
+            if partial is not None and (is_as_tvm or not self._is_zero(partial)):
                 earlier = self._adjoints.get(value.vid)
                 self._emit(value, partial if earlier is None else added(earlier, partial))
+
+    def _field(self, item: TupleGetItem) -> Expr | None:
+        whole = self._source(item.tuple_value)
+        return whole.fields[item.index] if isinstance(whole, Tuple) else None
+
+    def _source(self, value: Expr) -> Expr:
+        """What a value is, behind its variables and the tuples that it has passed through."""
+        bound = self._builder.lookup_binding
+        while True:
+            found = self._field(value) if isinstance(value, TupleGetItem) else bound(value)
+            if found is None:
+                return value
+            value = found
+
+    def _is_zero(self, adjoint: Expr) -> bool:
+        return _name_of(self._source(adjoint)) in ("relax.zeros", "relax.zeros_like")
 
     def _through(self, binding: Binding, g: Expr) -> None:
         value = binding.value
@@ -195,7 +224,10 @@ class Sweep:
     def _partials(self, call: Call, result: Expr, g: Expr) -> Sequence[Expr | None]:
         bb = self._builder
         if isinstance(call.op, GlobalVar) and isinstance(bb.get()[call.op], Function):
-            return fields(bb.emit(Call(self._backward(call.op), [*call.args, g]), "adjoints"))
+            parts = fields(g) if isinstance(result.struct_info, TupleStructInfo) else []
+            unread = tuple(at for at, part in enumerate(parts) if self._is_zero(part))
+            backward = self._backward(call.op, unread)
+            return fields(bb.emit(Call(backward, [*call.args, g]), "adjoints"))
         if not isinstance(call.op, Op):
             raise UnsupportedError("it calls something other than a graph-level function")
         if call.op.name == "relax.call_tir_with_grad":
@@ -252,10 +284,32 @@ class Sweep:
         return again.visit_expr(value) if again.replacements else value
 
 
+def _told_apart(body: SeqExpr, wanted: Iterable[Var]) -> set[Id]:
+    """Checkpoints' marks that must stay variables, lest a wanted gradient count other readers."""
+    bindings = [binding for block in body.blocks for binding in block.bindings]
+    marks = {
+        b.var.vid: b.value.args[0].vid for b in bindings if _name_of(b.value) in (_START, _END)
+    }  # type: ignore[attr-defined]
+    if not marks or marks.keys().isdisjoint(var.vid for var in wanted):
+        return set()
+    values = [*(binding.value for binding in bindings), body.body]
+    readers = Counter(var.vid for value in values for var in uses(value))
+    return {mark for mark, source in marks.items() if readers[source] > 1}
+
+
 def _can_repeat(binding: Binding) -> bool:
     return type(binding) is VarBinding and not (
         has_effect(binding.value) or isinstance(binding.value, If)
     )
+
+
+def _require_no_symbolic_float(binding: Binding) -> None:
+    """What reads a symbolic variable names no binding, so the sweep could not follow it."""
+    patterns = [binding.struct_info] if isinstance(binding, MatchCast) else []
+    for var in definable_variables(patterns):
+        if var.dtype.is_float:
+            error = UnsupportedError(f"cannot differentiate `{var}`: it is no tensor", _AS_TENSOR)
+            raise error.at(binding.value.span or binding.span)
 
 
 def _has_scalar(sinfo: Any) -> bool:

@@ -31,6 +31,7 @@ def is_of_floats(case):
 
 
 CASES = {name: case for name, case in all_cases().items() if is_of_floats(case)}
+del CASES["gradients-grad.no_grad-0"]  # It is meant to differ from finite differences.
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -38,7 +39,8 @@ CASES = {name: case for name, case in all_cases().items() if is_of_floats(case)}
 def test_against_finite_differences(name, level):
     if level in CASES[name].without:
         pytest.skip("it cannot be built")
-    function, arguments, _ = CASES[name].function(level)
+    is_ranked_by_size = "gather_nd" in name or "scatter_nd" in name  # By the indices' last one.
+    function, arguments, _ = CASES[name].function("static" if is_ranked_by_size else level)
     random = np.random.default_rng(0)
 
     def generic(x):
