@@ -23,6 +23,7 @@ from rx.ir import (
     Span,
     Type,
     as_text,
+    is_asked_by_model,
     is_asked_by_script,
     is_asked_for_value,
     no_hash,
@@ -361,7 +362,7 @@ class EQ(CmpExpr):
     __slots__ = ()
 
     def __bool__(self) -> bool:
-        if self.a is not self.b and is_asked_for_value():
+        if self.a is not self.b and (is_asked_for_value() or is_asked_by_model()):
             raise no_truth(self)
         return self.a is self.b
 
@@ -372,7 +373,7 @@ class NE(CmpExpr):
     __slots__ = ()
 
     def __bool__(self) -> bool:
-        if self.a is not self.b and is_asked_for_value():
+        if self.a is not self.b and (is_asked_for_value() or is_asked_by_model()):
             raise no_truth(self)
         return self.a is not self.b
 

@@ -14,7 +14,7 @@ from typing import Any
 from rx._lazy import is_internal
 from rx.compat._absent import advice_on
 from rx.compat._table import IMPORTABLE, MODULES, SHADOWED
-from rx.ir import Error, UnknownNameError, suggest
+from rx.ir import Error, Models, UnknownNameError, suggest
 
 _ROOTS = ("tvm", "tvm_ffi")
 
@@ -107,11 +107,13 @@ def install() -> None:
         raise Error("the real TVM is imported already", "call `rx.compat.install()` before that")
     if Finder not in sys.meta_path:
         sys.meta_path.insert(0, Finder)
+    Models.are_for_tvm = True
 
 
 def uninstall() -> None:
     """Undo `install`. Modules that have imported `tvm` keep what they got."""
     if Finder in sys.meta_path:
         sys.meta_path.remove(Finder)
+    Models.are_for_tvm = False
     for name in [name for name, module in sys.modules.items() if type(module) is Alias]:
         del sys.modules[name]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 from functools import partial
 from os import listdir, path
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -48,6 +49,7 @@ class tempdir:
     def __init__(self) -> None:
         self._directory = TemporaryDirectory()
         self.temp_dir = self._directory.name
+        self.path = Path(self.temp_dir)
 
     def relpath(self, name: str) -> str:
         return path.join(self.temp_dir, name)

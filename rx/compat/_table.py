@@ -125,6 +125,13 @@ _add(
     "rx.compat._offload",
 )
 _add("tvm.relax.frontend", ". common", "rx.frontend: detach_params")
+_add(
+    "tvm.contrib",
+    "tvmjs",
+    "rx.compat._tvmjs: dump_tensor_cache",
+    "rx.compat._tvmjs: _convert_f32_to_bf16=to_bfloat16_bits",
+    "rx.compat._tvmjs: _convert_bf16_to_f32=from_bfloat16_bits",
+)
 _INTERPOLATE = "rx.compat._nn: interpolate"
 _add(
     "tvm.relax.frontend.nn",
@@ -212,7 +219,7 @@ IMPORTABLE = frozenset(
         contrib.cblas contrib.cc contrib.cublas contrib.cublaslt contrib.cudnn contrib.cutlass
         contrib.dnnl contrib.emcc contrib.hipblas contrib.mkl contrib.ndk contrib.nvcc
         contrib.pickle_memoize contrib.popen_pool contrib.rocm contrib.tar contrib.thrust
-        contrib.tvmjs contrib.xcode ir.supply ir.utils relax.distributed relax.exec_builder
+        contrib.xcode ir.supply ir.utils relax.distributed relax.exec_builder
         relax.op.vision rpc runtime.disco
         s_tir.tensor_intrin s_tir.transform script.highlight script.printer support.cc support.emcc
         support.ndk support.nvcc support.popen_pool support.rocm support.tar support.xcode

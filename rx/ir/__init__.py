@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from rx.ir._exact import Array, exact_array, exact_number, unmasked
     from rx.ir._expr import StructInfo, update_struct_info
     from rx.ir._guard import defining, for_script, is_asked_by_script, is_asked_for_value
-    from rx.ir._guard import no_hash, no_truth, reader
+    from rx.ir._guard import Models, is_asked_by_model, no_hash, no_truth, reader, tracing
     from rx.ir._json import from_json, to_json
     from rx.ir._misspelling import refuse_misspelt
     from rx.ir._node import Pair, set_field, setter

@@ -43,6 +43,7 @@ _ALIASES = {"void": "", "int": "int32", "uint": "uint32", "float": "float32"}
 _SPELLING = re.compile(
     r"(?P<scalar>(?P<kind>[a-z]*)(?P<bits>\d*)\w*?)(?:x(?P<lanes>[1-9]\d{0,3}))?"
 )
+_ONLY_NAMED = "u?int[1-7]|float8"  # Types may have these, though no array does.
 _interned: dict[object, DataType] = {}
 
 
@@ -76,7 +77,7 @@ class DataType(str):
         match = _SPELLING.fullmatch(name)
         scalar = match["scalar"] if match else None
         if not match or not (
-            scalar in (*SCALAR_DTYPES, "handle") or not name or re.fullmatch("u?int[1-7]", name)
+            scalar in (*SCALAR_DTYPES, "handle") or not name or re.fullmatch(_ONLY_NAMED, name)
         ):
             remedy = suggest(name, SCALAR_DTYPES) or 'write a name such as "float32" or "int64"'
             raise ArgumentError(f"unknown dtype {name!r}", remedy)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rx.runtime._arguments import in_order, parameter_names
     from rx.runtime._builtins._kv_state import AttnKind
     from rx.runtime._builtins._paged_cache import PagedCache, RopeMode
+    from rx.runtime._builtins._plain_cache import RowCache
     from rx.runtime._builtins._table import BUILTINS
     from rx.runtime._interpreter import Closure
     from rx.runtime._kernel._faults import division_by_zero, failed_assertion, out_of_range

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from rx.frontend.nn._module import Module
 from rx.frontend.nn._tensor import Parameter
+from rx.ir import KindError
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList"]
 
@@ -21,7 +22,10 @@ class _Container(Module):
         return self._items[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._items[key] = value
+        self._items[key] = self._checked(value)
+
+    def _checked(self, value: Any) -> Any:
+        return value
 
     def __delitem__(self, key: Any) -> None:
         del self._items[key]
@@ -45,7 +49,7 @@ class _Container(Module):
 
 class _List(_Container, MutableSequence[Item]):
     def insert(self, index: int, value: Item) -> None:
-        self._items.insert(index, value)
+        self._items.insert(index, self._checked(value))
 
 
 class ModuleList(_List[Module]):
@@ -62,11 +66,19 @@ class ModuleList(_List[Module]):
         return x
 
 
-class ParameterList(_List[Parameter]):
+class _OfParameters(_Container):
     _items = property(lambda self: self.params)
 
+    def _checked(self, value: Any) -> Any:
+        if not isinstance(value, Parameter):
+            items = f"{type(self).__name__} {'values' if isinstance(self, Mapping) else 'elements'}"
+            raise KindError(f"{items} must be nn.Parameter, but got {type(value).__name__}")
+        return value
+
+
+class ParameterList(_OfParameters, _List[Parameter]):
     def __init__(self, params: Iterable[Parameter] | None = None) -> None:
-        self.params = list(params or ())
+        self.params = list(map(self._checked, params or ()))
 
 
 class ModuleDict(_Container, MutableMapping[str, Module]):
@@ -76,8 +88,12 @@ class ModuleDict(_Container, MutableMapping[str, Module]):
         self.modules = dict(modules or {})
 
 
-class ParameterDict(_Container, MutableMapping[str, Parameter]):
-    _items = property(lambda self: self.params)
-
+class ParameterDict(_OfParameters, MutableMapping[str, Parameter]):
     def __init__(self, params: Mapping[str, Parameter] | None = None) -> None:
-        self.params = dict(params or {})
+        self.params: dict[str, Parameter] = {}
+        self.update(params or {})
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not isinstance(key, str):
+            raise KindError(f"ParameterDict keys must be strings, but got {type(key).__name__}")
+        super().__setitem__(key, value)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import RLock
 from typing import Any
 
 from rx.analysis import free_vars
@@ -29,12 +31,14 @@ from rx.frontend.nn._effects import IOEffect
 from rx.frontend.nn._module import Effect, Module
 from rx.frontend.nn._tensor import Object, Parameter, Tensor, dimensions
 from rx.frontend.nn._trace import Trace, current, inside
-from rx.ir import IRModule, KindError, WellFormedError
+from rx.ir import IRModule, KindError, WellFormedError, tracing
 
 __all__ = ["Exporter"]
 
 INITIALIZER = "_initialize_effect"
 Sizes = dict[str, ScalarVar]
+# A trace writes its variables into the model's weights and effects, which models may share.
+_one_at_a_time = RLock()
 
 
 class Exporter:
@@ -59,16 +63,13 @@ class Exporter:
         effects = {id(effect): (name, effect) for name, effect in model._find(Effect)}
         self.effects = [*([("", self.io_effect)] if self.io_effect else []), *effects.values()]
         trace = Trace({id(layer): name for name, layer in reversed([*model._find(Module)])})
-        token = current.set(trace)
-        try:
+        with _one_at_a_time, _set(current, trace), _set(tracing, True):
             if self.effects:
                 self._initializer()
             for name, method in module_spec.items():
                 trace.io = None if method.effect_mode == "none" else self.io_effect
                 with _restoring(params), inside(model):
                     self._method(name, method, params)
-        finally:
-            current.reset(token)
         return self.builder.finalize(), params, trace.externs
 
     def _initializer(self) -> None:
@@ -141,6 +142,15 @@ class Exporter:
 
 
 @contextmanager
+def _set(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@contextmanager
 def _restoring(params: Sequence[tuple[str, Parameter]]) -> Iterator[None]:
     """While a method is traced, each Parameter stands for that function's variable."""
     before = [(param, param._expr) for _, param in params]
@@ -182,13 +192,16 @@ def _as_parameters(values: list[Var], mode: str, name: str) -> list[Var]:
 
 def _called(method: spec.MethodSpec, args: list[Any]) -> Any:
     function, owner = method.method, getattr(method.method, "__self__", None)
-    parameters = list(inspect.signature(function).parameters)
+    parameters = inspect.signature(function).parameters.values()
     if isinstance(owner, Module) and owner.define_subroutine and function == owner.forward:  # type: ignore[attr-defined]
         function = owner
-    skips = method.arg_names != parameters[: len(args)] and not {*parameters}.isdisjoint(
-        method.arg_names
-    )
-    return function(**dict(zip(method.arg_names, args, strict=True))) if skips else function(*args)
+    # A spec that was made by hand may call the arguments what it likes.
+    keywords = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    in_order = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][: len(args)]
+    if method.arg_names != in_order and (takes_any or keywords.issuperset(method.arg_names)):
+        return function(**dict(zip(method.arg_names, args, strict=True)))
+    return function(*args)
 
 
 def _as_expr(result: Any, method: str) -> Expr:
@@ -196,5 +209,5 @@ def _as_expr(result: Any, method: str) -> Expr:
         return result._expr
     if not isinstance(result, (tuple, list)):
         remedy = "return tensors and objects, or tuples of them"
-        raise KindError(f"`{method}` returned a {type(result).__name__}", remedy)
+        raise KindError(f"`{method}` returned a value of type {type(result).__name__}", remedy)
     return Tuple([_as_expr(item, method) for item in result])

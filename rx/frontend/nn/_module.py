@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from typing import Any, TypeVar
 
+from typing_extensions import Self
+
 from rx.core import BlockBuilder, Var
 from rx.frontend.nn._subroutine import traced_as_subroutine
-from rx.frontend.nn._tensor import Parameter
+from rx.frontend.nn._tensor import Parameter, Tensor
 from rx.frontend.nn._trace import inside
 from rx.frontend.nn.spec import ModuleSpec, ModuleSpecType
-from rx.ir import ArgumentError, Device, UnsupportedError
+from rx.ir import ArgumentError, DataType, Device, KindError, UnsupportedError
 
 __all__ = ["Effect", "Module"]
 
@@ -20,6 +22,8 @@ Part = TypeVar("Part")
 
 class Effect:
     """State that each exported function takes as parameters, and returns beside its result."""
+
+    _kept: tuple[Any, ...] = ()  # The state that the last call on arrays left.
 
     def emit_init(self, name_hint: str, builder: BlockBuilder) -> list[Var]:
         """Emit the first state, in `_initialize_effect`."""
@@ -60,6 +64,13 @@ class Module:
                 return traced_as_subroutine(self, args, kwargs)
             return forward(*args, **kwargs)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_computed = isinstance(value, Tensor) and not isinstance(value, Parameter)
+        if is_computed and BlockBuilder.current() and isinstance(vars(self).get(name), Parameter):
+            remedy = "return the new value, or keep state in an `Effect`"
+            raise KindError(f"`{name}` is a weight, which a method cannot change", remedy)
+        super().__setattr__(name, value)
+
     def _members(self) -> Iterable[tuple[Any, Any]]:
         """What it holds, by key. A container holds its items in place of its attributes."""
         return vars(self).items()
@@ -67,12 +78,17 @@ class Module:
     def _replace_member(self, key: Any, value: Any) -> None:
         setattr(self, key, value)
 
-    def _find(self, kind: type[Part], prefix: str = "") -> Iterator[tuple[str, Part]]:
+    def _find(
+        self, kind: type[Part], prefix: str = "", holders: tuple[Module, ...] = ()
+    ) -> Iterator[tuple[str, Part]]:
+        if any(self is holder for holder in holders):
+            remedy = "pass it to `forward`, or keep it in a plain list"
+            raise ArgumentError(f"`{prefix[:-1]}` is a layer that holds it in turn", remedy)
         for key, member in self._members():
             if isinstance(member, kind):
                 yield f"{prefix}{key}", member
             if isinstance(member, Module):
-                yield from member._find(kind, f"{prefix}{key}.")
+                yield from member._find(kind, f"{prefix}{key}.", (*holders, self))
 
     def named_parameters(self, prefix: str = "") -> Iterator[tuple[str, Parameter]]:
         return self._find(Parameter, prefix)
@@ -100,12 +116,32 @@ class Module:
 
         return load_weights(self.state_dict(), state_dict, strict)
 
-    def to(self, dtype: str | None = None) -> None:
-        """Change the dtype of all that it holds, and its own attribute `dtype` if it has one."""
+    def to(self, dtype: str | None = None) -> Self:
+        """Change the dtype of all that it holds, and its own attribute `dtype` if it has one.
+
+        Integer weights do not become floats. After an error, nothing has changed.
+        """
+        if dtype is None:
+            return self
+        dtype = str(DataType(dtype))
+        parts = (x for _, x in self._find(object) if isinstance(x, (Module, Parameter, Effect)))
+        before = [(part, dict(vars(part))) for part in parts]
+        try:
+            self._cast(dtype)
+        except BaseException:
+            for part, attributes in before:
+                vars(part).update(attributes)
+            raise
+        return self
+
+    def _cast(self, dtype: str) -> None:
         for _, member in self._members():
-            if isinstance(member, (Module, Parameter, Effect)):
+            is_weight = isinstance(member, Parameter)
+            if is_weight and DataType(dtype).is_float and not member.dtype.is_float:
+                continue  # It holds indices or packed bits.
+            if is_weight or isinstance(member, (Module, Effect)):
                 member.to(dtype=dtype)
-        if dtype is not None and isinstance(getattr(self, "dtype", None), str):
+        if isinstance(getattr(self, "dtype", None), str):
             self.dtype = dtype
 
     def export_tvm(

@@ -7,6 +7,7 @@ from typing import Any
 from rx.frontend.nn._containers import ModuleDict, ModuleList, ParameterDict, ParameterList
 from rx.frontend.nn._module import Effect, Module
 from rx.frontend.nn._tensor import Parameter
+from rx.ir import KindError
 
 __all__ = ["Mutator"]
 
@@ -28,8 +29,11 @@ class Mutator:
         """Visit what a node holds, and replace it in place."""
         for key, member in list(node._members()) if isinstance(node, Module) else ():
             if kind := next((kind for kind in _VISITS if isinstance(member, kind)), None):
-                visit = getattr(self, _VISITS[kind])
-                node._replace_member(key, visit(f"{name}.{key}" if name else str(key), member))
+                path = f"{name}.{key}" if name else str(key)
+                if (new := getattr(self, _VISITS[kind])(path, member)) is None:
+                    remedy = "return the node to keep it"
+                    raise KindError(f"`{_VISITS[kind]}` returned None for `{path}`", remedy)
+                node._replace_member(key, new)
         return node
 
     def visit_module(self, name: str, node: Any) -> Any:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import partial
 from itertools import islice
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,12 +15,11 @@ from rx.backend import VirtualMachine, build
 from rx.frontend.nn import spec
 from rx.frontend.nn._export import INITIALIZER, Exporter
 from rx.frontend.nn._module import Effect, Module
+from rx.frontend.nn._nests import leaves, map_leaves
 from rx.frontend.nn._tensor import Parameter, Tensor
 from rx.frontend.nn.llm.kv_cache import PagedKVCache
 from rx.ir import ArgumentError, Device, KindError, count, device
-from rx.runtime import PagedCache, ShapeTuple, from_host, map_arrays, run
-
-_states: WeakKeyDictionary[Effect, tuple[Any, ...]] = WeakKeyDictionary()
+from rx.runtime import PagedCache, RowCache, ShapeTuple, from_host, map_arrays, run
 
 
 def run_now(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -28,11 +27,11 @@ def run_now(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
     __tracebackhide__ = True
     call = inspect.signature(module.forward).bind(*args, **kwargs)  # type: ignore[attr-defined]
     given = dict(call.arguments)
-    arrays = [(name, array) for name, value in given.items() for array in _arrays_in(value)]
+    arrays = [(name, x) for name, value in given.items() for x in leaves(value) if _is_array(x)]
 
     def forward(*tensors: Tensor) -> Any:
         supply = iter(tensors)
-        call.arguments.update({name: _with_tensors(x, supply) for name, x in given.items()})
+        call.arguments.update(map_leaves(lambda x: next(supply) if _is_array(x) else x, given))
         return module(*call.args, **call.kwargs)
 
     cache = spec.Object(PagedKVCache)
@@ -47,9 +46,10 @@ def run_now(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         return zip(effects, (tuple(islice(supply, n)) for n in exporter.state_counts), strict=True)
 
     first = by_effect(run(mod, entry=INITIALIZER))
-    states = [value for effect, state in first for value in _states.get(effect, state)]
+    states = _drafts([value for effect, state in first for value in effect._kept or state])
     result, states = run(mod, *(x for _, x in arrays), *states, *weights, entry="forward")
-    _states.update(by_effect(states))
+    for effect, state in by_effect(states):
+        effect._kept = state
     return result
 
 
@@ -59,20 +59,9 @@ def _is_array(value: object) -> bool:
     return hasattr(value, "__dlpack__") or isinstance(value, PagedCache)
 
 
-def _arrays_in(value: Any) -> Iterator[Any]:
-    if type(value) in (list, tuple, dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _arrays_in(item)
-    elif _is_array(value):
-        yield value
-
-
-def _with_tensors(value: Any, supply: Iterator[Tensor]) -> Any:
-    if type(value) is dict:
-        return {key: _with_tensors(item, supply) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_with_tensors(item, supply) for item in value)
-    return next(supply) if _is_array(value) else value
+def _drafts(states: Sequence[Any]) -> list[Any]:
+    """States for a call that may fail. A copy of a cache shares its rows, but not their number."""
+    return [copy(state) if isinstance(state, RowCache) else state for state in states]
 
 
 def _values(params: Sequence[tuple[str, Parameter]]) -> list[Any]:
@@ -111,7 +100,7 @@ class Compiled:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         signature = inspect.Signature([inspect.Parameter(name, kind) for name in method.arg_names])
         inputs = map(_as_input, method.arg_specs, signature.bind(*args, **kwargs).args)
-        effects = _passed(self.effects, method.effect_mode)
+        effects = _passed(_drafts(self.effects), method.effect_mode)
         result = function(*inputs, *effects, *_passed(self.params, method.param_mode))
         if self.effects and method.effect_mode != "none":
             result, self.effects = result

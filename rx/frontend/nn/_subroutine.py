@@ -6,14 +6,16 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from copy import copy
 from typing import Any
 
 from rx.analysis import definable_tir_vars_in_struct_info, free_vars
 from rx.arith import variables_in
 from rx.arith.nodes import PrimExpr
-from rx.core import Call, Expr, ShapeExpr, Var, convert_to_expr, copy_with_new_vars
-from rx.frontend.nn._tensor import Tensor, unwrap, wrap_nested
-from rx.frontend.nn._trace import builder
+from rx.core import Call, Expr, ShapeExpr, TupleGetItem, Var, convert_to_expr, copy_with_new_vars
+from rx.frontend.nn._nests import leaves, map_leaves
+from rx.frontend.nn._tensor import Object, Tensor, unwrap
+from rx.frontend.nn._trace import builder, emit
 from rx.ir import UnsupportedError
 
 
@@ -51,26 +53,44 @@ def call_subroutine(
 
 def traced_as_subroutine(layer: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     call = inspect.signature(layer.forward).bind(*args, **kwargs)
-    given = dict(call.arguments)
+    given, results = dict(call.arguments), []
+    inputs: dict[str, Expr] = {}
+    for name, value in given.items():
+        parts = [value] if _is_input(value) else filter(_is_input, leaves(value))
+        for index, part in enumerate(parts):
+            inputs[name if part is value else f"{name}.{index}"] = convert_to_expr(unwrap(part))
 
-    def body(inputs: dict[str, Var]) -> Expr:
-        call.arguments.update({name: _like(given[name], var) for name, var in inputs.items()})
-        return convert_to_expr(unwrap(layer.forward(*call.args, **call.kwargs)))
+    def body(own: dict[str, Var]) -> Expr:
+        supply = iter(own.values())
 
-    inputs = {name: convert_to_expr(unwrap(x)) for name, x in given.items() if _is_input(x)}
+        def taken(x: Any) -> Any:
+            return _like(x, next(supply)) if _is_input(x) else x
+
+        for name, x in given.items():
+            call.arguments[name] = taken(x) if _is_input(x) else map_leaves(taken, x)
+        results.append(layer.forward(*call.args, **call.kwargs))
+        return convert_to_expr(unwrap(results[0]))
+
     weights = list(dict.fromkeys(parameter._expr for parameter in layer.parameters()))
-    sizes = [value for value in given.values() if isinstance(value, PrimExpr)]
-    return wrap_nested(call_subroutine(layer, inputs, weights, body, sizes), "output")
+    sizes = [value for value in leaves(given) if isinstance(value, PrimExpr)]
+    output = emit(call_subroutine(layer, inputs, weights, body, sizes), "output")
+    return _like(results[0], output, "output")
 
 
 def _is_input(value: Any) -> bool:
+    """Whether it is one parameter of the function. Any other nest gives one for each tensor."""
     if type(value) in (list, tuple):
         return bool(value) and all(map(_is_input, value))
-    return isinstance(value, (Tensor, Expr))
+    return isinstance(value, (Tensor, Object, Expr))
 
 
-def _like(value: Any, var: Var) -> Any:
-    if isinstance(value, Expr):
-        return var
-    found = wrap_nested(var, var.name_hint)
-    return list(found) if type(value) is list else found
+def _like(value: Any, var: Var, name: str | None = None) -> Any:
+    """`var`, in the lists, tuples and classes that `value` has."""
+    name = name or var.name_hint
+    if type(value) in (list, tuple):
+        fields = ((x, TupleGetItem(var, i), f"{name}.{i}") for i, x in enumerate(value))
+        return type(value)(_like(x, emit(field, part), part) for x, field, part in fields)
+    if isinstance(value, Object):
+        (same := copy(value))._expr = var
+        return same
+    return var if isinstance(value, Expr) else Tensor(_expr=var)

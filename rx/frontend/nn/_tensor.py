@@ -37,6 +37,7 @@ __all__ = [
 IntExpr = int | PrimExpr
 Dims = Sequence[int | str | PrimExpr]
 _default_dtype = "float32"
+_NARROWED = {"float64": "float32", "int64": "int32"}
 
 
 def get_default_dtype() -> str:
@@ -69,8 +70,11 @@ class Tensor:
         self._expr = _expr
 
     @staticmethod
-    def from_const(data: Any) -> Tensor:
-        return Tensor(_expr=const(from_host(data)))
+    def from_const(data: Any, dtype: str | None = None) -> Tensor:
+        """Without a `dtype`, NumPy's default ones become float32 and int32, as layers have."""
+        if isinstance(data := from_host(data), (np.ndarray, np.generic)):
+            dtype = dtype or _NARROWED.get(data.dtype.name)
+        return Tensor(_expr=const(data, dtype))
 
     @staticmethod
     def from_scalar(data: float, dtype: str) -> Tensor:
@@ -116,10 +120,13 @@ class Tensor:
     __truediv__ = _operator(operator.truediv, "divide")
     __rtruediv__ = _reflected(operator.truediv, "divide")
     __floordiv__ = _operator(operator.floordiv, "floor_divide")
-    __mod__ = _operator(operator.mod, "floor_mod")
+    __rfloordiv__ = _reflected(operator.floordiv, "floor_divide")
+    __mod__, __rmod__ = _operator(operator.mod, "floor_mod"), _reflected(operator.mod, "floor_mod")
     __pow__, __rpow__ = _operator(operator.pow, "power"), _reflected(operator.pow, "power")
     __matmul__, __rmatmul__ = _operator(R.matmul, "matmul"), _reflected(R.matmul, "matmul")
-    __and__, __or__ = _operator(operator.and_, "and"), _operator(operator.or_, "or")
+    __and__ = __rand__ = _operator(operator.and_, "and")
+    __or__ = __ror__ = _operator(operator.or_, "or")
+    __xor__ = __rxor__ = _operator(operator.xor, "xor")
     __lshift__ = _operator(operator.lshift, "left_shift")
     __rshift__ = _operator(operator.rshift, "right_shift")
     __lt__, __le__ = _operator(R.less, "less"), _operator(R.less_equal, "less_equal")
@@ -137,13 +144,15 @@ class Tensor:
     def _compared(self, other: object, compare: Callable[[Any, Any], Expr], name: str) -> Any:
         """Parameters are looked up in lists, so among themselves they compare by identity."""
         are_parameters = isinstance(self, Parameter) and isinstance(other, Parameter)
-        if are_parameters or not isinstance(other, (Tensor, int, float, np.ndarray, np.generic)):
+        values = Tensor, int, float, PrimExpr, np.ndarray, np.generic
+        if are_parameters or not isinstance(other, values):
             return NotImplemented
         return _operator(compare, name)(self, other)
 
     def __bool__(self) -> bool:
         """`if self.bias` asks whether there is one, but `if x > 0` asks for a value."""
-        if not isinstance(self, Parameter) and (self.dtype.is_bool or not self.ndim):
+        is_single = all(getattr(dim, "value", None) == 1 for dim in self._sinfo.dims or ())
+        if not isinstance(self, Parameter) and (self.dtype.is_bool or is_single):
             raise KindError("a tensor has no value while it is traced", "choose with `nn.where`")
         return True
 
@@ -152,6 +161,9 @@ class Tensor:
 
     def __neg__(self) -> Tensor:
         return wrap(R.negative(self._expr), "neg")
+
+    def __abs__(self) -> Tensor:
+        return wrap(R.abs(self._expr), "abs")
 
     def __invert__(self) -> Tensor:
         return wrap(operator.invert(unwrap(self)), "invert")
@@ -215,6 +227,8 @@ class Object:
 
 def dimensions(shape: Dims, named: dict[str, ScalarVar]) -> list[Any]:
     """Each string stands for the variable of that name, which is made if there is none."""
+    if isinstance(shape, (int, str, PrimExpr)):
+        raise KindError(f"a shape is a list of sizes, not {shape!r}", f"write `[{shape!r}]`")
     for dim in shape:
         if not isinstance(dim, (int, np.integer, str, PrimExpr)):
             raise KindError(f"a size must be an integer or a name, but {list(shape)} has {dim!r}")
@@ -224,7 +238,10 @@ def dimensions(shape: Dims, named: dict[str, ScalarVar]) -> list[Any]:
 
 
 def as_array(data: Any) -> Array:
-    array = from_host(data)
+    try:
+        array = from_host(data)
+    except BufferError as error:  # Such as PyTorch's meta and sparse tensors.
+        raise KindError(f"the tensor's values cannot be read: {error}") from None
     if not isinstance(array, (np.ndarray, np.generic)):
         raise KindError(f"expected an array or a tensor with values, not a {type(data).__name__}")
     return np.asarray(array)

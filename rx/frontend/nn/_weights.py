@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -62,7 +63,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _read(path: Path) -> dict[str, Array]:
-    files = sorted(path.glob("*.safetensors")) if path.is_dir() else [path]
+    files = _shards(path) if path.is_dir() else [path]
     if not files:
         raise ArgumentError(f"{path} has no .safetensors file")
     arrays: dict[str, Array] = {}
@@ -73,15 +74,31 @@ def _read(path: Path) -> dict[str, Array]:
         except SafetensorError as error:
             remedy = "for PyTorch's own format, pass `torch.load(path)`"
             raise ArgumentError(f"{file} is no safetensors file: {error}", remedy) from None
+        except AttributeError as error:  # It looks for each dtype in NumPy itself.
+            remedy = "pass `safetensors.torch.load_file(path)`"
+            raise ArgumentError(f"{file} has a dtype that NumPy lacks: {error}", remedy) from None
         if twice := shard.keys() & arrays.keys():
             raise ArgumentError(f"two files in {path} have {min(twice)}", "name the one to load")
         arrays |= shard
     return arrays
 
 
+def _shards(folder: Path) -> list[Path]:
+    """Those that the index lists, since a folder may hold another copy. Else all unhidden ones."""
+    if not (index := folder / "model.safetensors.index.json").exists():
+        return sorted(folder.glob("[!.]*.safetensors"))
+    try:
+        names = sorted({*json.loads(index.read_bytes())["weight_map"].values()})
+        return [index.with_name(name) for name in names]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ArgumentError(f"{index} is no index of the files beside it: {error}") from None
+
+
 def _converted(value: Any, param: Parameter, may_keep: bool) -> Array | None:
     """A float may round, also to zero, as a checkpoint for a narrower dtype must."""
     if isinstance(value, Parameter) and (value := value.data) is None:
+        if param.data is not None:
+            raise ArgumentError("it has no values, and would erase those of the model")
         return None
     array = as_array(value)
     if not param.fits(array.shape):

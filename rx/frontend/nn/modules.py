@@ -76,8 +76,8 @@ class Linear(Module):
         product = op.matmul(x, op.permute_dims(self.weight), self.out_dtype)
         return product if self.bias is None else product + self.bias
 
-    def to(self, dtype: str | None = None) -> None:
-        super().to(dtype)
+    def _cast(self, dtype: str) -> None:
+        super()._cast(dtype)
         if self.bias is not None:
             self.bias.to(self.out_dtype)
 

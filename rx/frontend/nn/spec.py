@@ -117,6 +117,8 @@ class MethodSpec:
         for name in (name for name in spec if name not in (*named, "$")):
             if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
                 names.append(name)
+            elif name in parameters:
+                raise KindError(f"a spec cannot describe `*{name}`", "take one tuple instead")
             elif left_out:  # It may be a slip of the pen, and the default would be used in silence.
                 raise UnknownNameError(f"{title} has no argument `{name}`", suggest(name, left_out))
             else:

@@ -12,7 +12,7 @@ import numpy as np
 
 from rx.ir import ArgumentError, Array, DataType, KindError, RunError, ShapeError, count
 from rx.runtime._builtins._attention import Rotation, attend
-from rx.runtime._builtins._operands import integer, require_one_each, tensor
+from rx.runtime._builtins._operands import instance, integer, require_one_each, tensor
 from rx.runtime._builtins._pages import PageTable, Step
 from rx.runtime._builtins._store import Store
 from rx.topi import Rope
@@ -72,7 +72,9 @@ class PagedCache:
         if not DataType(dtype).is_float:
             raise KindError(f"a cache holds floats, not {dtype}")
         if rope is not None:
-            integer(rope.dims, "the number of features that RoPE turns", most=head_dim)
+            integer(
+                instance(rope, Rope).dims, "the number of features that RoPE turns", most=head_dim
+            )
         self._windows = [
             None if window is None else integer(window, "a layer's window", 1)
             for window in windows or [None] * num_layers
@@ -158,7 +160,7 @@ class PagedCache:
         self, lengths: Mapping[int, int], parents: Sequence[int] | None = None
     ) -> Iterator[None]:
         """From `begin_forward` to `end_forward`. If the body fails, the tokens are taken back."""
-        before = {seq_id: replace(self._table[seq_id]) for seq_id in lengths}
+        before = {seq_id: replace(self._table[seq_id]) for seq_id in instance(lengths, Mapping)}
         self.begin_forward(list(lengths), list(lengths.values()), parents)
         batch = self._batch
         try:

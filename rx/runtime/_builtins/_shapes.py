@@ -72,7 +72,7 @@ def _make_shape(heap: Array, rank: int, *codes: int) -> ShapeTuple:
 
 
 def _check_rank(found: int, rank: int, place: Place) -> None:
-    _require(rank in (-1, found), ShapeError, place, count(rank, "dimension"), found)
+    _require(rank in (-1, found), ShapeError, place, f"an ndim of {rank}", found)
 
 
 def _check_tensor(value: Any, rank: int, *rest: Any) -> None:
@@ -90,7 +90,7 @@ def _check_shape(value: Any, rank: int, place: Place) -> None:
 
 def _check_tuple(value: Any, size: int, place: Place) -> None:
     _require_kind(type(value) is tuple, place, "a tuple", value)
-    _require(len(value) == size, ArgumentError, place, count(size, "field"), len(value))
+    _require(len(value) == size, ArgumentError, place, count(size, "element"), len(value))
 
 
 def _check_scalar(value: Any, dtype: str, place: Place) -> None:

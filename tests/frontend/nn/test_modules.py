@@ -1,5 +1,11 @@
 """Holding, loading, tracing and running the parts of a model."""
 
+import copy
+import json
+import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -110,8 +116,12 @@ def test_a_model_exports_again_after_a_failure_and_methods_share_no_size():
     [
         (lambda self, x: x if nn.sum(x) > 0 else -x, "no value while it is traced"),
         (lambda self, x: x if nn.sum(x) else -x, "no value while it is traced"),
+        (lambda self, x: x if x[0, :1] else -x, "no value while it is traced"),
+        (lambda self, x: x if x.shape[0] == 2 else -x, "no truth value"),
+        (lambda self, x: x if x.shape != [2, 4] else -x, "no truth value"),
+        (lambda self, x: nn.Tensor.placeholder("batch", "int8"), "a list of sizes"),
         (lambda self, x: [row for row in x], "cannot be unpacked"),  # noqa: C416
-        (lambda self, x: {"y": x}, "returned a dict"),
+        (lambda self, x: {"y": x}, "returned a value of type dict"),
         (lambda self, x: [nn.Linear(4, 4)][0](x), "no part of its model"),
         (lambda self, x: x.astype("int32") * 0.5, "0.5"),
         (lambda self, x: nn.print_(x), "debug=True"),
@@ -196,18 +206,29 @@ def test_a_mutator_replaces_parts_by_their_names():
     assert [name[:8] for name in Drop().visit("m", Model()).state_dict()] == ["layers.1"] * 3
 
 
-def test_a_cache_lasts_from_call_to_call():
-    class Total(nn.Module):
-        def __init__(self):
-            self.cache = nn.KVCache(1, [4])
+class Total(nn.Module):
+    def __init__(self):
+        self.cache = nn.KVCache(1, [4])
 
-        def forward(self, x, total):
-            self.cache.append(x)
-            return nn.sum(self.cache.view(total))
+    def forward(self, x, total):
+        self.cache.append(x)
+        return nn.sum(self.cache.view(total))
 
+
+def test_a_cache_lasts_from_call_to_call_and_through_a_failure():
     built = Total().jit({"forward": {"x": ROWS, "total": int}}, out_format="numpy")["forward"]
     for call in (Total(), built):
-        assert [call(X, 2), call(X[:1], 3), call(X, 5)] == [28, 34, 62]
+        assert [call(X, 2), call(X[:1], 3)] == [28, 34]
+        with pytest.raises(rx.ShapeError):
+            call(-X[:1], 9)
+        assert call(X, 5) == 62
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_model_has_a_copy_of_its_cache(copied):
+    model = Total()
+    model(X, 2)
+    assert [copied(model)(X, 4), model(X[:1], 3)] == [56, 34]
 
 
 def test_debugging_calls_run_in_order(capsys):
@@ -264,3 +285,139 @@ def test_collectives_infer_shapes_for_many_workers_and_run_on_one():
     assert str(mod["forward"].ret_struct_info) == 'R.Tensor((n * 4, 4), dtype="float32")'
     with pytest.raises(rx.UnsupportedError, match="one worker"):
         model(X)
+
+
+def test_threads_share_a_model():
+    def forward(self, x):
+        time.sleep(0.01)  # Another thread starts to trace.
+        return self.inner(x)
+
+    model = module_of(forward)
+    model.inner = loaded(Model())
+    with ThreadPoolExecutor(3) as pool:
+        for result in pool.map(model, [X] * 3):
+            np.testing.assert_allclose(result, by_numpy(weights_of(Model()), X), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: 7 // (x + 1) + 7 % (x + 1),
+        lambda x: abs(x - 3),
+        lambda x: (x > 1) ^ (True & (x > 4)),
+        lambda x: x == x.shape[0],
+        lambda x: x if x.shape == x.shape and x.shape[1] == 4 else -x,
+    ],
+)
+def test_operators_with_numbers_and_sizes(formula):
+    mod, _ = module_of(lambda self, x: formula(x)).export_tvm({"forward": {"x": ROWS}})
+    np.testing.assert_array_equal(rx.run(mod, X, entry="forward"), formula(X))
+
+
+def test_a_constant_has_32_bits_unless_asked():
+    assert nn.Tensor.from_const(np.ones(2)).dtype == "float32"
+    assert nn.Tensor.from_const(np.ones(2, "int64")).dtype == "int32"
+    assert nn.Tensor.from_const(np.ones(2), "float64").dtype == "float64"
+    with pytest.raises(rx.ArgumentError, match="does not fit"):
+        nn.Tensor.from_const(np.int64([2**40]))
+
+
+def test_extern_passes_a_float_as_float64():
+    out = nn.Tensor.placeholder([1], "float32")
+    mod, _ = module_of(lambda self: nn.extern("fill", [0.1], out)).export_tvm({"forward": {}})
+    (number,) = mod["forward"].body.blocks[0].bindings[0].value.args[1].fields
+    assert number.value.dtype == "float64"
+
+
+def test_forward_cannot_overwrite_a_weight():
+    def forward(self, x):
+        self.total += x
+
+    model = module_of(forward)
+    model.total = weight = nn.Parameter([4])
+    with pytest.raises(rx.KindError, match="`total` is a weight"):
+        model.export_tvm({"forward": {"x": ROWS}})
+    assert model.total is weight
+
+
+def test_arguments_of_every_kind():
+    for forward in (lambda self, x, *, y: x - y, lambda self, **k: k["x"] - k["y"]):
+        mod, _ = module_of(forward).export_tvm({"forward": {"x": ROWS, "y": ROWS}})
+        np.testing.assert_array_equal(rx.run(mod, X, -X, entry="forward"), 2 * X)
+    model = module_of(lambda self, tensors: tensors[0] - tensors[1]["y"])
+    np.testing.assert_array_equal(model([X, {"y": -X}]), 2 * X)
+    with pytest.raises(rx.KindError, match="take one tuple"):
+        module_of(lambda self, *xs: xs[0]).export_tvm({"forward": {"xs": (ROWS,)}})
+
+
+def test_a_subroutine_sees_and_gives_the_nests_that_an_inlined_layer_would():
+    def forward(self, rows, pair, **more):
+        assert type(rows[0]) is list and pair[1] is None
+        return [rows[0][0] + pair[0], (more["z"] * more["k"],)]
+
+    inner = module_of(forward, define_subroutine=True)
+    outer = module_of(lambda self, x: inner([[x]], (x + 1, None), z=-x, k=3) + [x])  # noqa: RUF005
+    total, (product,), _ = outer(X)
+    np.testing.assert_array_equal([total, product], [2 * X + 1, -3 * X])
+
+
+def test_a_subroutine_takes_a_paged_cache():
+    inner = module_of(lambda _, cache: cache.get_query_positions(2), define_subroutine=True)
+    cache = nn.llm.PagedCache(1, 1, 2, 16)
+    cache.add_sequence(0)
+    with cache.forward({0: 2}):
+        assert inner(cache).tolist() == [0, 1]
+
+
+def test_to_leaves_integers_and_after_an_error_everything():
+    model = nn.ModuleList([nn.ParameterList([nn.Parameter([1], "uint32")]), nn.Linear(1, 1)])
+    assert [p.dtype for p in model.to("float16").parameters()] == ["uint32", "float16", "float16"]
+    model.append(loaded(nn.Linear(1, 1)))
+    with pytest.raises(rx.ArgumentError, match="before you load"):
+        model.to("float64")
+    assert model[1].weight.dtype == "float16"
+
+
+def test_parts_that_cannot_be():
+    class Forgetful(nn.Mutator):
+        def visit_param(self, name, node):
+            return node if name == "weight" else None
+
+    layer, weight = nn.Linear(1, 1), nn.Parameter([1], "float8")
+    with pytest.raises(rx.KindError, match="returned None for `bias`"):
+        Forgetful().visit("", layer)
+    layer.inner = nn.ModuleList([layer])
+    with pytest.raises(rx.ArgumentError, match="`inner.0` is a layer that holds it"):
+        layer.state_dict()
+    for mistake in (
+        lambda: nn.ParameterList([X]),
+        lambda: nn.ParameterList([weight]).append(layer),
+        lambda: nn.ParameterDict({"a": X}),
+        lambda: nn.ParameterDict({1: weight}),
+    ):
+        with pytest.raises(TypeError, match="must be"):
+            mistake()
+
+
+def test_a_folder_may_hold_other_files(tmp_path):
+    layer, index = nn.Linear(1, 1, bias=False), tmp_path / "model.safetensors.index.json"
+    save_file({"weight": np.float32([[2]])}, tmp_path / "model-1.safetensors")
+    (tmp_path / "._model-1.safetensors").write_bytes(b"\0\5")
+    layer.load_state_dict(tmp_path)
+    save_file({"weight": np.float32([[3]])}, tmp_path / "consolidated.safetensors")
+    index.write_text(json.dumps({"weight_map": {"weight": "model-1.safetensors"}}))
+    layer.load_state_dict(tmp_path)
+    assert layer(np.float32([1])) == 2
+    index.write_text("[]")
+    with pytest.raises(rx.ArgumentError, match="is no index"):
+        layer.load_state_dict(tmp_path)
+
+
+def test_weights_without_values_erase_none():
+    layer = loaded(nn.Linear(1, 1))
+    with pytest.raises(KeyError, match="weight: it has no values"):
+        layer.load_state_dict(nn.Linear(1, 1).state_dict())
+    torch = pytest.importorskip("torch")
+    with pytest.raises(KeyError, match="bias: the tensor's values cannot be read"):
+        layer.load_state_dict(torch.nn.Linear(1, 1, device="meta").state_dict())
+    assert layer.weight.data is not None

@@ -57,7 +57,7 @@ def tensor_ir_inplace_op(
 
 def extern(name: str, args: Sequence[Any], out: Outputs) -> Any:
     """Call a registered function on `args`, and on new tensors like `out` for it to fill."""
-    return wrap_nested(R.call_dps_packed(name, _argument(list(args)), _infos(out)), name)
+    return wrap_nested(R.call_dps_packed(name, _argument(list(args), "float64"), _infos(out)), name)
 
 
 def debug_func(name: str, *args: Any, _line_info: str | None = None) -> None:
@@ -65,10 +65,11 @@ def debug_func(name: str, *args: Any, _line_info: str | None = None) -> None:
     trace = current.get()
     if trace is None or trace.io is None:
         raise Error("debugging calls need the effect that orders them", "pass `debug=True`")
+    place = _line_info or _place_of_caller()
     call = R.call_pure_packed(
         "vm.builtin.invoke_debug_func",
         trace.io.state,
-        *map(_argument, (name, _line_info or _place_of_caller(), *args)),
+        *(_argument(x, "float32") for x in (name, place, *args)),
         sinfo_args=ObjectStructInfo(),
     )
     trace.io.set_state([emit(call, "io")])
@@ -108,9 +109,9 @@ def _kernel_arguments(args: Any) -> tuple[list[Expr], list[Any] | None]:
     return tensors, sizes or None
 
 
-def _argument(value: Any) -> Expr:
+def _argument(value: Any, floats: str) -> Expr:
     if isinstance(value, (list, tuple)):
-        return Tuple(list(map(_argument, value)))
+        return Tuple([_argument(item, floats) for item in value])
     if isinstance(value, float):
-        return PrimValue(FloatImm("float32", value))
+        return PrimValue(FloatImm(floats, value))
     return convert_to_expr(unwrap(value))
