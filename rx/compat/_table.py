@@ -165,10 +165,11 @@ _add(
     sorting statistical ternary unary
     """,
     "rx.op",
+    "rx.op.vision",
     _BASICS,
 )
 _add("tvm.relax.op", "op_attrs", "rx.ir: *Attrs=Attrs")
-for _name in ("builtin", "ccl", "grad", "image", "memory", "nn", "vm"):
+for _name in ("builtin", "ccl", "grad", "image", "memory", "nn", "vision", "vm"):
     _add(f"tvm.relax.op.{_name}", f". {_name}", f"rx.op.{_name}")
 _add("tvm.relax.training", ". setup_trainer trainer", "rx.training")
 for _name in ("loss", "optimizer", "utils"):
@@ -220,7 +221,7 @@ IMPORTABLE = frozenset(
         contrib.dnnl contrib.emcc contrib.hipblas contrib.mkl contrib.ndk contrib.nvcc
         contrib.pickle_memoize contrib.popen_pool contrib.rocm contrib.tar contrib.thrust
         contrib.xcode ir.supply ir.utils relax.distributed relax.exec_builder
-        relax.op.vision rpc runtime.disco
+        rpc runtime.disco
         s_tir.tensor_intrin s_tir.transform script.highlight script.printer support.cc support.emcc
         support.ndk support.nvcc support.popen_pool support.rocm support.tar support.xcode
         tir.transform tirx.layout tirx.transform topi.testing

@@ -54,10 +54,10 @@ def _resize(g: Graph, x: Value, size: Value, *, call: Any, **attrs: Any) -> Valu
     y = relaid(y, plain, layout)
     if method == "nearest_neighbor":
         return y
-    return g.unless(_is_not_finite(x), y, partial(_by_formula, g, call, x, size))
+    return g.unless(is_not_finite(x), y, partial(_by_formula, g, call, x, size))
 
 
-def _is_not_finite(x: Value) -> Value:
+def is_not_finite(x: Value) -> Value:
     """Such a pixel shows even where its weight is 0, and ONNX does not say which of those count."""
     x = in_full_precision(x)
     return x.graph.op("IsNaN", reduced("ReduceSum", x - x, None, keepdims=False))
@@ -114,7 +114,7 @@ def _grid_sample(g: Graph, x: Value, grid: Value, **attrs: Any) -> Value:
         return reduced("ReduceMax", flags, [-1], keepdims=False).unsqueeze(1) > 0
 
     if method != "nearest":
-        g.require(~_is_not_finite(x), "R.image.grid_sample in ONNX needs a finite image")
+        g.require(~is_not_finite(x), "R.image.grid_sample in ONNX needs a finite image")
     places = grid.cast(x.dtype)
     y = g.op(
         "GridSample",

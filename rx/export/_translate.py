@@ -22,6 +22,7 @@ from rx.core import (
 )
 from rx.export import (
     _creation,
+    _detection,
     _indexing,
     _layers,
     _manipulation,
@@ -39,7 +40,17 @@ from rx.ir import INT64, GlobalVar, IRModule, Op, Steps, UnsupportedError
 from rx.op import definition_of, display_name, is_of_kind
 from rx.printer import Obstacles
 
-_FAMILIES = _creation, _indexing, _layers, _manipulation, _reduction, _resampling, _shapes, _windows
+_FAMILIES = (
+    _creation,
+    _detection,
+    _indexing,
+    _layers,
+    _manipulation,
+    _reduction,
+    _resampling,
+    _shapes,
+    _windows,
+)
 
 
 @dataclass

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rx.op import inspect as inspect
     from rx.op import memory as memory
     from rx.op import nn as nn
+    from rx.op import vision as vision
     from rx.op import vm as vm
     from rx.op._binary import *
     from rx.op._unary import *

@@ -453,3 +453,12 @@ def _resize(f: Any, d: Draw, x: Any) -> Any:
 
 _add("nn.prelu", lambda f, d, x: f(x, *_per_channel(d, x, 1, 1)), FLOAT, _MATRICES, 0.5)
 _add("nn.cross_entropy_with_logits", lambda f, d, x: f(x, d.like(x)), FLOAT, [1, 2], 0.5)
+
+
+@_recipe("vision.roi_align vision.roi_pool", FLOAT, [4], 0.5)
+def _regions(f: Any, d: Draw, x: Any) -> Any:
+    boxes = d.constant((2, 4), "float32", (-2, 0, 0.75, 1, 2.25, 5))
+    rois = op.concat([op.zeros((2, 1), "float32"), boxes], 1)
+    options = {"sample_ratio": d.pick(-1, 2), "aligned": d.chance(0.5)}
+    bins = d.between(1, 2), d.between(1, 3)
+    return f(x, rois, bins, d.pick(1.0, 0.5), **(options if f is op.vision.roi_align else {}))

@@ -138,9 +138,13 @@ def _is_product(value: Any) -> bool:
     if not (isinstance(value, Call) and isinstance(value.op, Op) and _dtype(value) == _SINGLE):
         return False
     tensors = (tensor.value for arg in value.args for tensor in tensors_of(Held(arg)))
-    return value.op.has_trait(Trait.ON_BLAS) and all(
-        _fits(tensor) if isinstance(tensor, Constant) else _dtype(tensor) == _SINGLE
-        for tensor in tensors
+    return (
+        value.op.has_trait(Trait.ON_BLAS)
+        and not _follows(value)
+        and all(
+            _fits(tensor) if isinstance(tensor, Constant) else _dtype(tensor) == _SINGLE
+            for tensor in tensors
+        )
     )
 
 

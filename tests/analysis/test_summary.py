@@ -181,6 +181,7 @@ def test_every_operator_with_loops_is_counted():
     without_loops = """
         arange argsort bitwise_and einsum median multinomial_from_uniform nn.attention_var_len
         nonzero random_normal random_uniform scatter_elements sort topk unique
+        vision.all_class_non_max_suppression vision.get_valid_counts vision.non_max_suppression
     """
     cases = (case for case in all_cases().values() if "static" not in case.without)
     uncounted = {

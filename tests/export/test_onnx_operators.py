@@ -11,6 +11,7 @@ from rx.runtime import ShapeTuple
 CASES = all_cases()
 NO_COUNTERPART = (
     *"print null_value layout_transform nn.attention_var_len".split(),
+    *"vision.get_valid_counts vision.non_max_suppression".split(),
     *"memory. vm. builtin.alloc inspect. ccl.".split(),
 )
 # What may be refused in an operator that is otherwise exported.

@@ -372,6 +372,8 @@ def resizing():
         regions = dtype([[0.3, 0.7, 3.1, 5.9], [-2, 1, 9, 1.2]])
         each = {"output_height": 2, "output_width": 3, "sampling_ratio": ratio}
         yield probe("RoiAlign", opset, dtype(x), regions, i64([0, 0]), **each)
+    regions = f32([[0, 0.3, 0.7, 3.1, 5.9], [0, -2, 1, 9, 1.2], [0, -2.5, 0.5, 1.5, 2.5]])
+    yield probe("MaxRoiPool", 16, f32(x), regions, pooled_shape=[2, 3], spatial_scale=1.0)
 
 
 def recurrent():

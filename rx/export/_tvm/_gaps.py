@@ -294,3 +294,7 @@ _gap_in("concat")(lambda builder, call: call.attrs.axis is None)
 _gap_in("meshgrid")(lambda builder, call: call.attrs.indexing == "xy")
 # Its kernel wants the coordinates on the grid's second axis, and not on the last.
 _gap_in("image.grid_sample")(lambda builder, call: True)
+# It cannot compile some of their attributes, and misstates how many boxes the last one keeps.
+_gap_in("vision.roi_align vision.roi_pool vision.all_class_non_max_suppression")(
+    lambda builder, call: True
+)

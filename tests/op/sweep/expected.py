@@ -6,6 +6,7 @@ A row starts with names of probes and with dtypes. "sum/*" is every probe of `su
 from op.sweep.values import BOOL, DTYPES, FLOATS, INTEGERS
 
 WHOLE, DOUBLE = (*BOOL, *INTEGERS), ("float64",)
+CHOOSING = "vision.get_valid_counts vision.non_max_suppression"
 
 # The call cannot be built.
 REFUSED = [
@@ -14,7 +15,8 @@ REFUSED = [
     ("nn.gelu nn.gelu_tanh nn.leakyrelu nn.prelu nn.selu nn.silu nn.softplus/*", WHOLE),
     ("nn.softmax/* nn.log_softmax/* nn.attention/* nn.attention_bias nn.attention_var_len", WHOLE),
     ("nn.batch_norm/* nn.group_norm/* nn.instance_norm/* nn.layer_norm/* nn.rms_norm/*", WHOLE),
-    ("image.affine_grid", WHOLE),
+    ("image.affine_grid vision.roi_align vision.roi_pool vision.multibox_transform_loc", WHOLE),
+    (f"{CHOOSING} vision.all_class_non_max_suppression", WHOLE),
     ("one_hot", (*BOOL, *FLOATS)),
 ]
 
@@ -22,6 +24,7 @@ REFUSED = [
 NOT_LOWERED = [
     ("median sort/* argsort/* topk unique nonzero multinomial_from_uniform", DTYPES),
     ("dynamic_strided_slice nn.attention_var_len", DTYPES),
+    (f"{CHOOSING} vision.all_class_non_max_suppression", FLOATS),
     ("memory.view memory.ensure_zero_offset builtin.stop_lift_params", DTYPES),
     ("to_vdevice hint_on_device require", DTYPES),
     ("bitwise_not bitwise_and bitwise_or bitwise_xor", FLOATS),
@@ -35,7 +38,8 @@ NOT_EXPORTED = [
     ("memory.view layout_transform nn.attention_var_len", DTYPES),
     ("bitwise_not bitwise_and bitwise_or bitwise_xor", FLOATS),
     ("tan asin acos atan atan2 sinh cosh asinh acosh atanh erf", DOUBLE),
-    ("nn.gelu nn.gelu_tanh", DOUBLE),
+    ("nn.gelu nn.gelu_tanh vision.all_class_non_max_suppression", DOUBLE),
+    (CHOOSING, FLOATS),
     ("nn.conv1d/* nn.conv2d nn.conv3d", (*BOOL, "int64", "uint64", *DOUBLE)),
     ("nn.conv1d_transpose nn.conv2d_transpose nn.conv3d_transpose", (*WHOLE, *DOUBLE)),
     ("nn.avg_pool1d/* nn.avg_pool2d nn.avg_pool3d", (*WHOLE, *DOUBLE)),

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 from op.sweep.probe import EQUAL, STABLE, Probe, functional, in_torch, quotient
 from op.sweep.values import LONG, Values
+from support import detection
 
 EPSILON = 1e-5
 
@@ -215,4 +216,21 @@ def images(v):
     yield Probe("image.affine_grid", points, v.usual(2, 2, 3), (3, 300), **options)
 
 
-FAMILIES = softmaxes, normalization, convolutions, pooling, attention, losses, images
+def detectors(v):
+    x, options = v.usual(1, 2, 3, 4), {"within": STABLE, "scale": lambda *_: 4}
+    rois = v.of([[0, 0.5, 0, 3, 1.5], [0, 1, 1, 6, 2]])
+    yield Probe(
+        "vision.roi_align", detection.roi_align, x, rois, (2, 1), 1.0, 2, terms=16, **options
+    )
+    yield Probe("vision.roi_pool", detection.roi_pool, x, rois, (2, 1), 1.0, within=EQUAL)
+    operands = v.usual(1, 2, 3), v.usual(1, 12, low=-1, high=1), v.usual(1, 3, 4, low=0, high=1)
+    yield Probe("vision.multibox_transform_loc", detection.multibox, *operands, **options)
+    rows = v.usual(2, 6, 6, low=-1, high=3)
+    yield Probe("vision.get_valid_counts", detection.valid_counts, rows, 0.5, within=EQUAL)
+    places = np.int32([6, 4]), np.arange(12, dtype="int32").reshape(2, 6)
+    yield Probe("vision.non_max_suppression", detection.suppression, rows, *places)
+    scored = v.usual(2, 6, 4), v.usual(2, 2, 6), 3, 0.15, -1.0
+    yield Probe("vision.all_class_non_max_suppression", detection.all_classes, *scored)
+
+
+FAMILIES = softmaxes, normalization, convolutions, pooling, attention, losses, images, detectors
