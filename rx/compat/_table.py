@@ -170,7 +170,7 @@ _add(
 )
 _add("tvm.relax.op", "op_attrs", "rx.ir: *Attrs=Attrs")
 for _name in ("builtin", "ccl", "grad", "image", "memory", "nn", "vision", "vm"):
-    _add(f"tvm.relax.op.{_name}", f". {_name}", f"rx.op.{_name}")
+    _add(f"tvm.relax.op.{_name}", f". {_name}", f"rx.op.{_name}", _BASICS)
 _add("tvm.relax.training", ". setup_trainer trainer", "rx.training")
 for _name in ("loss", "optimizer", "utils"):
     _add("tvm.relax.training", _name, f"rx.training.{_name}")

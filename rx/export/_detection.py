@@ -72,7 +72,7 @@ def _roi_align(g: Graph, x: Value, rois: Value, **attrs: Any) -> Value:
             * (weight * is_inside.cast(size.dtype)).cast(values.dtype).unsqueeze(*[2] * (axis == 1))
             for at, weight in taps
         )
-        return low + high
+        return g.op("Add", low, high)
 
     def pool(image: Value, ys: Ends, xs: Ends) -> Value:
         rows = sampled(image, 1, ys, bins[0], image.size(1))

@@ -88,6 +88,9 @@ def _byte_offset(offset: Expr) -> Dim | None:
 def _infer_view(ctx: Context, data: Tensor, shape: Expr, dtype: Expr, offset: Expr) -> StructInfo:
     extent = data if is_void(shape.struct_info) else Shape("shape", shape, shape_info(shape))
     element = DataType(data.dtype if is_void(dtype.struct_info) else dtype_named(ctx, dtype))
+    for packed in (element, data.dtype) if element and data.dtype not in ("", element) else ():
+        if packed.bits < 8 and not packed.is_bool:
+            raise KindError(f"rx gives each {packed} a byte, so it has no view as another dtype")
     start = _byte_offset(offset)
     if start is not None:
         ctx.require(start >= 0, f"the offset {start} is negative")

@@ -98,6 +98,9 @@ class OperatorCall:
 
     def own(self, value: Any, operands: list[Any], is_overwritten: bool) -> Any:
         """The result, copied if sharing memory could show or the traits do not allow it."""
+        if is_overwritten and self.call.op.has_trait(Trait.ALIAS) and _is_stray(value, operands[0]):
+            message = "the tensor is written in place, so a view of it needs a contiguous array"
+            raise RunError(message, "pass it through `np.ascontiguousarray`")
         if self._must_share or (self._may_share and not is_overwritten):
             return value
         is_copied = is_overwritten or self._is_foreign  # A user's `run` may reuse its buffer.
@@ -167,6 +170,13 @@ def _read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def _is_stray(view: Any, source: Any) -> bool:
+    """Whether a view had to be a copy, which no write would pass to or from."""
+    if not (isinstance(view, np.ndarray) and isinstance(source, np.ndarray)):
+        return False
+    return not (source.flags.c_contiguous or view.size == 0 or np.may_share_memory(view, source))
 
 
 def _shares(array: Array, operands: Iterable[Any]) -> bool:

@@ -57,12 +57,12 @@ def AlterOpImpl(
     )
 
 
-def kernel_kind(call: Any, mod: IRModule) -> str | None:
-    """The "operator_name" of the kernel that a value calls, if it has one."""
+def kernel_kind(call: Any, mod: IRModule) -> str:
+    """The "operator_name" of the kernel that a value calls, or ""."""
     if not operator_name(call).startswith("relax.call_tir"):
-        return None
+        return ""
     kernel = mod.by_name.get(call.args[0].name_hint)
-    return kernel.attrs.get(OPERATOR_NAME) if isinstance(kernel, PrimFunc) else None
+    return str(kernel.attrs.get(OPERATOR_NAME, "")) if isinstance(kernel, PrimFunc) else ""
 
 
 class _Buffer(NamedTuple):
@@ -91,13 +91,15 @@ class _Alterer(Rewriter):
             raise UnsupportedError(f"cannot replace {name!r} in {op.display_name(call.op)}")
         builder, (kernel, columns), result = self.builder_, self._kernels[name], call.struct_info
         inputs = call.args[1].fields
-        outputs = result.fields if isinstance(result, TupleStructInfo) else [result]
+        outputs: Any = result.fields if isinstance(result, TupleStructInfo) else [result]
         buffers = _buffers(name, columns, len(inputs) + len(outputs))
         inputs = [
             builder.normalize_operand(b.moved(x)) for b, x in zip(buffers, inputs, strict=False)
         ]
         pairs = list(zip(buffers[len(inputs) :], outputs, strict=True))
-        moved = [known_struct_info(buffer.moved(Var("output", sinfo))) for buffer, sinfo in pairs]
+        moved: Any = [
+            known_struct_info(buffer.moved(Var("output", sinfo))) for buffer, sinfo in pairs
+        ]
         callee = builder.add_func(kernel, f"{name.replace('.', '_')}_replacement")
         is_tuple = isinstance(result, TupleStructInfo)
         declared = TupleStructInfo(moved) if is_tuple else moved[0]

@@ -123,6 +123,7 @@ class _Converter(Reforming):
         return rearranged(tensor, source, target)
 
     def reform(self, binding: Binding, call: Call) -> Held | None:
+        """The same for every `binding`: an output is converted back afterwards."""
         plan = self._plan(call, [self.held(arg) for arg in call.args])
         if plan is None:
             return None
@@ -173,7 +174,7 @@ def _holds(plan: _Plan, call: Call, attrs: Any) -> bool:
             is_tensor = any(tensors_of(operand))
             stand_ins.append(Var("_", _in_form(arg.struct_info, form)) if is_tensor else operand[0])
         expected = _in_form(inferred_alone(call, call.args, call.attrs), plan.result)
-        return _shapes(inferred_alone(call, stand_ins, attrs)) == _shapes(expected)
+        return bool(_shapes(inferred_alone(call, stand_ins, attrs)) == _shapes(expected))
     except Error:
         return False
 
@@ -309,7 +310,7 @@ def _named_axes(call: Any) -> dict[str, Sequence[int]] | None:
     if "axes" in operands and "axes" not in named:
         fields = getattr(operands["axes"], "fields", [None])
         named["axes"] = [getattr(getattr(x, "value", None), "value", None) for x in fields]
-    listed = {
+    listed: dict[str, Sequence[int]] = {
         key: axes if isinstance(axes, (list, tuple)) else [axes] for key, axes in named.items()
     }
     is_known = all(isinstance(axis, int) for axes in listed.values() for axis in axes)

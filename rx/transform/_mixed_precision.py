@@ -83,6 +83,7 @@ class _Mixer(Reforming):
         return bool(self.reformed)
 
     def convert(self, tensor: Expr, source: Form, target: Form) -> Expr:
+        """A cast, whatever the `source`."""
         return op.astype(tensor, target or _SINGLE)
 
     def visit_dataflow_block_(self, block: BindingBlock) -> BindingBlock:

@@ -96,6 +96,7 @@ REJECTED = [
     (inspect.tensor_shape_i(X, 2), ValueError, "out of range"),
     (memory.view(X, (7,)), ValueError, "ends at byte 28"),
     (memory.view(X, dtype=X), TypeError, "must be a dtype"),
+    (memory.view(X, dtype="int4"), TypeError, "each int4 a byte"),
 ]
 
 
@@ -145,6 +146,22 @@ def test_print_and_assert_fill_in_their_format(capsys):
     assert capsys.readouterr().out == "4 in (4, (2,))\n"
     with pytest.raises(AssertionError, match="-1 is not positive"):
         rx.run(main, np.array(-1, "int32"))
+
+
+def test_a_write_to_a_view_reaches_its_tensor_or_is_an_error():
+    rx.register_func("rules.fill", lambda x: (np.asarray(x).fill(7), x)[1], override=True)
+
+    @R.function
+    def main(x: R.Tensor((2, 2), "float32")):
+        first = R.memory.view(x, R.shape([1]))
+        filled = R.call_inplace_packed(
+            "rules.fill", first, inplace_indices=0, sinfo_args=R.Tensor((1,), "float32")
+        )
+        return x
+
+    assert rx.run(main, np.zeros((2, 2), "float32")).tolist() == [[7, 0], [0, 0]]
+    with pytest.raises(rx.RunError, match="needs a contiguous array"):
+        rx.run(main, np.zeros((2, 2), "float32").T)
 
 
 def test_a_view_cannot_read_past_its_tensor():

@@ -38,9 +38,8 @@ def _decoded(cls_pred: Any, loc_pred: Any, anchor: Any, **attrs: Any) -> Any:
 
     logits, offsets, sides = (cast(x, dtype.working) for x in (cls_pred, loc_pred, anchor))
     known = cls_pred.struct_info.dims or [None] * 3
-    batch, classes, count = (
-        op.dim(logits, i) if dim is None else dim for i, dim in enumerate(known)
-    )
+    sizes: list[Any] = [op.dim(logits, i) if n is None else n for i, n in enumerate(known)]
+    batch, classes, count = sizes
     offsets = op.reshape(offsets, [batch, count, 4])
 
     def column(x: Any, index: int) -> Any:

@@ -12,7 +12,9 @@ from rx.runtime import map_arrays
 from rx.testing import assert_gradients
 
 # They have no gradient that rx could know: memory, other workers, and sizes that depend on values.
-REFUSED = "attention_var_len|R.ccl|R.memory|R.vm|R.unique|R.bitcast|R.bitwise|suppression|valid_counts"
+REFUSED = (
+    "attention_var_len|R.ccl|R.memory|R.vm|R.unique|R.bitcast|R.bitwise|suppression|valid_counts"
+)
 LEVELS = ["symbolic", "static", "rank"][: 3 if os.environ.get("RX_GRADIENTS") else 1]
 
 
