@@ -29,8 +29,9 @@ from rx.tir import AssertStmt, PrimFunc, walk
 
 def checks_of(value: Expr, functions: Mapping[str, BaseFunc]) -> set[Hashable]:
     """What a call checks of its operands, and one more if a function that it calls may check."""
-    callee, _ = callee_and_arguments(value, functions)
+    callee, args = callee_and_arguments(value, functions)
     is_checking = isinstance(callee, Function) and _may_check(callee, functions)
+    is_checking |= isinstance(callee, Var) and bool(_symbolic([callee, *args]))  # A local function.
     return operand_checks(value, functions) | ({id(value)} if is_checking else set())
 
 

@@ -24,7 +24,7 @@ from rx.core import (
     Var,
     known_struct_info,
 )
-from rx.ir import GlobalVar, Node, Op, set_field
+from rx.ir import ArgumentError, GlobalVar, Node, Op, set_field
 from rx.op._calls import call_tir
 from rx.op._define import display_name
 from rx.op._definition import Definition, definition_of
@@ -114,7 +114,14 @@ def _add_kernel(
     stand_ins = [_stand_in(leaf) for leaf in leaves]
     positions = {id(stand_in): position for position, stand_in in enumerate(stand_ins)}
     operands = arguments.convert(_regrouped(call.args, iter(stand_ins)))
-    if (tensors := _in_loops(definition, call, operands, outputs)) is None:
+    try:
+        tensors = _in_loops(definition, call, operands, outputs)
+    except ArgumentError:
+        # A constant divisor of 0 is an error only if the call is reached, so the call stays.
+        if not any(_is_immediate(leaf) and not leaf.data.numpy() for leaf in leaves):  # type: ignore[attr-defined]
+            raise
+        return None
+    if tensors is None:
         return None
     arguments.drop_unread(tensors)
     kernel, inputs, _, sizes = arguments.kernel_call(tensors, _checks(builder, call))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support import fuzzed_passes
 from support.passes import CLEAN_UP, LOWERING, PASSES, PATTERNS
+from support.scripts import parse
 
 import rx
 from rx import transform
@@ -108,3 +109,31 @@ def main(x: R.Tensor(("n",), "float32"), w: R.Tensor(("n * 2",), "float32"), b: 
     rx.analysis.well_formed(lifted)
     weights = rx.run(lifted, (np.float32([-1, 3]), np.float32(1)), entry="main_transform_params")
     np.testing.assert_array_equal(rx.run(lifted, np.float32([2]), *weights), [3, 7])
+
+
+def lone(params, body):
+    return rx.IRModule({"main": parse(body, params).with_attr("global_symbol", "main")})
+
+
+def test_log_softmax_rounds_alike_before_and_after_lowering():
+    module = lone('x: R.Tensor((2,), "float32")', "return R.sign(R.nn.log_softmax(x))")
+    assert_same_results(transform.LegalizeOps()(module), module, inputs=[np.float32([0, 51])])
+
+
+def test_a_division_by_a_constant_zero_fails_only_where_it_is_reached():
+    body = "y = x\nif c:\n    y = R.divide(x, R.const(0))\nreturn y"
+    lowered = transform.LegalizeOps()(
+        lone('x: R.Tensor((), "int32"), c: R.Tensor((), "bool")', body)
+    )
+    assert rx.run(lowered, 3, False) == 3
+    with pytest.raises(rx.RunError, match="divided by zero"):
+        rx.run(lowered, 3, True)
+
+
+def test_an_unused_call_of_a_local_function_keeps_its_check():
+    body = "@R.function\ndef inner(y: R.Tensor((4, 4))):\n    return y @ x\nunused = inner(w)\nreturn w"
+    module = lone('x: R.Tensor(("n", "k"), "float32"), w: R.Tensor((4, 4), "float32")', body)
+    with pytest.raises(rx.Error, match="must agree"):
+        rx.run(
+            transform.DeadCodeElimination()(module), np.ones((1, 2), "f4"), np.ones((4, 4), "f4")
+        )
