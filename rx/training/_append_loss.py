@@ -62,7 +62,7 @@ def _joined(mod: IRModule, backbone: Function, loss: Function, given: int) -> Fu
         results = fields(output) if isinstance(declared, TupleStructInfo) else [output]
         value = bb.emit(Call(second, [*results[:given], *targets]), "loss")
         name = bb.emit_func_output(Tuple([value, *results[given:]]) if results[given:] else value)
-    joined = inline_functions(bb.get()[name], {**callees})
+    joined = inline_functions(bb.get()[name], {var.name_hint: f for var, f in callees.items()})
     return copy_with_new_vars(canonicalize(regrouped(joined, 1), mod))
 
 

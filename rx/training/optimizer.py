@@ -48,7 +48,7 @@ class Optimizer:
 
     def init(self, params: Var | Sequence[Var]) -> Self:
         """Choose the parameters, which are floats of one dtype, and start the state afresh."""
-        chosen = list(params) if isinstance(params, (list, tuple)) else [params]
+        chosen: list[Any] = list(params) if isinstance(params, (list, tuple)) else [params]
         dtypes, seen = {}, set()
         for param in chosen:
             sinfo = param.struct_info_ if isinstance(param, Var) else None

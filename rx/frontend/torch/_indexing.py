@@ -44,8 +44,8 @@ def _from_the_front(g: Importer, index: Expr) -> Expr:
 
 
 @converts("embedding")
-def _embedding(g: Importer, weight: Expr, indices: Expr, padding: int, *options: Any) -> Expr:
-    rows = op.take(weight, _from_the_front(g, indices), 0)
+def _embedding(g: Importer, weight: Expr, indices: Expr, padding: int = -1, *options: Any) -> Expr:
+    rows: Expr = op.take(weight, _from_the_front(g, indices), 0)
     if padding < 0 or not varies(g, weight):
         return rows
     rows = g.emit(rows)  # The row for padding does not learn.

@@ -107,7 +107,7 @@ class Sweep:
             if mark == _START or (is_inside and mark != _END):
                 inside.add(binding.var.vid)
             if mark in (_START, _END):
-                (value,) = value.args  # type: ignore[attr-defined]
+                (value,) = value.args
                 if mark == _START:
                     self._dropped.pop(value.vid, None)
                 is_output = is_dataflow and type(binding.var) is Var
@@ -129,7 +129,7 @@ class Sweep:
             closure, args = value.args
             if made := self._closures.get(getattr(closure, "vid", None)):  # type: ignore[arg-type]
                 direct = Call(made.args[0], [*fields(args), *fields(made.args[1])], span=value.span)
-                return self._builder.normalize(direct)  # type: ignore[no-any-return]
+                return self._builder.normalize(direct)
         return value
 
     def reverse(self, target: Expr, seed: Expr, wanted: Iterable[Var]) -> None:
@@ -286,10 +286,9 @@ class Sweep:
 
 def _told_apart(body: SeqExpr, wanted: Iterable[Var]) -> set[Id]:
     """Checkpoints' marks that must stay variables, lest a wanted gradient count other readers."""
-    bindings = [binding for block in body.blocks for binding in block.bindings]
-    marks = {
-        b.var.vid: b.value.args[0].vid for b in bindings if _name_of(b.value) in (_START, _END)
-    }  # type: ignore[attr-defined]
+    bindings: list[Any] = [binding for block in body.blocks for binding in block.bindings]
+    marked = (binding for binding in bindings if _name_of(binding.value) in (_START, _END))
+    marks = {binding.var.vid: binding.value.args[0].vid for binding in marked}
     if not marks or marks.keys().isdisjoint(var.vid for var in wanted):
         return set()
     values = [*(binding.value for binding in bindings), body.body]
