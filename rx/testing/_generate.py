@@ -36,12 +36,13 @@ from rx.core import (
 from rx.ir import Error, GlobalVar, IRModule
 from rx.testing._draw import Draw, dims, dtype, is_tensor, kind_of
 from rx.testing._interests import Interests, operator_of
-from rx.testing._recipes import Recipe
+from rx.testing._recipes import FLOAT, Recipe
 from rx.testing._splice import Splice, varied
 
 __all__ = ["random_module"]
 
 _ANY_TENSOR = Recipe(lambda d, x: x)
+_FLOAT_TENSOR = _ANY_TENSOR._replace(kinds=FLOAT)
 _RANKS = (0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5)
 _CONDITIONS = (op.less, op.greater_equal, op.equal, op.not_equal)
 
@@ -73,7 +74,7 @@ class _Generator(Draw):
         self._structure = interests.structure(random)
         self._is_plain = not self._structure and self.chance(0.5)  # Operators, as in most models.
         self._use = self.pick(0.95, 0.9, 0.5)  # How many of the unread values become results.
-        self._may_print = depth == 0 and not self._is_plain and self.chance(0.5)
+        self._may_have_effects = depth == 0 and not self._is_plain and self.chance(0.5)
         self._is_pure = True
         self._read: set[Id] = set()
 
@@ -158,7 +159,12 @@ class _Generator(Draw):
                 (self._call, GlobalVar, 1.5 * may_nest),
                 (self._closure, Function, 0.5 * may_nest),
                 (self._branch, If, 3 * (may_nest and is_open)),
-                (self._print, Call, 3 * (self._may_print and is_open) * (1 + 2 * self._depth)),
+                (self._draw, Call, 1.5 * (self._may_have_effects and is_open)),
+                (
+                    self._print,
+                    Call,
+                    3 * (self._may_have_effects and is_open) * (1 + 2 * self._depth),
+                ),
             ]
             for step, kind, weight in structures:
                 steps[step] = weight * (6 if kind is self._structure else 1)
@@ -254,9 +260,16 @@ class _Generator(Draw):
         self._is_pure = False
         self.builder.emit(op.print(format=self.name("mark ") + "!" * self.between(0, 3)), "_")
 
+    def _draw(self) -> None:
+        x = self._operand(_FLOAT_TENSOR)
+        draw = self.pick(op.random_uniform, op.random_normal)
+        self._is_pure = False
+        for _ in range(self.between(1, 2)):  # Two draws look alike, and are not.
+            self.emit(draw(dims(x), dtype(x), self.pick(None, None, None, 0, 1)))
+
     def _branch(self) -> None:
         x, condition = self._operand(), self._condition()
-        is_statement = self._may_print and self.chance(0.3)
+        is_statement = self._may_have_effects and self.chance(0.3)
 
         def result(inner: list[Var]) -> Expr:
             if is_statement:
@@ -285,7 +298,9 @@ class _Generator(Draw):
         callee = _Generator(self.random, BlockBuilder(), self._interests, self._depth + 1)
         callee.builder.module = self.builder.module
         callee._palette, callee.main_dtype, callee._extents = self._palette, self.main_dtype, [2, 3]
-        callee._may_print = self._may_print and not self.builder.current_block_is_dataflow()
+        callee._may_have_effects = (
+            self._may_have_effects and not self.builder.current_block_is_dataflow()
+        )
         symbols: dict[str, ScalarVar] = {}
         for arg in args:
             shape = [
@@ -302,15 +317,15 @@ class _Generator(Draw):
         self._call_repeatedly(name, args)
 
     def _closure(self) -> None:
-        x, may_print = self._operand(), self._may_print
+        x, may_have_effects = self._operand(), self._may_have_effects
         param = Var(self.name("x"), x.struct_info)
-        outer, self._may_print = self.values, False
+        outer, self._may_have_effects = self.values, False
         self.values = [*(v for v in outer if not isinstance(v, DataflowVar)), param]
         try:
             with self._nested():
                 body = self._sequence(self.between(1, 2), self._loose_ends)
         finally:
-            self.values, self._may_print = outer, may_print
+            self.values, self._may_have_effects = outer, may_have_effects
         self._call_repeatedly(self.emit(Function([param], body)), [x])
 
     def _call_repeatedly(self, callee: Expr, args: Sequence[Expr]) -> None:

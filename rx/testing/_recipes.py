@@ -462,3 +462,16 @@ def _regions(f: Any, d: Draw, x: Any) -> Any:
     options = {"sample_ratio": d.pick(-1, 2), "aligned": d.chance(0.5)}
     bins = d.between(1, 2), d.between(1, 3)
     return f(x, rois, bins, d.pick(1.0, 0.5), **(options if f is op.vision.roi_align else {}))
+
+
+# Checks
+
+
+@_recipe("require")
+def _require(f: Any, d: Draw, x: Any) -> Any:
+    """Most inputs meet the condition, so that the program still runs."""
+    sizes = [dim for dim in dims(x) if not isinstance(dim, int)]
+    if sizes and d.chance(0.7):
+        size = d.pick(*sizes)
+        return f(x, d.pick(size >= 2, size <= 12, size % 2 == 0))
+    return f(x, d.emit(op.logical_or(d.tensor([], "bool"), d.tensor([], "bool"))))

@@ -38,6 +38,7 @@ def test_programs_are_well_formed_and_of_every_kind():
     parts = (
         "R.dataflow if cls.helper T.prim_func R.match_cast R.print R.Tuple T.int64() bfloat16 uint8"
     )
+    parts += " R.require R.random_uniform R.random_normal"
     assert [part for part in parts.split() if part not in text] == []
     assert random_module(7).script() == modules[7].script()
 
