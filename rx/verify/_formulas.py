@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from math import inf, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import z3
 
@@ -36,6 +36,14 @@ class Tensor:
         return self._known[key][0]
 
 
+class OpaqueCall(NamedTuple):
+    """A call of an operator that has no formula. All that is known is that it is a function."""
+
+    call: Any
+    operands: tuple[Any, ...]
+    result: Any
+
+
 class World:
     """What the two sides share: sizes, scalars, reductions and large constants."""
 
@@ -43,6 +51,7 @@ class World:
         self.values: dict[Any, Term] = {}
         self.reductions = Reductions()
         self.tables: dict[Any, Z3] = {}
+        self.opaque_calls: list[OpaqueCall] = []  # Those of the first side.
 
     def index(self, expr: Any) -> Z3:
         return Translator(self.values).index(expr)

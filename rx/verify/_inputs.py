@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rx.arith import evaluate, variables_in
-from rx.arith.nodes import FloatImm, IntImm
+from rx.arith.nodes import And, FloatImm, IntImm
 from rx.core import (
     Binding,
     Call,
@@ -44,7 +44,9 @@ from rx.verify._values import FLOATS, Shape, Values
 _WORK, _WORK_OF_A_RUN, _WORK_OF_A_BINDING, _WORK_OF_A_KERNEL = 4_000_000, 400_000, 2_000, 30_000
 _FEWEST_TRIALS, _MOST_TRIALS, _FAR_TRIALS = 4, 150, 3
 _USUAL_SIZES = (2, 5, 8, 1, 0, 3, 12, 33, 300)
+_FARTHEST_FIT = 2_048  # from a size to one that meets a requirement
 _ROOM = 1_500  # elements of an input, where its values are what is being tried
+_FILLING = 6, len(FLOATS) - 1  # The trials in which bools are all true, and floats ascend.
 _LARGEST_COUNT = 40  # of an integer that may become a size, or a number of iterations
 Sizes = dict[str, int]
 
@@ -115,9 +117,10 @@ def given_inputs(function: Function, given: Any) -> list[Inputs]:
 class Sampler:
     """Makes trials. A trial is a series of inputs, each for the case that the last did not run."""
 
-    def __init__(self, function: Function, programs: Sequence[Program], seed: int) -> None:
+    def __init__(self, function: Function, before: Program, after: Program, seed: int) -> None:
         self._function, self._seed = function, seed % 2**64
-        self._nodes = [node for program in programs for node in program.nodes]
+        self._old, self._new = before.nodes, after.nodes
+        self._nodes = before.nodes + after.nodes
         infos = [param.struct_info for param in function.params]
         self._shaped = [s for info in infos for s in post_order(info) if getattr(s, "dims", None)]
         self._names = list(dict.fromkeys(var.name for s in infos for var in variables_in(s)))
@@ -125,12 +128,14 @@ class Sampler:
             getattr(s, "ndim", 0) < 0 for info in infos for s in post_order(info)
         )
         self._good_sizes: Sizes | None = None
+        self._sizes_run: list[Sizes] = []
         self._good_axis: int | None = None
         self._latest_axis: int | None = None
 
     def ran(self, inputs: Inputs) -> None:
         """Learn from the latest inputs, which the first program has accepted."""
         self._good_axis = self._latest_axis or self._good_axis
+        self._sizes_run.append(inputs.sizes)
         if all(inputs.sizes.values()) and self._good_sizes is None:
             self._good_sizes = inputs.sizes
 
@@ -138,6 +143,7 @@ class Sampler:
         self, sizes: Sequence[int] | None, most: int | None, is_mild: bool
     ) -> Iterator[Iterator[Inputs]]:
         plans = list(self._plans(sizes))
+        plans = plans if sizes else [[self._fitted(plan[0]), *plan] for plan in plans]
         fewest, spent = max(_FEWEST_TRIALS, len(sizes or ())), 0
         # The first trials take their sizes in turn. Then every other one has room for rare values.
         turns = cycle(plans)
@@ -151,7 +157,29 @@ class Sampler:
             yield self._attempts(number, [*choices, *extra], is_mild)
         if sizes is None and most is None:
             for far in islice(self._far_sizes(), _FAR_TRIALS):
-                yield self._attempts(0, [far], is_mild)
+                yield self._attempts(0, [self._fitted(far)], is_mild)
+            if not is_mild:
+                yield from self._past_new_dtypes()
+
+    def _past_new_dtypes(self) -> Iterator[Iterator[Inputs]]:
+        """Values and counts that are too large for a cast that only the new program has."""
+        for is_from_float, target in sorted(_to_integers(self._new) - _to_integers(self._old)):
+            if is_from_float and target.bits <= 32:
+                yield self._scaled_up(2.0 ** (target.bits + 1))
+            elif target.bits <= 16:
+                for name in self._names[:4]:
+                    sizes = self._fitted(self._counting_from(3) | {name: 2**target.bits})
+                    for number in _FILLING if self._work(sizes) <= _WORK_OF_A_RUN else ():
+                        yield self._attempts(number, [sizes], is_mild=False)
+
+    def _scaled_up(self, factor: float) -> Iterator[Inputs]:
+        def fill(shape: Shape, dtype: DataType) -> Any:
+            mild = self._fill(0, None, True, positions, flags, shape, dtype)
+            return mild.astype("float64") * factor if dtype.is_float and dtype.bits > 16 else mild
+
+        positions, flags = count(), count()
+        for sizes in filter(None, (self._roomy, self._good_sizes)):
+            yield from filter(None, [filled(self._function, sizes, fill)])
 
     # Sizes
 
@@ -177,18 +205,43 @@ class Sampler:
                     yield plan
 
     def _far_sizes(self) -> Iterator[Sizes]:
-        """Sizes just past the constants that the usual trials cannot afford to reach."""
+        """Sizes just past the constants that the usual trials did not reach."""
         for size in (int(abs(c)) + 2 for c in self.constants if abs(c) > 32 and c == int(c)):
             each = [self._counting_from(3) | {name: size} for name in self._names[:4]]
             for sizes in [*each, *[self._counting_from(size, 0)] * (len(each) > 1)]:
-                if not self._is_affordable(sizes) and self._work(sizes) <= 2 * _WORK:
+                long = [name for name, extent in sizes.items() if extent == size]
+                is_new = not any(all(old[n] >= size for n in long) for old in self._sizes_run)
+                if is_new and self._names and self._work(sizes) <= 2 * _WORK:
                     yield sizes
+
+    @cached_property
+    def _requirements(self) -> dict[str, list[Any]]:
+        """What the old program requires of its sizes, each under the last one that it names."""
+        infos = (call.args[1].struct_info_ for call in _calls_of("relax.require", self._old))
+        pending = [value for sinfo in infos if (value := getattr(sinfo, "value", None)) is not None]
+        found: dict[str, list[Any]] = {name: [] for name in self._names}
+        while pending:
+            if isinstance(claim := pending.pop(), And):
+                pending += claim.a, claim.b
+            elif (names := {var.name for var in variables_in(claim)}) and names <= found.keys():
+                found[max(names, key=self._names.index)].append(claim)
+        return {name: claims for name, claims in found.items() if claims}
+
+    def _fitted(self, sizes: Sizes) -> Sizes:
+        """Nearby sizes that meet the requirements, as far as moving one at a time gets there."""
+        wanted = sizes
+        for name, own in self._requirements.items():
+            steps = (sign * step for step in range(_FARTHEST_FIT) for sign in (1, -1))
+            near = (sizes | {name: sizes[name] + step} for step in steps if sizes[name] + step >= 0)
+            sizes = next((s for s in near if all(_extents(own, s))), sizes)
+        return sizes if sizes == wanted or self._work(sizes) <= 2 * _WORK else wanted
 
     @cached_property
     def _roomy(self) -> Sizes:
         ranks = (sum(not isinstance(dim, IntImm) for dim in sinfo.dims) for sinfo in self._shaped)
         side = int(_ROOM ** (1 / max(*ranks, 1, 1)))
         sizes = self._counting_from(max(side // 12 * 12, side // 4 * 4, 4), 0 if side > 99 else 2)
+        sizes = self._fitted(sizes)
         return sizes if self._work(sizes) <= _WORK // 20 else {}
 
     def _is_affordable(self, sizes: Sizes) -> bool:
@@ -299,6 +352,16 @@ def _extents(dims: Sequence[Any], sizes: Sizes) -> list[int]:
             return 0
 
     return list(map(extent, dims))
+
+
+def _calls_of(name: str, nodes: Sequence[Any]) -> Iterator[Any]:
+    return (x for x in nodes if isinstance(x, Call) and getattr(x.op, "name", None) == name)
+
+
+def _to_integers(nodes: Sequence[Any]) -> set[tuple[bool, DataType]]:
+    """Of each cast to an integer, whether it is from a float, and its dtype."""
+    casts = (call for call in _calls_of("relax.astype", nodes) if call.struct_info.dtype.is_int)
+    return {(call.args[0].struct_info.dtype.is_float, call.struct_info.dtype) for call in casts}
 
 
 def _may_count(node: Any) -> bool:

@@ -19,10 +19,10 @@ from rx.core import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from rx.ir import GlobalVar, IRModule, Op, post_order
+from rx.ir import GlobalVar, IRModule, Op, Trait, post_order, structural_equal
 from rx.op import definition_of, display_name, formulas
 from rx.verify import _reals
-from rx.verify._formulas import Stages, Tensor, World
+from rx.verify._formulas import OpaqueCall, Stages, Tensor, World
 from rx.verify._precise import CASTS, epsilon
 from rx.verify._scalars import (
     Z3,
@@ -46,10 +46,15 @@ class _Frame(NamedTuple):
 
 
 class Meaning:
-    """One side. `needs` gathers what must hold for it to run."""
+    """One side. `needs` gathers what must hold for it to run.
 
-    def __init__(self, world: World, module: IRModule) -> None:
-        self.world, self.module = world, module
+    The second side takes the result of an opaque call from one of the first. `borrowed` has each
+    such call, with the operands that must equal its own.
+    """
+
+    def __init__(self, world: World, module: IRModule, is_first: bool) -> None:
+        self.world, self.module, self._is_first = world, module, is_first
+        self.borrowed: list[tuple[OpaqueCall, tuple[Any, ...]]] = []
         self.needs: list[Z3] = []
         self._path: list[Z3] = []
 
@@ -107,7 +112,11 @@ class Meaning:
         if not isinstance(expr, graph.Call):
             raise NoMeaning("a function as a value")
         if isinstance(expr.op, Op) and not expr.op.name.startswith("relax.call_"):
-            return self._operator(expr, [self._value(arg, frame) for arg in expr.args], frame)
+            operands = [self._value(arg, frame) for arg in expr.args]
+            if expr.op.name == "relax.require":
+                self.need(self.as_tensor(operands[1]).at(()).value)
+                return operands[0]
+            return self._operator(expr, operands, frame)
         callee = self.module[expr.op] if isinstance(expr.op, GlobalVar) else None
         args = [self._value(arg, frame) for arg in expr.args] if callee else []
         return self.call(callee, args, frame.depth + 1)
@@ -181,13 +190,44 @@ class Meaning:
             held[var.vid] = value
             return var
 
-        def tensor_for(operand: Any) -> Tensor:
-            return self.as_tensor(held.get(getattr(operand, "vid", None), operand))
-
         found = formulas(graph.Call(call.op, map(operand, operands), call.attrs, call.sinfo_args))
         for claim in found.requirements:
             self.need(Translator(self.world.values)(claim).value)
-        result, definition = found.call.struct_info, definition_of(call.op)
+        try:
+            return self._defined(found, operands, held, frame)
+        except NoMeaning:
+            if (result := self._opaque(found.call, tuple(operands))) is None:
+                raise
+            return result
+
+    def _opaque(self, call: graph.Call, operands: tuple[Any, ...]) -> Any:
+        """A result of which only the shape is known, or None if not even that."""
+        sinfo, calls = call.struct_info, self.world.opaque_calls
+        outputs: Any = sinfo.fields if isinstance(sinfo, TupleStructInfo) else [sinfo]
+        is_known = all(
+            isinstance(x, TensorStructInfo) and x._all_dims() is not None for x in outputs
+        )
+        if self._path or graph.is_impure_call(call) or not (is_known and outputs):
+            return None
+        if call.op.has_trait(Trait.ALIAS | Trait.ALLOCATES | Trait.CALLS):  # type: ignore[attr-defined]
+            return None
+        if not self._is_first:
+            alike = [other for other in calls if _are_alike(other.call, call)]
+            if not alike:
+                return None
+            taken = sum(_are_alike(other.call, call) for other, _ in self.borrowed)
+            self.borrowed.append((twin := alike[min(taken, len(alike) - 1)], operands))
+            return twin.result
+        tensors = [_unknown(f"result {i} of call {len(calls)}", x) for i, x in enumerate(outputs)]
+        result = tuple(tensors) if isinstance(sinfo, TupleStructInfo) else tensors[0]
+        calls.append(OpaqueCall(call, operands, result))
+        return result
+
+    def _defined(self, found: Any, operands: list[Any], held: dict[Any, Any], frame: _Frame) -> Any:
+        def tensor_for(operand: Any) -> Tensor:
+            return self.as_tensor(held.get(getattr(operand, "vid", None), operand))
+
+        result, definition = found.call.struct_info, definition_of(found.call.op)
         if found.tensors is not None:
             later = (part for x in found.call.args[1:] for part in post_order(x.struct_info))
             is_indexed = any(isinstance(x, TensorStructInfo) and x.dtype.is_int for x in later)
@@ -207,6 +247,22 @@ class Meaning:
             )
         sizes = {var: var for var in self.world.values}
         return self._value(definition.decomposed(found.call), _Frame(held, sizes, frame.depth))
+
+
+def _are_alike(a: graph.Call, b: graph.Call) -> bool:
+    """Whether two calls differ in their operands at most."""
+    return structural_equal(*(call._replace(args=()) for call in (a, b)))
+
+
+def _unknown(name: str, sinfo: Any) -> Tensor:
+    def element(index: Sequence[Z3]) -> Term:
+        value = _reals.opaque(name, sort_of(sinfo.dtype), *index)
+        is_real = not sinfo.dtype.is_float or _reals.opaque(
+            f"{name} is real", z3.BoolSort(), *index
+        )
+        return Term(value, is_real)
+
+    return Tensor(sinfo.dims, sinfo.dtype, element)
 
 
 def _rounded(operand: Tensor, result: Tensor) -> Tensor:

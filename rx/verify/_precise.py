@@ -21,7 +21,13 @@ CASTS = (
     "relax.full",
     "relax.full_like",
 )  # Of the last operand.
-_SEEING_BYTES = ("tirx.reinterpret", "tirx.tvm_call_packed", "relax.inspect.", "relax.call_py_func")
+_SEEING_BYTES = (
+    "tirx.reinterpret",
+    "tirx.tvm_call_packed",
+    "relax.inspect.",
+    "relax.call_py_func",
+    "relax.memory.view",
+)
 _MOVING = Trait.VIEW | Trait.CALLS
 Nudge = Callable[[Array], Array]
 
@@ -115,5 +121,5 @@ def _wider(value: Any) -> Any:
 
 def _sees_bytes(node: object) -> bool:
     if isinstance(node, Op):
-        return node.has_trait(Trait.ALIAS) or node.name.startswith(_SEEING_BYTES)
+        return node.name.startswith(_SEEING_BYTES)
     return isinstance(node, ExternFunc)

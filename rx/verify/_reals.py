@@ -5,14 +5,17 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
 from functools import reduce
 from itertools import combinations, combinations_with_replacement
+from math import copysign
 from typing import Any
 
 import z3
 
 Z3 = Any
 INFINITY = z3.Real("infinity")
+_ORDERLY_CASTS = "float16 bfloat16 float32 float64".split()  # Narrower ones may overflow to NaN.
 _MOST_RELATED = 6  # applications of one function, whose pairs and triples get facts
 
 
@@ -26,8 +29,42 @@ def _of(name: str, *args: Z3) -> Z3:
 
 def inverse(x: Z3) -> Z3:
     """`1 / x`. As a factor, it leaves a quotient linear in what is divided."""
+    if is_root(x):
+        return inverse(x.arg(0) * _radicand(x.arg(1))) * x.arg(1)
     is_constant = z3.is_rational_value(simple := z3.simplify(x)) and simple.as_fraction()
     return z3.simplify(1 / simple) if is_constant else _of("inverse", x)
+
+
+def _radicand(x: Z3) -> Z3:
+    return x.arg(0) if x.decl().name() == "sqrt" else None
+
+
+def is_root(x: Z3) -> bool:
+    """Whether it is a constant as `root_near` gives them, which is never 0."""
+    if not (z3.is_mul(x) and x.num_args() == 2):
+        return False
+    parts = x.arg(0), _radicand(x.arg(1))
+    return all(map(z3.is_rational_value, parts)) and (
+        parts[0].as_fraction() != 0 and parts[1].as_fraction() > 0
+    )
+
+
+def is_never_infinite(value: Z3, is_real: Z3) -> bool:
+    """Whether it is the root of a real number, and so either that or a NaN."""
+    square = _radicand(value)
+    return square is not None and is_real is not True and bool(is_real.eq(square >= 0))
+
+
+def root_near(value: float, rounds_to_it: Callable[[float], bool]) -> Z3:
+    """The square root of a small whole number, or of its inverse, that a constant stands for."""
+    is_small = abs(value) < 1
+    if not 1 / 64 < abs(value) < 64 or not (whole := round(value ** (-2 if is_small else 2))):
+        return None
+    if not rounds_to_it(copysign(whole ** (-0.5 if is_small else 0.5), value)):
+        return None
+    outside = max(k for k in range(1, 65) if whole % k**2 == 0)
+    factor = Fraction(outside, whole if is_small else 1) * (1 if value > 0 else -1)
+    return z3.RealVal(str(factor)) * _of("sqrt", z3.RealVal(whole // outside**2))
 
 
 def floored(x: Z3) -> Z3:
@@ -95,6 +132,10 @@ def facts_about(applications: Iterable[Z3]) -> Iterator[Z3]:
     for app in applications:
         if app.num_args() == 1:
             found[app.decl().name()].append((app.arg(0), app))
+    for casts in filter(None, (found[f"to {dtype}"] for dtype in _ORDERLY_CASTS)):
+        points = [*casts[:_MOST_RELATED], *((z3.RealVal(n),) * 2 for n in (-1, 0, 1))]
+        for (a, to_a), (b, to_b) in combinations(points, 2):
+            yield z3.And(z3.Implies(a <= b, to_a <= to_b), z3.Implies(a >= b, to_a >= to_b))
     for x, y in found["inverse"]:
         yield z3.Implies(x != 0, x * y == 1)
     for x, y in found["sqrt"]:

@@ -100,7 +100,7 @@ class Comparison:
 
     def sampled(self) -> Difference | None:
         options, failure, has_run = self._options, None, False
-        sampler = Sampler(self.signature, (self.before, self.after), options.seed)
+        sampler = Sampler(self.signature, self.before, self.after, options.seed)
         trials: Iterable[Iterable[Inputs]] = (
             sampler.trials(options.sizes, options.trials, options.aggregate_error is not None)
             if options.inputs is None

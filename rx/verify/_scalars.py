@@ -68,7 +68,7 @@ def sort_of(dtype: DataType) -> Z3:
 
 
 def number(value: Any, dtype: DataType) -> Z3:
-    """A float stands for the plainest number that rounds to it, so 0.1 is a tenth."""
+    """A float stands for the plainest number that rounds to it, such as a tenth or a root."""
     if not dtype.is_float:
         return z3.BoolVal(bool(value)) if dtype.is_bool else z3.IntVal(int(value))
     kind = dtype.numpy.type
@@ -78,8 +78,15 @@ def number(value: Any, dtype: DataType) -> Z3:
         return _reals.INFINITY if value > 0 else -_reals.INFINITY
     exact = Fraction(value)
     readings = [exact.limit_denominator(1000), *(Fraction(f"{value:.{n}e}") for n in range(17))]
-    with np.errstate(over="ignore"):
-        plain = next(x for x in (*readings, exact) if float(kind(float(x))) == value)
+
+    def rounds_to_it(reading: Any) -> bool:
+        with np.errstate(over="ignore"):
+            return float(kind(float(reading))) == value
+
+    plain = next(filter(rounds_to_it, (*readings, exact)))
+    may_be_root = dtype.bits >= 32 and plain.denominator > 1000
+    if may_be_root and (root := _reals.root_near(value, rounds_to_it)) is not None:
+        return root
     return z3.RealVal(str(exact if exact.denominator == 1 else plain))
 
 
@@ -258,7 +265,7 @@ class Translator:
             return Term(_RING[kind](a, b), is_real)
         floors = kind in (nodes.FloorDiv, nodes.FloorMod)
         is_remainder = kind in (nodes.Mod, nodes.FloorMod)
-        is_constant = z3.is_true(z3.simplify(b != 0))
+        is_constant = _reals.is_root(b) or z3.is_true(z3.simplify(b != 0))
         if not dtype.is_float:
             if not is_constant:
                 self.need(b != 0)
@@ -267,7 +274,10 @@ class Translator:
         if kind is not nodes.Div:
             quotient = _reals.floored(quotient) if floors else _reals.truncated(quotient)
         value = a - quotient * b if is_remainder else quotient
-        return absorbed(Term(value, both(x.is_real, True if is_constant else b != 0)), y)
+        is_defined = True if is_constant else b != 0
+        if _reals.is_never_infinite(*y):
+            return Term(value, both(is_real, is_defined))
+        return absorbed(Term(value, both(x.is_real, is_defined)), y)
 
     def _call(self, name: str, call: Any) -> Term:
         terms, dtype = [self(arg) for arg in call.args], call.args[0].dtype

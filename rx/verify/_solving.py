@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
+from functools import partial
 from itertools import combinations
 from math import prod
 from threading import RLock
@@ -19,6 +20,7 @@ from rx import core as graph
 from rx.arith import nodes, variables_in
 from rx.core import PrimStructInfo, ShapeStructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir import Error, post_order
+from rx.op import display_name
 from rx.runtime import ANY_SIZE
 from rx.verify import _reals
 from rx.verify._formulas import Tensor, World
@@ -26,7 +28,7 @@ from rx.verify._inputs import Inputs, filled
 from rx.verify._meaning import Meaning
 from rx.verify._programs import Program
 from rx.verify._scalars import EXTENT, Z3, NoMeaning, Term, sort_of
-from rx.verify._sums import is_opaque, subterms
+from rx.verify._sums import is_opaque, subterms, unwrapped
 
 LOCK = RLock()  # The solver's terms belong to one context, which one thread may use at a time.
 _QUICK_STEPS = 300_000  # of the solver. Unlike a time, this gives the same answer everywhere.
@@ -52,7 +54,7 @@ class Problem:
         self._extents = {dim for dim in dims if isinstance(dim, nodes.Var)}
         args = [self._unknown(param.name_hint, param.struct_info) for param in signature.params]
         modules: Any = before.code, after.code
-        sides = [Meaning(self._world, module) for module in modules]
+        sides = [Meaning(self._world, module, is_first=not i) for i, module in enumerate(modules)]
         results = [side.call(side.module[before.entry], args) for side in sides]
         self._assumed += sides[0].needs
         self._side, self._deadline = sides[0], float("inf")
@@ -61,6 +63,10 @@ class Problem:
             ("`after` runs wherever `before` does", True, need, z3.BoolVal(True))
             for need in sides[1].needs
         ]
+        for twin, operands in sides[1].borrowed:
+            subject = f"`{display_name(twin.call.op)}` gets the same operands"
+            goals = self._equalities(twin.operands, operands, may_be_odd=False)
+            self._goals += ((subject, *goal[1:]) for goal in goals)
         self._goals += self._equalities(*results)
 
     def _size_named(self, var: Any, is_unnamed: bool = False) -> Any:
@@ -97,12 +103,15 @@ class Problem:
         self._inputs.append(function := z3.Function(f"input {len(self._inputs)}", *sorts))
         return Tensor(dims, sinfo.dtype, lambda index: Term(function(*index)))
 
-    def _equalities(self, a: Any, b: Any) -> Iterator[tuple[str, Z3, Z3, Z3]]:
+    def _equalities(
+        self, a: Any, b: Any, may_be_odd: bool = True
+    ) -> Iterator[tuple[str, Z3, Z3, Z3]]:
+        """`may_be_odd`: Whether it will do that both are no real numbers, of whichever kind."""
         if isinstance(a, graph.ShapeExpr) and isinstance(b, graph.ShapeExpr):
             a, b = (tuple(map(graph.PrimValue, shape.values)) for shape in (a, b))
         if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
             for pair in zip(a, b, strict=True):
-                yield from self._equalities(*pair)
+                yield from self._equalities(*pair, may_be_odd=may_be_odd)
             return
         a, b = self._side.as_tensor(a), self._side.as_tensor(b)
         if (a.dtype, len(a.dims)) != (b.dtype, len(b.dims)):
@@ -111,6 +120,8 @@ class Problem:
             yield "the shapes are equal", True, *map(self._world.index, pair)  # type: ignore[misc]
         index, is_inside = self._world.somewhere_in(a.dims)
         was, now = a.at(index), b.at(index)
+        if not (may_be_odd or was.is_real is True):
+            yield "it is a real number", is_inside, was.is_real, z3.BoolVal(True)
         are_real = (z3.And(term.is_real) for term in (was, now))
         yield "both are real numbers at the same inputs", is_inside, *are_real  # type: ignore[misc]
         yield (
@@ -129,8 +140,13 @@ class Problem:
         """The first goal that is not proved."""
         self._deadline = deadline
         for subject, where, a, b in self._goals:
-            if not self._are_equal(a, b, [*self._assumed, where], 0):
-                return subject
+            given = [*self._assumed, where]
+            terms = unwrapped([a, b], partial(self._holds, given=given))
+            if not self._are_equal(terms[0], terms[1], given, 0):
+                names = {f"`{display_name(x.call.op)}`" for x in self._world.opaque_calls}
+                return subject + f" (it has no formula for {', '.join(sorted(names))})" * bool(
+                    names
+                )
         return None
 
     def _solver(self, claims: Sequence[Z3]) -> Z3:

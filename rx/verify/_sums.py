@@ -43,6 +43,17 @@ def _mentions(term: Z3, variable: Z3) -> bool:
     return any(part.eq(variable) for part in subterms(term))
 
 
+def unwrapped(terms: Sequence[Z3], holds: Callable[[Z3], bool]) -> list[Z3]:
+    """The terms without each `i % m` and `i // m` of an `i` below `m`, which reshapes leave."""
+    pairs = []
+    for term in subterms(*terms):
+        if (kind := term.decl().kind()) in (z3.Z3_OP_IDIV, z3.Z3_OP_MOD):
+            i, m = term.children()
+            if is_opaque(i := z3.simplify(i)) and holds(z3.And(i >= 0, i < m)):
+                pairs.append((term, i if kind == z3.Z3_OP_MOD else z3.IntVal(0)))
+    return [z3.substitute(term, *pairs) if pairs else term for term in terms]
+
+
 def _inside(ranges: Ranges) -> Z3:
     return z3.And([z3.And(k >= 0, k < extent) for k, extent in ranges])
 
@@ -213,7 +224,10 @@ class Reductions:
     def aligned(self, monomial: Monomial, holds: Callable[[Z3], bool]) -> Monomial:
         """The same sum, over variables that are plain indices of the tensors that it reads."""
         while split := next(self._splits(monomial, holds), None):
-            monomial = split
+            (factor,) = unwrapped(
+                [split.factor], lambda claim: holds(z3.Implies(split.guard, claim))
+            )
+            monomial = split._replace(factor=factor)
         pending, done = list(monomial.variables), []
         while pending:
             reads = sorted(_reads(monomial, pending), key=operator.itemgetter(0))

@@ -44,11 +44,16 @@ class Values:
             return np.where(np.abs(chosen) <= 2 * _FARTHEST, chosen, 0)
 
     def floats(self, kind: int, shape: Shape, dtype: DataType) -> Array:
-        if prod(shape) > _MOST_DRAWN:
+        draw = FLOATS[kind % len(FLOATS)]
+        if prod(shape) > _MOST_DRAWN and draw is not Values.ascending:
             return np.resize(self.floats(kind, (_MOST_DRAWN,), dtype), shape)
         with np.errstate(all="ignore"):
-            drawn = np.asarray(FLOATS[kind % len(FLOATS)](self, shape, dtype)).astype(dtype.numpy)
+            drawn = np.asarray(draw(self, shape, dtype)).astype(dtype.numpy)
             return np.where(np.isfinite(drawn), drawn, np.ones((), dtype.numpy))
+
+    def ascending(self, shape: Shape, _: DataType) -> Array:
+        """The largest comes last, however long the axis."""
+        return np.linspace(*np.sort(self.between(-4, 4, (2,))), prod(shape)).reshape(shape)  # type: ignore[no-any-return]
 
     def mixed(self, shape: Shape, dtype: DataType) -> Array:
         parts = [self.floats(kind, shape, dtype).astype("float64") for kind in range(4)]
@@ -97,6 +102,10 @@ FLOATS: list[Kind] = [
     lambda v, shape, _: np.abs(v.spread(-4, 4, shape)),
     lambda v, shape, _: v.between(1, 2, shape) * v.spread(1, 4, ()) / 2,  # Large, and of one sign.
     lambda v, shape, _: v.between(-8, 8, shape),
+    lambda v, shape, _: np.full(
+        shape, v.between(-2, 2, (*shape[:-1], 1)[: len(shape)])
+    ),  # Even rows.
+    Values.ascending,
 ]
 INTEGERS: list[Kind] = [
     lambda v, shape, dtype: v.random.integers(0 if dtype.is_unsigned else -4, 5, shape),

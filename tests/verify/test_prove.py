@@ -96,6 +96,16 @@ def test_a_refutation_has_inputs_that_show_it():
             "R.exp(-1.0 / R.square(x - 9.0))",
             "R.exp(-1.0 / R.square(x - 9.0)) + 0.0 / (x - 9.0)",
         ),
+        (V("x"), "R.require(x, n <= 17)[:16]", "x"),
+        (V("x"), "R.require(x, n % 2 == 0)", "R.require(x, n % 4 == 0)"),
+        (V("x"), "R.sort(x)", "R.sort(x, descending=True)"),
+        (V("x"), "R.sort(x)", "R.sort(-x)"),
+        (V("xy"), "R.cumsum(x) - R.cumsum(y)", "R.cumsum(y) - R.cumsum(x)"),
+        (V("x"), "R.argsort(1.0 / (x - 9.0))", "R.argsort(-1.0 / (9.0 - x))"),
+        (V("x"), "R.sort(x)[:0]", "R.argsort(x).astype('float32')"),
+        (V("x"), "x > 1.0", "x.astype('float16').astype('float32') > 1.0"),
+        (V("x"), "x / 1.41421356", "x * 0.7071"),
+        (V("x"), "x / R.sqrt(x)", "R.sqrt(x)"),
         (V("x"), "x.astype('int64').astype('int32')", "x.astype('int32')"),
         (P(x=""), "R.full((1,), x, 'bfloat16').astype('float32')", "R.full((1,), x, 'float32')"),
     ],
@@ -109,6 +119,27 @@ def test_what_has_no_formula_is_unknown():
     assert verdict.kind == "unknown" and "R.sort" in verdict.explanation
     with pytest.raises(AssertionError, match="unknown"):
         assert_equivalent(*pair(V("x"), "R.sort(R.sort(x))", "R.sort(x)"))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (V("x"), "R.require(x, n <= 16)[:16]", "x"),
+        (V("x"), "R.require(x, n % 4 == 0)", "R.require(x, n % 2 == 0)"),
+        (P(x=""), "R.abs(R.require(x, x > 0.0))", "x"),
+        (V("x"), "R.sort(x + x)", "R.sort(x * 2.0)"),
+        (V("xy"), "R.cumsum(x - y) + R.cumsum(y)", "R.cumsum(-y + x) - -R.cumsum(y)"),
+        (P(x="n m"), "R.argmax(R.abs(-x), 1)", "R.argmax(R.abs(x), 1)"),
+        (V("x"), "R.nn.relu(x).astype('float16')", "R.nn.relu(x.astype('float16'))"),
+        (V("x"), "x * 0.5 * (1.0 + R.erf(x / 1.41421356))", "R.nn.gelu(x)"),
+        (V("x"), "x / 11.3137085", "x * 0.0883883476"),
+        (V("xyz"), "x / R.sqrt(z) * y", "x * (y / R.sqrt(z))"),
+        (P(x="b n m"), "R.sum(R.reshape(x, (b, n * m)), 1)", "R.sum(x, [1, 2])"),
+    ],
+    ids=lambda case: case[1],
+)
+def test_what_is_known_beside_formulas(case):
+    assert_equivalent(*pair(*case))
 
 
 def test_the_verdict_says_when_floats_are_reals():

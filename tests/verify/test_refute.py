@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.scripts import parse
-from verify.rewrites import RIGHT, WRONG, V
+from verify.rewrites import RIGHT, WRONG, P, V
 
 import rx
 from rx.testing import assert_same_results
@@ -35,6 +35,8 @@ ROUNDING_ONLY = [
     (V("x", "bfloat16"), "(x + 0.3) + 0.7", "x + 1.0"),
     (V("x"), "R.astype(x, 'uint32')", "R.astype(x[::-1], 'uint32')[::-1]"),
     (V("xyz"), "x / y / z", "x / (y * z)"),
+    (V("xy"), "R.require(x, n % 48 == 17)", "(x + y) - y"),
+    (V("x"), "x.astype('float64').astype('int32')", "x.astype('int32')"),
     (V("xyz"), "x / z + y / z", "(x + y) / z"),
 ]
 MORE_WRONG = [
@@ -49,6 +51,16 @@ MORE_WRONG = [
     (V("x"), "x[:500000]", "x"),
     ('x: R.Tensor(("n", "n"), "float32")', "R.triu(x, -512)", "x"),
     (V("xy"), "R.where(y > 0.0, x, -float('inf'))", "R.where(y > 0.0, x, float('inf'))"),
+    (V("x"), "R.trunc(x)", "x.astype('int16').astype('float32')"),
+    (V("x"), "R.floor(x)", "R.floor(x).astype('int32').astype('float32')"),
+    (V("x"), "R.argmax(x)", "R.argmax(x).astype('int16').astype('int64')"),
+    (V("x", "bool"), "R.sum(x.astype('int32')) > 0", "R.sum(x.astype('uint8')) > 0"),
+    (P(x="n n"), "R.triu(x, -300)", "x"),
+    (P(x="n m"), "R.std(x, 1)", "R.sqrt(R.mean(x * x, 1) - R.square(R.mean(x, 1)))"),
+    (V("x"), "R.require(x, n % 48 == 17 and n > 20)[:100]", "x"),
+    (P(x="n m"), "R.require(x, n % 7 == 6 and m == 2 * n + 100) + 1.0", "x"),
+    (V("x"), "R.require(x, n > 0) * 1.0001", "x"),
+    (V("x"), "R.builtin.stop_lift_params(x) * 1.0001", "x"),
     (V("x", "bfloat16"), "x * 0.3", "x * 0.32"),
     (V("x", "bfloat16"), "x", "x * 1.25"),
     (V("xy", "float16"), "R.clip(x * y, -65504.0, 65504.0)", "x * y"),
