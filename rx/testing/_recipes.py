@@ -7,7 +7,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from rx import op
-from rx.core import PrimValue
+from rx.core import PrimValue, TensorStructInfo
 from rx.ir import Op
 from rx.testing._draw import Draw, dims, dtype, is_static, is_tensor, kind_of, same_dims
 
@@ -469,9 +469,11 @@ def _regions(f: Any, d: Draw, x: Any) -> Any:
 
 @_recipe("require")
 def _require(f: Any, d: Draw, x: Any) -> Any:
-    """Most inputs meet the condition, so that the program still runs."""
+    """Many inputs meet the condition, so that the program still runs."""
     sizes = [dim for dim in dims(x) if not isinstance(dim, int)]
     if sizes and d.chance(0.7):
         size = d.pick(*sizes)
         return f(x, d.pick(size >= 2, size <= 12, size % 2 == 0))
-    return f(x, d.emit(op.logical_or(d.tensor([], "bool"), d.tensor([], "bool"))))
+    if not d.takes_params:
+        return f(x, True)
+    return f(x, d.emit(op.logical_not(d.param(TensorStructInfo([], "bool")))))

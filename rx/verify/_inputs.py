@@ -119,7 +119,7 @@ class Sampler:
 
     def __init__(self, function: Function, before: Program, after: Program, seed: int) -> None:
         self._function, self._seed = function, seed % 2**64
-        self._old, self._new = before.nodes, after.nodes
+        self._old, self._new = before.nodes or after.nodes, after.nodes  # A Python one has none.
         self._nodes = before.nodes + after.nodes
         infos = [param.struct_info for param in function.params]
         self._shaped = [s for info in infos for s in post_order(info) if getattr(s, "dims", None)]
