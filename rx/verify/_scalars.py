@@ -107,6 +107,20 @@ def as_index(value: Z3, dtype: DataType) -> Z3:
     return value if z3.is_int(value) else z3.BV2Int(value, not dtype.is_unsigned)
 
 
+def _as_vector(value: Z3) -> Z3:
+    """The integer that a real was cast from, signed and in 65 bits; or None.
+
+    The solver is slow to cross between bit-vectors and numbers, so a way back saves it both trips.
+    """
+    whole = value.arg(0) if z3.is_to_real(value) else value
+    unsigned = whole.arg(2) if z3.is_app_of(whole, z3.Z3_OP_ITE) else whole
+    if not z3.is_app_of(unsigned, z3.Z3_OP_BV2INT):
+        return None
+    vector, is_signed = unsigned.arg(0), unsigned is not whole
+    extended = (z3.SignExt if is_signed else z3.ZeroExt)(65 - vector.size(), vector)
+    return extended if whole.eq(z3.BV2Int(vector, is_signed)) else None
+
+
 def converted(value: Z3, source: DataType, target: DataType) -> Z3:
     if target.is_bool or source.is_bool:
         if source.is_bool and not target.is_bool:
@@ -115,11 +129,13 @@ def converted(value: Z3, source: DataType, target: DataType) -> Z3:
     if target.is_float:
         return value if source.is_float else z3.ToReal(as_index(value, source))
     if source.is_float:
-        whole, span = z3.ToInt(_reals.truncated(value)), target._integer_range
+        if (whole := _as_vector(value)) is not None:
+            within = z3.Extract(target.bits - 1, 0, whole)
+        else:
+            within = as_element(whole := z3.ToInt(_reals.truncated(value)), target)
+        span = target._integer_range
         beyond = _reals.opaque(f"to {target}", sort_of(target), value)
-        return z3.If(
-            z3.And(whole >= span.start, whole < span.stop), as_element(whole, target), beyond
-        )
+        return z3.If(z3.And(whole >= span.start, whole <= span.stop - 1), within, beyond)
     if z3.is_int(value):
         return value if target == "int64" else as_element(value, target)
     if target.bits <= source.bits:
@@ -158,6 +174,8 @@ def extreme(kind: type, a: Z3, b: Z3, dtype: DataType) -> Z3:
 def compared(kind: type, a: Z3, b: Z3, dtype: DataType) -> Z3:
     if dtype.is_bool:
         a, b = z3.If(a, 1, 0), z3.If(b, 1, 0)
+    elif dtype.is_float and all(x is not None for x in (_as_vector(a), _as_vector(b))):
+        a, b = _as_vector(a), _as_vector(b)
     return _ORDER[kind][dtype.is_unsigned and z3.is_bv(a)](a, b)
 
 
