@@ -209,7 +209,7 @@ class Meaning:
         )
         if self._path or graph.is_impure_call(call) or not (is_known and outputs):
             return None
-        if call.op.has_trait(Trait.ALIAS | Trait.ALLOCATES | Trait.CALLS):  # type: ignore[attr-defined]
+        if call.op.has_trait(Trait.ALIAS | Trait.ALLOCATES | Trait.CALLS):
             return None
         if not self._is_first:
             alike = [other for other in calls if _are_alike(other.call, call)]
@@ -251,7 +251,7 @@ class Meaning:
 
 def _are_alike(a: graph.Call, b: graph.Call) -> bool:
     """Whether two calls differ in their operands at most."""
-    return structural_equal(*(call._replace(args=()) for call in (a, b)))
+    return structural_equal(a._replace(args=()), b._replace(args=()))
 
 
 def _unknown(name: str, sinfo: Any) -> Tensor:

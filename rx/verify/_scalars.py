@@ -81,7 +81,7 @@ def number(value: Any, dtype: DataType) -> Z3:
 
     def rounds_to_it(reading: Any) -> bool:
         with np.errstate(over="ignore"):
-            return float(kind(float(reading))) == value
+            return bool(float(kind(float(reading))) == value)
 
     plain = next(filter(rounds_to_it, (*readings, exact)))
     may_be_root = dtype.bits >= 32 and plain.denominator > 1000

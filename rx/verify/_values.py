@@ -53,7 +53,8 @@ class Values:
 
     def ascending(self, shape: Shape, _: DataType) -> Array:
         """The largest comes last, however long the axis."""
-        return np.linspace(*np.sort(self.between(-4, 4, (2,))), prod(shape)).reshape(shape)  # type: ignore[no-any-return]
+        low, high = sorted(self.between(-4, 4, (2,)).tolist())
+        return np.linspace(low, high, prod(shape)).reshape(shape)
 
     def mixed(self, shape: Shape, dtype: DataType) -> Array:
         parts = [self.floats(kind, shape, dtype).astype("float64") for kind in range(4)]
