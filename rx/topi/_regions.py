@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from rx import tir
 from rx.arith.builders import cast, const, if_then_else, maximum, minimum
@@ -15,6 +15,8 @@ from rx.topi._precision import widened
 from rx.topi._reduction import largest
 from rx.topi._shape import Index, tabulate
 
+Span = Callable[[Any], tuple[Any, Any]]  # A region's start and size.
+
 
 def most_samples(length: Any, ratio: int) -> Any:
     """How many samples of a bin matter: those in the image, and one on each side of it.
@@ -24,30 +26,51 @@ def most_samples(length: Any, ratio: int) -> Any:
     return ratio if ratio > 0 else 2 * length + 7
 
 
-class _Sample(NamedTuple):
-    """One of the samples of a bin, along one axis."""
+class _Samples:
+    """Where each region's bins are sampled, along one axis."""
 
-    taps: list[tuple[Any, Any]]  # Two pixels, with their weights.
-    is_inside: Any
-    is_counted: Any
-    of: Any  # How many the bin has.
+    def __init__(self, span: Span, shape: tuple[Any, int], length: Any, ratio: int) -> None:
+        def size(region: Any) -> Any:
+            return span(region)[1] / shape[1]
 
+        def count(index: Index) -> Any:
+            each = size(index[0])
+            return const(ratio, each.dtype) if ratio > 0 else ceil(each)
 
-def _sample(start: Any, size: Any, length: Any, ratio: int, k: Any) -> _Sample:
-    dtype = start.dtype
-    count = const(ratio, dtype) if ratio > 0 else ceil(size)
-    some = if_then_else(count > 1, count, 1)
-    step, number, last = size / some, cast(dtype, k), cast(dtype, length) - 1
-    if ratio <= 0:
-        skipped = floor((-1 - start) / if_then_else(count > 1, step, 1)) - 2
-        number += if_then_else(skipped > 0, minimum(skipped, some - 1), 0)
-    place = start + (number + 0.5) * step
-    is_inside = all_of(count > 0, place >= -1, place <= last + 1)
-    place = if_then_else(place > 0, minimum(place, last), 0)
-    below = floor(place)
-    pixel = cast(INT64, below)
-    taps = [(pixel, 1 - (place - below)), (minimum(pixel + 1, length - 1), place - below)]
-    return _Sample(taps, is_inside, number < some, some)
+        def start(region: Any, position: Any) -> Any:
+            return span(region)[0] + cast(self.counts.dtype, position) * size(region)
+
+        def number(index: Index) -> Any:
+            region, position, k = index
+            if ratio > 0:
+                return cast(self.counts.dtype, k)
+            some = self.some(region)
+            step = if_then_else(some > 1, size(region) / some, 1)
+            skipped = floor((-1 - start(region, position)) / step) - 2
+            return cast(some.dtype, k) + if_then_else(skipped > 0, minimum(skipped, some - 1), 0)
+
+        def place(index: Index) -> Any:
+            step = size(index[0]) / self.some(index[0])
+            return start(*index[:2]) + (self.numbers[index] + 0.5) * step
+
+        self.length, self.k = length, reduce_axis((0, most_samples(length, ratio)), "k")
+        self.counts = tabulate(shape[:1], count, "count")
+        self.numbers = tabulate((*shape, self.k.dom.extent), number, "number")
+        self.places = tabulate(self.numbers.shape, place, "place")
+
+    def some(self, region: Any) -> Any:
+        """The samples in a bin. One without any has one, which counts as outside."""
+        return if_then_else(self.counts[region] > 1, self.counts[region], 1)
+
+    def at(self, region: Any, position: Any) -> tuple[list[tuple[Any, Any]], Any, Any]:
+        """For sample `k`: two pixels with their weights, whether it is inside, and if it counts."""
+        index = region, position, self.k.var
+        place, last = self.places[index], cast(self.places.dtype, self.length - 1)
+        is_inside = all_of(self.counts[region] > 0, place >= -1, place <= last + 1)
+        place = if_then_else(place > 0, minimum(place, last), 0)
+        pixel, share = cast(INT64, floor(place)), place - floor(place)
+        taps = [(pixel, 1 - share), (minimum(pixel + 1, self.length - 1), share)]
+        return taps, is_inside, self.numbers[index] < self.some(region)
 
 
 def roi_align(
@@ -61,26 +84,27 @@ def roi_align(
 ) -> Tensor:
     """The mean or maximum of bilinear samples in each bin. Those outside the image are 0."""
     _, channels, *lengths = data.shape
-    ks = [reduce_axis((0, most_samples(n, ratio)), f"k{i}") for i, n in enumerate(lengths)]
 
-    def along(region: Any, axis: int, position: Any) -> _Sample:
-        start, stop = (widened(rois[region, i - axis]) * scale - aligned / 2 for i in (2, 4))
-        size = (stop - start if aligned else maximum(stop - start, 1)) / bins[axis]
-        start += cast(size.dtype, position) * size
-        return _sample(start, size, lengths[axis], ratio, ks[axis].var)
+    def along(axis: int) -> _Samples:
+        def span(region: Any) -> tuple[Any, Any]:
+            start, stop = (widened(rois[region, i - axis]) * scale - aligned / 2 for i in (2, 4))
+            return start, stop - start if aligned else maximum(stop - start, 1)
+
+        return _Samples(span, (rois.shape[0], bins[axis]), lengths[axis], ratio)
+
+    rows, columns = along(0), along(1)
 
     def element(index: Index) -> Any:
         region, c, *point = index
-        y, x = (along(region, axis, position) for axis, position in enumerate(point))
-        image = cast(INT64, widened(rois[region, 0]))
-        value: Any = sum(
-            widened(data[image, c, i, j]) * (a * b) for i, a in y.taps for j, b in x.taps
+        (ys, xs), inside, counted = zip(
+            rows.at(region, point[0]), columns.at(region, point[1]), strict=True
         )
-        value = if_then_else(all_of(y.is_inside, x.is_inside), value, 0)
-        is_counted = all_of(y.is_counted, x.is_counted)
+        image = cast(INT64, widened(rois[region, 0]))
+        value: Any = sum(widened(data[image, c, i, j]) * (a * b) for i, a in ys for j, b in xs)
+        value, ks = if_then_else(all_of(*inside), value, 0), [rows.k, columns.k]
         if mode == "max":
-            return largest(value, ks, is_counted)
-        return tir.sum(value / (y.of * x.of), ks, is_counted)
+            return largest(value, ks, all_of(*counted))
+        return tir.sum(value / (rows.some(region) * columns.some(region)), ks, all_of(*counted))
 
     return tabulate((rois.shape[0], channels, *bins), element, "roi_align")
 
