@@ -78,6 +78,15 @@ def test_guards(route, tmp_path):
     assert assert_accepts_the_same(program, cases, mod) == {True, False}
 
 
+@pytest.mark.parametrize("read", [torch.export.load, lambda path: read_archive(path)["model"]])
+@pytest.mark.parametrize("body", [lambda x: (x + x.sum(0)).relu_(), lambda x: x[:2].cos()])
+def test_a_saved_program_takes_a_batch_of_one(read, body, tmp_path):
+    program = export(body, rand(4, 3), dims=({0: Dim("batch")},))
+    torch.export.save(program, path := str(tmp_path / "model.pt2"))
+    mod = from_exported_program(read(path))
+    assert assert_accepts_the_same(program, [(rand(n, 3),) for n in (1, 2, 5)], mod) == {True}
+
+
 def test_a_guard_is_never_executed(tmp_path):
     program = export(lambda x: x.sin(), rand(4), dims=(ANY,))
     program._guards_code = [f"open({str(tmp_path / 'marker')!r}, 'w')"]

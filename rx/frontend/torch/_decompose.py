@@ -18,7 +18,7 @@ from rx.frontend.torch._registry import (
     converter_of,
     operator_name,
 )
-from rx.frontend.torch._sizes import is_symbolic
+from rx.frontend.torch._sizes import is_symbolic, sizes_in
 from rx.frontend.torch._weights import identity, placeholders, tensor_of
 from rx.ir import ArgumentError, UnsupportedError, import_extra
 
@@ -45,6 +45,7 @@ def _needs_converter(node: FxNode) -> bool:
 
 def prepared(program: Any, custom: CustomConverters, may_decompose: bool) -> Any:
     """An equivalent program that writes nothing in place, in operators that have converters."""
+    _restore_ranges(program)
     calls = [
         node
         for module in program.graph_module.modules()
@@ -106,6 +107,19 @@ def _with_one_name_each(program: Any) -> Any:
             for tensors in (program.constants, program.state_dict)
         )
     return program
+
+
+def _restore_ranges(program: Any) -> None:
+    """Export traces as if no size were 0 or 1, and loading forgets that.
+
+    The traced shapes rest on it, and without it decomposing would guard against a size of 1.
+    """
+    for node, _ in placeholders(program, "USER_INPUT"):
+        for size in sizes_in(node.meta.get("val")):
+            env = size.node.shape_env
+            for symbol in size.node.expr.free_symbols:
+                if env.backed_var_to_val.get(symbol, 0) >= 2:
+                    env.constrain_symbol_range(symbol, 2, env.var_to_range[symbol].upper)
 
 
 def _decomposed(program: Any, is_wanted: Callable[[Any], bool]) -> Any:
