@@ -142,3 +142,10 @@ def test_interpolation(dtype):
     mod = imported(function, image(9, 8), dims=(dynamic,))
     for x in (image(13, 17), image(40, 6)):
         assert_all_close(function, x, atol=1e-3 if dtype.is_floating_point else 0, mod=mod)
+
+
+def test_a_product_of_bytes_stays_one():
+    a = torch.full((32, 32), -128, dtype=torch.int8)
+    mod = imported(lambda a: torch._int_mm(a, a), a)
+    assert "astype" not in mod.script()
+    np.testing.assert_array_equal(run(mod, a), torch._int_mm(a, a).numpy(), strict=True)

@@ -23,6 +23,11 @@ def _matmul(g: Importer, a: Expr, b: Expr) -> Expr:
     return op.matmul(cast(a, g.dtype), cast(b, g.dtype))
 
 
+@converts("_int_mm")
+def _integer_matmul(g: Importer, a: Expr, b: Expr) -> Expr:
+    return op.matmul(a, b, g.dtype)
+
+
 @converts("linear")
 def _linear(g: Importer, x: Expr, weight: Expr, bias: Expr | None) -> Expr:
     if bias is None:

@@ -81,7 +81,9 @@ def from_exported_program(
     _refuse_misspelt_keys(custom, exported_program.graph, torch.ops.aten)
     program = prepared(with_plain_detaches(exported_program), custom, run_ep_decomposition)
     main = Main(program, exported_program, custom, keep_params_as_input, share_weights)
-    return main.module(unwrap_unit_return_tuple, no_bind_return_tuple)
+    remedy = "give a converter for each in `custom_convert_map`"
+    remedy += "" if run_ep_decomposition else ", or leave `run_ep_decomposition` on"
+    return main.module(unwrap_unit_return_tuple, no_bind_return_tuple, remedy)
 
 
 def _refuse_misspelt_keys(custom: CustomConverters, graph: Any, aten: Any) -> None:
@@ -164,12 +166,13 @@ class Main:
             attrs["output_names"] = distinct(names)
         return attrs
 
-    def module(self, unwrap_lone: bool, leave_unbound: bool) -> IRModule:
+    def module(self, unwrap_lone: bool, leave_unbound: bool, remedy: str) -> IRModule:
+        """`remedy` is for operators without a converter."""
         builder = self._importer.block_builder
         params = [*self._inputs.params.values(), *self._state, *self._kept]
         with builder.function("main", params, self._attrs, pure=False):
             self._inputs.check()
-            results = self._results()
+            results = self._results(remedy)
             result: Expr = Tuple(results)
             if unwrap_lone and len(results) == 1:
                 result = results[0]
@@ -182,10 +185,10 @@ class Main:
         mod["main"] = Function(main.params, main.body, main.ret_struct_info, is_pure, main.attrs)
         return clean_up(mod)
 
-    def _results(self) -> Sequence[Expr]:
+    def _results(self, remedy: str) -> Sequence[Expr]:
         nodes = [*self._outputs, *self._next_values.values()]
         values = self._importer.convert(self._program.graph_module, nodes)
-        self._unsupported.raise_if_any("give a converter for each in `custom_convert_map`")
+        self._unsupported.raise_if_any(remedy)
         if any(isinstance(value, Complex) for value in values[: len(self._outputs)]):
             raise UnsupportedError("rx has no complex dtype", "return `torch.view_as_real` of it")
         values = [value.pairs() if isinstance(value, Complex) else value for value in values]
