@@ -16,6 +16,7 @@ from rx.core import (
     Call,
     Expr,
     Function,
+    If,
     MatchCast,
     ShapeExpr,
     Var,
@@ -28,18 +29,24 @@ from rx.tir import AssertStmt, PrimFunc, walk
 
 
 def checks_of(value: Expr, functions: Mapping[str, BaseFunc]) -> set[Hashable]:
-    """What a call checks of its operands, and one more if a function that it calls may check."""
+    """What a call checks of its operands, and one more if a callee or an arm may check."""
+    if type(value) is If:
+        return {id(value)} if _may_check(value, functions) else set()
     callee, args = callee_and_arguments(value, functions)
     is_checking = isinstance(callee, Function) and _may_check(callee, functions)
     is_checking |= isinstance(callee, Var) and bool(_symbolic([callee, *args]))  # A local function.
     return operand_checks(value, functions) | ({id(value)} if is_checking else set())
 
 
-def _may_check(func: Function, functions: Mapping[str, BaseFunc]) -> bool:
-    reached = [func]
+def _checks_signature(func: Function) -> bool:
+    is_narrowed = not func.ret_struct_info.is_base_of(func.body.struct_info_ or OBJECT)
+    return is_narrowed or bool(bounds_of(func))
+
+
+def _may_check(root: Function | If, functions: Mapping[str, BaseFunc]) -> bool:
+    reached = [root]
     for caller in reached:
-        is_narrowed = not caller.ret_struct_info.is_base_of(caller.body.struct_info_ or OBJECT)
-        if is_narrowed or bounds_of(caller):
+        if isinstance(caller, Function) and _checks_signature(caller):
             return True
         for binding in bindings_in(caller):
             value = binding.value

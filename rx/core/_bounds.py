@@ -5,6 +5,7 @@ The attributes go by name, so whatever changes a signature reads them first and 
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -26,7 +27,7 @@ from rx.core._expr import (
 )
 from rx.core._lattice import definable_variables
 from rx.core._struct_info import VOID
-from rx.ir import KindError, Op, ShapeError, as_attrs, set_field
+from rx.ir import KindError, Op, ShapeError, as_attrs, set_field, suggest
 
 LOWER_BOUND, UPPER_BOUND = _KEYS = "tir_var_lower_bound", "tir_var_upper_bound"
 
@@ -52,16 +53,27 @@ class Bound(NamedTuple):
 
 
 def bounds_of(func: Function) -> list[Bound]:
-    """The bounds that are checked on entry. A name that the signature lacks bounds nothing."""
+    """The bounds that are checked on entry."""
     if LOWER_BOUND not in func.attrs and UPPER_BOUND not in func.attrs:
         return []
-    limits = {key: _declared(func, key) for key in _KEYS}
+    limits, sizes = {key: _declared(func, key) for key in _KEYS}, _signature_sizes(func)
+    for key in _KEYS:
+        _warn_of_unused(key, limits[key], [size.name for size in sizes])
     return [
         Bound(size.name, size, key, limits[key][size.name])
-        for size in _signature_sizes(func)
+        for size in sizes
         for key in _KEYS
         if size.name in limits[key]
     ]
+
+
+def _warn_of_unused(key: str, bounded: Iterable[str], names: Sequence[str]) -> None:
+    """It is no error, since programs for TVM give all their functions the same bounds."""
+    for name in bounded:
+        if name not in names:
+            remedy = suggest(name, names) or "`R.require` checks a size from the body"
+            message = f'"{key}" does not check `{name}`, which the signature lacks; {remedy}'
+            warnings.warn(message, stacklevel=1)
 
 
 def _declared(func: Function, key: str) -> Mapping[str, int]:

@@ -78,7 +78,7 @@ def test_a_build_checks(pipeline):
 
 @R.function
 def limited(x: R.Tensor(("n", 4), "float32"), w: R.Tensor(("m", 4), "float32")):
-    R.func_attr({"tir_var_upper_bound": {"n": 6, "m": 2, "stale": 1}, "num_input": 1})
+    R.func_attr({"tir_var_upper_bound": {"n": 6, "m": 2}, "num_input": 1})
     with R.dataflow():
         total = R.sum(w)
         y = x + total
@@ -96,7 +96,10 @@ def test_a_bound_size_is_checked_when_it_is_bound():
 
 def test_a_bound_follows_its_size_and_not_its_name():
     names = {"n": rx.tir.Var("stale", "int64"), "m": rx.tir.Var("n", "int64")}
-    assert limited.bind_symbolic_vars(names).attrs["tir_var_upper_bound"] == {"stale": 6, "n": 2}
+    func = limited.with_attr("tir_var_upper_bound", {"n": 6, "m": 2, "stale": 1})
+    with pytest.warns(UserWarning, match="does not check `stale`, which the signature lacks"):
+        func = func.bind_symbolic_vars(names)
+    assert func.attrs["tir_var_upper_bound"] == {"stale": 6, "n": 2}
 
 
 def test_a_bound_on_a_formula_becomes_a_requirement():
@@ -184,3 +187,19 @@ def test_a_condition_may_depend_on_data(condition):
 def test_a_condition_is_one_boolean(condition):
     with pytest.raises(rx.KindError, match="must be one boolean"):
         requiring(f"return R.require(x, {condition})")
+
+
+def test_an_unused_branch_stays_for_what_it_requires():
+    @R.function
+    def main(x: R.Tensor(("n", 4), "float32"), strict: R.Prim("bool")):
+        n = T.int64()
+        if strict:  # noqa: SIM108
+            y = R.require(x, n <= 2)
+        else:
+            y = x
+        return x
+
+    mod = rx.transform.DeadCodeElimination()(rx.IRModule({"main": main}))
+    assert rx.run(mod, rows(3), False).shape == (3, 4)
+    with pytest.raises(rx.RunError, match="n <= 2"):
+        rx.run(mod, rows(3), True)
