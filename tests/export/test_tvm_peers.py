@@ -28,6 +28,7 @@ STATIC = """
 SYMBOLIC = """
     create-quantize-0 indexing-index_tensor-0 indexing-strided_slice-2 indexing-strided_slice-5
     indexing-take-0 linear_algebra-add-0 manipulate-broadcast_to-0 manipulate-split-2
+    gradients-grad.max_pool2d_backward-0 gradients-grad.take_backward-0
 """.split()
 # These are for TVM's other passes and devices.
 NO_CPU = "builtin.", "ccl.", "hint_on_device", "memory.", "to_vdevice"

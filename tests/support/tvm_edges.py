@@ -26,6 +26,9 @@ EDGES = {
     "float16 sum": ("R.sum(x)", np.ones(3000, "float16")),
     "float16 product": ("R.matmul(x, x)", np.ones(3000, "float16")),
     "backward slice": ("R.dynamic_strided_slice(x, y[:1], y[1:2], y[2:])", ODD, i64([-2, -99, -3])),
+    "unsorted buckets": ("R.bucketize(x, y)", i64([0, 2, 4]), i64([5, 1, 3, 0])),
+    "a decomposition": ("R.grad.take_backward(x, x, y, 0)", f32([1, 2, 3]), i64([-1, 0, -1])),
+    "a size as a fill": ("R.full((2,), R.prim_value(n), 'int64')", ODD),
     "power": ("R.power(x, 3)", i64([3, -2_000_001])),
     "lowest over -1": ("R.divide(x, y)", i64([-(2**63), 7]), i64([-1, -1])),
 }

@@ -212,10 +212,15 @@ def _other_pixels(builder: BlockBuilder, call: Any) -> bool:
     return not only_repeats(call)
 
 
-@_gap_in("bucketize floor_divide floor_mod max min not_equal sign")
+@_gap_in("floor_divide floor_mod max min not_equal sign")
 @_gap_in("nn.max_pool1d nn.max_pool2d nn.max_pool3d")
 def _nan_or_infinity(builder: BlockBuilder, call: Any) -> bool:
     return any(dtype.is_float for dtype in _dtypes(call))
+
+
+@_gap_in("full full_like")
+def _scalar_fill(builder: BlockBuilder, call: Any) -> bool:
+    return not isinstance(call.args[1].struct_info, TensorStructInfo)
 
 
 @_gap_in("arange hamming_window")
@@ -283,7 +288,8 @@ def _wide_padding(builder: BlockBuilder, call: Any) -> bool:
 
 # TVM's formulas lose digits, miss an extreme or cover few layouts; or it has none.
 _gap_in("""
-    argmax argmin atanh ewise_fma image.affine_grid
+    argmax argmin atanh bucketize ewise_fma image.affine_grid
+    grad.avg_pool2d_backward grad.max_pool2d_backward grad.nll_loss_backward grad.take_backward
     log_add_exp nn.conv1d_transpose nn.conv2d_transpose
     nn.conv3d_transpose nn.group_norm nn.instance_norm nn.pixel_shuffle nn.selu nn.softplus quantize
     tanh

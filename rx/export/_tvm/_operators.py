@@ -122,11 +122,26 @@ def _as_kernel(builder: BlockBuilder, call: Any) -> Expr:
     legalize, name = call.op.get_attr("FLegalize"), display_name(call.op)
     if legalize is None:
         raise UnsupportedError(f"the operator `{name}`", "give the operator a `lower` function")
+    definition = definition_of(call.op)
+    if definition and definition.decompose and not definition.lower:
+        return _in_parts(builder, definition.decomposed(call), {})
     lowered: Expr = legalize(builder, call)
     if isinstance(lowered, Call) and lowered.op is call.op:
         remedy = "`R.match_cast` the operands to a shape and dtype, or use other operators"
         raise UnsupportedError(f"this use of `{name}`", remedy)
     return lowered
+
+
+def _in_parts(builder: BlockBuilder, nest: Any, done: dict[int, Expr]) -> Expr:
+    """A decomposition, whose own calls may need something in their place."""
+    if isinstance(nest, Tuple):
+        return Tuple([_in_parts(builder, field, done) for field in nest.fields])
+    if isinstance(nest, TupleGetItem):
+        return builder.emit(TupleGetItem(_in_parts(builder, nest.tuple_value, done), nest.index))
+    if isinstance(nest, Call) and id(nest) not in done:
+        operands = [_in_parts(builder, operand, done) for operand in nest.args]
+        done[id(nest)] = emitted(builder, Call(nest.op, operands, nest.attrs, nest.sinfo_args))
+    return done.get(id(nest), nest)
 
 
 def named(builder: BlockBuilder, call: Any, operand: Expr) -> Any:
