@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import mul
@@ -17,7 +17,8 @@ from rx.export._elementwise import as_float, in_full_precision
 from rx.export._graph import Graph, Value
 from rx.export._products import fits_integer_product, integer_product
 from rx.ir import UnsupportedError
-from rx.topi import einsum_labels
+from rx.op import FAR_END
+from rx.topi import Labels, einsum_labels, einsum_steps
 
 Axes: TypeAlias = Sequence[int] | None
 
@@ -259,27 +260,47 @@ def _einsum(g: Graph, operands: Sequence[Value], *, subscripts: str) -> Value:
     labels = list(dict.fromkeys(label for term in inputs for label in term))
     if len(labels) > len(ascii_lowercase):
         raise UnsupportedError("it has more axes than there are letters")
-    # ONNX's checker does not broadcast, so an axis of 1 is dropped if another operand has it.
-    sized = {
-        label
+    letters = dict(zip(labels, ascii_lowercase, strict=False))
+
+    def contracted(factors: Sequence[Value], terms: Sequence[Labels], kept: Labels) -> Value:
+        *left, right = ("".join(letters[label] for label in term) for term in (*terms, kept))
+        return g.op("Einsum", *factors, equation=f"{','.join(left)}->{right}")
+
+    # They also choose their own order for more than two operands, so each pair gets a node.
+    factors = list(_einsum_factors(g, operands, inputs))
+    result, held, steps = factors[0], inputs[0], list(einsum_steps(inputs, output))
+    for number, (position, needed) in enumerate(steps, 1):
+        kept = sorted(needed) if number < len(steps) else output
+        result, held = contracted([result, factors[position]], [held, inputs[position]], kept), kept
+    result = result if steps else contracted(factors, inputs, output)
+    for x, term in zip(operands, inputs, strict=True):  # Drop what was added to an empty axis.
+        ends = {
+            output.index(label): g.op("Min", x.size(axis), 1) * FAR_END
+            for axis, label in enumerate(term)
+            if label in output and not (x.dims or ())[axis]
+        }
+        if ends:
+            result = g.op("Slice", result, [0] * len(ends), [*ends.values()], [*ends])
+    return result
+
+
+def _einsum_factors(
+    g: Graph, operands: Sequence[Value], inputs: Sequence[Labels]
+) -> Iterator[Value]:
+    sizes = {
+        label: x.size(axis)
         for x, term in zip(operands, inputs, strict=True)
-        for label, dim in zip(term, x.dims or (), strict=True)
-        if dim != 1
+        for axis, label in enumerate(term)
+        if (x.dims or ())[axis] != 1
     }
-    kept, terms = [], []
     for x, term in zip(operands, inputs, strict=True):
-        ones = [axis for axis, dim in enumerate(x.dims or ()) if dim == 1 and term[axis] in sized]
-        # ONNX Runtime crashes on a sum of nothing, so that gets one term of 0.
-        summed = [
-            a for a, label in enumerate(term) if label not in output and not (x.dims or ())[a]
-        ]
-        if summed:
-            is_empty = [x.size(axis).equals(0) for axis in summed]
-            x = g.op("Pad", x, [0] * len(summed) + is_empty, None, summed)
-        kept.append(g.op("Squeeze", x, ones) if ones else x)
-        terms.append([label for axis, label in enumerate(term) if axis not in ones])
-
-    def spelled(term: Sequence[Any]) -> str:
-        return "".join(ascii_lowercase[labels.index(label)] for label in term)
-
-    return g.op("Einsum", *kept, equation=f"{','.join(map(spelled, terms))}->{spelled(output)}")
+        dims = list(x.dims or ())
+        # ONNX's checker does not broadcast, so an axis of 1 gets the size that another operand has.
+        if ones := [a for a, label in enumerate(term) if dims[a] == 1 and label in sizes]:
+            shape = g.vector([sizes[k] if a in ones else x.size(a) for a, k in enumerate(term)])
+            x = x.expand(shape)
+        # ONNX Runtime crashes on an empty axis, so that gets one element of 0.
+        if axes := [axis for axis, dim in enumerate(dims) if not dim or axis in ones]:
+            is_empty = [x.size(axis).equals(0) for axis in axes]
+            x = g.op("Pad", x, [0] * len(axes) + is_empty, None, axes)
+        yield x

@@ -15,7 +15,7 @@ from rx.ir import ShapeError
 from rx.op._define import Trait, make_call, operator
 from rx.op._numeric import accumulator, matrix_product, widened
 from rx.op._rule import Context, Tensor, show
-from rx.topi import Labels, einsum_labels, einsum_terms
+from rx.topi import Labels, einsum_labels, einsum_steps, einsum_terms
 
 __all__ = ["einsum"]
 
@@ -72,16 +72,13 @@ def _einsum(operands: Sequence[Any], *, subscripts: str) -> Any:
     sizes: dict[str, int] = {}
     for x, labels in zip(operands, inputs, strict=True):
         sizes |= {k: n for k, n in zip(labels, x.shape, strict=True) if n != 1 or k not in sizes}
-    result, *pending = (
+    factors = [
         (np.broadcast_to(widened(x), [sizes[label] for label in labels]), labels)
         for x, labels in zip(operands, inputs, strict=True)
-    )
-    while pending:
-        # The operand that shares the most axes comes next, which avoids outer products.
-        shared = [len(set(result[1]).intersection(labels)) for _, labels in pending]
-        operand = pending.pop(shared.index(max(shared)))
-        needed = set(output).union(*(labels for _, labels in pending))
-        result = _contract(result, operand, needed, sizes)
+    ]
+    result = factors[0]
+    for position, needed in einsum_steps(inputs, output):
+        result = _contract(result, factors[position], needed, sizes)
     return _arranged(*result, output)
 
 

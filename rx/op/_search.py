@@ -82,9 +82,8 @@ def _infer_bucketize(
 
 
 def _run_bucketize(input_tensor: Array, boundaries: Array, *, right: bool = False) -> Any:
-    return in_working(boundaries).searchsorted(
-        in_working(input_tensor), "right" if right else "left"
-    )
+    ordered = np.sort(in_working(boundaries))
+    return ordered.searchsorted(in_working(input_tensor), "right" if right else "left")
 
 
 def _lower_bucketize(input_tensor: te.Tensor, boundaries: te.Tensor, *, right: bool = False) -> Any:
@@ -93,6 +92,9 @@ def _lower_bucketize(input_tensor: te.Tensor, boundaries: te.Tensor, *, right: b
     def element(*index: Any) -> Any:
         value, boundary = input_tensor[index], boundaries[k]
         is_before = value < boundary if right else value <= boundary
+        if boundary.dtype.is_float:  # Every number is before NaN, and NaN ties with it.
+            is_last = tir.isnan(boundary)
+            is_before |= is_last & (value == value) if right else is_last
         return te.sum(tir.Not(is_before).astype("int64"), k)
 
     return te.compute(input_tensor.shape, element, "bucketize")
@@ -102,7 +104,7 @@ def _lower_bucketize(input_tensor: te.Tensor, boundaries: te.Tensor, *, right: b
 def bucketize(
     input_tensor: Expr, boundaries: Expr, out_int32: bool = False, right: bool = False
 ) -> Call:
-    """How many of the sorted boundaries are below each element, or with `right`, not above it."""
+    """How many boundaries, in any order, are below each element, or with `right`, not above it."""
     return make_call(
         bucketize,
         input_tensor,

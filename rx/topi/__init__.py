@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     # For rx's other packages.
     from rx.topi._regions import most_samples, roi_align, roi_pool
     from rx.topi._rope import Rope, pair_that_turns, rope_kind
-    from rx.topi._subscripts import Labels, einsum_labels, einsum_terms
+    from rx.topi._subscripts import Labels, einsum_labels, einsum_steps, einsum_terms
     from rx.topi._algebra import Algebra
 else:
     __getattr__, __dir__ = facade(__name__)

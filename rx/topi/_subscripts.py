@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rx.ir import ArgumentError, count
 
@@ -44,3 +44,17 @@ def einsum_labels(subscripts: str, ranks: Sequence[int]) -> tuple[list[Labels], 
     inputs = list(map(_expanded, terms, ranks))
     hidden = {label for labels in inputs for label in labels if label.isdigit()}
     return inputs, _expanded(output, len(output) - 1 + len(hidden))
+
+
+def einsum_steps(inputs: Sequence[Labels], output: Labels) -> Iterator[tuple[int, set[str]]]:
+    """Each operand to multiply the first by, in turn, and the labels that are needed after it.
+
+    The order decides where an infinity meets a zero or its opposite.
+    """
+    held, pending = set(inputs[0]), dict(enumerate(inputs[1:], 1))
+    while pending:
+        # The operand that shares the most axes comes next, which avoids outer products.
+        chosen = max(pending, key=lambda i: len(held.intersection(pending[i])))
+        held.update(pending.pop(chosen))
+        held &= set(output).union(*pending.values())
+        yield chosen, set(held)
