@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rx.analysis import described_leaves, input_names, output_names
+from rx._lazy import np
+from rx.analysis import described_leaves, input_count, input_names, output_names
 from rx.arith import Dim
 from rx.core import (
     Function,
@@ -14,6 +16,7 @@ from rx.core import (
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
+    Var,
     as_dimension,
 )
 from rx.export._converter import leaves
@@ -68,7 +71,30 @@ def to_onnx(mod: IRModule | Function, entry: str | None = None) -> ModelProto:
     for position, (tensor, name) in enumerate(zip(tensors, wanted, strict=True)):
         if tensor.name == name and not g.body.checks:  # An input that is returned under its name.
             g.body.outputs[position] = tensor
-    return writer.model(entry, g, inputs, results)
+    model = writer.model(entry, g, inputs, results)
+    by_param = dict(zip(function.params, arguments, strict=True))
+    weights = function.params[input_count(function) :]
+    for param, data in zip(weights, function.attrs.get("params", ()), strict=False):
+        writer.initialize(model, by_param[param].name, data)
+    if state := _state(function, by_param, g.body.outputs):
+        initial = function.attrs.get("initial_state", ())  # Changed inputs, which lead, have none.
+        for name, data in zip(reversed(state), initial[::-1], strict=False):
+            # As the input's own initializer it would restart each run that leaves the input out.
+            state[name]["initial"] = writer.initialize(model, g.fresh_name(f"{name}.initial"), data)
+        model.metadata_props.add(key="rx.state", value=json.dumps(state))
+    return model
+
+
+def _state(
+    function: Function, inputs: Mapping[Var, Value], outputs: Sequence[Value]
+) -> dict[str, dict[str, Any]]:
+    """By the name of each input that is state, the name of the output that feeds it."""
+    results = function.attrs.get("state", {})
+    return {
+        value.name: {"output": outputs[results[param.name_hint]].name}
+        for param, value in inputs.items()
+        if param.name_hint in results
+    }
 
 
 def _entry_point(mod: IRModule | Function, entry: str | None) -> tuple[object, str]:
@@ -111,9 +137,13 @@ class _Writer:
         for value in reversed(self._needed.values()):
             if value.data is not None:
                 self._element_type(value.dtype)
-                tensor = self._onnx.numpy_helper.from_array(value.data, value.name)
-                model.graph.initializer.add().CopyFrom(tensor)
+                self.initialize(model, value.name, value.data)
         return model
+
+    def initialize(self, model: ModelProto, name: str, data: Any) -> str:
+        tensor = self._onnx.numpy_helper.from_array(np.asarray(data), name)
+        model.graph.initializer.add().CopyFrom(tensor)
+        return name
 
     def _nodes(self, graph: Any, body: Body) -> None:
         """Write the nodes that the results need."""

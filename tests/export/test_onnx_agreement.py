@@ -85,11 +85,24 @@ class Module:
         run_exported(program, f32([1]), 4)
 
 
-def test_a_model_with_checks_imports_again():
-    again = rx.frontend.onnx.from_onnx(
-        rx.export.to_onnx(function(f"x: {N}, y: {N}", "return x + y"))
-    )
-    assert rx.run(again, f32([1, 2]), f32([3, 4])).tolist() == [4, 6]
+@pytest.mark.parametrize("name", CHECKS)
+def test_checks_come_back_from_a_model(name):
+    params, body, good, bad, _ = CHECKS[name]
+    program = function(params, body, "@R.function(pure=False)")
+    again = rx.frontend.onnx.from_onnx(rx.export.to_onnx(program))
+    good, bad = ([np.ones(size, f32) for size in sizes] for sizes in (good, bad))
+    np.testing.assert_equal(rx.run(again, *good), rx.run(program, *good))
+    with pytest.raises(rx.RunError):
+        rx.run(again, *bad)
+
+
+def test_a_check_comes_back_as_it_was_written():
+    program = function(f"x: {N}", "return -x").with_attr("tir_var_upper_bound", {"n": 4})
+    again = rx.frontend.onnx.from_onnx(rx.export.to_onnx(program))["main"]
+    assert str(again.ret_struct_info) == str(program.ret_struct_info)
+    assert rx.summary(again).operators.keys() == {"negative", "require"}
+    with pytest.raises(rx.RunError, match="n <= 4"):
+        rx.run(again, np.ones(5, f32))
 
 
 def test_what_needs_no_check_gets_none():
@@ -158,9 +171,26 @@ def test_an_ordinary_resize_is_onnx_s_and_spreads_nan_as_rx_does(method):
     np.testing.assert_allclose(run_exported(program, x)[0], rx.run(program, x), atol=1e-5)
 
 
+def test_an_einsum_multiplies_in_rx_s_order():
+    arguments = f32([1, 0]), f32([np.inf]), f32([1, 1])
+    assert_same_bits(call(lambda *xs: op.einsum(xs, "i,j,i->j"), *arguments), *arguments)
+
+
+@pytest.mark.parametrize(("right", "counts"), [(False, [3, 0, 2, 3]), (True, [4, 1, 2, 3])])
+def test_buckets_in_any_order(right, counts):
+    arguments = f32([np.nan, 1, 2.5, np.inf]), f32([3, np.nan, 1, 2])
+    program = call(partial(op.bucketize, right=right), *arguments)
+    lowered = rx.transform.LegalizeOps()(rx.IRModule({"main": program}))
+    assert rx.run(lowered, *arguments).tolist() == counts
+    assert rx.run(program, *arguments).tolist() == counts
+    assert_same_bits(program, *arguments)
+
+
 def test_sums_of_nothing():
     a, b = np.ones((2, 0), f32), np.ones((3, 0), f32)
     assert_same_bits(call(lambda *xs: op.einsum(xs, "ij,kj"), a, b, level="symbolic"), a, b)
+    c = np.ones((0, 3, 2), f32), np.ones((3, 3, 2), f32)
+    assert_same_bits(call(lambda *xs: op.einsum(xs, "jik,ilk->ijl"), *c, level="symbolic"), *c)
     a, b = a.astype("int8"), b.T.astype("int8")
     assert_same_bits(call(lambda *xs: op.matmul(*xs, "int32"), a, b, level="symbolic"), a, b)
     x, weight = np.ones((1, 1, 4), f32), np.ones((1, 1, 0), f32)

@@ -188,3 +188,17 @@ def test_dropout_in_evaluation_is_nothing():
     main = imported(nn.Dropout().eval(), rand(3).half())["main"]
     assert main.is_pure
     assert "astype" not in main.script()
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_state_and_kept_weights_survive_onnx(keep):
+    pytest.importorskip("onnx")
+    model = Cache()
+    exported = rx.export.to_onnx(imported(model, rand(2), keep_params_as_input=keep))
+    mod = rx.frontend.onnx.from_onnx(exported)
+    assert dict(mod["main"].attrs["state"]) == {"rows": 1, "count": 2}
+    assert_steps_match(mod, model, [rand(2) + step for step in range(3)])
+
+    del exported.graph.output[-1]
+    with pytest.raises(rx.ArgumentError, match=r"`rx\.state` does not match"):
+        rx.frontend.onnx.from_onnx(exported)

@@ -29,7 +29,7 @@ from rx.core import (
     const,
     rounded_const,
 )
-from rx.frontend.onnx._folding import folded, is_small, truth_unless_empty
+from rx.frontend.onnx._folding import comparison_of_sizes, folded, is_small, truth_unless_empty
 from rx.frontend.onnx._registry import Value
 from rx.frontend.onnx._weights import Twin, Twins
 from rx.ir import BoundsError, DataType, KindError, Op, UnsupportedError
@@ -44,6 +44,7 @@ class Node(NamedTuple):
     output_count: int  # Up to the last that has a name.
     output_slots: int = 0  # With those after it.
     schema: Any = None
+    label: str = ""  # Its name in the model.
 
 
 class Emitter:
@@ -129,6 +130,17 @@ class Emitter:
         elif self.proves(as_claim(condition)):
             return
         self.builder.emit(op.require((), condition, reason), f"{self.node.name}_check")
+
+    def operand_of(self, x: Value, name: str) -> Value:
+        """What an operator made a variable from, or None if it has another origin."""
+        call = self.builder.lookup_binding(x) if isinstance(x, Var) else None
+        return call.args[0] if isinstance(call, Call) and call.op is Op.get(name) else None
+
+    def stated(self, truth: Value) -> PrimExpr | Expr:
+        """A boolean tensor of rank 0, or the formula for it if it compares two sizes."""
+        call = self.builder.lookup_binding(truth) if isinstance(truth, Var) else None
+        formula = comparison_of_sizes(call, self.builder)
+        return truth if formula is None else formula  # type: ignore[no-any-return]
 
     def _require_unchanged(self, weight: Var) -> None:
         if weight.vid not in self._checked_weights:

@@ -141,6 +141,16 @@ def _exact_operands(call: Call, builder: BlockBuilder) -> list[Array] | None:
     return operands if is_exact else None
 
 
+def comparison_of_sizes(call: Expr | None, builder: BlockBuilder) -> PrimExpr | None:
+    """The formula for a call on tensors of one element, if it compares known sizes."""
+    if not isinstance(call, Call) or getattr(call.op, "name", "") not in _COMPARISONS:
+        return None
+    if (operands := _exact_operands(call, builder)) is None:
+        return None
+    condition: PrimExpr = _COMPARISONS[call.op.name][0](*(to_expr(x.item()) for x in operands))
+    return condition
+
+
 def truth_unless_empty(
     call: Expr | None, known: Callable[[Expr], list[Dim] | None], facts: Facts
 ) -> tuple[bool, PrimExpr] | None:

@@ -132,7 +132,7 @@ class GraphConverter:
             inputs = [scope.lookup(name) for name in node.input]
             used = max((i + 1 for i, output in enumerate(node.output) if output), default=0)
             opset, schema = _opset(node, scope.opsets), _schema(node, scope.opsets)
-            emitter.node = Node(names[0], opset, used, len(names), schema)
+            emitter.node = Node(names[0], opset, used, len(names), schema, node.name)
             results = self._results(node, inputs, scope)
             if len(results) < used:
                 raise UnsupportedError(count(used, "output"))

@@ -12,6 +12,8 @@ from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._registry import Value, converts
 from rx.op import FAR_END
 
+_CHECK = "check: "  # ONNX has no assertion, so `to_onnx` names a Gather so that goes out of range.
+
 
 @converts("Slice")
 def slice_(
@@ -58,7 +60,13 @@ def _with_other_axes_kept(g: Emitter, result: Value, x: Value, axes: list[int]) 
 
 @converts("Gather")
 def gather(g: Emitter, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    return op.take(x, indices, axis)
+    fails = g.operand_of(indices, "relax.astype") if g.node.label.startswith(_CHECK) else None
+    if fails is None or (g.dtype(fails), g.dims(fails), g.dims(x)) != ("bool", [], [1]):
+        return op.take(x, indices, axis)
+    holds = g.operand_of(fails, "relax.logical_not")
+    reason = g.node.label.removeprefix(_CHECK)
+    g.require(op.logical_not(fails) if holds is None else g.stated(holds), reason)
+    return g.reshape(x, [])
 
 
 @converts("GatherElements")

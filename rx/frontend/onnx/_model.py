@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import warnings
 from collections import ChainMap
@@ -16,11 +17,20 @@ from rx.core import BlockBuilder, Constant, Expr, TensorStructInfo, Tuple, Var, 
 from rx.frontend._clean_up import clean_up
 from rx.frontend._names import readable_name
 from rx.frontend._params import parameter_attrs
+from rx.frontend._state import state_attrs
 from rx.frontend.onnx._emitter import Emitter
 from rx.frontend.onnx._graph import GraphConverter, Scope
 from rx.frontend.onnx._proto import TensorReader, dtype_from, load_model, opsets_of
 from rx.frontend.onnx._registry import Converter, Value
-from rx.ir import ArgumentError, IRModule, UnknownNameError, UnsupportedError, dtype_of, suggest
+from rx.ir import (
+    ArgumentError,
+    Array,
+    IRModule,
+    UnknownNameError,
+    UnsupportedError,
+    dtype_of,
+    suggest,
+)
 from rx.op import null_value
 
 __all__ = ["from_onnx"]
@@ -46,6 +56,8 @@ def from_onnx(
     graph, reader, builder = model.graph, TensorReader(folder, share_weights), BlockBuilder()
     emitter = Emitter(builder)
     weights = reader.weights(graph)
+    state, initial = _state(model, weights)
+    weights = {name: weight for name, weight in weights.items() if name not in initial}
 
     def parameter(name: str, sinfo: TensorStructInfo) -> Var:
         hint = readable_name(name) if sanitize_input_names else name
@@ -62,6 +74,8 @@ def from_onnx(
     values: dict[str, Value] = {name: Constant(weight) for name, weight in weights.items()}
     scope = Scope(ChainMap(values | params), _opsets(model, opset))
     attrs = parameter_attrs(len(inputs), weights.values() if keep_params_in_input else ())
+    results = {params[name].name_hint: position for name, position in state.items()}
+    attrs |= state_attrs(results, initial.values())
     with builder.function("main", list(params.values()), attrs):
         outputs = GraphConverter(model, emitter, reader, custom_convert_map or {}).convert(
             graph, scope
@@ -75,6 +89,25 @@ def from_onnx(
     }:
         mod["main"] = mod["main"].with_attr("input_names", renamed)
     return clean_up(mod)
+
+
+def _state(model: Any, weights: Mapping[str, Array]) -> tuple[dict[str, int], dict[str, Array]]:
+    """What `to_onnx` noted: the output that feeds each input, and the first values by name."""
+    text = next((entry.value for entry in model.metadata_props if entry.key == "rx.state"), "{}")
+    inputs = {value.name for value in model.graph.input} - weights.keys()
+    outputs = {value.name: position for position, value in enumerate(model.graph.output)}
+    try:
+        state = json.loads(text)
+        results = {name: outputs[entry["output"]] for name, entry in state.items()}
+        firsts = [entry["initial"] for entry in state.values() if "initial" in entry]
+        if results.keys() <= inputs:
+            return results, {name: weights[name] for name in firsts}
+    except (AttributeError, LookupError, TypeError, ValueError):
+        pass
+    raise ArgumentError(
+        "the metadata `rx.state` does not match the model's inputs, outputs and initializers",
+        "remove it from `metadata_props` to import the model without its state",
+    )
 
 
 def _names_of(name: str, value: Value) -> list[str]:

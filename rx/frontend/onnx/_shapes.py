@@ -34,7 +34,7 @@ def reshape(g: Emitter, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     if 0 in dims and 0 not in g.dims(x):  # `R.reshape` would take it to copy.
         g.require(to_expr(product(g.dims(x))) == 0, "it is reshaped to a shape with a 0")
         return op.zeros(dims, g.dtype(x))
-    return op.reshape(x, dims)
+    return g.reshape(x, dims)
 
 
 def _with_zeros_copied(g: Emitter, dims: list[Dim], source: list[Dim]) -> list[Dim]:
