@@ -26,7 +26,6 @@ from rx.rewrite import (
     canonicalize,
     eliminate_common_subexpr,
     map_blocks,
-    remove_all_unused,
     with_bindings,
     with_blocks,
     with_parts,
@@ -56,9 +55,8 @@ def rewrite_until_settled(func: Function, propose: Proposal, mod: IRModule | Non
         return func
     last = bindings_of(after.body)[-1:]
     if last and last[0].var.vid is result.vid and isinstance(last[0].value, Tuple):
-        after = remove_all_unused(
-            with_parts(after, body=with_parts(after.body, body=last[0].value))
-        )
+        after = with_parts(after, body=with_parts(after.body, body=last[0].value))
+        after = without_unused(after, _aliases(after, mod))
     return after
 
 

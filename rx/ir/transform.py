@@ -18,6 +18,7 @@ __all__ = ["ModulePass", "Pass", "PassContext", "PassInfo", "PrintIR", "Sequenti
 _contexts: ContextVar[tuple[PassContext, ...]] = ContextVar("pass_contexts", default=())
 _watchers: ContextVar[tuple[PassInstrument, ...]] = ContextVar("pass_watchers", default=())
 _pass_names: set[str] = set()  # Of all that were ever made.
+_LIKENESS = 0.85  # Above that of `LazyTransformParams` and `LiftTransformParams`.
 
 
 @contextmanager
@@ -132,7 +133,8 @@ class PassContext:
     def _enables(self, info: PassInfo) -> bool:
         for role in ("required_pass", "disabled_pass"):
             if info.name not in (names := getattr(self, role)):
-                refuse_misspelt((n for n in names if n not in _pass_names), [info.name], role)
+                unknown = (name for name in names if name not in _pass_names)
+                refuse_misspelt(unknown, [info.name], role, likeness=_LIKENESS)
         if info.name in self.disabled_pass:
             return False
         return info.name in self.required_pass or info.opt_level <= self.opt_level

@@ -82,7 +82,8 @@ def _saves_work(shapes: Sequence[Sequence[Any]], is_left: bool, known: Known) ->
 
 
 def _extreme_shapes(shapes: Sequence[Sequence[Any]], known: Known) -> Iterator[list[list[int]]]:
-    ranges = {size: [1, _LARGE] for shape in shapes for dim in shape for size in variables_in(dim)}
+    dims = (dim for shape in shapes for dim in shape)
+    ranges: dict[Any, list[int]] = {size: [1, _LARGE] for dim in dims for size in variables_in(dim)}
     for bound in known.bounds:
         if bound.size in ranges:
             ranges[bound.size][bound.key == UPPER_BOUND] = max(bound.limit, 1)

@@ -7,6 +7,7 @@ from support.scripts import bindings
 
 import rx
 from rx import transform
+from rx.script import from_source
 from rx.testing import assert_same_results
 
 CASES = [
@@ -87,3 +88,22 @@ def test_a_fused_product_of_narrow_floats_adds_in_float32():
     module = program("x[1, 4096]float16, w[1, 4096]float16", "x @ R.permute_dims(w)")
     ones = np.ones((1, 4096), "float16")
     assert rx.run(transform.FuseTransposeMatmul()(module), ones, ones) == 4096
+
+
+def test_a_rewrite_keeps_the_call_of_a_function_that_writes():
+    module = from_source("""
+@I.ir_module
+class Module:
+    @R.function(private=True)
+    def clear(x: R.Tensor((2,), "float32")):
+        return R.call_inplace_packed("algebra.clear", x, inplace_indices=0, sinfo_args=x.struct_info)
+
+    @R.function
+    def main(x: R.Tensor((2,), "float32")):
+        unused = Module.clear(x)
+        return R.exp(R.reshape(R.negative(x), (2,))), R.exp(x)
+""")
+    rx.register_func("algebra.clear", lambda x: x.fill(0) or x)
+    after = transform.RemoveRedundantReshape()(module)
+    assert "reshape" not in after.script()
+    assert np.asarray(rx.run(after, np.ones(2, "float32"))).tolist() == [[1, 1], [1, 1]]

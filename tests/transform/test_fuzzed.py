@@ -70,7 +70,7 @@ def test_a_pass_keeps_the_results_of_generated_programs(name):
 @pytest.mark.parametrize("name", fuzzed_passes.STEPS)
 def test_a_choosy_pass_changes_generated_programs_and_keeps_their_results(name):
     step, examples = fuzzed_passes.STEPS[name], fuzzed_passes.EXAMPLES[name]
-    report = fuzz(step, inf, programs=len(examples) + 10 * SCALE, examples=examples, trials=4)
+    report = fuzz(step, inf, programs=len(examples) + 16 * SCALE, examples=examples, trials=4)
     assert report.checked > len(examples)
 
 
