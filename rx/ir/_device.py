@@ -108,6 +108,18 @@ class TargetKind(str):
         return str(self)
 
 
+class _Options(dict[str, Any]):
+    """What a target was given. Its kind's limits can be looked up, and are not stored."""
+
+    limits: dict[str, int]
+
+    def __missing__(self, key: str) -> Any:
+        return self.limits[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return super().get(key, self.limits.get(key, default))
+
+
 class Target(Node):
     """What code is generated for: "llvm", "cuda -arch=sm_80", or a dict with a "kind"."""
 
@@ -127,12 +139,13 @@ class Target(Node):
             target = {"kind": kind} | {key: value or True for key, _, value in options}
         attrs = {k: tuple(v) if isinstance(v, list) else v for k, v in dict(target).items()}
         kind = _known_kind(str(attrs.pop("kind", "")))
-        attrs = dict(zip(_LIMIT_NAMES, _LIMITS.get(kind, ()), strict=False)) | attrs
         host = attrs.pop("host", None) if host is None else host
         self._init(kind=kind, attrs=attrs, host=host and Target(host))
 
     def _derive(self) -> None:
         object.__setattr__(self, "kind", TargetKind(self.kind))
+        object.__setattr__(self, "attrs", options := _Options(self.attrs))
+        options.limits = dict(zip(_LIMIT_NAMES, _LIMITS.get(self.kind, ()), strict=False))
 
     def export(self) -> dict[str, Any]:
         """The dict that makes an equal target."""
