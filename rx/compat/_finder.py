@@ -52,7 +52,8 @@ class Alias(ModuleType):
             else:
                 new = next((new for old, new in names.items() if fnmatchcase(name, old)), None)
             if new is not None and hasattr(module := import_module(path), new):
-                return vars(self).setdefault(name, getattr(module, new))
+                value = getattr(module, new)  # What its module does not keep may yet change.
+                return vars(self).setdefault(name, value) if new in vars(module) else value
         if child in IMPORTABLE:
             return import_module(child)
         raise UnknownNameError(*self._lacks(name))

@@ -130,6 +130,11 @@ def _builder() -> BlockBuilder:
     return IRBuilder.current()._builder
 
 
+def is_building() -> bool:
+    """Whether an `IRBuilder` has a function open, and no script is being read inside it."""
+    return IRBuilder.is_in_scope() and BlockBuilder.current() is _builder()
+
+
 def _innermost(kind: type[F], opener: str) -> F:
     for frame in reversed(IRBuilder.current().frames):
         if isinstance(frame, kind):

@@ -187,7 +187,9 @@ _add(
     "tvm.script",
     "relax parser.relax parser.relax.entry",
     _SCRIPT_CONST,
+    "rx.compat._script_or_builder: dataflow emit func_attr output",
     "rx.script.relax",
+    "rx.compat._ir_builder: Else If Then arg func_name func_ret_struct_info func_ret_value",
     _DEVICES,
 )
 _add(

@@ -68,6 +68,28 @@ def test_scripts_carry_tvms_comments(tvm):
     assert rx.IRModule().script().startswith("# from tvm.script import ir as I\n\n@I.ir_module")
 
 
+def test_the_names_of_scripts_serve_an_ir_builder(tvm):
+    from tvm.script import relax as R
+    from tvm.script.ir_builder import IRBuilder
+    from tvm.script.ir_builder import relax as relax_builder
+
+    with IRBuilder() as builder, relax_builder.function():
+        R.func_name("f")
+        x = R.arg("x", R.Tensor((2,), "int8"))
+        with R.dataflow() as block:
+            R.output(R.emit(R.negative(x)))
+        R.func_ret_value(*block.output_vars)
+
+        @R.function
+        def f(x: R.Tensor((2,), "int8")):
+            with R.dataflow():
+                y = R.negative(x)
+                R.output(y)
+            return y
+
+    rx.assert_structural_equal(builder.get(), f)
+
+
 def test_ir_builder(tvm):
     from tvm.script.ir_builder import IRBuilder
     from tvm.script.ir_builder import ir as I
