@@ -21,6 +21,7 @@ from rx.ir import (
     Device,
     KindError,
     Tensor,
+    UnsupportedError,
     exact_array,
     exact_number,
     get_global_func,
@@ -139,6 +140,9 @@ class _Capsule:
             array = np.from_dlpack(self)
         except ValueError:
             raise ArgumentError("the capsule holds no DLPack tensor, or was used before") from None
+        except (BufferError, RuntimeError) as error:
+            remedy = "move the tensor to the CPU; for bfloat16 or float8, pass the tensor itself"
+            raise UnsupportedError(f"NumPy cannot read the capsule: {error}", remedy) from None
         if has_flags:
             return array
         # Only writable memory goes into a capsule without flags, but NumPy takes it as read-only.

@@ -149,3 +149,9 @@ def test_a_product_of_bytes_stays_one():
     mod = imported(lambda a: torch._int_mm(a, a), a)
     assert "astype" not in mod.script()
     np.testing.assert_array_equal(run(mod, a), torch._int_mm(a, a).numpy(), strict=True)
+
+
+def test_a_capsule_of_a_dtype_that_numpy_lacks():
+    capsule = torch.utils.dlpack.to_dlpack(torch.ones(2, dtype=torch.bfloat16))
+    with pytest.raises(rx.UnsupportedError, match="pass the tensor itself"):
+        rx.runtime.from_dlpack(capsule)
