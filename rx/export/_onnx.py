@@ -80,7 +80,10 @@ def to_onnx(mod: IRModule | Function, entry: str | None = None) -> ModelProto:
         initial = function.attrs.get("initial_state", ())  # Changed inputs, which lead, have none.
         for name, data in zip(reversed(state), initial[::-1], strict=False):
             # As the input's own initializer it would restart each run that leaves the input out.
-            state[name]["initial"] = writer.initialize(model, g.fresh_name(f"{name}.initial"), data)
+            state[name]["initial"] = first = g.fresh_name(f"{name}.initial")
+            writer.initialize(model, first, data)
+            # ONNX Runtime advises to remove an initializer that no node reads.
+            model.graph.node.add(op_type="Size", input=[first], output=[g.fresh_name(first)])
         model.metadata_props.add(key="rx.state", value=json.dumps(state))
     return model
 
@@ -140,10 +143,9 @@ class _Writer:
                 self.initialize(model, value.name, value.data)
         return model
 
-    def initialize(self, model: ModelProto, name: str, data: Any) -> str:
+    def initialize(self, model: ModelProto, name: str, data: Any) -> None:
         tensor = self._onnx.numpy_helper.from_array(np.asarray(data), name)
         model.graph.initializer.add().CopyFrom(tensor)
-        return name
 
     def _nodes(self, graph: Any, body: Body) -> None:
         """Write the nodes that the results need."""

@@ -71,7 +71,7 @@ def from_onnx(
             sinfo = tensor_info(weight.shape, dtype_of(weight))
             params[name] = parameter(name.removeprefix("onnx::"), sinfo)
             emitter.twins.add_weight(params[name], Constant(weight))
-    values: dict[str, Value] = {name: Constant(weight) for name, weight in weights.items()}
+    values: dict[str, Value] = {name: Constant(x) for name, x in (weights | initial).items()}
     scope = Scope(ChainMap(values | params), _opsets(model, opset))
     attrs = parameter_attrs(len(inputs), weights.values() if keep_params_in_input else ())
     results = {params[name].name_hint: position for name, position in state.items()}
