@@ -140,7 +140,7 @@ class Emitter:
         """A boolean tensor of rank 0, or the formula for it if it compares two sizes."""
         call = self.builder.lookup_binding(truth) if isinstance(truth, Var) else None
         formula = comparison_of_sizes(call, self.builder)
-        return truth if formula is None else formula  # type: ignore[no-any-return]
+        return truth if formula is None else formula
 
     def _require_unchanged(self, weight: Var) -> None:
         if weight.vid not in self._checked_weights:
