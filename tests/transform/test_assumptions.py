@@ -64,6 +64,14 @@ def test_no_pass_loses_a_check(name):
         mod = getattr(transform, name)()(mod)
         extra = [()] * (len(mod["main"].params) - 1)
         assert_checks(lambda x, w: rx.run(mod, x, *extra))
+    elif name in ("LazyGetInput", "LazySetOutput"):
+        mod, outputs = getattr(transform, name)()(Assuming), {}
+
+        def run(*args):
+            result = rx.run(mod, *args, lambda index, value: outputs.update({index: value}))
+            return outputs.get(0, result)
+
+        assert_checks(run)
     else:
         mod = getattr(transform, name)()(Assuming)
         assert_checks(lambda *args: rx.run(mod, *args))
