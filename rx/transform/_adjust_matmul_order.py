@@ -12,6 +12,7 @@ from rx import op
 from rx.arith import evaluate, variables_in
 from rx.core import UPPER_BOUND, Expr
 from rx.dpl import DFPattern
+from rx.ir import RunError
 from rx.ir.transform import Pass
 from rx.transform._algebra import (
     Found,
@@ -56,7 +57,10 @@ def _regrouped(pattern: DFPattern, is_left: bool, found: Found, known: Known) ->
     ranks = list(map(len, shapes))
     if ranks[1] < 2 or (1 in ranks and ranks[1] > 2):
         return None  # A vector drops an axis, and the batch would be taken for rows or columns.
-    if known.is_early(*inner.args):
+    if known.is_early(*inner.args) or any(dim is None for shape in shapes for dim in shape):
+        return None
+    # An empty sum is 0 whatever its factors are. Regrouped, that 0 could meet a NaN or an infinity.
+    if _may_be_zero(shapes[1][-1 if is_left else -2], known):
         return None
     is_better = known.is_early(other, b) or _saves_work(shapes, is_left, known)
     if not is_better:
@@ -69,11 +73,21 @@ def _transposed(x: Expr, dims: Sequence[Any]) -> tuple[Expr, list[Any]]:
     return op.permute_dims(x, None if len(dims) == 2 else axes), [dims[axis] for axis in axes]
 
 
+def _may_be_zero(dim: Any, known: Known) -> bool:
+    return any(_extent(dim, sizes) <= 0 for sizes in _extremes([dim], known, least=0))
+
+
+def _extent(dim: Any, sizes: dict[Any, int]) -> int:
+    try:
+        return int(evaluate(dim, sizes))
+    except RunError:  # It divides by a size that is 0 there.
+        return 0
+
+
 def _saves_work(shapes: Sequence[Sequence[Any]], is_left: bool, known: Known) -> bool:
     """Work is linear in each size, so the ends of their ranges decide."""
-    if any(dim is None for shape in shapes for dim in shape):
-        return False
-    for a, b, c in _extreme_shapes(shapes, known):
+    for sizes in _extremes([dim for shape in shapes for dim in shape], known, least=1):
+        a, b, c = ([max(_extent(dim, sizes), 1) for dim in shape] for shape in shapes)
         a, c = [1, *a] if len(a) == 1 else a, [*c, 1] if len(c) == 1 else c
         left, right = _work(a, b) + _work(_shape(a, b), c), _work(b, c) + _work(a, _shape(b, c))
         if left <= right if is_left else right <= left:
@@ -81,15 +95,13 @@ def _saves_work(shapes: Sequence[Sequence[Any]], is_left: bool, known: Known) ->
     return True
 
 
-def _extreme_shapes(shapes: Sequence[Sequence[Any]], known: Known) -> Iterator[list[list[int]]]:
-    dims = (dim for shape in shapes for dim in shape)
-    ranges: dict[Any, list[int]] = {size: [1, _LARGE] for dim in dims for size in variables_in(dim)}
+def _extremes(dims: Sequence[Any], known: Known, least: int) -> Iterator[dict[Any, int]]:
+    """Each way to put the sizes in some dimensions at the ends of their ranges."""
+    ranges: dict[Any, list[int]] = {v: [least, _LARGE] for dim in dims for v in variables_in(dim)}
     for bound in known.bounds:
         if bound.size in ranges:
-            ranges[bound.size][bound.key == UPPER_BOUND] = max(bound.limit, 1)
-    for corner in product(*ranges.values()):
-        sizes = dict(zip(ranges, corner, strict=True))
-        yield [[max(evaluate(dim, sizes), 1) for dim in shape] for shape in shapes]
+            ranges[bound.size][bound.key == UPPER_BOUND] = max(bound.limit, least)
+    return (dict(zip(ranges, corner, strict=True)) for corner in product(*ranges.values()))
 
 
 def _shape(a: list[int], b: list[int]) -> list[int]:

@@ -37,8 +37,12 @@ def folded_norm(kernel_layout="OIHW", layout="NCHW", options="training=False"):
 
 ALGEBRA = {
     "AdjustMatmulOrder": [
-        program("x[n, k], a[k, r], b[r, m]", "(x @ a) @ b", attrs={"num_input": 1}),
-        program("x[k], a[k, r], b[r, m]", "(x @ a) @ b", attrs={"num_input": 1}),
+        program("x[n, k], a[k, 2], b[2, m]", "(x @ a) @ b", attrs={"num_input": 1}),
+        program(
+            "x[k], a[k, r], b[r, m]",
+            "(x @ a) @ b",
+            attrs={"num_input": 1, "tir_var_lower_bound": {"r": 1}},
+        ),
         program("x[4], a[4, 1], b[1, 5]", "x @ (a @ b)"),
         program(
             "x[n, 5, 1], a[4, 2], b[2, 5]", "(a @ b) @ x", attrs={"tir_var_upper_bound": {"n": 2}}

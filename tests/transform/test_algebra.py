@@ -37,6 +37,12 @@ def test_a_rule_is_proved(name, module):
 @pytest.mark.parametrize(
     ("name", "params", "lines"),
     [
+        ("AdjustMatmulOrder", "x[4, 1], a[1, n], b[n]", ["(x @ a) @ b"]),
+        (
+            "AdjustMatmulOrder",
+            "b[n]",
+            ["v = R.ones((8 // n,), 'int8')", "(R.outer(v, v) @ R.outer(v, v)) @ v"],
+        ),
         ("AdjustMatmulOrder", "x[8, 8], v[8], w[8, 1]", ["(x @ v) @ w"]),
         ("AdjustMatmulOrder", "v[1], a[4, 1, 4], b[4, 4, 1]", ["(v @ a) @ b"]),
         ("AdjustMatmulOrder", "x[4]float16, a[4, 1]float16, b[1, 4]float16", ["x @ (a @ b)"]),
