@@ -14,10 +14,21 @@ from rx.arith import nodes
 from rx.ir import DataType
 from rx.te import ComputeOp, PlaceholderOp
 from rx.tir import BufferLoad, Reduce
-from rx.verify._scalars import Z3, NoMeaning, Term, Translator, as_element, both
+from rx.verify._scalars import (
+    Z3,
+    NoMeaning,
+    Term,
+    Translator,
+    as_element,
+    as_index,
+    both,
+    compared,
+    sort_of,
+)
+from rx.verify._scans import as_reduction
 from rx.verify._sums import Reductions
 
-_MOST_UNROLLED = 32
+_MOST_UNROLLED, _RULE_STEPS = 32, 1_000_000
 
 
 class Tensor:
@@ -86,9 +97,8 @@ class Stages:
         op, key = tensor.op, (id(tensor.op), tensor.value_index)
         if isinstance(op, PlaceholderOp):
             return self._operand(op.value)
-        if not isinstance(op, ComputeOp):
-            raise NoMeaning(f"the loops of `{op.name}`")
         if key not in self._known:
+            op = op if isinstance(op, ComputeOp) else as_reduction(tensor).op
             element = partial(self._element, op, tensor.value_index)
             self._known[key] = Tensor(tensor.shape, tensor.dtype, element)
             index, is_inside = self.world.somewhere_in(tensor.shape)
@@ -134,7 +144,7 @@ class _Formula(Translator):
         extents = [z3.simplify(self.index(axis.dom.extent)) for axis in axes]
         counts = [extent.as_long() if z3.is_int_value(extent) else None for extent in extents]
         is_plain = len(rule.result) == 1 and isinstance(
-            rule.result[0], (nodes.Add, nodes.Max, nodes.Min)
+            rule.result[0], (nodes.Add, nodes.Mul, nodes.Max, nodes.Min)
         )
         is_plain = is_plain and {rule.result[0].a, rule.result[0].b} == {*rule.lhs, *rule.rhs}  # type: ignore[attr-defined]
         # The shortest axes are written out, and the others get a variable each.
@@ -146,7 +156,7 @@ class _Formula(Translator):
                 written[axis] = count
         others = [axis for axis in range(len(axes)) if axis not in written]
         if others and not is_plain:
-            raise NoMeaning("a long reduction that is no sum, maximum or minimum")
+            return self._first_extreme(reduction)
         # A maximum starts from the end of its dtype, which stands for an infinity.
         starts_at = [_unbounded(x) if is_plain else x for x in rule.identity_element]
         total = self._with({}, True, reduction.init or starts_at)
@@ -164,6 +174,42 @@ class _Formula(Translator):
             pairs = zip((*rule.lhs, *rule.rhs), (*total, *terms), strict=True)
             total = self._with(dict(pairs), True, rule.result)
         return total[reduction.value_index]
+
+    def _first_extreme(self, reduction: Reduce) -> Term:
+        """A search such as `argmax`, as the lowest place that holds the maximum."""
+        reductions, axis = self._stages.world.reductions, reduction.axis[0]
+        is_search = len(reduction.axis) == 1 and not (reduction.init or reduction.value_index)
+        if not (is_search and (kind := _extreme_sought(reduction.combiner))):
+            raise NoMeaning("a long reduction of an unknown kind")
+        k, extent = reductions.variable(), self.index(axis.dom.extent)
+        values = {axis.var: Term(self.index(axis.dom.min) + k)}
+        place, term = self._with(values, z3.And(k >= 0, k < extent), reduction.source)
+        if not z3.simplify(as_index(place.value, reduction.dtype)).eq(k):
+            raise NoMeaning("a search that gives no plain place")
+        dtype, ranges = reduction.source[1].dtype, [(k, extent)]
+        best = reductions.of(
+            kind, ranges, Term(term.value), z3.Const("unused", sort_of(dtype)), dtype
+        )
+        found = Term(z3.If(term.value == best.value, k, extent), term.is_real)
+        return reductions.of(nodes.Min, ranges, found, z3.IntVal(-1), reduction.dtype)
+
+
+def _extreme_sought(rule: Any) -> type | None:
+    """`Max` or `Min`, if a rule keeps the first such place and value, starting from place -1."""
+    if len(rule.lhs) != 2 or rule.lhs[0].dtype != "int64":
+        return None
+    dtype, start = rule.lhs[1].dtype, rule.identity_element[0]
+    (i, j), (a, b) = z3.Ints("i j"), z3.Consts("a b", sort_of(dtype))
+    term = Translator(dict(zip((*rule.lhs, *rule.rhs), map(Term, (i, a, j, b)), strict=True)))
+    for kind, order in ((nodes.Max, nodes.GE), (nodes.Min, nodes.LE)):
+        stays, solver = z3.And(i >= 0, compared(order, a, b, dtype)), z3.Solver()
+        solver.set(rlimit=_RULE_STEPS)
+        wrong_place = term.index(rule.result[0]) != z3.If(stays, i, j)
+        wrong_value = term(rule.result[1]).value != z3.If(stays, a, b)
+        solver.add(i >= -1, i < j, z3.Or(term.index(start) != -1, wrong_place, wrong_value))
+        if solver.check() == z3.unsat:
+            return kind
+    return None
 
 
 def _unbounded(identity: Any) -> Any:

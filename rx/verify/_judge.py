@@ -15,8 +15,8 @@ import numpy as np
 
 from rx.ir import Array, dtype_of
 from rx.runtime import map_arrays
-from rx.verify._precise import epsilon, float_constants, nudging, precise, working_dtypes
-from rx.verify._programs import Outcome, Program
+from rx.verify._precise import epsilon, nudging, precise, working_dtypes
+from rx.verify._programs import Outcome, Program, float_constants
 
 MOST_SHOWN = 8
 _NUMERIC = (np.ndarray, np.generic, int, float)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import ml_dtypes
@@ -49,14 +49,6 @@ def working_dtypes(program: Program) -> set[DataType]:
         elif isinstance(op, Op) and not (op.name in CASTS or op.has_trait(_MOVING)):
             found.add(getattr(node.struct_info_, "dtype", ""))  # type: ignore[attr-defined]
     return {dtype for dtype in found if dtype and dtype.is_float}
-
-
-def float_constants(program: Program) -> Iterator[Array]:
-    for node in program.nodes:
-        if isinstance(node, FloatImm):
-            yield np.array(node.value, node.dtype.numpy)
-        elif isinstance(node, Constant) and node.data.dtype.is_float:
-            yield np.asarray(node.data)
 
 
 def nudging(shared: Iterable[bytes], random: np.random.Generator) -> Nudge:

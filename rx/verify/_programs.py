@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stdout
 from functools import cached_property
 from io import StringIO
@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rx.analysis import calls_operator_with, input_count
-from rx.core import Binding, Function
+from rx.arith.nodes import FloatImm
+from rx.core import Binding, Constant, Function
 from rx.ir import (
     Array,
     BaseFunc,
@@ -28,6 +29,7 @@ from rx.ir import (
 )
 from rx.op import seeded
 from rx.runtime import Interpreter, from_host, map_arrays
+from rx.verify._values import FARTHEST
 
 Derive = Callable[..., Sequence[Any]]
 
@@ -49,6 +51,14 @@ def runnable(program: object, entry: str) -> IRModule:
     if not isinstance(module[entry], Function):
         raise KindError(f"`{entry}` is no `R.function`", "compare functions that call the kernels")
     return module
+
+
+def float_constants(program: Program) -> Iterator[Array]:
+    for node in program.nodes:
+        if isinstance(node, FloatImm):
+            yield np.array(node.value, node.dtype.numpy)
+        elif isinstance(node, Constant) and node.data.dtype.is_float:
+            yield np.asarray(node.data)
 
 
 class Outcome(NamedTuple):
@@ -83,6 +93,7 @@ class _Watcher(Interpreter):
         self.rounded = rounded
         self.steps: list[tuple[Binding, Any]] | None = None
         self.largest: float | None = None
+        self.masks: Sequence[float] = ()
 
     def bind(self, binding: Binding, value: Any) -> Any:
         if dtype := self.rounded.get(id(binding.value)):
@@ -95,8 +106,11 @@ class _Watcher(Interpreter):
 
     def _measure(self, array: Array) -> Array:
         if array.dtype == "float64":
-            sizes = np.abs(array)  # The end of a dtype's range stands for infinity, as in a mask.
-            self.largest = max(self.largest or 0, sizes.max(initial=0, where=sizes < 1e38))
+            sizes = np.abs(array)
+            counts = sizes < 1e38  # The end of a dtype's range stands for infinity, as masks do.
+            for mask in self.masks:
+                counts &= (sizes < mask / 16) | (sizes > mask * 16)
+            self.largest = max(self.largest or 0, sizes.max(initial=0, where=counts))
         return array
 
 
@@ -124,12 +138,19 @@ class Program:
         functions = self.code.by_name.values() if isinstance(self.code, IRModule) else ()
         return [node for function in functions for node in post_order(function)]
 
+    @cached_property
+    def _masks(self) -> list[float]:
+        """The magnitudes of constants that stand for infinity, such as -1e30."""
+        sizes = {float(np.abs(x).max(initial=0)) for x in float_constants(self)}
+        return [size for size in sizes if FARTHEST <= size < 1e38]
+
     def run(self, args: Sequence[Any], traced: bool = False) -> Outcome:
         watcher, result, failure = self._watcher, None, None
         steps: list[tuple[Binding, Any]] = []
         if watcher is not None:
             watcher.steps = steps if traced else None
             watcher.largest = 0.0 if traced or self.is_precise else None
+            watcher.masks = self._masks if self.is_precise else ()
         with redirect_stdout(StringIO()) as printed, seeded(0):
             try:
                 result = self._result(map_arrays(tuple(args), np.copy))  # It may overwrite them.

@@ -157,4 +157,4 @@ def facts_about(applications: Iterable[Z3]) -> Iterator[Z3]:
         yield z3.And((a < b) == (exp_a < exp_b), (a == b) == (exp_a == exp_b))
     for (a, exp_a), (b, exp_b) in combinations_with_replacement(powers, 2):
         for c, exp_c in (*powers, (0, 1)):
-            yield z3.Implies(a + b == c, exp_a * exp_b == exp_c)
+            yield (a + b == c) == (exp_a * exp_b == exp_c)

@@ -25,10 +25,11 @@ from rx.runtime import ANY_SIZE
 from rx.verify import _reals
 from rx.verify._formulas import Tensor, World
 from rx.verify._inputs import Inputs, filled
+from rx.verify._integers import divides_vectors, in_whole_numbers
 from rx.verify._meaning import Meaning
 from rx.verify._programs import Program
 from rx.verify._scalars import EXTENT, Z3, NoMeaning, Term, sort_of
-from rx.verify._sums import is_opaque, subterms, unwrapped
+from rx.verify._sums import Monomial, is_opaque, subterms, unwrapped
 
 LOCK = RLock()  # The solver's terms belong to one context, which one thread may use at a time.
 _QUICK_STEPS = 300_000  # of the solver. Unlike a time, this gives the same answer everywhere.
@@ -162,9 +163,15 @@ class Problem:
     def _holds(self, claim: Z3, given: Sequence[Z3], seconds: float = _LEMMA_SECONDS) -> bool:
         if z3.is_true(z3.simplify(claim, som=True)):
             return True
+        claims = [*given, z3.Not(claim)]
+        if divides_vectors(claim) and self._contradict(in_whole_numbers(claims), _LEMMA_SECONDS):
+            return True
+        return self._contradict(claims, seconds)
+
+    def _contradict(self, claims: Sequence[Z3], seconds: float) -> bool:
         if (left := self._deadline - monotonic()) <= 0:
             raise OutOfTime
-        solver = self._solver([*given, z3.Not(claim)])
+        solver = self._solver(claims)
         solver.set(timeout=int(1000 * min(left, seconds)) + 1)
         return bool(solver.check() == z3.unsat)
 
@@ -180,6 +187,8 @@ class Problem:
             return False
         given = given + reductions.extreme_facts([a, b])
         if not z3.is_bool(a) and self._cancels(a - b, given, depth):
+            return True
+        if self._multiply_alike(a, b, given, depth):
             return True
         known = len(given)
         found = reductions.among(a, b, *given[len(self._assumed) :])
@@ -197,39 +206,88 @@ class Problem:
         sums = self._world.reductions.is_sum(x), self._world.reductions.is_sum(y)
         if all(sums):
             return self._cancels(x - y, given, depth)
-        return not any(sums) and self._holds(x == y, given)
+        return not any(sums) and (
+            self._multiply_alike(x, y, given, depth) or self._holds(x == y, given)
+        )
 
     def _sign_facts(self, term: Z3, given: list[Z3]) -> list[Z3]:
-        own = self._world.reductions.opened(term)
+        reductions = self._world.reductions
+        own = reductions.opened(term)
         if own is None or not z3.is_real(term):
             return []
         inside = [z3.And(k >= 0, k < extent) for k, extent in own.ranges]
-        if not self._holds(own.body >= 0, given + inside):
+        given = given + inside
+        for inner in filter(reductions.is_sum, reductions.among(own.body)):
+            given += self._sign_facts(inner, given)
+        if not self._holds(own.body >= 0, given):
             return []
-        if self._holds(own.body > 0, given + inside):
+        if self._holds(own.body == 0, given):
+            return [term == 0]
+        if self._holds(own.body > 0, given):
             return [term >= 0, (term > 0) == z3.And([extent > 0 for _, extent in own.ranges])]
         return [term >= 0]
 
     def _cancels(self, difference: Z3, given: list[Z3], depth: int) -> bool:
         """Whether sums add up to zero because their terms do, at every point."""
-        reductions, groups = self._world.reductions, defaultdict(list)
+        reductions = self._world.reductions
         if not any(map(reductions.is_sum, subterms(difference))):
             return False
         monomials = reductions.monomials(difference)
         if not any(monomial.variables for monomial in monomials):
             return False
-        point: list[Z3] = []
         zero = difference.sort().cast(0)
+        point: list[Z3] = []
+        groups = self._at_one_point(monomials, point, zero, given)
+        totals = {rank: sum(terms[1:], terms[0]) for rank, terms in sorted(groups.items())}
+
+        def is_zero(total: Z3) -> bool:
+            return self._are_equal(z3.simplify(total), zero, given, depth + 1)
+
+        if totals.keys() != {0, 1}:
+            return all(map(is_zero, totals.values()))
+        if is_zero(totals[0]):
+            return is_zero(totals[1])
+        # What stands outside the sums may be one of their terms.
+        reads = (term for term in subterms(totals[0]) if is_opaque(term))
+        places = [place for read in reads for place in read.children() if z3.is_int(place)]
+        return any(is_zero(totals[1] + z3.If(point[0] == at, totals[0], zero)) for at in places[:3])
+
+    def _multiply_alike(self, a: Z3, b: Z3, given: list[Z3], depth: int) -> bool:
+        """Whether products are equal because their factors are, at every point."""
+        sides = [self._world.reductions.factors(term) for term in (a, b)]
+        if not any(factor.variables for side in sides for factor in side):
+            return False
+        point: list[Z3] = []
+        one = a.sort().cast(1)
+        left, right = (self._at_one_point(side, point, one, given) for side in sides)
+        for rank in sorted({*left, *right}):
+            kept, others = one, right[rank]
+            for factor in left[rank]:  # The solver is slow to multiply, so equal ones go first.
+                twin = next(
+                    (i for i, x in enumerate(others) if self._holds(x == factor, given)), -1
+                )
+                if twin < 0:
+                    kept *= factor
+                else:
+                    del others[twin]
+            if not self._are_equal(kept, prod(others, start=one), given, depth + 1):
+                return False
+        return True
+
+    def _at_one_point(
+        self, monomials: list[Monomial], point: list[Z3], neutral: Z3, given: list[Z3]
+    ) -> dict[int, list[Z3]]:
+        """What each gives at `point`, which grows as needed, by its number of variables."""
+        reductions, groups = self._world.reductions, defaultdict(list)
         for monomial in monomials:
-            monomial = reductions.aligned(monomial, lambda claim: self._holds(claim, given))
+            monomial = reductions.aligned(monomial, partial(self._holds, given=given))
             point += [reductions.variable() for _ in monomial.variables[len(point) :]]
             if monomial.variables:
                 monomial = monomial.moved(
                     monomial.variables, *zip(monomial.variables, point, strict=False)
                 )
-            groups[len(monomial.variables)].append(z3.If(monomial.guard, monomial.factor, zero))
-        totals = (z3.simplify(sum(terms[1:], terms[0])) for terms in groups.values())
-        return all(self._are_equal(total, zero, given, depth + 1) for total in totals)
+            groups[len(monomial.variables)].append(z3.If(monomial.guard, monomial.factor, neutral))
+        return groups
 
     # Refuting
 

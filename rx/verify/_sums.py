@@ -2,7 +2,7 @@
 
 Each is an opaque function of the indices that it depends on. A maximum is pinned down by a place
 where it is taken. Sums are compared by multiplying them out, and moving each index so that terms
-which should cancel stand at the same point.
+which should cancel stand at the same point. So are products, by their factors.
 """
 
 from __future__ import annotations
@@ -73,14 +73,16 @@ class Reduction(NamedTuple):
 
 
 class Monomial(NamedTuple):
-    """The sum of `factor` over all values of `variables` for which `guard` holds."""
+    """The sum (or product) of `factor` over all values of `variables` for which `guard` holds."""
 
     variables: list[Z3]
     guard: Z3
     factor: Z3
+    is_sum: bool = True
 
     def moved(self, variables: list[Z3], *pairs: tuple[Z3, Z3]) -> Monomial:
-        return Monomial(variables, *(z3.substitute(x, *pairs) for x in (self.guard, self.factor)))
+        guard, factor = (z3.substitute(x, *pairs) for x in (self.guard, self.factor))
+        return Monomial(variables, guard, factor, self.is_sum)
 
 
 class Reductions:
@@ -118,7 +120,7 @@ class Reductions:
         faults = Term(z3.If(term.is_real, z3.RealVal(0), z3.RealVal(1)))
         count = self.of(nodes.Add, ranges, faults, z3.RealVal(0), DataType("float64"))
         whole = Term(value, count.value == 0)
-        return whole if kind is nodes.Add else absorbed(Term(value), whole)
+        return whole if kind in (nodes.Add, nodes.Mul) else absorbed(Term(value), whole)
 
     def opened(self, term: Z3) -> Reduction | None:
         """The reduction that a term is, with new variables."""
@@ -131,11 +133,12 @@ class Reductions:
     def among(self, *terms: Z3) -> list[Z3]:
         return [t for t in subterms(*terms) if is_opaque(t) and t.decl().name() in self._by_name]
 
+    def _kind(self, term: Z3) -> type | None:
+        own = self._by_name.get(term.decl().name()) if is_opaque(term) else None
+        return own.kind if own else None
+
     def is_sum(self, term: Z3) -> bool:
-        return (
-            is_opaque(term)
-            and getattr(self._by_name.get(term.decl().name()), "kind", 0) is nodes.Add
-        )
+        return self._kind(term) is nodes.Add
 
     # Maxima and minima
 
@@ -147,7 +150,7 @@ class Reductions:
             for term in self.among(*terms, *facts):
                 if (
                     term.get_id() not in found
-                    and not self.is_sum(term)
+                    and self._kind(term) in (nodes.Max, nodes.Min)
                     and (own := self.opened(term))
                 ):
                     found[term.get_id()] = term, own
@@ -188,7 +191,25 @@ class Reductions:
         shifted = (place + extent - n for place in places for n in lengths)
         return [*shifted, *(extent - 1 - place for place in places)]
 
-    # Sums
+    # Sums and products
+
+    def factors(self, term: Z3) -> list[Monomial]:
+        """Products that multiply to a term."""
+        if self._kind(term) is nodes.Mul and (own := self.opened(term)):
+            variables, guard, parts = [k for k, _ in own.ranges], _inside(own.ranges), [own.body]
+        elif term.decl().kind() in (z3.Z3_OP_MUL, z3.Z3_OP_BMUL):
+            variables, guard, parts = [], z3.BoolVal(True), term.children()
+        elif term.decl().kind() == z3.Z3_OP_ITE:
+            test, *arms = term.children()
+            sides = zip((test, z3.Not(test)), arms, strict=True)
+            return [m._replace(guard=z3.And(m.guard, c)) for c, x in sides for m in self.factors(x)]
+        else:
+            return [Monomial([], z3.BoolVal(True), term, is_sum=False)]
+        return [
+            m._replace(variables=variables + m.variables, guard=z3.And(guard, m.guard))
+            for part in parts
+            for m in self.factors(part)
+        ]
 
     def monomials(self, term: Z3) -> list[Monomial]:
         """Terms that add up to a term, with no sum left in a place where it could be opened."""
@@ -238,7 +259,7 @@ class Reductions:
             done.append(new := self.variable())
             monomial = monomial.moved([], (k, sign * (new - rest)))
         for k in pending:
-            if counted := _counted(monomial, k):
+            if counted := monomial.is_sum and _counted(monomial, k):
                 monomial = counted
             else:
                 done.append(k)

@@ -12,7 +12,7 @@ from rx.ir import Array, DataType
 
 Shape = tuple[int, ...]
 _MOST_DRAWN = 20_011  # More repeat. It is prime, so that the rows of a weight still differ.
-_FARTHEST = 1e9  # A constant beyond this stands for infinity.
+FARTHEST = 1e9  # A constant beyond this stands for infinity.
 
 
 class Values:
@@ -32,7 +32,7 @@ class Values:
         return self.among([-1, 1], shape) * 10 ** self.between(low, high, shape)  # type: ignore[no-any-return]
 
     def near_constants(self, shape: Shape, dtype: DataType) -> Array:
-        exact = np.array([c for c in self._constants if abs(c) <= _FARTHEST], "float64")
+        exact = np.array([c for c in self._constants if abs(c) <= FARTHEST], "float64")
         signs = self.among([1, 1, 1, -1], shape)
         with np.errstate(all="ignore"):
             rounded = np.asarray(self.among(exact, shape) * signs).astype(dtype.numpy)
@@ -41,7 +41,7 @@ class Values:
             c = rounded.astype("float64")
             near = [c, c, c, next_to, c + 1, c - 1, c + 0.5, c * 2, c / 2, c * c, 1 / c]
             chosen = np.choose(self.random.integers(len(near), size=shape), near)
-            return np.where(np.abs(chosen) <= 2 * _FARTHEST, chosen, 0)
+            return np.where(np.abs(chosen) <= 2 * FARTHEST, chosen, 0)
 
     def floats(self, kind: int, shape: Shape, dtype: DataType) -> Array:
         draw = FLOATS[kind % len(FLOATS)]

@@ -100,6 +100,19 @@ def test_a_refutation_has_inputs_that_show_it():
         (V("x"), "R.require(x, n % 2 == 0)", "R.require(x, n % 4 == 0)"),
         (V("x"), "R.sort(x)", "R.sort(x, descending=True)"),
         (V("x"), "R.sort(x)", "R.sort(-x)"),
+        (V("x"), "R.argmax(x)", "R.argmin(x)"),
+        (V("x"), "R.argmax(R.nn.relu(x))", "R.argmax(x)"),
+        (V("x", "int8"), "R.argmax(-x)", "R.argmin(x)"),
+        (V("x"), "R.argmax(1.0 / (x - 9.0))", "R.argmax(-1.0 / (9.0 - x))"),
+        (V("x"), "R.cumsum(x)", "R.cumsum(x, exclusive=True)"),
+        (V("x"), "R.cumsum(x)[1:]", "R.cumsum(x[1:])"),
+        (V("x"), "R.cumsum(x)", "R.cumprod(x)"),
+        (V("x"), "R.prod(x * 2.0)", "R.prod(x) * 2.0"),
+        (V("x"), "R.prod(x * 2.0)", "R.prod(x) * R.sum(R.full_like(x, 2.0))"),
+        (V("xy"), "R.prod(x + y)", "R.prod(x) + R.prod(y)"),
+        (V("x"), "R.prod(x * x)", "R.prod(x)"),
+        (V("x", "int32"), "x * 6 // 3", "x * 2"),
+        (V("x", "int32"), "x // -3", "-(x // 3)"),
         (V("xy"), "R.cumsum(x) - R.cumsum(y)", "R.cumsum(y) - R.cumsum(x)"),
         (V("x"), "R.argsort(1.0 / (x - 9.0))", "R.argsort(-1.0 / (9.0 - x))"),
         (V("x"), "R.sort(x)[:0]", "R.argsort(x).astype('float32')"),
@@ -116,6 +129,14 @@ def test_a_failure_or_an_end_of_the_range_is_not_proved_away(case):
     assert not solver_alone_proves(*pair(*case))
 
 
+@pytest.mark.parametrize("mask", ["-1e12", "-1e30"])
+def test_a_mask_hides_no_difference(mask):
+    masked = f"R.nn.softmax(R.where(y > 0.0, {{}}, {mask}))"
+    before, after = pair(V("xy"), masked.format("x"), masked.format("x * 1.001"))
+    with pytest.raises(AssertionError, match="differ"):
+        assert_same_results(after, before)
+
+
 def test_what_has_no_formula_is_unknown():
     verdict = rx.prove(*pair(V("x"), "R.sort(R.sort(x))", "R.sort(x)"))
     assert verdict.kind == "unknown" and "R.sort" in verdict.explanation
@@ -130,6 +151,16 @@ def test_what_has_no_formula_is_unknown():
         (V("x"), "R.require(x, n % 4 == 0)", "R.require(x, n % 2 == 0)"),
         (P(x=""), "R.abs(R.require(x, x > 0.0))", "x"),
         (V("x"), "R.sort(x + x)", "R.sort(x * 2.0)"),
+        (V("x", "int64"), "x // 5 // 6", "x // 30"),
+        (V("x", "int32"), "x - x // -7 * -7", "x % -7"),
+        (V("x"), "R.argmin(x * -2.0)", "R.argmax(x)"),
+        (V("x", "uint8"), "R.argmin(~x)", "R.argmax(x)"),
+        (V("x"), "R.cumsum(x) - x", "R.cumsum(x, exclusive=True)"),
+        (P(x="n m"), "R.cumsum(x * 3.0, 1)", "R.cumsum(x, 1) * 3.0"),
+        (V("xy", "int32"), "R.cumprod(x * y)", "R.cumprod(x) * R.cumprod(y)"),
+        (P("int32", x="n m"), "R.prod(R.prod(x, 0))", "R.prod(x)"),
+        (P(x="n m"), "R.mean(x * x, 1) - R.square(R.mean(x, 1))", "R.variance(x, 1)"),
+        (V("x"), "R.log(R.nn.softmax(x))", "R.nn.log_softmax(x)"),
         (V("xy"), "R.cumsum(x - y) + R.cumsum(y)", "R.cumsum(-y + x) - -R.cumsum(y)"),
         (P(x="n m"), "R.argmax(R.abs(-x), 1)", "R.argmax(R.abs(x), 1)"),
         (V("x"), "R.nn.relu(x).astype('float16')", "R.nn.relu(x.astype('float16'))"),
