@@ -75,9 +75,9 @@ class World:
 
     def somewhere_in(self, dims: Sequence[Any]) -> tuple[list[Z3], Z3]:
         """A new index, and the claim that it lies within some dimensions."""
-        index = [self.reductions.variable() for _ in dims]
-        pairs = zip(index, dims, strict=True)
-        return index, both(*(z3.And(i >= 0, i < self.index(dim)) for i, dim in pairs))
+        extents, zero, one = list(map(self.index, dims)), z3.IntVal(0), z3.IntVal(1)
+        index = [zero if extent.eq(one) else self.reductions.variable(extent) for extent in extents]
+        return index, both(*(z3.And(i >= 0, i < n) for i, n in zip(index, extents, strict=True)))
 
 
 class Stages:
@@ -124,7 +124,7 @@ class _Formula(Translator):
         if not isinstance(expr, BufferLoad):
             return super().other(expr)
         terms = list(map(self, expr.indices))
-        index = [self.index(place) for place in expr.indices]
+        index = [self._stages.world.reductions.plain(self.index(x)) for x in expr.indices]
         if self._stages.is_indexed or not all(z3.is_int(term.value) for term in terms):
             for place, extent in zip(index, expr.buffer.shape, strict=True):
                 self.need(z3.And(place >= 0, place < self.index(extent)))
@@ -162,7 +162,7 @@ class _Formula(Translator):
         total = self._with({}, True, reduction.init or starts_at)
         reductions = self._stages.world.reductions
         for steps in product(*map(range, written.values())):
-            ranges = [(reductions.variable(), extents[axis]) for axis in others]
+            ranges = [(reductions.variable(extents[axis]), extents[axis]) for axis in others]
             places = dict(zip([*written, *others], [*steps, *(k for k, _ in ranges)], strict=True))
             values = {axes[a].var: Term(z3.simplify(starts[a] + places[a])) for a in places}
             is_inside = both(*(z3.And(k >= 0, k < extent) for k, extent in ranges))

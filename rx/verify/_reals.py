@@ -62,9 +62,21 @@ def root_near(value: float, rounds_to_it: Callable[[float], bool]) -> Z3:
         return None
     if not rounds_to_it(copysign(whole ** (-0.5 if is_small else 0.5), value)):
         return None
+    return _root(whole, Fraction(1 if value > 0 else -1, whole if is_small else 1))
+
+
+def _root(whole: int, factor: Fraction = Fraction(1)) -> Z3:
+    """A multiple of the square root of a positive number, with the squares taken out."""
     outside = max(k for k in range(1, 65) if whole % k**2 == 0)
-    factor = Fraction(outside, whole if is_small else 1) * (1 if value > 0 else -1)
-    return z3.RealVal(str(factor)) * _of("sqrt", z3.RealVal(whole // outside**2))
+    multiple, inside = z3.RealVal(str(factor * outside)), whole // outside**2
+    return multiple if inside == 1 else multiple * _of("sqrt", z3.RealVal(inside))
+
+
+def _sqrt(x: Z3) -> tuple[Z3, Z3]:
+    square = simple.as_fraction() if z3.is_rational_value(simple := z3.simplify(x)) else 0
+    if square > 0 and square.denominator == 1:
+        return _root(int(square)), True
+    return _of("sqrt", x), x >= 0
 
 
 def floored(x: Z3) -> Z3:
@@ -109,7 +121,7 @@ _TOTAL: dict[str, Callable[..., Z3]] = {
     **{name: lambda x, name=name: _of(name, x) for name in "exp erf sin cos atan asinh".split()},
 }
 _PARTIAL: dict[str, Callable[..., tuple[Z3, Z3]]] = {
-    "sqrt": lambda x: (_of("sqrt", x), x >= 0),
+    "sqrt": _sqrt,
     "rsqrt": lambda x: (inverse(_of("sqrt", x)), x > 0),
     "log": lambda x: (_of("log", x), x > 0),
     "log1p": lambda x: (_of("log", 1 + x), x > -1),

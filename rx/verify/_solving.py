@@ -34,6 +34,7 @@ from rx.verify._sums import Monomial, is_opaque, subterms, unwrapped
 LOCK = RLock()  # The solver's terms belong to one context, which one thread may use at a time.
 _QUICK_STEPS = 300_000  # of the solver. Unlike a time, this gives the same answer everywhere.
 _LEMMA_SECONDS, _DEEPEST_SUM, _MOST_ELEMENTS = 1.0, 4, 2_000_000
+_GLANCE_SECONDS = 0.1
 
 
 class OutOfTime(Exception):
@@ -150,9 +151,9 @@ class Problem:
                 )
         return None
 
-    def _solver(self, claims: Sequence[Z3]) -> Z3:
+    def _solver(self, claims: Sequence[Z3], with_facts: bool = True) -> Z3:
         solver, terms = z3.Solver(), subterms(*claims)
-        solver.add(*claims, *_reals.facts_about(filter(is_opaque, terms)))
+        solver.add(*claims, *_reals.facts_about(filter(is_opaque, terms if with_facts else ())))
         if any(term.eq(_reals.INFINITY) for term in terms):
             reads = (
                 t for t in terms if z3.is_real(t) and any(t.decl().eq(f) for f in self._inputs)
@@ -166,12 +167,13 @@ class Problem:
         claims = [*given, z3.Not(claim)]
         if divides_vectors(claim) and self._contradict(in_whole_numbers(claims), _LEMMA_SECONDS):
             return True
-        return self._contradict(claims, seconds)
+        # Facts about `exp` and the like are not linear, and drown what follows without them.
+        return self._contradict(claims, _GLANCE_SECONDS, False) or self._contradict(claims, seconds)
 
-    def _contradict(self, claims: Sequence[Z3], seconds: float) -> bool:
+    def _contradict(self, claims: Sequence[Z3], seconds: float, with_facts: bool = True) -> bool:
         if (left := self._deadline - monotonic()) <= 0:
             raise OutOfTime
-        solver = self._solver(claims)
+        solver = self._solver(claims, with_facts)
         solver.set(timeout=int(1000 * min(left, seconds)) + 1)
         return bool(solver.check() == z3.unsat)
 
@@ -194,6 +196,9 @@ class Problem:
         found = reductions.among(a, b, *given[len(self._assumed) :])
         for term in filter(reductions.is_sum, found):
             given += self._sign_facts(term, given)
+        if len(given) > known and self._holds(a == b, given):
+            return True
+        found = [x for x in found if not (z3.is_real(x) and any(map((x == 0).eq, given)))]
         for x, y in combinations(found, 2):
             is_whole = {x.get_id(), y.get_id()} == {a.get_id(), b.get_id()} and reductions.is_sum(x)
             if x.sort() == y.sort() and not is_whole and self._are_same(x, y, given, depth):
@@ -204,6 +209,8 @@ class Problem:
 
     def _are_same(self, x: Z3, y: Z3, given: list[Z3], depth: int) -> bool:
         sums = self._world.reductions.is_sum(x), self._world.reductions.is_sum(y)
+        if any(map((x == y).eq, given)):
+            return True
         if all(sums):
             return self._cancels(x - y, given, depth)
         return not any(sums) and (
@@ -213,7 +220,7 @@ class Problem:
     def _sign_facts(self, term: Z3, given: list[Z3]) -> list[Z3]:
         reductions = self._world.reductions
         own = reductions.opened(term)
-        if own is None or not z3.is_real(term):
+        if own is None or not z3.is_real(term) or any(map((term >= 0).eq, given)):
             return []
         inside = [z3.And(k >= 0, k < extent) for k, extent in own.ranges]
         given = given + inside
@@ -221,11 +228,11 @@ class Problem:
             given += self._sign_facts(inner, given)
         if not self._holds(own.body >= 0, given):
             return []
-        if self._holds(own.body == 0, given):
-            return [term == 0]
         if self._holds(own.body > 0, given):
-            return [term >= 0, (term > 0) == z3.And([extent > 0 for _, extent in own.ranges])]
-        return [term >= 0]
+            facts, peaks = reductions.peaks_in(own)
+            has_terms = z3.And([extent > 0 for _, extent in own.ranges])
+            return [term >= 0, (term > 0) == has_terms, *facts, *(term >= x for x in peaks)]
+        return [term >= 0, term == 0] if self._holds(own.body == 0, given) else [term >= 0]
 
     def _cancels(self, difference: Z3, given: list[Z3], depth: int) -> bool:
         """Whether sums add up to zero because their terms do, at every point."""

@@ -17,9 +17,11 @@ import z3
 
 from rx.arith import nodes
 from rx.ir import DataType
+from rx.verify._reals import INFINITY, opaque
 from rx.verify._scalars import Z3, NoMeaning, Term, absorbed, both, compared
 
-_MOST_MONOMIALS = 200
+_MOST_MONOMIALS, _INDEX_STEPS = 200, 30_000
+_FINITE = "input ", "sqrt", "inverse"  # How the names of such opaque terms start.
 Ranges = list[tuple[Z3, Z3]]  # Variables, each from 0 up to an extent.
 
 
@@ -58,6 +60,10 @@ def _inside(ranges: Ranges) -> Z3:
     return z3.And([z3.And(k >= 0, k < extent) for k, extent in ranges])
 
 
+def _place_of(extreme: Z3, axis: int) -> Z3:
+    return opaque(f"place {axis} of {extreme.decl().name()}", z3.IntSort(), *extreme.children())
+
+
 class Reduction(NamedTuple):
     kind: type
     ranges: Ranges
@@ -90,9 +96,29 @@ class Reductions:
         self._numbers = count()
         self._by_name: dict[str, Reduction] = {}
         self._names: dict[Any, tuple[str, Any]] = {}  # By the ids of a definition, which it keeps.
+        self._extents: dict[str, Z3] = {}
 
-    def variable(self) -> Z3:
-        return z3.Int(f"index {next(self._numbers)}")
+    def variable(self, extent: Z3 = None) -> Z3:
+        """extent: Terms that mention the variable count only where it lies from 0 up to this."""
+        name = f"index {next(self._numbers)}"
+        if extent is not None:
+            self._extents[name] = extent
+        return z3.Int(name)
+
+    def plain(self, place: Z3) -> Z3:
+        """An index as 0 or as one of its variables, where a reshape only takes it apart again."""
+        parts = subterms(place)
+        divisors = (t.arg(1) for t in parts if t.decl().kind() in (z3.Z3_OP_IDIV, z3.Z3_OP_MOD))
+        if all(map(z3.is_int_value, divisors)):
+            return place
+        variables = [k for k in self.variables_in(place) if str(k) in self._extents]
+        inside = _inside([(k, self._extents[str(k)]) for k in variables])
+        for guess in (z3.IntVal(0), *variables):
+            solver = z3.SimpleSolver()
+            solver.set(rlimit=_INDEX_STEPS, timeout=200)
+            if solver.check(inside, place != guess) == z3.unsat:
+                return guess
+        return place
 
     def variables_in(self, *terms: Z3) -> list[Z3]:
         found = (term for term in subterms(*terms) if not term.num_args() and is_opaque(term))
@@ -109,10 +135,14 @@ class Reductions:
         slots = [(k, z3.Int(f"slot {i}")) for i, k in enumerate(free)]
         slots += [(k, z3.Int(f"bound {i}")) for i, k in enumerate(bound)]
         own = Reduction(kind, ranges, term.value, empty, dtype).moved(slots)
-        parts = own.body, empty, *(extent for _, extent in own.ranges)
+        parts = (
+            z3.simplify(own.body, som=True, sort_sums=True),
+            empty,
+            *(extent for _, extent in own.ranges),
+        )
         key = kind, dtype.is_unsigned, *(part.get_id() for part in parts)
         name, _ = self._names.setdefault(key, (f"reduction {len(self._names)}", parts))
-        self._by_name[name] = own
+        self._by_name.setdefault(name, own)
         value = z3.Function(name, *(k.sort() for k in free), term.value.sort())(*free)
         if term.is_real is True:
             return Term(value)
@@ -154,9 +184,7 @@ class Reductions:
                     and (own := self.opened(term))
                 ):
                     found[term.get_id()] = term, own
-                    sorts = [z3.IntSort()] * (term.num_args() + 1)
-                    names = (f"place {i} of {term.decl().name()}" for i in range(len(own.ranges)))
-                    best = [z3.Function(name, *sorts)(*term.children()) for name in names]
+                    best = [_place_of(term, axis) for axis in range(len(own.ranges))]
                     there = own.moved(
                         [(k, at) for (k, _), at in zip(own.ranges, best, strict=True)]
                     )
@@ -168,6 +196,8 @@ class Reductions:
                             term == own.empty,
                         )
                     )
+                    if z3.is_real(term) and self._is_finite(term):
+                        facts.append(z3.Implies(has_terms, z3.Abs(term) < INFINITY))
                     places += best
             for term, own in found.values():
                 order = nodes.GE if own.kind is nodes.Max else nodes.LE
@@ -180,6 +210,15 @@ class Reductions:
                 )
         return facts
 
+    def _is_finite(self, term: Z3) -> bool:
+        """Whether a reduction's terms are made of inputs, in which no infinity can hide."""
+        parts = subterms(self._by_name[term.decl().name()].body)
+        return all(
+            self._is_finite(x) if self.is_sum(x) else x.decl().name().startswith(_FINITE)
+            for x in parts
+            if is_opaque(x) and z3.is_real(x)
+        )
+
     @staticmethod
     def _places_for(
         extent: Z3, places: list[Z3], found: dict[int, tuple[Z3, Reduction]]
@@ -190,6 +229,17 @@ class Reductions:
         lengths = {n.get_id(): n for _, own in found.values() for _, n in own.ranges}.values()
         shifted = (place + extent - n for place in places for n in lengths)
         return [*shifted, *(extent - 1 - place for place in places)]
+
+    def peaks_in(self, own: Reduction) -> tuple[list[Z3], list[Z3]]:
+        """Facts on the maxima that a sum's terms share, and its terms at the places of those."""
+        (k, extent), *others = own.ranges
+        shared = [x for x in self.among(own.body) if self._kind(x) is nodes.Max]
+        shared = [x for x in shared if not (others or _mentions(x, k))]
+        places = (_place_of(x, 0) for x in shared)
+        terms = [
+            z3.If(_inside([(at, extent)]), z3.substitute(own.body, (k, at)), 0) for at in places
+        ]
+        return self.extreme_facts(shared), terms
 
     # Sums and products
 
