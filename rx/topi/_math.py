@@ -111,8 +111,9 @@ def reinterpret(x: Tensor, dtype: str) -> Any:
 
 
 def clip(x: Any, a_min: ScalarLike, a_max: ScalarLike) -> Any:
-    """Each element, brought within the bounds."""
-    low, high = _bound(a_min, x), _bound(a_max, x)
+    """Each element, brought within the bounds. If they cross, the upper one wins, as in NumPy."""
+    high = _bound(a_max, x)
+    low = builders.minimum(_bound(a_min, x), high)
     return elementwise(x, lambda value: builders.maximum(builders.minimum(value, high), low))
 
 

@@ -148,3 +148,10 @@ def test_unknown_ranks_are_tried():
     compare("x: R.Tensor", "R.permute_dims(R.permute_dims(x))", "x")
     with pytest.raises(AssertionError, match="the results differ"):
         compare("x: R.Tensor", "R.permute_dims(x)", "x")
+
+
+@pytest.mark.parametrize("bounds", ["2, 1", "5, n"])
+def test_the_formula_of_clip_is_what_runs_where_its_bounds_cross(bounds):
+    function = parse(f"return R.clip(x, {bounds})", 'x: R.Tensor(("n",), "int32")')
+    module = rx.IRModule({"main": function})
+    assert_same_results(rx.transform.LegalizeOps()(module), module, sizes=[2])
