@@ -26,7 +26,7 @@ def as_reduction(tensor: Any) -> Any:
     )
     if fills and isinstance(store.value, nodes.Call) and store.value.op.name == "tirx.if_then_else":
         is_later, total, first = store.value.args
-        reads = [x for x in post_order(store.value) if getattr(x, "buffer", None) is tensor]
+        reads: Any = [x for x in post_order(store.value) if getattr(x, "buffer", None) is tensor]
         if isinstance(total, (nodes.Add, nodes.Mul)) and len(reads) == 1 and total.a is reads[0]:
             for along in index:
                 previous = [i - 1 if i is along else i for i in index]

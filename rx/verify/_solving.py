@@ -198,7 +198,7 @@ class Problem:
             given += self._sign_facts(term, given)
         if len(given) > known and self._holds(a == b, given):
             return True
-        found = [x for x in found if not (z3.is_real(x) and any(map((x == 0).eq, given)))]
+        found = [x for x in found if not (z3.is_real(x) and _is_among(x == 0, given))]
         for x, y in combinations(found, 2):
             is_whole = {x.get_id(), y.get_id()} == {a.get_id(), b.get_id()} and reductions.is_sum(x)
             if x.sort() == y.sort() and not is_whole and self._are_same(x, y, given, depth):
@@ -209,7 +209,7 @@ class Problem:
 
     def _are_same(self, x: Z3, y: Z3, given: list[Z3], depth: int) -> bool:
         sums = self._world.reductions.is_sum(x), self._world.reductions.is_sum(y)
-        if any(map((x == y).eq, given)):
+        if _is_among(x == y, given):
             return True
         if all(sums):
             return self._cancels(x - y, given, depth)
@@ -220,7 +220,7 @@ class Problem:
     def _sign_facts(self, term: Z3, given: list[Z3]) -> list[Z3]:
         reductions = self._world.reductions
         own = reductions.opened(term)
-        if own is None or not z3.is_real(term) or any(map((term >= 0).eq, given)):
+        if own is None or not z3.is_real(term) or _is_among(term >= 0, given):
             return []
         inside = [z3.And(k >= 0, k < extent) for k, extent in own.ranges]
         given = given + inside
@@ -340,6 +340,10 @@ class Problem:
 
         sizes = {var.name: value_of(size) for var, size in self._sizes.items()}
         return filled(self._signature, {ANY_SIZE: 1} | sizes, fill)
+
+
+def _is_among(claim: Z3, given: Sequence[Z3]) -> bool:
+    return any(other is not True and claim.eq(other) for other in given)
 
 
 def suspects(

@@ -15,8 +15,13 @@ from rx.testing import assert_equivalent, assert_same_results
 
 pytest.importorskip("z3")
 STEP = 1 if os.environ.get("RX_SWEEP") else 6
-# Equal in real numbers. Only a run shows their overflow.
-OVERFLOWING = ["R.exp(x) / R.exp(y)", "(x * y) / 1024.0", "R.sum(x, axis=1) / 16.0"]
+# Equal in real numbers. Only a run shows their overflow or underflow.
+OVERFLOWING = [
+    "R.exp(x) / R.exp(y)",
+    "(x * y) / 1024.0",
+    "R.sum(x, axis=1) / 16.0",
+    "R.log(R.nn.softmax(x))",
+]
 
 
 def pair(params, before, after):
@@ -101,6 +106,15 @@ def test_a_refutation_has_inputs_that_show_it():
         (V("x"), "R.sort(x)", "R.sort(x, descending=True)"),
         (V("x"), "R.sort(x)", "R.sort(-x)"),
         (V("x"), "R.argmax(x)", "R.argmin(x)"),
+        (V("x"), "R.sum(R.exp(x - R.max(x))) >= 1.0", "R.sum(x) == R.sum(x)"),
+        (V("x"), "R.sum(R.exp(x - R.max(x))) > 1.0", "R.sum(R.exp(x)) > 0.0"),
+        (V("x"), "R.max(x) > float('-inf')", "R.sum(x) == R.sum(x)"),
+        (
+            V("x"),
+            "R.max(R.where(x > 0.0, x, float('-inf'))) > float('-inf')",
+            "R.sum(R.exp(x)) > 0.0",
+        ),
+        (P(x="n m"), "R.reshape(x, (m, n))", "R.permute_dims(x)"),
         (V("x"), "R.argmax(R.nn.relu(x))", "R.argmax(x)"),
         (V("x", "int8"), "R.argmax(-x)", "R.argmin(x)"),
         (V("x"), "R.argmax(1.0 / (x - 9.0))", "R.argmax(-1.0 / (9.0 - x))"),
@@ -127,6 +141,17 @@ def test_a_refutation_has_inputs_that_show_it():
 )
 def test_a_failure_or_an_end_of_the_range_is_not_proved_away(case):
     assert not solver_alone_proves(*pair(*case))
+
+
+@pytest.mark.skipif(STEP > 1, reason="needs RX_SWEEP=1")
+def test_attention_is_its_textbook_formula():
+    q, k, v = (
+        f"R.permute_dims({x}, [0, 2, {rest}])"
+        for x, rest in zip("qkv", ("1, 3", "3, 1", "1, 3"), strict=True)
+    )
+    spelled = f"R.permute_dims(R.nn.softmax({q} @ {k} * 0.5) @ {v}, [0, 2, 1, 3])"
+    params = P(q="1 n 1 4", k="1 m 1 4", v="1 m 1 4")
+    assert rx.prove(*pair(params, "R.nn.attention(q, k, v)", spelled), seconds=120)
 
 
 @pytest.mark.parametrize("mask", ["-1e12", "-1e30"])
