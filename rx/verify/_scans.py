@@ -26,11 +26,12 @@ def as_reduction(tensor: Any) -> Any:
     )
     if fills and isinstance(store.value, nodes.Call) and store.value.op.name == "tirx.if_then_else":
         is_later, total, first = store.value.args
-        reads: Any = [x for x in post_order(store.value) if getattr(x, "buffer", None) is tensor]
+        reads = [x for x in post_order(store.value) if getattr(x, "buffer", None) is tensor]
         if isinstance(total, (nodes.Add, nodes.Mul)) and len(reads) == 1 and total.a is reads[0]:
+            total_before: Any = total.a
             for along in index:
                 previous = [i - 1 if i is along else i for i in index]
-                if _are_same([is_later, *reads[0].indices], [along > 0, *previous]):
+                if _are_same([is_later, *total_before.indices], [along > 0, *previous]):
                     term = builders.if_then_else(is_later, total.b, first)
                     if not any(x is tensor for x in post_order(term)):
                         return _running(tensor, index, along, type(total), term)
