@@ -75,12 +75,12 @@ def fetching(func: Function, params: Sequence[Var], sources: Mapping[Var, Expr])
 
 
 def _confined(weights: Iterable[Var], blocks: Sequence[BindingBlock], result: Expr) -> Any:
-    """A DataflowVar for each weight that only one dataflow block reads."""
+    """A DataflowVar for each weight that only one dataflow block binds and reads."""
     readers: dict[Var, set[BindingBlock | None]] = {var: {None} for var in uses(result)}
     for block in blocks:
         for binding in block.bindings:
             is_captured = isinstance(binding.value, Function)
-            for var in needs(binding):
+            for var in (*needs(binding), binding.var):  # One may be fetched early, for its size.
                 readers.setdefault(var, set()).add(None if is_captured else block)
     confined = (w for w in weights if list(map(type, readers.get(w, ()))) == [DataflowBlock])
     return {w.vid: DataflowVar(w.vid, w.struct_info, w.span) for w in confined}

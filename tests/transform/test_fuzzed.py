@@ -137,3 +137,9 @@ def test_an_unused_call_of_a_local_function_keeps_its_check():
         rx.run(
             transform.DeadCodeElimination()(module), np.ones((1, 2), "f4"), np.ones((4, 4), "f4")
         )
+
+
+def test_a_weight_that_is_fetched_for_its_size_outlives_its_block():
+    body = "m = T.int64()\nz = R.zeros((m,), 'float32')\nwith R.dataflow():\n    y = w * w\n    R.output(y)\nreturn y + z"
+    lazy = transform.LazyGetInput()(lone('w: R.Tensor(("m",), "float32")', body))
+    assert rx.run(lazy, lambda index, name: np.float32([2, 3])).tolist() == [4, 9]
