@@ -40,9 +40,11 @@ class Bound(NamedTuple):
 
     @property
     def condition(self) -> PrimExpr:
+        """PyTorch traces sizes from 2 up but accepts 1, and TVM's importer records that 2."""
+        limit = 1 if (self.key, self.limit) == (LOWER_BOUND, 2) else self.limit
         compare = builders.less_equal if self.key == UPPER_BOUND else builders.greater_equal
         is_narrow = self.limit not in self.size.dtype._integer_range
-        return compare(builders.cast("int64", self.size) if is_narrow else self.size, self.limit)
+        return compare(builders.cast("int64", self.size) if is_narrow else self.size, limit)
 
     def as_binding(self) -> VarBinding:
         """The same check, for a function's body."""

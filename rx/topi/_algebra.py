@@ -43,6 +43,10 @@ class Algebra:
         """`x / sqrt(y)`. It may change `x` in place."""
         return x / self.sqrt(y)
 
+    def log_of_sum(self, terms: Any, axes: Sequence[int]) -> Any:
+        """The logarithm of a sum whose largest term is 1."""
+        return self.log(self.sum(terms, axes, True))
+
     def kept(self, x: Any, **annotations: Any) -> Any:
         """A hint that `x` is better stored than computed again, in a block with `annotations`."""
         return x
@@ -98,6 +102,11 @@ class _OnArrays(_Direct):
 
     def rsqrt(self, x: Any) -> Any:
         return np.reciprocal(np.sqrt(x))
+
+    def log_of_sum(self, terms: Any, axes: Sequence[int]) -> Any:
+        is_peak = terms == 1  # One such term stays out of the sum, where it swamps the small ones.
+        more_peaks = is_peak.sum(tuple(axes), terms.dtype, keepdims=True) - 1
+        return np.log1p(self.sum(terms - is_peak, axes, True) + more_peaks)
 
 
 def _combining(function: Callable[..., PrimExpr], reflected: bool = False) -> Any:

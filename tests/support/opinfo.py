@@ -338,7 +338,7 @@ def _imported(samples):
     modules = []
     for part in _parts(program, source, samples):
         try:
-            modules.append(Main(part, part, {}, False, True).module(False, False))
+            modules.append(Main(part, part, {}, False, True).module(False, False, ""))
         except Exception as error:
             modules.append(error)
     return modules

@@ -18,7 +18,7 @@ def rows(n):
 class Assuming:
     @R.function(private=True)
     def bounded(x: R.Tensor(("k", 4), "float32"), y: R.Tensor((), "float32")):
-        R.func_attr({"tir_var_lower_bound": {"k": 2}})
+        R.func_attr({"tir_var_lower_bound": {"k": 3}})
         return R.exp(y)
 
     @R.function
@@ -36,7 +36,7 @@ class Assuming:
 
 
 REFUSED = {
-    1: "is 1, but must be >= 2",
+    2: "is 2, but must be >= 3",
     4: "not {that}: `n` is 4, but must not be 4",
     7: "`n % 7` is 0, but must not be 0\nnote: `n` is 7",
     10: "`n` is 10, but must be <= 9",

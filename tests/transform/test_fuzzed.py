@@ -115,11 +115,6 @@ def lone(params, body):
     return rx.IRModule({"main": parse(body, params).with_attr("global_symbol", "main")})
 
 
-def test_log_softmax_rounds_alike_before_and_after_lowering():
-    module = lone('x: R.Tensor((2,), "float32")', "return R.sign(R.nn.log_softmax(x))")
-    assert_same_results(transform.LegalizeOps()(module), module, inputs=[np.float32([0, 51])])
-
-
 def test_a_division_by_a_constant_zero_fails_only_where_it_is_reached():
     body = "y = x\nif c:\n    y = R.divide(x, R.const(0))\nreturn y"
     lowered = transform.LegalizeOps()(

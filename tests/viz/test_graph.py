@@ -136,7 +136,7 @@ def test_control_characters_are_spelled_out(graphviz):
 
 
 def test_resnet(graphviz):
-    nodes, _, _ = layout(rx.viz.graph(from_source(corpus.source("resnet18"))))
+    nodes, _, _ = layout(rx.viz.graph(from_source(corpus.source("resnet18")), fold=False))
     assert sum(title.endswith("nn.conv2d") for title in nodes) == 20
 
 

@@ -106,4 +106,4 @@ def log_softmax(ops: Algebra, x: Any, axis: int = -1) -> Any:
     """The logarithm of `softmax`, without its underflow."""
     axes = [axis_of(axis, x.ndim)]
     shifted = x - ops.max(x, axes, True)
-    return ops.kept(shifted - ops.log(ops.sum(ops.exp(shifted), axes, True)), axis=axes[0])
+    return ops.kept(shifted - ops.log_of_sum(ops.exp(shifted), axes), axis=axes[0])
