@@ -20,7 +20,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
-from kernels import draw
+from native import draw
 
 ROOT = Path(__file__).resolve().parents[1]
 MODELS = ("resnet18", "encoder", "gpt2")

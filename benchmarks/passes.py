@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from kernels import draw
+from native import draw
 
 import rx
 from rx.script import R, from_source

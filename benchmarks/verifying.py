@@ -8,7 +8,7 @@ import json
 import time
 from pathlib import Path
 
-from kernels import draw
+from native import draw
 
 import rx
 

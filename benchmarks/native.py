@@ -1,6 +1,6 @@
 """Lowered models on rx's native kernels and on TVM's default build, side by side.
 
-    python benchmarks/kernels.py --tvm PATH_TO_TVMS_PYTHON --corpus DIR
+    python benchmarks/native.py --tvm PATH_TO_TVMS_PYTHON --corpus DIR
 
 Each measurement is a fresh process, and the two take turns. "First" runs from the text of the
 script to the first result: parsing, building and one call, but not the imports before them.
