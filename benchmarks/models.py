@@ -11,7 +11,6 @@ import argparse
 import multiprocessing
 import re
 import statistics
-import sys
 import tempfile
 import time
 from functools import partial
@@ -48,7 +47,6 @@ def peak_bytes(route, path, inputs):
 
 
 def compare(options):
-    del sys.path[0]  # `transformers` would take kernels.py here for a package that it can use.
     # Imported here, so that the processes that measure memory go without them.
     import onnxruntime
     import torch

@@ -27,7 +27,9 @@ def small(folder, **settings):
 
 def assert_decodes_alike(llama, folder, peer, prompt, most):
     tokens = torch.tensor([prompt])
-    wanted = peer.generate(tokens, do_sample=False, max_new_tokens=most, eos_token_id=None)
+    # Without a mask, it takes each end of a turn in the prompt for padding.
+    settings = {"attention_mask": torch.ones_like(tokens), "do_sample": False, "eos_token_id": None}
+    wanted = peer.generate(tokens, max_new_tokens=most, **settings)
     model = llama.load(folder)
     for build in (False, True):
         forward, cache = llama.as_function(model, build), model.new_cache(len(prompt) + most)
