@@ -15,7 +15,7 @@ from rx.backend._llvm import ROUTINE_PARAMS, host
 from rx.backend._schedule import as_tiles, continues, schedule, simple_offset
 from rx.backend._scheduled import stack_bytes
 from rx.ir import BOOL, FLOAT32, INT64, DataType, Node, Steps, UnsupportedError, trampoline
-from rx.runtime import DIVISIONS, Access, Loop, Nest, as_choice, returned_value, strides_of
+from rx.runtime import DIVISIONS, Access, Loop, Nest, returned_value, strides_of
 from rx.tir import (
     Accumulation,
     AllocBuffer,
@@ -32,6 +32,7 @@ from rx.tir import (
     Stmt,
     While,
     as_accumulation,
+    as_choice,
     walk,
 )
 

@@ -14,8 +14,8 @@ from rx.arith import Dim, nodes, normal_form, terms_of
 from rx.arith.builders import truncated_quotient
 from rx.arith.nodes import PrimExpr, Var
 from rx.ir import Steps, trampoline
-from rx.runtime import DIVISIONS, Access, Loop, Nest, as_choice
-from rx.tir import Buffer, BufferStore, For, IfThenElse, Stmt, is_stable, operands
+from rx.runtime import DIVISIONS, Access, Loop, Nest
+from rx.tir import Buffer, BufferStore, For, IfThenElse, Stmt, as_choice, is_stable, operands
 
 Interval = tuple[int, int]  # Both ends belong to it. None stands for a value that depends on data.
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from rx.runtime._kernel._filling import Filling
     from rx.runtime._kernel._jumps import without_jumps
     from rx.runtime._kernel._sharing import sharing_of
-    from rx.runtime._kernel._lanes import DIVISIONS, as_choice
+    from rx.runtime._kernel._lanes import DIVISIONS
     from rx.runtime._kernel._lower import lower
     from rx.runtime._kernel._nest import Access, Loop, Nest, Written, offset_of, strides_of
     from rx.runtime._kernel._plan import filling, outputs_read_first, plan_of, run_kernel

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rx.tir._buffer import as_region
     from rx.tir._inspect import Accumulation, as_accumulation, conjuncts, has_effect, is_stable
     from rx.tir._inspect import (
+        as_choice,
         counts_through,
         jump_of,
         jumps_in,

@@ -7,12 +7,13 @@ from math import prod
 from typing import Any, NamedTuple
 
 from rx.arith import OPAQUE, Dim, atoms, from_terms, normal_form, terms_of, without
-from rx.arith.nodes import Add, And, Call, Max, Min, Mul, Or, PrimExpr, Var
+from rx.arith.nodes import Add, And, Call, IntImm, Max, Min, Mul, Or, PrimExpr, Select, Var
 from rx.ir import Node, children, post_order
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._stmt import AssertStmt, BufferStore, Evaluate, IfThenElse, Stmt
 
 _JUMPS = {"tirx.break_loop": "break", "tirx.continue_loop": "continue"}
+_FALSE, _TRUE = IntImm("bool", 0), IntImm("bool", 1)
 
 
 class Accumulation(NamedTuple):
@@ -27,6 +28,19 @@ class Accumulation(NamedTuple):
 def operands(node: Node) -> list[Node]:
     """A node's children, without what a buffer's declaration holds."""
     return [] if isinstance(node, Buffer) else children(node)
+
+
+def as_choice(expr: PrimExpr) -> tuple[PrimExpr, ...] | None:
+    """The condition and the two arms of an expression that computes only one of them."""
+    if isinstance(expr, Select):
+        return expr.condition, expr.true_value, expr.false_value
+    if isinstance(expr, And):
+        return expr.a, expr.b, _FALSE
+    if isinstance(expr, Or):
+        return expr.a, _TRUE, expr.b
+    if isinstance(expr, Call) and expr.op.name == "tirx.if_then_else":
+        return expr.args
+    return None
 
 
 def walk(*roots: Node) -> list[Any]:

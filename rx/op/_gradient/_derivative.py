@@ -9,6 +9,7 @@ from typing import Any
 from rx.arith import builders, nodes, substitute
 from rx.arith.nodes import PrimExpr
 from rx.ir import UnsupportedError, children, post_order, rewrite
+from rx.tir import as_choice
 from rx.tir import intrinsics as T
 
 # For each argument, the slope, from the arguments and then the result. None is 0.
@@ -60,15 +61,6 @@ _OF_NODES: dict[type, Callable[..., tuple[Any, ...]]] = {
 
 def operands_of(node: Any) -> list[PrimExpr]:
     return [part for part in children(node) if isinstance(part, PrimExpr)]
-
-
-def as_choice(node: Any) -> tuple[Any, Any, Any] | None:
-    """A condition and two arms, for each kind of node that gives one of its operands."""
-    if isinstance(node, nodes.Select):
-        return node.condition, node.true_value, node.false_value
-    if isinstance(node, nodes.Call) and node.op.name == "tirx.if_then_else":
-        return node.args  # type: ignore[return-value]
-    return None
 
 
 def without_lets(expr: PrimExpr) -> PrimExpr:

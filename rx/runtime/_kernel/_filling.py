@@ -7,7 +7,6 @@ from enum import Enum, auto
 from typing import Any
 
 from rx.ir import post_order
-from rx.runtime._kernel._lanes import as_choice
 from rx.runtime._kernel._nest import Access, Loop, Nest, offset_of
 from rx.runtime._kernel._reference import returned_value
 from rx.tir import (
@@ -17,6 +16,7 @@ from rx.tir import (
     For,
     SeqStmt,
     Stmt,
+    as_choice,
     counts_through,
     is_stable,
     mentions,

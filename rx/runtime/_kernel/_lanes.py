@@ -27,26 +27,10 @@ from rx.ir import (
 )
 from rx.runtime._kernel._faults import division_by_zero, out_of_range
 from rx.runtime._kernel._nest import Access
-from rx.tir import BINARY, Buffer, BufferLoad, BufferStore, linear_in
+from rx.tir import BINARY, Buffer, BufferLoad, BufferStore, as_choice, linear_in
 from rx.tir.special import cast
 
 DIVISIONS = (nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod)
-
-
-def as_choice(expr: PrimExpr) -> tuple[PrimExpr, ...] | None:
-    """The condition and the two arms of an expression that computes only one of them."""
-    if isinstance(expr, nodes.Select):
-        return expr.condition, expr.true_value, expr.false_value
-    if isinstance(expr, nodes.And):
-        return expr.a, expr.b, _FALSE
-    if isinstance(expr, nodes.Or):
-        return expr.a, _TRUE, expr.b
-    if isinstance(expr, nodes.Call) and expr.op.name == "tirx.if_then_else":
-        return expr.args
-    return None
-
-
-_FALSE, _TRUE = nodes.IntImm("bool", 0), nodes.IntImm("bool", 1)
 
 
 class Lanes:

@@ -12,7 +12,7 @@ from rx.core import Expr, ObjectStructInfo, PrimValue, ShapeExpr, Tuple, convert
 from rx.frontend.nn._tensor import Tensor, unwrap, wrap_nested
 from rx.frontend.nn._trace import builder, current, emit
 from rx.ir import Error, KindError
-from rx.tir import PrimFunc
+from rx.tir import PrimFunc, as_tuple
 
 __all__ = [
     "debug_func",
@@ -85,21 +85,17 @@ def _place_of_caller() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def _listed(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, (list, tuple)) else [values]
-
-
 def _infos(out: Outputs) -> list[Any]:
-    for tensor in _listed(out):
+    for tensor in as_tuple(out):
         if not isinstance(tensor, Tensor):
             raise KindError(f"`out` has {tensor!r}", "use `nn.Tensor.placeholder(shape, dtype)`")
-    return [tensor._sinfo for tensor in _listed(out)]
+    return [tensor._sinfo for tensor in as_tuple(out)]
 
 
 def _kernel_arguments(args: Any) -> tuple[list[Expr], list[Any] | None]:
     tensors: list[Expr] = []
     sizes: list[Any] = []
-    for arg in _listed(args):
+    for arg in as_tuple(args):
         if isinstance(arg, Tensor):
             tensors.append(arg._expr)
         elif isinstance(arg, (ShapeExpr, PrimExpr, int)):
