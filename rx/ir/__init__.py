@@ -44,5 +44,6 @@ if TYPE_CHECKING:
     from rx.ir._tensor import Tensor, dtype_of, from_bytes, to_base64, to_bytes
     from rx.ir._walk import Steps, children, nodes_in, post_order, rewrite, trampoline
     from rx.ir._witness import witnesses
+    from rx.ir._syntax_tree import syntax_tree
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from rx.ir import syntax_tree
 from rx.printer._names import RESERVED, member_name
 
 _HEADING = re.compile(r"# from (rx|tvm)\.script import ")
@@ -91,7 +92,7 @@ def _lone_function(text: str) -> ast.FunctionDef | None:
     if len(own) != 1 or _variables(text).isdisjoint({*own, *_callees(text)}):
         return None
     try:
-        function, *others = ast.parse(text).body
+        function, *others = syntax_tree(text).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None  # The parser says what is wrong.
     return function if isinstance(function, ast.FunctionDef) and not others else None

@@ -17,7 +17,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from rx.core import Expr
-from rx.ir import ScriptError
+from rx.ir import ScriptError, syntax_tree
 from rx.script._calls import Routine
 from rx.script._frame import Frame
 from rx.script._source import Names, Source, defaults_of, source_of
@@ -68,7 +68,7 @@ def _is_readable(function: Any) -> bool:
 
 def _compiled(node: Any, like: CodeType) -> CodeType:
     """The code of a definition, inside a function that has the names which `like` captures."""
-    tree: Any = ast.parse(f"def outer({', '.join(like.co_freevars)}): pass")
+    tree: Any = syntax_tree(f"def outer({', '.join(like.co_freevars)}): pass")
     is_statement = isinstance(node, ast.stmt)
     tree.body[0].body = [node if is_statement else ast.copy_location(ast.Expr(node), node)]
     if is_statement and node.name not in like.co_freevars:

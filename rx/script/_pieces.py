@@ -14,6 +14,8 @@ from copy import deepcopy
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from rx.ir import syntax_tree
+
 _SHORTEST_PIECE = 250  # Lines.
 _MOST_PIECES = 200  # Each begins with a blank line for every line before it.
 _ASSIGNMENT = re.compile(r"([ \t]+)\w+(?::| =) ")
@@ -42,7 +44,7 @@ def parse_python(text: str, filename: str) -> ast.Module:
                 return tree
         except SyntaxError:
             pass  # Only the whole text shows whether that is a mistake.
-    return ast.parse(text, filename)
+    return syntax_tree(text, filename)  # type: ignore[no-any-return]
 
 
 def statements_in(node: Any) -> Iterator[Any]:
@@ -66,13 +68,13 @@ def _parse_in_pieces(lines: list[str], filename: str) -> ast.Module | None:
         for start, stop, _ in runs:
             piece[start - first : stop - first] = ["if 1:", *lines[start + 1 : stop]]
             outline[start + 1 : stop] = [""] * (stop - start - 1)
-        blocks: Any = ast.parse("\n" * first + "\n".join(piece), filename).body
+        blocks: Any = syntax_tree("\n" * first + "\n".join(piece), filename).body
         if [len(block.body) for block in blocks] != [run.stop - run.start - 1 for run in runs]:
             return None
         for run, block in zip(runs, blocks, strict=True):
             _share_annotations(block.body, lines)
             following[run.start + 1, run.start + 1, run.column] = block.body
-    tree = ast.parse("\n".join(outline), filename)
+    tree = syntax_tree("\n".join(outline), filename)
     for node in reversed(list(statements_in(tree))):  # Inner blocks first.
         _restore_runs(node, following)
     return None if following else tree

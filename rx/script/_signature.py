@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from rx.core import OBJECT, FuncStructInfo, StructInfo, Var
-from rx.ir import Error, Node, ScriptError
+from rx.ir import Error, Node, ScriptError, syntax_tree
 from rx.script._annotations import as_annotation
 from rx.script._frame import FAILED, Frame, Role
 from rx.script._names import assigned_by
@@ -128,9 +128,9 @@ class SignatureParser(Parser):
 
 def _parse_quoted(text: str, place: ast.expr) -> ast.expr:
     try:
-        tree = ast.parse(text.strip(), mode="eval").body
+        tree = syntax_tree(text.strip(), mode="eval").body
     except (SyntaxError, ValueError):
         raise ScriptError(f"the annotation {text!r} is no expression") from None
     for node in ast.walk(tree):
         ast.copy_location(node, place)
-    return tree
+    return tree  # type: ignore[no-any-return]

@@ -8,7 +8,7 @@ import re
 from types import FrameType
 from typing import Any
 
-from rx.ir import IRModule
+from rx.ir import IRModule, syntax_tree
 
 _CASE = """\
 {imports}import rx
@@ -30,7 +30,7 @@ def spelling_in(caller: FrameType, a_pass: object) -> str:
         return name
     text = "".join(linecache.getlines(caller.f_code.co_filename, caller.f_globals))
     try:
-        calls = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
+        calls = [node for node in ast.walk(syntax_tree(text)) if isinstance(node, ast.Call)]
     except SyntaxError:  # A notebook's cell, or a file that has changed since.
         calls = []
     for call in calls:
@@ -44,7 +44,7 @@ def pytest_case(
     module: IRModule, pass_name: str, spelling: str, is_function: bool, options: dict[str, Any]
 ) -> str:
     definition = "@I.ir_module" + module.script(name="Before").partition("@I.ir_module")[2]
-    callee = ast.parse(spelling, mode="eval").body
+    callee = syntax_tree(spelling, mode="eval").body
     application = ast.unparse(ast.Call(callee, [ast.Name("mod" if is_function else "Before")], []))
     if is_function:  # The verifying mode sees only passes.
         application = f"rx.transform.module_pass(lambda mod, _: {application}, 0)(Before)"

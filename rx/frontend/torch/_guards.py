@@ -13,7 +13,7 @@ from typing import Any
 
 from rx.frontend.torch._interface import Interface, Path
 from rx.frontend.torch._sizes import is_symbolic, sizes_in
-from rx.ir import UnsupportedError, import_extra
+from rx.ir import UnsupportedError, import_extra, syntax_tree
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -83,7 +83,7 @@ class _Guard:
             **{f"math.{name}": getattr(math, name) for name in ("floor", "ceil", "trunc")},
         }
         try:
-            self.value = self._value(ast.parse(text, mode="eval").body)
+            self.value = self._value(syntax_tree(text, mode="eval").body)
         except (SyntaxError, LookupError, TypeError, AttributeError, ArithmeticError):
             raise UnsupportedError(f"cannot check the program's guard `{text[:200]}`") from None
 

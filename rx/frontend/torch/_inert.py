@@ -14,7 +14,7 @@ from dataclasses import fields, is_dataclass
 from importlib import import_module
 from typing import Any
 
-from rx.ir import UnsupportedError, import_extra
+from rx.ir import UnsupportedError, import_extra, syntax_tree
 
 torch = import_extra("torch", "torch")
 schema = import_module("torch._export.serde.schema")
@@ -111,7 +111,7 @@ def _formula(text: str) -> Any:
                 return -built(operand)
         raise _refusal("size", text)
 
-    return built(ast.parse(text, mode="eval").body)
+    return built(syntax_tree(text, mode="eval").body)
 
 
 def _flat_call(signature: Any) -> Any:
