@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from rx.core._normalizer import is_hand_built, merge_blocks
     from rx.core._operators import Property, call_operator, item_at, operation
     from rx.core._rewriter import has_open_annotation, replace_variables, same_info
-    from rx.core._scope import Requirement, align, sizes_given_by
+    from rx.core._scope import Requirement, Scope, align, sizes_given_by
     from rx.core._struct_info import LARGEST_RANK, OBJECT, PACKED_FUNC, VIEW_FUNC, VOID, Dims
     from rx.core._struct_info import as_dimension, as_struct_info, declared_result, is_void
     from rx.core._struct_info import keep_if_same, map_struct_info, tensor_info

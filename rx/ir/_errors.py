@@ -33,6 +33,8 @@ __all__ = [
 class Error(RuntimeError):
     """A mistake in a program or in a use of rx, with its place and a remedy where known."""
 
+    fix: object = None  # The remedy as data, where an editor can apply it.
+
     def __init__(self, message: str, remedy: str = "", span: Span | None = None) -> None:
         super().__init__(message)
         self.message = message
@@ -42,6 +44,10 @@ class Error(RuntimeError):
 
     def with_others(self, others: Iterable[Error]) -> Error:
         self.others = list(others)
+        return self
+
+    def with_fix(self, fix: object) -> Error:
+        self.fix = fix
         return self
 
     def at(self, span: Span | None) -> Error:
@@ -134,16 +140,27 @@ class MissingExtraError(Error, ImportError):
     """An optional dependency is not installed."""
 
 
-def suggest(name: str, candidates: Iterable[str], prefix: str = "") -> str:
-    """Return "did you mean ...?" for the closest candidate, or "" when none is close.
+def closest(name: str, candidates: Iterable[str]) -> str:
+    """The candidate that a misspelt name is nearest to, or "" when none is close.
 
     Dotted candidates also match on their last part, so "relu" finds "nn.relu".
     """
-    from difflib import get_close_matches
+    from difflib import SequenceMatcher, get_close_matches
 
     by_tail = {c.rpartition(".")[2]: c for c in sorted(candidates, key=len, reverse=True)}
-    close = get_close_matches(name.rpartition(".")[2], by_tail, n=1, cutoff=0.7)
-    return f"did you mean `{prefix}{by_tail[close[0]]}`?" if close else ""
+    word = name.rpartition(".")[2]
+
+    def likeness(tail: str) -> tuple[float, bool]:  # A typist seldom misses the first letter.
+        return SequenceMatcher(None, tail, word).ratio(), tail[:1] == word[:1]
+
+    close = get_close_matches(word, by_tail, cutoff=0.7)
+    return by_tail[max(close, key=likeness)] if close else ""
+
+
+def suggest(name: str, candidates: Iterable[str], prefix: str = "") -> str:
+    """Return "did you mean ...?" for the closest candidate, or "" when none is close."""
+    found = closest(name, candidates)
+    return found and f"did you mean `{prefix}{found}`?"
 
 
 def count(number: int, noun: str) -> str:

@@ -4,9 +4,16 @@ import sys
 
 from rx.script import ir, relax, tir
 from rx.script._entry import from_source, ir_module, read_source
-from rx.script._limits import LONGEST_SOURCE  # For rx's other packages.
 from rx.script._reading import Reading
-from rx.script._source import Source  # For rx's other packages.
+
+# For rx's other packages.
+from rx.script._advice import Output, Reannotation, Respelling
+from rx.script._frame import FAILED
+from rx.script._inspection import Findings, Inspector, importable_names
+from rx.script._limits import LONGEST_SOURCE, LimitError
+from rx.script._names import assigned_by
+from rx.script._source import Source
+from rx.script._text import imported
 
 R, T, I = relax, tir, ir  # noqa: E741
 tirx = sys.modules[f"{__name__}.tirx"] = tir  # Its name since TVM 0.25.

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from rx.core import Expr
+from rx.core import Expr, StructInfo
 from rx.ir import (
     Error,
     KindError,
@@ -16,6 +17,7 @@ from rx.ir import (
     ScriptError,
     Span,
     UnknownNameError,
+    closest,
     post_order,
     suggest,
 )
@@ -51,6 +53,31 @@ _CALLER = "\nnote: called from "
 _MOST_CALLERS = 3
 
 
+class Respelling(NamedTuple):
+    """A fix: write this in place of the text that the error points at."""
+
+    text: str
+
+
+class Output(NamedTuple):
+    """A fix: pass a name to the `R.output` of the block that assigns it."""
+
+    name: str
+
+
+class Reannotation(NamedTuple):
+    """A fix: annotate the binding or the result with what was inferred."""
+
+    inferred: StructInfo
+
+
+def misspelt(message: str, name: str, known: Iterable[str], prefix: str = "") -> Error:
+    """The error for an unknown name, with the nearest one that is known in its place."""
+    found = closest(name, known)
+    error = UnknownNameError(message, suggest(found, [found], prefix))
+    return error.with_fix(Respelling(prefix + found) if found else None)
+
+
 def unsupported(node: ast.AST) -> ScriptError:
     kind = type(node).__name__
     construct, remedy = _INSTEAD.get(kind, (f"`{kind}`", "do that outside the function"))
@@ -69,18 +96,18 @@ def remedy_for(error: Exception) -> str:
     return ""
 
 
-def lacks_attribute(owner: Any, node: ast.Attribute) -> UnknownNameError:
+def lacks_attribute(owner: Any, node: ast.Attribute) -> Error:
     name, spelled = node.attr, ast.unparse(node.value)
+    message = f"`{spelled}` has no attribute `{name}`"
     is_dialect = isinstance(owner, ModuleType) and owner.__name__.startswith(
         ("rx.script.relax", "rx.op")
     )
-    if is_dialect or isinstance(owner, Expr):
-        known = {op[6:] for op in Op.list_op_names() if op.startswith("relax.")}
-        known.update(dir(owner) if is_dialect and "." not in spelled else ())
-        remedy = suggest(_OPERATOR_FOR.get(name, name), known, "R.")
-    else:
-        remedy = suggest(name, (known for known in dir(owner) if known[0] != "_"), f"{spelled}.")
-    return UnknownNameError(f"`{spelled}` has no attribute `{name}`", remedy)
+    if not (is_dialect or isinstance(owner, Expr)):
+        return misspelt(message, name, (key for key in dir(owner) if key[0] != "_"), f"{spelled}.")
+    known = {op[6:] for op in Op.list_op_names() if op.startswith("relax.")}
+    known.update(dir(owner) if is_dialect and "." not in spelled else ())
+    error = misspelt(message, _OPERATOR_FOR.get(name, name), known, "R.")
+    return error if is_dialect else error.with_fix(None)  # A method's owner becomes an operand.
 
 
 def list_parameters(callee: Any, error: TypeError) -> None:

@@ -19,6 +19,7 @@ from rx.core import (
     set_struct_info,
 )
 from rx.ir import ScriptError, children, post_order, rewrite
+from rx.script._advice import Output
 from rx.script._frame import FAILED, Frame, Hidden
 
 
@@ -82,7 +83,8 @@ class Dataflow:
             if type(value) is DataflowVar and value.vid not in self._outputs:
                 reason = "is local to the dataflow block that defines it"
                 is_excused = has_failed and self._count_at_output is None
-                value = FAILED if is_excused else Hidden(reason, f"add it to `R.output({name})`")
+                remedy = f"add it to `R.output({name})`"
+                value = FAILED if is_excused else Hidden(reason, remedy, Output(name))
             frame.set(name, self._released(value))
         for name, value in frame.names.items():
             if name not in assigned and isinstance(value, (list, dict)):

@@ -15,10 +15,10 @@ from rx.arith import builders
 from rx.arith.nodes import PrimExpr
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import Call, Expr, set_struct_info
-from rx.ir import BoundsError, Error, KindError, ScriptError, UnknownNameError, for_script, suggest
+from rx.ir import BoundsError, Error, KindError, ScriptError, UnknownNameError, for_script
 from rx.script import _logic
-from rx.script._advice import lacks_attribute, note_caller, remedy_for, unsupported
-from rx.script._frame import Frame, Indirect, Role
+from rx.script._advice import lacks_attribute, misspelt, note_caller, remedy_for, unsupported
+from rx.script._frame import Frame, Indirect, NotExecutedError, Role
 from rx.script._limits import LimitError
 from rx.script._log import Log
 from rx.script._objects import UNCHANGING
@@ -117,7 +117,7 @@ class Evaluator:
             method = self._methods.get(type(node))
             if method is None:
                 raise unsupported(node)
-            if self.log.values is None:
+            if not self.log.is_detailed:
                 return method(self, node)
             return self.recorded(node, method(self, node))
         except Error as error:
@@ -199,12 +199,16 @@ class Evaluator:
 
     def undefined(self, name: str) -> Any:
         known = [key for frame in self.frame.chain() for key in frame.names if key.isidentifier()]
-        remedy = suggest(name, known) or f"if it is a size, declare it: `{name} = T.int64()`"
+        message = f"`{name}` is not defined"
         if hasattr(builtins, name):
             remedy = "text has only some of Python's built-ins: give this one in `extra_vars`"
-        elif name == "metadata":
+            raise UnknownNameError(message, remedy)
+        if name == "metadata":
             remedy = "TVM left out the constants: print the script with `show_meta=True`"
-        raise UnknownNameError(f"`{name}` is not defined", remedy)
+            raise UnknownNameError(message, remedy)
+        error = misspelt(message, name, known)
+        error.remedy = error.remedy or f"if it is a size, declare it: `{name} = T.int64()`"
+        raise error
 
     def set_name(self, target: ast.Name, value: Any) -> None:
         if target.id in self.frame.read_outside:
@@ -381,7 +385,7 @@ class Evaluator:
             a, b = as_sequence(a), as_sequence(b)
         if isinstance(a, (str, bytes)) and isinstance(op, ast.Mod):
             if self.frame.supplied is not None:
-                raise ScriptError(
+                raise NotExecutedError(
                     "a script read from text cannot format with `%`", "use an f-string"
                 )
             self.check_text(b)
@@ -499,7 +503,8 @@ class Evaluator:
     def set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
         is_own = self.frame.supplied is None and not isinstance(container, (Expr, tuple, str))
         if not (is_own or isinstance(container, (list, dict))):
-            raise ScriptError(
+            kind = ScriptError if isinstance(container, (Expr, tuple, str)) else NotExecutedError
+            raise kind(
                 f"cannot assign to an item of `{ast.unparse(target.value)}`: values are immutable",
                 "make a new tensor with `R.where`, `R.slice_scatter` or `R.index_put`",
             )

@@ -22,7 +22,7 @@ from rx.script._pieces import statements_in
 from rx.script._reach import ANY_NAME, Unread, at_risk, changed_by
 from rx.script._reading import Reading
 from rx.script._source import Source
-from rx.script._text import Namespace, default_names
+from rx.script._text import default_names, imported
 
 _NOT_IMPORTED = Hidden(
     "is imported, but text is not executed",
@@ -117,14 +117,7 @@ class FileParser(Parser):
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
         for alias in node.names:
-            is_from = isinstance(node, ast.ImportFrom)
-            path = f"{getattr(node, 'module', '')}.{alias.name}" if is_from else alias.name
-            name = alias.asname or (alias.name if is_from else alias.name.partition(".")[0])
-            first, *rest = (path if is_from or alias.asname else name).split(".")
-            value = self._language.get(first, _NOT_IMPORTED)
-            for part in rest:
-                if part != "parser":  # `tvm.script.parser.relax` is `tvm.script.relax`.
-                    value = vars(value).get(part) if isinstance(value, Namespace) else None
+            name, value = imported(node, alias, self._language)
             if name not in self._extra_vars:
                 self.names[name] = _NOT_IMPORTED if value is None else value
 

@@ -24,15 +24,19 @@ class Indirect:
 class Hidden(Indirect):
     """Stands for a name that may not be used, and says why."""
 
-    def __init__(self, reason: str, remedy: str) -> None:
-        self.reason, self.remedy = reason, remedy
+    def __init__(self, reason: str, remedy: str, fix: object = None) -> None:
+        self.reason, self.remedy, self.fix = reason, remedy, fix
 
     def read(self, name: str) -> Any:
-        raise UnknownNameError(f"`{name}` {self.reason}", self.remedy)
+        raise UnknownNameError(f"`{name}` {self.reason}", self.remedy).with_fix(self.fix)
 
 
 class FollowOnError(ScriptError):
     """Stops a statement that depends on a mistake. It is never reported."""
+
+
+class NotExecutedError(ScriptError):
+    """Text cannot do this, though the same definition could if Python ran its file."""
 
 
 class _Failed(Indirect):

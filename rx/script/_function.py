@@ -36,6 +36,7 @@ from rx.core import (
 )
 from rx.ir import Error, Op, ScriptError, Trait, WellFormedError
 from rx.script import _logic
+from rx.script._advice import Reannotation
 from rx.script._aliases import Storage, hide_aliases, hide_closures, may_overlap
 from rx.script._branch import UNUSED, Arm, Jump, Slot, journaled
 from rx.script._dataflow import Dataflow, replace_variables
@@ -77,6 +78,8 @@ class FunctionParser(SignatureParser):
         super().__init__(*args)
         self.builder = BlockBuilder()
         self.builder.checks_declarations = check
+        if self.log.values is not None:
+            self.log.scopes.append(self.builder.scope)
         if self.module is not None:
             self.builder.module = self.module  # Not a copy: `R.emit_te` adds kernels to it.
         self.attrs: dict[str, Any] = {}
@@ -143,6 +146,7 @@ class FunctionParser(SignatureParser):
             )
         except Error as error:
             error.remedy = error.remedy or "correct the annotation, or leave it out"
+            error.fix = Reannotation(actual)
             raise
 
     @contextmanager

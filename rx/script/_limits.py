@@ -34,15 +34,16 @@ class LimitError(ScriptError):
 class Budget:
     """What one text or decorated definition has used so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_steps: int = MOST_STEPS) -> None:
+        self._most_steps = most_steps
         self._iterations = 1  # Of the enclosing loops.
         self._depth = self._calls = self._steps = self._items = 0
         self._operations: dict[int, tuple[int, PrimExpr]] = {}  # Holding a node keeps its id.
 
     def step(self) -> None:
         self._steps += 1
-        if self._steps > MOST_STEPS:
-            raise LimitError(f"this unrolls to more than {MOST_STEPS:,} steps", _UNROLL_LESS)
+        if self._steps > self._most_steps:
+            raise LimitError(f"this unrolls to more than {self._most_steps:,} steps", _UNROLL_LESS)
 
     def unrolled(self, iterable: Any) -> Generator[Any, None, None]:
         """The items of a loop. One that is too long is refused before its first, if possible."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from rx.core import Scope
 from rx.ir import Error, Span
 from rx.script._frame import FollowOnError
 from rx.script._limits import Budget, LimitError
@@ -12,9 +13,16 @@ MOST_ERRORS = 100
 
 
 class Log:
-    def __init__(self, values: list[tuple[Span, Any]] | None = None) -> None:
+    """values: For a tool, a list for what each name is given.
+    is_detailed: Whether that list also gets the value of every expression.
+    """
+
+    def __init__(
+        self, values: list[tuple[Span, Any]] | None = None, is_detailed: bool = True
+    ) -> None:
         self.budget = Budget()
-        self.values = values  # None unless a tool wants them.
+        self.values, self.is_detailed = values, is_detailed and values is not None
+        self.scopes: list[Scope] = []  # For a tool, each function's, with what it requires.
         self.errors: list[Error] = []
         self.failures = 0  # Also those that are not reported.
 
@@ -23,8 +31,7 @@ class Log:
         if isinstance(error, LimitError):
             raise error
         self.failures += 1
-        is_known = any(_place(error) == _place(known) for known in self.errors)
-        if not (is_known or isinstance(error, FollowOnError)):
+        if not (isinstance(error, FollowOnError) or _place(error) in map(_place, self.errors)):
             if len(self.errors) == MOST_ERRORS:
                 raise LimitError(f"there are more than {MOST_ERRORS} errors", span=error.span)
             self.errors.append(error)

@@ -15,11 +15,10 @@ from rx.ir import (
     GlobalVar,
     IRModule,
     ScriptError,
-    UnknownNameError,
     post_order,
     set_field,
-    suggest,
 )
+from rx.script._advice import misspelt
 from rx.script._evaluator import Members
 from rx.script._frame import FAILED, Frame, Hidden, Indirect, Role
 from rx.script._function import FunctionParser
@@ -126,8 +125,7 @@ class ModuleReference(Members):
 
     def __getitem__(self, name: str) -> GlobalVar:
         if name not in self._functions:
-            remedy = suggest(name, self._functions)
-            raise UnknownNameError(f"the module has no function `{name}`", remedy)
+            raise misspelt(f"the module has no function `{name}`", name, self._functions)
         var = self._functions[name]
         return var.read(name) if var is FAILED else var  # type: ignore[no-any-return]
 

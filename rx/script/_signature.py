@@ -121,7 +121,7 @@ class SignatureParser(Parser):
         finally:
             self.reads = outer
         is_lasting = all(isinstance(value, _LASTING) for value in reads.values())
-        if text and is_lasting and self.log.values is None:  # A tool wants to see every part.
+        if text and is_lasting and not self.log.is_detailed:  # A tool wants to see every part.
             self._evaluated[text] = result, frame, [(name, frame.local(name)) for name in reads]
         return result
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import math
+from collections.abc import Mapping
 from types import ModuleType, SimpleNamespace
 from typing import Annotated, Any, TypeVar
 
 from rx._late import late
 from rx._lazy import is_internal
 from rx.core import Constant, Expr, Var
-from rx.ir import DataType, Node, ScriptError
+from rx.ir import DataType, Node
 from rx.printer import load_tensors
+from rx.script._frame import NotExecutedError
 
 _BUILTIN_NAMES = """
     abs all any bool dict divmod enumerate filter float int isinstance len list map max min pow
@@ -62,6 +65,21 @@ def default_names() -> dict[str, Any]:
     }
 
 
+def imported(
+    node: ast.Import | ast.ImportFrom, alias: ast.alias, language: Mapping[str, Any]
+) -> tuple[str, Any]:
+    """The name that a part of an import binds, and its value: None if the language lacks it."""
+    is_from = isinstance(node, ast.ImportFrom)
+    path = f"{getattr(node, 'module', '')}.{alias.name}" if is_from else alias.name
+    name = alias.asname or (alias.name if is_from else alias.name.partition(".")[0])
+    first, *rest = (path if is_from or alias.asname else name).split(".")
+    value = language.get(first)
+    for part in rest:
+        if part != "parser":  # `tvm.script.parser.relax` is `tvm.script.relax`.
+            value = vars(value).get(part) if isinstance(value, Namespace) else None
+    return name, value
+
+
 def check_readable(owner: Any, name: str, is_supplied: bool) -> None:
     """Refuse an attribute that is no part of the language, unless the caller supplied its owner."""
     if name.startswith("_"):
@@ -80,7 +98,7 @@ def check_readable(owner: Any, name: str, is_supplied: bool) -> None:
     else:
         is_readable = name in _METHODS.get(type(owner), ())
     if not is_readable:
-        raise ScriptError(
+        raise NotExecutedError(
             f"a script read from text cannot use the attribute `{name}` of this value",
             "decorate a function in Python instead, or pass the value in `extra_vars`",
         )

@@ -1,0 +1,11 @@
+"""What an editor shows about scripts. Only `serve` needs pygls."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.lsp._document import *
+    from rx.lsp._results import *
+else:
+    __getattr__, __dir__ = facade(__name__)

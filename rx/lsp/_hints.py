@@ -1,0 +1,71 @@
+"""The shape and dtype after each binding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from rx.core import StructInfo, Var
+from rx.lsp._file import Definition
+from rx.lsp._lines import Lines
+from rx.lsp._results import Hint, Position
+from rx.lsp._spelling import brief
+
+_MOST_SHOWN = 3  # of the shapes that an unrolled loop or a macro gives one binding
+_LONGEST_COMPARED = 200  # lines between the first change and the last
+
+Bound = dict[Position, list[StructInfo]]
+
+
+def bindings(definitions: list[Definition], lines: Lines) -> Bound:
+    """What each name that is assigned or is a parameter holds, by the place where it starts."""
+    found: Bound = {}
+    for definition in definitions:
+        for span, value in definition.findings.values:
+            if isinstance(value, Var):
+                start = lines.position(span.line, span.column)
+                found.setdefault(start, []).append(value.struct_info)
+    return found
+
+
+def described(infos: list[StructInfo], known: dict[int, str]) -> str:
+    """`known` holds the text so far by identity, since a model's bindings share few StructInfos."""
+    for sinfo in infos:
+        if id(sinfo) not in known:
+            known[id(sinfo)] = brief(sinfo)
+    texts = list(dict.fromkeys(known[id(sinfo)] for sinfo in infos))
+    return " | ".join(texts[:_MOST_SHOWN] + ["..."] * (len(texts) > _MOST_SHOWN))
+
+
+def hints(bound: Bound, lines: Lines) -> Iterator[Hint]:
+    known: dict[int, str] = {}
+    for start, infos in bound.items():
+        end = lines.word(start).end
+        line = lines[end.line]
+        is_annotated = line[end.column :].lstrip().startswith(":")
+        if not (is_annotated or line.startswith("def ", start.column)):
+            yield Hint(end, f": {described(infos, known)}")
+
+
+def carried_over(old_hints: list[Hint], old: Lines, new: Lines) -> Iterator[Hint]:
+    """The hints whose lines are still there, and unchanged up to the hint."""
+    moved = _moved_lines(old, new)
+    for hint in old_hints:
+        before, column = hint.position.line, hint.position.column
+        line = moved.get(before)
+        if line is not None and new[line][: column + 1] == old[before][: column + 1]:
+            yield hint if line == before else Hint(Position(line, column), hint.label)
+
+
+def _moved_lines(old: list[str], new: list[str]) -> dict[int, int]:
+    shortest = min(len(old), len(new))
+    head = next((n for n in range(shortest) if old[n] != new[n]), shortest)
+    tail = next((n for n in range(shortest - head) if old[~n] != new[~n]), shortest - head)
+    moved = {n: n for n in range(head)} | {len(old) + ~n: len(new) + ~n for n in range(tail)}
+    before, after = old[head : len(old) - tail], new[head : len(new) - tail]
+    if len(before) == len(after):
+        return moved | {n: n for n in range(head, head + len(before))}
+    if max(len(before), len(after)) <= _LONGEST_COMPARED:
+        for a, b, size in SequenceMatcher(None, before, after).get_matching_blocks():
+            moved |= {head + a + n: head + b + n for n in range(size)}
+    return moved

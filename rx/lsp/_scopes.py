@@ -1,0 +1,88 @@
+"""The Python around the definitions: its scopes, and which statements may have bound a name."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from rx.script import assigned_by
+
+ANY_NAME = "*"
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+
+
+class Site(NamedTuple):
+    """A statement in its scope.
+
+    order: Its position among the scope's statements.
+    branches: The blocks around it that may not run, outermost first.
+    loops: The loops around it.
+    """
+
+    node: Any
+    scope: Scope
+    order: int
+    branches: tuple[tuple[ast.AST, str], ...]
+    loops: tuple[ast.AST, ...]
+
+    def surely_precedes(self, later: Site) -> bool:
+        is_around = later.branches[: len(self.branches)] == self.branches
+        return self.order < later.order and is_around
+
+
+class Scope:
+    """A file, or the body of a function or class that stands at `site`."""
+
+    def __init__(self, body: list[ast.stmt], site: Site | None = None) -> None:
+        self.site = site
+        self.is_class = site is not None and isinstance(site.node, ast.ClassDef)
+        self.sites: list[Site] = []
+        pending: list[Any] = [(node, (), ()) for node in reversed(body)]
+        while pending:
+            node, branches, loops = pending.pop()
+            self.sites.append(Site(node, self, len(self.sites), branches, loops))
+            for field in () if isinstance(node, SCOPES) else reversed(_BLOCKS):
+                if block := getattr(node, field, None):
+                    inner = branches if type(node) is ast.With else (*branches, (node, field))
+                    around = (*loops, node) if isinstance(node, (ast.For, ast.While)) else loops
+                    pending += [(part, inner, around) for part in reversed(block)]
+
+    @cached_property
+    def bindings(self) -> dict[str, list[Site]]:
+        """The statements that bind each name. A function's own statement binds its parameters."""
+        found = defaultdict(list)
+        if self.site is not None and not self.is_class:
+            arguments = self.site.node.args
+            for arg in ast.iter_child_nodes(arguments):
+                if isinstance(arg, ast.arg):
+                    found[arg.arg].append(Site(arguments, self, -1, (), ()))
+        for site in self.sites:
+            for name in set(_bound_by(site.node)):
+                found[name].append(site)
+        return dict(found)
+
+    def reaching(self, name: str, reader: Site | None) -> list[Site]:
+        """The bindings that a statement may see; or without one, that a later call may."""
+        sites = self.bindings.get(name, [])
+        if reader is None:
+            return sites
+        sure = max((s.order for s in sites if s.surely_precedes(reader)), default=-1)
+        # A loop brings a later binding round again, unless the sure one is inside it too.
+        loops = set(reader.loops).difference(*(s.loops for s in sites if s.order == sure))
+        return [s for s in sites if sure <= s.order < reader.order or loops.intersection(s.loops)]
+
+
+def _bound_by(node: Any) -> Iterator[str]:
+    """The names that a statement binds, apart from the statements inside it."""
+    if isinstance(node, SCOPES) or not any(hasattr(node, field) for field in _BLOCKS):
+        yield from assigned_by(node)
+        return
+    if isinstance(node, ast.ExceptHandler) and node.name:
+        yield node.name
+    for part in ast.iter_child_nodes(node):
+        if not isinstance(part, (ast.stmt, ast.ExceptHandler, ast.match_case)):
+            yield from assigned_by(part)
