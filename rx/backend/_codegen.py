@@ -12,11 +12,12 @@ from rx.arith import OPAQUE, POSITIVE_PART, QUOTIENT, Atom, Dim, atoms, nodes, n
 from rx.arith.nodes import PrimExpr, Var
 from rx.backend._arithmetic import Arithmetic, is_narrow_float, literal, memory_type, register_type
 from rx.backend._llvm import ROUTINE_PARAMS, host
+from rx.backend._nest import Access, Loop, Nest
 from rx.backend._schedule import as_tiles, continues, schedule, simple_offset
 from rx.backend._scheduled import stack_bytes
 from rx.ir import BOOL, FLOAT32, INT64, DataType, Node, Steps, UnsupportedError, trampoline
-from rx.runtime import DIVISIONS, Access, Loop, Nest, returned_value, strides_of
 from rx.tir import (
+    DIVISIONS,
     Accumulation,
     AllocBuffer,
     AssertStmt,
@@ -33,6 +34,8 @@ from rx.tir import (
     While,
     as_accumulation,
     as_choice,
+    returned_value,
+    strides_of,
     walk,
 )
 

@@ -20,11 +20,11 @@ from rx.arith import Dim, evaluate, value_at
 from rx.arith.nodes import Add, Mul, Var
 from rx.backend._arithmetic import memory_type
 from rx.backend._llvm import ROUTINE_PARAMS, MachineCode, Routine, host
+from rx.backend._nest import Access, Loop, Nest
 from rx.backend._threads import share, thread_count
 from rx.backend._writer import Writer
 from rx.ir import Array, DataType
-from rx.runtime import Access, Loop, Nest, offset_of
-from rx.tir import Buffer, Stmt, as_accumulation, linear_in
+from rx.tir import Buffer, Stmt, as_accumulation, linear_in, offset_of
 
 # Twelve vectors of totals, two of B and one of A fit the sixteen registers of AVX2.
 _ROWS, _VECTORS = 6, 2

@@ -7,8 +7,8 @@ from typing import Any
 from rx.arith import normal_form
 from rx.arith.builders import cast
 from rx.arith.nodes import PrimExpr, Var
+from rx.backend._nest import Access, Nest
 from rx.ir import rewrite
-from rx.runtime import Access, Nest
 from rx.tir import AllocBuffer, BufferLoad, BufferStore, Stmt, stmt_list, stmt_seq, walk
 
 

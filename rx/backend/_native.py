@@ -21,14 +21,13 @@ from rx.backend._codegen import Exit, Generator, frame_dtype
 from rx.backend._contraction import Product, as_contraction, prepare
 from rx.backend._inline import inline_temporaries
 from rx.backend._llvm import MachineCode, Routine
+from rx.backend._lower import lower
+from rx.backend._nest import Access, Loop, Nest
 from rx.backend._ranges import Ranges
 from rx.backend._scheduled import STACK_BYTES, lower_scheduled, stack_bytes
 from rx.backend._threads import share, thread_count
 from rx.ir import Node, UnsupportedError, structural_equal, structural_hash
 from rx.runtime import (
-    Access,
-    Loop,
-    Nest,
     Signature,
     checked_shape,
     division_by_zero,
@@ -36,7 +35,6 @@ from rx.runtime import (
     is_addressable,
     out_of_range,
     plan_of,
-    returned_value,
     run_kernel,
 )
 from rx.tir import (
@@ -49,9 +47,11 @@ from rx.tir import (
     Stmt,
     is_stable,
     operands,
+    returned_value,
     stmt_list,
     walk,
 )
+from rx.tir.transform import desugared
 
 _CACHED_KERNELS = 2048
 _CACHED_LAUNCHES = 64  # For each kernel.
@@ -133,8 +133,9 @@ class NativeKernel:
 
 
 def _native_body(func: PrimFunc, overlapping: bool) -> Stmt:
+    func = desugared(func)
     scheduled = None if overlapping else lower_scheduled(func)
-    return inline_temporaries(plan_of(func).body(overlapping) if scheduled is None else scheduled)
+    return inline_temporaries(lower(func, not overlapping) if scheduled is None else scheduled)
 
 
 def _counterpart(node: Node, root: Node, other_root: Node) -> Node:

@@ -13,9 +13,19 @@ from typing import Any
 from rx.arith import Dim, nodes, normal_form, terms_of
 from rx.arith.builders import truncated_quotient
 from rx.arith.nodes import PrimExpr, Var
+from rx.backend._nest import Access, Loop, Nest
 from rx.ir import Steps, trampoline
-from rx.runtime import DIVISIONS, Access, Loop, Nest
-from rx.tir import Buffer, BufferStore, For, IfThenElse, Stmt, as_choice, is_stable, operands
+from rx.tir import (
+    DIVISIONS,
+    Buffer,
+    BufferStore,
+    For,
+    IfThenElse,
+    Stmt,
+    as_choice,
+    is_stable,
+    operands,
+)
 
 Interval = tuple[int, int]  # Both ends belong to it. None stands for a value that depends on data.
 

@@ -22,9 +22,10 @@ from rx.arith import (
 )
 from rx.arith.nodes import LT, IntImm, PrimExpr
 from rx.backend._arithmetic import is_narrow_float
+from rx.backend._nest import Access, Loop, Nest
 from rx.ir import post_order
-from rx.runtime import DIVISIONS, Access, Loop, Nest, offset_of
 from rx.tir import (
+    DIVISIONS,
     Accumulation,
     BufferStore,
     ForKind,
@@ -33,6 +34,7 @@ from rx.tir import (
     is_stable,
     linear_in,
     mentions,
+    offset_of,
     operands,
     walk,
 )

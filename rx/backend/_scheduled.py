@@ -12,8 +12,9 @@ from typing import Any
 
 from rx.arith import Dim, normal_form, to_expr, variables_in
 from rx.arith.nodes import IntImm, Var
+from rx.backend._lower import lower
+from rx.backend._nest import Access, Written
 from rx.ir import rewrite
-from rx.runtime import Access, Written, lower, sharing_of, without_jumps
 from rx.tir import (
     AllocBuffer,
     Buffer,
@@ -22,14 +23,14 @@ from rx.tir import (
     PrimFunc,
     SBlockRealize,
     Stmt,
+    has_effects,
     stmt_list,
     stmt_seq,
 )
-from rx.tir.schedule import (
+from rx.tir.analysis import (
     Kernel,
     Path,
     conflicts,
-    has_effects,
     hull_of,
     is_private,
     is_within,
@@ -50,9 +51,9 @@ def stack_bytes(buffer: Buffer) -> float:
 def lower_scheduled(func: PrimFunc) -> Stmt | None:
     """The lowered body, whose scheduled loops say how they were written. None if there are none."""
     kept = {loop.loop_var for loop in _scheduled_loops(func)}
-    if not kept or sharing_of(func) is not None:
+    if not kept:
         return None
-    kernel = Kernel(func := without_jumps(func))
+    kernel = Kernel(func)
     for buffer in func.body.block.alloc_buffers if isinstance(func.body, SBlockRealize) else ():
         kernel = _compacted(kernel, buffer, kept)
     written = {

@@ -69,17 +69,19 @@ def post_order(root: Node, below: Callable[[Any], Any] = children) -> Iterator[A
             yield stack.pop()[0]
 
 
-def rewrite(root: Node, change: Callable[[Any, Any], Any]) -> Any:
+def rewrite(
+    root: Node, change: Callable[[Any, Any], Any], below: Callable[[Any], Any] = children
+) -> Any:
     """Rebuild bottom-up, keeping shared nodes shared and unchanged nodes as they are.
 
     `change(original, rebuilt)` gets each node before and after its children were replaced, and
-    returns the node to use.
+    returns the node to use. It sees only the children that `below` gives.
     """
     done: dict[int, Any] = {}
 
     def updated(value: Any) -> Any:
         if isinstance(value, Node):
-            return done[id(value)]
+            return done.get(id(value), value)
         if isinstance(value, tuple):
             items = tuple(map(updated, value))
             return value if all(map(is_, items, value)) else items
@@ -89,7 +91,7 @@ def rewrite(root: Node, change: Callable[[Any, Any], Any]) -> Any:
             return value if after is before else dict(after)
         return value
 
-    for node in post_order(root):
+    for node in post_order(root, below):
         changes = {}
         for name in node._fields:
             old = getattr(node, name)

@@ -23,14 +23,8 @@ if TYPE_CHECKING:
     from rx.runtime._builtins._table import BUILTINS
     from rx.runtime._interpreter import Closure
     from rx.runtime._kernel._faults import division_by_zero, failed_assertion, out_of_range
-    from rx.runtime._kernel._filling import Filling
-    from rx.runtime._kernel._jumps import without_jumps
-    from rx.runtime._kernel._sharing import sharing_of
-    from rx.runtime._kernel._lanes import DIVISIONS
-    from rx.runtime._kernel._lower import lower
-    from rx.runtime._kernel._nest import Access, Loop, Nest, Written, offset_of, strides_of
     from rx.runtime._kernel._plan import filling, outputs_read_first, plan_of, run_kernel
-    from rx.runtime._kernel._reference import checked_shape, returned_value
+    from rx.runtime._kernel._reference import checked_shape
     from rx.runtime._kernel._signature import Signature, is_addressable
     from rx.runtime._origin import Origin, origins_of
     from rx.runtime._random import ANY_RANK, ANY_SIZE, made_up, random_value

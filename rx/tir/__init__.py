@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from rx.tir import analysis as analysis
     from rx.tir import schedule as schedule
     from rx.tir import stmt_functor as stmt_functor
+    from rx.tir import transform as transform
     from rx.arith.nodes import *
     from rx.arith.builders import *
     from rx.tir._buffer import *
@@ -35,9 +36,11 @@ if TYPE_CHECKING:
         operands,
         walk,
     )
+    from rx.tir._inspect import DIVISIONS, LoadOrStore, offset_of, returned_value, strides_of
+    from rx.tir._inspect import has_effects, substatements
     from rx.tir._on_arrays import BINARY, on_arrays
     from rx.tir._reduce import as_tuple
     from rx.tir._regions import infer_regions
-    from rx.tir._stmt import statements_in
+    from rx.tir._stmt import guarded, in_loops, nest_of, statements_in
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterable, Mapping
 from math import prod
 from typing import Any, NamedTuple
 
-from rx.arith import OPAQUE, Dim, atoms, from_terms, normal_form, terms_of, without
+from rx.arith import OPAQUE, Dim, atoms, from_terms, nodes, normal_form, terms_of, without
 from rx.arith.nodes import Add, And, Call, IntImm, Max, Min, Mul, Or, PrimExpr, Select, Var
 from rx.ir import Node, children, post_order
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._stmt import AssertStmt, BufferStore, Evaluate, IfThenElse, Stmt
 
+LoadOrStore = BufferLoad | BufferStore
+DIVISIONS = (nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod)
 _JUMPS = {"tirx.break_loop": "break", "tirx.continue_loop": "continue"}
 _FALSE, _TRUE = IntImm("bool", 0), IntImm("bool", 1)
 
@@ -28,6 +30,11 @@ class Accumulation(NamedTuple):
 def operands(node: Node) -> list[Node]:
     """A node's children, without what a buffer's declaration holds."""
     return [] if isinstance(node, Buffer) else children(node)
+
+
+def substatements(node: Node) -> list[Node]:
+    """A statement's children, without its expressions."""
+    return [part for part in children(node) if isinstance(part, Stmt)]
 
 
 def as_choice(expr: PrimExpr) -> tuple[PrimExpr, ...] | None:
@@ -58,6 +65,16 @@ def has_effect(node: Node) -> bool:
     return isinstance(node, AssertStmt)
 
 
+def has_effects(stmt: Stmt) -> bool:
+    return any(map(has_effect, walk(stmt)))
+
+
+def returned_value(stmt: Stmt) -> PrimExpr | None:
+    """The operand, if the statement is `T.ret`."""
+    call = stmt.value if isinstance(stmt, Evaluate) else None
+    return call.args[0] if isinstance(call, Call) and call.op.name == "tirx.ret" else None
+
+
 def jump_of(node: Node) -> str:
     """The jump that a statement is: "break", "continue" or none."""
     call = node.value if isinstance(node, Evaluate) else None
@@ -65,10 +82,7 @@ def jump_of(node: Node) -> str:
 
 
 def jumps_in(stmt: Stmt) -> set[str]:
-    def inside(node: Node) -> list[Node]:
-        return [part for part in children(node) if isinstance(part, Stmt)]
-
-    return set(map(jump_of, post_order(stmt, inside))) - {""}
+    return set(map(jump_of, post_order(stmt, substatements))) - {""}
 
 
 def is_stable(*exprs: PrimExpr) -> bool:
@@ -101,6 +115,22 @@ def linear_in(dim: Dim, variables: Collection[Var]) -> tuple[Dim, dict[Var, Dim]
         else:
             base += rest
     return base, slopes
+
+
+def strides_of(buffer: Buffer) -> list[Dim]:
+    """The distance in elements between neighbours along each axis."""
+    if buffer.strides:
+        return list(map(normal_form, buffer.strides))
+    strides: list[Dim] = [1]
+    for extent in reversed(buffer.shape):
+        strides.append(strides[-1] * normal_form(extent))
+    return strides[-2::-1]
+
+
+def offset_of(access: LoadOrStore) -> Dim:
+    """The distance in elements from the start of the buffer."""
+    pairs = zip(access.indices, strides_of(access.buffer), strict=True)
+    return sum(normal_form(index) * stride for index, stride in pairs)
 
 
 def counts_through(offset: Dim, loops: Mapping[Var, PrimExpr], buffer: Buffer) -> bool:

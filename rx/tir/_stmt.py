@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
+from functools import reduce
 from typing import Any, ClassVar
 
 from rx.arith.builders import cast, condition, convert
-from rx.arith.nodes import PrimExpr, ScalarLike, Var
+from rx.arith.nodes import And, IntImm, PrimExpr, ScalarLike, Var
 from rx.ir import ArgumentError, Attrs, Node, Span, as_attrs, as_text, attr_value
 from rx.tir._buffer import Buffer, BufferRegion, IterVar, as_indices
 
@@ -227,6 +228,28 @@ class For(Stmt):
     def _derive(self) -> None:
         if not 0 <= self.kind < len(ForKind):
             raise ArgumentError(f"a loop's `kind` cannot be {self.kind}", "use a `ForKind`")
+
+
+def in_loops(loops: Sequence[For], body: Stmt) -> Stmt:
+    """A body inside copies of some loops, of which the first is outermost."""
+    for loop in reversed(loops):
+        body = loop._replace(body=body)
+    return body
+
+
+def nest_of(stmt: Stmt) -> tuple[list[For], Stmt]:
+    """The directly nested loops that start at a statement, and what the innermost holds."""
+    loops = []
+    while isinstance(stmt, For):
+        loops.append(stmt)
+        stmt = stmt.body
+    return loops, stmt
+
+
+def guarded(conditions: Iterable[PrimExpr], stmt: Stmt) -> Stmt:
+    """A statement that runs only if all the conditions hold."""
+    open_ones = [c for c in conditions if not (isinstance(c, IntImm) and c.value)]
+    return IfThenElse(reduce(And, open_ones), stmt) if open_ones else stmt
 
 
 class MatchBufferRegion(Node):

@@ -10,8 +10,19 @@ from rx.arith import substitute, variables_in
 from rx.arith.nodes import PrimExpr, Var, int64
 from rx.dpl import same_scalar
 from rx.ir import rewrite, structural_equal
-from rx.runtime import DIVISIONS, Access, Origin
-from rx.tir import AssertStmt, Buffer, BufferRegion, PrimFunc, SBlock, SBlockRealize, Stmt, stmt_seq
+from rx.runtime import Origin
+from rx.tir import (
+    DIVISIONS,
+    AssertStmt,
+    Buffer,
+    BufferRegion,
+    LoadOrStore,
+    PrimFunc,
+    SBlock,
+    SBlockRealize,
+    Stmt,
+    stmt_seq,
+)
 
 
 class Unfusable(Exception):
@@ -49,7 +60,7 @@ class KernelSplicer:
         self.arguments.update(dict.fromkeys(arguments))
 
     def _tidied(self, node: Any, parts: Sequence[Origin]) -> Any:
-        can_fail = isinstance(node, (Access, AssertStmt, *DIVISIONS))
+        can_fail = isinstance(node, (LoadOrStore, AssertStmt, *DIVISIONS))
         if can_fail and (node.span is None or isinstance(node.span, Origin)):
             return node._replace(span=parts[min(getattr(node.span, "position", 0), len(parts) - 1)])
         if not isinstance(node, SBlock):

@@ -1,4 +1,4 @@
-"""Running kernels on NumPy, and the lowering and argument checks that native code shares."""
+"""Running kernels on NumPy, and the argument checks that native code shares."""
 
 from rx.runtime._kernel._plan import run_kernel
 

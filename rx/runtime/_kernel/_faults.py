@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from rx.ir import BoundsError, Error, FailedAssertionError, Node, RunError
-from rx.runtime._kernel._nest import Access
-from rx.tir import AssertStmt
+from rx.tir import AssertStmt, LoadOrStore
 
 
-def out_of_range(access: Access, axis: int, index: int, extent: int) -> Error:
+def out_of_range(access: LoadOrStore, axis: int, index: int, extent: int) -> Error:
     verb = "reads" if hasattr(access, "dtype") else "writes"
     return BoundsError(
         f"index {index} is out of range: the kernel {verb} `{access.buffer.name}`, "

@@ -26,11 +26,17 @@ from rx.ir import (
     trampoline,
 )
 from rx.runtime._kernel._faults import division_by_zero, out_of_range
-from rx.runtime._kernel._nest import Access
-from rx.tir import BINARY, Buffer, BufferLoad, BufferStore, as_choice, linear_in
+from rx.tir import (
+    BINARY,
+    DIVISIONS,
+    Buffer,
+    BufferLoad,
+    BufferStore,
+    LoadOrStore,
+    as_choice,
+    linear_in,
+)
 from rx.tir.special import cast
-
-DIVISIONS = (nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod)
 
 
 class Lanes:
@@ -151,7 +157,7 @@ class Lanes:
             return array[tuple(indices)]
         return _gathered(array, [with_rank(index, rank).T for index in indices]).T
 
-    def _check(self, access: Access, indices: list[Any]) -> bool:
+    def _check(self, access: LoadOrStore, indices: list[Any]) -> bool:
         """Raise for a bad index in a running lane; tell whether the stopped ones are good too."""
         all_good = True
         for axis, extent in enumerate(self.arrays[access.buffer].shape):
@@ -165,7 +171,7 @@ class Lanes:
                     raise out_of_range(access, axis, int(first), extent)
         return all_good
 
-    def _view(self, access: Access, indices: list[Any]) -> Array | None:
+    def _view(self, access: LoadOrStore, indices: list[Any]) -> Array | None:
         """The elements without a copy, if the indices move in even steps."""
         array = self.arrays[access.buffer]
         if not any(index.ndim for index in indices) or array.dtype.isbuiltin != 1:

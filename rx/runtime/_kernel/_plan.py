@@ -3,31 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from rx.ir import UnsupportedError, set_field
-from rx.runtime._kernel._filling import Filling, filling_of
-from rx.runtime._kernel._lower import lower
+from rx.runtime._kernel._nest import with_nests
 from rx.runtime._kernel._reference import execute
 from rx.runtime._kernel._signature import Signature
 from rx.tir import BufferStore, PrimFunc, Stmt, walk
+from rx.tir.analysis import Filling, filling_of
+from rx.tir.transform import as_plain_loops
 
 
 class Plan:
     """A kernel's signature and lowered body."""
 
     def __init__(self, func: PrimFunc) -> None:
-        self._func = func
-        self._bodies = {False: lower(func, reorder=True)}
-        stores = (node for node in walk(self._bodies[False]) if isinstance(node, BufferStore))
+        self.plain = as_plain_loops(func)
+        stores = (node for node in walk(self.plain.body) if isinstance(node, BufferStore))
         self.signature = Signature(func, {store.buffer for store in stores})
         self.fillings: dict[int, Filling] = {}
 
+    @cached_property
+    def _nests(self) -> Stmt:
+        return with_nests(self.plain)
+
     def body(self, overlapping: bool) -> Stmt:
         """The body to run. If the arrays overlap, every loop keeps its order."""
-        if overlapping not in self._bodies:
-            self._bodies[overlapping] = lower(self._func, reorder=False)
-        return self._bodies[overlapping]
+        return self.plain.body if overlapping else self._nests
 
 
 def plan_of(func: PrimFunc) -> Plan:
@@ -44,7 +47,7 @@ def filling(func: PrimFunc, position: int) -> Filling:
         return Filling.WHOLE  # It cannot run here.
     if position not in plan.fillings:
         buffer = plan.signature.buffers.get(position)
-        plan.fillings[position] = filling_of(buffer, plan.body(False)) if buffer else Filling.WHOLE
+        plan.fillings[position] = filling_of(buffer, plan.plain.body) if buffer else Filling.WHOLE
     return plan.fillings[position]
 
 

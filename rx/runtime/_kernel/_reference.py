@@ -13,7 +13,7 @@ from rx.arith.nodes import Add, And, Call, Max, Min, Mul, Or, PrimExpr, Var
 from rx.ir import VOID, Array, Error, ShapeError
 from rx.runtime._kernel._faults import failed_assertion
 from rx.runtime._kernel._lanes import Lanes, with_rank
-from rx.runtime._kernel._nest import Nest, in_order
+from rx.runtime._kernel._nest import Nest
 from rx.tir import (
     Accumulation,
     AllocBuffer,
@@ -29,6 +29,8 @@ from rx.tir import (
     Stmt,
     While,
     as_accumulation,
+    in_loops,
+    returned_value,
     walk,
 )
 
@@ -63,12 +65,6 @@ def execute(body: Stmt, values: dict[Var, Any], arrays: dict[Buffer, Array]) -> 
         except _Return as returned:
             return returned.args[0]
     return None
-
-
-def returned_value(stmt: Stmt) -> PrimExpr | None:
-    """The operand, if the statement is `T.ret`."""
-    call = stmt.value if isinstance(stmt, Evaluate) else None
-    return call.args[0] if isinstance(call, Call) and call.op.name == "tirx.ret" else None
 
 
 def checked_shape(buffer: Buffer, shape: Sequence[int]) -> Sequence[int]:
@@ -152,9 +148,9 @@ class _Executor(Lanes):
             or len(self.axes) + len(extents) > _MOST_AXES
             or any(isinstance(node, AllocBuffer) for node in walk(nest.body))
         ):
-            self.run(in_order(nest.loops, nest.body))
+            self.run(in_loops(nest.loops, nest.body))
             return
-        box = {loop.var: int(extent) for loop, extent in zip(nest.loops, extents, strict=True)}
+        box = {loop.loop_var: int(extent) for loop, extent in zip(nest.loops, extents, strict=True)}
         if min(box.values()) <= 0:
             return
         update = as_accumulation(nest.body) if nest.reduced else None
@@ -178,7 +174,7 @@ class _Executor(Lanes):
     def _footprints(self, nest: Nest, update: Accumulation | None) -> list[list[Var]]:
         """For each array that running the nest makes, the loops along which it extends."""
         if update is None or not self._is_contraction(update):
-            return [[loop.var for loop in nest.loops]]
+            return [[loop.loop_var for loop in nest.loops]]
         assert isinstance(update.term, Mul)
         parts = [walk(update.term.a), walk(update.term.b), walk(*update.store.indices)]
         return [[node for node in part if isinstance(node, Var)] for part in parts]

@@ -11,18 +11,12 @@ from rx.ir import rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import BufferStore, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list, stmt_seq
-from rx.tir.schedule._accesses import Access, Kernel, positions_in
-from rx.tir.schedule._dependence import covers
+from rx.tir.analysis._accesses import Access, Kernel, positions_in
+from rx.tir.analysis._dependence import covers
+from rx.tir.analysis._paths import Path, shared_length
 from rx.tir.schedule._footprint import Footprint
 from rx.tir.schedule._stages import where
-from rx.tir.schedule._tree import (
-    Path,
-    ScheduleError,
-    name_of,
-    replaced,
-    shared_length,
-    with_regions,
-)
+from rx.tir.schedule._tree import ScheduleError, name_of, replaced, with_regions
 
 
 def cache_read(

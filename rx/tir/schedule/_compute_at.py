@@ -7,8 +7,9 @@ from typing import Any
 
 from rx.arith.nodes import Var
 from rx.tir._stmt import For, SBlockRealize, Stmt, stmt_list
-from rx.tir.schedule._accesses import Kernel, positions_in
-from rx.tir.schedule._dependence import owns
+from rx.tir.analysis._accesses import Kernel, positions_in
+from rx.tir.analysis._dependence import owns
+from rx.tir.analysis._paths import is_within
 from rx.tir.schedule._footprint import Footprint
 from rx.tir.schedule._stages import (
     check_declared,
@@ -26,7 +27,6 @@ from rx.tir.schedule._tree import (
     block_around,
     find,
     inserted,
-    is_within,
     key_of,
     name_of,
     replaced,
@@ -107,7 +107,7 @@ def _moved(
         raise ScheduleError(f"the index must be -1, -2 or from {first} to {last}, not {index}")
     path = find(replaced(kernel.place(realize).path, None), loop.loop_var)
     after = kernel.with_body(inserted((*path, path[-1].body), position, nest))
-    moved = after.find(key_of(realize))
+    moved = find(after.func.body, key_of(realize))[-1]
     check_declared(after, after.within(moved))
     check_stage(after, moved)
     check_final(after, [*inputs_of(after, moved), *readers_of(after, moved)])

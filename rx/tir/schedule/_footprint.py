@@ -2,47 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from functools import reduce
+from collections.abc import Mapping, Sequence
 
 from rx.arith import Atom, Dim, atoms, dim_max, dim_min, is_unknown, normal_form, replace, to_expr
 from rx.arith.nodes import PrimExpr, Var
 from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt
-from rx.tir.schedule._accesses import Access, Kernel
-from rx.tir.schedule._dependence import domain_of
+from rx.tir.analysis._accesses import Access, Kernel, hull_of
+from rx.tir.analysis._dependence import domain_of
+from rx.tir.analysis._sweep import Interval, Loop, facts_of
 from rx.tir.schedule._spelling import as_condition, conjunction, nested, spell
-from rx.tir.schedule._sweep import Interval, Loop, Sweep, facts_of
 from rx.tir.schedule._tree import ScheduleError
 from rx.tir.threads import thread_of
-
-
-def hull_of(
-    kernel: Kernel, accesses: Sequence[Access], depth: int, but: Collection[Atom] = ()
-) -> list[Interval | None]:
-    """A box around the accesses while `depth` loops stand still, `but` for some of them.
-
-    None is a whole dimension.
-    """
-    still = [loop for loop in accesses[0].place.loops[:depth] if loop.counter not in but]
-    facts = facts_of(still, kernel.sizes)
-
-    def sweep_of(access: Access) -> Sweep:
-        moving = (loop for loop in access.place.loops if loop.counter not in dict(still))
-        return kernel.sweep(
-            access.place._replace(loops=(*still, *moving)), len(still), access.indices
-        )
-
-    sweeps = [sweep_of(access) if but else access.sweep(depth) for access in accesses]
-    box: list[Interval | None] = []
-    for ends in zip(*([sweep.hull(v) for v in sweep.values] for sweep in sweeps), strict=True):
-        if None in ends:
-            box.append(None)
-        else:
-            lows, highs = zip(*ends, strict=True)
-            box.append(
-                (facts.simplify(reduce(dim_min, lows)), facts.simplify(reduce(dim_max, highs)))
-            )
-    return box
 
 
 class Footprint:

@@ -19,8 +19,8 @@ from rx.tir._stmt import (
     stmt_list,
     stmt_seq,
 )
-from rx.tir.schedule._accesses import Kernel
-from rx.tir.schedule._dependence import domain_of
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._dependence import domain_of
 from rx.tir.schedule._stages import (
     check_declared,
     check_final,
@@ -75,7 +75,7 @@ def reverse_compute_inline(kernel: Kernel, realize: SBlockRealize) -> Stmt:
     path = find(replaced(kernel.place(realize).path, None), key_of(producer))
     body = replaced((*path, path[-1].block.body), merged)
     after = kernel.with_body(_without(body, source, producer.block))
-    result = after.find(key_of(producer))
+    result = find(after.func.body, key_of(producer))[-1]
     check_declared(after, after.within(result))
     check_final(after, [*inputs_of(after, result), *readers_of(after, result)])
     return after.func.body

@@ -13,19 +13,28 @@ from rx.arith import Dim, builders, ceil_div, normal_form, product, substitute, 
 from rx.arith.nodes import LT, PrimExpr, Var
 from rx.ir import rewrite
 from rx.tir._inspect import as_accumulation, conjuncts, is_stable, mentions
-from rx.tir._stmt import BufferStore, For, ForKind, IfThenElse, SBlockRealize, SeqStmt, Stmt
-from rx.tir.schedule._accesses import Access, Kernel
-from rx.tir.schedule._dependence import (
+from rx.tir._stmt import (
+    BufferStore,
+    For,
+    ForKind,
+    IfThenElse,
+    SBlockRealize,
+    SeqStmt,
+    Stmt,
+    in_loops,
+)
+from rx.tir.analysis._accesses import Access, Kernel
+from rx.tir.analysis._dependence import (
     carried_buffer,
-    check_no_effects,
     conflicts,
     is_private,
     owns,
     reduces_in_full,
 )
+from rx.tir.analysis._paths import paths_from
+from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._spelling import nested, shortest
-from rx.tir.schedule._sweep import facts_of
-from rx.tir.schedule._tree import ScheduleError, name_of, paths_from, replaced
+from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of, replaced
 
 
 def split(
@@ -126,10 +135,7 @@ def reorder(kernel: Kernel, order: Sequence[For]) -> Stmt:
     for position, loop in enumerate(after):
         _check_bounds(loop, after[position + 1 :])
     _check_interchange(kernel, band, after)
-    body = band[-1].body
-    for loop in reversed(after):
-        body = loop._replace(body=body)
-    return replaced(paths[0], body)
+    return replaced(paths[0], in_loops(after, band[-1].body))
 
 
 def _check_interchange(kernel: Kernel, before: Sequence[For], after: Sequence[For]) -> None:

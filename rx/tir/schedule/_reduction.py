@@ -8,11 +8,12 @@ from rx.tir._buffer import IterVar
 from rx.tir._inspect import conjuncts, mentions
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_seq
-from rx.tir.schedule._accesses import Kernel
-from rx.tir.schedule._dependence import check_no_effects, owns, reduces_in_full
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._dependence import owns, reduces_in_full
+from rx.tir.analysis._paths import shared_length
 from rx.tir.schedule._spelling import conjunction
 from rx.tir.schedule._stages import where
-from rx.tir.schedule._tree import ScheduleError, name_of, replaced, shared_length
+from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of, replaced
 
 
 def decompose_reduction(

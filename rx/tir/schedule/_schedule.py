@@ -17,20 +17,19 @@ from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import jumps_in
 from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._paths import Path, is_within, paths_from
 from rx.tir.schedule import _cache, _compute_at, _inline, _loops, _reduction, _sampling
-from rx.tir.schedule._accesses import Kernel
 from rx.tir.schedule._scope import scope_of
 from rx.tir.schedule._stages import inputs_of, outputs_of, readers_of
 from rx.tir.schedule._trace import Handle, Instruction, LoopRV, SBlockRV, Trace
 from rx.tir.schedule._tree import (
-    Path,
     ScheduleError,
     block_around,
     child_blocks,
-    is_within,
+    find,
     key_of,
     name_of,
-    paths_from,
     replaced,
 )
 
@@ -397,7 +396,7 @@ class Schedule:
         if not isinstance(handle, kind):
             wanted = {LoopRV: "a loop from `get_loops`", SBlockRV: "a block or its name"}
             raise KindError(f"expected {wanted.get(kind, 'a block or loop')}, got {handle!r}")
-        return handle._func_name, self._kernel(handle._func_name).find(handle._key)
+        return handle._func_name, find(self._kernel(handle._func_name).func.body, handle._key)[-1]
 
     def _block(self, block: Block) -> tuple[str, Any]:
         return self._resolve(

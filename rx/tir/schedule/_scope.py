@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import For, SBlockRealize, Stmt, While
-from rx.tir.schedule._accesses import Kernel
-from rx.tir.schedule._tree import Path, block_around, shared_length
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._paths import Path, shared_length
+from rx.tir.schedule._tree import block_around
 
 
 def scope_of(kernel: Kernel, *stmts: For | SBlockRealize) -> tuple[Kernel, Path]:

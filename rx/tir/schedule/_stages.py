@@ -8,10 +8,11 @@ from rx.arith import atoms, normal_form
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import walk
 from rx.tir._stmt import AllocBuffer, Bind, BufferStore, For, SBlockRealize
-from rx.tir.analysis import undefined_vars
-from rx.tir.schedule._accesses import Access, Kernel
-from rx.tir.schedule._dependence import check_no_effects, covers, domain_of, owns, reduces_in_full
-from rx.tir.schedule._tree import ScheduleError, is_within, name_of
+from rx.tir.analysis._accesses import Access, Kernel
+from rx.tir.analysis._dependence import covers, domain_of, owns, reduces_in_full
+from rx.tir.analysis._paths import is_within
+from rx.tir.analysis._variables import undefined_vars
+from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of
 
 
 def outputs_of(kernel: Kernel, realize: SBlockRealize) -> list[Buffer]:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from rx.arith.nodes import Var
 from rx.ir import Error
 from rx.tir._buffer import BufferRegion
+from rx.tir._inspect import has_effects
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list, stmt_seq
+from rx.tir.analysis._paths import Path, parts_of, paths_from
 
 __all__ = ["ScheduleError"]
 
-Path: TypeAlias = tuple[Any, ...]  # The statements from a kernel's body down to one inside it.
 Key: TypeAlias = Var | str  # What a loop or block is known by, while its statement is rebuilt.
 
 
@@ -35,25 +35,6 @@ def name_of(stmt: For | SBlockRealize) -> str:
     return f"block `{stmt.block.name_hint}`"
 
 
-def _parts(stmt: Stmt) -> dict[str, Stmt]:
-    holder = stmt.block if isinstance(stmt, SBlockRealize) else stmt
-    fields = ((name, getattr(holder, name)) for name in holder._fields)
-    return {name: part for name, part in fields if isinstance(part, Stmt)}
-
-
-def inside(stmt: Stmt) -> Sequence[Stmt]:
-    """The statements just inside one."""
-    return stmt.seq if isinstance(stmt, SeqStmt) else list(_parts(stmt).values())
-
-
-def paths_from(path: Path) -> Iterator[Path]:
-    """The path itself and all that continue it, in the order of the text."""
-    pending = [path]
-    while pending:
-        yield (path := pending.pop())
-        pending += ((*path, part) for part in reversed(inside(path[-1])))
-
-
 def find(body: Stmt, key: Key) -> Path:
     paths = (path for path in paths_from((body,)) if isinstance(path[-1], (For, SBlockRealize)))
     found = [path for path in paths if key_of(path[-1]) in {key}]
@@ -65,17 +46,6 @@ def find(body: Stmt, key: Key) -> Path:
             "use what that step returned, or call `get_loops` again",
         )
     return found[0]
-
-
-def is_within(path: Path, stmt: Stmt) -> bool:
-    return any(step is stmt for step in path)
-
-
-def shared_length(*paths: Path) -> int:
-    """How many statements the paths start with in common."""
-    levels = enumerate(zip(*paths, strict=False))
-    differing = (n for n, level in levels if any(step is not level[0] for step in level))
-    return next(differing, min(map(len, paths)))
 
 
 def block_around(path: Path) -> Path:
@@ -102,7 +72,7 @@ def replaced(path: Path, new: Stmt | None) -> Stmt:
             kept = (new if part is old else part for part in parent.seq)
             new = stmt_seq(*(part for part in kept if part is not None))
         elif new is not None or not isinstance(parent, For):
-            name = next(name for name, part in _parts(parent).items() if part is old)
+            name = next(name for name, part in parts_of(parent).items() if part is old)
             change = {name: stmt_seq() if new is None else new}
             if isinstance(parent, SBlockRealize):
                 block = parent.block._replace(**change)
@@ -127,3 +97,8 @@ def with_regions(block: SBlock) -> SBlock:
     if buffers(*reads, *writes) == buffers(*block.reads, *block.writes):
         return block
     return block._replace(reads=tuple(reads), writes=tuple(writes))
+
+
+def check_no_effects(stmt: For | SBlockRealize) -> None:
+    if has_effects(stmt):
+        raise ScheduleError(f"{name_of(stmt)} has a call, `assert` or `return` whose order matters")

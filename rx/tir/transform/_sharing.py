@@ -7,17 +7,12 @@ from typing import Any, NamedTuple
 
 from rx.arith.nodes import Var
 from rx.ir import UnsupportedError, rewrite
-from rx.tir import (
-    AttrStmt,
-    Buffer,
-    For,
-    ForKind,
-    PrimFunc,
-    Stmt,
-    While,
-    statements_in,
-)
-from rx.tir.schedule import Kernel, Path, owns, paths_from
+from rx.tir._buffer import Buffer
+from rx.tir._function import PrimFunc
+from rx.tir._stmt import AttrStmt, For, ForKind, Stmt, While, statements_in
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._dependence import owns
+from rx.tir.analysis._paths import Path, paths_from
 from rx.tir.threads import ALL_REDUCE, BARRIER, called_by, thread_of
 
 _LAUNCHES = ("thread_extent", "virtual_thread")

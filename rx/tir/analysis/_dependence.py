@@ -10,11 +10,11 @@ from collections.abc import Iterable, Sequence
 from rx.arith import Atom, Dim, all_of, atoms, dims_equal, is_unknown, negate, normal_form, replace
 from rx.arith.nodes import FloatImm, IntImm
 from rx.tir._buffer import Buffer, IterVar
-from rx.tir._inspect import has_effect, walk
-from rx.tir._stmt import BufferStore, For, SBlockRealize, Stmt, stmt_list
-from rx.tir.schedule._accesses import Access, Kernel
-from rx.tir.schedule._sweep import Interval, Sweep, facts_of, new_atom
-from rx.tir.schedule._tree import ScheduleError, is_within, name_of
+from rx.tir._inspect import has_effects, is_stable
+from rx.tir._stmt import BufferStore, For, SBlockRealize, stmt_list
+from rx.tir.analysis._accesses import Access, Kernel
+from rx.tir.analysis._paths import is_within
+from rx.tir.analysis._sweep import Interval, Sweep, facts_of, new_atom
 
 
 def owns(accesses: Sequence[Access], depth: int, fixed: int) -> bool:
@@ -28,8 +28,21 @@ def owns(accesses: Sequence[Access], depth: int, fixed: int) -> bool:
         return True
     if all(counter not in atoms(index) for index in write.indices):
         return False
+    if any(_is_offset(counter, write, fixed, indices) for indices in _by_axis(accesses)):
+        return True
     # A loop that was split off a fused one makes sense only together with those outside it.
     return any(_has_owner(accesses, counter, still) for still in range(fixed, -1, -1))
+
+
+def _by_axis(accesses: Sequence[Access]) -> Iterable[set[Dim]]:
+    return map(set, zip(*(access.indices for access in accesses), strict=True))
+
+
+def _is_offset(counter: Atom, write: Access, fixed: int, indices: set[Dim]) -> bool:
+    """The usual case, seen quickly: one index is the counter, plus what stands still."""
+    rest = indices.pop() - counter.poly
+    moving = {loop.counter for loop in write.place.loops[fixed:]} | {counter}
+    return not indices and not is_unknown(rest) and moving.isdisjoint(atoms(rest))
 
 
 def _has_owner(accesses: Sequence[Access], counter: Atom, depth: int) -> bool:
@@ -142,15 +155,6 @@ def _are_apart(kernel: Kernel, a: Access, b: Access, fixed: int) -> bool:
     )
 
 
-def has_effects(stmt: Stmt) -> bool:
-    return any(map(has_effect, walk(stmt)))
-
-
-def check_no_effects(stmt: For | SBlockRealize) -> None:
-    if has_effects(stmt):
-        raise ScheduleError(f"{name_of(stmt)} has a call, `assert` or `return` whose order matters")
-
-
 def carried_buffer(kernel: Kernel, loop: For, fixed: int) -> Buffer | None:
     """A buffer through which iterations of a loop may depend on each other."""
     depth = len(kernel.place(loop).loops)
@@ -159,6 +163,20 @@ def carried_buffer(kernel: Kernel, loop: For, fixed: int) -> Buffer | None:
         if is_outside or not (owns(accesses, depth, fixed) or is_private(kernel, buffer, loop)):
             return buffer
     return None
+
+
+def is_independent(kernel: Kernel, loop: For) -> bool:
+    """Whether the iterations of a loop may run at once, with the temporaries as they are."""
+    depth = len(kernel.place(loop).loops)
+    return (
+        is_stable(loop.min, loop.extent)
+        and not has_effects(loop)
+        and all(
+            (buffer in kernel.declarations and is_within(kernel.declarations[buffer].path, loop))
+            or owns(accesses, depth, depth)
+            for buffer, accesses in conflicts(kernel, loop, depth).items()
+        )
+    )
 
 
 def domain_of(kernel: Kernel, axes: Iterable[IterVar]) -> list[Interval]:

@@ -6,23 +6,21 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
+from rx.arith.nodes import PrimExpr, Var
 from rx.ir import post_order
-from rx.runtime._kernel._nest import Access, Loop, Nest, offset_of
-from rx.runtime._kernel._reference import returned_value
-from rx.tir import (
-    Buffer,
-    BufferLoad,
-    BufferStore,
-    For,
-    SeqStmt,
-    Stmt,
+from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._inspect import (
+    LoadOrStore,
     as_choice,
     counts_through,
     is_stable,
     mentions,
+    offset_of,
     operands,
+    returned_value,
     walk,
 )
+from rx.tir._stmt import BufferStore, For, SeqStmt, Stmt
 
 
 class Filling(Enum):
@@ -34,10 +32,12 @@ class Filling(Enum):
 def filling_of(buffer: Buffer, body: Stmt) -> Filling:
     """Judged from the first statement that touches the buffer, in a lowered body."""
 
-    def accesses(stmt: Any) -> list[Access]:
-        return [node for node in walk(stmt) if isinstance(node, Access) and node.buffer is buffer]
+    def accesses(stmt: Any) -> list[LoadOrStore]:
+        return [
+            node for node in walk(stmt) if isinstance(node, LoadOrStore) and node.buffer is buffer
+        ]
 
-    def reads(access: Access) -> bool:
+    def reads(access: LoadOrStore) -> bool:
         always = post_order(access, _always_computed)
         return any(isinstance(node, BufferLoad) and node.buffer is buffer for node in always)
 
@@ -48,15 +48,15 @@ def filling_of(buffer: Buffer, body: Stmt) -> Filling:
         return Filling.UNPROVED
     if all(map(reads, everywhere)):
         return Filling.READ_FIRST  # No store starts afresh.
-    stmt, outermost, loops = body, None, list[Loop]()
-    while isinstance(stmt, (SeqStmt, Nest, For)):
+    stmt, outermost, loops = body, None, dict[Var, PrimExpr]()
+    while isinstance(stmt, (SeqStmt, For)):
         if isinstance(stmt, SeqStmt):
             stmt = next(filter(accesses, stmt.seq))
             continue
-        loops += stmt.loops if isinstance(stmt, Nest) else [Loop(stmt.loop_var, stmt.extent, 0)]
+        loops[stmt.loop_var] = stmt.extent
         stmt, outermost = stmt.body, outermost or stmt
-    extents = [loop.extent for loop in loops]
-    is_box = is_stable(*extents) and not any(mentions(loop.var, *extents) for loop in loops)
+    extents = loops.values()
+    is_box = is_stable(*extents) and not any(mentions(var, *extents) for var in loops)
     if not is_box or not isinstance(stmt, BufferStore):
         return Filling.UNPROVED
     if reads(stmt):
@@ -65,7 +65,7 @@ def filling_of(buffer: Buffer, body: Stmt) -> Filling:
     is_whole = (
         stays_put
         and len(accesses(stmt)) == 1
-        and counts_through(offset_of(stmt), {loop.var: loop.extent for loop in loops}, buffer)
+        and counts_through(offset_of(stmt), loops, buffer)
         and all(returned_value(node) is None for node in walk(body))
     )
     return Filling.WHOLE if is_whole else Filling.UNPROVED

@@ -14,17 +14,16 @@ from typing import Any, NamedTuple
 from rx.arith import builders, normal_form, substitute, variables_in
 from rx.arith.nodes import And, PrimExpr, Var
 from rx.ir import Node, UnsupportedError, rewrite
-from rx.runtime._kernel._nest import Access
-from rx.runtime._kernel._sharing import Sharing
-from rx.tir import (
+from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._function import PrimFunc
+from rx.tir._inspect import LoadOrStore, is_stable, mentions, substatements, walk
+from rx.tir._reduce import CommReducer
+from rx.tir._stmt import (
     AllocBuffer,
     AssertStmt,
     AttrStmt,
     Bind,
-    Buffer,
-    BufferLoad,
     BufferStore,
-    CommReducer,
     Evaluate,
     For,
     ForKind,
@@ -32,14 +31,13 @@ from rx.tir import (
     SeqStmt,
     Stmt,
     While,
-    is_stable,
-    isnan,
-    mentions,
     statements_in,
     stmt_seq,
-    walk,
 )
+from rx.tir.intrinsics import isnan
 from rx.tir.threads import ALL_REDUCE, BARRIER, called_by, thread_of
+from rx.tir.transform._blocks import lower_blocks
+from rx.tir.transform._sharing import Sharing, sharing_of, with_launches_as_loops
 
 
 class _Where(NamedTuple):
@@ -50,9 +48,19 @@ class _Where(NamedTuple):
     reducer: CommReducer | None = None
 
 
-def in_lockstep(body: Stmt, sharing: Sharing) -> Stmt:
-    """A body that is lowered but for its threads, without them."""
-    return _Lockstep(body, sharing).statement(body, _Where())
+def lower_threads(func: PrimFunc) -> PrimFunc:
+    """Replace a GPU's threads by loops that compute the same on one processor."""
+    func = with_launches_as_loops(func)
+    if (sharing := sharing_of(func)) is not None:
+        body = lower_blocks(func).body
+        func = func.with_body(_Lockstep(body, sharing).statement(body, _Where()))
+    return func.with_body(rewrite(func.body, _unbound, substatements))
+
+
+def _unbound(old: Stmt, new: Stmt) -> Stmt:
+    if isinstance(new, For) and new.thread_binding:
+        return new._replace(kind=int(ForKind.SERIAL), thread_binding=None)
+    return Evaluate(0) if called_by(new) == BARRIER else new
 
 
 class _Lockstep:
@@ -98,7 +106,7 @@ class _Lockstep:
 
     def _own(self, root: Any) -> Any:
         def change(old: Any, new: Any) -> Any:
-            if isinstance(old, Access) and old.buffer in self._copies:
+            if isinstance(old, LoadOrStore) and old.buffer in self._copies:
                 copy, tags = self._copies[old.buffer]
                 return new._replace(buffer=copy, indices=(*map(self._ids.get, tags), *new.indices))
             return self._values.get(old, new) if isinstance(old, Var) else new

@@ -1,4 +1,4 @@
-"""Questions about loop IR."""
+"""The variables of loop IR."""
 
 from __future__ import annotations
 

@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
-from rx.arith import OPAQUE, Atom, Dim, atoms, is_unknown, normal_form, substitute, unknown_dim
+from rx.arith import (
+    OPAQUE,
+    Atom,
+    Dim,
+    atoms,
+    dim_max,
+    dim_min,
+    is_unknown,
+    normal_form,
+    substitute,
+    unknown_dim,
+)
 from rx.arith.nodes import EQ, GE, GT, LE, LT, IntImm, Let, PrimExpr, Var
 from rx.ir import Node
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
@@ -25,8 +37,8 @@ from rx.tir._stmt import (
     While,
     stmt_list,
 )
-from rx.tir.schedule._sweep import Loop, Sweep, new_atom
-from rx.tir.schedule._tree import Key, Path, find, inside, is_within
+from rx.tir.analysis._paths import Path, inside, is_within
+from rx.tir.analysis._sweep import Interval, Loop, Sweep, facts_of, new_atom
 
 
 class Place(NamedTuple):
@@ -91,6 +103,8 @@ class Kernel:
         self._buffers = {buffer.data: buffer for buffer in func.buffer_map.values()}
         self.sizes = [normal_form(n) for buffer in self._buffers.values() for n in buffer.shape]
         self._places: dict[int, Place] = {}
+        self._under: dict[int, list[Access]] = defaultdict(list)  # By a statement's `id`.
+        self._of: dict[Buffer, list[Access]] = defaultdict(list)
         self._values: dict[Var, PrimExpr] = {}
         self._varying: set[Atom] = set()  # Counters, and the variables in `_obscure`.
         self._obscure: set[Atom] = set()  # Variables that depend on data.
@@ -104,24 +118,22 @@ class Kernel:
         """Where a statement is. A block's own predicate is among the guards."""
         return self._places[id(stmt)]
 
-    def find(self, key: Key) -> Any:
-        return find(self.func.body, key)[-1]
-
     def within(self, stmt: Stmt) -> list[Access]:
-        return [access for access in self.accesses if is_within(access.place.path, stmt)]
+        return list(self._under[id(stmt)])
 
     def writes(self, buffer: Buffer) -> list[Access]:
-        return [a for a in self.accesses if a.buffer is buffer and a.is_write]
+        return [access for access in self._of[buffer] if access.is_write]
 
     def reads(self, buffer: Buffer) -> list[Access]:
-        return [a for a in self.accesses if a.buffer is buffer and not a.is_write]
+        return [access for access in self._of[buffer] if not access.is_write]
 
     def sweep(self, place: Place, depth: int, values: Iterable[Dim]) -> Sweep:
         return Sweep(place.loops[:depth], place.loops[depth:], values, place.guards, self.sizes)
 
     def dimension(self, expr: PrimExpr) -> Dim:
         """An integer expression in terms of counters and sizes, or else an unknown dimension."""
-        dim = normal_form(substitute(expr, self._values))
+        values = self._values
+        dim = normal_form(values.get(expr, expr) if type(expr) is Var else substitute(expr, values))
         for atom in atoms(dim):
             if atom in self._obscure or (
                 atom.kind == OPAQUE and (atom.inner & self._varying or not is_stable(atom.source))
@@ -239,7 +251,7 @@ class Kernel:
             return
         access = Access(self, node, buffer, indices, place)
         if access.is_write or not self._is_started(access):
-            self.accesses.append(access)
+            self._add(access)
 
     def _is_started(self, read: Access) -> bool:
         for earlier in reversed(self.accesses):
@@ -251,4 +263,39 @@ class Kernel:
 
     def _record_whole(self, node: Node, buffer: Buffer, place: Place) -> None:
         indices = [unknown_dim() for _ in buffer.shape]
-        self.accesses.append(Access(self, node, buffer, indices, place._replace(is_certain=False)))
+        self._add(Access(self, node, buffer, indices, place._replace(is_certain=False)))
+
+    def _add(self, access: Access) -> None:
+        self.accesses.append(access)
+        self._of[access.buffer].append(access)
+        for stmt in access.place.path:
+            self._under[id(stmt)].append(access)
+
+
+def hull_of(
+    kernel: Kernel, accesses: Sequence[Access], depth: int, but: Collection[Atom] = ()
+) -> list[Interval | None]:
+    """A box around the accesses while `depth` loops stand still, `but` for some of them.
+
+    None is a whole dimension.
+    """
+    still = [loop for loop in accesses[0].place.loops[:depth] if loop.counter not in but]
+    facts = facts_of(still, kernel.sizes)
+
+    def sweep_of(access: Access) -> Sweep:
+        moving = (loop for loop in access.place.loops if loop.counter not in dict(still))
+        return kernel.sweep(
+            access.place._replace(loops=(*still, *moving)), len(still), access.indices
+        )
+
+    sweeps = [sweep_of(access) if but else access.sweep(depth) for access in accesses]
+    box: list[Interval | None] = []
+    for ends in zip(*([sweep.hull(v) for v in sweep.values] for sweep in sweeps), strict=True):
+        if None in ends:
+            box.append(None)
+        else:
+            lows, highs = zip(*ends, strict=True)
+            box.append(
+                (facts.simplify(reduce(dim_min, lows)), facts.simplify(reduce(dim_max, highs)))
+            )
+    return box

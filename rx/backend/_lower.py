@@ -12,11 +12,8 @@ from typing import Any
 
 from rx.arith import builders, normal_form, substitute, to_expr
 from rx.arith.nodes import And, Call, IntImm, PrimExpr, Var
+from rx.backend._nest import Access, Loop, Nest, Written, in_any_order, in_order
 from rx.ir import UnsupportedError, post_order
-from rx.runtime._kernel._jumps import without_jumps
-from rx.runtime._kernel._lockstep import in_lockstep
-from rx.runtime._kernel._nest import Access, Loop, Nest, Written, in_any_order, in_order, strides_of
-from rx.runtime._kernel._sharing import sharing_of, with_launches_as_loops
 from rx.tir import (
     AllocBuffer,
     AttrStmt,
@@ -24,7 +21,6 @@ from rx.tir import (
     Buffer,
     BufferLoad,
     BufferStore,
-    CommReducer,
     For,
     IfThenElse,
     IterVar,
@@ -39,8 +35,9 @@ from rx.tir import (
     operands,
     stmt_list,
     stmt_seq,
+    strides_of,
 )
-from rx.tir.threads import BARRIER, INVARIANT, called_by, thread_of
+from rx.tir.threads import BARRIER, INVARIANT, called_by
 
 Indices = Sequence[PrimExpr]
 
@@ -48,10 +45,7 @@ Indices = Sequence[PrimExpr]
 def lower(func: PrimFunc, reorder: bool, written: Mapping[Var, Written] | None = None) -> Stmt:
     """The body of a kernel. Without `reorder` it has no `Nest`, so its arrays may overlap."""
     nest = in_any_order if reorder else in_order
-    body = without_jumps(func := with_launches_as_loops(func)).body
-    if (sharing := sharing_of(func)) is not None:
-        body = in_lockstep(_KeepingThreads(func, in_order, {}).statement(body), sharing)
-    return _Lowering(func, nest, written or {}).statement(body)
+    return _Lowering(func, nest, written or {}).statement(func.body)
 
 
 class _Lowering:
@@ -232,23 +226,6 @@ class _Lowering:
             for part in stmt_list(result)
         )
         return result if is_free or not is_interchanged else None
-
-
-class _KeepingThreads(_Lowering):
-    """It leaves the loops over threads, their barriers and their reducers."""
-
-    def _keeps(self, stmt: Stmt) -> bool:
-        return bool(thread_of(stmt)) or called_by(stmt) == BARRIER
-
-    def statement(self, stmt: Stmt) -> Stmt:
-        if isinstance(stmt, For) and thread_of(stmt):
-            counter = Var(stmt.loop_var.name, stmt.loop_var.dtype)
-            self._values[stmt.loop_var] = counter + self._expr(stmt.min)
-            extent, body = self._expr(stmt.extent), self.statement(stmt.body)
-            return For(counter, 0, extent, stmt.kind, body, stmt.thread_binding, span=stmt.span)
-        if isinstance(stmt, AttrStmt) and isinstance(stmt.node, CommReducer):
-            return stmt._replace(body=self.statement(stmt.body))
-        return super().statement(stmt)
 
 
 def _guarded(conditions: Sequence[PrimExpr], stmt: Stmt) -> Stmt:

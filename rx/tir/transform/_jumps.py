@@ -6,25 +6,24 @@ from typing import Any
 
 from rx.arith.builders import logical_and, logical_not
 from rx.ir import rewrite
-from rx.tir import (
+from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._function import PrimFunc
+from rx.tir._inspect import jump_of, jumps_in
+from rx.tir._stmt import (
     AllocBuffer,
     Bind,
-    Buffer,
-    BufferLoad,
     BufferStore,
     For,
     IfThenElse,
-    PrimFunc,
     SeqStmt,
     Stmt,
     While,
-    jump_of,
-    jumps_in,
     stmt_seq,
 )
 
 
-def without_jumps(func: PrimFunc) -> PrimFunc:
+def lower_jumps(func: PrimFunc) -> PrimFunc:
+    """Replace `break` and `continue` by flags."""
     if not jumps_in(func.body):
         return func
     # Inner loops come first, so the jumps that are left in a loop are its own.

@@ -1,0 +1,16 @@
+"""Questions about loop IR. One engine answers those on bounds and dependences."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.tir.analysis._variables import *
+
+    # For rx's other packages.
+    from rx.tir.analysis._accesses import Kernel, hull_of
+    from rx.tir.analysis._paths import Path, is_within, paths_from, shared_length
+    from rx.tir.analysis._dependence import conflicts, is_independent, is_private, owns
+    from rx.tir.analysis._filling import Filling, filling_of
+else:
+    __getattr__, __dir__ = facade(__name__)

@@ -1,0 +1,14 @@
+"""Passes over kernels. What each gives is again a kernel that prints, parses and runs."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.tir.transform._pass import *
+    from rx.tir.transform._steps import *
+
+    # For rx's other packages.
+    from rx.tir.transform._steps import as_plain_loops, desugared
+else:
+    __getattr__, __dir__ = facade(__name__)

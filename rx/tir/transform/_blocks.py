@@ -1,0 +1,175 @@
+"""From blocks to plain loops, which all start at 0."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rx.arith import builders, normal_form, substitute
+from rx.arith.nodes import Call, IntImm, PrimExpr, Var
+from rx.ir import rewrite
+from rx.tir._buffer import Buffer, IterVar
+from rx.tir._function import PrimFunc
+from rx.tir._inspect import conjuncts, is_stable, mentions, operands
+from rx.tir._reduce import CommReducer
+from rx.tir._stmt import (
+    AllocBuffer,
+    AttrStmt,
+    Bind,
+    Evaluate,
+    For,
+    SBlock,
+    SBlockRealize,
+    SeqStmt,
+    Stmt,
+    guarded,
+    in_loops,
+    nest_of,
+    statements_in,
+    stmt_seq,
+)
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._dependence import is_independent
+from rx.tir.threads import INVARIANT, thread_of
+from rx.tir.transform._views import resolve_views
+
+
+def lower_blocks(func: PrimFunc) -> PrimFunc:
+    """Replace blocks by their bodies, each `T.init` ahead of its reduction, and drop the hints."""
+    if any(isinstance(s, SBlock) and s.match_buffers for s in statements_in(func.body)):
+        func = resolve_views(func)
+    return func.with_body(_Lowering(func).statement(func.body))
+
+
+def renewed(stmt: Stmt, loops: Sequence[For]) -> Stmt:
+    """A statement in which some loops have new variables, so that it can stand beside them."""
+    copies = {loop.loop_var: Var(loop.loop_var.name, loop.loop_var.dtype) for loop in loops}
+    return substitute(stmt, copies)  # type: ignore[no-any-return]
+
+
+class _Lowering:
+    def __init__(self, func: PrimFunc) -> None:
+        self._func = func
+        self._new: dict[Var | Buffer, Any] = {}  # What stands for a variable or a temporary.
+
+    def statement(self, stmt: Stmt) -> Stmt:
+        if isinstance(stmt, SeqStmt):
+            return stmt_seq(*map(self.statement, stmt.seq))
+        if isinstance(stmt, For) and thread_of(stmt):  # No `init` may move past it.
+            return self._from_zero(stmt)._replace(body=self.statement(stmt.body))
+        if isinstance(stmt, (For, SBlockRealize)):
+            return self._loops(stmt)
+        if isinstance(stmt, AttrStmt) and not isinstance(stmt.node, CommReducer):
+            return self.statement(stmt.body)
+        if isinstance(stmt, Bind):
+            return SeqStmt(self._bind(stmt.var, self._expr(stmt.value)))
+        if isinstance(stmt, AllocBuffer):
+            return self._allocate(stmt.buffer)
+        if isinstance(stmt, Evaluate) and isinstance(stmt.value, IntImm):
+            return SeqStmt(())
+        parts = {name: getattr(stmt, name) for name in stmt._fields}
+        if not any(isinstance(part, Stmt) for part in parts.values()):
+            return self._expr(stmt)  # type: ignore[no-any-return]
+        changes = {n: self._expr(p) for n, p in parts.items() if isinstance(p, PrimExpr)}
+        changes |= {n: self._body(p) for n, p in parts.items() if isinstance(p, Stmt)}
+        return stmt._replace(**changes)
+
+    def _body(self, stmt: Stmt) -> Stmt:
+        return stmt_seq(self.statement(stmt))
+
+    def _expr(self, root: Any) -> Any:
+        def change(old: Any, new: Any) -> Any:
+            if isinstance(old, (Var, Buffer)):
+                return self._new.get(old, old)
+            return new.args[0] if isinstance(new, Call) and new.op.name == INVARIANT else new
+
+        return rewrite(root, change, operands)
+
+    def _bind(self, var: Var, value: PrimExpr) -> list[Stmt]:
+        """Give a variable its value: in place where that is safe, since analysis then sees it."""
+        if is_stable(value):
+            self._new[var] = builders.cast(var.dtype, value)
+            return []
+        self._new.pop(var, None)
+        return [Bind(var, value)]
+
+    def _allocate(self, buffer: Buffer) -> Stmt:
+        shape = tuple(map(self._expr, buffer.shape))
+        self._new[buffer] = dense = buffer._replace(shape=shape, strides=())
+        return AllocBuffer(dense, buffer.span)
+
+    def _from_zero(self, loop: For) -> For:
+        """A loop with the same steps, whose body is yet to be replaced."""
+        counter = Var(loop.loop_var.name, loop.loop_var.dtype)
+        start, extent = self._expr(loop.min), self._expr(loop.extent)
+        self._new[loop.loop_var] = counter + start
+        return For(counter, 0, extent, loop.kind, loop.body, loop.thread_binding, span=loop.span)
+
+    def _loops(self, stmt: Stmt) -> Stmt:
+        """Directly nested loops, with the block that they may end in."""
+        loops: list[For] = []
+        while isinstance(stmt, For) and not thread_of(stmt):
+            var, start = stmt.loop_var, self._expr(stmt.min)
+            if not is_stable(start):
+                first = Var(f"{var.name}_start", var.dtype)
+                rest = self._loops(stmt._replace(min=first))
+                return in_loops(loops, stmt_seq(Bind(first, start), rest))
+            loop = self._from_zero(stmt)
+            if isinstance(loop.extent, IntImm) and loop.extent.value == 1:
+                self._new[var] = start
+            else:
+                loops.append(loop)
+            stmt = stmt.body
+        if isinstance(stmt, SBlockRealize):
+            return self._block(loops, stmt)
+        return in_loops(loops, self._body(stmt))
+
+    def _block(self, loops: list[For], realize: SBlockRealize) -> Stmt:
+        block = realize.block
+        guards = conjuncts(self._expr(realize.predicate))
+        prelude: list[Stmt] = []
+        for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
+            prelude += self._bind(axis.var, self._expr(value))
+        prelude += map(self._allocate, block.alloc_buffers)
+        body = self._body(block.body)
+        if block.init is not None:
+            init = self._body(block.init)
+            # How far each reduction axis is from its start.
+            progress = [
+                self._expr(axis.var - axis.dom.min)
+                for axis in block.iter_vars
+                if axis.iter_type == IterVar.CommReduce
+            ]
+            hoisted = None if prelude else self._start_first(loops, guards, progress, init, body)
+            if hoisted is not None:
+                return hoisted
+            body = stmt_seq(guarded([builders.equal(step, 0) for step in progress], init), body)
+        return in_loops(loops, guarded(guards, stmt_seq(*prelude, body)))
+
+    def _start_first(
+        self,
+        loops: list[For],
+        guards: Sequence[PrimExpr],
+        progress: Sequence[PrimExpr],
+        init: Stmt,
+        body: Stmt,
+    ) -> Stmt | None:
+        """A reduction with `init` ahead of its loops, where it also runs if they are empty."""
+        reduced = [loop for loop in loops if mentions(loop.loop_var, *progress)]
+        counters = {loop.loop_var: 0 for loop in reduced}
+        first = loops.index(reduced[0]) if reduced else len(loops)
+        inner = [loop for loop in loops[first:] if loop not in reduced]
+        outside = [init, *(loop.extent for loop in inner)]
+        if any(normal_form(substitute(step, counters)) != 0 for step in progress) or any(
+            mentions(var, *outside) for var in counters
+        ):
+            return None
+        start = guarded((g for g in guards if not any(mentions(v, g) for v in counters)), init)
+        update = guarded(guards, body)
+        if inner:
+            by_element = in_loops(inner, stmt_seq(start, in_loops(reduced, update)))
+            kernel = Kernel(self._func.with_body(by_element))
+            if not all(is_independent(kernel, loop) for loop in nest_of(by_element)[0]):
+                return None
+        start = renewed(in_loops(inner, start), inner)
+        return in_loops(loops[:first], stmt_seq(start, in_loops(loops[first:], update)))
