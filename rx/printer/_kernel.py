@@ -28,7 +28,18 @@ def _same(a: PrimExpr, b: PrimExpr) -> bool:
 def _suite(p: Printer, heading: str, body: Stmt) -> Spelling[None]:
     p.write(heading)
     with p.scope(), p.indented():
-        yield body
+        yield _whole(p, body)
+
+
+def _whole(p: Printer, body: Stmt) -> Spelling[None]:
+    """All of a suite. A hint or launch that covers it needs no `with`."""
+    while isinstance(body, stmts.AttrStmt):
+        start = len(p.lines)
+        heading, name = yield from _opening(p, body)
+        p.write(f"{name} = {heading}" if name else heading)
+        p.mark_lines(start, body)
+        body = body.body
+    yield body
 
 
 @spells(stmts.SeqStmt)
@@ -70,8 +81,18 @@ def _assertion(p: Printer, stmt: stmts.AssertStmt) -> Spelling[None]:
 
 @spells(stmts.AttrStmt)
 def _hint(p: Printer, stmt: stmts.AttrStmt) -> Spelling[None]:
-    heading = yield call("T.attr", stmt.node, stmt.attr_key, stmt.value)
-    yield _suite(p, f"with {heading}:", stmt.body)
+    with p.scope():
+        heading, name = yield from _opening(p, stmt)
+        yield _suite(p, f"with {heading}{name and f' as {name}'}:", stmt.body)
+
+
+def _opening(p: Printer, stmt: stmts.AttrStmt) -> Spelling[tuple[str, str]]:
+    """The call that opens a hint or launch, and the name that it defines, if any."""
+    if not stmts.is_launch(stmt):
+        return (yield call("T.attr", stmt.node, stmt.attr_key, stmt.value)), ""
+    axis: IterVar = stmt.node
+    heading = yield call("T.launch_thread", axis.thread_tag, stmt.value)
+    return heading, _define_axis(p, axis)
 
 
 @spells(stmts.CommReducer)
@@ -107,7 +128,7 @@ def _loop(p: Printer, loop: For) -> Spelling[None]:
         p.loops.update({inner.loop_var._atom: inner for inner in nest})
         p.write(f"for {', '.join(names)} in {iterable}:")
         with p.indented():
-            yield nest[-1].body
+            yield _whole(p, nest[-1].body)
 
 
 def _grid(loop: Stmt) -> list[For]:
@@ -154,7 +175,7 @@ def _block_body(p: Printer, block: SBlock) -> Spelling[None]:
     yield from each(block.match_buffers)
     if block.init is not None:
         yield _suite(p, "with T.init():", block.init)
-    yield block.body
+    yield _whole(p, block.body)
 
 
 @spells(stmts.MatchBufferRegion)
@@ -253,7 +274,7 @@ def kernel(
                 yield write_buffer(p, buffer, "T.match_buffer", (yield var))
             root = _implied_root(func.body) if p.options.syntax_sugar else None
             if root is None:
-                yield func.body
+                yield _whole(p, func.body)
             else:
                 p.write('# with T.sblock("root"):')
                 yield _block_body(p, root)

@@ -217,8 +217,7 @@ class KernelParser(StatefulParser):
         return buffer
 
     def allocate(self, buffer: Buffer) -> Buffer:
-        is_launched = any(isinstance(around, Launch) for around, _ in self._attributes)
-        if len(self.bodies) == self.block.depth and not is_launched:
+        if len(self.bodies) == self.block.depth and not self._attributes:
             self.block.buffers.append(buffer)
         else:
             self.bodies[-1].append(AllocBuffer(buffer))

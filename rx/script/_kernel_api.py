@@ -185,7 +185,7 @@ def env_thread(thread_tag: str, dtype: str = "int32") -> Var:
 
 
 def launch_thread(thread: Var | str, extent: Any) -> Launch:
-    """`T.thread_binding`, around a `with` block or else the statements that follow."""
+    """Run a `with` block, or else the statements that follow, once in each of some threads."""
     parser, extent = _parser("launch_thread"), convert(extent)
     parser.computes(extent)
     if isinstance(thread, str):

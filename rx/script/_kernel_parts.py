@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rx.arith import normal_form, substitute, to_expr
-from rx.arith.builders import ceildiv, const, convert, unify
+from rx.arith.builders import cast, ceildiv, const, convert, unify
 from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import ArgumentError, DataType, KindError
 from rx.tir import (
     AttrStmt,
     Buffer,
     BufferRegion,
-    For,
     ForKind,
     IterVar,
     MatchBufferRegion,
@@ -21,6 +20,7 @@ from rx.tir import (
     SBlockRealize,
     Stmt,
     infer_regions,
+    launched,
 )
 
 
@@ -73,7 +73,7 @@ class Attribute(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """A loop over threads, around a `with` block or else the statements that follow."""
+    """Threads, for a `with` block or else the statements that follow."""
 
     var: Var
     tag: str
@@ -82,7 +82,7 @@ class Launch(NamedTuple):
     def _around(self, body: Stmt, span: Any = None) -> Stmt:
         own = Var(self.var.name, self.var.dtype)  # One `T.env_thread` may be launched often.
         body = substitute(body, {self.var: own})
-        return For(own, 0, self.extent, ForKind.THREAD_BINDING, body, self.tag, span=span)
+        return launched(own, self.tag, cast(own.dtype, self.extent), body, span)
 
 
 class Alias(NamedTuple):

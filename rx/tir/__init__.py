@@ -41,6 +41,6 @@ if TYPE_CHECKING:
     from rx.tir._on_arrays import BINARY, on_arrays
     from rx.tir._reduce import as_tuple
     from rx.tir._regions import infer_regions
-    from rx.tir._stmt import guarded, in_loops, nest_of, statements_in
+    from rx.tir._stmt import guarded, in_loops, is_launch, launched, nest_of, statements_in
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -9,6 +9,7 @@ from rx._late import late
 from rx.arith.nodes import Var
 from rx.ir import HANDLE, Attrs, BaseFunc, KindError, Span, StructInfo, Type, as_attrs, set_field
 from rx.tir._buffer import Buffer
+from rx.tir._specialize import specialized
 from rx.tir._stmt import Stmt
 
 __all__ = ["PrimFunc"]
@@ -67,6 +68,14 @@ class PrimFunc(BaseFunc):
 
     def with_body(self, new_body: Stmt, span: Span | None = None) -> PrimFunc:
         return self._replace(body=new_body, span=span or self.span)
+
+    def specialize(self, param_map: Mapping[Var, Any]) -> PrimFunc:
+        """The kernel for some values of its parameters, with constants folded.
+
+        A scalar takes a value, and leaves the signature. A handle takes a `Buffer`, which gives
+        values to the sizes, strides and offset of its own.
+        """
+        return specialized(self, param_map) if param_map else self
 
     @property
     def struct_info(self) -> StructInfo:

@@ -47,6 +47,8 @@ from rx.tir._stmt import (
     MatchBufferRegion,
     SBlockRealize,
     Stmt,
+    is_launch,
+    loop_of_launch,
 )
 
 Interval: TypeAlias = tuple[Dim, Dim]  # Both ends are included.
@@ -99,6 +101,8 @@ class _Accesses:
                 self._local.add(node.buffer)
             elif isinstance(node, For):
                 self._visit_loop(node)
+            elif is_launch(node):
+                self._visit_loop(loop_of_launch(node))
             elif isinstance(node, SBlockRealize):
                 self._visit_block(node)
             elif isinstance(node, IfThenElse):

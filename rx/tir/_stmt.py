@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from functools import reduce
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
 from rx.arith.builders import cast, condition, convert
-from rx.arith.nodes import And, IntImm, PrimExpr, ScalarLike, Var
-from rx.ir import ArgumentError, Attrs, Node, Span, as_attrs, as_text, attr_value
+from rx.arith.nodes import And, IntImm, PrimExpr, Range, ScalarLike, Var
+from rx.ir import ArgumentError, Attrs, Node, Span, as_attrs, as_text, attr_value, set_field
 from rx.tir._buffer import Buffer, BufferRegion, IterVar, as_indices
 
 __all__ = [
@@ -105,9 +105,10 @@ class AssertStmt(Stmt):
 
 
 class AttrStmt(Stmt):
-    """A hint about a body, which does not change what it computes."""
+    """A hint about a body, or else a launch of threads, which `launched` makes."""
 
     __slots__ = ("node", "attr_key", "value", "body")
+    _is_scope = True
     node: Any
     attr_key: str
     value: PrimExpr
@@ -118,6 +119,23 @@ class AttrStmt(Stmt):
     ) -> None:
         key = as_text(attr_key, "an attribute's key")
         self._init(node=attr_value(node), attr_key=key, value=convert(value), body=body, span=span)
+
+    def _derive(self) -> None:
+        if self.attr_key in _LAUNCHES and not getattr(self.node, "thread_tag", ""):
+            raise ArgumentError(f"{self.attr_key!r} needs a thread's axis", "use `T.launch_thread`")
+
+
+_LAUNCHES = ("thread_extent", "virtual_thread")
+
+
+def launched(var: Var, tag: str, extent: PrimExpr, body: Stmt, span: Span | None = None) -> Stmt:
+    """A body that runs once in each of some threads, which `var` numbers."""
+    axis = IterVar(Range(extent), var, IterVar.ThreadIndex, tag)
+    return AttrStmt(axis, _LAUNCHES[tag == "vthread"], extent, body, span)
+
+
+def is_launch(stmt: object) -> TypeGuard[AttrStmt]:
+    return isinstance(stmt, AttrStmt) and stmt.attr_key in _LAUNCHES
 
 
 class SeqStmt(Stmt):
@@ -188,6 +206,17 @@ class ForKind(IntEnum):
     THREAD_BINDING = 4
 
 
+class ThreadTag(str):
+    """A tag such as "threadIdx.x". It also answers as the `IterVar` that TVM has in its place."""
+
+    dom, iter_type = None, IterVar.ThreadIndex
+    var: Var
+
+    @property
+    def thread_tag(self) -> str:
+        return str(self)
+
+
 class For(Stmt):
     """A loop of `extent` steps from `min`."""
 
@@ -198,7 +227,7 @@ class For(Stmt):
     min: PrimExpr
     extent: PrimExpr
     kind: int  # A ForKind.
-    thread_binding: str | None  # The thread's tag, such as "threadIdx.x".
+    thread_binding: str | None  # A ThreadTag.
     annotations: Attrs
     loop_var: Var
     body: Stmt
@@ -210,17 +239,18 @@ class For(Stmt):
         extent: ScalarLike,
         kind: int,
         body: Stmt,
-        thread_binding: str | None = None,
+        thread_binding: str | IterVar | None = None,
         annotations: Mapping[str, Any] | Attrs | None = None,
         span: Span | None = None,
     ) -> None:
+        tag = getattr(thread_binding, "thread_tag", thread_binding)
         self._init(
             loop_var=loop_var,
             min=cast(loop_var.dtype, min),
             extent=cast(loop_var.dtype, extent),
             kind=int(kind),
             body=body,
-            thread_binding=None if thread_binding is None else as_text(thread_binding, "a thread"),
+            thread_binding=None if tag is None else as_text(tag, "a thread"),
             annotations=as_attrs(annotations),
             span=span,
         )
@@ -228,6 +258,16 @@ class For(Stmt):
     def _derive(self) -> None:
         if not 0 <= self.kind < len(ForKind):
             raise ArgumentError(f"a loop's `kind` cannot be {self.kind}", "use a `ForKind`")
+        if self.thread_binding is not None:
+            tag = ThreadTag(self.thread_binding)
+            tag.var = self.loop_var
+            set_field(self, "thread_binding", tag)
+
+
+def loop_of_launch(launch: AttrStmt) -> For:
+    """The loop that means the same."""
+    axis, kind = launch.node, ForKind.THREAD_BINDING
+    return For(axis.var, 0, launch.value, kind, launch.body, axis, span=launch.span)
 
 
 def in_loops(loops: Sequence[For], body: Stmt) -> Stmt:

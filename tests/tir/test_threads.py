@@ -395,3 +395,24 @@ def test_a_comparison_with_a_size_variable_keeps_its_order():
             A[i] = i < n or i == n
 
     assert "i < n or i == n" in f.script()
+
+
+def test_a_launch_is_an_attribute_as_in_tvm():
+    @T.prim_func
+    def kernel(A: T.Buffer((2, 4), "int32")):
+        bx = T.launch_thread("blockIdx.x", 2)
+        with T.launch_thread("threadIdx.x", 4) as tx:
+            A[bx, tx] = tx
+        for ty in T.thread_binding(4, thread="threadIdx.x"):
+            A[bx, ty] += bx
+
+    launch = kernel.body
+    assert (launch.attr_key, launch.node.thread_tag) == ("thread_extent", "blockIdx.x")
+    assert launch.body[1].thread_binding.thread_tag == "threadIdx.x"
+    assert 'bx = T.launch_thread("blockIdx.x", 2)' in kernel.script()
+    for copy in (rx.script.from_source(kernel.script()), rx.ir.load_json(rx.ir.save_json(kernel))):
+        rx.ir.assert_structural_equal(copy, kernel)
+        assert rx.ir.structural_hash(copy) == rx.ir.structural_hash(kernel)
+    for runnable in (kernel, rx.tir.transform.LowerBlocks()(rx.IRModule({"f": kernel}))["f"]):
+        rx.run(runnable, result := np.zeros((2, 4), "int32"))
+        assert result.tolist() == [[0, 1, 2, 3], [1, 2, 3, 4]]

@@ -31,11 +31,13 @@ from rx.tir._stmt import (
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import is_independent
 from rx.tir.threads import INVARIANT, thread_of
+from rx.tir.transform._launches import with_launches_as_loops
 from rx.tir.transform._views import resolve_views
 
 
 def lower_blocks(func: PrimFunc) -> PrimFunc:
     """Replace blocks by their bodies, each `T.init` ahead of its reduction, and drop the hints."""
+    func = with_launches_as_loops(func)
     if any(isinstance(s, SBlock) and s.match_buffers for s in statements_in(func.body)):
         func = resolve_views(func)
     return func.with_body(_Lowering(func).statement(func.body))

@@ -37,7 +37,8 @@ from rx.tir._stmt import (
 from rx.tir.intrinsics import isnan
 from rx.tir.threads import ALL_REDUCE, BARRIER, called_by, thread_of
 from rx.tir.transform._blocks import lower_blocks
-from rx.tir.transform._sharing import Sharing, sharing_of, with_launches_as_loops
+from rx.tir.transform._launches import with_launches_as_loops
+from rx.tir.transform._sharing import Sharing, sharing_of
 
 
 class _Where(NamedTuple):

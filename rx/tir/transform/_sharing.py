@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rx.arith.nodes import Var
-from rx.ir import UnsupportedError, rewrite
+from rx.ir import UnsupportedError
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
-from rx.tir._stmt import AttrStmt, For, ForKind, Stmt, While, statements_in
+from rx.tir._stmt import For, Stmt, While, statements_in
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import owns
 from rx.tir.analysis._paths import Path, paths_from
 from rx.tir.threads import ALL_REDUCE, BARRIER, called_by, thread_of
-
-_LAUNCHES = ("thread_extent", "virtual_thread")
+from rx.tir.transform._launches import with_launches_as_loops
 
 
 class Sharing(NamedTuple):
@@ -28,21 +27,6 @@ class Sharing(NamedTuple):
 
 def _tag(stmt: Stmt) -> str:
     return (isinstance(stmt, For) and stmt.thread_binding) or ""
-
-
-def _is_launch(stmt: Any) -> bool:
-    return isinstance(stmt, AttrStmt) and stmt.attr_key in _LAUNCHES
-
-
-def with_launches_as_loops(func: PrimFunc) -> PrimFunc:
-    def change(old: Any, new: Any) -> Any:
-        if not _is_launch(new):
-            return new
-        axis = new.node
-        return For(axis.var, 0, new.value, ForKind.THREAD_BINDING, new.body, axis.thread_tag)
-
-    has_launches = any(map(_is_launch, statements_in(func.body)))
-    return func.with_body(rewrite(func.body, change)) if has_launches else func
 
 
 def sharing_of(func: PrimFunc) -> Sharing | None:
