@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
-
 from rx.core import Call
 from rx.export._converter import converts, widened
 from rx.export._draws import seeded_draws
@@ -69,7 +67,7 @@ def _drawing(op_type: str) -> Callable[..., Value]:
         drawn = g.op(op_type, g.constant(0, result.dtype.working).expand(shape))
         if op_type == "RandomNormalLike" or drawn.dtype == result.dtype:
             return drawn
-        steps = 2.0 / float(ml_dtypes.finfo(result.dtype.numpy).eps)  # type: ignore[no-untyped-call]
+        steps = 2.0 / float(result.dtype.finfo.eps)
         return g.op("Floor", drawn * steps) / steps  # Rounding to the nearest could give 1.
 
     return draw

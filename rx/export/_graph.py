@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from rx.ir import INT64, DataType, UnsupportedError, dtype_of
@@ -49,7 +48,7 @@ _MOVES = """
 
 
 def largest(dtype: DataType) -> Any:
-    return ml_dtypes.finfo(dtype.numpy).max  # type: ignore[no-untyped-call]
+    return dtype.finfo.max
 
 
 def _infix(op_type: str, reflected: bool = False) -> Callable[[Value, Any], Value]:

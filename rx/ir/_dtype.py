@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rx._lazy import np
-from rx.ir._errors import ArgumentError, KindError, UnsupportedError, suggest
+from rx.ir._errors import ArgumentError, KindError, UnsupportedError, import_compiled, suggest
 
 if TYPE_CHECKING:
     from numpy import dtype as NumpyDType
@@ -128,11 +128,17 @@ class DataType(str):
             raise UnsupportedError(f"NumPy has no dtype {str(self) or 'void'!r}")
         if self.is_bool or hasattr(np, self):  # NumPy 1 warns if it is asked for `bool`.
             return np.dtype(str(self))
-        import ml_dtypes
-
+        ml_dtypes = import_compiled("ml_dtypes", f"an array of {self}")
         if not hasattr(ml_dtypes, self):
             raise UnsupportedError(f"NumPy has no dtype {str(self)!r}")
         return np.dtype(getattr(ml_dtypes, self))  # type: ignore[no-any-return]
+
+    @cached_property
+    def finfo(self) -> Any:
+        """The limits of a float dtype, as `np.finfo` gives them for NumPy's own."""
+        if self.numpy.isbuiltin == 1:
+            return np.finfo(self.numpy)
+        return import_compiled("ml_dtypes", self).finfo(self.numpy)
 
     @cached_property
     def _integer_range(self) -> range:

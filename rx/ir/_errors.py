@@ -192,9 +192,19 @@ EXTRAS = {
 
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say in one line how to install it."""
+    return _import_or_refuse(module, f'this needs {module}: pip install "{EXTRAS[extra]}"')
+
+
+def import_compiled(module: str, feature: str) -> ModuleType:
+    """Import a dependency that is installed with rx everywhere but in a browser."""
+    message = f"{feature} needs {module}, which is not installed"
+    return _import_or_refuse(module, message, "rx comes with it, except in a browser")
+
+
+def _import_or_refuse(module: str, message: str, remedy: str = "") -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise  # It is installed, and lacks something of its own.
-        raise MissingExtraError(f'this needs {module}: pip install "{EXTRAS[extra]}"') from None
+        raise MissingExtraError(message, remedy) from None

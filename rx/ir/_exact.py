@@ -107,9 +107,7 @@ def _losses(given: Array, result: Array) -> Array:
 
 
 def _is_rounding(before: Array, after: Array, dtype: Any) -> Array:
-    import ml_dtypes
-
-    limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    limits = DataType(dtype).finfo
     size = np.minimum(abs(before), abs(after))
     step = np.maximum(size * float(limits.eps), float(limits.smallest_subnormal))
     return (after != 0) & (abs(after - before) <= step * _HALF_A_STEP)  # type: ignore[no-any-return]

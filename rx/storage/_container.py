@@ -11,10 +11,8 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
-from rx.ir import ArgumentError, Array, DataType, Tensor, UnsupportedError
+from rx.ir import ArgumentError, Array, DataType, Tensor, UnsupportedError, import_compiled
 from rx.storage._atomic import replacing
 
 _VERSION = 1
@@ -28,6 +26,10 @@ def write_container(
     tensors: Mapping[str, Tensor],
     properties: Mapping[str, Any],
 ) -> None:
+    import_compiled("safetensors", "saving a module")
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
     texts = {key: text for key, text in ((_SCRIPT, script), (_NODES, nodes)) if text is not None}
     tensors = {**{key: _as_tensor(text) for key, text in texts.items()}, **tensors}
     arrays = {key: _stored_form(tensor) for key, tensor in tensors.items()}
@@ -64,6 +66,9 @@ class Container:
     _file: Any
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        import_compiled("safetensors", "loading a module")
+        from safetensors import SafetensorError, safe_open
+
         self.path = os.fspath(path)
         with open(self.path, "rb"):  # For Python's own errors, which name the file.
             pass
@@ -98,6 +103,8 @@ class Container:
         return Tensor.deferred(partial(self._read, key, dtype, entry["crc32"]), shape, dtype)
 
     def _read(self, key: str, dtype: DataType, checksum: int) -> Array:
+        from safetensors import SafetensorError
+
         try:
             array: Array = self._file.get_tensor(key)
         except (SafetensorError, OSError) as error:

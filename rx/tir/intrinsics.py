@@ -273,9 +273,7 @@ def max_value(dtype: str) -> PrimExpr:
         return IntImm(dtype, dtype._integer_range[-1])
     if dtype in _LARGEST_FLOATS or not dtype.is_float:
         return FloatImm(dtype, _LARGEST_FLOATS.get(dtype, math.nan))
-    import ml_dtypes
-
-    return FloatImm(dtype, float(ml_dtypes.finfo(dtype.numpy).max))  # type: ignore[no-untyped-call]
+    return FloatImm(dtype, float(dtype.finfo.max))
 
 
 def min_value(dtype: str) -> PrimExpr:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from rx.arith.nodes import Add, Cast, Div, FloatImm, Mul, Sub
@@ -33,7 +32,7 @@ Nudge = Callable[[Array], Array]
 
 
 def epsilon(dtype: Any) -> float:
-    return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
+    return float(DataType(dtype).finfo.eps)
 
 
 def working_dtypes(program: Program) -> set[DataType]:

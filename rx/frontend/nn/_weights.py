@@ -8,10 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  # With it loaded, safetensors reads bfloat16.
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
 from rx.frontend.nn._tensor import Parameter, as_array
 from rx.ir import (
@@ -23,6 +20,7 @@ from rx.ir import (
     UnknownNameError,
     dtype_of,
     exact_array,
+    import_compiled,
 )
 
 _MOST_LISTED = 20
@@ -63,6 +61,11 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _read(path: Path) -> dict[str, Array]:
+    import_compiled("safetensors", "a file of weights")
+    import_compiled("ml_dtypes", "a file of weights")  # With it loaded, safetensors reads bfloat16.
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
     files = _shards(path) if path.is_dir() else [path]
     if not files:
         raise ArgumentError(f"{path} has no .safetensors file")
