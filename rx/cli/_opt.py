@@ -14,7 +14,7 @@ import rx
 from rx.cli._contents import Contents, Programs, add_module_option, as_module
 from rx.cli._destination import Destination, add_onnx_entry_option
 from rx.cli._files import FINE, UsageError, add_output_option, note, refuse_options
-from rx.cli._passes import available, built_in_pass
+from rx.cli._passes import built_in_pass
 from rx.cli._progress import progress
 
 
@@ -92,11 +92,10 @@ def _verifying() -> Iterator[None]:
 
 
 def _list_passes() -> None:
-    passes = available()
+    passes = rx.transform.pass_summaries()
     width = max(map(len, passes))
-    for name, maker in passes.items():
-        summary = (maker.__doc__ or "").partition("\n\n")[0]
-        print(f"{name:<{width}}  {' '.join(summary.split())}")
+    for name, summary in passes.items():
+        print(f"{name:<{width}}  {summary}")
 
 
 def _print_changes(name: str, before: rx.IRModule, after: rx.IRModule) -> None:

@@ -16,33 +16,12 @@ from rx.ir import suggest
 PASSES_HELP = "built-in passes, or your own as FILE.py:NAME or MODULE:NAME, which runs that code"
 
 
-def _maker(name: str) -> Any:
-    """What makes the pass of a name, if there is one and it needs no arguments."""
-    from inspect import Parameter, signature
-
-    maker = (
-        getattr(rx.transform, name) if name[:1].isupper() and name in dir(rx.transform) else None
-    )
-    if not callable(maker) or maker.__module__.startswith("rx.ir"):
-        return None
-    if isinstance(maker, type) and not issubclass(maker, rx.transform.Pass):
-        return None
-    parameters = signature(maker).parameters.values()
-    if any(p.default is Parameter.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters):
-        return None
-    return maker
-
-
-def available() -> dict[str, Any]:
-    return {name: maker for name in dir(rx.transform) if (maker := _maker(name))}
-
-
 def built_in_pass(name: str) -> Any:
-    if maker := _maker(name):
+    if maker := rx.transform.pass_maker(name):
         return maker()
     if name[:1].isupper() and name in dir(rx.transform):
         raise UsageError(f"{name} needs arguments", "run it from Python")
-    remedy = suggest(name, available()) or "`rx opt --list` shows the passes"
+    remedy = suggest(name, rx.transform.pass_summaries()) or "`rx opt --list` shows the passes"
     raise UsageError(f"no pass is named {name!r}", remedy)
 
 

@@ -108,6 +108,7 @@ if TYPE_CHECKING:
     # For rx's other packages.
     from rx.transform._bind_params import bind_params
     from rx.transform._bind_symbolic_vars import bind_symbolic_vars
+    from rx.transform._catalogue import pass_maker, pass_summaries
     from rx.transform._fuse_ops_by_pattern import as_fusion_pattern
     from rx.transform._gradient._batches import with_merged_batches
     from rx.transform._gradient._kernels import register_te_gradient
