@@ -37,7 +37,7 @@ _ADVICE = {
         "use `post_order_visit` and `substitute` of `rx.tir.stmt_functor`"
     ),
     "script.*tir* tir*.*": "write the kernel with the statements in docs/kernels.md",
-    "s_tir.*": "use the steps of `rx.tir.Schedule`, which docs/kernels.md lists",
+    "s_tir.*": "use the steps of `rx.tir.Schedule`, which docs/schedules.md lists",
     "script.*": "write the same with Python's statements, or build it with `rx.BlockBuilder`",
     "relax.transform.*": "write the pass with `rx.dpl` or `rx.Rewriter`, as in docs/passes.md",
     "relax.op.*": "define the operator yourself, as in docs/operators.md",

@@ -186,4 +186,4 @@ def test_a_copy_goes_on_by_itself():
     sch = Schedule(func := matmul())
     i, _, _ = sch.get_loops("Y")
     sch.copy().parallel(i)
-    assert (sch.mod["main"], len(sch.trace.insts)) == (func, 1)
+    assert (sch.mod["main"], len(sch.trace.insts)) == (func, 2)

@@ -10,13 +10,68 @@ from rx.arith.nodes import Range
 from rx.ir import rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._regions import infer_regions
-from rx.tir._stmt import BufferStore, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list, stmt_seq
+from rx.tir._stmt import (
+    BufferStore,
+    SBlock,
+    SBlockRealize,
+    SeqStmt,
+    Stmt,
+    stmt_list,
+    stmt_seq,
+)
 from rx.tir.analysis._accesses import Access, Kernel, positions_in
 from rx.tir.analysis._dependence import covers
 from rx.tir.analysis._paths import Path, shared_length
+from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._footprint import Footprint
+from rx.tir.schedule._handles import (
+    Block,
+    SBlockRV,
+    block_handle,
+)
+from rx.tir.schedule._registry import step
 from rx.tir.schedule._stages import where
-from rx.tir.schedule._tree import ScheduleError, name_of, replaced, with_regions
+from rx.tir.schedule._tree import (
+    ScheduleError,
+    name_of,
+    replaced,
+    with_regions,
+)
+
+
+class CacheSteps(ScheduleBase):
+    @step("CacheRead", "block consumer_blocks")
+    def cache_read(
+        self,
+        block: Block,
+        read_buffer_index: int | str | Buffer,
+        storage_scope: str,
+        consumer_blocks: Sequence[Block] | None = None,
+    ) -> SBlockRV:
+        """Read one of a block's inputs from a new copy, and give the block that makes the copy."""
+        return self._cached("reads", block, read_buffer_index, storage_scope, consumer_blocks)
+
+    @step("CacheWrite", "block consumer_blocks")
+    def cache_write(
+        self,
+        block: Block,
+        write_buffer_index: int | str | Buffer,
+        storage_scope: str,
+        consumer_blocks: Sequence[Block] | None = None,
+    ) -> SBlockRV:
+        """Write one of a block's outputs to a new buffer, and give the block that copies back."""
+        return self._cached("writes", block, write_buffer_index, storage_scope, consumer_blocks)
+
+    def _cached(
+        self, side: str, block: Block, which: Any, scope: str, consumers: Sequence[Block] | None
+    ) -> SBlockRV:
+        name, realize = self._block(block)
+        buffer = chosen_buffer(getattr(realize.block, side), which, f"{name_of(realize)} {side}")
+        users = [self._block(consumer)[1] for consumer in consumers or ()]
+        make = cache_read if side == "reads" else cache_write
+        body, copier = make(self._kernel(name), realize, buffer, scope, users)
+        self._commit(name, body)
+        return block_handle(name, copier)
 
 
 def cache_read(

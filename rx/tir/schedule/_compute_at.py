@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rx.arith.nodes import Var
@@ -10,7 +10,14 @@ from rx.tir._stmt import For, SBlockRealize, Stmt, stmt_list
 from rx.tir.analysis._accesses import Kernel, positions_in
 from rx.tir.analysis._dependence import owns
 from rx.tir.analysis._paths import is_within
+from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._footprint import Footprint
+from rx.tir.schedule._handles import (
+    Block,
+    LoopRV,
+)
+from rx.tir.schedule._registry import step
+from rx.tir.schedule._scope import scope_of
 from rx.tir.schedule._stages import (
     check_declared,
     check_final,
@@ -31,6 +38,30 @@ from rx.tir.schedule._tree import (
     name_of,
     replaced,
 )
+
+
+class ComputeAtSteps(ScheduleBase):
+    @step("ComputeAt", "block loop")
+    def compute_at(
+        self, block: Block, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
+    ) -> None:
+        """Move a block into a loop of its consumers, to compute what each iteration reads.
+
+        `index` is its position in the loop: -1 for the last possible, -2 for the first.
+        """
+        self._move(compute_at, block, loop, preserve_unit_loops, index)
+
+    @step("ReverseComputeAt", "block loop")
+    def reverse_compute_at(
+        self, block: Block, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
+    ) -> None:
+        """Move a block into a loop of its producers, to use what each iteration finishes."""
+        self._move(reverse_compute_at, block, loop, preserve_unit_loops, index)
+
+    def _move(self, step: Callable[..., Stmt], block: Block, loop: LoopRV, *options: Any) -> None:
+        name, realize, stmt = self._pair(block, loop)
+        scope, path = scope_of(self._kernel(name), realize, stmt)
+        self._commit(name, replaced(path, step(scope, realize, stmt, *options)))
 
 
 def compute_at(

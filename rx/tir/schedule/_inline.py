@@ -21,6 +21,11 @@ from rx.tir._stmt import (
 )
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import domain_of
+from rx.tir.schedule._base import ScheduleBase
+from rx.tir.schedule._handles import (
+    Block,
+)
+from rx.tir.schedule._registry import step
 from rx.tir.schedule._stages import (
     check_declared,
     check_final,
@@ -31,7 +36,28 @@ from rx.tir.schedule._stages import (
     readers_of,
     where,
 )
-from rx.tir.schedule._tree import ScheduleError, find, key_of, name_of, replaced, with_regions
+from rx.tir.schedule._tree import (
+    ScheduleError,
+    find,
+    key_of,
+    name_of,
+    replaced,
+    with_regions,
+)
+
+
+class InlineSteps(ScheduleBase):
+    @step("ComputeInline", "block")
+    def compute_inline(self, block: Block) -> None:
+        """Remove a block that defines a temporary, and use its formula wherever that is read."""
+        name, realize = self._block(block)
+        self._commit(name, compute_inline(self._kernel(name), realize))
+
+    @step("ReverseComputeInline", "block")
+    def reverse_compute_inline(self, block: Block) -> None:
+        """Remove an element-wise block, and let its only producer compute its result."""
+        name, realize = self._block(block)
+        self._commit(name, reverse_compute_inline(self._kernel(name), realize))
 
 
 def compute_inline(kernel: Kernel, realize: SBlockRealize) -> Stmt:

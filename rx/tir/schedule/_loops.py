@@ -1,8 +1,7 @@
-"""Splitting, fusing, reordering and marking loops."""
+"""Splitting and fusing loops."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
@@ -11,30 +10,62 @@ from typing import Any
 
 from rx.arith import Dim, builders, ceil_div, normal_form, product, substitute, to_expr
 from rx.arith.nodes import LT, PrimExpr, Var
-from rx.ir import rewrite
-from rx.tir._inspect import as_accumulation, conjuncts, is_stable, mentions
+from rx.ir import KindError, rewrite
+from rx.tir._inspect import conjuncts, is_stable, mentions
 from rx.tir._stmt import (
-    BufferStore,
     For,
     ForKind,
     IfThenElse,
     SBlockRealize,
     SeqStmt,
     Stmt,
-    in_loops,
 )
-from rx.tir.analysis._accesses import Access, Kernel
-from rx.tir.analysis._dependence import (
-    carried_buffer,
-    conflicts,
-    is_private,
-    owns,
-    reduces_in_full,
-)
-from rx.tir.analysis._paths import paths_from
+from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._sweep import facts_of
+from rx.tir.schedule._base import ScheduleBase
+from rx.tir.schedule._handles import (
+    LoopRV,
+    loop_handle,
+)
+from rx.tir.schedule._registry import step
 from rx.tir.schedule._spelling import nested, shortest
-from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of, replaced
+from rx.tir.schedule._tree import (
+    ScheduleError,
+    name_of,
+    replaced,
+)
+
+
+class LoopSteps(ScheduleBase):
+    @step("Split", "loop *factors")
+    def split(
+        self,
+        loop: LoopRV,
+        factors: Sequence[int | PrimExpr | None],
+        preserve_unit_iters: bool = True,
+        disable_predication: bool = False,
+    ) -> list[LoopRV]:
+        """Make nested loops of these extents out of one. One factor may be None, for the rest.
+
+        If they overshoot, blocks get a predicate, unless `disable_predication` promises that a
+        symbolic extent divides evenly.
+        """
+        name, stmt = self._resolve(loop, LoopRV)
+        if not isinstance(factors, (list, tuple)):
+            raise KindError(f"the factors must be a list such as [None, 4], not {factors!r}")
+        values = list(map(self._factor, factors))
+        options = preserve_unit_iters, not disable_predication
+        body, variables = split(self._kernel(name), stmt, values, *options)
+        self._commit(name, body)
+        return [loop_handle(name, var) for var in variables]
+
+    @step("Fuse", "*loops")
+    def fuse(self, *loops: LoopRV, preserve_unit_iters: bool = True) -> LoopRV:
+        """Make one loop out of directly nested ones, listed from the outside in."""
+        name, stmts = self._loops(loops)
+        body, var = fuse(self._kernel(name), stmts, preserve_unit_iters)
+        self._commit(name, body)
+        return loop_handle(name, var)
 
 
 def split(
@@ -95,7 +126,7 @@ def fuse(kernel: Kernel, loops: Sequence[For], keep_units: bool) -> tuple[Stmt, 
     extents = []
     for position, loop in enumerate(loops):
         _check_plain(loop)
-        _check_bounds(loop, loops[:position])
+        check_bounds(loop, loops[:position])
         extent = builders.cast(dtype, loop.extent)
         # Two negative extents, which run nothing, must not multiply to a positive one.
         is_size = facts.proves(normal_form(extent) >= 0)
@@ -117,100 +148,14 @@ def fuse(kernel: Kernel, loops: Sequence[For], keep_units: bool) -> tuple[Stmt, 
     return replaced(place.path, nested([(fused, reduce(builders.multiply, extents))], body)), fused
 
 
-def reorder(kernel: Kernel, order: Sequence[For]) -> Stmt:
-    if len(set(map(id, order))) < len(order):
-        raise ScheduleError("a loop is listed twice")
-    if len(order) < 2:
-        return kernel.func.body
-    paths = sorted((kernel.place(loop).path for loop in order), key=len)
-    band = paths[-1][len(paths[0]) - 1 :]
-    listed = set(map(id, order))
-    if not listed <= set(map(id, band)) or not all(isinstance(stmt, For) for stmt in band):
-        raise ScheduleError(
-            "the loops are not nested directly, with nothing else between them",
-            "reorder before `compute_at` or `decompose_reduction` puts statements there",
-        )
-    taken = iter(order)
-    after = [next(taken) if id(loop) in listed else loop for loop in band]
-    for position, loop in enumerate(after):
-        _check_bounds(loop, after[position + 1 :])
-    _check_interchange(kernel, band, after)
-    return replaced(paths[0], in_loops(after, band[-1].body))
-
-
-def _check_interchange(kernel: Kernel, before: Sequence[For], after: Sequence[For]) -> None:
-    """The loops whose iterations meet on an element must keep their order among themselves."""
-    check_no_effects(before[0])
-    fixed = len(kernel.place(before[0]).loops)
-    for buffer, accesses in conflicts(kernel, before[0], fixed).items():
-        meeting = [loop for n, loop in enumerate(before) if not owns(accesses, fixed + n, fixed)]
-        moved = [loop for loop in after if loop in meeting]
-        if moved == meeting or is_private(kernel, buffer, before[-1]):
-            continue
-        if not _is_commutative(kernel, accesses, meeting):
-            first, second = next((a, b) for a, b in zip(meeting, moved, strict=True) if a is not b)
-            raise ScheduleError(
-                f"{name_of(first)} and {name_of(second)} may both come back to an element of "
-                f"`{buffer.name}`, which would then be read or written in another order"
-            )
-
-
-def _is_commutative(kernel: Kernel, accesses: Sequence[Access], loops: Sequence[For]) -> bool:
-    """Whether the accesses are one sum, or the like, whose terms may come in any order."""
-    steps = {access.place.path[-1] for access in accesses if not access.is_init}
-    if len(steps) != 1 or not isinstance(store := steps.pop(), BufferStore):
-        return False
-    if as_accumulation(store) is None or not all(access.is_direct for access in accesses):
-        return False
-    first = accesses[0]
-    return not first.is_init or (
-        all(access.block is first.block and access.is_write for access in accesses)
-        and all(loop.loop_var._atom in first.place.reducing for loop in loops)
-        and reduces_in_full(kernel, first.block)
-    )
-
-
-def mark(kernel: Kernel, loop: For, kind: ForKind, thread: str | None = None) -> Stmt:
-    """Give a loop another kind. All but unrolling need iterations that do not meet."""
-    place = kernel.place(loop)
-    if thread is not None and not re.fullmatch(r"(blockIdx|threadIdx|vthread)\.[xyz]", thread):
-        raise ScheduleError(f"{thread!r} is no thread", 'write a tag such as "threadIdx.x"')
-    if kind != ForKind.UNROLLED:
-        check_no_effects(loop)
-        if (buffer := carried_buffer(kernel, loop, len(place.loops))) is not None:
-            counter = loop.loop_var._atom
-            if any(counter in write.place.reducing for write in kernel.writes(buffer)):
-                raise ScheduleError(
-                    f"{name_of(loop)} is a reduction: its iterations all update the same "
-                    f"elements of `{buffer.name}`",
-                    "choose a loop over a spatial axis",
-                )
-            raise ScheduleError(
-                f"an iteration of {name_of(loop)} may read or write an element of "
-                f"`{buffer.name}` that another one writes"
-            )
-    return replaced(place.path, loop._replace(kind=int(kind), thread_binding=thread))
-
-
-def confused_threads(body: Stmt) -> list[tuple[For, For]]:
-    """Loops of one tag, one inside the other, whose variables must differ but on a GPU cannot."""
-    return [
-        (outer, path[-1])
-        for path in paths_from((body,))
-        if (tag := getattr(path[-1], "thread_binding", None))
-        for outer in path[:-1]
-        if getattr(outer, "thread_binding", None) == tag and mentions(outer.loop_var, path[-1])
-    ]
-
-
 def _check_plain(loop: For) -> None:
     if loop.kind != ForKind.SERIAL or loop.annotations:
         state = "annotated" if loop.annotations else ForKind(loop.kind).name.lower()
         raise ScheduleError(f"{name_of(loop)} is {state} already", "split and fuse loops first")
-    _check_bounds(loop, ())
+    check_bounds(loop, ())
 
 
-def _check_bounds(loop: For, others: Sequence[For]) -> None:
+def check_bounds(loop: For, others: Sequence[For]) -> None:
     if not is_stable(loop.min, loop.extent):
         raise ScheduleError(f"the bounds of {name_of(loop)} depend on data")
     for other in others:

@@ -11,9 +11,34 @@ from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_seq
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import owns, reduces_in_full
 from rx.tir.analysis._paths import shared_length
+from rx.tir.schedule._base import ScheduleBase
+from rx.tir.schedule._handles import (
+    Block,
+    LoopRV,
+    SBlockRV,
+    block_handle,
+)
+from rx.tir.schedule._registry import step
+from rx.tir.schedule._scope import scope_of
 from rx.tir.schedule._spelling import conjunction
 from rx.tir.schedule._stages import where
-from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of, replaced
+from rx.tir.schedule._tree import (
+    ScheduleError,
+    check_no_effects,
+    name_of,
+    replaced,
+)
+
+
+class ReductionSteps(ScheduleBase):
+    @step("DecomposeReduction", "block loop")
+    def decompose_reduction(self, block: Block, loop: LoopRV) -> SBlockRV:
+        """Move a block's `init` into a block of its own just before the loop, and give that."""
+        name, realize, stmt = self._pair(block, loop)
+        scope, path = scope_of(self._kernel(name), realize, stmt)
+        body, start = decompose_reduction(scope, realize, stmt)
+        self._commit(name, replaced(path, body))
+        return block_handle(name, start.block)
 
 
 def decompose_reduction(

@@ -6,9 +6,47 @@ from collections.abc import Sequence
 from math import isqrt, prod
 from random import Random
 
-from rx.arith.nodes import IntImm
+from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.tir._stmt import For
-from rx.tir.schedule._tree import ScheduleError, name_of
+from rx.tir.schedule._base import ScheduleBase
+from rx.tir.schedule._handles import (
+    LoopRV,
+)
+from rx.tir.schedule._registry import step
+from rx.tir.schedule._tree import (
+    ScheduleError,
+    name_of,
+)
+
+
+class SamplingSteps(ScheduleBase):
+    @step("SamplePerfectTile", "loop", pure=True)
+    def sample_perfect_tile(
+        self,
+        loop: LoopRV,
+        n: int,
+        max_innermost_factor: int = 16,
+        decision: Sequence[int] | None = None,
+    ) -> list[PrimExpr]:
+        """`n` random factors for `split`, whose product is the loop's extent."""
+        stmt = self._resolve(loop, LoopRV)[1]
+        tile = perfect_tile(self._random, stmt, n, max_innermost_factor, decision)
+        self._record(decision=tile)
+        return list(map(self._sample, tile))
+
+    @step("SampleCategorical", pure=True)
+    def sample_categorical(
+        self, candidates: Sequence[int], probs: Sequence[float], decision: int | None = None
+    ) -> PrimExpr:
+        """One of the candidates at random. A decision is a position among them."""
+        choice = categorical(self._random, len(candidates), probs, decision)
+        self._record(decision=choice)
+        return self._sample(candidates[choice])
+
+    def _sample(self, value: int) -> Var:
+        var = Var(f"v{len(self._samples)}", "int32")
+        self._samples[var] = value
+        return var
 
 
 def perfect_tile(

@@ -3,51 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rx.arith import substitute
 from rx.arith.nodes import PrimExpr, Var
-from rx.tir.schedule._tree import Key
+from rx.tir.schedule._handles import Handle, LoopRV, SBlockRV
+from rx.tir.schedule._registry import InstructionKind
 
 if TYPE_CHECKING:
-    from rx.tir.schedule._schedule import Schedule
+    from rx.tir.schedule._base import ScheduleBase
 
-__all__ = ["BlockRV", "ExprRV", "Instruction", "LoopRV", "SBlockRV", "Trace"]
-
-
-class Handle:
-    """A loop or block of one of a schedule's kernels, which stays valid as the kernel changes."""
-
-    def __init__(self, func_name: str, key: Key, name: str) -> None:
-        self._func_name, self._key, self._name = func_name, key, name
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._name!r})"
-
-
-class LoopRV(Handle):
-    """A loop. It ends when the loop is split or fused."""
-
-
-class SBlockRV(Handle):
-    """A block. It ends when the block is inlined."""
-
-
-BlockRV = SBlockRV  # The name before TVM 0.25.
-ExprRV = PrimExpr
+__all__ = ["Instruction", "Trace"]
 
 
 class Instruction:
     """One call of a schedule's method."""
 
     def __init__(
-        self, name: str, args: Iterable[Any], kwargs: Mapping[str, Any], result: Any
+        self,
+        kind: InstructionKind,
+        inputs: Iterable[Any],
+        attrs: Iterable[Any],
+        outputs: Iterable[Any],
     ) -> None:
-        self.kind = SimpleNamespace(name="".join(map(str.title, name.split("_"))))
-        self.outputs = [] if result is None else [*result] if isinstance(result, list) else [result]
-        self._name, self._gives_list = name, isinstance(result, list)
-        self._args, self._kwargs = _map(list(args), _same), _map(dict(kwargs), _same)
+        self.kind, self.outputs = kind, list(outputs)
+        self.inputs, self.attrs = _map(list(inputs), _same), _map(list(attrs), _same)
 
     def _text(self, names: dict[Any, str], decision: Any) -> str:
         """The call, whose results join `names`."""
@@ -62,15 +42,16 @@ class Instruction:
                 )
             return _Code(names.get(value, "_")) if isinstance(value, Handle) else value
 
-        kwargs = self._kwargs | ({} if decision is None else {"decision": decision})
-        args = [*map(repr, _map(self._args, shown))]
-        args += (f"{key}={value!r}" for key, value in _map(kwargs, shown).items())
+        listed, kwargs = self.kind.call(_map(self.kind.gathered(self.inputs, self.attrs), shown))
+        kwargs |= {} if decision is None else {"decision": decision}
+        args = [*map(repr, listed), *(f"{key}={value!r}" for key, value in kwargs.items())]
         for output in self.outputs:
             letter = {LoopRV: "l", SBlockRV: "b"}.get(type(output), "v")
             names[output] = f"{letter}{len(names)}"
         targets = ", ".join(names[output] for output in self.outputs)
-        targets += "," if self._gives_list and len(self.outputs) == 1 else ""
-        return f"{targets}{' = ' if targets else ''}sch.{self._name}({', '.join(args)})"
+        targets += "," if self.kind.gives_list and len(self.outputs) == 1 else ""
+        method = self.kind.method.__name__
+        return f"{targets}{' = ' if targets else ''}sch.{method}({', '.join(args)})"
 
     def __repr__(self) -> str:
         return self._text({}, None)
@@ -116,7 +97,7 @@ class Trace:
         """
         return Trace(self.insts, self.decisions | {inst: decision})
 
-    def apply_to_schedule(self, sch: Schedule, remove_postproc: bool = False) -> None:
+    def apply_to_schedule(self, sch: ScheduleBase, remove_postproc: bool = False) -> None:
         """Take the same steps on another schedule. Those without a decision draw one.
 
         A trace has no postprocessing steps for `remove_postproc` to remove.
@@ -130,11 +111,10 @@ class Trace:
 
         for inst in self.insts:
             decided = {"decision": self.decisions[inst]} if inst in self.decisions else {}
-            args, kwargs = _map(inst._args, translated), _map(inst._kwargs, translated)
-            result = getattr(sch, inst._name)(*args, **kwargs, **decided)
-            results.update(
-                zip(inst.outputs, result if inst._gives_list else [result], strict=False)
-            )
+            arguments = inst.kind.gathered(_map(inst.inputs, translated), inst.attrs)
+            result = sch._take(inst.kind, *inst.kind.call(arguments | decided))
+            outputs = result if inst.kind.gives_list else [result]
+            results.update(zip(inst.outputs, outputs, strict=False))
 
     def as_python(self, remove_postproc: bool = False) -> list[str]:
         """One line for each instruction.

@@ -1,0 +1,240 @@
+"""The state of a schedule, on which each family of steps builds."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from random import Random
+from typing import Any, TypeVar
+
+from rx.arith import substitute
+from rx.arith.builders import convert
+from rx.arith.nodes import IntImm, PrimExpr, Var
+from rx.ir import IRModule, KindError, count
+from rx.tir._buffer import Buffer, BufferRegion
+from rx.tir._function import PrimFunc
+from rx.tir._inspect import jumps_in
+from rx.tir._stmt import For, SBlockRealize, Stmt
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._paths import paths_from
+from rx.tir.schedule._handles import (
+    Block,
+    Handle,
+    LoopRV,
+    SBlockRV,
+    block_handle,
+)
+from rx.tir.schedule._registry import KINDS, InstructionKind
+from rx.tir.schedule._threads import confused_threads
+from rx.tir.schedule._trace import Instruction, Trace
+from rx.tir.schedule._tree import (
+    ScheduleError,
+    find,
+    name_of,
+)
+
+Derived = TypeVar("Derived", bound="ScheduleBase")
+
+
+class ScheduleBase:
+    """The module, the trace, and what handles stand for."""
+
+    def __init__(
+        self,
+        mod: PrimFunc | IRModule,
+        *,
+        seed: int | None = None,
+        debug_mask: str | int = "none",
+        error_render_level: str = "detail",
+        enable_check: bool = True,
+    ) -> None:
+        """A lone kernel becomes "main".
+
+        Every step is checked and every error is given in full, whatever `debug_mask`,
+        `enable_check` and `error_render_level` say.
+        """
+        if not isinstance(mod, (PrimFunc, IRModule)):
+            raise KindError(f"a schedule needs a kernel or a module, not a {type(mod).__name__}")
+        self._original = mod.clone() if isinstance(mod, IRModule) else IRModule({"main": mod})
+        names = [name for name, f in self._original.by_name.items() if isinstance(f, PrimFunc)]
+        self._working_on = "main" if "main" in names else names[0] if len(names) == 1 else None
+        self._changed: dict[str, PrimFunc] = {}
+        self._kernels: dict[str, Kernel] = {}
+        self._insts: list[Instruction] = []
+        self._decisions: dict[Instruction, Any] = {}
+        self._arguments: dict[str, Any] | None = None  # Of the step under way.
+        self._samples: dict[Var, int] = {}
+        self.seed(seed)
+
+    @property
+    def mod(self) -> IRModule:
+        """The module as it is now. Later steps leave it alone."""
+        mod = self._original.clone()
+        for name, func in self._changed.items():
+            mod[name] = func
+        return mod
+
+    @property
+    def trace(self) -> Trace:
+        """The steps so far."""
+        return Trace(self._insts, self._decisions)
+
+    @property
+    def func_working_on(self) -> Any:
+        """The kernel in which `get_block` looks by default, or None."""
+        return self._working_on and self._original.get_global_var(self._working_on)
+
+    def work_on(self, func_name: str) -> None:
+        """Choose the kernel in which `get_block` looks by default."""
+        self._kernel(func_name)
+        self._working_on = func_name
+
+    def copy(self: Derived) -> Derived:
+        """A schedule that goes on by itself from here. Handles are valid in both."""
+        other = copy.copy(self)
+        vars(other).update({k: dict(v) for k, v in vars(self).items() if isinstance(v, dict)})
+        other._insts = list(self._insts)
+        other.seed(self.fork_seed())
+        return other
+
+    def seed(self, seed: int | None) -> None:
+        """Restart the random choices. None and -1 choose a seed at random."""
+        self._random = Random(None if seed == -1 else seed)
+
+    def fork_seed(self) -> int:
+        """A seed for another schedule."""
+        return self._random.randrange(1, 2**31)
+
+    def show(self, *args: Any, **kwargs: Any) -> None:
+        """Print the module and the trace."""
+        self.mod.show(*args, **kwargs)
+        self.trace.show()
+
+    def get(self, rand_var_or_sref: SBlockRV | LoopRV | PrimExpr) -> Any:
+        """The block, loop or number that a handle stands for now."""
+        if not isinstance(rand_var_or_sref, Handle):
+            value = self._value(rand_var_or_sref)
+            return value.value if isinstance(value, IntImm) else value
+        stmt = self._resolve(rand_var_or_sref, Handle)[1]
+        return stmt.block if isinstance(stmt, SBlockRealize) else stmt
+
+    def _take(self, kind: InstructionKind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Take a step and enter it in the trace, or else leave everything as it was."""
+        outer, length, before = self._arguments, len(self._insts), dict(self._changed)
+        try:
+            arguments = kind.named(args, kwargs)
+            for name in kind.input_names:
+                if "block" in name:
+                    arguments[name] = self._looked_up(arguments[name])
+            args, kwargs = kind.call(arguments)
+            self._arguments = arguments
+            result = kind.method(self, *args, **kwargs)
+        except BaseException as error:
+            del self._insts[length:]
+            self._changed = before
+            if isinstance(error, ScheduleError) and outer is None:
+                message = f"{kind.method.__name__}: {error.message}"
+                raise ScheduleError(message, error.remedy) from None
+            raise
+        finally:
+            self._arguments = outer
+        if outer is None:
+            outputs = result if kind.gives_list else [] if result is None else [result]
+            self._insts.append(inst := Instruction(kind, *kind.laid_out(arguments), outputs))
+            if arguments.get("decision") is not None:
+                self._decisions[inst] = arguments["decision"]
+        return result
+
+    def _record(self, **arguments: Any) -> None:
+        """Enter these in the trace, in place of what the step under way was given."""
+        assert self._arguments is not None
+        self._arguments.update(arguments)
+
+    def _looked_up(self, blocks: Any) -> Any:
+        if isinstance(blocks, (list, tuple)):
+            return list(map(self._looked_up, blocks))
+        return self._take(KINDS["GetSBlock"], [blocks], {}) if isinstance(blocks, str) else blocks
+
+    def _func(self, name: str) -> Any:
+        return self._changed[name] if name in self._changed else self._original[name]
+
+    def _kernel(self, name: str) -> Kernel:
+        func = self._func(name)
+        if name not in self._kernels or self._kernels[name].func is not func:
+            if not isinstance(func, PrimFunc):
+                raise KindError(f"`{name}` is a graph-level function, which has no loops")
+            if jumps := jumps_in(func.body):
+                raise ScheduleError(f"`{name}` has a `{min(jumps)}`, which ties it to its loops")
+            self._kernels[name] = Kernel(func)
+        return self._kernels[name]
+
+    def _commit(self, name: str, body: Stmt) -> None:
+        confused = confused_threads(body)
+        if confused and len(confused) > len(confused_threads(self._func(name).body)):
+            outer, inner = confused[-1]
+            raise ScheduleError(
+                f"{name_of(inner)} would depend on {name_of(outer)}, though both are "
+                f"{inner.thread_binding}",
+                'bind the outer loop before `compute_at`, and make the copy "shared"',
+            )
+        self._changed[name] = self._func(name).with_body(body)
+
+    def _named(self, name: str, func_name: str | None) -> SBlockRV:
+        func_name = func_name or self._working_on
+        if func_name is None:
+            raise ScheduleError(
+                "the module does not have just one kernel", "pass `func_name`, or call `work_on`"
+            )
+        stmts = (path[-1] for path in paths_from((self._kernel(func_name).func.body,)))
+        blocks = [stmt for stmt in stmts if isinstance(stmt, SBlockRealize)]
+        found = [realize for realize in blocks if realize.block.name_hint == name]
+        if len(found) != 1:
+            names = [realize.block.name_hint for realize in blocks]
+            raise ScheduleError(
+                f"`{func_name}` has {count(len(found), 'block')} named {name!r}",
+                f"its blocks are {', '.join(names)}" if names else "write `with T.sblock(name)`",
+            )
+        return block_handle(func_name, found[0].block)
+
+    def _resolve(self, handle: Any, kind: type[Handle]) -> tuple[str, Any]:
+        if not isinstance(handle, kind):
+            wanted = {LoopRV: "a loop from `get_loops`", SBlockRV: "a block or its name"}
+            raise KindError(f"expected {wanted.get(kind, 'a block or loop')}, got {handle!r}")
+        return handle._func_name, find(self._kernel(handle._func_name).func.body, handle._key)[-1]
+
+    def _block(self, block: Block) -> tuple[str, Any]:
+        return self._resolve(
+            self._named(block, None) if isinstance(block, str) else block, SBlockRV
+        )
+
+    def _loops(self, loops: Sequence[LoopRV]) -> tuple[str, list[For]]:
+        found = [self._resolve(loop, LoopRV) for loop in loops]
+        if len({name for name, _ in found}) != 1:
+            raise ScheduleError("give one or more loops, all of the same kernel")
+        return found[0][0], [stmt for _, stmt in found]
+
+    def _pair(self, block: Block, loop: LoopRV) -> tuple[str, SBlockRealize, For]:
+        (name, realize), (other, stmt) = self._block(block), self._resolve(loop, LoopRV)
+        if name != other:
+            raise ScheduleError(f"the block is in `{name}`, but the loop is in `{other}`")
+        return name, realize, stmt
+
+    def _value(self, expr: Any) -> PrimExpr:
+        return substitute(convert(expr), self._samples)  # type: ignore[no-any-return]
+
+    def _factor(self, factor: Any) -> PrimExpr | None:
+        if factor is None or (isinstance(factor, Var) and self._samples.get(factor) == -1):
+            return None
+        if not (value := self._value(factor)).dtype.is_int:
+            raise KindError(f"a factor must be an integer or None, not {factor!r}")
+        return value
+
+
+def chosen_buffer(regions: Sequence[BufferRegion], which: Any, subject: str) -> Buffer:
+    """The buffer of one of the regions, by its position, by its name or as itself."""
+    buffers = [region.buffer for region in regions]
+    for position, buffer in enumerate(buffers):
+        if which is buffer or which in (position, buffer.name):
+            return buffer
+    listed = ", ".join(f"{n}: {buffer.name}" for n, buffer in enumerate(buffers))
+    raise ScheduleError(f"{subject} no buffer {which!r}", listed and f"choose from {listed}")
