@@ -14,6 +14,7 @@ from rx.tir._stmt import AssertStmt, BufferStore, Evaluate, IfThenElse, Stmt
 
 LoadOrStore = BufferLoad | BufferStore
 DIVISIONS = (nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod)
+CHECKED_INDEX = "tirx.checked_index"
 _JUMPS = {"tirx.break_loop": "break", "tirx.continue_loop": "continue"}
 _FALSE, _TRUE = IntImm("bool", 0), IntImm("bool", 1)
 
@@ -35,6 +36,11 @@ def operands(node: Node) -> list[Node]:
 def substatements(node: Node) -> list[Node]:
     """A statement's children, without its expressions."""
     return [part for part in children(node) if isinstance(part, Stmt)]
+
+
+def action_of(access: LoadOrStore) -> str:
+    """What an access does, for a message."""
+    return f"{'reads' if isinstance(access, BufferLoad) else 'writes'} `{access.buffer.name}`"
 
 
 def as_choice(expr: PrimExpr) -> tuple[PrimExpr, ...] | None:

@@ -45,6 +45,7 @@ from rx.tir._stmt import (
     For,
     IfThenElse,
     MatchBufferRegion,
+    SBlock,
     SBlockRealize,
     Stmt,
     is_launch,
@@ -73,6 +74,12 @@ def infer_regions(
         [BufferRegion(b, box) for b, box in accesses.reads.items() if b not in accumulators],
         [BufferRegion(b, box) for b, box in accesses.writes.items()],
     )
+
+
+def with_inferred_regions(block: SBlock) -> SBlock:
+    """The block, with the regions that its statements touch now."""
+    reads, writes = infer_regions(block.body, block.init, block.alloc_buffers, block.match_buffers)
+    return block._replace(reads=tuple(reads), writes=tuple(writes))
 
 
 class _Accesses:

@@ -37,6 +37,7 @@ __all__ = [
     "call_packed",
     "call_pure_extern",
     "ceil",
+    "checked_index",
     "clz",
     "continue_loop",
     "copysign",
@@ -174,7 +175,7 @@ _OTHER_VALUES: dict[str, str | Callable[..., Any]] = {
 }
 for _name, _compute in _OTHER_VALUES.items():
     _computes(_name, _compute)
-for _name in ("address_of", "assume", "call_pure_extern", "reinterpret", "ret"):
+for _name in ("address_of", "assume", "checked_index", "call_pure_extern", "reinterpret", "ret"):
     declare_op(f"tirx.{_name}")
 for _name in ("break_loop", "call_extern", "continue_loop", "tvm_call_packed"):
     declare_op(f"tirx.{_name}").set_attr("FPurity", False)
@@ -304,6 +305,12 @@ def likely(cond: ScalarLike) -> PrimExpr:
 def assume(cond: ScalarLike) -> PrimExpr:
     """A promise that the condition holds."""
     return intrinsic("assume", BOOL, builders.condition(cond))
+
+
+def checked_index(index: ScalarLike, extent: ScalarLike, action: str, axis: int) -> PrimExpr:
+    """The index, or an error about the kernel's `action` if it is not from 0 to below `extent`."""
+    index = _as_integer("checked_index", index)
+    return intrinsic("checked_index", index.dtype, index, cast("int64", extent), action, axis)
 
 
 def ret(val: ScalarLike) -> PrimExpr:

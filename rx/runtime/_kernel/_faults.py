@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from rx.ir import BoundsError, Error, FailedAssertionError, Node, RunError
-from rx.tir import AssertStmt, LoadOrStore
+from rx.tir import AssertStmt, LoadOrStore, action_of
 
 
 def out_of_range(access: LoadOrStore, axis: int, index: int, extent: int) -> Error:
-    verb = "reads" if hasattr(access, "dtype") else "writes"
+    return _bad_index(action_of(access), axis, index, extent).at(access.span)
+
+
+def failed_check(check: Any, index: int, extent: int) -> Error:
+    """For a call of `T.checked_index`."""
+    return _bad_index(check.args[2].value, check.args[3].value, index, extent).at(check.span)
+
+
+def _bad_index(action: str, axis: int, index: int, extent: int) -> Error:
     return BoundsError(
-        f"index {index} is out of range: the kernel {verb} `{access.buffer.name}`, "
-        f"whose axis {axis} has size {extent}",
-        span=access.span,
+        f"index {index} is out of range: the kernel {action}, whose axis {axis} has size {extent}"
     )
 
 

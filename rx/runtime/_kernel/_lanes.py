@@ -25,9 +25,10 @@ from rx.ir import (
     get_global_func,
     trampoline,
 )
-from rx.runtime._kernel._faults import division_by_zero, out_of_range
+from rx.runtime._kernel._faults import division_by_zero, failed_check, out_of_range
 from rx.tir import (
     BINARY,
+    CHECKED_INDEX,
     DIVISIONS,
     Buffer,
     BufferLoad,
@@ -119,6 +120,10 @@ class Lanes:
             value = yield self._value(expr.body)
         elif isinstance(expr, nodes.StringImm):
             value = expr.value
+        elif expr.op.name == CHECKED_INDEX:
+            value, extent = yield from self._values(expr.args[:2])
+            if (index := self._first_outside(value, extent)) is not None:
+                raise failed_check(expr, index, int(extent))
         else:
             value = _call(expr, (yield from self._values(expr.args)))
         self._known[id(expr)] = value
@@ -165,11 +170,13 @@ class Lanes:
             low, high = (index.min(), index.max()) if index.ndim else (index, index)
             if int(low) < 0 or int(high) >= extent:
                 all_good = False
-                bad = self._running((index < 0) | (index >= extent))
-                if bad.any():
-                    first = np.broadcast_to(index, bad.shape).T[bad.T][0]
-                    raise out_of_range(access, axis, int(first), extent)
+                if (first := self._first_outside(index, extent)) is not None:
+                    raise out_of_range(access, axis, first, extent)
         return all_good
+
+    def _first_outside(self, index: Any, extent: int) -> int | None:
+        bad = self._running((index < 0) | (index >= extent))
+        return int(np.broadcast_to(index, bad.shape).T[bad.T][0]) if bad.any() else None
 
     def _view(self, access: LoadOrStore, indices: list[Any]) -> Array | None:
         """The elements without a copy, if the indices move in even steps."""

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from rx.tir.transform._steps import *
 
     # For rx's other packages.
+    from rx.tir.transform._checks import check_indices
+    from rx.tir.transform._compact import compact_buffers
     from rx.tir.transform._steps import as_plain_loops, desugared
 else:
     __getattr__, __dir__ = facade(__name__)
