@@ -16,6 +16,8 @@ from rx.arith._normal import normal_form, to_expr
 from rx.arith._poly import Dim, terms_of
 from rx.arith.nodes import (
     EQ,
+    GE,
+    GT,
     NE,
     And,
     BinaryOpExpr,
@@ -232,4 +234,6 @@ class Analyzer:
             claim = as_claim(node)
             if self._facts.proves(claim) or self._facts.proves(negate(claim)):
                 return builders.const(self._facts.proves(claim))
+        if isinstance(node, (GT, GE)):  # As in TVM, comparisons point one way.
+            return (builders.less if isinstance(node, GT) else builders.less_equal)(node.b, node.a)
         return BINARY[type(node)][0](node.a, node.b) if isinstance(node, BinaryOpExpr) else node

@@ -291,11 +291,16 @@ def cast(value: Any, dtype: str) -> PrimExpr:
     return cast_to(dtype, value)
 
 
-def index_map(mapping: Callable[..., Any], *, index_dtype: str = "int64") -> Any:
+def index_map(
+    mapping: Callable[..., Any],
+    *,
+    inverse_index_map: Callable[..., Any] | None = None,
+    index_dtype: str = "int64",
+) -> Any:
     """The map between layouts that a function such as `lambda i, j: (j, i)` computes."""
     from rx.tir import IndexMap
 
-    return IndexMap.from_func(mapping, index_dtype=index_dtype)
+    return IndexMap.from_func(mapping, None, inverse_index_map, index_dtype=index_dtype)
 
 
 def meta_var(value: Any) -> Any:

@@ -41,22 +41,27 @@ _OTHERS: dict[type, Callable[..., Any]] = {
 }
 
 
-def on_arrays(expr: nodes.PrimExpr, var: nodes.Var) -> Callable[[Any], Any]:
-    """The function of `var` that an expression is. It computes both sides of every choice."""
+def on_arrays(expr: nodes.PrimExpr, *variables: nodes.Var) -> Callable[..., Any]:
+    """An expression as a function of some variables. It computes both sides of every choice."""
 
     def operands(node: Any) -> list[Any]:
         return [part for part in children(node) if isinstance(part, nodes.PrimExpr)]
 
-    order = [var, *(node for node in post_order(expr, operands) if node is not var)]
-    is_varying = any(node is var for node in post_order(expr, operands))
+    parts, given = list(post_order(expr, operands)), set(map(id, variables))
+    order = [*variables, *(node for node in parts if id(node) not in given)]
+    is_varying = not given.isdisjoint(map(id, parts))
     places = {id(node): place for place, node in enumerate(order)}
-    steps = [(_meaning(node), [places[id(x)] for x in operands(node)]) for node in order[1:]]
+    steps = [
+        (_meaning(node), [places[id(x)] for x in operands(node)])
+        for node in order[len(variables) :]
+    ]
 
-    def compute(array: Any) -> Any:
-        values = [array]
+    def compute(*arrays: Any) -> Any:
+        values = list(arrays)
         for meaning, sources in steps:
             values.append(meaning(*[values[source] for source in sources]))
-        return values[-1] if is_varying else np.full(array.shape, values[-1])
+        result = values[places[id(expr)]]
+        return result if is_varying else np.full(np.broadcast(0, *arrays).shape, result)
 
     return compute
 

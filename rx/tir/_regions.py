@@ -7,12 +7,16 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from rx.arith import (
+    OPAQUE,
     POSITIVE_PART,
+    Atom,
     Dim,
     atoms,
     dim_max,
     dim_min,
+    map_atoms,
     normal_form,
+    rebuilt,
     substitute,
     to_expr,
     variables_in,
@@ -22,18 +26,12 @@ from rx.arith.nodes import (
     GT,
     LE,
     LT,
-    Add,
     And,
     Call,
     Cast,
-    FloorDiv,
-    FloorMod,
-    Max,
     Min,
-    Mul,
     PrimExpr,
     Range,
-    Sub,
     Var,
 )
 from rx.ir import Node, children
@@ -51,8 +49,8 @@ from rx.tir._stmt import (
     is_launch,
     loop_of_launch,
 )
+from rx.tir.analysis._hull import Interval, Ranges, is_usually_non_negative
 
-Interval: TypeAlias = tuple[Dim, Dim]  # Both ends are included.
 Boxes: TypeAlias = dict[Buffer, list[Range]]
 
 
@@ -196,38 +194,17 @@ class _Accesses:
     def _interval(self, expr: PrimExpr) -> Interval | None:
         if not expr.dtype.is_int:
             return None
-        if not self._varies(expr):
-            return normal_form(expr), normal_form(expr)
-        if isinstance(expr, Var):
-            return self._loops[expr]
-        if isinstance(expr, Cast):
-            return self._interval(expr.value)
-        if not isinstance(expr, (Add, Sub, Mul, FloorDiv, FloorMod, Min, Max)):
-            return None
-        a, b = self._interval(expr.a), self._interval(expr.b)
-        if isinstance(expr, FloorMod):
-            return (0, b[1] - 1) if b and not _is_negative(b[0]) else None
-        return _combined(type(expr), a, b) if a and b else None
+        dim = normal_form(expr)
+        if any(atom.kind == OPAQUE for atom in atoms(dim)) and self._varies(expr):
+            dim = map_atoms(dim, _without_cast)
+        loops = {var._atom: interval for var, interval in self._loops.items()}
+        return Ranges(loops, is_usually_non_negative).hull(dim)
 
 
-def _combined(kind: type, a: Interval, b: Interval) -> Interval | None:
-    if kind is Add:
-        return a[0] + b[0], a[1] + b[1]
-    if kind is Sub:
-        return a[0] - b[1], a[1] - b[0]
-    if kind in (Min, Max):
-        choose = dim_min if kind is Min else dim_max
-        return choose(a[0], b[0]), choose(a[1], b[1])
-    if kind is Mul and a[0] == a[1]:
-        a, b = b, a
-    if b[0] != b[1] or (kind is FloorDiv and b[0] == 0):
-        return None
-    low, high = (end * b[0] if kind is Mul else end // b[0] for end in a)
-    return (high, low) if _is_negative(b[0]) else (low, high)
-
-
-def _is_negative(dim: Dim) -> bool:
-    return isinstance(dim, int) and dim < 0
+def _without_cast(atom: Atom, args: list[Dim]) -> Dim:
+    """An index is taken to fit its dtype."""
+    is_cast = isinstance(atom.source, Cast) and atom.source.value.dtype.is_int
+    return args[0] if is_cast else rebuilt(atom, args)
 
 
 def _point(index: PrimExpr) -> Range:

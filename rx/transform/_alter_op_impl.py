@@ -18,7 +18,7 @@ from rx.core import (
     Var,
     known_struct_info,
 )
-from rx.ir import ArgumentError, IRModule, KindError, ShapeError, UnsupportedError, count
+from rx.ir import ArgumentError, IRModule, KindError, UnsupportedError, count
 from rx.ir.transform import Pass, PassInfo
 from rx.tir import IndexMap, PrimFunc
 from rx.transform._memory import known_dims, operator_name
@@ -122,8 +122,6 @@ class _Alterer(Rewriter):
         facts = self.builder_.scope.facts
         if all(facts.proves_equal(has, wanted) for has, wanted in lengths):
             return padded  # type: ignore[no-any-return]
-        if any(facts.proves(has < wanted) for has, wanted in lengths):
-            raise ShapeError(f"`{forward.attrs.index_map}` puts elements of {sinfo} in one place")
         cropping = self.builder_.add_func(_cropping(sinfo.ndim, sinfo.dtype), REMOVE_PAD)
         return op.call_tir(cropping, [self.builder_.emit(padded)], sinfo)
 

@@ -24,16 +24,13 @@ from rx.arith import (
     as_atom,
     atoms,
     dim_min,
-    from_terms,
     is_unknown,
     replace,
-    terms_of,
     unknown_dim,
     value_at,
-    without,
 )
-
-Interval = tuple[Dim, Dim]  # Both ends belong to it.
+from rx.tir.analysis._hull import Interval as Interval
+from rx.tir.analysis._hull import Ranges
 
 
 class Loop(NamedTuple):
@@ -161,31 +158,9 @@ class Sweep:
 
     def hull(self, dim: Dim) -> Interval | None:
         """Bounds on a dimension over all digits, whatever the guards say."""
-        low: Dim = 0
-        high: Dim = 0
-        for monomial, coefficient in terms_of(dim).items():
-            moving = tuple(atom for atom in monomial if self.digits_in(atom.poly))
-            factor = from_terms({without(monomial, moving) or (): coefficient})
-            ends = self._atom_hull(*moving) if len(moving) == 1 else None if moving else (1, 1)
-            if ends is None:
-                return None
-            if moving and not self._facts.proves(factor >= 0):
-                # A remainder moves together with its quotient, which intervals cannot tell.
-                if not self._facts.proves(factor <= 0) or (moving[0].args and ends[0] != ends[1]):
-                    return None
-                ends = ends[::-1]
-            low, high = low + ends[0] * factor, high + ends[1] * factor
-        return None if is_unknown(low) or is_unknown(high) else (low, high)
-
-    def _atom_hull(self, atom: Atom) -> Interval | None:
-        if atom in self.extents:
-            return 0, self.extents[atom] - 1
-        inner = self.hull(atom.args[0])
-        if inner is None or atom.kind != QUOTIENT or self.digits_in(divisor := atom.args[1]):
-            return None
-        return (
-            (inner[0] // divisor, inner[1] // divisor) if self._facts.proves(divisor >= 0) else None
-        )
+        digits = {digit: (0, extent - 1) for digit, extent in self.extents.items()}
+        ends = Ranges(digits, lambda factor: self._facts.proves(factor >= 0)).hull(dim)
+        return None if ends is None or any(map(is_unknown, ends)) else ends
 
     def solve(self, point: Sequence[Dim]) -> dict[Atom, Dim]:
         """The digits that can be told from the values being `point`."""
