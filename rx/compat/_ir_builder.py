@@ -21,6 +21,8 @@ from rx.core import (
     convert_to_expr,
 )
 from rx.ir import BaseFunc, Error, GlobalInfo, GlobalVar, IRModule, rewrite, set_field
+from rx.script.tir import Draft
+from rx.tir import Buffer, Stmt, stmt_seq
 
 __all__ = [
     "Else",
@@ -88,12 +90,16 @@ class IRBuilder:
         self.frames: list[object] = []
         self.result: Any = None
         self._builder = BlockBuilder()
+        self._statements: list[Stmt] = []
 
     def __enter__(self) -> IRBuilder:
         self._token = _current.set(self)
+        self._loose = Draft().by_hand()  # For statements outside of any kernel.
+        self._statements = self._loose.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._loose.__exit__(None, None, None)
         _current.reset(self._token)
 
     @staticmethod
@@ -108,6 +114,8 @@ class IRBuilder:
         return _current.get() is not None
 
     def get(self) -> Any:
+        if self.result is None and self._statements:
+            return stmt_seq(*self._statements)
         if self.result is None:
             raise Error("nothing has been built", "finish a `with R.function()` block first")
         return self.result
@@ -118,7 +126,8 @@ class IRBuilder:
         if isinstance(v, Var):
             v.vid.name_hint = s
         else:
-            set_field(v, "name", s)
+            for part in (v, v.data) if isinstance(v, Buffer) else (v,):
+                set_field(part, "name", s)
         return v
 
     @staticmethod
@@ -135,7 +144,7 @@ def is_building() -> bool:
     return IRBuilder.is_in_scope() and BlockBuilder.current() is _builder()
 
 
-def _innermost(kind: type[F], opener: str) -> F:
+def innermost(kind: type[F], opener: str) -> F:
     for frame in reversed(IRBuilder.current().frames):
         if isinstance(frame, kind):
             return frame
@@ -143,11 +152,11 @@ def _innermost(kind: type[F], opener: str) -> F:
 
 
 def _function() -> _FunctionFrame:
-    return _innermost(_FunctionFrame, "R.function()")
+    return innermost(_FunctionFrame, "R.function()")
 
 
 @contextmanager
-def _opened(frame: F) -> Iterator[F]:
+def opened(frame: F) -> Iterator[F]:
     frames = IRBuilder.current().frames
     frames.append(frame)
     try:
@@ -159,7 +168,7 @@ def _opened(frame: F) -> Iterator[F]:
 @contextmanager
 def _sequence() -> Iterator[list[BindingBlock]]:
     builder = _builder()
-    with _opened(_SequenceFrame()) as frame, builder.activated():
+    with opened(_SequenceFrame()) as frame, builder.activated():
         builder.begin_scope()
         builder.begin_block()
         yield frame.blocks
@@ -168,13 +177,13 @@ def _sequence() -> Iterator[list[BindingBlock]]:
 
 @contextmanager
 def ir_module() -> Iterator[_ModuleFrame]:
-    with _opened(_ModuleFrame()) as frame:
+    with opened(_ModuleFrame()) as frame:
         yield frame
     IRBuilder.current().result = _builder().get().with_attrs(frame.attrs)
 
 
 def module_attrs(attrs: Mapping[str, Any], allow_overwrite: bool = False) -> None:
-    frame = _innermost(_ModuleFrame, "I.ir_module()")
+    frame = innermost(_ModuleFrame, "I.ir_module()")
     if frame.attrs and not allow_overwrite:
         raise Error("the module has attributes already", "pass `allow_overwrite=True`")
     frame.attrs = dict(attrs)
@@ -197,19 +206,25 @@ def def_function(func_name: str, func: BaseFunc) -> None:
 
 @contextmanager
 def function(is_pure: bool = True, is_private: bool = False) -> Iterator[_FunctionFrame]:
-    with _opened(_FunctionFrame()) as frame, _sequence() as blocks:
+    with opened(_FunctionFrame()) as frame, _sequence() as blocks:
         yield frame
     if frame.result is None:
         raise Error("the function has no result", "end it with `R.func_ret_value`")
     if frame.name is not None and not is_private:
         frame.attrs.setdefault("global_symbol", frame.name)
-    builder, owner = _builder(), IRBuilder.current()
+    builder = _builder()
     builder.begin_scope(frame.params)
     body = builder.normalize(nodes.SeqExpr(blocks, frame.result))
     builder.end_scope()
-    owner.result = Function(frame.params, body, frame.ret_struct_info, is_pure, frame.attrs)
+    finish(frame.name, Function(frame.params, body, frame.ret_struct_info, is_pure, frame.attrs))
+
+
+def finish(name: str | None, func: BaseFunc) -> None:
+    """Make a function the result, and put it in the module that is open."""
+    owner = IRBuilder.current()
+    owner.result = func
     if owner.frames and isinstance(owner.frames[-1], _ModuleFrame):
-        def_function(frame.name or "main", owner.result)
+        def_function(name or "main", func)
 
 
 def arg(name: str, struct_info: StructInfo) -> Var:
@@ -238,10 +253,10 @@ def func_ret_value(value: Any) -> None:
 @contextmanager
 def dataflow() -> Iterator[_DataflowFrame]:
     """A dataflow block. Afterwards `output_vars` holds the variables that outlive it."""
-    builder, blocks = _builder(), _innermost(_SequenceFrame, "R.function()").blocks
+    builder, blocks = _builder(), innermost(_SequenceFrame, "R.function()").blocks
     blocks.append(builder.end_block())
     builder.begin_block(dataflow=True)
-    with _opened(_DataflowFrame()) as frame:
+    with opened(_DataflowFrame()) as frame:
         yield frame
     outputs = {var.vid: Var(var.vid, var.struct_info, var.span) for var in frame.output_vars}
 
@@ -254,7 +269,7 @@ def dataflow() -> Iterator[_DataflowFrame]:
 
 
 def output(*vars: Var) -> None:
-    _innermost(_DataflowFrame, "R.dataflow()").output_vars += vars
+    innermost(_DataflowFrame, "R.dataflow()").output_vars += vars
 
 
 def emit(value: Any, annotate_struct_info: StructInfo | None = None) -> Var:
@@ -282,7 +297,7 @@ def emit_te(func: Callable[..., Any], *args: Any, **kwargs: Any) -> nodes.Call:
 @contextmanager
 def If(condition: Any) -> Iterator[_IfFrame]:
     """A `Then` and an `Else`. Afterwards `var` holds the last value emitted in the one taken."""
-    with _opened(_IfFrame()) as frame:
+    with opened(_IfFrame()) as frame:
         yield frame
     if len(frame.arms) != 2:
         raise Error("`R.If` needs one `R.Then` and one `R.Else`")
@@ -291,7 +306,7 @@ def If(condition: Any) -> Iterator[_IfFrame]:
 
 @contextmanager
 def Then() -> Iterator[None]:
-    arms = _innermost(_IfFrame, "R.If(...)").arms
+    arms = innermost(_IfFrame, "R.If(...)").arms
     with _sequence() as blocks:
         yield
     if not blocks[-1].bindings:

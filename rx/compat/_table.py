@@ -192,11 +192,11 @@ _add(
     "rx.compat._ir_builder: Else If Then arg func_name func_ret_struct_info func_ret_value",
     _DEVICES,
 )
-_add(
-    "tvm.script", "tir tirx parser.tir parser.tirx ir_builder.tir ir_builder.tirx", "rx.script.tir"
-)
+_add("tvm.script", "tir tirx parser.tir parser.tirx", "rx.script.tir")
 _add("tvm.relax", "script script.parser", _SCRIPT_CONST, "rx.script.relax")
-_add("tvm.tirx", "script script.parser script.builder", "rx.script.tir")
+_add("tvm.tirx", "script script.parser", "rx.script.tir")
+for _name in ("tvm.script.ir_builder.tir", "tvm.script.ir_builder.tirx", "tvm.tirx.script.builder"):
+    _add(_name, ". ir utils", "rx.compat._kernel_builder", "rx.script.tir")
 _add("tvm.script.ir_builder", ". base", "rx.compat._ir_builder: IRBuilder")
 _add("tvm.script.ir_builder", "ir", "rx.compat._ir_builder", "rx.script.ir")
 for _name in ("tvm.script.ir_builder.relax", "tvm.relax.script.builder"):

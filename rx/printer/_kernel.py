@@ -76,7 +76,7 @@ def _evaluate(p: Printer, stmt: stmts.Evaluate) -> Spelling[None]:
 
 @spells(stmts.AssertStmt)
 def _assertion(p: Printer, stmt: stmts.AssertStmt) -> Spelling[None]:
-    p.write(f'assert {(yield stmt.condition)}, ("RuntimeError", [{quote(stmt.message)}])')
+    p.write(f"assert {(yield stmt.condition)}, ({quote(stmt.kind.value)}, [{quote(stmt.message)}])")
 
 
 @spells(stmts.AttrStmt)
@@ -88,9 +88,12 @@ def _hint(p: Printer, stmt: stmts.AttrStmt) -> Spelling[None]:
 
 def _opening(p: Printer, stmt: stmts.AttrStmt) -> Spelling[tuple[str, str]]:
     """The call that opens a hint or launch, and the name that it defines, if any."""
+    axis = stmt.node
     if not stmts.is_launch(stmt):
-        return (yield call("T.attr", stmt.node, stmt.attr_key, stmt.value)), ""
-    axis: IterVar = stmt.node
+        if isinstance(axis, IterVar):
+            kind = stmts.ITER_TYPES[axis.iter_type]
+            axis = call("T.iter_var", axis.var, axis.dom, kind, axis.thread_tag)
+        return (yield call("T.attr", axis, stmt.attr_key, stmt.value)), ""
     heading = yield call("T.launch_thread", axis.thread_tag, stmt.value)
     return heading, _define_axis(p, axis)
 

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from rx.arith.builders import cast, convert, intrinsic
-from rx.arith.nodes import IntImm, PrimExpr, Range, Var
-from rx.ir import HANDLE, DataType, Error, IRModule, KindError, PrimType, ScriptError
+from rx.arith.nodes import IntImm, PrimExpr, Var
+from rx.ir import HANDLE, DataType, Error, IRModule, KindError, PrimType, ScriptError, Span
 from rx.script._branch import Jump, journaled
 from rx.script._cells import Plan
 from rx.script._frame import FAILED, Frame, Role
-from rx.script._kernel_parts import Alias, Attribute, Block, Init, Launch, Let, Loop, Loops, Unset
+from rx.script._kernel_draft import Block, Scope
+from rx.script._kernel_parts import Alias, Init, Let, Loop, Loops, Opening, Unset
 from rx.script._kernel_state import Region, StatefulParser
 from rx.script._log import Log
 from rx.script._names import assigned_by, target_names
@@ -21,19 +22,14 @@ from rx.script._scalars import ScalarType
 from rx.script._values import is_dynamic
 from rx.script._watch import Watch
 from rx.tir import (
-    AllocBuffer,
     AssertStmt,
+    Bind,
     Buffer,
-    BufferRegion,
     Evaluate,
-    For,
     IfThenElse,
-    MatchBufferRegion,
     PrimFunc,
-    SBlockRealize,
     Stmt,
     While,
-    jump_of,
     stmt_seq,
 )
 
@@ -59,30 +55,18 @@ class KernelParser(StatefulParser):
 
     def __init__(self, *args: Any, plan: Plan) -> None:
         super().__init__(*args, plan=plan)
-        self.attrs: dict[str, Any] = {}
-        self._params: list[Var] = []
-        self._buffer_map: dict[Var, Buffer] = {}
-        self._ranges: dict[int, Range] = {}  # By the id of a loop's variable.
-        self._blocks = [Block("root")]
-        self._blocks[0].reads, self._blocks[0].writes, self._blocks[0].depth = [], [], 1
-        self._has_blocks = False
-        self._can_jump = False  # Whether the innermost loop is one of the kernel's.
-        # Each with where in its body it starts.
-        self._attributes: list[tuple[Attribute | Launch, int]] = []
-        self.threads: dict[Var, str] = {}  # The tag of each `T.env_thread`.
-        self.frames: list[object] = []  # The open `T.If`, `T.Then` and `T.Else`.
-        self._outermost: Block | None = None  # The block that ended last.
+        self._is_in_loop = False  # Whether the innermost loop is one of the kernel's.
+        self._openings: list[tuple[Opening, int]] = []  # Each with where in its body it starts.
         self._declared: set[int] = set()  # The ids of new variables that await their names.
 
-    @property
-    def block(self) -> Block:
-        return self._blocks[-1]
+    def here(self) -> Span | None:
+        return self.frame.statement and self.span(self.frame.statement)
 
-    def written_block(self, construct: str) -> Block:
-        """The current block, which must not be the implied root."""
-        if len(self._blocks) == 1:
-            raise ScriptError(f"`T.{construct}` belongs inside `with T.sblock(...)`")
-        return self.block
+    def is_at_top_of_block(self) -> bool:
+        return super().is_at_top_of_block() and not self._openings
+
+    def _can_jump(self) -> bool:
+        return self._is_in_loop or super()._can_jump()
 
     def parse(self, node: ast.FunctionDef) -> PrimFunc:
         args = [*node.args.posonlyargs, *node.args.args]
@@ -95,28 +79,19 @@ class KernelParser(StatefulParser):
             # Scalars first, because a buffer's shape may use one that comes after it.
             ordered = sorted(args, key=lambda arg: isinstance(arg.annotation, ast.Call))
             params = {arg.arg: self._parameter(arg) for arg in ordered}
-            self._params = [params[arg.arg] for arg in args]
+            self.params = [params[arg.arg] for arg in args]
             returns = node.returns and self.visit(node.returns)
             self.frame.read_outside.clear()  # Python reads a signature outside its function.
             body = self._body(node.body)
-        root = self.block
-        is_rooted = isinstance(body, SBlockRealize) and not body.iter_values
-        if root.buffers or root.matches or root.annotations or (self._has_blocks and not is_rooted):
-            body = root._realize(body)
-        elif is_rooted and self._outermost is not None:
-            # Regions are not inferred for a root block, whether it is written out or implied.
-            root = self._outermost
-            root.reads, root.writes = root.reads or [], root.writes or []
-            body = root._realize(body.block.body)  # type: ignore[attr-defined]
-        ret_type = PrimType(returns.dtype) if isinstance(returns, ScalarType) else None
-        return PrimFunc(self._params, body, ret_type, self._buffer_map, self.attrs, self.span(node))
+        self.ret_type = PrimType(returns.dtype) if isinstance(returns, ScalarType) else None
+        return self.kernel(body, self.span(node))
 
     def _parameter(self, arg: ast.arg) -> Var:
         var, value = Var(f"{arg.arg}_handle", HANDLE), FAILED
         try:
             annotation = arg.annotation and self.assigned_value(ast.Name(arg.arg), arg.annotation)
             if isinstance(annotation, Buffer):
-                value = self._buffer_map[var] = _renamed(annotation, arg.arg)
+                value = self.buffer_map[var] = _renamed(annotation, arg.arg)
             elif isinstance(annotation, ScalarType):
                 value = var = self.symbol(arg.arg, annotation.dtype)
             elif isinstance(annotation, Var):
@@ -137,19 +112,19 @@ class KernelParser(StatefulParser):
     def _body(self, statements: Sequence[ast.stmt]) -> Stmt:
         body: list[Stmt] = []
         self.bodies.append(body)
-        outer, self._attributes = self._attributes, []
-        depth, frames = len(self.bodies), len(self.frames)
+        outer, self._openings = self._openings, []
+        depth, scopes, blocks = len(self.bodies), len(self.scopes), len(self.blocks)
         try:
             if jump := self.run(statements):
                 self._leave(jump)
-            if len(self.frames) != frames:
-                message = "a `T.If` must end in the block that opens it"
+            if len(self.scopes) != scopes:
+                message = "a scope such as `T.If` must end in the block that opens it"
                 self.fail(ScriptError(message, span=self.span(statements[-1])))
-            for attribute, start in reversed(self._attributes):
-                body[start:] = [attribute._around(stmt_seq(*body[start:]))]
+            for opening, start in reversed(self._openings):
+                body[start:] = opening._around(self, body[start:], None)
         finally:
-            self._attributes = outer
-            del self.bodies[depth - 1 :], self.frames[frames:]
+            self._openings = outer
+            del self.bodies[depth - 1 :], self.scopes[scopes:], self.blocks[blocks:]
         return stmt_seq(*body)
 
     def _leave(self, jump: Jump) -> None:
@@ -157,7 +132,7 @@ class KernelParser(StatefulParser):
         try:
             if not jump.returns:
                 name = "break_loop" if jump.breaks else "continue_loop"
-                self.emit(self._checked(Evaluate(intrinsic(name, "int32"))))
+                self.emit(Evaluate(intrinsic(name, "int32")))
             elif self.frame.role is not Role.DEFINITION:
                 raise ScriptError(
                     "a macro cannot return from inside a loop, branch or block of the kernel",
@@ -169,27 +144,19 @@ class KernelParser(StatefulParser):
         except Error as error:
             self.fail(error.at(jump.span))
 
-    def _checked(self, stmt: Stmt) -> Stmt:
-        if (jump := jump_of(stmt)) and not self._can_jump:
-            raise ScriptError(
-                f"this `{jump}` is not directly in a loop that runs with the kernel",
-                "loop over `range`, not over a Python list",
-            )
-        return stmt
-
     @contextmanager
     def _jumping(self, can_jump: bool) -> Iterator[None]:
-        outer, self._can_jump = self._can_jump, can_jump
+        outer, self._is_in_loop = self._is_in_loop, can_jump
         try:
             yield
         finally:
-            self._can_jump = outer
+            self._is_in_loop = outer
 
     def read_for_errors(self, block: Sequence[ast.stmt]) -> None:
-        self._blocks.append(Block(""))
+        self.blocks.append(Block(""))
         with journaled(self, None), self._jumping(True):
             self._body(block)
-        self._blocks.pop()
+        self.blocks.pop()
 
     # Declarations
 
@@ -206,35 +173,17 @@ class KernelParser(StatefulParser):
         is_constructor = getattr(node.func, "attr", "") in ("Var", "SizeVar")
         return self.declared(value) if is_constructor and isinstance(value, Var) else value
 
-    def match_parameter(self, param: Var, buffer: Buffer) -> Buffer:
-        if not any(param is known for known in self._params) or param in self._buffer_map:
-            raise ScriptError(f"`{param.name}` is no handle parameter that still needs a buffer")
-        self._buffer_map[param] = buffer
-        return buffer
-
-    def match_region(self, region: BufferRegion, buffer: Buffer) -> Buffer:
-        self.block.matches.append(MatchBufferRegion(buffer, region))
-        return buffer
-
-    def allocate(self, buffer: Buffer) -> Buffer:
-        if len(self.bodies) == self.block.depth and not self._attributes:
-            self.block.buffers.append(buffer)
-        else:
-            self.bodies[-1].append(AllocBuffer(buffer))
-        return buffer
-
-    def range_of(self, loop_var: Var) -> Range:
-        if id(loop_var) not in self._ranges:
-            remedy = "use `T.axis.spatial(extent, value)` or `T.axis.reduce`"
-            raise ScriptError(f"`{loop_var}` is not the variable of a loop", remedy)
-        return self._ranges[id(loop_var)]
+    def _open_for_the_rest(self, opening: Opening) -> Any:
+        value = opening._open(self)
+        self._openings.append((opening, len(self.bodies[-1])))
+        return value
 
     def assign_name(self, target: ast.Name, value: Any) -> None:
         if isinstance(value, Unset):
             self.declare_scalar(target, DataType(value.dtype))
-        elif isinstance(value, Launch):
-            self._attributes.append((value, len(self.bodies[-1])))
-            self.set_name(target, value.var)
+        elif isinstance(value, Opening):
+            self.set_name(target, value := self._open_for_the_rest(value))
+            self._declared.discard(id(value))
         elif isinstance(value, Alias) or id(value) in self._declared:
             self._declared.discard(id(value))
             self.set_name(target, value.value if isinstance(value, Alias) else value)
@@ -263,20 +212,22 @@ class KernelParser(StatefulParser):
 
     def visit_Expr(self, node: ast.Expr) -> None:
         value = self.visit(node.value)
+        last = self.bodies[-1][-1] if self.bodies[-1] else None
+        if isinstance(last, Bind) and value is last.var:
+            return  # `T.bind` gives back the variable that it has bound.
         if isinstance(value, PrimExpr):
-            self.emit(self._checked(Evaluate(value, self.span(node))), value)
+            self.emit(Evaluate(value, self.span(node)), value)
             self.memory_changes()
         elif isinstance(value, Stmt):
-            self.emit(
-                self._checked(value._replace(span=self.span(node))), getattr(value, "value", None)
-            )
+            self.emit(value._replace(span=self.span(node)), getattr(value, "value", None))
             self.memory_changes()
-        elif isinstance(value, (Attribute, Launch)):
-            self._attributes.append((value, len(self.bodies[-1])))
+        elif isinstance(value, Opening):
+            self._open_for_the_rest(value)
+        elif isinstance(value, Scope):
+            raise ScriptError(f"`{ast.unparse(node)}` needs a body", "put it in `with` or `for`")
 
     def run_time_assert(self, node: ast.Assert, test: Any, message: str) -> None:
-        self.computes(test)
-        self.bodies[-1].append(AssertStmt(test, message, self.span(node)))
+        self.add(AssertStmt(test, message, self.span(node)), test)
 
     def visit_Assert(self, node: ast.Assert) -> None:
         if self.frame.role is Role.HELPER:
@@ -287,8 +238,12 @@ class KernelParser(StatefulParser):
             message = self.message(node.msg) or ""
             if test is False and not is_in_parts:
                 raise ScriptError(f"the assertion failed{f': {message}' if message else ''}")
-            # TVM 0.25 gives the kind of error, and the text in parts.
-            self.run_time_assert(node, test, "".join(message[-1]) if is_in_parts else str(message))
+            if not is_in_parts:
+                self.run_time_assert(node, test, str(message))
+            elif len(message) == 2:  # TVM 0.25 gives the kind of error, and the text in parts.
+                self.add(AssertStmt(test, message[1], self.span(node), error_kind=message[0]), test)
+            else:
+                raise ScriptError('a message in parts is written `("ValueError", ["a", "b"])`')
 
     def _takes_rest(self, node: ast.If) -> bool:
         return self.frame.role is Role.HELPER and super()._takes_rest(node)
@@ -322,8 +277,8 @@ class KernelParser(StatefulParser):
         self.emit(While(test, body, self.span(node)))
         return None
 
-    def _loop_body(self, node: ast.For | ast.While) -> Stmt:
-        if node.orelse:
+    def _loop_body(self, node: ast.For | ast.While | ast.With) -> Stmt:
+        if getattr(node, "orelse", None):
             raise ScriptError("a kernel's loop cannot have an `else`", "set a flag before `break`")
         with self._jumping(True):
             return self._body(node.body)
@@ -340,33 +295,24 @@ class KernelParser(StatefulParser):
             if not isinstance(loops, Loops):
                 with self._jumping(False):
                     return self.unroll(node, loops)
-        is_one = len(loops.loops) == 1 and isinstance(node.target, ast.Name)
-        names = target_names(node.target)
-        variables, indices = [], []
-        for position, loop in enumerate(loops.loops):
-            is_named = len(names) == len(loops.loops) and names[position] and loop.step is None
-            var = Var(names[position] if is_named else f"i{position}", loop.extent.dtype)
-            self._ranges[id(var)] = Range.from_min_extent(loop.start, loop.extent)
-            variables.append(var)
-            indices.append(var if loop.step is None else loop.start + var * loop.step)
+        self._loop(node, loops, node.target, earlier)
+        return None
+
+    def _loop(self, node: ast.For | ast.With, loops: Loops, target: ast.expr, earlier: int) -> None:
+        """earlier: How many readings there were before those of the bounds."""
+        is_one = len(loops.loops) == 1 and isinstance(target, ast.Name)
+        indices = loops._indices(self, target_names(target))
         with self.region(
             node, is_loop=True, reads=[loops.loops[0].extent] if loops.loops else []
         ) as region:
             self.computes(*(loop.start for loop in loops.loops[:1]))  # In each iteration.
             self.read_again(earlier)  # A grid's inner loops start afresh, as if written out.
             self.computes(*(bound for loop in loops.loops[1:] for bound in loop[:2]))
-            region.variables.update(assigned_by(node.target))
+            region.variables.update(assigned_by(target))
             with self.arm(region, "a loop of the kernel"):
-                self.unpack(node.target, indices[0] if is_one else indices, self.set_name)
+                self.unpack(target, indices[0] if is_one else indices, self.set_name)
                 body = self._loop_body(node)
-        span = self.span(node)
-        for var, loop in reversed(list(zip(variables, loops.loops, strict=True))):
-            start = loop.start if loop.step is None else 0
-            body = For(
-                var, start, loop.extent, loop.kind, body, loop.thread, loop.annotations, span
-            )
-        self.emit(body)
-        return None
+        self.emit(*loops._around(self, [body], self.span(node)))
 
     def _as_bound(self, value: Any) -> Any:
         """`range` counts in Python's integers, unless it is given a constant of some dtype."""
@@ -375,39 +321,29 @@ class KernelParser(StatefulParser):
 
     def visit_With(self, node: ast.With) -> None:
         item, *others = node.items
-        target = item.optional_vars
-        frame = None if others else self.assigned_value(target or ast.Name(""), item.context_expr)
-        if not isinstance(frame, Launch if target else (Block, Init, Attribute, Launch)):
+        target, earlier = item.optional_vars, self.readings_so_far()
+        scope = None if others else self.assigned_value(target or ast.Name(""), item.context_expr)
+        if isinstance(scope, Loops):
+            self._loop(node, scope, target or ast.copy_location(ast.Name("_"), node), earlier)
+            return
+        if not isinstance(scope, Opening if target else (Opening, Block, Init)):
             raise ScriptError(
                 "a kernel's `with` takes `T.sblock`, `T.init`, `T.attr` or `T.launch_thread`"
             )
-        owner, depth = (
-            self.written_block("init") if isinstance(frame, Init) else None,
-            len(self._blocks),
-        )
-        with self.region(node, is_loop=isinstance(frame, Launch)) as region:
-            if isinstance(frame, Block):
-                frame.depth, self._has_blocks = len(self.bodies) + 1, True
-                self._blocks.append(frame)
-            try:
-                with self.arm(region, None):
-                    if target and isinstance(frame, Launch):
-                        region.variables.update(assigned_by(target))
-                        self.unpack(target, frame.var, self.set_name)
-                    body = self._body(node.body)
-            finally:
-                del self._blocks[depth:]
-            is_block = isinstance(frame, Block)
-            if owner is not None or (is_block and not isinstance(frame.predicate, IntImm)):  # type: ignore[union-attr]
+        with self.region(node, is_loop=scope._repeats) as region:
+            value = scope._open(self)
+            self._declared.discard(id(value))
+            with self.arm(region, None):
+                if target:
+                    region.variables.update(assigned_by(target))
+                    self.unpack(target, value, self.set_name)
+                body = self._body(node.body)
+            is_guarded = not isinstance(getattr(scope, "predicate", None), IntImm | None)
+            if isinstance(scope, Init) or is_guarded:
                 region.arms.append({})  # It may not run.
-            region.variables.update(axis.var.name for axis, _ in getattr(frame, "axes", ()))
-        if isinstance(frame, Block):
-            self._outermost = frame
-            self.emit(frame._realize(body, self.span(node)))
-        elif isinstance(frame, (Attribute, Launch)):
-            self.emit(frame._around(body, self.span(node)))
-        else:
-            owner.init = body  # type: ignore[union-attr]
+            region.variables.update(axis.var.name for axis, _ in getattr(scope, "axes", ()))
+        for stmt in scope._around(self, [body], self.span(node)):
+            self.emit(stmt)
 
 
 def _renamed(buffer: Buffer, name: str) -> Buffer:

@@ -11,14 +11,23 @@ from rx.arith.builders import cast as cast_to
 from rx.arith.builders import condition, convert, unify
 from rx.arith.nodes import IntImm, PrimExpr, Range, Var
 from rx.core import LARGEST_RANK
-from rx.ir import KindError, ScriptError, UnsupportedError, count
+from rx.ir import (
+    ArgumentError,
+    KindError,
+    ScriptError,
+    UnsupportedError,
+    attr_value,
+    count,
+    structural_equal,
+    suggest,
+)
 from rx.script._annotations import dimensions
 from rx.script._entry import macro
-from rx.script._kernel import KernelParser
-from rx.script._kernel_parts import Alias, Attribute, Block, Init, Launch, Let, Loop, Loops, Unset
-from rx.script._parser import active, current_parser
+from rx.script._kernel_draft import Block, current_draft
+from rx.script._kernel_parts import Alias, Attribute, Init, Launch, Let, Loop, Loops, Unset
+from rx.script._parser import current_parser
 from rx.script._text import Namespace
-from rx.tir import Evaluate, ForKind, IterVar, as_region
+from rx.tir import ITER_TYPES, ForKind, IterVar, as_region
 
 __all__ = [
     "Buffer",
@@ -33,12 +42,12 @@ __all__ = [
     "cast",
     "decl_buffer",
     "env_thread",
-    "evaluate",
     "func_attr",
     "grid",
     "index_map",
     "init",
     "inline",
+    "iter_var",
     "launch_thread",
     "let",
     "local_scalar",
@@ -58,12 +67,8 @@ __all__ = [
 ]
 
 
-def _parser(name: str) -> KernelParser:
-    return active(KernelParser, f"T.{name}")
-
-
 def _block(name: str) -> Block:
-    return _parser(name).written_block(name)
+    return current_draft(name).written_block(name)
 
 
 class _BufferType:
@@ -117,22 +122,22 @@ def match_buffer(
     param: Any, shape: Any = None, dtype: str | None = None, *layout: Any, **options: Any
 ) -> Any:
     """Give a handle parameter its buffer, or name a region of another buffer."""
-    parser = _parser("match_buffer")
+    draft = current_draft("match_buffer")
     if isinstance(param, Var):
         if shape is None:
             raise ScriptError(f"the buffer of `{param.name}` needs a shape")
-        return parser.match_parameter(param, Buffer(shape, dtype or "float32", *layout, **options))
+        return draft.match_parameter(param, Buffer(shape, dtype or "float32", *layout, **options))
     region = as_region(param)
     shape = [axis.extent for axis in region.region] if shape is None else shape
     view = Buffer(shape, dtype or region.buffer.dtype, *layout, **options)
     if view.dtype != region.buffer.dtype or len(view.shape) > len(region.region):
         raise ScriptError(f"`{region}` cannot be viewed as {view.dtype} of rank {len(view.shape)}")
-    return parser.match_region(region, view)
+    return draft.match_region(region, view)
 
 
 def alloc_buffer(shape: Any, dtype: str = "float32", *layout: Any, **options: Any) -> Any:
     """A temporary buffer."""
-    return _parser("alloc_buffer").allocate(Buffer(shape, dtype, *layout, **options))
+    return current_draft("alloc_buffer").allocate(Buffer(shape, dtype, *layout, **options))
 
 
 def local_scalar(dtype: str = "float32") -> Unset:
@@ -145,14 +150,19 @@ decl_buffer = alloc_buffer
 inline = macro
 alloc_local = partial(alloc_buffer, scope="local")
 alloc_shared = partial(alloc_buffer, scope="shared")
-sblock_alloc_buffer = alloc_buffer
+
+
+def sblock_alloc_buffer(shape: Any, dtype: str = "float32", *layout: Any, **options: Any) -> Any:
+    """A temporary buffer of the block."""
+    buffer = Buffer(shape, dtype, *layout, **options)
+    return current_draft("sblock_alloc_buffer").allocate(buffer, for_block=True)
 
 
 def func_attr(attrs: Mapping[str, Any], *, verbatim: bool = False) -> None:
     """Give the kernel attributes. Unless `verbatim`, "tir." in a key becomes TVM 0.25's "tirx."."""
     for key, value in attrs.items():
         is_old = key.startswith("tir.") and not verbatim
-        _parser("func_attr").attrs["tirx." + key[4:] if is_old else key] = value
+        current_draft("func_attr").attrs["tirx." + key[4:] if is_old else key] = value
 
 
 def _loop(
@@ -163,7 +173,10 @@ def _loop(
     *,
     annotations: Mapping[str, Any] | None = None,
     step: Any = None,
+    unroll: bool | None = None,
 ) -> Loops:
+    if unroll is not None:
+        annotations = {**(annotations or {}), "pragma_unroll" if unroll else "disable_unroll": True}
     if isinstance(stop, str):
         stop, thread = None, stop
     return Loops([Loop.between(start, stop, step, kind, thread, annotations)])
@@ -178,21 +191,20 @@ thread_binding = partial(_loop, ForKind.THREAD_BINDING)
 
 def env_thread(thread_tag: str, dtype: str = "int32") -> Var:
     """The variable of a thread that `T.launch_thread` will start."""
-    parser = _parser("env_thread")
-    var = parser.declared(Var(parser.next_name(), dtype))
-    parser.threads[var] = thread_tag
+    draft = current_draft("env_thread")
+    var = draft.declared(Var(draft.next_name(), dtype))
+    draft.threads[id(var)] = var, thread_tag
     return var
 
 
 def launch_thread(thread: Var | str, extent: Any) -> Launch:
     """Run a `with` block, or else the statements that follow, once in each of some threads."""
-    parser, extent = _parser("launch_thread"), convert(extent)
-    parser.computes(extent)
+    draft, extent = current_draft("launch_thread"), convert(extent)
     if isinstance(thread, str):
-        return Launch(Var(parser.next_name() or "thread", extent.dtype), thread, extent)
-    if not isinstance(thread, Var) or thread not in parser.threads:
+        return Launch(Var(draft.next_name() or "thread", extent.dtype), thread, extent)
+    if id(thread) not in draft.threads:
         raise KindError(f"`{thread}` is no thread", "pass a tag, or what `T.env_thread` gives")
-    return Launch(thread, parser.threads[thread], extent)
+    return Launch(*draft.threads[id(thread)], extent)
 
 
 def grid(*extents: Any) -> Loops:
@@ -205,7 +217,7 @@ def grid(*extents: Any) -> Loops:
 
 def sblock(name: str = "", no_realize: bool = False) -> Block:
     """A block, for use in `with`. It computes the same whatever `no_realize` says."""
-    return Block(name)
+    return Block(name + current_draft("sblock").block_suffix)
 
 
 def init() -> Init:
@@ -215,7 +227,7 @@ def init() -> Init:
 
 def where(predicate: Any) -> None:
     """Run the block only where a condition holds."""
-    _block("where").predicate = condition(predicate)
+    _block("where")._declare("where", "predicate", condition(predicate))
 
 
 def _regions(accesses: Sequence[Any]) -> list[tir.BufferRegion]:
@@ -225,17 +237,26 @@ def _regions(accesses: Sequence[Any]) -> list[tir.BufferRegion]:
 
 def reads(*buffer_slices: Any) -> None:
     """Declare what the block reads. It is inferred if left out."""
-    _block("reads").reads = _regions(buffer_slices)
+    _block("reads")._declare("reads", "reads", _regions(buffer_slices))
 
 
 def writes(*buffer_slices: Any) -> None:
     """Declare what the block writes. It is inferred if left out."""
-    _block("writes").writes = _regions(buffer_slices)
+    _block("writes")._declare("writes", "writes", _regions(buffer_slices))
 
 
 def sblock_attr(attrs: Mapping[str, Any]) -> None:
     """Give the block annotations."""
-    _parser("sblock_attr").block.annotations.update(attrs)
+    _merge(current_draft("sblock_attr").block.annotations, attrs)
+
+
+def _merge(known: dict[str, Any], more: Mapping[str, Any]) -> None:
+    for key, value in more.items():
+        if isinstance(known.get(key), dict) and isinstance(value, Mapping):
+            known[key] = dict(known[key])
+            _merge(known[key], value)
+        elif not structural_equal(*map(attr_value, (known.setdefault(key, value), value))):
+            raise ScriptError(f"the annotation {key!r} is `{known[key]}` already, not `{value}`")
 
 
 block, block_attr = sblock, sblock_attr  # The names before TVM 0.25.
@@ -247,9 +268,11 @@ def _axis(iter_type: int, dom: Any, binding: Any, dtype: str | None = None) -> V
     if dtype is not None:  # The least dtype: it widens the axis, and never narrows it.
         binding, _ = unify(binding, IntImm(dtype, 0))
     value, extent = unify(binding, dom.extent)
+    if not value.dtype.is_int:
+        raise KindError(f"a block's axis must be an integer, but `{value}` is {value.dtype}")
     domain = Range.from_min_extent(cast_to(value.dtype, dom.min), extent)
-    parser = _parser("axis")
-    iter_var = IterVar(domain, parser.declared(Var(parser.next_name(), value.dtype)), iter_type)
+    draft = current_draft("axis")
+    iter_var = IterVar(domain, draft.declared(Var(draft.next_name(), value.dtype)), iter_type)
     _block("axis").axes.append((iter_var, value))
     return iter_var.var
 
@@ -258,9 +281,9 @@ def _remap(kinds: str, bindings: Sequence[Var], dtype: str | None = None) -> Any
     """An axis for each loop variable: "S" for a spatial one, "R" for a reduction."""
     if len(kinds) != len(bindings) or set(kinds) - set("SR"):
         raise ScriptError(f"{kinds!r} needs an S or R for each of {count(len(bindings), 'loop')}")
-    types, parser = {"S": IterVar.DataPar, "R": IterVar.CommReduce}, _parser("axis.remap")
+    types, draft = {"S": IterVar.DataPar, "R": IterVar.CommReduce}, current_draft("axis.remap")
     pairs = zip(kinds, bindings, strict=True)
-    axes = [_axis(types[kind], parser.range_of(var), var, dtype) for kind, var in pairs]
+    axes = [_axis(types[kind], draft.range_of(var), var, dtype) for kind, var in pairs]
     return axes[0] if len(axes) == 1 else axes
 
 
@@ -282,9 +305,11 @@ def attr(node: Any, attr_key: str | None = None, value: Any = None) -> Attribute
     return Attribute(node, {attr_key: value})
 
 
-def evaluate(value: Any) -> Evaluate:
-    """An expression as a statement."""
-    return Evaluate(value)
+def iter_var(v: Var | str, dom: Range | None, iter_type: str, thread_tag: str) -> IterVar:
+    """An axis, such as the node of an attribute. `iter_type` is a name such as "ThreadIndex"."""
+    if iter_type not in ITER_TYPES:
+        raise ArgumentError(f"{iter_type!r} is no kind of axis", suggest(iter_type, ITER_TYPES))
+    return IterVar(dom, v, ITER_TYPES.index(iter_type), thread_tag)
 
 
 def cast(value: Any, dtype: str) -> PrimExpr:

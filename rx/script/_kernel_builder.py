@@ -1,62 +1,177 @@
-"""The parts of `T` with which a plain function adds statements to the kernel that calls it."""
+"""The parts of `T` that make statements, also where Python has its own syntax for them.
+
+With these, a plain function adds to the kernel that calls it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from rx.arith.builders import condition
-from rx.ir import ScriptError
-from rx.script._kernel import KernelParser
-from rx.script._parser import active
-from rx.tir import Buffer, BufferStore, IfThenElse, Stmt, as_tuple, stmt_seq
+from rx import tir
+from rx.arith.builders import condition, intrinsic
+from rx.arith.nodes import Var
+from rx.ir import KindError, ScriptError, Span
+from rx.script._kernel_draft import Draft, Scope, current_draft, draft_at_work
+from rx.script._kernel_parts import Prefixed, let_variable
+from rx.tir import (
+    AllocBuffer,
+    AssertStmt,
+    Buffer,
+    BufferStore,
+    Evaluate,
+    IfThenElse,
+    Stmt,
+    as_tuple,
+    stmt_seq,
+)
 
-__all__ = ["Else", "If", "Then", "buffer_store"]
+__all__ = [
+    "Assert",
+    "Bind",
+    "Break",
+    "Continue",
+    "Else",
+    "If",
+    "LetStmt",
+    "Then",
+    "While",
+    "allocate",
+    "bind",
+    "block_name_suffix_context",
+    "buffer_store",
+    "evaluate",
+    "static_assert",
+]
 
 
 def buffer_store(buffer: Buffer, value: Any, indices: Sequence[Any]) -> None:
     """`buffer[indices] = value`"""
-    parser = active(KernelParser, "T.buffer_store")
-    store = BufferStore(buffer, value, as_tuple(indices))
-    parser.add(store, store.value, *store.indices)
-    parser.memory_changes()
+    draft = current_draft("buffer_store")
+    store = BufferStore(buffer, value, as_tuple(indices), span=draft.here())
+    draft.add(store, store.value, *store.indices)
+    draft.memory_changes()
 
 
-class If:
+def evaluate(value: Any) -> Evaluate | None:
+    """An expression as a statement: of the kernel, or outside of one as the result."""
+    if (draft := draft_at_work()) is None:
+        return Evaluate(value)
+    stmt = Evaluate(value, draft.here())
+    draft.add(stmt, stmt.value)
+    draft.memory_changes()
+    return None
+
+
+def bind(value: Any, type_annotation: Any = None, *, var: Var | None = None) -> Var:
+    """A variable that has a value from here to the end of the body."""
+    draft = current_draft("bind")
+    var = let_variable(draft, value, type_annotation) if var is None else var
+    stmt = tir.Bind(var, value, draft.here())
+    draft.add(stmt, stmt.value)
+    return var
+
+
+Bind = bind
+
+
+def LetStmt(value: Any, type_annotation: Any = None, *, var: Var | None = None) -> Prefixed:
+    """`T.bind` as it was written before TVM 0.25, also in `with`."""
+    draft = current_draft("LetStmt")
+    var = let_variable(draft, value, type_annotation) if var is None else var
+    return Prefixed(tir.Bind(var, value, draft.here()), var)
+
+
+def allocate(
+    extents: Any, dtype: str, scope: str = "global", condition: Any = True, annotations: Any = None
+) -> Prefixed:
+    """Memory for the `data` of buffers, as it was written before TVM 0.25, also in `with`.
+
+    It is there whatever `condition` says, and `annotations` only advise a code generator.
+    """
+    buffer = Buffer(extents, dtype, current_draft("allocate").next_name(), scope=scope)
+    return Prefixed(AllocBuffer(buffer), buffer.data)
+
+
+def Assert(condition: Any, message: Any, error_kind: str = "RuntimeError") -> Prefixed:
+    """`assert condition, message`, also in `with`."""
+    span = current_draft("Assert").here()
+    return Prefixed(AssertStmt(condition, message, span, error_kind=error_kind))
+
+
+def static_assert(cond: Any, message: str = "") -> None:
+    """Refuse the kernel unless a condition is known to hold."""
+    if not isinstance(test := condition(cond), tir.IntImm):
+        raise KindError(f"`{test}` is known only when the kernel runs", "write `assert`")
+    if not test:
+        raise ScriptError(f"the assertion failed{message and f': {message}'}")
+
+
+def Break() -> None:
+    """`break`"""
+    current_draft("Break").add(Evaluate(intrinsic("break_loop", "int32")))
+
+
+def Continue() -> None:
+    """`continue`"""
+    current_draft("Continue").add(Evaluate(intrinsic("continue_loop", "int32")))
+
+
+@contextmanager
+def block_name_suffix_context(block_suffix: str) -> Iterator[None]:
+    """Add to the names of the blocks that are opened inside."""
+    draft = current_draft("block_name_suffix_context")
+    outer, draft.block_suffix = draft.block_suffix, draft.block_suffix + block_suffix
+    try:
+        yield
+    finally:
+        draft.block_suffix = outer
+
+
+class While(Scope):
+    """A loop, for use in `with`."""
+
+    _repeats = _takes_jumps = True
+
+    def __init__(self, cond: Any) -> None:
+        self._condition = condition(cond)
+
+    def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
+        draft.computes(self._condition)
+        return [tir.While(self._condition, stmt_seq(*body), span)]
+
+
+class If(Scope):
     """A branch, for use in `with`. It holds a `Then`, and may hold an `Else` after that."""
 
     def __init__(self, cond: Any) -> None:
         self._condition = condition(cond)
 
-    def __enter__(self) -> None:
-        parser = active(KernelParser, "T.If")
-        parser.computes(self._condition)
+    def _open(self, draft: Draft) -> None:
+        draft.computes(self._condition)
         self._arms: list[Stmt] = []
-        _open(parser, self)
 
-    def __exit__(self, kind: Any, *error: object) -> None:
-        parser = active(KernelParser, "T.If")
-        stray = _close(parser, self, kind)
-        if kind is None:
-            if stray or not self._arms:
-                raise ScriptError("`T.If` holds one `T.Then`, at most one `T.Else`, and no more")
-            then, *otherwise = self._arms
-            parser.add(IfThenElse(self._condition, then, otherwise[0] if otherwise else None))
+    def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
+        if body or not self._arms:
+            raise ScriptError("`T.If` holds one `T.Then`, at most one `T.Else`, and no more")
+        then, *otherwise = self._arms
+        return [IfThenElse(self._condition, then, otherwise[0] if otherwise else None, span)]
 
 
-class _Arm:
+class _Arm(Scope):
     _position: int
 
-    def __enter__(self) -> None:
-        parser = active(KernelParser, name := f"T.{type(self).__name__}")
-        branch = parser.frames[-1] if parser.frames else None
+    def _open(self, draft: Draft) -> None:
+        branch = draft.scopes[-1] if draft.scopes else None
         if not isinstance(branch, If) or len(branch._arms) != self._position:
-            raise ScriptError(f"`{name}` is out of place", "write `T.If`, `T.Then`, `T.Else`")
+            remedy = "write `T.If`, `T.Then`, `T.Else`"
+            raise ScriptError(f"`T.{type(self).__name__}` is out of place", remedy)
         self._arms = branch._arms
-        _open(parser, self)
 
-    def __exit__(self, kind: Any, *error: object) -> None:
-        self._arms.append(stmt_seq(*_close(active(KernelParser, "T.If"), self, kind)))
+    def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
+        self._arms.append(stmt_seq(*body))
+        return []
 
 
 class Then(_Arm):
@@ -69,17 +184,3 @@ class Else(_Arm):
     """What runs otherwise."""
 
     _position = 1
-
-
-def _open(parser: KernelParser, frame: object) -> None:
-    parser.frames.append(frame)
-    parser.bodies.append([])
-
-
-def _close(parser: KernelParser, frame: object, failure: Any) -> list[Stmt]:
-    if parser.frames[-1:] == [frame]:
-        parser.frames.pop()
-        return parser.bodies.pop()
-    if failure is None:
-        raise ScriptError(f"this `T.{type(frame).__name__}` is not the innermost that is open")
-    return []

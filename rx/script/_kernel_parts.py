@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rx.arith import normal_form, substitute, to_expr
-from rx.arith.builders import cast, ceildiv, const, convert, unify
-from rx.arith.nodes import IntImm, PrimExpr, Var
-from rx.ir import ArgumentError, DataType, KindError
+from rx.arith import nodes, normal_form, substitute, to_expr
+from rx.arith.builders import cast, convert, unify
+from rx.arith.nodes import IntImm, PrimExpr, Range, Var
+from rx.ir import DataType, KindError, Span, Type, children
+from rx.script._kernel_draft import Draft, Scope
 from rx.tir import (
     AttrStmt,
-    Buffer,
-    BufferRegion,
+    Bind,
+    For,
     ForKind,
-    IterVar,
-    MatchBufferRegion,
-    SBlock,
-    SBlockRealize,
     Stmt,
-    infer_regions,
     launched,
+    steps_in,
+    stmt_seq,
 )
 
 
@@ -49,48 +47,108 @@ class Loop(NamedTuple):
             extent = to_expr(normal_form(extent), extent.dtype)
         if step is None or (isinstance(step, int) and step == 1):
             return Loop(start, extent, None, kind, thread, annotations)
-        if not isinstance(step, int):
-            steps = -(-extent // step)  # Rounded up, whichever sign the step has.
-        elif step == 0:
-            raise ArgumentError("the step of a loop cannot be 0")
-        else:
-            steps = ceildiv(-extent, -step) if step < 0 else ceildiv(extent, step)
-        return Loop(start, steps, convert(step), kind, thread, annotations)
+        return Loop(start, steps_in(extent, step), convert(step), kind, thread, annotations)
 
 
-class Loops(NamedTuple):
-    loops: list[Loop]
+class Loops(Scope):
+    """Directly nested loops."""
+
+    _repeats = _takes_jumps = True
+
+    def __init__(self, loops: list[Loop]) -> None:
+        self.loops = loops
+
+    def _indices(self, draft: Draft, names: Sequence[str] = ()) -> list[PrimExpr]:
+        """Make the loops' variables. One with a step counts from 0, and its index follows it."""
+        self._variables, indices = list[Var](), []
+        for position, loop in enumerate(self.loops):
+            is_named = len(names) == len(self.loops) and names[position] and loop.step is None
+            var = Var(names[position] if is_named else f"i{position}", loop.extent.dtype)
+            draft.ranges[id(var)] = Range.from_min_extent(loop.start, loop.extent)
+            self._variables.append(var)
+            indices.append(var if loop.step is None else loop.start + var * loop.step)
+        return indices
+
+    def _open(self, draft: Draft) -> Any:
+        draft.memory_changes()
+        draft.computes(*(bound for loop in self.loops for bound in loop[:3]))
+        indices = self._indices(draft)
+        return indices[0] if len(indices) == 1 else indices
+
+    def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
+        nest = stmt_seq(*body)
+        for var, loop in reversed(list(zip(self._variables, self.loops, strict=True))):
+            start = loop.start if loop.step is None else 0
+            nest = For(
+                var, start, loop.extent, loop.kind, nest, loop.thread, loop.annotations, span
+            )
+        return [nest]
 
 
-class Attribute(NamedTuple):
-    node: Any
-    hints: dict[str, Any]
-
-    def _around(self, body: Stmt, span: Any = None) -> Stmt:
-        for key, value in reversed(self.hints.items()):
-            body = AttrStmt(self.node, key, value, body, span)
-        return body
+class Opening(Scope):
+    """A scope that needs no `with` in a script. Its body is then the statements that follow."""
 
 
-class Launch(NamedTuple):
-    """Threads, for a `with` block or else the statements that follow."""
+class Attribute(Opening):
+    def __init__(self, node: Any, hints: dict[str, Any]) -> None:
+        self._node, self._hints = node, hints
+        self._repeats = getattr(node, "thread_tag", "") != ""
 
-    var: Var
-    tag: str
-    extent: PrimExpr
+    def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
+        stmt = stmt_seq(*body)
+        for key, value in reversed(self._hints.items()):
+            stmt = AttrStmt(self._node, key, value, stmt, span)
+        return [stmt]
 
-    def _around(self, body: Stmt, span: Any = None) -> Stmt:
-        own = Var(self.var.name, self.var.dtype)  # One `T.env_thread` may be launched often.
-        body = substitute(body, {self.var: own})
-        return launched(own, self.tag, cast(own.dtype, self.extent), body, span)
+
+class Launch(Opening):
+    _repeats = True
+
+    def __init__(self, var: Var, tag: str, extent: PrimExpr) -> None:
+        self._var, self._tag, self._extent = var, tag, cast(var.dtype, extent)
+
+    def _open(self, draft: Draft) -> Var:
+        draft.computes(self._extent)
+        return self._var
+
+    def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
+        own = Var(self._var.name, self._var.dtype)  # One `T.env_thread` may be launched often.
+        stmt = substitute(stmt_seq(*body), {self._var: own})
+        return [launched(own, self._tag, self._extent, stmt, span)]
+
+
+class Prefixed(Opening):
+    """A statement that once had a body, and now just comes before it."""
+
+    def __init__(self, stmt: Stmt, value: Any = None) -> None:
+        self._stmt, self._value = stmt, value
+
+    def _open(self, draft: Draft) -> Any:
+        draft.computes(*children(self._stmt))
+        return self._value
+
+    def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
+        return [self._stmt, *body]
+
+
+class Init(Scope):
+    def _open(self, draft: Draft) -> None:
+        self._owner = draft.written_block("init")
+
+    def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
+        self._owner._declare("init", "init", stmt_seq(*body))
+        return []
+
+
+def let_variable(draft: Draft, value: Any, annotation: Any) -> Var:
+    """A new variable for a value, of a type such as `T.int32` or `T.handle("int8")` if given."""
+    model = convert(value) if annotation is None else annotation
+    kind = model if isinstance(model, Type) else getattr(model, "type_annotation", model.dtype)
+    return draft.declared(Var(draft.next_name(), kind))
 
 
 class Alias(NamedTuple):
     value: Any
-
-
-class Init:
-    pass
 
 
 class Let(NamedTuple):
@@ -101,46 +159,12 @@ class Let(NamedTuple):
     def __getitem__(self, kind: Any) -> Let:  # type: ignore[override]
         return Let(DataType(kind))
 
+    def __call__(self, v: Var, value: Any, body: Any = None) -> Any:
+        """The spelling of early 2023: a binding for use in `with`, or with a body an expression."""
+        return Prefixed(Bind(v, value)) if body is None else nodes.Let(v, value, body)
+
 
 class Unset(NamedTuple):
     """A scalar that has no value yet."""
 
     dtype: str
-
-
-class Block:
-    """What the statements of a block have declared about it so far."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.axes: list[tuple[IterVar, PrimExpr]] = []
-        self.predicate: PrimExpr = const(True)
-        self.reads: list[BufferRegion] | None = None
-        self.writes: list[BufferRegion] | None = None
-        self.init: Stmt | None = None
-        self.buffers: list[Buffer] = []
-        self.matches: list[MatchBufferRegion] = []
-        self.annotations: dict[str, Any] = {}
-        self.depth = 0  # Of the list of statements that is its body.
-
-    def _realize(self, body: Stmt, span: Any = None) -> SBlockRealize:
-        reads, writes = self.reads, self.writes
-        if reads is None or writes is None:
-            inferred = infer_regions(body, self.init, self.buffers, self.matches)
-            reads, writes = (
-                inferred[0] if reads is None else reads,
-                inferred[1] if writes is None else writes,
-            )
-        axes = [axis for axis, _ in self.axes]
-        block = SBlock(
-            axes,
-            reads,
-            writes,
-            self.name,
-            body,
-            self.init,
-            self.buffers,
-            self.matches,
-            self.annotations,
-        )
-        return SBlockRealize([value for _, value in self.axes], self.predicate, block, span)

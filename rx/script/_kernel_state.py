@@ -26,6 +26,7 @@ from rx.script._cells import (
     python_integer,
 )
 from rx.script._frame import FAILED, UNDEFINED, Hidden, Indirect, Role
+from rx.script._kernel_draft import Draft
 from rx.script._logic import ORDER
 from rx.script._objects import UNCHANGING
 from rx.script._parser import Parser
@@ -51,20 +52,17 @@ class Region:
         self.variables: set[str] = set()  # The names of its loop variables or axes.
 
 
-class StatefulParser(Parser):
+class StatefulParser(Parser, Draft):
     def __init__(self, *args: Any, plan: Plan) -> None:
         super().__init__(*args)
+        Draft.__init__(self)
         self.plan = plan
         self.outside: Watch | None = None  # On what a second reading would change again.
-        self.bodies: list[list[Stmt]] = []
         self._visits: Counter[ast.AST] = Counter()
         self._clock = 0  # Goes up whenever memory may change.
         # By id, each value that reads memory: the clock and place at which Python would read it.
         self._readings: dict[int, tuple[int, Hashable, PrimExpr]] = {}
         self._plain: dict[int, PrimExpr] = {}  # By id, the float64 values that are Python's floats.
-
-    def allocate(self, buffer: Buffer) -> Buffer:
-        raise NotImplementedError
 
     def _place(self, node: ast.AST) -> Hashable:
         self._visits[node] += 1
@@ -73,15 +71,10 @@ class StatefulParser(Parser):
     # Memory
 
     def emit(self, stmt: Stmt, *values: Any) -> None:
-        """Add a statement that computes some values."""
+        """`add`, for Python's own statements. A plain function must ask for one by name."""
         if self.frame.role is Role.HELPER:
             raise ScriptError("a plain function can only compute a value", "make it a `@T.macro`")
         self.add(stmt, *values)
-
-    def add(self, stmt: Stmt, *values: Any) -> None:
-        """`emit`, also for a plain function, which asks for it by name."""
-        self.computes(*values)
-        self.bodies[-1].append(stmt)
 
     def computes(self, *values: Any) -> None:
         """Note that values are computed here. Those that read memory too late must be held."""

@@ -21,5 +21,8 @@ if TYPE_CHECKING:
     from rx.arith.nodes import *  # type: ignore[assignment, unused-ignore]
     from rx.ir import Target as Target
 
+    # For rx's other packages.
+    from rx.script._kernel_draft import Draft
+
 # Type checkers see this too, since some of the names are computed.
 __getattr__, __dir__ = facade(__name__)

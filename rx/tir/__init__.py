@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     # For rx's other packages.
     from rx.tir import intrinsics, special, threads
-    from rx.tir._buffer import as_region
+    from rx.tir._buffer import ITER_TYPES, as_region
     from rx.tir._inspect import Accumulation, as_accumulation, conjuncts, has_effect, is_stable
     from rx.tir._inspect import (
         as_choice,
@@ -42,5 +42,6 @@ if TYPE_CHECKING:
     from rx.tir._reduce import as_tuple
     from rx.tir._regions import infer_regions
     from rx.tir._stmt import guarded, in_loops, is_launch, launched, nest_of, statements_in
+    from rx.tir._stmt import steps_in
 else:
     __getattr__, __dir__ = facade(__name__)

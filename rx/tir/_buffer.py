@@ -140,6 +140,9 @@ def as_region(access: Any) -> BufferRegion:
     return access
 
 
+ITER_TYPES = ("DataPar", "ThreadIndex", "CommReduce", "Ordered", "Opaque")
+
+
 class IterVar(ExprOp, Node):
     """A variable with the range that it runs over, and the way in which it does."""
 
@@ -147,21 +150,21 @@ class IterVar(ExprOp, Node):
     _usual: ClassVar = {"dom": Range, "var": Var}
     _binders = ("var",)
     DataPar, ThreadIndex, CommReduce, Ordered, Opaque = range(5)
-    dom: Range
+    dom: Range  # Only the node of an attribute may have none.
     var: Var
     iter_type: int
     thread_tag: str
 
     def __init__(
         self,
-        dom: Range | Sequence[ScalarLike],
+        dom: Range | Sequence[ScalarLike] | None,
         var: Var | str,
         iter_type: int,
         thread_tag: str = "",
         span: Span | None = None,
     ) -> None:
-        dom = dom if isinstance(dom, Range) else Range(*dom)
-        var = Var(var, dom.extent.dtype) if isinstance(var, str) else var
+        dom = dom if dom is None or isinstance(dom, Range) else Range(*dom)
+        var = Var(var, dom.extent.dtype if dom else "int32") if isinstance(var, str) else var
         self._init(dom=dom, var=var, iter_type=iter_type, thread_tag=thread_tag, span=span)
 
     @property

@@ -7,8 +7,10 @@ from enum import IntEnum
 from functools import reduce
 from typing import Any, ClassVar, TypeGuard
 
-from rx.arith.builders import cast, condition, convert
-from rx.arith.nodes import And, IntImm, PrimExpr, Range, ScalarLike, Var
+from rx.arith import normal_form, substitute
+from rx.arith.builders import cast, ceildiv, convert
+from rx.arith.builders import condition as as_condition
+from rx.arith.nodes import And, IntImm, PrimExpr, Range, ScalarLike, StringImm, Var
 from rx.ir import ArgumentError, Attrs, Node, Span, as_attrs, as_text, attr_value, set_field
 from rx.tir._buffer import Buffer, BufferRegion, IterVar, as_indices
 
@@ -33,6 +35,8 @@ __all__ = [
     "stmt_list",
     "stmt_seq",
 ]
+
+_USUAL_ERROR = "RuntimeError"
 
 
 class Stmt(Node):
@@ -96,12 +100,37 @@ class Evaluate(Stmt):
 class AssertStmt(Stmt):
     """Fails with a message unless the condition holds."""
 
-    __slots__ = ("condition", "message")
+    __slots__ = ("condition", "message", "error_kind")
     condition: PrimExpr
     message: str
+    error_kind: str | None  # Such as "ValueError". None stands for "RuntimeError".
 
-    def __init__(self, cond: ScalarLike, message: str = "", span: Span | None = None) -> None:
-        self._init(condition=condition(cond), message=message, span=span)
+    def __init__(
+        self,
+        condition: ScalarLike,
+        message: Any = "",
+        span: Any = None,
+        *,
+        error_kind: str = _USUAL_ERROR,
+    ) -> None:
+        """The message may be in parts. TVM's `(kind, condition, message_parts)` works too."""
+        if isinstance(condition, StringImm):
+            error_kind, condition, message, span = condition.value, message, span or (), None
+        parts = message if isinstance(message, (list, tuple)) else [message]
+        self._init(
+            condition=as_condition(condition),
+            message="".join(as_text(attr_value(part), "a message") for part in parts),
+            error_kind=None if error_kind == _USUAL_ERROR else as_text(error_kind, "an error"),
+            span=span,
+        )
+
+    @property
+    def kind(self) -> StringImm:
+        return StringImm(self.error_kind or _USUAL_ERROR)
+
+    @property
+    def message_parts(self) -> tuple[StringImm, ...]:
+        return (StringImm(self.message),)
 
 
 class AttrStmt(Stmt):
@@ -177,12 +206,14 @@ class IfThenElse(Stmt):
 
     def __init__(
         self,
-        cond: ScalarLike,
+        condition: ScalarLike,
         then_case: Stmt,
         else_case: Stmt | None = None,
         span: Span | None = None,
     ) -> None:
-        self._init(condition=condition(cond), then_case=then_case, else_case=else_case, span=span)
+        self._init(
+            condition=as_condition(condition), then_case=then_case, else_case=else_case, span=span
+        )
 
 
 class While(Stmt):
@@ -192,8 +223,8 @@ class While(Stmt):
     condition: PrimExpr
     body: Stmt
 
-    def __init__(self, cond: ScalarLike, body: Stmt, span: Span | None = None) -> None:
-        self._init(condition=condition(cond), body=body, span=span)
+    def __init__(self, condition: ScalarLike, body: Stmt, span: Span | None = None) -> None:
+        self._init(condition=as_condition(condition), body=body, span=span)
 
 
 class ForKind(IntEnum):
@@ -218,7 +249,7 @@ class ThreadTag(str):
 
 
 class For(Stmt):
-    """A loop of `extent` steps from `min`."""
+    """A loop of `extent` steps from `min`. One with another `step` is made to count from 0."""
 
     __slots__ = ("min", "extent", "kind", "thread_binding", "annotations", "loop_var", "body")
     _usual: ClassVar = {"loop_var": Var}
@@ -231,6 +262,7 @@ class For(Stmt):
     annotations: Attrs
     loop_var: Var
     body: Stmt
+    step = None
 
     def __init__(
         self,
@@ -242,7 +274,12 @@ class For(Stmt):
         thread_binding: str | IterVar | None = None,
         annotations: Mapping[str, Any] | Attrs | None = None,
         span: Span | None = None,
+        *,
+        step: ScalarLike = None,
     ) -> None:
+        if step is not None and normal_form(convert(step)) != 1:
+            body = substitute(body, {loop_var: min + loop_var * step})
+            min, extent = 0, steps_in(convert(extent), attr_value(step))
         tag = getattr(thread_binding, "thread_tag", thread_binding)
         self._init(
             loop_var=loop_var,
@@ -262,6 +299,15 @@ class For(Stmt):
             tag = ThreadTag(self.thread_binding)
             tag.var = self.loop_var
             set_field(self, "thread_binding", tag)
+
+
+def steps_in(extent: PrimExpr, step: ScalarLike) -> PrimExpr:
+    """How many steps of a length start within a distance."""
+    if not isinstance(step, int):
+        return -(-extent // step)  # Rounded up, whichever sign the step has.
+    if step == 0:
+        raise ArgumentError("the step of a loop cannot be 0")
+    return ceildiv(-extent, -step) if step < 0 else ceildiv(extent, step)
 
 
 def loop_of_launch(launch: AttrStmt) -> For:
@@ -377,7 +423,7 @@ class SBlockRealize(Stmt):
         span: Span | None = None,
     ) -> None:
         values = tuple(map(convert, iter_values))
-        self._init(iter_values=values, predicate=condition(predicate), block=block, span=span)
+        self._init(iter_values=values, predicate=as_condition(predicate), block=block, span=span)
 
     def _derive(self) -> None:
         if len(self.iter_values) != len(self.block.iter_vars):

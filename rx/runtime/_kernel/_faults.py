@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.ir import BoundsError, Error, FailedAssertionError, Node, RunError
+from rx.ir import BoundsError, Error, FailedAssertionError, KindError, Node, RunError
 from rx.tir import AssertStmt, LoadOrStore, action_of
+
+_NAMED_ERRORS = {"ValueError": RunError, "TypeError": KindError, "IndexError": BoundsError}
 
 
 def out_of_range(access: LoadOrStore, axis: int, index: int, extent: int) -> Error:
@@ -28,4 +30,5 @@ def division_by_zero(division: Node) -> Error:
 
 
 def failed_assertion(stmt: AssertStmt) -> Error:
-    return FailedAssertionError(stmt.message or "an assertion failed in a kernel", span=stmt.span)
+    kind = _NAMED_ERRORS.get(stmt.kind.value, FailedAssertionError)
+    return kind(stmt.message or "an assertion failed in a kernel", span=stmt.span)

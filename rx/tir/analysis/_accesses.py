@@ -99,7 +99,7 @@ class Kernel:
     def __init__(self, func: PrimFunc) -> None:
         self.func = func
         self.accesses: list[Access] = []
-        self.declarations: dict[Buffer, Place] = {}  # Of the temporaries.
+        self.declarations: dict[Buffer, Place] = {}  # The block or sequence of each temporary.
         self._buffers = {buffer.data: buffer for buffer in func.buffer_map.values()}
         self.sizes = [normal_form(n) for buffer in self._buffers.values() for n in buffer.shape]
         self._places: dict[int, Place] = {}
@@ -157,7 +157,7 @@ class Kernel:
         elif isinstance(stmt, Bind):
             self._bind(stmt.var, stmt.value)
         elif isinstance(stmt, AllocBuffer):
-            self._declare(stmt.buffer, place)
+            self._declare(stmt.buffer, place._replace(path=place.path[:-1]))
         elif isinstance(stmt, BufferStore):
             for index in stmt.indices:
                 self._read(index, place)

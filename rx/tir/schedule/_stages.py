@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from rx.arith import atoms, normal_form
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import walk
-from rx.tir._stmt import AllocBuffer, Bind, BufferStore, For, SBlockRealize
+from rx.tir._stmt import Bind, BufferStore, For, SBlockRealize
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._dependence import covers, domain_of, owns, reduces_in_full
 from rx.tir.analysis._paths import is_within
@@ -97,9 +97,7 @@ def check_declared(kernel: Kernel, accesses: Iterable[Access]) -> None:
         if access.buffer in kernel.func.buffer_map.values():
             continue
         path = kernel.declarations[access.buffer].path if access.is_declared else ()
-        if not path or not is_within(
-            access.place.path, path[-1 - isinstance(path[-1], AllocBuffer)]
-        ):
+        if not path or not is_within(access.place.path, path[-1]):
             raise ScheduleError(f"`{access.buffer.name}` does not exist where {where(access)} goes")
 
 

@@ -1,0 +1,245 @@
+"""A kernel in the making, to which the functions of `T` add: for a script, or for a builder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from rx.arith import variables_in
+from rx.arith.builders import const
+from rx.arith.nodes import PrimExpr, Range, Var
+from rx.ir import ScriptError, Span, Type, reader
+from rx.tir import (
+    AllocBuffer,
+    Bind,
+    Buffer,
+    BufferRegion,
+    IterVar,
+    MatchBufferRegion,
+    PrimFunc,
+    SBlock,
+    SBlockRealize,
+    Stmt,
+    infer_regions,
+    jump_of,
+    stmt_list,
+    stmt_seq,
+)
+
+_by_hand: ContextVar[Draft | None] = ContextVar("kernel_draft", default=None)
+
+
+def draft_at_work() -> Draft | None:
+    draft = reader.get() or _by_hand.get()
+    return draft if isinstance(draft, Draft) else None
+
+
+def current_draft(construct: str) -> Draft:
+    if (draft := draft_at_work()) is None:
+        raise ScriptError(f"`T.{construct}` belongs inside a `@T.prim_func`")
+    return draft
+
+
+class Scope:
+    """What has a body. The parser opens it for a script, and `with` does for plain Python."""
+
+    _repeats = False  # Whether the body may run more than once.
+    _takes_jumps = False  # Whether `break` and `continue` in the body are its own.
+
+    def _open(self, draft: Draft) -> Any:
+        """What `as` names."""
+
+    def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
+        """The statements that stand for the scope, once its body is complete."""
+        raise NotImplementedError
+
+    def __enter__(self) -> Any:
+        draft = current_draft(type(self).__name__)
+        value = self._open(draft)
+        if self._repeats:
+            draft.memory_changes()
+        draft.scopes.append(self)
+        draft.bodies.append([])
+        return value
+
+    def __exit__(self, failure: Any, *error: object) -> None:
+        draft = current_draft(name := type(self).__name__)
+        if draft.scopes[-1:] == [self]:
+            draft.scopes.pop()
+            body = draft.bodies.pop()
+            if failure is None:
+                draft.bodies[-1] += self._around(draft, body, None)
+        elif failure is None:
+            raise ScriptError(f"this `T.{name}` is not the innermost that is open")
+
+
+class Block(Scope):
+    """What the statements of a block have declared about it so far."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.axes: list[tuple[IterVar, PrimExpr]] = []
+        self.predicate: PrimExpr | None = None
+        self.reads: list[BufferRegion] | None = None
+        self.writes: list[BufferRegion] | None = None
+        self.init: Stmt | None = None
+        self.buffers: list[Buffer] = []
+        self.matches: list[MatchBufferRegion] = []
+        self.annotations: dict[str, Any] = {}
+        self.depth = 1  # Of the list of statements that is its body.
+
+    def _declare(self, construct: str, field: str, value: Any) -> None:
+        if getattr(self, field) is not None:
+            raise ScriptError(f"the block has a `T.{construct}` already", "merge the two")
+        setattr(self, field, value)
+
+    def _open(self, draft: Draft) -> None:
+        self.depth = len(draft.bodies) + 1
+        draft.blocks.append(self)
+
+    def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
+        draft.last_block = draft.blocks.pop()
+        return [self._realize(stmt_seq(*body), span)]
+
+    def _realize(self, body: Stmt, span: Span | None = None) -> SBlockRealize:
+        reads, writes = self.reads, self.writes
+        if reads is None or writes is None:
+            inferred = infer_regions(body, self.init, self.buffers, self.matches)
+            reads, writes = (
+                inferred[0] if reads is None else reads,
+                inferred[1] if writes is None else writes,
+            )
+        axes = [axis for axis, _ in self.axes]
+        block = SBlock(
+            axes,
+            reads,
+            writes,
+            self.name,
+            body,
+            self.init,
+            self.buffers,
+            self.matches,
+            self.annotations,
+        )
+        predicate = const(True) if self.predicate is None else self.predicate
+        return SBlockRealize([value for _, value in self.axes], predicate, block, span)
+
+
+class Draft:
+    """A kernel's signature and statements so far, and the scopes that are open."""
+
+    def __init__(self) -> None:
+        self.params: list[Var] = []
+        self.buffer_map: dict[Var, Buffer] = {}
+        self.ret_type: Type | None = None
+        self.attrs: dict[str, Any] = {}
+        self.bodies: list[list[Stmt]] = []
+        self.scopes: list[Scope] = []
+        self.blocks = [Block("root")]
+        self.last_block: Block | None = None  # The one that ended last.
+        self.block_suffix = ""
+        self.ranges: dict[int, Range] = {}  # By the id of a loop's variable.
+        self.threads: dict[int, tuple[Var, str]] = {}  # Each `T.env_thread` and its tag, by id.
+        self._in_place: list[AllocBuffer] = []  # The root's buffers, if no block turns up.
+
+    @contextmanager
+    def by_hand(self) -> Iterator[list[Stmt]]:
+        """Have plain Python add to the draft. It gives the list of the outermost statements."""
+        self.bodies.append([])
+        tokens = _by_hand.set(self), reader.set(None)
+        try:
+            yield self.bodies[0]
+        finally:
+            _by_hand.reset(tokens[0])
+            reader.reset(tokens[1])
+
+    # Only a script has names, places and Python's order of reading, so its parser fills these in.
+
+    def next_name(self) -> str:
+        return ""
+
+    def declared(self, var: Var) -> Var:
+        return var
+
+    def here(self) -> Span | None:
+        return None
+
+    def computes(self, *values: Any) -> None:
+        pass
+
+    def memory_changes(self) -> None:
+        pass
+
+    def is_at_top_of_block(self) -> bool:
+        return len(self.bodies) == self.block.depth
+
+    # Statements
+
+    def add(self, stmt: Stmt, *values: Any) -> None:
+        """Add a statement that computes some values."""
+        if (jump := jump_of(stmt)) and not self._can_jump():
+            raise ScriptError(
+                f"this `{jump}` is not directly in a loop that runs with the kernel",
+                "loop over `range`, not over a Python list",
+            )
+        self.computes(*values)
+        self.bodies[-1].append(stmt)
+
+    def _can_jump(self) -> bool:
+        return any(scope._takes_jumps for scope in self.scopes)
+
+    # Declarations
+
+    @property
+    def block(self) -> Block:
+        return self.blocks[-1]
+
+    def written_block(self, construct: str) -> Block:
+        """The current block, which must not be the implied root."""
+        if len(self.blocks) == 1:
+            raise ScriptError(f"`T.{construct}` belongs inside `with T.sblock(...)`")
+        return self.block
+
+    def match_parameter(self, param: Var, buffer: Buffer) -> Buffer:
+        if not any(param is known for known in self.params) or param in self.buffer_map:
+            raise ScriptError(f"`{param.name}` is no handle parameter that still needs a buffer")
+        self.buffer_map[param] = buffer
+        return buffer
+
+    def match_region(self, region: BufferRegion, buffer: Buffer) -> Buffer:
+        self.block.matches.append(MatchBufferRegion(buffer, region))
+        return buffer
+
+    def allocate(self, buffer: Buffer, for_block: bool = False) -> Buffer:
+        """A temporary. It is the block's own if it is declared at the top of one."""
+        bound = {stmt.var for stmt in self.bodies[-1] if isinstance(stmt, Bind)}
+        if not self.is_at_top_of_block() or not bound.isdisjoint(variables_in(buffer)):
+            self.bodies[-1].append(AllocBuffer(buffer))
+            return buffer
+        self.block.buffers.append(buffer)
+        if len(self.blocks) == 1 and not for_block:
+            self._in_place.append(AllocBuffer(buffer))
+            self.bodies[-1].append(self._in_place[-1])
+        return buffer
+
+    def range_of(self, loop_var: Var) -> Range:
+        if id(loop_var) not in self.ranges:
+            remedy = "use `T.axis.spatial(extent, value)` or `T.axis.reduce`"
+            raise ScriptError(f"`{loop_var}` is not the variable of a loop", remedy)
+        return self.ranges[id(loop_var)]
+
+    def kernel(self, body: Stmt, span: Span | None = None) -> PrimFunc:
+        """The finished kernel. It gets a root block if anything in it needs one."""
+        root, last = self.block, self.last_block
+        is_needed = root.matches or root.annotations or len(root.buffers) > len(self._in_place)
+        if is_needed or last:
+            body = stmt_seq(*(stmt for stmt in stmt_list(body) if stmt not in self._in_place))
+            is_written = isinstance(body, SBlockRealize) and not body.iter_values
+            if is_written and last and not (is_needed or root.buffers):
+                root, body = last, body.block.body  # type: ignore[attr-defined]
+            # Regions are not inferred for a root block, whether it is written out or implied.
+            root.reads, root.writes = root.reads or [], root.writes or []
+            body = root._realize(body)
+        return PrimFunc(self.params, body, self.ret_type, self.buffer_map, self.attrs, span)
