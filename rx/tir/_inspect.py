@@ -43,6 +43,13 @@ def action_of(access: LoadOrStore) -> str:
     return f"{'reads' if isinstance(access, BufferLoad) else 'writes'} `{access.buffer.name}`"
 
 
+def expressions_of(stmt: Stmt) -> list[PrimExpr]:
+    """What a statement computes itself, without its parts and the variable that it defines."""
+    defined = [getattr(stmt, name) for name in stmt._binders]
+    parts = (part for part in children(stmt) if isinstance(part, PrimExpr))
+    return [part for part in parts if not any(part is var for var in defined)]
+
+
 def as_choice(expr: PrimExpr) -> tuple[PrimExpr, ...] | None:
     """The condition and the two arms of an expression that computes only one of them."""
     if isinstance(expr, Select):

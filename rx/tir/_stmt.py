@@ -39,6 +39,20 @@ __all__ = [
 _USUAL_ERROR = "RuntimeError"
 
 
+# The tags of a GPU's blocks and threads, in the order in which a launch nests them.
+DIRECTIONS = tuple(f"{kind}Idx.{axis}" for kind in ("block", "thread") for axis in "zyx")
+_TAGS = (*DIRECTIONS, "vthread.z", "vthread.y", "vthread.x", "vthread", "cthread")
+
+
+def check_tag(tag: str) -> None:
+    """Refuse a name that no GPU gives a thread."""
+    if tag not in _TAGS:
+        raise ArgumentError(
+            f"{tag!r} is no thread",
+            'write "blockIdx", "threadIdx" or "vthread", and ".x", ".y" or ".z"',
+        )
+
+
 class Stmt(Node):
     """A statement."""
 
@@ -152,6 +166,8 @@ class AttrStmt(Stmt):
     def _derive(self) -> None:
         if self.attr_key in _LAUNCHES and not getattr(self.node, "thread_tag", ""):
             raise ArgumentError(f"{self.attr_key!r} needs a thread's axis", "use `T.launch_thread`")
+        if self.attr_key in _LAUNCHES:
+            check_tag(self.node.thread_tag)
 
 
 _LAUNCHES = ("thread_extent", "virtual_thread")
@@ -296,6 +312,7 @@ class For(Stmt):
         if not 0 <= self.kind < len(ForKind):
             raise ArgumentError(f"a loop's `kind` cannot be {self.kind}", "use a `ForKind`")
         if self.thread_binding is not None:
+            check_tag(self.thread_binding)
             tag = ThreadTag(self.thread_binding)
             tag.var = self.loop_var
             set_field(self, "thread_binding", tag)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from rx.arith.builders import condition, convert, intrinsic
 from rx.arith.nodes import Call, PrimExpr, ScalarLike
 from rx.ir import BOOL, HANDLE, VOID, Node, declare_op
-from rx.tir._stmt import Evaluate, For
+from rx.tir._stmt import DIRECTIONS, Evaluate, For
 
 __all__ = [
     "tvm_storage_sync",
@@ -67,10 +67,19 @@ tvm_warp_shuffle, tvm_warp_shuffle_down, tvm_warp_shuffle_up, tvm_warp_shuffle_x
 )
 
 
+def tag_of(stmt: Node) -> str:
+    """The tag of a loop over blocks, threads or virtual threads."""
+    return (isinstance(stmt, For) and stmt.thread_binding) or ""
+
+
 def thread_of(stmt: Node) -> str:
     """The tag of a loop over the threads of a block, such as "threadIdx.x"."""
-    tag = stmt.thread_binding if isinstance(stmt, For) else None
-    return tag if tag and tag.startswith("threadIdx") else ""
+    return tag if (tag := tag_of(stmt)).startswith("threadIdx") else ""
+
+
+def is_virtual(stmt: Node) -> bool:
+    """Whether a statement is a loop over virtual threads, which one real thread runs in turn."""
+    return tag_of(stmt) not in ("", *DIRECTIONS)
 
 
 def called_by(stmt: Node) -> str:

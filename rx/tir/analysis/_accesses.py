@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from copy import copy
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -76,6 +77,13 @@ class Access:
     @property
     def is_init(self) -> bool:
         return self.block is not None and is_within(self.place.path, self.block.block.init)
+
+    def with_innermost(self, counters: Collection[Atom]) -> Access:
+        """The access as it is if some loops, such as those over threads, are inside the others."""
+        loops = sorted(self.place.loops, key=lambda loop: loop.counter in counters)
+        moved = copy(self)
+        moved.place, moved._sweeps = self.place._replace(loops=tuple(loops)), {}
+        return moved
 
     def sweep(self, depth: int) -> Sweep:
         """The indices, while the `depth` outermost loops stand still."""

@@ -13,6 +13,7 @@ from rx.tir._function import PrimFunc
 from rx.tir._inspect import conjuncts, is_stable, mentions, operands
 from rx.tir._reduce import CommReducer
 from rx.tir._stmt import (
+    DIRECTIONS,
     AllocBuffer,
     AttrStmt,
     Bind,
@@ -30,7 +31,7 @@ from rx.tir._stmt import (
 )
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import is_independent
-from rx.tir.threads import INVARIANT, thread_of
+from rx.tir.threads import INVARIANT, tag_of
 from rx.tir.transform._launches import with_launches_as_loops
 from rx.tir.transform._views import resolve_views
 
@@ -57,7 +58,7 @@ class _Lowering:
     def statement(self, stmt: Stmt) -> Stmt:
         if isinstance(stmt, SeqStmt):
             return stmt_seq(*map(self.statement, stmt.seq))
-        if isinstance(stmt, For) and thread_of(stmt):  # No `init` may move past it.
+        if isinstance(stmt, For) and tag_of(stmt) in DIRECTIONS:  # No `init` may move past it.
             return self._from_zero(stmt)._replace(body=self.statement(stmt.body))
         if isinstance(stmt, (For, SBlockRealize)):
             return self._loops(stmt)
@@ -110,7 +111,7 @@ class _Lowering:
     def _loops(self, stmt: Stmt) -> Stmt:
         """Directly nested loops, with the block that they may end in."""
         loops: list[For] = []
-        while isinstance(stmt, For) and not thread_of(stmt):
+        while isinstance(stmt, For) and tag_of(stmt) not in DIRECTIONS:
             var, start = stmt.loop_var, self._expr(stmt.min)
             if not is_stable(start):
                 first = Var(f"{var.name}_start", var.dtype)

@@ -1,11 +1,89 @@
-"""Launches of threads as loops over them, so that no other step has to know both."""
+"""Launches: the outermost loops over a GPU's blocks and threads. The rest is the host's."""
 
 from __future__ import annotations
 
-from rx.ir import rewrite
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any, NamedTuple
+
+from rx.arith import builders, normal_form, substitute, to_expr, variables_in
+from rx.arith.nodes import LT, And, IntImm, PrimExpr, Var
+from rx.ir import UnsupportedError, post_order, rewrite
+from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import substatements
-from rx.tir._stmt import Stmt, is_launch, loop_of_launch, statements_in
+from rx.tir._inspect import expressions_of, is_stable, mentions, substatements
+from rx.tir._stmt import (
+    DIRECTIONS,
+    AllocBuffer,
+    Bind,
+    BufferStore,
+    Evaluate,
+    For,
+    ForKind,
+    SeqStmt,
+    Stmt,
+    guarded,
+    in_loops,
+    is_launch,
+    loop_of_launch,
+    statements_in,
+    stmt_seq,
+)
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._paths import Path, parts_of, paths_from
+from rx.tir.threads import ALL_REDUCE, BARRIER, called_by, tag_of, thread_of
+
+
+class Launch(NamedTuple):
+    """A launch whose threads are unified: a loop for each tag, and what each thread runs."""
+
+    loops: dict[str, For]  # Blocks come before threads, and "x" after "y" and "z".
+    body: Stmt
+
+    @classmethod
+    def at(cls, stmt: Stmt) -> Launch:
+        loops = {}
+        while isinstance(stmt, For) and tag_of(stmt) in DIRECTIONS:
+            loops[tag_of(stmt)], stmt = stmt, stmt.body
+        return cls(loops, stmt)
+
+    @property
+    def threads(self) -> list[For]:
+        return list(filter(thread_of, self.loops.values()))
+
+    def buffers(self, scope: str) -> list[Buffer]:
+        """Those of "shared" or of "local" that it declares."""
+        declared = (s.buffer for s in statements_in(self.body) if isinstance(s, AllocBuffer))
+        return [buffer for buffer in declared if buffer.storage_scope == scope][::-1]
+
+    def around(self, body: Stmt) -> Stmt:
+        return in_loops(list(self.loops.values()), body)
+
+
+def _on_host(stmt: Stmt) -> list[Any]:
+    return [] if tag_of(stmt) else substatements(stmt)
+
+
+def launches_in(body: Stmt) -> list[For]:
+    """The outermost loop of each launch."""
+    return list(filter(tag_of, post_order(body, _on_host)))
+
+
+def with_launches(func: PrimFunc, change: Callable[[For], Stmt]) -> PrimFunc:
+    """A kernel with each launch replaced."""
+    body = rewrite(func.body, lambda old, new: change(old) if tag_of(old) else new, _on_host)
+    return func.with_body(body)
+
+
+def defined_in(root: Stmt) -> set[Var]:
+    """The variables that a statement without blocks gives values to."""
+    binders = (stmt for stmt in statements_in(root) if isinstance(stmt, (For, Bind)))
+    return {stmt.loop_var if isinstance(stmt, For) else stmt.var for stmt in binders}
+
+
+def has_threads(func: PrimFunc) -> bool:
+    """Whether any of a kernel is written for a GPU."""
+    return any(tag_of(stmt) or is_launch(stmt) for stmt in statements_in(func.body))
 
 
 def with_launches_as_loops(func: PrimFunc) -> PrimFunc:
@@ -16,3 +94,126 @@ def with_launches_as_loops(func: PrimFunc) -> PrimFunc:
 
     has_launches = any(map(is_launch, statements_in(func.body)))
     return func.with_body(rewrite(func.body, change, substatements)) if has_launches else func
+
+
+def unify_threads(func: PrimFunc) -> PrimFunc:
+    """Give each launch one loop for each tag, around all that its threads run.
+
+    A loop that is shorter than another of its tag leaves the last threads idle. Of a store that is
+    in no loop of some tag, only the first thread in that direction does what others can see.
+    """
+    kernel = Kernel(func)
+    return with_launches(func, lambda root: _Unifier(kernel, root).launch())
+
+
+class _Unifier:
+    def __init__(self, kernel: Kernel, root: For) -> None:
+        self._kernel, self._root = kernel, root
+        paths = list(paths_from((root,)))
+        for path in paths:
+            _check_can_run(path)
+        stmts = [path[-1] for path in paths]
+        self._inner = defined_in(root)
+        self._scopes = {s.buffer: s.buffer.scope() for s in stmts if isinstance(s, AllocBuffer)}
+        groups = {tag: [stmt for stmt in stmts if tag_of(stmt) == tag] for tag in DIRECTIONS}
+        self._loops = {tag: self._merged(loops) for tag, loops in groups.items() if loops}
+        self._ids = {
+            loop.loop_var: self._loops[tag].loop_var for tag in groups for loop in groups[tag]
+        }
+
+    def launch(self) -> Stmt:
+        body = substitute(self._statement(self._root, {}, []), self._ids)
+        alone = For(Var("tx", "int32"), 0, 1, ForKind.THREAD_BINDING, body, "threadIdx.x")
+        return in_loops(list(self._loops.values()) or [alone], body)
+
+    def _merged(self, loops: list[For]) -> For:
+        dtype = max((loop.loop_var.dtype for loop in loops), key=lambda dtype: dtype.bits)
+        extents = {normal_form(extent): extent for extent in map(self._greatest_extent, loops)}
+        extent = reduce(builders.maximum, extents.values())
+        if loops[0] not in Launch.at(self._root).loops.values():  # What is beside it must run.
+            extent = builders.maximum(extent, 1)
+        var, kind = Var(loops[0].loop_var.name, dtype), ForKind.THREAD_BINDING
+        return For(var, 0, extent, kind, Evaluate(0), tag_of(loops[0]), span=loops[0].span)
+
+    def _greatest_extent(self, loop: For) -> PrimExpr:
+        is_fixed = self._inner.isdisjoint(variables_in(loop.extent))
+        if is_fixed and (is_stable(loop.extent) or loop is self._root):
+            return loop.extent
+        kernel, depth = self._kernel, len(self._kernel.place(self._root).loops)
+        sweep = kernel.sweep(kernel.place(loop), depth, [kernel.dimension(loop.extent)])
+        if (ends := sweep.hull(sweep.values[0])) is None:
+            raise UnsupportedError(
+                f"the number of {tag_of(loop)} must be known before the threads start",
+                "launch the greatest number, and let an `if` stop those that have no work",
+                loop.span,
+            )
+        return to_expr(ends[1], loop.extent.dtype)
+
+    def _statement(self, stmt: Any, inside: Mapping[str, For], busy: list[LT]) -> Stmt:
+        """`inside` has the loops around a statement, and `busy` tells the threads that run it."""
+        if (tag := tag_of(stmt)) in DIRECTIONS:
+            merged = self._loops[tag]
+            busy = [test for test in busy if test.a is not merged.loop_var]
+            if normal_form(stmt.extent) != normal_form(merged.extent):
+                busy.append(LT(merged.loop_var, builders.cast(merged.loop_var.dtype, stmt.extent)))
+            return self._statement(stmt.body, {**inside, tag: stmt}, busy)
+        if isinstance(stmt, SeqStmt):
+            return stmt_seq(*(self._statement(part, inside, busy) for part in stmt.seq))
+        if isinstance(stmt, AllocBuffer) or called_by(stmt) == BARRIER:
+            return stmt  # type: ignore[no-any-return]
+        if busy and isinstance(stmt, Bind):
+            zero = builders.const(0, stmt.var.dtype)
+            return Bind(stmt.var, builders.if_then_else(reduce(And, busy), stmt.value, zero))
+        if called_by(stmt) == ALL_REDUCE:
+            args = list(stmt.value.args)
+            takes_part = args[0].value + 1
+            args[takes_part] = reduce(And, [*busy, builders.condition(args[takes_part])])
+            return stmt._replace(value=stmt.value._replace(args=tuple(args)))  # type: ignore[no-any-return]
+        if not (parts := parts_of(stmt)):
+            return guarded([*busy, *self._first_only(stmt, inside)], stmt)
+        # Barriers may be needed between the parts, and idle threads must reach them too.
+        is_joint = busy and is_stable(*expressions_of(stmt)) and _has_several_steps(stmt)
+        inner = busy if is_joint else []
+        parts = {name: self._statement(part, inside, inner) for name, part in parts.items()}
+        return guarded([] if is_joint else busy, stmt._replace(**parts))
+
+    def _first_only(self, stmt: Stmt, inside: Mapping[str, For]) -> list[PrimExpr]:
+        if isinstance(stmt, BufferStore):
+            scope = self._scopes.get(stmt.buffer, "global")
+        elif isinstance(stmt, Evaluate) and called_by(stmt):
+            passed = {
+                scope for buffer, scope in self._scopes.items() if mentions(buffer.data, stmt)
+            }
+            scope = min(passed, default="global")  # "local" comes before "shared".
+        else:
+            return []
+        sharers = {"local": (), "shared": ("threadIdx",)}.get(scope, ("threadIdx", "blockIdx"))
+        return [
+            builders.equal(loop.loop_var, 0)
+            for tag, loop in self._loops.items()
+            if tag not in inside and tag.startswith(sharers)
+            if not (isinstance(loop.extent, IntImm) and loop.extent.value == 1)
+        ]
+
+
+def _has_several_steps(stmt: Stmt) -> bool:
+    return any(
+        isinstance(part, SeqStmt) or tag_of(part) or called_by(part) in (BARRIER, ALL_REDUCE)
+        for part in statements_in(stmt)
+    )
+
+
+def _check_can_run(path: Path) -> None:
+    stmt, problem = path[-1], ""
+    if called_by(stmt) == "tirx.ret":
+        problem = "a `return` that ends only one thread"
+    elif called_by(stmt) == BARRIER and getattr(stmt.value.args[0], "value", "") == "global":
+        problem = "a barrier across blocks"
+    elif tag_of(stmt).startswith("blockIdx") and tag_of(stmt) in map(tag_of, path[:-1]):
+        problem = f"a loop over {tag_of(stmt)} inside another"
+    elif called_by(stmt) == ALL_REDUCE:
+        count, *args = stmt.value.args or [None]
+        if not isinstance(count, IntImm) or not 0 < 2 * count.value < len(args):
+            problem = "a reduction across threads without a count, values, a condition and results"
+    if problem:
+        raise UnsupportedError(f"rx cannot run {problem}", span=stmt.span)

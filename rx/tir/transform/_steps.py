@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from rx.tir._function import PrimFunc
+from rx.tir.transform._barriers import insert_barriers
 from rx.tir.transform._blocks import lower_blocks
 from rx.tir.transform._checks import check_indices
 from rx.tir.transform._compact import compact_buffers
+from rx.tir.transform._gpu import lower_launches
 from rx.tir.transform._jumps import lower_jumps
 from rx.tir.transform._lockstep import lower_threads
 from rx.tir.transform._pass import as_pass
@@ -15,6 +17,7 @@ __all__ = [
     "CheckIndices",
     "CompactBuffers",
     "LowerBlocks",
+    "LowerForGpu",
     "LowerJumps",
     "LowerThreads",
     "ResolveViews",
@@ -28,13 +31,30 @@ CompactBuffers = as_pass(compact_buffers)
 LowerBlocks = as_pass(lower_blocks)
 
 
-def desugared(func: PrimFunc) -> PrimFunc:
-    """A kernel in the small language that every other step knows, which still has blocks."""
-    for step in (lower_jumps, resolve_views, lower_threads):
+def _without_sugar(func: PrimFunc) -> PrimFunc:
+    for step in (lower_jumps, resolve_views):
         func = step(func)
     return func
+
+
+def desugared(func: PrimFunc) -> PrimFunc:
+    """A kernel in the small language that every other step knows, which still has blocks."""
+    return lower_threads(_without_sugar(func))
 
 
 def as_plain_loops(func: PrimFunc) -> PrimFunc:
     """A kernel as the reference executor runs it."""
     return lower_blocks(desugared(func))
+
+
+def lower_for_gpu(func: PrimFunc, add_barriers: bool = True) -> PrimFunc:
+    """A kernel as a GPU runs it: launches, and around them what the host does.
+
+    A launch is a nest of `T.thread_binding` loops from 0, one for each tag, with blocks outside
+    threads. It holds one thread's statements, with buffers that are "shared" or "local".
+    """
+    func = lower_launches(_without_sugar(func))
+    return insert_barriers(func) if add_barriers else func
+
+
+LowerForGpu = as_pass(lower_for_gpu)

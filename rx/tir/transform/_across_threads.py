@@ -1,0 +1,170 @@
+"""Blocks whose reduction axis runs over threads, as a sum in each thread and an all-reduce."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rx.arith import builders, normal_form, substitute
+from rx.arith.nodes import PrimExpr, Var
+from rx.ir import UnsupportedError, rewrite, structural_equal
+from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._function import PrimFunc
+from rx.tir._inspect import conjuncts, mentions, substatements
+from rx.tir._regions import with_inferred_regions
+from rx.tir._stmt import (
+    AllocBuffer,
+    AttrStmt,
+    Bind,
+    Evaluate,
+    For,
+    IfThenElse,
+    SBlock,
+    SBlockRealize,
+    SeqStmt,
+    Stmt,
+    guarded,
+    in_loops,
+    stmt_seq,
+)
+from rx.tir.analysis._paths import Path, paths_from
+from rx.tir.analysis._updates import Update, update_of
+from rx.tir.intrinsics import reinterpret
+from rx.tir.threads import tag_of, thread_of, tvm_thread_allreduce
+from rx.tir.transform._all_reduce import assigned, combined
+from rx.tir.transform._blocks import renewed
+
+
+def lower_cross_thread_reduction(func: PrimFunc) -> PrimFunc:
+    """Let each thread reduce its own terms, and `T.tvm_thread_allreduce` combine the results."""
+    while True:
+        blocks = (
+            _Reduction(p) for p in paths_from((func.body,)) if isinstance(p[-1], SBlockRealize)
+        )
+        if (
+            reduction := next((block for block in blocks if block.crosses_threads()), None)
+        ) is None:
+            return func
+        func = func.with_body(reduction.lowered_in(func.body))
+
+
+class _Reduction:
+    def __init__(self, path: Path) -> None:
+        self._path, self._block = path, path[-1].block
+        self._values: dict[Var, PrimExpr] = {}  # Of the axes and names around, by the loops.
+        for stmt, inner in zip(path, (*path[1:], None), strict=True):
+            if isinstance(stmt, SBlockRealize):
+                for axis, value in zip(stmt.block.iter_vars, stmt.iter_values, strict=True):
+                    self._values[axis.var] = self._expanded(value)
+            elif isinstance(stmt, SeqStmt):
+                for earlier in stmt.seq[: stmt.seq.index(inner)]:
+                    if isinstance(earlier, Bind):
+                        self._values[earlier.var] = self._expanded(earlier.value)
+        axes = [axis for axis in self._block.iter_vars if axis.iter_type == IterVar.CommReduce]
+        self._progress = [self._expanded(axis.var - axis.dom.min) for axis in axes]
+        loops = (stmt for stmt in path if isinstance(stmt, For))
+        self._loops = [loop for loop in loops if mentions(loop.loop_var, *self._progress)]
+        self._threads = list(filter(thread_of, self._loops))
+
+    def _expanded(self, node: Any) -> Any:
+        return substitute(node, self._values)
+
+    def crosses_threads(self) -> bool:
+        if not self._threads or self._block.init is not None:
+            return bool(self._threads)
+        # Without an `init`, a block that writes a local buffer is one thread's part of the sum.
+        update = update_of(self._block)
+        return update is not None and update.elements[0].buffer.storage_scope != "local"
+
+    def lowered_in(self, body: Stmt) -> Stmt:
+        path, update = self._path, self._update()
+        launch = next(n for n, stmt in enumerate(path) if tag_of(stmt))
+        serial = [loop for loop in path[launch:] if loop in self._loops and not thread_of(loop)]
+        region = path[path.index(serial[0]) :] if serial else path[-1:]
+        loops = [stmt for stmt in region if isinstance(stmt, For)]
+        # A thread keeps a partial result for each step of the other loops that it runs meanwhile.
+        around = [loop for loop in loops if loop not in serial]
+        steps = [loop for loop in around if not tag_of(loop).startswith(("thread", "block"))]
+        index = [loop.loop_var - loop.min for loop in steps] or [0]
+        shape = [loop.extent for loop in steps] or [1]
+        partial = [_local(shape, element, "in_thread")[index] for element in update.elements]
+        total = [_local([1], element, "of_block")[0] for element in update.elements]
+        span, reducer = self._block.span, update.reducer
+        start = assigned(partial, reducer.identity_element, span)
+        step = assigned(partial, combined(reducer, partial, update.terms), span)
+        over = [loop.loop_var for loop in self._threads]
+        call = tvm_thread_allreduce(
+            builders.const(len(total), "uint32"), *partial, True, *total, *over
+        )
+        nothing = reinterpret("handle", builders.const(0, "uint64"))
+        meeting = AttrStmt(reducer, "reduce_scope", nothing, Evaluate(call, span))
+        end = stmt_seq(meeting, self._write_back(update, total, region, [*serial, *self._threads]))
+
+        def change(old: Any, new: Any) -> Any:
+            if old is self._block:
+                new = new._replace(init=None, body=step)
+            if isinstance(new, SBlock) and new is not old:
+                return with_inferred_regions(new)
+            if old is not region[0]:
+                return stmt_seq(new) if isinstance(new, SeqStmt) and new is not old else new
+            return stmt_seq(
+                *(AllocBuffer(element.buffer) for element in (*partial, *total)),
+                renewed(in_loops(around, start), around),
+                new,
+                renewed(in_loops(around, end), around),
+            )
+
+        return rewrite(body, change, substatements)  # type: ignore[no-any-return]
+
+    def _update(self) -> Update:
+        update, problem = update_of(self._block), ""
+        if update is None:
+            problem = "it is no sum, product, minimum, maximum or other reducer that rx knows"
+        elif any(
+            mentions(loop.loop_var, *map(self._expanded, update.elements)) for loop in self._loops
+        ):
+            problem = "one loop drives both a reduction axis and the element that it writes"
+        if problem or update is None:
+            raise UnsupportedError(
+                f'the block "{self._block.name_hint}" cannot reduce across threads: {problem}',
+                span=self._block.span,
+            )
+        return update
+
+    def _write_back(
+        self, update: Update, total: list[BufferLoad], region: Path, done: Sequence[For]
+    ) -> Stmt:
+        """Combine what the loops that are `done` came to with the element's start."""
+        first = {loop.loop_var: loop.min for loop in done}
+        elements, span = list(map(self._expanded, update.elements)), self._block.span
+        tests = [builders.equal(substitute(gone, first), 0) for gone in self._progress]
+        result = assigned(elements, combined(update.reducer, elements, total), span)
+        if (init := self._block.init) is not None:
+            neutral = assigned(update.elements, update.reducer.identity_element, span)
+            if len(done) == len(self._loops) and structural_equal(init, neutral):
+                result = assigned(elements, total, span)
+            else:
+                result = stmt_seq(guarded(tests, substitute(self._expanded(init), first)), result)
+        conditions = [self._expanded(test) for test in _conditions_on(region)]
+        conditions = [c for c in conditions if not any(mentions(var, c) for var in first)]
+        if elements[0].buffer.storage_scope != "local":
+            many = (loop for loop in self._threads if normal_form(loop.extent) != 1)
+            conditions += [builders.equal(loop.loop_var, loop.min) for loop in many]
+        return guarded(conditions, result)
+
+
+def _local(shape: Sequence[Any], like: BufferLoad, suffix: str) -> Buffer:
+    return Buffer(shape, like.dtype, f"{like.buffer.name}_{suffix}", scope="local")
+
+
+def _conditions_on(path: Path) -> list[PrimExpr]:
+    found: list[PrimExpr] = []
+    for stmt, inner in zip(path, (*path[1:], None), strict=True):
+        if isinstance(stmt, SBlockRealize):
+            found += conjuncts(stmt.predicate)
+        elif isinstance(stmt, IfThenElse):
+            is_taken = inner is stmt.then_case
+            found += (
+                conjuncts(stmt.condition) if is_taken else [builders.logical_not(stmt.condition)]
+            )
+    return found

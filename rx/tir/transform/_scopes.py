@@ -1,0 +1,115 @@
+"""Which temporaries belong to a thread, which to a block, and which to the host."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from rx.arith import variables_in
+from rx.ir import UnsupportedError, rewrite
+from rx.tir._buffer import Buffer
+from rx.tir._function import PrimFunc
+from rx.tir._inspect import LoadOrStore, is_stable, mentions, substatements, walk
+from rx.tir._stmt import AllocBuffer, For, SeqStmt, Stmt, stmt_seq
+from rx.tir.analysis._accesses import Access, Kernel
+from rx.tir.analysis._dependence import is_private, owns
+from rx.tir.analysis._paths import Path, shared_length
+from rx.tir.threads import is_virtual, tag_of, thread_of
+from rx.tir.transform._launches import defined_in, with_launches
+
+
+def place_buffers(func: PrimFunc, staged: Collection[str] = ()) -> PrimFunc:
+    """Declare each temporary of a block or a thread in its launch, as "shared" or "local".
+
+    One that the host uses too stays outside. A global one gets a scope if a launch declares it, or
+    if it is `staged` and the threads or blocks would otherwise overwrite each other's values.
+    """
+    kernel = Kernel(func)
+    scoped: dict[Buffer, tuple[Buffer, list[For]]] = {}
+    moved: set[Buffer] = set()  # To the top of each launch that uses them.
+    for buffer, declared in kernel.declarations.items():
+        accesses = [*kernel.writes(buffer), *kernel.reads(buffer)]
+        if not all(any(map(tag_of, access.place.path)) for access in accesses):
+            continue
+        is_inside = any(map(tag_of, declared.path))
+        if not buffer.storage_scope.startswith("global"):
+            is_shared = buffer.storage_scope.startswith(("shared", "warp"))
+            scoped[buffer] = _in_scope(buffer, "shared" if is_shared else "local"), []
+        elif is_inside:
+            scoped[buffer] = _of_iteration(buffer, declared.path, kernel.writes(buffer))
+        elif buffer.name in staged and (home := _private_loop(kernel, buffer, accesses)):
+            scoped[buffer] = _of_iteration(buffer, home, kernel.writes(buffer))
+        else:
+            continue
+        if not is_inside or scoped[buffer][0].storage_scope == "shared":
+            moved.add(buffer)
+
+    def without_declarations(old: Any, new: Any) -> Any:
+        if isinstance(old, AllocBuffer) and old.buffer in moved:
+            return SeqStmt(())
+        return stmt_seq(new) if isinstance(new, SeqStmt) and new is not old else new
+
+    def placed(launch: For) -> Stmt:
+        used = set(map(id, walk(launch)))
+        own = [buffer for buffer in scoped if id(buffer) in used or id(buffer.data) in used]
+        tops = [AllocBuffer(buffer, buffer.span) for buffer in own if buffer in moved]
+        result: Stmt = launch._replace(body=stmt_seq(*tops, launch.body))
+        for buffer in own:
+            new, copies = scoped[buffer]
+            if buffer in moved:
+                _check_size_is_known(new, launch)
+            result = replaced_buffer(result, buffer, _in_scope(new, new.storage_scope), copies)
+        return result
+
+    body = rewrite(func.body, without_declarations, substatements)
+    return with_launches(func.with_body(body), placed)
+
+
+def replaced_buffer(stmt: Stmt, old: Buffer, new: Buffer, copies: Sequence[For]) -> Stmt:
+    """A statement that uses another buffer, which has a leading axis for each loop of `copies`."""
+    if copies and mentions(old.data, stmt):
+        raise UnsupportedError(
+            f"each {tag_of(copies[0])} needs its own `{old.name}`, which is passed to a function",
+            span=old.span,
+        )
+
+    def change(before: Any, after: Any) -> Any:
+        if isinstance(before, LoadOrStore) and before.buffer is old:
+            leading = (loop.loop_var for loop in copies)
+            return after._replace(buffer=new, indices=(*leading, *after.indices))
+        return new if before is old else new.data if before is old.data else after
+
+    return rewrite(stmt, change)  # type: ignore[no-any-return]
+
+
+def _in_scope(buffer: Buffer, scope: str, copies: Sequence[For] = ()) -> Buffer:
+    shape = [*(loop.extent for loop in copies), *buffer.shape]
+    return Buffer(shape, buffer.dtype, buffer.name, scope=scope, span=buffer.span)
+
+
+def _of_iteration(buffer: Buffer, home: Path, writes: list[Access]) -> tuple[Buffer, list[For]]:
+    """A buffer for each iteration of the loops of a path, and the loops that index its copies."""
+    tags = set(map(thread_of, home)) | {""}
+    if all(tags.issuperset(map(thread_of, write.place.path)) for write in writes):
+        return _in_scope(buffer, "local"), []
+    copies = [loop for loop in home if thread_of(loop) or is_virtual(loop)]
+    return _in_scope(buffer, "shared", copies), copies
+
+
+def _private_loop(kernel: Kernel, buffer: Buffer, accesses: list[Access]) -> Path:
+    """The innermost loop over threads or blocks whose steps each need their own buffer."""
+    if not kernel.writes(buffer):
+        return ()
+    path = accesses[0].place.path[: shared_length(*(access.place.path for access in accesses))]
+    places = [kernel.place(loop) for loop in path if tag_of(loop)]
+    if all(owns(accesses, len(place.loops), len(places[0].loops)) for place in places):
+        return ()
+    return next((at.path for at in places[::-1] if is_private(kernel, buffer, at.path[-1])), ())
+
+
+def _check_size_is_known(buffer: Buffer, launch: For) -> None:
+    needed = {var for extent in buffer.shape for var in variables_in(extent)}
+    if not is_stable(*buffer.shape) or not needed.isdisjoint(defined_in(launch)):
+        raise UnsupportedError(
+            f"the size of `{buffer.name}` must be known before the threads start", span=buffer.span
+        )

@@ -1,0 +1,123 @@
+"""Virtual threads, as loops in each real thread."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx.arith import substitute
+from rx.arith.nodes import Var
+from rx.ir import UnsupportedError, rewrite
+from rx.tir._buffer import Buffer
+from rx.tir._function import PrimFunc
+from rx.tir._inspect import substatements
+from rx.tir._stmt import (
+    AllocBuffer,
+    Bind,
+    BufferStore,
+    For,
+    ForKind,
+    SeqStmt,
+    Stmt,
+    statements_in,
+    stmt_seq,
+)
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._dependence import owns
+from rx.tir.analysis._paths import is_within, parts_of
+from rx.tir.analysis._varying import Varying
+from rx.tir.threads import BARRIER, called_by, is_virtual, tag_of
+from rx.tir.transform._blocks import renewed
+from rx.tir.transform._scopes import replaced_buffer
+
+
+def lower_virtual_threads(func: PrimFunc) -> PrimFunc:
+    """Run the virtual threads of unified launches in turn, and what they have in common once."""
+    while loop := next(filter(is_virtual, statements_in(func.body)), None):
+        assert isinstance(loop, For)
+        func = func.with_body(_Interleaving(Kernel(func), loop).body())
+    return func
+
+
+class _Interleaving:
+    def __init__(self, kernel: Kernel, loop: For) -> None:
+        self._kernel, self._loop = kernel, loop
+        self._private = [
+            buffer
+            for buffer in kernel.declarations
+            if buffer.storage_scope == "local"
+            if all(
+                is_within(a.place.path, loop) for a in kernel.writes(buffer) + kernel.reads(buffer)
+            )
+        ]
+        self._varying = Varying(loop.body, [loop.loop_var], self._private)
+        self._cells: dict[Var, Any] = {}  # For the variables that have a value in each.
+
+    def body(self) -> Stmt:
+        """The body of the whole kernel."""
+        loop, body = self._loop, self._kernel.func.body
+        if not any(map(_is_barrier, statements_in(loop))) and not self._may_interleave():
+            serial = loop._replace(kind=int(ForKind.SERIAL), thread_binding=None)
+            return _replaced(body, loop, serial)
+        body = _replaced(body, loop, substitute(self._statement(loop.body), self._cells))
+        for buffer in self._private:
+            if buffer.data in self._varying.variables:
+                copies = buffer._replace(shape=(loop.extent, *buffer.shape))
+                body = replaced_buffer(body, buffer, copies, [loop])
+
+        def with_own_counter(old: Any, new: Any) -> Any:
+            is_copy = isinstance(new, For) and new.loop_var is loop.loop_var
+            return renewed(new, [new]) if is_copy else new
+
+        return rewrite(body, with_own_counter, substatements)  # type: ignore[no-any-return]
+
+    def _may_interleave(self) -> bool:
+        """Whether the steps of different virtual threads may mix, since they keep apart."""
+        kernel, place = self._kernel, self._kernel.place(self._loop)
+        first = next(kernel.place(stmt) for stmt in place.path if tag_of(stmt))
+        writes = [access for access in kernel.within(self._loop) if access.is_write]
+        for buffer in dict.fromkeys(w.buffer for w in writes if w.buffer not in self._private):
+            own = [write for write in writes if write.buffer is buffer]
+            varies = any(
+                stmt in self._varying for w in own for stmt in w.place.path[len(place.path) :]
+            )
+            is_common = buffer.storage_scope == "shared" and not varies
+            fixed = len(first.loops if buffer.storage_scope == "shared" else place.loops)
+            if not is_common and not owns(own, len(place.loops), fixed):
+                return False
+        return True
+
+    def _statement(self, stmt: Stmt) -> Stmt:
+        if isinstance(stmt, SeqStmt):
+            return stmt_seq(*map(self._statement, stmt.seq))
+        leaves = [part for part in statements_in(stmt) if not parts_of(part)]
+        steps = [part for part in leaves if not isinstance(part, (SeqStmt, AllocBuffer))]
+        if stmt in self._varying or (steps and all(step in self._varying for step in steps)):
+            return self._for_each(stmt)
+        parts = {name: self._statement(part) for name, part in parts_of(stmt).items()}
+        return stmt._replace(**parts)
+
+    def _for_each(self, stmt: Stmt) -> Stmt:
+        loop = self._loop
+        if isinstance(stmt, Bind):
+            cells = Buffer([loop.extent], stmt.var.dtype, stmt.var.name, scope="local")
+            store = BufferStore(
+                cells, substitute(stmt.value, self._cells), [loop.loop_var], stmt.span
+            )
+            self._cells[stmt.var] = cells[loop.loop_var]
+            return stmt_seq(AllocBuffer(cells), self._for_each(store))
+        if any(map(_is_barrier, statements_in(stmt))):
+            raise UnsupportedError(
+                f"whether a barrier is reached here depends on {tag_of(loop)}", span=stmt.span
+            )
+        return For(loop.loop_var, 0, loop.extent, ForKind.UNROLLED, stmt, span=loop.span)
+
+
+def _is_barrier(stmt: Stmt) -> bool:
+    return called_by(stmt) == BARRIER
+
+
+def _replaced(body: Stmt, loop: For, replacement: Stmt) -> Stmt:
+    def change(old: Any, new: Any) -> Any:
+        return replacement if old is loop else stmt_seq(new) if isinstance(new, SeqStmt) else new
+
+    return rewrite(body, change, substatements)  # type: ignore[no-any-return]
