@@ -87,7 +87,9 @@ _add("tvm.runtime", "executable module", "rx.backend", "rx.backend: Module=Execu
 
 for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
     _add(_name, ". buffer expr function op stmt", "rx.tir", _BUILD)
-    _add(_name, "schedule schedule.schedule schedule.trace", "rx.tir.schedule")
+    _add(_name, "schedule block_scope sblock_scope", "rx.tir.schedule")
+    _add(f"{_name}.schedule", "schedule trace instruction state", "rx.tir.schedule")
+    _add(_name, "schedule.testing", "rx.tir.schedule.testing")
     _add(_name, "generic", "rx.script.tir: cast", "rx.arith.builders: add subtract multiply")
     _add(_name, "analysis", "rx.tir.analysis")
     _add(_name, "stmt_functor", "rx.tir.stmt_functor")

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from rx.tir._index_map import *
     from rx.tir.schedule import Schedule as Schedule
     from rx.tir.schedule import ScheduleError as ScheduleError
+    from rx.tir.schedule import ScheduleState as ScheduleState
+    from rx.tir.schedule import StmtSRef as StmtSRef
+    from rx.tir.schedule import SBlockScope as SBlockScope
     from rx.tir.schedule import Trace as Trace
 
     # For rx's other packages.

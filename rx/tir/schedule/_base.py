@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from random import Random
 from typing import Any, TypeVar
 
-from rx.arith import substitute
+from rx.arith import substitute, variables_in
 from rx.arith.builders import convert
 from rx.arith.nodes import IntImm, PrimExpr, Var
-from rx.ir import IRModule, KindError, count
+from rx.ir import ArgumentError, IRModule, KindError, count
 from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import jumps_in
@@ -24,10 +25,12 @@ from rx.tir.schedule._handles import (
     SBlockRV,
     block_handle,
 )
-from rx.tir.schedule._registry import KINDS, InstructionKind
+from rx.tir.schedule._instruction import Instruction
+from rx.tir.schedule._registry import KINDS, InstructionKind, step
 from rx.tir.schedule._threads import confused_threads
-from rx.tir.schedule._trace import Instruction, Trace
+from rx.tir.schedule._trace import Trace
 from rx.tir.schedule._tree import (
+    HandleError,
     ScheduleError,
     find,
     name_of,
@@ -53,6 +56,8 @@ class ScheduleBase:
         Every step is checked and every error is given in full, whatever `debug_mask`,
         `enable_check` and `error_render_level` say.
         """
+        if error_render_level not in ("detail", "fast", "none"):
+            raise ArgumentError(f"there is no `error_render_level` {error_render_level!r}")
         if not isinstance(mod, (PrimFunc, IRModule)):
             raise KindError(f"a schedule needs a kernel or a module, not a {type(mod).__name__}")
         self._original = mod.clone() if isinstance(mod, IRModule) else IRModule({"main": mod})
@@ -60,8 +65,8 @@ class ScheduleBase:
         self._working_on = "main" if "main" in names else names[0] if len(names) == 1 else None
         self._changed: dict[str, PrimFunc] = {}
         self._kernels: dict[str, Kernel] = {}
-        self._insts: list[Instruction] = []
-        self._decisions: dict[Instruction, Any] = {}
+        self._trace = Trace()
+        self._removed: dict[Any, None] = {}
         self._arguments: dict[str, Any] | None = None  # Of the step under way.
         self._samples: dict[Var, int] = {}
         self.seed(seed)
@@ -77,7 +82,7 @@ class ScheduleBase:
     @property
     def trace(self) -> Trace:
         """The steps so far."""
-        return Trace(self._insts, self._decisions)
+        return Trace(self._trace.insts, self._trace.decisions)
 
     @property
     def func_working_on(self) -> Any:
@@ -91,10 +96,14 @@ class ScheduleBase:
 
     def copy(self: Derived) -> Derived:
         """A schedule that goes on by itself from here. Handles are valid in both."""
+        other = self._twin()
+        other.seed(self.fork_seed())
+        return other
+
+    def _twin(self: Derived) -> Derived:
         other = copy.copy(self)
         vars(other).update({k: dict(v) for k, v in vars(self).items() if isinstance(v, dict)})
-        other._insts = list(self._insts)
-        other.seed(self.fork_seed())
+        other._trace = self.trace
         return other
 
     def seed(self, seed: int | None) -> None:
@@ -110,7 +119,7 @@ class ScheduleBase:
         self.mod.show(*args, **kwargs)
         self.trace.show()
 
-    def get(self, rand_var_or_sref: SBlockRV | LoopRV | PrimExpr) -> Any:
+    def get(self, rand_var_or_sref: Handle | PrimExpr) -> Any:
         """The block, loop or number that a handle stands for now."""
         if not isinstance(rand_var_or_sref, Handle):
             value = self._value(rand_var_or_sref)
@@ -118,32 +127,55 @@ class ScheduleBase:
         stmt = self._resolve(rand_var_or_sref, Handle)[1]
         return stmt.block if isinstance(stmt, SBlockRealize) else stmt
 
+    def remove_rv(self, rand_var: Handle | PrimExpr) -> None:
+        """Make a handle or sample invalid from here on."""
+        self.get(rand_var)
+        self._removed[rand_var] = None
+
+    @step("EnterPostproc")
+    def enter_postproc(self) -> None:
+        """Mark the steps that follow as ones that a tuner takes again after each new decision."""
+
     def _take(self, kind: InstructionKind, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Take a step and enter it in the trace, or else leave everything as it was."""
-        outer, length, before = self._arguments, len(self._insts), dict(self._changed)
+        outer, arguments = self._arguments, kind.named(args, kwargs)
         try:
-            arguments = kind.named(args, kwargs)
-            for name in kind.input_names:
-                if "block" in name:
-                    arguments[name] = self._looked_up(arguments[name])
-            args, kwargs = kind.call(arguments)
-            self._arguments = arguments
-            result = kind.method(self, *args, **kwargs)
-        except BaseException as error:
-            del self._insts[length:]
-            self._changed = before
-            if isinstance(error, ScheduleError) and outer is None:
-                message = f"{kind.method.__name__}: {error.message}"
-                raise ScheduleError(message, error.remedy) from None
-            raise
+            with self._all_or_nothing():
+                for name in kind.input_names:
+                    if "block" in name:
+                        arguments[name] = self._looked_up(arguments[name])
+                args, kwargs = kind.call(arguments)
+                self._arguments = arguments
+                result = kind.method(self, *args, **kwargs)
+        except ScheduleError as error:
+            if outer is not None:
+                raise
+            raise type(error)(f"{kind.method.__name__}: {error.message}", error.remedy) from None
         finally:
             self._arguments = outer
         if outer is None:
-            outputs = result if kind.gives_list else [] if result is None else [result]
-            self._insts.append(inst := Instruction(kind, *kind.laid_out(arguments), outputs))
-            if arguments.get("decision") is not None:
-                self._decisions[inst] = arguments["decision"]
+            inst = Instruction(kind, *kind.laid_out(arguments), kind.outputs_in(result))
+            self._trace.append(inst, arguments.get("decision"))
         return result
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        length, before = len(self._trace.insts), dict(self._changed)
+        try:
+            yield
+        except BaseException:
+            self._changed = before
+            while len(self._trace.insts) > length:
+                self._trace.pop()
+            raise
+
+    def _allows(self, name: str, *args: Any) -> bool:
+        """Whether a step of this kind would be taken."""
+        try:
+            self._twin()._take(KINDS[name], args, {})
+        except ScheduleError:
+            return False
+        return True
 
     def _record(self, **arguments: Any) -> None:
         """Enter these in the trace, in place of what the step under way was given."""
@@ -200,6 +232,10 @@ class ScheduleBase:
         if not isinstance(handle, kind):
             wanted = {LoopRV: "a loop from `get_loops`", SBlockRV: "a block or its name"}
             raise KindError(f"expected {wanted.get(kind, 'a block or loop')}, got {handle!r}")
+        if handle._is_mark:
+            raise HandleError(f"`sample_compute_location` chose {handle._key!r}, which is no loop")
+        if handle in self._removed or handle._func_name not in self._original.by_name:
+            raise HandleError(f"{handle!r} was removed, or is not of this schedule")
         return handle._func_name, find(self._kernel(handle._func_name).func.body, handle._key)[-1]
 
     def _block(self, block: Block) -> tuple[str, Any]:
@@ -219,8 +255,18 @@ class ScheduleBase:
             raise ScheduleError(f"the block is in `{name}`, but the loop is in `{other}`")
         return name, realize, stmt
 
+    def _sizes(self) -> dict[str, Var]:
+        """The kernels' variables by name. Those of the kernel being worked on take precedence."""
+        names = sorted(self._original.by_name, key=lambda name: name == self._working_on)
+        kernels = [func for func in map(self._func, names) if isinstance(func, PrimFunc)]
+        parts = (part for func in kernels for part in (*func.params, *func.buffer_map.values()))
+        return {var.name: var for part in parts for var in variables_in(part) if var.dtype.is_int}
+
     def _value(self, expr: Any) -> PrimExpr:
-        return substitute(convert(expr), self._samples)  # type: ignore[no-any-return]
+        expr = convert(expr)
+        if self._removed and not self._removed.keys().isdisjoint(variables_in(expr)):
+            raise HandleError(f"a sample in `{expr}` was removed")
+        return substitute(expr, self._samples)  # type: ignore[no-any-return]
 
     def _factor(self, factor: Any) -> PrimExpr | None:
         if factor is None or (isinstance(factor, Var) and self._samples.get(factor) == -1):

@@ -67,6 +67,8 @@ class CacheSteps(ScheduleBase):
     ) -> SBlockRV:
         name, realize = self._block(block)
         buffer = chosen_buffer(getattr(realize.block, side), which, f"{name_of(realize)} {side}")
+        position = [region.buffer for region in getattr(realize.block, side)].index(buffer)
+        self._record(**{f"{side[:-1]}_buffer_index": position}, consumer_blocks=consumers or [])
         users = [self._block(consumer)[1] for consumer in consumers or ()]
         make = cache_read if side == "reads" else cache_write
         body, copier = make(self._kernel(name), realize, buffer, scope, users)

@@ -13,10 +13,11 @@ from rx.tir.analysis._paths import is_within
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._footprint import Footprint
 from rx.tir.schedule._handles import (
+    INLINE,
     Block,
     LoopRV,
 )
-from rx.tir.schedule._registry import step
+from rx.tir.schedule._registry import KINDS, step
 from rx.tir.schedule._scope import scope_of
 from rx.tir.schedule._stages import (
     check_declared,
@@ -49,19 +50,27 @@ class ComputeAtSteps(ScheduleBase):
 
         `index` is its position in the loop: -1 for the last possible, -2 for the first.
         """
-        self._move(compute_at, block, loop, preserve_unit_loops, index)
+        self._move(compute_at, "ComputeInline", block, loop, preserve_unit_loops, index)
 
     @step("ReverseComputeAt", "block loop")
     def reverse_compute_at(
         self, block: Block, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
     ) -> None:
         """Move a block into a loop of its producers, to use what each iteration finishes."""
-        self._move(reverse_compute_at, block, loop, preserve_unit_loops, index)
+        self._move(
+            reverse_compute_at, "ReverseComputeInline", block, loop, preserve_unit_loops, index
+        )
 
-    def _move(self, step: Callable[..., Stmt], block: Block, loop: LoopRV, *options: Any) -> None:
+    def _move(
+        self, move: Callable[..., Stmt], inline: str, block: Block, loop: LoopRV, *options: Any
+    ) -> None:
+        if isinstance(loop, LoopRV) and loop._is_mark:
+            if loop._key == INLINE:
+                self._take(KINDS[inline], [block], {})
+            return
         name, realize, stmt = self._pair(block, loop)
         scope, path = scope_of(self._kernel(name), realize, stmt)
-        self._commit(name, replaced(path, step(scope, realize, stmt, *options)))
+        self._commit(name, replaced(path, move(scope, realize, stmt, *options)))
 
 
 def compute_at(

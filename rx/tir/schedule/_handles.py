@@ -12,6 +12,9 @@ from rx.tir.schedule._tree import Key, key_of
 
 __all__ = ["BlockRV", "ExprRV", "LoopRV", "SBlockRV"]
 
+# What `sample_compute_location` may choose in place of a loop.
+INLINE, ROOT = "inline", "root"
+
 
 class Handle:
     """A loop or block of one of a schedule's kernels, which stays valid as the kernel changes.
@@ -21,6 +24,13 @@ class Handle:
 
     def __init__(self, func_name: str = "", key: Key = "", name: str = "") -> None:
         self._func_name, self._key, self._name = func_name, key, name
+
+    @property
+    def _is_mark(self) -> bool:
+        return isinstance(self, LoopRV) and self._key in {INLINE, ROOT}
+
+    def same_as(self, other: object) -> bool:
+        return self is other
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._name!r})"

@@ -10,7 +10,7 @@ from typing import Any
 
 from rx.arith import Dim, builders, ceil_div, normal_form, product, substitute, to_expr
 from rx.arith.nodes import LT, PrimExpr, Var
-from rx.ir import KindError, rewrite
+from rx.ir import rewrite
 from rx.tir._inspect import conjuncts, is_stable, mentions
 from rx.tir._stmt import (
     For,
@@ -51,8 +51,6 @@ class LoopSteps(ScheduleBase):
         symbolic extent divides evenly.
         """
         name, stmt = self._resolve(loop, LoopRV)
-        if not isinstance(factors, (list, tuple)):
-            raise KindError(f"the factors must be a list such as [None, 4], not {factors!r}")
         values = list(map(self._factor, factors))
         options = preserve_unit_iters, not disable_predication
         body, variables = split(self._kernel(name), stmt, values, *options)

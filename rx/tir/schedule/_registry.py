@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from functools import wraps
+from numbers import Integral
 from typing import Any, TypeVar, cast
 
-from rx.ir import suggest
+from rx.ir import KindError, suggest
+from rx.tir.schedule._handles import LoopRV, SBlockRV
 from rx.tir.schedule._tree import ScheduleError
 
 __all__ = ["InstructionKind"]
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 KINDS: dict[str, InstructionKind] = {}
+_TYPES: dict[str, tuple[Any, str]] = {  # What the arguments with these annotations are checked for.
+    "int": (Integral, "an integer"),
+    "bool": (Integral, "True or False"),
+    "str": (str, "a string"),
+    "Sequence": ((list, tuple, range), "a list"),
+    "Sequence | None": ((list, tuple, type(None)), "a list"),
+}
 
 
 def step(name: str, inputs: str = "", *, pure: bool = False) -> Callable[[Method], Method]:
@@ -53,6 +63,13 @@ class InstructionKind:
         self.attr_names = [p.name for p in parameters if p.name not in others]
         self.decides = "decision" in signature.parameters
         self.gives_list = signature.return_annotation.startswith("list[")
+        gives = signature.return_annotation
+        self.output = LoopRV if "LoopRV" in gives else SBlockRV if "BlockRV" in gives else None
+        self._checks = [
+            (p.name, *_TYPES[word])
+            for p in parameters
+            if (word := re.sub(r"\[.*\]", "", p.annotation)) in _TYPES
+        ]
         self._spliced = next((word[1:] for word in inputs.split() if word[0] == "*"), None)
         self._variadic = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), None)
 
@@ -71,7 +88,18 @@ class InstructionKind:
         """The arguments of a call by name, with the defaults."""
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
+        for name, types, wanted in self._checks:
+            if not isinstance(given := bound.arguments[name], types):
+                raise KindError(
+                    f"`{name}` of {self.method.__name__} must be {wanted}, not {given!r}"
+                )
         return bound.arguments
+
+    def is_optional(self, name: str) -> bool:
+        return self.signature.parameters[name].default is None
+
+    def outputs_in(self, result: Any) -> list[Any]:
+        return result if self.gives_list else [] if result is None else [result]  # type: ignore[no-any-return]
 
     def call(self, arguments: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
         """The reverse of `named`."""

@@ -10,6 +10,7 @@ from rx.tir.schedule._queries import QuerySteps
 from rx.tir.schedule._reduction import ReductionSteps
 from rx.tir.schedule._reorder import ReorderSteps
 from rx.tir.schedule._sampling import SamplingSteps
+from rx.tir.schedule._state import StateSteps
 
 __all__ = ["Schedule"]
 
@@ -25,6 +26,7 @@ class Schedule(
     ReductionSteps,
     ReorderSteps,
     SamplingSteps,
+    StateSteps,
 ):
     """Changes the loops of a module's kernels, one step at a time. `mod` is the result so far.
 

@@ -21,6 +21,10 @@ class ScheduleError(Error, ValueError):
     """A step of a schedule does not apply, or could change what the kernel computes."""
 
 
+class HandleError(ScheduleError, IndexError):
+    """A handle stands for nothing in this schedule."""
+
+
 def key_of(stmt: For | SBlockRealize | SBlock) -> Key:
     if isinstance(stmt, For):
         return stmt.loop_var
@@ -41,7 +45,7 @@ def find(body: Stmt, key: Key) -> Path:
     if len(found) > 1:
         raise ScheduleError(f"the kernel has {len(found)} loops or blocks known as `{key}`")
     if not found:
-        raise ScheduleError(
+        raise HandleError(
             "an earlier step replaced this loop or block",
             "use what that step returned, or call `get_loops` again",
         )
