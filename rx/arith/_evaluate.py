@@ -75,12 +75,13 @@ def substitute(node: Any, vmap: Mapping[Any, Any]) -> Any:
     def change(old: Any, new: Any) -> Any:
         if old._is_variable and old in vmap:
             return builders.cast(old.dtype, vmap[old]) if isinstance(old, Var) else vmap[old]
-        return new if new is old else _refolded(new)
+        return new if new is old else refolded(new)
 
     return rewrite(node, change) if vmap else node
 
 
-def _refolded(node: Any) -> Any:
+def refolded(node: Any) -> Any:
+    """A node with its constant operands folded."""
     if isinstance(node, BinaryOpExpr):
         return BINARY[type(node)][0](node.a, node.b)
     if isinstance(node, Cast):

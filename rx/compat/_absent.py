@@ -14,7 +14,6 @@ _ADVICE = {
         "out of scope, since it needs TVM's C++ runtime: use Python's values and `rx.register_func`"
     ),
     "*_param_dict* contrib.tvmjs": "store weights with `rx.save`, or in a safetensors file",
-    "*.renew_defs": "nodes never change, so use the same one again",
     "*.BasePyModule *.pyfunc": "call Python with `rx.register_func` and `R.call_packed`",
     "*.ExecBuilder relax.exec_builder": "rx runs the IR itself, not bytecode: use `rx.build`",
     "rpc *.rpc_run runtime.disco relax.distributed relax.op.distributed *IPC*": (
@@ -28,13 +27,10 @@ _ADVICE = {
         "`rx.build` arranges loops itself; to go further, use `rx.tir.Schedule` or `tune_tir`"
     ),
     "*tir*.transform *tir*.*_pipeline": (
-        "`rx.build` lowers kernels itself; to change one, use `rx.tir.Schedule` or `stmt_functor`"
+        "`rx.build` lowers kernels itself; to change one, use `rx.tir.Schedule` or `prim_func_pass`"
     ),
     "*tir*.*x[0-9]* *.Ramp *.Broadcast *.Shuffle *.ramp *.broadcast *.vector* *.vscale": (
         "rx has no vector values: write a `T.vectorized` loop"
-    ),
-    "*tir*.*Visitor *tir*.*Mutator *tir*.*Functor *.stmt_functor": (
-        "use `post_order_visit` and `substitute` of `rx.tir.stmt_functor`"
     ),
     "script.*tir* tir*.*": "write the kernel with the statements in docs/kernels.md",
     "s_tir.*": "use the steps of `rx.tir.Schedule`, which docs/schedules.md lists",

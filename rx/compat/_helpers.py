@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from rx import tir
 from rx.core import ExprFunctor
 from rx.ir import DEVICE_TYPES, KindError, attr_value, device
 
@@ -71,7 +72,7 @@ class tempdir:
 
 def visitor(cls: Any) -> Any:
     """Mark a subclass of `PyExprVisitor` or `PyExprMutator`, as TVM requires. rx does not."""
-    if not issubclass(cls, ExprFunctor):
+    if not issubclass(cls, (ExprFunctor, tir.ExprFunctor)):
         raise KindError(f"`{cls.__name__}` must derive from PyExprVisitor or PyExprMutator")
     cls._cls = cls  # What TVM has subclasses derive from.
     return cls

@@ -35,6 +35,10 @@ _SCRIPT_CONST = "rx.compat._constants: const=script_const"
 _SCALARS = "rx.tir: PrimExpr Range"
 _OLD_PASSES = "rx.transform: VMBuiltinLower=LowerRuntimeBuiltin"
 _IDLE_PASSES = "rx.compat._passes: RewriteCUDAGraph VMShapeLower"
+_KERNEL_PASSES = """rx.tir.transform:
+    StmtSimplify=Simplify LowerMatchBuffer=ResolveViews LowerOpaqueBlock=LowerBlocks
+    CompactBufferAllocation=CompactBuffers InstrumentBoundCheckers=CheckIndices
+"""
 _ARRAYS = ("rx.runtime", "rx.runtime: array=tensor NDArray=Tensor", _DEVICES)
 
 _add(
@@ -91,8 +95,21 @@ for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
     _add(f"{_name}.schedule", "schedule trace instruction state", "rx.tir.schedule")
     _add(_name, "schedule.testing", "rx.tir.schedule.testing")
     _add(_name, "generic", "rx.script.tir: cast", "rx.arith.builders: add subtract multiply")
-    _add(_name, "analysis", "rx.tir.analysis")
+    _add(_name, "analysis analysis.analysis", "rx.tir.analysis")
     _add(_name, "stmt_functor", "rx.tir.stmt_functor")
+    _add(
+        _name,
+        "functor expr_functor",
+        "rx.compat._helpers: visitor mutator=visitor",
+        "rx.tir.stmt_functor",
+        "rx.tir",
+    )
+    _add(
+        _name,
+        "transform transform.transform transform.function_pass",
+        "rx.tir.transform",
+        _KERNEL_PASSES,
+    )
 for _name in ("tvm.meta_schedule", "tvm.s_tir.meta_schedule"):
     _add(_name, ". database space_generator tir_integration", "rx.compat._tuning")
 for _name in ("tvm.dlight", "tvm.s_tir.dlight"):
@@ -226,8 +243,8 @@ IMPORTABLE = frozenset(
         contrib.pickle_memoize contrib.popen_pool contrib.rocm contrib.tar contrib.thrust
         contrib.xcode ir.supply ir.utils relax.distributed relax.exec_builder
         rpc runtime.disco
-        s_tir.tensor_intrin s_tir.transform script.highlight script.printer support.cc support.emcc
+        s_tir.tensor_intrin script.highlight script.printer support.cc support.emcc
         support.ndk support.nvcc support.popen_pool support.rocm support.tar support.xcode
-        tir.transform tirx.layout tirx.transform topi.testing
+        tirx.layout topi.testing
     """.split()
 )

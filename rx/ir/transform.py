@@ -94,6 +94,8 @@ class PassContext:
         return {
             "relax.FuseOps.max_depth": {"type": "int"},
             "relax.lift_transform_params.consume_params": {"type": "bool"},
+            "tir.UnrollLoop": {"type": "dict"},
+            "tirx.UnrollLoop": {"type": "dict"},
         }
 
     def override_instruments(self, instruments: Iterable[PassInstrument] | None) -> None:

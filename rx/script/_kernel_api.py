@@ -264,7 +264,8 @@ block, block_attr = sblock, sblock_attr  # The names before TVM 0.25.
 
 def _axis(iter_type: int, dom: Any, binding: Any, dtype: str | None = None) -> Var:
     if not isinstance(dom, Range):
-        dom = Range(*dom) if isinstance(dom, (tuple, list)) else Range(dom)
+        bounds = dom if isinstance(dom, (tuple, list)) else (dom,)
+        dom = Range.from_min_extent(*Loop.between(*bounds)[:2])
     if dtype is not None:  # The least dtype: it widens the axis, and never narrows it.
         binding, _ = unify(binding, IntImm(dtype, 0))
     value, extent = unify(binding, dom.extent)

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from rx.te._operation import *
     from rx.te._tensor import *
     from rx.te._kernel import *
+    from rx.te._scan import *
     from rx.tir.intrinsics import *
     from rx.arith.builders import *
     from rx.tir import comm_reducer as comm_reducer
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from rx.tir import sum as sum
 
     # For rx's other packages.
-    from rx.te._kernel import KernelWriter, operations_behind
+    from rx.te._kernel import KernelWriter
+    from rx.te._operation import operations_behind
 else:
     __getattr__, __dir__ = facade(__name__)

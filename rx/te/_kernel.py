@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rx.arith import BINARY, builders, substitute, variables_in
@@ -21,7 +21,15 @@ from rx.arith.nodes import (
     Var,
 )
 from rx.ir import HANDLE, ArgumentError, DataType, KindError, Node, post_order, rewrite
-from rx.te._operation import ComputeOp, ExternOp, Operation, PlaceholderOp
+from rx.te._operation import (
+    ComputeOp,
+    ExternOp,
+    Operation,
+    PlaceholderOp,
+    compute,
+    operations_behind,
+)
+from rx.te._scan import ScanOp
 from rx.te._tensor import Tensor
 from rx.tir import (
     Bind,
@@ -64,13 +72,6 @@ def create_prim_func(
     return writer.kernel(ops).with_attr("global_symbol", "main")
 
 
-def operations_behind(tensors: Iterable[Tensor]) -> list[Operation]:
-    """The operations that the tensors depend on, each after those that it reads."""
-    root: Any = Operation("root")
-    root.input_tensors = list(tensors)
-    return list(post_order(root, lambda op: [tensor.op for tensor in op.input_tensors]))[:-1]
-
-
 class KernelWriter:
     """Writes the loops that compute some tensors, with buffers and variables of its own.
 
@@ -86,16 +87,20 @@ class KernelWriter:
         for op in self.operations:
             for tensor in op.outputs:
                 self._define_buffer(tensor)
-        self._nests = [
-            self._compute(op) if isinstance(op, ComputeOp) else self._extern(op)
-            for op in self.operations
-            if isinstance(op, (ComputeOp, ExternOp))
-        ]
+        writers: dict[type, Any] = {
+            ComputeOp: self._compute,
+            ExternOp: self._extern,
+            ScanOp: self._scan,
+        }
+        self._nests = [writers[type(op)](op) for op in self.operations if type(op) in writers]
 
     def kernel(self, params: Sequence[Tensor | Var], checks: Sequence[Stmt] = ()) -> PrimFunc:
         """The kernel with these parameters. It starts with `checks`, which are `translated`."""
         listed = set(params)
-        temporaries = [t for op in self.operations for t in op.outputs if t not in listed]
+        cells = (step for op in self.operations if isinstance(op, ScanOp) for step in op.cell)
+        temporaries = [
+            t for op in (*self.operations, *cells) for t in op.outputs if t not in listed
+        ]
         for tensor in temporaries:
             if isinstance(tensor.op, PlaceholderOp):
                 raise ArgumentError(f"the placeholder `{tensor.name}` is read, but is not listed")
@@ -177,18 +182,46 @@ class KernelWriter:
                 if isinstance(binder, Var):
                     self._renamed[binder] = Var(binder.name, binder.dtype)
 
-    def _compute(self, op: ComputeOp) -> Stmt:
+    def _scan(self, op: ScanOp) -> Stmt:
+        for tensor in (*op.state_placeholder, *(t for step in op.cell for t in step.outputs)):
+            if tensor in self._renamed:
+                raise ArgumentError(
+                    f"`{tensor.name}` belongs to `{op.name}`, but is used outside it"
+                )
+            self._define_buffer(tensor)
+        starts, updates = [], []
+        for result, state, init, update in zip(
+            op.outputs, op.state_placeholder, op.init, op.update, strict=True
+        ):
+            rows = builders.minimum(init.shape[0], result.shape[0])
+            starts.append(
+                compute((rows, *init.shape[1:]), init, f"{result.name}_init", attrs=op.attrs)
+            )
+            updates.append(compute(update.shape, update, f"{result.name}_update", attrs=op.attrs))
+            self._renamed |= dict.fromkeys((state, starts[-1], updates[-1]), self._renamed[result])
+        start, steps = map(self._extent, (op.scan_axis.dom.min, op.scan_axis.dom.extent))
+        time = IterVar(Range.from_min_extent(start, steps), "t", IterVar.DataPar)
+        first = [self._compute(tensor.op) for tensor in starts]
+        cell = [self._compute(step, time) for step in (*op.cell, *(u.op for u in updates))]
+        return stmt_seq(*first, For(time.var, start, steps, ForKind.SERIAL, stmt_seq(*cell)))
+
+    def _compute(self, op: ComputeOp, time: IterVar | None = None) -> Stmt:
+        """time: A loop around the nest, which takes the place of the first one."""
         loops: list[IterVar] = []
         for axis in (*op.axis, *op.reduce_axis):
             dom = Range.from_min_extent(self._extent(axis.dom.min), self._extent(axis.dom.extent))
-            loops.append(IterVar(dom, axis.var.name, axis.iter_type))
+            loops.append(
+                time
+                if time is not None and not loops
+                else IterVar(dom, axis.var.name, axis.iter_type)
+            )
             self._renamed[axis.var] = loops[-1].var
         if isinstance(op.body[0], Reduce):
             nest = self._reduction(op, op.body[0], loops)
         else:
             outputs = zip(op.outputs, op.body, strict=True)
             nest = stmt_seq(*(self._assignment(op, *output, loops) for output in outputs))
-        for loop in reversed(loops):
+        for loop in reversed(loops[time is not None :]):
             nest = For(loop.var, loop.dom.min, loop.dom.extent, ForKind.SERIAL, nest)
         return nest
 

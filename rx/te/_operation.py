@@ -9,7 +9,7 @@ from typing import Any
 from rx.arith import normal_form, substitute, to_expr
 from rx.arith.builders import convert
 from rx.arith.nodes import PrimExpr, Range, ScalarLike, SizeVar, Var
-from rx.ir import ArgumentError, KindError, Node, count
+from rx.ir import ArgumentError, KindError, Node, count, post_order
 from rx.te._tensor import Tensor
 from rx.tir import Buffer, Evaluate, IterVar, Reduce, Stmt, as_tuple, walk
 
@@ -93,6 +93,13 @@ class ExternOp(Operation):
     """A statement that writes its outputs."""
 
     body: Stmt
+
+
+def operations_behind(tensors: Iterable[Tensor]) -> list[Operation]:
+    """The operations that the tensors depend on, each after those that it reads."""
+    root: Any = Operation("root")
+    root.input_tensors = list(tensors)
+    return list(post_order(root, lambda op: [tensor.op for tensor in op.input_tensors]))[:-1]
 
 
 def _parts_of(roots: Iterable[Node]) -> list[Node]:

@@ -10,7 +10,7 @@ from rx.arith import OPAQUE, Dim, atoms, from_terms, nodes, normal_form, terms_o
 from rx.arith.nodes import Add, And, Call, IntImm, Max, Min, Mul, Or, PrimExpr, Select, Var
 from rx.ir import Node, children, post_order
 from rx.tir._buffer import Buffer, BufferLoad
-from rx.tir._stmt import AssertStmt, BufferStore, Evaluate, IfThenElse, Stmt
+from rx.tir._stmt import AssertStmt, BufferStore, Evaluate, IfThenElse, SBlock, Stmt, statements_in
 
 LoadOrStore = BufferLoad | BufferStore
 DIVISIONS = (nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod)
@@ -78,8 +78,13 @@ def has_effect(node: Node) -> bool:
     return isinstance(node, AssertStmt)
 
 
-def has_effects(stmt: Stmt) -> bool:
+def has_effects(stmt: Node) -> bool:
     return any(map(has_effect, walk(stmt)))
+
+
+def has_reduction(stmt: Stmt) -> bool:
+    """Whether it holds a block with an `init`, which runs even if the reduction's loops do not."""
+    return any(isinstance(s, SBlock) and s.init is not None for s in statements_in(stmt))
 
 
 def returned_value(stmt: Stmt) -> PrimExpr | None:

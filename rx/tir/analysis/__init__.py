@@ -6,6 +6,8 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.tir.analysis._variables import *
+    from rx.tir.analysis._well_formed import *
+    from rx.tir.analysis._summaries import *
 
     # For rx's other packages.
     from rx.tir.analysis._accesses import Kernel, hull_of

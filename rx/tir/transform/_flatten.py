@@ -1,0 +1,54 @@
+"""Buffers of one dimension."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx.arith import Dim, normal_form, to_expr
+from rx.ir import rewrite
+from rx.tir._buffer import Buffer
+from rx.tir._function import PrimFunc
+from rx.tir._inspect import LoadOrStore, offset_of, operands, strides_of
+from rx.tir._stmt import AllocBuffer, SBlock, statements_in, stmt_seq
+from rx.tir.transform._blocks import lower_blocks
+from rx.tir.transform._views import resolve_views
+
+
+def flatten_buffer(func: PrimFunc) -> PrimFunc:
+    """Give each access one index. A parameter keeps its shape, and gets a flat view."""
+    func = resolve_views(func)
+    if any(isinstance(stmt, SBlock) for stmt in statements_in(func.body)):
+        func = lower_blocks(func)
+    flat: dict[Buffer, Buffer] = {}
+
+    def flattened(buffer: Buffer) -> Buffer:
+        if buffer not in flat:
+            shape = (to_expr(_length(buffer), _index_dtype(buffer)),)
+            flat[buffer] = buffer._replace(shape=shape, strides=())
+        return flat[buffer]
+
+    def change(old: Any, new: Any) -> Any:
+        buffer = getattr(old, "buffer", None)
+        if buffer is None or (len(buffer.shape) == 1 and not buffer.strides):
+            return new
+        if isinstance(new, LoadOrStore):
+            index = to_expr(offset_of(new), _index_dtype(buffer))
+            return new._replace(buffer=flattened(buffer), indices=(index,))
+        return new._replace(buffer=flattened(buffer))
+
+    body = rewrite(func.body, change, operands)
+    views = (AllocBuffer(flat[buffer]) for buffer in func.buffer_map.values() if buffer in flat)
+    return func.with_body(stmt_seq(*views, body))
+
+
+def _length(buffer: Buffer) -> Dim:
+    """From the first element to just past the last."""
+    pairs = zip(buffer.shape, strides_of(buffer), strict=True)
+    return sum(((normal_form(n) - 1) * stride for n, stride in pairs), 1)
+
+
+def _index_dtype(buffer: Buffer) -> str:
+    """int32, unless the buffer's sizes are wider, or their product is known not to fit."""
+    length = _length(buffer)
+    is_long = isinstance(length, int) and length >= 2**31
+    return "int64" if is_long or any(n.dtype.bits > 32 for n in buffer.shape) else "int32"
