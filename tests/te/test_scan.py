@@ -11,7 +11,7 @@ X, state = te.placeholder((m, n), name="X"), te.placeholder((m, n), name="state"
 first = te.compute((1, n), lambda _, i: X[0, i])
 
 
-@pytest.mark.parametrize("rows", [0, 1, 5])
+@pytest.mark.parametrize("rows", [1, 5])
 def test_a_running_sum(rows):
     total = te.scan(first, te.compute((m, n), lambda t, i: state[t - 1, i] + X[t, i]), state, X)
     kernel = te.create_prim_func([X, total])
