@@ -7,7 +7,7 @@ from collections.abc import Callable
 from rx.arith.builders import condition, convert, intrinsic
 from rx.arith.nodes import Call, PrimExpr, ScalarLike
 from rx.ir import BOOL, HANDLE, VOID, Node, declare_op
-from rx.tir._stmt import DIRECTIONS, Evaluate, For
+from rx.tir._stmt import DIRECTIONS, Evaluate, For, Stmt, statements_in
 
 __all__ = [
     "tvm_storage_sync",
@@ -86,3 +86,7 @@ def called_by(stmt: Node) -> str:
     """The name of the intrinsic that a statement calls for its effect, if it does."""
     call = stmt.value if isinstance(stmt, Evaluate) else None
     return call.op.name if isinstance(call, Call) else ""
+
+
+def has_barrier(stmt: Stmt) -> bool:
+    return any(called_by(part) == BARRIER for part in statements_in(stmt))

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from rx.backend._native import NativeKernel
-from rx.runtime._kernel import run_kernel
+from rx.runtime import run_kernel
 from rx.script import from_source
 
 

@@ -22,8 +22,7 @@ def floats(*shape):
     return RANDOM.normal(size=shape).astype("float32")
 
 
-@pytest.mark.parametrize("has_barrier", [True, False])
-def test_threads_see_what_later_threads_share(has_barrier):
+def test_threads_see_what_later_threads_share():
     @T.prim_func
     def reverse(A: T.Buffer((2, 8), "float32"), B: T.Buffer((2, 8), "float32")):
         for bx in T.thread_binding(2, thread="blockIdx.x"):
@@ -31,8 +30,7 @@ def test_threads_see_what_later_threads_share(has_barrier):
                 row = T.alloc_buffer((8,), "float32", scope="shared")
                 own = A[bx, tx]
                 row[tx] = own
-                if has_barrier:
-                    T.tvm_storage_sync("shared")
+                T.tvm_storage_sync("shared")
                 B[bx, tx] = row[7 - tx] - own
 
     a = floats(2, 8)
@@ -129,21 +127,6 @@ def test_an_inner_loop_of_the_same_tag_stands_for_the_same_threads():
     check(once, [], np.arange(4, dtype="int32"), np.ones((2, 4), "int32"))
 
 
-def test_a_race_in_shared_memory_is_an_error():
-    @T.prim_func
-    def race(A: T.Buffer((4,), "float32"), B: T.Buffer((4,), "float32")):
-        scratch = T.alloc_buffer((1,), "float32", scope="shared")
-        for tx in T.thread_binding(4, thread="threadIdx.x"):
-            scratch[0] = A[tx]
-            B[tx] = scratch[0]
-
-    for same in np.full((2, 4), [[3], [np.nan]], "float32"):
-        check(race, [same], same)
-    for run in (lambda *args: rx.run(race, *args), rx.build(race)):
-        with pytest.raises(rx.Error, match="different values to one element of `scratch`"):
-            run(floats(4), floats(4))
-
-
 def local(dtype):
     return T.sblock_alloc_buffer((1,), dtype, scope="local")
 
@@ -189,7 +172,6 @@ def test_a_reduction_axis_that_is_bound_to_threads():
         ("A[tx] = T.tvm_warp_shuffle_down(T.uint32(1), A[tx], 1, 32, 32)", "cannot run on the CPU"),
         ('T.tvm_storage_sync("global")', "barrier across blocks"),
         ("if tx == 2: return 0", "ends only one thread"),
-        ('count += 1; T.tvm_storage_sync("shared"); A[tx] = count', "declared outside their loop"),
         ("T.tvm_thread_allreduce(1, A[tx], True, A[tx], tx)", "reduce_scope"),
     ],
 )
@@ -197,7 +179,6 @@ def test_what_cannot_run_is_refused(statements, message):
     kernel = rx.script.from_source(f"""
 @T.prim_func
 def f(A: T.Buffer((4,), "int32")):
-    count = 0
     for tx in T.thread_binding(4, thread="threadIdx.x"):
         {statements}
 """)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from rx.ir import rewrite
 from rx.tir import (
@@ -41,12 +41,16 @@ class Nest(Stmt):
         return self.spatial + self.reduced
 
 
-def with_nests(plain: PrimFunc) -> Stmt:
-    """The body, with loops gathered into a `Nest` wherever that cannot change what they compute."""
+def with_nests(plain: PrimFunc, but: Collection[Stmt] = ()) -> Stmt:
+    """The body, with loops gathered into a `Nest` wherever that cannot change what they compute.
+
+    The statements in `but` stay as they are, and so do the loops around them.
+    """
     kernel = Kernel(plain)
+    kept = {outer for stmt in but for outer in kernel.place(stmt).path}
 
     def gathered(old: Stmt, new: Stmt) -> Stmt:
-        if not isinstance(old, For) or not isinstance(new, For):
+        if not isinstance(old, For) or not isinstance(new, For) or old in kept:
             return new
         if not is_independent(kernel, old):
             return _reduction(new) or new
@@ -54,7 +58,7 @@ def with_nests(plain: PrimFunc) -> Stmt:
             return SeqStmt(_spatial(new, part) for part in new.body.seq)
         return _spatial(new, new.body)
 
-    return rewrite(plain.body, gathered, substatements)  # type: ignore[no-any-return]
+    return rewrite(plain.body, gathered, lambda s: [] if s in but else substatements(s))  # type: ignore[no-any-return]
 
 
 def _box_inside(loop: For, body: Stmt) -> Nest:

@@ -10,16 +10,18 @@ from rx.ir import UnsupportedError, set_field
 from rx.runtime._kernel._nest import with_nests
 from rx.runtime._kernel._reference import execute
 from rx.runtime._kernel._signature import Signature
+from rx.runtime._threads._threaded import Threaded
 from rx.tir import BufferStore, PrimFunc, Stmt, walk
 from rx.tir.analysis import Filling, filling_of
-from rx.tir.transform import as_plain_loops
+from rx.tir.transform import as_plain_loops, has_threads
 
 
 class Plan:
     """A kernel's signature and lowered body."""
 
     def __init__(self, func: PrimFunc) -> None:
-        self.plain = as_plain_loops(func)
+        self.threaded = _threaded(func)
+        self.plain = self.threaded.lowered if self.threaded else as_plain_loops(func)
         stores = (node for node in walk(self.plain.body) if isinstance(node, BufferStore))
         self.signature = Signature(func, {store.buffer for store in stores})
         self.fillings: dict[int, Filling] = {}
@@ -31,6 +33,11 @@ class Plan:
     def body(self, overlapping: bool) -> Stmt:
         """The body to run. If the arrays overlap, every loop keeps its order."""
         return self.plain.body if overlapping else self._nests
+
+
+def _threaded(func: PrimFunc) -> Threaded | None:
+    threaded = Threaded(func) if has_threads(func) else None
+    return None if threaded is None or threaded.has_opaque_calls() else threaded
 
 
 def plan_of(func: PrimFunc) -> Plan:
@@ -64,4 +71,6 @@ def run_kernel(func: PrimFunc, args: Sequence[Any]) -> Any:
     signature = plan.signature
     args = signature.convert(args)
     arrays = {buffer: args[position] for position, buffer in signature.buffers.items()}
+    if plan.threaded:
+        return plan.threaded.run(signature.sizes(args), arrays, signature.overlaps(args))
     return execute(plan.body(signature.overlaps(args)), signature.sizes(args), arrays)

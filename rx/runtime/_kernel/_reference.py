@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from math import prod
 from typing import Any
@@ -50,14 +50,19 @@ class _Return(Exception):
     """Carries the value of `T.ret` out of the loops around it."""
 
 
-def execute(body: Stmt, values: dict[Var, Any], arrays: dict[Buffer, Array]) -> Any:
+def execute(
+    body: Stmt,
+    values: dict[Var, Any],
+    arrays: dict[Buffer, Array],
+    make: Callable[[dict[Var, Any]], Executor] | None = None,
+) -> Any:
     """Run a lowered body, and give what it returns, or None."""
     with np.errstate(all="ignore"):
         scalars = {
             var: value if var.dtype == "handle" else var.dtype.numpy.type(value)
             for var, value in values.items()
         }
-        executor = _Executor(scalars)
+        executor = (make or Executor)(scalars)
         for buffer, array in arrays.items():
             executor.declare(buffer, array)
         try:
@@ -75,7 +80,9 @@ def checked_shape(buffer: Buffer, shape: Sequence[int]) -> Sequence[int]:
     return shape
 
 
-class _Executor(Lanes):
+class Executor(Lanes):
+    """Runs statements in all lanes."""
+
     def run(self, stmt: Stmt) -> None:
         try:
             self._run(stmt)

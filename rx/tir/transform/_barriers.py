@@ -15,14 +15,13 @@ from rx.tir._stmt import (
     SeqStmt,
     Stmt,
     While,
-    statements_in,
     stmt_seq,
 )
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._dependence import owns
 from rx.tir.analysis._paths import parts_of
 from rx.tir.analysis._varying import Varying
-from rx.tir.threads import BARRIER, called_by, tvm_storage_sync
+from rx.tir.threads import BARRIER, called_by, has_barrier, tvm_storage_sync
 from rx.tir.transform._launches import Launch, with_launches
 
 
@@ -72,8 +71,9 @@ class _Planner:
             access for access in self._kernel.within(stmt) if access.buffer in self._watched
         ]
         # A barrier of its own is the author's word that all threads come here.
-        waits = any(called_by(part) == BARRIER for part in statements_in(stmt))
-        if not parts_of(stmt) or not (waits or (accesses and stmt not in self._varying)):
+        if not parts_of(stmt) or not (
+            has_barrier(stmt) or (accesses and stmt not in self._varying)
+        ):
             return _Stretch(stmt, accesses, accesses)
         control = [access for access in accesses if access.place.path[-1] is stmt]
         test = _Stretch(SeqStmt(()), control, control)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import SBlock, statements_in
 from rx.tir.analysis._paths import paths_from
-from rx.tir.threads import BARRIER, called_by, thread_of
+from rx.tir.threads import has_barrier, thread_of
 from rx.tir.transform._across_threads import lower_cross_thread_reduction
 from rx.tir.transform._all_reduce import lower_all_reduce
 from rx.tir.transform._blocks import lower_blocks
@@ -31,7 +31,7 @@ def leaves_barriers_to_lowering(func: PrimFunc) -> bool:
     """
     if not any(isinstance(stmt, SBlock) and stmt.iter_vars for stmt in statements_in(func.body)):
         return False
-    paths = list(paths_from((func.body,)))
-    return all(called_by(path[-1]) != BARRIER for path in paths) or any(
+    paths = paths_from((with_launches_as_loops(func).body,))
+    return not has_barrier(func.body) or any(
         thread_of(path[-1]) in map(thread_of, path[:-1]) for path in paths if thread_of(path[-1])
     )

@@ -6,15 +6,17 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from rx.arith import variables_in
+from rx.arith.nodes import FloatImm, IntImm
 from rx.ir import UnsupportedError, rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, is_stable, mentions, substatements, walk
-from rx.tir._stmt import AllocBuffer, For, SeqStmt, Stmt, stmt_seq
+from rx.tir._stmt import AllocBuffer, BufferStore, For, SeqStmt, Stmt, stmt_seq
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._dependence import is_private, owns
-from rx.tir.analysis._paths import Path, shared_length
+from rx.tir.analysis._paths import Path, is_within, parts_of, shared_length
 from rx.tir.threads import is_virtual, tag_of, thread_of
+from rx.tir.transform._blocks import renewed
 from rx.tir.transform._launches import defined_in, with_launches
 
 
@@ -37,6 +39,8 @@ def place_buffers(func: PrimFunc, staged: Collection[str] = ()) -> PrimFunc:
             scoped[buffer] = _in_scope(buffer, "shared" if is_shared else "local"), []
         elif is_inside:
             scoped[buffer] = _of_iteration(buffer, declared.path, kernel.writes(buffer))
+        elif _is_table(kernel, buffer):
+            scoped[buffer] = _in_scope(buffer, "local"), []
         elif buffer.name in staged and (home := _private_loop(kernel, buffer, accesses)):
             scoped[buffer] = _of_iteration(buffer, home, kernel.writes(buffer))
         else:
@@ -82,6 +86,15 @@ def replaced_buffer(stmt: Stmt, old: Buffer, new: Buffer, copies: Sequence[For])
     return rewrite(stmt, change)  # type: ignore[no-any-return]
 
 
+def with_own_counters(stmt: Stmt, nest: Sequence[For]) -> Stmt:
+    """A statement that holds copies of a nest of loops, with new variables for each copy."""
+    if isinstance(stmt, For) and nest and stmt.loop_var is nest[0].loop_var:
+        return renewed(stmt, nest)
+    if isinstance(stmt, SeqStmt):
+        return stmt_seq(*(with_own_counters(part, nest) for part in stmt.seq))
+    return stmt._replace(**{n: with_own_counters(part, nest) for n, part in parts_of(stmt).items()})
+
+
 def _in_scope(buffer: Buffer, scope: str, copies: Sequence[For] = ()) -> Buffer:
     shape = [*(loop.extent for loop in copies), *buffer.shape]
     return Buffer(shape, buffer.dtype, buffer.name, scope=scope, span=buffer.span)
@@ -94,6 +107,21 @@ def _of_iteration(buffer: Buffer, home: Path, writes: list[Access]) -> tuple[Buf
         return _in_scope(buffer, "local"), []
     copies = [loop for loop in home if thread_of(loop) or is_virtual(loop)]
     return _in_scope(buffer, "shared", copies), copies
+
+
+def _is_table(kernel: Kernel, buffer: Buffer) -> bool:
+    """Whether each thread that reads a buffer has just filled it with the same constants."""
+    writes, reads = kernel.writes(buffer), kernel.reads(buffer)
+    return bool(writes and reads) and all(
+        isinstance(write.node, BufferStore)
+        and isinstance(write.node.value, (IntImm, FloatImm))
+        and all(isinstance(index, int) for index in write.indices)
+        and all(
+            write.order < r.order and is_within(r.place.path, write.place.path[-2]) for r in reads
+        )
+        and isinstance(write.place.path[-2], SeqStmt)
+        for write in writes
+    )
 
 
 def _private_loop(kernel: Kernel, buffer: Buffer, accesses: list[Access]) -> Path:

@@ -25,9 +25,8 @@ from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import owns
 from rx.tir.analysis._paths import is_within, parts_of
 from rx.tir.analysis._varying import Varying
-from rx.tir.threads import BARRIER, called_by, is_virtual, tag_of
-from rx.tir.transform._blocks import renewed
-from rx.tir.transform._scopes import replaced_buffer
+from rx.tir.threads import has_barrier, is_virtual, tag_of
+from rx.tir.transform._scopes import replaced_buffer, with_own_counters
 
 
 def lower_virtual_threads(func: PrimFunc) -> PrimFunc:
@@ -55,7 +54,7 @@ class _Interleaving:
     def body(self) -> Stmt:
         """The body of the whole kernel."""
         loop, body = self._loop, self._kernel.func.body
-        if not any(map(_is_barrier, statements_in(loop))) and not self._may_interleave():
+        if not has_barrier(loop) and not self._may_interleave():
             serial = loop._replace(kind=int(ForKind.SERIAL), thread_binding=None)
             return _replaced(body, loop, serial)
         body = _replaced(body, loop, substitute(self._statement(loop.body), self._cells))
@@ -63,12 +62,7 @@ class _Interleaving:
             if buffer.data in self._varying.variables:
                 copies = buffer._replace(shape=(loop.extent, *buffer.shape))
                 body = replaced_buffer(body, buffer, copies, [loop])
-
-        def with_own_counter(old: Any, new: Any) -> Any:
-            is_copy = isinstance(new, For) and new.loop_var is loop.loop_var
-            return renewed(new, [new]) if is_copy else new
-
-        return rewrite(body, with_own_counter, substatements)  # type: ignore[no-any-return]
+        return with_own_counters(body, [loop])
 
     def _may_interleave(self) -> bool:
         """Whether the steps of different virtual threads may mix, since they keep apart."""
@@ -105,15 +99,11 @@ class _Interleaving:
             )
             self._cells[stmt.var] = cells[loop.loop_var]
             return stmt_seq(AllocBuffer(cells), self._for_each(store))
-        if any(map(_is_barrier, statements_in(stmt))):
+        if has_barrier(stmt):
             raise UnsupportedError(
                 f"whether a barrier is reached here depends on {tag_of(loop)}", span=stmt.span
             )
         return For(loop.loop_var, 0, loop.extent, ForKind.UNROLLED, stmt, span=loop.span)
-
-
-def _is_barrier(stmt: Stmt) -> bool:
-    return called_by(stmt) == BARRIER
 
 
 def _replaced(body: Stmt, loop: For, replacement: Stmt) -> Stmt:

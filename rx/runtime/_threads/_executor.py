@@ -1,0 +1,186 @@
+"""Running launches: all threads take each step together, and shadows tell if the order mattered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from rx.arith import variables_in
+from rx.arith.nodes import Var
+from rx.ir import RunError
+from rx.runtime._kernel._faults import failed_assertion
+from rx.runtime._kernel._reference import Executor, checked_shape
+from rx.runtime._threads._grid import Grid, Team, Touch, sites_in
+from rx.runtime._threads._memory import Memory, OnChip, global_memories
+from rx.runtime._threads._races import Clock, Shadow
+from rx.tir import (
+    AllocBuffer,
+    AssertStmt,
+    Buffer,
+    BufferLoad,
+    BufferStore,
+    For,
+    ForKind,
+    LoadOrStore,
+    Stmt,
+)
+from rx.tir.threads import BARRIER, called_by
+from rx.tir.transform import Launch
+
+_MOST_LANES = 1 << 16  # In a team, unless one block has more.
+_MOST_ELEMENTS = 1 << 23  # In its shared and local buffers.
+
+
+class Watcher:
+    """Sees what the threads do. The base class does nothing about it."""
+
+    allows_races = False
+
+    def launched(self, grid: Grid, shared: Mapping[Buffer, tuple[int, ...]]) -> None:
+        """A launch starts, whose shared buffers have these shapes."""
+
+    def touched(self, touch: Touch, scope: str) -> None:
+        """Threads load or store."""
+
+    @contextmanager
+    def vector(self) -> Iterator[None]:
+        """Around a vectorised loop."""
+        yield
+
+
+class Host(Executor):
+    """Runs a kernel that was lowered for a GPU."""
+
+    def __init__(
+        self, launches: Mapping[Stmt, set[Buffer]], watcher: Watcher, values: dict[Var, Any]
+    ) -> None:
+        """For each launch to run thread by thread, `launches` has the arrays it may race on."""
+        super().__init__(values)
+        self._launches, self._watcher = launches, watcher
+
+    def _run(self, stmt: Stmt) -> None:
+        if stmt not in self._launches:
+            super()._run(stmt)
+            return
+        launch = Launch.at(stmt)
+        grid = Grid({tag: max(int(self.evaluate(x.extent)), 0) for tag, x in launch.loops.items()})
+        if grid.block_count and grid.block_size:
+            self._launch(launch, grid, self._launches[stmt])
+
+    def _launch(self, launch: Launch, grid: Grid, contended: set[Buffer]) -> None:
+        sites = sites_in(launch.body)
+        clock, watcher = Clock(grid, sites), self._watcher
+        used = {site.node.buffer for site in sites}
+        arrays = {buffer: array for buffer, array in self.arrays.items() if buffer in used}
+        memories = global_memories(arrays, () if watcher.allows_races else contended, clock)
+        shared, local = (self._shapes(launch.buffers(scope)) for scope in ("shared", "local"))
+        watcher.launched(grid, shared)
+        held = sum(map(prod, shared.values())) + grid.block_size * sum(map(prod, local.values()))
+        step = max(1, min(_MOST_LANES // grid.block_size, _MOST_ELEMENTS // max(held, 1)))
+        for first in range(0, grid.block_count, step):
+            team = Team(grid, range(grid.block_count)[first : first + step])
+            ids = team.ids()
+            counters = {
+                loop.loop_var: ids[tag].astype(loop.loop_var.dtype.numpy)
+                for tag, loop in launch.loops.items()
+            }
+            clock.start(team)
+            threads = _Threads(self.values | counters, team, clock, dict(memories), watcher)
+            threads.arrays |= arrays
+            threads.run(launch.body)
+
+    def _shapes(self, buffers: list[Buffer]) -> dict[Buffer, tuple[int, ...]]:
+        """Those that are known before the threads start."""
+        return {
+            buffer: tuple(int(self.evaluate(n)) for n in buffer.shape)
+            for buffer in buffers
+            if all(var in self.values for n in buffer.shape for var in variables_in(n))
+        }
+
+
+class _Threads(Executor):
+    def __init__(
+        self,
+        values: dict[Var, Any],
+        team: Team,
+        clock: Clock,
+        memories: dict[Buffer, Memory],
+        watcher: Watcher,
+    ) -> None:
+        super().__init__(values)
+        self._team, self._clock, self._memories, self._watcher = team, clock, memories, watcher
+        self._scopes = dict.fromkeys(memories, "global")
+
+    def _run(self, stmt: Stmt) -> None:
+        if isinstance(stmt, BufferStore):
+            self.store(stmt, self.evaluate(stmt.value))
+        elif isinstance(stmt, For) and stmt.kind == ForKind.VECTORIZED:
+            with self._watcher.vector():
+                self._step(stmt)
+        elif isinstance(stmt, AllocBuffer):
+            self._allocate(stmt.buffer)
+        elif isinstance(stmt, AssertStmt):
+            if self._running(~self.evaluate(stmt.condition)).any():
+                raise failed_assertion(stmt)
+        elif called_by(stmt) == BARRIER:
+            self._wait()
+        else:
+            super()._run(stmt)
+
+    def _allocate(self, buffer: Buffer) -> None:
+        extents = [self.evaluate(n) for n in buffer.shape]
+        shape = tuple(checked_shape(buffer, list(map(self._running_max, extents))))
+        is_shared = buffer.storage_scope == "shared"
+        owner = np.arange(len(self._team.block)) if is_shared else self._team.lane
+        self._memories[buffer] = memory = OnChip(buffer, shape, owner)
+        if is_shared and not self._watcher.allows_races:
+            memory.shadow = Shadow(memory.size, self._clock)
+        self._scopes[buffer] = buffer.storage_scope
+        self.arrays[buffer] = np.broadcast_to(False, shape)  # For the check of indices.
+
+    def _wait(self) -> None:
+        team = self._team
+        here = team.spread(True if self.mask is None else self.mask).reshape(-1, len(team.block))
+        arrived = here.any(0)
+        if (is_split := arrived & ~here.all(0)).any():
+            block = int(is_split.argmax())
+            some, other = (
+                team.grid.name(int(team.block[block]), int(thread))
+                for thread in (here[:, block].argmax(), here[:, block].argmin())
+            )
+            raise RunError(
+                f"only {here[:, block].sum()} of a block's {len(here)} threads reach this barrier: "
+                f"{some} does, and {other} does not",
+                "move it out of the conditions and loops on which the threads differ",
+            )
+        self._clock.pass_barrier(arrived)
+        for buffer, memory in self._memories.items() if arrived.all() else ():
+            if memory.shadow is not None and self._scopes[buffer] == "shared":
+                memory.shadow.forget()
+
+    def _load(self, load: BufferLoad, indices: list[Any]) -> Any:
+        return self._memories[load.buffer].load(*self._touch(load, indices))
+
+    def store(self, stmt: BufferStore, value: Any) -> None:
+        touch, indices = self._touch(stmt, list(map(self.evaluate, stmt.indices)))
+        self._memories[stmt.buffer].store(touch, indices, value)
+
+    def _touch(self, access: LoadOrStore, indices: list[Any]) -> tuple[Touch, list[Any]]:
+        shape = self.arrays[access.buffer].shape
+        if not self._check(access, indices):  # Those of the lanes that have stopped may be bad.
+            pairs = zip(indices, shape, strict=True)
+            indices = [np.where((index < 0) | (index >= n), 0, index) for index, n in pairs]
+        start, moving, stride = 0, [], 1
+        for index, extent in zip(indices[::-1], shape[::-1], strict=True):
+            if index.ndim:
+                moving.append(np.multiply(index, stride, dtype=np.intp, casting="unsafe"))
+            else:
+                start += int(index) * stride
+            stride *= extent
+        touch = Touch(access, shape, sum(moving, np.intp(start)), self._team, self.mask)
+        self._watcher.touched(touch, self._scopes[access.buffer])
+        return touch, indices

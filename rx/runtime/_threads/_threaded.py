@@ -1,0 +1,75 @@
+"""What is prepared once for a kernel with threads."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from typing import Any
+
+from rx.arith.nodes import Call, Var
+from rx.ir import Array
+from rx.runtime._kernel._nest import with_nests
+from rx.runtime._kernel._reference import execute
+from rx.runtime._threads._executor import Host, Watcher
+from rx.tir import Buffer, For, PrimFunc, Stmt, has_effects, walk
+from rx.tir.analysis import Kernel, conflicts, owns
+from rx.tir.transform import Launch, launches_in, leaves_barriers_to_lowering, lower_for_gpu
+
+
+class Threaded:
+    """A kernel as a GPU runs it. If it is written thread by thread, it gets no more barriers."""
+
+    def __init__(self, func: PrimFunc) -> None:
+        self.lowered = lower_for_gpu(func, add_barriers=leaves_barriers_to_lowering(func))
+        self.launches = launches_in(self.lowered.body)
+
+    def has_opaque_calls(self) -> bool:
+        """Whether threads call a function or hold a pointer, so that their accesses are unknown."""
+        nodes = walk(*self.launches)
+        return any(isinstance(node, Var) and node.dtype == "handle" for node in nodes) or any(
+            isinstance(node, Call) and node.op.name == "tirx.tvm_call_packed" for node in nodes
+        )
+
+    def run(
+        self,
+        values: dict[Var, Any],
+        arrays: dict[Buffer, Array],
+        overlapping: bool,
+        watcher: Watcher | None = None,
+    ) -> Any:
+        if overlapping or watcher:
+            body, watched = self.lowered.body, self._written
+        else:
+            body, watched = self._nests, self._contended
+        return execute(body, values, arrays, partial(Host, watched, watcher or Watcher()))
+
+    @cached_property
+    def _kernel(self) -> Kernel:
+        return Kernel(self.lowered)
+
+    @cached_property
+    def _written(self) -> dict[Stmt, set[Buffer]]:
+        within = self._kernel.within
+        return {root: {a.buffer for a in within(root) if a.is_write} for root in self.launches}
+
+    @cached_property
+    def _contended(self) -> dict[Stmt, set[Buffer]]:
+        """The arrays in which threads may meet, for each launch that is more than plain loops."""
+        found: dict[Stmt, set[Buffer]] = {}
+        for root in self.launches:
+            launch = Launch.at(root)
+            own = {*launch.buffers("shared"), *launch.buffers("local")}
+            if (contended := self._unproved(launch, root, own)) or own or has_effects(root):
+                found[root] = contended
+        return found
+
+    def _unproved(self, launch: Launch, root: For, own: set[Buffer]) -> set[Buffer]:
+        depths = [len(self._kernel.place(loop).loops) for loop in launch.loops.values()]
+        return {
+            buffer
+            for buffer, accesses in conflicts(self._kernel, root, depths[0]).items()
+            if buffer not in own and not all(owns(accesses, depth, depth) for depth in depths)
+        }
+
+    @cached_property
+    def _nests(self) -> Stmt:
+        return with_nests(self.lowered, but=self._contended)
