@@ -166,8 +166,8 @@ def compare(evaluator: Evaluator, op: type, a: Any, b: Any) -> Any:
         return as_bool(found if op is ast.In else negation(found))
     function, name = ORDER[op]
     if are_scalar_operands(a, b):
-        if isinstance(a, PrimExpr) and isinstance(b, PrimExpr):
-            function = getattr(builders, name)  # Python turns `i < n` around if `n` is a SizeVar.
+        if isinstance(b, PrimExpr):
+            function = getattr(builders, name)  # Python would turn `1 < n` around.
         return evaluator.on_scalars(name, function, a, b)
     if not (
         holds_dynamic(a) or holds_dynamic(b) or isinstance(a, PrimExpr) or isinstance(b, PrimExpr)
