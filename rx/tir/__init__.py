@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rx.tir._index_map import *
     from rx.tir._functors import *
     from rx.tir.stmt_functor import renew_defs as renew_defs
+    from rx.tir._tensor_intrin import *
     from rx.tir.schedule import Schedule as Schedule
     from rx.tir.schedule import ScheduleError as ScheduleError
     from rx.tir.schedule import ScheduleState as ScheduleState

@@ -2,6 +2,7 @@
 
 import numpy as np
 from support.kernels import kernel
+from support.layouts import layout_steps
 
 from rx import te, tir, topi
 from rx.arith._evaluate import evaluate
@@ -103,5 +104,6 @@ def random_step(sch, random):
         lambda: random.choice([sch.compute_inline, sch.reverse_compute_inline])(block),
         lambda: sch.decompose_reduction(block, loops[at]),
         lambda: random.choice([sch.cache_read, sch.cache_write])(block, 0, scope),
+        *layout_steps(sch, random, block, other, loops[at], scope),
     ]
     random.choice(steps)()

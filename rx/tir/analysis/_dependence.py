@@ -68,7 +68,24 @@ def _equal(sweep: Sweep, a: Dim, b: Dim) -> bool:
 
 def covers(write: Access, read: Access, depth: int) -> bool:
     """Whether all that `read` touches is written in the same iteration of `depth` outer loops."""
-    if not write.place.is_certain or _reduces_in(write, depth):
+    return not _reduces_in(write, depth) and _contains(write, read, depth)
+
+
+def initialises(kernel: Kernel, realize: SBlockRealize, write: Access, access: Access) -> bool:
+    """Whether a store in a block's `init` starts all that an access inside the block touches."""
+    place = kernel.place(realize)
+    return (
+        realize.block.init is not None
+        and is_within(write.place.path, realize.block.init)
+        and is_within(access.place.path, realize.block.body)
+        and all(place.reducing.isdisjoint(atoms(index)) for index in write.indices)
+        and reduces_in_full(kernel, realize)
+        and _contains(write, access, len(place.loops))
+    )
+
+
+def _contains(write: Access, read: Access, depth: int) -> bool:
+    if not write.place.is_certain:
         return False
     if write.place.loops == read.place.loops[:depth] and write.indices == read.indices:
         return set(write.place.guards) <= set(read.place.guards)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from random import Random
 from typing import Any, TypeVar
@@ -31,8 +31,10 @@ from rx.tir.schedule._threads import confused_threads
 from rx.tir.schedule._trace import Trace
 from rx.tir.schedule._tree import (
     HandleError,
+    Key,
     ScheduleError,
     find,
+    key_of,
     name_of,
 )
 
@@ -68,7 +70,9 @@ class ScheduleBase:
         self._trace = Trace()
         self._removed: dict[Any, None] = {}
         self._arguments: dict[str, Any] | None = None  # Of the step under way.
+        self._next: list[Callable[[], object]] = []  # Steps to enter in the trace after that one.
         self._samples: dict[Var, int] = {}
+        self._renamed: dict[tuple[str, Key], Key] = {}
         self.seed(seed)
 
     @property
@@ -103,7 +107,7 @@ class ScheduleBase:
     def _twin(self: Derived) -> Derived:
         other = copy.copy(self)
         vars(other).update({k: dict(v) for k, v in vars(self).items() if isinstance(v, dict)})
-        other._trace = self.trace
+        other._trace, other._next = self.trace, []
         return other
 
     def seed(self, seed: int | None) -> None:
@@ -156,6 +160,8 @@ class ScheduleBase:
         if outer is None:
             inst = Instruction(kind, *kind.laid_out(arguments), kind.outputs_in(result))
             self._trace.append(inst, arguments.get("decision"))
+            while self._next:
+                self._next.pop(0)()
         return result
 
     @contextmanager
@@ -200,7 +206,10 @@ class ScheduleBase:
             self._kernels[name] = Kernel(func)
         return self._kernels[name]
 
-    def _commit(self, name: str, body: Stmt) -> None:
+    def _commit(
+        self, name: str, body: Stmt, renamed: Iterable[tuple[SBlockRealize, SBlockRealize]] = ()
+    ) -> None:
+        """Give a kernel its new body. Handles follow the blocks that got other axes."""
         confused = confused_threads(body)
         if confused and len(confused) > len(confused_threads(self._func(name).body)):
             outer, inner = confused[-1]
@@ -210,6 +219,9 @@ class ScheduleBase:
                 'bind the outer loop before `compute_at`, and make the copy "shared"',
             )
         self._changed[name] = self._func(name).with_body(body)
+        for old, new in ((key_of(old), key_of(new)) for old, new in renamed):
+            earlier = [key for key, now in self._renamed.items() if key[0] == name and now in {old}]
+            self._renamed |= dict.fromkeys([*earlier, (name, old)], new)
 
     def _named(self, name: str, func_name: str | None) -> SBlockRV:
         func_name = func_name or self._working_on
@@ -236,7 +248,9 @@ class ScheduleBase:
             raise HandleError(f"`sample_compute_location` chose {handle._key!r}, which is no loop")
         if handle in self._removed or handle._func_name not in self._original.by_name:
             raise HandleError(f"{handle!r} was removed, or is not of this schedule")
-        return handle._func_name, find(self._kernel(handle._func_name).func.body, handle._key)[-1]
+        name = handle._func_name
+        key = self._renamed.get((name, handle._key), handle._key)
+        return name, find(self._kernel(name).func.body, key)[-1]
 
     def _block(self, block: Block) -> tuple[str, Any]:
         return self._resolve(

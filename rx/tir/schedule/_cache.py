@@ -20,8 +20,8 @@ from rx.tir._stmt import (
     stmt_seq,
 )
 from rx.tir.analysis._accesses import Access, Kernel, positions_in
-from rx.tir.analysis._dependence import covers
-from rx.tir.analysis._paths import Path, shared_length
+from rx.tir.analysis._dependence import covers, initialises
+from rx.tir.analysis._paths import Path, is_within, shared_length
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._footprint import Footprint
 from rx.tir.schedule._handles import (
@@ -117,15 +117,17 @@ def cache_write(
     )
     first, name = writes[0], name_of(realize)
     for write in writes:
-        if write.block is not realize:
+        if not is_within(write.place.path, realize):
             raise ScheduleError(
                 f"both {name} and {where(write)} write `{buffer.name}`",
                 "call `cache_write` before `decompose_reduction`",
             )
-        if write.indices != first.indices:
+        if write.indices != first.indices and not initialises(kernel, realize, first, write):
             raise ScheduleError(f"{name} writes `{buffer.name}` at more than one index")
+    sums = [read for read in reads if initialises(kernel, realize, first, read)]
+    reads = [read for read in reads if read not in sums]
     for read in reads:
-        if read.order < writes[-1].order or read.block is realize:
+        if read.order < writes[-1].order or is_within(read.place.path, realize):
             raise ScheduleError(f"{where(read)} reads `{buffer.name}` before {name} has written it")
     cached = [read for read in reads if read.block in (consumers or ())]
     for read in cached:
@@ -137,9 +139,8 @@ def cache_write(
     sweep = first.sweep(len(kernel.place(site[-1]).loops))
     used = sweep.digits_in(*sweep.values)
     is_conditional = any(digit not in used for digit in sweep.digits_in(*sweep.guards))
-    if is_conditional or not (
-        first.is_init or all(isinstance(n, int) and n > 0 for n in sweep.unused())
-    ):
+    is_init = realize.block.init is not None and is_within(first.place.path, realize.block.init)
+    if is_conditional or not (is_init or all(isinstance(n, int) and n > 0 for n in sweep.unused())):
         raise ScheduleError(f"{name} may leave out elements of `{buffer.name}`")
     position = min(positions_in(site[-1], reads), default=len(stmt_list(site[-1])))
     if position <= positions_in(site[-1], writes)[-1]:

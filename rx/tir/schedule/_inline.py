@@ -29,6 +29,7 @@ from rx.tir.schedule._registry import step
 from rx.tir.schedule._stages import (
     check_declared,
     check_final,
+    check_same_tile,
     check_stage,
     check_temporary,
     check_whole,
@@ -67,6 +68,7 @@ def compute_inline(kernel: Kernel, realize: SBlockRealize) -> Stmt:
     for read in reads:
         if not read.is_direct:
             raise ScheduleError(f"{where(read)} reads `{store.buffer.name}` through a view")
+    check_same_tile(kernel, realize, reads)
     check_final(kernel, [*inputs_of(kernel, realize), *reads])
     body = replaced(kernel.place(realize).path, None)
     after = kernel.with_body(_without(body, store, realize.block))
@@ -94,6 +96,8 @@ def reverse_compute_inline(kernel: Kernel, realize: SBlockRealize) -> Stmt:
             raise ScheduleError(f"{where(read)} reads `{source.buffer.name}` too")
     loads = [read.node for read in inputs if read.buffer is source.buffer]
     axes = _paired_axes(kernel, realize, producer, loads, source)
+    check_same_tile(kernel, producer, inputs)
+    check_same_tile(kernel, realize, kernel.within(producer))
     for block in (realize, producer):
         check_whole(kernel, block)
     check_final(kernel, [*inputs_of(kernel, producer), *inputs, *readers_of(kernel, realize)])

@@ -10,7 +10,7 @@ from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_seq
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import owns, reduces_in_full
-from rx.tir.analysis._paths import shared_length
+from rx.tir.analysis._paths import is_within, shared_length
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import (
     Block,
@@ -53,9 +53,10 @@ def decompose_reduction(
         isinstance(stmt, (For, SeqStmt)) for stmt in between
     ):
         raise ScheduleError(f"{name_of(loop)} is not one of the loops of {name_of(realize)}")
-    _check_start_may_move(kernel, realize, loop)
+    _check_reduces_inside(kernel, realize, loop)
+    check_init_may_precede(kernel, realize, loop)
     loops = [stmt for stmt in between if isinstance(stmt, For)]
-    start, nest = _initialiser(realize, block.init, loops, place.reducing)
+    start, nest = initialiser(realize, block.init, loops, place.reducing)
     name = f"{block.name_hint}_update"
     declared = {region.buffer for region in block.reads}
     reads = (*(region for region in block.writes if region.buffer not in declared), *block.reads)
@@ -63,35 +64,40 @@ def decompose_reduction(
     return replaced(outer, stmt_seq(nest, replaced((*between, realize), update))), start
 
 
-def _check_start_may_move(kernel: Kernel, realize: SBlockRealize, loop: For) -> None:
-    place, fixed, name = kernel.place(realize), len(kernel.place(loop).loops), name_of(realize)
-    for counter, extent in place.loops[:fixed]:
+def _check_reduces_inside(kernel: Kernel, realize: SBlockRealize, loop: For) -> None:
+    place = kernel.place(realize)
+    for counter, extent in place.loops[: len(kernel.place(loop).loops)]:
         if counter in place.reducing and extent != 1:
             raise ScheduleError(
                 f"loop `{counter.source.name}` of the reduction is outside {name_of(loop)}, "
                 "so the result would be reset at each of its steps",
                 f"decompose at `{counter.source.name}` or further out",
             )
+
+
+def check_init_may_precede(kernel: Kernel, realize: SBlockRealize, loop: For) -> None:
+    """Refuse unless a block's `init` may run for all of a loop's iterations before the first."""
+    place, fixed, name = kernel.place(realize), len(kernel.place(loop).loops), name_of(realize)
     block = realize.block
     if not reduces_in_full(kernel, realize) or block.alloc_buffers or block.match_buffers:
         raise ScheduleError(f"{name} is not a plain reduction with loops of its own")
     check_no_effects(realize)
-    others = [access for access in kernel.within(loop) if access.block is not realize]
-    own = [access for access in kernel.within(realize) if access.block is realize]
-    for start in (access for access in own if access.is_init):
-        rivals = [a for a in (*own, *others) if a.buffer is start.buffer and a is not start]
+    spatial = [n for n in range(fixed, len(place.loops)) if place.loops[n][0] not in place.reducing]
+    for start in kernel.within(block.init) if block.init else ():
+        rivals = [a for a in kernel.within(loop) if a.buffer is start.buffer and a is not start]
         if not start.is_write:
             rivals = [access for access in rivals if access.is_write]
-        elif not all(
-            counter in place.reducing or owns([start], depth, fixed)
-            for depth, (counter, _) in enumerate(place.loops[fixed:], fixed)
-        ):
+        elif not all(owns([start], depth, fixed) for depth in spatial):
             raise ScheduleError(
                 f"{name} may compute an element more than once in {name_of(loop)}",
                 "decompose at a loop further in",
             )
         for rival in rivals:
-            if rival.block is realize and start.is_write and rival.indices == start.indices:
+            is_own = start.is_write and is_within(rival.place.path, realize)
+            if is_own and (
+                rival.indices == start.indices
+                or all(owns([start, rival], n, fixed) for n in spatial)
+            ):
                 continue
             shared = range(fixed, start.place.shared_depth(rival.place))
             is_later = start.is_write and rival.order > start.order
@@ -102,7 +108,7 @@ def _check_start_may_move(kernel: Kernel, realize: SBlockRealize, loop: For) -> 
                 )
 
 
-def _initialiser(
+def initialiser(
     realize: SBlockRealize, init: Stmt, loops: list[For], reducing: frozenset[object]
 ) -> tuple[SBlockRealize, Stmt]:
     """The block that runs `init`, and its copy of the spatial loops."""

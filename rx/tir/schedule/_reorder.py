@@ -73,7 +73,7 @@ def _check_interchange(kernel: Kernel, before: Sequence[For], after: Sequence[Fo
         moved = [loop for loop in after if loop in meeting]
         if moved == meeting or is_private(kernel, buffer, before[-1]):
             continue
-        if not _is_commutative(kernel, accesses, meeting):
+        if not is_commutative(kernel, accesses, meeting):
             first, second = next((a, b) for a, b in zip(meeting, moved, strict=True) if a is not b)
             raise ScheduleError(
                 f"{name_of(first)} and {name_of(second)} may both come back to an element of "
@@ -81,7 +81,7 @@ def _check_interchange(kernel: Kernel, before: Sequence[For], after: Sequence[Fo
             )
 
 
-def _is_commutative(kernel: Kernel, accesses: Sequence[Access], loops: Sequence[For]) -> bool:
+def is_commutative(kernel: Kernel, accesses: Sequence[Access], loops: Sequence[For]) -> bool:
     """Whether the accesses are one sum, or the like, whose terms may come in any order."""
     steps = {access.place.path[-1] for access in accesses if not access.is_init}
     if len(steps) != 1 or not isinstance(store := steps.pop(), BufferStore):

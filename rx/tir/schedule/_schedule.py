@@ -1,32 +1,46 @@
 """The schedule, which is all the families of steps together."""
 
 from rx.tir.schedule._annotations import AnnotationSteps
+from rx.tir.schedule._block_layout import BlockLayoutSteps
+from rx.tir.schedule._blockize import BlockizeSteps
 from rx.tir.schedule._cache import CacheSteps
 from rx.tir.schedule._compute_at import ComputeAtSteps
+from rx.tir.schedule._decompose_padding import DecomposePaddingSteps
 from rx.tir.schedule._inline import InlineSteps
 from rx.tir.schedule._kinds import KindSteps
+from rx.tir.schedule._layout import LayoutSteps
 from rx.tir.schedule._loops import LoopSteps
+from rx.tir.schedule._pad_einsum import PadEinsumSteps
 from rx.tir.schedule._queries import QuerySteps
 from rx.tir.schedule._reduction import ReductionSteps
+from rx.tir.schedule._reindex import ReindexSteps
 from rx.tir.schedule._reorder import ReorderSteps
 from rx.tir.schedule._sampling import SamplingSteps
 from rx.tir.schedule._state import StateSteps
+from rx.tir.schedule._tensorize import TensorizeSteps
 
 __all__ = ["Schedule"]
 
 
 class Schedule(
     AnnotationSteps,
+    BlockLayoutSteps,
+    BlockizeSteps,
     CacheSteps,
     ComputeAtSteps,
+    DecomposePaddingSteps,
     InlineSteps,
     KindSteps,
+    LayoutSteps,
     LoopSteps,
+    PadEinsumSteps,
     QuerySteps,
     ReductionSteps,
+    ReindexSteps,
     ReorderSteps,
     SamplingSteps,
     StateSteps,
+    TensorizeSteps,
 ):
     """Changes the loops of a module's kernels, one step at a time. `mod` is the result so far.
 

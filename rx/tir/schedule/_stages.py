@@ -82,6 +82,22 @@ def _is_pointwise(write: Access, realize: SBlockRealize) -> bool:
     )
 
 
+def check_same_tile(kernel: Kernel, realize: SBlockRealize, uses: Sequence[Access]) -> None:
+    """Refuse to take a block's formula to where the axes of a block around it mean otherwise."""
+    free, writes = set(undefined_vars(realize.block)), kernel.writes(outputs_of(kernel, realize)[0])
+    for outer in kernel.place(realize).path[:-1]:
+        if isinstance(outer, SBlockRealize) and free & {a.var for a in outer.block.iter_vars}:
+            depth = len(kernel.place(outer).loops)
+            for use in uses:
+                if not is_within(use.place.path, outer) or (
+                    use.buffer is writes[0].buffer and not covers(writes[0], use, depth)
+                ):
+                    raise ScheduleError(
+                        f"{name_of(realize)} is one tile of {name_of(outer)}, "
+                        f"and {where(use)} does not keep to it"
+                    )
+
+
 def check_temporary(kernel: Kernel, realize: SBlockRealize) -> None:
     for buffer in outputs_of(kernel, realize):
         if buffer not in kernel.declarations:

@@ -1,0 +1,75 @@
+"""Blocks that have one loop for each axis: finding such loops, making them, and placing them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from rx.arith import normal_form
+from rx.arith.nodes import IntImm, PrimExpr, Range, Var
+from rx.tir._buffer import Buffer, IterVar
+from rx.tir._inspect import is_stable, mentions
+from rx.tir._regions import infer_regions
+from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._paths import Path
+from rx.tir.analysis._sweep import facts_of
+from rx.tir.schedule._spelling import nested
+from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced
+
+
+def plain_loops(kernel: Kernel, realize: SBlockRealize) -> list[For]:
+    """The loops of a block, if they hold nothing else and each runs over just one of its axes."""
+    path, name = kernel.place(realize).path, name_of(realize)
+    loops = [stmt for stmt in path[len(block_around(path)) :] if isinstance(stmt, For)]
+    remedy = "take this step before those that change its loops"
+    if any(
+        outer.body is not inner for outer, inner in zip(loops, [*loops[1:], realize], strict=False)
+    ):
+        raise ScheduleError(f"the loops of {name} hold other statements too", remedy)
+    unused = {loop.loop_var: loop for loop in loops}
+    facts = facts_of(kernel.place(loops[0] if loops else realize).loops, kernel.sizes)
+    for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
+        loop = unused.pop(value, None) if isinstance(value, Var) else None
+        start, extent = (
+            map(normal_form, (loop.min, loop.extent)) if loop else (normal_form(value), 1)
+        )
+        if not (
+            start == 0 == normal_form(axis.dom.min)
+            and extent == normal_form(axis.dom.extent)
+            and is_stable(axis.dom.extent)
+            and not any(mentions(other.loop_var, axis.dom.extent) for other in loops)
+            and facts.proves(extent >= 0)
+        ):
+            raise ScheduleError(
+                f"the axis `{axis.var.name}` of {name} is not one loop from 0 to its end", remedy
+            )
+    for loop in loops:
+        if loop.loop_var in unused or loop.kind != ForKind.SERIAL or loop.annotations:
+            raise ScheduleError(f"{name_of(loop)} is no plain loop over an axis of {name}", remedy)
+    if not (isinstance(realize.predicate, IntImm) and realize.predicate.value):
+        raise ScheduleError(f"{name} has a `T.where`", remedy)
+    return loops
+
+
+def pointwise(
+    name: str, extents: Sequence[PrimExpr], store_at: Callable[[list[Var]], Stmt]
+) -> tuple[Stmt, SBlockRealize]:
+    """Loops over a box, and the block in them that runs a store for each point."""
+    axes = [IterVar(Range(size), f"v{n}", IterVar.DataPar) for n, size in enumerate(extents)]
+    counters = [Var(f"ax{n}", size.dtype) for n, size in enumerate(extents)]
+    store = store_at([axis.var for axis in axes])
+    realize = SBlockRealize(counters, True, SBlock(axes, *infer_regions(store), name, store))
+    return nested(list(zip(counters, extents, strict=True)), realize), realize
+
+
+def replaced_with_buffers(path: Path, new: Stmt, buffers: Iterable[Buffer]) -> Stmt:
+    """As `replaced`, with new temporaries in the block around the statement."""
+    scope: Any = block_around(path)
+    if not scope:
+        raise ScheduleError("there is no block around it to hold a temporary")
+    block = scope[-1].block
+    holder = scope[-1]._replace(
+        block=block._replace(alloc_buffers=(*block.alloc_buffers, *buffers))
+    )
+    return replaced(scope, replaced((holder, *path[len(scope) :]), new))

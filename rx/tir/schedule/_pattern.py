@@ -1,0 +1,151 @@
+"""Recognising the description of a tensor intrinsic in a kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rx.arith import Dim, atoms, normal_form, replace, to_expr, variables_in
+from rx.arith.nodes import PrimExpr, Range, Var
+from rx.ir import Node, structural_equal
+from rx.tir._buffer import Buffer, BufferRegion
+from rx.tir._function import PrimFunc
+from rx.tir._inspect import LoadOrStore, is_stable
+from rx.tir._stmt import AllocBuffer, Bind, For, SBlock, Stmt, statements_in
+from rx.tir.schedule._spelling import spell
+from rx.tir.schedule._tree import ScheduleError
+from rx.tir.transform._blocks import lower_blocks
+
+
+def windows_of(desc: PrimFunc, func: PrimFunc, body: Stmt) -> list[BufferRegion]:
+    """For each buffer of a description, the part of a kernel's buffer on which `body` does that.
+
+    Both are compared as plain loops, so how they are divided into blocks makes no difference.
+    """
+    if any(isinstance(stmt, SBlock) and stmt.match_buffers for stmt in statements_in(body)):
+        raise ScheduleError("a block in it has a `match_buffer` already")
+    match = _Match(desc)
+    match.nodes(lower_blocks(desc).body, lower_blocks(func.with_body(body)).body)
+    return list(map(match.window, desc.buffer_map.values()))
+
+
+class _Match:
+    """In each pair of arguments, the description's comes first."""
+
+    def __init__(self, desc: PrimFunc) -> None:
+        self._params = set(desc.buffer_map.values())
+        self._sizes = {n for buffer in self._params for n in buffer.shape if isinstance(n, Var)}
+        self._values: dict[Any, Any] = {}  # For variables and temporaries.
+        self._local: set[object] = set()  # The atoms of the variables that the body defines.
+        self._origins: dict[Buffer, tuple[Buffer, list[Dim], list[PrimExpr]]] = {}
+
+    def window(self, param: Buffer) -> BufferRegion:
+        sizes = {var for extent in param.shape for var in variables_in(extent)}
+        if param not in self._origins or not sizes <= self._values.keys():
+            raise ScheduleError(f"the description does not show where its `{param.name}` is")
+        buffer, origin, indices = self._origins[param]
+        extents = [*[1] * (len(origin) - len(param.shape)), *map(self._dim, param.shape)]
+        return BufferRegion(
+            buffer,
+            [
+                Range.from_min_extent(spell(start, index.dtype), to_expr(extent, index.dtype))
+                for start, index, extent in zip(origin, indices, extents, strict=True)
+            ],
+        )
+
+    def nodes(self, wanted: Any, found: Any) -> None:
+        pending = [(wanted, found)]
+        while pending:
+            pending += reversed(self._parts(*pending.pop()))
+
+    def _parts(self, wanted: Any, found: Any) -> list[tuple[Any, Any]]:
+        """What is left to compare of two nodes."""
+        if isinstance(wanted, Var) and wanted in self._values:
+            is_same = wanted.dtype == found.dtype and self._dim(wanted) == normal_form(found)
+            return _require(is_same, wanted, found)
+        _require(type(wanted) is type(found), wanted, found)
+        if isinstance(wanted, For):
+            return self._loops(wanted, found)
+        if isinstance(wanted, Bind):
+            self._define(wanted.var, found.var)
+            return [(wanted.value, found.value)]
+        if isinstance(wanted, AllocBuffer):
+            self._values[wanted.buffer] = found.buffer
+            return _require(wanted.buffer.dtype == found.buffer.dtype, wanted, found)
+        if isinstance(wanted, LoadOrStore):
+            stored = [(wanted.value, found.value)] if isinstance(wanted, Stmt) else []
+            return [*self._accesses(wanted, found), *stored]
+        if isinstance(wanted, tuple):
+            _require(len(wanted) == len(found), wanted, found)
+            return list(zip(wanted, found, strict=True))
+        if not isinstance(wanted, Node) or not variables_in(wanted) or isinstance(wanted, Var):
+            return _require(structural_equal(wanted, found), wanted, found)
+        names = (name for name in (*wanted._fields, "dtype") if hasattr(wanted, name))
+        return [(getattr(wanted, name), getattr(found, name)) for name in dict.fromkeys(names)]
+
+    def _loops(self, wanted: For, found: For) -> list[tuple[Any, Any]]:
+        extent = normal_form(found.extent)
+        is_fixed = is_stable(found.extent) and self._local.isdisjoint(atoms(extent))
+        if wanted.extent in self._sizes and is_fixed:
+            self._values.setdefault(wanted.extent, found.extent)
+        if self._dim(wanted.extent) != extent:
+            raise ScheduleError(
+                f"loop `{found.loop_var.name}` has {extent} steps, "
+                f"but the description's has {self._dim(wanted.extent)}"
+            )
+        self._define(wanted.loop_var, found.loop_var)
+        return [(wanted.thread_binding, found.thread_binding), (wanted.body, found.body)]
+
+    def _accesses(self, wanted: Any, found: Any) -> list[tuple[Any, Any]]:
+        param, buffer = wanted.buffer, found.buffer
+        if param not in self._params:
+            _require(self._values.get(param) is buffer, wanted, found)
+            return [(wanted.indices, found.indices)]
+        if (param.dtype, param.scope()) != (buffer.dtype, buffer.scope()):
+            raise ScheduleError(
+                f"`{buffer.name}` is {buffer.dtype} in the scope {buffer.scope()!r}, but the "
+                f"description's `{param.name}` is {param.dtype} in {param.scope()!r}"
+            )
+        leading = len(found.indices) - len(wanted.indices)
+        _require(
+            leading >= 0 and all(buffer is not b for b in self._values.values()), wanted, found
+        )
+        origin, gathered = list(map(normal_form, found.indices)), []
+        for position, index in enumerate(wanted.indices, leading):
+            if is_stable(index):
+                origin[position] -= self._dim(index)
+            else:
+                origin[position] = 0
+                gathered.append((index, found.indices[position]))
+        is_fixed = all(
+            self._local.isdisjoint(atoms(start)) and is_stable(spell(start, index.dtype))
+            for start, index in zip(origin, found.indices, strict=True)
+        )
+        known = self._origins.setdefault(param, (buffer, origin, found.indices))
+        _require(is_fixed and known[0] is buffer and known[1] == origin, wanted, found)
+        return gathered
+
+    def _define(self, wanted: Var, found: Var) -> None:
+        self._values[wanted] = found
+        self._local.add(found._atom)
+
+    def _dim(self, expr: PrimExpr) -> Dim:
+        """An index of the description, in the kernel's terms, whose integers may be wider."""
+        known = {
+            v._atom: normal_form(self._values[v]) for v in variables_in(expr) if v in self._values
+        }
+        return replace(normal_form(expr), known)
+
+
+def _require(holds: bool, wanted: Any, found: Any) -> list[Any]:
+    if not holds:
+        raise ScheduleError(
+            f"it has `{_shown(found)}` where the description has `{_shown(wanted)}`"
+        )
+    return []
+
+
+def _shown(part: Any) -> str:
+    if isinstance(part, tuple):
+        return "; ".join(map(_shown, part))
+    lines = [line for line in str(part).splitlines() if line.strip()] or [""]
+    return next((line for line in lines if line.endswith(":")), lines[-1]).strip()

@@ -1,0 +1,256 @@
+"""Reading or writing a buffer through a copy that is laid out by the axes of one block."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rx.arith import normal_form, substitute
+from rx.arith.nodes import PrimExpr, Var
+from rx.ir import as_text, rewrite
+from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._index_map import IndexMap
+from rx.tir._inspect import LoadOrStore, conjuncts, is_stable, mentions, operands, walk
+from rx.tir._regions import infer_regions
+from rx.tir._stmt import (
+    BufferStore,
+    For,
+    ForKind,
+    SBlock,
+    SBlockRealize,
+    SeqStmt,
+    Stmt,
+    nest_of,
+    stmt_seq,
+)
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._dependence import covers
+from rx.tir.analysis._paths import Path, shared_length
+from rx.tir.analysis._ranges import doubtful_indices
+from rx.tir.analysis._variables import undefined_vars
+from rx.tir.schedule._base import ScheduleBase, chosen_buffer
+from rx.tir.schedule._handles import Block, SBlockRV, block_handle
+from rx.tir.schedule._indices import Shortener, stays_in_domain, with_regions_moved
+from rx.tir.schedule._layout import relaid
+from rx.tir.schedule._maps import (
+    MapLike,
+    WhichBuffer,
+    as_map,
+    fitted,
+    inverted,
+    mapped_shape,
+    named_buffer,
+    widest,
+)
+from rx.tir.schedule._nests import pointwise, replaced_with_buffers
+from rx.tir.schedule._registry import step
+from rx.tir.schedule._spelling import conjunction
+from rx.tir.schedule._stages import where
+from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced
+
+
+class ReindexSteps(ScheduleBase):
+    @step("ReIndex", "block")
+    def reindex(self, block: Block, buffer: WhichBuffer) -> SBlockRV:
+        """Let a block use a copy of a buffer that its axes index directly, and give the copier."""
+        name, realize = self._block(block)
+        chosen, which = named_buffer(realize, buffer)
+        self._record(buffer=which)
+        body, copier = reindex(_Use(self._kernel(name), realize, chosen, which[0] == "read"))
+        self._commit(name, body)
+        return block_handle(name, copier.block)
+
+    @step("ReindexCacheRead", "block index_map")
+    def reindex_cache_read(
+        self, block: Block, read_buffer_index: int, storage_scope: str, index_map: MapLike
+    ) -> SBlockRV:
+        """As `cache_read` for one block, with the copy indexed by a map of that block's axes."""
+        return self._reindex_cache("reads", block, read_buffer_index, storage_scope, index_map)
+
+    @step("ReindexCacheWrite", "block index_map")
+    def reindex_cache_write(
+        self, block: Block, write_buffer_index: int, storage_scope: str, index_map: MapLike
+    ) -> SBlockRV:
+        """As `cache_write`, with the copy indexed by a map of the block's axes."""
+        return self._reindex_cache("writes", block, write_buffer_index, storage_scope, index_map)
+
+    def _reindex_cache(
+        self, side: str, block: Block, which: int, scope: str, given: MapLike
+    ) -> SBlockRV:
+        name, realize = self._block(block)
+        kernel, extents = self._kernel(name), [axis.dom.extent for axis in realize.block.iter_vars]
+        buffer = chosen_buffer(getattr(realize.block, side), which, f"{name_of(realize)} {side}")
+        index_map, separators = as_map(given, extents)
+        if separators:
+            raise ScheduleError(
+                "the map has axis separators", "call `set_axis_separator` afterwards"
+            )
+        index_map = fitted(kernel, substitute(index_map, self._samples), widest(extents))
+        self._record(index_map=index_map)
+        use = _Use(kernel, realize, buffer, side == "reads")
+        body, copier = reindex_cache(use, as_text(scope, "a scope"), index_map)
+        self._commit(name, body)
+        return block_handle(name, copier.block)
+
+
+class _Use:
+    """The one element of a buffer that a block reads, or writes, at each point."""
+
+    def __init__(
+        self, kernel: Kernel, realize: SBlockRealize, buffer: Buffer, is_read: bool
+    ) -> None:
+        self.kernel, self.realize, self.buffer, self.is_read = kernel, realize, buffer, is_read
+        name = name_of(realize)
+        own = [access for access in kernel.within(realize) if access.buffer is buffer]
+        if not own or any(not a.is_direct or a.block is not realize for a in own):
+            raise ScheduleError(f"{name} does not itself load or store `{buffer.name}`")
+        if any(access.is_write == is_read for access in own):
+            raise ScheduleError(f"{name} both reads and writes `{buffer.name}`")
+        self.indices = list(map(Shortener(kernel).index, own[0].node.indices))
+        if any(a.indices != own[0].indices for a in own) or not is_stable(*self.indices):
+            raise ScheduleError(f"{name} must use `{buffer.name}` at one index, made of its axes")
+
+    def axes_in(self, *indices: PrimExpr) -> list[IterVar]:
+        return [axis for axis in self.realize.block.iter_vars if mentions(axis.var, *indices)]
+
+    def site(self) -> Path:
+        """The outermost statement around the block in which no other must see its element."""
+        kernel, path = self.kernel, self.kernel.place(self.realize).path
+        rivals = [*kernel.writes(self.buffer), *(() if self.is_read else kernel.reads(self.buffer))]
+        depth = len(block_around(path))
+        depth += isinstance(path[depth], SeqStmt)
+        for rival in rivals:
+            if (
+                rival.block is not self.realize
+                and (shared := shared_length(path, rival.place.path)) > depth
+            ):
+                if not isinstance(path[shared - 1], SeqStmt):
+                    raise ScheduleError(f"{where(rival)} uses `{self.buffer.name}` there too")
+                depth = shared
+        if not all(isinstance(stmt, (For, SeqStmt)) for stmt in path[depth:-1]):
+            raise ScheduleError(f"there is more than loops around {name_of(self.realize)}")
+        return path[: depth + 1]
+
+    def copy(self, cache: Buffer, axes: Sequence[IterVar], point: Sequence[Var]) -> BufferStore:
+        values = {axis.var: var for axis, var in zip(axes, point, strict=True)}
+        indices = [substitute(index, values) for index in self.indices]
+        if self.is_read:
+            return BufferStore(cache, BufferLoad(self.buffer, indices), point)
+        return BufferStore(self.buffer, BufferLoad(cache, point), indices)
+
+    def through(
+        self, site: Path, cache: Buffer, axes: Sequence[IterVar], nest: Stmt, copier: SBlockRealize
+    ) -> Kernel:
+        """The kernel in which the block uses a cache over some of its axes, which `nest` copies."""
+        name = name_of(self.realize)
+        for axis in axes:
+            if normal_form(axis.dom.min) != 0 or not stays_in_domain(
+                self.kernel, self.realize, axis
+            ):
+                raise ScheduleError(
+                    f"the axis `{axis.var.name}` of {name} must run from 0 to its end"
+                )
+        scope = block_around(site)
+        for part, holder in ((nest, site[-1]), (cache, scope[-1] if scope else site[0])):
+            inner = _defined_in(holder)
+            for var in undefined_vars(part):
+                if var in inner:
+                    raise ScheduleError(
+                        f"the copy would need `{var.name}`, which is no axis of {name}"
+                    )
+
+        def change(old: Any, new: Any) -> Any:
+            if isinstance(new, LoadOrStore) and new.buffer is self.buffer:
+                return new._replace(buffer=cache, indices=tuple(axis.var for axis in axes))
+            return (
+                with_regions_moved(new, {self.buffer: cache}) if old is self.realize.block else new
+            )
+
+        path = self.kernel.place(self.realize).path[len(site) - 1 :]
+        user = replaced(path, rewrite(self.realize, change, operands))
+        parts = (nest, user) if self.is_read else (user, nest)
+        after = self.kernel.with_body(replaced_with_buffers(site, stmt_seq(*parts), [cache]))
+        self._check_copy(after, cache, axes, copier)
+        return after
+
+    def _check_copy(
+        self, after: Kernel, cache: Buffer, axes: Sequence[IterVar], copier: SBlockRealize
+    ) -> None:
+        name, buffer = name_of(self.realize), self.buffer
+        if self.is_read:
+            # The block may read under a condition, which the copy does not have.
+            if doubtful_indices(after.func, among={id(node) for node in walk(copier)}):
+                raise ScheduleError(f"the copy may read outside `{buffer.name}`")
+            return
+        (read,) = (access for access in after.reads(cache) if access.block is copier)
+        if not any(covers(w, read, w.place.shared_depth(read.place)) for w in after.writes(cache)):
+            raise ScheduleError(f"{name} may not have finished all that would be copied back")
+        places = IndexMap([axis.var for axis in axes], self.indices)
+        try:
+            inverted(self.kernel, places, cache.shape)
+        except ScheduleError:
+            raise ScheduleError(f"{name} may write an element of `{buffer.name}` twice") from None
+
+
+def _defined_in(stmt: Stmt) -> set[Var]:
+    """The scalar variables that a statement defines."""
+    outer = set(undefined_vars(stmt))
+    return {
+        node
+        for node in walk(stmt)
+        if isinstance(node, Var) and node not in outer and node.dtype != "handle"
+    }
+
+
+def reindex(use: _Use) -> tuple[Stmt, SBlockRealize]:
+    axes, site, buffer = use.axes_in(*use.indices), use.site(), use.buffer
+    if any(isinstance(stmt, For) for stmt in site[len(block_around(site)) : -1]):
+        raise ScheduleError(
+            f"another block uses `{buffer.name}` in the loops of {name_of(use.realize)}",
+            "call `reindex` before `compute_at`",
+        )
+    extents = [axis.dom.extent for axis in axes]
+    cache = Buffer(extents, buffer.dtype, f"{buffer.name}_reindex", scope=buffer.scope())
+    name = f"{cache.name}_reindex" if use.is_read else cache.name
+    nest, copier = pointwise(name, extents, lambda point: use.copy(cache, axes, point))
+    return use.through(site, cache, axes, nest, copier).func.body, copier
+
+
+def reindex_cache(use: _Use, scope: str, index_map: IndexMap) -> tuple[Stmt, SBlockRealize]:
+    """First a copy over the axes as they are, by the block's own loops; then its new layout."""
+    realize, buffer = use.realize, use.buffer
+    places = index_map.map_indices([axis.var for axis in realize.block.iter_vars])
+    axes, site = use.axes_in(*use.indices, *places), use.site()
+    layout, extents = IndexMap([axis.var for axis in axes], places), [a.dom.extent for a in axes]
+    inverted(use.kernel, layout, extents, f"use each axis by which `{buffer.name}` is indexed")
+    cache = Buffer(extents, buffer.dtype, f"{buffer.name}_{scope.replace('.', '_')}", scope=scope)
+    own = [IterVar(axis.dom, axis.var.name, IterVar.DataPar) for axis in axes]
+    store = use.copy(cache, axes, [axis.var for axis in own])
+    block = SBlock(own, *infer_regions(store), f"{buffer.name}_{scope}", store)
+    pairs = zip(realize.block.iter_vars, realize.iter_values, strict=True)
+    values = [value for axis, value in pairs if any(axis is other for other in axes)]
+    nest, copier = _in_same_loops(use.kernel.place(realize).path[len(site) - 1 :], block, values)
+    after = use.through(site, cache, axes, nest, copier)
+    return relaid(after, cache, layout, mapped_shape(after, layout, extents))[0].body, copier
+
+
+def _in_same_loops(
+    path: Path, block: SBlock, values: Sequence[PrimExpr]
+) -> tuple[Stmt, SBlockRealize]:
+    """A block in copies of those loops of another that its values use."""
+    loops = [stmt for stmt in path if isinstance(stmt, For)]
+    kept = [loop for loop in loops if mentions(loop.loop_var, *values)]
+    if not is_stable(*values, *(end for loop in kept for end in (loop.min, loop.extent))):
+        raise ScheduleError(f"the loops of {name_of(path[-1])} depend on data")
+    dropped = [loop.loop_var for loop in loops if loop not in kept]
+    tests = [
+        test
+        for test in conjuncts(path[-1].predicate)
+        if is_stable(test) and not any(mentions(var, test) for var in dropped)
+    ]
+    copies = {loop.loop_var: Var(loop.loop_var.name, loop.loop_var.dtype) for loop in kept}
+    nest: Stmt = SBlockRealize(values, conjunction(tests), block)
+    for loop in reversed(kept):
+        nest = For(loop.loop_var, loop.min, loop.extent, ForKind.SERIAL, nest)
+    nest = substitute(nest, copies)
+    return nest, nest_of(nest)[1]  # type: ignore[return-value]
