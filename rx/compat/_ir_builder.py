@@ -20,7 +20,16 @@ from rx.core import (
     as_struct_info,
     convert_to_expr,
 )
-from rx.ir import BaseFunc, Error, GlobalInfo, GlobalVar, IRModule, rewrite, set_field
+from rx.ir import (
+    ArgumentError,
+    BaseFunc,
+    Error,
+    GlobalInfo,
+    GlobalVar,
+    IRModule,
+    rewrite,
+    set_field,
+)
 from rx.script.tir import Draft
 from rx.tir import Buffer, Stmt, stmt_seq
 
@@ -106,7 +115,7 @@ class IRBuilder:
     def current() -> IRBuilder:
         builder = _current.get()
         if builder is None:
-            raise Error("nothing is being built", "work inside `with IRBuilder()`")
+            raise ArgumentError("nothing is being built", "work inside `with IRBuilder()`")
         return builder
 
     @staticmethod

@@ -9,10 +9,10 @@ from typing import Any
 
 from rx.compat._ir_builder import IRBuilder, finish, innermost, opened
 from rx.ir import HANDLE, KindError, PrimType, Type, UnsupportedError
-from rx.script.tir import Draft
-from rx.tir import Buffer, Var, stmt_seq
+from rx.script.tir import Draft, buffer_store
+from rx.tir import Buffer, Var, as_tuple, stmt_seq
 
-__all__ = ["arg", "frame_scope", "func_name", "func_ret", "prim_func"]
+__all__ = ["arg", "buffer_proxy", "frame_scope", "func_name", "func_ret", "prim_func"]
 
 
 @dataclass
@@ -70,3 +70,22 @@ def frame_scope(frames: Sequence[Any]) -> Iterator[Any]:
     with ExitStack() as stack:
         values = list(map(stack.enter_context, frames))
         yield values[0] if len(values) == 1 else tuple(values)
+
+
+class buffer_proxy:
+    """A buffer that takes `proxy[i] = value`. One index counts through all its elements."""
+
+    def __init__(self, buf: Buffer) -> None:
+        self._buffer, self.shape, self.dtype = buf, buf.shape, buf.dtype
+
+    def _indices(self, index: Any) -> list[Any]:
+        indices = list(as_tuple(index))
+        for extent in self.shape[:0:-1] if len(indices) == 1 else ():
+            indices[:1] = indices[0] // extent, indices[0] % extent
+        return indices
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._buffer[self._indices(index)]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        buffer_store(self._buffer, value, self._indices(index))

@@ -55,7 +55,7 @@ def _store(p: Printer, stmt: stmts.BufferStore) -> Spelling[None]:
 @spells(stmts.Bind)
 def _bind(p: Printer, stmt: stmts.Bind) -> Spelling[None]:
     value, kind = (yield stmt.value), (yield stmt.var.type_annotation)
-    p.write(f"{p.define(stmt.var, stmt.var.name)}: {kind} = {value}")
+    p.write(f"{p.define(stmt.var, stmt.var.name)}: T.let[{kind}] = {value}")
 
 
 @spells(stmts.AllocBuffer)

@@ -150,7 +150,8 @@ def _variable(p: Printer, var: nodes.Var) -> str:
 
 @spells(IntImm)
 def _integer(p: Printer, expr: IntImm) -> str:
-    if expr.dtype == (INT64 if p.at_graph_level else p.options.int_dtype):
+    is_usual = expr.dtype == (INT64 if p.at_graph_level else p.options.int_dtype)
+    if is_usual and (expr.value, expr.dtype) != (-(2**31), "int32"):  # That would read as int64.
         return str(expr.value)
     return f"T.{expr.dtype}({expr._literal()})"
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from rx.arith.builders import cast, convert, intrinsic
-from rx.arith.nodes import IntImm, PrimExpr, Var
+from rx.arith.nodes import PrimExpr, Var
 from rx.ir import HANDLE, DataType, Error, IRModule, KindError, PrimType, ScriptError, Span
 from rx.script._branch import Jump, journaled
 from rx.script._cells import Plan
+from rx.script._evaluator import Thunk
 from rx.script._frame import FAILED, Frame, Role
 from rx.script._kernel_draft import Block, Scope
-from rx.script._kernel_parts import Alias, Init, Let, Loop, Loops, Opening, Unset
+from rx.script._kernel_parts import Alias, Let, Loop, Loops, Opening, Unset
 from rx.script._kernel_state import Region, StatefulParser
 from rx.script._log import Log
 from rx.script._names import assigned_by, target_names
@@ -110,12 +112,16 @@ class KernelParser(StatefulParser):
         return var
 
     def _body(self, statements: Sequence[ast.stmt]) -> Stmt:
+        return stmt_seq(*self._statements(statements))
+
+    def _statements(self, statements: Sequence[ast.stmt], run: Thunk | None = None) -> list[Stmt]:
+        """What some statements add. `run` reads them, if they are inside further scopes."""
         body: list[Stmt] = []
         self.bodies.append(body)
         outer, self._openings = self._openings, []
         depth, scopes, blocks = len(self.bodies), len(self.scopes), len(self.blocks)
         try:
-            if jump := self.run(statements):
+            if jump := run() if run else self.run(statements):
                 self._leave(jump)
             if len(self.scopes) != scopes:
                 message = "a scope such as `T.If` must end in the block that opens it"
@@ -125,7 +131,7 @@ class KernelParser(StatefulParser):
         finally:
             self._openings = outer
             del self.bodies[depth - 1 :], self.scopes[scopes:], self.blocks[blocks:]
-        return stmt_seq(*body)
+        return body
 
     def _leave(self, jump: Jump) -> None:
         """End a body with the statement that makes a jump."""
@@ -320,30 +326,44 @@ class KernelParser(StatefulParser):
         return self.as_python_number(value, int) if is_narrow else value
 
     def visit_With(self, node: ast.With) -> None:
-        item, *others = node.items
+        self._with(node, node.items)
+
+    def _with(self, node: ast.With, items: Sequence[ast.withitem]) -> None:
+        item, *others = items
         target, earlier = item.optional_vars, self.readings_so_far()
-        scope = None if others else self.assigned_value(target or ast.Name(""), item.context_expr)
-        if isinstance(scope, Loops):
+        scope = self.assigned_value(target or ast.Name(""), item.context_expr)
+        if not isinstance(scope, Scope) or (target and not isinstance(scope, (Opening, Loops))):
+            raise ScriptError(
+                "a kernel's `with` takes a scope, such as `T.sblock`, `T.init` or `T.attr`"
+            )
+        if isinstance(scope, Loops) and not others:
             self._loop(node, scope, target or ast.copy_location(ast.Name("_"), node), earlier)
             return
-        if not isinstance(scope, Opening if target else (Opening, Block, Init)):
-            raise ScriptError(
-                "a kernel's `with` takes `T.sblock`, `T.init`, `T.attr` or `T.launch_thread`"
-            )
-        with self.region(node, is_loop=scope._repeats) as region:
-            value = scope._open(self)
-            self._declared.discard(id(value))
+        if scope._takes_jumps:
+            raise ScriptError("this loop needs a statement of its own", "write `for` or `while`")
+        with self.region(node, is_loop=scope._repeats) as region, self._inside(scope) as value:
             with self.arm(region, None):
                 if target:
                     region.variables.update(assigned_by(target))
                     self.unpack(target, value, self.set_name)
-                body = self._body(node.body)
-            is_guarded = not isinstance(getattr(scope, "predicate", None), IntImm | None)
-            if isinstance(scope, Init) or is_guarded:
-                region.arms.append({})  # It may not run.
+                body = self._statements(
+                    node.body, partial(self._with, node, others) if others else None
+                )
+            if scope._may_be_skipped:
+                region.arms.append({})
             region.variables.update(axis.var.name for axis, _ in getattr(scope, "axes", ()))
-        for stmt in scope._around(self, [body], self.span(node)):
+        for stmt in scope._around(self, body, self.span(node)):
             self.emit(stmt)
+
+    @contextmanager
+    def _inside(self, scope: Scope) -> Iterator[Any]:
+        blocks, value = len(self.blocks), scope._open(self)
+        self._declared.discard(id(value))
+        self.scopes.append(scope)
+        try:
+            yield value
+        finally:
+            del self.scopes[-1], self.blocks[blocks:]
 
 
 def _renamed(buffer: Buffer, name: str) -> Buffer:

@@ -24,7 +24,7 @@ from rx.ir import (
 from rx.script._annotations import dimensions
 from rx.script._entry import macro
 from rx.script._kernel_draft import Block, current_draft
-from rx.script._kernel_parts import Alias, Attribute, Init, Launch, Let, Loop, Loops, Unset
+from rx.script._kernel_parts import Alias, Attribute, Init, Launch, Let, Loop, Loops, Suffix, Unset
 from rx.script._parser import current_parser
 from rx.script._text import Namespace
 from rx.tir import ITER_TYPES, ForKind, IterVar, as_region
@@ -162,7 +162,7 @@ def func_attr(attrs: Mapping[str, Any], *, verbatim: bool = False) -> None:
     """Give the kernel attributes. Unless `verbatim`, "tir." in a key becomes TVM 0.25's "tirx."."""
     for key, value in attrs.items():
         is_old = key.startswith("tir.") and not verbatim
-        current_draft("func_attr").attrs["tirx." + key[4:] if is_old else key] = value
+        _merge(current_draft("func_attr").attrs, {"tirx." + key[4:] if is_old else key: value})
 
 
 def _loop(
@@ -217,7 +217,8 @@ def grid(*extents: Any) -> Loops:
 
 def sblock(name: str = "", no_realize: bool = False) -> Block:
     """A block, for use in `with`. It computes the same whatever `no_realize` says."""
-    return Block(name + current_draft("sblock").block_suffix)
+    scopes = current_draft("sblock").scopes
+    return Block(name + "".join(scope._text for scope in scopes if isinstance(scope, Suffix)))
 
 
 def init() -> Init:
@@ -256,7 +257,7 @@ def _merge(known: dict[str, Any], more: Mapping[str, Any]) -> None:
             known[key] = dict(known[key])
             _merge(known[key], value)
         elif not structural_equal(*map(attr_value, (known.setdefault(key, value), value))):
-            raise ScriptError(f"the annotation {key!r} is `{known[key]}` already, not `{value}`")
+            raise ScriptError(f"the attribute {key!r} is `{known[key]}` already, not `{value}`")
 
 
 block, block_attr = sblock, sblock_attr  # The names before TVM 0.25.
@@ -273,7 +274,10 @@ def _axis(iter_type: int, dom: Any, binding: Any, dtype: str | None = None) -> V
         raise KindError(f"a block's axis must be an integer, but `{value}` is {value.dtype}")
     domain = Range.from_min_extent(cast_to(value.dtype, dom.min), extent)
     draft = current_draft("axis")
-    iter_var = IterVar(domain, draft.declared(Var(draft.next_name(), value.dtype)), iter_type)
+    name = draft.next_name()
+    if name.strip("_") and any(axis.var.name == name for axis, _ in _block("axis").axes):
+        raise ScriptError(f"the block has an axis `{name}` already", "give this one another name")
+    iter_var = IterVar(domain, draft.declared(Var(name, value.dtype)), iter_type)
     _block("axis").axes.append((iter_var, value))
     return iter_var.var
 

@@ -5,8 +5,7 @@ With these, a plain function adds to the kernel that calls it.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from rx import tir
@@ -14,7 +13,7 @@ from rx.arith.builders import condition, intrinsic
 from rx.arith.nodes import Var
 from rx.ir import KindError, ScriptError, Span
 from rx.script._kernel_draft import Draft, Scope, current_draft, draft_at_work
-from rx.script._kernel_parts import Prefixed, let_variable
+from rx.script._kernel_parts import Prefixed, Suffix, let_variable
 from rx.tir import (
     AllocBuffer,
     AssertStmt,
@@ -118,15 +117,9 @@ def Continue() -> None:
     current_draft("Continue").add(Evaluate(intrinsic("continue_loop", "int32")))
 
 
-@contextmanager
-def block_name_suffix_context(block_suffix: str) -> Iterator[None]:
-    """Add to the names of the blocks that are opened inside."""
-    draft = current_draft("block_name_suffix_context")
-    outer, draft.block_suffix = draft.block_suffix, draft.block_suffix + block_suffix
-    try:
-        yield
-    finally:
-        draft.block_suffix = outer
+def block_name_suffix_context(block_suffix: str) -> Suffix:
+    """Add to the names of the blocks that are opened inside a `with`."""
+    return Suffix(block_suffix)
 
 
 class While(Scope):
@@ -161,6 +154,7 @@ class If(Scope):
 
 class _Arm(Scope):
     _position: int
+    _may_be_skipped = True
 
     def _open(self, draft: Draft) -> None:
         branch = draft.scopes[-1] if draft.scopes else None

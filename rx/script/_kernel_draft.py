@@ -9,7 +9,7 @@ from typing import Any
 
 from rx.arith import variables_in
 from rx.arith.builders import const
-from rx.arith.nodes import PrimExpr, Range, Var
+from rx.arith.nodes import IntImm, PrimExpr, Range, Var
 from rx.ir import ScriptError, Span, Type, reader
 from rx.tir import (
     AllocBuffer,
@@ -48,6 +48,10 @@ class Scope:
     _repeats = False  # Whether the body may run more than once.
     _takes_jumps = False  # Whether `break` and `continue` in the body are its own.
 
+    @property
+    def _may_be_skipped(self) -> bool:
+        return False
+
     def _open(self, draft: Draft) -> Any:
         """What `as` names."""
 
@@ -68,6 +72,7 @@ class Scope:
         draft = current_draft(name := type(self).__name__)
         if draft.scopes[-1:] == [self]:
             draft.scopes.pop()
+            draft.blocks = [block for block in draft.blocks if block is not self]
             body = draft.bodies.pop()
             if failure is None:
                 draft.bodies[-1] += self._around(draft, body, None)
@@ -95,12 +100,18 @@ class Block(Scope):
             raise ScriptError(f"the block has a `T.{construct}` already", "merge the two")
         setattr(self, field, value)
 
+    @property
+    def _may_be_skipped(self) -> bool:
+        return self.predicate is not None and not (
+            isinstance(self.predicate, IntImm) and self.predicate
+        )
+
     def _open(self, draft: Draft) -> None:
         self.depth = len(draft.bodies) + 1
         draft.blocks.append(self)
 
     def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
-        draft.last_block = draft.blocks.pop()
+        draft.last_block = self
         return [self._realize(stmt_seq(*body), span)]
 
     def _realize(self, body: Stmt, span: Span | None = None) -> SBlockRealize:
@@ -139,7 +150,6 @@ class Draft:
         self.scopes: list[Scope] = []
         self.blocks = [Block("root")]
         self.last_block: Block | None = None  # The one that ended last.
-        self.block_suffix = ""
         self.ranges: dict[int, Range] = {}  # By the id of a loop's variable.
         self.threads: dict[int, tuple[Var, str]] = {}  # Each `T.env_thread` and its tag, by id.
         self._in_place: list[AllocBuffer] = []  # The root's buffers, if no block turns up.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rx.arith import nodes, normal_form, substitute, to_expr
@@ -132,12 +132,24 @@ class Prefixed(Opening):
 
 
 class Init(Scope):
+    _may_be_skipped = True
+
     def _open(self, draft: Draft) -> None:
         self._owner = draft.written_block("init")
 
     def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
         self._owner._declare("init", "init", stmt_seq(*body))
         return []
+
+
+class Suffix(Scope):
+    """An ending for the names of the blocks inside."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
+        return body
 
 
 def let_variable(draft: Draft, value: Any, annotation: Any) -> Var:
@@ -147,8 +159,14 @@ def let_variable(draft: Draft, value: Any, annotation: Any) -> Var:
     return draft.declared(Var(draft.next_name(), kind))
 
 
-class Alias(NamedTuple):
-    value: Any
+class Alias:
+    """A value that a name is to stand for as it is. It unpacks as the value does."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __iter__(self) -> Iterator[Alias]:
+        return map(Alias, self.value)
 
 
 class Let(NamedTuple):
@@ -156,8 +174,8 @@ class Let(NamedTuple):
 
     dtype: str | None = None
 
-    def __getitem__(self, kind: Any) -> Let:  # type: ignore[override]
-        return Let(DataType(kind))
+    def __getitem__(self, kind: Any) -> Any:  # type: ignore[override]
+        return kind if isinstance(kind, Var) else Let(DataType(kind))
 
     def __call__(self, v: Var, value: Any, body: Any = None) -> Any:
         """The spelling of early 2023: a binding for use in `with`, or with a body an expression."""

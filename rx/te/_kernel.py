@@ -20,7 +20,7 @@ from rx.arith.nodes import (
     Select,
     Var,
 )
-from rx.ir import HANDLE, ArgumentError, DataType, KindError, Node, post_order, rewrite
+from rx.ir import HANDLE, ArgumentError, DataType, KindError, Node, nodes_in, post_order, rewrite
 from rx.te._operation import (
     ComputeOp,
     ExternOp,
@@ -51,6 +51,7 @@ from rx.tir import (
 
 __all__ = ["create_prim_func"]
 
+_LAYOUT_FREE = "layout_free_placeholders"  # Inputs whose layout a tuner may choose.
 # As in TVM, comparisons in a formula are turned to point one way.
 _MIRRORED: dict[type, Callable[[Any, Any], PrimExpr]] = {GT: builders.less, GE: builders.less_equal}
 
@@ -83,6 +84,8 @@ class KernelWriter:
         self._index_dtype = DataType(index_dtype) if index_dtype else None
         self._renamed: dict[Any, Any] = {}
         self._block_names: Counter[str] = Counter()
+        self._inner_buffers: list[Buffer] = []
+        self._tensor_data: set[Var] = set()
         self.operations = operations_behind(tensors)
         for op in self.operations:
             for tensor in op.outputs:
@@ -105,15 +108,17 @@ class KernelWriter:
             if isinstance(tensor.op, PlaceholderOp):
                 raise ArgumentError(f"the placeholder `{tensor.name}` is read, but is not listed")
         body = stmt_seq(*checks, *self._nests)
-        if temporaries or not isinstance(body, SBlockRealize) or body.iter_values:
-            buffers = [self._renamed[tensor] for tensor in temporaries]
+        buffers = [*(self._renamed[tensor] for tensor in temporaries), *self._inner_buffers]
+        if buffers or not isinstance(body, SBlockRealize) or body.iter_values:
             body = SBlockRealize([], True, SBlock([], [], [], "root", body, None, buffers))
         handles = {p: Var(f"var_{p.name}", HANDLE) for p in params if isinstance(p, Tensor)}
+        named = {tensor for op in self.operations for tensor in op.attrs.get(_LAYOUT_FREE, ())}
+        free = [position for position, param in enumerate(params) if param in named]
         return PrimFunc(
             [handles[p] if isinstance(p, Tensor) else self.translated(p) for p in params],
             body,
             buffer_map={handle: self._renamed[tensor] for tensor, handle in handles.items()},
-            attrs={"tirx.noalias": True},
+            attrs={"tirx.noalias": True} | ({"layout_free_buffers": free} if free else {}),
         )
 
     def _define_buffer(self, tensor: Tensor) -> None:
@@ -122,6 +127,7 @@ class KernelWriter:
                 self.free[var] = type(var)(var.name, self._index_dtype or var.dtype)
         buffer = Buffer(list(map(self._extent, tensor.shape)), tensor.dtype, tensor.name)
         self._renamed |= {tensor: buffer, tensor.data: buffer.data}
+        self._tensor_data.add(tensor.data)
 
     def _extent(self, expr: PrimExpr) -> PrimExpr:
         return builders.cast(self._index_dtype or expr.dtype, self.translated(expr))
@@ -169,18 +175,25 @@ class KernelWriter:
         self._block_names[name] += 1
         name = f"{name}_{uses}" if uses else name
         reads, writes = infer_regions(body, init)
-        block = SBlock(axes, reads, writes, name, body, init, annotations=op.attrs)
+        hints = {key: value for key, value in op.attrs.items() if key != _LAYOUT_FREE}
+        block = SBlock(axes, reads, writes, name, body, init, annotations=hints)
         return SBlockRealize(values, True, block)
 
     def _extern(self, op: ExternOp) -> Stmt:
         self._define_locals(op.body)
-        return self._block(op.name, op, [], [], self.translated(op.body))
+        body = self.translated(op.body)
+        is_root = isinstance(body, SBlockRealize) and body.block.name_hint == "root"
+        if not is_root or body.block.match_buffers:
+            return self._block(op.name, op, [], [], body)
+        self._inner_buffers += body.block.alloc_buffers  # Of a whole kernel, which joins this one.
+        return body.block.body
 
     def _define_locals(self, root: Node) -> None:
         for node in post_order(root):
-            for binder in (getattr(node, field) for field in node._binders):
-                if isinstance(binder, Var):
-                    self._renamed[binder] = Var(binder.name, binder.dtype)
+            for binder in nodes_in([getattr(node, field) for field in node._binders]):
+                own = binder.data if isinstance(binder, Buffer) else binder
+                if isinstance(own, Var) and own not in self._tensor_data:
+                    self._renamed[own] = Var(own.name, own.type_annotation)
 
     def _scan(self, op: ScanOp) -> Stmt:
         for tensor in (*op.state_placeholder, *(t for step in op.cell for t in step.outputs)):

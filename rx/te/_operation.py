@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from rx.arith import normal_form, substitute, to_expr
@@ -11,7 +13,7 @@ from rx.arith.builders import convert
 from rx.arith.nodes import PrimExpr, Range, ScalarLike, SizeVar, Var
 from rx.ir import ArgumentError, KindError, Node, count, post_order
 from rx.te._tensor import Tensor
-from rx.tir import Buffer, Evaluate, IterVar, Reduce, Stmt, as_tuple, walk
+from rx.tir import Buffer, Evaluate, IterVar, PrimFunc, Reduce, Stmt, analysis, as_tuple, walk
 
 __all__ = [
     "ComputeOp",
@@ -20,11 +22,16 @@ __all__ = [
     "PlaceholderOp",
     "compute",
     "extern",
+    "extern_primfunc",
     "placeholder",
     "reduce_axis",
     "size_var",
+    "tag_scope",
+    "thread_axis",
     "var",
 ]
+
+_tag = ContextVar("tag", default="")
 
 
 class Operation:
@@ -32,7 +39,7 @@ class Operation:
 
     def __init__(self, name: str, tag: str = "", attrs: Mapping[str, Any] | None = None) -> None:
         self.name = name
-        self.tag = tag
+        self.tag = tag or _tag.get()
         self.attrs = dict(attrs or {})
         self.input_tensors: list[Tensor] = []
         self.outputs: list[Tensor] = []
@@ -134,6 +141,24 @@ def reduce_axis(dom: Range | Sequence[ScalarLike], name: str = "rv") -> IterVar:
     return IterVar(Range.from_min_extent(dom.min, _shortened(dom.extent)), name, IterVar.CommReduce)
 
 
+def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
+    """The axis of a thread, for the attribute "thread_extent". `dom` may be left out."""
+    dom, tag = (None, dom) if isinstance(dom, str) else (dom, tag)
+    if not tag:
+        raise ArgumentError('a thread needs a tag, such as "threadIdx.x"')
+    return IterVar(dom, name or tag, IterVar.ThreadIndex, tag)
+
+
+@contextmanager
+def tag_scope(tag: str) -> Iterator[None]:
+    """In a `with` block or a decorated function, the `tag` of operations that are given none."""
+    token = _tag.set(tag)
+    try:
+        yield
+    finally:
+        _tag.reset(token)
+
+
 def compute(
     shape: Any,
     fcompute: Callable[..., Any],
@@ -203,3 +228,22 @@ def extern(
         actual |= {buffer: tensor, buffer.data: tensor.data}
     op.body = substitute(body if isinstance(body, Stmt) else Evaluate(body), actual)
     return op.outputs if len(shapes) > 1 else op.output(0)
+
+
+def extern_primfunc(input_tensors: Sequence[Tensor], primfunc: PrimFunc, **options: Any) -> Any:
+    """The tensors that a kernel writes, from those that it only reads. See `extern`."""
+    accesses, buffers = analysis.Kernel(primfunc), primfunc.buffer_map
+    inputs = [var for var, buffer in buffers.items() if not accesses.writes(buffer)]
+    if len(inputs) != len(input_tensors):
+        raise ArgumentError(
+            f"the kernel has {count(len(inputs), 'input')}, not {len(input_tensors)}"
+        )
+    kernel = primfunc.specialize(dict(zip(inputs, input_tensors, strict=True)))
+    if len(kernel.params) != len(buffers):
+        raise ArgumentError("the kernel has scalar parameters", "`specialize` it first")
+    ins = [kernel.buffer_map[var] for var in inputs]
+    outs = [buffer for buffer in kernel.buffer_map.values() if buffer not in ins]
+    shapes = [buffer.shape for buffer in outs]
+    return extern(
+        shapes, input_tensors, lambda *_: kernel.body, in_buffers=ins, out_buffers=outs, **options
+    )

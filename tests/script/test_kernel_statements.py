@@ -118,3 +118,18 @@ def test_mistakes(statements, message):
     with pytest.raises(rx.Error, match=message) as error:
         kernel("with T.sblock():", f"  {statements}")
     assert error.value.span.line in (3, 4)
+
+
+def test_scopes_in_one_with_keep_pythons_meaning():
+    func = kernel(
+        "x = A[0]",
+        "with T.If(n > 1):",
+        "  with T.Then(), T.block_name_suffix_context('_1'), T.sblock('b'):",
+        "    x = x + 10",
+        "    A[0] = 0",
+        "  with T.Else():",
+        "    A[2] = x",
+        "A[1] = x",
+    )
+    assert 'T.sblock("b_1")' in func.script()
+    assert (result_of(func, 2), result_of(func, 0)) == ([0, 11, 3, 4], [1, 1, 1, 4])

@@ -71,10 +71,13 @@ def _reduced(stmt: Stmt) -> Stmt:
         return _effects_of(stmt.value)
     if isinstance(stmt, IfThenElse):
         return _branches(stmt)
-    if isinstance(stmt, BufferStore) and isinstance(stmt.value, BufferLoad):
-        is_in_place = structural_equal(stmt.value, stmt.buffer[stmt.indices])
-        return stmt_seq() if is_in_place and not has_effects(stmt) else stmt
-    return stmt
+    return stmt_seq() if isinstance(stmt, BufferStore) and is_in_place(stmt) else stmt
+
+
+def is_in_place(store: BufferStore) -> bool:
+    """Whether it stores what the element holds already."""
+    is_copy = isinstance(store.value, BufferLoad) and not has_effects(store)
+    return is_copy and structural_equal(store.value, store.buffer[store.indices])
 
 
 def _sequence(parts: list[Stmt]) -> Stmt:

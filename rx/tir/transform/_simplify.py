@@ -7,14 +7,25 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from rx.arith import Analyzer, builders, refolded, substitute
-from rx.arith.nodes import BinaryOpExpr, Cast, IntImm, Let, Not, PrimExpr, Select, Var
+from rx.arith.nodes import BinaryOpExpr, Call, Cast, IntImm, Let, Not, PrimExpr, Select, Var
 from rx.ir import post_order, rewrite
 from rx.tir._function import PrimFunc
 from rx.tir._functors import StmtMutator
 from rx.tir._inspect import as_choice, conjuncts, walk
 from rx.tir._parts import parts_of
-from rx.tir._stmt import AttrStmt, Bind, For, IfThenElse, SBlockRealize, Stmt, is_launch, stmt_seq
+from rx.tir._stmt import (
+    AttrStmt,
+    Bind,
+    BufferStore,
+    For,
+    IfThenElse,
+    SBlockRealize,
+    Stmt,
+    is_launch,
+    stmt_seq,
+)
 from rx.tir.intrinsics import all as all_of
+from rx.tir.transform._no_ops import is_in_place
 
 _ARITHMETIC = (BinaryOpExpr, Cast, IntImm, Not, Select, Var)
 
@@ -27,6 +38,10 @@ def simplify(func: PrimFunc) -> PrimFunc:
     simplifier = _Simplifier({node.var for node in walk(func.body) if isinstance(node, Let)})
     with simplifier.assuming(n >= 0 for buffer in func.buffer_map.values() for n in buffer.shape):
         return func.with_body(simplifier.visit_stmt(func.body))
+
+
+def _is_lazy(node: Any) -> bool:
+    return isinstance(node, Call) and as_choice(node) is not None
 
 
 class _Simplifier(StmtMutator):
@@ -63,12 +78,24 @@ class _Simplifier(StmtMutator):
         def change(old: Any, new: Any) -> Any:
             if id(old) in indices:
                 return self._analyzer.simplify(old)
+            if _is_lazy(old):
+                return self._choice(old)
             choice = as_choice(new)
             if choice and isinstance(choice[0], IntImm):
                 return choice[1] if choice[0].value else choice[2]
             return refolded(new)
 
-        return rewrite(expr, change, lambda node: () if id(node) in indices else parts_of(node))
+        def below(node: Any) -> list[Any]:
+            return [] if id(node) in indices or _is_lazy(node) else parts_of(node)
+
+        return rewrite(expr, change, below)
+
+    def _choice(self, call: Call) -> PrimExpr:
+        test, arms = self.visit_expr(call.args[0]), []
+        for holds, arm in zip((test, builders.logical_not(test)), call.args[1:], strict=True):
+            with self.assuming([holds]):
+                arms.append(self.visit_expr(arm))
+        return builders.if_then_else(test, *arms)
 
     def _define(self, var: Var, *sources: PrimExpr) -> None:
         self._constants.pop(var, None)
@@ -106,6 +133,10 @@ class _Simplifier(StmtMutator):
             block = self.visit_stmt(op.block._replace(init=None))
         block = block._replace(init=op.block.init)  # It runs also where its loops are empty.
         return op._replace(iter_values=values, predicate=predicate, block=block)
+
+    def visit_buffer_store_(self, op: BufferStore) -> Stmt:
+        store: BufferStore = super().visit_buffer_store_(op)
+        return stmt_seq() if is_in_place(store) else store
 
     def visit_bind_(self, op: Bind) -> Stmt:
         value = self.visit_expr(op.value)

@@ -1,0 +1,27 @@
+"""A kernel as a step in a tensor expression."""
+
+import numpy as np
+
+import rx
+from rx import te
+from rx.script import tir as T
+
+
+@T.prim_func
+def reverse(a: T.handle, b: T.handle):
+    n = T.int32()
+    A, B = T.match_buffer(a, (n,)), T.match_buffer(b, (n,))
+    copy = T.sblock_alloc_buffer((n,))
+    for i in range(n):
+        copy[i] = A[i] * 2.0
+    for i in range(n):
+        B[i] = copy[n - 1 - i]
+
+
+def test_one_kernel_twice():
+    x = te.placeholder((te.var("m"),))
+    once = te.extern_primfunc([x], reverse)
+    kernel = te.create_prim_func([x, once + te.extern_primfunc([once], reverse)])
+    assert rx.tir.analysis.verify_well_formed(kernel)
+    rx.run(kernel, np.float32([1, 2, 3]), result := np.zeros(3, "float32"))
+    assert result.tolist() == [10, 12, 14]
