@@ -66,7 +66,7 @@ def _from_operands(expr: Any) -> Dim:
         poly = expr._atom.poly
         poly._expr = expr
         return poly
-    if expr.dtype.is_int and not expr.dtype.is_unsigned:
+    if expr.dtype.is_int and not expr.dtype.is_unsigned and expr.dtype.lanes == 1:
         compute = _ARITHMETIC.get(type(expr).__name__)
         if compute and not (compute in (operator.floordiv, operator.mod) and expr.b._normal == 0):
             return compute(expr.a._normal, expr.b._normal)

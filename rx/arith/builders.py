@@ -74,6 +74,8 @@ def const(value: Any, dtype: str | None = None, span: Span | None = None) -> nod
         else:
             dtype = default_float()
     dtype = DataType(dtype)
+    if dtype.lanes > 1:
+        return nodes.Broadcast(const(value, dtype.element), dtype.lanes, span)
     if type(value) is not int or dtype.is_float:
         value = exact_number(value, dtype, "the constant")
     if dtype.is_float:
@@ -98,13 +100,26 @@ def convert(expr: Any) -> nodes.PrimExpr:
         return to_expr(expr)
     if isinstance(expr, Real) or type(expr).__name__ in ("bool", "bool_"):
         return const(expr)
+    if hasattr(type(expr), "as_vector"):  # A slice of a buffer.
+        return expr.as_vector()  # type: ignore[no-any-return]
     raise KindError(f"expected a scalar expression, got a {type(expr).__name__}")
 
 
-def condition(value: Any) -> nodes.PrimExpr:
+def mask(value: Any) -> nodes.PrimExpr:
+    """A condition, or a vector of them."""
     expr = convert(value)
     if not expr.dtype.is_bool:
         raise KindError(f"a condition must be bool, but `{expr}` is {expr.dtype}", "compare it")
+    return expr
+
+
+def condition(value: Any) -> nodes.PrimExpr:
+    expr = mask(value)
+    if expr.dtype.lanes > 1:
+        raise KindError(
+            f"`{expr}` is {expr.dtype.lanes} conditions, where one is needed",
+            "work lane by lane with `T.Select`, `T.And`, `T.Or` and `T.Not`",
+        )
     return expr
 
 
@@ -115,6 +130,8 @@ def cast(dtype: str, value: Any) -> nodes.PrimExpr:
     expr = convert(value)
     if expr.dtype == dtype:
         return expr
+    if dtype.lanes > expr.dtype.lanes == 1:
+        return nodes.Broadcast(cast(dtype.element, expr), dtype.lanes)
     if isinstance(expr, nodes.IntImm):
         return _folded(dtype, expr.value)
     if isinstance(expr, nodes.FloatImm) and (dtype.is_float or abs(expr.value) < 2**63):
@@ -136,7 +153,10 @@ def unify(a: Any, b: Any) -> tuple[nodes.PrimExpr, nodes.PrimExpr]:
 
 
 def promoted(a: Any, b: Any) -> tuple[nodes.PrimExpr, nodes.PrimExpr]:
-    """Both operands in one dtype. A Python number takes the other's where it fits."""
+    """Both operands in one dtype. A Python number takes the other's where it fits.
+
+    A scalar beside a vector stands for itself in every lane.
+    """
     if type(a) in (int, float) and type(b) not in (int, float):
         b = convert(b)
         a = _like(a, b.dtype)
@@ -145,13 +165,16 @@ def promoted(a: Any, b: Any) -> tuple[nodes.PrimExpr, nodes.PrimExpr]:
         b = _like(b, a.dtype) if type(b) in (int, float) else convert(b)
     if a.dtype is b.dtype:
         return a, b
-    if not (a.dtype.is_int or a.dtype.is_float or a.dtype.is_bool) or b.dtype in ("", "handle"):
+    fewer, lanes = sorted((a.dtype.lanes, b.dtype.lanes))
+    if fewer not in (1, lanes) or a.dtype in ("", "handle") or b.dtype in ("", "handle"):
         raise KindError(f"cannot combine `{a}` ({a.dtype}) with `{b}` ({b.dtype})")
     dtype = max(a.dtype, b.dtype, key=lambda d: (d.is_float, d.is_int, d.bits, d.is_unsigned))
+    dtype = dtype.with_lanes(lanes)
     return cast(dtype, a), cast(dtype, b)
 
 
 def _like(number: float, dtype: DataType) -> nodes.PrimExpr:
+    dtype = dtype.element
     if dtype.is_float:
         return nodes.FloatImm(dtype, number)
     fits = dtype.is_int and isinstance(number, int) and number in dtype._integer_range
@@ -314,7 +337,7 @@ def greater_equal(a: Any, b: Any) -> nodes.PrimExpr:
 
 def logical_and(a: Any, b: Any) -> nodes.PrimExpr:
     """`a and b`"""
-    a, b = condition(a), condition(b)
+    a, b = promoted(mask(a), mask(b))
     if 0 in (_value(a), _value(b)):
         return const(False)
     return _binary(nodes.And, operator.and_, a, b, 1, 1)
@@ -322,7 +345,7 @@ def logical_and(a: Any, b: Any) -> nodes.PrimExpr:
 
 def logical_or(a: Any, b: Any) -> nodes.PrimExpr:
     """`a or b`"""
-    a, b = condition(a), condition(b)
+    a, b = promoted(mask(a), mask(b))
     if 1 in (_value(a), _value(b)):
         return const(True)
     return _binary(nodes.Or, operator.or_, a, b, 0, 0)
@@ -330,7 +353,7 @@ def logical_or(a: Any, b: Any) -> nodes.PrimExpr:
 
 def logical_not(a: Any) -> nodes.PrimExpr:
     """`not a`"""
-    a = condition(a)
+    a = mask(a)
     return nodes.Not(a) if _value(a) is None else const(not _value(a))
 
 

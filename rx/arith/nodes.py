@@ -12,6 +12,7 @@ from rx.arith._poly import Atom, Dim
 from rx.ir import (
     BOOL,
     HANDLE,
+    INT32,
     INT64,
     ArgumentError,
     DataType,
@@ -44,6 +45,7 @@ __all__ = [
     "Add",
     "And",
     "BinaryOpExpr",
+    "Broadcast",
     "Call",
     "Cast",
     "CmpExpr",
@@ -61,8 +63,10 @@ __all__ = [
     "Not",
     "Or",
     "PrimExpr",
+    "Ramp",
     "Range",
     "Select",
+    "Shuffle",
     "SizeVar",
     "StringImm",
     "Sub",
@@ -242,7 +246,7 @@ class FloatImm(PrimExpr):
 
     def __init__(self, dtype: str, value: float | str, span: Span | None = None) -> None:
         dtype = DataType(dtype)
-        if not dtype.is_float:
+        if not dtype.is_float or dtype.lanes > 1:
             raise KindError(f"{value!r} cannot be a float constant of dtype {dtype or 'void'}")
         self._init(dtype=dtype, value=float(value), span=span)
 
@@ -286,13 +290,13 @@ class BinaryOpExpr(PrimExpr):
     def __init__(self, a: ScalarLike, b: ScalarLike, span: Span | None = None) -> None:
         a, b = builders.unify(a, b)
         set_field(self, "span", span)
-        set_field(self, "dtype", self._result or a.dtype)
+        set_field(self, "dtype", a.dtype.mask if self._result else a.dtype)
         set_field(self, "a", a)
         set_field(self, "b", b)
         set_field(self, "_normal", None)
 
     def _derive(self) -> None:
-        set_field(self, "dtype", self._result or self.a.dtype)
+        set_field(self, "dtype", self.a.dtype.mask if self._result else self.a.dtype)
 
 
 class Add(BinaryOpExpr):
@@ -421,7 +425,8 @@ class Not(PrimExpr):
     a: PrimExpr
 
     def __init__(self, a: ScalarLike, span: Span | None = None) -> None:
-        self._init(dtype=BOOL, a=builders.condition(a), span=span)
+        a = builders.mask(a)
+        self._init(dtype=a.dtype, a=a, span=span)
 
 
 class Cast(PrimExpr):
@@ -431,11 +436,17 @@ class Cast(PrimExpr):
     value: PrimExpr
 
     def __init__(self, dtype: str, value: ScalarLike, span: Span | None = None) -> None:
-        self._init(dtype=DataType(dtype), value=builders.convert(value), span=span)
+        dtype, value = DataType(dtype), builders.convert(value)
+        if dtype.lanes != value.dtype.lanes:
+            raise KindError(
+                f"`{value}` is {value.dtype}, so it cannot be {dtype}: their lanes differ",
+                "use `T.Broadcast` for more lanes, or `T.Shuffle` for fewer",
+            )
+        self._init(dtype=dtype, value=value, span=span)
 
 
 class Select(PrimExpr):
-    """One of two values. Both may be evaluated; `if_then_else` evaluates only one."""
+    """One of two values, lane by lane. Both may be evaluated; `if_then_else` evaluates only one."""
 
     __slots__ = ("condition", "true_value", "false_value")
     condition: PrimExpr
@@ -450,13 +461,77 @@ class Select(PrimExpr):
         span: Span | None = None,
     ) -> None:
         true_value, false_value = builders.unify(true_value, false_value)
+        condition = builders.mask(condition)
+        if condition.dtype.lanes not in (1, true_value.dtype.lanes):
+            raise KindError(f"a {condition.dtype} cannot choose between {true_value.dtype} values")
         self._init(
             dtype=true_value.dtype,
-            condition=builders.condition(condition),
+            condition=condition,
             true_value=true_value,
             false_value=false_value,
             span=span,
         )
+
+
+def _one_lane(value: ScalarLike) -> PrimExpr:
+    expr = builders.convert(value)
+    if expr.dtype.lanes > 1 or expr.dtype in ("", "handle"):
+        raise KindError(f"a lane holds one number, but `{expr}` is {expr.dtype or 'void'}")
+    return expr
+
+
+def _lane_count(lanes: ScalarLike) -> IntImm:
+    count = builders.convert(lanes)
+    if not isinstance(count, IntImm) or count.value < 2:
+        raise ArgumentError(f"a vector has a constant number of lanes, 2 or more, not `{count}`")
+    return shared_int(INT32, count.value)
+
+
+class Ramp(PrimExpr):
+    """The vector `base, base + stride, base + 2 * stride, ...`"""
+
+    __slots__ = ("base", "stride", "lanes")
+    base: PrimExpr
+    stride: PrimExpr
+    lanes: IntImm
+
+    def __init__(
+        self, base: ScalarLike, stride: ScalarLike, lanes: ScalarLike, span: Span | None = None
+    ) -> None:
+        base, stride = map(_one_lane, builders.unify(base, stride))
+        lanes = _lane_count(lanes)
+        dtype = base.dtype.with_lanes(lanes.value)
+        self._init(dtype=dtype, base=base, stride=stride, lanes=lanes, span=span)
+
+
+class Broadcast(PrimExpr):
+    """A vector with one value in every lane."""
+
+    __slots__ = ("value", "lanes")
+    value: PrimExpr
+    lanes: IntImm
+
+    def __init__(self, value: ScalarLike, lanes: ScalarLike, span: Span | None = None) -> None:
+        value, lanes = _one_lane(value), _lane_count(lanes)
+        self._init(dtype=value.dtype.with_lanes(lanes.value), value=value, lanes=lanes, span=span)
+
+
+class Shuffle(PrimExpr):
+    """The lanes at some indices, of vectors laid end to end. One index gives a scalar."""
+
+    __slots__ = ("vectors", "indices")
+    vectors: tuple[PrimExpr, ...]
+    indices: tuple[PrimExpr, ...]
+
+    def __init__(
+        self, vectors: Sequence[ScalarLike], indices: Sequence[ScalarLike], span: Span | None = None
+    ) -> None:
+        vectors, indices = tuple(map(builders.convert, vectors)), tuple(map(_one_lane, indices))
+        elements = {vector.dtype.element for vector in vectors}
+        if len(elements) != 1 or not indices or not all(index.dtype.is_int for index in indices):
+            raise KindError("`Shuffle` takes vectors of one element type, and integer indices")
+        dtype = elements.pop().with_lanes(len(indices))
+        self._init(dtype=dtype, vectors=vectors, indices=indices, span=span)
 
 
 class Let(PrimExpr):

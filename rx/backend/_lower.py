@@ -79,7 +79,7 @@ class _Lowering:
             return SeqStmt(self._allocate(stmt.buffer))
         if isinstance(stmt, BufferStore):
             buffer, indices = self._element(stmt, [self._expr(index) for index in stmt.indices])
-            return BufferStore(buffer, self._expr(stmt.value), indices, stmt.span)
+            return BufferStore(buffer, self._expr(stmt.value), indices, span=stmt.span)
         changes: dict[str, object] = {}
         for name in stmt._fields:
             part = getattr(stmt, name)
@@ -94,7 +94,7 @@ class _Lowering:
                 done[id(node)] = self._values.get(node, node)
             elif isinstance(node, BufferLoad):
                 indices = [done[id(index)] for index in node.indices]
-                done[id(node)] = BufferLoad(*self._element(node, indices), node.span)
+                done[id(node)] = BufferLoad(*self._element(node, indices), span=node.span)
             elif isinstance(node, Call) and node.op.name == INVARIANT:
                 done[id(node)] = done[id(node.args[0])]
             elif isinstance(node, PrimExpr) and operands(node):

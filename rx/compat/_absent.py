@@ -29,9 +29,7 @@ _ADVICE = {
     "*tir*.transform *tir*.*_pipeline": (
         "`rx.build` lowers kernels itself; to change one, use `rx.tir.Schedule` or `prim_func_pass`"
     ),
-    "*tir*.*x[0-9]* *.Ramp *.Broadcast *.Shuffle *.ramp *.broadcast *.vector* *.vscale": (
-        "rx has no vector values: write a `T.vectorized` loop"
-    ),
+    "*vscale*": "rx's vectors have a fixed number of lanes: choose one, or use `T.vectorized`",
     "script.*tir* tir*.*": "write the kernel with the statements in docs/kernels.md",
     "s_tir.*": "use the steps of `rx.tir.Schedule`, which docs/schedules.md lists",
     "script.*": "write the same with Python's statements, or build it with `rx.BlockBuilder`",

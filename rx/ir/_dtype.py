@@ -36,6 +36,8 @@ SCALAR_DTYPES = (
     "float64",
     *NARROW_FLOATS,
 )
+NAMED_LANES = (2, 4, 8, 16, 32, 64)  # Of the vectors that scripts have a name for: `T.int8x4`.
+MOST_LANES = 9999
 # DLPack's codes.
 _TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "handle": 3, "": 3, "bfloat": 4, "bool": 6}
 _TYPE_CODES |= {name: 7 + index for index, name in enumerate(NARROW_FLOATS)}
@@ -75,9 +77,9 @@ class DataType(str):
     @classmethod
     def _parse(cls, name: str) -> DataType:
         match = _SPELLING.fullmatch(name)
-        scalar = match["scalar"] if match else None
+        scalar = match["scalar"] if match else ""
         if not match or not (
-            scalar in (*SCALAR_DTYPES, "handle") or not name or re.fullmatch(_ONLY_NAMED, name)
+            scalar in (*SCALAR_DTYPES, "handle") or not name or re.fullmatch(_ONLY_NAMED, scalar)
         ):
             remedy = suggest(name, SCALAR_DTYPES) or 'write a name such as "float32" or "int64"'
             raise ArgumentError(f"unknown dtype {name!r}", remedy)
@@ -118,8 +120,19 @@ class DataType(str):
 
     def with_lanes(self, lanes: int) -> DataType:
         """The vector type with this element type."""
-        scalar = self.removesuffix(f"x{self.lanes}")
-        return DataType(scalar if lanes == 1 else f"{scalar}x{lanes}")
+        if not 1 <= lanes <= MOST_LANES:
+            raise ArgumentError(f"a vector has at most {MOST_LANES} lanes, and not {lanes}")
+        return self.element if lanes == 1 else DataType(f"{self.element}x{lanes}")
+
+    @cached_property
+    def element(self) -> DataType:
+        """The dtype of one lane."""
+        return DataType(self.removesuffix(f"x{self.lanes}"))
+
+    @cached_property
+    def mask(self) -> DataType:
+        """The dtype of a comparison: a bool for each lane."""
+        return BOOL.with_lanes(self.lanes)
 
     @cached_property
     def numpy(self) -> NumpyDType[Any]:
@@ -142,6 +155,8 @@ class DataType(str):
 
     @cached_property
     def _integer_range(self) -> range:
+        if self.lanes > 1:
+            return range(0)  # No one number is a vector.
         if self.is_bool:
             return range(2)
         if self.is_unsigned:

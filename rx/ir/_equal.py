@@ -115,13 +115,16 @@ class Comparer(Correspondence):
         """Whether two variables correspond; None if they do provided that their fields do."""
         left, right = lhs._identity(), rhs._identity()
         if left in self.to_right:
-            return self.to_right[left]._identity() is right
+            if self.to_right[left]._identity() is not right:
+                return False
+            is_other_view = self.to_right[left] is not rhs or self.to_left[right] is not lhs
+            return None if lhs._has_views and is_other_view else True
         if right in self.to_left:
             return False
         if defining or self.map_free_vars:
             self.pair_up(lhs, rhs, defining)
             return None
-        return left is right
+        return None if left is right and lhs._has_views and lhs is not rhs else left is right
 
     def _entry_pairs(
         self, lhs: Mapping[Any, Any], rhs: Mapping[Any, Any], defining: bool

@@ -143,7 +143,7 @@ def _restore(document: dict[str, Any], stored: Mapping[str, Tensor]) -> Any:
         kind = _class_named(name)
         if kind is None:
             raise ArgumentError(f"the JSON holds a {name!r}, which is no kind of node")
-        state = {slot: decode(value) for slot, value in slots.items()}
+        state = kind._added | {slot: decode(value) for slot, value in slots.items()}
         for slot, accepts in slot_checks(kind).items():  # type: ignore[arg-type]
             if not accepts(state.get(slot)):
                 found = type(state.get(slot)).__name__

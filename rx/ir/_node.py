@@ -53,6 +53,10 @@ class Node:
     _is_scope: ClassVar[bool] = False
     # For a variable, the attribute that makes it the same variable.
     _identified_by: ClassVar[str] = ""
+    # Whether variables of one identity may differ in their fields, as views of one memory do.
+    _has_views: ClassVar[bool] = False
+    # The values of the slots that files from before their time lack.
+    _added: ClassVar[dict[str, object]] = {}
     # Whether free variables may correspond when the node is the whole of what is compared.
     _is_open: ClassVar[bool] = False
 

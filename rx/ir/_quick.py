@@ -125,6 +125,8 @@ def _node_lines(kind: type[Node], at: _Place) -> Iterator[str]:
         yield f"left = {a}.{kind._identified_by}; right = {b}.{kind._identified_by}"
         yield "if left in c.to_right:"
         yield f"  if c.to_right[left]._identity() is not right: {_GIVE_UP}"
+        if kind._has_views:
+            yield f"  if c.to_right[left] is not {b} or c.to_left[right] is not {a}: {_GIVE_UP}"
         yield "else:"
         yield f"  if not {at.defining} or right in c.to_left: {_GIVE_UP}"
         yield f"  c.to_right[left] = {b}; c.to_left[right] = {a}"

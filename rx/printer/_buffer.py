@@ -3,29 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from rx.arith.nodes import PrimExpr, Range, Var
+from rx.arith.nodes import Call, IntImm, PrimExpr, Ramp, Var
+from rx.ir import structural_equal
 from rx.printer._literal import call_text, dtype_text, quote, tuple_text
-from rx.printer._printer import Printer, Spelling, spells
+from rx.printer._printer import Printer, Spelling, call, spells
 from rx.printer._scalar import constructor_text, is_constant, leaf_text, scalars
-from rx.tir import Buffer, BufferLoad, BufferRegion, IterVar
+from rx.tir import (
+    USUAL_ALIGNMENT,
+    Buffer,
+    BufferLoad,
+    BufferRegion,
+    DeclBuffer,
+    IterVar,
+    LoadOrStore,
+    mentions,
+)
+
+if TYPE_CHECKING:
+    from rx.tir import KernelCall
 
 
 def define_buffer(p: Printer, buffer: Buffer) -> str:
     """Bring a buffer into scope, and with it its data as `name.data`."""
     name = p.names.define(buffer_key(buffer), buffer.name)
     p.names.of.setdefault(buffer.data._identity(), f"{name}.data")
+    if isinstance(buffer.elem_offset, Var):
+        p.names.of.setdefault(buffer.elem_offset._atom, f"{name}.elem_offset")
     return p.marked(name, id(buffer))
 
 
 def buffer_key(buffer: Buffer) -> object:
     # Views of the same data differ in their layout.
-    return buffer.data._atom, buffer.dtype, id(buffer.shape)
+    return (
+        buffer.data._atom,
+        buffer.dtype,
+        id(buffer.shape),
+        id(buffer.strides),
+        id(buffer.elem_offset),
+    )
+
+
+def _has_own_offset(p: Printer, buffer: Buffer) -> bool:
+    """Whether the offset is the new variable that `offset_factor` makes."""
+    offset, dtype = buffer.elem_offset, buffer.shape[0].dtype if buffer.shape else "int32"
+    is_new = type(offset) is Var and offset._atom not in p.names.of and offset.dtype == dtype
+    return is_new and not mentions(offset, *buffer.shape, *buffer.strides)  # type: ignore[arg-type]
 
 
 def buffer_arguments(p: Printer, buffer: Buffer, with_dtype: bool = False) -> Spelling[list[str]]:
     """The shape and the other arguments that describe a buffer."""
-    declare_together(p, (*buffer.shape, *buffer.strides, buffer.elem_offset))
+    has_own_offset = _has_own_offset(p, buffer)
+    offset = None if has_own_offset else buffer.elem_offset
+    declare_together(p, (*buffer.shape, *buffer.strides, offset))
     shape = p.marked(tuple_text((yield from scalars(p, buffer.shape))), id(buffer.shape))
     parts = [p.field(shape, buffer, "shape")]
     if with_dtype or buffer.dtype != "float32":
@@ -34,10 +65,16 @@ def buffer_arguments(p: Printer, buffer: Buffer, with_dtype: bool = False) -> Sp
         parts.append(f"data={(yield buffer.data)}")
     if buffer.strides:
         parts.append(f"strides={(yield buffer.strides)}")
-    if buffer.elem_offset is not None:
-        parts.append(f"elem_offset={(yield buffer.elem_offset)}")
+    if not has_own_offset and (offset is not None or buffer.offset_factor > 1):
+        parts.append(f"elem_offset={0 if offset is None else (yield offset)}")
     if buffer.storage_scope != "global":
         parts.append(f"scope={quote(buffer.storage_scope)}")
+    if buffer.data_alignment != USUAL_ALIGNMENT:
+        parts.append(f"align={buffer.data_alignment}")
+    if has_own_offset or buffer.offset_factor > 1:
+        parts.append(f"offset_factor={buffer.offset_factor}")
+    if buffer.axis_separators:
+        parts.append(f"axis_separators={list(buffer.axis_separators)}")
     return parts
 
 
@@ -77,19 +114,76 @@ def _access(p: Printer, buffer: Buffer, indices: Sequence[object]) -> Spelling[s
     return element(p, buffer, indices)
 
 
+def sliced(indices: Sequence[PrimExpr]) -> Sequence[object]:
+    """The indices, with a slice in place of a ramp that one can stand for."""
+    last = indices[-1] if indices else None
+    if type(last) is Ramp and last.base.dtype in ("int32", "int64"):
+        if isinstance(last.stride, IntImm) and last.stride.value > 0:
+            reach = last.stride.value * last.lanes.value
+            start = last.base.value if isinstance(last.base, IntImm) else 0
+            if max(start, 0) + reach < 2**31:
+                return [*indices[:-1], _steps(last.base, last.base + reach, last.stride.value)]
+    return indices
+
+
+def _steps(start: PrimExpr, stop: PrimExpr, step: int) -> Spelling[str]:
+    return f"{(yield start)}:{(yield stop)}{f':{step}' * (step > 1)}"
+
+
+def predicated(p: Printer, access: LoadOrStore) -> Spelling[str]:
+    name, indices = p.marked(_buffer(p, access.buffer), id(access.buffer)), list(access.indices)
+    if isinstance(access, BufferLoad):
+        return call(f"{name}.vload", indices, predicate=access.predicate)
+    return call(f"{name}.vstore", indices, access.value, predicate=access.predicate)
+
+
 @spells(BufferLoad)
 def _load(p: Printer, load: BufferLoad) -> Spelling[str] | str:
-    return _access(p, load.buffer, load.indices)
+    if load.predicate is not None:
+        return predicated(p, load)
+    if load.dtype is load.buffer.dtype:
+        return _access(p, load.buffer, load.indices)
+    return element(p, load.buffer, sliced(load.indices))
+
+
+@spells(DeclBuffer)
+def _declaration(p: Printer, stmt: DeclBuffer) -> Spelling[None]:
+    yield stmt.buffer.data  # Declares it, if it is free.
+    yield write_buffer(p, stmt.buffer, "T.decl_buffer")
+
+
+@spells("KernelCall")
+def _kernel_call(p: Printer, expr: KernelCall) -> Spelling[str]:
+    callee = yield expr.callee
+    return (yield from call(callee, *(_argument(p, arg) for arg in expr.args)))
+
+
+def _argument(p: Printer, arg: PrimExpr) -> Spelling[str]:
+    """In a call of a kernel, a slice is a region and never a vector."""
+    if isinstance(arg, BufferLoad) and arg.predicate is None:
+        return (yield element(p, arg.buffer, arg.indices))  # type: ignore[no-any-return]
+    if not (isinstance(arg, Call) and arg.op.name == "tirx.region"):
+        return (yield arg)  # type: ignore[no-any-return]
+    first, *extents = arg.args
+    assert isinstance(first, BufferLoad)
+    if all(is_constant(i, 0) for i in first.indices) and structural_equal(
+        tuple(extents), first.buffer.shape
+    ):
+        return _buffer(p, first.buffer)
+    parts = [
+        start if is_constant(n, 1) and axis < len(extents) else _steps(start, start + n, 1)
+        for axis, (start, n) in enumerate(zip(first.indices, extents, strict=True), 1)
+    ]
+    return (yield element(p, first.buffer, parts))  # type: ignore[no-any-return]
 
 
 @spells(BufferRegion)
 def _region(p: Printer, region: BufferRegion) -> Spelling[str] | str:
-    parts = [s.min if is_constant(s.extent, 1) else _slice(s) for s in region.region]
+    parts = [
+        s.min if is_constant(s.extent, 1) else _steps(s.min, s.min + s.extent, 1)
+        for s in region.region
+    ]
     return _access(p, region.buffer, parts)
-
-
-def _slice(span: Range) -> Spelling[str]:
-    return f"{(yield span.min)}:{(yield span.min + span.extent)}"
 
 
 @spells(IterVar)

@@ -27,6 +27,7 @@ from rx.ir import (
 )
 from rx.printer._literal import call_text, float_text, list_text, quote
 from rx.printer._printer import Printer, Spelling, call, each, spells
+from rx.printer._scalar import type_text
 from rx.printer._tvm_json import tensor_json
 
 _MOST_LISTED = 256
@@ -120,7 +121,7 @@ def _packed_func_type(p: Printer, kind: PackedFuncType) -> str:
 
 @spells(PrimType)
 def _prim_type(p: Printer, kind: PrimType) -> str:
-    return f"T.{kind.dtype or 'void'}"
+    return type_text(kind.dtype)
 
 
 @spells(PointerType)

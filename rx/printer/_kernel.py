@@ -9,7 +9,14 @@ from rx import tir as stmts
 from rx.arith import variables_in
 from rx.arith.nodes import Call, IntImm, PrimExpr, Var
 from rx.ir import HANDLE, structural_equal
-from rx.printer._buffer import buffer_arguments, define_buffer, element, write_buffer
+from rx.printer._buffer import (
+    buffer_arguments,
+    define_buffer,
+    element,
+    predicated,
+    sliced,
+    write_buffer,
+)
 from rx.printer._function import decorator_text, write_attrs
 from rx.printer._literal import call_text, list_text, quote
 from rx.printer._printer import Printer, Spelling, call, each, spells
@@ -49,7 +56,10 @@ def _sequence(p: Printer, stmt: stmts.SeqStmt) -> Spelling[None]:
 
 @spells(stmts.BufferStore)
 def _store(p: Printer, stmt: stmts.BufferStore) -> Spelling[None]:
-    p.write(f"{(yield element(p, stmt.buffer, stmt.indices))} = {(yield stmt.value)}")
+    if stmt.predicate is not None:
+        p.write((yield predicated(p, stmt)))
+    else:
+        p.write(f"{(yield element(p, stmt.buffer, sliced(stmt.indices)))} = {(yield stmt.value)}")
 
 
 @spells(stmts.Bind)

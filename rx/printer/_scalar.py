@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rx.arith import nodes
 from rx.arith.nodes import FloatImm, IntImm, PrimExpr
-from rx.ir import INT64
+from rx.ir import INT64, NAMED_LANES, SCALAR_DTYPES, DataType
 from rx.printer._literal import call_text, dtype_text, float_text, quote
 from rx.printer._printer import Printer, Spelling, call, spells
 
@@ -37,7 +37,10 @@ _INFIX: dict[type, tuple[str, int, tuple[int, ...], tuple[int, ...]]] = {
 _FUNCTIONS: dict[type, str] = {nodes.Min: "min", nodes.Max: "max", nodes.Mod: "truncmod"}
 # Intrinsics whose dtype does not follow from their arguments.
 _DTYPE_FIRST = frozenset(
-    "call_extern call_pure_extern call_llvm_intrin call_llvm_pure_intrin reinterpret".split()
+    """
+    call_extern call_pure_extern call_llvm_intrin call_llvm_pure_intrin get_active_lane_mask
+    load_vector reinterpret type_annotation vectorcombine vectorhigh vectorlow
+    """.split()
 )
 
 
@@ -51,6 +54,8 @@ def is_constant(expr: PrimExpr, value: int) -> bool:
 
 def _precedence(expr: PrimExpr) -> int:
     """How tightly the text of an expression binds. One that `a + b` would fold is `T.Add(a, b)`."""
+    if isinstance(expr, (nodes.Not, nodes.And, nodes.Or)) and expr.dtype.lanes > 1:
+        return _ATOM  # Python's own words take one condition.
     if isinstance(expr, nodes.Not):
         return _ATOM if is_literal(expr.a) else _NOT
     if not isinstance(expr, nodes.BinaryOpExpr) or type(expr) not in _INFIX:
@@ -119,14 +124,22 @@ def _binary(p: Printer, expr: nodes.BinaryOpExpr) -> Spelling[str]:
 
 @spells(nodes.Not)
 def _not(p: Printer, expr: nodes.Not) -> Spelling[str]:
-    text = yield from _operand(expr.a, _NOT)
-    return f"T.Not({text})" if is_literal(expr.a) else f"not {text}"
+    if _precedence(expr) == _ATOM:
+        return f"T.Not({(yield expr.a)})"
+    return f"not {(yield from _operand(expr.a, _NOT))}"
+
+
+def type_text(dtype: DataType) -> str:
+    """The annotation of a scalar or vector."""
+    is_named = dtype.element in SCALAR_DTYPES and dtype.lanes in NAMED_LANES
+    return f"T.{dtype or 'void'}" if dtype.lanes == 1 or is_named else f'T.var("{dtype}")'
 
 
 def constructor_text(p: Printer, var: nodes.Var) -> str:
     """The call that makes a variable like this one."""
     is_size = isinstance(var, nodes.SizeVar) and p.dialect.has_struct_info
-    return f"T.{var.dtype}({'is_size_var=True' if is_size else ''})"
+    kind = type_text(var.dtype) if var.pointer_type is None else p.text(var.pointer_type)
+    return kind if kind.endswith(")") else f"{kind}({'is_size_var=True' if is_size else ''})"
 
 
 @spells(nodes.Var)
@@ -179,6 +192,21 @@ def _select(p: Printer, expr: nodes.Select) -> Spelling[str]:
     return _function(p, "Select", (expr.condition, expr.true_value, expr.false_value))
 
 
+@spells(nodes.Ramp)
+def _ramp(p: Printer, expr: nodes.Ramp) -> Spelling[str]:
+    return call("T.Ramp", expr.base, expr.stride, expr.lanes.value)
+
+
+@spells(nodes.Broadcast)
+def _broadcast(p: Printer, expr: nodes.Broadcast) -> Spelling[str]:
+    return call("T.Broadcast", expr.value, expr.lanes.value)
+
+
+@spells(nodes.Shuffle)
+def _shuffle(p: Printer, expr: nodes.Shuffle) -> Spelling[str]:
+    return call("T.Shuffle", list(expr.vectors), list(expr.indices))
+
+
 @spells(nodes.Let)
 def _let(p: Printer, expr: nodes.Let) -> Spelling[str]:
     value, var = (yield expr.value), (yield expr.var)
@@ -188,6 +216,8 @@ def _let(p: Printer, expr: nodes.Let) -> Spelling[str]:
 @spells(nodes.Call)
 def _intrinsic(p: Printer, expr: nodes.Call) -> Spelling[str]:
     name = expr.op.name.removeprefix("tirx.").replace("tvm_call_packed", "call_packed")
+    if name == "tvm_access_ptr" and expr.dtype != "handle":
+        return _function(p, "call_intrin", expr.args, dtype_text(expr.dtype), quote(expr.op.name))
     dtype = [dtype_text(expr.dtype)] if name in _DTYPE_FIRST else []
     return _function(p, name, expr.args, *dtype)
 

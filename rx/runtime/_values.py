@@ -106,10 +106,11 @@ def empty(
     device: Device | None = None,
     mem_scope: str | None = None,
 ) -> Tensor:
-    """A tensor to be filled."""
+    """A tensor to be filled. The lanes of a vector dtype are one more axis."""
     require_cpu(device, mem_scope)
     dims = [exact_number(dim, INT64, "a dimension") for dim in shape]
-    return Tensor(np.zeros(dims, DataType(dtype).numpy))
+    dtype = DataType(dtype)
+    return Tensor(np.zeros(dims + [dtype.lanes] * (dtype.lanes > 1), dtype.element.numpy))
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:

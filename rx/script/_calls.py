@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from rx.arith.nodes import ExprOp
 from rx.core import Expr, Function
-from rx.ir import KindError, Node, ScriptError, Span, for_script, reader
+from rx.ir import GlobalVar, KindError, Node, ScriptError, Span, for_script, reader
 from rx.script._advice import list_parameters
 from rx.script._builtins import call_builtin
 from rx.script._frame import Frame, Role
@@ -47,6 +47,8 @@ def call(parser: Parser, node: ast.Call, awaiting: list[str] | None) -> Any:
             _check_flags(callee, args, keywords)
         elif type(callee) is Function:
             callee = _as_local_function(callee)
+        elif type(callee) is GlobalVar:
+            callee = parser.as_callee(callee)
         elif isinstance(callee, type):
             return _without_stray_argument(callee(*args, **keywords))
         parser.awaiting = [] if awaiting is None or type(callee) is Routine else awaiting[:]

@@ -15,7 +15,15 @@ from rx.arith import builders
 from rx.arith.nodes import PrimExpr
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import Call, Expr, set_struct_info
-from rx.ir import BoundsError, Error, KindError, ScriptError, UnknownNameError, for_script
+from rx.ir import (
+    BoundsError,
+    Error,
+    GlobalVar,
+    KindError,
+    ScriptError,
+    UnknownNameError,
+    for_script,
+)
 from rx.script import _logic
 from rx.script._advice import lacks_attribute, misspelt, note_caller, remedy_for, unsupported
 from rx.script._frame import Frame, Indirect, NotExecutedError, Role
@@ -378,6 +386,7 @@ class Evaluator:
     def binary(self, op: ast.operator, a: Any, b: Any, in_place: bool = False) -> Any:
         python_name, name = BINARY[type(op)]
         function = getattr(operator, f"__{python_name}__")
+        a, b = self.as_operand(a), self.as_operand(b)
         if are_scalar_operands(a, b):
             self.budget.arithmetic(op, a, b)
             return self.on_scalars(name, function, a, b)
@@ -397,7 +406,7 @@ class Evaluator:
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
             return self.placed(_logic.as_bool(self.condition(node)), node)
-        value, function = self.visit(node.operand), _UNARY[type(node.op)]
+        value, function = self.as_operand(self.visit(node.operand)), _UNARY[type(node.op)]
         if isinstance(value, PrimExpr):
             if function is operator.invert and value.dtype.is_bool and self.is_numpys(node.operand):
                 return builders.logical_not(value)
@@ -407,6 +416,14 @@ class Evaluator:
                 return 0 - value
             return self.on_scalars("multiply", operator.mul, value, function(1))
         return self.placed(function(inferred(value)), node)
+
+    def as_operand(self, value: Any) -> Any:
+        """What a value stands for beside an operator. In a kernel, a slice is a vector."""
+        return value
+
+    def as_callee(self, name: GlobalVar) -> Any:
+        """What builds a call of a function of the module."""
+        return name
 
     def is_numpys(self, node: ast.expr) -> bool:
         """Whether a scalar expression is surely computed from an array's element, by operators."""

@@ -11,14 +11,12 @@ from rx import tir
 from rx.arith import builders, nodes
 from rx.arith.nodes import PrimExpr, ScalarLike, Var
 from rx.ir import VOID, ArgumentError, DataType, KindError, Target, UnsupportedError
-from rx.tir import intrinsics, threads
-
-_DTYPE_FIRST = "call_extern call_intrin call_pure_extern infinity max_value min_value reinterpret"
+from rx.tir import calls, intrinsics, pointers, threads, vectors
 
 
 def _taking_dtype(function: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
     """Older scripts give every intrinsic `dtype=`, which most now work out by themselves."""
-    is_needed = function.__name__ in _DTYPE_FIRST.split()
+    is_needed = function.__code__.co_varnames[:1] == ("dtype",)
 
     @wraps(function)
     def call(*args: Any, dtype: str | None = None, **kwargs: Any) -> PrimExpr:
@@ -33,8 +31,12 @@ def _taking_dtype(function: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
     return call
 
 
-_FUNCTIONS: dict[str, Any] = {name: getattr(intrinsics, name) for name in intrinsics.__all__}
-_FUNCTIONS |= {name: getattr(threads, name) for name in threads.__all__}
+_FUNCTIONS: dict[str, Any] = {
+    name: getattr(module, name)
+    for module in (intrinsics, calls, pointers, threads, vectors)
+    for name in module.__all__
+    if name.islower()
+}
 _FUNCTIONS |= {
     "bitwise_and": builders.bitwise_and,
     "bitwise_not": builders.bitwise_not,
@@ -44,7 +46,7 @@ _FUNCTIONS |= {
     "if_then_else": builders.if_then_else,
     "shift_left": builders.shift_left,
     "shift_right": builders.shift_right,
-    "tvm_call_packed": intrinsics.call_packed,
+    "tvm_call_packed": calls.call_packed,
 }
 globals().update({name: _taking_dtype(function) for name, function in _FUNCTIONS.items()})
 

@@ -91,22 +91,28 @@ class _BufferType:
         layout: Any = "default",
         byte_offset: Any = None,
     ) -> tir.Buffer:
-        """`align`, `offset_factor`, `axis_separators` and `annotations` advise a code generator,
-        and change no element's value, so rx does without them.
-        """
-        if buffer_type not in ("", "default") or layout not in (None, "default") or byte_offset:
+        """`annotations` advise a code generator, and change no element's value."""
+        if layout not in (None, "default") or byte_offset:
             raise UnsupportedError(
-                "a buffer cannot have a `buffer_type`, `layout` or `byte_offset` of its own",
+                "a buffer cannot have a `layout` or `byte_offset` of its own",
                 "place its elements with `strides` and `elem_offset`",
             )
         shape = dimensions(shape if isinstance(shape, (tuple, list)) else (shape,))
-        if data is not None and not isinstance(data, Var):
-            raise KindError(f"a buffer's `data` must be a handle, not `{data}`")
-        if isinstance(elem_offset, (int, IntImm)) and not elem_offset:
-            elem_offset = None
         parser = current_parser()
         name = parser.next_name() if parser else ""
-        return tir.Buffer(shape, dtype, name, data, dimensions(strides), elem_offset, scope)
+        return tir.Buffer(
+            shape,
+            dtype,
+            name,
+            data,
+            dimensions(strides),
+            elem_offset,
+            scope,
+            align,
+            offset_factor,
+            buffer_type,
+            axis_separators,
+        )
 
     def __getitem__(self, args: Any) -> tir.Buffer:
         has_dtype = isinstance(args, tuple) and len(args) == 2 and isinstance(args[1], str)
@@ -140,13 +146,27 @@ def alloc_buffer(shape: Any, dtype: str = "float32", *layout: Any, **options: An
     return current_draft("alloc_buffer").allocate(Buffer(shape, dtype, *layout, **options))
 
 
+def decl_buffer(
+    shape: Any, dtype: str = "float32", data: Any = None, *layout: Any, **options: Any
+) -> Any:
+    """A view of the memory at the pointer `data`, or without one a temporary buffer."""
+    parser = _parser("decl_buffer")
+    if data is None:
+        return alloc_buffer(shape, dtype, data, *layout, **options)
+    if isinstance(data, PrimExpr) and not isinstance(data, Var):
+        pointer, data = data, Var("pointer", data.dtype)
+        parser.add(tir.Bind(data, pointer), pointer)
+    view = Buffer(shape, dtype, data, *layout, **options)
+    parser.add(tir.DeclBuffer(view), view.elem_offset)
+    return view
+
+
 def local_scalar(dtype: str = "float32") -> Unset:
     """A scalar that assignments change."""
     return Unset(dtype)
 
 
 let = Let()
-decl_buffer = alloc_buffer
 inline = macro
 alloc_local = partial(alloc_buffer, scope="local")
 alloc_shared = partial(alloc_buffer, scope="shared")

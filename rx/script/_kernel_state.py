@@ -6,12 +6,14 @@ import ast
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any
 
+from rx import tir
 from rx.arith.builders import cast, convert
-from rx.arith.nodes import BinaryOpExpr, Call, FloatImm, IntImm, PrimExpr, Var, round_to
-from rx.ir import FLOAT32, INT64, KindError, ScriptError, children, post_order
+from rx.arith.nodes import BinaryOpExpr, Call, FloatImm, IntImm, PrimExpr, Shuffle, Var, round_to
+from rx.ir import FLOAT32, INT64, GlobalVar, KindError, ScriptError, children, post_order
 from rx.script._branch import Arm, Slot, journaled
 from rx.script._cells import (
     FLOAT64,
@@ -30,9 +32,10 @@ from rx.script._kernel_draft import Draft
 from rx.script._logic import ORDER
 from rx.script._objects import UNCHANGING
 from rx.script._parser import Parser
+from rx.script._scalars import is_vector
 from rx.script._values import holds_dynamic, is_same
 from rx.script._watch import Watch
-from rx.tir import Bind, Buffer, BufferLoad, BufferStore, Stmt
+from rx.tir import Bind, Buffer, BufferLoad, BufferRegion, BufferStore, Stmt
 
 _ENDED = Hidden("has no value after the loop, branch or block that assigns it", "assign it before")
 _UNSETTLED = Hidden(
@@ -124,7 +127,16 @@ class StatefulParser(Parser, Draft):
 
     def visit_Call(self, node: ast.Call) -> Any:
         value = super().visit_Call(node)
-        return self._reading(value, node) if type(value) is Call else value
+        may_read = isinstance(value, (Call, BufferLoad, Shuffle)) or is_vector(value)
+        return self._reading(value, node) if may_read else value
+
+    def as_operand(self, value: Any) -> Any:
+        if isinstance(value, BufferRegion):
+            return self._reading(value.as_vector(), self.binder.statement or self.binder.node)  # type: ignore[arg-type]
+        return value
+
+    def as_callee(self, name: GlobalVar) -> Any:
+        return partial(tir.call_tir, name)
 
     def set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
         if isinstance(container, Buffer):
@@ -186,6 +198,8 @@ class StatefulParser(Parser, Draft):
         dtype = getattr(a, "dtype", None)
         is_alike = dtype is getattr(b, "dtype", dtype if type(b) is int and b >= 0 else None)
         if dtype and is_alike and not (dtype == "bool" or self._plain):
+            return function(a, b)
+        if is_vector(a) or is_vector(b):
             return function(a, b)
         sides = [convert(side).dtype if not isinstance(side, float) else FLOAT64 for side in (a, b)]
         if all(side.is_bool for side in sides):

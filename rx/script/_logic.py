@@ -165,6 +165,7 @@ def compare(evaluator: Evaluator, op: type, a: Any, b: Any) -> Any:
         found = _contains(evaluator, b, a)
         return as_bool(found if op is ast.In else negation(found))
     function, name = ORDER[op]
+    a, b = evaluator.as_operand(a), evaluator.as_operand(b)
     if are_scalar_operands(a, b):
         if isinstance(b, PrimExpr):
             function = getattr(builders, name)  # Python would turn `1 < n` around.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from rx.core import Function
+from rx.core import FuncStructInfo, Function, PrimStructInfo, TupleStructInfo
 from rx.ir import (
     Attrs,
     BaseFunc,
@@ -120,11 +120,13 @@ def _parse_lone_function(
 class ModuleReference(Members):
     """What the class's name, and so `cls`, stands for inside a module."""
 
-    def __init__(self, functions: dict[str, Any]) -> None:
-        self._functions = functions
+    def __init__(self, functions: dict[str, Any], ahead: Callable[[str], Any]) -> None:
+        self._functions, self._ahead = functions, ahead
 
     def __getitem__(self, name: str) -> GlobalVar:
         if name not in self._functions:
+            if kernel := self._ahead(name):
+                return kernel  # type: ignore[no-any-return]
             raise misspelt(f"the module has no function `{name}`", name, self._functions)
         var = self._functions[name]
         return var.read(name) if var is FAILED else var  # type: ignore[no-any-return]
@@ -149,7 +151,7 @@ class ModuleParser(Parser):
 
     def __init__(self, home: Frame, log: Log, node: ast.ClassDef) -> None:
         self._vars: dict[str, Any] = {}
-        self._reference, self.result = ModuleReference(self._vars), IRModule()
+        self._reference, self.result = ModuleReference(self._vars, self._kernel_ahead), IRModule()
         super().__init__(_around(home, {node.name: self._reference}), log, self.result)
         self._node = node
         self._pending: dict[str, tuple[ast.FunctionDef, dict[str, Any]]] = {}
@@ -172,6 +174,16 @@ class ModuleParser(Parser):
                 # Callers can go by the signature of a function whose body has a mistake.
                 self._vars[name] = declared if var is FAILED and node.returns else var
         return self.result
+
+    def _kernel_ahead(self, name: str) -> GlobalVar | None:
+        """A kernel that another calls before it is read. Only the dtype of its result is known."""
+        for node in self._node.body:
+            if isinstance(node, ast.FunctionDef) and node.name == name:
+                if any("prim_func" in ast.unparse(mark) for mark in node.decorator_list):
+                    dtype = getattr(node.returns and self.visit(node.returns), "dtype", "")
+                    result = PrimStructInfo(dtype) if dtype else TupleStructInfo(())
+                    return GlobalVar(name, FuncStructInfo.opaque_func(ret=result))
+        return None
 
     def _attempt(self, step: Callable[[], GlobalVar], node: ast.FunctionDef) -> Any:
         failures = self.log.failures

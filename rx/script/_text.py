@@ -26,6 +26,7 @@ _NODE_ATTRIBUTES = frozenset(
     """
     T astype byte_offset data dims dtype elem_offset fields ndim shape strides struct_info value
     values
+    access_ptr data_alignment get_flattened_buffer offset_factor offset_of ptr_to scope vload vstore
     """.split()
 )
 _METHODS: dict[type, tuple[str, ...]] = {

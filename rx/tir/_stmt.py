@@ -11,8 +11,19 @@ from rx.arith import normal_form, substitute
 from rx.arith.builders import cast, ceildiv, convert
 from rx.arith.builders import condition as as_condition
 from rx.arith.nodes import And, IntImm, PrimExpr, Range, ScalarLike, StringImm, Var
-from rx.ir import ArgumentError, Attrs, Node, Span, as_attrs, as_text, attr_value, set_field
-from rx.tir._buffer import Buffer, BufferRegion, IterVar, as_indices
+from rx.ir import (
+    ArgumentError,
+    Attrs,
+    KindError,
+    Node,
+    Span,
+    as_attrs,
+    as_text,
+    attr_value,
+    count,
+    set_field,
+)
+from rx.tir._buffer import Buffer, BufferRegion, IterVar, accessed_dtype, as_indices, as_predicate
 
 __all__ = [
     "AllocBuffer",
@@ -22,6 +33,7 @@ __all__ = [
     "Block",
     "BlockRealize",
     "BufferStore",
+    "DeclBuffer",
     "Evaluate",
     "For",
     "ForKind",
@@ -60,22 +72,38 @@ class Stmt(Node):
 
 
 class BufferStore(Stmt):
-    """`buffer[indices] = value`. The value is cast to the buffer's dtype."""
+    """`buffer[indices] = value`. The value is cast to the buffer's dtype.
 
-    __slots__ = ("buffer", "indices", "value")
+    All lanes are computed before any is written. One in which `predicate` is false is left out.
+    """
+
+    __slots__ = ("buffer", "indices", "value", "predicate")
     buffer: Buffer
     indices: tuple[PrimExpr, ...]
     value: PrimExpr
+    predicate: PrimExpr | None
 
     def __init__(
         self,
         buffer: Buffer,
         value: ScalarLike,
         indices: Sequence[ScalarLike],
+        predicate: ScalarLike = None,
         span: Span | None = None,
     ) -> None:
-        value = cast(buffer.dtype, value)
-        self._init(buffer=buffer, indices=as_indices(buffer, indices), value=value, span=span)
+        indices = as_indices(buffer, indices)
+        dtype = accessed_dtype(buffer, indices)
+        if type(value) not in (int, float, bool):
+            value = convert(value)
+            if value.dtype.lanes != dtype.lanes:
+                raise KindError(
+                    f"`{buffer.name}` takes {count(dtype.lanes, 'lane')} here, "
+                    f"but `{value}` has {value.dtype.lanes}",
+                    "match them with `T.Broadcast`, `T.Shuffle` or a slice",
+                )
+        value = cast(dtype, value)
+        predicate = None if predicate is None else as_predicate(predicate, dtype)
+        self._init(buffer=buffer, indices=indices, value=value, predicate=predicate, span=span)
 
 
 class Bind(Stmt):
@@ -99,6 +127,12 @@ class AllocBuffer(Stmt):
 
     def __init__(self, buffer: Buffer, span: Span | None = None) -> None:
         self._init(buffer=buffer, span=span)
+
+
+class DeclBuffer(AllocBuffer):
+    """A view of the memory at its buffer's `data`, for the rest of the enclosing sequence."""
+
+    __slots__ = ()
 
 
 class Evaluate(Stmt):

@@ -15,14 +15,13 @@ from rx._lazy import np
 from rx.arith import builders
 from rx.arith.builders import cast, const, convert, default_float, intrinsic, unify
 from rx.arith.nodes import Call, FloatImm, IntImm, PrimExpr, ScalarLike, Select
-from rx.ir import BOOL, FLOAT32, HANDLE, INT32, VOID, ArgumentError, DataType, KindError, declare_op
+from rx.ir import BOOL, INT32, ArgumentError, DataType, KindError, declare_op
 from rx.tir import special
 
 __all__ = [
     "abs",
     "acos",
     "acosh",
-    "address_of",
     "all",
     "any",
     "asin",
@@ -32,10 +31,7 @@ __all__ = [
     "atan2",
     "atanh",
     "break_loop",
-    "call_extern",
     "call_intrin",
-    "call_packed",
-    "call_pure_extern",
     "ceil",
     "checked_index",
     "clz",
@@ -68,6 +64,7 @@ __all__ = [
     "nextafter",
     "popcount",
     "pow",
+    "q_multiply_shift",
     "reinterpret",
     "ret",
     "round",
@@ -79,6 +76,7 @@ __all__ = [
     "tan",
     "tanh",
     "trunc",
+    "undef",
 ]
 
 Unary = Callable[[ScalarLike], PrimExpr]
@@ -101,7 +99,7 @@ def _named(function: Callable[..., PrimExpr], name: str, doc: str) -> Callable[.
 
 def _as_float(x: ScalarLike) -> PrimExpr:
     expr = convert(x)
-    return expr if expr.dtype.is_float else cast(default_float(), expr)
+    return expr if expr.dtype.is_float else cast(default_float().with_lanes(expr.dtype.lanes), expr)
 
 
 def _unary(name: str, compute: str | Callable[[Any], Any]) -> Unary:
@@ -170,14 +168,15 @@ _OTHER_VALUES: dict[str, str | Callable[..., Any]] = {
     "likely": lambda condition: condition,
     "popcount": special.popcount,
     "pow": special.power,
+    "q_multiply_shift": special.q_multiply_shift,
     "shift_left": "left_shift",
     "shift_right": "right_shift",
 }
 for _name, _compute in _OTHER_VALUES.items():
     _computes(_name, _compute)
-for _name in ("address_of", "assume", "checked_index", "call_pure_extern", "reinterpret", "ret"):
+for _name in ("assume", "checked_index", "reinterpret", "ret", "undef"):
     declare_op(f"tirx.{_name}")
-for _name in ("break_loop", "call_extern", "continue_loop", "tvm_call_packed"):
+for _name in ("break_loop", "continue_loop"):
     declare_op(f"tirx.{_name}").set_attr("FPurity", False)
 
 
@@ -202,21 +201,22 @@ def isnan(x: ScalarLike) -> PrimExpr:
     """Whether `x` is NaN."""
     expr = convert(x)
     if isinstance(expr, FloatImm) or not expr.dtype.is_float:
-        return const(isinstance(expr, FloatImm) and math.isnan(expr.value))
-    return intrinsic("isnan", BOOL, cast(FLOAT32, expr) if expr.dtype.bits < 32 else expr)
+        return const(isinstance(expr, FloatImm) and math.isnan(expr.value), expr.dtype.mask)
+    wide = expr.dtype.element.working.with_lanes(expr.dtype.lanes)
+    return intrinsic("isnan", expr.dtype.mask, cast(wide, expr))
 
 
 def isinf(x: ScalarLike) -> PrimExpr:
     """Whether `x` is infinite, of either sign."""
     expr = convert(x)
     if not expr.dtype.is_float:
-        return const(False)
-    return all(abs(expr) == infinity(expr.dtype), builders.logical_not(isnan(expr)))
+        return const(False, expr.dtype.mask)
+    return all(abs(expr) == infinity(expr.dtype.element), builders.logical_not(isnan(expr)))
 
 
 def isfinite(x: ScalarLike) -> PrimExpr:
     """Whether `x` is neither infinite nor NaN."""
-    return all(builders.logical_not(isinf(x)), builders.logical_not(isnan(x)))
+    return builders.logical_and(builders.logical_not(isinf(x)), builders.logical_not(isnan(x)))
 
 
 def logaddexp(a: ScalarLike, b: ScalarLike) -> PrimExpr:
@@ -247,17 +247,24 @@ def popcount(x: ScalarLike) -> PrimExpr:
 
 def clz(x: ScalarLike) -> PrimExpr:
     """The number of leading zero bits."""
-    return intrinsic("clz", INT32, _as_integer("clz", x))
+    expr = _as_integer("clz", x)
+    return intrinsic("clz", INT32.with_lanes(expr.dtype.lanes), expr)
+
+
+def q_multiply_shift(x: ScalarLike, y: ScalarLike, q: ScalarLike, s: ScalarLike) -> PrimExpr:
+    """`x * y * 2**(s - q)` in int32, with halves rounded up: a product in fixed point."""
+    operands = [_as_integer("q_multiply_shift", operand) for operand in (x, y, q, s)]
+    return intrinsic("q_multiply_shift", INT32.with_lanes(operands[0].dtype.lanes), *operands)
 
 
 def all(*args: ScalarLike) -> PrimExpr:
     """Whether every condition holds."""
-    return reduce(builders.logical_and, args, const(True))
+    return reduce(builders.logical_and, map(builders.mask, args or [True]))
 
 
 def any(*args: ScalarLike) -> PrimExpr:
     """Whether some condition holds."""
-    return reduce(builders.logical_or, args, const(False))
+    return reduce(builders.logical_or, map(builders.mask, args or [False]))
 
 
 _LARGEST_FLOATS = {
@@ -270,6 +277,8 @@ _LARGEST_FLOATS = {
 def max_value(dtype: str) -> PrimExpr:
     """The largest finite value of a dtype."""
     dtype = DataType(dtype)
+    if dtype.lanes > 1:
+        return cast(dtype, max_value(dtype.element))
     if dtype.is_int or dtype.is_bool:
         return IntImm(dtype, dtype._integer_range[-1])
     if dtype in _LARGEST_FLOATS or not dtype.is_float:
@@ -280,6 +289,8 @@ def max_value(dtype: str) -> PrimExpr:
 def min_value(dtype: str) -> PrimExpr:
     """The most negative finite value of a dtype."""
     dtype = DataType(dtype)
+    if dtype.lanes > 1:
+        return cast(dtype, min_value(dtype.element))
     return -max_value(dtype) if dtype.is_float else IntImm(dtype, dtype._integer_range[0])
 
 
@@ -289,9 +300,9 @@ def infinity(dtype: str) -> PrimExpr:
 
 
 def reinterpret(dtype: str, value: ScalarLike) -> PrimExpr:
-    """The value of `dtype` that has the same bits."""
+    """The value of `dtype` that has the same bits. The first lane has the lowest."""
     dtype, expr = DataType(dtype), convert(value)
-    if dtype.bits != expr.dtype.bits:
+    if dtype.bits * dtype.lanes != expr.dtype.bits * expr.dtype.lanes:
         raise ArgumentError(f"cannot reinterpret {expr.dtype} as {dtype}: their widths differ")
     return expr if expr.dtype == dtype else intrinsic("reinterpret", dtype, expr)
 
@@ -329,29 +340,11 @@ def continue_loop() -> PrimExpr:
     return intrinsic("continue_loop", "int32")
 
 
-def address_of(obj: ScalarLike) -> PrimExpr:
-    """The address of a buffer's element."""
-    return intrinsic("address_of", HANDLE, obj)
+def undef() -> PrimExpr:
+    """A value that does not matter. Both executors take 0."""
+    return intrinsic("undef", INT32)
 
 
 def call_intrin(dtype: str, func_name: str, *args: ScalarLike) -> PrimExpr:
     """A call of the intrinsic with a name such as "tirx.exp"."""
     return Call(dtype, func_name, args)
-
-
-def call_extern(dtype: str, func_name: str, *args: ScalarLike) -> PrimExpr:
-    """A call of a C function."""
-    return intrinsic("call_extern", dtype or VOID, func_name, *args)
-
-
-def call_pure_extern(dtype: str, func_name: str, *args: ScalarLike) -> PrimExpr:
-    """A call of a C function that has no effects."""
-    return intrinsic("call_pure_extern", dtype, func_name, *args)
-
-
-def call_packed(*args: Any) -> PrimExpr:
-    """A call of the registered function that the first argument names.
-
-    A buffer is passed as its `data`, and the function receives it as a tensor.
-    """
-    return intrinsic("tvm_call_packed", INT32, *(getattr(arg, "data", arg) for arg in args))

@@ -94,6 +94,12 @@ def power(base: Any, exponent: Any) -> Any:
     return np.power(base, np.where(exponent < 0, exponent % 2, exponent)) * ~is_fraction
 
 
+def q_multiply_shift(x: Any, y: Any, q: Any, s: Any) -> Any:
+    x, y, q, s = (np.asarray(operand, np.int64) for operand in (x, y, q, s))
+    dropped = q + np.maximum(-s, 0)
+    return ((x << np.maximum(s, 0)) * y + ((1 << dropped) >> 1)) >> dropped
+
+
 def _bits(array: Any) -> Any:
     """Each integer's bits along a new last axis, the most significant first."""
     array = np.asarray(array)

@@ -215,7 +215,7 @@ class Executor(Lanes):
                     terms, leading, wide, keepdims=True, initial=neutral, where=mask
                 )
                 self.mask = np.asarray(mask.any(leading, keepdims=True))
-            before = self.evaluate(BufferLoad(store.buffer, store.indices, store.span))
+            before = self.evaluate(BufferLoad(store.buffer, store.indices, span=store.span))
             self.store(store, ufunc(before.astype(wide), total).astype(dtype.numpy, copy=False))
 
 
