@@ -117,13 +117,13 @@ def _access(p: Printer, buffer: Buffer, indices: Sequence[object]) -> Spelling[s
 def sliced(indices: Sequence[PrimExpr]) -> Sequence[object]:
     """The indices, with a slice in place of a ramp that one can stand for."""
     last = indices[-1] if indices else None
-    if type(last) is Ramp and last.base.dtype in ("int32", "int64"):
-        if isinstance(last.stride, IntImm) and last.stride.value > 0:
-            reach = last.stride.value * last.lanes.value
-            start = last.base.value if isinstance(last.base, IntImm) else 0
-            if max(start, 0) + reach < 2**31:
-                return [*indices[:-1], _steps(last.base, last.base + reach, last.stride.value)]
-    return indices
+    if type(last) is not Ramp or last.base.dtype not in ("int32", "int64"):
+        return indices
+    start, step = (x.value if isinstance(x, IntImm) else 0 for x in (last.base, last.stride))
+    reach = step * last.lanes.value
+    if not 0 < reach < 2**31 - max(start, 0):
+        return indices
+    return [*indices[:-1], _steps(last.base, last.base + reach, step)]
 
 
 def _steps(start: PrimExpr, stop: PrimExpr, step: int) -> Spelling[str]:

@@ -178,11 +178,12 @@ class ModuleParser(Parser):
     def _kernel_ahead(self, name: str) -> GlobalVar | None:
         """A kernel that another calls before it is read. Only the dtype of its result is known."""
         for node in self._node.body:
-            if isinstance(node, ast.FunctionDef) and node.name == name:
-                if any("prim_func" in ast.unparse(mark) for mark in node.decorator_list):
-                    dtype = getattr(node.returns and self.visit(node.returns), "dtype", "")
-                    result = PrimStructInfo(dtype) if dtype else TupleStructInfo(())
-                    return GlobalVar(name, FuncStructInfo.opaque_func(ret=result))
+            if not (isinstance(node, ast.FunctionDef) and node.name == name):
+                continue
+            if any("prim_func" in ast.unparse(mark) for mark in node.decorator_list):
+                dtype = getattr(node.returns and self.visit(node.returns), "dtype", "")
+                result = PrimStructInfo(dtype) if dtype else TupleStructInfo(())
+                return GlobalVar(name, FuncStructInfo.opaque_func(ret=result))
         return None
 
     def _attempt(self, step: Callable[[], GlobalVar], node: ast.FunctionDef) -> Any:

@@ -1,95 +1,257 @@
-"""Accesses through views, as accesses to the memory that they show."""
+"""Accesses through views and pointers, as accesses to the memory that they show."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from rx.arith import builders, substitute, to_expr
-from rx.arith.nodes import PrimExpr, Var
-from rx.ir import UnsupportedError, rewrite
-from rx.tir._buffer import Buffer, BufferRegion
+from rx.arith import Dim, normal_form, to_expr
+from rx.arith.builders import cast, if_then_else
+from rx.arith.nodes import Call, PrimExpr, Var
+from rx.ir import HANDLE, Error, UnsupportedError, rewrite
+from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import LoadOrStore, is_stable, mentions, strides_of, walk
-from rx.tir._regions import infer_regions
-from rx.tir._stmt import AllocBuffer, Bind, Evaluate, MatchBufferRegion, SBlock, stmt_seq
+from rx.tir._inspect import LoadOrStore, operands, strides_of, substatements, walk
+from rx.tir._regions import with_inferred_regions
+from rx.tir._stmt import AllocBuffer, Bind, BufferStore, Evaluate, SBlock, Stmt, stmt_seq
+from rx.tir.analysis._memory import owners, pointers_in, windows_in
+from rx.tir.pointers import ACCESS, MOVED, addressed_by, handle_add_byte_offset, name_called
+from rx.tir.transform._bits import joined, piece, with_piece
+from rx.tir.transform._hoisting import flattened, held
+from rx.tir.transform._windows import (
+    is_laid_out_as,
+    promises_of,
+    real_offset,
+    start_of,
+    window_of,
+    with_windows_measured,
+)
 
 
 def resolve_views(func: PrimFunc) -> PrimFunc:
-    """Make every access name the very buffer that a parameter or an allocation declares."""
+    """Make every access and pointer name the very buffer that a parameter or allocation declares."""
     nodes = walk(func.body)
-    views = _Views(func, nodes)
-    if all(views.is_declared(node) for node in nodes if isinstance(node, Buffer)):
+    declared = owners(func, nodes)
+    if all(
+        declared.get(node.data) is node if isinstance(node, Buffer) else node.dtype is not HANDLE
+        for node in nodes
+        if isinstance(node, (Buffer, Var, Call))
+    ):
         return func
-    return func.with_body(substitute(rewrite(func.body, views.change), views.sizes))
+    body = rewrite(with_windows_measured(func, nodes), _with_pointer_held, substatements)
+    return func.with_body(rewrite(body, _Views(func, walk(body)).change, _values))
+
+
+def _values(node: Any) -> list[Any]:
+    """Of an element whose address is taken, only the indices are computed."""
+    element = addressed_by(node)
+    return operands(node) if element is None else list(element.indices)
+
+
+def _with_pointer_held(_: Stmt, stmt: Stmt) -> Stmt:
+    """A name for an address keeps it, even if what it was computed from changes."""
+    before: list[Stmt] = []
+
+    def pinned(expr: Any) -> Any:
+        if (element := addressed_by(expr)) is not None:
+            return element.buffer.ptr_to([held(index, before) for index in element.indices])
+        if name_called(expr) in (ACCESS, *MOVED):
+            args = (pinned(a) if a.dtype == HANDLE else held(a, before) for a in expr.args)
+            return expr._replace(args=tuple(args))
+        return expr
+
+    if isinstance(stmt, Bind) and stmt.var.dtype == HANDLE:
+        stmt = stmt._replace(value=pinned(stmt.value))
+    return stmt_seq(*before, stmt) if before else flattened(stmt)
+
+
+class _Address(NamedTuple):
+    data: Var
+    offset: Dim  # In bytes.
+
+    def moved(self, distance: Dim) -> _Address:
+        return _Address(self.data, self.offset + distance)
 
 
 class _Views:
     def __init__(self, func: PrimFunc, nodes: Sequence[Any]) -> None:
-        self.sizes: dict[Var, PrimExpr] = {}  # Those that windows take from their regions.
-        self._windows: dict[Var, BufferRegion] = {}
-        self._declared = {buffer.data: buffer for buffer in func.buffer_map.values()}
+        self._windows, self._declared = windows_in(nodes), owners(func, nodes)
+        self._named: dict[Var, _Address] = {}
         for node in nodes:
-            if isinstance(node, MatchBufferRegion):
-                self._windows[node.buffer.data] = node.source
-                for var, value in _sizes_of(node):
-                    self.sizes |= {var: substitute(value, self.sizes)} if is_stable(value) else {}
-            elif isinstance(node, SBlock):  # It comes after its body, whose views it outranks.
-                self._declared |= {b.data: b for b in node.alloc_buffers if self._is_new(b, func)}
-            elif isinstance(node, AllocBuffer):
-                self._declared.setdefault(node.buffer.data, node.buffer)
+            is_pointer = isinstance(node, Bind) and node.var.dtype == HANDLE
+            if is_pointer and (address := self._address(node.value)):
+                self._named[node.var] = address
+        views = (node for node in nodes if isinstance(node, Buffer) and not self._is_own(node))
+        # The pointers on whose layout something relies, other than the indices of their owners.
+        self._exposed = {data for data, _ in pointers_in(nodes)} | {view.data for view in views}
+        self._padded: dict[Buffer, Buffer] = {}  # Executors make temporaries dense.
+        for data in {self._address_of_data(data).data for data in self._exposed}:
+            buffer = self._declared.get(data)
+            if buffer and buffer.strides and buffer not in func.buffer_map.values():
+                self._declared[data] = self._padded[buffer] = _with_its_gaps(buffer)
 
-    @staticmethod
-    def _is_new(buffer: Buffer, func: PrimFunc) -> bool:
-        return all(buffer.data is not param.data for param in func.buffer_map.values())
+    def _is_own(self, buffer: Buffer) -> bool:
+        return self._is_declared(buffer) or window_of(buffer, self._windows) is not None
 
-    def is_declared(self, buffer: Buffer) -> bool:
-        return self._declared.get(buffer.data) is buffer and buffer.data not in self._windows
+    def _is_declared(self, buffer: Buffer) -> bool:
+        return self._declared.get(buffer.data) is buffer
 
     def change(self, old: Any, new: Any) -> Any:
-        if isinstance(old, Buffer):
-            return old
-        if isinstance(new, LoadOrStore) and not self.is_declared(new.buffer):
-            buffer, indices = self._element(new)
-            return new._replace(buffer=buffer, indices=tuple(indices))
-        if isinstance(new, AllocBuffer) and not self.is_declared(new.buffer):
+        if isinstance(new, LoadOrStore) and not self._is_declared(new.buffer):
+            try:
+                return self._access(new)
+            except Error as error:
+                raise error.at(new.span) from None
+        if isinstance(old, Var) and (old in self._named or old in self._windows):
+            return self._pointer(self._address_of_data(old))
+        if (element := addressed_by(old)) is not None:
+            return self._pointer(self._address_of(element.buffer, element.indices))
+        if name_called(old) == "tirx.tvm_call_packed":
+            self._refuse_parts(old)
+        if isinstance(old, Bind) and old.var in self._named:
             return Evaluate(0)
-        if not isinstance(new, SBlock):
-            return new
-        sizes = (pair for match in new.match_buffers for pair in _sizes_of(match))
-        body = stmt_seq(*(Bind(*pair) for pair in sizes if pair[0] not in self.sizes), new.body)
-        own = tuple(filter(self.is_declared, new.alloc_buffers))
-        block = new._replace(alloc_buffers=own, match_buffers=(), body=body)
-        if all(self.is_declared(region.buffer) for region in (*new.reads, *new.writes)):
+        if isinstance(new, AllocBuffer) and not self._is_declared(new.buffer):
+            is_padded = type(new) is AllocBuffer and new.buffer in self._padded
+            return AllocBuffer(self._padded[new.buffer]) if is_padded else Evaluate(0)
+        if isinstance(new, SBlock):
+            return self._block(old, new)
+        return flattened(new) if isinstance(new, Stmt) else new
+
+    def _block(self, old: SBlock, block: SBlock) -> SBlock:
+        exposed = (window for window in old.match_buffers if window.buffer.data in self._exposed)
+        checks = [self._resolved(c) for w in exposed for c in promises_of(w, self._windows)]
+        own = filter(self._is_declared, (self._padded.get(b, b) for b in block.alloc_buffers))
+        block = block._replace(
+            alloc_buffers=tuple(own), match_buffers=(), body=stmt_seq(*checks, block.body)
+        )
+        if all(self._is_declared(region.buffer) for region in (*block.reads, *block.writes)):
             return block
-        reads, writes = infer_regions(body, new.init, own)
-        return block._replace(reads=tuple(reads), writes=tuple(writes))
+        return with_inferred_regions(block, self._declared)
 
-    def _element(self, access: LoadOrStore) -> tuple[Buffer, Sequence[PrimExpr]]:
-        buffer, indices = access.buffer, list(access.indices)
-        while buffer.data in self._windows:
-            source = self._windows[buffer.data]
-            buffer, origin = source.buffer, [rewrite(r.min, self.change) for r in source.region]
+    def _resolved(self, node: Any) -> Any:
+        return rewrite(node, self.change, _values)
+
+    # Addresses
+
+    def _address(self, pointer: Any) -> _Address | None:
+        """None for a pointer that is chosen, loaded or returned while the kernel runs."""
+        name = name_called(pointer)
+        if isinstance(pointer, Var):
+            return self._address_of_data(pointer)
+        if (element := addressed_by(pointer)) is not None:
+            return self._address_of(element.buffer, element.indices)
+        if name == ACCESS and (base := self._address(pointer.args[1])):
+            return base.moved(normal_form(pointer.args[2]) * pointer.args[0].dtype.itemsize)
+        if name in MOVED and (base := self._address(pointer.args[0])):
+            return base.moved(normal_form(pointer.args[1]))
+        return None
+
+    def _address_of_data(self, data: Var) -> _Address:
+        if (window := self._windows.get(data)) is None:
+            return self._named.get(data) or _Address(data, 0)
+        distance = real_offset(window, self._windows) - start_of(window.buffer)
+        source = self._address_of_data(window.source.buffer.data)
+        return source.moved(distance * window.buffer.dtype.itemsize)
+
+    def _address_of(self, buffer: Buffer, indices: Sequence[PrimExpr]) -> _Address:
+        buffer, indices = self._through_windows(buffer, indices)
+        pairs = zip(indices, strides_of(buffer), strict=True)
+        offset = start_of(buffer) + sum(normal_form(index) * stride for index, stride in pairs)
+        return self._address_of_data(buffer.data).moved(offset * buffer.dtype.itemsize)
+
+    def _pointer(self, address: _Address) -> PrimExpr:
+        if address.offset == 0:
+            return address.data
+        return handle_add_byte_offset(address.data, self._resolved(to_expr(address.offset)))
+
+    def _refuse_parts(self, call: Call) -> None:
+        for arg in call.args:
+            while isinstance(arg, Var) and (window := self._windows.get(arg)):
+                source = window.source.buffer
+                if list(map(normal_form, window.buffer.shape)) != list(map(normal_form, source.shape)):
+                    raise UnsupportedError(
+                        f"a packed function takes a whole buffer, unlike `{window.buffer.name}`",
+                        span=call.span,
+                    )
+                arg = source.data
+
+    # Elements
+
+    def _through_windows(self, buffer: Buffer, indices: Sequence[Any]) -> tuple[Buffer, list[Any]]:
+        while window := window_of(buffer, self._windows):
+            buffer, origin = window.source.buffer, [span.min for span in window.source.region]
             padded = [*[0] * (len(origin) - len(indices)), *indices]
-            indices = [low + index for low, index in zip(origin, padded, strict=True)]
-        declared = self._declared.get(buffer.data)
-        if declared is buffer:
-            return buffer, indices
-        if declared is None or declared.dtype != buffer.dtype:
+            indices = [self._resolved(low) + i for low, i in zip(origin, padded, strict=True)]
+        return buffer, list(indices)
+
+    def _access(self, access: LoadOrStore) -> Any:
+        view, indices = self._through_windows(access.buffer, access.indices)
+        start = self._address_of_data(view.data)
+        if (memory := self._declared.get(start.data)) is None:
             raise UnsupportedError(
-                f"`{buffer.name}` is no parameter, no temporary, and no view of one of its dtype",
-                span=access.span,
+                f"`{view.name}` is no parameter, no temporary, and no view of one",
+                "give the kernel the array as a `T.Buffer`",
             )
-        offset = builders.cast("int64", 0 if buffer.elem_offset is None else buffer.elem_offset)
-        for index, stride in zip(indices, strides_of(buffer), strict=True):
-            offset += index * to_expr(stride)
-        inner = []
-        for extent in declared.shape[:0:-1]:
-            inner.append(offset % extent)
-            offset //= extent
-        return declared, [offset, *inner[::-1]][: len(declared.shape)]
+        is_alike = start.offset == 0 and is_laid_out_as(view, memory)
+        if is_alike and view.dtype == memory.dtype:
+            return access._replace(buffer=memory, indices=tuple(indices))
+        before: list[Stmt] = []
+        size, word = view.dtype.itemsize, memory.dtype.itemsize
+        if isinstance(access, BufferStore) and size > word:
+            indices = [held(index, before) for index in indices]
+        distance = self._address_of(view, indices).offset - start_of(memory) * word
+        first = _whole_steps(distance, min(size, word))
+        places = [
+            indices if is_alike and size == word else self._indices(memory, position)
+            for position in (
+                [first // (word // size)] if size < word else [first + k for k in range(size // word)]
+            )
+        ]
+        words = [BufferLoad(memory, place, span=access.span) for place in places]
+        within = self._resolved(to_expr(first % max(word // size, 1)))
+        is_flag = view.dtype.is_bool and memory.dtype.is_int and word == 1
+        if isinstance(access, BufferLoad):
+            if is_flag or view.dtype == memory.dtype:
+                return cast(view.dtype, words[0])
+            return piece(words[0], within, view.dtype) if size < word else joined(words, view.dtype)
+        if is_flag or view.dtype == memory.dtype:
+            values = [access.value]
+        elif size < word:
+            values = [with_piece(words[0], within, access.value)]
+        elif size == word:
+            values = [joined([access.value], memory.dtype)]
+        else:
+            whole = held(access.value, before)
+            values = [piece(whole, to_expr(k), memory.dtype) for k in range(len(places))]
+        stores = zip(values, places, strict=True)
+        return stmt_seq(*before, *(BufferStore(memory, *s, span=access.span) for s in stores))
+
+    def _indices(self, memory: Buffer, position: Dim) -> list[PrimExpr]:
+        """The indices of the element that lies some way after the first."""
+        rest, indices = self._resolved(to_expr(position)), []
+        if not memory.strides:
+            for extent in memory.shape[:0:-1]:
+                indices.append(rest % extent)
+                rest //= extent
+            return [rest, *indices[::-1]][: len(memory.shape)]
+        for stride in memory.strides[:-1]:
+            indices.append(rest // stride)
+            rest %= stride
+        return [*indices, to_expr(_whole_steps(normal_form(rest), normal_form(memory.strides[-1])))]
 
 
-def _sizes_of(match: MatchBufferRegion) -> list[tuple[Var, PrimExpr]]:
-    pairs = zip(match.buffer.shape[::-1], match.source.region[::-1], strict=False)
-    return [(n, part.extent) for n, part in pairs if isinstance(n, Var) and not mentions(n, part)]
+def _whole_steps(distance: Dim, step: Dim) -> Dim:
+    """A quotient that must be whole. If it is not, it is an index out of every range."""
+    rest = distance % step
+    if isinstance(rest, int) and rest:
+        raise UnsupportedError("the view starts or lies between two elements of its memory")
+    if rest == 0:
+        return distance // step
+    return normal_form(if_then_else(to_expr(rest) == 0, to_expr(distance // step), -(2**40)))
+
+
+def _with_its_gaps(buffer: Buffer) -> Buffer:
+    """A flat temporary that has room for a strided one."""
+    pairs = zip(buffer.shape, strides_of(buffer), strict=True)
+    length = start_of(buffer) + 1 + sum((normal_form(n) - 1) * stride for n, stride in pairs)
+    return buffer._replace(shape=(to_expr(length),), strides=(), elem_offset=None, axis_separators=())
