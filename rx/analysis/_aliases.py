@@ -7,7 +7,6 @@ Steensgaard's analysis. The arguments that a module is called with are taken not
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cache
 from typing import Any, TypeAlias
 
 from rx.analysis._effects import calls_operator_with
@@ -28,8 +27,9 @@ from rx.core import (
     is_impure_call,
     is_void,
 )
-from rx.ir import BaseFunc, GlobalVar, Op, Trait, children, post_order
-from rx.tir import BufferStore, PrimFunc, SBlock, Stmt
+from rx.ir import BaseFunc, GlobalVar, Op, Trait
+from rx.tir import PrimFunc
+from rx.tir.analysis import written_parameters
 
 _ON_MEMORY = Trait.CALLS | Trait.ALLOCATES
 Memory: TypeAlias = Hashable  # Names a class.
@@ -42,7 +42,6 @@ class Aliases:
     def __init__(self, functions: Mapping[str, BaseFunc]) -> None:
         self.functions = dict(functions)
         self._graphs = [func for func in functions.values() if isinstance(func, Function)]
-        self._written_params = cache(_written_params)
         self._classes: _Classes | None = None
         self._overwritten: set[Memory] | None = None
 
@@ -99,7 +98,7 @@ class Aliases:
             return []
         positions = set((value.attrs or {}).get("inplace_indices", ()))
         if isinstance(callee, PrimFunc):
-            positions |= self._written_params(callee)
+            positions |= written_parameters(callee)
         elif is_impure_call(value):
             return list(args)
         return [arg for position, arg in enumerate(args) if position in positions]
@@ -124,20 +123,6 @@ def callee_and_arguments(
         name = callee.name_hint if isinstance(callee, GlobalVar) else callee.global_symbol
         callee = functions.get(name, callee)
     return callee, args
-
-
-def _written_params(kernel: PrimFunc) -> set[int]:
-    statements = post_order(kernel.body, lambda s: [c for c in children(s) if isinstance(c, Stmt)])
-    written = set()
-    for stmt in statements:  # A block comes after the stores into its windows.
-        if isinstance(stmt, BufferStore):
-            written.add(stmt.buffer.data)
-        elif isinstance(stmt, SBlock):
-            written |= {
-                m.source.buffer.data for m in stmt.match_buffers if m.buffer.data in written
-            }
-    buffers = enumerate(map(kernel.buffer_map.get, kernel.params))
-    return {position for position, buffer in buffers if buffer and buffer.data in written}
 
 
 class _Classes:

@@ -24,6 +24,7 @@ from rx.ir import (
 from rx.runtime import plan_of, run_kernel
 from rx.storage import load_with, save_with
 from rx.tir import PrimFunc
+from rx.tir.transform import linked
 
 __all__ = ["Executable", "VMExecutable"]
 
@@ -120,6 +121,7 @@ class Executable:
         save_with(self.ir_module, file_name, executable={"unchecked": not self._checked})
 
     def _call_kernel(self, kernel: PrimFunc, *args: Any) -> Any:
+        kernel = linked(kernel, self.ir_module.by_name)
         signature = plan_of(kernel).signature
         values = signature.convert(args)
         signature.check_layouts(values)

@@ -133,7 +133,7 @@ class NativeKernel:
 
 
 def _native_body(func: PrimFunc, overlapping: bool) -> Stmt:
-    func = desugared(func)
+    func = desugared(func, overlapping)
     scheduled = None if overlapping else lower_scheduled(func)
     return inline_temporaries(lower(func, not overlapping) if scheduled is None else scheduled)
 

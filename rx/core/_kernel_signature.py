@@ -13,13 +13,14 @@ from rx.core._struct_info import (
     TensorStructInfo,
 )
 from rx.ir import HANDLE, INT64, PrimType, post_order
-from rx.tir import AssertStmt, BufferStore, PrimFunc, SBlock, statements_in
+from rx.tir import AssertStmt, PrimFunc
+from rx.tir.analysis import written_parameters
 
 
 def kernel_signature(kernel: PrimFunc) -> FuncStructInfo:
     def describe(param: Var) -> StructInfo:
         if param in kernel.buffer_map:
-            buffer = kernel.buffer_map[param]
+            buffer = kernel.buffer_map[param].of_scalars
             return TensorStructInfo([cast(INT64, d) for d in buffer.shape], buffer.dtype)
         return OBJECT if param.dtype == HANDLE else PrimStructInfo(param.dtype)
 
@@ -29,14 +30,8 @@ def kernel_signature(kernel: PrimFunc) -> FuncStructInfo:
 
 
 def _is_pure(kernel: PrimFunc) -> bool:
-    visible = {buffer._identity() for buffer in kernel.buffer_map.values()}
-    for stmt in statements_in(kernel.body):
-        for view in stmt.match_buffers if isinstance(stmt, SBlock) else ():
-            if view.source.buffer._identity() in visible:
-                visible.add(view.buffer._identity())
-        if isinstance(stmt, BufferStore) and stmt.buffer._identity() in visible:
-            return False
-        if isinstance(stmt, AssertStmt):
-            return False
-    calls = (node for node in post_order(kernel.body) if isinstance(node, Call))
-    return all(call.op._attrs.get("FPurity", True) for call in calls)
+    return not written_parameters(kernel) and not any(
+        isinstance(node, AssertStmt)
+        or (isinstance(node, Call) and node.op.get_attr("FPurity") is False)
+        for node in post_order(kernel.body)
+    )

@@ -130,17 +130,24 @@ class Interpreter:
         from rx.runtime._kernel._plan import outputs_read_first
 
         kernel = self.module[callee] if isinstance(callee, GlobalVar) else None
-        if isinstance(kernel, PrimFunc) and (names := outputs_read_first(kernel, inputs)):
+        if isinstance(kernel, PrimFunc) and (
+            names := outputs_read_first(self._linked(kernel), inputs)
+        ):
             raise WellFormedError(
                 f"the kernel `{callee}` reads its output `{names[0]}` before it writes it",
                 "give the output a first value, as in `T.init()`, or use `R.call_tir_inplace`",
             )
 
+    def _linked(self, kernel: Any) -> PrimFunc:
+        from rx.tir.transform import linked
+
+        return linked(kernel, self.module.by_name)
+
     def _function_value(self, function: BaseFunc, scope: Scope) -> Callable[..., Any]:
         if isinstance(function, Function):
             return Closure(self, function, scope)
         if not isinstance(function, ExternFunc):
-            return lambda *args: self.call_kernel(function, args)  # type: ignore[arg-type]
+            return lambda *args: self.call_kernel(self._linked(function), args)
         name = function.global_symbol
         in_module = self.module.by_name.get(name)
         if in_module is not None and not isinstance(in_module, ExternFunc):

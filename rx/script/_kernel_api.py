@@ -150,14 +150,13 @@ def decl_buffer(
     shape: Any, dtype: str = "float32", data: Any = None, *layout: Any, **options: Any
 ) -> Any:
     """A view of the memory at the pointer `data`, or without one a temporary buffer."""
-    parser = _parser("decl_buffer")
+    draft = current_draft("decl_buffer")
     if data is None:
         return alloc_buffer(shape, dtype, data, *layout, **options)
-    if isinstance(data, PrimExpr) and not isinstance(data, Var):
-        pointer, data = data, Var("pointer", data.dtype)
-        parser.add(tir.Bind(data, pointer), pointer)
-    view = Buffer(shape, dtype, data, *layout, **options)
-    parser.add(tir.DeclBuffer(view), view.elem_offset)
+    view = Buffer(shape, dtype, draft.kept(data, "pointer"), *layout, **options)
+    if view.elem_offset is not None and not tir.is_stable(view.elem_offset):
+        view = view._replace(elem_offset=draft.kept(view.elem_offset, "offset"))
+    draft.add(tir.DeclBuffer(view, span=draft.here()))
     return view
 
 

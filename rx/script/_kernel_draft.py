@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -112,12 +113,14 @@ class Block(Scope):
 
     def _around(self, draft: Draft, body: list[Stmt], span: Span | None) -> list[Stmt]:
         draft.last_block = self
-        return [self._realize(stmt_seq(*body), span)]
+        return [self._realize(stmt_seq(*body), draft.arrays, span)]
 
-    def _realize(self, body: Stmt, span: Span | None = None) -> SBlockRealize:
+    def _realize(
+        self, body: Stmt, arrays: Mapping[Var, Buffer], span: Span | None = None
+    ) -> SBlockRealize:
         reads, writes = self.reads, self.writes
         if reads is None or writes is None:
-            inferred = infer_regions(body, self.init, self.buffers, self.matches)
+            inferred = infer_regions(body, self.init, self.buffers, self.matches, arrays)
             reads, writes = (
                 inferred[0] if reads is None else reads,
                 inferred[1] if writes is None else writes,
@@ -144,6 +147,7 @@ class Draft:
     def __init__(self) -> None:
         self.params: list[Var] = []
         self.buffer_map: dict[Var, Buffer] = {}
+        self._temporaries: dict[Var, Buffer] = {}  # And windows, by their `data`.
         self.ret_type: Type | None = None
         self.attrs: dict[str, Any] = {}
         self.bodies: list[list[Stmt]] = []
@@ -197,6 +201,13 @@ class Draft:
         self.computes(*values)
         self.bodies[-1].append(stmt)
 
+    def kept(self, value: Any, name: str) -> Any:
+        """A variable with the value that an expression has here."""
+        if not isinstance(value, PrimExpr) or isinstance(value, Var):
+            return value
+        self.add(Bind(var := Var(name, value.dtype), value, self.here()), value)
+        return var
+
     def _can_jump(self) -> bool:
         return any(scope._takes_jumps for scope in self.scopes)
 
@@ -205,6 +216,11 @@ class Draft:
     @property
     def block(self) -> Block:
         return self.blocks[-1]
+
+    @property
+    def arrays(self) -> Mapping[Var, Buffer]:
+        """The buffer that each pointer is the `data` of."""
+        return ChainMap({b.data: b for b in self.buffer_map.values()}, self._temporaries)
 
     def written_block(self, construct: str) -> Block:
         """The current block, which must not be the implied root."""
@@ -219,11 +235,13 @@ class Draft:
         return buffer
 
     def match_region(self, region: BufferRegion, buffer: Buffer) -> Buffer:
+        self._temporaries[buffer.data] = buffer
         self.block.matches.append(MatchBufferRegion(buffer, region))
         return buffer
 
     def allocate(self, buffer: Buffer, for_block: bool = False) -> Buffer:
         """A temporary. It is the block's own if it is declared at the top of one."""
+        self._temporaries.setdefault(buffer.data, buffer)
         bound = {stmt.var for stmt in self.bodies[-1] if isinstance(stmt, Bind)}
         if not self.is_at_top_of_block() or not bound.isdisjoint(variables_in(buffer)):
             self.bodies[-1].append(AllocBuffer(buffer))
@@ -251,5 +269,5 @@ class Draft:
                 root, body = last, body.block.body  # type: ignore[attr-defined]
             # Regions are not inferred for a root block, whether it is written out or implied.
             root.reads, root.writes = root.reads or [], root.writes or []
-            body = root._realize(body)
+            body = root._realize(body, self.arrays)
         return PrimFunc(self.params, body, self.ret_type, self.buffer_map, self.attrs, span)

@@ -26,6 +26,8 @@ class PrimFunc(BaseFunc):
         "attrs",
         "s_tir",
         "_plan",
+        "_linked",
+        "_written",
         "__weakref__",
     )
     _usual: ClassVar = {"params": Var}
@@ -38,6 +40,8 @@ class PrimFunc(BaseFunc):
     body: Stmt
     s_tir: bool | None  # Whether its script said so. Only the printer reads it.
     _plan: Any  # What the executor prepared.
+    _linked: Any  # The kernels that it calls, and what `linked` made of it with them.
+    _written: frozenset[int] | None
 
     def __init__(
         self,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -35,11 +36,12 @@ from rx.arith.nodes import (
     Var,
 )
 from rx.ir import Node, children
-from rx.tir._buffer import Buffer, BufferLoad, BufferRegion
+from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, span_of
 from rx.tir._stmt import (
     AllocBuffer,
     Bind,
     BufferStore,
+    DeclBuffer,
     For,
     IfThenElse,
     MatchBufferRegion,
@@ -50,6 +52,7 @@ from rx.tir._stmt import (
     loop_of_launch,
 )
 from rx.tir.analysis._hull import Interval, Ranges, is_usually_non_negative
+from rx.tir.pointers import ACCESS, REGION, access_of, addressed_by, name_called
 
 Boxes: TypeAlias = dict[Buffer, list[Range]]
 
@@ -59,12 +62,14 @@ def infer_regions(
     init: Stmt | None = None,
     local_buffers: Iterable[Buffer] = (),
     match_buffers: Iterable[MatchBufferRegion] = (),
+    arrays: Mapping[Var, Buffer] | None = None,
 ) -> tuple[list[BufferRegion], list[BufferRegion]]:
     """The reads and writes of a block: for each buffer not its own, a box around its accesses.
 
-    A reduction does not count as reading what it accumulates into.
+    A reduction does not count as reading what it accumulates into. A pointer reaches all of
+    the buffer that `arrays` gives for it.
     """
-    accesses = _Accesses(local_buffers, match_buffers)
+    accesses = _Accesses(local_buffers, match_buffers, arrays or {})
     for part in (body,) if init is None else (init, body):
         accesses.visit(part)
     accumulators = () if init is None else accesses.writes
@@ -74,18 +79,26 @@ def infer_regions(
     )
 
 
-def with_inferred_regions(block: SBlock) -> SBlock:
+def with_inferred_regions(block: SBlock, arrays: Mapping[Var, Buffer] | None = None) -> SBlock:
     """The block, with the regions that its statements touch now."""
-    reads, writes = infer_regions(block.body, block.init, block.alloc_buffers, block.match_buffers)
+    known = {r.buffer.data: r.buffer for r in (*block.reads, *block.writes)}
+    own = block.alloc_buffers, block.match_buffers
+    reads, writes = infer_regions(block.body, block.init, *own, arrays or known)
     return block._replace(reads=tuple(reads), writes=tuple(writes))
 
 
 class _Accesses:
-    def __init__(self, local: Iterable[Buffer], views: Iterable[MatchBufferRegion]) -> None:
+    def __init__(
+        self,
+        local: Iterable[Buffer],
+        views: Iterable[MatchBufferRegion],
+        arrays: Mapping[Var, Buffer],
+    ) -> None:
         self.reads: Boxes = {}
         self.writes: Boxes = {}
         self._local = set(local)
         self._views = {view.buffer: view.source for view in views}
+        self._arrays = ChainMap({view.data: view for view in self._views}, arrays)  # type: ignore[arg-type]
         self._loops: dict[Var, Interval | None] = {}
         self._values: dict[Var, PrimExpr] = {}
 
@@ -94,16 +107,28 @@ class _Accesses:
         while pending:
             node = pending.pop()
             if isinstance(node, BufferLoad):
-                self._record(self.reads, node.buffer, map(_point, node.indices))
-                pending += reversed(node.indices)
+                self._record(self.reads, node.buffer, _spans(node))
+                pending += reversed(children(node)[1:])
             elif isinstance(node, BufferStore):
-                self._record(self.writes, node.buffer, map(_point, node.indices))
+                self._record(self.writes, node.buffer, _spans(node))
                 pending += reversed((node.value, *node.indices))
+                pending += [] if node.predicate is None else [node.predicate]
+            elif isinstance(node, Var):
+                self._point_into(node, access_of(node))
+            elif name_called(node) == ACCESS and isinstance(node, Call):
+                self._point_into(node.args[1], access_of(node))
+                pending += reversed(node.args[1 + isinstance(node.args[1], Var) :])
+            elif name_called(node) == REGION and (first := addressed_by(node)) is not None:
+                spans = list(map(Range.from_min_extent, first.indices, children(node)[2:]))
+                self._record(self.writes, first.buffer, spans)
+                self._record(self.reads, first.buffer, spans)
             elif isinstance(node, Bind):
                 self._values[node.var] = substitute(node.value, self._values)
                 pending.append(node.value)
             elif isinstance(node, AllocBuffer):
                 self._local.add(node.buffer)
+                if isinstance(node, DeclBuffer):
+                    self._point_into(node.buffer.data, access_of(node))
             elif isinstance(node, For):
                 self._visit_loop(node)
             elif is_launch(node):
@@ -116,6 +141,12 @@ class _Accesses:
                 self._visit_branches(*node.args)
             else:
                 pending += reversed(children(node))
+
+    def _point_into(self, data: PrimExpr, access: int) -> None:
+        if data.dtype == "handle" and (buffer := self._arrays.get(data)):  # type: ignore[call-overload]
+            for boxes, bit in ((self.reads, Buffer.READ), (self.writes, Buffer.WRITE)):
+                if access & bit:
+                    self._record(boxes, buffer, map(Range, buffer.shape))
 
     def _visit_loop(self, loop: For) -> None:
         self.visit(loop.min)
@@ -207,8 +238,8 @@ def _without_cast(atom: Atom, args: list[Dim]) -> Dim:
     return args[0] if is_cast else rebuilt(atom, args)
 
 
-def _point(index: PrimExpr) -> Range:
-    return Range.from_min_extent(index, 1)
+def _spans(access: BufferLoad | BufferStore) -> Iterator[Range]:
+    return map(span_of, access.indices, access.buffer.shape)
 
 
 def _as_range(interval: Interval, dtype: str) -> Range:

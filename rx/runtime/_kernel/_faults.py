@@ -4,8 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.ir import BoundsError, Error, FailedAssertionError, KindError, Node, RunError
-from rx.tir import AssertStmt, LoadOrStore, action_of
+from rx.arith.nodes import Call, StringImm
+from rx.ir import (
+    BoundsError,
+    Error,
+    FailedAssertionError,
+    KindError,
+    Node,
+    RunError,
+    UnsupportedError,
+)
+from rx.tir import AssertStmt, LoadOrStore, action_of, walk
 
 _NAMED_ERRORS = {"ValueError": RunError, "TypeError": KindError, "IndexError": BoundsError}
 
@@ -32,3 +41,12 @@ def division_by_zero(division: Node) -> Error:
 def failed_assertion(stmt: AssertStmt) -> Error:
     kind = _NAMED_ERRORS.get(stmt.kind.value, FailedAssertionError)
     return kind(stmt.message or "an assertion failed in a kernel", span=stmt.span)
+
+
+def native_only(call: Call) -> Error:
+    name = next((node.value for node in walk(call) if isinstance(node, StringImm)), call.op.name)
+    return UnsupportedError(
+        f"the kernel calls `{name}`, which is native code, and that never runs on NumPy",
+        "install llvmlite and use `rx.build`, if you trust the program",
+        call.span,
+    )

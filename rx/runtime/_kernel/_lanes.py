@@ -25,7 +25,7 @@ from rx.ir import (
     get_global_func,
     trampoline,
 )
-from rx.runtime._kernel._faults import division_by_zero, failed_check, out_of_range
+from rx.runtime._kernel._faults import division_by_zero, failed_check, native_only, out_of_range
 from rx.tir import (
     BINARY,
     CHECKED_INDEX,
@@ -37,6 +37,7 @@ from rx.tir import (
     as_choice,
     linear_in,
 )
+from rx.tir.calls import NATIVE_CALLS
 from rx.tir.special import cast
 
 
@@ -120,6 +121,8 @@ class Lanes:
             value = yield self._value(expr.body)
         elif isinstance(expr, nodes.StringImm):
             value = expr.value
+        elif expr.op.name in NATIVE_CALLS or expr.op.name == "tirx.store_vector":
+            raise native_only(expr)
         elif expr.op.name == CHECKED_INDEX:
             value, extent = yield from self._values(expr.args[:2])
             if (index := self._first_outside(value, extent)) is not None:
@@ -229,6 +232,8 @@ def _call(call: nodes.Call, args: list[Any]) -> Any:
         return args[0].view(call.dtype.numpy)
     if call.op.name == "tirx.assume":
         return args[0]
+    if call.op.name == "tirx.undef":
+        return call.dtype.numpy.type(0)
     compute = call.op.get_attr("FCompute")
     if compute is None:
         raise UnsupportedError(

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from rx.ir import UnsupportedError, set_field
+from rx.ir import Error, set_field
 from rx.runtime._kernel._nest import with_nests
 from rx.runtime._kernel._reference import execute
 from rx.runtime._kernel._signature import Signature
 from rx.runtime._threads._threaded import Threaded
-from rx.tir import BufferStore, PrimFunc, Stmt, walk
-from rx.tir.analysis import Filling, filling_of
+from rx.tir import Buffer, BufferStore, PrimFunc, Stmt, walk
+from rx.tir.analysis import Filling, filling_of, pointers_in, stores_through_alias
 from rx.tir.transform import as_plain_loops, has_threads
 
 
@@ -22,17 +22,24 @@ class Plan:
     def __init__(self, func: PrimFunc) -> None:
         self.threaded = _threaded(func)
         self.plain = self.threaded.lowered if self.threaded else as_plain_loops(func)
-        stores = (node for node in walk(self.plain.body) if isinstance(node, BufferStore))
-        self.signature = Signature(func, {store.buffer for store in stores})
+        self._func = func
+        nodes = walk(self.plain.body)
+        stored = {node.buffer for node in nodes if isinstance(node, BufferStore)}
+        lent = {data for data, access in pointers_in(nodes) if access & Buffer.WRITE}
+        self.signature = Signature(self.plain, stored, lent)
         self.fillings: dict[int, Filling] = {}
 
     @cached_property
     def _nests(self) -> Stmt:
         return with_nests(self.plain)
 
+    @cached_property
+    def _in_order(self) -> Stmt:
+        return as_plain_loops(self._func, overlapping=True).body
+
     def body(self, overlapping: bool) -> Stmt:
         """The body to run. If the arrays overlap, every loop keeps its order."""
-        return self.plain.body if overlapping else self._nests
+        return self._in_order if overlapping else self._nests
 
 
 def _threaded(func: PrimFunc) -> Threaded | None:
@@ -50,11 +57,15 @@ def filling(func: PrimFunc, position: int) -> Filling:
     """How a kernel fills one of its parameters."""
     try:
         plan = plan_of(func)
-    except UnsupportedError:
-        return Filling.WHOLE  # It cannot run here.
+    except Error:
+        return Filling.UNPROVED  # It cannot run here, or not without the kernels that it calls.
     if position not in plan.fillings:
         buffer = plan.signature.buffers.get(position)
-        plan.fillings[position] = filling_of(buffer, plan.plain.body) if buffer else Filling.WHOLE
+        found = filling_of(buffer, plan.plain.body) if buffer else Filling.WHOLE
+        # A store through a view of narrower elements reads those beside it, to keep them.
+        if found is Filling.READ_FIRST and stores_through_alias(func):
+            found = Filling.UNPROVED
+        plan.fillings[position] = found
     return plan.fillings[position]
 
 

@@ -24,15 +24,21 @@ from rx.tir import Buffer, PrimFunc, linear_in
 
 
 class Signature:
-    """The parameters of a kernel, of which it writes the arrays in `written`."""
+    """The parameters of a kernel, of which it writes the arrays in `written`.
 
-    def __init__(self, func: PrimFunc, written: Collection[Buffer]) -> None:
+    Another function gets the pointers in `lent`, and may or may not write through them.
+    """
+
+    def __init__(
+        self, func: PrimFunc, written: Collection[Buffer], lent: Collection[Var] = ()
+    ) -> None:
         name = func.attrs.get("global_symbol")
         self._kernel = f"kernel `{name}`" if name else "the kernel"
         self._span = func.span
         self.params = [func.buffer_map.get(param, param) for param in func.params]
         self.buffers = {i: p for i, p in enumerate(self.params) if isinstance(p, Buffer)}
-        self.outputs = [i for i, buffer in self.buffers.items() if buffer in written]
+        self.outputs = [i for i, b in self.buffers.items() if b in written or b.data in lent]
+        self._written = written
         self._pairs = [(a, b) for a in self.outputs for b in self.buffers if a != b]
 
     def convert(self, args: Sequence[Any]) -> list[Any]:
@@ -51,7 +57,11 @@ class Signature:
             elif type(args[position]) is not np.ndarray:
                 values[position] = self._array(param, args[position])
         for position in self.outputs:
-            if not values[position].flags.writeable:
+            if values[position].flags.writeable:
+                continue
+            if self.params[position] not in self._written:  # A constant must stay as it is.
+                values[position] = values[position].copy()
+            else:
                 raise ArgumentError(
                     f"{self._name(self.params[position])} is written, but its array is read-only",
                     "pass a copy",
@@ -80,8 +90,8 @@ class Signature:
                     span=buffer.span or self._span,
                 )
         for buffer in self.buffers.values():
-            if isinstance(buffer.elem_offset, Var):
-                values.setdefault(buffer.elem_offset, 0)
+            for var in () if buffer.elem_offset is None else variables_in(buffer.elem_offset):
+                values.setdefault(var, 0)
         return values
 
     def check_layouts(self, args: Sequence[Any]) -> None:

@@ -14,5 +14,6 @@ if TYPE_CHECKING:
     from rx.tir.analysis._paths import Path, is_within, paths_from, shared_length
     from rx.tir.analysis._dependence import conflicts, is_independent, is_private, owns
     from rx.tir.analysis._filling import Filling, filling_of
+    from rx.tir.analysis._memory import pointers_in, stores_through_alias, written_parameters
 else:
     __getattr__, __dir__ = facade(__name__)

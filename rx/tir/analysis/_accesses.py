@@ -21,7 +21,7 @@ from rx.arith import (
     unknown_dim,
 )
 from rx.arith.nodes import EQ, GE, GT, LE, LT, IntImm, Let, PrimExpr, Var
-from rx.ir import Node
+from rx.ir import HANDLE, Node
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import conjuncts, is_stable, walk
@@ -30,6 +30,7 @@ from rx.tir._stmt import (
     AttrStmt,
     Bind,
     BufferStore,
+    DeclBuffer,
     For,
     IfThenElse,
     MatchBufferRegion,
@@ -38,8 +39,10 @@ from rx.tir._stmt import (
     While,
     stmt_list,
 )
+from rx.tir.analysis._memory import behind
 from rx.tir.analysis._paths import Path, inside, is_within
 from rx.tir.analysis._sweep import Interval, Loop, Sweep, facts_of, new_atom
+from rx.tir.pointers import addressed_by
 
 
 class Place(NamedTuple):
@@ -116,6 +119,7 @@ class Kernel:
         self._values: dict[Var, PrimExpr] = {}
         self._varying: set[Atom] = set()  # Counters, and the variables in `_obscure`.
         self._obscure: set[Atom] = set()  # Variables that depend on data.
+        self._pointers: set[Var] = set()  # Those that the kernel binds.
         self._views: dict[Buffer, MatchBufferRegion] = {}
         self._visit(func.body, Place())
 
@@ -164,7 +168,8 @@ class Kernel:
             place = self._enter_loop(stmt, place)
         elif isinstance(stmt, Bind):
             self._bind(stmt.var, stmt.value)
-        elif isinstance(stmt, AllocBuffer):
+            self._pointers |= {stmt.var} if stmt.var.dtype is HANDLE else set()
+        elif isinstance(stmt, AllocBuffer) and not isinstance(stmt, DeclBuffer):
             self._declare(stmt.buffer, place._replace(path=place.path[:-1]))
         elif isinstance(stmt, BufferStore):
             for index in stmt.indices:
@@ -241,11 +246,25 @@ class Kernel:
         for node in nodes:
             if isinstance(node, BufferLoad):
                 self._record(node, place)
-            elif isinstance(node, Var) and node in self._buffers:  # A call gets the pointer.
-                self._record_whole(node, self._buffers[node], place)
+            elif isinstance(node, Var) and node.dtype is HANDLE:  # A call gets the pointer.
+                self._record_pointer(node, node, place)
+            elif (element := addressed_by(node)) is not None:
+                self._record_pointer(node, element.buffer.data, place)
+
+    def _record_pointer(self, node: Node, data: Var, place: Place) -> None:
+        windows = {view.data: window for view, window in self._views.items()}
+        if (buffer := self._buffers.get(behind(data, windows))) is not None:
+            self._record_whole(node, buffer, place)
+        elif data in self._pointers:  # It may lead anywhere.
+            for buffer in self._buffers.values():
+                self._record_whole(node, buffer, place)
 
     def _record(self, node: BufferLoad | BufferStore, place: Place) -> None:
         buffer = node.buffer
+        is_vector = bool(node.indices) and node.indices[-1].dtype.lanes > 1
+        if is_vector or node.predicate is not None:
+            self._record_pointer(node, buffer.data, place)
+            return
         indices: Sequence[Dim] = list(map(self.dimension, node.indices))
         while buffer in self._views:
             source = self._views[buffer].source
@@ -254,8 +273,13 @@ class Kernel:
                 self.dimension(r.min) + i for r, i in zip(source.region, padded, strict=True)
             ]
             buffer = source.buffer
-        if (declared := self._buffers.get(buffer.data, buffer)) is not buffer:
-            self._record_whole(node, declared, place)
+        is_view = any(buffer.data is window.data for window in self._views)
+        if (
+            is_view
+            or buffer.data in self._pointers
+            or self._buffers.get(buffer.data, buffer) is not buffer
+        ):
+            self._record_pointer(node, buffer.data, place)
             return
         access = Access(self, node, buffer, indices, place)
         if access.is_write or not self._is_started(access):

@@ -41,11 +41,11 @@ def filling_of(buffer: Buffer, body: Stmt) -> Filling:
         always = post_order(access, _always_computed)
         return any(isinstance(node, BufferLoad) and node.buffer is buffer for node in always)
 
-    if not (everywhere := accesses(body)):
-        return Filling.WHOLE
-    # A packed function may fill it through its pointer.
+    # Another function may fill it through its pointer.
     if mentions(buffer.data, body):
         return Filling.UNPROVED
+    if not (everywhere := accesses(body)):
+        return Filling.WHOLE
     if all(map(reads, everywhere)):
         return Filling.READ_FIRST  # No store starts afresh.
     stmt, outermost, loops = body, None, dict[Var, PrimExpr]()

@@ -10,7 +10,7 @@ from rx.ir import HANDLE, set_field
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import operands, walk
-from rx.tir._stmt import AllocBuffer, BufferStore, DeclBuffer, MatchBufferRegion, SBlock
+from rx.tir._stmt import AllocBuffer, AttrStmt, BufferStore, DeclBuffer, MatchBufferRegion, SBlock
 from rx.tir.pointers import access_of, addressed_by
 
 
@@ -44,7 +44,7 @@ def pointers_in(nodes: Iterable[Any]) -> Iterator[tuple[Var, int]]:
     for node in nodes:
         if (element := addressed_by(node)) is not None:
             yield element.buffer.data, access_of(node)
-        for part in operands(node):
+        for part in () if isinstance(node, AttrStmt) else operands(node):
             if isinstance(part, Var) and part.dtype is HANDLE:
                 yield part, access_of(node)
 
@@ -61,3 +61,12 @@ def written_parameters(func: PrimFunc) -> frozenset[int]:
         positions = (n for n, var in arrays if {var, func.buffer_map[var].data} & written)
         set_field(func, "_written", frozenset(positions))
     return func._written  # type: ignore[return-value]
+
+
+def stores_through_alias(func: PrimFunc) -> bool:
+    """Whether a kernel may write some memory as another dtype than that was declared with."""
+    nodes = walk(func.body)
+    dtypes = {data: buffer.dtype for data, buffer in owners(func, nodes).items()}
+    dtypes |= {data: window.buffer.dtype for data, window in windows_in(nodes).items()}
+    stores = (node for node in nodes if isinstance(node, BufferStore))
+    return any(store.buffer.dtype != dtypes.get(store.buffer.data) for store in stores)

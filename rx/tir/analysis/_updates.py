@@ -34,7 +34,7 @@ def update_of(block: SBlock) -> Update | None:
             stores.append(substitute(stmt, names))
         else:
             return None
-    elements = [BufferLoad(store.buffer, store.indices, store.span) for store in stores]
+    elements = [BufferLoad(store.buffer, store.indices, span=store.span) for store in stores]
     starts = [_constant_start(block, element) for element in elements]
     lhs, rhs = ([Var(side, element.dtype) for element in elements] for side in "xy")
     folds = [fold for store in stores if (fold := as_accumulation(store))]

@@ -16,5 +16,6 @@ if TYPE_CHECKING:
     from rx.tir.transform._launches import Launch, has_threads, launches_in
     from rx.tir.transform._limits import LaunchLimits, check_launch
     from rx.tir.transform._steps import as_plain_loops, desugared, lower_for_gpu
+    from rx.tir.transform._kernel_calls import linked
 else:
     __getattr__, __dir__ = facade(__name__)

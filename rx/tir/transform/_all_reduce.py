@@ -41,7 +41,7 @@ def lower_all_reduce(func: PrimFunc) -> PrimFunc:
 def assigned(elements: Sequence[BufferLoad], values: Sequence[PrimExpr], span: Any) -> Stmt:
     """Stores of values that are all computed before any is stored."""
     if len(values) == 1:
-        return BufferStore(elements[0].buffer, values[0], elements[0].indices, span)
+        return BufferStore(elements[0].buffer, values[0], elements[0].indices, span=span)
     names = [Var("combined", value.dtype) for value in values]
     stores = (
         assigned([element], [name], span) for element, name in zip(elements, names, strict=True)
@@ -94,7 +94,7 @@ class _Lowering:
         self._scratch += scratch
 
         def at(position: Any) -> list[BufferLoad]:
-            return [BufferLoad(buffer, (group, position), span) for buffer in scratch]
+            return [BufferLoad(buffer, (group, position), span=span) for buffer in scratch]
 
         pairs = zip(values, reducer.identity_element, strict=True)
         given = [builders.if_then_else(takes_part, value, neutral) for value, neutral in pairs]

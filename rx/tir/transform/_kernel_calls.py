@@ -83,7 +83,9 @@ def _callee(call: KernelCall, functions: Mapping[str, Any], chain: tuple[Any, ..
     name = call.callee.name_hint
     if name not in functions:
         remedy = suggest(name, functions) or "run the kernel as part of its module"
-        raise UnknownNameError(f"the kernel calls `{name}`, which is not at hand", remedy, call.span)
+        raise UnknownNameError(
+            f"the kernel calls `{name}`, which is not at hand", remedy, call.span
+        )
     if not isinstance(callee := functions[name], PrimFunc):
         raise KindError(f"a kernel can call only kernels, and `{name}` is none", span=call.span)
     if callee in chain:

@@ -55,7 +55,10 @@ class Lanes:
         if isinstance(expr, Broadcast):
             return (yield self._lane(expr.value, lane))
         if isinstance(expr, Ramp):
-            base, stride = (yield self._lane(expr.base, lane)), (yield self._lane(expr.stride, lane))
+            base, stride = (
+                (yield self._lane(expr.base, lane)),
+                (yield self._lane(expr.stride, lane)),
+            )
             return base + cast(base.dtype, lane) * stride
         if isinstance(expr, Shuffle):
             return (yield self._shuffled(expr.vectors, list(map(_constant, expr.indices)), lane))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rx.ir.transform import Pass, PassInfo
 from rx.tir._function import PrimFunc
 from rx.tir.transform._barriers import insert_barriers
 from rx.tir.transform._blocks import lower_blocks
@@ -9,20 +10,25 @@ from rx.tir.transform._checks import check_indices
 from rx.tir.transform._compact import compact_buffers
 from rx.tir.transform._gpu import lower_launches
 from rx.tir.transform._jumps import lower_jumps
+from rx.tir.transform._kernel_calls import linked
 from rx.tir.transform._lockstep import lower_threads
-from rx.tir.transform._pass import as_pass
+from rx.tir.transform._pass import PrimFuncPass, as_pass
+from rx.tir.transform._vectors import lower_vectors
 from rx.tir.transform._views import resolve_views
 
 __all__ = [
     "CheckIndices",
     "CompactBuffers",
+    "InlineKernelCalls",
     "LowerBlocks",
     "LowerForGpu",
     "LowerJumps",
     "LowerThreads",
+    "LowerVectors",
     "ResolveViews",
 ]
 
+LowerVectors = as_pass(lower_vectors)
 LowerJumps = as_pass(lower_jumps)
 LowerThreads = as_pass(lower_threads)
 ResolveViews = as_pass(resolve_views)
@@ -37,14 +43,23 @@ def _without_sugar(func: PrimFunc) -> PrimFunc:
     return func
 
 
-def desugared(func: PrimFunc) -> PrimFunc:
-    """A kernel in the small language that every other step knows, which still has blocks."""
+def InlineKernelCalls() -> Pass:
+    """Replace each call that a kernel makes of another by that one's body."""
+    return PrimFuncPass(lambda f, mod, _: linked(f, mod.by_name), PassInfo(0, "InlineKernelCalls"))
+
+
+def desugared(func: PrimFunc, overlapping: bool = False) -> PrimFunc:
+    """A kernel in the small language that every other step knows, which still has blocks.
+
+    It must be `linked` if it calls others. `overlapping` allows for arrays that share memory.
+    """
+    func = lower_vectors(linked(func, {}), overlapping)
     return lower_threads(_without_sugar(func))
 
 
-def as_plain_loops(func: PrimFunc) -> PrimFunc:
+def as_plain_loops(func: PrimFunc, overlapping: bool = False) -> PrimFunc:
     """A kernel as the reference executor runs it."""
-    return lower_blocks(desugared(func))
+    return lower_blocks(desugared(func, overlapping))
 
 
 def lower_for_gpu(func: PrimFunc, add_barriers: bool = True) -> PrimFunc:

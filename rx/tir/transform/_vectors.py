@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rx.arith import normal_form
-from rx.arith.nodes import Call, PrimExpr, Range, Shuffle, Var
+from rx.arith.nodes import PrimExpr, Range, Shuffle, Var
 from rx.ir import INT32, Error, rewrite, structural_equal
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion
 from rx.tir._function import PrimFunc
@@ -19,7 +19,6 @@ from rx.tir._stmt import (
     For,
     ForKind,
     MatchBufferRegion,
-    SBlock,
     Stmt,
     guarded,
     stmt_seq,
@@ -99,7 +98,9 @@ class _Lowering:
         if lanes == 1:
             return [self._with_scalars(stmt)]
         if isinstance(stmt, Evaluate):
-            return [_each_lane(lanes, lambda lane: Evaluate(self._lanes.of(value, lane), stmt.span))]
+            return [
+                _each_lane(lanes, lambda lane: Evaluate(self._lanes.of(value, lane), stmt.span))
+            ]
         is_free = is_stable(value)  # Then analysis sees a ramp as the index that it is.
         self._lanes.vectors[stmt.var] = value if is_free else self._kept(value, stmt.var.name)
         return []

@@ -29,7 +29,7 @@ from rx.tir.transform._windows import (
 
 
 def resolve_views(func: PrimFunc) -> PrimFunc:
-    """Make every access and pointer name the very buffer that a parameter or allocation declares."""
+    """Make each access and pointer name the buffer that a parameter or an allocation declares."""
     nodes = walk(func.body)
     declared = owners(func, nodes)
     if all(
@@ -97,6 +97,8 @@ class _Views:
         return self._declared.get(buffer.data) is buffer
 
     def change(self, old: Any, new: Any) -> Any:
+        if isinstance(old, Buffer):
+            return old
         if isinstance(new, LoadOrStore) and not self._is_declared(new.buffer):
             try:
                 return self._access(new)
@@ -168,7 +170,9 @@ class _Views:
         for arg in call.args:
             while isinstance(arg, Var) and (window := self._windows.get(arg)):
                 source = window.source.buffer
-                if list(map(normal_form, window.buffer.shape)) != list(map(normal_form, source.shape)):
+                if list(map(normal_form, window.buffer.shape)) != list(
+                    map(normal_form, source.shape)
+                ):
                     raise UnsupportedError(
                         f"a packed function takes a whole buffer, unlike `{window.buffer.name}`",
                         span=call.span,
@@ -204,7 +208,9 @@ class _Views:
         places = [
             indices if is_alike and size == word else self._indices(memory, position)
             for position in (
-                [first // (word // size)] if size < word else [first + k for k in range(size // word)]
+                [first // (word // size)]
+                if size < word
+                else [first + k for k in range(size // word)]
             )
         ]
         words = [BufferLoad(memory, place, span=access.span) for place in places]
@@ -254,4 +260,6 @@ def _with_its_gaps(buffer: Buffer) -> Buffer:
     """A flat temporary that has room for a strided one."""
     pairs = zip(buffer.shape, strides_of(buffer), strict=True)
     length = start_of(buffer) + 1 + sum((normal_form(n) - 1) * stride for n, stride in pairs)
-    return buffer._replace(shape=(to_expr(length),), strides=(), elem_offset=None, axis_separators=())
+    return buffer._replace(
+        shape=(to_expr(length),), strides=(), elem_offset=None, axis_separators=()
+    )

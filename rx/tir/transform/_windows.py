@@ -54,7 +54,9 @@ def real_offset(window: MatchBufferRegion, windows: Windows) -> Dim:
 def with_windows_measured(func: PrimFunc, nodes: Sequence[Any]) -> Stmt:
     """The body, with values in place of the variables that its windows define."""
     windows = windows_in(nodes)
-    defined = {var for part in (*func.params, *func.buffer_map.values()) for var in variables_in(part)}
+    defined = {
+        var for part in (*func.params, *func.buffer_map.values()) for var in variables_in(part)
+    }
     for node in nodes:
         binders = nodes_in([getattr(node, name) for name in node._binders])
         defined.update(var for var in binders if isinstance(var, Var))
