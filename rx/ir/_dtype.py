@@ -43,7 +43,7 @@ _TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "handle": 3, "": 3, "bfloat": 4,
 _TYPE_CODES |= {name: 7 + index for index, name in enumerate(NARROW_FLOATS)}
 _ALIASES = {"void": "", "int": "int32", "uint": "uint32", "float": "float32"}
 _SPELLING = re.compile(
-    r"(?P<scalar>(?P<kind>[a-z]*)(?P<bits>\d*)\w*?)(?:x(?P<lanes>[1-9]\d{0,3}))?"
+    r"(?P<scalar>(?P<kind>[a-wyz]*)(?P<bits>\d*)\w*?)(?:x(?P<lanes>[1-9]\d{0,3}))?"
 )
 _ONLY_NAMED = "u?int[1-7]|float8"  # Types may have these, though no array does.
 _interned: dict[object, DataType] = {}

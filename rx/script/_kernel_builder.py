@@ -45,11 +45,11 @@ __all__ = [
 ]
 
 
-def buffer_store(buffer: Buffer, value: Any, indices: Sequence[Any]) -> None:
-    """`buffer[indices] = value`"""
+def buffer_store(buffer: Buffer, value: Any, indices: Sequence[Any], predicate: Any = None) -> None:
+    """`buffer[indices] = value`, in the lanes in which the predicate holds."""
     draft = current_draft("buffer_store")
-    store = BufferStore(buffer, value, as_tuple(indices), span=draft.here())
-    draft.add(store, store.value, *store.indices)
+    store = BufferStore(buffer, value, as_tuple(indices), predicate, draft.here())
+    draft.add(store, store.value, *store.indices, store.predicate)
     draft.memory_changes()
 
 

@@ -146,7 +146,7 @@ class StatefulParser(Parser, Draft):
             super().set_item(target, container, index, value)
 
     def _store(self, buffer: Buffer, value: Any, indices: Sequence[Any], node: ast.AST) -> None:
-        self.emit(BufferStore(buffer, value, indices, self.span(node)), value, *indices)
+        self.emit(BufferStore(buffer, value, indices, span=self.span(node)), value, *indices)
         self.memory_changes()
 
     @contextmanager
