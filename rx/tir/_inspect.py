@@ -33,6 +33,11 @@ def operands(node: Node) -> list[Node]:
     return [] if isinstance(node, Buffer) else children(node)
 
 
+def is_one_element(access: LoadOrStore) -> bool:
+    """Whether an access has neither a vector for an index nor a predicate."""
+    return access.predicate is None and not (access.indices and access.indices[-1].dtype.lanes > 1)
+
+
 def substatements(node: Node) -> list[Node]:
     """A statement's children, without its expressions."""
     return [part for part in children(node) if isinstance(part, Stmt)]

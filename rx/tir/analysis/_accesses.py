@@ -24,7 +24,7 @@ from rx.arith.nodes import EQ, GE, GT, LE, LT, IntImm, Let, PrimExpr, Var
 from rx.ir import HANDLE, Node
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import conjuncts, is_stable, walk
+from rx.tir._inspect import conjuncts, is_one_element, is_stable, walk
 from rx.tir._stmt import (
     AllocBuffer,
     AttrStmt,
@@ -261,8 +261,7 @@ class Kernel:
 
     def _record(self, node: BufferLoad | BufferStore, place: Place) -> None:
         buffer = node.buffer
-        is_vector = bool(node.indices) and node.indices[-1].dtype.lanes > 1
-        if is_vector or node.predicate is not None:
+        if not is_one_element(node):
             self._record_pointer(node, buffer.data, place)
             return
         indices: Sequence[Dim] = list(map(self.dimension, node.indices))

@@ -37,10 +37,8 @@ CompactBuffers = as_pass(compact_buffers)
 LowerBlocks = as_pass(lower_blocks)
 
 
-def _without_sugar(func: PrimFunc) -> PrimFunc:
-    for step in (lower_jumps, resolve_views):
-        func = step(func)
-    return func
+def _without_sugar(func: PrimFunc, overlapping: bool = False) -> PrimFunc:
+    return resolve_views(lower_jumps(lower_vectors(linked(func, {}), overlapping)))
 
 
 def InlineKernelCalls() -> Pass:
@@ -53,8 +51,7 @@ def desugared(func: PrimFunc, overlapping: bool = False) -> PrimFunc:
 
     It must be `linked` if it calls others. `overlapping` allows for arrays that share memory.
     """
-    func = lower_vectors(linked(func, {}), overlapping)
-    return lower_threads(_without_sugar(func))
+    return lower_threads(_without_sugar(func, overlapping))
 
 
 def as_plain_loops(func: PrimFunc, overlapping: bool = False) -> PrimFunc:

@@ -11,13 +11,14 @@ from rx.arith.nodes import Call, PrimExpr, Var
 from rx.ir import HANDLE, Error, UnsupportedError, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import LoadOrStore, operands, strides_of, substatements, walk
+from rx.tir._inspect import LoadOrStore, is_one_element, operands, strides_of, substatements, walk
 from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import AllocBuffer, Bind, BufferStore, Evaluate, SBlock, Stmt, stmt_seq
 from rx.tir.analysis._memory import owners, pointers_in, windows_in
 from rx.tir.pointers import ACCESS, MOVED, addressed_by, handle_add_byte_offset, name_called
 from rx.tir.transform._bits import joined, piece, with_piece
 from rx.tir.transform._hoisting import flattened, held
+from rx.tir.transform._vectors import lower_vectors
 from rx.tir.transform._windows import (
     is_laid_out_as,
     promises_of,
@@ -38,6 +39,8 @@ def resolve_views(func: PrimFunc) -> PrimFunc:
         if isinstance(node, (Buffer, Var, Call))
     ):
         return func
+    if any(isinstance(node, LoadOrStore) and not is_one_element(node) for node in nodes):
+        return resolve_views(lower_vectors(func))
     body = rewrite(with_windows_measured(func, nodes), _with_pointer_held, substatements)
     return func.with_body(rewrite(body, _Views(func, walk(body)).change, _values))
 

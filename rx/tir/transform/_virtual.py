@@ -95,7 +95,7 @@ class _Interleaving:
         if isinstance(stmt, Bind):
             cells = Buffer([loop.extent], stmt.var.dtype, stmt.var.name, scope="local")
             store = BufferStore(
-                cells, substitute(stmt.value, self._cells), [loop.loop_var], stmt.span
+                cells, substitute(stmt.value, self._cells), [loop.loop_var], span=stmt.span
             )
             self._cells[stmt.var] = cells[loop.loop_var]
             return stmt_seq(AllocBuffer(cells), self._for_each(store))
