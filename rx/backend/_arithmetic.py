@@ -61,22 +61,22 @@ class Arithmetic(Writer):
 
     def from_memory(self, dtype: DataType, value: str) -> str:
         if dtype.is_bool:
-            return self.value(f"icmp ne i8 {value}, 0")
+            return self.op("icmp ne", "i8", value, 0)
         if dtype == "bfloat16":
-            bits = self.value(f"shl i32 {self.value(f'zext i16 {value} to i32')}, 16")
-            return self.value(f"bitcast i32 {bits} to float")
-        return self.value(f"fpext half {value} to float") if dtype == "float16" else value
+            bits = self.op("shl", "i32", self.convert("zext", "i16", value, "i32"), 16)
+            return self.convert("bitcast", "i32", bits, "float")
+        return self.convert("fpext", "half", value, "float") if dtype == "float16" else value
 
     def to_memory(self, dtype: DataType, value: str) -> str:
         if dtype.is_bool:
-            return self.value(f"zext i1 {value} to i8")
+            return self.convert("zext", "i1", value, "i8")
         if dtype == "bfloat16":  # To the nearest, and ties to even.
-            bits = self.value(f"bitcast float {value} to i32")
-            odd = self.value(f"and i32 {self.value(f'lshr i32 {bits}, 16')}, 1")
-            bits = self.value(f"add i32 {self.value(f'add i32 {bits}, {odd}')}, {0x7FFF}")
-            upper = self.value(f"trunc i32 {self.value(f'lshr i32 {bits}, 16')} to i16")
-            return self.select(self._is_nan("float", value), "i16", str(0x7FC0), upper)
-        return self.value(f"fptrunc float {value} to half") if dtype == "float16" else value
+            bits = self.convert("bitcast", "float", value, "i32")
+            odd = self.op("and", "i32", self.op("lshr", "i32", bits, 16), 1)
+            bits = self.op("add", "i32", self.op("add", "i32", bits, odd), 0x7FFF)
+            upper = self.convert("trunc", "i32", self.op("lshr", "i32", bits, 16), "i16")
+            return self.select(self._is_nan("float", value), "i16", 0x7FC0, upper)
+        return self.convert("fptrunc", "float", value, "half") if dtype == "float16" else value
 
     def rounded(self, dtype: DataType, value: str) -> str:
         if is_narrow_float(dtype):
@@ -89,15 +89,14 @@ class Arithmetic(Writer):
         new, end = f"i{whole.bits}", 2 ** (whole.bits - 1)
 
         def compared(relation: str, bound: int) -> str:
-            return self.value(f"fcmp {relation} {old} {value}, {float_literal(bound, old)}")
+            return self.op(f"fcmp {relation}", old, value, float_literal(bound, old))
 
         if target == "uint64":
-            wrapped = self.value(f"fsub {old} {value}, {float_literal(2 * end, old)}")
-            is_high = self.value(f"and i1 {compared('oge', end)}, {compared('olt', 2 * end)}")
-            value = self.value(f"select i1 {is_high}, {old} {wrapped}, {old} {value}")
-        fits = self.value(f"and i1 {compared('olt', end)}, {compared('ogt', -end)}")
-        value = self.value(f"fptosi {old} {value} to {new}")
-        value = self.value(f"select i1 {fits}, {new} {value}, {new} {-end}")
+            wrapped = self.op("fsub", old, value, float_literal(2 * end, old))
+            is_high = self.op("and", "i1", compared("oge", end), compared("olt", 2 * end))
+            value = self.select(is_high, old, wrapped, value)
+        fits = self.op("and", "i1", compared("olt", end), compared("ogt", -end))
+        value = self.select(fits, new, self.convert("fptosi", old, value, new), -end)
         return self.cast(whole, target, value)
 
     def cast(self, source: DataType, target: DataType, value: str) -> str:
@@ -114,7 +113,7 @@ class Arithmetic(Writer):
             convert = "trunc"
         else:
             convert = "sext" if _is_signed(source) else "zext"
-        value = value if old == new else self.value(f"{convert} {old} {value} to {new}")
+        value = value if old == new else self.convert(convert, old, value, new)
         return self.rounded(target, value)
 
     def binary(self, node: type, dtype: DataType, a: str, b: str, flags: str = "") -> str:
@@ -122,26 +121,28 @@ class Arithmetic(Writer):
         kind = register_type(dtype)
         if node in (nodes.EQ, nodes.NE):
             tests = ("fcmp oeq", "fcmp une") if dtype.is_float else ("icmp eq", "icmp ne")
-            return self.value(f"{tests[node is nodes.NE]} {kind} {a}, {b}")
+            return self.op(tests[node is nodes.NE], kind, a, b)
         if node in _ORDERINGS:
             test = "fcmp o" if dtype.is_float else "icmp s" if _is_signed(dtype) else "icmp u"
-            return self.value(f"{test}{_ORDERINGS[node]} {kind} {a}, {b}")
+            return self.op(test + _ORDERINGS[node], kind, a, b)
         if node in (nodes.Min, nodes.Max):
             name = node.__name__.lower()
-            if dtype.is_float:  # These two keep a NaN.
-                name += "imum.f32" if kind == "float" else "imum.f64"
-            else:
-                name = f"{'s' if _is_signed(dtype) else 'u'}{name}.{kind}"
-            return self.call(kind, f"llvm.{name}", f"{kind} {a}", f"{kind} {b}")
+            sign = "s" if _is_signed(dtype) else "u"
+            # Those for floats keep a NaN.
+            return self.builtin(f"{name}imum" if dtype.is_float else sign + name, kind, a, b)
         if node in _INSTRUCTIONS:
             instruction = _INSTRUCTIONS[node][0 if dtype.is_float else 1 + dtype.is_bool]
-            return self.rounded(dtype, self.value(f"{instruction} {flags} {kind} {a}, {b}"))
+            return self.rounded(dtype, self.op(f"{instruction} {flags}", kind, a, b))
         if node is nodes.Div and dtype.is_float:
-            return self.rounded(dtype, self.value(f"fdiv {kind} {a}, {b}"))
+            return self.rounded(dtype, self.op("fdiv", kind, a, b))
         if node is nodes.Mod and dtype.is_float:
-            return self.value(f"frem {kind} {a}, {b}")
+            return self.op("frem", kind, a, b)
         if dtype.is_float:
             quotient, remainder = self._floor_floats(FLOAT32 if kind == "float" else dtype, a, b)
+        elif node in (nodes.FloorDiv, nodes.FloorMod) and b.isdecimal() and int(b).bit_count() == 1:
+            shift = "ashr" if _is_signed(dtype) else "lshr"
+            quotient = self.op(shift, kind, a, int(b).bit_length() - 1)
+            remainder = self.op("and", kind, a, int(b) - 1)
         else:
             quotient, remainder = self._divide_integers(dtype, a, b)
             if node in (nodes.FloorDiv, nodes.FloorMod):
@@ -151,18 +152,18 @@ class Arithmetic(Writer):
     def _divide_integers(self, dtype: DataType, a: str, b: str) -> tuple[str, str]:
         kind = register_type(dtype)
         if not _is_signed(dtype):
-            return self.value(f"udiv {kind} {a}, {b}"), self.value(f"urem {kind} {a}, {b}")
-        negates = self.value(f"icmp eq {kind} {b}, -1")  # The least integer over -1 would trap.
-        a = self.select(negates, kind, self.value(f"sub {kind} 0, {a}"), a)
+            return self.op("udiv", kind, a, b), self.op("urem", kind, a, b)
+        negates = self.op("icmp eq", kind, b, -1)  # The least integer over -1 would trap.
+        a = self.select(negates, kind, self.op("sub", kind, 0, a), a)
         b = self.select(negates, kind, "1", b)
-        return self.value(f"sdiv {kind} {a}, {b}"), self.value(f"srem {kind} {a}, {b}")
+        return self.op("sdiv", kind, a, b), self.op("srem", kind, a, b)
 
     def _floor_floats(self, dtype: DataType, a: str, b: str) -> tuple[str, str]:
         """From the exact remainder, since `a / b` may round up to a whole number."""
         kind, binary = register_type(dtype), self.binary
 
         def call(name: str, *args: str) -> str:
-            return self.call(kind, f"llvm.{name}.f{dtype.bits}", *(f"{kind} {x}" for x in args))
+            return self.builtin(name, kind, *args)
 
         def signed(value: str, like: str) -> str:
             is_zero = binary(nodes.EQ, dtype, value, "0.0")
@@ -197,10 +198,9 @@ class Arithmetic(Writer):
         if any(arg.dtype != dtype for arg in call.args):
             pass
         elif name == "reinterpret":
-            stored = f"{memory_type(dtype)} {self.to_memory(dtype, args[0])}"
-            return self.from_memory(
-                call.dtype, self.value(f"bitcast {stored} to {memory_type(call.dtype)}")
-            )
+            stored = self.to_memory(dtype, args[0])
+            bits = self.convert("bitcast", memory_type(dtype), stored, memory_type(call.dtype))
+            return self.from_memory(call.dtype, bits)
         elif name == "isnan" and dtype.is_float:
             result, dtype = self._is_nan(kind, args[0]), BOOL
         elif not dtype.is_float:
@@ -221,21 +221,21 @@ class Arithmetic(Writer):
         if name in ("likely", "assume"):
             return args[0]
         if name == "bitwise_not":
-            return self.value(f"xor {kind} {args[0]}, -1")
+            return self.op("xor", kind, args[0], -1)
         if name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
-            return self.value(f"{name.removeprefix('bitwise_')} {kind} {args[0]}, {args[1]}")
+            return self.op(name.removeprefix("bitwise_"), kind, *args)
         if name == "popcount":
-            return self.call(kind, f"llvm.ctpop.{kind}", f"{kind} {args[0]}")
+            return self.builtin("ctpop", kind, *args)
         if name == "clz":
-            return self.call(kind, f"llvm.ctlz.{kind}", f"{kind} {args[0]}", "i1 false")
+            return self.builtin("ctlz", kind, *args, flags=["false"])
         if name in ("shift_left", "shift_right") and dtype.is_int:
             a, b = args
             shift = "shl" if name == "shift_left" else "ashr" if _is_signed(dtype) else "lshr"
             # A shift by the width or more is undefined in LLVM, and shifts all out in NumPy.
-            emptied = self.value(f"ashr {kind} {a}, {dtype.bits - 1}") if shift == "ashr" else "0"
-            fits = self.value(f"icmp ult {kind} {b}, {dtype.bits}")
-            return self.select(fits, kind, self.value(f"{shift} {kind} {a}, {b}"), emptied)
+            emptied = self.op("ashr", kind, a, dtype.bits - 1) if shift == "ashr" else "0"
+            fits = self.op("icmp ult", kind, b, dtype.bits)
+            return self.select(fits, kind, self.op(shift, kind, a, b), emptied)
         return None
 
     def _is_nan(self, kind: str, value: str) -> str:
-        return self.value(f"fcmp uno {kind} {value}, {value}")
+        return self.op("fcmp uno", kind, value, value)

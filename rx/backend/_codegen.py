@@ -1,29 +1,29 @@
-"""Lowered statements as LLVM routines."""
+"""A lowered kernel as LLVM text. Its loops run as they are written.
+
+The function `kernel` takes a frame of words: the pool of threads, each array, and each scalar. It
+returns 0, or 1 more than a position in `exits`, or minus 1 more than a position in `RETURNED`. Its
+report then holds an index and the extent that it exceeds, or the returned value.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from itertools import pairwise
-from math import gcd, prod
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from math import prod
+from typing import Any
 
-from rx.arith import OPAQUE, POSITIVE_PART, QUOTIENT, Atom, Dim, atoms, nodes, normal_form, terms_of
+from rx.arith import nodes, normal_form
 from rx.arith.nodes import PrimExpr, Var
-from rx.backend._arithmetic import Arithmetic, is_narrow_float, literal, memory_type, register_type
-from rx.backend._llvm import ROUTINE_PARAMS, host
-from rx.backend._nest import Access, Loop, Nest
-from rx.backend._schedule import as_tiles, continues, schedule, simple_offset
-from rx.backend._scheduled import stack_bytes
-from rx.ir import BOOL, FLOAT32, INT64, DataType, Node, Steps, UnsupportedError, trampoline
+from rx.backend._arithmetic import memory_type, register_type
+from rx.backend._expressions import Expressions
+from rx.ir import INT64, DataType, UnsupportedError
 from rx.tir import (
-    DIVISIONS,
+    CHECKED_INDEX,
     Accumulation,
     AllocBuffer,
     AssertStmt,
     Bind,
     Buffer,
-    BufferLoad,
     BufferStore,
     Evaluate,
     For,
@@ -33,333 +33,340 @@ from rx.tir import (
     Stmt,
     While,
     as_accumulation,
-    as_choice,
+    has_effects,
+    is_stable,
+    mentions,
+    nest_of,
     returned_value,
-    strides_of,
+    statements_in,
     walk,
 )
+from rx.tir.analysis import work_of
+from rx.tir.transform import MOST_LANES
 
+RETURNED = tuple(map(DataType, ("int64", "uint64", "float64", "bool")))
+TASK_PARAMS = "ptr %frame, i64 %start, i64 %stop, ptr %report"
 _LONGEST_UNROLL = 256
-_MOST_VECTORS = 8  # In one step of a vectorised loop.
+_LARGEST_ON_STACK, _STACK = 1 << 14, 1 << 17  # In bytes. Threads may have little more.
+_DATA = object.__basicsize__  # Where an array of NumPy's has the address of its elements.
 
 
 def frame_dtype(dtype: DataType) -> DataType:
-    """How a scalar travels in a frame or a report."""
+    """How a scalar travels in a frame."""
     return DataType("float64") if dtype.is_float else dtype if dtype == "uint64" else INT64
 
 
-def _hint(stmt: Stmt, loop: Loop, length: Dim | None, is_reduction: bool) -> str:
-    """How to unroll. Left to itself, LLVM spends most of its time on copies that gain nothing."""
-    if loop.kind == ForKind.UNROLLED and isinstance(length, int) and length <= _LONGEST_UNROLL:
-        return "unroll.full"
-    if loop.kind == ForKind.VECTORIZED and isinstance(length, int):
-        # A tile that takes one step can stay in registers. Naming a width would do that too, but
-        # then LLVM writes to stderr whenever it declines.
-        sizes = (node.buffer.dtype.itemsize for node in walk(stmt) if isinstance(node, Access))
-        vectors = max(1, length * max(sizes, default=1) // host().vector_bytes)
-        return f"unroll.disable interleave.count={gcd(vectors, _MOST_VECTORS)}"
-    return "unroll.runtime.disable" if is_reduction else "unroll.disable"
-
-
-class Exit(NamedTuple):
-    """A place where a routine may stop early."""
-
-    statement: Stmt
-    node: Node  # An access, a division, or the statement itself.
-    axis: int
-
-
-class Generator:
-    """Writes the routines of one kernel.
-
-    A routine returns 0, or stops early and returns 1 more than a position in `exits`. Its report
-    then holds an index and the extent that it exceeds, or the returned value.
-    """
-
+class Generator(Expressions):
     def __init__(
-        self,
-        buffers: Sequence[Buffer],
-        scalars: Sequence[Var],
-        unproved: Collection[int],
-        checked: Collection[int],
-        may_overlap: bool,
+        self, body: Stmt, buffers: Sequence[Buffer], scalars: Sequence[Var], may_overlap: bool
     ) -> None:
-        self.out = Arithmetic()
-        self.exits: list[Exit] = []
-        self._current: Stmt = SeqStmt(())
-        self._buffers, self._scalars = buffers, scalars
-        self._unproved, self._checked = unproved, checked
+        super().__init__()
         self._pointer = "ptr" if may_overlap else "ptr noalias"
-        self._pointers: dict[Buffer, str] = {}
-        self._values: dict[Var, str] = {}
-        self._counters: dict[Atom, str] = {}  # Loop variables as `i64`.
-        self._extents: dict[Atom, Dim] = {}  # Of the loops around this point.
-        self._parts: dict[Var, tuple[str, str]] = {}  # Loops that run only part of their range.
-        self._known: dict[int, str] = {}
-        self._flags = ""  # For sums and products of floats.
-
-    def routine(self, name: str, stmt: Stmt, shared: Loop | None) -> None:
-        """Write a routine whose tasks are the iterations of `shared`, or else a single one."""
+        self._pool: str | None = "%pool"  # None inside a task.
+        self._tasks, self._stack = 0, 0
+        self._heap: list[str] = []
+        self._status = self._end = ""
+        self._sum: BufferStore | None = None  # A store whose terms may add up in any order.
         out = self.out
-        kinds = [self._pointer] * len(self._buffers)
-        kinds += [register_type(frame_dtype(var.dtype)) for var in self._scalars]
-        names = [f"%p{position}" for position in range(len(kinds))]
-        params = ", ".join([*map("{} {}".format, kinds, names), ROUTINE_PARAMS])
-        # Only parameters can be `noalias`, hence two functions.
-        with out.function(f"internal i64 @{name}.body({params}) noinline"):
-            self._pointers = dict(zip(self._buffers, names, strict=False))
-            self._values = {
-                var: out.cast(frame_dtype(var.dtype), var.dtype, value)
-                for var, value in zip(self._scalars, names[len(self._buffers) :], strict=True)
-            }
-            self._parts = {} if shared is None else {shared.var: ("%start", "%stop")}
-            self._statement(stmt)
-        with out.function(f"i64 @{name}({ROUTINE_PARAMS})"):
-            values = out.unpack_frame([kind.split()[0] for kind in kinds])
-            args = ", ".join([*map("{} {}".format, kinds, values), ROUTINE_PARAMS])
-            out.do(f"ret i64 {out.value(f'call i64 @{name}.body({args})')}")
-            out.begin(out.label())
+        with out.function("i64 @kernel(ptr %frame, ptr %report)"):
+            for n, buffer in enumerate(buffers, 1):
+                array = out.element("i8", out.load_word("ptr", "%frame", n), _DATA)
+                self.pointers[buffer] = out.load_word("ptr", array)
+            for n, var in enumerate(scalars, 1 + len(buffers)):
+                wide = frame_dtype(var.dtype)
+                self.values[var] = out.cast(
+                    wide, var.dtype, out.load_word(register_type(wide), "%frame", n)
+                )
+            extra = f"ptr {out.load_word('ptr', '%frame')}, ptr %report"
+            args = self._captured(body)
+            self._outline("body", args, "ptr %pool, ptr %report", lambda: self._statement(body))
+            out.do(f"ret i64 {self._call_outlined('body', args, extra)}")
+
+    # Functions
+
+    def _captured(self, stmt: Stmt) -> list[tuple[dict[Any, str], Any, str]]:
+        """For each value that a statement may need: its table, its key and its type."""
+        used = set(map(id, walk(stmt)))
+        return [
+            *((self.pointers, b, self._pointer) for b in self.pointers if id(b) in used),
+            *((self.values, var, register_type(var.dtype)) for var in self.values),
+        ]
+
+    def _outline(self, name: str, args: list[Any], extra: str, write: Callable[[], None]) -> None:
+        """Only parameters can be `noalias`, so code goes in a function that takes the arrays."""
+        out, outer = self.out, dict(vars(self))
+        params = ", ".join([*(f"{kind} %p{n}" for n, (_, _, kind) in enumerate(args)), extra])
+        with out.function(f"internal i64 @{name}({params}) noinline"):
+            self.pointers, self.values, self.counters, self.on_stack = {}, {}, {}, set()
+            for n, (_, key, _) in enumerate(args):
+                (self.pointers if isinstance(key, Buffer) else self.values)[key] = f"%p{n}"
+            self._heap, self._status, self._end = [], out.slot(8, is_zeroed=True), out.label()
+            write()
+            out.enter(self._end)
+            for slot in self._heap:
+                out.call("void", "free", ("ptr", out.load_word("ptr", slot)))
+            out.do(f"ret i64 {out.load_word('i64', self._status)}")
+        vars(self).update(outer, _tasks=self._tasks, _stack=self._stack)
+
+    def _call_outlined(self, name: str, args: list[Any], extra: str) -> str:
+        listed = ", ".join([*(f"{kind} {table[key]}" for table, key, kind in args), extra])
+        return self.out.value(f"call i64 @{name}({listed})")
+
+    def leave(self, status: object) -> None:
+        self.out.store_word("i64", status, self._status)
+        self.out.jump(self._end)
+
+    # Statements
 
     def _statement(self, stmt: Stmt) -> None:
-        out, self._current = self.out, stmt
+        out, self.current = self.out, stmt
         if isinstance(stmt, BufferStore):
-            value = self._evaluate(stmt.value)
-            self._store(stmt.buffer, self._run(self._address(stmt)), value)
+            update = as_accumulation(stmt) if stmt is self._sum else None
+            value = self._updated(update) if update else self.evaluate(stmt.value)
+            self.store(stmt, value)
         elif isinstance(stmt, SeqStmt):
             for part in stmt.seq:
                 self._statement(part)
         elif isinstance(stmt, Bind):
-            self._values[stmt.var] = self._evaluate(stmt.value)
+            is_varying = self._differs(stmt.value)
+            self.values[stmt.var] = (self.evaluate if is_varying else self.scalar)(stmt.value)
+            self.varying |= {stmt.var} if is_varying else set()
         elif isinstance(stmt, IfThenElse):
-            condition = self._evaluate(stmt.condition)
-            with out.when(condition):
-                self._statement(stmt.then_case)
-            if stmt.else_case is not None:
-                with out.unless(condition):
-                    self._statement(stmt.else_case)
-        elif isinstance(stmt, Nest) and (tiles := as_tiles(stmt)) is not None:
-            with self._loops(tiles.outer):
-                is_whole = self._evaluate(tiles.is_whole)
-                for branch, nest in ((out.when, tiles.whole), (out.unless, tiles.edge)):
-                    with branch(is_whole):
-                        self._nest(nest)
-        elif isinstance(stmt, Nest):
-            self._nest(stmt)
+            self._if(stmt)
         elif isinstance(stmt, For):
-            with self._loops([Loop(stmt.loop_var, stmt.extent, stmt.kind)]):
-                self._statement(stmt.body)
+            self._for(stmt)
         elif isinstance(stmt, While):
-            head = out.label()
-            out.do(f"br label %{head}")
-            out.begin(head)
-            with out.when(self._evaluate(stmt.condition)):
-                self._statement(stmt.body)
-                out.do(f"br label %{head}")
-                out.begin(out.label())
+            head = out.enter(out.label())
+            with out.when(self.evaluate(stmt.condition)):
+                self._scoped(stmt.body)
+                out.jump(head)
         elif isinstance(stmt, AllocBuffer):
-            if stmt.buffer not in self._buffers:
-                self._pointers[stmt.buffer] = out.array_slot(int(stack_bytes(stmt.buffer)))
-            size = prod(map(normal_form, stmt.buffer.shape), start=stmt.buffer.dtype.itemsize)
-            out.clear(self._pointers[stmt.buffer], self._dimension(size))
+            self.pointers[stmt.buffer] = self._allocate(stmt)
         elif isinstance(stmt, AssertStmt):
-            with out.unless(self._evaluate(stmt.condition)):
-                self._exit(stmt)
+            with out.unless(self.evaluate(stmt.condition)):
+                self.fail(stmt)
         elif (result := returned_value(stmt)) is not None:
             wide = frame_dtype(result.dtype)
-            value = out.cast(result.dtype, wide, self._evaluate(result))
-            self._exit(stmt, f"{register_type(wide)} {value}")
+            value = out.cast(result.dtype, wide, self.evaluate(result))
+            out.store_word(register_type(wide), value, "%report")
+            self.leave(-1 - RETURNED.index(result.dtype if result.dtype.is_bool else wide))
         elif isinstance(stmt, Evaluate):
-            self._evaluate(stmt.value)
+            self.evaluate(stmt.value)
+        else:
+            raise UnsupportedError(f"there is no native code for this {type(stmt).__name__}")
 
-    def _exit(self, node: Node, *report: str, axis: int = 0) -> None:
-        for position, value in enumerate(report):
-            self.out.do(f"store {value}, ptr {self.out.element('i64', '%report', position)}")
-        self.exits.append(Exit(self._current, node, axis))
-        self.out.leave(len(self.exits))
+    def _scoped(self, stmt: Stmt) -> None:
+        outer = dict(self.pointers), dict(self.values), dict(self.counters), set(self.varying)
+        self._statement(stmt)
+        self.pointers, self.values, self.counters, self.varying = outer
 
-    def _range(self, loop: Loop) -> tuple[str, str]:
-        return self._parts.get(loop.var) or ("0", self._index(loop.extent))
+    def _differs(self, expr: PrimExpr) -> bool:
+        self._varies.clear()
+        return self.varies(expr)
+
+    def _updated(self, update: Accumulation, term: str | None = None) -> str:
+        """The new total. A product may be added without rounding, and terms in any order."""
+        out, dtype = self.out, update.term.dtype
+        flags = "reassoc contract" if dtype.is_float else ""
+        if term is None and isinstance(update.term, nodes.Mul) and update.combine is nodes.Add:
+            a, b = map(self.evaluate, (update.term.a, update.term.b))
+            term = out.binary(nodes.Mul, dtype, a, b, flags and "contract")
+        term = term or self.evaluate(update.term)
+        total = self.evaluate(update.store.buffer[update.store.indices])
+        return out.binary(update.combine, dtype, total, term, flags)
+
+    def _if(self, stmt: IfThenElse) -> None:
+        out, is_varying = self.out, self._differs(stmt.condition)
+        taken = self.evaluate(stmt.condition) if is_varying else self.scalar(stmt.condition)
+        for holds, arm in ((True, stmt.then_case), (False, stmt.else_case)):
+            if arm is not None and is_varying:
+                side = taken if holds else out.op("xor", "i1", taken, 1)
+                with self.masked(side), out.when(out.any(self.running() or "1")):
+                    self._scoped(arm)
+            elif arm is not None:
+                with (out.when if holds else out.unless)(taken):
+                    self._scoped(arm)
+
+    def _allocate(self, stmt: AllocBuffer) -> str:
+        out, buffer = self.out, stmt.buffer
+        if not is_stable(*buffer.shape):
+            raise UnsupportedError(f"the shape of `{buffer.name}` depends on data")
+        memory_type(buffer.dtype)
+        dims = list(map(normal_form, buffer.shape))
+        size = prod(dims, start=buffer.dtype.itemsize * out.lanes)
+        self.varying |= {buffer} if out.lanes > 1 else set()
+        is_small = all(isinstance(n, int) and n >= 0 for n in dims) and size <= _LARGEST_ON_STACK  # type: ignore[truthy-bool, unused-ignore]
+        if is_small and isinstance(size, int) and (not dims or self._stack + size <= _STACK):
+            self._stack += size
+            self.on_stack.add(buffer)
+            return out.slot(max(size, 1))
+        return self._on_heap(stmt)
+
+    def _on_heap(self, stmt: AllocBuffer) -> str:
+        """Memory that the function keeps for its next turn, and frees when it ends."""
+        out, size = self.out, str(stmt.buffer.dtype.itemsize)
+        for axis, extent in enumerate(stmt.buffer.shape):
+            length = out.cast(extent.dtype, INT64, self.evaluate(extent))
+            with out.when(out.op("icmp slt", "i64", length, 0)):
+                self.fail(stmt, length, str(axis))
+            wide = out.op(
+                "mul", "i128", *(out.convert("zext", "i64", x, "i128") for x in (size, length))
+            )
+            size = out.convert("trunc", "i128", out.builtin("umin", "i128", wide, 1 << 62), "i64")
+        self._heap.append(slot := out.slot(16, is_zeroed=True))
+        with out.when(out.op("icmp uge", "i64", size, out.load_word("i64", slot, 1))):
+            out.call("void", "free", ("ptr", out.load_word("ptr", slot)))
+            memory = out.call("ptr", "malloc", ("i64", out.op("add", "i64", size, 64)))
+            out.store_word("ptr", memory, slot)
+            out.store_word("i64", out.op("add", "i64", size, 1), slot, 1)
+            with out.when(out.op("icmp eq", "ptr", memory, "null")):
+                self.fail(stmt, size, "-1")
+        memory = out.load_word("ptr", slot)
+        address = out.convert("ptrtoint", "ptr", memory, "i64")
+        return out.element("i8", memory, out.op("and", "i64", out.op("sub", "i64", 0, address), 63))
+
+    # Loops
+
+    def _for(self, loop: For) -> None:
+        update = as_accumulation(nest_of(loop)[1])
+        is_sum = update is not None and not mentions(loop.loop_var, *update.store.indices)
+        if update is not None and is_sum:
+            self._sum = update.store
+        length = normal_form(loop.extent)
+        if loop.kind == ForKind.VECTORIZED and self._has_room(length):
+            if is_sum and (own := as_accumulation(loop.body)) and self._can_fold(loop, own):
+                self._fold(loop, own)
+                return
+            if not is_sum and _can_vectorize(loop):
+                with self._in_lanes(loop):
+                    self._scoped(loop.body)
+                return
+        with self.out.across(1):
+            steps = self.out.cast(loop.extent.dtype, INT64, self.evaluate(loop.extent))
+        if loop.kind == ForKind.PARALLEL and self._pool and self.out.lanes == 1:
+            self._share(loop, steps)
+        else:
+            self._steps(loop, "0", steps, is_sum)
+
+    def _steps(self, loop: For, start: str, stop: str, is_sum: bool = False) -> None:
+        """Left to itself, LLVM spends most of its time on copies that gain nothing."""
+        out, var, length = self.out, loop.loop_var, normal_form(loop.extent)
+        hint = (
+            "unroll.runtime.disable"
+            if is_sum and isinstance(loop.body, BufferStore)
+            else "unroll.disable"
+        )
+        if loop.kind == ForKind.UNROLLED and isinstance(length, int) and length <= _LONGEST_UNROLL:
+            hint = "unroll.full"
+        with out.loop(start, stop, hint) as counter:
+            with out.across(1):
+                self.values[var] = out.cast(INT64, var.dtype, counter)
+            self.counters[var._atom] = counter
+            self._scoped(loop.body)
+        del self.values[var], self.counters[var._atom]
+
+    def _share(self, loop: For, steps: str) -> None:
+        """Give the steps of a loop to the pool, as tasks."""
+        out, args, name = self.out, self._captured(loop), f"task{self._tasks}"
+        self._tasks += 1
+
+        def write() -> None:
+            self._pool = None
+            self._steps(loop, "%start", "%stop")
+
+        bounds = TASK_PARAMS.partition(", ")[2]
+        self._outline(f"{name}.body", args, bounds, write)
+        kinds = [kind.split()[0] for _, _, kind in args]
+        with out.function(f"i64 @{name}({TASK_PARAMS})"):
+            values = {n: out.load_word(kind, "%frame", n) for n, kind in enumerate(kinds)}
+            unpacked = [(values, n, kind) for n, kind in enumerate(kinds)]
+            out.do(f"ret i64 {self._call_outlined(f'{name}.body', unpacked, bounds)}")
+        frame = out.slot(8 * len(args) + 8)
+        for n, (table, key, _) in enumerate(args):
+            out.store_word(kinds[n], table[key], frame, n)
+        work = self.size(work_of(loop, self.values))
+        job = f"ptr %pool, ptr @{name}, ptr {frame}, i64 {steps}, i64 {work}, ptr %report"
+        status = out.value(f"call i64 {out.load_word('ptr', '%pool')}({job})")
+        with out.when(out.op("icmp ne", "i64", status, 0)):
+            self.leave(status)
+
+    # Vectors
+
+    def _has_room(self, length: Any) -> bool:
+        """Whether each lane can become so many. None may have values of its own yet."""
+        is_short = isinstance(length, int) and 1 < length * len(self.lanes) <= 2 * MOST_LANES
+        return is_short and length > 1 and len(self.varying) == len(self.lanes.counters)
 
     @contextmanager
-    def _loops(self, loops: Sequence[Loop], is_reduction: bool = False) -> Iterator[None]:
-        with ExitStack() as stack:
-            for loop in loops:
-                extent, atom = normal_form(loop.extent), loop.var._atom
-                is_fixed = isinstance(extent, int) and loop.var not in self._parts
-                hint = _hint(self._current, loop, extent if is_fixed else None, is_reduction)
-                counter = stack.enter_context(self.out.loop(*self._range(loop), hint=hint))
-                self._values[loop.var] = self.out.cast(INT64, loop.var.dtype, counter)
-                self._counters[atom], self._extents[atom] = counter, extent
+    def _in_lanes(self, loop: For) -> Iterator[None]:
+        out, outer = self.out, (self.lanes, self.mask, self.varying)
+        length: Any = normal_form(loop.extent)
+        if self.mask is not None:
+            self.mask = out.shuffle(
+                "i1", [n // length for n in range(out.lanes * length)], self.mask
+            )
+        self.lanes = self.lanes.times(loop.loop_var._atom, length)
+        self.varying = self.varying | {loop.loop_var}
+        with out.across(len(self.lanes)):
             yield
-        for loop in loops:
-            del self._extents[loop.var._atom]
+        self.lanes, self.mask, self.varying = outer
 
-    def _nest(self, nest: Nest) -> None:
-        out, outer_parts, outer_extents = self.out, dict(self._parts), dict(self._extents)
-        update = as_accumulation(nest.body) if nest.reduced else None
-        order = schedule(nest, update, self._extents)
-        with ExitStack() as stack:
-            for loop in order.in_register:  # The total is stored only if there is a term.
-                stack.enter_context(
-                    out.when(out.value(f"icmp sgt i64 {self._index(loop.extent)}, 0"))
+    def _can_fold(self, loop: For, update: Accumulation) -> bool:
+        length: Any = normal_form(loop.extent)
+        parts = (update.term,) if update.guard is None else (update.term, update.guard)
+        is_free = update.guard is None or not mentions(loop.loop_var, update.guard)
+        return length.bit_count() == 1 and is_free and all(map(_has_vector_form, parts))
+
+    def _fold(self, loop: For, update: Accumulation) -> None:
+        """Compute the terms of a sum side by side, and then add up neighbours."""
+        if update.guard is not None:
+            self._if(IfThenElse(update.guard, loop._replace(body=update.store)))
+            return
+        out, dtype, self.current = self.out, update.term.dtype, update.store
+        kind, lanes = register_type(dtype), out.lanes
+        with self._in_lanes(loop):
+            terms, count = self.evaluate(update.term), out.lanes
+        while count > lanes:
+            # Halves are quicker to take apart, if they all end in one total.
+            every = range(count)
+            sides = (
+                (every[: count // 2], every[count // 2 :])
+                if lanes == 1
+                else (every[::2], every[1::2])
+            )
+            with out.across(count):
+                a, b = (
+                    out.shuffle(kind, side, terms) if count > 2 else out.lane(kind, terms, *side)
+                    for side in sides
                 )
-            for loop, length in order.tiles:
-                start, stop = self._range(loop)
-                first = stack.enter_context(out.loop(start, stop, length))
-                end = out.value(f"add i64 {first}, {length}")
-                self._parts[loop.var] = first, out.binary(nodes.Min, INT64, end, stop)
-            with self._loops(self._merged(order.loops, nest)):
-                if update is not None and order.in_register:
-                    self._reduce(update, order.in_register)
-                else:
-                    self._flags = "contract" if update else ""
-                    self._statement(nest.body)
-                    self._flags = ""
-        self._parts, self._extents = outer_parts, outer_extents
+            with out.across(count := count // 2):
+                terms = out.binary(update.combine, dtype, a, b)
+        self.store(update.store, self._updated(update, terms))
 
-    def _merged(self, loops: Sequence[Loop], nest: Nest) -> list[Loop]:
-        """Fewer and longer loops: one that carries on where the next ends is left to that one."""
-        if not isinstance(nest.body, BufferStore) or nest.reduced:
-            return list(loops)
-        if any(id(node) in self._unproved for node in walk(nest.body)):
-            return list(loops)
-        self._extents |= {loop.var._atom: normal_form(loop.extent) for loop in loops}
-        kept = []
-        for outer, inner in pairwise(loops):
-            if inner.var in self._parts or not continues(outer, inner, nest.body, self._extents):
-                kept.append(outer)
-                continue
-            length = self.out.binary(nodes.Max, INT64, self._index(inner.extent), "0")
-            start, stop = (self.out.value(f"mul i64 {end}, {length}") for end in self._range(outer))
-            self._parts[inner.var], self._counters[outer.var._atom] = (start, stop), "0"
-        return [*kept, loops[-1]]
 
-    def _reduce(self, update: Accumulation, loops: Sequence[Loop]) -> None:
-        out, buffer, self._current = self.out, update.store.buffer, update.store
-        wide = FLOAT32 if is_narrow_float(buffer.dtype) else buffer.dtype
-        kind, address = register_type(wide), self._run(self._address(update.store))
-        total = out.slot(kind)
-        out.do(f"store {kind} {self._load(buffer, address)}, ptr {total}")
-        flags = "reassoc contract nsz" if wide.is_float else ""  # Lets lanes keep partial sums.
-        with self._loops(loops, is_reduction=True):
-            if isinstance(update.term, nodes.Mul) and update.combine is nodes.Add:
-                factors = self._evaluate(update.term.a), self._evaluate(update.term.b)
-                term = out.binary(nodes.Mul, wide, *factors, flags)
-            else:
-                term = self._evaluate(update.term)
-            combined = out.binary(update.combine, wide, out.load(kind, total, 0), term, flags)
-            out.do(f"store {kind} {combined}, ptr {total}")
-        self._store(buffer, address, out.load(kind, total, 0))
-
-    def _load(self, buffer: Buffer, address: str) -> str:
-        stored = self.out.value(f"load {memory_type(buffer.dtype)}, ptr {address}")
-        return self.out.from_memory(buffer.dtype, stored)
-
-    def _store(self, buffer: Buffer, address: str, value: str) -> None:
-        stored = self.out.to_memory(buffer.dtype, value)
-        self.out.do(f"store {memory_type(buffer.dtype)} {stored}, ptr {address}")
-
-    def _address(self, access: Access) -> Steps[str]:
-        out, buffer = self.out, access.buffer
-        simple = None if id(access) in self._unproved else simple_offset(access, self._extents)
-        if simple is not None and all(atom.kind != OPAQUE for atom in atoms(simple)):
-            offset = self._dimension(simple)
+def _can_vectorize(loop: For) -> bool:
+    """Whether the lanes can take each statement of a loop together."""
+    stmts = list(statements_in(loop.body))
+    scalars = {s.buffer for s in stmts if isinstance(s, AllocBuffer) and not s.buffer.shape}
+    own = [loop.loop_var, *(s.var for s in stmts if isinstance(s, Bind))]
+    for stmt in stmts:
+        if isinstance(stmt, BufferStore):
+            fits = stmt.buffer in scalars or mentions(loop.loop_var, *stmt.indices)
+        elif isinstance(stmt, For):
+            fits = is_stable(stmt.extent) and not any(mentions(var, stmt.extent) for var in own)
+        elif isinstance(stmt, AllocBuffer):
+            fits = stmt.buffer in scalars
         else:
-            offset = "0"
-            for axis, stride in enumerate(strides_of(buffer)):
-                expr = access.indices[axis]
-                index = out.cast(expr.dtype, INT64, (yield self._value(expr)))
-                if id(access) in self._checked:
-                    extent = self._dimension(normal_form(buffer.shape[axis]))
-                    with out.when(out.value(f"icmp uge i64 {index}, {extent}")):
-                        self._exit(access, f"i64 {index}", f"i64 {extent}", axis=axis)
-                term = out.value(f"mul i64 {index}, {self._dimension(stride)}")
-                offset = out.value(f"add i64 {offset}, {term}")
-        kind, start = memory_type(buffer.dtype), self._pointers[buffer]
-        return out.value(f"getelementptr {kind}, ptr {start}, i64 {offset}")
+            fits = isinstance(stmt, (SeqStmt, Bind, IfThenElse, Evaluate))
+        if not fits:
+            return False
+    return _has_vector_form(loop.body)
 
-    def _dimension(self, dim: Dim) -> str:
-        """The value of a normal form whose divisors are known not to be 0."""
-        out, values = self.out, dict(self._counters)
 
-        def total(dim: Dim) -> str:
-            result = "0"
-            for monomial, coefficient in terms_of(dim).items():
-                term = str(coefficient)
-                for atom in monomial:
-                    term = out.value(f"mul i64 {term}, {values[atom]}")
-                result = out.value(f"add i64 {result}, {term}")
-            return result
-
-        for atom in sorted(atoms(dim).difference(values)):
-            if atom.kind == QUOTIENT:
-                values[atom] = out.binary(nodes.FloorDiv, INT64, *map(total, atom.args))
-            elif atom.kind == POSITIVE_PART:
-                values[atom] = out.binary(nodes.Max, INT64, total(atom.args[0]), "0")
-            else:
-                value = trampoline(self._value(atom.source))
-                values[atom] = out.cast(atom.source.dtype, INT64, value)
-        return total(dim)
-
-    def _index(self, expr: PrimExpr) -> str:
-        return self.out.cast(expr.dtype, INT64, self._evaluate(expr))
-
-    def _evaluate(self, expr: PrimExpr) -> str:
-        return self._run(self._value(expr))
-
-    def _run(self, steps: Steps[str]) -> str:
-        value = trampoline(steps)
-        self._known.clear()
-        return value
-
-    def _value(self, expr: Any) -> Steps[str]:
-        out = self.out
-        if isinstance(expr, (nodes.IntImm, nodes.FloatImm)):
-            return literal(expr.dtype, expr.value)
-        if isinstance(expr, Var) and expr in self._values:
-            return self._values[expr]
-        if id(expr) in self._known:
-            return self._known[id(expr)]
-        if (choice := as_choice(expr)) is not None:
-            value = yield from self._choose(expr.dtype, *choice)
-        elif isinstance(expr, nodes.BinaryOpExpr):
-            a, b = (yield self._value(expr.a)), (yield self._value(expr.b))
-            if isinstance(expr, DIVISIONS) and not expr.dtype.is_float:
-                with out.when(out.binary(nodes.EQ, expr.dtype, b, "0")):
-                    self._exit(expr)
-            flags = self._flags if expr.dtype.is_float else ""
-            value = out.binary(type(expr), expr.a.dtype, a, b, flags)
-        elif isinstance(expr, BufferLoad):
-            value = self._load(expr.buffer, (yield self._address(expr)))
-        elif isinstance(expr, nodes.Cast):
-            value = out.cast(expr.value.dtype, expr.dtype, (yield self._value(expr.value)))
-        elif isinstance(expr, nodes.Not):
-            value = out.binary(nodes.EQ, BOOL, (yield self._value(expr.a)), "false")
-        elif isinstance(expr, nodes.Let):
-            self._values[expr.var] = yield self._value(expr.value)
-            value = yield self._value(expr.body)
-        elif isinstance(expr, nodes.Call):
-            args = []
-            for arg in expr.args:
-                args.append((yield self._value(arg)))
-            value = out.intrinsic(expr, args)
-        else:
-            raise UnsupportedError(f"there is no native code for this {type(expr).__name__}")
-        self._known[id(expr)] = value
-        return value
-
-    def _choose(self, dtype: DataType, condition: PrimExpr, *arms: PrimExpr) -> Steps[str]:
-        out, kind = self.out, register_type(dtype)
-        taken = yield self._value(condition)
-        labels, after, incoming = [out.label(), out.label()], out.label(), []
-        out.do(f"br i1 {taken}, label %{labels[0]}, label %{labels[1]}")
-        known = len(self._known)
-        for label, arm in zip(labels, arms, strict=True):
-            out.begin(label)
-            value = yield self._value(arm)
-            incoming.append(f"[{value}, %{out.block}]")
-            out.do(f"br label %{after}")
-            while len(self._known) > known:  # What an arm computed exists only there.
-                self._known.popitem()
-        out.begin(after)
-        return out.value(f"phi {kind} {', '.join(incoming)}")
+def _has_vector_form(root: Any) -> bool:
+    calls = (node for node in walk(root) if isinstance(node, (nodes.Call, nodes.Let)))
+    return not has_effects(root) and all(
+        isinstance(call, nodes.Call)
+        and (call.op.name == CHECKED_INDEX or all(x.dtype != "handle" for x in (call, *call.args)))
+        for call in calls
+    )

@@ -28,6 +28,12 @@ from rx.tir.transform import linked
 
 __all__ = ["Executable", "VMExecutable"]
 
+_FORMS = {
+    **dict.fromkeys(("", "llvm", "ll", "ir"), "llvm"),
+    **dict.fromkeys(("assembly", "asm", "s"), "assembly"),
+    **dict.fromkeys(("kernel", "tir", "lowered"), "kernel"),
+}
+
 
 class Executable:
     """A module that is ready to run. `lib["name"]` is a kernel, and `lib(...)` calls the only one.
@@ -53,12 +59,15 @@ class Executable:
         return self
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
+        return partial(self._call_kernel, self._kernel(name))
+
+    def _kernel(self, name: str) -> PrimFunc:
         if name not in self._kernels:
             remedy = suggest(name, self._kernels)
             if name in self.ir_module:
                 remedy = "run a graph-level function through `rx.VirtualMachine`"
             raise UnknownNameError(f"the executable has no kernel {name!r}", remedy)
-        return partial(self._call_kernel, self._kernels[name])
+        return self._kernels[name]
 
     def get_function(self, name: str, query_imports: bool = False) -> Callable[..., Any]:
         """A kernel. An executable imports no others, so `query_imports` finds no more."""
@@ -97,6 +106,37 @@ class Executable:
         """The script of the module as it runs."""
         return self.ir_module.script()
 
+    def source(self, form: str = "", name: str | None = None) -> str:
+        """Every kernel, or one, as "llvm" IR, as "assembly", or as the lowered "kernel".
+
+        Code for symbolic sizes is that of the latest new call, or else for large ones.
+        """
+        if form not in _FORMS:
+            remedy = suggest(form, _FORMS) or 'use "kernel", "llvm" or "assembly"'
+            raise ArgumentError(f"an executable has no source of the form {form!r}", remedy)
+        kernels = {n: f for n, f in self.ir_module.by_name.items() if isinstance(f, PrimFunc)}
+        kernels = kernels if name is None else {name: self._kernel(name)}
+        natives = {name: self.native(kernel) for name, kernel in sorted(kernels.items())}
+        if _FORMS[form] == "kernel":
+            return IRModule({n: k.lowered(k.latest()) for n, k in natives.items()}).script()
+        texts = {n: k.generator(k.latest()).out.text() for n, k in natives.items()}
+        mark = ";" if _FORMS[form] == "llvm" else "#"
+        return "\n".join(
+            f"{mark} {name!a}\n{_llvm.compile_text(text, _FORMS[form]).decode()}"
+            for name, text in texts.items()
+        )
+
+    def get_source(self, fmt: str = "") -> str:
+        """`source`, under TVM's names."""
+        return self.source(fmt)
+
+    inspect_source = get_source
+
+    def lowering_steps(self, name: str | None = None) -> dict[str, PrimFunc]:
+        """A kernel as it is after each step on its way to machine code, by the step's name."""
+        native = self.native(self._kernel(name or self.entry_name))
+        return native.steps(native.latest())
+
     def stats(self) -> str:
         """A summary of the functions, and of how the kernels have run so far."""
         lines = ["rx executable"]
@@ -128,11 +168,12 @@ class Executable:
         return self._run_kernel(kernel, values)
 
     def _run_kernel(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:
-        if not self._is_native:
-            return run_kernel(kernel, args)
+        return self.native(kernel)(args) if self._is_native else run_kernel(kernel, args)
+
+    def native(self, kernel: PrimFunc) -> NativeKernel:
         if kernel not in self._runners:
             self._runners[kernel] = NativeKernel(kernel, self._checked)
-        return self._runners[kernel](args)
+        return self._runners[kernel]
 
 
 class VMExecutable(Executable):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 from threading import Lock
@@ -12,13 +10,8 @@ from typing import Any, NamedTuple
 
 from rx.ir import import_extra
 
-# What every routine takes: its arguments, a range of its tasks, and a place for a report.
-ROUTINE_PARAMS = "ptr %frame, i64 %start, i64 %stop, ptr %report"
-Routine = Callable[[bytes, int, int, Any], int]
-_ROUTINE = ctypes.CFUNCTYPE(
-    ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
-)
 _compiling = Lock()  # All modules share LLVM's global context.
+_unused: list[Any] = []  # Engines that wait to be freed under that lock.
 if hasattr(os, "register_at_fork"):  # A child must not find LLVM halfway through a call.
     os.register_at_fork(
         before=_compiling.acquire,
@@ -34,6 +27,8 @@ class Host(NamedTuple):
     cpu: str
     features: str
     vector_bytes: int
+    registers: int  # For vectors.
+    llvm: tuple[int, ...]
     has_float16: bool  # Without it, conversions call a library that may not be loaded.
 
 
@@ -61,39 +56,58 @@ def host() -> Host:
             features = llvm.get_host_cpu_features()
         except RuntimeError:  # LLVM cannot tell on some systems, and then goes by the name.
             features = llvm.FeatureMap()
+    is_arm = triple.startswith(("aarch64", "arm64"))
     return Host(
         triple,
         cpu,
         features.flatten(),
         64 if features.get("avx512f") else 32 if features.get("avx") else 16,
-        features.get("f16c", triple.startswith(("aarch64", "arm64"))),
+        32 if features.get("avx512f") or is_arm else 16,
+        llvm.llvm_version_info,
+        features.get("f16c", is_arm),
     )
 
 
 class MachineCode:
-    """A compiled module. Its routines are valid for as long as it lives."""
+    """An object file, loaded. Its functions are valid for as long as it lives."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, code: bytes) -> None:
         target = host()
         with _compiling:
-            self._engine = _compile(text, target)
+            _unused.clear()
+            llvm = _binding()
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
 
-    def routine(self, name: str) -> Routine:
-        """A routine as a Python function, which releases the GIL while it runs."""
+    def __del__(self, unused: list[Any] = _unused) -> None:
+        unused.append(vars(self))
+
+    def address(self, name: str) -> int:
+        """That of a function, or 0 if there is none."""
         with _compiling:
-            return _ROUTINE(self._engine.get_function_address(name))
+            return int(self._engine.get_function_address(name))
 
 
-def _compile(text: str, target: Host) -> Any:
-    llvm = _binding()
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2, jit=True
-    )
+def compile_text(text: str, form: str = "object") -> bytes:
+    """An object file, or the "assembly", or the optimised "llvm"."""
+    target = host()
+    with _compiling:
+        return _compile(text, form, target)  # LLVM's objects are freed before the lock is.
+
+
+def _compile(text: str, form: str, target: Host) -> bytes:
+    llvm, machine = _binding(), _machine(target)
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     builder = llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(speed_level=2))
     builder.getModulePassManager().run(module, builder)
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    return engine
+    forms = {"object": machine.emit_object, "assembly": machine.emit_assembly, "llvm": str}
+    result = forms[form](module)
+    return result.encode() if isinstance(result, str) else bytes(result)
+
+
+def _machine(target: Host) -> Any:
+    kind = _binding().Target.from_triple(target.triple)
+    return kind.create_target_machine(target.cpu, target.features, opt=2, jit=True)

@@ -57,18 +57,16 @@ class Math:
         return reduce(partial(self._op, "fmul"), [x] * exponent)
 
     def _call(self, name: str, *args: str | float) -> str:
-        is_single = self._kind == "float"
+        operands = map(self._text, args)
         if name in _IN_LLVM:
-            name = f"llvm.{_IN_LLVM[name]}.{'f32' if is_single else 'f64'}"
-        elif is_single:
-            name += "f"
-        return self._out.call(self._kind, name, *(f"{self._kind} {self._text(a)}" for a in args))
+            return self._out.builtin(_IN_LLVM[name], self._kind, *operands)
+        return self._out.from_library(name + "f" * (self._kind == "float"), self._kind, *operands)
 
     def _text(self, value: str | float) -> str:
         return value if isinstance(value, str) else float_literal(value, self._kind)
 
     def _op(self, name: str, a: str | float, b: str | float) -> str:
-        return self._out.value(f"{name} {self._kind} {self._text(a)}, {self._text(b)}")
+        return self._out.op(name, self._kind, self._text(a), self._text(b))
 
     def _where(self, condition: str, then: str | float, otherwise: str | float) -> str:
         return self._out.select(condition, self._kind, self._text(then), self._text(otherwise))
@@ -102,11 +100,12 @@ class Math:
         r = self._call("fma", n, _LOG_2_HEAD - log(2), self._call("fma", n, -_LOG_2_HEAD, x))
         result = self._polynomial(r, _EXP)
         # In two factors, since 2**n itself may lie outside the range of float32.
-        exponent = out.value(f"freeze i32 {out.value(f'fptosi float {n} to i32')}")
-        half = out.value(f"ashr i32 {exponent}, 1")
-        for part in (half, out.value(f"sub i32 {exponent}, {half}")):
-            bits = out.value(f"shl i32 {out.value(f'add i32 {part}, 127')}, 23")
-            result = self._op("fmul", result, out.value(f"bitcast i32 {bits} to float"))
+        whole = out.convert("fptosi", "float", n, "i32")
+        exponent = out.value(f"freeze {out.typed('i32', whole)}")
+        half = out.op("ashr", "i32", exponent, 1)
+        for part in (half, out.op("sub", "i32", exponent, half)):
+            bits = out.op("shl", "i32", out.op("add", "i32", part, 127), 23)
+            result = self._op("fmul", result, out.convert("bitcast", "i32", bits, "float"))
         return self._where(vanishes, 0.0, result)
 
     def _odd(

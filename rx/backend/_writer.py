@@ -1,11 +1,16 @@
-"""Writing LLVM text. Values are numbered, so no name from a program reaches it."""
+"""Writing LLVM text. Values are numbered, so no name from a program reaches it.
+
+An operation is given the type of one element. While `lanes` is more than 1 it works on vectors.
+"""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import count
+
+_SUFFIXES = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 
 
 def float_literal(value: float, kind: str = "float") -> str:
@@ -15,8 +20,12 @@ def float_literal(value: float, kind: str = "float") -> str:
     return "0x" + struct.pack(">d", value).hex()
 
 
+def vector_literal(kind: str, values: Iterable[object]) -> str:
+    return f"<{', '.join(f'{kind} {value}' for value in values)}>"
+
+
 class Writer:
-    """A module under construction, one function at a time."""
+    """A module under construction."""
 
     def __init__(self) -> None:
         self._serials = count()
@@ -25,19 +34,29 @@ class Writer:
         self._slots: list[str] = []
         self._lines: list[str] = []
         self.block = ""  # The label of the block being written.
+        self.lanes = 1
 
     def text(self) -> str:
         return "\n".join([*self._functions, *self._declarations, ""])
 
     @contextmanager
     def function(self, header: str) -> Iterator[None]:
-        """The body of a function that returns 0 if it gets to its end."""
+        """The body of a function, which may be written in the middle of another."""
+        outer = self._slots, self._lines, self.block
         self._slots, self._lines = [], []
-        first = self.label()
-        self.begin(first)
+        self.begin(first := self.label())
         yield
-        body = [*self._slots, f"  br label %{first}", *self._lines, "  ret i64 0"]
+        body = [*self._slots, f"  br label %{first}", *self._lines]
         self._functions.append("\n".join([f"define {header} {{", *body, "}"]))
+        self._slots, self._lines, self.block = outer
+
+    @contextmanager
+    def across(self, lanes: int) -> Iterator[None]:
+        outer, self.lanes = self.lanes, lanes
+        yield
+        self.lanes = outer
+
+    # Values
 
     def do(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
@@ -47,44 +66,109 @@ class Writer:
         self._lines.append(f"  {name} = {instruction}")
         return name
 
-    def call(self, result: str, name: str, *args: str, flags: str = "") -> str:
-        """Call a function without effects. Each argument starts with its type."""
-        types = ", ".join(arg.rpartition(" ")[0] for arg in args)
-        self._declarations[f"declare {result} @{name}({types}) nounwind memory(none)"] = None
-        return self.value(f"call {flags} {result} @{name}({', '.join(args)})")
+    def type(self, kind: str) -> str:
+        return kind if self.lanes == 1 else f"<{self.lanes} x {kind}>"
 
-    def select(self, condition: str, kind: str, then: str, otherwise: str) -> str:
-        return self.value(f"select i1 {condition}, {kind} {then}, {kind} {otherwise}")
+    def operand(self, kind: str, value: object) -> str:
+        """A value, or a number for every lane."""
+        text = str(value)
+        return text if self.lanes == 1 or text[0] in "%<sz" else f"splat ({kind} {text})"
+
+    def typed(self, kind: str, value: object) -> str:
+        return f"{self.type(kind)} {self.operand(kind, value)}"
+
+    def op(self, instruction: str, kind: str, a: object, b: object) -> str:
+        return self.value(f"{instruction} {self.typed(kind, a)}, {self.operand(kind, b)}")
+
+    def convert(self, instruction: str, old: str, value: str, new: str) -> str:
+        return self.value(f"{instruction} {self.typed(old, value)} to {self.type(new)}")
+
+    def select(self, condition: str, kind: str, then: object, otherwise: object) -> str:
+        arms = ", ".join(self.typed(kind, arm) for arm in (then, otherwise))
+        return self.value(f"select {self.typed('i1', condition)}, {arms}")
+
+    def call(self, result: str, name: str, *args: tuple[str, str], traits: str = "") -> str:
+        """Call a function by its whole name, with arguments of whole types."""
+        types = ", ".join(kind for kind, _ in args)
+        self._declarations[f"declare {result} @{name}({types}) {traits}"] = None
+        call = f"call {result} @{name}({', '.join(map(' '.join, args))})"
+        return self.value(call) if result != "void" else self.do(call) or ""  # type: ignore[func-returns-value]
+
+    def suffix(self, kind: str) -> str:
+        return f"{f'v{self.lanes}' if self.lanes > 1 else ''}{_SUFFIXES.get(kind, kind)}"
+
+    def builtin(self, name: str, kind: str, *args: object, flags: Sequence[str] = ()) -> str:
+        """An intrinsic of LLVM's, whose operands and result are of one type."""
+        operands = [(self.type(kind), self.operand(kind, arg)) for arg in args]
+        operands += (("i1", flag) for flag in flags)
+        return self.call(self.type(kind), f"llvm.{name}.{self.suffix(kind)}", *operands)
+
+    def from_library(self, name: str, kind: str, *args: str) -> str:
+        """A function of C's that has no effects, for each lane in turn."""
+
+        def one(lane: int) -> str:
+            operands = [(kind, self.lane(kind, arg, lane)) for arg in args]
+            return self.call(kind, name, *operands, traits="nounwind memory(none)")
+
+        return self.by_lane(kind, one)
+
+    # Lanes
+
+    def lane(self, kind: str, vector: str, position: object) -> str:
+        if self.lanes == 1:
+            return vector
+        return self.value(f"extractelement {self.typed(kind, vector)}, i64 {position}")
+
+    def with_lane(self, kind: str, vector: str, position: int, value: str) -> str:
+        whole = self.typed(kind, vector)
+        return self.value(f"insertelement {whole}, {kind} {value}, i64 {position}")
+
+    def by_lane(self, kind: str, value_at: Callable[[int], str]) -> str:
+        if self.lanes == 1:
+            return value_at(0)
+        vector = "zeroinitializer"
+        for position in range(self.lanes):
+            vector = self.with_lane(kind, vector, position, value_at(position))
+        return vector
+
+    def shuffle(self, kind: str, picks: Sequence[int], a: str, b: str = "zeroinitializer") -> str:
+        """A vector of some lanes of two others."""
+        whole, order = f"<{self.lanes} x {kind}>", vector_literal("i32", picks)
+        a, b = (self.operand(kind, vector) for vector in (a, b))
+        return self.value(f"shufflevector {whole} {a}, {whole} {b}, <{len(picks)} x i32> {order}")
+
+    def splat(self, kind: str, scalar: str) -> str:
+        if self.lanes == 1 or scalar[0] != "%":
+            return self.operand(kind, scalar)
+        first = self.with_lane(kind, "zeroinitializer", 0, scalar)
+        return self.shuffle(kind, [0] * self.lanes, first)
+
+    def any(self, condition: str) -> str:
+        if self.lanes == 1:
+            return condition
+        operand = self.type("i1"), self.operand("i1", condition)
+        return self.call("i1", f"llvm.vector.reduce.or.{self.suffix('i1')}", operand)
+
+    # Memory
 
     def element(self, kind: str, pointer: str, index: object) -> str:
         return self.value(f"getelementptr {kind}, ptr {pointer}, i64 {index}")
 
-    def load(self, kind: str, pointer: str, index: object) -> str:
-        return self.value(f"load {kind}, ptr {self.element(kind, pointer, index)}")
+    def load_word(self, kind: str, pointer: str, position: object = 0) -> str:
+        """From an array of words of 8 bytes, such as a frame of arguments."""
+        return self.value(f"load {kind}, ptr {self.element('i64', pointer, position)}, align 1")
 
-    def unpack_frame(self, kinds: Sequence[str]) -> list[str]:
-        """The arguments of a routine, which lie 8 bytes apart."""
-        return [
-            self.value(f"load {kind}, ptr {self.element('i64', '%frame', position)}, align 1")
-            for position, kind in enumerate(kinds)
-        ]
+    def store_word(self, kind: str, value: object, pointer: str, position: object = 0) -> None:
+        self.do(f"store {kind} {value}, ptr {self.element('i64', pointer, position)}, align 8")
 
-    def slot(self, kind: str) -> str:
-        """Zeroed room on the stack, which LLVM turns into registers where it can."""
-        name = f"%v{next(self._serials)}"
-        self._slots += [f"  {name} = alloca {kind}", f"  store {kind} zeroinitializer, ptr {name}"]
+    def slot(self, size: int, is_zeroed: bool = False) -> str:
+        """So many bytes on the stack, which LLVM turns into registers where it can."""
+        name, kind = f"%v{next(self._serials)}", f"[{size} x i8]"
+        self._slots.append(f"  {name} = alloca {kind}, align 64")
+        self._slots += [f"  store i{size * 8} 0, ptr {name}"] * is_zeroed
         return name
 
-    def array_slot(self, size: int) -> str:
-        """So many bytes on the stack. LLVM would take seconds over a large `slot`."""
-        name = f"%v{next(self._serials)}"
-        self._slots.append(f"  {name} = alloca [{size} x i8], align 64")
-        return name
-
-    def clear(self, pointer: str, size: str) -> None:
-        memset = "void @llvm.memset.p0.i64"
-        self._declarations[f"declare {memset}(ptr, i8, i64, i1)"] = None
-        self.do(f"call {memset}(ptr {pointer}, i8 0, i64 {size}, i1 false)")
+    # Control, whose conditions are never vectors
 
     def label(self) -> str:
         return f"b{next(self._serials)}"
@@ -93,9 +177,16 @@ class Writer:
         self._lines.append(f"{label}:")
         self.block = label
 
-    def leave(self, status: int) -> None:
-        self.do(f"ret i64 {status}")
+    def jump(self, label: str) -> None:
+        """Go elsewhere. What is written next is never reached."""
+        self.do(f"br label %{label}")
         self.begin(self.label())
+
+    def enter(self, label: str) -> str:
+        """Go on in a new block, which others may jump to."""
+        self.do(f"br label %{label}")
+        self.begin(label)
+        return label
 
     @contextmanager
     def when(self, condition: str) -> Iterator[None]:
@@ -103,26 +194,23 @@ class Writer:
         self.do(f"br i1 {condition}, label %{then}, label %{after}")
         self.begin(then)
         yield
-        self.do(f"br label %{after}")
-        self.begin(after)
+        self.enter(after)
 
     def unless(self, condition: str) -> AbstractContextManager[None]:
         return self.when(self.value(f"xor i1 {condition}, true"))
 
     @contextmanager
-    def loop(self, start: object, stop: object, step: int = 1, hint: str = "") -> Iterator[str]:
-        """A counted loop, with hints such as "unroll.disable interleave.count=2"."""
+    def loop(self, start: object, stop: object, hint: str = "") -> Iterator[str]:
+        """A counted loop, with a hint such as "unroll.disable"."""
         before, head, body, latch, after = self.block, *(self.label() for _ in range(4))
-        self.do(f"br label %{head}")
-        self.begin(head)
+        self.enter(head)
         counter = self.value(f"phi i64 [{start}, %{before}], [%{latch}.next, %{latch}]")
         going = self.value(f"icmp slt i64 {counter}, {stop}")
         self.do(f"br i1 {going}, label %{body}, label %{after}")
         self.begin(body)
         yield counter
-        self.do(f"br label %{latch}")
-        self.begin(latch)
-        self.do(f"%{latch}.next = add nsw i64 {counter}, {step}")
+        self.enter(latch)
+        self.do(f"%{latch}.next = add nsw i64 {counter}, 1")
         self.do(f"br label %{head}{self._loop_metadata(hint)}")
         self.begin(after)
 
@@ -130,8 +218,5 @@ class Writer:
         if not hint:
             return ""
         name = f"!{next(self._serials)}"
-        parts = [name]
-        for key, _, value in (entry.partition("=") for entry in hint.split()):
-            parts.append(f'!{{!"llvm.loop.{key}"{value and f", i32 {value}"}}}')
-        self._declarations[f"{name} = distinct !{{{', '.join(parts)}}}"] = None
+        self._declarations[f'{name} = distinct !{{{name}, !{{!"llvm.loop.{hint}"}}}}'] = None
         return f", !llvm.loop {name}"

@@ -23,9 +23,7 @@ if TYPE_CHECKING:
     from rx.runtime._builtins._table import BUILTINS
     from rx.runtime._interpreter import Closure
     from rx.runtime._kernel._faults import division_by_zero, failed_assertion, failed_check
-    from rx.runtime._kernel._faults import out_of_range
     from rx.runtime._kernel._plan import filling, outputs_read_first, plan_of, run_kernel
-    from rx.runtime._kernel._reference import checked_shape
     from rx.runtime._kernel._signature import Signature, is_addressable
     from rx.runtime._origin import Origin, origins_of
     from rx.runtime._random import ANY_RANK, ANY_SIZE, made_up, random_value

@@ -6,6 +6,7 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.tir import analysis as analysis
+    from rx.tir import rules as rules
     from rx.tir import schedule as schedule
     from rx.tir import stmt_functor as stmt_functor
     from rx.tir import transform as transform
@@ -49,7 +50,7 @@ if TYPE_CHECKING:
     from rx.tir._inspect import CHECKED_INDEX, action_of, has_effects, substatements
     from rx.tir._inspect import expressions_of
     from rx.tir._on_arrays import BINARY, on_arrays
-    from rx.tir._reduce import as_tuple
+    from rx.tir._reduce import as_tuple, identity_of
     from rx.tir._regions import infer_regions
     from rx.tir._stmt import guarded, in_loops, is_launch, launched, nest_of, statements_in
     from rx.tir._stmt import steps_in

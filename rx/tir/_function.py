@@ -25,13 +25,14 @@ class PrimFunc(BaseFunc):
         "body",
         "attrs",
         "s_tir",
+        "is_scheduled",
         "_plan",
         "_linked",
         "_written",
         "__weakref__",
     )
     _usual: ClassVar = {"params": Var}
-    _labels = (*BaseFunc._labels, "s_tir")
+    _labels = (*BaseFunc._labels, "s_tir", "is_scheduled")
     _binders = ("params", "buffer_map")
     _is_scope = True
     params: tuple[Var, ...]
@@ -39,6 +40,7 @@ class PrimFunc(BaseFunc):
     ret_type: Type | None
     body: Stmt
     s_tir: bool | None  # Whether its script said so. Only the printer reads it.
+    is_scheduled: bool | None  # Whether a schedule gave it, so that no default one may change it.
     _plan: Any  # What the executor prepared.
     _linked: Any  # The kernels that it calls, and what `linked` made of it with them.
     _written: frozenset[int] | None

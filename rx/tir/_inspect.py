@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -38,7 +38,7 @@ def is_one_element(access: LoadOrStore) -> bool:
     return access.predicate is None and not (access.indices and access.indices[-1].dtype.lanes > 1)
 
 
-def substatements(node: Node) -> list[Node]:
+def substatements(node: Node) -> list[Stmt]:
     """A statement's children, without its expressions."""
     return [part for part in children(node) if isinstance(part, Stmt)]
 
@@ -66,6 +66,12 @@ def as_choice(expr: PrimExpr) -> tuple[PrimExpr, ...] | None:
     if isinstance(expr, Call) and expr.op.name == "tirx.if_then_else":
         return expr.args
     return None
+
+
+def always_computed(node: Any) -> Sequence[Any]:
+    """A node's operands, without the arms of a choice."""
+    choice = as_choice(node)
+    return operands(node) if choice is None else choice[:1]
 
 
 def walk(*roots: Node) -> list[Any]:

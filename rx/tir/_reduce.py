@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import reduce
+from math import inf
 from typing import Any
 
-from rx.arith import builders
+from rx.arith import builders, nodes
 from rx.arith.nodes import PrimExpr, ScalarLike, Var
-from rx.ir import ArgumentError, KindError, Node, Span
+from rx.ir import ArgumentError, DataType, KindError, Node, Span
 from rx.tir._buffer import IterVar
 from rx.tir.intrinsics import max_value, min_value
 
@@ -122,6 +123,17 @@ def comm_reducer(
     reducer.__name__ = reducer.__qualname__ = name
     reducer.__doc__ = f"`{name}(a, b, ...)` of values, or `{name}(expr, axis)` over reduction axes."
     return reducer
+
+
+def identity_of(combine: type, dtype: DataType) -> PrimExpr:
+    """The value that an `Accumulation` leaves every other unchanged by."""
+    if combine in (nodes.Min, nodes.Max):
+        if dtype.is_float:
+            return nodes.FloatImm(dtype, inf if combine is nodes.Min else -inf)
+        return max_value(dtype) if combine is nodes.Min else min_value(dtype)
+    if combine is nodes.Add and dtype.is_float:
+        return nodes.FloatImm(dtype, -0.0)
+    return builders.cast(dtype, int(combine in (nodes.Mul, nodes.And)))
 
 
 def _is_spatial(axis: object) -> bool:

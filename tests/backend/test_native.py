@@ -44,11 +44,14 @@ def test_proved_indices_are_not_checked(compiled):
 
 
 def test_checked_covers_what_cannot_be_proved(compiled):
-    func = kernel("for i in range(n):\n  for j in range(i):\n    A[i - j] += 1", A="int32[n]")
+    func = kernel(
+        "for i in range(n - 1):\n  for j in range(i):\n    A[(i * j * j) - j * j * j] += 1",
+        A="int32[n]",
+    )
     for checked in (False, True):
-        a = np.zeros(4, "int32")
+        a = np.zeros(5, "int32")
         rx.build(func, checked=checked)(a)
-        assert a.tolist() == [0, 3, 2, 1]
+        assert a.tolist() == [3, 1, 1, 0, 1]
         assert ("icmp uge" in compiled[-1]) == checked
 
 
@@ -192,5 +195,5 @@ os.wait()
 def test_threads_are_there(code, monkeypatch):
     monkeypatch.setenv("RX_NUM_THREADS", "2")
     command = [sys.executable, "-c", THREADED + code]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.stdout == "2\n", done.stderr

@@ -7,21 +7,18 @@ from support.schedules import matmul
 
 import rx
 from rx import te
-from rx.backend._contraction import Product
 
 pytest.importorskip("llvmlite")
 
 
 def run(sch, rows, columns, depth):
-    """Check a scheduled product, and give the steps that it ran in."""
+    """Check a scheduled product, and give the kernel that was compiled."""
     random = np.random.default_rng(0)
     a, b = (random.random(shape, "float32") for shape in ((rows, depth), (depth, columns)))
     lib, out = rx.build(sch.mod), np.full((rows, columns), np.nan, "float32")
     lib(a, b, out)
     np.testing.assert_allclose(out, a @ b, rtol=1e-5)
-    (native,) = lib._runners.values()
-    (launch,) = native._launches.values()
-    return launch._steps
+    return lib.source("kernel")
 
 
 def tiled(*sizes):
@@ -53,24 +50,27 @@ def test_the_order_shows_in_what_is_written_before_an_error(rows_first):
 
 
 def test_only_an_unscheduled_product_is_tiled_by_rx():
-    func = matmul(8, 8, 8, "float32")
+    func = matmul(32, 32, 32, "float32")
     for given, is_tiled in ((func, True), (func.with_attr("tirx.is_scheduled", True), False)):
-        assert isinstance(run(rx.tir.Schedule(given), 8, 8, 8)[-1], Product) == is_tiled
+        assert ("T.vectorized" in run(rx.tir.Schedule(given), 32, 32, 32)) == is_tiled
+    sch = rx.tir.Schedule(func)
+    sch.reorder(*sch.get_loops("Y"))  # It looks the same, but was asked for.
+    assert "T.vectorized" not in run(sch, 32, 32, 32)
 
 
 def test_marks_reach_llvm_and_a_cache_shrinks_to_its_tile(compiled):
     run(tiled(8, 32, 5)[0], 8, 32, 5)
-    for text in ("llvm.loop.unroll.full", "llvm.loop.interleave.count", "alloca [256 x i8]"):
+    for text in ("llvm.loop.unroll.full", "fmul contract <16 x float>", "alloca [256 x i8]"):
         assert text in compiled[0]
-    assert "icmp uge" not in compiled[0]
+    assert "icmp uge" not in compiled[0] and "malloc" not in compiled[0]
 
 
 def test_only_a_parallel_loop_is_shared(monkeypatch):
     monkeypatch.setenv("RX_NUM_THREADS", "3")
     sch, i0, j0 = tiled(96, 96, 64)
-    assert [step.threads for step in run(sch, 96, 96, 64)] == [1]
+    assert "T.parallel" not in run(sch, 96, 96, 64)
     sch.parallel(sch.fuse(i0, j0))
-    assert [(step.threads, step.tasks) for step in run(sch, 96, 96, 64)] == [(3, 24 * 6)]
+    assert "T.parallel(144)" in run(sch, 96, 96, 64)
 
 
 def test_tiles_at_the_edge():

@@ -198,6 +198,8 @@ class Lanes:
                     shape[axis] = index.shape[axis]
                     step = int(index.take(1, axis).flat[0]) - int(index.flat[0])
                     strides[axis] += step * stride
+                    if not isinstance(expr, Var) and (np.diff(index, axis=axis) != step).any():
+                        return None  # The arithmetic wrapped around.
         corner = array[tuple(slice(int(index.flat[0]), None) for index in indices)]
         return as_strided(corner, shape, strides)
 

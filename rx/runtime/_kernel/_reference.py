@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rx.arith import evaluate
 from rx.arith.nodes import Add, And, Call, Max, Min, Mul, Or, PrimExpr, Var
 from rx.ir import VOID, Array, Error, ShapeError
 from rx.runtime._kernel._faults import failed_assertion
@@ -29,6 +30,7 @@ from rx.tir import (
     Stmt,
     While,
     as_accumulation,
+    identity_of,
     in_loops,
     returned_value,
     walk,
@@ -210,22 +212,13 @@ class Executor(Lanes):
                 total = ufunc.reduce(term(update.term), leading, wide, keepdims=True)
             else:
                 terms, mask = np.broadcast_arrays(term(update.term), self.mask)
-                neutral = _neutral_element(update.combine, wide)
+                neutral = wide.type(evaluate(identity_of(update.combine, dtype.working), {}))
                 total = ufunc.reduce(
                     terms, leading, wide, keepdims=True, initial=neutral, where=mask
                 )
                 self.mask = np.asarray(mask.any(leading, keepdims=True))
             before = self.evaluate(BufferLoad(store.buffer, store.indices, span=store.span))
             self.store(store, ufunc(before.astype(wide), total).astype(dtype.numpy, copy=False))
-
-
-def _neutral_element(combine: type, dtype: np.dtype[Any]) -> Any:
-    """The value that a reduction leaves others unchanged by."""
-    if combine not in (Min, Max):
-        return combine in (Mul, And)
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).max if combine is Min else np.iinfo(dtype).min
-    return combine is Min if dtype.kind == "b" else np.inf if combine is Min else -np.inf
 
 
 def _tiles(

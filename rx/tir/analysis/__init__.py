@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from rx.tir.analysis._summaries import *
 
     # For rx's other packages.
-    from rx.tir.analysis._accesses import Kernel, hull_of
-    from rx.tir.analysis._paths import Path, is_within, paths_from, shared_length
-    from rx.tir.analysis._dependence import conflicts, is_independent, is_private, owns
+    from rx.tir.analysis._accesses import Kernel
+    from rx.tir.analysis._dependence import conflicts, is_independent, owns
     from rx.tir.analysis._filling import Filling, filling_of
     from rx.tir.analysis._memory import pointers_in, stores_through_alias, written_parameters
+    from rx.tir.analysis._limits import is_index, may_fail
+    from rx.tir.analysis._ranges import Doubt, doubtful_indices
+    from rx.tir.analysis._work import work_of
+    from rx.tir.analysis._paths import paths_from
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -18,6 +18,7 @@ from rx.arith import (
     is_unknown,
     normal_form,
     substitute,
+    terms_of,
     unknown_dim,
 )
 from rx.arith.nodes import EQ, GE, GT, LE, LT, IntImm, Let, PrimExpr, Var
@@ -146,6 +147,8 @@ class Kernel:
         """An integer expression in terms of counters and sizes, or else an unknown dimension."""
         values = self._values
         dim = normal_form(values.get(expr, expr) if type(expr) is Var else substitute(expr, values))
+        if any(abs(factor) >> expr.dtype.bits for factor in terms_of(dim).values()):
+            return unknown_dim()  # It wraps around.
         for atom in atoms(dim):
             if atom in self._obscure or (
                 atom.kind == OPAQUE and (atom.inner & self._varying or not is_stable(atom.source))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from rx.arith import Atom, Dim, all_of, atoms, dims_equal, is_unknown, negate, normal_form, replace
 from rx.arith.nodes import FloatImm, IntImm
 from rx.tir._buffer import Buffer, IterVar
-from rx.tir._inspect import has_effects, is_stable
+from rx.tir._inspect import as_accumulation, has_effects, is_stable
 from rx.tir._stmt import BufferStore, For, SBlockRealize, stmt_list
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._paths import is_within
@@ -122,12 +122,18 @@ def is_private(kernel: Kernel, buffer: Buffer, loop: For) -> bool:
         for access in (*writes, *reads)
     ) or any(_reduces_in(write, depth) for write in writes):
         return False
-    return all(
+    return is_written_first(kernel, buffer)
+
+
+def is_written_first(kernel: Kernel, buffer: Buffer) -> bool:
+    """Whether each read of a temporary finds an element that was written."""
+    writes = kernel.writes(buffer)
+    return all(write.is_direct for write in writes) and all(
         any(
             write.order < read.order and covers(write, read, write.place.shared_depth(read.place))
             for write in writes
         )
-        for read in reads
+        for read in kernel.reads(buffer)
     )
 
 
@@ -194,6 +200,15 @@ def is_independent(kernel: Kernel, loop: For) -> bool:
             for buffer, accesses in conflicts(kernel, loop, depth).items()
         )
     )
+
+
+def is_sum_over(kernel: Kernel, loop: For) -> bool:
+    """Whether all that a loop does is to add its terms, or the like, into one element."""
+    body = loop.body.block.body if isinstance(loop.body, SBlockRealize) else loop.body
+    if as_accumulation(body) is None or has_effects(loop) or not is_stable(loop.min, loop.extent):
+        return False
+    indices = [i for access in kernel.within(loop) if access.is_write for i in access.indices]
+    return not any(is_unknown(index) or loop.loop_var._atom in atoms(index) for index in indices)
 
 
 def domain_of(kernel: Kernel, axes: Iterable[IterVar]) -> list[Interval]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
@@ -11,12 +10,11 @@ from rx.ir import post_order
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._inspect import (
     LoadOrStore,
-    as_choice,
+    always_computed,
     counts_through,
     is_stable,
     mentions,
     offset_of,
-    operands,
     returned_value,
     walk,
 )
@@ -38,7 +36,7 @@ def filling_of(buffer: Buffer, body: Stmt) -> Filling:
         ]
 
     def reads(access: LoadOrStore) -> bool:
-        always = post_order(access, _always_computed)
+        always = post_order(access, always_computed)
         return any(isinstance(node, BufferLoad) and node.buffer is buffer for node in always)
 
     # Another function may fill it through its pointer.
@@ -69,8 +67,3 @@ def filling_of(buffer: Buffer, body: Stmt) -> Filling:
         and all(returned_value(node) is None for node in walk(body))
     )
     return Filling.WHOLE if is_whole else Filling.UNPROVED
-
-
-def _always_computed(node: Any) -> Sequence[Any]:
-    choice = as_choice(node)
-    return operands(node) if choice is None else choice[:1]

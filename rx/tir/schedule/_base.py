@@ -218,7 +218,7 @@ class ScheduleBase:
                 f"{inner.thread_binding}",
                 'bind the outer loop before `compute_at`, and make the copy "shared"',
             )
-        self._changed[name] = self._func(name).with_body(body)
+        self._changed[name] = self._func(name)._replace(body=body, is_scheduled=True)
         for old, new in ((key_of(old), key_of(new)) for old, new in renamed):
             earlier = [key for key, now in self._renamed.items() if key[0] == name and now in {old}]
             self._renamed |= dict.fromkeys([*earlier, (name, old)], new)

@@ -11,6 +11,7 @@ from rx.tir.schedule._kinds import KindSteps
 from rx.tir.schedule._layout import LayoutSteps
 from rx.tir.schedule._loops import LoopSteps
 from rx.tir.schedule._pad_einsum import PadEinsumSteps
+from rx.tir.schedule._products import ProductSteps
 from rx.tir.schedule._queries import QuerySteps
 from rx.tir.schedule._reduction import ReductionSteps
 from rx.tir.schedule._reindex import ReindexSteps
@@ -34,6 +35,7 @@ class Schedule(
     LayoutSteps,
     LoopSteps,
     PadEinsumSteps,
+    ProductSteps,
     QuerySteps,
     ReductionSteps,
     ReindexSteps,

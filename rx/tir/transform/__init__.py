@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rx.tir.transform._classic import *
 
     # For rx's other packages.
+    from rx.tir.transform._blocks import lower_blocks
     from rx.tir.transform._checks import check_indices
     from rx.tir.transform._compact import compact_buffers
     from rx.tir.transform._gpu import leaves_barriers_to_lowering
@@ -17,5 +18,12 @@ if TYPE_CHECKING:
     from rx.tir.transform._limits import LaunchLimits, check_launch
     from rx.tir.transform._steps import as_plain_loops, desugared, lower_for_gpu
     from rx.tir.transform._kernel_calls import linked
+    from rx.tir.transform._registers import accumulate_in_registers
+    from rx.tir.transform._guards import hoist_guards
+    from rx.tir.transform._inline import inline_temporaries
+    from rx.tir.transform._strips import MOST_LANES, split_long_vectors
+    from rx.tir.transform._marks import verify_marks
+    from rx.tir.transform._zeros import zero_temporaries
+    from rx.tir.transform._raise import raise_blocks
 else:
     __getattr__, __dir__ = facade(__name__)

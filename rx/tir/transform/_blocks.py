@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from rx.arith import builders, normal_form, substitute
-from rx.arith.nodes import Call, IntImm, PrimExpr, Var
+from rx.arith import BINARY, builders, normal_form, substitute
+from rx.arith.nodes import Add, Call, IntImm, Mul, PrimExpr, Var
 from rx.ir import rewrite
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._function import PrimFunc
@@ -47,7 +47,24 @@ def lower_blocks(func: PrimFunc) -> PrimFunc:
 def renewed(stmt: Stmt, loops: Sequence[For]) -> Stmt:
     """A statement in which some loops have new variables, so that it can stand beside them."""
     copies = {loop.loop_var: Var(loop.loop_var.name, loop.loop_var.dtype) for loop in loops}
-    return substitute(stmt, copies)  # type: ignore[no-any-return]
+
+    def change(old: Any, new: Any) -> Any:
+        return copies.get(old, old) if isinstance(old, Var) else new
+
+    return rewrite(stmt, change) if copies else stmt
+
+
+def map_nests(stmt: Stmt, change: Callable[[list[For], Stmt], Stmt]) -> Stmt:
+    """Replace each run of directly nested loops by `change(loops, body)`, innermost first."""
+    loops, body = nest_of(stmt)
+    if isinstance(body, SeqStmt):
+        body = stmt_seq(*(map_nests(part, change) for part in body.seq))
+    else:
+        parts = {n: part for n in body._fields if isinstance(part := getattr(body, n), Stmt)}
+        body = (
+            body._replace(**{n: map_nests(p, change) for n, p in parts.items()}) if parts else body
+        )
+    return change(loops, body) if loops else body
 
 
 class _Lowering:
@@ -84,6 +101,8 @@ class _Lowering:
         def change(old: Any, new: Any) -> Any:
             if isinstance(old, (Var, Buffer)):
                 return self._new.get(old, old)
+            if new is not old and isinstance(new, (Add, Mul)) and new.dtype.is_int:
+                return BINARY[type(new)][0](new.a, new.b)  # A loop of one step leaves zeros.
             return new.args[0] if isinstance(new, Call) and new.op.name == INVARIANT else new
 
         return rewrite(root, change, operands)
@@ -118,7 +137,7 @@ class _Lowering:
                 rest = self._loops(stmt._replace(min=first))
                 return in_loops(loops, stmt_seq(Bind(first, start), rest))
             loop = self._from_zero(stmt)
-            if isinstance(loop.extent, IntImm) and loop.extent.value == 1:
+            if normal_form(loop.extent) == 1:
                 self._new[var] = start
             else:
                 loops.append(loop)

@@ -9,23 +9,37 @@ from rx.tir.transform._blocks import lower_blocks
 from rx.tir.transform._checks import check_indices
 from rx.tir.transform._compact import compact_buffers
 from rx.tir.transform._gpu import lower_launches
+from rx.tir.transform._guards import hoist_guards
+from rx.tir.transform._inline import inline_temporaries
 from rx.tir.transform._jumps import lower_jumps
 from rx.tir.transform._kernel_calls import linked
 from rx.tir.transform._lockstep import lower_threads
+from rx.tir.transform._marks import verify_marks
 from rx.tir.transform._pass import PrimFuncPass, as_pass
+from rx.tir.transform._raise import raise_blocks
+from rx.tir.transform._registers import accumulate_in_registers
+from rx.tir.transform._strips import split_long_vectors
 from rx.tir.transform._vectors import lower_vectors
 from rx.tir.transform._views import resolve_views
+from rx.tir.transform._zeros import zero_temporaries
 
 __all__ = [
+    "AccumulateInRegisters",
     "CheckIndices",
     "CompactBuffers",
+    "HoistGuards",
     "InlineKernelCalls",
+    "InlineTemporaries",
     "LowerBlocks",
     "LowerForGpu",
     "LowerJumps",
     "LowerThreads",
     "LowerVectors",
+    "RaiseBlocks",
     "ResolveViews",
+    "SplitLongVectors",
+    "VerifyMarks",
+    "ZeroTemporaries",
 ]
 
 LowerVectors = as_pass(lower_vectors)
@@ -34,6 +48,13 @@ LowerThreads = as_pass(lower_threads)
 ResolveViews = as_pass(resolve_views)
 CheckIndices = as_pass(check_indices)
 CompactBuffers = as_pass(compact_buffers)
+AccumulateInRegisters = as_pass(accumulate_in_registers)
+HoistGuards = as_pass(hoist_guards)
+InlineTemporaries = as_pass(inline_temporaries)
+SplitLongVectors = as_pass(split_long_vectors)
+VerifyMarks = as_pass(verify_marks)
+ZeroTemporaries = as_pass(zero_temporaries)
+RaiseBlocks = as_pass(raise_blocks)
 LowerBlocks = as_pass(lower_blocks)
 
 

@@ -1,0 +1,94 @@
+"""Loads and stores of scalars and vectors."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from rx.backend._arithmetic import Arithmetic, memory_type
+from rx.ir import DataType
+
+
+class Piece(NamedTuple):
+    """Neighbouring elements at an address, and the place of each lane among them."""
+
+    address: str
+    places: dict[int, int]
+
+    @property
+    def length(self) -> int:
+        return max(self.places.values()) + 1
+
+
+class Memory(Arithmetic):
+    """A `mask` says which lanes are running. Without one, all are."""
+
+    def load(self, dtype: DataType, address: str, mask: str | None = None) -> str:
+        """As many neighbours as there are lanes, as they lie in memory."""
+        kind, align = memory_type(dtype), dtype.itemsize
+        if mask is None:
+            return self.value(f"load {self.type(kind)}, ptr {address}, align {align}")
+        return self._masked("load", kind, ("ptr", address), align, mask)
+
+    def store(self, dtype: DataType, address: str, value: str, mask: str | None = None) -> None:
+        kind, align = memory_type(dtype), dtype.itemsize
+        if mask is None:
+            self.do(f"store {self.typed(kind, value)}, ptr {address}, align {align}")
+        else:
+            self._masked("store", kind, ("ptr", address), align, mask, value)
+
+    def gather(self, dtype: DataType, start: str, offsets: str, mask: str | None) -> str:
+        kind = memory_type(dtype)
+        return self._masked(
+            "gather", kind, self._pointers(kind, start, offsets), dtype.itemsize, mask
+        )
+
+    def scatter(
+        self, dtype: DataType, start: str, offsets: str, value: str, mask: str | None
+    ) -> None:
+        kind = memory_type(dtype)
+        pointers = self._pointers(kind, start, offsets)
+        self._masked("scatter", kind, pointers, dtype.itemsize, mask, value)
+
+    def load_pieces(self, dtype: DataType, pieces: list[Piece]) -> str:
+        kind, lanes, result = memory_type(dtype), range(self.lanes), "zeroinitializer"
+        for piece in pieces:
+            with self.across(piece.length):
+                part = self.load(dtype, piece.address)
+                if piece.length > 1:
+                    part = self.shuffle(kind, [piece.places.get(n, 0) for n in lanes], part)
+            if piece.length == 1 and len(piece.places) == 1:
+                result = self.with_lane(kind, result, min(piece.places), part)
+                continue
+            part = self.splat(kind, part) if piece.length == 1 else part
+            picks = [n + self.lanes * (n not in piece.places) for n in lanes]
+            result = part if len(pieces) == 1 else self.shuffle(kind, picks, part, result)
+        return result
+
+    def store_pieces(self, dtype: DataType, pieces: list[Piece], value: str) -> None:
+        """Each piece has a lane for every place."""
+        kind = memory_type(dtype)
+        for piece in pieces:
+            lanes = sorted(piece.places, key=piece.places.__getitem__)
+            part = self.shuffle(kind, lanes, value) if lanes[1:] else self.lane(kind, value, *lanes)
+            with self.across(len(lanes)):
+                self.store(dtype, piece.address, part)
+
+    def _pointers(self, kind: str, start: str, offsets: str) -> tuple[str, str]:
+        addresses = f"getelementptr {kind}, ptr {start}, {self.typed('i64', offsets)}"
+        return self.type("ptr"), self.value(addresses)
+
+    def _masked(
+        self,
+        verb: str,
+        kind: str,
+        where: tuple[str, str],
+        align: int,
+        mask: str | None,
+        value: str | None = None,
+    ) -> str:
+        pointers = "p0" if where[0] == "ptr" else self.suffix("ptr")
+        name, whole = f"llvm.masked.{verb}.{self.suffix(kind)}.{pointers}", self.type(kind)
+        args = where, ("i32", str(align)), (self.type("i1"), self.operand("i1", mask or "1"))
+        if value is None:
+            return self.call(whole, name, *args, (whole, "zeroinitializer"))
+        return self.call("void", name, (whole, self.operand(kind, value)), *args)

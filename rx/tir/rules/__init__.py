@@ -1,0 +1,15 @@
+"""Default schedules: rules that are made of ordinary steps."""
+
+from typing import TYPE_CHECKING
+
+from rx._lazy import facade
+
+if TYPE_CHECKING:
+    from rx.tir.rules import cpu as cpu
+    from rx.tir.rules._apply import *
+    from rx.tir.rules._processor import *
+
+    # For rx's other packages.
+    from rx.tir.rules._apply import is_scheduled
+else:
+    __getattr__, __dir__ = facade(__name__)

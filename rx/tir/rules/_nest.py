@@ -1,0 +1,137 @@
+"""The loops of a block as rules see them: how long each is, and how accesses move along it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from math import prod
+from typing import Any
+
+from rx.arith import OPAQUE, Atom, Dim, atoms, normal_form, replace, substitute
+from rx.arith.nodes import Var
+from rx.ir import post_order
+from rx.tir._buffer import IterVar
+from rx.tir._inspect import LoadOrStore, linear_in, mentions, offset_of, operands, walk
+from rx.tir._stmt import BufferStore, For
+from rx.tir.analysis._paths import paths_from
+from rx.tir.rules._processor import Processor
+from rx.tir.schedule import LoopRV, SBlockRV, Schedule
+
+_PROBE = 16  # Steps of a loop that tell how an access moves.
+
+
+class Movement(IntEnum):
+    """How an access moves along a loop. The value is about what a vector of it costs."""
+
+    STILL = 0
+    DENSE = 1
+    SCATTERED = 10
+
+
+class Nest:
+    """A block and its loops, or some of them, as they are now."""
+
+    def __init__(
+        self,
+        sch: Schedule,
+        block: SBlockRV,
+        processor: Processor,
+        loops: Sequence[LoopRV] | None = None,
+    ) -> None:
+        self.sch, self.block, self.processor = sch, block, processor
+        self.node = sch.get(block)
+        self.loops = sch.get_loops(block) if loops is None else list(loops)
+        self._loops: dict[LoopRV, For] = {loop: sch.get(loop) for loop in self.loops}
+        root = self._loops[self.loops[-1]] if self.loops else sch.mod["main"].body
+        ends = (path[-1] for path in paths_from((root,)))
+        realize = next(stmt for stmt in ends if getattr(stmt, "block", None) is self.node)
+        pairs = list(zip(self.node.iter_vars, realize.iter_values, strict=True))
+        self._values = {axis.var: value for axis, value in pairs}
+        reducing = [value for axis, value in pairs if axis.iter_type == IterVar.CommReduce]
+        self.reduced = [loop for loop in self.loops if mentions(self.var(loop), *reducing)]
+        self.spatial = [loop for loop in self.loops if loop not in self.reduced]
+        self.accesses = [node for node in walk(self.node.body) if isinstance(node, LoadOrStore)]
+        self.stores = [node for node in self.accesses if isinstance(node, BufferStore)]
+        self._offsets: dict[LoadOrStore, Dim] = {}
+
+    def over(self, *loops: LoopRV) -> Nest:
+        """The same block after some steps, with these loops."""
+        return Nest(self.sch, self.block, self.processor, loops)
+
+    def var(self, loop: LoopRV) -> Var:
+        return self._loops[loop].loop_var
+
+    def extent(self, *loops: LoopRV) -> Dim:
+        return prod(normal_form(self._loops[loop].extent) for loop in loops)
+
+    def length(self, *loops: LoopRV) -> int:
+        """How many steps to expect of some loops together."""
+        return self.processor.expected(self.extent(*loops))
+
+    def uses(self, part: Any, loop: LoopRV) -> bool:
+        """Whether a part of the block depends on a loop."""
+        axes = {node for node in walk(part) if isinstance(node, Var)}
+        values = (value for axis, value in self._values.items() if axis in axes)
+        return mentions(self.var(loop), part, *values)
+
+    def offset(self, access: LoadOrStore) -> Dim:
+        if access not in self._offsets:
+            indices = tuple(substitute(index, self._values) for index in access.indices)
+            self._offsets[access] = offset_of(access._replace(indices=indices))
+        return self._offsets[access]
+
+    def span(self, access: LoadOrStore, loop: LoopRV) -> float:
+        """How far an access moves in a step of a loop, on average."""
+        offset, counter = self.offset(access), self.var(loop)._atom
+        if counter not in atoms(offset):
+            return 0
+        if any(atom.kind == OPAQUE and counter in atom.inner for atom in atoms(offset)):
+            return float("inf")
+        start: dict[Atom, Dim] = {self.var(other)._atom: 0 for other in self.loops}
+        steps = max(2, min(self.length(loop), _PROBE))
+        places = [
+            self.processor.expected(replace(offset, start | {counter: n})) for n in (0, steps - 1)
+        ]
+        return abs(places[1] - places[0]) / (steps - 1)
+
+    def movement(self, part: Any, loop: LoopRV) -> Movement:
+        """The worst among the accesses in a part of the block."""
+        spans = [self.span(node, loop) for node in walk(part) if isinstance(node, LoadOrStore)]
+        longest = max(spans, default=0)
+        return Movement.SCATTERED if longest > 2 else Movement.DENSE if longest else Movement.STILL
+
+    def cost(self, accesses: Iterable[LoadOrStore], loop: LoopRV) -> float:
+        """Of an element, if a loop runs in vector lanes."""
+        spans = [self.span(access, loop) for access in accesses]
+        vector = 1 + sum(Movement.SCATTERED if span > 2 else bool(span) for span in spans)
+        return vector / min(max(self.length(loop), 1), _PROBE)
+
+    def runs(self, loops: Sequence[LoopRV], part: Any = None) -> list[list[LoopRV]]:
+        """The loops in groups that could each be one loop, for the block or a part of it."""
+        groups = [[loop] for loop in loops[:1]]
+        for inner in loops[1:]:
+            if self._continues(groups[-1], inner, self.node.body if part is None else part):
+                groups[-1].append(inner)
+            else:
+                groups.append([inner])
+        return groups
+
+    def _continues(self, outer: list[LoopRV], inner: LoopRV, part: Any) -> bool:
+        last = next((loop for loop in reversed(outer) if self.extent(loop) != 1), None)
+        if last is None or self.extent(inner) == 1:
+            return True
+        a, b = self.var(last), self.var(inner)
+        values = post_order(part, _outside_indices)
+        if any(isinstance(x, Var) and (self.uses(x, last) or self.uses(x, inner)) for x in values):
+            return False
+        for access in (node for node in walk(part) if isinstance(node, LoadOrStore)):
+            line = linear_in(self.offset(access), [a, b])
+            if line is None or line[1].get(a, 0) != line[1].get(b, 0) * self.extent(inner):
+                return False
+        return True
+
+
+def _outside_indices(node: Any) -> Sequence[Any]:
+    if isinstance(node, LoadOrStore):
+        return [node.value] if isinstance(node, BufferStore) else []
+    return operands(node)

@@ -1,0 +1,149 @@
+"""The ways to tile a sum of products, and about what each costs.
+
+Each spatial loop of `C[...] += A[...] * B[...]` moves one factor, or is a batch that moves both.
+Either factor may lie along the vectors. Its loops are then the columns, and the other's the rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import gcd
+from typing import Any, NamedTuple
+
+from rx.arith.nodes import Add, Mul, PrimExpr
+from rx.ir import INT32, DataType
+from rx.tir._buffer import BufferLoad
+from rx.tir._inspect import as_accumulation
+from rx.tir.rules._nest import Movement, Nest
+from rx.tir.schedule import LoopRV, ScheduleError
+from rx.tir.schedule._products import holds
+
+_FEWEST = 4  # With fewer rows or columns, no copy pays.
+_BUSY = 8  # Totals that keep a core's multipliers busy.
+# Cycles for an element that is copied in vectors, across them, or from anywhere.
+_ALONG, _ACROSS, _GATHERED = 0.15, 0.9, 2.5
+
+
+class Tiling(NamedTuple):
+    factor: int  # The one that lies along the vectors.
+    rows: int  # Of a tile.
+    width: int  # Of a tile.
+    panels: int  # Tiles across a task.
+    bands: int  # Parts into which the rows are cut, for more tasks.
+    depth: int  # Steps of the first reduction loop in a panel, or 0 for all.
+    packs_rows: bool  # Whether the other factor is copied too.
+    pairs: bool  # Whether the factors are 16-bit integers, taken two at a time.
+    cost: float = 0  # In cycles.
+
+    def groups(self, nest: Nest) -> tuple[list[LoopRV], list[LoopRV], list[LoopRV]]:
+        """The loops of the batch, the rows and the columns."""
+        return _groups(nest, self.factor)
+
+
+def _factors(nest: Nest) -> tuple[PrimExpr, PrimExpr]:
+    update = as_accumulation(nest.node.body)
+    if (
+        not update
+        or update.guard is not None
+        or update.combine is not Add
+        or not isinstance(update.term, Mul)
+    ):
+        raise ScheduleError("it is no sum of products")
+    return update.term.a, update.term.b
+
+
+def _groups(nest: Nest, factor: int) -> tuple[list[LoopRV], list[LoopRV], list[LoopRV]]:
+    other, own = _factors(nest)[:: 1 if factor else -1]
+    rows = [x for x in nest.spatial if nest.uses(other, x) and not nest.uses(own, x)]
+    columns = [x for x in nest.spatial if nest.uses(own, x) and not nest.uses(other, x)]
+    return [loop for loop in nest.spatial if loop not in rows + columns], rows, columns
+
+
+def tilings(nest: Nest) -> list[Tiling]:
+    """One for each factor and each shape of tile that fits the registers."""
+    _, rows, columns = _groups(nest, 1)
+    if not nest.reduced or min(nest.length(*rows), nest.length(*columns)) < _FEWEST:
+        raise ScheduleError("it has too few rows or columns")
+    return [tiling for factor in (1, 0) for tiling in _tilings(nest, factor)]
+
+
+def _tilings(nest: Nest, factor: int) -> Iterator[Tiling]:
+    processor, store = nest.processor, nest.stores[0]
+    other, own = _factors(nest)[:: 1 if factor else -1]
+    batch, rows, columns = _groups(nest, factor)
+    count, height, length, deep = (nest.length(*x) for x in (batch, rows, columns, nest.reduced))
+    lanes, dtype = processor.lanes(store.buffer.dtype), store.buffer.dtype
+    pairs = (
+        dtype == INT32
+        and nest.extent(nest.reduced[-1]) % 2 == 0
+        and all(holds(DataType("int16"), x) for x in (own, other))
+    )
+    size = 2 if pairs else own.dtype.itemsize
+    inner = max(nest.reduced[::-1], key=lambda loop: nest.length(loop) > 1)
+    is_streamed = isinstance(other, BufferLoad) and nest.movement(other, inner) <= Movement.DENSE
+    packs_rows = pairs or not is_streamed
+    copy, row_copy = _copy_cost(nest, own, columns), _copy_cost(nest, other, rows)
+    write = _ALONG if _is_dense(nest, store.buffer[store.indices], columns) else _ACROSS
+    for vectors in range(1, processor.registers // 8 + 1):
+        width = vectors * lanes
+        depth = _slab(nest, processor.cache_bytes // (width * size))
+        slabs = -(-nest.length(nest.reduced[0]) // depth) if depth else 1
+        across = -(-length // width)
+        most = max(1, processor.cache_bytes * slabs // (width * size * max(deep, 1)))
+        panels, bands = _tasks(across, count, most, processor.threads)
+        tallest = min((processor.registers - vectors - 2) // vectors, 8 if vectors > 1 else 12)
+        tall = min(tallest, 6) if vectors == 4 else tallest
+        tall = -(-height // -(-height // tall))
+        # Loads of rows and of vectors go on beside the multiplications.
+        step = max(tall * vectors, _BUSY, (tall + vectors) * 1.2) + 0.5 * vectors
+        cost = (
+            -(-height // tall) * across * deep * step / (4 if pairs else 2)
+            + across * width * deep * copy * bands
+            + height * deep * row_copy * packs_rows * -(-across // panels)
+            + height * length * write * slabs
+        )
+        yield Tiling(factor, tall, width, panels, bands, depth, packs_rows, pairs, cost * count)
+
+
+def _is_dense(nest: Nest, part: Any, loops: Sequence[LoopRV]) -> bool:
+    """Whether a part moves through neighbours along some loops, once they are one."""
+    moving = [loop for loop in loops if nest.length(loop) > 1]
+    return (
+        bool(moving)
+        and nest.movement(part, moving[-1]) <= Movement.DENSE
+        and len(nest.runs(moving, part)) == 1
+    )
+
+
+def _copy_cost(nest: Nest, factor: PrimExpr, loops: Sequence[LoopRV]) -> float:
+    if _is_dense(nest, factor, loops):
+        return _ALONG
+    is_across = _is_dense(nest, factor, nest.reduced)
+    return _ACROSS if is_across else _GATHERED
+
+
+def _slab(nest: Nest, most: int) -> int:
+    """Steps of the first reduction loop in even slabs of at most so many terms, or 0 for all."""
+    first, *others = nest.reduced
+    if nest.stores[0].buffer.dtype.bits < 32 and nest.stores[0].buffer.dtype.is_float:
+        return 0  # It would be rounded after each.
+    steps = max(2, most // max(nest.length(*others), 1) // 2 * 2)
+    extent = nest.extent(first)
+    if not isinstance(extent, int):
+        return steps
+    slabs = -(-extent // steps)
+    unit = 32 if steps >= 64 else 2
+    return 0 if slabs <= 1 else -(-extent // (slabs * unit)) * unit
+
+
+def _tasks(across: int, batches: int, most: int, threads: int) -> tuple[int, int]:
+    """Panels in a task and bands of rows, so that the threads end together."""
+
+    def time(panels: int) -> float:
+        rounds = -(-batches * -(-across // panels) // threads)
+        return rounds * panels * (1 + 0.02 / panels)
+
+    panels = min(range(1, min(most, across, 8) + 1), key=time)
+    tasks = batches * -(-across // panels)
+    is_even = time(panels) * threads <= 1.1 * across * batches
+    return panels, 1 if is_even else threads // gcd(tasks, threads)

@@ -1,0 +1,189 @@
+"""Two steps for fast sums, which TVM does not have."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rx.arith import builders, normal_form, substitute
+from rx.arith.nodes import Add, Cast, IntImm, Mul, PrimExpr, Range, Sub, Var
+from rx.ir import DataType, rewrite
+from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._inspect import as_accumulation, conjuncts, is_stable, mentions, operands, walk
+from rx.tir._regions import infer_regions, with_inferred_regions
+from rx.tir._stmt import (
+    AllocBuffer,
+    Bind,
+    BufferStore,
+    For,
+    ForKind,
+    SBlock,
+    SBlockRealize,
+    SeqStmt,
+    Stmt,
+    statements_in,
+    stmt_seq,
+)
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._dependence import is_sum_over
+from rx.tir.analysis._limits import as_limit
+from rx.tir.analysis._paths import is_within
+from rx.tir.schedule._base import ScheduleBase
+from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
+from rx.tir.schedule._registry import step
+from rx.tir.schedule._spelling import conjunction, nested
+from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of, replaced
+
+
+class ProductSteps(ScheduleBase):
+    @step("VectorizeReduction", "loop")
+    def vectorize_reduction(self, loop: LoopRV) -> None:
+        """Run the innermost loop of a sum, or the like, in vector lanes with a total for each."""
+        name, stmt = self._resolve(loop, LoopRV)
+        kernel = self._kernel(name)
+        if not is_sum_over(kernel, stmt):
+            raise ScheduleError(f"{name_of(stmt)} does not just add terms into one element")
+        marked = stmt._replace(kind=int(ForKind.VECTORIZED), thread_binding=None)
+        self._commit(name, replaced(kernel.place(stmt).path, marked))
+
+    @step("CacheFactor", "block loop")
+    def cache_factor(
+        self, block: Block, loop: LoopRV, factor: int, dtype: str | None = None
+    ) -> SBlockRV:
+        """Compute factor 0 or 1 of a sum of products at the start of each iteration of a loop.
+
+        The copy has an axis for each loop inside that the factor moves with, so it lies in the
+        order of its use. A `dtype` must hold every value that the factor can have.
+        """
+        name, realize, stmt = self._pair(block, loop)
+        body, copier = _cache_factor(self._kernel(name), realize, stmt, factor, dtype)
+        self._commit(name, body)
+        return block_handle(name, copier)
+
+
+def holds(dtype: DataType, value: PrimExpr) -> bool:
+    """Whether a dtype has all the values that an expression can, going by its operands' dtypes."""
+    if dtype == value.dtype or not (dtype.is_int and value.dtype.is_int):
+        return dtype == value.dtype or (dtype == value.dtype.working)
+    return all(end in dtype._integer_range for end in _ends(value))
+
+
+def _ends(value: PrimExpr, depth: int = 4) -> tuple[int, int]:
+    whole = value.dtype._integer_range
+    ends = whole[0], whole[-1]
+    if isinstance(value, IntImm):
+        ends = value.value, value.value
+    elif depth and isinstance(value, Cast) and value.value.dtype.is_int:
+        ends = _ends(value.value, depth - 1)
+    elif depth and isinstance(value, (Add, Sub)):
+        a, b = _ends(value.a, depth - 1), _ends(value.b, depth - 1)
+        ends = (a[0] + b[0], a[1] + b[1]) if isinstance(value, Add) else (a[0] - b[1], a[1] - b[0])
+    return ends if all(end in whole for end in ends) else (whole[0], whole[-1])
+
+
+def _cache_factor(
+    kernel: Kernel, realize: SBlockRealize, loop: For, which: int, dtype: str | None
+) -> tuple[Stmt, SBlock]:
+    block, update = realize.block, as_accumulation(realize.block.body)
+    if update is None or update.guard is not None or not isinstance(update.term, Mul):
+        raise ScheduleError(f"{name_of(realize)} is no sum of products")
+    if which not in (0, 1):
+        raise ScheduleError(f"a product has the factors 0 and 1, not {which!r}")
+    factor = (update.term.a, update.term.b)[which]
+    stored = DataType(dtype or factor.dtype)
+    if not holds(stored, factor):
+        raise ScheduleError(f"{stored} may not hold the values of `{factor}`")
+    inner = _loops_between(kernel, loop, realize)
+    _check_unchanged(kernel, loop, factor)
+    bound = {a.var: value for a, value in zip(block.iter_vars, realize.iter_values, strict=True)}
+    value = _at(factor, bound)
+    used = [each for each in inner if mentions(each.loop_var, value)]
+    sources = [node.buffer.name for node in walk(factor) if isinstance(node, BufferLoad)]
+    shape = [builders.maximum(each.extent, 0) for each in used]
+    cache = Buffer(shape, stored, f"{next(iter(sources), 'factor')}_packed")
+    target = [_at(index, bound) for index in update.store.indices]
+    spatial = [each for each in inner if mentions(each.loop_var, *target)]
+    copier, nest = _copier(cache, value, realize, inner, used, spatial)
+
+    element = builders.cast(factor.dtype, cache[[each.loop_var for each in used]])
+    term = update.term._replace(**{"ab"[which]: element})
+    store = rewrite(block.body, lambda old, new: term if old is update.term else new, operands)
+    reader = realize._replace(block=with_inferred_regions(block._replace(body=store)))
+    path, outer = kernel.place(realize).path, kernel.place(loop).path
+    body = stmt_seq(AllocBuffer(cache), nest, replaced(path[len(outer) :], reader))
+    return replaced(outer, loop._replace(body=body)), copier
+
+
+def _loops_between(kernel: Kernel, loop: For, realize: SBlockRealize) -> list[For]:
+    path = kernel.place(realize).path
+    between = path[len(kernel.place(loop).path) : -1]
+    if not is_within(path, loop) or not all(isinstance(s, (For, SeqStmt)) for s in between):
+        raise ScheduleError(f"{name_of(loop)} is not one of the loops of {name_of(realize)}")
+    inner = [stmt for stmt in between if isinstance(stmt, For)]
+    extents = [each.extent for each in inner]
+    if not is_stable(*extents, realize.predicate, *realize.iter_values) or any(
+        normal_form(each.min) != 0 or each.thread_binding or mentions(each.loop_var, *extents)
+        for each in inner
+    ):
+        raise ScheduleError(f"the loops inside {name_of(loop)} are no box that counts from 0")
+    return inner
+
+
+def _check_unchanged(kernel: Kernel, loop: For, factor: PrimExpr) -> None:
+    check_no_effects(loop)
+    inside = list(statements_in(loop.body))
+    changed: set[Any] = {a.buffer.data for a in kernel.within(loop) if a.is_write}
+    changed |= {stmt.var for stmt in inside if isinstance(stmt, Bind)}
+    changed |= {b.data for b, at in kernel.declarations.items() if is_within(at.path, loop)}
+    has_views = any(not access.is_direct for access in kernel.within(loop))
+    for node in walk(factor):
+        if isinstance(node, (Buffer, Var)) and (
+            has_views or getattr(node, "data", node) in changed
+        ):
+            raise ScheduleError(f"`{node.name}` may change while {name_of(loop)} runs")
+
+
+def _copier(
+    cache: Buffer,
+    value: PrimExpr,
+    realize: SBlockRealize,
+    inner: Sequence[For],
+    used: Sequence[For],
+    spatial: Sequence[For],
+) -> tuple[SBlock, Stmt]:
+    """The block that fills the copy, and its loops. It computes only what the sum would have."""
+    others = [each for each in inner if each not in used]
+    axes = [IterVar(Range(n), f"v{i}", IterVar.DataPar) for i, n in enumerate(cache.shape)]
+    counters = [Var(f"ax{i}", each.loop_var.dtype) for i, each in enumerate(used)]
+    as_axes, as_counters = (
+        dict(zip((each.loop_var for each in used), new, strict=True))
+        for new in ([axis.var for axis in axes], counters)
+    )
+    padding, predicate = [], [each.extent > 0 for each in others]
+    for test in conjuncts(realize.predicate):
+        unused = [each for each in others if mentions(each.loop_var, test)]
+        if unused and as_limit(test, unused) is None:
+            raise ScheduleError(f"`{test}` is not the limit of a split")
+        test = substitute(test, {each.loop_var: 0 for each in unused})
+        own = [each for each in used if mentions(each.loop_var, test)]
+        # A tile at the edge may compute on past it, which zeros make harmless.
+        if own and all(each in spatial for each in own):
+            padding.append(_at(test, as_axes))
+        else:
+            predicate.append(_at(test, as_counters))
+    value = builders.cast(cache.dtype, _at(value, as_axes))
+    if padding:
+        value = builders.if_then_else(conjunction(padding), value, builders.cast(cache.dtype, 0))
+    store = BufferStore(cache, value, [axis.var for axis in axes], realize.block.body.span)
+    copier = SBlock(axes, *infer_regions(store), cache.name, store)
+    loops = list(zip(counters, cache.shape, strict=True))
+    return copier, nested(loops, SBlockRealize(counters, conjunction(predicate), copier))
+
+
+def _at(root: Any, values: dict[Var, Any]) -> Any:
+    def change(old: Any, new: Any) -> Any:
+        return (
+            builders.cast(old.dtype, values[old]) if isinstance(old, Var) and old in values else new
+        )
+
+    return rewrite(root, change, operands)

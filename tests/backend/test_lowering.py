@@ -1,0 +1,183 @@
+"""Default schedules and vector code against NumPy, and each step of lowering against `rx.run`."""
+
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support.kernels import kernel
+
+import rx
+from rx import te, topi
+from rx.backend import _llvm, _lowering, _native
+from rx.script import from_source
+
+pytest.importorskip("llvmlite")
+
+ROUNDS = int(os.environ.get("RX_FUZZ", "1"))
+SIZES = 1, 2, 3, 5, 8, 16, 17, 31, 48, 67, 130
+
+
+@pytest.fixture(autouse=True)
+def _schedule_all(monkeypatch):
+    monkeypatch.setattr(_lowering, "_LEAST_WORK", 1)
+    monkeypatch.setattr(rx.tir.rules.cpu, "_LEAST_SHARED", 64)
+
+
+def on_processor(monkeypatch, random):
+    """Code for another width of vector is still right on this processor."""
+    width, registers = [(16, 32), (32, 16), (64, 32)][random.integers(3)]
+    machine = _llvm.host()._replace(vector_bytes=width, registers=registers)
+    monkeypatch.setattr(_lowering, "host", lambda: machine)
+    monkeypatch.setattr(rx.tir.rules.Processor, "cache_bytes", int(random.choice([2048, 1 << 18])))
+    monkeypatch.setenv("RX_NUM_THREADS", str(random.integers(1, 4)))
+    monkeypatch.setenv("RX_CACHE_DIR", "")
+    _native._loaded.clear()
+
+
+def draw(random, shape, dtype):
+    if "int" in dtype:
+        info = np.iinfo(dtype)
+        return random.integers(info.min, info.max, shape, dtype, endpoint=True)
+    return random.integers(-4, 5, shape).astype(getattr(ml_dtypes, dtype, dtype))
+
+
+def check(func, inputs, expected, every_step=False, **tolerance):
+    lib, out = rx.build(func), np.full(expected.shape, 77, expected.dtype)
+    lib(*inputs, out)
+    compare = np.testing.assert_allclose if tolerance else np.testing.assert_array_equal
+    compare(out.astype("float64"), expected.astype("float64"), **tolerance)
+    assert "ran on NumPy" not in lib.stats()
+    for name, step in lib.lowering_steps().items() if every_step else ():
+        out = np.full(expected.shape, 77, expected.dtype)
+        rx.run(from_source(step.script()), *inputs, out)
+        compare(out.astype("float64"), expected.astype("float64"), err_msg=name, **tolerance)
+    return lib.source("kernel")
+
+
+def sizes_for(random, letters):
+    sizes = {letter: int(random.choice(SIZES)) for letter in letters}
+    while np.prod(list(sizes.values())) > 200_000:
+        sizes[random.choice(list(letters))] = int(random.choice(SIZES[:5]))
+    return sizes, {k: te.var(k) if random.random() < 0.3 else n for k, n in sizes.items()}
+
+
+PRODUCTS = "ik,kj->ij ik,jk->ij ki,kj->ij ik,kj->ji bik,bkj->bij bik,jk->bij ikl,jkl->ij".split()
+PRODUCTS += "k,kj->j k,jk->j ik,ik->i ikl,klj->ji k,k->".split()
+DTYPES = [
+    ("float32", "float32"),
+    ("float16", "float32"),
+    ("float64", "float64"),
+    ("int8", "int32"),
+    ("uint8", "int32"),
+    ("float16", "float16"),
+    ("bfloat16", "bfloat16"),
+    ("int64", "int64"),
+]
+
+
+@pytest.mark.parametrize("seed", range(36 * ROUNDS))
+def test_products(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    on_processor(monkeypatch, random)
+    formula, (given, wanted) = PRODUCTS[seed % len(PRODUCTS)], DTYPES[random.integers(len(DTYPES))]
+    *operands, result = formula.replace("->", ",").split(",")
+    sizes, declared = sizes_for(random, sorted(set("".join(operands))))
+    tensors = [te.placeholder([declared[k] for k in x], given) for x in operands]
+    axes = {k: te.reduce_axis((0, n), k) for k, n in declared.items() if k not in result}
+
+    def element(*indices):
+        at = axes | dict(zip(result, indices, strict=True))
+        a, b = (t[tuple(at[k] for k in x)] for t, x in zip(tensors, operands, strict=True))
+        return te.sum(a.astype(wanted) * b.astype(wanted), axis=list(axes.values()))
+
+    func = te.create_prim_func([*tensors, te.compute([declared[k] for k in result], element)])
+    inputs = [draw(random, [sizes[k] for k in x], given) for x in operands]
+    exact = wanted if "int" in wanted else "float64"
+    expected = np.einsum(formula, *(x.astype(exact) for x in inputs))
+    check(func, inputs, np.asarray(expected).astype(rx.DataType(wanted).numpy), seed % 9 == 0)
+
+
+FORMULAS = {
+    "transpose": (lambda x: topi.transpose(x, (2, 0, 1)), lambda x: x.transpose(2, 0, 1)),
+    "scaled": (lambda x: x * 2 + x * x, lambda x: x * 2 + x * x),
+    "flip": (lambda x: topi.flip(x, 2) + x, lambda x: x[..., ::-1] + x),
+    "pad": (lambda x: topi.nn.pad(x, (0, 1, 2), (1, 0, 3)), lambda x: np.pad(x, ((0, 1), (1, 0), (2, 3)))),
+    "join": (lambda x: topi.concatenate([x + 1, x * 3], 2), lambda x: np.concatenate([x + 1, x * 3], 2)),
+    "stack": (lambda x: topi.stack([x, x + 1], 3), lambda x: np.stack([x, x + 1], 3)),
+    "repeat": (lambda x: topi.repeat(x, 3, 2), lambda x: x.repeat(3, 2)),
+    "reshape": (
+        lambda x: topi.reshape(topi.transpose(x + 1), x.shape),
+        lambda x: (x + 1).T.reshape(x.shape),
+    ),
+    "row sums": (lambda x: topi.sum(x, 2), lambda x: x.sum(2, x.dtype)),
+    "column sums": (lambda x: topi.sum(x, 0), lambda x: x.sum(0, x.dtype)),
+    "total": (lambda x: topi.sum(x * x), lambda x: (x * x).sum(dtype=x.dtype)),
+    "greatest": (lambda x: x - topi.max(x, 2, True), lambda x: x - x.max(2, keepdims=True)),
+    "least": (lambda x: topi.min(x, (0, 1)), lambda x: x.min((0, 1))),
+    "argmax": (lambda x: topi.argmax(x, 1).astype(x.dtype), lambda x: x.argmax(1).astype(x.dtype)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("seed", range(2 * len(FORMULAS) * ROUNDS))
+def test_other_formulas(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    on_processor(monkeypatch, random)
+    ours, numpys = list(FORMULAS.values())[seed % len(FORMULAS)]
+    dtype = str(random.choice(["float32", "float64", "int32", "int64", "int16"]))
+    sizes, declared = sizes_for(random, "abc")
+    x, array = (
+        te.placeholder(list(declared.values()), dtype),
+        draw(random, [*sizes.values()], dtype),
+    )
+    check(te.create_prim_func([x, ours(x)]), [array], np.asarray(numpys(array)), seed % 5 == 0)
+
+
+@pytest.mark.parametrize("seed", range(6 * ROUNDS))
+def test_convolutions(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    on_processor(monkeypatch, random)
+    batch, inner, outer, side = (
+        int(random.choice(n)) for n in ([1, 2], [1, 3, 20], [4, 33], [5, 14])
+    )
+    window, stride, padding = (int(random.choice(n)) for n in ([1, 3], [1, 2], [0, 1]))
+    x, w = (
+        draw(random, s, "float32")
+        for s in ((batch, inner, side, side), (outer, inner, window, window))
+    )
+    padded = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * 2)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (window, window), (2, 3))
+    expected = np.einsum("nchwyx,ocyx->nohw", windows[:, :, ::stride, ::stride], w)
+    tensors = [te.placeholder(array.shape) for array in (x, w)]
+    result = topi.nn.conv2d(*tensors, stride, padding, 1)
+    check(te.create_prim_func([*tensors, result]), [x, w], expected, seed == 0)
+
+
+@pytest.mark.parametrize("length", [2, 7, 16, 24, 100, 300, "n"])
+def test_a_vector_stays_inside_its_array_and_names_the_first_bad_index(length):
+    body = f"for i in T.vectorized({length}):\n  if i % 5 != 1:\n    out[i] = 60 // table[ids[i]]"
+    lib = rx.build(kernel(body, table="int32[4]", ids=f"int64[{length}]", out=f"int32[{length}]"))
+    count = 37 if length == "n" else length
+    table, ids, memory = (
+        np.int32([1, -7, 4, 0]),
+        np.arange(count) % 3,
+        np.full(count + 70, 9, "int32"),
+    )
+    ids[1::5] = 99
+    lib(table, ids, memory[:count])
+    expected = [9 if i % 5 == 1 or i >= count else 60 // table[i % 3] for i in range(len(memory))]
+    assert memory.tolist() == expected
+    ids[0] = 3
+    with pytest.raises(rx.Error, match="division by zero"):
+        lib(table, ids, memory[:count])
+    ids[0], ids[-1 - (count % 5 == 2)] = -2, -2 if count == 2 else 8
+    with pytest.raises(rx.BoundsError, match="index -2 is out of range: the kernel reads `table`"):
+        lib(table, ids, memory[:count])
+
+
+@pytest.mark.parametrize("index", ["i * 65536 * 65536 + i", "i * 1103515245 % 7", "i * 4 // 4"])
+def test_narrow_integers_wrap_around_as_in_numpy(index):
+    body = f"for i in T.vectorized(T.int32(8)):\n  B[i] = A[{index}] + ({index})"
+    a, b, i = np.arange(8, dtype="int32") * 10, np.zeros(8, "int32"), np.arange(8, dtype="int32")
+    rx.build(kernel(body, A="int32[8]", B="int32[8]"))(a, b)
+    assert b.tolist() == (a[eval(index)] + eval(index)).tolist()
