@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rx import export as export
     from rx import frontend as frontend
     from rx import ir as ir
+    from rx import lsp as lsp
     from rx import op as op
     from rx import printer as printer
     from rx import runtime as runtime

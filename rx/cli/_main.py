@@ -15,6 +15,7 @@ from rx.cli import (
     _convert,
     _diff,
     _fuzz,
+    _lsp,
     _opt,
     _print,
     _prove,
@@ -40,6 +41,7 @@ _COMMANDS = {
     "reduce": _reduce,
     "convert": _convert,
     "viz": _viz,
+    "lsp": _lsp,
 }
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141

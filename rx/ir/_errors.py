@@ -183,6 +183,7 @@ def namesake(name: str, defined: Iterable[object]) -> str:
 EXTRAS = {
     "compare": "onnxruntime>=1.23",
     "llvm": "llvmlite>=0.45",
+    "lsp": "pygls>=2.0",
     "onnx": "onnx>=1.19",
     "prove": "z3-solver>=4.13",
     "torch": "torch>=2.13",

@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-from rx.ir import as_text, fewer_rescans
-from rx.lsp import _hints
-from rx.lsp._file import File
+import re
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+
+from rx.ir import ArgumentError, Error, ShapeError, UnknownNameError, as_text, fewer_rescans
+from rx.lsp import _annotate, _hints
+from rx.lsp._file import Definition, File
+from rx.lsp._fixes import fixes
 from rx.lsp._hover import hover
-from rx.lsp._lines import Lines
-from rx.lsp._repair import repaired
-from rx.lsp._results import Diagnostic, Hint, Hover, Position, Range
+from rx.lsp._lines import Lines, split_lines
+from rx.lsp._memory import Memory
+from rx.lsp._mentions import Mention
+from rx.lsp._outline import outline
+from rx.lsp._references import References
+from rx.lsp._repair import FILENAME, Repair, repaired, without_magics
+from rx.lsp._results import Diagnostic, Edit, Hint, Hover, Position, Range, Symbol
+from rx.script import LimitError
 
 __all__ = ["Document"]
 
 LONGEST_DOCUMENT = 2**21  # characters
+
+_PLACE = re.compile(rf"{FILENAME}:(\d+):\d+")
+_DECORATOR = re.compile(r"@(?:\w+\.)*(?:(?:R|relax)\.function|prim_func|ir_module)\b")
 
 
 class Document:
@@ -20,37 +34,160 @@ class Document:
 
     Lines count from 0, and columns count characters from 0, as an index of a `str` does.
 
-    previous: The version before this one. Half-typed code keeps its hints.
+    text: The file; or the code cells of a notebook, whose lines are then numbered right through.
+    previous: The version before this one. What an edit cannot have changed is not read again, and
+        half-typed code keeps its hints.
     """
 
-    def __init__(self, text: str, previous: Document | None = None) -> None:
-        self.text = as_text(text, "a document")
-        self._lines = Lines(text)
-        with fewer_rescans(text):
-            self._repair = repaired(text)
-            source = self._repair.source
-            self._definitions = File(source).definitions if source else []
-            self._errors = [e for d in self._definitions for e in d.findings.errors]
-        self._bound = _hints.bindings(self._definitions, self._lines)
-        self._hints = list(_hints.hints(self._bound, self._lines))
+    def __init__(self, text: str | Sequence[str], previous: Document | None = None) -> None:
+        is_notebook = isinstance(text, (list, tuple))
+        cells = [as_text(cell, "a document") for cell in (text if is_notebook else [text])]
+        is_too_long = sum(map(len, cells)) > LONGEST_DOCUMENT
+        lengths = (len(split_lines(cell)) for cell in cells[:-1])
+        self.cell_starts = [0, *accumulate(lengths)]  # The first line of each cell.
+        if is_too_long:
+            self.text = ""
+        else:
+            self.text = "\n".join(map(without_magics, cells)) if is_notebook else cells[0]
+        self._lines = Lines(self.text, self.cell_starts if is_notebook else ())
+        with fewer_rescans(self.text):
+            self._read(previous)
+        if is_too_long:
+            self._errors = [LimitError(f"this has more than {LONGEST_DOCUMENT:,} characters")]
+        # The Python language server reports the mistakes of a file that is not for rx.
+        if not (self._file.definitions or any(map(_DECORATOR.search, cells))):
+            self._errors = []
+        self._references: dict[Definition, References] = {}
+
+    def _read(self, previous: Document | None) -> None:
+        self._repair: Repair = repaired(self.text)
+        self._file = File(self._repair.source)
+        earlier: Any = previous._kept if previous else {}
+        memory = Memory(self._file, earlier)
+        self._kept = earlier | memory.kept if self._repair.errors else memory.kept
+        errors = (error for summary in memory.summaries for error in summary.errors)
+        self._errors: list[Error] = [
+            *self._repair.errors,
+            *filter(self._is_sure, errors),
+        ]
+        self._bound = _hints.bindings(memory.summaries, self._lines)
+        self._hints = {hint.position: hint for hint in _hints.hints(self._bound, self._lines)}
+        if previous and self._errors:
+            for hint in _hints.carried_over(previous.hints(), previous._lines, self._lines):
+                if hint.position not in self._hints and self._is_half_typed(hint.position.line):
+                    self._hints[hint.position] = hint
+
+    def _is_sure(self, error: Error) -> bool:
+        """Whether an error is due neither to a repair, nor to an operator of the user's own."""
+        if error.span is None:
+            return True
+        place = self._lines.range(error.span)
+        definition = self._file.definition_at(place.start.line)
+        if definition and isinstance(error, UnknownNameError):
+            dialect = definition.dialect(place.start.line)
+            named = re.fullmatch(rf"{dialect}\.([\w.]+)", self._lines.part(place))
+            if named and self._file.may_register(named[1], is_like_another=bool(error.fix)):
+                return False
+        return place.start.line not in self._repair.lines
+
+    def _is_half_typed(self, line: int) -> bool:
+        """Whether a mistake may hide a hint. After a conflict of shapes, the old one is wrong."""
+        if self._repair.errors:
+            return True
+        definition = self._file.definition_at(line)
+        own = [
+            e for e in self._errors if definition and e.span and definition.holds(e.span.line - 1)
+        ]
+        return bool(own) and not any(isinstance(error, ShapeError) for error in own)
 
     def diagnostics(self) -> list[Diagnostic]:
         """Every independent mistake, in order of position."""
-        errors = [*self._repair.errors, *self._errors]
-        origin = Position(0, 0)
-        found = [
-            Diagnostic(
-                self._lines.range(e.span) if e.span else Range(origin, origin), e.message, e.remedy
-            )
-            for e in errors
-        ]
+        found = dict.fromkeys(map(self._diagnostic, self._errors))
         return sorted(found, key=lambda diagnostic: diagnostic.range)
 
+    def _diagnostic(self, error: Error) -> Diagnostic:
+        lines = self._lines
+        place = lines.range(error.span) if error.span else Range(Position(0, 0), Position(0, 0))
+        definition = self._file.definition_at(place.start.line)
+        found = fixes(error.fix, place, definition, lines) if definition and error.fix else ()
+        if lines[place.end.line].strip() and lines[place.start.line].rstrip().endswith(":"):
+            # Of a function or a block, only the first line is marked.
+            end = Position(place.start.line, len(lines[place.start.line]))
+            place = Range(place.start, min(place.end, end))
+        message = _PLACE.sub(lambda found: lines.label(int(found[1])), error.message)
+        if isinstance(error, LimitError):
+            return Diagnostic(place, f"rx reads no further: {message}", severity="warning")
+        return Diagnostic(place, message, error.remedy, found)
+
     def hints(self) -> list[Hint]:
-        """The shape and dtype of each binding that has no annotation."""
-        return sorted(self._hints)
+        """The shape and dtype of each binding that has no annotation, in order of position."""
+        return sorted(self._hints.values(), key=lambda h: (h.position.line, h.position.column))
 
     def hover(self, line: int, column: int) -> Hover | None:
         """What there is to say about the character at a place, in Markdown."""
-        definition = next((d for d in self._definitions if d.holds(line)), None)
+        definition = self._file.definition_at(line)
         return definition and hover(definition, self._lines, Position(line, column))
+
+    def outline(self) -> list[Symbol]:
+        """The definitions, with their functions and variables."""
+        return [outline(found, self._bound, self._lines) for found in self._file.definitions]
+
+    # Names
+
+    def _named_at(self, line: int, column: int) -> tuple[References, Mention] | None:
+        inside = self._file.definition_at(line)
+        text = self._lines[line] if 0 <= line < len(self._lines) else ""
+        named = [found for found in self._file.definitions if found.node.name in text]
+        found = None
+        for definition in [inside] * bool(inside) + named:
+            if definition not in self._references:
+                self._references[definition] = References(self._file, definition, self._lines)
+            references = self._references[definition]
+            if mention := references.at(Position(line, column)):
+                found = references, mention
+                break
+        return found
+
+    def definition(self, line: int, column: int) -> list[Range]:
+        """Where the name at a place gets its value. After a branch, that may be several places."""
+        found = self._named_at(line, column)
+        return found[0].definitions(found[1]) if found else []
+
+    def references(self, line: int, column: int, with_definitions: bool = True) -> list[Range]:
+        """The uses of the variable, size or module's function at a place."""
+        found = self._named_at(line, column)
+        if not (found and found[0].is_own(found[1].key)):
+            return []
+        references, mentions = found[0], found[0].of(found[1].key)
+        places = {mention.range for mention in mentions}
+        if not with_definitions:
+            binders = [m for m in mentions if m.binds] or mentions[:1]
+            places -= {place for binder in binders for place in references.definitions(binder)}
+        return sorted(places)
+
+    def renamable(self, line: int, column: int) -> Range | None:
+        """The name at a place, if it is a script's own. Other names are Python's."""
+        found = self._named_at(line, column)
+        return found[1].range if found and found[0].is_own(found[1].key) else None
+
+    def rename(self, line: int, column: int, name: str) -> list[Edit]:
+        """The edits that rename what is at a place. If they might miss a use, this raises."""
+        found = self._named_at(line, column)
+        if not (found and found[0].is_own(found[1].key)):
+            raise ArgumentError("this is no variable, size or function of a script")
+        return found[0].rename(found[1].key, as_text(name, "a name"), self._repair.lines)
+
+    # Annotations
+
+    def can_annotate(self, line: int | None = None) -> bool:
+        """Whether `annotate` has a binding to write to. This is quick, and that is not."""
+        functions = _annotate.functions_at(self._file, line)
+        return any(any(_annotate.unannotated(f, self._bound, self._lines)) for _, f in functions)
+
+    def annotate(self, line: int | None = None) -> list[Edit]:
+        """The edits that write what is inferred into the function around a line, or into all."""
+        return _annotate.annotations(self._file, self._bound, self._lines, line)
+
+    def edited(self, edits: Iterable[Edit]) -> str:
+        """`text` after some edits."""
+        return self._lines.edited(edits)

@@ -9,23 +9,25 @@ from __future__ import annotations
 import ast
 import builtins
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
+from math import inf
 from typing import Any
 
-from rx.ir import IRModule, post_order
+from rx.ir import IRModule
+from rx.lsp._mutation import changeable_depth, exposures
 from rx.lsp._repair import UNKNOWN
-from rx.lsp._scopes import ANY_NAME, SCOPES, Scope, Site
+from rx.lsp._scopes import ANY_NAME, SCOPES, Scope, Site, first_line
 from rx.script import FAILED, Findings, Inspector, Source, importable_names, imported
 
 MOST_STEPS = 20_000  # of unrolled loops and calls in one text, which is read after each key
+UNBOUND = object()
 
 _language = cache(importable_names)
 _ASSUMED = ("I", "R", "T", "tvm")  # A printed script has its imports as comments.
-_CHANGEABLE = (list, dict, set, Iterator, IRModule)
-_READING_METHODS = ("copy", "count", "get", "index", "items", "keys", "script", "show", "values")
-_READING_FUNCTIONS = ("enumerate", "len", "list", "print", "sorted", "sum", "tuple", "zip")
-_DYNAMIC_NAMES = re.compile(r"(?<![.\w])(exec|globals)\(")
+_DYNAMIC_NAMES = re.compile(r"(?<![.\w])(exec\([^,\n]*\)|globals\(\))")
+_WITHOUT_OPERATORS = {*sys.stdlib_module_names, *"numpy onnx pytest rx script torch tvm".split()}
 
 
 class Definition:
@@ -33,26 +35,70 @@ class Definition:
 
     def __init__(self, file: File, site: Site, decorator: ast.expr, kind: str) -> None:
         self.node, self.site, self.decorator, self.kind = site.node, site, decorator, kind
-        self.names, self._source = Names(file, site.scope, site), file.source
-        self._inspector = file.inspector
+        self.names, self._file = Names(file, site.scope, site), file
 
     def holds(self, line: int) -> bool:
         """Whether a line, counted from 0, is one of its own."""
-        return bool(self.node.decorator_list[0].lineno <= line + 1 <= self.node.end_lineno)
+        return bool(first_line(self.node) <= line + 1 <= self.node.end_lineno)
 
-    def _read(self, inspector: Inspector, is_detailed: bool) -> Findings:
+    @cached_property
+    def scopes(self) -> dict[ast.AST, Scope]:
+        """Its own scope and all those inside it, by their statements."""
+        found = [Scope(self.node.body, self.site)]
+        for scope in found:
+            found += [Scope(s.node.body, s) for s in scope.sites if isinstance(s.node, SCOPES)]
+        return {scope.node: scope for scope in found}
+
+    def value(self, node: ast.expr) -> Any:
+        """The value of an expression just before it."""
+        return self._file.inspector.value(node, self.names)
+
+    def program_of(self, node: Any) -> Any:
+        """What was made of its own statement or of a member's, if all could be read."""
+        value = self.findings.value
+        if node in self.node.body and isinstance(value, IRModule):
+            return value.by_name.get(node.name)
+        return value if node is self.node else None
+
+    def kind_of(self, node: Any) -> str:
+        """What the decorators make of one of its functions or classes: "" for a helper."""
+        if node is self.node:
+            return self.kind
+        kinds = (self._file.kind(decorator, self.names) for decorator in node.decorator_list)
+        return next(filter(None, kinds), "")
+
+    def functions_around(self, line: int) -> list[Scope]:
+        """The graph-level functions that hold a line, outermost first."""
+        return [
+            scope
+            for node, scope in self.scopes.items()
+            if first_line(node) <= line + 1 <= scope.node.end_lineno
+            and self.kind_of(node) == "function"
+        ]
+
+    def dialect(self, line: int) -> str:
+        """How `R` is spelled around a line."""
+        for scope in self.functions_around(line):
+            for decorator in scope.node.decorator_list:
+                spelled = ast.unparse(getattr(decorator, "func", decorator))
+                if spelled.endswith(".function"):
+                    return spelled.removesuffix(".function")
+        return "R"
+
+    def read(self, node: Any, inspector: Inspector, is_detailed: bool = False) -> Findings:
+        """Parse its node, or one that stands for a part of it."""
         if self.kind == "macro":  # It is read where it is called.
             return Findings(FAILED, [], [], [])
-        return inspector.read(self.node, self.decorator, self.kind, self.names, is_detailed)
+        return inspector.read(node, self.decorator, self.kind, self.names, is_detailed)
 
     @cached_property
     def findings(self) -> Findings:
-        return self._read(self._inspector, is_detailed=False)
+        return self.read(self.node, self._file.inspector)
 
     @cached_property
     def details(self) -> Findings:
         """With the value of every expression, which only hovering needs."""
-        return self._read(Inspector(self._source, MOST_STEPS), is_detailed=True)
+        return self.read(self.node, Inspector(self._file.source, MOST_STEPS), is_detailed=True)
 
 
 class Names(Mapping[str, Any]):
@@ -60,32 +106,37 @@ class Names(Mapping[str, Any]):
 
     def __init__(self, file: File, scope: Scope, reader: Site | None) -> None:
         self._file, self._scope, self._reader = file, scope, reader
-        self._known: dict[str, Any] = {}
+        self.asked: dict[str, Any] = {}
+
+    def value(self, name: str) -> Any:
+        """`FAILED` if it is unknown, and `UNBOUND` if there surely is none."""
+        if name not in self.asked:
+            self.asked[name] = self._file.value_of(name, self.bindings(name))
+        return self.asked[name]
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._known:
-            self._known[name] = self._file.value_of(name, self.bindings(name))
-        return self._known[name]
+        if (value := self.value(name)) is UNBOUND:
+            raise KeyError(name)
+        return value
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._known)
+        return (name for name, value in self.asked.items() if value is not UNBOUND)
 
     def __len__(self) -> int:
-        return len(self._known)
+        return len(list(iter(self)))
 
     def bindings(self, name: str) -> list[Site] | None:
         """The statements that may have bound a name. None if no scope around has it."""
-        scope, reader = self._scope, self._reader
-        while True:
+        reader = self._reader
+        for scope in self._scope.chain():
             is_visible = not scope.is_class or (scope is self._scope and reader is not None)
             if is_visible and name in scope.bindings:
                 sites = scope.reaching(name, reader)
                 if sites or not scope.is_class:
                     return sites
-            if scope.site is None:
-                return None
             # A class's body runs at once, and a function's at any later time.
-            scope, reader = scope.site.scope, scope.site if scope.is_class and reader else None
+            reader = scope.site if scope.is_class and reader else None
+        return None
 
 
 class File:
@@ -99,10 +150,37 @@ class File:
             for site in scope.sites:
                 if isinstance(site.node, SCOPES) and not self._definition(site):
                     self._scopes.append(Scope(site.node.body, site))
-        self._values.clear()  # They were found before all the scopes were.
-        self.__dict__.pop("_rebound", None)
+        # What the decorators needed was worked out before all the scopes were known.
+        self._values.clear()
+        for name in ("_rebound", "_exposures"):
+            vars(self).pop(name, None)
         found = filter(None, self._definitions.values())
         self.definitions = sorted(found, key=lambda definition: definition.node.lineno)
+
+    def definition_at(self, line: int) -> Definition | None:
+        return next((found for found in self.definitions if found.holds(line)), None)
+
+    def plain_sites(self) -> Iterator[Site]:
+        """The statements outside the definitions."""
+        return (
+            s for scope in self._scopes for s in scope.sites if not self._definitions.get(s.node)
+        )
+
+    def may_register(self, operator: str, is_like_another: bool) -> bool:
+        """Whether running the file could add an operator, such as "nn.swish", to `R`."""
+        if operator in self._registered:
+            return True
+        for node in (site.node for site in self.plain_sites()):
+            for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
+                package = (getattr(node, "module", None) or alias.name).partition(".")[0]
+                is_named = alias.name == operator.rpartition(".")[2]
+                if package not in _WITHOUT_OPERATORS and (is_named or not is_like_another):
+                    return True
+        return False
+
+    @cached_property
+    def _registered(self) -> list[str]:
+        return re.findall(r"""['"]relax\.([\w.]+)['"]""", "\n".join(self.source.name.lines))
 
     def _definition(self, site: Site) -> Definition | None:
         node, around = site.node, site.scope.site
@@ -111,7 +189,7 @@ class File:
             # A decorator of its class that is not known might be what reads it.
             is_alone = not (site.scope.is_class and around and around.node.decorator_list)
             for decorator in node.decorator_list:
-                kind = self._kind(getattr(decorator, "func", decorator), site)
+                kind = self.kind(decorator, Names(self, site.scope, site))
                 if isinstance(node, ast.ClassDef):
                     fits = kind == "ir_module"
                 else:
@@ -120,13 +198,14 @@ class File:
                     self._definitions[node] = Definition(self, site, decorator, kind)
         return self._definitions[node]
 
-    def _kind(self, decorator: ast.expr, site: Site) -> str:
-        value = self.inspector.value(decorator, Names(self, site.scope, site))
+    def kind(self, decorator: ast.expr, names: Names) -> str:
+        """Which of the language's decorators this is, if it is one."""
+        value = self.inspector.value(getattr(decorator, "func", decorator), names)
         is_rewriter = getattr(value, "__module__", "") == "rx.script._rewriter"
         return "ir_module" if is_rewriter else getattr(value, "_defines", "")
 
     def value_of(self, name: str, sites: list[Site] | None) -> Any:
-        """The value of a name that some statements may have bound. KeyError if it has none."""
+        """The value of a name that some statements may have bound."""
         if name in self._rebound:
             return FAILED
         if sites is None:
@@ -137,9 +216,11 @@ class File:
         if isinstance(sites and sites[0].node, (ast.Import, ast.ImportFrom)):
             return values[0]
         stars = [star.order for star in self._foreign_stars if star.scope is self.top]
-        is_replaced = stars and any(s.scope is self.top and s.order < stars[-1] for s in sites)
-        may_change = any(isinstance(part, _CHANGEABLE) for part in _parts(values[0]))
-        return FAILED if is_replaced or (may_change and name in self._touched) else values[0]
+        last = len(self.top.sites) if self._is_dynamic else max(stars, default=-1)
+        is_replaced = any(s.scope is self.top and s.order < last for s in sites)
+        depth = changeable_depth(values[0])
+        may_change = depth >= 0 and depth >= self._exposures.get(name, inf)
+        return FAILED if is_replaced or may_change else values[0]
 
     def _unbound(self, name: str) -> Any:
         is_builtin, is_open = hasattr(builtins, name), ANY_NAME in self.top.bindings
@@ -147,7 +228,7 @@ class File:
             return _language()[name]
         if is_builtin or is_open or name.startswith("__") or name == UNKNOWN or self._is_dynamic:
             return FAILED
-        raise KeyError(name)
+        return UNBOUND
 
     def _bound(self, name: str, site: Site) -> Any:
         key = site.node, name
@@ -191,38 +272,10 @@ class File:
 
     @cached_property
     def _is_dynamic(self) -> bool:
-        return any(map(_DYNAMIC_NAMES.search, self.source.name.lines))
+        text = "\n".join(self.source.name.lines)
+        return ("exec(" in text or "globals()" in text) and bool(_DYNAMIC_NAMES.search(text))
 
     @cached_property
-    def _touched(self) -> set[str]:
-        """The names whose lists and dicts the file may change, or hand to code that might."""
-        found = set()
-        pending: list[tuple[ast.AST, bool, bool]] = [
-            (n, False, False) for n in self.source.statements
-        ]
-        while pending:
-            node, is_script, is_safe = pending.pop()
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and not is_safe:
-                found.add(node.id)
-            if isinstance(node, ast.AugAssign):
-                found.add(getattr(node.target, "id", ""))
-            is_script = is_script or bool(self._definitions.get(node))
-            for part in ast.iter_child_nodes(node):
-                pending.append((part, is_script, _only_reads(node, part, is_script, is_safe)))
-        return found
-
-
-def _only_reads(parent: Any, part: ast.AST, is_script: bool, is_safe: bool) -> bool:
-    """Whether a node leaves the value of one of its parts as it is. `is_safe` is its own answer."""
-    if isinstance(parent, ast.Subscript) and part is parent.value:
-        return isinstance(parent.ctx, ast.Load) and is_safe
-    if isinstance(parent, ast.Attribute):
-        return parent.attr in _READING_METHODS
-    if isinstance(parent, ast.Call) and getattr(parent.func, "id", "") in _READING_FUNCTIONS:
-        return True
-    readers = ast.BinOp, ast.Compare, ast.FormattedValue, ast.Starred, ast.Subscript
-    return is_script or isinstance(parent, readers)
-
-
-def _parts(root: Any) -> Iterator[Any]:
-    return post_order(root, lambda value: value if isinstance(value, tuple) else ())
+    def _exposures(self) -> dict[str, float]:
+        scripts = {definition.node for definition in self._definitions.values() if definition}
+        return exposures(self.source.statements, scripts)

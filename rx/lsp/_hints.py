@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
-from rx.core import StructInfo, Var
-from rx.lsp._file import Definition
+from rx.core import StructInfo
 from rx.lsp._lines import Lines
+from rx.lsp._memory import Summary
 from rx.lsp._results import Hint, Position
 from rx.lsp._spelling import brief
 
@@ -17,14 +17,12 @@ _LONGEST_COMPARED = 200  # lines between the first change and the last
 Bound = dict[Position, list[StructInfo]]
 
 
-def bindings(definitions: list[Definition], lines: Lines) -> Bound:
+def bindings(summaries: list[Summary], lines: Lines) -> Bound:
     """What each name that is assigned or is a parameter holds, by the place where it starts."""
     found: Bound = {}
-    for definition in definitions:
-        for span, value in definition.findings.values:
-            if isinstance(value, Var):
-                start = lines.position(span.line, span.column)
-                found.setdefault(start, []).append(value.struct_info)
+    for summary in summaries:
+        for number, offset, sinfo in summary.bindings:
+            found.setdefault(lines.position(number, offset), []).append(sinfo)
     return found
 
 

@@ -6,18 +6,19 @@ import ast
 import inspect
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
-from rx.arith import variables_in
+from rx.arith import to_expr, variables_in
 from rx.arith.nodes import PrimExpr
 from rx.arith.nodes import Var as ScalarVar
-from rx.core import Expr, Requirement, StructInfo, Var, align, known_struct_info
-from rx.ir import Error, GlobalVar, Node
+from rx.core import Expr, Function, Requirement, StructInfo, Var, align, known_struct_info
+from rx.ir import Error, Node
 from rx.lsp._file import Definition
 from rx.lsp._lines import Lines
 from rx.lsp._results import Hover, Position, Range
-from rx.script import FAILED
 
+_ANNOTATED = re.compile(r"\w+\s*:")
 _MOST_SHOWN = 8  # values of one expression, or checks
 _LONGEST_VALUE = 200  # characters
 
@@ -32,51 +33,76 @@ class _Hovering:
 
     def at(self, place: Position) -> Hover | None:
         lines = self._lines
+        if not 0 <= place.column < len(lines[place.line]):
+            return None
+        word = Range(lines.last_word(place).start, lines.word(place).end)
+        if word.end == place:  # The character is no part of a word.
+            found = self._innermost(place)
+            return found and self._shown(*found)
+        if function := self._function_named_at(place):
+            return self._of_function(function, word)
+        if _is_quoted(lines, word):
+            return self._shown(word, self._sizes_named(lines.part(word), place))
+        part, values = self._innermost(place) or (None, [])
+        if part and part.end == word.end:
+            return self._shown(part, values)
+        if part and part.start == word.start and _ANNOTATED.match(lines.part(part)):
+            return self._shown(word, values)  # A parameter's place includes its annotation.
+        return self._of_unread(word)
+
+    def _innermost(self, place: Position) -> tuple[Range, list[Any]] | None:
+        """The smallest piece of text around a place that was read, and its values."""
         around = [
             (part, value)
             for span, value in self._found.values
             if span.line <= place.line + 1 <= span.end_line
-            and (part := lines.range(span)).start <= place < part.end
+            and (part := self._lines.range(span)).start <= place < part.end
         ]
-        word = Range(lines.last_word(place).start, lines.word(place).end)
-        name = lines.part(word)
-        if function := self._function_named_at(place):
-            return self._shown(word, self._checks(self._within(lines.range(function))), name)
         if not around:
             return None
-        part = max((part for part, _ in around), key=lambda p: (p.start, _negated(p.end)))
-        values = [value for where, value in around if where == part]
-        text = lines.part(part)
-        if re.match(r"\w*['\"]|\(|\[", text) or word.start > part.start:
-            sizes = self._sizes_named(name, place) if _is_quoted(lines, word) else []
-            if sizes:
-                part, text, values = word, name, sizes
-        if word.start == part.start and text[len(name) :].lstrip().startswith(":"):
-            part, text = word, name  # A parameter's place includes its annotation.
-        # The reading stopped at a name that is unknown, and so did not note it.
-        elif name and part.start <= word.start and part.end != word.end and text[0] not in "\"'":
-            return None
-        sections = dict.fromkeys(s for v in values[:100] for s in self._sections(text, v, part))
-        return self._shown(part, list(sections)[:_MOST_SHOWN])
+        start = max(part.start for part, _ in around)
+        smallest = min(part for part, _ in around if part.start == start)
+        return smallest, [value for part, value in around if part == smallest]
 
-    @staticmethod
-    def _shown(part: Range, sections: Any, title: str = "") -> Hover | None:
-        text = "\n\n".join(sections)
-        return Hover(part, f"`{title}`\n\n{text}" if title else text) if text else None
+    def _shown(self, part: Range, values: list[Any]) -> Hover | None:
+        text, distinct = self._lines.part(part), {id(value): value for value in values}.values()
+        each = (self._sections(text, value, part) for value in islice(distinct, _MOST_SHOWN))
+        markdown = "\n\n".join(dict.fromkeys(chain.from_iterable(each)))
+        return Hover(part, markdown) if markdown else None
+
+    def _of_unread(self, word: Range) -> Hover | None:
+        """The documentation of an operator that a mistake or an unknown name kept unread."""
+        for node in ast.walk(self._definition.node):
+            if (
+                isinstance(node, ast.Attribute)
+                and (part := self._lines.range(node)).end == word.end
+            ):
+                value = self._definition.value(node)
+                return self._shown(part, [value] * callable(value))
+        return None
 
     def _function_named_at(self, place: Position) -> ast.FunctionDef | None:
         node = self._definition.node
         functions = (n for n in (node, *node.body) if isinstance(n, ast.FunctionDef))
         return next((n for n in functions if self._lines.name_of(n).holds(place)), None)
 
+    def _of_function(self, node: ast.FunctionDef, name: Range) -> Hover | None:
+        sections = list(self._checks(self._within(self._lines.range(node))))
+        if isinstance(function := self._definition.program_of(node), Function):
+            params = ", ".join(
+                f"{param.name_hint}: {param.struct_info}" for param in function.params
+            )
+            sections.insert(0, _code(f"def {node.name}({params}) -> {function.ret_struct_info}"))
+        return Hover(name, "\n\n".join(sections)) if sections else None
+
     def _sections(self, text: str, value: Any, part: Range) -> Iterator[str]:
-        label = f"{text}: " if text.isidentifier() else ""
+        label = f"{text}: " if re.fullmatch(r"[\w.]+", text) else ""
         if isinstance(value, ScalarVar):
             yield _code(f"{label or value.name + ': '}T.{value.dtype}")
             yield from self._origin(value)
             yield from self._checks([r for r in self._found.requirements if _mentions(r, value)])
         elif isinstance(value, Expr) and (sinfo := _struct_info(value)) is not None:
-            yield _code(f"{text + ': ' if isinstance(value, GlobalVar) else label}{sinfo}")
+            yield _code(f"{label}{sinfo}")
             for size in variables_in(sinfo):
                 yield from self._origin(size)
             yield from self._checks(self._within(self._statement_of(value, part)))
@@ -105,10 +131,9 @@ class _Hovering:
         placed = ((r, self._lines.range(r.span).start) for r in self._found.requirements if r.span)
         return [requirement for requirement, start in placed if part.holds(start)]
 
-    @staticmethod
-    def _checks(requirements: list[Requirement]) -> Iterator[str]:
+    def _checks(self, requirements: list[Requirement]) -> Iterator[str]:
         rows = dict.fromkeys(
-            f"- `{r.condition}`" + (f" (line {r.span.line})" if r.span else "")
+            f"- `{r.condition}`" + (f" ({self._lines.label(r.span.line)})" if r.span else "")
             for r in requirements
         )
         if rows:
@@ -122,7 +147,7 @@ class _Hovering:
         for line, var in self._variables():
             for pair in align(var.struct_info, var.struct_info, f"`{var.name_hint}`"):
                 if pair.expected is size:
-                    yield f"`{size.name}` is bound by {pair.place}, on line {line}."
+                    yield f"`{size.name}` is bound by {pair.place}, on {self._lines.label(line)}."
                     return
 
     def _sizes_named(self, name: str, place: Position) -> list[ScalarVar]:
@@ -133,10 +158,6 @@ class _Hovering:
                 if sizes and self._lines.range(span).holds(place):
                     return sizes[:1]
         return []
-
-
-def _negated(position: Position) -> tuple[int, int]:
-    return -position.line, -position.column
 
 
 def _is_quoted(lines: Lines, word: Range) -> bool:
@@ -152,8 +173,6 @@ def _struct_info(value: Expr) -> StructInfo | None:
 
 
 def _mentions(requirement: Requirement, size: ScalarVar) -> bool:
-    from rx.arith import to_expr
-
     atoms = requirement.condition.atoms
     return any(var is size for atom in atoms for var in variables_in(to_expr(atom.poly)))
 
@@ -164,7 +183,7 @@ def _code(text: str) -> str:
 
 
 def _documentation(text: str, function: Any) -> Iterator[str]:
-    if function is FAILED or not str(getattr(function, "__module__", "")).startswith("rx."):
+    if not str(getattr(function, "__module__", "")).startswith("rx."):
         return
     try:
         parameters = inspect.signature(function).parameters.values()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -27,9 +28,16 @@ def indentation(line: str) -> str:
 class Lines(list[str]):
     """Python counts columns in UTF-8 bytes, and not the byte order mark. This turns them over."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, cell_starts: Sequence[int] = ()) -> None:
         super().__init__(split_lines(text))
-        self.text = text
+        self.text, self._cell_starts = text, cell_starts
+
+    def label(self, number: int) -> str:
+        """How a message names the line of a number."""
+        cell = bisect_left(self._cell_starts, number)
+        if not cell:
+            return f"line {number}"
+        return f"line {number - self._cell_starts[cell - 1]} of code cell {cell}"
 
     @property
     def newline(self) -> str:
@@ -47,6 +55,8 @@ class Lines(list[str]):
 
     def range(self, part: Any) -> Range:
         """The place of a span, or of a node of `ast`."""
+        if isinstance(part, Range):
+            return part
         if isinstance(part, Span):
             start, end = (part.line, part.column), (part.end_line, part.end_column)
         else:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import keyword
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,9 +15,11 @@ from rx.ir import ScriptError
 from rx.lsp._lines import indentation, split_lines
 from rx.script import Source
 
+FILENAME = "<document>"
 UNKNOWN = "__unknown__"
 ANY_NAME = f"from {UNKNOWN} import *"
 MOST_REPAIRS = 10
+_LONGEST_TARGETS = 200  # characters
 
 _TOKEN = re.compile(
     r"""\#.*|'''(?:\\[\s\S]|[^\\])*?'''|\"\"\"(?:\\[\s\S]|[^\\])*?\"\"\"
@@ -26,66 +29,68 @@ _TOKEN = re.compile(
 _CONTINUATION = re.compile(r"\s*([])}]|(elif|else|except|finally)\b)")
 _NO_CODE = re.compile(r"\s*(#|$)")
 _TARGETS = re.compile(
-    r"^\s*(?:(?:def|class)\s+(\w+)|for\s([^:]*?)\sin\b|(?:from\s.*)?import\s(.*)"
-    r"|([\w\s,()*]+?)(?::|[-+*/@]?=(?!=)|$))",
-    re.MULTILINE,
+    r"(?:def|class)\s+(\w+)|for\s([^:]*?)\sin\b|(?:from\s.*)?import\s(.*)"
+    r"|([\w\s,()*]+?)(?::|[-+*/@]?=(?!=)|$)"
 )
 _LACKS_BLOCK = re.compile(r"expected an indented block .* on line (\d+)")
-_MAGIC = re.compile(r"\s*(?:[\w\s,]+=\s*[%!]|[%!?]|[\w.*]+\?\??\s*$)")
-_TIMED = re.compile(r"(\s*)%time\s")
+_MAGIC = re.compile(r"(?:[\w ,]+= *[%!]|[ \t]*(?:[%!?]|[\w.*]+\?\??$))(?:.*\\\n)*.*", re.MULTILINE)
+_TIMED = re.compile(r"%time\s")
 _DEFINES_NAMES = re.compile(r"\s*%(run|load|store|pylab|sql|macro)\b")
 _PYTHON_CELL = re.compile(r"\s*%%(time|timeit|capture|prun)\b")
 
 
 class Repair(NamedTuple):
-    """source: None if the text could not be made Python.
+    """source: It is empty if the text could not be made Python.
     lines: Those that were replaced.
     """
 
-    source: Source | None
+    source: Source
     errors: list[ScriptError]
     lines: set[int]
 
 
 def repaired(text: str) -> Repair:
-    repair, lines = Repair(None, [], set()), split_lines(text)
-    for _ in range(MOST_REPAIRS):
+    repair, lines = Repair(Source("", FILENAME), [], set()), split_lines(text)
+    for _ in range(MOST_REPAIRS + 1):
         try:
-            return repair._replace(source=Source(text, "script"))
+            return repair._replace(source=Source(text, FILENAME, is_whole=True))
         except ScriptError as error:
             if error.span is None:
-                return repair._replace(errors=[*repair.errors, error])
+                repair.errors.append(error)
+                break
             lacking = _LACKS_BLOCK.search(error.message)
-            at = min(int(lacking[1]) if lacking else error.span.line, len(lines)) - 1
-            # An error in a line that was replaced is a consequence of replacing it.
-            repair.errors.extend([error] * (at not in repair.lines))
-            repair.lines.update(
-                _replace(lines, max(at, 0), "indent" in error.message and not lacking)
-            )
+            at = max(min(int(lacking[1]) if lacking else error.span.line, len(lines)) - 1, 0)
+            if at not in repair.lines:  # There, it is a consequence of the repair.
+                repair.errors.append(error)
+            repair.lines.update(_replace(lines, at, "indent" in error.message and not lacking))
             text = "\n".join(lines)
     return repair
 
 
-def _statement_starts(lines: list[str]) -> list[int]:
-    """The lines that start outside all brackets and strings."""
-    starts, number, depth = [0], 0, 0
-    for token in _TOKEN.findall("\n".join(lines)):
-        if token == "\n":
-            number += 1
-            if not depth:
-                starts.append(number)
-        elif token in "([{":
-            depth += 1
-        elif token in ")]}":
-            depth = max(depth - 1, 0)
-        else:
-            number += token.count("\n")
-    return starts
+def _statement_end(text: str, start: int) -> int:
+    """The first end of a line that is outside all brackets and strings."""
+    depth = 0
+    for match in _TOKEN.finditer(text, start):
+        token = match[0]
+        if token == "\n" and depth <= 0:
+            return match.start()
+        depth += (token in "([{") - (token in ")]}")
+    return len(text)
+
+
+def _statement_starts(text: str) -> Iterator[int]:
+    number = start = 0
+    while start <= len(text):
+        yield number
+        stop = _statement_end(text, start) + 1
+        number, start = number + text.count("\n", start, stop), stop
 
 
 def _replace(lines: list[str], at: int, is_misplaced: bool) -> range:
     """Replace the statement around a line, with its decorators and its blocks."""
-    starts = [n for n in _statement_starts(lines[: at + 1]) if not _NO_CODE.match(lines[n])] or [at]
+    starts = [
+        n for n in _statement_starts("\n".join(lines[: at + 1])) if not _NO_CODE.match(lines[n])
+    ] or [at]
     start = starts.pop()
     indent = indentation(lines[start])
     stop = start + 1
@@ -109,7 +114,8 @@ def _continues(line: str, indent: str) -> bool:
 
 
 def _assignment(lines: list[str]) -> str:
-    targets = " ".join(part for line in lines for found in _TARGETS.findall(line) for part in found)
+    found = (_TARGETS.match(line.strip()[:_LONGEST_TARGETS]) for line in lines)
+    targets = " ".join(part for match in found if match for part in match.groups(""))
     words = dict.fromkeys(re.findall(r"\w+", targets))
     names = [word for word in words if word.isidentifier() and not keyword.iskeyword(word)]
     return " = ".join([*names, UNKNOWN])
@@ -118,17 +124,15 @@ def _assignment(lines: list[str]) -> str:
 @lru_cache(maxsize=1024)
 def without_magics(cell: str) -> str:
     """A cell of a notebook as Python. What a magic or a shell command assigns is unknown."""
-    lines = split_lines(cell)
-    if cell.lstrip().startswith("%%") and not _PYTHON_CELL.match(cell):
-        return "\n" * (len(lines) - 1)
-    done = 0
-    while later := [n for n in _statement_starts(lines) if n >= done and _MAGIC.match(lines[n])]:
-        line, done = lines[later[0]], later[0] + 1
-        if _TIMED.match(line):
-            python = _assignment([_TIMED.sub("", line)])
-        else:
-            python = ANY_NAME if _DEFINES_NAMES.match(line) else _assignment([line])
-        lines[later[0]] = indentation(line) + python
-        while line.endswith("\\") and done < len(lines):
-            line, lines[done], done = lines[done], "", done + 1
-    return "\n".join(lines)
+    text, pieces, start = "\n".join(split_lines(cell)), [], 0
+    if text.lstrip().startswith("%%") and not _PYTHON_CELL.match(text):
+        return "\n" * text.count("\n")
+    while start <= len(text):
+        magic = _MAGIC.match(text, start)
+        stop = magic.end() if magic else _statement_end(text, start)
+        line, start = text[start:stop], stop + 1
+        if magic:
+            python = ANY_NAME if _DEFINES_NAMES.match(line) else _assignment([_TIMED.sub("", line)])
+            line = indentation(line) + python + "\n" * line.count("\n")
+        pieces.append(line)
+    return "\n".join(pieces)

@@ -51,6 +51,16 @@ class Scope:
                     around = (*loops, node) if isinstance(node, (ast.For, ast.While)) else loops
                     pending += [(part, inner, around) for part in reversed(block)]
 
+    @property
+    def node(self) -> Any:
+        return self.site and self.site.node
+
+    def chain(self) -> Iterator[Scope]:
+        """This scope and those around it, innermost first."""
+        yield self
+        if self.site is not None:
+            yield from self.site.scope.chain()
+
     @cached_property
     def bindings(self) -> dict[str, list[Site]]:
         """The statements that bind each name. A function's own statement binds its parameters."""
@@ -83,6 +93,21 @@ def _bound_by(node: Any) -> Iterator[str]:
         return
     if isinstance(node, ast.ExceptHandler) and node.name:
         yield node.name
-    for part in ast.iter_child_nodes(node):
-        if not isinstance(part, (ast.stmt, ast.ExceptHandler, ast.match_case)):
-            yield from assigned_by(part)
+    for part in own_parts(node):
+        yield from assigned_by(part)
+
+
+def own_parts(statement: ast.AST) -> list[Any]:
+    """The parts of a statement, without its blocks."""
+    blocks = ast.stmt, ast.ExceptHandler, ast.match_case
+    return [part for part in ast.iter_child_nodes(statement) if not isinstance(part, blocks)]
+
+
+def first_line(node: Any) -> int:
+    return int((getattr(node, "decorator_list", None) or [node])[0].lineno)
+
+
+def callee_name(node: Any) -> str:
+    """The last word of what a node calls or indexes, as in `R.output(x)`; or else ""."""
+    callee = getattr(node, "func", node.value if isinstance(node, ast.Subscript) else None)
+    return getattr(callee, "attr", None) or getattr(callee, "id", "")

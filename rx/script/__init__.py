@@ -14,6 +14,7 @@ from rx.script._limits import LONGEST_SOURCE, LimitError
 from rx.script._names import assigned_by
 from rx.script._source import Source
 from rx.script._text import imported
+from rx.script._values import is_same
 
 R, T, I = relax, tir, ir  # noqa: E741
 tirx = sys.modules[f"{__name__}.tirx"] = tir  # Its name since TVM 0.25.

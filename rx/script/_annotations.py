@@ -39,6 +39,7 @@ from rx.ir import (
     VDevice,
 )
 from rx.script._dimensions import dimension, size_reader
+from rx.script._frame import FollowOnError
 from rx.script._parser import current_parser
 
 __all__ = ["Any", "Callable", "Object", "Prim", "Shape", "Tensor", "Tuple"]
@@ -110,6 +111,8 @@ def lookup_vdevice(target_kind: Anything = None, device_index: int = -1) -> VDev
     declared: Anything = parser.module.global_infos.get("vdevice", ())
     of_kind = [d for d in declared if kind in ("vdevice", d.target and d.target.kind)]
     if position >= len(of_kind):
+        if "module_global_infos" in parser.log.unsaid:
+            raise FollowOnError("the devices are unknown, because of an earlier error")
         raise UnknownNameError(
             f"the module declares no device {target_kind!r}",
             f'add `I.module_global_infos({{"vdevice": [I.vdevice("{kind}")]}})`',

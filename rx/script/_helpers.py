@@ -46,12 +46,12 @@ def _definition(code: CodeType, filename: str) -> tuple[Source, Any] | None:
     except ScriptError:
         return None
     for node in source.functions_at(code.co_firstlineno):
-        if _is_readable(node) and _instructions(_compiled(node, code)) == _instructions(code):
+        if is_readable(node) and _instructions(_compiled(node, code)) == _instructions(code):
             return source, node
     return None  # The file has changed since, or another tool rewrote the function.
 
 
-def _is_readable(function: Any) -> bool:
+def is_readable(function: Any) -> bool:
     body = function.body if isinstance(function.body, list) else [function.body]
     for node in (part for statement in body for part in ast.walk(statement)):
         name = getattr(node, "id", None) or getattr(node, "attr", "")

@@ -97,7 +97,11 @@ class Inspector:
         return self._attempt(names, assign)
 
     def routine(self, node: ast.FunctionDef, names: Names) -> Any:
-        """A helper or a macro."""
+        """A macro, or a helper that Python need not run."""
+        from rx.script._helpers import is_readable
+
+        if not (node.decorator_list or is_readable(node)):
+            return FAILED
         return self._attempt(names, lambda parser: parser.define(node, *parser.decorator_of(node)))
 
     def read(

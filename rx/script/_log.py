@@ -25,6 +25,8 @@ class Log:
         self.scopes: list[Scope] = []  # For a tool, each function's, with what it requires.
         self.errors: list[Error] = []
         self.failures = 0  # Also those that are not reported.
+        # The calls that failed as statements, such as "func_attr". What they would say is unknown.
+        self.unsaid: set[str] = set()
 
     def report(self, error: Error) -> None:
         """Note a mistake, so that reading can go on. An unrolled loop meets the same one often."""

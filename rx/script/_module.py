@@ -60,12 +60,10 @@ def _check_rules(result: Any, log: Log, has_failed: bool) -> None:
         for name, function in list(result.by_name.items()):
             if function.attrs.get("global_symbol", name) != name:
                 result[name] = function.with_attr("global_symbol", name)
+    # What is missing after a mistake may be what that statement would have defined.
+    excused = ["defined", "no function", "outside"] + ["impure"] * ("func_attr" in log.unsaid)
     for fault in broken_rules(result, check_struct_info=False):  # All was inferred just now.
-        # What is missing after a mistake may be what that statement would have defined.
-        if not (
-            has_failed
-            and any(word in fault.message for word in ("defined", "no function", "outside"))
-        ):
+        if not (has_failed and any(word in fault.message for word in excused)):
             log.report(fault)
 
 

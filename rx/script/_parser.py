@@ -123,6 +123,8 @@ class Parser(Evaluator):
         for name in changed:
             frame.set(name, FAILED)
         self.forget_sizes(statement)
+        if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+            self.log.unsaid.add(getattr(statement.value.func, "attr", ""))
         is_compound = isinstance(statement, (ast.If, ast.For, ast.While, ast.With))
         if is_compound and frame.statement is statement:  # Its blocks have not been read yet.
             for block in (statement.body, getattr(statement, "orelse", ())):  # type: ignore[attr-defined]

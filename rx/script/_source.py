@@ -12,7 +12,7 @@ from functools import lru_cache
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from rx.ir import ScriptError, SourceName, Span
+from rx.ir import ScriptError, SourceName, Span, syntax_tree
 from rx.script._limits import LONGEST_SOURCE, MOST_LINES
 from rx.script._pieces import parse_python, statements_in
 
@@ -21,9 +21,9 @@ _FIRST_CODE_LINE = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
 
 
 class Source:
-    """A text and its syntax tree."""
+    """A text and its syntax tree. Unless that `is_whole`, it may hold `Repeated` annotations."""
 
-    def __init__(self, text: str, filename: str) -> None:
+    def __init__(self, text: str, filename: str, is_whole: bool = False) -> None:
         if len(text) > LONGEST_SOURCE:
             raise ScriptError(f"{filename} is longer than {LONGEST_SOURCE:,} characters")
         text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
@@ -33,11 +33,15 @@ class Source:
         first = _FIRST_CODE_LINE.search(text)
         # Text that is indented as a whole is parsed as a block, which keeps its columns right.
         added_lines = int(bool(first and first[1]))
+        parse = syntax_tree if is_whole else parse_python
         try:
-            tree: Any = parse_python("if 1:\n" * added_lines + text, filename)
+            tree: Any = parse("if 1:\n" * added_lines + text, filename)
         except SyntaxError as error:
             line, column = (error.lineno or 1) - added_lines, (error.offset or 1) - 1
-            span = Span(self.name, line, line, column, column + 1)
+            # Unlike a node's, these columns count characters.
+            shown = "".join(self.name.lines[line - 1 : line]).ljust(column + 1)
+            start, stop = (len(shown[:at].encode(errors="replace")) for at in (column, column + 1))
+            span = Span(self.name, line, line, start, stop)
             raise ScriptError(f"invalid Python: {error.msg}", span=span) from None
         except (ValueError, RecursionError, MemoryError) as error:
             reason = error if isinstance(error, ValueError) else "it is nested too deeply"

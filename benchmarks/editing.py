@@ -1,0 +1,120 @@
+"""How soon `rx lsp` answers an edit to a file of 1,000 bindings.
+
+    python benchmarks/editing.py [--edits 40]
+
+The clock runs in the client, from sending a change until both the diagnostics and the hints for a
+screen of 60 lines have come back. No text is sent twice. The last column is the processor time of
+`Document` alone, for the same changes.
+"""
+
+import argparse
+import asyncio
+import sys
+import time
+from itertools import pairwise
+from pathlib import Path
+from statistics import median, quantiles
+from textwrap import indent
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support.lsp_client import change, started
+
+from rx.lsp import Document
+
+CALLS = ("R.matmul({}, w)", "R.add({}, x)", "R.nn.relu({})", "R.nn.softmax({}, axis=-1)")
+TENSOR = 'R.Tensor(("n", 64), "float32")'
+SCREEN = 60
+
+
+def function(name, count, annotation="", calls=CALLS):
+    names = ["x", *(f"v{index}" for index in range(count))]
+    body = [
+        f"        {new}{annotation} = {calls[index % len(calls)].format(old)}\n"
+        for index, (old, new) in enumerate(pairwise(names))
+    ]
+    return (
+        f'@R.function\ndef {name}(x: {TENSOR}, w: R.Tensor((64, 64), "float32")):\n'
+        f"    with R.dataflow():\n{''.join(body)}        R.output({names[-1]})\n"
+        f"    return {names[-1]}\n\n"
+    )
+
+
+def functions(count):
+    return "".join(function(f"f{index}", 1000 // count) for index in range(count))
+
+
+def module(count):
+    main = function("main", count, calls=[f"Model.f{index}({{}}, w)" for index in range(count)])
+    return "@I.ir_module\nclass Model:\n" + indent(functions(count) + main, "    ")
+
+
+FILES = {
+    "1 function": functions(1),
+    "1 function, annotated": function("f", 1000, f": {TENSOR}"),
+    "100 functions": functions(100),
+    "500 functions": functions(500),
+    "a module of 100, and a main": module(100),
+}
+# What takes the place of one `R.add(..., x)`.
+EDITS = {
+    "valid": "R.add(x, x * {}.0)",
+    "misspelt": "R.ad(x, x * {}.0)",
+    "half-typed": "R.add(x, {}",
+}
+
+
+def changes(text, edit, count):
+    """Changes to lines all over a file, each of which first restores the line before it."""
+    lines = text.split("\n")
+    numbers = [number for number, line in enumerate(lines) if "R.add(" in line]
+    for step in range(count):
+        number = numbers[step * len(numbers) // count]
+        column = lines[number].index("R.add(")
+        yield number, column, lines[number][column:], edit.format(step)
+
+
+async def served(editor, uri, text, edit, count):
+    editor.open(uri, text)
+    assert await editor.diagnostics(uri) == []
+    times = []
+    for number, column, old, new in changes(text, edit, count):
+        for written, is_timed in ((new, True), (old, False)):
+            await asyncio.sleep(0.05)  # A quick typist.
+            start = time.perf_counter()
+            editor.change(uri, (number, column), (number, 10**6), written)
+            screen = change((max(number - SCREEN // 2, 0), 0), (number + SCREEN // 2, 0), "").range
+            found, _ = await asyncio.gather(editor.diagnostics(uri), editor.hints(uri, screen))
+            times += [time.perf_counter() - start] * is_timed
+            assert len(found) == (is_timed and edit != EDITS["valid"]), found
+    editor.close(uri)
+    return times
+
+
+def analysed(text, edit, count):
+    lines, whole, times = text.split("\n"), Document(text), []
+    for number, column, _, new in changes(text, edit, count):
+        changed = "\n".join([*lines[:number], lines[number][:column] + new, *lines[number + 1 :]])
+        start = time.process_time()
+        document = Document(changed, whole)
+        document.diagnostics(), document.hints()
+        times.append(time.process_time() - start)
+    return times
+
+
+async def main(count):
+    print("| File | Edit | Median, ms | 90th percentile | Analysis alone |\n" + "| --- " * 5 + "|")
+    async with started() as editor:
+        for index, (name, body) in enumerate(FILES.items()):
+            text = "from rx.script import I, R\n\n" + body
+            for kind, edit in EDITS.items():
+                times = await served(editor, f"file:///{index}/{kind}.py", text, edit, count)
+                alone = median(analysed(text, edit, count))
+                figures = median(times), quantiles(times, n=10)[-1], alone
+                print(f"| {name} | {kind} |", *(f"{1e3 * t:.0f} |" for t in figures), flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--edits", type=int, default=40)
+    asyncio.run(main(parser.parse_args().edits))

@@ -1,0 +1,21 @@
+"""`rx lsp`"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from rx.ir import import_extra
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--stdio", action="store_true", help="the only transport; some editors name it"
+    )
+
+
+def execute(arguments: Namespace) -> int:
+    """Serve an editor by the Language Server Protocol, on standard input and output."""
+    import_extra("pygls", "lsp")
+    from rx.lsp import serve
+
+    return serve()

@@ -1,0 +1,60 @@
+"""The check behind each rewrite of the text: the parser must make the same programs of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rx.core import LOWER_BOUND, UPPER_BOUND, Function
+from rx.ir import GlobalVar, IRModule, rewrite, structural_equal
+from rx.lsp._file import File
+from rx.lsp._lines import Lines
+from rx.lsp._repair import repaired
+from rx.lsp._results import Edit
+from rx.script import FAILED
+
+# The attributes of a function that spell the names of its sizes.
+NAMING_SIZES = LOWER_BOUND, UPPER_BOUND, "tir_non_negative_var"
+
+
+def keeps_meaning(
+    file: File, lines: Lines, edits: Iterable[Edit], renamed: tuple[Any, str, str] | None = None
+) -> bool:
+    """Whether some edits leave each program as it is, but for a function that is `renamed`.
+
+    A definition that is wrong or partly unknown must be read as far as before.
+
+    renamed: The statement of a module, and the old and the new name of its function.
+    """
+    others = File(repaired(lines.edited(edits)).source).definitions
+    if len(others) != len(file.definitions):
+        return False
+    for definition, other in zip(file.definitions, others, strict=True):
+        before, after = definition.findings, other.findings
+        if before.value is FAILED or after.value is FAILED:
+            is_same = before.value is after.value and all(
+                len(a) == len(b) for a, b in zip(before[1:], after[1:], strict=True)
+            )
+        else:
+            names = dict([renamed[1:]]) if renamed and renamed[0] is definition.node else {}
+            is_same = structural_equal(_plain(before.value, names), _plain(after.value, {}))
+        if not is_same:
+            return False
+    return True
+
+
+def _plain(program: Any, names: Mapping[str, str]) -> Any:
+    """A program with new names for some functions, and without the names of its sizes."""
+
+    def renamed(old: Any, new: Any) -> Any:
+        is_renamed = isinstance(old, GlobalVar) and old.name_hint in names
+        return GlobalVar(names[old.name_hint], old.struct_info_) if is_renamed else new
+
+    if isinstance(program, IRModule):
+        functions = {names.get(name, name): _plain(f, names) for name, f in program.by_name.items()}
+        return IRModule(functions, program.attrs, program.global_infos)
+    if (symbol := program.attrs.get("global_symbol")) in names:
+        program = program.with_attr("global_symbol", names[symbol])
+    for key in NAMING_SIZES if isinstance(program, Function) else ():
+        program = program.without_attr(key)
+    return rewrite(program, renamed) if names else program

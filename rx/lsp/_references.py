@@ -1,0 +1,230 @@
+"""Where a name is defined and used, and the edits that rename it."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+from unicodedata import normalize
+
+from rx.ir import ArgumentError, UnsupportedError
+from rx.lsp._file import Definition, File, Names
+from rx.lsp._lines import Lines
+from rx.lsp._meaning import keeps_meaning
+from rx.lsp._mentions import Key, Mention, Mentions, expression_in
+from rx.lsp._results import Edit, Position, Range
+from rx.lsp._scopes import Site, callee_name, own_parts
+from rx.script import FAILED
+
+_DIMENSION = re.compile(r"[\w\s.,()+*/%-]{1,200}")
+_CALLS_BY_NAME = re.compile(r"call_\w*(packed|extern)\w*|ExternFunc")
+
+
+class References:
+    """The names of one definition, and the uses that the Python around it makes of them."""
+
+    def __init__(self, file: File, definition: Definition, lines: Lines) -> None:
+        self._file, self._definition, self._lines = file, definition, lines
+        self._inside = Mentions(definition, lines)
+        self._mentions = sorted([*self._inside, *self._outside()], key=lambda m: m.range)
+
+    def at(self, place: Position) -> Mention | None:
+        return next((mention for mention in self._mentions if mention.range.holds(place)), None)
+
+    def of(self, key: Key) -> list[Mention]:
+        return [mention for mention in self._mentions if mention.key == key]
+
+    def is_own(self, key: Key) -> bool:
+        """Whether the script defines this, so that no Python language server knows all of it."""
+        return key.owner is not None and (key.is_size or any(m.binds for m in self.of(key)))
+
+    def definitions(self, mention: Mention) -> list[Range]:
+        key, lines = mention.key, self._lines
+        if key.owner is None:
+            sites = self._definition.names.bindings(key.name) or []
+            return [place for site in sites for place in _bound_in(site.node, key.name, lines)]
+        mentions = self.of(key)
+        if key.is_size:  # It is bound where it first stands alone, as "n" and not "n * 2".
+            alone = (m for m in mentions if m.binds or self._stands_alone(m.range))
+            return [next(alone, mentions[0]).range]
+        if mention.binds:
+            return [mention.range]
+        binders, scope = [m for m in mentions if m.binds], mention.site.scope
+        if scope.node is key.owner and not scope.is_class:
+            reaching = [site.node for site in scope.reaching(key.name, mention.site)]
+            binders = [m for m in binders if m.site.node in reaching] or binders
+        return [binder.range for binder in binders]
+
+    def _stands_alone(self, place: Range) -> bool:
+        line = self._lines[place.start.line]
+        return line[place.start.column - 1] + line[place.end.column :][:1] in ('""', "''")
+
+    # The Python around the definition
+
+    @cached_property
+    def _around(self) -> list[tuple[Site, list[Any]]]:
+        """The statements that can see the definition, with all their nodes."""
+        home, own = self._definition.site.scope, self._definition
+        sites = [site for site in self._file.plain_sites() if home in site.scope.chain()]
+        found = [(s, [n for part in own_parts(s.node) for n in ast.walk(part)]) for s in sites]
+        others = (
+            d for d in self._file.definitions if d is not own and home in d.site.scope.chain()
+        )
+        return found + [
+            (other.site, list(ast.walk(other.node)))
+            for other in others
+            if other.node.name != own.node.name and own.node.name in self._text(other.node)
+        ]
+
+    def _text(self, node: ast.AST) -> str:
+        return self._lines.part(self._lines.range(node))
+
+    def _is_definition(self, node: Any, site: Site) -> bool:
+        if getattr(node, "id", "") != self._definition.node.name:
+            return False
+        return Names(self._file, site.scope, site).bindings(node.id) == [self._definition.site]
+
+    def _outside(self) -> Iterator[Mention]:
+        """`Module.main` and `Module["main"]`, or the keywords of `function(x=...)`."""
+        own, lines = self._definition.node, self._lines
+        for site, nodes in self._around:
+            for node in nodes:
+                if isinstance(own, ast.FunctionDef):
+                    if isinstance(node, ast.Call) and self._is_definition(node.func, site):
+                        for given in (given for given in node.keywords if given.arg):
+                            place = lines.word(lines.range(given).start)
+                            yield Mention(Key(own, str(given.arg)), place, site)
+                elif isinstance(node, ast.Attribute) and self._is_definition(node.value, site):
+                    yield Mention(Key(own, node.attr), lines.last_word(lines.range(node).end), site)
+                elif isinstance(node, ast.Subscript) and self._is_definition(node.value, site):
+                    is_string = isinstance(getattr(node.slice, "value", None), str)
+                    name = is_string and expression_in(node.slice, lines)
+                    if isinstance(name, ast.Name):
+                        yield Mention(Key(own, name.id), lines.range(name), site)
+
+    # Renaming
+
+    def rename(self, key: Key, new: str, broken: set[int]) -> list[Edit]:
+        """The edits; or an error, if they might miss a use, as in the `broken` lines."""
+        old, lines, own = key.name, self._lines, self._definition.node
+        if not new.isidentifier() or keyword.iskeyword(new) or normalize("NFKC", new) != new:
+            raise ArgumentError(f"`{new}` is no name in Python")
+        if new == old:
+            return []
+        places = sorted({mention.range for mention in self.of(key)})
+        for mention in self._inside:
+            if mention.key.name == new and self._share_a_function(key, mention):
+                where = lines.label(mention.range.start.line + 1)
+                raise ArgumentError(f"`{new}` is in use already, on {where}", "pick another name")
+        doubts = [p.start.line for p in places if normalize("NFKC", lines.part(p)) != old]
+        doubts += [line for line in broken if old in re.findall(r"\w+", lines[line])]
+        for node in self._doubtful(key):
+            around = lines.range(node)
+            if not any(around.start < place.end <= around.end for place in places):
+                doubts.append(around.start.line)
+        if doubts:
+            raise UnsupportedError(
+                f"{lines.label(min(doubts) + 1)} may or may not use this `{old}`",
+                "change that line by hand, and then rename",
+            )
+        edits = [Edit(place, new) for place in places]
+        is_function = key.owner is own and isinstance(own, ast.ClassDef)
+        if not keeps_meaning(self._file, lines, edits, (own, old, new) if is_function else None):
+            raise UnsupportedError(
+                f"renaming `{old}` to `{new}` would change the program",
+                "a helper, a macro or a computed string may use one of the names",
+            )
+        return edits
+
+    def _share_a_function(self, key: Key, other: Mention) -> bool:
+        """Whether a mention is in the outermost function that holds what is renamed."""
+
+        def outermost(mention: Mention) -> Any:
+            scopes = [s for s in mention.site.scope.chain() if s.node in self._definition.scopes]
+            return next((scope for scope in reversed(scopes) if not scope.is_class), None)
+
+        if isinstance(key.owner, ast.ClassDef):
+            return True
+        return outermost(other) is outermost(next(m for m in self._inside if m.key == key))
+
+    def _doubtful(self, key: Key) -> Iterator[Any]:
+        """What may use a name, where neither the text nor the parser can tell."""
+        own, name = self._definition.node, key.name
+        is_function = isinstance(key.owner, ast.ClassDef)
+        is_parameter = any(m.binds and m.site.order < 0 for m in self.of(key))
+        for site, nodes in self._around:
+            is_about_it = any(getattr(node, "id", "") == own.name for node in nodes)
+            is_plain = self._file.definition_at(site.node.lineno - 1) is None if nodes else False
+            if is_plain and (is_function or (is_about_it and (key.is_size or is_parameter))):
+                yield from (node for node in nodes if self._may_name(node, name, site, is_function))
+        for call in ast.walk(own) if is_function else ():
+            if isinstance(call, ast.Call) and _CALLS_BY_NAME.fullmatch(callee_name(call)):
+                yield from (arg for arg in call.args if getattr(arg, "value", None) == name)
+        if self._definition.findings.value is FAILED:
+            yield from self._unchecked(key)
+
+    def _may_name(self, node: Any, name: str, site: Site, is_function: bool) -> bool:
+        if isinstance(node, ast.Constant):
+            return bool(node.value == name)
+        if not is_function:
+            return isinstance(node, ast.keyword) and node.arg == name
+        return getattr(node, "attr", "") == name and not self._is_imported(node, site)
+
+    def _is_imported(self, node: Any, site: Site) -> bool:
+        """Whether an attribute is one of a library, as in `R.add` or `np.matmul`."""
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        if not isinstance(node, ast.Name):
+            return False
+        sites = Names(self._file, site.scope, site).bindings(node.id)
+        if sites is None:
+            return node.id in ("I", "R", "T")
+        return all(isinstance(found.node, (ast.Import, ast.ImportFrom)) for found in sites)
+
+    def _unchecked(self, key: Key) -> Iterator[Any]:
+        """What parsing before and after would have caught, if the definition could be read."""
+        definition, name = self._definition, key.name
+        macros = [
+            d.node for d in self._file.definitions if d.kind == "macro" and d is not definition
+        ]
+        in_macros = [node for macro in macros for node in ast.walk(macro)]
+        if isinstance(key.owner, ast.ClassDef):
+            for node in self._inside.unplaced:
+                if isinstance(node, ast.Attribute) and self._may_name(
+                    node, name, definition.site, True
+                ):
+                    yield node
+        elif not key.is_size:
+            seeing = (m for m in macros if "hygienic" in ast.unparse(m.decorator_list[0]))
+            yield from (
+                n for macro in seeing for n in ast.walk(macro) if getattr(n, "id", "") == name
+            )
+        else:
+            plain = (n for site, nodes in self._around if site.node not in macros for n in nodes)
+            for node in (*self._inside.unplaced, *in_macros, *plain):
+                text = getattr(node, "value", None)
+                is_like = isinstance(text, str) and _DIMENSION.fullmatch(text)
+                if is_like and name in re.findall(r"\w+", str(text)):
+                    yield node
+            for mention in self._inside.in_shapes:
+                is_inside = key.owner in (scope.node for scope in mention.site.scope.chain())
+                is_outer = is_inside and mention.key.owner is None
+                if is_outer and _may_hold_text(definition.names.value(mention.key.name)):
+                    yield mention.range
+
+
+def _may_hold_text(value: Any) -> bool:
+    items = value if isinstance(value, (tuple, list)) else [value]
+    return any(item is FAILED or isinstance(item, str) for item in items)
+
+
+def _bound_in(statement: Any, name: str, lines: Lines) -> Iterator[Range]:
+    if getattr(statement, "name", None) == name and hasattr(statement, "decorator_list"):
+        yield lines.name_of(statement)
+    for node in (node for part in own_parts(statement) for node in ast.walk(part)):
+        is_stored = isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)
+        if (is_stored or isinstance(node, ast.arg)) and name == getattr(node, node._fields[0]):
+            yield lines.word(lines.range(node).start)
