@@ -3,8 +3,8 @@
     python benchmarks/editing.py [--edits 40]
 
 The clock runs in the client, from sending a change until both the diagnostics and the hints for a
-screen of 60 lines have come back. No text is sent twice. The last column is the processor time of
-`Document` alone, for the same changes.
+screen of 60 lines have come back. Each change is undone before the next. The last column is the
+processor time of `Document` alone, for the same changes.
 """
 
 import argparse
@@ -61,17 +61,19 @@ EDITS = {
     "valid": "R.add(x, x * {}.0)",
     "misspelt": "R.ad(x, x * {}.0)",
     "half-typed": "R.add(x, {}",
+    "new line": "R.add(x, x * {}.0)\nINDENTu = x + x",
 }
 
 
 def changes(text, edit, count):
-    """Changes to lines all over a file, each of which first restores the line before it."""
+    """Changes to lines all over a file: a place, the text there, and the new text."""
     lines = text.split("\n")
     numbers = [number for number, line in enumerate(lines) if "R.add(" in line]
     for step in range(count):
         number = numbers[step * len(numbers) // count]
         column = lines[number].index("R.add(")
-        yield number, column, lines[number][column:], edit.format(step)
+        margin = lines[number].removesuffix(lines[number].lstrip())
+        yield number, column, lines[number][column:], edit.format(step).replace("INDENT", margin)
 
 
 async def served(editor, uri, text, edit, count):
@@ -79,14 +81,16 @@ async def served(editor, uri, text, edit, count):
     assert await editor.diagnostics(uri) == []
     times = []
     for number, column, old, new in changes(text, edit, count):
-        for written, is_timed in ((new, True), (old, False)):
+        for written, replaced, is_timed in ((new, old, True), (old, new, False)):
             await asyncio.sleep(0.05)  # A quick typist.
             start = time.perf_counter()
-            editor.change(uri, (number, column), (number, 10**6), written)
+            editor.change(uri, (number, column), (number + replaced.count("\n"), 10**6), written)
             screen = change((max(number - SCREEN // 2, 0), 0), (number + SCREEN // 2, 0), "").range
             found, _ = await asyncio.gather(editor.diagnostics(uri), editor.hints(uri, screen))
             times += [time.perf_counter() - start] * is_timed
-            assert len(found) == (is_timed and edit != EDITS["valid"]), found
+            assert len(found) == (is_timed and edit in (EDITS["misspelt"], EDITS["half-typed"])), (
+                found
+            )
     editor.close(uri)
     return times
 

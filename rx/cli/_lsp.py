@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
+import rx
+from rx.cli._files import FINE
 from rx.ir import import_extra
 
 
@@ -18,4 +20,5 @@ def execute(arguments: Namespace) -> int:
     import_extra("pygls", "lsp")
     from rx.lsp import serve
 
-    return serve()
+    serve(rx.__version__)
+    return FINE

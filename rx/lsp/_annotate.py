@@ -45,7 +45,7 @@ def unannotated(scope: Scope, bound: Bound, lines: Lines) -> Iterator[tuple[Site
                 yield site, first
 
 
-def annotations(file: File, bound: Bound, lines: Lines, line: int | None) -> list[Edit]:
+def edits_at(file: File, bound: Bound, lines: Lines, line: int | None) -> list[Edit]:
     edits: list[Edit] = []
     functions = functions_at(file, line)
     everything = [edit for found in functions for edit in next(_attempts(*found, bound, lines))]

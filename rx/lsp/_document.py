@@ -50,32 +50,41 @@ class Document:
         else:
             self.text = "\n".join(map(without_magics, cells)) if is_notebook else cells[0]
         self._lines = Lines(self.text, self.cell_starts if is_notebook else ())
-        with fewer_rescans(self.text):
-            self._read(previous)
-        if is_too_long:
-            self._errors = [LimitError(f"this has more than {LONGEST_DOCUMENT:,} characters")]
-        # The Python language server reports the mistakes of a file that is not for rx.
-        if not (self._file.definitions or any(map(_DECORATOR.search, cells))):
-            self._errors = []
         self._references: dict[Definition, References] = {}
-
-    def _read(self, previous: Document | None) -> None:
-        self._repair: Repair = repaired(self.text)
-        self._file = File(self._repair.source)
-        earlier: Any = previous._kept if previous else {}
-        memory = Memory(self._file, earlier)
-        self._kept = earlier | memory.kept if self._repair.errors else memory.kept
-        errors = (error for summary in memory.summaries for error in summary.errors)
-        self._errors: list[Error] = [
-            *self._repair.errors,
-            *filter(self._is_sure, errors),
-        ]
+        with fewer_rescans(self.text):
+            self._repair: Repair = repaired(
+                self.text, previous._repair.source if previous else None
+            )
+            self._file = File(self._repair.source)
+            earlier = previous._kept if previous else {}
+            memory = Memory(self._file, earlier)
+        # A definition that is no Python for the moment will be back.
+        self._kept: dict[Any, Any] = earlier | memory.kept if self._repair.errors else memory.kept
+        self._errors: list[Error] = []
+        # The Python language server reports the mistakes of a file that is not for rx.
+        if self._file.definitions or any(map(_DECORATOR.search, cells)):
+            errors = (error for summary in memory.summaries for error in summary.errors)
+            self._errors += [*self._repair.errors, *filter(self._is_sure, errors)]
+            if is_too_long:
+                self._errors += [LimitError(f"this has more than {LONGEST_DOCUMENT:,} characters")]
         self._bound = _hints.bindings(memory.summaries, self._lines)
         self._hints = {hint.position: hint for hint in _hints.hints(self._bound, self._lines)}
         if previous and self._errors:
-            for hint in _hints.carried_over(previous.hints(), previous._lines, self._lines):
-                if hint.position not in self._hints and self._is_half_typed(hint.position.line):
-                    self._hints[hint.position] = hint
+            self._keep_hints(previous)
+
+    def _keep_hints(self, previous: Document) -> None:
+        """Keep those that a mistake hides. After a conflict of shapes, they would be wrong."""
+        kinds: dict[Any, set[bool]] = {}
+        for error in self._errors:
+            holder = error.span and self._file.definition_at(error.span.line - 1)
+            kinds.setdefault(holder, set()).add(isinstance(error, ShapeError))
+        half_typed = [
+            found for found, conflicts in kinds.items() if found and True not in conflicts
+        ]
+        for hint in _hints.carried_over(previous.hints(), previous._lines, self._lines):
+            line = hint.position.line
+            if self._repair.errors or any(definition.holds(line) for definition in half_typed):
+                self._hints.setdefault(hint.position, hint)
 
     def _is_sure(self, error: Error) -> bool:
         """Whether an error is due neither to a repair, nor to an operator of the user's own."""
@@ -89,16 +98,6 @@ class Document:
             if named and self._file.may_register(named[1], is_like_another=bool(error.fix)):
                 return False
         return place.start.line not in self._repair.lines
-
-    def _is_half_typed(self, line: int) -> bool:
-        """Whether a mistake may hide a hint. After a conflict of shapes, the old one is wrong."""
-        if self._repair.errors:
-            return True
-        definition = self._file.definition_at(line)
-        own = [
-            e for e in self._errors if definition and e.span and definition.holds(e.span.line - 1)
-        ]
-        return bool(own) and not any(isinstance(error, ShapeError) for error in own)
 
     def diagnostics(self) -> list[Diagnostic]:
         """Every independent mistake, in order of position."""
@@ -126,7 +125,7 @@ class Document:
     def hover(self, line: int, column: int) -> Hover | None:
         """What there is to say about the character at a place, in Markdown."""
         definition = self._file.definition_at(line)
-        return definition and hover(definition, self._lines, Position(line, column))
+        return hover(definition, self._lines, Position(line, column)) if definition else None
 
     def outline(self) -> list[Symbol]:
         """The definitions, with their functions and variables."""
@@ -138,15 +137,12 @@ class Document:
         inside = self._file.definition_at(line)
         text = self._lines[line] if 0 <= line < len(self._lines) else ""
         named = [found for found in self._file.definitions if found.node.name in text]
-        found = None
-        for definition in [inside] * bool(inside) + named:
+        for definition in filter(None, [inside, *named]):
             if definition not in self._references:
                 self._references[definition] = References(self._file, definition, self._lines)
-            references = self._references[definition]
-            if mention := references.at(Position(line, column)):
-                found = references, mention
-                break
-        return found
+            if mention := self._references[definition].at(Position(line, column)):
+                return self._references[definition], mention
+        return None
 
     def definition(self, line: int, column: int) -> list[Range]:
         """Where the name at a place gets its value. After a branch, that may be several places."""
@@ -186,7 +182,7 @@ class Document:
 
     def annotate(self, line: int | None = None) -> list[Edit]:
         """The edits that write what is inferred into the function around a line, or into all."""
-        return _annotate.annotations(self._file, self._bound, self._lines, line)
+        return _annotate.edits_at(self._file, self._bound, self._lines, line)
 
     def edited(self, edits: Iterable[Edit]) -> str:
         """`text` after some edits."""

@@ -39,7 +39,7 @@ class _Fixer:
         self._dialect = definition.dialect(place.start.line)
         self._functions = definition.functions_around(place.start.line)
 
-    def _earlier(self, kind: type) -> Iterator[Any]:
+    def _earlier(self, kind: Any) -> Iterator[Any]:
         """The statements of the functions around that start at or before the error, last first."""
         nodes = (site.node for scope in self._functions[::-1] for site in scope.sites[::-1])
         return (n for n in nodes if type(n) is kind and n.lineno <= self._place.start.line + 1)
@@ -60,7 +60,7 @@ class _Fixer:
         if block is None:
             return
         title, last = f"Pass `{name}` to `{self._dialect}.output`", block.body[-1]
-        call = last.value if isinstance(last, ast.Expr) else None
+        call: Any = last.value if isinstance(last, ast.Expr) else None
         if callee_name(call) == "output":
             end = lines.range(call.args[-1] if call.args else call).end
             end = end if call.args else Position(end.line, end.column - 1)

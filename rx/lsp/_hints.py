@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from rx.core import StructInfo
-from rx.lsp._lines import Lines
+from rx.lsp._lines import Lines, common_ends
 from rx.lsp._memory import Summary
 from rx.lsp._results import Hint, Position
 from rx.lsp._spelling import brief
@@ -56,9 +56,7 @@ def carried_over(old_hints: list[Hint], old: Lines, new: Lines) -> Iterator[Hint
 
 
 def _moved_lines(old: list[str], new: list[str]) -> dict[int, int]:
-    shortest = min(len(old), len(new))
-    head = next((n for n in range(shortest) if old[n] != new[n]), shortest)
-    tail = next((n for n in range(shortest - head) if old[~n] != new[~n]), shortest - head)
+    head, tail = common_ends(old, new)
     moved = {n: n for n in range(head)} | {len(old) + ~n: len(new) + ~n for n in range(tail)}
     before, after = old[head : len(old) - tail], new[head : len(new) - tail]
     if len(before) == len(after):

@@ -25,6 +25,13 @@ def indentation(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
+def common_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
+    """How many lines two texts share at their start, and how many more at their end."""
+    shortest = min(len(old), len(new))
+    head = next((n for n in range(shortest) if old[n] != new[n]), shortest)
+    return head, next((n for n in range(shortest - head) if old[~n] != new[~n]), shortest - head)
+
+
 class Lines(list[str]):
     """Python counts columns in UTF-8 bytes, and not the byte order mark. This turns them over."""
 
@@ -92,7 +99,8 @@ class Lines(list[str]):
     def edited(self, edits: Iterable[Edit]) -> str:
         ends = [len(end) for end in _LINE_END.findall(self.text)]
         starts = [0, *accumulate(len(line) + end for line, end in zip(self, ends, strict=False))]
-        pieces, done = [], 0
+        pieces: list[str] = []
+        done = 0
         for edit in sorted(edits, key=lambda edit: edit.range):
             start, end = edit.range.start, edit.range.end
             pieces += self.text[done : starts[start.line] + start.column], edit.text

@@ -11,7 +11,7 @@ from rx.lsp._file import File
 from rx.lsp._lines import Lines
 from rx.lsp._repair import repaired
 from rx.lsp._results import Edit
-from rx.script import FAILED
+from rx.script import FAILED, Findings
 
 # The attributes of a function that spell the names of its sizes.
 NAMING_SIZES = LOWER_BOUND, UPPER_BOUND, "tir_non_negative_var"
@@ -32,15 +32,17 @@ def keeps_meaning(
     for definition, other in zip(file.definitions, others, strict=True):
         before, after = definition.findings, other.findings
         if before.value is FAILED or after.value is FAILED:
-            is_same = before.value is after.value and all(
-                len(a) == len(b) for a, b in zip(before[1:], after[1:], strict=True)
-            )
+            is_same = _extent(before) == _extent(after)
         else:
             names = dict([renamed[1:]]) if renamed and renamed[0] is definition.node else {}
             is_same = structural_equal(_plain(before.value, names), _plain(after.value, {}))
         if not is_same:
             return False
     return True
+
+
+def _extent(found: Findings) -> tuple[bool, int, int, int]:
+    return found.value is FAILED, len(found.errors), len(found.values), len(found.requirements)
 
 
 def _plain(program: Any, names: Mapping[str, str]) -> Any:

@@ -59,7 +59,7 @@ class Mentions(list[Mention]):
 
     def __init__(self, definition: Definition, lines: Lines) -> None:
         self._definition, self._lines, self._scopes = definition, lines, definition.scopes
-        self.unplaced: list[ast.Constant | ast.Attribute] = []
+        self.unplaced: list[ast.AST] = []
         self.in_shapes: list[Mention] = []
         self._declarations: list[Mention] = []
         self._pending: list[tuple[Any, _Context]] = []

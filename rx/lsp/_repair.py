@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from rx.ir import ScriptError
 from rx.lsp._lines import indentation, split_lines
+from rx.lsp._splice import spliced
 from rx.script import Source
 
 FILENAME = "<document>"
@@ -49,11 +50,13 @@ class Repair(NamedTuple):
     lines: set[int]
 
 
-def repaired(text: str) -> Repair:
-    repair, lines = Repair(Source("", FILENAME), [], set()), split_lines(text)
+def repaired(text: str, earlier: Source | None = None) -> Repair:
+    repair = Repair(Source("", FILENAME), [], set())
+    lines = split_lines(text.removeprefix("\ufeff"))
     for _ in range(MOST_REPAIRS + 1):
         try:
-            return repair._replace(source=Source(text, FILENAME, is_whole=True))
+            source = earlier and spliced(earlier, lines)
+            return repair._replace(source=source or Source(text, FILENAME, is_whole=True))
         except ScriptError as error:
             if error.span is None:
                 repair.errors.append(error)
@@ -96,6 +99,8 @@ def _replace(lines: list[str], at: int, is_misplaced: bool) -> range:
     stop = start + 1
     while stop < len(lines) and _continues(lines[stop], indent):
         stop += 1
+    while stop > start + 1 and _NO_CODE.match(lines[stop - 1]):
+        stop -= 1
     while starts and lines[starts[-1]].startswith(indent + "@"):
         start = starts.pop()
     if is_misplaced:

@@ -16,7 +16,6 @@ from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol
 
-import rx
 from rx.ir import ArgumentError, Error
 from rx.lsp._document import Document
 from rx.lsp._results import Diagnostic, Range, Symbol
@@ -75,14 +74,12 @@ class _Input:
 class Server(LanguageServer):
     workspace: Units
 
-    def __init__(self) -> None:
+    def __init__(self, version: str) -> None:
         cells = [types.NotebookCellLanguage("python")]
         notebooks = types.NotebookDocumentSyncOptions(
             [types.NotebookDocumentFilterWithNotebook("*", cells)]
         )
-        super().__init__(
-            "rx", rx.__version__, notebook_document_sync=notebooks, protocol_cls=_Protocol
-        )
+        super().__init__("rx", version, notebook_document_sync=notebooks, protocol_cls=_Protocol)
         self._waiting: dict[str, asyncio.TimerHandle] = {}
         for method, options, handler in _FEATURES:
             self.feature(method, options)(self._guarded(handler))
@@ -129,12 +126,11 @@ class Server(LanguageServer):
         self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, found, version))
 
 
-def serve() -> int:
-    """Answer an editor on standard input and output. Return the exit code."""
-    server, stdin, stdout = Server(), _Input(sys.stdin.buffer), sys.stdout.buffer
+def serve(version: str) -> None:
+    """Answer an editor on standard input and output."""
+    server, stdin, stdout = Server(version), _Input(sys.stdin.buffer), sys.stdout.buffer
     with redirect_stdout(sys.stderr):
         server.start_io(stdin, stdout)  # type: ignore[arg-type]
-    return 0
 
 
 def _with_remedy(message: str, remedy: str) -> str:

@@ -101,7 +101,8 @@ class Units(Workspace):
         key, sources = notebook.uri if notebook else uri, [(t.uri, t.source) for t in found]
         if self._sources.get(key) != sources:
             cells, earlier = [source for _, source in sources], self._units.get(key)
-            document = Document(cells if notebook else cells[0], earlier and earlier.document)
+            previous = earlier.document if earlier else None
+            document = Document(cells if notebook else cells[0], previous)
             starts = zip(sources, document.cell_starts, strict=True)
             texts = [Text(*source, self._encoding, first) for source, first in starts]
             self._units[key], self._sources[key] = Unit(document, texts), sources

@@ -19,7 +19,7 @@ from rx.script._calls import Routine, call
 from rx.script._evaluator import Evaluator, Thunk
 from rx.script._frame import FAILED, Frame, Indirect, Role
 from rx.script._log import Log
-from rx.script._names import always_jumps, assigned_by, live_after, read_by, target_names
+from rx.script._names import always_jumps, assigned_by, live_after, parts_of, target_names
 from rx.script._values import cannot_fail, dtype_of, is_dynamic, is_number
 from rx.script._watch import Watch
 
@@ -115,14 +115,17 @@ class Parser(Evaluator):
 
     def _recover(self, statement: ast.stmt) -> Jump | None:
         """Mark all that a failed statement might have changed, so that its readers stay silent."""
-        frame = self.frame
-        changed = set(assigned_by(statement))
-        for name in read_by(statement):
-            if isinstance(frame.names.get(name), (list, dict, set)):
-                changed.add(name)
+        frame, parts = self.frame, parts_of(statement)
+        names = [part for part in parts if type(part) is ast.Name]
+        changed = {n.id for n in names if isinstance(frame.names.get(n.id), (list, dict, set))}
+        stored = [name for name in names if type(name.ctx) is not ast.Load]
+        # After a mistake at the top of a long function, every statement comes here.
+        is_usual = stored == getattr(statement, "targets", [getattr(statement, "target", None)])
+        is_usual = is_usual and not hasattr(statement, "body")
+        changed.update((name.id for name in stored) if is_usual else assigned_by(statement))
         for name in changed:
             frame.set(name, FAILED)
-        self.forget_sizes(statement)
+        self._forget_sizes_in(parts)
         if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
             self.log.unsaid.add(getattr(statement.value.func, "attr", ""))
         is_compound = isinstance(statement, (ast.If, ast.For, ast.While, ast.With))
@@ -140,7 +143,10 @@ class Parser(Evaluator):
 
     def forget_sizes(self, node: ast.AST) -> None:
         """Mark the sizes that a failed annotation might have defined."""
-        for part in ast.walk(node):
+        self._forget_sizes_in(parts_of(node))
+
+    def _forget_sizes_in(self, parts: list[ast.AST]) -> None:
+        for part in parts:
             name = getattr(part, "value", None)
             if isinstance(name, str) and name.isidentifier() and self.frame.local(name) is None:
                 self.frame.set(name, FAILED)

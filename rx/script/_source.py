@@ -51,6 +51,12 @@ class Source:
             self.statements = ast.increment_lineno(tree, -1).body[0].body + tree.body[1:]
         self._definitions: dict[str, list[Definition]] | None = None
 
+    def with_text(self, lines: list[str], statements: list[ast.stmt]) -> Source:
+        """A later version, whose tree the caller has made."""
+        source = Source("", self.name.name)
+        source.name, source.statements = SourceName(self.name.name, lines), statements
+        return source
+
     def span(self, node: Any) -> Span:
         return Span(self.name, node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
 

@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import re
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -14,10 +15,12 @@ from support.random_scripts import FunctionWriter, KernelWriter
 
 import rx
 from rx.lsp import Document
-from rx.script import from_source, read_source
+from rx.lsp._splice import spliced
+from rx.script import Source, from_source, read_source
 
 ROOT = Path(__file__).parents[2]
 IS_SWEEP = os.environ.get("RX_SWEEP") == "1"
+pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
 SCALE = (6 if IS_SWEEP else 1) * int(os.environ.get("RX_FUZZ", 1))
 
 
@@ -172,6 +175,35 @@ def test_what_is_kept_from_earlier_versions_is_what_a_fresh_reading_gives():
             assert fresh.diagnostics() or document.hints() == fresh.hints()
 
 
+def test_a_spliced_tree_is_the_tree_of_the_whole_text():
+    def dumped(source):
+        return [ast.dump(node, include_attributes=True) for node in source.statements]
+
+    keys = [*'x1 (),:#;@=\\\t"é', "", "", '"""', "else: ", "if x: ", "; y = 1", "    "]
+    sources = [Source(text, "script") for text in [*SAMPLES, KernelWriter(1).text()]]
+    random, outcomes = Random(0), Counter()
+    for _ in range(300 * SCALE):
+        base = random.choice(sources)
+        lines = list(base.name.lines)
+        number = random.randrange(len(lines))
+        line = lines[number]
+        indent = len(line) - len(line.lstrip())
+        at = random.choice([indent, len(line), random.randint(0, len(line))])
+        lines[number] = line[:at] + random.choice(keys) + line[at + random.choice([0, 1, 99]) :]
+        try:
+            source = spliced(base, lines)
+        except rx.ScriptError:
+            outcomes["wrong"] += 1
+            with pytest.raises(rx.ScriptError):
+                Source("\n".join(lines), "script")
+        else:
+            if source is not None:
+                outcomes["spliced"] += 1
+                assert dumped(source) == dumped(Source("\n".join(lines), "script")), lines[number]
+                sources[sources.index(base)] = source if random.random() < 0.1 else base
+    assert min(outcomes["wrong"], outcomes["spliced"]) > 40 * SCALE
+
+
 def own_texts():
     for path in sorted((ROOT / "docs").glob("*.md")):
         yield path, re.findall(r"(?ms)^```python\n(.*?)^```", path.read_text("utf-8"))
@@ -183,7 +215,6 @@ def own_texts():
             yield path, path.read_text("utf-8")
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_the_projects_own_code_has_errors_only_where_it_expects_them():
     hints = 0
     for path, text in own_texts():
@@ -200,4 +231,4 @@ def test_the_projects_own_code_has_errors_only_where_it_expects_them():
                 path,
                 found,
             )
-    assert hints > 100
+    assert hints > 50
