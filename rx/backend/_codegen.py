@@ -16,6 +16,7 @@ from rx.arith import nodes, normal_form
 from rx.arith.nodes import PrimExpr, Var
 from rx.backend._arithmetic import memory_type, register_type
 from rx.backend._expressions import Expressions
+from rx.backend._prefetch import rows_ahead
 from rx.ir import INT64, DataType, UnsupportedError
 from rx.tir import (
     CHECKED_INDEX,
@@ -48,6 +49,7 @@ RETURNED = tuple(map(DataType, ("int64", "uint64", "float64", "bool")))
 TASK_PARAMS = "ptr %frame, i64 %start, i64 %stop, ptr %report"
 _LONGEST_UNROLL = 256
 _LARGEST_ON_STACK, _STACK = 1 << 14, 1 << 17  # In bytes. Threads may have little more.
+_READ_INTO_SECOND_CACHE = ("i32", "0"), ("i32", "2"), ("i32", "1")
 _DATA = object.__basicsize__  # Where an array of NumPy's has the address of its elements.
 
 
@@ -262,6 +264,11 @@ class Generator(Expressions):
             with out.across(1):
                 self.values[var] = out.cast(INT64, var.dtype, counter)
             self.counters[var._atom] = counter
+            for buffer, offset in rows_ahead(loop) if is_sum and out.lanes == 1 else ():
+                address = out.element(
+                    memory_type(buffer.dtype), self.pointers[buffer], self.size(offset)
+                )
+                out.call("void", "llvm.prefetch.p0", ("ptr", address), *_READ_INTO_SECOND_CACHE)
             self._scoped(loop.body)
         del self.values[var], self.counters[var._atom]
 

@@ -7,7 +7,6 @@ Either factor may lie along the vectors. Its loops are then the columns, and the
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from math import gcd
 from typing import Any, NamedTuple
 
 from rx.arith.nodes import Add, Mul, PrimExpr
@@ -19,6 +18,7 @@ from rx.tir.schedule import LoopRV, ScheduleError
 from rx.tir.schedule._products import holds
 
 _FEWEST = 4  # With fewer rows or columns, no copy pays.
+_ROUNDS = 8  # Tasks for each thread, so that one that is held up delays the others little.
 _BUSY = 8  # Totals that keep a core's multipliers busy.
 # Cycles for an element that is copied in vectors, across them, or from anywhere.
 _ALONG, _ACROSS, _GATHERED = 0.15, 0.9, 2.5
@@ -28,8 +28,8 @@ class Tiling(NamedTuple):
     factor: int  # The one that lies along the vectors.
     rows: int  # Of a tile.
     width: int  # Of a tile.
-    panels: int  # Tiles across a task.
-    bands: int  # Parts into which the rows are cut, for more tasks.
+    panels: int  # Tiles across a copy.
+    shares_rows: bool  # Whether threads take rows of one copy, or else each make their own.
     depth: int  # Steps of the first reduction loop in a panel, or 0 for all.
     packs_rows: bool  # Whether the other factor is copied too.
     pairs: bool  # Whether the factors are 16-bit integers, taken two at a time.
@@ -86,23 +86,26 @@ def _tilings(nest: Nest, factor: int) -> Iterator[Tiling]:
     write = _ALONG if _is_dense(nest, store.buffer[store.indices], columns) else _ACROSS
     for vectors in range(1, processor.registers // 8 + 1):
         width = vectors * lanes
-        depth = _slab(nest, processor.cache_bytes // (width * size))
-        slabs = -(-nest.length(nest.reduced[0]) // depth) if depth else 1
         across = -(-length // width)
+        # With two panels in a copy, the rows are read half as often.
+        depth = _slab(nest, processor.cache_bytes // (width * size * min(across, 2)))
+        slabs = -(-nest.length(nest.reduced[0]) // depth) if depth else 1
         most = max(1, processor.cache_bytes * slabs // (width * size * max(deep, 1)))
-        panels, bands = _tasks(across, count, most, processor.threads)
         tallest = min((processor.registers - vectors - 2) // vectors, 8 if vectors > 1 else 12)
         tall = min(tallest, 6) if vectors == 4 else tallest
         tall = -(-height // -(-height // tall))
+        panels, shares_rows = _tasks(across, count, height // tall, most, processor.threads)
         # Loads of rows and of vectors go on beside the multiplications.
         step = max(tall * vectors, _BUSY, (tall + vectors) * 1.2) + 0.5 * vectors
         cost = (
             -(-height // tall) * across * deep * step / (4 if pairs else 2)
-            + across * width * deep * copy * bands
+            + across * width * deep * copy
             + height * deep * row_copy * packs_rows * -(-across // panels)
             + height * length * write * slabs
         )
-        yield Tiling(factor, tall, width, panels, bands, depth, packs_rows, pairs, cost * count)
+        yield Tiling(
+            factor, tall, width, panels, shares_rows, depth, packs_rows, pairs, cost * count
+        )
 
 
 def _is_dense(nest: Nest, part: Any, loops: Sequence[LoopRV]) -> bool:
@@ -136,14 +139,16 @@ def _slab(nest: Nest, most: int) -> int:
     return 0 if slabs <= 1 else -(-extent // (slabs * unit)) * unit
 
 
-def _tasks(across: int, batches: int, most: int, threads: int) -> tuple[int, int]:
-    """Panels in a task and bands of rows, so that the threads end together."""
+def _tasks(across: int, batches: int, tiles: int, most: int, threads: int) -> tuple[int, bool]:
+    """Panels in a copy, and whether to share the rows, so that the threads end together."""
 
-    def time(panels: int) -> float:
+    def time(panels: int, threads: int = threads) -> float:
         rounds = -(-batches * -(-across // panels) // threads)
-        return rounds * panels * (1 + 0.02 / panels)
+        return rounds * panels * (1 + 0.05 / panels)
 
-    panels = min(range(1, min(most, across, 8) + 1), key=time)
-    tasks = batches * -(-across // panels)
-    is_even = time(panels) * threads <= 1.1 * across * batches
-    return panels, 1 if is_even else threads // gcd(tasks, threads)
+    choices = range(1, min(most, across, 8) + 1)
+    panels = min(choices, key=time)
+    is_plenty = batches * across >= threads * panels * _ROUNDS
+    if is_plenty or tiles < threads * _ROUNDS:
+        return panels, False
+    return min(choices, key=lambda panels: time(panels, 1)), True

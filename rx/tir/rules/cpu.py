@@ -79,7 +79,7 @@ def product(
 ) -> None:
     """A matrix product or a convolution, with a tile of totals in registers.
 
-    A task copies some columns of one factor side by side, and sweeps the other's rows over them.
+    Some columns of one factor are copied side by side, and the other's rows sweep over them.
     """
     nest = Nest(sch, block, processor)
     tiling = tiling or min(tilings(nest), key=lambda tiling: tiling.cost)
@@ -88,24 +88,24 @@ def product(
     if tiling.depth and nest.node.init is not None:
         elementwise(sch, sch.decompose_reduction(block, nest.loops[0]), processor)
     sch.reorder(*batch, *columns, *rows, *depth)
-    width, length = tiling.width, sch.fuse(*rows)
-    task, panel, lane = sch.split(sch.fuse(*columns), [None, tiling.panels, width])
-    band, tile, row = sch.split(length, [tiling.bands, None, tiling.rows])
+    part, panel, lane = sch.split(sch.fuse(*columns), [None, tiling.panels, tiling.width])
+    tile, row = sch.split(sch.fuse(*rows), [None, tiling.rows])
     slabs = []
     if tiling.depth:
         *slabs, depth[0] = sch.split(depth[0], [None, tiling.depth])
     pair = []
     if tiling.pairs:  # Two products of 16-bit integers and their sum are one instruction.
         depth[-1], *pair = sch.split(depth[-1], [None, 2])
-    sch.reorder(*batch, task, band, *slabs, tile, panel, *depth, row, lane, *pair)
+    sch.reorder(*batch, part, *slabs, tile, panel, *depth, row, lane, *pair)
     sch.unroll(row)
     sch.vectorize(lane)
     for loop in pair:
         sch.vectorize_reduction(loop)
-    task = sch.fuse(*batch, task, band)
+    part = sch.fuse(*batch, part)
     if processor.threads > 1:
-        sch.parallel(task)
-    _pack(sch, sch.cache_factor(block, [task, *slabs][-1], tiling.factor, dtype), processor, pair)
+        sch.parallel(tile if tiling.shares_rows else part)
+    copy = sch.cache_factor(block, [part, *slabs][-1], tiling.factor, dtype)
+    _pack(sch, copy, processor, pair, tiling.shares_rows)
     if tiling.packs_rows:
         _pack(sch, sch.cache_factor(block, tile, 1 - tiling.factor, dtype), processor, pair)
 
@@ -121,15 +121,17 @@ def _merge(nest: Nest, loops: Sequence[LoopRV]) -> list[LoopRV]:
     return [run[0] if len(run) == 1 else nest.sch.fuse(*run) for run in nest.runs(loops)]
 
 
-def _along_memory(nest: Nest, last: Sequence[LoopRV] = ()) -> list[LoopRV]:
+def _along_memory(nest: Nest, last: Sequence[LoopRV] | None = None) -> list[LoopRV]:
     """Put a loop in vector lanes, before any `last` ones, and give the loops outside it."""
-    sch, loops = nest.sch, [loop for loop in nest.loops if loop not in last]
+    sch, loops = nest.sch, [loop for loop in nest.loops if loop not in (last or ())]
     loads = [access for access in nest.accesses if isinstance(access, BufferLoad)]
     read, written = (min(loops[::-1], key=partial(nest.cost, x)) for x in (loads, nest.stores))
     if nest.cost(nest.accesses, read) >= nest.cost(nest.accesses, written) * 2:
         read = written
     outer = [loop for loop in loops if loop not in (read, written)]
-    inner = [read]
+    if last is not None and loads and any(nest.span(loads[0], x) for x in outer):
+        outer.sort(key=lambda loop: -nest.span(loads[0], loop))  # A copy reads its source in order.
+    inner, last = [read], last or ()
     if read is not written:  # A transpose, which goes a line of the cache at a time.
         lines, read = sch.split(read, [None, _LINE])
         outer, inner = [*outer, lines], [written, read]
@@ -142,11 +144,18 @@ def _along_memory(nest: Nest, last: Sequence[LoopRV] = ()) -> list[LoopRV]:
     return outer
 
 
-def _pack(sch: Schedule, block: SBlockRV, processor: Processor, pair: Sequence[LoopRV]) -> None:
+def _pack(
+    sch: Schedule,
+    block: SBlockRV,
+    processor: Processor,
+    pair: Sequence[LoopRV],
+    is_shared: bool = False,
+) -> None:
     own = sch.get_loops(block)[-len(sch.get(block).iter_vars) :]
     last = [own.pop() for _ in pair]
     nest = Nest(sch, block, processor, [*own, *last])
-    _along_memory(nest.over(*_merge(nest, own), *last), last)
+    outer = _along_memory(nest.over(*_merge(nest, own), *last), last)
+    _share(nest, outer if is_shared else ())
 
 
 def _share(nest: Nest, outer: Sequence[LoopRV]) -> None:
