@@ -144,6 +144,7 @@ class Generator(Expressions):
                 out.jump(head)
         elif isinstance(stmt, AllocBuffer):
             self.pointers[stmt.buffer] = self._allocate(stmt)
+            self.regions.setdefault(stmt.buffer, len(self.regions) + 1)
         elif isinstance(stmt, AssertStmt):
             with out.unless(self.evaluate(stmt.condition)):
                 self.fail(stmt)

@@ -64,6 +64,7 @@ class Expressions:
         self.exits: list[Exit] = []
         self.current: Stmt = SeqStmt(())
         self.pointers: dict[Buffer, str] = {}
+        self.regions: dict[Buffer, int] = {}  # A number for each temporary.
         self.on_stack: set[Buffer] = set()  # Of the function that is being written.
         self.values: dict[Var, str] = {}
         self.counters: dict[Atom, str] = {}  # Loop variables as `i64`.
@@ -330,6 +331,7 @@ class Expressions:
     def _load(self, load: BufferLoad) -> Steps[str]:
         out = self.out
         start, place = yield self._located(load, _WIDEST_GAP)
+        out.touch(self.regions.get(load.buffer, 0))
         if isinstance(place, str):
             return out.gather(load.dtype, start, place, self.running())
         if out.lanes == 1 or load.buffer in self.varying:
@@ -341,6 +343,7 @@ class Expressions:
     def store(self, store: LoadOrStore, value: str) -> None:
         out, dtype, mask = self.out, store.buffer.dtype, None
         value, (start, place) = out.to_memory(dtype, value), self.run(self._located(store, 1))
+        out.touch(self.regions.get(store.buffer, 0))
         if out.lanes > 1:
             mask = self.running()
         if isinstance(place, str):

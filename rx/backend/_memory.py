@@ -22,17 +22,24 @@ class Piece(NamedTuple):
 class Memory(Arithmetic):
     """A `mask` says which lanes are running. Without one, all are."""
 
+    _tag = ""
+
+    def touch(self, region: int) -> None:
+        """Say which memory the next accesses are to. LLVM then knows that no other overlaps it."""
+        kind = f'!{{!"region {region}", !{{!"rx"}}, i64 0}}'
+        self._tag = f", !tbaa !{{{kind}, {kind}, i64 0}}"
+
     def load(self, dtype: DataType, address: str, mask: str | None = None) -> str:
         """As many neighbours as there are lanes, as they lie in memory."""
         kind, align = memory_type(dtype), dtype.itemsize
         if mask is None:
-            return self.value(f"load {self.type(kind)}, ptr {address}, align {align}")
+            return self.value(f"load {self.type(kind)}, ptr {address}, align {align}{self._tag}")
         return self._masked("load", kind, ("ptr", address), align, mask)
 
     def store(self, dtype: DataType, address: str, value: str, mask: str | None = None) -> None:
         kind, align = memory_type(dtype), dtype.itemsize
         if mask is None:
-            self.do(f"store {self.typed(kind, value)}, ptr {address}, align {align}")
+            self.do(f"store {self.typed(kind, value)}, ptr {address}, align {align}{self._tag}")
         else:
             self._masked("store", kind, ("ptr", address), align, mask, value)
 
