@@ -174,7 +174,7 @@ def _copier(
     value = builders.cast(cache.dtype, _at(value, as_axes))
     if padding:
         value = builders.if_then_else(conjunction(padding), value, builders.cast(cache.dtype, 0))
-    store = BufferStore(cache, value, [axis.var for axis in axes], realize.block.body.span)
+    store = BufferStore(cache, value, [axis.var for axis in axes], span=realize.block.body.span)
     copier = SBlock(axes, *infer_regions(store), cache.name, store)
     loops = list(zip(counters, cache.shape, strict=True))
     return copier, nested(loops, SBlockRealize(counters, conjunction(predicate), copier))

@@ -220,7 +220,7 @@ def _is_padded(term: PrimExpr, loop: For) -> bool:
 
 
 def _stored(element: BufferLoad, value: PrimExpr, like: BufferStore) -> Stmt:
-    return BufferStore(element.buffer, value, element.indices, like.span)
+    return BufferStore(element.buffer, value, element.indices, span=like.span)
 
 
 def _widened(update: Accumulation, dtype: DataType) -> PrimExpr:
