@@ -68,6 +68,10 @@ def test_as_stored(path):
     assert [target for target in targets if not (TUTORIALS / target).exists()] == []
 
 
+def test_the_playground_has_an_example_for_it(path):
+    assert (TUTORIALS.parent / "playground" / "examples" / f"{path.stem}.toml").exists()
+
+
 @pytest.mark.skipif(os.environ.get("RX_TUTORIALS") != "1", reason="set RX_TUTORIALS=1")
 def test_it_runs_and_its_solutions_are_correct(path, tmp_path, pytestconfig, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(TUTORIALS.parent / "examples"), prepend=os.pathsep)

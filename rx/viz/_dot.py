@@ -33,11 +33,11 @@ from rx.ir import GlobalVar, IRModule, Op, count
 
 _PREAMBLE = """\
 digraph rx {
-graph [fontname="Arial,sans-serif", fontsize=10, bgcolor=white, pad=0.15, ranksep=0.25,
+graph [fontname=Helvetica, fontsize=10, bgcolor=white, pad=0.15, ranksep=0.25,
        labeljust=l];
-node [fontname="Arial,sans-serif", fontsize=11, shape=box, style="rounded,filled", color="#8793a3",
+node [fontname=Helvetica, fontsize=11, shape=box, style="rounded,filled", color="#8793a3",
       height=0.3, margin="0.1,0.03"];
-edge [fontname="Arial,sans-serif", fontsize=9, color="#8793a3", fontcolor="#39424e",
+edge [fontname=Helvetica, fontsize=9, color="#8793a3", fontcolor="#39424e",
       arrowsize=0.7];"""
 _BOUNDARY, _OPERATOR, _CALL, _STRUCTURE = "#dff3e3", "#e3edfb", "#fdeed8", "#f0f0f0"
 _LAYER = "#ebe2f7"
