@@ -39,7 +39,10 @@ export class Python {
   abandon(): void {
     if (this.state !== "working") return;
     const job = this.#settle;
-    setTimeout(() => this.state === "working" && this.#settle === job && this.end("Stopped."), START_TIME);
+    setTimeout(
+      () => this.state === "working" && this.#settle === job && this.end("Stopped."),
+      START_TIME,
+    );
   }
 
   async #do(job: Job, given: object): Promise<Reply<Job>> {
