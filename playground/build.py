@@ -34,7 +34,7 @@ def download_wheels(folder: Path, *requirements: str) -> None:
     target = json.loads((PYODIDE / "pyodide-lock.json").read_bytes())["info"]
     platform = f"pyemscripten_{target['abi_version']}_{target['arch']}"
     options = ["--only-binary=:all:", "--platform", platform, "--python-version", target["python"]]
-    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", folder]
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(folder)]
     subprocess.run([*pip, *options, *requirements], check=True)
 
 

@@ -50,7 +50,8 @@ def arguments_for(function: rx.Function, text: str, seed: int) -> tuple[list[Any
     """The arguments, and a sentence on those that were made up."""
     infos = {param.name_hint: param.struct_info for param in function.params}
     names = dict.fromkeys(var.name for sinfo in infos.values() for var in variables_in(sinfo))
-    given, sizes = _literals(text), {}
+    given = _literals(text)
+    sizes: dict[Any, int] = {}
     for name, value in given.items():
         if name in infos:
             pairs = [(getattr(d, "name", None), n) for d, n in _sizes_in(infos[name], value)]

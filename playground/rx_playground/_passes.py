@@ -62,7 +62,8 @@ def _own_pass(python: str) -> Pass:
     if not callable(own):
         remedy = "make it a pass, a rewriter, or a function from a module to a module"
         raise rx.UnknownNameError(f"{PASS_FILE} defines no `{OWN_PASS}` to call", remedy)
-    return rx.transform.module_pass(lambda module, _: own(module), opt_level=0, name=OWN_PASS)
+    step: Pass = rx.transform.module_pass(lambda mod, _: own(mod), opt_level=0, name=OWN_PASS)
+    return step
 
 
 def _verified(name: str, before: rx.IRModule, after: rx.IRModule) -> str:
