@@ -399,7 +399,8 @@ def shift_right(x: Any, y: Any) -> nodes.PrimExpr:
 
 def bitwise_not(x: Any) -> nodes.PrimExpr:
     """`~x`"""
-    x = convert(x)
+    if (x := convert(x)).dtype.is_float:
+        raise KindError(f"`bitwise_not` needs an integer, but `{x}` is {x.dtype}")
     return intrinsic("bitwise_not", x.dtype, x)
 
 

@@ -437,6 +437,8 @@ class Cast(PrimExpr):
 
     def __init__(self, dtype: str, value: ScalarLike, span: Span | None = None) -> None:
         dtype, value = DataType(dtype), builders.convert(value)
+        if (dtype is HANDLE) != (value.dtype is HANDLE):
+            raise KindError(f"`{value}` cannot be cast to {dtype}: only a handle is a handle")
         if dtype.lanes != value.dtype.lanes:
             raise KindError(
                 f"`{value}` is {value.dtype}, so it cannot be {dtype}: their lanes differ",

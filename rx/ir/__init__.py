@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from rx.ir._collector import fewer_rescans
     from rx.ir._device import DEVICE_TYPES, require_cpu
     from rx.ir._dtype import BOOL, FLOAT32, HANDLE, INT32, INT64, NARROW_FLOATS, SCALAR_DTYPES, VOID
-    from rx.ir._dtype import NAMED_LANES
+    from rx.ir._dtype import MOST_LANES, NAMED_LANES
     from rx.ir._equal import Comparer
     from rx.ir._errors import as_text, closest, count, namesake, suggest
     from rx.ir._errors import import_compiled, import_extra

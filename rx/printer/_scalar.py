@@ -218,6 +218,8 @@ def _intrinsic(p: Printer, expr: nodes.Call) -> Spelling[str]:
     name = expr.op.name.removeprefix("tirx.").replace("tvm_call_packed", "call_packed")
     if name == "tvm_access_ptr" and expr.dtype != "handle":
         return _function(p, "call_intrin", expr.args, dtype_text(expr.dtype), quote(expr.op.name))
+    if name == "tvm_struct_get":
+        return call(f"T.{name}", *expr.args, expr.dtype)
     dtype = [dtype_text(expr.dtype)] if name in _DTYPE_FIRST else []
     return _function(p, name, expr.args, *dtype)
 

@@ -11,16 +11,19 @@ from rx import tir
 from rx.arith import builders, nodes
 from rx.arith.nodes import PrimExpr, ScalarLike, Var
 from rx.ir import VOID, ArgumentError, DataType, KindError, Target, UnsupportedError
-from rx.tir import calls, intrinsics, pointers, threads, vectors
+from rx.tir import calls, foreign, intrinsics, pointers, threads, vectors
 
 
 def _taking_dtype(function: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
     """Older scripts give every intrinsic `dtype=`, which most now work out by themselves."""
-    is_needed = function.__code__.co_varnames[:1] == ("dtype",)
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
 
     @wraps(function)
     def call(*args: Any, dtype: str | None = None, **kwargs: Any) -> PrimExpr:
-        result = function(*([dtype] if is_needed and dtype is not None else []), *args, **kwargs)
+        if dtype is not None and "dtype" in names[1:]:
+            return function(*args, dtype=dtype, **kwargs)
+        first = [dtype] if dtype is not None and "dtype" in names else []
+        result = function(*first, *args, **kwargs)
         if dtype and result.dtype not in (VOID, DataType(dtype)):
             raise KindError(
                 f"`{result}` is {result.dtype}, not {dtype}",
@@ -33,19 +36,21 @@ def _taking_dtype(function: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
 
 _FUNCTIONS: dict[str, Any] = {
     name: getattr(module, name)
-    for module in (intrinsics, calls, pointers, threads, vectors)
+    for module in (intrinsics, calls, foreign, pointers, threads, vectors)
     for name in module.__all__
-    if name.islower()
+    if name != "KernelCall"
 }
 _FUNCTIONS |= {
     "bitwise_and": builders.bitwise_and,
     "bitwise_not": builders.bitwise_not,
     "bitwise_or": builders.bitwise_or,
     "bitwise_xor": builders.bitwise_xor,
+    "call_cpacked": calls.call_packed,
     "fabs": intrinsics.abs,
     "if_then_else": builders.if_then_else,
     "shift_left": builders.shift_left,
     "shift_right": builders.shift_right,
+    "tvm_call_cpacked": calls.call_packed,
     "tvm_call_packed": calls.call_packed,
 }
 globals().update({name: _taking_dtype(function) for name, function in _FUNCTIONS.items()})
@@ -74,19 +79,20 @@ def comm_reducer(combiner: Callable[..., Any], identity: Any, name: str = "reduc
 
 
 def tvm_stack_make_array(
-    data: Var, shape: Any, strides: Any, ndim: Any, arr_dtype: Any, elem_offset: Any
+    data: Var, shape: Any, strides: Any, ndim: Any, arr_dtype: Any, elem_offset: Any, dtype: str = "handle"
 ) -> Var:
     """The whole buffer that `data` belongs to, as the argument of `call_packed`.
 
-    `shape`, `strides`, `ndim` and `arr_dtype` repeat what that buffer declares.
+    `shape`, `strides`, `ndim` and `arr_dtype` repeat what that buffer declares, and `dtype` is
+    what older scripts say of every call.
     """
     if isinstance(elem_offset, (int, nodes.IntImm)) and elem_offset:
         raise UnsupportedError("a packed function takes a whole buffer, so the offset must be 0")
     return data
 
 
-def tvm_stack_make_shape(*extents: ScalarLike) -> tuple[ScalarLike, ...]:
-    """The shape in a `tvm_stack_make_array`."""
+def tvm_stack_make_shape(*extents: ScalarLike, dtype: str = "handle") -> tuple[ScalarLike, ...]:
+    """The shape in a `tvm_stack_make_array`, whatever `dtype` an older script gives it."""
     return extents
 
 

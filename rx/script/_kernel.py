@@ -212,6 +212,10 @@ class KernelParser(StatefulParser):
         if not (isinstance(value, Unset) or id(value) in self._declared):
             self.computes(value)
             value = cast(annotation.dtype, value) if annotation.dtype else convert(value)
+            if isinstance(annotation, Var) and annotation.pointer_type:
+                var = self.declared(Var(target.id, annotation.pointer_type))
+                self.emit(Bind(var, value, self.span(node)))
+                value = var
         self.assign_name(target, value)
 
     # Statements

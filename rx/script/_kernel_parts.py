@@ -169,12 +169,15 @@ class Alias:
         return map(Alias, self.value)
 
 
-class Let(NamedTuple):
+class Let:
     """`T.let` or `T.let[dtype]`, the annotation of a name that keeps its value."""
 
-    dtype: str | None = None
+    __iter__ = None  # Indexing never runs out, so Python must not iterate by it.
 
-    def __getitem__(self, kind: Any) -> Any:  # type: ignore[override]
+    def __init__(self, dtype: str | None = None) -> None:
+        self.dtype = dtype
+
+    def __getitem__(self, kind: Any) -> Any:
         return kind if isinstance(kind, Var) else Let(DataType(kind))
 
     def __call__(self, v: Var, value: Any, body: Any = None) -> Any:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rx.tir.calls import *
     from rx.tir.pointers import *
     from rx.tir.vectors import *
+    from rx.tir.foreign import *
     from rx.tir.threads import *
     from rx.tir._index_map import *
     from rx.tir._functors import *
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from rx.tir.schedule import Trace as Trace
 
     # For rx's other packages.
-    from rx.tir import calls, intrinsics, pointers, special, threads, vectors
+    from rx.tir import calls, foreign, intrinsics, pointers, special, threads, vectors
     from rx.tir._buffer import ITER_TYPES, USUAL_ALIGNMENT, as_region
     from rx.tir._inspect import Accumulation, as_accumulation, conjuncts, has_effect, is_stable
     from rx.tir._inspect import (

@@ -95,7 +95,7 @@ class Buffer(Node):
         dtype, scope = DataType(dtype or "float32"), scope or "global"
         if data is not None and not (isinstance(data, Var) and data.dtype == "handle"):
             raise KindError(f"a buffer's `data` must be a handle, not `{data}`")
-        if buffer_type not in ("", "default"):
+        if buffer_type not in ("", "default", "auto"):  # TVM prints the usual one as "auto".
             raise UnsupportedError(
                 f"a buffer cannot have the `buffer_type` {buffer_type!r}",
                 "to repeat its elements along an axis, give that the stride 0",

@@ -307,15 +307,20 @@ def reinterpret(dtype: str, value: ScalarLike) -> PrimExpr:
     return expr if expr.dtype == dtype else intrinsic("reinterpret", dtype, expr)
 
 
+def _truth(cond: ScalarLike) -> PrimExpr:
+    expr = convert(cond)
+    return builders.condition(expr != 0 if expr.dtype.is_int else expr)
+
+
 def likely(cond: ScalarLike) -> PrimExpr:
     """The condition, with a hint that it usually holds."""
-    expr = builders.condition(cond)
+    expr = _truth(cond)
     return expr if isinstance(expr, IntImm) else intrinsic("likely", BOOL, expr)
 
 
 def assume(cond: ScalarLike) -> PrimExpr:
     """A promise that the condition holds."""
-    return intrinsic("assume", BOOL, builders.condition(cond))
+    return intrinsic("assume", BOOL, _truth(cond))
 
 
 def checked_index(index: ScalarLike, extent: ScalarLike, action: str, axis: int) -> PrimExpr:

@@ -188,3 +188,25 @@ def test_mistakes_that_a_run_finds(line, error, words):
     for run in (rx.run, lambda func, *args: rx.build(func)(*args)):
         with pytest.raises(error, match=words):
             run(kernel(line), COUNT, COUNT.copy())
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["B[2 * j + 1] = A[7 - j] + j"], "B[1:9:2] = A[T.Ramp(7, -1, 4)] + T.Ramp(0, 1, 4)"),
+        (["x = A[j] * 2", "B[j] = T.abs(x) << 1"], "= A[0:4] * T.Broadcast(2, 4)"),
+        (["for k in range(2):", "    B[4 * k + j] = k"], "B[4 * k:4 * k + 4] = T.Broadcast(k, 4)"),
+        (["B[j] = 1", "if A[j] > 0:", "    B[j] = 2"], "for j_s in range(4)"),
+        (["B[j] = T.if_then_else(j > 0, A[j - 1], 0)"], "for j_s in range(4)"),
+        (["x = A[j]", "if x > 0:", "    B[j] = x"], "for j in range(4)"),
+        (["A[j + 1] = A[j]"], "for j in range(4)"),
+        (["B[0] += A[j]"], "for j in range(4)"),
+    ],
+)
+def test_vectorize_loop(lines, expected):
+    before = kernel("for j in T.vectorized(4):", *(f"    {line}" for line in lines))
+    after = tir.transform.VectorizeLoop()(rx.IRModule({"main": before}))["main"]
+    assert expected in after.script()
+    arrays = COUNT.copy(), COUNT.copy()
+    rx.run(before, *arrays)
+    np.testing.assert_array_equal(results(after, COUNT, COUNT), arrays)

@@ -180,3 +180,11 @@ def test_methods_of_a_buffer():
     _, data, offset, extent, mask = strided.access_ptr("w", offset=3).args
     assert (data is strided.data, offset.value, mask.value) == (True, 3, tir.Buffer.WRITE)
     assert structural_equal(extent, (n + 1) * 2 - 3)
+
+
+def test_what_only_tvm_can_run_prints_and_is_refused():
+    lines = "p: T.let[T.handle('int8')] = T.tvm_struct_get(A.data, 0, 1, dtype='handle')"
+    func = kernel(lines, "T.tvm_fill_fragment(p, 16, 16, 16, 0, 0.0)")
+    assert_survives(func)
+    with pytest.raises(UnsupportedError, match="tvm_struct_get"):
+        rx.run(func, GRID, np.zeros(4, "int32"))

@@ -19,6 +19,7 @@ from rx.tir.transform._pass import PrimFuncPass, as_pass
 from rx.tir.transform._raise import raise_blocks
 from rx.tir.transform._registers import accumulate_in_registers
 from rx.tir.transform._strips import split_long_vectors
+from rx.tir.transform._vectorize import vectorize_loop
 from rx.tir.transform._vectors import lower_vectors
 from rx.tir.transform._views import resolve_views
 from rx.tir.transform._zeros import zero_temporaries
@@ -37,11 +38,13 @@ __all__ = [
     "LowerVectors",
     "RaiseBlocks",
     "ResolveViews",
+    "VectorizeLoop",
     "SplitLongVectors",
     "VerifyMarks",
     "ZeroTemporaries",
 ]
 
+VectorizeLoop = as_pass(vectorize_loop)
 LowerVectors = as_pass(lower_vectors)
 LowerJumps = as_pass(lower_jumps)
 LowerThreads = as_pass(lower_threads)
