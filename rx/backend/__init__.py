@@ -13,5 +13,6 @@ if TYPE_CHECKING:
     # For rx's other packages.
     from rx.backend._executable import load_module
     from rx.backend._target import require_this_machine
+    from rx.backend._llvm import llvm_version
 else:
     __getattr__, __dir__ = facade(__name__)

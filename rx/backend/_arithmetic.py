@@ -37,7 +37,7 @@ def memory_type(dtype: DataType) -> str:
 
 
 def register_type(dtype: DataType) -> str:
-    stored = memory_type(dtype)
+    stored = "ptr" if dtype == "handle" else memory_type(dtype)
     return "i1" if dtype.is_bool else "float" if is_narrow_float(dtype) else stored
 
 

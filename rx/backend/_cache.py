@@ -28,18 +28,18 @@ def cache_folder() -> Path | None:
     return Path(named) if named else None
 
 
-def cached_code(key: str, text: Callable[[], str]) -> bytes:
-    """The object file for some LLVM text, which is only written if the cache lacks the key."""
+def cached_code(key: str, compiled: Callable[[], bytes]) -> bytes:
+    """An object file, which is only compiled if the cache lacks the key."""
     folder = _own_folder()
     if folder is None:
-        return _llvm.compile_text(text())
+        return compiled()
     path = folder / f"{sha256((_compiler() + key).encode()).hexdigest()}.o"
     with suppress(OSError):
         stored = path.read_bytes()
         if stored[:32] == sha256(path.name.encode() + stored[32:]).digest():
             path.touch()
             return stored[32:]
-    code = _llvm.compile_text(text())
+    code = compiled()
     with suppress(OSError):
         with NamedTemporaryFile(dir=folder, suffix=".o", delete=False) as file:
             file.write(sha256(path.name.encode() + code).digest() + code)

@@ -7,7 +7,7 @@ report then holds an index and the extent that it exceeds, or the returned value
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 from typing import Any
@@ -16,6 +16,7 @@ from rx.arith import nodes, normal_form
 from rx.arith.nodes import PrimExpr, Var
 from rx.backend._arithmetic import memory_type, register_type
 from rx.backend._expressions import Expressions
+from rx.backend._foreign import Definition
 from rx.backend._prefetch import rows_ahead
 from rx.ir import INT64, DataType, UnsupportedError
 from rx.tir import (
@@ -60,9 +61,14 @@ def frame_dtype(dtype: DataType) -> DataType:
 
 class Generator(Expressions):
     def __init__(
-        self, body: Stmt, buffers: Sequence[Buffer], scalars: Sequence[Var], may_overlap: bool
+        self,
+        body: Stmt,
+        buffers: Sequence[Buffer],
+        scalars: Sequence[Var],
+        may_overlap: bool,
+        definitions: Mapping[str, Definition],
     ) -> None:
-        super().__init__()
+        super().__init__(definitions)
         self._pointer = "ptr" if may_overlap else "ptr noalias"
         self._pool: str | None = "%pool"  # None inside a task.
         self._tasks, self._stack = 0, 0
@@ -90,7 +96,11 @@ class Generator(Expressions):
         """For each value that a statement may need: its table, its key and its type."""
         used = set(map(id, walk(stmt)))
         return [
-            *((self.pointers, b, self._pointer) for b in self.pointers if id(b) in used),
+            *(
+                (self.pointers, b, self._pointer)
+                for b in self.pointers
+                if used & {id(b), id(b.data)}
+            ),
             *((self.values, var, register_type(var.dtype)) for var in self.values),
         ]
 

@@ -119,11 +119,10 @@ class Executable:
         natives = {name: self.native(kernel) for name, kernel in sorted(kernels.items())}
         if _FORMS[form] == "kernel":
             return IRModule({n: k.lowered(k.latest()) for n, k in natives.items()}).script()
-        texts = {n: k.generator(k.latest()).out.text() for n, k in natives.items()}
         mark = ";" if _FORMS[form] == "llvm" else "#"
         return "\n".join(
-            f"{mark} {name!a}\n{_llvm.compile_text(text, _FORMS[form]).decode()}"
-            for name, text in texts.items()
+            f"{mark} {name!a}\n{native.compiled(native.latest(), _FORMS[form]).decode()}"
+            for name, native in natives.items()
         )
 
     def get_source(self, fmt: str = "") -> str:
@@ -172,7 +171,9 @@ class Executable:
 
     def native(self, kernel: PrimFunc) -> NativeKernel:
         if kernel not in self._runners:
-            self._runners[kernel] = NativeKernel(kernel, self._checked)
+            self._runners[kernel] = NativeKernel(
+                linked(kernel, self.ir_module.by_name), self._checked
+            )
         return self._runners[kernel]
 
 

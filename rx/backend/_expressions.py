@@ -6,7 +6,7 @@ Code under a mask runs only if some lane does, so such a value is one that the k
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from math import prod
 from typing import Any, NamedTuple, TypeVar
@@ -24,6 +24,8 @@ from rx.arith import (
 )
 from rx.arith.nodes import PrimExpr, Var
 from rx.backend._arithmetic import literal, memory_type, register_type
+from rx.backend._foreign import Definition
+from rx.backend._foreign_calls import ForeignCalls, is_foreign
 from rx.backend._lanes import Lanes, Spread, runs_of
 from rx.backend._memory import Memory, Piece
 from rx.backend._writer import vector_literal
@@ -33,6 +35,7 @@ from rx.tir import (
     DIVISIONS,
     Buffer,
     BufferLoad,
+    Evaluate,
     LoadOrStore,
     SeqStmt,
     Stmt,
@@ -59,8 +62,8 @@ class Exit(NamedTuple):
 class Expressions:
     """Writes values. A subclass knows the statements, and how to `leave` a function."""
 
-    def __init__(self) -> None:
-        self.out = Memory()
+    def __init__(self, definitions: Mapping[str, Definition]) -> None:
+        self.out, self._definitions = Memory(), definitions
         self.exits: list[Exit] = []
         self.current: Stmt = SeqStmt(())
         self.pointers: dict[Buffer, str] = {}
@@ -172,6 +175,10 @@ class Expressions:
         if isinstance(expr, nodes.Let):
             self.values[expr.var] = yield self._value(expr.value)
             return (yield self._value(expr.body))  # type: ignore[no-any-return]
+        if is_foreign(expr):
+            is_unused = isinstance(self.current, Evaluate) and self.current.value is expr
+            calls = ForeignCalls(out, self._value, self.pointers, self._definitions)
+            return (yield from calls.write(expr, not is_unused))
         if isinstance(expr, nodes.Call):
             return (yield from self._call(expr))
         raise UnsupportedError(f"there is no native code for this {type(expr).__name__}")

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from rx.ir import import_extra
+
+T = TypeVar("T")
 
 _compiling = Lock()  # All modules share LLVM's global context.
 _unused: list[Any] = []  # Engines that wait to be freed under that lock.
@@ -89,17 +92,47 @@ class MachineCode:
             return int(self._engine.get_function_address(name))
 
 
-def compile_text(text: str, form: str = "object") -> bytes:
-    """An object file, or the "assembly", or the optimised "llvm"."""
+def llvm_version() -> tuple[int, ...]:
+    return host().llvm
+
+
+def under_lock(work: Callable[..., T], *args: Any) -> T:
+    """Call a function that takes llvmlite's binding first, and keeps none of LLVM's objects."""
+    with _compiling:
+        return work(_binding(), *args)
+
+
+def problem_in(text: str) -> str:
+    """Why some text is no valid module, if it is none."""
+    try:
+        under_lock(lambda llvm: llvm.parse_assembly(text).verify())
+    except RuntimeError as error:
+        return str(error).split("error: ")[-1].strip().splitlines()[0]
+    return ""
+
+
+def offer_symbol(alias: str, name: str) -> bool:
+    """Let code reach a symbol of this process under an alias. Say whether there is such a one."""
+    MachineCode(compile_text(""))  # The first engine shows the process's symbols to LLVM.
+    if address := under_lock(lambda llvm: llvm.address_of_symbol(name)):
+        under_lock(lambda llvm: llvm.add_symbol(alias, address))
+    return bool(address)
+
+
+def compile_text(text: str, form: str = "object", library: str = "") -> bytes:
+    """An object file, or the "assembly", or the optimised "llvm", with what a library defines."""
     target = host()
     with _compiling:
-        return _compile(text, form, target)  # LLVM's objects are freed before the lock is.
+        return _compile(text, form, library, target)  # LLVM's objects are freed before the lock is.
 
 
-def _compile(text: str, form: str, target: Host) -> bytes:
+def _compile(text: str, form: str, library: str, target: Host) -> bytes:
     llvm, machine = _binding(), _machine(target)
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
+    if library:
+        llvm.initialize_native_asmparser()
+        module.link_in(llvm.parse_assembly(library))
     module.verify()
     builder = llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(speed_level=2))
     builder.getModulePassManager().run(module, builder)

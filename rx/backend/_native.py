@@ -18,6 +18,7 @@ from rx.arith import variables_in
 from rx.arith.nodes import Call, Var
 from rx.backend._cache import cached_code
 from rx.backend._codegen import RETURNED, Generator, frame_dtype
+from rx.backend._foreign import Foreign
 from rx.backend._llvm import MachineCode
 from rx.backend._lowering import Lowering, Variant
 from rx.backend._threads import pool, thread_count
@@ -93,6 +94,8 @@ class NativeKernel:
             self._latest = variant = self._lowerings[overlapping].variant(sizes, threads)
             code = self._codes.get(variant) or self._codes.setdefault(variant, self._load(variant))
         except UnsupportedError as error:
+            if self._foreign.calls:  # NumPy could not run it either.
+                raise
             self.fallback = error.message
             return lambda args: run_kernel(self._func, args)
         entry, is_shared = _ENTRY(code.address("kernel")), bool(code.address("task0"))
@@ -123,17 +126,24 @@ class NativeKernel:
     def generator(self, variant: Variant) -> Generator:
         func = self.lowered(variant)
         buffers = [func.buffer_map[param] for param in func.params if param in func.buffer_map]
-        return Generator(func.body, buffers, self._scalars, variant.overlapping)
+        return Generator(
+            func.body, buffers, self._scalars, variant.overlapping, self._foreign.definitions
+        )
+
+    def compiled(self, variant: Variant, form: str = "object") -> bytes:
+        return self._foreign.compile(self.generator(variant).out.text(), form)
+
+    @cached_property
+    def _foreign(self) -> Foreign:
+        return Foreign(self._func)
 
     @cached_property
     def _digest(self) -> str:
-        return _digest(self._func)
+        return _digest(self._func) + self._foreign.key()
 
     def _load(self, variant: Variant) -> MachineCode:
         key = f"{self._digest} {variant}"
-        code = _loaded.get(key) or MachineCode(
-            cached_code(key, lambda: self.generator(variant).out.text())
-        )
+        code = _loaded.get(key) or MachineCode(cached_code(key, lambda: self.compiled(variant)))
         return _loaded.setdefault(key, code)
 
     def _outcome(self, variant: Variant, status: int, report: Any) -> Any:

@@ -13,7 +13,7 @@ from functools import cache
 from threading import Thread
 
 from rx.backend._cache import cached_code
-from rx.backend._llvm import MachineCode, host
+from rx.backend._llvm import MachineCode, compile_text, host
 from rx.backend._writer import Writer
 
 _WORK_PER_THREAD = 1 << 16  # As `work_of` counts.
@@ -37,7 +37,10 @@ def thread_count() -> int:
 @cache
 def pool(threads: int) -> int:
     """The address of a pool. Its first word is the function that shares a job."""
-    code, python = MachineCode(cached_code("pool", lambda: _PoolWriter().text())), ctypes.pythonapi
+    code, python = (
+        MachineCode(cached_code("pool", lambda: compile_text(_PoolWriter().text()))),
+        ctypes.pythonapi,
+    )
     words = (ctypes.c_uint64 * (_WORKERS + 2 * threads))(code.address("share"), threads)
     for word, name in ((_ACQUIRE, "acquire_lock_timed"), (_RELEASE, "release_lock")):
         words[word] = ctypes.cast(python[f"PyThread_{name}"], ctypes.c_void_p).value or 0

@@ -1,4 +1,5 @@
-"""Writing LLVM text. Values are numbered, so no name from a program reaches it.
+"""Writing LLVM text. Values are numbered, so no name from a program reaches it,
+but for those of native functions.
 
 An operation is given the type of one element. While `lanes` is more than 1 it works on vectors.
 """
@@ -93,6 +94,16 @@ class Writer:
         self._declarations[f"declare {result} @{name}({types}) {traits}"] = None
         call = f"call {result} @{name}({', '.join(map(' '.join, args))})"
         return self.value(call) if result != "void" else self.do(call) or ""  # type: ignore[func-returns-value]
+
+    def declare(self, line: str) -> None:
+        self._declarations[line] = None
+
+    def string(self, text: str) -> str:
+        """A pointer to text, which ends as C's does."""
+        name, data = f"@text{next(self._serials)}", text.encode() + b"\0"
+        escaped = "".join(f"\\{byte:02x}" for byte in data)
+        self.declare(f'{name} = private constant [{len(data)} x i8] c"{escaped}"')
+        return self.element("i8", name, 0)
 
     def suffix(self, kind: str) -> str:
         return f"{f'v{self.lanes}' if self.lanes > 1 else ''}{_SUFFIXES.get(kind, kind)}"

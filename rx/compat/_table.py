@@ -61,6 +61,7 @@ _add("tvm", "testing testing.utils", "rx.compat._testing", "rx.compat._features"
 _add("tvm", "testing.env", "rx.compat._features")
 _add("tvm", "testing.plugin", "rx.compat.plugin")
 _add("tvm", "contrib support")
+_add("tvm", "contrib.clang support.clang target.codegen", "rx.compat._clang")
 _add("tvm", "contrib.utils support.utils", "rx.compat._helpers: tempdir")
 
 _add(

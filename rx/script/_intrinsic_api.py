@@ -79,7 +79,13 @@ def comm_reducer(combiner: Callable[..., Any], identity: Any, name: str = "reduc
 
 
 def tvm_stack_make_array(
-    data: Var, shape: Any, strides: Any, ndim: Any, arr_dtype: Any, elem_offset: Any, dtype: str = "handle"
+    data: Var,
+    shape: Any,
+    strides: Any,
+    ndim: Any,
+    arr_dtype: Any,
+    elem_offset: Any,
+    dtype: str = "handle",
 ) -> Var:
     """The whole buffer that `data` belongs to, as the argument of `call_packed`.
 

@@ -85,6 +85,8 @@ def mentions(var: Var, *roots: Node) -> bool:
 def has_effect(node: Node) -> bool:
     """Whether running the node does more than compute a value or store one."""
     if isinstance(node, Call):
+        if "_pure_" in node.op.name:  # With a pointer, it depends on memory in an unknown way.
+            return any(arg.dtype == "handle" for arg in node.args[1:])
         return node.op.name == "tirx.ret" or node.op.get_attr("FPurity") is False
     return isinstance(node, AssertStmt)
 

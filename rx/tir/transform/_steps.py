@@ -38,8 +38,8 @@ __all__ = [
     "LowerVectors",
     "RaiseBlocks",
     "ResolveViews",
-    "VectorizeLoop",
     "SplitLongVectors",
+    "VectorizeLoop",
     "VerifyMarks",
     "ZeroTemporaries",
 ]

@@ -6,7 +6,20 @@ from typing import Any
 
 from rx.arith import BINARY, substitute
 from rx.arith.builders import cast
-from rx.arith.nodes import Add, Call, Cast, IntImm, Mul, Not, PrimExpr, Ramp, Select, Shuffle, Sub, Var
+from rx.arith.nodes import (
+    Add,
+    Call,
+    Cast,
+    IntImm,
+    Mul,
+    Not,
+    PrimExpr,
+    Ramp,
+    Select,
+    Shuffle,
+    Sub,
+    Var,
+)
 from rx.ir import MOST_LANES, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._function import PrimFunc
@@ -94,7 +107,9 @@ class _Vectorizer:
             return Bind(self._bound[stmt.var], value, stmt.span)
         parts = {name: getattr(stmt, name) for name in stmt._fields}
         controls = (part for part in parts.values() if isinstance(part, PrimExpr))
-        if not isinstance(stmt, (For, IfThenElse)) or any(self._value(c) is not c for c in controls):
+        if not isinstance(stmt, (For, IfThenElse)) or any(
+            self._value(c) is not c for c in controls
+        ):
             raise _LaneByLane
         bodies = {name: part for name, part in parts.items() if isinstance(part, Stmt)}
         return stmt._replace(**{name: self.statement(body) for name, body in bodies.items()})

@@ -15,11 +15,13 @@ from rx.tir._inspect import LoadOrStore, is_one_element, operands, strides_of, s
 from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import AllocBuffer, Bind, BufferStore, Evaluate, SBlock, Stmt, stmt_seq
 from rx.tir.analysis._memory import owners, pointers_in, windows_in
+from rx.tir.calls import NATIVE_CALLS
 from rx.tir.pointers import ACCESS, MOVED, addressed_by, handle_add_byte_offset, name_called
 from rx.tir.transform._bits import joined, piece, with_piece
 from rx.tir.transform._hoisting import flattened, held
 from rx.tir.transform._vectors import lower_vectors
 from rx.tir.transform._windows import (
+    corners_of,
     is_laid_out_as,
     promises_of,
     real_offset,
@@ -43,6 +45,10 @@ def resolve_views(func: PrimFunc) -> PrimFunc:
         return resolve_views(lower_vectors(func))
     body = rewrite(with_windows_measured(func, nodes), _with_pointer_held, substatements)
     return func.with_body(rewrite(body, _Views(func, walk(body)).change, _values))
+
+
+def _is_native(node: Any) -> bool:
+    return name_called(node) in NATIVE_CALLS
 
 
 def _values(node: Any) -> list[Any]:
@@ -87,6 +93,7 @@ class _Views:
         views = (node for node in nodes if isinstance(node, Buffer) and not self._is_own(node))
         # The pointers on whose layout something relies, other than the indices of their owners.
         self._exposed = {data for data, _ in pointers_in(nodes)} | {view.data for view in views}
+        self._lent = {data for data, _ in pointers_in(walk(*filter(_is_native, nodes)))}
         self._padded: dict[Buffer, Buffer] = {}  # Executors make temporaries dense.
         for data in {self._address_of_data(data).data for data in self._exposed}:
             buffer = self._declared.get(data)
@@ -111,6 +118,11 @@ class _Views:
             return self._pointer(self._address_of_data(old))
         if (element := addressed_by(old)) is not None:
             return self._pointer(self._address_of(element.buffer, element.indices))
+        if name_called(old) == ACCESS and (address := self._address(old)):
+            unit, _, _, *rest = new.args
+            if address.offset % unit.dtype.itemsize == 0:
+                steps = self._resolved(to_expr(address.offset // unit.dtype.itemsize))
+                return new._replace(args=(unit, address.data, steps, *rest))
         if name_called(old) == "tirx.tvm_call_packed":
             self._refuse_parts(old)
         if isinstance(old, Bind) and old.var in self._named:
@@ -124,7 +136,9 @@ class _Views:
 
     def _block(self, old: SBlock, block: SBlock) -> SBlock:
         exposed = (window for window in old.match_buffers if window.buffer.data in self._exposed)
-        checks = [self._resolved(c) for w in exposed for c in promises_of(w, self._windows)]
+        checks = [check for window in exposed for check in promises_of(window, self._windows)]
+        lent = (window for window in old.match_buffers if window.buffer.data in self._lent)
+        checks = list(map(self._resolved, [*checks, *map(corners_of, lent)]))
         own = filter(self._is_declared, (self._padded.get(b, b) for b in block.alloc_buffers))
         block = block._replace(
             alloc_buffers=tuple(own), match_buffers=(), body=stmt_seq(*checks, block.body)

@@ -9,10 +9,19 @@ from rx.arith import Dim, normal_form, substitute, to_expr, variables_in
 from rx.arith.builders import equal
 from rx.arith.nodes import IntImm, Mul, PrimExpr, Var
 from rx.ir import ShapeError, nodes_in, rewrite
-from rx.tir._buffer import Buffer
+from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import is_stable, mentions, strides_of, substatements
-from rx.tir._stmt import AssertStmt, Bind, MatchBufferRegion, SBlock, Stmt, stmt_seq
+from rx.tir._stmt import (
+    AssertStmt,
+    Bind,
+    Evaluate,
+    MatchBufferRegion,
+    SBlock,
+    Stmt,
+    guarded,
+    stmt_seq,
+)
 from rx.tir.analysis._memory import windows_in
 
 Windows = Mapping[Var, MatchBufferRegion]
@@ -89,6 +98,14 @@ def _measures(window: MatchBufferRegion, windows: Windows) -> Iterator[tuple[Pri
     yield from zip(buffer.strides[::-1], strides, strict=False)
     if buffer.elem_offset is not None:
         yield buffer.elem_offset, to_expr(real_offset(window, windows))
+
+
+def corners_of(window: MatchBufferRegion) -> Stmt:
+    """Reads of a window's first and last element, which are checked as no pointer is."""
+    source, span = window.source, window.buffer.span
+    ends = [part.min for part in source.region], [p.min + (p.extent - 1) for p in source.region]
+    reads = (Evaluate(BufferLoad(source.buffer, end, span=span), span) for end in ends)
+    return guarded((part.extent > 0 for part in source.region), stmt_seq(*reads))
 
 
 def promises_of(window: MatchBufferRegion, windows: Windows) -> Iterator[Stmt]:
