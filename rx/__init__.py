@@ -70,6 +70,8 @@ if TYPE_CHECKING:
     from rx.ir import DataType as DataType
     from rx.ir import Target as Target
     from rx.ir import cpu as cpu
+    from rx.ir import cuda as cuda
+    from rx.ir import opencl as opencl
     from rx.ir import device as device
     from rx.ir import structural_hash as structural_hash
     from rx.op import call_dps_packed as call_dps_packed
@@ -90,6 +92,7 @@ if TYPE_CHECKING:
     from rx.backend import VMExecutable as VMExecutable
     from rx.backend import Executable as Executable
     from rx.backend import VMInstrumentReturnKind as VMInstrumentReturnKind
+    from rx.backend.gpu import emulate_gpu as emulate_gpu
     from rx.transform import grad as grad
     from rx.transform import get_pipeline as get_pipeline
     from rx.transform import get_default_pipeline as get_default_pipeline

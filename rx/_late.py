@@ -9,6 +9,7 @@ from typing import Any
 
 _TARGETS = {
     # Methods of nodes, errors and the builder
+    "driver_of": "rx.backend.gpu:driver_of",
     "explain_mismatch": "rx.printer:explain",
     "mismatch_html": "rx.printer:mismatch_html",
     "script": "rx.printer:script",

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from rx.backend._build import *
     from rx.backend._executable import *
     from rx.backend._vm import *
+    from rx.backend._interpreter import *
     from rx.backend._timing import *
 
     # For rx's other packages.

@@ -7,7 +7,7 @@ from typing import Any
 
 from rx import transform
 from rx.backend._executable import Executable, executable_for
-from rx.backend._target import require_this_machine
+from rx.backend._target import require_buildable
 from rx.core import Function, Var
 from rx.ir import (
     ArgumentError,
@@ -36,10 +36,10 @@ def build(
     system_lib: bool | None = None,
     checked: bool = True,
 ) -> Executable:
-    """Prepare a module, or a lone function of either level, to run on this processor.
+    """Prepare a module, or a lone function of either level, to run on this machine.
 
-    target: It must describe this machine. Options that tune for a processor, such as "mcpu",
-        change no result, and rx tunes for the one that it runs on.
+    target: This processor, "cuda", "opencl" or a GPU's tag. Options that tune for a processor, such
+        as "mcpu", change no result, and rx tunes for the one that it runs on.
     params: Values to bind to the parameters that have these names, in every function.
     relax_pipeline: A pass or the name of a pipeline, or None to leave the module as it is.
     tir_pipeline: The same, to apply after that. Loops are optimised as they compile in any case.
@@ -47,7 +47,7 @@ def build(
     checked: False trusts the indices of hand-written kernels that are under a condition or in a
         loop of varying extent. A wrong one then corrupts memory.
     """
-    require_this_machine(Target(target or Target.current() or "llvm"))
+    require_buildable(target := Target(target or Target.current() or "llvm"))
     if system_lib:
         raise UnsupportedError(
             "rx makes no system library", "use `export_library` and `load_module`"
@@ -67,12 +67,12 @@ def build(
             # The machine can call a private function too, so no pass may take it for unused.
             module[name] = module[name].with_attr("global_symbol", name)
     # The default pipeline is for graphs; kernels are optimised as they compile.
-    if not graphs and relax_pipeline == "default":
-        relax_pipeline = None
+    if relax_pipeline == "default":
+        relax_pipeline = transform.get_default_pipeline(target) if graphs else None
     pipelines = relax_pipeline, None if tir_pipeline == "default" else tir_pipeline
     for step in [_as_pass(pipeline) for pipeline in pipelines if pipeline is not None]:
         module = step(module)
-    return executable_for(module, checked)
+    return executable_for(module, checked, target)
 
 
 def _require_parameters(keys: Iterable[Any], params: list[Var]) -> None:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from rx.backend import _llvm
 from rx.backend._native import NativeKernel
+from rx.backend._target import GPU_TARGETS, require_buildable
 from rx.backend._timing import BenchmarkResult, time_evaluator
 from rx.core import Function
 from rx.ir import (
     ArgumentError,
     Device,
     IRModule,
+    Target,
     UnknownNameError,
     UnsupportedError,
+    as_device,
     count,
     require_cpu,
     suggest,
@@ -41,8 +44,10 @@ class Executable:
     Each kernel is compiled when it first runs, or without llvmlite runs on NumPy.
     """
 
-    def __init__(self, module: IRModule, checked: bool = True) -> None:
-        self.ir_module = module
+    def __init__(
+        self, module: IRModule, checked: bool = True, target: Target | None = None
+    ) -> None:
+        self.ir_module, self.target = module, target or Target("llvm")
         self._checked, self._is_native = checked, _llvm.is_available()
         self._runners: dict[PrimFunc, NativeKernel] = {}
         kernels = {n: f for n, f in module.by_name.items() if isinstance(f, PrimFunc)}
@@ -52,6 +57,17 @@ class Executable:
     def mod(self) -> Executable:
         """The executable itself. TVM keeps its runtime module here."""
         return self
+
+    @property
+    def imports(self) -> list[Executable]:
+        """What holds the kernels' source, which in TVM is another module."""
+        return [self]
+
+    imported_modules = imports  # The name before TVM 0.25.
+
+    def check_device(self, device: object) -> None:
+        """Raise unless the kernels can run on a device."""
+        require_cpu(device)
 
     def jit(self, *, force_recompile: bool = False, **options: Any) -> Executable:
         """The executable itself, which needs no linking, and so no `force_recompile`."""
@@ -98,9 +114,9 @@ class Executable:
         f_preproc: str = "",
     ) -> Callable[..., BenchmarkResult]:
         """A function that times a kernel on its arguments: `repeat` means of `number` calls."""
-        require_cpu(dev)
+        self.check_device(dev)
         options = min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown, f_preproc
-        return time_evaluator(self[func_name], number, repeat, *options)
+        return time_evaluator(self[func_name], as_device(dev), number, repeat, *options)
 
     def as_text(self) -> str:
         """The script of the module as it runs."""
@@ -142,12 +158,16 @@ class Executable:
         for kind, noun in ((Function, "graph-level function"), (PrimFunc, "kernel")):
             names = sorted(n for n, f in self.ir_module.by_name.items() if isinstance(f, kind))
             lines.append(f"  {count(len(names), noun)}: [{', '.join(names)}]")
+        return "\n".join([*lines, *(f"  {line}" for line in self._routes())])
+
+    def _routes(self) -> list[str]:
         route = f"as native code for {_llvm.host().cpu}" if self._is_native else "on NumPy"
-        lines.append(f"  kernels run {route}")
-        for name, function in sorted(self.ir_module.by_name.items()):
+        return [f"kernels run {route}", *self._fallbacks(self.ir_module.by_name)]
+
+    def _fallbacks(self, kernels: Mapping[str, Any]) -> Iterator[str]:
+        for name, function in sorted(kernels.items()):
             if function in self._runners and (reason := self._runners[function].fallback):
-                lines.append(f"  `{name}` ran on NumPy: {reason}")
-        return "\n".join(lines)
+                yield f"`{name}` ran on NumPy: {reason}"
 
     def export_library(
         self, file_name: str | os.PathLike[str], *, workspace_dir: Any = None, **options: Any
@@ -157,7 +177,10 @@ class Executable:
         No other file is made on the way, so `workspace_dir` stays empty.
         """
         _refuse_linking(options)
-        save_with(self.ir_module, file_name, executable={"unchecked": not self._checked})
+        manifest: dict[str, Any] = {"unchecked": not self._checked}
+        if self.target.kind in GPU_TARGETS:
+            manifest["target"] = {"kind": self.target.kind, **self.target.attrs}
+        save_with(self.ir_module, file_name, executable=manifest)
 
     def _call_kernel(self, kernel: PrimFunc, *args: Any) -> Any:
         kernel = linked(kernel, self.ir_module.by_name)
@@ -198,9 +221,13 @@ def _refuse_linking(options: dict[str, Any]) -> None:
             )
 
 
-def executable_for(module: IRModule, checked: bool) -> Executable:
+def executable_for(module: IRModule, checked: bool, target: Target) -> Executable:
     has_graphs = any(isinstance(function, Function) for function in module.by_name.values())
-    return (VMExecutable if has_graphs else Executable)(module, checked)
+    if target.kind in GPU_TARGETS:
+        from rx.backend.gpu._executable import GpuExecutable, GpuVMExecutable
+
+        return (GpuVMExecutable if has_graphs else GpuExecutable)(module, checked, target)
+    return (VMExecutable if has_graphs else Executable)(module, checked, target)
 
 
 def load_module(path: str | os.PathLike[str]) -> Executable:
@@ -210,4 +237,5 @@ def load_module(path: str | os.PathLike[str]) -> Executable:
     if not isinstance(options, dict):
         remedy = "read it with `rx.load`, and then `rx.build` it"
         raise ArgumentError(f"{os.fspath(path)} holds a module, not an executable", remedy)
-    return executable_for(module, checked=not options.get("unchecked"))
+    require_buildable(target := Target(options.get("target", "llvm")))
+    return executable_for(module, not options.get("unchecked"), target)

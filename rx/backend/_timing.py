@@ -7,16 +7,19 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rx.ir import ArgumentError, get_global_func
+from rx.ir import ArgumentError, Device, get_global_func
 
 __all__ = ["BenchmarkResult"]
 
 
 class BenchmarkResult:
-    """The seconds that one call took in each repeat, and their statistics."""
+    """The seconds that one call took in each repeat, and their statistics.
 
-    def __init__(self, results: Sequence[float]) -> None:
-        self.results = tuple(results)
+    Times that are `emulated` are the CPU's, and say nothing of a GPU's.
+    """
+
+    def __init__(self, results: Sequence[float], emulated: bool = False) -> None:
+        self.results, self.emulated = tuple(results), emulated
         self.mean, self.median = statistics.fmean(results), statistics.median(results)
         self.min, self.max, self.std = min(results), max(results), statistics.pstdev(results)
 
@@ -25,14 +28,18 @@ class BenchmarkResult:
 
     def __repr__(self) -> str:
         figures = ", ".join(f"{name}={value}" for name, value in self._figures().items())
-        return f"BenchmarkResult({figures}, results={self.results})"
+        return (
+            f"BenchmarkResult({figures}, results={self.results}{', emulated=True' * self.emulated})"
+        )
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} {value * 1e3:.4f} ms" for name, value in self._figures().items())
+        figures = (f"{name} {value * 1e3:.4f} ms" for name, value in self._figures().items())
+        return ", ".join(figures) + " (emulated on the CPU)" * self.emulated
 
 
 def time_evaluator(
     function: Callable[..., Any],
+    device: Device,
     number: int,
     repeat: int,
     min_repeat_ms: float,
@@ -53,14 +60,16 @@ def time_evaluator(
         for done in range(1, repeat + 1):
             if prepare is not None:
                 prepare(*args)
+            device.sync()
             calls, seconds, start = 0, 0.0, time.perf_counter()
             while not calls or seconds * 1e3 < min_repeat_ms:
                 for _ in range(number):
                     function(*args)
+                device.sync()
                 calls, seconds = calls + number, time.perf_counter() - start
             results.append(seconds / calls)
             if done % repeats_to_cooldown == 0:
                 time.sleep(cooldown_interval_ms / 1e3)
-        return BenchmarkResult(results)
+        return BenchmarkResult(results, device.is_emulated)
 
     return measure

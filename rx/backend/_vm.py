@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from enum import IntEnum
 from functools import partial
 from typing import Any
 
 from rx.backend._executable import Executable
+from rx.backend._interpreter import Instrumented
+from rx.backend._target import GPU_TARGETS
 from rx.backend._timing import BenchmarkResult, time_evaluator
 from rx.core import Function, ShapeStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir import (
@@ -18,21 +19,14 @@ from rx.ir import (
     KindError,
     RunError,
     Tensor,
+    UnsupportedError,
+    as_device,
     count,
-    get_global_func,
-    require_cpu,
+    cpu,
 )
-from rx.runtime import Closure, Interpreter, from_host, in_order, map_arrays, parameter_names
-from rx.tir import PrimFunc
+from rx.runtime import in_order, map_arrays, parameter_names
 
-__all__ = ["VMInstrumentReturnKind", "VirtualMachine"]
-
-
-class VMInstrumentReturnKind(IntEnum):
-    """What an instrument may answer before a call."""
-
-    NO_OP = 0
-    SKIP_RUN = 1
+__all__ = ["VirtualMachine"]
 
 
 class VirtualMachine:
@@ -55,9 +49,7 @@ class VirtualMachine:
                 f"a VirtualMachine runs an executable, not a {type(rt_mod).__name__}",
                 'make one with `rx.build(mod, "llvm")`',
             )
-        for each in device if isinstance(device, (list, tuple)) else [device]:
-            require_cpu(each)
-        self._interpreter = _Instrumented(rt_mod)
+        self._interpreter = _interpreter_for(rt_mod, device)
         self._saved: dict[str, Callable[..., Any]] = {}
         self._inputs: dict[str, list[Any]] = {}
         self._outputs: dict[str, Any] = {}
@@ -84,7 +76,8 @@ class VirtualMachine:
 
     def invoke_closure(self, closure: Callable[..., Any], *args: Any) -> Any:
         """Call a closure that a function returned."""
-        return map_arrays(from_host(closure(*from_host(args))), _as_result)
+        own = self._interpreter
+        return own.shown(map_arrays(own.taken(closure(*own.taken(args))), _as_result))
 
     def save_function(
         self,
@@ -106,8 +99,12 @@ class VirtualMachine:
         self._saved[saved_name] = saved
 
     def set_input(self, func_name: str, *args: Any, **kwargs: Any) -> None:
-        """Keep arguments for `invoke_stateful`."""
-        self._inputs[func_name] = self._arguments(func_name, args, kwargs)
+        """Keep arguments for `invoke_stateful`. Tensors are copied to a GPU that needs them."""
+        function, values = (
+            self._interpreter.module[func_name],
+            self._arguments(func_name, args, kwargs),
+        )
+        self._inputs[func_name] = self._interpreter.as_inputs(function, values)
 
     def invoke_stateful(self, func_name: str) -> None:
         """Call a function on what `set_input` gave it, and keep the result for `get_outputs`."""
@@ -140,17 +137,18 @@ class VirtualMachine:
         f_preproc: str = "",
     ) -> Callable[..., BenchmarkResult]:
         """A function that times another on its arguments: `repeat` means of `number` calls."""
-        require_cpu(dev)
+        self._interpreter.executable.check_device(dev)
         options = min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown, f_preproc
-        return time_evaluator(self[func_name], number, repeat, *options)
+        return time_evaluator(self[func_name], as_device(dev), number, repeat, *options)
 
     def _call(self, function: BaseFunc, /, *positional: Any, **named: Any) -> Any:
         args = in_order(function, positional, named)
         if isinstance(function, Function):
             for param, arg in zip(function.params, args, strict=False):
                 _check_kind(param.struct_info, arg, f"`{param.name_hint}`")
-        values = [_as_callback(arg) if callable(arg) else arg for arg in args]
-        return map_arrays(self._interpreter.call(function, values), _as_result)
+        own = self._interpreter
+        values = [own.as_callback(arg) if callable(arg) else arg for arg in args]
+        return own.shown(map_arrays(own.call(function, values), _as_result))
 
     def _arguments(self, func_name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """The named arguments at their parameters, and the others in the places left."""
@@ -182,42 +180,21 @@ def _check_kind(sinfo: StructInfo, arg: Any, subject: str) -> None:
             _check_kind(field, item, f"field {index} of {subject}")
 
 
-def _as_callback(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function passed as an argument gets its tensors as a registered one does."""
-    if isinstance(function, Closure):
-        return function
-    return lambda *args: from_host(function(*map_arrays(args, Tensor)))
-
-
 def _as_result(array: Array) -> Tensor:
     """Operators may give views, but a result must be fit to pass to a kernel."""
     is_plain = array.flags.c_contiguous and array.flags.writeable
     return Tensor(array if is_plain else array.copy())
 
 
-class _Instrumented(Interpreter):
-    def __init__(self, executable: Executable) -> None:
-        super().__init__(module := executable.ir_module)
-        self.instrument: Callable[..., Any] | None = None
-        self.executable = executable
-        self._names = {function: name for name, function in module.by_name.items()}
+def _interpreter_for(executable: Any, devices: Device | Sequence[Device]) -> Instrumented:
+    given = list(map(as_device, devices if isinstance(devices, (list, tuple)) else [devices]))
+    gpus = list(dict.fromkeys(device for device in given if device.type != "cpu"))
+    for device in gpus or given or [cpu()]:
+        executable.check_device(device)
+    if executable.target.kind not in GPU_TARGETS:
+        return Instrumented(executable)
+    if gpus[1:]:
+        raise UnsupportedError(f"a machine runs on one GPU, not on {gpus}", "make one for each")
+    from rx.backend.gpu._machine import GpuInterpreter
 
-    def call_kernel(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:
-        run = self.executable._run_kernel
-        if self.instrument is None:
-            return run(kernel, args)
-        return self._watched(lambda *args: run(kernel, args), self._names.get(kernel, ""), args)
-
-    def call_packed(self, name: str, args: Sequence[Any]) -> Any:
-        call = _as_callback(lambda *args: get_global_func(name)(*args))
-        return self._watched(lambda *args: call(*from_host(args)), name, args)
-
-    def _watched(self, function: Callable[..., Any], name: str, args: Sequence[Any]) -> Any:
-        if self.instrument is None:
-            return function(*args)
-        shown = map_arrays(tuple(args), Tensor)
-        if self.instrument(function, name, True, None, *shown) == VMInstrumentReturnKind.SKIP_RUN:
-            return None
-        result = function(*args)
-        self.instrument(function, name, False, map_arrays(result, Tensor), *shown)
-        return result
+    return GpuInterpreter(executable, gpus[0])

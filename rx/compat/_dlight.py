@@ -20,16 +20,20 @@ __all__: list[str] = []
 __all__ += _RULES
 
 
+def _is_built(target: Target) -> bool:
+    return target.kind in ("cuda", "opencl") or Device(target.kind).type == "cpu"
+
+
 def ApplyDefaultSchedule(*rules: ScheduleRule) -> Pass:
-    """A pass that leaves the loops to `rx.build`. It refuses a GPU, and a rule of the user's."""
+    """A pass that leaves the loops to `rx.build`. It refuses a rule of the user's."""
     for rule in rules:
         if type(rule) not in _RULES.values():
             remedy = "apply its steps with `rx.tir.Schedule`, in a pass of your own"
             raise UnsupportedError(f"rx cannot apply the rule {type(rule).__name__}", remedy)
 
     def check(mod: IRModule, context: PassContext) -> IRModule:
-        if (target := Target.current()) is not None and not Device(target.kind).exist:
-            remedy = 'use the target "llvm", or export the module to TVM'
+        if (target := Target.current()) is not None and not _is_built(target):
+            remedy = 'use the target "llvm", "cuda" or "opencl", or export the module to TVM'
             raise UnsupportedError(f"rx has no default schedules for {target.kind}", remedy)
         return mod
 

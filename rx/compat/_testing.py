@@ -153,7 +153,7 @@ def device_enabled(target: Any) -> bool:
 
 
 def parametrize_targets(*targets: Any) -> Any:
-    """Give a test's `target` and `dev` each target in turn, skipping those that are no CPU."""
+    """Give a test's `target` and `dev` each target in turn, skipping those without a device."""
     if len(targets) == 1 and inspect.isfunction(targets[0]):
         return parametrize_targets()(targets[0])
 

@@ -27,6 +27,7 @@ from rx.ir import (
     BaseFunc,
     BoundsError,
     DataType,
+    DeviceTensor,
     GlobalVar,
     KindError,
     Node,
@@ -153,6 +154,7 @@ class Constant(ExprWithOp):
         self, data: Any, struct_info: StructInfo | None = None, span: Span | None = None
     ) -> None:
         data = data if isinstance(data, Tensor) else Tensor(exact_array(data, None, "the constant"))
+        data = Tensor(data.numpy()) if isinstance(data, DeviceTensor) else data
         sinfo: Any = tensor_info(data.shape, data.dtype)
         if struct_info:
             actual, sinfo = sinfo, as_struct_info(struct_info)

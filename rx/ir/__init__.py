@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     # For rx's other packages.
     from rx.ir._attrs import NO_ATTRS, as_attrs, attr_value, shared_attrs
     from rx.ir._collector import fewer_rescans
-    from rx.ir._device import DEVICE_TYPES, require_cpu
+    from rx.ir._device import DEVICE_TYPES, as_device, require_cpu
+    from rx.ir._device_array import LARGEST_EXTENT, DeviceArray, DeviceMemory
+    from rx.ir._limits import TAGS
     from rx.ir._dtype import BOOL, FLOAT32, HANDLE, INT32, INT64, NARROW_FLOATS, SCALAR_DTYPES, VOID
     from rx.ir._dtype import MOST_LANES, NAMED_LANES
     from rx.ir._equal import Comparer
@@ -43,7 +45,7 @@ if TYPE_CHECKING:
     from rx.ir._op import Trait, declare_op, registered_function
     from rx.ir._path import Key, Step
     from rx.ir._span import clip, underline
-    from rx.ir._tensor import Tensor, dtype_of, from_bytes, to_base64, to_bytes
+    from rx.ir._tensor import DeviceTensor, Tensor, dtype_of, from_bytes, to_base64, to_bytes
     from rx.ir._walk import Steps, children, nodes_in, post_order, rewrite, trampoline
     from rx.ir._witness import witnesses
     from rx.ir._syntax_tree import syntax_tree

@@ -1,4 +1,4 @@
-"""Devices and targets. rx runs on the CPU, but carries and checks what a program declares."""
+"""Devices and targets. Some only stand in programs that rx carries, and never run here."""
 
 from __future__ import annotations
 
@@ -6,12 +6,24 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
+from rx._late import late
 from rx.ir._dtype import INT64
 from rx.ir._errors import ArgumentError, KindError, UnsupportedError, suggest
 from rx.ir._exact import exact_number
+from rx.ir._limits import GPU_KINDS, limits_of
 from rx.ir._node import Node
 
-__all__ = ["Device", "DummyGlobalInfo", "GlobalInfo", "Target", "VDevice", "cpu", "device"]
+__all__ = [
+    "Device",
+    "DummyGlobalInfo",
+    "GlobalInfo",
+    "Target",
+    "VDevice",
+    "cpu",
+    "cuda",
+    "device",
+    "opencl",
+]
 
 # DLPack's codes, by the names of devices and of the targets that run on them.
 DEVICE_TYPES = {
@@ -30,10 +42,15 @@ DEVICE_TYPES = {
     "hexagon": 16,
 }
 _VENDORS = {"nvidia": "cuda", "apple": "metal"}  # As in the tag "nvidia/nvidia-a100".
-# What kernels for a kind of GPU may count on, unless the target says otherwise.
-_LIMIT_NAMES = ("max_num_threads", "thread_warp_size")
-_LIMITS = {"cuda": (1024, 32), "nvptx": (1024, 32), "rocm": (256, 64), "metal": (256, 16)}
-_LIMITS |= dict.fromkeys(("opencl", "vulkan", "webgpu"), (256, 1))
+
+
+def _attribute(name: str, doc: str) -> property:
+    """What a GPU tells of itself. As in TVM, it is None for the CPU."""
+
+    def read(self: Device) -> Any:
+        return None if self.type == "cpu" else getattr(late.driver_of(self).attributes, name)
+
+    return property(read, doc=doc)
 
 
 class Device(Node):
@@ -58,13 +75,33 @@ class Device(Node):
     @property
     def exist(self) -> bool:
         """Whether rx can run on the device."""
-        return self.type == "cpu"
+        try:
+            return self.type == "cpu" or bool(late.driver_of(self))
+        except UnsupportedError:
+            return False
+
+    @property
+    def is_emulated(self) -> bool:
+        """Whether the CPU stands in for the device."""
+        return self.type != "cpu" and self.exist and late.driver_of(self).is_emulated
+
+    device_name = _attribute("device_name", "The name of the model.")
+    compute_version = _attribute("compute_version", 'Of CUDA\'s architecture, or OpenCL: "7.5".')
+    max_threads_per_block = _attribute("max_threads_per_block", "Over all three axes.")
+    max_thread_dimensions = _attribute("max_thread_dimensions", "The most threads along each axis.")
+    max_shared_memory_per_block = _attribute("max_shared_memory_per_block", "In bytes.")
+    warp_size = _attribute("warp_size", "The threads that run in step.")
+    multi_processor_count = _attribute("multi_processor_count", "The units that run blocks.")
+    max_clock_rate = _attribute("max_clock_rate", "In kHz.")
+    total_global_memory = _attribute("total_global_memory", "In bytes.")
 
     def dlpack_device_type(self) -> int:
         return self.device_type
 
     def sync(self) -> None:
         """Wait for the device's work. Work on the CPU is done when its call returns."""
+        if self.type != "cpu":
+            late.driver_of(self).sync()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and (self.type, self.index) == (other.type, other.index)
@@ -87,17 +124,35 @@ def device(device_type: int | str, index: int = 0) -> Device:
 
 
 def cpu(dev_id: int = 0) -> Device:
-    """The host's processor, on which rx runs everything."""
+    """The host's processor."""
     return Device("cpu", dev_id)
 
 
-def require_cpu(device: object, mem_scope: str | None = None) -> None:
+def cuda(dev_id: int = 0) -> Device:
+    """An NVIDIA GPU."""
+    return Device("cuda", dev_id)
+
+
+def opencl(dev_id: int = 0) -> Device:
+    """An OpenCL device. GPUs come before other kinds."""
+    return Device("opencl", dev_id)
+
+
+def as_device(device: object, mem_scope: str | None = None) -> Device:
+    """The device that an argument names, which is the CPU if it is None."""
     if not isinstance(device, (Device, type(None))):
         raise KindError(f"expected a device, got {device!r}", "pass `rx.runtime.cpu()`")
-    if device is not None and not device.exist:
-        raise UnsupportedError(f"rx runs on the CPU, not on {device}")
     if mem_scope not in (None, "", "global"):
-        raise UnsupportedError(f'the CPU has only "global" memory, not {mem_scope!r}')
+        raise UnsupportedError(f'tensors are only in "global" memory, not in {mem_scope!r}')
+    return device or cpu()
+
+
+def require_cpu(device: object) -> None:
+    if as_device(device).type != "cpu":
+        raise UnsupportedError(
+            f"this was built for the CPU, and cannot run on {device}",
+            'build it for the target "cuda" or "opencl"',
+        )
 
 
 class TargetKind(str):
@@ -109,15 +164,26 @@ class TargetKind(str):
 
 
 class _Options(dict[str, Any]):
-    """What a target was given. Its kind's limits can be looked up, and are not stored."""
+    """What a target was given. Its limits can be looked up too, and are not stored."""
 
-    limits: dict[str, int]
+    limits: dict[str, Any]
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or key in self.limits
 
     def __missing__(self, key: str) -> Any:
         return self.limits[key]
 
     def get(self, key: str, default: Any = None) -> Any:
         return super().get(key, self.limits.get(key, default))
+
+
+def _option(name: str) -> property:
+    def read(self: Target) -> Any:
+        value = self.attrs.get(name)
+        return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+    return property(read, doc=f"The option {name!r}, or None.")
 
 
 class Target(Node):
@@ -144,8 +210,9 @@ class Target(Node):
 
     def _derive(self) -> None:
         object.__setattr__(self, "kind", TargetKind(self.kind))
+        limits = limits_of(self.kind, self.tag)
         object.__setattr__(self, "attrs", options := _Options(self.attrs))
-        options.limits = dict(zip(_LIMIT_NAMES, _LIMITS.get(self.kind, ()), strict=False))
+        options.limits = limits
 
     def export(self) -> dict[str, Any]:
         """The dict that makes an equal target."""
@@ -159,21 +226,35 @@ class Target(Node):
     def keys(self) -> tuple[str, ...]:
         """The families that the target belongs to."""
         kind = str(self.kind)
-        usual = (kind, "gpu") if kind in _LIMITS else (Device(kind).type,)
+        usual = (kind, "gpu") if kind in GPU_KINDS else (Device(kind).type,)
         return tuple(self.attrs.get("keys", usual))
 
     @property
     def tag(self) -> str:
         return str(self.attrs.get("tag", ""))
 
+    arch, max_num_threads = _option("arch"), _option("max_num_threads")
+    max_shared_memory_per_block = _option("max_shared_memory_per_block")
+    thread_warp_size = _option("thread_warp_size")
+
     def with_host(self, host: Any = None) -> Target:
         return Target({"kind": self.kind, **self.attrs}, host)
 
     @staticmethod
     def from_device(dev: Device | str) -> Target:
-        """The target that describes a device."""
-        kind = (device(dev) if isinstance(dev, str) else dev).type
-        return Target("llvm" if kind == "cpu" else kind)
+        """The target that describes a device, with the limits that the device reports."""
+        dev = device(dev) if isinstance(dev, str) else as_device(dev)
+        if dev.type == "cpu":
+            return Target("llvm")
+        limits = {
+            "max_num_threads": dev.max_threads_per_block,
+            "max_threads_per_block": dev.max_threads_per_block,
+            "max_shared_memory_per_block": dev.max_shared_memory_per_block,
+            "thread_warp_size": dev.warp_size,
+        }
+        if dev.type == "cuda":
+            limits["arch"] = f"sm_{dev.compute_version.replace('.', '')}"
+        return Target({"kind": dev.type, **limits})
 
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:

@@ -182,9 +182,11 @@ def namesake(name: str, defined: Iterable[object]) -> str:
 # What each extra of pyproject.toml installs. Advice names that, since no index has rx itself.
 EXTRAS = {
     "compare": "onnxruntime>=1.23",
+    "cuda": "cuda-bindings[all]>=13",
     "llvm": "llvmlite>=0.45",
     "lsp": "pygls>=2.0",
     "onnx": "onnx>=1.19",
+    "opencl": "pyopencl>=2024.1",
     "prove": "z3-solver>=4.13",
     "torch": "torch>=2.13",
     "viz": "graphviz>=0.20",

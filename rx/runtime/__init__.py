@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from rx.runtime._trace import *
     from rx.ir import Device as Device
     from rx.ir import cpu as cpu
+    from rx.ir import cuda as cuda
+    from rx.ir import opencl as opencl
     from rx.ir import device as device
     from rx.ir import DataType as DataType
     from rx.ir import Tensor as Tensor
@@ -24,9 +26,10 @@ if TYPE_CHECKING:
     from rx.runtime._interpreter import Closure
     from rx.runtime._kernel._faults import division_by_zero, failed_assertion, failed_check
     from rx.runtime._kernel._plan import filling, outputs_read_first, plan_of, run_kernel
+    from rx.runtime._kernel._reference import checked_shape, execute
     from rx.runtime._kernel._signature import Signature, is_addressable
     from rx.runtime._origin import Origin, origins_of
     from rx.runtime._random import ANY_RANK, ANY_SIZE, made_up, random_value
-    from rx.runtime._values import from_host, map_arrays
+    from rx.runtime._values import Builtin, from_host, map_arrays
 else:
     __getattr__, __dir__ = facade(__name__)

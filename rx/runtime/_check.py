@@ -18,7 +18,7 @@ from rx.core import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from rx.ir import INT64, KindError, RunError, dtype_of, exact_array, exact_number
+from rx.ir import INT64, DeviceArray, KindError, RunError, dtype_of, exact_array, exact_number
 from rx.runtime._values import ShapeTuple
 
 # What a comparison asks of its left side, and of its right.
@@ -72,8 +72,9 @@ class Checker:
     def _tensor(self, sinfo: TensorStructInfo, value: Any, subject: str) -> Any:
         if isinstance(value, (tuple, Real)) and not isinstance(value, (ShapeTuple, np.generic)):
             value = exact_array(value, sinfo.dtype, subject)
-        _expect(isinstance(value, (np.ndarray, np.generic)), subject, "a tensor", value)
-        value = np.asarray(value)
+        if not isinstance(value, DeviceArray):
+            _expect(isinstance(value, (np.ndarray, np.generic)), subject, "a tensor", value)
+            value = np.asarray(value)
         if sinfo.dtype and dtype_of(value) != sinfo.dtype:
             raise RunError(
                 f"the dtype of {subject} is {value.dtype}, but must be {sinfo.dtype}",

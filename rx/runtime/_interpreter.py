@@ -115,6 +115,10 @@ class Interpreter:
         """The result of a registered function."""
         return call_registered(name, args)
 
+    def function_of(self, builtin: Builtin) -> Callable[..., Any]:
+        """What to call for a registered function that comes with rx."""
+        return builtin.function
+
     def bind(self, binding: Binding, value: Any) -> Any:
         """What the variable of `binding` is to hold, once its value is computed and checked."""
         return value
@@ -153,7 +157,7 @@ class Interpreter:
         if in_module is not None and not isinstance(in_module, ExternFunc):
             return self._function_value(in_module, {})
         if isinstance(registered := get_global_func(name, allow_missing=True), Builtin):
-            return registered.function
+            return self.function_of(registered)
         return lambda *args: self.call_packed(name, args)
 
     def _invoke(self, closure: Closure, args: Sequence[Any], depth: int) -> Steps[Any]:

@@ -13,19 +13,22 @@ from typing import Any
 
 import numpy as np
 
+from rx._late import late
 from rx.ir import (
     INT64,
     ArgumentError,
     Array,
     DataType,
     Device,
+    DeviceArray,
+    DeviceTensor,
     KindError,
     Tensor,
     UnsupportedError,
+    as_device,
     exact_array,
     exact_number,
     get_global_func,
-    require_cpu,
     unmasked,
 )
 
@@ -96,8 +99,10 @@ class Builtin:
 
 def tensor(arr: Any, device: Device | None = None, mem_scope: str | None = None) -> Tensor:
     """A tensor with a copy of some data."""
-    require_cpu(device, mem_scope)
-    return Tensor(np.array(exact_array(from_host(arr), None, "the tensor"), order="C"))
+    source = (
+        arr if isinstance(arr, Tensor) else Tensor(exact_array(from_host(arr), None, "the tensor"))
+    )
+    return source.copyto(as_device(device, mem_scope))
 
 
 def empty(
@@ -107,10 +112,12 @@ def empty(
     mem_scope: str | None = None,
 ) -> Tensor:
     """A tensor to be filled. The lanes of a vector dtype are one more axis."""
-    require_cpu(device, mem_scope)
-    dims = [exact_number(dim, INT64, "a dimension") for dim in shape]
     dtype = DataType(dtype)
-    return Tensor(np.zeros(dims + [dtype.lanes] * (dtype.lanes > 1), dtype.element.numpy))
+    dims = [exact_number(dim, INT64, "a dimension") for dim in shape]
+    dims += [dtype.lanes] * (dtype.lanes > 1)
+    if (device := as_device(device, mem_scope)).type == "cpu":
+        return Tensor(np.zeros(dims, dtype.element.numpy))
+    return DeviceTensor(DeviceArray.zeros(late.driver_of(device), dims, dtype.element.numpy))
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:

@@ -43,9 +43,8 @@ def get_pipeline(name: str = "zero", **kwargs: Any) -> Pass:
 
 
 def get_default_pipeline(target: Target | str | None = None) -> Pass:
-    """The pipeline that `build` applies, which is the same for every `target`."""
-    Target(target or "llvm")  # It must be one.
-    return get_pipeline("default")
+    """The pipeline that `build` applies for a target."""
+    return get_pipeline("default", target=target)
 
 
 def _fusion() -> list[Pass]:
@@ -77,11 +76,14 @@ def _zero(*, enable_warning: bool = False) -> Pass:
 
 
 @register_pipeline("default")
-def _default() -> Pass:
+def _default(*, target: Target | str | None = None) -> Pass:
+    is_gpu = "gpu" in Target(target or "llvm").keys
+    # On a CPU, BLAS beats a kernel, and a kernel would copy a view. A GPU has only dense tensors.
+    spared = Trait.NONE if is_gpu else Trait.ON_BLAS | Trait.VIEW
     # The interpreter frees each value after its last use, and a plan could only hold them longer.
     passes = [
-        ViewTransposedWeights(),
-        legalizer({}, warn=False, spared=Trait.ON_BLAS | Trait.VIEW),  # A kernel would copy a view.
+        *([] if is_gpu else [ViewTransposedWeights()]),
+        legalizer({}, warn=False, spared=spared),
         module_pass(_fuse_unless_lossy, 0, "Fusion"),
         transform.RewriteDataflowReshape(),
         transform.ToNonDataflow(),

@@ -166,8 +166,8 @@ def test_params_are_bound():
 
 
 def test_gpu_target_gets_one_line():
-    with pytest.raises(rx.UnsupportedError, match=r"\A[^\n]*cuda[^\n]*export[^\n]*\Z"):
-        rx.build(from_source(SOURCE), "cuda")
+    with pytest.raises(rx.UnsupportedError, match=r"\A[^\n]*metal[^\n]*export[^\n]*\Z"):
+        rx.build(from_source(SOURCE), "metal")
 
 
 def test_unknown_function(vm):

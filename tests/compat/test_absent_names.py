@@ -36,7 +36,7 @@ def test_an_absent_name_gives_advice(tvm, statement, advice):
 
 def test_default_schedules_refuse_what_they_cannot_do(tvm):
     dl, mod = tvm.s_tir.dlight, rx.IRModule()
-    with tvm.target.Target("cuda"), pytest.raises(rx.UnsupportedError, match="for cuda"):
+    with tvm.target.Target("metal"), pytest.raises(rx.UnsupportedError, match="for metal"):
         dl.ApplyDefaultSchedule(dl.gpu.Fallback())(mod)
     with pytest.raises(rx.UnsupportedError, match="rule Mine"):
         dl.ApplyDefaultSchedule(type("Mine", (dl.ScheduleRule,), {})())

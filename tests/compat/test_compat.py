@@ -147,11 +147,11 @@ class TestInClass:
     def test_word(self, word, dev):
         assert (word, dev) == ("a", tvm.cpu())
 
-@tvm.testing.parametrize_targets("llvm", "cuda")
+@tvm.testing.parametrize_targets("llvm", "metal")
 def test_targets(target, dev):
     assert dev.exist
 
-@tvm.testing.requires_cuda
+@tvm.testing.requires_metal
 def test_gpu():
     assert False
 

@@ -17,7 +17,8 @@ def test_a_missing_extra_says_how_to_install_it():
 def test_the_advice_is_what_each_extra_requires():
     text = (Path(__file__).parents[2] / "pyproject.toml").read_text()
     assert (
-        dict(re.findall(r'^(\w+) = \["([\w-]+>=[\d.]+)(?:;.*)?"\]$', text, re.MULTILINE)) == EXTRAS
+        dict(re.findall(r'^(\w+) = \["([][\w-]+>=[\d.]+)(?:;.*)?"\]$', text, re.MULTILINE))
+        == EXTRAS
     )
 
 

@@ -6,6 +6,7 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.tir.rules import cpu as cpu
+    from rx.tir.rules import gpu as gpu
     from rx.tir.rules._apply import *
     from rx.tir.rules._processor import *
 

@@ -64,8 +64,6 @@ def check_launch(func: PrimFunc, limits: LaunchLimits) -> None:
         launch = Launch.at(root)
         extents = {tag: normal_form(loop.extent) for tag, loop in launch.loops.items()}
         limits.check({tag: n for tag, n in extents.items() if isinstance(n, int)}, root)
-        for buffer in launch.buffers("local"):
-            _bytes_of(buffer)
         sizes = {buffer: _bytes_of(buffer) for buffer in launch.buffers("shared")}
         if (total := sum(sizes.values())) > limits.shared_bytes:
             largest = max(sizes, key=sizes.__getitem__)

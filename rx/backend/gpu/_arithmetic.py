@@ -1,0 +1,290 @@
+"""Scalar operations as C text, with the results that NumPy gives.
+
+An integer carries the interval that it lies in. Where that rules out an overflow or a negative
+operand, the text is C's own operator, and an int64 that fits is an `int`, which a GPU computes
+several times as fast.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rx.arith import nodes
+from rx.backend.gpu._dialects import Dialect
+from rx.backend.gpu._helpers import Helpers
+from rx.backend.gpu._names import LIBRARY_FUNCTIONS
+from rx.ir import BOOL, FLOAT32, INT32, INT64, DataType, UnsupportedError
+from rx.tir.special import truncating_dtype
+
+Interval = tuple[int, int]  # Both ends belong to it.
+
+# How loosely an expression binds. Operands of the bitwise operators always get parentheses.
+PRIMARY, UNARY, PRODUCT, SUM, RELATION, BITWISE, AND, OR, CHOICE = range(9)
+_LEVELS = dict.fromkeys("*/%", PRODUCT) | dict.fromkeys("+-", SUM) | {"&&": AND, "||": OR}
+_RELATIONS = {
+    nodes.EQ: "==",
+    nodes.NE: "!=",
+    nodes.LT: "<",
+    nodes.LE: "<=",
+    nodes.GT: ">",
+    nodes.GE: ">=",
+}
+_LEVELS |= dict.fromkeys(_RELATIONS.values(), RELATION)
+_RING: dict[type, tuple[str, Callable[[int, int], int]]] = {
+    nodes.Add: ("+", operator.add),
+    nodes.Sub: ("-", operator.sub),
+    nodes.Mul: ("*", operator.mul),
+}
+_ON_BOOLS = {nodes.Add: "|", nodes.Max: "|", nodes.Mul: "&", nodes.Min: "&", nodes.Sub: "^"}
+_BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
+_RENAMED = {"round": "rint", "nearbyint": "rint"}
+
+
+class Value(NamedTuple):
+    """A C expression without effects."""
+
+    text: str
+    dtype: DataType  # Of the text, so int32 for an int64 that fits.
+    level: int = PRIMARY
+    interval: Interval | None = None  # Of an integer, if it is less than its dtype's.
+    as_float: str = ""  # A 16-bit float's text gives its bits. For a literal, this is the number.
+    guard: str = ""  # Of an index whose failed check does not end the thread.
+
+    @property
+    def ends(self) -> Interval:
+        return self.interval or whole_range(self.dtype)
+
+    def within(self, level: int) -> str:
+        return self.text if self.level <= level else f"({self.text})"
+
+
+def whole_range(dtype: DataType) -> Interval:
+    return dtype._integer_range[0], dtype._integer_range[-1]
+
+
+def fits(interval: Interval, dtype: DataType) -> bool:
+    return all(end in dtype._integer_range for end in interval)
+
+
+def holder_of(dtype: DataType, interval: Interval) -> DataType:
+    """The dtype in which C holds a value."""
+    return INT32 if dtype == INT64 and fits(interval, INT32) else dtype
+
+
+def is_narrow_float(dtype: DataType) -> bool:
+    return dtype.is_float and dtype.bits < 32
+
+
+def infix(symbol: str, a: Value, b: Value, dtype: DataType, ends: Interval | None = None) -> Value:
+    level = _LEVELS.get(symbol, BITWISE)
+    most = {BITWISE: UNARY, RELATION: SUM, OR: RELATION}.get(level)
+    left, right = (level, level - 1) if most is None else (most, most)
+    return Value(f"{a.within(left)} {symbol} {b.within(right)}", dtype, level, ends)
+
+
+def negation(value: Value) -> Value:
+    return Value(f"!{value.within(UNARY)}", BOOL, UNARY)
+
+
+def choice(condition: Value, a: Value, b: Value) -> Value:
+    text = f"{condition.within(OR)} ? {a.within(OR)} : {b.text}"
+    return either(text, a, b)._replace(level=CHOICE)
+
+
+def either(text: str, a: Value, b: Value) -> Value:
+    """An expression that has one of two values."""
+    ends = (*a.ends, *b.ends) if a.dtype.is_int else ()
+    dtype = a.dtype if a.dtype.bits >= b.dtype.bits else b.dtype
+    return Value(text, dtype, interval=(min(ends), max(ends)) if ends else None)
+
+
+def called(function: str, dtype: DataType, *args: Value, ends: Interval | None = None) -> Value:
+    return Value(f"{function}({', '.join(arg.text for arg in args)})", dtype, interval=ends)
+
+
+def _corners(combine: Callable[[int, int], int], a: Value, b: Value) -> Interval:
+    corners = [combine(x, y) for x in a.ends for y in b.ends]
+    return min(corners), max(corners)
+
+
+class Arithmetic:
+    """Writes operations on values of any dtype."""
+
+    def __init__(self, dialect: Dialect, helpers: Helpers) -> None:
+        self.dialect, self.helpers = dialect, helpers
+
+    def literal(self, dtype: DataType, number: float) -> Value:
+        self.dialect.memory_type(dtype)
+        if dtype.is_bool:
+            return Value("true" if number else "false", BOOL)
+        if dtype.is_int:
+            return self._integer(holder_of(dtype, (int(number), int(number))), int(number))
+        with np.errstate(over="ignore"):
+            held = dtype.numpy.type(number)
+        if is_narrow_float(dtype):
+            wide = self.literal(FLOAT32, float(held)).text
+            return Value(f"0x{int(np.array(held).view('uint16')):04X}", dtype, as_float=wide)
+        if math.isfinite(held):
+            return Value(str(held) + "f" * (dtype == FLOAT32), dtype, UNARY)
+        name = "NAN" if math.isnan(held) else "INFINITY" if held > 0 else "-INFINITY"
+        return self._as(dtype, Value(name, FLOAT32, UNARY))
+
+    def _integer(self, dtype: DataType, number: int) -> Value:
+        suffix = "U" * (dtype.is_unsigned and dtype.bits >= 32)
+        suffix += self.dialect.long_suffix * (dtype.bits == 64)
+        is_least = dtype.bits >= 32 and number < 0 and number == whole_range(dtype)[0]
+        text = f"({number + 1}{suffix} - 1)" if is_least else f"{number}{suffix}"
+        return Value(text, dtype, UNARY, (number, number))
+
+    def _as(self, dtype: DataType, value: Value) -> Value:
+        """C's own conversion, which wraps an integer around."""
+        if value.dtype == dtype:
+            return value
+        keeps = dtype.is_int and not value.dtype.is_float and fits(value.ends, dtype)
+        text = f"({self.dialect.value_type(dtype)}){value.within(UNARY)}"
+        return Value(text, dtype, UNARY, value.ends if keeps else None)
+
+    def helper(self, name: str, dtype: DataType, *args: Value) -> Value:
+        return called(self.helpers.named(name, dtype), dtype, *args)
+
+    def _widened(self, value: Value) -> Value:
+        if not is_narrow_float(value.dtype):
+            return value
+        if value.as_float:
+            return Value(value.as_float, FLOAT32, UNARY)
+        return self.helper("float32_from", value.dtype, value)._replace(dtype=FLOAT32)
+
+    def cast(self, dtype: DataType, value: Value) -> Value:
+        self.dialect.memory_type(dtype)
+        if value.dtype == dtype:
+            return value
+        value = self._widened(value)
+        if dtype.is_bool:
+            return infix("!=", value, Value("0", INT32), BOOL)
+        if is_narrow_float(dtype):
+            value = (
+                value
+                if (dtype, value.dtype) == ("float16", "float64")
+                else self._as(FLOAT32, value)
+            )
+            return self.helper(f"{dtype}_from", value.dtype, value)._replace(dtype=dtype)
+        if dtype.is_int and value.dtype.is_float:
+            whole = dtype if dtype == "uint64" else truncating_dtype(dtype)
+            value = self.helper(f"{whole}_from", value.dtype, value)._replace(dtype=whole)
+        return self._as(holder_of(dtype, value.ends) if dtype.is_int else dtype, value)
+
+    def binary(self, node: type, dtype: DataType, a: Value, b: Value) -> Value:
+        """Of two operands of `dtype`. An integer divisor must not be 0."""
+        a, b = self._widened(a), self._widened(b)
+        name = node.__name__.lower()
+        if node in _RELATIONS:
+            return infix(_RELATIONS[node], a, b, BOOL)
+        if dtype.is_bool:
+            if node not in _ON_BOOLS:
+                raise UnsupportedError("bools cannot be divided", "cast them to integers")
+            return infix(_ON_BOOLS[node], a, b, BOOL)
+        if dtype.is_int:
+            return self._on_integers(node, name, dtype, a, b)
+        if node in _RING or node is nodes.Div:
+            result = infix(_RING[node][0] if node in _RING else "/", a, b, a.dtype)
+        elif node is nodes.Mod:
+            result = self.library("fmod", a, b)
+        else:
+            result = self.helper(name, a.dtype, a, b)
+        return self.cast(dtype, result)
+
+    def exact(self, node: type, a: Value, b: Value) -> Value:
+        """A sum or product on the way to an offset, which cannot overflow since memory ends."""
+        low, high = _corners(_RING[node][1], a, b)
+        return self._unwrapped(node, INT64, a, b, (max(low, 0), min(high, whole_range(INT64)[1])))
+
+    def _unwrapped(self, node: type, dtype: DataType, a: Value, b: Value, ends: Interval) -> Value:
+        if b.dtype.bits > a.dtype.bits:
+            return infix(_RING[node][0], a, b, b.dtype, ends)
+        a = a if fits(ends, a.dtype) else self._as(dtype, a)
+        return infix(_RING[node][0], a, b, a.dtype, ends)
+
+    def _on_integers(self, node: type, name: str, dtype: DataType, a: Value, b: Value) -> Value:
+        if node in _RING:
+            ends = _corners(_RING[node][1], a, b)
+            if fits(ends, dtype):
+                return self._unwrapped(node, dtype, a, b, ends)
+            if dtype.is_unsigned and dtype.bits >= 32:
+                return infix(_RING[node][0], a, b, dtype)
+            return self.helper(name, dtype, a, b)
+        held = either("", a, b).dtype
+        if node in (nodes.Min, nodes.Max):
+            ends = _corners(min if node is nodes.Min else max, a, b)
+            return self.helper(name, held, a, b)._replace(interval=ends)
+        if b.ends[0] < 0:
+            return self.helper(name, dtype, a, b)
+        b = b._replace(interval=(max(b.ends[0], 1), max(b.ends[1], 1)))
+        if node in (nodes.Div, nodes.Mod) and a.ends[0] < 0:
+            return infix("/" if node is nodes.Div else "%", a, b, held)
+        is_quotient = node in (nodes.Div, nodes.FloorDiv)
+        ends = _corners(operator.floordiv, a, b) if is_quotient else (0, b.ends[1] - 1)
+        if a.ends[0] < 0:
+            return self.helper(name, held, a, b)._replace(interval=ends)
+        return infix("/" if is_quotient else "%", a, b, held, ends)
+
+    def library(self, name: str, *args: Value) -> Value:
+        dtype = args[0].dtype
+        return called(name + self.dialect.float_suffix * (dtype == FLOAT32), dtype, *args)
+
+    def intrinsic(self, call: nodes.Call, args: Sequence[Value]) -> Value:
+        name = call.op.name.removeprefix("tirx.")
+        dtype = call.args[0].dtype if args else call.dtype
+        result = None
+        if not args or any(arg.dtype != dtype for arg in call.args):
+            pass
+        elif name == "reinterpret":
+            function = self.helpers.reinterpret(dtype, call.dtype)
+            result = called(
+                function, DataType("uint8") if call.dtype.is_bool else call.dtype, *args
+            )
+        elif name == "fma":  # With both roundings, as on the CPU.
+            product = self.binary(nodes.Mul, dtype, *args[:2])
+            result = self.binary(nodes.Add, dtype, product, args[2])
+        elif dtype.is_float:
+            result = self._on_floats(name, dtype, args)
+        else:
+            result = self._on_bits(name, dtype, args)
+        if result is None:
+            problem = f"there is no {self.dialect.name} code for `{call.op.name}`"
+            raise UnsupportedError(problem + f" on {dtype}" * bool(dtype), span=call.span)
+        return self.cast(call.dtype, result)
+
+    def _on_floats(self, name: str, dtype: DataType, args: Sequence[Value]) -> Value | None:
+        if name == "nextafter" and is_narrow_float(dtype):
+            return self.helper(name, dtype, *args)
+        name, args = _RENAMED.get(name, name), list(map(self._widened, args))
+        if name == "isnan":
+            return called(name, BOOL, *args)
+        if name in ("rsqrt", "sigmoid"):
+            return self.helper(name, dtype.working, *args)
+        if name == "ldexp":
+            args[1] = self.cast(INT32, args[1])
+        return self.library(name, *args) if name in LIBRARY_FUNCTIONS else None
+
+    def _on_bits(self, name: str, dtype: DataType, args: Sequence[Value]) -> Value | None:
+        a, b = args[0], args[-1]
+        if name in ("likely", "assume"):
+            return a
+        if name in _BITWISE:
+            masks = [x.ends[1] for x in args if name == "bitwise_and" and x.ends[0] >= 0]
+            ends = (0, min(masks)) if masks else None
+            return infix(_BITWISE[name], a, b, either("", a, b).dtype, ends)
+        if dtype.is_bool:
+            return negation(a) if name == "bitwise_not" else None
+        if name == "bitwise_not":
+            promoted = a.dtype if a.dtype.bits >= 32 else INT32
+            return self._as(a.dtype, Value(f"~{a.within(UNARY)}", promoted, UNARY))
+        if name == "shift_right" and b.ends[0] >= 0 and b.ends[1] < a.dtype.bits:
+            return infix(">>", a, b, a.dtype, _corners(operator.rshift, a, b))
+        is_known = name in ("shift_left", "shift_right", "popcount", "clz", "pow")
+        return self.helper(name, dtype, *args) if is_known else None

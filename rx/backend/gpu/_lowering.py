@@ -1,0 +1,83 @@
+"""The steps from a kernel to the launches that a GPU runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from rx.backend.gpu._emitter import MOST_BLOCKS
+from rx.backend.gpu._host import is_launch, on_host
+from rx.ir import Target, rewrite
+from rx.tir import For, PrimFunc, While, statements_in, substatements, transform
+from rx.tir.analysis import Doubt, doubtful_indices
+from rx.tir.rules import apply_rules, gpu, is_scheduled
+from rx.tir.threads import tag_of
+from rx.tir.transform import Launch, LaunchLimits, check_launch, has_threads
+
+Step = Callable[[PrimFunc], PrimFunc]
+
+
+def limits_of(target: Target) -> LaunchLimits:
+    threads = int(target.attrs.get("max_threads_per_block", target.max_num_threads))
+    limits = LaunchLimits(threads, shared_bytes=target.max_shared_memory_per_block)
+    if target.kind == "cuda":
+        return limits
+    return limits._replace(threads_along=(threads,) * 3, blocks_along=(MOST_BLOCKS,) * 3)
+
+
+class Lowering:
+    """`overlap` tells whether the arguments share memory, so that each access keeps its place."""
+
+    def __init__(self, func: PrimFunc, target: Target, checked: bool, overlap: bool) -> None:
+        self.steps: dict[str, PrimFunc] = {}  # The kernel after each.
+        self._checked = checked or any(key.endswith(".noalias") for key in func.attrs)
+        self.result = func
+        if has_threads(func):
+            is_doubtful = True
+        else:
+            self._apply(partial(transform.desugared, overlapping=overlap))
+            is_doubtful = bool(doubtful_indices(self.result))
+            if not overlap and not is_scheduled(func):
+                self._apply(*_default_schedule(target, is_doubtful))
+        self.scheduled = self.result  # What an emulator takes. The CPU has the later steps too.
+        self._apply(transform.lower_for_gpu)
+        check_launch(self.result, limits_of(target))
+        self._apply(*[self.check_indices] * is_doubtful, *[accumulate_in_registers] * (not overlap))
+
+    def has_serial_loops(self) -> bool:
+        launches = filter(is_launch, on_host(self.result.body))
+        alone = (stmt for stmt in launches if not tag_of(stmt))
+        return any(isinstance(part, (For, While)) for stmt in alone for part in statements_in(stmt))
+
+    def _apply(self, *steps: Step) -> None:
+        for step in steps:
+            self.steps[getattr(step, "func", step).__name__] = self.result = step(self.result)
+
+    def check_indices(self, func: PrimFunc) -> PrimFunc:
+        doubts = doubtful_indices(func)
+        sites = [site for site, why in doubts if self._checked or why is not Doubt.SOMETIMES]
+        return transform.check_indices(func, sites)
+
+
+def _default_schedule(target: Target, is_doubtful: bool) -> Iterator[Step]:
+    """A wrong index must not be inlined away, or land on another element of a tile."""
+    yield transform.raise_blocks
+    yield from [] if is_doubtful else [transform.inline_temporaries]
+    rules = [partial(gpu.fallback, target=target)] if is_doubtful else gpu.rules(target)
+    yield partial(apply_rules, rules=rules)
+
+
+def accumulate_in_registers(func: PrimFunc) -> PrimFunc:
+    """In each thread by itself."""
+
+    def change(old: Any, new: Any) -> Any:
+        if not is_launch(old):
+            return new
+        launch = Launch.at(old)
+        return launch.around(transform.accumulate_in_registers(func.with_body(launch.body)).body)
+
+    def outside(stmt: Any) -> Any:
+        return [] if is_launch(stmt) else substatements(stmt)
+
+    return func.with_body(rewrite(func.body, change, outside))

@@ -1,0 +1,258 @@
+"""Kernels on a GPU: statements, faults, names, limits and files."""
+
+import re
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from support.gpus import SWEEP, build, call, in_sweep
+from support.kernels import kernel
+
+import rx
+from rx import tir
+from rx.runtime import empty, tensor
+
+THREADS = 'for tx in T.thread_binding(8, thread="threadIdx.x"):'
+BLOCKS = 'for bx in T.thread_binding(2, thread="blockIdx.x"):'
+PARAMS = {"A": "int32[n]", "B": "int32[n]", "k": "int32"}
+
+# Each is run for several values of `k`, and does what the reference executor does.
+CASES = {
+    "gather": """
+        for i in range(n):
+            B[i] = A[A[i] + k]""",
+    "divide": """
+        for i in range(n):
+            B[i] = T.if_then_else(A[i] > 3, 100 // (A[i] - k), 0)""",
+    "scan": """
+        total = 0
+        for i in range(n):
+            total += A[i]
+            B[i] = total
+            assert total < 1000 * k, "too much\"""",
+    "search": """
+        for i in range(n):
+            B[i] = 1
+            if A[i] == k:
+                return i
+        return T.int64(-1)""",
+    "rotate": f"""
+        {BLOCKS}
+            {THREADS}
+                S = T.alloc_buffer([8], "int32", scope="shared")
+                own = A[bx * 8 + tx]
+                S[tx] = own
+                T.tvm_storage_sync("shared")
+                B[bx * 8 + tx + k // 9] = S[(tx + 1) % 8] - own + A[own + k % 9]""",
+    "steps": f"""
+        for step in range(k):
+            if A[step] > 2:
+                {THREADS}
+                    B[tx] = B[tx] * 2 + step""",
+    "settle": f"""
+        {THREADS}
+            S = T.alloc_buffer([1], "int32", scope="shared")
+            at = 0
+            while A[at + k * 4] != 15:
+                if tx == 0:
+                    S[0] = at
+                T.tvm_storage_sync("shared")
+                at = S[0] + 1
+                T.tvm_storage_sync("shared")
+            B[tx] = at""",
+    "histogram": """
+        for i in range(n):
+            counts = T.alloc_buffer([n], "int32")
+            for j in range(i):
+                counts[A[j] % 4] = counts[A[j] % 4] + 1
+            B[i] = counts[k % 4]""",
+    "large": f"""
+        {THREADS}
+            L = T.alloc_buffer([300000], "int32")
+            L[A[tx] * 1000] = tx + 1
+            B[tx] = L[k * 1000] + L[299999]""",
+}
+
+
+def outcome(run, k):
+    a, b = np.arange(16, dtype="int32") * 5 % 16, np.zeros(16, "int32")
+    try:
+        return run(a, b, k), b.tolist()
+    except rx.Error as error:
+        return type(error), re.sub(r"index \d+", "index", error.message), error.span.line
+
+
+def test_statements_and_faults(gpu):
+    names = list(CASES) if SWEEP or gpu.type == "cuda" else ["gather", "rotate"]
+    names = names[:1] if gpu.is_emulated and not SWEEP else names
+    mod = rx.IRModule(
+        {name: kernel(CASES[name], **PARAMS).without_attr("global_symbol") for name in names}
+    )
+    lib = build(mod, gpu)
+    for name in names:
+        for k in 0, 1, 5, 9:
+            expected = outcome(lambda *args: rx.run(mod[name], *args), k)  # noqa: B023
+            assert outcome(lambda *args: call(lib[name], gpu, *args), k) == expected, (name, k)  # noqa: B023
+
+
+@in_sweep
+def test_a_fault_writes_nothing_outside(gpu):
+    """The kernel gets the middle of a larger block."""
+    lib = build(kernel(CASES["rotate"], **PARAMS), gpu)
+    whole = tensor(np.full(48, 7, "int32"), gpu)
+    middle = type(whole)(whole.array.view(64, [16], np.dtype("int32")))
+    with pytest.raises(rx.BoundsError, match="writes `B`, whose axis 0 has size 16"):
+        lib(empty([16], "int32", gpu), middle, 9 * 4)
+    assert (whole.numpy()[:16] == 7).all() and (whole.numpy()[32:] == 7).all()
+
+
+@in_sweep
+def test_arguments_that_share_memory_keep_the_order_of_the_loops(gpu):
+    func = kernel("for i in range(n):\n  B[i] = A[n - 1 - i] + 1", A="int32[n]", B="int32[n]")
+    lib, there, here = (
+        build(func, gpu),
+        tensor(np.arange(600, dtype="int32"), gpu),
+        np.arange(600, dtype="int32"),
+    )
+    with pytest.warns(RuntimeWarning, match="one thread, since its arguments share memory"):
+        lib(there, there)
+    rx.run(func, here, here)
+    assert there.numpy().tolist() == here.tolist() and "one thread" in lib.stats()
+
+
+@in_sweep
+def test_scalars_sizes_and_narrow_sums(gpu):
+    body = """
+        for i in range(n):
+            B[i] = T.float16(0)
+            for j in range(m):
+                B[i] = B[i] + A[i, j] * T.if_then_else(flag, scale, T.float16(0))"""
+    func = kernel(body, A="float16[n, m]", B="float16[n]", flag="bool", scale="float16")
+    lib = build(func, gpu)
+    for n, m in (300, 4100), (0, 3), (2, 0):
+        result = np.ones(n, "float16")
+        call(lib, gpu, np.ones((n, m), "float16"), result, True, 0.5)
+        assert (result == m / 2).all()
+
+
+def test_no_name_breaks_out_of_the_text(real):
+    names = [
+        "float4",
+        "kernel",
+        "x; } //",
+        "rx_fault",
+        "NAN",
+        "expf",
+        "exp",
+        "é",
+        "",
+        "1",
+        "__a",
+        "a",
+    ]
+    names += ["threadIdx", "cl_khr_fp64", "a\\", "get_local_id", "class", "M_PI", "a" * 300] * 2
+    buffers = [tir.Buffer([1], "float32", name) for name in names]
+    stores = [tir.BufferStore(b, tir.exp(a[0] * 0) + a[0], [0]) for a, b in pairwise(buffers)]
+    check = tir.AssertStmt(buffers[0][0] >= 0, '"); /* \\')
+    body = tir.For(
+        tir.Var("for", "int32"),
+        0,
+        1,
+        tir.ForKind.THREAD_BINDING,
+        tir.stmt_seq(check, *stores),
+        "threadIdx.x",
+    )
+    lib = build(rx.IRModule({"*/ enqueue": tir.PrimFunc(buffers, body)}), real)
+    arrays = [np.zeros(1, "float32") for _ in names]
+    call(lib, real, *arrays)
+    assert [x[0] for x in arrays] == list(range(len(names)))
+
+
+ADD = kernel("for i in range(1000):\n  C[i] = A[i] + B[i]", **dict.fromkeys("ABC", "float32[1000]"))
+
+
+@pytest.mark.parametrize(
+    ("target", "thread"), [("opencl", "get_local_id(0)"), ("cuda", "threadIdx.x")]
+)
+def test_building_needs_no_device_and_shows_plain_text(target, thread, tmp_path):
+    lib = rx.build(ADD, target)
+    text = lib.source()
+    assert (
+        thread in text and "rx_" not in text and re.search(r"C\[(.*)\] = A\[\1\] \+ B\[\1\];", text)
+    )
+    assert lib.imported_modules[0].get_source() == lib.mod.imports[0].inspect_source() == text
+    assert "thread_binding" in lib.source("kernel") and "lower_for_gpu" in lib.lowering_steps()
+    lib.export_library(tmp_path / "add.so")
+    assert rx.runtime.load_module(tmp_path / "add.so").source() == text
+
+
+def test_nvrtc_compiles_for_the_architecture_of_a_tag():
+    pytest.importorskip("cuda.bindings")
+    assert ".target sm_86" in rx.build(ADD, "nvidia/geforce-rtx-3070").source("ptx")
+    with pytest.raises(rx.UnsupportedError, match="not for sm_37"):
+        rx.build(ADD, "nvidia/tesla-k80").source("ptx")
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("nvidia/geforce-rtx-2080-t", "did you mean `nvidia/geforce-rtx-2080-ti`"),
+        ("cuda -max_num_thread=64", "did you mean `max_num_threads`"),
+        ("cuda -max_num_threads=many", "must be a positive integer"),
+        ("vulkan", "export the module"),
+    ],
+)
+def test_a_wrong_target_is_refused(target, message):
+    with pytest.raises(rx.Error, match=message):
+        rx.build(ADD, target)
+
+
+def test_a_launch_beyond_the_limits_is_refused(gpu):
+    body = 'for i in T.thread_binding({}, thread="threadIdx.x"):\n  A[i] = 1'
+    with pytest.raises(rx.UnsupportedError, match="2000 threads in a block"):
+        rx.build(kernel(body.format(2000), A="int8[2000]"), gpu.type)
+    with pytest.raises(rx.UnsupportedError, match="2000 threads in a block"):
+        rx.build(kernel(body.format("n"), A="int8[n]"), gpu.type)(empty([2000], "int8", gpu))
+
+
+@in_sweep
+def test_more_shared_memory_than_a_kernel_can_declare(gpu):
+    body = f"""
+        {THREADS}
+            S = T.alloc_buffer([3], "int8", scope="shared")
+            W = T.alloc_buffer([8000], "float64", scope="shared.dyn")
+            if tx < 3:
+                S[tx] = T.int8(tx)
+            W[7999 - tx] = T.float64(tx)
+            T.tvm_storage_sync("shared")
+            A[tx] = W[7992 + tx] + T.float64(S[tx % 3])"""
+    func, result = kernel(body, A="float64[8]"), np.zeros(8)
+    with pytest.raises(rx.UnsupportedError, match="64003 bytes of shared memory"):
+        rx.build(func, gpu.type)
+    call(rx.build(func, f"{gpu.type} -max_shared_memory_per_block=65536"), gpu, result)
+    assert result.tolist() == [7 - n + n % 3 for n in range(8)]
+
+
+def test_timing_and_wrong_devices(gpu):
+    lib, here = build(ADD, gpu), np.ones(1000, "float32")
+    a, b, c = (tensor(here, gpu) for _ in "abc")
+    times = lib.time_evaluator(lib.entry_name, gpu, number=2)(a, b, c)
+    assert times.mean > 0 and (c.numpy() == 2).all()
+    assert (
+        times.emulated
+        == gpu.is_emulated
+        == ("emulated" in str(times))
+        == ("emulated" in lib.stats())
+    )
+    with pytest.raises(
+        rx.ArgumentError, match=f"`B` of `f` is on cpu:0, but must be on {gpu.type}"
+    ):
+        lib(a, here, c)
+    with pytest.raises(rx.ShapeError, match="must be 1000, but it is 3"):
+        lib(a, b, empty([3], "float32", gpu))
+    with pytest.raises(rx.ArgumentError, match="cannot run on cpu:0"):
+        lib.time_evaluator("f", rx.cpu())
+    with pytest.raises(rx.ArgumentError, match="is needed on the CPU"):
+        rx.build(ADD)(a, b, c)
+    with pytest.raises(rx.ArgumentError, match=f"is on .*{gpu}, but must be on"):
+        rx.build(ADD, "opencl" if gpu.type == "cuda" else "cuda")(a, b, c)

@@ -1,0 +1,39 @@
+"""The GPUs that tests run on, and running a kernel on one."""
+
+import os
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import rx
+
+SWEEP = bool(os.environ.get("RX_SWEEP"))
+in_sweep = pytest.mark.skipif(not SWEEP, reason="set RX_SWEEP=1")
+
+
+def device_for(kind):
+    """CI must have OpenCL. Without an NVIDIA GPU, test_mock_cuda.py runs the tests of "cuda"."""
+    device = rx.opencl() if kind == "opencl" else rx.cuda()
+    if not device.exist:
+        assert kind == "cuda" or not os.environ.get("RX_NEEDS_OPENCL")
+        pytest.skip(f"there is no {device}")
+    return device
+
+
+def build(mod, device, **options):
+    """With OpenCL in a sweep, NVRTC must accept the other dialect too."""
+    if SWEEP and device.type == "opencl" and find_spec("cuda"):
+        rx.build(mod, "cuda", **options).source("ptx")
+    return rx.build(mod, device.type, **options)
+
+
+def call(kernel, device, *args):
+    """Run on copies of NumPy's arrays, and copy them back even after an error."""
+    values = [rx.runtime.tensor(x, device) if isinstance(x, np.ndarray) else x for x in args]
+    try:
+        return kernel(*values)
+    finally:
+        for arg, value in zip(args, values, strict=True):
+            if value is not arg:
+                arg[...] = value.numpy()
