@@ -89,7 +89,7 @@ REFUSED = {
     ),
     "ios": lambda: rx.build(MODULE, f"llvm -mtriple={platform.machine()}-apple-ios"),
     "mtripel": lambda: rx.build(MODULE, "llvm -mtripel=wasm32"),
-    "metal": lambda: under(rx.ir.Target("metal"), rx.build, MODULE),
+    "rocm": lambda: under(rx.ir.Target("rocm"), rx.build, MODULE),
     "system library": lambda: rx.build(MODULE, system_lib=True),
     "fcompile": lambda: rx.build(clear).jit(fcompile=print),
     "metal": lambda: rx.build(clear).time_evaluator("clear", rx.ir.device("metal")),
