@@ -62,7 +62,7 @@ class KernelParser(StatefulParser):
         self._declared: set[int] = set()  # The ids of new variables that await their names.
 
     def here(self) -> Span | None:
-        return self.frame.statement and self.span(self.frame.statement)
+        return self.span(self.frame.statement) if self.frame.statement else None
 
     def is_at_top_of_block(self) -> bool:
         return super().is_at_top_of_block() and not self._openings

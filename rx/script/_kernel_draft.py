@@ -181,10 +181,10 @@ class Draft:
         return None
 
     def computes(self, *values: Any) -> None:
-        pass
+        """Told that some values are computed here."""
 
     def memory_changes(self) -> None:
-        pass
+        """Told that what was read so far may differ from now on."""
 
     def is_at_top_of_block(self) -> bool:
         return len(self.bodies) == self.block.depth

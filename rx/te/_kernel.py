@@ -186,7 +186,7 @@ class KernelWriter:
         if not is_root or body.block.match_buffers:
             return self._block(op.name, op, [], [], body)
         self._inner_buffers += body.block.alloc_buffers  # Of a whole kernel, which joins this one.
-        return body.block.body
+        return body.block.body  # type: ignore[no-any-return]
 
     def _define_locals(self, root: Node) -> None:
         for node in post_order(root):

@@ -17,7 +17,8 @@ __all__ = ["ExprFunctor", "PyStmtExprMutator", "PyStmtExprVisitor"]
 
 
 def _kinds_under(base: type) -> Iterator[type]:
-    for kind in base.__subclasses__():
+    kinds: list[type] = base.__subclasses__()
+    for kind in kinds:
         yield kind
         yield from _kinds_under(kind)
 

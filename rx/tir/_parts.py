@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from inspect import signature
 from operator import is_
 from typing import Any
@@ -54,12 +53,8 @@ def with_parts(node: Any, parts: Sequence[Any]) -> Any:
     if not is_retyped:
         return new
     # The constructor converts and checks the operands.
-    return type(new)(**{name: getattr(new, name) for name in _arguments(type(new))})
-
-
-@cache
-def _arguments(kind: type[Node]) -> list[str]:
-    return [name for name in signature(kind).parameters if name in kind._state]
+    names = (name for name in signature(type(new)).parameters if name in new._state)
+    return type(new)(**{name: getattr(new, name) for name in names})
 
 
 def _changes(node: Node, change: Callable[[Any], Any]) -> dict[str, Any]:

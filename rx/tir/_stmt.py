@@ -355,7 +355,7 @@ class For(Stmt):
 def steps_in(extent: PrimExpr, step: ScalarLike) -> PrimExpr:
     """How many steps of a length start within a distance."""
     if not isinstance(step, int):
-        return -(-extent // step)  # Rounded up, whichever sign the step has.
+        return -(-extent // convert(step))  # Rounded up, whichever sign the step has.
     if step == 0:
         raise ArgumentError("the step of a loop cannot be 0")
     return ceildiv(-extent, -step) if step < 0 else ceildiv(extent, step)

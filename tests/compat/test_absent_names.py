@@ -23,7 +23,7 @@ def test_the_manual_lists_what_is_absent_today(tvm):
         ("import tvm.relax.frontend.tflite", "convert the model to ONNX"),
         ("import tvm_ffi; tvm_ffi.register_object", "C.. runtime"),
         ("tvm.runtime.disco.Session", "one process"),
-        ("tvm.tirx.transform.FlattenBuffer", "lowers kernels itself"),
+        ("tvm.tirx.transform.MakePackedAPI", "lowers kernels itself"),
         ("tvm.script.tirx.vscale", "fixed number of lanes"),
         ("tvm.runtime.save_param_dict", "rx.save"),
         ("tvm.nothing_like_it", "from-tvm.md"),

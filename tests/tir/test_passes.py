@@ -1,6 +1,7 @@
 """Writing passes over kernels, and the small ones that come ready."""
 
 from functools import reduce
+from inspect import signature
 from random import Random
 
 import numpy as np
@@ -11,6 +12,7 @@ from rx import tir
 from rx.ir import assert_structural_equal
 from rx.script import from_source
 from rx.tir import analysis, stmt_functor, transform
+from rx.tir._functors import KINDS
 
 
 def kernel(*lines):
@@ -72,6 +74,12 @@ def test_a_mutator_keeps_what_it_does_not_change_and_converts_what_it_does():
 
     with pytest.raises(rx.Error, match="BufferStore was replaced by a NoneType"):
         Forgetful().visit_stmt(NEST.body)
+
+
+def test_a_constructor_takes_each_field_by_its_name():
+    """A mutator counts on that, where it has changed a dtype."""
+    for kind in (k for k in KINDS.values() if k.__init__ is not object.__init__):
+        assert set(kind._fields) - {"dtype", "pointer_type"} <= set(signature(kind).parameters)
 
 
 def test_ir_transform_goes_to_any_depth():
@@ -157,6 +165,21 @@ def test_what_a_pass_makes(step, before, expected):
     changed = after(step, kernel(*before))
     assert_structural_equal(changed, kernel(*expected or before))
     assert result_of(changed) == result_of(kernel(*before))
+
+
+def test_views_and_vectors_go_through_the_passes():
+    func = kernel(
+        "for i in T.unroll(2):",
+        "  flat = T.decl_buffer((32,), 'int32', data=A.data)",
+        "  A[i, 0:4] = flat[T.Ramp(i * 2 // 2 + 8, 2, 4)]",
+        "  with T.sblock():",
+        "    row = T.match_buffer(A[i + 2, 0:n], (n,), 'int32')",
+        "    row[n - 1] = n",
+    )
+    for step in (transform.Simplify, transform.UnrollLoop, transform.FlattenBuffer):
+        changed = after(step(), func)
+        assert analysis.verify_well_formed(changed)
+        assert result_of(from_source(changed.script())) == result_of(func)
 
 
 def random_lines(random, names, depth):

@@ -9,7 +9,7 @@ from rx.arith.nodes import PrimExpr, Var
 from rx.ir import Node, nodes_in, post_order, structural_equal
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
-from rx.tir._stmt import MatchBufferRegion
+from rx.tir._stmt import DeclBuffer, MatchBufferRegion
 
 __all__ = ["expr_deep_equal", "undefined_vars"]
 
@@ -21,10 +21,12 @@ def undefined_vars(node: Node, defs: Iterable[Var] | None = None) -> list[Var]:
         for binder in nodes_in([getattr(part, field) for field in part._binders]):
             if isinstance(binder, Var):
                 defined.add(binder)
-            elif isinstance(binder, Buffer):
+            elif isinstance(part, (PrimFunc, MatchBufferRegion)):
                 # A buffer that is matched against an array takes its sizes from it.
-                is_matched = isinstance(part, (PrimFunc, MatchBufferRegion))
-                defined.update(variables_in(binder) if is_matched else [binder.data])
+                given = variables_in(part.source) if isinstance(part, MatchBufferRegion) else ()
+                defined |= set(variables_in(binder)).difference(given)
+            elif isinstance(binder, Buffer) and not isinstance(part, DeclBuffer):
+                defined.add(binder.data)
     return [var for var in variables_in(node) if var not in defined]
 
 

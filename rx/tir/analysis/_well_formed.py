@@ -11,6 +11,7 @@ from rx.tir._buffer import Buffer, IterVar
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import (
     AttrStmt,
+    DeclBuffer,
     IfThenElse,
     MatchBufferRegion,
     Stmt,
@@ -88,12 +89,15 @@ class _Scopes:
     def _bind(self, part: Any, owner: Node, place: Node) -> Steps[None]:
         if isinstance(part, Var):
             # A reducer or `Let` may be shared, and launches may share their thread.
-            is_shared = not isinstance(owner, (Stmt, IterVar)) or getattr(owner, "thread_tag", "")
-            self._define(part, place, may_repeat=bool(is_shared))
+            is_shared = not isinstance(owner, (Stmt, IterVar)) or bool(
+                getattr(owner, "thread_tag", "")
+            )
+            self._define(part, place, may_repeat=is_shared)
         elif isinstance(owner, MatchBufferRegion):
             self._match(part)
         else:
-            self._live.setdefault(part.data)
+            if not isinstance(owner, DeclBuffer):
+                self._live.setdefault(part.data)
             yield self._visit(part, place)
 
     def _end(self, count: int) -> None:

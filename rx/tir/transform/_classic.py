@@ -57,8 +57,8 @@ def BindTarget(target: Any) -> Pass:
 
     def bind(func: PrimFunc, mod: IRModule, context: PassContext) -> PrimFunc:
         if func.attrs.get("tirx.is_host_func"):
-            host = whole.host or Target("llvm")
-            return func.without_attr("tirx.is_host_func").with_attr("target", host.with_host(host))
+            cpu = whole.host or Target("llvm")
+            return func.without_attr("tirx.is_host_func").with_attr("target", cpu.with_host(cpu))
         own: Target = func.attrs.get("target", whole.with_host(None))
         host = own.host or (whole.host if "global_symbol" in func.attrs else None)
         return func.with_attr("target", own.with_host(host))

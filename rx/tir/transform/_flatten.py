@@ -9,14 +9,15 @@ from rx.ir import rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, offset_of, operands, strides_of
-from rx.tir._stmt import AllocBuffer, SBlock, statements_in, stmt_seq
+from rx.tir._stmt import DeclBuffer, SBlock, statements_in, stmt_seq
 from rx.tir.transform._blocks import lower_blocks
+from rx.tir.transform._vectors import lower_vectors
 from rx.tir.transform._views import resolve_views
 
 
 def flatten_buffer(func: PrimFunc) -> PrimFunc:
     """Give each access one index. A parameter keeps its shape, and gets a flat view."""
-    func = resolve_views(func)
+    func = resolve_views(lower_vectors(func))
     if any(isinstance(stmt, SBlock) for stmt in statements_in(func.body)):
         func = lower_blocks(func)
     flat: dict[Buffer, Buffer] = {}
@@ -24,7 +25,7 @@ def flatten_buffer(func: PrimFunc) -> PrimFunc:
     def flattened(buffer: Buffer) -> Buffer:
         if buffer not in flat:
             shape = (to_expr(_length(buffer), _index_dtype(buffer)),)
-            flat[buffer] = buffer._replace(shape=shape, strides=())
+            flat[buffer] = buffer._replace(shape=shape, strides=(), axis_separators=())
         return flat[buffer]
 
     def change(old: Any, new: Any) -> Any:
@@ -37,7 +38,7 @@ def flatten_buffer(func: PrimFunc) -> PrimFunc:
         return new._replace(buffer=flattened(buffer))
 
     body = rewrite(func.body, change, operands)
-    views = (AllocBuffer(flat[buffer]) for buffer in func.buffer_map.values() if buffer in flat)
+    views = (DeclBuffer(flat[buffer]) for buffer in func.buffer_map.values() if buffer in flat)
     return func.with_body(stmt_seq(*views, body))
 
 

@@ -115,7 +115,7 @@ class _Simplifier(StmtMutator):
 
     def visit_attr_stmt_(self, op: AttrStmt) -> Any:
         if not is_launch(op):
-            return super().visit_attr_stmt_(op)
+            return self.visit_stmt_default_(op)
         var, extent = op.node.var, self.visit_expr(op.value)
         self._define(var, extent)
         with self.assuming([var >= 0, var < extent]):
@@ -135,7 +135,7 @@ class _Simplifier(StmtMutator):
         return op._replace(iter_values=values, predicate=predicate, block=block)
 
     def visit_buffer_store_(self, op: BufferStore) -> Stmt:
-        store: BufferStore = super().visit_buffer_store_(op)
+        store: BufferStore = self.visit_stmt_default_(op)
         return stmt_seq() if is_in_place(store) else store
 
     def visit_bind_(self, op: Bind) -> Stmt:

@@ -36,7 +36,7 @@ _PRAGMAS = {
 }
 
 
-def unroll_loop(func: PrimFunc, **settings: int) -> PrimFunc:
+def unroll_loop(func: PrimFunc, /, **settings: int) -> PrimFunc:
     """Replace each `T.unroll` loop by copies of its body, and so also short innermost loops.
 
     A serial loop is short if it has at most `auto_max_extent` iterations, or runs at most
@@ -60,7 +60,7 @@ class _Unroller(StmtMutator):
 
     def visit_attr_stmt_(self, op: AttrStmt) -> Any:
         if op.attr_key not in _PRAGMAS:
-            return super().visit_attr_stmt_(op)
+            return self.visit_stmt_default_(op)
         outer = self._settings
         self._settings = {**outer, _PRAGMAS[op.attr_key]: int(op.value)}  # type: ignore[call-overload]
         body, self._settings = self.visit_stmt(op.body), outer
@@ -68,7 +68,7 @@ class _Unroller(StmtMutator):
 
     def visit_for_(self, op: For) -> Stmt:
         beside, self._depth = self._depth, 0
-        loop: For = super().visit_for_(op)
+        loop: For = self.visit_stmt_default_(op)
         extent, inner = normal_form(loop.extent), self._depth
         is_chosen = loop.kind == ForKind.UNROLLED or self._is_short(loop, inner)
         self._depth = max(beside, inner + is_chosen)
