@@ -14,6 +14,7 @@ from rx.tir._buffer import BufferRegion, IterVar
 from rx.tir._stmt import MatchBufferRegion, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_seq
 
 _LOOKED_THROUGH = (Range, BufferRegion, MatchBufferRegion, IterVar)
+_SLOTS = {"src": "source", "rdom": "axis"}  # Of the arguments that TVM names otherwise.
 
 
 def parts_of(node: Node) -> list[Any]:
@@ -50,11 +51,15 @@ def with_parts(node: Any, parts: Sequence[Any]) -> Any:
     if isinstance(node, SeqStmt):
         return stmt_seq(*changes["seq"])
     new = node._replace(**changes)
-    if not is_retyped:
-        return new
-    # The constructor converts and checks the operands.
-    names = (name for name in signature(type(new)).parameters if name in new._state)
-    return type(new)(**{name: getattr(new, name) for name in names})
+    return rebuilt(new) if is_retyped else new
+
+
+def rebuilt(node: Any) -> Any:
+    """A copy by way of the constructor, which converts and checks the operands."""
+    slots = {name: _SLOTS.get(name, name) for name in signature(type(node)).parameters}
+    return type(node)(
+        **{k: getattr(node, slot) for k, slot in slots.items() if slot in node._state}
+    )
 
 
 def _changes(node: Node, change: Callable[[Any], Any]) -> dict[str, Any]:

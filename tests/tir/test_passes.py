@@ -13,6 +13,7 @@ from rx.ir import assert_structural_equal
 from rx.script import from_source
 from rx.tir import analysis, stmt_functor, transform
 from rx.tir._functors import KINDS
+from rx.tir._parts import _SLOTS
 
 
 def kernel(*lines):
@@ -79,7 +80,8 @@ def test_a_mutator_keeps_what_it_does_not_change_and_converts_what_it_does():
 def test_a_constructor_takes_each_field_by_its_name():
     """A mutator counts on that, where it has changed a dtype."""
     for kind in (k for k in KINDS.values() if k.__init__ is not object.__init__):
-        assert set(kind._fields) - {"dtype", "pointer_type"} <= set(signature(kind).parameters)
+        slots = {_SLOTS.get(name, name) for name in signature(kind).parameters}
+        assert set(kind._fields) - {"dtype"} <= slots
 
 
 def test_ir_transform_goes_to_any_depth():
