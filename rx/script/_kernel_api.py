@@ -16,6 +16,7 @@ from rx.ir import (
     KindError,
     ScriptError,
     UnsupportedError,
+    as_text,
     attr_value,
     count,
     structural_equal,
@@ -92,11 +93,8 @@ class _BufferType:
         byte_offset: Any = None,
     ) -> tir.Buffer:
         """`annotations` advise a code generator, and change no element's value."""
-        if layout not in (None, "default") or byte_offset:
-            raise UnsupportedError(
-                "a buffer cannot have a `layout` or `byte_offset` of its own",
-                "place its elements with `strides` and `elem_offset`",
-            )
+        if byte_offset:
+            raise UnsupportedError("a buffer cannot have a `byte_offset`", "give an `elem_offset`")
         shape = dimensions(shape if isinstance(shape, (tuple, list)) else (shape,))
         parser = current_parser()
         name = parser.next_name() if parser else ""
@@ -112,6 +110,7 @@ class _BufferType:
             offset_factor,
             buffer_type,
             axis_separators,
+            layout=layout,
         )
 
     def __getitem__(self, args: Any) -> tir.Buffer:
@@ -237,7 +236,8 @@ def grid(*extents: Any) -> Loops:
 def sblock(name: str = "", no_realize: bool = False) -> Block:
     """A block, for use in `with`. It computes the same whatever `no_realize` says."""
     scopes = current_draft("sblock").scopes
-    return Block(name + "".join(scope._text for scope in scopes if isinstance(scope, Suffix)))
+    suffixes = (scope._text for scope in scopes if isinstance(scope, Suffix))
+    return Block(as_text(name, "a block's name") + "".join(suffixes))
 
 
 def init() -> Init:

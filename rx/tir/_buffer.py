@@ -89,8 +89,11 @@ class Buffer(Node):
         buffer_type: str = "",
         axis_separators: Sequence[int] | None = None,
         span: Span | None = None,
+        layout: Any = "default",
     ) -> None:
         """With an `offset_factor` and no `elem_offset`, the offset is a new variable."""
+        if layout not in (None, "default"):
+            raise UnsupportedError("a buffer cannot have a `layout` of its own", "give `strides`")
         dims = _integers(shape if isinstance(shape, (tuple, list)) else (shape,), "dimension")
         dtype, scope = DataType(dtype or "float32"), scope or "global"
         if data is not None and not (isinstance(data, Var) and data.dtype == "handle"):

@@ -25,7 +25,7 @@ from rx.arith import evaluate
         ("i * j", "0:99"),
     ],
 )
-def test_a_region_is_as_tight_as_tvms(index, region):
+def test_a_region_is_tight(index, region):
     kernel = rx.script.from_source(f"""
 @T.prim_func
 def f(A: T.Buffer((99,), "int32"), n: T.int32):
