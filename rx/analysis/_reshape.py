@@ -18,6 +18,7 @@ from rx.tir import (
     PrimFunc,
     SBlockRealize,
     counts_through,
+    is_one_element,
     is_stable,
     mentions,
 )
@@ -54,6 +55,8 @@ def has_reshape_pattern(func: PrimFunc) -> bool:
         return False
     load, source, result = store.value, buffers[0], buffers[-1]
     if not isinstance(load, BufferLoad) or (load.buffer, store.buffer) != (source, result):
+        return False
+    if not (is_one_element(load) and is_one_element(store)):
         return False
     source_shape, result_shape = _wide(source.shape), _wide(result.shape)
     if not analyzer.can_prove_equal(_size(source_shape), _size(result_shape)):

@@ -15,7 +15,7 @@ from typing import Any
 from rx.arith import nodes, normal_form
 from rx.arith.nodes import PrimExpr, Var
 from rx.backend._arithmetic import memory_type, register_type
-from rx.backend._expressions import Expressions
+from rx.backend._expressions import Expressions, halves_bits
 from rx.backend._foreign import Definition
 from rx.backend._prefetch import rows_ahead
 from rx.ir import INT64, DataType, UnsupportedError
@@ -132,7 +132,10 @@ class Generator(Expressions):
 
     def _statement(self, stmt: Stmt) -> None:
         out, self.current = self.out, stmt
-        if isinstance(stmt, BufferStore):
+        bits = halves_bits(stmt.value) if isinstance(stmt, BufferStore) else None
+        if isinstance(stmt, BufferStore) and bits is not None and bits.dtype.is_int:
+            self.store(stmt, self.evaluate(bits), is_bits=True)
+        elif isinstance(stmt, BufferStore):
             update = as_accumulation(stmt) if stmt is self._sum else None
             value = self._updated(update) if update else self.evaluate(stmt.value)
             self.store(stmt, value)

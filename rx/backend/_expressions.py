@@ -175,6 +175,10 @@ class Expressions:
         if isinstance(expr, nodes.Let):
             self.values[expr.var] = yield self._value(expr.value)
             return (yield self._value(expr.body))  # type: ignore[no-any-return]
+        if isinstance(bits := halves_bits(expr), BufferLoad) and expr.dtype.is_int:
+            return out.convert(
+                "bitcast", memory_type(bits.dtype), (yield from self._load(bits)), "i16"
+            )
         if is_foreign(expr):
             is_unused = isinstance(self.current, Evaluate) and self.current.value is expr
             calls = ForeignCalls(out, self._value, self.pointers, self._definitions)
@@ -347,9 +351,13 @@ class Expressions:
             return out.load(load.dtype, place[0].address, self.mask)
         return out.load_pieces(load.dtype, place)
 
-    def store(self, store: LoadOrStore, value: str) -> None:
+    def store(self, store: LoadOrStore, value: str, is_bits: bool = False) -> None:
         out, dtype, mask = self.out, store.buffer.dtype, None
-        value, (start, place) = out.to_memory(dtype, value), self.run(self._located(store, 1))
+        if is_bits:
+            value = out.convert("bitcast", "i16", value, memory_type(dtype))
+        else:
+            value = out.to_memory(dtype, value)
+        start, place = self.run(self._located(store, 1))
         out.touch(self.regions.get(store.buffer, 0))
         if out.lanes > 1:
             mask = self.running()
@@ -375,6 +383,17 @@ class Expressions:
         size = prod(map(normal_form, store.buffer.shape))
         is_row = spread.is_known and spread.steps == list(range(lanes)) and all(self.lanes.active)
         return is_row and spread.base % lanes == 0 and size % lanes == 0
+
+
+def halves_bits(expr: PrimExpr) -> PrimExpr | None:
+    """The operand of a `reinterpret` between an integer and a 16-bit float.
+
+    Such a float is widened in a register, which would change the bits of a NaN.
+    """
+    if not (isinstance(expr, nodes.Call) and expr.op.name == "tirx.reinterpret"):
+        return None
+    is_mixed = expr.dtype.bits == 16 and expr.dtype.is_float != expr.args[0].dtype.is_float
+    return expr.args[0] if is_mixed else None
 
 
 def _both(known: list[bool]) -> list[Any]:

@@ -48,7 +48,7 @@ if TYPE_CHECKING:
         walk,
     )
     from rx.tir._inspect import DIVISIONS, LoadOrStore, offset_of, returned_value, strides_of
-    from rx.tir._inspect import CHECKED_INDEX, action_of, has_effects, substatements
+    from rx.tir._inspect import is_one_element, CHECKED_INDEX, action_of, has_effects, substatements
     from rx.tir._inspect import expressions_of
     from rx.tir._on_arrays import BINARY, on_arrays
     from rx.tir._reduce import as_tuple, identity_of

@@ -34,5 +34,5 @@ def results(program, *args):
     assert not built or "ran on NumPy" not in built.stats(), built.stats()
     for outcome in outcomes[1:]:
         for got, first in zip(outcome, outcomes[0], strict=True):
-            np.testing.assert_array_equal(got, first)
+            assert got.tobytes() == first.tobytes(), (got, first)
     return outcomes[0]

@@ -210,3 +210,10 @@ def test_vectorize_loop(lines, expected):
     arrays = COUNT.copy(), COUNT.copy()
     rx.run(before, *arrays)
     np.testing.assert_array_equal(results(after, COUNT, COUNT), arrays)
+
+
+def test_no_schedule_drops_a_predicate():
+    with pytest.raises(tir.ScheduleError, match="predicate"):
+        tir.Schedule(
+            kernel("with T.sblock('b'):", "    B[0] = A.vload([0], predicate=A[1] > 0)")
+        ).get_sblock("b")

@@ -83,6 +83,19 @@ def test_views_of_another_dtype(memory, view):
     assert got.tobytes() == array.tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_bytes_keep_their_bits_in_memory_of_floats(dtype):
+    data = np.uint16([0x7C01, 0x7F81, 0xFFFF, 0x8000]).view("uint8")
+    memory = np.zeros(8, "uint8").view(rx.DataType(dtype).numpy)
+    lines = (
+        "V = T.decl_buffer((8,), 'uint8', data=A.data)",
+        "V[:] = B[:]",
+        "B[:] = V[T.Ramp(7, -1, 8)]",
+    )
+    func = kernel(*lines, a=f"{memory.shape}, '{dtype}'", b="(8,), 'uint8'")
+    assert results(func, memory, data)[1].tolist() == data[::-1].tolist()
+
+
 def test_an_output_that_is_written_byte_by_byte():
     @I.ir_module
     class Bytes:
@@ -188,3 +201,13 @@ def test_what_only_tvm_can_run_prints_and_is_refused():
     assert_survives(func)
     with pytest.raises(UnsupportedError, match="tvm_struct_get"):
         rx.run(func, GRID, np.zeros(4, "int32"))
+
+
+@pytest.mark.parametrize("step", ["LowerBlocks", "FlattenBuffer", "Simplify", "RemoveNoOp"])
+def test_passes_keep_the_meaning_of_pointers_and_vectors(step):
+    view = "V = T.decl_buffer((4,), 'int32', data=T.address_of(A[3, 1]))"
+    lines = "A[3, 0:6:2] = A[1, T.Ramp(5, -1, 3)]", "B[0] = B.vload([0], predicate=A[0, 0] > 0)"
+    for func in (kernel(*lines), kernel(view, *lines, "B[1:4] = V[0:3]")):
+        after = getattr(tir.transform, step)()(rx.IRModule({"main": func}))
+        ones = np.ones(4, "int32")
+        np.testing.assert_equal(results(after, GRID, ones), results(func, GRID, ones))

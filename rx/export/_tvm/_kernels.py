@@ -10,6 +10,20 @@ from rx.core import Call, Function, TupleStructInfo
 from rx.ir import GlobalVar, IRModule, Op, UnsupportedError, post_order, rewrite
 from rx.printer import Obstacles
 from rx.tir import PrimFunc, SBlock, Schedule, ScheduleError, walk
+from rx.tir.calls import NATIVE_CALLS
+from rx.tir.pointers import REGION, name_called
+from rx.tir.transform import linked, lower_vectors, resolve_views
+
+
+def in_plain_terms(kernel: PrimFunc, mod: IRModule) -> PrimFunc:
+    """Without calls that pass regions, and with vectors only where native code takes them.
+
+    TVM has no such calls, and its vectors would not take the scalars' exact spellings.
+    """
+    called = set(map(name_called, walk(kernel.body)))
+    if REGION in called:
+        kernel = resolve_views(linked(kernel, mod.by_name))
+    return lower_vectors(kernel) if called.isdisjoint(NATIVE_CALLS) else kernel
 
 
 def with_plain_sizes(kernel: PrimFunc) -> PrimFunc:

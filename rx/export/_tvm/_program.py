@@ -7,7 +7,12 @@ from typing import Any
 from rx.analysis import bindings_in
 from rx.core import Function
 from rx.export._tvm._function import Lowerer
-from rx.export._tvm._kernels import with_plain_sizes, with_sizes_before_outputs, with_starts_apart
+from rx.export._tvm._kernels import (
+    in_plain_terms,
+    with_plain_sizes,
+    with_sizes_before_outputs,
+    with_starts_apart,
+)
 from rx.export._tvm._scalars import with_exact_scalars
 from rx.ir import IRModule, Op, UnsupportedError, VDevice, post_order
 from rx.printer import Dialect, Obstacles, is_name
@@ -58,6 +63,7 @@ def lower_for_tvm(node: Any, dialect: Dialect) -> Any:
     for name, kernel in list(mod.by_name.items()):
         if isinstance(kernel, PrimFunc):
             try:
+                kernel = in_plain_terms(kernel, node)
                 mod[name] = with_exact_scalars(with_plain_sizes(with_starts_apart(kernel)))
             except UnsupportedError as error:
                 obstacles.add(error.message, mod.get_global_var(name), kernel, error.remedy)

@@ -14,7 +14,7 @@ from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import ArgumentError, IRModule, KindError, count
 from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import jumps_in
+from rx.tir._inspect import LoadOrStore, jumps_in, walk
 from rx.tir._stmt import For, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import paths_from
@@ -203,6 +203,8 @@ class ScheduleBase:
                 raise KindError(f"`{name}` is a graph-level function, which has no loops")
             if jumps := jumps_in(func.body):
                 raise ScheduleError(f"`{name}` has a `{min(jumps)}`, which ties it to its loops")
+            if any(isinstance(n, LoadOrStore) and n.predicate is not None for n in walk(func.body)):
+                raise ScheduleError(f"`{name}` has an access with a predicate: use `LowerVectors`")
             self._kernels[name] = Kernel(func)
         return self._kernels[name]
 

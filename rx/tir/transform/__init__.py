@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from rx.tir.transform._limits import LaunchLimits, check_launch
     from rx.tir.transform._steps import as_plain_loops, desugared, lower_for_gpu
     from rx.tir.transform._kernel_calls import linked
+    from rx.tir.transform._vectors import lower_vectors
+    from rx.tir.transform._views import resolve_views
     from rx.tir.transform._registers import accumulate_in_registers
     from rx.tir.transform._guards import hoist_guards
     from rx.tir.transform._inline import inline_temporaries

@@ -17,6 +17,7 @@ from rx.tir._stmt import (
     AllocBuffer,
     AttrStmt,
     Bind,
+    DeclBuffer,
     Evaluate,
     For,
     SBlock,
@@ -39,9 +40,13 @@ from rx.tir.transform._views import resolve_views
 def lower_blocks(func: PrimFunc) -> PrimFunc:
     """Replace blocks by their bodies, each `T.init` ahead of its reduction, and drop the hints."""
     func = with_launches_as_loops(func)
-    if any(isinstance(s, SBlock) and s.match_buffers for s in statements_in(func.body)):
+    if any(map(_opens_view, statements_in(func.body))):
         func = resolve_views(func)
     return func.with_body(_Lowering(func).statement(func.body))
+
+
+def _opens_view(stmt: Stmt) -> bool:
+    return isinstance(stmt, DeclBuffer) or (isinstance(stmt, SBlock) and bool(stmt.match_buffers))
 
 
 def renewed(stmt: Stmt, loops: Sequence[For]) -> Stmt:

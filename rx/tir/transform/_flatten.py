@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from rx.arith import Dim, normal_form, to_expr
+from rx.arith.builders import const
+from rx.arith.nodes import PrimExpr, Ramp
 from rx.ir import rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
@@ -33,13 +35,24 @@ def flatten_buffer(func: PrimFunc) -> PrimFunc:
         if buffer is None or (len(buffer.shape) == 1 and not buffer.strides):
             return new
         if isinstance(new, LoadOrStore):
-            index = to_expr(offset_of(new), _index_dtype(buffer))
+            index = _flat_index(new, _index_dtype(buffer))
             return new._replace(buffer=flattened(buffer), indices=(index,))
         return new._replace(buffer=flattened(buffer))
 
     body = rewrite(func.body, change, operands)
     views = (DeclBuffer(flat[buffer]) for buffer in func.buffer_map.values() if buffer in flat)
     return func.with_body(stmt_seq(*views, body))
+
+
+def _flat_index(access: LoadOrStore, dtype: str) -> PrimExpr:
+    if not access.indices or (last := access.indices[-1]).dtype.lanes == 1:
+        return to_expr(offset_of(access), dtype)
+    base = last.base if isinstance(last, Ramp) else const(0)
+    start = to_expr(offset_of(access._replace(indices=(*access.indices[:-1], base))), dtype)
+    step = to_expr(strides_of(access.buffer)[-1], dtype)
+    if isinstance(last, Ramp):
+        return Ramp(start, last.stride * step, last.lanes)
+    return start + last * step
 
 
 def _length(buffer: Buffer) -> Dim:
