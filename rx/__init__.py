@@ -83,6 +83,7 @@ if TYPE_CHECKING:
     from rx.analysis import summary as summary
     from rx.runtime import run as run
     from rx.runtime import trace as trace
+    from rx.runtime import gpu_cost as gpu_cost
     from rx.verify import prove as prove
     from rx.frontend import compare as compare
     from rx.storage import load as load

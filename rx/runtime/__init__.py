@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from rx.runtime._interpreter import *
     from rx.runtime._values import *
     from rx.runtime._trace import *
+    from rx.runtime._threads._cost import GpuCost as GpuCost
+    from rx.runtime._threads._cost import gpu_cost as gpu_cost
     from rx.ir import Device as Device
     from rx.ir import cpu as cpu
     from rx.ir import cuda as cuda
@@ -31,5 +33,9 @@ if TYPE_CHECKING:
     from rx.runtime._origin import Origin, origins_of
     from rx.runtime._random import ANY_RANK, ANY_SIZE, made_up, random_value
     from rx.runtime._values import Builtin, from_host, map_arrays
+    from rx.runtime._threads._executor import Watcher
+    from rx.runtime._threads._grid import Grid, Touch
+    from rx.runtime._threads._watch import watch_threads
+    from rx.runtime._values import from_host, map_arrays
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -74,7 +74,7 @@ class Host(Executor):
     def _launch(self, launch: Launch, grid: Grid, contended: set[Buffer]) -> None:
         sites = sites_in(launch.body)
         clock, watcher = Clock(grid, sites), self._watcher
-        used = {site.node.buffer for site in sites}
+        used = {site.node.buffer for site in sites.values()}
         arrays = {buffer: array for buffer, array in self.arrays.items() if buffer in used}
         memories = global_memories(arrays, () if watcher.allows_races else contended, clock)
         shared, local = (self._shapes(launch.buffers(scope)) for scope in ("shared", "local"))
@@ -181,6 +181,7 @@ class _Threads(Executor):
             else:
                 start += int(index) * stride
             stride *= extent
-        touch = Touch(access, shape, sum(moving, np.intp(start)), self._team, self.mask)
+        site = self._clock.sites[id(access)]
+        touch = Touch(site, shape, sum(moving, np.intp(start)), self._team, self.mask)
         self._watcher.touched(touch, self._scopes[access.buffer])
         return touch, indices

@@ -79,19 +79,20 @@ class Site(NamedTuple):
         return self.node.span or self.stmt.span
 
 
-def sites_in(body: Stmt) -> list[Site]:
-    return [
-        Site(node, stmt)
+def sites_in(body: Stmt) -> dict[int, Site]:
+    """By the `id` of the node."""
+    return {
+        id(node): Site(node, stmt)
         for *_, stmt in paths_from((body,))
         for node in (*walk(*expressions_of(stmt)), stmt)
         if isinstance(node, LoadOrStore)
-    ]
+    }
 
 
 class Touch(NamedTuple):
     """One load or store, by all the running threads of a team."""
 
-    node: LoadOrStore
+    site: Site
     shape: tuple[int, ...]  # Of the buffer.
     offset: Any  # Of each lane's element, in row-major order.
     team: Team
@@ -107,5 +108,5 @@ class Touch(NamedTuple):
 
     def element(self, lane: int) -> str:
         indices = np.unravel_index(self.running(self.offset)[lane], self.shape)
-        name = self.node.buffer.name
+        name = self.site.node.buffer.name
         return f"`{name}[{', '.join(map(str, indices))}]`" if indices else f"`{name}`"

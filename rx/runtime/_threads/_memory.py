@@ -149,12 +149,12 @@ class OnChip(Memory):
 
 
 def _unwritten(touch: Touch, lane: int) -> RunError:
-    is_shared = touch.node.buffer.storage_scope == "shared"
+    is_shared = touch.site.node.buffer.storage_scope == "shared"
     return RunError(
         f"{touch.team.grid.name(*touch.thread(lane))} reads {touch.element(lane)}, which "
         + ("no thread of its block has written" if is_shared else "it has not written"),
         "shared memory holds garbage whenever a block starts"
         if is_shared
         else "each thread has its own copy of a local buffer, which holds garbage at first",
-        touch.node.span,
+        touch.site.span,
     )

@@ -24,9 +24,9 @@ _LEAST_COST = 1 << 9  # Of one such read, however few its offsets.
 class Clock:
     """The stamps of one launch."""
 
-    def __init__(self, grid: Grid, sites: list[Site]) -> None:
-        self.grid, self._sites = grid, sites
-        self._numbers = {id(site.node): number for number, site in enumerate(sites, 1)}
+    def __init__(self, grid: Grid, sites: dict[int, Site]) -> None:
+        self.grid, self.sites = grid, sites
+        self._numbers = {key: number for number, key in enumerate(sites, 1)}
         self._thread_at = len(sites).bit_length()
         self._barriers_at = self._thread_at + grid.block_size.bit_length()
         self._block_at = 63 - grid.block_count.bit_length()
@@ -45,7 +45,7 @@ class Clock:
         blocks, threads = self._blocks, self._threads
 
         def stamps() -> tuple[Array, Array]:
-            forwards = touch.running(blocks + (threads + self._numbers[id(touch.node)]))
+            forwards = touch.running(blocks + (threads + self._numbers[id(touch.site.node)]))
             return forwards, forwards ^ self._backwards
 
         return stamps
@@ -55,13 +55,10 @@ class Clock:
         is_in_step = (differing >= 1 << self._thread_at) & (differing < 1 << self._barriers_at)
         return (recorded != 0) & (is_in_step | (differing >= 1 << self._block_at))
 
-    def party(self, touch: Touch, lane: int) -> Party:
-        return Party(*touch.thread(lane), self._sites[self._numbers[id(touch.node)] - 1])
-
     def read(self, stamp: int, is_backwards: bool) -> Party:
         stamp ^= self._backwards * is_backwards
         thread, site = divmod(stamp % (1 << self._barriers_at), 1 << self._thread_at)
-        return Party(stamp >> self._block_at, thread, self._sites[site - 1])
+        return Party(stamp >> self._block_at, thread, [*self.sites.values()][site - 1])
 
 
 class Party(NamedTuple):
@@ -108,7 +105,7 @@ class Shadow:
         if (is_lost := touch.running(_differ(value, after))).any():
             lane = int(is_lost.argmax())
             other = int(((places == places[lane]) & ~is_lost).argmax())
-            raise self._race(touch, lane, self._clock.party(touch, other))
+            raise self._race(touch, lane, Party(*touch.thread(other), touch.site))
         _record(self._writes, places, stamps)
         self._has_writes = True
 
@@ -129,11 +126,11 @@ class Shadow:
                 raise self._race(touch, lane, self._clock.read(int(recorded[lane]), is_backwards))
 
     def _race(self, touch: Touch, lane: int, other: Party) -> Error:
-        own, name = self._clock.party(touch, lane), self._clock.grid.name
+        own, name = Party(*touch.thread(lane), touch.site), self._clock.grid.name
         action = "writes it" if other.site.is_write else "reads it"
         if own.site.is_write and other.site.is_write:
             action = "writes another value to it"
-        if other.site.node.buffer is not touch.node.buffer:
+        if other.site.node.buffer is not touch.site.node.buffer:
             action += f" through `{other.site.node.buffer.name}`"
         if own.block != other.block:
             remedy = "no barrier holds between blocks: give each its own elements, or launch twice"
@@ -146,7 +143,7 @@ class Shadow:
             f"{'writes' if own.site.is_write else 'reads'} it{_on_line(own.site)}, "
             f"and {name(other.block, other.thread)} {action}{_on_line(other.site)}",
             remedy,
-            touch.node.span,
+            touch.site.span,
         )
 
 
