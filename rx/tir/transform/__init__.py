@@ -7,6 +7,7 @@ from rx._lazy import facade
 if TYPE_CHECKING:
     from rx.tir.transform._pass import *
     from rx.tir.transform._steps import *
+    from rx.tir.transform._gpu_passes import *
     from rx.tir.transform._classic import *
 
     # For rx's other packages.

@@ -15,13 +15,19 @@ from rx.tir._stmt import AllocBuffer, For, SBlock, SBlockRealize, stmt_seq
 from rx.tir.analysis._accesses import Kernel, hull_of
 from rx.tir.analysis._dependence import is_private
 from rx.tir.analysis._paths import shared_length
+from rx.tir.transform._gpu import lowered_through
+from rx.tir.transform._launches import has_threads
+from rx.tir.transform._tiles import cut_to_tiles
 
 
 def compact_buffers(func: PrimFunc) -> PrimFunc:
     """Declare each temporary in the innermost loop whose iterations use it by themselves.
 
-    It shrinks to one iteration's tile, which stays in the cache, and each thread has its own.
+    It shrinks to one iteration's tile, which stays in the cache, and each thread has its own. A
+    kernel for a GPU is lowered as far as it takes to do so for its shared and local buffers.
     """
+    if has_threads(func):
+        return lowered_through(func, cut_to_tiles)
     if not isinstance(func.body, SBlockRealize) or not func.body.block.alloc_buffers:
         return func
     kernel = Kernel(func)

@@ -2,25 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import SBlock, statements_in
 from rx.tir.analysis._paths import paths_from
 from rx.tir.threads import has_barrier, thread_of
 from rx.tir.transform._across_threads import lower_cross_thread_reduction
 from rx.tir.transform._all_reduce import lower_all_reduce
+from rx.tir.transform._barriers import insert_barriers
 from rx.tir.transform._blocks import lower_blocks
 from rx.tir.transform._launches import unify_threads, with_launches_as_loops
 from rx.tir.transform._scopes import place_buffers
-from rx.tir.transform._tiles import cut_to_tiles, staged_buffers
+from rx.tir.transform._staging import with_staging_noted
+from rx.tir.transform._tiles import cut_to_tiles
 from rx.tir.transform._virtual import lower_virtual_threads
 
+Step = Callable[[PrimFunc], PrimFunc]
+_STEPS: tuple[Step, ...] = (
+    with_launches_as_loops,
+    with_staging_noted,
+    lower_cross_thread_reduction,
+    lower_blocks,
+    place_buffers,
+    unify_threads,
+    cut_to_tiles,
+    lower_virtual_threads,
+    lower_all_reduce,
+    insert_barriers,
+)
 
-def lower_launches(func: PrimFunc) -> PrimFunc:
-    """A desugared kernel with each launch as one nest of loops around what a thread runs."""
-    func, staged = with_launches_as_loops(func), staged_buffers(func)
-    func = lower_blocks(lower_cross_thread_reduction(func))
-    func = cut_to_tiles(unify_threads(place_buffers(func, staged)), staged)
-    return lower_all_reduce(lower_virtual_threads(func))
+
+def lowered_through(func: PrimFunc, last: Step) -> PrimFunc:
+    """A kernel without sugar, after all steps up to one. None minds being done twice."""
+    for step in _STEPS[: _STEPS.index(last) + 1]:
+        func = step(func)
+    return func
+
+
+def lower_launches(func: PrimFunc, add_barriers: bool = True) -> PrimFunc:
+    """A kernel without sugar, with each launch as one nest of loops around what a thread runs."""
+    return lowered_through(func, insert_barriers if add_barriers else lower_all_reduce)
 
 
 def leaves_barriers_to_lowering(func: PrimFunc) -> bool:

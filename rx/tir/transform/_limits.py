@@ -47,7 +47,9 @@ def check_launch(func: PrimFunc, limits: LaunchLimits) -> None:
     kernel = Kernel(func)
     for buffer, declared in kernel.declarations.items():
         is_launched = any(map(tag_of, declared.path))
-        if not is_launched and not buffer.storage_scope.startswith("global"):
+        paths = (access.place.path for access in (*kernel.writes(buffer), *kernel.reads(buffer)))
+        is_for_threads = any(tag_of(stmt) for path in paths for stmt in path)
+        if is_for_threads and not is_launched and not buffer.storage_scope.startswith("global"):
             raise UnsupportedError(
                 f'`{buffer.name}` has the scope "{buffer.storage_scope}", but is used outside '
                 "every loop over blocks and threads",

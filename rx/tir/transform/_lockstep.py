@@ -31,7 +31,6 @@ from rx.tir._stmt import (
 from rx.tir.analysis._paths import parts_of
 from rx.tir.analysis._varying import Varying
 from rx.tir.threads import has_barrier
-from rx.tir.transform._barriers import insert_barriers
 from rx.tir.transform._gpu import lower_launches
 from rx.tir.transform._launches import Launch, has_threads, with_launches
 from rx.tir.transform._scopes import replaced_buffer, with_own_counters
@@ -41,8 +40,7 @@ def lower_threads(func: PrimFunc) -> PrimFunc:
     """Replace a GPU's threads by loops that compute the same on one processor."""
     if not has_threads(func):
         return func
-    lowered = insert_barriers(lower_launches(func))
-    return with_launches(lowered, lambda root: _Lockstep(Launch.at(root)).launch())
+    return with_launches(lower_launches(func), lambda root: _Lockstep(Launch.at(root)).launch())
 
 
 class _Lockstep:

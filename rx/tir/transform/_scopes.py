@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rx.arith import variables_in
@@ -18,15 +18,16 @@ from rx.tir.analysis._paths import Path, is_within, parts_of, shared_length
 from rx.tir.threads import is_virtual, tag_of, thread_of
 from rx.tir.transform._blocks import renewed
 from rx.tir.transform._launches import defined_in, with_launches
+from rx.tir.transform._staging import staged_buffers
 
 
-def place_buffers(func: PrimFunc, staged: Collection[str] = ()) -> PrimFunc:
+def place_buffers(func: PrimFunc) -> PrimFunc:
     """Declare each temporary of a block or a thread in its launch, as "shared" or "local".
 
     One that the host uses too stays outside. A global one gets a scope if a launch declares it, or
-    if it is `staged` and the threads or blocks would otherwise overwrite each other's values.
+    if it is staged and the threads or blocks would otherwise overwrite each other's values.
     """
-    kernel = Kernel(func)
+    kernel, staged = Kernel(func), staged_buffers(func)
     scoped: dict[Buffer, tuple[Buffer, list[For]]] = {}
     moved: set[Buffer] = set()  # To the top of each launch that uses them.
     for buffer, declared in kernel.declarations.items():

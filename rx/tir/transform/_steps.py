@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from rx.ir.transform import Pass, PassInfo
 from rx.tir._function import PrimFunc
-from rx.tir.transform._barriers import insert_barriers
 from rx.tir.transform._blocks import lower_blocks
 from rx.tir.transform._checks import check_indices
 from rx.tir.transform._compact import compact_buffers
@@ -61,7 +60,7 @@ RaiseBlocks = as_pass(raise_blocks)
 LowerBlocks = as_pass(lower_blocks)
 
 
-def _without_sugar(func: PrimFunc, overlapping: bool = False) -> PrimFunc:
+def without_sugar(func: PrimFunc, overlapping: bool = False) -> PrimFunc:
     return resolve_views(lower_jumps(lower_vectors(linked(func, {}), overlapping)))
 
 
@@ -75,7 +74,7 @@ def desugared(func: PrimFunc, overlapping: bool = False) -> PrimFunc:
 
     It must be `linked` if it calls others. `overlapping` allows for arrays that share memory.
     """
-    return lower_threads(_without_sugar(func, overlapping))
+    return lower_threads(without_sugar(func, overlapping))
 
 
 def as_plain_loops(func: PrimFunc, overlapping: bool = False) -> PrimFunc:
@@ -89,8 +88,7 @@ def lower_for_gpu(func: PrimFunc, add_barriers: bool = True) -> PrimFunc:
     A launch is a nest of `T.thread_binding` loops from 0, one for each tag, with blocks outside
     threads. It holds one thread's statements, with buffers that are "shared" or "local".
     """
-    func = lower_launches(_without_sugar(func))
-    return insert_barriers(func) if add_barriers else func
+    return lower_launches(without_sugar(func), add_barriers)
 
 
 LowerForGpu = as_pass(lower_for_gpu)

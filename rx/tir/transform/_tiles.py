@@ -6,7 +6,7 @@ copy, so only the serial loops around them need a proof.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import gcd
 from typing import Any, NamedTuple
 
@@ -16,34 +16,11 @@ from rx.ir import INT32, INT64, rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, operands
-from rx.tir._stmt import SBlock, statements_in
 from rx.tir.analysis._accesses import Access, Kernel, hull_of
 from rx.tir.analysis._dependence import covers, owns
 from rx.tir.analysis._sweep import Loop, facts_of
 from rx.tir.threads import tag_of
-
-
-class Alignment(NamedTuple):
-    """The stride of an axis is to be `offset` modulo `factor`."""
-
-    axis: int
-    factor: int
-    offset: int
-
-
-def staged_buffers(func: PrimFunc) -> dict[str, list[Alignment]]:
-    """The buffers that blocks with axes write, with what `storage_align` noted for them.
-
-    They go by name, since the steps that remove the blocks replace the buffers.
-    """
-    staged: dict[str, list[Alignment]] = {}
-    for block in statements_in(func.body):
-        if isinstance(block, SBlock) and block.iter_vars:
-            for position, region in enumerate(block.writes):
-                notes = block.annotations.get("buffer_dim_align", ())
-                wanted = (Alignment(*map(int, n[1:])) for n in notes if int(n[0]) == position)
-                staged.setdefault(region.buffer.name, []).extend(wanted)
-    return staged
+from rx.tir.transform._staging import Alignment, staged_buffers, without_staging
 
 
 class _Axis(NamedTuple):
@@ -87,8 +64,10 @@ class _Tile:
         return to_expr(offset // axis.step, INT32 if index.dtype == INT32 else INT64)
 
 
-def cut_to_tiles(func: PrimFunc, staged: Mapping[str, Sequence[Alignment]]) -> PrimFunc:
-    """Shrink and pad the `staged` buffers of unified launches. Others are as their author wants."""
+def cut_to_tiles(func: PrimFunc) -> PrimFunc:
+    """Shrink and pad the staged buffers of unified launches. Others are as their author wants."""
+    if not (staged := staged_buffers(func)):
+        return func
     kernel, tiles = Kernel(func), {}
     for buffer, declared in kernel.declarations.items():
         accesses = [*kernel.writes(buffer), *kernel.reads(buffer)]
@@ -101,7 +80,7 @@ def cut_to_tiles(func: PrimFunc, staged: Mapping[str, Sequence[Alignment]]) -> P
             return new._replace(indices=tiles[old.buffer].indices(new.indices))
         return tiles[old].buffer if isinstance(old, Buffer) and old in tiles else new
 
-    return func.with_body(rewrite(func.body, change, operands)) if tiles else func
+    return without_staging(func.with_body(rewrite(func.body, change, operands)))
 
 
 def _axes_of(kernel: Kernel, buffer: Buffer) -> list[_Axis | None]:
