@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from rx.ir import Error, set_field
+from rx.arith.nodes import Var
+from rx.ir import Array, Error, set_field
 from rx.runtime._kernel._nest import with_nests
 from rx.runtime._kernel._reference import execute
 from rx.runtime._kernel._signature import Signature
@@ -37,9 +38,15 @@ class Plan:
     def _in_order(self) -> Stmt:
         return as_plain_loops(self._func, overlapping=True).body
 
-    def body(self, overlapping: bool) -> Stmt:
-        """The body to run. If the arrays overlap, every loop keeps its order."""
-        return self._in_order if overlapping else self._nests
+    @cached_property
+    def _threads_in_order(self) -> Threaded:
+        return Threaded(self._func, overlapping=True)
+
+    def run(self, values: dict[Var, Any], arrays: dict[Buffer, Array], overlapping: bool) -> Any:
+        """If the arrays overlap, every loop keeps its order."""
+        if self.threaded:
+            return (self._threads_in_order if overlapping else self.threaded).run(values, arrays)
+        return execute(self._in_order if overlapping else self._nests, values, arrays)
 
 
 def _threaded(func: PrimFunc) -> Threaded | None:
@@ -82,6 +89,4 @@ def run_kernel(func: PrimFunc, args: Sequence[Any]) -> Any:
     signature = plan.signature
     args = signature.convert(args)
     arrays = {buffer: args[position] for position, buffer in signature.buffers.items()}
-    if plan.threaded:
-        return plan.threaded.run(signature.sizes(args), arrays, signature.overlaps(args))
-    return execute(plan.body(signature.overlaps(args)), signature.sizes(args), arrays)
+    return plan.run(signature.sizes(args), arrays, signature.overlaps(args))

@@ -18,8 +18,9 @@ from rx.tir.transform import Launch, launches_in, leaves_barriers_to_lowering, l
 class Threaded:
     """A kernel as a GPU runs it. If it is written thread by thread, it gets no more barriers."""
 
-    def __init__(self, func: PrimFunc) -> None:
-        self.lowered = lower_for_gpu(func, add_barriers=leaves_barriers_to_lowering(func))
+    def __init__(self, func: PrimFunc, overlapping: bool = False) -> None:
+        self._overlapping = overlapping  # Of the arrays, so that no proof about one holds.
+        self.lowered = lower_for_gpu(func, leaves_barriers_to_lowering(func), overlapping)
         self.launches = launches_in(self.lowered.body)
 
     def has_opaque_calls(self) -> bool:
@@ -33,10 +34,9 @@ class Threaded:
         self,
         values: dict[Var, Any],
         arrays: dict[Buffer, Array],
-        overlapping: bool,
         watcher: Watcher | None = None,
     ) -> Any:
-        if overlapping or watcher:
+        if self._overlapping or watcher:
             body, watched = self.lowered.body, self._written
         else:
             body, watched = self._nests, self._contended

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from rx.arith import normal_form
-from rx.ir import ArgumentError, IRModule, KindError, UnsupportedError
+from rx.ir import ArgumentError, IRModule, KindError, UnsupportedError, count
 from rx.runtime._kernel._plan import plan_of
 from rx.runtime._threads._executor import Watcher
 from rx.tir import PrimFunc
-from rx.tir.transform import has_threads
+from rx.tir.transform import has_threads, linked
 
 
 def watch_threads(kernel: PrimFunc | IRModule, args: Sequence[Any], watcher: Watcher) -> None:
@@ -28,25 +28,25 @@ def watch_threads(kernel: PrimFunc | IRModule, args: Sequence[Any], watcher: Wat
     if plan.threaded is None:
         raise UnsupportedError("rx cannot follow threads that call other functions", span=func.span)
     signature = plan.signature
-    args = signature.convert(args or _zeros_for(func))
+    args = signature.convert(args or _zeros_for(plan.plain))
     arrays = {
         buffer: args[position].copy() if position in signature.outputs else args[position]
         for position, buffer in signature.buffers.items()
     }
-    plan.threaded.run(signature.sizes(args), arrays, False, watcher)
+    plan.threaded.run(signature.sizes(args), arrays, watcher)
 
 
 def _kernel_in(given: object) -> PrimFunc:
-    found = list(given.by_name.values()) if isinstance(given, IRModule) else [given]
-    kernels = [func for func in found if isinstance(func, PrimFunc)]
-    if len(kernels) != 1:
+    functions = given.by_name if isinstance(given, IRModule) else {"main": given}
+    kernels = {name: func for name, func in functions.items() if isinstance(func, PrimFunc)}
+    if "main" not in kernels and len(kernels) != 1:
         raise KindError(
-            f"expected a kernel, or a module with one, not {len(kernels)} of them"
+            f"the module has {count(len(kernels), 'kernel')}, and none is `main`"
             if isinstance(given, IRModule)
             else f"expected a kernel, not a {type(given).__name__}",
             'pass one such as `sch.mod["main"]`',
         )
-    return kernels[0]
+    return linked(kernels.get("main") or kernels.popitem()[1], functions)
 
 
 def _zeros_for(func: PrimFunc) -> list[Any]:

@@ -37,6 +37,8 @@ def is_index(expr: PrimExpr) -> bool:
     if not is_stable(expr):
         return False
     for node in walk(expr):
+        if not isinstance(node, PrimExpr):  # The operator of a call.
+            return False
         if not node.dtype.is_int or node.dtype.is_unsigned or node.dtype.bits < 32:
             return False
         dim, largest = normal_form(node), _LARGEST_FACTOR[node.dtype.bits]

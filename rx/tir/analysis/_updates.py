@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rx.arith import BINARY, builders, substitute, variables_in
-from rx.arith.nodes import And, FloatImm, IntImm, Max, Min, Mul, PrimExpr, Select, Var
+from rx.arith import BINARY, substitute, variables_in
+from rx.arith.nodes import Add, FloatImm, IntImm, Max, Min, PrimExpr, Select, Var
 from rx.ir import rewrite, structural_equal
 from rx.tir._buffer import BufferLoad
 from rx.tir._inspect import as_accumulation, is_stable, operands, walk
-from rx.tir._reduce import CommReducer
+from rx.tir._reduce import CommReducer, identity_of
 from rx.tir._stmt import Bind, BufferStore, SBlock, stmt_list
-from rx.tir.intrinsics import infinity, max_value, min_value
 
 
 class Update(NamedTuple):
@@ -72,14 +71,9 @@ def _constant_start(block: SBlock, element: BufferLoad) -> Any:
 
 
 def _neutral(combine: type, term: PrimExpr, start: PrimExpr | None) -> PrimExpr:
-    dtype = term.dtype
-    if combine not in (Min, Max):
-        return builders.const(int(combine in (Mul, And)), dtype)
-    if start is not None:  # It does no harm to take it in twice.
-        return start
-    if dtype.is_float:
-        return infinity(dtype) if combine is Min else -infinity(dtype)
-    return max_value(dtype) if combine is Min else min_value(dtype)
+    """A start does no harm if an extreme takes it in twice, and nor does either zero in a sum."""
+    is_harmless = combine in (Min, Max) or (combine is Add and getattr(start, "value", 1) == 0)
+    return start if start is not None and is_harmless else identity_of(combine, term.dtype)
 
 
 def _alternative(value: PrimExpr, element: BufferLoad) -> Any:

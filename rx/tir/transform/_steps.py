@@ -82,13 +82,13 @@ def as_plain_loops(func: PrimFunc, overlapping: bool = False) -> PrimFunc:
     return lower_blocks(desugared(func, overlapping))
 
 
-def lower_for_gpu(func: PrimFunc, add_barriers: bool = True) -> PrimFunc:
+def lower_for_gpu(func: PrimFunc, add_barriers: bool = True, overlapping: bool = False) -> PrimFunc:
     """A kernel as a GPU runs it: launches, and around them what the host does.
 
     A launch is a nest of `T.thread_binding` loops from 0, one for each tag, with blocks outside
     threads. It holds one thread's statements, with buffers that are "shared" or "local".
     """
-    return lower_launches(without_sugar(func), add_barriers)
+    return lower_launches(without_sugar(func, overlapping), add_barriers)
 
 
 LowerForGpu = as_pass(lower_for_gpu)
