@@ -126,7 +126,7 @@ def test_inserted_barriers_give_the_order_of_the_text():
         expected, faults = in_python("\n".join(lines), a, **LAUNCH)
         if not faults:
             kernel = kernel_of(body, a.shape, **LAUNCH)
-            assert fault_in(lower_for_gpu(kernel), a, b := np.zeros_like(a)) is None, body
+            rx.run(lower_for_gpu(kernel), a, b := np.zeros_like(a))
             np.testing.assert_array_equal(b, expected, body)
             mended += bool(in_python(body, a, **LAUNCH)[1])
     assert mended > 2

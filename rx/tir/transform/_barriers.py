@@ -23,6 +23,7 @@ from rx.tir.analysis._paths import parts_of
 from rx.tir.analysis._varying import Varying
 from rx.tir.threads import BARRIER, called_by, has_barrier, tvm_storage_sync
 from rx.tir.transform._launches import Launch, with_launches
+from rx.tir.transform._staging import with_barriers_settled
 
 
 def barrier() -> Stmt:
@@ -40,7 +41,7 @@ def insert_barriers(func: PrimFunc) -> PrimFunc:
         launch = Launch.at(root)
         return launch.around(_Planner(kernel, launch).statement(launch.body).stmt)
 
-    return with_launches(func, synchronised)
+    return with_barriers_settled(with_launches(func, synchronised))
 
 
 class _Stretch(NamedTuple):

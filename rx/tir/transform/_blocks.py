@@ -34,12 +34,13 @@ from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import is_independent
 from rx.tir.threads import INVARIANT, tag_of
 from rx.tir.transform._launches import with_launches_as_loops
+from rx.tir.transform._staging import with_blocks_noted
 from rx.tir.transform._views import resolve_views
 
 
 def lower_blocks(func: PrimFunc) -> PrimFunc:
     """Replace blocks by their bodies, each `T.init` ahead of its reduction, and drop the hints."""
-    func = with_launches_as_loops(func)
+    func = with_blocks_noted(with_launches_as_loops(func))
     if any(map(_opens_view, statements_in(func.body))):
         func = resolve_views(func)
     return func.with_body(_Lowering(func).statement(func.body))

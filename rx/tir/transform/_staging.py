@@ -1,4 +1,4 @@
-"""What blocks tell about the buffers that they write, kept for the steps after they are gone."""
+"""What a kernel's blocks tell about its buffers and barriers, kept for when they are gone."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import SBlock, statements_in
+from rx.tir.analysis._paths import paths_from
+from rx.tir.threads import has_barrier, thread_of
+from rx.tir.transform._launches import has_threads, with_launches_as_loops
 
-_KEY = "staged_buffers"
+_STAGED, _NEEDS_BARRIERS = "staged_buffers", "needs_barriers"
 
 
 class Alignment(NamedTuple):
@@ -23,7 +26,7 @@ def staged_buffers(func: PrimFunc) -> dict[str, list[Alignment]]:
 
     They go by name, since steps replace the buffers. A namesake costs no more than some padding.
     """
-    staged = {name: [Alignment(*n) for n in notes] for name, *notes in func.attrs.get(_KEY, ())}
+    staged = {name: [Alignment(*n) for n in notes] for name, *notes in func.attrs.get(_STAGED, ())}
     params = set(func.buffer_map.values())
     for block in statements_in(func.body):
         if isinstance(block, SBlock) and block.iter_vars:
@@ -36,11 +39,33 @@ def staged_buffers(func: PrimFunc) -> dict[str, list[Alignment]]:
     return staged
 
 
-def with_staging_noted(func: PrimFunc) -> PrimFunc:
-    """A kernel with an attribute that gives the same `staged_buffers` without blocks."""
+def leaves_barriers_to_lowering(func: PrimFunc) -> bool:
+    """Whether a kernel is a schedule's work, and not written thread by thread.
+
+    It has blocks with axes, and either no barrier or threads that fetch together in loops of their
+    own, for which no schedule step makes a barrier.
+    """
+    if not any(isinstance(stmt, SBlock) and stmt.iter_vars for stmt in statements_in(func.body)):
+        return _NEEDS_BARRIERS in func.attrs
+    paths = paths_from((with_launches_as_loops(func).body,))
+    return not has_barrier(func.body) or any(
+        thread_of(path[-1]) in map(thread_of, path[:-1]) for path in paths if thread_of(path[-1])
+    )
+
+
+def with_blocks_noted(func: PrimFunc) -> PrimFunc:
+    """A kernel with attributes by which both questions have the same answers without its blocks."""
+    if not has_threads(func):
+        return func
+    if leaves_barriers_to_lowering(func):
+        func = func.with_attr(_NEEDS_BARRIERS, True)
     notes = [[name, *map(list, notes)] for name, notes in staged_buffers(func).items()]
-    return func.with_attr(_KEY, notes) if notes else func
+    return func.with_attr(_STAGED, notes) if notes else func
 
 
-def without_staging(func: PrimFunc) -> PrimFunc:
-    return func.without_attr(_KEY)
+def with_buffers_settled(func: PrimFunc) -> PrimFunc:
+    return func.without_attr(_STAGED)
+
+
+def with_barriers_settled(func: PrimFunc) -> PrimFunc:
+    return func.without_attr(_NEEDS_BARRIERS)

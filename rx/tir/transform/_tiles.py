@@ -20,7 +20,7 @@ from rx.tir.analysis._accesses import Access, Kernel, hull_of
 from rx.tir.analysis._dependence import covers, owns
 from rx.tir.analysis._sweep import Loop, facts_of
 from rx.tir.threads import tag_of
-from rx.tir.transform._staging import Alignment, staged_buffers, without_staging
+from rx.tir.transform._staging import Alignment, staged_buffers, with_buffers_settled
 
 
 class _Axis(NamedTuple):
@@ -80,7 +80,7 @@ def cut_to_tiles(func: PrimFunc) -> PrimFunc:
             return new._replace(indices=tiles[old.buffer].indices(new.indices))
         return tiles[old].buffer if isinstance(old, Buffer) and old in tiles else new
 
-    return without_staging(func.with_body(rewrite(func.body, change, operands)))
+    return with_buffers_settled(func.with_body(rewrite(func.body, change, operands)))
 
 
 def _axes_of(kernel: Kernel, buffer: Buffer) -> list[_Axis | None]:

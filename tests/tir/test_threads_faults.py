@@ -1,0 +1,132 @@
+"""`rx.run` finds the faults of threads, says where they are, and raises no false alarm."""
+
+import numpy as np
+import pytest
+from support.faulty_threads import CASES, INPUT, LAUNCH, NUMBERING, kernel_for
+from support.threads import fault_in, in_python, kernel_of
+
+import rx
+from rx.runtime._threads import _executor, _races
+from rx.script import tir as T
+
+
+def arrays():
+    return np.int32(INPUT), np.zeros(16, "int32")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_planted_faults_are_found_and_right_kernels_run(name):
+    (body, fault), (a, b) = CASES[name], arrays()
+    expected, faults = in_python(body, a, **LAUNCH)
+    assert fault in faults if fault else not faults
+    assert fault_in(kernel_for(name), a, b) == fault
+    assert fault or b.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "block" in name or "tiles" in name])
+def test_nothing_changes_if_blocks_run_one_by_one_and_no_read_is_deferred(name, monkeypatch):
+    monkeypatch.setattr(_executor, "_MOST_LANES", 1)
+    monkeypatch.setattr(_races, "_MOST_DEFERRED", 0)
+    assert fault_in(kernel_for(name), *arrays()) == CASES[name][1]
+
+
+def thread(block, y, x):
+    return f"thread (blockIdx.x={block}, threadIdx.y={y}, threadIdx.x={x})"
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "message"),
+    [
+        (
+            "S[t] = A[g]\nif g == 9:\n    B[g] = S[6]",
+            12,
+            f"two threads race on `S[6]`: {thread(1, 0, 1)} reads it on line 12, "
+            f"and {thread(1, 1, 2)} writes it on line 10",
+        ),
+        (
+            "if g == 2:\n    B[0] = B[5]\nsync()\nif g == 15:\n    B[5] = 1",
+            14,
+            f"two threads race on `B[5]`: {thread(1, 1, 3)} writes it on line 14, "
+            f"and {thread(0, 0, 2)} reads it on line 11",
+        ),
+        (
+            "if g == 3 or g == 4:\n    B[9] = g",
+            11,
+            f"two threads race on `B[9]`: {thread(0, 0, 3)} writes it on line 11, "
+            f"and {thread(0, 1, 0)} writes another value to it on line 11",
+        ),
+        (
+            "if g != 13:\n    sync()",
+            11,
+            f"only 7 of a block's 8 threads reach this barrier: {thread(1, 0, 0)} does, "
+            f"and {thread(1, 1, 1)} does not",
+        ),
+        (
+            "if g != 10:\n    S[t] = 1\nsync()\nB[g] = S[7 - t]",
+            13,
+            f"{thread(1, 1, 1)} reads `S[2]`, which no thread of its block has written",
+        ),
+        (
+            "if g != 1:\n    L[1] = 1\nB[g] = L[1]",
+            12,
+            f"{thread(0, 0, 1)} reads `L[1]`, which it has not written",
+        ),
+    ],
+)
+def test_an_error_names_the_line_the_element_and_the_threads(body, line, message):
+    with pytest.raises(rx.RunError) as caught:
+        rx.run(kernel_of(NUMBERING + body, (16,), **LAUNCH), *arrays())
+    assert (caught.value.message, caught.value.span.line) == (message, line)
+
+
+def test_threads_race_through_arrays_that_overlap():
+    kernel, memory = kernel_for("right: copy"), np.arange(34, dtype="int32")
+    assert fault_in(kernel, memory[:16], memory[:16]) is None
+    assert fault_in(kernel, memory[:32:2], memory[1:33:2]) is None
+    assert memory[:4].tolist() == [1, 2, 3, 4]
+    for other in (memory[1:17], memory[15::-1]):
+        with pytest.raises(rx.RunError, match="race on `B.* reads it through `A`"):
+            rx.run(kernel, memory[:16], other)
+
+
+def test_a_built_kernel_gets_the_barriers_that_its_author_forgot():
+    a, b = arrays()
+    rx.build(kernel_for("race: reverse"))(a, b)
+    assert b.tolist() == a.reshape(2, 8)[:, ::-1].ravel().tolist()
+    with pytest.raises(rx.Error, match="only some of a block's threads reach a barrier"):
+        rx.build(kernel_for("barrier: in a guard"))(a, b)
+
+
+def test_blocks_with_a_barrier_of_their_own_are_checked_as_written():
+    def reverse(has_barrier):
+        @T.prim_func
+        def f(A: T.Buffer((4,), "int32"), B: T.Buffer((4,), "int32")):
+            S = T.sblock_alloc_buffer((4,), "int32", scope="shared")
+            for tx in T.thread_binding(4, thread="threadIdx.x"):
+                if has_barrier:
+                    T.tvm_storage_sync("shared")
+                with T.sblock("S"):
+                    i = T.axis.remap("S", [tx])
+                    S[i] = A[i]
+                with T.sblock("B"):
+                    i = T.axis.remap("S", [tx])
+                    B[i] = S[3 - i]
+
+        return f
+
+    a, b = np.int32([1, 2, 3, 4]), np.zeros(4, "int32")
+    assert fault_in(reverse(True), a, b) == "race"
+    assert fault_in(reverse(False), a, b) is None
+    assert b.tolist() == [4, 3, 2, 1]
+
+
+def test_a_scalar_from_outside_the_threads_is_one_variable():
+    @T.prim_func
+    def f(B: T.Buffer((1,), "int32")):
+        total = 0
+        for tx in T.thread_binding(4, thread="threadIdx.x"):
+            total += tx
+        B[0] = total
+
+    with pytest.raises(rx.RunError, match="race on `total`"):
+        rx.run(f, np.zeros(1, "int32"))
