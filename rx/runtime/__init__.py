@@ -36,6 +36,5 @@ if TYPE_CHECKING:
     from rx.runtime._threads._executor import Watcher
     from rx.runtime._threads._grid import Grid, Touch
     from rx.runtime._threads._watch import watch_threads
-    from rx.runtime._values import from_host, map_arrays
 else:
     __getattr__, __dir__ = facade(__name__)
