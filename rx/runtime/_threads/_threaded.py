@@ -20,7 +20,8 @@ class Threaded:
 
     def __init__(self, func: PrimFunc, overlapping: bool = False) -> None:
         self._overlapping = overlapping  # Of the arrays, so that no proof about one holds.
-        self.lowered = lower_for_gpu(func, leaves_barriers_to_lowering(func), overlapping)
+        is_scheduled = leaves_barriers_to_lowering(func)
+        self.lowered = lower_for_gpu(func, add_barriers=is_scheduled, overlapping=overlapping)
         self.launches = launches_in(self.lowered.body)
 
     def has_opaque_calls(self) -> bool:
