@@ -1,6 +1,8 @@
-"""Threads as plain loops, for one processor: all run up to a barrier before any goes past it.
+"""A GPU's threads as plain loops, so that the CPU's emitter need not know them.
 
-What a thread keeps across a barrier becomes an array over the threads.
+Every thread of a block runs up to the next barrier before any goes past it. What a thread keeps
+across a barrier becomes an array over the threads. Blocks are shared between cores, and threads
+that are neighbours are the lanes of a vector, where `verify_marks` finds that they do not meet.
 """
 
 from __future__ import annotations
@@ -9,11 +11,12 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from rx.arith import builders, substitute
+from rx.arith import builders, normal_form, substitute
 from rx.arith.nodes import PrimExpr, Var
-from rx.tir._buffer import Buffer
+from rx.ir import UnsupportedError, rewrite
+from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import expressions_of, mentions, walk
+from rx.tir._inspect import LoadOrStore, mentions, operands, walk
 from rx.tir._stmt import (
     AllocBuffer,
     AssertStmt,
@@ -24,99 +27,120 @@ from rx.tir._stmt import (
     SeqStmt,
     Stmt,
     While,
+    guarded,
     in_loops,
     stmt_list,
     stmt_seq,
 )
 from rx.tir.analysis._paths import parts_of
 from rx.tir.analysis._varying import Varying
-from rx.tir.threads import has_barrier
+from rx.tir.threads import BARRIER, called_by, has_barrier
+from rx.tir.transform._blocks import renewed
 from rx.tir.transform._gpu import lower_launches
 from rx.tir.transform._launches import Launch, has_threads, with_launches
-from rx.tir.transform._scopes import replaced_buffer, with_own_counters
+from rx.tir.transform._strips import in_strips
+
+_LANES = 16
+_DIVERGES = "only some of a block's threads reach a barrier in here"
 
 
 def lower_threads(func: PrimFunc) -> PrimFunc:
-    """Replace a GPU's threads by loops that compute the same on one processor."""
+    """Replace a GPU's threads by loops that compute the same, unless the threads race."""
     if not has_threads(func):
         return func
-    return with_launches(lower_launches(func), lambda root: _Lockstep(Launch.at(root)).launch())
+    return with_launches(lower_launches(func), lambda root: _Block(Launch.at(root)).loops())
 
 
-class _Lockstep:
+def _plain(loop: For, kind: ForKind = ForKind.SERIAL) -> For:
+    return loop._replace(kind=int(kind), thread_binding=None)
+
+
+class _Block:
     def __init__(self, launch: Launch) -> None:
-        self._launch, self._threads = launch, list(map(_serial, launch.threads))
+        units = [loop for loop in launch.loops.values() if normal_form(loop.extent) == 1]
+        self._body = substitute(launch.body, {loop.loop_var: 0 for loop in units})
+        self._threads = [loop for loop in launch.threads if loop not in units]
+        self._blocks = [x for x in launch.loops.values() if x not in (*units, *self._threads)]
         self._ids = [loop.loop_var for loop in self._threads]
-        self._varying = Varying(launch.body, self._ids, launch.buffers("local"))
-        self._kept: list[Buffer] = []  # The local buffers that last across a barrier.
-        self._cells: dict[Var, PrimExpr] = {}  # For the variables that do.
+        self._varying = Varying(self._body, self._ids, launch.buffers("local"))
+        self._kept: dict[Var | Buffer, Buffer] = {}  # The threads are the last axes of each.
 
-    def launch(self) -> Stmt:
-        body = substitute(self._sequence(self._launch.body), self._cells)
-        for buffer in self._kept:
-            copies = buffer._replace(shape=(*(x.extent for x in self._threads), *buffer.shape))
-            body = replaced_buffer(body, buffer, copies, self._threads)
-        loops = [*self._launch.loops.values()][: len(self._launch.loops) - len(self._threads)]
-        return in_loops(list(map(_serial, loops)), with_own_counters(body, self._threads))
+    def loops(self) -> Stmt:
+        kinds = [ForKind.PARALLEL, ForKind.SERIAL, ForKind.SERIAL]
+        body = guarded((loop.extent > 0 for loop in self._threads), self._together(self._body))
+        return in_loops(list(map(_plain, self._blocks, kinds)), body)
 
-    def _sequence(self, body: Stmt) -> Stmt:
-        stmts = stmt_list(body)
-        shared = [s for s in stmts if isinstance(s, AllocBuffer) and s.buffer.scope() == "shared"]
-        pieces: list[list[Stmt]] = []
-        for waits, run in groupby((stmt for stmt in stmts if stmt not in shared), has_barrier):
-            piece = list(run)
-            pieces += [[stmt] for stmt in piece] if waits else [piece]
-        result: list[Stmt] = [*shared]
-        for position, piece in enumerate(pieces):
-            later = [stmt for rest in pieces[position + 1 :] for stmt in rest]
-            result.append(
-                self._joint(*piece) if has_barrier(piece[0]) else self._each(piece, later)
-            )
-        return stmt_seq(*result)
+    def _together(self, stmt: Stmt) -> Stmt:
+        """What all threads reach."""
+        rest, done = stmt_list(stmt), []
+        for waits, group in groupby(stmt_list(stmt), has_barrier):
+            parts = list(group)
+            rest = rest[len(parts) :]
+            done += map(self._control, parts) if waits else self._stretch(parts, rest)
+        return stmt_seq(*done)
 
-    def _each(self, stmts: Sequence[Stmt], later: Sequence[Stmt]) -> Stmt:
-        """Statements that each thread runs by itself. The `later` ones may use what they define."""
-        used, before, steps = set(map(id, walk(*later))), list[Stmt](), list[Stmt]()
-        for stmt in stmts:
-            if isinstance(stmt, AllocBuffer) and {id(stmt.buffer), id(stmt.buffer.data)} & used:
-                self._kept.append(stmt.buffer)
-                before.append(stmt)
-            elif isinstance(stmt, Bind) and id(stmt.var) in used:
-                self._kept.append(cell := Buffer((), stmt.var.dtype, stmt.var.name, scope="local"))
-                before.append(AllocBuffer(cell))
-                steps.append(BufferStore(cell, stmt.value, (), span=stmt.span))
-                self._cells[stmt.var] = cell[()]
+    def _stretch(self, parts: Sequence[Stmt], rest: Sequence[Stmt]) -> list[Stmt]:
+        """Statements between two barriers, after the arrays that they need."""
+        later, arrays, own = set(map(id, walk(*rest))), list[Stmt](), list[Stmt]()
+        for part in parts:
+            if isinstance(part, Bind) and id(part.var) in later:
+                arrays.append(self._keep(part.var, ()))
+                own.append(BufferStore(self._kept[part.var], part.value, self._ids, part.span))
+            elif not isinstance(part, AllocBuffer):
+                own.append(part)
+            elif part.buffer.storage_scope == "shared":
+                arrays.append(part)
+            elif id(part.buffer) in later or self._suits_lanes(part.buffer):
+                arrays.append(self._keep(part.buffer, part.buffer.shape))
             else:
-                steps.append(stmt)
-        return stmt_seq(*before, *[in_loops(self._threads, stmt_seq(*steps))] * bool(steps))
+                own.append(part)
+        return [*arrays, self._each(stmt_seq(*own))] if own else arrays
 
-    def _joint(self, stmt: Any) -> Stmt:
-        """A barrier, or a loop or condition around one, on which all threads must agree."""
-        if not (parts := parts_of(stmt)):
+    def _suits_lanes(self, buffer: Buffer) -> bool:
+        """Whether it is better outside the loops over threads, where no vector could have it."""
+        is_fixed = all(isinstance(normal_form(extent), int) for extent in buffer.shape)
+        return bool(buffer.shape) and is_fixed and not mentions(buffer.data, self._body)
+
+    def _keep(self, old: Var | Buffer, shape: Sequence[PrimExpr]) -> Stmt:
+        if isinstance(old, Buffer) and self._ids and mentions(old.data, self._body):
+            problem = f"`{old.name}` is passed to a function, and kept across a barrier"
+            raise UnsupportedError(f"rx cannot run these threads: {problem}", span=old.span)
+        counts = (loop.extent for loop in self._threads)
+        self._kept[old] = Buffer((*shape, *counts), old.dtype, old.name, scope="local")
+        return AllocBuffer(self._kept[old], old.span)
+
+    def _own(self, root: Any) -> Any:
+        def change(old: Any, new: Any) -> Any:
+            if isinstance(old, LoadOrStore) and old.buffer in self._kept:
+                indices = (*new.indices, *self._ids)
+                return new._replace(buffer=self._kept[old.buffer], indices=indices)
+            is_kept = isinstance(old, Var) and old in self._kept
+            return BufferLoad(self._kept[old], self._ids) if is_kept else new
+
+        return rewrite(root, change, operands)
+
+    def _each(self, stmt: Stmt) -> Stmt:
+        stmt = self._own(stmt)
+        if not self._threads:
+            return stmt
+        *outer, last = self._threads
+        inner: Stmt = _plain(last, ForKind.VECTORIZED)._replace(body=stmt)
+        if not isinstance(count := normal_form(last.extent), int) or count > _LANES:
+            inner = in_strips(inner, _LANES, ForKind.SERIAL)  # type: ignore[arg-type]
+        return renewed(in_loops(list(map(_plain, outer)), inner), self._threads)
+
+    def _control(self, stmt: Any) -> Stmt:
+        """A barrier, or a loop or a branch around one, on which the threads must agree."""
+        if called_by(stmt) == BARRIER:
             return SeqStmt(())
-        parts = {name: stmt_seq(self._sequence(part)) for name, part in parts.items()}
-        control = expressions_of(stmt)[-1]  # An extent or a condition.
-        if not self._is_own(control):
-            return stmt._replace(**parts)  # type: ignore[no-any-return]
-        agreed = Buffer((), control.dtype, "agreed")
-        # Even a value that cannot vary may be in a local buffer, of which one thread's is taken.
-        first = [
-            loop._replace(extent=builders.cast(loop.extent.dtype, 1)) for loop in self._threads
-        ]
-        vote = in_loops(first, BufferStore(agreed, control, ()))
-        if stmt in self._varying:
-            message = "only some of a block's threads reach a barrier in here"
-            check = AssertStmt(builders.equal(agreed[()], control), message, span=stmt.span)
-            vote = stmt_seq(vote, in_loops(self._threads, check))
-        if isinstance(stmt, While):
-            parts["body"] = stmt_seq(parts["body"], vote)
         field = "extent" if isinstance(stmt, For) else "condition"
-        return stmt_seq(AllocBuffer(agreed), vote, stmt._replace(**parts, **{field: agreed[()]}))
-
-    def _is_own(self, expr: PrimExpr) -> bool:
-        kept = any(node is buffer for node in walk(expr) for buffer in self._kept)
-        return kept or any(mentions(var, expr) for var in (*self._ids, *self._cells))
-
-
-def _serial(loop: For) -> For:
-    return loop._replace(kind=int(ForKind.SERIAL), thread_binding=None)
+        value = getattr(stmt, field)
+        first = substitute(self._own(value), dict.fromkeys(self._ids, 0))
+        checks = []
+        if stmt in self._varying:
+            checks.append(AssertStmt(builders.equal(value, first), _DIVERGES, stmt.span))
+        parts = {name: self._together(part) for name, part in parts_of(stmt).items()}
+        if isinstance(stmt, While):
+            parts["body"] = stmt_seq(parts["body"], *map(self._each, checks))
+        stmt = _plain(stmt) if isinstance(stmt, For) else stmt
+        return stmt_seq(*map(self._each, checks), stmt._replace(**parts, **{field: first}))

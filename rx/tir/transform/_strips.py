@@ -22,15 +22,15 @@ def split_long_vectors(func: PrimFunc, lanes: int = 8) -> PrimFunc:
             return new
         length = normal_form(new.extent)
         if not isinstance(length, int) or length > MOST_LANES:
-            return _split(new, 2 * lanes, ForKind.SERIAL)
+            return in_strips(new, 2 * lanes, ForKind.SERIAL)
         # LLVM takes apart a long vector that is no power of 2.
         is_whole = length <= lanes or length.bit_count() == 1
-        return new if is_whole else _split(new, lanes, ForKind.UNROLLED)
+        return new if is_whole else in_strips(new, lanes, ForKind.UNROLLED)
 
     return func.with_body(rewrite(func.body, change, substatements))
 
 
-def _split(loop: For, lanes: int, kind: ForKind) -> Stmt:
+def in_strips(loop: For, lanes: int, kind: ForKind) -> Stmt:
     var, length = loop.loop_var, normal_form(loop.extent)
     strip, lane = (Var(f"{var.name}_{part}", var.dtype) for part in (0, 1))
     position = strip * lanes + lane
