@@ -121,11 +121,11 @@ class Sweep:
         dims = [*self.values, *self.guards]
         users = {digit: [dim for dim in dims if digit in atoms(dim)] for digit in self.extents}
         for high, low in permutations(self.extents, 2):
-            if not users[high] or users[high] != users[low]:
+            if not users[high] or any(dim not in users[low] for dim in users[high]):
                 continue
             length = self.extents[low]
             change = {low: low.poly - high.poly * length}
-            if any(high in atoms(replace(dim, change)) for dim in users[high]):
+            if any(high in atoms(replace(dim, change)) for dim in users[low]):
                 continue
             if self._facts.proves(length >= 0) and length != 0:
                 self._rename(change)

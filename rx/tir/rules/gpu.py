@@ -30,6 +30,4 @@ def fallback(sch: Schedule, block: SBlockRV, target: Target) -> None:
         raise ScheduleError("its steps all depend on each other")
     threads = max(1, min(_THREADS, target.max_num_threads, nest.length(*free)))
     sch.reorder(*free, *(loop for loop in nest.loops if loop not in free))
-    blocks, thread = sch.split(sch.fuse(*free), [None, threads])
-    sch.bind(blocks, "blockIdx.x")
-    sch.bind(thread, "threadIdx.x")
+    sch.spread(*free, threads=threads)

@@ -17,6 +17,7 @@ from rx.tir.schedule._reduction import ReductionSteps
 from rx.tir.schedule._reindex import ReindexSteps
 from rx.tir.schedule._reorder import ReorderSteps
 from rx.tir.schedule._sampling import SamplingSteps
+from rx.tir.schedule._spread import SpreadSteps
 from rx.tir.schedule._state import StateSteps
 from rx.tir.schedule._tensorize import TensorizeSteps
 
@@ -32,6 +33,7 @@ class Schedule(
     DecomposePaddingSteps,
     InlineSteps,
     KindSteps,
+    SpreadSteps,
     LayoutSteps,
     LoopSteps,
     PadEinsumSteps,

@@ -69,8 +69,9 @@ CASES = {
     "large": f"""
         {THREADS}
             L = T.alloc_buffer([300000], "int32")
-            L[A[tx] * 1000] = tx + 1
-            B[tx] = L[k * 1000] + L[299999]""",
+            for j in range(300000):
+                L[j] = j * tx
+            B[tx] = L[A[k] * 1000] + L[299999]""",
 }
 
 
@@ -184,6 +185,14 @@ def test_building_needs_no_device_and_shows_plain_text(target, thread, tmp_path)
     assert "thread_binding" in lib.source("kernel") and "lower_for_gpu" in lib.lowering_steps()
     lib.export_library(tmp_path / "add.so")
     assert rx.runtime.load_module(tmp_path / "add.so").source() == text
+
+
+def test_the_default_schedule_gives_threads_to_any_symbolic_box():
+    body = "for i, j, k in T.grid(n, m + 6, p + 6):\n  B[i, j, k] = A[i] + T.int8(1)"
+    lib = rx.build(kernel(body, A="int8[n]", B="int8[n, m + 6, p + 6]"), "cuda")
+    assert "threadIdx.x" in lib.source() and "one thread" not in lib.stats()
+    scan = kernel("for i in range(1, n):\n  A[i] = A[i - 1] + A[i]", A="int8[n]")
+    assert "`f` has loops that run on one thread" in rx.build(scan, "cuda").stats()
 
 
 def test_nvrtc_compiles_for_the_architecture_of_a_tag():

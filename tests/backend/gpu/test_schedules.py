@@ -88,6 +88,28 @@ def cases():
     }
 
 
+@pytest.mark.parametrize("by_steps", [False, True])
+def test_a_batch_of_any_size_can_be_spread(by_steps):
+    shape = [tir.Var("n", "int64"), *(tir.const(n, "int64") for n in (4, 8, 2))]
+    a = te.placeholder(shape)
+    sch = tir.Schedule(te.create_prim_func([a, te.compute(shape, lambda *i: a[i] + 1, name="B")]))
+    if by_steps:
+        blocks, threads = sch.split(sch.fuse(*sch.get_loops("B")), [None, 32])
+        sch.bind(blocks, "blockIdx.x")
+        sch.bind(threads, "threadIdx.x")
+    else:
+        sch.spread(*sch.get_loops("B"), threads=48)
+    x = np.arange(192, dtype="float32").reshape(3, 4, 8, 2)
+    rx.run(sch.mod, x, y := np.zeros_like(x))
+    np.testing.assert_array_equal(y, x + 1)
+
+
+def test_a_reduction_cannot_be_spread():
+    sch = tir.Schedule(te.create_prim_func(product(min)[0]))
+    with pytest.raises(tir.ScheduleError, match="may depend on each other"):
+        sch.spread(*sch.get_loops("C"))
+
+
 def test_on_the_reference_executor(cases):
     for name, (func, inputs, expected) in cases.items():
         rx.run(func, *inputs, result := np.full_like(expected, 7))
