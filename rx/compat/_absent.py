@@ -20,7 +20,7 @@ _ADVICE = {
         "out of scope, since rx runs in one process: export to ONNX or TVM"
     ),
     "contrib.* support.* backend relax.backend.* *CUDA* *GPU* *FlashInfer* "
-    "*.AllocateWorkspace *.tensor_intrin *.TensorIntrin *.hexagon *.vpi *.ext_dev *stream": (
+    "*.AllocateWorkspace *.tensor_intrin *.hexagon *.vpi *.ext_dev *stream": (
         "out of scope, since it needs a vendor's tools or device: export to ONNX or TVM"
     ),
     "*meta_schedule *.MetaSchedule* *.dlight": (

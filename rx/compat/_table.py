@@ -32,6 +32,7 @@ _BASICS = """rx:
 _BUILD = "rx.compat._kernels: build compile=build"
 _CONST = "rx.compat._constants: const"
 _SCRIPT_CONST = "rx.compat._constants: const=script_const"
+_PROCESSORS = "arm_cpu cuda dot_product_common hexagon rocm x86"
 _SCALARS = "rx.tir: PrimExpr Range"
 _OLD_PASSES = "rx.transform: VMBuiltinLower=LowerRuntimeBuiltin"
 _IDLE_PASSES = "rx.compat._passes: RewriteCUDAGraph VMShapeLower"
@@ -95,6 +96,7 @@ for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
     _add(_name, "schedule block_scope sblock_scope", "rx.tir.schedule")
     _add(f"{_name}.schedule", "schedule trace instruction state", "rx.tir.schedule")
     _add(_name, "schedule.testing", "rx.tir.schedule.testing")
+    _add(f"{_name}.tensor_intrin", f". {_PROCESSORS}", "rx.compat._tensor_intrin")
     _add(_name, "generic", "rx.script.tir: cast", "rx.arith.builders: add subtract multiply")
     _add(_name, "analysis analysis.analysis", "rx.tir.analysis")
     _add(_name, "stmt_functor", "rx.tir.stmt_functor")
@@ -244,7 +246,7 @@ IMPORTABLE = frozenset(
         contrib.pickle_memoize contrib.popen_pool contrib.rocm contrib.tar contrib.thrust
         contrib.xcode ir.supply ir.utils relax.distributed relax.exec_builder
         rpc runtime.disco
-        s_tir.tensor_intrin script.highlight script.printer support.cc support.emcc
+        script.highlight script.printer support.cc support.emcc
         support.ndk support.nvcc support.popen_pool support.rocm support.tar support.xcode
         tirx.layout topi.testing
     """.split()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from rx.arith import normal_form
 from rx.ir import ArgumentError, KindError, Node, UnknownNameError, suggest
 from rx.tir._buffer import Buffer
@@ -44,8 +46,8 @@ class TensorIntrin(Node):
         _registered[name] = TensorIntrin(desc, impl)
 
     @staticmethod
-    def get(name: str, allow_missing: bool = False) -> TensorIntrin | None:
-        """The intrinsic that is registered under a name."""
+    def get(name: str, allow_missing: bool = False) -> Any:
+        """The intrinsic that is registered under a name, or with `allow_missing` maybe None."""
         if name not in _registered and not allow_missing:
             remedy = suggest(name, _registered) or "call `TensorIntrin.register` first"
             raise UnknownNameError(f"no tensor intrinsic is registered as {name!r}", remedy)

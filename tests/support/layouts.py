@@ -59,4 +59,8 @@ def layout_steps(sch, random, block, other, loop, scope):
         lambda: cached(block, position, scope, random_map(random)),
         lambda: sch.pad_einsum(block, [random.randint(1, 4) for _ in node.iter_vars]),
         lambda: sch.decompose_padding(block, loop),
+        lambda: (sch.read_at if side == "read" else sch.write_at)(loop, block, position, scope),
+        lambda: sch.cache_inplace(block, position, scope),
+        lambda: sch.cache_index(block, scope),
+        lambda: sch.rolling_buffer(block, 0),
     ]

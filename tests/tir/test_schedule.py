@@ -13,12 +13,13 @@ from rx.tir import Schedule, ScheduleError
 
 
 def recorded_cases():
-    """The file has kernels, and then steps with what TVM 0.25 printed after them."""
-    text = Path(__file__).with_name("recorded_schedules.txt").read_text()
-    parts = dict(part.split("\n", 1) for part in text.split("=== ")[1:])
-    for title, case in parts.items():
-        if ": " in title:
-            yield pytest.param(parts[title.partition(":")[0]], *case.split("--- gives\n"), id=title)
+    """Each file has kernels, and then steps with what TVM 0.25 printed after them."""
+    for path in sorted(Path(__file__).parent.glob("recorded_*.txt")):
+        parts = dict(part.split("\n", 1) for part in path.read_text().split("=== ")[1:])
+        for title, case in parts.items():
+            if ": " in title:
+                before = parts[title.partition(":")[0]]
+                yield pytest.param(before, *case.split("--- gives\n"), id=title)
 
 
 def assert_same_results(before, after, seed, runners=(run_reference,)):

@@ -77,7 +77,7 @@ def blockize(kernel: Kernel, loop: For, keep_units: bool) -> Wrapped:
     tiles = _Tiles(kernel, keep_units)
     loops, realize = _nest(loop)
     inner, conditions = tiles.divide(loops, realize)
-    regions, start = _regions(inner), None
+    regions, start = _regions(loops, inner), None
     if (init := inner.block.init) is not None:
         check_init_may_precede(kernel, realize, loop)
         firsts = {axis.var: 0 for axis in tiles.axes if axis.iter_type == IterVar.CommReduce}
@@ -105,16 +105,17 @@ def blockize_blocks(kernel: Kernel, realizes: Sequence[SBlockRealize], keep_unit
     chosen = [n for n, part in enumerate(parts) if any(p[len(site)] is part for p in paths)]
     if len(chosen) != len(paths) or chosen[-1] - chosen[0] >= len(chosen):
         raise ScheduleError("the blocks, each with loops of its own, must follow each other")
-    tiles, nests, inners = _Tiles(kernel, keep_units), [], {}
+    tiles, nests, touched, inners = _Tiles(kernel, keep_units), [], [], {}
     for position in chosen:
         loops, realize = _nest(parts[position])
         inner, conditions = tiles.divide(loops, realize)
         _check_init_stays(kernel, realize, len(loops))
         inner = inner._replace(predicate=conjunction([*conditions, inner.predicate]))
         nests.append(in_loops(loops, inner))
+        touched.append(_regions(loops, inner))
         inners[realize] = inner
     name = f"outer_{''.join(f'{realize.block.name_hint}_' for realize in inners)}"
-    reads, writes = infer_regions(stmt_seq(*map(_regions, inners.values())))
+    reads, writes = infer_regions(stmt_seq(*touched))
     regions = reads[::-1], writes[::-1]  # As TVM lists them.
     outer = SBlockRealize(tiles.values, True, SBlock(tiles.axes, *regions, name, stmt_seq(*nests)))
     new = stmt_seq(*parts[: chosen[0]], outer, *parts[chosen[-1] + 1 :])
@@ -140,11 +141,11 @@ def _check_init_stays(kernel: Kernel, realize: SBlockRealize, inner_loops: int) 
         )
 
 
-def _regions(inner: SBlockRealize) -> Stmt:
+def _regions(loops: Sequence[For], inner: SBlockRealize) -> Stmt:
     """A statement that touches what a block declares, over the whole range of its axes."""
     axes = inner.block.iter_vars
     once = SBlockRealize((), True, inner.block._replace(iter_vars=()))
-    return nested([(axis.var, axis.dom.extent) for axis in axes], once)
+    return in_loops(loops, nested([(axis.var, axis.dom.extent) for axis in axes], once))
 
 
 class _Tiles:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from rx.arith import Dim, atoms, builders, dim_max, dim_min, normal_form, substitute, to_expr
 from rx.arith.nodes import GE, GT, LE, LT, And, Or, PrimExpr, Range, Var
 from rx.ir import rewrite
 from rx.tir._buffer import IterVar
-from rx.tir._inspect import as_choice, conjuncts, is_stable, mentions, substatements
+from rx.tir._inspect import as_choice, conjuncts, is_stable, linear_in, mentions, substatements
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
     BufferStore,
@@ -92,16 +92,14 @@ def _inside(kernel: Kernel, realize: SBlockRealize, condition: PrimExpr) -> dict
     ranges, facts = dict(whole), facts_of((), kernel.sizes)
     sizes = {atom for size in kernel.sizes for atom in atoms(size)}
     for test in conjuncts(condition):
-        room = _room(test)
-        var = next((var for var in whole if var._atom in atoms(room or 0)), None)
-        for sign in (1, -1) if room is not None and var is not None else ():
-            if atoms(rest := room - normal_form(var) * sign) <= sizes:
-                low, high = ranges[var]
-                low, high = (dim_max(low, -rest), high) if sign > 0 else (low, dim_min(high, rest))
-                ranges[var] = facts.simplify(low), facts.simplify(high)
-                break
-        else:
+        bound = _as_bound(test, whole)
+        if bound is None or not atoms(bound.end) <= sizes:
             raise ScheduleError(f"`{test}` is no bound on one axis of {name_of(realize)}")
+        low, high = ranges[bound.axis]
+        if bound.is_lower:
+            ranges[bound.axis] = facts.simplify(dim_max(low, bound.end)), high
+        else:
+            ranges[bound.axis] = low, facts.simplify(dim_min(high, bound.end))
     if ranges == whole:
         raise ScheduleError(f"{name_of(realize)} adds no padding")
     for axis in axes:
@@ -112,12 +110,22 @@ def _inside(kernel: Kernel, realize: SBlockRealize, condition: PrimExpr) -> dict
     return {var: ends for var, ends in ranges.items() if ends != whole[var]}
 
 
-def _room(test: PrimExpr) -> Dim | None:
-    """What a comparison of integers says is not negative."""
+class _Bound(NamedTuple):
+    axis: Var
+    is_lower: bool
+    end: Dim  # The axis may take it.
+
+
+def _as_bound(test: PrimExpr, axes: Collection[Var]) -> _Bound | None:
     if not isinstance(test, (LT, LE, GT, GE)) or not test.a.dtype.is_int:
         return None
     gap = normal_form(test.b) - normal_form(test.a)
-    return (gap if isinstance(test, (LT, LE)) else -gap) - isinstance(test, (LT, GT))
+    room = (gap if isinstance(test, (LT, LE)) else -gap) - isinstance(test, (LT, GT))
+    rest, slopes = linear_in(room, axes) or (0, {})
+    if list(slopes.values()) not in ([1], [-1]):
+        return None
+    ((axis, slope),) = slopes.items()
+    return _Bound(axis, slope == 1, -rest * slope)
 
 
 def _fill(realize: SBlockRealize, store: Stmt, between: Path) -> tuple[SBlockRealize, Stmt]:
@@ -138,7 +146,8 @@ def _fill(realize: SBlockRealize, store: Stmt, between: Path) -> tuple[SBlockRea
 def _copy(realize: SBlockRealize, store: Stmt, inside: dict[Var, Interval], between: Path) -> Stmt:
     """The old loops, with the block over the inside. Those that are its own alone are shortened."""
     axes: list[IterVar] = []
-    values, tests, shorter = [], [], {}
+    tests: list[PrimExpr] = []
+    values, shorter = [], {}
     for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
         if axis.var in inside:
             low, high = inside[axis.var]

@@ -13,13 +13,13 @@ from rx.ir import GlobalVar, ShapeError, post_order, rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._index_map import IndexMap
-from rx.tir._inspect import LoadOrStore, mentions, operands, walk
+from rx.tir._inspect import LoadOrStore, operands, walk
 from rx.tir._stmt import AllocBuffer, MatchBufferRegion, SBlock
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import Block
 from rx.tir.schedule._indices import Shortener, with_regions_moved
-from rx.tir.schedule._layout_padding import Padding, as_pad_value
+from rx.tir.schedule._layout_padding import Padding, Renamed, as_pad_value
 from rx.tir.schedule._maps import (
     MapLike,
     WhichBuffer,
@@ -64,7 +64,7 @@ class LayoutSteps(ScheduleBase):
         self._record(buffer=which, index_map=index_map)
         self._record(pad_value=filler if callable(pad_value) else pad_value)
         func, new = relaid(kernel, old, index_map, shape)
-        renamed = []
+        renamed = Renamed()
         if assume_injective_transform and filler is None:
             _try_promise(index_map, old)
         else:
@@ -154,23 +154,27 @@ def _given_sizes(func: PrimFunc) -> set[Var]:
 
 def _check_only_indexed(func: PrimFunc, buffer: Buffer) -> None:
     """Refuse a buffer whose layout something other than its own loads and stores relies on."""
-    nodes = walk(func.body)
     if buffer.strides or buffer.elem_offset is not None:
         raise ScheduleError(f"`{buffer.name}` has strides or an offset of its own")
-    if mentions(buffer.data, func.body) or any(
-        (isinstance(node, Buffer) and node.data is buffer.data and node is not buffer)
-        or (isinstance(node, MatchBufferRegion) and buffer in (node.buffer, node.source.buffer))
-        or (_is_address(node) and getattr(node.args[0], "buffer", None) is buffer)
-        for node in nodes
-    ):
-        raise ScheduleError(
-            f"`{buffer.name}` is used through a view or a pointer",
-            "transform its layout before `tensorize`",
-        )
+    for node in walk(func.body):
+        if isinstance(node, MatchBufferRegion) and buffer in (node.buffer, node.source.buffer):
+            raise ScheduleError(
+                f"`{buffer.name}` is used through `match_buffer`",
+                "transform its layout before `tensorize`",
+            )
+    check_no_pointer(func, buffer)
 
 
-def _is_address(node: Any) -> bool:
-    return isinstance(node, Call) and node.op.name == "tirx.address_of"
+def check_no_pointer(func: PrimFunc, buffer: Buffer) -> None:
+    for node in walk(func.body):
+        is_alias = isinstance(node, Buffer) and node.data is buffer.data and node is not buffer
+        if is_alias or node is buffer.data or _is_address_in(buffer, node):
+            raise ScheduleError(f"`{buffer.name}` is used through its pointer")
+
+
+def _is_address_in(buffer: Buffer, node: Any) -> bool:
+    is_address = isinstance(node, Call) and node.op.name == "tirx.address_of"
+    return is_address and buffer in operands(node.args[0])
 
 
 def _try_promise(index_map: IndexMap, buffer: Buffer) -> None:

@@ -14,7 +14,7 @@ from rx.tir._index_map import IndexMap
 from rx.tir._inspect import is_stable, operands
 from rx.tir._stmt import SBlockRealize
 from rx.tir.analysis._accesses import Kernel
-from rx.tir.analysis._sweep import Loop, facts_of
+from rx.tir.analysis._sweep import Loop, Sweep
 from rx.tir.schedule._base import chosen_buffer
 from rx.tir.schedule._spelling import conjunction
 from rx.tir.schedule._tree import ScheduleError, name_of
@@ -129,11 +129,11 @@ def mapped_shape(
     with _as_refusal():
         shape = index_map.map_shape(extents)
     counters = (var._atom for var in index_map.initial_indices)
-    facts = facts_of(map(Loop, counters, map(normal_form, extents)), kernel.sizes)
+    loops = list(map(Loop, counters, map(normal_form, extents)))
     for index, size in zip(index_map.final_indices, shape, strict=True):
-        if not facts.proves(
-            all_of([normal_form(index) >= 0, normal_form(index) < normal_form(size)])
-        ):
+        sweep = Sweep((), loops, [normal_form(index)], (), kernel.sizes)
+        (value,), facts = sweep.values, sweep.facts()
+        if not facts.proves(all_of([value >= 0, value < normal_form(size)])):
             raise ScheduleError(f"the index `{index}` may not stay from 0 to below `{size}`")
     return shape
 

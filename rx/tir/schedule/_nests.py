@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from rx.arith import normal_form
+from rx.arith import normal_form, variables_in
 from rx.arith.nodes import IntImm, PrimExpr, Range, Var
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import is_stable, mentions
@@ -14,6 +14,7 @@ from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import Path
 from rx.tir.analysis._sweep import facts_of
+from rx.tir.analysis._variables import undefined_vars
 from rx.tir.schedule._spelling import nested
 from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced
 
@@ -68,7 +69,13 @@ def replaced_with_buffers(path: Path, new: Stmt, buffers: Iterable[Buffer]) -> S
     scope: Any = block_around(path)
     if not scope:
         raise ScheduleError("there is no block around it to hold a temporary")
-    block = scope[-1].block
+    block, buffers = scope[-1].block, list(buffers)
+    visible = set(undefined_vars(scope[-1])) | {axis.var for axis in block.iter_vars}
+    for size in (size for buffer in buffers for size in buffer.shape):
+        if not visible.issuperset(variables_in(size)):
+            raise ScheduleError(
+                f"the size `{size}` of a temporary is not known at the block's start"
+            )
     holder = scope[-1]._replace(
         block=block._replace(alloc_buffers=(*block.alloc_buffers, *buffers))
     )

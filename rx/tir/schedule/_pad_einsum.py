@@ -28,10 +28,10 @@ from rx.tir.schedule._tree import ScheduleError, name_of
 
 class PadEinsumSteps(ScheduleBase):
     @step("PadEinsum", "block")
-    def pad_einsum(self, block: Block, padding: Sequence[int]) -> None:
+    def pad_einsum(self, block: Block, padding: Sequence[int | PrimExpr]) -> None:
         """Lengthen each axis of a block to a multiple of its `padding`, through padded copies."""
         name, realize = self._block(block)
-        factors = [self.get(factor) for factor in padding]
+        factors = [self.get(builders.convert(factor)) for factor in padding]
         self._record(padding=factors)
         self._commit(name, pad_einsum(self._kernel(name), realize, factors))
 

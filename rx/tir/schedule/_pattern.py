@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith import Dim, atoms, normal_form, replace, to_expr, variables_in
+from rx.arith import OPAQUE, Dim, all_of, atoms, normal_form, replace, to_expr, variables_in
 from rx.arith.nodes import PrimExpr, Range, Var
 from rx.ir import Node, structural_equal
 from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, is_stable
 from rx.tir._stmt import AllocBuffer, Bind, For, SBlock, Stmt, statements_in
+from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._spelling import spell
 from rx.tir.schedule._tree import ScheduleError
 from rx.tir.transform._blocks import lower_blocks
@@ -36,6 +37,7 @@ class _Match:
         self._sizes = {n for buffer in self._params for n in buffer.shape if isinstance(n, Var)}
         self._values: dict[Any, Any] = {}  # For variables and temporaries.
         self._local: set[object] = set()  # The atoms of the variables that the body defines.
+        self._facts = facts_of((), ())
         self._origins: dict[Buffer, tuple[Buffer, list[Dim], list[PrimExpr]]] = {}
 
     def window(self, param: Buffer) -> BufferRegion:
@@ -62,6 +64,8 @@ class _Match:
         if isinstance(wanted, Var) and wanted in self._values:
             is_same = wanted.dtype == found.dtype and self._dim(wanted) == normal_form(found)
             return _require(is_same, wanted, found)
+        if _are_indices(wanted, found) and self._gap(wanted, found) == 0:
+            return []
         _require(type(wanted) is type(found), wanted, found)
         if isinstance(wanted, For):
             return self._loops(wanted, found)
@@ -93,6 +97,9 @@ class _Match:
                 f"but the description's has {self._dim(wanted.extent)}"
             )
         self._define(wanted.loop_var, found.loop_var)
+        if isinstance(extent, int) and extent > 0:
+            counter = normal_form(found.loop_var)
+            self._facts.assume(all_of([counter >= 0, counter < extent]))
         return [(wanted.thread_binding, found.thread_binding), (wanted.body, found.body)]
 
     def _accesses(self, wanted: Any, found: Any) -> list[tuple[Any, Any]]:
@@ -111,8 +118,8 @@ class _Match:
         )
         origin, gathered = list(map(normal_form, found.indices)), []
         for position, index in enumerate(wanted.indices, leading):
-            if is_stable(index):
-                origin[position] -= self._dim(index)
+            if _are_indices(index):
+                origin[position] = self._gap(index, found.indices[position])
             else:
                 origin[position] = 0
                 gathered.append((index, found.indices[position]))
@@ -128,12 +135,23 @@ class _Match:
         self._values[wanted] = found
         self._local.add(found._atom)
 
+    def _gap(self, wanted: PrimExpr, found: PrimExpr) -> Dim:
+        return self._facts.simplify(normal_form(found) - self._dim(wanted))
+
     def _dim(self, expr: PrimExpr) -> Dim:
         """An index of the description, in the kernel's terms, whose integers may be wider."""
         known = {
             v._atom: normal_form(self._values[v]) for v in variables_in(expr) if v in self._values
         }
         return replace(normal_form(expr), known)
+
+
+def _are_indices(*parts: Any) -> bool:
+    """Whether expressions are integers of one dtype, which their normal forms tell all about."""
+    if not all(isinstance(part, PrimExpr) and part.dtype.is_int for part in parts):
+        return False
+    is_opaque = any(atom.kind == OPAQUE for part in parts for atom in atoms(normal_form(part)))
+    return not is_opaque and len({part.dtype for part in parts}) == 1
 
 
 def _require(holds: bool, wanted: Any, found: Any) -> list[Any]:

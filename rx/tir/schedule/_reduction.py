@@ -123,7 +123,8 @@ def initialiser(
             renamed[axis.var] = axes[-1].var
     dropped = [loop.loop_var for loop in loops if loop.loop_var._atom in reducing]
     tests = [t for t in conjuncts(realize.predicate) if not any(mentions(v, t) for v in dropped)]
-    kept = [loop for loop in loops if mentions(loop.loop_var, *values, *tests)]
+    used = [loop for loop in loops if mentions(loop.loop_var, *values, *tests, init)]
+    kept = [loop for loop in used if loop.loop_var._atom not in reducing]
     renamed |= {loop.loop_var: loop.min for loop in loops}
     renamed |= {k.loop_var: Var(f"{k.loop_var.name}_init", k.loop_var.dtype) for k in kept}
     body = substitute(init, renamed)

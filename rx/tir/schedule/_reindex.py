@@ -7,7 +7,7 @@ from typing import Any
 
 from rx.arith import normal_form, substitute
 from rx.arith.nodes import PrimExpr, Var
-from rx.ir import as_text, rewrite
+from rx.ir import HANDLE, as_text, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._index_map import IndexMap
 from rx.tir._inspect import LoadOrStore, conjuncts, is_stable, mentions, operands, walk
@@ -142,29 +142,13 @@ class _Use:
         self, site: Path, cache: Buffer, axes: Sequence[IterVar], nest: Stmt, copier: SBlockRealize
     ) -> Kernel:
         """The kernel in which the block uses a cache over some of its axes, which `nest` copies."""
-        name = name_of(self.realize)
-        for axis in axes:
-            if normal_form(axis.dom.min) != 0 or not stays_in_domain(
-                self.kernel, self.realize, axis
-            ):
-                raise ScheduleError(
-                    f"the axis `{axis.var.name}` of {name} must run from 0 to its end"
-                )
-        scope = block_around(site)
-        for part, holder in ((nest, site[-1]), (cache, scope[-1] if scope else site[0])):
-            inner = _defined_in(holder)
-            for var in undefined_vars(part):
-                if var in inner:
-                    raise ScheduleError(
-                        f"the copy would need `{var.name}`, which is no axis of {name}"
-                    )
+        self._check_axes(site, axes, nest)
 
         def change(old: Any, new: Any) -> Any:
             if isinstance(new, LoadOrStore) and new.buffer is self.buffer:
                 return new._replace(buffer=cache, indices=tuple(axis.var for axis in axes))
-            return (
-                with_regions_moved(new, {self.buffer: cache}) if old is self.realize.block else new
-            )
+            is_own = old is self.realize.block
+            return with_regions_moved(new, {self.buffer: cache}) if is_own else new
 
         path = self.kernel.place(self.realize).path[len(site) - 1 :]
         user = replaced(path, rewrite(self.realize, change, operands))
@@ -172,6 +156,19 @@ class _Use:
         after = self.kernel.with_body(replaced_with_buffers(site, stmt_seq(*parts), [cache]))
         self._check_copy(after, cache, axes, copier)
         return after
+
+    def _check_axes(self, site: Path, axes: Sequence[IterVar], nest: Stmt) -> None:
+        """The axes must tell the element, and a cache over their ranges must hold it."""
+        name = name_of(self.realize)
+        for axis in axes:
+            is_inside = stays_in_domain(self.kernel, self.realize, axis)
+            if normal_form(axis.dom.min) != 0 or not is_inside:
+                raise ScheduleError(f"the axis `{axis.var.name}` of {name} must count from 0")
+        visible = {*undefined_vars(site[-1]), *(axis.var for axis in axes)}
+        needed = [var for part in (nest, *self.indices) for var in undefined_vars(part)]
+        for var in needed:
+            if var not in visible and var.dtype != HANDLE:
+                raise ScheduleError(f"the copy would need `{var.name}`, which is no axis of {name}")
 
     def _check_copy(
         self, after: Kernel, cache: Buffer, axes: Sequence[IterVar], copier: SBlockRealize
@@ -190,16 +187,6 @@ class _Use:
             inverted(self.kernel, places, cache.shape)
         except ScheduleError:
             raise ScheduleError(f"{name} may write an element of `{buffer.name}` twice") from None
-
-
-def _defined_in(stmt: Stmt) -> set[Var]:
-    """The scalar variables that a statement defines."""
-    outer = set(undefined_vars(stmt))
-    return {
-        node
-        for node in walk(stmt)
-        if isinstance(node, Var) and node not in outer and node.dtype != "handle"
-    }
 
 
 def reindex(use: _Use) -> tuple[Stmt, SBlockRealize]:

@@ -4,7 +4,10 @@ from rx.tir.schedule._annotations import AnnotationSteps
 from rx.tir.schedule._block_layout import BlockLayoutSteps
 from rx.tir.schedule._blockize import BlockizeSteps
 from rx.tir.schedule._cache import CacheSteps
+from rx.tir.schedule._cache_at import CacheAtSteps
+from rx.tir.schedule._cache_index import CacheIndexSteps
 from rx.tir.schedule._compute_at import ComputeAtSteps
+from rx.tir.schedule._declarations import DeclarationSteps
 from rx.tir.schedule._decompose_padding import DecomposePaddingSteps
 from rx.tir.schedule._inline import InlineSteps
 from rx.tir.schedule._kinds import KindSteps
@@ -16,6 +19,7 @@ from rx.tir.schedule._queries import QuerySteps
 from rx.tir.schedule._reduction import ReductionSteps
 from rx.tir.schedule._reindex import ReindexSteps
 from rx.tir.schedule._reorder import ReorderSteps
+from rx.tir.schedule._rolling import RollingSteps
 from rx.tir.schedule._sampling import SamplingSteps
 from rx.tir.schedule._spread import SpreadSteps
 from rx.tir.schedule._state import StateSteps
@@ -28,8 +32,11 @@ class Schedule(
     AnnotationSteps,
     BlockLayoutSteps,
     BlockizeSteps,
+    CacheAtSteps,
+    CacheIndexSteps,
     CacheSteps,
     ComputeAtSteps,
+    DeclarationSteps,
     DecomposePaddingSteps,
     InlineSteps,
     KindSteps,
@@ -42,6 +49,7 @@ class Schedule(
     ReductionSteps,
     ReindexSteps,
     ReorderSteps,
+    RollingSteps,
     SamplingSteps,
     StateSteps,
     TensorizeSteps,

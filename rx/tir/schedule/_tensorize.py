@@ -29,7 +29,6 @@ class TensorizeSteps(ScheduleBase):
     ) -> None:
         """Replace a block's body, or a loop, by the registered intrinsic that it matches."""
         intrinsic = TensorIntrin.get(as_text(tensor_intrin, "an intrinsic's name"))
-        assert intrinsic is not None
         name, stmt = self._resolve(block_or_loop, Handle)
         kernel, realize = self._kernel(name), stmt
         if isinstance(stmt, For):
