@@ -20,6 +20,7 @@ from rx.arith import evaluate
         ("i % 4 * 8 + i // 4", "0:26"),
         ("T.max(T.min(i - 1, 5), 0)", "0:6"),
         ("n * i + j", "0:n * 7 + 4"),
+        ("j % 8", "0:4"),
         ("i % n", "0:n"),
         ("T.Cast('int32', T.Cast('int16', i)) + 1", "1:9"),
         ("i * j", "0:99"),

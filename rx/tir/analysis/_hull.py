@@ -85,6 +85,8 @@ class Ranges:
 
     def _by_remainder(self, rest: Dim, k: Dim, quotient: Atom, rises: bool) -> Interval | None:
         """d * (rest + k * (x // d)) = d * rest + k * x - k * r, for an r in range(d)"""
+        if (ends := self._atom_hull(quotient)) and ends[0] == ends[1]:
+            return self.hull(rest + k * ends[0])
         x, d = quotient.args
         scale, k = (1, k // d) if k % d == 0 else (d, k)
         if not self._is_fixed_divisor(d) or (ends := self.hull(rest * scale + x * k)) is None:
