@@ -28,6 +28,7 @@ class Trait(Flag):
     PASSES_OUTPUTS = auto()  # With CALLS: it allocates its results, for the function to fill.
     ALLOCATES = auto()  # Its result is memory that is yet to be filled.
     ON_BLAS = auto()  # Its NumPy function beats its loops, even with its neighbours fused in.
+    PRODUCT = auto()  # It sums products of its tensors, and reads each element many times.
     COMMUTES = auto()  # Its two operands may swap.
     ACCUMULATES = auto()  # It adds or multiplies many values, so a narrow dtype would lose digits.
     CHECKS = auto()  # Its second operand is a condition, so it stays even if its result is unused.

@@ -50,7 +50,7 @@ def _lower_matmul(a: Any, b: Any, *, result: Any) -> Any:
     infer=_infer_matmul,
     run=_matmul,
     lower=_lower_matmul,
-    traits=Trait.ACCUMULATES | Trait.ON_BLAS,
+    traits=Trait.ACCUMULATES | Trait.PRODUCT,
 )
 def matmul(x1: Expr, x2: Expr, out_dtype: str | None = None) -> Call:
     """The matrix product, with NumPy's rules for vectors and batches."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from math import prod
 from typing import Any
 
@@ -43,22 +44,23 @@ def FoldConstant() -> Pass:
 
     A call that fails is left for run time to report, since it may be in a branch not taken.
     """
+    return alias_aware_pass(folded, PassInfo(0, "FoldConstant"))
 
-    def fold(func: Function, mod: IRModule, aliases: Aliases) -> Function:
-        return without_unused(_Folder(mod, aliases).rewrite(func), aliases)
 
-    return alias_aware_pass(fold, PassInfo(0, "FoldConstant"))
+def folded(func: Function, mod: IRModule, aliases: Aliases, kept: Collection[Id] = ()) -> Function:
+    return without_unused(_Folder(mod, aliases, kept).rewrite(func), aliases)
 
 
 class _Folder(Rewriter):
-    def __init__(self, mod: IRModule, aliases: Aliases) -> None:
+    def __init__(self, mod: IRModule, aliases: Aliases, kept: Collection[Id]) -> None:
         super().__init__(mod)
-        self._aliases = aliases
+        self._aliases, self._kept = aliases, kept
         self._results: dict[Id, Tuple] = {}  # Of the folded calls that give several tensors.
 
     def visit_binding(self, binding: Binding) -> None:
         # A constant is read-only.
-        if isinstance(binding, MatchCast) or self._aliases.touched_by(binding.var):
+        is_kept = binding.var.vid in self._kept or self._aliases.touched_by(binding.var)
+        if isinstance(binding, MatchCast) or is_kept:
             super().visit_binding(binding)
             return
         value = self.new_value(binding)

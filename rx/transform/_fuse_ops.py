@@ -33,20 +33,30 @@ def FuseOps(fuse_opt_level: int = -1) -> Pass:
     It follows the kernels' "op_pattern". Level 0 fuses nothing, and -1 takes the `PassContext`'s
     level. That context's "relax.FuseOps.max_depth" bounds the bindings in a group.
     """
+    return fuser(fuse_opt_level, with_operands=False)
+
+
+def fuser(fuse_opt_level: int, with_operands: bool) -> Pass:
+    """`with_operands`: What only computes an operand of a product or reduction joins it too."""
 
     def fuse(mod: IRModule, context: PassContext) -> IRModule:
         if (context.opt_level if fuse_opt_level == -1 else fuse_opt_level) == 0:
             return mod
         max_depth = context.config.get("relax.FuseOps.max_depth", _DEFAULT_MAX_DEPTH)
         max_depth = exact_number(max_depth, INT64, "the setting `max_depth`")
-        partition = partial(_partition, mod, Aliases(mod.by_name), max_depth)
+        partition = partial(_partition, mod, Aliases(mod.by_name), max_depth, with_operands)
         return outline_groups(mod, unfused_functions(mod), partition)
 
     return StandardModulePass(fuse, PassInfo(0, "FuseOps"))
 
 
 def _partition(
-    mod: IRModule, aliases: Aliases, max_depth: int, func: Function, bindings: Sequence[Binding]
+    mod: IRModule,
+    aliases: Aliases,
+    max_depth: int,
+    with_operands: bool,
+    func: Function,
+    bindings: Sequence[Binding],
 ) -> list[Group]:
     weights = {param.vid for param in func.params[input_count(func) :]}
     kinds = [
@@ -55,7 +65,10 @@ def _partition(
     ]
     return [
         Group(positions, {})
-        for positions in _Graph(bindings, aliases, kinds, max_depth).fused().members().values()
+        for positions in _Graph(bindings, aliases, kinds, max_depth)
+        .fused(with_operands)
+        .members()
+        .values()
         if len(positions) > 1 and any(kernel_called_by(bindings[p].value) for p in positions)
     ]
 
@@ -109,7 +122,7 @@ class _Graph:
             frontier.add(dominator)
             kind = max(kind, on_the_way)
 
-    def fused(self) -> DisjointSets:
+    def fused(self, with_operands: bool) -> DisjointSets:
         # Injective bindings wait for the second sweep, so that a matmul gets its epilogue first.
         for is_first_sweep in (True, False):
             for position, (sink, on_the_way) in reversed(self._dominators.items()):
@@ -122,6 +135,9 @@ class _Graph:
                         self._try_fusing(position, sink, Fusion.INJECTIVE, Fusion.TAKES_EPILOGUE)
                 elif kind == Fusion.INJECTIVE and not is_first_sweep:
                     self._try_fusing(position, sink, Fusion.INJECTIVE, Fusion.INJECTIVE)
+        for position, (sink, _) in self._dominators.items() if with_operands else ():
+            if self._sets.root(position) == position and self._kinds[position] <= Fusion.INJECTIVE:
+                self._try_fusing(position, sink, Fusion.INJECTIVE, Fusion.TAKES_EPILOGUE)
         return self._sets
 
     def _try_fusing(self, source: int, sink: int, highest_between: int, highest_sink: int) -> None:

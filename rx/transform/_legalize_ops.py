@@ -28,6 +28,7 @@ from rx.runtime import Origin
 from rx.transform._pass import StandardModulePass, graph_functions
 
 Legalizer = Callable[[BlockBuilder, Call], Expr]
+Sparing = Callable[[Function], Callable[[Binding], bool]]  # Which bindings of a function stay.
 
 
 def LegalizeOps(
@@ -45,11 +46,11 @@ def LegalizeOps(
     rules: dict[Op, Legalizer | None] = {}
     rules |= {Op.get(name): rule for name, rule in (customize_legalize_map or {}).items()}
     rules |= {Op.get(name): None for name in skip_ops or ()}
-    return legalizer(rules, enable_warning, Trait.NONE)
+    return legalizer(rules, enable_warning, lambda func: lambda binding: False)
 
 
-def legalizer(rules: dict[Op, Legalizer | None], warn: bool, spared: Trait) -> Pass:
-    """`LegalizeOps`, which leaves the operators that have any of the traits `spared`."""
+def legalizer(rules: dict[Op, Legalizer | None], warn: bool, spared: Sparing) -> Pass:
+    """`LegalizeOps`, which leaves some bindings as they are."""
 
     def legalize(mod: IRModule, context: PassContext) -> IRModule:
         lowerer = _Lowerer(mod, rules, warn, spared)
@@ -69,12 +70,12 @@ def register_legalize(op_name: str, legal_func: Legalizer | None = None) -> Any:
 
 class _Lowerer(Rewriter):
     def __init__(
-        self, mod: IRModule, rules: dict[Op, Legalizer | None], warn: bool, spared: Trait
+        self, mod: IRModule, rules: dict[Op, Legalizer | None], warn: bool, spared: Sparing
     ) -> None:
         super().__init__(mod)
         self._rules = rules
         self._warn = warn
-        self._spared = [trait for trait in Trait if trait and trait in spared]
+        self._sparing = spared
         self._in_progress: set[Op] = set()
         self._aliases = Aliases(mod.by_name)
         self._mere_checks: set[Id] = set()
@@ -83,11 +84,16 @@ class _Lowerer(Rewriter):
     def rewrite(self, func: Function) -> Function:
         # An unused kernel call would be dropped, and its operator's check with it.
         self._mere_checks = mere_checks(func, self._aliases)
+        self._is_spared = self._sparing(func)
         return super().rewrite(func)
 
     def new_value(self, binding: Binding) -> Any:
         value = super().new_value(binding)
-        if type(value) is not Call or binding.var.vid in self._mere_checks:
+        if (
+            type(value) is not Call
+            or binding.var.vid in self._mere_checks
+            or self._is_spared(binding)
+        ):
             return value
         if type(value.op) is Op and not self._in_progress:
             self._origin = Origin(display_name(value.op), value.span or binding.span)
@@ -104,8 +110,6 @@ class _Lowerer(Rewriter):
         callee = call.op
         # A rule may fall back on the operator that it is lowering.
         if not isinstance(callee, Op) or callee in self._in_progress:
-            return call
-        if any(map(callee.has_trait, self._spared)):
             return call
         rule = self._rules.get(callee, callee.get_attr("FLegalize"))
         lowered = call if rule is None else self._apply(rule, callee, call)

@@ -140,7 +140,7 @@ def _is_product(value: Any) -> bool:
         return False
     tensors = (tensor.value for arg in value.args for tensor in tensors_of(Held(arg)))
     return (
-        value.op.has_trait(Trait.ON_BLAS)
+        value.op.has_trait(Trait.PRODUCT | Trait.ON_BLAS)
         and not _follows(value)
         and all(
             _fits(tensor) if isinstance(tensor, Constant) else _dtype(tensor) == _SINGLE

@@ -68,7 +68,7 @@ def _infer_unbiased(ctx: Context, query: Tensor, key: Tensor, value: Tensor) -> 
     return _infer_attention(ctx, query, key, value)
 
 
-@composite("relax.nn.attention", _infer_unbiased, _attention, Trait.ON_BLAS)
+@composite("relax.nn.attention", _infer_unbiased, _attention, Trait.PRODUCT)
 def attention(
     query: Expr,
     key: Expr,
@@ -88,7 +88,7 @@ def attention(
     return make_call(attention_bias, query, key, value, bias, **attrs)
 
 
-@composite("relax.nn.attention_bias", _infer_attention, _attention, Trait.ON_BLAS)
+@composite("relax.nn.attention_bias", _infer_attention, _attention, Trait.PRODUCT)
 def attention_bias(
     query: Expr,
     key: Expr,

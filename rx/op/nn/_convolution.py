@@ -218,10 +218,14 @@ _convolution = partial(
     infer=_infer_conv,
     run=_conv,
     lower=_lower_conv,
-    traits=Trait.ACCUMULATES | Trait.ON_BLAS | Trait.NAMES_AXES,
+    traits=Trait.ACCUMULATES | Trait.PRODUCT | Trait.NAMES_AXES,
 )
 _transposed = partial(
-    _convolution, infer=_infer_conv_transpose, run=_conv_transpose, lower=_lower_conv_transpose
+    _convolution,
+    infer=_infer_conv_transpose,
+    run=_conv_transpose,
+    lower=_lower_conv_transpose,
+    traits=Trait.ACCUMULATES | Trait.ON_BLAS | Trait.NAMES_AXES,
 )
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from rx.arith.nodes import Add, Mul, PrimExpr
 from rx.ir import INT32, DataType
 from rx.tir._buffer import BufferLoad
-from rx.tir._inspect import as_accumulation
+from rx.tir._inspect import as_accumulation, linear_in
 from rx.tir.rules._nest import Movement, Nest
 from rx.tir.schedule import LoopRV, ScheduleError
 from rx.tir.schedule._products import holds
@@ -80,7 +80,11 @@ def _tilings(nest: Nest, factor: int) -> Iterator[Tiling]:
     )
     size = 2 if pairs else own.dtype.itemsize
     inner = max(nest.reduced[::-1], key=lambda loop: nest.length(loop) > 1)
-    is_streamed = isinstance(other, BufferLoad) and nest.movement(other, inner) <= Movement.DENSE
+    is_streamed = (
+        isinstance(other, BufferLoad)
+        and nest.movement(other, inner) <= Movement.DENSE
+        and linear_in(nest.offset(other), [nest.var(inner)]) is not None
+    )
     packs_rows = pairs or not is_streamed
     copy, row_copy = _copy_cost(nest, own, columns), _copy_cost(nest, other, rows)
     write = _ALONG if _is_dense(nest, store.buffer[store.indices], columns) else _ACROSS
