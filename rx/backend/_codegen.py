@@ -74,7 +74,6 @@ class Generator(Expressions):
         self._tasks, self._stack = 0, 0
         self._heap: list[str] = []
         self._status = self._end = ""
-        self._sum: BufferStore | None = None  # A store whose terms may add up in any order.
         out = self.out
         with out.function("i64 @kernel(ptr %frame, ptr %report)"):
             for n, buffer in enumerate(buffers, 1):
@@ -136,7 +135,8 @@ class Generator(Expressions):
         if isinstance(stmt, BufferStore) and bits is not None and bits.dtype.is_int:
             self.store(stmt, self.evaluate(bits), is_bits=True)
         elif isinstance(stmt, BufferStore):
-            update = as_accumulation(stmt) if stmt is self._sum else None
+            is_sum = not all(mentions(atom.source, *stmt.indices) for atom in self.counters)
+            update = as_accumulation(stmt) if is_sum else None
             value = self._updated(update) if update else self.evaluate(stmt.value)
             self.store(stmt, value)
         elif isinstance(stmt, SeqStmt):
@@ -246,8 +246,6 @@ class Generator(Expressions):
     def _for(self, loop: For) -> None:
         update = as_accumulation(nest_of(loop)[1])
         is_sum = update is not None and not mentions(loop.loop_var, *update.store.indices)
-        if update is not None and is_sum:
-            self._sum = update.store
         length = normal_form(loop.extent)
         if loop.kind == ForKind.VECTORIZED and self._has_room(length):
             if is_sum and (own := as_accumulation(loop.body)) and self._can_fold(loop, own):

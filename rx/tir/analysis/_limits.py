@@ -1,14 +1,25 @@
-"""Conditions that cut loops short, as those of an uneven split do."""
+"""Indices and conditions over loop counters, such as those that a split leaves."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
-from rx.arith import OPAQUE, QUOTIENT, Dim, atoms, normal_form, terms_of
-from rx.arith.nodes import LT, IntImm, PrimExpr, Var
-from rx.tir._inspect import is_stable, linear_in, walk
+from rx.arith import OPAQUE, QUOTIENT, Dim, atoms, normal_form, terms_of, to_expr
+from rx.arith.nodes import LT, Call, IntImm, PrimExpr, Var
+from rx.ir import rewrite
+from rx.tir._buffer import BufferLoad
+from rx.tir._inspect import (
+    CHECKED_INDEX,
+    DIVISIONS,
+    LoadOrStore,
+    is_stable,
+    linear_in,
+    operands,
+    walk,
+)
 from rx.tir._stmt import For
+from rx.tir.analysis._sweep import Loop, facts_of
 
 _LARGEST_FACTOR = {32: 1 << 16, 64: 1 << 31}  # By bits. Beyond it, a product may wrap around.
 
@@ -52,3 +63,41 @@ def is_index(expr: PrimExpr) -> bool:
 def may_fail(dim: Dim) -> bool:
     """Whether computing a dimension may divide by zero."""
     return any(a.kind == QUOTIENT and not isinstance(a.args[1], int) for a in atoms(dim))
+
+
+def is_padded(term: PrimExpr, loop: For) -> bool:
+    """Whether a term cannot fail, and uses a loop only to index axes of just that length."""
+    for node in walk(term):
+        if isinstance(node, DIVISIONS) and not node.dtype.is_float and not is_stable(node.b):
+            return False
+        if isinstance(node, Call) and node.op.name == CHECKED_INDEX:
+            return False
+        if isinstance(node, BufferLoad):
+            axes = zip(node.indices, node.buffer.shape, strict=True)
+            lengths = [normal_form(n) for index, n in axes if index is loop.loop_var]
+            if any(length != normal_form(loop.extent) for length in lengths):
+                return False
+            if not is_stable(*node.indices):
+                return False
+        elif any(part is loop.loop_var for part in operands(node)):
+            return False
+    return True
+
+
+def simplified(root: Any, extents: Mapping[Var, PrimExpr]) -> Any:
+    """A node whose accesses lack the divisions that cancel inside some loops."""
+    loops = [Loop(var._atom, normal_form(extent)) for var, extent in extents.items()]
+    facts = facts_of(loops, ())
+
+    def short(index: PrimExpr) -> PrimExpr:
+        is_simple = isinstance(index, (Var, IntImm)) or not is_index(index)
+        return index if is_simple else to_expr(facts.simplify(normal_form(index)), index.dtype)
+
+    def change(old: Any, new: Any) -> Any:
+        return (
+            new._replace(indices=tuple(map(short, new.indices)))
+            if isinstance(new, LoadOrStore)
+            else new
+        )
+
+    return rewrite(root, change, operands)

@@ -7,12 +7,13 @@ from enum import IntEnum
 from math import prod
 from typing import Any
 
-from rx.arith import OPAQUE, Atom, Dim, atoms, normal_form, replace, substitute
+from rx.arith import OPAQUE, QUOTIENT, Atom, Dim, atoms, normal_form, replace, substitute
 from rx.arith.nodes import Var
 from rx.ir import post_order
 from rx.tir._buffer import IterVar
 from rx.tir._inspect import LoadOrStore, linear_in, mentions, offset_of, operands, walk
 from rx.tir._stmt import BufferStore, For
+from rx.tir.analysis._limits import simplified
 from rx.tir.analysis._paths import paths_from
 from rx.tir.rules._processor import Processor
 from rx.tir.schedule import LoopRV, SBlockRV, Schedule
@@ -46,13 +47,14 @@ class Nest:
         ends = (path[-1] for path in paths_from((root,)))
         realize = next(stmt for stmt in ends if getattr(stmt, "block", None) is self.node)
         pairs = list(zip(self.node.iter_vars, realize.iter_values, strict=True))
-        self._values = {axis.var: value for axis, value in pairs}
+        values = {axis.var: value for axis, value in pairs}
+        extents = {loop.loop_var: loop.extent for loop in self._loops.values()}
+        self.body = simplified(substitute(self.node.body, values), extents)  # In the loops' terms.
         reducing = [value for axis, value in pairs if axis.iter_type == IterVar.CommReduce]
         self.reduced = [loop for loop in self.loops if mentions(self.var(loop), *reducing)]
         self.spatial = [loop for loop in self.loops if loop not in self.reduced]
-        self.accesses = [node for node in walk(self.node.body) if isinstance(node, LoadOrStore)]
+        self.accesses = [node for node in walk(self.body) if isinstance(node, LoadOrStore)]
         self.stores = [node for node in self.accesses if isinstance(node, BufferStore)]
-        self._offsets: dict[LoadOrStore, Dim] = {}
 
     def over(self, *loops: LoopRV) -> Nest:
         """The same block after some steps, with these loops."""
@@ -70,19 +72,11 @@ class Nest:
 
     def uses(self, part: Any, loop: LoopRV) -> bool:
         """Whether a part of the block depends on a loop."""
-        axes = {node for node in walk(part) if isinstance(node, Var)}
-        values = (value for axis, value in self._values.items() if axis in axes)
-        return mentions(self.var(loop), part, *values)
-
-    def offset(self, access: LoadOrStore) -> Dim:
-        if access not in self._offsets:
-            indices = tuple(substitute(index, self._values) for index in access.indices)
-            self._offsets[access] = offset_of(access._replace(indices=indices))
-        return self._offsets[access]
+        return mentions(self.var(loop), part)
 
     def span(self, access: LoadOrStore, loop: LoopRV) -> float:
         """How far an access moves in a step of a loop, on average."""
-        offset, counter = self.offset(access), self.var(loop)._atom
+        offset, counter = offset_of(access), self.var(loop)._atom
         if counter not in atoms(offset):
             return 0
         if any(atom.kind == OPAQUE and counter in atom.inner for atom in atoms(offset)):
@@ -93,6 +87,12 @@ class Nest:
             self.processor.expected(replace(offset, start | {counter: n})) for n in (0, steps - 1)
         ]
         return abs(places[1] - places[0]) / (steps - 1)
+
+    def divisors(self, loop: LoopRV) -> set[int]:
+        """The numbers that indices divide a loop's counter by."""
+        found = (atom for access in self.accesses for atom in atoms(offset_of(access)))
+        quotients = (atom.args for atom in found if atom.kind == QUOTIENT)
+        return {b for a, b in quotients if a == normal_form(self.var(loop)) and isinstance(b, int)}
 
     def movement(self, part: Any, loop: LoopRV) -> Movement:
         """The worst among the accesses in a part of the block."""
@@ -110,7 +110,7 @@ class Nest:
         """The loops in groups that could each be one loop, for the block or a part of it."""
         groups = [[loop] for loop in loops[:1]]
         for inner in loops[1:]:
-            if self._continues(groups[-1], inner, self.node.body if part is None else part):
+            if self._continues(groups[-1], inner, self.body if part is None else part):
                 groups[-1].append(inner)
             else:
                 groups.append([inner])
@@ -121,11 +121,10 @@ class Nest:
         if last is None or self.extent(inner) == 1:
             return True
         a, b = self.var(last), self.var(inner)
-        values = post_order(part, _outside_indices)
-        if any(isinstance(x, Var) and (self.uses(x, last) or self.uses(x, inner)) for x in values):
+        if any(x is a or x is b for x in post_order(part, _outside_indices)):
             return False
         for access in (node for node in walk(part) if isinstance(node, LoadOrStore)):
-            line = linear_in(self.offset(access), [a, b])
+            line = linear_in(offset_of(access), [a, b])
             if line is None or line[1].get(a, 0) != line[1].get(b, 0) * self.extent(inner):
                 return False
         return True

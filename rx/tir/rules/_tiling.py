@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 from rx.arith.nodes import Add, Mul, PrimExpr
 from rx.ir import INT32, DataType
 from rx.tir._buffer import BufferLoad
-from rx.tir._inspect import as_accumulation, linear_in
+from rx.tir._inspect import as_accumulation, linear_in, offset_of
 from rx.tir.rules._nest import Movement, Nest
 from rx.tir.schedule import LoopRV, ScheduleError
 from rx.tir.schedule._products import holds
 
 _FEWEST = 4  # With fewer rows or columns, no copy pays.
 _ROUNDS = 8  # Tasks for each thread, so that one that is held up delays the others little.
+_SHORTEST_PAIRED = 8
 _BUSY = 8  # Totals that keep a core's multipliers busy.
 # Cycles for an element that is copied in vectors, across them, or from anywhere.
 _ALONG, _ACROSS, _GATHERED = 0.15, 0.9, 2.5
@@ -41,7 +42,7 @@ class Tiling(NamedTuple):
 
 
 def _factors(nest: Nest) -> tuple[PrimExpr, PrimExpr]:
-    update = as_accumulation(nest.node.body)
+    update = as_accumulation(nest.body)
     if (
         not update
         or update.guard is not None
@@ -59,10 +60,14 @@ def _groups(nest: Nest, factor: int) -> tuple[list[LoopRV], list[LoopRV], list[L
     return [loop for loop in nest.spatial if loop not in rows + columns], rows, columns
 
 
+def has_rows_and_columns(nest: Nest) -> bool:
+    _, rows, columns = _groups(nest, 1)
+    return bool(nest.reduced) and min(nest.length(*rows), nest.length(*columns)) >= _FEWEST
+
+
 def tilings(nest: Nest) -> list[Tiling]:
     """One for each factor and each shape of tile that fits the registers."""
-    _, rows, columns = _groups(nest, 1)
-    if not nest.reduced or min(nest.length(*rows), nest.length(*columns)) < _FEWEST:
+    if not has_rows_and_columns(nest):
         raise ScheduleError("it has too few rows or columns")
     return [tiling for factor in (1, 0) for tiling in _tilings(nest, factor)]
 
@@ -75,7 +80,7 @@ def _tilings(nest: Nest, factor: int) -> Iterator[Tiling]:
     lanes, dtype = processor.lanes(store.buffer.dtype), store.buffer.dtype
     pairs = (
         dtype == INT32
-        and nest.extent(nest.reduced[-1]) % 2 == 0
+        and nest.length(nest.reduced[-1]) >= _SHORTEST_PAIRED
         and all(holds(DataType("int16"), x) for x in (own, other))
     )
     size = 2 if pairs else own.dtype.itemsize
@@ -83,7 +88,7 @@ def _tilings(nest: Nest, factor: int) -> Iterator[Tiling]:
     is_streamed = (
         isinstance(other, BufferLoad)
         and nest.movement(other, inner) <= Movement.DENSE
-        and linear_in(nest.offset(other), [nest.var(inner)]) is not None
+        and linear_in(offset_of(other), [nest.var(inner)]) is not None
     )
     packs_rows = pairs or not is_streamed
     copy, row_copy = _copy_cost(nest, own, columns), _copy_cost(nest, other, rows)

@@ -9,7 +9,7 @@ from rx.tir._buffer import BufferLoad
 from rx.tir._inspect import as_accumulation
 from rx.tir.rules._nest import Nest
 from rx.tir.rules._processor import Processor
-from rx.tir.rules._tiling import Tiling, tilings
+from rx.tir.rules._tiling import Tiling, has_rows_and_columns, tilings
 from rx.tir.schedule import LoopRV, SBlockRV, Schedule, ScheduleError
 
 __all__ = ["elementwise", "fallback", "product", "reduction", "rules"]
@@ -82,6 +82,11 @@ def product(
     Some columns of one factor are copied side by side, and the other's rows sweep over them.
     """
     nest = Nest(sch, block, processor)
+    for loop in nest.spatial if not has_rows_and_columns(nest) else ():
+        if len(groups := nest.divisors(loop)) == 1:  # As the channels of a grouped convolution.
+            sch.split(loop, [None, *groups])
+            nest = Nest(sch, block, processor)
+            break
     tiling = tiling or min(tilings(nest), key=lambda tiling: tiling.cost)
     batch, rows, columns = tiling.groups(nest)
     depth, dtype = list(nest.reduced), "int16" if tiling.pairs else None

@@ -26,7 +26,7 @@ from rx.tir._stmt import (
 )
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import is_sum_over
-from rx.tir.analysis._limits import as_limit
+from rx.tir.analysis._limits import as_limit, is_padded, simplified
 from rx.tir.analysis._paths import is_within
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
@@ -96,19 +96,29 @@ def _cache_factor(
     inner = _loops_between(kernel, loop, realize)
     _check_unchanged(kernel, loop, factor)
     bound = {a.var: value for a, value in zip(block.iter_vars, realize.iter_values, strict=True)}
-    value = _at(factor, bound)
+    extents = {
+        x.loop_var: x.extent
+        for x in kernel.place(realize).path
+        if isinstance(x, For) and normal_form(x.min) == 0 and is_stable(x.extent)
+    }
+    value = simplified(_at(factor, bound), extents)
     used = [each for each in inner if mentions(each.loop_var, value)]
     sources = [node.buffer.name for node in walk(factor) if isinstance(node, BufferLoad)]
     shape = [builders.maximum(each.extent, 0) for each in used]
     cache = Buffer(shape, stored, f"{next(iter(sources), 'factor')}_packed")
     target = [_at(index, bound) for index in update.store.indices]
     spatial = [each for each in inner if mentions(each.loop_var, *target)]
-    copier, nest = _copier(cache, value, realize, inner, used, spatial)
+    # A zero among the terms of an integer sum does no harm, so its lanes need no mask.
+    lanes = [x for x in used if x.kind == ForKind.VECTORIZED and x not in spatial and stored.is_int]
+    copier, nest = _copier(cache, value, realize, inner, used, spatial, lanes)
 
     element = builders.cast(factor.dtype, cache[[each.loop_var for each in used]])
     term = update.term._replace(**{"ab"[which]: element})
     store = rewrite(block.body, lambda old, new: term if old is update.term else new, operands)
     reader = realize._replace(block=with_inferred_regions(block._replace(body=store)))
+    if lanes and all(is_padded(_at(term, bound), each) for each in lanes):
+        tests = conjuncts(realize.predicate)
+        reader = reader._replace(predicate=conjunction(_at_first(test, lanes) for test in tests))
     path, outer = kernel.place(realize).path, kernel.place(loop).path
     body = stmt_seq(AllocBuffer(cache), nest, replaced(path[len(outer) :], reader))
     return replaced(outer, loop._replace(body=body)), copier
@@ -150,6 +160,7 @@ def _copier(
     inner: Sequence[For],
     used: Sequence[For],
     spatial: Sequence[For],
+    lanes: Sequence[For],
 ) -> tuple[SBlock, Stmt]:
     """The block that fills the copy, and its loops. It computes only what the sum would have."""
     others = [each for each in inner if each not in used]
@@ -161,16 +172,14 @@ def _copier(
     )
     padding, predicate = [], [each.extent > 0 for each in others]
     for test in conjuncts(realize.predicate):
-        unused = [each for each in others if mentions(each.loop_var, test)]
-        if unused and as_limit(test, unused) is None:
-            raise ScheduleError(f"`{test}` is not the limit of a split")
-        test = substitute(test, {each.loop_var: 0 for each in unused})
+        test = _at_first(test, others)
         own = [each for each in used if mentions(each.loop_var, test)]
         # A tile at the edge may compute on past it, which zeros make harmless.
-        if own and all(each in spatial for each in own):
+        is_edge = own and all(each in spatial for each in own)
+        if is_edge or any(each in lanes for each in own):
             padding.append(_at(test, as_axes))
-        else:
-            predicate.append(_at(test, as_counters))
+        if not is_edge:
+            predicate.append(_at(_at_first(test, lanes), as_counters))
     value = builders.cast(cache.dtype, _at(value, as_axes))
     if padding:
         value = builders.if_then_else(conjunction(padding), value, builders.cast(cache.dtype, 0))
@@ -178,6 +187,14 @@ def _copier(
     copier = SBlock(axes, *infer_regions(store), cache.name, store)
     loops = list(zip(counters, cache.shape, strict=True))
     return copier, nested(loops, SBlockRealize(counters, conjunction(predicate), copier))
+
+
+def _at_first(test: PrimExpr, loops: Sequence[For]) -> PrimExpr:
+    """A test in the first step of some loops, where it holds if it does in any."""
+    own = [each for each in loops if mentions(each.loop_var, test)]
+    if own and as_limit(test, own) is None:
+        raise ScheduleError(f"`{test}` is not the limit of a split")
+    return substitute(test, {each.loop_var: 0 for each in own})  # type: ignore[no-any-return]
 
 
 def _at(root: Any, values: dict[Var, Any]) -> Any:

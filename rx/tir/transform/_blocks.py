@@ -50,10 +50,24 @@ def _opens_view(stmt: Stmt) -> bool:
     return isinstance(stmt, DeclBuffer) or (isinstance(stmt, SBlock) and bool(stmt.match_buffers))
 
 
-def renewed(stmt: Stmt, loops: Sequence[For]) -> Stmt:
-    """A statement in which some loops have new variables, so that it can stand beside them."""
-    copies = {loop.loop_var: Var(loop.loop_var.name, loop.loop_var.dtype) for loop in loops}
+def copied(stmt: Stmt) -> Stmt:
+    """A statement with new variables and temporaries, so that it can stand beside the original."""
+    copies: dict[Any, Any] = {}
+    for part in statements_in(stmt):
+        if isinstance(part, (For, Bind)):
+            var = part.loop_var if isinstance(part, For) else part.var
+            copies[var] = Var(var.name, var.dtype)
+        elif isinstance(part, AllocBuffer):
+            copies[part.buffer.data] = part.buffer.data._replace()
+    return _with(stmt, copies)
 
+
+def renewed(stmt: Stmt, loops: Sequence[For]) -> Stmt:
+    """`copied`, for the variables of some loops alone."""
+    return _with(stmt, {x.loop_var: Var(x.loop_var.name, x.loop_var.dtype) for x in loops})
+
+
+def _with(stmt: Stmt, copies: dict[Var, Var]) -> Stmt:
     def change(old: Any, new: Any) -> Any:
         return copies.get(old, old) if isinstance(old, Var) else new
 
@@ -76,6 +90,7 @@ def map_nests(stmt: Stmt, change: Callable[[list[For], Stmt], Stmt]) -> Stmt:
 class _Lowering:
     def __init__(self, func: PrimFunc) -> None:
         self._func = func
+        self._around: list[For] = []
         self._new: dict[Var | Buffer, Any] = {}  # What stands for a variable or a temporary.
 
     def statement(self, stmt: Stmt) -> Stmt:
@@ -150,7 +165,10 @@ class _Lowering:
             stmt = stmt.body
         if isinstance(stmt, SBlockRealize):
             return self._block(loops, stmt)
-        return in_loops(loops, self._body(stmt))
+        outer, self._around = self._around, [*self._around, *loops]
+        body = self._body(stmt)
+        self._around = outer
+        return in_loops(loops, body)
 
     def _block(self, loops: list[For], realize: SBlockRealize) -> Stmt:
         block = realize.block
@@ -196,8 +214,10 @@ class _Lowering:
         update = guarded(guards, body)
         if inner:
             by_element = in_loops(inner, stmt_seq(start, in_loops(reduced, update)))
-            kernel = Kernel(self._func.with_body(by_element))
+            kernel = Kernel(
+                self._func.with_body(in_loops([*self._around, *loops[:first]], by_element))
+            )
             if not all(is_independent(kernel, loop) for loop in nest_of(by_element)[0]):
                 return None
-        start = renewed(in_loops(inner, start), inner)
+        start = copied(in_loops(inner, start))
         return in_loops(loops[:first], stmt_seq(start, in_loops(loops[first:], update)))

@@ -21,7 +21,7 @@ from rx.tir._stmt import (
     in_loops,
 )
 from rx.tir.analysis._limits import Limit, as_limit, is_index, may_fail
-from rx.tir.transform._blocks import map_nests, renewed
+from rx.tir.transform._blocks import copied, map_nests
 
 _IN_TILES = ForKind.UNROLLED, ForKind.VECTORIZED
 
@@ -55,7 +55,7 @@ def _hoisted(loops: list[For], body: Stmt) -> Stmt:
     edge = in_loops(loops[depth:], body)
     if isinstance(is_whole, IntImm) and not is_whole:
         return in_loops(loops[:depth], edge)
-    whole = renewed(in_loops(loops[depth:], _assuming(body, limits)), loops[depth:])
+    whole = copied(in_loops(loops[depth:], _assuming(body, limits)))
     return in_loops(loops[:depth], IfThenElse(is_whole, whole, edge))
 
 

@@ -10,14 +10,23 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from rx.arith import Facts, all_of, atoms, builders, normal_form, size, to_expr, variables_in
+from rx.arith import Dim, builders, normal_form, size, variables_in
 from rx.arith.nodes import Call, Cast, Div, FloatImm, IntImm, Mul, PrimExpr, Var
 from rx.ir import post_order, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import always_computed, as_accumulation, has_effects, is_stable, operands, walk
+from rx.tir._inspect import (
+    always_computed,
+    as_accumulation,
+    has_effects,
+    is_stable,
+    linear_in,
+    operands,
+    walk,
+)
 from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import Bind, BufferStore, Stmt, in_loops, stmt_seq
+from rx.tir.analysis._limits import simplified
 from rx.tir.analysis._stages import Stage, as_stage, root_of, steps_of
 
 _LONGEST_INDEX = 100
@@ -92,7 +101,8 @@ class _Plan:
         # The check of an index, or the read that gives it, would be lost or repeated.
         if not is_stable(*load.indices) or any(isinstance(n, Call) for n in walk(*load.indices)):
             return None
-        indices = [_simplified(_at(index, outer.point), home) for index in load.indices]
+        extents = {axis.var: axis.dom.extent for axis in home.block.iter_vars}
+        indices = simplified(_at(load, outer.point), extents).indices
         if any(size(normal_form(index)) > _LONGEST_INDEX for index in indices):
             return None
         pairs = zip(store.indices, indices, strict=True)
@@ -112,8 +122,11 @@ class _Plan:
         home = self._home(place)
         reduced = {a.var for a in home.block.iter_vars if a.iter_type == IterVar.CommReduce}
         used = [home.axes.keys() & variables_in(index) for index in place.point.values()]
-        if any(axes & reduced and axes - reduced for axes in used):
-            return False  # A window reads each element many times.
+        if any(
+            axes & reduced and axes - reduced and _overlaps(index, home)
+            for axes, index in zip(used, place.point.values(), strict=True)
+        ):
+            return False
         is_repeated = set().union(*used) != home.axes.keys()
         return not is_repeated or _is_move(value) or (_is_cheap(value) and _is_product(home))
 
@@ -178,15 +191,17 @@ def _at(root: Any, point: dict[Var, PrimExpr], values: dict[Buffer, PrimExpr] | 
     return rewrite(root, change, operands)
 
 
-def _simplified(index: PrimExpr, home: Stage) -> PrimExpr:
-    """An index without the divisions that cancel, as those of two reshapes do."""
-    if isinstance(index, (Var, IntImm)) or index.dtype.is_unsigned:
-        return index
-    facts, dim = Facts(lambda var: False), normal_form(index)
-    for axis in home.block.iter_vars if any(atom.args for atom in atoms(dim)) else ():
-        value = normal_form(axis.var)
-        facts.assume(all_of([value >= 0, value < normal_form(axis.dom.extent)]))
-    return to_expr(facts.simplify(dim), index.dtype)
+def _overlaps(index: PrimExpr, home: Stage) -> bool:
+    """Whether an index is that of a sliding window, which reads each element many times."""
+    _, slopes = linear_in(normal_form(index), home.axes) or (0, {})
+    if not all(isinstance(slope, int) for slope in slopes.values()):
+        return False
+    covered: Dim = 1
+    for var in sorted(slopes, key=lambda var: abs(slopes[var])):  # type: ignore[arg-type]
+        if abs(slopes[var]) != covered:  # type: ignore[arg-type]
+            return True
+        covered *= normal_form(home.axes[var])
+    return False
 
 
 def _is_move(value: PrimExpr) -> bool:

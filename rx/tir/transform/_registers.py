@@ -12,8 +12,6 @@ from rx.ir import DataType
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import (
-    CHECKED_INDEX,
-    DIVISIONS,
     Accumulation,
     as_accumulation,
     conjuncts,
@@ -21,8 +19,6 @@ from rx.tir._inspect import (
     linear_in,
     mentions,
     offset_of,
-    operands,
-    walk,
 )
 from rx.tir._reduce import identity_of
 from rx.tir._stmt import (
@@ -40,8 +36,8 @@ from rx.tir._stmt import (
 )
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import is_independent
-from rx.tir.analysis._limits import as_limit
-from rx.tir.transform._blocks import renewed
+from rx.tir.analysis._limits import as_limit, is_padded
+from rx.tir.transform._blocks import copied
 from rx.tir.transform._strips import MOST_LANES
 
 _MOST_TOTALS = 1024
@@ -58,6 +54,7 @@ def accumulate_in_registers(func: PrimFunc) -> PrimFunc:
 class _Promotion:
     def __init__(self, func: PrimFunc) -> None:
         self._func = func
+        self._around: list[For] = []
 
     def statement(self, stmt: Stmt) -> Stmt:
         done: list[Stmt] = []
@@ -65,7 +62,10 @@ class _Promotion:
             tile = _Tile.at(part)
             if tile is None:
                 inner = {n: p for n in part._fields if isinstance(p := getattr(part, n), Stmt)}
+                outer = self._around
+                self._around = [*outer, part] if isinstance(part, For) else outer
                 done.append(part._replace(**{n: self.statement(p) for n, p in inner.items()}))
+                self._around = outer
                 continue
             start = self._start(done[-1], tile) if done else None
             if start is not None:
@@ -86,7 +86,7 @@ class _Promotion:
         extents = [[normal_form(loop.extent) for loop in side] for side in (loops, tile.spatial)]
         if extents[0] != extents[1] or not _is_same(substitute(wanted, own), body):
             return None
-        kernel = Kernel(self._func.with_body(before))
+        kernel = Kernel(self._func.with_body(in_loops(self._around, before)))
         return store.value if all(is_independent(kernel, loop) for loop in loops) else None
 
 
@@ -159,9 +159,9 @@ class _Tile:
         steps = in_loops(self.loops, guarded(self._inner(tests), step))
         parts = stmt_seq(
             AllocBuffer(totals),
-            renewed(in_loops(self.axes, _stored(total, first, update.store)), self.axes),
+            copied(in_loops(self.axes, _stored(total, first, update.store))),
             promotion.statement(steps) if self.is_widened else steps,
-            renewed(self._result(total, is_started=start is not None), self.axes),
+            copied(self._result(total, is_started=start is not None)),
         )
         has_terms = [loop.extent > 0 for loop in self.reduced] if start is None else []
         return guarded([*has_terms, *(t for t in tests if not _uses(t, self.loops))], parts)
@@ -192,31 +192,12 @@ class _Tile:
     def _relaxed(self, test: PrimExpr) -> PrimExpr:
         """A test that lets steps past the edge through, if all they do is to read padding."""
         inner = [x for x in self.spatial if mentions(x.loop_var, test)]
-        is_harmless = as_limit(test, inner) and all(_is_padded(self.update.term, x) for x in inner)
+        is_harmless = as_limit(test, inner) and all(is_padded(self.update.term, x) for x in inner)
         return substitute(test, {x.loop_var: 0 for x in inner}) if is_harmless else test
 
 
 def _uses(test: PrimExpr, loops: Sequence[For]) -> bool:
     return any(mentions(loop.loop_var, test) for loop in loops)
-
-
-def _is_padded(term: PrimExpr, loop: For) -> bool:
-    """Whether a term cannot fail, and uses a loop only to index axes of just that length."""
-    for node in walk(term):
-        if isinstance(node, DIVISIONS) and not node.dtype.is_float and not is_stable(node.b):
-            return False
-        if isinstance(node, nodes.Call) and node.op.name == CHECKED_INDEX:
-            return False
-        if isinstance(node, BufferLoad):
-            axes = zip(node.indices, node.buffer.shape, strict=True)
-            lengths = [normal_form(n) for index, n in axes if index is loop.loop_var]
-            if any(length != normal_form(loop.extent) for length in lengths):
-                return False
-            if not is_stable(*node.indices):
-                return False
-        elif any(part is loop.loop_var for part in operands(node)):
-            return False
-    return True
 
 
 def _stored(element: BufferLoad, value: PrimExpr, like: BufferStore) -> Stmt:

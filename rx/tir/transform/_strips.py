@@ -5,40 +5,48 @@ from __future__ import annotations
 from typing import Any
 
 from rx.arith import ceil_div, normal_form, to_expr
-from rx.arith.nodes import Var
+from rx.arith.builders import cast
+from rx.arith.nodes import PrimExpr, Var
 from rx.ir import rewrite
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import conjuncts, operands, substatements
-from rx.tir._stmt import For, ForKind, IfThenElse, Stmt, guarded, in_loops, nest_of
+from rx.tir._inspect import conjuncts, operands, substatements, walk
+from rx.tir._stmt import For, ForKind, IfThenElse, Stmt, guarded, in_loops, nest_of, stmt_seq
+from rx.tir.transform._blocks import copied
 
 MOST_LANES = 128  # A loop of up to so many steps is one vector, which may take several registers.
+_LONG_BODY = 200  # In nodes. It keeps the processor busy one vector at a time.
 
 
 def split_long_vectors(func: PrimFunc, lanes: int = 8) -> PrimFunc:
     """Split each vectorized loop that is long, odd or of unknown length into whole vectors."""
 
     def change(old: Stmt, new: Stmt) -> Stmt:
-        if not isinstance(new, For) or new.kind != ForKind.VECTORIZED:
-            return new
-        length = normal_form(new.extent)
-        if not isinstance(length, int) or length > MOST_LANES:
-            return in_strips(new, 2 * lanes, ForKind.SERIAL)
-        # LLVM takes apart a long vector that is no power of 2.
-        is_whole = length <= lanes or length.bit_count() == 1
-        return new if is_whole else in_strips(new, lanes, ForKind.UNROLLED)
+        is_marked = isinstance(new, For) and new.kind == ForKind.VECTORIZED
+        return _in_vectors(new, lanes) if is_marked else new
 
     return func.with_body(rewrite(func.body, change, substatements))
+
+
+def _in_vectors(loop: Any, lanes: int) -> Stmt:
+    var, length = loop.loop_var, normal_form(loop.extent)
+    if not isinstance(length, int) or length > MOST_LANES:
+        width, kind = lanes * (1 + (len(walk(loop.body)) < _LONG_BODY)), ForKind.SERIAL
+    elif length > lanes and length.bit_count() > 1:  # LLVM would take such a vector apart.
+        width, kind = lanes, ForKind.UNROLLED
+    else:
+        return loop  # type: ignore[no-any-return]
+    if not isinstance(length, int) or length % width == 0:
+        return in_strips(loop, width, kind)
+    whole, lane = length - length % width, Var(f"{var.name}_1", var.dtype)
+    rest = For(lane, 0, length % width, ForKind.VECTORIZED, _at(loop, lane + whole))
+    strips = in_strips(loop._replace(extent=cast(var.dtype, whole)), width, kind)
+    return stmt_seq(strips, _in_vectors(copied(rest), lanes))
 
 
 def in_strips(loop: For, lanes: int, kind: ForKind) -> Stmt:
     var, length = loop.loop_var, normal_form(loop.extent)
     strip, lane = (Var(f"{var.name}_{part}", var.dtype) for part in (0, 1))
-    position = strip * lanes + lane
-
-    def change(old: Any, new: Any) -> Any:
-        return position if old is var else new
-
-    inner, body = nest_of(rewrite(loop.body, change, operands))
+    inner, body = nest_of(_at(loop, position := strip * lanes + lane))
     tests = [] if length % lanes == 0 else [position < loop.extent]
     if not all(isinstance(normal_form(each.extent), int) for each in inner):
         inner, body = [], in_loops(inner, body)
@@ -46,3 +54,10 @@ def in_strips(loop: For, lanes: int, kind: ForKind) -> Stmt:
         tests, body = [*tests, *conjuncts(body.condition)], body.then_case
     body = For(lane, 0, lanes, ForKind.VECTORIZED, in_loops(inner, guarded(tests, body)))
     return For(strip, 0, to_expr(ceil_div(length, lanes), var.dtype), kind, body)
+
+
+def _at(loop: For, position: PrimExpr) -> Stmt:
+    def change(old: Any, new: Any) -> Any:
+        return position if old is loop.loop_var else new
+
+    return rewrite(loop.body, change, operands)  # type: ignore[no-any-return]
