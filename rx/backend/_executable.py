@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from rx.backend import _llvm
-from rx.backend._native import NativeKernel
+from rx.backend._native import Launch, NativeKernel
 from rx.backend._target import GPU_TARGETS, require_buildable
 from rx.backend._timing import BenchmarkResult, time_evaluator
 from rx.core import Function
@@ -191,6 +191,15 @@ class Executable:
 
     def _run_kernel(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:
         return self.native(kernel)(args) if self._is_native else run_kernel(kernel, args)
+
+    def launch_for(
+        self, kernel: PrimFunc, inputs: list[Any], outputs: list[Any], sizes: list[int]
+    ) -> Launch | None:
+        """A kernel as a function of arrays that are just like these, with new outputs."""
+        native = self.native(kernel) if self._is_native else None
+        if native is None or min(native.signature.outputs, default=len(inputs)) < len(inputs):
+            return None
+        return native.prepare([*inputs, *outputs, *sizes])
 
     def native(self, kernel: PrimFunc) -> NativeKernel:
         if kernel not in self._runners:

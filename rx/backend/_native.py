@@ -22,7 +22,7 @@ from rx.backend._foreign import Foreign
 from rx.backend._llvm import MachineCode
 from rx.backend._lowering import Lowering, Variant
 from rx.backend._threads import pool, thread_count
-from rx.ir import Attrs, Error, Node, RunError, ShapeError, UnsupportedError, post_order
+from rx.ir import Array, Attrs, Error, Node, RunError, ShapeError, UnsupportedError, post_order
 from rx.runtime import (
     division_by_zero,
     failed_assertion,
@@ -39,7 +39,7 @@ _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p)
 _Report = ctypes.c_int64 * 2
 _loaded: WeakValueDictionary[str, MachineCode] = WeakValueDictionary()
 
-Launch = Callable[[Sequence[Any]], Any]
+Launch = Callable[..., Any]  # It takes the arrays, and any floats with their places.
 
 
 class NativeKernel:
@@ -52,9 +52,12 @@ class NativeKernel:
         self._scalars = [v for v in dict.fromkeys([*params, *sizes]) if v.dtype != "handle"]
         whole = [var for var in self._scalars if var.dtype.is_int]
         self._lowerings = [Lowering(func, whole, checked, overlaps) for overlaps in (False, True)]
+        # Where each float is among the scalars and the parameters. They alone vary between launches.
+        places = {param: n for n, param in enumerate(self.signature.params)}
+        self._floats = [(at, places[v]) for at, v in enumerate(self._scalars) if v.dtype.is_float]
         self.fallback = ""  # Why it last ran on the reference executor, if it has.
         self._latest: Variant | None = None
-        self._launches: dict[tuple[Any, ...], Launch] = {}
+        self._launches: dict[tuple[Any, ...], Launch | None] = {}
         self._codes: dict[Variant, MachineCode] = {}
 
     def __call__(self, args: Sequence[Any]) -> Any:
@@ -71,21 +74,25 @@ class NativeKernel:
                         return run_kernel(self._func, given)
                     arg = args[position] = arg.copy()
                 key += arg.shape, arg.dtype, param.strides and arg.strides
-            elif param.dtype.is_int:
+            elif param.dtype.is_int or param.dtype.is_bool:
                 key.append(arg)
-        launch = self._launches.get(tuple(key))
-        if launch is None:
+        launch = self._launches.get(tuple(key), False)
+        if launch is False:
             if len(self._launches) >= _CACHED_LAUNCHES:
                 self._launches.clear()
             launch = self._launches[tuple(key)] = self.prepare(args, overlapping)
+        if not launch:
+            return run_kernel(self._func, given)
         try:
-            return launch(args)
+            return launch(
+                [args[n] for n in signature.buffers], [(at, args[n]) for at, n in self._floats]
+            )
         finally:
             for position in signature.outputs:
                 if args[position] is not given[position]:
                     given[position][...] = args[position]
 
-    def prepare(self, args: Sequence[Any], overlapping: bool = False) -> Launch:
+    def prepare(self, args: Sequence[Any], overlapping: bool = False) -> Launch | None:
         """The kernel for arrays of these shapes, dtypes and layouts, which it checks no more."""
         signature, threads = self.signature, thread_count()
         values = signature.sizes(args)
@@ -97,18 +104,19 @@ class NativeKernel:
             if self._foreign.calls:  # NumPy could not run it either.
                 raise
             self.fallback = error.message
-            return lambda args: run_kernel(self._func, args)
+            return None
         entry, is_shared = _ENTRY(code.address("kernel")), bool(code.address("task0"))
         arrays = list(signature.buffers)
-        # Parameters come first among the scalars, and those that are floats vary between calls.
-        scalars = [n for n, p in enumerate(signature.params) if p in set(self._scalars)]
-        fixed = [values[var] for var in self._scalars[len(scalars) :]]
         formats = (_FORMATS[frame_dtype(var.dtype)] for var in self._scalars)
         pack = struct.Struct("Q" * (1 + len(arrays)) + "".join(formats)).pack
+        scalars = [values[var] for var in self._scalars]
 
-        def launch(args: Sequence[Any]) -> Any:
-            words = [id(args[n]) for n in arrays] + [args[n] for n in scalars] + fixed
-            status = entry(pack(is_shared and pool(threads), *words), report := _Report())
+        def launch(given: Sequence[Array], floats: Sequence[tuple[int, float]] = ()) -> Any:
+            words = scalars
+            for position, value in floats:
+                words = [*words[:position], value, *words[position + 1 :]]
+            frame = pack(is_shared and pool(threads), *map(id, given), *words)
+            status = entry(frame, report := _Report())
             return self._outcome(variant, status, report) if status else None
 
         return launch

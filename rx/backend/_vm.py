@@ -8,6 +8,7 @@ from typing import Any
 
 from rx.backend._executable import Executable
 from rx.backend._interpreter import Instrumented
+from rx.backend._repeats import Repeating
 from rx.backend._target import GPU_TARGETS
 from rx.backend._timing import BenchmarkResult, time_evaluator
 from rx.core import Function, ShapeStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
@@ -145,7 +146,8 @@ class VirtualMachine:
         args = in_order(function, positional, named)
         if isinstance(function, Function):
             for param, arg in zip(function.params, args, strict=False):
-                _check_kind(param.struct_info, arg, f"`{param.name_hint}`")
+                if isinstance(arg, (list, tuple, int, float)):
+                    _check_kind(param.struct_info, arg, f"`{param.name_hint}`")
         own = self._interpreter
         values = [own.as_callback(arg) if callable(arg) else arg for arg in args]
         return own.shown(map_arrays(own.call(function, values), _as_result))
@@ -192,7 +194,7 @@ def _interpreter_for(executable: Any, devices: Device | Sequence[Device]) -> Ins
     for device in gpus or given or [cpu()]:
         executable.check_device(device)
     if executable.target.kind not in GPU_TARGETS:
-        return Instrumented(executable)
+        return Repeating(executable)
     if gpus[1:]:
         raise UnsupportedError(f"a machine runs on one GPU, not on {gpus}", "make one for each")
     from rx.backend.gpu._machine import GpuInterpreter

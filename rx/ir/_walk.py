@@ -51,7 +51,7 @@ def children(node: Node) -> list[Node]:
         if isinstance(value, Node):
             found.append(value)
         elif isinstance(value, (tuple, dict)):
-            found += nodes_in(value)
+            found += nodes_in(value) if value else ()
     return found
 
 
@@ -63,8 +63,10 @@ def post_order(root: Node, below: Callable[[Any], Any] = children) -> Iterator[A
         for child in stack[-1][1]:
             if id(child) not in seen:
                 seen[id(child)] = child
-                stack.append((child, iter(below(child))))
-                break
+                if parts := below(child):
+                    stack.append((child, iter(parts)))
+                    break
+                yield child
         else:
             yield stack.pop()[0]
 
@@ -77,7 +79,7 @@ def rewrite(
     `change(original, rebuilt)` gets each node before and after its children were replaced, and
     returns the node to use. It sees only the children that `below` gives.
     """
-    done: dict[int, Any] = {}
+    done: dict[int, Any] = {}  # For the nodes that changed.
 
     def updated(value: Any) -> Any:
         if isinstance(value, Node):
@@ -93,9 +95,10 @@ def rewrite(
 
     for node in post_order(root, below):
         changes = {}
-        for name in node._fields:
+        for name in node._fields if done else ():
             old = getattr(node, name)
-            if (new := updated(old)) is not old:
+            if isinstance(old, (Node, tuple, dict)) and (new := updated(old)) is not old:
                 changes[name] = new
-        done[id(node)] = change(node, node._replace(**changes) if changes else node)
-    return done[id(root)]
+        if (result := change(node, node._replace(**changes) if changes else node)) is not node:
+            done[id(node)] = result
+    return done.get(id(root), root)

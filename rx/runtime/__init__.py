@@ -25,12 +25,13 @@ if TYPE_CHECKING:
     from rx.runtime._builtins._paged_cache import PagedCache, RopeMode
     from rx.runtime._builtins._plain_cache import RowCache
     from rx.runtime._builtins._table import BUILTINS
-    from rx.runtime._interpreter import Closure
+    from rx.runtime._interpreter import Closure, Scope
     from rx.runtime._kernel._faults import division_by_zero, failed_assertion, failed_check
     from rx.runtime._kernel._plan import filling, outputs_read_first, plan_of, run_kernel
     from rx.runtime._kernel._reference import checked_shape, execute
     from rx.runtime._kernel._signature import Signature, is_addressable
     from rx.runtime._origin import Origin, origins_of
+    from rx.runtime._plan import Step
     from rx.runtime._random import ANY_RANK, ANY_SIZE, made_up, random_value
     from rx.runtime._values import Builtin, from_host, map_arrays
     from rx.runtime._threads._executor import Watcher

@@ -32,6 +32,17 @@ _DEMANDS: dict[type, tuple[str, str]] = {
 }
 
 
+def is_exactly(sinfo: Any, value: Any) -> bool:
+    """A short cut for the usual weight: an array of just the fixed shape and dtype that are due."""
+    return (
+        type(value) is np.ndarray
+        and type(sinfo) is TensorStructInfo
+        and value.shape == sinfo._normal_dims()
+        and dtype_of(value) is sinfo.dtype
+        and sinfo.shape_var is None
+    )
+
+
 class Checker:
     """Checks values that belong together, such as a function's arguments.
 

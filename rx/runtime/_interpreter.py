@@ -45,7 +45,7 @@ from rx.ir import (
 )
 from rx.runtime._apply import OperatorCall
 from rx.runtime._arguments import in_order, invocation
-from rx.runtime._check import Checker, checked, violation
+from rx.runtime._check import Checker, checked, is_exactly, violation
 from rx.runtime._origin import blamed
 from rx.runtime._plan import Plan, Step, normal_form, plan_function
 from rx.runtime._values import Builtin, ShapeTuple, call_registered, from_host, map_arrays
@@ -87,6 +87,7 @@ class Interpreter:
     def __init__(self, module: IRModule) -> None:
         self.module = module
         self._operators: dict[int, OperatorCall] = {}  # By the call's `id`.
+        self._plans: dict[int, Plan] = {}  # Those that have run.
         functions = {name: normal_form(func, module) for name, func in module.by_name.items()}
         aliases = Aliases(functions)
         graphs = (f for f in functions.values() if isinstance(f, Function) and aliases.overwritten)
@@ -174,7 +175,10 @@ class Interpreter:
         checker = Checker(scope)
         try:
             for param, arg in zip(function.params, args, strict=True):
-                scope[param.vid] = checker.accept(param.struct_info, arg, f"`{param.name_hint}`")
+                sinfo = param.struct_info_
+                if not is_exactly(sinfo, arg):
+                    arg = checker.accept(param.struct_info, arg, f"`{param.name_hint}`")
+                scope[param.vid] = arg
         except Error as error:
             raise error.at(param.span or function.span) from error.__cause__
         try:
@@ -190,14 +194,14 @@ class Interpreter:
             raise error.at(function.span) from error.__cause__
 
     def _sequence(self, plan: Plan, scope: Scope, depth: int) -> Steps[Any]:
-        self._operators.update(plan.operators)
+        if id(plan) not in self._plans:
+            self._plans[id(plan)] = plan
+            self._operators.update(plan.operators)
         for step in plan.steps:
             var, expr = step.binding.var, step.binding.value
             try:
                 if step.operator is not None:
-                    operands = step.operator.operands(self._value, scope)
-                    value = self.call_operator(step.operator.call, operands, scope)
-                    value = step.operator.own(value, operands, var.vid in self._overwritten)
+                    value = self._operate(step, scope)
                 elif isinstance(expr, Function):
                     value = Closure(self, expr, dict(scope))
                     value.scope[var.vid] = value  # It may call itself.
@@ -215,6 +219,12 @@ class Interpreter:
             for vid in step.last_uses:
                 scope.pop(vid, None)
         return self._value(plan.sequence.body, scope)
+
+    def _operate(self, step: Any, scope: Scope) -> Any:
+        """The value of a binding that calls an operator, from its operands' variables."""
+        operands = step.operator.operands(self._value, scope)
+        value = self.call_operator(step.operator.call, operands, scope)
+        return step.operator.own(value, operands, step.binding.var.vid in self._overwritten)
 
     def _transfer(self, step: Step, scope: Scope, depth: int) -> Steps[Any]:
         """Run a branch or a call."""

@@ -10,11 +10,21 @@ from rx.arith import OPAQUE, Dim, atoms, from_terms, nodes, normal_form, terms_o
 from rx.arith.nodes import Add, And, Call, IntImm, Max, Min, Mul, Or, PrimExpr, Select, Var
 from rx.ir import Node, children, post_order
 from rx.tir._buffer import Buffer, BufferLoad
-from rx.tir._stmt import AssertStmt, BufferStore, Evaluate, IfThenElse, SBlock, Stmt, statements_in
+from rx.tir._stmt import (
+    AssertStmt,
+    BufferStore,
+    Evaluate,
+    IfThenElse,
+    SBlock,
+    SeqStmt,
+    Stmt,
+    statements_in,
+)
 
 LoadOrStore = BufferLoad | BufferStore
 DIVISIONS = (nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod)
 CHECKED_INDEX = "tirx.checked_index"
+_LEAVES = {Var, nodes.SizeVar, IntImm, nodes.FloatImm, Buffer}
 _JUMPS = {"tirx.break_loop": "break", "tirx.continue_loop": "continue"}
 _FALSE, _TRUE = IntImm("bool", 0), IntImm("bool", 1)
 
@@ -30,7 +40,14 @@ class Accumulation(NamedTuple):
 
 def operands(node: Node) -> list[Node]:
     """A node's children, without what a buffer's declaration holds."""
-    return [] if isinstance(node, Buffer) else children(node)
+    kind = type(node)
+    if kind in _LEAVES:
+        return []
+    if isinstance(node, nodes.BinaryOpExpr):
+        return [node.a, node.b]
+    if kind is BufferLoad and node.predicate is None:  # type: ignore[attr-defined]
+        return [node.buffer, *node.indices]  # type: ignore[attr-defined]
+    return children(node)
 
 
 def is_one_element(access: LoadOrStore) -> bool:
@@ -40,7 +57,9 @@ def is_one_element(access: LoadOrStore) -> bool:
 
 def substatements(node: Node) -> list[Stmt]:
     """A statement's children, without its expressions."""
-    return [part for part in children(node) if isinstance(part, Stmt)]
+    if type(node) is SeqStmt:
+        return list(node.seq)
+    return [part for name in node._fields if isinstance(part := getattr(node, name), Stmt)]
 
 
 def action_of(access: LoadOrStore) -> str:
@@ -75,7 +94,10 @@ def always_computed(node: Any) -> Sequence[Any]:
 
 
 def walk(*roots: Node) -> list[Any]:
-    return [node for root in roots for node in post_order(root, operands)]
+    found: list[Any] = []
+    for root in roots:
+        found += [root] if type(root) in _LEAVES else post_order(root, operands)
+    return found
 
 
 def mentions(var: Var, *roots: Node) -> bool:

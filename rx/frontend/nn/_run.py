@@ -89,6 +89,8 @@ class Compiled:
         mod, params, _ = Exporter(debug).build(module_spec)
         self.spec, self.params = module_spec, _values(params)
         place = on if isinstance(on, Device) else device(on)
+        if place.type == "cpu":  # Once, and not at each call.
+            self.params = list(map(from_host, self.params))
         self.vm = VirtualMachine(build(mod, relax_pipeline=pipeline), place)
         self.effects = self.vm[INITIALIZER]() if INITIALIZER in mod else ()
 

@@ -12,7 +12,7 @@ from rx.runtime._kernel._nest import with_nests
 from rx.runtime._kernel._reference import execute
 from rx.runtime._kernel._signature import Signature
 from rx.runtime._threads._threaded import Threaded
-from rx.tir import Buffer, BufferStore, PrimFunc, Stmt, walk
+from rx.tir import Buffer, BufferLoad, BufferStore, MatchBufferRegion, PrimFunc, Stmt, walk
 from rx.tir.analysis import Filling, filling_of, pointers_in, stores_through_alias
 from rx.tir.transform import as_plain_loops, has_threads
 
@@ -78,7 +78,14 @@ def filling(func: PrimFunc, position: int) -> Filling:
 
 def outputs_read_first(func: PrimFunc, inputs: int) -> list[str]:
     """The names of the parameters after the inputs that are certainly read while unwritten."""
-    outputs = range(inputs, len(func.params))
+    # Most kernels load no output, which is quicker to see than to lower them.
+    nodes = walk(func.body)
+    has_windows = any(isinstance(node, MatchBufferRegion) for node in nodes)
+    loaded = {node.buffer.data for node in nodes if isinstance(node, BufferLoad)}
+    written = {
+        buffer.data for var, buffer in func.buffer_map.items() if var in func.params[inputs:]
+    }
+    outputs = range(inputs, len(func.params)) if loaded & written or has_windows else ()
     unwritten = (func.params[n] for n in outputs if filling(func, n) is Filling.READ_FIRST)
     return [func.buffer_map[param].name for param in unwritten]
 
