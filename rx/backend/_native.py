@@ -52,7 +52,7 @@ class NativeKernel:
         self._scalars = [v for v in dict.fromkeys([*params, *sizes]) if v.dtype != "handle"]
         whole = [var for var in self._scalars if var.dtype.is_int]
         self._lowerings = [Lowering(func, whole, checked, overlaps) for overlaps in (False, True)]
-        # Where each float is among the scalars and the parameters. They alone vary between launches.
+        # Where each float is among the scalars and the parameters. A launch leaves them open.
         places = {param: n for n, param in enumerate(self.signature.params)}
         self._floats = [(at, places[v]) for at, v in enumerate(self._scalars) if v.dtype.is_float]
         self.fallback = ""  # Why it last ran on the reference executor, if it has.

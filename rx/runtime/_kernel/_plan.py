@@ -78,16 +78,20 @@ def filling(func: PrimFunc, position: int) -> Filling:
 
 def outputs_read_first(func: PrimFunc, inputs: int) -> list[str]:
     """The names of the parameters after the inputs that are certainly read while unwritten."""
-    # Most kernels load no output, which is quicker to see than to lower them.
-    nodes = walk(func.body)
-    has_windows = any(isinstance(node, MatchBufferRegion) for node in nodes)
-    loaded = {node.buffer.data for node in nodes if isinstance(node, BufferLoad)}
-    written = {
-        buffer.data for var, buffer in func.buffer_map.items() if var in func.params[inputs:]
-    }
-    outputs = range(inputs, len(func.params)) if loaded & written or has_windows else ()
+    is_open = func._plan is not None or _may_load(func, func.params[inputs:])
+    outputs = range(inputs, len(func.params)) if is_open else ()
     unwritten = (func.params[n] for n in outputs if filling(func, n) is Filling.READ_FIRST)
     return [func.buffer_map[param].name for param in unwritten]
+
+
+def _may_load(func: PrimFunc, params: Sequence[Var]) -> bool:
+    """Most kernels load no output, which is quicker to see than to lower them."""
+    data = {buffer.data for var, buffer in func.buffer_map.items() if var in set(params)}
+    return any(
+        isinstance(node, MatchBufferRegion)
+        or (isinstance(node, BufferLoad) and node.buffer.data in data)
+        for node in walk(func.body)
+    )
 
 
 def run_kernel(func: PrimFunc, args: Sequence[Any]) -> Any:
