@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 from rx import transform
 from rx.analysis import Aliases, walk
 from rx.core import Binding, ExternFunc, Function
 from rx.ir import ArgumentError, IRModule, Op, Target, Trait, UnknownNameError, suggest
-from rx.ir.transform import Pass, PassContext, PassInfo, Sequential, module_pass
-from rx.rewrite import remove_all_unused
+from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo, Sequential
+from rx.rewrite import canonicalize, remove_all_unused
 from rx.transform._factors import preparing_factors, with_own_factors
 from rx.transform._fold_constant import folded
 from rx.transform._fuse_ops import fuser
 from rx.transform._legalize_ops import legalizer
 from rx.transform._pass import alias_aware_pass, graph_functions
+from rx.transform._to_dataflow import regrouped
 
 Factory = TypeVar("Factory", bound=Callable[..., Pass])
 
@@ -51,17 +51,20 @@ def get_default_pipeline(target: Target | str | None = None) -> Pass:
     return get_pipeline("default", target=target)
 
 
-def _fuse_unless_lossy(mod: IRModule, context: PassContext, with_operands: bool) -> IRModule:
-    """Fusion drops unused calls, but programs count on `build` to keep their packed ones."""
+def _unless_lossy(name: str, *passes: Pass) -> Pass:
+    """These passes drop unused calls, but programs count on `build` to keep their packed ones."""
 
     def packed_calls(func: Function) -> int:
         return sum(isinstance(node, ExternFunc) for node in walk(func))
 
-    for _, func in graph_functions(mod):
-        if (count := packed_calls(func)) and packed_calls(remove_all_unused(func)) < count:
-            return mod
-    passes = transform.AnnotateTIROpPattern(), fuser(-1, with_operands), transform.FuseTIR()
-    return Sequential(passes)(mod)
+    def run(mod: IRModule, context: PassContext) -> IRModule:
+        for _, func in graph_functions(mod):
+            whole = regrouped(func, 1) if (count := packed_calls(func)) else None
+            if whole and packed_calls(remove_all_unused(canonicalize(whole, mod))) < count:
+                return mod
+        return Sequential(passes)(mod)
+
+    return ModulePass(run, PassInfo(0, name))
 
 
 @register_pipeline("zero")
@@ -98,15 +101,20 @@ def _quicker_on_numpy(func: Function) -> Callable[[Binding], bool]:
 @register_pipeline("default")
 def _default(*, target: Target | str | None = None) -> Pass:
     is_gpu = "gpu" in Target(target or "llvm").keys
-    for_cpu = [
-        transform.ConvertToDataflow(min_size=1),
-        alias_aware_pass(_prepare, PassInfo(0, "FoldConstant")),
-        legalizer({}, warn=False, spared=_quicker_on_numpy),
-    ]
+    fusion = [transform.AnnotateTIROpPattern(), fuser(-1, not is_gpu), transform.FuseTIR()]
+    if is_gpu:  # It has only kernels, on dense tensors.
+        lowering = [transform.LegalizeOps()]
+        fusion.insert(1, transform.FoldConstant())
+    else:
+        prepare = alias_aware_pass(_prepare, PassInfo(0, "FoldConstant"))
+        lowering = [
+            _unless_lossy("Preparation", transform.ConvertToDataflow(min_size=1), prepare),
+            legalizer({}, warn=False, spared=_quicker_on_numpy),
+        ]
     # The interpreter frees each value after its last use, and a plan could only hold them longer.
     passes = [
-        *([transform.LegalizeOps(), transform.FoldConstant()] if is_gpu else for_cpu),
-        module_pass(partial(_fuse_unless_lossy, with_operands=not is_gpu), 0, "Fusion"),
+        *lowering,
+        _unless_lossy("Fusion", *fusion),
         transform.RewriteDataflowReshape(),
         transform.ToNonDataflow(),
         transform.RemovePurityChecking(),
