@@ -158,9 +158,8 @@ class _Copy:
         if name_called(arg) != REGION:
             return arg  # type: ignore[no-any-return]
         first, *extents = arg.args
-        pairs = zip(first.indices, extents, strict=True)
-        spans = [Range.from_min_extent(*(held(x, self._before) for x in pair)) for pair in pairs]
-        return BufferRegion(first.buffer, spans)
+        starts, sizes = ([held(x, self._before) for x in xs] for xs in (first.indices, extents))
+        return BufferRegion(first.buffer, list(map(Range.from_min_extent, starts, sizes)))
 
     def _pass_scalar(self, param: Var, arg: Any) -> None:
         if isinstance(arg, BufferRegion):

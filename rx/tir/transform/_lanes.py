@@ -112,8 +112,8 @@ class Lanes:
             return if_then_else(base < limit, cast(base.dtype, lane) < limit - base, False)
         if name == "dp4a":
             total = yield self._lane(args[2], lane)
-            for k in map(const, range(4)):
-                a, b = (yield self._lane(args[0], k)), (yield self._lane(args[1], k))
+            for byte in map(const, range(4)):
+                a, b = (yield self._lane(args[0], byte)), (yield self._lane(args[1], byte))
                 total += cast(INT32, a) * cast(INT32, b)
             return total  # type: ignore[no-any-return]
         if name == "reinterpret" and (given := args[0].dtype.lanes) != lanes:

@@ -147,7 +147,7 @@ class _Vectorizer:
         if not isinstance(node, Call):
             if not isinstance(node, (Cast, Not)):
                 raise _LaneByLane
-            return node._replace(dtype=dtype)  # type: ignore[no-any-return]
+            return node._replace(dtype=dtype)
         if choice := as_choice(node):
             if choice[0].dtype.lanes > 1:
                 raise _LaneByLane

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rx.arith import normal_form
-from rx.arith.nodes import PrimExpr, Range, Shuffle, Var
+from rx.arith.nodes import Call, PrimExpr, Range, Shuffle, Var
 from rx.ir import INT32, Error, rewrite, structural_equal
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion
 from rx.tir._function import PrimFunc
@@ -88,7 +88,7 @@ class _Lowering:
         if not isinstance(stmt, (Bind, Evaluate)):
             return [flattened(self._with_scalars(stmt))]
         value, lanes = stmt.value, stmt.value.dtype.lanes
-        if name_called(value) in _ON_WHOLE_VECTORS:
+        if isinstance(value, Call) and value.op.name in _ON_WHOLE_VECTORS:
             call = value._replace(args=tuple(map(self._argument, value.args)))
             if lanes == 1 or isinstance(stmt, Evaluate):
                 return [stmt._replace(value=call)]

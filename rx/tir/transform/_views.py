@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rx.arith import Dim, normal_form, to_expr
 from rx.arith.builders import cast, if_then_else
 from rx.arith.nodes import Call, PrimExpr, Var
-from rx.ir import HANDLE, Error, UnsupportedError, rewrite
+from rx.ir import HANDLE, DataType, Error, UnsupportedError, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, is_one_element, operands, strides_of, substatements, walk
@@ -221,33 +221,17 @@ class _Views:
         if isinstance(access, BufferStore) and size > word:
             indices = [held(index, before) for index in indices]
         distance = self._address_of(view, indices).offset - start_of(memory) * word
-        first = _whole_steps(distance, min(size, word))
-        places = [
-            indices if is_alike and size == word else self._indices(memory, position)
-            for position in (
-                [first // (word // size)]
-                if size < word
-                else [first + k for k in range(size // word)]
-            )
-        ]
+        first, per_word = _whole_steps(distance, min(size, word)), max(word // size, 1)
+        positions = (first // per_word + k for k in range(max(size // word, 1)))
+        is_in_place = is_alike and size == word
+        places = [indices] if is_in_place else [self._indices(memory, at) for at in positions]
         words = [BufferLoad(memory, place, span=access.span) for place in places]
-        within = self._resolved(to_expr(first % max(word // size, 1)))
-        is_flag = view.dtype.is_bool and memory.dtype.is_int and word == 1
+        within = self._resolved(to_expr(first % per_word))
         if isinstance(access, BufferLoad):
-            if is_flag or view.dtype == memory.dtype:
-                return cast(view.dtype, words[0])
-            return piece(words[0], within, view.dtype) if size < word else joined(words, view.dtype)
-        if is_flag or view.dtype == memory.dtype:
-            values = [access.value]
-        elif size < word:
-            values = [with_piece(words[0], within, access.value)]
-        elif size == word:
-            values = [joined([access.value], memory.dtype)]
-        else:
-            whole = held(access.value, before)
-            values = [piece(whole, to_expr(k), memory.dtype) for k in range(len(places))]
-        stores = zip(values, places, strict=True)
-        return stmt_seq(*before, *(BufferStore(memory, *s, span=access.span) for s in stores))
+            return _read(words, within, view.dtype)
+        value = held(access.value, before) if size > word else access.value
+        pairs = zip(_written(words, within, value), places, strict=True)
+        return stmt_seq(*before, *(BufferStore(memory, v, at, span=access.span) for v, at in pairs))
 
     def _indices(self, memory: Buffer, position: Dim) -> list[PrimExpr]:
         """The indices of the element that lies some way after the first."""
@@ -261,6 +245,31 @@ class _Views:
             indices.append(rest // stride)
             rest %= stride
         return [*indices, to_expr(_whole_steps(normal_form(rest), normal_form(memory.strides[-1])))]
+
+
+def _is_plain(seen: DataType, stored: DataType) -> bool:
+    """Whether a cast gives the one for the other. TVM keeps its bools in bytes."""
+    return seen == stored or (seen.is_bool and stored in ("int8", "uint8"))
+
+
+def _read(words: Sequence[PrimExpr], within: PrimExpr, dtype: DataType) -> PrimExpr:
+    """The value that fills some elements of another dtype, or lies `within` one."""
+    if _is_plain(dtype, words[0].dtype):
+        return cast(dtype, words[0])
+    is_narrower = dtype.bits < words[0].dtype.bits
+    return piece(words[0], within, dtype) if is_narrower else joined(words, dtype)
+
+
+def _written(words: Sequence[PrimExpr], within: PrimExpr, value: PrimExpr) -> list[PrimExpr]:
+    """What those elements hold once the value is stored."""
+    stored = words[0].dtype
+    if _is_plain(value.dtype, stored):
+        return [value]
+    if value.dtype.bits < stored.bits:
+        return [with_piece(words[0], within, value)]
+    if len(words) == 1:
+        return [joined([value], stored)]
+    return [piece(value, to_expr(k), stored) for k in range(len(words))]
 
 
 def _whole_steps(distance: Dim, step: Dim) -> Dim:

@@ -76,7 +76,7 @@ def with_windows_measured(func: PrimFunc, nodes: Sequence[Any]) -> Stmt:
         for window in block.match_buffers if isinstance(block, SBlock) else ():
             for declared, actual in _measures(window, windows):
                 if isinstance(declared, Mul) and isinstance(declared.b, IntImm):
-                    declared, actual = declared.a, actual // declared.b  # As lanes scale them.
+                    actual, declared = actual // declared.b, declared.a  # As lanes scale them.
                 if not isinstance(declared, Var) or declared in defined or declared in values:
                     continue
                 if not is_stable(actual := substitute(actual, values)):
