@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from rx.analysis import referenced_names
 from rx.backend import _llvm
 from rx.backend._native import Launch, NativeKernel
 from rx.backend._target import GPU_TARGETS, require_buildable
@@ -131,6 +132,11 @@ class Executable:
             remedy = suggest(form, _FORMS) or 'use "kernel", "llvm" or "assembly"'
             raise ArgumentError(f"an executable has no source of the form {form!r}", remedy)
         kernels = {n: f for n, f in self.ir_module.by_name.items() if isinstance(f, PrimFunc)}
+        # A private kernel that others call is part of their code.
+        called = {callee for kernel in kernels.values() for callee in referenced_names(kernel)}
+        kernels = {
+            n: f for n, f in kernels.items() if n not in called or "global_symbol" in f.attrs
+        }
         kernels = kernels if name is None else {name: self._kernel(name)}
         natives = {name: self.native(kernel) for name, kernel in sorted(kernels.items())}
         if _FORMS[form] == "kernel":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from rx.arith import (
     OPAQUE,
@@ -30,12 +30,13 @@ from rx.arith.nodes import (
     And,
     Call,
     Cast,
+    IntImm,
     Min,
     PrimExpr,
     Range,
     Var,
 )
-from rx.ir import Node, children
+from rx.ir import HANDLE, Node, children
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, span_of
 from rx.tir._stmt import (
     AllocBuffer,
@@ -52,7 +53,7 @@ from rx.tir._stmt import (
     loop_of_launch,
 )
 from rx.tir.analysis._hull import Interval, Ranges, is_usually_non_negative
-from rx.tir.pointers import ACCESS, REGION, access_of, addressed_by, name_called
+from rx.tir.pointers import ACCESS, REGION, access_of
 
 Boxes: TypeAlias = dict[Buffer, list[Range]]
 
@@ -108,18 +109,21 @@ class _Accesses:
             node = pending.pop()
             if isinstance(node, BufferLoad):
                 self._record(self.reads, node.buffer, _spans(node))
-                pending += reversed(children(node)[1:])
+                pending += reversed(node.indices)
+                pending += () if node.predicate is None else (node.predicate,)
             elif isinstance(node, BufferStore):
                 self._record(self.writes, node.buffer, _spans(node))
                 pending += reversed((node.value, *node.indices))
-                pending += [] if node.predicate is None else [node.predicate]
-            elif isinstance(node, Var):
-                self._point_into(node, access_of(node))
-            elif name_called(node) == ACCESS and isinstance(node, Call):
+                pending += () if node.predicate is None else (node.predicate,)
+            elif isinstance(node, (Var, IntImm)):
+                if node.dtype is HANDLE:
+                    self._point_into(node, Buffer.READ | Buffer.WRITE)
+            elif isinstance(node, Call) and node.op.name == ACCESS:
                 self._point_into(node.args[1], access_of(node))
                 pending += reversed(node.args[1 + isinstance(node.args[1], Var) :])
-            elif name_called(node) == REGION and (first := addressed_by(node)) is not None:
-                spans = list(map(Range.from_min_extent, first.indices, children(node)[2:]))
+            elif isinstance(node, Call) and node.op.name == REGION:
+                first: Any = node.args[0]
+                spans = list(map(Range.from_min_extent, first.indices, node.args[1:]))
                 self._record(self.writes, first.buffer, spans)
                 self._record(self.reads, first.buffer, spans)
             elif isinstance(node, Bind):

@@ -107,6 +107,12 @@ def test_a_kernel_needs_its_module_and_follows_changes_to_it():
     assert out[0].tolist() == [0, 36, 72, 108]
 
 
+def test_source_shows_callees_inside_their_caller():
+    pytest.importorskip("llvmlite")
+    mod = rx.transform.DeadCodeElimination()(module("Module.fill(B.data, 2, 77)"))
+    assert "= 77" in rx.build(mod).source("kernel")
+
+
 GRAPH = """
     @R.function
     def graph(x: R.Tensor((2, 4), "int32")):
