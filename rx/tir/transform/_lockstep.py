@@ -85,7 +85,7 @@ class _Block:
         for part in parts:
             if isinstance(part, Bind) and id(part.var) in later:
                 arrays.append(self._keep(part.var, ()))
-                own.append(BufferStore(self._kept[part.var], part.value, self._ids, part.span))
+                own.append(BufferStore(self._kept[part.var], part.value, self._ids, span=part.span))
             elif not isinstance(part, AllocBuffer):
                 own.append(part)
             elif part.buffer.storage_scope == "shared":
