@@ -14,7 +14,7 @@ import numpy as np
 from rx.arith import variables_in
 from rx.backend._executable import Executable
 from rx.backend._interpreter import Instrumented
-from rx.core import Call, Constant, PrimValue, ShapeExpr, Tuple, Var, scalars_in, shapes_in
+from rx.core import Call, Constant, ShapeExpr, Tuple, Var, scalars_in, shapes_in
 from rx.ir import Array, GlobalVar, Trait
 from rx.runtime import Scope, Step, filling
 from rx.tir import PrimFunc
@@ -51,9 +51,8 @@ class Repeating(Instrumented):
             return None
         if call.op.name == "relax.call_tir" and isinstance(call.args[1], Tuple):
             return self._kernel_call(call, scope, value)
-        is_view = call.op.has_trait(Trait.VIEW) and not call.op.has_trait(Trait.ALIAS)
-        is_fixed = all(isinstance(arg, (ShapeExpr, PrimValue)) for arg in call.args[1:])
-        if is_view and is_fixed and call.args and isinstance(call.args[0], Var):
+        is_fixed = all(isinstance(arg, ShapeExpr) for arg in call.args[1:])
+        if call.op.has_trait(Trait.RESHAPES) and is_fixed and isinstance(call.args[0], Var):
             return _reshape(call.args[0], scope[call.args[0].vid], value)
         return None
 
@@ -104,21 +103,12 @@ def _is_plain(value: Any) -> bool:
     return type(value) is np.ndarray and value.flags.num & _PLAIN == _PLAIN
 
 
-def _reshape(source: Var, before: Any, after: Any) -> Repeat | None:
-    """For a view that only gave the same memory another shape."""
-    if not (_is_plain(before) and _is_plain(after)) or before.size < 2:
-        return None
-    if (before.ctypes.data, before.size, before.dtype) != (
-        after.ctypes.data,
-        after.size,
-        after.dtype,
-    ):
-        return None
+def _reshape(source: Var, before: Array, after: Array) -> Repeat:
     vid, old, dtype, new = source.vid, before.shape, before.dtype, after.shape
 
     def repeat(scope: Scope) -> Array | None:
         array = scope[vid]
-        is_alike = _is_plain(array) and array.shape == old and array.dtype == dtype
+        is_alike = type(array) is np.ndarray and array.shape == old and array.dtype == dtype
         return array.reshape(new) if is_alike else None
 
     return repeat

@@ -24,6 +24,7 @@ class Trait(Flag):
     NONE = 0
     VIEW = auto()  # Its result may share memory with an operand, unless either is overwritten.
     ALIAS = auto()  # With VIEW: it shares even then, so a write to one shows in the other.
+    RESHAPES = auto()  # With VIEW: it keeps all the elements, in their order.
     CALLS = auto()  # Its first operand is a function, to which it hands the others.
     PASSES_OUTPUTS = auto()  # With CALLS: it allocates its results, for the function to fill.
     ALLOCATES = auto()  # Its result is memory that is yet to be filled.

@@ -172,7 +172,7 @@ def _infer_expand_dims(ctx: Context, x: Tensor, *, axis: Sequence[int]) -> Struc
     "relax.expand_dims",
     infer=_infer_expand_dims,
     lower=lambda x, *, axis: topi.expand_dims(x, axis),
-    traits=Trait.VIEW | Trait.NAMES_AXES,
+    traits=Trait.VIEW | Trait.RESHAPES | Trait.RESHAPES | Trait.NAMES_AXES,
 )
 def expand_dims(x: Expr, axis: int | Sequence[int]) -> Call:
     """Insert axes of size 1, at these positions in the result."""
@@ -207,7 +207,7 @@ def constant_dim(dims: Sequence[Dim] | None, axis: int) -> int | None:
     "relax.squeeze",
     infer=_infer_squeeze,
     lower=_lower_squeeze,
-    traits=Trait.VIEW | Trait.NAMES_AXES,
+    traits=Trait.VIEW | Trait.RESHAPES | Trait.NAMES_AXES,
 )
 def squeeze(x: Expr, axis: int | Sequence[int] | None = None) -> Call:
     """Drop some axes of size 1, or all. An axis of another constant size stays, as in PyTorch."""

@@ -103,7 +103,7 @@ class _Graph:
         for trait in (Trait.NONE, Trait.VIEW):
             chain, sources = self._chain(factor, trait)
             if trait or sum(_bytes(source) or 0 for source in sources) * 1.5 <= size:
-                return chain
+                return _without_leading_reshapes(chain)
         return []
 
     def _chain(self, factor: Expr, trait: Trait) -> tuple[list[Binding], list[Expr]]:
@@ -131,6 +131,16 @@ class _Graph:
         inside = Counter(var.vid for binding in chain for var in uses(binding.value))
         inside[chain[-1].var.vid] += 1
         return any(self._readers[b.var.vid] > inside[b.var.vid] for b in chain)
+
+
+def _without_leading_reshapes(chain: list[Binding]) -> list[Binding]:
+    """A reshape of what is in memory already costs nothing."""
+    kept: dict[Id, Binding] = {}
+    for binding in chain:
+        is_free = _has_trait(binding.value, Trait.RESHAPES)
+        if not is_free or any(var.vid in kept for var in uses(binding.value)):
+            kept[binding.var.vid] = binding
+    return list(kept.values())
 
 
 class _Copier(Rewriter):

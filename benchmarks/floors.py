@@ -1,6 +1,6 @@
 """Native code beside BLAS, ONNX Runtime and PyTorch, with the floor and the goal of each ratio.
 
-    python benchmarks/kernels.py [JOB ...]
+    python benchmarks/floors.py [JOB ...]
 
 rx and its peer take turns, each with all its threads, and a time is the least median of a turn.
 Every result is checked. It fails if a floor does not hold. The jobs "distilbert", "minilm" and
