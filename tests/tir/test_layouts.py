@@ -123,6 +123,9 @@ PADS = "B[i] = T.if_then_else({}, A[i - 1], 0)"
         (block("B[i] = T.max(B[i], A[k])", **SUM), "pad_einsum('b', [1, 4])", "zeros along"),
         # 0 * inf is NaN.
         (block("B[i] += A[k] * A[i]", **SUM, **FLOATS), "pad_einsum('b', [1, 4])", "zeros along"),
+        (block("B[0] = A[i]", extents="1"), "pad_einsum('b', [4])", "zeros along `i`"),
+        (block("B[0:2] = A[i : i + 2]"), "transform_layout('b', 'A', lambda i: 5 - i)", "vectors"),
+        (block("B[i] = A[i]; T.ret(0)"), "reindex('b', 'B')", "may return before"),
         (block("B[i] = 7 // A[i]"), "pad_einsum('b', [4])", "may be 0"),
         (block("B[i] = A[5 - i]"), "pad_einsum('b', [4])", "no axis"),
         (block("B[i] = A[i]"), "pad_einsum('b', [4, 4])", "1 positive factor"),

@@ -82,6 +82,12 @@ def test_a_tile_at_the_edge_keeps_its_predicate(seed):
         sch.tensorize(block, "tile")
 
 
+def test_a_predicate_that_leaves_one_step_still_guards_it():
+    sch = Schedule(func := matmul(depth=1))
+    sch.blockize(sch.split(sch.get_loops("Y")[2], [2, 3])[0])
+    assert_multiplies(sch, func)
+
+
 def test_handles_outlive_the_axes_of_their_blocks():
     sch, _, inner = tiled(matmul(), 2, 4, 3)
     block = sch.get_block("Y")

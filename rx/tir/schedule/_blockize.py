@@ -171,13 +171,13 @@ class _Tiles:
             var = self._axis(known, axis, count, tile_value)
             is_first = length != 1 and self._is_zero(realize, tile_value)
             start = axis.dom.min if is_first else var * to_expr(length, var.dtype) + axis.dom.min
-            meanings[axis.var] = in_tile[normal_form(value)] = start
+            meanings[axis.var] = start
+            in_tile[normal_form(value)] = start + _spelled(offset, value)
             if length != 1:
                 domain = Range(to_expr(length, axis.dtype))
                 axes.append(IterVar(domain, f"{axis.var.name}_i", axis.iter_type))
                 values.append(_spelled(offset, value))
                 meanings[axis.var] = start + axes[-1].var
-                in_tile[normal_form(value)] = start + values[-1]
         tests = conjuncts(realize.predicate)
         inside = [
             test

@@ -29,7 +29,7 @@ from rx.tir.analysis._paths import is_within
 from rx.tir.analysis._sweep import Interval, Loop, facts_of
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
-from rx.tir.schedule._nests import pointwise, replaced_with_buffers
+from rx.tir.schedule._nests import check_no_return, pointwise, replaced_with_buffers
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._spelling import as_condition, nested, spell
 from rx.tir.schedule._stages import where
@@ -94,6 +94,7 @@ def _in_place(
     }
     if buffer.strides or any(view is not buffer for view in views) or outer & set(walk(realize)):
         raise ScheduleError(f"{name} uses a view, or `{buffer.name}` has strides")
+    check_no_return(realize)
     cache = _twin(buffer, scope)
     (copy_in, first), (copy_out, last) = (
         pointwise(cache.name, buffer.shape, partial(_copy, *pair))
@@ -123,6 +124,8 @@ def _tile_copied(
         (position,) = positions_in(loop.body, [rival])
         if positions[0] <= position <= positions[-1]:
             raise ScheduleError(f"{where(rival)} uses `{buffer.name}` while the copy stands for it")
+    if not is_read:
+        check_no_return(loop)
     cache, place = _twin(buffer, scope), kernel.place(loop.body)
     loops = [stmt for stmt in place.path[:-1] if isinstance(stmt, For)]
     if len(loops) < len(place.loops) or any(normal_form(outer.min) != 0 for outer in loops):

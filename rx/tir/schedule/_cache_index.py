@@ -82,6 +82,7 @@ def _is_worth_a_table(index: PrimExpr, known: set[Var]) -> bool:
     divisors = [node.b for node in walk(index) if isinstance(node, DIVISIONS)]
     return (
         bool(divisors)
+        and index.dtype.lanes == 1
         and all(isinstance(divisor, IntImm) and divisor.value for divisor in divisors)
         and is_stable(index)
         and set(variables_in(index)) <= known

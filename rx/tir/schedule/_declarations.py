@@ -102,9 +102,9 @@ def _retyped(kernel: Kernel, buffer: Buffer, dtype: DataType) -> Stmt:
             data = Var(old.data.name, PointerType(PrimType(dtype), old.scope()))
             return old._replace(dtype=dtype, data=data)
         if isinstance(old, BufferLoad) and old.buffer in changed:
-            return builders.cast(old.dtype, BufferLoad(new.buffer, new.indices))
+            return builders.cast(old.dtype, BufferLoad(new.buffer, new.indices, new.predicate))
         if isinstance(old, BufferStore) and old.buffer in changed:
-            return BufferStore(new.buffer, new.value, new.indices)
+            return BufferStore(new.buffer, new.value, new.indices, new.predicate)
         return new
 
     return rewrite(kernel.func.body, change, operands)  # type: ignore[no-any-return]

@@ -78,7 +78,11 @@ def _pattern(realize: SBlockRealize) -> tuple[BufferStore, Sequence[PrimExpr]]:
     block, store = realize.block, realize.block.body
     if isinstance(store, BufferStore) and not isinstance(store.value, (And, Or)):
         choice = as_choice(store.value)
-        if choice and is_stable(choice[0], choice[2]) and not (block.init or block.match_buffers):
+        if (
+            choice
+            and is_stable(choice[0], choice[2], *store.indices)
+            and not (block.init or block.match_buffers)
+        ):
             return store, choice
     raise ScheduleError(
         f"{name_of(realize)} is not one store of `T.if_then_else(inside, x, padding)`"

@@ -13,7 +13,7 @@ from rx.ir import GlobalVar, ShapeError, post_order, rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._index_map import IndexMap
-from rx.tir._inspect import LoadOrStore, operands, walk
+from rx.tir._inspect import LoadOrStore, is_one_element, operands, walk
 from rx.tir._stmt import AllocBuffer, MatchBufferRegion, SBlock
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.schedule._base import ScheduleBase
@@ -157,6 +157,8 @@ def _check_only_indexed(func: PrimFunc, buffer: Buffer) -> None:
     if buffer.strides or buffer.elem_offset is not None:
         raise ScheduleError(f"`{buffer.name}` has strides or an offset of its own")
     for node in walk(func.body):
+        if isinstance(node, LoadOrStore) and node.buffer is buffer and not is_one_element(node):
+            raise ScheduleError(f"`{buffer.name}` is used by vectors of neighbouring elements")
         if isinstance(node, MatchBufferRegion) and buffer in (node.buffer, node.source.buffer):
             raise ScheduleError(
                 f"`{buffer.name}` is used through `match_buffer`",

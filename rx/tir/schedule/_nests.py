@@ -8,9 +8,9 @@ from typing import Any
 from rx.arith import normal_form, variables_in
 from rx.arith.nodes import IntImm, PrimExpr, Range, Var
 from rx.tir._buffer import Buffer, IterVar
-from rx.tir._inspect import is_stable, mentions
+from rx.tir._inspect import is_stable, mentions, returned_value
 from rx.tir._regions import infer_regions
-from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt
+from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt, statements_in
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import Path
 from rx.tir.analysis._sweep import facts_of
@@ -51,6 +51,11 @@ def plain_loops(kernel: Kernel, realize: SBlockRealize) -> list[For]:
     if not (isinstance(realize.predicate, IntImm) and realize.predicate.value):
         raise ScheduleError(f"{name} has a `T.where`", remedy)
     return loops
+
+
+def check_no_return(stmt: Stmt) -> None:
+    if any(returned_value(part) is not None for part in statements_in(stmt)):
+        raise ScheduleError("the kernel may return before the copy is written back")
 
 
 def pointwise(

@@ -11,7 +11,15 @@ from rx.arith import builders, normal_form
 from rx.arith.nodes import Add, Cast, FloatImm, IntImm, Mul, PrimExpr, Range, Sub, Var
 from rx.ir import count, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
-from rx.tir._inspect import DIVISIONS, LoadOrStore, as_accumulation, mentions, operands, walk
+from rx.tir._inspect import (
+    DIVISIONS,
+    LoadOrStore,
+    as_accumulation,
+    is_one_element,
+    mentions,
+    operands,
+    walk,
+)
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import BufferStore, SBlock, SBlockRealize, Stmt, in_loops, stmt_list, stmt_seq
 from rx.tir.analysis._accesses import Kernel
@@ -71,19 +79,23 @@ def _check_zeros_do_nothing(realize: SBlockRealize, longer: Collection[Var]) -> 
     """The new steps must not fail, and must add exactly 0 to a sum."""
     block, name = realize.block, name_of(realize)
     parts = [*stmt_list(block.body), *(stmt_list(block.init) if block.init else ())]
-    if not all(isinstance(part, BufferStore) for part in parts):
+    stores = [part for part in parts if isinstance(part, BufferStore)]
+    if len(stores) < len(parts):
         raise ScheduleError(f"{name} does more than store values")
     for node in walk(*parts):
         if isinstance(node, DIVISIONS) and node.dtype.is_int and not isinstance(node.b, IntImm):
             raise ScheduleError(f"{name} divides by `{node.b}`, which may be 0 in the padding")
-    for axis in block.iter_vars:
-        if axis.var in longer and axis.iter_type == IterVar.CommReduce:
-            for update in map(as_accumulation, stmt_list(block.body)):
-                if not update or update.combine is not Add or not _is_zero(update.term, axis.var):
-                    raise ScheduleError(
-                        f"zeros along `{axis.var.name}` could change the result of {name}",
-                        "pad a reduction only if it is a sum of products of padded elements",
-                    )
+    for axis in (axis for axis in block.iter_vars if axis.var in longer):
+        if axis.iter_type == IterVar.CommReduce:
+            updates = map(as_accumulation, stmt_list(block.body))
+            is_safe = all(u and u.combine is Add and _is_zero(u.term, axis.var) for u in updates)
+        else:
+            is_safe = all(mentions(axis.var, *store.indices) for store in stores)
+        if not is_safe:
+            raise ScheduleError(
+                f"zeros along `{axis.var.name}` could change the result of {name}",
+                "pad an axis of the output, or that of a sum of products of padded elements",
+            )
 
 
 def _is_zero(term: PrimExpr, axis: Var) -> bool:
@@ -110,8 +122,8 @@ class _Copies:
         self.before: list[Stmt] = []
         self.after: list[Stmt] = []
         for access in sorted(kernel.within(realize), key=lambda access: access.is_write):
-            if not access.is_direct:
-                raise ScheduleError(f"`{access.buffer.name}` is used through a view")
+            if not access.is_direct or not is_one_element(access.node):
+                raise ScheduleError(f"`{access.buffer.name}` is used through a view, or by vectors")
             self._add(access.node)
 
     def buffers(self) -> list[Buffer]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rx.arith import OPAQUE, Dim, all_of, atoms, normal_form, replace, to_expr, variables_in
 from rx.arith.nodes import PrimExpr, Range, Var
-from rx.ir import Node, structural_equal
+from rx.ir import INT32, INT64, Node, structural_equal
 from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, is_stable
@@ -77,7 +77,7 @@ class _Match:
             return _require(wanted.buffer.dtype == found.buffer.dtype, wanted, found)
         if isinstance(wanted, LoadOrStore):
             stored = [(wanted.value, found.value)] if isinstance(wanted, Stmt) else []
-            return [*self._accesses(wanted, found), *stored]
+            return [*self._accesses(wanted, found), *stored, (wanted.predicate, found.predicate)]
         if isinstance(wanted, tuple):
             _require(len(wanted) == len(found), wanted, found)
             return list(zip(wanted, found, strict=True))
@@ -148,7 +148,7 @@ class _Match:
 
 def _are_indices(*parts: Any) -> bool:
     """Whether expressions are integers of one dtype, which their normal forms tell all about."""
-    if not all(isinstance(part, PrimExpr) and part.dtype.is_int for part in parts):
+    if not all(isinstance(part, PrimExpr) and part.dtype in (INT32, INT64) for part in parts):
         return False
     is_opaque = any(atom.kind == OPAQUE for part in parts for atom in atoms(normal_form(part)))
     return not is_opaque and len({part.dtype for part in parts}) == 1

@@ -10,7 +10,15 @@ from rx.arith.nodes import PrimExpr, Var
 from rx.ir import HANDLE, as_text, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._index_map import IndexMap
-from rx.tir._inspect import LoadOrStore, conjuncts, is_stable, mentions, operands, walk
+from rx.tir._inspect import (
+    LoadOrStore,
+    conjuncts,
+    is_one_element,
+    is_stable,
+    mentions,
+    operands,
+    walk,
+)
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
     BufferStore,
@@ -42,7 +50,7 @@ from rx.tir.schedule._maps import (
     named_buffer,
     widest,
 )
-from rx.tir.schedule._nests import pointwise, replaced_with_buffers
+from rx.tir.schedule._nests import check_no_return, pointwise, replaced_with_buffers
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._spelling import conjunction
 from rx.tir.schedule._stages import where
@@ -102,8 +110,12 @@ class _Use:
         self.kernel, self.realize, self.buffer, self.is_read = kernel, realize, buffer, is_read
         name = name_of(realize)
         own = [access for access in kernel.within(realize) if access.buffer is buffer]
-        if not own or any(not a.is_direct or a.block is not realize for a in own):
-            raise ScheduleError(f"{name} does not itself load or store `{buffer.name}`")
+        if not own or not all(
+            a.is_direct and a.block is realize and is_one_element(a.node) for a in own
+        ):
+            raise ScheduleError(
+                f"{name} does not itself load or store single elements of `{buffer.name}`"
+            )
         if any(access.is_write == is_read for access in own):
             raise ScheduleError(f"{name} both reads and writes `{buffer.name}`")
         self.indices = list(map(Shortener(kernel).index, own[0].node.indices))
@@ -143,6 +155,8 @@ class _Use:
     ) -> Kernel:
         """The kernel in which the block uses a cache over some of its axes, which `nest` copies."""
         self._check_axes(site, axes, nest)
+        if not self.is_read:
+            check_no_return(site[-1])
 
         def change(old: Any, new: Any) -> Any:
             if isinstance(new, LoadOrStore) and new.buffer is self.buffer:
