@@ -8,9 +8,8 @@ from io import StringIO
 from pkgutil import resolve_name
 from typing import Any
 
-from rx_playground._replies import described
+from rx_playground._replies import LONGEST_TEXT, cut, described
 
-_MOST_PRINTED = 20_000  # Characters.
 # By name, since the worker that only serves the editor is not to load the rest.
 _JOBS = {
     "check": "_editor:check",
@@ -31,8 +30,7 @@ class _Printed(StringIO):
     """The start of what is printed, so that a runaway loop does not fill the memory."""
 
     def write(self, text: str) -> int:
-        if (room := _MOST_PRINTED - self.tell()) > 0:
-            super().write(text if len(text) < room else f"{text[:room]}\n(and more)")
+        super().write(text[: LONGEST_TEXT + 1 - self.tell()])
         return len(text)
 
 
@@ -44,4 +42,4 @@ def answer(job: str, arguments: str) -> str:
             reply = {"result": resolve_name(f"{__name__}.{_JOBS[job]}")(**json.loads(arguments))}
         except Exception as error:  # Such as running out of memory.
             reply = {"error": described(error)}
-    return json.dumps(reply | {"printed": printed.getvalue()})
+    return json.dumps(reply | {"printed": cut(printed.getvalue())})

@@ -7,6 +7,7 @@ from typing import Any
 import rx
 from rx.core import copy_with_new_vars
 from rx_playground._programs import OTHER_FILE, PROGRAM_FILE, Choice, chosen
+from rx_playground._replies import cut
 
 
 def compare(script: str, other: str, entry: str, check: str) -> dict[str, Any]:
@@ -17,7 +18,7 @@ def compare(script: str, other: str, entry: str, check: str) -> dict[str, Any]:
         f"{'the module' if judge is _structure and side.is_in_module else side.name} in {file}"
         for side, file in ((left, PROGRAM_FILE), (right, OTHER_FILE))
     ]
-    return {"verdict": verdict, "explanation": explanation, "subjects": subjects}
+    return {"verdict": verdict, "explanation": cut(explanation), "subjects": subjects}
 
 
 def _structure(left: Choice, right: Choice) -> tuple[str, str]:

@@ -9,14 +9,19 @@ import rx
 
 PASS_FILE = "my_pass.py"
 MOST_ROWS = 1_000
+LONGEST_TEXT = 20_000  # Characters of an error, a value, or what is printed.
 _LONGEST_SCRIPT = 2_000_000  # Characters.
+
+
+def cut(text: str) -> str:
+    return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}\n(and more)"
 
 
 def described(error: BaseException) -> str:
     """An error, after the lines of the user's own pass that led to it."""
     frames = [frame for frame in extract_tb(error.__traceback__) if frame.filename == PASS_FILE]
     text = str(error) if isinstance(error, rx.Error) else "".join(format_exception_only(error))
-    return "".join([*format_list(frames), text]).rstrip()
+    return cut("".join([*format_list(frames), text]).rstrip())
 
 
 def script_of(program: Any, abbreviate: bool = False) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import rx
 from rx_playground._inputs import arguments_for
 from rx_playground._programs import chosen
-from rx_playground._replies import MOST_ROWS
+from rx_playground._replies import MOST_ROWS, cut
 
 _MOST_ELEMENTS = 100
 
@@ -25,11 +25,12 @@ def run(script: str, entry: str, inputs: str, seed: int) -> dict[str, Any]:
         raise
     names = list(trace)
     rows = [row for name in names[:MOST_ROWS] for row in _rows(name, trace[name])]
+    returned = list(_rows("return", trace.result))
     return {
         "note": note,
         "rows": rows[:MOST_ROWS],
-        "leftOut": len(names[MOST_ROWS:]) + len(rows[MOST_ROWS:]),
-        "returned": list(_rows("return", trace.result)),
+        "leftOut": sum(len(part[MOST_ROWS:]) for part in (names, rows, returned)),
+        "returned": returned[:MOST_ROWS],
         "firstNonFinite": trace.first_non_finite,
     }
 
@@ -40,7 +41,7 @@ def _rows(name: str, value: Any) -> Iterator[dict[str, str]]:
             yield from _rows(f"{name}[{index}]", field)
     elif isinstance(value, (np.ndarray, np.generic)):
         text = np.array2string(np.asarray(value), 64, threshold=_MOST_ELEMENTS, separator=", ")
-        yield {"name": name, "type": f"{value.dtype}{list(value.shape)}", "value": text}
+        yield {"name": name, "type": f"{value.dtype}{list(value.shape)}", "value": cut(text)}
     else:
         kind = "shape" if isinstance(value, rx.runtime.ShapeTuple) else type(value).__name__
-        yield {"name": name, "type": kind, "value": str(value)}
+        yield {"name": name, "type": kind, "value": cut(str(value))}

@@ -5,12 +5,12 @@ import { download } from "./downloads";
 import type { Arguments, Job, Reply, Request } from "./jobs";
 import { manifest } from "./manifest";
 
-// A worker from a blob is under the page's security policy, so no pass can reach another host.
-const WORKER = URL.createObjectURL(
-  new Blob([`import ${JSON.stringify(new URL(manifest.worker, location.href))};`], {
-    type: "text/javascript",
-  }),
-);
+// Only a worker from a blob is under the page's security policy, which keeps a pass from other
+// hosts. So the policy allows no other kind, and this one imports its code.
+const CODE = JSON.stringify(new URL(manifest.worker, location.href));
+const LOADER = `onmessage = ({ data }) =>
+  import(${CODE}).then((code) => code.respond(data)).then(postMessage, reportError);`;
+const WORKER = URL.createObjectURL(new Blob([LOADER], { type: "text/javascript" }));
 
 const START_TIME = 3000; // milliseconds
 

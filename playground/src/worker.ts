@@ -45,7 +45,6 @@ async function reply(request: Request): Promise<Reply<Job>> {
   return found;
 }
 
-self.onmessage = async ({ data }: MessageEvent<Request>) => {
-  const failure = (error: unknown) => ({ error: `Python stopped: ${error}`, isFatal: true });
-  self.postMessage(await reply(data).catch(failure));
-};
+export function respond(request: Request): Promise<Reply<Job>> {
+  return reply(request).catch((error) => ({ error: `Python stopped: ${error}`, isFatal: true }));
+}

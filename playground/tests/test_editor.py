@@ -35,6 +35,13 @@ def test_every_error_is_listed_with_its_remedy_and_leads_to_its_place(site):
     expect(problems).to_have_count(1)
 
 
+def test_a_quick_fix_is_one_press(site):
+    site.open(script=SCRIPT.replace("R.concat([x, x])", "R.relu(x)"))
+    site.page.locator("#script .problems").get_by_role("button", name="R.nn.relu").click()
+    expect(site.settle().editor()).to_contain_text("= R.nn.relu(x)")
+    expect(site.page.locator("#script .problems li")).to_have_count(0)
+
+
 def test_columns_are_right_after_wide_characters(site):
     site.open(script=SCRIPT.replace("y = R.concat([x, x])", '"😀é😀"; y = x + x; w = R.nope(x)'))
     expect(site.page.locator("#script .cm-lintRange-error")).to_have_text("R.nope")

@@ -76,14 +76,14 @@ def test_passes_are_chosen_and_stepped_through_as_diffs(site):
 def test_a_pass_of_ones_own_runs_and_is_verified(site):
     site.open(script=SCRIPT, view="passes", verify=True).write(REWRITER, "python")
     site.page.keyboard.press("ControlOrMeta+Enter")
-    expect(site.settle().result).to_contain_text("R.negative(b)")
+    expect(site.settle().result).to_contain_text("R.negative(a)")
     expect(site.result).to_contain_text("`main` gave the same results")
     site.write(SCRIPT.replace("R.exp", "R.cos"))
-    expect(site.result.locator(".cm-line")).to_contain_text(["R.cos(x)", "R.negative(b)"])
+    expect(site.result.locator(".cm-line")).to_contain_text(["R.cos(x)", "R.negative(a)"])
     site.write(REWRITER.replace("x - (-y)", "y * x"), "python")
     expect(site.result).to_contain_text("runs only when you ask")
     expect(site.press("Run my pass").result).to_contain_text("changed what `main` computes")
-    expect(site.result).to_contain_text("R.multiply(b, a)")
+    expect(site.result).to_contain_text("R.multiply(a, a)")
 
 
 @pytest.mark.parametrize(
@@ -101,6 +101,12 @@ def test_a_pass_that_fails_is_explained(site, python, message):
     site.open(view="passes", passes=["my_pass", "Normalize"], python=python).press("Run my pass")
     expect(site.result.locator(".note")).to_contain_text(message, use_inner_text=False)
     expect(steps(site)).to_have_class(["start", "failed", "unreached"])
+
+
+def test_long_printing_is_cut(site):
+    python = "print('a' * 15_000, 'b' * 15_000)\nmy_pass = lambda module: module"
+    text = site.open(view="passes", python=python).press("Run my pass").page.inner_text("#printed")
+    assert text == f"{'a' * 15_000} {'b' * 4_999}\n(and more)"
 
 
 def test_a_pass_cannot_reach_another_server(site, tmp_path):

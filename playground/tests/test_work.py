@@ -4,6 +4,7 @@ import json
 import random
 import zlib
 from base64 import urlsafe_b64decode
+from pathlib import Path
 
 import pytest
 from driving import Site, fragment
@@ -23,6 +24,10 @@ def shared(site):
     link = site.page.get_by_label("Link", exact=True)
     expect(link).to_be_visible()
     return link.input_value()
+
+
+def work_in(link):
+    return json.loads(zlib.decompress(urlsafe_b64decode(link.partition("=")[2] + "==")))
 
 
 def test_work_survives_a_reload_and_a_link_does_not_replace_it(new_site):
@@ -77,7 +82,7 @@ def test_a_link_carries_the_whole_state_and_its_python_waits_even_after_a_reload
     expect(site.page.get_by_role("dialog")).to_contain_text("Copied")
     assert site.page.evaluate("navigator.clipboard.readText()") == link
     site.button("Close").click()
-    assert json.loads(zlib.decompress(urlsafe_b64decode(link.partition("#v1=")[2] + "=="))) == work
+    assert work_in(link) == work
 
     def assert_waits():
         expect(site.result).to_contain_text("runs only when you ask")
@@ -138,3 +143,14 @@ def test_a_draft_of_a_later_version_is_left_alone_and_a_full_storage_is_reported
     expect(site.visit("#example=5_kernels").write(MINE).notice).to_contain_text("did not save")
     expect(site.page.locator("optgroup[label='Your work']")).to_have_count(0)
     assert later.items() < stored(site).items()
+
+
+def test_links_and_drafts_of_version_1_open_whole(site):
+    kept = json.loads(Path(__file__).with_name("version1.json").read_text())
+    site.page.evaluate("items => Object.assign(localStorage, items) && 0", kept["storage"])
+    assert work_in(shared(site.visit(kept["link"]))) == kept["work"]
+    site.press("Close").open()
+    site.page.get_by_label("Examples and your work").select_option(*kept["storage"])
+    expect(site.editor()).to_contain_text("def kept")
+    assert work_in(shared(site)) == kept["work"]
+    site.press("Close")

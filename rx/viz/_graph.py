@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 
 from rx.analysis import Fold, extract_layer, function_in
@@ -58,6 +59,8 @@ class Graph:
             draft.write_bytes(data)
 
     def _render(self, kind: str) -> bytes:
+        if sys.platform == "emscripten":
+            raise MissingExtraError("a browser cannot run Graphviz", "`.source` is the DOT text")
         graphviz = import_extra("graphviz", "viz")
         try:
             return bytes(graphviz.pipe("dot", kind, self.source.encode(), quiet=True))
