@@ -17,7 +17,10 @@ def _document(file: str, text: str) -> Document:
     return _latest[file]
 
 
-def check(file: str, text: str) -> dict[str, Any]:
+def check(file: str, text: str, edited: bool) -> dict[str, Any]:
+    """edited: Whether the text comes from the last one, whose hints a half-typed line keeps."""
+    if not edited:
+        _latest.pop(file, None)
     document = _document(file, text)
     return {
         "diagnostics": [asdict(diagnostic) for diagnostic in document.diagnostics()],

@@ -85,9 +85,11 @@ function listed(view: EditorView, { from, to, message, actions = [] }: Mark): HT
 function checking(file: string, problems: HTMLElement): Extension {
   return ViewPlugin.define((view) => {
     let isOpen = true;
+    let edited = false;
     const check = coalesced(async () => {
       const { doc } = view.state;
-      const reply = await checker.call("check", { file, text: doc.toString() });
+      const reply = await checker.call("check", { file, text: doc.toString(), edited });
+      edited = true;
       if (!isOpen || view.state.doc !== doc) return;
       const found = "error" in reply ? { diagnostics: [], hints: [] } : reply.result;
       const marks = found.diagnostics.map((diagnostic) => mark(doc, diagnostic));

@@ -42,7 +42,7 @@ type Program = Pick<Work, "script" | "entry">;
 type Text = { file: string; text: string };
 
 interface Jobs {
-  check: [Text, { diagnostics: Diagnostic[]; hints: Hint[] }];
+  check: [Text & { edited: boolean }, { diagnostics: Diagnostic[]; hints: Hint[] }];
   hover: [Text & Position, { range: Range; markdown: string } | null];
   entries: [Pick<Work, "script">, string[]];
   normal: [Program, string];

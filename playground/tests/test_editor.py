@@ -51,11 +51,17 @@ def test_columns_are_right_after_wide_characters(site):
 def test_a_half_typed_program_keeps_its_last_result_faded(site):
     site.open(script=SCRIPT).write(SCRIPT.replace("axis=1)", "axis="))
     expect(site.failure).to_be_visible()
+    assert site.hints() == [": (n * 2, 3) float32", ": (n * 2,) float32"]
     expect(site.result).to_have_class("stale")
     expect(site.result).to_contain_text("R.sum(y, axis=[1]")
     site.write(SCRIPT)
     expect(site.failure).to_be_hidden()
     expect(site.result).not_to_have_class("stale")
+
+
+def test_other_work_inherits_no_hints(site):
+    site.open(script=SCRIPT).open(script=SCRIPT.replace("axis=1)", "axis="))
+    assert ": (n * 2,) float32" not in site.hints()
 
 
 def test_hovering_by_mouse_and_by_keyboard(site):
