@@ -39,7 +39,6 @@ def layout_steps(sch, random, block, other, loop, scope):
     node = sch.get(block)
     side, regions = random.choice([("read", node.reads), ("write", node.writes)])
     position = random.randrange(len(regions) or 1)
-    cached = sch.reindex_cache_read if side == "read" else sch.reindex_cache_write
 
     def transform_temporary():
         if regions and regions[position].buffer in sch.mod["main"].buffer_map.values():
@@ -47,20 +46,33 @@ def layout_steps(sch, random, block, other, loop, scope):
         pad_value = random.choice([None, 9, 9, lambda *i: sum(i)])
         sch.transform_layout(block, (side, position), random_map(random), pad_value)
 
-    return [
-        lambda: sch.blockize(loop, random.random() < 0.5),
-        lambda: sch.blockize(
-            [block, *sch.get_consumers(block)[:1]] if position else [block, other]
+    def blockize():
+        if random.random() < 0.5:
+            return sch.blockize(loop, random.random() < 0.5)
+        return sch.blockize([block, *sch.get_consumers(block)[:1]] if position else [block, other])
+
+    def cached(step):
+        return lambda: step(block, position, scope, random_map(random))
+
+    return {
+        "Blockize": blockize,
+        "Tensorize": lambda: sch.tensorize(random.choice([block, loop]), "product"),
+        "TransformLayout": transform_temporary,
+        "TransformBlockLayout": lambda: sch.transform_block_layout(block, random_map(random)),
+        "SetAxisSeparator": lambda: sch.set_axis_separator(block, (side, position), [1]),
+        "ReIndex": lambda: sch.reindex(block, (side, position)),
+        "ReindexCacheRead": cached(sch.reindex_cache_read),
+        "ReindexCacheWrite": cached(sch.reindex_cache_write),
+        "ReadAt": lambda: sch.read_at(loop, block, position, scope),
+        "WriteAt": lambda: sch.write_at(loop, block, position, scope),
+        "CacheInplace": lambda: sch.cache_inplace(block, position, scope),
+        "CacheIndex": lambda: sch.cache_index(block, scope),
+        "RollingBuffer": lambda: sch.rolling_buffer(block, 0),
+        "UnsafeSetDType": lambda: sch.unsafe_set_dtype(block, 0, "int64"),  # Which loses nothing.
+        "UnsafeHideBufferAccess": lambda: sch.unsafe_hide_buffer_access(block, side, [position]),
+        "AnnotateBufferAccess": lambda: sch.annotate_buffer_access(
+            block, 0, "write", lambda *axes: [(0, 1)] * len(node.writes[0].region)
         ),
-        lambda: sch.tensorize(random.choice([block, loop]), "product"),
-        transform_temporary,
-        lambda: sch.transform_block_layout(block, random_map(random)),
-        lambda: sch.reindex(block, (side, position)),
-        lambda: cached(block, position, scope, random_map(random)),
-        lambda: sch.pad_einsum(block, [random.randint(1, 4) for _ in node.iter_vars]),
-        lambda: sch.decompose_padding(block, loop),
-        lambda: (sch.read_at if side == "read" else sch.write_at)(loop, block, position, scope),
-        lambda: sch.cache_inplace(block, position, scope),
-        lambda: sch.cache_index(block, scope),
-        lambda: sch.rolling_buffer(block, 0),
-    ]
+        "PadEinsum": lambda: sch.pad_einsum(block, [random.randint(1, 4) for _ in node.iter_vars]),
+        "DecomposePadding": lambda: sch.decompose_padding(block, loop),
+    }

@@ -1,13 +1,12 @@
 """Kernels worth scheduling, and random steps to take on them."""
 
 import numpy as np
-from support.kernels import kernel
+from support.kernels import kernel, run_reference
 from support.layouts import layout_steps
 
 from rx import te, tir, topi
 from rx.arith._evaluate import evaluate
-from rx.tir._inspect import walk
-from rx.tir._stmt import SBlock
+from rx.tir._stmt import SBlockRealize
 
 
 def matmul(rows=8, columns=12, depth=6, dtype="int32", relu=False):
@@ -58,6 +57,41 @@ for i, k in T.grid(6, 6):
         B[vi] = B[vi] * 3 + A[vi, vk]
 """
 
+# Blocks that write part of a buffer, that regroup axes, that start without reducing, and that stop
+# their reduction short.
+_ODDITIES = """
+P = T.alloc_buffer((26,), "int32")
+Q = T.alloc_buffer((6, 4), "int32")
+R = T.alloc_buffer((3, 8), "int32")
+for i, j in T.grid(4, 6):
+    with T.sblock("flat"):
+        vi, vj = T.axis.remap("SS", [i, j])
+        P[vi * 6 + vj + 2] = A[vi, vj] - vi
+for i, j in T.grid(6, 4):
+    with T.sblock("started"):
+        vi, vj = T.axis.remap("SS", [i, j])
+        with T.init():
+            Q[vi, vj] = 3
+        Q[vi, vj] = Q[vi, vj] * P[vj * 6 + vi + 2]
+for i, j in T.grid(3, 8):
+    with T.sblock("regrouped"):
+        vi, vj = T.axis.remap("SS", [i, j])
+        R[vi, vj] = Q[(vi * 8 + vj) // 4, vj % 4] + vj
+for i, k in T.grid(3, 8):
+    with T.sblock("short"):
+        vi, vk = T.axis.remap("SR", [i, k])
+        T.where(k < 7)
+        with T.init():
+            B[vi + 1] = 5
+        B[vi + 1] = B[vi + 1] + R[vi, vk]
+for i in range(3):
+    with T.sblock("in_place"):
+        vi = T.axis.spatial(3, i)
+        C[vi] = C[vi] * 2 + A[vi + 1, 2]
+"""
+_THREADS = ["blockIdx.x", "threadIdx.x", "threadIdx.x", "threadIdx.y", "vthread.x"]
+_COMMON = "Split Split Fuse Reorder Reorder ComputeAt ReverseComputeAt CacheRead CacheWrite".split()
+
 KERNELS = {
     "matmul": lambda: matmul(relu=True),
     "symbolic": lambda: matmul(te.var("n"), 6, te.var("m"), relu=True),
@@ -65,6 +99,7 @@ KERNELS = {
     "centred": _centred,
     "convolution": _convolution,
     "recurrences": lambda: kernel(_RECURRENCES, A="int32[6, 6]", B="int32[6]"),
+    "oddities": lambda: kernel(_ODDITIES, A="int32[4, 6]", B="int32[6]", C="int32[4]"),
 }
 
 
@@ -78,32 +113,75 @@ def arguments(func, seed):
     return [random.integers(-4, 5, shape).astype("int32") for shape in shapes]
 
 
-def random_step(sch, random):
-    """Take a step without asking whether it is legal."""
-    blocks = [node for node in walk(sch.mod["main"].body) if isinstance(node, SBlock)]
-    names = [block.name_hint for block in blocks if block.iter_vars]
-    block, other = (sch.get_block(random.choice(names)) for _ in range(2))
+def assert_same_results(before, after, seed, runners=(run_reference,)):
+    expected = arguments(before, seed)
+    run_reference(before, *expected)
+    for run in runners:
+        actual = arguments(before, seed)
+        run(after, *actual)
+        np.testing.assert_equal(actual, expected, after.script())
+
+
+def steps_at_random(sch, random):
+    """For each kind of instruction, a way to take one, which may or may not be legal.
+
+    A new step needs a row here.
+    """
+    blocks = [sch.get_sblock("root")] if isinstance(sch.mod["main"].body, SBlockRealize) else []
+    for found in blocks:
+        blocks += sch.get_child_blocks(found)
+    blocks = [found for found in blocks if sch.get(found).iter_vars and sch.get_loops(found)]
+    if not blocks:
+        return {}
+    block, other = random.choices(blocks, k=2)
     loops, others = sch.get_loops(block), sch.get_loops(other)
-    if not loops or not others:
-        return
-    at, size = random.randrange(len(loops)), random.randint(1, 5)
-    scope = f"copy{len(sch.trace.insts)}"  # Which gives the new block a name of its own.
-    steps = [
-        lambda: sch.split(loops[at], random.sample([None, size], 2)),
-        lambda: sch.split(loops[at], [None, size]),
-        lambda: sch.fuse(*loops[at : at + 2]),
-        lambda: sch.reorder(*random.sample(loops, len(loops))),
-        lambda: sch.reorder(*random.sample(loops[at:], len(loops) - at)),
-        lambda: random.choice([sch.parallel, sch.vectorize, sch.unroll])(loops[at]),
-        lambda: sch.compute_at(other, loops[at], random.random() < 0.3),
-        lambda: sch.compute_at(random.choice(sch.get_producers(block) or [other]), loops[at]),
-        lambda: sch.reverse_compute_at(other, loops[at], random.random() < 0.3),
-        lambda: sch.reverse_compute_at(
-            random.choice(sch.get_consumers(block) or [other]), loops[at]
+    at, size, flag = random.randrange(len(loops)), random.randint(1, 5), random.random() < 0.3
+    loop, node, pick = loops[at], sch.get(block), random.choice
+    scope = pick(["global", "local", "shared"])
+    axes, read = len(node.iter_vars), random.randrange(len(node.reads) or 1)
+
+    def beside(neighbours):
+        return pick(neighbours(block) or [other]) if random.random() < 0.8 else other
+
+    def unannotate():
+        sch.annotate(loop, "note", size)
+        sch.unannotate(loop, "note")
+
+    return {
+        "Split": lambda: sch.split(loop, [size, None] if flag else [None, size]),
+        "Fuse": lambda: sch.fuse(*loops[at : at + 2]),
+        "Reorder": lambda: sch.reorder(*random.sample(loops[at * flag :], len(loops) - at * flag)),
+        "Merge": lambda: sch.merge(loop, others[min(at, len(others) - 1)]),
+        "LoopPartition": lambda: sch.loop_partition(loop, pick([[size], [None, size]]), flag),
+        "AddUnitLoop": lambda: sch.add_unit_loop(pick([block, loop])),
+        "ReorderBlockIterVar": lambda: sch.reorder_block_iter_var(
+            block, random.sample(range(axes), axes)
         ),
-        lambda: random.choice([sch.compute_inline, sch.reverse_compute_inline])(block),
-        lambda: sch.decompose_reduction(block, loops[at]),
-        lambda: random.choice([sch.cache_read, sch.cache_write])(block, 0, scope),
-        *layout_steps(sch, random, block, other, loops[at], scope),
-    ]
-    random.choice(steps)()
+        "Parallel": lambda: sch.parallel(loop),
+        "Vectorize": lambda: sch.vectorize(loop),
+        "Unroll": lambda: sch.unroll(loop),
+        "Bind": lambda: sch.bind(loop, pick(_THREADS)),
+        "Spread": lambda: sch.spread(*loops[at : at + 2], threads=size),
+        "ComputeAt": lambda: sch.compute_at(beside(sch.get_producers), loop, flag),
+        "ReverseComputeAt": lambda: sch.reverse_compute_at(beside(sch.get_consumers), loop, flag),
+        "ComputeInline": lambda: sch.compute_inline(block),
+        "ReverseComputeInline": lambda: sch.reverse_compute_inline(block),
+        "DecomposeReduction": lambda: sch.decompose_reduction(block, loop),
+        "RFactor": lambda: sch.rfactor(pick(loops[at:]), pick([0, -1])),
+        "CacheRead": lambda: sch.cache_read(block, read, scope, [block] * flag),
+        "CacheWrite": lambda: sch.cache_write(block, 0, scope, [beside(sch.get_consumers)] * flag),
+        "CacheFactor": lambda: sch.cache_factor(block, loop, int(flag)),
+        "VectorizeReduction": lambda: sch.vectorize_reduction(loops[-1]),
+        "SetScope": lambda: sch.set_scope(block, 0, scope),
+        "StorageAlign": lambda: sch.storage_align(block, 0, 0, size + 1, 1),
+        "Annotate": lambda: sch.annotate(block, "note", [size, "text"]),
+        "Unannotate": unannotate,
+        "EnterPostproc": sch.enter_postproc,
+        **layout_steps(sch, random, block, other, loop, scope),
+    }
+
+
+def random_step(sch, random, kinds=None):
+    """Take a step without asking whether it is legal. The commonest ones come most often."""
+    if steps := steps_at_random(sch, random):
+        steps[random.choice(kinds or [*steps, *_COMMON * 3])]()

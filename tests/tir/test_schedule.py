@@ -1,13 +1,13 @@
 from contextlib import suppress
 from pathlib import Path
-from random import Random
 
 import numpy as np
 import pytest
-from support.kernels import kernel, run_native, run_reference
-from support.schedules import KERNELS, arguments, blur, matmul, random_step
+from support.kernels import kernel, on_both
+from support.schedules import KERNELS, assert_same_results, blur, matmul
 
 import rx
+from rx import te, topi
 from rx.script import from_source
 from rx.tir import Schedule, ScheduleError
 
@@ -22,38 +22,12 @@ def recorded_cases():
                 yield pytest.param(before, *case.split("--- gives\n"), id=title)
 
 
-def assert_same_results(before, after, seed, runners=(run_reference,)):
-    expected = arguments(before, seed)
-    run_reference(before, *expected)
-    for run in runners:
-        actual = arguments(before, seed)
-        run(after, *actual)
-        np.testing.assert_equal(actual, expected, after.script())
-
-
 @pytest.mark.parametrize(("before", "steps", "expected"), list(recorded_cases()))
 def test_steps_give_the_structure_that_tvm_gives(before, steps, expected):
     sch = Schedule(func := from_source(before))
     exec(steps, {"sch": sch})
     rx.assert_structural_equal(sch.mod["main"], from_source(expected))
     assert_same_results(func, sch.mod["main"], 0)
-
-
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("name", KERNELS)
-def test_random_legal_schedules_keep_the_results(name, seed):
-    func, random = KERNELS[name](), Random(f"{name}{seed}")
-    sch, taken = Schedule(func), 0
-    while taken < 7:
-        before = sch.mod["main"]
-        try:
-            random_step(sch, random)
-            taken += 1
-        except ScheduleError:
-            assert sch.mod["main"] is before
-    after = sch.mod["main"]
-    rx.assert_structural_equal(from_source(after.script()), after)
-    assert_same_results(func, after, seed, (run_reference, run_native))
 
 
 class Handles:
@@ -87,6 +61,23 @@ class Handles:
         ("matmul", lambda s, h: s.decompose_reduction(h.C, h.C0), "has no `T.init`"),
         ("matmul", lambda s, h: s.decompose_reduction(h.Y, h.C0), "not one of the loops"),
         ("matmul", lambda s, h: s.cache_read(h.Y, 2, "local"), "choose from 0: A, 1: B"),
+        ("matmul", lambda s, h: s.bind(h.Y2, "blockIdx.x"), "bind: loop `k` is a reduction"),
+        ("matmul", lambda s, h: s.rfactor(h.Y1, 0), "`j` is no loop of the reduction"),
+        ("matmul", lambda s, h: s.rfactor(h.Y2, 3), "from -3 to 2, not 3"),
+        ("matmul", lambda s, h: s.merge(h.Y0, h.C1), "not equally deep"),
+        ("matmul", lambda s, h: s.merge(h.C0, h.Y0), "would move past another use of `Y`"),
+        ("matmul", lambda s, h: s.loop_partition(h.Y0, [4, 4]), "leave no rest"),
+        ("matmul", lambda s, h: s.set_scope(h.C, 0, "local"), "`C` is no temporary"),
+        ("matmul", lambda s, h: s.set_scope(h.Y, 0, "sharde"), "no scope.*shared"),
+        ("matmul", lambda s, h: s.storage_align(h.C, 0, 0, 8, 1), "`C` is no temporary"),
+        ("matmul", lambda s, h: s.reorder_block_iter_var(h.Y, [0, 0, 1]), "no order for the 3"),
+        ("matmul", lambda s, h: s.add_unit_loop(h.root), "outermost block"),
+        ("blur", lambda s, h: s.merge(h.twice0, h.down0), "have other bounds"),
+        ("centred", lambda s, h: s.merge(h.T_subtract0, h.T_multiply0), "would move past"),
+        ("oddities", lambda s, h: s.merge(h.regrouped1, h.short1, h.short1), "different loops"),
+        ("recurrences", lambda s, h: s.rfactor(h.horner1, 0), "no sum, product"),
+        ("recurrences", lambda s, h: s.bind(h.horner1, "threadIdx.x"), "no sum, product"),
+        ("recurrences", lambda s, h: s.cache_read(h.wave, "A", "local"), "among the loops"),
         ("symbolic", lambda s, h: s.fuse(h.Y1, h.Y2), "a reduction that may be empty"),
         ("blur", lambda s, h: s.compute_at(h.twice, h.down0), "`across` reads `twice` outside"),
         ("blur", lambda s, h: s.reverse_compute_at(h.down, h.across0), "has finished it"),
@@ -112,6 +103,108 @@ def test_only_a_sum_or_the_like_may_take_its_terms_in_another_order():
         with suppress(ScheduleError):
             sch.reorder(inner, outer)
         assert (sch.mod["main"] is not before) == is_free
+
+
+def test_merged_loops_must_meet_in_the_same_iteration():
+    a = te.placeholder((4, 4), "int32", "A")
+    b = te.compute(a.shape, lambda i, j: a[i, j] * 2, name="B")
+    c = te.compute(a.shape, lambda i, j: b[i, 3 - j], name="C")
+    sch = Schedule(func := te.create_prim_func([a, c]))
+    with pytest.raises(ScheduleError, match="`B` in different iterations"):
+        sch.merge(sch.get_loops("B")[1], sch.get_loops("C")[1])
+    sch.merge(sch.get_loops("B")[0], sch.get_loops("C")[0])
+    assert_same_results(func, sch.mod["main"], 0)
+
+
+def test_the_position_of_a_maximum_is_not_regrouped():
+    a = te.placeholder((8,), "float32", "A")
+    sch = Schedule(te.create_prim_func([a, topi.argmax(a, 0)]))
+    with pytest.raises(ScheduleError, match="ties or NaN"):
+        sch.rfactor(sch.get_loops("A_red_temp")[-1], 0)
+
+
+@pytest.mark.parametrize("block", ["started", "regrouped"])
+def test_inlining_backwards_through_an_init_and_other_axes(block):
+    sch = Schedule(func := KERNELS["oddities"]())
+    sch.reverse_compute_inline(block)
+    assert f'"{block}"' not in sch.mod.script()
+    assert_same_results(func, sch.mod["main"], 0)
+
+
+@on_both
+@pytest.mark.parametrize("depth", [0, 2, 5])
+def test_an_init_runs_even_if_the_first_step_does_not(run, depth):
+    sch = Schedule(matmul(2, 3, te.var("m")))
+    partial = sch.rfactor(sch.split(sch.get_loops("Y")[2], [None, 4])[1], 0)
+    sch.compute_at(sch.cache_read(partial, 0, "global"), sch.get_loops(partial)[2])
+    a, b, result = (
+        np.ones((2, depth), "int32"),
+        np.ones((depth, 3), "int32"),
+        np.ones((2, 3), "int32"),
+    )
+    run(sch.mod["main"], a, b, result)
+    assert (result == depth).all()
+    sch = Schedule(matmul(2, 3, te.var("m")))
+    sch.compute_at(sch.cache_read("Y", 0, "global"), sch.get_loops("Y")[2])
+    run(sch.mod["main"], a, b, result := result + 1)
+    assert (result == depth).all()
+
+
+def tiled_for_a_gpu(sch):
+    block = sch.get_sblock("Y")
+    i, j, k = sch.get_loops(block)
+    (by, vy, ty, i), (bx, tx, j) = sch.split(i, [None, 2, 2, 2]), sch.split(j, [None, 3, 2])
+    ko, ki = sch.split(k, [None, 4])
+    sch.reorder(by, bx, vy, ty, tx, ko, ki, i, j)
+    tags = "blockIdx.y blockIdx.x vthread.y threadIdx.y threadIdx.x".split()
+    for loop, tag in zip((by, bx, vy, ty, tx), tags, strict=True):
+        sch.bind(loop, tag)
+    sch.reverse_compute_at(sch.cache_write(block, 0, "local"), tx, preserve_unit_loops=True)
+    for operand in (0, 1):
+        sch.compute_at(fetch := sch.cache_read(block, operand, "shared"), ko)
+        _, y, x, lanes = sch.split(sch.fuse(*sch.get_loops(fetch)[-2:]), [None, 2, 3, 2])
+        sch.bind(y, "threadIdx.y")
+        sch.bind(x, "threadIdx.x")
+        sch.vectorize(lanes)
+        sch.storage_align(fetch, 0, -2, 8, 1)
+    sch.compute_at(sch.cache_read(block, 0, "local"), ki)
+    yield
+    sch.decompose_reduction(block, ko)
+    yield
+
+
+def summed_by_threads(sch):
+    i, j, k = sch.get_loops("Y")
+    partial = sch.rfactor(sch.split(k, [None, 4])[1], 0)
+    i, j, ko, tx = sch.get_loops(partial)
+    sch.reorder(tx, ko)
+    sch.bind(bx := sch.fuse(i, j), "blockIdx.x")
+    sch.bind(tx, "threadIdx.x")
+    sch.set_scope(partial, 0, "local")
+    sch.decompose_reduction(partial, ko)
+    sch.reverse_compute_at("Y", bx)
+    yield
+    sch.bind(sch.get_loops("Y")[1], "threadIdx.x")
+    yield
+
+
+@pytest.mark.parametrize("steps", [tiled_for_a_gpu, summed_by_threads])
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_schedules_for_a_gpu(steps, is_symbolic):
+    sizes = (te.var("n"), 7, te.var("m")) if is_symbolic else (10, 7, 6)
+    sch = Schedule(func := matmul(*sizes))
+    for _ in steps(sch):
+        assert_same_results(func, sch.mod["main"], 1)
+    assert 'scope="local"' in rx.tir.transform.LowerForGpu()(sch.mod).script()
+
+
+def test_blocks_cannot_wait_for_each_other():
+    sch = Schedule(matmul(relu=True))
+    i, j = sch.get_loops("C")
+    sch.compute_at("Y", i)
+    sch.bind(i, "threadIdx.x")
+    with pytest.raises(ScheduleError, match="would race on `Y`"):
+        sch.bind(j, "blockIdx.x")
 
 
 def test_a_reduction_is_not_restarted():

@@ -327,7 +327,7 @@ def test_two_loops_of_one_tag_cannot_both_matter():
         sch.bind(j, "threadIdx.x")
 
 
-def test_a_block_that_writes_at_an_offset_is_not_inlined():
+def test_a_block_that_writes_at_an_offset_is_inlined_with_it():
     @T.prim_func
     def f(A: T.Buffer((4,), "float32"), B: T.Buffer((4,), "float32")):
         moved = T.sblock_alloc_buffer((6,), "float32")
@@ -341,8 +341,7 @@ def test_a_block_that_writes_at_an_offset_is_not_inlined():
                 B[i] = moved[5 - i]
 
     sch = rx.tir.Schedule(f)
-    with pytest.raises(rx.tir.ScheduleError, match="by its spatial axes"):
-        sch.compute_inline("move")
+    sch.compute_inline("move")
     a = floats(4)
     check(sch.mod["main"], [a], a[::-1].copy())
 

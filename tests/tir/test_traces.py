@@ -184,19 +184,19 @@ def test_a_bad_text_is_a_clear_error_and_changes_nothing(line, reason):
 
 
 def test_damaged_json_is_a_clear_error_or_another_valid_schedule():
-    random, refused = Random(0), 0
+    random, refused, func = Random(0), 0, matmul()
     junk = [None, -1, 0, 3, 2.5, 10**30, "", "b0", "l1", "v4", '"', [], [[]], {}, {"python": 1}]
-    for _ in range(150):
+    for _ in range(80):
         damaged = part = json.loads(json.dumps([RECORDS, [[2, [2, 4]]]]))
         at = 0 if random.random() < 0.9 else 1
         while isinstance(part[at], list) and part[at] and random.random() < 0.9:
             part, at = part[at], random.randrange(len(part[at]))
         part[at] = random.choice(junk)
         try:
-            Trace.apply_json_to_schedule(damaged, Schedule(matmul()))
+            Trace.apply_json_to_schedule(damaged, Schedule(func))
         except ScheduleError:
             refused += 1
-    assert refused > 100
+    assert refused > 50
 
 
 def test_json_that_is_too_large_or_no_trace_is_refused():

@@ -5,9 +5,20 @@ The proofs go by what statements load and store, not by what blocks declare.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from rx.arith import Atom, Dim, all_of, atoms, dims_equal, is_unknown, negate, normal_form, replace
+from rx.arith import (
+    Atom,
+    Dim,
+    all_of,
+    atoms,
+    dims_equal,
+    is_unknown,
+    negate,
+    normal_form,
+    replace,
+    terms_of,
+)
 from rx.arith.nodes import FloatImm, IntImm
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import as_accumulation, has_effects, is_stable
@@ -31,7 +42,14 @@ def owns(accesses: Sequence[Access], depth: int, fixed: int) -> bool:
     if any(_is_offset(counter, write, fixed, indices) for indices in _by_axis(accesses)):
         return True
     # A loop that was split off a fused one makes sense only together with those outside it.
-    return any(_has_owner(accesses, counter, still) for still in range(fixed, -1, -1))
+    counters = [counter] * len(accesses)
+    return any(_has_owner(accesses, counters, still) for still in range(fixed, -1, -1))
+
+
+def have_one_owner(write: Access, counter: Atom, other: Access, twin: Atom) -> bool:
+    """Whether two loops are in the same iteration when a write and another access meet."""
+    depths = range(write.place.shared_depth(other.place), -1, -1)
+    return any(_has_owner([write, other], [counter, twin], still) for still in depths)
 
 
 def _by_axis(accesses: Sequence[Access]) -> Iterable[set[Dim]]:
@@ -45,16 +63,18 @@ def _is_offset(counter: Atom, write: Access, fixed: int, indices: set[Dim]) -> b
     return not indices and not is_unknown(rest) and moving.isdisjoint(atoms(rest))
 
 
-def _has_owner(accesses: Sequence[Access], counter: Atom, depth: int) -> bool:
+def _has_owner(accesses: Sequence[Access], counters: Sequence[Atom], depth: int) -> bool:
     sweep = accesses[0].sweep(depth)
     element = [new_atom() for _ in sweep.values]
-    owner = replace(sweep.counters[counter], sweep.solve([atom.poly for atom in element]))
+    owner = replace(
+        replace(counters[0].poly, sweep.counters), sweep.solve([atom.poly for atom in element])
+    )
     if sweep.digits_in(owner) or is_unknown(owner):
         return False
-    for access in accesses[1:]:
+    for access, counter in zip(accesses[1:], counters[1:], strict=True):
         other = access.sweep(depth)
         claimed = replace(owner, dict(zip(element, other.values, strict=True)))
-        if is_unknown(claimed) or not _equal(other, claimed, other.counters[counter]):
+        if is_unknown(claimed) or not _equal(other, claimed, replace(counter.poly, other.counters)):
             return False
     return True
 
@@ -178,10 +198,14 @@ def _are_apart(kernel: Kernel, a: Access, b: Access, fixed: int) -> bool:
     )
 
 
-def carried_buffer(kernel: Kernel, loop: For, fixed: int) -> Buffer | None:
+def carried_buffer(
+    kernel: Kernel, loop: For, fixed: int, but: Collection[Buffer] = ()
+) -> Buffer | None:
     """A buffer through which iterations of a loop may depend on each other."""
     depth = len(kernel.place(loop).loops)
     for buffer, accesses in conflicts(kernel, loop, fixed).items():
+        if buffer in but:
+            continue
         is_outside = any(len(access.place.loops) <= depth for access in accesses)  # In its bounds.
         if is_outside or not (owns(accesses, depth, fixed) or is_private(kernel, buffer, loop)):
             return buffer
@@ -218,16 +242,38 @@ def domain_of(kernel: Kernel, axes: Iterable[IterVar]) -> list[Interval]:
 
 def reduces_in_full(kernel: Kernel, realize: SBlockRealize) -> bool:
     """Whether the reduction axes have loops of their own, which take each value once."""
+    sweep, domain = _reduction_of(kernel, realize, is_guarded=True)
+    return sweep is not None and not sweep.guards and sweep.reaches(domain)
+
+
+def starts_once(kernel: Kernel, realize: SBlockRealize) -> bool:
+    """Whether the reduction axes have loops of their own, and start just in their first step."""
+    for is_guarded in (True, False):
+        sweep, domain = _reduction_of(kernel, realize, is_guarded)
+        if sweep is None:
+            return False
+        digits = {(digit,) for digit in sweep.extents}
+        steps = (value - low for value, (low, _) in zip(sweep.values, domain, strict=True))
+        terms = [term for step in steps for term in terms_of(step).items()]
+        if {monomial for monomial, _ in terms} == digits and all(k > 0 for _, k in terms):
+            return True
+    return False
+
+
+def _reduction_of(
+    kernel: Kernel, realize: SBlockRealize, is_guarded: bool
+) -> tuple[Sweep | None, list[Interval]]:
+    """The values and the domain of the reduction axes, if their loops drive no other axis."""
     place = kernel.place(realize)
     reduced = [axis for axis in realize.block.iter_vars if axis.iter_type == IterVar.CommReduce]
     others = [axis.var for axis in realize.block.iter_vars if axis.iter_type != IterVar.CommReduce]
     if not place.is_certain or any(place.reducing & atoms(kernel.dimension(v)) for v in others):
-        return False
+        return None, []
     sweep = Sweep(
         [loop for loop in place.loops if loop.counter not in place.reducing],
         [loop for loop in place.loops if loop.counter in place.reducing],
         [kernel.dimension(axis.var) for axis in reduced],
-        [guard for guard in place.guards if place.reducing & atoms(guard)],
+        [guard for guard in place.guards if is_guarded and place.reducing & atoms(guard)],
         kernel.sizes,
     )
-    return not sweep.guards and sweep.reaches(domain_of(kernel, reduced))
+    return sweep, domain_of(kernel, reduced)

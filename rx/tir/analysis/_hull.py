@@ -14,6 +14,7 @@ from rx.arith import (
     dim_max,
     dim_min,
     from_terms,
+    replace,
     terms_of,
     value_at,
     without,
@@ -56,6 +57,8 @@ class Ranges:
         for atom in sorted(factors, reverse=True):  # Outermost first.
             tied = [other for other in factors if self._moving_in(atom) & self._moving_in(other)]
             if atom.args and any(rising[other] != rising[atom] for other in tied):
+                if (ends := self._atom_hull(atom)) and ends[0] == ends[1]:
+                    return self.hull(replace(dim, {atom: ends[0]}))
                 undo = self._by_remainder if atom.kind == QUOTIENT else self._by_cases
                 return undo(dim - atom.poly * factors[atom], factors[atom], atom, rising[atom])
         low = high = fixed

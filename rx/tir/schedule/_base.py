@@ -27,7 +27,7 @@ from rx.tir.schedule._handles import (
 )
 from rx.tir.schedule._instruction import Instruction
 from rx.tir.schedule._registry import KINDS, InstructionKind, step
-from rx.tir.schedule._threads import confused_threads
+from rx.tir.schedule._threads import check_threads
 from rx.tir.schedule._trace import Trace
 from rx.tir.schedule._tree import (
     HandleError,
@@ -35,7 +35,6 @@ from rx.tir.schedule._tree import (
     ScheduleError,
     find,
     key_of,
-    name_of,
 )
 
 Derived = TypeVar("Derived", bound="ScheduleBase")
@@ -166,11 +165,11 @@ class ScheduleBase:
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        length, before = len(self._trace.insts), dict(self._changed)
+        length, before = len(self._trace.insts), (dict(self._changed), dict(self._renamed))
         try:
             yield
         except BaseException:
-            self._changed = before
+            self._changed, self._renamed = before
             while len(self._trace.insts) > length:
                 self._trace.pop()
             raise
@@ -212,15 +211,9 @@ class ScheduleBase:
         self, name: str, body: Stmt, renamed: Iterable[tuple[SBlockRealize, SBlockRealize]] = ()
     ) -> None:
         """Give a kernel its new body. Handles follow the blocks that got other axes."""
-        confused = confused_threads(body)
-        if confused and len(confused) > len(confused_threads(self._func(name).body)):
-            outer, inner = confused[-1]
-            raise ScheduleError(
-                f"{name_of(inner)} would depend on {name_of(outer)}, though both are "
-                f"{inner.thread_binding}",
-                'bind the outer loop before `compute_at`, and make the copy "shared"',
-            )
-        self._changed[name] = self._func(name)._replace(body=body, is_scheduled=True)
+        func = self._func(name)._replace(body=body, is_scheduled=True)
+        check_threads(self._func(name), func)
+        self._changed[name] = func
         for old, new in ((key_of(old), key_of(new)) for old, new in renamed):
             earlier = [key for key, now in self._renamed.items() if key[0] == name and now in {old}]
             self._renamed |= dict.fromkeys([*earlier, (name, old)], new)

@@ -3,39 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from rx.arith import substitute
-from rx.arith.nodes import Range
-from rx.ir import rewrite
-from rx.tir._buffer import Buffer, BufferLoad, IterVar
-from rx.tir._regions import infer_regions
+from rx.arith import normal_form
+from rx.tir._buffer import Buffer
 from rx.tir._stmt import (
-    BufferStore,
     SBlock,
     SBlockRealize,
     SeqStmt,
     Stmt,
     stmt_list,
-    stmt_seq,
 )
-from rx.tir.analysis._accesses import Access, Kernel, positions_in
-from rx.tir.analysis._dependence import covers, initialises
+from rx.tir.analysis._accesses import Access, Kernel, hull_of, positions_in
+from rx.tir.analysis._dependence import covers, initialises, owns
 from rx.tir.analysis._paths import Path, is_within, shared_length
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
-from rx.tir.schedule._footprint import Footprint
+from rx.tir.schedule._copy import Copy
 from rx.tir.schedule._handles import (
     Block,
     SBlockRV,
     block_handle,
 )
+from rx.tir.schedule._indices import stays_in_domain
 from rx.tir.schedule._registry import step
+from rx.tir.schedule._scope import kernel_of
 from rx.tir.schedule._stages import where
 from rx.tir.schedule._tree import (
     ScheduleError,
+    block_around,
     name_of,
     replaced,
-    with_regions,
 )
 
 
@@ -70,52 +68,84 @@ class CacheSteps(ScheduleBase):
         position = [region.buffer for region in getattr(realize.block, side)].index(buffer)
         self._record(**{f"{side[:-1]}_buffer_index": position}, consumer_blocks=consumers or [])
         users = [self._block(consumer)[1] for consumer in consumers or ()]
-        make = cache_read if side == "reads" else cache_write
-        body, copier = make(self._kernel(name), realize, buffer, scope, users)
-        self._commit(name, body)
-        return block_handle(name, copier)
+        kernel, path = _scope_of(self._kernel(name), realize)
+        make = partial(_cache_read, is_nested=len(path) > 1) if side == "reads" else _cache_write
+        block_of_copy, holder = make(kernel, realize, buffer, scope, users)
+        old = path[-1].block
+        new = old._replace(body=holder.body, alloc_buffers=holder.alloc_buffers)
+        self._commit(name, replaced(path, path[-1]._replace(block=new)))
+        return block_handle(name, block_of_copy)
 
 
-def cache_read(
+def _scope_of(kernel: Kernel, realize: SBlockRealize) -> tuple[Kernel, Path]:
+    """The body of the block around one, as a kernel with the axes as sizes; and its path."""
+    inner = kernel.place(realize).path
+    path = block_around(inner)
+    if not path or is_within(inner, path[-1].block.init):
+        raise ScheduleError(f"{name_of(realize)} is in no block's body that could hold the copy")
+    if len(path) == 1 and not path[0].block.iter_vars:
+        return kernel, path
+    if any(isinstance(stmt, SBlockRealize) and stmt.block.match_buffers for stmt in path):
+        raise ScheduleError(f"{name_of(realize)} is in a block that has views")
+    block = path[-1].block
+    body = SBlockRealize((), True, block._replace(iter_vars=(), init=None))
+    scope = kernel_of(kernel, path[-1], body)
+    for axis in (a for a in block.iter_vars if stays_in_domain(kernel, path[-1], a)):
+        offset = normal_form(axis.var - axis.dom.min)
+        scope.sizes += offset, normal_form(axis.dom.extent) - 1 - offset
+    return scope, path
+
+
+def _cache_read(
     kernel: Kernel,
     realize: SBlockRealize,
     buffer: Buffer,
     scope: str,
-    consumers: Sequence[SBlockRealize] | None,
-) -> tuple[Stmt, SBlock]:
-    """The new body, and the block that copies. By default every reader reads the copy."""
-    writes = _direct(kernel, buffer, kernel.writes(buffer))
-    writers = {write.block for write in writes}
-    reads = _direct(kernel, buffer, kernel.reads(buffer))
-    if realize in writers:
-        raise ScheduleError(f"{name_of(realize)} also writes `{buffer.name}`", "use `cache_write`")
-    reads = [r for r in reads if (r.block in consumers if consumers else r.block not in writers)]
+    consumers: Sequence[Stmt],
+    is_nested: bool,
+) -> tuple[SBlock, SBlock]:
+    """The block that copies, and the one around it. By default every reader reads the copy.
+
+    As in TVM, the kernel's outermost block copies the whole buffer, and one inside what it reads.
+    """
+    writes, reads = _accesses(kernel, buffer)
+    others = {write.block for write in writes} - {realize}
+    reads = [r for r in reads if (_is_in(r, consumers) if consumers else r.block not in others)]
     if not reads:
         raise ScheduleError(f"none of the consumers reads `{buffer.name}`")
-    site = _site(kernel, realize, [*writes, *reads] if writes else [])
-    positions = positions_in(site[-1], reads)
-    first = positions[0] if writes else 0
-    if any(first <= position <= positions[-1] for position in positions_in(site[-1], writes)):
+    for write in writes:
+        if write.is_init and any(read.block is write.block for read in reads):
+            raise ScheduleError(f"{where(write)} adds to `{buffer.name}`", "use `cache_write`")
+    site = _sequence_around(kernel, [*writes, *reads] if writes else [])
+    positions, depth = positions_in(site[-1], reads), len(kernel.place(site[-1]).loops)
+    between = range(positions[0] if writes else 0, positions[-1] + 1)
+    rivals = [write for write in writes if positions_in(site[-1], [write])[0] in between]
+    if all(_comes_first(read, write, depth) for write in rivals for read in reads):
+        box = hull_of(kernel, reads, 0) if is_nested and not depth else ()
+        copy = Copy(kernel, site, buffer, scope, box, is_read=True)
+        nest = copy.footprint(follows=is_nested or depth > 0).around(reads)
+        return copy.block, copy.placed(nest, between[0], reads)
+    # The copy follows the writer, so it gets each element as that is finished.
+    site, position = _after_writer(kernel, writes, reads)
+    if buffer not in kernel.declarations:
+        _check_written(writes[0], reads)
+    if len({write.indices for write in writes}) > 1 or len(others) > 1:
         raise ScheduleError(
             f"`{buffer.name}` is written between its reads, so a copy would be stale"
         )
-    cache, copy = _copy(buffer, scope, is_read=True)
-    nest = _footprint(kernel, site, copy, follows=bool(kernel.place(site[-1]).loops)).around(reads)
-    return _rewired(site, reads, cache, first, nest), copy
+    copy = Copy(kernel, site, buffer, scope, (), is_read=True)
+    return copy.block, copy.placed(copy.footprint().along(writes[0]), position, reads)
 
 
-def cache_write(
-    kernel: Kernel,
-    realize: SBlockRealize,
-    buffer: Buffer,
-    scope: str,
-    consumers: Sequence[SBlockRealize] | None,
-) -> tuple[Stmt, SBlock]:
-    """The new body, and the block that copies. Only the `consumers` read the cache."""
-    writes, reads = (
-        _direct(kernel, buffer, a) for a in (kernel.writes(buffer), kernel.reads(buffer))
-    )
-    first, name = writes[0], name_of(realize)
+def _cache_write(
+    kernel: Kernel, realize: SBlockRealize, buffer: Buffer, scope: str, consumers: Sequence[Stmt]
+) -> tuple[SBlock, SBlock]:
+    """The block that copies, and the one around it. Only the `consumers` read the cache."""
+    writes, reads = _accesses(kernel, buffer)
+    name = name_of(realize)
+    if not writes:
+        raise ScheduleError(f"{name} stores nothing in `{buffer.name}`")
+    first = writes[0]
     for write in writes:
         if not is_within(write.place.path, realize):
             raise ScheduleError(
@@ -124,80 +154,80 @@ def cache_write(
             )
         if write.indices != first.indices and not initialises(kernel, realize, first, write):
             raise ScheduleError(f"{name} writes `{buffer.name}` at more than one index")
-    sums = [read for read in reads if initialises(kernel, realize, first, read)]
-    reads = [read for read in reads if read not in sums]
+    own = [read for read in reads if _finds_own_write(kernel, realize, first, read)]
+    reads = [read for read in reads if read not in own]
     for read in reads:
         if read.order < writes[-1].order or is_within(read.place.path, realize):
             raise ScheduleError(f"{where(read)} reads `{buffer.name}` before {name} has written it")
-    cached = [read for read in reads if read.block in (consumers or ())]
-    for read in cached:
-        if not covers(first, read, first.place.shared_depth(read.place)):
-            raise ScheduleError(
-                f"{where(read)} may read more of `{buffer.name}` than {name} writes"
-            )
-    site = _site(kernel, realize, [*writes, *reads] if reads else [])
-    sweep = first.sweep(len(kernel.place(site[-1]).loops))
+    cached = [read for read in reads if _is_in(read, consumers)]
+    _check_written(first, cached)
+    site, position = _after_writer(kernel, writes, [r for r in reads if r not in cached])
+    sweep = first.sweep(depth := len(kernel.place(site[-1]).loops))
     used = sweep.digits_in(*sweep.values)
-    is_conditional = any(digit not in used for digit in sweep.digits_in(*sweep.guards))
     is_init = realize.block.init is not None and is_within(first.place.path, realize.block.init)
+    is_conditional = any(digit not in used for digit in sweep.digits_in(*sweep.guards))
     if is_conditional or not (is_init or all(isinstance(n, int) and n > 0 for n in sweep.unused())):
         raise ScheduleError(f"{name} may leave out elements of `{buffer.name}`")
-    position = min(positions_in(site[-1], reads), default=len(stmt_list(site[-1])))
-    if position <= positions_in(site[-1], writes)[-1]:
-        raise ScheduleError(f"`{buffer.name}` is read among the loops that write it")
-    cache, copy = _copy(buffer, scope, is_read=False)
-    nest = _footprint(kernel, site, copy, follows=True).along(first)
-    return _rewired(site, [*writes, *cached], cache, position, nest), copy
+    box = () if depth else hull_of(kernel, [first], 0)
+    copy = Copy(kernel, site, buffer, scope, box, is_read=False)
+    nest = copy.footprint().along(first)
+    return copy.block, copy.placed(nest, position, [*writes, *own, *cached])
 
 
-def _direct(kernel: Kernel, buffer: Buffer, accesses: list[Access]) -> list[Access]:
-    for access in accesses:
+def _accesses(kernel: Kernel, buffer: Buffer) -> tuple[list[Access], list[Access]]:
+    writes, reads = kernel.writes(buffer), kernel.reads(buffer)
+    for access in (*writes, *reads):
         if not access.is_direct or access.block in (None, kernel.func.body):
             raise ScheduleError(f"`{buffer.name}` is used outside blocks, or through a view")
-    return accesses
+    return writes, reads
 
 
-def _site(kernel: Kernel, realize: SBlockRealize, accesses: Sequence[Access]) -> Path:
-    """The innermost sequence that holds the accesses, or without any the kernel's outermost."""
-    root = kernel.func.body
-    if not isinstance(root, SBlockRealize) or root is realize:
-        raise ScheduleError(f"there is no block around {name_of(realize)} to hold the copy")
-    path = (
-        accesses[0].place.path[: shared_length(*(a.place.path for a in accesses))]
-        if accesses
-        else ()
+def _is_in(access: Access, blocks: Sequence[Stmt]) -> bool:
+    return any(is_within(access.place.path, block) for block in blocks)
+
+
+def _comes_first(read: Access, write: Access, fixed: int) -> bool:
+    """Whether an element is only read before it is written, as by an update in place."""
+    shared = range(fixed, read.place.shared_depth(write.place))
+    return read.order < write.order and all(owns([write, read], n, n) for n in shared)
+
+
+def _finds_own_write(kernel: Kernel, realize: SBlockRealize, write: Access, read: Access) -> bool:
+    return initialises(kernel, realize, write, read) or (
+        is_within(read.place.path, realize)
+        and write.order < read.order
+        and covers(write, read, write.place.shared_depth(read.place))
     )
+
+
+def _check_written(write: Access, reads: Sequence[Access]) -> None:
+    for read in reads:
+        if not covers(write, read, write.place.shared_depth(read.place)):
+            raise ScheduleError(
+                f"{where(read)} may read more of `{read.buffer.name}` than {where(write)} writes"
+            )
+
+
+def _sequence_around(kernel: Kernel, accesses: Sequence[Access]) -> Path:
+    """The innermost sequence that holds the accesses, or without any the outermost."""
+    root: Any = kernel.func.body
+    paths = [access.place.path for access in accesses]
+    path = paths[0][: shared_length(*paths)] if paths else ()
     while len(path) > 2 and not isinstance(path[-1], SeqStmt):
         path = path[:-1]
     return path if len(path) > 2 else (root, root.block.body)
 
 
-def _copy(buffer: Buffer, scope: str, is_read: bool) -> tuple[Buffer, SBlock]:
-    cache = Buffer(buffer.shape, buffer.dtype, f"{buffer.name}_{scope}", scope=scope)
-    axes = [IterVar(Range(n), f"v{i}", IterVar.DataPar) for i, n in enumerate(buffer.shape)]
-    indices = [axis.var for axis in axes]
-    source, target = (buffer, cache) if is_read else (cache, buffer)
-    store = BufferStore(target, BufferLoad(source, indices), indices)
-    return cache, SBlock(axes, *infer_regions(store), cache.name, store)
-
-
-def _footprint(kernel: Kernel, site: Path, copy: SBlock, follows: bool) -> Footprint:
-    dimensions = {axis.var: n for n, axis in enumerate(copy.iter_vars)} if follows else {}
-    return Footprint(kernel, site[-1], copy, dimensions, keep_units=True)
-
-
-def _rewired(
-    site: Path, accesses: Sequence[Access], cache: Buffer, position: int, nest: Stmt
-) -> Stmt:
-    """The body in which the blocks of these accesses use the cache, which `nest` copies."""
-    users, buffer = {access.block for access in accesses}, accesses[0].buffer
-
-    def change(old: Any, new: Any) -> Any:
-        if isinstance(old, SBlockRealize) and old in users:
-            return substitute(new, {buffer: cache})
-        return with_regions(new) if isinstance(new, SBlock) and new is not old else new
-
-    parts = [rewrite(part, change) for part in stmt_list(site[-1])]
-    root: Any = replaced(site, stmt_seq(*parts[:position], nest, *parts[position:]))
-    block = root.block._replace(alloc_buffers=(*root.block.alloc_buffers, cache))
-    return root._replace(block=block)  # type: ignore[no-any-return]
+def _after_writer(
+    kernel: Kernel, writes: Sequence[Access], reads: Sequence[Access]
+) -> tuple[Path, int]:
+    """The sequence, and the position in it, of the first read that follows the writes."""
+    sites = (_sequence_around(kernel, [*writes, read]) for read in reads)
+    site = max(sites, key=len, default=_sequence_around(kernel, []))
+    position = min(positions_in(site[-1], reads), default=len(stmt_list(site[-1])))
+    loops = kernel.place(site[-1]).loops
+    if position <= positions_in(site[-1], writes)[-1] or any(
+        counter in writes[0].place.reducing and n != 1 for counter, n in loops
+    ):
+        raise ScheduleError(f"`{writes[0].buffer.name}` is read among the loops that write it")
+    return site, position

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from rx.arith.nodes import Var
+from rx.arith import normal_form
 from rx.tir._stmt import For, SBlockRealize, Stmt, stmt_list
-from rx.tir.analysis._accesses import Kernel, positions_in
+from rx.tir.analysis._accesses import Access, Kernel, positions_in
 from rx.tir.analysis._dependence import owns
 from rx.tir.analysis._paths import is_within
+from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._footprint import Footprint
 from rx.tir.schedule._handles import (
@@ -17,14 +18,15 @@ from rx.tir.schedule._handles import (
     Block,
     LoopRV,
 )
+from rx.tir.schedule._inverse import inverse_of
 from rx.tir.schedule._registry import KINDS, step
 from rx.tir.schedule._scope import scope_of
 from rx.tir.schedule._stages import (
+    box_run_by,
     check_declared,
     check_final,
     check_stage,
     check_temporary,
-    check_whole,
     inputs_of,
     outputs_of,
     readers_of,
@@ -84,16 +86,16 @@ def compute_at(
     for read in reads:
         if not is_within(read.place.path, loop.body):
             raise ScheduleError(f"{where(read)} reads `{read.buffer.name}` outside {name_of(loop)}")
-    layouts = [
-        _dimensions(realize, write.node.indices)
-        for buffer in outputs_of(kernel, realize)
-        for write in kernel.writes(buffer)
-    ]
-    if len({len(read.indices) for read in reads}) > 1 or any(
-        list(layout.items()) != list(layouts[0].items()) for layout in layouts
+        if read.is_init:
+            _check_starts_inside(kernel, read, loop)
+    writes = [write for buffer in outputs_of(kernel, realize) for write in kernel.writes(buffer)]
+    inverse, *others = (inverse_of(kernel, realize, write) for write in writes)
+    element = list(map(normal_form, inverse.element))
+    if any(len(access.indices) != len(element) for access in (*reads, *writes)) or any(
+        other.at(element) != inverse.axes for other in others
     ):
         raise ScheduleError(f"{name_of(realize)} indexes its outputs in different ways")
-    nest = Footprint(kernel, loop.body, realize.block, layouts[0], keep_units).around(reads)
+    nest = Footprint(kernel, loop.body, realize.block, inverse, keep_units).around(reads)
     return _moved(kernel, realize, loop, nest, index)[0].func.body
 
 
@@ -101,27 +103,33 @@ def reverse_compute_at(
     kernel: Kernel, realize: SBlockRealize, loop: For, keep_units: bool, index: int
 ) -> Stmt:
     _check_movable(kernel, realize, loop)
-    check_whole(kernel, realize)
+    box = box_run_by(kernel, realize)
     feeds = [
-        (write, _dimensions(realize, read.node.indices))
+        (write, inverse_of(kernel, realize, read))
         for read in inputs_of(kernel, realize)
         for write in kernel.writes(read.buffer)
         if is_within(write.place.path, loop.body) and read.is_direct
     ]
     if not feeds:
         raise ScheduleError(f"nothing in {name_of(loop)} writes what {name_of(realize)} reads")
-    write, dimensions = max(feeds, key=lambda feed: (len(feed[1]), feed[0].order))
-    nest = Footprint(kernel, loop.body, realize.block, dimensions, keep_units).along(write)
+    write, inverse = max(feeds, key=lambda feed: (len(feed[1].axes), feed[0].order))
+    nest = Footprint(kernel, loop.body, realize.block, inverse, keep_units, box).along(write)
     after, moved = _moved(kernel, realize, loop, nest, index)
-    check_whole(after, moved)
+    if box_run_by(after, moved) != box:
+        raise ScheduleError(f"{name_of(realize)} would not run for every value of its axes")
     _check_reduces_once(after, moved)
     return after.func.body
 
 
-def _dimensions(realize: SBlockRealize, indices: Sequence[Any]) -> dict[Var, int]:
-    """For each axis of the block that is an index by itself, its position."""
-    axes = {axis.var for axis in realize.block.iter_vars}
-    return {i: n for n, i in enumerate(indices) if isinstance(i, Var) and i in axes}
+def _check_starts_inside(kernel: Kernel, read: Access, loop: For) -> None:
+    """An `init` runs even for no terms, but the blocks in its loops do not."""
+    around = read.place.loops[: len(kernel.place(loop).loops) + 1]
+    facts = facts_of((), kernel.sizes)
+    if any(counter in read.place.reducing and not facts.proves(n >= 1) for counter, n in around):
+        raise ScheduleError(
+            f"{where(read)} needs `{read.buffer.name}` in its `init`, even for no terms",
+            "call `decompose_reduction` first",
+        )
 
 
 def _check_movable(kernel: Kernel, realize: SBlockRealize, loop: For) -> None:

@@ -9,7 +9,7 @@ from math import prod
 from typing import Any
 
 from rx.arith import Dim, builders, ceil_div, normal_form, product, substitute, to_expr
-from rx.arith.nodes import LT, PrimExpr, Var
+from rx.arith.nodes import LT, Add, IntImm, Mul, PrimExpr, Var
 from rx.ir import rewrite
 from rx.tir._inspect import conjuncts, is_stable, mentions
 from rx.tir._stmt import (
@@ -24,6 +24,8 @@ from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import (
+    Block,
+    Handle,
     LoopRV,
     loop_handle,
 )
@@ -65,12 +67,22 @@ class LoopSteps(ScheduleBase):
         self._commit(name, body)
         return loop_handle(name, var)
 
+    @step("AddUnitLoop", "block_or_loop")
+    def add_unit_loop(self, block_or_loop: Block | LoopRV) -> LoopRV:
+        """Put a loop of one step around a block or loop, to have something to bind."""
+        name, stmt = self._resolve(block_or_loop, Handle)
+        path, var = self._kernel(name).place(stmt).path, Var("u", "int32")
+        if len(path) == 1 and isinstance(stmt, SBlockRealize):
+            raise ScheduleError(f"{name_of(stmt)} is the kernel's outermost block")
+        self._commit(name, replaced(path, For(var, 0, 1, ForKind.SERIAL, stmt)))
+        return loop_handle(name, var)
+
 
 def split(
     kernel: Kernel, loop: For, factors: Sequence[PrimExpr | None], keep_units: bool, guard: bool
 ) -> tuple[Stmt, list[Var]]:
     """The new body and the new loops' variables. With `guard` False, nothing may be left over."""
-    _check_plain(loop)
+    check_plain(loop)
     var, length = loop.loop_var, normal_form(loop.extent)
     facts = facts_of(kernel.place(loop).loops, kernel.sizes)
     given = [normal_form(factor) for factor in factors if factor is not None]
@@ -96,6 +108,9 @@ def split(
         (Var(f"{var.name}_{position}", var.dtype), to_expr(extent, var.dtype))
         for position, extent in enumerate(extents)
     ]
+    if len(given) < len(factors) and not is_exact and isinstance(tile := product(given), int):
+        at = next(n for n, factor in enumerate(factors) if factor is None)
+        loops[at] = loops[at][0], to_expr(length + tile - 1, var.dtype) // tile
     count = builders.const(0, var.dtype)
     for counter, extent in loops:
         if keep_units or normal_form(extent) != 1:
@@ -123,7 +138,7 @@ def fuse(kernel: Kernel, loops: Sequence[For], keep_units: bool) -> tuple[Stmt, 
     dtype = max((loop.loop_var.dtype for loop in loops), key=lambda dtype: dtype.bits)
     extents = []
     for position, loop in enumerate(loops):
-        _check_plain(loop)
+        check_plain(loop)
         check_bounds(loop, loops[:position])
         extent = builders.cast(dtype, loop.extent)
         # Two negative extents, which run nothing, must not multiply to a positive one.
@@ -140,13 +155,22 @@ def fuse(kernel: Kernel, loops: Sequence[For], keep_units: bool) -> tuple[Stmt, 
     for loop, extent in reversed(list(zip(loops, extents, strict=True))):
         count = builders.const(0, dtype)
         if 0 not in map(normal_form, extents) and loop in moving:
-            count = (fused if loop is moving[0] else fused % (extent * step)) // step
-        values[loop.loop_var], step = count + loop.min, extent * step
+            count = (fused if loop is moving[0] else fused % _times(extent, step)) // step
+        values[loop.loop_var], step = count + loop.min, _times(extent, step)
     body = _tidied(substitute(loops[-1].body, values), [fused])
-    return replaced(place.path, nested([(fused, reduce(builders.multiply, extents))], body)), fused
+    return replaced(place.path, nested([(fused, reduce(_times, extents))], body)), fused
 
 
-def _check_plain(loop: For) -> None:
+def _times(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    """A product with a constant on the right, as TVM writes it."""
+    if isinstance(a, IntImm):
+        a, b = b, a
+    if isinstance(a, (Mul, Add)) and isinstance(a.b, IntImm) and isinstance(b, IntImm):
+        return a.a * (a.b * b) if isinstance(a, Mul) else _times(a.a, b) + a.b * b
+    return a * b
+
+
+def check_plain(loop: For) -> None:
     if loop.kind != ForKind.SERIAL or loop.annotations:
         state = "annotated" if loop.annotations else ForKind(loop.kind).name.lower()
         raise ScheduleError(f"{name_of(loop)} is {state} already", "split and fuse loops first")

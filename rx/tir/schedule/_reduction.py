@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from rx.arith import substitute
 from rx.arith.nodes import PrimExpr, Var
-from rx.tir._buffer import IterVar
-from rx.tir._inspect import conjuncts, mentions
+from rx.tir._buffer import Buffer, IterVar
+from rx.tir._inspect import conjuncts, mentions, walk
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_seq
 from rx.tir.analysis._accesses import Kernel
-from rx.tir.analysis._dependence import owns, reduces_in_full
+from rx.tir.analysis._dependence import owns, starts_once
 from rx.tir.analysis._paths import is_within, shared_length
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import (
@@ -27,7 +27,9 @@ from rx.tir.schedule._tree import (
     check_no_effects,
     name_of,
     replaced,
+    without_init,
 )
+from rx.tir.threads import thread_of
 
 
 class ReductionSteps(ScheduleBase):
@@ -57,10 +59,11 @@ def decompose_reduction(
     check_init_may_precede(kernel, realize, loop)
     loops = [stmt for stmt in between if isinstance(stmt, For)]
     start, nest = initialiser(realize, block.init, loops, place.reducing)
-    name = f"{block.name_hint}_update"
-    declared = {region.buffer for region in block.reads}
-    reads = (*(region for region in block.writes if region.buffer not in declared), *block.reads)
-    update = realize._replace(block=block._replace(name_hint=name, init=None, reads=reads))
+    for each in loops:
+        if each.loop_var._atom in place.reducing and thread_of(each):
+            raise ScheduleError(f"threads share {name_of(each)}, and combine their results in it")
+    rest = without_init(block)._replace(name_hint=f"{block.name_hint}_update")
+    update = realize._replace(block=rest)
     return replaced(outer, stmt_seq(nest, replaced((*between, realize), update))), start
 
 
@@ -79,7 +82,11 @@ def check_init_may_precede(kernel: Kernel, realize: SBlockRealize, loop: For) ->
     """Refuse unless a block's `init` may run for all of a loop's iterations before the first."""
     place, fixed, name = kernel.place(realize), len(kernel.place(loop).loops), name_of(realize)
     block = realize.block
-    if not reduces_in_full(kernel, realize) or block.alloc_buffers or block.match_buffers:
+    inner = [*block.alloc_buffers, *(view.buffer for view in block.match_buffers)]
+    uses_inner = block.init is not None and any(
+        node in inner for node in walk(block.init) if isinstance(node, Buffer)
+    )
+    if uses_inner or not starts_once(kernel, realize):
         raise ScheduleError(f"{name} is not a plain reduction with loops of its own")
     check_no_effects(realize)
     spatial = [n for n in range(fixed, len(place.loops)) if place.loops[n][0] not in place.reducing]
@@ -130,7 +137,7 @@ def initialiser(
     body = substitute(init, renamed)
     name, annotations = f"{realize.block.name_hint}_init", realize.block.annotations
     block = SBlock(axes, *infer_regions(body), name, body, annotations=annotations)
-    start = substitute(SBlockRealize(values, conjunction(tests), block), renamed)
+    start = substitute(SBlockRealize(values, conjunction(reversed(tests)), block), renamed)
     nest: Stmt = start
     for loop in reversed(kept):
         nest = substitute(loop._replace(body=stmt_seq()), renamed)._replace(body=nest)

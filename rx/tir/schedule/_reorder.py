@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rx.tir._inspect import as_accumulation
+from rx.tir._inspect import as_accumulation, mentions
 from rx.tir._stmt import (
     BufferStore,
     For,
@@ -16,10 +16,11 @@ from rx.tir.analysis._dependence import (
     conflicts,
     is_private,
     owns,
-    reduces_in_full,
+    starts_once,
 )
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import (
+    Block,
     LoopRV,
 )
 from rx.tir.schedule._loops import check_bounds
@@ -41,6 +42,24 @@ class ReorderSteps(ScheduleBase):
             name, stmts = self._loops(ordered_loops)
             scope, path = scope_of(self._kernel(name), *stmts)
             self._commit(name, replaced(path, reorder(scope, stmts)))
+
+    @step("ReorderBlockIterVar", "block new_order")
+    def reorder_block_iter_var(self, block: Block, new_order: Sequence[int]) -> None:
+        """List a block's axes in another order. Its loops stay as they are."""
+        name, realize = self._block(block)
+        axes, order = realize.block.iter_vars, list(map(self.get, new_order))
+        if len(order) != len(axes) or set(order) != set(range(len(axes))):
+            raise ScheduleError(
+                f"{order} is no order for the {len(axes)} axes of {name_of(realize)}"
+            )
+        for position, n in enumerate(order):
+            if any(mentions(axes[later].var, axes[n].dom) for later in order[position + 1 :]):
+                raise ScheduleError(f"the range of `{axes[n].var.name}` would use a later axis")
+        new = realize._replace(
+            iter_values=tuple(realize.iter_values[n] for n in order),
+            block=realize.block._replace(iter_vars=tuple(axes[n] for n in order)),
+        )
+        self._commit(name, replaced(self._kernel(name).place(realize).path, new), [(realize, new)])
 
 
 def reorder(kernel: Kernel, order: Sequence[For]) -> Stmt:
@@ -92,5 +111,5 @@ def is_commutative(kernel: Kernel, accesses: Sequence[Access], loops: Sequence[F
     return not first.is_init or (
         all(access.block is first.block and access.is_write for access in accesses)
         and all(loop.loop_var._atom in first.place.reducing for loop in loops)
-        and reduces_in_full(kernel, first.block)
+        and starts_once(kernel, first.block)
     )

@@ -13,16 +13,20 @@ from rx.tir.schedule._inline import InlineSteps
 from rx.tir.schedule._kinds import KindSteps
 from rx.tir.schedule._layout import LayoutSteps
 from rx.tir.schedule._loops import LoopSteps
+from rx.tir.schedule._merge import MergeSteps
 from rx.tir.schedule._pad_einsum import PadEinsumSteps
+from rx.tir.schedule._partition import PartitionSteps
 from rx.tir.schedule._products import ProductSteps
 from rx.tir.schedule._queries import QuerySteps
 from rx.tir.schedule._reduction import ReductionSteps
 from rx.tir.schedule._reindex import ReindexSteps
 from rx.tir.schedule._reorder import ReorderSteps
+from rx.tir.schedule._rfactor import RFactorSteps
 from rx.tir.schedule._rolling import RollingSteps
 from rx.tir.schedule._sampling import SamplingSteps
 from rx.tir.schedule._spread import SpreadSteps
 from rx.tir.schedule._state import StateSteps
+from rx.tir.schedule._storage import StorageSteps
 from rx.tir.schedule._tensorize import TensorizeSteps
 
 __all__ = ["Schedule"]
@@ -43,15 +47,19 @@ class Schedule(
     SpreadSteps,
     LayoutSteps,
     LoopSteps,
+    MergeSteps,
     PadEinsumSteps,
+    PartitionSteps,
     ProductSteps,
     QuerySteps,
     ReductionSteps,
     ReindexSteps,
     ReorderSteps,
     RollingSteps,
+    RFactorSteps,
     SamplingSteps,
     StateSteps,
+    StorageSteps,
     TensorizeSteps,
 ):
     """Changes the loops of a module's kernels, one step at a time. `mod` is the result so far.

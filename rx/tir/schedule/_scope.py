@@ -20,6 +20,10 @@ def scope_of(kernel: Kernel, *stmts: For | SBlockRealize) -> tuple[Kernel, Path]
     has_views = any(isinstance(s, SBlockRealize) and s.block.match_buffers for s in path)
     if has_views or not any(isinstance(stmt, While) for stmt in path):
         return kernel, (kernel.func.body,)
-    inner: Stmt = path[-1]
-    outer = [b for b, place in kernel.declarations.items() if inner not in place.path]
-    return Kernel(PrimFunc([*kernel.func.buffer_map.values(), *outer], inner)), path
+    return kernel_of(kernel, path[-1], path[-1]), path
+
+
+def kernel_of(kernel: Kernel, part: Stmt, body: Stmt) -> Kernel:
+    """A kernel for a part of another, with the buffers from outside that part as parameters."""
+    outer = [b for b, place in kernel.declarations.items() if part not in place.path]
+    return Kernel(PrimFunc([*kernel.func.buffer_map.values(), *outer], body))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
 
 from rx.arith import Atom, Dim, atoms, builders, from_terms, normal_form, terms_of, to_expr
-from rx.arith.nodes import Add, IntImm, Mul, PrimExpr, Var
+from rx.arith.nodes import Add, FloorDiv, FloorMod, IntImm, Mul, PrimExpr, Var
 from rx.tir._inspect import walk
 from rx.tir._stmt import For, ForKind, Stmt
 
@@ -31,9 +31,19 @@ def tidy(index: PrimExpr, whole: Collection[Dim] = ()) -> PrimExpr:
 
 def shortest(index: PrimExpr, whole: Collection[Dim]) -> PrimExpr:
     """A tidy index, without what cancels, as in `i // 4 * 4 + i % 4`."""
+    index = _with_short_dividends(index, whole)
     respelled = to_expr(normal_form(index), index.dtype)
     has_cancelled = _divisions(respelled) == 0 < _divisions(index)
     return tidy(respelled if has_cancelled else index, whole)
+
+
+def _with_short_dividends(index: PrimExpr, whole: Collection[Dim]) -> PrimExpr:
+    if isinstance(index, (FloorDiv, FloorMod)):
+        return index._replace(a=shortest(index.a, whole)) if not isinstance(index.a, Var) else index
+    if isinstance(index, (Add, Mul)):
+        a, b = (_with_short_dividends(side, whole) for side in (index.a, index.b))
+        return index if a is index.a and b is index.b else index._replace(a=a, b=b)
+    return index
 
 
 def _divisions(index: PrimExpr) -> int:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from rx.arith import atoms, normal_form
+from rx.arith import atoms, is_unknown, normal_form
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import walk
-from rx.tir._stmt import Bind, BufferStore, For, SBlockRealize
+from rx.tir._stmt import Bind, For, SBlockRealize
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._dependence import covers, domain_of, owns, reduces_in_full
 from rx.tir.analysis._paths import is_within
+from rx.tir.analysis._sweep import Interval
 from rx.tir.analysis._variables import undefined_vars
+from rx.tir.schedule._inverse import in_loops_over_axes
 from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of
 
 
@@ -64,17 +66,33 @@ def check_stage(kernel: Kernel, realize: SBlockRealize) -> None:
         for write in kernel.writes(buffer):
             if not is_within(write.place.path, realize):
                 raise ScheduleError(f"both {name} and {where(write)} write `{buffer.name}`")
-            if not isinstance(write.node, BufferStore) or not _is_pointwise(write, realize):
-                raise ScheduleError(f"{name} does not index `{buffer.name}` by its spatial axes")
+        if not _is_owned_by_axes(kernel, realize, buffer):
+            raise ScheduleError(f"{name} does not index `{buffer.name}` by its spatial axes")
         if any(read.buffer is buffer for read in inputs_of(kernel, realize)):
             raise ScheduleError(f"{name} reads `{buffer.name}`, which it also writes")
 
 
+def _is_owned_by_axes(kernel: Kernel, realize: SBlockRealize, buffer: Buffer) -> bool:
+    """Whether an element tells the spatial axes of the points that write it, and no other axis."""
+    if not all(write.is_direct for write in kernel.writes(buffer)):
+        return False
+    if all(_is_pointwise(write, realize) for write in kernel.writes(buffer)):
+        return True
+    writes = kernel.with_body(in_loops_over_axes(realize.block)).writes(buffer)
+    indices = [index for write in writes for index in write.indices]
+    return not any(map(is_unknown, indices)) and all(
+        owns(writes, depth, 0)
+        if axis.iter_type == IterVar.DataPar
+        else not any(axis.var._atom in atoms(index) for index in indices)
+        for depth, axis in enumerate(realize.block.iter_vars)
+    )
+
+
 def _is_pointwise(write: Access, realize: SBlockRealize) -> bool:
-    """Whether each spatial axis has an index to itself, but for an offset from outside."""
+    """The usual case: each spatial axis has an index to itself, but for an offset from outside."""
     outside = {var._atom for var in undefined_vars(realize.block)}
     indices = list(map(normal_form, write.node.indices))
-    return write.is_direct and all(
+    return all(
         any(atoms(index - axis.var._atom.poly) <= outside for index in indices)
         == (axis.iter_type == IterVar.DataPar)
         for axis in realize.block.iter_vars
@@ -117,13 +135,18 @@ def check_declared(kernel: Kernel, accesses: Iterable[Access]) -> None:
             raise ScheduleError(f"`{access.buffer.name}` does not exist where {where(access)} goes")
 
 
-def check_whole(kernel: Kernel, realize: SBlockRealize) -> None:
-    """Refuse a block unless its loops take it over its whole domain."""
+def box_run_by(kernel: Kernel, realize: SBlockRealize) -> list[Interval]:
+    """The values that a block's axes take, which must be all those of a box."""
     axes, place = realize.block.iter_vars, kernel.place(realize)
     sweep = kernel.sweep(place, 0, [kernel.dimension(axis.var) for axis in axes])
-    repeats = all(isinstance(extent, int) and extent > 0 for extent in sweep.unused())
-    if not (place.is_certain and repeats and sweep.reaches(domain_of(kernel, axes))):
-        raise ScheduleError(f"{name_of(realize)} may not run for every value of its axes")
+    domain = domain_of(kernel, axes)
+    if place.is_certain and all(isinstance(n, int) and n > 0 for n in sweep.unused()):
+        if sweep.reaches(domain):
+            return domain
+        hull = [sweep.hull(x) or whole for x, whole in zip(sweep.values, domain, strict=True)]
+        if sweep.reaches(hull):
+            return hull
+    raise ScheduleError(f"{name_of(realize)} may not run for every value of its axes")
 
 
 def check_final(kernel: Kernel, reads: Sequence[Access]) -> None:

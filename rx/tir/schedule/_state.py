@@ -46,8 +46,8 @@ class StateSteps(ScheduleBase):
             return self.state.get_sref(handle)
         if handle._is_mark:
             return StmtSRef(None, "", handle._key)
-        self._resolve(handle, Handle)
-        return StmtSRef(self, handle._func_name, handle._key)
+        name, stmt = self._resolve(handle, Handle)
+        return StmtSRef(self, name, key_of(stmt))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

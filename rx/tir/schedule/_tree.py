@@ -93,6 +93,8 @@ def inserted(path: Path, position: int, stmt: Stmt) -> Stmt:
 
 def with_regions(block: SBlock) -> SBlock:
     """The block, with its regions inferred again if it now touches other buffers."""
+    if not (block.iter_vars or block.reads or block.writes):  # It only groups other blocks.
+        return block
     reads, writes = infer_regions(block.body, block.init, block.alloc_buffers, block.match_buffers)
 
     def buffers(*regions: BufferRegion) -> set[object]:
@@ -101,6 +103,13 @@ def with_regions(block: SBlock) -> SBlock:
     if buffers(*reads, *writes) == buffers(*block.reads, *block.writes):
         return block
     return block._replace(reads=tuple(reads), writes=tuple(writes))
+
+
+def without_init(block: SBlock) -> SBlock:
+    """The rest of a reduction, which reads what it adds to."""
+    declared = {region.buffer for region in block.reads}
+    reads = (*(region for region in block.writes if region.buffer not in declared), *block.reads)
+    return block._replace(init=None, reads=reads)
 
 
 def check_no_effects(stmt: For | SBlockRealize) -> None:

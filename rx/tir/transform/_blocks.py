@@ -35,6 +35,7 @@ from rx.tir.analysis._dependence import is_independent
 from rx.tir.threads import INVARIANT, tag_of
 from rx.tir.transform._launches import with_launches_as_loops
 from rx.tir.transform._staging import with_blocks_noted
+from rx.tir.transform._starts import with_missed_starts
 from rx.tir.transform._views import resolve_views
 
 
@@ -43,7 +44,7 @@ def lower_blocks(func: PrimFunc) -> PrimFunc:
     func = with_blocks_noted(with_launches_as_loops(func))
     if any(map(_opens_view, statements_in(func.body))):
         func = resolve_views(func)
-    return func.with_body(_Lowering(func).statement(func.body))
+    return func.with_body(_Lowering(func).statement(with_missed_starts(func.body)))
 
 
 def _opens_view(stmt: Stmt) -> bool:

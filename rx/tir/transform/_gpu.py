@@ -10,6 +10,7 @@ from rx.tir.transform._all_reduce import lower_all_reduce
 from rx.tir.transform._barriers import insert_barriers
 from rx.tir.transform._blocks import lower_blocks
 from rx.tir.transform._launches import unify_threads, with_launches_as_loops
+from rx.tir.transform._reach import widen_scopes
 from rx.tir.transform._scopes import place_buffers
 from rx.tir.transform._staging import with_barriers_settled, with_blocks_noted
 from rx.tir.transform._tiles import cut_to_tiles
@@ -19,6 +20,7 @@ Step = Callable[[PrimFunc], PrimFunc]
 _STEPS: tuple[Step, ...] = (
     with_launches_as_loops,
     with_blocks_noted,
+    widen_scopes,
     lower_cross_thread_reduction,
     lower_blocks,
     place_buffers,
