@@ -8,6 +8,8 @@ from rx.arith import normal_form
 from rx.ir import ArgumentError, KindError, Node, UnknownNameError, suggest
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
+from rx.tir._inspect import returned_value
+from rx.tir._stmt import statements_in
 
 __all__ = ["TensorIntrin"]
 
@@ -26,6 +28,8 @@ class TensorIntrin(Node):
         for func in (desc, impl):
             if not isinstance(func, PrimFunc) or len(func.buffer_map) < len(func.params):
                 raise KindError("a tensor intrinsic is two kernels that take only buffers")
+            if any(returned_value(stmt) is not None for stmt in statements_in(func.body)):
+                raise KindError("a tensor intrinsic cannot return: it is part of a kernel")
         described, implemented = ([*map(_kind, f.buffer_map.values())] for f in (desc, impl))
         if described != implemented:
             raise ArgumentError(

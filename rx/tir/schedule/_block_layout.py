@@ -8,7 +8,7 @@ from rx.arith import substitute, variables_in
 from rx.arith.nodes import IntImm, PrimExpr, Range, Var
 from rx.tir._buffer import IterVar
 from rx.tir._index_map import IndexMap
-from rx.tir._stmt import For, SBlockRealize, Stmt
+from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import conflicts, owns
 from rx.tir.schedule._base import ScheduleBase
@@ -55,22 +55,23 @@ def _transformed(
         for n, (index, size) in enumerate(zip(index_map.final_indices, shape, strict=True))
     ]
     _check_any_order(kernel, realize, loops)
-    meanings = dict(
-        zip((a.var for a in old), inverse.map_indices([a.var for a in axes]), strict=True)
-    )
-    meanings |= {
-        value: meanings[a.var]
-        for a, value in zip(old, realize.iter_values, strict=True)
-        if isinstance(value, Var)
-    }
-    block = realize.block._replace(iter_vars=())
-    firsts = {axis.var: 0 for axis in old if axis.iter_type == IterVar.CommReduce}
-    block = substitute(block._replace(init=block.init and substitute(block.init, firsts)), meanings)
+    block = _in_terms_of(realize, inverse.map_indices([axis.var for axis in axes]))
     counters = [Var(f"ax{n}", axis.dtype) for n, axis in enumerate(axes)]
     new = SBlockRealize(counters, True, block._replace(iter_vars=tuple(axes)))
     path = kernel.place(loops[0] if loops else realize).path
     nest = nested(list(zip(counters, shape, strict=True)), new)
     return replaced(path, Shortener(kernel.with_body(replaced(path, nest))).statement(nest)), new
+
+
+def _in_terms_of(realize: SBlockRealize, indices: Sequence[PrimExpr]) -> SBlock:
+    """A block with these for its axes and their loops. Its `init` still sees the first step."""
+    block, meanings, firsts = realize.block, {}, {}
+    for axis, value, index in zip(block.iter_vars, realize.iter_values, indices, strict=True):
+        for var in (axis.var, value) if isinstance(value, Var) else (axis.var,):
+            meanings[var] = index
+            firsts[var] = 0 if axis.iter_type == IterVar.CommReduce else index
+    init = None if block.init is None else substitute(block.init, firsts)
+    return substitute(block._replace(iter_vars=(), init=init), meanings)  # type: ignore[no-any-return]
 
 
 def _kind(index: PrimExpr, kinds: dict[Var, int]) -> int:

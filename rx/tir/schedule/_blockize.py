@@ -77,17 +77,18 @@ def blockize(kernel: Kernel, loop: For, keep_units: bool) -> Wrapped:
     tiles = _Tiles(kernel, keep_units)
     loops, realize = _nest(loop)
     inner, conditions = tiles.divide(loops, realize)
-    regions, start = _regions(loops, inner), None
+    regions, starts = infer_regions(_regions(loops, inner)), None
     if (init := inner.block.init) is not None:
         check_init_may_precede(kernel, realize, loop)
         firsts = {axis.var: 0 for axis in tiles.axes if axis.iter_type == IterVar.CommReduce}
-        start = initialiser(inner, substitute(init, firsts), loops, kernel.place(realize).reducing)
+        reducing = kernel.place(realize).reducing
+        starts = initialiser(inner, substitute(init, firsts), loops, reducing)[1]
         declared = {region.buffer for region in inner.block.reads}
         sums = (region for region in inner.block.writes if region.buffer not in declared)
         block = inner.block._replace(init=None, reads=(*sums, *inner.block.reads))
         inner = inner._replace(block=block)
     name, body = f"{realize.block.name_hint}_o", in_loops(loops, inner)
-    block = SBlock(tiles.axes, *infer_regions(regions), name, body, start and start[1])
+    block = SBlock(tiles.axes, *regions, name, body, starts)
     outer = SBlockRealize(tiles.values, conjunction(conditions), block)
     return Wrapped(replaced(kernel.place(loop).path, outer), outer, [inner])
 
@@ -96,7 +97,7 @@ def blockize_blocks(kernel: Kernel, realizes: Sequence[SBlockRealize], keep_unit
     paths = [kernel.place(realize).path for realize in realizes]
     if len(set(map(id, realizes))) < len(realizes):
         raise ScheduleError("a block is listed twice")
-    if len({id(block_around(path)[-1:] and block_around(path)[-1]) for path in paths}) > 1:
+    if len(set(map(block_around, paths))) > 1:
         raise ScheduleError("the blocks are not all just inside the same block")
     site = paths[0][: min(shared_length(*paths), len(paths[0]) - 1)]
     if not site:

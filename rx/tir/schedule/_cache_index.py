@@ -12,14 +12,14 @@ from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import as_text, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._inspect import DIVISIONS, LoadOrStore, is_stable, mentions, operands, walk
-from rx.tir._stmt import BufferStore, SBlockRealize, SeqStmt, Stmt, stmt_seq
+from rx.tir._stmt import BufferStore, SBlockRealize, Stmt, stmt_seq
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import Block, SBlockRV, block_handle
 from rx.tir.schedule._indices import stays_in_domain
-from rx.tir.schedule._nests import pointwise, replaced_with_buffers
+from rx.tir.schedule._nests import nest_around, pointwise, replaced_with_buffers
 from rx.tir.schedule._registry import step
-from rx.tir.schedule._tree import block_around, replaced
+from rx.tir.schedule._tree import replaced
 
 
 class CacheIndexSteps(ScheduleBase):
@@ -69,11 +69,10 @@ def _tabulated(
         return new._replace(indices=tuple(loads.get(normal_form(i), i) for i in new.indices))
 
     path = kernel.place(realize).path
-    depth = len(block_around(path))
-    depth += isinstance(path[depth], SeqStmt)
-    user = replaced(path[depth:], rewrite(realize, change, operands))
+    site = nest_around(path)
+    user = replaced(path[len(site) - 1 :], rewrite(realize, change, operands))
     new = stmt_seq(*(nest for nest, _ in stages), user)
-    body = replaced_with_buffers(path[: depth + 1], new, [load.buffer for load in loads.values()])
+    body = replaced_with_buffers(site, new, [load.buffer for load in loads.values()])
     return body, [filler for _, filler in stages]
 
 

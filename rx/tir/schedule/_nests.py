@@ -10,7 +10,7 @@ from rx.arith.nodes import IntImm, PrimExpr, Range, Var
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import is_stable, mentions, returned_value
 from rx.tir._regions import infer_regions
-from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt, statements_in
+from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, SeqStmt, Stmt, statements_in
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import Path
 from rx.tir.analysis._sweep import facts_of
@@ -51,6 +51,12 @@ def plain_loops(kernel: Kernel, realize: SBlockRealize) -> list[For]:
     if not (isinstance(realize.predicate, IntImm) and realize.predicate.value):
         raise ScheduleError(f"{name} has a `T.where`", remedy)
     return loops
+
+
+def nest_around(path: Path) -> Path:
+    """The path to the outermost statement around one that is still inside the same block."""
+    depth = len(block_around(path))
+    return path[: depth + 1 + isinstance(path[depth], SeqStmt)]
 
 
 def check_no_return(stmt: Stmt) -> None:

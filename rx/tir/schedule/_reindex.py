@@ -50,7 +50,7 @@ from rx.tir.schedule._maps import (
     named_buffer,
     widest,
 )
-from rx.tir.schedule._nests import check_no_return, pointwise, replaced_with_buffers
+from rx.tir.schedule._nests import check_no_return, nest_around, pointwise, replaced_with_buffers
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._spelling import conjunction
 from rx.tir.schedule._stages import where
@@ -126,16 +126,12 @@ class _Use:
         return [axis for axis in self.realize.block.iter_vars if mentions(axis.var, *indices)]
 
     def site(self) -> Path:
-        """The outermost statement around the block in which no other must see its element."""
+        """The outermost statement around the block that holds no conflicting use of the buffer."""
         kernel, path = self.kernel, self.kernel.place(self.realize).path
         rivals = [*kernel.writes(self.buffer), *(() if self.is_read else kernel.reads(self.buffer))]
-        depth = len(block_around(path))
-        depth += isinstance(path[depth], SeqStmt)
-        for rival in rivals:
-            if (
-                rival.block is not self.realize
-                and (shared := shared_length(path, rival.place.path)) > depth
-            ):
+        depth = len(nest_around(path)) - 1
+        for rival in (rival for rival in rivals if rival.block is not self.realize):
+            if (shared := shared_length(path, rival.place.path)) > depth:
                 if not isinstance(path[shared - 1], SeqStmt):
                     raise ScheduleError(f"{where(rival)} uses `{self.buffer.name}` there too")
                 depth = shared

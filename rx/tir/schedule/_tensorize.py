@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rx.arith import BINARY, builders
-from rx.arith.nodes import BinaryOpExpr, Var
+from rx.arith.nodes import BinaryOpExpr, IntImm, Var
 from rx.ir import INT64, Attrs, as_text, rewrite
 from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir._function import PrimFunc
@@ -60,11 +60,7 @@ def _implemented(
 ) -> Stmt:
     impl = _instance(impl, windows)
     views = map(MatchBufferRegion, impl.buffer_map.values(), windows)
-    block, root = realize.block, impl.body
-    is_root = isinstance(root, SBlockRealize) and not root.block.iter_vars and not root.block.init
-    given = (
-        root.block if isinstance(root, SBlockRealize) and is_root else SBlock((), (), (), "", root)
-    )
+    block, given = realize.block, _root_of(impl)
     block = block._replace(
         body=given.body,
         alloc_buffers=(*block.alloc_buffers, *given.alloc_buffers),
@@ -72,6 +68,16 @@ def _implemented(
         annotations=Attrs({**given.annotations, **block.annotations}),
     )
     return replaced(kernel.place(realize).path, realize._replace(block=block))
+
+
+def _root_of(func: PrimFunc) -> SBlock:
+    """A block without axes that does all that a kernel does."""
+    match func.body:
+        case SBlockRealize(
+            iter_values=(), predicate=IntImm(value=1), block=SBlock(init=None) as root
+        ):
+            return root
+    return SBlock((), (), (), "root", func.body)
 
 
 def _instance(impl: PrimFunc, windows: Sequence[BufferRegion]) -> PrimFunc:
