@@ -80,8 +80,11 @@ def careless(random, depth=0):
         elif kind < 4:
             parts += [f"{element} = L[0] * 12 + bx * 6 + ty * 3 + tx"]
             parts += [BARRIER] * random.randrange(2)
-        elif kind == 4:
-            parts.append(BARRIER)
+        elif kind == 4:  # Loops that run as whole arrays.
+            row = random.choice(["S[ty, i]", "S[0, i]", "B[bx, ty, i]", "S[ty, (tx + i) % 3]"])
+            step = random.choice([f"L[0] += {row}", f"{row} = tx * 12 + ty * 6 + i", f"{row} += 1"])
+            loop = nested("for i in range(3):", step)
+            parts += [random.choice([loop, nested("if tx == 1:", loop)]), BARRIER]
         else:
             heading = f"if {random.choice(tests)}:" if kind == 5 else "for step in range(2):"
             parts.append(nested(heading, careless(random, depth + 1)))
@@ -124,7 +127,8 @@ def test_inserted_barriers_give_the_order_of_the_text():
                 lines += [margin + BARRIER]
             lines += [line]
         expected, faults = in_python("\n".join(lines), a, **LAUNCH)
-        if not faults:
+        # As in TVM, no barrier keeps the steps of one store from overwriting each other.
+        if not faults and "(tx + i) % 3] =" not in body:
             kernel = kernel_of(body, a.shape, **LAUNCH)
             rx.run(lower_for_gpu(kernel), a, b := np.zeros_like(a))
             np.testing.assert_array_equal(b, expected, body)

@@ -130,3 +130,9 @@ def test_a_scalar_from_outside_the_threads_is_one_variable():
 
     with pytest.raises(rx.RunError, match="race on `total`"):
         rx.run(f, np.zeros(1, "int32"))
+
+
+def test_a_block_too_large_to_follow_is_refused():
+    kernel = kernel_of("B[0] += 1", (16,), blocks=1, rows=1 << 15, columns=1 << 15, shared=(1,))
+    with pytest.raises(rx.UnsupportedError, match="1,073,741,824 threads"):
+        rx.run(kernel, *arrays())

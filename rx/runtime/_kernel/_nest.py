@@ -44,7 +44,7 @@ class Nest(Stmt):
 def with_nests(plain: PrimFunc, but: Collection[Stmt] = ()) -> Stmt:
     """The body, with loops gathered into a `Nest` wherever that cannot change what they compute.
 
-    The statements in `but` stay as they are, and so do the loops around them.
+    The loops in `but` stay loops, and so do those around them.
     """
     kernel = Kernel(plain)
     kept = {outer for stmt in but for outer in kernel.place(stmt).path}
@@ -58,7 +58,7 @@ def with_nests(plain: PrimFunc, but: Collection[Stmt] = ()) -> Stmt:
             return SeqStmt(_spatial(new, part) for part in new.body.seq)
         return _spatial(new, new.body)
 
-    return rewrite(plain.body, gathered, lambda s: [] if s in but else substatements(s))  # type: ignore[no-any-return]
+    return rewrite(plain.body, gathered, substatements)  # type: ignore[no-any-return]
 
 
 def _box_inside(loop: For, body: Stmt) -> Nest:

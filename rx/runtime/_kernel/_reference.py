@@ -21,7 +21,6 @@ from rx.tir import (
     AssertStmt,
     Bind,
     Buffer,
-    BufferLoad,
     BufferStore,
     Evaluate,
     For,
@@ -32,6 +31,7 @@ from rx.tir import (
     as_accumulation,
     identity_of,
     in_loops,
+    operands,
     returned_value,
     walk,
 )
@@ -217,7 +217,7 @@ class Executor(Lanes):
                     terms, leading, wide, keepdims=True, initial=neutral, where=mask
                 )
                 self.mask = np.asarray(mask.any(leading, keepdims=True))
-            before = self.evaluate(BufferLoad(store.buffer, store.indices, span=store.span))
+            before = self.evaluate(next(x for x in operands(store.value) if x is not update.term))
             self.store(store, ufunc(before.astype(wide), total).astype(dtype.numpy, copy=False))
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rx.arith import variables_in
 from rx.arith.nodes import Var
-from rx.ir import RunError
+from rx.ir import RunError, UnsupportedError
 from rx.runtime._kernel._faults import failed_assertion
 from rx.runtime._kernel._reference import Executor, checked_shape
-from rx.runtime._threads._grid import Grid, Team, Touch, sites_in
+from rx.runtime._threads._grid import Grid, Site, Team, Touch
 from rx.runtime._threads._memory import Memory, OnChip, global_memories
 from rx.runtime._threads._races import Clock, Shadow
 from rx.tir import (
@@ -31,6 +31,7 @@ from rx.tir import (
 from rx.tir.threads import BARRIER, called_by
 from rx.tir.transform import Launch
 
+_LARGEST_BLOCK = 1 << 20  # Threads. A GPU allows 1024.
 _MOST_LANES = 1 << 16  # In a team, unless one block has more.
 _MOST_ELEMENTS = 1 << 23  # In its shared and local buffers.
 
@@ -52,27 +53,39 @@ class Watcher:
         yield
 
 
+class Watched(NamedTuple):
+    """A launch to run thread by thread."""
+
+    sites: dict[int, Site]
+    contended: set[Buffer]  # The arrays that its threads may race on.
+
+
 class Host(Executor):
-    """Runs a kernel that was lowered for a GPU."""
+    """Runs a kernel that was lowered for a GPU. `launches` go by their outermost variable."""
 
     def __init__(
-        self, launches: Mapping[Stmt, set[Buffer]], watcher: Watcher, values: dict[Var, Any]
+        self, launches: Mapping[Var, Watched], watcher: Watcher, values: dict[Var, Any]
     ) -> None:
-        """For each launch to run thread by thread, `launches` has the arrays it may race on."""
         super().__init__(values)
         self._launches, self._watcher = launches, watcher
 
-    def _run(self, stmt: Stmt) -> None:
-        if stmt not in self._launches:
-            super()._run(stmt)
+    def _step(self, loop: For) -> None:
+        if loop.loop_var not in self._launches:
+            super()._step(loop)
             return
-        launch = Launch.at(stmt)
+        launch = Launch.at(loop)
         grid = Grid({tag: max(int(self.evaluate(x.extent)), 0) for tag, x in launch.loops.items()})
+        if grid.block_size > _LARGEST_BLOCK:
+            raise UnsupportedError(
+                f"a block has {grid.block_size:,} threads, but rx can follow {_LARGEST_BLOCK:,}",
+                'split the loop, and bind the outer part to "blockIdx.x"',
+            )
         if grid.block_count and grid.block_size:
-            self._launch(launch, grid, self._launches[stmt])
+            self._launch(launch, grid, *self._launches[loop.loop_var])
 
-    def _launch(self, launch: Launch, grid: Grid, contended: set[Buffer]) -> None:
-        sites = sites_in(launch.body)
+    def _launch(
+        self, launch: Launch, grid: Grid, sites: dict[int, Site], contended: set[Buffer]
+    ) -> None:
         clock, watcher = Clock(grid, sites), self._watcher
         used = {site.node.buffer for site in sites.values()}
         arrays = {buffer: array for buffer, array in self.arrays.items() if buffer in used}
@@ -113,6 +126,7 @@ class _Threads(Executor):
     ) -> None:
         super().__init__(values)
         self._team, self._clock, self._memories, self._watcher = team, clock, memories, watcher
+        self.axes = {Var("lane", "int32"): length for length in reversed(team.shape)}
         self._scopes = dict.fromkeys(memories, "global")
 
     def _run(self, stmt: Stmt) -> None:
@@ -144,7 +158,8 @@ class _Threads(Executor):
 
     def _wait(self) -> None:
         team = self._team
-        here = team.spread(True if self.mask is None else self.mask).reshape(-1, len(team.block))
+        here = np.broadcast_to(True if self.mask is None else self.mask, team.shape)
+        here = here.reshape(-1, len(team.block))
         arrived = here.any(0)
         if (is_split := arrived & ~here.all(0)).any():
             block = int(is_split.argmax())
@@ -167,7 +182,7 @@ class _Threads(Executor):
 
     def store(self, stmt: BufferStore, value: Any) -> None:
         touch, indices = self._touch(stmt, list(map(self.evaluate, stmt.indices)))
-        self._memories[stmt.buffer].store(touch, indices, value)
+        self._memories[stmt.buffer].store(touch._replace(value=value), indices)
 
     def _touch(self, access: LoadOrStore, indices: list[Any]) -> tuple[Touch, list[Any]]:
         shape = self.arrays[access.buffer].shape

@@ -56,13 +56,6 @@ class Team:
     def lane(self) -> Array:
         return np.arange(prod(self.shape)).reshape(self.shape)
 
-    def spread(self, value: Any) -> Array:
-        return np.broadcast_to(value, self.shape)
-
-    def running(self, value: Any, mask: Array | None) -> Array:
-        """A value in each running lane, as one row."""
-        return self.spread(value).ravel() if mask is None else self.spread(value)[self.spread(mask)]
-
 
 class Site(NamedTuple):
     """A load or store in the text, and its statement."""
@@ -97,9 +90,14 @@ class Touch(NamedTuple):
     offset: Any  # Of each lane's element, in row-major order.
     team: Team
     mask: Array | None
+    value: Any = 0  # That is stored.
 
     def running(self, value: Any) -> Array:
-        return self.team.running(value, self.mask)
+        """A value in each running lane, as one row. Loops that run as a whole add to the lanes."""
+        parts = (self.offset, self.value, self.mask)
+        lanes = np.broadcast_shapes(self.team.shape, *map(np.shape, parts))
+        spread = np.broadcast_to(value, lanes)
+        return spread.ravel() if self.mask is None else spread[np.broadcast_to(self.mask, lanes)]
 
     def thread(self, lane: int) -> tuple[int, int]:
         """The numbers of the block and the thread of one of the running lanes."""

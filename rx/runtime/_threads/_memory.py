@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rx.ir import Array, RunError
+from rx.runtime._kernel._lanes import with_rank
 from rx.runtime._threads._grid import Touch
 from rx.runtime._threads._races import Clock, Shadow
 from rx.tir import Buffer
@@ -24,18 +25,18 @@ class Memory:
             self.shadow.read(touch, self._places)
         return self._get(touch, indices)
 
-    def store(self, touch: Touch, indices: list[Any], value: Any) -> None:
+    def store(self, touch: Touch, indices: list[Any]) -> None:
         if self.shadow is None:
-            self._put(touch, indices, value)
+            self._put(touch, indices)
             return
-        before, value = np.array(self._get(touch, indices)), np.array(value)
-        self._put(touch, indices, value)
+        before, value = np.array(self._get(touch, indices)), np.array(touch.value)
+        self._put(touch, indices)
         self.shadow.write(touch, self._places(touch), before, value, self._get(touch, indices))
 
     def _get(self, touch: Touch, indices: list[Any]) -> Any:
         raise NotImplementedError
 
-    def _put(self, touch: Touch, indices: list[Any], value: Any) -> None:
+    def _put(self, touch: Touch, indices: list[Any]) -> None:
         raise NotImplementedError
 
     def _places(self, touch: Touch) -> Any:
@@ -55,11 +56,11 @@ class Global(Memory):
             return self.array.reshape(-1).take(touch.offset)
         return self.array[tuple(indices)]
 
-    def _put(self, touch: Touch, indices: list[Any], value: Any) -> None:
+    def _put(self, touch: Touch, indices: list[Any]) -> None:
         if self.array.flags.c_contiguous:
-            self.array.reshape(-1)[touch.running(touch.offset)] = touch.running(value)
+            self.array.reshape(-1)[touch.running(touch.offset)] = touch.running(touch.value)
         else:
-            self.array[tuple(map(touch.running, indices))] = touch.running(value)
+            self.array[tuple(map(touch.running, indices))] = touch.running(touch.value)
 
     def _places(self, touch: Touch) -> Any:
         if self.layout is None:
@@ -124,22 +125,25 @@ class OnChip(Memory):
     def _get(self, touch: Touch, indices: list[Any]) -> Any:
         return self._gathered(self._values, touch)
 
-    def _gathered(self, array: Array, touch: Touch) -> Any:
-        if not touch.offset.ndim:
-            return array[touch.offset]
-        if self._owner.ndim == 1 == touch.offset.shape[-1]:  # Whole rows, which is faster.
-            return array.take(touch.offset[..., 0], 0)
-        return array.reshape(-1).take(self._places(touch))
+    def _rows(self, touch: Touch) -> Array | None:
+        """The offsets, if they are the same for all owners, so that whole rows can be copied."""
+        offset = with_rank(touch.offset, max(touch.offset.ndim, self._owner.ndim))
+        leading = offset.shape[: -self._owner.ndim]
+        return offset.reshape(leading) if prod(leading) == offset.size else None
 
-    def _put(self, touch: Touch, indices: list[Any], value: Any) -> None:
+    def _gathered(self, array: Array, touch: Touch) -> Any:
+        rows = self._rows(touch)
+        return array.reshape(-1).take(self._places(touch)) if rows is None else array.take(rows, 0)
+
+    def _put(self, touch: Touch, indices: list[Any]) -> None:
         offset, is_private = touch.offset, self._owner.shape == touch.team.shape
-        if is_private and not offset.ndim and touch.mask is None:
-            self._values[offset] = value
-            if not self._is_written_by_all[offset]:
-                self._is_written[offset] = self._is_written_by_all[offset] = True
+        if is_private and touch.mask is None and (rows := self._rows(touch)) is not None:
+            self._values[rows] = touch.value
+            if not self._is_written_by_all[rows].all():
+                self._is_written[rows] = self._is_written_by_all[rows] = True
             return
         places = touch.running(self._places(touch))
-        self._values.reshape(-1)[places] = touch.running(value)
+        self._values.reshape(-1)[places] = touch.running(touch.value)
         if (news := np.unique(offset[~self._is_written_by_all[offset]])).size:
             self._is_written.reshape(-1)[places] = True
             self._is_written_by_all[news] = self._is_written[news].reshape(len(news), -1).all(1)

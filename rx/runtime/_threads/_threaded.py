@@ -9,7 +9,8 @@ from rx.arith.nodes import Call, Var
 from rx.ir import Array
 from rx.runtime._kernel._nest import with_nests
 from rx.runtime._kernel._reference import execute
-from rx.runtime._threads._executor import Host, Watcher
+from rx.runtime._threads._executor import Host, Watched, Watcher
+from rx.runtime._threads._grid import sites_in
 from rx.tir import Buffer, For, PrimFunc, Stmt, has_effects, walk
 from rx.tir.analysis import Kernel, conflicts, owns
 from rx.tir.transform import Launch, launches_in, leaves_barriers_to_lowering, lower_for_gpu
@@ -48,19 +49,25 @@ class Threaded:
         return Kernel(self.lowered)
 
     @cached_property
-    def _written(self) -> dict[Stmt, set[Buffer]]:
-        within = self._kernel.within
-        return {root: {a.buffer for a in within(root) if a.is_write} for root in self.launches}
+    def _written(self) -> dict[Var, Watched]:
+        """Every launch, with all that it writes."""
+        return {
+            root.loop_var: Watched(
+                sites_in(root),
+                {access.buffer for access in self._kernel.within(root) if access.is_write},
+            )
+            for root in self.launches
+        }
 
     @cached_property
-    def _contended(self) -> dict[Stmt, set[Buffer]]:
-        """The arrays in which threads may meet, for each launch that is more than plain loops."""
-        found: dict[Stmt, set[Buffer]] = {}
+    def _contended(self) -> dict[Var, Watched]:
+        """The launches that are more than plain loops, with the arrays where threads may meet."""
+        found: dict[Var, Watched] = {}
         for root in self.launches:
             launch = Launch.at(root)
             own = {*launch.buffers("shared"), *launch.buffers("local")}
             if (contended := self._unproved(launch, root, own)) or own or has_effects(root):
-                found[root] = contended
+                found[root.loop_var] = Watched(sites_in(root), contended)
         return found
 
     def _unproved(self, launch: Launch, root: For, own: set[Buffer]) -> set[Buffer]:
@@ -73,4 +80,7 @@ class Threaded:
 
     @cached_property
     def _nests(self) -> Stmt:
-        return with_nests(self.lowered, but=self._contended)
+        watched = (Launch.at(root) for root in self.launches if root.loop_var in self._contended)
+        return with_nests(
+            self.lowered, but=[x for launch in watched for x in launch.loops.values()]
+        )
