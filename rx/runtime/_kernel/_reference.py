@@ -217,7 +217,8 @@ class Executor(Lanes):
                     terms, leading, wide, keepdims=True, initial=neutral, where=mask
                 )
                 self.mask = np.asarray(mask.any(leading, keepdims=True))
-            before = self.evaluate(next(x for x in operands(store.value) if x is not update.term))
+            sides: list[Any] = operands(store.value)
+            before = self.evaluate(sides[sides[0] is update.term])
             self.store(store, ufunc(before.astype(wide), total).astype(dtype.numpy, copy=False))
 
 

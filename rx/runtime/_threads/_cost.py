@@ -166,7 +166,8 @@ class _Counter(Watcher):
 
 
 def _no_cost(site: Site, scope: str) -> AccessCost:
-    return AccessCost(site.node.buffer.name, scope, site.is_write, site.span and site.span.line)
+    line = site.span.line if site.span else None
+    return AccessCost(site.node.buffer.name, scope, site.is_write, line)
 
 
 def _extends(vector: list[Touch], touch: Touch) -> bool:

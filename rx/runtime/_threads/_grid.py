@@ -94,7 +94,7 @@ class Touch(NamedTuple):
 
     def running(self, value: Any) -> Array:
         """A value in each running lane, as one row. Loops that run as a whole add to the lanes."""
-        parts = (self.offset, self.value, self.mask)
+        parts: Any = (self.offset, self.value, self.mask)
         lanes = np.broadcast_shapes(self.team.shape, *map(np.shape, parts))
         spread = np.broadcast_to(value, lanes)
         return spread.ravel() if self.mask is None else spread[np.broadcast_to(self.mask, lanes)]

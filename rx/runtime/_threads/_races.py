@@ -37,7 +37,7 @@ class Clock:
     def start(self, team: Team) -> None:
         self._blocks, self._threads = team.block << self._block_at, team.thread << self._thread_at
 
-    def pass_barrier(self, arrived: Array) -> None:
+    def pass_barrier(self, arrived: Any) -> None:
         self._blocks = self._blocks + (arrived.astype("int64") << self._barriers_at)
 
     def stamped(self, touch: Touch) -> Callable[[], tuple[Array, Array]]:
@@ -50,7 +50,7 @@ class Clock:
 
         return stamps
 
-    def are_unordered(self, recorded: Array, stamps: Array) -> Array:
+    def are_unordered(self, recorded: Array, stamps: Array) -> Any:
         differing = recorded ^ stamps
         is_in_step = (differing >= 1 << self._thread_at) & (differing < 1 << self._barriers_at)
         return (recorded != 0) & (is_in_step | (differing >= 1 << self._block_at))
@@ -90,7 +90,9 @@ class Shadow:
             self._check(self._writes, touch, touch.running(locate(touch)), stamped())
         # Most reads of shared memory are followed by a barrier, and need never be recorded.
         self._deferred.append((touch, locate, stamped))
-        self._cost += _LEAST_COST + touch.offset.size + np.size(touch.mask)
+        self._cost += (
+            _LEAST_COST + touch.offset.size + (0 if touch.mask is None else touch.mask.size)
+        )
         if self._cost > _MOST_DEFERRED:
             self._record_reads()
 

@@ -37,7 +37,7 @@ def watch_threads(kernel: PrimFunc | IRModule, args: Sequence[Any], watcher: Wat
 
 
 def _kernel_in(given: object) -> PrimFunc:
-    functions = given.by_name if isinstance(given, IRModule) else {"main": given}
+    functions: Any = given.by_name if isinstance(given, IRModule) else {"main": given}
     kernels = {name: func for name, func in functions.items() if isinstance(func, PrimFunc)}
     if "main" not in kernels and len(kernels) != 1:
         raise KindError(

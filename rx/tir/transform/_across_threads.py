@@ -85,8 +85,8 @@ class _Reduction:
         # A thread keeps a partial result for each step of the other loops that it runs meanwhile.
         around = [loop for loop in loops if loop not in serial]
         steps = [loop for loop in around if not tag_of(loop).startswith(("thread", "block"))]
-        index = [loop.loop_var - loop.min for loop in steps] or [0]
-        shape = [loop.extent for loop in steps] or [1]
+        index: Any = [loop.loop_var - loop.min for loop in steps] or [0]
+        shape: Any = [loop.extent for loop in steps] or [1]
         partial = [_local(shape, element, "in_thread")[index] for element in update.elements]
         total = [_local([1], element, "of_block")[0] for element in update.elements]
         span, reducer = self._block.span, update.reducer

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -163,11 +163,11 @@ class _Unifier:
             return stmt  # type: ignore[no-any-return]
         if busy and isinstance(stmt, Bind):
             zero = builders.const(0, stmt.var.dtype)
-            return Bind(stmt.var, builders.if_then_else(reduce(And, busy), stmt.value, zero))
+            return Bind(stmt.var, builders.if_then_else(_all_of(busy), stmt.value, zero))
         if called_by(stmt) == ALL_REDUCE:
             args = list(stmt.value.args)
             takes_part = args[0].value + 1
-            args[takes_part] = reduce(And, [*busy, builders.condition(args[takes_part])])
+            args[takes_part] = _all_of([*busy, builders.condition(args[takes_part])])
             return stmt._replace(value=stmt.value._replace(args=tuple(args)))  # type: ignore[no-any-return]
         if not (parts := parts_of(stmt)):
             return guarded([*busy, *self._first_only(stmt, inside)], stmt)
@@ -194,6 +194,10 @@ class _Unifier:
             if tag not in inside and tag.startswith(sharers)
             if not (isinstance(loop.extent, IntImm) and loop.extent.value == 1)
         ]
+
+
+def _all_of(tests: Sequence[PrimExpr]) -> PrimExpr:
+    return reduce(And, tests)
 
 
 def _has_several_steps(stmt: Stmt) -> bool:

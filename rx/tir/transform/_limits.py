@@ -6,10 +6,9 @@ from math import prod
 from typing import NamedTuple
 
 from rx.arith import normal_form
-from rx.ir import UnsupportedError
+from rx.ir import Span, UnsupportedError
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
-from rx.tir._stmt import For
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.threads import tag_of
 from rx.tir.transform._launches import Launch, launches_in
@@ -23,7 +22,7 @@ class LaunchLimits(NamedTuple):
     shared_bytes: int = 48 << 10
     blocks_along: tuple[int, ...] = (2**31 - 1, 65535, 65535)
 
-    def check(self, extents: dict[str, int], loop: For | None = None) -> None:
+    def check(self, extents: dict[str, int], span: Span | None = None) -> None:
         """Refuse a launch with these numbers of blocks and threads, by tag."""
         threads = prod(extent for tag, extent in extents.items() if tag.startswith("thread"))
         claims = [("threads in a block", threads, self.threads)]
@@ -35,7 +34,7 @@ class LaunchLimits(NamedTuple):
                 raise UnsupportedError(
                     f"the kernel launches {wanted} {what}, but the target allows {limit}",
                     "split the loop, and bind only a part of it",
-                    loop and loop.span,
+                    span,
                 )
 
 
@@ -65,7 +64,7 @@ def check_launch(func: PrimFunc, limits: LaunchLimits) -> None:
     for root in launches_in(func.body):
         launch = Launch.at(root)
         extents = {tag: normal_form(loop.extent) for tag, loop in launch.loops.items()}
-        limits.check({tag: n for tag, n in extents.items() if isinstance(n, int)}, root)
+        limits.check({tag: n for tag, n in extents.items() if isinstance(n, int)}, root.span)
         sizes = {buffer: _bytes_of(buffer) for buffer in launch.buffers("shared")}
         if (total := sum(sizes.values())) > limits.shared_bytes:
             largest = max(sizes, key=sizes.__getitem__)

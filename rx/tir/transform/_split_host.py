@@ -6,6 +6,7 @@ from functools import partial
 from itertools import count
 
 from rx.arith import substitute, variables_in
+from rx.arith.nodes import Var
 from rx.ir import GlobalVar, IRModule
 from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
 from rx.tir._buffer import Buffer
@@ -42,7 +43,7 @@ def _called(mod: IRModule, stem: str, launch: For) -> Stmt:
     free = undefined_vars(launch)
     used = (node for node in walk(launch) if isinstance(node, Buffer))
     buffers = {buffer.data: buffer for buffer in used if buffer.data in set(free)}
-    params = [*buffers.values(), *(var for var in free if var not in buffers)]
+    params: list[Buffer | Var] = [*buffers.values(), *(var for var in free if var not in buffers)]
     kernel = PrimFunc(params, launch, attrs={_ON_DEVICE: True}, span=launch.span)
     names = (f"{stem}_{n}" if n else stem for n in count())
     name = next(name for name in names if name not in mod.by_name)
