@@ -129,7 +129,9 @@ class GpuExecutable(Executable):
             if all(
                 is_stable(n) and values.keys() >= set(variables_in(n)) for n in extents.values()
             ):
-                program.limits.check({tag: evaluate(n, values) for tag, n in extents.items()}, loop)
+                program.limits.check(
+                    {tag: evaluate(n, values) for tag, n in extents.items()}, loop.span
+                )
         given = [on_host(arg) if isinstance(arg, DeviceArray) else arg for arg in args]
         return self._run_kernel(lowering.scheduled, given)
 
