@@ -11,7 +11,7 @@ from typing import Any
 
 from rx import tir
 from rx.core import ExprFunctor
-from rx.ir import DEVICE_TYPES, KindError, attr_value, device
+from rx.ir import DEVICE_TYPES, TAGS, KindError, Target, attr_value, device
 
 # The comments that the printer puts above a script, by the prefix that each explains.
 SCRIPT_IMPORTS = {
@@ -37,6 +37,10 @@ def enabled(target: str) -> bool:
     """Whether rx can run code for a target."""
     kind = target.partition(" ")[0]
     return kind in DEVICE_TYPES and device(kind).exist
+
+
+def list_tags() -> dict[str, Target]:
+    return {tag: Target(tag) for tag in TAGS}
 
 
 def convert(value: Any) -> Any:

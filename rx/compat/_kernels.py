@@ -11,7 +11,7 @@ from rx.tir import PrimFunc
 
 
 def build(mod: Any, *args: Any, **options: Any) -> Executable:
-    """`rx.build`, but a module of nothing but kernels runs as it is written.
+    """`rx.build`, but a module of nothing but kernels runs on a CPU as it is written.
 
     Programs for TVM time such a build as the baseline that their schedules improve on.
     """

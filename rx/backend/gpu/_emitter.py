@@ -246,7 +246,7 @@ class _KernelWriter(Expressions):
         elif isinstance(stmt, BufferStore):
             self._store(stmt)
         elif isinstance(stmt, Bind):
-            self.values[stmt.var] = self.named(*self.evaluate(stmt.value), stmt.var.name)
+            self.values[stmt.var] = self.named(self.evaluate(stmt.value)[0], stmt.var.name)
         elif isinstance(stmt, For) and not stmt.thread_binding:
             self._for(stmt)
         elif isinstance(stmt, While):

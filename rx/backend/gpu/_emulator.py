@@ -50,5 +50,4 @@ class Emulator(Driver):
 
 def on_host(array: DeviceArray) -> Array:
     """The very memory of an emulated array."""
-    data: Array = array.block[array.offset : array.offset + array.nbytes]
-    return data.view(array.dtype).reshape(array.shape)
+    return np.ndarray(array.shape, array.dtype, array.block, array.offset)

@@ -102,14 +102,14 @@ class GpuExecutable(Executable):
             return super()._call_kernel(kernel, *args)
         values = [arg.array if isinstance(arg, DeviceTensor) else arg for arg in args]
         self._sizes_for(kernel, values)
-        places = {}
+        first = None
         for position, buffer in plan_of(kernel).signature.buffers.items():
             value, subject = values[position], f"`{buffer.name}` of `{self._names[kernel]}`"
             driver = value.driver if isinstance(value, DeviceArray) else None
             if driver is None or driver.device.type != self.target.kind:
                 raise misplaced(subject, driver, f"{self.target.kind}, which it was built for")
-            if driver is not places.setdefault("first", driver):
-                raise misplaced(subject, driver, f"{place_of(places['first'])}, as the others are")
+            if driver is not (first := first or driver):
+                raise misplaced(subject, driver, f"{place_of(first)}, as the others are")
         return self.launch(kernel, values)
 
     def launch(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:

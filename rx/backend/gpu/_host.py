@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from itertools import permutations
 from math import prod
 from typing import Any
 
@@ -13,12 +14,12 @@ from rx.arith import evaluate
 from rx.arith.nodes import Call, IntImm, PrimExpr, Var
 from rx.backend.gpu._driver import Geometry, RealDriver
 from rx.backend.gpu._emitter import BLOCK, GRID, Entry, Source
-from rx.ir import INT64, DeviceArray, Error, Node
+from rx.ir import INT64, DeviceArray, Error, UnsupportedError
 from rx.runtime import checked_shape, division_by_zero, execute, failed_assertion, failed_check
 from rx.tir import (
-    DIVISIONS,
     AllocBuffer,
     AssertStmt,
+    AttrStmt,
     Bind,
     Buffer,
     Evaluate,
@@ -35,7 +36,7 @@ from rx.tir import (
     substatements,
     walk,
 )
-from rx.tir.threads import tag_of
+from rx.tir.threads import BARRIER, called_by, tag_of
 from rx.tir.transform import LaunchLimits
 
 _FAULT = struct.Struct("=i4xqq")  # The site, and for an index its value and its extent.
@@ -56,7 +57,7 @@ def on_host(stmt: Stmt) -> Iterator[Stmt]:
     """The statements that the host reaches, in the order of the text."""
     yield stmt
     for part in [] if is_launch(stmt) else substatements(stmt):
-        yield from on_host(part)  # type: ignore[arg-type]
+        yield from on_host(part)
 
 
 def entries_of(func: PrimFunc, name: str, source: Source, overlap: bool) -> dict[int, Entry]:
@@ -124,9 +125,11 @@ class Host:
                 arm := stmt.then_case if self._value(stmt.condition) else stmt.else_case
             ) is not None:
                 self._statement(arm)
+        elif isinstance(stmt, AttrStmt):
+            self._statement(stmt.body)
         elif (result := returned_value(stmt)) is not None:
             raise _Return(self._value(result))
-        else:
+        elif called_by(stmt) != BARRIER:  # Launches are in order anyway.
             self._by_reference(stmt)
 
     def _value(self, expr: PrimExpr) -> Any:
@@ -159,8 +162,7 @@ class Host:
         self._limits.check(extents)
         grid, block = ([extents.get(tag, 1) for tag in tags] for tags in (GRID, BLOCK))
         given = [self._arrays[buffer] for buffer in entry.buffers]
-        # OpenCL can pass only the start of a block.
-        passed = [array.copy() if array.offset else array for array in given]
+        passed = _from_starts(given, [buffer in entry.written for buffer in entry.buffers])
         args: list[Any] = [
             *passed,
             *(self._zeros(b, prod(extents.values())) for b in entry.spilled),
@@ -175,18 +177,22 @@ class Host:
         for buffer, array, copy in zip(entry.buffers, given, passed, strict=True):
             if copy is not array and buffer in entry.written:
                 array.assign(copy)
-        if any(self._may_fail(site.node) for site in entry.sites):  # Only then must the host wait.
+        if entry.sites:  # Only then must the host wait.
             site, index, extent = _FAULT.unpack(fault.read().tobytes())
             if site:
                 node, span = entry.sites[site - 1]
                 raise _error(node, index, extent).at(span)
 
-    def _may_fail(self, site: Node) -> bool:
-        """A division by a size does not, once that is known."""
-        is_known = (
-            isinstance(site, DIVISIONS) and isinstance(site.b, Var) and site.b in self._values
-        )
-        return not (is_known and self._values[site.b])  # type: ignore[attr-defined]
+
+def _from_starts(arrays: list[DeviceArray], are_written: list[bool]) -> list[DeviceArray]:
+    """OpenCL can pass only the start of a block, so a view further in is copied."""
+    for (a, is_written), (b, _) in permutations(zip(arrays, are_written, strict=True), 2):
+        if is_written and (a.offset or b.offset) and a.overlaps(b):
+            raise UnsupportedError(
+                "a kernel on a GPU cannot write to views that overlap inside their storage",
+                "pass it a copy of one",
+            )
+    return [array.copy() if array.offset else array for array in arrays]
 
 
 def _error(site: Any, index: int, extent: int) -> Error:

@@ -11,7 +11,7 @@ from rx.backend.gpu._host import is_launch, on_host
 from rx.ir import Target, rewrite
 from rx.tir import For, PrimFunc, While, statements_in, substatements, transform
 from rx.tir.analysis import Doubt, doubtful_indices
-from rx.tir.rules import apply_rules, gpu, is_scheduled
+from rx.tir.rules import apply_rules, gpu
 from rx.tir.threads import tag_of
 from rx.tir.transform import Launch, LaunchLimits, check_launch, has_threads
 
@@ -32,16 +32,16 @@ class Lowering:
     def __init__(self, func: PrimFunc, target: Target, checked: bool, overlap: bool) -> None:
         self.steps: dict[str, PrimFunc] = {}  # The kernel after each.
         self._checked = checked or any(key.endswith(".noalias") for key in func.attrs)
-        self.result = func
+        self.result = func if has_threads(func) else _unmarked(func)
         if has_threads(func):
             is_doubtful = True
         else:
             self._apply(partial(transform.desugared, overlapping=overlap))
             is_doubtful = bool(doubtful_indices(self.result))
-            if not overlap and not is_scheduled(func):
+            if not overlap:
                 self._apply(*_default_schedule(target, is_doubtful))
         self.scheduled = self.result  # What an emulator takes. The CPU has the later steps too.
-        self._apply(transform.lower_for_gpu)
+        self._apply(partial(transform.lower_for_gpu, overlapping=overlap))
         check_launch(self.result, limits_of(target))
         self._apply(*[self.check_indices] * is_doubtful, *[accumulate_in_registers] * (not overlap))
 
@@ -58,6 +58,12 @@ class Lowering:
         doubts = doubtful_indices(func)
         sites = [site for site, why in doubts if self._checked or why is not Doubt.SOMETIMES]
         return transform.check_indices(func, sites)
+
+
+def _unmarked(func: PrimFunc) -> PrimFunc:
+    """A kernel without threads was not scheduled for a GPU, whatever it says."""
+    func = func.without_attr("tirx.is_scheduled").without_attr("tir.is_scheduled")
+    return func._replace(is_scheduled=None)
 
 
 def _default_schedule(target: Target, is_doubtful: bool) -> Iterator[Step]:

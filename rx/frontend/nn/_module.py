@@ -169,6 +169,7 @@ class Module:
     ) -> Any:
         """Build the methods, with the weights as they are now: `model.jit(spec)["forward"](x)`.
 
+        device: Where they run. Arguments are copied to a GPU, and results back.
         out_format: "torch" or "numpy", for the results.
         """
         from rx.frontend.nn._run import Compiled

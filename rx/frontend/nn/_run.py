@@ -18,8 +18,8 @@ from rx.frontend.nn._module import Effect, Module
 from rx.frontend.nn._nests import leaves, map_leaves
 from rx.frontend.nn._tensor import Parameter, Tensor
 from rx.frontend.nn.llm.kv_cache import PagedKVCache
-from rx.ir import ArgumentError, Device, KindError, count, device
-from rx.runtime import PagedCache, RowCache, ShapeTuple, from_host, map_arrays, run
+from rx.ir import ArgumentError, Device, DeviceTensor, KindError, count, device
+from rx.runtime import PagedCache, RowCache, ShapeTuple, from_host, map_arrays, run, tensor
 
 
 def run_now(module: Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -87,11 +87,12 @@ class Compiled:
             raise ArgumentError(f'`out_format` must be "torch" or "numpy", not {format!r}')
         self._convert = _torch_converter() if format == "torch" else np.asarray
         mod, params, _ = Exporter(debug).build(module_spec)
-        self.spec, self.params = module_spec, _values(params)
-        place = on if isinstance(on, Device) else device(on)
-        if place.type == "cpu":  # Once, and not at each call.
-            self.params = list(map(from_host, self.params))
-        self.vm = VirtualMachine(build(mod, relax_pipeline=pipeline), place)
+        self._device = place = on if isinstance(on, Device) else device(on)
+        is_cpu, weights = place.type == "cpu", _values(params)
+        target = "llvm" if is_cpu else place.type
+        self.vm = VirtualMachine(build(mod, target, relax_pipeline=pipeline), place)
+        self.spec = module_spec
+        self.params = list(map(from_host if is_cpu else self._there, weights))  # Not at each call.
         self.effects = self.vm[INITIALIZER]() if INITIALIZER in mod else ()
 
     def __getitem__(self, method_name: str) -> Callable[..., Any]:
@@ -103,10 +104,20 @@ class Compiled:
         signature = inspect.Signature([inspect.Parameter(name, kind) for name in method.arg_names])
         inputs = map(_as_input, method.arg_specs, signature.bind(*args, **kwargs).args)
         effects = _passed(_drafts(self.effects), method.effect_mode)
-        result = function(*inputs, *effects, *_passed(self.params, method.param_mode))
+        result = function(
+            *map(self._there, inputs), *effects, *_passed(self.params, method.param_mode)
+        )
         if self.effects and method.effect_mode != "none":
             result, self.effects = result
-        return _as_lists(map_arrays(from_host(result), self._convert))
+        here = map_leaves(lambda x: x.numpy() if isinstance(x, DeviceTensor) else x, result)
+        return _as_lists(map_arrays(from_host(here), self._convert))
+
+    def _there(self, value: Any) -> Any:
+        def moved(x: Any) -> Any:
+            is_on_host = hasattr(x, "__dlpack__") and not isinstance(x, DeviceTensor)
+            return tensor(x, self._device) if is_on_host else x
+
+        return value if self._device.type == "cpu" else map_leaves(moved, value)
 
 
 def _passed(values: Sequence[Any], mode: str) -> Sequence[Any]:

@@ -72,7 +72,7 @@ class _Block:
 
     def _together(self, stmt: Stmt) -> Stmt:
         """What all threads reach."""
-        rest, done = stmt_list(stmt), []
+        rest, done = stmt_list(stmt), list[Stmt]()
         for waits, group in groupby(stmt_list(stmt), has_barrier):
             parts = list(group)
             rest = rest[len(parts) :]
@@ -119,8 +119,8 @@ class _Block:
 
         return rewrite(root, change, operands)
 
-    def _each(self, stmt: Stmt) -> Stmt:
-        stmt = self._own(stmt)
+    def _each(self, part: Stmt) -> Stmt:
+        stmt: Stmt = self._own(part)
         if not self._threads:
             return stmt
         *outer, last = self._threads

@@ -60,6 +60,9 @@ CASES = {
                 at = S[0] + 1
                 T.tvm_storage_sync("shared")
             B[tx] = at""",
+    "vectors": f"""
+        {THREADS}
+            B[T.Ramp(tx * 2, 1, 2)] = A[T.Ramp(tx + k, 2, 2)] * T.Broadcast(k, 2)""",
     "histogram": """
         for i in range(n):
             counts = T.alloc_buffer([n], "int32")
@@ -105,6 +108,9 @@ def test_a_fault_writes_nothing_outside(gpu):
     with pytest.raises(rx.BoundsError, match="writes `B`, whose axis 0 has size 16"):
         lib(empty([16], "int32", gpu), middle, 9 * 4)
     assert (whole.numpy()[:16] == 7).all() and (whole.numpy()[32:] == 7).all()
+    if not gpu.is_emulated:
+        with pytest.raises(rx.UnsupportedError, match="views that overlap"):
+            lib(middle, middle, 0)
 
 
 @in_sweep

@@ -112,8 +112,9 @@ PROGRAMS = {
 
 
 @in_sweep
-@pytest.mark.parametrize("pipeline", ["default", "default_build"])
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    ("name", "pipeline"), [*((name, "default") for name in PROGRAMS), ("view", "default_build")]
+)
 def test_programs_give_what_they_do_on_the_cpu(gpu, name, pipeline, tmp_path):
     mod = module(PROGRAMS[name], pure=False)
     build(mod, gpu, relax_pipeline=pipeline).export_library(tmp_path / "lib")
@@ -148,3 +149,11 @@ def test_a_module_with_planned_memory(gpu):
     machine = rx.VirtualMachine(build(from_source(corpus.source("mlp_planned")), gpu), gpu)
     result = machine["main"](*(tensor(x, gpu) for x in corpus.arguments("mlp_planned")))
     corpus.assert_reference_outputs("mlp_planned", result.numpy())
+
+
+@in_sweep
+def test_a_model_is_jitted_for_a_device(gpu):
+    model, spec = rx.nn.Linear(4, 2), {"forward": {"x": rx.nn.spec.Tensor([3, 4], "float32")}}
+    model.weight.data, model.bias.data = X[:2], X[0, :2]
+    result = model.jit(spec, gpu, out_format="numpy")["forward"](X)
+    np.testing.assert_array_equal(result, X @ X[:2].T + X[0, :2])

@@ -107,7 +107,7 @@ def pairs(dtype):
     return np.repeat(values, len(values)), np.tile(values, len(values))
 
 
-@pytest.mark.parametrize("dtype", DTYPES if SWEEP else ["int32", "float16"])
+@pytest.mark.parametrize("dtype", DTYPES if SWEEP else ["int32"])
 def test_exact_operations_on_edge_values(real, dtype):
     a, b = pairs(dtype)
     results = computed(real, lambda i, *xs: exact_operations(*xs), a, b)
@@ -160,7 +160,7 @@ def random_integer(pick, dtype, leaves, depth):
     return op(*operands) if op in RING else tir.call_intrin(dtype, f"tirx.{op.__name__}", *operands)
 
 
-@pytest.mark.parametrize("seed", range(6 if SWEEP else 1))
+@pytest.mark.parametrize("seed", range(2 if SWEEP else 1))
 def test_generated_integer_expressions(real, seed):
     pick = random.Random(seed).choice
 

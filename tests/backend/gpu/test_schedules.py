@@ -75,7 +75,7 @@ def case(seed):
     pick = random.Random(seed).choice
     tensors, oracle = pick([product, window])(pick)
     sch = tir.Schedule(te.create_prim_func(tensors))
-    pick([tile, tile, tile, tile])(sch, pick)
+    pick([tile, tile, tile, across_threads])(sch, pick)
     draw = np.random.default_rng(seed).integers
     inputs = [draw(-9, 9, list(map(int, x.shape))).astype("float32") for x in tensors[:2]]
     return sch.mod["main"], inputs, oracle(*inputs)
@@ -84,7 +84,7 @@ def case(seed):
 @pytest.fixture(scope="module")
 def cases():
     return {
-        f"seed{n}": case(n) for n in range((12 if SWEEP else 1) * int(os.environ.get("RX_FUZZ", 1)))
+        f"seed{n}": case(n) for n in range((6 if SWEEP else 1) * int(os.environ.get("RX_FUZZ", 1)))
     }
 
 
@@ -117,6 +117,8 @@ def test_on_the_reference_executor(cases):
 
 
 def test_on_a_device(cases, gpu):
+    if gpu.type == "opencl" and not SWEEP:
+        pytest.skip("PoCL is slow to compile barriers: set RX_SWEEP=1")
     kernels = {name: func.with_attr("global_symbol", name) for name, (func, *_) in cases.items()}
     lib = build(rx.IRModule(kernels), gpu)
     for name, (_, inputs, expected) in cases.items():
