@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from rx.arith import evaluate
-from rx.arith.nodes import Call, IntImm, PrimExpr, Var
+from rx.arith.nodes import Call, IntImm, Mul, PrimExpr, Var
 from rx.backend.gpu._driver import Geometry, RealDriver
 from rx.backend.gpu._emitter import BLOCK, GRID, Entry, Source
 from rx.ir import INT64, DeviceArray, Error, UnsupportedError
 from rx.runtime import checked_shape, division_by_zero, execute, failed_assertion, failed_check
 from rx.tir import (
+    DIVISIONS,
     AllocBuffer,
     AssertStmt,
     AttrStmt,
@@ -177,11 +178,18 @@ class Host:
         for buffer, array, copy in zip(entry.buffers, given, passed, strict=True):
             if copy is not array and buffer in entry.written:
                 array.assign(copy)
-        if entry.sites:  # Only then must the host wait.
+        if any(self._may_fail(site.node) for site in entry.sites):  # Only then must the host wait.
             site, index, extent = _FAULT.unpack(fault.read().tobytes())
             if site:
                 node, span = entry.sites[site - 1]
                 raise _error(node, index, extent).at(span)
+
+    def _may_fail(self, site: Any) -> bool:
+        """A division by a product of sizes does not, once those are known."""
+        if not isinstance(site, DIVISIONS):
+            return True
+        is_known = all(isinstance(x, (Mul, IntImm)) or x in self._values for x in walk(site.b))
+        return not is_known or not 0 < evaluate(site.b, self._values) < 2**site.dtype.bits
 
 
 def _from_starts(arrays: list[DeviceArray], are_written: list[bool]) -> list[DeviceArray]:

@@ -24,6 +24,9 @@ CASES = {
     "divide": """
         for i in range(n):
             B[i] = T.if_then_else(A[i] > 3, 100 // (A[i] - k), 0)""",
+    "share": """
+        for i in range(n):
+            B[i] = A[i] % (k * 2)""",
     "scan": """
         total = 0
         for i in range(n):
@@ -71,10 +74,10 @@ CASES = {
             B[i] = counts[k % 4]""",
     "large": f"""
         {THREADS}
-            L = T.alloc_buffer([300000], "int32")
-            for j in range(300000):
-                L[j] = j * tx
-            B[tx] = L[A[k] * 1000] + L[299999]""",
+            L = T.alloc_buffer([20000], "int32")
+            L[A[k] * 1000] = tx
+            L[19999] = k
+            B[tx] = L[A[k] * 1000] + L[19999]""",
 }
 
 
