@@ -37,7 +37,7 @@ class Instrumented(Interpreter):
         return map_arrays(value, Tensor)
 
     def as_inputs(self, function: BaseFunc, args: list[Any]) -> list[Any]:
-        """A user's arguments, each where the function needs it."""
+        """A user's arguments, each where `function` needs it."""
         return args
 
     def as_callback(self, function: Callable[..., Any]) -> Callable[..., Any]:

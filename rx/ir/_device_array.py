@@ -75,7 +75,7 @@ class DeviceArray:
         return data
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        """Always a copy, as for a condition."""
+        """The data as the host needs it for a condition. It is a copy, whatever `copy` says."""
         return np.asarray(self.read(), dtype)
 
     def write(self, data: Array) -> None:
