@@ -30,7 +30,7 @@ def blur(rows=6, columns=8):
 
 def _centred():
     a = te.placeholder((6, 5), "int32", "A")
-    shifted = a - topi.max(a, axis=1, keepdims=True)
+    shifted = a - topi.max(a - 9, axis=1, keepdims=True)
     return te.create_prim_func([a, topi.transpose(shifted * topi.sum(shifted, axis=0))])
 
 

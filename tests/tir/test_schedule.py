@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.kernels import kernel, on_both
+from support.kernels import kernel, on_both, run_reference
 from support.schedules import KERNELS, assert_same_results, blur, matmul
 
 import rx
@@ -148,6 +148,31 @@ def test_an_init_runs_even_if_the_first_step_does_not(run, depth):
     sch.compute_at(sch.cache_read("Y", 0, "global"), sch.get_loops("Y")[2])
     run(sch.mod["main"], a, b, result := result + 1)
     assert (result == depth).all()
+
+
+@pytest.mark.parametrize("size", [3, te.var("n")])
+def test_a_partial_result_without_terms_is_neutral(size):
+    a = te.placeholder((size,), "int32", "A")
+    sch = Schedule(te.create_prim_func([a, topi.max(a, keepdims=True)]))
+    partial = sch.rfactor(sch.split(sch.get_loops("A_red")[-1], [None, 4])[1], 0)
+    if isinstance(size, int):
+        sch.fuse(*sch.get_loops(partial))
+    run_reference(sch.mod["main"], np.int32([-7, -5, -6]), result := np.zeros(1, "int32"))
+    assert result == -5
+
+
+def test_a_cache_is_not_copied_back_for_just_one_branch():
+    body = """
+    for i in range(4):
+        with T.sblock("b"):
+            v = T.axis.spatial(4, i)
+            if v < 2:
+                A[v] = 1
+            else:
+                A[v] = 2
+    """
+    with pytest.raises(ScheduleError, match="under several conditions"):
+        Schedule(kernel(body, A="int32[4]")).cache_write("b", 0, "local")
 
 
 def tiled_for_a_gpu(sch):

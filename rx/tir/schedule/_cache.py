@@ -129,7 +129,7 @@ def _cache_read(
     site, position = _after_writer(kernel, writes, reads)
     if buffer not in kernel.declarations:
         _check_written(writes[0], reads)
-    if len({write.indices for write in writes}) > 1 or len(others) > 1:
+    if not all(_is_part_of(write, writes[0]) for write in writes):
         raise ScheduleError(
             f"`{buffer.name}` is written between its reads, so a copy would be stale"
         )
@@ -152,8 +152,10 @@ def _cache_write(
                 f"both {name} and {where(write)} write `{buffer.name}`",
                 "call `cache_write` before `decompose_reduction`",
             )
-        if write.indices != first.indices and not initialises(kernel, realize, first, write):
-            raise ScheduleError(f"{name} writes `{buffer.name}` at more than one index")
+        if not _is_part_of(write, first) and not initialises(kernel, realize, first, write):
+            raise ScheduleError(
+                f"{name} writes `{buffer.name}` at several indices, or under several conditions"
+            )
     own = [read for read in reads if _finds_own_write(kernel, realize, first, read)]
     reads = [read for read in reads if read not in own]
     for read in reads:
@@ -184,6 +186,12 @@ def _accesses(kernel: Kernel, buffer: Buffer) -> tuple[list[Access], list[Access
 
 def _is_in(access: Access, blocks: Sequence[Stmt]) -> bool:
     return any(is_within(access.place.path, block) for block in blocks)
+
+
+def _is_part_of(write: Access, first: Access) -> bool:
+    """Whether a store only touches what an earlier one does."""
+    is_as_narrow = set(first.place.guards) <= set(write.place.guards)
+    return write.block is first.block and write.indices == first.indices and is_as_narrow
 
 
 def _comes_first(read: Access, write: Access, fixed: int) -> bool:

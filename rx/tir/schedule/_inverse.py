@@ -18,6 +18,7 @@ from rx.arith import (
 from rx.arith.nodes import PrimExpr, Var
 from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Access, Kernel
+from rx.tir.schedule._indices import stays_in_domain
 from rx.tir.schedule._spelling import spell
 
 
@@ -58,6 +59,8 @@ def inverse_of(kernel: Kernel, realize: SBlockRealize, access: Access) -> Invers
     found = {i: x for i, x in zip(indices, point, strict=True) if isinstance(i, Var) and i in axes}
     used = {var for index in indices for var in variables_in(index)}
     if used <= set(found) or set(found) == set(axes):
+        return Inverse(element, found)
+    if not all(stays_in_domain(kernel, realize, axis) for axis in axes.values()):
         return Inverse(element, found)
     alone = kernel.with_body(in_loops_over_axes(realize.block))
     twins = [a for a in alone.accesses if a.node is access.node]

@@ -8,7 +8,19 @@ from itertools import pairwise
 from math import prod
 from typing import Any
 
-from rx.arith import Dim, builders, ceil_div, normal_form, product, substitute, to_expr
+from rx.arith import (
+    Atom,
+    Dim,
+    all_of,
+    atoms,
+    builders,
+    ceil_div,
+    normal_form,
+    product,
+    replace,
+    substitute,
+    to_expr,
+)
 from rx.arith.nodes import LT, Add, IntImm, Mul, PrimExpr, Var
 from rx.ir import rewrite
 from rx.tir._inspect import conjuncts, is_stable, mentions
@@ -186,17 +198,23 @@ def check_bounds(loop: For, others: Sequence[For]) -> None:
 
 
 def _check_starts(kernel: Kernel, loops: Sequence[For]) -> None:
-    """An empty reduction still runs its `init`, which a loop fused with it would lose."""
-    facts = facts_of(kernel.place(loops[0]).loops, kernel.sizes)
-    for access in kernel.within(loops[-1]):
-        reducing = [loop for loop in loops if loop.loop_var._atom in access.place.reducing]
-        for loop in reducing if len(reducing) < len(loops) else ():
-            if not facts.proves(normal_form(loop.extent) >= 1):
-                raise ScheduleError(
-                    f"{name_of(loop)} is a reduction that may be empty, and then the fused loop "
-                    f"would skip the `init` of {name_of(access.block)}",
-                    "call `decompose_reduction` first",
-                )
+    """A reduction without a first step still runs its `init`, which a fused loop would lose."""
+    around = kernel.place(loops[0]).loops
+    for access in (a for a in kernel.within(loops[-1]) if a.is_write):
+        place = access.place
+        reducing = [loop for loop in loops if loop.loop_var._atom in place.reducing]
+        if not 0 < len(reducing) < len(loops):
+            continue
+        first: dict[Atom, Dim] = dict.fromkeys(place.reducing, 0)
+        needed = [normal_form(loop.extent) - 1 for loop in reducing]
+        needed += (replace(guard, first) for guard in place.guards if place.reducing & atoms(guard))
+        spatial = (loop for loop in place.loops[len(around) :] if loop.counter not in first)
+        if not facts_of([*around, *spatial], kernel.sizes).proves(all_of(n >= 0 for n in needed)):
+            raise ScheduleError(
+                f"{name_of(reducing[0])} is a reduction that may be empty, and then the fused loop "
+                f"would skip the `init` of {name_of(access.block)}",
+                "call `decompose_reduction` first",
+            )
 
 
 def _guarded(stmt: Stmt, condition: PrimExpr) -> Stmt:

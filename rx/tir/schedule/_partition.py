@@ -93,7 +93,7 @@ def _piece(
     """A copy of the loop over part of its range, with variables and temporaries of its own."""
     var = loop.loop_var
     counter = Var(f"{var.name}{position}", var.dtype)
-    start, length = bounds = [builders.const(n, var.dtype) for n in (first, extent)]
+    start, length = (builders.const(n, var.dtype) for n in (first, extent))
     copies: dict[Var, PrimExpr] = {var: counter if keep_units or extent > 1 else start}
     for node in post_order(loop.body):
         for bound in nodes_in([getattr(node, field) for field in node._binders]):
@@ -108,9 +108,7 @@ def _piece(
         block = without_init(new.block) if old in started else new.block
         is_restarted = position and block.init is not None
         axes = [
-            axis._replace(
-                dom=Range.from_min_extent(*(builders.cast(axis.dtype, n) for n in bounds))
-            )
+            axis._replace(dom=Range.from_min_extent(builders.const(first, axis.dtype), extent))
             if value is var and not (is_restarted and axis.iter_type == IterVar.CommReduce)
             else axis
             for axis, value in zip(block.iter_vars, old.iter_values, strict=True)

@@ -99,7 +99,7 @@ class InstructionKind:
         return self.signature.parameters[name].default is None
 
     def outputs_in(self, result: Any) -> list[Any]:
-        return result if self.gives_list else [] if result is None else [result]  # type: ignore[no-any-return]
+        return result if self.gives_list else [] if result is None else [result]
 
     def call(self, arguments: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
         """The reverse of `named`."""

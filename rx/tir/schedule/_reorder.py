@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rx.arith.builders import convert
 from rx.tir._inspect import as_accumulation, mentions
 from rx.tir._stmt import (
     BufferStore,
@@ -47,7 +48,7 @@ class ReorderSteps(ScheduleBase):
     def reorder_block_iter_var(self, block: Block, new_order: Sequence[int]) -> None:
         """List a block's axes in another order. Its loops stay as they are."""
         name, realize = self._block(block)
-        axes, order = realize.block.iter_vars, list(map(self.get, new_order))
+        axes, order = realize.block.iter_vars, [self.get(convert(n)) for n in new_order]
         if len(order) != len(axes) or set(order) != set(range(len(axes))):
             raise ScheduleError(
                 f"{order} is no order for the {len(axes)} axes of {name_of(realize)}"

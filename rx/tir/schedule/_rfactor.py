@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
-from rx.arith import normal_form, substitute, variables_in
-from rx.arith.nodes import PrimExpr, Range, Var
+from rx.arith import builders, normal_form, replace, substitute, variables_in
+from rx.arith.nodes import LT, PrimExpr, Range, Var
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._inspect import conjuncts, mentions
 from rx.tir._regions import infer_regions
@@ -56,7 +56,7 @@ class RFactorSteps(ScheduleBase):
         factoring = _Factoring(scope, realize, stmt, factor_axis)
         partial, total = factoring.partial(), factoring.total()
         self._commit(name, replaced(path, factoring.body(partial, total)), [(realize, total)])
-        return block_handle(name, nest_of(partial)[1].block)
+        return block_handle(name, cast(SBlockRealize, nest_of(partial)[1]).block)
 
 
 class _Factoring:
@@ -69,6 +69,7 @@ class _Factoring:
         self._loops = [stmt for stmt in path[start:] if isinstance(stmt, For)]
         self._site: Path = kernel.place(self._loops[0]).path
         self._reducing = [each for each in self._loops if each.loop_var._atom in place.reducing]
+        self._summed = [each.loop_var for each in self._reducing if each is not loop]
         self._check_loops()
         self._check_accesses()
         rank = len(self._fold.elements[0].indices)
@@ -136,7 +137,14 @@ class _Factoring:
                     own[var] = axes.over(loops[var], IterVar.CommReduce)
             axes.renamed[axis.var] = substitute(value, own)
         elements = self._partial_elements(axes, own[factor])
+        tests = conjuncts(realize.predicate)
+        late = list(filter(self._may_skip_start, tests))
+        predicate = conjunction(t for t in tests if not any(t is other for other in late))
+        takes_part = substitute(conjunction(late), own)
         terms = [substitute(term, axes.renamed) for term in self._fold.terms]
+        if late:
+            pairs = zip(terms, self._fold.reducer.identity_element, strict=True)
+            terms = [builders.if_then_else(takes_part, term, neutral) for term, neutral in pairs]
         init = _assigned(elements, self._fold.reducer.identity_element, is_update=False)
         if any(axis.iter_type == IterVar.CommReduce for axis in axes.axes):
             made = self._block(f"{block.name_hint}_rf", axes, self._combined(elements, terms), init)
@@ -144,8 +152,18 @@ class _Factoring:
             made = self._block(
                 f"{block.name_hint}_rf", axes, _assigned(elements, terms, False), None
             )
-        nest = in_loops(self._loops, SBlockRealize(axes.values, realize.predicate, made))
+        nest = in_loops(self._loops, SBlockRealize(axes.values, predicate, made))
         return substitute(nest, {var: Var(var.name, var.dtype) for var in loops})  # type: ignore[no-any-return]
+
+    def _may_skip_start(self, test: PrimExpr) -> bool:
+        """Whether a condition could leave a partial result without its `init`."""
+        if not any(mentions(var, test) for var in self._summed):
+            return False
+        if not isinstance(test, LT):
+            return True
+        gap = self._kernel.dimension(test.b - test.a)
+        first = replace(gap, {var._atom: 0 for var in self._summed})
+        return not facts_of(self._place.loops, self._kernel.sizes).proves(first > 0)
 
     def total(self) -> SBlockRealize:
         """The block that combines them."""
@@ -157,7 +175,7 @@ class _Factoring:
                 axes.renamed[axis.var] = axis.dom.min
             else:
                 axes.copy(axis, value)
-        gone = {each.loop_var: 0 for each in self._reducing if each is not self._loop}
+        gone = dict.fromkeys(self._summed, 0)
         elements = [substitute(element, axes.renamed) for element in self._fold.elements]
         body = self._combined(elements, self._partial_elements(axes, factor))
         made = self._block(block.name_hint, axes, body, substitute(block.init, axes.renamed | gone))
