@@ -93,7 +93,7 @@ _add("tvm.runtime", "executable module", "rx.backend", "rx.backend: Module=Execu
 
 for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
     _add(_name, ". buffer expr function op stmt", "rx.tir", _BUILD)
-    _add(_name, "schedule block_scope sblock_scope", "rx.tir.schedule")
+    _add(_name, "schedule block_scope sblock_scope sblock_dependence_info", "rx.tir.schedule")
     _add(f"{_name}.schedule", "schedule trace instruction state", "rx.tir.schedule")
     _add(_name, "schedule.testing", "rx.tir.schedule.testing")
     _add(f"{_name}.tensor_intrin", f". {_PROCESSORS}", "rx.compat._tensor_intrin")

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from rx.tir.schedule import ScheduleError as ScheduleError
     from rx.tir.schedule import ScheduleState as ScheduleState
     from rx.tir.schedule import StmtSRef as StmtSRef
+    from rx.tir.schedule import SBlockDependenceInfo as SBlockDependenceInfo
     from rx.tir.schedule import SBlockScope as SBlockScope
     from rx.tir.schedule import Trace as Trace
 

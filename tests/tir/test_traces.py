@@ -3,6 +3,7 @@ from random import Random
 
 import numpy as np
 import pytest
+from support.kernels import kernel
 from support.schedules import blur, matmul
 
 import rx
@@ -232,6 +233,33 @@ def test_a_scope_lists_the_dependences_of_its_blocks():
         ("C", DepKind.RAW),
     ]
     assert len(scope.get_deps_by_dst(found[-1].dst)) == 2
+
+
+def test_flags_say_what_is_proved_of_a_block():
+    body = """
+    for i in range(4):
+        with T.sblock("first"):
+            v = T.axis.spatial(10, i * i)
+            A[v] = B[0]
+    for i in range(10):
+        with T.sblock("second"):
+            v = T.axis.spatial(10, i)
+            B[v] = A[v]
+    """
+    for func, expected in (
+        (blur(), {"root": (True, True, True), "down": (True, True, True)}),
+        (
+            kernel(body, A="int32[10]", B="int32[10]"),
+            {
+                "root": (True, True, False),
+                "first": (False, True, True),
+                "second": (True, False, True),
+            },
+        ),
+    ):
+        sch = Schedule(func)
+        srefs = {name: sch.get_sref(sch.get_sblock(name)) for name in expected}
+        assert {name: sch.state._get_cached_flags(sref) for name, sref in srefs.items()} == expected
 
 
 def test_partitioned_tiles_keep_their_inner_part_whole():

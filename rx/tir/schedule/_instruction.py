@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rx.arith.nodes import Var
+from rx.arith.nodes import FloatImm, IntImm, Var
 from rx.ir import suggest
 from rx.tir.schedule._handles import Handle, LoopRV, SBlockRV
 from rx.tir.schedule._registry import KINDS, InstructionKind
@@ -28,10 +28,17 @@ class Instruction:
         outputs: Iterable[Any],
     ) -> None:
         self.kind, self.outputs = kind, list(outputs)
-        self.inputs, self.attrs = mapped(list(inputs), plain), mapped(list(attrs), plain)
+        self.inputs, self.attrs = mapped(list(inputs), plain), mapped(list(attrs), _literal)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
 
     def __repr__(self) -> str:
         return as_line(self, dict.fromkeys(self.outputs, "_"), None)
+
+
+def _literal(value: Any) -> Any:
+    return value.value if isinstance(value, (IntImm, FloatImm)) else plain(value)
 
 
 def names_in(insts: Iterable[Instruction]) -> dict[Any, str]:

@@ -81,6 +81,9 @@ class InstructionKind:
             raise ScheduleError(f"there is no instruction {name!r}", suggest(name, KINDS))
         return KINDS[name]
 
+    def same_as(self, other: object) -> bool:
+        return self is other
+
     def __repr__(self) -> str:
         return f"InstructionKind({self.name!r})"
 

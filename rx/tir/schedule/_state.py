@@ -10,16 +10,29 @@ from rx.arith.nodes import PrimExpr
 from rx.ir import IRModule, KindError
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._dependence import covers
 from rx.tir.analysis._paths import Path, paths_from
+from rx.tir.analysis._sweep import new_atom
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import INLINE, ROOT, Handle, LoopRV, SBlockRV
 from rx.tir.schedule._stages import inputs_of, outputs_of
-from rx.tir.schedule._tree import Key, ScheduleError, child_blocks, find, key_of, replaced
+from rx.tir.schedule._tree import (
+    Key,
+    ScheduleError,
+    block_around,
+    child_blocks,
+    find,
+    key_of,
+    replaced,
+)
 
 __all__ = [
     "BlockScope",
+    "CachedFlags",
     "DepKind",
     "Dependency",
+    "SBlockDependenceInfo",
     "SBlockScope",
     "ScheduleDebugMask",
     "ScheduleState",
@@ -160,6 +173,33 @@ class SBlockScope:
 BlockScope = SBlockScope  # The name before TVM 0.25.
 
 
+class CachedFlags(NamedTuple):
+    """What TVM notes about a block. Each is false where rx cannot prove it."""
+
+    affine_binding: bool  # Its axes only split and fuse its loops.
+    region_cover: bool  # What it reads from earlier blocks is all written by one of them.
+    stage_pipeline: bool  # That is so for the blocks inside, and none overwrites another's input.
+
+
+def _is_affine(kernel: Kernel, realize: SBlockRealize) -> bool:
+    place = kernel.place(realize)
+    scope = block_around(place.path)
+    values = [kernel.dimension(axis.var) for axis in realize.block.iter_vars]
+    sweep = kernel.sweep(place, len(kernel.place(scope[-1]).loops) if scope else 0, values)
+    return sweep.box([new_atom().poly for _ in values]) is not None
+
+
+def _is_covered(kernel: Kernel, realize: SBlockRealize) -> bool:
+    scope = block_around(kernel.place(realize).path)
+    own = kernel.within(realize)
+    others = [a for a in kernel.within(scope[-1]) if a.is_write and a not in own] if scope else []
+    for read in inputs_of(kernel, realize):
+        writes = [w for w in others if w.buffer is read.buffer and w.order < read.order]
+        if writes and not any(covers(w, read, w.place.shared_depth(read.place)) for w in writes):
+            return False
+    return True
+
+
 class ScheduleDebugMask(IntEnum):
     """TVM's checks of its own tables. rx keeps no such tables."""
 
@@ -199,6 +239,14 @@ class ScheduleState:
 
     get_block_scope = get_sblock_scope  # The name before TVM 0.25.
 
+    def _get_cached_flags(self, block_sref: StmtSRef) -> CachedFlags:
+        sch, path = block_sref._located()
+        kernel = sch._kernel(block_sref._func_name)
+        kinds = {dependence.kind for dependence in SBlockScope(block_sref)._dependences}
+        inside = (_is_covered(kernel, child[-1]) for child in child_blocks(path))
+        is_pipeline = DepKind.WAR not in kinds and all(inside)
+        return CachedFlags(_is_affine(kernel, path[-1]), _is_covered(kernel, path[-1]), is_pipeline)
+
     def replace(self, src_sref: StmtSRef, tgt_stmt: Stmt, block_sref_reuse: Any = None) -> None:
         """Put another statement in the place of one. This is no step: nothing checks or traces it.
 
@@ -210,3 +258,6 @@ class ScheduleState:
                 raise KindError("a block cannot replace a loop", "wrap it in an `SBlockRealize`")
             tgt_stmt = path[-1]._replace(block=tgt_stmt)
         sch._commit(src_sref._func_name, replaced(path, tgt_stmt))
+
+
+SBlockDependenceInfo = ScheduleState  # TVM has this part of a state by itself too.
