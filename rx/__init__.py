@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rx import topi as topi
     from rx import training as training
     from rx import transform as transform
+    from rx import tune as tune
     from rx import verify as verify
     from rx import viz as viz
     from rx.frontend import nn as nn

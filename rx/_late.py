@@ -33,6 +33,8 @@ _TARGETS = {
     "bind_params": "rx.transform:bind_params",
     "bind_symbolic_vars": "rx.transform:bind_symbolic_vars",
     "inline_functions": "rx.transform:inline_functions",
+    # An option of `build`
+    "apply_records": "rx.tune:apply_records",
     # Where names are looked up: of classes, operators and passes, and those that text starts with
     "ir": "rx.ir",
     "core": "rx.core",

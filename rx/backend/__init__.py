@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
     # For rx's other packages.
     from rx.backend._executable import load_module
-    from rx.backend._target import require_this_machine
-    from rx.backend._llvm import llvm_version
+    from rx.backend._target import GPU_TARGETS, require_buildable, require_this_machine
+    from rx.backend._llvm import host, llvm_version
+    from rx.backend._cache import cache_folder
+    from rx.backend._native import kernel_digest
+    from rx.backend._threads import thread_count
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from rx import transform
+from rx._late import late
 from rx.backend._executable import Executable, executable_for
 from rx.backend._target import require_buildable
 from rx.core import Function, Var
@@ -35,6 +36,7 @@ def build(
     *,
     system_lib: bool | None = None,
     checked: bool = True,
+    tuning: Any = None,
 ) -> Executable:
     """Prepare a module, or a lone function of either level, to run on this machine.
 
@@ -46,6 +48,7 @@ def build(
     exec_mode: "bytecode" or "compiled", which run alike here.
     checked: False trusts the indices of hand-written kernels that are under a condition or in a
         loop of varying extent. A wrong one then corrupts memory.
+    tuning: `rx.tune.Records`, or their folder. Each kernel in them gets its fastest schedule.
     """
     require_buildable(target := Target(target or Target.current() or "llvm"))
     if system_lib:
@@ -72,6 +75,8 @@ def build(
     pipelines = relax_pipeline, None if tir_pipeline == "default" else tir_pipeline
     for step in [_as_pass(pipeline) for pipeline in pipelines if pipeline is not None]:
         module = step(module)
+    if tuning is not None:
+        module = late.apply_records(module, tuning, target)
     return executable_for(module, checked, target)
 
 

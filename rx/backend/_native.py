@@ -147,7 +147,7 @@ class NativeKernel:
 
     @cached_property
     def _digest(self) -> str:
-        return _digest(self._func) + self._foreign.key()
+        return kernel_digest(self._func) + self._foreign.key()
 
     def _load(self, variant: Variant) -> MachineCode:
         key = f"{self._digest} {variant}"
@@ -175,7 +175,7 @@ def _error(node: Node, first: int, second: int) -> Error:
     return failed_assertion(node) if isinstance(node, AssertStmt) else division_by_zero(node)
 
 
-def _digest(func: PrimFunc) -> str:
+def kernel_digest(func: PrimFunc) -> str:
     """The same, in any process, for kernels that differ in nothing but names and lines."""
     numbers: dict[int, int] = {}
 

@@ -38,7 +38,7 @@ class Signature:
         self.params = [func.buffer_map.get(param, param) for param in func.params]
         self.buffers = {i: p for i, p in enumerate(self.params) if isinstance(p, Buffer)}
         self.outputs = [i for i, b in self.buffers.items() if b in written or b.data in lent]
-        self._written = written
+        self._written, self._is_tuned = written, bool(func.attrs.get("tuned"))
         self._pairs = [(a, b) for a in self.outputs for b in self.buffers if a != b]
 
     def convert(self, args: Sequence[Any]) -> list[Any]:
@@ -107,7 +107,14 @@ class Signature:
 
     def overlaps(self, args: Sequence[Any]) -> bool:
         """Whether an array that the kernel writes may share memory with another."""
-        return any(np.may_share_memory(args[a], args[b]) for a, b in self._pairs)
+        overlaps = any(np.may_share_memory(args[a], args[b]) for a, b in self._pairs)
+        if overlaps and self._is_tuned:  # Its accesses are not in the order that its author wrote.
+            raise ArgumentError(
+                f"{self._kernel} was tuned for arrays that share no memory, but these do",
+                "pass a copy, or build it without `tuning`",
+                self._span,
+            )
+        return overlaps
 
     def _name(self, param: Buffer | Var) -> str:
         return f"`{param.name}` in {self._kernel}"

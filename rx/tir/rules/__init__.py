@@ -12,5 +12,7 @@ if TYPE_CHECKING:
 
     # For rx's other packages.
     from rx.tir.rules._apply import is_scheduled
+    from rx.tir.rules._nest import Nest
+    from rx.tir.rules._tiling import Tiling, tilings
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -16,6 +16,7 @@ from rx.tir.schedule._loops import LoopSteps
 from rx.tir.schedule._merge import MergeSteps
 from rx.tir.schedule._pad_einsum import PadEinsumSteps
 from rx.tir.schedule._partition import PartitionSteps
+from rx.tir.schedule._prepare import PrepareSteps
 from rx.tir.schedule._products import ProductSteps
 from rx.tir.schedule._queries import QuerySteps
 from rx.tir.schedule._reduction import ReductionSteps
@@ -50,6 +51,7 @@ class Schedule(
     MergeSteps,
     PadEinsumSteps,
     PartitionSteps,
+    PrepareSteps,
     ProductSteps,
     QuerySteps,
     ReductionSteps,

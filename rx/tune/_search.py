@@ -1,0 +1,210 @@
+"""The search for one kernel: propose, check, time and record, and then time the best again."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from numbers import Integral, Real
+from random import Random
+from time import monotonic
+from typing import Any
+
+from rx.ir import ArgumentError, Error, RunError, count
+from rx.tir import PrimFunc
+from rx.tir.schedule import Schedule
+from rx.tune._apply import keeps_parameters, replayed
+from rx.tune._inputs import variables_of
+from rx.tune._machine import Machine
+from rx.tune._progress import Progress, duration
+from rx.tune._proposers import Candidate, Mutations, Neighbours, Space
+from rx.tune._records import NO_STEPS, WRONG, Record, Records, steps_in
+from rx.tune._space import schedule_at
+from rx.tune._tasks import Task
+from rx.tune._worker import Worker
+
+_FINALISTS = 4
+_FINAL_SHARE, _LONGEST_FINAL = 0.1, 2.0  # Of the time, and in seconds.
+_DUEL = 0.06  # Seconds in which a candidate and the fastest so far take turns.
+_MOST_PATIENCE = 10.0  # Seconds that a candidate may take, beyond thrice the default's.
+_TOO_SLOW = "it took too long"
+
+
+def check_budget(seconds: float, trials: int | None) -> None:
+    if not isinstance(seconds, Real) or not seconds > 0:
+        raise ArgumentError(f"`seconds` must be a positive number, not {seconds!r}")
+    if trials is not None and (not isinstance(trials, Integral) or trials < 0):
+        raise ArgumentError(f"`trials` must be a count or None, not {trials!r}")
+    if seconds == math.inf and trials is None:
+        raise ArgumentError("the search would never end", "limit `seconds` or `trials`")
+
+
+class Search:
+    def __init__(
+        self,
+        task: Task,
+        machine: Machine,
+        records: Records,
+        worker: Worker,
+        progress: Progress,
+        random: Random,
+        space: Space | None = None,
+        args: Sequence[Any] | None = None,
+    ) -> None:
+        self._task, self._records, self._worker, self._progress = task, records, worker, progress
+        self._machine, self._key = machine, machine.key(task.kernel)
+        self._job, self._reference = (task.kernel, task.sizes, args, machine), "numpy"
+        sizes = {v: int(task.sizes[v.name]) for v in variables_of(task.kernel) if v.dtype.is_int}
+        processor = machine.processor._replace(sizes=sizes)
+        gpu = machine.target if machine.is_gpu else None
+        built_in = partial(schedule_at, task.kernel, processor=processor, gpu=gpu)
+        self._proposer = (
+            Mutations(task.kernel, space, random) if space else Neighbours(built_in, random)
+        )
+        self._known = {record.steps: record for record in records.ranked(self._key, task.sizes)}
+        self._schedules: dict[str, Schedule | None] = {NO_STEPS: Schedule(task.kernel)}
+        self.trials = 0
+
+    def run(self, seconds: float, trials: int | None) -> None:
+        """An interrupt passes through, and loses nothing but the candidate under way."""
+        self._start = monotonic()
+        final = min(seconds * _FINAL_SHARE, _LONGEST_FINAL)
+        self._deadline = self._start + seconds
+        try:
+            with suppress(TimeoutError):
+                proposed = self._proposer.propose(self._ranked()) or []
+                self._show()
+                usual = self._time_default(seconds)
+                self._patience = 3 * usual + min(max(seconds / 6, 1), _MOST_PATIENCE)
+                self._explore(proposed, self._deadline - 1.3 * final, trials)
+                self._time_finalists(min(final, (monotonic() - self._start) * _FINAL_SHARE))
+        finally:
+            self._progress.finish(self._line())
+
+    def best(self) -> Schedule:
+        """Until one has been timed, it is the kernel as it is, which builds with the default."""
+        held = list(filter(self._proposer.holds, self._ranked()))
+        if held and all(record.problem for record in held):
+            raise RunError(f"no schedule that was tried is of use: {held[0].problem}")
+        schedules = (self._schedule(record) for record in held if not record.problem)
+        return next(filter(None, schedules), None) or Schedule(self._task.kernel)
+
+    def _time_default(self, seconds: float) -> float:
+        """Gives the seconds that all of that took, which is about what a candidate needs."""
+        self._worker.call(self._deadline, "wake")
+        try:
+            self._prepare(min(self._deadline, monotonic() + min(max(seconds / 3, 2), 20)))
+        except TimeoutError:  # NumPy is slow on loops whose steps depend on each other.
+            self._reference = "as written"
+            self._prepare(self._deadline)
+        start, kernel = monotonic(), self._task.kernel
+        if not self._worker.call(self._deadline, "check", NO_STEPS, kernel):
+            self._warn("the default schedule")
+        (took,) = self._worker.call(self._deadline, "time", {NO_STEPS: kernel}, _DUEL)
+        self._note(Record(NO_STEPS, self._task.sizes, took))
+        return monotonic() - start
+
+    def _explore(self, proposed: list[Candidate] | None, end: float, trials: int | None) -> None:
+        idle, needed = 0, 0.0
+        while proposed is not None and idle < self._proposer.patience:
+            idle += 1
+            for candidate in proposed:
+                if self.trials == trials or (start := monotonic()) + needed >= end:
+                    return
+                if self._try(candidate, end):
+                    # One that is cut off takes the built finalists with it.
+                    idle, needed = 0, min((needed + monotonic() - start) / 2, self._patience / 2)
+            if self.trials == trials or monotonic() + needed >= end:
+                return
+            proposed = self._proposer.propose(self._ranked())
+
+    def _try(self, candidate: Candidate, end: float) -> bool:
+        """Say whether it was new."""
+        sch, steps = candidate.sch, steps_in(candidate.sch.trace)
+        if not keeps_parameters(self._task.kernel, sch):
+            raise ArgumentError("the space changes a parameter's layout, which callers would miss")
+        if steps in self._known:
+            return False
+        self._schedules[steps] = sch
+        record = Record(steps, self._task.sizes, math.inf, choices=candidate.choices)
+        self._prepare(end)
+        rival, limit = self._kernels(self._timed(), 1), min(end, monotonic() + self._patience)
+        try:
+            if self._worker.call(limit, "check", steps, kernel := sch.mod["main"]):
+                limit = min(end, limit + self._patience)
+                own, *other = self._worker.call(limit, "time", {steps: kernel, **rival}, _DUEL)
+                self._note_again(rival, other)
+                record = record._replace(seconds=own)
+            else:
+                self._warn("a schedule, which is left out,")
+                record = record._replace(problem=WRONG)
+        except TimeoutError:
+            if limit == end:  # It had no fair chance, so a later search may try it again.
+                raise
+            record = record._replace(problem=_TOO_SLOW)
+        except Error as error:  # As when it asks more of a GPU than that has.
+            record = record._replace(problem=error.message)
+        self.trials += 1
+        self._note(record)
+        return True
+
+    def _time_finalists(self, seconds: float) -> None:
+        kernels = self._kernels(self._timed(), _FINALISTS) | {NO_STEPS: self._task.kernel}
+        if len(kernels) > 1:
+            self._prepare(self._deadline)
+            self._note_again(kernels, self._worker.call(self._deadline, "time", kernels, seconds))
+
+    def _prepare(self, deadline: float) -> None:
+        if self._worker.job is not self:
+            self._worker.call(deadline, "prepare", *self._job, self._reference)
+            self._worker.job = self
+
+    def _ranked(self) -> list[Record]:
+        return sorted(self._known.values(), key=lambda record: record.rank)
+
+    def _timed(self) -> list[Record]:
+        return [record for record in self._ranked() if not record.problem]
+
+    def _schedule(self, record: Record) -> Schedule | None:
+        if record.steps not in self._schedules:
+            self._schedules[record.steps] = replayed(self._task.kernel, record)
+        return self._schedules[record.steps]
+
+    def _kernels(self, records: Sequence[Record], most: int) -> dict[str, PrimFunc]:
+        found: dict[str, PrimFunc] = {}
+        for record in records:
+            if len(found) < most and (sch := self._schedule(record)):
+                found[record.steps] = sch.mod["main"]
+        return found
+
+    def _note_again(self, kernels: dict[str, PrimFunc], times: Sequence[float]) -> None:
+        for steps, seconds in zip(kernels, times, strict=True):
+            if seconds < self._known[steps].seconds:
+                self._note(self._known[steps]._replace(seconds=seconds))
+
+    def _note(self, record: Record) -> None:
+        earlier = self._known.get(record.steps, record)
+        self._known[record.steps] = min(record, earlier, key=lambda each: each.seconds)
+        self._records.add(self._key, record, self._ranked()[0] is record)
+        self._show()
+
+    def _warn(self, subject: str) -> None:
+        warnings.warn(
+            f"{subject} gives other results for `{self._task.name}` than its reference does: "
+            "its sums are sensitive to their order, a step is unsafe, or rx has a bug",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+    def _show(self) -> None:
+        self._progress.update(self._line())
+
+    def _line(self) -> str:
+        line = f"{self._task.name[:28]}: {count(self.trials, 'trial')}"
+        line += f" in {monotonic() - self._start:.0f} s"
+        best = min((r.seconds for r in self._timed() if self._proposer.holds(r)), default=None)
+        if best and (default := self._known.get(NO_STEPS)):
+            line += f", best {duration(best)}, default {duration(default.seconds)}"
+        return line + " (emulated)" * self._machine.is_emulated
