@@ -23,7 +23,8 @@ _ADVICE = {
     "*.AllocateWorkspace *.tensor_intrin *.hexagon *.vpi *.ext_dev *stream": (
         "out of scope, since it needs a vendor's tools or device: export to ONNX or TVM"
     ),
-    "*meta_schedule *.MetaSchedule* *.dlight": (
+    "*meta_schedule": "`rx.tune` has one search, and takes spaces of your own: see docs/tuning.md",
+    "*.dlight": (
         "`rx.build` arranges loops itself; to go further, use `rx.tir.Schedule` or `tune_tir`"
     ),
     "*tir*.transform *tir*.*_pipeline": (

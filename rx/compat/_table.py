@@ -36,6 +36,11 @@ _PROCESSORS = "arm_cpu cuda dot_product_common hexagon rocm x86"
 _SCALARS = "rx.tir: PrimExpr Range"
 _OLD_PASSES = "rx.transform: VMBuiltinLower=LowerRuntimeBuiltin"
 _IDLE_PASSES = "rx.compat._passes: RewriteCUDAGraph VMShapeLower"
+_TUNING = "rx.compat._tuning", "rx.compat._tuning_database"
+_TUNING_PASSES = """rx.compat._tuning_passes:
+    MetaScheduleApplyDatabase MetaScheduleTuneIRMod MetaScheduleTuneTIR
+"""
+_PIPELINES = "rx.compat._tuning_passes: get_pipeline static_shape_tuning_pipeline"
 _KERNEL_PASSES = """rx.tir.transform:
     StmtSimplify=Simplify LowerMatchBuffer=ResolveViews LowerOpaqueBlock=LowerBlocks
     CompactBufferAllocation=CompactBuffers InstrumentBoundCheckers=CheckIndices
@@ -114,14 +119,16 @@ for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
         _KERNEL_PASSES,
     )
 for _name in ("tvm.meta_schedule", "tvm.s_tir.meta_schedule"):
-    _add(_name, ". database space_generator tir_integration", "rx.compat._tuning")
+    _add(_name, ". relax_integration space_generator tir_integration", *_TUNING)
+    _add(_name, "database extracted_task", *_TUNING)
 for _name in ("tvm.dlight", "tvm.s_tir.dlight"):
     _add(_name, ". base", "rx.compat._dlight: ApplyDefaultSchedule ScheduleRule")
     _add(_name, "cpu gpu", "rx.compat._dlight")
 
 _add("tvm.relax", "vm", "rx.backend")
-_add("tvm.relax", ".", _CONST, "rx")
-_add("tvm.relax", "block_builder binding_rewrite pipeline vm_build", "rx")
+_add("tvm.relax", ".", _CONST, _PIPELINES, "rx")
+_add("tvm.relax", "pipeline", _PIPELINES, "rx")
+_add("tvm.relax", "block_builder binding_rewrite vm_build", "rx")
 _add(
     "tvm.relax",
     "expr",
@@ -170,7 +177,9 @@ _add(
     "rx.frontend.torch: BaseFXGraphImporter=Importer",
     "rx.frontend.torch: ExportedProgramImporter=Importer TorchFXImporter=Importer",
 )
-_add("tvm.relax.transform", ". transform", "rx.transform", _OLD_PASSES, _IDLE_PASSES)
+_add(
+    "tvm.relax.transform", ". transform", "rx.transform", _OLD_PASSES, _IDLE_PASSES, _TUNING_PASSES
+)
 _add(
     "tvm.relax.transform",
     """

@@ -1,39 +1,49 @@
-"""`tvm.meta_schedule`, as a random search: draw schedules, time each, and keep the fastest."""
+"""`tvm.meta_schedule`, over `rx.tune`. TVM limits a search by its trials, and not by time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
-from random import Random
-from statistics import fmean
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from rx.arith.nodes import IntImm
-from rx.backend import require_this_machine
-from rx.compat._kernels import build
-from rx.ir import (
-    ArgumentError,
-    IRModule,
-    KindError,
-    Target,
-    UnsupportedError,
-    cpu,
-    structural_equal,
-    structural_hash,
-    suggest,
+from rx import backend, tune
+from rx.compat._tuning_database import (
+    Database,
+    JSONDatabase,
+    as_workload,
+    require_structural,
+    workloads_of,
 )
-from rx.tir import IterVar, PrimFunc, SBlockRealize
-from rx.tir.schedule import SBlockRV, Schedule, ScheduleError, Trace
+from rx.core import Function
+from rx.ir import ArgumentError, IRModule, Target, UnsupportedError, suggest
+from rx.tir import PrimFunc
+from rx.tir.schedule import Schedule
 
-__all__ = ["Database", "ScheduleFn", "TuningRecord", "compile_tir", "tune_tir"]
+__all__ = [
+    "ExtractedTask",
+    "ScheduleFn",
+    "compile_relax",
+    "compile_tir",
+    "extract_tasks",
+    "tune_relax",
+    "tune_tir",
+]
 
-_TILE_LIMITS = 8, 64  # For the last two spatial axes: rows to unroll, and lanes.
+_EMULATED_SECONDS = 45  # Times say nothing of a GPU then, so more trials would not pay.
 _STEERING = """
     cost_model num_threads num_trials_per_iter num_tuning_cores strategy task_name task_scheduler
 """.split()
-_AS_IT_IS = [("builder", "local"), ("runner", "local"), ("database", "memory")]
+_AS_IT_IS = [
+    ("builder", "local"),
+    ("runner", "local"),
+    ("measure_callbacks", "default"),
+    ("module_equality", "structural"),
+    ("post_optimization", False),
+    ("space", "post-order-apply"),
+    ("special_space", None),
+]
+Params = Mapping[str, Any] | None
 
 
 class ScheduleFn:
@@ -47,29 +57,20 @@ class ScheduleFn:
                 raise UnsupportedError(f"rx's search takes no `{name}`", "leave it out")
         self._function = sch_fn
 
-    def generate_design_space(self, mod: IRModule, seed: int | None = None) -> list[Schedule]:
-        result = self._function(sch := Schedule(mod, seed=seed))
+    def __call__(self, sch: Schedule) -> list[Schedule]:
+        result = self._function(sch)
         return list(result) if isinstance(result, (list, tuple)) else [result or sch]
 
-
-class TuningRecord(NamedTuple):
-    trace: Trace
-    workload: IRModule
-    run_secs: list[float]
+    def generate_design_space(self, mod: IRModule, seed: int | None = None) -> list[Schedule]:
+        return self(Schedule(mod, seed=seed))
 
 
-class Database:
-    """The schedules that were timed."""
-
-    def __init__(self, records: list[TuningRecord]) -> None:
-        self._records = records
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def get_all_tuning_records(self) -> list[TuningRecord]:
-        """The fastest first."""
-        return sorted(self._records, key=lambda record: fmean(record.run_secs))
+class ExtractedTask(NamedTuple):
+    task_name: str
+    mod: IRModule
+    target: Target
+    dispatched: list[IRModule]
+    weight: int
 
 
 def tune_tir(
@@ -79,116 +80,122 @@ def tune_tir(
     max_trials_global: int,
     *,
     max_trials_per_task: int | None = None,
-    space: ScheduleFn | Callable[[Schedule], Any] | str = "post-order-apply",
+    space: Callable[[Schedule], Any] | str = "post-order-apply",
+    database: Database | str = "json",
     seed: int | None = None,
     **search_options: Any,
 ) -> Database:
-    """Time up to `max_trials_global` different schedules of each kernel's space.
+    """`rx.tune.tune_kernel` for each kernel, with an equal share of the trials.
 
-    "post-order-apply" is the built-in space. The records stay in memory, not in `work_dir`. Options
-    that only steer TVM's search, such as `strategy`, leave it random; the others are refused.
+    Options that only steer TVM's search, such as `strategy`, leave rx's as it is.
     """
-    for name, value in search_options.items():
-        if name not in _STEERING and (name, value) not in _AS_IT_IS:
-            remedy = suggest(name, _STEERING) or "leave it out"
-            raise UnsupportedError(f"rx's search takes no `{name}={value!r}`", remedy)
-    if isinstance(space, str) and space != "post-order-apply":
-        raise ArgumentError(f"unknown space {space!r}", 'use "post-order-apply" or a `ScheduleFn`')
-    if not isinstance(space, ScheduleFn):
-        space = ScheduleFn(_tile_all if isinstance(space, str) else space)
-    workloads, random = _workloads(mod), Random(seed)
+    _check(search_options | ({"space": space} if isinstance(space, str) else {}))
+    workloads, database = workloads_of(mod), _database(database, work_dir)
     trials = min(max_trials_global // len(workloads), max_trials_per_task or max_trials_global)
-    records = []
     for workload in workloads:
-        args = _arguments(workload["main"])
-        for sch in _candidates(space, workload, trials, random):
-            lib = build(sch.mod, target)
-            timer = lib.time_evaluator("main", cpu(), number=1, repeat=3, min_repeat_ms=1)
-            records.append(TuningRecord(sch.trace, workload, list(timer(*args).results)))
-    return Database(records)
+        database.key_of(workload, target)
+        tune.tune_kernel(
+            workload,
+            _seconds(target) / len(workloads),
+            target=target,
+            space=None if isinstance(space, str) else space,
+            trials=trials,
+            records=database.records,
+            seed=seed,
+        )
+    return database
 
 
 def compile_tir(
     database: Database, mod: IRModule | PrimFunc, target: str | Target
 ) -> Schedule | None:
     """The fastest schedule that was found for a kernel, or None if it was not tuned."""
-    require_this_machine(Target(target))
-    workload, *others = _workloads(mod)
-    if others:
-        raise ArgumentError("`compile_tir` takes one kernel", "pass `mod[name]`")
-    for record in database.get_all_tuning_records():
-        if structural_equal(record.workload, workload):
-            record.trace.apply_to_schedule(sch := Schedule(workload))
-            return sch
-    return None
+    return database.query_schedule(mod, target)
 
 
-def _workloads(mod: IRModule | PrimFunc) -> list[IRModule]:
-    """Each kernel as the "main" of a module."""
-    functions = mod.by_name.values() if isinstance(mod, IRModule) else [mod]
-    kernels = [function for function in functions if isinstance(function, PrimFunc)]
-    if not kernels:
-        raise KindError("there is no kernel to tune", "apply `LegalizeOps` first")
-    return [IRModule({"main": kernel.with_attr("global_symbol", "main")}) for kernel in kernels]
+def extract_tasks(
+    mod: IRModule | Function,
+    target: str | Target,
+    params: Params = None,
+    module_equality: str = "structural",
+) -> list[ExtractedTask]:
+    """The distinct kernels that a module calls, each weighted by the number of its calls."""
+    require_structural(module_equality)
+    tasks = [(task, as_workload(task.kernel)) for task in tune.tasks_of(_bound(mod, params))]
+    return [ExtractedTask(t.name, own, Target(target), [own], t.calls) for t, own in tasks]
 
 
-def _arguments(kernel: PrimFunc) -> list[Any]:
-    """Zeros, which are valid as indices too, and never slow as subnormal floats are."""
-    buffers = list(kernel.buffer_map.values())
-    shapes = [[n.value for n in buffer.shape if isinstance(n, IntImm)] for buffer in buffers]
-    pairs = list(zip(shapes, buffers, strict=True))
-    if len(buffers) < len(kernel.params) or any(len(s) < len(b.shape) for s, b in pairs):
-        raise UnsupportedError("only a kernel whose parameters all have fixed shapes can be tuned")
-    # Unlike `zeros`, `full` gives each page memory of its own, so the cache behaves as usual.
-    return [np.full(shape, 0, buffer.dtype.numpy) for shape, buffer in pairs]
+def tune_relax(
+    mod: IRModule,
+    params: Params,
+    target: str | Target,
+    work_dir: str,
+    max_trials_global: int,
+    max_trials_per_task: int | None = None,
+    op_names: Sequence[str] | None = None,
+    *,
+    database: Database | str = "json",
+    seed: int | None = None,
+    **search_options: Any,
+) -> Database:
+    """`rx.tune.tune_module` on the kernels as they are, or those with one of `op_names` in theirs.
+
+    Options that only steer TVM's search, such as `strategy`, leave rx's as it is.
+    """
+    _check(search_options)
+    mod, database = _bound(mod, params), _database(database, work_dir)
+    tasks = [t for t in tune.tasks_of(mod) if not op_names or any(x in t.name for x in op_names)]
+    if op_names and not tasks:
+        raise ArgumentError(f"no kernel has any of {list(op_names)} in its name")
+    for task in tasks:
+        database.key_of(as_workload(task.kernel), target)
+    tune.tune_module(
+        mod,
+        _seconds(target),
+        target=target,
+        relax_pipeline=None,
+        only=[task.name for task in tasks],
+        trials=max_trials_global,
+        trials_per_kernel=max_trials_per_task,
+        records=database.records,
+        seed=seed,
+    )
+    return database
 
 
-def _candidates(space: ScheduleFn, mod: IRModule, trials: int, random: Random) -> list[Schedule]:
-    """The different schedules among so many draws. Only some draws may be refused."""
-    found: dict[int, Schedule] = {}
-    refusal = None
-    for _ in range(trials):
-        try:
-            for sch in space.generate_design_space(mod, random.randrange(2**31)):
-                found.setdefault(structural_hash(sch.mod), sch)
-        except ScheduleError as error:
-            refusal = error
-    if refusal and not found:
-        raise refusal
-    return list(found.values())[:trials]
+def compile_relax(
+    database: Database,
+    mod: IRModule,
+    target: str | Target,
+    params: Params,
+    enable_warning: bool = False,
+) -> backend.Executable:
+    return backend.build(applied(database, _bound(mod, params), target, enable_warning), target)
 
 
-def _tile_all(sch: Schedule) -> None:
-    """The built-in space: inline what can be, and tile the rest."""
-    body = sch.mod["main"].body
-    if not isinstance(body, SBlockRealize):
-        return
-    for block in sch.get_child_blocks(sch.get_sblock(body.block.name_hint)):
-        try:
-            sch.compute_inline(block)
-        except ScheduleError:
-            with suppress(ScheduleError):  # The steps before a refused one still count.
-                _tile(sch, block)
+def applied(database: Database, mod: IRModule, target: str | Target, warns: bool) -> IRModule:
+    result, is_known = tune.with_best_schedules(mod, database.records, tune.Machine(target))
+    if warns and (missing := [name for name in is_known if not is_known[name]]):
+        warnings.warn(f"the database has no schedule for {missing}", RuntimeWarning, stacklevel=2)
+    return result
 
 
-def _tile(sch: Schedule, block: SBlockRV) -> None:
-    loops, axes = sch.get_loops(block), sch.get(block).iter_vars
-    if len(loops) != len(axes):
-        return
-    pairs = list(zip(loops, axes, strict=True))
-    outer = [loop for loop, axis in pairs if axis.iter_type == IterVar.DataPar]
-    reduced = [loop for loop in loops if loop not in outer]
-    if not outer:
-        return
-    inner = []
-    for position in range(-min(len(outer), len(_TILE_LIMITS)), 0):
-        factors = sch.sample_perfect_tile(outer[position], 2, _TILE_LIMITS[position])
-        outer[position], part = sch.split(outer[position], factors)
-        inner.append(part)
-    sch.reorder(*outer, *reduced, *inner)
-    sch.vectorize(inner[-1])
-    for loop in inner[:-1]:
-        sch.unroll(loop)
-    sch.parallel(sch.fuse(*outer))
-    if reduced:
-        sch.decompose_reduction(block, reduced[0])
+def _check(options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        if name not in _STEERING and (name, value) not in _AS_IT_IS:
+            remedy = suggest(name, _STEERING) or "leave it out"
+            raise UnsupportedError(f"rx's search takes no `{name}={value!r}`", remedy)
+
+
+def _database(database: Database | str, work_dir: str) -> Database:
+    if isinstance(database, Database):
+        return database
+    return JSONDatabase(work_dir=work_dir) if database == "json" else Database.create(database)
+
+
+def _seconds(target: str | Target) -> float:
+    return _EMULATED_SECONDS if tune.Machine(target).is_emulated else math.inf
+
+
+def _bound(mod: IRModule | Function, params: Params) -> IRModule:
+    return backend.build(mod, "llvm", params, relax_pipeline=None).ir_module

@@ -54,7 +54,7 @@ def _tiled(sch: Schedule, block: SBlockRV, choices: Choices, processor: Processo
     nest = Nest(sch, block, processor)
     if not nest.stores or not (moving := [x for x in nest.loops if nest.extent(x) != 1]):
         raise ScheduleError("it has nothing to tile")
-    ranked = sorted(moving[::-1], key=partial(nest.cost, nest.accesses))
+    ranked = sorted(moving, key=lambda x: (nest.cost(nest.accesses, x), -moving.index(x)))
     # Until a loop is chosen, the default rules have the stage.
     position = choices.pick("vector", range(-1, min(len(ranked), 3)), -1, 4)
     if position < 0:

@@ -19,6 +19,7 @@ from rx.tir import Buffer, LoadOrStore, PrimFunc, walk
 
 _MOST_DRAWN = 65_521  # More repeat. It is prime, so that the rows of a matrix still differ.
 _MOST_BYTES = 1 << 32
+_MOST_ROUNDED = 1e-3
 _WIDEST = 100  # Of integers, which may count the steps of a loop.
 
 
@@ -109,9 +110,11 @@ def agree(actual: Array, expected: Array, tolerance: float) -> bool:
     """Floats are compared with their own size and the usual one, as terms of a sum may cancel."""
     if np.array_equal(actual, expected):
         return True
-    if expected.dtype.kind in "biu":
-        return False
+    is_whole = expected.dtype.kind in "biu"
     actual, expected = actual.astype("float64"), expected.astype("float64")
+    if is_whole:  # Now and then a float's last bit decides how it is rounded.
+        steps = np.abs(actual - expected)
+        return bool(0 < steps.mean() <= min(tolerance, _MOST_ROUNDED) and steps.max() <= 1)
     finite = np.abs(expected[np.isfinite(expected)])
     usual = finite.mean() if finite.size else 0
     return bool(np.allclose(actual, expected, tolerance, tolerance * usual, equal_nan=True))

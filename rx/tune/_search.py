@@ -29,7 +29,6 @@ _FINALISTS = 4
 _FINAL_SHARE, _LONGEST_FINAL = 0.1, 2.0  # Of the time, and in seconds.
 _DUEL = 0.06  # Seconds in which a candidate and the fastest so far take turns.
 _MOST_PATIENCE = 10.0  # Seconds that a candidate may take, beyond thrice the default's.
-_TOO_SLOW = "it took too long"
 
 
 def check_budget(seconds: float, trials: int | None) -> None:
@@ -74,12 +73,12 @@ class Search:
         self._deadline = self._start + seconds
         try:
             with suppress(TimeoutError):
-                proposed = self._proposer.propose(self._ranked()) or []
                 self._show()
                 usual = self._time_default(seconds)
                 self._patience = 3 * usual + min(max(seconds / 6, 1), _MOST_PATIENCE)
-                self._explore(proposed, self._deadline - 1.3 * final, trials)
-                self._time_finalists(min(final, (monotonic() - self._start) * _FINAL_SHARE))
+                self._explore(self._deadline - final, trials)
+                spent = monotonic() - self._start
+                self._time_finalists(min(final, spent * _FINAL_SHARE, (seconds - spent) / 2))
         finally:
             self._progress.finish(self._line())
 
@@ -106,49 +105,54 @@ class Search:
         self._note(Record(NO_STEPS, self._task.sizes, took))
         return monotonic() - start
 
-    def _explore(self, proposed: list[Candidate] | None, end: float, trials: int | None) -> None:
+    def _explore(self, end: float, trials: int | None) -> None:
+        """It stops early enough for the last candidate to end in time."""
         idle, needed = 0, 0.0
-        while proposed is not None and idle < self._proposer.patience:
-            idle += 1
-            for candidate in proposed:
-                if self.trials == trials or (start := monotonic()) + needed >= end:
-                    return
-                if self._try(candidate, end):
-                    # One that is cut off takes the built finalists with it.
-                    idle, needed = 0, min((needed + monotonic() - start) / 2, self._patience / 2)
-            if self.trials == trials or monotonic() + needed >= end:
-                return
-            proposed = self._proposer.propose(self._ranked())
 
-    def _try(self, candidate: Candidate, end: float) -> bool:
+        def is_over() -> bool:
+            return self.trials == trials or monotonic() + needed >= end
+
+        while idle < self._proposer.patience and not is_over():
+            idle, start = idle + 1, monotonic()
+            if (proposed := self._proposer.propose(self._ranked())) is None:
+                return
+            for candidate in proposed:
+                if not is_over() and self._try(candidate):
+                    idle, needed = 0, min(needed + monotonic() - start, self._patience) / 2
+
+    def _try(self, candidate: Candidate) -> bool:
         """Say whether it was new."""
         sch, steps = candidate.sch, steps_in(candidate.sch.trace)
         if not keeps_parameters(self._task.kernel, sch):
             raise ArgumentError("the space changes a parameter's layout, which callers would miss")
         if steps in self._known:
             return False
-        self._schedules[steps] = sch
+        self._schedules[steps], kernel = sch, sch.mod["main"]
         record = Record(steps, self._task.sizes, math.inf, choices=candidate.choices)
-        self._prepare(end)
-        rival, limit = self._kernels(self._timed(), 1), min(end, monotonic() + self._patience)
+        self._prepare(self._deadline)
+        rival = self._kernels(self._timed(), 1)
         try:
-            if self._worker.call(limit, "check", steps, kernel := sch.mod["main"]):
-                limit = min(end, limit + self._patience)
-                own, *other = self._worker.call(limit, "time", {steps: kernel, **rival}, _DUEL)
+            if self._patiently(1, "check", steps, kernel):
+                own, *other = self._patiently(3, "time", {steps: kernel, **rival}, _DUEL)
                 self._note_again(rival, other)
                 record = record._replace(seconds=own)
             else:
                 self._warn("a schedule, which is left out,")
                 record = record._replace(problem=WRONG)
-        except TimeoutError:
-            if limit == end:  # It had no fair chance, so a later search may try it again.
-                raise
-            record = record._replace(problem=_TOO_SLOW)
         except Error as error:  # As when it asks more of a GPU than that has.
             record = record._replace(problem=error.message)
         self.trials += 1
         self._note(record)
         return True
+
+    def _patiently(self, share: float, *request: Any) -> Any:
+        limit = monotonic() + share * self._patience
+        try:
+            return self._worker.call(min(limit, self._deadline), *request)
+        except TimeoutError:
+            if limit >= self._deadline:  # It had no fair chance, so a later search may try again.
+                raise
+            raise RunError("it took too long") from None
 
     def _time_finalists(self, seconds: float) -> None:
         kernels = self._kernels(self._timed(), _FINALISTS) | {NO_STEPS: self._task.kernel}
