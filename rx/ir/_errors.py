@@ -147,7 +147,7 @@ def closest(name: str, candidates: Iterable[str]) -> str:
     """
     from difflib import SequenceMatcher, get_close_matches
 
-    by_tail = {c.rpartition(".")[2]: c for c in sorted(candidates, key=len, reverse=True)}
+    by_tail = {c.rpartition(".")[2]: c for c in sorted(candidates, key=lambda c: (-len(c), c))}
     word = name.rpartition(".")[2]
 
     def likeness(tail: str) -> tuple[float, bool]:  # A typist seldom misses the first letter.

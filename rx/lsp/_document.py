@@ -42,6 +42,7 @@ class Document:
     def __init__(self, text: str | Sequence[str], previous: Document | None = None) -> None:
         is_notebook = isinstance(text, (list, tuple))
         cells = [as_text(cell, "a document") for cell in (text if is_notebook else [text])]
+        self._cells = cells
         is_too_long = sum(map(len, cells)) > LONGEST_DOCUMENT
         lengths = (len(split_lines(cell)) for cell in cells[:-1])
         self.cell_starts = [0, *accumulate(lengths)]  # The first line of each cell.
@@ -157,8 +158,8 @@ class Document:
         references, mentions = found[0], found[0].of(found[1].key)
         places = {mention.range for mention in mentions}
         if not with_definitions:
-            binders = [m for m in mentions if m.binds] or mentions[:1]
-            places -= {place for binder in binders for place in references.definitions(binder)}
+            places -= {mention.range for mention in mentions if mention.binds}
+            places -= {*references.definitions(found[1])} if found[1].key.is_size else set()
         return sorted(places)
 
     def renamable(self, line: int, column: int) -> Range | None:
@@ -171,7 +172,10 @@ class Document:
         found = self._named_at(line, column)
         if not (found and found[0].is_own(found[1].key)):
             raise ArgumentError("this is no variable, size or function of a script")
-        return found[0].rename(found[1].key, as_text(name, "a name"), self._repair.lines)
+        written = (line for cell in self._cells for line in split_lines(cell))
+        pairs = enumerate(zip(written, self._file.source.name.lines, strict=True))
+        unread = {number: line for number, (line, read) in pairs if line.lstrip("\ufeff") != read}
+        return found[0].rename(found[1].key, as_text(name, "a name"), unread)
 
     # Annotations
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import keyword
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 from unicodedata import normalize
@@ -107,8 +107,8 @@ class References:
 
     # Renaming
 
-    def rename(self, key: Key, new: str, broken: set[int]) -> list[Edit]:
-        """The edits; or an error, if they might miss a use, as in the `broken` lines."""
+    def rename(self, key: Key, new: str, unread: Mapping[int, str]) -> list[Edit]:
+        """The edits; or an error, if they might miss a use, as in the `unread` lines."""
         old, lines, own = key.name, self._lines, self._definition.node
         if not new.isidentifier() or keyword.iskeyword(new) or normalize("NFKC", new) != new:
             raise ArgumentError(f"`{new}` is no name in Python")
@@ -120,7 +120,11 @@ class References:
                 where = lines.label(mention.range.start.line + 1)
                 raise ArgumentError(f"`{new}` is in use already, on {where}", "pick another name")
         doubts = [p.start.line for p in places if normalize("NFKC", lines.part(p)) != old]
-        doubts += [line for line in broken if old in re.findall(r"\w+", lines[line])]
+        is_function = key.owner is own and isinstance(own, ast.ClassDef)
+        for line, text in unread.items():
+            words = re.findall(r"\w+", text)
+            if old in words and (is_function or own.name in words or self._definition.holds(line)):
+                doubts.append(line)
         for node in self._doubtful(key):
             around = lines.range(node)
             if not any(around.start < place.end <= around.end for place in places):
@@ -131,7 +135,6 @@ class References:
                 "change that line by hand, and then rename",
             )
         edits = [Edit(place, new) for place in places]
-        is_function = key.owner is own and isinstance(own, ast.ClassDef)
         if not keeps_meaning(self._file, lines, edits, (own, old, new) if is_function else None):
             raise UnsupportedError(
                 f"renaming `{old}` to `{new}` would change the program",

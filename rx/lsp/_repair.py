@@ -22,9 +22,10 @@ ANY_NAME = f"from {UNKNOWN} import *"
 MOST_REPAIRS = 10
 _LONGEST_TARGETS = 200  # characters
 
+# Comments, strings whether closed or not, joined lines, brackets and ends of lines.
 _TOKEN = re.compile(
-    r"""\#.*|'''(?:\\[\s\S]|[^\\])*?'''|\"\"\"(?:\\[\s\S]|[^\\])*?\"\"\"
-    |'(?:\\[\s\S]|[^\\\n'])*'|"(?:\\[\s\S]|[^\\\n"])*"|\\\n|[][(){}\n]""",
+    r"""\#.* | (['"])\1\1 (?:\\[\s\S]? | [^\\])*? (?:\1\1\1 | \Z)
+    | '(?:\\[\s\S] | [^\\\n'])*'? | "(?:\\[\s\S] | [^\\\n"])*"? | \\\n | [][(){}\n]""",
     re.VERBOSE,
 )
 _CONTINUATION = re.compile(r"\s*([])}]|(elif|else|except|finally)\b)")

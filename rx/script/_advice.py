@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -71,9 +72,12 @@ class Reannotation(NamedTuple):
     inferred: StructInfo
 
 
+_closest = lru_cache(maxsize=256)(closest)  # An editor meets the same mistakes after each key.
+
+
 def misspelt(message: str, name: str, known: Iterable[str], prefix: str = "") -> Error:
     """The error for an unknown name, with the nearest one that is known in its place."""
-    found = closest(name, known)
+    found = _closest(name, frozenset(known))
     error = UnknownNameError(message, suggest(found, [found], prefix))
     return error.with_fix(Respelling(prefix + found) if found else None)
 

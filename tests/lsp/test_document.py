@@ -330,7 +330,14 @@ def test_a_notebook_shares_names_and_passes_over_magics():
     assert messages(["%run sizes.py", WIDE]) == []
 
 
-def test_limits_are_warnings(monkeypatch):
+@pytest.mark.parametrize(
+    "tail", ['"\\' * 20_000, "(" * 20_000, "x = (\n" * 100, "x = " + "-" * 9000], ids=len
+)
+def test_text_that_is_far_from_python_is_an_error(tail):
+    assert Document([CHAIN, tail]).diagnostics()
+
+
+def test_limits_are_warnings():
     (found,) = Document(function("for i in range(30_000):\n    pass\nreturn x")).diagnostics()
     assert found.severity == "warning"
     assert "20,000 steps" in found.message

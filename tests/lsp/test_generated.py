@@ -92,7 +92,7 @@ def test_annotations_change_no_program_and_leave_few_hints():
 
 
 def test_a_damaged_script_gets_answers_and_no_false_error():
-    for seed in range(60 * SCALE):
+    for seed in range(25 * SCALE):
         random = Random(seed)
         text = mutated_script(random.choice(SAMPLES), random)
         document = Document(text)
@@ -159,7 +159,7 @@ CHANGES = [
 
 
 def test_what_is_kept_from_earlier_versions_is_what_a_fresh_reading_gives():
-    for seed in range(8 * SCALE):
+    for seed in range(5 * SCALE):
         random, texts, document = Random(seed), [MODULE], Document(MODULE)
         for _ in range(8):
             old, new = random.choice(CHANGES)

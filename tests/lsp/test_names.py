@@ -116,6 +116,14 @@ def test_a_rename_that_could_change_the_program_is_refused(text, marked, new, re
         Document(text).rename(*place(text, marked), new)
 
 
+def test_a_magic_may_use_a_name():
+    text = module(function("y = x\nreturn y"))
+    document = Document([text, "%timeit M.f(y)"])
+    with pytest.raises(rx.UnsupportedError, match="line 1 of code cell 2 may"):
+        document.rename(*place(text, "def ^f"), "g")
+    assert len(Document([text, "%timeit y"]).rename(*place(text, "^y ="), "z")) == 2
+
+
 def test_definitions():
     body = """
         y = x + x
