@@ -15,7 +15,7 @@ def configure(parser: ArgumentParser) -> None:
     )
 
 
-def execute(arguments: Namespace) -> int:
+def execute(_: Namespace) -> int:
     """Serve an editor by the Language Server Protocol, on standard input and output."""
     import_extra("pygls", "lsp")
     from rx.lsp import serve
