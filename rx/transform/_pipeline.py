@@ -101,7 +101,7 @@ def _quicker_on_numpy(func: Function) -> Callable[[Binding], bool]:
 @register_pipeline("default")
 def _default(*, target: Target | str | None = None) -> Pass:
     is_gpu = "gpu" in Target(target or "llvm").keys
-    fusion = [transform.AnnotateTIROpPattern(), fuser(-1, not is_gpu), transform.FuseTIR()]
+    fusion = [transform.AnnotateTIROpPattern(), fuser(-1, with_operands=True), transform.FuseTIR()]
     if is_gpu:  # It has only kernels, on dense tensors.
         lowering = [transform.LegalizeOps()]
         fusion.insert(1, transform.FoldConstant())

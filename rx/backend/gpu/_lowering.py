@@ -69,9 +69,11 @@ def _unmarked(func: PrimFunc) -> PrimFunc:
 def _default_schedule(target: Target, is_doubtful: bool) -> Iterator[Step]:
     """A wrong index must not be inlined away, or land on another element of a tile."""
     yield transform.raise_blocks
-    yield from [] if is_doubtful else [transform.inline_temporaries]
-    rules = [partial(gpu.fallback, target=target)] if is_doubtful else gpu.rules(target)
-    yield partial(apply_rules, rules=rules)
+    if is_doubtful:
+        yield partial(apply_rules, rules=[partial(gpu.fallback, target=target)])
+    else:
+        yield transform.inline_temporaries
+        yield partial(gpu.with_default_schedule, target=target)
 
 
 def accumulate_in_registers(func: PrimFunc) -> PrimFunc:

@@ -12,9 +12,10 @@ from rx.arith.nodes import Var
 from rx.ir import post_order
 from rx.tir._buffer import IterVar
 from rx.tir._inspect import LoadOrStore, linear_in, mentions, offset_of, operands, walk
-from rx.tir._stmt import BufferStore, For
+from rx.tir._stmt import BufferStore, For, nest_of
 from rx.tir.analysis._limits import simplified
 from rx.tir.analysis._paths import paths_from
+from rx.tir.analysis._stages import as_stage, steps_of
 from rx.tir.rules._processor import Processor
 from rx.tir.schedule import LoopRV, SBlockRV, Schedule
 
@@ -128,6 +129,18 @@ class Nest:
             if line is None or line[1].get(a, 0) != line[1].get(b, 0) * self.extent(inner):
                 return False
         return True
+
+
+def plain_blocks(sch: Schedule) -> list[SBlockRV]:
+    """The blocks of the stages that no step has changed, in order."""
+    root = sch.get_sblock(sch.mod["main"].body.block.name_hint)
+    return [block for block in sch.get_child_blocks(root) if is_plain(sch, block)]
+
+
+def is_plain(sch: Schedule, block: SBlockRV) -> bool:
+    node = sch.get(block)
+    steps = (s for s in steps_of(sch.mod["main"]) if getattr(nest_of(s)[1], "block", None) is node)
+    return any(map(as_stage, steps))
 
 
 def _outside_indices(node: Any) -> Sequence[Any]:

@@ -38,10 +38,10 @@ class Tiling(NamedTuple):
 
     def groups(self, nest: Nest) -> tuple[list[LoopRV], list[LoopRV], list[LoopRV]]:
         """The loops of the batch, the rows and the columns."""
-        return _groups(nest, self.factor)
+        return groups_of(nest, self.factor)
 
 
-def _factors(nest: Nest) -> tuple[PrimExpr, PrimExpr]:
+def factors_of(nest: Nest) -> tuple[PrimExpr, PrimExpr]:
     update = as_accumulation(nest.body)
     if (
         not update
@@ -53,15 +53,15 @@ def _factors(nest: Nest) -> tuple[PrimExpr, PrimExpr]:
     return update.term.a, update.term.b
 
 
-def _groups(nest: Nest, factor: int) -> tuple[list[LoopRV], list[LoopRV], list[LoopRV]]:
-    other, own = _factors(nest)[:: 1 if factor else -1]
+def groups_of(nest: Nest, factor: int) -> tuple[list[LoopRV], list[LoopRV], list[LoopRV]]:
+    other, own = factors_of(nest)[:: 1 if factor else -1]
     rows = [x for x in nest.spatial if nest.uses(other, x) and not nest.uses(own, x)]
     columns = [x for x in nest.spatial if nest.uses(own, x) and not nest.uses(other, x)]
     return [loop for loop in nest.spatial if loop not in rows + columns], rows, columns
 
 
 def has_rows_and_columns(nest: Nest) -> bool:
-    _, rows, columns = _groups(nest, 1)
+    _, rows, columns = groups_of(nest, 1)
     return bool(nest.reduced) and min(nest.length(*rows), nest.length(*columns)) >= _FEWEST
 
 
@@ -74,8 +74,8 @@ def tilings(nest: Nest) -> list[Tiling]:
 
 def _tilings(nest: Nest, factor: int) -> Iterator[Tiling]:
     processor, store = nest.processor, nest.stores[0]
-    other, own = _factors(nest)[:: 1 if factor else -1]
-    batch, rows, columns = _groups(nest, factor)
+    other, own = factors_of(nest)[:: 1 if factor else -1]
+    batch, rows, columns = groups_of(nest, factor)
     count, height, length, deep = (nest.length(*x) for x in (batch, rows, columns, nest.reduced))
     lanes, dtype = processor.lanes(store.buffer.dtype), store.buffer.dtype
     pairs = (

@@ -55,7 +55,7 @@ def decompose_reduction(
         isinstance(stmt, (For, SeqStmt)) for stmt in between
     ):
         raise ScheduleError(f"{name_of(loop)} is not one of the loops of {name_of(realize)}")
-    _check_reduces_inside(kernel, realize, loop)
+    check_reduces_inside(kernel, realize, loop)
     check_init_may_precede(kernel, realize, loop)
     loops = [stmt for stmt in between if isinstance(stmt, For)]
     start, nest = initialiser(realize, block.init, loops, place.reducing)
@@ -67,7 +67,7 @@ def decompose_reduction(
     return replaced(outer, stmt_seq(nest, replaced((*between, realize), update))), start
 
 
-def _check_reduces_inside(kernel: Kernel, realize: SBlockRealize, loop: For) -> None:
+def check_reduces_inside(kernel: Kernel, realize: SBlockRealize, loop: For) -> None:
     place = kernel.place(realize)
     for counter, extent in place.loops[: len(kernel.place(loop).loops)]:
         if counter in place.reducing and extent != 1:
@@ -116,7 +116,11 @@ def check_init_may_precede(kernel: Kernel, realize: SBlockRealize, loop: For) ->
 
 
 def initialiser(
-    realize: SBlockRealize, init: Stmt, loops: list[For], reducing: frozenset[object]
+    realize: SBlockRealize,
+    init: Stmt,
+    loops: list[For],
+    reducing: frozenset[object],
+    suffix: str = "init",
 ) -> tuple[SBlockRealize, Stmt]:
     """The block that runs `init`, and its copy of the spatial loops."""
     renamed: dict[Var, PrimExpr] = {}
@@ -133,9 +137,9 @@ def initialiser(
     used = [loop for loop in loops if mentions(loop.loop_var, *values, *tests, init)]
     kept = [loop for loop in used if loop.loop_var._atom not in reducing]
     renamed |= {loop.loop_var: loop.min for loop in loops}
-    renamed |= {k.loop_var: Var(f"{k.loop_var.name}_init", k.loop_var.dtype) for k in kept}
+    renamed |= {k.loop_var: Var(f"{k.loop_var.name}_{suffix}", k.loop_var.dtype) for k in kept}
     body = substitute(init, renamed)
-    name, annotations = f"{realize.block.name_hint}_init", realize.block.annotations
+    name, annotations = f"{realize.block.name_hint}_{suffix}", realize.block.annotations
     block = SBlock(axes, *infer_regions(body), name, body, annotations=annotations)
     start = substitute(SBlockRealize(values, conjunction(reversed(tests)), block), renamed)
     nest: Stmt = start

@@ -29,6 +29,7 @@ from rx.tir.schedule._spread import SpreadSteps
 from rx.tir.schedule._state import StateSteps
 from rx.tir.schedule._storage import StorageSteps
 from rx.tir.schedule._tensorize import TensorizeSteps
+from rx.tir.schedule._totals import TotalsSteps
 
 __all__ = ["Schedule"]
 
@@ -63,6 +64,7 @@ class Schedule(
     StateSteps,
     StorageSteps,
     TensorizeSteps,
+    TotalsSteps,
 ):
     """Changes the loops of a module's kernels, one step at a time. `mod` is the result so far.
 

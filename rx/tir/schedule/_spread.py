@@ -17,11 +17,16 @@ from rx.tir.schedule._tree import ScheduleError, name_of
 
 class SpreadSteps(ScheduleBase):
     @step("Spread", "*loops")
-    def spread(self, *loops: LoopRV, threads: int = 256) -> list[LoopRV]:
-        """Fuse loops, split off `threads`, and bind the two to "blockIdx.x" and "threadIdx.x".
+    def spread(
+        self, *loops: LoopRV, threads: int | None = 256, thread_axis: str = "threadIdx.x"
+    ) -> list[LoopRV]:
+        """Fuse loops, split off `threads`, and bind the two to "blockIdx.x" and `thread_axis`.
 
         It proves the loops independent as they are, which symbolic extents make hard afterwards.
+        With `threads=None`, each iteration gets a whole block.
         """
+        if thread_axis not in ("threadIdx.x", "threadIdx.y", "threadIdx.z"):
+            raise ScheduleError(f"{thread_axis!r} is no direction of a block's threads")
         name, stmts = self._loops(loops)
         kernel = self._kernel(name)
         for loop in stmts:
@@ -29,10 +34,11 @@ class SpreadSteps(ScheduleBase):
                 raise ScheduleError(f"the iterations of {name_of(loop)} may depend on each other")
         body, var = fuse(kernel, stmts, True)
         fused = next(s for s in statements_in(body) if isinstance(s, For) and s.loop_var is var)
-        body, parts = split(
-            kernel.with_body(body), fused, [None, self._factor(threads)], True, True
-        )
-        tags = dict(zip(parts, ("blockIdx.x", "threadIdx.x"), strict=True))
+        parts = [var]
+        if threads is not None:
+            factors = [None, self._factor(threads)]
+            body, parts = split(kernel.with_body(body), fused, factors, True, True)
+        tags = dict(zip(parts, ("blockIdx.x", thread_axis), strict=False))
 
         def bound(old: Any, new: Any) -> Any:
             if not isinstance(new, For) or new.loop_var not in tags:

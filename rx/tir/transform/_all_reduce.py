@@ -90,11 +90,14 @@ class _Lowering:
         over = [loop for loop in threads if mentions(loop.loop_var, *args[2 * n + 1 :])]
         group, groups = _flattened([loop for loop in threads if loop not in over])
         rank, size = _flattened(over)
-        scratch = [Buffer((groups, size), v.dtype, "partial", scope="shared") for v in reducer.lhs]
+        # Neighbouring threads get neighbouring elements, which lie in different banks.
+        order = 1 if any(loop.thread_binding == "threadIdx.x" for loop in over) else -1
+        shape = (groups, size)[::order]
+        scratch = [Buffer(shape, v.dtype, "partial", scope="shared") for v in reducer.lhs]
         self._scratch += scratch
 
         def at(position: Any) -> list[BufferLoad]:
-            return [BufferLoad(buffer, (group, position), span=span) for buffer in scratch]
+            return [BufferLoad(buffer, (group, position)[::order], span=span) for buffer in scratch]
 
         pairs = zip(values, reducer.identity_element, strict=True)
         given = [builders.if_then_else(takes_part, value, neutral) for value, neutral in pairs]
