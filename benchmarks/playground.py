@@ -28,8 +28,8 @@ new MutationObserver((changes) => {
 """
 
 
-def spread(numbers, unit):
-    return f"{median(numbers):.0f} {unit} (from {min(numbers):.0f} to {max(numbers):.0f})"
+def spread(numbers):
+    return f"{median(numbers):.0f} ms (from {min(numbers):.0f} to {max(numbers):.0f})"
 
 
 def first_visit(browser, url):
@@ -37,6 +37,12 @@ def first_visit(browser, url):
     context.add_init_script(STOPWATCH)
     context.on("request", lambda request: names.add(request.url.rpartition("/")[2] or "index.html"))
     return Site(context, url).visit(), names
+
+
+def processor_time(browser):
+    """The milliseconds that the page and its workers have used. Other programs hardly affect it."""
+    processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+    return 1000 * max(each["cpuTime"] for each in processes if each["type"] == "renderer")
 
 
 def megabytes(names):
@@ -59,19 +65,17 @@ def edit_times(site, bindings):
 
 if __name__ == "__main__":
     with serving(SITE) as url, chromium() as browser:
-        firsts = []
-        for _ in range(5):
+        firsts, costs = [], []
+        for _ in range(3):
             for context in browser.contexts:
                 context.close()
             site, names = first_visit(browser, url)
             firsts.append(site.page.evaluate("times.first"))
-        print(f"first result: {spread(firsts, 'ms')}, after {megabytes(names):.1f} MB")
-        for label, work in {
-            "graph": {"view": "graph"},
-            "proof": {"view": "compare", "check": "proof"},
-        }.items():
-            names.clear()
-            site.open(**work)
-            print(f"the first {label}: {megabytes(names):.1f} MB more")
+            costs.append(processor_time(browser))
+        print(f"first result, after {megabytes(names):.1f} MB: {spread(firsts)}", end="; ")
+        print(f"processor time {spread(costs)}")
         for bindings in (10, 100, 1000):
-            print(f"edit to hints, {bindings} bindings: {spread(edit_times(site, bindings), 'ms')}")
+            print(f"edit to hints, {bindings} bindings: {spread(edit_times(site, bindings))}")
+        (graphviz,), (solver,) = SITE.glob("viz-*.js"), SITE.glob("*-solver.zip")
+        for label, path in ("graph", graphviz), ("proof", solver):
+            print(f"the first {label}: {megabytes({path.name}):.1f} MB more")
