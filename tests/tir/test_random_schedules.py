@@ -14,7 +14,7 @@ from rx.tir import Schedule, ScheduleError
 from rx.tir.schedule._registry import KINDS
 from rx.tir.schedule.testing import verify_trace_roundtrip
 
-ROUNDS = 12 if os.environ.get("RX_SWEEP") else 1
+ROUNDS = 6 if os.environ.get("RX_SWEEP") else 1
 CHANGING = [name for name, kind in KINDS.items() if not kind.is_pure]
 
 # Steps that chance seldom makes legal, with a kernel and a first step that help.

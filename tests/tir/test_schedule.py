@@ -223,6 +223,33 @@ def test_schedules_for_a_gpu(steps, is_symbolic):
     assert 'scope="local"' in rx.tir.transform.LowerForGpu()(sch.mod).script()
 
 
+@pytest.mark.parametrize("shape", ["n, 5", "5, n"])
+def test_a_loop_that_is_fused_from_two_dtypes_can_be_bound(shape):
+    body = f"""
+    for i, j in T.grid({shape}):
+        with T.sblock("b"):
+            vi, vj = T.axis.remap("SS", [i, j])
+            A[vi, vj] = A[vi, vj] * 2 + vj
+    """
+    sch = Schedule(func := kernel(body, A=f"int32[{shape}]"))
+    blocks, threads = sch.split(sch.fuse(*sch.get_loops("b")), [None, 4])
+    sch.bind(blocks, "blockIdx.x")
+    sch.bind(threads, "threadIdx.x")
+    assert_same_results(func, sch.mod["main"], 0)
+
+
+def test_a_cast_that_wraps_around_ties_iterations_together():
+    body = """
+    for i in range(300):
+        with T.sblock("b"):
+            v = T.axis.spatial(T.int8(127), T.Cast("int8", i))
+            A[T.Cast("int32", v) + 128] = A[T.Cast("int32", v) + 128] + 1
+    """
+    sch = Schedule(kernel(body, A="int32[256]"))
+    with pytest.raises(ScheduleError, match="that another one writes"):
+        sch.parallel(*sch.get_loops("b"))
+
+
 def test_blocks_cannot_wait_for_each_other():
     sch = Schedule(matmul(relu=True))
     i, j = sch.get_loops("C")

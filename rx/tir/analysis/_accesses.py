@@ -17,11 +17,13 @@ from rx.arith import (
     dim_min,
     is_unknown,
     normal_form,
+    replace,
     substitute,
     terms_of,
+    to_expr,
     unknown_dim,
 )
-from rx.arith.nodes import EQ, GE, GT, LE, LT, IntImm, Let, PrimExpr, Var
+from rx.arith.nodes import EQ, GE, GT, LE, LT, Cast, IntImm, Let, PrimExpr, Var
 from rx.ir import HANDLE, Node
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._function import PrimFunc
@@ -205,14 +207,30 @@ class Kernel:
         for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
             self._read(value, place)
             self._bind(axis.var, value)
+            self._see_through_casts(axis.var, place, realize.predicate)
             if axis.iter_type == IterVar.CommReduce and block.init is not None:
-                dim = self.dimension(value)
+                dim = self.dimension(axis.var)
                 counters = {loop.counter for loop in place.loops}
                 reducing |= counters if is_unknown(dim) else counters & atoms(dim)
         for buffer in block.alloc_buffers:
             self._declare(buffer, place)
         self._views |= {view.buffer: view for view in block.match_buffers}
         return self._guarded(place, realize.predicate)._replace(reducing=frozenset(reducing))
+
+    def _see_through_casts(self, var: Var, place: Place, predicate: PrimExpr) -> None:
+        """Fusing loops of two dtypes leaves casts to the narrower, which lose nothing."""
+        if var not in self._values or not var.dtype.is_int:
+            return
+        dim, exact = normal_form(self._values[var]), {}
+        for atom in atoms(dim):
+            if atom.kind == OPAQUE and isinstance(cast := atom.source, Cast):
+                wide = self.dimension(cast.value) if cast.value.dtype.is_int else unknown_dim()
+                sweep = self.sweep(self._guarded(place, predicate), 0, [wide])
+                ends = sweep.hull(sweep.values[0]) or [None]
+                if all(isinstance(end, int) and end in cast.dtype._integer_range for end in ends):
+                    exact[atom] = wide
+        if exact:
+            self._values[var] = to_expr(replace(dim, exact), var.dtype)
 
     def _guarded(self, place: Place, condition: PrimExpr) -> Place:
         guards: list[Dim] = []
