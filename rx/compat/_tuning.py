@@ -30,7 +30,7 @@ __all__ = [
     "tune_tir",
 ]
 
-_EMULATED_SECONDS = 45  # Times say nothing of a GPU then, so more trials would not pay.
+_EMULATED_SECONDS = 30  # Times say nothing of a GPU then, so more trials would not pay.
 _STEERING = """
     cost_model num_threads num_trials_per_iter num_tuning_cores strategy task_name task_scheduler
 """.split()

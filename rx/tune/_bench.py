@@ -11,10 +11,10 @@ import numpy as np
 
 from rx.backend import build
 from rx.backend.gpu import emulate_gpu
-from rx.ir import ArgumentError, Array, Device, Error, Tensor
+from rx.ir import Array, Device, Error, Tensor, UnsupportedError
 from rx.runtime import plan_of, run_kernel, tensor
 from rx.tir import PrimFunc
-from rx.tune._inputs import agree, are_finite, attempts, tolerance_of
+from rx.tune._inputs import NoValidArguments, agree, are_finite, attempts, tolerance_of
 from rx.tune._machine import Machine
 
 _BATCH = 0.002  # Seconds. The clock and the first call's cold caches count for little in it.
@@ -67,10 +67,12 @@ class Bench:
         for args in attempts(kernel, sizes, is_signed):
             try:
                 return args, self._results(run, args)
+            except UnsupportedError:
+                raise
             except Error as error:
                 problem = error.message
         remedy = "give it some with `args=`"
-        raise ArgumentError(f"the kernel fails on all made-up arguments: {problem}", remedy)
+        raise NoValidArguments(f"the kernel fails on all made-up arguments: {problem}", remedy)
 
     def _restore(self) -> None:
         for position in self._outputs:

@@ -23,6 +23,10 @@ _MOST_ROUNDED = 1e-3
 _WIDEST = 100  # Of integers, which may count the steps of a loop.
 
 
+class NoValidArguments(ArgumentError):
+    """A kernel fails on all that were made up."""
+
+
 def variables_of(kernel: PrimFunc) -> list[Var]:
     """The scalar parameters and the symbolic sizes."""
     shapes = (var for b in kernel.buffer_map.values() for n in b.shape for var in variables_in(n))
@@ -67,6 +71,7 @@ def _shape(buffer: Buffer, sizes: Mapping[str, Any]) -> list[int]:
 
 def attempts(kernel: PrimFunc, sizes: Mapping[str, Any], is_signed: bool) -> Iterator[list[Any]]:
     """Arguments with integers from ever narrower ranges, since they may be indices or divisors."""
+    kernel = plan_of(kernel).plain  # In which the lanes of a vector dtype are an axis.
     buffers = kernel.buffer_map
     lengths = sorted({n for buffer in buffers.values() for n in _shape(buffer, sizes) if n > 1})
     ranges = [(-_WIDEST, _WIDEST), *((0, n) for n in reversed(lengths)), (1, 4), (0, 1)]

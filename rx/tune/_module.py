@@ -12,6 +12,7 @@ from typing import Any
 
 from rx.backend import build
 from rx.ir import BaseFunc, Error, IRModule, KindError, UnknownNameError, suggest
+from rx.tune._inputs import NoValidArguments
 from rx.tune._machine import Machine, TargetLike
 from rx.tune._progress import Progress
 from rx.tune._records import NO_STEPS, Records, as_records
@@ -65,7 +66,10 @@ def tune_module(
             task = task._replace(name=f"{time / total:4.0%} {task.name}")
             most = min(left * share, math.inf if trials_per_kernel is None else trials_per_kernel)
             search = Search(task, machine, records, worker, shown, random)
-            search.run(rest * share, None if most == math.inf else math.ceil(most))
+            try:
+                search.run(rest * share, None if most == math.inf else math.ceil(most))
+            except NoValidArguments as error:
+                shown.finish(f"{task.name} is left out: {error.message}")
             left -= search.trials
             if end - monotonic() < _FEWEST_SECONDS / 2:
                 break

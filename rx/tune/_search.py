@@ -12,7 +12,7 @@ from random import Random
 from time import monotonic
 from typing import Any
 
-from rx.ir import ArgumentError, Error, RunError, count
+from rx.ir import ArgumentError, Error, RunError, UnsupportedError, count
 from rx.tir import PrimFunc
 from rx.tir.schedule import Schedule
 from rx.tune._apply import keeps_parameters, replayed
@@ -95,7 +95,8 @@ class Search:
         self._worker.call(self._deadline, "wake")
         try:
             self._prepare(min(self._deadline, monotonic() + min(max(seconds / 3, 2), 20)))
-        except TimeoutError:  # NumPy is slow on loops whose steps depend on each other.
+        except (TimeoutError, UnsupportedError):
+            # NumPy is slow on loops whose steps depend on each other, and calls no C function.
             self._reference = "as written"
             self._prepare(self._deadline)
         start, kernel = monotonic(), self._task.kernel

@@ -66,7 +66,7 @@ def tasks_of(mod: IRModule, sizes: Mapping[Any, int] | None = None) -> list[Task
     counts = Counter((first[structures[name]], tuple(own.values())) for name, own in uses)
     tasks = []
     for (name, own), calls in counts.items():
-        names = (var.name for var in variables_of(kernels[name]))
+        names = dict.fromkeys(var.name for var in variables_of(kernels[name]))
         tasks.append(Task(name, kernels[name], dict(zip(names, own, strict=False)), calls))
     largest: dict[str, Task] = {}
     for task in sorted(tasks, key=lambda task: -task.work):

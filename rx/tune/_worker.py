@@ -18,6 +18,8 @@ from typing import IO, Any
 
 from rx.ir import Error, RunError
 
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
 
 class Worker:
     """Holds a `Bench` in another process. A call that is not over in time raises `TimeoutError`."""
@@ -53,13 +55,11 @@ class Worker:
         return result
 
     def _start(self) -> None:
-        # Threads of BLAS would spin beside those that are being timed.
-        settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
         self._process = process = subprocess.Popen(
-            [sys.executable, "-c", f"from {__name__} import serve; serve()"],
+            [sys.executable, "-c", _PROGRAM, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | settings,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # Its threads would spin beside ours.
             start_new_session=True,  # Ctrl-C is for the search to handle.
         )
         self._requests: SimpleQueue[bytes] = SimpleQueue()
