@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-from rx.tir.rules import Nest, Processor, Tiling, cpu, tilings
+from rx.tir.rules import Nest, Processor, Rule, Tiling, cpu, tilings
 from rx.tir.schedule import LoopRV, SBlockRV, Schedule, ScheduleError
 from rx.tune._choices import Choices
 
 _UNROLLED = 1, 2, 3, 4, 6, 8
 
 
-def rules(choices: Choices, processor: Processor) -> list[Callable[[Schedule, SBlockRV], None]]:
+def rules(choices: Choices, processor: Processor) -> list[Rule]:
     """In the order in which to try them."""
     # A rule cuts its work into tasks for the threads that it is told of.
     threads = processor.threads

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 from rx.ir import Target
-from rx.tir.rules import Nest, Processor, gpu
+from rx.tir.rules import Nest, Processor, Rule, gpu
 from rx.tir.schedule import LoopRV, SBlockRV, Schedule, ScheduleError
 from rx.tune._choices import Choices
 
 
-def rules(
-    choices: Choices, processor: Processor, target: Target
-) -> list[Callable[[Schedule, SBlockRV], None]]:
-    """In the order in which to try them."""
-    kind = choices.pick("kind", ["spread", "default", "tiles"], "default", 6)
-    own = {"spread": [_spread], "default": [], "tiles": [_tiles]}[kind]
-    part = choices.within(kind)
-    return [*(partial(x, choices=part, processor=processor) for x in own), *gpu.rules(target)]
+def rules(choices: Choices, processor: Processor, target: Target, is_doubtful: bool) -> list[Rule]:
+    """In the order in which to try them. An index that may be wrong must not land in a tile."""
+    kinds = {"spread": [_spread], "default": [], **({} if is_doubtful else {"tiles": [_tiles]})}
+    kind = choices.pick("kind", kinds, "default", 6)
+    own = (partial(x, choices=choices.within(kind), processor=processor) for x in kinds[kind])
+    return [*own, *([partial(gpu.fallback, target=target)] if is_doubtful else gpu.rules(target))]
 
 
 def _spread(sch: Schedule, block: SBlockRV, choices: Choices, processor: Processor) -> None:

@@ -57,7 +57,7 @@ def checked_sizes(kernel: PrimFunc, sizes: Mapping[Any, Any]) -> dict[str, Any]:
         if not isinstance(value, Real if var.dtype.is_float else Integral):
             raise ArgumentError(f"`{name}` has dtype {var.dtype}, and cannot be {value!r}")
         values[name] = float(value) if var.dtype.is_float else int(value)
-    shapes = {buffer: _shape(buffer, values) for buffer in kernel.buffer_map.values()}
+    shapes = {b: _shape(b, values) for b in plan_of(kernel).signature.buffers.values()}
     if any(n < 0 for shape in shapes.values() for n in shape):
         raise ArgumentError(f"the sizes {values} make a dimension negative")
     if sum(prod(shape) * b.dtype.itemsize for b, shape in shapes.items()) > _MOST_BYTES:
@@ -107,7 +107,8 @@ def are_finite(arrays: Sequence[Array]) -> bool:
 
 def tolerance_of(kernel: PrimFunc) -> float:
     """Half the digits of its least precise floats, since a schedule may reorder a sum."""
-    dtypes = {node.buffer.dtype for node in walk(kernel.body) if isinstance(node, LoadOrStore)}
+    nodes = walk(plan_of(kernel).plain.body)
+    dtypes = {node.buffer.dtype for node in nodes if isinstance(node, LoadOrStore)}
     return max((float(finfo(d.numpy).eps) ** 0.5 for d in dtypes if d.is_float), default=0)
 
 

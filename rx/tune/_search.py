@@ -6,7 +6,6 @@ import math
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from numbers import Integral, Real
 from random import Random
 from time import monotonic
@@ -16,6 +15,7 @@ from rx.ir import ArgumentError, Error, RunError, UnsupportedError, count
 from rx.tir import PrimFunc
 from rx.tir.schedule import Schedule
 from rx.tune._apply import keeps_parameters, replayed
+from rx.tune._choices import Choices
 from rx.tune._inputs import variables_of
 from rx.tune._machine import Machine
 from rx.tune._progress import Progress, duration
@@ -58,13 +58,16 @@ class Search:
         sizes = {v: int(task.sizes[v.name]) for v in variables_of(task.kernel) if v.dtype.is_int}
         processor = machine.processor._replace(sizes=sizes)
         gpu = machine.target if machine.is_gpu else None
-        built_in = partial(schedule_at, task.kernel, processor=processor, gpu=gpu)
+
+        def built_in(choices: Choices) -> Schedule:
+            return schedule_at(task.kernel, choices, processor, gpu, self._deadline)
+
         self._proposer = (
             Mutations(task.kernel, space, random) if space else Neighbours(built_in, random)
         )
         self._known = {record.steps: record for record in records.ranked(self._key, task.sizes)}
         self._schedules: dict[str, Schedule | None] = {NO_STEPS: Schedule(task.kernel)}
-        self.trials = 0
+        self.trials, self._deadline = 0, math.inf
 
     def run(self, seconds: float, trials: int | None) -> None:
         """An interrupt passes through, and loses nothing but the candidate under way."""

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 
 from rx.ir import Target
 from rx.tir import PrimFunc
-from rx.tir.rules import Nest, Processor
+from rx.tir.analysis import doubtful_indices
+from rx.tir.rules import Nest, Processor, first_that_fits
 from rx.tir.schedule import SBlockRV, Schedule, ScheduleError
+from rx.tir.transform import desugared
 from rx.tune import _cpu, _gpu
 from rx.tune._choices import Choices
 
-Steps = Callable[[Schedule, SBlockRV], None]
-
 
 def schedule_at(
-    kernel: PrimFunc, choices: Choices, processor: Processor, gpu: Target | None
+    kernel: PrimFunc,
+    choices: Choices,
+    processor: Processor,
+    gpu: Target | None,
+    deadline: float = math.inf,
 ) -> Schedule:
     """Each stage is inlined, computed in a neighbour's loops, or scheduled by itself."""
     sch = Schedule(kernel, seed=0)
@@ -26,18 +32,23 @@ def schedule_at(
     work = [max(nest.length(*nest.loops), 1) for nest in nests]
     parts = {b: choices.within(n, (work[n] / max(work)) ** 0.5) for n, b in enumerate(blocks)}
     places = _places(nests, choices, gpu is not None)
+    is_doubtful = bool(gpu and doubtful_indices(desugared(kernel)))
 
     def alone(sch: Schedule, block: SBlockRV) -> Schedule:
         part = parts[block]
-        rules = _gpu.rules(part, processor, gpu) if gpu else _cpu.rules(part, processor)
-        return _first_that_fits(sch, block, rules) or sch
+        rules = (
+            _gpu.rules(part, processor, gpu, is_doubtful) if gpu else _cpu.rules(part, processor)
+        )
+        return first_that_fits(sch, block, rules) or sch
 
     for place, order in (("inline", 1), ("alone", 1), ("consumer", -1), ("producer", 1)):
         for block in (block for block in blocks[::order] if places[block] == place):
+            if monotonic() > deadline:  # A kernel may have hundreds of stages.
+                raise TimeoutError
             moved = None
             if place != "alone":
                 steps = partial(_move, place=place, choices=parts[block], processor=processor)
-                moved = _first_that_fits(sch, block, [steps])
+                moved = first_that_fits(sch, block, [steps])
             sch = moved or alone(sch, block)
     return sch
 
@@ -79,11 +90,3 @@ def _move(
     if own := sch.get_loops(block)[depth + 1 :]:
         with suppress(ScheduleError):
             _cpu.vectorize_innermost(Nest(sch, block, processor, own), choices)
-
-
-def _first_that_fits(sch: Schedule, block: SBlockRV, rules: Iterable[Steps]) -> Schedule | None:
-    for rule in rules:
-        with suppress(ScheduleError):
-            rule(attempt := sch.copy(), block)
-            return attempt
-    return None

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rx.tir.rules._processor import *
 
     # For rx's other packages.
-    from rx.tir.rules._apply import is_scheduled
+    from rx.tir.rules._apply import Rule, first_that_fits, is_scheduled
     from rx.tir.rules._nest import Nest
     from rx.tir.rules._tiling import Tiling, tilings
 else:

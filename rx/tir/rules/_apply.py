@@ -31,18 +31,24 @@ def is_scheduled(func: PrimFunc) -> bool:
 
 def default_schedule(func: PrimFunc, processor: Processor = Processor()) -> Schedule:  # noqa: B008
     """The steps that `rx.build` takes for a CPU, as a schedule to read or to go on from."""
-    return take_stages(Schedule(raise_blocks(func)), cpu.rules(processor))
+    (sch := Schedule(func)).prepare_stages()
+    return take_stages(sch, cpu.rules(processor))
 
 
 def take_stages(sch: Schedule, rules: Sequence[Rule]) -> Schedule:
     """A schedule in which each plain stage went to a rule, which may take later ones with it."""
     for block in plain_blocks(sch):
-        for rule in rules if is_plain(sch, block) else ():
-            with suppress(ScheduleError):
-                rule(attempt := sch.copy(), block)
-                sch = attempt
-                break
+        sch = first_that_fits(sch, block, rules) or sch
     return sch
+
+
+def first_that_fits(sch: Schedule, block: SBlockRV, rules: Sequence[Rule]) -> Schedule | None:
+    """A copy of the schedule after the first rule that takes a stage, if that is still plain."""
+    for rule in rules if is_plain(sch, block) else ():
+        with suppress(ScheduleError):
+            rule(attempt := sch.copy(), block)
+            return attempt
+    return None
 
 
 def apply_rules(func: PrimFunc, rules: Sequence[Rule]) -> PrimFunc:
