@@ -1,12 +1,15 @@
 """Kernels on a GPU: statements, faults, names, limits and files."""
 
+import os
 import re
-from itertools import pairwise
+from functools import partial
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
 from support.gpus import SWEEP, build, call, in_sweep
 from support.kernels import kernel
+from support.random_kernels import SHAPES, Program
 
 import rx
 from rx import tir
@@ -100,6 +103,26 @@ def test_statements_and_faults(gpu):
         for k in 0, 1, 5, 9:
             expected = outcome(lambda *args: rx.run(mod[name], *args), k)  # noqa: B023
             assert outcome(lambda *args: call(lib[name], gpu, *args), k) == expected, (name, k)  # noqa: B023
+
+
+@in_sweep
+def test_random_loop_programs(real):
+    params = {name: f"int64[{shape}]" for name, shape in SHAPES.items()}
+    texts = {f"f{n}": Program(n).text for n in range(12 * int(os.environ.get("RX_FUZZ", 1)))}
+    kernels = {n: kernel(text, **params).with_attr("global_symbol", n) for n, text in texts.items()}
+    lib = build(rx.IRModule(kernels), real)
+
+    def result(run, n, m):
+        arrays = [np.random.default_rng(0).integers(-3, 4, s) for s in [(n, m), (m, n), n * m]]
+        try:
+            run(*arrays)
+        except (rx.BoundsError, rx.RunError):
+            return None
+        return [array.tolist() for array in arrays]
+
+    for (name, func), sizes in product(kernels.items(), [(3, 5), (1, 4), (2, 0)]):
+        got = result(partial(call, lib[name], real), *sizes)
+        assert got == result(partial(rx.run, func), *sizes), texts[name]
 
 
 @in_sweep
