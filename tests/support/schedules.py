@@ -171,11 +171,13 @@ def steps_at_random(sch, random):
         "CacheRead": lambda: sch.cache_read(block, read, scope, [block] * flag),
         "CacheWrite": lambda: sch.cache_write(block, 0, scope, [beside(sch.get_consumers)] * flag),
         "CacheFactor": lambda: sch.cache_factor(block, loop, int(flag)),
+        "CacheTotals": lambda: sch.cache_totals(block, loop),
         "VectorizeReduction": lambda: sch.vectorize_reduction(loops[-1]),
         "SetScope": lambda: sch.set_scope(block, 0, scope),
         "StorageAlign": lambda: sch.storage_align(block, 0, 0, size + 1, 1),
         "Annotate": lambda: sch.annotate(block, "note", [size, "text"]),
         "Unannotate": unannotate,
+        "PrepareStages": lambda: sch.prepare_stages(not flag),
         "EnterPostproc": sch.enter_postproc,
         **layout_steps(sch, random, block, other, loop, scope),
     }
