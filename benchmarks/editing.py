@@ -4,7 +4,7 @@
 
 The clock runs in the client, from sending a change until both the diagnostics and the hints for a
 screen of 60 lines have come back. Each change is undone before the next. The last column is the
-processor time of `Document` alone, for the same changes.
+server's processor time in that span, as Linux counts it, which a busy machine changes less.
 """
 
 import argparse
@@ -19,8 +19,6 @@ from textwrap import indent
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.lsp_client import change, started
-
-from rx.lsp import Document
 
 CALLS = ("R.matmul({}, w)", "R.add({}, x)", "R.nn.relu({})", "R.nn.softmax({}, axis=-1)")
 TENSOR = 'R.Tensor(("n", 64), "float32")'
@@ -76,6 +74,11 @@ def changes(text, edit, count):
         yield number, column, lines[number][column:], edit.format(step).replace("INDENT", margin)
 
 
+def processor_time(editor):
+    threads = Path(f"/proc/{editor._server.pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
 async def served(editor, uri, text, edit, count):
     editor.open(uri, text)
     assert await editor.diagnostics(uri) == []
@@ -83,38 +86,26 @@ async def served(editor, uri, text, edit, count):
     for number, column, old, new in changes(text, edit, count):
         for written, replaced, is_timed in ((new, old, True), (old, new, False)):
             await asyncio.sleep(0.05)  # A quick typist.
-            start = time.perf_counter()
+            used, start = processor_time(editor), time.perf_counter()
             editor.change(uri, (number, column), (number + replaced.count("\n"), 10**6), written)
             screen = change((max(number - SCREEN // 2, 0), 0), (number + SCREEN // 2, 0), "").range
             found, _ = await asyncio.gather(editor.diagnostics(uri), editor.hints(uri, screen))
-            times += [time.perf_counter() - start] * is_timed
+            times += [(time.perf_counter() - start, processor_time(editor) - used)] * is_timed
             assert len(found) == (is_timed and edit in (EDITS["misspelt"], EDITS["half-typed"])), (
                 found
             )
     editor.close(uri)
-    return times
-
-
-def analysed(text, edit, count):
-    lines, whole, times = text.split("\n"), Document(text), []
-    for number, column, _, new in changes(text, edit, count):
-        changed = "\n".join([*lines[:number], lines[number][:column] + new, *lines[number + 1 :]])
-        start = time.process_time()
-        document = Document(changed, whole)
-        document.diagnostics(), document.hints()
-        times.append(time.process_time() - start)
-    return times
+    return zip(*times, strict=True)
 
 
 async def main(count):
-    print("| File | Edit | Median, ms | 90th percentile | Analysis alone |\n" + "| --- " * 5 + "|")
+    print("| File | Edit | Median, ms | 90th percentile | Processor time |\n" + "| --- " * 5 + "|")
     async with started() as editor:
         for index, (name, body) in enumerate(FILES.items()):
             text = "from rx.script import I, R\n\n" + body
             for kind, edit in EDITS.items():
-                times = await served(editor, f"file:///{index}/{kind}.py", text, edit, count)
-                alone = median(analysed(text, edit, count))
-                figures = median(times), quantiles(times, n=10)[-1], alone
+                times, used = await served(editor, f"file:///{index}/{kind}.py", text, edit, count)
+                figures = median(times), quantiles(times, n=10)[-1], median(used)
                 print(f"| {name} | {kind} |", *(f"{1e3 * t:.0f} |" for t in figures), flush=True)
 
 

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, BinaryIO
 
 from lsprotocol import types
@@ -25,6 +25,7 @@ LONGEST_MESSAGE = 64 * 2**20  # bytes
 _LONGEST_HEADER = 1024
 _LENGTH = re.compile(rb"Content-Length: (\d+)")
 _PAUSE = 0.005  # Seconds without a change before a text is read, so that waiting changes merge.
+_IDLE = 1.0  # Seconds after an answer, from which nobody seems to be typing.
 _FIRST_SCRIPT = '@R.function\ndef f(x: R.Tensor(("n",), "int8")):\n    y = x + x\n    return R.y'
 _FIX, _REWRITE = types.CodeActionKind.QuickFix, types.CodeActionKind.RefactorRewrite
 _SYMBOLS = {
@@ -106,12 +107,17 @@ class Server(LanguageServer):
         return (unit, texts[0]) if unit and texts else None
 
     def publish_soon(self, uri: str) -> None:
-        if uri in self._waiting:
-            self._waiting[uri].cancel()
-        self._waiting[uri] = asyncio.get_running_loop().call_later(_PAUSE, self._publish, uri)
+        self._postpone(uri, _PAUSE, partial(self._publish, uri))
+
+    def _postpone(self, key: str, seconds: float, step: Callable[[], object]) -> None:
+        if key in self._waiting:
+            self._waiting[key].cancel()
+        self._waiting[key] = asyncio.get_running_loop().call_later(seconds, step)
 
     def _publish(self, uri: str) -> None:
         del self._waiting[uri]
+        # Old versions are cycles. Left to pile up, they would be freed in the middle of an answer.
+        self._postpone("collecting", _IDLE, gc.collect)
         if unit := self.workspace.unit(uri):
             found = unit.document.diagnostics()
             for text in unit.texts:
