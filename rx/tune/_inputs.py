@@ -8,7 +8,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from ml_dtypes import finfo
 from numpy.random import Generator, default_rng
 
 from rx.arith import evaluate, variables_in
@@ -50,13 +49,13 @@ def checked_sizes(kernel: PrimFunc, sizes: Mapping[Any, Any]) -> dict[str, Any]:
     for name, var in variables.items():
         if var.dtype == "handle":
             raise UnsupportedError(f"the tuner cannot make up the handle `{name}`")
-        value = given.get(name, 0.75 if var.dtype.is_float else None)
+        value: Any = given.get(name, 0.75 if var.dtype.is_float else None)
         if value is None:
             remedy = f"give the usual one, as in `sizes={{{name!r}: 256}}`"
             raise ArgumentError(f"the kernel's speed depends on the value of `{name}`", remedy)
         if not isinstance(value, Real if var.dtype.is_float else Integral):
             raise ArgumentError(f"`{name}` has dtype {var.dtype}, and cannot be {value!r}")
-        values[name] = float(value) if var.dtype.is_float else int(value)
+        values[name] = (float if var.dtype.is_float else int)(value)
     shapes = {b: _shape(b, values) for b in plan_of(kernel).signature.buffers.values()}
     if any(n < 0 for shape in shapes.values() for n in shape):
         raise ArgumentError(f"the sizes {values} make a dimension negative")
@@ -93,6 +92,7 @@ def _array(
     is_signed: bool,
 ) -> Array:
     count = min(prod(shape), _MOST_DRAWN)
+    drawn: Array
     if dtype.is_float:  # Odd sixteenths, whose sums of products are exact in any order.
         drawn = np.floor(random.normal(0, 6, count)) / 8 + 1 / 16
         drawn = drawn if is_signed else np.abs(drawn) / 4
@@ -109,7 +109,7 @@ def tolerance_of(kernel: PrimFunc) -> float:
     """Half the digits of its least precise floats, since a schedule may reorder a sum."""
     nodes = walk(plan_of(kernel).plain.body)
     dtypes = {node.buffer.dtype for node in nodes if isinstance(node, LoadOrStore)}
-    return max((float(finfo(d.numpy).eps) ** 0.5 for d in dtypes if d.is_float), default=0)
+    return max((float(d.finfo.eps) ** 0.5 for d in dtypes if d.is_float), default=0)
 
 
 def agree(actual: Array, expected: Array, tolerance: float) -> bool:

@@ -114,7 +114,7 @@ class Mutations:
             if self._forms or self._draws < self.patience:
                 return []
             raise
-        drawn = result if isinstance(result, (list, tuple)) else [result or sch]
+        drawn: Any = result if isinstance(result, (list, tuple)) else [result or sch]
         if not all(isinstance(each, Schedule) for each in drawn):
             raise KindError(f"a space gives None, a schedule or a list of them, not {result!r}")
         self._forms.update(_form(steps_in(each.trace)) for each in drawn)

@@ -2,9 +2,11 @@
 
 import importlib
 import math
+from functools import partial
 
 import numpy as np
 import pytest
+from support.tuning import check_product, product
 
 import rx
 from rx.script import I, R
@@ -93,3 +95,12 @@ def test_tvms_passes_and_relax_integration(tvm, pretender, tmp_path):
     with tvm.target.Target("llvm"), database:
         passes.MetaScheduleTuneTIR(str(tmp_path), 1)(mod)
         assert len(tuned_in(passes.MetaScheduleApplyDatabase()(mod))) == 2
+
+
+def test_tvms_search_takes_a_gpus_tag(tvm, pretender, tmp_path):
+    ms, tag = tvm.meta_schedule, "nvidia/tesla-p100"
+    mod, pretender.builds = rx.IRModule({"main": product()}), True
+    database = ms.tune_tir(mod, tag, str(tmp_path), 1, num_trials_per_iter=64, task_name="main")
+    sch = ms.tir_integration.compile_tir(database, mod, tag)
+    assert "threadIdx.x" in sch.mod.script() and not ms.compile_tir(database, mod, "llvm")
+    check_product(partial(rx.run, sch.mod["main"]))

@@ -1,6 +1,7 @@
 """The search, on made-up times, and the process that measures real ones."""
 
 import math
+import sys
 import time
 from itertools import count
 
@@ -161,6 +162,25 @@ def test_symbolic_sizes_come_from_sizes_or_args(pretender):
     args = [np.ones(shape, "float32") for shape in ((9, 16), (16, 40), (9, 40))]
     check_product(rx.build(tune(kernel, 1, args=args).mod), rows=31)
     assert pretender.prepared[0][1] == {"n": 9} and (args[2] == 1).all()
+
+
+def test_a_kernel_that_calls_c_is_checked_against_its_loops_as_written(pretender):
+    @T.prim_func
+    def roots(x: T.Buffer((40,), "float32"), out: T.Buffer((40,), "float32"), scale: T.float32):
+        for i in range(40):
+            out[i] = T.call_extern("float32", "cbrtf", x[i]) * scale
+
+    pretender.builds = True
+    tune(roots, 0)
+    assert [job[-1] for job in pretender.prepared] == ["numpy", "as written"]
+
+
+def test_a_terminal_sees_one_line_change(pretender, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    tune(product(), 2, space=two_splits, progress=True)
+    shown = capsys.readouterr().err
+    assert "\rmain: 1 trial in" in shown and shown.count("\n") == 1
+    assert shown.rstrip().endswith("best 1.00 s, default 1.00 s")
 
 
 def transposing(sch):

@@ -109,6 +109,17 @@ def test_the_check_has_valid_indices_and_sees_small_faults(wrong):
     assert bench.check("right", kernel) and not bench.check("wrong", mapped(wrong))
 
 
+def test_arguments_are_made_up_for_vectors_but_not_for_a_kernel_that_always_fails():
+    @T.prim_func
+    def doubled(x: T.Buffer((4,), "float32x4"), out: T.Buffer((4,), "float32x4"), shift: T.int32):
+        for i in range(4):
+            out[i] = x[i + shift] + x[i]
+
+    assert Bench(doubled, {"shift": 0}, None, Machine(), "numpy").check("", doubled)
+    with pytest.raises(rx.ArgumentError, match="made-up arguments: index 4"):
+        Bench(doubled, {"shift": 1}, None, Machine(), "numpy")
+
+
 def test_integers_must_be_equal_unless_floats_made_them():
     exact = np.arange(10_000) + 2**60
     assert not agree(exact + (exact == exact[0]), exact, 0)
