@@ -45,6 +45,11 @@ _KERNEL_PASSES = """rx.tir.transform:
     StmtSimplify=Simplify LowerMatchBuffer=ResolveViews LowerOpaqueBlock=LowerBlocks
     CompactBufferAllocation=CompactBuffers InstrumentBoundCheckers=CheckIndices
 """
+_BLOCK_INFO = "rx.compat._dlight_blocks", "rx.compat._dlight_blocks: BlockInfo=SBlockInfo"
+_CPU_RULES = "rx.compat._dlight: CPUScheduleRule GEMV=CpuReduction Reduction=CpuReduction"
+_GPU_RULES = """rx.compat._dlight:
+    Fallback GEMV GPUScheduleRule GeneralReduction LowBatchGEMV Matmul RMSNorm Reduction Transpose
+"""
 _ARRAYS = ("rx.runtime", "rx.runtime: array=tensor NDArray=Tensor", _DEVICES)
 
 _add(
@@ -117,13 +122,15 @@ for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
         "transform transform.transform transform.function_pass",
         "rx.tir.transform",
         _KERNEL_PASSES,
+        "rx.compat._dlight: DefaultGPUSchedule",
     )
 for _name in ("tvm.meta_schedule", "tvm.s_tir.meta_schedule"):
     _add(_name, ". relax_integration space_generator tir_integration", *_TUNING)
     _add(_name, "database extracted_task", *_TUNING)
 for _name in ("tvm.dlight", "tvm.s_tir.dlight"):
-    _add(_name, ". base", "rx.compat._dlight: ApplyDefaultSchedule ScheduleRule")
-    _add(_name, "cpu gpu", "rx.compat._dlight")
+    _add(_name, ". analysis base", "rx.compat._dlight", *_BLOCK_INFO)
+    _add(_name, "gpu gpu.base", _GPU_RULES)
+    _add(_name, "cpu cpu.base", _CPU_RULES)
 
 _add("tvm.relax", "vm", "rx.backend")
 _add("tvm.relax", ".", _CONST, _PIPELINES, "rx")

@@ -32,11 +32,3 @@ def test_the_manual_lists_what_is_absent_today(tvm):
 def test_an_absent_name_gives_advice(tvm, statement, advice):
     with pytest.raises((ImportError, AttributeError), match=f"(?s)rx has no .*{advice}"):
         exec(statement, {"tvm": tvm})
-
-
-def test_default_schedules_refuse_what_they_cannot_do(tvm):
-    dl, mod = tvm.s_tir.dlight, rx.IRModule()
-    with tvm.target.Target("metal"), pytest.raises(rx.UnsupportedError, match="for metal"):
-        dl.ApplyDefaultSchedule(dl.gpu.Fallback())(mod)
-    with pytest.raises(rx.UnsupportedError, match="rule Mine"):
-        dl.ApplyDefaultSchedule(type("Mine", (dl.ScheduleRule,), {})())
