@@ -3,8 +3,6 @@ from pathlib import Path
 
 import pytest
 
-import rx
-
 GENERATOR = Path(__file__).parents[2] / "docs" / "generate_tvm_names.py"
 
 

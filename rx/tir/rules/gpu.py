@@ -16,8 +16,9 @@ from rx.ir import Target
 from rx.tir._buffer import BufferLoad
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore
-from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._accesses import Kernel, hull_of
 from rx.tir.analysis._dependence import is_independent
+from rx.tir.analysis._paths import is_within
 from rx.tir.analysis._stages import steps_of
 from rx.tir.rules._apply import Rule, apply_rules, take_stages
 from rx.tir.rules._nest import Nest, plain_blocks
@@ -84,8 +85,10 @@ def product(sch: Schedule, block: SBlockRV, target: Target) -> None:
     sch.bind(x, "threadIdx.x")
     sch.unroll(i)
     sch.unroll(j)
-    _finish_in_place(nest, sch.cache_totals(block, steps[0]))
+    storer = sch.cache_totals(block, steps[0])
+    _finish_in_place(nest, storer)
     sch.spread(*tiles, threads=None)
+    _keep_in(sch, storer, "local")
 
 
 def reduction(sch: Schedule, block: SBlockRV, target: Target) -> None:
@@ -136,16 +139,14 @@ def normalization(sch: Schedule, block: SBlockRV, target: Target) -> None:
     for before in nests:
         nest = _nest(sch, before.block)
         own = nest.loops[len(rows) :]
-        is_statistic = nest.extent(*(loop for loop in own if loop in nest.spatial)) == 1
         if nest.extent(*nest.loops) != before.extent(*before.loops):
             raise ScheduleError("rows would repeat each other's work")
-        if nest.reduced and not is_statistic:
+        if nest.reduced and nest.extent(*own) != nest.extent(*nest.reduced):
             raise ScheduleError("a row has several results of one reduction")
-        if before is not last and is_statistic:
-            for position in range(len(nest.node.writes)):
-                sch.set_scope(nest.block, position, "shared")
         _share(nest, nest.reduced or own, threads)
     sch.spread(*rows, threads=None)
+    for nest in earlier:
+        _keep_in(sch, nest.block, "shared")
 
 
 def transpose(sch: Schedule, block: SBlockRV, target: Target) -> None:
@@ -164,16 +165,13 @@ def transpose(sch: Schedule, block: SBlockRV, target: Target) -> None:
     if _WARP * (_WARP + 1) * source.dtype.itemsize > target.max_shared_memory_per_block:
         raise ScheduleError("a tile does not fit in shared memory")
     others = [loop for loop in nest.loops if loop not in (read, written)]
-    row_tile, i, y = sch.split(read, [None, _WARP * _WARP // threads, threads // _WARP])
-    column_tile, x = sch.split(written, [None, _WARP])
-    sch.reorder(*others, row_tile, column_tile, y, x, i)
-    tile = sch.cache_read(block, source, "shared", [block])
-    sch.compute_at(tile, column_tile)
-    copy = _nest(sch, tile)
-    if copy.extent(*(own := copy.loops[len(others) + 2 :])) not in range(_WARP * _WARP + 1):
-        raise ScheduleError("a tile of the result comes from no tile of the operand")
-    sch.storage_align(tile, 0, -2, _WARP, 1)  # A column then lies in all the banks.
-    _copy_together(sch, tile, threads // _WARP, _WARP, len(own))
+    (row_tile, row), (column_tile, x) = (sch.split(each, [None, _WARP]) for each in (read, written))
+    sch.reorder(*others, row_tile, column_tile, x, row)
+    tile = sch.cache_operand(block, column_tile, source)
+    sch.set_scope(tile, 0, "shared")
+    sch.storage_align(tile, 0, 0, _WARP, 1)  # A column then lies in all the banks.
+    _copy_together(sch, tile, threads // _WARP, _WARP)
+    _, y = sch.split(row, [None, threads // _WARP])
     sch.bind(y, "threadIdx.y")
     sch.bind(x, "threadIdx.x")
     sch.spread(*others, row_tile, column_tile, threads=None)
@@ -251,19 +249,28 @@ def _share(nest: Nest, loops: Sequence[LoopRV], threads: int, axis: str = "threa
 def _finish_in_place(product: Nest, storer: SBlockRV) -> None:
     """An element-wise stage after a product, such as a bias, gets each total from its thread."""
     sch, size = product.sch, product.extent(*product.spatial)
-    reads = Kernel(sch.mod["main"]).reads(product.stores[0].buffer)
-    for consumer in sch.get_consumers(storer):
-        nest = _nest(sch, consumer)
-        is_alone = all(getattr(read.block, "block", None) is nest.node for read in reads)
-        if is_alone and not nest.reduced and nest.extent(*nest.loops) == size:
+    for nest in [_nest(sch, consumer) for consumer in sch.get_consumers(storer)]:
+        if not nest.reduced and nest.extent(*nest.loops) == size:
             with suppress(ScheduleError):
-                sch.reverse_compute_at(consumer, sch.get_loops(storer)[-1])
-                sch.set_scope(storer, 0, "local")
+                sch.reverse_compute_at(nest.block, sch.get_loops(storer)[-1])
 
 
-def _copy_together(sch: Schedule, copy: SBlockRV, height: int, width: int, count: int = 0) -> None:
+def _keep_in(sch: Schedule, block: SBlockRV, scope: str) -> None:
+    """Take each temporary of a block out of global memory, if one element at a time will do."""
+    kernel = Kernel(sch.mod["main"])
+    loops = [sch.get(loop) for loop in sch.get_loops(block)]
+    home = loops[-1] if scope == "local" else loops[0]
+    for position, buffer in enumerate(region.buffer for region in sch.get(block).writes):
+        uses = [*kernel.writes(buffer), *kernel.reads(buffer)]
+        if buffer in kernel.declarations and all(is_within(a.place.path, home) for a in uses):
+            box = hull_of(kernel, uses, len(kernel.place(home).loops) + 1)
+            if all(ends and ends[0] == ends[1] for ends in box):
+                sch.set_scope(block, position, scope)
+
+
+def _copy_together(sch: Schedule, copy: SBlockRV, height: int, width: int) -> None:
     """Share a copy's own loops between a block's threads, in the order of its source."""
-    nest = _nest(sch, copy, sch.get_loops(copy)[-(count or len(sch.get(copy).iter_vars)) :])
+    nest = _nest(sch, copy, sch.get_loops(copy)[-len(sch.get(copy).iter_vars) :])
     loads = [access for access in nest.accesses if isinstance(access, BufferLoad)]
     last = _along_memory(nest, loads[:1], nest.loops)
     sch.reorder(*(loops := [*(loop for loop in nest.loops if loop is not last), last]))

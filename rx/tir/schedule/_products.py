@@ -1,4 +1,4 @@
-"""Two steps for fast sums, which TVM does not have."""
+"""Steps for fast sums, and for copies in the order of their use, which TVM does not have."""
 
 from __future__ import annotations
 
@@ -7,9 +7,17 @@ from typing import Any
 
 from rx.arith import builders, normal_form, substitute
 from rx.arith.nodes import Add, Cast, IntImm, Mul, PrimExpr, Range, Sub, Var
-from rx.ir import DataType, rewrite
+from rx.ir import DataType, post_order, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
-from rx.tir._inspect import as_accumulation, conjuncts, is_stable, mentions, operands, walk
+from rx.tir._inspect import (
+    always_computed,
+    as_accumulation,
+    conjuncts,
+    is_stable,
+    mentions,
+    operands,
+    walk,
+)
 from rx.tir._regions import infer_regions, with_inferred_regions
 from rx.tir._stmt import (
     AllocBuffer,
@@ -22,13 +30,14 @@ from rx.tir._stmt import (
     SeqStmt,
     Stmt,
     statements_in,
+    stmt_list,
     stmt_seq,
 )
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import is_sum_over
 from rx.tir.analysis._limits import as_limit, is_padded, simplified
 from rx.tir.analysis._paths import is_within
-from rx.tir.schedule._base import ScheduleBase
+from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._spelling import conjunction, nested
@@ -57,6 +66,18 @@ class ProductSteps(ScheduleBase):
         """
         name, realize, stmt = self._pair(block, loop)
         body, copier = _cache_factor(self._kernel(name), realize, stmt, factor, dtype)
+        self._commit(name, body)
+        return block_handle(name, copier)
+
+    @step("CacheOperand", "block loop")
+    def cache_operand(
+        self, block: Block, loop: LoopRV, read_buffer_index: int | str | Buffer
+    ) -> SBlockRV:
+        """As `cache_factor`, for a buffer of which an element-wise block reads one element."""
+        name, realize, stmt = self._pair(block, loop)
+        buffer = chosen_buffer(realize.block.reads, read_buffer_index, f"{name_of(realize)} reads")
+        self._record(read_buffer_index=[each.buffer for each in realize.block.reads].index(buffer))
+        body, copier = _cache_operand(self._kernel(name), realize, stmt, buffer)
         self._commit(name, body)
         return block_handle(name, copier)
 
@@ -94,18 +115,8 @@ def _cache_factor(
     if not holds(stored, factor):
         raise ScheduleError(f"{stored} may not hold the values of `{factor}`")
     inner = _loops_between(kernel, loop, realize)
-    _check_unchanged(kernel, loop, factor)
-    bound = {a.var: value for a, value in zip(block.iter_vars, realize.iter_values, strict=True)}
-    extents = {
-        x.loop_var: x.extent
-        for x in kernel.place(realize).path
-        if isinstance(x, For) and normal_form(x.min) == 0 and is_stable(x.extent)
-    }
-    value = simplified(_at(factor, bound), extents)
-    used = [each for each in inner if mentions(each.loop_var, value)]
-    sources = [node.buffer.name for node in walk(factor) if isinstance(node, BufferLoad)]
-    shape = [builders.maximum(each.extent, 0) for each in used]
-    cache = Buffer(shape, stored, f"{next(iter(sources), 'factor')}_packed")
+    bound = _axes_of(realize)
+    cache, value, used = _cache_for(kernel, realize, loop, inner, factor, stored)
     target = [_at(index, bound) for index in update.store.indices]
     spatial = [each for each in inner if mentions(each.loop_var, *target)]
     # A zero among the terms of an integer sum does no harm, so its lanes need no mask.
@@ -119,9 +130,63 @@ def _cache_factor(
     if lanes and all(is_padded(_at(term, bound), each) for each in lanes):
         tests = conjuncts(realize.predicate)
         reader = reader._replace(predicate=conjunction(_at_first(test, lanes) for test in tests))
+    return _with_copy(kernel, loop, cache, nest, realize, reader), copier
+
+
+def _cache_operand(
+    kernel: Kernel, realize: SBlockRealize, loop: For, buffer: Buffer
+) -> tuple[Stmt, SBlock]:
+    block, steps = realize.block, stmt_list(realize.block.body)
+    if block.init is not None or not all(isinstance(s, (Bind, BufferStore)) for s in steps):
+        raise ScheduleError(f"{name_of(realize)} is not element-wise")
+    loads = [node for node in walk(block.body) if getattr(node, "buffer", None) is buffer]
+    certain = (node for step in steps for node in post_order(step.value, always_computed))
+    if len(loads) != 1 or not any(node is loads[0] for node in certain):
+        raise ScheduleError(
+            f"{name_of(realize)} does not always read one element of `{buffer.name}`"
+        )
+    inner = _loops_between(kernel, loop, realize)
+    cache, value, used = _cache_for(kernel, realize, loop, inner, loads[0], buffer.dtype)
+    copier, nest = _copier(cache, value, realize, inner, used, inner, ())
+    element = cache[[each.loop_var for each in used]]
+    body = rewrite(block.body, lambda old, new: element if old is loads[0] else new, operands)
+    reader = realize._replace(block=with_inferred_regions(block._replace(body=body)))
+    return _with_copy(kernel, loop, cache, nest, realize, reader), copier
+
+
+def _axes_of(realize: SBlockRealize) -> dict[Var, PrimExpr]:
+    return dict(zip((a.var for a in realize.block.iter_vars), realize.iter_values, strict=True))
+
+
+def _cache_for(
+    kernel: Kernel,
+    realize: SBlockRealize,
+    loop: For,
+    inner: Sequence[For],
+    factor: PrimExpr,
+    stored: DataType,
+) -> tuple[Buffer, PrimExpr, list[For]]:
+    """The copy, the factor in terms of the loops, and those of them that are the copy's axes."""
+    _check_unchanged(kernel, loop, factor)
+    extents = {
+        x.loop_var: x.extent
+        for x in kernel.place(realize).path
+        if isinstance(x, For) and normal_form(x.min) == 0 and is_stable(x.extent)
+    }
+    value = simplified(_at(factor, _axes_of(realize)), extents)
+    used = [each for each in inner if mentions(each.loop_var, value)]
+    sources = [node.buffer.name for node in walk(factor) if isinstance(node, BufferLoad)]
+    shape = [builders.maximum(each.extent, 0) for each in used]
+    cache = Buffer(shape, stored, f"{next(iter(sources), 'factor')}_packed")
+    return cache, value, used
+
+
+def _with_copy(
+    kernel: Kernel, loop: For, cache: Buffer, nest: Stmt, realize: Stmt, reader: Stmt
+) -> Stmt:
     path, outer = kernel.place(realize).path, kernel.place(loop).path
     body = stmt_seq(AllocBuffer(cache), nest, replaced(path[len(outer) :], reader))
-    return replaced(outer, loop._replace(body=body)), copier
+    return replaced(outer, loop._replace(body=body))
 
 
 def _loops_between(kernel: Kernel, loop: For, realize: SBlockRealize) -> list[For]:

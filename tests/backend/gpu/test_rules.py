@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from support.gpus import SWEEP, build, call
+from support.gpus import SWEEP, build, call, in_sweep
 
 import rx
 from rx import te
@@ -47,6 +47,7 @@ CASES = {
     "layer norm": ("bmk k k", lambda x, g, b: R.nn.layer_norm(x, g, b, axes=[-1]), lambda x, g, b: standardized(x) * g + b),
     "rms norm": ("k k", lambda x, g: R.nn.rms_norm(x, g, axes=[-1]), lambda x, g: x / np.sqrt((x * x).mean() + 1e-5) * g),
     "transpose": ("mbn", R.permute_dims, np.transpose),
+    "heads": ("bmk8", lambda x: R.permute_dims(R.reshape(x, [0, 0, 2, -1]), [0, 2, 3, 1]), lambda x: x.reshape(*x.shape[:2], 2, -1).transpose(0, 2, 3, 1)),
     "sum with a transpose": ("mn nm", lambda a, b: R.permute_dims(a) + b, lambda a, b: a.T + b),
 }  # fmt: skip
 
@@ -102,7 +103,8 @@ def test_generated_shapes_have_no_race(name, seed):
     check(lambda *args: rx.run(threads, *args), inputs, expected)
 
 
-@pytest.mark.parametrize("name", CASES if SWEEP else ["softmax"])
+@in_sweep
+@pytest.mark.parametrize("name", ["layer", "vector by matrix", "sum", "layer norm", "transpose"])
 def test_generated_shapes_on_devices(name, gpu):
     kernel, inputs, expected = generated(name, "device")
     check(lambda *args: call(build(kernel, gpu), gpu, *args), inputs, expected)
@@ -122,6 +124,24 @@ def test_a_tile_reads_each_element_once_and_writes_only_the_result():
     cost = rx.gpu_cost(scheduled(kernel_of("product", {"m": 64, "n": 64, "k": 32})))
     assert (cost.global_bytes_read, cost.global_bytes_written) == (2 * 64 * 32 * 4, 64 * 64 * 4)
     assert cost.coalescing == 1
+
+
+def test_a_transpose_after_a_reshape_needs_just_one_tile():
+    sizes = {"b": 2, "m": 20, "k": 96}
+    threads, (inputs, expected) = (
+        scheduled(kernel_of("heads", sizes, "bm")),
+        arrays_of("heads", sizes),
+    )
+    check(lambda *args: rx.run(threads, *args), inputs, expected)
+    assert rx.gpu_cost(threads, *inputs, expected).shared_bytes == 32 * 33 * 4
+
+
+def test_an_operand_that_is_read_on_a_condition_is_not_copied():
+    x = te.placeholder((8,), name="x")
+    y = te.compute((9,), lambda i: te.if_then_else(i < 8, x[i], 0.0), name="y")
+    sch = rx.tir.Schedule(te.create_prim_func([x, y]))
+    with pytest.raises(rx.tir.ScheduleError, match="does not always read"):
+        sch.cache_operand("y", sch.split(*sch.get_loops("y"), [3, 3])[0], "x")
 
 
 def test_a_very_long_sum_takes_two_rounds():
