@@ -385,3 +385,20 @@ def test_an_unknown_thread_is_an_error_at_its_line(line):
     with pytest.raises(rx.Error, match="is no thread") as caught:
         rx.script.from_source(f'@T.prim_func\ndef f(A: T.Buffer(4, "int32")):\n {line}\n  A[i] = 0')
     assert caught.value.span.line == 3
+
+
+@pytest.mark.parametrize("scope", ["global", "shared", "local"])
+@pytest.mark.parametrize("level", [0, 1])
+def test_sums_that_neighbours_both_compute_are_kept_apart(scope, level):
+    a, k = te.placeholder((10, 3), name="A"), te.reduce_axis((0, 3), "k")
+    sums = te.compute((10,), lambda i: te.sum(a[i, k], k), name="S")
+    b = te.compute((8,), lambda i: sums[i] + sums[i + 2], name="B")
+    sch = rx.tir.Schedule(te.create_prim_func([a, b]))
+    loops = sch.split(sch.get_loops("B")[0], [2, 4])
+    sch.compute_at("S", loops[level])
+    sch.bind(loops[0], "blockIdx.x")
+    sch.bind(loops[1], "threadIdx.x")
+    sch.set_scope("S", 0, scope)
+    sch.compute_at(sch.cache_read("S", 0, "local"), sch.get_loops("S")[-1])
+    x = floats(10, 3)
+    agrees(sch.mod["main"], [x], x.sum(1)[:8] + x.sum(1)[2:])

@@ -11,6 +11,7 @@ from rx.tir.transform._barriers import insert_barriers
 from rx.tir.transform._blocks import lower_blocks
 from rx.tir.transform._launches import unify_threads, with_launches_as_loops
 from rx.tir.transform._reach import widen_scopes
+from rx.tir.transform._recomputed import separate_recomputed
 from rx.tir.transform._scopes import place_buffers
 from rx.tir.transform._staging import with_barriers_settled, with_blocks_noted
 from rx.tir.transform._tiles import cut_to_tiles
@@ -21,6 +22,7 @@ _STEPS: tuple[Step, ...] = (
     with_launches_as_loops,
     with_blocks_noted,
     widen_scopes,
+    separate_recomputed,
     lower_cross_thread_reduction,
     lower_blocks,
     place_buffers,

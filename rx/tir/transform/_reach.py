@@ -10,7 +10,7 @@ from rx.tir._function import PrimFunc
 from rx.tir._stmt import For, SBlockRealize
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._dependence import have_one_owner
-from rx.tir.threads import tag_of
+from rx.tir.threads import tag_of, thread_of
 from rx.tir.transform._scopes import replaced_buffer
 
 
@@ -27,7 +27,9 @@ def widen_scopes(func: PrimFunc) -> PrimFunc:
     for cache in caches:
         writes, reads = kernel.writes(cache), kernel.reads(cache)
         is_staged = all(a.block.block.iter_vars and _launch(a) for a in (*writes, *reads))
-        if is_staged and not _reaches(writes, reads):
+        # One that is read before any write is a fault, which `rx.run` reports.
+        is_filled = all(any(write.order < read.order for write in writes) for read in reads)
+        if is_staged and is_filled and not _reaches(writes, reads):
             wide = Buffer(cache.shape, cache.dtype, cache.name, span=cache.span)
             root = replaced_buffer(root, cache, wide, ())
     return func.with_body(root)
@@ -54,12 +56,24 @@ def _reaches(writes: Sequence[Access], reads: Sequence[Access]) -> bool:
 def _is_same_holder(write: Access, read: Access) -> bool:
     """Whether the thread, or for shared memory the block, that reads an element wrote it."""
     mine, theirs = _holders(write), _holders(read)
-    return all(
+    return not _leaves_out(write, read) and all(
         counter is theirs.get(tag)
         or not any(is_unknown(index) or counter in atoms(index) for index in write.indices)
         or (tag in theirs and have_one_owner(write, counter, read, theirs[tag]))
         for tag, counter in mine.items()
     )
+
+
+def _leaves_out(write: Access, read: Access) -> bool:
+    """Whether threads read a local buffer that are idle in the shorter loop that writes it."""
+    if write.buffer.storage_scope.startswith(("shared", "warp")):
+        return False
+    mine, theirs = (
+        {thread_of(s): normal_form(s.extent) for s in access.place.path if thread_of(s)}
+        for access in (write, read)
+    )
+    gaps = (extent - theirs[tag] for tag, extent in mine.items() if tag in theirs)
+    return any(not isinstance(gap, int) or gap < 0 for gap in gaps)
 
 
 def _holders(access: Access) -> dict[str, Atom]:

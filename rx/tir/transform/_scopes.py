@@ -12,9 +12,8 @@ from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, is_stable, mentions, substatements, walk
 from rx.tir._stmt import AllocBuffer, BufferStore, For, SeqStmt, Stmt, stmt_seq
-from rx.tir.analysis._accesses import Access, Kernel
-from rx.tir.analysis._dependence import is_private, owns
-from rx.tir.analysis._paths import Path, is_within, parts_of, shared_length
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._paths import is_within, parts_of
 from rx.tir.threads import is_virtual, tag_of, thread_of
 from rx.tir.transform._blocks import renewed
 from rx.tir.transform._launches import defined_in, with_launches
@@ -24,8 +23,7 @@ from rx.tir.transform._staging import staged_buffers
 def place_buffers(func: PrimFunc) -> PrimFunc:
     """Declare each temporary of a block or a thread in its launch, as "shared" or "local".
 
-    One that the host uses too stays outside. A global one gets a scope if a launch declares it, or
-    if it is staged and the threads or blocks would otherwise overwrite each other's values.
+    One that the host uses too stays outside. A global one gets a scope if a launch declares it.
     """
     kernel, staged = Kernel(func), staged_buffers(func)
     scoped: dict[Buffer, tuple[Buffer, list[For]]] = {}
@@ -39,11 +37,9 @@ def place_buffers(func: PrimFunc) -> PrimFunc:
             is_shared = buffer.storage_scope.startswith(("shared", "warp"))
             scoped[buffer] = _in_scope(buffer, "shared" if is_shared else "local"), []
         elif is_inside:
-            scoped[buffer] = _of_iteration(buffer, declared.path, kernel.writes(buffer))
+            scoped[buffer] = _of_iteration(kernel, buffer, buffer.name in staged)
         elif _is_table(kernel, buffer):
             scoped[buffer] = _in_scope(buffer, "local"), []
-        elif buffer.name in staged and (home := _private_loop(kernel, buffer, accesses)):
-            scoped[buffer] = _of_iteration(buffer, home, kernel.writes(buffer))
         else:
             continue
         if not is_inside or scoped[buffer][0].storage_scope == "shared":
@@ -101,12 +97,17 @@ def _in_scope(buffer: Buffer, scope: str, copies: Sequence[For] = ()) -> Buffer:
     return Buffer(shape, buffer.dtype, buffer.name, scope=scope, span=buffer.span)
 
 
-def _of_iteration(buffer: Buffer, home: Path, writes: list[Access]) -> tuple[Buffer, list[For]]:
-    """A buffer for each iteration of the loops of a path, and the loops that index its copies."""
-    tags = set(map(thread_of, home)) | {""}
-    if all(tags.issuperset(map(thread_of, write.place.path)) for write in writes):
+def _of_iteration(kernel: Kernel, buffer: Buffer, is_staged: bool) -> tuple[Buffer, list[For]]:
+    """A buffer for each step of the loops around its declaration, and those that index its copies.
+
+    Threads fill it together in inner loops of other tags, or in blocks under any inner ones.
+    """
+    home = kernel.declarations[buffer].path[:-1]
+    together = {thread_of(s) for w in kernel.writes(buffer) for s in w.place.path[len(home) :]}
+    together -= {""} if is_staged else {"", *map(thread_of, home)}
+    if not together:
         return _in_scope(buffer, "local"), []
-    copies = [loop for loop in home if thread_of(loop) or is_virtual(loop)]
+    copies = [x for x in home if (thread_of(x) or is_virtual(x)) and tag_of(x) not in together]
     return _in_scope(buffer, "shared", copies), copies
 
 
@@ -123,17 +124,6 @@ def _is_table(kernel: Kernel, buffer: Buffer) -> bool:
         and isinstance(write.place.path[-2], SeqStmt)
         for write in writes
     )
-
-
-def _private_loop(kernel: Kernel, buffer: Buffer, accesses: list[Access]) -> Path:
-    """The innermost loop over threads or blocks whose steps each need their own buffer."""
-    if not kernel.writes(buffer):
-        return ()
-    path = accesses[0].place.path[: shared_length(*(access.place.path for access in accesses))]
-    places = [kernel.place(loop) for loop in path if tag_of(loop)]
-    if all(owns(accesses, len(place.loops), len(places[0].loops)) for place in places):
-        return ()
-    return next((at.path for at in places[::-1] if is_private(kernel, buffer, at.path[-1])), ())
 
 
 def _check_size_is_known(buffer: Buffer, launch: For) -> None:
