@@ -402,3 +402,14 @@ def test_sums_that_neighbours_both_compute_are_kept_apart(scope, level):
     sch.compute_at(sch.cache_read("S", 0, "local"), sch.get_loops("S")[-1])
     x = floats(10, 3)
     agrees(sch.mod["main"], [x], x.sum(1)[:8] + x.sum(1)[2:])
+
+
+def test_the_threads_of_a_longer_loop_inside_one_of_one_step_see_its_zero():
+    @T.prim_func
+    def f(B: T.Buffer((2, 4), "float32")):
+        for outer in T.thread_binding(1, thread="threadIdx.x"):
+            for row in range(outer + 2):
+                for tx in T.thread_binding(4, thread="threadIdx.x"):
+                    B[row, tx] = 1.0
+
+    agrees(f, [], np.ones((2, 4), "float32"))

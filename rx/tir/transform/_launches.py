@@ -117,14 +117,18 @@ class _Unifier:
         self._scopes = {s.buffer: s.buffer.scope() for s in stmts if isinstance(s, AllocBuffer)}
         groups = {tag: [stmt for stmt in stmts if tag_of(stmt) == tag] for tag in DIRECTIONS}
         self._loops = {tag: self._merged(loops) for tag, loops in groups.items() if loops}
-        self._ids = {
-            loop.loop_var: self._loops[tag].loop_var for tag in groups for loop in groups[tag]
-        }
+        self._ids = {loop.loop_var: self._id(loop) for loops in groups.values() for loop in loops}
 
     def launch(self) -> Stmt:
         body = substitute(self._statement(self._root, {}, []), self._ids)
         alone = For(Var("tx", "int32"), 0, 1, ForKind.THREAD_BINDING, body, "threadIdx.x")
         return in_loops(list(self._loops.values()) or [alone], body)
+
+    def _id(self, loop: For) -> PrimExpr | int:
+        """A loop of one step may be around a longer one, whose threads must all see its 0."""
+        merged = self._loops[tag_of(loop)]
+        is_unit = normal_form(loop.extent) == 1 and normal_form(merged.extent) != 1
+        return 0 if is_unit else merged.loop_var
 
     def _merged(self, loops: list[For]) -> For:
         dtype = max((loop.loop_var.dtype for loop in loops), key=lambda dtype: dtype.bits)

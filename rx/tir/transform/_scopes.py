@@ -107,7 +107,8 @@ def _of_iteration(kernel: Kernel, buffer: Buffer, is_staged: bool) -> tuple[Buff
     together -= {""} if is_staged else {"", *map(thread_of, home)}
     if not together:
         return _in_scope(buffer, "local"), []
-    copies = [x for x in home if (thread_of(x) or is_virtual(x)) and tag_of(x) not in together]
+    innermost = {thread_of(loop): loop for loop in home if thread_of(loop) not in together}
+    copies = [x for x in filter(tag_of, home) if is_virtual(x) or innermost.get(tag_of(x)) is x]
     return _in_scope(buffer, "shared", copies), copies
 
 
