@@ -184,12 +184,25 @@ class Generator(Expressions):
         """The new total. A product may be added without rounding, and terms in any order."""
         out, dtype = self.out, update.term.dtype
         flags = "reassoc contract" if dtype.is_float else ""
-        if term is None and isinstance(update.term, nodes.Mul) and update.combine is nodes.Add:
-            a, b = map(self.evaluate, (update.term.a, update.term.b))
-            term = out.binary(nodes.Mul, dtype, a, b, flags and "contract")
+        if term is None and update.combine is nodes.Add and dtype.is_float:
+            term = self._contracted(update.term)
         term = term or self.evaluate(update.term)
         total = self.evaluate(update.store.buffer[update.store.indices])
         return out.binary(update.combine, dtype, total, term, flags)
+
+    def _contracted(self, term: PrimExpr) -> str:
+        """`a * b`, or `a * (level * step + low)`, for instructions that multiply and add at once."""
+
+        def joined(expr: Any, a: str, b: str) -> str:
+            return self.out.binary(type(expr), expr.dtype, a, b, "contract")
+
+        def factor(x: PrimExpr) -> str:
+            if not (isinstance(x, nodes.Add) and isinstance(x.a, nodes.Mul)):
+                return self.evaluate(x)
+            return joined(x, joined(x.a, *map(self.evaluate, (x.a.a, x.a.b))), self.evaluate(x.b))
+
+        is_product = isinstance(term, nodes.Mul)
+        return joined(term, factor(term.a), factor(term.b)) if is_product else self.evaluate(term)  # type: ignore[attr-defined]
 
     def _if(self, stmt: IfThenElse) -> None:
         out, is_varying = self.out, self._differs(stmt.condition)

@@ -76,7 +76,7 @@ reshaping = partial(
     run=_in_result_shape,
     contents=_in_result_shape,
     lower=lambda x, *_, result: topi.reshape(x, result.dims),
-    traits=Trait.VIEW,
+    traits=Trait.VIEW | Trait.RESHAPES,
 )
 
 
@@ -172,7 +172,7 @@ def _infer_expand_dims(ctx: Context, x: Tensor, *, axis: Sequence[int]) -> Struc
     "relax.expand_dims",
     infer=_infer_expand_dims,
     lower=lambda x, *, axis: topi.expand_dims(x, axis),
-    traits=Trait.VIEW | Trait.RESHAPES | Trait.RESHAPES | Trait.NAMES_AXES,
+    traits=Trait.VIEW | Trait.RESHAPES | Trait.NAMES_AXES,
 )
 def expand_dims(x: Expr, axis: int | Sequence[int]) -> Call:
     """Insert axes of size 1, at these positions in the result."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import cache
+from operator import is_
 from typing import Any, NamedTuple
 
 from rx.arith import OPAQUE, QUOTIENT, Dim, atoms, normal_form, terms_of, to_expr
@@ -87,17 +89,19 @@ def is_padded(term: PrimExpr, loop: For) -> bool:
 def simplified(root: Any, extents: Mapping[Var, PrimExpr]) -> Any:
     """A node whose accesses lack the divisions that cancel inside some loops."""
     loops = [Loop(var._atom, normal_form(extent)) for var, extent in extents.items()]
-    facts = facts_of(loops, ())
+    facts = cache(lambda: facts_of(loops, ()))
 
     def short(index: PrimExpr) -> PrimExpr:
-        is_simple = isinstance(index, (Var, IntImm)) or not is_index(index)
-        return index if is_simple else to_expr(facts.simplify(normal_form(index)), index.dtype)
+        if isinstance(index, (Var, IntImm)) or not is_index(index):
+            return index
+        return to_expr(facts().simplify(normal_form(index)), index.dtype)
 
     def change(old: Any, new: Any) -> Any:
+        indices = tuple(map(short, new.indices)) if isinstance(new, LoadOrStore) else ()
         return (
-            new._replace(indices=tuple(map(short, new.indices)))
-            if isinstance(new, LoadOrStore)
-            else new
+            new
+            if not indices or all(map(is_, indices, new.indices))
+            else new._replace(indices=indices)
         )
 
     return rewrite(root, change, operands)

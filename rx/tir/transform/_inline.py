@@ -26,7 +26,7 @@ from rx.tir._inspect import (
 )
 from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import Bind, BufferStore, Stmt, in_loops, stmt_seq
-from rx.tir.analysis._limits import simplified
+from rx.tir.analysis._limits import is_index, simplified
 from rx.tir.analysis._stages import Stage, as_stage, root_of, steps_of
 
 _LONGEST_INDEX = 100
@@ -36,12 +36,14 @@ _CHEAP_CALLS = "tirx.bitwise_", "tirx.shift_", "tirx.if_then_else", "tirx.reinte
 def inline_temporaries(func: PrimFunc) -> PrimFunc:
     """Merge element-wise stages into those that read them, unless that repeats costly work."""
     root = root_of(func)
-    if root is None or not root.alloc_buffers:
+    if root is None:
         return func
-    plan = _Plan(steps_of(func), root.alloc_buffers)
-    kept = tuple(buffer for buffer in root.alloc_buffers if buffer not in plan.inlined)
-    if not plan.inlined:
-        return func
+    steps = list(map(_with_simple_indices, steps_of(func)))
+    plan = _Plan(steps, root.alloc_buffers)
+    if plan.copies:
+        steps = [_renamed(s, plan.copies) for n, s in enumerate(steps) if n not in plan.copying]
+        plan = _Plan(steps, tuple(b for b in root.alloc_buffers if b not in plan.copies))
+    kept = tuple(buffer for buffer in plan.temporaries if buffer not in plan.inlined)
     block = root._replace(body=stmt_seq(*plan.merged()), alloc_buffers=kept)
     return func.with_body(func.body._replace(block=block))
 
@@ -54,7 +56,9 @@ class _Placement(NamedTuple):
 
 class _Plan:
     def __init__(self, steps: list[Stmt], temporaries: tuple[Buffer, ...]) -> None:
-        self.inlined: dict[Buffer, int] = {}
+        self.temporaries, self.inlined = dict.fromkeys(temporaries), dict[Buffer, int]()
+        # Temporaries that only repeat another buffer, and the stages that fill them.
+        self.copies, self.copying = dict[Buffer, Buffer](), set[int]()
         self._steps, self._stages = steps, list(map(_as_store, steps))
         self._places = [_Placement(n, {}, True) for n in range(len(steps))]
         self._loads: dict[Buffer, list[tuple[int, BufferLoad]]] = defaultdict(list)
@@ -65,23 +69,31 @@ class _Plan:
                     self._loads[node.buffer].append((position, node))
                 elif isinstance(node, (BufferStore, Var)):  # A call may write through a pointer.
                     self._writers[_data(node)].append(position)
-        for position in reversed(range(len(steps))):
-            stage = self._stages[position]
-            store: Any = stage and stage.block.body
-            if stage and store.buffer in temporaries and (place := self._place(position, stage)):
-                self._places[position], self.inlined[store.buffer] = place, position
+        movable = [(n, s) for n, s in enumerate(self._stages) if s and self._is_movable(n, s)]
+        for position, stage in movable:
+            store: Any = stage.block.body
+            if _is_copy(store):
+                self.copies[store.buffer] = self.copies.get(store.value.buffer, store.value.buffer)
+                self.copying.add(position)
+        for position, stage in reversed(movable) if not self.copies else ():
+            if place := self._place(stage):
+                self._places[position], self.inlined[stage.block.body.buffer] = place, position
 
-    def _place(self, position: int, stage: Stage) -> _Placement | None:
+    def _is_movable(self, position: int, stage: Stage) -> bool:
+        """Whether a stage alone defines a temporary, from what changes no more."""
         store: Any = stage.block.body
         inputs = [node.buffer for node in walk(store.value) if isinstance(node, BufferLoad)]
+        return (
+            store.buffer in self.temporaries
+            and _fills(stage, store)
+            and self._writers[store.buffer.data] == [position]
+            and all(n < position for buffer in inputs for n in self._writers[buffer.data])
+            and all(n > position and self._stages[n] for n, _ in self._loads[store.buffer])
+        )
+
+    def _place(self, stage: Stage) -> _Placement | None:
+        store: Any = stage.block.body
         loads = self._loads[store.buffer]
-        if (
-            not _fills(stage, store)
-            or self._writers[store.buffer.data] != [position]
-            or any(n >= position for buffer in inputs for n in self._writers[buffer.data])
-            or any(user <= position or self._stages[user] is None for user, _ in loads)
-        ):
-            return None
         places = [self._place_of(user, load, stage, store) for user, load in loads]
         if not places or None in places:
             return None
@@ -139,9 +151,7 @@ class _Plan:
             if stage is None or (place.home == position and position not in names):
                 steps.append(self._steps[position])
             elif place.home == position:
-                body = stmt_seq(*names[position], _at(store, {}, values))
-                block = with_inferred_regions(stage.block._replace(body=body))
-                steps.append(in_loops(stage.loops, stage.realize._replace(block=block)))
+                steps.append(_with_body(stage, stmt_seq(*names[position], _at(store, {}, values))))
             else:
                 values[store.buffer] = value = _at(store.value, place.point, values)
                 bindings = names[place.home]
@@ -149,6 +159,36 @@ class _Plan:
                     values[store.buffer] = name = Var(store.buffer.name, value.dtype)
                     bindings.append(Bind(name, value, store.span))
         return steps
+
+
+def _with_simple_indices(step: Stmt) -> Stmt:
+    """Without the divisions that cancel, as those of a reshape do."""
+    if (stage := as_stage(step)) is None:
+        return step
+    body = simplified(stage.block.body, {a.var: a.dom.extent for a in stage.block.iter_vars})
+    return step if body is stage.block.body else _with_body(stage, body)
+
+
+def _with_body(stage: Stage, body: Stmt) -> Stmt:
+    block = with_inferred_regions(stage.block._replace(body=body))
+    return in_loops(stage.loops, stage.realize._replace(block=block))
+
+
+def _renamed(step: Stmt, buffers: dict[Buffer, Buffer]) -> Stmt:
+    return rewrite(
+        step, lambda old, new: buffers.get(old, old) if isinstance(old, Buffer) else new, operands
+    )  # type: ignore[no-any-return]
+
+
+def _is_copy(store: BufferStore) -> bool:
+    load, own = store.value, store.buffer
+    if not isinstance(load, BufferLoad) or len(load.indices) != len(own.shape):
+        return False
+    axes = zip(own.shape, load.buffer.shape, store.indices, load.indices, strict=True)
+    return all(
+        normal_form(a) == normal_form(b) and (i is j or (normal_form(a) == 1 and is_index(j)))
+        for a, b, i, j in axes
+    )
 
 
 def _as_store(step: Stmt) -> Stage | None:
