@@ -51,6 +51,7 @@ TASK_PARAMS = "ptr %frame, i64 %start, i64 %stop, ptr %report"
 _LONGEST_UNROLL = 256
 _LARGEST_ON_STACK, _STACK = 1 << 14, 1 << 17  # In bytes. Threads may have little more.
 _READ_INTO_SECOND_CACHE = ("i32", "0"), ("i32", "2"), ("i32", "1")
+_IN_TILES = ForKind.UNROLLED, ForKind.VECTORIZED
 _DATA = object.__basicsize__  # Where an array of NumPy's has the address of its elements.
 
 
@@ -278,14 +279,14 @@ class Generator(Expressions):
     def _steps(self, loop: For, start: str, stop: str, is_sum: bool = False) -> None:
         """Left to itself, LLVM spends most of its time on copies that gain nothing."""
         out, var, length = self.out, loop.loop_var, normal_form(loop.extent)
-        hint = (
-            "unroll.runtime.disable"
-            if is_sum and isinstance(loop.body, BufferStore)
-            else "unroll.disable"
-        )
+        hints = ["unroll.disable"]
         if loop.kind == ForKind.UNROLLED and isinstance(length, int) and length <= _LONGEST_UNROLL:
-            hint = "unroll.full"
-        with out.loop(start, stop, hint) as counter:
+            hints = ["unroll.full"]
+        elif any(isinstance(s, For) and s.kind in _IN_TILES for s in statements_in(loop.body)):
+            hints.append("vectorize.width=1")  # LLVM would vectorize it again, with gathers.
+        elif is_sum and isinstance(loop.body, BufferStore):
+            hints = ["unroll.runtime.disable"]
+        with out.loop(start, stop, *hints) as counter:
             with out.across(1):
                 self.values[var] = out.cast(INT64, var.dtype, counter)
             self.counters[var._atom] = counter

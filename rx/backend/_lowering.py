@@ -16,7 +16,7 @@ from rx.tir.rules import Processor, apply_rules, cpu, is_scheduled
 
 _LEAST_WORK = 1 << 15  # As `work_of` counts. Less takes no longer than the call itself.
 # A size stands for all up to it, so that a kernel has few schedules however its sizes change.
-_TYPICAL_SIZES = 1, 3, 16, 64, 512
+_TYPICAL_SIZES = 1, 3, 16, 64, 256
 
 
 class Variant(NamedTuple):

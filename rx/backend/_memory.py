@@ -74,11 +74,43 @@ class Memory(Arithmetic):
     def store_pieces(self, dtype: DataType, pieces: list[Piece], value: str) -> None:
         """Each piece has a lane for every place."""
         kind = memory_type(dtype)
-        for piece in pieces:
-            lanes = sorted(piece.places, key=piece.places.__getitem__)
-            part = self.shuffle(kind, lanes, value) if lanes[1:] else self.lane(kind, value, *lanes)
-            with self.across(len(lanes)):
+        orders = [sorted(piece.places, key=piece.places.__getitem__) for piece in pieces]
+        columns = [list(range(first, self.lanes, len(pieces))) for first in range(len(pieces))]
+        if (
+            2 < len(pieces) < self.lanes
+            and self.lanes <= len(pieces) ** 2
+            and len(pieces) % 2 == 0
+            and sorted(orders) == columns
+        ):
+            transposed = self._transposed(kind, value, len(pieces))
+            parts = [transposed[order[0]] for order in orders]
+        else:
+            parts = [
+                self.shuffle(kind, order, value) if order[1:] else self.lane(kind, value, *order)
+                for order in orders
+            ]
+        for piece, part in zip(pieces, parts, strict=True):
+            with self.across(piece.length):
                 self.store(dtype, piece.address, part)
+
+    def _transposed(self, kind: str, value: str, width: int) -> list[str]:
+        """The columns of a vector that holds rows, by zipping halves, as processors can."""
+        height = self.lanes // width
+        rows = [self.shuffle(kind, range(n * width, (n + 1) * width), value) for n in range(height)]
+        rounds = (height - 1).bit_length()
+        rows += rows[-1:] * ((1 << rounds) - height)
+        zipped = [lane for n in range(width) for lane in (n, n + width)]
+        with self.across(width):
+            for _ in range(rounds):
+                pairs = zip(rows, rows[len(rows) // 2 :], strict=False)
+                halves = zipped[:width], zipped[width:]
+                rows = [self.shuffle(kind, half, a, b) for a, b in pairs for half in halves]
+            columns = []
+            for start in range(0, width << rounds, 1 << rounds):
+                row, first = divmod(start, width)
+                both = rows[row], rows[min(row + 1, len(rows) - 1)]
+                columns.append(self.shuffle(kind, range(first, first + height), *both))
+        return columns
 
     def _pointers(self, kind: str, start: str, offsets: str) -> tuple[str, str]:
         addresses = f"getelementptr {kind}, ptr {start}, {self.typed('i64', offsets)}"

@@ -12,6 +12,8 @@ import os
 from functools import cache
 from threading import Thread
 
+import numpy as np
+
 from rx.backend._cache import cached_code
 from rx.backend._llvm import MachineCode, compile_text, host
 from rx.backend._writer import Writer
@@ -44,6 +46,8 @@ def pool(threads: int) -> int:
     words = (ctypes.c_uint64 * (_WORKERS + 2 * threads))(code.address("share"), threads)
     for word, name in ((_ACQUIRE, "acquire_lock_timed"), (_RELEASE, "release_lock")):
         words[word] = ctypes.cast(python[f"PyThread_{name}"], ctypes.c_void_p).value or 0
+    # After it has freed a block so large, glibc keeps smaller ones, and their pages, for reuse.
+    np.empty(30 << 20, "uint8")
     words[_SHUT] = _held_lock()
     serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(code.address("serve"))
     address = ctypes.addressof(words)

@@ -211,8 +211,8 @@ class Writer:
         return self.when(self.value(f"xor i1 {condition}, true"))
 
     @contextmanager
-    def loop(self, start: object, stop: object, hint: str = "") -> Iterator[str]:
-        """A counted loop, with a hint such as "unroll.disable"."""
+    def loop(self, start: object, stop: object, *hints: str) -> Iterator[str]:
+        """A counted loop, with hints such as "unroll.disable" and "vectorize.width=1"."""
         before, head, body, latch, after = self.block, *(self.label() for _ in range(4))
         self.enter(head)
         counter = self.value(f"phi i64 [{start}, %{before}], [%{latch}.next, %{latch}]")
@@ -222,12 +222,12 @@ class Writer:
         yield counter
         self.enter(latch)
         self.do(f"%{latch}.next = add nsw i64 {counter}, 1")
-        self.do(f"br label %{head}{self._loop_metadata(hint)}")
+        self.do(f"br label %{head}{self._loop_metadata(hints)}")
         self.begin(after)
 
-    def _loop_metadata(self, hint: str) -> str:
-        if not hint:
-            return ""
-        name = f"!{next(self._serials)}"
-        self._declarations[f'{name} = distinct !{{{name}, !{{!"llvm.loop.{hint}"}}}}'] = None
+    def _loop_metadata(self, hints: Sequence[str]) -> str:
+        parts = [name := f"!{next(self._serials)}"]
+        for key, _, value in (hint.partition("=") for hint in hints):
+            parts.append(f'!{{!"llvm.loop.{key}"{value and f", i32 {value}"}}}')
+        self._declarations[f"{name} = distinct !{{{', '.join(parts)}}}"] = None
         return f", !llvm.loop {name}"

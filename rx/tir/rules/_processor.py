@@ -12,7 +12,7 @@ from rx.ir import DataType
 
 __all__ = ["Processor"]
 
-USUAL_SIZE = 512
+USUAL_SIZE = 256
 
 
 class Processor(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from rx.arith.nodes import Add, Mul, PrimExpr
 from rx.ir import INT32, DataType
 from rx.tir._buffer import BufferLoad
-from rx.tir._inspect import as_accumulation, linear_in, offset_of
+from rx.tir._inspect import as_accumulation, linear_in, offset_of, walk
 from rx.tir.rules._nest import Movement, Nest
 from rx.tir.schedule import LoopRV, ScheduleError
 from rx.tir.schedule._products import holds
@@ -22,7 +22,7 @@ _ROUNDS = 8  # Tasks for each thread, so that one that is held up delays the oth
 _SHORTEST_PAIRED = 8
 _BUSY = 8  # Totals that keep a core's multipliers busy.
 # Cycles for an element that is copied in vectors, across them, or from anywhere.
-_ALONG, _ACROSS, _GATHERED = 0.15, 0.9, 2.5
+_ALONG, _ACROSS, _GATHERED = 0.15, 0.6, 2.5
 
 
 class Tiling(NamedTuple):
@@ -91,7 +91,7 @@ def _tilings(nest: Nest, factor: int) -> Iterator[Tiling]:
         and linear_in(offset_of(other), [nest.var(inner)]) is not None
     )
     packs_rows = pairs or not is_streamed
-    copy, row_copy = _copy_cost(nest, own, columns), _copy_cost(nest, other, rows)
+    copy, row_copy = _copy_cost(nest, own, columns), min(_copy_cost(nest, other, x) for x in (rows, nest.reduced))
     write = _ALONG if _is_dense(nest, store.buffer[store.indices], columns) else _ACROSS
     for vectors in range(1, processor.registers // 8 + 1):
         width = vectors * lanes
@@ -105,9 +105,11 @@ def _tilings(nest: Nest, factor: int) -> Iterator[Tiling]:
         tall = -(-height // -(-height // tall))
         panels, shares_rows = _tasks(across, count, height // tall, most, processor.threads)
         # Loads of rows and of vectors go on beside the multiplications.
-        step = max(tall * vectors, _BUSY, (tall + vectors) * 1.2) + 0.5 * vectors
+        step = max(tall * vectors, _BUSY, (tall + vectors) * 1.2) + 0.2 * (tall + vectors) + 1
+        # Of a length that is not known, half a tile is wasted on average.
+        tiles = across if isinstance(nest.extent(*columns), int) else max(length / width + 0.6, 1)
         cost = (
-            -(-height // tall) * across * deep * step / (4 if pairs else 2)
+            -(-height // tall) * tiles * deep * step / (4 if pairs else 2)
             + across * width * deep * copy
             + height * deep * row_copy * packs_rows * -(-across // panels)
             + height * length * write * slabs
@@ -131,7 +133,8 @@ def _copy_cost(nest: Nest, factor: PrimExpr, loops: Sequence[LoopRV]) -> float:
     if _is_dense(nest, factor, loops):
         return _ALONG
     is_across = _is_dense(nest, factor, nest.reduced)
-    return _ACROSS if is_across else _GATHERED
+    is_simple = sum(isinstance(node, BufferLoad) for node in walk(factor)) <= 1
+    return _ACROSS if is_across and is_simple else _GATHERED
 
 
 def _slab(nest: Nest, most: int) -> int:

@@ -16,7 +16,6 @@ __all__ = ["elementwise", "fallback", "product", "reduction", "rules"]
 
 _TASKS_PER_THREAD = 8
 _LEAST_SHARED = 1 << 14  # Steps. Fewer are done before another thread would have begun.
-_LINE = 16  # Elements in a line of the cache, about.
 _BAND = 2048  # Totals that stay in the first cache while rows stream past.
 
 
@@ -137,12 +136,17 @@ def _along_memory(nest: Nest, last: Sequence[LoopRV] | None = None) -> list[Loop
     if last is not None and loads and any(nest.span(loads[0], x) for x in outer):
         outer.sort(key=lambda loop: -nest.span(loads[0], loop))  # A copy reads its source in order.
     inner, last = [read], last or ()
-    if read is not written:  # A transpose, which goes a line of the cache at a time.
-        lines, read = sch.split(read, [None, _LINE])
-        outer, inner = [*outer, lines], [written, read]
-    elif last:
-        lines, read = sch.split(read, [None, _LINE])
-        inner = [lines, read]
+    lanes = nest.processor.lanes(nest.stores[0].buffer.dtype)
+    if read is not written and not last and len(loads) <= 2:  # A transpose, which goes a square at a time.
+        (down, row), (across, read) = (sch.split(loop, [None, lanes]) for loop in (written, read))
+        outer, inner, last = [*outer, down], [across, row], [read]
+        read = row
+    elif read is not written or last:
+        lines, lane = sch.split(read, [None, lanes])
+        outer, inner = (
+            ([*outer, lines], [written, lane]) if read is not written else (outer, [lines, lane])
+        )
+        read = lane
     sch.reorder(*outer, *inner, *last)
     for loop in (read, *last):
         sch.vectorize(loop)

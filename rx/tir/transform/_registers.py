@@ -185,7 +185,10 @@ class _Tile:
         line = linear_in(offset_of(self.update.store), [x.loop_var for x in self.spatial])
         adjacent = [x for x in self.spatial if line and line[1].get(x.loop_var) == 1]
         if adjacent and adjacent[0].kind == ForKind.UNROLLED and not self.lanes:
-            others = (loop for loop in self.axes if loop is not adjacent[0])
+            others = [loop for loop in self.axes if loop is not adjacent[0]]
+            length = prod(normal_form(loop.extent) for loop in self.axes)
+            if len(others) == 1 and isinstance(length, int) and length <= 2 * MOST_LANES:
+                return [adjacent[0]._replace(kind=int(ForKind.VECTORIZED)), *others]
             return [*(loop._replace(kind=int(ForKind.SERIAL)) for loop in others), adjacent[0]]
         return [*(loop for loop in self.axes if loop not in self.lanes), *self.lanes]
 
