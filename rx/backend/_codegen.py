@@ -17,7 +17,7 @@ from rx.arith.nodes import PrimExpr, Var
 from rx.backend._arithmetic import memory_type, register_type
 from rx.backend._expressions import Expressions, halves_bits
 from rx.backend._foreign import Definition
-from rx.backend._prefetch import rows_ahead
+from rx.backend._prefetch import fetched_ahead
 from rx.ir import INT64, DataType, UnsupportedError
 from rx.tir import (
     CHECKED_INDEX,
@@ -290,7 +290,7 @@ class Generator(Expressions):
             with out.across(1):
                 self.values[var] = out.cast(INT64, var.dtype, counter)
             self.counters[var._atom] = counter
-            for buffer, offset in rows_ahead(loop) if is_sum and out.lanes == 1 else ():
+            for buffer, offset in fetched_ahead(loop) if is_sum and out.lanes == 1 else ():
                 address = out.element(
                     memory_type(buffer.dtype), self.pointers[buffer], self.size(offset)
                 )

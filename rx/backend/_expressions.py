@@ -18,7 +18,6 @@ from rx.arith import (
     Atom,
     Dim,
     atoms,
-    builders,
     nodes,
     normal_form,
     terms_of,
@@ -50,7 +49,6 @@ from rx.tir.analysis import is_index
 T = TypeVar("T")
 
 _WIDEST_GAP = 4  # Between the elements that one load fetches.
-_PICKING = "tirx.bitwise_and", "tirx.if_then_else", "tirx.shift_right"
 _FAR = 1 << 30
 
 
@@ -170,8 +168,6 @@ class Expressions:
             return out.binary(type(expr), expr.a.dtype, a, b)
         if isinstance(expr, BufferLoad):
             return out.from_memory(expr.dtype, (yield from self._load(expr)))
-        if isinstance(expr, nodes.Cast) and out.lanes > 1 and (wide := _widened(expr)) is not None:
-            return (yield self._value(wide))  # type: ignore[no-any-return]
         if isinstance(expr, nodes.Cast):
             return out.cast(expr.value.dtype, expr.dtype, (yield self._value(expr.value)))
         if isinstance(expr, nodes.Not):
@@ -398,25 +394,6 @@ def halves_bits(expr: PrimExpr) -> PrimExpr | None:
         return None
     is_mixed = expr.dtype.bits == 16 and expr.dtype.is_float != expr.args[0].dtype.is_float
     return expr.args[0] if is_mixed else None
-
-
-def _widened(cast: nodes.Cast) -> PrimExpr | None:
-    """The same conversion, with bits picked out of bytes after they are widened and not before.
-
-    Bytes would first have to be shuffled between the parts of a register.
-    """
-
-    def is_picking(expr: PrimExpr) -> bool:
-        return isinstance(expr, nodes.Call) and expr.op.name in _PICKING
-
-    def wide(expr: Any, depth: int = 4) -> PrimExpr:
-        if not depth or not is_picking(expr):
-            return expr if expr.dtype.is_bool else builders.cast("uint32", expr)
-        return nodes.Call("uint32", expr.op, [wide(arg, depth - 1) for arg in expr.args])
-
-    if cast.value.dtype != "uint8" or cast.dtype.bits < 32 or not is_picking(cast.value):
-        return None
-    return nodes.Cast(cast.dtype, nodes.Cast(INT32, wide(cast.value)))
 
 
 def _both(known: list[bool]) -> list[Any]:

@@ -19,7 +19,10 @@ from rx.backend._llvm import MachineCode, compile_text, host
 from rx.backend._writer import Writer
 
 _WORK_PER_THREAD = 1 << 16  # As `work_of` counts.
-_PARTS_PER_THREAD = 8
+_WORK_PER_PART, _PARTS_PER_THREAD = (
+    1 << 20,
+    8,
+)  # More parts even out the threads, but break streams.
 _SPINS = 1 << 14  # About half a millisecond.
 # The words of a pool. Those that threads fight over have a line of the cache each.
 _SHARE, _THREADS, _ACQUIRE, _RELEASE, _SHUT = range(5)
@@ -149,8 +152,10 @@ class _PoolWriter(Writer):
             self.jump(alone)
         with self.when(self._int("icmp ne", self._change("xchg", self._word(_BUSY), 1), 0)):
             self.jump(alone)
-        most = self._int("mul", threads, _PARTS_PER_THREAD)
-        is_few = self._int("icmp sle", "%tasks", self._int("mul", most, 4))
+        each = self._int("sdiv", self._int("sdiv", "%work", _WORK_PER_PART), threads)
+        each = self.builtin("smin", "i64", self._int("add", each, 1), _PARTS_PER_THREAD)
+        most = self._int("mul", threads, each)
+        is_few = self._int("icmp sle", "%tasks", self._int("mul", most, 3))
         parts = self.select(is_few, "i64", "%tasks", most)
         outcomes = self.value(f"alloca [3 x i64], i64 {parts}")
         for word, value in ((_TASK, "%task"), (_FRAME, "%frame"), (_OUTCOMES, outcomes)):

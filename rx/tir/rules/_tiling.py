@@ -91,7 +91,10 @@ def _tilings(nest: Nest, factor: int) -> Iterator[Tiling]:
         and linear_in(offset_of(other), [nest.var(inner)]) is not None
     )
     packs_rows = pairs or not is_streamed
-    copy, row_copy = _copy_cost(nest, own, columns), min(_copy_cost(nest, other, x) for x in (rows, nest.reduced))
+    copy, row_copy = (
+        _copy_cost(nest, own, columns),
+        min(_copy_cost(nest, other, x) for x in (rows, nest.reduced)),
+    )
     write = _ALONG if _is_dense(nest, store.buffer[store.indices], columns) else _ACROSS
     for vectors in range(1, processor.registers // 8 + 1):
         width = vectors * lanes

@@ -6,10 +6,10 @@ from typing import Any
 
 from rx.arith import ceil_div, normal_form, to_expr
 from rx.arith.builders import cast
-from rx.arith.nodes import PrimExpr, Var
+from rx.arith.nodes import FloorDiv, PrimExpr, Var
 from rx.ir import rewrite
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import conjuncts, operands, substatements, walk
+from rx.tir._inspect import as_accumulation, conjuncts, mentions, operands, substatements, walk
 from rx.tir._stmt import For, ForKind, IfThenElse, Stmt, guarded, in_loops, nest_of, stmt_seq
 from rx.tir.transform._blocks import copied
 
@@ -31,7 +31,8 @@ def _in_vectors(loop: Any, lanes: int) -> Stmt:
     var, length = loop.loop_var, normal_form(loop.extent)
     if not isinstance(length, int) or length > MOST_LANES:
         width, kind = lanes * (1 + (len(walk(loop.body)) < _LONG_BODY)), ForKind.SERIAL
-    elif length > lanes and length.bit_count() > 1:  # LLVM would take such a vector apart.
+    elif length > lanes and (length.bit_count() > 1 or _is_unpacking(loop)):
+        # LLVM would take such a vector apart, or shuffle its parts about.
         width, kind = lanes, ForKind.UNROLLED
     else:
         return loop  # type: ignore[no-any-return]
@@ -41,6 +42,19 @@ def _in_vectors(loop: Any, lanes: int) -> Stmt:
     rest = For(lane, 0, length % width, ForKind.VECTORIZED, _at(loop, lane + whole))
     strips = in_strips(loop._replace(extent=cast(var.dtype, whole)), width, kind)
     return stmt_seq(strips, _in_vectors(copied(rest), lanes))
+
+
+def _is_unpacking(loop: For) -> bool:
+    """Whether it adds up terms whose lanes share elements."""
+    update = as_accumulation(loop.body)
+    return (
+        update is not None
+        and mentions(loop.loop_var, *update.store.indices)
+        and any(
+            isinstance(node, FloorDiv) and mentions(loop.loop_var, node)
+            for node in walk(update.term)
+        )
+    )
 
 
 def in_strips(loop: For, lanes: int, kind: ForKind) -> Stmt:
