@@ -192,7 +192,7 @@ class Generator(Expressions):
         return out.binary(update.combine, dtype, total, term, flags)
 
     def _contracted(self, term: PrimExpr) -> str:
-        """`a * b`, or `a * (level * step + low)`, for instructions that multiply and add at once."""
+        """`a * b`, or `a * (level * step + low)`, as instructions that multiply and add."""
 
         def joined(expr: Any, a: str, b: str) -> str:
             return self.out.binary(type(expr), expr.dtype, a, b, "contract")
