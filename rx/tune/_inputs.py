@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -49,13 +48,15 @@ def checked_sizes(kernel: PrimFunc, sizes: Mapping[Any, Any]) -> dict[str, Any]:
     for name, var in variables.items():
         if var.dtype == "handle":
             raise UnsupportedError(f"the tuner cannot make up the handle `{name}`")
-        value: Any = given.get(name, 0.75 if var.dtype.is_float else None)
+        value = given.get(name, 0.75 if var.dtype.is_float else None)
         if value is None:
             remedy = f"give the usual one, as in `sizes={{{name!r}: 256}}`"
             raise ArgumentError(f"the kernel's speed depends on the value of `{name}`", remedy)
-        if not isinstance(value, Real if var.dtype.is_float else Integral):
+        if not isinstance(
+            value, (int, np.integer) if var.dtype.is_int else (int, float, np.number)
+        ):
             raise ArgumentError(f"`{name}` has dtype {var.dtype}, and cannot be {value!r}")
-        values[name] = (float if var.dtype.is_float else int)(value)
+        values[name] = float(value) if var.dtype.is_float else int(value)
     shapes = {b: _shape(b, values) for b in plan_of(kernel).signature.buffers.values()}
     if any(n < 0 for shape in shapes.values() for n in shape):
         raise ArgumentError(f"the sizes {values} make a dimension negative")
