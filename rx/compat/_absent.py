@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 # Patterns of names after "tvm.", with the advice. The first that matches a name or one of its
 # modules holds. A name that rx has never gets here, so a pattern may be wide.
 _ADVICE = {
-    "*.SourceModule *.ObjectModule *.AttachExternModules": (
+    "*.SourceModule *.ObjectModule": (
         "out of scope, since it needs TVM's C++ runtime: use `rx.register_func` and `nn.extern`"
     ),
     "*.register_object *.init_ffi_api *.system_lib *.load_static_library libinfo ffi.[A-Z]*": (

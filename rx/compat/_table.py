@@ -35,7 +35,7 @@ _SCRIPT_CONST = "rx.compat._constants: const=script_const"
 _PROCESSORS = "arm_cpu cuda dot_product_common hexagon rocm x86"
 _SCALARS = "rx.tir: PrimExpr Range"
 _OLD_PASSES = "rx.transform: VMBuiltinLower=LowerRuntimeBuiltin"
-_IDLE_PASSES = "rx.compat._passes: RewriteCUDAGraph VMShapeLower"
+_IDLE_PASSES = "rx.compat._passes: AttachExternModules RewriteCUDAGraph VMShapeLower"
 _TUNING = "rx.compat._tuning", "rx.compat._tuning_database"
 _TUNING_PASSES = """rx.compat._tuning_passes:
     MetaScheduleApplyDatabase MetaScheduleTuneIRMod MetaScheduleTuneTIR

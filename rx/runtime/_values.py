@@ -91,6 +91,10 @@ class Builtin:
         self.name, self.function = name, function
 
     def __call__(self, *args: Any) -> Any:
+        if self.name == "vm.builtin.reshape" and args and isinstance(args[0], DeviceTensor):
+            array = args[0].array  # A view needs no data, so it may be of a GPU's memory.
+            shape = self.function(array.stand_in(), *from_host(args[1:])).shape
+            return DeviceTensor(array.view(0, shape, array.dtype))
         return map_arrays(self.function(*from_host(args)), Tensor)
 
     def __repr__(self) -> str:

@@ -65,6 +65,7 @@ def test_a_registered_pipeline_that_lists_every_step(tvm):
                 transform.DeadCodeElimination(),
                 dl.ApplyDefaultSchedule(dl.gpu.Matmul(), dl.gpu.GEMV(), dl.gpu.Fallback()),
                 *(getattr(transform, step)() for step in steps),
+                transform.AttachExternModules([]),
             ]
             return tvm.transform.Sequential(passes)(mod)
 

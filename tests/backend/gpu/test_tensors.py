@@ -88,3 +88,12 @@ def test_a_missing_gpu_is_an_error_that_names_it(kind):
         for use in absent.sync, lambda: tensor([1], absent), lambda: rx.Target.from_device(absent):
             with pytest.raises(rx.Error, match=f"(?s)no GPU {kind}:99: .*RX_EMULATE_GPU=1"):
                 use()
+
+
+def test_the_builtin_reshape_gives_a_view_on_the_device(gpu):
+    flat, reshape = rx.runtime.empty((6,), "int32", gpu), rx.get_global_func("vm.builtin.reshape")
+    view = reshape(flat, rx.runtime.ShapeTuple([2, 3]))
+    flat.copyfrom(np.arange(6, dtype="int32"))
+    assert view.device == gpu and view.numpy().tolist() == [[0, 1, 2], [3, 4, 5]]
+    with pytest.raises(rx.Error):
+        reshape(flat, rx.runtime.ShapeTuple([7]))
