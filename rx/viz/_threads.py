@@ -72,6 +72,7 @@ class _Recorder(Watcher):
         self.panels: dict[tuple[int, Buffer, bool], _Panel] = {}
 
     def launched(self, grid: Grid, shared: Mapping[Buffer, tuple[int, ...]]) -> None:
+        """Each touch tells the shape of its buffer, so `shared` adds nothing."""
         self.grids.append(grid)
 
     def touched(self, touch: Touch, scope: str) -> None:
