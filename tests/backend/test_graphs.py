@@ -1,0 +1,78 @@
+"""What `build` does for whole graphs: fused factors, repeated calls, and showing its code."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import rx
+from rx.script import ir as I
+from rx.script import relax as R
+
+pytest.importorskip("llvmlite")
+
+
+@I.ir_module
+class Packed:
+    @R.function
+    def main(
+        x: R.Tensor(("n", 1024), "float32"),
+        packed: R.Tensor((512, 512), "uint8"),
+        scale: R.Tensor((512, 1), "float32"),
+    ):
+        low = R.bitwise_and(packed, R.const(15, "uint8"))
+        high = R.right_shift(packed, R.const(4, "uint8"))
+        levels = R.astype(R.concat([low, high], axis=1), "float32")
+        w = R.permute_dims((levels - R.const(8, "float32")) * scale)
+        return R.matmul(x, w) + R.matmul(R.abs(x), w)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_weights_that_two_products_unpack_never_exist_whole(rows):
+    random = np.random.default_rng(rows)
+    x = random.integers(-2, 3, (rows, 1024)).astype("float32")
+    packed = random.integers(0, 256, (512, 512), "uint8")
+    scale = random.choice(np.float32([0.5, 2]), (512, 1))
+    w = (np.concatenate([packed & 15, packed >> 4], 1).astype("float32") - 8) * scale
+    lib = rx.build(Packed)
+    main = rx.VirtualMachine(lib, rx.cpu())["main"]
+    np.testing.assert_array_equal(main(x, packed, scale).numpy(), (x + abs(x)) @ w.T)
+
+    tracemalloc.start()
+    main(x, packed, scale)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < packed.nbytes
+    lowered = [lib.lowering_steps(name).popitem()[1] for name in lib._kernels]
+    nodes = (node for kernel in lowered for node in rx.tir.walk(kernel.body))
+    shapes = [node.buffer.shape for node in nodes if isinstance(node, rx.tir.AllocBuffer)]
+    assert all(np.prod([int(size) for size in shape]) <= w.size // 4 for shape in shapes)
+
+
+@I.ir_module
+class Small:
+    @R.function
+    def main(x: R.Tensor(("n", "m"), "float32"), y: R.Tensor(("m",), "float32")):
+        return R.reshape(x * y, (-1,)) + R.const(1, "float32")
+
+
+def test_a_repeated_call_follows_new_values_shapes_and_layouts():
+    main = rx.VirtualMachine(rx.build(Small), rx.cpu())["main"]
+    random, results = np.random.default_rng(0), []
+    for shape in [(2, 3), (2, 3), (3, 2), (2, 3), (0, 3), (1, 1), (2, 3), (2, 3)]:
+        x, y = (random.integers(-9, 9, size).astype("float32") for size in (shape, shape[1]))
+        for given in (x, np.asfortranarray(x), x[::-1]):
+            results.append((main(given, y), (given * y).reshape(-1) + 1))
+    for result, expected in results:  # No later call wrote into an earlier result.
+        np.testing.assert_array_equal(result.numpy(), expected)
+    with pytest.raises(rx.Error, match="float64"):
+        main(x.astype("float64"), y)
+
+
+def test_source_in_each_form():
+    lib = rx.build(Small)
+    assert "define" in lib.source() and lib.get_source("ll") == lib.inspect_source() == lib.source()
+    assert ".text" in lib.source("assembly")
+    assert len(rx.script.from_source(lib.source("kernel")).functions) == 2
+    with pytest.raises(rx.Error, match="assembly"):
+        lib.source("asembly")
