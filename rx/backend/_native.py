@@ -76,12 +76,13 @@ class NativeKernel:
                 key += arg.shape, arg.dtype, param.strides and arg.strides
             elif param.dtype.is_int or param.dtype.is_bool:
                 key.append(arg)
-        launch = self._launches.get(tuple(key), False)
-        if launch is False:
+        try:
+            launch = self._launches[tuple(key)]
+        except KeyError:
             if len(self._launches) >= _CACHED_LAUNCHES:
                 self._launches.clear()
             launch = self._launches[tuple(key)] = self.prepare(args, overlapping)
-        if not launch:
+        if launch is None:
             return run_kernel(self._func, given)
         try:
             return launch(

@@ -37,11 +37,10 @@ def with_own_factors(func: Function, mod: IRModule, aliases: Aliases) -> Functio
     """Give each product its own copy of the calls that unpack or transpose a factor."""
     graph = _Graph(func)
     shared = {
-        vid: chain
+        factor.vid: chain
         for product in graph.products()
         for factor in product.args
         if (chain := graph.preparing(factor)) and graph.is_shared(chain)
-        for vid in [factor.vid]  # type: ignore[attr-defined]
     }
     if not shared or aliases.overwritten:
         return func

@@ -46,7 +46,8 @@ def test_weights_that_two_products_unpack_never_exist_whole(rows):
     lowered = [lib.lowering_steps(name).popitem()[1] for name in lib._kernels]
     nodes = (node for kernel in lowered for node in rx.tir.walk(kernel.body))
     shapes = [node.buffer.shape for node in nodes if isinstance(node, rx.tir.AllocBuffer)]
-    assert all(np.prod([int(size) for size in shape]) <= w.size // 4 for shape in shapes)
+    sizes = ([getattr(size, "value", rows) for size in shape] for shape in shapes)
+    assert max(map(np.prod, sizes), default=0) <= w.size // 4
 
 
 @I.ir_module
@@ -72,7 +73,7 @@ def test_a_repeated_call_follows_new_values_shapes_and_layouts():
 def test_source_in_each_form():
     lib = rx.build(Small)
     assert "define" in lib.source() and lib.get_source("ll") == lib.inspect_source() == lib.source()
-    assert ".text" in lib.source("assembly")
+    assert "kernel:" in lib.source("assembly")
     assert len(rx.script.from_source(lib.source("kernel")).functions) == 2
     with pytest.raises(rx.Error, match="assembly"):
         lib.source("asembly")

@@ -77,7 +77,8 @@ class _Plan:
                 self.copying.add(position)
         for position, stage in reversed(movable) if not self.copies else ():
             if place := self._place(stage):
-                self._places[position], self.inlined[stage.block.body.buffer] = place, position
+                store = stage.block.body
+                self._places[position], self.inlined[store.buffer] = place, position
 
     def _is_movable(self, position: int, stage: Stage) -> bool:
         """Whether a stage alone defines a temporary, from what changes no more."""
@@ -175,9 +176,10 @@ def _with_body(stage: Stage, body: Stmt) -> Stmt:
 
 
 def _renamed(step: Stmt, buffers: dict[Buffer, Buffer]) -> Stmt:
-    return rewrite(
-        step, lambda old, new: buffers.get(old, old) if isinstance(old, Buffer) else new, operands
-    )  # type: ignore[no-any-return]
+    def change(old: Any, new: Any) -> Any:
+        return buffers.get(old, old) if isinstance(old, Buffer) else new
+
+    return rewrite(step, change, operands)  # type: ignore[no-any-return]
 
 
 def _is_copy(store: BufferStore) -> bool:
