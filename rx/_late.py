@@ -15,6 +15,7 @@ _TARGETS = {
     "script": "rx.printer:script",
     "script_html": "rx.printer:script_html",
     "show": "rx.printer:show",
+    "shown": "rx.printer:shown",
     "excerpt": "rx.analysis:excerpt",
     "wording": "rx.arith:wording",
     "lower_for_tvm": "rx.export:lower_for_tvm",

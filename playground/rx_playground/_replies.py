@@ -25,7 +25,7 @@ def described(error: BaseException) -> str:
 
 
 def script_of(program: Any, abbreviate: bool = False) -> str:
-    text: str = program.script(abbreviate=abbreviate)
+    text: str = program.script(abbreviate=abbreviate, concise=True)
     if len(text) > _LONGEST_SCRIPT:
         message = (
             f"the script has {len(text):,} characters, and at most {_LONGEST_SCRIPT:,} are shown"

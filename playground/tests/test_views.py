@@ -34,7 +34,7 @@ MARKUP = "<img src=x onerror=alert(1)></text></svg><b>"
 
 def test_the_normal_form_is_what_rx_prints(site):
     lines = site.open(script=SCRIPT).result.locator(".cm-line").all_text_contents()
-    assert lines == rx.script.from_source(SCRIPT).script().splitlines()
+    assert lines == rx.script.from_source(SCRIPT).script(concise=True).splitlines()
 
 
 def test_shapes_and_checks_lead_to_their_lines(site):

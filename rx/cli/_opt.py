@@ -101,7 +101,9 @@ def _list_passes() -> None:
 def _print_changes(name: str, before: rx.IRModule, after: rx.IRModule) -> None:
     from difflib import unified_diff
 
-    old, new = (module.script(abbreviate=True).splitlines() for module in (before, after))
+    from rx.printer import shown
+
+    old, new = (shown(module).splitlines() for module in (before, after))
     lines = unified_diff(old, new, f"before {name}", f"after {name}", n=2, lineterm="")
     unseen = "nothing" if rx.structural_equal(before, after) else "only the data of constants"
     print("\n".join(lines) or f"{name} changed {unseen}")

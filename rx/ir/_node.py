@@ -137,7 +137,7 @@ class Node:
     def show(
         self, style: str | None = None, black_format: bool | None = None, **options: Any
     ) -> None:
-        """Print the script, with large constants abbreviated.
+        """Print the script without default arguments, needless digits or large constants' data.
 
         The layout is always the printer's own, whatever `black_format` says.
         """
@@ -147,4 +147,11 @@ class Node:
         return self.script(abbreviate=True)
 
     def _repr_html_(self) -> str:
-        return str(late.script_html(repr(self)))
+        return str(late.script_html(self._shown()))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self._shown())
+
+    def _shown(self) -> str:
+        has_own_text = type(self).__repr__ is not Node.__repr__
+        return repr(self) if has_own_text else str(late.shown(self))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rx.printer._literal import as_name, is_name
     from rx.printer._mending import mended, outside_functions, unused_name
     from rx.printer._obstacles import Obstacles
-    from rx.printer._script import coloured
+    from rx.printer._script import coloured, shown
     from rx.printer._table import Table
     from rx.printer._tvm_json import load_tensors
 else:

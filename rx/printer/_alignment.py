@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rx.ir import MismatchError
 from rx.printer._diff import summarise
 from rx.printer._locate import locate
-from rx.printer._options import Options
+from rx.printer._options import FOR_PEOPLE, Options
 
 _CONTEXT_LINES = 3
 _REACH = 40  # How many lines to pair on each side of the first difference.
@@ -38,7 +38,7 @@ def aligned(error: MismatchError) -> Iterator[Row | None]:
     _, paths = summarise(error.lhs, error.rhs, error.path)
     sides, cut_before, cut_after = [], False, False
     for root, path in zip((error.lhs, error.rhs), paths, strict=True):
-        texts, (places,) = locate(root, Options(abbreviate=True), [path])
+        texts, (places,) = locate(root, Options(**FOR_PEOPLE), [path])
         row, start, stop = places[0] if places else (0, 0, 0)
         first, last = max(row - _REACH, 0), row + _REACH
         cut_before, cut_after = cut_before or first > 0, cut_after or last < len(texts)

@@ -9,6 +9,7 @@ from typing import Any
 from rx._lazy import np
 from rx.ir import (
     Attrs,
+    DataType,
     Device,
     DummyGlobalInfo,
     FuncType,
@@ -25,6 +26,7 @@ from rx.ir import (
     VDevice,
     to_base64,
 )
+from rx.printer._concise import with_fewest_digits
 from rx.printer._literal import call_text, float_text, list_text, quote
 from rx.printer._printer import Printer, Spelling, call, each, spells
 from rx.printer._scalar import type_text
@@ -64,13 +66,16 @@ def constant_arguments(p: Printer, tensor: Tensor) -> list[str]:
     if size > _MOST_LISTED:
         return [f'"{to_base64(tensor)}"', dtype, shape]
     array = np.asarray(tensor)
-    return [_nested((array.astype("float64") if tensor.dtype.is_float else array).tolist()), dtype]
+    values = (array.astype("float64") if tensor.dtype.is_float else array).tolist()
+    return [_nested(values, tensor.dtype, p.options.concise), dtype]
 
 
-def _nested(values: Any) -> str:
+def _nested(values: Any, dtype: DataType, concise: bool) -> str:
     if isinstance(values, list):
-        return list_text([_nested(value) for value in values])
-    return float_text(values) if isinstance(values, float) else repr(values)
+        return list_text([_nested(value, dtype, concise) for value in values])
+    if not isinstance(values, float):
+        return repr(values)
+    return float_text(with_fewest_digits(values, dtype) if concise else values, concise)
 
 
 @spells(Tensor)

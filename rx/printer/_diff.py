@@ -23,8 +23,8 @@ from rx.ir import (
 )
 from rx.printer._data import listed
 from rx.printer._locate import locate
-from rx.printer._options import Options
-from rx.printer._script import script
+from rx.printer._options import FOR_PEOPLE, Options
+from rx.printer._script import shown
 from rx.tir import Buffer
 
 _CONTEXT_LINES = 2
@@ -97,18 +97,18 @@ def _is_variable(value: object) -> bool:
 
 
 def _excerpt(root: Any, path: AccessPath) -> list[str]:
-    lines, (places,) = locate(root, Options(abbreviate=True), [path])
+    lines, (places,) = locate(root, Options(**FOR_PEOPLE), [path])
     row, start, stop = places[0] if places else (0, 0, len(lines[0]))
     rows = range(max(row - _CONTEXT_LINES, 0), min(row + _CONTEXT_LINES + 1, len(lines)))
     width = len(str(rows.stop)) + 2
-    shown = []
+    excerpt = []
     for number in rows:
         if number == row:
             line, caret = underline(lines[row], start, stop)
-            shown += [f"{row + 1:>{width}} | {line}", f"{'':>{width}} | {caret}"]
+            excerpt += [f"{row + 1:>{width}} | {line}", f"{'':>{width}} | {caret}"]
         elif lines[number] and not lines[number].startswith("# from"):
-            shown.append(f"{number + 1:>{width}} | {clip(lines[number])[0]}")
-    return shown
+            excerpt.append(f"{number + 1:>{width}} | {clip(lines[number])[0]}")
+    return excerpt
 
 
 def _kind_of(value: object) -> str:
@@ -123,7 +123,7 @@ def _quoted(value: Any) -> str:
     if isinstance(value, Binding):
         value = value.var
     bare = "int64" if _kind_of(value) == "int64" else "int32"
-    text = script(listed(value), abbreviate=True, int_dtype=bare)
+    text = shown(listed(value), int_dtype=bare)
     if "\n" in text or isinstance(value, (If, SeqExpr)):
         kind = type(value).__name__
         return f"{'an' if kind[0] in 'AEIO' else 'a'} {kind}"

@@ -23,6 +23,7 @@ from rx.core import (
     Var,
 )
 from rx.ir import GlobalVar, Op
+from rx.printer._concise import without_defaults
 from rx.printer._data import constant_arguments, listed
 from rx.printer._literal import as_name, call_text, is_name, list_text, quote, tuple_text
 from rx.printer._nests import nesting
@@ -146,6 +147,9 @@ def _call(p: Printer, expr: Call) -> Spelling[str]:
     callee, arguments, named = form = call_form(expr)
     if p.dialect.is_tvm:
         callee, arguments, named = tvm_call_form(p.dialect, expr, form)
+    elif p.options.concise:
+        pointed_at = [key for key in named if (id(expr.attrs), key) in p.marks]
+        callee, arguments, named = without_defaults(expr, form, pointed_at)
     if not isinstance(callee, str):
         callee = yield callee
     elif p.marks:
@@ -165,6 +169,8 @@ def usual_call(p: Printer, expr: Call) -> str | None:
     """
     if expr.sinfo_args:
         return _usual_kernel_call(p, expr) if getattr(expr.op, "name", "") == _CALL_TIR else None
+    if p.options.concise:  # A default may depend on the operands.
+        return None
     key = expr.op, id(expr.attrs)
     if key not in p.call_frames:
         p.call_frames[key] = _frame(p, expr), expr.attrs

@@ -19,9 +19,11 @@ def dtype_text(dtype: str) -> str:
     return f'"{dtype or "void"}"'
 
 
-def float_text(value: float) -> str:
+def float_text(value: float, concise: bool) -> str:
     if not isfinite(value):
         return f'float("{value}")'
+    if concise:
+        return repr(float(value))
     return f"{value:.1f}" if value.is_integer() else f"{value:.17g}"
 
 

@@ -17,6 +17,7 @@ class Options(NamedTuple):
     name: str | None = None  # Of the outermost function or module.
     dialect: str = "rx"  # Or "tvm-0.25" or "tvm-0.27", for text that this release parses.
     abbreviate: bool = False  # Leave out the data of large constants, which then do not parse.
+    concise: bool = False  # Floats in their fewest digits, and in rx's dialect no default argument.
     layer: str | None = None  # Only this layer, such as "encoder.layer.0", as a function.
     fold: bool | int | str | Sequence[str] = False  # Layers to show as calls, which do not parse.
     refer_to_tensor: Callable[[Tensor], str | None] | None = None  # Text in place of its data.
@@ -41,6 +42,7 @@ class Options(NamedTuple):
     obj_to_annotate: Mapping[Node, str] | None = None
 
 
+FOR_PEOPLE: Mapping[str, Any] = {"abbreviate": True, "concise": True}
 _CONFIG_KEYS = {
     "relax.prefix": "relax_prefix",
     "relax.show_all_struct_info": "show_all_struct_info",

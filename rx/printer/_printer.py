@@ -200,7 +200,7 @@ def _string(p: Printer, value: str) -> str:
 
 @spells(float)
 def _float(p: Printer, value: float) -> str:
-    return float_text(value)
+    return float_text(value, p.options.concise)
 
 
 @spells(list)

@@ -172,8 +172,8 @@ def _integer(p: Printer, expr: IntImm) -> str:
 @spells(FloatImm)
 def _float(p: Printer, expr: FloatImm) -> str:
     if expr.dtype == p.options.float_dtype:
-        return float_text(expr.value)
-    text = float_text(expr.value) if isfinite(expr.value) else f'"{expr.value}"'
+        return float_text(expr.value, p.options.concise)
+    text = float_text(expr.value, p.options.concise) if isfinite(expr.value) else f'"{expr.value}"'
     return f"T.{expr.dtype}({text})"
 
 

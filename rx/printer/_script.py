@@ -16,7 +16,7 @@ from rx.printer._dialect import DIALECTS
 from rx.printer._imports import import_comments
 from rx.printer._literal import is_name
 from rx.printer._module import outermost
-from rx.printer._options import Options, read_options
+from rx.printer._options import FOR_PEOPLE, Options, read_options
 from rx.printer._printer import Printer
 
 __all__ = ["script", "show"]
@@ -71,14 +71,19 @@ def script(node: Any, **options: Any) -> str:
     return render(node, chosen, {})
 
 
+def shown(node: Any, **options: Any) -> str:
+    """The script for people: `concise`, and with large constants abbreviated."""
+    return script(node, **{**FOR_PEOPLE, **options})
+
+
 def show(node: Any, style: str | None = None, **options: Any) -> None:
-    """Print the script, with large constants abbreviated, and in colour on a terminal or notebook.
+    """Print the script for people, in colour on a terminal or in a notebook.
 
     `style` is "light", "dark", "ansi" or a Pygments style. NO_COLOR turns colour off.
     """
     from rx.ir import display_in_notebook, in_notebook
 
-    text = script(node, **{"abbreviate": True} | options)
+    text = shown(node, **options)
     if style == "ansi" or os.environ.get("NO_COLOR") or not in_notebook():
         print(coloured(text, style))
     else:
