@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from rx.analysis import named_functions
 from rx.core import Function, StructInfo, TupleStructInfo, Var
-from rx.ir import ArgumentError, IRModule, KindError, UnknownNameError
+from rx.ir import ArgumentError, IRModule, KindError, Tensor, UnknownNameError
 from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.runtime import tensor
 from rx.training._append_loss import AppendLoss
 from rx.training.loss import Loss
 from rx.training.optimizer import Optimizer
@@ -27,7 +29,7 @@ ADJOINT = f"{LOSS}_adjoint"
 
 def parts_of(mod: IRModule) -> tuple[Sequence[Var], Sequence[Var], Sequence[Var]]:
     """The backbone's inputs, its parameters and its states."""
-    remedy = "for an imported model, use `rx.training.as_backbone`"
+    remedy = "for an imported model or an `nn.Module`, use `rx.training.as_backbone`"
     if not isinstance(mod.by_name.get(BACKBONE), Function):
         raise UnknownNameError(f"the module has no graph-level function `{BACKBONE}`", remedy)
     if missing := [key for key in ("param_num", "state_num") if key not in mod.attrs]:
@@ -78,22 +80,44 @@ def SetupTrainer(
     return StandardModulePass(set_up, PassInfo(0, "SetupTrainer"))
 
 
-def as_backbone(mod: IRModule, entry: str = "main") -> IRModule:
-    """A model that was imported with its parameters kept as inputs, as `SetupTrainer` wants it.
+def as_backbone(mod: IRModule | tuple[IRModule, Any], entry: str | None = None) -> IRModule:
+    """A model as `SetupTrainer` wants it. A `Trainer` starts from its weights and its state.
 
-    Its weights and the first values of its state stay with it, and a `Trainer` starts from them.
+    mod: An import whose parameters were kept as inputs, or both results of `export_tvm`.
+    entry: The function to train, unless it is `main` or the only one.
     """
-    name, func = find_function(mod, entry)
+    mod, weights = mod if isinstance(mod, tuple) and len(mod) == 2 else (mod, None)
+    if not isinstance(mod, IRModule):
+        remedy = "for an `nn.Module`, pass `model.export_tvm(spec)`"
+        raise KindError(f"`as_backbone` takes an IRModule, not a {type(mod).__name__}", remedy)
+    names = [name for name, _ in named_functions(mod)]
+    name, func = find_function(mod, entry or (names[0] if len(names) == 1 else "main"))
     if "num_input" not in func.attrs:
         remedy = "import it with `keep_params_as_input` or, from ONNX, `keep_params_in_input`"
-        raise KindError(f"`{entry}` does not say which of its inputs are parameters", remedy)
+        raise KindError(f"`{name}` does not say which of its inputs are parameters", remedy)
     require_no_callers(mod, name)
     state, count = func.attrs.get("state", {}), int(func.attrs["num_input"])
     inputs = [x for x in func.params[:count] if x.name_hint not in state]
     states, params = [x for x in func.params[:count] if x.name_hint in state], func.params[count:]
     attrs = {k: v for k, v in func.attrs.items() if k != "num_input"} | {"global_symbol": BACKBONE}
+    if weights is not None:
+        params, attrs["params"] = _with_values(params, weights)
+    attrs.setdefault("params", [])  # From the zeros that a trainer would take, no network learns.
     mod = mod.with_attrs({"param_num": len(params), "state_num": len(states)})
     del mod[name]
     every = [*inputs, *params, *states]
     mod[BACKBONE] = Function(every, func.body, func.ret_struct_info, func.is_pure, attrs)
     return mod
+
+
+def _with_values(params: Sequence[Var], weights: Any) -> tuple[list[Var], list[Tensor]]:
+    """The variables for the named `nn.Parameter`s, and their values if all have them."""
+    if [var.name_hint for var in params] != [name for name, *_ in weights]:
+        remedy = 'pass both results of one `export_tvm`, whose "param_mode" is "plain"'
+        raise ArgumentError("these weights are not the function's parameters", remedy)
+    # The function reads a shared weight under its last name only.
+    used = {
+        id(weight): (var, weight.data) for var, (_, weight) in zip(params, weights, strict=True)
+    }
+    values = [tensor(data) for _, data in used.values() if data is not None]
+    return [var for var, _ in used.values()], values if len(values) == len(used) else []

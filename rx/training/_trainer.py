@@ -95,7 +95,7 @@ class Trainer:
     """Holds the parameters, the model's states and the optimizer's, and takes steps.
 
     train_mod: A result of `SetupTrainer`, which `vm` has been built from.
-    zero_init_param_state: Start from zeros, where the module has brought no values of its own.
+    zero_init_param_state: Start from zeros, unless the module comes from `as_backbone`.
     """
 
     BACKBONE_FUNC, BACKBONE_LOSS_FUNC = _setup.BACKBONE, _setup.LOSS
@@ -117,9 +117,9 @@ class Trainer:
         self._optim_state = tuple(train_mod.attrs["optim_state"])
         attrs = train_mod[self.BACKBONE_FUNC].attrs
         for held, key in ((self._params, "params"), (self._states, "initial_state")):
-            if key in attrs:
+            if attrs.get(key):
                 held.load(list(attrs[key]))
-            elif zero_init_param_state:
+            elif zero_init_param_state and key not in attrs:
                 held.fill(np.zeros)
 
     def xaiver_uniform_init_params(self) -> None:

@@ -9,7 +9,7 @@ from rx.frontend.nn._module import Module
 from rx.frontend.nn._tensor import Parameter
 from rx.ir import KindError
 
-__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList"]
+__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 Item = TypeVar("Item")
 
@@ -64,6 +64,15 @@ class ModuleList(_List[Module]):
         for module in self.modules:
             x = module(x)
         return x
+
+
+class Sequential(ModuleList):
+    """A `ModuleList` as PyTorch spells it."""
+
+    def __init__(self, *modules: Module) -> None:
+        if others := [type(x).__name__ for x in modules if not isinstance(x, Module)]:
+            raise KindError(f"each argument of Sequential is a layer, not a {others[0]}")
+        super().__init__(modules)
 
 
 class _OfParameters(_Container):

@@ -108,6 +108,10 @@ class Tensor:
     def dtype(self) -> DataType:
         return self._sinfo.dtype
 
+    @property
+    def T(self) -> Tensor:
+        return self.permute_dims()
+
     def __repr__(self) -> str:
         dims = (
             "?" if dim is None else getattr(dim, "value", dim) for dim in self._sinfo.dims or ()
