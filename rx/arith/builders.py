@@ -295,7 +295,8 @@ def power(x: Any, y: Any) -> nodes.PrimExpr:
     exponent = _value(y)
     if not isinstance(exponent, Integral) or not 0 <= int(exponent) <= _LARGEST_EXPONENT:
         raise ArgumentError(
-            f"an integer's exponent must be a constant from 0 to {_LARGEST_EXPONENT}, not `{y}`"
+            f"an integer's exponent must be a constant from 0 to {_LARGEST_EXPONENT}, not `{y}`",
+            f"write `1 << {y}`" if _value(x) == 2 else "",
         )
     result = const(1, x.dtype)
     for _ in range(exponent):

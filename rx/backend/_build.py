@@ -58,7 +58,8 @@ def build(
     if exec_mode not in ("bytecode", "compiled"):
         raise ArgumentError(f"unknown exec_mode {exec_mode!r}", 'use "bytecode" or "compiled"')
     if not isinstance(mod, (IRModule, BaseFunc)):
-        raise KindError(f"`build` takes a module or a function, not a {type(mod).__name__}")
+        remedy = "pass its `.mod`" if hasattr(mod, "mod") else ""
+        raise KindError(f"`build` takes a module or a function, not a {type(mod).__name__}", remedy)
     module = mod.clone() if isinstance(mod, IRModule) else IRModule.from_expr(mod)
     graphs = {name: f for name, f in module.by_name.items() if isinstance(f, Function)}
     _require_parameters(params or {}, [p for function in graphs.values() for p in function.params])

@@ -81,6 +81,8 @@ class Executable:
     def _kernel(self, name: str) -> PrimFunc:
         if name not in self._kernels:
             remedy = suggest(name, self._kernels)
+            if len(set(self._kernels.values())) == 1:
+                remedy = f"its only kernel is {self.entry_name!r}"
             if name in self.ir_module:
                 remedy = "run a graph-level function through `rx.VirtualMachine`"
             raise UnknownNameError(f"the executable has no kernel {name!r}", remedy)

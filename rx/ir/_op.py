@@ -7,7 +7,7 @@ from enum import Flag, auto
 from typing import Any
 
 from rx._late import late
-from rx.ir._errors import ArgumentError, UnknownNameError, suggest
+from rx.ir._errors import ArgumentError, UnknownNameError, as_text, suggest
 from rx.ir._expr import RelaxExpr
 from rx.ir._node import set_field
 
@@ -52,7 +52,7 @@ class Op(RelaxExpr):
     @staticmethod
     def get(op_name: str) -> Op:
         """The operator with a name such as "relax.add"."""
-        op = _find(op_name)
+        op = _find(as_text(op_name, 'the name of an operator, such as "relax.add",'))
         if op is None:
             remedy = suggest(op_name, Op.list_op_names())
             raise UnknownNameError(f"no operator is named {op_name!r}", remedy)

@@ -50,6 +50,12 @@ _OPERATOR_FOR = {
     "unsqueeze": "expand_dims",
     "view": "reshape",
 }
+_ON_A_GPU = {  # By a part of the name that CUDA or OpenCL has for it.
+    **dict.fromkeys(
+        ("barrier", "syncthreads", "sync_threads"), 'use `T.tvm_storage_sync("shared")`'
+    ),
+    "atomic": "rx has no atomics: give each thread a result of its own, and then reduce those",
+}
 _CALLER = "\nnote: called from "
 _MOST_CALLERS = 3
 
@@ -107,6 +113,8 @@ def lacks_attribute(owner: Any, node: ast.Attribute) -> Error:
         ("rx.script.relax", "rx.op")
     )
     if not (is_dialect or isinstance(owner, Expr)):
+        if spelled == "T" and (word := next((w for w in _ON_A_GPU if w in name), None)):
+            return UnknownNameError(message, _ON_A_GPU[word])
         return misspelt(message, name, (key for key in dir(owner) if key[0] != "_"), f"{spelled}.")
     known = {op[6:] for op in Op.list_op_names() if op.startswith("relax.")}
     known.update(dir(owner) if is_dialect and "." not in spelled else ())

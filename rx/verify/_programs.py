@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rx.analysis import calls_operator_with, input_count
+from rx.analysis import calls_operator_with, function_in, input_count
 from rx.arith.nodes import FloatImm
 from rx.core import Binding, Constant, Function
 from rx.ir import (
@@ -47,7 +47,10 @@ def as_module(program: object, name: str = "main") -> IRModule:
 
 
 def runnable(program: object, entry: str) -> IRModule:
+    """A module in which `entry` is an `R.function`. Its only one stands in for "main"."""
     module = as_module(program, entry)
+    if entry == "main" and entry not in module:
+        module[entry] = function_in(module, None)[1].with_attr("global_symbol", entry)
     if not isinstance(module[entry], Function):
         raise KindError(f"`{entry}` is no `R.function`", "compare functions that call the kernels")
     return module

@@ -42,7 +42,8 @@ def prove(before: Any, after: Any = None, *, entry: str = "main", seconds: float
     if not (isinstance(seconds, Real) and seconds > 0):
         raise ArgumentError(f"`seconds` must be above 0, not {seconds!r}")
     if isinstance(before, PatternMatchingRewriter) != (after is None):
-        raise ArgumentError("`prove` takes two programs, or one rewriter")
+        remedy = "for any other pass, give a module and what the pass makes of it"
+        raise ArgumentError("`prove` takes two programs, or one rewriter", remedy)
     pairs = [(before, after)] if after is not None else _rules(before, entry)
     verdicts = [_verdict(runnable(a, entry), runnable(b, entry), entry, seconds) for a, b in pairs]
     return min(verdicts, key=lambda verdict: ("refuted", "unknown", "proved").index(verdict.kind))

@@ -138,6 +138,11 @@ class Shadow:
             remedy = "no barrier holds between blocks: give each its own elements, or launch twice"
         elif own.site.stmt is other.site.stmt:
             remedy = "let each thread write elements that no other touches in this statement"
+            if own.site.is_write != other.site.is_write:
+                remedy = (
+                    "give each thread elements of its own to write; if it has them, "
+                    "read into a variable, pass a barrier, and then write"
+                )
         else:
             remedy = 'put `T.tvm_storage_sync("shared")` between the two, for all threads'
         return RunError(

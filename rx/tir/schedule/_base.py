@@ -229,9 +229,10 @@ class ScheduleBase:
         found = [realize for realize in blocks if realize.block.name_hint == name]
         if len(found) != 1:
             names = [realize.block.name_hint for realize in blocks]
+            for_bare_loops = "write `with T.sblock(name)`, or let `prepare_stages()` add blocks"
             raise ScheduleError(
                 f"`{func_name}` has {count(len(found), 'block')} named {name!r}",
-                f"its blocks are {', '.join(names)}" if names else "write `with T.sblock(name)`",
+                f"its blocks are {', '.join(names)}" if names else for_bare_loops,
             )
         return block_handle(func_name, found[0].block)
 

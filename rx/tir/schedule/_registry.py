@@ -89,7 +89,11 @@ class InstructionKind:
 
     def named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments of a call by name, with the defaults."""
-        bound = self.signature.bind(*args, **kwargs)
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            remedy = f"its parameters are {', '.join(self.signature.parameters)}"
+            raise KindError(f"{self.method.__name__}: {error}", remedy) from None
         bound.apply_defaults()
         for name, types, wanted in self._checks:
             if not isinstance(given := bound.arguments[name], types):
