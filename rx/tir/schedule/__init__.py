@@ -12,5 +12,8 @@ if TYPE_CHECKING:
     from rx.tir.schedule._state import *
     from rx.tir.schedule._trace import *
     from rx.tir.schedule._tree import *
+    from rx.tir.schedule import analysis as analysis
+    from rx.tir.schedule import testing as testing
+    from rx.tir.schedule import transform as transform
 else:
     __getattr__, __dir__ = facade(__name__)
