@@ -1,6 +1,7 @@
-"""The manual as a site. In the repository's root: `sphinx-build -c docs/site . build/site`."""
+"""The manual as a site. In the repository's root: `sphinx-build -c docs/site . dist/site`."""
 
 import re
+from pathlib import Path
 
 import rx
 
@@ -19,10 +20,10 @@ project, release = "rx", rx.__version__
 extensions = ["myst_parser", "sphinx.ext.autosummary"]
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "docs/site/api**"]
-exclude_patterns = [".*", "**/node_modules", "build"]
+exclude_patterns = [".*", "**/node_modules", "dist"]
 myst_heading_anchors = 4
 
-templates_path = ["templates"]
+templates_path = [str(Path(__file__).with_name("templates"))]
 autosummary_generate = ["docs/site/api.rst"]
 autodoc_typehints = "none"
 add_module_names = False

@@ -34,7 +34,7 @@ _ADVICE = {
     "script.*tir* tir*.*": "write the kernel with the statements in docs/kernels.md",
     "s_tir.*": "use the steps of `rx.tir.Schedule`, which docs/schedules.md lists",
     "script.*": "write the same with Python's statements, or build it with `rx.BlockBuilder`",
-    "relax.transform.*": "write the pass with `rx.dpl` or `rx.Rewriter`, as in docs/writing-passes.md",
+    "relax.transform.*": "write it with `rx.dpl` or `rx.Rewriter`, as in docs/writing-passes.md",
     "relax.op.*": "define the operator yourself, as in docs/defining-operators.md",
     "relax.frontend.stablehlo relax.frontend.tflite": "convert the model to ONNX, and import that",
     "topi.testing": "compare with NumPy, or with `rx.run` of the operator",
