@@ -93,9 +93,11 @@ def product(sch: Schedule, block: SBlockRV, target: Target) -> None:
 
 def reduction(sch: Schedule, block: SBlockRV, target: Target) -> None:
     """A sum or the like, such as a matrix-vector product. Several threads share each result."""
-    nest, threads = _nest(sch, block), _threads(target)
+    nest = _nest(sch, block)
+    threads = _threads(target, len(nest.stores))
     length, results = nest.length(*nest.reduced), nest.length(*nest.spatial)
-    if length >= _WARP * _PART > results * _PART:  # Few blocks would do it all, so take two rounds.
+    is_one_loop = isinstance(nest.extent(*nest.reduced[1:]), int)  # Once they are fused.
+    if is_one_loop and results < _WARP <= length // _PART:  # Two rounds, to employ more blocks.
         sch.reorder(*nest.spatial, *nest.reduced)
         reduction(sch, sch.rfactor(_tiled(nest, nest.reduced, _PART)[-2], 0), target)
         nest = _nest(sch, block)
@@ -135,7 +137,8 @@ def normalization(sch: Schedule, block: SBlockRV, target: Target) -> None:
     sch.reorder(*rows, *(loop for loop in last.loops if loop not in rows))
     for nest in reversed(earlier):
         sch.compute_at(nest.block, rows[-1])
-    threads = min(_threads(target), _power_below(longest))
+    trees = sum(len(nest.stores) for nest in nests if nest.reduced)
+    threads = min(_threads(target, trees), _power_below(longest))
     for before in nests:
         nest = _nest(sch, before.block)
         own = nest.loops[len(rows) :]
@@ -191,9 +194,11 @@ def _nest(sch: Schedule, block: SBlockRV, loops: Sequence[LoopRV] | None = None)
     return Nest(sch, block, Processor(), loops)
 
 
-def _threads(target: Target) -> int:
-    most = target.attrs.get("max_threads_per_block", _THREADS)
-    return _power_below(min(_THREADS, target.max_num_threads, int(most)))
+def _threads(target: Target, trees: int = 0) -> int:
+    """For a block. Each tree of sums needs up to 8 shared bytes a thread, and a few beside."""
+    most = int(target.attrs.get("max_threads_per_block", _THREADS))
+    room = target.max_shared_memory_per_block // (16 * trees) if trees else most
+    return _power_below(min(_THREADS, target.max_num_threads, most, room))
 
 
 def _power_below(number: int) -> int:

@@ -140,7 +140,8 @@ def _cache_operand(
     if block.init is not None or not all(isinstance(s, (Bind, BufferStore)) for s in steps):
         raise ScheduleError(f"{name_of(realize)} is not element-wise")
     loads = [node for node in walk(block.body) if getattr(node, "buffer", None) is buffer]
-    certain = (node for step in steps for node in post_order(step.value, always_computed))
+    values = (s.value for s in steps if isinstance(s, (Bind, BufferStore)))
+    certain = (node for value in values for node in post_order(value, always_computed))
     if len(loads) != 1 or not any(node is loads[0] for node in certain):
         raise ScheduleError(
             f"{name_of(realize)} does not always read one element of `{buffer.name}`"

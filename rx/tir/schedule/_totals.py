@@ -47,9 +47,9 @@ def _cache_totals(kernel: Kernel, realize: SBlockRealize, loop: For) -> tuple[St
     spatial = [each for each in loops if each.loop_var._atom not in place.reducing]
     if any(normal_form(x.min) != 0 or not isinstance(normal_form(x.extent), int) for x in spatial):
         raise ScheduleError(f"the tile inside {name_of(loop)} has no fixed size", "split its loops")
-    shape, index = [x.extent for x in spatial] or [1], [x.loop_var for x in spatial] or [0]
+    shape = [each.extent for each in spatial]
     totals = Buffer(shape, result.buffer.dtype, f"{result.buffer.name}_local", scope="local")
-    total: BufferLoad = totals[index]
+    total = BufferLoad(totals, [each.loop_var for each in spatial])
 
     def local(old: object, new: Stmt) -> Stmt:
         is_result = isinstance(old, LoadOrStore) and old.buffer is result.buffer

@@ -159,9 +159,9 @@ def test_an_empty_sum_is_zero(name):
     check(lambda *args: rx.run(threads, *args), *arrays_of(name, sizes))
 
 
-@pytest.mark.parametrize("name", ["product", "transpose"])
+@pytest.mark.parametrize("name", ["product", "transpose", "layer norm"])
 def test_tiles_keep_to_a_small_target(name):
-    sizes = {"b": 1, "m": 64, "n": 64, "k": 8}
+    sizes = {"b": 1, "m": 64, "n": 64, "k": 8 if name == "product" else 64}
     target = "opencl -max_num_threads=64 -max_shared_memory_per_block=2048"
     threads = scheduled(kernel_of(name, sizes, dtype="float64"), target)
     check(lambda *args: rx.run(threads, *args), *arrays_of(name, sizes, "float64"))
@@ -208,3 +208,14 @@ def test_totals_must_be_whole_and_few(rows, loop, reason):
     sch.split(sch.get_loops("y")[1], [2, 4])
     with pytest.raises(rx.tir.ScheduleError, match=reason):
         sch.cache_totals("y", sch.get_loops("y")[loop])
+
+
+def test_a_single_total_is_a_scalar():
+    x, k = te.placeholder((4, 8), name="x"), te.reduce_axis((0, 8), "k")
+    y = te.compute((4,), lambda i: te.max(x[i, k], axis=k), name="y")
+    sch = rx.tir.Schedule(te.create_prim_func([x, y]))
+    rows, terms = sch.get_loops("y")
+    sch.bind(rows, "threadIdx.x")
+    sch.cache_totals("y", terms)
+    values = np.random.default_rng(0).random((4, 8), "float32")
+    check(lambda *args: rx.run(sch.mod, *args), [values], values.max(1))
