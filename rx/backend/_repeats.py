@@ -51,10 +51,21 @@ class Repeating(Instrumented):
             return None
         if call.op.name == "relax.call_tir" and isinstance(call.args[1], Tuple):
             return self._kernel_call(call, scope, value)
+        if call.op.name == "relax.call_dps_packed" and type(value) is np.ndarray:
+            return self._packed_call(call, value.shape, value.dtype)
         is_fixed = all(isinstance(arg, ShapeExpr) for arg in call.args[1:])
         if call.op.has_trait(Trait.RESHAPES) and is_fixed and isinstance(call.args[0], Var):
             return _reshape(call.args[0], scope[call.args[0].vid], value)
         return None
+
+    def _packed_call(self, call: Call, shape: tuple[int, ...], dtype: Any) -> Repeat:
+        callee, given = call.args
+
+        def repeat(scope: Scope) -> Array:
+            self._value(callee, scope)(*self._value(given, scope), out := np.zeros(shape, dtype))
+            return out
+
+        return repeat
 
     def _kernel_call(self, call: Call, scope: Scope, value: Any) -> Repeat | None:
         callee, given, *rest = call.args

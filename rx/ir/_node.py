@@ -93,7 +93,11 @@ class Node:
     def _replace(self, **changes: object) -> Self:
         """A copy with some fields changed."""
         node = object.__new__(type(self))
-        node._init(**{name: getattr(self, name) for name in self._state} | changes)
+        for name in self._state:
+            set_field(node, name, changes[name] if name in changes else getattr(self, name))
+        for name in self._caches:
+            set_field(node, name, changes.get(name))
+        node._derive()
         return node
 
     def _is_closed(self) -> bool:

@@ -50,8 +50,14 @@ def children(node: Node) -> list[Node]:
         value = getattr(node, name)
         if isinstance(value, Node):
             found.append(value)
-        elif isinstance(value, (tuple, dict)):
-            found += nodes_in(value) if value else ()
+        elif type(value) is tuple:
+            for item in value:
+                if isinstance(item, Node):
+                    found.append(item)
+                else:
+                    found += nodes_in(item)
+        elif isinstance(value, (tuple, dict)) and value:
+            found += nodes_in(value)
     return found
 
 
@@ -97,7 +103,9 @@ def rewrite(
         changes = {}
         for name in node._fields if done else ():
             old = getattr(node, name)
-            if isinstance(old, (Node, tuple, dict)) and (new := updated(old)) is not old:
+            if id(old) in done:
+                changes[name] = done[id(old)]
+            elif isinstance(old, (tuple, dict)) and old and (new := updated(old)) is not old:
                 changes[name] = new
         if (result := change(node, node._replace(**changes) if changes else node)) is not node:
             done[id(node)] = result

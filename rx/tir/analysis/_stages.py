@@ -8,7 +8,7 @@ from rx.arith import normal_form
 from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.tir._buffer import IterVar
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import is_stable, mentions
+from rx.tir._inspect import is_stable, mentions, walk
 from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt, nest_of, stmt_list
 
 
@@ -56,8 +56,8 @@ def as_stage(stmt: Stmt) -> Stage | None:
         and (normal_form(dom.extent) != 1 or normal_form(value) == 0 or _is_in(value, units))
         for dom, value in axes
     )
-    uses_loops = any(mentions(loop.loop_var, block) for loop in loops)
-    return Stage(loops, realize) if is_plain and not uses_loops else None
+    counters = {id(loop.loop_var) for loop in loops}
+    return Stage(loops, realize) if is_plain and counters.isdisjoint(map(id, walk(block))) else None
 
 
 def _is_in(value: PrimExpr, variables: dict[Var, Any]) -> bool:

@@ -127,7 +127,8 @@ class _Lowering:
                 return BINARY[type(new)][0](new.a, new.b)  # A loop of one step leaves zeros.
             return new.args[0] if isinstance(new, Call) and new.op.name == INVARIANT else new
 
-        return rewrite(root, change, operands)
+        is_leaf = isinstance(root, (Var, IntImm))
+        return change(root, root) if is_leaf else rewrite(root, change, operands)
 
     def _bind(self, var: Var, value: PrimExpr) -> list[Stmt]:
         """Give a variable its value: in place where that is safe, since analysis then sees it."""
