@@ -33,7 +33,7 @@ from rx.ir import (
     rewrite,
     structural_equal,
 )
-from rx.printer import summarise, unified
+from rx.printer import aligned, summarise, unified
 
 __all__ = ["differences"]
 
@@ -69,7 +69,7 @@ def _in_lines(left: Any, right: Any) -> str:
     paths = get_first_structural_mismatch(left, right)
     assert paths is not None
     error.lhs, error.rhs, error.path = left, right, paths[0]
-    return f"{_sentence(left, right)}\n{unified(error)}"
+    return f"{_sentence(left, right)}\n{unified(aligned(error))}"
 
 
 def _sentence(left: Any, right: Any) -> str:

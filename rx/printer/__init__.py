@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from rx.printer._options import *
 
     # For rx's other packages.
-    from rx.printer._alignment import unified
+    from rx.printer._alignment import aligned, changes, unified
     from rx.printer._dialect import Dialect
     from rx.printer._diff import explain, summarise
     from rx.printer._expr import call_form
-    from rx.printer._html import mismatch_html, plain_html, script_html
+    from rx.printer._html import mismatch_html, plain_html, script_html, side_by_side
     from rx.printer._literal import as_name, is_name
     from rx.printer._mending import mended, outside_functions, unused_name
     from rx.printer._obstacles import Obstacles

@@ -1,15 +1,15 @@
-"""The lines of two scripts that failed a comparison, paired up."""
+"""The lines of two scripts, paired up."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from itertools import islice, zip_longest
 from keyword import iskeyword
 from typing import NamedTuple
 
-from rx.ir import MismatchError
+from rx.ir import MismatchError, Node
 from rx.printer._diff import summarise
 from rx.printer._locate import locate
 from rx.printer._options import FOR_PEOPLE, Options
@@ -46,10 +46,34 @@ def aligned(error: MismatchError) -> Iterator[Row | None]:
             [
                 Line(text, False, (start, stop) if places and number == row else None)
                 for number, text in islice(enumerate(texts), first, last)
-                if text and not text.startswith("# from")
+                if _is_code(text)
             ]
         )
-    rows = list(_paired(*sides))
+    yield from _around_changes(list(_paired(*sides)), cut_before, cut_after)
+
+
+def changes(before: Node, after: Node) -> Iterator[Row | None]:
+    """The same for all changes to a text. Lines that moved sideways together count as the same."""
+    left, right = (
+        [text for text in locate(root, Options(**FOR_PEOPLE), [])[0] if _is_code(text)]
+        for root in (before, after)
+    )
+    matcher = SequenceMatcher(None, [x.lstrip() for x in left], [x.lstrip() for x in right])
+    rows: list[Row] = []
+    for tag, left_start, left_stop, right_start, right_stop in matcher.get_opcodes():
+        last = None
+        for a, b in zip_longest(left[left_start:left_stop], right[right_start:right_stop]):
+            shift = len(b or "") - len(a or "")
+            differs, last = tag != "equal" or last not in (None, shift), shift
+            rows.append((a and Line(a, differs, None), b and Line(b, differs, None)))
+    return _around_changes(rows, False, False)
+
+
+def _is_code(text: str) -> bool:
+    return bool(text) and not text.startswith("# from")
+
+
+def _around_changes(rows: list[Row], cut_before: bool, cut_after: bool) -> Iterator[Row | None]:
     changed = [i for i, row in enumerate(rows) if any(line and line.differs for line in row)]
     shown = {i + step for i in changed for step in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
     in_gap = cut_before
@@ -83,10 +107,10 @@ def _key(line: Line) -> str:
     return _STRING_OR_VARIABLE.sub(erased, line.text)
 
 
-def unified(error: MismatchError) -> str:
+def unified(rows: Iterable[Row | None]) -> str:
     """The rows in one column, with `-` for the left and `+` for the right."""
     lines = []
-    for row in aligned(error):
+    for row in rows:
         if row is None:
             lines.append("  ...")
         elif row[0] and not row[0].differs:

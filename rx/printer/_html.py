@@ -7,7 +7,7 @@ Text keeps the page's colour, and each other colour has a contrast of 4 on white
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from itertools import groupby
 
@@ -15,7 +15,7 @@ from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, String, is_token_subtype
 
 from rx.ir import MismatchError, count
-from rx.printer._alignment import Line, aligned
+from rx.printer._alignment import Line, Row, aligned
 
 _COLOURS = {
     Comment: "#7d7d7d",
@@ -110,15 +110,20 @@ def _highlighted(text: str) -> str:
 
 
 def mismatch_html(error: MismatchError) -> str:
-    """The two sides next to each other, with the first difference underlined."""
-    rows = ["".join(f'<th style="{_CELL}">{side}</th>' for side in ("left", "right"))]
-    for row in aligned(error):
+    """What differs, the two sides, and the remedy."""
+    sentence = escape(error.message.partition("\n")[0])
+    remedy = f"<p>help: {escape(error.remedy)}</p>" if error.remedy else ""
+    return f"<p>{sentence}</p>{side_by_side(aligned(error), 'left', 'right')}{remedy}"
+
+
+def side_by_side(pairs: Iterable[Row | None], *headings: str) -> str:
+    """Two scripts next to each other, with what differs tinted and what is marked underlined."""
+    rows = ["".join(f'<th style="{_CELL}">{side}</th>' for side in headings)]
+    for row in pairs:
         rows.append(f'<td colspan="2" style="{_CELL}">⋯</td>' if row is None else _cells(row))
     body = "".join(f'<tr style="background:none;color:inherit">{row}</tr>' for row in rows)
     style = "width:100%;table-layout:fixed;border-collapse:collapse;color:inherit"
-    sentence = escape(error.message.partition("\n")[0])
-    remedy = f"<p>help: {escape(error.remedy)}</p>" if error.remedy else ""
-    return f'<p>{sentence}</p><table style="{style}">{body}</table>{remedy}'
+    return f'<table style="{style}">{body}</table>'
 
 
 def _cells(row: Sequence[Line | None]) -> str:

@@ -55,9 +55,9 @@ def pytest_runtest_makereport(
         failure.traceback = failure.traceback.filter(lambda entry: not is_internal(str(entry.path)))
     longrepr = (yield).get_result().longrepr
     if isinstance(failure.value, MismatchError) and hasattr(longrepr, "addsection"):
-        from rx.printer import unified
+        from rx.printer import aligned, unified
 
-        longrepr.addsection("structural diff (- left, + right)", unified(failure.value))
+        longrepr.addsection("structural diff (- left, + right)", unified(aligned(failure.value)))
 
 
 def pytest_assertrepr_compare(op: str, left: object, right: object) -> list[str] | None:
