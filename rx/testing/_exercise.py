@@ -19,17 +19,21 @@ _RIGHT, _WRONG = "#2a8f46", "#c4620a"
 def exercise(hint: str = "") -> Iterator[None]:
     """A `with` block of assertions that says "Correct", or what is wrong and the hint.
 
-    It raises nothing, so that a notebook with unsolved exercises runs to its end. Do not use it
-    in a test, which would always pass.
+    In a notebook the hint is folded, so that running every cell gives nothing away. It raises
+    nothing, so that a notebook with unsolved exercises runs to its end. Do not use it in a test,
+    which would always pass.
     """
     try:
         yield
     except Exception as error:  # An answer may fail in any way.
-        reason, advice = _reason(error), hint and f"Hint: {hint}"
+        reason = _reason(error)
         html = mismatch_html(error) if isinstance(error, MismatchError) else plain_html(reason)
-        _report("Not yet.", _WRONG, [reason, advice], f"{html}<div>{escape(advice)}</div>")
+        _report(_WRONG, f"Not yet.\n{reason}", f"<b>Not yet.</b>{html}")
+        if hint:  # An output of its own, which a stored notebook can leave out.
+            folded = f"<details><summary>Hint</summary>{escape(hint)}</details>"
+            _report(_WRONG, f"Hint: {hint}", folded)
     else:
-        _report("Correct.", _RIGHT, [], "")
+        _report(_RIGHT, "Correct.", "<b>Correct.</b>")
 
 
 def _reason(error: Exception) -> str:
@@ -39,10 +43,9 @@ def _reason(error: Exception) -> str:
     return message or f"this failed: {extract_tb(error.__traceback__)[-1].line}"
 
 
-def _report(verdict: str, colour: str, lines: list[str], html: str) -> None:
-    text = "\n".join(filter(None, [verdict, *lines]))
+def _report(colour: str, text: str, html: str) -> None:
     if in_notebook():
         style = f"border-left:4px solid {colour};padding:2px 10px;line-height:1.8"
-        display_in_notebook(f'<div style="{style}"><b>{verdict}</b>{html}</div>', text)
+        display_in_notebook(f'<div style="{style}">{html}</div>', text)
     else:
         print(text)

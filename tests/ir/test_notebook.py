@@ -85,11 +85,9 @@ def test_the_cells():
 
     assert outputs["caught"][0].data["text/plain"].startswith("not structurally equal")
 
-    (feedback,) = outputs["exercise"]
-    assert Page(feedback.data["text/html"]).text.splitlines() == [
-        "Not yet.this failed: assert f is None",
-        "Hint: <i>hint</i>",
-    ]
+    feedback, hint = (output.data["text/html"] for output in outputs["exercise"])
+    assert Page(feedback).text.strip() == "Not yet.this failed: assert f is None"
+    assert "<details><summary>Hint</summary>&lt;i&gt;hint&lt;/i&gt;</details>" in hint
 
     *text, error = outputs["no_color"]
     assert "\x1b" not in "".join([*(part.text for part in text), *error.traceback])
