@@ -69,7 +69,7 @@ class Generator(Expressions):
         may_overlap: bool,
         definitions: Mapping[str, Definition],
     ) -> None:
-        super().__init__(definitions)
+        super().__init__(body, definitions)
         self._pointer = "ptr" if may_overlap else "ptr noalias"
         self._pool: str | None = "%pool"  # None inside a task.
         self._tasks, self._stack = 0, 0

@@ -21,6 +21,7 @@ from rx.arith import (
     nodes,
     normal_form,
     terms_of,
+    variables_in,
 )
 from rx.arith.nodes import PrimExpr, Var
 from rx.backend._arithmetic import literal, memory_type, register_type
@@ -44,7 +45,7 @@ from rx.tir import (
     operands,
     walk,
 )
-from rx.tir.analysis import is_index
+from rx.tir.analysis import is_index, open_ended
 
 T = TypeVar("T")
 
@@ -62,7 +63,8 @@ class Exit(NamedTuple):
 class Expressions:
     """Writes values. A subclass knows the statements, and how to `leave` a function."""
 
-    def __init__(self, definitions: Mapping[str, Definition]) -> None:
+    def __init__(self, body: Stmt, definitions: Mapping[str, Definition]) -> None:
+        self._open_ended = open_ended(body)
         self.out, self._definitions = Memory(), definitions
         self.exits: list[Exit] = []
         self.current: Stmt = SeqStmt(())
@@ -263,6 +265,8 @@ class Expressions:
     def _gap(self, expr: PrimExpr) -> Spread | None:
         """For a comparison of indices, how far the left is above the right."""
         if isinstance(expr, nodes.CmpExpr) and is_index(expr.a) and is_index(expr.b):
+            if not self._open_ended.isdisjoint(variables_in(expr)):
+                return None
             gap = self._spread(normal_form(expr.a) - normal_form(expr.b))
             return gap if max(map(abs, gap.steps)) < _FAR else None
         return None

@@ -181,3 +181,39 @@ def test_narrow_integers_wrap_around_as_in_numpy(index):
     a, b, i = np.arange(8, dtype="int32") * 10, np.zeros(8, "int32"), np.arange(8, dtype="int32")
     rx.build(kernel(body, A="int32[8]", B="int32[8]"))(a, b)
     assert b.tolist() == (a[eval(index)] + eval(index)).tolist()
+
+
+def test_a_band_of_a_product_has_only_its_own_terms():
+    body = """
+    for k in range(9):
+        for j in T.vectorized(16):
+            if j + k < 12:
+                C[j] += A[k] * B[k, j]
+    """
+    random, c = np.random.default_rng(0), np.zeros(16, "float32")
+    a, b = draw(random, 9, "float32"), draw(random, (9, 16), "float32")
+    rx.build(kernel(body, A="float32[9]", B="float32[9, 16]", C="float32[16]"))(a, b, c)
+    assert c.tolist() == (a @ (b * (np.add.outer(range(9), range(16)) < 12))).tolist()
+
+
+def test_totals_of_a_tile_may_belong_to_one_element():
+    body = """
+    for k in range(5):
+        for row in T.unroll(4):
+            for lane in T.vectorized(8):
+                C[row + lane] += A[k, row] * B[k, lane]
+    """
+    random, c = np.random.default_rng(0), np.zeros(11, "float32")
+    a, b = draw(random, (5, 4), "float32"), draw(random, (5, 8), "float32")
+    rx.build(kernel(body, A="float32[5, 4]", B="float32[5, 8]", C="float32[11]"))(a, b, c)
+    assert c.tolist() == sum(map(np.convolve, a, b)).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("loop", ["T.unroll(T.int32(300))", "T.vectorized(300)"])
+def test_a_limit_may_be_any_value_of_its_dtype(loop, dtype):
+    body = f"for i in {loop}:\n  if i * 2 + 4 < limit:\n    out[i] = 1"
+    lib, ends = rx.build(kernel(body, out="int32[300]", limit=dtype)), np.iinfo(dtype)
+    for limit in (9, ends.max, ends.min, ends.min // 2 + 9):
+        lib(out := np.zeros(300, "int32"), limit)
+        assert out.tolist() == [i * 2 + 4 < limit for i in range(300)]

@@ -7,10 +7,10 @@ from functools import cache
 from operator import is_
 from typing import Any, NamedTuple
 
-from rx.arith import OPAQUE, QUOTIENT, Dim, atoms, normal_form, terms_of, to_expr
+from rx.arith import OPAQUE, QUOTIENT, Dim, atoms, normal_form, terms_of, to_expr, variables_in
 from rx.arith.nodes import LT, Call, IntImm, PrimExpr, Var
 from rx.ir import rewrite
-from rx.tir._buffer import BufferLoad
+from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._inspect import (
     CHECKED_INDEX,
     DIVISIONS,
@@ -20,7 +20,7 @@ from rx.tir._inspect import (
     operands,
     walk,
 )
-from rx.tir._stmt import For
+from rx.tir._stmt import For, Stmt
 from rx.tir.analysis._sweep import Loop, facts_of
 
 _LARGEST_FACTOR = {32: 1 << 16, 64: 1 << 31}  # By bits. Beyond it, a product may wrap around.
@@ -60,6 +60,18 @@ def is_index(expr: PrimExpr) -> bool:
         if any(atom.kind == OPAQUE for atom in atoms(dim)):
             return False
     return True
+
+
+def open_ended(body: Stmt) -> set[Var]:
+    """The variables that are neither counters nor sizes, and so may be as large as their dtype.
+
+    A comparison with one must stay as it is, since moving a term across could wrap around.
+    """
+    nodes = walk(body)
+    loops = [node for node in nodes if isinstance(node, For)]
+    sized = [*(loop.extent for loop in loops), *(x for x in nodes if isinstance(x, Buffer))]
+    modest = {*(loop.loop_var for loop in loops), *(v for x in sized for v in variables_in(x))}
+    return {node for node in nodes if isinstance(node, Var) and node.dtype.is_int} - modest
 
 
 def may_fail(dim: Dim) -> bool:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
-from rx.arith import Dim, atoms, builders, ceil_div, dim_min, normal_form, to_expr
+from rx.arith import Dim, atoms, builders, ceil_div, dim_min, normal_form, to_expr, variables_in
 from rx.arith.nodes import And, IntImm, PrimExpr, Var
 from rx.ir import INT64, rewrite
 from rx.tir._function import PrimFunc
@@ -20,7 +20,7 @@ from rx.tir._stmt import (
     guarded,
     in_loops,
 )
-from rx.tir.analysis._limits import Limit, as_limit, is_index, may_fail
+from rx.tir.analysis._limits import Limit, as_limit, is_index, may_fail, open_ended
 from rx.tir.transform._blocks import copied, map_nests
 
 _IN_TILES = ForKind.UNROLLED, ForKind.VECTORIZED
@@ -28,17 +28,20 @@ _IN_TILES = ForKind.UNROLLED, ForKind.VECTORIZED
 
 def hoist_guards(func: PrimFunc) -> PrimFunc:
     """End serial loops at their limit, and give whole tiles a copy of the loops without one."""
-    return func.with_body(map_nests(func.body, _hoisted))
+    return func.with_body(map_nests(func.body, partial(_hoisted, open_ended(func.body))))
 
 
-def _hoisted(loops: list[For], body: Stmt) -> Stmt:
+def _hoisted(wild: set[Var], loops: list[For], body: Stmt) -> Stmt:
+    def can_move(test: PrimExpr) -> bool:
+        return wild.isdisjoint(variables_in(test))
+
     if isinstance(body, IfThenElse) and body.else_case is None:
-        tests = [test for test in conjuncts(body.condition) if not _shorten(loops, test)]
+        tests = [t for t in conjuncts(body.condition) if not (can_move(t) and _shorten(loops, t))]
         body = guarded(tests, body.then_case)
     limits = {
         id(test): limit
         for test in _tests_in(body)
-        if (limit := _tile_limit(test, loops)) is not None
+        if can_move(test) and (limit := _tile_limit(test, loops)) is not None
     }
     if not limits:
         return in_loops(loops, body)

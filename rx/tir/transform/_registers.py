@@ -187,13 +187,21 @@ class _Tile:
         if adjacent and adjacent[0].kind == ForKind.UNROLLED and not self.lanes:
             others = [loop for loop in self.axes if loop is not adjacent[0]]
             length = prod(normal_form(loop.extent) for loop in self.axes)
-            if len(others) == 1 and isinstance(length, int) and length <= 2 * MOST_LANES:
+            is_small = isinstance(length, int) and length <= 2 * MOST_LANES
+            # Several totals may belong to one element, as for `out[row + lane]`.
+            may_meet = any(
+                all(mentions(loop.loop_var, index) for loop in self.axes)
+                for index in self.update.store.indices
+            )
+            if len(others) == 1 and is_small and not may_meet:
                 return [adjacent[0]._replace(kind=int(ForKind.VECTORIZED)), *others]
             return [*(loop._replace(kind=int(ForKind.SERIAL)) for loop in others), adjacent[0]]
         return [*(loop for loop in self.axes if loop not in self.lanes), *self.lanes]
 
     def _relaxed(self, test: PrimExpr) -> PrimExpr:
         """A test that lets steps past the edge through, if all they do is to read padding."""
+        if _uses(test, self.reduced):  # It also leaves out terms of totals that are stored.
+            return test
         inner = [x for x in self.spatial if mentions(x.loop_var, test)]
         is_harmless = as_limit(test, inner) and all(is_padded(self.update.term, x) for x in inner)
         return substitute(test, {x.loop_var: 0 for x in inner}) if is_harmless else test
