@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from operator import mul
+from operator import mul, or_
 from string import ascii_lowercase
 from typing import Any, TypeAlias
 
@@ -273,6 +273,14 @@ def _einsum(g: Graph, operands: Sequence[Value], *, subscripts: str) -> Value:
         kept = sorted(needed) if number < len(steps) else output
         result, held = contracted([result, factors[position]], [held, inputs[position]], kept), kept
     result = result if steps else contracted(factors, inputs, output)
+    unsure = [
+        x.size(axis).equals(0)
+        for x, term in zip(operands, inputs, strict=True)
+        for axis, label in enumerate(term)
+        if label not in output and not (x.dims or ())[axis]
+    ]
+    if steps and unsure and result.dtype.is_float:  # The added 0 may have met an infinity.
+        result = g.op("Where", reduce(or_, unsure).reshape([]), 0, result)
     for x, term in zip(operands, inputs, strict=True):  # Drop what was added to an empty axis.
         ends = {
             output.index(label): g.op("Min", x.size(axis), 1) * FAR_END

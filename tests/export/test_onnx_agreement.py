@@ -269,3 +269,11 @@ def test_an_imported_model_keeps_its_interface():
     model.graph.output[0].name = model.graph.node[0].output[0] = "head/out:0"
     graph = rx.export.to_onnx(rx.frontend.onnx.from_onnx(model)).graph
     assert (graph.input[0].name, graph.output[0].name) == ("input.1", "head/out:0")
+
+
+@pytest.mark.parametrize("subscripts", ["i,i", "i,i->i"])
+def test_an_einsum_over_nothing_ignores_the_infinity_that_it_broadcasts(subscripts):
+    arrays = np.float32([np.inf]), np.float32([])
+    assert_same_bits(
+        call(lambda *xs: op.einsum(xs, subscripts), *arrays, level="symbolic"), *arrays
+    )

@@ -124,3 +124,17 @@ def test_batch_norm(training):
         lambda x, g, b, mean, var: F.batch_norm(x, mean, var, g, b, training),
         *(X, SCALE, SHIFT, SCALE, SHIFT**2),
     )
+
+
+@pytest.mark.parametrize(("stride", "pad", "extra"), [(1, 0, 0), (3, 1, 2), (2, 3, 1)])
+def test_an_infinite_weight_reaches_only_what_a_transposed_convolution_adds_it_to(
+    stride, pad, extra
+):
+    weights = floats(4, 3, 2, 3)
+    weights[1, 2, 0, 1] = float("inf")
+    check(
+        lambda x, w: nn.conv_transpose(x, w, stride, pad, 1, 1, extra, "NCHW"),
+        lambda x, w: F.conv_transpose2d(x.double(), w.double(), None, stride, pad, extra).float(),
+        X,
+        weights,
+    )

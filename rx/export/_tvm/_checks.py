@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from rx import op, te, tir
 from rx.arith import builders, dims_equal, to_expr
 from rx.arith.nodes import IntImm
@@ -86,11 +84,6 @@ def check_operands(builder: BlockBuilder, call: Any) -> None:
         is_safe = isinstance(divisor, Constant) and divisor.data.numpy().all()
         if is_whole and not is_safe and known_dims(divisor) is not None:
             check_each(builder, divisor, lambda x, _: builders.not_equal(x, 0), "divisor != 0")
-    if name.startswith("nn.conv") and name.endswith("transpose"):  # It multiplies gaps too.
-        weight = call.args[1]
-        is_safe = isinstance(weight, Constant) and np.isfinite(weight.data.numpy()).all()
-        if weight.struct_info.dtype.is_float and not is_safe and known_dims(weight) is not None:
-            check_each(builder, weight, lambda x, _: tir.isfinite(x), "finite weights")
     depth, result = product_depth(call), known_dims(call) if name in PRODUCTS else None
     if depth is not None and result is not None and not isinstance(depth, int):
         claim = (depth >= 1) | dims_equal(prod(result), 0)

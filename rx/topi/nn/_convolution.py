@@ -105,12 +105,15 @@ def conv_transpose(
     window = Window(data_layout, [extents[c] for c in letters], 1, dilation, padding)
     strides = replaced([1] * data.ndim, axes, per_axis(stride, len(axes)))
     ends = zip(window.span, window.after, per_axis(output_padding, len(axes)), strict=True)
-    padded = window.padded(
-        dilate(data, strides, name="data_dilate"),
-        tuple(span - 1 - cut for span, cut in zip(window.span, window.before, strict=True)),
-        tuple(span - 1 - cut + extra for span, cut, extra in ends),
-        0,
-    )
+    spread = dilate(data, strides, name="data_dilate")
+    before = tuple(span - 1 - cut for span, cut in zip(window.span, window.before, strict=True))
+    after = tuple(span - 1 - cut + extra for span, cut, extra in ends)
+    padded = window.padded(spread, before, after, 0)
+
+    def is_data(source: Index) -> Any:
+        places = {a: source[a] - added for a, added in zip(axes, before, strict=True)}
+        inside = (tir.all(at >= 0, at < spread.shape[a]) for a, at in places.items())
+        return tir.all(*inside, *(tir.EQ(at % strides[a], 0) for a, at in places.items()))
 
     def mirror(index: Index) -> Any:
         at = dict(zip(["O", "I", *letters], index, strict=True))
@@ -126,10 +129,12 @@ def conv_transpose(
         output = index[channel_axis]
         group = _group(output, extents["O"] * groups, groups)
         channel = group * inputs + inner
-        value = padded[spliced(window.source(index, offsets), channel_axis, channel)]
+        source = spliced(window.source(index, offsets), channel_axis, channel)
         own = output if isinstance(group, int) else output % extents["O"]
-        weight = mirrored[(own, channel, *offsets)]
-        return tir.sum(cast(dtype, value) * cast(dtype, weight), [inner, *offsets])
+        weight = cast(dtype, mirrored[(own, channel, *offsets)])
+        if kernel.dtype.is_float:  # The 0 of a gap times an infinite weight would be NaN.
+            weight = tir.if_then_else(is_data(source), weight, cast(dtype, 0))
+        return tir.sum(cast(dtype, padded[source]) * weight, [inner, *offsets])
 
     changed = [channel_axis, *axes], [extents["O"] * groups, *window.positions(padded)]
     return tabulate(replaced(data.shape, *changed), element, "compute")
