@@ -574,6 +574,7 @@ class Range(Node):
     """The integers from `min` up to, but without, `min + extent`."""
 
     __slots__ = ("min", "extent")
+    _lengths = ("extent",)  # Text gives both ends, and so keeps no spelling of it.
     min: PrimExpr
     extent: PrimExpr
 

@@ -92,6 +92,8 @@ class Comparer(Correspondence):
                 if verdict is not None:
                     return verdict
             pairs = lhs._pairs(rhs, defining)
+            if lhs._lengths:
+                pairs = self._without_equal_lengths(pairs, lhs._lengths)
             if lhs._is_scope:
                 scope_start = len(self.to_right)
         elif isinstance(lhs, (tuple, list)):
@@ -136,6 +138,12 @@ class Comparer(Correspondence):
             yield Key(key), value, unvisited.pop(partner, MISSING), defining
         for key, value in unvisited.items():
             yield Key(key), MISSING, value, defining
+
+    def _without_equal_lengths(self, pairs: Iterator[Pair], names: Any) -> Iterator[Pair]:
+        for pair in pairs:
+            name, left, right, _ = pair
+            if name not in names or not left._same_dimension(right, self, pair_new=False):
+                yield pair
 
     def _dimension_pairs(self, lhs: Any, rhs: Any, defining: bool) -> Iterator[Pair]:
         for index, (left, right) in enumerate(zip(lhs, rhs, strict=True)):

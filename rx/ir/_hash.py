@@ -80,7 +80,7 @@ class Hasher:
             if name in node._dimensions and value is not None:
                 hashes.append((yield self._dimensions(value, binds)))
             else:
-                part = self._start(value, binds)
+                part = (self._dimension if name in node._lengths else self._start)(value, binds)
                 hashes.append(part if isinstance(part, int) else (yield part))
         result = hash(tuple(hashes))
         if node._is_scope and len(self._bound) > outer_count:
@@ -97,13 +97,15 @@ class Hasher:
     def _dimensions(self, dims: Any, defining: bool) -> Steps[int]:
         hashes = []
         for dim in dims:
-            plain = None if dim is None else dim._as_plain_dimension()
-            if dim is None or plain is not None:
-                part = self._start(plain, defining)
-                hashes.append(part if isinstance(part, int) else (yield part))
-            else:
-                hashes.append(dim._hash_dimension(lambda var: self.number(var, defining)))
+            part = self._dimension(dim, defining)
+            hashes.append(part if isinstance(part, int) else (yield part))
         return hash(tuple(hashes))
+
+    def _dimension(self, dim: Any, defining: bool) -> int | Steps[int]:
+        plain = None if dim is None else dim._as_plain_dimension()
+        if dim is None or plain is not None:
+            return self._start(plain, defining)
+        return dim._hash_dimension(lambda var: self.number(var, defining))  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=1024)

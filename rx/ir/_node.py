@@ -45,6 +45,8 @@ class Node:
     _binders: ClassVar[tuple[str, ...]] = ()
     # Fields that hold dimensions, which compare by value and not by spelling.
     _dimensions: ClassVar[tuple[str, ...]] = ()
+    # Fields that hold one integer, which is equal to another of its spelling or its value.
+    _lengths: ClassVar[tuple[str, ...]] = ()
     # Fields that are compared after the others.
     _last: ClassVar[tuple[str, ...]] = ()
     # The class that a field or its items usually have, which makes them quicker to compare.

@@ -57,3 +57,17 @@ def test_a_region_holds_every_access():
         (part,) = tir.infer_regions(body)[1][0].region
         values = [evaluate(expr, {i: a, j: b}) for a in range(7) for b in range(2, 6)]
         assert int(part.min) <= min(values) <= max(values) < int(part.min + part.extent), expr
+
+
+def test_the_length_of_a_region_is_equal_however_it_is_spelled():
+    m, n = tir.Var("m", "int64"), tir.Var("n", "int64")
+    lengths = [tir.min(m, n) + 1, m + 1 - tir.max(m - n, 0), tir.max(m, n) + 1]
+    first, same, other = (tir.Range.from_min_extent(m, length) for length in lengths)
+    assert rx.ir.structural_equal(first, same) and not rx.ir.structural_equal(first, other)
+    assert rx.ir.structural_hash(first) == rx.ir.structural_hash(same)
+    buffer = tir.decl_buffer((m, n), "float32")
+    for span in (first, same):
+        region = tir.BufferRegion(buffer, [span, span])
+        block = tir.SBlock([], [region], [], "reader", tir.Evaluate(0))
+        kernel = tir.PrimFunc([buffer], tir.SBlockRealize([], True, block))
+        rx.assert_structural_equal(rx.script.from_source(kernel.script()), kernel)
