@@ -22,6 +22,8 @@ __all__ = [
 
 BARRIER, ALL_REDUCE = "tirx.tvm_storage_sync", "tirx.tvm_thread_allreduce"
 INVARIANT = "tirx.tvm_thread_invariant"
+# Of a plain loop that runs virtual threads in turn: their tag, and the buffers they may race on.
+TURNS = "virtual_threads"
 
 for _name in __all__:
     declare_op(f"tirx.{_name}").set_attr("FPurity", f"tirx.{_name}" == INVARIANT)

@@ -136,3 +136,52 @@ def test_a_block_too_large_to_follow_is_refused():
     kernel = kernel_of("B[0] += 1", (16,), blocks=1, rows=1 << 15, columns=1 << 15, shared=(1,))
     with pytest.raises(rx.UnsupportedError, match="1,073,741,824 threads"):
         rx.run(kernel, *arrays())
+
+
+def with_virtual_threads(body):
+    lines = body.replace("sync()", 'T.tvm_storage_sync("shared")').replace("\n", "\n" + " " * 12)
+    return rx.script.from_source(f"""
+@T.prim_func
+def kernel(A: T.Buffer((16,), "int32"), B: T.Buffer((16,), "int32")):
+    for v in T.thread_binding(2, thread="vthread.x"):
+        for t in T.thread_binding(8, thread="threadIdx.x"):
+            {lines}
+""")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "B[t] = v",
+        "B[t] += A[v * 8 + t]",
+        "sync()\nB[t] += 1",
+        "B[v * 8 + t] = B[(1 - v) * 8 + t] + 1",
+        'S = T.alloc_buffer((8,), "int32", scope="shared")\nS[t] = v\nsync()\nB[v * 8 + t] = S[t]',
+    ],
+)
+def test_virtual_threads_of_one_real_thread_race(body):
+    own, other = (rf"thread \(threadIdx.x=0, vthread.x={v}\)" for v in (1, 0))
+    with pytest.raises(rx.RunError, match=rf"race on `[BS]\[0\]`: {own} .* and {other} "):
+        rx.run(with_virtual_threads(body), *arrays())
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("B[t] = 7", [7] * 8 + [0] * 8),
+        ("B[A[v * 8 + t]] += v + 1", [2] * 8 + [1] * 8),
+        (
+            "B[v * 8 + t] = v\nsync()\nx = B[A[v * 8 + t]]\nsync()\nB[v * 8 + t] = x",
+            [1] * 8 + [0] * 8,
+        ),
+    ],
+)
+def test_virtual_threads_that_keep_apart_raise_no_alarm(body, expected):
+    a, b = np.arange(16, dtype="int32")[::-1], np.zeros(16, "int32")
+    rx.run(with_virtual_threads(body), a, b)
+    assert b.tolist() == expected
+
+
+def test_a_break_does_not_turn_threads_into_a_plain_loop():
+    with pytest.raises(rx.Error, match="`break` cannot leave a loop over threadIdx"):
+        rx.run(with_virtual_threads("if t == 1:\n    break\nB[t] = 1"), *arrays())

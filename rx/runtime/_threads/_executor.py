@@ -16,7 +16,7 @@ from rx.runtime._kernel._faults import failed_assertion
 from rx.runtime._kernel._reference import Executor, checked_shape
 from rx.runtime._threads._grid import Grid, Site, Team, Touch
 from rx.runtime._threads._memory import Memory, OnChip, global_memories
-from rx.runtime._threads._races import Clock, Shadow
+from rx.runtime._threads._races import Clock, Shadow, Turns
 from rx.tir import (
     AllocBuffer,
     AssertStmt,
@@ -28,7 +28,7 @@ from rx.tir import (
     LoadOrStore,
     Stmt,
 )
-from rx.tir.threads import BARRIER, called_by
+from rx.tir.threads import BARRIER, TURNS, called_by
 from rx.tir.transform import Launch
 
 _LARGEST_BLOCK = 1 << 20  # Threads. A GPU allows 1024.
@@ -128,6 +128,7 @@ class _Threads(Executor):
         self._team, self._clock, self._memories, self._watcher = team, clock, memories, watcher
         self.axes = {Var("lane", "int32"): length for length in reversed(team.shape)}
         self._scopes = dict.fromkeys(memories, "global")
+        self._turns: list[Turns] = []  # Of the loops over virtual threads around the statement.
 
     def _run(self, stmt: Stmt) -> None:
         if isinstance(stmt, BufferStore):
@@ -135,6 +136,8 @@ class _Threads(Executor):
         elif isinstance(stmt, For) and stmt.kind == ForKind.VECTORIZED:
             with self._watcher.vector():
                 self._step(stmt)
+        elif isinstance(stmt, For) and TURNS in stmt.annotations and not self._watcher.allows_races:
+            self._take_turns(stmt, *stmt.annotations[TURNS])
         elif isinstance(stmt, AllocBuffer):
             self._allocate(stmt.buffer)
         elif isinstance(stmt, AssertStmt):
@@ -145,6 +148,22 @@ class _Threads(Executor):
         else:
             super()._run(stmt)
 
+    def _take_turns(self, loop: For, tag: str, *contended: str) -> None:
+        extent = self.evaluate(loop.extent).copy()
+        clock = Turns(self._clock, tag, count := self._running_max(extent))
+        clock.start(self._team)
+        memories = [memory for buffer, memory in self._memories.items() if buffer.name in contended]
+        for memory in memories:
+            memory.shadows += (Shadow(memory.size, clock),)
+        self._turns.append(clock)
+        for turn in range(count):
+            clock.take(turn)
+            self.values[loop.loop_var] = extent.dtype.type(turn)
+            self._run_where(turn < extent, loop.body)
+        self._turns.pop()
+        for memory in memories:
+            memory.shadows = memory.shadows[:-1]
+
     def _allocate(self, buffer: Buffer) -> None:
         extents = [self.evaluate(n) for n in buffer.shape]
         shape = tuple(checked_shape(buffer, list(map(self._running_max, extents))))
@@ -152,7 +171,7 @@ class _Threads(Executor):
         owner = np.arange(len(self._team.block)) if is_shared else self._team.lane
         self._memories[buffer] = memory = OnChip(buffer, shape, owner)
         if is_shared and not self._watcher.allows_races:
-            memory.shadow = Shadow(memory.size, self._clock)
+            memory.shadows = (Shadow(memory.size, self._clock),)
         self._scopes[buffer] = buffer.storage_scope
         self.arrays[buffer] = np.broadcast_to(False, shape)  # For the check of indices.
 
@@ -172,10 +191,11 @@ class _Threads(Executor):
                 f"{some} does, and {other} does not",
                 "move it out of the conditions and loops on which the threads differ",
             )
-        self._clock.pass_barrier(arrived)
+        for clock in (self._clock, *self._turns):
+            clock.pass_barrier(arrived)
         for buffer, memory in self._memories.items() if arrived.all() else ():
-            if memory.shadow is not None and self._scopes[buffer] == "shared":
-                memory.shadow.forget()
+            for shadow in memory.shadows if self._scopes[buffer] == "shared" else ():
+                shadow.forget()
 
     def _load(self, load: BufferLoad, indices: list[Any]) -> Any:
         return self._memories[load.buffer].load(*self._touch(load, indices))

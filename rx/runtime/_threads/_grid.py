@@ -25,9 +25,9 @@ class Grid:
         """The value of each tag, for numbered blocks and threads."""
         return _unravelled(block, self.blocks) | _unravelled(thread, self.threads)
 
-    def name(self, block: int, thread: int) -> str:
-        ids = ", ".join(f"{tag}={value}" for tag, value in self.ids(block, thread).items())
-        return f"thread ({ids})"
+    def name(self, block: int, thread: int, virtual: dict[str, int] | None = None) -> str:
+        ids = self.ids(block, thread) | (virtual or {})
+        return f"thread ({', '.join(f'{tag}={value}' for tag, value in ids.items())})"
 
 
 def _unravelled(number: Any, extents: dict[str, int]) -> dict[str, Any]:

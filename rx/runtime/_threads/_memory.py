@@ -16,22 +16,28 @@ from rx.tir import Buffer
 
 
 class Memory:
-    """One buffer. It has a shadow if threads may race on it."""
+    """One buffer. It has a shadow if threads may race on it, and more if virtual ones may."""
 
-    shadow: Shadow | None = None
+    shadows: tuple[Shadow, ...] = ()
+
+    @property
+    def size(self) -> int:
+        """Of a shadow."""
+        raise NotImplementedError
 
     def load(self, touch: Touch, indices: list[Any]) -> Any:
-        if self.shadow is not None:
-            self.shadow.read(touch, self._places)
+        for shadow in self.shadows:
+            shadow.read(touch, self._places)
         return self._get(touch, indices)
 
     def store(self, touch: Touch, indices: list[Any]) -> None:
-        if self.shadow is None:
+        if not self.shadows:
             self._put(touch, indices)
             return
         before, value = np.array(self._get(touch, indices)), np.array(touch.value)
         self._put(touch, indices)
-        self.shadow.write(touch, self._places(touch), before, value, self._get(touch, indices))
+        for shadow in self.shadows:
+            shadow.write(touch, self._places(touch), before, value, self._get(touch, indices))
 
     def _get(self, touch: Touch, indices: list[Any]) -> Any:
         raise NotImplementedError
@@ -50,6 +56,10 @@ class Global(Memory):
     def __init__(self, array: Array) -> None:
         self.array = array
         self.layout: tuple[int, list[int]] | None = None  # In a shadow that it shares with others.
+
+    @property
+    def size(self) -> int:
+        return self.shadows[0].size if self.shadows else self.array.size
 
     def _get(self, touch: Touch, indices: list[Any]) -> Any:
         if self.array.flags.c_contiguous:
@@ -84,7 +94,7 @@ def global_memories(
     for group in groups:
         shadow = Shadow(_laid_out(group) if group[1:] else group[0].array.size, clock)
         for memory in group:
-            memory.shadow = shadow
+            memory.shadows = (shadow,)
     return dict(memories)
 
 

@@ -10,6 +10,7 @@ write races with some read only if it races with one of the two. The same goes f
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +61,27 @@ class Clock:
         thread, site = divmod(stamp % (1 << self._barriers_at), 1 << self._thread_at)
         return Party(stamp >> self._block_at, thread, [*self.sites.values()][site - 1])
 
+    def names(self, own: Party, other: Party) -> tuple[str, str]:
+        return self.grid.name(own.block, own.thread), self.grid.name(other.block, other.thread)
+
+
+class Turns(Clock):
+    """For one run of a loop over virtual threads, whose number takes the real thread's place.
+
+    The launch's own clock has seen each access first, so any race here is in one real thread.
+    """
+
+    def __init__(self, real: Clock, tag: str, count: int) -> None:
+        super().__init__(Grid({**real.grid.blocks, "threadIdx.x": count}), real.sites)
+        self._real, self._tag = real.grid, tag
+
+    def take(self, turn: int) -> None:
+        self._turn, self._threads = turn, np.asarray(turn << self._thread_at)
+
+    def names(self, own: Party, other: Party) -> tuple[str, str]:
+        name = partial(self._real.name, own.block, own.thread)
+        return name({self._tag: self._turn}), name({self._tag: other.thread})
+
 
 class Party(NamedTuple):
     """One side of a race."""
@@ -73,7 +95,7 @@ class Shadow:
     """Who has touched each element of some memory."""
 
     def __init__(self, size: int, clock: Clock) -> None:
-        self._clock = clock
+        self.size, self._clock = size, clock
         self._reads, self._writes = np.zeros((2, 2, size), "int64")
         self._deferred: list[tuple[Touch, Callable[[Touch], Any], Any]] = []
         self.forget()
@@ -128,7 +150,8 @@ class Shadow:
                 raise self._race(touch, lane, self._clock.read(int(recorded[lane]), is_backwards))
 
     def _race(self, touch: Touch, lane: int, other: Party) -> Error:
-        own, name = Party(*touch.thread(lane), touch.site), self._clock.grid.name
+        own = Party(*touch.thread(lane), touch.site)
+        own_name, other_name = self._clock.names(own, other)
         action = "writes it" if other.site.is_write else "reads it"
         if own.site.is_write and other.site.is_write:
             action = "writes another value to it"
@@ -146,9 +169,9 @@ class Shadow:
         else:
             remedy = 'put `T.tvm_storage_sync("shared")` between the two, for all threads'
         return RunError(
-            f"two threads race on {touch.element(lane)}: {name(own.block, own.thread)} "
+            f"two threads race on {touch.element(lane)}: {own_name} "
             f"{'writes' if own.site.is_write else 'reads'} it{_on_line(own.site)}, "
-            f"and {name(other.block, other.thread)} {action}{_on_line(other.site)}",
+            f"and {other_name} {action}{_on_line(other.site)}",
             remedy,
             touch.site.span,
         )

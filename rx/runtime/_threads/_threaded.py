@@ -11,8 +11,9 @@ from rx.runtime._kernel._nest import with_nests
 from rx.runtime._kernel._reference import execute
 from rx.runtime._threads._executor import Host, Watched, Watcher
 from rx.runtime._threads._grid import sites_in
-from rx.tir import Buffer, For, PrimFunc, Stmt, has_effects, walk
+from rx.tir import Buffer, For, PrimFunc, Stmt, has_effects, statements_in, walk
 from rx.tir.analysis import Kernel, conflicts, owns
+from rx.tir.threads import TURNS
 from rx.tir.transform import Launch, launches_in, leaves_barriers_to_lowering, lower_for_gpu
 
 
@@ -66,7 +67,8 @@ class Threaded:
         for root in self.launches:
             launch = Launch.at(root)
             own = {*launch.buffers("shared"), *launch.buffers("local")}
-            if (contended := self._unproved(launch, root, own)) or own or has_effects(root):
+            contended = self._unproved(launch, root, own)
+            if contended or own or has_effects(root) or _turns_in(root):
                 found[root.loop_var] = Watched(sites_in(root), contended)
         return found
 
@@ -81,6 +83,10 @@ class Threaded:
     @cached_property
     def _nests(self) -> Stmt:
         watched = (Launch.at(root) for root in self.launches if root.loop_var in self._contended)
-        return with_nests(
-            self.lowered, but=[x for launch in watched for x in launch.loops.values()]
-        )
+        threads = [loop for launch in watched for loop in launch.loops.values()]
+        return with_nests(self.lowered, but=[*threads, *_turns_in(self.lowered.body)])
+
+
+def _turns_in(body: Stmt) -> list[For]:
+    """The loops over virtual threads that may race."""
+    return [s for s in statements_in(body) if isinstance(s, For) and TURNS in s.annotations]

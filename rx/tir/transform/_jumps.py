@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rx.arith.builders import logical_and, logical_not
-from rx.ir import rewrite
+from rx.ir import UnsupportedError, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import jump_of, jumps_in
@@ -20,6 +20,7 @@ from rx.tir._stmt import (
     While,
     stmt_seq,
 )
+from rx.tir.threads import tag_of
 
 
 def lower_jumps(func: PrimFunc) -> PrimFunc:
@@ -35,6 +36,12 @@ def lower_jumps(func: PrimFunc) -> PrimFunc:
 def _loop(loop: For | While) -> Stmt:
     if not (jumps := jumps_in(loop.body)):
         return loop
+    if "break" in jumps and tag_of(loop):
+        raise UnsupportedError(
+            f"a `break` cannot leave a loop over {tag_of(loop)}, whose steps all run at once",
+            "to end one thread's step, use `continue`",
+            loop.span,
+        )
     skips, stops = (Buffer((), "bool", name) for name in ("skips", "stops"))
 
     def flagged(old: Any, new: Any) -> Any:

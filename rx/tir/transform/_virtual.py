@@ -22,11 +22,12 @@ from rx.tir._stmt import (
     stmt_seq,
 )
 from rx.tir.analysis._accesses import Kernel
-from rx.tir.analysis._dependence import owns
+from rx.tir.analysis._dependence import conflicts, owns
 from rx.tir.analysis._paths import is_within, parts_of
 from rx.tir.analysis._varying import Varying
-from rx.tir.threads import has_barrier, is_virtual, tag_of
+from rx.tir.threads import TURNS, has_barrier, is_virtual, tag_of
 from rx.tir.transform._scopes import replaced_buffer, with_own_counters
+from rx.tir.transform._staging import leaves_barriers_to_lowering
 
 
 def lower_virtual_threads(func: PrimFunc) -> PrimFunc:
@@ -50,13 +51,25 @@ class _Interleaving:
         ]
         self._varying = Varying(loop.body, [loop.loop_var], self._private)
         self._cells: dict[Var, Any] = {}  # For the variables that have a value in each.
+        contended = self._contended()
+        self._notes = {TURNS: [tag_of(loop), *contended]} if contended else {}
+
+    def _contended(self) -> list[str]:
+        """The buffers in which virtual threads may meet. In a schedule's caches they take turns."""
+        kernel, depth = self._kernel, len(self._kernel.place(self._loop).loops)
+        is_scheduled = leaves_barriers_to_lowering(kernel.func)
+        return [
+            buffer.name
+            for buffer, accesses in conflicts(kernel, self._loop, depth).items()
+            if buffer not in (kernel.declarations if is_scheduled else self._private)
+            if not owns(accesses, depth, depth)
+        ]
 
     def body(self) -> Stmt:
         """The body of the whole kernel."""
         loop, body = self._loop, self._kernel.func.body
         if not has_barrier(loop) and not self._may_interleave():
-            serial = loop._replace(kind=int(ForKind.SERIAL), thread_binding=None)
-            return _replaced(body, loop, serial)
+            return _replaced(body, loop, self._in_turn(ForKind.SERIAL, loop.body))
         body = _replaced(body, loop, substitute(self._statement(loop.body), self._cells))
         for buffer in self._private:
             if buffer.data in self._varying.variables:
@@ -85,10 +98,14 @@ class _Interleaving:
             return stmt_seq(*map(self._statement, stmt.seq))
         leaves = [part for part in statements_in(stmt) if not parts_of(part)]
         steps = [part for part in leaves if not isinstance(part, (SeqStmt, AllocBuffer))]
-        if stmt in self._varying or (steps and all(step in self._varying for step in steps)):
+        if stmt in self._varying or (steps and all(map(self._is_done_by_each, steps))):
             return self._for_each(stmt)
         parts = {name: self._statement(part) for name, part in parts_of(stmt).items()}
         return stmt._replace(**parts)
+
+    def _is_done_by_each(self, step: Stmt) -> bool:
+        is_seen = isinstance(step, BufferStore) and step.buffer.storage_scope == "global"
+        return is_seen or step in self._varying
 
     def _for_each(self, stmt: Stmt) -> Stmt:
         loop = self._loop
@@ -103,7 +120,11 @@ class _Interleaving:
             raise UnsupportedError(
                 f"whether a barrier is reached here depends on {tag_of(loop)}", span=stmt.span
             )
-        return For(loop.loop_var, 0, loop.extent, ForKind.UNROLLED, stmt, span=loop.span)
+        return self._in_turn(ForKind.UNROLLED, stmt)
+
+    def _in_turn(self, kind: ForKind, body: Stmt) -> For:
+        loop = self._loop
+        return For(loop.loop_var, 0, loop.extent, kind, body, None, self._notes, loop.span)
 
 
 def _replaced(body: Stmt, loop: For, replacement: Stmt) -> Stmt:
