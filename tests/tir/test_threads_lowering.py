@@ -413,3 +413,65 @@ def test_the_threads_of_a_longer_loop_inside_one_of_one_step_see_its_zero():
                     B[row, tx] = 1.0
 
     agrees(f, [], np.ones((2, 4), "float32"))
+
+
+@pytest.mark.parametrize("rows", [None, "blockIdx.x", "threadIdx.y"])
+@pytest.mark.parametrize("steps", ["none", "inside", "outside"])
+def test_a_reduction_across_threads_starts_even_without_terms(rows, steps):
+    terms = rx.te.placeholder((3, rx.te.var("n")), name="terms")
+    k = rx.te.reduce_axis((0, terms.shape[1]), "k")
+    total = rx.te.compute((3,), lambda i: rx.te.sum(terms[i, k], k), name="total")
+    sch = rx.tir.Schedule(rx.te.create_prim_func([terms, total]))
+    i, threads = sch.get_loops("total")
+    if steps != "none":
+        step, threads = sch.split(threads, [None, 4])
+        sch.reorder(*((step, i) if steps == "outside" else (i, step)))
+    if rows:
+        sch.bind(i, rows)
+    sch.bind(threads, "threadIdx.x")
+    lowered = rx.tir.transform.LowerCrossThreadReduction()(sch.mod)
+    for mod in (sch.mod, rx.script.from_source(lowered.script())):
+        for n in (0, 6):
+            result = np.ones(3, "float32")
+            rx.run(mod, np.ones((3, n), "float32"), result)
+            assert result.tolist() == [n] * 3
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "margin"), [(("int32", "int64"), 0), (("int64", "int32"), 0), (("int64",) * 2, 6)]
+)
+def test_any_fused_and_split_loops_can_be_bound(dtypes, margin):
+    x = rx.te.placeholder(
+        [rx.te.var(name, dtype) for name, dtype in zip("mp", dtypes, strict=True)]
+    )
+    shape = (3, *(n + margin for n in x.shape))
+    y = rx.te.compute(shape, lambda c, i, j: (c * 100 + i * 10 + j).astype("int64"), name="y")
+    sch = rx.tir.Schedule(rx.te.create_prim_func([x, y]))
+    blocks, threads = sch.split(sch.fuse(*sch.get_loops("y")), [None, 32])
+    sch.bind(blocks, "blockIdx.x")
+    sch.bind(threads, "threadIdx.x")
+    c, i, j = np.indices((3, 2 + margin, 7 + margin))
+    rx.run(sch.mod, np.zeros((2, 7), "float32"), result := np.zeros_like(c))
+    np.testing.assert_array_equal(result, c * 100 + i * 10 + j)
+
+
+def test_a_block_moves_into_a_loop_whose_length_varies():
+    @T.prim_func
+    def kernel(A: T.Buffer((4,), "int32"), B: T.Buffer((4, 4), "int32")):
+        doubled = T.alloc_buffer((4,), "int32")
+        for i in range(4):
+            with T.sblock("doubled"):
+                vi = T.axis.spatial(4, i)
+                doubled[vi] = A[vi] * 2
+        for _ in T.thread_binding(1, thread="blockIdx.x"):
+            for i in range(1):
+                for j in range(i + 3):
+                    with T.sblock("B"):
+                        vi = T.axis.spatial(4, i)
+                        vj = T.axis.spatial(4, j)
+                        B[vi, vj] = doubled[vj]
+
+    sch = rx.tir.Schedule(kernel)
+    sch.compute_at("doubled", sch.get_loops("B")[0])
+    rx.run(sch.mod, np.int32([1, 2, 3, 4]), result := np.zeros((4, 4), "int32"))
+    assert result[0].tolist() == [2, 4, 6, 0] and not result[1:].any()

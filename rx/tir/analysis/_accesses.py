@@ -207,7 +207,7 @@ class Kernel:
         for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
             self._read(value, place)
             self._bind(axis.var, value)
-            self._see_through_casts(axis.var, place, realize.predicate)
+            self._see_through_casts(axis, place, realize.predicate)
             if axis.iter_type == IterVar.CommReduce and block.init is not None:
                 dim = self.dimension(axis.var)
                 counters = {loop.counter for loop in place.loops}
@@ -217,9 +217,9 @@ class Kernel:
         self._views |= {view.buffer: view for view in block.match_buffers}
         return self._guarded(place, realize.predicate)._replace(reducing=frozenset(reducing))
 
-    def _see_through_casts(self, var: Var, place: Place, predicate: PrimExpr) -> None:
+    def _see_through_casts(self, axis: IterVar, place: Place, predicate: PrimExpr) -> None:
         """Fusing loops of two dtypes leaves casts to the narrower, which lose nothing."""
-        if var not in self._values or not var.dtype.is_int:
+        if (var := axis.var) not in self._values or not var.dtype.is_int:
             return
         dim, exact = normal_form(self._values[var]), {}
         for atom in atoms(dim):
@@ -227,7 +227,10 @@ class Kernel:
                 wide = self.dimension(cast.value) if cast.value.dtype.is_int else unknown_dim()
                 sweep = self.sweep(self._guarded(place, predicate), 0, [wide])
                 ends = sweep.hull(sweep.values[0]) or [None]
-                if all(isinstance(end, int) and end in cast.dtype._integer_range for end in ends):
+                length = axis.dom.extent  # It has a value of its dtype, even if it is symbolic.
+                if (ends == (0, self.dimension(length) - 1) and length.dtype == cast.dtype) or all(
+                    isinstance(end, int) and end in cast.dtype._integer_range for end in ends
+                ):
                     exact[atom] = wide
         if exact:
             self._values[var] = to_expr(replace(dim, exact), var.dtype)

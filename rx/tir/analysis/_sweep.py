@@ -151,7 +151,13 @@ class Sweep:
                 return True
             if extent % divisor == 0 and self._facts.proves(divisor >= 0):
                 high = new_atom()
-                self._rename({quotient: high.poly, digit: high.poly * divisor + digit.poly})
+                # The normal form would not take whole multiples out of a division by a sum.
+                parts = {
+                    other: high.poly * (divisor // other.args[1]) + other.poly
+                    for same, other in quotients
+                    if same is digit and divisor % other.args[1] == 0
+                }
+                self._rename(parts | {quotient: high.poly, digit: high.poly * divisor + digit.poly})
                 self.extents |= {high: extent // divisor, digit: divisor}
                 return True
         return False

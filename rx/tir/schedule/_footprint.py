@@ -73,7 +73,8 @@ class Footprint:
         are_alike = len({(read.indices, read.place.guards) for read in reads}) == 1
         if are_alike and len(point) == len(box) and not threads:
             guards = reads[0].sweep(self._depth).box([point[n] for n in range(len(box))]) or []
-        return self._nest(list(values.values()), guards)
+        # Guards only save work, so one that cannot be written is left out.
+        return self._nest(list(values.values()), [g for g in guards if not is_unknown(g)])
 
     def along(self, write: Access) -> Stmt:
         """The block over exactly the elements that are written."""

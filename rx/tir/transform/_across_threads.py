@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rx.arith import builders, normal_form, substitute
-from rx.arith.nodes import PrimExpr, Var
+from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import UnsupportedError, rewrite, structural_equal
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._function import PrimFunc
@@ -32,7 +32,8 @@ from rx.tir.analysis._updates import Update, update_of
 from rx.tir.intrinsics import reinterpret
 from rx.tir.threads import tag_of, thread_of, tvm_thread_allreduce
 from rx.tir.transform._all_reduce import assigned, combined
-from rx.tir.transform._blocks import renewed
+from rx.tir.transform._blocks import copied, renewed
+from rx.tir.transform._starts import missed_start
 
 
 def lower_cross_thread_reduction(func: PrimFunc) -> PrimFunc:
@@ -99,8 +100,13 @@ class _Reduction:
         nothing = reinterpret("handle", builders.const(0, "uint64"))
         meeting = AttrStmt(reducer, "reduce_scope", nothing, Evaluate(call, span))
         end = stmt_seq(meeting, self._write_back(update, total, region, [*serial, *self._threads]))
+        missed = self._missed_start([loop for loop in self._loops if loop not in serial])
 
         def change(old: Any, new: Any) -> Any:
+            new = combining(old, new)
+            return stmt_seq(copied(missed[1]), new) if missed and old is missed[0] else new
+
+        def combining(old: Any, new: Any) -> Any:
             if old is self._block:
                 new = new._replace(init=None, body=step)
             if isinstance(new, SBlock) and new is not old:
@@ -115,6 +121,11 @@ class _Reduction:
             )
 
         return rewrite(body, change, substatements)  # type: ignore[no-any-return]
+
+    def _missed_start(self, loops: Sequence[For]) -> tuple[For, Stmt] | None:
+        """No result is written back if one of `loops`, the host's and the threads', is empty."""
+        always_runs = all(isinstance(x.extent, IntImm) and x.extent.value > 0 for x in loops)
+        return None if always_runs or self._block.init is None else missed_start(self._path)
 
     def _update(self) -> Update:
         update, problem = update_of(self._block), ""

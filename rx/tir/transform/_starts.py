@@ -23,7 +23,7 @@ def with_missed_starts(body: Stmt) -> Stmt:
     starts: dict[int, list[Stmt]] = {}
     for path in paths_from((body,)):
         has_init = isinstance(path[-1], SBlockRealize) and path[-1].block.init is not None
-        if has_init and (found := _missed_start(path)):
+        if has_init and (found := missed_start(path)):
             starts.setdefault(id(found[0]), []).append(found[1])
 
     def change(old: Stmt, new: Stmt) -> Stmt:
@@ -32,7 +32,7 @@ def with_missed_starts(body: Stmt) -> Stmt:
     return rewrite(body, change, substatements) if starts else body
 
 
-def _missed_start(path: Path) -> tuple[For, Stmt] | None:
+def missed_start(path: Path) -> tuple[For, Stmt] | None:
     """The outermost loop of a block's reduction, and what goes before it."""
     realize, block = path[-1], path[-1].block
     pairs = list(zip(block.iter_vars, realize.iter_values, strict=True))
