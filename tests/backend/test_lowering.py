@@ -217,3 +217,19 @@ def test_a_limit_may_be_any_value_of_its_dtype(loop, dtype):
     for limit in (9, ends.max, ends.min, ends.min // 2 + 9):
         lib(out := np.zeros(300, "int32"), limit)
         assert out.tolist() == [i * 2 + 4 < limit for i in range(300)]
+
+
+@pytest.mark.parametrize("strides", [(4, 0), (4, 4), (-4, 8)])
+def test_a_written_array_may_overlap_itself(strides):
+    func = from_source("""
+@T.prim_func
+def count(a: T.handle):
+    A = T.match_buffer(a, (20, 20), "int32", strides=(T.int64(), T.int64()))
+    for i, j in T.grid(20, 20):
+        A[i, j] = A[i, j] + 1
+""")
+    places = np.add.outer(*(np.arange(20) * stride // 4 for stride in strides)) + 20
+    for run in (rx.build(func), lambda array: rx.run(func, array)):
+        memory = np.zeros(60, "int32")
+        run(np.lib.stride_tricks.as_strided(memory[20:], (20, 20), strides))
+        assert memory.tolist() == np.bincount(places.ravel(), minlength=60).tolist()

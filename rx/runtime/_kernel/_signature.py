@@ -40,6 +40,7 @@ class Signature:
         self.outputs = [i for i, b in self.buffers.items() if b in written or b.data in lent]
         self._written, self._is_tuned = written, bool(func.attrs.get("tuned"))
         self._pairs = [(a, b) for a in self.outputs for b in self.buffers if a != b]
+        self._strided = [i for i in self.outputs if self.buffers[i].strides]
 
     def convert(self, args: Sequence[Any]) -> list[Any]:
         """The arguments as NumPy arrays, which share their memory, and Python numbers."""
@@ -106,8 +107,10 @@ class Signature:
                 )
 
     def overlaps(self, args: Sequence[Any]) -> bool:
-        """Whether an array that the kernel writes may share memory with another."""
+        """Whether an array that the kernel writes may share memory with another, or itself."""
         overlaps = any(np.may_share_memory(args[a], args[b]) for a, b in self._pairs)
+        for position in self._strided:
+            overlaps |= _may_repeat(args[position])
         if overlaps and self._is_tuned:  # Its accesses are not in the order that its author wrote.
             raise ArgumentError(
                 f"{self._kernel} was tuned for arrays that share no memory, but these do",
@@ -164,6 +167,16 @@ class Signature:
 def is_addressable(buffer: Buffer, array: Array) -> bool:
     flags = array.flags
     return flags.aligned and (flags.c_contiguous or bool(buffer.strides))
+
+
+def _may_repeat(array: Array) -> bool:
+    """Whether two indices may reach one element, as in a broadcast or in sliding windows."""
+    covered = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < covered:
+            return bool(array.size)
+        covered += stride * (length - 1)
+    return False
 
 
 def _solve(declared: PrimExpr, actual: int, values: dict[Var, Any]) -> None:
