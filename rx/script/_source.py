@@ -36,6 +36,8 @@ class Source:
         parse = syntax_tree if is_whole else parse_python
         try:
             tree: Any = parse("if 1:\n" * added_lines + text, filename)
+            if added_lines and tree.body[0].orelse:
+                raise _stray_else(text, tree.body[0].body[-1].end_lineno)
         except SyntaxError as error:
             line, column = (error.lineno or 1) - added_lines, (error.offset or 1) - 1
             # Unlike a node's, these columns count characters.
@@ -76,6 +78,13 @@ class Source:
         inside = (node for statement in around for node in ast.walk(statement))
         functions = (node for node in inside if isinstance(node, (ast.FunctionDef, ast.Lambda)))
         return [node for node in functions if _first_line(node) == line]
+
+
+def _stray_else(text: str, body_end: int) -> SyntaxError:
+    """For an `else` or `elif` that Python took for part of the added `if`. Lines count that."""
+    lines = text.split("\n")
+    line = next(n for n in range(body_end - 1, len(lines)) if lines[n].lstrip().startswith("el"))
+    return SyntaxError("this is indented less than the lines before it", ("", line + 2, 1, ""))
 
 
 def _first_line(node: Any) -> int:

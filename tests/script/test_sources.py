@@ -123,3 +123,11 @@ def test_a_bare_tuple_as_the_result_is_any_tuple():
     for body, returns in [("return x, x", "R.Tuple()"), ("return x", "R.Tuple")]:
         with pytest.raises(rx.Error, match="the result is declared as"):
             parse(body, returns=f" -> {returns}")
+
+
+@pytest.mark.parametrize("clause", ["else:", "elif N:", "else: N = 3\nif N:"])
+def test_an_else_after_a_wholly_indented_text_is_an_error(clause):
+    text = f"\n    N = 2\n    @R.function\n    def f(x: R.Object):\n        return x\n# end\n{clause}\n    N = 3"
+    with pytest.raises(rx.ScriptError, match="invalid Python") as caught:
+        rx.script.from_source(text)
+    assert caught.value.span.line == 7
