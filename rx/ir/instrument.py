@@ -128,18 +128,26 @@ class PrintAfterAll(PassInstrument):
 
 
 class DumpIR(PassInstrument):
-    """Writes the module after each pass to a numbered file. `refresh` removes earlier dumps."""
+    """Writes the module after each pass to a numbered file.
+
+    The numbers go on from those of earlier dumps in the folder, unless `refresh` removes them.
+    """
 
     def __init__(self, dump_dir: Path | str, refresh: bool = False) -> None:
         self.dump_dir = Path(dump_dir)
-        self.counter = 0
         if refresh:
-            for dump in self.dump_dir.glob("[0-9][0-9][0-9]_*.py"):
+            for dump in self._dumps():
                 dump.unlink()
+        self.counter = 0
+
+    def _dumps(self) -> dict[Path, int]:
+        named = (re.fullmatch(r"(\d{3,})_.*", path.name) for path in self.dump_dir.glob("*.py"))
+        return {self.dump_dir / match[0]: int(match[1]) for match in named if match}
 
     def run_after_pass(self, mod: IRModule, info: PassInfo) -> None:
         self.dump_dir.mkdir(parents=True, exist_ok=True)
         name = re.sub(r"[^\w.-]", "_", info.name)
+        self.counter = max(self.counter, max(self._dumps().values(), default=-1) + 1)
         path = self.dump_dir / f"{self.counter:03d}_{name}.py"
         path.write_text(mod.script(), encoding="utf-8")
         self.counter += 1

@@ -120,9 +120,10 @@ class Records:
     def _read(self, key: str) -> Iterator[Record]:
         if self.folder is None or not (path := self.folder / f"{key}.records").is_file():
             return
-        with path.open("rb") as file:
-            lines = file.read(MOST_BYTES).split(b"\n")
-        for line in lines:
+        if path.stat().st_size > MOST_BYTES:
+            message = f"{path} has more than {MOST_BYTES:,} bytes"
+            raise ArgumentError(message, "delete it, or name another folder")
+        for line in path.read_bytes().split(b"\n"):
             checksum, _, text = line.partition(b" ")
             if checksum == b"%08x" % crc32(text) and (record := _parsed(text, path)):
                 yield record

@@ -125,6 +125,12 @@ def test_modules_are_printed_and_dumped(module, capsys, tmp_path):
         transform.PrintIR("here")(module)
     assert "R.exp(x)" in capsys.readouterr().out
     assert sorted(path.name for path in tmp_path.iterdir()) == ["000_PrintIR.py", "notes.txt"]
+    with transform.PassContext(instruments=[instrument.DumpIR(tmp_path)]):
+        transform.PrintIR("again")(rx.IRModule())
+    assert ["R.exp(x)" in path.read_text() for path in sorted(tmp_path.glob("*.py"))] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,13 @@ def test_a_full_file_takes_only_new_bests(tmp_path, monkeypatch):
     assert times(tmp_path) == [2, 3]
 
 
+def test_a_file_beyond_the_limit_is_refused(tmp_path):
+    with stored(tmp_path, split_by(2, 3.0)).open("r+b") as file:
+        file.truncate(_records.MOST_BYTES + 1)
+    with pytest.raises(rx.ArgumentError, match="more than 16,777,216 bytes"):
+        rx.build(product(), tuning=tmp_path)
+
+
 def test_version_1_keeps_opening_and_a_later_one_is_refused(tmp_path):
     path = tmp_path / f"{Machine().key(product())}.records"
     shutil.copy(Path(__file__).with_name("version1.records"), path)
