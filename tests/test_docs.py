@@ -119,6 +119,7 @@ def test_names_and_passes_exist(path):
     camel_case = re.findall(r"(?<![\w./])[A-Z][a-z]+[A-Z][A-Za-z0-9]*\b(?![/*])", spans)
     missing = {name for name in dotted if not exists(name)} | {*camel_case} - known_names()
     excused = (NOT_IN_RX + GONE * (path.name == "CHANGELOG.md")).split()
+    excused += ["R.match_shape"] * (path.name == "mlc-course.md")
     assert sorted(missing - {*excused} - defined_in(path.read_text("utf-8"))) == []
 
 

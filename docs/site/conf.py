@@ -12,7 +12,7 @@ NAVIGATION = {
     "Kernels": "kernels native schedules tuning threads gpus vectors-and-pointers kernel-passes",
     "Models": "models pytorch onnx export reading nn gradients training language-models",
     "Tools": "cli editors playground",
-    "From elsewhere": "from-tvm",
+    "From elsewhere": "from-tvm mlc-course",
     "Reference": "site/api performance architecture ../CHANGELOG",
 }
 

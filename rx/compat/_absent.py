@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from fnmatch import fnmatchcase
 
+from rx.ir import in_place_of, operator_ending_in
+
 # Patterns of names after "tvm.", with the advice. The first that matches a name or one of its
 # modules holds. A name that rx has never gets here, so a pattern may be wide.
 _ADVICE = {
@@ -43,6 +45,16 @@ _ADVICE = {
     "testing.*": "use pytest, `numpy.testing` or `rx.testing`",
 }
 _OTHERWISE = "docs/from-tvm.md lists what is absent"
+
+
+def replacement_of(name: str) -> str:
+    """For a full name that was only respelled or moved, such as "tvm.relax.op.relu"; else ""."""
+    module, _, last = name.rpartition(".")
+    is_graph_level = "relax" in module.split(".")
+    if not (is_graph_level or module.endswith("meta_schedule")):
+        return ""
+    path = operator_ending_in(last) if is_graph_level else ""
+    return in_place_of(last) or (path and f"write `relax.op.{path}`")
 
 
 def advice_on(name: str) -> str:

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from rx._lazy import is_internal
-from rx.compat._absent import advice_on
+from rx.compat._absent import advice_on, replacement_of
 from rx.compat._table import IMPORTABLE, MODULES, SHADOWED
 from rx.ir import Error, Models, UnknownNameError, suggest
 
@@ -66,7 +66,9 @@ class Alias(ModuleType):
         path = f"{self.__name__}.{name}"
         close = "" if name.startswith("__") else suggest(name, self._names(), f"{self.__name__}.")
         remedy = f"{advice_on(path)}; or {close}" if close else advice_on(path)
-        return f"rx has no `{path}` (here `tvm` is rx, through rx.compat)", remedy
+        return f"rx has no `{path}` (here `tvm` is rx, through rx.compat)", replacement_of(
+            path
+        ) or remedy
 
     def _names(self) -> list[str]:
         found: set[str] = set()

@@ -28,6 +28,7 @@ from rx.ir import (
     BoundsError,
     DataType,
     DeviceTensor,
+    FormerAttribute,
     GlobalVar,
     KindError,
     Node,
@@ -36,9 +37,11 @@ from rx.ir import (
     RelaxExpr,
     Span,
     Tensor,
+    Type,
     WellFormedError,
     as_attrs,
     exact_array,
+    in_place_of,
     is_asked_for_value,
     no_truth,
     set_field,
@@ -122,8 +125,10 @@ class Var(ExprWithOp):
             name_hint = Id(name_hint)
         elif not isinstance(name_hint, Id):
             name_hint = Id(_checked(name_hint, str, "a variable's name"))
-        if struct_info is not None and not isinstance(struct_info, StructInfo):
-            struct_info = as_struct_info(struct_info)
+        if not isinstance(struct_info, StructInfo):
+            if isinstance(struct_info, (list, tuple, ShapeExpr, Type)) or isinstance(span, Type):
+                raise KindError("a variable takes no shape or type", in_place_of("Var(type)"))
+            struct_info = None if struct_info is None else as_struct_info(struct_info)
         _set_span(self, span)
         set_struct_info(self, struct_info)
         _set_vid(self, name_hint)
@@ -456,6 +461,7 @@ class Function(BaseFunc):
     ret_struct_info: StructInfo
     is_pure: bool
     _plan: Any  # What the interpreter prepared.
+    ret_type, ret_shape = FormerAttribute(), FormerAttribute()
 
     def __init__(
         self,

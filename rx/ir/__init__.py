@@ -36,13 +36,14 @@ if TYPE_CHECKING:
     from rx.ir._errors import import_compiled, import_extra
     from rx.ir._exact import Array, exact_array, exact_number, unmasked
     from rx.ir._expr import StructInfo, update_struct_info
+    from rx.ir._former import FormerAttribute, in_place_of
     from rx.ir._guard import defining, for_script, is_asked_by_script, is_asked_for_value
     from rx.ir._guard import Models, is_asked_by_model, no_hash, no_truth, reader, tracing
     from rx.ir._json import from_json, to_json
     from rx.ir._misspelling import refuse_misspelt
     from rx.ir._node import Pair, set_field, setter
     from rx.ir._notebook import display_in_notebook, in_notebook, is_internal
-    from rx.ir._op import Trait, declare_op, registered_function
+    from rx.ir._op import Trait, declare_op, operator_ending_in, registered_function
     from rx.ir._path import Key, Step
     from rx.ir._span import clip, underline
     from rx.ir._tensor import DeviceTensor, Tensor, dtype_of, from_bytes, to_base64, to_bytes

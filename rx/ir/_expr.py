@@ -9,6 +9,7 @@ from rx._late import late
 from rx.ir._attrs import Attrs
 from rx.ir._equal import ValueNode
 from rx.ir._errors import Error, KindError
+from rx.ir._former import FormerAttribute
 from rx.ir._node import Node, set_field
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class RelaxExpr(Node):
     __slots__ = ("struct_info_",)
     _labels: ClassVar[tuple[str, ...]] = ("span", "struct_info_")
     struct_info_: StructInfo | None  # None until inferred, and then never changed
+    shape_, checked_type, checked_type_, _checked_type_ = (FormerAttribute() for _ in range(4))
 
     @property
     def struct_info(self) -> StructInfo:

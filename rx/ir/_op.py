@@ -9,6 +9,7 @@ from typing import Any
 from rx._late import late
 from rx.ir._errors import ArgumentError, UnknownNameError, as_text, suggest
 from rx.ir._expr import RelaxExpr
+from rx.ir._former import in_place_of
 from rx.ir._node import set_field
 
 __all__ = ["Op", "register_op_attr"]
@@ -54,7 +55,7 @@ class Op(RelaxExpr):
         """The operator with a name such as "relax.add"."""
         op = _find(as_text(op_name, 'the name of an operator, such as "relax.add",'))
         if op is None:
-            remedy = suggest(op_name, Op.list_op_names())
+            remedy = in_place_of(op_name) or suggest(op_name, Op.list_op_names())
             raise UnknownNameError(f"no operator is named {op_name!r}", remedy)
         return op
 
@@ -164,6 +165,12 @@ def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int 
         return value
 
     return register if value is None else register(value)
+
+
+def operator_ending_in(name: str) -> str:
+    """The path under `R` of an operator, such as "nn.relu" for "relu"; or else ""."""
+    paths = (op[6:] for op in Op.list_op_names() if op.startswith("relax."))
+    return min((path for path in paths if path.rpartition(".")[2] == name), key=len, default="")
 
 
 def registered_function(name: str) -> Any:

@@ -9,6 +9,7 @@ from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from rx._late import late
 from rx.core import Expr, StructInfo
 from rx.ir import (
     Error,
@@ -19,6 +20,8 @@ from rx.ir import (
     Span,
     UnknownNameError,
     closest,
+    in_place_of,
+    operator_ending_in,
     post_order,
     suggest,
 )
@@ -88,6 +91,39 @@ def misspelt(message: str, name: str, known: Iterable[str], prefix: str = "") ->
     return error.with_fix(Respelling(prefix + found) if found else None)
 
 
+def in_a_dialect(name: str, prefixes: str) -> str:
+    """A bare name as the first of `R`, `T` and `I` that has it spells it; or else ""."""
+    for prefix in prefixes:
+        if name[0] != "_" and name in dir(getattr(late.language, prefix)):
+            return f"{prefix}.{name}"
+    path = operator_ending_in(name)
+    return path and f"R.{path}"
+
+
+def not_defined(name: str, known: Iterable[str], prefixes: str, around: ast.AST | None) -> Error:
+    """The error for a name that the definition `around` it uses, and nothing gives."""
+    message = f"`{name}` is not defined"
+    error, qualified = misspelt(message, name, known), in_a_dialect(name, prefixes)
+    if qualified and (not name.islower() or _is_callee_or_owner(name, around)):
+        error.remedy = f"did you mean `{qualified}`?"
+        return error.with_fix(Respelling(qualified))
+    if not error.remedy:  # Sizes have names such as `size` and `axis` too.
+        other = f"write `{qualified}`" if qualified else in_place_of(name)
+        as_size = f"if it is a size, declare it: `{name} = T.int64()`"
+        error.remedy = f"{other}; or {as_size}" if qualified else other or as_size
+    return error
+
+
+def _is_callee_or_owner(name: str, around: ast.AST | None) -> bool:
+    parts = ast.walk(around) if around else ()
+    heads = (
+        part.func if isinstance(part, ast.Call) else part.value
+        for part in parts
+        if isinstance(part, (ast.Call, ast.Attribute))
+    )
+    return any(isinstance(head, ast.Name) and head.id == name for head in heads)
+
+
 def unsupported(node: ast.AST) -> ScriptError:
     kind = type(node).__name__
     construct, remedy = _INSTEAD.get(kind, (f"`{kind}`", "do that outside the function"))
@@ -116,20 +152,23 @@ def lacks_attribute(owner: Any, node: ast.Attribute) -> Error:
         if spelled == "T" and (word := next((w for w in _ON_A_GPU if w in name), None)):
             return UnknownNameError(message, _ON_A_GPU[word])
         return misspelt(message, name, (key for key in dir(owner) if key[0] != "_"), f"{spelled}.")
+    if remedy := in_place_of(name):
+        return UnknownNameError(message, remedy)
     known = {op[6:] for op in Op.list_op_names() if op.startswith("relax.")}
     known.update(dir(owner) if is_dialect and "." not in spelled else ())
     error = misspelt(message, _OPERATOR_FOR.get(name, name), known, "R.")
     return error if is_dialect else error.with_fix(None)  # A method's owner becomes an operand.
 
 
-def list_parameters(callee: Any, error: TypeError) -> None:
+def list_parameters(callee: Any, keywords: Iterable[str], error: TypeError) -> None:
     """If it was the call itself that Python refused, raise an error that shows how to call."""
     is_at_call = error.__traceback__ is not None and error.__traceback__.tb_next is None
     if is_at_call and type(callee) is FunctionType:
         code = callee.__code__
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         remedy = f"its parameters are {', '.join(f'`{name}`' for name in names)}" if names else ""
-        raise KindError(str(error), remedy) from None
+        former = (in_place_of(f"{callee.__name__}({keyword})") for keyword in keywords)
+        raise KindError(str(error), next(filter(None, former), remedy)) from None
 
 
 def note_caller(error: Error, call: Span) -> None:

@@ -43,6 +43,8 @@ def call(parser: Parser, node: ast.Call, awaiting: list[str] | None) -> Any:
     try:
         if not _is_own(callee):
             return _call_foreign(parser, callee, args, keywords)
+        if type(callee) is not Routine:
+            parser.budget.convert([*args, *keywords.values()])
         if type(callee) is FunctionType:
             _check_flags(callee, args, keywords)
         elif type(callee) is Function:
@@ -54,7 +56,7 @@ def call(parser: Parser, node: ast.Call, awaiting: list[str] | None) -> Any:
         parser.awaiting = [] if awaiting is None or type(callee) is Routine else awaiting[:]
         return callee(*args, **keywords)
     except TypeError as error:
-        list_parameters(callee, error)
+        list_parameters(callee, keywords, error)
         raise
     finally:
         parser.awaiting = []

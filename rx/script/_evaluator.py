@@ -25,7 +25,7 @@ from rx.ir import (
     for_script,
 )
 from rx.script import _logic
-from rx.script._advice import lacks_attribute, misspelt, note_caller, remedy_for, unsupported
+from rx.script._advice import lacks_attribute, not_defined, note_caller, remedy_for, unsupported
 from rx.script._frame import Frame, Indirect, NotExecutedError, Role
 from rx.script._limits import LimitError
 from rx.script._log import Log
@@ -81,6 +81,7 @@ class Evaluator:
     """Gives Python's expressions their usual meaning, whenever their operands are known."""
 
     _methods: ClassVar[dict[type, Callable[[Any, Any], Any]]] = {}
+    prefixes: ClassVar[str] = "RTI"  # The order in which a bare name is sought, for advice.
 
     def __init_subclass__(cls) -> None:
         kinds = (kind for kind in vars(ast).items() if hasattr(cls, f"visit_{kind[0]}"))
@@ -214,9 +215,7 @@ class Evaluator:
         if name == "metadata":
             remedy = "TVM left out the constants: print the script with `show_meta=True`"
             raise UnknownNameError(message, remedy)
-        error = misspelt(message, name, known)
-        error.remedy = error.remedy or f"if it is a size, declare it: `{name} = T.int64()`"
-        raise error
+        raise not_defined(name, known, self.prefixes, self.binder.node)
 
     def set_name(self, target: ast.Name, value: Any) -> None:
         if target.id in self.frame.read_outside:
@@ -391,6 +390,7 @@ class Evaluator:
             self.budget.arithmetic(op, a, b)
             return self.on_scalars(name, function, a, b)
         if isinstance(a, RUN_TIME) or isinstance(b, RUN_TIME):
+            self.budget.convert((a, b))
             a, b = as_sequence(a), as_sequence(b)
         if isinstance(a, (str, bytes)) and isinstance(op, ast.Mod):
             if self.frame.supplied is not None:
@@ -459,6 +459,8 @@ class Evaluator:
         def link(op: ast.cmpop, right: ast.expr) -> Any:
             is_searched = isinstance(right, ast.Set) and isinstance(op, (ast.In, ast.NotIn))
             operands.append(self.items(right.elts) if is_searched else self.visit(right))  # type: ignore[attr-defined]
+            if any(map(is_dynamic, operands[-2:])):
+                self.budget.convert(operands[-2:])
             return self.placed(_logic.compare(self, type(op), *operands[-2:]), node)
 
         def rest(position: int) -> Any:
@@ -487,6 +489,8 @@ class Evaluator:
                 f"`{ast.unparse(node.value)}` needs an index that is known at compile time",
                 "choose with `if`, or index a tensor",
             )
+        if is_dynamic(container):
+            self.budget.convert((index,))
         return for_script(operator.getitem, container, index)
 
     def check_sequence(self, value: Any) -> None:

@@ -54,6 +54,7 @@ class KernelParser(StatefulParser):
     """Parses one `@T.prim_func`."""
 
     place = "a `@T.prim_func`"
+    prefixes = "TRI"
 
     def __init__(self, *args: Any, plan: Plan) -> None:
         super().__init__(*args, plan=plan)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Generator, Iterator, Sequence, Sized
+from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
 from itertools import count, islice
 from operator import length_hint
 from typing import Any
+from weakref import WeakValueDictionary
 
 from rx.arith.nodes import PrimExpr, Var
 from rx.core import Expr, FuncStructInfo, StructInfo, TupleStructInfo
@@ -24,6 +25,10 @@ DEEPEST_VALUE = 100
 WIDEST_INTEGER = 1024  # bits
 
 _SEQUENCES = (str, bytes, list, tuple)
+_BULKY = frozenset((*_SEQUENCES, dict, range))
+_FEW_ITEMS = 1_000  # Converting these costs no more than a few statements, which steps count.
+_CONVERTED_ON_TRUST = 1_000_000  # A loop may convert in only a few of its iterations.
+_BYTES_IN_AN_ITEM = 100  # Text and arrays are copied in bulk.
 _UNROLL_LESS = "write a recursive function or a kernel"
 
 
@@ -37,7 +42,8 @@ class Budget:
     def __init__(self, most_steps: int = MOST_STEPS) -> None:
         self._most_steps = most_steps
         self._iterations = 1  # Of the enclosing loops.
-        self._depth = self._calls = self._steps = self._items = 0
+        self._depth = self._calls = self._steps = self._items = self._converted = 0
+        self._arrays: WeakValueDictionary[int, Any] = WeakValueDictionary()  # Those converted.
         self._operations: dict[int, tuple[int, PrimExpr]] = {}  # Holding a node keeps its id.
 
     def step(self) -> None:
@@ -87,6 +93,35 @@ class Budget:
         self._items += items
         if self._items > MOST_ITEMS_IN_ALL:
             raise LimitError(f"this handles more than {MOST_ITEMS_IN_ALL:,} items in all")
+
+    def convert(self, values: Iterable[Any]) -> None:
+        """Account for giving Python's values to the language, which reads the whole of each.
+
+        Converting is slow, so a loop that is on course for the limit is refused early.
+        """
+        size = self._bulk(values)
+        if size > _FEW_ITEMS:
+            rest_of_loop = size * self._iterations if self._converted > _CONVERTED_ON_TRUST else 0
+            self._converted += size
+            if max(self._converted, rest_of_loop) > MOST_ITEMS_IN_ALL:
+                raise LimitError(
+                    f"this would convert more than {MOST_ITEMS_IN_ALL:,} items in all",
+                    "make the constant once, before the loop, and from an array if it is large",
+                )
+
+    def _bulk(self, values: Iterable[Any]) -> int:
+        size = 0
+        for value in values:
+            kind = type(value)
+            if kind is list or kind is tuple:
+                size += len(value) + self._bulk(value)
+            elif kind in _BULKY:
+                inner = self._bulk(value.values()) if kind is dict else 0
+                size += inner + _length(value) // (_BYTES_IN_AN_ITEM if kind in _SEQUENCES else 1)
+            elif kind.__name__ == "ndarray":  # A model's weights are free the first time.
+                size += value.nbytes // _BYTES_IN_AN_ITEM if id(value) in self._arrays else 0
+                self._arrays[id(value)] = value
+        return size
 
     def keep(self, value: Any) -> None:
         """Check a value that gets a name or a place, from which it can be used many times."""

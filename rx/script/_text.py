@@ -12,7 +12,7 @@ from typing import Annotated, Any, TypeVar
 from rx._late import late
 from rx._lazy import is_internal
 from rx.core import Constant, Expr, Var
-from rx.ir import DataType, Node
+from rx.ir import DataType, Node, in_place_of
 from rx.printer import load_tensors
 from rx.script._frame import NotExecutedError
 
@@ -101,7 +101,8 @@ def check_readable(owner: Any, name: str, is_supplied: bool) -> None:
     if not is_readable:
         raise NotExecutedError(
             f"a script read from text cannot use the attribute `{name}` of this value",
-            "decorate a function in Python instead, or pass the value in `extra_vars`",
+            in_place_of(name)
+            or "decorate a function in Python instead, or pass the value in `extra_vars`",
         )
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.capped import run_capped
 from support.oversized import OVERSIZED
@@ -12,7 +13,7 @@ from support.scripts import bindings, parse
 import rx
 from rx.arith import _poly
 from rx.core._struct_info import LARGEST_RANK
-from rx.script import _limits, _source
+from rx.script import R, _limits, _source
 
 REFUSE_ALL = """
 import json, rx
@@ -41,6 +42,44 @@ def test_a_text_that_is_too_long_is_refused(monkeypatch):
     assert parse(f"return x  # {'a' * 900}").params
     with pytest.raises(rx.ScriptError, match="longer than 1,000 characters"):
         parse(f"return x  # {'a' * 1000}")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "R.const(row)",
+        "R.const(value=[row])",
+        "R.const(cube)",
+        "R.const(range(2000))",
+        "R.const(array)",
+        "x + array",
+        "x == array",
+        "x[positions]",
+    ],
+)
+def test_a_large_value_is_not_converted_in_each_step_of_a_long_loop(step, monkeypatch):
+    monkeypatch.setattr(_limits, "_CONVERTED_ON_TRUST", 5_000)
+    values = {"row": [0.5] * 2000, "cube": np.ones((2,) * 11).tolist()}
+    values |= {"array": np.ones(50_000, "float32"), "positions": np.zeros(50_000, "int64")}
+    text = (
+        "@R.function\ndef f(x: R.Tensor((1,), 'float32')):\n for _ in range({}): y = {}\n return y"
+    )
+    assert rx.script.from_source(text.format(8, step), values).params
+    with pytest.raises(rx.ScriptError, match="would convert more than 20,000,000 items"):
+        rx.script.from_source(text.format(10**5, step), values)
+
+
+def test_weights_that_are_converted_once_each_have_no_limit(monkeypatch):
+    monkeypatch.setattr(_limits, "MOST_ITEMS_IN_ALL", 1_000)
+    weights = [np.ones((200, 200), "float32") for _ in range(4)]
+
+    @R.function
+    def f(x: R.Tensor((1, 200), "float32")):
+        for weight in weights:
+            x = R.matmul(x, R.const(weight))
+        return x
+
+    assert len(bindings(f)) == 4
 
 
 def test_the_limits_leave_room_for_a_large_model():

@@ -112,3 +112,32 @@ def f(x: R.Tensor((2, 3), "float32"), w: R.Tensor((3, 4), "float32")):
     with pytest.raises(rx.ShapeError, match="called from <script>:10") as caught:
         rx.script.from_source(text)
     assert caught.value.span.line == 4
+
+
+@pytest.mark.parametrize(
+    ("decorator", "line", "remedy"),
+    [
+        ("R.function", "y: Tensor((2,), 'int8') = x", "did you mean `R.Tensor`?"),
+        ("R.function", "y: Object = x", "did you mean `R.Object`?"),
+        ("R.function", "expr = x; y = exp(x)", "did you mean `R.exp`?"),
+        ("R.function", "y = relu(x)", "did you mean `R.nn.relu`?"),
+        ("R.function", "y = nn.relu(x)", "did you mean `R.nn`?"),
+        ("R.function", "n = int64()", "did you mean `T.int64`?"),
+        ("R.function", "module_attrs({})", "did you mean `I.module_attrs`?"),
+        ("T.prim_func", "y = exp(1.0)", "did you mean `T.exp`?"),
+        ("T.prim_func", "for i in grid(2): pass", "did you mean `T.grid`?"),
+        ("R.function", "outputs = x; y = output", "did you mean `outputs`?"),
+        ("R.function", "y = R.zeros((n,), 'int8')", "if it is a size, declare it: `n = T.int64()`"),
+        (
+            "R.function",
+            "y = R.zeros((size,), 'int8')",
+            "write `R.size`; or if it is a size, declare it: `size = T.int64()`",
+        ),
+    ],
+)
+def test_a_bare_name_is_sought_in_the_dialects(decorator, line, remedy):
+    kind = "R.Object" if decorator == "R.function" else "T.handle"
+    errors = rx.script.read_source(
+        f"@{decorator}\ndef f(x: {kind}):\n    {line}\n    return"
+    ).errors
+    assert errors[0].remedy == remedy

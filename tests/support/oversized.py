@@ -22,9 +22,13 @@ def sized(dimension):
     return f"y = R.zeros(({dimension},), 'int8')"
 
 
+def in_a_long_loop(step, value="[0.5] * 10**5"):
+    return graph(repeated(f"a = {value}", step, times=10**5))
+
+
 NESTED = repeated("a = [1]", "a = [0, a, a]")
 BITS, ITEMS, STEPS, DEEP, OPERATIONS = "bits", "items", "unroll", "nested too deeply", "operations"
-IN_ALL = "items in all"
+IN_ALL, CONVERTS = "items in all", "would convert"
 
 OVERSIZED = {
     "power": (graph(sized("9**9**9")), BITS),
@@ -70,6 +74,8 @@ OVERSIZED = {
     "wide format": (graph("a = [f'{0:999999}' for _ in range(10**5)]"), IN_ALL),
     "many large lists": (graph("a = [[0] * 10**6 for _ in range(10**5)]"), IN_ALL),
     "many large sums": (graph("for _ in range(10**5):\n    k = sum(range(9 * 10**5))"), IN_ALL),
+    "constant in a loop": (in_a_long_loop("y = R.const(a)"), CONVERTS),
+    "text in a loop": (in_a_long_loop("y = R.str(a)", "'a' * 10**6"), CONVERTS),
     "loop": (graph("for _ in range(10**9):\n    x = x + x"), STEPS),
     "loop past int64": (graph("for _ in range(10**30):\n    x = x + x"), STEPS),
     "nested loops": (graph("for i in range(1000):\n  for j in range(1000):\n    x = x + x"), STEPS),
