@@ -1,16 +1,15 @@
-"""The README's example."""
-
 import numpy as np
 
 import rx
-from rx.script import relax as R
+from rx.script import R
 
 
 @R.function
-def twice(x: R.Tensor([4, 5], "float32")):
-    return R.add(x, x)
+def layer(x: R.Tensor(("n", 4), "float32")):
+    w = R.ones((4, 2), "float32")
+    y = R.matmul(x, w)
+    return R.flatten(y)
 
 
-rx.assert_structural_equal(twice.ret_struct_info, R.Tensor([4, 5], "float32"))
-twice.show()
-print(rx.run(twice, np.ones((4, 5), "float32")))
+layer.show()
+print(rx.run(layer, np.ones((3, 4), "float32")))
