@@ -25,6 +25,7 @@ from rx.core import (
     TensorStructInfo,
     Var,
     bindings_of,
+    operator_name,
 )
 from rx.ir import BaseFunc, IRModule, Trait, count
 
@@ -50,9 +51,9 @@ def _report(name: str, func: Function, functions: Mapping[str, BaseFunc]) -> str
     planned: list[Dim | None] = []
     for binding in bindings_in(func):
         planned += (allocated := _allocated(binding))
-        if _operator(binding) in _IN_STORAGE:
+        if operator_name(binding.value) in _IN_STORAGE:
             unplanned.append(bytes_of(binding.var.struct_info))
-        elif _operator(binding) not in _STORAGES:
+        elif operator_name(binding.value) not in _STORAGES:
             unplanned += allocated
     return (
         f"- Function {name}:\n"
@@ -113,16 +114,12 @@ def tensors_in(sinfo: StructInfo) -> list[TensorStructInfo]:
     return [leaf for leaf in described_leaves(sinfo) if isinstance(leaf, TensorStructInfo)]
 
 
-def _operator(binding: Binding) -> str:
-    return str(getattr(getattr(binding.value, "op", None), "name", ""))
-
-
 def _shares_operands(binding: Binding) -> bool:
     value = binding.value
     if type(value) is not Call:
         return not isinstance(value, If)
     is_in_place = max((value.attrs or {}).get("inplace_indices", [-1])) >= 0
-    is_view = calls_operator_with(Trait.VIEW, value) or _operator(binding) in _IN_STORAGE
+    is_view = calls_operator_with(Trait.VIEW, value) or operator_name(binding.value) in _IN_STORAGE
     return is_in_place or is_view
 
 
@@ -131,7 +128,7 @@ def _allocated(binding: Binding) -> list[Dim | None]:
     call = binding.value
     if type(call) is not Call:
         return []
-    if _operator(binding) in _STORAGES:
+    if operator_name(binding.value) in _STORAGES:
         return [elements_of(call.args[0].struct_info)]
     sizes = list(map(bytes_of, tensors_in(binding.var.struct_info)))
     if reused := (call.attrs or {}).get("inplace_indices"):

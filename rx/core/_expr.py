@@ -559,3 +559,8 @@ class ExternFunc(BaseFunc, ExprWithOp):
 
 def bindings_of(seq: SeqExpr) -> Sequence[Binding]:
     return [binding for block in seq.blocks for binding in block.bindings]
+
+
+def operator_name(value: object) -> str:
+    """The name of the operator that a value calls, or ""."""
+    return value.op.name if type(value) is Call and type(value.op) is Op else ""

@@ -32,10 +32,11 @@ from rx.core import (
     definable_variables,
     is_impure_call,
     is_void,
+    operator_name,
 )
 from rx.ir import Error, GlobalVar, IRModule
 from rx.testing._draw import Draw, dims, dtype, is_tensor, kind_of
-from rx.testing._interests import Interests, operator_of
+from rx.testing._interests import Interests
 from rx.testing._recipes import FLOAT, Recipe
 from rx.testing._splice import Splice, varied
 
@@ -253,7 +254,7 @@ class _Generator(Draw):
 
     def _kernel(self) -> None:
         call = self.builder.normalize(self._drawn_call())
-        lower = operator_of(call) and call.op.get_attr("FLegalize")
+        lower = operator_name(call) and call.op.get_attr("FLegalize")
         self._unpack(self.emit((lower and lower(self.builder, call)) or call))
 
     def _print(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from rx.analysis import bindings_in, named_functions, uses, walk
 from rx.arith import variables_in
 from rx.arith.nodes import Var as ScalarVar
-from rx.core import Binding, Call, Constant, Function, If, MatchCast, Tuple
+from rx.core import Binding, Call, Constant, Function, If, MatchCast, Tuple, operator_name
 from rx.ir import GlobalVar, IRModule, Op
 from rx.testing._recipes import RECIPES, guessed_recipe
 
@@ -30,10 +30,6 @@ _STRUCTURES: dict[str, type] = {
     "visit_function_": Function,
     "Constant": Constant,
 }
-
-
-def operator_of(value: Any) -> str:
-    return value.op.name if isinstance(value, Call) and isinstance(value.op, Op) else ""
 
 
 class Fragment(NamedTuple):
@@ -54,7 +50,7 @@ class Fragment(NamedTuple):
         *earlier, last = self.bindings
         operands = {var.vid for var in uses(last.value)}
         nearest = (binding for binding in earlier if binding.var.vid in operands)
-        return tuple(operator_of(binding.value) for binding in (*nearest, last))
+        return tuple(operator_name(binding.value) for binding in (*nearest, last))
 
     @property
     def dtype(self) -> str:
@@ -130,13 +126,13 @@ class Interests:
         """Note which bindings of a program the pass has changed."""
         for name, func in named_functions(before):
             bindings = list(bindings_in(func))
-            self._seen.update(operator_of(binding.value) for binding in bindings)
+            self._seen.update(operator_name(binding.value) for binding in bindings)
             new = after.by_name.get(name)
             if new is func or not isinstance(new, Function):
                 continue
             kept = set(map(_signature, bindings_in(new)))
             touched = [binding for binding in bindings if _signature(binding) not in kept]
-            self.touched.update(filter(None, (operator_of(binding.value) for binding in touched)))
+            self.touched.update(filter(None, (operator_name(binding.value) for binding in touched)))
             for fragment in _fragments(before, func, touched):
                 self._fragments.setdefault(fragment.kind, deque(maxlen=8)).append(fragment)
 
@@ -145,7 +141,7 @@ def _signature(binding: Binding) -> tuple[object, ...]:
     """What tells a changed binding, but not one whose operand was only replaced."""
     value = binding.value
     attrs = value.attrs if isinstance(value, Call) else None
-    return binding.var.name_hint, type(value), operator_of(value), attrs and str(attrs.entries)
+    return binding.var.name_hint, type(value), operator_name(value), attrs and str(attrs.entries)
 
 
 def _fragments(module: IRModule, func: Function, ends: Iterable[Binding]) -> Iterator[Fragment]:

@@ -20,11 +20,12 @@ from rx.core import (
     copy_with_new_vars,
     is_impure_call,
     map_struct_info,
+    operator_name,
 )
 from rx.ir import DataType, Error, GlobalVar
 from rx.testing._draw import Draw, dims, dtype, is_tensor
 from rx.testing._edit import remade
-from rx.testing._interests import Fragment, operator_of
+from rx.testing._interests import Fragment
 from rx.testing._recipes import Recipe
 
 _LARGEST_KEPT = 8  # A real model's larger extents are made small.
@@ -32,7 +33,7 @@ _LARGEST_KEPT = 8  # A real model's larger extents are made small.
 
 def varied(d: Draw, call: Call, recipes: Mapping[str, Recipe]) -> Call:
     """A call of the same operator, with its operands swapped, or other attributes or operands."""
-    recipe, operands = recipes.get(operator_of(call)), uses(call)
+    recipe, operands = recipes.get(operator_name(call)), uses(call)
     if len(call.args) == 2 and all(map(is_tensor, call.args)) and d.chance(0.3):
         return Call(call.op, call.args[::-1], call.attrs, call.sinfo_args)
     floats = [arg for arg in call.args if is_tensor(arg) and dtype(arg).is_float]
@@ -69,7 +70,7 @@ class Splice:
     def _copy(self, old: Expr, rate: float) -> Var:
         d, value = self._draw, remade(old, self._leaf, self._scalar)
         if isinstance(value, Call):
-            recipe = self._recipes.get(operator_of(value))
+            recipe = self._recipes.get(operator_name(value))
             is_unsuited = recipe and is_tensor(value.args[0]) and not recipe.suits(value.args[0])
             if is_impure_call(value) or (self._dtypes and is_unsuited):
                 raise Error("the call does not fit here")

@@ -17,11 +17,12 @@ from rx.core import (
     TupleStructInfo,
     Var,
     known_struct_info,
+    operator_name,
 )
 from rx.ir import ArgumentError, IRModule, KindError, UnsupportedError, count
 from rx.ir.transform import Pass, PassInfo
 from rx.tir import IndexMap, PrimFunc
-from rx.transform._memory import known_dims, operator_name
+from rx.transform._memory import known_dims
 from rx.transform._pass import StandardFunctionPass
 
 OPERATOR_NAME = "operator_name"

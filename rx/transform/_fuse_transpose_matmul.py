@@ -6,14 +6,14 @@ from typing import Any
 
 from rx import topi
 from rx.analysis import Aliases, operand_checks
-from rx.core import Binding, Function, Rewriter
+from rx.core import Binding, Function, Rewriter, operator_name
 from rx.ir import IRModule
 from rx.ir.transform import Pass, PassInfo
 from rx.op import accumulator
 from rx.rewrite import without_unused
 from rx.te import Tensor
 from rx.transform._algebra import is_transposition
-from rx.transform._memory import known_dims, operator_name
+from rx.transform._memory import known_dims
 from rx.transform._pass import alias_aware_pass
 
 

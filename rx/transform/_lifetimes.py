@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from rx.analysis import Aliases, Memory, callee_and_arguments, calls_operator_with, uses
-from rx.core import Call, Expr, ExternFunc, Function, Id, If, SeqExpr
+from rx.core import Call, Expr, ExternFunc, Function, Id, If, SeqExpr, operator_name
 from rx.ir import Op, Trait
 from rx.runtime import filling
 from rx.tir import PrimFunc
 from rx.tir.analysis import Filling
-from rx.transform._memory import ALLOC_TENSOR, operator_name
+from rx.transform._memory import ALLOC_TENSOR
 
 
 @dataclass(eq=False)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from rx.arith import product
-from rx.core import Binding, Rewriter
+from rx.core import Binding, Rewriter, operator_name
 from rx.ir.transform import Pass, PassInfo
-from rx.transform._memory import ALLOC_TENSOR, emit_storage, known_dims, operator_name, placed_in
+from rx.transform._memory import ALLOC_TENSOR, emit_storage, known_dims, placed_in
 from rx.transform._pass import StandardFunctionPass
 
 

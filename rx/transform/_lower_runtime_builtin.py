@@ -15,11 +15,12 @@ from rx.core import (
     PrimValue,
     Tuple,
     is_void,
+    operator_name,
 )
 from rx.ir import Trait
 from rx.ir.transform import Pass
 from rx.op import call_builtin_with_ctx, call_packed, vm
-from rx.transform._memory import EffectRewriter, lowering_pass, operator_name
+from rx.transform._memory import EffectRewriter, lowering_pass
 
 
 def LowerRuntimeBuiltin() -> Pass:

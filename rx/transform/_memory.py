@@ -19,18 +19,13 @@ from rx.core import (
     TensorStructInfo,
     Var,
 )
-from rx.ir import IRModule, Op
+from rx.ir import IRModule
 from rx.ir.transform import Pass, PassInfo
 from rx.op import memory
 from rx.transform._pass import alias_aware_pass
 from rx.transform._to_non_dataflow import without_dataflow
 
 ALLOC_TENSOR = "relax.builtin.alloc_tensor"
-
-
-def operator_name(value: Expr) -> str:
-    """The name of the operator that a value calls, or ""."""
-    return value.op.name if type(value) is Call and type(value.op) is Op else ""
 
 
 def known_dims(sinfo: StructInfo) -> tuple[Dim, ...] | None:

@@ -7,12 +7,12 @@ from typing import Any
 from rx.analysis import Aliases
 from rx.arith import Analyzer, to_expr
 from rx.arith.nodes import Range
-from rx.core import Binding, Call, DataflowVar, Expr, Function, Rewriter, Tuple
+from rx.core import Binding, Call, DataflowVar, Expr, Function, Rewriter, Tuple, operator_name
 from rx.ir import IRModule
 from rx.ir.transform import Pass, PassInfo
 from rx.rewrite import canonicalize, eliminate_common_subexpr, without_unused
 from rx.transform._alter_op_impl import REMOVE_PAD, kernel_kind
-from rx.transform._memory import known_dims, operator_name
+from rx.transform._memory import known_dims
 from rx.transform._pass import alias_aware_pass
 
 _TRANSFORM = "relax.layout_transform"

@@ -18,11 +18,12 @@ from rx.core import (
     Tuple,
     TupleStructInfo,
     Var,
+    operator_name,
+    placement,
 )
 from rx.ir import ArgumentError, Device, IRModule, VDevice
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._callers import Reinferrer, update_callees_first
-from rx.transform._memory import operator_name
 from rx.transform._pass import StandardModulePass
 
 _HINT = "relax.hint_on_device"
@@ -42,18 +43,13 @@ def RealizeVDevice() -> Pass:
                 for param in func.params
                 if isinstance(param.struct_info, TensorStructInfo)
                 and param.vid in devices
-                and _device_of(param.struct_info) is None
+                and placement(param.struct_info) is None
             ]
             return _HintRemover(mod, params).rewrite(func)
 
         return update_callees_first(mod, realized)
 
     return StandardModulePass(realize, PassInfo(0, "RealizeVDevice"))
-
-
-def _device_of(sinfo: StructInfo) -> VDevice | None:
-    device = sinfo.vdevice if isinstance(sinfo, TensorStructInfo) else None
-    return device if device and device.target else None
 
 
 def _hinted(mod: IRModule, hint: Any) -> VDevice:
@@ -82,7 +78,7 @@ class _Placement:
             self._connect(binding)
         for var in (*func.params, *(binding.var for binding in bindings)):
             if operator_name(self._values.get(var.vid, var)) != _HINT:
-                self._place(var, _device_of(var.struct_info))
+                self._place(var, placement(var.struct_info))
         for hint in hints:
             self._place(hint.var, _hinted(mod, hint.value))
         self._place_as(func.body.body, func.ret_struct_info)
@@ -103,7 +99,7 @@ class _Placement:
             for field, stated in zip(bound.fields, sinfo.fields, strict=True):
                 self._place_as(field, stated)
         else:
-            self._place(value, _device_of(sinfo))
+            self._place(value, placement(sinfo))
 
     def _place(self, value: Expr, device: VDevice | None) -> None:
         if device is None or not isinstance(value, Var):
@@ -123,4 +119,4 @@ class _HintRemover(Reinferrer):
         if operator_name(call) != _HINT:
             return call
         data, device = call.args[0], _hinted(self.builder_.get(), call)
-        return data if _device_of(data.struct_info) == device else op.to_vdevice(data, device)
+        return data if placement(data.struct_info) == device else op.to_vdevice(data, device)

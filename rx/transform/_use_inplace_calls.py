@@ -18,11 +18,12 @@ from rx.core import (
     Id,
     Rewriter,
     Var,
+    operator_name,
 )
 from rx.dpl import same_dims
 from rx.ir import IRModule, Trait
 from rx.ir.transform import Pass, PassInfo
-from rx.transform._memory import known_dims, operator_name
+from rx.transform._memory import known_dims
 from rx.transform._pass import alias_aware_pass
 
 # TVM's choice. Any operator whose kernel reads each element only to write the same one would do.

@@ -20,6 +20,7 @@ from rx.core import (
     TupleGetItem,
     TupleStructInfo,
     convert_to_expr,
+    operator_name,
 )
 from rx.ir import KindError, Op, ShapeError, UnsupportedError, count, post_order
 from rx.op._cast import astype
@@ -83,7 +84,7 @@ def _needed(call: Call) -> int:
 
 
 def _is_no_grad(value: Any) -> bool:
-    return value is None or getattr(getattr(value, "op", None), "name", "") == "relax.grad.no_grad"
+    return value is None or operator_name(value) == "relax.grad.no_grad"
 
 
 def _defined(call: Call, result: Expr, g: Expr, builder: BlockBuilder | None) -> Partials:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rx.core import BlockBuilder, Call, Expr, Rewriter, Tuple, TupleStructInfo
-from rx.ir import Op, ShapeError, UnknownNameError, suggest
+from rx.core import BlockBuilder, Call, Expr, Rewriter, Tuple, TupleStructInfo, operator_name
+from rx.ir import ShapeError, UnknownNameError, suggest
 from rx.op import call_op, fields
 
 TeGradient = Callable[..., Any]
@@ -44,6 +44,6 @@ def te_gradient(builder: BlockBuilder, call: Call, g: Expr) -> Expr:
 class WithoutTeGradients(Rewriter):
     def new_value(self, binding: Any) -> Any:
         value = super().new_value(binding)
-        if getattr(value, "op", None) is Op.get("relax.call_tir_with_grad"):
+        if operator_name(value) == "relax.call_tir_with_grad":
             return call_op("relax.call_tir", *value.args, sinfo_args=value.sinfo_args)
         return value

@@ -27,6 +27,7 @@ from rx.core import (
     VarBinding,
     definable_variables,
     is_void,
+    operator_name,
 )
 from rx.ir import Error, GlobalVar, Op, UnsupportedError, set_field
 from rx.op import (
@@ -47,10 +48,6 @@ _AS_TENSOR = "keep it a tensor of rank 0, or stop the gradient with `R.grad.no_g
 # The function that takes a callee's arguments and its result's gradient, and gives theirs.
 # The numbers are of the results that nothing reads.
 Backward = Callable[[GlobalVar, tuple[int, ...]], GlobalVar]
-
-
-def _name_of(value: Expr | None) -> str:
-    return value.op.name if isinstance(value, Call) and isinstance(value.op, Op) else ""
 
 
 class _Copier(Rewriter):
@@ -102,7 +99,7 @@ class Sweep:
                 remedy = "compute it in the function that is differentiated, outside any branch"
                 message = "the gradient of a branch or call runs it again, and this has an effect"
                 raise UnsupportedError(message, remedy, binding.value.span or binding.span)
-            mark, value = _name_of(binding.value), self._forward_value(binding.value)
+            mark, value = operator_name(binding.value), self._forward_value(binding.value)
             is_inside = any(var.vid in inside for var in uses(binding.value))
             if mark == _START or (is_inside and mark != _END):
                 inside.add(binding.var.vid)
@@ -119,13 +116,13 @@ class Sweep:
             if is_inside and mark not in (_START, _END) and _can_repeat(copy):
                 self._dropped[copy.var.vid] = copy
             held = self._closures.get(value.vid) if isinstance(value, Var) else value
-            if _name_of(held) == "relax.make_closure":
+            if operator_name(held) == "relax.make_closure":
                 self._closures[copy.var.vid] = held  # type: ignore[assignment]
         return self._copier.visit_expr(body.body)  # type: ignore[no-any-return]
 
     def _forward_value(self, value: Any) -> Any:
         value = self._copier.visit_expr(value)
-        if _name_of(value) in _INVOKING:
+        if operator_name(value) in _INVOKING:
             closure, args = value.args
             if made := self._closures.get(getattr(closure, "vid", None)):  # type: ignore[arg-type]
                 direct = Call(made.args[0], [*fields(args), *fields(made.args[1])], span=value.span)
@@ -140,7 +137,7 @@ class Sweep:
             target = self._field(target) or target
         for binding in self._bindings:
             is_reached = any(var.vid in self._active for var in uses(binding.value))
-            is_stopped = _name_of(binding.value) == "relax.grad.no_grad"
+            is_stopped = operator_name(binding.value) == "relax.grad.no_grad"
             if is_reached and not is_stopped and may_be_float(binding.var.struct_info):
                 self._active.add(binding.var.vid)
                 _require_no_symbolic_float(binding)
@@ -196,7 +193,7 @@ class Sweep:
             value = found
 
     def _is_zero(self, adjoint: Expr) -> bool:
-        return _name_of(self._source(adjoint)) in ("relax.zeros", "relax.zeros_like")
+        return operator_name(self._source(adjoint)) in ("relax.zeros", "relax.zeros_like")
 
     def _through(self, binding: Binding, g: Expr) -> None:
         value = binding.value
@@ -287,7 +284,7 @@ class Sweep:
 def _told_apart(body: SeqExpr, wanted: Iterable[Var]) -> set[Id]:
     """Checkpoints' marks that must stay variables, lest a wanted gradient count other readers."""
     bindings: list[Any] = [binding for block in body.blocks for binding in block.bindings]
-    marked = (binding for binding in bindings if _name_of(binding.value) in (_START, _END))
+    marked = (binding for binding in bindings if operator_name(binding.value) in (_START, _END))
     marks = {binding.var.vid: binding.value.args[0].vid for binding in marked}
     if not marks or marks.keys().isdisjoint(var.vid for var in wanted):
         return set()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.core import Binding, DataflowVar, Expr, Rewriter, VarBinding
+from rx.core import Binding, DataflowVar, Expr, Rewriter, VarBinding, operator_name
 from rx.op import matmul, transposed
 
 
 def operands_of(value: Any, name: str) -> tuple[Any, ...]:
-    return value.args if getattr(getattr(value, "op", None), "name", "") == name else ()
+    return value.args if operator_name(value) == name else ()
 
 
 def transposes(value: Any) -> Expr | None:
