@@ -22,6 +22,7 @@ from rx.arith import (
     nodes,
     normal_form,
     replace,
+    scalar_operands,
     variables_in,
 )
 from rx.core import (
@@ -276,11 +277,7 @@ def _of_loop(
 
 
 def _of_scalar(expr: nodes.PrimExpr) -> Work:
-    return Work(sum(map(_is_on_floats, post_order(expr, _scalar_operands))))
-
-
-def _scalar_operands(expr: nodes.PrimExpr) -> list[nodes.PrimExpr]:
-    return [part for part in children(expr) if isinstance(part, nodes.PrimExpr)]
+    return Work(sum(map(_is_on_floats, post_order(expr, scalar_operands))))
 
 
 def _is_on_floats(expr: nodes.PrimExpr) -> bool:
@@ -289,7 +286,7 @@ def _is_on_floats(expr: nodes.PrimExpr) -> bool:
     if isinstance(expr, nodes.Call) and "call_" in expr.op.name:  # Of foreign code.
         raise _Uncountable
     is_function = isinstance(expr, nodes.Call) and expr.op.name != "tirx.if_then_else"
-    return is_function and any(arg.dtype.is_float for arg in _scalar_operands(expr))
+    return is_function and any(arg.dtype.is_float for arg in scalar_operands(expr))
 
 
 def _is_multiply_add(stmt: tir.Stmt) -> bool:
@@ -302,7 +299,7 @@ def _is_multiply_add(stmt: tir.Stmt) -> bool:
         is_sum = isinstance(kept, tir.BufferLoad) and kept.buffer is stmt.buffer
         if is_sum and isinstance(term, nodes.Mul) and not structural_equal(term.a, term.b):
             return all(
-                any(isinstance(part, tir.BufferLoad) for part in post_order(side, _scalar_operands))
+                any(isinstance(part, tir.BufferLoad) for part in post_order(side, scalar_operands))
                 for side in (term.a, term.b)
             )
     return False

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from rx.arith import builders
     from rx.arith._analyzer import as_claim
     from rx.arith._condition import ALL, ANY, NON_NEGATIVE, Claim
-    from rx.arith._evaluate import BINARY, refolded
+    from rx.arith._evaluate import BINARY, refolded, scalar_operands
     from rx.arith._facts import Facts
     from rx.arith._poly import OPAQUE, POSITIVE_PART, QUOTIENT, UNKNOWN, VARIABLE, Atom, as_atom
-    from rx.arith._poly import atoms, from_terms, is_unknown, linear_atoms, map_atoms, product
+    from rx.arith._poly import atoms, from_terms, is_unknown, map_atoms, product
     from rx.arith._poly import rebuilt, replace, size, terms_of, value_at, without
     from rx.arith._wording import wording
 else:

@@ -107,6 +107,11 @@ def evaluate(expr: PrimExpr, values: Mapping[Var, Any]) -> Any:
     return _checked(results[id(expr)])
 
 
+def scalar_operands(node: Node) -> list[PrimExpr]:
+    """A node's children, without buffers, operators and statements."""
+    return [part for part in children(node) if isinstance(part, PrimExpr)]
+
+
 def _operands(node: Node) -> Sequence[Node]:
     """The same as `children`, but quick for what dimensions are made of."""
     if isinstance(node, BinaryOpExpr):

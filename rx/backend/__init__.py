@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     # For rx's other packages.
     from rx.backend._executable import load_module
-    from rx.backend._target import GPU_TARGETS, require_buildable, require_this_machine
+    from rx.backend._target import GPU_TARGETS, require_buildable
     from rx.backend._llvm import host, llvm_version
     from rx.backend._cache import cache_folder
     from rx.backend._native import kernel_digest

@@ -38,11 +38,7 @@ def memory_type(dtype: DataType) -> str:
 
 def register_type(dtype: DataType) -> str:
     stored = "ptr" if dtype == "handle" else memory_type(dtype)
-    return "i1" if dtype.is_bool else "float" if is_narrow_float(dtype) else stored
-
-
-def is_narrow_float(dtype: DataType) -> bool:
-    return dtype.is_float and dtype.bits < 32
+    return "i1" if dtype.is_bool else "float" if dtype.is_narrow_float else stored
 
 
 def literal(dtype: DataType, value: float) -> str:
@@ -79,7 +75,7 @@ class Arithmetic(Writer):
         return self.convert("fptrunc", "float", value, "half") if dtype == "float16" else value
 
     def rounded(self, dtype: DataType, value: str) -> str:
-        if is_narrow_float(dtype):
+        if dtype.is_narrow_float:
             return self.from_memory(dtype, self.to_memory(dtype, value))
         return value
 
@@ -205,13 +201,13 @@ class Arithmetic(Writer):
             result, dtype = self._is_nan(kind, args[0]), BOOL
         elif not dtype.is_float:
             result = self._integer_intrinsic(name, dtype, args)
-        elif name != "nextafter" or not is_narrow_float(dtype):
+        elif name != "nextafter" or not dtype.is_narrow_float:
             exponent = call.args[1] if name == "pow" else None
             if isinstance(exponent, nodes.FloatImm) and exponent.value in (2, 3, 4):
                 result = Math(self, kind).power(args[0], int(exponent.value))
             else:
                 result = Math(self, kind).apply(name, *args)
-            dtype = FLOAT32 if is_narrow_float(dtype) else dtype
+            dtype = dtype.working
         if result is None:
             raise UnsupportedError(f"there is no native code for `{call.op.name}` on {dtype}")
         return self.cast(dtype, call.dtype, result)

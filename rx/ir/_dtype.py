@@ -113,10 +113,14 @@ class DataType(str):
         """Bytes per element."""
         return (self.bits * self.lanes + 7) // 8
 
+    @property
+    def is_narrow_float(self) -> bool:
+        return self.is_float and self.bits < 32
+
     @cached_property
     def working(self) -> DataType:
         """The dtype that values of this one are computed in: narrow floats in float32."""
-        return FLOAT32 if self.is_float and self.bits < 32 else self
+        return FLOAT32 if self.is_narrow_float else self
 
     def with_lanes(self, lanes: int) -> DataType:
         """The vector type with this element type."""

@@ -37,18 +37,17 @@ if TYPE_CHECKING:
     # For rx's other packages.
     from rx.tir import calls, foreign, intrinsics, pointers, special, threads, vectors
     from rx.tir._buffer import ITER_TYPES, USUAL_ALIGNMENT, as_region
-    from rx.tir._inspect import Accumulation, as_accumulation, conjuncts, has_effect, is_stable
+    from rx.tir._inspect import Accumulation, as_accumulation, has_effect, is_stable
     from rx.tir._inspect import (
         as_choice,
         counts_through,
         jump_of,
-        jumps_in,
         linear_in,
         mentions,
         operands,
         walk,
     )
-    from rx.tir._inspect import DIVISIONS, LoadOrStore, offset_of, returned_value, strides_of
+    from rx.tir._inspect import DIVISIONS, LoadOrStore, offset_of, returned_value
     from rx.tir._inspect import is_one_element, CHECKED_INDEX, action_of, has_effects, substatements
     from rx.tir._inspect import expressions_of
     from rx.tir._on_arrays import BINARY, on_arrays

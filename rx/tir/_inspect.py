@@ -6,7 +6,17 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from rx.arith import OPAQUE, Dim, atoms, from_terms, nodes, normal_form, terms_of, without
+from rx.arith import (
+    OPAQUE,
+    Dim,
+    atoms,
+    from_terms,
+    nodes,
+    normal_form,
+    scalar_operands,
+    terms_of,
+    without,
+)
 from rx.arith.nodes import Add, And, Call, IntImm, Max, Min, Mul, Or, PrimExpr, Select, Var
 from rx.ir import Node, children, post_order
 from rx.tir._buffer import Buffer, BufferLoad
@@ -70,8 +80,7 @@ def action_of(access: LoadOrStore) -> str:
 def expressions_of(stmt: Stmt) -> list[PrimExpr]:
     """What a statement computes itself, without its parts and the variable that it defines."""
     defined = [getattr(stmt, name) for name in stmt._binders]
-    parts = (part for part in children(stmt) if isinstance(part, PrimExpr))
-    return [part for part in parts if not any(part is var for var in defined)]
+    return [part for part in scalar_operands(stmt) if not any(part is var for var in defined)]
 
 
 def as_choice(expr: PrimExpr) -> tuple[PrimExpr, ...] | None:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rx._lazy import np
-from rx.arith import nodes
-from rx.ir import children, post_order
+from rx.arith import nodes, scalar_operands
+from rx.ir import post_order
 from rx.tir.special import cast
 
 
@@ -44,15 +44,12 @@ _OTHERS: dict[type, Callable[..., Any]] = {
 def on_arrays(expr: nodes.PrimExpr, *variables: nodes.Var) -> Callable[..., Any]:
     """An expression as a function of some variables. It computes both sides of every choice."""
 
-    def operands(node: Any) -> list[Any]:
-        return [part for part in children(node) if isinstance(part, nodes.PrimExpr)]
-
-    parts, given = list(post_order(expr, operands)), set(map(id, variables))
+    parts, given = list(post_order(expr, scalar_operands)), set(map(id, variables))
     order = [*variables, *(node for node in parts if id(node) not in given)]
     is_varying = not given.isdisjoint(map(id, parts))
     places = {id(node): place for place, node in enumerate(order)}
     steps = [
-        (_meaning(node), [places[id(x)] for x in operands(node)])
+        (_meaning(node), [places[id(x)] for x in scalar_operands(node)])
         for node in order[len(variables) :]
     ]
 

@@ -76,10 +76,6 @@ def holder_of(dtype: DataType, interval: Interval) -> DataType:
     return INT32 if dtype == INT64 and fits(interval, INT32) else dtype
 
 
-def is_narrow_float(dtype: DataType) -> bool:
-    return dtype.is_float and dtype.bits < 32
-
-
 def infix(symbol: str, a: Value, b: Value, dtype: DataType, ends: Interval | None = None) -> Value:
     level = _LEVELS.get(symbol, BITWISE)
     most = {BITWISE: UNARY, RELATION: SUM, OR: RELATION}.get(level)
@@ -126,7 +122,7 @@ class Arithmetic:
             return self._integer(holder_of(dtype, (int(number), int(number))), int(number))
         with np.errstate(over="ignore"):
             held = dtype.numpy.type(number)
-        if is_narrow_float(dtype):
+        if dtype.is_narrow_float:
             wide = self.literal(FLOAT32, float(held)).text
             return Value(f"0x{int(np.array(held).view('uint16')):04X}", dtype, as_float=wide)
         if math.isfinite(held):
@@ -153,7 +149,7 @@ class Arithmetic:
         return called(self.helpers.named(name, dtype), dtype, *args)
 
     def _widened(self, value: Value) -> Value:
-        if not is_narrow_float(value.dtype):
+        if not value.dtype.is_narrow_float:
             return value
         if value.as_float:
             return Value(value.as_float, FLOAT32, UNARY)
@@ -166,7 +162,7 @@ class Arithmetic:
         value = self._widened(value)
         if dtype.is_bool:
             return infix("!=", value, Value("0", INT32), BOOL)
-        if is_narrow_float(dtype):
+        if dtype.is_narrow_float:
             value = (
                 value
                 if (dtype, value.dtype) == ("float16", "float64")
@@ -260,7 +256,7 @@ class Arithmetic:
         return self.cast(call.dtype, result)
 
     def _on_floats(self, name: str, dtype: DataType, args: Sequence[Value]) -> Value | None:
-        if name == "nextafter" and is_narrow_float(dtype):
+        if name == "nextafter" and dtype.is_narrow_float:
             return self.helper(name, dtype, *args)
         name, args = _RENAMED.get(name, name), list(map(self._widened, args))
         if name == "isnan":

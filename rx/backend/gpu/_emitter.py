@@ -32,10 +32,9 @@ from rx.tir import (
     as_accumulation,
     is_stable,
     mentions,
-    statements_in,
     walk,
 )
-from rx.tir.threads import BARRIER, called_by
+from rx.tir.threads import BARRIER, called_by, has_barrier
 
 GRID = "blockIdx.x", "blockIdx.y", "blockIdx.z"
 BLOCK = "threadIdx.x", "threadIdx.y", "threadIdx.z"
@@ -93,15 +92,11 @@ def _fixed_bytes(buffer: Buffer) -> float:
     return max(size, 0) * buffer.dtype.itemsize if isinstance(size, int) else inf
 
 
-def _has_barrier(stmt: Stmt) -> bool:
-    return any(called_by(part) == BARRIER for part in statements_in(stmt))
-
-
 class _KernelWriter(Expressions):
     def __init__(
         self, dialect: Dialect, helpers: Helpers, nest: Stmt, sizes: Collection[Var]
     ) -> None:
-        super().__init__(dialect, helpers, sizes, _has_barrier(nest))
+        super().__init__(dialect, helpers, sizes, has_barrier(nest))
         self._nodes, self._threads = walk(nest), dict[str, For]()
         while isinstance(nest, For) and nest.thread_binding:
             self._threads[nest.thread_binding], nest = nest, nest.body
@@ -332,7 +327,7 @@ class _KernelWriter(Expressions):
         self.lines += *body, "}"
 
     def _leave_after_fault(self, loop: While) -> None:
-        if not _has_barrier(loop):
+        if not has_barrier(loop):
             self.lines.append("if (!rx_ok) break;")
             return
         # All the threads of the block leave together.

@@ -122,9 +122,8 @@ class Host:
             while self._value(stmt.condition):
                 self._statement(stmt.body)
         elif isinstance(stmt, IfThenElse):
-            if (
-                arm := stmt.then_case if self._value(stmt.condition) else stmt.else_case
-            ) is not None:
+            arm = stmt.then_case if self._value(stmt.condition) else stmt.else_case
+            if arm is not None:
                 self._statement(arm)
         elif isinstance(stmt, AttrStmt):
             self._statement(stmt.body)

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from rx.arith import builders, nodes, substitute
+from rx.arith import builders, nodes, scalar_operands, substitute
 from rx.arith.nodes import PrimExpr
-from rx.ir import UnsupportedError, children, post_order, rewrite
+from rx.ir import UnsupportedError, post_order, rewrite
 from rx.tir import as_choice
 from rx.tir import intrinsics as T
 
@@ -59,10 +59,6 @@ _OF_NODES: dict[type, Callable[..., tuple[Any, ...]]] = {
 }
 
 
-def operands_of(node: Any) -> list[PrimExpr]:
-    return [part for part in children(node) if isinstance(part, PrimExpr)]
-
-
 def without_lets(expr: PrimExpr) -> PrimExpr:
     def inlined(old: Any, new: Any) -> Any:
         return substitute(new.body, {new.var: new.value}) if isinstance(new, nodes.Let) else new
@@ -73,8 +69,8 @@ def without_lets(expr: PrimExpr) -> PrimExpr:
 def derivative(expr: PrimExpr, var: nodes.Var) -> PrimExpr | None:
     """None stands for 0. A choice stays one, so that an arm which is not taken may be NaN."""
     found: dict[int, Any] = {id(var): builders.cast(var.dtype, 1)}
-    for node in post_order(expr, operands_of):
-        parts = operands_of(node)
+    for node in post_order(expr, scalar_operands):
+        parts = scalar_operands(node)
         if not node.dtype.is_float or not any(id(part) in found for part in parts):
             continue
         choice: Any = as_choice(node)

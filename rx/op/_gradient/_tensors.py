@@ -8,13 +8,13 @@ from functools import reduce
 from typing import Any
 
 from rx import te
-from rx.arith import nodes
+from rx.arith import nodes, scalar_operands
 from rx.arith.nodes import PrimExpr
 from rx.core import Expr, const
 from rx.ir import UnsupportedError, post_order
 from rx.op._counterparts import operator_for
 from rx.op._define import call_op
-from rx.op._gradient._derivative import operands_of, without_lets
+from rx.op._gradient._derivative import without_lets
 from rx.op._gradient._rules import dims, same
 from rx.tir import BufferLoad, IterVar, Reduce
 from rx.topi import Algebra
@@ -39,9 +39,9 @@ def as_tensor(
     """values: By the `id` of a variable, the tensor of what it stands for. Others are sizes."""
     found: dict[int, Any] = dict(values)
     root = without_lets(expr)
-    for node in post_order(root, operands_of):
+    for node in post_order(root, scalar_operands):
         if id(node) not in found:
-            found[id(node)] = _translated(node, [found[id(x)] for x in operands_of(node)], load)
+            found[id(node)] = _translated(node, [found[id(x)] for x in scalar_operands(node)], load)
     return found[id(root)]  # type: ignore[no-any-return]
 
 
@@ -90,7 +90,7 @@ class Stages:
         if not isinstance(body, Reduce):
             return _R.broadcast_to(whole(body), shape)  # type: ignore[no-any-return]
         kind = type(body.combiner.result[0])
-        is_plain = {*map(id, operands_of(body.combiner.result[0]))} == {
+        is_plain = {*map(id, scalar_operands(body.combiner.result[0]))} == {
             *map(id, (*body.combiner.lhs, *body.combiner.rhs))
         }
         if kind not in (nodes.Add, nodes.Mul, nodes.Max, nodes.Min) or not is_plain or body.init:

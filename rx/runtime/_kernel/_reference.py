@@ -193,7 +193,7 @@ class Executor(Lanes):
         store, lengths = update.store, list(self.axes.values())[: -reduced - 1 : -1]
         ufunc, dtype = _UFUNCS[update.combine], store.buffer.dtype
         # Narrow floats add up in float32, as they do in NumPy and in native code.
-        wide = np.dtype("float32") if dtype.is_float and dtype.bits < 32 else dtype.numpy
+        wide = dtype.working.numpy
         leading = tuple(range(reduced))
 
         def spread(value: Any) -> Array:

@@ -84,4 +84,4 @@ def _bytes_of(buffer: Buffer) -> int:
             f"{buffer.storage_scope} memory",
             span=buffer.span,
         )
-    return size * -(-buffer.dtype.bits * buffer.dtype.lanes // 8)
+    return size * buffer.dtype.itemsize
