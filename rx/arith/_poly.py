@@ -8,10 +8,10 @@ what depends on bounds is left to the prover.
 
 from __future__ import annotations
 
+from _thread import allocate_lock  # `threading` would slow the start.
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import count
 from math import gcd
-from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -28,7 +28,7 @@ HIGHEST_DEGREE = 256
 
 _serials = count()
 _compound_atoms: WeakValueDictionary[Hashable, Atom] = WeakValueDictionary()
-_compound_atoms_lock = Lock()
+_compound_atoms_lock = allocate_lock()
 
 
 class Atom:

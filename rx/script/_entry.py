@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, overload
 
 from rx.ir import Error, IRModule, KindError, UnsupportedError, witnesses
 from rx.script._calls import Routine
-from rx.script._file import read_text
 from rx.script._frame import Frame, Role
 from rx.script._limits import LimitError
 from rx.script._log import Log
@@ -199,6 +198,8 @@ def read_source(
     filename: str = "<script>",
 ) -> Reading:
     """Read a text for a tool: a mistake in it is not raised, but listed with all the others."""
+    from rx.script._file import read_text  # The decorators start sooner without it.
+
     return read_text(text, filename, extra_vars or {}, check_well_formed, values=[])
 
 
@@ -216,6 +217,8 @@ def from_source(
     The result is its one function, kernel or module, and several functions make a module. Where
     it has more than that, `name` picks one. Kernels may contain blocks, whatever `s_tir` says.
     """
+    from rx.script._file import read_text
+
     __tracebackhide__ = True
     try:
         return read_text(program, filename, extra_vars or {}, check_well_formed).program(name)

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from types import ModuleType, SimpleNamespace
 from typing import Annotated, Any, TypeVar
 
+from rx import printer
 from rx._late import late
 from rx._lazy import is_internal
 from rx.core import Constant, Expr, Var
 from rx.ir import DataType, Node, in_place_of
-from rx.printer import load_tensors
 from rx.script._frame import NotExecutedError
 
 _BUILTIN_NAMES = """
@@ -50,7 +50,7 @@ def default_names() -> dict[str, Any]:
     dialects["tirx"] = dialects["tir"]
     aliases = {"R": dialects["relax"], "T": dialects["tir"], "I": dialects["ir"]}
     script = Namespace(**dialects, **aliases, ir_module=aliases["I"].ir_module)
-    ir = Namespace(load_json=lambda json_str: load_tensors(json_str, Constant))
+    ir = Namespace(load_json=lambda json_str: printer.load_tensors(json_str, Constant))
     package = Namespace(script=script, relax=aliases["R"], ir=ir, Expr=Expr, Var=Var)
     typing = Namespace(Annotated=Annotated, TypeVar=TypeVar)
     return {
