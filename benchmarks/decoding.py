@@ -8,15 +8,15 @@ over the rounds, after one to warm up. It fails unless all give the same tokens.
 
 import argparse
 import statistics
-import sys
 import time
-from pathlib import Path
 
+import common
+
+common.require("torch", "transformers")
+
+import llama
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
-
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
-import llama
 
 
 @torch.inference_mode()

@@ -1,6 +1,6 @@
 """rx against TVM 0.25 at everything that a front end does, side by side.
 
-    python benchmarks/front_end.py --tvm PATH_TO_TVMS_PYTHON --corpus DIR
+    python benchmarks/front_end.py --tvm PATH_TO_TVMS_PYTHON
 
 Each round is a fresh process for each system, and the two take turns. A job's time is the
 geometric mean over the rounds, since on a shared machine the least is a matter of luck. rx runs the
@@ -12,6 +12,7 @@ import compileall
 import json
 import os
 import random
+import resource
 import subprocess
 import sys
 import tempfile
@@ -20,15 +21,14 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
-from native import draw
+import common
 
-ROOT = Path(__file__).resolve().parents[1]
-MODELS = ("resnet18", "encoder", "gpt2")
-LOWERED = ("mlp_planned", "resnet18_legalized", "encoder_legalized", "encoder_fused")
+MODELS = ("resnet", "encoder", "gpt2")
+LOWERED = ("mlp_planned", "resnet_legalized", "encoder_legalized", "encoder_fused")
 PASSES = ("CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeElimination", "LegalizeOps")
 FIRST_FUNCTION = """
-from {script} import relax as R
-from {ir} import assert_structural_equal
+from {system}.script import relax as R
+from {system}.ir import assert_structural_equal
 
 @R.function
 def twice(x: R.Tensor([4, 5], "float32")):
@@ -36,6 +36,12 @@ def twice(x: R.Tensor([4, 5], "float32")):
 
 assert_structural_equal(twice, twice.with_attr("global_symbol", "twice"))
 """
+
+
+def cpu_time():
+    """Of this process, and of its children that have ended."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def build_chain(relax, length):
@@ -66,7 +72,7 @@ def build_chain(relax, length):
     return builder.get()
 
 
-def measure(system, corpus, length):
+def measure(system, scripts, length, clock):
     if system == "rx":
         import rx.compat
 
@@ -78,9 +84,9 @@ def measure(system, corpus, length):
     times = {}
 
     def timed(job, function, *args):
-        start = time.perf_counter()
+        start = clock()
         result = function(*args)
-        times[job] = time.perf_counter() - start
+        times[job] = clock() - start
         return result
 
     def prepare(module):
@@ -101,61 +107,68 @@ def measure(system, corpus, length):
         tvm.ir.assert_structural_equal(from_source(small.script()), small)
 
     texts = {"chain": timed("emit: chain", build_chain, relax, length).script()}
-    texts |= {name: (corpus / f"{name}.py").read_text() for name in MODELS + LOWERED}
+    texts |= {script.stem: script.read_text() for script in scripts}
+    lowered = {name for name, text in texts.items() if "R.call_tir" in text or "R.vm." in text}
     for name, text in texts.items():
         module = timed(f"parse: {name}", from_source, text)
         twin = from_source(text)
         timed(f"print: {name}", module.script)
         timed(f"compare: {name}", tvm.ir.assert_structural_equal, module, twin)
-        for transform in () if name in LOWERED else PASSES:
+        for transform in () if name in lowered else PASSES:
             timed(f"{transform}: {name}", getattr(relax.transform, transform)(), module)
-    for name in MODELS:
-        record = json.loads((corpus / f"{name}.json").read_text())
-        args = [tvm.runtime.tensor(draw(seed, arg)) for seed, arg in enumerate(record["args"])]
+    for script in (script for script in scripts if script.stem not in lowered):
+        name, args = script.stem, list(map(tvm.runtime.tensor, common.arguments(script)))
         main = timed(f"text to result: {name}", first_result, texts[name], args)
         main(*args)
         timed(f"later run: {name}", main, *args)
     return times
 
 
-def fresh_process(python, script, ir):
+def fresh_process(python, system, clock):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "first.py")
-        path.write_text(FIRST_FUNCTION.format(script=script, ir=ir))
-        start = time.perf_counter()
+        path.write_text(FIRST_FUNCTION.format(system=system))
+        start = clock()
         subprocess.run([python, path], check=True)
-        return time.perf_counter() - start
+        return clock() - start
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tvm", help="a Python that has TVM 0.25")
-    parser.add_argument("--corpus", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=8)
-    parser.add_argument("--chain", type=int, default=10_000, help="bindings in the built chain")
-    parser.add_argument("--only", choices=["rx", "tvm"], help="measure one system, as JSON")
-    options = parser.parse_args()
-    os.environ["PYTHONPATH"] = str(ROOT)
-    sys.path.insert(0, str(ROOT))
-    if options.only:
-        print(json.dumps(measure(options.only, options.corpus, options.chain)))
-        return
-    if not options.tvm:
-        parser.error("--tvm is required")
-    compileall.compile_dir(ROOT / "rx", quiet=1)  # As installing it would.
+def compare(options, scripts, clock):
+    os.environ["PYTHONPATH"] = str(common.ROOT)
+    compileall.compile_dir(common.ROOT / "rx", quiet=1)  # As installing it would.
     pythons = {"rx": sys.executable, "tvm": options.tvm}
     times = {system: defaultdict(list) for system in pythons}
     for _ in range(options.rounds):
         for system, python in pythons.items():
-            starts = [fresh_process(python, f"{system}.script", f"{system}.ir") for _ in range(3)]
-            flags = [f"--only={system}", f"--corpus={options.corpus}", f"--chain={options.chain}"]
-            output = subprocess.check_output([python, __file__, *flags], stderr=subprocess.DEVNULL)
+            starts = [fresh_process(python, system, clock) for _ in range(3)]
+            command = [python, __file__, *sys.argv[1:], "--measure", system, *scripts]
+            output = subprocess.check_output(command, stderr=subprocess.DEVNULL)
             for job, seconds in {"fresh process": min(starts), **json.loads(output)}.items():
                 times[system][job].append(seconds)
     print(f"{'job':36}{'rx (ms)':>10}{'TVM (ms)':>10}{'times faster':>14}")
     for job in sorted(times["rx"], key=lambda job: job.partition(":")[0].lower()):
         ours, theirs = (geometric_mean(times[system][job]) for system in pythons)
         print(f"{job:36}{ours * 1e3:10.1f}{theirs * 1e3:10.1f}{theirs / ours:14.1f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "--tvm", required=True, type=common.python_with_tvm, help="a Python that has TVM 0.25"
+    )
+    common.add_corpus_option(parser)
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--chain", type=int, default=10_000, help="bindings in the built chain")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
+    parser.add_argument("--measure", nargs="+", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    clock = cpu_time if options.cpu_time else time.perf_counter
+    if options.measure is None:
+        with common.models(options.corpus, MODELS + LOWERED, "tvm-0.25") as scripts:
+            compare(options, scripts, clock)
+    else:
+        system, *scripts = options.measure
+        print(json.dumps(measure(system, list(map(Path, scripts)), options.chain, clock)))
 
 
 if __name__ == "__main__":

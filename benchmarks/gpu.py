@@ -7,6 +7,7 @@ import sys
 import time
 from importlib.util import find_spec
 
+import common  # noqa: F401
 import numpy as np
 
 import rx

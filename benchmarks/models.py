@@ -16,6 +16,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+import common
 import numpy as np
 
 import rx
@@ -47,6 +48,7 @@ def peak_bytes(route, path, inputs):
 
 
 def compare(options):
+    common.require("onnx", "onnxruntime", "torch", "transformers")
     # Imported here, so that the processes that measure memory go without them.
     import onnxruntime
     import torch

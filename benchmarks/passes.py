@@ -1,6 +1,6 @@
 """What fusion and memory planning gain: `rx.build` with neither, with each, and with both.
 
-    python benchmarks/passes.py --corpus DIR
+    python benchmarks/passes.py
 
 The four builds of a model take turns in one process, and a time is the median over the rounds.
 Peak memory is the most that the tensors of a call hold at once, apart from its arguments.
@@ -8,20 +8,18 @@ Each figure is a gain over the build with neither pass, so more than 1 is better
 """
 
 import argparse
-import json
 import statistics
 import time
 import tracemalloc
 from functools import partial
-from pathlib import Path
 
+import common
 import numpy as np
-from native import draw
 
 import rx
 from rx.script import R, from_source
 
-MODELS = ("resnet18", "encoder", "gpt2")
+MODELS = ("resnet", "encoder", "gpt2")
 PLANNING = [rx.transform.CallTIRRewrite(), rx.transform.StaticPlanBlockMemory()]
 # The passes to leave out of the default pipeline, and those to add.
 VARIANTS = {
@@ -44,12 +42,11 @@ def gated_norm(x: R.Tensor((2048, 1024), "float32"), gate: R.Tensor((2048, 1024)
 
 
 def workloads(corpus):
-    for name in MODELS:
-        record = json.loads((corpus / f"{name}.json").read_text())
-        args = [draw(seed, arg) for seed, arg in enumerate(record["args"])]
-        module = from_source((corpus / f"{name}.py").read_text())
-        module["main"] = module["main"].without_attr("tir_var_upper_bound")  # Plan the real sizes.
-        yield name, module, args
+    with common.models(corpus, MODELS) as scripts:
+        for script in scripts:
+            module = from_source(script.read_text())
+            module["main"] = module["main"].without_attr("tir_var_upper_bound")  # Plan real sizes.
+            yield script.stem, module, common.arguments(script)
     args = np.random.default_rng(0).uniform(-1, 1, (2, 2048, 1024)).astype("float32")
     yield "gated_norm", rx.IRModule({"main": gated_norm.without_attr("global_symbol")}), args
 
@@ -89,7 +86,7 @@ def measure(module, args, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--corpus", required=True, type=Path, help="holds NAME.py and NAME.json")
+    common.add_corpus_option(parser)
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
     print("| Model | Measure | Neither | Fusion | Planning | Both |")

@@ -14,14 +14,11 @@ import resource
 import statistics
 import sys
 import time
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
+import common  # noqa: F401
+from support import large
 
-from support import large  # noqa: E402
-
-import rx  # noqa: E402
+import rx
 
 SIZES = {"chain": 100_000, "deep": 10_000, "shared": 10_000, "wide": 10_000, "functions": 5_000}
 MOST_GROWTH, MOST_TO_PARSE = 12, 1000  # Times; MB.

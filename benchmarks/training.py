@@ -9,6 +9,10 @@ import argparse
 import statistics
 import time
 
+import common
+
+common.require("torch")
+
 import torch
 
 import rx

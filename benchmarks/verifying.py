@@ -1,14 +1,12 @@
 """What the verifying mode costs for one pass, against a plain run of the model.
 
-python benchmarks/verifying.py --corpus DIR
+python benchmarks/verifying.py
 """
 
 import argparse
-import json
 import time
-from pathlib import Path
 
-from native import draw
+import common
 
 import rx
 
@@ -19,20 +17,18 @@ def seconds(job):
     return time.perf_counter() - start
 
 
-def costs(corpus, name):
-    module = rx.script.from_source((corpus / f"{name}.py").read_text())
-    record = json.loads((corpus / f"{name}.json").read_text())
-    args = [draw(seed, arg) for seed, arg in enumerate(record["args"])]
+def costs(script):
+    module, args = rx.script.from_source(script.read_text()), common.arguments(script)
     run = min(seconds(lambda: rx.run(module, *args)) for _ in range(3))
     for step in (rx.transform.CanonicalizeBindings(), rx.transform.LegalizeOps()):
         with rx.transform.verifying():
             cost = seconds(lambda step=step: step(module))
-        yield f"{name:10}{step.info.name:22}{cost:6.1f} s{cost / run:7.0f} runs"
+        yield f"{script.stem:10}{step.info.name:22}{cost:6.1f} s{cost / run:7.0f} runs"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--corpus", type=Path, required=True)
-    corpus = parser.parse_args().corpus
-    for name in ("resnet18", "encoder", "gpt2"):
-        print(*costs(corpus, name), sep="\n")
+    common.add_corpus_option(parser)
+    with common.models(parser.parse_args().corpus, ("resnet", "encoder", "gpt2")) as scripts:
+        for script in scripts:
+            print(*costs(script), sep="\n")

@@ -93,7 +93,7 @@ def test_without_llvmlite(monkeypatch, compiled):
 
 
 @pytest.mark.parametrize(
-    "name", ["mlp_planned", "resnet18_legalized", "encoder_legalized", "encoder_fused"]
+    "name", ["mlp_planned", "resnet_legalized", "encoder_legalized", "encoder_fused"]
 )
 def test_lowered_models(name):
     module, args = from_source(corpus.source(name)), corpus.arguments(name)

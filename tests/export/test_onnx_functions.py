@@ -94,7 +94,7 @@ def test_kernels_are_refused_with_a_remedy():
         rx.export.to_onnx(rx.transform.LegalizeOps()(Branching))
 
 
-@pytest.mark.parametrize("name", ["encoder", "encoder_v027", "gpt2", "resnet18", "resnet18_v027"])
+@pytest.mark.parametrize("name", ["encoder", "gpt2", "resnet"])
 def test_corpus(name):
     mod = rx.script.from_source(corpus.source(name))
     corpus.assert_reference_outputs(name, run_exported(mod, *corpus.arguments(name)))

@@ -16,7 +16,7 @@ from support.tvm_peer import VARIABLES, Peer
 import rx
 from rx.script import from_source
 
-MODELS = "encoder encoder_v027 gpt2 resnet18 resnet18_v027 encoder_fused mlp_planned".split()
+MODELS = "encoder gpt2 resnet encoder_fused mlp_planned".split()
 # One for each way of writing around what TVM lacks or computes otherwise.
 STATIC = """
     basics-assert_op-0 basics-to_vdevice-0 elementwise-logical_xor-1

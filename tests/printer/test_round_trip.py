@@ -38,7 +38,7 @@ def returning(value, params=(), **attrs):
 
 @pytest.mark.parametrize(
     "name",
-    "encoder_fused encoder_v027 gpt2 mlp_planned resnet18_legalized".split(),
+    "encoder_fused encoder_v027 gpt2 mlp_planned resnet_legalized".split(),
 )
 def test_corpus(name):
     assert_round_trips(from_source(corpus.source(name)))

@@ -388,7 +388,7 @@ def test_deep_expression(run):
     assert out.tolist() == [0, 1501, 3002, 4503]
 
 
-@pytest.mark.parametrize("name", ["mlp_planned", "resnet18_legalized", "encoder_fused"])
+@pytest.mark.parametrize("name", ["mlp_planned", "resnet_legalized", "encoder_fused"])
 def test_lowered_models_on_numpy(name):
     result = rx.run(from_source(corpus.source(name)), *corpus.arguments(name))
     corpus.assert_reference_outputs(name, result)

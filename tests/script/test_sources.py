@@ -104,7 +104,7 @@ def test_parsing_and_comparing_do_not_import_numpy():
     assert python("-c", check + "; print('numpy' in sys.modules)").stdout == "False\n"
 
 
-@pytest.mark.parametrize("name", ["resnet18", "encoder", "gpt2", "resnet18_v027", "encoder_v027"])
+@pytest.mark.parametrize("name", ["resnet", "encoder", "gpt2", "resnet_v025", "encoder_v027"])
 def test_real_models_parse_round_trip_and_run(name):
     module = rx.script.from_source(corpus.source(name))
     assert rx.analysis.well_formed(module)

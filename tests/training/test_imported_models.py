@@ -25,8 +25,9 @@ def imported(model, *args, keep=True):
     return rx.frontend.torch.from_exported_program(program, keep_params_as_input=keep)
 
 
-def test_a_transformer_has_pytorchs_loss_curve():
-    bench = run_path(str(Path(__file__).parents[2] / "benchmarks" / "training.py"))
+def test_a_transformer_has_pytorchs_loss_curve(monkeypatch):
+    monkeypatch.syspath_prepend(folder := Path(__file__).parents[2] / "benchmarks")
+    bench = run_path(str(folder / "training.py"))
     model, data = bench["Transformer"](16, 6, 16, 2), list(bench["batches"](16, 6, 4))
     ours = bench["rx_step"](model, 1e-2, data[0][0], legalize=False)
     theirs = bench["pytorch_step"](model, 1e-2)

@@ -16,10 +16,7 @@ import rx
 from rx import transform
 from rx.script import from_source
 
-CORPUS = """
-    encoder encoder_fused encoder_legalized encoder_v027 gpt2 mlp_planned
-    resnet18 resnet18_legalized resnet18_v027
-""".split()
+CORPUS = "encoder encoder_fused gpt2 mlp_planned resnet resnet_legalized".split()
 
 
 def outcome(run, args, capsys):

@@ -87,10 +87,19 @@ def test_kernel_kinds(compute, kind):
     assert [mod[name].attrs["op_pattern"] for name in callees(mod["main"])] == [kind]
 
 
-def test_the_encoder_is_fused_exactly_as_tvm_fuses_it():
-    mod = from_source(corpus.source("encoder_legalized"))
-    mod = FuseTIR()(FuseOps()(AnnotateTIROpPattern()(mod)))
-    rx.assert_structural_equal(mod, from_source(corpus.source("encoder_fused")))
+def test_an_encoder_is_fused_into_the_kernels_that_tvm_makes_of_it():
+    """The names are from TVM 0.25's passes on the same legalized module."""
+    embedding = "arange take take1 add layer_norm fused_cast_expand_dims_where"
+    layer = """
+        transpose fused_matmul_add1 transpose fused_matmul_add1 transpose fused_matmul_add1
+        fused_reshape_transpose1 fused_reshape_transpose1_transpose2 fused_reshape_transpose1
+        fused_matmul1_multiply_add2 softmax matmul2 fused_transpose3_reshape1 transpose
+        fused_matmul_add1_add3 layer_norm transpose4 fused_matmul3_add4_gelu transpose5
+        fused_matmul4_add1_add3 layer_norm
+    """
+    pooler = "mean transpose fused_matmul5_add5_tir_tanh"
+    mod = FuseTIR()(FuseOps()(AnnotateTIROpPattern()(corpus.module("encoder_legalized"))))
+    assert callees(mod["main"]) == (embedding + 2 * layer + pooler).split()
 
 
 def test_an_epilogue_joins_its_matmul_and_no_other():

@@ -59,7 +59,7 @@ def test_every_reader_gets_the_right_elements(reader):
 
 @pytest.mark.parametrize("step", [NHWC, PACKED, transform.ToMixedPrecision()], ids=str)
 def test_a_real_model_keeps_its_outputs(step):
-    module, args = from_source(corpus.source("resnet18")), corpus.arguments("resnet18")
+    module, args = from_source(corpus.source("resnet")), corpus.arguments("resnet")
     after = step(module)
     assert not rx.structural_equal(after, module)
     (actual, *_), (expected, *_) = leaves(rx.run(after, *args)), leaves(rx.run(module, *args))

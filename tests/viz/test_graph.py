@@ -136,8 +136,8 @@ def test_control_characters_are_spelled_out(graphviz):
 
 
 def test_resnet(graphviz):
-    nodes, _, _ = layout(rx.viz.graph(from_source(corpus.source("resnet18")), fold=False))
-    assert sum(title.endswith("nn.conv2d") for title in nodes) == 20
+    nodes, _, _ = layout(rx.viz.graph(from_source(corpus.source("resnet")), fold=False))
+    assert sum(title.endswith("nn.conv2d") for title in nodes) == 6
 
 
 @pytest.mark.parametrize(
