@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 import pytest
 from support import corpus
-from support.layouts import (
+from support.operator_layouts import (
     ABS,
     ALTER,
     FUZZED,
