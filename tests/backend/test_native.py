@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support import corpus
 from support.kernels import kernel, on_both, run_native
+from support.sweep import sliced
 
 import rx
 from rx.backend import _llvm
@@ -93,7 +94,7 @@ def test_without_llvmlite(monkeypatch, compiled):
 
 
 @pytest.mark.parametrize(
-    "name", ["mlp_planned", "resnet_legalized", "encoder_legalized", "encoder_fused"]
+    "name", sliced(["mlp_planned", "encoder_fused", "resnet_legalized", "encoder_legalized"], 2)
 )
 def test_lowered_models(name):
     module, args = from_source(corpus.source(name)), corpus.arguments(name)
