@@ -24,7 +24,7 @@ EXAMPLES = {
     for page in [ROOT / "README.md", *MANUAL]
 }
 TEXTS = [*sorted(ROOT.glob("*.md")), *MANUAL, *sorted(ROOT.glob("tutorials/*.[im][pd]*"))]
-API = re.findall(r"^ +(rx[\w.]*)$", (ROOT / "docs/site/api.rst").read_text("utf-8"), re.M)
+SITE = runpy.run_path(str(ROOT / "docs/site/conf.py"))
 
 each_text = pytest.mark.parametrize("path", TEXTS, ids=lambda path: str(path.relative_to(ROOT)))
 
@@ -108,7 +108,7 @@ def defined_in(text):
 def known_names():
     """What rx defines, what its packages offer, and what `rx.compat` offers under another name."""
     defined = defined_in("".join(path.read_text("utf-8") for path in ROOT.glob("rx/**/*.py")))
-    offered = {name for module in [*API, "builtins"] for name in dir(import_module(module))}
+    offered = {name for module in [*SITE["API"], "builtins"] for name in dir(import_module(module))}
     return defined | offered | {*re.findall(r"(\w+)=", str(MODULES))}
 
 
@@ -124,12 +124,11 @@ def test_names_and_passes_exist(path):
 
 
 def test_the_site_leads_to_every_page():
-    groups = runpy.run_path(str(ROOT / "docs/site/conf.py"))["NAVIGATION"]
-    listed = [name for names in groups.values() for name in names.split() if "/" not in name]
+    listed = [name for name in " ".join(SITE["NAVIGATION"].values()).split() if "/" not in name]
     assert sorted(listed) == sorted(page.stem for page in MANUAL), "edit docs/site/conf.py"
 
 
 def test_the_api_reference_has_every_package():
     packages = (getattr(rx, name) for name in dir(rx))
-    listed = [import_module(name) for name in API]
+    listed = [import_module(name) for name in SITE["API"]]
     assert [package for package in packages if ismodule(package) and package not in listed] == []
