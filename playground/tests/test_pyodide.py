@@ -17,17 +17,15 @@ from build import HERE, ROOT, download_wheels
 from op.sweep import elementwise, layers, movement, reductions
 from op.sweep.values import Values
 from serving import serving
-from test_tutorials import solved, tagged
+from test_tutorials import COURSE, course_table, solved, tagged
 
 import rx
 
 PROGRAMS = Path(__file__).parent / "wasm"
-NATIVE = ("import torch", "import llama", "time_evaluator", "opencl")
 NOTEBOOKS = {
-    path.stem: notebook
-    for path in sorted((ROOT / "tutorials").glob("*.ipynb"))
-    for notebook in [nbformat.read(path, 4)]
-    if not any(word in cell.source for cell in notebook.cells for word in NATIVE)
+    path.stem: nbformat.read(path, 4)
+    for path, row in zip(COURSE, course_table(), strict=True)
+    if row["In a browser"] == "Yes"
 }
 DTYPES = ("bool", "int8", "int32", "int64", "uint32", "uint64", "float16", "float32")
 
