@@ -38,9 +38,9 @@ def in_place_of(spelling: str) -> str:
 class FormerAttribute:
     """An attribute that does not exist, and says what does. `__getattr__` would slow all others."""
 
-    def __set_name__(self, _owner: type, name: str) -> None:
+    def __set_name__(self, _: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, _node: object, owner: type) -> NoReturn:
+    def __get__(self, _: object, owner: type) -> NoReturn:
         message = f"this {owner.__name__} has no attribute `{self._name}`"
         raise UnknownNameError(message, in_place_of(self._name))
