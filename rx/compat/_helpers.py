@@ -39,6 +39,11 @@ def enabled(target: str) -> bool:
     return kind in DEVICE_TYPES and device(kind).exist
 
 
+def cuda_target(*, arch: str | None = None, options: str = "") -> Target:
+    """The target "cuda", with options as they are written after its name."""
+    return Target(f"cuda {options} {f'-arch={arch}' if arch else ''}")
+
+
 def list_tags() -> dict[str, Target]:
     return {tag: Target(tag) for tag in TAGS}
 

@@ -6,11 +6,13 @@ from typing import Any
 
 from rx import backend
 from rx.backend import Executable
-from rx.ir import IRModule
+from rx.ir import IRModule, Target
 from rx.tir import PrimFunc
 
 
-def build(mod: Any, *args: Any, **options: Any) -> Executable:
+def build(
+    mod: Any, target: Any = None, *args: Any, target_host: Any = None, **options: Any
+) -> Executable:
     """`rx.build`, but a module of nothing but kernels runs on a CPU as it is written.
 
     Programs for TVM time such a build as the baseline that their schedules improve on.
@@ -20,4 +22,6 @@ def build(mod: Any, *args: Any, **options: Any) -> Executable:
     if functions and all(isinstance(function, PrimFunc) for function in functions.values()):
         marked = {name: f.with_attr("tirx.is_scheduled", True) for name, f in functions.items()}
         mod = IRModule(marked, module.attrs, module.global_infos)
-    return backend.build(mod, *args, **options)
+    if target_host is not None:
+        target = Target(target or Target.current() or target_host, target_host)
+    return backend.build(mod, target, *args, **options)

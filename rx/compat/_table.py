@@ -21,7 +21,7 @@ _REGISTRY = "rx.ir: register_func register_global_func get_global_func remove_gl
 _OBJECTS = "rx.ir: Object=Node DataType dtype=DataType Device device cpu"
 _CODES = "rx.compat._codes: DataTypeCode DLDeviceType"
 _CONTAINERS = "builtins: Array=tuple Map=dict String=str"
-_DEVICES = "rx.compat._helpers: cuda gpu=cuda metal opencl rocm vulkan webgpu"
+_DEVICES = "rx.compat._helpers: cuda gpu=cuda metal opencl cl=opencl rocm vulkan webgpu"
 _CONVERT = "rx.compat._helpers: convert"
 _PATHS = "rx.ir: AccessPath ObjectPath=AccessPath"
 # What TVM's modules import for their own use, and its users then import from them.
@@ -65,7 +65,9 @@ _add("tvm", "base _ffi _ffi.base", _ERRORS, _REGISTRY)
 _add("tvm", "error", _ERRORS, "rx.ir: OpNotImplemented=UnsupportedError Op*=Error")
 _add("tvm", "arith arith.analyzer sym", "rx.arith")
 _add("tvm", "driver", _BUILD)
-_add("tvm", "target target.target", "rx.ir: Target", "rx.compat._helpers: list_tags")
+_add(
+    "tvm", "target target.target", "rx.ir: Target", "rx.compat._helpers: list_tags cuda=cuda_target"
+)
 _add("tvm", "te te.operation te.tensor", "rx.te")
 _add("tvm", "topi topi.utils", "rx.topi")
 _add("tvm", "testing testing.utils", "rx.compat._testing", "rx.compat._features")

@@ -61,6 +61,11 @@ def test_a_product_fetches_its_tiles_together_in_vectors(tvm, sch):
         tvm.build(sch.mod, target="metal")
 
 
+def test_older_names_of_targets_and_devices(tvm, sch):
+    built = tvm.build(sch.mod, tvm.target.cuda(arch="sm_80"), target_host="llvm")
+    assert (built.target.arch, built.target.host.kind, tvm.cl(1)) == ("sm_80", "llvm", rx.opencl(1))
+
+
 @pytest.mark.skipif(not shutil.which("clang"), reason="there is no clang")
 def test_tiles_in_an_accelerators_scopes_go_to_a_c_function(tvm, sch):
     from tvm.contrib import clang
