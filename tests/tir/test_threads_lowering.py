@@ -475,3 +475,17 @@ def test_a_block_moves_into_a_loop_whose_length_varies():
     sch.compute_at("doubled", sch.get_loops("B")[0])
     rx.run(sch.mod, np.int32([1, 2, 3, 4]), result := np.zeros((4, 4), "int32"))
     assert result[0].tolist() == [2, 4, 6, 0] and not result[1:].any()
+
+
+def test_the_threads_of_no_blocks_are_counted_without_dividing_by_zero():
+    x = rx.te.placeholder((rx.te.var("m"), rx.te.var("n")), name="x")
+    doubled = rx.te.compute(x.shape, lambda i, j: x[i, j] * 2, name="doubled")
+    y = rx.te.compute(x.shape, lambda i, j: doubled[i, j] + 1, name="y")
+    sch = rx.tir.Schedule(rx.te.create_prim_func([x, y]))
+    blocks, _ = sch.split(sch.fuse(*sch.get_loops("y")), [None, 4])
+    sch.bind(blocks, "blockIdx.x")
+    sch.compute_at("doubled", blocks)
+    sch.bind(sch.get_loops("doubled")[1], "threadIdx.x")
+    for n in (0, 3):
+        rx.run(sch.mod, np.ones((3, n), "float32"), result := np.zeros((3, n), "float32"))
+        assert result.tolist() == [[3] * n] * 3

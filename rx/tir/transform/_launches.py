@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from rx.arith import builders, normal_form, substitute, to_expr, variables_in
-from rx.arith.nodes import LT, And, IntImm, PrimExpr, Var
+from rx.arith.nodes import LT, And, FloorDiv, IntImm, PrimExpr, Var
 from rx.ir import UnsupportedError, post_order, rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
@@ -151,7 +151,7 @@ class _Unifier:
                 "launch the greatest number, and let an `if` stop those that have no work",
                 loop.span,
             )
-        return to_expr(ends[1], loop.extent.dtype)
+        return rewrite(to_expr(ends[1], loop.extent.dtype), _dividing_safely)  # type: ignore[no-any-return]
 
     def _statement(self, stmt: Any, inside: Mapping[str, For], busy: list[LT]) -> Stmt:
         """`inside` has the loops around a statement, and `busy` tells the threads that run it."""
@@ -198,6 +198,13 @@ class _Unifier:
             if tag not in inside and tag.startswith(sharers)
             if not (isinstance(loop.extent, IntImm) and loop.extent.value == 1)
         ]
+
+
+def _dividing_safely(_: Any, node: Any) -> Any:
+    """The host counts the threads of a loop even if a size of 0 keeps them all from reaching it."""
+    if not isinstance(node, FloorDiv) or isinstance(node.b, IntImm):
+        return node
+    return node._replace(b=node.b + builders.cast(node.dtype, builders.equal(node.b, 0)))
 
 
 def _all_of(tests: Sequence[PrimExpr]) -> PrimExpr:

@@ -82,6 +82,7 @@ def _bytes_of(buffer: Buffer) -> int:
         raise UnsupportedError(
             f"the size of `{buffer.name}` must be constant, since it is in "
             f"{buffer.storage_scope} memory",
-            span=buffer.span,
+            "split symbolic loops by a constant: then cache one part, or reduce across its threads",
+            buffer.span,
         )
     return size * buffer.dtype.itemsize
