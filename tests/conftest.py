@@ -1,4 +1,11 @@
+import gc
+
 import pytest
+
+
+def pytest_collection_finish():
+    """What is collected lasts to the end, so spare every later scan of the heap from it."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

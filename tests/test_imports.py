@@ -16,8 +16,8 @@ from rx import _late, _lazy
 from rx.script import R
 
 ROOT = Path(rx.__file__).parent
-SOURCES = {
-    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts): ast.parse(path.read_bytes())
+PATHS = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts): path
     for path in ROOT.rglob("*.py")
 }
 LARGEST_CIRCLE = 6
@@ -39,13 +39,11 @@ def package_of(module):
     return module.split(".")[:2]
 
 
-def nodes(kind):
-    return [
-        (m, node)
-        for m, tree in SOURCES.items()
-        for node in ast.walk(tree)
-        if isinstance(node, kind)
-    ]
+def nodes(kind, hint):
+    """Of the files in which the pattern `hint` occurs, since parsing them all is slow."""
+    for module, path in PATHS.items():
+        if re.search(hint, text := path.read_text("utf-8")):
+            yield from ((module, n) for n in ast.walk(ast.parse(text)) if isinstance(n, kind))
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +70,7 @@ def test_a_package_is_reached_only_through_its_interface(graph):
 
 
 def test_what_a_facade_lists_exists_and_only_the_public_part_shows():
-    for name in SOURCES:
+    for name in PATHS:
         if name.endswith("__init__") and "frontend." not in name:
             import_module(name.removesuffix(".__init__"))
     for found in list(_lazy._FACADES.values()):
@@ -89,11 +87,13 @@ def test_a_first_function_loads_neither_numpy_nor_the_passes(tmp_path):
         text=True,
         env={**os.environ, "PYTHONPATH": str(ROOT.parent)},
     )
-    assert {"numpy", "rx.transform", "rx.runtime", "rx.op._search"}.isdisjoint(output.split())
+    assert {"json", "numpy", "rx.transform", "rx.runtime", "rx.op._search"}.isdisjoint(
+        output.split()
+    )
 
 
 def test_no_import_of_rx_hides_from_the_graph():
-    for module, call in nodes(ast.Call):
+    for module, call in nodes(ast.Call, "import_module|__import__"):
         if (
             ast.unparse(call.func).endswith(("import_module", "__import__"))
             and module not in LOADERS
@@ -110,6 +110,6 @@ def test_all_of_the_seam_is_used_and_resolves():
 
 def test_only_core_touches_what_is_private_to_the_builder():
     private = {name for name in dir(rx.BlockBuilder()) if re.match("_[a-z]", name)}
-    for module, node in nodes(ast.Attribute):
+    for module, node in nodes(ast.Attribute, r"(builder_?|bb)[\s)]*\._"):
         if node.attr in private and package_of(module) != ["rx", "core"]:
             assert not re.search(r"(builder_?|bb)$", ast.unparse(node.value)), (module, node.lineno)

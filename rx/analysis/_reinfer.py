@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from rx import arith
 from rx.analysis._variables import named_functions
-from rx.arith import Condition, as_claim
+from rx.arith import Condition
 from rx.core import (
     BaseCheckResult,
     Binding,
@@ -44,7 +45,7 @@ class Reinference:
     def _function(self, func: Function) -> Steps[None]:
         self._scope.enter(func.params)
         # Listed, but not assumed: no shape may rest on what `without_attr` can take away.
-        for claim in (as_claim(bound.condition) for bound in bounds_of(func)):
+        for claim in (arith.as_claim(bound.condition) for bound in bounds_of(func)):
             if isinstance(claim, Condition) and not self._scope.facts.proves(claim):
                 self._scope.requirements.append(Requirement(claim, func.span))
         yield self._sequence(func.body)

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from functools import partialmethod
 from typing import Any
 
+from rx import ir
 from rx._late import late
 from rx.arith.nodes import Var as ScalarVar
 from rx.core._convert import convert_to_expr
@@ -36,7 +37,6 @@ from rx.ir import (
     rewrite,
     set_field,
     structural_equal,
-    structural_hash,
 )
 
 __all__ = ["BlockBuilder"]
@@ -271,7 +271,7 @@ class BlockBuilder(Normalizer):
 
 def _quick_hash(function: BaseFunc) -> int:
     symbol = function.attrs.get("global_symbol")
-    return hash(symbol) if symbol else structural_hash(function)
+    return hash(symbol) if symbol else ir.structural_hash(function)
 
 
 def _as_params(params: Var | Sequence[Var] | None) -> list[Var] | None:

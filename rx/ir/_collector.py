@@ -1,31 +1,47 @@
-"""Sparing Python's cycle collector from scanning a large syntax tree again and again."""
+"""Sparing Python's cycle collector from scanning what lasts again and again."""
 
 from __future__ import annotations
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 _SHORTEST_TEXT = 10_000  # Characters. A shorter one is gone before it would be scanned again.
 _YOUNG_SCANS = 500  # Between two scans of older objects, where Python's default is 10.
+_LOADED_OBJECTS = 100_000  # Between two scans of new objects. Loading the parser makes fewer.
 
 
-@contextmanager
-def fewer_rescans(text: str) -> Iterator[None]:
+def fewer_rescans(text: str) -> AbstractContextManager[None]:
     """While a long text is read, scan old objects less often, and new ones as often as ever.
 
     The tree lives just long enough to count as old, and so sets off scans of the whole heap,
-    which would double the time. A setting that the user's code makes meanwhile stays.
+    which would double the time.
     """
-    young, usual, old = gc.get_threshold()
+    return nullcontext() if len(text) < _SHORTEST_TEXT else _raised(1, _YOUNG_SCANS)
+
+
+def one_scan() -> AbstractContextManager[None]:
+    """Scan what an import makes once, at its end. Hardly any of it is garbage."""
+    return _raised(0, _LOADED_OBJECTS)
+
+
+@contextmanager
+def _raised(generation: int, threshold: int) -> Iterator[None]:
+    """A setting that the user's code makes meanwhile stays."""
+
+    def change(old: int, new: int) -> None:
+        thresholds = list(gc.get_threshold())
+        if thresholds[generation] == old:
+            thresholds[generation] = new
+            gc.set_threshold(*thresholds)
+
     # A thread that finds the threshold raised leaves it to the thread that raised it.
-    if len(text) < _SHORTEST_TEXT or usual >= _YOUNG_SCANS:
+    usual = gc.get_threshold()[generation]
+    if not 0 < usual < threshold:
         yield
         return
-    gc.set_threshold(young, _YOUNG_SCANS, old)
+    change(usual, threshold)
     try:
         yield
     finally:
-        young, middle, old = gc.get_threshold()
-        if middle == _YOUNG_SCANS:
-            gc.set_threshold(young, usual, old)
+        change(threshold, usual)

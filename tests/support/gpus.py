@@ -1,15 +1,12 @@
 """The GPUs that tests run on, and running a kernel on one."""
 
-import os
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from support.sweep import SWEEP
 
 import rx
-
-SWEEP = bool(os.environ.get("RX_SWEEP"))
-in_sweep = pytest.mark.skipif(not SWEEP, reason="set RX_SWEEP=1")
 
 
 def device_for(kind):

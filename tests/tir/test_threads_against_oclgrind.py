@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.faulty_threads import CASES, INPUT, kernel_for
-from support.gpus import in_sweep
+from support.sweep import in_sweep
 from support.threads import fault_in
 
 REPORTS = {"data race": "race", "divergence": "barrier", "Uninitialized": "unwritten"}

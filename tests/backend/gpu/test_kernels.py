@@ -7,9 +7,10 @@ from itertools import pairwise, product
 
 import numpy as np
 import pytest
-from support.gpus import SWEEP, build, call, in_sweep
+from support.gpus import build, call
 from support.kernels import kernel
 from support.random_kernels import SHAPES, Program
+from support.sweep import SWEEP, in_sweep
 
 import rx
 from rx import tir

@@ -5,7 +5,8 @@ import warnings
 import numpy as np
 import pytest
 from support import corpus
-from support.gpus import build, in_sweep
+from support.gpus import build
+from support.sweep import in_sweep
 
 import rx
 from rx.runtime import empty, tensor

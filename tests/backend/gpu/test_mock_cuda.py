@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.gpus import in_sweep
+from support.sweep import in_sweep
 
 import rx
 

@@ -4,7 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from support.gpus import SWEEP, build, call, in_sweep
+from support.gpus import build, call
+from support.sweep import SWEEP, in_sweep
 
 import rx
 from rx import te

@@ -4,7 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from support.gpus import SWEEP, build, call
+from support.gpus import build, call
+from support.sweep import SWEEP
 
 import rx
 from rx import tir
