@@ -34,6 +34,7 @@ root_doc = "README"
 include_patterns = ["*.md", "docs/*.md", "docs/site/api**", "tutorials/*.md"]
 exclude_patterns = [".*", "**/node_modules", "dist"]
 myst_heading_anchors = 4
+smartquotes = False
 
 autodoc_typehints = "none"
 toc_object_entries = False  # Or each page would copy thousands of them to make its sidebar.
@@ -75,11 +76,11 @@ def _is_elsewhere(app, kind, name, member, skip, options):
 
 def _translate(app, kind, name, member, options, lines):
     """Docstrings are plain text with `code` and "argument: meaning"; Sphinx reads reST."""
-    parts = "\n".join(lines).split("`")
+    argument = r"(?<=\n)([a-z]\w*(?:, \w+)*): (.*(?:\n +.+)*)"
+    parts = re.sub(argument, r"\n`\1`\n    \2\n", "\n".join(lines)).split("`")
     parts[::2] = [re.sub(r"[*|_\\]", r"\\\g<0>", words) for words in parts[::2]]
     parts[1::2] = [rf"\ ``{code}``\ " for code in parts[1::2]]
-    argument = r"(?<=\n)[a-z][\w\\]*(, [\w\\]+)*: .*(\n +.+)*"
-    lines[:] = re.sub(argument, r"\n:\g<0>\n", "".join(parts)).split("\n")
+    lines[:] = "".join(parts).split("\n")
 
 
 def setup(app):
