@@ -9,7 +9,7 @@ import rx
 
 # The sidebar. The README comes first, and the other pages are named from `docs/`.
 NAVIGATION = {
-    "Writing programs": "language python shapes operators testing",
+    "Writing programs": "../tutorials/README language python shapes operators testing",
     "Passes": "passes writing-passes patterns fusion memory verifying fuzzing defining-operators",
     "Kernels": "kernels native schedules tuning threads gpus vectors-and-pointers kernel-passes",
     "Models": "models pytorch onnx export reading nn gradients training language-models",
