@@ -72,9 +72,10 @@ class Memory(Arithmetic):
         return result
 
     def store_pieces(self, dtype: DataType, pieces: list[Piece], value: str) -> None:
-        """Each piece has a lane for every place."""
+        """Each piece has a lane for every place. Several share one only in an empty buffer."""
         kind = memory_type(dtype)
-        orders = [sorted(piece.places, key=piece.places.__getitem__) for piece in pieces]
+        owners = ({place: lane for lane, place in piece.places.items()} for piece in pieces)
+        orders = [[lanes[place] for place in sorted(lanes)] for lanes in owners]
         columns = [list(range(first, self.lanes, len(pieces))) for first in range(len(pieces))]
         if (
             2 < len(pieces) < self.lanes

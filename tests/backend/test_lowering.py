@@ -233,3 +233,10 @@ def count(a: T.handle):
         memory = np.zeros(60, "int32")
         run(np.lib.stride_tricks.as_strided(memory[20:], (20, 20), strides))
         assert memory.tolist() == np.bincount(places.ravel(), minlength=60).tolist()
+
+
+def test_the_lanes_of_a_loop_that_never_runs_may_share_an_address():
+    body = "for i in T.vectorized(4):\n  for j in range(n):\n    B[i, j] = A[i]\nA[0] = 7"
+    a, b = np.zeros(4, "float32"), np.zeros((4, 0), "float32")
+    rx.build(kernel(body, A="float32[4]", B="float32[4, 0]", C="float32[n]"))(a, b, b[0])
+    assert a.tolist() == [7, 0, 0, 0]

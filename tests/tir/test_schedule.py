@@ -333,3 +333,14 @@ def test_a_copy_goes_on_by_itself():
     i, _, _ = sch.get_loops("Y")
     sch.copy().parallel(i)
     assert (sch.mod["main"], len(sch.trace.insts)) == (func, 2)
+
+
+def test_a_total_is_not_cached_in_a_block_that_ends_before_its_sum():
+    a, k = te.placeholder((4, 5), "int32", "A"), te.reduce_axis((0, 5), "k")
+    sums = te.compute((4,), lambda i: te.sum(a[i, k], k), name="sums")
+    sch = Schedule(te.create_prim_func([a, sums]))
+    rows, terms = sch.get_loops("sums")
+    sch.reorder(terms, rows)
+    first, _ = sch.loop_partition(rows, [1, None])
+    with pytest.raises(ScheduleError, match="reads `sums` before"):
+        sch.cache_write(sch.get_child_blocks(first)[0], 0, "local")

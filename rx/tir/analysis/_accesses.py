@@ -123,6 +123,7 @@ class Kernel:
         self._varying: set[Atom] = set()  # Counters, and the variables in `_obscure`.
         self._obscure: set[Atom] = set()  # Variables that depend on data.
         self._pointers: set[Var] = set()  # Those that the kernel binds.
+        self._resuming: set[Stmt] = set()  # Reductions that may have begun outside the kernel.
         self._views: dict[Buffer, MatchBufferRegion] = {}
         self._visit(func.body, Place())
 
@@ -186,7 +187,8 @@ class Kernel:
                 self._visit(stmt.else_case, place._replace(is_certain=False))
             return
         for part in inside(stmt):
-            self._visit(part, place)
+            may_skip = stmt in self._resuming and part is stmt.block.init  # type: ignore[attr-defined]
+            self._visit(part, place._replace(is_certain=False) if may_skip else place)
 
     def _enter_loop(self, loop: For, place: Place) -> Place:
         var, start = loop.loop_var, substitute(loop.min, self._values)
@@ -212,6 +214,9 @@ class Kernel:
                 dim = self.dimension(axis.var)
                 counters = {loop.counter for loop in place.loops}
                 reducing |= counters if is_unknown(dim) else counters & atoms(dim)
+                first = replace(dim, dict.fromkeys(counters, 0)) - self.dimension(axis.dom.min)
+                if atoms(first) and not is_unknown(dim):
+                    self._resuming.add(realize)
         for buffer in block.alloc_buffers:
             self._declare(buffer, place)
         self._views |= {view.buffer: view for view in block.match_buffers}
@@ -309,7 +314,7 @@ class Kernel:
             self._add(access)
 
     def _is_started(self, read: Access) -> bool:
-        for earlier in reversed(self.accesses):
+        for earlier in () if read.block in self._resuming else reversed(self.accesses):
             if earlier.block is not read.block:
                 break
             if earlier.is_write and earlier.is_init and earlier.buffer is read.buffer:
