@@ -46,6 +46,7 @@ from rx.tir import (
     SBlockRealize,
     Stmt,
     infer_regions,
+    over_axes,
     stmt_seq,
 )
 
@@ -234,9 +235,7 @@ class KernelWriter:
         else:
             outputs = zip(op.outputs, op.body, strict=True)
             nest = stmt_seq(*(self._assignment(op, *output, loops) for output in outputs))
-        for loop in reversed(loops[time is not None :]):
-            nest = For(loop.var, loop.dom.min, loop.dom.extent, ForKind.SERIAL, nest)
-        return nest
+        return over_axes(loops[time is not None :], nest)
 
     def _block_axes(
         self, op: ComputeOp, loops: Sequence[IterVar]

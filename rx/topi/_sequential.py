@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rx.arith import builders
-from rx.arith.nodes import PrimExpr, Var
+from rx.arith.nodes import PrimExpr
 from rx.ir import ArgumentError
 from rx.te import Tensor, extern
-from rx.tir import Buffer, BufferStore, For, ForKind, Stmt, stmt_seq
+from rx.tir import Buffer, BufferStore, Stmt, over_shape, stmt_seq
 from rx.topi._broadcast import broadcast_index, broadcast_shape
 from rx.topi._indexing import coordinates, from_either_end
 from rx.topi._math import cast_to
@@ -28,14 +28,6 @@ _UPDATES: dict[str, Combine] = {
 }
 
 
-def _loops(shape: Sequence[PrimExpr], body: Callable[[Index], Stmt]) -> Stmt:
-    index = tuple(Var(f"i{axis}", extent.dtype) for axis, extent in enumerate(shape))
-    nest = body(index)
-    for var, extent in zip(reversed(index), reversed(shape), strict=True):
-        nest = For(var, 0, extent, ForKind.SERIAL, nest)
-    return nest
-
-
 def _scan(
     data: Tensor, axis: int | None, dtype: str, exclusive: bool, combine: Combine, identity: int
 ) -> Tensor:
@@ -51,7 +43,7 @@ def _scan(
         return BufferStore(out, total, index)
 
     def body(_: object, outs: list[Buffer]) -> Stmt:
-        return _loops(data.shape, lambda index: step(outs[0], index))
+        return over_shape(data.shape, lambda index: step(outs[0], index))
 
     return extern([data.shape], [data], body, "scan", dtype)  # type: ignore[no-any-return]
 
@@ -88,8 +80,8 @@ def _scatter(
         return BufferStore(out, _UPDATES[mode](out[target], updates[source].astype(dtype)), target)
 
     def body(_: object, outs: list[Buffer]) -> Stmt:
-        copy = _loops(data.shape, lambda i: BufferStore(outs[0], data[i].astype(dtype), i))
-        return stmt_seq(copy, _loops(shape, lambda index: update(outs[0], index)))
+        copy = over_shape(data.shape, lambda i: BufferStore(outs[0], data[i].astype(dtype), i))
+        return stmt_seq(copy, over_shape(shape, lambda index: update(outs[0], index)))
 
     output = extern([data.shape], [data, *indices, updates], body, "scatter", dtype)
     return cast_to(output, data.dtype)

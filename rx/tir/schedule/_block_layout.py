@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from rx.arith import substitute, variables_in
 from rx.arith.nodes import IntImm, PrimExpr, Range, Var
 from rx.tir._buffer import IterVar
+from rx.tir._edit import nested
 from rx.tir._index_map import IndexMap
 from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Kernel
@@ -18,7 +19,6 @@ from rx.tir.schedule._maps import MapLike, as_map, fitted, inverted, mapped_shap
 from rx.tir.schedule._nests import plain_loops
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._reorder import is_commutative
-from rx.tir.schedule._spelling import nested
 from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of, replaced
 
 

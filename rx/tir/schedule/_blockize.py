@@ -20,6 +20,7 @@ from rx.arith import (
 from rx.arith.nodes import PrimExpr, Range, Var
 from rx.ir import rewrite
 from rx.tir._buffer import IterVar
+from rx.tir._edit import nested
 from rx.tir._inspect import conjuncts, is_stable, mentions
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
@@ -39,7 +40,7 @@ from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
 from rx.tir.schedule._reduction import check_init_may_precede, initialiser
 from rx.tir.schedule._registry import step
-from rx.tir.schedule._spelling import conjunction, nested, spell
+from rx.tir.schedule._spelling import conjunction, spell
 from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced
 
 

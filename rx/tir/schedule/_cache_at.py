@@ -8,8 +8,9 @@ from typing import Any
 
 from rx.arith import atoms, normal_form, replace, substitute, to_expr
 from rx.arith.nodes import Range, Var
-from rx.ir import as_text, rewrite
+from rx.ir import as_text
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._edit import nested, swapped
 from rx.tir._inspect import operands, walk
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
@@ -31,7 +32,7 @@ from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
 from rx.tir.schedule._nests import check_no_return, pointwise, replaced_with_buffers
 from rx.tir.schedule._registry import step
-from rx.tir.schedule._spelling import as_condition, nested, spell
+from rx.tir.schedule._spelling import as_condition, spell
 from rx.tir.schedule._stages import where
 from rx.tir.schedule._tree import ScheduleError, name_of
 
@@ -101,10 +102,7 @@ def _in_place(
         for pair in ((cache, buffer), (buffer, cache))
     )
 
-    def change(old: Any, new: Any) -> Any:
-        return cache if old is buffer else cache.data if old is buffer.data else new
-
-    user = rewrite(realize, change, operands)
+    user = swapped(realize, {buffer: cache, buffer.data: cache.data}, operands)
     return replaced_with_buffers(path, stmt_seq(copy_in, user, copy_out), [cache]), [first, last]
 
 

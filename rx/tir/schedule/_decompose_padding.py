@@ -9,6 +9,7 @@ from rx.arith import Dim, atoms, builders, dim_max, dim_min, normal_form, substi
 from rx.arith.nodes import GE, GT, LE, LT, And, Or, PrimExpr, Range, Var
 from rx.ir import rewrite
 from rx.tir._buffer import IterVar
+from rx.tir._edit import renewed
 from rx.tir._inspect import as_choice, conjuncts, is_stable, linear_in, mentions, substatements
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
@@ -143,7 +144,7 @@ def _fill(realize: SBlockRealize, store: Stmt, between: Path) -> tuple[SBlockRea
     ):
         raise ScheduleError(f"the loops of {name_of(realize)} depend on data")
     own = *(loop.loop_var for loop in loops), *(axis.var for axis in block.iter_vars)
-    nest = substitute(nest, {var: Var(var.name, var.dtype) for var in own})
+    nest = renewed(nest, own)
     return nest_of(nest)[1], nest  # type: ignore[return-value]
 
 

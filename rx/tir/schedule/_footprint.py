@@ -21,13 +21,14 @@ from rx.arith import (
     to_expr,
 )
 from rx.arith.nodes import PrimExpr, Var
+from rx.tir._edit import nested
 from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Access, Kernel, hull_of
 from rx.tir.analysis._dependence import domain_of
 from rx.tir.analysis._hull import Ranges
 from rx.tir.analysis._sweep import Interval, Loop, facts_of
 from rx.tir.schedule._inverse import Inverse
-from rx.tir.schedule._spelling import as_condition, conjunction, nested, spell
+from rx.tir.schedule._spelling import as_condition, conjunction, spell
 from rx.tir.schedule._tree import ScheduleError
 from rx.tir.threads import is_virtual, thread_of
 

@@ -16,7 +16,8 @@ from rx.arith import (
     variables_in,
 )
 from rx.arith.nodes import PrimExpr, Var
-from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, Stmt
+from rx.tir._edit import over_axes
+from rx.tir._stmt import SBlock, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.schedule._indices import stays_in_domain
 from rx.tir.schedule._spelling import spell
@@ -76,7 +77,4 @@ def inverse_of(kernel: Kernel, realize: SBlockRealize, access: Access) -> Invers
 
 def in_loops_over_axes(block: SBlock) -> Stmt:
     """A block by itself, with a loop in place of each axis."""
-    body: Stmt = SBlockRealize((), True, block._replace(iter_vars=()))
-    for axis in reversed(block.iter_vars):
-        body = For(axis.var, axis.dom.min, axis.dom.extent, ForKind.SERIAL, body)
-    return body
+    return over_axes(block.iter_vars, SBlockRealize((), True, block._replace(iter_vars=())))

@@ -9,6 +9,7 @@ from rx.arith import builders, normal_form, substitute
 from rx.arith.nodes import PrimExpr, Range, Var
 from rx.ir import rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._edit import nested
 from rx.tir._index_map import IndexMap
 from rx.tir._inspect import LoadOrStore, has_effects, is_stable, mentions, operands
 from rx.tir._regions import infer_regions
@@ -31,7 +32,6 @@ from rx.tir.analysis._paths import Path, is_within
 from rx.tir.intrinsics import assume
 from rx.tir.schedule._indices import Shortener, with_regions_moved
 from rx.tir.schedule._maps import as_map, values_at
-from rx.tir.schedule._spelling import nested
 from rx.tir.schedule._tree import ScheduleError, find, inserted, replaced
 
 Renamed = list[tuple[SBlockRealize, SBlockRealize]]

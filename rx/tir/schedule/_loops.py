@@ -23,6 +23,7 @@ from rx.arith import (
 )
 from rx.arith.nodes import LT, Add, IntImm, Mul, PrimExpr, Var
 from rx.ir import rewrite
+from rx.tir._edit import nested
 from rx.tir._inspect import conjuncts, is_stable, mentions
 from rx.tir._stmt import (
     For,
@@ -42,7 +43,7 @@ from rx.tir.schedule._handles import (
     loop_handle,
 )
 from rx.tir.schedule._registry import step
-from rx.tir.schedule._spelling import nested, shortest
+from rx.tir.schedule._spelling import shortest
 from rx.tir.schedule._tree import (
     ScheduleError,
     name_of,

@@ -8,6 +8,7 @@ from typing import Any
 from rx.arith import normal_form, variables_in
 from rx.arith.nodes import IntImm, PrimExpr, Range, Var
 from rx.tir._buffer import Buffer, IterVar
+from rx.tir._edit import nested
 from rx.tir._inspect import is_stable, mentions, returned_value
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, SeqStmt, Stmt, statements_in
@@ -15,7 +16,6 @@ from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import Path
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.analysis._variables import undefined_vars
-from rx.tir.schedule._spelling import nested
 from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced
 
 

@@ -9,6 +9,7 @@ from rx.arith import builders, normal_form, substitute
 from rx.arith.nodes import Add, Cast, IntImm, Mul, PrimExpr, Range, Sub, Var
 from rx.ir import DataType, post_order, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._edit import nested, swapped
 from rx.tir._inspect import (
     always_computed,
     as_accumulation,
@@ -40,7 +41,7 @@ from rx.tir.analysis._paths import is_within
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
 from rx.tir.schedule._registry import step
-from rx.tir.schedule._spelling import conjunction, nested
+from rx.tir.schedule._spelling import conjunction
 from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of, replaced
 
 
@@ -264,9 +265,4 @@ def _at_first(test: PrimExpr, loops: Sequence[For]) -> PrimExpr:
 
 
 def _at(root: Any, values: dict[Var, Any]) -> Any:
-    def change(old: Any, new: Any) -> Any:
-        return (
-            builders.cast(old.dtype, values[old]) if isinstance(old, Var) and old in values else new
-        )
-
-    return rewrite(root, change, operands)
+    return swapped(root, {var: builders.cast(var.dtype, x) for var, x in values.items()}, operands)

@@ -9,6 +9,7 @@ from rx.arith import normal_form, substitute
 from rx.arith.nodes import PrimExpr, Var
 from rx.ir import HANDLE, as_text, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._edit import renewed
 from rx.tir._index_map import IndexMap
 from rx.tir._inspect import (
     LoadOrStore,
@@ -245,9 +246,8 @@ def _in_same_loops(
         for test in conjuncts(path[-1].predicate)
         if is_stable(test) and not any(mentions(var, test) for var in dropped)
     ]
-    copies = {loop.loop_var: Var(loop.loop_var.name, loop.loop_var.dtype) for loop in kept}
     nest: Stmt = SBlockRealize(values, conjunction(tests), block)
     for loop in reversed(kept):
         nest = For(loop.loop_var, loop.min, loop.extent, ForKind.SERIAL, nest)
-    nest = substitute(nest, copies)
+    nest = renewed(nest, (loop.loop_var for loop in kept))
     return nest, nest_of(nest)[1]  # type: ignore[return-value]

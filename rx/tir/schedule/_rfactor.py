@@ -8,6 +8,7 @@ from typing import Any, cast
 from rx.arith import builders, normal_form, replace, substitute, variables_in
 from rx.arith.nodes import LT, PrimExpr, Range, Var
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._edit import renewed
 from rx.tir._inspect import conjuncts, mentions
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
@@ -153,7 +154,7 @@ class _Factoring:
                 f"{block.name_hint}_rf", axes, _assigned(elements, terms, False), None
             )
         nest = in_loops(self._loops, SBlockRealize(axes.values, predicate, made))
-        return substitute(nest, {var: Var(var.name, var.dtype) for var in loops})  # type: ignore[no-any-return]
+        return renewed(nest, loops)
 
     def _may_skip_start(self, test: PrimExpr) -> bool:
         """Whether a condition could leave a partial result without its `init`."""

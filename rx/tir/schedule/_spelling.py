@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from functools import reduce
 
 from rx.arith import Atom, Dim, atoms, builders, from_terms, normal_form, terms_of, to_expr
 from rx.arith.nodes import Add, FloorDiv, FloorMod, IntImm, Mul, PrimExpr, Var
 from rx.tir._inspect import walk
-from rx.tir._stmt import For, ForKind, Stmt
 
 
 def tidy(index: PrimExpr, whole: Collection[Dim] = ()) -> PrimExpr:
@@ -66,9 +65,3 @@ def as_condition(guard: Dim, counters: Collection[Atom], dtype: str) -> PrimExpr
 
 def conjunction(conditions: Iterable[PrimExpr]) -> PrimExpr:
     return reduce(builders.logical_and, conditions, builders.const(True))
-
-
-def nested(loops: Sequence[tuple[Var, PrimExpr]], body: Stmt) -> Stmt:
-    for var, extent in reversed(loops):
-        body = For(var, 0, extent, ForKind.SERIAL, body)
-    return body

@@ -9,6 +9,7 @@ from rx.arith import builders, normal_form, substitute
 from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import UnsupportedError, rewrite, structural_equal
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._edit import copied, flattened, renewed
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import conjuncts, mentions, substatements
 from rx.tir._regions import with_inferred_regions
@@ -32,7 +33,6 @@ from rx.tir.analysis._updates import Update, update_of
 from rx.tir.intrinsics import reinterpret
 from rx.tir.threads import tag_of, thread_of, tvm_thread_allreduce
 from rx.tir.transform._all_reduce import assigned, combined
-from rx.tir.transform._blocks import copied, renewed
 from rx.tir.transform._starts import missed_start
 
 
@@ -112,12 +112,12 @@ class _Reduction:
             if isinstance(new, SBlock) and new is not old:
                 return with_inferred_regions(new)
             if old is not region[0]:
-                return stmt_seq(new) if isinstance(new, SeqStmt) and new is not old else new
+                return new if new is old else flattened(new)
             return stmt_seq(
                 *(AllocBuffer(element.buffer) for element in (*partial, *total)),
-                renewed(in_loops(around, start), around),
+                renewed(in_loops(around, start), (loop.loop_var for loop in around)),
                 new,
-                renewed(in_loops(around, end), around),
+                renewed(in_loops(around, end), (loop.loop_var for loop in around)),
             )
 
         return rewrite(body, change, substatements)  # type: ignore[no-any-return]

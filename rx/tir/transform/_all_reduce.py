@@ -10,6 +10,7 @@ from rx.arith import builders, normal_form, substitute
 from rx.arith.nodes import PrimExpr, Var
 from rx.ir import UnsupportedError
 from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._edit import map_inside
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import mentions
 from rx.tir._reduce import CommReducer
@@ -21,11 +22,9 @@ from rx.tir._stmt import (
     For,
     ForKind,
     IfThenElse,
-    SeqStmt,
     Stmt,
     stmt_seq,
 )
-from rx.tir.analysis._paths import parts_of
 from rx.tir.threads import ALL_REDUCE, called_by
 from rx.tir.transform._barriers import barrier
 from rx.tir.transform._launches import Launch, with_launches
@@ -65,13 +64,11 @@ class _Lowering:
         return self._launch.around(stmt_seq(*map(AllocBuffer, self._scratch), body))
 
     def _statement(self, stmt: Stmt, reducer: CommReducer | None) -> Stmt:
-        if isinstance(stmt, SeqStmt):
-            return stmt_seq(*(self._statement(part, reducer) for part in stmt.seq))
         if isinstance(stmt, AttrStmt) and isinstance(stmt.node, CommReducer):
             return self._statement(stmt.body, stmt.node)
         if called_by(stmt) == ALL_REDUCE:
             return self._tree(stmt, reducer)
-        return stmt._replace(**{n: self._statement(p, reducer) for n, p in parts_of(stmt).items()})
+        return map_inside(stmt, lambda part: self._statement(part, reducer))
 
     def _tree(self, stmt: Any, reducer: CommReducer | None) -> Stmt:
         (count, *args), span = stmt.value.args, stmt.span

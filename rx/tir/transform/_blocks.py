@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rx.arith import BINARY, builders, normal_form, substitute
 from rx.arith.nodes import Add, Call, IntImm, Mul, PrimExpr, Var
 from rx.ir import rewrite
 from rx.tir._buffer import Buffer, IterVar
+from rx.tir._edit import copied
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import conjuncts, is_stable, mentions, operands
 from rx.tir._reduce import CommReducer
@@ -49,43 +50,6 @@ def lower_blocks(func: PrimFunc) -> PrimFunc:
 
 def _opens_view(stmt: Stmt) -> bool:
     return isinstance(stmt, DeclBuffer) or (isinstance(stmt, SBlock) and bool(stmt.match_buffers))
-
-
-def copied(stmt: Stmt) -> Stmt:
-    """A statement with new variables and temporaries, so that it can stand beside the original."""
-    copies: dict[Any, Any] = {}
-    for part in statements_in(stmt):
-        if isinstance(part, (For, Bind)):
-            var = part.loop_var if isinstance(part, For) else part.var
-            copies[var] = Var(var.name, var.dtype)
-        elif isinstance(part, AllocBuffer):
-            copies[part.buffer.data] = part.buffer.data._replace()
-    return _with(stmt, copies)
-
-
-def renewed(stmt: Stmt, loops: Sequence[For]) -> Stmt:
-    """`copied`, for the variables of some loops alone."""
-    return _with(stmt, {x.loop_var: Var(x.loop_var.name, x.loop_var.dtype) for x in loops})
-
-
-def _with(stmt: Stmt, copies: dict[Var, Var]) -> Stmt:
-    def change(old: Any, new: Any) -> Any:
-        return copies.get(old, old) if isinstance(old, Var) else new
-
-    return rewrite(stmt, change) if copies else stmt
-
-
-def map_nests(stmt: Stmt, change: Callable[[list[For], Stmt], Stmt]) -> Stmt:
-    """Replace each run of directly nested loops by `change(loops, body)`, innermost first."""
-    loops, body = nest_of(stmt)
-    if isinstance(body, SeqStmt):
-        body = stmt_seq(*(map_nests(part, change) for part in body.seq))
-    else:
-        parts = {n: part for n in body._fields if isinstance(part := getattr(body, n), Stmt)}
-        body = (
-            body._replace(**{n: map_nests(p, change) for n, p in parts.items()}) if parts else body
-        )
-    return change(loops, body) if loops else body
 
 
 class _Lowering:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 from rx.arith import Dim, atoms, builders, ceil_div, dim_min, normal_form, to_expr, variables_in
 from rx.arith.nodes import And, IntImm, PrimExpr, Var
 from rx.ir import INT64, rewrite
+from rx.tir._edit import copied, map_inside
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import as_choice, conjuncts, mentions, operands
 from rx.tir._stmt import (
@@ -19,16 +20,23 @@ from rx.tir._stmt import (
     Stmt,
     guarded,
     in_loops,
+    nest_of,
 )
 from rx.tir.analysis._limits import Limit, as_limit, is_index, may_fail, open_ended
-from rx.tir.transform._blocks import copied, map_nests
 
 _IN_TILES = ForKind.UNROLLED, ForKind.VECTORIZED
 
 
 def hoist_guards(func: PrimFunc) -> PrimFunc:
     """End serial loops at their limit, and give whole tiles a copy of the loops without one."""
-    return func.with_body(map_nests(func.body, partial(_hoisted, open_ended(func.body))))
+    wild = open_ended(func.body)
+
+    def statement(stmt: Stmt) -> Stmt:
+        loops, body = nest_of(stmt)
+        body = map_inside(body, statement)
+        return _hoisted(wild, loops, body) if loops else body
+
+    return func.with_body(statement(func.body))
 
 
 def _hoisted(wild: set[Var], loops: list[For], body: Stmt) -> Stmt:

@@ -9,6 +9,7 @@ from rx.arith.builders import const, logical_not
 from rx.arith.nodes import Let, PrimExpr, Var
 from rx.ir import KindError, Steps, post_order, rewrite, trampoline
 from rx.tir._buffer import Buffer
+from rx.tir._edit import flattened
 from rx.tir._inspect import as_choice, is_stable, operands, substatements
 from rx.tir._stmt import (
     AllocBuffer,
@@ -16,7 +17,6 @@ from rx.tir._stmt import (
     BufferStore,
     Evaluate,
     IfThenElse,
-    SeqStmt,
     Stmt,
     While,
     stmt_seq,
@@ -47,12 +47,6 @@ def hoisted(body: Stmt, is_wanted: Callable[[Any], bool]) -> Stmt:
         return stmt_seq(*before.statements, new)
 
     return rewrite(body, change, substatements) if holders else body
-
-
-def flattened(stmt: Stmt) -> Stmt:
-    """Without a sequence directly in another, so that what one declares outlasts it."""
-    is_nested = isinstance(stmt, SeqStmt) and any(isinstance(s, SeqStmt) for s in stmt.seq)
-    return stmt_seq(stmt) if is_nested else stmt
 
 
 def held(value: PrimExpr, statements: list[Stmt], name: str = "held") -> PrimExpr:

@@ -14,6 +14,7 @@ from rx.arith import Dim, builders, normal_form, size, variables_in
 from rx.arith.nodes import Call, Cast, Div, FloatImm, IntImm, Mul, PrimExpr, Var
 from rx.ir import post_order, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._edit import swapped
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import (
     always_computed,
@@ -41,7 +42,8 @@ def inline_temporaries(func: PrimFunc) -> PrimFunc:
     steps = list(map(_with_simple_indices, steps_of(func)))
     plan = _Plan(steps, root.alloc_buffers)
     if plan.copies:
-        steps = [_renamed(s, plan.copies) for n, s in enumerate(steps) if n not in plan.copying]
+        steps = [step for n, step in enumerate(steps) if n not in plan.copying]
+        steps = [swapped(step, plan.copies, operands) for step in steps]
         plan = _Plan(steps, tuple(b for b in root.alloc_buffers if b not in plan.copies))
     kept = tuple(buffer for buffer in plan.temporaries if buffer not in plan.inlined)
     block = root._replace(body=stmt_seq(*plan.merged()), alloc_buffers=kept)
@@ -173,13 +175,6 @@ def _with_simple_indices(step: Stmt) -> Stmt:
 def _with_body(stage: Stage, body: Stmt) -> Stmt:
     block = with_inferred_regions(stage.block._replace(body=body))
     return in_loops(stage.loops, stage.realize._replace(block=block))
-
-
-def _renamed(step: Stmt, buffers: dict[Buffer, Buffer]) -> Stmt:
-    def change(old: Any, new: Any) -> Any:
-        return buffers.get(old, old) if isinstance(old, Buffer) else new
-
-    return rewrite(step, change, operands)  # type: ignore[no-any-return]
 
 
 def _is_copy(store: BufferStore) -> bool:

@@ -23,6 +23,7 @@ from rx.ir import (
     suggest,
 )
 from rx.tir._buffer import Buffer, BufferRegion, as_region
+from rx.tir._edit import flattened
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import returned_value, strides_of, substatements, walk
 from rx.tir._regions import with_inferred_regions
@@ -49,7 +50,7 @@ from rx.tir.analysis._memory import owners, windows_in
 from rx.tir.calls import KernelCall
 from rx.tir.intrinsics import break_loop
 from rx.tir.pointers import REGION, address_of, name_called
-from rx.tir.transform._hoisting import flattened, held, hoisted
+from rx.tir.transform._hoisting import held, hoisted
 
 _DEEPEST = 32
 _MOST_STATEMENTS = 50_000

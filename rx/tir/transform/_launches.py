@@ -10,6 +10,7 @@ from rx.arith import builders, normal_form, substitute, to_expr, variables_in
 from rx.arith.nodes import LT, And, FloorDiv, IntImm, PrimExpr, Var
 from rx.ir import UnsupportedError, post_order, rewrite
 from rx.tir._buffer import Buffer
+from rx.tir._edit import defined_in
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import expressions_of, is_stable, mentions, substatements
 from rx.tir._stmt import (
@@ -73,12 +74,6 @@ def with_launches(func: PrimFunc, change: Callable[[For], Stmt]) -> PrimFunc:
     """A kernel with each launch replaced."""
     body = rewrite(func.body, lambda old, new: change(old) if tag_of(old) else new, _on_host)
     return func.with_body(body)
-
-
-def defined_in(root: Stmt) -> set[Var]:
-    """The variables that a statement without blocks gives values to."""
-    binders = (stmt for stmt in statements_in(root) if isinstance(stmt, (For, Bind)))
-    return {stmt.loop_var if isinstance(stmt, For) else stmt.var for stmt in binders}
 
 
 def has_threads(func: PrimFunc) -> bool:

@@ -15,6 +15,7 @@ from rx.arith import builders, normal_form, substitute
 from rx.arith.nodes import PrimExpr, Var
 from rx.ir import UnsupportedError, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._edit import renewed
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, mentions, operands, walk
 from rx.tir._stmt import (
@@ -35,7 +36,6 @@ from rx.tir._stmt import (
 from rx.tir.analysis._paths import parts_of
 from rx.tir.analysis._varying import Varying
 from rx.tir.threads import BARRIER, called_by, has_barrier
-from rx.tir.transform._blocks import renewed
 from rx.tir.transform._gpu import lower_launches
 from rx.tir.transform._launches import Launch, has_threads, with_launches
 from rx.tir.transform._strips import in_strips
@@ -127,7 +127,7 @@ class _Block:
         inner: Stmt = _plain(last, ForKind.VECTORIZED)._replace(body=stmt)
         if not isinstance(count := normal_form(last.extent), int) or count > _LANES:
             inner = in_strips(inner, _LANES, ForKind.SERIAL)  # type: ignore[arg-type]
-        return renewed(in_loops(list(map(_plain, outer)), inner), self._threads)
+        return renewed(in_loops(list(map(_plain, outer)), inner), self._ids)
 
     def _control(self, stmt: Any) -> Stmt:
         """A barrier, or a loop or a branch around one, on which the threads must agree."""

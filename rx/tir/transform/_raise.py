@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from rx.arith import normal_form
 from rx.arith.nodes import Range, Var
-from rx.ir import rewrite
 from rx.tir._buffer import IterVar
+from rx.tir._edit import swapped
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import as_accumulation, is_stable, mentions
 from rx.tir._regions import infer_regions
@@ -90,10 +89,8 @@ def _stage(loops: Sequence[For], reduced: Sequence[For], body: Stmt, init: Stmt 
         for loop in loops
     }
 
-    def renamed(old: Any, new: Any) -> Any:
-        return axes[old].var if isinstance(old, Var) and old in axes else new
-
-    body, init = (stmt and rewrite(stmt, renamed) for stmt in (body, init))  # type: ignore[assignment]
+    renamed = {var: axis.var for var, axis in axes.items()}
+    body, init = swapped(body, renamed), init and swapped(init, renamed)
     reads, writes = infer_regions(body, init)
     name = writes[0].buffer.name if writes else "loops"
     block = SBlock(axes.values(), reads, writes, name, body, init)

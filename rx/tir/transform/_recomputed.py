@@ -10,6 +10,7 @@ from typing import Any
 from rx.arith import atoms
 from rx.ir import UnsupportedError, rewrite
 from rx.tir._buffer import Buffer, IterVar
+from rx.tir._edit import flattened
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import mentions
 from rx.tir._regions import with_inferred_regions
@@ -41,7 +42,7 @@ def separate_recomputed(func: PrimFunc) -> PrimFunc:
             return with_inferred_regions(block) if old.reads or old.writes else block
         if here := [AllocBuffer(own[buffer]) for buffer, home in homes.items() if home is old]:
             return new._replace(body=stmt_seq(*here, new.body))
-        return stmt_seq(new) if isinstance(new, SeqStmt) and new is not old else new
+        return new if new is old else flattened(new)
 
     return func.with_body(rewrite(func.body, change)) if homes else func
 

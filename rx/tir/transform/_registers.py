@@ -10,6 +10,7 @@ from rx.arith import builders, nodes, normal_form, substitute
 from rx.arith.nodes import FloatImm, IntImm, PrimExpr
 from rx.ir import DataType
 from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._edit import copied, map_inside
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import (
     Accumulation,
@@ -37,7 +38,6 @@ from rx.tir._stmt import (
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import is_independent
 from rx.tir.analysis._limits import as_limit, is_padded
-from rx.tir.transform._blocks import copied
 from rx.tir.transform._strips import MOST_LANES
 
 _MOST_TOTALS = 1024
@@ -61,10 +61,9 @@ class _Promotion:
         for part in stmt_list(stmt):
             tile = _Tile.at(part)
             if tile is None:
-                inner = {n: p for n in part._fields if isinstance(p := getattr(part, n), Stmt)}
                 outer = self._around
                 self._around = [*outer, part] if isinstance(part, For) else outer
-                done.append(part._replace(**{n: self.statement(p) for n, p in inner.items()}))
+                done.append(map_inside(part, self.statement))
                 self._around = outer
                 continue
             start = self._start(done[-1], tile) if done else None

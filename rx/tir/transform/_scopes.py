@@ -9,14 +9,14 @@ from rx.arith import variables_in
 from rx.arith.nodes import FloatImm, IntImm
 from rx.ir import UnsupportedError, rewrite
 from rx.tir._buffer import Buffer
+from rx.tir._edit import defined_in, flattened, map_inside, renewed
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, is_stable, mentions, substatements, walk
 from rx.tir._stmt import AllocBuffer, BufferStore, For, SeqStmt, Stmt, stmt_seq
 from rx.tir.analysis._accesses import Kernel
-from rx.tir.analysis._paths import is_within, parts_of
+from rx.tir.analysis._paths import is_within
 from rx.tir.threads import is_virtual, tag_of, thread_of
-from rx.tir.transform._blocks import renewed
-from rx.tir.transform._launches import defined_in, with_launches
+from rx.tir.transform._launches import with_launches
 from rx.tir.transform._staging import staged_buffers
 
 
@@ -48,7 +48,7 @@ def place_buffers(func: PrimFunc) -> PrimFunc:
     def without_declarations(old: Any, new: Any) -> Any:
         if isinstance(old, AllocBuffer) and old.buffer in moved:
             return SeqStmt(())
-        return stmt_seq(new) if isinstance(new, SeqStmt) and new is not old else new
+        return new if new is old else flattened(new)
 
     def placed(launch: For) -> Stmt:
         used = set(map(id, walk(launch)))
@@ -86,10 +86,8 @@ def replaced_buffer(stmt: Stmt, old: Buffer, new: Buffer, copies: Sequence[For])
 def with_own_counters(stmt: Stmt, nest: Sequence[For]) -> Stmt:
     """A statement that holds copies of a nest of loops, with new variables for each copy."""
     if isinstance(stmt, For) and nest and stmt.loop_var is nest[0].loop_var:
-        return renewed(stmt, nest)
-    if isinstance(stmt, SeqStmt):
-        return stmt_seq(*(with_own_counters(part, nest) for part in stmt.seq))
-    return stmt._replace(**{n: with_own_counters(part, nest) for n, part in parts_of(stmt).items()})
+        return renewed(stmt, (loop.loop_var for loop in nest))
+    return map_inside(stmt, lambda part: with_own_counters(part, nest))
 
 
 def _in_scope(buffer: Buffer, scope: str, copies: Sequence[For] = ()) -> Buffer:

@@ -8,10 +8,10 @@ from rx.arith import ceil_div, normal_form, to_expr
 from rx.arith.builders import cast
 from rx.arith.nodes import FloorDiv, PrimExpr, Var
 from rx.ir import rewrite
+from rx.tir._edit import copied, swapped
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import as_accumulation, conjuncts, mentions, operands, substatements, walk
 from rx.tir._stmt import For, ForKind, IfThenElse, Stmt, guarded, in_loops, nest_of, stmt_seq
-from rx.tir.transform._blocks import copied
 
 MOST_LANES = 128  # A loop of up to so many steps is one vector, which may take several registers.
 _LONG_BODY = 200  # In nodes. It keeps the processor busy one vector at a time.
@@ -70,8 +70,5 @@ def in_strips(loop: For, lanes: int, kind: ForKind) -> Stmt:
     return For(strip, 0, to_expr(ceil_div(length, lanes), var.dtype), kind, body)
 
 
-def _at(loop: For, position: PrimExpr) -> Stmt:
-    def change(old: Any, new: Any) -> Any:
-        return position if old is loop.loop_var else new
-
-    return rewrite(loop.body, change, operands)  # type: ignore[no-any-return]
+def _at(loop: For, position: PrimExpr) -> Any:
+    return swapped(loop.body, {loop.loop_var: position}, operands)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith import BINARY, substitute
+from rx.arith import BINARY, scalar_operands, substitute
 from rx.arith.builders import cast
 from rx.arith.nodes import (
     Add,
@@ -22,6 +22,7 @@ from rx.arith.nodes import (
 )
 from rx.ir import MOST_LANES, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._edit import map_inside
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import as_choice, mentions, operands, substatements, walk
 from rx.tir._stmt import (
@@ -105,14 +106,10 @@ class _Vectorizer:
                 return stmt
             self._bound[stmt.var] = Var(stmt.var.name, value.dtype)
             return Bind(self._bound[stmt.var], value, stmt.span)
-        parts = {name: getattr(stmt, name) for name in stmt._fields}
-        controls = (part for part in parts.values() if isinstance(part, PrimExpr))
-        if not isinstance(stmt, (For, IfThenElse)) or any(
-            self._value(c) is not c for c in controls
-        ):
+        is_control = isinstance(stmt, (For, IfThenElse))
+        if not is_control or any(self._value(x) is not x for x in scalar_operands(stmt)):
             raise _LaneByLane
-        bodies = {name: part for name, part in parts.items() if isinstance(part, Stmt)}
-        return stmt._replace(**{name: self.statement(body) for name, body in bodies.items()})
+        return map_inside(stmt, self.statement)
 
     @staticmethod
     def _indices(indices: Any) -> Any:

@@ -9,6 +9,7 @@ from rx.arith import normal_form
 from rx.arith.nodes import Call, PrimExpr, Range, Shuffle, Var
 from rx.ir import INT32, Error, rewrite, structural_equal
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion
+from rx.tir._edit import flattened
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, is_stable, linear_in, operands, substatements, walk
 from rx.tir._stmt import (
@@ -26,7 +27,7 @@ from rx.tir._stmt import (
 from rx.tir.analysis._memory import behind, owners, windows_in
 from rx.tir.calls import NATIVE_CALLS
 from rx.tir.pointers import name_called
-from rx.tir.transform._hoisting import flattened, hoisted
+from rx.tir.transform._hoisting import hoisted
 from rx.tir.transform._lanes import FIRST, Lanes
 from rx.tir.vectors import load_vector, store_vector
 

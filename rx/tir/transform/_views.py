@@ -10,6 +10,7 @@ from rx.arith.builders import cast, if_then_else
 from rx.arith.nodes import Call, PrimExpr, Var
 from rx.ir import HANDLE, DataType, Error, UnsupportedError, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._edit import flattened
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, is_one_element, operands, strides_of, substatements, walk
 from rx.tir._regions import with_inferred_regions
@@ -18,7 +19,7 @@ from rx.tir.analysis._memory import owners, pointers_in, windows_in
 from rx.tir.calls import NATIVE_CALLS
 from rx.tir.pointers import ACCESS, MOVED, addressed_by, handle_add_byte_offset, name_called
 from rx.tir.transform._bits import joined, piece, with_piece
-from rx.tir.transform._hoisting import flattened, held
+from rx.tir.transform._hoisting import held
 from rx.tir.transform._vectors import lower_vectors
 from rx.tir.transform._windows import (
     corners_of,

@@ -8,6 +8,7 @@ from rx.arith import substitute
 from rx.arith.nodes import Var
 from rx.ir import UnsupportedError, rewrite
 from rx.tir._buffer import Buffer
+from rx.tir._edit import flattened, map_inside
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import substatements
 from rx.tir._stmt import (
@@ -100,8 +101,7 @@ class _Interleaving:
         steps = [part for part in leaves if not isinstance(part, (SeqStmt, AllocBuffer))]
         if stmt in self._varying or (steps and all(map(self._is_done_by_each, steps))):
             return self._for_each(stmt)
-        parts = {name: self._statement(part) for name, part in parts_of(stmt).items()}
-        return stmt._replace(**parts)
+        return map_inside(stmt, self._statement)
 
     def _is_done_by_each(self, step: Stmt) -> bool:
         is_seen = isinstance(step, BufferStore) and step.buffer.storage_scope == "global"
@@ -129,6 +129,6 @@ class _Interleaving:
 
 def _replaced(body: Stmt, loop: For, replacement: Stmt) -> Stmt:
     def change(old: Any, new: Any) -> Any:
-        return replacement if old is loop else stmt_seq(new) if isinstance(new, SeqStmt) else new
+        return replacement if old is loop else flattened(new)
 
     return rewrite(body, change, substatements)  # type: ignore[no-any-return]

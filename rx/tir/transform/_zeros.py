@@ -5,16 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from rx.arith import builders
-from rx.arith.nodes import Var
 from rx.ir import rewrite
 from rx.tir._buffer import Buffer, IterVar
+from rx.tir._edit import over_shape
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import substatements
 from rx.tir._stmt import (
     AllocBuffer,
     BufferStore,
-    For,
-    ForKind,
     SBlock,
     Stmt,
     guarded,
@@ -50,8 +48,4 @@ def _declared_by(stmt: Stmt) -> tuple[Buffer, ...]:
 
 
 def _fill(buffer: Buffer) -> Stmt:
-    counters = [Var(f"i{axis}", extent.dtype) for axis, extent in enumerate(buffer.shape)]
-    nest: Stmt = BufferStore(buffer, 0, counters)
-    for counter, extent in zip(counters[::-1], buffer.shape[::-1], strict=True):
-        nest = For(counter, 0, extent, ForKind.SERIAL, nest)
-    return nest
+    return over_shape(buffer.shape, lambda index: BufferStore(buffer, 0, index))
