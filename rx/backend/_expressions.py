@@ -369,9 +369,8 @@ class Expressions:
             out.scatter(dtype, start, place, value, mask)
         elif out.lanes == 1:
             out.store(dtype, start, value)
-        elif mask is not None and self._is_in_registers(
-            store
-        ):  # LLVM keeps no masked store in a register.
+        elif mask is not None and self._is_in_registers(store):
+            # LLVM keeps no masked store in a register.
             kept = out.select(mask, memory_type(dtype), value, out.load(dtype, place[0].address))
             out.store(dtype, place[0].address, kept)
         elif self.mask is not None:

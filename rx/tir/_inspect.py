@@ -18,7 +18,7 @@ from rx.arith import (
     without,
 )
 from rx.arith.nodes import Add, And, Call, IntImm, Max, Min, Mul, Or, PrimExpr, Select, Var
-from rx.ir import Node, children, post_order
+from rx.ir import INT32, DataType, Node, children, post_order
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._stmt import (
     AssertStmt,
@@ -26,6 +26,7 @@ from rx.tir._stmt import (
     Evaluate,
     IfThenElse,
     SBlock,
+    SBlockRealize,
     SeqStmt,
     Stmt,
     statements_in,
@@ -81,6 +82,15 @@ def expressions_of(stmt: Stmt) -> list[PrimExpr]:
     """What a statement computes itself, without its parts and the variable that it defines."""
     defined = [getattr(stmt, name) for name in stmt._binders]
     return [part for part in scalar_operands(stmt) if not any(part is var for var in defined)]
+
+
+def widest(exprs: Iterable[PrimExpr]) -> DataType:
+    return max((expr.dtype for expr in exprs), key=lambda dtype: dtype.bits, default=INT32)
+
+
+def axis_values(realize: SBlockRealize) -> dict[Var, PrimExpr]:
+    """What the variable of each of a block's axes stands for."""
+    return dict(zip((a.var for a in realize.block.iter_vars), realize.iter_values, strict=True))
 
 
 def as_choice(expr: PrimExpr) -> tuple[PrimExpr, ...] | None:
@@ -187,6 +197,12 @@ def strides_of(buffer: Buffer) -> list[Dim]:
     for extent in reversed(buffer.shape):
         strides.append(strides[-1] * normal_form(extent))
     return strides[-2::-1]
+
+
+def length_of(buffer: Buffer) -> Dim:
+    """The distance in elements from the first to just past the last."""
+    pairs = zip(buffer.shape, strides_of(buffer), strict=True)
+    return sum(((normal_form(n) - 1) * stride for n, stride in pairs), 1)
 
 
 def offset_of(access: LoadOrStore) -> Dim:

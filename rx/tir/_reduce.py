@@ -8,7 +8,7 @@ from functools import reduce
 from math import inf
 from typing import Any
 
-from rx.arith import builders, nodes
+from rx.arith import builders, nodes, substitute
 from rx.arith.nodes import PrimExpr, ScalarLike, Var
 from rx.ir import ArgumentError, DataType, KindError, Node, Span
 from rx.tir._buffer import IterVar
@@ -87,6 +87,14 @@ class Reduce(PrimExpr):
             value_index=value_index,
             span=span,
         )
+
+
+def combined(
+    reducer: CommReducer, lhs: Sequence[PrimExpr], rhs: Sequence[PrimExpr]
+) -> list[PrimExpr]:
+    """What a reducer makes of its running values and new ones."""
+    operands = dict(zip((*reducer.lhs, *reducer.rhs), (*lhs, *rhs), strict=True))
+    return [substitute(result, operands) for result in reducer.result]
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

@@ -60,6 +60,10 @@ class Place(NamedTuple):
     def shared_depth(self, other: Place) -> int:
         return len({loop.counter for loop in self.loops} & {loop.counter for loop in other.loops})
 
+    def reduces_in(self, depth: int) -> bool:
+        """Whether a reduction takes several steps in the `depth` outermost loops."""
+        return any(counter in self.reducing and n != 1 for counter, n in self.loops[:depth])
+
 
 class Access:
     """A load or store. An index that cannot be told from the counters is an unknown dimension."""
@@ -142,6 +146,10 @@ class Kernel:
 
     def reads(self, buffer: Buffer) -> list[Access]:
         return [access for access in self._of[buffer] if not access.is_write]
+
+    def uses(self, buffer: Buffer) -> list[Access]:
+        """The writes, and then the reads."""
+        return [*self.writes(buffer), *self.reads(buffer)]
 
     def sweep(self, place: Place, depth: int, values: Iterable[Dim]) -> Sweep:
         return Sweep(place.loops[:depth], place.loops[depth:], values, place.guards, self.sizes)

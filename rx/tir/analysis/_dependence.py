@@ -86,9 +86,13 @@ def _equal(sweep: Sweep, a: Dim, b: Dim) -> bool:
     return facts.proves_equal(facts.simplify(a), facts.simplify(b))
 
 
-def covers(write: Access, read: Access, depth: int) -> bool:
-    """Whether all that `read` touches is written in the same iteration of `depth` outer loops."""
-    return not _reduces_in(write, depth) and _contains(write, read, depth)
+def covers(write: Access, read: Access, depth: int | None = None) -> bool:
+    """Whether all that `read` touches is written in the same iteration of `depth` outer loops.
+
+    By default those are all the loops that are around both.
+    """
+    depth = write.place.shared_depth(read.place) if depth is None else depth
+    return not write.place.reduces_in(depth) and _contains(write, read, depth)
 
 
 def initialises(kernel: Kernel, realize: SBlockRealize, write: Access, access: Access) -> bool:
@@ -124,11 +128,6 @@ def _contains(write: Access, read: Access, depth: int) -> bool:
     return all(facts.proves(limit >= 0) for limit in limits)
 
 
-def _reduces_in(access: Access, depth: int) -> bool:
-    place = access.place
-    return any(counter in place.reducing and n != 1 for counter, n in place.loops[:depth])
-
-
 def is_private(kernel: Kernel, buffer: Buffer, loop: For) -> bool:
     """Whether each iteration of a loop could have a temporary all to itself."""
     if buffer not in kernel.declarations:
@@ -140,7 +139,7 @@ def is_private(kernel: Kernel, buffer: Buffer, loop: For) -> bool:
     if any(
         not is_within(access.place.path, loop.body) or not access.is_direct
         for access in (*writes, *reads)
-    ) or any(_reduces_in(write, depth) for write in writes):
+    ) or any(write.place.reduces_in(depth) for write in writes):
         return False
     return is_written_first(kernel, buffer)
 
@@ -149,10 +148,7 @@ def is_written_first(kernel: Kernel, buffer: Buffer) -> bool:
     """Whether each read of a temporary finds an element that was written."""
     writes = kernel.writes(buffer)
     return all(write.is_direct for write in writes) and all(
-        any(
-            write.order < read.order and covers(write, read, write.place.shared_depth(read.place))
-            for write in writes
-        )
+        any(write.order < read.order and covers(write, read) for write in writes)
         for read in kernel.reads(buffer)
     )
 

@@ -13,9 +13,9 @@ from rx.arith.nodes import Add, Mul, PrimExpr
 from rx.ir import INT32, DataType
 from rx.tir._buffer import BufferLoad
 from rx.tir._inspect import as_accumulation, linear_in, offset_of, walk
+from rx.tir.analysis._values import holds
 from rx.tir.rules._nest import Movement, Nest
 from rx.tir.schedule import LoopRV, ScheduleError
-from rx.tir.schedule._products import holds
 
 _FEWEST = 4  # With fewer rows or columns, no copy pays.
 _ROUNDS = 8  # Tasks for each thread, so that one that is held up delays the others little.

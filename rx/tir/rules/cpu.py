@@ -137,9 +137,8 @@ def _along_memory(nest: Nest, last: Sequence[LoopRV] | None = None) -> list[Loop
         outer.sort(key=lambda loop: -nest.span(loads[0], loop))  # A copy reads its source in order.
     inner, last = [read], last or ()
     lanes = nest.processor.lanes(nest.stores[0].buffer.dtype)
-    if (
-        read is not written and not last and len(loads) <= 2
-    ):  # A transpose, which goes a square at a time.
+    if read is not written and not last and len(loads) <= 2:
+        # A transpose, which goes a square at a time.
         (down, row), (across, read) = (sch.split(loop, [None, lanes]) for loop in (written, read))
         outer, inner, last = [*outer, down], [across, row], [read]
         read = row

@@ -38,7 +38,7 @@ class AnnotationSteps(ScheduleBase):
     ) -> None:
         """Ask for a stride of a temporary that the block writes to be `offset` mod `factor`."""
         name, realize = self._block(block)
-        buffer = chosen_buffer(realize.block.writes, buffer_index, f"{name_of(realize)} writes")
+        buffer = chosen_buffer(realize, "writes", buffer_index)
         if buffer not in self._kernel(name).declarations:
             raise ScheduleError(f"`{buffer.name}` is no temporary, so its strides are given")
         if axis not in range(-len(buffer.shape), len(buffer.shape)) or factor <= 0:

@@ -12,7 +12,7 @@ from rx.arith import substitute, variables_in
 from rx.arith.builders import convert
 from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import ArgumentError, IRModule, KindError, count
-from rx.tir._buffer import Buffer, BufferRegion
+from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, jumps_in, walk
 from rx.tir._stmt import For, SBlockRealize, Stmt
@@ -35,6 +35,7 @@ from rx.tir.schedule._tree import (
     ScheduleError,
     find,
     key_of,
+    name_of,
 )
 
 Derived = TypeVar("Derived", bound="ScheduleBase")
@@ -286,11 +287,12 @@ class ScheduleBase:
         return value
 
 
-def chosen_buffer(regions: Sequence[BufferRegion], which: Any, subject: str) -> Buffer:
-    """The buffer of one of the regions, by its position, by its name or as itself."""
-    buffers = [region.buffer for region in regions]
+def chosen_buffer(realize: SBlockRealize, side: str, which: Any) -> Buffer:
+    """One that a block "reads" or "writes", by its position, by its name or as itself."""
+    buffers: list[Buffer] = [region.buffer for region in getattr(realize.block, side)]
     for position, buffer in enumerate(buffers):
         if which is buffer or which in (position, buffer.name):
             return buffer
     listed = ", ".join(f"{n}: {buffer.name}" for n, buffer in enumerate(buffers))
-    raise ScheduleError(f"{subject} no buffer {which!r}", listed and f"choose from {listed}")
+    problem = f"{name_of(realize)} {side} no buffer {which!r}"
+    raise ScheduleError(problem, listed and f"choose from {listed}")

@@ -9,13 +9,14 @@ from rx.arith.nodes import IntImm, PrimExpr, Range, Var
 from rx.tir._buffer import IterVar
 from rx.tir._edit import nested
 from rx.tir._index_map import IndexMap
+from rx.tir._inspect import widest
 from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import conflicts, owns
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import Block
 from rx.tir.schedule._indices import Shortener
-from rx.tir.schedule._maps import MapLike, as_map, fitted, inverted, mapped_shape, widest
+from rx.tir.schedule._maps import MapLike, as_map, fitted, inverted, mapped_shape
 from rx.tir.schedule._nests import plain_loops
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._reorder import is_commutative

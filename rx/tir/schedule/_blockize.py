@@ -41,7 +41,7 @@ from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
 from rx.tir.schedule._reduction import check_init_may_precede, initialiser
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._spelling import conjunction, spell
-from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced
+from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced, without_init
 
 
 class BlockizeSteps(ScheduleBase):
@@ -84,10 +84,7 @@ def blockize(kernel: Kernel, loop: For, keep_units: bool) -> Wrapped:
         firsts = {axis.var: 0 for axis in tiles.axes if axis.iter_type == IterVar.CommReduce}
         reducing = kernel.place(realize).reducing
         starts = initialiser(inner, substitute(init, firsts), loops, reducing)[1]
-        declared = {region.buffer for region in inner.block.reads}
-        sums = (region for region in inner.block.writes if region.buffer not in declared)
-        block = inner.block._replace(init=None, reads=(*sums, *inner.block.reads))
-        inner = inner._replace(block=block)
+        inner = inner._replace(block=without_init(inner.block))
     name, body = f"{realize.block.name_hint}_o", in_loops(loops, inner)
     block = SBlock(tiles.axes, *regions, name, body, starts)
     outer = SBlockRealize(tiles.values, conjunction(conditions), block)
@@ -135,8 +132,7 @@ def _nest(stmt: Stmt) -> tuple[list[For], SBlockRealize]:
 
 def _check_init_stays(kernel: Kernel, realize: SBlockRealize, inner_loops: int) -> None:
     place = kernel.place(realize)
-    outer = place.loops[: len(place.loops) - inner_loops]
-    if realize.block.init is not None and any(c in place.reducing and n != 1 for c, n in outer):
+    if realize.block.init is not None and place.reduces_in(len(place.loops) - inner_loops):
         raise ScheduleError(
             f"the reduction of {name_of(realize)} starts outside the new block",
             "call `decompose_reduction` first",

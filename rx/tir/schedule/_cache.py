@@ -64,7 +64,7 @@ class CacheSteps(ScheduleBase):
         self, side: str, block: Block, which: Any, scope: str, consumers: Sequence[Block] | None
     ) -> SBlockRV:
         name, realize = self._block(block)
-        buffer = chosen_buffer(getattr(realize.block, side), which, f"{name_of(realize)} {side}")
+        buffer = chosen_buffer(realize, side, which)
         position = [region.buffer for region in getattr(realize.block, side)].index(buffer)
         self._record(**{f"{side[:-1]}_buffer_index": position}, consumer_blocks=consumers or [])
         users = [self._block(consumer)[1] for consumer in consumers or ()]
@@ -202,15 +202,13 @@ def _comes_first(read: Access, write: Access, fixed: int) -> bool:
 
 def _finds_own_write(kernel: Kernel, realize: SBlockRealize, write: Access, read: Access) -> bool:
     return initialises(kernel, realize, write, read) or (
-        is_within(read.place.path, realize)
-        and write.order < read.order
-        and covers(write, read, write.place.shared_depth(read.place))
+        is_within(read.place.path, realize) and write.order < read.order and covers(write, read)
     )
 
 
 def _check_written(write: Access, reads: Sequence[Access]) -> None:
     for read in reads:
-        if not covers(write, read, write.place.shared_depth(read.place)):
+        if not covers(write, read):
             raise ScheduleError(
                 f"{where(read)} may read more of `{read.buffer.name}` than {where(write)} writes"
             )
@@ -233,9 +231,7 @@ def _after_writer(
     sites = (_sequence_around(kernel, [*writes, read]) for read in reads)
     site = max(sites, key=len, default=_sequence_around(kernel, []))
     position = min(positions_in(site[-1], reads), default=len(stmt_list(site[-1])))
-    loops = kernel.place(site[-1]).loops
-    if position <= positions_in(site[-1], writes)[-1] or any(
-        counter in writes[0].place.reducing and n != 1 for counter, n in loops
-    ):
+    depth = len(kernel.place(site[-1]).loops)
+    if position <= positions_in(site[-1], writes)[-1] or writes[0].place.reduces_in(depth):
         raise ScheduleError(f"`{writes[0].buffer.name}` is read among the loops that write it")
     return site, position

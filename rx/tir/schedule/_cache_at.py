@@ -30,7 +30,7 @@ from rx.tir.analysis._paths import is_within
 from rx.tir.analysis._sweep import Interval, Loop, facts_of
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
-from rx.tir.schedule._nests import check_no_return, pointwise, replaced_with_buffers
+from rx.tir.schedule._nests import check_no_return, loops_around, pointwise, replaced_with_buffers
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._spelling import as_condition, spell
 from rx.tir.schedule._stages import where
@@ -44,7 +44,7 @@ class CacheAtSteps(ScheduleBase):
     ) -> list[SBlockRV]:
         """Let a block update a copy of a buffer. Gives the blocks that copy in and out."""
         name, realize = self._block(block)
-        buffer = chosen_buffer(realize.block.reads, read_buffer_index, f"{name_of(realize)} reads")
+        buffer = chosen_buffer(realize, "reads", read_buffer_index)
         body, copiers = _in_place(self._kernel(name), realize, buffer, storage_scope)
         self._commit(name, body)
         return [block_handle(name, copier.block) for copier in copiers]
@@ -66,7 +66,7 @@ class CacheAtSteps(ScheduleBase):
     def _copy_at(self, side: str, loop: LoopRV, block: Block, which: int, scope: str) -> SBlockRV:
         name, realize, stmt = self._pair(block, loop)
         kernel = self._kernel(name)
-        buffer = chosen_buffer(getattr(realize.block, side), which, f"{name_of(realize)} {side}")
+        buffer = chosen_buffer(realize, side, which)
         if not is_within(kernel.place(realize).path, stmt):
             raise ScheduleError(f"{name_of(realize)} is not inside {name_of(stmt)}")
         body, copier = _tile_copied(kernel, stmt, buffer, scope, side == "reads")
@@ -125,9 +125,7 @@ def _tile_copied(
     if not is_read:
         check_no_return(loop)
     cache, place = _twin(buffer, scope), kernel.place(loop.body)
-    loops = [stmt for stmt in place.path[:-1] if isinstance(stmt, For)]
-    if len(loops) < len(place.loops) or any(normal_form(outer.min) != 0 for outer in loops):
-        raise ScheduleError("the loops around that place must all count from 0")
+    loops = loops_around(place)
     sharing = {
         outer.loop_var._atom
         for outer in loops

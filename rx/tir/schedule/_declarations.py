@@ -19,7 +19,7 @@ from rx.tir.schedule._handles import Block
 from rx.tir.schedule._layout import check_no_pointer
 from rx.tir.schedule._maps import named_buffer, values_at
 from rx.tir.schedule._registry import step
-from rx.tir.schedule._tree import ScheduleError, name_of, replaced
+from rx.tir.schedule._tree import ScheduleError, replaced
 
 
 class DeclarationSteps(ScheduleBase):
@@ -27,7 +27,7 @@ class DeclarationSteps(ScheduleBase):
     def unsafe_set_dtype(self, block: Block, buffer_index: int, dtype: str) -> None:
         """Keep a temporary that a block writes in another dtype, which may round its values."""
         name, realize = self._block(block)
-        buffer = chosen_buffer(realize.block.writes, buffer_index, f"{name_of(realize)} writes")
+        buffer = chosen_buffer(realize, "writes", buffer_index)
         self._record(dtype=str(DataType(dtype)))
         self._commit(name, _retyped(self._kernel(name), buffer, DataType(dtype)))
 

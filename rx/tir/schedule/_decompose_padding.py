@@ -17,7 +17,6 @@ from rx.tir._stmt import (
     For,
     SBlock,
     SBlockRealize,
-    SeqStmt,
     Stmt,
     in_loops,
     nest_of,
@@ -31,6 +30,7 @@ from rx.tir.analysis._variables import undefined_vars
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
 from rx.tir.schedule._indices import Shortener, stays_in_domain
+from rx.tir.schedule._nests import path_between
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._spelling import conjunction
 from rx.tir.schedule._stages import check_declared, check_final, check_stage, readers_of
@@ -57,10 +57,7 @@ class DecomposePaddingSteps(ScheduleBase):
 def decompose_padding(
     kernel: Kernel, realize: SBlockRealize, loop: For
 ) -> tuple[Stmt, SBlockRealize]:
-    outer, path = kernel.place(loop).path, kernel.place(realize).path
-    between = path[len(outer) - 1 :]
-    if not is_within(path, loop) or not all(isinstance(s, (For, SeqStmt)) for s in between[:-1]):
-        raise ScheduleError(f"{name_of(loop)} is not one of the loops of {name_of(realize)}")
+    outer, between = kernel.place(loop).path, path_between(kernel, loop, realize)
     store, (condition, value, padding) = _pattern(realize)
     inside = _inside(kernel, realize, condition)
     check_stage(kernel, realize)

@@ -22,12 +22,13 @@ from rx.arith import (
 )
 from rx.arith.nodes import PrimExpr, Var
 from rx.tir._edit import nested
-from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt
+from rx.tir._stmt import SBlock, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Access, Kernel, hull_of
 from rx.tir.analysis._dependence import domain_of
 from rx.tir.analysis._hull import Ranges
 from rx.tir.analysis._sweep import Interval, Loop, facts_of
 from rx.tir.schedule._inverse import Inverse
+from rx.tir.schedule._nests import loops_around
 from rx.tir.schedule._spelling import as_condition, conjunction, spell
 from rx.tir.schedule._tree import ScheduleError
 from rx.tir.threads import is_virtual, thread_of
@@ -55,9 +56,7 @@ class Footprint:
         self._depth = len(self._place.loops)
         self._domain = domain or domain_of(kernel, block.iter_vars)
         self._loops: list[tuple[Var, Dim]] = []
-        outer = [stmt for stmt in self._place.path[:-1] if isinstance(stmt, For)]
-        if len(outer) < self._depth or any(normal_form(loop.min) != 0 for loop in outer):
-            raise ScheduleError("the loops around that place must all count from 0")
+        loops_around(self._place)  # It refuses those that do not count from 0.
 
     def around(self, reads: Sequence[Access]) -> Stmt:
         """The block over at least the elements that are read: of shared memory, by any thread."""
@@ -111,9 +110,8 @@ class Footprint:
         if counters & (atoms(part[0]) | atoms(part[1])):
             return part
         facts = facts_of((), self._kernel.sizes)
-        return facts.simplify(dim_max(part[0], whole[0])), facts.simplify(
-            dim_min(part[1], whole[1])
-        )
+        low, high = dim_max(part[0], whole[0]), dim_min(part[1], whole[1])
+        return facts.simplify(low), facts.simplify(high)
 
     def _over(self, part: Interval, dtype: str) -> Dim:
         """The value of an axis that runs over a range, in a new loop if it needs one."""

@@ -9,7 +9,7 @@ from rx.arith import all_of, builders, normal_form, substitute, to_expr
 from rx.arith.nodes import PrimExpr, Var
 from rx.ir import rewrite, structural_equal
 from rx.tir._buffer import BufferLoad, IterVar
-from rx.tir._inspect import is_stable
+from rx.tir._inspect import axis_values, is_stable
 from rx.tir._stmt import (
     AllocBuffer,
     Bind,
@@ -109,7 +109,7 @@ def reverse_compute_inline(kernel: Kernel, realize: SBlockRealize) -> Stmt:
         return source.store.value if is_source else new
 
     merged = rewrite(substitute(consumer.store, axes), computed)
-    values = dict(zip((a.var for a in producer.block.iter_vars), producer.iter_values, strict=True))
+    values = axis_values(producer)
     predicate = conjunction([producer.predicate, *(substitute(test, values) for test in guards)])
     block = with_regions(producer.block._replace(body=merged, init=None))
     path = find(replaced(kernel.place(realize).path, None), key_of(producer))

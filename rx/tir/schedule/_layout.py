@@ -13,7 +13,7 @@ from rx.ir import GlobalVar, ShapeError, post_order, rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._index_map import IndexMap
-from rx.tir._inspect import LoadOrStore, is_one_element, operands, walk
+from rx.tir._inspect import LoadOrStore, is_one_element, operands, walk, widest
 from rx.tir._stmt import AllocBuffer, MatchBufferRegion, SBlock
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.schedule._base import ScheduleBase
@@ -28,7 +28,6 @@ from rx.tir.schedule._maps import (
     inverted,
     mapped_shape,
     named_buffer,
-    widest,
 )
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._tree import ScheduleError

@@ -24,7 +24,7 @@ from rx.arith import (
 from rx.arith.nodes import LT, Add, IntImm, Mul, PrimExpr, Var
 from rx.ir import rewrite
 from rx.tir._edit import nested
-from rx.tir._inspect import conjuncts, is_stable, mentions
+from rx.tir._inspect import conjuncts, is_stable, mentions, widest
 from rx.tir._stmt import (
     For,
     ForKind,
@@ -148,7 +148,7 @@ def fuse(kernel: Kernel, loops: Sequence[For], keep_units: bool) -> tuple[Stmt, 
             )
     place = kernel.place(loops[0])
     facts = facts_of(place.loops, kernel.sizes)
-    dtype = max((loop.loop_var.dtype for loop in loops), key=lambda dtype: dtype.bits)
+    dtype = widest(loop.loop_var for loop in loops)
     extents = []
     for position, loop in enumerate(loops):
         check_plain(loop)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from rx.arith import BINARY, Analyzer, all_of, builders, normal_form, to_expr, variables_in
 from rx.arith.nodes import BinaryOpExpr, IntImm, PrimExpr, Var
-from rx.ir import INT32, DataType, KindError, ShapeError, UnsupportedError, count, rewrite
+from rx.ir import KindError, ShapeError, UnsupportedError, count, rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._index_map import IndexMap
-from rx.tir._inspect import is_stable, operands
+from rx.tir._inspect import is_stable, operands, widest
 from rx.tir._stmt import SBlockRealize
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._sweep import Loop, Sweep
@@ -29,8 +29,7 @@ def named_buffer(realize: SBlockRealize, which: WhichBuffer) -> tuple[Buffer, tu
     if isinstance(which, (tuple, list)):
         if len(which) != 2 or which[0] not in sides:
             raise KindError(f'expected ("read", position) or ("write", position), got {which!r}')
-        subject = f"{name_of(realize)} {which[0]}s"
-        return chosen_buffer(sides[which[0]], which[1], subject), (which[0], which[1])
+        return chosen_buffer(realize, f"{which[0]}s", which[1]), (which[0], which[1])
     places = {
         region.buffer: (side, position)
         for side, regions in sides.items()
@@ -44,10 +43,6 @@ def named_buffer(realize: SBlockRealize, which: WhichBuffer) -> tuple[Buffer, tu
             f"choose from {', '.join(f'{place}: {b.name}' for b, place in places.items())}",
         )
     return found[0], places[found[0]]
-
-
-def widest(exprs: Iterable[PrimExpr]) -> DataType:
-    return max((expr.dtype for expr in exprs), key=lambda dtype: dtype.bits, default=INT32)
 
 
 def as_map(given: MapLike, extents: Sequence[PrimExpr]) -> tuple[IndexMap, list[int]]:

@@ -12,8 +12,8 @@ from rx.tir._edit import nested
 from rx.tir._inspect import is_stable, mentions, returned_value
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, SeqStmt, Stmt, statements_in
-from rx.tir.analysis._accesses import Kernel
-from rx.tir.analysis._paths import Path
+from rx.tir.analysis._accesses import Kernel, Place
+from rx.tir.analysis._paths import Path, is_within
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.analysis._variables import undefined_vars
 from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced
@@ -50,6 +50,23 @@ def plain_loops(kernel: Kernel, realize: SBlockRealize) -> list[For]:
             raise ScheduleError(f"{name_of(loop)} is no plain loop over an axis of {name}", remedy)
     if not (isinstance(realize.predicate, IntImm) and realize.predicate.value):
         raise ScheduleError(f"{name} has a `T.where`", remedy)
+    return loops
+
+
+def path_between(kernel: Kernel, loop: For, realize: SBlockRealize) -> Path:
+    """From a loop down to a block, both included, with only loops and sequences on the way."""
+    path = kernel.place(realize).path
+    between = path[len(kernel.place(loop).path) - 1 :]
+    if not is_within(path, loop) or not all(isinstance(s, (For, SeqStmt)) for s in between[:-1]):
+        raise ScheduleError(f"{name_of(loop)} is not one of the loops of {name_of(realize)}")
+    return between
+
+
+def loops_around(place: Place) -> list[For]:
+    """The loops around a place that a new block is to go to."""
+    loops = [stmt for stmt in place.path[:-1] if isinstance(stmt, For)]
+    if len(loops) < len(place.loops) or any(normal_form(loop.min) != 0 for loop in loops):
+        raise ScheduleError("the loops around that place must all count from 0")
     return loops
 
 

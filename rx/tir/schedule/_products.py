@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from rx.arith import builders, normal_form, substitute
-from rx.arith.nodes import Add, Cast, IntImm, Mul, PrimExpr, Range, Sub, Var
+from rx.arith.nodes import Mul, PrimExpr, Range, Var
 from rx.ir import DataType, post_order, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import nested, swapped
 from rx.tir._inspect import (
     always_computed,
     as_accumulation,
+    axis_values,
     conjuncts,
     is_stable,
     mentions,
@@ -28,7 +29,6 @@ from rx.tir._stmt import (
     ForKind,
     SBlock,
     SBlockRealize,
-    SeqStmt,
     Stmt,
     statements_in,
     stmt_list,
@@ -38,8 +38,10 @@ from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import is_sum_over
 from rx.tir.analysis._limits import as_limit, is_padded, simplified
 from rx.tir.analysis._paths import is_within
+from rx.tir.analysis._values import holds
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
+from rx.tir.schedule._nests import path_between
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._spelling import conjunction
 from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of, replaced
@@ -76,31 +78,11 @@ class ProductSteps(ScheduleBase):
     ) -> SBlockRV:
         """As `cache_factor`, for a buffer of which an element-wise block reads one element."""
         name, realize, stmt = self._pair(block, loop)
-        buffer = chosen_buffer(realize.block.reads, read_buffer_index, f"{name_of(realize)} reads")
+        buffer = chosen_buffer(realize, "reads", read_buffer_index)
         self._record(read_buffer_index=[each.buffer for each in realize.block.reads].index(buffer))
         body, copier = _cache_operand(self._kernel(name), realize, stmt, buffer)
         self._commit(name, body)
         return block_handle(name, copier)
-
-
-def holds(dtype: DataType, value: PrimExpr) -> bool:
-    """Whether a dtype has all the values that an expression can, going by its operands' dtypes."""
-    if dtype == value.dtype or not (dtype.is_int and value.dtype.is_int):
-        return dtype == value.dtype or (dtype == value.dtype.working)
-    return all(end in dtype._integer_range for end in _ends(value))
-
-
-def _ends(value: PrimExpr, depth: int = 4) -> tuple[int, int]:
-    whole = value.dtype._integer_range
-    ends = whole[0], whole[-1]
-    if isinstance(value, IntImm):
-        ends = value.value, value.value
-    elif depth and isinstance(value, Cast) and value.value.dtype.is_int:
-        ends = _ends(value.value, depth - 1)
-    elif depth and isinstance(value, (Add, Sub)):
-        a, b = _ends(value.a, depth - 1), _ends(value.b, depth - 1)
-        ends = (a[0] + b[0], a[1] + b[1]) if isinstance(value, Add) else (a[0] - b[1], a[1] - b[0])
-    return ends if all(end in whole for end in ends) else (whole[0], whole[-1])
 
 
 def _cache_factor(
@@ -116,7 +98,7 @@ def _cache_factor(
     if not holds(stored, factor):
         raise ScheduleError(f"{stored} may not hold the values of `{factor}`")
     inner = _loops_between(kernel, loop, realize)
-    bound = _axes_of(realize)
+    bound = axis_values(realize)
     cache, value, used = _cache_for(kernel, realize, loop, inner, factor, stored)
     target = [_at(index, bound) for index in update.store.indices]
     spatial = [each for each in inner if mentions(each.loop_var, *target)]
@@ -156,10 +138,6 @@ def _cache_operand(
     return _with_copy(kernel, loop, cache, nest, realize, reader), copier
 
 
-def _axes_of(realize: SBlockRealize) -> dict[Var, PrimExpr]:
-    return dict(zip((a.var for a in realize.block.iter_vars), realize.iter_values, strict=True))
-
-
 def _cache_for(
     kernel: Kernel,
     realize: SBlockRealize,
@@ -175,7 +153,7 @@ def _cache_for(
         for x in kernel.place(realize).path
         if isinstance(x, For) and normal_form(x.min) == 0 and is_stable(x.extent)
     }
-    value = simplified(_at(factor, _axes_of(realize)), extents)
+    value = simplified(_at(factor, axis_values(realize)), extents)
     used = [each for each in inner if mentions(each.loop_var, value)]
     sources = [node.buffer.name for node in walk(factor) if isinstance(node, BufferLoad)]
     shape = [builders.maximum(each.extent, 0) for each in used]
@@ -192,10 +170,7 @@ def _with_copy(
 
 
 def _loops_between(kernel: Kernel, loop: For, realize: SBlockRealize) -> list[For]:
-    path = kernel.place(realize).path
-    between = path[len(kernel.place(loop).path) : -1]
-    if not is_within(path, loop) or not all(isinstance(s, (For, SeqStmt)) for s in between):
-        raise ScheduleError(f"{name_of(loop)} is not one of the loops of {name_of(realize)}")
+    between = path_between(kernel, loop, realize)[1:]
     inner = [stmt for stmt in between if isinstance(stmt, For)]
     extents = [each.extent for each in inner]
     if not is_stable(*extents, realize.predicate, *realize.iter_values) or any(

@@ -7,10 +7,10 @@ from rx.arith.nodes import PrimExpr, Var
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import conjuncts, mentions, walk
 from rx.tir._regions import infer_regions
-from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_seq
+from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt, stmt_seq
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import owns, starts_once
-from rx.tir.analysis._paths import is_within, shared_length
+from rx.tir.analysis._paths import is_within
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import (
     Block,
@@ -18,6 +18,7 @@ from rx.tir.schedule._handles import (
     SBlockRV,
     block_handle,
 )
+from rx.tir.schedule._nests import path_between
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._scope import scope_of
 from rx.tir.schedule._spelling import conjunction
@@ -50,11 +51,7 @@ def decompose_reduction(
     block, place, outer = realize.block, kernel.place(realize), kernel.place(loop).path
     if block.init is None:
         raise ScheduleError(f"{name_of(realize)} has no `T.init`")
-    between = place.path[len(outer) - 1 : -1]
-    if shared_length(outer, place.path) < len(outer) or not all(
-        isinstance(stmt, (For, SeqStmt)) for stmt in between
-    ):
-        raise ScheduleError(f"{name_of(loop)} is not one of the loops of {name_of(realize)}")
+    between = path_between(kernel, loop, realize)
     check_reduces_inside(kernel, realize, loop)
     check_init_may_precede(kernel, realize, loop)
     loops = [stmt for stmt in between if isinstance(stmt, For)]
@@ -64,7 +61,7 @@ def decompose_reduction(
             raise ScheduleError(f"threads share {name_of(each)}, and combine their results in it")
     rest = without_init(block)._replace(name_hint=f"{block.name_hint}_update")
     update = realize._replace(block=rest)
-    return replaced(outer, stmt_seq(nest, replaced((*between, realize), update))), start
+    return replaced(outer, stmt_seq(nest, replaced(between, update))), start
 
 
 def check_reduces_inside(kernel: Kernel, realize: SBlockRealize, loop: For) -> None:

@@ -19,6 +19,7 @@ from rx.tir._inspect import (
     mentions,
     operands,
     walk,
+    widest,
 )
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
@@ -49,7 +50,6 @@ from rx.tir.schedule._maps import (
     inverted,
     mapped_shape,
     named_buffer,
-    widest,
 )
 from rx.tir.schedule._nests import check_no_return, nest_around, pointwise, replaced_with_buffers
 from rx.tir.schedule._registry import step
@@ -88,7 +88,7 @@ class ReindexSteps(ScheduleBase):
     ) -> SBlockRV:
         name, realize = self._block(block)
         kernel, extents = self._kernel(name), [axis.dom.extent for axis in realize.block.iter_vars]
-        buffer = chosen_buffer(getattr(realize.block, side), which, f"{name_of(realize)} {side}")
+        buffer = chosen_buffer(realize, side, which)
         index_map, separators = as_map(given, extents)
         if separators:
             raise ScheduleError(
@@ -191,7 +191,7 @@ class _Use:
                 raise ScheduleError(f"the copy may read outside `{buffer.name}`")
             return
         (read,) = (access for access in after.reads(cache) if access.block is copier)
-        if not any(covers(w, read, w.place.shared_depth(read.place)) for w in after.writes(cache)):
+        if not any(covers(w, read) for w in after.writes(cache)):
             raise ScheduleError(f"{name} may not have finished all that would be copied back")
         places = IndexMap([axis.var for axis in axes], self.indices)
         try:

@@ -10,6 +10,7 @@ from rx.arith.nodes import LT, PrimExpr, Range, Var
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import renewed
 from rx.tir._inspect import conjuncts, mentions
+from rx.tir._reduce import combined
 from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
     Bind,
@@ -205,9 +206,7 @@ class _Factoring:
         ]
 
     def _combined(self, elements: Sequence[BufferLoad], terms: Sequence[PrimExpr]) -> Stmt:
-        reducer = self._fold.reducer
-        given = dict(zip((*reducer.lhs, *reducer.rhs), (*elements, *terms), strict=True))
-        return _assigned(elements, [substitute(x, given) for x in reducer.result], is_update=True)
+        return _assigned(elements, combined(self._fold.reducer, elements, terms), is_update=True)
 
     def _block(self, name: str, axes: _Axes, body: Stmt, init: Stmt | None) -> SBlock:
         notes = self._realize.block.annotations

@@ -35,8 +35,7 @@ class RollingSteps(ScheduleBase):
     def rolling_buffer(self, block: Block, write_buffer_index: int) -> None:
         """After `compute_at`, compute the overlap of two tiles once, and keep only one tile."""
         name, realize = self._block(block)
-        subject = f"{name_of(realize)} writes"
-        buffer = chosen_buffer(realize.block.writes, write_buffer_index, subject)
+        buffer = chosen_buffer(realize, "writes", write_buffer_index)
         self._commit(name, _rolled(self._kernel(name), realize, buffer))
 
 

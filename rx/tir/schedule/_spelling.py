@@ -7,6 +7,7 @@ from functools import reduce
 
 from rx.arith import Atom, Dim, atoms, builders, from_terms, normal_form, terms_of, to_expr
 from rx.arith.nodes import Add, FloorDiv, FloorMod, IntImm, Mul, PrimExpr, Var
+from rx.tir import intrinsics
 from rx.tir._inspect import walk
 
 
@@ -64,4 +65,4 @@ def as_condition(guard: Dim, counters: Collection[Atom], dtype: str) -> PrimExpr
 
 
 def conjunction(conditions: Iterable[PrimExpr]) -> PrimExpr:
-    return reduce(builders.logical_and, conditions, builders.const(True))
+    return intrinsics.all(*conditions)

@@ -195,7 +195,7 @@ def _is_covered(kernel: Kernel, realize: SBlockRealize) -> bool:
     others = [a for a in kernel.within(scope[-1]) if a.is_write and a not in own] if scope else []
     for read in inputs_of(kernel, realize):
         writes = [w for w in others if w.buffer is read.buffer and w.order < read.order]
-        if writes and not any(covers(w, read, w.place.shared_depth(read.place)) for w in writes):
+        if writes and not any(covers(w, read) for w in writes):
             return False
     return True
 

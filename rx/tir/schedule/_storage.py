@@ -12,7 +12,7 @@ from rx.tir._stmt import MatchBufferRegion, Stmt
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._handles import Block
 from rx.tir.schedule._registry import step
-from rx.tir.schedule._tree import ScheduleError, name_of
+from rx.tir.schedule._tree import ScheduleError
 
 # A scope is one of these, perhaps with a dot and more, as in "shared.dyn".
 _SCOPES = "global shared warp local wmma m16n8k8 metal amx texture".split()
@@ -24,7 +24,7 @@ class StorageSteps(ScheduleBase):
         """Keep a temporary that the block writes in other memory, such as "shared" or "local"."""
         name, realize = self._block(block)
         kernel, writes = self._kernel(name), realize.block.writes
-        buffer = chosen_buffer(writes, buffer_index, f"{name_of(realize)} writes")
+        buffer = chosen_buffer(realize, "writes", buffer_index)
         self._record(buffer_index=[region.buffer for region in writes].index(buffer))
         if buffer not in kernel.declarations:
             raise ScheduleError(f"`{buffer.name}` is no temporary", "use `cache_write`")

@@ -12,6 +12,7 @@ from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import copied, flattened, renewed
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import conjuncts, mentions, substatements
+from rx.tir._reduce import combined
 from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import (
     AllocBuffer,
@@ -32,19 +33,16 @@ from rx.tir.analysis._paths import Path, paths_from
 from rx.tir.analysis._updates import Update, update_of
 from rx.tir.intrinsics import reinterpret
 from rx.tir.threads import tag_of, thread_of, tvm_thread_allreduce
-from rx.tir.transform._all_reduce import assigned, combined
+from rx.tir.transform._all_reduce import assigned
 from rx.tir.transform._starts import missed_start
 
 
 def lower_cross_thread_reduction(func: PrimFunc) -> PrimFunc:
     """Let each thread reduce its own terms, and `T.tvm_thread_allreduce` combine the results."""
     while True:
-        blocks = (
-            _Reduction(p) for p in paths_from((func.body,)) if isinstance(p[-1], SBlockRealize)
-        )
-        if (
-            reduction := next((block for block in blocks if block.crosses_threads()), None)
-        ) is None:
+        paths = (path for path in paths_from((func.body,)) if isinstance(path[-1], SBlockRealize))
+        reduction = next(filter(_Reduction.crosses_threads, map(_Reduction, paths)), None)
+        if reduction is None:
             return func
         func = func.with_body(reduction.lowered_in(func.body))
 

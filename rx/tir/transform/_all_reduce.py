@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from rx.arith import builders, normal_form, substitute
+from rx.arith import builders, normal_form
 from rx.arith.nodes import PrimExpr, Var
 from rx.ir import UnsupportedError
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._edit import map_inside
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import mentions
-from rx.tir._reduce import CommReducer
+from rx.tir._reduce import CommReducer, combined
 from rx.tir._stmt import (
     AllocBuffer,
     AttrStmt,
@@ -46,13 +46,6 @@ def assigned(elements: Sequence[BufferLoad], values: Sequence[PrimExpr], span: A
         assigned([element], [name], span) for element, name in zip(elements, names, strict=True)
     )
     return stmt_seq(*map(Bind, names, values), *stores)
-
-
-def combined(
-    reducer: CommReducer, lhs: Sequence[PrimExpr], rhs: Sequence[PrimExpr]
-) -> list[PrimExpr]:
-    operands = dict(zip((*reducer.lhs, *reducer.rhs), (*lhs, *rhs), strict=True))
-    return [substitute(result, operands) for result in reducer.result]
 
 
 class _Lowering:

@@ -38,7 +38,7 @@ def compact_buffers(func: PrimFunc) -> PrimFunc:
 
 
 def _home(kernel: Kernel, buffer: Buffer) -> For | None:
-    accesses = [*kernel.writes(buffer), *kernel.reads(buffer)]
+    accesses = kernel.uses(buffer)
     if not accesses or buffer.strides:
         return None
     path = accesses[0].place.path[: shared_length(*(access.place.path for access in accesses))]
@@ -50,7 +50,7 @@ def _home(kernel: Kernel, buffer: Buffer) -> For | None:
 
 
 def _compacted(kernel: Kernel, buffer: Buffer, home: For) -> Kernel:
-    accesses = [*kernel.writes(buffer), *kernel.reads(buffer)]
+    accesses = kernel.uses(buffer)
     depth = len(kernel.place(home).loops) + 1
     origins: list[Dim | None] = []
     shape = []

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith import Dim, normal_form, to_expr
+from rx.arith import to_expr
 from rx.arith.builders import const
 from rx.arith.nodes import PrimExpr, Ramp
 from rx.ir import rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import LoadOrStore, offset_of, operands, strides_of
+from rx.tir._inspect import LoadOrStore, length_of, offset_of, operands, strides_of
 from rx.tir._stmt import DeclBuffer, SBlock, statements_in, stmt_seq
 from rx.tir.transform._blocks import lower_blocks
 from rx.tir.transform._vectors import lower_vectors
@@ -26,7 +26,7 @@ def flatten_buffer(func: PrimFunc) -> PrimFunc:
 
     def flattened(buffer: Buffer) -> Buffer:
         if buffer not in flat:
-            shape = (to_expr(_length(buffer), _index_dtype(buffer)),)
+            shape = (to_expr(length_of(buffer), _index_dtype(buffer)),)
             flat[buffer] = buffer._replace(shape=shape, strides=(), axis_separators=())
         return flat[buffer]
 
@@ -55,14 +55,8 @@ def _flat_index(access: LoadOrStore, dtype: str) -> PrimExpr:
     return start + last * step
 
 
-def _length(buffer: Buffer) -> Dim:
-    """From the first element to just past the last."""
-    pairs = zip(buffer.shape, strides_of(buffer), strict=True)
-    return sum(((normal_form(n) - 1) * stride for n, stride in pairs), 1)
-
-
 def _index_dtype(buffer: Buffer) -> str:
     """int32, unless the buffer's sizes are wider, or their product is known not to fit."""
-    length = _length(buffer)
+    length = length_of(buffer)
     is_long = isinstance(length, int) and length >= 2**31
     return "int64" if is_long or any(n.dtype.bits > 32 for n in buffer.shape) else "int32"

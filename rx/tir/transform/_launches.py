@@ -12,7 +12,7 @@ from rx.ir import UnsupportedError, post_order, rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._edit import defined_in
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import expressions_of, is_stable, mentions, substatements
+from rx.tir._inspect import expressions_of, is_stable, mentions, substatements, widest
 from rx.tir._stmt import (
     DIRECTIONS,
     AllocBuffer,
@@ -126,7 +126,7 @@ class _Unifier:
         return 0 if is_unit else merged.loop_var
 
     def _merged(self, loops: list[For]) -> For:
-        dtype = max((loop.loop_var.dtype for loop in loops), key=lambda dtype: dtype.bits)
+        dtype = widest(loop.loop_var for loop in loops)
         extents = {normal_form(extent): extent for extent in map(self._greatest_extent, loops)}
         extent = reduce(builders.maximum, extents.values())
         if loops[0] not in Launch.at(self._root).loops.values():  # What is beside it must run.

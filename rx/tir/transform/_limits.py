@@ -46,7 +46,7 @@ def check_launch(func: PrimFunc, limits: LaunchLimits) -> None:
     kernel = Kernel(func)
     for buffer, declared in kernel.declarations.items():
         is_launched = any(map(tag_of, declared.path))
-        paths = (access.place.path for access in (*kernel.writes(buffer), *kernel.reads(buffer)))
+        paths = (access.place.path for access in kernel.uses(buffer))
         is_for_threads = any(tag_of(stmt) for path in paths for stmt in path)
         if is_for_threads and not is_launched and not buffer.storage_scope.startswith("global"):
             raise UnsupportedError(

@@ -49,7 +49,7 @@ def separate_recomputed(func: PrimFunc) -> PrimFunc:
 
 def _home(kernel: Kernel, buffer: Buffer) -> For | None:
     writes, scope = kernel.writes(buffer), buffer.storage_scope
-    accesses = [*writes, *kernel.reads(buffer)]
+    accesses = kernel.uses(buffer)
     if not writes or not all(a.is_direct and a.block and a.block.block.iter_vars for a in accesses):
         return None
     accumulates = any(_axes(write, IterVar.CommReduce) for write in writes)

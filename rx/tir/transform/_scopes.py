@@ -29,7 +29,7 @@ def place_buffers(func: PrimFunc) -> PrimFunc:
     scoped: dict[Buffer, tuple[Buffer, list[For]]] = {}
     moved: set[Buffer] = set()  # To the top of each launch that uses them.
     for buffer, declared in kernel.declarations.items():
-        accesses = [*kernel.writes(buffer), *kernel.reads(buffer)]
+        accesses = kernel.uses(buffer)
         if not all(any(map(tag_of, access.place.path)) for access in accesses):
             continue
         is_inside = any(map(tag_of, declared.path))

@@ -70,7 +70,7 @@ def cut_to_tiles(func: PrimFunc) -> PrimFunc:
         return func
     kernel, tiles = Kernel(func), {}
     for buffer, declared in kernel.declarations.items():
-        accesses = [*kernel.writes(buffer), *kernel.reads(buffer)]
+        accesses = kernel.uses(buffer)
         is_plain = kernel.writes(buffer) and all(access.is_direct for access in accesses)
         if is_plain and buffer.name in staged and any(map(tag_of, declared.path)):
             tiles[buffer] = _Tile(kernel, buffer, staged[buffer.name])
@@ -84,7 +84,7 @@ def cut_to_tiles(func: PrimFunc) -> PrimFunc:
 
 
 def _axes_of(kernel: Kernel, buffer: Buffer) -> list[_Axis | None]:
-    accesses = [*kernel.writes(buffer), *kernel.reads(buffer)]
+    accesses = kernel.uses(buffer)
     outer = kernel.declarations[buffer].loops
     if buffer.storage_scope == "shared":
         loops = (stmt for access in accesses for stmt in access.place.path if tag_of(stmt))

@@ -12,7 +12,15 @@ from rx.ir import HANDLE, DataType, Error, UnsupportedError, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._edit import flattened
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import LoadOrStore, is_one_element, operands, strides_of, substatements, walk
+from rx.tir._inspect import (
+    LoadOrStore,
+    is_one_element,
+    length_of,
+    operands,
+    strides_of,
+    substatements,
+    walk,
+)
 from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import AllocBuffer, Bind, BufferStore, Evaluate, SBlock, Stmt, stmt_seq
 from rx.tir.analysis._memory import owners, pointers_in, windows_in
@@ -188,9 +196,8 @@ class _Views:
         for arg in call.args:
             while isinstance(arg, Var) and (window := self._windows.get(arg)):
                 source = window.source.buffer
-                if list(map(normal_form, window.buffer.shape)) != list(
-                    map(normal_form, source.shape)
-                ):
+                seen, whole = (list(map(normal_form, b.shape)) for b in (window.buffer, source))
+                if seen != whole:
                     raise UnsupportedError(
                         f"a packed function takes a whole buffer, unlike `{window.buffer.name}`",
                         span=call.span,
@@ -285,8 +292,7 @@ def _whole_steps(distance: Dim, step: Dim) -> Dim:
 
 def _with_its_gaps(buffer: Buffer) -> Buffer:
     """A flat temporary that has room for a strided one."""
-    pairs = zip(buffer.shape, strides_of(buffer), strict=True)
-    length = start_of(buffer) + 1 + sum((normal_form(n) - 1) * stride for n, stride in pairs)
+    length = start_of(buffer) + length_of(buffer)
     return buffer._replace(
         shape=(to_expr(length),), strides=(), elem_offset=None, axis_separators=()
     )

@@ -46,9 +46,7 @@ class _Interleaving:
             buffer
             for buffer in kernel.declarations
             if buffer.storage_scope == "local"
-            if all(
-                is_within(a.place.path, loop) for a in kernel.writes(buffer) + kernel.reads(buffer)
-            )
+            if all(is_within(a.place.path, loop) for a in kernel.uses(buffer))
         ]
         self._varying = Varying(loop.body, [loop.loop_var], self._private)
         self._cells: dict[Var, Any] = {}  # For the variables that have a value in each.
