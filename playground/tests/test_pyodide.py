@@ -61,7 +61,7 @@ def printed(in_pyodide, tmp_path_factory):
 
 
 def test_most_tutorials_are_for_a_browser_too():
-    assert {int(name.partition("_")[0]) for name in NOTEBOOKS} >= {1, 2, 3, 4, 6, 8, 10}
+    assert {int(name.partition("_")[0]) for name in NOTEBOOKS} >= {1, 2, 3, 4, 6, 8, 10, 11}
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)

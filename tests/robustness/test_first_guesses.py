@@ -35,7 +35,7 @@ def race():
         (lambda: kernel("A[i] = 2**i"), "1 << i"),
         (lambda: kernel("T.syncthreads()"), "tvm_storage_sync"),
         (lambda: kernel("T.atomic_add(A[0], 1)"), "no atomics"),
-        (race, "read into a variable, pass a barrier"),
+        (race, "after reading into a variable"),
     ],
 )
 def test_a_wrong_guess_gets_advice(guess, advice):

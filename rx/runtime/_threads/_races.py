@@ -36,7 +36,9 @@ class Clock:
         self._backwards += (1 << self._barriers_at) - (1 << self._thread_at)
 
     def start(self, team: Team) -> None:
-        self._blocks, self._threads = team.block << self._block_at, team.thread << self._thread_at
+        # In a browser, NumPy's own integer has only 32 bits.
+        self._blocks = team.block.astype("int64") << self._block_at
+        self._threads = team.thread.astype("int64") << self._thread_at
 
     def pass_barrier(self, arrived: Any) -> None:
         self._blocks = self._blocks + (arrived.astype("int64") << self._barriers_at)
@@ -76,7 +78,7 @@ class Turns(Clock):
         self._real, self._tag = real.grid, tag
 
     def take(self, turn: int) -> None:
-        self._turn, self._threads = turn, np.asarray(turn << self._thread_at)
+        self._turn, self._threads = turn, np.asarray(turn << self._thread_at, "int64")
 
     def names(self, own: Party, other: Party) -> tuple[str, str]:
         name = partial(self._real.name, own.block, own.thread)
@@ -163,8 +165,8 @@ class Shadow:
             remedy = "let each thread write elements that no other touches in this statement"
             if own.site.is_write != other.site.is_write:
                 remedy = (
-                    "give each thread elements of its own to write; if it has them, "
-                    "read into a variable, pass a barrier, and then write"
+                    "let one thread write each element, with a barrier between that and others' "
+                    "reads: after each step of a loop, or after reading into a variable"
                 )
         else:
             remedy = 'put `T.tvm_storage_sync("shared")` between the two, for all threads'
