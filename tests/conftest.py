@@ -1,6 +1,24 @@
 import gc
+from collections import defaultdict
+from math import ceil
+from random import Random
 
 import pytest
+from support.sweep import SWEEP
+
+
+@pytest.hookimpl(trylast=True)  # After `-k`, so that a case which is asked for alone does run.
+def pytest_collection_modifyitems(config, items):
+    """Outside a sweep, keep a seeded sample of the cases of a test that is marked `one_in`."""
+    cases = defaultdict(list)
+    for item in () if SWEEP else items:
+        if marker := item.get_closest_marker("one_in"):
+            cases[item.nodeid.partition("[")[0], marker.args[0]].append(item)
+    left_out = set()
+    for (name, share), group in cases.items():
+        left_out.update(Random(name).sample(group, len(group) - ceil(len(group) / share)))
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_collection_finish():

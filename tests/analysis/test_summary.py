@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.layered import X, stack
 from support.operators import all_cases
+from support.sweep import in_sweep
 
 import rx
 from rx import op
@@ -177,6 +178,7 @@ def test_sizes_are_checked():
             rx.summary(func, sizes=sizes)
 
 
+@in_sweep
 def test_every_operator_with_loops_is_counted():
     without_loops = """
         arange argsort bitwise_and einsum median multinomial_from_uniform nn.attention_var_len

@@ -32,6 +32,7 @@ def random_expr(draw, variables, depth):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.one_in(3)
 def test_the_prover_never_disagrees_with_integers(seed):
     draw = random.Random(seed)
     variables = [tir.SizeVar("n", "int64"), tir.Var("k", "int64")]

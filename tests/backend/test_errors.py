@@ -37,6 +37,7 @@ def built(module, pipeline="default"):
         ([0, -3], 4, "R.take", 9),
     ],
 )
+@pytest.mark.one_in(2)
 def test_an_error_names_the_operator_and_its_line(pipelines, i, m, operator, line):
     module = rx.IRModule({"main": from_source(FAILING)})
     pipeline = rx.transform.Sequential(list(map(rx.get_pipeline, pipelines.split())))

@@ -77,6 +77,7 @@ DTYPES = [
 
 
 @pytest.mark.parametrize("seed", range(36 * ROUNDS))
+@pytest.mark.one_in(3)
 def test_products(seed, monkeypatch):
     random = np.random.default_rng(seed)
     on_processor(monkeypatch, random)
@@ -120,6 +121,7 @@ FORMULAS = {
 
 
 @pytest.mark.parametrize("seed", range(2 * len(FORMULAS) * ROUNDS))
+@pytest.mark.one_in(3)
 def test_other_formulas(seed, monkeypatch):
     random = np.random.default_rng(seed)
     on_processor(monkeypatch, random)
@@ -134,6 +136,7 @@ def test_other_formulas(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(6 * ROUNDS))
+@pytest.mark.one_in(2)
 def test_convolutions(seed, monkeypatch):
     random = np.random.default_rng(seed)
     on_processor(monkeypatch, random)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from support import corpus
 from support.kernels import kernel, on_both, run_native
-from support.sweep import sliced
 
 import rx
 from rx.backend import _llvm
@@ -94,8 +93,9 @@ def test_without_llvmlite(monkeypatch, compiled):
 
 
 @pytest.mark.parametrize(
-    "name", sliced(["mlp_planned", "encoder_fused", "resnet_legalized", "encoder_legalized"], 2)
+    "name", ["mlp_planned", "encoder_fused", "resnet_legalized", "encoder_legalized"]
 )
+@pytest.mark.one_in(4)
 def test_lowered_models(name):
     module, args = from_source(corpus.source(name)), corpus.arguments(name)
     executable = rx.build(module, "llvm")

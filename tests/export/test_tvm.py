@@ -26,6 +26,7 @@ def text(body, dialect="tvm-0.25", **options):
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))
+@pytest.mark.one_in(3)
 def test_a_rewritten_call_computes_the_same(case):
     function, arguments, _ = case.function()
     try:

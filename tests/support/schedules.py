@@ -171,6 +171,7 @@ def steps_at_random(sch, random):
         "CacheRead": lambda: sch.cache_read(block, read, scope, [block] * flag),
         "CacheWrite": lambda: sch.cache_write(block, 0, scope, [beside(sch.get_consumers)] * flag),
         "CacheFactor": lambda: sch.cache_factor(block, loop, int(flag)),
+        "CacheOperand": lambda: sch.cache_operand(block, loop, read),
         "CacheTotals": lambda: sch.cache_totals(block, loop),
         "VectorizeReduction": lambda: sch.vectorize_reduction(loops[-1]),
         "SetScope": lambda: sch.set_scope(block, 0, scope),

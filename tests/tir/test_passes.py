@@ -81,7 +81,8 @@ def test_a_constructor_takes_each_field_by_its_name():
     """A mutator counts on that, where it has changed a dtype."""
     for kind in (k for k in KINDS.values() if k.__init__ is not object.__init__):
         slots = {_SLOTS.get(name, name) for name in signature(kind).parameters}
-        assert set(kind._fields) - {"dtype"} <= slots
+        derived = {"dtype", "op"} if kind is tir.KernelCall else {"dtype"}
+        assert set(kind._fields) - derived <= slots
 
 
 def test_ir_transform_goes_to_any_depth():

@@ -98,6 +98,7 @@ def generated(name, seed):
 
 @pytest.mark.parametrize("seed", range(3 if SWEEP else 1))
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.one_in(3)
 def test_generated_shapes_have_no_race(name, seed):
     kernel, inputs, expected = generated(name, seed)
     threads = scheduled(kernel, ["cuda", "opencl", "opencl -max_num_threads=48"][seed % 3])
