@@ -33,8 +33,7 @@ class Lowering:
         self, func: PrimFunc, sizes: Sequence[Var], checked: bool, overlapping: bool
     ) -> None:
         self._given, self._sizes, self._overlapping = func, sizes, overlapping
-        # rx and TVM mark the kernels that they generate, and those are always checked.
-        self._checked = checked or any(key.endswith(".noalias") for key in func.attrs)
+        self._checked = checked
 
     @cached_property
     def _func(self) -> PrimFunc:
@@ -62,7 +61,7 @@ class Lowering:
         checks = {
             (places[id(access)], axis)
             for (access, axis), why in doubts
-            if self._checked or why is not Doubt.SOMETIMES
+            if transform.needs_check(self._given, why, self._checked)
         }
         given = [(values or {}).get(var, _TYPICAL_SIZES[-1]) for var in self._sizes]
         actual = dict(zip(self._sizes, given, strict=True))

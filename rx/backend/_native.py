@@ -15,7 +15,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from rx.arith import variables_in
-from rx.arith.nodes import Call, Var
+from rx.arith.nodes import Var
 from rx.backend._cache import cached_code
 from rx.backend._codegen import RETURNED, Generator, frame_dtype
 from rx.backend._foreign import Foreign
@@ -24,14 +24,12 @@ from rx.backend._lowering import Lowering, Variant
 from rx.backend._threads import pool, thread_count
 from rx.ir import Array, Attrs, Error, Node, RunError, ShapeError, UnsupportedError, post_order
 from rx.runtime import (
-    division_by_zero,
-    failed_assertion,
-    failed_check,
     is_addressable,
     plan_of,
+    reported_at,
     run_kernel,
 )
-from rx.tir import AllocBuffer, AssertStmt, Buffer, PrimFunc
+from rx.tir import AllocBuffer, Buffer, PrimFunc
 
 _CACHED_LAUNCHES = 64  # For each kernel.
 _FORMATS = {"float64": "d", "int64": "q", "uint64": "Q", "bool": "?"}
@@ -165,15 +163,13 @@ class NativeKernel:
 
 
 def _error(node: Node, first: int, second: int) -> Error:
-    if isinstance(node, Call):
-        return failed_check(node, first % 2**64 if node.dtype.is_unsigned else first, second)
     if isinstance(node, AllocBuffer) and first < 0:
         return ShapeError(
             f"the temporary `{node.buffer.name}` would have size {first} on axis {second}"
         )
     if isinstance(node, AllocBuffer):
         return RunError(f"there is no memory for the temporary `{node.buffer.name}`")
-    return failed_assertion(node) if isinstance(node, AssertStmt) else division_by_zero(node)
+    return reported_at(node, first, second)
 
 
 def kernel_digest(func: PrimFunc) -> str:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from rx.runtime._builtins._plain_cache import RowCache
     from rx.runtime._builtins._table import BUILTINS
     from rx.runtime._interpreter import Closure, Scope
-    from rx.runtime._kernel._faults import division_by_zero, failed_assertion, failed_check
+    from rx.runtime._kernel._faults import reported_at
     from rx.runtime._kernel._plan import filling, outputs_read_first, plan_of, run_kernel
     from rx.runtime._kernel._reference import checked_shape, execute
     from rx.runtime._kernel._signature import Signature, is_addressable

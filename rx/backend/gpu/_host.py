@@ -15,7 +15,11 @@ from rx.arith.nodes import Call, IntImm, Mul, PrimExpr, Var
 from rx.backend.gpu._driver import Geometry, RealDriver
 from rx.backend.gpu._emitter import BLOCK, GRID, Entry, Source
 from rx.ir import INT64, DeviceArray, Error, UnsupportedError
-from rx.runtime import checked_shape, division_by_zero, execute, failed_assertion, failed_check
+from rx.runtime import (
+    checked_shape,
+    execute,
+    reported_at,
+)
 from rx.tir import (
     DIVISIONS,
     AllocBuffer,
@@ -181,7 +185,7 @@ class Host:
             site, index, extent = _FAULT.unpack(fault.read().tobytes())
             if site:
                 node, span = entry.sites[site - 1]
-                raise _error(node, index, extent).at(span)
+                raise reported_at(node, index, extent).at(span)
 
     def _may_fail(self, site: Any) -> bool:
         """A division by a product of sizes does not, once those are known."""
@@ -200,9 +204,3 @@ def _from_starts(arrays: list[DeviceArray], are_written: list[bool]) -> list[Dev
                 "pass it a copy of one",
             )
     return [array.copy() if array.offset else array for array in arrays]
-
-
-def _error(site: Any, index: int, extent: int) -> Error:
-    if isinstance(site, Call):
-        return failed_check(site, index % 2**64 if site.dtype.is_unsigned else index, extent)
-    return failed_assertion(site) if isinstance(site, AssertStmt) else division_by_zero(site)

@@ -10,7 +10,7 @@ from rx.backend.gpu._emitter import MOST_BLOCKS
 from rx.backend.gpu._host import is_launch, on_host
 from rx.ir import Target, rewrite
 from rx.tir import For, PrimFunc, While, statements_in, substatements, transform
-from rx.tir.analysis import Doubt, doubtful_indices
+from rx.tir.analysis import doubtful_indices
 from rx.tir.rules import apply_rules, gpu
 from rx.tir.threads import tag_of
 from rx.tir.transform import Launch, LaunchLimits, check_launch, has_threads
@@ -31,7 +31,7 @@ class Lowering:
 
     def __init__(self, func: PrimFunc, target: Target, checked: bool, overlap: bool) -> None:
         self.steps: dict[str, PrimFunc] = {}  # The kernel after each.
-        self._checked = checked or any(key.endswith(".noalias") for key in func.attrs)
+        self._checked = checked
         self.result = func if has_threads(func) else _unmarked(func)
         if has_threads(func):
             is_doubtful = True
@@ -56,7 +56,7 @@ class Lowering:
 
     def check_indices(self, func: PrimFunc) -> PrimFunc:
         doubts = doubtful_indices(func)
-        sites = [site for site, why in doubts if self._checked or why is not Doubt.SOMETIMES]
+        sites = [site for site, why in doubts if transform.needs_check(func, why, self._checked)]
         return transform.check_indices(func, sites)
 
 

@@ -43,6 +43,13 @@ def failed_assertion(stmt: AssertStmt) -> Error:
     return kind(stmt.message or "an assertion failed in a kernel", span=stmt.span)
 
 
+def reported_at(site: Node, index: int, extent: int) -> Error:
+    """For compiled code that failed at a check, an assertion or a division, and gave two words."""
+    if isinstance(site, Call):
+        return failed_check(site, index % 2**64 if site.dtype.is_unsigned else index, extent)
+    return failed_assertion(site) if isinstance(site, AssertStmt) else division_by_zero(site)
+
+
 def native_only(call: Call) -> Error:
     name = next((node.value for node in walk(call) if isinstance(node, StringImm)), call.op.name)
     return UnsupportedError(

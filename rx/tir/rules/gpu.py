@@ -266,7 +266,7 @@ def _keep_in(sch: Schedule, block: SBlockRV, scope: str) -> None:
     loops = [sch.get(loop) for loop in sch.get_loops(block)]
     home = loops[-1] if scope == "local" else loops[0]
     for position, buffer in enumerate(region.buffer for region in sch.get(block).writes):
-        uses = [*kernel.writes(buffer), *kernel.reads(buffer)]
+        uses = kernel.uses(buffer)
         if buffer in kernel.declarations and all(is_within(a.place.path, home) for a in uses):
             box = hull_of(kernel, uses, len(kernel.place(home).loops) + 1)
             if all(ends and ends[0] == ends[1] for ends in box):

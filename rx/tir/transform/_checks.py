@@ -11,7 +11,7 @@ from rx.ir import INT64, rewrite
 from rx.tir._buffer import BufferRegion
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import CHECKED_INDEX, action_of, operands
-from rx.tir.analysis._ranges import Site, doubtful_indices
+from rx.tir.analysis._ranges import Doubt, Site, doubtful_indices
 
 
 def check_indices(func: PrimFunc, sites: Iterable[Site] | None = None) -> PrimFunc:
@@ -30,6 +30,13 @@ def check_indices(func: PrimFunc, sites: Iterable[Site] | None = None) -> PrimFu
         return new._replace(indices=tuple(indices))
 
     return func.with_body(rewrite(func.body, change, _code)) if axes else func
+
+
+def needs_check(func: PrimFunc, doubt: Doubt, checked: bool) -> bool:
+    """Without `checked`, an author is trusted with an index that a condition may save."""
+    # rx and TVM mark the kernels that they generate, and those are always checked.
+    is_generated = any(key.endswith(".noalias") for key in func.attrs)
+    return checked or is_generated or doubt is not Doubt.SOMETIMES
 
 
 def _code(node: Any) -> list[Any]:
