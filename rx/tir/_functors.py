@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rx.arith.builders import convert
 from rx.arith.nodes import PrimExpr
 from rx.ir import KindError, UnknownNameError, UnsupportedError
-from rx.tir import _reduce  # noqa: F401  (for its kinds of node)
+from rx.tir import _reduce, calls  # noqa: F401  (for their kinds of node)
 from rx.tir._parts import parts_of, with_parts
 from rx.tir._stmt import Stmt
 

@@ -1,5 +1,7 @@
 """Writing passes over kernels, and the small ones that come ready."""
 
+import subprocess
+import sys
 from functools import reduce
 from inspect import signature
 from random import Random
@@ -83,6 +85,11 @@ def test_a_constructor_takes_each_field_by_its_name():
         slots = {_SLOTS.get(name, name) for name in signature(kind).parameters}
         derived = {"dtype", "op"} if kind is tir.KernelCall else {"dtype"}
         assert set(kind._fields) - derived <= slots
+
+
+def test_a_visitor_knows_calls_of_kernels_whatever_was_imported_before():
+    code = "from rx.tir._functors import KINDS; assert 'KernelCall' in KINDS"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_ir_transform_goes_to_any_depth():
