@@ -23,12 +23,7 @@ from rx.backend._llvm import MachineCode
 from rx.backend._lowering import Lowering, Variant
 from rx.backend._threads import pool, thread_count
 from rx.ir import Array, Attrs, Error, Node, RunError, ShapeError, UnsupportedError, post_order
-from rx.runtime import (
-    is_addressable,
-    plan_of,
-    reported_at,
-    run_kernel,
-)
+from rx.runtime import is_addressable, plan_of, reported_at, run_kernel
 from rx.tir import AllocBuffer, Buffer, PrimFunc
 
 _CACHED_LAUNCHES = 64  # For each kernel.

@@ -19,10 +19,8 @@ from rx.backend._llvm import MachineCode, compile_text, host
 from rx.backend._writer import Writer
 
 _WORK_PER_THREAD = 1 << 16  # As `work_of` counts.
-_WORK_PER_PART, _PARTS_PER_THREAD = (
-    1 << 20,
-    8,
-)  # More parts even out the threads, but break streams.
+# More parts even out the threads, but break streams.
+_WORK_PER_PART, _PARTS_PER_THREAD = 1 << 20, 8
 _SPINS = 1 << 14  # About half a millisecond.
 # The words of a pool. Those that threads fight over have a line of the cache each.
 _SHARE, _THREADS, _ACQUIRE, _RELEASE, _SHUT = range(5)

@@ -21,15 +21,7 @@ from rx.arith import (
     to_expr,
     variables_in,
 )
-from rx.arith.nodes import (
-    BinaryOpExpr,
-    FloorMod,
-    IntImm,
-    PrimExpr,
-    Range,
-    ScalarLike,
-    Var,
-)
+from rx.arith.nodes import BinaryOpExpr, FloorMod, IntImm, PrimExpr, Range, ScalarLike, Var
 from rx.ir import (
     INT64,
     ArgumentError,

@@ -22,20 +22,7 @@ from rx.arith import (
     to_expr,
     variables_in,
 )
-from rx.arith.nodes import (
-    GE,
-    GT,
-    LE,
-    LT,
-    And,
-    Call,
-    Cast,
-    IntImm,
-    Min,
-    PrimExpr,
-    Range,
-    Var,
-)
+from rx.arith.nodes import GE, GT, LE, LT, And, Call, Cast, IntImm, Min, PrimExpr, Range, Var
 from rx.ir import HANDLE, Node, children
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, span_of
 from rx.tir._stmt import (

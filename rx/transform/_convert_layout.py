@@ -22,15 +22,7 @@ from rx.core import (
     TupleStructInfo,
     Var,
 )
-from rx.ir import (
-    ArgumentError,
-    Error,
-    IRModule,
-    KindError,
-    Op,
-    Trait,
-    UnsupportedError,
-)
+from rx.ir import ArgumentError, Error, IRModule, KindError, Op, Trait, UnsupportedError
 from rx.ir.transform import Pass, PassInfo
 from rx.op import Kind, Layout, definition_of, display_name
 from rx.transform._arrangement import (

@@ -14,12 +14,8 @@ from rx.ir import Array, Attrs, DataType, IRModule, Op, Trait, post_order, rewri
 from rx.verify._programs import Program
 
 FLOAT64 = DataType("float64")
-CASTS = (
-    "relax.astype",
-    "relax.wrap_param",
-    "relax.full",
-    "relax.full_like",
-)  # Of the last operand.
+# Of the last operand.
+CASTS = "relax.astype", "relax.wrap_param", "relax.full", "relax.full_like"
 _SEEING_BYTES = (
     "tirx.reinterpret",
     "tirx.tvm_call_packed",
@@ -59,9 +55,8 @@ def nudging(shared: Iterable[bytes], random: np.random.Generator) -> Nudge:
         if array.tobytes() in same:
             return wide
         step = epsilon(array.dtype)
-        is_short = (
-            np.frexp(wide)[0] / 2.0 ** np.ceil(np.log2(step) / 2) % 1 == 0
-        )  # As 6 and 0.5 are.
+        # As 6 and 0.5 are.
+        is_short = np.frexp(wide)[0] / 2.0 ** np.ceil(np.log2(step) / 2) % 1 == 0
         by = random.uniform(0.25, 0.5, wide.shape) * random.choice([-step, step], wide.shape)
         return np.where(is_short, wide, wide * (1 + by))
 

@@ -15,11 +15,7 @@ from rx.arith.nodes import Call, IntImm, Mul, PrimExpr, Var
 from rx.backend.gpu._driver import Geometry, RealDriver
 from rx.backend.gpu._emitter import BLOCK, GRID, Entry, Source
 from rx.ir import INT64, DeviceArray, Error, UnsupportedError
-from rx.runtime import (
-    checked_shape,
-    execute,
-    reported_at,
-)
+from rx.runtime import checked_shape, execute, reported_at
 from rx.tir import (
     DIVISIONS,
     AllocBuffer,

@@ -5,14 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rx import op as R
-from rx.core import (
-    BlockBuilder,
-    ObjectStructInfo,
-    PrimValue,
-    ShapeExpr,
-    TensorStructInfo,
-    Var,
-)
+from rx.core import BlockBuilder, ObjectStructInfo, PrimValue, ShapeExpr, TensorStructInfo, Var
 from rx.frontend.nn._module import Effect
 from rx.frontend.nn._tensor import IntExpr, Tensor, get_default_dtype, wrap
 from rx.frontend.nn._trace import emit

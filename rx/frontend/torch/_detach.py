@@ -39,9 +39,8 @@ def with_plain_detaches(program: Any) -> Any:
     program._graph_module = copy.deepcopy(program.graph_module)
     stops = _stops(program.graph_module)
     for node in stops:
-        if (
-            operator_name(node.target) == "python.getitem"
-        ):  # It may be an output, so keeps its name.
+        # It may be an output, so keeps its name.
+        if operator_name(node.target) == "python.getitem":
             with node.graph.inserting_before(node):
                 node.args = (node.graph.node_copy(node),)
         node.target = detach

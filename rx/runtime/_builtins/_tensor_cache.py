@@ -11,16 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rx.ir import (
-    ArgumentError,
-    Array,
-    Error,
-    Tensor,
-    UnknownNameError,
-    cpu,
-    from_bytes,
-    suggest,
-)
+from rx.ir import ArgumentError, Array, Error, Tensor, UnknownNameError, cpu, from_bytes, suggest
 from rx.runtime._builtins._operands import tensor
 
 _tensors: dict[str, Array] = {}

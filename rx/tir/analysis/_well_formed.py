@@ -9,15 +9,7 @@ from rx.arith.nodes import Var
 from rx.ir import IRModule, Node, Steps, WellFormedError, nodes_in, trampoline
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._function import PrimFunc
-from rx.tir._stmt import (
-    AttrStmt,
-    DeclBuffer,
-    IfThenElse,
-    MatchBufferRegion,
-    Stmt,
-    While,
-    is_launch,
-)
+from rx.tir._stmt import AttrStmt, DeclBuffer, IfThenElse, MatchBufferRegion, Stmt, While, is_launch
 
 __all__ = ["verify_ssa", "verify_well_formed"]
 

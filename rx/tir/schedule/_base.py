@@ -18,25 +18,12 @@ from rx.tir._inspect import LoadOrStore, jumps_in, walk
 from rx.tir._stmt import For, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import paths_from
-from rx.tir.schedule._handles import (
-    Block,
-    Handle,
-    LoopRV,
-    SBlockRV,
-    block_handle,
-)
+from rx.tir.schedule._handles import Block, Handle, LoopRV, SBlockRV, block_handle
 from rx.tir.schedule._instruction import Instruction
 from rx.tir.schedule._registry import KINDS, InstructionKind, step
 from rx.tir.schedule._threads import check_threads
 from rx.tir.schedule._trace import Trace
-from rx.tir.schedule._tree import (
-    HandleError,
-    Key,
-    ScheduleError,
-    find,
-    key_of,
-    name_of,
-)
+from rx.tir.schedule._tree import HandleError, Key, ScheduleError, find, key_of, name_of
 
 Derived = TypeVar("Derived", bound="ScheduleBase")
 

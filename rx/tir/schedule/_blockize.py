@@ -23,16 +23,7 @@ from rx.tir._buffer import IterVar
 from rx.tir._edit import nested
 from rx.tir._inspect import conjuncts, is_stable, mentions
 from rx.tir._regions import infer_regions
-from rx.tir._stmt import (
-    For,
-    SBlock,
-    SBlockRealize,
-    SeqStmt,
-    Stmt,
-    in_loops,
-    nest_of,
-    stmt_seq,
-)
+from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, in_loops, nest_of, stmt_seq
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import shared_length
 from rx.tir.analysis._sweep import facts_of

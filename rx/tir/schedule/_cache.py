@@ -8,33 +8,18 @@ from typing import Any
 
 from rx.arith import normal_form
 from rx.tir._buffer import Buffer
-from rx.tir._stmt import (
-    SBlock,
-    SBlockRealize,
-    SeqStmt,
-    Stmt,
-    stmt_list,
-)
+from rx.tir._stmt import SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list
 from rx.tir.analysis._accesses import Access, Kernel, hull_of, positions_in
 from rx.tir.analysis._dependence import covers, initialises, owns
 from rx.tir.analysis._paths import Path, is_within, shared_length
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._copy import Copy
-from rx.tir.schedule._handles import (
-    Block,
-    SBlockRV,
-    block_handle,
-)
+from rx.tir.schedule._handles import Block, SBlockRV, block_handle
 from rx.tir.schedule._indices import stays_in_domain
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._scope import kernel_of
 from rx.tir.schedule._stages import where
-from rx.tir.schedule._tree import (
-    ScheduleError,
-    block_around,
-    name_of,
-    replaced,
-)
+from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced
 
 
 class CacheSteps(ScheduleBase):

@@ -13,11 +13,7 @@ from rx.tir.analysis._paths import is_within
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._footprint import Footprint
-from rx.tir.schedule._handles import (
-    INLINE,
-    Block,
-    LoopRV,
-)
+from rx.tir.schedule._handles import INLINE, Block, LoopRV
 from rx.tir.schedule._inverse import inverse_of
 from rx.tir.schedule._registry import KINDS, step
 from rx.tir.schedule._scope import scope_of

@@ -24,9 +24,7 @@ from rx.tir._stmt import (
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._handles import (
-    Block,
-)
+from rx.tir.schedule._handles import Block
 from rx.tir.schedule._inverse import inverse_of
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._spelling import as_condition, conjunction
@@ -41,14 +39,7 @@ from rx.tir.schedule._stages import (
     readers_of,
     where,
 )
-from rx.tir.schedule._tree import (
-    ScheduleError,
-    find,
-    key_of,
-    name_of,
-    replaced,
-    with_regions,
-)
+from rx.tir.schedule._tree import ScheduleError, find, key_of, name_of, replaced, with_regions
 
 
 class InlineSteps(ScheduleBase):

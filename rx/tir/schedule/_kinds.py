@@ -4,29 +4,15 @@ from __future__ import annotations
 
 from rx.ir import ArgumentError
 from rx.tir._buffer import Buffer
-from rx.tir._stmt import (
-    For,
-    ForKind,
-    Stmt,
-    check_tag,
-)
+from rx.tir._stmt import For, ForKind, Stmt, check_tag
 from rx.tir.analysis._accesses import Kernel
-from rx.tir.analysis._dependence import (
-    carried_buffer,
-)
+from rx.tir.analysis._dependence import carried_buffer
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._folds import fold_of
-from rx.tir.schedule._handles import (
-    LoopRV,
-)
+from rx.tir.schedule._handles import LoopRV
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._scope import scope_of
-from rx.tir.schedule._tree import (
-    ScheduleError,
-    check_no_effects,
-    name_of,
-    replaced,
-)
+from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of, replaced
 from rx.tir.threads import thread_of
 
 

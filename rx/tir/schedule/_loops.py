@@ -25,30 +25,14 @@ from rx.arith.nodes import LT, Add, IntImm, Mul, PrimExpr, Var
 from rx.ir import rewrite
 from rx.tir._edit import nested
 from rx.tir._inspect import conjuncts, is_stable, mentions, widest
-from rx.tir._stmt import (
-    For,
-    ForKind,
-    IfThenElse,
-    SBlockRealize,
-    SeqStmt,
-    Stmt,
-)
+from rx.tir._stmt import For, ForKind, IfThenElse, SBlockRealize, SeqStmt, Stmt
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._handles import (
-    Block,
-    Handle,
-    LoopRV,
-    loop_handle,
-)
+from rx.tir.schedule._handles import Block, Handle, LoopRV, loop_handle
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._spelling import shortest
-from rx.tir.schedule._tree import (
-    ScheduleError,
-    name_of,
-    replaced,
-)
+from rx.tir.schedule._tree import ScheduleError, name_of, replaced
 
 
 class LoopSteps(ScheduleBase):

@@ -7,20 +7,10 @@ from collections.abc import Sequence
 from rx.tir._stmt import For, Stmt
 from rx.tir.analysis._paths import Path, is_within
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._handles import (
-    Block,
-    Handle,
-    LoopRV,
-    SBlockRV,
-    block_handles,
-    loop_handle,
-)
+from rx.tir.schedule._handles import Block, Handle, LoopRV, SBlockRV, block_handles, loop_handle
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._stages import inputs_of, outputs_of, readers_of
-from rx.tir.schedule._tree import (
-    block_around,
-    child_blocks,
-)
+from rx.tir.schedule._tree import block_around, child_blocks
 
 
 class QuerySteps(ScheduleBase):

@@ -12,24 +12,13 @@ from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import owns, starts_once
 from rx.tir.analysis._paths import is_within
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._handles import (
-    Block,
-    LoopRV,
-    SBlockRV,
-    block_handle,
-)
+from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
 from rx.tir.schedule._nests import path_between
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._scope import scope_of
 from rx.tir.schedule._spelling import conjunction
 from rx.tir.schedule._stages import where
-from rx.tir.schedule._tree import (
-    ScheduleError,
-    check_no_effects,
-    name_of,
-    replaced,
-    without_init,
-)
+from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of, replaced, without_init
 from rx.tir.threads import thread_of
 
 

@@ -6,33 +6,15 @@ from collections.abc import Sequence
 
 from rx.arith.builders import convert
 from rx.tir._inspect import as_accumulation, mentions
-from rx.tir._stmt import (
-    BufferStore,
-    For,
-    Stmt,
-    in_loops,
-)
+from rx.tir._stmt import BufferStore, For, Stmt, in_loops
 from rx.tir.analysis._accesses import Access, Kernel
-from rx.tir.analysis._dependence import (
-    conflicts,
-    is_private,
-    owns,
-    starts_once,
-)
+from rx.tir.analysis._dependence import conflicts, is_private, owns, starts_once
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._handles import (
-    Block,
-    LoopRV,
-)
+from rx.tir.schedule._handles import Block, LoopRV
 from rx.tir.schedule._loops import check_bounds
 from rx.tir.schedule._registry import step
 from rx.tir.schedule._scope import scope_of
-from rx.tir.schedule._tree import (
-    ScheduleError,
-    check_no_effects,
-    name_of,
-    replaced,
-)
+from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of, replaced
 
 
 class ReorderSteps(ScheduleBase):

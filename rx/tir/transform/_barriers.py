@@ -8,15 +8,7 @@ from typing import Any, NamedTuple
 
 from rx.arith import atoms, is_unknown, normal_form
 from rx.tir._function import PrimFunc
-from rx.tir._stmt import (
-    Evaluate,
-    For,
-    ForKind,
-    SeqStmt,
-    Stmt,
-    While,
-    stmt_seq,
-)
+from rx.tir._stmt import Evaluate, For, ForKind, SeqStmt, Stmt, While, stmt_seq
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._dependence import owns
 from rx.tir.analysis._paths import parts_of

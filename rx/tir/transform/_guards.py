@@ -12,16 +12,7 @@ from rx.ir import INT64, rewrite
 from rx.tir._edit import copied, map_inside
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import as_choice, conjuncts, mentions, operands
-from rx.tir._stmt import (
-    BufferStore,
-    For,
-    ForKind,
-    IfThenElse,
-    Stmt,
-    guarded,
-    in_loops,
-    nest_of,
-)
+from rx.tir._stmt import BufferStore, For, ForKind, IfThenElse, Stmt, guarded, in_loops, nest_of
 from rx.tir.analysis._limits import Limit, as_limit, is_index, may_fail, open_ended
 
 _IN_TILES = ForKind.UNROLLED, ForKind.VECTORIZED

@@ -11,16 +11,7 @@ from rx.ir import KindError, Steps, post_order, rewrite, trampoline
 from rx.tir._buffer import Buffer
 from rx.tir._edit import flattened
 from rx.tir._inspect import as_choice, is_stable, operands, substatements
-from rx.tir._stmt import (
-    AllocBuffer,
-    Bind,
-    BufferStore,
-    Evaluate,
-    IfThenElse,
-    Stmt,
-    While,
-    stmt_seq,
-)
+from rx.tir._stmt import AllocBuffer, Bind, BufferStore, Evaluate, IfThenElse, Stmt, While, stmt_seq
 from rx.tir.intrinsics import break_loop
 from rx.tir.pointers import REGION, addressed_by, name_called
 

@@ -10,15 +10,7 @@ from rx.tir._buffer import Buffer, IterVar
 from rx.tir._edit import over_shape
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import substatements
-from rx.tir._stmt import (
-    AllocBuffer,
-    BufferStore,
-    SBlock,
-    Stmt,
-    guarded,
-    statements_in,
-    stmt_seq,
-)
+from rx.tir._stmt import AllocBuffer, BufferStore, SBlock, Stmt, guarded, statements_in, stmt_seq
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import is_written_first
 
