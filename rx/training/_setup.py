@@ -98,7 +98,8 @@ def as_backbone(mod: IRModule | tuple[IRModule, Any], entry: str | None = None) 
     require_no_callers(mod, name)
     state, count = func.attrs.get("state", {}), int(func.attrs["num_input"])
     inputs = [x for x in func.params[:count] if x.name_hint not in state]
-    states, params = [x for x in func.params[:count] if x.name_hint in state], func.params[count:]
+    states = [x for x in func.params[:count] if x.name_hint in state]
+    params: Sequence[Var] = func.params[count:]
     attrs = {k: v for k, v in func.attrs.items() if k != "num_input"} | {"global_symbol": BACKBONE}
     if weights is not None:
         params, attrs["params"] = _with_values(params, weights)
