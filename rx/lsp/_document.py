@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -17,9 +18,9 @@ from rx.lsp._memory import Memory
 from rx.lsp._mentions import Mention
 from rx.lsp._outline import outline
 from rx.lsp._references import References
-from rx.lsp._repair import FILENAME, Repair, repaired, without_magics
+from rx.lsp._repair import FILENAME, repaired, without_magics
 from rx.lsp._results import Diagnostic, Edit, Hint, Hover, Position, Range, Symbol
-from rx.script import LimitError
+from rx.script import LimitError, Source
 
 __all__ = ["Document"]
 
@@ -53,27 +54,36 @@ class Document:
         self._lines = Lines(self.text, self.cell_starts if is_notebook else ())
         self._references: dict[Definition, References] = {}
         with fewer_rescans(self.text):
-            self._repair: Repair = repaired(
-                self.text, previous._repair.source if previous else None
-            )
-            self._file = File(self._repair.source)
+            source, mistakes, self._replaced = repaired(self.text, previous and previous._give_up())
+            self._python, self._file = source.name.lines, File(source)
             earlier = previous._kept if previous else {}
             memory = Memory(self._file, earlier)
         # A definition that is no Python for the moment will be back.
-        self._kept: dict[Any, Any] = earlier | memory.kept if self._repair.errors else memory.kept
+        self._kept: dict[Any, Any] = earlier | memory.kept if mistakes else memory.kept
         self._errors: list[Error] = []
         # The Python language server reports the mistakes of a file that is not for rx.
         if self._file.definitions or any(map(_DECORATOR.search, cells)):
             errors = (error for summary in memory.summaries for error in summary.errors)
-            self._errors += [*self._repair.errors, *filter(self._is_sure, errors)]
+            self._errors += [*mistakes, *filter(self._is_sure, errors)]
             if is_too_long:
                 self._errors += [LimitError(f"this has more than {LONGEST_DOCUMENT:,} characters")]
         self._bound = _hints.bindings(memory.summaries, self._lines)
         self._hints = {hint.position: hint for hint in _hints.hints(self._bound, self._lines)}
         if previous and self._errors:
-            self._keep_hints(previous)
+            self._keep_hints(previous, is_python=not mistakes)
 
-    def _keep_hints(self, previous: Document) -> None:
+    @cached_property
+    def _file(self) -> File:
+        """Parsed again, if a later version has taken the tree."""
+        return File(Source("\n".join(self._python), FILENAME, is_whole=True))
+
+    def _give_up(self) -> Source:
+        source = self._file.source
+        del self._file
+        self._references.clear()
+        return source
+
+    def _keep_hints(self, previous: Document, is_python: bool) -> None:
         """Keep those that a mistake hides. After a conflict of shapes, they would be wrong."""
         kinds: dict[Any, set[bool]] = {}
         for error in self._errors:
@@ -84,7 +94,7 @@ class Document:
         ]
         for hint in _hints.carried_over(previous.hints(), previous._lines, self._lines):
             line = hint.position.line
-            if self._repair.errors or any(definition.holds(line) for definition in half_typed):
+            if not is_python or any(definition.holds(line) for definition in half_typed):
                 self._hints.setdefault(hint.position, hint)
 
     def _is_sure(self, error: Error) -> bool:
@@ -98,7 +108,7 @@ class Document:
             named = re.fullmatch(rf"{dialect}\.([\w.]+)", self._lines.part(place))
             if named and self._file.may_register(named[1], is_like_another=bool(error.fix)):
                 return False
-        return place.start.line not in self._repair.lines
+        return place.start.line not in self._replaced
 
     def diagnostics(self) -> list[Diagnostic]:
         """Every independent mistake, in order of position."""
@@ -173,7 +183,7 @@ class Document:
         if not (found and found[0].is_own(found[1].key)):
             raise ArgumentError("this is no variable, size or function of a script")
         written = (line for cell in self._cells for line in split_lines(cell))
-        pairs = enumerate(zip(written, self._file.source.name.lines, strict=True))
+        pairs = enumerate(zip(written, self._python, strict=True))
         unread = {number: line for number, (line, read) in pairs if line.lstrip("\ufeff") != read}
         return found[0].rename(found[1].key, as_text(name, "a name"), unread)
 

@@ -25,6 +25,10 @@ def indentation(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
+def has_code(line: str) -> bool:
+    return line.lstrip(" \t\f")[:1] not in ("", "#")
+
+
 def common_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
     """How many lines two texts share at their start, and how many more at their end."""
     shortest = min(len(old), len(new))

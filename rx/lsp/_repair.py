@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rx.ir import ScriptError
-from rx.lsp._lines import indentation, split_lines
+from rx.lsp._lines import has_code, indentation, split_lines
 from rx.lsp._splice import spliced
 from rx.script import Source
 
@@ -29,7 +29,6 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _CONTINUATION = re.compile(r"\s*([])}]|(elif|else|except|finally)\b)")
-_NO_CODE = re.compile(r"\s*(#|$)")
 _TARGETS = re.compile(
     r"(?:def|class)\s+(\w+)|for\s([^:]*?)\sin\b|(?:from\s.*)?import\s(.*)"
     r"|([\w\s,()*]+?)(?::|[-+*/@]?=(?!=)|$)"
@@ -52,6 +51,7 @@ class Repair(NamedTuple):
 
 
 def repaired(text: str, earlier: Source | None = None) -> Repair:
+    """earlier: The source of the version before, which this uses up."""
     repair = Repair(Source("", FILENAME), [], set())
     lines = split_lines(text.removeprefix("\ufeff"))
     for _ in range(MOST_REPAIRS + 1):
@@ -92,15 +92,15 @@ def _statement_starts(text: str) -> Iterator[int]:
 
 def _replace(lines: list[str], at: int, is_misplaced: bool) -> range:
     """Replace the statement around a line, with its decorators and its blocks."""
-    starts = [
-        n for n in _statement_starts("\n".join(lines[: at + 1])) if not _NO_CODE.match(lines[n])
-    ] or [at]
+    starts = [n for n in _statement_starts("\n".join(lines[: at + 1])) if has_code(lines[n])] or [
+        at
+    ]
     start = starts.pop()
     indent = indentation(lines[start])
     stop = start + 1
     while stop < len(lines) and _continues(lines[stop], indent):
         stop += 1
-    while stop > start + 1 and _NO_CODE.match(lines[stop - 1]):
+    while stop > start + 1 and not has_code(lines[stop - 1]):
         stop -= 1
     while starts and lines[starts[-1]].startswith(indent + "@"):
         start = starts.pop()
@@ -116,7 +116,7 @@ def _continues(line: str, indent: str) -> bool:
     own = len(indentation(line))
     if own == len(indent) and _CONTINUATION.match(line):
         return True
-    return own > len(indent) or bool(_NO_CODE.match(line))
+    return own > len(indent) or not has_code(line)
 
 
 def _assignment(lines: list[str]) -> str:

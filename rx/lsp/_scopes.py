@@ -12,7 +12,7 @@ from rx.script import assigned_by
 
 ANY_NAME = "*"
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 
 
 class Site(NamedTuple):
@@ -45,7 +45,7 @@ class Scope:
         while pending:
             node, branches, loops = pending.pop()
             self.sites.append(Site(node, self, len(self.sites), branches, loops))
-            for field in () if isinstance(node, SCOPES) else reversed(_BLOCKS):
+            for field in () if isinstance(node, SCOPES) else reversed(BLOCKS):
                 if block := getattr(node, field, None):
                     inner = branches if type(node) is ast.With else (*branches, (node, field))
                     around = (*loops, node) if isinstance(node, (ast.For, ast.While)) else loops
@@ -88,7 +88,7 @@ class Scope:
 
 def _bound_by(node: Any) -> Iterator[str]:
     """The names that a statement binds, apart from the statements inside it."""
-    if isinstance(node, SCOPES) or not any(hasattr(node, field) for field in _BLOCKS):
+    if isinstance(node, SCOPES) or not any(hasattr(node, field) for field in BLOCKS):
         yield from assigned_by(node)
         return
     if isinstance(node, ast.ExceptHandler) and node.name:

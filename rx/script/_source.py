@@ -18,6 +18,7 @@ from rx.script._pieces import parse_python, statements_in
 
 Definition = ast.FunctionDef | ast.ClassDef
 _FIRST_CODE_LINE = re.compile(r"^([ \t]*)[^\s#]", re.MULTILINE)
+_LINE_NUMBER = re.compile(r"(?<= line )\d+")
 
 
 class Source:
@@ -44,7 +45,8 @@ class Source:
             shown = "".join(self.name.lines[line - 1 : line]).ljust(column + 1)
             start, stop = (len(shown[:at].encode(errors="replace")) for at in (column, column + 1))
             span = Span(self.name, line, line, start, stop)
-            raise ScriptError(f"invalid Python: {error.msg}", span=span) from None
+            message = _LINE_NUMBER.sub(lambda number: str(int(number[0]) - added_lines), error.msg)
+            raise ScriptError(f"invalid Python: {message}", span=span) from None
         except (ValueError, RecursionError, MemoryError) as error:
             reason = error if isinstance(error, ValueError) else "it is nested too deeply"
             raise ScriptError(f"cannot read {filename} as Python: {reason}") from None

@@ -10,6 +10,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
+from support.editing import MATRIX, function, labels
 from support.fuzzing import SAMPLES, mutated_script
 from support.random_scripts import FunctionWriter, KernelWriter
 
@@ -175,33 +176,102 @@ def test_what_is_kept_from_earlier_versions_is_what_a_fresh_reading_gives():
             assert fresh.diagnostics() or document.hints() == fresh.hints()
 
 
+BLOCKS = """\
+@(
+  a)
+def f(x):
+    if x: a; b
+    elif y:
+        c = (1,
+  2); d
+
+    else:
+        # Nothing.
+        e = '''
+        # Text.
+        '''
+    try:
+        for g in h:
+            i;
+            j
+        else:
+            k
+    except l:
+        m \\
+        + n
+    finally:
+        o
+
+match p:
+    case 1:
+        q(lambda r=1: f"{s}")
+"""
+KEYS = [*'x1 (),:#;@=\\\t"é\n\f', "", "", '"""', "else: ", "if x: ", "; y = 1", "    "]
+
+
+def typed_in(lines, random):
+    """After a key in a line, or a line more or fewer."""
+    number = random.randrange(len(lines))
+    line, other = lines[number], random.choice(lines)
+    indent = len(line) - len(line.lstrip())
+    at = random.choice([indent, len(line), random.randint(0, len(line))])
+    typed = line[:at] + random.choice(KEYS) + line[at + random.choice([0, 1, 99]) :]
+    added = random.choice(["", other, line[:indent] + other.lstrip(), line[:indent] + "z"])
+    new = random.choice([typed.split("\n"), [], [line, added], [added, line]])
+    return [*lines[:number], *new, *lines[number + random.choice([1, 1, 1, 2]) :]] or [""]
+
+
 def test_a_spliced_tree_is_the_tree_of_the_whole_text():
     def dumped(source):
         return [ast.dump(node, include_attributes=True) for node in source.statements]
 
-    keys = [*'x1 (),:#;@=\\\t"é', "", "", '"""', "else: ", "if x: ", "; y = 1", "    "]
-    sources = [Source(text, "script") for text in [*SAMPLES, KernelWriter(1).text()]]
     random, outcomes = Random(0), Counter()
-    for _ in range(300 * SCALE):
-        base = random.choice(sources)
-        lines = list(base.name.lines)
-        number = random.randrange(len(lines))
-        line = lines[number]
-        indent = len(line) - len(line.lstrip())
-        at = random.choice([indent, len(line), random.randint(0, len(line))])
-        lines[number] = line[:at] + random.choice(keys) + line[at + random.choice([0, 1, 99]) :]
-        try:
-            source = spliced(base, lines)
-        except rx.ScriptError:
-            outcomes["wrong"] += 1
-            with pytest.raises(rx.ScriptError):
-                Source("\n".join(lines), "script")
-        else:
-            if source is not None:
-                outcomes["spliced"] += 1
-                assert dumped(source) == dumped(Source("\n".join(lines), "script")), lines[number]
-                sources[sources.index(base)] = source if random.random() < 0.1 else base
-    assert min(outcomes["wrong"], outcomes["spliced"]) > 40 * SCALE
+    for _ in range(100 * SCALE):
+        text = random.choice([BLOCKS, random.choice([*SAMPLES, KernelWriter(1).text()])])
+        base = Source(text, "script", is_whole=True)
+        for _ in range(10):
+            lines = typed_in(base.name.lines, random)
+            text = "\n".join(lines)
+            try:
+                source = spliced(base, lines)
+            except rx.ScriptError:
+                outcomes["wrong"] += 1
+                with pytest.raises(rx.ScriptError):
+                    Source(text, "script")
+            else:
+                if source is not None:
+                    outcomes[len(lines) - len(base.name.lines)] += 1
+                    assert dumped(source) == dumped(Source(text, "script", is_whole=True)), text
+                    base = source
+    assert min(outcomes[kind] for kind in ("wrong", -1, 0, 1)) > 10 * SCALE
+
+
+def test_an_edit_changes_which_names_outlive_a_branch():
+    body = "if c:\n    y = x + x\n    z = R.sum(x)\nelse:\n    y = z = x\nw = y\nreturn w"
+    text = function(body, f'{MATRIX}, c: R.Prim("bool")')
+    edited = text.replace("return w", "w = z\n    return w")
+    document = Document(edited, Document(text))
+    assert not document.diagnostics()
+    assert labels(document)[-1] == "w: (...) float32"
+
+
+@pytest.mark.parametrize("typed", ["if x:", 'y = "a', "y = (x]"])
+def test_a_mistake_that_is_typed_reads_as_one_that_is_opened(typed):
+    text = MODULE.replace("y = x + x", typed)
+    assert Document(text, Document(MODULE)).diagnostics() == Document(text).diagnostics()
+
+
+def test_a_version_still_answers_after_later_ones_have_moved_its_lines():
+    def answers(document):
+        return document.outline(), document.hover(4, 4), document.references(4, 4)
+
+    first = Document(MODULE)
+    before = answers(first)
+    texts = [MODULE.replace("    y = R.exp", f"{new}\n    y = R.exp") for new in ("", "    w = x")]
+    second, third = (Document(text, first) for text in texts)
+    fourth = Document(MODULE, second)
+    assert answers(first) == answers(fourth) == before
+    assert [answers(second), answers(third)] == [answers(Document(text)) for text in texts]
 
 
 def own_texts():
