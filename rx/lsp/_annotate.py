@@ -94,6 +94,4 @@ def _result(definition: Definition, node: Any, spell: Spell, lines: Lines) -> Ed
     closing = _END_OF_PARAMETERS.match(lines.part(Range(start, lines.range(node.body[0]).start)))
     if closing is None or not (text := spell(program.ret_struct_info)):
         return None
-    *before, tail = closing[0].split("\n")
-    end = Position(start.line + len(before), len(tail) + start.column * (not before))
-    return _inserted(end, f" -> {text}")
+    return _inserted(start.after(closing[0]), f" -> {text}")

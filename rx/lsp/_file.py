@@ -18,7 +18,7 @@ from typing import Any
 from rx.ir import IRModule
 from rx.lsp._mutation import changeable_depth, exposures
 from rx.lsp._repair import UNKNOWN
-from rx.lsp._scopes import ANY_NAME, SCOPES, Scope, Site, first_line
+from rx.lsp._scopes import ANY_NAME, SCOPES, Scope, Site, callee_name, defaults, first_line
 from rx.script import FAILED, Findings, Inspector, Source, importable_names, imported
 
 MOST_STEPS = 20_000  # of unrolled loops and calls in one text, which is read after each key
@@ -26,7 +26,10 @@ UNBOUND = object()
 
 _language = cache(importable_names)
 _ASSUMED = ("I", "R", "T", "tvm")  # A printed script has its imports as comments.
-_DYNAMIC_NAMES = re.compile(r"(?<![.\w])(exec\([^,\n]*\)|globals\(\))")
+_DYNAMIC_NAMES = re.compile(
+    r"""(?<![.\w])(exec\(("[^"\n]*"|'[^'\n]*'|[^,\n"'])*\)|globals\(\)|(locals|vars)\(\)(\[|\.update))"""
+)
+_ONCE = "enumerate", "filter", "iter", "map", "reversed", "zip"  # What they give can be read once.
 _WITHOUT_OPERATORS = {*sys.stdlib_module_names, *"numpy onnx pytest rx script torch tvm".split()}
 
 
@@ -40,6 +43,10 @@ class Definition:
     def holds(self, line: int) -> bool:
         """Whether a line, counted from 0, is one of its own."""
         return bool(first_line(self.node) <= line + 1 <= self.node.end_lineno)
+
+    @property
+    def is_rewriter(self) -> bool:
+        return ast.unparse(self.decorator).endswith("rewriter")
 
     @cached_property
     def scopes(self) -> dict[ast.AST, Scope]:
@@ -180,7 +187,9 @@ class File:
 
     @cached_property
     def _registered(self) -> list[str]:
-        return re.findall(r"""['"]relax\.([\w.]+)['"]""", "\n".join(self.source.name.lines))
+        text = "\n".join(self.source.name.lines)
+        assigned = re.findall(r"(?m)^[ \t]*R\.([\w.]+) *=", text)
+        return assigned + re.findall(r"""['"]relax\.([\w.]+)['"]""", text)
 
     def _definition(self, site: Site) -> Definition | None:
         node, around = site.node, site.scope.site
@@ -246,6 +255,8 @@ class File:
             targets = getattr(node, "targets", None) or [node.target]  # type: ignore[union-attr]
             if any(isinstance(part, ast.Subscript) for t in targets for part in ast.walk(t)):
                 return FAILED
+            if isinstance(node.value, ast.GeneratorExp) or callee_name(node.value) in _ONCE:
+                return FAILED
             is_late = any(isinstance(part, ast.Lambda) for part in ast.walk(node.value))
             names = later if is_late else Names(self, site.scope, site)
             return self.inspector.assigned(name, node, names)
@@ -253,8 +264,10 @@ class File:
             return FAILED
         definition = self._definition(site)
         if definition and definition.kind != "macro":
-            is_rewriter = ast.unparse(definition.decorator).endswith("rewriter")
-            return FAILED if is_rewriter or node.decorator_list[1:] else definition.findings.value
+            is_wrapped = definition.is_rewriter or node.decorator_list[1:]
+            return FAILED if is_wrapped else definition.findings.value
+        if any(changeable_depth(self.inspector.value(d, later)) >= 0 for d in defaults(node)):
+            return FAILED  # Each call may have changed it.
         return self.inspector.routine(node, later) if type(node) is ast.FunctionDef else FAILED
 
     @cached_property
@@ -273,7 +286,9 @@ class File:
     @cached_property
     def _is_dynamic(self) -> bool:
         text = "\n".join(self.source.name.lines)
-        return ("exec(" in text or "globals()" in text) and bool(_DYNAMIC_NAMES.search(text))
+        return any(word in text for word in ("exec(", "als()", "vars()")) and bool(
+            _DYNAMIC_NAMES.search(text)
+        )
 
     @cached_property
     def _exposures(self) -> dict[str, float]:

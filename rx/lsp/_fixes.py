@@ -17,6 +17,7 @@ from rx.lsp._spelling import annotation
 from rx.script import Output, Reannotation, Respelling, assigned_by
 
 _NAMED = re.compile(r"""(?:[\w.]*\.|\w+\[['"])?(\w+)(?:['"]\])?""")
+_CLOSING = re.compile(r"(?:(?:\s|#.*\n)*\))+")
 
 
 def fixes(fix: object, place: Range, definition: Definition, lines: Lines) -> tuple[Action, ...]:
@@ -42,7 +43,9 @@ class _Fixer:
     def _earlier(self, kind: Any) -> Iterator[Any]:
         """The statements of the functions around that start at or before the error, last first."""
         nodes = (site.node for scope in self._functions[::-1] for site in scope.sites[::-1])
-        return (n for n in nodes if type(n) is kind and n.lineno <= self._place.start.line + 1)
+        return (
+            n for n in nodes if type(n) is kind and self._lines.range(n).start <= self._place.start
+        )
 
     def respell(self, text: str) -> Iterator[Action]:
         start, end = self._place.start, self._place.end
@@ -60,10 +63,12 @@ class _Fixer:
         if block is None:
             return
         title, last = f"Pass `{name}` to `{self._dialect}.output`", block.body[-1]
-        call: Any = last.value if isinstance(last, ast.Expr) else None
-        if callee_name(call) == "output":
-            end = lines.range(call.args[-1] if call.args else call).end
-            end = end if call.args else Position(end.line, end.column - 1)
+        calls: Iterator[Any] = (node.value for node in block.body if isinstance(node, ast.Expr))
+        if call := next((call for call in calls if callee_name(call) == "output"), None):
+            close = Position((end := lines.range(call).end).line, end.column - 1)
+            end = lines.range(call.args[-1]).end if call.args else close
+            if parentheses := _CLOSING.match(lines.part(Range(end, close))):
+                end = end.after(parentheses[0])
             yield _action(title, end, end, f", {name}" if call.args else name)
         elif block.body[0].lineno > block.lineno:
             end = Position(last.end_lineno - 1, len(lines[last.end_lineno - 1]))

@@ -90,10 +90,7 @@ class Lines(list[str]):
     def name_of(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> Range:
         start = self.position(node.lineno, node.col_offset)
         rest = "\n".join([self[start.line][start.column :], *self[start.line + 1 : start.line + 4]])
-        *before, last = _HEADER.match(rest)[0].split("\n")  # type: ignore[index]
-        return self.word(
-            Position(start.line + len(before), len(last) + start.column * (not before))
-        )
+        return self.word(start.after(_HEADER.match(rest)[0]))  # type: ignore[index]
 
     def part(self, place: Range) -> str:
         lines = self[place.start.line : place.end.line + 1]

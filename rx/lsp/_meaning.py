@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from rx.arith import variables_in
 from rx.core import LOWER_BOUND, UPPER_BOUND, Function
 from rx.ir import GlobalVar, IRModule, rewrite, structural_equal
 from rx.lsp._file import File
@@ -46,7 +47,7 @@ def _extent(found: Findings) -> tuple[bool, int, int, int]:
 
 
 def _plain(program: Any, names: Mapping[str, str]) -> Any:
-    """A program with new names for some functions, and without the names of its sizes."""
+    """A program with new names for some functions, and numbers for the names of its sizes."""
 
     def renamed(old: Any, new: Any) -> Any:
         is_renamed = isinstance(old, GlobalVar) and old.name_hint in names
@@ -58,5 +59,18 @@ def _plain(program: Any, names: Mapping[str, str]) -> Any:
     if (symbol := program.attrs.get("global_symbol")) in names:
         program = program.with_attr("global_symbol", names[symbol])
     for key in NAMING_SIZES if isinstance(program, Function) else ():
-        program = program.without_attr(key)
+        if key in program.attrs:
+            program = program.with_attr(key, _numbered(program.attrs[key], program))
     return rewrite(program, renamed) if names else program
+
+
+def _numbered(attribute: Any, function: Function) -> Any:
+    """Bounds by the names of sizes, or a list of such names, with each size's number instead."""
+    numbers = {size.name: str(number) for number, size in enumerate(variables_in(function))}
+    if isinstance(attribute, Mapping):
+        return {numbers[name]: bound for name, bound in attribute.items() if name in numbers}
+    return (
+        [numbers.get(name, "") for name in attribute]
+        if type(attribute) in (list, tuple)
+        else attribute
+    )

@@ -39,6 +39,8 @@ def exposures(statements: list[ast.stmt], scripts: Container[ast.AST]) -> dict[s
             found[node.id] = min(depth, found.get(node.id, inf))
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             found[node.target.id] = 0
+        elif isinstance(node, ast.Assign) and node.targets[1:]:  # They share one value.
+            found |= {target.id: 0 for target in node.targets if isinstance(target, ast.Name)}
         is_script = is_script or node in scripts
         for part in ast.iter_child_nodes(node):
             pending.append((part, _exposure(node, part, depth, is_script), is_script))

@@ -10,17 +10,19 @@ from functools import cached_property
 from typing import Any
 from unicodedata import normalize
 
-from rx.ir import ArgumentError, UnsupportedError
+from rx.ir import ArgumentError, IRModule, UnsupportedError
 from rx.lsp._file import Definition, File, Names
 from rx.lsp._lines import Lines
 from rx.lsp._meaning import keeps_meaning
 from rx.lsp._mentions import Key, Mention, Mentions, expression_in
+from rx.lsp._related import related_to
 from rx.lsp._results import Edit, Position, Range
-from rx.lsp._scopes import Site, callee_name, own_parts
+from rx.lsp._scopes import Site, callee_name, own_nodes
 from rx.script import FAILED
 
 _DIMENSION = re.compile(r"[\w\s.,()+*/%-]{1,200}")
 _CALLS_BY_NAME = re.compile(r"call_\w*(packed|extern)\w*|ExternFunc")
+_REWRITER_PARTS = {"pattern", "replacement"}
 
 
 class References:
@@ -69,7 +71,7 @@ class References:
         """The statements that can see the definition, with all their nodes."""
         home, own = self._definition.site.scope, self._definition
         sites = [site for site in self._file.plain_sites() if home in site.scope.chain()]
-        found = [(s, [n for part in own_parts(s.node) for n in ast.walk(part)]) for s in sites]
+        found = [(s, own_nodes(s.node)) for s in sites]
         others = (
             d for d in self._file.definitions if d is not own and home in d.site.scope.chain()
         )
@@ -98,7 +100,9 @@ class References:
                             place = lines.word(lines.range(given).start)
                             yield Mention(Key(own, str(given.arg)), place, site)
                 elif isinstance(node, ast.Attribute) and self._is_definition(node.value, site):
-                    yield Mention(Key(own, node.attr), lines.last_word(lines.range(node).end), site)
+                    if not hasattr(IRModule, node.attr):
+                        place = lines.last_word(lines.range(node).end)
+                        yield Mention(Key(own, node.attr), place, site)
                 elif isinstance(node, ast.Subscript) and self._is_definition(node.value, site):
                     is_string = isinstance(getattr(node.slice, "value", None), str)
                     name = is_string and expression_in(node.slice, lines)
@@ -110,7 +114,8 @@ class References:
     def rename(self, key: Key, new: str, unread: Mapping[int, str]) -> list[Edit]:
         """The edits; or an error, if they might miss a use, as in the `unread` lines."""
         old, lines, own = key.name, self._lines, self._definition.node
-        if not new.isidentifier() or keyword.iskeyword(new) or normalize("NFKC", new) != new:
+        is_reserved = keyword.iskeyword(new) or new == "__debug__"
+        if not new.isidentifier() or is_reserved or normalize("NFKC", new) != new:
             raise ArgumentError(f"`{new}` is no name in Python")
         if new == old:
             return []
@@ -121,6 +126,10 @@ class References:
                 raise ArgumentError(f"`{new}` is in use already, on {where}", "pick another name")
         doubts = [p.start.line for p in places if normalize("NFKC", lines.part(p)) != old]
         is_function = key.owner is own and isinstance(own, ast.ClassDef)
+        if is_function and self._definition.is_rewriter and {old, new} & _REWRITER_PARTS:
+            raise ArgumentError("a rewriter finds `pattern` and `replacement` by their names")
+        if is_function and hasattr(IRModule, new):
+            raise ArgumentError(f"`{new}` is in use already, by every module", "pick another name")
         for line, text in unread.items():
             words = re.findall(r"\w+", text)
             if old in words and (is_function or own.name in words or self._definition.holds(line)):
@@ -158,11 +167,16 @@ class References:
         own, name = self._definition.node, key.name
         is_function = isinstance(key.owner, ast.ClassDef)
         is_parameter = any(m.binds and m.site.order < 0 for m in self.of(key))
-        for site, nodes in self._around:
-            is_about_it = any(getattr(node, "id", "") == own.name for node in nodes)
-            is_plain = self._file.definition_at(site.node.lineno - 1) is None if nodes else False
-            if is_plain and (is_function or (is_about_it and (key.is_size or is_parameter))):
-                yield from (node for node in nodes if self._may_name(node, name, site, is_function))
+        if is_function or key.is_size or is_parameter:
+            sites = related_to(self._definition.site, self._file.plain_sites())
+            home = self._definition.site.scope
+            sites += [
+                s for s in self._file.plain_sites() if is_function and home in s.scope.chain()
+            ]
+            for site in sites:
+                yield from (
+                    n for n in own_nodes(site.node) if self._may_name(n, name, site, is_function)
+                )
         for call in ast.walk(own) if is_function else ():
             if isinstance(call, ast.Call) and _CALLS_BY_NAME.fullmatch(callee_name(call)):
                 yield from (arg for arg in call.args if getattr(arg, "value", None) == name)
@@ -227,7 +241,7 @@ def _may_hold_text(value: Any) -> bool:
 def _bound_in(statement: Any, name: str, lines: Lines) -> Iterator[Range]:
     if getattr(statement, "name", None) == name and hasattr(statement, "decorator_list"):
         yield lines.name_of(statement)
-    for node in (node for part in own_parts(statement) for node in ast.walk(part)):
+    for node in own_nodes(statement):
         is_stored = isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)
         if (is_stored or isinstance(node, ast.arg)) and name == getattr(node, node._fields[0]):
             yield lines.word(lines.range(node).start)

@@ -13,6 +13,11 @@ class Position:
     line: int
     column: int
 
+    def after(self, text: str) -> Position:
+        """Where a text that starts here ends."""
+        *before, last = text.split("\n")
+        return Position(self.line + len(before), len(last) + self.column * (not before))
+
 
 @dataclass(frozen=True, order=True, slots=True)
 class Range:

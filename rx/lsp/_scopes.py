@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -13,6 +14,7 @@ from rx.script import assigned_by
 ANY_NAME = "*"
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+_CATCHING = re.compile("raises|suppress", re.IGNORECASE)
 
 
 class Site(NamedTuple):
@@ -47,7 +49,7 @@ class Scope:
             self.sites.append(Site(node, self, len(self.sites), branches, loops))
             for field in () if isinstance(node, SCOPES) else reversed(BLOCKS):
                 if block := getattr(node, field, None):
-                    inner = branches if type(node) is ast.With else (*branches, (node, field))
+                    inner = branches if _surely_finishes(node) else (*branches, (node, field))
                     around = (*loops, node) if isinstance(node, (ast.For, ast.While)) else loops
                     pending += [(part, inner, around) for part in reversed(block)]
 
@@ -88,19 +90,35 @@ class Scope:
 
 def _bound_by(node: Any) -> Iterator[str]:
     """The names that a statement binds, apart from the statements inside it."""
-    if isinstance(node, SCOPES) or not any(hasattr(node, field) for field in BLOCKS):
+    if not any(hasattr(node, field) for field in BLOCKS):
         yield from assigned_by(node)
         return
-    if isinstance(node, ast.ExceptHandler) and node.name:
+    if isinstance(node, (ast.ExceptHandler, *SCOPES)) and node.name:
         yield node.name
-    for part in own_parts(node):
+    for part in defaults(node) if isinstance(node, SCOPES) else own_parts(node):
         yield from assigned_by(part)
+
+
+def defaults(node: Any) -> list[ast.expr]:
+    args = getattr(node, "args", None)
+    return [*args.defaults, *filter(None, args.kw_defaults)] if args else []
 
 
 def own_parts(statement: ast.AST) -> list[Any]:
     """The parts of a statement, without its blocks."""
     blocks = ast.stmt, ast.ExceptHandler, ast.match_case
     return [part for part in ast.iter_child_nodes(statement) if not isinstance(part, blocks)]
+
+
+def own_nodes(statement: ast.AST) -> list[Any]:
+    return [node for part in own_parts(statement) for node in ast.walk(part)]
+
+
+def _surely_finishes(node: Any) -> bool:
+    """Whether a statement runs all of its block, unless the file stops there."""
+    return type(node) is ast.With and not any(
+        _CATCHING.search(callee_name(item.context_expr)) for item in node.items
+    )
 
 
 def first_line(node: Any) -> int:

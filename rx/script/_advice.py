@@ -155,7 +155,7 @@ def lacks_attribute(owner: Any, node: ast.Attribute) -> Error:
     if remedy := in_place_of(name):
         return UnknownNameError(message, remedy)
     known = {op[6:] for op in Op.list_op_names() if op.startswith("relax.")}
-    known.update(dir(owner) if is_dialect and "." not in spelled else ())
+    known.update(dir(owner) if owner is late.language.R else ())
     error = misspelt(message, _OPERATOR_FOR.get(name, name), known, "R.")
     return error if is_dialect else error.with_fix(None)  # A method's owner becomes an operand.
 

@@ -51,6 +51,18 @@ MODULE = "@I.ir_module\nclass M:\n" + indent(
             function(BLOCK.format("\n    R.output(b)", "a, b")),
             function(BLOCK.format("\n    R.output(b, a)", "a, b")),
         ),
+        *(
+            [
+                function(BLOCK.format(f"\n    R.output({form.format(n)})", "a, b"))
+                for n in ("", ", a")
+            ]
+            for form in ("(b){}", "(b  # )\n    ){},", "b{}); (None")
+        ),
+        [function(f"nn = R.nn\nreturn {callee}(x)") for callee in ("nn.rellu", "R.nn.relu")],
+        [
+            function(f"y: {first} = x + x; y: R.Tensor = y * y\nreturn y")
+            for first in ("R.Shape", 'R.Tensor(("n", 4), "float32")')
+        ],
         (
             function(BLOCK.format("\n    R.output()", "b")),
             function(BLOCK.format("\n    R.output(b)", "b")),
@@ -174,6 +186,14 @@ def test_a_name_that_the_text_gives_is_known(text):
         "sizes = [8]\nshuffle(sizes)\nWIDTH = sizes[0]\nHERE",
         "sizes = [[8]]\nshuffle(sizes[0])\nWIDTH = sizes[0][0]\nHERE",
         "import rx\nWIDTH = rx.tir.Var('n', 'int64')\nHERE",
+        "WIDTH = 8\ndef g(a=(WIDTH := 9)): ...\nHERE",
+        "WIDTH = 8\nwith pytest.raises(E):\n    fail()\n    WIDTH = 9\nHERE",
+        "WIDTH = 8\nexec('WIDTH, b = 9, 1')\nHERE",
+        "locals()['WIDTH'] = 9\nHERE",
+        "a = b = [8]\nb[0] = 9\nWIDTH = a[0]\nHERE",
+        "pairs = zip([1], [2])\nlist(pairs)\nWIDTH = len(list(pairs))\nHERE",
+        "sizes = (n for n in [8])\ntuple(sizes)\nWIDTH = sum(sizes)\nHERE",
+        "def g(seen=[]):\n    seen.append(1)\n    return len(seen)\ng()\nWIDTH = g()\nHERE",
         "import math\nWIDTH = math.isqrt(64)\nHERE",
     ],
 )
@@ -199,6 +219,7 @@ def test_a_name_that_nothing_gives_is_an_error():
         ("def g(v):\n    try:\n        return v\n    finally:\n        pass", "y = g(x)"),
         ("import rx\n@rx.op.operator('relax.swish')\ndef swish(v): ...", "y = R.swish(x)"),
         ("from my_operators import relu7", "y = R.nn.relu7(x)"),
+        ("R.twice = lambda v: v + v", "y = R.twice(x)"),
         ("import my_operators", "y = R.hadamard(x)"),
         ("from flags import FLAG", "if FLAG:\n    y = x\nelse:\n    y = R.sum(x)"),
         ("from flags import FLAG", "with R.dataflow():\n    y = x + FLAG\n    R.output(y)"),

@@ -25,6 +25,7 @@ def §add(a: T.handle):
     with T.sblock("add"):
         A[0, 0] = 0
 """
+MAKER = "def make():\n" + indent(module(function("return x")) + "return M\n", " ")
 CASES = {
     "variable": function("§y = x + x\nz = §y * §y\n§y += z\nreturn §y") + function("y = x\nreturn y"),
     "parameter": function("return R.exp(§x)", "§x: R.Tensor") + "f(§x=1)\nother(x=2)\n",
@@ -103,6 +104,21 @@ def test_each_use_finds_all_and_renames_them(marked):
         ('from a import b\nS = "n"\n' + function("return b(x)"), '("^n"', "m", "line 2 may"),
         (function("return x") + 'f.bind_symbolic_vars({"n": 4})', '"^n"', "m", "line 4 may"),
         (function("return x") + "rx.run(f, x=1)", "(^x", "y", "line 4 may"),
+        (function("y = x\nreturn y"), "^y =", "__debug__", "no name"),
+        (function('R.func_attr({"tir_var_upper_bound": dict(n=8)})\nreturn x'), '"^n"', "m", "would change"),
+        ('B = {"n": 8}\n' + function('R.func_attr({"tir_var_upper_bound": B})\nreturn x'), '("^n"', "m", "would change"),
+        (function("return x") + "g = f\ng(x=1)", "(^x", "y", "line 5 may"),
+        (function("return x") + 'given = {"x": 1}\nf.bind_params(given)', "(^x", "y", "line 4 may"),
+        (module(function("return x")) + 'vm = VM(M)\nvm["f"](x=1)', "(^x", "y", "line 7 may"),
+        ("class C:\n" + indent(function("return x"), " ") + "C.f(x=1)", "(^x", "y", "line 5 may"),
+        (MAKER + 'make()["f"]', "def ^f", "g", "line 8 may"),
+        ("@pytest.fixture\n" + MAKER + 'def test(make):\n make["f"]', "def ^f", "g", "line 10 may"),
+        (module(function("return x")), "def ^f", "script", "in use already, by every module"),
+        (module(named("clone", "return x")) + "M.clone()", "def ^clone", "g", "line 6 may"),
+        (
+            module(named("pattern", "return x"), named("replacement", "return x")).replace("I.ir_module", "R.rewriter"),
+            "def ^pattern", "g", "by their names",
+        ),
         (module(function("return x")) + 'vm["f"](1)', "def ^f", "g", "line 6 may"),
         (module(function('return R.call_pure_packed("f", x)')), "def ^f", "g", "line 5 may"),
         (
