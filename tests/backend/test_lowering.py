@@ -243,3 +243,18 @@ def test_the_lanes_of_a_loop_that_never_runs_may_share_an_address():
     a, b = np.zeros(4, "float32"), np.zeros((4, 0), "float32")
     rx.build(kernel(body, A="float32[4]", B="float32[4, 0]", C="float32[n]"))(a, b, b[0])
     assert a.tolist() == [7, 0, 0, 0]
+
+
+@pytest.mark.parametrize("value", ["i * 40000 % 7", "i * 40000 < 5"])
+def test_narrow_integers_wrap_around_in_the_last_vector_too(value):
+    body = f"for i in T.vectorized(T.int32(70000)):\n  B[i] = T.Cast('int32', {value})"
+    b, i = np.zeros(70000, "int32"), np.arange(70000, dtype="int32")
+    rx.build(kernel(body, B="int32[70000]"))(b)
+    np.testing.assert_array_equal(b, eval(value, {"i": i}))
+
+
+def test_a_condition_wraps_around_late_in_a_long_loop():
+    body = "for i in T.vectorized(T.int32(2200000)):\n  if i * 1000 < 5:\n    B[i] = 1"
+    b = np.zeros(2200000, "int8")
+    rx.build(kernel(body, B="int8[2200000]"))(b)
+    np.testing.assert_array_equal(b, np.arange(2200000, dtype="int32") * 1000 < 5)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import cache
+from math import prod
 from operator import is_
 from typing import Any, NamedTuple
 
 from rx.arith import OPAQUE, QUOTIENT, Dim, atoms, normal_form, terms_of, to_expr, variables_in
-from rx.arith.nodes import LT, Call, IntImm, PrimExpr, Var
-from rx.ir import rewrite
+from rx.arith.nodes import LT, Call, CmpExpr, IntImm, PrimExpr, Var
+from rx.ir import INT32, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._inspect import (
     CHECKED_INDEX,
@@ -57,21 +58,31 @@ def is_index(expr: PrimExpr) -> bool:
         dim, largest = normal_form(node), _LARGEST_FACTOR[node.dtype.bits]
         if any(monomial and abs(c) > largest for monomial, c in terms_of(dim).items()):
             return False
+        if abs(terms_of(dim).get((), 0)) >> node.dtype.bits - 2:  # A few steps more could wrap.
+            return False
         if any(atom.kind == OPAQUE for atom in atoms(dim)):
             return False
     return True
 
 
 def open_ended(body: Stmt) -> set[Var]:
-    """The variables that are neither counters nor sizes, and so may be as large as their dtype.
+    """The variables with which a comparison must stay as it is, since its sides may wrap around.
 
-    A comparison with one must stay as it is, since moving a term across could wrap around.
+    Those that are neither counters nor sizes may be as large as their dtype. So may a multiple of
+    a long loop's counter.
     """
     nodes = walk(body)
     loops = [node for node in nodes if isinstance(node, For)]
     sized = [*(loop.extent for loop in loops), *(x for x in nodes if isinstance(x, Buffer))]
     modest = {*(loop.loop_var for loop in loops), *(v for x in sized for v in variables_in(x))}
-    return {node for node in nodes if isinstance(node, Var) and node.dtype.is_int} - modest
+    found = {node for node in nodes if isinstance(node, Var) and node.dtype.is_int} - modest
+    lengths = {x.loop_var._atom: n for x in loops if isinstance(n := normal_form(x.extent), int)}
+    sides = (side for node in nodes if isinstance(node, CmpExpr) for side in (node.a, node.b))
+    for part in walk(*(side for side in sides if side.dtype == INT32 and is_index(side))):
+        terms = terms_of(normal_form(part)).items()
+        if sum(abs(c) * prod(lengths.get(atom, 1) for atom in m) for m, c in terms) >> 31:
+            found.update(variables_in(part))
+    return found
 
 
 def may_fail(dim: Dim) -> bool:
