@@ -108,7 +108,7 @@ def measure(system, scripts, length, clock):
 
     texts = {"chain": timed("emit: chain", build_chain, relax, length).script()}
     texts |= {script.stem: script.read_text() for script in scripts}
-    lowered = {name for name, text in texts.items() if "R.call_tir" in text or "R.vm." in text}
+    lowered = {name for name in texts if name.endswith(("_legalized", "_fused", "_planned"))}
     for name, text in texts.items():
         module = timed(f"parse: {name}", from_source, text)
         twin = from_source(text)
