@@ -6,6 +6,7 @@ import re
 import runpy
 import subprocess
 import sys
+from contextlib import suppress
 from functools import cache, reduce
 from importlib import import_module
 from inspect import ismodule
@@ -95,6 +96,8 @@ def exists(name):
     first, *rest = name.split(".")
     try:
         reduce(getattr, rest, NAMESPACES[first])
+    except rx.MissingExtraError:
+        pass  # CI has every extra, and looks further.
     except AttributeError:
         return False
     return True
@@ -108,7 +111,10 @@ def defined_in(text):
 def known_names():
     """What rx defines, what its packages offer, and what `rx.compat` offers under another name."""
     defined = defined_in("".join(path.read_text("utf-8") for path in ROOT.glob("rx/**/*.py")))
-    offered = {name for module in [*SITE["API"], "builtins"] for name in dir(import_module(module))}
+    offered = set()
+    for module in [*SITE["API"], "builtins"]:
+        with suppress(rx.MissingExtraError):
+            offered.update(dir(import_module(module)))
     return defined | offered | {*re.findall(r"(\w+)=", str(MODULES))}
 
 
@@ -130,5 +136,4 @@ def test_the_site_leads_to_every_page():
 
 def test_the_api_reference_has_every_package():
     packages = (getattr(rx, name) for name in dir(rx))
-    listed = [import_module(name) for name in SITE["API"]]
-    assert [package for package in packages if ismodule(package) and package not in listed] == []
+    assert {package.__name__ for package in packages if ismodule(package)} <= {*SITE["API"]}
