@@ -45,7 +45,6 @@ __all__ = ["random_module"]
 _ANY_TENSOR = Recipe(lambda d, x: x)
 _FLOAT_TENSOR = _ANY_TENSOR._replace(kinds=FLOAT)
 _RANKS = (0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5)
-_CONDITIONS = (op.less, op.greater_equal, op.equal, op.not_equal)
 
 
 def random_module(seed: int = 0) -> IRModule:
@@ -287,7 +286,11 @@ class _Generator(Draw):
         condition = self.tensor([], "bool")
         if self.chance(0.3):
             number = self.tensor([], self.pick("int32", "float32"))
-            condition = self.emit(self.pick(*_CONDITIONS)(number, self.like(number)))
+            condition = self.emit(
+                self.pick(*(op.less, op.greater_equal, op.equal, op.not_equal))(
+                    number, self.like(number)
+                )
+            )
         if self.chance(0.3):
             logic = self.pick(op.logical_and, op.logical_or)(condition, self.like(condition))
             condition = self.emit(self.pick(op.logical_not(condition), logic))
