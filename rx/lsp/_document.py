@@ -54,7 +54,9 @@ class Document:
         self._lines = Lines(self.text, self.cell_starts if is_notebook else ())
         self._references: dict[Definition, References] = {}
         with fewer_rescans(self.text):
-            source, mistakes, self._replaced = repaired(self.text, previous and previous._give_up())
+            source, mistakes, self._replaced = repaired(
+                self.text, previous._give_up() if previous else None
+            )
             self._python, self._file = source.name.lines, File(source)
             earlier = previous._kept if previous else {}
             memory = Memory(self._file, earlier)

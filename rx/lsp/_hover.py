@@ -6,6 +6,7 @@ import ast
 import inspect
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
@@ -17,8 +18,10 @@ from rx.ir import Error, Node
 from rx.lsp._file import Definition
 from rx.lsp._lines import Lines
 from rx.lsp._results import Hover, Position, Range
+from rx.lsp._scopes import callee_name
 
 _ANNOTATED = re.compile(r"\w+\s*:")
+_STRING = re.compile(r"""(['"])(?:\\.|(?!\1)[^\\])*\1""")
 _MOST_SHOWN = 8  # values of one expression, or checks
 _LONGEST_VALUE = 200  # characters
 
@@ -122,10 +125,9 @@ class _Hovering:
         """The statement that binds a variable; or for another value, its own place."""
         if not isinstance(value, Var) or value.span is None:
             return part
-        line = value.span.line
-        nodes = (n for n in ast.walk(self._definition.node) if getattr(n, "lineno", 0) == line)
-        statement = next((n for n in nodes if isinstance(n, (ast.Assign, ast.AnnAssign))), None)
-        return self._lines.range(statement) if statement else part
+        nodes, start = ast.walk(self._definition.node), self._lines.range(value.span).start
+        places = (self._lines.range(n) for n in nodes if isinstance(n, (ast.Assign, ast.AnnAssign)))
+        return next((place for place in places if place.holds(start)), part)
 
     def _within(self, part: Range) -> list[Requirement]:
         placed = ((r, self._lines.range(r.span).start) for r in self._found.requirements if r.span)
@@ -140,12 +142,26 @@ class _Hovering:
             more = [f"- and {len(rows) - _MOST_SHOWN} more"] * (len(rows) > _MOST_SHOWN)
             yield "\n".join(["Checked at run time:", *list(rows)[:_MOST_SHOWN], *more])
 
-    def _variables(self) -> Iterator[tuple[int, Var]]:
-        return ((s.line, value) for s, value in self._found.values if isinstance(value, Var))
+    def _binders(self) -> Iterator[tuple[int, StructInfo, str]]:
+        """What may bind a size, in order: each variable, and each cast that is given no name."""
+        for span, value in self._found.values:
+            if isinstance(value, Var):
+                yield span.line, value.struct_info, f"`{value.name_hint}`"
+            elif isinstance(value, StructInfo) and self._lines.range(span) in self._unnamed_casts:
+                yield span.line, value, "the `match_cast`"
+
+    @cached_property
+    def _unnamed_casts(self) -> set[Range]:
+        nodes: list[Any] = list(ast.walk(self._definition.node))
+        named = {node.value for node in nodes if isinstance(node, (ast.Assign, ast.AnnAssign))}
+        calls = (n for n in nodes if isinstance(n, ast.Call) and n not in named)
+        casts = (call for call in calls if callee_name(call) == "match_cast")
+        given = (part for cast in casts for part in [*cast.args, *(k.value for k in cast.keywords)])
+        return set(map(self._lines.range, given))
 
     def _origin(self, size: ScalarVar) -> Iterator[str]:
-        for line, var in self._variables():
-            for pair in align(var.struct_info, var.struct_info, f"`{var.name_hint}`"):
+        for line, sinfo, binder in self._binders():
+            for pair in align(sinfo, sinfo, binder):
                 if pair.expected is size:
                     yield f"`{size.name}` is bound by {pair.place}, on {self._lines.label(line)}."
                     return
@@ -161,8 +177,8 @@ class _Hovering:
 
 
 def _is_quoted(lines: Lines, word: Range) -> bool:
-    before = lines[word.start.line][: word.start.column]
-    return bool(before.count('"') % 2 or before.count("'") % 2)
+    before = _STRING.sub("", lines[word.start.line][: word.start.column])
+    return '"' in before or "'" in before
 
 
 def _struct_info(value: Expr) -> StructInfo | None:

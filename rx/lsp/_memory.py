@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from copy import copy
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from rx.core import StructInfo, Var
 from rx.ir import Error, IRModule
@@ -21,7 +22,7 @@ from rx.lsp._scopes import first_line
 from rx.script import Findings, is_same
 
 Binding = tuple[int, int, StructInfo]  # With its line and column, as `ast` counts them.
-_WORD = re.compile(r"\w+")
+_WORD = re.compile(r"[\w\x80-\U0010ffff]+")  # A name may hold marks, which are not `\w`.
 
 
 class Summary(NamedTuple):
@@ -85,7 +86,9 @@ class Memory:
         ]
         errors: list[Error] = []
         if changed := {name: members[name] for name in members if name not in parts}:
-            words = {name: frozenset(_WORD.findall(texts[name])) for name in changed}
+            words = {
+                name: frozenset(_WORD.findall(normalize("NFKC", texts[name]))) for name in changed
+            }
             findings = self._read(definition, parts, frozenset().union(*words.values()))
             errors, found = findings.errors, _bindings(findings)
             bindings += found

@@ -395,6 +395,28 @@ def test_hover(marked, parts):
     assert [part for part in parts if part not in markdown] == []
 
 
+def test_hover_tells_the_statements_of_a_line_apart():
+    text = function("""s = R.str("it's"); a = R.reshape(x, (8,)); b = R.exp(x)\nreturn b""")
+    first, second = (Document(text).hover(*place(text, f"^{name} =")).markdown for name in "ab")
+    assert "n == 2" in first
+    assert "b: R.Tensor((n, 4)" in second and "n == 2" not in second
+
+
+def test_hover_finds_a_size_that_a_cast_with_no_name_binds():
+    cast = 'R.match_cast(R.unique(x), R.Tensor(("m",), "float32"))'
+    text = function(f'{cast}\ny = R.zeros((4, m), "int8")\nreturn x')
+    shown = Document(text).hover(*place(text, "^y =")).markdown
+    assert "`m` is bound by dimension 0 of the `match_cast`, on line 3" in shown
+
+
+@pytest.mark.parametrize(("name", "written"), [("जोड़", "जोड़"), ("fi", "ﬁ")])
+def test_an_edit_reaches_the_callers_of_a_function_of_any_name(name, written):
+    caller = indent(function(f"y = M.{written}(x)\nreturn y"), "    ")
+    text = MODULE.replace("helper", name) + caller
+    document = Document(text.replace("return x", "return R.sum(x)"), Document(text))
+    assert labels(document) == ["y: () float32"]
+
+
 def test_hover_shows_an_operator_after_a_mistake_and_nothing_for_what_is_unknown():
     text = "from a import b\n" + function("y = b(R.exp(x))\nreturn R.nn.relu(y)")
     document = Document(text)
