@@ -286,11 +286,8 @@ class _Generator(Draw):
         condition = self.tensor([], "bool")
         if self.chance(0.3):
             number = self.tensor([], self.pick("int32", "float32"))
-            condition = self.emit(
-                self.pick(*(op.less, op.greater_equal, op.equal, op.not_equal))(
-                    number, self.like(number)
-                )
-            )
+            compare = self.pick(op.less, op.greater_equal, op.equal, op.not_equal)
+            condition = self.emit(compare(number, self.like(number)))
         if self.chance(0.3):
             logic = self.pick(op.logical_and, op.logical_or)(condition, self.like(condition))
             condition = self.emit(self.pick(op.logical_not(condition), logic))
