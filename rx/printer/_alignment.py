@@ -65,7 +65,8 @@ def changes(before: Node, after: Node) -> Iterator[Row | None]:
         for a, b in zip_longest(left[left_start:left_stop], right[right_start:right_stop]):
             shift = len(b or "") - len(a or "")
             differs, last = tag != "equal" or last not in (None, shift), shift
-            rows.append((a and Line(a, differs, None), b and Line(b, differs, None)))
+            old, new = (Line(text, differs, None) if text else None for text in (a, b))
+            rows.append((old, new))
     return _around_changes(rows, False, False)
 
 

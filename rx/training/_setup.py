@@ -111,7 +111,7 @@ def as_backbone(mod: IRModule | tuple[IRModule, Any], entry: str | None = None) 
     return mod
 
 
-def _with_values(params: Sequence[Var], weights: Any) -> tuple[list[Var], list[Tensor]]:
+def _with_values(params: Sequence[Var], weights: Any) -> tuple[tuple[Var, ...], list[Tensor]]:
     """The variables for the named `nn.Parameter`s, and their values if all have them."""
     if [var.name_hint for var in params] != [name for name, *_ in weights]:
         remedy = 'pass both results of one `export_tvm`, whose "param_mode" is "plain"'
@@ -121,4 +121,4 @@ def _with_values(params: Sequence[Var], weights: Any) -> tuple[list[Var], list[T
         id(weight): (var, weight.data) for var, (_, weight) in zip(params, weights, strict=True)
     }
     values = [tensor(data) for _, data in used.values() if data is not None]
-    return [var for var, _ in used.values()], values if len(values) == len(used) else []
+    return tuple(var for var, _ in used.values()), values if len(values) == len(used) else []
