@@ -7,11 +7,10 @@ import pytest
 from support.sweep import SWEEP
 
 
-@pytest.hookimpl(trylast=True)  # After `-k`, so that a case which is asked for alone does run.
 def pytest_collection_modifyitems(config, items):
-    """Outside a sweep, keep a seeded sample of the cases of a test that is marked `one_in`."""
+    """Without a sweep or `-k`, keep a seeded sample of the cases of each `one_in` test."""
     cases = defaultdict(list)
-    for item in () if SWEEP else items:
+    for item in () if SWEEP or config.option.keyword else items:
         if marker := item.get_closest_marker("one_in"):
             cases[item.nodeid.partition("[")[0], marker.args[0]].append(item)
     left_out = set()

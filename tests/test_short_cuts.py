@@ -82,6 +82,7 @@ def with_field(root, node, name, value):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.one_in(3)
 def test_equality_with_each_field_taken_from_another_node(seed, verdict):
     for module in programs(seed):
         twin = pickle.loads(pickle.dumps(module))

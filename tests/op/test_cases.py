@@ -34,6 +34,7 @@ def test_runs_like_its_reference_and_as_inferred(case):
 
 
 @each_of(CASES)
+@pytest.mark.one_in(2)
 def test_prints_and_parses_back(case):
     for level in levels(case, ("static", "symbolic")):
         function = case.function(level)[0]
@@ -47,6 +48,7 @@ def lowered(case):
 
 
 @each_of(LOWERED)
+@pytest.mark.one_in(3)
 def test_lowers_to_a_kernel_that_agrees(case):
     for module, arguments in lowered(case):
         assert rx.analysis.well_formed(module)
@@ -54,6 +56,7 @@ def test_lowers_to_a_kernel_that_agrees(case):
 
 
 @each_of(LOWERED)
+@pytest.mark.one_in(6)
 def test_compiles_to_native_code_that_agrees(case):
     pytest.importorskip("llvmlite")
     for module, arguments in lowered(case):

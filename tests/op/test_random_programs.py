@@ -169,6 +169,7 @@ def distinct(p, x, a):
 
 
 @pytest.mark.parametrize("seed", range(150))
+@pytest.mark.one_in(3)
 def test_every_binding_is_as_inferred(seed):
     p, builder = Program(seed), rx.BlockBuilder()
     with builder.function("main", p.params):

@@ -40,6 +40,7 @@ def returning(value, params=(), **attrs):
     "name",
     "encoder_fused encoder_v027 gpt2 mlp_planned resnet_legalized".split(),
 )
+@pytest.mark.one_in(2)
 def test_corpus(name):
     assert_round_trips(from_source(corpus.source(name)))
 
@@ -237,6 +238,7 @@ def random_program(draw):
 
 
 @pytest.mark.parametrize("seed", range(150 * int(os.environ.get("RX_FUZZ", "1"))))
+@pytest.mark.one_in(5)
 def test_any_names(seed, tmp_path):
     program = renamed(random_program(random.Random(seed)), seed)
     assert_round_trips(program)

@@ -17,6 +17,7 @@ EFFORT = int(os.environ.get("RX_FUZZ", "1"))
 @pytest.mark.parametrize(
     ("kind", "count"), [("scripts", 200), ("calls", 600), ("json", 200), ("files", 100)]
 )
+@pytest.mark.one_in(2)
 def test_a_seeded_slice(kind, count):
     code = f"from support.fuzzing import fuzz; print(fuzz({kind!r}, range({count * EFFORT})))"
     accepted = int(run_capped(code, cpu_seconds=60 * EFFORT))

@@ -33,6 +33,7 @@ def refusals():
 
 
 @pytest.mark.parametrize("name", OVERSIZED)
+@pytest.mark.one_in(8)
 def test_too_much_is_refused(name, refusals):
     assert OVERSIZED[name][1] in refusals[name]
 

@@ -29,6 +29,7 @@ class Strict(np.ndarray):
 
 @on_both
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.one_in(2)
 def test_random_program(run, seed):
     text = Program(seed).text
     func = kernel(text, **{name: f"int64[{shape}]" for name, shape in SHAPES.items()})
@@ -52,6 +53,7 @@ GUARD = 1 << 12  # Elements on each side of a buffer.
 
 
 @pytest.mark.parametrize("seed", range(100, 100 + 40 * int(os.environ.get("RX_FUZZ", 1))))
+@pytest.mark.one_in(3)
 def test_a_default_build_stays_inside_its_buffers(seed):
     text = Program(seed).text
     func = kernel(text, **{name: f"int64[{shape}]" for name, shape in SHAPES.items()})

@@ -65,6 +65,7 @@ def test_sequences_of_steps(name, seed):
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.parametrize("kind", CHANGING)
+@pytest.mark.one_in(2)
 def test_each_step_with_others_and_in_a_trace(kind, seed):
     random = Random(f"{kind}{seed}")
     for _ in range(60):

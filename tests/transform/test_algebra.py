@@ -23,6 +23,7 @@ def operators(module):
 
 
 @pytest.mark.parametrize(("name", "module"), CASES)
+@pytest.mark.one_in(3)
 def test_a_rule_is_proved(name, module):
     pytest.importorskip("z3")
     after = getattr(transform, name)()(module)

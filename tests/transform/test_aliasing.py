@@ -24,6 +24,7 @@ def outcome(run):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.one_in(4)
 def test_passes_keep_what_is_shared(seed):
     module, expected = random_program(seed)
     assert outcome(partial(rx.run, module)) == expected
@@ -37,6 +38,7 @@ def test_passes_keep_what_is_shared(seed):
 
 @pytest.mark.parametrize("pipeline", ["default", "default_build"])
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.one_in(3)
 def test_a_build_keeps_what_is_shared(seed, pipeline):
     module, expected = random_program(seed)
     machine = rx.VirtualMachine(rx.build(module, relax_pipeline=pipeline), rx.cpu())

@@ -47,6 +47,7 @@ def assert_kept_by(steps, module, args, capsys):
 
 
 @pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.one_in(2)
 def test_an_awkward_program_keeps_its_value(name, capsys):
     module = awkward_module(name)
     np.testing.assert_allclose(rx.run(module, X.copy()), AWKWARD[name][1])

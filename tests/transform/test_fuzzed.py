@@ -62,12 +62,14 @@ STEPS = {
 
 @pytest.mark.filterwarnings("ignore::rx.testing.IdleWarning")
 @pytest.mark.parametrize("name", STEPS)
+@pytest.mark.one_in(4)
 def test_a_pass_keeps_the_results_of_generated_programs(name):
     programs = 12 * SCALE
     assert fuzz(STEPS[name], inf, len(name), programs=programs, trials=4).programs == programs
 
 
 @pytest.mark.parametrize("name", fuzzed_passes.STEPS)
+@pytest.mark.one_in(3)
 def test_a_choosy_pass_changes_generated_programs_and_keeps_their_results(name):
     step, examples = fuzzed_passes.STEPS[name], fuzzed_passes.EXAMPLES[name]
     report = fuzz(step, inf, programs=len(examples) + 16 * SCALE, examples=examples, trials=4)

@@ -38,6 +38,7 @@ del CASES["gradients-grad.no_grad-0"]  # It is meant to differ from finite diffe
 
 @pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.one_in(6)
 def test_against_finite_differences(name, level):
     if level in CASES[name].without:
         pytest.skip("it cannot be built")
