@@ -37,7 +37,7 @@ class Document:
 
     text: The file; or the code cells of a notebook, whose lines are then numbered right through.
     previous: The version before this one. What an edit cannot have changed is not read again, and
-        half-typed code keeps its hints.
+        half-typed code keeps its hints. It still answers afterwards, but not meanwhile.
     """
 
     def __init__(self, text: str | Sequence[str], previous: Document | None = None) -> None:
