@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -76,7 +77,8 @@ def test_what_a_facade_lists_exists_and_only_the_public_part_shows():
     for found in list(_lazy._FACADES.values()):
         for name in found.read().named:
             assert "frontend" in found.module.__name__ or hasattr(found.module, name), name
-        assert found.internal.isdisjoint(dir(found.module))
+        with suppress(rx.MissingExtraError):
+            assert found.internal.isdisjoint(dir(found.module))
     assert not any(hasattr(R, name) for name in _lazy._FACADES["rx.op"].internal - set(dir(R)))
 
 

@@ -40,7 +40,8 @@ def module(name, is_full=False):
     with builder.function("main"):
         with builder.dataflow():
             outputs = _outputs(name, graph, is_full)
-            result = builder.emit_output(rx.Tuple(outputs) if outputs[1:] else outputs[0])
+            result = builder.emit(rx.Tuple(outputs)) if outputs[1:] else outputs[0]
+            result = builder.emit_output(result)  # An alias, as importers leave one.
         builder.emit_func_output(result, graph.params)
     mod, form = builder.get(), name.partition("_")[2]
     if form == "planned":
