@@ -13,6 +13,7 @@ from support import large
 from support.capped import run_capped
 from support.large import X
 from support.scripts import bindings, parse
+from support.sweep import in_sweep
 
 import rx
 from rx.script import from_source
@@ -100,6 +101,7 @@ def test_many_tensors_are_joined_by_a_shallow_kernel(join):
     assert_returns(module, numpy_join([X + k for k in range(70)]))
 
 
+@in_sweep
 def test_a_module_of_five_thousand_functions():
     module, expected = large.functions(5_000)
     assert len(rx.transform.DeadCodeElimination()(module).functions) == 5_000

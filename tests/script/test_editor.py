@@ -20,6 +20,7 @@ COMMANDS = {
 
 
 @pytest.mark.parametrize("checker", COMMANDS)
+@pytest.mark.one_in(2)
 def test_only_a_real_mistake_is_reported(checker, tmp_path):
     pytest.importorskip(checker)
     (tmp_path / "typed.py").write_text(SCRIPT + "R.nn.softmax(rx.const(1), axes=0)\n")

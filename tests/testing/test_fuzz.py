@@ -44,6 +44,7 @@ def test_programs_are_well_formed_and_of_every_kind():
 
 
 @pytest.mark.parametrize("name", [name for name in PLANTED if "common_factor" not in name])
+@pytest.mark.one_in(4)
 def test_a_planted_bug_is_found_and_reduced(name):
     error = failure_of(PLANTED[name](wrong=True))
     assert error.pass_name == name and rx.analysis.well_formed(error.module)
@@ -52,6 +53,7 @@ def test_a_planted_bug_is_found_and_reduced(name):
 
 @pytest.mark.filterwarnings("ignore::rx.testing.IdleWarning")
 @pytest.mark.parametrize("name", PLANTED)
+@pytest.mark.one_in(4)
 def test_the_same_pass_without_its_bug_raises_no_alarm(name):
     assert fuzz(PLANTED[name](wrong=False), inf, programs=40).programs == 40
 

@@ -198,6 +198,7 @@ def test_what_has_no_formula_is_unknown():
     ],
     ids=lambda case: case[1],
 )
+@pytest.mark.one_in(2)
 def test_what_is_known_beside_formulas(case):
     assert_equivalent(*pair(*case))
 

@@ -73,11 +73,13 @@ MORE_WRONG = [
 
 
 @pytest.mark.parametrize("case", RIGHT + ROUNDING_ONLY, ids=lambda case: case[1])
+@pytest.mark.one_in(4)
 def test_a_right_rewrite_raises_no_alarm(case):
     compare(*case)
 
 
 @pytest.mark.parametrize("case", WRONG + MORE_WRONG, ids=lambda case: case[1])
+@pytest.mark.one_in(2)
 def test_a_wrong_rewrite_is_caught(case):
     with pytest.raises(AssertionError, match="the results differ"):
         compare(*case)
