@@ -140,16 +140,15 @@ def int8():
         yield f"{rows} by {columns} by {depth}", ratio
 
 
-def against_onnx_runtime(module, model, inputs, **tolerance):
+def against_onnx_runtime(module, model, inputs, error):
     import onnxruntime
 
     session = onnxruntime.InferenceSession(model)
     feed = {info.name: array for info, array in zip(session.get_inputs(), inputs, strict=True)}
     ours, peer = partial(built(module), *inputs), partial(session.run, None, feed)
     result, expected = ours(), peer()[0]
-    np.testing.assert_allclose(
-        result[0] if isinstance(result, tuple) else result, expected, **tolerance
-    )
+    result = np.asarray(result[0] if isinstance(result, tuple) else result)
+    assert np.linalg.norm(result - expected) <= error * np.linalg.norm(expected)
     return 1 / speed(ours, peer)
 
 
@@ -164,7 +163,7 @@ def distilbert():
         program = torch.export.export(model, tensors, dynamic_shapes=(length, length))
     module = rx.frontend.torch.from_exported_program(program)
     exported, inputs = rx.export.to_onnx(module).SerializeToString(), [x.numpy() for x in tensors]
-    yield "128 tokens", against_onnx_runtime(module, exported, inputs, rtol=1e-3, atol=2e-3)
+    yield "128 tokens", against_onnx_runtime(module, exported, inputs, error=1e-4)
 
 
 def minilm():
@@ -177,7 +176,8 @@ def minilm():
         tokens = RANDOM.integers(1000, 20000, (1, length))
         inputs = [tokens, np.ones_like(tokens), np.zeros_like(tokens)]
         # Each layer quantises again, so a last bit may move a value by a whole level.
-        yield f"{length} tokens", against_onnx_runtime(module, path, inputs, atol=0.25)
+        # With and without its own optimisations, ONNX Runtime's results differ by a tenth.
+        yield f"{length} tokens", against_onnx_runtime(module, path, inputs, error=0.2)
 
 
 def decoding(is_quantized):

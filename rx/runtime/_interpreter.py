@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -197,7 +197,7 @@ class Interpreter:
         if id(plan) not in self._plans:
             self._plans[id(plan)] = plan
             self._operators.update(plan.operators)
-        for step in plan.steps:
+        for step in self._steps(plan, scope):
             var, expr = step.binding.var, step.binding.value
             try:
                 if step.operator is not None:
@@ -213,12 +213,20 @@ class Interpreter:
                     cast = " in match_cast" if isinstance(step.binding, MatchCast) else ""
                     value = checked(step.claim, value, f"`{var.name_hint}`{cast}", scope)
             except Error as error:
-                span = expr.span if isinstance(expr, Call) else None
-                raise blamed(error, span).at(step.binding.span) from error.__cause__
+                raise self._placed(error, step) from error.__cause__
             scope[var.vid] = self.bind(step.binding, value)
             for vid in step.last_uses:
                 scope.pop(vid, None)
         return self._value(plan.sequence.body, scope)
+
+    def _steps(self, plan: Plan, scope: Scope) -> Iterable[Step]:
+        """The steps to take. A subclass may take some itself, and leave them out."""
+        return plan.steps
+
+    @staticmethod
+    def _placed(error: Error, step: Step) -> Error:
+        expr = step.binding.value
+        return blamed(error, expr.span if isinstance(expr, Call) else None).at(step.binding.span)
 
     def _operate(self, step: Any, scope: Scope) -> Any:
         """The value of a binding that calls an operator, from its operands' variables."""

@@ -272,7 +272,7 @@ def test_values_are_killed_after_their_last_use():
     rx.assert_structural_equal(transform.KillAfterLastUse()(mod), mod)
 
 
-def test_the_default_pipeline_fuses_around_matmul():
+def test_the_default_pipeline_fuses_into_matmul():
     body = """
         with R.dataflow():
             y = R.matmul(x, x)
@@ -282,8 +282,7 @@ def test_the_default_pipeline_fuses_around_matmul():
     """
     mod = module(body, 'x: R.Tensor(("n", "n"), "float32")')
     built = rx.get_default_pipeline("llvm")(mod)
-    assert names(built).count("relax.matmul") == 1
-    assert names(built).count("relax.call_tir") == 3
+    assert names(built) == ["relax.call_tir"] * 3
     x = X.reshape(2, 2) / 4
     np.testing.assert_allclose(rx.run(built, x), rx.run(mod, x), rtol=1e-5)
 
