@@ -290,7 +290,7 @@ class Generator(Expressions):
             with out.across(1):
                 self.values[var] = out.cast(INT64, var.dtype, counter)
             self.counters[var._atom] = counter
-            for buffer, offset in fetched_ahead(loop) if is_sum and out.lanes == 1 else ():
+            for buffer, offset in fetched_ahead(loop, is_sum) if out.lanes == 1 else ():
                 address = out.element(
                     memory_type(buffer.dtype), self.pointers[buffer], self.size(offset)
                 )

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import prod
+from typing import Any
 
 from rx.arith import OPAQUE, Atom, Dim, atoms, normal_form, replace
 from rx.tir import (
     Buffer,
     BufferLoad,
+    BufferStore,
     For,
     ForKind,
+    IfThenElse,
     as_accumulation,
     linear_in,
     nest_of,
@@ -20,19 +24,46 @@ from rx.tir.analysis import may_fail
 
 _SHORTEST_ROW = 128
 _STEPS_AHEAD = 64
-_PAGE = 4096  # In bytes.
+_ROWS_AHEAD = 8
+_MOST_LINES = 16
+_LINE, _PAGE = 64, 4096  # In bytes.
 
 
-def fetched_ahead(loop: For) -> Iterator[tuple[Buffer, Dim]]:
-    """The elements to ask for in each step of a sum's innermost serial loop."""
+def fetched_ahead(loop: For, is_sum: bool) -> Iterator[tuple[Buffer, Dim]]:
+    """The elements to ask for in each step of a loop."""
     (_, *inner), body = nest_of(loop)
-    if not inner or any(each.kind == ForKind.SERIAL for each in inner):
+    is_innermost = is_sum and all(each.kind != ForKind.SERIAL for each in inner)
+    store = body.then_case if isinstance(body, IfThenElse) else body
+    is_copy = isinstance(store, BufferStore) and not is_sum
+    if not inner or not (is_innermost or is_copy):
         return
     loads = (node for node in walk(body) if isinstance(node, BufferLoad))
     for buffer, offset in {load.buffer: offset_of(load) for load in loads}.items():
-        if not may_fail(offset) and all(atom.kind != OPAQUE for atom in atoms(offset)):
+        if may_fail(offset) or any(atom.kind == OPAQUE for atom in atoms(offset)):
+            continue
+        ahead = _panel_below(offset, loop, inner, buffer) if is_copy else []
+        if is_innermost and not ahead:
             ahead = _next_rows(offset, loop, inner) or _further_on(offset, loop, inner, buffer)
-            yield from ((buffer, place) for place in ahead)
+        yield from ((buffer, place) for place in ahead)
+
+
+def _panel_below(offset: Dim, loop: For, inner: list[For], buffer: Buffer) -> list[Dim]:
+    """A copy of some columns takes a few lines of each row, and so is no stream."""
+    line = linear_in(offset, [each.loop_var for each in (loop, *inner)])
+    extents: list[Any] = [normal_form(each.extent) for each in inner]
+    if not line or not all(isinstance(n, int) for n in (*extents, *line[1].values())):
+        return []
+    strides: Any = line[1]
+    width, down = _LINE // buffer.dtype.itemsize, strides.get(loop.loop_var, 0)
+    if down < 4 * width or prod(extents) > _MOST_LINES * width:
+        return []
+    places = {0}
+    for each, extent in zip(inner, extents, strict=True):
+        places = {at + strides.get(each.loop_var, 0) * i for at in places for i in range(extent)}
+    starts = {at for at in places if at % width == 0 or not {at - 1, at + 1} <= places}
+    first = replace(offset, {each.loop_var._atom: 0 for each in inner}) + down * _ROWS_AHEAD
+    is_panel = len(starts) <= _MOST_LINES and width // 2 <= len(places) <= down // 2
+    return [first + start for start in sorted(starts)] if is_panel else []
 
 
 def _next_rows(offset: Dim, loop: For, inner: list[For]) -> list[Dim]:

@@ -8,6 +8,7 @@ import pytest
 import rx
 from rx.script import ir as I
 from rx.script import relax as R
+from rx.script import tir as T
 
 pytest.importorskip("llvmlite")
 
@@ -77,3 +78,20 @@ def test_source_in_each_form():
     assert len(rx.script.from_source(lib.source("kernel")).functions) == 2
     with pytest.raises(rx.Error, match="assembly"):
         lib.source("asembly")
+
+
+@I.ir_module
+class Found:
+    @R.function
+    def main(x: R.Tensor((6,), "int64"), table: R.Tensor((9,), "float32")):
+        k = T.int64()
+        distinct = R.match_cast(R.unique(x + x), R.Tensor((k,), "int64"))
+        return R.reshape(R.take(table, distinct), (1, k)) * R.const(2, "float32")
+
+
+def test_a_repeated_call_follows_sizes_that_data_decide_and_still_checks_indices():
+    main, table = rx.VirtualMachine(rx.build(Found), rx.cpu())["main"], np.arange(9, dtype="f4")
+    for x in np.random.default_rng(0).integers(0, 5, (20, 6)):
+        np.testing.assert_array_equal(main(x, table).numpy(), [np.unique(x) * 4])
+    with pytest.raises(rx.BoundsError, match=r"(?s)index 10 .*R\.take"):
+        main(np.int64([0, 1, 2, 5, 5, 5]), table)
