@@ -83,13 +83,14 @@ class Repeating(Instrumented):
             try:
                 scope[step.binding.var.vid] = repeat.perform(scope)
             except Error as error:
-                raise self._placed(error, step) from error.__cause__
+                raise self._at_step(error, step) from error.__cause__
             for vid in step.last_uses:
                 scope.pop(vid, None)
 
     def _learning(self, steps: Sequence[Step], scope: Scope) -> Any:
         """Yield steps, but for those that their own sizes allow to repeat. Give all repeats."""
-        repeats, made = [], {}
+        repeats = []
+        made: dict[Id, Layout | None] = {}
         for step in steps:
             known, vid = self._alone[id(step)], step.binding.var.vid
             if (

@@ -213,7 +213,7 @@ class Interpreter:
                     cast = " in match_cast" if isinstance(step.binding, MatchCast) else ""
                     value = checked(step.claim, value, f"`{var.name_hint}`{cast}", scope)
             except Error as error:
-                raise self._placed(error, step) from error.__cause__
+                raise self._at_step(error, step) from error.__cause__
             scope[var.vid] = self.bind(step.binding, value)
             for vid in step.last_uses:
                 scope.pop(vid, None)
@@ -224,7 +224,7 @@ class Interpreter:
         return plan.steps
 
     @staticmethod
-    def _placed(error: Error, step: Step) -> Error:
+    def _at_step(error: Error, step: Step) -> Error:
         expr = step.binding.value
         return blamed(error, expr.span if isinstance(expr, Call) else None).at(step.binding.span)
 
