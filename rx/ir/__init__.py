@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
     # For rx's other packages.
     from rx.ir._attrs import NO_ATTRS, as_attrs, attr_value, shared_attrs
-    from rx.ir._collector import fewer_rescans, one_scan
+    from rx.ir._collector import fewer_rescans, lasting
     from rx.ir._device import DEVICE_TYPES, as_device, require_cpu
     from rx.ir._device_array import LARGEST_EXTENT, DeviceArray, DeviceMemory
     from rx.ir._limits import TAGS

@@ -20,9 +20,14 @@ def fewer_rescans(text: str) -> AbstractContextManager[None]:
     return nullcontext() if len(text) < _SHORTEST_TEXT else _raised(1, _YOUNG_SCANS)
 
 
-def one_scan() -> AbstractContextManager[None]:
-    """Scan what an import makes once, at its end. Hardly any of it is garbage."""
-    return _raised(0, _LOADED_OBJECTS)
+@contextmanager
+def lasting() -> Iterator[None]:
+    """Count what an import makes as old without scanning it. Hardly any of it is garbage."""
+    with _raised(0, _LOADED_OBJECTS):
+        yield
+        if not gc.get_freeze_count():  # What a user has frozen must stay so.
+            gc.freeze()
+            gc.unfreeze()  # Into the oldest generation, where garbage is still found.
 
 
 @contextmanager

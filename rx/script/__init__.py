@@ -2,9 +2,9 @@
 
 import sys
 
-from rx.ir import one_scan
+from rx.ir import lasting
 
-with one_scan():  # It takes a twentieth off the start.
+with lasting():  # The collector would add a tenth to the start.
     from rx.script import ir, relax, tir
 
 from rx.script._entry import from_source, ir_module, read_source

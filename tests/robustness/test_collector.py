@@ -1,7 +1,10 @@
 """Python's cycle collector works wherever a user's code runs, and keeps the user's settings."""
 
 import gc
+import subprocess
+import sys
 import weakref
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +72,17 @@ def test_a_user_may_set_thresholds(place, chosen):
         assert gc.get_threshold() == chosen + settings[len(chosen) :]
     finally:
         gc.set_threshold(*settings)
+
+
+def test_garbage_that_counts_as_old_is_still_collected():
+    program = """
+import gc, weakref
+class Circle: pass
+settings, circle = gc.get_threshold(), Circle()
+circle.me, alive = circle, weakref.ref(circle)
+import rx.script
+del circle
+gc.collect()
+assert alive() is None and gc.get_threshold() == settings and gc.isenabled()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(rx.__file__).parents[1])
