@@ -209,7 +209,7 @@ class Evaluator:
     def undefined(self, name: str) -> Any:
         known = [key for frame in self.frame.chain() for key in frame.names if key.isidentifier()]
         message = f"`{name}` is not defined"
-        if hasattr(builtins, name):
+        if hasattr(builtins, name) and name != "_":  # A prompt keeps its last result there.
             remedy = "text has only some of Python's built-ins: give this one in `extra_vars`"
             raise UnknownNameError(message, remedy)
         if name == "metadata":
