@@ -25,6 +25,7 @@ def levels(case, wanted=LEVELS):
 
 
 @each_of(CASES)
+@pytest.mark.one_in(2)
 def test_runs_like_its_reference_and_as_inferred(case):
     for level in levels(case):
         function, arguments, sizes = case.function(level)

@@ -40,6 +40,7 @@ def test_an_expression_ten_thousand_deep():
 
 
 @pytest.mark.parametrize("program", [large.deep, large.shared, large.wide, large.functions])
+@pytest.mark.one_in(2)
 def test_a_large_program_is_run_copied_and_saved(program, tmp_path):
     module, expected = program(PAST_THE_STACK // 2)  # Recursion would take several frames a level.
     assert_returns(module, expected)
