@@ -93,6 +93,8 @@ def generated(name, seed):
     rng = random.Random(f"{name} {seed}")
     sizes = {"b": rng.choice([1, 2, 3]), **{axis: rng.choice(LENGTHS) for axis in "mnk"}}
     symbolic = "".join(axis for axis in sizes if rng.random() < 0.3)
+    if name == "heads":  # With a size that no dimension equals, its two kernels stay apart.
+        symbolic = symbolic.replace("k", "")
     return kernel_of(name, sizes, symbolic), *arrays_of(name, sizes)
 
 
