@@ -6,6 +6,7 @@ from runpy import run_path
 import pytest
 from support.planted import PLANTED, is_call, peephole_pass
 from support.scripts import assert_round_trips, bindings
+from support.sweep import in_sweep
 
 import rx
 from rx import op as R
@@ -43,8 +44,18 @@ def test_programs_are_well_formed_and_of_every_kind():
     assert random_module(7).script() == modules[7].script()
 
 
-@pytest.mark.parametrize("name", [name for name in PLANTED if "common_factor" not in name])
-@pytest.mark.one_in(4)
+SLOW_TO_FIND = "parts_joined_in_any_order", "times_one_without_its_broadcast"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=in_sweep if name in SLOW_TO_FIND else ())
+        for name in PLANTED
+        if "common_factor" not in name
+    ],
+)
+@pytest.mark.one_in(2)
 def test_a_planted_bug_is_found_and_reduced(name):
     error = failure_of(PLANTED[name](wrong=True))
     assert error.pass_name == name and rx.analysis.well_formed(error.module)
