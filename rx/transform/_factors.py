@@ -48,11 +48,15 @@ def with_own_factors(func: Function, mod: IRModule, aliases: Aliases) -> Functio
 
 
 def preparing_factors(func: Function, least_bytes: int = 0) -> set[Id]:
-    """The variables on the way to a factor that is unpacked or transposed."""
+    """The variables on the way to a factor that is transposed, or unpacked to so many bytes."""
     graph = _Graph(func)
     factors = (factor for product in graph.products() for factor in product.args)
-    large = (factor for factor in factors if (_bytes(factor) or 0) >= least_bytes)
-    return {binding.var.vid for factor in large for binding in graph.preparing(factor)}
+    return {
+        binding.var.vid
+        for factor in factors
+        for binding in graph.preparing(factor)
+        if (_bytes(factor) or 0) >= least_bytes or _has_trait(binding.value, Trait.VIEW)
+    }
 
 
 def _has_trait(value: Expr, trait: Trait) -> bool:
