@@ -67,7 +67,7 @@ def test_most_tutorials_are_for_a_browser_too():
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_tutorial_runs_and_its_solutions_are_correct(name, printed):
     assert [cell for cell in printed[name] if not cell[0] or cell[2]] == []
-    verdicts = [text.partition("\n")[0] for _, text, _ in printed[name]]
+    verdicts = [line for _, text, _ in printed[name] for line in text.splitlines()]
     exercises = len(tagged(NOTEBOOKS[name], "answer"))
     assert (verdicts.count("Not yet."), verdicts.count("Correct.")) == (exercises, exercises)
 
