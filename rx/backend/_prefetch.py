@@ -41,8 +41,9 @@ def fetched_ahead(loop: For, is_sum: bool) -> Iterator[tuple[Buffer, Dim]]:
     for buffer, offset in {load.buffer: offset_of(load) for load in loads}.items():
         if may_fail(offset) or any(atom.kind == OPAQUE for atom in atoms(offset)):
             continue
-        ahead = _panel_below(offset, loop, inner, buffer) if is_copy else []
-        if is_innermost and not ahead:
+        if is_copy:
+            ahead = _panel_below(offset, loop, inner, buffer)
+        else:
             ahead = _next_rows(offset, loop, inner) or _further_on(offset, loop, inner, buffer)
         yield from ((buffer, place) for place in ahead)
 

@@ -201,7 +201,9 @@ class Interpreter:
             var, expr = step.binding.var, step.binding.value
             try:
                 if step.operator is not None:
-                    value = self._operate(step, scope)
+                    operands = step.operator.operands(self._value, scope)
+                    value = self.call_operator(step.operator.call, operands, scope)
+                    value = step.operator.own(value, operands, var.vid in self._overwritten)
                 elif isinstance(expr, Function):
                     value = Closure(self, expr, dict(scope))
                     value.scope[var.vid] = value  # It may call itself.
@@ -227,12 +229,6 @@ class Interpreter:
     def _at_step(error: Error, step: Step) -> Error:
         expr = step.binding.value
         return blamed(error, expr.span if isinstance(expr, Call) else None).at(step.binding.span)
-
-    def _operate(self, step: Any, scope: Scope) -> Any:
-        """The value of a binding that calls an operator, from its operands' variables."""
-        operands = step.operator.operands(self._value, scope)
-        value = self.call_operator(step.operator.call, operands, scope)
-        return step.operator.own(value, operands, step.binding.var.vid in self._overwritten)
 
     def _transfer(self, step: Step, scope: Scope, depth: int) -> Steps[Any]:
         """Run a branch or a call."""
