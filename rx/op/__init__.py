@@ -36,11 +36,11 @@ if TYPE_CHECKING:
     from rx.op._definition import Fusion as Fusion
     from rx.op._definition import Kind as Kind
     from rx.op._definition import definition_of as definition_of
-    from rx.op._define import Trait as Trait
-    from rx.op._define import call_op as call_op
-    from rx.op._define import make_call as make_call
-    from rx.op._define import operator as operator
-    from rx.op._define import register_gradient as register_gradient
+    from rx.op._definition import Trait as Trait
+    from rx.op._definition import call_op as call_op
+    from rx.op._definition import make_call as make_call
+    from rx.op._definition import operator as operator
+    from rx.op._definition import register_gradient as register_gradient
     from rx.op._rule import Context as Context
     from rx.op._rule import Scalar as Scalar
     from rx.op._rule import Shape as Shape
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from rx.op._cast import dequantized, quantized
     from rx.op._contents import contents_of
     from rx.op._counterparts import operator_for
-    from rx.op._define import display_name
+    from rx.op._definition import display_name
     from rx.op._emit_te import call_te, gen_call_tir_inputs, te_tensor
     from rx.op._lowering import as_expr, formulas, unproved_agreements, with_named_sizes
     from rx.op._gradient._products import transposed
@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from rx.op._gradient._rules import fields, info
     from rx.op._numbers import check_invertible, common_dtype, converted, result_dtype
     from rx.op._numeric import accumulator, is_of_kind
-    from rx.op._operands import keyword_filter
+    from rx.op._rule import keyword_filter
     from rx.op._random import seed, seeded
     from rx.op._search import run_multinomial
     from rx.op._slicing import FAR_END

@@ -21,7 +21,7 @@ from rx.core import (
     Tuple,
 )
 from rx.ir import Device, FailedAssertionError, KindError, RunError, VDevice
-from rx.op._define import Spelling, Trait, make_call, operator
+from rx.op._definition import Spelling, Trait, make_call, operator
 from rx.op._rule import Context, Pair, Shape, Tensor
 from rx.op._unary import infer_unchanged
 

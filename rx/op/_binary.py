@@ -12,7 +12,7 @@ from rx.arith import Dim, dim_max, dim_min, to_expr
 from rx.core import Call, Expr, PrimStructInfo, StructInfo
 from rx.ir import KindError, RunError
 from rx.op._arguments import beside, counted, like_tensor
-from rx.op._define import Maker, Trait, make_call, operator
+from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._numeric import is_float, truncated_divide, ufunc, widened
 from rx.op._rule import Context, Scalar, Tensor
 from rx.tir import special

@@ -40,7 +40,7 @@ from rx.ir import (
     count,
     get_global_func,
 )
-from rx.op._define import Spelling, Trait, call_op, make_call, operator
+from rx.op._definition import Spelling, Trait, call_op, make_call, operator
 from rx.op._rule import Context
 
 __all__ = [

@@ -10,7 +10,7 @@ from rx import te, tir, topi
 from rx.arith import dims_equal
 from rx.core import Call, Expr, PrimStructInfo, StructInfo
 from rx.ir import DataType, KindError, ShapeError, exact_number
-from rx.op._define import make_call, operator
+from rx.op._definition import make_call, operator
 from rx.op._numeric import accumulator, in_working, widened
 from rx.op._rule import Context, Scalar, Tensor, show
 from rx.tir.special import cast

@@ -13,7 +13,7 @@ from rx.arith.nodes import FloatImm, IntImm
 from rx.core import Call, Expr, StructInfo, TensorStructInfo, convert_to_expr, known_struct_info
 from rx.ir import ArgumentError, DataType, KindError, ShapeError, exact_number
 from rx.op._arguments import ScalarLike, ShapeLike, as_shape, as_tensor
-from rx.op._define import Maker, make_call, operator
+from rx.op._definition import Maker, make_call, operator
 from rx.op._rule import Context, Scalar, Shape, Tensor, show
 
 __all__ = [

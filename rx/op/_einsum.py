@@ -12,7 +12,7 @@ from rx._lazy import np
 from rx.arith import Dim
 from rx.core import Call, Expr, StructInfo
 from rx.ir import ShapeError
-from rx.op._define import Trait, make_call, operator
+from rx.op._definition import Trait, make_call, operator
 from rx.op._numeric import accumulator, matrix_product, widened
 from rx.op._rule import Context, Tensor, show
 from rx.topi import Labels, einsum_labels, einsum_steps, einsum_terms

@@ -12,7 +12,7 @@ from rx.arith.nodes import IntImm
 from rx.core import Call, Expr, StructInfo
 from rx.ir import ArgumentError, BoundsError, ShapeError, count
 from rx.op._attributes import choice, flag, integer, optional_integer
-from rx.op._define import Trait, make_call, operator
+from rx.op._definition import Trait, make_call, operator
 from rx.op._join import Tensors, replaced
 from rx.op._numeric import is_float, widened
 from rx.op._reshape import require_broadcasts_to

@@ -12,7 +12,7 @@ from rx.arith import Dim, ceil_div, dim_min, product, unknown_dim
 from rx.core import Call, Expr, PrimValue, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError, ShapeError
 from rx.op._attributes import choice, integer, integers, optional_integer
-from rx.op._define import Trait, make_call, operator
+from rx.op._definition import Trait, make_call, operator
 from rx.op._reshape import require_extents, with_dims
 from rx.op._rule import Context, Scalar, Shape, Tensor, show
 

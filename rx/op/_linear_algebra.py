@@ -8,7 +8,7 @@ from rx import topi
 from rx.core import Call, Expr, StructInfo, call_operator
 from rx.ir import DataType, ShapeError, dtype_of
 from rx.op._binary import add
-from rx.op._define import Trait, make_call, operator
+from rx.op._definition import Trait, make_call, operator
 from rx.op._numeric import accumulator, matrix_product, widened
 from rx.op._rule import Context, Tensor, show
 

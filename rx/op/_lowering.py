@@ -26,8 +26,7 @@ from rx.core import (
 )
 from rx.ir import ArgumentError, GlobalVar, Node, Op, set_field
 from rx.op._calls import call_tir
-from rx.op._define import display_name
-from rx.op._definition import Definition, definition_of
+from rx.op._definition import Definition, definition_of, display_name
 from rx.op._emit_te import Arguments
 from rx.te import PlaceholderOp, Tensor
 from rx.tir import AssertStmt, Stmt, as_tuple

@@ -12,7 +12,7 @@ from rx._lazy import np
 from rx.core import Call, StructInfo
 from rx.ir import ArgumentError, Array, DataType, KindError
 from rx.op._arguments import ShapeLike, as_shape
-from rx.op._define import make_call, operator
+from rx.op._definition import make_call, operator
 from rx.op._rule import Context, Shape
 
 __all__ = ["random_normal", "random_uniform"]

@@ -7,7 +7,7 @@ from typing import Any
 from rx.arith import as_claim, negate
 from rx.core import Call, Expr, PrimStructInfo, StringImm, StructInfo, TensorStructInfo
 from rx.ir import KindError, RunError, ShapeError
-from rx.op._define import Spelling, Trait, make_call, operator
+from rx.op._definition import Spelling, Trait, make_call, operator
 from rx.op._rule import Context
 
 __all__ = ["require"]

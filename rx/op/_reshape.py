@@ -33,7 +33,7 @@ from rx.core import (
 from rx.ir import ArgumentError, BoundsError, KindError, ShapeError
 from rx.op._arguments import ShapeLike, as_shape
 from rx.op._attributes import integer, integers
-from rx.op._define import Trait, make_call, operator
+from rx.op._definition import Trait, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Shape, Tensor, show
 from rx.op._unary import infer_along

@@ -12,7 +12,7 @@ from rx.arith.nodes import IntImm
 from rx.core import Call, Expr, PrimValue, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError, DataType
 from rx.op._attributes import choice, flag, integer, optional_integer
-from rx.op._define import Maker, Trait, make_call, operator
+from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._indexing import checked_positions
 from rx.op._join import replaced
 from rx.op._numeric import in_working

@@ -12,7 +12,7 @@ from rx.core import Call, Expr, PrimStructInfo, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError, RunError, ShapeError
 from rx.op._arguments import ShapeLike, as_shape
 from rx.op._attributes import integer, integers
-from rx.op._define import Maker, Trait, make_call, operator
+from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._reshape import with_dims
 from rx.op._rule import Context, Pair, Scalar, Shape, Tensor, show
 

@@ -21,7 +21,7 @@ from rx.arith import size as written_length
 from rx.core import Call, Expr, ShapeExpr, StructInfo
 from rx.ir import ArgumentError
 from rx.op._attributes import flag, integer
-from rx.op._define import Trait, make_call, operator
+from rx.op._definition import Trait, make_call, operator
 from rx.op._join import replaced
 from rx.op._reshape import with_dims
 from rx.op._rule import Context, Scalar, Tensor

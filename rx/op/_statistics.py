@@ -15,7 +15,7 @@ from rx.ir import DataType, dtype_of
 from rx.op._arguments import tensor_dtype
 from rx.op._attributes import flag
 from rx.op._cast import astype
-from rx.op._define import Maker, Trait, make_call, operator
+from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._numeric import accumulator, average, is_float, widened
 from rx.op._rule import Context, Tensor
 from rx.op._unary import infer_along

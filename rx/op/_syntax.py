@@ -26,7 +26,7 @@ from rx.core import (
     operation,
 )
 from rx.ir import BoundsError, KindError, ShapeError, count
-from rx.op._define import call_op
+from rx.op._definition import call_op
 from rx.op._indexing import index_tensor, take
 from rx.op._reshape import expand_dims, known_dims, permute_dims
 from rx.op._rule import show

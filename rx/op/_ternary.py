@@ -10,7 +10,7 @@ from rx.core import Call, Expr, StructInfo
 from rx.ir import KindError
 from rx.op._arguments import as_tensor, beside, scalar_dtype
 from rx.op._create import full, full_like
-from rx.op._define import make_call, operator
+from rx.op._definition import make_call, operator
 from rx.op._numbers import common_dtype, converted
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor

@@ -13,8 +13,7 @@ from rx.core import Call, Expr, StructInfo
 from rx.ir import dtype_of
 from rx.op._arguments import ScalarLike
 from rx.op._binary import on_bits
-from rx.op._define import Maker, make_call, operator
-from rx.op._definition import vectorized
+from rx.op._definition import Maker, make_call, operator, vectorized
 from rx.op._numeric import ufunc, widened
 from rx.op._rule import Context, Scalar, Tensor
 

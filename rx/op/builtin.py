@@ -8,7 +8,7 @@ from rx._lazy import np
 from rx.core import Call, Expr, StructInfo
 from rx.ir import DataType
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
-from rx.op._define import Spelling, Trait, call_op, make_call, operator
+from rx.op._definition import Spelling, Trait, call_op, make_call, operator
 from rx.op._rule import Context
 from rx.op._storage import allocated
 from rx.op._unary import infer_unchanged

@@ -7,7 +7,7 @@ from typing import Any
 from rx.arith import dims_equal
 from rx.core import Call, Expr, StructInfo
 from rx.ir import ArgumentError, UnsupportedError
-from rx.op._define import make_call, operator
+from rx.op._definition import make_call, operator
 from rx.op._rule import Context, Tensor
 from rx.op._unary import infer_unchanged
 

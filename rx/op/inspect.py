@@ -10,7 +10,7 @@ from rx.arith import Dim, is_unknown, product, to_expr
 from rx.core import Call, Expr, PrimStructInfo, StructInfo
 from rx.ir import DataType, dtype_of
 from rx.op._arguments import ScalarLike
-from rx.op._define import Maker, make_call, operator
+from rx.op._definition import Maker, make_call, operator
 from rx.op._rule import Context, Scalar, Tensor
 
 __all__ = [

@@ -8,7 +8,7 @@ from rx.arith import Dim, product
 from rx.core import Call, Expr, PrimStructInfo, StructInfo, TensorStructInfo, Tuple, is_void
 from rx.ir import DataType, KindError, dtype_of
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
-from rx.op._define import Trait, make_call, operator
+from rx.op._definition import Trait, make_call, operator
 from rx.op._rule import Context, Scalar, Shape, Tensor
 from rx.op._storage import (
     allocated,

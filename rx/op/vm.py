@@ -6,7 +6,7 @@ from typing import Any
 
 from rx.core import VOID, Call, Expr, StructInfo
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
-from rx.op._define import Trait, make_call, operator
+from rx.op._definition import Trait, make_call, operator
 from rx.op._rule import Context
 from rx.op._storage import (
     allocated,

@@ -14,7 +14,7 @@ from rx.op._basics import to_vdevice
 from rx.op._binary import equal, less
 from rx.op._cast import astype
 from rx.op._create import arange, full_like, ones_like, tril, triu, zeros, zeros_like
-from rx.op._define import call_op
+from rx.op._definition import call_op
 from rx.op._gradient._rules import RULES, Partials, dims, fields, info, number, rule, same
 from rx.op._indexing import (
     gather_elements,

@@ -8,7 +8,7 @@ from typing import Any
 from rx.core import Tuple
 from rx.ir import DataType
 from rx.op._cast import astype
-from rx.op._define import call_op
+from rx.op._definition import call_op
 from rx.op._einsum import einsum
 from rx.op._gradient._rules import Partials, dims, fields, info, rule, same
 from rx.op._linear_algebra import matmul

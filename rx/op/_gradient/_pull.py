@@ -25,8 +25,15 @@ from rx.core import (
 from rx.ir import KindError, Op, ShapeError, UnsupportedError, count, post_order
 from rx.op._cast import astype
 from rx.op._create import full, zeros, zeros_like
-from rx.op._define import call_op, default_gradient, display_name
-from rx.op._definition import Definition, Kind, applied, definition_of
+from rx.op._definition import (
+    Definition,
+    Kind,
+    applied,
+    call_op,
+    default_gradient,
+    definition_of,
+    display_name,
+)
 from rx.op._gradient import _elementwise, _movement, _products, _reductions  # noqa: F401
 from rx.op._gradient._derivative import derivative, without_lets
 from rx.op._gradient._rules import RULES, Partials, dims, fields, info, rule, same

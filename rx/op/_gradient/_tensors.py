@@ -13,7 +13,7 @@ from rx.arith.nodes import PrimExpr
 from rx.core import Expr, const
 from rx.ir import UnsupportedError, post_order
 from rx.op._counterparts import operator_for
-from rx.op._define import call_op
+from rx.op._definition import call_op
 from rx.op._gradient._derivative import without_lets
 from rx.op._gradient._rules import dims, same
 from rx.tir import BufferLoad, IterVar, Reduce

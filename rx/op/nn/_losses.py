@@ -7,7 +7,7 @@ from rx.arith import Dim
 from rx.core import Call, Expr, StructInfo
 from rx.ir import ShapeError
 from rx.op._attributes import choice, integer
-from rx.op._define import Trait, composite, make_call, operator
+from rx.op._definition import Trait, composite, make_call, operator
 from rx.op._rule import Context, Tensor
 
 __all__ = ["cross_entropy_with_logits", "nll_loss"]

@@ -10,7 +10,7 @@ from rx.arith import Dim, dims_equal, unknown_dim
 from rx.core import Call, Expr, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError, KindError
 from rx.op._attributes import flag, integer, integers
-from rx.op._define import Maker, Trait, composite, make_call
+from rx.op._definition import Maker, Trait, composite, make_call
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import Ints, at_least, real
 

@@ -13,7 +13,7 @@ from rx.arith import ceil_div
 from rx.core import Call, Expr, StructInfo
 from rx.ir import Array, dtype_of
 from rx.op._attributes import flag
-from rx.op._define import Maker, Trait, make_call, operator
+from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._numeric import average, widened
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import Ints, per_axis, per_side

@@ -9,7 +9,7 @@ from rx import op
 from rx.core import Call, Expr, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError
 from rx.op._attributes import flag
-from rx.op._define import make_call, operator
+from rx.op._definition import make_call, operator
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import real
 

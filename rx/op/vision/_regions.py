@@ -11,7 +11,7 @@ from rx._lazy import np
 from rx.core import Call, Expr, StructInfo
 from rx.ir import Array, RunError
 from rx.op._attributes import choice, flag, integer
-from rx.op._define import Trait, make_call, operator
+from rx.op._definition import Trait, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
 from rx.op.nn._attributes import Ints, per_axis, real

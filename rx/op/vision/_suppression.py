@@ -12,7 +12,7 @@ from rx.core import Call, Expr, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError, Array, KindError, RunError
 from rx.op._arguments import as_tensor
 from rx.op._attributes import choice, flag, integer
-from rx.op._define import make_call, operator
+from rx.op._definition import make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor, show
 from rx.op.nn._attributes import at_least, real
