@@ -6,7 +6,7 @@ inference had to leave open, with the same messages, and gives the dtype of the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,10 +33,9 @@ from rx.core import (
     shapes_in,
     tensor_info,
 )
-from rx.ir import Array, Error, RunError, Trait, dtype_of
+from rx.ir import Array, Error, RunError, Trait, UnsupportedError, dtype_of
 from rx.op import definition_of, display_name
 from rx.runtime._check import checked, violation
-from rx.runtime._derived import derived_function
 from rx.runtime._values import ShapeTuple, map_arrays
 
 
@@ -145,7 +144,7 @@ class OperatorCall:
         key = _signature(operands)
         if self._derived is None or self._derived[0] != key:
             args = map(_described, operands, call.args)
-            self._derived = key, derived_function(Call(call.op, args, call.attrs, call.sinfo_args))
+            self._derived = key, _derived_function(Call(call.op, args, call.attrs, call.sinfo_args))
         return self._derived[1](operands)
 
     def _declared(self, scope: dict[Any, Any]) -> StructInfo:
@@ -253,3 +252,32 @@ def _conformed(value: Any, sinfo: StructInfo) -> Any:
     if isinstance(sinfo, PrimStructInfo):
         return np.asarray(value).astype(sinfo.dtype.numpy).item()
     return value
+
+
+def _derived_function(call: Call) -> Callable[[Sequence[Any]], Any]:
+    """What computes a call whose operands are variables of their real sizes, and constants."""
+    from rx.runtime._interpreter import Interpreter
+
+    builder, whole = BlockBuilder(), Var("operands", Tuple(call.args).struct_info)
+    with builder.function("main", [whole]):
+        args = _read_from(builder, whole, call.args)
+        real = builder.normalize(Call(call.op, args, call.attrs, call.sinfo_args))
+        lower = call.op.get_attr("FLegalize")
+        lowered = lower(builder, real) if lower else real
+        if isinstance(lowered, Call) and lowered.op is call.op:
+            raise UnsupportedError("it has no implementation for these operands", "give it a `run`")
+        builder.emit_func_output(lowered)
+    module = builder.get()
+    return lambda operands: Interpreter(module).call(module["main"], [tuple(operands)])
+
+
+def _read_from(builder: BlockBuilder, whole: Expr, args: Sequence[Expr]) -> list[Expr]:
+    """The operands, with a field of `whole` for each variable."""
+    return [
+        Tuple(_read_from(builder, whole[i], arg.fields))  # type: ignore[index]
+        if isinstance(arg, Tuple)
+        else builder.emit(whole[i], arg.name_hint)  # type: ignore[index]
+        if isinstance(arg, Var)
+        else arg
+        for i, arg in enumerate(args)
+    ]

@@ -15,9 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rx.arith import nodes
-from rx.backend.gpu._dialects import Dialect
+from rx.backend.gpu._dialects import LIBRARY_FUNCTIONS, Dialect
 from rx.backend.gpu._helpers import Helpers
-from rx.backend.gpu._names import LIBRARY_FUNCTIONS
 from rx.ir import BOOL, FLOAT32, INT32, INT64, DataType, UnsupportedError
 from rx.tir.special import truncating_dtype
 

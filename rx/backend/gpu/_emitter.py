@@ -9,10 +9,9 @@ from typing import NamedTuple
 from rx.arith import builders, nodes, normal_form, variables_in
 from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.backend.gpu._arithmetic import Value, holder_of, negation
-from rx.backend.gpu._dialects import Dialect
+from rx.backend.gpu._dialects import Dialect, Names
 from rx.backend.gpu._expressions import Expressions, Site, guard_of
 from rx.backend.gpu._helpers import Helpers
-from rx.backend.gpu._names import Names
 from rx.ir import INT32, INT64, Error, UnsupportedError, trampoline
 from rx.tir import (
     AllocBuffer,

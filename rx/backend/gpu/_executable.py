@@ -9,9 +9,8 @@ from typing import Any
 from rx.arith import evaluate, variables_in
 from rx.backend._executable import Executable, VMExecutable
 from rx.backend.gpu._cuda import compile_cuda
-from rx.backend.gpu._devices import driver_of
+from rx.backend.gpu._devices import driver_of, on_host
 from rx.backend.gpu._driver import Driver, RealDriver
-from rx.backend.gpu._emulator import on_host
 from rx.backend.gpu._program import Program
 from rx.ir import (
     ArgumentError,

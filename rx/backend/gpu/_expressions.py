@@ -22,9 +22,8 @@ from rx.backend.gpu._arithmetic import (
     negation,
     whole_range,
 )
-from rx.backend.gpu._dialects import Dialect
+from rx.backend.gpu._dialects import Dialect, Names
 from rx.backend.gpu._helpers import Helpers
-from rx.backend.gpu._names import Names
 from rx.ir import (
     BOOL,
     INT32,

@@ -9,9 +9,8 @@ from functools import partial
 from typing import Any
 
 from rx.ir import ArgumentError, Array, UnsupportedError, dtype_of
-from rx.runtime._builtins._attention import merge
 from rx.runtime._builtins._operands import instance, method, tensor
-from rx.runtime._builtins._paged_cache import PagedCache, RopeMode
+from rx.runtime._builtins._paged_cache import PagedCache, RopeMode, merge
 from rx.runtime._builtins._recurrent_state import RecurrentState
 from rx.topi import Rope, rope_kind
 

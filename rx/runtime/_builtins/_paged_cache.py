@@ -7,17 +7,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
+from math import log
 
 import numpy as np
 
+from rx.arith import evaluate
 from rx.ir import ArgumentError, Array, DataType, KindError, RunError, ShapeError, count
-from rx.runtime._builtins._attention import Rotation, attend
 from rx.runtime._builtins._operands import instance, integer, require_one_each, tensor
-from rx.runtime._builtins._pages import PageTable, Step
-from rx.runtime._builtins._store import Store
+from rx.runtime._builtins._pages import PageTable, Step, Store
 from rx.topi import Rope
 
 Turn = Callable[[Array], Array]
+_BLOCK = 128  # So many queries are scored at once, which bounds the memory of a long prefill.
+Mask = Callable[[slice], Array]  # For some of the queries: which of the first keys each one sees.
 
 
 class RopeMode(IntEnum):
@@ -82,7 +84,7 @@ class PagedCache:
         if len(self._windows) != num_layers:
             raise ArgumentError(f"`windows` must have one for each of {count(num_layers, 'layer')}")
         self.rope_mode = RopeMode.NONE if rope is None else RopeMode(rope_mode)
-        self._rotation = Rotation(rope) if rope and self.rope_mode else None
+        self._rotation = _Rotation(rope) if rope and self.rope_mode else None
         self._most_sequences, self._most_tokens = max_batch_size, prefill_chunk_size
         self._working = DataType(dtype).working.numpy
         if latent_dim is not None:
@@ -322,3 +324,67 @@ class PagedCache:
                 f"sequence {seq_id}",
                 "if a pass failed after `begin_forward`, take its tokens back with `popn`",
             )
+
+
+def attend(q: Array, k: Array, v: Array, mask: Mask | None, out: Array, lse: Array | None) -> None:
+    """Fill `out`, and `lse` with the base-2 logarithm of each softmax's denominator.
+
+    `q`, which is scaled already, and `out` are (tokens, heads, features). `k` and `v` are (heads,
+    tokens, features). A query that sees no key gives 0, and an `lse` of minus infinity.
+    """
+    groups, heads = len(k), q.shape[1]
+    for start in range(0, len(q), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        sees = None if mask is None else mask(rows)
+        count, keys = len(q[rows]), k.shape[1] if sees is None else sees.shape[1]
+        # The heads that share keys go into one product.
+        grouped = q[rows].swapaxes(0, 1).reshape(groups, -1, q.shape[2])
+        scores = grouped @ k[:, :keys].swapaxes(1, 2)
+        if sees is not None:
+            np.copyto(scores.reshape(heads, count, keys), -np.inf, where=~sees)
+        peak = scores.max(2, keepdims=True, initial=np.finfo(scores.dtype).min)
+        scores -= peak
+        total = np.exp(scores, out=scores).sum(2, keepdims=True)
+        mixed = scores @ v[:, :keys] / np.maximum(total, 1)  # The peak alone adds 1.
+        out[rows] = mixed.reshape(heads, count, -1).swapaxes(0, 1)
+        if lse is not None:
+            with np.errstate(divide="ignore"):
+                lse[rows] = ((np.log(total) + peak) / log(2)).reshape(heads, count).T
+
+
+def merge(out: Array, lse: Array, other_out: Array, other_lse: Array) -> None:
+    """Make `out` and `lse` those of attention to the keys of both."""
+    both = np.logaddexp2(lse, other_lse)
+    base = np.where(np.isneginf(both), 0, both)
+    out[...] = (
+        out * np.exp2(lse - base)[..., None] + other_out * np.exp2(other_lse - base)[..., None]
+    )
+    lse[...] = both
+
+
+class _Rotation:
+    """A `Rope` on arrays."""
+
+    def __init__(self, rope: Rope) -> None:
+        self.rope, d = rope, np.arange(rope.dims)
+        pairs = range(rope.dims // 2)
+        plain = np.array([evaluate(rope.frequency(pair), {}) for pair in pairs], "float32")
+        stretches = rope.stretches() if rope.kind == "longrope" else [1.0] * rope.dims
+        both = plain / np.array(stretches, "float32").reshape(2, -1)
+        self._long, self._short = both[:, rope.pair(d)]
+        self._partners, self._signs = rope.partner(d), np.float32(rope.sign(d))
+        self._magnitude = rope.magnitude
+        self._longest_short = rope.trained_length if rope.kind == "longrope" else 0
+
+    def at(self, positions: Array, length: int) -> Callable[[Array], Array]:
+        """What turns (heads, tokens, features) at these positions of a sequence so long."""
+        frequencies = self._long if length > self._longest_short else self._short
+        angles = np.outer(positions.astype("float32") * self.rope.scale, frequencies)
+        cos, sin = np.cos(angles) * self._magnitude, np.sin(angles) * self._magnitude * self._signs
+        dims = self.rope.dims
+
+        def turn(x: Array) -> Array:
+            turned: Array = x[..., :dims] * cos + x[..., self._partners] * sin
+            return turned if dims == x.shape[-1] else np.concatenate([turned, x[..., dims:]], -1)
+
+        return turn

@@ -11,7 +11,7 @@ from rx.ir import Array, Error, set_field
 from rx.runtime._kernel._nest import with_nests
 from rx.runtime._kernel._reference import execute
 from rx.runtime._kernel._signature import Signature
-from rx.runtime._threads._threaded import Threaded
+from rx.runtime._threads._executor import Threaded
 from rx.tir import Buffer, BufferLoad, BufferStore, MatchBufferRegion, PrimFunc, Stmt, walk
 from rx.tir.analysis import Filling, filling_of, pointers_in, stores_through_alias
 from rx.tir.transform import as_plain_loops, has_threads

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property, partial
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rx.arith import variables_in
-from rx.arith.nodes import Var
-from rx.ir import RunError, UnsupportedError
+from rx.arith.nodes import Call, Var
+from rx.ir import Array, RunError, UnsupportedError
 from rx.runtime._kernel._faults import failed_assertion
-from rx.runtime._kernel._reference import Executor, checked_shape
-from rx.runtime._threads._grid import Grid, Site, Team, Touch
+from rx.runtime._kernel._nest import with_nests
+from rx.runtime._kernel._reference import Executor, checked_shape, execute
+from rx.runtime._threads._grid import Grid, Site, Team, Touch, sites_in
 from rx.runtime._threads._memory import Memory, OnChip, global_memories
 from rx.runtime._threads._races import Clock, Shadow, Turns
 from rx.tir import (
@@ -26,14 +28,94 @@ from rx.tir import (
     For,
     ForKind,
     LoadOrStore,
+    PrimFunc,
     Stmt,
+    has_effects,
+    statements_in,
+    walk,
 )
+from rx.tir.analysis import Kernel, conflicts, owns
 from rx.tir.threads import BARRIER, TURNS, called_by
-from rx.tir.transform import Launch
+from rx.tir.transform import Launch, launches_in, leaves_barriers_to_lowering, lower_for_gpu
 
 _LARGEST_BLOCK = 1 << 20  # Threads. A GPU allows 1024.
 _MOST_LANES = 1 << 16  # In a team, unless one block has more.
 _MOST_ELEMENTS = 1 << 23  # In its shared and local buffers.
+
+
+class Threaded:
+    """A kernel as a GPU runs it. If it is written thread by thread, it gets no more barriers."""
+
+    def __init__(self, func: PrimFunc, overlapping: bool = False) -> None:
+        self._overlapping = overlapping  # Of the arrays, so that no proof about one holds.
+        is_scheduled = leaves_barriers_to_lowering(func)
+        self.lowered = lower_for_gpu(func, add_barriers=is_scheduled, overlapping=overlapping)
+        self.launches = launches_in(self.lowered.body)
+
+    def has_opaque_calls(self) -> bool:
+        """Whether threads call a function or hold a pointer, so that their accesses are unknown."""
+        nodes = walk(*self.launches)
+        return any(isinstance(node, Var) and node.dtype == "handle" for node in nodes) or any(
+            isinstance(node, Call) and node.op.name == "tirx.tvm_call_packed" for node in nodes
+        )
+
+    def run(
+        self,
+        values: dict[Var, Any],
+        arrays: dict[Buffer, Array],
+        watcher: Watcher | None = None,
+    ) -> Any:
+        if self._overlapping or watcher:
+            body, watched = self.lowered.body, self._written
+        else:
+            body, watched = self._nests, self._contended
+        return execute(body, values, arrays, partial(_Host, watched, watcher or Watcher()))
+
+    @cached_property
+    def _kernel(self) -> Kernel:
+        return Kernel(self.lowered)
+
+    @cached_property
+    def _written(self) -> dict[Var, _Watched]:
+        """Every launch, with all that it writes."""
+        return {
+            root.loop_var: _Watched(
+                sites_in(root),
+                {access.buffer for access in self._kernel.within(root) if access.is_write},
+            )
+            for root in self.launches
+        }
+
+    @cached_property
+    def _contended(self) -> dict[Var, _Watched]:
+        """The launches that are more than plain loops, with the arrays where threads may meet."""
+        found: dict[Var, _Watched] = {}
+        for root in self.launches:
+            launch = Launch.at(root)
+            own = {*launch.buffers("shared"), *launch.buffers("local")}
+            contended = self._unproved(launch, root, own)
+            if contended or own or has_effects(root) or _turns_in(root):
+                found[root.loop_var] = _Watched(sites_in(root), contended)
+        return found
+
+    def _unproved(self, launch: Launch, root: For, own: set[Buffer]) -> set[Buffer]:
+        depths = [len(self._kernel.place(loop).loops) for loop in launch.loops.values()]
+        return {
+            buffer
+            for buffer, accesses in conflicts(self._kernel, root, depths[0]).items()
+            if buffer not in own and not all(owns(accesses, depth, depth) for depth in depths)
+        }
+
+    @cached_property
+    def _nests(self) -> Stmt:
+        watched = (Launch.at(root) for root in self.launches if root.loop_var in self._contended)
+        threads = [loop for launch in watched for loop in launch.loops.values()]
+        return with_nests(self.lowered, but=[*threads, *_turns_in(self.lowered.body)])
+
+
+def _turns_in(body: Stmt) -> list[For]:
+    """The loops over virtual threads that may race."""
+    return [s for s in statements_in(body) if isinstance(s, For) and TURNS in s.annotations]
 
 
 class Watcher:
@@ -53,18 +135,18 @@ class Watcher:
         yield
 
 
-class Watched(NamedTuple):
+class _Watched(NamedTuple):
     """A launch to run thread by thread."""
 
     sites: dict[int, Site]
     contended: set[Buffer]  # The arrays that its threads may race on.
 
 
-class Host(Executor):
+class _Host(Executor):
     """Runs a kernel that was lowered for a GPU. `launches` go by their outermost variable."""
 
     def __init__(
-        self, launches: Mapping[Var, Watched], watcher: Watcher, values: dict[Var, Any]
+        self, launches: Mapping[Var, _Watched], watcher: Watcher, values: dict[Var, Any]
     ) -> None:
         super().__init__(values)
         self._launches, self._watcher = launches, watcher

@@ -8,7 +8,6 @@ if TYPE_CHECKING:
     from rx.tir.transform._pass import *
     from rx.tir.transform._steps import *
     from rx.tir.transform._gpu_passes import *
-    from rx.tir.transform._split_host import *
     from rx.tir.transform._classic import *
 
     # For rx's other packages.

@@ -1,25 +1,32 @@
-"""Blocks whose reduction axis runs over threads, as a sum in each thread and an all-reduce."""
+"""Reductions across threads, in two steps.
+
+A block whose reduction axis runs over threads becomes a sum in each and `T.tvm_thread_allreduce`,
+and that becomes a tree of steps in shared memory.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from rx.arith import builders, normal_form, substitute
 from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import UnsupportedError, rewrite, structural_equal
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
-from rx.tir._edit import copied, flattened, renewed
+from rx.tir._edit import copied, flattened, map_inside, renewed
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import conjuncts, mentions, substatements
-from rx.tir._reduce import combined
+from rx.tir._reduce import CommReducer, combined
 from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import (
     AllocBuffer,
     AttrStmt,
     Bind,
+    BufferStore,
     Evaluate,
     For,
+    ForKind,
     IfThenElse,
     SBlock,
     SBlockRealize,
@@ -32,9 +39,12 @@ from rx.tir._stmt import (
 from rx.tir.analysis._paths import Path, paths_from
 from rx.tir.analysis._updates import Update, update_of
 from rx.tir.intrinsics import reinterpret
-from rx.tir.threads import tag_of, thread_of, tvm_thread_allreduce
-from rx.tir.transform._all_reduce import assigned
+from rx.tir.threads import ALL_REDUCE, called_by, tag_of, thread_of, tvm_thread_allreduce
+from rx.tir.transform._barriers import barrier
+from rx.tir.transform._launches import Launch, with_launches
 from rx.tir.transform._starts import missed_start
+
+_MOST_LEVELS = 16  # Of the tree, for a number of threads that is not constant.
 
 
 def lower_cross_thread_reduction(func: PrimFunc) -> PrimFunc:
@@ -89,8 +99,8 @@ class _Reduction:
         partial = [_local(shape, element, "in_thread")[index] for element in update.elements]
         total = [_local([1], element, "of_block")[0] for element in update.elements]
         span, reducer = self._block.span, update.reducer
-        start = assigned(partial, reducer.identity_element, span)
-        step = assigned(partial, combined(reducer, partial, update.terms), span)
+        start = _assigned(partial, reducer.identity_element, span)
+        step = _assigned(partial, combined(reducer, partial, update.terms), span)
         over = [loop.loop_var for loop in self._threads]
         call = tvm_thread_allreduce(
             builders.const(len(total), "uint32"), *partial, True, *total, *over
@@ -147,11 +157,11 @@ class _Reduction:
         first = {loop.loop_var: loop.min for loop in done}
         elements, span = list(map(self._expanded, update.elements)), self._block.span
         tests = [builders.equal(substitute(gone, first), 0) for gone in self._progress]
-        result = assigned(elements, combined(update.reducer, elements, total), span)
+        result = _assigned(elements, combined(update.reducer, elements, total), span)
         if (init := self._block.init) is not None:
-            neutral = assigned(update.elements, update.reducer.identity_element, span)
+            neutral = _assigned(update.elements, update.reducer.identity_element, span)
             if len(done) == len(self._loops) and structural_equal(init, neutral):
-                result = assigned(elements, total, span)
+                result = _assigned(elements, total, span)
             else:
                 result = stmt_seq(guarded(tests, substitute(self._expanded(init), first)), result)
         conditions = [self._expanded(test) for test in _conditions_on(region)]
@@ -177,3 +187,86 @@ def _conditions_on(path: Path) -> list[PrimExpr]:
                 conjuncts(stmt.condition) if is_taken else [builders.logical_not(stmt.condition)]
             )
     return found
+
+
+def lower_all_reduce(func: PrimFunc) -> PrimFunc:
+    """Replace the reductions across the threads of unified launches by stores and barriers."""
+    return with_launches(func, lambda root: _Trees(Launch.at(root)).launch())
+
+
+def _assigned(elements: Sequence[BufferLoad], values: Sequence[PrimExpr], span: Any) -> Stmt:
+    """Stores of values that are all computed before any is stored."""
+    if len(values) == 1:
+        return BufferStore(elements[0].buffer, values[0], elements[0].indices, span=span)
+    names = [Var("combined", value.dtype) for value in values]
+    stores = (
+        _assigned([element], [name], span) for element, name in zip(elements, names, strict=True)
+    )
+    return stmt_seq(*map(Bind, names, values), *stores)
+
+
+class _Trees:
+    def __init__(self, launch: Launch) -> None:
+        self._launch, self._scratch = launch, list[Buffer]()
+
+    def launch(self) -> Stmt:
+        body = self._statement(self._launch.body, None)
+        return self._launch.around(stmt_seq(*map(AllocBuffer, self._scratch), body))
+
+    def _statement(self, stmt: Stmt, reducer: CommReducer | None) -> Stmt:
+        if isinstance(stmt, AttrStmt) and isinstance(stmt.node, CommReducer):
+            return self._statement(stmt.body, stmt.node)
+        if called_by(stmt) == ALL_REDUCE:
+            return self._tree(stmt, reducer)
+        return map_inside(stmt, lambda part: self._statement(part, reducer))
+
+    def _tree(self, stmt: Any, reducer: CommReducer | None) -> Stmt:
+        (count, *args), span = stmt.value.args, stmt.span
+        n = count.value
+        values, takes_part, results = args[:n], args[n], args[n + 1 : 2 * n + 1]
+        if reducer is None:
+            raise UnsupportedError(
+                'this reduction across threads is in no "reduce_scope"', span=span
+            )
+        if len(reducer.result) != n or not all(isinstance(x, BufferLoad) for x in results):
+            raise UnsupportedError(
+                f"this reduction needs {len(reducer.result)} elements for its results",
+                span=span,
+            )
+        threads = self._launch.threads
+        over = [loop for loop in threads if mentions(loop.loop_var, *args[2 * n + 1 :])]
+        group, groups = _flattened([loop for loop in threads if loop not in over])
+        rank, size = _flattened(over)
+        # Neighbouring threads get neighbouring elements, which lie in different banks.
+        order = 1 if any(loop.thread_binding == "threadIdx.x" for loop in over) else -1
+        shape = (groups, size)[::order]
+        scratch = [Buffer(shape, v.dtype, "partial", scope="shared") for v in reducer.lhs]
+        self._scratch += scratch
+
+        def at(position: Any) -> list[BufferLoad]:
+            return [BufferLoad(buffer, (group, position)[::order], span=span) for buffer in scratch]
+
+        pairs = zip(values, reducer.identity_element, strict=True)
+        given = [builders.if_then_else(takes_part, value, neutral) for value, neutral in pairs]
+        known, level = normal_form(size), Var("level", "int32")
+        levels = max(known - 1, 0).bit_length() if isinstance(known, int) else _MOST_LEVELS
+        half = builders.shift_right((1 << levels) >> 1, level)
+        step = IfThenElse(
+            builders.logical_and(rank < half, rank + half < size),
+            _assigned(at(rank), combined(reducer, at(rank), at(rank + half)), span),
+        )
+        return stmt_seq(
+            _assigned(at(rank), given, span),
+            barrier(),
+            For(level, 0, levels, ForKind.UNROLLED, stmt_seq(step, barrier())),
+            _assigned(results, at(0), span),
+            barrier(),
+        )
+
+
+def _flattened(loops: Sequence[For]) -> tuple[PrimExpr, PrimExpr]:
+    """A thread's number among those of some loops, and how many there are."""
+    number = builders.convert(0)
+    for loop in loops:
+        number = number * loop.extent + loop.loop_var
+    return number, builders.convert(prod((loop.extent for loop in loops), start=1))

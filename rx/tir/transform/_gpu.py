@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rx.tir._function import PrimFunc
-from rx.tir.transform._across_threads import lower_cross_thread_reduction
-from rx.tir.transform._all_reduce import lower_all_reduce
+from rx.tir.transform._across_threads import lower_all_reduce, lower_cross_thread_reduction
 from rx.tir.transform._barriers import insert_barriers
 from rx.tir.transform._blocks import lower_blocks
 from rx.tir.transform._launches import unify_threads, with_launches_as_loops
-from rx.tir.transform._reach import widen_scopes
-from rx.tir.transform._recomputed import separate_recomputed
-from rx.tir.transform._scopes import place_buffers
+from rx.tir.transform._scopes import place_buffers, separate_recomputed, widen_scopes
 from rx.tir.transform._staging import with_barriers_settled, with_blocks_noted
 from rx.tir.transform._tiles import cut_to_tiles
 from rx.tir.transform._virtual import lower_virtual_threads

@@ -5,19 +5,187 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rx.arith import variables_in
+from rx.arith import Atom, atoms, is_unknown, normal_form, variables_in
 from rx.arith.nodes import FloatImm, IntImm
 from rx.ir import UnsupportedError, rewrite
-from rx.tir._buffer import Buffer
+from rx.tir._buffer import Buffer, IterVar
 from rx.tir._edit import defined_in, flattened, map_inside, renewed
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, is_stable, mentions, substatements, walk
-from rx.tir._stmt import AllocBuffer, BufferStore, For, SeqStmt, Stmt, stmt_seq
-from rx.tir.analysis._accesses import Kernel
-from rx.tir.analysis._paths import is_within
+from rx.tir._regions import with_inferred_regions
+from rx.tir._stmt import (
+    DIRECTIONS,
+    AllocBuffer,
+    BufferStore,
+    For,
+    SBlock,
+    SBlockRealize,
+    SeqStmt,
+    Stmt,
+    While,
+    stmt_seq,
+)
+from rx.tir.analysis._accesses import Access, Kernel
+from rx.tir.analysis._dependence import have_one_owner, is_private, owns
+from rx.tir.analysis._paths import is_within, shared_length
 from rx.tir.threads import is_virtual, tag_of, thread_of
-from rx.tir.transform._launches import with_launches
+from rx.tir.transform._launches import has_threads, with_launches
 from rx.tir.transform._staging import staged_buffers
+
+
+def widen_scopes(func: PrimFunc) -> PrimFunc:
+    """Make global each cache of the host whose scope does not reach from its writer to its reader.
+
+    A schedule chooses scopes and threads in any order, and must compute the same after each step.
+    """
+    root = func.body
+    buffers = root.block.alloc_buffers if isinstance(root, SBlockRealize) else ()
+    if not (caches := [b for b in buffers if not b.storage_scope.startswith("global")]):
+        return func
+    kernel = Kernel(func)
+    for cache in caches:
+        writes, reads = kernel.writes(cache), kernel.reads(cache)
+        is_staged = all(a.block.block.iter_vars and _launch(a) for a in (*writes, *reads))
+        # One that is read before any write is a fault, which `rx.run` reports.
+        is_filled = all(any(write.order < read.order for write in writes) for read in reads)
+        if is_staged and is_filled and not _reaches(writes, reads):
+            wide = Buffer(cache.shape, cache.dtype, cache.name, span=cache.span)
+            root = replaced_buffer(root, cache, wide, ())
+    return func.with_body(root)
+
+
+def _launch(access: Access) -> For | None:
+    return next(filter(tag_of, access.place.path), None)
+
+
+def _reaches(writes: Sequence[Access], reads: Sequence[Access]) -> bool:
+    for write in writes:
+        host = write.place.path[: write.place.path.index(_launch(write))]
+        if any(s.loop_var._atom in write.place.reducing for s in host if isinstance(s, For)):
+            return False
+    for read in reads:
+        own = [write for write in writes if _launch(write) is _launch(read)]
+        if not any(write.order < read.order for write in own):
+            return False
+        if not all(_is_same_holder(write, read) for write in own):
+            return False
+    return True
+
+
+def _is_same_holder(write: Access, read: Access) -> bool:
+    """Whether the thread, or for shared memory the block, that reads an element wrote it."""
+    mine, theirs = _holders(write), _holders(read)
+    return not _leaves_out(write, read) and all(
+        counter is theirs.get(tag)
+        or not any(is_unknown(index) or counter in atoms(index) for index in write.indices)
+        or (tag in theirs and have_one_owner(write, counter, read, theirs[tag]))
+        for tag, counter in mine.items()
+    )
+
+
+def _leaves_out(write: Access, read: Access) -> bool:
+    """Whether threads read a local buffer that are idle in the shorter loop that writes it."""
+    if write.buffer.storage_scope.startswith(("shared", "warp")):
+        return False
+    mine, theirs = (
+        {thread_of(s): normal_form(s.extent) for s in access.place.path if thread_of(s)}
+        for access in (write, read)
+    )
+    gaps = (extent - theirs[tag] for tag, extent in mine.items() if tag in theirs)
+    return any(not isinstance(gap, int) or gap < 0 for gap in gaps)
+
+
+def _holders(access: Access) -> dict[str, Atom]:
+    """The counters, by tag, that tell whose copy of the buffer is meant."""
+    prefix = "blockIdx" if access.buffer.storage_scope.startswith(("shared", "warp")) else ""
+    loops = (s for s in access.place.path if tag_of(s) and tag_of(s).startswith(prefix))
+    return {tag_of(loop): loop.loop_var._atom for loop in loops if normal_form(loop.extent) != 1}
+
+
+def separate_recomputed(func: PrimFunc) -> PrimFunc:
+    """Declare a temporary in the loop whose iterations would overwrite each other's values.
+
+    After `compute_at`, several blocks or threads may compute the same elements. Run one after
+    another they may share the buffer. Run at once, each needs its own.
+    """
+    if not has_threads(func):
+        return func
+    kernel = Kernel(func)
+    homes = {buffer: home for buffer in kernel.declarations if (home := _home(kernel, buffer))}
+    # It has no scope, so that the next steps give it the one that it needs.
+    own = {old: Buffer(old.shape, old.dtype, old.name, span=old.span) for old in homes}
+
+    def change(old: Any, new: Any) -> Any:
+        if isinstance(old, Buffer):
+            return own.get(old, old)
+        if isinstance(old, AllocBuffer) and old.buffer in own:
+            return SeqStmt(())
+        if isinstance(old, SBlock) and new is not old:
+            kept = tuple(buffer for buffer in old.alloc_buffers if buffer not in own)
+            block = new._replace(alloc_buffers=kept)
+            return with_inferred_regions(block) if old.reads or old.writes else block
+        if here := [AllocBuffer(own[buffer]) for buffer, home in homes.items() if home is old]:
+            return new._replace(body=stmt_seq(*here, new.body))
+        return new if new is old else flattened(new)
+
+    return func.with_body(rewrite(func.body, change)) if homes else func
+
+
+def _home(kernel: Kernel, buffer: Buffer) -> For | None:
+    writes, scope = kernel.writes(buffer), buffer.storage_scope
+    accesses = kernel.uses(buffer)
+    if not writes or not all(a.is_direct and a.block and a.block.block.iter_vars for a in accesses):
+        return None
+    accumulates = any(_axes(write, IterVar.CommReduce) for write in writes)
+    # Threads that only store the same values do no harm, and a scope says who has a copy.
+    if not scope.startswith("global") and not (scope.startswith("shared") and accumulates):
+        return None
+    path = writes[0].place.path[: shared_length(*(access.place.path for access in accesses))]
+    for position in range(len(path) - 1, len(kernel.declarations[buffer].path) - 1, -1):
+        loop = path[position]
+        if not _overlap_along(kernel, loop, position, writes):
+            continue
+        if not thread_of(loop):
+            # Blocks can tell each other nothing, so only a loop of the host calls for a proof.
+            is_once = all(
+                tag_of(stmt) or not isinstance(stmt, (For, While)) for stmt in path[:position]
+            )
+            is_apart = (is_once and all(map(_is_by_element, writes))) or is_private(
+                kernel, buffer, loop
+            )
+            return loop if is_apart and scope.startswith("global") else None
+        if is_private(kernel, buffer, loop):
+            return loop  # type: ignore[no-any-return]
+        if accumulates and all(map(_is_by_element, writes)):
+            raise UnsupportedError(
+                f"several of {tag_of(loop)} may accumulate in the same elements of `{buffer.name}`",
+                'give it the scope "local", or compute it outside that loop',
+                writes[-1].node.span,
+            )
+    return None
+
+
+def _overlap_along(kernel: Kernel, loop: Any, position: int, writes: list[Access]) -> bool:
+    """Whether the iterations of a loop may write one element, other than by working together."""
+    if tag_of(loop) not in DIRECTIONS:
+        return False
+    below = (stmt for write in writes for stmt in write.place.path[position + 1 :])
+    reduced = (var for write in writes for var in _axes(write, IterVar.CommReduce))
+    depth = len(kernel.place(loop).loops)
+    return not (
+        tag_of(loop) in map(tag_of, below)
+        or any(loop.loop_var._atom in atoms(kernel.dimension(var)) for var in reduced)
+        or owns(writes, depth, depth)
+    )
+
+
+def _axes(write: Access, kind: int) -> list[Any]:
+    return [axis.var for axis in write.block.block.iter_vars if axis.iter_type == kind]
+
+
+def _is_by_element(write: Access) -> bool:
+    """Whether the element tells the spatial axes, so that whoever computes it does the same."""
+    return all(mentions(var, *write.node.indices) for var in _axes(write, IterVar.DataPar))
 
 
 def place_buffers(func: PrimFunc) -> PrimFunc:
