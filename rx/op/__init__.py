@@ -50,21 +50,20 @@ if TYPE_CHECKING:
     from rx.op._arguments import beside
     from rx.op._cast import dequantized, quantized
     from rx.op._contents import contents_of
-    from rx.op._counterparts import operator_for
     from rx.op._definition import display_name
     from rx.op._emit_te import call_te, gen_call_tir_inputs, te_tensor
     from rx.op._lowering import as_expr, formulas, unproved_agreements, with_named_sizes
-    from rx.op._gradient._products import transposed
     from rx.op._gradient._pull import added, may_be_float, partials, primal_gradient, with_field
     from rx.op._gradient._pull import zeros_of
-    from rx.op._gradient._rules import fields, info
-    from rx.op._numbers import check_invertible, common_dtype, converted, result_dtype
+    from rx.op._gradient._rules import fields, info, transposed
+    from rx.op._numbers import check_invertible, common_dtype, converted, operator_for
+    from rx.op._numbers import result_dtype
     from rx.op._numeric import accumulator, is_of_kind
     from rx.op._rule import keyword_filter
     from rx.op._random import seed, seeded
     from rx.op._search import run_multinomial
     from rx.op._slicing import FAR_END
-    from rx.op._storage import call_kernel, tensor_in
-    from rx.op.nn._layout import Layout
+    from rx.op.memory import call_kernel, tensor_in
+    from rx.op.nn._spatial import Layout
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -1,9 +1,10 @@
-"""Python values as operands, for the functions that build calls."""
+"""Python's values as the operands and attributes of a call."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
+from operator import index
 from typing import Any, TypeAlias
 
 from rx.arith import Poly
@@ -21,7 +22,7 @@ from rx.core import (
     known_struct_info,
     rounded_const,
 )
-from rx.ir import DataType, KindError
+from rx.ir import BOOL, ArgumentError, DataType, KindError, attr_value, exact_number
 
 ScalarLike: TypeAlias = Expr | PrimExpr | Poly | float
 ShapeLike: TypeAlias = Expr | Sequence[PrimExpr | Poly | int]
@@ -105,3 +106,66 @@ def like_tensor(value: Any, other: Any) -> Any:
 def as_tensor(value: Any, dtype: str | None = None) -> Any:
     """A Python number as a constant."""
     return const(value, dtype) if isinstance(value, Real) else value
+
+
+def integer(value: Any, name: str, remedy: str = "") -> int:
+    try:
+        return index(value)
+    except TypeError:
+        raise KindError(f"`{name}` must be a constant integer, not `{value!r}`", remedy) from None
+
+
+def optional_integer(value: Any, name: str) -> int | None:
+    return None if value is None else integer(value, name)
+
+
+def integers(values: Any, name: str, remedy: str = "") -> list[int]:
+    """A list of constants. One alone is a list of one."""
+    is_list = isinstance(values, Iterable) and not hasattr(values, "struct_info_")
+    return [integer(value, name, remedy) for value in (values if is_list else [values])]
+
+
+def flag(value: Any, name: str) -> bool:
+    """True or False, which 1, 0 and None may stand for."""
+    return exact_number(False if value is None else value, BOOL, f"`{name}`")  # type: ignore[no-any-return]
+
+
+def choice(value: str, name: str, options: Collection[str]) -> str:
+    if value not in options:
+        raise ArgumentError(f"`{name}` is {value!r}, but must be one of {list(options)}")
+    return value
+
+
+Ints: TypeAlias = int | Sequence[int]
+
+
+def at_least(least: int, value: Any, name: str) -> int:
+    number = integer(value, name)
+    if number < least:
+        raise ArgumentError(f"`{name}` must be at least {least}, not {number}")
+    return number
+
+
+def real(value: Any, name: str) -> float:
+    number = attr_value(value)
+    if not isinstance(number, (int, float)):
+        raise KindError(f"`{name}` must be a constant number, not {value!r}")
+    return float(number) if float(number) == number else number  # Such as the largest int64.
+
+
+def per_axis(values: Ints, name: str, rank: int, least: int = 1) -> list[int]:
+    """A value for each of `rank` spatial axes, from one for all or one for each."""
+    found = [at_least(least, value, name) for value in integers(values, name)]
+    if len(found) not in (1, rank):
+        raise ArgumentError(f"`{name}` needs one value, or one for each of {rank} axes: {found}")
+    return found * (rank // len(found))
+
+
+def per_side(padding: Ints, rank: int) -> list[int]:
+    """The padding before each spatial axis, then the padding after each."""
+    found = [at_least(0, value, "padding") for value in integers(padding, "padding")]
+    if len(found) not in (1, rank, 2 * rank):
+        raise ArgumentError(
+            f"`padding` needs one value, one for each of {rank} axes, or one for each side: {found}"
+        )
+    return found * (2 * rank // len(found))

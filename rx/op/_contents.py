@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rx._lazy import np
 from rx.arith import Dim, Facts, dims_equal, negate, normal_form, unknown_dim
 from rx.core import (
+    BlockBuilder,
     Call,
     Constant,
     Expr,
@@ -19,9 +20,6 @@ from rx.core import (
     Var,
 )
 from rx.ir import Op, post_order
-
-if TYPE_CHECKING:
-    from rx.core import BlockBuilder
 
 _MOST_ELEMENTS = 64
 

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rx import te, topi
 from rx._lazy import np
 from rx.arith import Dim
 from rx.arith.nodes import IntImm
 from rx.core import Call, Expr, StructInfo
-from rx.ir import ArgumentError, BoundsError, ShapeError, count
-from rx.op._attributes import choice, flag, integer, optional_integer
+from rx.ir import ArgumentError, Array, BoundsError, ShapeError, count
+from rx.op._arguments import choice, flag, integer, optional_integer
 from rx.op._definition import Trait, make_call, operator
 from rx.op._join import Tensors, replaced
 from rx.op._numeric import is_float, widened
 from rx.op._reshape import require_broadcasts_to
 from rx.op._rule import Context, Scalar, Tensor
-
-if TYPE_CHECKING:
-    from rx.ir import Array
 
 __all__ = [
     "gather_elements",

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rx import te, topi
 from rx._lazy import np
 from rx.arith import Dim, ceil_div, dim_min, product, unknown_dim
 from rx.core import Call, Expr, PrimValue, StructInfo, TupleStructInfo
-from rx.ir import ArgumentError, ShapeError
-from rx.op._attributes import choice, integer, integers, optional_integer
+from rx.ir import ArgumentError, Array, ShapeError
+from rx.op._arguments import choice, integer, integers, optional_integer
 from rx.op._definition import Trait, make_call, operator
 from rx.op._reshape import require_extents, with_dims
 from rx.op._rule import Context, Scalar, Shape, Tensor, show
-
-if TYPE_CHECKING:
-    from rx.ir import Array
 
 __all__ = ["concat", "meshgrid", "one_hot", "repeat", "split", "stack", "tile"]
 

@@ -1,4 +1,4 @@
-"""What `a + b` and its kin mean where NumPy and the bare operator would disagree.
+"""Operators on scalars: which stands for each of Python's, and for each scalar expression.
 
 A run-time scalar stands for a Python number, so it follows Python's rules among its own kind.
 """
@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
+from rx.arith import nodes
 from rx.arith.builders import cast, const
 from rx.arith.nodes import PrimExpr
 from rx.core import Call, Expr, PrimValue, call_operator, known_struct_info
@@ -104,3 +105,44 @@ def _check_exponent(exponent: Any) -> None:
             f"an integer to the power `{exponent}` may be a fraction",
             "make the base a float, or write `<<` or `R.power`",
         )
+
+
+_OF_NODES = {
+    nodes.Add: "add",
+    nodes.Sub: "subtract",
+    nodes.Mul: "multiply",
+    nodes.Div: "divide",
+    nodes.Mod: "mod",
+    nodes.FloorDiv: "floor_divide",
+    nodes.FloorMod: "floor_mod",
+    nodes.Min: "minimum",
+    nodes.Max: "maximum",
+    nodes.EQ: "equal",
+    nodes.NE: "not_equal",
+    nodes.LT: "less",
+    nodes.LE: "less_equal",
+    nodes.GT: "greater",
+    nodes.GE: "greater_equal",
+    nodes.And: "logical_and",
+    nodes.Or: "logical_or",
+    nodes.Not: "logical_not",
+    nodes.Cast: "astype",
+    nodes.Select: "where",
+}
+_OF_INTRINSICS = {
+    "fabs": "abs",
+    "fmod": "mod",
+    "if_then_else": "where",
+    "nearbyint": "round",
+    "pow": "power",
+    "shift_left": "left_shift",
+    "shift_right": "right_shift",
+}
+
+
+def operator_for(node: nodes.PrimExpr) -> str:
+    """Its name under `R`, or "". Other intrinsics keep their names, which `R` may lack."""
+    if not isinstance(node, nodes.Call):
+        return _OF_NODES.get(type(node), "")
+    name = node.op.name.removeprefix("tirx.")
+    return _OF_INTRINSICS.get(name, name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rx import te, tir, topi
 from rx._lazy import np
@@ -30,16 +30,12 @@ from rx.core import (
     convert_to_expr,
     known_struct_info,
 )
-from rx.ir import ArgumentError, BoundsError, KindError, ShapeError
-from rx.op._arguments import ShapeLike, as_shape
-from rx.op._attributes import integer, integers
+from rx.ir import ArgumentError, Array, BoundsError, KindError, ShapeError
+from rx.op._arguments import ShapeLike, as_shape, integer, integers
 from rx.op._definition import Trait, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Shape, Tensor, show
 from rx.op._unary import infer_along
-
-if TYPE_CHECKING:
-    from rx.ir import Array
 
 __all__ = [
     "broadcast_to",

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rx import te, tir, topi
 from rx._lazy import np
 from rx.arith import Dim, product, unknown_dim
 from rx.arith.nodes import IntImm
 from rx.core import Call, Expr, PrimValue, StructInfo, TupleStructInfo
-from rx.ir import ArgumentError, DataType
-from rx.op._attributes import choice, flag, integer, optional_integer
+from rx.ir import ArgumentError, Array, DataType
+from rx.op._arguments import choice, flag, integer, optional_integer
 from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._indexing import checked_positions
 from rx.op._join import replaced
@@ -19,9 +19,6 @@ from rx.op._numeric import in_working
 from rx.op._reshape import constant_dim, known_dims
 from rx.op._rule import Context, Scalar, Tensor
 from rx.op._unary import infer_along
-
-if TYPE_CHECKING:
-    from rx.ir import Array
 
 __all__ = [
     "argmax",

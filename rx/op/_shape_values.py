@@ -10,8 +10,7 @@ from typing import Any
 from rx.arith import Dim, ceil_div, is_unknown, to_expr, unknown_dim
 from rx.core import Call, Expr, PrimStructInfo, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError, RunError, ShapeError
-from rx.op._arguments import ShapeLike, as_shape
-from rx.op._attributes import integer, integers
+from rx.op._arguments import ShapeLike, as_shape, integer, integers
 from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._reshape import with_dims
 from rx.op._rule import Context, Pair, Scalar, Shape, Tensor, show

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rx import te, tir, topi
 from rx.arith import (
     QUOTIENT,
     Dim,
+    Facts,
     atoms,
     ceil_div,
     dim_max,
@@ -19,16 +20,12 @@ from rx.arith import (
 )
 from rx.arith import size as written_length
 from rx.core import Call, Expr, ShapeExpr, StructInfo
-from rx.ir import ArgumentError
-from rx.op._attributes import flag, integer
+from rx.ir import ArgumentError, Array
+from rx.op._arguments import flag, integer
 from rx.op._definition import Trait, make_call, operator
 from rx.op._join import replaced
 from rx.op._reshape import with_dims
 from rx.op._rule import Context, Scalar, Tensor
-
-if TYPE_CHECKING:
-    from rx.arith import Facts
-    from rx.ir import Array
 
 __all__ = ["dynamic_strided_slice", "slice_scatter", "strided_slice"]
 

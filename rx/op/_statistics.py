@@ -12,8 +12,7 @@ from rx._lazy import np
 from rx.arith import Dim, dim_max, dim_min, product
 from rx.core import Call, Expr, StructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir import DataType, dtype_of
-from rx.op._arguments import tensor_dtype
-from rx.op._attributes import flag
+from rx.op._arguments import flag, tensor_dtype
 from rx.op._cast import astype
 from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._numeric import accumulator, average, is_float, widened

@@ -10,8 +10,8 @@ from rx.ir import DataType
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
 from rx.op._definition import Spelling, Trait, call_op, make_call, operator
 from rx.op._rule import Context
-from rx.op._storage import allocated
 from rx.op._unary import infer_unchanged
+from rx.op.memory import allocated
 
 __all__ = ["alloc_tensor", "stop_lift_params"]
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from rx.core import Call, Expr, PrimStructInfo, StructInfo, Var, known_struct_info
 from rx.ir import KindError
+from rx.op._arguments import Ints
 from rx.op._create import full, zeros_like
 from rx.op._definition import Maker, Trait, call_op, make_call, operator
 from rx.op._gradient._pull import derived
 from rx.op._indexing import scatter_nd
 from rx.op._reshape import expand_dims, flatten, permute_dims, reshape
 from rx.op._rule import Context
-from rx.op.nn._attributes import Ints
 from rx.op.nn._losses import nll_loss
 from rx.op.nn._pooling import avg_pool2d, max_pool2d
 

@@ -10,11 +10,10 @@ from rx import topi
 from rx.arith import Dim
 from rx.core import Call, Expr, ShapeExpr, StructInfo, TensorStructInfo
 from rx.ir import ArgumentError, DataType, ShapeError
-from rx.op._attributes import choice, flag, integer
+from rx.op._arguments import choice, flag, integer, real
 from rx.op._definition import Trait, make_call, operator
 from rx.op._rule import Context, Shape, Tensor
-from rx.op.nn._attributes import real
-from rx.op.nn._layout import image_layout, lower_spatial
+from rx.op.nn._spatial import image_layout, lower_spatial
 
 __all__ = ["affine_grid", "grid_sample", "resize2d", "resize3d"]
 

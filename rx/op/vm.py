@@ -8,7 +8,7 @@ from rx.core import VOID, Call, Expr, StructInfo
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
 from rx.op._definition import Trait, make_call, operator
 from rx.op._rule import Context
-from rx.op._storage import (
+from rx.op.memory import (
     allocated,
     call_kernel,
     infer_release,

@@ -19,7 +19,7 @@ from rx.arith.nodes import PrimExpr
 from rx.ir import INT64, DataType, Op, RelaxExpr
 from rx.te import Tensor
 from rx.tir import intrinsics
-from rx.topi._broadcast import broadcast_index
+from rx.topi._elementwise import broadcast_index
 from rx.topi._linear import matmul
 from rx.topi._reduction import reduce_over
 from rx.topi._shape import Index, axes_of, dim_of, dropped, tabulate

@@ -1,32 +1,44 @@
-"""Selecting elements. A negative index counts from the end."""
+"""Reading and writing selected elements. A negative index counts from the end."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from rx.arith import Facts, to_expr
 from rx.arith.builders import cast, convert, if_then_else, maximum, minimum
 from rx.arith.nodes import IntImm, PrimExpr, ScalarLike, Select
 from rx.ir import INT64, ArgumentError
-from rx.te import Tensor
+from rx.te import Tensor, extern
+from rx.tir import Buffer, BufferStore, Stmt, over_shape, stmt_seq
 from rx.tir.intrinsics import all as all_of
-from rx.topi._broadcast import broadcast_index, broadcast_shape
+from rx.topi._elementwise import broadcast_index, broadcast_shape, cast_to
 from rx.topi._shape import (
     Index,
     axes_of,
     axis_of,
     dim_of,
     element_count,
+    for_sizes,
     replaced,
     shortened,
+    slice_length,
     spliced,
     tabulate,
 )
 from rx.topi._transform import reshape
 
-__all__ = ["adv_index", "gather", "gather_nd", "strided_slice", "take"]
+__all__ = [
+    "adv_index",
+    "gather",
+    "gather_nd",
+    "index_put",
+    "scatter_elements",
+    "scatter_nd",
+    "strided_slice",
+    "take",
+]
 
 _BEYOND_ANY_SIZE = 2**62
 
@@ -125,19 +137,6 @@ def adv_index(data: Tensor, indices: Sequence[Tensor]) -> Tensor:
     )
 
 
-def slice_length(start: PrimExpr, stop: PrimExpr, step: PrimExpr) -> PrimExpr:
-    """The length of `range(start, stop, step)`."""
-    return _for_sizes(maximum(-((start - stop) // step), 0))
-
-
-def _for_sizes(expr: PrimExpr, sizes: Sequence[PrimExpr] = ()) -> PrimExpr:
-    """The expression in its shortest form, given that `sizes` are not negative."""
-    facts = Facts(lambda var: False)
-    for size in sizes:
-        facts.assume(dim_of(size) >= 0)
-    return to_expr(facts.simplify(dim_of(expr)), expr.dtype)
-
-
 def slice_bounds(
     size: PrimExpr, begin: ScalarLike, end: ScalarLike, stride: ScalarLike
 ) -> tuple[PrimExpr, PrimExpr]:
@@ -152,8 +151,8 @@ def slice_bounds(
         is_negative = -maximum(minimum(i, 0), -1)
         return minimum(maximum(i + is_negative * size, lowest), size + lowest)
 
-    start, stop = (_for_sizes(clamped(bound), [size]) for bound in (begin, end))
-    return start, _for_sizes(slice_length(start, stop, step), [size])
+    start, stop = (for_sizes(clamped(bound), [size]) for bound in (begin, end))
+    return start, for_sizes(slice_length(start, stop, step), [size])
 
 
 def strided_slice(
@@ -192,3 +191,74 @@ def strided_slice(
         return a[replaced(index, sliced, (shortened(index[n] * k + at) for n, at, k in moved))]
 
     return tabulate(replaced(a.shape, sliced, lengths), element, "T_strided_slice")
+
+
+_UPDATES: dict[str, Callable[[Any, Any], PrimExpr]] = {
+    "update": lambda old, new: new,
+    "add": operator.add,
+    "mul": operator.mul,
+    "min": minimum,
+    "max": maximum,
+}
+
+
+def _scatter(
+    data: Tensor,
+    indices: Sequence[Tensor],
+    updates: Tensor,
+    shape: Sequence[PrimExpr],
+    move: Callable[[Index], tuple[Index, Index]],
+    mode: str,
+) -> Tensor:
+    """A copy of `data`, updated for each index of `shape`. `move` gives the target and source."""
+    if mode not in _UPDATES:
+        raise ArgumentError(f"unknown reduction {mode!r}", f"use one of {', '.join(_UPDATES)}")
+    dtype = data.dtype.working if mode in ("add", "mul") else data.dtype
+
+    def update(out: Buffer, index: Index) -> Stmt:
+        target, source = move(index)
+        return BufferStore(out, _UPDATES[mode](out[target], updates[source].astype(dtype)), target)
+
+    def body(_: object, outs: list[Buffer]) -> Stmt:
+        copy = over_shape(data.shape, lambda i: BufferStore(outs[0], data[i].astype(dtype), i))
+        return stmt_seq(copy, over_shape(shape, lambda index: update(outs[0], index)))
+
+    output = extern([data.shape], [data, *indices, updates], body, "scatter", dtype)
+    return cast_to(output, data.dtype)
+
+
+def scatter_elements(
+    data: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "update"
+) -> Tensor:
+    """The data with `updates` written, or combined, where `gather` would read."""
+    axis = axis_of(axis, data.ndim)
+
+    def move(index: Index) -> tuple[Index, Index]:
+        return spliced(index, axis, from_either_end(indices[index], data.shape[axis])), index
+
+    return _scatter(data, [indices], updates, indices.shape, move, reduction)
+
+
+def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Tensor:
+    """The data with `updates` written, or combined, where `gather_nd` would read."""
+    depth, rank = int(indices.shape[0]), indices.ndim - 1  # type: ignore[call-overload]
+
+    def move(index: Index) -> tuple[Index, Index]:
+        held = (indices[(n, *index[:rank])] for n in range(depth))
+        return (*map(from_either_end, held, data.shape), *index[rank:]), index
+
+    return _scatter(data, [indices], updates, updates.shape, move, mode)
+
+
+def index_put(
+    data: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """The data after NumPy's `data[indices] = values`, or with the values added."""
+    selection = broadcast_shape(*(tensor.shape for tensor in indices))
+    shape, rank = [*selection, *data.shape[len(indices) :]], len(selection)
+
+    def move(index: Index) -> tuple[Index, Index]:
+        target = (*coordinates(data, indices, selection, index[:rank]), *index[rank:])
+        return target, broadcast_index(values.shape, shape, index)
+
+    return _scatter(data, indices, values, shape, move, "add" if accumulate else "update")

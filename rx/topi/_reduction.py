@@ -1,4 +1,4 @@
-"""Reductions over axes. An `axis` of None means all of them."""
+"""Reductions and running totals over axes. An `axis` of None means all of them."""
 
 from __future__ import annotations
 
@@ -8,15 +8,38 @@ from typing import Any
 from rx import tir
 from rx.arith import builders
 from rx.arith.nodes import PrimExpr, ScalarLike, Select
-from rx.te import Tensor, reduce_axis
-from rx.tir import IterVar, intrinsics
-from rx.topi._broadcast import truth
-from rx.topi._math import identity
-from rx.topi._range import extremes
-from rx.topi._shape import Axes, Index, axes_of, dim_of, dropped, ravel, replaced, tabulate
+from rx.te import Tensor, extern, reduce_axis
+from rx.tir import Buffer, BufferStore, IterVar, Stmt, intrinsics, over_shape
+from rx.topi._elementwise import identity, truth
+from rx.topi._precision import extremes
+from rx.topi._shape import (
+    Axes,
+    Index,
+    axes_of,
+    axis_of,
+    dim_of,
+    dropped,
+    element_count,
+    ravel,
+    replaced,
+    spliced,
+    tabulate,
+)
 from rx.topi._transform import reshape
 
-__all__ = ["all", "any", "argmax", "argmin", "collapse_sum", "max", "min", "prod", "sum"]
+__all__ = [
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "collapse_sum",
+    "cumprod",
+    "cumsum",
+    "max",
+    "min",
+    "prod",
+    "sum",
+]
 
 _product = tir.comm_reducer(builders.multiply, lambda dtype: 1, "prod")
 _all = tir.comm_reducer(builders.logical_and, lambda dtype: True, "all")
@@ -115,3 +138,37 @@ def collapse_sum(data: Tensor, target_shape: Sequence[ScalarLike]) -> Tensor:
     ]
     total = sum(data, [*range(extra), *stretched], keepdims=bool(stretched))
     return total if total.ndim == len(target_shape) else reshape(total, target_shape)
+
+
+def _scan(
+    data: Tensor, axis: int | None, dtype: str, exclusive: bool, combine: Any, neutral: int
+) -> Tensor:
+    if axis is None:
+        data, axis = reshape(data, [element_count(data.shape)]), 0
+    along = axis_of(axis, data.ndim)
+
+    def step(out: Buffer, index: Index) -> Stmt:
+        previous, is_later = spliced(index, along, index[along] - 1), index[along] > 0
+        value = builders.cast(dtype, data[previous if exclusive else index])
+        first = builders.cast(dtype, neutral) if exclusive else value
+        total = builders.if_then_else(is_later, combine(out[previous], value), first)
+        return BufferStore(out, total, index)
+
+    def body(_: object, outs: list[Buffer]) -> Stmt:
+        return over_shape(data.shape, lambda index: step(outs[0], index))
+
+    return extern([data.shape], [data], body, "scan", dtype)  # type: ignore[no-any-return]
+
+
+def cumsum(
+    data: Tensor, axis: int | None = None, dtype: str | None = None, exclusive: bool | None = None
+) -> Tensor:
+    """The running sum along an axis, or over the flattened tensor."""
+    return _scan(data, axis, dtype or data.dtype, bool(exclusive), builders.add, 0)
+
+
+def cumprod(
+    data: Tensor, axis: int | None = None, dtype: str | None = None, exclusive: bool | None = None
+) -> Tensor:
+    """The running product along an axis, or over the flattened tensor."""
+    return _scan(data, axis, dtype or data.dtype, bool(exclusive), builders.multiply, 1)

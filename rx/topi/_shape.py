@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
-from rx.arith import Dim, normal_form, to_expr
-from rx.arith.builders import convert
+from rx.arith import Dim, Facts, normal_form, to_expr
+from rx.arith.builders import convert, maximum
 from rx.arith.nodes import PrimExpr, ScalarLike
-from rx.ir import INT64, ArgumentError, exact_number
+from rx.ir import INT64, ArgumentError, UnsupportedError, exact_number
 from rx.te import Tensor, compute
 from rx.tir import as_tuple
 
@@ -101,3 +101,24 @@ def unravel(position: PrimExpr, shape: Sequence[PrimExpr]) -> Index:
         index.append(position % period // stride if is_direct else rest % extent)
         rest //= extent
     return tuple(reversed(index))
+
+
+def slice_length(start: PrimExpr, stop: PrimExpr, step: PrimExpr) -> PrimExpr:
+    """The length of `range(start, stop, step)`."""
+    return for_sizes(maximum(-((start - stop) // step), 0))
+
+
+def for_sizes(expr: PrimExpr, sizes: Sequence[PrimExpr] = ()) -> PrimExpr:
+    """The expression in its shortest form, given that `sizes` are not negative."""
+    facts = Facts(lambda var: False)
+    for size in sizes:
+        facts.assume(dim_of(size) >= 0)
+    return to_expr(facts.simplify(dim_of(expr)), expr.dtype)
+
+
+def spatial_axes(layout: str) -> list[int]:
+    """Where a layout such as "NHWC" or "NCHW4c" has its depth, height and width."""
+    if any(letter in layout for letter in "dhw"):
+        raise UnsupportedError(f"the layout {layout!r} splits a spatial axis")
+    letters = [letter for letter in layout if letter.isalpha()]
+    return [letters.index(letter) for letter in "DHW" if letter in letters]

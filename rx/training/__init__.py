@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from rx.training import loss as loss
     from rx.training import optimizer as optimizer
     from rx.training import utils as utils
-    from rx.training._append_loss import AppendLoss as AppendLoss
+    from rx.training._setup import AppendLoss as AppendLoss
     from rx.training._setup import SetupTrainer as SetupTrainer
     from rx.training._setup import as_backbone as as_backbone
     from rx.training._trainer import Trainer as Trainer

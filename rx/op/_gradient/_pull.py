@@ -34,10 +34,9 @@ from rx.op._definition import (
     definition_of,
     display_name,
 )
-from rx.op._gradient import _elementwise, _movement, _products, _reductions  # noqa: F401
-from rx.op._gradient._derivative import derivative, without_lets
-from rx.op._gradient._rules import RULES, Partials, dims, fields, info, rule, same
-from rx.op._gradient._tensors import Stages, as_tensor
+from rx.op._gradient import _movement
+from rx.op._gradient._formulas import Stages, as_tensor, derivative, without_lets
+from rx.op._gradient._rules import RULES, Partials, dims, fields, in_pairs, info, rule, same
 from rx.op._lowering import formulas
 
 
@@ -161,7 +160,7 @@ def derived(call: Call, g: Expr) -> Partials:
     if definition and definition.decompose:
         return _pulled_back(definition.decomposed(call), g, args)
     if call.op.name == "relax.einsum" and len(factors := fields(args[0])) > 2:
-        return _pulled_back(_products.in_pairs(factors, call.attrs.subscripts), g, args)
+        return _pulled_back(in_pairs(factors, call.attrs.subscripts), g, args)
     tensors = definition and definition.lower and formulas(call).tensors
     if not tensors:
         raise UnsupportedError("it has no rule, and its definition gives none")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rx.op.nn._losses import *
 
     # For rx's other packages.
-    from rx.op.nn._layout import spatial_axes
+    from rx.op.nn._spatial import spatial_axes
     from rx.op.nn._rearrange import NUMPY_PAD_MODES, shuffled
 else:
     __getattr__, __dir__ = facade(__name__)

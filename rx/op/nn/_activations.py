@@ -10,11 +10,10 @@ from rx._lazy import np
 from rx.arith import dims_equal
 from rx.core import Call, Expr, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError
-from rx.op._attributes import integer
+from rx.op._arguments import integer, real
 from rx.op._definition import Maker, Trait, composite, make_call, operator, vectorized
 from rx.op._rule import Context, Tensor
 from rx.op._unary import infer_along, infer_float, infer_unchanged
-from rx.op.nn._attributes import real
 
 __all__ = [
     "dropout",

@@ -10,10 +10,9 @@ from rx._lazy import np
 from rx.arith import Dim, dims_equal
 from rx.core import Call, Expr, StructInfo
 from rx.ir import Array, RunError
-from rx.op._attributes import choice
+from rx.op._arguments import at_least, choice, real
 from rx.op._definition import Spelling, Trait, composite, make_call, operator
 from rx.op._rule import Context, Scalar, Tensor, show
-from rx.op.nn._attributes import at_least, real
 
 __all__ = ["attention", "attention_bias", "attention_var_len"]
 

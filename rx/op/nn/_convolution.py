@@ -12,11 +12,19 @@ from rx._lazy import np
 from rx.arith import Dim, dims_equal
 from rx.core import Call, Expr, StructInfo, TensorStructInfo
 from rx.ir import ArgumentError, Array, DataType, dtype_of
+from rx.op._arguments import Ints, at_least, per_axis, per_side
 from rx.op._definition import Trait, make_call, operator
 from rx.op._rule import Context, Tensor
-from rx.op.nn._attributes import Ints, at_least, per_axis, per_side
-from rx.op.nn._layout import image_layout, layout_of
-from rx.op.nn._window import Slide, infer_counts, interior, padded, slides, taps
+from rx.op.nn._spatial import (
+    Slide,
+    image_layout,
+    infer_counts,
+    interior,
+    layout_of,
+    padded,
+    slides,
+    taps,
+)
 
 __all__ = [
     "conv1d",

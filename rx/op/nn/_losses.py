@@ -6,7 +6,7 @@ from rx import topi
 from rx.arith import Dim
 from rx.core import Call, Expr, StructInfo
 from rx.ir import ShapeError
-from rx.op._attributes import choice, integer
+from rx.op._arguments import choice, integer
 from rx.op._definition import Trait, composite, make_call, operator
 from rx.op._rule import Context, Tensor
 

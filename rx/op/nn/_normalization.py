@@ -9,10 +9,9 @@ from rx import topi
 from rx.arith import Dim, dims_equal, unknown_dim
 from rx.core import Call, Expr, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError, KindError
-from rx.op._attributes import flag, integer, integers
+from rx.op._arguments import Ints, at_least, flag, integer, integers, real
 from rx.op._definition import Maker, Trait, composite, make_call
 from rx.op._rule import Context, Tensor
-from rx.op.nn._attributes import Ints, at_least, real
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
 

@@ -12,13 +12,11 @@ from rx._lazy import np
 from rx.arith import ceil_div
 from rx.core import Call, Expr, StructInfo
 from rx.ir import Array, dtype_of
-from rx.op._attributes import flag
+from rx.op._arguments import Ints, flag, per_axis, per_side
 from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._numeric import average, widened
 from rx.op._rule import Context, Tensor
-from rx.op.nn._attributes import Ints, per_axis, per_side
-from rx.op.nn._layout import image_layout, lower_spatial
-from rx.op.nn._window import Slide, infer_counts, padded, slides, taps
+from rx.op.nn._spatial import Slide, image_layout, infer_counts, lower_spatial, padded, slides, taps
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -10,11 +10,10 @@ from rx._lazy import np
 from rx.arith import Dim, dims_equal, product, unknown_dim
 from rx.core import Call, Constant, Expr, PrimValue, StructInfo, known_struct_info
 from rx.ir import ArgumentError, Array, ShapeError, dtype_of, exact_array, exact_number
-from rx.op._attributes import choice, integers
+from rx.op._arguments import Ints, at_least, choice, integers, real
 from rx.op._definition import make_call, operator
 from rx.op._reshape import reshaping
 from rx.op._rule import Context, Tensor, show
-from rx.op.nn._attributes import Ints, at_least, real
 
 __all__ = ["batch_flatten", "pad", "pixel_shuffle"]
 

@@ -8,10 +8,9 @@ from typing import Any
 from rx import op
 from rx.core import Call, Expr, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError
-from rx.op._attributes import flag
+from rx.op._arguments import flag, real
 from rx.op._definition import make_call, operator
 from rx.op._rule import Context, Tensor
-from rx.op.nn._attributes import real
 
 __all__ = ["multibox_transform_loc"]
 

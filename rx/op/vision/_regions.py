@@ -10,12 +10,11 @@ from rx import topi
 from rx._lazy import np
 from rx.core import Call, Expr, StructInfo
 from rx.ir import Array, RunError
-from rx.op._attributes import choice, flag, integer
+from rx.op._arguments import Ints, choice, flag, integer, per_axis, real
 from rx.op._definition import Trait, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
-from rx.op.nn._attributes import Ints, per_axis, real
-from rx.op.nn._layout import image_layout
+from rx.op.nn._spatial import image_layout
 
 __all__ = ["roi_align", "roi_pool"]
 

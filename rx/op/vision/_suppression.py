@@ -10,12 +10,10 @@ from rx._lazy import np
 from rx.arith import dims_equal, unknown_dim
 from rx.core import Call, Expr, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError, Array, KindError, RunError
-from rx.op._arguments import as_tensor
-from rx.op._attributes import choice, flag, integer
+from rx.op._arguments import as_tensor, at_least, choice, flag, integer, real
 from rx.op._definition import make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor, show
-from rx.op.nn._attributes import at_least, real
 
 __all__ = ["all_class_non_max_suppression", "get_valid_counts", "non_max_suppression"]
 

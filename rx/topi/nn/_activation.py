@@ -9,27 +9,23 @@ from rx.arith.builders import cast, maximum, minimum
 from rx.arith.nodes import PrimExpr, Select
 from rx.te import Tensor
 from rx.tir.intrinsics import abs, erf, exp, log1p, sigmoid, tanh
-from rx.topi._algebra import Algebra, composite
-from rx.topi._broadcast import broadcast_index
-from rx.topi._math import elementwise
+from rx.topi._elementwise import broadcast_index, elementwise
 from rx.topi._shape import Index, axis_of, tabulate
 
 __all__ = [
     "gelu",
     "gelu_tanh",
     "leaky_relu",
-    "log_softmax",
     "prelu",
     "relu",
     "selu",
     "silu",
-    "softmax",
     "softplus",
 ]
 
-GELU_CUBIC = 0.044715
-SELU_ALPHA = 1.6732632423543772
-SELU_SCALE = 1.0507009873554805
+_GELU_CUBIC = 0.044715
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
 
 
 def relu(x: Any) -> Any:
@@ -74,7 +70,7 @@ def gelu(x: Any) -> Any:
 def gelu_tanh(x: Any) -> Any:
     """The approximation of `gelu` that uses `tanh`."""
     slope = math.sqrt(2 / math.pi)
-    return elementwise(x, lambda v: 0.5 * v * (1 + tanh(slope * v * (1 + GELU_CUBIC * v * v))))
+    return elementwise(x, lambda v: 0.5 * v * (1 + tanh(slope * v * (1 + _GELU_CUBIC * v * v))))
 
 
 def selu(x: Any) -> Any:
@@ -82,7 +78,7 @@ def selu(x: Any) -> Any:
 
     def formula(v: PrimExpr) -> PrimExpr:
         half = tanh(minimum(v, 0) * 0.5)  # `exp(v) - 1` would cancel near 0.
-        return SELU_SCALE * Select(v > 0, v, 2 * SELU_ALPHA * half / (1 - half))
+        return _SELU_SCALE * Select(v > 0, v, 2 * _SELU_ALPHA * half / (1 - half))
 
     return elementwise(x, formula)
 
@@ -90,20 +86,3 @@ def selu(x: Any) -> Any:
 def silu(x: Any) -> Any:
     """`x * sigmoid(x)`"""
     return elementwise(x, lambda v: v * sigmoid(v))
-
-
-@composite("T_softmax_maxelem T_softmax_exp T_softmax_expsum T_softmax_norm")
-def softmax(ops: Algebra, x: Any, axis: int = -1) -> Any:
-    """`exp(x)`, scaled to sum to 1 along an axis."""
-    axes = [axis_of(axis, x.ndim)]
-    powers = ops.kept(ops.exp(x - ops.max(x, axes, True)))
-    powers /= ops.sum(powers, axes, True)
-    return ops.kept(powers, axis=axes[0])
-
-
-@composite("T_softmax_maxelem expsum compute")
-def log_softmax(ops: Algebra, x: Any, axis: int = -1) -> Any:
-    """The logarithm of `softmax`, without its underflow."""
-    axes = [axis_of(axis, x.ndim)]
-    shifted = x - ops.max(x, axes, True)
-    return ops.kept(shifted - ops.log_of_sum(ops.exp(shifted), axes), axis=axes[0])

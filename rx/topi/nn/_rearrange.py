@@ -1,4 +1,4 @@
-"""Adding elements around and between those of a tensor."""
+"""Layers that only move elements, or add some around and between them."""
 
 from __future__ import annotations
 
@@ -9,27 +9,22 @@ from rx.arith.builders import cast, fitted, if_then_else, maximum, minimum
 from rx.arith.nodes import PrimExpr, ScalarLike
 from rx.ir import ArgumentError
 from rx.te import Tensor
-from rx.tir import as_tuple
 from rx.tir.intrinsics import all as all_of
-from rx.topi._shape import Index, dim_of, per_axis, shortened, tabulate
+from rx.topi._shape import Index, dim_of, element_count, shortened, tabulate
+from rx.topi._transform import reshape
 
-__all__ = ["circular_pad", "dilate", "mirror_pad", "pad", "reflect_pad", "replicate_pad"]
+__all__ = [
+    "circular_pad",
+    "dilate",
+    "flatten",
+    "mirror_pad",
+    "pad",
+    "pixel_shuffle",
+    "reflect_pad",
+    "replicate_pad",
+]
 
 Widths = Sequence[ScalarLike]  # One for each axis.
-
-
-def split_padding(padding: Any, window: Sequence[ScalarLike]) -> tuple[Index, Index]:
-    """The padding before and after each spatial axis, for a window of the given extents.
-
-    It is "VALID", "SAME", one width, one for each axis, or all those before and all those after.
-    """
-    rank = len(window)
-    if padding == "SAME":
-        return tuple((k - 1) // 2 for k in window), tuple(k // 2 for k in window)
-    widths = as_tuple(0 if padding == "VALID" else padding)
-    if len(widths) == 2 * rank:
-        return widths[:rank], widths[rank:]
-    return per_axis(widths, rank), per_axis(widths, rank)
 
 
 def _margins(data: Tensor, before: Widths, after: Widths | None) -> list[tuple[Any, Any, Any]]:
@@ -138,3 +133,20 @@ def dilate(
 
     shape = [(size - 1) * stride + 1 for size, stride in zip(data.shape, strides, strict=True)]
     return tabulate(shape, element, name)
+
+
+def pixel_shuffle(data: Tensor, upscale_factor: int) -> Tensor:
+    """`(..., c * r * r, h, w)` as `(..., c, h * r, w * r)`, where r is the factor."""
+    r = upscale_factor
+
+    def element(index: Index) -> PrimExpr:
+        *outer, c, y, x = index
+        return data(*outer, (c * r + y % r) * r + x % r, y // r, x // r)
+
+    *leading, channels, height, width = data.shape
+    return tabulate((*leading, channels // (r * r), height * r, width * r), element, "PixelShuffle")
+
+
+def flatten(data: Tensor) -> Tensor:
+    """The data as a matrix that keeps its first axis."""
+    return reshape(data, [data.shape[0], element_count(data.shape[1:])])

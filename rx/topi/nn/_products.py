@@ -1,18 +1,32 @@
-"""Convolutions and their transposes, in any order of axes."""
+"""Layers that sum products with weights: dense ones, convolutions and their transposes."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from rx import tir
+from rx.arith import Analyzer
 from rx.arith.builders import cast
-from rx.ir import UnsupportedError
+from rx.arith.nodes import ScalarLike
+from rx.ir import ShapeError, UnsupportedError
 from rx.te import Tensor, reduce_axis
-from rx.topi._shape import Index, dim_of, per_axis, replaced, shortened, spliced, tabulate
-from rx.topi.nn._pad import dilate
-from rx.topi.nn._window import Window, spatial_axes
+from rx.topi import _linear
+from rx.topi._shape import (
+    Index,
+    dim_of,
+    per_axis,
+    replaced,
+    shortened,
+    spatial_axes,
+    spliced,
+    tabulate,
+)
+from rx.topi.nn._rearrange import dilate
+from rx.topi.nn._window import Window
 
 __all__ = [
+    "batch_matmul",
     "conv",
     "conv1d",
     "conv1d_ncw",
@@ -25,9 +39,51 @@ __all__ = [
     "conv3d_ndhwc",
     "conv3d_transpose_ncdhw",
     "conv_transpose",
+    "dense",
     "group_conv2d_nchw",
     "group_conv2d_transpose_nchw",
+    "matmul",
 ]
+
+
+def matmul(
+    tensor_a: Tensor,
+    tensor_b: Tensor,
+    bias: Tensor | None = None,
+    out_dtype: str | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Tensor:
+    """`tensor_a @ tensor_b + bias`, with either operand transposed first if asked."""
+    dtype = out_dtype or tensor_a.dtype
+    product = _linear.matmul(tensor_a, tensor_b, transpose_a, transpose_b, dtype)
+    if bias is None:
+        return product
+    return tabulate(product.shape, lambda i: product[i] + cast(dtype, bias[i[-1]]), "compute")
+
+
+def dense(
+    data: Tensor, weight: Tensor, bias: Tensor | None = None, out_dtype: str | None = None
+) -> Tensor:
+    """`data @ weight.T + bias`"""
+    return matmul(data, weight, bias, out_dtype, transpose_b=True)
+
+
+def batch_matmul(
+    tensor_a: Tensor,
+    tensor_b: Tensor,
+    oshape: Sequence[ScalarLike] | None = None,
+    out_dtype: str | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = True,
+) -> Tensor:
+    """`matmul` for each index along the first axis. `oshape` must be the result's shape."""
+    result = matmul(tensor_a, tensor_b, None, out_dtype, transpose_a, transpose_b)
+    if oshape is not None and not (
+        len(oshape) == result.ndim and all(map(Analyzer().can_prove_equal, oshape, result.shape))
+    ):
+        raise ShapeError(f"`oshape` is {list(oshape)}, but the product is {list(result.shape)}")
+    return result
 
 
 def _check_plain(*layouts: str) -> None:
