@@ -18,6 +18,7 @@ from rx.ir import (
     Target,
     UnknownNameError,
     UnsupportedError,
+    fewer_rescans,
     suggest,
 )
 
@@ -74,8 +75,9 @@ def build(
     if relax_pipeline == "default":
         relax_pipeline = transform.get_default_pipeline(target) if graphs else None
     pipelines = relax_pipeline, None if tir_pipeline == "default" else tir_pipeline
-    for step in [_as_pass(pipeline) for pipeline in pipelines if pipeline is not None]:
-        module = step(module)
+    with fewer_rescans():
+        for step in [_as_pass(pipeline) for pipeline in pipelines if pipeline is not None]:
+            module = step(module)
     if tuning is not None:
         module = late.apply_records(module, tuning, target)
     return executable_for(module, checked, target)

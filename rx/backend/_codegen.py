@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from rx.arith import nodes, normal_form
@@ -41,6 +41,7 @@ from rx.tir import (
     nest_of,
     returned_value,
     statements_in,
+    substatements,
     walk,
 )
 from rx.tir.analysis import work_of
@@ -278,9 +279,8 @@ class Generator(Expressions):
 
     def _steps(self, loop: For, start: str, stop: str, is_sum: bool = False) -> None:
         """Left to itself, LLVM spends most of its time on copies that gain nothing."""
-        out, var, length = self.out, loop.loop_var, normal_form(loop.extent)
-        hints = ["unroll.disable"]
-        if loop.kind == ForKind.UNROLLED and isinstance(length, int) and length <= _LONGEST_UNROLL:
+        out, var, hints = self.out, loop.loop_var, ["unroll.disable"]
+        if _is_unrolled(loop):
             hints = ["unroll.full"]
         elif any(isinstance(s, For) and s.kind in _IN_TILES for s in statements_in(loop.body)):
             hints.append("vectorize.width=1")  # LLVM would vectorize it again, with gathers.
@@ -375,6 +375,19 @@ class Generator(Expressions):
             with out.across(count := count // 2):
                 terms = out.binary(update.combine, dtype, a, b)
         self.store(update.store, self._updated(update, terms))
+
+
+def _is_unrolled(loop: Stmt) -> bool:
+    """Of several around each other, the inner ones, as far as their copies stay few."""
+    is_marked = isinstance(loop, For) and loop.kind == ForKind.UNROLLED
+    return is_marked and _copies(loop) <= _LONGEST_UNROLL
+
+
+def _copies(stmt: Stmt) -> float:
+    inside = max(map(_copies, substatements(stmt)), default=1)
+    if not isinstance(stmt, For) or stmt.kind != ForKind.UNROLLED:
+        return inside
+    return inside * length if isinstance(length := normal_form(stmt.extent), int) else inf
 
 
 def _can_vectorize(loop: For) -> bool:

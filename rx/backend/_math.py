@@ -45,11 +45,10 @@ class Math:
 
     def apply(self, name: str, *args: str) -> str | None:
         """The value of an intrinsic, or None if there is no code for it."""
-        if name in ("exp10", "rsqrt", "sigmoid") or (
-            name in ("erf", "exp", "tanh") and self._kind == "float"
-        ):
-            written_out: Callable[..., str] = getattr(self, f"_{name}")
-            return written_out(*args)
+        if name in ("exp10", "rsqrt", "sigmoid"):
+            return str(getattr(self, f"_{name}")(*args))
+        if name in ("erf", "exp", "tanh") and self._kind == "float":
+            return self._out.subroutine(name, self._kind, getattr(self, f"_{name}"), *args)
         return self._call(name, *args) if name in _IN_LLVM or name in _IN_C else None
 
     def power(self, x: str, exponent: int) -> str:

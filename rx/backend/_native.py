@@ -22,7 +22,17 @@ from rx.backend._foreign import Foreign
 from rx.backend._llvm import MachineCode
 from rx.backend._lowering import Lowering, Variant
 from rx.backend._threads import pool, thread_count
-from rx.ir import Array, Attrs, Error, Node, RunError, ShapeError, UnsupportedError, post_order
+from rx.ir import (
+    Array,
+    Attrs,
+    Error,
+    Node,
+    RunError,
+    ShapeError,
+    UnsupportedError,
+    fewer_rescans,
+    post_order,
+)
 from rx.runtime import is_addressable, plan_of, reported_at, run_kernel
 from rx.tir import AllocBuffer, Buffer, PrimFunc
 
@@ -92,8 +102,9 @@ class NativeKernel:
         values = signature.sizes(args)
         try:
             sizes = {var: values[var] for var in self._scalars if var.dtype.is_int}
-            self._latest = variant = self._lowerings[overlapping].variant(sizes, threads)
-            code = self._codes.get(variant) or self._codes.setdefault(variant, self._load(variant))
+            with fewer_rescans():
+                self._latest = variant = self._lowerings[overlapping].variant(sizes, threads)
+                code = self._codes[variant] = self._codes.get(variant) or self._load(variant)
         except UnsupportedError as error:
             if self._foreign.calls:  # NumPy could not run it either.
                 raise

@@ -7,11 +7,13 @@ An operation is given the type of one element. While `lanes` is more than 1 it w
 from __future__ import annotations
 
 import struct
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 
 _SUFFIXES = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
+_MOST_COPIES = 12
 
 
 def float_literal(value: float, kind: str = "float") -> str:
@@ -32,6 +34,7 @@ class Writer:
         self._serials = count()
         self._functions: list[str] = []
         self._declarations: dict[str, None] = {}
+        self._uses: Counter[str] = Counter()
         self._slots: list[str] = []
         self._lines: list[str] = []
         self.block = ""  # The label of the block being written.
@@ -91,9 +94,20 @@ class Writer:
     def call(self, result: str, name: str, *args: tuple[str, str], traits: str = "") -> str:
         """Call a function by its whole name, with arguments of whole types."""
         types = ", ".join(kind for kind, _ in args)
-        self._declarations[f"declare {result} @{name}({types}) {traits}"] = None
+        self.declare(f"declare {result} @{name}({types}) {traits}")
         call = f"call {result} @{name}({', '.join(map(' '.join, args))})"
         return self.value(call) if result != "void" else self.do(call) or ""  # type: ignore[func-returns-value]
+
+    def subroutine(self, name: str, kind: str, write: Callable[[str], str], value: str) -> str:
+        """A long function of a value: in place at first, and then a call, which compiles faster."""
+        symbol, whole = f"@{name}.{self.suffix(kind)}", self.type(kind)
+        self._uses[symbol] += 1
+        if self._uses[symbol] < _MOST_COPIES:
+            return write(value)
+        if self._uses[symbol] == _MOST_COPIES:
+            with self.function(f"internal {whole} {symbol}({whole} %x) noinline"):
+                self.do(f"ret {whole} {write('%x')}")
+        return self.value(f"call {whole} {symbol}({self.typed(kind, value)})")
 
     def declare(self, line: str) -> None:
         self._declarations[line] = None
@@ -229,5 +243,5 @@ class Writer:
         parts = [name := f"!{next(self._serials)}"]
         for key, _, value in (hint.partition("=") for hint in hints):
             parts.append(f'!{{!"llvm.loop.{key}"{value and f", i32 {value}"}}}')
-        self._declarations[f"{name} = distinct !{{{', '.join(parts)}}}"] = None
+        self.declare(f"{name} = distinct !{{{', '.join(parts)}}}")
         return f", !llvm.loop {name}"

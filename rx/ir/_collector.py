@@ -11,13 +11,14 @@ _YOUNG_SCANS = 500  # Between two scans of older objects, where Python's default
 _LOADED_OBJECTS = 100_000  # Between two scans of new objects. Loading the parser makes fewer.
 
 
-def fewer_rescans(text: str) -> AbstractContextManager[None]:
-    """While a long text is read, scan old objects less often, and new ones as often as ever.
+def fewer_rescans(text: str | None = None) -> AbstractContextManager[None]:
+    """During a long job, or a long text, scan old objects less often, and new ones as ever.
 
-    The tree lives just long enough to count as old, and so sets off scans of the whole heap,
+    Its trees live just long enough to count as old, and so set off scans of the whole heap,
     which would double the time.
     """
-    return nullcontext() if len(text) < _SHORTEST_TEXT else _raised(1, _YOUNG_SCANS)
+    is_short = text is not None and len(text) < _SHORTEST_TEXT
+    return nullcontext() if is_short else _raised(1, _YOUNG_SCANS)
 
 
 @contextmanager

@@ -117,7 +117,7 @@ def _add_kernel(
         tensors = _in_loops(definition, call, operands, outputs)
     except ArgumentError:
         # A constant divisor of 0 is an error only if the call is reached, so the call stays.
-        if not any(_is_immediate(leaf) and not leaf.data.numpy() for leaf in leaves):  # type: ignore[attr-defined]
+        if not any(is_immediate(leaf) and not leaf.data.numpy() for leaf in leaves):  # type: ignore[attr-defined]
             raise
         return None
     if tensors is None:
@@ -145,18 +145,18 @@ class _Immediate(Tensor, same_kind=True):
 
 class _Operands(Arguments):
     def _value(self, value: Expr) -> Any:
-        if not _is_immediate(value):
+        if not is_immediate(value):
             return super()._value(value)
         dtype = value.struct_info.dtype  # type: ignore[attr-defined]
         return _Immediate((), dtype, "constant", PlaceholderOp("constant", (), dtype, value), 0)
 
 
-def _is_immediate(value: Expr) -> bool:
+def is_immediate(value: Expr) -> bool:
     return isinstance(value, Constant) and not value.data.shape
 
 
 def _stand_in(leaf: Expr) -> Expr:
-    if _is_immediate(leaf) or isinstance(leaf.struct_info, ObjectStructInfo):
+    if is_immediate(leaf) or isinstance(leaf.struct_info, ObjectStructInfo):
         return leaf
     return Var(leaf.name_hint if isinstance(leaf, Var) else "data", leaf.struct_info)
 
@@ -205,7 +205,7 @@ def _key(value: Any) -> Hashable:
         return tuple(map(_key, value.items() if isinstance(value, dict) else value))
     if isinstance(value, (Tuple, TupleStructInfo)):
         return _key(value.fields)
-    if isinstance(value, Constant) and _is_immediate(value):
+    if isinstance(value, Constant) and is_immediate(value):
         return value.data.dtype, value.data.numpy().tobytes()
     if isinstance(value, Expr) and not isinstance(value.struct_info, ObjectStructInfo):
         return _key(value.struct_info)

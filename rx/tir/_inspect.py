@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -115,8 +116,16 @@ def always_computed(node: Any) -> Sequence[Any]:
 def walk(*roots: Node) -> list[Any]:
     found: list[Any] = []
     for root in roots:
-        found += [root] if type(root) in _LEAVES else post_order(root, operands)
+        if type(root) in _LEAVES:
+            found.append(root)
+        else:
+            found += _walked(root) if type(root) is SBlockRealize else post_order(root, operands)
     return found
+
+
+@lru_cache(maxsize=8)  # One step after another asks about the same kernel.
+def _walked(root: SBlockRealize) -> list[Any]:
+    return list(post_order(root, operands))
 
 
 def mentions(var: Var, *roots: Node) -> bool:

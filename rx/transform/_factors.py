@@ -21,6 +21,7 @@ from rx.core import (
     Function,
     Id,
     Rewriter,
+    TensorStructInfo,
     Tuple,
     Var,
     VarBinding,
@@ -55,7 +56,7 @@ def preparing_factors(func: Function, least_bytes: int = 0) -> set[Id]:
         binding.var.vid
         for factor in factors
         for binding in graph.preparing(factor)
-        if (_bytes(factor) or 0) >= least_bytes or _has_trait(binding.value, Trait.VIEW)
+        if _bytes(factor) >= least_bytes or _has_trait(binding.value, Trait.VIEW)
     }
 
 
@@ -64,28 +65,43 @@ def _has_trait(value: Expr, trait: Trait) -> bool:
 
 
 def _is_cheap(value: Any) -> bool:
-    if not isinstance(value, Call) or not isinstance(value.op, Op) or _bytes(value) is None:
+    if not isinstance(value, Call) or not isinstance(value.op, Op) or not _is_sized(value):
         return False
     definition = definition_of(value.op)
     is_loops = definition is not None and definition.kind in (Kind.ELEMENTWISE, Kind.STRUCTURED)
-    return is_loops and not value.op.has_trait(Trait.ACCUMULATES | Trait.ALIAS | Trait.ON_BLAS)
+    is_costly = value.op.has_trait(Trait.ACCUMULATES | Trait.ALIAS | Trait.ON_BLAS)
+    return is_loops and not is_costly and (value.op.has_trait(Trait.VIEW) or not _packs(value))
 
 
-def _bytes(expr: Expr) -> int | None:
-    sinfo: Any = expr.struct_info_
-    dims = sinfo._normal_dims() if getattr(sinfo, "dtype", "") and hasattr(sinfo, "ndim") else None
-    if dims is None:
-        return None
-    return int(value_at(prod(dims), lambda atom: _USUAL_SIZE) * sinfo.dtype.itemsize)
+def _packs(call: Any) -> bool:
+    """Whether it reduces or quantises a tensor, which is better done once and kept."""
+    return any(
+        _elements(x) > _elements(call)
+        or x.struct_info.dtype.is_float > call.struct_info.dtype.is_float
+        for x in _tensors(call)
+    )
 
 
-def _tensors(call: Any) -> list[Expr]:
+def _is_sized(expr: Any) -> bool:
+    sinfo = expr.struct_info_
+    return (
+        isinstance(sinfo, TensorStructInfo) and bool(sinfo.dtype) and sinfo._all_dims() is not None
+    )
+
+
+def _elements(tensor: Any) -> int:
+    return value_at(prod(tensor.struct_info._normal_dims()), lambda atom: _USUAL_SIZE)
+
+
+def _bytes(expr: Any) -> int:
+    return int(_elements(expr) * expr.struct_info.dtype.itemsize) if _is_sized(expr) else 0
+
+
+def _tensors(call: Any) -> list[Any]:
     parts = (
         part for arg in call.args for part in (arg.fields if isinstance(arg, Tuple) else [arg])
     )
-    return [
-        part for part in parts if isinstance(part, (Var, Constant)) and _bytes(part) is not None
-    ]
+    return [part for part in parts if isinstance(part, (Var, Constant)) and _is_sized(part)]
 
 
 class _Graph:
@@ -102,10 +118,10 @@ class _Graph:
 
     def preparing(self, factor: Expr) -> list[Binding]:
         """The calls that lead to a factor, if they only rearrange it or make it larger."""
-        size = _bytes(factor) or 0
+        size = _bytes(factor)
         for trait in (Trait.NONE, Trait.VIEW):
             chain, sources = self._chain(factor, trait)
-            if trait or sum(_bytes(source) or 0 for source in sources) * 1.5 <= size:
+            if trait or sum(map(_bytes, sources)) * 1.5 <= size:
                 return _without_leading_reshapes(chain)
         return []
 
@@ -126,9 +142,8 @@ class _Graph:
             elif binding.var.vid not in chain:
                 chain[binding.var.vid] = binding
                 pending += _tensors(binding.value)
-        return [chain[vid] for vid in sorted(chain, key=self._order.__getitem__)], [
-            *sources.values()
-        ]
+        in_order = sorted(chain, key=self._order.__getitem__)
+        return [chain[vid] for vid in in_order], list(sources.values())
 
     def is_shared(self, chain: list[Binding]) -> bool:
         inside = Counter(var.vid for binding in chain for var in uses(binding.value))

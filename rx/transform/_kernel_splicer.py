@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any
 
-from rx.arith import substitute, variables_in
+from rx.arith import builders, refolded, substitute
 from rx.arith.nodes import PrimExpr, Var, int64
 from rx.dpl import same_scalar
 from rx.ir import rewrite, structural_equal
@@ -48,14 +48,25 @@ class KernelSplicer:
     ) -> None:
         """Run a kernel next. `outputs` are those of the arguments that are yet to be allocated."""
         values = _bind(kernel, arguments)
-        renewed = {var: var._replace() for var in variables_in(kernel.body) if var not in values}
-        body = substitute(kernel.body, {**renewed, **values})
-        if isinstance(body, SBlockRealize) and _is_plain_root(body.block):
-            self.temporaries += body.block.alloc_buffers
-            body = body.block.body
         parts = [Origin(o.operator, o.place, n) for n, o in enumerate(origins, self._origin_count)]
         self._origin_count += len(parts)
-        self._statements.append(rewrite(body, lambda _, node: self._tidied(node, parts)))
+        body = kernel.body
+        root = (
+            body.block if isinstance(body, SBlockRealize) and _is_plain_root(body.block) else None
+        )
+
+        def change(old: Any, new: Any) -> Any:
+            if isinstance(old, Var):
+                return builders.cast(old.dtype, values[old]) if old in values else old._replace()
+            if isinstance(old, Buffer):
+                return values.get(old, new)
+            return new if old is root else self._tidied(new if new is old else refolded(new), parts)
+
+        body = rewrite(body, change)
+        if root is not None:
+            self.temporaries += body.block.alloc_buffers
+            body = body.block.body
+        self._statements.append(body)
         self.temporaries += outputs
         self.arguments.update(dict.fromkeys(arguments))
 

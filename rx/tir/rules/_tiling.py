@@ -19,6 +19,7 @@ from rx.tir.schedule import LoopRV, ScheduleError
 
 _FEWEST = 4  # With fewer rows or columns, no copy pays.
 _ROUNDS = 8  # Tasks for each thread, so that one that is held up delays the others little.
+_MOST_IDLE = 1.15  # The time of all threads, over that of one alone.
 _SHORTEST_PAIRED = 8
 _BUSY = 8  # Totals that keep a core's multipliers busy.
 # Cycles for an element that is copied in vectors, across them, or from anywhere.
@@ -136,7 +137,7 @@ def _copy_cost(nest: Nest, factor: PrimExpr, loops: Sequence[LoopRV]) -> float:
     if _is_dense(nest, factor, loops):
         return _ALONG
     is_across = _is_dense(nest, factor, nest.reduced)
-    is_simple = sum(isinstance(node, BufferLoad) for node in walk(factor)) <= 1
+    is_simple = sum(isinstance(x, BufferLoad) and bool(x.indices) for x in walk(factor)) <= 1
     return _ACROSS if is_across and is_simple else _GATHERED
 
 
@@ -155,7 +156,10 @@ def _slab(nest: Nest, most: int) -> int:
 
 
 def _tasks(across: int, batches: int, tiles: int, most: int, threads: int) -> tuple[int, bool]:
-    """Panels in a copy, and whether to share the rows, so that the threads end together."""
+    """Panels in a copy, and whether to share the rows, so that the threads end together.
+
+    Threads that share a copy wait for each other twice, and read it from each other's caches.
+    """
 
     def time(panels: int, threads: int = threads) -> float:
         rounds = -(-batches * -(-across // panels) // threads)
@@ -163,7 +167,7 @@ def _tasks(across: int, batches: int, tiles: int, most: int, threads: int) -> tu
 
     choices = range(1, min(most, across, 8) + 1)
     panels = min(choices, key=time)
-    is_plenty = batches * across >= threads * panels * _ROUNDS
-    if is_plenty or tiles < threads * _ROUNDS:
+    is_even = time(panels) * threads <= batches * across * _MOST_IDLE
+    if is_even or tiles < threads * _ROUNDS:
         return panels, False
     return min(choices, key=lambda panels: time(panels, 1)), True

@@ -191,7 +191,7 @@ def _is_copy(store: BufferStore) -> bool:
 def _as_store(step: Stmt) -> Stage | None:
     """A stage that is one store, and whose `init` reads nothing."""
     stage = as_stage(step)
-    if stage is None or not isinstance(stage.block.body, BufferStore) or has_effects(step):
+    if stage is None or not isinstance(stage.block.body, BufferStore) or has_effects(stage.realize):
         return None
     init, store = stage.block.init, stage.block.body
     is_plain = isinstance(init, BufferStore) and init.buffer is store.buffer and is_stable(init)  # type: ignore[arg-type]
