@@ -207,8 +207,9 @@ def decoding(is_quantized):
 
 
 CHAIN = """
-import time, numpy as np, rx
-lines = [f"x = {('x + %d.5', 'R.tanh(x)', 'x * 0.%d', 'R.abs(x)')[n % 4]}".replace("%d", str(n)) for n in range(1000)]
+import random, time, numpy as np, rx
+steps = random.Random(0).choices(["x + N.5", "R.tanh(x)", "x * 0.N", "R.abs(x)"], k=1000)
+lines = [f"x = {step}".replace("N", str(n)) for n, step in enumerate(steps)]
 func = rx.script.from_source('@R.function\\ndef main(x: R.Tensor((64, 256), "float32")):\\n  ' + "\\n  ".join([*lines, "return x"]))
 x, start = np.ones((64, 256), "float32"), time.perf_counter()
 result = rx.VirtualMachine(rx.build(func), rx.cpu())["main"](x)

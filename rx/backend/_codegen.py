@@ -17,6 +17,7 @@ from rx.arith.nodes import PrimExpr, Var
 from rx.backend._arithmetic import memory_type, register_type
 from rx.backend._expressions import Expressions, halves_bits
 from rx.backend._foreign import Definition
+from rx.backend._llvm import host
 from rx.backend._prefetch import fetched_ahead
 from rx.ir import INT64, DataType, UnsupportedError
 from rx.tir import (
@@ -357,6 +358,15 @@ class Generator(Expressions):
             return
         out, dtype, self.current = self.out, update.term.dtype, update.store
         kind, lanes = register_type(dtype), out.lanes
+        if normal_form(loop.extent) == 4 and (factors := _bytes_of(update, lanes)):
+            with self._in_lanes(loop):
+                quads = [out.typed("i8", self.evaluate(factor)) for factor in factors]
+            words = [out.value(f"bitcast {quad} to {out.type(kind)}") for quad in quads]
+            total = self.evaluate(update.store.buffer[update.store.indices])
+            args = [(out.type(kind), word) for word in (total, *words)]
+            name = f"llvm.x86.avx512.vpdpbusd.{lanes * 32}"
+            self.store(update.store, out.call(out.type(kind), name, *args))
+            return
         with self._in_lanes(loop):
             terms, count = self.evaluate(update.term), out.lanes
         while count > lanes:
@@ -375,6 +385,16 @@ class Generator(Expressions):
             with out.across(count := count // 2):
                 terms = out.binary(update.combine, dtype, a, b)
         self.store(update.store, self._updated(update, terms))
+
+
+def _bytes_of(update: Accumulation, lanes: int) -> list[PrimExpr]:
+    """A term's unsigned and signed byte, if one instruction takes four. LLVM does not see that."""
+    term, fits = update.term, host().adds_bytes and lanes * 4 == host().vector_bytes
+    if not (fits and update.combine is nodes.Add and isinstance(term, nodes.Mul)):
+        return []
+    cast = {x.value.dtype: x.value for x in (term.a, term.b) if isinstance(x, nodes.Cast)}
+    found = [cast[dtype] for dtype in map(DataType, ("uint8", "int8")) if dtype in cast]
+    return found if len(found) == 2 and term.dtype == "int32" else []
 
 
 def _is_unrolled(loop: Stmt) -> bool:

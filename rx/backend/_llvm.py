@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.util import find_spec
 from threading import Lock
 from typing import Any, NamedTuple, TypeVar
 
 from rx.ir import import_extra
+from rx.tir.rules import Processor
 
 T = TypeVar("T")
 
@@ -33,6 +34,10 @@ class Host(NamedTuple):
     registers: int  # For vectors.
     llvm: tuple[int, ...]
     has_float16: bool  # Without it, conversions call a library that may not be loaded.
+    adds_bytes: bool
+
+    def processor(self, threads: int, sizes: Mapping[Any, int]) -> Processor:
+        return Processor(self.vector_bytes, self.registers, threads, sizes, self.adds_bytes)
 
 
 def is_available() -> bool:
@@ -68,6 +73,7 @@ def host() -> Host:
         32 if features.get("avx512f") or is_arm else 16,
         llvm.llvm_version_info,
         features.get("f16c", is_arm),
+        features.get("avx512vnni" if features.get("avx512f") else "avxvnni", False),
     )
 
 

@@ -12,7 +12,7 @@ from rx.backend._llvm import host
 from rx.ir import FLOAT32, rewrite
 from rx.tir import For, ForKind, LoadOrStore, PrimFunc, substatements, transform, walk
 from rx.tir.analysis import Doubt, doubtful_indices, work_of
-from rx.tir.rules import Processor, apply_rules, cpu, is_scheduled
+from rx.tir.rules import apply_rules, cpu, is_scheduled
 
 _LEAST_WORK = 1 << 15  # As `work_of` counts. Less takes no longer than the call itself.
 # A size stands for all up to it, so that a kernel has few schedules however its sizes change.
@@ -77,9 +77,8 @@ class Lowering:
             yield getattr(step, "func", step).__name__, (func := step(func))
 
     def _steps(self, variant: Variant) -> Iterator[Callable[[PrimFunc], PrimFunc]]:
-        machine = host()
         typical = dict(zip(self._sizes, variant.sizes or (), strict=False))
-        processor = Processor(machine.vector_bytes, machine.registers, variant.threads, typical)
+        processor = host().processor(variant.threads, typical)
         sites = [(self._accesses[n], axis) for n, axis in variant.checks]
         yield partial(transform.check_indices, sites=sites)
         if variant.overlapping:  # Every access keeps its place.

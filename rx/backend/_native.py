@@ -38,8 +38,7 @@ from rx.tir import AllocBuffer, Buffer, PrimFunc
 
 _CACHED_LAUNCHES = 64  # For each kernel.
 _FORMATS = {"float64": "d", "int64": "q", "uint64": "Q", "bool": "?"}
-_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p)
-_Report = ctypes.c_int64 * 2
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p)
 _loaded: WeakValueDictionary[str, MachineCode] = WeakValueDictionary()
 
 Launch = Callable[..., Any]  # It takes the arrays, and any floats with their places.
@@ -121,7 +120,7 @@ class NativeKernel:
             for position, value in floats:
                 words = [*words[:position], value, *words[position + 1 :]]
             frame = pack(is_shared and pool(threads), *map(id, given), *words)
-            status = entry(frame, report := _Report())
+            status = entry(frame, report := bytes(16))  # New, and so ours to write.
             return self._outcome(variant, status, report) if status else None
 
         return launch
@@ -159,13 +158,13 @@ class NativeKernel:
         code = _loaded.get(key) or MachineCode(cached_code(key, lambda: self.compiled(variant)))
         return _loaded.setdefault(key, code)
 
-    def _outcome(self, variant: Variant, status: int, report: Any) -> Any:
+    def _outcome(self, variant: Variant, status: int, report: bytes) -> Any:
         """Give the value that the kernel returned, or raise the error that it stopped with."""
         if status < 0:
             return struct.unpack_from(_FORMATS[RETURNED[-1 - status]], report)[0]
         # Equal kernels share their code, but each has its own names and lines.
         statement, node = self.generator(variant).exits[status - 1]
-        raise _error(node, *report).at(statement.span)
+        raise _error(node, *struct.unpack("qq", report)).at(statement.span)
 
 
 def _error(node: Node, first: int, second: int) -> Error:

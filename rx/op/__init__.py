@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from rx.op._definition import display_name
     from rx.op._emit_te import call_te, gen_call_tir_inputs, te_tensor
     from rx.op._lowering import as_expr, formulas, unproved_agreements, with_named_sizes
+    from rx.op._lowering import is_immediate
     from rx.op._gradient._pull import added, may_be_float, partials, primal_gradient, with_field
     from rx.op._gradient._pull import zeros_of
     from rx.op._gradient._rules import fields, info, transposed

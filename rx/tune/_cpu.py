@@ -45,7 +45,7 @@ def _near(tiling: Tiling, nest: Nest, choices: Choices) -> Tiling:
         panels=choices.pick("panels", [1, 2, 3, 4, 6, 8, 16], tiling.panels, 1.5),
         depth=depth if depth != deep else 0,
         shares_rows=processor.threads > 1 and choices.pick("shares", flags, tiling.shares_rows),
-        packs_rows=tiling.pairs or choices.pick("packs", flags, tiling.packs_rows),
+        packs_rows=bool(tiling.narrow) or choices.pick("packs", flags, tiling.packs_rows),
     )
 
 

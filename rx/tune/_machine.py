@@ -30,7 +30,7 @@ class Machine:
             self._identity = f"{target.kind} {limits} {driver.attributes.device_name}"
         else:
             cpu, threads = host(), thread_count()
-            self.processor = Processor(cpu.vector_bytes, cpu.registers, threads, {})
+            self.processor = cpu.processor(threads, {})
             self._identity = f"{cpu.triple} {cpu.cpu} {cpu.vector_bytes} {threads}"
 
     def key(self, kernel: PrimFunc) -> str:

@@ -95,3 +95,41 @@ def test_a_repeated_call_follows_sizes_that_data_decide_and_still_checks_indices
         np.testing.assert_array_equal(main(x, table).numpy(), [np.unique(x) * 4])
     with pytest.raises(rx.BoundsError, match=r"(?s)index 10 .*R\.take"):
         main(np.int64([0, 1, 2, 5, 5, 5]), table)
+
+
+@pytest.mark.parametrize("shape", [(3,), (64, 67)])
+def test_calls_that_differ_only_in_a_number_share_their_kernel(shape):
+    builder, x = rx.BlockBuilder(), rx.Var("x", R.Tensor(shape, "float32"))
+    expected = given = np.random.default_rng(0).standard_normal(shape).astype("float32")
+    with builder.function("main", [x]):
+        for n in range(40):
+            x = builder.emit(R.flip(R.sum(R.stack([R.tanh(x * R.const(1 + n / 64))] * 2), 0), 0))
+            expected = np.tanh(expected * np.float32(1 + n / 64))[::-1] * 2
+        builder.emit_func_output(x)
+    lib = rx.build(builder.get())
+    result = rx.VirtualMachine(lib, rx.cpu())["main"](given)
+    np.testing.assert_allclose(result.numpy(), expected, rtol=1e-4)
+    assert len(lib.ir_module.functions) < 8
+
+
+@pytest.mark.parametrize("shape", [(3,), (64, 67)])
+def test_a_kernel_with_many_long_functions_calls_one_copy(shape):
+    builder, x = rx.BlockBuilder(), rx.Var("x", R.Tensor(shape, "float32"))
+    expected = given = np.random.default_rng(0).standard_normal(shape).astype("float32")
+    with builder.function("main", [x]):
+        for _ in range(30):
+            x, expected = builder.emit(R.tanh(R.exp(x)) - x), np.tanh(np.exp(expected)) - expected
+        builder.emit_func_output(x)
+    lib = rx.build(builder.get())
+    result = rx.VirtualMachine(lib, rx.cpu())["main"](given)
+    np.testing.assert_allclose(result.numpy(), expected, atol=1e-4)
+    assert "@tanh." in lib.source("llvm")
+
+
+def test_what_two_products_share_is_quantised_once():
+    @R.function
+    def main(x: R.Tensor((64, 64), "float32"), w: R.Tensor((64, 64), "int32")):
+        levels = R.astype(R.astype(x / R.max(x) * R.const(99.0), "int8"), "int32")
+        return R.matmul(levels, w), R.matmul(w, levels)
+
+    assert rx.build(main).ir_module["main"].script().count("divide") == 1

@@ -11,6 +11,7 @@ import rx
 from rx import te, topi
 from rx.backend import _llvm, _lowering, _native
 from rx.script import from_source
+from rx.script import tir as T
 
 pytest.importorskip("llvmlite")
 
@@ -70,6 +71,8 @@ DTYPES = [
     ("float64", "float64"),
     ("int8", "int32"),
     ("uint8", "int32"),
+    ("uint8 int8", "int32"),
+    ("int8 uint8", "int32"),
     ("float16", "float16"),
     ("bfloat16", "bfloat16"),
     ("int64", "int64"),
@@ -84,7 +87,8 @@ def test_products(seed, monkeypatch):
     formula, (given, wanted) = PRODUCTS[seed % len(PRODUCTS)], DTYPES[random.integers(len(DTYPES))]
     *operands, result = formula.replace("->", ",").split(",")
     sizes, declared = sizes_for(random, sorted(set("".join(operands))))
-    tensors = [te.placeholder([declared[k] for k in x], given) for x in operands]
+    typed = list(zip(operands, given.split() * 2, strict=False))
+    tensors = [te.placeholder([declared[k] for k in x], dtype) for x, dtype in typed]
     axes = {k: te.reduce_axis((0, n), k) for k, n in declared.items() if k not in result}
 
     def element(*indices):
@@ -93,10 +97,39 @@ def test_products(seed, monkeypatch):
         return te.sum(a.astype(wanted) * b.astype(wanted), axis=list(axes.values()))
 
     func = te.create_prim_func([*tensors, te.compute([declared[k] for k in result], element)])
-    inputs = [draw(random, [sizes[k] for k in x], given) for x in operands]
+    inputs = [draw(random, [sizes[k] for k in x], dtype) for x, dtype in typed]
     exact = wanted if "int" in wanted else "float64"
     expected = np.einsum(formula, *(x.astype(exact) for x in inputs))
     check(func, inputs, np.asarray(expected).astype(rx.DataType(wanted).numpy), seed % 9 == 0)
+
+
+@pytest.mark.parametrize("shape", [(16, 384, 96), (13, 67, 50), (5, 9, 130)])
+@pytest.mark.parametrize("dtypes", [("uint8", "int8"), ("int8", "uint8")])
+@pytest.mark.one_in(2)
+def test_products_of_unsigned_and_signed_bytes(shape, dtypes):
+    (rows, depth, columns), random = shape, np.random.default_rng(0)
+    a, b = draw(random, (rows, depth), dtypes[0]), draw(random, (depth, columns), dtypes[1])
+    A, B, k = *(te.placeholder(x.shape, str(x.dtype)) for x in (a, b)), te.reduce_axis((0, depth))
+    C = te.compute(
+        (rows, columns), lambda i, j: te.sum(A[i, k].astype("int32") * B[k, j].astype("int32"), k)
+    )
+    func = te.create_prim_func([A, B, C])
+    check(func, [a, b], a.astype("int32") @ b.astype("int32"))
+    assert ("vpdpbusd" in rx.build(func).source("assembly")) == _llvm.host().adds_bytes
+
+
+def test_loops_that_unroll_around_each_other_stay_short():
+    @T.prim_func
+    def nested(A: T.Buffer((40, 40, 40), "int32")):
+        for i in T.unroll(40):
+            for j in T.unroll(40):
+                for k in T.unroll(40):
+                    A[i, j, k] = i * j + k
+
+    (lib := rx.build(nested))(out := np.zeros((40, 40, 40), "int32"))
+    i, j, k = np.indices(out.shape)
+    np.testing.assert_array_equal(out, i * j + k)
+    assert lib.source("assembly").count("\n") < 2000
 
 
 FORMULAS = {

@@ -22,6 +22,7 @@ class Processor(NamedTuple):
     registers: int = 16  # For vectors.
     threads: int = 1
     sizes: Mapping[Var, int] = MappingProxyType({})
+    adds_bytes: bool = False  # Whether one instruction adds four products of uint8 and int8.
 
     @property
     def cache_bytes(self) -> int:

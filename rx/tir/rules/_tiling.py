@@ -20,7 +20,7 @@ from rx.tir.schedule import LoopRV, ScheduleError
 _FEWEST = 4  # With fewer rows or columns, no copy pays.
 _ROUNDS = 8  # Tasks for each thread, so that one that is held up delays the others little.
 _MOST_IDLE = 1.15  # The time of all threads, over that of one alone.
-_SHORTEST_PAIRED = 8
+_SHORTEST_NARROW = 8
 _BUSY = 8  # Totals that keep a core's multipliers busy.
 # Cycles for an element that is copied in vectors, across them, or from anywhere.
 _ALONG, _ACROSS, _GATHERED = 0.15, 0.6, 2.5
@@ -34,7 +34,7 @@ class Tiling(NamedTuple):
     shares_rows: bool  # Whether threads take rows of one copy, or else each make their own.
     depth: int  # Steps of the first reduction loop in a panel, or 0 for all.
     packs_rows: bool  # Whether the other factor is copied too.
-    pairs: bool  # Whether the factors are 16-bit integers, taken two at a time.
+    narrow: tuple[DataType, ...]  # The dtypes of both copies, if several terms share a lane.
     cost: float = 0  # In cycles.
 
     def groups(self, nest: Nest) -> tuple[list[LoopRV], list[LoopRV], list[LoopRV]]:
@@ -79,19 +79,15 @@ def _tilings(nest: Nest, factor: int) -> Iterator[Tiling]:
     batch, rows, columns = groups_of(nest, factor)
     count, height, length, deep = (nest.length(*x) for x in (batch, rows, columns, nest.reduced))
     lanes, dtype = processor.lanes(store.buffer.dtype), store.buffer.dtype
-    pairs = (
-        dtype == INT32
-        and nest.length(nest.reduced[-1]) >= _SHORTEST_PAIRED
-        and all(holds(DataType("int16"), x) for x in (own, other))
-    )
-    size = 2 if pairs else own.dtype.itemsize
+    narrow = _narrowest(nest) if dtype == INT32 else ()
+    size = (narrow[0] if narrow else own.dtype).itemsize
     inner = max(nest.reduced[::-1], key=lambda loop: nest.length(loop) > 1)
     is_streamed = (
         isinstance(other, BufferLoad)
         and nest.movement(other, inner) <= Movement.DENSE
         and linear_in(offset_of(other), [nest.var(inner)]) is not None
     )
-    packs_rows = pairs or not is_streamed
+    packs_rows = bool(narrow) or not is_streamed
     copy, row_copy = (
         _copy_cost(nest, own, columns),
         min(_copy_cost(nest, other, x) for x in (rows, nest.reduced)),
@@ -113,14 +109,23 @@ def _tilings(nest: Nest, factor: int) -> Iterator[Tiling]:
         # Of a length that is not known, half a tile is wasted on average.
         tiles = across if isinstance(nest.extent(*columns), int) else max(length / width + 0.6, 1)
         cost = (
-            -(-height // tall) * tiles * deep * step / (4 if pairs else 2)
+            -(-height // tall) * tiles * deep * step / (8 // size if narrow else 2)
             + across * width * deep * copy
             + height * deep * row_copy * packs_rows * -(-across // panels)
             + height * length * write * slabs
         )
         yield Tiling(
-            factor, tall, width, panels, shares_rows, depth, packs_rows, pairs, cost * count
+            factor, tall, width, panels, shares_rows, depth, packs_rows, narrow, cost * count
         )
+
+
+def _narrowest(nest: Nest) -> tuple[DataType, ...]:
+    """Dtypes for two factors, of which one instruction multiplies several and adds them up."""
+    kinds = [("uint8", "int8"), ("int8", "uint8")] * nest.processor.adds_bytes + [("int16",) * 2]
+    for names in kinds if nest.length(nest.reduced[-1]) >= _SHORTEST_NARROW else ():
+        if all(map(holds, dtypes := tuple(map(DataType, names)), factors_of(nest))):
+            return dtypes
+    return ()
 
 
 def _is_dense(nest: Nest, part: Any, loops: Sequence[LoopRV]) -> bool:
@@ -146,12 +151,12 @@ def _slab(nest: Nest, most: int) -> int:
     first, *others = nest.reduced
     if nest.stores[0].buffer.dtype.bits < 32 and nest.stores[0].buffer.dtype.is_float:
         return 0  # It would be rounded after each.
-    steps = max(2, most // max(nest.length(*others), 1) // 2 * 2)
+    steps = max(4, most // max(nest.length(*others), 1) // 4 * 4)
     extent = nest.extent(first)
     if not isinstance(extent, int):
         return steps
     slabs = -(-extent // steps)
-    unit = 32 if steps >= 64 else 2
+    unit = 32 if steps >= 64 else 4
     return 0 if slabs <= 1 else -(-extent // (slabs * unit)) * unit
 
 

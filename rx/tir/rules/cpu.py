@@ -88,7 +88,7 @@ def product(
             break
     tiling = tiling or min(tilings(nest), key=lambda tiling: tiling.cost)
     batch, rows, columns = tiling.groups(nest)
-    depth, dtype = list(nest.reduced), "int16" if tiling.pairs else None
+    depth, dtypes = list(nest.reduced), tiling.narrow or (None, None)
     if tiling.depth and nest.node.init is not None:
         elementwise(sch, sch.decompose_reduction(block, nest.loops[0]), processor)
     sch.reorder(*batch, *columns, *rows, *depth)
@@ -97,21 +97,22 @@ def product(
     slabs = []
     if tiling.depth:
         *slabs, depth[0] = sch.split(depth[0], [None, tiling.depth])
-    pair = []
-    if tiling.pairs:  # Two products of 16-bit integers and their sum are one instruction.
-        depth[-1], *pair = sch.split(depth[-1], [None, 2])
-    sch.reorder(*batch, part, *slabs, tile, panel, *depth, row, lane, *pair)
+    terms = []
+    if tiling.narrow:
+        depth[-1], *terms = sch.split(depth[-1], [None, 4 // tiling.narrow[0].itemsize])
+    sch.reorder(*batch, part, *slabs, tile, panel, *depth, row, lane, *terms)
     sch.unroll(row)
     sch.vectorize(lane)
-    for loop in pair:
+    for loop in terms:
         sch.vectorize_reduction(loop)
     part = sch.fuse(*batch, part)
     if processor.threads > 1:
         sch.parallel(tile if tiling.shares_rows else part)
-    copy = sch.cache_factor(block, [part, *slabs][-1], tiling.factor, dtype)
-    _pack(sch, copy, processor, pair, tiling.shares_rows)
+    own, other = tiling.factor, 1 - tiling.factor
+    copy = sch.cache_factor(block, [part, *slabs][-1], own, dtypes[own])
+    _pack(sch, copy, processor, terms, tiling.shares_rows)
     if tiling.packs_rows:
-        _pack(sch, sch.cache_factor(block, tile, 1 - tiling.factor, dtype), processor, pair)
+        _pack(sch, sch.cache_factor(block, tile, other, dtypes[other]), processor, terms)
 
 
 def fallback(sch: Schedule, block: SBlockRV, processor: Processor) -> None:
@@ -158,11 +159,11 @@ def _pack(
     sch: Schedule,
     block: SBlockRV,
     processor: Processor,
-    pair: Sequence[LoopRV],
+    terms: Sequence[LoopRV],
     is_shared: bool = False,
 ) -> None:
     own = sch.get_loops(block)[-len(sch.get(block).iter_vars) :]
-    last = [own.pop() for _ in pair]
+    last = [own.pop() for _ in terms]
     nest = Nest(sch, block, processor, [*own, *last])
     outer = _along_memory(nest.over(*_merge(nest, own), *last), last)
     _share(nest, outer if is_shared else ())

@@ -31,7 +31,7 @@ def _in_vectors(loop: Any, lanes: int) -> Stmt:
     var, length = loop.loop_var, normal_form(loop.extent)
     if not isinstance(length, int) or length > MOST_LANES:
         width, kind = lanes * (1 + (len(walk(loop.body)) < _LONG_BODY)), ForKind.SERIAL
-    elif length > lanes and (length.bit_count() > 1 or _is_unpacking(loop)):
+    elif length > lanes and (length.bit_count() > 1 or _shares_words(loop)):
         # LLVM would take such a vector apart, or shuffle its parts about.
         width, kind = lanes, ForKind.UNROLLED
     else:
@@ -44,17 +44,16 @@ def _in_vectors(loop: Any, lanes: int) -> Stmt:
     return stmt_seq(strips, _in_vectors(copied(rest), lanes))
 
 
-def _is_unpacking(loop: For) -> bool:
-    """Whether it adds up terms whose lanes share elements."""
-    update = as_accumulation(loop.body)
-    return (
-        update is not None
-        and mentions(loop.loop_var, *update.store.indices)
-        and any(
-            isinstance(node, FloorDiv) and mentions(loop.loop_var, node)
-            for node in walk(update.term)
-        )
-    )
+def _shares_words(loop: For) -> bool:
+    """Whether it adds up terms whose lanes share elements, or several terms in each lane."""
+    (_, *inner), body = nest_of(loop)
+    update = as_accumulation(body)
+    if update is None or not mentions(loop.loop_var, *update.store.indices):
+        return False
+    if inner:
+        return all(each.kind == ForKind.VECTORIZED for each in inner)
+    quotients = (node for node in walk(update.term) if isinstance(node, FloorDiv))
+    return mentions(loop.loop_var, *quotients)
 
 
 def in_strips(loop: For, lanes: int, kind: ForKind) -> Stmt:
