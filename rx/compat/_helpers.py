@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import partial
 from os import listdir, path
@@ -11,7 +12,18 @@ from typing import Any
 
 from rx import tir
 from rx.core import ExprFunctor
-from rx.ir import DEVICE_TYPES, TAGS, KindError, Target, attr_value, device
+from rx.ir import (
+    DEVICE_TYPES,
+    NARROW_FLOATS,
+    TAGS,
+    DataType,
+    KindError,
+    Target,
+    UnsupportedError,
+    attr_value,
+    device,
+)
+from rx.ir.transform import Pass, Sequential
 
 # The comments that the printer puts above a script, by the prefix that each explains.
 SCRIPT_IMPORTS = {
@@ -85,3 +97,42 @@ def visitor(cls: Any) -> Any:
         raise KindError(f"`{cls.__name__}` must derive from PyExprVisitor or PyExprMutator")
     cls._cls = cls  # What TVM has subclasses derive from.
     return cls
+
+
+# DLPack's codes, under the names that TVM gives them.
+_KINDS = {"INT": "int8", "UINT": "uint8", "FLOAT": "float32", "HANDLE": "handle"}
+_KINDS |= {"BFLOAT": "bfloat16", "BOOL": "bool"}
+_KINDS |= {"Float" + name[5:].replace("_", "").upper(): name for name in NARROW_FLOATS}
+DataTypeCode = IntEnum(  # type: ignore[misc]
+    "DataTypeCode", {kind: DataType(name).type_code for kind, name in _KINDS.items()}
+)
+
+_DEVICES = "CPU CUDA OpenCL Vulkan Metal VPI ROCM WebGPU Hexagon".split()
+DLDeviceType = IntEnum(  # type: ignore[misc]
+    "DLDeviceType",
+    {f"kDL{name}": DEVICE_TYPES[name.lower()] for name in _DEVICES}
+    | {"kDLCUDAHost": 3, "kDLROCMHost": 11, "kDLExtDev": 12, "kDLCUDAManaged": 13}
+    | {"kDLOneAPI": 14, "kDLMAIA": 17, "kDLTrn": 18},
+)
+
+
+# Steps of TVM's lowering that pipelines list, and that leave nothing to do in rx
+
+
+def VMShapeLower(*, emit_err_ctx: bool = True) -> Pass:
+    """rx's machine matches shapes itself. Its errors have context whatever `emit_err_ctx` is."""
+    return Sequential([], name="VMShapeLower")
+
+
+def RewriteCUDAGraph() -> Pass:
+    """TVM's acts only on a setting of the context, which rx refuses."""
+    return Sequential([], name="RewriteCUDAGraph")
+
+
+def AttachExternModules(extern_modules: Sequence[object]) -> Pass:
+    """Pipelines list it with no modules. Those that it could take need TVM's C++ runtime."""
+    if extern_modules:
+        raise UnsupportedError(
+            "rx links no extern modules", "use `rx.register_func` and `nn.extern`"
+        )
+    return Sequential([], name="AttachExternModules")

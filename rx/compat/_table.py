@@ -19,7 +19,7 @@ _ERRORS = "rx.ir: Error TVMError=Error InternalError=Error DiagnosticError=Error
 _EQUALITY = "rx.ir: structural_equal structural_hash get_first_structural_mismatch"
 _REGISTRY = "rx.ir: register_func register_global_func get_global_func remove_global_func"
 _OBJECTS = "rx.ir: Object=Node DataType dtype=DataType Device device cpu"
-_CODES = "rx.compat._codes: DataTypeCode DLDeviceType"
+_CODES = "rx.compat._helpers: DataTypeCode DLDeviceType"
 _CONTAINERS = "builtins: Array=tuple Map=dict String=str"
 _DEVICES = "rx.compat._helpers: cuda gpu=cuda metal opencl cl=opencl rocm vulkan webgpu"
 _CONVERT = "rx.compat._helpers: convert"
@@ -30,22 +30,20 @@ _BASICS = """rx:
     SourceName Span StringImm StructInfo TensorStructInfo Var VDevice
 """
 _BUILD = "rx.compat._kernels: build compile=build"
-_CONST = "rx.compat._constants: const"
-_SCRIPT_CONST = "rx.compat._constants: const=script_const"
+_CONST = "rx.compat._defaults: const"
+_SCRIPT_CONST = "rx.compat._defaults: const=script_const"
 _PROCESSORS = "arm_cpu cuda dot_product_common hexagon rocm x86"
 _SCALARS = "rx.tir: PrimExpr Range"
 _OLD_PASSES = "rx.transform: VMBuiltinLower=LowerRuntimeBuiltin"
-_IDLE_PASSES = "rx.compat._passes: AttachExternModules RewriteCUDAGraph VMShapeLower"
-_TUNING = "rx.compat._tuning", "rx.compat._tuning_database"
-_TUNING_PASSES = """rx.compat._tuning_passes:
+_IDLE_PASSES = "rx.compat._helpers: AttachExternModules RewriteCUDAGraph VMShapeLower"
+_TUNING_PASSES = """rx.compat._tuning:
     MetaScheduleApplyDatabase MetaScheduleTuneIRMod MetaScheduleTuneTIR
 """
-_PIPELINES = "rx.compat._tuning_passes: get_pipeline static_shape_tuning_pipeline"
+_PIPELINES = "rx.compat._tuning: get_pipeline static_shape_tuning_pipeline"
 _KERNEL_PASSES = """rx.tir.transform:
     StmtSimplify=Simplify LowerMatchBuffer=ResolveViews LowerOpaqueBlock=LowerBlocks
     CompactBufferAllocation=CompactBuffers InstrumentBoundCheckers=CheckIndices
 """
-_BLOCK_INFO = "rx.compat._dlight_blocks", "rx.compat._dlight_blocks: BlockInfo=SBlockInfo"
 _CPU_RULES = "rx.compat._dlight: CPUScheduleRule GEMV=CpuReduction Reduction=CpuReduction"
 _GPU_RULES = """rx.compat._dlight:
     Fallback GEMV GPUScheduleRule GeneralReduction LowBatchGEMV Matmul RMSNorm Reduction Transpose
@@ -70,8 +68,7 @@ _add(
 )
 _add("tvm", "te te.operation te.tensor", "rx.te")
 _add("tvm", "topi topi.utils", "rx.topi")
-_add("tvm", "testing testing.utils", "rx.compat._testing", "rx.compat._features")
-_add("tvm", "testing.env", "rx.compat._features")
+_add("tvm", "testing testing.env testing.utils", "rx.compat._testing")
 _add("tvm", "testing.plugin", "rx.compat.plugin")
 _add("tvm", "contrib support")
 _add("tvm", "contrib.clang support.clang target.codegen", "rx.compat._clang")
@@ -127,10 +124,10 @@ for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
         "rx.compat._dlight: DefaultGPUSchedule",
     )
 for _name in ("tvm.meta_schedule", "tvm.s_tir.meta_schedule"):
-    _add(_name, ". relax_integration space_generator tir_integration", *_TUNING)
-    _add(_name, "database extracted_task", *_TUNING)
+    _add(_name, ". relax_integration space_generator tir_integration", "rx.compat._tuning")
+    _add(_name, "database extracted_task", "rx.compat._tuning")
 for _name in ("tvm.dlight", "tvm.s_tir.dlight"):
-    _add(_name, ". analysis base", "rx.compat._dlight", *_BLOCK_INFO)
+    _add(_name, ". analysis base", "rx.compat._dlight", "rx.compat._dlight: BlockInfo=SBlockInfo")
     _add(_name, "gpu gpu.base", _GPU_RULES)
     _add(_name, "cpu cpu.base", _CPU_RULES)
 
@@ -170,7 +167,7 @@ _add(
     "rx.compat._tvmjs: _convert_f32_to_bf16=to_bfloat16_bits",
     "rx.compat._tvmjs: _convert_bf16_to_f32=from_bfloat16_bits",
 )
-_INTERPOLATE = "rx.compat._nn: interpolate"
+_INTERPOLATE = "rx.compat._defaults: interpolate"
 _add(
     "tvm.relax.frontend.nn",
     ". core exporter extern subroutine visitor",
@@ -215,8 +212,7 @@ _add("tvm.relax.training", ". setup_trainer trainer", "rx.training")
 for _name in ("loss", "optimizer", "utils"):
     _add("tvm.relax.training", _name, f"rx.training.{_name}")
 _add("tvm.relax.testing", "transform", "rx.compat._testing_transform")
-_add("tvm.relax.testing", "vm", "rx.compat._testing_vm")
-_add("tvm.relax.testing", "lib_comparator", "rx.compat._testing_compare")
+_add("tvm.relax.testing", "lib_comparator vm", "rx.compat._testing_vm")
 _add("tvm.relax.testing", "nn", "rx.compat._testing_nn")
 _add("tvm.relax.testing", "ast_printer", "rx.compat._ast_printer")
 _add("tvm.relax.testing", ".", "rx.compat._ast_printer", "rx.compat._testing_nn")

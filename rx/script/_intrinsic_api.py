@@ -11,7 +11,7 @@ from rx import tir
 from rx.arith import builders, nodes
 from rx.arith.nodes import PrimExpr, ScalarLike, Var
 from rx.ir import VOID, ArgumentError, DataType, KindError, Target, UnsupportedError
-from rx.tir import calls, foreign, intrinsics, pointers, threads, vectors
+from rx.tir import calls, intrinsics, pointers, threads, vectors
 
 
 def _taking_dtype(function: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
@@ -36,7 +36,7 @@ def _taking_dtype(function: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
 
 _FUNCTIONS: dict[str, Any] = {
     name: getattr(module, name)
-    for module in (intrinsics, calls, foreign, pointers, threads, vectors)
+    for module in (intrinsics, calls, pointers, threads, vectors)
     for name in module.__all__
     if name != "KernelCall"
 }

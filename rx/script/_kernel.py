@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from rx.arith.builders import cast, convert, intrinsic
+from rx import tir
+from rx.arith.builders import cast, convert
 from rx.arith.nodes import PrimExpr, Var
 from rx.ir import HANDLE, DataType, Error, IRModule, KindError, PrimType, ScriptError, Span
 from rx.script._branch import Jump, journaled
 from rx.script._cells import Plan
 from rx.script._evaluator import Thunk
 from rx.script._frame import FAILED, Frame, Role
-from rx.script._kernel_draft import Block, Scope
-from rx.script._kernel_parts import Alias, Let, Loop, Loops, Opening, Unset
+from rx.script._kernel_draft import Alias, Block, Let, Loop, Loops, Opening, Scope, Unset
 from rx.script._kernel_state import Region, StatefulParser
 from rx.script._log import Log
 from rx.script._names import assigned_by, target_names
@@ -138,8 +138,7 @@ class KernelParser(StatefulParser):
         """End a body with the statement that makes a jump."""
         try:
             if not jump.returns:
-                name = "break_loop" if jump.breaks else "continue_loop"
-                self.emit(Evaluate(intrinsic(name, "int32")))
+                self.emit(Evaluate(tir.break_loop() if jump.breaks else tir.continue_loop()))
             elif self.frame.role is not Role.DEFINITION:
                 raise ScriptError(
                     "a macro cannot return from inside a loop, branch or block of the kernel",
@@ -147,7 +146,7 @@ class KernelParser(StatefulParser):
                 )
             elif jump.value is not FAILED and (jump.value is not None or len(self.bodies) > 1):
                 value = convert(0 if jump.value is None else jump.value)
-                self.emit(Evaluate(intrinsic("ret", value.dtype, value)), value)
+                self.emit(Evaluate(tir.ret(value)), value)
         except Error as error:
             self.fail(error.at(jump.span))
 

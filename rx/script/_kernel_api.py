@@ -24,11 +24,22 @@ from rx.ir import (
 )
 from rx.script._annotations import dimensions
 from rx.script._entry import macro
-from rx.script._kernel_draft import Block, current_draft
-from rx.script._kernel_parts import Alias, Attribute, Init, Launch, Let, Loop, Loops, Suffix, Unset
+from rx.script._kernel_draft import (
+    Alias,
+    Attribute,
+    Block,
+    Init,
+    Launch,
+    Let,
+    Loop,
+    Loops,
+    Suffix,
+    Unset,
+    current_draft,
+)
 from rx.script._parser import current_parser
 from rx.script._text import Namespace
-from rx.tir import ITER_TYPES, ForKind, IterVar, as_region
+from rx.tir import ITER_TYPES, ForKind, IterVar, as_region, as_tuple
 
 __all__ = [
     "Buffer",
@@ -95,7 +106,7 @@ class _BufferType:
         """`annotations` advise a code generator, and change no element's value."""
         if byte_offset:
             raise UnsupportedError("a buffer cannot have a `byte_offset`", "give an `elem_offset`")
-        shape = dimensions(shape if isinstance(shape, (tuple, list)) else (shape,))
+        shape = dimensions(as_tuple(shape))
         parser = current_parser()
         name = parser.next_name() if parser else ""
         return tir.Buffer(
@@ -284,8 +295,7 @@ block, block_attr = sblock, sblock_attr  # The names before TVM 0.25.
 
 def _axis(iter_type: int, dom: Any, binding: Any, dtype: str | None = None) -> Var:
     if not isinstance(dom, Range):
-        bounds = dom if isinstance(dom, (tuple, list)) else (dom,)
-        dom = Range.from_min_extent(*Loop.between(*bounds)[:2])
+        dom = Range.from_min_extent(*Loop.between(*as_tuple(dom))[:2])
     if dtype is not None:  # The least dtype: it widens the axis, and never narrows it.
         binding, _ = unify(binding, IntImm(dtype, 0))
     value, extent = unify(binding, dom.extent)
@@ -347,9 +357,7 @@ def index_map(
     index_dtype: str = "int64",
 ) -> Any:
     """The map between layouts that a function such as `lambda i, j: (j, i)` computes."""
-    from rx.tir import IndexMap
-
-    return IndexMap.from_func(mapping, None, inverse_index_map, index_dtype=index_dtype)
+    return tir.IndexMap.from_func(mapping, None, inverse_index_map, index_dtype=index_dtype)
 
 
 def meta_var(value: Any) -> Any:

@@ -9,11 +9,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from rx import tir
-from rx.arith.builders import condition, intrinsic
+from rx.arith.builders import condition
 from rx.arith.nodes import Var
 from rx.ir import KindError, ScriptError, Span
-from rx.script._kernel_draft import Draft, Scope, current_draft, draft_at_work
-from rx.script._kernel_parts import Prefixed, Suffix, let_variable
+from rx.script._kernel_draft import (
+    Draft,
+    Prefixed,
+    Scope,
+    Suffix,
+    current_draft,
+    draft_at_work,
+    let_variable,
+)
 from rx.tir import (
     AllocBuffer,
     AssertStmt,
@@ -109,12 +116,12 @@ def static_assert(cond: Any, message: str = "") -> None:
 
 def Break() -> None:
     """`break`"""
-    current_draft("Break").add(Evaluate(intrinsic("break_loop", "int32")))
+    current_draft("Break").add(Evaluate(tir.break_loop()))
 
 
 def Continue() -> None:
     """`continue`"""
-    current_draft("Continue").add(Evaluate(intrinsic("continue_loop", "int32")))
+    current_draft("Continue").add(Evaluate(tir.continue_loop()))
 
 
 def block_name_suffix_context(block_suffix: str) -> Suffix:

@@ -35,7 +35,7 @@ from rx.script._parser import Parser
 from rx.script._scalars import is_vector
 from rx.script._values import holds_dynamic, is_same
 from rx.script._watch import Watch
-from rx.tir import Bind, Buffer, BufferLoad, BufferRegion, BufferStore, Stmt
+from rx.tir import Bind, Buffer, BufferLoad, BufferRegion, BufferStore, Stmt, as_tuple
 
 _ENDED = Hidden("has no value after the loop, branch or block that assigns it", "assign it before")
 _UNSETTLED = Hidden(
@@ -140,8 +140,7 @@ class StatefulParser(Parser, Draft):
 
     def set_item(self, target: ast.Subscript, container: Any, index: Any, value: Any) -> None:
         if isinstance(container, Buffer):
-            indices = index if isinstance(index, (tuple, list)) else (index,)
-            self._store(container, value, indices, target)
+            self._store(container, value, as_tuple(index), target)
         else:
             super().set_item(target, container, index, value)
 

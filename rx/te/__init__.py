@@ -6,7 +6,6 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.te._operation import *
-    from rx.te._tensor import *
     from rx.te._kernel import *
     from rx.te._scan import *
     from rx.tir.intrinsics import *

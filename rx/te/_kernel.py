@@ -26,11 +26,11 @@ from rx.te._operation import (
     ExternOp,
     Operation,
     PlaceholderOp,
+    Tensor,
     compute,
     operations_behind,
 )
 from rx.te._scan import ScanOp
-from rx.te._tensor import Tensor
 from rx.tir import (
     Bind,
     Buffer,

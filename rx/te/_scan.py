@@ -8,8 +8,7 @@ from typing import Any
 from rx.arith import Analyzer, normal_form, to_expr
 from rx.arith.nodes import Range
 from rx.ir import ArgumentError, KindError, ShapeError
-from rx.te._operation import ComputeOp, Operation, PlaceholderOp, operations_behind
-from rx.te._tensor import Tensor
+from rx.te._operation import ComputeOp, Operation, PlaceholderOp, Tensor, operations_behind
 from rx.tir import BufferLoad, IterVar, as_tuple, walk
 
 __all__ = ["ScanOp", "scan"]

@@ -20,10 +20,11 @@ if TYPE_CHECKING:
     from rx.tir.calls import *
     from rx.tir.pointers import *
     from rx.tir.vectors import *
-    from rx.tir.foreign import *
     from rx.tir.threads import *
     from rx.tir._index_map import *
-    from rx.tir._functors import *
+    from rx.tir.stmt_functor import ExprFunctor as ExprFunctor
+    from rx.tir.stmt_functor import PyStmtExprMutator as PyStmtExprMutator
+    from rx.tir.stmt_functor import PyStmtExprVisitor as PyStmtExprVisitor
     from rx.tir.stmt_functor import renew_defs as renew_defs
     from rx.tir._tensor_intrin import *
     from rx.tir.schedule import Schedule as Schedule
@@ -35,8 +36,8 @@ if TYPE_CHECKING:
     from rx.tir.schedule import Trace as Trace
 
     # For rx's other packages.
-    from rx.tir import calls, foreign, intrinsics, pointers, special, threads, vectors
-    from rx.tir._buffer import ITER_TYPES, USUAL_ALIGNMENT, as_region
+    from rx.tir import calls, intrinsics, pointers, special, threads, vectors
+    from rx.tir._buffer import ITER_TYPES, USUAL_ALIGNMENT, as_region, as_tuple
     from rx.tir._inspect import Accumulation, as_accumulation, has_effect, is_stable
     from rx.tir._inspect import (
         as_choice,
@@ -51,9 +52,9 @@ if TYPE_CHECKING:
     from rx.tir._inspect import is_one_element, CHECKED_INDEX, action_of, has_effects, substatements
     from rx.tir._inspect import expressions_of
     from rx.tir._edit import over_axes, over_shape
-    from rx.tir._on_arrays import BINARY, on_arrays
-    from rx.tir._reduce import as_tuple, identity_of
-    from rx.tir._regions import infer_regions
+    from rx.tir.special import BINARY, on_arrays
+    from rx.tir._reduce import identity_of
+    from rx.tir.analysis._regions import infer_regions
     from rx.tir._stmt import guarded, in_loops, is_launch, launched, nest_of, statements_in
     from rx.tir._stmt import steps_in
 else:

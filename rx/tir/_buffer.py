@@ -94,7 +94,7 @@ class Buffer(Node):
         """With an `offset_factor` and no `elem_offset`, the offset is a new variable."""
         if layout not in (None, "default"):
             raise UnsupportedError("a buffer cannot have a `layout` of its own", "give `strides`")
-        dims = _integers(shape if isinstance(shape, (tuple, list)) else (shape,), "dimension")
+        dims = _integers(as_tuple(shape), "dimension")
         dtype, scope = DataType(dtype or "float32"), scope or "global"
         if data is not None and not (isinstance(data, Var) and data.dtype == "handle"):
             raise KindError(f"a buffer's `data` must be a handle, not `{data}`")
@@ -153,7 +153,7 @@ class Buffer(Node):
 
     def __getitem__(self, indices: Any) -> Any:
         """A load, or with slices a region. A slice with a step is a load of a vector."""
-        indices = tuple(indices) if isinstance(indices, (tuple, list)) else (indices,)
+        indices = as_tuple(indices)
         steps = [index.step for index in indices if isinstance(index, slice)]
         if not steps or any(step is not None and normal_form(convert(step)) != 1 for step in steps):
             return BufferLoad(self, indices)
@@ -172,7 +172,7 @@ class Buffer(Node):
         return late.tir.BufferStore(self, value, indices, predicate)
 
     def _run_from(self, begin: Any, dtype: DataType) -> Sequence[PrimExpr]:
-        indices = as_indices(self, begin if isinstance(begin, (tuple, list)) else (begin,))
+        indices = as_indices(self, as_tuple(begin))
         length, rest = divmod(dtype.lanes, self.dtype.lanes)
         if dtype.element != self.dtype.element or rest:
             raise KindError(f"`{self.name}` holds {self.dtype}, not {dtype}", "cast what is loaded")
@@ -182,7 +182,7 @@ class Buffer(Node):
 
     def offset_of(self, indices: Any) -> tuple[PrimExpr]:
         """How many elements after `data` an element lies, as an index of the flattened buffer."""
-        indices = as_indices(self, indices if isinstance(indices, (tuple, list)) else (indices,))
+        indices = as_indices(self, as_tuple(indices))
         offset = const(0, self._index_dtype)
         for axis, index in enumerate(indices):
             if self.strides:
@@ -247,6 +247,11 @@ class Buffer(Node):
 
 
 decl_buffer = Buffer
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """The items of a list or tuple, or else the value alone."""
+    return tuple(value) if isinstance(value, (tuple, list)) else (value,)
 
 
 def _integers(values: Sequence[ScalarLike], noun: str) -> tuple[PrimExpr, ...]:

@@ -6,9 +6,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from rx.arith.nodes import PrimExpr, Var
-from rx.ir import Node, children, rewrite
-from rx.tir._buffer import Buffer, IterVar
-from rx.tir._stmt import AllocBuffer, Bind, For, ForKind, SeqStmt, Stmt, statements_in, stmt_seq
+from rx.ir import Node, Span, children, rewrite
+from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._stmt import (
+    AllocBuffer,
+    Bind,
+    BufferStore,
+    For,
+    ForKind,
+    SeqStmt,
+    Stmt,
+    statements_in,
+    stmt_seq,
+)
 
 
 def swapped(root: Node, news: Mapping[Any, Any], below: Callable[[Any], Any] = children) -> Any:
@@ -57,6 +67,24 @@ def nested(loops: Sequence[tuple[Var, PrimExpr]], body: Stmt) -> Stmt:
     for var, extent in reversed(loops):
         body = For(var, 0, extent, ForKind.SERIAL, body)
     return body
+
+
+def assigned(
+    elements: Sequence[BufferLoad], values: Sequence[PrimExpr], span: Span | None = None
+) -> Stmt:
+    """Stores of values that are all computed before any is stored."""
+    if len(values) == 1:
+        return stored(elements, values, span)
+    names = [Var(f"v_{element.buffer.name}", element.dtype) for element in elements]
+    return stmt_seq(*map(Bind, names, values), stored(elements, names, span))
+
+
+def stored(
+    elements: Sequence[BufferLoad], values: Sequence[PrimExpr], span: Span | None = None
+) -> Stmt:
+    """A store of each value in turn."""
+    pairs = zip(elements, values, strict=True)
+    return stmt_seq(*(BufferStore(x.buffer, value, x.indices, span=span) for x, value in pairs))
 
 
 def over_shape(shape: Sequence[PrimExpr], body: Callable[[tuple[Var, ...]], Stmt]) -> Stmt:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from rx._lazy import np
@@ -17,11 +18,26 @@ from rx.arith import (
     builders,
     normal_form,
     product,
+    replace,
     substitute,
+    terms_of,
     to_expr,
+    value_at,
     variables_in,
 )
-from rx.arith.nodes import BinaryOpExpr, FloorMod, IntImm, PrimExpr, Range, ScalarLike, Var
+from rx.arith.nodes import (
+    Add,
+    BinaryOpExpr,
+    FloorDiv,
+    FloorMod,
+    IntImm,
+    Mul,
+    PrimExpr,
+    Range,
+    ScalarLike,
+    Sub,
+    Var,
+)
 from rx.ir import (
     INT64,
     ArgumentError,
@@ -32,15 +48,17 @@ from rx.ir import (
     count,
     dtype_of,
     exact_array,
+    post_order,
     rewrite,
 )
-from rx.tir._inversion import out_of_range, solve, within
-from rx.tir._on_arrays import on_arrays
-from rx.tir._reduce import as_tuple
+from rx.tir._buffer import as_tuple
 from rx.tir.analysis._hull import Interval, Ranges, is_usually_non_negative
+from rx.tir.intrinsics import all as all_of
 from rx.tir.intrinsics import any as any_of
+from rx.tir.special import on_arrays
 
 __all__ = ["IndexMap"]
+
 
 _MOST_TRIED = 1 << 22  # An inverse that defeats the prover is tried on up to this many elements.
 
@@ -203,15 +221,15 @@ class IndexMap(Node):
         inverse = self.inverse_index_map
         if inverse is None:
             new = [Var(f"axis{i}", index.dtype) for i, index in enumerate(self.final_indices)]
-            old = solve(list(zip(self.final_indices, new, strict=True)), extents)
+            old = _solve(list(zip(self.final_indices, new, strict=True)), extents)
             inverse = IndexMap(new, old, self)
         self._check_undone_by(inverse, extents, analyzer)
         sizes = inverse._extents(self._map_dims(shape))
         if product(sizes.values()) == product(extents.values()):
             return inverse, builders.const(False)
-        with within(sizes, analyzer):
+        with _within(sizes, analyzer):
             pairs = zip(inverse.final_indices, extents.values(), strict=True)
-            outside = [c for pair in pairs for c in out_of_range(*pair, sizes, analyzer)]
+            outside = [c for pair in pairs for c in _out_of_range(*pair, sizes, analyzer)]
             back = zip(self.map_indices(inverse.final_indices), sizes, strict=True)
             gaps = [index != var for index, var in back if not analyzer.can_prove_equal(index, var)]
         return inverse, any_of(*outside, *gaps)
@@ -220,7 +238,7 @@ class IndexMap(Node):
         self, inverse: IndexMap, extents: dict[Var, Dim], analyzer: Analyzer
     ) -> None:
         back = self._one_each(inverse.map_indices(self.final_indices))
-        with within(extents, analyzer):
+        with _within(extents, analyzer):
             if all(map(analyzer.can_prove_equal, map(analyzer.simplify, back), extents)):
                 return
         shape: Any = list(extents.values())
@@ -284,3 +302,94 @@ def _on_grid(indices: Sequence[PrimExpr], variables: Iterable[Var], shape: Any) 
     """The value of each index for all elements of a shape."""
     grid = np.indices(shape, sparse=True)
     return tuple(np.broadcast_to(on_arrays(i, *variables)(*grid), shape) for i in indices)
+
+
+# Undoing indices that permute, shift, split and fuse axes
+
+
+def _within(extents: dict[Var, Dim], analyzer: Analyzer) -> AbstractContextManager[None]:
+    """A scope in which each variable is known to be in its range."""
+    limits = (c for var, n in extents.items() for c in (var >= 0, var < to_expr(n)))
+    return analyzer.constraint_scope(all_of(*limits))
+
+
+def _out_of_range(
+    index: PrimExpr, extent: Dim, sizes: dict[Var, Dim], analyzer: Analyzer
+) -> list[PrimExpr]:
+    """When an index is below 0, and when it reaches `extent`, leaving out what cannot happen.
+
+    As in TVM, `i * 4 + j >= 14` is written `i == 3 and 2 <= j`.
+    """
+    dim, dtype, found = normal_form(index), index.dtype, []
+    slopes = {var: terms_of(dim).get((var._atom,), 0) for var in sizes}
+    lead = max(slopes, key=slopes.__getitem__, default=None)
+    for is_above, test in enumerate((index < 0, index >= to_expr(extent, dtype))):
+        if analyzer.can_prove(builders.logical_not(test)):
+            continue
+        edge = sizes[lead] - 1 if is_above and lead is not None else 0
+        if lead is not None and isinstance(edge, int) and isinstance(extent, int):
+            rest = replace(dim, {lead._atom: edge})
+            start = terms_of(rest).get((), 0)
+            offset, bound = to_expr(rest - start, dtype), extent * is_above - start
+            if analyzer.can_prove(builders.logical_or(builders.logical_not(test), lead == edge)):
+                is_last = is_above and analyzer.can_prove(offset <= bound)
+                above = offset == bound if is_last else builders.less_equal(bound, offset)
+                test = builders.logical_and(lead == edge, above if is_above else offset < bound)
+        found.append(test)
+    return found
+
+
+def _digits(index: PrimExpr, extents: dict[Var, Dim]) -> tuple[list[tuple[PrimExpr, Dim]], Dim]:
+    """Write an index as a sum of `digit * stride`, plus an offset."""
+
+    def is_fixed(expr: PrimExpr) -> bool:
+        return extents.keys().isdisjoint(variables_in(expr))
+
+    digits: list[tuple[PrimExpr, Dim]] = []
+    offset: Dim = 0
+    pending: list[tuple[PrimExpr, Dim]] = [(index, 1)]
+    while pending:
+        expr, stride = pending.pop()
+        if is_fixed(expr):
+            offset += normal_form(expr) * stride
+        elif isinstance(expr, (Add, Sub)):
+            pending += (expr.b, stride if isinstance(expr, Add) else -stride), (expr.a, stride)
+        elif isinstance(expr, Mul) and (is_fixed(expr.a) or is_fixed(expr.b)):
+            factor, rest = (expr.a, expr.b) if is_fixed(expr.a) else (expr.b, expr.a)
+            pending.append((rest, stride * normal_form(factor)))
+        elif isinstance(expr, Var) or (isinstance(expr, (FloorDiv, FloorMod)) and is_fixed(expr.b)):
+            digits.append((expr, stride))
+        else:
+            raise UnsupportedError(f"`{index}` does more than permute, split and fuse axes")
+    return digits, offset
+
+
+def _solve(known: list[tuple[PrimExpr, PrimExpr]], extents: dict[Var, Dim]) -> list[PrimExpr]:
+    """The old indices, given the value of each new one. Outer expressions are undone first."""
+    totals: dict[Dim, PrimExpr] = {}  # What is known so far of each expression that was split.
+    pending: dict[Dim, PrimExpr] = {}
+
+    def learn(index: PrimExpr, value: PrimExpr) -> None:
+        while isinstance(index, (FloorDiv, FloorMod)):
+            index, value = index.a, value * index.b if isinstance(index, FloorDiv) else value
+        key = normal_form(index)
+        totals[key] = totals[key] + value if key in totals else value
+        if not (isinstance(index, Var) and index in extents):
+            pending[key] = index
+
+    for index, value in known:
+        learn(index, value)
+    while pending:
+        key = max(pending, key=lambda key: len(list(post_order(pending[key]))))
+        digits, offset = _digits(pending.pop(key), extents)
+        total = totals.pop(key)
+        rest = total - to_expr(offset, total.dtype)
+        if all(isinstance(stride, int) and stride < 0 for _, stride in digits):
+            rest = to_expr(offset, total.dtype) - total
+            digits = [(digit, -stride) for digit, stride in digits]
+        for digit, stride in sorted(
+            digits, key=lambda d: value_at(d[1], lambda _: 2), reverse=True
+        ):
+            learn(digit, rest // to_expr(stride, rest.dtype))
+            rest = rest % to_expr(stride, rest.dtype)
+    return [totals.get(normal_form(var), builders.const(0, var.dtype)) for var in extents]

@@ -163,7 +163,7 @@ def jump_of(node: Node) -> str:
 
 
 def jumps_in(stmt: Stmt) -> set[str]:
-    return set(map(jump_of, post_order(stmt, substatements))) - {""}
+    return set(map(jump_of, statements_in(stmt))) - {""}
 
 
 def is_stable(*exprs: PrimExpr) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from rx.arith import builders, nodes, substitute
 from rx.arith.nodes import PrimExpr, ScalarLike, Var
 from rx.ir import ArgumentError, DataType, KindError, Node, Span
-from rx.tir._buffer import IterVar
+from rx.tir._buffer import IterVar, as_tuple
 from rx.tir.intrinsics import max_value, min_value
 
 __all__ = ["CommReducer", "Reduce", "comm_reducer", "max", "min", "sum"]
@@ -95,11 +95,6 @@ def combined(
     """What a reducer makes of its running values and new ones."""
     operands = dict(zip((*reducer.lhs, *reducer.rhs), (*lhs, *rhs), strict=True))
     return [substitute(result, operands) for result in reducer.result]
-
-
-def as_tuple(value: Any) -> tuple[Any, ...]:
-    """The items of a list or tuple, or else the value alone."""
-    return tuple(value) if isinstance(value, (tuple, list)) else (value,)
 
 
 def comm_reducer(

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rx.arith.builders import convert, intrinsic
 from rx.arith.nodes import Call, PrimExpr, ScalarLike, StringImm
-from rx.ir import INT32, ArgumentError, DataType, GlobalVar, KindError, Span, as_text, declare_op
+from rx.ir import (
+    INT32,
+    ArgumentError,
+    DataType,
+    GlobalVar,
+    KindError,
+    Span,
+    as_text,
+    count,
+    declare_op,
+)
 from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir.pointers import region_argument
 
@@ -20,7 +30,9 @@ __all__ = [
     "call_pure_extern",
     "call_tir",
     "llvm_lookup_intrinsic_id",
+    "tvm_struct_get",
 ]
+
 
 C_CALLS = ("tirx.call_extern", "tirx.call_pure_extern")
 LLVM_CALLS = ("tirx.call_llvm_intrin", "tirx.call_llvm_pure_intrin")
@@ -98,3 +110,45 @@ def llvm_lookup_intrinsic_id(name: str) -> str:
     if not name.startswith("llvm."):
         raise ArgumentError(f'the names of LLVM\'s intrinsics start with "llvm.", unlike {name!r}')
     return name
+
+
+# Intrinsics of TVM's own runtime and of tensor cores, with the dtype of each and its number of
+# arguments if that is fixed. rx builds, prints, parses and changes them, but refuses to run them.
+_SIGNATURES: dict[str, tuple[str, int | None]] = {
+    "TVMBackendAllocWorkspace": ("handle", 5),
+    "TVMBackendFreeWorkspace": ("int32", 3),
+    "lookup_param": ("handle", 1),
+    "tvm_bmma_sync": ("void", 8),
+    "tvm_fill_fragment": ("void", 6),
+    "tvm_load_matrix_sync": ("void", 8),
+    "tvm_mma_sync": ("void", 8),
+    "tvm_stack_alloca": ("handle", 2),
+    "tvm_store_matrix_sync": ("void", 8),
+    "tvm_struct_set": ("void", 4),
+    "tvm_throw_last_error": ("void", 0),
+    "tvm_tuple": ("handle", None),
+}
+
+__all__ += _SIGNATURES
+
+for _name in (*_SIGNATURES, "tvm_struct_get"):
+    declare_op(f"tirx.{_name}").set_attr("FPurity", False)
+
+
+def _constructor(name: str, dtype: str, arity: int | None) -> Callable[..., PrimExpr]:
+    def build(*args: ScalarLike) -> PrimExpr:
+        """An intrinsic that only TVM can run."""
+        if arity is not None and arity != len(args):
+            raise ArgumentError(f"`{name}` takes {count(arity, 'argument')}, but got {len(args)}")
+        return intrinsic(name, dtype, *args)
+
+    build.__name__ = build.__qualname__ = name
+    return build
+
+
+globals().update({name: _constructor(name, *signature) for name, signature in _SIGNATURES.items()})
+
+
+def tvm_struct_get(arr: PrimExpr, index: ScalarLike, field: ScalarLike, dtype: str) -> PrimExpr:
+    """A field of one of TVM's structures, which only TVM can read."""
+    return intrinsic("tvm_struct_get", dtype, arr, index, field)

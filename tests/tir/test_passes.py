@@ -14,8 +14,7 @@ from rx import tir
 from rx.ir import assert_structural_equal
 from rx.script import from_source
 from rx.tir import analysis, stmt_functor, transform
-from rx.tir._functors import KINDS
-from rx.tir._parts import _SLOTS
+from rx.tir.stmt_functor import _SLOTS, KINDS
 
 
 def kernel(*lines):
@@ -88,7 +87,7 @@ def test_a_constructor_takes_each_field_by_its_name():
 
 
 def test_a_visitor_knows_calls_of_kernels_whatever_was_imported_before():
-    code = "from rx.tir._functors import KINDS; assert 'KernelCall' in KINDS"
+    code = "from rx.tir.stmt_functor import KINDS; assert 'KernelCall' in KINDS"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

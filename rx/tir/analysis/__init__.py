@@ -6,13 +6,12 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.tir.analysis._variables import *
-    from rx.tir.analysis._well_formed import *
     from rx.tir.analysis._summaries import *
 
     # For rx's other packages.
     from rx.tir.analysis._accesses import Kernel
     from rx.tir.analysis._dependence import conflicts, is_independent, owns
-    from rx.tir.analysis._filling import Filling, filling_of
+    from rx.tir.analysis._memory import Filling, filling_of
     from rx.tir.analysis._memory import pointers_in, stores_through_alias, written_parameters
     from rx.tir.analysis._limits import is_index, may_fail, open_ended
     from rx.tir.analysis._ranges import Doubt, doubtful_indices

@@ -23,7 +23,7 @@ from rx.arith import (
     to_expr,
     unknown_dim,
 )
-from rx.arith.nodes import EQ, GE, GT, LE, LT, Cast, IntImm, Let, PrimExpr, Var
+from rx.arith.nodes import EQ, GE, GT, LE, LT, Cast, FloatImm, IntImm, Let, PrimExpr, Var
 from rx.ir import HANDLE, Node
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._function import PrimFunc
@@ -31,11 +31,9 @@ from rx.tir._inspect import conjuncts, is_one_element, is_stable, walk
 from rx.tir._stmt import (
     AllocBuffer,
     AttrStmt,
-    Bind,
     BufferStore,
     DeclBuffer,
     For,
-    IfThenElse,
     MatchBufferRegion,
     SBlockRealize,
     Stmt,
@@ -43,7 +41,7 @@ from rx.tir._stmt import (
     stmt_list,
 )
 from rx.tir.analysis._memory import behind
-from rx.tir.analysis._paths import Path, inside, is_within
+from rx.tir.analysis._paths import Path, Walk, is_within
 from rx.tir.analysis._sweep import Interval, Loop, Sweep, facts_of, new_atom
 from rx.tir.pointers import addressed_by
 
@@ -88,6 +86,15 @@ class Access:
     def is_init(self) -> bool:
         return self.block is not None and is_within(self.place.path, self.block.block.init)
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether it stores a constant in one fixed element, as filling a table does."""
+        return (
+            isinstance(self.node, BufferStore)
+            and isinstance(self.node.value, (IntImm, FloatImm))
+            and all(isinstance(index, int) for index in self.indices)
+        )
+
     def with_innermost(self, counters: Collection[Atom]) -> Access:
         """The access as it is if some loops, such as those over threads, are inside the others."""
         loops = sorted(self.place.loops, key=lambda loop: loop.counter in counters)
@@ -108,7 +115,7 @@ def positions_in(sequence: Stmt, accesses: Sequence[Access]) -> list[int]:
     return [n for n, part in parts if any(is_within(a.place.path, part) for a in accesses)]
 
 
-class Kernel:
+class Kernel(Walk[Place]):
     """A kernel with its accesses, in the order of the text.
 
     A reduction with an `init` does not count as reading the element that it accumulates into.
@@ -167,38 +174,17 @@ class Kernel:
                 return unknown_dim()
         return dim
 
-    def _visit(self, stmt: Stmt, place: Place) -> None:
+    def _enter(self, stmt: Stmt, place: Place) -> Place:
         self._places[id(stmt)] = place = place._replace(path=(*place.path, stmt))
-        if isinstance(stmt, SBlockRealize):
-            self._places[id(stmt)] = place = self._enter_block(stmt, place)
-        elif isinstance(stmt, While) or (isinstance(stmt, AttrStmt) and "thread" in stmt.attr_key):
-            place = self._repeated(place, Loop(new_atom(), unknown_dim()))
+        if isinstance(stmt, While) or (isinstance(stmt, AttrStmt) and "thread" in stmt.attr_key):
             if isinstance(stmt, AttrStmt) and isinstance(stmt.node, IterVar):
                 self._hide(stmt.node.var)
-        for name in stmt._fields:
-            if isinstance(part := getattr(stmt, name), PrimExpr):
-                self._read(part, place)
-        if isinstance(stmt, For):
-            place = self._enter_loop(stmt, place)
-        elif isinstance(stmt, Bind):
-            self._bind(stmt.var, stmt.value)
-            self._pointers |= {stmt.var} if stmt.var.dtype is HANDLE else set()
-        elif isinstance(stmt, AllocBuffer) and not isinstance(stmt, DeclBuffer):
+            return self._repeated(place, Loop(new_atom(), unknown_dim()))
+        if isinstance(stmt, AllocBuffer) and not isinstance(stmt, DeclBuffer):
             self._declare(stmt.buffer, place._replace(path=place.path[:-1]))
-        elif isinstance(stmt, BufferStore):
-            for index in stmt.indices:
-                self._read(index, place)
-            self._record(stmt, place)
-        elif isinstance(stmt, IfThenElse):
-            self._visit(stmt.then_case, self._guarded(place, stmt.condition))
-            if stmt.else_case is not None:
-                self._visit(stmt.else_case, place._replace(is_certain=False))
-            return
-        for part in inside(stmt):
-            may_skip = stmt in self._resuming and part is stmt.block.init  # type: ignore[attr-defined]
-            self._visit(part, place._replace(is_certain=False) if may_skip else place)
+        return place
 
-    def _enter_loop(self, loop: For, place: Place) -> Place:
+    def _in_loop(self, loop: For, place: Place) -> Place:
         var, start = loop.loop_var, substitute(loop.min, self._values)
         self._varying.add(var._atom)
         self._values.pop(var, None)
@@ -212,10 +198,10 @@ class Kernel:
         is_certain = place.is_certain and not is_unknown(loop.extent)
         return place._replace(loops=(*place.loops, loop), is_certain=is_certain)
 
-    def _enter_block(self, realize: SBlockRealize, place: Place) -> Place:
+    def _visit_block(self, realize: SBlockRealize, place: Place) -> None:
         block, reducing = realize.block, set(place.reducing)
         for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
-            self._read(value, place)
+            self._compute(value, place)
             self._bind(axis.var, value)
             self._see_through_casts(axis, place, realize.predicate)
             if axis.iter_type == IterVar.CommReduce and block.init is not None:
@@ -228,7 +214,15 @@ class Kernel:
         for buffer in block.alloc_buffers:
             self._declare(buffer, place)
         self._views |= {view.buffer: view for view in block.match_buffers}
-        return self._guarded(place, realize.predicate)._replace(reducing=frozenset(reducing))
+        place = self._assuming(realize.predicate, True, place)._replace(
+            reducing=frozenset(reducing)
+        )
+        self._places[id(realize)] = place
+        self._compute(realize.predicate, place)
+        if block.init is not None:
+            may_skip = realize in self._resuming
+            self._visit(block.init, place._replace(is_certain=False) if may_skip else place)
+        self._visit(block.body, place)
 
     def _see_through_casts(self, axis: IterVar, place: Place, predicate: PrimExpr) -> None:
         """Fusing loops of two dtypes leaves casts to the narrower, which lose nothing."""
@@ -238,7 +232,7 @@ class Kernel:
         for atom in atoms(dim):
             if atom.kind == OPAQUE and isinstance(cast := atom.source, Cast):
                 wide = self.dimension(cast.value) if cast.value.dtype.is_int else unknown_dim()
-                sweep = self.sweep(self._guarded(place, predicate), 0, [wide])
+                sweep = self.sweep(self._assuming(predicate, True, place), 0, [wide])
                 ends = sweep.hull(sweep.values[0]) or [None]
                 length = axis.dom.extent  # It has a value of its dtype, even if it is symbolic.
                 if (ends == (0, self.dimension(length) - 1) and length.dtype == cast.dtype) or all(
@@ -248,7 +242,9 @@ class Kernel:
         if exact:
             self._values[var] = to_expr(replace(dim, exact), var.dtype)
 
-    def _guarded(self, place: Place, condition: PrimExpr) -> Place:
+    def _assuming(self, condition: PrimExpr, holds: bool, place: Place) -> Place:
+        if not holds:
+            return place._replace(is_certain=False)
         guards: list[Dim] = []
         for test in conjuncts(condition):
             if isinstance(test, (LT, LE, GT, GE, EQ)) and test.a.dtype.is_int:
@@ -262,6 +258,8 @@ class Kernel:
         return place._replace(guards=(*place.guards, *known), is_certain=is_certain)
 
     def _bind(self, var: Var, value: PrimExpr) -> None:
+        if var.dtype is HANDLE:
+            self._pointers.add(var)
         if is_stable(value):
             self._values[var] = substitute(value, self._values)
         else:
@@ -275,8 +273,14 @@ class Kernel:
         if self._buffers.setdefault(buffer.data, buffer) is buffer:
             self.declarations[buffer] = place
 
-    def _read(self, expr: PrimExpr, place: Place) -> None:
-        nodes = walk(expr)
+    def _compute(self, root: PrimExpr | BufferStore, place: Place) -> None:
+        if isinstance(root, BufferStore):
+            for part in (root.value, root.predicate, *root.indices):
+                if part is not None:
+                    self._compute(part, place)
+            self._record(root, place)
+            return
+        nodes = walk(root)
         for node in nodes:
             if isinstance(node, Let):
                 self._hide(node.var)

@@ -19,10 +19,9 @@ from rx.arith import (
     replace,
     terms_of,
 )
-from rx.arith.nodes import FloatImm, IntImm
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import as_accumulation, has_effects, is_stable
-from rx.tir._stmt import BufferStore, For, SBlockRealize, stmt_list
+from rx.tir._stmt import For, SBlockRealize, stmt_list
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._paths import is_within
 from rx.tir.analysis._sweep import Interval, Sweep, facts_of, new_atom
@@ -174,10 +173,8 @@ def _is_table(kernel: Kernel, buffer: Buffer) -> bool:
             write.is_init
             and write.block is writes[0].block
             and not any(a.iter_type == IterVar.CommReduce for a in write.block.block.iter_vars)
-            and isinstance(write.node, BufferStore)
+            and write.is_constant
             and write.node in stmt_list(write.block.block.init)
-            and isinstance(write.node.value, (IntImm, FloatImm))
-            and all(isinstance(index, int) for index in write.indices)
             for write in writes
         )
     )

@@ -27,7 +27,8 @@ from rx.ir import Node, rewrite
 from rx.tir._buffer import IterVar
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, as_choice, conjuncts, is_stable, operands, walk
-from rx.tir._stmt import Bind, BufferStore, For, IfThenElse, SBlockRealize, Stmt
+from rx.tir._stmt import For, SBlockRealize
+from rx.tir.analysis._paths import Walk
 
 Site: TypeAlias = tuple[LoadOrStore, int]  # An access, and one of its axes.
 _LARGEST_FACTOR = 1 << 31  # Up to it, 64 bits are taken to hold an index.
@@ -50,7 +51,7 @@ def doubtful_indices(
     """
     prover = _Prover({var: builders.cast(var.dtype, n) for var, n in (sizes or {}).items()}, among)
     dims = (prover.resolved(n) for buffer in func.buffer_map.values() for n in buffer.shape)
-    prover.statement(func.body, _Given(tuple(normal_form(n) >= 0 for n in dims), {}, False))
+    prover._visit(func.body, _Given(tuple(normal_form(n) >= 0 for n in dims), {}, False))
     return prover.found
 
 
@@ -92,7 +93,7 @@ class _Given:
             return self.is_between(dim, values.start, values.stop)
         return all(abs(factor) <= _LARGEST_FACTOR for factor in terms_of(dim).values())
 
-    def assuming(self, condition: PrimExpr, holds: bool = True) -> _Given:
+    def assuming(self, condition: PrimExpr, holds: bool) -> _Given:
         claims = list(self.claims)
         for test in conjuncts(condition) if holds else [condition]:
             claim = as_claim(test) if self.is_exact(test) else None
@@ -120,7 +121,7 @@ def _atoms(claim: Claim) -> frozenset[Atom]:
     return claim.atoms if isinstance(claim, Condition) else frozenset()
 
 
-class _Prover:
+class _Prover(Walk[_Given]):
     def __init__(self, values: dict[Var, PrimExpr], among: Collection[int] | None) -> None:
         self.found: list[tuple[Site, Doubt]] = []
         self._values, self._among = values, among
@@ -138,40 +139,28 @@ class _Prover:
         is_leaf = isinstance(expr, (Var, IntImm))
         return change(expr, expr) if is_leaf else rewrite(expr, change, operands)  # type: ignore[no-any-return]
 
-    def statement(self, stmt: Stmt, given: _Given) -> None:
-        if isinstance(stmt, SBlockRealize):
-            self._block(stmt, given)
-            return
-        parts = operands(stmt)
-        for part in [stmt] if isinstance(stmt, BufferStore) else parts:
-            if part is stmt or not isinstance(part, Stmt):
-                self._expression(part, given)
-        if isinstance(stmt, Bind):
-            self._bind(stmt.var, stmt.value)
-        elif isinstance(stmt, For):
-            self._counters.add(stmt.loop_var._atom)
-            given = given.inside(stmt.loop_var, *map(self.resolved, (stmt.min, stmt.extent)))
-        for position, inner in enumerate(part for part in parts if isinstance(part, Stmt)):
-            if isinstance(stmt, IfThenElse):
-                self.statement(inner, given.assuming(self.resolved(stmt.condition), not position))
-            else:
-                self.statement(inner, given)
+    def _in_loop(self, loop: For, given: _Given) -> _Given:
+        self._counters.add(loop.loop_var._atom)
+        return given.inside(loop.loop_var, *map(self.resolved, (loop.min, loop.extent)))
 
-    def _block(self, realize: SBlockRealize, given: _Given) -> None:
+    def _assuming(self, condition: PrimExpr, holds: bool, given: _Given) -> _Given:
+        return given.assuming(self.resolved(condition), holds)
+
+    def _visit_block(self, realize: SBlockRealize, given: _Given) -> None:
         block, reducing = realize.block, set[Atom]()
-        self._expression(realize.predicate, given)
-        given = given.assuming(self.resolved(realize.predicate))
+        self._compute(realize.predicate, given)
+        given = self._assuming(realize.predicate, True, given)
         for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
-            self._expression(value, given)
+            self._compute(value, given)
             self._bind(axis.var, value)
             if axis.iter_type == IterVar.CommReduce:
                 reducing |= atoms(normal_form(self.resolved(value))) & self._counters
         for buffer in block.alloc_buffers:
             for extent in buffer.shape:
-                self._expression(extent, given)
+                self._compute(extent, given)
         if block.init is not None:  # It runs even if the reduction is empty.
-            self.statement(block.init, given.without(reducing))
-        self.statement(block.body, given)
+            self._visit(block.init, given.without(reducing))
+        self._visit(block.body, given)
 
     def _bind(self, var: Var, value: PrimExpr) -> None:
         self._values.pop(var, None)
@@ -180,7 +169,7 @@ class _Prover:
         else:
             self._read.add(var)
 
-    def _expression(self, root: Node, given: _Given) -> None:
+    def _compute(self, root: Node, given: _Given) -> None:
         pending, seen = [(root, given)], {}
         while pending:
             node, given = pending.pop()
@@ -196,7 +185,7 @@ class _Prover:
             pending.append((choice[0], given))
             for holds, arm in zip((True, False), choice[1:], strict=True):
                 if not is_stable(arm):
-                    pending.append((arm, given.assuming(self.resolved(choice[0]), holds)))
+                    pending.append((arm, self._assuming(choice[0], holds, given)))
 
     def _doubts(self, access: LoadOrStore, given: _Given) -> Iterator[tuple[Site, Doubt]]:
         for axis, pair in enumerate(zip(access.indices, access.buffer.shape, strict=True)):

@@ -12,10 +12,10 @@ from rx.ir import FailedAssertionError, IRModule, UnsupportedError
 from rx.tir._buffer import Buffer, BufferRegion, as_region
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import walk
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, SBlock, SBlockRealize
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import shared_length
+from rx.tir.analysis._regions import infer_regions
 
 __all__ = [
     "assert_pure_function",

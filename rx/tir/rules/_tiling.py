@@ -13,7 +13,7 @@ from rx.arith.nodes import Add, Mul, PrimExpr
 from rx.ir import INT32, DataType
 from rx.tir._buffer import BufferLoad
 from rx.tir._inspect import as_accumulation, linear_in, offset_of, walk
-from rx.tir.analysis._values import holds
+from rx.tir.analysis._limits import holds
 from rx.tir.rules._nest import Movement, Nest
 from rx.tir.schedule import LoopRV, ScheduleError
 

@@ -22,10 +22,10 @@ from rx.ir import rewrite
 from rx.tir._buffer import IterVar
 from rx.tir._edit import nested
 from rx.tir._inspect import conjuncts, is_stable, mentions
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, in_loops, nest_of, stmt_seq
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import shared_length
+from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle

@@ -12,7 +12,6 @@ from rx.ir import as_text
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import nested, swapped
 from rx.tir._inspect import operands, walk
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
     BufferStore,
     For,
@@ -27,6 +26,7 @@ from rx.tir._stmt import (
 from rx.tir.analysis._accesses import Kernel, hull_of, positions_in
 from rx.tir.analysis._dependence import covers
 from rx.tir.analysis._paths import is_within
+from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import Interval, Loop, facts_of
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle

@@ -10,10 +10,10 @@ from rx.arith.nodes import PrimExpr, Range, Var
 from rx.ir import rewrite
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, IterVar
 from rx.tir._inspect import is_stable, substatements
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import BufferStore, SBlock, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._paths import Path
+from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import Interval, facts_of
 from rx.tir.schedule._footprint import Footprint
 from rx.tir.schedule._inverse import Inverse

@@ -8,10 +8,9 @@ from typing import Any
 from rx.arith import builders, normal_form, to_expr
 from rx.arith.nodes import Range, Var
 from rx.ir import Attrs, DataType, KindError, PointerType, PrimType, count, rewrite
-from rx.tir._buffer import Buffer, BufferLoad, BufferRegion
+from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, as_tuple
 from rx.tir._index_map import IndexMap
 from rx.tir._inspect import operands, walk
-from rx.tir._reduce import as_tuple
 from rx.tir._stmt import BufferStore, MatchBufferRegion, SBlock, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer

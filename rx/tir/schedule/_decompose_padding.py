@@ -11,11 +11,11 @@ from rx.ir import rewrite
 from rx.tir._buffer import IterVar
 from rx.tir._edit import renewed
 from rx.tir._inspect import as_choice, conjuncts, is_stable, linear_in, mentions, substatements
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import BufferStore, For, SBlock, SBlockRealize, Stmt, in_loops, nest_of, stmt_seq
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import domain_of
 from rx.tir.analysis._paths import Path, is_within
+from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import Interval, facts_of
 from rx.tir.analysis._variables import undefined_vars
 from rx.tir.schedule._base import ScheduleBase

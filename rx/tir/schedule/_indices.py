@@ -10,10 +10,10 @@ from rx.arith.nodes import BinaryOpExpr, FloorMod, PrimExpr, Var
 from rx.ir import children, post_order, rewrite
 from rx.tir._buffer import Buffer, BufferRegion, IterVar, as_region
 from rx.tir._inspect import DIVISIONS, LoadOrStore, is_stable, operands
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt, statements_in
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import domain_of
+from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._spelling import spell
 

@@ -12,7 +12,6 @@ from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import nested
 from rx.tir._index_map import IndexMap
 from rx.tir._inspect import LoadOrStore, has_effects, is_stable, mentions, operands
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
     AllocBuffer,
     BufferStore,
@@ -29,6 +28,7 @@ from rx.tir._stmt import (
 )
 from rx.tir.analysis._accesses import Access, Kernel, positions_in
 from rx.tir.analysis._paths import Path, is_within
+from rx.tir.analysis._regions import infer_regions
 from rx.tir.intrinsics import assume
 from rx.tir.schedule._indices import Shortener, with_regions_moved
 from rx.tir.schedule._maps import as_map, values_at

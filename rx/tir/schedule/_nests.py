@@ -10,10 +10,10 @@ from rx.arith.nodes import IntImm, PrimExpr, Range, Var
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._edit import nested
 from rx.tir._inspect import is_stable, mentions, returned_value
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, SeqStmt, Stmt, statements_in
 from rx.tir.analysis._accesses import Kernel, Place
 from rx.tir.analysis._paths import Path, is_within
+from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.analysis._variables import undefined_vars
 from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced

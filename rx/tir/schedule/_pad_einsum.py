@@ -20,9 +20,9 @@ from rx.tir._inspect import (
     operands,
     walk,
 )
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import BufferStore, SBlock, SBlockRealize, Stmt, in_loops, stmt_list, stmt_seq
 from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import Block

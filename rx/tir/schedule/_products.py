@@ -20,7 +20,6 @@ from rx.tir._inspect import (
     operands,
     walk,
 )
-from rx.tir._regions import infer_regions, with_inferred_regions
 from rx.tir._stmt import (
     AllocBuffer,
     Bind,
@@ -36,9 +35,9 @@ from rx.tir._stmt import (
 )
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import is_sum_over
-from rx.tir.analysis._limits import as_limit, is_padded, simplified
+from rx.tir.analysis._limits import as_limit, holds, is_padded, simplified
 from rx.tir.analysis._paths import is_within
-from rx.tir.analysis._values import holds
+from rx.tir.analysis._regions import infer_regions, with_inferred_regions
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
 from rx.tir.schedule._nests import path_between

@@ -6,11 +6,11 @@ from rx.arith import substitute
 from rx.arith.nodes import PrimExpr, Var
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._inspect import conjuncts, mentions, walk
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt, stmt_seq
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import owns, starts_once
 from rx.tir.analysis._paths import is_within
+from rx.tir.analysis._regions import infer_regions
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
 from rx.tir.schedule._nests import path_between

@@ -21,7 +21,6 @@ from rx.tir._inspect import (
     walk,
     widest,
 )
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
     BufferStore,
     For,
@@ -37,6 +36,7 @@ from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import covers
 from rx.tir.analysis._paths import Path, shared_length
 from rx.tir.analysis._ranges import doubtful_indices
+from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._variables import undefined_vars
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._handles import Block, SBlockRV, block_handle

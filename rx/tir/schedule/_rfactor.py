@@ -8,13 +8,10 @@ from typing import Any, cast
 from rx.arith import builders, normal_form, replace, substitute, variables_in
 from rx.arith.nodes import LT, PrimExpr, Range, Var
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
-from rx.tir._edit import renewed
+from rx.tir._edit import assigned, renewed, stored
 from rx.tir._inspect import conjuncts, mentions
 from rx.tir._reduce import combined
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
-    Bind,
-    BufferStore,
     For,
     ForKind,
     SBlock,
@@ -28,6 +25,7 @@ from rx.tir._stmt import (
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import owns
 from rx.tir.analysis._paths import Path
+from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.analysis._variables import undefined_vars
 from rx.tir.schedule._base import ScheduleBase
@@ -147,13 +145,11 @@ class _Factoring:
         if late:
             pairs = zip(terms, self._fold.reducer.identity_element, strict=True)
             terms = [builders.if_then_else(takes_part, term, neutral) for term, neutral in pairs]
-        init = _assigned(elements, self._fold.reducer.identity_element, is_update=False)
+        init = stored(elements, self._fold.reducer.identity_element)
         if any(axis.iter_type == IterVar.CommReduce for axis in axes.axes):
             made = self._block(f"{block.name_hint}_rf", axes, self._combined(elements, terms), init)
         else:
-            made = self._block(
-                f"{block.name_hint}_rf", axes, _assigned(elements, terms, False), None
-            )
+            made = self._block(f"{block.name_hint}_rf", axes, stored(elements, terms), None)
         nest = in_loops(self._loops, SBlockRealize(axes.values, predicate, made))
         return renewed(nest, loops)
 
@@ -206,7 +202,7 @@ class _Factoring:
         ]
 
     def _combined(self, elements: Sequence[BufferLoad], terms: Sequence[PrimExpr]) -> Stmt:
-        return _assigned(elements, combined(self._fold.reducer, elements, terms), is_update=True)
+        return assigned(elements, combined(self._fold.reducer, elements, terms))
 
     def _block(self, name: str, axes: _Axes, body: Stmt, init: Stmt | None) -> SBlock:
         notes = self._realize.block.annotations
@@ -231,13 +227,3 @@ class _Axes:
         self.renamed[axis.var] = var = Var(axis.var.name, axis.dtype)
         self.axes.append(IterVar(substitute(axis.dom, self.renamed), var, axis.iter_type))
         self.values.append(value)
-
-
-def _assigned(elements: Sequence[BufferLoad], values: Sequence[PrimExpr], is_update: bool) -> Stmt:
-    """As in TVM, an update of several elements names its values first."""
-    binds = []
-    if is_update and len(elements) > 1:
-        names = [Var(f"v_{element.buffer.name}", element.dtype) for element in elements]
-        binds, values = list(map(Bind, names, values)), names
-    pairs = zip(elements, values, strict=True)
-    return stmt_seq(*binds, *(BufferStore(x.buffer, value, x.indices) for x, value in pairs))

@@ -6,9 +6,9 @@ from rx.arith import normal_form
 from rx.ir import rewrite
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._inspect import LoadOrStore, as_accumulation, operands
-from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import AllocBuffer, BufferStore, For, SBlock, SBlockRealize, Stmt, stmt_seq
 from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._regions import with_inferred_regions
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
 from rx.tir.schedule._reduction import decompose_reduction, initialiser

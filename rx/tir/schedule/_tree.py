@@ -8,9 +8,9 @@ from rx.arith.nodes import Var
 from rx.ir import Error
 from rx.tir._buffer import BufferRegion
 from rx.tir._inspect import has_effects
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list, stmt_seq
 from rx.tir.analysis._paths import Path, parts_of, paths_from
+from rx.tir.analysis._regions import infer_regions
 
 __all__ = ["ScheduleError"]
 

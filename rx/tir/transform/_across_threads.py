@@ -14,16 +14,14 @@ from rx.arith import builders, normal_form, substitute
 from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import UnsupportedError, rewrite, structural_equal
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
-from rx.tir._edit import copied, flattened, map_inside, renewed
+from rx.tir._edit import assigned, copied, flattened, map_inside, renewed
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import conjuncts, mentions, substatements
 from rx.tir._reduce import CommReducer, combined
-from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import (
     AllocBuffer,
     AttrStmt,
     Bind,
-    BufferStore,
     Evaluate,
     For,
     ForKind,
@@ -37,6 +35,7 @@ from rx.tir._stmt import (
     stmt_seq,
 )
 from rx.tir.analysis._paths import Path, paths_from
+from rx.tir.analysis._regions import with_inferred_regions
 from rx.tir.analysis._updates import Update, update_of
 from rx.tir.intrinsics import reinterpret
 from rx.tir.threads import ALL_REDUCE, called_by, tag_of, thread_of, tvm_thread_allreduce
@@ -99,8 +98,8 @@ class _Reduction:
         partial = [_local(shape, element, "in_thread")[index] for element in update.elements]
         total = [_local([1], element, "of_block")[0] for element in update.elements]
         span, reducer = self._block.span, update.reducer
-        start = _assigned(partial, reducer.identity_element, span)
-        step = _assigned(partial, combined(reducer, partial, update.terms), span)
+        start = assigned(partial, reducer.identity_element, span)
+        step = assigned(partial, combined(reducer, partial, update.terms), span)
         over = [loop.loop_var for loop in self._threads]
         call = tvm_thread_allreduce(
             builders.const(len(total), "uint32"), *partial, True, *total, *over
@@ -157,11 +156,11 @@ class _Reduction:
         first = {loop.loop_var: loop.min for loop in done}
         elements, span = list(map(self._expanded, update.elements)), self._block.span
         tests = [builders.equal(substitute(gone, first), 0) for gone in self._progress]
-        result = _assigned(elements, combined(update.reducer, elements, total), span)
+        result = assigned(elements, combined(update.reducer, elements, total), span)
         if (init := self._block.init) is not None:
-            neutral = _assigned(update.elements, update.reducer.identity_element, span)
+            neutral = assigned(update.elements, update.reducer.identity_element, span)
             if len(done) == len(self._loops) and structural_equal(init, neutral):
-                result = _assigned(elements, total, span)
+                result = assigned(elements, total, span)
             else:
                 result = stmt_seq(guarded(tests, substitute(self._expanded(init), first)), result)
         conditions = [self._expanded(test) for test in _conditions_on(region)]
@@ -192,17 +191,6 @@ def _conditions_on(path: Path) -> list[PrimExpr]:
 def lower_all_reduce(func: PrimFunc) -> PrimFunc:
     """Replace the reductions across the threads of unified launches by stores and barriers."""
     return with_launches(func, lambda root: _Trees(Launch.at(root)).launch())
-
-
-def _assigned(elements: Sequence[BufferLoad], values: Sequence[PrimExpr], span: Any) -> Stmt:
-    """Stores of values that are all computed before any is stored."""
-    if len(values) == 1:
-        return BufferStore(elements[0].buffer, values[0], elements[0].indices, span=span)
-    names = [Var("combined", value.dtype) for value in values]
-    stores = (
-        _assigned([element], [name], span) for element, name in zip(elements, names, strict=True)
-    )
-    return stmt_seq(*map(Bind, names, values), *stores)
 
 
 class _Trees:
@@ -253,13 +241,13 @@ class _Trees:
         half = builders.shift_right((1 << levels) >> 1, level)
         step = IfThenElse(
             builders.logical_and(rank < half, rank + half < size),
-            _assigned(at(rank), combined(reducer, at(rank), at(rank + half)), span),
+            assigned(at(rank), combined(reducer, at(rank), at(rank + half)), span),
         )
         return stmt_seq(
-            _assigned(at(rank), given, span),
+            assigned(at(rank), given, span),
             barrier(),
             For(level, 0, levels, ForKind.UNROLLED, stmt_seq(step, barrier())),
-            _assigned(results, at(0), span),
+            assigned(results, at(0), span),
             barrier(),
         )
 

@@ -10,11 +10,11 @@ from rx.ir import INT32, INT64, rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore
-from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import AllocBuffer, For, SBlock, SBlockRealize, stmt_seq
 from rx.tir.analysis._accesses import Kernel, hull_of
 from rx.tir.analysis._dependence import is_private
 from rx.tir.analysis._paths import shared_length
+from rx.tir.analysis._regions import with_inferred_regions
 from rx.tir.transform._gpu import lowered_through
 from rx.tir.transform._launches import has_threads
 from rx.tir.transform._tiles import cut_to_tiles

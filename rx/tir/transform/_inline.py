@@ -25,9 +25,9 @@ from rx.tir._inspect import (
     operands,
     walk,
 )
-from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import Bind, BufferStore, Stmt, in_loops, stmt_seq
 from rx.tir.analysis._limits import is_index, simplified
+from rx.tir.analysis._regions import with_inferred_regions
 from rx.tir.analysis._stages import Stage, as_stage, root_of, steps_of
 
 _LONGEST_INDEX = 100

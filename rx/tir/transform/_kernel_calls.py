@@ -26,7 +26,6 @@ from rx.tir._buffer import Buffer, BufferRegion, as_region
 from rx.tir._edit import flattened
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import returned_value, strides_of, substatements, walk
-from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import (
     AllocBuffer,
     AssertStmt,
@@ -47,6 +46,7 @@ from rx.tir._stmt import (
     stmt_seq,
 )
 from rx.tir.analysis._memory import owners, windows_in
+from rx.tir.analysis._regions import with_inferred_regions
 from rx.tir.calls import KernelCall
 from rx.tir.intrinsics import break_loop
 from rx.tir.pointers import REGION, address_of, name_called

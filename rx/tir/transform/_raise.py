@@ -10,7 +10,6 @@ from rx.tir._buffer import IterVar
 from rx.tir._edit import swapped
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import as_accumulation, is_stable, mentions
-from rx.tir._regions import infer_regions
 from rx.tir._stmt import (
     AllocBuffer,
     Bind,
@@ -26,6 +25,7 @@ from rx.tir._stmt import (
     stmt_list,
     stmt_seq,
 )
+from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._stages import is_box, root_of, steps_of
 from rx.tir.transform._blocks import lower_blocks
 

@@ -6,17 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from rx.arith import Atom, atoms, is_unknown, normal_form, variables_in
-from rx.arith.nodes import FloatImm, IntImm
 from rx.ir import UnsupportedError, rewrite
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._edit import defined_in, flattened, map_inside, renewed
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, is_stable, mentions, substatements, walk
-from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import (
     DIRECTIONS,
     AllocBuffer,
-    BufferStore,
     For,
     SBlock,
     SBlockRealize,
@@ -28,6 +25,7 @@ from rx.tir._stmt import (
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._dependence import have_one_owner, is_private, owns
 from rx.tir.analysis._paths import is_within, shared_length
+from rx.tir.analysis._regions import with_inferred_regions
 from rx.tir.threads import is_virtual, tag_of, thread_of
 from rx.tir.transform._launches import has_threads, with_launches
 from rx.tir.transform._staging import staged_buffers
@@ -282,9 +280,7 @@ def _is_table(kernel: Kernel, buffer: Buffer) -> bool:
     """Whether each thread that reads a buffer has just filled it with the same constants."""
     writes, reads = kernel.writes(buffer), kernel.reads(buffer)
     return bool(writes and reads) and all(
-        isinstance(write.node, BufferStore)
-        and isinstance(write.node.value, (IntImm, FloatImm))
-        and all(isinstance(index, int) for index in write.indices)
+        write.is_constant
         and all(
             write.order < r.order and is_within(r.place.path, write.place.path[-2]) for r in reads
         )

@@ -10,9 +10,7 @@ from rx.arith import Analyzer, builders, refolded, substitute
 from rx.arith.nodes import BinaryOpExpr, Call, Cast, IntImm, Let, Not, PrimExpr, Select, Var
 from rx.ir import post_order, rewrite
 from rx.tir._function import PrimFunc
-from rx.tir._functors import StmtMutator
 from rx.tir._inspect import as_choice, conjuncts, walk
-from rx.tir._parts import parts_of
 from rx.tir._stmt import (
     AttrStmt,
     Bind,
@@ -25,6 +23,7 @@ from rx.tir._stmt import (
     stmt_seq,
 )
 from rx.tir.intrinsics import all as all_of
+from rx.tir.stmt_functor import StmtMutator, parts_of
 from rx.tir.transform._no_ops import is_in_place
 
 _ARITHMETIC = (BinaryOpExpr, Cast, IntImm, Not, Select, Var)

@@ -10,7 +10,6 @@ from rx.arith.nodes import Var
 from rx.ir import ArgumentError, UnknownNameError, suggest
 from rx.ir.transform import PassContext
 from rx.tir._function import PrimFunc
-from rx.tir._functors import StmtMutator
 from rx.tir._inspect import has_reduction, is_stable
 from rx.tir._stmt import (
     AttrStmt,
@@ -24,7 +23,7 @@ from rx.tir._stmt import (
     stmt_seq,
 )
 from rx.tir.analysis._paths import inside
-from rx.tir.stmt_functor import renew_defs
+from rx.tir.stmt_functor import StmtMutator, renew_defs
 from rx.tir.transform._blocks import lower_blocks
 from rx.tir.transform._jumps import lower_jumps
 

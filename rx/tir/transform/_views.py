@@ -21,9 +21,9 @@ from rx.tir._inspect import (
     substatements,
     walk,
 )
-from rx.tir._regions import with_inferred_regions
 from rx.tir._stmt import AllocBuffer, Bind, BufferStore, Evaluate, SBlock, Stmt, stmt_seq
 from rx.tir.analysis._memory import owners, pointers_in, windows_in
+from rx.tir.analysis._regions import with_inferred_regions
 from rx.tir.calls import NATIVE_CALLS
 from rx.tir.pointers import ACCESS, MOVED, addressed_by, handle_add_byte_offset, name_called
 from rx.tir.transform._bits import joined, piece, with_piece
