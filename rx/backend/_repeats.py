@@ -16,8 +16,19 @@ from rx.analysis import uses
 from rx.arith import variables_in
 from rx.backend._executable import Executable
 from rx.backend._interpreter import Instrumented
-from rx.core import Constant, Id, ShapeExpr, ShapeStructInfo, Tuple, Var, scalars_in, shapes_in
-from rx.ir import Array, Error, GlobalVar, Trait
+from rx.core import (
+    Constant,
+    Id,
+    ShapeExpr,
+    ShapeStructInfo,
+    Tuple,
+    Var,
+    scalars_in,
+    shapes_in,
+    tensor_info,
+)
+from rx.ir import Array, Error, GlobalVar, Trait, dtype_of
+from rx.op import definition_of
 from rx.runtime import Scope, Step, filling
 from rx.tir import PrimFunc
 from rx.tir.analysis import Filling
@@ -122,10 +133,22 @@ class Repeating(Instrumented):
             return self._kernel_call(call, scope, value)
         if call.op.name == "relax.call_dps_packed" and type(value) is np.ndarray:
             return self._packed_call(call, value.shape, value.dtype)
-        is_fixed = all(isinstance(arg, ShapeExpr) for arg in call.args[1:])
-        if call.op.has_trait(Trait.RESHAPES) and is_fixed and isinstance(call.args[0], Var):
-            return _reshape(call.args[0].vid, scope[call.args[0].vid], value.shape)
+        is_view = call.op.has_trait(Trait.VIEW) and not call.op.has_trait(Trait.ALIAS)
+        if is_view and type(value) is np.ndarray and not any(map(uses, call.args[1:])):
+            return self._view(call, scope, value)
         return None
+
+    def _view(self, call: Any, scope: Scope, value: Array) -> Repeat | None:
+        source, shape, definition = call.args[0], value.shape, definition_of(call.op)
+        if not (isinstance(source, Var) and shape and definition and definition.is_built_in):
+            return None
+        vid, before = source.vid, _layout(scope[source.vid])
+        if call.op.has_trait(Trait.RESHAPES):
+            after = shape, *before[1:]
+            return Repeat(lambda scope: scope[vid].reshape(shape), [(vid, before)], after)
+        fixed = [self._value(arg, scope) for arg in call.args[1:]]
+        result, run = tensor_info(shape, dtype_of(value)), definition.on_arrays
+        return Repeat(lambda scope: run(call, [scope[vid], *fixed], result), [(vid, before)])
 
     def _packed_call(self, call: Any, shape: tuple[int, ...], dtype: Any) -> Repeat:
         callee, given = call.args
@@ -187,12 +210,6 @@ def _all_fit(reads: Sequence[tuple[Id, Layout]], scope: Scope) -> bool:
         if array.flags.num & flags != flags:
             return False
     return True
-
-
-def _reshape(source: Id, before: Array, shape: tuple[int, ...]) -> Repeat:
-    layout = _layout(before)
-    result = (shape, *layout[1:])
-    return Repeat(lambda scope: scope[source].reshape(shape), [(source, layout)], result)
 
 
 def _runs_of(steps: Sequence[Step]) -> list[list[Step]]:

@@ -133,3 +133,15 @@ def test_what_two_products_share_is_quantised_once():
         return R.matmul(levels, w), R.matmul(w, levels)
 
     assert rx.build(main).ir_module["main"].script().count("divide") == 1
+
+
+def test_repeated_views_follow_their_operand_and_their_sizes():
+    @R.function
+    def main(x: R.Tensor(("n", 6), "float32"), end: R.Shape(["m"])):
+        m = T.int64()
+        return R.permute_dims(R.flip(R.strided_slice(x, [1], [0], [m]), 0))
+
+    vm = rx.VirtualMachine(rx.build(main), rx.cpu())["main"]
+    for n, (rows, end) in enumerate([(3, 2), (3, 2), (3, 5), (4, 5), (3, 2), (3, 5)]):
+        x = np.random.default_rng(n).standard_normal((rows, 6)).astype("float32", order="CF"[n % 2])
+        np.testing.assert_array_equal(vm(x, rx.runtime.ShapeTuple([end])).numpy(), x[::-1, :end].T)
