@@ -160,12 +160,16 @@ def lacks_attribute(owner: Any, node: ast.Attribute) -> Error:
     return error if is_dialect else error.with_fix(None)  # A method's owner becomes an operand.
 
 
+def parameters_of(function: FunctionType) -> tuple[str, ...]:
+    code = function.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
 def list_parameters(callee: Any, keywords: Iterable[str], error: TypeError) -> None:
     """If it was the call itself that Python refused, raise an error that shows how to call."""
     is_at_call = error.__traceback__ is not None and error.__traceback__.tb_next is None
     if is_at_call and type(callee) is FunctionType:
-        code = callee.__code__
-        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        names = parameters_of(callee)
         remedy = f"its parameters are {', '.join(f'`{name}`' for name in names)}" if names else ""
         former = (in_place_of(f"{callee.__name__}({keyword})") for keyword in keywords)
         raise KindError(str(error), next(filter(None, former), remedy)) from None

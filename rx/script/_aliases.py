@@ -19,12 +19,13 @@ from rx.core import (
     TupleGetItem,
     TupleStructInfo,
     Var,
+    operator_name,
 )
 from rx.ir import ScriptError, post_order
 from rx.script._frame import Frame, Hidden
 from rx.script._names import reads_in
-from rx.script._objects import held_by
 from rx.script._values import is_array, is_tensor, leaves
+from rx.script._watch import held_by
 
 # What NumPy gives as a view of its first operand.
 _VIEW_NAMES = "broadcast_to expand_dims flip permute_dims reshape split squeeze strided_slice"
@@ -55,7 +56,7 @@ class Storage:
             origins = (whole for whole in wholes if not self._same_tuples(whole))
             return [x.fields[node.index] if isinstance(x, Tuple) else x for x in origins]
         if isinstance(node, Call):
-            name = _name_of(node)
+            name = operator_name(node)
             is_row = name == "relax.take" and not hasattr(node.args[1].struct_info_, "ndim")
             is_element = getattr(node.struct_info_, "ndim", 1) == 0
             return [node.args[0]] if name in _VIEWS or (is_row and not is_element) else []
@@ -80,26 +81,23 @@ class Storage:
                 if id(node) not in known:
                     sources = [known[id(source)][0] for source in self._sources(node)]
                     regions, cut = frozenset().union(*sources or [_own(node)]), self._cut(node)
-                    known[id(node)] = (
-                        frozenset((*r, cut) for r in regions) if cut else regions,
-                        node,
-                    )
+                    if cut:
+                        regions = frozenset((*region, cut) for region in regions)
+                    known[id(node)] = regions, node
         return known[id(root)][0]
 
     def _cut(self, node: Expr) -> Cut | None:
         """Which part of its operand a view is, if constants tell."""
         if isinstance(node, TupleGetItem):
-            whole = node.tuple_value
-            is_split = _name_of(self.origin(whole)) == "relax.split"
-            return (
-                (id(self.origin(whole)), ((0, node.index, node.index + 1),)) if is_split else None
-            )
+            whole = self.origin(node.tuple_value)
+            is_split = operator_name(whole) == "relax.split"
+            return (id(whole), ((0, node.index, node.index + 1),)) if is_split else None
         if not isinstance(node, Call) or not (node.args and isinstance(node.args[0], Var)):
             return None
-        if _name_of(node) == "relax.take":
+        if operator_name(node) == "relax.take":
             start = _constant(node.args[1])
             rows = [(node.attrs["axis"], start, start + 1)]
-        elif _name_of(node) == "relax.strided_slice" and len(node.args) == 4:
+        elif operator_name(node) == "relax.strided_slice" and len(node.args) == 4:
             columns = (map(_constant, getattr(arg, "fields", ())) for arg in node.args[1:])
             rows = list(zip(*columns, strict=False))
         else:
@@ -114,11 +112,7 @@ class Storage:
 
     def is_bare_section(self, value: Any) -> bool:
         """Whether a value is what `R.split` gives for one section: the tensor, and no tuple."""
-        return _name_of(self.origin(value)) == "relax.split" and is_tensor(value)
-
-
-def _name_of(value: Any) -> str:
-    return getattr(value.op, "name", "") if isinstance(value, Call) else ""
+        return operator_name(self.origin(value)) == "relax.split" and is_tensor(value)
 
 
 def _constant(value: Expr) -> int:
@@ -143,17 +137,13 @@ def may_overlap(some: set[Region], others: set[Region]) -> bool:
     return any(not any(map(are_apart, a[1:], b[1:])) for a, b in pairs)
 
 
-def changed_in_place(line: object) -> Hidden:
-    return Hidden(
-        f"is the array that line {line} changes in place, in NumPy",
-        "there, write `y = y + z` for `y += z`, which leaves other names alone",
-    )
-
-
 def hide_aliases(storage: Storage, changed: Any, frames: Iterable[Frame]) -> None:
     """After `y += ...`, hide the other names of the array that NumPy would have changed."""
     arrays, (own, *callers) = storage.of(changed), frames
-    hidden = changed_in_place(getattr(own.statement, "lineno", ""))
+    hidden = Hidden(
+        f"is the array that line {getattr(own.statement, 'lineno', '')} changes in place, in NumPy",
+        "there, write `y = y + z` for `y += z`, which leaves other names alone",
+    )
     storage.changes.append((arrays, hidden))
     for frame in dict.fromkeys(inner for outer in (own, *callers) for inner in outer.chain()):
         names = [

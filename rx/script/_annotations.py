@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import sys
 from collections.abc import Callable as Function
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import update_wrapper
+from functools import lru_cache, update_wrapper
 from typing import Any as Anything
 from typing import Generic, ParamSpec, TypeVar
 
+from rx._late import late
 from rx.arith import normal_form
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
@@ -33,19 +35,22 @@ from rx.ir import (
     DataType,
     Error,
     KindError,
+    ScriptError,
     SourceName,
     Span,
     UnknownNameError,
     VDevice,
 )
-from rx.script._dimensions import dimension, size_reader
-from rx.script._frame import FollowOnError
-from rx.script._parser import current_parser
+from rx.script._frame import FollowOnError, Frame
+from rx.script._log import Log
+from rx.script._parser import Parser, current_parser
+from rx.script._source import Lookup, Source
 
 __all__ = ["Any", "Callable", "Object", "Prim", "Shape", "Tensor", "Tuple"]
 
 Parameters = ParamSpec("Parameters")
 Info = TypeVar("Info", bound=StructInfo)
+# Dimensions that are written as strings, such as "n * 2"
 
 
 class Annotation(Generic[Parameters, Info]):
@@ -217,3 +222,36 @@ def as_annotation(value: Anything) -> StructInfo:
     if isinstance(value, type) and issubclass(value, Expr):  # It is only for a type checker.
         return OBJECT
     return TupleStructInfo(()) if value is None else as_struct_info(value)
+
+
+def size_reader() -> Parser:
+    """The parser that knows the named sizes; outside a script, a new one."""
+    return current_parser() or Parser(Frame(_source("0"), {}, set()), Log())
+
+
+def dimension(parser: Parser, text: str) -> Anything:
+    """The value of a string in which every name is one of a parser's symbolic variables."""
+    if text.isidentifier():
+        return parser.symbol(text)
+    source = _source(text)
+    calls = (node for node in ast.walk(source.statements[0]) if isinstance(node, ast.Call))
+    called = {getattr(call.func, "id", "") for call in calls}  # Otherwise they name sizes.
+    known = {"T": late.language.tir} | {f.__name__: f for f in (min, max) if f.__name__ in called}
+    names = Lookup(lambda name: known.get(name) or parser.symbol(name))
+    try:
+        return Parser(Frame(source, names, set()), Log()).visit(source.statements[0].value)  # type: ignore[attr-defined]
+    except FollowOnError:
+        raise
+    except Error as error:
+        raise ScriptError(f"in the dimension {text!r}: {error.message}", error.remedy) from None
+
+
+@lru_cache(maxsize=256)
+def _source(text: str) -> Source:
+    try:
+        source = Source(text.strip(), "<dimension>")
+        if [type(statement) for statement in source.statements] == [ast.Expr]:
+            return source
+    except ScriptError:
+        pass
+    raise ScriptError(f"the dimension {text!r} is no expression", 'write one such as "n * 2 + 1"')

@@ -37,6 +37,13 @@ class Jump(NamedTuple):
     value: Any = UNUSED
     span: Span | None = None
 
+    @property
+    def keyword(self) -> str:
+        """The statement that may lead furthest."""
+        if self.returns is not False:
+            return "return"
+        return "continue" if self.breaks is False else "break"
+
     def given(self, flag: Any) -> Jump:
         """The jump where a flag is true."""
         skips, breaks, returns = (True if own is flag else own for own in self[:3])
@@ -220,7 +227,7 @@ class _Merger:
         if all(isinstance(part, tuple) for part in parts) and len(parts[0]) == len(parts[1]):
             if not (is_whole and _dtypes(a) == _dtypes(b)):
                 fields = [self.merge(x, y, name) for x, y in zip(*parts, strict=True)]
-                return _like(a if type(a) is type(b) else (), fields)
+                return _Fields(type(a) if type(a) is type(b) else tuple, fields)
         elif not is_whole and not all(is_scalar(value) or is_tensor(value) for value in (a, b)):
             raise _Differ
         return self.slot(a, b, name, is_exact=False)
@@ -228,7 +235,7 @@ class _Merger:
     def _only(self, value: Any, side: int, name: str) -> Any:
         """A value that only one arm leads on with. What the arm itself computed is passed out."""
         if isinstance(value, tuple):
-            return _like(value, [self._only(field, side, name) for field in value])
+            return _Fields(type(value), [self._only(field, side, name) for field in value])
         if isinstance(value, (list, dict)):
             keys = list(value) if isinstance(value, dict) else range(len(value))
             return _Updated(value, {key: self._only(value[key], side, name) for key in keys})
@@ -256,19 +263,15 @@ def _filled(value: Any) -> Any:
             value.container[key] = _filled(item)
         return value.container
     if isinstance(value, _Fields):
-        return getattr(value.model, "_make", tuple)(map(_filled, value.fields))
+        return getattr(value.kind, "_make", tuple)(map(_filled, value.fields))
     return value
 
 
 class _Fields(NamedTuple):
     """A tuple, which may be a named one."""
 
-    model: Any
+    kind: type
     fields: list[Any]
-
-
-def _like(model: Any, fields: list[Any]) -> _Fields:
-    return _Fields(model if isinstance(model, tuple) else (), fields)
 
 
 def _fields_of(value: Any) -> Any:
@@ -278,11 +281,9 @@ def _fields_of(value: Any) -> Any:
 
 def _dtypes(value: Any) -> Any:
     parts = _fields_of(value)
-    return (
-        list(map(_dtypes, parts))
-        if isinstance(parts, tuple)
-        else (dtype_of(value), is_tensor(value))
-    )
+    if isinstance(parts, tuple):
+        return list(map(_dtypes, parts))
+    return dtype_of(value), is_tensor(value)
 
 
 def _kinds(a: Any, b: Any) -> str:

@@ -21,7 +21,6 @@ from rx.ir import ScriptError, for_script
 from rx.script import _logic
 from rx.script._evaluator import BINARY, Evaluator
 from rx.script._frame import Role
-from rx.script._objects import package_of
 from rx.script._values import (
     as_sequence,
     dtype_of,
@@ -34,6 +33,7 @@ from rx.script._values import (
     rank_of,
     struct_info_of,
 )
+from rx.script._watch import package_of
 
 Builtin = Callable[..., Any]
 
@@ -78,7 +78,7 @@ def _folded(
 
 def _extreme(builtin: Builtin, evaluator: Evaluator, *args: Any, **options: Any) -> Any:
     items = list(args if args[1:] else as_sequence(args[0]))
-    if not holds_dynamic(items) or options.get("key"):
+    if not holds_dynamic(items) or options.get("key") or options.keys() - {"key", "default"}:
         return for_script(builtin, *(args if args[1:] else [items]), **options)
     name, op = ("maximum", ast.Gt) if builtin is max else ("minimum", ast.Lt)
 

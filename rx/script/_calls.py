@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 from rx.arith.nodes import ExprOp
 from rx.core import Expr, Function
 from rx.ir import GlobalVar, KindError, Node, ScriptError, Span, for_script, reader
-from rx.script._advice import list_parameters
+from rx.script._advice import list_parameters, parameters_of
 from rx.script._builtins import call_builtin
-from rx.script._frame import Frame, Role
-from rx.script._objects import held_by, is_from_library
+from rx.script._frame import Frame, Opaque, Role
 from rx.script._source import Names
-from rx.script._values import is_dynamic
+from rx.script._values import is_buffer, is_dynamic
+from rx.script._watch import held_by, is_from_library
 
 if TYPE_CHECKING:
     from inspect import Signature
@@ -35,6 +35,8 @@ def call(parser: Parser, node: ast.Call, awaiting: list[str] | None) -> Any:
     for keyword in node.keywords:
         if keyword.arg is None:
             keywords = dict(**keywords, **parser.visit(keyword.value))
+        elif keyword.arg in keywords:
+            raise KindError(f"the argument `{keyword.arg}` is given twice", "leave one out")
         elif type(keyword.value) is ast.Dict and _is_own(callee):  # As `T.Let` takes variables.
             keywords[keyword.arg] = dict(parser.entries(keyword.value))
         else:
@@ -113,21 +115,15 @@ def _through(parser: Parser, function: Any) -> Any:
 
 def _is_unknown(value: Any) -> bool:
     """Whether a value is known only at run time, or may give some that are."""
-    return is_dynamic(value) or isinstance(value, GeneratorType) or _is_buffer(value)
-
-
-def _is_buffer(value: Any) -> bool:
-    return isinstance(value, Node) and hasattr(type(value), "elem_offset")
+    return is_dynamic(value) or isinstance(value, GeneratorType) or is_buffer(value)
 
 
 @cache
 def _flags(function: FunctionType) -> list[tuple[int, str]]:
     """The parameters that a function takes the truth of, with their positions."""
-    code = function.__code__
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     return [
-        (position if position < code.co_argcount else -1, name)
-        for position, name in enumerate(names)
+        (position if position < function.__code__.co_argcount else -1, name)
+        for position, name in enumerate(parameters_of(function))
         if re.fullmatch(r"(builtins\.)?bool( \| None)?", str(function.__annotations__.get(name)))
     ]
 
@@ -156,7 +152,7 @@ def _without_stray_argument(value: Any) -> Any:
     return value
 
 
-class Routine:
+class Routine(Opaque):
     """A helper, lambda or macro, whose statements the parser at work runs.
 
     home: The frame that it was defined in.
@@ -189,6 +185,10 @@ class Routine:
         defaults = {arg.arg: parser.visit(value) for arg, value in pairs if value is not None}
         return Routine(parser.frame, node, defaults, role, **options)
 
+    def captured(self) -> list[dict[str, Any]]:
+        """The names that it keeps between calls: its defaults, and those of functions around it."""
+        return [self.defaults, *(frame.names for frame in self.home.chain())]
+
     @cached_property
     def __signature__(self) -> Signature:
         from inspect import Parameter, Signature
@@ -214,9 +214,8 @@ class Routine:
         if parser is None:
             if self._role is Role.MACRO or self._definer is None:
                 raise ScriptError(f"`{self.__name__}` belongs inside a script")
-            with (
-                self._definer.plain().activated()
-            ):  # It has outlived its script, as an index map does.
+            # It has outlived its script, as an index map does.
+            with self._definer.plain().activated():
                 return self(*args, **kwargs)
         bound = self.__signature__.bind(*args, **kwargs)
         bound.apply_defaults()

@@ -20,10 +20,10 @@ from rx.core import (
 )
 from rx.ir import ScriptError, children, post_order, rewrite
 from rx.script._advice import Output
-from rx.script._frame import FAILED, Frame, Hidden
+from rx.script._frame import FAILED, Frame, Hidden, Opaque
 
 
-class Dataflow:
+class Dataflow(Opaque):
     """The value of `R.dataflow()`. Only the parser can enter it.
 
     Which variables outlive the block is known only at its end. So all are bound as local, and
@@ -69,9 +69,8 @@ class Dataflow:
     def finish(self, block: BindingBlock, builder: BlockBuilder) -> DataflowBlock:
         bindings = list(block.bindings)
         is_output = [binding.var.vid in self._outputs for binding in bindings]
-        for position in range(
-            is_output.index(True) if self._outputs else len(bindings), len(bindings)
-        ):
+        first = is_output.index(True) if self._outputs else len(bindings)
+        for position in range(first, len(bindings)):
             binding = bindings[position] = replace_variables(bindings[position], self._outputs)
             if binding.var.vid in builder.bound_values:
                 builder.bound_values[binding.var.vid] = binding.value
@@ -102,17 +101,14 @@ class Dataflow:
 def replace_variables(node: Any, replacements: dict[Id, Var]) -> Any:
     """A node with some variables in the place of others that have the same `Id`."""
 
+    def replaced(var: Var) -> Var:
+        return replacements.get(var.vid, var)
+
     def change(old: Any, new: Any) -> Any:
-        if isinstance(old, Var):
-            return replacements.get(old.vid, new)
+        if isinstance(new, Var):
+            return replaced(new)
         if new is not old and isinstance(old, Expr) and old.struct_info_ is not None:
-            shapes = replacements.get
-            set_struct_info(
-                new,
-                map_struct_info(
-                    old.struct_info_, lambda dim: dim, lambda var: shapes(var.vid, var)
-                ),
-            )
+            set_struct_info(new, map_struct_info(old.struct_info_, lambda dim: dim, replaced))
         return new
 
     def parts(part: Any) -> list[Any]:

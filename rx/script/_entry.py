@@ -13,15 +13,13 @@ from rx.ir import Error, IRModule, KindError, UnsupportedError, witnesses
 from rx.script._calls import Routine
 from rx.script._frame import Frame, Role
 from rx.script._limits import LimitError
-from rx.script._log import Log
+from rx.script._log import Log, Reading
 from rx.script._module import parse_definition
-from rx.script._reading import Reading
 from rx.script._source import defaults_of, find_definition, visible_names
 
 if TYPE_CHECKING:
     from rx.core import Function
-
-__all__ = ["from_source", "ir_module", "read_source"]
+    from rx.dpl import PatternMatchingRewriter
 
 _IS_FUNCTION_BODY = 1  # The flag CO_OPTIMIZED, which the code of a class body lacks.
 
@@ -188,6 +186,18 @@ def ir_module(mod: Any = None, check_well_formed: bool = True, s_tir: bool = Fal
     """Parse a class of functions and kernels into an `IRModule`, whatever `s_tir` says."""
     __tracebackhide__ = True
     return decorate(ir_module, mod, check_well_formed=check_well_formed)
+
+
+def rewriter(rewriter_mod: IRModule | type) -> PatternMatchingRewriter:
+    """Make a rewrite rule from a class or module with the functions `pattern` and `replacement`.
+
+    Any other function must be private, and is added to the modules in which the rule uses it.
+    """
+    from rx.dpl import PatternMatchingRewriter
+
+    if not isinstance(rewriter_mod, IRModule):
+        rewriter_mod = parse_class(rewriter_mod, sys._getframe(1))
+    return PatternMatchingRewriter.from_module(rewriter_mod)
 
 
 def read_source(

@@ -29,7 +29,6 @@ from rx.script._advice import lacks_attribute, not_defined, note_caller, remedy_
 from rx.script._frame import Frame, Indirect, NotExecutedError, Role
 from rx.script._limits import LimitError
 from rx.script._log import Log
-from rx.script._objects import UNCHANGING
 from rx.script._pieces import Repeated, written_out
 from rx.script._text import check_readable
 from rx.script._values import (
@@ -43,7 +42,7 @@ from rx.script._values import (
     is_scalar,
     leaves,
 )
-from rx.script._watch import Watch
+from rx.script._watch import UNCHANGING, Watch
 
 Thunk = Callable[[], Any]
 # The name in Python's `operator`, and that of the IR's operator.
@@ -511,10 +510,13 @@ class Evaluator:
                 if isinstance(part, ast.Starred) and len(items) >= len(targets) - 1:
                     stop = position + len(items) - len(targets) + 1
                     targets[position], items[position:stop] = part.value, [items[position:stop]]
+                    break  # A second star is no Python, and is refused below.
             if len(items) != len(targets):
                 raise ScriptError(f"cannot unpack {len(items)} values into {len(targets)} names")
             for part, item in zip(targets, items, strict=True):
                 self.unpack(part, item, assign)
+        elif isinstance(target, ast.Starred):
+            raise ScriptError("a star belongs on one part of a tuple of targets")
         else:
             raise ScriptError("a script cannot assign to an attribute", "assign to a name")
 

@@ -8,21 +8,21 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping
+from copy import copy
 from typing import Any
 
-from rx.ir import Error, ScriptError, as_text, fewer_rescans
+from rx.ir import Error, ScriptError, as_text, fewer_rescans, post_order
 from rx.printer import mended
 from rx.script._calls import Routine
 from rx.script._frame import FAILED, Frame, Hidden, Indirect, Role
-from rx.script._log import Log
+from rx.script._log import Log, Reading
 from rx.script._module import name_of, parse_definition
-from rx.script._names import assigned_by
+from rx.script._names import ANY_NAME, assigned_by, read_by
 from rx.script._parser import Parser
 from rx.script._pieces import statements_in
-from rx.script._reach import ANY_NAME, Unread, at_risk, changed_by
-from rx.script._reading import Reading
-from rx.script._source import Source
+from rx.script._source import Lookup, Source
 from rx.script._text import default_names, imported
+from rx.script._values import CONTAINERS, is_array
 
 _NOT_IMPORTED = Hidden(
     "is imported, but text is not executed",
@@ -31,6 +31,8 @@ _NOT_IMPORTED = Hidden(
 
 # The built-ins that `from numpy import *` and its kin give another meaning.
 _OFTEN_REPLACED = set("abs all any bool divmod max min pow round sum".split())
+_REACHING_ANY_NAME = {"eval", "exec", "globals", "locals", "vars"}
+_NAMESPACES = ("__dict__", "__globals__", "f_globals", "f_locals")
 
 
 def read_text(
@@ -48,18 +50,14 @@ def read_text(
     return reading._replace(errors=log.in_order())
 
 
-class _Globals(Mapping[str, Any]):
-    def __init__(self, parser: FileParser) -> None:
-        self._parser = parser
+class Unread(Indirect):
+    """A name whose value is unknown because of a statement, which using the value may run."""
 
-    def __getitem__(self, name: str) -> Any:
-        return self._parser.global_value(name)
+    def __init__(self, statement: ast.stmt, error: Error) -> None:
+        self.statement, self.error = statement, error
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._parser.names)
-
-    def __len__(self) -> int:
-        return len(self._parser.names)
+    def read(self, name: str) -> Any:
+        raise copy(self.error)  # Each use may add its own place.
 
 
 class FileParser(Parser):
@@ -69,7 +67,8 @@ class FileParser(Parser):
         self._language = default_names()
         self.names = {**self._language, "__name__": "script", **extra_vars}
         # These statements have their own budget, and a mistake in one matters only to its users.
-        frame = Frame(source, _Globals(self), set(map(id, extra_vars.values())), Role.MACRO)
+        supplied = set(map(id, extra_vars.values()))
+        frame = Frame(source, Lookup(self.global_value), supplied, Role.MACRO)
         super().__init__(frame, Log(log.values))
         self._extra_vars, self._check, self._errors, self._reading = extra_vars, check, log, reading
         self._waiting: list[ast.stmt] = []
@@ -186,9 +185,8 @@ class FileParser(Parser):
             names |= self._own - self._reading.definitions.keys()
             names |= _OFTEN_REPLACED if getattr(statement, "module", "") != "math" else {"pow"}
         inner = [statement, *statements_in(statement)]
-        imported = {
-            n for s in inner if isinstance(s, (ast.Import, ast.ImportFrom)) for n in assigned_by(s)
-        }
+        imports = (part for part in inner if isinstance(part, (ast.Import, ast.ImportFrom)))
+        imported = {name for part in imports for name in assigned_by(part)}
         is_constant = isinstance(statement, (ast.Assign, ast.AnnAssign, ast.AugAssign))
         for name in names - (imported & self._language.keys()):
             refusal = ScriptError(
@@ -217,3 +215,77 @@ class FileParser(Parser):
 def _is_import_of_language(statement: ast.stmt) -> bool:
     package = (getattr(statement, "module", None) or "").partition(".")[0]
     return isinstance(statement, ast.ImportFrom) and package in ("rx", "script", "tvm", "typing")
+
+
+# What a statement could change, if the parser has to pass over it
+
+
+def changed_by(node: ast.AST) -> set[str]:
+    """The names that some code may assign from afar, or whose attributes it may assign."""
+    names: set[str] = set()
+    for part in ast.walk(node):
+        if isinstance(part, ast.Global):
+            names.update(part.names)
+        elif isinstance(part, ast.Name) and part.id in _REACHING_ANY_NAME:
+            names.add(ANY_NAME)
+        elif isinstance(part, ast.Attribute):
+            if part.attr in _NAMESPACES or (part.attr == "modules" and "sys" in read_by(part)):
+                names.add(ANY_NAME)
+            elif not isinstance(part.ctx, ast.Load) or part.attr.startswith("update"):
+                names.update(_root(part))
+        elif isinstance(part, ast.Subscript) and not isinstance(part.ctx, ast.Load):
+            names.update(_root(part))
+        elif isinstance(part, ast.Call) and getattr(part.func, "id", "") in ("setattr", "delattr"):
+            names.update(name for arg in part.args[:1] for name in _root(arg))
+    return names
+
+
+def _root(node: ast.expr) -> Iterator[str]:
+    while isinstance(node, (ast.Attribute, ast.Subscript)):
+        node = node.value
+    if isinstance(node, ast.Name):
+        yield node.id
+
+
+def at_risk(statement: ast.stmt, names: Mapping[str, Any]) -> set[str]:
+    """The names whose values a statement could change, itself or through what it calls."""
+    changed, objects = set(assigned_by(statement)), set()
+    pending, seen = _executed(statement), set()
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            changed |= changed_by(node)
+            for value in (part for name in read_by(node) for part in _held(names.get(name))):
+                if isinstance(value, (Routine, Unread)):
+                    pending.append(value.node if isinstance(value, Routine) else value.statement)
+                elif _can_change(value):
+                    objects.add(id(value))
+    sharing = (name for name in names if any(id(part) in objects for part in _held(names[name])))
+    return changed.union(sharing) if objects else changed
+
+
+def _executed(statement: Any) -> list[ast.AST]:
+    """The parts of a statement that run at once. A decorator may call what it is given."""
+    if getattr(statement, "decorator_list", True):
+        return [statement]
+    if isinstance(statement, ast.ClassDef):
+        return [*statement.bases, *(part for inner in statement.body for part in _executed(inner))]
+    return [statement.args]
+
+
+def _can_change(value: Any) -> bool:
+    return isinstance(value, (list, dict, set, Iterator)) or is_array(value)
+
+
+def _held(root: Any) -> Iterator[Any]:
+    """A value, and all that can be reached through it."""
+
+    def parts(value: Any) -> Any:
+        if isinstance(value, Routine):
+            return value.captured()
+        if isinstance(value, CONTAINERS):
+            return value.values() if isinstance(value, dict) else value
+        return [value.__self__] if isinstance(getattr(value, "__self__", None), CONTAINERS) else ()
+
+    return post_order(root, parts)

@@ -31,6 +31,10 @@ class Hidden(Indirect):
         raise UnknownNameError(f"`{name}` {self.reason}", self.remedy).with_fix(self.fix)
 
 
+class Opaque:
+    """A value whose attributes lead into the parser, so that text may read none."""
+
+
 class FollowOnError(ScriptError):
     """Stops a statement that depends on a mistake. It is never reported."""
 

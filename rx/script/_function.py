@@ -33,6 +33,7 @@ from rx.core import (
     is_impure_call,
     is_void,
     known_struct_info,
+    operator_name,
 )
 from rx.ir import Error, Op, ScriptError, Trait, WellFormedError
 from rx.script import _logic
@@ -394,13 +395,7 @@ class FunctionParser(SignatureParser):
             self.fail(ScriptError("this comes after `R.output`", "move `R.output` last", late.span))
         if jump is None:
             return None
-        word = (
-            "return"
-            if jump.returns is not False
-            else "break"
-            if jump.breaks is not False
-            else "continue"
-        )
+        word = jump.keyword
         remedy = f"pass the value to `R.output`, and `{word}` after the block"
         self.fail(ScriptError(f"`{word}` cannot leave a dataflow block", remedy, self.span(node)))
         return Jump(True, True, True, FAILED) if jump.returns is True else None
@@ -470,11 +465,6 @@ def _reducing_bools(call: Call) -> Call:
 
     That is how TVM, where the result has the operand's dtype, prints one.
     """
-    inner = call.args[0] if getattr(call.op, "name", "") in _COUNTING else None
-    if (
-        isinstance(inner, Call)
-        and inner.span is None
-        and getattr(inner.op, "name", "") == "relax.astype"
-    ):
-        return Call(call.op, inner.args, call.attrs, span=call.span)
-    return call
+    inner: Any = call.args[0] if operator_name(call) in _COUNTING else None
+    is_counted = operator_name(inner) == "relax.astype" and inner.span is None
+    return Call(call.op, inner.args, call.attrs, span=call.span) if is_counted else call

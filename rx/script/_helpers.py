@@ -10,7 +10,6 @@ from __future__ import annotations
 import ast
 import builtins
 import dis
-from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FunctionType
@@ -20,7 +19,7 @@ from rx.core import Expr
 from rx.ir import ScriptError, syntax_tree
 from rx.script._calls import Routine
 from rx.script._frame import Frame
-from rx.script._source import Names, Source, defaults_of, source_of
+from rx.script._source import Lookup, Names, Source, cells_of, defaults_of, source_of
 from rx.script._values import is_tensor
 
 _UNREAD = """AsyncFor AsyncFunctionDef AsyncWith Await ClassDef Delete Global Import ImportFrom
@@ -34,7 +33,9 @@ def as_routine(function: FunctionType) -> Routine | None:
     found = _definition(function.__code__, function.__code__.co_filename)
     if found is None:
         return None
-    home = Frame(found[0], Names(_Cells(function), function.__globals__, vars(builtins)), None)
+    cells = cells_of(function)
+    closure = Lookup(lambda name: cells[name].cell_contents)  # As it is at the moment of reading.
+    home = Frame(found[0], Names(closure, function.__globals__, vars(builtins)), None)
     return Routine(home, found[1], defaults_of(function))
 
 
@@ -109,20 +110,3 @@ def check_unread(function: FunctionType, given: list[Any]) -> None:
             f"`{function.__qualname__}` might test a run-time value with `{means}`",
             "move that into a function of its own, with only the statements that a script has",
         )
-
-
-class _Cells(Mapping[str, Any]):
-    """A closure, as it is at the moment when it is read."""
-
-    def __init__(self, function: FunctionType) -> None:
-        cells = function.__closure__ or ()
-        self._cells = dict(zip(function.__code__.co_freevars, cells, strict=True))
-
-    def __getitem__(self, name: str) -> Any:
-        return self._cells[name].cell_contents
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._cells)
-
-    def __len__(self) -> int:
-        return len(self._cells)

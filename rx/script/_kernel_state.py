@@ -30,11 +30,10 @@ from rx.script._cells import (
 from rx.script._frame import FAILED, UNDEFINED, Hidden, Indirect, Role
 from rx.script._kernel_draft import Draft
 from rx.script._logic import ORDER
-from rx.script._objects import UNCHANGING
 from rx.script._parser import Parser
 from rx.script._scalars import is_vector
 from rx.script._values import holds_dynamic, is_same
-from rx.script._watch import Watch
+from rx.script._watch import UNCHANGING, Watch
 from rx.tir import Bind, Buffer, BufferLoad, BufferRegion, BufferStore, Stmt, as_tuple
 
 _ENDED = Hidden("has no value after the loop, branch or block that assigns it", "assign it before")

@@ -16,7 +16,6 @@ from rx.arith import BINARY, builders, normal_form
 from rx.arith.nodes import CmpExpr, ExprOp, FloatImm, IntImm, PrimExpr
 from rx.core import (
     OBJECT,
-    Call,
     Expr,
     FuncStructInfo,
     Property,
@@ -24,6 +23,7 @@ from rx.core import (
     call_operator,
     convert_to_expr,
     operation,
+    operator_name,
 )
 from rx.ir import KindError, ScriptError, for_script
 from rx.script._values import (
@@ -72,7 +72,7 @@ def testable(value: Any) -> Any:
                 f"a condition must be one boolean, but this is {sinfo}",
                 "reduce it to a scalar, or work elementwise with `R.where`, `&`, `|` and `~`",
             )
-    elif isinstance(value, Call) and getattr(value.op, "name", "") == "relax.item":
+    elif operator_name(value) == "relax.item":
         is_same = dtype_of(value) == dtype_of(value.args[0]) and rank_of(value.args[0]) == 0
         return value.args[0] if is_same else value
     return value
@@ -114,12 +114,10 @@ def settled(test: Any) -> Any:
 
 
 def negation(test: Any) -> Any:
+    if is_tensor(test):
+        return call_operator("logical_not", test)
     if isinstance(test, Expr):
-        return (
-            call_operator("logical_not", test)
-            if is_tensor(test)
-            else operation("equal", test, False)
-        )
+        return operation("equal", test, False)
     return not test if isinstance(test, bool) else builders.logical_not(test)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
+ANY_NAME = "*"  # What `from m import *` assigns.
 _LATE = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp)  # They read names when they are used.
 _OWN_SCOPE = (*_LATE, ast.ClassDef, ast.ListComp, ast.SetComp, ast.DictComp)
 

@@ -318,6 +318,8 @@ class Parser(Evaluator):
                     jump = self.unless(jump, lambda: Jump(True, True, True, None), lambda: body[-1])
         finally:
             self.callers.pop()
+        if jump and jump.returns is not True:  # Only text can have that: Python would not run it.
+            raise ScriptError("`break` and `continue` belong inside a loop", span=jump.span)
         value = jump and jump.value
         return value.read("return") if isinstance(value, Indirect) else value
 
@@ -366,10 +368,8 @@ class Parser(Evaluator):
         target = node.target
         if isinstance(target, ast.Subscript):
             container, index = self.visit(target.value), self.visit(target.slice)
-            old, store = (
-                self.item(container, index, target),
-                partial(self.set_item, target, container, index),
-            )
+            old = self.item(container, index, target)
+            store = partial(self.set_item, target, container, index)
         else:
             old, store = self.visit(target), partial(self.unpack, target, assign=self.assign_name)
         new = self.binary(node.op, old, self.visit(node.value), in_place=True)

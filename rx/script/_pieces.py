@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from rx.ir import syntax_tree
 
+BLOCKS = "body", "handlers", "orelse", "finalbody", "cases"  # The fields that hold statements.
 _SHORTEST_PIECE = 250  # Lines.
 _MOST_PIECES = 200  # Each begins with a blank line for every line before it.
 _ASSIGNMENT = re.compile(r"([ \t]+)\w+(?::| =) ")
@@ -55,8 +56,7 @@ def statements_in(node: Any) -> Iterator[Any]:
 
 
 def _inside(node: Any) -> list[Any]:
-    fields = "body", "handlers", "orelse", "finalbody", "cases"
-    return [statement for field in fields for statement in getattr(node, field, ())]
+    return [statement for field in BLOCKS for statement in getattr(node, field, ())]
 
 
 def _parse_in_pieces(lines: list[str], filename: str) -> ast.Module | None:

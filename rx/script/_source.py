@@ -6,7 +6,7 @@ import ast
 import builtins
 import linecache
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
@@ -72,14 +72,14 @@ class Source:
                 if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
                     self._definitions.setdefault(node.name, []).append(node)
         found = [d for d in self._definitions.get(name, ()) if isinstance(d, kind)]
-        return max((d for d in found if _first_line(d) <= line), key=_first_line, default=None)
+        return max((d for d in found if first_line(d) <= line), key=first_line, default=None)
 
     def functions_at(self, line: int) -> list[Any]:
         """The functions and lambdas that start on a line."""
-        around = [part for part in self.statements if _first_line(part) <= line <= part.end_lineno]  # type: ignore[operator]
+        around = [part for part in self.statements if first_line(part) <= line <= part.end_lineno]  # type: ignore[operator]
         inside = (node for statement in around for node in ast.walk(statement))
         functions = (node for node in inside if isinstance(node, (ast.FunctionDef, ast.Lambda)))
-        return [node for node in functions if _first_line(node) == line]
+        return [node for node in functions if first_line(node) == line]
 
 
 def _stray_else(text: str, body_end: int) -> SyntaxError:
@@ -89,7 +89,7 @@ def _stray_else(text: str, body_end: int) -> SyntaxError:
     return SyntaxError("this is indented less than the lines before it", ("", line + 2, 1, ""))
 
 
-def _first_line(node: Any) -> int:
+def first_line(node: Any) -> int:
     return int((getattr(node, "decorator_list", None) or [node])[0].lineno)
 
 
@@ -126,13 +126,33 @@ def find_definition(
     return source, node
 
 
+def cells_of(function: FunctionType) -> dict[str, CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
 def defaults_of(function: FunctionType) -> dict[str, Any]:
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     positional = zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
     return dict(positional) | (function.__kwdefaults__ or {})
 
 
-class Names(dict[str, Any]):
+class Lookup(dict[str, Any]):
+    """Names whose values are found as they are read, by a function that may raise `KeyError`."""
+
+    def __init__(self, find: Callable[[str], Any]) -> None:
+        self._find = find
+
+    def __missing__(self, name: str) -> Any:
+        return self._find(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+
+class Names(Lookup):
     """Scopes, innermost first. Modules such as `R` are read for every call, so they are kept."""
 
     def __init__(self, *scopes: Mapping[str, Any]) -> None:
@@ -149,12 +169,6 @@ class Names(dict[str, Any]):
             return value
         raise KeyError(name)
 
-    def get(self, name: str, default: Any = None) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            return default
-
 
 def visible_names(frame: FrameType, functions: Iterable[FunctionType]) -> Mapping[str, Any]:
     """What some functions can see, and what the code that defines them in `frame` can.
@@ -165,9 +179,7 @@ def visible_names(frame: FrameType, functions: Iterable[FunctionType]) -> Mappin
     module_globals = frame.f_globals
     for function in functions:
         module_globals = function.__globals__
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
+        for name, cell in cells_of(function).items():
             with suppress(ValueError):  # The cell of the name that is being defined is empty.
                 cells[name] = cell.cell_contents
     enclosing = [dict(frame.f_locals)] if frame.f_locals is not frame.f_globals else []

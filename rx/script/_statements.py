@@ -74,10 +74,7 @@ def func_attr(attrs: Mapping[builtins.str, Any]) -> None:
 
 def match_cast(value: Any, struct_info: Any) -> Any:
     """The value, checked at run time against an annotation that may define new sizes."""
-    parser, cast = (
-        current_parser(),
-        Cast(core.convert_to_expr(value), as_annotation(struct_info)),
-    )
+    parser, cast = current_parser(), Cast(core.convert_to_expr(value), as_annotation(struct_info))
     if parser is not None and parser.is_bound(parser.awaiting):
         return cast
     return _builder("R.match_cast").match_cast(cast.value, cast.struct_info)
@@ -171,7 +168,7 @@ def cpu(dev_id: int = 0) -> Device:
 
 
 def cuda(dev_id: int = 0) -> Device:
-    """A GPU, to name in a program. rx itself runs on the CPU only."""
+    """A GPU, to name in a program."""
     return Device("cuda", dev_id)
 
 

@@ -14,7 +14,7 @@ from rx._late import late
 from rx._lazy import is_internal
 from rx.core import Constant, Expr, Var
 from rx.ir import DataType, Node, in_place_of
-from rx.script._frame import NotExecutedError
+from rx.script._frame import NotExecutedError, Opaque
 
 _BUILTIN_NAMES = """
     abs all any bool dict divmod enumerate filter float int isinstance len list map max min pow
@@ -95,7 +95,7 @@ def check_readable(owner: Any, name: str, is_supplied: bool) -> None:
         is_absent = isinstance(owner, Expr) and not hasattr(type(owner), name)
         is_readable = name in _NODE_ATTRIBUTES or is_absent
     elif type(owner).__module__.startswith(("rx.script.", "rx.op.")):
-        is_readable = True
+        is_readable = not isinstance(owner, Opaque)
     else:
         is_readable = name in _METHODS.get(type(owner), ())
     if not is_readable:

@@ -17,7 +17,7 @@ from rx.core import (
     TupleStructInfo,
     known_struct_info,
 )
-from rx.ir import KindError, Op, children, post_order
+from rx.ir import KindError, Node, children, post_order
 
 RUN_TIME = (ExprWithOp, ExprOp, Property)
 CONTAINERS = (tuple, list, dict, set, frozenset)
@@ -63,6 +63,10 @@ def is_number(value: Any) -> bool:
 
 def is_array(value: Any) -> bool:
     return hasattr(type(value), "__array_interface__")
+
+
+def is_buffer(value: Any) -> bool:
+    return isinstance(value, Node) and hasattr(type(value), "elem_offset")
 
 
 def struct_info_of(value: Any) -> StructInfo | None:
@@ -132,7 +136,7 @@ def cannot_fail(value: Any) -> bool:
             return isinstance(node.b, (IntImm, FloatImm)) and bool(node.b.value)
         if isinstance(node, graph.Call):
             is_small = all(getattr(arg.struct_info_, "ndim", 0) == 0 for arg in node.args)
-            return type(node.op) is Op and node.op.name in _NEVER_FAILING and is_small
+            return graph.operator_name(node) in _NEVER_FAILING and is_small
         if isinstance(node, Call):
             return bool(node.op.name == "tirx.if_then_else")
         return not (isinstance(node, graph.If) or hasattr(type(node), "buffer"))

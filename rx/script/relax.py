@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rx.script._statements import *
     from rx.script._entry import function as function
     from rx.script._entry import macro as macro
-    from rx.script._rewriter import rewriter as rewriter
+    from rx.script._entry import rewriter as rewriter
     from rx.core import ExternFunc as ExternFunc
     from rx.core import ShapeExpr as ShapeExpr
     from rx.core import TupleGetItem as TupleGetItem

@@ -17,6 +17,7 @@ from rx.storage._atomic import replacing
 
 _VERSION = 1
 _MANIFEST, _SCRIPT, _NODES = "rx", "script", "nodes"
+_MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError
 
 
 def write_container(
@@ -90,7 +91,7 @@ class Container:
                 )
             self.tensors = {k: self._deferred(k, v) for k, v in self.manifest["tensors"].items()}
             script = self.tensors.pop(_SCRIPT)
-        except (ValueError, LookupError, TypeError, AttributeError, SafetensorError):
+        except (*_MALFORMED, SafetensorError):
             raise self._damaged("its list of contents is wrong") from None
         self.script = _as_text(script)
         self.nodes = _as_text(self.tensors.pop(_NODES)) if _NODES in self.tensors else None

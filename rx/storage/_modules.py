@@ -3,16 +3,31 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-from rx.ir import BaseFunc, Error, IRModule, KindError, Tensor, from_json, structural_equal, to_json
+from rx.core import FuncStructInfo
+from rx.ir import (
+    BaseFunc,
+    Error,
+    GlobalVar,
+    IRModule,
+    KindError,
+    Tensor,
+    from_json,
+    structural_equal,
+    to_json,
+)
+from rx.printer import outside_functions, unused_name
+from rx.script import from_source
 from rx.storage._container import Container, write_container
-from rx.storage._script import read_script
 
 __all__ = ["load", "save"]
 
 _MOST_IN_TEXT = 16  # Elements. Smaller tensors are mostly shapes and scalars, worth seeing.
+_REFERENCE = re.compile(r'stored(?=\("tensor_\d+"\))')
 
 
 def save(mod: IRModule | BaseFunc, path: str | os.PathLike[str]) -> None:
@@ -43,7 +58,7 @@ def save_with(mod: IRModule | BaseFunc, path: str | os.PathLike[str], **properti
 
 def _reads_back(script: str, tensors: dict[str, Tensor], mod: IRModule | BaseFunc) -> bool:
     try:
-        return structural_equal(read_script(script, tensors, "script"), mod)
+        return structural_equal(_read_script(script, tensors, "script"), mod)
     except Error:
         return False
 
@@ -56,10 +71,18 @@ def load(path: str | os.PathLike[str]) -> Any:
 def load_with(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
     """What `save_with` wrote: the module, and the manifest that has its properties."""
     container = Container(path)
-    return _parsed(container), container.manifest
-
-
-def _parsed(container: Container) -> Any:
     if container.nodes is not None:
-        return from_json(container.nodes, container.tensors)
-    return read_script(container.script, container.tensors, container.path)
+        return from_json(container.nodes, container.tensors), container.manifest
+    return _read_script(container.script, container.tensors, container.path), container.manifest
+
+
+def _read_script(script: str, tensors: Mapping[str, Tensor], path: str) -> Any:
+    """The module or function that was saved, whether or not it was well formed."""
+    # A function that was saved without its module may call others.
+    unknown = FuncStructInfo.opaque_func(purity=True)
+    names: dict[str, Any] = {name: GlobalVar(name, unknown) for name in outside_functions(script)}
+    stored = unused_name("stored_", script)  # So that no variable hides it.
+    # A function, since text may read every attribute of a value that it is handed directly.
+    names[stored] = lambda key: tensors[key]
+    script = _REFERENCE.sub(stored, script)
+    return from_source(script, names, check_well_formed=False, filename=f"<{path}>")

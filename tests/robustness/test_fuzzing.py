@@ -52,6 +52,27 @@ def test_text_is_not_executed_wherever_it_stands(expression, tmp_path, monkeypat
     assert not os.listdir()
 
 
+@pytest.mark.parametrize("expression", ["(lambda: 1).home", "R.dataflow().finish"])
+def test_text_cannot_reach_into_the_parser(expression):
+    with pytest.raises(rx.ScriptError, match="cannot use the attribute"):
+        from_source(graph(f"y = {expression}"))
+
+
+@pytest.mark.parametrize(
+    ("statement", "reason"),
+    [
+        ("y = R.sum(x, axis=0, axis=-1)", "given twice"),
+        ("y = R.sum(x, **{'axis': 0}, axis=-1)", "given twice"),
+        ("a, *b, *c = 1, 2, 3", "a star belongs"),
+        ("def g():\n  break\ng()", "inside a loop"),
+        ("y = max(T.int64(), 2, first=1)", "first"),
+    ],
+)
+def test_what_python_refuses_is_refused(statement, reason):
+    with pytest.raises(rx.Error, match=reason):
+        from_source(graph(statement))
+
+
 @pytest.mark.parametrize(
     "statement",
     [
