@@ -3,7 +3,7 @@
     python benchmarks/editing.py [--edits 40]
 
 The clock runs in the client, from sending a change until both the diagnostics and the hints for a
-screen of 60 lines have come back. Each change is undone before the next. The last column is the
+screen of 60 lines have come back. Each change is undone before the next. The last columns are the
 server's processor time in that span, as Linux counts it, which a busy machine changes less.
 """
 
@@ -13,7 +13,7 @@ import sys
 import time
 from itertools import pairwise
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 from textwrap import indent
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -99,13 +99,15 @@ async def served(editor, uri, text, edit, count):
 
 
 async def main(count):
-    print("| File | Edit | Median, ms | 90th percentile | Processor time |\n" + "| --- " * 5 + "|")
+    print(
+        "| File | Edit | Median, ms | Slowest | Processor: median | Most |\n" + "| --- " * 6 + "|"
+    )
     async with started() as editor:
         for index, (name, body) in enumerate(FILES.items()):
             text = "from rx.script import I, R\n\n" + body
             for kind, edit in EDITS.items():
                 times, used = await served(editor, f"file:///{index}/{kind}.py", text, edit, count)
-                figures = median(times), quantiles(times, n=10)[-1], median(used)
+                figures = median(times), max(times), median(used), max(used)
                 print(f"| {name} | {kind} |", *(f"{1e3 * t:.0f} |" for t in figures), flush=True)
 
 

@@ -9,14 +9,12 @@ from itertools import accumulate
 from typing import Any
 
 from rx.ir import ArgumentError, Error, ShapeError, UnknownNameError, as_text, fewer_rescans
-from rx.lsp import _annotate, _hints
+from rx.lsp import _actions, _hints
 from rx.lsp._file import Definition, File
-from rx.lsp._fixes import fixes
 from rx.lsp._hover import hover
 from rx.lsp._lines import Lines, split_lines
 from rx.lsp._memory import Memory
 from rx.lsp._mentions import Mention
-from rx.lsp._outline import outline
 from rx.lsp._references import References
 from rx.lsp._repair import FILENAME, repaired, without_magics
 from rx.lsp._results import Diagnostic, Edit, Hint, Hover, Position, Range, Symbol
@@ -120,8 +118,8 @@ class Document:
     def _diagnostic(self, error: Error) -> Diagnostic:
         lines = self._lines
         place = lines.range(error.span) if error.span else Range(Position(0, 0), Position(0, 0))
-        definition = self._file.definition_at(place.start.line)
-        found = fixes(error.fix, place, definition, lines) if definition and error.fix else ()
+        definition = self._file.definition_at(place.start.line) if error.fix else None
+        fixes = _actions.fixes(error.fix, place, definition, lines) if definition else ()
         if lines[place.end.line].strip() and lines[place.start.line].rstrip().endswith(":"):
             # Of a function or a block, only the first line is marked.
             end = Position(place.start.line, len(lines[place.start.line]))
@@ -129,7 +127,7 @@ class Document:
         message = _PLACE.sub(lambda found: lines.label(int(found[1])), error.message)
         if isinstance(error, LimitError):
             return Diagnostic(place, f"rx reads no further: {message}", severity="warning")
-        return Diagnostic(place, message, error.remedy, found)
+        return Diagnostic(place, message, error.remedy, fixes)
 
     def hints(self) -> list[Hint]:
         """The shape and dtype of each binding that has no annotation, in order of position."""
@@ -142,7 +140,7 @@ class Document:
 
     def outline(self) -> list[Symbol]:
         """The definitions, with their functions and variables."""
-        return [outline(found, self._bound, self._lines) for found in self._file.definitions]
+        return [_hints.outline(found, self._bound, self._lines) for found in self._file.definitions]
 
     # Names
 
@@ -193,12 +191,12 @@ class Document:
 
     def can_annotate(self, line: int | None = None) -> bool:
         """Whether `annotate` has a binding to write to. This is quick, and that is not."""
-        functions = _annotate.functions_at(self._file, line)
-        return any(any(_annotate.unannotated(f, self._bound, self._lines)) for _, f in functions)
+        functions = _actions.functions_at(self._file, line)
+        return any(any(_actions.unannotated(f, self._bound, self._lines)) for _, f in functions)
 
     def annotate(self, line: int | None = None) -> list[Edit]:
         """The edits that write what is inferred into the function around a line, or into all."""
-        return _annotate.edits_at(self._file, self._bound, self._lines, line)
+        return _actions.annotations_at(self._file, self._bound, self._lines, line)
 
     def edited(self, edits: Iterable[Edit]) -> str:
         """`text` after some edits."""

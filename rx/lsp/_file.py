@@ -10,16 +10,27 @@ import ast
 import builtins
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cache, cached_property
 from math import inf
 from typing import Any
 
 from rx.ir import IRModule
-from rx.lsp._mutation import changeable_depth, exposures
+from rx.lsp._mutation import changeable_parts, exposures
 from rx.lsp._repair import UNKNOWN
-from rx.lsp._scopes import ANY_NAME, SCOPES, Scope, Site, callee_name, defaults, first_line
-from rx.script import FAILED, Findings, Inspector, Source, importable_names, imported
+from rx.lsp._scopes import IMPORTS, SCOPES, Scope, Site, callee_name, targets
+from rx.script import (
+    ANY_NAME,
+    FAILED,
+    Findings,
+    Inspector,
+    Lookup,
+    R,
+    Source,
+    first_line,
+    importable_names,
+    imported,
+)
 
 MOST_STEPS = 20_000  # of unrolled loops and calls in one text, which is read after each key
 UNBOUND = object()
@@ -108,7 +119,7 @@ class Definition:
         return self.read(self.node, Inspector(self._file.source, MOST_STEPS), is_detailed=True)
 
 
-class Names(Mapping[str, Any]):
+class Names(Lookup):
     """What a statement of a scope sees; or without one, what a function defined there sees."""
 
     def __init__(self, file: File, scope: Scope, reader: Site | None) -> None:
@@ -121,16 +132,10 @@ class Names(Mapping[str, Any]):
             self.asked[name] = self._file.value_of(name, self.bindings(name))
         return self.asked[name]
 
-    def __getitem__(self, name: str) -> Any:
+    def __missing__(self, name: str) -> Any:
         if (value := self.value(name)) is UNBOUND:
             raise KeyError(name)
         return value
-
-    def __iter__(self) -> Iterator[str]:
-        return (name for name, value in self.asked.items() if value is not UNBOUND)
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
 
     def bindings(self, name: str) -> list[Site] | None:
         """The statements that may have bound a name. None if no scope around has it."""
@@ -149,7 +154,7 @@ class Names(Mapping[str, Any]):
 class File:
     def __init__(self, source: Source) -> None:
         self.source, self.inspector = source, Inspector(source, MOST_STEPS)
-        self.top = Scope(source.statements)
+        self.top, self._text = Scope(source.statements), "\n".join(source.name.lines)
         self._values: dict[tuple[ast.AST, str], Any] = {}
         self._definitions: dict[ast.AST, Definition | None] = {}
         self._scopes = [self.top]
@@ -178,7 +183,7 @@ class File:
         if operator in self._registered:
             return True
         for node in (site.node for site in self.plain_sites()):
-            for alias in node.names if isinstance(node, (ast.Import, ast.ImportFrom)) else ():
+            for alias in node.names if isinstance(node, IMPORTS) else ():
                 package = (getattr(node, "module", None) or alias.name).partition(".")[0]
                 is_named = alias.name == operator.rpartition(".")[2]
                 if package not in _WITHOUT_OPERATORS and (is_named or not is_like_another):
@@ -187,9 +192,8 @@ class File:
 
     @cached_property
     def _registered(self) -> list[str]:
-        text = "\n".join(self.source.name.lines)
-        assigned = re.findall(r"(?m)^[ \t]*R\.([\w.]+) *=", text)
-        return assigned + re.findall(r"""['"]relax\.([\w.]+)['"]""", text)
+        assigned = re.findall(r"(?m)^[ \t]*R\.([\w.]+) *=", self._text)
+        return assigned + re.findall(r"""['"]relax\.([\w.]+)['"]""", self._text)
 
     def _definition(self, site: Site) -> Definition | None:
         node, around = site.node, site.scope.site
@@ -210,8 +214,7 @@ class File:
     def kind(self, decorator: ast.expr, names: Names) -> str:
         """Which of the language's decorators this is, if it is one."""
         value = self.inspector.value(getattr(decorator, "func", decorator), names)
-        is_rewriter = getattr(value, "__module__", "") == "rx.script._rewriter"
-        return "ir_module" if is_rewriter else getattr(value, "_defines", "")
+        return "ir_module" if value is R.rewriter else getattr(value, "_defines", "")
 
     def value_of(self, name: str, sites: list[Site] | None) -> Any:
         """The value of a name that some statements may have bound."""
@@ -222,13 +225,13 @@ class File:
         values = [self._bound(name, site) for site in sites] or [FAILED]
         if any(value is not values[0] for value in values):
             return FAILED
-        if isinstance(sites and sites[0].node, (ast.Import, ast.ImportFrom)):
+        if isinstance(sites and sites[0].node, IMPORTS):
             return values[0]
         stars = [star.order for star in self._foreign_stars if star.scope is self.top]
         last = len(self.top.sites) if self._is_dynamic else max(stars, default=-1)
         is_replaced = any(s.scope is self.top and s.order < last for s in sites)
-        depth = changeable_depth(values[0])
-        may_change = depth >= 0 and depth >= self._exposures.get(name, inf)
+        parts = changeable_parts(name, values[0])
+        may_change = any(depth >= self._exposures.get(holder, inf) for holder, depth in parts)
         return FAILED if is_replaced or may_change else values[0]
 
     def _unbound(self, name: str) -> Any:
@@ -248,12 +251,11 @@ class File:
 
     def _computed(self, name: str, site: Site) -> Any:
         node, later = site.node, Names(self, site.scope, None)
-        if isinstance(node, (ast.Import, ast.ImportFrom)) and not getattr(node, "level", 0):
+        if isinstance(node, IMPORTS) and not getattr(node, "level", 0):
             value = dict(imported(node, alias, _language()) for alias in node.names)[name]
             return FAILED if value is None else value
         if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value is not None:
-            targets = getattr(node, "targets", None) or [node.target]  # type: ignore[union-attr]
-            if any(isinstance(part, ast.Subscript) for t in targets for part in ast.walk(t)):
+            if any(isinstance(part, ast.Subscript) for t in targets(node) for part in ast.walk(t)):
                 return FAILED
             if isinstance(node.value, ast.GeneratorExp) or callee_name(node.value) in _ONCE:
                 return FAILED
@@ -266,8 +268,6 @@ class File:
         if definition and definition.kind != "macro":
             is_wrapped = definition.is_rewriter or node.decorator_list[1:]
             return FAILED if is_wrapped else definition.findings.value
-        if any(changeable_depth(self.inspector.value(d, later)) >= 0 for d in defaults(node)):
-            return FAILED  # Each call may have changed it.
         return self.inspector.routine(node, later) if type(node) is ast.FunctionDef else FAILED
 
     @cached_property
@@ -285,12 +285,11 @@ class File:
 
     @cached_property
     def _is_dynamic(self) -> bool:
-        text = "\n".join(self.source.name.lines)
-        return any(word in text for word in ("exec(", "als()", "vars()")) and bool(
-            _DYNAMIC_NAMES.search(text)
-        )
+        may_be = any(word in self._text for word in ("exec(", "als()", "vars()"))  # Much quicker.
+        return may_be and bool(_DYNAMIC_NAMES.search(self._text))
 
     @cached_property
     def _exposures(self) -> dict[str, float]:
         scripts = {definition.node for definition in self._definitions.values() if definition}
-        return exposures(self.source.statements, scripts)
+        bound = {name for scope in self._scopes for name in scope.bindings}
+        return exposures(self.source.statements, scripts, bound)

@@ -19,6 +19,7 @@ from rx.lsp._file import Definition
 from rx.lsp._lines import Lines
 from rx.lsp._results import Hover, Position, Range
 from rx.lsp._scopes import callee_name
+from rx.script import Routine, is_buffer
 
 _ANNOTATED = re.compile(r"\w+\s*:")
 _STRING = re.compile(r"""(['"])(?:\\.|(?!\1)[^\\])*\1""")
@@ -109,7 +110,7 @@ class _Hovering:
             for size in variables_in(sinfo):
                 yield from self._origin(size)
             yield from self._checks(self._within(self._statement_of(value, part)))
-        elif hasattr(type(value), "elem_offset"):
+        elif is_buffer(value):
             shape = ", ".join(map(str, value.shape)) + "," * (len(value.shape) == 1)
             yield _code(f'{label}T.Buffer(({shape}), "{value.dtype}")')
         elif isinstance(value, PrimExpr):
@@ -207,5 +208,5 @@ def _documentation(text: str, function: Any) -> Iterator[str]:
         return
     plain = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
     yield _code(f"{text}{inspect.Signature(plain)}")
-    if not hasattr(function, "home") and (documentation := inspect.getdoc(function)):
+    if not isinstance(function, Routine) and (documentation := inspect.getdoc(function)):
         yield documentation

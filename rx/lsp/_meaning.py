@@ -69,8 +69,6 @@ def _numbered(attribute: Any, function: Function) -> Any:
     numbers = {size.name: str(number) for number, size in enumerate(variables_in(function))}
     if isinstance(attribute, Mapping):
         return {numbers[name]: bound for name, bound in attribute.items() if name in numbers}
-    return (
-        [numbers.get(name, "") for name in attribute]
-        if type(attribute) in (list, tuple)
-        else attribute
-    )
+    if type(attribute) in (list, tuple):
+        return [numbers.get(name, "") for name in attribute]
+    return attribute

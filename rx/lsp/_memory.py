@@ -18,8 +18,7 @@ from unicodedata import normalize
 from rx.core import StructInfo, Var
 from rx.ir import Error, IRModule
 from rx.lsp._file import Definition, File
-from rx.lsp._scopes import first_line
-from rx.script import Findings, is_same
+from rx.script import Findings, first_line, is_same
 
 Binding = tuple[int, int, StructInfo]  # With its line and column, as `ast` counts them.
 _WORD = re.compile(r"[\w\x80-\U0010ffff]+")  # A name may hold marks, which are not `\w`.
@@ -72,9 +71,8 @@ class Memory:
         if is_module and not (len(members) == len(functions) and _is_plain(node, others, texts)):
             return Summary(definition.findings.errors, _bindings(definition.findings))
 
-        frame = definition.kind + "".join(
-            map(ast.dump, [definition.decorator, *others] * is_module)
-        )
+        outline = [definition.decorator, *others] if is_module else []
+        frame = definition.kind + "".join(map(ast.dump, outline))
         kept = self._earlier.get(key)
         if not (kept and kept.frame == frame and _are_as_before(definition, kept.names)):
             kept = _Kept(frame, {}, {})
@@ -105,7 +103,7 @@ class Memory:
         """Read a module without its unchanged functions, but with those that others may call."""
         if not parts:
             return definition.findings
-        needed = _closure(words, {name: part.words for name, part in parts.items()})
+        needed = _reached(words, parts)
         node = copy(definition.node)
         node.body = [
             _given(statement, parts[name].function) if name in parts else statement
@@ -146,12 +144,12 @@ def _unchanged(parts: dict[str, _Part], texts: dict[str, str]) -> dict[str, _Par
     return same
 
 
-def _closure(words: Iterable[str], mentions: dict[str, frozenset[str]]) -> set[str]:
+def _reached(words: Iterable[str], parts: dict[str, _Part]) -> set[str]:
     found, pending = set(), list(words)
     for word in pending:
-        if word in mentions and word not in found:
+        if word in parts and word not in found:
             found.add(word)
-            pending += mentions[word]
+            pending += parts[word].words
     return found
 
 

@@ -7,7 +7,6 @@ a string such as "n * 2" or by declaring it, and has a namespace of its own ther
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +15,16 @@ from rx.lsp._file import Definition
 from rx.lsp._lines import Lines
 from rx.lsp._meaning import NAMING_SIZES
 from rx.lsp._results import Position, Range
-from rx.lsp._scopes import SCOPES, Scope, Site, callee_name, own_parts
+from rx.lsp._scopes import (
+    SCOPES,
+    Scope,
+    Site,
+    callee_name,
+    defaults,
+    own_parts,
+    parameters,
+    targets,
+)
 from rx.script import assigned_by, tir
 
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -116,7 +124,7 @@ class Mentions(list[Mention]):
             else:
                 self._later([part], context)
         if isinstance(node, (ast.Assign, ast.AnnAssign)):
-            for target in getattr(node, "targets", None) or [node.target]:  # type: ignore[union-attr]
+            for target in targets(node):
                 values = getattr(node.value, "elts", [node.value])
                 for name, value in zip(getattr(target, "elts", [target]), values, strict=False):
                     if isinstance(name, ast.Name) and self._declares(value):
@@ -127,11 +135,11 @@ class Mentions(list[Mention]):
         self._later(node.decorator_list, _Context(site))
         if scope.is_class:
             return
-        self._later([*node.args.defaults, *node.args.kw_defaults], _Context(site))
+        self._later(defaults(node), _Context(site))
         own, kind = Site(node.args, scope, -1, (), ()), self._definition.kind_of(node)
         for size in getattr(node, "type_params", ()):
             self._add(Key(node, size.name, is_size=True), self._start(size), own, True)
-        for arg in (part for part in ast.iter_child_nodes(node.args) if isinstance(part, ast.arg)):
+        for arg in parameters(node):
             self._add(Key(node, arg.arg), self._start(arg), own, True)
             self._annotation(arg.annotation, _Context(own))
             if kind == "prim_func" and isinstance(arg.annotation, ast.Attribute):
@@ -168,8 +176,8 @@ class Mentions(list[Mention]):
             self._later(ast.iter_child_nodes(node), context)
 
     def _visit_Lambda(self, node: ast.Lambda, context: _Context) -> None:
-        self._later([*node.args.defaults, *node.args.kw_defaults], context)
-        args = [part for part in ast.iter_child_nodes(node.args) if isinstance(part, ast.arg)]
+        self._later(defaults(node), context)
+        args = parameters(node)
         for arg in args:
             self._add(Key(node, arg.arg), self._start(arg), context.site, True)
         inner = (*context.inner, (node, frozenset(arg.arg for arg in args)))
@@ -177,11 +185,8 @@ class Mentions(list[Mention]):
 
     def _visit_Name(self, node: ast.Name, context: _Context) -> None:
         site, binds = context.site, not isinstance(node.ctx, ast.Load)
-        key = (
-            Key(site.scope.node, node.id, True)
-            if context.is_quoted
-            else self._key(node.id, context)
-        )
+        size = Key(site.scope.node, node.id, is_size=True)
+        key = size if context.is_quoted else self._key(node.id, context)
         mention = self._add(key, self._start(node), site, binds)
         self.in_shapes += [mention] * (context.is_size and not context.is_quoted)
 
@@ -240,25 +245,21 @@ class Mentions(list[Mention]):
                     self._add(Key(function, keyword.arg), self._start(keyword), context.site)
 
     def _functions_named(self, callee: Any, context: _Context) -> list[Any]:
-        scope = isinstance(callee, ast.Name) and self._scopes.get(
-            self._key(callee.id, context).owner
-        )
-        return (
-            [s.node for s in scope.bindings[callee.id] if s.node in self._scopes] if scope else []
-        )
+        if not isinstance(callee, ast.Name):
+            return []
+        scope = self._scopes.get(self._key(callee.id, context).owner)
+        sites = scope.bindings[callee.id] if scope else []
+        return [site.node for site in sites if site.node in self._scopes]
 
     def _visit_Dict(self, node: ast.Dict, context: _Context) -> None:
         function = context.site.scope.node
         for key, value in zip(node.keys, node.values, strict=True):
             parts: list[Any] = [value]
-            if getattr(key, "value", None) in NAMING_SIZES:
+            if (attribute := getattr(key, "value", None)) in NAMING_SIZES:
                 parts = list(ast.iter_child_nodes(value))
                 for name in filter(_is_string, parts):
                     self._named_by(name, Key(function, name.value, is_size=True), context)
-            elif (getattr(key, "value", None), getattr(value, "value", None)) == (
-                "global_symbol",
-                function.name,
-            ):
+            elif attribute == "global_symbol" and getattr(value, "value", None) == function.name:
                 self._named_by(value, self._key(function.name, context), context)
             else:
                 self._later([key, value], context._replace(is_size=False))
@@ -288,8 +289,9 @@ class Mentions(list[Mention]):
 
     def _gather_sizes(self) -> None:
         """Give each size its owner, and the plain names that stand for it its key."""
+        sizes = [*self._declarations, *(mention for mention in self if mention.key.is_size)]
         first: dict[tuple[Any, str], Position] = {}
-        for mention in sorted(self._sizes(), key=lambda mention: mention.range):
+        for mention in sorted(sizes, key=lambda mention: mention.range):
             first.setdefault((mention.site.scope.node, mention.key.name), mention.range.start)
         declared = {mention.key for mention in self._declarations}
         for mention in self:
@@ -303,10 +305,6 @@ class Mentions(list[Mention]):
                 )
             ):
                 mention.key = Key(owners[-1], name, is_size=True)
-
-    def _sizes(self) -> Iterator[Mention]:
-        yield from self._declarations
-        yield from (mention for mention in self if mention.key.is_size)
 
     def _is_free(self, mention: Mention, owners: list[Any]) -> bool:
         """Whether a name has no value of its own in a function, so that the size shows through."""

@@ -8,29 +8,46 @@ from __future__ import annotations
 import ast
 from collections.abc import Container, Iterator
 from math import inf
+from types import BuiltinMethodType
 from typing import Any
 
 from rx.ir import IRModule
+from rx.script import Routine
 
-_GIVING_ITEMS = set("copy enumerate get items keys list reversed sorted tuple values zip".split())
-_GIVING_NOTHING = set("count index len print script show".split())
-
-
-def changeable_depth(value: Any) -> float:
-    """The greatest depth at which a value has something that can be changed; or else -1."""
-    deepest, level = -1, [value]
-    for depth in range(8):
-        if any(isinstance(part, (list, dict, set, Iterator, IRModule)) for part in level):
-            deepest = depth
-        nested = (part for part in level if isinstance(part, (tuple, list, dict)))
-        level = [item for part in nested for item in getattr(part, "values", part.__iter__)()]
-        if not level:
-            return deepest
-    return inf
+_CHANGEABLE = (list, dict, set, Iterator, IRModule)
+_DEEPEST = 8
+# The depth at which a method exposes its owner, or a built-in function its arguments.
+_OF_METHODS = dict.fromkeys(("copy", "get", "items", "keys", "values"), 1.0)
+_OF_METHODS |= dict.fromkeys(("count", "index", "script", "show"), inf)
+_OF_BUILTINS = dict.fromkeys(("enumerate", "list", "reversed", "sorted", "tuple", "zip"), 1.0)
+_OF_BUILTINS |= dict.fromkeys(("len", "print"), inf)
 
 
-def exposures(statements: list[ast.stmt], scripts: Container[ast.AST]) -> dict[str, float]:
-    """For each name, the least depth at which its value is changed, or is given to other code."""
+def changeable_parts(name: str, value: Any) -> Iterator[tuple[str, float]]:
+    """A name and a depth for each part that can be changed. A closure's have names of their own."""
+    pending, seen = [(name, 0, value)], set()
+    for name, depth, value in pending:
+        if (key := (name, depth, id(value))) in seen:
+            continue
+        seen.add(key)
+        if isinstance(value.__self__ if type(value) is BuiltinMethodType else value, _CHANGEABLE):
+            yield name, depth
+        if depth == _DEEPEST:
+            yield name, inf
+        elif isinstance(value, Routine):
+            pending += [(own, 0, part) for names in value.captured() for own, part in names.items()]
+        elif isinstance(value, (tuple, list, dict)):
+            items = value.values() if isinstance(value, dict) else value
+            pending += [(name, depth + 1, item) for item in items]
+
+
+def exposures(
+    statements: list[ast.stmt], scripts: Container[ast.AST], bound: Container[str]
+) -> dict[str, float]:
+    """For each name, the least depth at which its value is changed, or is given to other code.
+
+    bound: The names that the file binds, which may then be no built-ins.
+    """
     found: dict[str, float] = {}
     pending: list[tuple[Any, float, bool]] = [(node, 0, False) for node in statements]
     while pending:
@@ -43,19 +60,21 @@ def exposures(statements: list[ast.stmt], scripts: Container[ast.AST]) -> dict[s
             found |= {target.id: 0 for target in node.targets if isinstance(target, ast.Name)}
         is_script = is_script or node in scripts
         for part in ast.iter_child_nodes(node):
-            pending.append((part, _exposure(node, part, depth, is_script), is_script))
+            pending.append((part, _exposure(node, part, depth, is_script, bound), is_script))
     return found
 
 
-def _exposure(parent: Any, part: ast.AST, depth: float, is_script: bool) -> float:
+def _exposure(
+    parent: Any, part: ast.AST, depth: float, is_script: bool, bound: Container[str]
+) -> float:
     """How much of a part's value a node exposes, if its own is exposed at `depth`."""
     if isinstance(parent, ast.Subscript) and part is parent.value:
         return depth + 1 if isinstance(parent.ctx, ast.Load) else 0
-    is_method = isinstance(parent, ast.Attribute)
-    name = parent.attr if is_method else getattr(getattr(parent, "func", None), "id", "")
-    if name in _GIVING_NOTHING or isinstance(parent, (ast.Compare, ast.FormattedValue)):
+    if isinstance(parent, ast.Attribute):
+        return _OF_METHODS.get(parent.attr, 0)
+    if is_script or isinstance(parent, (ast.Compare, ast.FormattedValue)):
         return inf
-    if is_script and not is_method:
-        return inf
-    takes_items = isinstance(parent, (ast.BinOp, ast.Starred, ast.For, ast.comprehension))
-    return 1 if takes_items or name in _GIVING_ITEMS else 0
+    if isinstance(parent, (ast.BinOp, ast.Starred, ast.For, ast.comprehension)):
+        return 1
+    callee = getattr(getattr(parent, "func", None), "id", "")
+    return 0 if callee in bound else _OF_BUILTINS.get(callee, 0)

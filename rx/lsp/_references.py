@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import keyword
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 from unicodedata import normalize
@@ -15,14 +16,14 @@ from rx.lsp._file import Definition, File, Names
 from rx.lsp._lines import Lines
 from rx.lsp._meaning import keeps_meaning
 from rx.lsp._mentions import Key, Mention, Mentions, expression_in
-from rx.lsp._related import related_to
 from rx.lsp._results import Edit, Position, Range
-from rx.lsp._scopes import Site, callee_name, own_nodes
+from rx.lsp._scopes import IMPORTS, SCOPES, Site, callee_name, own_nodes
 from rx.script import FAILED
 
 _DIMENSION = re.compile(r"[\w\s.,()+*/%-]{1,200}")
 _CALLS_BY_NAME = re.compile(r"call_\w*(packed|extern)\w*|ExternFunc")
 _REWRITER_PARTS = {"pattern", "replacement"}
+# The statements that may handle a definition, under its own name or under another
 
 
 class References:
@@ -143,6 +144,11 @@ class References:
                 f"{lines.label(min(doubts) + 1)} may or may not use this `{old}`",
                 "change that line by hand, and then rename",
             )
+        if is_function and self._changes_entry(old, new) and (users := self._users(unread)):
+            raise UnsupportedError(
+                f"{lines.label(min(users) + 1)} may start `{own.name}` from `main`, by default",
+                "rename by hand, and name the entry there",
+            )
         edits = [Edit(place, new) for place in places]
         if not keeps_meaning(self._file, lines, edits, (own, old, new) if is_function else None):
             raise UnsupportedError(
@@ -150,6 +156,21 @@ class References:
                 "a helper, a macro or a computed string may use one of the names",
             )
         return edits
+
+    def _changes_entry(self, old: str, new: str) -> bool:
+        """Whether what starts from `main` would find another function, or none."""
+        members = [node for node in self._definition.node.body if isinstance(node, ast.FunctionDef)]
+        return old == "main" or (new == "main" and len(members) > 1)
+
+    def _users(self, unread: Mapping[int, str]) -> list[int]:
+        """The lines that do more with the module than to show it, or to pick a function by name."""
+        name = self._definition.node.name
+        found = [line for line, text in unread.items() if name in re.findall(r"\w+", text)]
+        for site, nodes in self._around:
+            harmless = {part for node in nodes for part in _only_looked_into(node)}
+            uses = (node for node in nodes if self._is_definition(node, site))
+            found += [use.lineno - 1 for use in uses if use not in harmless]
+        return found
 
     def _share_a_function(self, key: Key, other: Mention) -> bool:
         """Whether a mention is in the outermost function that holds what is renamed."""
@@ -168,15 +189,13 @@ class References:
         is_function = isinstance(key.owner, ast.ClassDef)
         is_parameter = any(m.binds and m.site.order < 0 for m in self.of(key))
         if is_function or key.is_size or is_parameter:
-            sites = related_to(self._definition.site, self._file.plain_sites())
+            sites = _related_to(self._definition.site, self._file.plain_sites())
             home = self._definition.site.scope
-            sites += [
-                s for s in self._file.plain_sites() if is_function and home in s.scope.chain()
-            ]
+            if is_function:
+                sites += [site for site in self._file.plain_sites() if home in site.scope.chain()]
             for site in sites:
-                yield from (
-                    n for n in own_nodes(site.node) if self._may_name(n, name, site, is_function)
-                )
+                nodes = own_nodes(site.node)
+                yield from (node for node in nodes if self._may_name(node, name, site, is_function))
         for call in ast.walk(own) if is_function else ():
             if isinstance(call, ast.Call) and _CALLS_BY_NAME.fullmatch(callee_name(call)):
                 yield from (arg for arg in call.args if getattr(arg, "value", None) == name)
@@ -199,7 +218,7 @@ class References:
         sites = Names(self._file, site.scope, site).bindings(node.id)
         if sites is None:
             return node.id in ("I", "R", "T")
-        return all(isinstance(found.node, (ast.Import, ast.ImportFrom)) for found in sites)
+        return all(isinstance(found.node, IMPORTS) for found in sites)
 
     def _unchecked(self, key: Key) -> Iterator[Any]:
         """What parsing before and after would have caught, if the definition could be read."""
@@ -209,16 +228,11 @@ class References:
         ]
         in_macros = [node for macro in macros for node in ast.walk(macro)]
         if isinstance(key.owner, ast.ClassDef):
-            for node in self._inside.unplaced:
-                if isinstance(node, ast.Attribute) and self._may_name(
-                    node, name, definition.site, True
-                ):
-                    yield node
+            attributes = (node for node in self._inside.unplaced if isinstance(node, ast.Attribute))
+            yield from (n for n in attributes if self._may_name(n, name, definition.site, True))
         elif not key.is_size:
             seeing = (m for m in macros if "hygienic" in ast.unparse(m.decorator_list[0]))
-            yield from (
-                n for macro in seeing for n in ast.walk(macro) if getattr(n, "id", "") == name
-            )
+            yield from (n for m in seeing for n in ast.walk(m) if getattr(n, "id", "") == name)
         else:
             plain = (n for site, nodes in self._around if site.node not in macros for n in nodes)
             for node in (*self._inside.unplaced, *in_macros, *plain):
@@ -233,6 +247,15 @@ class References:
                     yield mention.range
 
 
+def _only_looked_into(node: Any) -> list[ast.expr]:
+    if isinstance(node, ast.Attribute):
+        is_harmless = node.attr in ("script", "show") or not hasattr(IRModule, node.attr)
+        return [node.value] if is_harmless else []
+    if isinstance(node, ast.Subscript):
+        return [node.value] if isinstance(node.slice, ast.Constant) else []
+    return node.args if callee_name(node) == "print" else []
+
+
 def _may_hold_text(value: Any) -> bool:
     items = value if isinstance(value, (tuple, list)) else [value]
     return any(item is FAILED or isinstance(item, str) for item in items)
@@ -245,3 +268,48 @@ def _bound_in(statement: Any, name: str, lines: Lines) -> Iterator[Range]:
         is_stored = isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)
         if (is_stored or isinstance(node, ast.arg)) and name == getattr(node, node._fields[0]):
             yield lines.word(lines.range(node).start)
+
+
+def _related_to(definition: Site, sites: Iterable[Site]) -> list[Site]:
+    """Those that a chain of shared variables joins to a definition."""
+    users = defaultdict(list)
+    for site in sites:
+        for name in _names_used(site):
+            users[name].append(site)
+    found: dict[ast.AST, Site] = {}
+    pending = [*_names_of(definition)]
+    for name in pending:
+        for site in users.pop(name, ()):
+            if site.node not in found:
+                found[site.node] = site
+                pending += _names_joined(site)
+    return list(found.values())
+
+
+def _names_of(site: Site) -> Iterator[Any]:
+    """Those of a function or class. A member or a fixture is also reached without its scope."""
+    yield site.scope, site.node.name
+    if site.scope.is_class or any("fixture" in ast.unparse(d) for d in site.node.decorator_list):
+        yield site.node.name
+
+
+def _names_used(site: Site) -> Iterator[Any]:
+    for node in own_nodes(site.node):
+        if isinstance(node, ast.Attribute):
+            yield node.attr
+        elif isinstance(node, ast.Name):
+            yield node.id
+            yield next((s for s in site.scope.chain() if node.id in s.bindings), None), node.id
+
+
+def _names_joined(site: Site) -> Iterator[Any]:
+    """Those that a statement may pass a value to, or take one from. Libraries join nothing."""
+    if isinstance(site.node, ast.Return) or isinstance(getattr(site.node, "value", 0), ast.Yield):
+        yield from _names_of(site.scope.site) if site.scope.site else ()
+    for node in own_nodes(site.node):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            yield node.attr
+    for scope, name in (name for name in _names_used(site) if isinstance(name, tuple)):
+        binder = scope and scope.bindings[name][0].node
+        if binder and not isinstance(binder, IMPORTS + SCOPES):
+            yield scope, name

@@ -18,7 +18,7 @@ from rx.script import Source
 
 FILENAME = "<document>"
 UNKNOWN = "__unknown__"
-ANY_NAME = f"from {UNKNOWN} import *"
+_IMPORT_OF_ALL = f"from {UNKNOWN} import *"
 MOST_REPAIRS = 10
 _LONGEST_TARGETS = 200  # characters
 
@@ -92,10 +92,8 @@ def _statement_starts(text: str) -> Iterator[int]:
 
 def _replace(lines: list[str], at: int, is_misplaced: bool) -> range:
     """Replace the statement around a line, with its decorators and its blocks."""
-    starts = [n for n in _statement_starts("\n".join(lines[: at + 1])) if has_code(lines[n])] or [
-        at
-    ]
-    start = starts.pop()
+    starts = [n for n in _statement_starts("\n".join(lines[: at + 1])) if has_code(lines[n])]
+    start = starts.pop() if starts else at
     indent = indentation(lines[start])
     stop = start + 1
     while stop < len(lines) and _continues(lines[stop], indent):
@@ -138,7 +136,8 @@ def without_magics(cell: str) -> str:
         stop = magic.end() if magic else _statement_end(text, start)
         line, start = text[start:stop], stop + 1
         if magic:
-            python = ANY_NAME if _DEFINES_NAMES.match(line) else _assignment([_TIMED.sub("", line)])
+            is_open = _DEFINES_NAMES.match(line)
+            python = _IMPORT_OF_ALL if is_open else _assignment([_TIMED.sub("", line)])
             line = indentation(line) + python + "\n" * line.count("\n")
         pieces.append(line)
     return "\n".join(pieces)

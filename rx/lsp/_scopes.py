@@ -9,11 +9,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from rx.script import assigned_by
+from rx.script import BLOCKS, assigned_by
 
-ANY_NAME = "*"
+IMPORTS = (ast.Import, ast.ImportFrom)
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 _CATCHING = re.compile("raises|suppress", re.IGNORECASE)
 
 
@@ -69,9 +68,8 @@ class Scope:
         found = defaultdict(list)
         if self.site is not None and not self.is_class:
             arguments = self.site.node.args
-            for arg in ast.iter_child_nodes(arguments):
-                if isinstance(arg, ast.arg):
-                    found[arg.arg].append(Site(arguments, self, -1, (), ()))
+            for arg in parameters(self.site.node):
+                found[arg.arg].append(Site(arguments, self, -1, (), ()))
         for site in self.sites:
             for name in set(_bound_by(site.node)):
                 found[name].append(site)
@@ -99,6 +97,14 @@ def _bound_by(node: Any) -> Iterator[str]:
         yield from assigned_by(part)
 
 
+def parameters(function: Any) -> list[ast.arg]:
+    return [part for part in ast.iter_child_nodes(function.args) if isinstance(part, ast.arg)]
+
+
+def targets(assignment: Any) -> list[ast.expr]:
+    return getattr(assignment, "targets", None) or [assignment.target]
+
+
 def defaults(node: Any) -> list[ast.expr]:
     args = getattr(node, "args", None)
     return [*args.defaults, *filter(None, args.kw_defaults)] if args else []
@@ -119,10 +125,6 @@ def _surely_finishes(node: Any) -> bool:
     return type(node) is ast.With and not any(
         _CATCHING.search(callee_name(item.context_expr)) for item in node.items
     )
-
-
-def first_line(node: Any) -> int:
-    return int((getattr(node, "decorator_list", None) or [node])[0].lineno)
 
 
 def callee_name(node: Any) -> str:

@@ -25,7 +25,8 @@ LONGEST_MESSAGE = 64 * 2**20  # bytes
 _LONGEST_HEADER = 1024
 _LENGTH = re.compile(rb"Content-Length: (\d+)")
 _PAUSE = 0.005  # Seconds without a change before a text is read, so that waiting changes merge.
-_IDLE = 1.0  # Seconds after an answer, from which nobody seems to be typing.
+_IDLE = 0.01  # Seconds without a message, after which the answers to a key are out.
+_MOST_UNSCANNED = 1_000_000  # New objects, beyond which the collector does not wait for that.
 _FIRST_SCRIPT = '@R.function\ndef f(x: R.Tensor(("n",), "int8")):\n    y = x + x\n    return R.y'
 _FIX, _REWRITE = types.CodeActionKind.QuickFix, types.CodeActionKind.RefactorRewrite
 _SYMBOLS = {
@@ -92,6 +93,8 @@ class Server(LanguageServer):
             except Error as error:
                 message = _with_remedy(error.message, error.remedy)
                 raise JsonRpcException(message, types.LSPErrorCodes.RequestFailed) from None
+            finally:
+                self._collect_later()
 
         return handle
 
@@ -116,8 +119,6 @@ class Server(LanguageServer):
 
     def _publish(self, uri: str) -> None:
         del self._waiting[uri]
-        # Old versions are cycles. Left to pile up, they would be freed in the middle of an answer.
-        self._postpone("collecting", _IDLE, gc.collect)
         if unit := self.workspace.unit(uri):
             found = unit.document.diagnostics()
             for text in unit.texts:
@@ -127,6 +128,11 @@ class Server(LanguageServer):
             # An editor asks again only about the cell that was changed.
             if unit.texts[1:] and self.supports("workspace.inlay_hint.refresh_support"):
                 self.workspace_inlay_hint_refresh(None)
+        self._collect_later()
+
+    def _collect_later(self) -> None:
+        """Old versions are cycles. Each is freed between two keys, and so none during an answer."""
+        self._postpone("collecting", _IDLE, gc.collect)
 
     def report(self, uri: str, found: list[types.Diagnostic], version: int | None = None) -> None:
         self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, found, version))
@@ -157,6 +163,7 @@ def _initialized(server: Server, params: Any) -> None:
     """Load the parser before the first key, and spare the collector all that is loaded."""
     Document(_FIRST_SCRIPT).diagnostics()
     gc.freeze()
+    gc.set_threshold(_MOST_UNSCANNED)
 
 
 @_feature(types.TEXT_DOCUMENT_DID_OPEN)
@@ -286,9 +293,8 @@ def _actions(server: Server, unit: Unit, text: Text, params: Any) -> Any:
         data = [text.uri, chosen.start.line]
         action = types.CodeAction("Write the inferred annotations", _REWRITE, data=data)
         # Its edits take another parse, so they wait until it is picked, if the editor can ask.
-        if "edit" in (
-            server.supports("text_document.code_action.resolve_support.properties") or ()
-        ):
+        resolved = server.supports("text_document.code_action.resolve_support.properties")
+        if "edit" in (resolved or ()):
             actions.append(action)
         elif edits := document.annotate(chosen.start.line):
             actions.append(types.CodeAction(action.title, _REWRITE, edit=unit.edit(edits)))

@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 
 from rx.ir import ScriptError
 from rx.lsp._lines import common_ends, has_code, indentation
-from rx.lsp._scopes import BLOCKS, first_line
-from rx.script import Source
+from rx.script import BLOCKS, Source, first_line
 
 _STATEMENT = re.compile(r"[ \t]*(?!(?:elif|else|except|finally)\b)[^\s#\\]")
 _REACHES_ON = re.compile(r"""^\s*@|'''|\"\"\"|\\$|:\s*(#|$)""")  # Later lines matter to it.

@@ -153,6 +153,7 @@ def around(text):
         "WIDTH = 1\nclass TestIt:\n    WIDTH = 8\n    HERE",
         "async def test():\n    WIDTH = 8\n    with a() as b:\n        for c in b:\n            HERE",
         "def twice(n):\n    return 2 * n\nWIDTH = twice(4)\nif __name__ == '__main__':\n    HERE",
+        "def make(sizes):\n    return lambda: sizes[0]\ng = make([8])\ng()\nWIDTH = g()\nHERE",
         "SIZES = {'w': [8]}\nWIDTH = SIZES['w'][0] * len(SIZES)\nHERE",
         "SIZES = {'w': 8}\nfor key in SIZES:\n    use(SIZES[key])\nWIDTH = SIZES['w']\nHERE",
         "try:\n    from rx.script import R\nexcept ImportError:\n    from script import R\nWIDTH = 8\nHERE",
@@ -195,6 +196,12 @@ def test_a_name_that_the_text_gives_is_known(text):
         "sizes = (n for n in [8])\ntuple(sizes)\nWIDTH = sum(sizes)\nHERE",
         "def g(seen=[]):\n    seen.append(1)\n    return len(seen)\ng()\nWIDTH = g()\nHERE",
         "import math\nWIDTH = math.isqrt(64)\nHERE",
+        "def make():\n    s = [8]\n    return lambda: s\ng = make()\ng()[0] = 9\nWIDTH = g()[0]\nHERE",
+        "def make(s):\n    return [lambda: s.pop()]\ng = make([8, 9])\ng[0]()\nWIDTH = g[0]()\nHERE",
+        "g = lambda s=[8, 9]: s.pop()\ng()\nWIDTH = g()\nHERE",
+        "pop = [8, 9].pop\npop()\nWIDTH = pop()\nHERE",
+        "def show(s):\n    s[0] = 9\nsizes = [8]\nshow(sizes)\nWIDTH = sizes[0]\nHERE",
+        "from tools import print\nsizes = [8]\nprint(sizes)\nWIDTH = sizes[0]\nHERE",
     ],
 )
 def test_a_name_that_only_a_run_could_give_is_unknown_and_no_error(text):
@@ -219,6 +226,7 @@ def test_a_name_that_nothing_gives_is_an_error():
         ("def g(v):\n    try:\n        return v\n    finally:\n        pass", "y = g(x)"),
         ("import rx\n@rx.op.operator('relax.swish')\ndef swish(v): ...", "y = R.swish(x)"),
         ("from my_operators import relu7", "y = R.nn.relu7(x)"),
+        ("def g(v):\n    return v\ng.scale = 2", "y = g(x) * g.scale"),
         ("R.twice = lambda v: v + v", "y = R.twice(x)"),
         ("import my_operators", "y = R.hadamard(x)"),
         ("from flags import FLAG", "if FLAG:\n    y = x\nelse:\n    y = R.sum(x)"),

@@ -119,6 +119,9 @@ def test_each_use_finds_all_and_renames_them(marked):
             module(named("pattern", "return x"), named("replacement", "return x")).replace("I.ir_module", "R.rewriter"),
             "def ^pattern", "g", "by their names",
         ),
+        *((module(named("main", "return x")) + use, "def ^main", "g", "line 6 may start")
+          for use in ("rx.run(M, 1)", "other = M.clone()", "M[entry]")),
+        (module(function("return x"), named("g", "return x")) + "rx.run(M, 1)", "def ^f", "main", "by default"),
         (module(function("return x")) + 'vm["f"](1)', "def ^f", "g", "line 6 may"),
         (module(function('return R.call_pure_packed("f", x)')), "def ^f", "g", "line 5 may"),
         (
@@ -130,6 +133,15 @@ def test_each_use_finds_all_and_renames_them(marked):
 def test_a_rename_that_could_change_the_program_is_refused(text, marked, new, reason):
     with pytest.raises(rx.Error, match=reason):
         Document(text).rename(*place(text, marked), new)
+
+
+def test_main_is_renamed_where_nothing_starts_from_it_by_default():
+    text = module(named("main", "return x")) + 'M.show(), print(M), M.main, M["main"]'
+    document = Document(text)
+    edits = document.rename(*place(text, "def ^main"), "g")
+    assert document.edited(edits) == text.replace("main", "g")
+    with pytest.raises(rx.UnsupportedError, match="line 1 of code cell 2 may start"):
+        Document([text, "%timeit rx.run(M, 1)"]).rename(*place(text, "def ^main"), "g")
 
 
 def test_a_magic_may_use_a_name():
