@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rx.analysis._reinfer import *
     from rx.analysis._memory import *
     from rx.analysis._reshape import *
-    from rx.analysis._excerpt import *
+    from rx.analysis._layers import *
     from rx.analysis._summary import *
     from rx.analysis._differences import *
     from rx._late import DataflowBlockRewrite as DataflowBlockRewrite
@@ -33,13 +33,13 @@ if TYPE_CHECKING:
     from rx.analysis._call_graph import call_groups, only_called_directly, reachable
     from rx.analysis._call_graph import referenced_names
     from rx.analysis._checks import checks_of, operand_checks
-    from rx.analysis._dependencies import prerequisites
+    from rx.analysis._aliases import prerequisites
     from rx.analysis._effects import KnownEarly, calls_operator_with, has_effect, input_count
     from rx.analysis._interface import described_leaves
-    from rx.analysis._excerpt import Folding, Readers, excerpt
+    from rx.analysis._layers import Folding, Readers, excerpt
     from rx.analysis._layers import Fold, Layer, Layers, is_within, operator_name, path_of
-    from rx.analysis._named_sizes import NamedSizes, Source, root_of
-    from rx.analysis._symbolic import mentioned_symbolic_vars
+    from rx.analysis._shape_function import NamedSizes, Source, root_of
+    from rx.analysis._symbolic import known_dims, mentioned_symbolic_vars
     from rx.analysis._variables import bindings_in, named_functions, needs, shape_vars_in, uses
     from rx.analysis._variables import function_in, walk
     from rx.analysis._well_formed import FORCE_PURE, broken_rules

@@ -6,11 +6,13 @@ Steensgaard's analysis. The arguments that a module is called with are taken not
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from rx.analysis._effects import calls_operator_with
-from rx.analysis._variables import bindings_in, free_vars, uses
+from rx.analysis._symbolic import mentioned_symbolic_vars
+from rx.analysis._variables import bindings_in, free_vars, needs, uses
+from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
     Binding,
     Call,
@@ -19,11 +21,13 @@ from rx.core import (
     Function,
     Id,
     If,
+    MatchCast,
     PrimStructInfo,
     ShapeStructInfo,
     Tuple,
     TupleGetItem,
     Var,
+    definable_variables,
     is_impure_call,
     is_void,
 )
@@ -202,3 +206,36 @@ def _leaves(layout: _Layout) -> Iterator[Memory]:
             pending += item
         else:
             yield item
+
+
+def prerequisites(
+    bindings: Sequence[Binding], aliases: Aliases, known_sizes: Iterable[ScalarVar] = ()
+) -> list[list[int]]:
+    """For each of some pure bindings, the positions of those that must run before it.
+
+    They define the variables and dimensions that it uses, or share memory that one overwrites.
+    """
+    position_of = {binding.var.vid: position for position, binding in enumerate(bindings)}
+    known = set(known_sizes)
+    definer_of: dict[ScalarVar, int] = {}
+    readers: dict[Memory, list[int]] = {}
+    writer: dict[Memory, int] = {}
+    found = []
+    for position, binding in enumerate(bindings):
+        used = [var.vid for var in needs(binding)]
+        earlier = [position_of[vid] for vid in used if vid in position_of]
+        if definer_of:
+            earlier += (definer_of[v] for v in mentioned_symbolic_vars(binding) if v in definer_of)
+        if isinstance(binding, MatchCast):
+            for size in definable_variables([binding.struct_info]):
+                if size not in known:
+                    definer_of.setdefault(size, position)
+        if touched := aliases.touched_by(binding.value):
+            earlier += sorted(writer[memory] for memory in touched if memory in writer)
+            for memory in touched:
+                readers.setdefault(memory, []).append(position)
+            written = touched & aliases.written_by(binding.value)
+            earlier += sorted(other for memory in written for other in readers.pop(memory))
+            writer.update(dict.fromkeys(written, position))
+        found.append([other for other in earlier if other != position])
+    return found

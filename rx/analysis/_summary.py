@@ -10,10 +10,9 @@ from typing import Any
 
 from rx.analysis._call_graph import reachable
 from rx.analysis._effects import input_count
-from rx.analysis._excerpt import extract_layer
 from rx.analysis._flops import Item, Work, WorkCounter, total
 from rx.analysis._interface import described_leaves, output_names
-from rx.analysis._layers import Layers
+from rx.analysis._layers import Layers, extract_layer
 from rx.analysis._memory import (
     Peak,
     amount,

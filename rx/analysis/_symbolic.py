@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rx.analysis._variables import walk
-from rx.arith import normal_form, variables_in
+from rx.arith import Dim, normal_form, variables_in
 from rx.arith.nodes import IntImm, PrimExpr
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
@@ -20,6 +20,7 @@ from rx.core import (
     PrimValue,
     ShapeExpr,
     StructInfo,
+    TensorStructInfo,
     TupleStructInfo,
     as_struct_info,
     definable_variables,
@@ -98,3 +99,9 @@ def free_symbolic_vars(func: Expr) -> list[ScalarVar]:
     """The symbolic variables that a function uses but does not define, in order."""
     defined = set(defined_symbolic_vars(func))
     return [var for var in mentioned_symbolic_vars(func) if var not in defined]
+
+
+def known_dims(sinfo: StructInfo) -> tuple[Dim, ...] | None:
+    """A tensor's dimensions, if there is an expression for each."""
+    dims = sinfo._normal_dims() if isinstance(sinfo, TensorStructInfo) else None
+    return None if dims is None or None in dims else dims  # type: ignore[return-value]

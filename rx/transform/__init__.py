@@ -16,55 +16,55 @@ if TYPE_CHECKING:
     from rx.transform._pass import FunctionPass as FunctionPass
     from rx.transform._pass import dataflowblock_pass as dataflowblock_pass
     from rx.transform._pass import function_pass as function_pass
-    from rx.transform._canonicalize_bindings import CanonicalizeBindings as CanonicalizeBindings
-    from rx.transform._eliminate_common_subexpr import (
+    from rx.transform._clean_up import CanonicalizeBindings as CanonicalizeBindings
+    from rx.transform._clean_up import (
         EliminateCommonSubexpr as EliminateCommonSubexpr,
     )
-    from rx.transform._dead_code import DeadCodeElimination as DeadCodeElimination
+    from rx.transform._clean_up import DeadCodeElimination as DeadCodeElimination
     from rx.transform._fold_constant import FoldConstant as FoldConstant
-    from rx.transform._remove_purity import RemovePurityChecking as RemovePurityChecking
-    from rx.transform._to_dataflow import ConvertToDataflow as ConvertToDataflow
-    from rx.transform._to_non_dataflow import ToNonDataflow as ToNonDataflow
+    from rx.transform._memory import RemovePurityChecking as RemovePurityChecking
+    from rx.transform._dataflow import ConvertToDataflow as ConvertToDataflow
+    from rx.transform._dataflow import ToNonDataflow as ToNonDataflow
     from rx.transform._topological_sort import TopologicalSort as TopologicalSort
-    from rx.transform._normalize import Normalize as Normalize
-    from rx.transform._normalize import NormalizeGlobalVar as NormalizeGlobalVar
-    from rx.transform._attach_global_symbol import AttachGlobalSymbol as AttachGlobalSymbol
-    from rx.transform._bind_params import BindParams as BindParams
-    from rx.transform._bind_symbolic_vars import BindSymbolicVars as BindSymbolicVars
-    from rx.transform._bundle_params import BundleModelParams as BundleModelParams
+    from rx.transform._clean_up import Normalize as Normalize
+    from rx.transform._global_symbols import NormalizeGlobalVar as NormalizeGlobalVar
+    from rx.transform._global_symbols import AttachGlobalSymbol as AttachGlobalSymbol
+    from rx.transform._bind import BindParams as BindParams
+    from rx.transform._bind import BindSymbolicVars as BindSymbolicVars
+    from rx.transform._signatures import BundleModelParams as BundleModelParams
     from rx.transform._decompose_ops import DecomposeOpsForInference as DecomposeOpsForInference
     from rx.transform._decompose_ops import DecomposeOpsForTraining as DecomposeOpsForTraining
     from rx.transform._inline_functions import InlinePrivateFunctions as InlinePrivateFunctions
     from rx.transform._lambda_lift import LambdaLift as LambdaLift
     from rx.transform._lift_transform_params import LiftTransformParams as LiftTransformParams
-    from rx.transform._remove_unused_outputs import RemoveUnusedOutputs as RemoveUnusedOutputs
-    from rx.transform._remove_unused_parameters import (
+    from rx.transform._signatures import RemoveUnusedOutputs as RemoveUnusedOutputs
+    from rx.transform._signatures import (
         RemoveUnusedParameters as RemoveUnusedParameters,
     )
-    from rx.transform._adjust_matmul_order import AdjustMatmulOrder as AdjustMatmulOrder
+    from rx.transform._algebra import AdjustMatmulOrder as AdjustMatmulOrder
     from rx.transform._combine_parallel_matmul import CombineParallelMatmul as CombineParallelMatmul
-    from rx.transform._expand_matmul_of_sum import ExpandMatmulOfSum as ExpandMatmulOfSum
-    from rx.transform._fold_batch_norm import FoldBatchnormToConv2D as FoldBatchnormToConv2D
-    from rx.transform._fuse_transpose_matmul import FuseTransposeMatmul as FuseTransposeMatmul
-    from rx.transform._remove_redundant_reshape import (
+    from rx.transform._algebra import ExpandMatmulOfSum as ExpandMatmulOfSum
+    from rx.transform._algebra import FoldBatchnormToConv2D as FoldBatchnormToConv2D
+    from rx.transform._transposes import FuseTransposeMatmul as FuseTransposeMatmul
+    from rx.transform._algebra import (
         RemoveRedundantReshape as RemoveRedundantReshape,
     )
-    from rx.transform._reorder_permute_dims import (
+    from rx.transform._algebra import (
         ReorderPermuteDimsAfterConcat as ReorderPermuteDimsAfterConcat,
     )
-    from rx.transform._reorder_take import ReorderTakeAfterMatmul as ReorderTakeAfterMatmul
+    from rx.transform._algebra import ReorderTakeAfterMatmul as ReorderTakeAfterMatmul
     from rx.transform._compute_prim_value import ComputePrimValue as ComputePrimValue
     from rx.transform._use_inplace_calls import DataflowUseInplaceCalls as DataflowUseInplaceCalls
-    from rx.transform._expand_tuple_arguments import ExpandTupleArguments as ExpandTupleArguments
-    from rx.transform._lazy_get_input import LazyGetInput as LazyGetInput
-    from rx.transform._lazy_set_output import LazySetOutput as LazySetOutput
-    from rx.transform._lazy_transform_params import LazyTransformParams as LazyTransformParams
-    from rx.transform._realize_vdevice import RealizeVDevice as RealizeVDevice
-    from rx.transform._update_vdevice import UpdateVDevice as UpdateVDevice
-    from rx.transform._update_param_struct_info import (
+    from rx.transform._signatures import ExpandTupleArguments as ExpandTupleArguments
+    from rx.transform._lazy_params import LazyGetInput as LazyGetInput
+    from rx.transform._lazy_params import LazySetOutput as LazySetOutput
+    from rx.transform._lazy_params import LazyTransformParams as LazyTransformParams
+    from rx.transform._devices import RealizeVDevice as RealizeVDevice
+    from rx.transform._devices import UpdateVDevice as UpdateVDevice
+    from rx.transform._reinfer import (
         UpdateParamStructInfo as UpdateParamStructInfo,
     )
-    from rx.transform._run_codegen import RunCodegen as RunCodegen
+    from rx.transform._offload import RunCodegen as RunCodegen
     from rx.transform._annotate_shapes import AnnotateShapes as AnnotateShapes
     from rx.transform._outline_shape_computation import (
         OutlineShapeComputation as OutlineShapeComputation,
@@ -77,7 +77,7 @@ if TYPE_CHECKING:
     from rx.transform._gradient._pass import Gradient as Gradient
     from rx.transform._convert_layout import ConvertLayout as ConvertLayout
     from rx.transform._alter_op_impl import AlterOpImpl as AlterOpImpl
-    from rx.transform._optimize_layout_transform import (
+    from rx.transform._alter_op_impl import (
         OptimizeLayoutTransform as OptimizeLayoutTransform,
     )
     from rx.transform._mixed_precision import ToMixedPrecision as ToMixedPrecision
@@ -86,18 +86,18 @@ if TYPE_CHECKING:
     from rx.transform._annotate_tir_op_pattern import AnnotateTIROpPattern as AnnotateTIROpPattern
     from rx.transform._fuse_ops import FuseOps as FuseOps
     from rx.transform._fuse_tir import FuseTIR as FuseTIR
-    from rx.transform._fuse_ops_by_pattern import FuseOpsByPattern as FuseOpsByPattern
-    from rx.transform._fuse_ops_by_pattern import FusionPattern as FusionPattern
-    from rx.transform._fuse_ops_by_pattern import PatternCheckContext as PatternCheckContext
-    from rx.transform._merge_composite_functions import (
+    from rx.transform._offload import FuseOpsByPattern as FuseOpsByPattern
+    from rx.transform._offload import FusionPattern as FusionPattern
+    from rx.transform._offload import PatternCheckContext as PatternCheckContext
+    from rx.transform._offload import (
         MergeCompositeFunctions as MergeCompositeFunctions,
     )
     from rx.transform._rewrite_reshape import RewriteDataflowReshape as RewriteDataflowReshape
-    from rx.transform._call_tir_rewrite import CallTIRRewrite as CallTIRRewrite
+    from rx.transform._memory import CallTIRRewrite as CallTIRRewrite
     from rx.transform._plan_memory import StaticPlanBlockMemory as StaticPlanBlockMemory
-    from rx.transform._kill_after_last_use import KillAfterLastUse as KillAfterLastUse
-    from rx.transform._lower_alloc_tensor import LowerAllocTensor as LowerAllocTensor
-    from rx.transform._lower_runtime_builtin import LowerRuntimeBuiltin as LowerRuntimeBuiltin
+    from rx.transform._memory import KillAfterLastUse as KillAfterLastUse
+    from rx.transform._memory import LowerAllocTensor as LowerAllocTensor
+    from rx.transform._memory import LowerRuntimeBuiltin as LowerRuntimeBuiltin
     from rx.transform._pipeline import get_default_pipeline as get_default_pipeline
     from rx.transform._pipeline import get_pipeline as get_pipeline
     from rx.transform._pipeline import register_pipeline as register_pipeline
@@ -106,17 +106,17 @@ if TYPE_CHECKING:
     from rx._late import verifying as verifying
 
     # For rx's other packages.
-    from rx.transform._bind_params import bind_params
-    from rx.transform._bind_symbolic_vars import bind_symbolic_vars
+    from rx.transform._bind import bind_params
+    from rx.transform._bind import bind_symbolic_vars
     from rx.transform._catalogue import pass_maker, pass_summaries
-    from rx.transform._fuse_ops_by_pattern import as_fusion_pattern
-    from rx.transform._gradient._batches import with_merged_batches
-    from rx.transform._gradient._kernels import register_te_gradient
+    from rx.transform._offload import as_fusion_pattern
+    from rx.transform._transposes import with_merged_batches
+    from rx.transform._gradient._sweep import register_te_gradient
     from rx.transform._gradient._pass import grad, wanted_variables
     from rx.transform._inline_functions import inline_functions
     from rx.transform._pass import graph_functions
     from rx.transform._pass import StandardModulePass, find_function, require_no_callers
-    from rx.transform._to_dataflow import regrouped
+    from rx.transform._dataflow import regrouped
     from rx.transform._use_inplace_calls import dead_operands, fitting_operands, in_place, is_fresh
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -1,16 +1,44 @@
-"""What the algebraic passes share: rules, and what a rule may ask about its function."""
+"""The passes that apply algebraic rules until none matches."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import product, zip_longest
+from math import prod
 from typing import Any, TypeAlias
 
+from rx import op
 from rx.analysis import KnownEarly, uses
-from rx.core import Binding, Expr, Function, Id, Var, VarBinding, bounds_of
-from rx.dpl import DFPattern, Matcher, is_op, rewrite_until_settled, wildcard
-from rx.ir import IRModule
+from rx.arith import evaluate, variables_in
+from rx.core import (
+    UPPER_BOUND,
+    Binding,
+    Call,
+    Expr,
+    Function,
+    Id,
+    Tuple,
+    Var,
+    VarBinding,
+    bounds_of,
+    const,
+)
+from rx.dpl import (
+    DFPattern,
+    Matcher,
+    is_const,
+    is_op,
+    is_tuple_get_item,
+    rewrite_until_settled,
+    same_dims,
+    same_scalar,
+    wildcard,
+)
+from rx.ir import IRModule, RunError
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.transform._pass import StandardFunctionPass
+from rx.transform._transposes import is_transposition, permutation_of, transposition
 
 Found: TypeAlias = Mapping[DFPattern, Any]
 Rule: TypeAlias = Callable[[Found, "Known"], Expr | None]  # None declines.
@@ -71,23 +99,6 @@ def is_permutation(source: DFPattern | None = None) -> DFPattern:
     return is_op("relax.permute_dims")(source or wildcard())
 
 
-def permutation_of(call: Any) -> list[int] | None:
-    """The axes of a `permute_dims`, counted from the front, if its rank is known."""
-    ndim, axes = call.struct_info.ndim, call.attrs.axes
-    if ndim < 0:
-        return None
-    return list(reversed(range(ndim))) if axes is None else [axis % ndim for axis in axes]
-
-
-def transposition(ndim: int) -> list[int]:
-    """The permutation that transposes each matrix of a batch."""
-    return [*range(ndim - 2), ndim - 1, ndim - 2]
-
-
-def is_transposition(call: Any) -> bool:
-    return permutation_of(call) == transposition(call.struct_info.ndim)
-
-
 def may_regroup(*calls: Any) -> bool:
     """Whether these sums and products are of one dtype, in which their grouping is free.
 
@@ -95,3 +106,225 @@ def may_regroup(*calls: Any) -> bool:
     """
     dtype, *others = {x.struct_info.dtype for call in calls for x in (call, *call.args)}
     return not others and dtype not in ("bool", "float16") and not dtype.startswith("float8")
+
+
+_LARGE = 2**31  # Stands for a size that has no upper bound.
+_INNER = is_matmul()
+_TRANSPOSED = is_permutation(_INNER)
+
+
+def AdjustMatmulOrder() -> Pass:
+    """Choose between `(a @ b) @ c` and `a @ (b @ c)`, also through a transposed product.
+
+    Two weights go together. Otherwise a grouping changes if the other one takes fewer
+    multiplications at every size that "tir_var_lower_bound" and "tir_var_upper_bound" allow.
+    """
+    sides = {is_matmul(lhs=inner): True for inner in (_INNER, _TRANSPOSED)}
+    sides |= {is_matmul(rhs=inner): False for inner in (_INNER, _TRANSPOSED)}
+    rules = {outer: partial(_regrouped, outer, is_left) for outer, is_left in sides.items()}
+    return rule_pass("AdjustMatmulOrder", rules)
+
+
+def _regrouped(pattern: DFPattern, is_left: bool, found: Found, known: Known) -> Expr | None:
+    outer, inner = found[pattern], found[_INNER]
+    pair = [(x, x.struct_info.dims) for x in inner.args]
+    other = outer.args[is_left]
+    if not (may_regroup(outer, inner) and all(x.struct_info.dims for x in (*inner.args, other))):
+        return None
+    if _TRANSPOSED in found:  # (a @ b).T == b.T @ a.T
+        if not is_transposition(found[_TRANSPOSED]) or any(len(dims) < 2 for _, dims in pair):
+            return None
+        pair = [_transposed(*factor) for factor in reversed(pair)]
+    third = other, other.struct_info.dims
+    (a, b, c), shapes = zip(*([*pair, third] if is_left else [third, *pair]), strict=True)
+    ranks = list(map(len, shapes))
+    if ranks[1] < 2 or (1 in ranks and ranks[1] > 2):
+        return None  # A vector drops an axis, and the batch would be taken for rows or columns.
+    if known.is_early(*inner.args) or any(dim is None for shape in shapes for dim in shape):
+        return None
+    # An empty sum is 0 whatever its factors are. Regrouped, that 0 could meet a NaN or an infinity.
+    if _may_be_zero(shapes[1][-1 if is_left else -2], known):
+        return None
+    is_better = known.is_early(other, b) or _saves_work(shapes, is_left, known)
+    if not is_better:
+        return None
+    return op.matmul(a, op.matmul(b, c)) if is_left else op.matmul(op.matmul(a, b), c)
+
+
+def _transposed(x: Expr, dims: Sequence[Any]) -> tuple[Expr, list[Any]]:
+    axes = transposition(len(dims))
+    return op.permute_dims(x, None if len(dims) == 2 else axes), [dims[axis] for axis in axes]
+
+
+def _may_be_zero(dim: Any, known: Known) -> bool:
+    return any(_extent(dim, sizes) <= 0 for sizes in _extremes([dim], known, least=0))
+
+
+def _extent(dim: Any, sizes: dict[Any, int]) -> int:
+    try:
+        return int(evaluate(dim, sizes))
+    except RunError:  # It divides by a size that is 0 there.
+        return 0
+
+
+def _saves_work(shapes: Sequence[Sequence[Any]], is_left: bool, known: Known) -> bool:
+    """Work is linear in each size, so the ends of their ranges decide."""
+    for sizes in _extremes([dim for shape in shapes for dim in shape], known, least=1):
+        a, b, c = ([max(_extent(dim, sizes), 1) for dim in shape] for shape in shapes)
+        a, c = [1, *a] if len(a) == 1 else a, [*c, 1] if len(c) == 1 else c
+        left, right = _work(a, b) + _work(_shape(a, b), c), _work(b, c) + _work(a, _shape(b, c))
+        if left <= right if is_left else right <= left:
+            return False
+    return True
+
+
+def _extremes(dims: Sequence[Any], known: Known, least: int) -> Iterator[dict[Any, int]]:
+    """Each way to put the sizes in some dimensions at the ends of their ranges."""
+    ranges: dict[Any, list[int]] = {v: [least, _LARGE] for dim in dims for v in variables_in(dim)}
+    for bound in known.bounds:
+        if bound.size in ranges:
+            ranges[bound.size][bound.key == UPPER_BOUND] = max(bound.limit, least)
+    return (dict(zip(ranges, corner, strict=True)) for corner in product(*ranges.values()))
+
+
+def _shape(a: list[int], b: list[int]) -> list[int]:
+    batch = [max(pair) for pair in zip_longest(a[-3::-1], b[-3::-1], fillvalue=1)]
+    return [*reversed(batch), a[-2], b[-1]]
+
+
+def _work(a: list[int], b: list[int]) -> int:
+    return prod(_shape(a, b)) * a[-1]
+
+
+_SUM = is_op("relax.add")(wildcard(), wildcard())
+_PERMUTED_SUM = is_permutation(_SUM)
+
+
+def ExpandMatmulOfSum() -> Pass:
+    """Turn `x @ (a + b)` into `x @ a + x @ b`, unless the weights determine the sum."""
+    patterns = is_matmul(rhs=_SUM), is_matmul(rhs=_PERMUTED_SUM)
+    return rule_pass("ExpandMatmulOfSum", {p: partial(_expanded, p) for p in patterns})
+
+
+def _expanded(pattern: DFPattern, found: Found, known: Known) -> Expr | None:
+    product, terms = found[pattern], found[_SUM].args
+    is_broadcast = not same_dims(*(term.struct_info.dims for term in terms))
+    if is_broadcast or known.is_early(*terms) or not may_regroup(product, found[_SUM]):
+        return None
+    if _PERMUTED_SUM in found:
+        terms = [op.permute_dims(term, found[_PERMUTED_SUM].attrs.axes) for term in terms]
+    return op.add(*(op.matmul(product.args[0], term) for term in terms))
+
+
+_TAKE = is_op("relax.take")(wildcard(), wildcard())
+_PRODUCT_OF_TAKE = is_matmul(rhs=_TAKE)
+
+
+def ReorderTakeAfterMatmul() -> Pass:
+    """Turn `x @ take(w, indices)` into a `take` from `x @ w`.
+
+    The indices are a vector, which selects columns, or one matrix for each of a batch.
+    """
+    return rule_pass("ReorderTakeAfterMatmul", {_PRODUCT_OF_TAKE: _taken_after})
+
+
+def _taken_after(found: Found, known: Known) -> Expr | None:
+    product, take = found[_PRODUCT_OF_TAKE], found[_TAKE]
+    x, (table, indices) = product.args[0], take.args
+    ndim, mode = table.struct_info.ndim, take.attrs.mode
+    is_vector = getattr(indices.struct_info, "ndim", 0) == 1
+    if ndim < 2 or x.struct_info.ndim < 1 or not is_vector or mode == "nan":
+        return None
+    axis = take.attrs.axis % ndim
+    if axis == ndim - 1:
+        whole = op.matmul(x, table, product.attrs.out_dtype)
+        return op.take(whole, indices, product.struct_info.ndim - 1, mode)
+    return _for_each_of_a_batch(product, take) if axis == 0 and ndim == 3 else None
+
+
+def _for_each_of_a_batch(product: Any, take: Any) -> Expr | None:
+    x, (table, indices) = product.args[0], take.args
+    dims = [*x.struct_info.dims, *table.struct_info.dims]
+    if len(dims) != 6 or any(dim is None for dim in dims):
+        return None
+    batch, rows, _, count, inner, columns = dims
+    if not same_scalar(batch, indices.struct_info.dims[0]):
+        return None
+    side_by_side = op.reshape(op.permute_dims(table, [1, 0, 2]), [inner, count * columns])
+    whole = op.matmul(x, side_by_side, product.attrs.out_dtype)
+    chosen = op.take(op.reshape(whole, [batch, rows, count, columns]), indices, 2, take.attrs.mode)
+    return op.einsum([chosen], "ijik->ijk")
+
+
+_CONCAT = is_op("relax.concat")(wildcard())
+_PERMUTED_PART = is_permutation()
+
+
+def ReorderPermuteDimsAfterConcat() -> Pass:
+    """Turn `concat([permute_dims(a), permute_dims(b)])` into `permute_dims(concat([a, b]))`."""
+    return rule_pass("ReorderPermuteDimsAfterConcat", {_CONCAT: _permuted_after})
+
+
+def _permuted_after(found: Found, known: Known) -> Expr | None:
+    joined = known.value_of(found[_CONCAT].args[0])
+    fields = joined.fields if isinstance(joined, Tuple) else ()
+    if len(fields) < 2 or not all(known.match(_PERMUTED_PART, field) for field in fields):
+        return None
+    parts = list(map(known.value_of, fields))
+    axes = permutation_of(parts[0])
+    if not axes or any(permutation_of(part) != axes for part in parts):
+        return None
+    whole = op.concat([part.args[0] for part in parts], axes[found[_CONCAT].attrs.axis or 0])
+    return op.permute_dims(whole, parts[0].attrs.axes)
+
+
+_RESHAPE = is_op("relax.reshape")(wildcard(), wildcard())
+_TWO_RESHAPES = is_op("relax.reshape")(_RESHAPE, wildcard())
+
+
+def RemoveRedundantReshape() -> Pass:
+    """Keep only the last of a chain of reshapes, and none that gives its operand's shape."""
+    return rule_pass(
+        "RemoveRedundantReshape", {_TWO_RESHAPES: _last_reshape, _RESHAPE: _unreshaped}
+    )
+
+
+def _last_reshape(found: Found, known: Known) -> Expr:
+    return op.reshape(found[_RESHAPE].args[0], found[_TWO_RESHAPES].args[1])
+
+
+def _unreshaped(found: Found, known: Known) -> Expr | None:
+    source = found[_RESHAPE].args[0]
+    return source if same_dims(source.struct_info.dims, found[_RESHAPE].struct_info.dims) else None
+
+
+_CONVOLUTION = is_op("relax.nn.conv2d")(wildcard(), is_const())
+_NORM = is_op("relax.nn.batch_norm")(_CONVOLUTION, *(is_const() for _ in range(4)))
+
+
+def FoldBatchnormToConv2D() -> Pass:
+    """Turn `batch_norm(conv2d(x, w), ...)[0]` into a convolution and a bias, for `FoldConstant`.
+
+    The weights and statistics must be constants, and the norm must have `training=False`.
+    """
+    return rule_pass("FoldBatchnormToConv2D", {is_tuple_get_item(_NORM, 0): _folded})
+
+
+def _folded(found: Found, known: Known) -> Expr | None:
+    convolution, norm = found[_CONVOLUTION], found[_NORM]
+    (x, weight), (_, gamma, beta, mean, variance) = convolution.args, norm.args
+    kernel_layout, layout = convolution.attrs.kernel_layout, convolution.attrs.out_layout
+    dtype = weight.struct_info.dtype
+    is_plain = len(kernel_layout) == len(layout) == 4 and layout[norm.attrs.axis] == "C"
+    # In a narrow dtype the scaled weights would be rounded, where the norm itself is not.
+    if norm.attrs.training or not is_plain or {dtype, dtype.working} != {mean.struct_info.dtype}:
+        return None
+
+    def along(axis: str, axes: str, vector: Expr) -> Expr:
+        return op.reshape(vector, [mean.struct_info.dims[0] if a == axis else 1 for a in axes])
+
+    deviation = op.sqrt(op.add(variance, const(norm.attrs.epsilon, dtype)))
+    scale = op.divide(gamma if norm.attrs.scale else const(1, dtype), deviation)
+    bias = op.subtract(beta if norm.attrs.center else const(0, dtype), op.multiply(mean, scale))
+    scaled = op.multiply(weight, along("O", kernel_layout, scale))
+    return op.add(Call(convolution.op, [x, scaled], convolution.attrs), along("C", layout, bias))

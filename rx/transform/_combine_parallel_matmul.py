@@ -8,13 +8,12 @@ from itertools import accumulate
 from typing import Any, TypeAlias
 
 from rx import op
-from rx.analysis import Aliases, bindings_in, prerequisites, uses
+from rx.analysis import Aliases, bindings_in, known_dims, prerequisites, uses
 from rx.arith.nodes import IntImm
 from rx.core import Binding, Call, Expr, Function, Id, TupleGetItem, Var, VarBinding, operator_name
 from rx.dpl import rewrite_until_settled, same_dims
 from rx.ir import IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
-from rx.transform._memory import known_dims
 from rx.transform._pass import StandardFunctionPass
 
 Check: TypeAlias = Callable[[Var, list[Expr], list[Expr], dict[Var, Expr]], bool]

@@ -38,7 +38,7 @@ from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.rewrite import canonicalize
 from rx.runtime import origins_of, outputs_read_first
 from rx.tir import Buffer, PrimFunc
-from rx.transform._dead_code import eliminate_dead_code
+from rx.transform._clean_up import eliminate_dead_code
 from rx.transform._kernel_splicer import KernelSplicer, Unfusable
 from rx.transform._outline import kernel_called_by
 from rx.transform._pass import StandardModulePass, graph_functions

@@ -41,9 +41,8 @@ from rx.rewrite import (
     with_sequences,
     without_unused,
 )
+from rx.transform._dataflow import fits_in_dataflow, without_dataflow_vars
 from rx.transform._pass import StandardModulePass, graph_functions
-from rx.transform._to_dataflow import fits_in_dataflow
-from rx.transform._to_non_dataflow import without_dataflow_vars
 
 Kind = type[BindingBlock]
 

@@ -45,7 +45,7 @@ from rx.ir import ArgumentError, GlobalVar, IRModule, Op
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op import call_pure_packed
 from rx.rewrite import ValueKeys, canonicalize, map_blocks, remove_all_unused, with_bindings
-from rx.transform._bundle_params import bundle_params
+from rx.transform._dataflow import without_dataflow_vars
 from rx.transform._inline_functions import inline_functions
 from rx.transform._pass import (
     StandardModulePass,
@@ -53,7 +53,7 @@ from rx.transform._pass import (
     graph_functions,
     require_no_callers,
 )
-from rx.transform._to_non_dataflow import without_dataflow_vars
+from rx.transform._signatures import bundle_params
 
 _SUFFIX = "transform_params"
 _CONSUME_PARAMS = "relax.lift_transform_params.consume_params"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from rx.analysis import Aliases, referenced_names
 from rx.arith.nodes import Var as ScalarVar
@@ -19,10 +19,8 @@ from rx.core import (
     definable_variables,
     is_hand_built,
 )
-from rx.ir import ArgumentError, IRModule, KindError, UnknownNameError, WellFormedError, suggest
+from rx.ir import ArgumentError, IRModule, KindError, WellFormedError
 from rx.ir.transform import CallbackPass, ModulePass, Pass, PassContext, PassInfo
-
-Key = TypeVar("Key")
 
 
 def graph_functions(mod: IRModule) -> list[tuple[str, Function]]:
@@ -47,27 +45,6 @@ def require_no_callers(mod: IRModule, name: str) -> None:
                 f"cannot change the parameters of `{name}`, because `{caller}` refers to it",
                 "inline its calls first, or apply the pass to the caller",
             )
-
-
-def resolve_keys(values: Mapping[Any, Any], names: Mapping[Key, str], noun: str) -> dict[Key, Any]:
-    """The values for a function's variables, each given either as itself or by its name."""
-    by_name: dict[str, list[Key]] = {}
-    for var, name in names.items():
-        by_name.setdefault(name, []).append(var)
-    resolved: dict[Key, Any] = {}
-    for key, value in values.items():
-        matches = by_name.get(key, []) if isinstance(key, str) else [key] * (key in names)
-        if not matches:
-            remedy = suggest(key, by_name) if isinstance(key, str) else ""
-            known = f"it has {', '.join(list(by_name)[:10]) or 'none'}"
-            raise UnknownNameError(f"the function has no {noun} `{key}`", remedy or known)
-        if matches[1:]:
-            remedy = "give the variable itself, not its name"
-            raise ArgumentError(f"the function has {len(matches)} {noun}s named `{key}`", remedy)
-        if matches[0] in resolved:
-            raise ArgumentError(f"the {noun} `{key}` is given two values")
-        resolved[matches[0]] = value
-    return resolved
 
 
 class FunctionPass(CallbackPass):

@@ -13,12 +13,12 @@ from rx.ir import ArgumentError, IRModule, Op, Target, Trait, UnknownNameError, 
 from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo, Sequential
 from rx.op import is_immediate
 from rx.rewrite import canonicalize, remove_all_unused
+from rx.transform._dataflow import regrouped
 from rx.transform._factors import preparing_factors, with_own_factors
 from rx.transform._fold_constant import folded
 from rx.transform._fuse_ops import fuser
 from rx.transform._legalize_ops import legalizer
 from rx.transform._pass import alias_aware_pass, graph_functions
-from rx.transform._to_dataflow import regrouped
 
 Factory = TypeVar("Factory", bound=Callable[..., Pass])
 

@@ -4,21 +4,51 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from math import inf
+from typing import Any, TypeAlias
 
-from rx.analysis import Aliases
-from rx.arith import Dim
-from rx.core import Binding, Call, Function, Id, PrimValue, Rewriter, StringImm, Var
-from rx.ir import IRModule
+from rx.analysis import (
+    Aliases,
+    Memory,
+    callee_and_arguments,
+    calls_operator_with,
+    collect_non_negative_expressions,
+    known_dims,
+    tir_vars_in_struct_info,
+    uses,
+)
+from rx.arith import POSITIVE_PART, Dim, Facts, as_claim, atoms, normal_form, product, terms_of
+from rx.core import (
+    LOWER_BOUND,
+    Binding,
+    Call,
+    Expr,
+    ExternFunc,
+    Function,
+    Id,
+    If,
+    PrimValue,
+    Rewriter,
+    SeqExpr,
+    StringImm,
+    TupleStructInfo,
+    Var,
+    bounds_of,
+    operator_name,
+)
+from rx.ir import IRModule, Op, Trait
 from rx.ir.transform import Pass, PassInfo
-from rx.transform._lifetimes import Lifetime, Timeline, timelines_of
-from rx.transform._memory import emit_storage, known_dims, placed_in, placement
+from rx.runtime import filling
+from rx.tir import PrimFunc
+from rx.tir.analysis import Filling
+from rx.transform._memory import ALLOC_TENSOR, emit_storage, placed_in, placement
 from rx.transform._pass import alias_aware_pass
-from rx.transform._size_bounds import SizeBounds
 
 _PLAN_OUTPUTS = "relax.memory_plan_dynamic_func_output"
 _WIDEST_MISMATCH = 16  # A tensor takes no storage that is further from its size than this factor.
+_LARGEST_SOUGHT = 2**31
 
 
 def StaticPlanBlockMemory() -> Pass:
@@ -126,3 +156,127 @@ class _Placer(Rewriter):
         if storage.var is None:
             storage.var = emit_storage(self.builder_, call, storage.size, call.args[1])
         return self.builder_.normalize(placed_in(storage.var, call))
+
+
+@dataclass(eq=False)
+class Lifetime:
+    """One call of `R.builtin.alloc_tensor`. Times are places in its block's timeline."""
+
+    vid: Id
+    allocation: Call
+    timeline: Timeline
+    start: int
+    end: int = -1  # The last time that a kernel is given it.
+    escapes: bool = False  # Whether it may be used where the timeline does not show it.
+    is_filled: bool = True  # Whether its first kernel leaves nothing of the earlier contents.
+
+
+Timeline: TypeAlias = list[Lifetime]  # An entry for each allocation and each use, in order.
+
+
+def timelines_of(func: Function, aliases: Aliases) -> list[Timeline]:
+    """A timeline for each block of a function, its branches and its local functions."""
+    scanner = _Scanner(aliases)
+    scanner.scan(func.body)
+    return scanner.timelines
+
+
+class _Scanner:
+    def __init__(self, aliases: Aliases) -> None:
+        self._aliases = aliases
+        self._tensors: dict[Memory, list[Lifetime]] = defaultdict(list)
+        self.timelines: list[Timeline] = []
+
+    def scan(self, seq: SeqExpr) -> None:
+        for block in seq.blocks:
+            timeline: Timeline = []
+            self.timelines.append(timeline)
+            for binding in block.bindings:
+                value = binding.value
+                if isinstance(value, If):
+                    self._let_escape(value.cond)
+                    self.scan(value.true_branch)
+                    self.scan(value.false_branch)
+                elif isinstance(value, Function):
+                    self.scan(value.body)
+                elif isinstance(value, Call) and operator_name(value) == ALLOC_TENSOR:
+                    timeline.append(Lifetime(binding.var.vid, value, timeline, len(timeline)))
+                    for memory in self._aliases.memory_of(binding.var):
+                        self._tensors[memory].append(timeline[-1])
+                elif isinstance(value, Call) and not calls_operator_with(Trait.VIEW, value):
+                    self._call(value, timeline)
+        self._let_escape(seq.body)
+
+    def _call(self, call: Call, timeline: Timeline) -> None:
+        callee, args = callee_and_arguments(call, self._aliases.functions)
+        is_direct = type(call.op) is not Op or operator_name(call) == "relax.vm.call_tir_dyn"
+        if not (is_direct and isinstance(callee, (PrimFunc, ExternFunc))):
+            self._let_escape(call)
+            return
+        for position, arg in enumerate(args):
+            for tensor in self._held_by(arg):
+                if tensor.timeline is not timeline:
+                    tensor.escapes = True
+                    continue
+                if tensor.end < 0 and isinstance(callee, PrimFunc):
+                    is_whole = arg.struct_info_ == tensor.allocation.struct_info
+                    tensor.is_filled = is_whole and filling(callee, position) is Filling.WHOLE
+                tensor.end = len(timeline)
+                timeline.append(tensor)
+
+    def _held_by(self, value: Expr) -> list[Lifetime]:
+        memories = (memory for var in uses(value) for memory in self._aliases.memory_of(var))
+        held = (tensor for memory in memories for tensor in self._tensors[memory])
+        return sorted(held, key=lambda tensor: tensor.start)
+
+    def _let_escape(self, value: Expr) -> None:
+        for tensor in self._held_by(value):
+            tensor.escapes = True
+
+
+class SizeBounds:
+    """What the signature and the "tir_var_..._bound" attributes of a function imply."""
+
+    def __init__(self, func: Function) -> None:
+        signature = TupleStructInfo(param.struct_info for param in func.params)
+        self._facts = Facts(is_size=lambda var: False)
+        self._known: dict[Dim, Dim] = {}
+        for extent in collect_non_negative_expressions(signature):
+            self._facts.assume(normal_form(extent) >= 0)
+        bounds = bounds_of(func)
+        for bound in bounds:
+            self._facts.assume(as_claim(bound.condition))
+        from_zero = {*func.attrs.get("tir_non_negative_var", ()), *(b.name for b in bounds)}
+        from_zero -= {bound.name for bound in bounds if bound.key == LOWER_BOUND}
+        for var in tir_vars_in_struct_info(signature):
+            if var.name in from_zero:
+                self._facts.assume(normal_form(var) >= 0)
+
+    def most_elements(self, dims: Iterable[Dim]) -> Dim:
+        """The most elements that a tensor can have. It is symbolic where no bound is declared."""
+        return product(map(self._largest, dims))
+
+    def _largest(self, dim: Dim) -> Dim:
+        if dim not in self._known:
+            constant = self._constant_bound(dim)
+            self._known[dim] = self._symbolic_bound(dim) if constant is None else constant
+        return self._known[dim]
+
+    def _constant_bound(self, dim: Dim) -> int | None:
+        _, high = self._facts.bounds(dim)
+        if not any(atom.kind == POSITIVE_PART for atom in atoms(dim)):
+            return None if high == inf else max(int(high), 0)
+        # Intervals are loose around a minimum or a maximum, and the prover is not.
+        if high == inf and not self._facts.proves(dim <= _LARGEST_SOUGHT):
+            return None
+        candidates = range(_LARGEST_SOUGHT if high == inf else max(int(high), 0))
+        return bisect_left(candidates, True, key=lambda k: self._facts.proves(dim <= k))
+
+    def _symbolic_bound(self, dim: Dim) -> Dim:
+        """The dimension with each bounded factor at its largest, if it grows with every one."""
+        terms = terms_of(dim)
+        ranges = {atom: self._facts.bounds(atom.poly) for monomial in terms for atom in monomial}
+        if any(c < 0 for m, c in terms.items() if m) or any(low < 0 for low, _ in ranges.values()):
+            return dim
+        largest = {a: a.poly if high == inf else int(high) for a, (_, high) in ranges.items()}
+        return sum(c * product(largest[atom] for atom in m) for m, c in terms.items())

@@ -6,13 +6,12 @@ from functools import cache
 from typing import Any
 
 from rx import op
-from rx.analysis import Aliases, has_reshape_pattern
+from rx.analysis import Aliases, has_reshape_pattern, known_dims
 from rx.arith import product
 from rx.core import Binding, DataflowVar, Function, Rewriter, operator_name
 from rx.ir import IRModule
 from rx.ir.transform import Pass, PassInfo
 from rx.tir import PrimFunc
-from rx.transform._memory import known_dims
 from rx.transform._pass import alias_aware_pass
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rx import op
-from rx.analysis import Aliases, Memory, calls_operator_with, needs, operand_checks
+from rx.analysis import Aliases, Memory, calls_operator_with, known_dims, needs, operand_checks
 from rx.arith import substitute
 from rx.core import (
     Binding,
@@ -23,7 +23,6 @@ from rx.core import (
 from rx.dpl import same_dims
 from rx.ir import IRModule, Trait
 from rx.ir.transform import Pass, PassInfo
-from rx.transform._memory import known_dims
 from rx.transform._pass import alias_aware_pass
 
 # TVM's choice. Any operator whose kernel reads each element only to write the same one would do.

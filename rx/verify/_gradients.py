@@ -24,8 +24,7 @@ from rx.ir import ArgumentError, Array, IRModule, dtype_of
 from rx.runtime import ANY_SIZE, from_host, map_arrays
 from rx.transform import grad, wanted_variables
 from rx.verify._inputs import Inputs, filled, given_inputs
-from rx.verify._precise import epsilon, precise
-from rx.verify._programs import Program, in_float64, message_of
+from rx.verify._programs import Program, epsilon, in_float64, message_of, precise
 
 __all__ = ["assert_gradients"]
 

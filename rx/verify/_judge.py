@@ -15,8 +15,15 @@ import numpy as np
 
 from rx.ir import Array, dtype_of
 from rx.runtime import map_arrays
-from rx.verify._precise import epsilon, nudging, precise, working_dtypes
-from rx.verify._programs import Outcome, Program, float_constants
+from rx.verify._programs import (
+    Outcome,
+    Program,
+    epsilon,
+    float_constants,
+    nudging,
+    precise,
+    working_dtypes,
+)
 
 MOST_SHOWN = 8
 _NUMERIC = (np.ndarray, np.generic, int, float)

@@ -23,7 +23,7 @@ from rx.ir import GlobalVar, IRModule, Op, Trait, post_order, structural_equal
 from rx.op import definition_of, display_name, formulas
 from rx.verify import _reals
 from rx.verify._formulas import OpaqueCall, Stages, Tensor, World
-from rx.verify._precise import CASTS, epsilon
+from rx.verify._programs import CASTS, epsilon
 from rx.verify._scalars import (
     Z3,
     NoMeaning,

@@ -34,13 +34,11 @@ from rx.ir import (
 from rx.ir.transform import Pass, PassContext, PassInfo
 from rx.op import fields, may_be_float, ones, with_field, zeros_of
 from rx.rewrite import canonicalize, without_unused
-from rx.transform._gradient._batches import with_merged_batches
-from rx.transform._gradient._kernels import WithoutTeGradients
-from rx.transform._gradient._sweep import Sweep
-from rx.transform._gradient._transposes import WithoutTransposes
+from rx.transform._dataflow import regrouped
+from rx.transform._gradient._sweep import Sweep, WithoutTeGradients
 from rx.transform._lambda_lift import LambdaLift
 from rx.transform._pass import StandardModulePass, find_function
-from rx.transform._to_dataflow import regrouped
+from rx.transform._transposes import WithoutTransposes, with_merged_batches
 
 Wanted = Var | str | int
 # From the value and the gradients, what the function returns.

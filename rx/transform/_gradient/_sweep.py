@@ -29,9 +29,19 @@ from rx.core import (
     is_void,
     operator_name,
 )
-from rx.ir import Error, GlobalVar, Op, UnsupportedError, set_field
+from rx.ir import (
+    Error,
+    GlobalVar,
+    Op,
+    ShapeError,
+    UnknownNameError,
+    UnsupportedError,
+    set_field,
+    suggest,
+)
 from rx.op import (
     added,
+    call_op,
     display_name,
     fields,
     may_be_float,
@@ -40,7 +50,6 @@ from rx.op import (
     with_named_sizes,
     zeros_of,
 )
-from rx.transform._gradient._kernels import te_gradient
 
 _START, _END = "relax.grad.start_checkpoint", "relax.grad.end_checkpoint"
 _INVOKING = ("relax.invoke_closure", "relax.invoke_pure_closure")
@@ -48,6 +57,8 @@ _AS_TENSOR = "keep it a tensor of rank 0, or stop the gradient with `R.grad.no_g
 # The function that takes a callee's arguments and its result's gradient, and gives theirs.
 # The numbers are of the results that nothing reads.
 Backward = Callable[[GlobalVar, tuple[int, ...]], GlobalVar]
+TeGradient = Callable[..., Any]
+_REGISTERED: dict[str, TeGradient] = {}
 
 
 class _Copier(Rewriter):
@@ -326,3 +337,39 @@ def _blamed(error: Error, binding: Binding, span: Any) -> Error:
         remedy = "use an operator with a `gradient`, or wrap the result in `R.grad.no_grad`"
         error.remedy = error.remedy or remedy
     return error.at(span)
+
+
+def register_te_gradient(te_grad_name: str, te_grad_func: TeGradient | None = None) -> Any:
+    """Name a function from a kernel's output gradient and inputs, as `te.Tensor`s, to their
+    gradients. `R.call_tir_with_grad` refers to it. Also a decorator.
+    """
+
+    def register(function: TeGradient) -> TeGradient:
+        _REGISTERED[te_grad_name] = function
+        return function
+
+    return register(te_grad_func) if te_grad_func else register
+
+
+def te_gradient(builder: BlockBuilder, call: Call, g: Expr) -> Expr:
+    """The tuple of the gradients of a `call_tir_with_grad`'s inputs."""
+    attrs: Any = call.attrs
+    name, inputs = attrs.te_grad_name, fields(call.args[1])
+    if name not in _REGISTERED:
+        remedy = suggest(name, _REGISTERED) or "use `rx.training.register_te_gradient`"
+        raise UnknownNameError(f"no gradient is registered as {name!r}", remedy)
+    options = {**attrs.te_grad_kwargs, "primfunc_name_hint": name}
+    found = builder.emit_te(_REGISTERED[name], g, *inputs, **options)
+    partials = found if isinstance(found.struct_info, TupleStructInfo) else Tuple([found])
+    given, wanted = (builder.normalize(x).struct_info for x in (partials, call.args[1]))
+    if not wanted.is_base_of(given):
+        raise ShapeError(f"{name!r} gives {given}, for inputs that are {wanted}")
+    return partials
+
+
+class WithoutTeGradients(Rewriter):
+    def new_value(self, binding: Any) -> Any:
+        value = super().new_value(binding)
+        if operator_name(value) == "relax.call_tir_with_grad":
+            return call_op("relax.call_tir", *value.args, sinfo_args=value.sinfo_args)
+        return value

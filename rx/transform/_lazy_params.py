@@ -1,4 +1,4 @@
-"""Transforming weights one at a time, through registered functions that load and store them."""
+"""The passes that make a function fetch its weights and hand over its results one by one."""
 
 from __future__ import annotations
 
@@ -14,9 +14,12 @@ from rx.core import (
     Call,
     Expr,
     ExternFunc,
+    FuncStructInfo,
     Function,
+    PrimStructInfo,
     PrimValue,
     Rewriter,
+    StringImm,
     TensorStructInfo,
     Tuple,
     TupleGetItem,
@@ -28,9 +31,67 @@ from rx.core import (
 )
 from rx.ir import ArgumentError, IRModule
 from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.transform._dataflow import without_dataflow
 from rx.transform._pass import StandardModulePass
 from rx.transform._streaming import Results, fetching, uncalled, without_result
-from rx.transform._to_non_dataflow import without_dataflow
+
+
+def LazyGetInput() -> Pass:
+    """Replace the weights of each public function by a callback `fget_param(index, name)`.
+
+    The weights are the parameters after the first "num_input", or all without that attribute.
+    """
+
+    def run(mod: IRModule, context: PassContext) -> IRModule:
+        public = uncalled(mod, lambda _, func: "global_symbol" in func.attrs)
+        mod.update({name: _with_lazy_inputs(func) for name, func in public})
+        return mod
+
+    return StandardModulePass(run, PassInfo(0, "LazyGetInput"))
+
+
+def _with_lazy_inputs(func: Function) -> Function:
+    count = input_count(func) if "num_input" in func.attrs else 0
+    getter = Var("fget_param", FuncStructInfo([PrimStructInfo("int64"), OBJECT], OBJECT))
+    sources = {
+        weight: Call(getter, [PrimValue(index), StringImm(weight.name_hint)])
+        for index, weight in enumerate(func.params[count:])
+    }
+    return fetching(func, [*func.params[:count], getter], sources).with_attr("num_input", count + 1)
+
+
+def LazySetOutput() -> Pass:
+    """Have each public function give its results to a callback `fset_output(index, value)`.
+
+    The callback is a new parameter after the inputs. The index is 0 if there is no tuple.
+    """
+
+    def run(mod: IRModule, context: PassContext) -> IRModule:
+        aliases = Aliases(mod.by_name)
+        for name, func in uncalled(mod, lambda _, func: "global_symbol" in func.attrs):
+            mod[name] = _with_lazy_outputs(without_dataflow(func), aliases)
+        return mod
+
+    return StandardModulePass(run, PassInfo(0, "LazySetOutput"))
+
+
+def _with_lazy_outputs(func: Function, aliases: Aliases) -> Function:
+    setter = Var("fset_output", FuncStructInfo([PrimStructInfo("int64"), OBJECT], VOID, False))
+    results, count = Results.of(func, aliases), input_count(func)
+
+    def handed(index: int, value: Expr) -> Binding:
+        return VarBinding(Var("_", VOID), Call(setter, [PrimValue(index), value]))
+
+    def handing(var: Var) -> list[Binding]:
+        return [handed(index, var) for index in results.final.get(var, ())]
+
+    bindings = [binding for param in func.params for binding in handing(param)]
+    for binding in bindings_of(func.body):
+        if binding is not results.packing:
+            bindings += [binding, *handing(binding.var)]
+    bindings += (handed(index, value) for index, value in results.others)
+    lazy = without_result(func, [*func.params[:count], setter, *func.params[count:]], bindings)
+    return lazy.with_attr("num_input", count + 1) if "num_input" in func.attrs else lazy
 
 
 def LazyTransformParams(

@@ -1,12 +1,21 @@
-"""Gathering pure bindings into dataflow blocks."""
+"""Making and dissolving dataflow blocks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from rx.analysis import has_effect
-from rx.core import Binding, BindingBlock, DataflowBlock, Function, If
+from rx.analysis import bindings_in, has_effect
+from rx.core import (
+    Binding,
+    BindingBlock,
+    DataflowBlock,
+    DataflowVar,
+    Function,
+    If,
+    Var,
+    replace_variables,
+)
 from rx.ir.transform import Pass, PassInfo
 from rx.rewrite import canonicalize, map_blocks
 from rx.transform._pass import StandardFunctionPass
@@ -35,3 +44,21 @@ def regrouped(func: Function, min_size: int) -> Function:
 
 def fits_in_dataflow(binding: Binding) -> bool:
     return not (isinstance(binding.value, If) or has_effect(binding.value))
+
+
+def ToNonDataflow() -> Pass:
+    """Turn every dataflow block into an ordinary one, and every DataflowVar into a Var."""
+    return StandardFunctionPass(
+        lambda func, *_: without_dataflow(func), PassInfo(0, "ToNonDataflow")
+    )
+
+
+def without_dataflow(func: Function) -> Function:
+    func = without_dataflow_vars(func)
+    return map_blocks(func, lambda blocks: [BindingBlock(b.bindings, b.span) for b in blocks])
+
+
+def without_dataflow_vars(func: Function) -> Function:
+    """The function with every variable an output of its block, so that blocks can be split."""
+    local = (binding.var for binding in bindings_in(func) if type(binding.var) is DataflowVar)
+    return replace_variables(func, {v.vid: Var(v.vid, v.struct_info_, v.span) for v in local})

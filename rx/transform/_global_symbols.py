@@ -1,10 +1,10 @@
-"""Making every function public."""
+"""The passes that make functions' names and their global symbols agree."""
 
 from __future__ import annotations
 
 from rx.core import ExternFunc, Function, with_public_names
 from rx.ir import IRModule
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
 from rx.transform._pass import StandardModulePass
 
 
@@ -20,3 +20,8 @@ def AttachGlobalSymbol() -> Pass:
         return with_public_names(mod)
 
     return StandardModulePass(attach, PassInfo(0, "AttachGlobalSymbol"))
+
+
+def NormalizeGlobalVar() -> Pass:
+    """Name each public function after its "global_symbol", renaming private ones in the way."""
+    return ModulePass(lambda mod, _: with_public_names(mod), PassInfo(0, "NormalizeGlobalVar"))

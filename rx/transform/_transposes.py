@@ -1,0 +1,129 @@
+"""Transposes around matrix products: telling them, and doing without them."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from rx import topi
+from rx.analysis import Aliases, known_dims, operand_checks
+from rx.core import Binding, DataflowVar, Expr, Function, Rewriter, VarBinding, operator_name
+from rx.ir import IRModule, structural_equal
+from rx.ir.transform import Pass, PassInfo
+from rx.op import accumulator, info, matmul, reshape, transposed
+from rx.rewrite import remove_all_unused, without_unused
+from rx.te import Tensor
+from rx.transform._pass import alias_aware_pass
+
+
+def FuseTransposeMatmul() -> Pass:
+    """In dataflow blocks, turn `x @ w.T` into one kernel, "NT_matmul", that reads `w` as it is."""
+
+    def fuse(func: Function, mod: IRModule, aliases: Aliases) -> Function:
+        fused = func if "Codegen" in func.attrs else _Fuser(mod, aliases).rewrite(func)
+        return func if fused is func else without_unused(fused, aliases)
+
+    return alias_aware_pass(fuse, PassInfo(0, "FuseTransposeMatmul"))
+
+
+class _Fuser(Rewriter):
+    def __init__(self, mod: IRModule, aliases: Aliases) -> None:
+        super().__init__(mod)
+        self._aliases = aliases
+
+    def new_value(self, binding: Binding) -> Any:
+        call = super().new_value(binding)
+        if operator_name(call) != "relax.matmul" or not self.builder_.current_block_is_dataflow():
+            return call
+        x, transpose = call.args[0], self.lookup_binding(call.args[1])
+        if transpose is None or not self._can_fuse(call, transpose):
+            return call
+        dtype = call.struct_info.dtype
+
+        def NT_matmul(a: Tensor, b: Tensor) -> Tensor:
+            total = topi.matmul(a, b, transp_b=True, out_dtype=accumulator(dtype))
+            return total if total.dtype == dtype else topi.cast(total, dtype)
+
+        return self.builder_.call_te(NT_matmul, x, transpose.args[0])  # type: ignore[attr-defined]
+
+    def _can_fuse(self, call: Any, transpose: Any) -> bool:
+        if operator_name(transpose) != "relax.permute_dims" or not is_transposition(transpose):
+            return False
+        infos = [value.struct_info for value in (call, *call.args)]
+        is_known = all(sinfo.dtype and known_dims(sinfo) is not None for sinfo in infos)
+        is_written = self._aliases.touched_by(transpose) or self._aliases.touched_by(call.args[1])
+        return is_known and not is_written and not operand_checks(call, {})
+
+
+def permutation_of(call: Any) -> list[int] | None:
+    """The axes of a `permute_dims`, counted from the front, if its rank is known."""
+    ndim, axes = call.struct_info.ndim, call.attrs.axes
+    if ndim < 0:
+        return None
+    return list(reversed(range(ndim))) if axes is None else [axis % ndim for axis in axes]
+
+
+def transposition(ndim: int) -> list[int]:
+    """The permutation that transposes each matrix of a batch."""
+    return [*range(ndim - 2), ndim - 1, ndim - 2]
+
+
+def is_transposition(call: Any) -> bool:
+    return permutation_of(call) == transposition(call.struct_info.ndim)
+
+
+def operands_of(value: Any, name: str) -> tuple[Any, ...]:
+    return value.args if operator_name(value) == name else ()
+
+
+def transposes(value: Any) -> Expr | None:
+    """The operand of a call that swaps its last two axes and no others."""
+    for x in operands_of(value, "relax.permute_dims"):
+        rank = x.struct_info.ndim
+        axes = range(rank)[::-1] if value.attrs.axes is None else value.attrs.axes
+        if rank >= 2 and [axis % rank for axis in axes] == [*range(rank - 2), rank - 1, rank - 2]:
+            return x  # type: ignore[no-any-return]
+    return None
+
+
+class WithoutTransposes(Rewriter):
+    def visit_binding(self, binding: Binding) -> None:
+        if type(binding) is not VarBinding:
+            super().visit_binding(binding)
+            return
+        value = self.new_value(binding)
+        source = transposes(value)
+        inner = None if source is None else self.lookup_binding(source)
+        factors = operands_of(inner, "relax.matmul")
+        if type(binding.var) is DataflowVar and (original := transposes(inner)) is not None:
+            self.replacements[binding.var.vid] = original
+            return
+        if factors and all(x.struct_info.ndim >= 2 for x in factors):
+            a, b = (transposes(self.lookup_binding(x)) or transposed(x) for x in factors)
+            value = matmul(b, a, inner.attrs.out_dtype)  # type: ignore[union-attr]
+        self.emit(binding, value)
+
+
+def with_merged_batches(func: Function, mod: IRModule) -> Function:
+    """TVM's form, which `Gradient` keeps, holds a matrix of the weight's size for each example."""
+    return remove_all_unused(_Merger(mod).rewrite(func))
+
+
+class _Merger(Rewriter):
+    def new_value(self, binding: Binding) -> Any:
+        value = super().new_value(binding)
+        summed = operands_of(value, "relax.collapse_sum_to")
+        product: Any = self.lookup_binding(summed[0]) if summed else None
+        factors = operands_of(product, "relax.matmul")
+        if not factors or getattr(binding.var.struct_info, "ndim", None) != 2:
+            return value
+        x: Any = transposes(self.lookup_binding(factors[0]))
+        if x is None:
+            return value
+        left, right = x.struct_info._all_dims(), factors[1].struct_info._all_dims()
+        if not (left and right and structural_equal(left[:-1], right[:-1])):
+            return value
+        rows = prod(left[:-1])
+        x, g = reshape(x, [rows, left[-1]]), reshape(factors[1], [rows, right[-1]])
+        merged = matmul(transposed(x), g, product.attrs.out_dtype)
+        return self.builder_.normalize(merged) if info(merged) == binding.var.struct_info else value
