@@ -29,19 +29,18 @@ if TYPE_CHECKING:
     from rx.core import post_order_visit as post_order_visit
 
     # For rx's other packages.
-    from rx.analysis._aliases import Aliases, Memory, callee_and_arguments
+    from rx.analysis._aliases import Aliases, Memory, callee_and_arguments, prerequisites
     from rx.analysis._call_graph import call_groups, only_called_directly, reachable
     from rx.analysis._call_graph import referenced_names
     from rx.analysis._checks import checks_of, operand_checks
-    from rx.analysis._aliases import prerequisites
-    from rx.analysis._effects import KnownEarly, calls_operator_with, has_effect, input_count
-    from rx.analysis._interface import described_leaves
-    from rx.analysis._layers import Folding, Readers, excerpt
-    from rx.analysis._layers import Fold, Layer, Layers, is_within, operator_name, path_of
+    from rx.analysis._effects import KnownEarly, calls_operator_with, has_effect
+    from rx.analysis._interface import described_leaves, input_count, inputs_and_weights
+    from rx.analysis._layers import Fold, Folding, Layer, Layers, Readers, excerpt, is_within
+    from rx.analysis._layers import operator_name, path_of
     from rx.analysis._shape_function import NamedSizes, Source, root_of
     from rx.analysis._symbolic import known_dims, mentioned_symbolic_vars
     from rx.analysis._variables import bindings_in, named_functions, needs, shape_vars_in, uses
-    from rx.analysis._variables import function_in, walk
+    from rx.analysis._variables import as_function, function_in, walk
     from rx.analysis._well_formed import FORCE_PURE, broken_rules
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -1,4 +1,4 @@
-"""Which values may share memory, and which bindings overwrite it.
+"""Which values may share memory, which bindings overwrite it, and the order that this forces.
 
 Values that may share are merged into one class, across the whole module and in any order, as in
 Steensgaard's analysis. The arguments that a module is called with are taken not to overlap.

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from rx.analysis._variables import bindings_in, walk
 from rx.core import Call, Function, Var
-from rx.ir import BaseFunc, GlobalVar, IRModule, Op, Steps, post_order, trampoline
+from rx.ir import BaseFunc, GlobalVar, IRModule, KindError, Op, Steps, post_order, trampoline
 
 __all__ = ["detect_recursion"]
 
@@ -84,6 +84,8 @@ def call_groups(mod: IRModule) -> list[list[str]]:
 
 def detect_recursion(mod: IRModule) -> list[list[GlobalVar]]:
     """The groups of graph-level functions that refer to one another, or alone to themselves."""
+    if not isinstance(mod, IRModule):
+        raise KindError(f"expected a module, got {type(mod).__name__}")
     return [
         [mod.get_global_var(name) for name in group]
         for group in call_groups(mod)

@@ -151,7 +151,7 @@ class _Comparison:
             yield _changed("the result's annotation differs", *infos)
 
     def _sequences(self, left: SeqExpr, right: SeqExpr) -> Iterator[str]:
-        pairs = pair_bindings(left, right, {vid: v.vid for vid, v in self._variables.items()})
+        pairs = _pair_bindings(left, right, {vid: v.vid for vid, v in self._variables.items()})
         self._variables.update((b.var.vid, a.var) for a, b in pairs)
         partners = {a.var.vid: b for a, b in pairs}
         # What only the right has is listed after the binding that it follows there.
@@ -253,7 +253,7 @@ def _changed(sentence: str, left: str, right: str) -> str:
     return f"{sentence}\n- {left}\n+ {right}"
 
 
-def pair_bindings(
+def _pair_bindings(
     left: SeqExpr, right: SeqExpr, outside: Mapping[Id, Id]
 ) -> list[tuple[Binding, Binding]]:
     """The pairs. `outside` has the left's variable for each that the right reads from outside."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rx.analysis._interface import inputs_and_weights
 from rx.analysis._symbolic import mentioned_symbolic_vars
 from rx.analysis._variables import bindings_in, free_vars, walk
 from rx.core import (
@@ -14,7 +15,7 @@ from rx.core import (
     definable_variables,
     is_impure_call,
 )
-from rx.ir import ArgumentError, GlobalVar, KindError, Op, Trait
+from rx.ir import GlobalVar, KindError, Op, Trait
 
 __all__ = ["computable_at_compile_time", "contains_impure_call"]
 
@@ -49,21 +50,11 @@ def calls_operator_with(trait: Trait, value: Expr) -> bool:
     return type(value) is Call and type(value.op) is Op and value.op.has_trait(trait)
 
 
-def input_count(func: Function) -> int:
-    """How many parameters are inputs, by the attribute "num_input". The others are weights."""
-    count = func.attrs.get("num_input", len(func.params))
-    if not (isinstance(count, int) and 0 <= count <= len(func.params)):
-        raise ArgumentError(
-            f'"num_input" is {count!r}, but the function has {len(func.params)} parameters'
-        )
-    return count
-
-
 class KnownEarly:
     """The variables, of both kinds, that a function's weights determine."""
 
     def __init__(self, func: Function) -> None:
-        self.weights = func.params[input_count(func) :]
+        _, self.weights = inputs_and_weights(func)
         self._known: set[object] = {weight.vid for weight in self.weights}
         self._known.update(definable_variables(weight.struct_info for weight in self.weights))
         self._late = set(definable_variables(p.struct_info for p in func.params)) - self._known

@@ -1,18 +1,34 @@
-"""The names by which other formats know a function's inputs and results."""
+"""A function's inputs, weights and results, and the names by which other formats know them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from rx.core import Function, StructInfo, TupleStructInfo
+from rx.analysis._variables import as_function
+from rx.core import Function, StructInfo, TupleStructInfo, Var
 from rx.ir import ArgumentError
 
 __all__ = ["input_names", "output_names"]
 
 
+def input_count(func: Function) -> int:
+    """How many parameters are inputs, by the attribute "num_input". The others are weights."""
+    count = as_function(func).attrs.get("num_input", len(func.params))
+    if not (isinstance(count, int) and 0 <= count <= len(func.params)):
+        raise ArgumentError(
+            f'"num_input" is {count!r}, but the function has {len(func.params)} parameters'
+        )
+    return count
+
+
+def inputs_and_weights(func: Function) -> tuple[tuple[Var, ...], tuple[Var, ...]]:
+    count = input_count(func)
+    return func.params[:count], func.params[count:]
+
+
 def input_names(func: Function) -> list[str]:
     """Each parameter's name, or the one that the attribute "input_names" maps it to."""
-    originals = func.attrs.get("input_names", {})
+    originals = as_function(func).attrs.get("input_names", {})
     if not (isinstance(originals, Mapping) and all(map(_is_name, originals.values()))):
         raise ArgumentError(f'"input_names" must map names to names, but is {originals!r}')
     return [originals.get(param.name_hint, param.name_hint) for param in func.params]
@@ -20,7 +36,7 @@ def input_names(func: Function) -> list[str]:
 
 def output_names(func: Function) -> list[str] | None:
     """The attribute "output_names", if it is set: a name for each result, with tuples flattened."""
-    names = func.attrs.get("output_names")
+    names = as_function(func).attrs.get("output_names")
     if names is None:
         return None
     count = len(list(described_leaves(func.ret_struct_info)))

@@ -1,4 +1,4 @@
-"""The layers of a model, by the names that its values and weights carry.
+"""The layers of a model, by its values' and weights' names: finding, extracting and folding them.
 
 A name is a path of words: `h_0_mlp_up` and `h.0.mlp.up` are the same. A layer is the start of one.
 """
@@ -13,9 +13,10 @@ from itertools import groupby, takewhile
 from typing import Any, NamedTuple, TypeAlias
 
 from rx.analysis._call_graph import reachable
-from rx.analysis._effects import calls_operator_with, contains_impure_call, input_count
+from rx.analysis._effects import calls_operator_with, contains_impure_call
+from rx.analysis._interface import inputs_and_weights
 from rx.analysis._symbolic import free_symbolic_vars
-from rx.analysis._variables import bindings_in, free_vars, named_functions, needs, uses
+from rx.analysis._variables import as_function, bindings_in, free_vars, named_functions, needs, uses
 from rx.core import (
     OBJECT,
     Binding,
@@ -128,7 +129,7 @@ class Layers:
         constants = [binding.var for binding in bindings if type(binding.value) is Constant]
         weights = {
             var.vid: path_of(var.name_hint)[:-1]
-            for var in (*func.params[input_count(func) :], *constants)
+            for var in (*inputs_and_weights(func)[1], *constants)
             if not _is_generic(var)
         }
         of_reader: dict[Id, Path] = {}
@@ -255,10 +256,7 @@ def extract_layer(func: Function, layer: str) -> Function:
 
     The layer's weights that were parameters come last, after "num_input" others.
     """
-    if not isinstance(func, Function):
-        remedy = 'choose a function of a module with `mod["main"]`'
-        raise KindError(f"expected a graph-level function, got {type(func).__name__}", remedy)
-    inside = Layers(func).within(layer)
+    inside = Layers(as_function(func)).within(layer)
     bindings = list(_outermost(b for b in bindings_in(func) if b.var.vid in inside))
     if not bindings:
         raise UnknownNameError(f"`{layer}` is a parameter, and no layer")
@@ -267,7 +265,7 @@ def extract_layer(func: Function, layer: str) -> Function:
     shared = [b for b in bindings_in(func) if type(b.value) is Constant and b.var.vid in read]
     for binding in shared:
         del read[binding.var.vid]
-    weights = [weight for weight in func.params[input_count(func) :] if read.pop(weight.vid, None)]
+    weights = [weight for weight in inputs_and_weights(func)[1] if read.pop(weight.vid, None)]
     result = results[0] if len(results) == 1 else Tuple(results)
     body = SeqExpr([BindingBlock([*shared, *bindings])], result)
     inputs = list(read.values())
@@ -323,7 +321,7 @@ class Folding:
     def __init__(self, func: Function, fold: Fold) -> None:
         self.layers: dict[int, Layer] = {}
         self._fold, self._layers, self._readers = fold, Layers(func), Readers(func)
-        inputs, weights = func.params[: input_count(func)], func.params[input_count(func) :]
+        inputs, weights = inputs_and_weights(func)
         self._constants = {b.var.vid: b for b in bindings_in(func) if type(b.value) is Constant}
         self._weights = {weight.vid for weight in weights}.union(self._constants)
         body = self._sequence(func.body)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from rx.analysis._variables import as_function
 from rx.arith import variables_in
 from rx.arith.nodes import PrimExpr
 from rx.arith.nodes import Var as ScalarVar
@@ -36,7 +37,7 @@ from rx.core import (
     substitute_scalar,
     with_bounds,
 )
-from rx.ir import IRModule, KindError, ShapeError
+from rx.ir import IRModule, ShapeError
 
 
 def shape_function(func: Function) -> Function:
@@ -44,10 +45,7 @@ def shape_function(func: Function) -> Function:
 
     If an output's size depends on data, a `ShapeError` names the binding that causes it.
     """
-    if not isinstance(func, Function):
-        remedy = 'choose a function of a module with `mod["main"]`'
-        raise KindError(f"expected a graph-level function, got {type(func).__name__}", remedy)
-    sizes = NamedSizes(func)
+    sizes = NamedSizes(as_function(func))
     params = [Var(p.name_hint, _without_data(sizes.infos[p.vid])) for p in func.params]
     result = _Outputs(sizes, params).shape_of(func.body.body)
     body = BlockBuilder().normalize(SeqExpr((), result))

@@ -9,9 +9,8 @@ from numbers import Integral
 from typing import Any
 
 from rx.analysis._call_graph import reachable
-from rx.analysis._effects import input_count
 from rx.analysis._flops import Item, Work, WorkCounter, total
-from rx.analysis._interface import described_leaves, output_names
+from rx.analysis._interface import described_leaves, inputs_and_weights, output_names
 from rx.analysis._layers import Layers, extract_layer
 from rx.analysis._memory import (
     Peak,
@@ -90,16 +89,10 @@ class Summary:
         extents = collect_non_negative_expressions(
             TupleStructInfo(p.struct_info for p in func.params)
         )
-        self._facts.assume(
-            all_of(
-                [
-                    *self._required,
-                    *(normal_form(e) >= 1 for e in extents if isinstance(e, ScalarVar)),
-                ]
-            )
-        )
+        from_one = (normal_form(size) >= 1 for size in extents if isinstance(size, ScalarVar))
+        self._facts.assume(all_of([*self._required, *from_one]))
 
-        inputs = func.params[: input_count(func)]
+        inputs, self._weight_params = inputs_and_weights(func)
         results = list(described_leaves(func.ret_struct_info))
         names = output_names(func) or [f"result_{index}" for index in range(len(results))]
         names = ["result"] if names == ["result_0"] else names
@@ -154,8 +147,8 @@ class Summary:
         read = {part.vid for part in parts if isinstance(part, Var)}
         parts += (b.value for b in bindings_of(self._func.body) if b.var.vid in read)
         constants = {id(p.data): p for p in parts if type(p) is Constant and p.data.shape}
-        params = self._func.params[input_count(self._func) :]
-        weights = [*constants.values(), *(p for p in params if everything or p.vid in read)]
+        params = (p for p in self._weight_params if everything or p.vid in read)
+        weights = [*constants.values(), *params]
         return [self._info(leaf) for weight in weights for leaf in tensors_in(weight.struct_info)]
 
     def _totals(self) -> Table:

@@ -66,11 +66,15 @@ def _parts(node: Any) -> tuple[Any, ...]:
     return (node.body,) if kind is Function else ()
 
 
-def walk(root: Expr | Binding | BindingBlock, into_functions: bool = True) -> Iterator[Any]:
-    """Each block, binding and expression, before its parts. A variable comes once for each use."""
+def _checked(root: object) -> Any:
     if not isinstance(root, (Expr, Binding, BindingBlock)):
         raise KindError(f"expected a graph-level expression, got {type(root).__name__}")
-    pending: list[Any] = [root]
+    return root
+
+
+def walk(root: Expr | Binding | BindingBlock, into_functions: bool = True) -> Iterator[Any]:
+    """Each block, binding and expression, before its parts. A variable comes once for each use."""
+    pending = [_checked(root)]
     opened: set[int] = set()  # Outside normal form, an expression can be shared many times over.
     while pending:
         node = pending.pop()
@@ -106,7 +110,7 @@ def needs(binding: Binding) -> list[Var]:
 
 def bindings_in(root: Expr | BindingBlock) -> Iterator[Binding]:
     """Every binding, also those in branches and local functions, each before those inside it."""
-    pending: list[Iterator[Any]] = [iter((root,))]
+    pending: list[Iterator[Any]] = [iter((_checked(root),))]
     while pending:
         for node in pending[-1]:
             if isinstance(node, Binding):
@@ -176,6 +180,9 @@ def name_to_binding(func: Function) -> dict[str, list[Binding]]:
 
 def udchain(dfb: BindingBlock) -> dict[Var, list[Var]]:
     """For each variable that a block uses or binds, the variables whose values use it."""
+    if not isinstance(dfb, BindingBlock):
+        remedy = "pass one of `function.body.blocks`"
+        raise KindError(f"expected a block, got a {type(dfb).__name__}", remedy)
     users: dict[Var, list[Var]] = {}
     for binding in dfb.bindings:
         for var in free_vars(binding.value):
@@ -184,9 +191,18 @@ def udchain(dfb: BindingBlock) -> dict[Var, list[Var]]:
     return users
 
 
+def as_function(func: object) -> Function:
+    if not isinstance(func, Function):
+        remedy = 'choose a function of a module with `mod["main"]`' * isinstance(func, IRModule)
+        raise KindError(f"expected a graph-level function, got {type(func).__name__}", remedy)
+    return func
+
+
 def named_functions(obj: IRModule | Function) -> list[tuple[str, Function]]:
     if isinstance(obj, Function):
         return [(obj.attrs.get("global_symbol", ""), obj)]
+    if not isinstance(obj, IRModule):
+        raise KindError(f"expected a module or a graph-level function, got {type(obj).__name__}")
     return [(name, func) for name, func in obj.by_name.items() if isinstance(func, Function)]
 
 

@@ -42,7 +42,6 @@ from rx.ir import (
     Error,
     GlobalVar,
     IRModule,
-    KindError,
     Op,
     Span,
     Steps,
@@ -95,8 +94,6 @@ def check_well_formed(obj: IRModule | Function, check_struct_info: bool = True) 
 
 
 def broken_rules(obj: IRModule | Function, check_struct_info: bool) -> list[WellFormedError]:
-    if not isinstance(obj, (IRModule, Function)):
-        raise KindError(f"expected a module or a graph-level function, got {type(obj).__name__}")
     module = obj if isinstance(obj, IRModule) else None
     checker = _Checker(module, check_struct_info)
     for name, func in named_functions(obj):

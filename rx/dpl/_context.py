@@ -20,9 +20,6 @@ if TYPE_CHECKING:
 __all__ = ["DFConstraint", "PatternContext", "PatternSeq", "SameShapeConstraint"]
 
 _open: ContextVar[tuple[PatternContext, ...]] = ContextVar("pattern contexts", default=())
-if TYPE_CHECKING:
-    from rx.dpl._context import DFConstraint
-    from rx.dpl._pattern import DFPattern
 
 
 class PatternContext:

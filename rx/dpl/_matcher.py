@@ -11,13 +11,10 @@ from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
     Expr,
     Id,
-    PrimStructInfo,
     SeqExpr,
-    ShapeStructInfo,
     StructInfo,
-    TensorStructInfo,
-    TupleStructInfo,
     Var,
+    align,
     is_base_of,
     map_struct_info,
     no_facts,
@@ -42,7 +39,7 @@ class Match(NamedTuple):
         if not is_base_of(map_struct_info(wanted, lambda _: None, into_functions=False), given):
             return None
         sizes, compound = dict(self.sizes), list(self.postponed)
-        for want, have in paired_scalars(wanted, given):
+        for want, have, *_ in align(wanted, given, ""):
             if have is None:
                 return None
             if isinstance(want, ScalarVar) and want not in sizes:
@@ -62,19 +59,6 @@ class Match(NamedTuple):
         return all(
             same_scalar(substitute_scalar(want, self.sizes), have) for want, have in self.postponed
         )
-
-
-def paired_scalars(wanted: StructInfo, given: Any) -> Iterator[tuple[PrimExpr, PrimExpr | None]]:
-    """Each dimension and scalar value of `wanted`, with what `given` has in its place."""
-    if isinstance(wanted, TupleStructInfo):
-        for pair in zip(wanted.fields, given.fields, strict=True):
-            yield from paired_scalars(*pair)
-    elif isinstance(wanted, PrimStructInfo) and wanted.value is not None:
-        yield wanted.value, given.value
-    elif isinstance(wanted, (TensorStructInfo, ShapeStructInfo)) and wanted.dims:
-        for want, have in zip(wanted.dims, given.dims, strict=True):
-            if want is not None:
-                yield want, have
 
 
 def same_scalar(a: PrimExpr | None, b: PrimExpr | None) -> bool:

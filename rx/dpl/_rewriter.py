@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from rx.analysis import uses
+from rx.analysis import as_function, uses
 from rx.core import (
     Binding,
     Call,
@@ -64,7 +64,7 @@ class PatternMatchingRewriter(Pass):
     def __call__(self, obj: Target) -> Target:
         if isinstance(obj, IRModule):
             return super().__call__(obj)
-        return rewrite_until_settled(_as_function(obj), self._proposal(None), None)
+        return rewrite_until_settled(as_function(obj), self._proposal(None), None)
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
         for name, func in sorted(mod.by_name.items()):
@@ -78,12 +78,6 @@ class PatternMatchingRewriter(Pass):
 
     def __or__(self, other: PatternMatchingRewriter) -> PatternMatchingRewriter:
         return OrRewriter(self, other)
-
-
-def _as_function(func: object) -> Function:
-    if not isinstance(func, Function):
-        raise KindError(f"expected a graph-level function, got {type(func).__name__}")
-    return func
 
 
 class OrRewriter(PatternMatchingRewriter):
@@ -198,7 +192,7 @@ class TupleRewriter(_CallbackRewriter):
         self.patterns = TuplePattern(patterns).fields
 
     def _replacements(self, run: _Run) -> Iterator[tuple[Id, Expr]]:
-        search = TupleSearch(self.patterns, run.bindings, run.matcher)
+        search = _TupleSearch(self.patterns, run.bindings, run.matcher)
         for chosen, found in search.matches():
             result = run.replacement(Tuple([binding.value for binding in chosen]), found)
             if result is not None and search.take(chosen, uses(result)):
@@ -243,7 +237,7 @@ def rewrite_bindings(
                 replacements |= {var.vid: value for var, value in proposed.items()}
         return replacements
 
-    return rewrite_until_settled(_as_function(func), propose, None)
+    return rewrite_until_settled(as_function(func), propose, None)
 
 
 class _FieldIndex:
@@ -268,7 +262,7 @@ class _FieldIndex:
         return min(lists, key=len, default=self._all)
 
 
-class TupleSearch:
+class _TupleSearch:
     """Completes each binding with the nearest earlier ones that agree on the shared patterns."""
 
     def __init__(

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, ClassVar, TypeVar
+from functools import wraps
+from typing import Any, ClassVar, TypeVar, cast
 
 from rx._late import late
 from rx.ir._errors import ArgumentError, Error, KindError, UnknownNameError
+from rx.ir._expr import BaseFunc
 from rx.ir._misspelling import refuse_misspelt
 from rx.ir._module import IRModule
 from rx.ir.instrument import PassInstrument
@@ -189,6 +191,22 @@ class Pass:
 
 
 Result = TypeVar("Result")
+Maker = TypeVar("Maker", bound=Callable[..., Pass])
+
+
+def makes_pass(make: Maker) -> Maker:
+    """Refuse `Name(mod)`, a slip for `Name()(mod)` that would give a pass and change nothing."""
+
+    @wraps(make)
+    def checked(*options: Any, **named: Any) -> Pass:
+        if options and isinstance(options[0], (IRModule, BaseFunc)):
+            raise KindError(
+                f"`{make.__name__}` makes a pass, and takes no {type(options[0]).__name__}",
+                f"apply the pass that it gives, as in `{make.__name__}(...)(mod)`",
+            )
+        return make(*options, **named)
+
+    return cast(Maker, checked)
 
 
 class CallbackPass(Pass):
@@ -304,6 +322,7 @@ def _standard_pass(name: str) -> Pass:
     return getattr(late.transform, short)()  # type: ignore[no-any-return]
 
 
+@makes_pass
 def PrintIR(header: str = "") -> Pass:
     """A pass that prints the module and leaves it as it is."""
 

@@ -6,7 +6,6 @@ TYPE_CHECKING: bool = False  # Without the annotation, Jedi completes none of th
 if TYPE_CHECKING:
     from rx.testing._assertions import *
     from rx.testing._exercise import *
-    from rx.testing._exercise import *
     from rx.testing._fuzz import *
     from rx.testing._generate import *
     from rx.testing._reduce import *

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rx import op
-from rx.arith import normal_form, variables_in
+from rx.arith import Dim, normal_form, variables_in
 from rx.arith.nodes import IntImm
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
@@ -64,16 +64,11 @@ def is_static(shape: Iterable[Any]) -> bool:
 
 
 def same_dims(first: Sequence[Any], second: Sequence[Any]) -> bool:
-    def is_same(a: Any, b: Any) -> bool:
-        if isinstance(a, int) or isinstance(b, int):
-            return type(a) is type(b) and a == b
-        return a is b or _is_zero(normal_form(a - b))
-
-    return len(first) == len(second) and all(map(is_same, first, second))
+    return list(map(_normal, first)) == list(map(_normal, second))
 
 
-def _is_zero(dim: object) -> bool:
-    return isinstance(dim, int) and dim == 0
+def _normal(dim: Any) -> Dim:
+    return dim if isinstance(dim, int) else normal_form(dim)
 
 
 def is_tensor(value: Expr) -> bool:

@@ -52,6 +52,7 @@ def _report(colour: str, text: str, html: str) -> None:
         print(text)
 
 
+# Those of the tutorials' exercises, by title. In a cell they would be read too early.
 HINTS = {
     # 1. A first function
     "Mend the layer": "R.permute_dims(w) is the transpose, and so is w.T.",

@@ -24,7 +24,7 @@ from rx.storage import replacing
 _NAMESPACES = {"ir_prefix": "I", "relax_prefix": "R", "tir_prefix": "T"}
 
 
-class Definition(NamedTuple):
+class _Definition(NamedTuple):
     """A decorated class or function, or a function in such a class."""
 
     name: str  # Of the outermost.
@@ -79,7 +79,7 @@ def _reads_back(program: Any, name: str) -> bool:
         return False
 
 
-def prefixes_in(names: Mapping[str, Any], syntax: ast.AST) -> dict[str, str]:
+def _prefixes_in(names: Mapping[str, Any], syntax: ast.AST) -> dict[str, str]:
     """For each namespace of the language, a name that reaches it from a definition."""
     written = sorted({node.id for node in ast.walk(syntax) if isinstance(node, ast.Name)})
     prefixes = {}
@@ -92,7 +92,7 @@ def prefixes_in(names: Mapping[str, Any], syntax: ast.AST) -> dict[str, str]:
     return prefixes
 
 
-def replace_definitions(path: Path, changes: list[tuple[Definition, list[str]]]) -> None:
+def _replace_definitions(path: Path, changes: list[tuple[_Definition, list[str]]]) -> None:
     """Put new lines in place of some definitions of one file. Its other bytes stay."""
     data = path.read_bytes()
     lines = data.splitlines(keepends=True)
@@ -118,7 +118,7 @@ def replace_definitions(path: Path, changes: list[tuple[Definition, list[str]]])
 class _Demands:
     """What the tests want one definition to be."""
 
-    definition: Definition
+    definition: _Definition
     programs: list[Any] = field(default_factory=list)  # No two are equal.
     failed: set[str] = field(default_factory=set)  # The tests that want it changed.
 
@@ -135,7 +135,7 @@ class Updater:
 
     def __init__(self) -> None:
         # By `id`: a program, a copy from before anything could change it, and its definition.
-        self._programs: dict[int, tuple[Any, Any, Definition]] = {}
+        self._programs: dict[int, tuple[Any, Any, _Definition]] = {}
         self._demands: dict[tuple[Path, int], _Demands] = {}
         self._tests: list[pytest.Function] = []
         self._running = ""
@@ -144,7 +144,7 @@ class Updater:
     def defined(self, program: Any, syntax: Any, source: Source, names: Mapping[str, Any]) -> None:
         if "expected" not in syntax.name.lower():
             return
-        whole = Definition(syntax.name, syntax, source, prefixes_in(names, syntax))
+        whole = _Definition(syntax.name, syntax, source, _prefixes_in(names, syntax))
         is_module = isinstance(program, IRModule)
         self._programs[id(program)] = program, program.clone() if is_module else program, whole
         for part in syntax.body if is_module else ():
@@ -208,7 +208,7 @@ class Updater:
         for path, of_file in changes.items():
             refusal = None
             try:
-                replace_definitions(path, of_file)
+                _replace_definitions(path, of_file)
             except (Error, OSError) as error:
                 refusal = error
             for definition, _ in of_file:
@@ -227,7 +227,7 @@ class Updater:
             if is_reader and test.nodeid not in demands.failed:
                 raise Error(f"{test.name} uses it too, and did not ask for the change", remedy)
 
-    def _tell(self, session: pytest.Session, definition: Definition, refusal: Any) -> None:
+    def _tell(self, session: pytest.Session, definition: _Definition, refusal: Any) -> None:
         subject = f"`{definition.name}` at {definition.path.name}:{definition.syntax.lineno}"
         self._outcomes.append(f"left {subject}: {refusal}" if refusal else f"rewrote {subject}")
         if refusal:
@@ -239,7 +239,7 @@ class Updater:
             terminalreporter.line("\n".join(self._outcomes))
 
 
-def _readers(definition: Definition) -> Iterator[str]:
+def _readers(definition: _Definition) -> Iterator[str]:
     """The names of a file's functions that hold a definition, or reach it through other names."""
     functions = [f for top in definition.source.statements for f in _outer_functions(top)]
     line = definition.syntax.lineno

@@ -109,7 +109,7 @@ def fuzz(
     `test_case`. One seed gives one sequence of programs, for a pass that is deterministic.
     """
     __tracebackhide__ = True
-    spelling = spelling_in(sys._getframe(1), a_pass)
+    spelling = _spelling_in(sys._getframe(1), a_pass)
     report = Fuzzer(a_pass, spelling, options).run(seconds, seed, programs, examples)
     if report.is_idle:
         warnings.warn(str(report), IdleWarning, stacklevel=2)
@@ -237,7 +237,7 @@ class Fuzzer:
                 check, options = again, attempt
                 break
         cause, name, report = check.error, self._pass.info.name, self.report
-        case = pytest_case(module, name, self._spelling, self._is_wrapped, options)
+        case = _pytest_case(module, name, self._spelling, self._is_wrapped, options)
         if isinstance(cause, VerificationError) and not check.has_crashed:
             symptom, details = cause.message, vars(cause)
         else:
@@ -266,7 +266,7 @@ def as_pass(a_pass: Any) -> Pass:
     return module_pass(lambda module, _: a_pass(module), 0, name)  # type: ignore[no-any-return]
 
 
-def spelling_in(caller: FrameType, a_pass: object) -> str:
+def _spelling_in(caller: FrameType, a_pass: object) -> str:
     """An expression for a pass that holds in the file from which it was given to `fuzz`."""
     names = (name for name, value in caller.f_globals.items() if value is a_pass)
     if name := next((name for name in names if name.isidentifier() and name.strip("_")), None):
@@ -283,7 +283,7 @@ def spelling_in(caller: FrameType, a_pass: object) -> str:
     return "a_pass"
 
 
-def pytest_case(
+def _pytest_case(
     module: IRModule, pass_name: str, spelling: str, is_function: bool, options: dict[str, Any]
 ) -> str:
     definition = "@I.ir_module" + module.script(name="Before").partition("@I.ir_module")[2]

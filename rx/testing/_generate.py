@@ -231,7 +231,7 @@ class _Generator(Draw):
         calls = [v for v in values if isinstance(v, Call) and visible.issuperset(uses(v))]
         if not calls or is_impure_call(call := self.recent(calls)):
             raise Error("there is no call to repeat")
-        call = varied(self, call, self._interests.recipes) if self.chance(0.7) else call
+        call = _varied(self, call, self._interests.recipes) if self.chance(0.7) else call
         self._unpack(self.emit(Call(call.op, call.args, call.attrs, call.sinfo_args)))
 
     def _tuple(self) -> None:
@@ -340,10 +340,10 @@ class _Generator(Draw):
 
     def _splice(self) -> None:
         fragment = self._interests.fragment(self.random)
-        self._unpack(Splice(self, fragment, self._interests.recipes).emit())
+        self._unpack(_Splice(self, fragment, self._interests.recipes).emit())
 
 
-def varied(d: Draw, call: Call, recipes: Mapping[str, Recipe]) -> Call:
+def _varied(d: Draw, call: Call, recipes: Mapping[str, Recipe]) -> Call:
     """A call of the same operator, with its operands swapped, or other attributes or operands."""
     recipe, operands = recipes.get(operator_name(call)), uses(call)
     if len(call.args) == 2 and all(map(is_tensor, call.args)) and d.chance(0.3):
@@ -362,7 +362,7 @@ def varied(d: Draw, call: Call, recipes: Mapping[str, Recipe]) -> Call:
     return Call(call.op, call.args, new.attrs) if is_alike and d.chance(0.5) else new
 
 
-class Splice:
+class _Splice:
     def __init__(self, d: Draw, fragment: Fragment, recipes: Mapping[str, Recipe]) -> None:
         self._draw, self._fragment, self._recipes = d, fragment, recipes
         self._rate = d.pick(0.1, 0.3, 0.6)  # At which parts are drawn anew.
@@ -386,7 +386,7 @@ class Splice:
             is_unsuited = recipe and is_tensor(value.args[0]) and not recipe.suits(value.args[0])
             if is_impure_call(value) or (self._dtypes and is_unsuited):
                 raise Error("the call does not fit here")
-            value = varied(d, value, self._recipes) if d.chance(rate) else value
+            value = _varied(d, value, self._recipes) if d.chance(rate) else value
         return d.emit(value)
 
     def _scalar(self, scalar: PrimExpr) -> Any:

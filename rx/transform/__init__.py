@@ -1,4 +1,4 @@
-"""Passes over modules, and the means to write them. Each pass is in a file of its own."""
+"""Passes over modules, and the means to write them."""
 
 from typing import TYPE_CHECKING
 

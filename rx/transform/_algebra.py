@@ -36,9 +36,9 @@ from rx.dpl import (
     wildcard,
 )
 from rx.ir import IRModule, RunError
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.transform._pass import StandardFunctionPass
-from rx.transform._transposes import is_transposition, permutation_of, transposition
+from rx.transform._transposes import permutation_of, transposes, transposition
 
 Found: TypeAlias = Mapping[DFPattern, Any]
 Rule: TypeAlias = Callable[[Found, "Known"], Expr | None]  # None declines.
@@ -69,10 +69,10 @@ class Known:
         return all(var.vid in self._early for value in values for var in uses(value))
 
 
-def rule_pass(name: str, rules: Mapping[DFPattern, Rule]) -> Pass:
+def _rule_pass(name: str, rules: Mapping[DFPattern, Rule]) -> Pass:
     """A pass that applies the first rule that accepts each value, until none does."""
 
-    def rewrite(func: Function, mod: IRModule, context: PassContext) -> Function:
+    def rewrite(func: Function, mod: IRModule, _: object) -> Function:
         known = Known(func)
 
         def replacement(value: Expr) -> Expr | None:
@@ -91,15 +91,16 @@ def rule_pass(name: str, rules: Mapping[DFPattern, Rule]) -> Pass:
     return StandardFunctionPass(rewrite, PassInfo(0, name))
 
 
-def is_matmul(lhs: DFPattern | None = None, rhs: DFPattern | None = None) -> DFPattern:
-    return is_op("relax.matmul")(lhs or wildcard(), rhs or wildcard())
+def _call(name: str, *operands: DFPattern) -> DFPattern:
+    """It adds nothing to a `PatternContext` that the user may have open."""
+    return is_op(f"relax.{name}")(*operands, add_constraint=False)
 
 
-def is_permutation(source: DFPattern | None = None) -> DFPattern:
-    return is_op("relax.permute_dims")(source or wildcard())
+def _matmul(lhs: DFPattern | None = None, rhs: DFPattern | None = None) -> DFPattern:
+    return _call("matmul", lhs or wildcard(), rhs or wildcard())
 
 
-def may_regroup(*calls: Any) -> bool:
+def _may_regroup(*calls: Any) -> bool:
     """Whether these sums and products are of one dtype, in which their grouping is free.
 
     It is not in float16, where another grouping overflows for ordinary values.
@@ -109,30 +110,31 @@ def may_regroup(*calls: Any) -> bool:
 
 
 _LARGE = 2**31  # Stands for a size that has no upper bound.
-_INNER = is_matmul()
-_TRANSPOSED = is_permutation(_INNER)
+_INNER = _matmul()
+_TRANSPOSED = _call("permute_dims", _INNER)
 
 
+@makes_pass
 def AdjustMatmulOrder() -> Pass:
     """Choose between `(a @ b) @ c` and `a @ (b @ c)`, also through a transposed product.
 
     Two weights go together. Otherwise a grouping changes if the other one takes fewer
     multiplications at every size that "tir_var_lower_bound" and "tir_var_upper_bound" allow.
     """
-    sides = {is_matmul(lhs=inner): True for inner in (_INNER, _TRANSPOSED)}
-    sides |= {is_matmul(rhs=inner): False for inner in (_INNER, _TRANSPOSED)}
+    sides = {_matmul(lhs=inner): True for inner in (_INNER, _TRANSPOSED)}
+    sides |= {_matmul(rhs=inner): False for inner in (_INNER, _TRANSPOSED)}
     rules = {outer: partial(_regrouped, outer, is_left) for outer, is_left in sides.items()}
-    return rule_pass("AdjustMatmulOrder", rules)
+    return _rule_pass("AdjustMatmulOrder", rules)
 
 
 def _regrouped(pattern: DFPattern, is_left: bool, found: Found, known: Known) -> Expr | None:
     outer, inner = found[pattern], found[_INNER]
     pair = [(x, x.struct_info.dims) for x in inner.args]
     other = outer.args[is_left]
-    if not (may_regroup(outer, inner) and all(x.struct_info.dims for x in (*inner.args, other))):
+    if not (_may_regroup(outer, inner) and all(x.struct_info.dims for x in (*inner.args, other))):
         return None
     if _TRANSPOSED in found:  # (a @ b).T == b.T @ a.T
-        if not is_transposition(found[_TRANSPOSED]) or any(len(dims) < 2 for _, dims in pair):
+        if transposes(found[_TRANSPOSED]) is None or any(len(dims) < 2 for _, dims in pair):
             return None
         pair = [_transposed(*factor) for factor in reversed(pair)]
     third = other, other.struct_info.dims
@@ -196,36 +198,38 @@ def _work(a: list[int], b: list[int]) -> int:
     return prod(_shape(a, b)) * a[-1]
 
 
-_SUM = is_op("relax.add")(wildcard(), wildcard())
-_PERMUTED_SUM = is_permutation(_SUM)
+_SUM = _call("add", wildcard(), wildcard())
+_PERMUTED_SUM = _call("permute_dims", _SUM)
 
 
+@makes_pass
 def ExpandMatmulOfSum() -> Pass:
     """Turn `x @ (a + b)` into `x @ a + x @ b`, unless the weights determine the sum."""
-    patterns = is_matmul(rhs=_SUM), is_matmul(rhs=_PERMUTED_SUM)
-    return rule_pass("ExpandMatmulOfSum", {p: partial(_expanded, p) for p in patterns})
+    patterns = _matmul(rhs=_SUM), _matmul(rhs=_PERMUTED_SUM)
+    return _rule_pass("ExpandMatmulOfSum", {p: partial(_expanded, p) for p in patterns})
 
 
 def _expanded(pattern: DFPattern, found: Found, known: Known) -> Expr | None:
     product, terms = found[pattern], found[_SUM].args
     is_broadcast = not same_dims(*(term.struct_info.dims for term in terms))
-    if is_broadcast or known.is_early(*terms) or not may_regroup(product, found[_SUM]):
+    if is_broadcast or known.is_early(*terms) or not _may_regroup(product, found[_SUM]):
         return None
     if _PERMUTED_SUM in found:
         terms = [op.permute_dims(term, found[_PERMUTED_SUM].attrs.axes) for term in terms]
     return op.add(*(op.matmul(product.args[0], term) for term in terms))
 
 
-_TAKE = is_op("relax.take")(wildcard(), wildcard())
-_PRODUCT_OF_TAKE = is_matmul(rhs=_TAKE)
+_TAKE = _call("take", wildcard(), wildcard())
+_PRODUCT_OF_TAKE = _matmul(rhs=_TAKE)
 
 
+@makes_pass
 def ReorderTakeAfterMatmul() -> Pass:
     """Turn `x @ take(w, indices)` into a `take` from `x @ w`.
 
     The indices are a vector, which selects columns, or one matrix for each of a batch.
     """
-    return rule_pass("ReorderTakeAfterMatmul", {_PRODUCT_OF_TAKE: _taken_after})
+    return _rule_pass("ReorderTakeAfterMatmul", {_PRODUCT_OF_TAKE: _taken_after})
 
 
 def _taken_after(found: Found, known: Known) -> Expr | None:
@@ -256,13 +260,14 @@ def _for_each_of_a_batch(product: Any, take: Any) -> Expr | None:
     return op.einsum([chosen], "ijik->ijk")
 
 
-_CONCAT = is_op("relax.concat")(wildcard())
-_PERMUTED_PART = is_permutation()
+_CONCAT = _call("concat", wildcard())
+_PERMUTED_PART = _call("permute_dims", wildcard())
 
 
+@makes_pass
 def ReorderPermuteDimsAfterConcat() -> Pass:
     """Turn `concat([permute_dims(a), permute_dims(b)])` into `permute_dims(concat([a, b]))`."""
-    return rule_pass("ReorderPermuteDimsAfterConcat", {_CONCAT: _permuted_after})
+    return _rule_pass("ReorderPermuteDimsAfterConcat", {_CONCAT: _permuted_after})
 
 
 def _permuted_after(found: Found, known: Known) -> Expr | None:
@@ -278,13 +283,14 @@ def _permuted_after(found: Found, known: Known) -> Expr | None:
     return op.permute_dims(whole, parts[0].attrs.axes)
 
 
-_RESHAPE = is_op("relax.reshape")(wildcard(), wildcard())
-_TWO_RESHAPES = is_op("relax.reshape")(_RESHAPE, wildcard())
+_RESHAPE = _call("reshape", wildcard(), wildcard())
+_TWO_RESHAPES = _call("reshape", _RESHAPE, wildcard())
 
 
+@makes_pass
 def RemoveRedundantReshape() -> Pass:
     """Keep only the last of a chain of reshapes, and none that gives its operand's shape."""
-    return rule_pass(
+    return _rule_pass(
         "RemoveRedundantReshape", {_TWO_RESHAPES: _last_reshape, _RESHAPE: _unreshaped}
     )
 
@@ -298,16 +304,17 @@ def _unreshaped(found: Found, known: Known) -> Expr | None:
     return source if same_dims(source.struct_info.dims, found[_RESHAPE].struct_info.dims) else None
 
 
-_CONVOLUTION = is_op("relax.nn.conv2d")(wildcard(), is_const())
-_NORM = is_op("relax.nn.batch_norm")(_CONVOLUTION, *(is_const() for _ in range(4)))
+_CONVOLUTION = _call("nn.conv2d", wildcard(), is_const())
+_NORM = _call("nn.batch_norm", _CONVOLUTION, *(is_const() for _ in range(4)))
 
 
+@makes_pass
 def FoldBatchnormToConv2D() -> Pass:
     """Turn `batch_norm(conv2d(x, w), ...)[0]` into a convolution and a bias, for `FoldConstant`.
 
     The weights and statistics must be constants, and the norm must have `training=False`.
     """
-    return rule_pass("FoldBatchnormToConv2D", {is_tuple_get_item(_NORM, 0): _folded})
+    return _rule_pass("FoldBatchnormToConv2D", {is_tuple_get_item(_NORM, 0): _folded})
 
 
 def _folded(found: Found, known: Known) -> Expr | None:

@@ -25,18 +25,19 @@ from rx.core import (
     operator_name,
 )
 from rx.ir import ArgumentError, IRModule, KindError, UnsupportedError, count
-from rx.ir.transform import Pass, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.rewrite import canonicalize, eliminate_common_subexpr, without_unused
 from rx.tir import IndexMap, PrimFunc
-from rx.transform._pass import StandardFunctionPass, alias_aware_pass
+from rx.transform._pass import StandardFunctionPass, StandardRewriter
 
-OPERATOR_NAME = "operator_name"
-REMOVE_PAD = "remove_pad"
+_OPERATOR_NAME = "operator_name"
+_REMOVE_PAD = "remove_pad"
 
 Separators = Mapping[str, Sequence[Sequence[int] | None] | None]
 _TRANSFORM = "relax.layout_transform"
 
 
+@makes_pass
 def AlterOpImpl(
     op_impl_map: Mapping[str, PrimFunc],
     op_buffer_transforms: Mapping[str, Sequence[IndexMap | Callable[..., Any] | None]],
@@ -57,19 +58,19 @@ def AlterOpImpl(
         if not isinstance(kernel, PrimFunc):
             raise KindError(f"the kernel for {name!r} is a {type(kernel).__name__}, no PrimFunc")
         columns = [(table or {}).get(name) or () for table in tables]
-        private = kernel.without_attr("global_symbol").with_attr(OPERATOR_NAME, name)
+        private = kernel.without_attr("global_symbol").with_attr(_OPERATOR_NAME, name)
         replacements[name] = private, columns
     return StandardFunctionPass(
         lambda func, mod, _: _Alterer(mod, replacements).rewrite(func), PassInfo(0, "AlterOpImpl")
     )
 
 
-def kernel_kind(call: Any, mod: IRModule) -> str:
+def _kernel_kind(call: Any, mod: IRModule) -> str:
     """The "operator_name" of the kernel that a value calls, or ""."""
     if not operator_name(call).startswith("relax.call_tir"):
         return ""
     kernel = mod.by_name.get(call.args[0].name_hint)
-    return str(kernel.attrs.get(OPERATOR_NAME, "")) if isinstance(kernel, PrimFunc) else ""
+    return str(kernel.attrs.get(_OPERATOR_NAME, "")) if isinstance(kernel, PrimFunc) else ""
 
 
 class _Buffer(NamedTuple):
@@ -88,11 +89,11 @@ class _Buffer(NamedTuple):
 class _Alterer(Rewriter):
     def __init__(self, mod: IRModule, replacements: Mapping[str, Any]) -> None:
         super().__init__(mod)
-        self._mod, self._kernels = mod, replacements
+        self.mod, self._kernels = mod, replacements
 
     def new_value(self, binding: Binding) -> Any:
         call = super().new_value(binding)
-        if (name := kernel_kind(call, self._mod)) not in self._kernels:
+        if (name := _kernel_kind(call, self.mod)) not in self._kernels:
             return call
         if operator_name(call) != "relax.call_tir":
             raise UnsupportedError(f"cannot replace {name!r} in {op.display_name(call.op)}")
@@ -129,7 +130,7 @@ class _Alterer(Rewriter):
         facts = self.builder_.scope.facts
         if all(facts.proves_equal(has, wanted) for has, wanted in lengths):
             return padded  # type: ignore[no-any-return]
-        cropping = self.builder_.add_func(_cropping(sinfo.ndim, sinfo.dtype), REMOVE_PAD)
+        cropping = self.builder_.add_func(_cropping(sinfo.ndim, sinfo.dtype), _REMOVE_PAD)
         return op.call_tir(cropping, [self.builder_.emit(padded)], sinfo)
 
 
@@ -149,9 +150,10 @@ def _cropping(rank: int, dtype: str) -> PrimFunc:
     source = te.placeholder(before, dtype, "input")
     output = te.compute(after, lambda *index: source[index], "output")
     kernel = te.create_prim_func([source, output])
-    return kernel.without_attr("global_symbol").with_attr(OPERATOR_NAME, REMOVE_PAD)
+    return kernel.without_attr("global_symbol").with_attr(_OPERATOR_NAME, _REMOVE_PAD)
 
 
+@makes_pass
 def OptimizeLayoutTransform() -> Pass:
     """Remove each pair of `R.layout_transform`s that is proved to put every element back.
 
@@ -159,25 +161,21 @@ def OptimizeLayoutTransform() -> Pass:
     """
 
     def optimize(func: Function, mod: IRModule, aliases: Aliases) -> Function:
-        shorter = _RoundTrips(mod, aliases).rewrite(func)
+        shorter = _RoundTrips.apply(func, mod, aliases)
         if shorter is func:
             return func
         shorter = eliminate_common_subexpr(canonicalize(shorter, mod), aliases, mod)
         return without_unused(canonicalize(shorter, mod), aliases)
 
-    return alias_aware_pass(optimize, PassInfo(0, "OptimizeLayoutTransform"))
+    return StandardFunctionPass(optimize, PassInfo(0, "OptimizeLayoutTransform"))
 
 
-class _RoundTrips(Rewriter):
-    def __init__(self, mod: IRModule, aliases: Aliases) -> None:
-        super().__init__(mod)
-        self._mod, self._aliases = mod, aliases
-
+class _RoundTrips(StandardRewriter):
     def new_value(self, binding: Binding) -> Any:
         call = super().new_value(binding)
-        if operator_name(call) == _TRANSFORM and not self._aliases.touched_by(binding.var):
+        if operator_name(call) == _TRANSFORM and not self.aliases.touched_by(binding.var):
             return self._origin(call, self._definition(call.args[0])) or call
-        if operator_name(call) == "relax.call_tir" and kernel_kind(call, self._mod):
+        if operator_name(call) == "relax.call_tir" and _kernel_kind(call, self.mod):
             inputs = [self._still_padded(tensor) or tensor for tensor in call.args[1].fields]
             if not all(map(Expr.same_as, inputs, call.args[1].fields)):
                 operands = [call.args[0], Tuple(inputs), *call.args[2:]]
@@ -187,7 +185,7 @@ class _RoundTrips(Rewriter):
     def _definition(self, tensor: Expr) -> Any:
         """The call that gives a tensor, if computing it here would give the same."""
         while (value := self.lookup_binding(tensor)) is not None:
-            if self._aliases.touched_by(tensor) or self._aliases.touched_by(value):
+            if self.aliases.touched_by(tensor) or self.aliases.touched_by(value):
                 break
             if isinstance(value, Call):
                 return value
@@ -200,7 +198,7 @@ class _RoundTrips(Rewriter):
         if operator_name(back) != _TRANSFORM or back.attrs.get("pad_value") is not None:
             return None
         cropping = self._definition(back.args[0])
-        if kernel_kind(cropping, self._mod) != REMOVE_PAD:
+        if _kernel_kind(cropping, self.mod) != _REMOVE_PAD:
             return None
         return self._origin(back, self._definition(cropping.args[1].fields[0]))
 

@@ -25,7 +25,7 @@ from rx.core import (
     call_operator,
 )
 from rx.ir import IRModule, post_order
-from rx.ir.transform import PassInfo
+from rx.ir.transform import PassInfo, makes_pass
 from rx.op import from_extents, get_extent, value_of, with_shape
 from rx.transform._outline_shape_computation import calls
 from rx.transform._pass import FunctionPass, StandardFunctionPass
@@ -41,6 +41,7 @@ _OPERATOR_OF_NODE = {
 }
 
 
+@makes_pass
 def AnnotateShapes() -> FunctionPass:
     """Pass each tensor of dynamic shape through `with_shape` and `value_of`, ready to outline."""
 

@@ -8,12 +8,13 @@ from typing import Any
 from rx.arith import variables_in
 from rx.arith.nodes import Add, Cast, IntImm, Mul, PrimExpr, Var
 from rx.ir import IRModule, children, post_order, structural_equal
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.op import Fusion
 from rx.tir import BufferLoad, BufferStore, IterVar, PrimFunc, SBlock, Stmt
 from rx.transform._pass import StandardModulePass
 
 
+@makes_pass
 def AnnotateTIROpPattern() -> Pass:
     """Give each kernel the attribute "op_pattern" that `FuseOps` reads, unless it has one."""
     return StandardModulePass(_annotate, PassInfo(0, "AnnotateTIROpPattern"))

@@ -27,7 +27,7 @@ from rx.core import (
     with_bounds,
 )
 from rx.ir import ArgumentError, IRModule, KindError, UnknownNameError, suggest
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.transform._pass import (
     StandardModulePass,
     find_function,
@@ -39,6 +39,7 @@ from rx.transform._reinfer import refresh_callers
 Key = TypeVar("Key")
 
 
+@makes_pass
 def BindParams(func_name: str, params: Mapping[str | Var, Any]) -> Pass:
     """Replace parameters of one function, given by name or as variables, by constants."""
 
@@ -54,7 +55,7 @@ def BindParams(func_name: str, params: Mapping[str | Var, Any]) -> Pass:
 
 def bind_params(func: Function, binding_map: Mapping[Any, Any]) -> Function:
     names = {param: param.name_hint for param in func.params}
-    given = resolve_keys(binding_map, names, "parameter")
+    given = _resolve_keys(binding_map, names, "parameter")
     bound = [param for param in func.params if param in given]
     values = [_as_value(given[param], names[param]) for param in bound]
     kept = [param for param in func.params if param not in given]
@@ -87,6 +88,7 @@ def _as_value(value: Any, name: str) -> Expr:
     return expr
 
 
+@makes_pass
 def BindSymbolicVars(binding_map: Mapping[Any, Any], func_name: str | None = None) -> Pass:
     """Replace symbolic variables, given by name or as variables, in one function or in all."""
 
@@ -111,7 +113,7 @@ def bind_symbolic_vars(func: Function, binding_map: Mapping[Any, Any]) -> Functi
     if not binding_map:
         return func
     names = {var: var.name for var in defined_symbolic_vars(func)}
-    values = resolve_keys(binding_map, names, "symbolic variable")
+    values = _resolve_keys(binding_map, names, "symbolic variable")
     rewriter = Rewriter()
     rewriter.sizes.update({var: _as_value_of(var, value) for var, value in values.items()})
     return rewriter.rewrite(func)
@@ -123,7 +125,7 @@ def _as_value_of(var: ScalarVar, value: Any) -> PrimExpr:
     return fitted(var.dtype, value.value if isinstance(value, IntImm) else value)
 
 
-def resolve_keys(values: Mapping[Any, Any], names: Mapping[Key, str], noun: str) -> dict[Key, Any]:
+def _resolve_keys(values: Mapping[Any, Any], names: Mapping[Key, str], noun: str) -> dict[Key, Any]:
     """The values for a function's variables, each given either as itself or by its name."""
     by_name: dict[str, list[Key]] = {}
     for var, name in names.items():

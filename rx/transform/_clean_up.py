@@ -7,16 +7,12 @@ from collections.abc import Iterable
 from rx.analysis import Aliases, reachable
 from rx.core import ExternFunc, Function, builder_over
 from rx.ir import IRModule
-from rx.ir.transform import Pass, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.rewrite import canonicalize, eliminate_common_subexpr, without_unused
-from rx.transform._pass import (
-    StandardFunctionPass,
-    StandardModulePass,
-    alias_aware_pass,
-    graph_functions,
-)
+from rx.transform._pass import StandardFunctionPass, StandardModulePass, graph_functions
 
 
+@makes_pass
 def Normalize() -> Pass:
     """Bind nested calls to variables, join neighbouring blocks, and infer missing StructInfo."""
     return StandardFunctionPass(
@@ -24,6 +20,7 @@ def Normalize() -> Pass:
     )
 
 
+@makes_pass
 def CanonicalizeBindings() -> Pass:
     """Remove aliases and needless casts, see through tuples, and inline constants.
 
@@ -34,6 +31,7 @@ def CanonicalizeBindings() -> Pass:
     )
 
 
+@makes_pass
 def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
     """Bind a repeated pure value to the variable that has it already, and use that one.
 
@@ -43,9 +41,10 @@ def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
     def eliminate(func: Function, mod: IRModule, aliases: Aliases) -> Function:
         return eliminate_common_subexpr(func, aliases, mod, call_only)
 
-    return alias_aware_pass(eliminate, PassInfo(1, "EliminateCommonSubexpr"))
+    return StandardFunctionPass(eliminate, PassInfo(1, "EliminateCommonSubexpr"))
 
 
+@makes_pass
 def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
     """Remove unused pure bindings, and the functions that no public or entry function reaches."""
     entries = [entry_functions] if isinstance(entry_functions, str) else list(entry_functions or ())

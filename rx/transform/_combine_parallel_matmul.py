@@ -13,7 +13,7 @@ from rx.arith.nodes import IntImm
 from rx.core import Binding, Call, Expr, Function, Id, TupleGetItem, Var, VarBinding, operator_name
 from rx.dpl import rewrite_until_settled, same_dims
 from rx.ir import IRModule
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.transform._pass import StandardFunctionPass
 
 Check: TypeAlias = Callable[[Var, list[Expr], list[Expr], dict[Var, Expr]], bool]
@@ -21,6 +21,7 @@ Check: TypeAlias = Callable[[Var, list[Expr], list[Expr], dict[Var, Expr]], bool
 _ACTIVATIONS = {f"relax.nn.{name}" for name in ("relu", "gelu", "gelu_tanh", "silu")}
 
 
+@makes_pass
 def CombineParallelMatmul(check: Check | None = None) -> Pass:
     """Turn `x @ a` and `x @ b` into the parts of `x @ concat([a, b])`.
 
@@ -28,7 +29,7 @@ def CombineParallelMatmul(check: Check | None = None) -> Pass:
     `check(x, weights, biases, values)` may refuse a group. `values` has each variable's value.
     """
 
-    def combine(func: Function, mod: IRModule, context: PassContext) -> Function:
+    def combine(func: Function, mod: IRModule, _: object) -> Function:
         values = [*(binding.value for binding in bindings_in(func)), func.body.body]
         readers = Counter(var.vid for value in values for var in uses(value))
         return rewrite_until_settled(func, lambda run: _Run(run, readers).combined(check), mod)

@@ -9,10 +9,11 @@ from rx.analysis import bindings_in, callee_and_arguments, has_effect, uses
 from rx.arith import substitute, variables_in
 from rx.core import Call, ExternFunc, Function, PrimValue, Rewriter, VarBinding
 from rx.ir import IRModule, PrimType
-from rx.ir.transform import Pass, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.transform._pass import StandardFunctionPass
 
 
+@makes_pass
 def ComputePrimValue() -> Pass:
     """Replace each `R.prim_value` of a compound expression by the call of a kernel.
 

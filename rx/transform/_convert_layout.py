@@ -23,7 +23,7 @@ from rx.core import (
     Var,
 )
 from rx.ir import ArgumentError, Error, IRModule, KindError, Op, Trait, UnsupportedError
-from rx.ir.transform import Pass, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.op import Kind, Layout, definition_of, display_name
 from rx.transform._arrangement import (
     Arrangement,
@@ -36,7 +36,7 @@ from rx.transform._arrangement import (
     with_axes,
     without_axes,
 )
-from rx.transform._pass import alias_aware_pass
+from rx.transform._pass import StandardFunctionPass
 from rx.transform._reforming import (
     Form,
     Held,
@@ -54,6 +54,7 @@ _LAYOUT_KEYS = ("layout", "data_layout", "kernel_layout", "out_layout")
 _AXIS_KEYS = ("channel_axis", "axis", "axes")
 
 
+@makes_pass
 def ConvertLayout(
     desired_layouts: Layouts, layout_cb: Callable[[Call], Layouts | None] | None = None
 ) -> Pass:
@@ -71,7 +72,7 @@ def ConvertLayout(
     def convert(func: Function, mod: IRModule, aliases: Aliases) -> Function:
         return _Converter(mod, aliases, wanted).rewrite(func)
 
-    return alias_aware_pass(convert, PassInfo(0, "ConvertLayout"))
+    return StandardFunctionPass(convert, PassInfo(0, "ConvertLayout"))
 
 
 def _checked(layouts: Any) -> Layouts:

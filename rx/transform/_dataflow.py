@@ -16,11 +16,12 @@ from rx.core import (
     Var,
     replace_variables,
 )
-from rx.ir.transform import Pass, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.rewrite import canonicalize, map_blocks
 from rx.transform._pass import StandardFunctionPass
 
 
+@makes_pass
 def ConvertToDataflow(min_size: int = 2) -> Pass:
     """Make a dataflow block of each run of at least `min_size` pure bindings, and canonicalize."""
     return StandardFunctionPass(
@@ -46,6 +47,7 @@ def fits_in_dataflow(binding: Binding) -> bool:
     return not (isinstance(binding.value, If) or has_effect(binding.value))
 
 
+@makes_pass
 def ToNonDataflow() -> Pass:
     """Turn every dataflow block into an ordinary one, and every DataflowVar into a Var."""
     return StandardFunctionPass(

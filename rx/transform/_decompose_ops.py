@@ -7,20 +7,31 @@ from typing import Any
 
 from rx import op
 from rx.arith.nodes import Var as ScalarVar
-from rx.core import Binding, BlockBuilder, Call, Expr, Rewriter, ShapeExpr, ShapeStructInfo, Tuple
-from rx.ir import Attrs, IRModule, Op
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.core import (
+    Binding,
+    BlockBuilder,
+    Expr,
+    Rewriter,
+    ShapeExpr,
+    ShapeStructInfo,
+    Tuple,
+    operator_name,
+)
+from rx.ir import Attrs, IRModule
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.transform._pass import StandardModulePass, find_function, graph_functions
 
 Rule = Callable[[BlockBuilder, Any], Expr]
 
 
+@makes_pass
 def DecomposeOpsForInference(func_name: str | None = None) -> Pass:
     """Expand `batch_norm`, with its moving statistics, and `tensor_to_shape`."""
     rules = {"relax.nn.batch_norm": _batch_norm, "relax.tensor_to_shape": _tensor_to_shape}
     return _decomposing(rules, func_name, "DecomposeOpsForInference")
 
 
+@makes_pass
 def DecomposeOpsForTraining(func_name: str | None = None) -> Pass:
     """Expand `batch_norm`, with the batch's statistics, `layer_norm` and `tensor_to_shape`."""
     rules = {
@@ -47,10 +58,10 @@ class _Decomposer(Rewriter):
 
     def new_value(self, binding: Binding) -> Any:
         call = super().new_value(binding)
-        if isinstance(call, Call) and isinstance(call.op, Op) and call.op.name in self._rules:
+        if rule := self._rules.get(operator_name(call)):
             operand: Any = call.args[0].struct_info
             if operand.ndim >= 0 and operand.dtype:
-                return self.builder_.normalize(self._rules[call.op.name](self.builder_, call))
+                return self.builder_.normalize(rule(self.builder_, call))
         return call
 
 

@@ -23,13 +23,14 @@ from rx.core import (
     placement,
 )
 from rx.ir import ArgumentError, Device, IRModule, KindError, VDevice, rewrite
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.transform._pass import StandardModulePass
 from rx.transform._reinfer import Reinferrer, update_callees_first
 
 _HINT = "relax.hint_on_device"
 
 
+@makes_pass
 def RealizeVDevice() -> Pass:
     """Put each parameter on the virtual device that hints and annotations ask of its users.
 
@@ -123,6 +124,7 @@ class _HintRemover(Reinferrer):
         return data if placement(data.struct_info) == device else op.to_vdevice(data, device)
 
 
+@makes_pass
 def UpdateVDevice(new_vdevice: VDevice, index: int) -> Pass:
     """Replace the module's virtual device at `index`, in its list and wherever it is used."""
     if not isinstance(new_vdevice, VDevice):
@@ -160,4 +162,5 @@ class _Mover(Reinferrer):
     def visit_call_(self, op: Call) -> Any:
         call = super().visit_call_(op)
         attrs = self._moved(call.attrs)
-        return call if attrs is call.attrs else Call(call.op, call.args, attrs, call.sinfo_args)
+        is_same = attrs is call.attrs
+        return call if is_same else Call(call.op, call.args, attrs, call.sinfo_args, call.span)

@@ -29,22 +29,23 @@ from rx.core import (
     VarBinding,
 )
 from rx.ir import Error, IRModule, Op, Trait
-from rx.ir.transform import Pass, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.rewrite import with_parts, without_unused
 from rx.runtime import Interpreter
-from rx.transform._pass import alias_aware_pass
+from rx.transform._pass import StandardFunctionPass
 
 # A tensor made from nothing, such as `zeros`, is cheaper to make than to store beyond this size.
 _MOST_CREATED_ELEMENTS = 1024
 _KEPT = Trait.ALLOCATES, Trait.ALIAS, Trait.CALLS
 
 
+@makes_pass
 def FoldConstant() -> Pass:
     """Evaluate each `call_tir`, and each operator in a dataflow block, that has constant operands.
 
     A call that fails is left for run time to report, since it may be in a branch not taken.
     """
-    return alias_aware_pass(folded, PassInfo(0, "FoldConstant"))
+    return StandardFunctionPass(folded, PassInfo(0, "FoldConstant"))
 
 
 def folded(func: Function, mod: IRModule, aliases: Aliases, kept: Collection[Id] = ()) -> Function:

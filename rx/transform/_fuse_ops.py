@@ -12,7 +12,7 @@ from functools import partial
 from rx.analysis import Aliases, input_count, prerequisites
 from rx.core import Binding, DataflowVar, Expr, Function, Id, TupleGetItem, Var
 from rx.ir import INT64, IRModule, exact_number
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.op import Fusion
 from rx.transform._outline import (
     DisjointSets,
@@ -27,6 +27,7 @@ from rx.transform._pass import StandardModulePass
 _DEFAULT_MAX_DEPTH = 256
 
 
+@makes_pass
 def FuseOps(fuse_opt_level: int = -1) -> Pass:
     """Move each group of fusable `call_tir`s in a dataflow block into a "Primitive" function.
 

@@ -34,7 +34,7 @@ from rx.core import (
 )
 from rx.dpl import Match
 from rx.ir import HANDLE, INT64, GlobalVar, IRModule, Op, Span
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.rewrite import canonicalize
 from rx.runtime import origins_of, outputs_read_first
 from rx.tir import Buffer, PrimFunc
@@ -48,6 +48,7 @@ from rx.transform._pass import StandardModulePass, graph_functions
 Value = Any
 
 
+@makes_pass
 def FuseTIR() -> Pass:
     """Replace each "Primitive" function by a kernel, and its calls by `call_tir`.
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from rx.core import ExternFunc, Function, with_public_names
 from rx.ir import IRModule
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo, makes_pass
 from rx.transform._pass import StandardModulePass
 
 
+@makes_pass
 def AttachGlobalSymbol() -> Pass:
     """Give each function its name as "global_symbol", and kernels the "system_lib_prefix" too."""
 
@@ -22,6 +23,7 @@ def AttachGlobalSymbol() -> Pass:
     return StandardModulePass(attach, PassInfo(0, "AttachGlobalSymbol"))
 
 
+@makes_pass
 def NormalizeGlobalVar() -> Pass:
     """Name each public function after its "global_symbol", renaming private ones in the way."""
     return ModulePass(lambda mod, _: with_public_names(mod), PassInfo(0, "NormalizeGlobalVar"))

@@ -32,7 +32,7 @@ from rx.core import (
     definable_variables,
 )
 from rx.ir import ArgumentError, GlobalVar, IRModule, KindError, Steps, count, trampoline
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.rewrite import (
     canonicalize,
     map_blocks,
@@ -47,6 +47,7 @@ from rx.transform._pass import StandardModulePass, graph_functions
 Kind = type[BindingBlock]
 
 
+@makes_pass
 def InlinePrivateFunctions() -> Pass:
     """Inline each private graph-level function that is not recursive, and remove it."""
 

@@ -25,11 +25,12 @@ from rx.core import (
     keep_if_same,
 )
 from rx.ir import ArgumentError, GlobalVar, IRModule, Op
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.op import invoke_closure, invoke_pure_closure, make_closure
 from rx.transform._pass import StandardModulePass, graph_functions
 
 
+@makes_pass
 def LambdaLift() -> Pass:
     """Make each local function a private one of the module, and a closure if it captures."""
 

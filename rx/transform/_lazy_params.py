@@ -30,12 +30,13 @@ from rx.core import (
     definable_variables,
 )
 from rx.ir import ArgumentError, IRModule
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.transform._dataflow import without_dataflow
 from rx.transform._pass import StandardModulePass
 from rx.transform._streaming import Results, fetching, uncalled, without_result
 
 
+@makes_pass
 def LazyGetInput() -> Pass:
     """Replace the weights of each public function by a callback `fget_param(index, name)`.
 
@@ -43,15 +44,23 @@ def LazyGetInput() -> Pass:
     """
 
     def run(mod: IRModule, context: PassContext) -> IRModule:
-        public = uncalled(mod, lambda _, func: "global_symbol" in func.attrs)
+        public = uncalled(mod, _is_public)
         mod.update({name: _with_lazy_inputs(func) for name, func in public})
         return mod
 
     return StandardModulePass(run, PassInfo(0, "LazyGetInput"))
 
 
+def _is_public(name: str, func: Function) -> bool:
+    return "global_symbol" in func.attrs
+
+
+def _inputs_before_weights(func: Function) -> int:
+    return input_count(func) if "num_input" in func.attrs else 0
+
+
 def _with_lazy_inputs(func: Function) -> Function:
-    count = input_count(func) if "num_input" in func.attrs else 0
+    count = _inputs_before_weights(func)
     getter = Var("fget_param", FuncStructInfo([PrimStructInfo("int64"), OBJECT], OBJECT))
     sources = {
         weight: Call(getter, [PrimValue(index), StringImm(weight.name_hint)])
@@ -60,6 +69,7 @@ def _with_lazy_inputs(func: Function) -> Function:
     return fetching(func, [*func.params[:count], getter], sources).with_attr("num_input", count + 1)
 
 
+@makes_pass
 def LazySetOutput() -> Pass:
     """Have each public function give its results to a callback `fset_output(index, value)`.
 
@@ -68,7 +78,7 @@ def LazySetOutput() -> Pass:
 
     def run(mod: IRModule, context: PassContext) -> IRModule:
         aliases = Aliases(mod.by_name)
-        for name, func in uncalled(mod, lambda _, func: "global_symbol" in func.attrs):
+        for name, func in uncalled(mod, _is_public):
             mod[name] = _with_lazy_outputs(without_dataflow(func), aliases)
         return mod
 
@@ -94,6 +104,7 @@ def _with_lazy_outputs(func: Function, aliases: Aliases) -> Function:
     return lazy.with_attr("num_input", count + 1) if "num_input" in func.attrs else lazy
 
 
+@makes_pass
 def LazyTransformParams(
     fget_item: str = "get_item",
     fset_item: str | None = "set_item",
@@ -132,7 +143,7 @@ def _packed(name: str, *args: Expr) -> Call:
 
 def _loading(func: Function, getter: str, extras: list[Var]) -> tuple[Function, set[Var]]:
     """The function with calls of `getter`, and the variables that were items of its tuple."""
-    count = input_count(func) if "num_input" in func.attrs else 0
+    count = _inputs_before_weights(func)
     inputs, weights, items = func.params[:count], func.params[count:], set()
     if len(weights) == 1 and isinstance(sinfo := weights[0].struct_info, TupleStructInfo):
         bundle, weights = weights[0], tuple(Var("param", field) for field in sinfo.fields)

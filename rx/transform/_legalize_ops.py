@@ -21,7 +21,7 @@ from rx.core import (
     VarBinding,
 )
 from rx.ir import Error, IRModule, KindError, Op, Trait, register_op_attr, set_field
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.op import display_name
 from rx.rewrite import mere_checks
 from rx.runtime import Origin
@@ -31,6 +31,7 @@ Legalizer = Callable[[BlockBuilder, Call], Expr]
 Sparing = Callable[[Function], Callable[[Binding], bool]]  # Which bindings of a function stay.
 
 
+@makes_pass
 def LegalizeOps(
     customize_legalize_map: Mapping[str, Legalizer] | None = None,
     skip_ops: Iterable[str] | None = None,

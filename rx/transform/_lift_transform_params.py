@@ -10,6 +10,7 @@ from rx.analysis import (
     free_symbolic_vars,
     free_vars,
     input_count,
+    inputs_and_weights,
     needs,
     shape_vars_in,
 )
@@ -20,7 +21,6 @@ from rx.core import (
     BindingBlock,
     BlockBuilder,
     Bound,
-    Call,
     DataflowBlock,
     Expr,
     FuncStructInfo,
@@ -39,10 +39,11 @@ from rx.core import (
     copy_with_new_vars,
     definable_variables,
     erase_to_well_defined,
+    operator_name,
     with_bounds,
 )
-from rx.ir import ArgumentError, GlobalVar, IRModule, Op
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir import ArgumentError, GlobalVar, IRModule, KindError
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.op import call_pure_packed
 from rx.rewrite import ValueKeys, canonicalize, map_blocks, remove_all_unused, with_bindings
 from rx.transform._dataflow import without_dataflow_vars
@@ -59,12 +60,20 @@ _SUFFIX = "transform_params"
 _CONSUME_PARAMS = "relax.lift_transform_params.consume_params"
 
 
+@makes_pass
 def LiftTransformParams(shared_transform: bool | Sequence[str] = False) -> Pass:
     """Split each function that has "num_input" into `NAME_transform_params` and the rest.
 
     The first takes the tuple of weights and returns the second's new weights. With
     `shared_transform`, True or a list of names, one `transform_params` does what they share.
     """
+
+    if isinstance(shared_transform, str):
+        shared_transform = [shared_transform]
+    if not isinstance(shared_transform, (bool, list, tuple)):
+        raise KindError(
+            f"`shared_transform` is a bool or a list of names, not {shared_transform!r}"
+        )
 
     def lift(mod: IRModule, context: PassContext) -> IRModule:
         if isinstance(shared_transform, (list, tuple)) and shared_transform:
@@ -92,12 +101,11 @@ def LiftTransformParams(shared_transform: bool | Sequence[str] = False) -> Pass:
 
 
 def _weights(func: Function) -> tuple[Var, ...]:
-    return func.params[input_count(func) :]
+    return inputs_and_weights(func)[1]
 
 
 def _is_stop(value: Expr) -> bool:
-    op = value.op if isinstance(value, Call) else None
-    return isinstance(op, Op) and op.name == "relax.builtin.stop_lift_params"
+    return operator_name(value) == "relax.builtin.stop_lift_params"
 
 
 def _liftable(func: Function, mod: IRModule) -> dict[Id, Binding]:

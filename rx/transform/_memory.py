@@ -33,13 +33,11 @@ from rx.core import (
     If,
     ObjectStructInfo,
     PrimValue,
-    Rewriter,
     SeqExpr,
     ShapeExpr,
     StringImm,
     TensorStructInfo,
     Tuple,
-    TupleGetItem,
     TupleStructInfo,
     Var,
     bindings_of,
@@ -47,13 +45,13 @@ from rx.core import (
     operator_name,
 )
 from rx.ir import GlobalVar, IRModule, Op, Trait
-from rx.ir.transform import Pass, PassInfo
-from rx.op import builtin, call_builtin_with_ctx, call_packed, memory, vm
+from rx.ir.transform import Pass, PassInfo, makes_pass
+from rx.op import builtin, call_builtin_with_ctx, call_packed, fields, memory, vm
 from rx.rewrite import canonicalize
 from rx.runtime import outputs_read_first
 from rx.tir import PrimFunc
 from rx.transform._dataflow import without_dataflow
-from rx.transform._pass import StandardFunctionPass, alias_aware_pass
+from rx.transform._pass import StandardFunctionPass, StandardRewriter
 
 ALLOC_TENSOR = "relax.builtin.alloc_tensor"
 _allocates_outputs = partial(calls_operator_with, Trait.PASSES_OUTPUTS)
@@ -61,12 +59,8 @@ _Kill = Callable[[Expr], Call]
 _KILLS: list[_Kill] = [memory.kill_tensor, memory.kill_storage, vm.kill_object]  # In this order.
 
 
-class EffectRewriter(Rewriter):
+class _EffectRewriter(StandardRewriter):
     """Spells pure values with impure calls. A function that gains one keeps its promise."""
-
-    def __init__(self, mod: IRModule, aliases: Aliases) -> None:
-        super().__init__(mod)
-        self.aliases = aliases
 
     def visit_function_(self, op: Function) -> Any:
         func = super().visit_function_(op)
@@ -75,17 +69,17 @@ class EffectRewriter(Rewriter):
         return func
 
 
-def lowering_pass(
-    name: str, is_lowered: Callable[[Expr], bool], rewriter: type[EffectRewriter]
+def _lowering_pass(
+    name: str, is_lowered: Callable[[Expr], bool], rewriter: type[_EffectRewriter]
 ) -> Pass:
     """A pass over the functions that bind a value to lower, which lose their dataflow blocks."""
 
     def lower(func: Function, mod: IRModule, aliases: Aliases) -> Function:
         if not any(is_lowered(binding.value) for binding in bindings_in(func)):
             return func
-        return rewriter(mod, aliases).rewrite(without_dataflow(func))
+        return rewriter.apply(without_dataflow(func), mod, aliases)
 
-    return alias_aware_pass(lower, PassInfo(0, name))
+    return StandardFunctionPass(lower, PassInfo(0, name))
 
 
 def emit_storage(builder: BlockBuilder, allocation: Call, size: Dim, dtype: Expr | str) -> Var:
@@ -106,44 +100,43 @@ def placed_in(storage: Var, allocation: Call) -> Call:
     return memory.alloc_tensor(storage, 0, shape, dtype, device)
 
 
+@makes_pass
 def RemovePurityChecking() -> Pass:
     """Mark pure functions "relax.force_pure", and unwrap the calls that promise purity.
 
     Calls inside dataflow blocks keep their wrappers, so run `ToNonDataflow` first.
     """
-    return StandardFunctionPass(
-        lambda func, mod, _: _Unwrapper(mod).rewrite(func), PassInfo(0, "RemovePurityChecking")
-    )
+    return StandardFunctionPass(_Unwrapper.apply, PassInfo(0, "RemovePurityChecking"))
 
 
-class _Unwrapper(Rewriter):
+class _Unwrapper(StandardRewriter):
     def visit_function_(self, op: Function) -> Any:
         return super().visit_function_(op.with_attr(FORCE_PURE, True) if op.is_pure else op)
 
     def new_value(self, binding: Binding) -> Any:
         call = super().new_value(binding)
-        is_operator = isinstance(call, Call) and isinstance(call.op, Op)
-        if not is_operator or self.builder_.current_block_is_dataflow():
+        if not (name := operator_name(call)) or self.builder_.current_block_is_dataflow():
             return call
-        if call.op.name in ("relax.call_pure_packed", "relax.call_inplace_packed"):
+        if name in ("relax.call_pure_packed", "relax.call_inplace_packed"):
             call = Call(call.args[0], call.args[1:], None, call.sinfo_args, call.span)
-        elif call.op.name == "relax.invoke_pure_closure":
+        elif name == "relax.invoke_pure_closure":
             call = call._replace(op=Op.get("relax.invoke_closure"))
         return self.builder_.normalize(call)
 
 
+@makes_pass
 def CallTIRRewrite() -> Pass:
     """Split `call_tir` and `call_dps_packed` into `R.builtin.alloc_tensor` and a direct call."""
-    return lowering_pass("CallTIRRewrite", _allocates_outputs, _Allocator)
+    return _lowering_pass("CallTIRRewrite", _allocates_outputs, _Allocator)
 
 
-class _Allocator(EffectRewriter):
+class _Allocator(_EffectRewriter):
     def new_value(self, binding: Binding) -> Any:
         call = super().new_value(binding)
         if not _allocates_outputs(call):
             return call
         callee, packed, *sizes = call.args
-        inputs, result = _fields_of(packed), call.struct_info
+        inputs, result = fields(packed), call.struct_info
         kernel = self.aliases.functions.get(callee.name_hint) if type(callee) is GlobalVar else None
         if isinstance(kernel, PrimFunc) and outputs_read_first(kernel, len(inputs)):
             return call  # It is refused when it runs, which a direct call would not be.
@@ -162,30 +155,23 @@ class _Allocator(EffectRewriter):
         return Tuple(outputs) if isinstance(result, TupleStructInfo) else outputs[0]
 
     def _allocate(self, sinfo: Any) -> Expr:
-        vdevice, known = sinfo.vdevice, self.builder_.get().global_infos.get("vdevice", ())
+        vdevice, known = sinfo.vdevice, self.mod.global_infos.get("vdevice", ())
         device = known.index(vdevice) if vdevice in known else 0
         scope = "global" if vdevice is None else vdevice.memory_scope
         allocation = builtin.alloc_tensor(sinfo.shape, sinfo.dtype, device, scope, [sinfo])
         return self.builder_.emit(allocation, "alloc")
 
 
-def _fields_of(packed: Any) -> list[Expr]:
-    if isinstance(packed, Tuple):
-        return list(packed.fields)
-    return [TupleGetItem(packed, index) for index in range(len(packed.struct_info.fields))]
-
-
+@makes_pass
 def LowerAllocTensor() -> Pass:
     """Split `R.builtin.alloc_tensor` into `R.memory.alloc_storage` and `R.memory.alloc_tensor`.
 
     A call stays as it is if no expression gives its size.
     """
-    return StandardFunctionPass(
-        lambda func, mod, _: _Splitter(mod).rewrite(func), PassInfo(0, "LowerAllocTensor")
-    )
+    return StandardFunctionPass(_Splitter.apply, PassInfo(0, "LowerAllocTensor"))
 
 
-class _Splitter(Rewriter):
+class _Splitter(StandardRewriter):
     def new_value(self, binding: Binding) -> Any:
         call = super().new_value(binding)
         if operator_name(call) != ALLOC_TENSOR:
@@ -197,6 +183,7 @@ class _Splitter(Rewriter):
         return self.builder_.normalize(placed_in(storage, call))
 
 
+@makes_pass
 def KillAfterLastUse() -> Pass:
     """Kill each tensor, storage and object that a function makes, right after its last use."""
 
@@ -204,7 +191,7 @@ def KillAfterLastUse() -> Pass:
         func = canonicalize(without_dataflow(func), mod)
         return _Killer(mod, aliases, func).rewrite(func)
 
-    return alias_aware_pass(insert, PassInfo(0, "KillAfterLastUse"))
+    return StandardFunctionPass(insert, PassInfo(0, "KillAfterLastUse"))
 
 
 def _kill_for(binding: Binding) -> _Kill | None:
@@ -220,7 +207,7 @@ def _is_kill(value: Expr) -> bool:
     return isinstance(value, Call) and type(value.op) is Op and value.op.get_attr("FMake") in _KILLS
 
 
-class _Killer(EffectRewriter):
+class _Killer(_EffectRewriter):
     def __init__(self, mod: IRModule, aliases: Aliases, func: Function) -> None:
         super().__init__(mod, aliases)
         self._dying: dict[Id, list[tuple[_Kill, Expr]]] = defaultdict(list)
@@ -252,12 +239,13 @@ class _Killer(EffectRewriter):
             self.builder_.emit(kill(self.visit_expr(var)), "_")
 
 
+@makes_pass
 def LowerRuntimeBuiltin() -> Pass:
     """Turn memory, shape and closure operators into `R.vm` operators and "vm.builtin" calls."""
-    return lowering_pass("LowerRuntimeBuiltin", lambda v: operator_name(v) in _LOWERINGS, _Lowerer)
+    return _lowering_pass("LowerRuntimeBuiltin", lambda v: operator_name(v) in _LOWERINGS, _Lowerer)
 
 
-class _Lowerer(EffectRewriter):
+class _Lowerer(_EffectRewriter):
     def new_value(self, binding: Binding) -> Any:
         value = super().new_value(binding)
         lower = _LOWERINGS.get(operator_name(value))
@@ -284,7 +272,7 @@ def _builtin(call: Call, args: Iterable[Any] | None = None) -> Call:
 def _spread(call: Any) -> list[Expr]:
     """A callee, and then the fields of its tuple of arguments."""
     callee, args = call.args
-    return [callee, *(args[index] for index in range(len(args.struct_info.fields)))]
+    return [callee, *fields(args)]
 
 
 def _invoke_closure(call: Call) -> Call:

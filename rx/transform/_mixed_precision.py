@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import zip_longest
 from typing import Any
 
 from rx import op
@@ -22,15 +21,18 @@ from rx.core import (
     TensorStructInfo,
     TupleStructInfo,
     Var,
+    operator_name,
 )
 from rx.ir import ArgumentError, DataType, IRModule, KindError, Op, Trait, UnknownNameError, suggest
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
+from rx.rewrite import with_bindings
 from rx.transform._pass import StandardModulePass, graph_functions, require_no_callers
 from rx.transform._reforming import Form, Held, Reforming, tensors_of, tuple_form
 
 _HALF, _SINGLE = DataType("float16"), DataType("float32")
 
 
+@makes_pass
 def ToMixedPrecision(
     out_dtype: str = "float32", fp16_input_names: Iterable[str] | None = None
 ) -> Pass:
@@ -103,9 +105,7 @@ class _Mixer(Reforming):
             if binding.var.vid in only_multiplied and type(binding.var) is DataflowVar:
                 self._narrow(binding.var)
         self.reformed = outer
-        rebuilt = self.builder_.end_block()
-        is_same = all(a is b for a, b in zip_longest(block.bindings, rebuilt.bindings))
-        return block if is_same else rebuilt
+        return with_bindings(block, self.builder_.end_block().bindings)
 
     def _narrow(self, var: Var) -> None:
         if _dtype(var) == _SINGLE and not self.aliases.touched_by(var):
@@ -136,7 +136,7 @@ def _dtype(value: Expr) -> DataType | None:
 
 def _is_product(value: Any) -> bool:
     """Whether it is a product or a convolution of float32, whose constants float16 can hold."""
-    if not (isinstance(value, Call) and isinstance(value.op, Op) and _dtype(value) == _SINGLE):
+    if not (operator_name(value) and _dtype(value) == _SINGLE):
         return False
     tensors = (tensor.value for arg in value.args for tensor in tensors_of(Held(arg)))
     return (

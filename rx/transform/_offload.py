@@ -40,7 +40,7 @@ from rx.core import (
 )
 from rx.dpl import CallPattern, DFPattern, Matcher, TupleGetItemPattern, as_pattern
 from rx.ir import GlobalVar, IRModule, KindError, UnknownNameError, get_global_func, register_func
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.rewrite import Redirector
 from rx.transform._clean_up import eliminate_dead_code
 from rx.transform._outline import DisjointSets, Group, movable, outline_groups, unfused_functions
@@ -82,6 +82,7 @@ class FusionPattern:
         return f"FusionPattern({self.name!r}, {self.pattern})"
 
 
+@makes_pass
 def FuseOpsByPattern(
     patterns: Iterable[FusionPattern | tuple[Any, ...]],
     bind_constants: bool = True,
@@ -105,7 +106,7 @@ def FuseOpsByPattern(
         called = {
             name for caller in unfused_functions(mod) for name in referenced_names(mod[caller])
         }
-        return publish(mod, {n: _wrapped(mod[n]) for n in sorted(called) if codegen_of(mod[n])})
+        return _publish(mod, {n: _wrapped(mod[n]) for n in sorted(called) if _codegen_of(mod[n])})
 
     return StandardModulePass(fuse, PassInfo(0, "FuseOpsByPattern"))
 
@@ -197,11 +198,12 @@ def _wrapped(composite: Function) -> Function:
     params = [Var(param.name_hint, param.struct_info) for param in inner.params]
     local, output = Var("local_func", inner.struct_info), Var("output", inner.ret_struct_info)
     block = BindingBlock([VarBinding(local, inner), VarBinding(output, Call(local, params))])
-    attrs = {"Codegen": codegen_of(composite)}
+    attrs = {"Codegen": _codegen_of(composite)}
     wrapper = Function(params, SeqExpr([block], output), inner.ret_struct_info, attrs=attrs)
     return BlockBuilder().normalize(wrapper)  # type: ignore[no-any-return]
 
 
+@makes_pass
 def MergeCompositeFunctions() -> Pass:
     """Move connected calls of one compiler's composite functions into a "Codegen" function."""
     return StandardModulePass(_merge, PassInfo(0, "MergeCompositeFunctions"))
@@ -216,7 +218,7 @@ def _merge(mod: IRModule, context: PassContext) -> IRModule:
         for name, func in merged.by_name.items()
         if name not in mod and isinstance(func, Function)
     }
-    return eliminate_dead_code(publish(merged, regions), ())
+    return eliminate_dead_code(_publish(merged, regions), ())
 
 
 def _regions(
@@ -224,7 +226,7 @@ def _regions(
 ) -> list[Group]:
     def compiler(binding: Binding, is_movable: bool) -> str | None:
         callee = binding.value.op if isinstance(binding.value, Call) else None
-        return codegen_of(mod[callee]) if is_movable and isinstance(callee, GlobalVar) else None
+        return _codegen_of(mod[callee]) if is_movable and isinstance(callee, GlobalVar) else None
 
     compilers = list(map(compiler, bindings, movable(bindings)))
     sets = DisjointSets(len(bindings))
@@ -288,13 +290,13 @@ class _InlineComposites(Rewriter):
         return self._locals[op]
 
 
-def codegen_of(func: object) -> str | None:
+def _codegen_of(func: object) -> str | None:
     """The compiler of a composite function: "dnnl" for the pattern "dnnl.conv2d"."""
     name = func.attrs.get("Composite") if isinstance(func, Function) else None
     return None if name is None else str(name).partition(".")[0]
 
 
-def publish(mod: IRModule, replacements: Mapping[str, Function]) -> IRModule:
+def _publish(mod: IRModule, replacements: Mapping[str, Function]) -> IRModule:
     """Replace functions by public ones, each with its "Codegen" at the end of its name."""
     variables = {}
     for name, func in replacements.items():
@@ -310,6 +312,7 @@ def publish(mod: IRModule, replacements: Mapping[str, Function]) -> IRModule:
     return mod
 
 
+@makes_pass
 def RunCodegen(
     target_options: Mapping[str, Mapping[str, Any]] | None = None,
     entry_functions: Sequence[str] | None = None,

@@ -30,9 +30,10 @@ from rx.core import (
     definable_variables,
     erase_to_well_defined,
     is_impure_call,
+    operator_name,
 )
 from rx.ir import GlobalVar, IRModule, Node, Op, children, post_order
-from rx.ir.transform import ModulePass, PassInfo
+from rx.ir.transform import ModulePass, PassInfo, makes_pass
 from rx.op import value_of
 from rx.transform._pass import StandardModulePass, graph_functions
 
@@ -93,6 +94,7 @@ def outline_shape_computation(mod: IRModule) -> tuple[IRModule, ShapeMapping]:
     return result, ShapeMapping(records)
 
 
+@makes_pass
 def OutlineShapeComputation() -> ModulePass:
     """`outline_shape_computation` as a pass, without the mapping."""
 
@@ -103,7 +105,7 @@ def OutlineShapeComputation() -> ModulePass:
 
 
 def calls(expr: object, name: str) -> bool:
-    return isinstance(expr, Call) and type(expr.op) is Op and expr.op.name == f"relax.{name}"
+    return operator_name(expr) == f"relax.{name}"
 
 
 def _mentions(node: Node) -> list[Any]:

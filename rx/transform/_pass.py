@@ -1,4 +1,4 @@
-"""Passes over each function, and over each dataflow block."""
+"""Passes over each function and each dataflow block, and what rx's own passes share."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from rx.core import (
     Function,
     MatchCast,
     PyExprMutator,
+    Rewriter,
     Var,
     builder_over,
     definable_variables,
     is_hand_built,
 )
 from rx.ir import ArgumentError, IRModule, KindError, WellFormedError
-from rx.ir.transform import CallbackPass, ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import CallbackPass, ModulePass, PassContext
 
 
 def graph_functions(mod: IRModule) -> list[tuple[str, Function]]:
@@ -47,51 +48,56 @@ def require_no_callers(mod: IRModule, name: str) -> None:
             )
 
 
+def _each_function(mod: IRModule, rewrite: Callable[[Function], Function]) -> IRModule:
+    """Every rewrite sees the functions as they were."""
+    mod.update(
+        {name: new for name, old in graph_functions(mod) if (new := rewrite(old)) is not old}
+    )
+    return mod
+
+
 class FunctionPass(CallbackPass):
     """A pass that rewrites each graph-level function of a module."""
 
     _method = "transform_function"
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
-        results = [(name, f, self._rewrite(f, mod, context)) for name, f in graph_functions(mod)]
-        for name, before, after in results:
-            if after is not before:
-                mod[name] = after
-        return mod
-
-    def _rewrite(self, func: Function, mod: IRModule, context: PassContext) -> Function:
-        return self._apply(Function, func, mod, context)
+        return _each_function(mod, lambda func: self._apply(Function, func, mod, context))
 
 
-class _Standard(CallbackPass):
-    """What rx's own passes share. They count on normal form, which hand-built IR may lack."""
-
-    def _run(self, mod: IRModule, context: PassContext) -> IRModule:
-        for name, func in graph_functions(mod):
-            if is_hand_built(func.body):
-                mod[name] = builder_over(mod).normalize(func)
-        return super()._run(mod, context)
+def _normalized(mod: IRModule) -> IRModule:
+    """rx's own passes count on normal form, which hand-built IR may lack."""
+    for name, func in graph_functions(mod):
+        if is_hand_built(func.body):
+            mod[name] = builder_over(mod).normalize(func)
+    return mod
 
 
-class StandardModulePass(_Standard, ModulePass):
+class StandardModulePass(ModulePass):
     """One of rx's own passes over a module."""
 
+    def _run(self, mod: IRModule, context: PassContext) -> IRModule:
+        return super()._run(_normalized(mod), context)
 
-class StandardFunctionPass(_Standard, FunctionPass):
-    """One of rx's own passes over each function."""
+
+class StandardFunctionPass(FunctionPass):
+    """One of rx's own passes over each function, from `f(func, mod, aliases)`."""
+
+    def _run(self, mod: IRModule, context: PassContext) -> IRModule:
+        aliases = Aliases(_normalized(mod).by_name)
+        return _each_function(mod, lambda func: self._apply(Function, func, mod, aliases))
 
 
-def alias_aware_pass(
-    rewrite: Callable[[Function, IRModule, Aliases], Function], info: PassInfo
-) -> Pass:
-    """A pass over each function, which is told what shares memory in the whole module."""
+class StandardRewriter(Rewriter):
+    """The rewriter of such a pass."""
 
-    def run(mod: IRModule, context: PassContext) -> IRModule:
-        aliases = Aliases(mod.by_name)
-        mod.update({name: rewrite(func, mod, aliases) for name, func in graph_functions(mod)})
-        return mod
+    def __init__(self, mod: IRModule, aliases: Aliases) -> None:
+        super().__init__(mod)
+        self.mod, self.aliases = mod, aliases
 
-    return StandardModulePass(run, info)
+    @classmethod
+    def apply(cls, func: Function, mod: IRModule, aliases: Aliases) -> Function:
+        return cls(mod, aliases).rewrite(func)
 
 
 class DataflowBlockPass(FunctionPass):
@@ -99,8 +105,8 @@ class DataflowBlockPass(FunctionPass):
 
     _method = "transform_dataflowblock"
 
-    def _rewrite(self, func: Function, mod: IRModule, context: PassContext) -> Function:
-        return _BlockRewriter(self, mod, context).visit_expr(func)  # type: ignore[no-any-return]
+    def _run(self, mod: IRModule, context: PassContext) -> IRModule:
+        return _each_function(mod, lambda func: _BlockRewriter(self, mod, context).visit_expr(func))
 
 
 class _BlockRewriter(PyExprMutator):

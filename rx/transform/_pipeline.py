@@ -10,7 +10,7 @@ from rx import transform
 from rx.analysis import Aliases, bindings_in, walk
 from rx.core import Binding, Call, Expr, ExternFunc, Function, Rewriter
 from rx.ir import ArgumentError, IRModule, Op, Target, Trait, UnknownNameError, suggest
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo, Sequential
+from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo, Sequential, makes_pass
 from rx.op import is_immediate
 from rx.rewrite import canonicalize, remove_all_unused
 from rx.transform._dataflow import regrouped
@@ -18,7 +18,7 @@ from rx.transform._factors import preparing_factors, with_own_factors
 from rx.transform._fold_constant import folded
 from rx.transform._fuse_ops import fuser
 from rx.transform._legalize_ops import legalizer
-from rx.transform._pass import alias_aware_pass, graph_functions
+from rx.transform._pass import StandardFunctionPass, graph_functions
 
 Factory = TypeVar("Factory", bound=Callable[..., Pass])
 
@@ -41,6 +41,7 @@ def register_pipeline(name: str) -> Callable[[Factory], Factory]:
     return register
 
 
+@makes_pass
 def get_pipeline(name: str = "zero", **kwargs: Any) -> Pass:
     """The pipeline "zero", "default" or "default_build", or one that was registered."""
     if name not in _pipelines:
@@ -49,6 +50,7 @@ def get_pipeline(name: str = "zero", **kwargs: Any) -> Pass:
     return _pipelines[name](**kwargs)
 
 
+@makes_pass
 def get_default_pipeline(target: Target | str | None = None) -> Pass:
     """The pipeline that `build` applies for a target."""
     return get_pipeline("default", target=target)
@@ -131,7 +133,7 @@ def _default(*, target: Target | str | None = None) -> Pass:
         lowering = [transform.LegalizeOps()]
         fusion.insert(1, transform.FoldConstant())
     else:
-        prepare = alias_aware_pass(_prepare, PassInfo(0, "FoldConstant"))
+        prepare = StandardFunctionPass(_prepare, PassInfo(0, "FoldConstant"))
         lowering = [
             _unless_lossy("Preparation", transform.ConvertToDataflow(min_size=1), prepare),
             legalizer({}, warn=False, spared=_quicker_on_numpy),

@@ -39,18 +39,19 @@ from rx.core import (
     operator_name,
 )
 from rx.ir import IRModule, Op, Trait
-from rx.ir.transform import Pass, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.runtime import filling
 from rx.tir import PrimFunc
 from rx.tir.analysis import Filling
 from rx.transform._memory import ALLOC_TENSOR, emit_storage, placed_in, placement
-from rx.transform._pass import alias_aware_pass
+from rx.transform._pass import StandardFunctionPass
 
 _PLAN_OUTPUTS = "relax.memory_plan_dynamic_func_output"
 _WIDEST_MISMATCH = 16  # A tensor takes no storage that is further from its size than this factor.
 _LARGEST_SOUGHT = 2**31
 
 
+@makes_pass
 def StaticPlanBlockMemory() -> Pass:
     """Place the tensors that stay inside their block in storages, reusing those that are free.
 
@@ -58,16 +59,16 @@ def StaticPlanBlockMemory() -> Pass:
     """
 
     def plan(func: Function, mod: IRModule, aliases: Aliases) -> Function:
-        bounds = SizeBounds(func)
+        bounds = _SizeBounds(func)
         plans_outputs = bool(func.attrs.get(_PLAN_OUTPUTS))
         storages: dict[Id, _Storage] = {}
-        for timeline in timelines_of(func, aliases):
+        for timeline in _timelines_of(func, aliases):
             storages |= _assign(timeline, bounds, plans_outputs)
         if _PLAN_OUTPUTS in func.attrs:
             func = func.without_attr(_PLAN_OUTPUTS)
         return _Placer(mod, storages).rewrite(func) if storages else func
 
-    return alias_aware_pass(plan, PassInfo(0, "StaticPlanBlockMemory"))
+    return StandardFunctionPass(plan, PassInfo(0, "StaticPlanBlockMemory"))
 
 
 class _Storage:
@@ -119,11 +120,11 @@ def _pool_key(allocation: Call) -> Hashable:
     )
 
 
-def _assign(timeline: Timeline, bounds: SizeBounds, plans_outputs: bool) -> dict[Id, _Storage]:
+def _assign(timeline: _Timeline, bounds: _SizeBounds, plans_outputs: bool) -> dict[Id, _Storage]:
     pools: dict[Hashable, _Pool] = defaultdict(_Pool)
     storages: dict[Id, _Storage] = {}
 
-    def place(tensor: Lifetime) -> None:
+    def place(tensor: _Lifetime) -> None:
         sinfo: Any = tensor.allocation.struct_info
         dims = known_dims(sinfo)
         if dims is None or not sinfo.dtype:
@@ -159,22 +160,22 @@ class _Placer(Rewriter):
 
 
 @dataclass(eq=False)
-class Lifetime:
+class _Lifetime:
     """One call of `R.builtin.alloc_tensor`. Times are places in its block's timeline."""
 
     vid: Id
     allocation: Call
-    timeline: Timeline
+    timeline: _Timeline
     start: int
     end: int = -1  # The last time that a kernel is given it.
     escapes: bool = False  # Whether it may be used where the timeline does not show it.
     is_filled: bool = True  # Whether its first kernel leaves nothing of the earlier contents.
 
 
-Timeline: TypeAlias = list[Lifetime]  # An entry for each allocation and each use, in order.
+_Timeline: TypeAlias = list[_Lifetime]  # An entry for each allocation and each use, in order.
 
 
-def timelines_of(func: Function, aliases: Aliases) -> list[Timeline]:
+def _timelines_of(func: Function, aliases: Aliases) -> list[_Timeline]:
     """A timeline for each block of a function, its branches and its local functions."""
     scanner = _Scanner(aliases)
     scanner.scan(func.body)
@@ -184,12 +185,12 @@ def timelines_of(func: Function, aliases: Aliases) -> list[Timeline]:
 class _Scanner:
     def __init__(self, aliases: Aliases) -> None:
         self._aliases = aliases
-        self._tensors: dict[Memory, list[Lifetime]] = defaultdict(list)
-        self.timelines: list[Timeline] = []
+        self._tensors: dict[Memory, list[_Lifetime]] = defaultdict(list)
+        self.timelines: list[_Timeline] = []
 
     def scan(self, seq: SeqExpr) -> None:
         for block in seq.blocks:
-            timeline: Timeline = []
+            timeline: _Timeline = []
             self.timelines.append(timeline)
             for binding in block.bindings:
                 value = binding.value
@@ -200,14 +201,14 @@ class _Scanner:
                 elif isinstance(value, Function):
                     self.scan(value.body)
                 elif isinstance(value, Call) and operator_name(value) == ALLOC_TENSOR:
-                    timeline.append(Lifetime(binding.var.vid, value, timeline, len(timeline)))
+                    timeline.append(_Lifetime(binding.var.vid, value, timeline, len(timeline)))
                     for memory in self._aliases.memory_of(binding.var):
                         self._tensors[memory].append(timeline[-1])
                 elif isinstance(value, Call) and not calls_operator_with(Trait.VIEW, value):
                     self._call(value, timeline)
         self._let_escape(seq.body)
 
-    def _call(self, call: Call, timeline: Timeline) -> None:
+    def _call(self, call: Call, timeline: _Timeline) -> None:
         callee, args = callee_and_arguments(call, self._aliases.functions)
         is_direct = type(call.op) is not Op or operator_name(call) == "relax.vm.call_tir_dyn"
         if not (is_direct and isinstance(callee, (PrimFunc, ExternFunc))):
@@ -224,7 +225,7 @@ class _Scanner:
                 tensor.end = len(timeline)
                 timeline.append(tensor)
 
-    def _held_by(self, value: Expr) -> list[Lifetime]:
+    def _held_by(self, value: Expr) -> list[_Lifetime]:
         memories = (memory for var in uses(value) for memory in self._aliases.memory_of(var))
         held = (tensor for memory in memories for tensor in self._tensors[memory])
         return sorted(held, key=lambda tensor: tensor.start)
@@ -234,7 +235,7 @@ class _Scanner:
             tensor.escapes = True
 
 
-class SizeBounds:
+class _SizeBounds:
     """What the signature and the "tir_var_..._bound" attributes of a function imply."""
 
     def __init__(self, func: Function) -> None:

@@ -14,7 +14,6 @@ from rx.core import (
     Expr,
     Id,
     MatchCast,
-    Rewriter,
     StructInfo,
     TensorStructInfo,
     Tuple,
@@ -25,6 +24,7 @@ from rx.core import (
     has_open_annotation,
 )
 from rx.ir import IRModule, Op
+from rx.transform._pass import StandardRewriter
 
 # None is "as written". A tuple has a list of forms, or one form for all its fields.
 Form: TypeAlias = Any
@@ -35,12 +35,11 @@ class Held(NamedTuple):
     form: Form = None
 
 
-class Reforming(Rewriter):
+class Reforming(StandardRewriter):
     """Lets a dataflow block's own variables change form. Other readers get the written form."""
 
     def __init__(self, mod: IRModule, aliases: Aliases) -> None:
-        super().__init__(mod)
-        self.aliases = aliases
+        super().__init__(mod, aliases)
         self.reformed: dict[Id, Held] = {}
 
     def reform(self, binding: Binding, call: Call) -> Held | None:

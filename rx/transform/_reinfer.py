@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from rx.analysis import call_groups, referenced_names, well_formed
 from rx.core import Function, Rewriter, StructInfo, Var, VarBinding, as_struct_info
 from rx.ir import GlobalVar, IRModule
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.transform._pass import StandardModulePass
 
 
+@makes_pass
 def UpdateParamStructInfo(sinfo_func: Callable[[Var], StructInfo | None]) -> Pass:
     """Give each parameter the StructInfo `sinfo_func(param)`, unless that is None.
 

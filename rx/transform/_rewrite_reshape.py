@@ -8,26 +8,22 @@ from typing import Any
 from rx import op
 from rx.analysis import Aliases, has_reshape_pattern, known_dims
 from rx.arith import product
-from rx.core import Binding, DataflowVar, Function, Rewriter, operator_name
+from rx.core import Binding, DataflowVar, operator_name
 from rx.ir import IRModule
-from rx.ir.transform import Pass, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.tir import PrimFunc
-from rx.transform._pass import alias_aware_pass
+from rx.transform._pass import StandardFunctionPass, StandardRewriter
 
 
+@makes_pass
 def RewriteDataflowReshape() -> Pass:
     """Turn each `call_tir` that only reshapes into `R.reshape`, unless it leaves its block."""
-
-    def rewrite(func: Function, mod: IRModule, aliases: Aliases) -> Function:
-        return _ReshapeFinder(mod, aliases).rewrite(func)
-
-    return alias_aware_pass(rewrite, PassInfo(0, "RewriteDataflowReshape"))
+    return StandardFunctionPass(_ReshapeFinder.apply, PassInfo(0, "RewriteDataflowReshape"))
 
 
-class _ReshapeFinder(Rewriter):
+class _ReshapeFinder(StandardRewriter):
     def __init__(self, mod: IRModule, aliases: Aliases) -> None:
-        super().__init__(mod)
-        self._aliases = aliases
+        super().__init__(mod, aliases)
         self._reshapes = cache(lambda name: _is_reshape(mod.by_name.get(name)))
 
     def new_value(self, binding: Binding) -> Any:
@@ -37,7 +33,7 @@ class _ReshapeFinder(Rewriter):
         kernel, inputs = call.args[:2]
         if not inputs.fields or not self._reshapes(kernel.name_hint):
             return call
-        if self._aliases.touched_by(binding.var) or self._aliases.touched_by(call):
+        if self.aliases.touched_by(binding.var) or self.aliases.touched_by(call):
             return call  # It needs its copy.
         source, result = inputs.fields[0], call.struct_info
         if not self._holds_the_same(source.struct_info, result):

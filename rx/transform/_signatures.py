@@ -14,6 +14,7 @@ from rx.analysis import (
     described_leaves,
     detect_recursion,
     input_count,
+    inputs_and_weights,
     mentioned_symbolic_vars,
     needs,
     only_called_directly,
@@ -50,7 +51,7 @@ from rx.core import (
     sizes_given_by,
 )
 from rx.ir import ArgumentError, GlobalVar, IRModule
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.rewrite import canonicalize, without_unused
 from rx.transform._clean_up import eliminate_dead_code
 from rx.transform._pass import StandardModulePass, graph_functions
@@ -58,7 +59,7 @@ from rx.transform._pass import StandardModulePass, graph_functions
 Adapter: TypeAlias = Callable[[Sequence[Expr]], Sequence[Expr]]  # Old arguments to new ones.
 
 
-def update_callers(mod: IRModule, adapters: Mapping[str, Adapter]) -> list[str]:
+def _update_callers(mod: IRModule, adapters: Mapping[str, Adapter]) -> list[str]:
     """Rewrite the calls of functions that `mod` has in their new form. Name the callers."""
     callers = [n for n, f in graph_functions(mod) if adapters.keys() & referenced_names(f)]
     mod.update({name: _CallUpdater(mod, adapters).rewrite(mod[name]) for name in callers})
@@ -86,6 +87,7 @@ class _CallUpdater(Rewriter):
         return op
 
 
+@makes_pass
 def BundleModelParams(param_tuple_name: str | None = None) -> Pass:
     """In each function with "num_input", replace the parameters after the inputs by one tuple."""
 
@@ -93,7 +95,9 @@ def BundleModelParams(param_tuple_name: str | None = None) -> Pass:
         models = {name: func for name, func in graph_functions(mod) if "num_input" in func.attrs}
         for name, func in models.items():
             mod[name] = bundle_params(func, param_tuple_name or "model_params")
-        update_callers(mod, {name: partial(_bundled, input_count(f)) for name, f in models.items()})
+        _update_callers(
+            mod, {name: partial(_bundled, input_count(f)) for name, f in models.items()}
+        )
         return mod
 
     return StandardModulePass(bundle, PassInfo(1, "BundleModelParams"))
@@ -104,9 +108,7 @@ def _bundled(count: int, args: Sequence[Expr]) -> list[Expr]:
 
 
 def bundle_params(func: Function, name: str) -> Function:
-    if "num_input" not in func.attrs:
-        return func
-    inputs, weights = func.params[: input_count(func)], func.params[input_count(func) :]
+    inputs, weights = inputs_and_weights(func)
     bundle = Var(name, TupleStructInfo(weight.struct_info for weight in weights))
     return _Bundler(bundle, weights).rewrite(func._replace(params=(*inputs, bundle)))
 
@@ -123,6 +125,7 @@ class _Bundler(Rewriter):
         return self.builder_.emit(TupleGetItem(self._bundle, self._positions[op.vid]), op.name_hint)
 
 
+@makes_pass
 def ExpandTupleArguments() -> Pass:
     """Replace each tuple parameter of a private function by its fields, and theirs in turn."""
 
@@ -134,7 +137,7 @@ def ExpandTupleArguments() -> Pass:
             has_tuple = any(isinstance(sinfo, TupleStructInfo) for sinfo in infos)
             if has_tuple and all(_has_fields(arg.struct_info, sinfo) for arg, sinfo in pairs):
                 mod[name], adapters[name] = _expanded(mod[name]), partial(_leaves, infos)
-        changed = {*adapters, *update_callers(mod, adapters)}
+        changed = {*adapters, *_update_callers(mod, adapters)}
         mod.update({name: canonicalize(mod[name]) for name in changed})
         aliases = Aliases(mod.by_name)
         mod.update({name: without_unused(mod[name], aliases) for name in changed})
@@ -186,17 +189,24 @@ class _Signature(NamedTuple):
     kept: list[int]  # The positions of the parameters that stay.
     sizes: list[ScalarVar]  # What only the others defined. Each becomes a parameter.
 
-    def sizes_in(self, call: Call) -> dict[ScalarVar, PrimExpr]:
+    def sizes_in(self, args: Sequence[Expr]) -> dict[ScalarVar, PrimExpr]:
         params = self.original.params
-        patterns, names = [p.struct_info for p in params], [p.name_hint for p in params]
-        return sizes_given_by(patterns, call.args, names)
+        return sizes_given_by([p.struct_info for p in params], args, [p.name_hint for p in params])
+
+    def arguments(self, args: Sequence[Expr]) -> list[Expr]:
+        values = self.sizes_in(args)
+        return [*(args[index] for index in self.kept), *(PrimValue(values[s]) for s in self.sizes)]
 
     def function(self) -> Function:
-        kept = [self.original.params[index] for index in self.kept]
+        func = self.original
+        kept = [func.params[index] for index in self.kept]
         sizes = [Var(f"param_{size.name}", PrimStructInfo(value=size)) for size in self.sizes]
-        return self.original._replace(params=(*kept, *sizes))
+        if "num_input" in func.attrs:
+            func = func.with_attr("num_input", sum(at < input_count(func) for at in self.kept))
+        return func._replace(params=(*kept, *sizes))
 
 
+@makes_pass
 def RemoveUnusedParameters() -> Pass:
     """Remove unused parameters of private functions, and the arguments for them.
 
@@ -207,13 +217,12 @@ def RemoveUnusedParameters() -> Pass:
         changed = {}
         for name, calls in only_called_directly(mod).items():
             signature = _reduced(mod[name])
-            can_pass = all(signature.sizes_in(c).keys() >= set(signature.sizes) for c in calls)
+            can_pass = all(signature.sizes_in(c.args).keys() >= set(signature.sizes) for c in calls)
             is_shorter = can_pass and len(signature.kept) < len(mod[name].params)
             if is_shorter and not any(operand_checks(call, mod.by_name) for call in calls):
                 changed[name] = signature
         mod.update({name: signature.function() for name, signature in changed.items()})
-        for name, func in graph_functions(mod) if changed else ():
-            mod[name] = _ParamUpdater(mod, changed).rewrite(func)
+        _update_callers(mod, {name: signature.arguments for name, signature in changed.items()})
         return mod
 
     return StandardModulePass(remove, PassInfo(0, "RemoveUnusedParameters"))
@@ -235,22 +244,7 @@ def _reduced(func: Function) -> _Signature:
     )
 
 
-class _ParamUpdater(Rewriter):
-    def __init__(self, mod: IRModule, changed: Mapping[str, _Signature]) -> None:
-        super().__init__(mod)
-        self._changed = changed
-
-    def visit_call_(self, op: Call) -> Any:
-        signature = self._changed.get(op.op.name_hint) if isinstance(op.op, GlobalVar) else None
-        if signature is None:
-            return super().visit_call_(op)
-        values = signature.sizes_in(op)
-        args = [self.visit_expr(op.args[index]) for index in signature.kept]
-        args += (PrimValue(values[size]) for size in signature.sizes)
-        callee = self.builder_.get().get_global_var(op.op.name_hint)
-        return Call(callee, args, op.attrs, op.sinfo_args, op.span)
-
-
+@makes_pass
 def RemoveUnusedOutputs() -> Pass:
     """Make private functions return only the tuple fields that are used, and clean up."""
 
@@ -311,18 +305,16 @@ def _returning(mod: IRModule, func: Function, fields: list[int]) -> Function:
     return builder_over(mod).normalize(reduced)  # type: ignore[no-any-return]
 
 
-class _OutputUpdater(Rewriter):
+class _OutputUpdater(_CallUpdater):
     def __init__(self, mod: IRModule, used: Mapping[str, list[int]]) -> None:
-        super().__init__(mod)
+        super().__init__(mod, dict.fromkeys(used, list))
         self._used = used
 
     def visit_call_(self, op: Call) -> Any:
+        call = super().visit_call_(op)
         if not (isinstance(op.op, GlobalVar) and op.op.name_hint in self._used):
-            return super().visit_call_(op)
-        used = self._used[op.op.name_hint]
-        callee = self.builder_.get().get_global_var(op.op.name_hint)
-        args = [self.visit_expr(arg) for arg in op.args]
-        result = self.builder_.emit(Call(callee, args, op.attrs, op.sinfo_args, op.span))
+            return call
+        used, result = self._used[op.op.name_hint], self.builder_.emit(call)
         # The old tuple is put together again, with a filler that nothing reads for each gap.
         fields: list[Expr] = [convert_to_expr(nan)] * len(op.struct_info.fields)  # type: ignore[attr-defined]
         for position, index in enumerate(used):

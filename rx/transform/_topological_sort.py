@@ -8,14 +8,15 @@ from collections.abc import Hashable, Iterator, Sequence
 from rx.analysis import Aliases, bindings_in, needs, prerequisites, uses, walk
 from rx.core import BindingBlock, DataflowBlock, Function, definable_variables
 from rx.ir import ArgumentError, IRModule
-from rx.ir.transform import Pass, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.rewrite import map_blocks, with_bindings
-from rx.transform._pass import alias_aware_pass
+from rx.transform._pass import StandardFunctionPass
 
 _INPUT, _OUTPUT = "input", "output"
 Edges = defaultdict[Hashable, list[Hashable]]
 
 
+@makes_pass
 def TopologicalSort(order: str = "depth-first", direction: str = "from-inputs") -> Pass:
     """Sort dataflow blocks "depth-first" or "breadth-first", "from-inputs" or "from-outputs"."""
     for name, given, allowed in (
@@ -45,7 +46,7 @@ def TopologicalSort(order: str = "depth-first", direction: str = "from-inputs") 
 
         return map_blocks(func, reorder)
 
-    return alias_aware_pass(sort, PassInfo(0, "TopologicalSort"))
+    return StandardFunctionPass(sort, PassInfo(0, "TopologicalSort"))
 
 
 def _dependencies(func: Function, aliases: Aliases) -> tuple[Edges, Edges]:

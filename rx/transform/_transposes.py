@@ -9,28 +9,25 @@ from rx import topi
 from rx.analysis import Aliases, known_dims, operand_checks
 from rx.core import Binding, DataflowVar, Expr, Function, Rewriter, VarBinding, operator_name
 from rx.ir import IRModule, structural_equal
-from rx.ir.transform import Pass, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.op import accumulator, info, matmul, reshape, transposed
 from rx.rewrite import remove_all_unused, without_unused
 from rx.te import Tensor
-from rx.transform._pass import alias_aware_pass
+from rx.transform._pass import StandardFunctionPass, StandardRewriter
 
 
+@makes_pass
 def FuseTransposeMatmul() -> Pass:
     """In dataflow blocks, turn `x @ w.T` into one kernel, "NT_matmul", that reads `w` as it is."""
 
     def fuse(func: Function, mod: IRModule, aliases: Aliases) -> Function:
-        fused = func if "Codegen" in func.attrs else _Fuser(mod, aliases).rewrite(func)
+        fused = func if "Codegen" in func.attrs else _Fuser.apply(func, mod, aliases)
         return func if fused is func else without_unused(fused, aliases)
 
-    return alias_aware_pass(fuse, PassInfo(0, "FuseTransposeMatmul"))
+    return StandardFunctionPass(fuse, PassInfo(0, "FuseTransposeMatmul"))
 
 
-class _Fuser(Rewriter):
-    def __init__(self, mod: IRModule, aliases: Aliases) -> None:
-        super().__init__(mod)
-        self._aliases = aliases
-
+class _Fuser(StandardRewriter):
     def new_value(self, binding: Binding) -> Any:
         call = super().new_value(binding)
         if operator_name(call) != "relax.matmul" or not self.builder_.current_block_is_dataflow():
@@ -47,11 +44,11 @@ class _Fuser(Rewriter):
         return self.builder_.call_te(NT_matmul, x, transpose.args[0])  # type: ignore[attr-defined]
 
     def _can_fuse(self, call: Any, transpose: Any) -> bool:
-        if operator_name(transpose) != "relax.permute_dims" or not is_transposition(transpose):
+        if transposes(transpose) is None:
             return False
         infos = [value.struct_info for value in (call, *call.args)]
         is_known = all(sinfo.dtype and known_dims(sinfo) is not None for sinfo in infos)
-        is_written = self._aliases.touched_by(transpose) or self._aliases.touched_by(call.args[1])
+        is_written = self.aliases.touched_by(transpose) or self.aliases.touched_by(call.args[1])
         return is_known and not is_written and not operand_checks(call, {})
 
 
@@ -68,25 +65,21 @@ def transposition(ndim: int) -> list[int]:
     return [*range(ndim - 2), ndim - 1, ndim - 2]
 
 
-def is_transposition(call: Any) -> bool:
-    return permutation_of(call) == transposition(call.struct_info.ndim)
-
-
-def operands_of(value: Any, name: str) -> tuple[Any, ...]:
+def _operands_of(value: Any, name: str) -> tuple[Any, ...]:
     return value.args if operator_name(value) == name else ()
 
 
 def transposes(value: Any) -> Expr | None:
     """The operand of a call that swaps its last two axes and no others."""
-    for x in operands_of(value, "relax.permute_dims"):
-        rank = x.struct_info.ndim
-        axes = range(rank)[::-1] if value.attrs.axes is None else value.attrs.axes
-        if rank >= 2 and [axis % rank for axis in axes] == [*range(rank - 2), rank - 1, rank - 2]:
+    for x in _operands_of(value, "relax.permute_dims"):
+        if permutation_of(value) == transposition(value.struct_info.ndim):
             return x  # type: ignore[no-any-return]
     return None
 
 
 class WithoutTransposes(Rewriter):
+    """Removes those that the gradient of `x @ w.T` is full of."""
+
     def visit_binding(self, binding: Binding) -> None:
         if type(binding) is not VarBinding:
             super().visit_binding(binding)
@@ -94,7 +87,7 @@ class WithoutTransposes(Rewriter):
         value = self.new_value(binding)
         source = transposes(value)
         inner = None if source is None else self.lookup_binding(source)
-        factors = operands_of(inner, "relax.matmul")
+        factors = _operands_of(inner, "relax.matmul")
         if type(binding.var) is DataflowVar and (original := transposes(inner)) is not None:
             self.replacements[binding.var.vid] = original
             return
@@ -105,16 +98,19 @@ class WithoutTransposes(Rewriter):
 
 
 def with_merged_batches(func: Function, mod: IRModule) -> Function:
-    """TVM's form, which `Gradient` keeps, holds a matrix of the weight's size for each example."""
+    """Sum over a batch inside the product that gives a weight's gradient.
+
+    TVM's form, which `Gradient` keeps, holds a matrix of the weight's size for each example.
+    """
     return remove_all_unused(_Merger(mod).rewrite(func))
 
 
 class _Merger(Rewriter):
     def new_value(self, binding: Binding) -> Any:
         value = super().new_value(binding)
-        summed = operands_of(value, "relax.collapse_sum_to")
+        summed = _operands_of(value, "relax.collapse_sum_to")
         product: Any = self.lookup_binding(summed[0]) if summed else None
-        factors = operands_of(product, "relax.matmul")
+        factors = _operands_of(product, "relax.matmul")
         if not factors or getattr(binding.var.struct_info, "ndim", None) != 2:
             return value
         x: Any = transposes(self.lookup_binding(factors[0]))

@@ -16,38 +16,34 @@ from rx.core import (
     DataflowVar,
     Expr,
     Id,
-    Rewriter,
     Var,
     operator_name,
 )
 from rx.dpl import same_dims
 from rx.ir import IRModule, Trait
-from rx.ir.transform import Pass, PassInfo
-from rx.transform._pass import alias_aware_pass
+from rx.ir.transform import Pass, PassInfo, makes_pass
+from rx.transform._pass import StandardFunctionPass, StandardRewriter
 
 # TVM's choice. Any operator whose kernel reads each element only to write the same one would do.
 _OPERATORS = {f"relax.{name}" for name in "add subtract multiply divide nn.relu nn.silu".split()}
 
 
+@makes_pass
 def DataflowUseInplaceCalls() -> Pass:
     """Turn arithmetic, `relu` and `silu` into `call_tir_inplace` where an operand is then dead.
 
     Only a tensor that its dataflow block makes, and that does not leave it, is overwritten.
     """
-    return alias_aware_pass(
-        lambda func, mod, aliases: _Overwriter(mod, aliases).rewrite(func),
-        PassInfo(0, "DataflowUseInplaceCalls"),
-    )
+    return StandardFunctionPass(_Overwriter.apply, PassInfo(0, "DataflowUseInplaceCalls"))
 
 
-class _Overwriter(Rewriter):
+class _Overwriter(StandardRewriter):
     def __init__(self, mod: IRModule, aliases: Aliases) -> None:
-        super().__init__(mod)
-        self._aliases = aliases
+        super().__init__(mod, aliases)
         self._targets: dict[Id, int] = {}
 
     def visit_dataflow_block_(self, block: BindingBlock) -> BindingBlock:
-        for position, dead in dead_operands(block.bindings, self._aliases):
+        for position, dead in dead_operands(block.bindings, self.aliases):
             self._targets[block.bindings[position].var.vid] = dead[-1]
         return super().visit_dataflow_block_(block)
 

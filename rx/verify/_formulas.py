@@ -98,7 +98,7 @@ class Stages:
         if isinstance(op, PlaceholderOp):
             return self._operand(op.value)
         if key not in self._known:
-            op = op if isinstance(op, ComputeOp) else as_reduction(tensor).op
+            op = op if isinstance(op, ComputeOp) else _as_reduction(tensor).op
             element = partial(self._element, op, tensor.value_index)
             self._known[key] = Tensor(tensor.shape, tensor.dtype, element)
             index, is_inside = self.world.somewhere_in(tensor.shape)
@@ -217,7 +217,7 @@ def _unbounded(identity: Any) -> Any:
     return nodes.FloatImm("float64", identity.value * inf) if is_end else identity
 
 
-def as_reduction(tensor: Any) -> Any:
+def _as_reduction(tensor: Any) -> Any:
     """The formula of loops that store `out[i - 1] + step if i > 0 else first`, or with `*`."""
     store, loops = tensor.op.body, []
     while isinstance(store, For) and isinstance(store.min, nodes.IntImm) and not store.min.value:

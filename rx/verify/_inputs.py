@@ -22,6 +22,7 @@ from rx.core import (
     PrimStructInfo,
     ShapeStructInfo,
     TensorStructInfo,
+    operator_name,
 )
 from rx.ir import (
     ArgumentError,
@@ -355,7 +356,7 @@ def _extents(dims: Sequence[Any], sizes: Sizes) -> list[int]:
 
 
 def _calls_of(name: str, nodes: Sequence[Any]) -> Iterator[Any]:
-    return (x for x in nodes if isinstance(x, Call) and getattr(x.op, "name", None) == name)
+    return (x for x in nodes if operator_name(x) == name)
 
 
 def _to_integers(nodes: Sequence[Any]) -> set[tuple[bool, DataType]]:

@@ -1,4 +1,4 @@
-"""The two sides of a comparison, and what happens when one runs."""
+"""The two sides of a comparison, and what happens when one runs, as it is or in float64."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import numpy as np
 from rx.analysis import calls_operator_with, function_in, input_count
 from rx.arith.nodes import Add, Cast, Div, FloatImm, Mul, Sub
 from rx.arith.nodes import Call as Intrinsic
-from rx.core import Binding, Call, Constant, DataTypeImm, ExternFunc, Function
+from rx.core import Binding, Call, Constant, DataTypeImm, ExternFunc, Function, operator_name
 from rx.ir import (
     Array,
     Attrs,
@@ -255,7 +255,7 @@ def precise(program: Program, working: set[DataType], nudge: Nudge | None = None
             return node._replace(entries={k: _wider(v) for k, v in node.entries.items()})
         if isinstance(node, DataTypeImm):
             return node._replace(value=_wider(node.value))
-        if isinstance(node, Call) and getattr(node.op, "name", "") in CASTS:
+        if operator_name(node) in CASTS:
             if _is_narrow(dtype := old.struct_info.dtype) and dtype not in working:
                 rounded[id(node)] = dtype
         elif "dtype" in node._state and _is_narrow(node.dtype):

@@ -177,7 +177,7 @@ class Comparison:
             raise CannotCheck("it gives other results each time that it runs")
         if self._options.aggregate_error is None:  # Of a few elements, that would say little.
             size = len(self.before.nodes) + len(self.after.nodes)
-            inputs = simplest(self.signature, inputs, self._differs, size)
+            inputs = _simplest(self.signature, inputs, self._differs, size)
         old, new = (side.run(inputs.args, traced=True) for side in (self.before, self.after))
         if (symptom := self._symptom(inputs, old, new)) is None:
             raise CannotCheck("it gives other results each time that it runs")
@@ -221,7 +221,7 @@ def _accepts(general: Function, special: Function) -> bool:
     )
 
 
-def simplest(
+def _simplest(
     function: Function, inputs: Inputs, still_differs: Callable[[Inputs], object], nodes: int
 ) -> Inputs:
     """`nodes` is the size of the programs, which bounds how often they may run."""

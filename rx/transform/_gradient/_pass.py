@@ -18,6 +18,7 @@ from rx.core import (
     Tuple,
     TupleStructInfo,
     Var,
+    bindings_of,
     builder_over,
     copy_with_new_vars,
     with_public_names,
@@ -31,7 +32,7 @@ from rx.ir import (
     UnsupportedError,
     suggest,
 )
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.op import fields, may_be_float, ones, with_field, zeros_of
 from rx.rewrite import canonicalize, without_unused
 from rx.transform._dataflow import regrouped
@@ -45,6 +46,7 @@ Wanted = Var | str | int
 Arrange = Callable[[Expr, list[Var]], Expr]
 
 
+@makes_pass
 def Gradient(
     func_name: str, require_grads: Wanted | Sequence[Wanted] | None = None, target_index: int = 0
 ) -> Pass:
@@ -206,7 +208,7 @@ def wanted_variables(func: Function, wanted: Any) -> list[Var]:
                 remedy = "name the parameters that you want in `require_grads`"
                 raise KindError(f"`{param}` is {param.struct_info}, and has no gradient", remedy)
         return list(func.params)
-    known = [*func.params, *(b.var for block in func.body.blocks for b in block.bindings)]
+    known = [*func.params, *(binding.var for binding in bindings_of(func.body))]
     found: dict[Any, Var] = {}
     for key in wanted if isinstance(wanted, (list, tuple)) else [wanted]:
         var = _variable(func, known, key)

@@ -25,6 +25,7 @@ from rx.core import (
     TupleStructInfo,
     Var,
     VarBinding,
+    bindings_of,
     definable_variables,
     is_void,
     operator_name,
@@ -103,7 +104,7 @@ class Sweep:
         apart = _told_apart(body, wanted)
         inside: set[Id] = set()  # Variables whose readers a checkpoint does not keep.
         is_dataflow = self._builder.current_block_is_dataflow()
-        for binding in (binding for block in body.blocks for binding in block.bindings):
+        for binding in bindings_of(body):
             if is_repeat and has_effect(binding.value):
                 if is_void(binding.var.struct_info):
                     continue
@@ -239,7 +240,7 @@ class Sweep:
         if not isinstance(call.op, Op):
             raise UnsupportedError("it calls something other than a graph-level function")
         if call.op.name == "relax.call_tir_with_grad":
-            return [None, te_gradient(bb, call, g), *[None] * (len(call.args) - 2)]
+            return [None, _te_gradient(bb, call, g), *[None] * (len(call.args) - 2)]
         if any(map(_lacks_sizes, (arg.struct_info for arg in (result, *call.args)))):
             args = [with_named_sizes(bb, arg) for arg in call.args]
             call = bb.normalize(Call(call.op, args, call.attrs, call.sinfo_args))
@@ -294,7 +295,7 @@ class Sweep:
 
 def _told_apart(body: SeqExpr, wanted: Iterable[Var]) -> set[Id]:
     """Checkpoints' marks that must stay variables, lest a wanted gradient count other readers."""
-    bindings: list[Any] = [binding for block in body.blocks for binding in block.bindings]
+    bindings: Sequence[Any] = bindings_of(body)
     marked = (binding for binding in bindings if operator_name(binding.value) in (_START, _END))
     marks = {binding.var.vid: binding.value.args[0].vid for binding in marked}
     if not marks or marks.keys().isdisjoint(var.vid for var in wanted):
@@ -351,7 +352,7 @@ def register_te_gradient(te_grad_name: str, te_grad_func: TeGradient | None = No
     return register(te_grad_func) if te_grad_func else register
 
 
-def te_gradient(builder: BlockBuilder, call: Call, g: Expr) -> Expr:
+def _te_gradient(builder: BlockBuilder, call: Call, g: Expr) -> Expr:
     """The tuple of the gradients of a `call_tir_with_grad`'s inputs."""
     attrs: Any = call.attrs
     name, inputs = attrs.te_grad_name, fields(call.args[1])
