@@ -4,11 +4,13 @@
 
 rx and its peer take turns, each with all its threads, and a time is the least median of a turn.
 Every result is checked. It fails if a floor does not hold. The jobs "distilbert", "minilm" and
-"smollm" download their models, and need the `all` extra and `transformers`.
+"smollm" download their models, and need the `all` extra and `transformers`. With llama.cpp's
+programs on the path, and its package `gguf`, decoding is set beside that too.
 """
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -182,6 +184,7 @@ def minilm():
 
 def decoding(is_quantized):
     import llama
+    import llama_cpp
     import torch
     from decoding import by_pytorch, timed
     from quantize import Quantize
@@ -203,7 +206,11 @@ def decoding(is_quantized):
     expected = by_rx(llama.as_function(model)) if is_quantized else rounds[0][1]
     assert all(ours[0] == expected[0] for ours, _ in rounds)
     ours, theirs = (max(run[2] for run in side) for side in zip(*rounds, strict=True))
-    yield f"{ours:.0f} tokens a second", ours / theirs
+    case = f"{ours:.0f} tokens a second"
+    if shutil.which("llama-bench"):
+        best = llama_cpp.tokens_a_second(peer, is_quantized, len(prompt), most)
+        case += f", which is {ours / best:.2f} of llama.cpp's"
+    yield case, ours / theirs
 
 
 CHAIN = """
@@ -246,6 +253,7 @@ def beside_run():
 
 
 # What each job measures, its floor and its goal. Where the goal is the lower, less is better.
+# Decoding's goal is llama.cpp's speed.
 JOBS = {
     "tuned": (tuned, "Tuned float32 product, as a share of BLAS's speed", 0.7, 0.95),
     "default": (default, "The default schedule on the same", 0.85, 1),
@@ -254,8 +262,8 @@ JOBS = {
     "int8": (int8, "An int8 product, against BLAS on float32", 0.8, 2),
     "distilbert": (distilbert, "DistilBERT's time, against ONNX Runtime's", 1.05, 0.85),
     "minilm": (minilm, "MiniLM in int8, against ONNX Runtime's time", 3, 1),
-    "smollm": (partial(decoding, False), "SmolLM2's tokens a second, against PyTorch", 1.5, 2),
-    "smollm-4-bit": (partial(decoding, True), "The same at 4 bits", 3, 4),
+    "smollm": (partial(decoding, False), "SmolLM2's tokens a second, against PyTorch", 1.5, None),
+    "smollm-4-bit": (partial(decoding, True), "The same at 4 bits", 3, None),
     "chain": (chain, "Seconds to build and call 1,000 element-wise operators", 5, 1),
     "run": (beside_run, "Speed against `rx.run`", 1, 1),
 }
@@ -271,8 +279,10 @@ def main():
     missed = []
     for job, title, floor, goal in map(JOBS.get, jobs):
         for case, ratio in job():
-            print(f"| {title} | {case} | {ratio:.2f} | {floor} | {goal} |", flush=True)
-            missed += [f"{title}: {case}"] * (ratio > floor if goal < floor else ratio < floor)
+            print(f"| {title} | {case} | {ratio:.2f} | {floor} | {goal or ''} |", flush=True)
+            missed += [f"{title}: {case}"] * (
+                ratio > floor if (goal or floor) < floor else ratio < floor
+            )
     sys.exit("\n".join(["Short of the floor:", *missed]) if missed else 0)
 
 
