@@ -15,7 +15,7 @@ from rx.ir._exact import exact_array, exact_number
 from rx.ir._node import Node
 from rx.ir._walk import post_order, rewrite, trampoline
 from rx.printer import _function
-from rx.script import R, T, from_source
+from rx.script import R, from_source
 from rx.testing import random_module
 
 SEEDS = range(6)
@@ -54,7 +54,6 @@ def both_ways(monkeypatch, owner, name, general, job):
 @pytest.fixture
 def verdict(monkeypatch):
     """The first difference between two nodes, which the short cut must not change."""
-    monkeypatch.setattr(_quick, "_IS_TOO_EARLY", iter(()))
 
     def compare(a, b, free=False):
         def job():
@@ -112,17 +111,35 @@ def test_equality_ends_a_variable_with_its_scope(verdict):
     assert not verdict(kernel(leaks=True), kernel(leaks=True))
 
 
-def test_equality_sees_a_new_field(verdict):
-    class Tagged(Node):
-        __slots__ = ("value", "tag")
+@pytest.mark.parametrize("base", [rx.tir.PrimExpr, rx.tir.IntImm])
+def test_equality_sees_a_new_field(base, verdict):
+    class Tagged(base):
+        __slots__ = ("tag",)
 
-        def __init__(self, value, tag):
-            self._init(value=value, tag=tag)
+        def __init__(self, tag):
+            self._init(value=1, tag=tag)
 
-    assert _quick.Correspondence().settles(Tagged(T.int32(1), 1), Tagged(T.int32(1), 1), False)
+    assert _quick.Correspondence().settles(Tagged(1), Tagged(1), False)
     for other in (2, True, 1.0, "1", None, (1,), {"a": 1}):
-        assert not verdict(Tagged(T.int32(1), 1), Tagged(T.int32(1), other))
-        assert not verdict(Tagged(T.int32(1), other), Tagged(T.int32(1), 1))
+        assert not verdict(Tagged(1), Tagged(other))
+        assert not verdict(Tagged(other), Tagged(1))
+
+
+def with_subclasses(kind):
+    return [kind, *(below for child in kind.__subclasses__() for below in with_subclasses(child))]
+
+
+def test_equality_that_is_spelled_out_names_every_field():
+    programs(0)  # Loads the classes of kernels.
+    methods = {rx.Call: rx.VarBinding._matches, rx.Tuple: rx.VarBinding._matches}
+    methods[rx.SeqExpr] = rx.Function._matches
+    for kind in with_subclasses(Node):
+        method = kind._defines if kind._is_variable else kind._matches
+        if method not in (Node._defines, Node._matches) and kind is not rx.ir.Attrs:
+            methods[kind] = method
+    assert rx.tir.SBlock in methods
+    for kind, method in methods.items():
+        assert set(kind._fields) <= set(method.__code__.co_names), kind
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -146,10 +163,6 @@ def test_normalising(seed, monkeypatch):
     assert quick == walked
 
 
-def rewriters(kind=rx.Rewriter):
-    return [kind, *(below for child in kind.__subclasses__() for below in rewriters(child))]
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(
     "name",
@@ -164,7 +177,7 @@ def rewriters(kind=rx.Rewriter):
 def test_rewriting(name, seed, monkeypatch):
     step = getattr(transform, name)()
     quick = [step(module).script() for module in programs(seed)]
-    for kind in rewriters():
+    for kind in with_subclasses(rx.Rewriter):
         monkeypatch.setattr(kind, "watches_operands", True)
     assert [step(module).script() for module in programs(seed)] == quick
 

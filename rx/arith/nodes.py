@@ -29,11 +29,12 @@ from rx.ir import (
     is_asked_for_value,
     no_hash,
     no_truth,
+    same_leaf,
     set_field,
 )
 
 if TYPE_CHECKING:
-    from rx.ir import Comparer
+    from rx.ir import Comparer, Correspondence
 
 __all__ = [
     "EQ",
@@ -185,6 +186,17 @@ class Var(PrimExpr):
     def type_annotation(self) -> Type:
         return self.pointer_type or PrimType(self.dtype)
 
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return isinstance(other, Var) and known.to_right.get(self._atom) is other
+
+    def _defines(self, other: Any, known: Correspondence) -> bool:
+        if type(other) is not type(self) or self._atom in known.to_right:
+            return known.same_fields(self, other, defining=True)
+        if other._atom in known.to_left:
+            return False
+        known.to_right[self._atom], known.to_left[other._atom] = other, self
+        return self.dtype is other.dtype
+
 
 class SizeVar(Var, same_kind=True):
     """A variable that the prover knows to be at least 0. It compares like any other."""
@@ -226,6 +238,11 @@ class IntImm(PrimExpr):
     def __hash__(self) -> int:
         return hash(self.value)
 
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return self is other or (
+            type(other) is type(self) and self.value == other.value and self.dtype is other.dtype
+        )
+
 
 @lru_cache(maxsize=4096)
 def int64(value: int) -> IntImm:
@@ -255,6 +272,10 @@ class FloatImm(PrimExpr):
 
     def __float__(self) -> float:
         return self.value
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        is_alike = type(other) is type(self) and self.dtype is other.dtype
+        return is_alike and same_leaf(self.value, other.value)
 
 
 def round_to(dtype: DataType, value: float) -> float:
@@ -297,6 +318,17 @@ class BinaryOpExpr(PrimExpr):
 
     def _derive(self) -> None:
         set_field(self, "dtype", self.a.dtype.mask if self._result else self.a.dtype)
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return type(other) is type(self) and (
+            known.matched.get(id(self)) is other
+            or (
+                self.dtype is other.dtype
+                and self.a._matches(other.a, known)
+                and self.b._matches(other.b, known)
+                and known.remember(self, other)
+            )
+        )
 
 
 class Add(BinaryOpExpr):
@@ -590,6 +622,39 @@ class Range(Node):
         min_value, extent = builders.unify(min_value, extent)
         self._init(min=min_value, extent=extent, span=span)
         return self
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        if type(other) is not type(self):
+            return False
+        start, extent = self.min, self.extent
+        if type(start) is Var is type(other.min):
+            is_same = known.to_right[start._atom] is other.min
+        else:
+            is_same = (start is other.min and type(start) is IntImm) or start._matches(
+                other.min, known
+            )
+        return is_same and (
+            (extent is other.extent and type(extent) is IntImm)
+            or extent._matches(other.extent, known)
+        )
+
+
+def same_indices(
+    lefts: Sequence[PrimExpr], rights: Sequence[PrimExpr], known: Correspondence
+) -> bool:
+    """`known.each_matches`, for what are mostly variables."""
+    if len(lefts) != len(rights):
+        return False
+    position = 0
+    for lhs in lefts:
+        rhs = rights[position]
+        position += 1
+        if type(lhs) is Var is type(rhs):
+            if known.to_right[lhs._atom] is not rhs:
+                return False
+        elif not lhs._matches(rhs, known):
+            return False
+    return True
 
 
 # Last, because these modules build on the classes above.

@@ -44,12 +44,15 @@ from rx.ir import (
     in_place_of,
     is_asked_for_value,
     no_truth,
+    same_leaf,
     set_field,
     setter,
 )
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+    from rx.ir import Correspondence
 
 __all__ = [
     "Binding",
@@ -137,6 +140,19 @@ class Var(ExprWithOp):
     def name_hint(self) -> str:
         return self.vid.name_hint
 
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return type(other) is type(self) and known.to_right.get(self.vid) is other
+
+    def _defines(self, other: Any, known: Correspondence) -> bool:
+        sinfo = self.struct_info_
+        if type(other) is not type(self) or sinfo is None or self.vid in known.to_right:
+            return known.same_fields(self, other, defining=True)
+        if other.vid in known.to_left:
+            return False
+        known.to_right[self.vid], known.to_left[other.vid] = other, self
+        is_known = known.matched.get(id(sinfo), known) is other.struct_info_
+        return is_known or sinfo._defines(other.struct_info_, known)
+
 
 _set_vid = setter(Var, "vid")
 
@@ -167,6 +183,13 @@ class Constant(ExprWithOp):
                 raise ArgumentError(f"the constant is {actual}, so it cannot be {sinfo}")
         self._init(data=data, struct_info_=sinfo, span=span)
 
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return (
+            type(other) is type(self)
+            and same_leaf(self.data, other.data)
+            and self.struct_info._matches(other.struct_info_, known)
+        )
+
 
 class PrimValue(ExprWithOp):
     """A scalar expression as a value. A Python int becomes int64."""
@@ -181,6 +204,9 @@ class PrimValue(ExprWithOp):
 
     def _derive(self) -> None:
         set_field(self, "struct_info_", PrimStructInfo(value=self.value))
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return type(other) is type(self) and self.value._matches(other.value, known)
 
 
 class StringImm(Expr):
@@ -201,6 +227,9 @@ class DataTypeImm(Expr):
 
     def __init__(self, value: str, span: Span | None = None) -> None:
         self._init(value=DataType(value), struct_info_=OBJECT, span=span)
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return type(other) is type(self) and self.value is other.value
 
 
 class ShapeExpr(ExprWithOp):
@@ -229,6 +258,9 @@ class ShapeExpr(ExprWithOp):
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return type(other) is type(self) and known.each_matches(self.values, other.values)
 
 
 class Tuple(ExprWithOp):
@@ -278,6 +310,10 @@ class TupleGetItem(ExprWithOp):
             set_field(self, "struct_info_", sinfo.fields[self.index])
         elif self.index < 0:
             raise BoundsError(f"index {self.index} needs a tuple of known length")
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        is_alike = type(other) is type(self) and self.index == other.index
+        return is_alike and self.tuple_value._matches(other.tuple_value, known)
 
 
 class Call(ExprWithOp):
@@ -349,7 +385,6 @@ class VarBinding(Binding):
     """`var = value`"""
 
     __slots__ = ()
-    _usual: ClassVar = {"value": Call, "var": DataflowVar}
 
     def __init__(self, var: Var, value: Expr, span: Span | None = None) -> None:
         if not (isinstance(var, Var) and isinstance(value, Expr)):
@@ -358,6 +393,40 @@ class VarBinding(Binding):
         _set_span(self, span)
         _set_var(self, var)
         _set_value(self, value)
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        if type(other) is not type(self) or type(self.value) is Function:
+            return known.same_fields(self, other)
+        call, twin = self.value, other.value
+        if type(call) is not Call or type(twin) is not Call or len(call.args) != len(twin.args):
+            return call._matches(twin, known) and self.var._defines(other.var, known)
+        position = 0
+        for arg in call.args:
+            partner, kind = twin.args[position], type(arg)
+            position += 1
+            if kind is not type(partner):
+                return False
+            if kind is DataflowVar or kind is Var:
+                if known.to_right[arg.vid] is not partner:
+                    return False
+            elif kind is Tuple:
+                if not known.each_matches(arg.fields, partner.fields):
+                    return False
+            elif not arg._matches(partner, known):
+                return False
+        return (
+            ((call.op is twin.op and type(call.op) is Op) or call.op._matches(twin.op, known))
+            and (
+                twin.attrs is None
+                if call.attrs is None
+                else Attrs._matches(call.attrs, twin.attrs, known)
+            )
+            and (
+                not (call.sinfo_args or twin.sinfo_args)
+                or known.each_matches(call.sinfo_args, twin.sinfo_args)
+            )
+            and self.var._defines(other.var, known)
+        )
 
 
 def fresh_binding(kind: type[Var], name: str, value: Expr) -> VarBinding:
@@ -394,11 +463,13 @@ class BindingBlock(Node):
     """Bindings that run in order."""
 
     __slots__ = ("bindings",)
-    _usual: ClassVar = {"bindings": VarBinding}
     bindings: tuple[Binding, ...]
 
     def __init__(self, bindings: Iterable[Binding], span: Span | None = None) -> None:
         self._init(bindings=_all_checked(bindings, Binding, "binding"), span=span)
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return type(other) is type(self) and known.each_matches(self.bindings, other.bindings)
 
 
 class DataflowBlock(BindingBlock):
@@ -453,7 +524,6 @@ class Function(BaseFunc):
     """A graph-level function. Calling it on arrays runs it; on expressions, it builds a call."""
 
     __slots__ = ("params", "body", "ret_struct_info", "is_pure", "attrs", "_plan", "__weakref__")
-    _usual: ClassVar = {"params": Var}
     _binders = ("params",)
     _is_scope = True
     params: tuple[Var, ...]
@@ -527,6 +597,20 @@ class Function(BaseFunc):
     def inline_functions(self, function_map: Mapping[str | GlobalVar, Function]) -> Function:
         """A copy with the calls of some functions replaced by their bodies."""
         return late.inline_functions(self, function_map)  # type: ignore[no-any-return]
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        scope = known.mark()  # That of the body ends with it.
+        return (
+            type(other) is type(self)
+            and known.each_defines(self.params, other.params)
+            and self.ret_struct_info._matches(other.ret_struct_info, known)
+            and self.is_pure is other.is_pure
+            and self.attrs._matches(other.attrs, known)
+            and known.settle_dimensions(scope)
+            and known.each_matches(self.body.blocks, other.body.blocks)
+            and self.body.body._matches(other.body.body, known)
+            and known.end_scope(scope)
+        )
 
 
 def _contradicts(declared: StructInfo, actual: StructInfo) -> bool:

@@ -27,6 +27,7 @@ from rx.ir import (
 
 if TYPE_CHECKING:
     from rx.core._expr import Call, ShapeExpr, Var
+    from rx.ir import Correspondence
 
 __all__ = [
     "FuncStructInfo",
@@ -224,6 +225,22 @@ class TensorStructInfo(_Shaped):
         if self._shape is None and (dims := self._all_dims()) is not None:
             set_field(self, "_shape", _expr.ShapeExpr(dims))
         return self._shape
+
+    def _matches(self, other: Any, known: Correspondence, defining: bool = False) -> bool:
+        if known.matched.get(id(self), known) is other:
+            return True
+        if type(other) is not type(self) or not (self.shape_var is self.vdevice is None):
+            return known.same_fields(self, other, defining)
+        return (
+            other.shape_var is other.vdevice is None
+            and self.dtype is other.dtype
+            and self.ndim == other.ndim
+            and known.same_dimensions(self.dims, other.dims, defining)
+            and known.remember(self, other, defining)
+        )
+
+    def _defines(self, other: Any, known: Correspondence) -> bool:
+        return self._matches(other, known, True)
 
 
 @lru_cache(maxsize=4096)

@@ -45,8 +45,10 @@ if TYPE_CHECKING:
     from rx.ir._notebook import display_in_notebook, in_notebook, is_internal
     from rx.ir._op import Trait, declare_op, operator_ending_in, registered_function
     from rx.ir._path import Key, Step
+    from rx.ir._quick import Correspondence
     from rx.ir._span import clip, underline
     from rx.ir._tensor import DeviceTensor, Tensor, dtype_of, from_bytes, to_base64, to_bytes
+    from rx.ir._tensor import same_leaf
     from rx.ir._walk import Steps, children, nodes_in, post_order, rewrite, trampoline
     from rx.ir._witness import witnesses
     from rx.ir._syntax_tree import syntax_tree

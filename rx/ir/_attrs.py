@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
-from rx.ir._dtype import INT64, DataType
+from rx.ir._dtype import INT64
 from rx.ir._errors import KindError, UnknownNameError, suggest
 from rx.ir._exact import exact_number
 from rx.ir._node import Node, set_field
+from rx.ir._quick import PLAIN, Correspondence
 from rx.ir._tensor import Tensor
 
 __all__ = ["Attrs", "DictAttrs", "make_node"]
 
-_PLAIN = frozenset((bool, int, float, str, DataType, type(None)))
 _MOST_SHARED = 4096
-_shared: dict[str, Attrs] = {}
+_shared: dict[tuple[object, ...], Attrs] = {}
 
 
 def attr_value(value: Any) -> Any:
     """The one form that an attribute is stored in, so that equal values compare equal."""
-    if type(value) in _PLAIN:
+    if type(value) in PLAIN:
         return value
     if isinstance(value, (list, tuple, range)):
         return tuple(map(attr_value, value))
@@ -58,13 +58,16 @@ class _Values(tuple[Any, ...]):
 class Attrs(Node):
     """Attributes, read as `attrs.axis` or `attrs["axis"]`."""
 
-    __slots__ = ("entries",)
+    __slots__ = ("entries", "_is_shared")
     entries: dict[str, Any]
+    _is_shared: bool | None  # Then its values are plain.
 
     def __init__(self, entries: Mapping[str, Any] | Attrs | None = None, /, **more: Any) -> None:
-        set_field(self, "span", None)
         merged = {**entries, **more} if entries else more
-        set_field(self, "entries", {str(key): attr_value(value) for key, value in merged.items()})
+        self._init(entries={str(key): attr_value(value) for key, value in merged.items()})
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return (self is other and self._is_shared) or known.same_fields(self, other)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "entries":
@@ -110,24 +113,30 @@ class Attrs(Node):
 
 
 DictAttrs = Attrs
-NO_ATTRS = Attrs()
 
 
 def shared_attrs(entries: dict[str, Any]) -> Attrs:
     """Attributes of plain values are mostly the same few, so recent ones are one object."""
+    key: list[object] = [*entries]
     for value in entries.values():
         kind = type(value)
-        if kind not in _PLAIN and not (
-            kind in (list, tuple) and _PLAIN.issuperset(map(type, value))
-        ):
+        if kind is list or kind is tuple:
+            if not {int}.issuperset(map(type, value)):
+                return Attrs(entries)
+            value = tuple(value)
+        elif kind not in PLAIN:
             return Attrs(entries)
-    text = repr(entries)  # Unlike the values, it tells 1 from True and 0.0 from -0.0.
-    attrs = _shared.get(text)
+        key += kind, repr(value) if kind is float else value  # Python has 1 == True, 0.0 == -0.0.
+    attrs = _shared.get(whole := tuple(key))
     if attrs is None:
         if len(_shared) >= _MOST_SHARED:
             _shared.clear()
-        attrs = _shared[text] = Attrs(entries)
+        attrs = _shared[whole] = Attrs(entries)
+        set_field(attrs, "_is_shared", True)
     return attrs
+
+
+NO_ATTRS = shared_attrs({})
 
 
 def as_attrs(attrs: Mapping[str, Any] | Attrs | None) -> Attrs:
@@ -135,7 +144,7 @@ def as_attrs(attrs: Mapping[str, Any] | Attrs | None) -> Attrs:
         return attrs
     if attrs is not None and not isinstance(attrs, Mapping):
         raise KindError(f"attributes must be a dict, not {type(attrs).__name__}")
-    return Attrs(attrs) if attrs else NO_ATTRS
+    return shared_attrs(dict(attrs)) if attrs else NO_ATTRS
 
 
 def make_node(type_key: str, **kwargs: Any) -> Attrs:

@@ -10,11 +10,14 @@ from rx._late import late
 from rx.ir._errors import MismatchError
 from rx.ir._node import Node, Pair
 from rx.ir._path import AccessPath, Key, Step
-from rx.ir._quick import CLOSED, Correspondence
+from rx.ir._quick import PLAIN, Correspondence
 from rx.ir._tensor import same_leaf
 from rx.ir._witness import witnesses
 
 __all__ = ["assert_structural_equal", "get_first_structural_mismatch", "structural_equal"]
+
+
+_DEEPEST_RETRY = 60  # Each level on the way to a difference tries the short cut again.
 
 
 class _Missing:
@@ -50,7 +53,7 @@ class Comparer(Correspondence):
             depth = len(stack)
             frame = stack[-1]
             for step, left, right, defining in frame.pairs:
-                if left is right and type(left) in CLOSED:
+                if left is right and type(left) in PLAIN:
                     continue
                 if not self._enter(step, left, right, defining):
                     return self._path_to(step)
@@ -65,8 +68,7 @@ class Comparer(Correspondence):
 
     def pair_up(self, lhs: Any, rhs: Any, defining: bool = True) -> None:
         """Record that two variables correspond: to the end of the scope, or for good if free."""
-        self.to_right[lhs._identity()] = rhs
-        self.to_left[rhs._identity()] = lhs
+        super().pair_up(lhs, rhs)
         if not defining:
             self._free.add(lhs._identity())
 
@@ -85,7 +87,7 @@ class Comparer(Correspondence):
             if lhs is rhs and lhs._is_closed():
                 self.matched[id(lhs)] = rhs
                 return True
-            if self.settles(lhs, rhs, defining):
+            if len(self._stack) < _DEEPEST_RETRY and self.settles(lhs, rhs, defining):
                 return True
             if lhs._is_variable:
                 verdict = self._meet_variables(lhs, rhs, defining)
@@ -175,7 +177,7 @@ class Comparer(Correspondence):
     def _forget_after(self, count: int) -> None:
         """End all but the first pairs of variables, in time proportional to those that end."""
         if not self._free:
-            self.roll_back(count, 0)
+            self.end_scope((count, 0, 0))
             return
         self.matched.clear()
         ending = len(self.to_right) - count

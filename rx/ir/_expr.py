@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from rx._late import late
-from rx.ir._attrs import Attrs
+from rx.ir._attrs import Attrs, as_attrs
 from rx.ir._equal import ValueNode
 from rx.ir._errors import Error, KindError
 from rx.ir._former import FormerAttribute
@@ -14,6 +14,8 @@ from rx.ir._node import Node, set_field
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+    from rx.ir._quick import Correspondence
 
 __all__ = ["BaseFunc", "GlobalVar", "RelaxExpr"]
 
@@ -83,6 +85,9 @@ class GlobalVar(RelaxExpr):
     def __hash__(self) -> int:
         return hash(self.name_hint)
 
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return type(other) is type(self) and self.name_hint == other.name_hint
+
 
 class BaseFunc(RelaxExpr):
     """A function that a module can hold."""
@@ -105,4 +110,4 @@ class BaseFunc(RelaxExpr):
         return self._with_only({k: v for k, v in self.attrs.items() if k != attr_key})
 
     def _with_only(self, entries: dict[str, Any]) -> Self:
-        return self._replace(attrs=Attrs(entries), struct_info_=self.struct_info_)
+        return self._replace(attrs=as_attrs(entries), struct_info_=self.struct_info_)

@@ -17,6 +17,7 @@ from rx.ir._path import Step
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from rx.ir._quick import Correspondence
     from rx.ir._span import Span
 
 __all__ = ["Node"]
@@ -49,8 +50,6 @@ class Node:
     _lengths: ClassVar[tuple[str, ...]] = ()
     # Fields that are compared after the others.
     _last: ClassVar[tuple[str, ...]] = ()
-    # The class that a field or its items usually have, which makes them quicker to compare.
-    _usual: ClassVar[dict[str, type[Node]]] = {}
     # Whether the variables defined inside the node end with it.
     _is_scope: ClassVar[bool] = False
     # For a variable, the attribute that makes it the same variable.
@@ -65,7 +64,7 @@ class Node:
     # Derived by `__init_subclass__`, with a base class's slots first.
     _kind: ClassVar[type]  # Nodes of different kinds are never equal.
     _is_variable: ClassVar[bool] = False
-    _identity: ClassVar[Callable[[Any], object]]
+    _key: Any = None  # The attribute that `_identified_by` names.
     _fields: ClassVar[tuple[str, ...]] = ()
     _order: ClassVar[tuple[str, ...]] = ()
     _state: ClassVar[tuple[str, ...]] = ()
@@ -74,14 +73,16 @@ class Node:
     def __init_subclass__(cls, same_kind: bool = False) -> None:
         if not same_kind:
             cls._kind = cls
-        if cls._identified_by:
-            read = attrgetter(cls._identified_by)
-            cls._is_variable, cls._identity = True, lambda variable: read(variable)
+        if path := cls._identified_by:
+            cls._is_variable, cls._key = True, getattr(cls, path, property(attrgetter(path)))
         slots = [slot for base in reversed(cls.__mro__) for slot in vars(base).get("__slots__", ())]
         cls._caches = tuple(slot for slot in slots if slot[0] == "_" and slot[1] != "_")
         cls._state = tuple(slot for slot in slots if slot[0] != "_")
         cls._fields = tuple(slot for slot in cls._state if slot not in cls._labels)
         cls._order = tuple(sorted(cls._fields, key=cls._last.__contains__))
+        if set(cls._fields) & set(vars(cls).get("__slots__", ())):
+            for short_cut in {"_matches", "_defines"} - vars(cls).keys():  # It would miss a field.
+                setattr(cls, short_cut, getattr(Node, short_cut))
 
     def _init(self, **state: object) -> None:
         """Fill every slot; those that are not given start as None."""
@@ -102,6 +103,10 @@ class Node:
         node._derive()
         return node
 
+    def _identity(self) -> object:
+        """What makes a variable the same variable."""
+        return self._key
+
     def _is_closed(self) -> bool:
         """Whether it is quick to see that the node has no variables, and so equals itself."""
         return False
@@ -110,6 +115,14 @@ class Node:
         """The parts to compare with those of `other`, in order."""
         for name in self._order:
             yield name, getattr(self, name), getattr(other, name), defining or name in self._binders
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        """Whether the nodes are surely equal, given the variables that are known to correspond."""
+        return known.same_fields(self, other)
+
+    def _defines(self, other: Any, known: Correspondence) -> bool:
+        """The same, in a place where new variables come to correspond."""
+        return known.same_fields(self, other, defining=True)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise UnknownNameError(

@@ -1,264 +1,174 @@
-"""A short cut for structural equality: a function for each class of node, written from its slots.
+"""A short cut for structural equality: plain recursion, which keeps no path to a difference.
 
 A True here is certain. A False only means that the general walk must decide, as it must for a free
 variable, for dimensions that are spelled differently, and for what lies very deep.
+
+Any node is compared by what its class declares. The classes that most of a program is made of
+spell the same out in `_matches` and `_defines`, which is several times faster.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache
-from itertools import islice, repeat
-from types import CodeType
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from itertools import repeat
+from typing import Any, TypeAlias
 
 from rx.ir._dtype import DataType
 from rx.ir._node import Node
 from rx.ir._tensor import same_leaf
 
-# The kinds of value that hold no variables, and so equal themselves. Classes join as they are met.
-CLOSED: set[type] = {bool, int, float, str, type(None), DataType}
-_PLAIN = frozenset(kind.__name__ for kind in CLOSED)
-_DEEPEST = 60
-# Writing the comparers takes some milliseconds, so a process leaves its first nodes to the walk.
-_IS_TOO_EARLY = repeat(True, 200)
+PLAIN = frozenset((bool, int, float, str, DataType, type(None)))
+
+Mark: TypeAlias = tuple[int, int, int]
 
 
 class Correspondence:
     """Which variables and nodes of a comparison's left side go with which of its right."""
 
     def __init__(self) -> None:
-        # Both by `_identity()`: the right side's variable for each on the left, and the reverse.
+        # Both by identity: the right side's variable for each on the left, and the reverse.
         # They grow and shrink together, in the order of definition.
         self.to_right: dict[object, Any] = {}
         self.to_left: dict[object, Any] = {}
-        # The partner of each left node, by `id`, that has compared equal. It keeps shared
+        # The partner of left nodes, by `id`, that have compared equal. It keeps shared
         # subexpressions from costing exponential time.
         self.matched: dict[int, object] = {}
-        # The nodes on the way to something that the short cut left open, which it tries only once.
-        self._declined: set[int] = set()
         # Dimensions whose variables a later parameter may define. Their scope's end decides.
-        self.pending: list[tuple[Any, Any]] = []
+        self._pending: list[tuple[Any, Any]] = []
 
     def settles(self, lhs: Node, rhs: Node, defining: bool) -> bool:
         """Whether two nodes are surely equal. If so their variables are paired, and if not none."""
-        if id(lhs) in self._declined or next(_IS_TOO_EARLY, False):
-            return False
-        sizes = len(self.to_right), len(self.matched)
-        if _SAME[type(lhs)](lhs, rhs, self, self.matched, defining, _DEEPEST) and not self.pending:
-            return True
-        self.pending.clear()
-        self.roll_back(*sizes)
+        mark = self.mark()
+        try:
+            if self.same(lhs, rhs, defining) and not self._pending:
+                return True
+        except (KeyError, RecursionError):  # A variable has no partner, or lies too deep.
+            pass
+        self._pending.clear()
+        self.end_scope(mark)
         return False
 
-    def decline(self, node: Node) -> bool:
-        self._declined.add(id(node))
-        return False
+    def pair_up(self, lhs: Node, rhs: Node) -> None:
+        self.to_right[lhs._key] = rhs
+        self.to_left[rhs._key] = lhs
 
-    def end_scope(self, variables: int, nodes: int) -> bool:
-        """Forget what a scope defined. Say whether the dimensions that waited for it agree."""
-        while self.pending:
-            lhs, rhs = self.pending.pop()
-            if not _SAME[type(lhs)](lhs, rhs, self, self.matched, False, _DEEPEST):
+    def mark(self) -> Mark:
+        return len(self.to_right), len(self.matched), len(self._pending)
+
+    def settle_dimensions(self, mark: Mark) -> bool:
+        """Whether the dimensions that have waited since a mark agree by now."""
+        while len(self._pending) > mark[2]:
+            if not self.same(*self._pending.pop()):
                 return False
-        self.roll_back(variables, nodes)
         return True
 
-    def roll_back(self, variables: int, nodes: int) -> None:
-        """Keep only the first pairs, in time proportional to those that go."""
+    def end_scope(self, mark: Mark) -> bool:
+        """Forget what was paired since a mark, if its dimensions agree. Say whether they do."""
+        if self._pending and not self.settle_dimensions(mark):
+            return False
+        variables, nodes, _ = mark
         to_right, to_left, matched = self.to_right, self.to_left, self.matched
-        if len(matched) > 4 * nodes + 64:
-            _keep_first(to_right, variables)
-            _keep_first(to_left, variables)
-            _keep_first(matched, nodes)
-        while len(to_right) > variables:
+        if not variables:
+            to_right.clear()
+            to_left.clear()
+        if not nodes:
+            matched.clear()
+        for _ in range(len(to_right) - variables):
             to_right.popitem()
             to_left.popitem()
         while len(matched) > nodes:
             matched.popitem()
+        return True
 
+    def remember(self, lhs: Node, rhs: Node, defining: bool = False) -> bool:
+        """Note that two nodes are equal. A node with several parts that may be shared must."""
+        if not (defining and self._pending):  # Then they may yet turn out to differ.
+            self.matched[id(lhs)] = rhs
+        return True
 
-def _keep_first(table: dict[Any, Any], count: int) -> None:
-    kept = list(islice(table.items(), count))
-    table.clear()
-    table.update(kept)
+    # Sequences of nodes. Counting by hand takes a third of the time that `zip` does.
 
-
-def _annotation(kind: type[Node], name: str) -> str:
-    found = (vars(base).get("__annotations__", {}).get(name) for base in kind.__mro__)
-    return str(next(filter(None, found), ""))
-
-
-class _Place(NamedTuple):
-    """Where generated lines compare two values."""
-
-    level: int  # The values are in `a{level}` and `b{level}`.
-    defining: str
-    is_last: bool  # A scope ends just after them, so that one of their own need not.
-
-
-_GIVE_UP = "return c.decline(a0)"
-
-
-def _source(kind: type[Node], is_last: bool) -> Iterator[str]:
-    """The lines of a class's comparer. `known` is `c.matched`, where `c` stands for no entry."""
-    yield "def same(a0, b0, c, known, defining, depth):"
-    yield "  if type(b0) is not kind and getattr(b0, '_kind', 0) is not kind._kind: return False"
-    yield "  depth -= 1"
-    yield "  if depth < 0: return False"
-    yield from _indented(_node_lines(kind, _Place(0, "defining", is_last)))
-    if not kind._is_variable:
-        yield "  known[id(a0)] = b0"
-    yield "  return True"
-
-
-def _indented(lines: Iterator[str]) -> Iterator[str]:
-    return (f"  {line}" for line in lines)
-
-
-def _node_lines(kind: type[Node], at: _Place) -> Iterator[str]:
-    a, b, ends_scope = f"a{at.level}", f"b{at.level}", kind._is_scope and not at.is_last
-    if ends_scope:
-        yield f"outer{at.level} = len(c.to_right), len(known)"
-    fields = _fields_lines(kind, at)
-    if kind._is_variable:
-        yield f"left = {a}.{kind._identified_by}; right = {b}.{kind._identified_by}"
-        yield "if left in c.to_right:"
-        yield f"  if c.to_right[left]._identity() is not right: {_GIVE_UP}"
-        if kind._has_views:
-            yield f"  if c.to_right[left] is not {b} or c.to_left[right] is not {a}: {_GIVE_UP}"
-        yield "else:"
-        yield f"  if not {at.defining} or right in c.to_left: {_GIVE_UP}"
-        yield f"  c.to_right[left] = {b}; c.to_left[right] = {a}"
-    yield from _indented(fields) if kind._is_variable else fields
-    if ends_scope:
-        yield f"if not c.end_scope(*outer{at.level}): {_GIVE_UP}"
-    if kind._is_variable:
-        yield f"known[id({a})] = {b}"
-
-
-def _fields_lines(kind: type[Node], at: _Place) -> Iterator[str]:
-    for name in kind._order:
-        ends_scope = kind._is_scope or (at.is_last and name in kind._usual)
-        yield from _field_lines(kind, name, at, ends_scope and name == kind._order[-1])
-
-
-def _field_lines(kind: type[Node], name: str, outer: _Place, is_last: bool) -> Iterator[str]:
-    """The lines for one field. Its annotation chooses which test to try first."""
-    annotation, level = _annotation(kind, name), outer.level + 1
-    mine, theirs = f"a{outer.level}.{name}", f"b{outer.level}.{name}"
-    defining = "True" if name in kind._binders else outer.defining
-    usual = kind._usual.get(name)
-    if annotation in _PLAIN:
-        yield f"if {mine} is not {theirs} and not same_leaf({mine}, {theirs}): {_GIVE_UP}"
-    elif name in kind._dimensions:
-        yield f"if not same_dimensions({mine}, {theirs}, c, known, {defining}, depth): {_GIVE_UP}"
-    elif annotation.startswith("tuple[") and annotation.endswith("]"):
-        yield f"if {mine} or {theirs}:"
-        yield f"  items{level} = {theirs}; i{level} = 0"  # Several times cheaper than `zip`.
-        yield f"  if len({mine}) != len(items{level}): {_GIVE_UP}"
-        yield f"  for a{level} in {mine}:"
-        yield f"    b{level} = items{level}[i{level}]; i{level} += 1"
-        yield from _indented(_indented(_value_lines(usual, _Place(level, defining, False))))
-    else:
-        yield f"a{level} = {mine}; b{level} = {theirs}"
-        lines = _value_lines(usual, _Place(level, defining, is_last))
-        if annotation.startswith("dict["):
-            yield f"if a{level} or b{level}:"
-            lines = _indented(lines)
-        yield from lines
-
-
-def _value_lines(usual: type[Node] | None, at: _Place) -> Iterator[str]:
-    """The lines for a value of any class. Those of the usual one are written out in place."""
-    a, b = f"a{at.level}", f"b{at.level}"
-    if usual is not None:
-        _NAMES[alias := f"kind{id(usual)}"] = usual
-        yield f"if type({a}) is {alias} is type({b}):"
-        yield from _indented(_node_lines(usual, at))
-    is_new = f"({a} is not {b} or type({a}) not in CLOSED) and known.get(id({a}), c) is not {b}"
-    table = "LAST" if at.is_last else "SAME"
-    is_same = f"{table}[type({a})]({a}, {b}, c, known, {at.defining}, depth)"
-    yield f"{'if' if usual is None else 'elif'} {is_new} and not {is_same}: {_GIVE_UP}"
-
-
-def _same_dimensions(
-    lhs: Any, rhs: Any, c: Correspondence, known: dict[int, object], defining: bool, depth: int
-) -> bool:
-    """Dimensions that are spelled alike. Only one that is a lone variable may define it."""
-    if lhs is None or rhs is None or len(lhs) != len(rhs):
-        return lhs is rhs
-    position = 0
-    for a in lhs:
-        b = rhs[position]
-        position += 1
-        if (a is b and type(a) in CLOSED) or known.get(id(a), c) is b:
-            continue
-        if defining and a is not None and not (a._is_variable or type(a) in CLOSED):
-            c.pending.append((a, b))
-        elif not _SAME[type(a)](a, b, c, known, defining, depth):
+    def each_matches(self, lefts: Sequence[Node], rights: Sequence[Node]) -> bool:
+        if len(lefts) != len(rights):
             return False
-    return True
+        position = 0
+        for lhs in lefts:
+            if not lhs._matches(rights[position], self):
+                return False
+            position += 1
+        return True
 
-
-def _same_items(
-    lhs: Any, rhs: Any, c: Correspondence, known: dict[int, object], defining: bool, depth: int
-) -> bool:
-    if type(rhs) is not tuple or len(lhs) != len(rhs) or depth <= 0:
-        return False
-    for a, b in zip(lhs, rhs, strict=True):
-        if known.get(id(a), c) is not b and not _SAME[type(a)](a, b, c, known, defining, depth - 1):
+    def each_defines(self, lefts: Sequence[Node], rights: Sequence[Node]) -> bool:
+        if len(lefts) != len(rights):
             return False
-    return True
+        position = 0
+        for lhs in lefts:
+            if not lhs._defines(rights[position], self):
+                return False
+            position += 1
+        return True
 
+    def same_dimensions(self, lefts: Any, rights: Any, defining: bool) -> bool:
+        """Dimensions that are spelled alike. Only one that is a lone variable may define it."""
+        if lefts is None or rights is None or len(lefts) != len(rights):
+            return lefts is rights
+        position = 0
+        for lhs in lefts:
+            rhs = rights[position]
+            position += 1
+            if lhs is None:
+                if rhs is not None:
+                    return False
+            elif not lhs._matches(rhs, self):
+                if not defining or rhs is None:
+                    return False
+                if not lhs._is_variable:
+                    self._pending.append((lhs, rhs))
+                elif not lhs._defines(rhs, self):
+                    return False
+        return True
 
-def _same_entries(
-    lhs: Any, rhs: Any, c: Correspondence, known: dict[int, object], defining: bool, depth: int
-) -> bool:
-    """Dicts whose keys are strings, or else correspond in order."""
-    if type(rhs) is not dict or len(lhs) != len(rhs) or depth <= 0:
-        return False
-    for (key, a), (partner, b) in zip(lhs.items(), rhs.items(), strict=True):
-        if type(key) is str:
-            b = rhs.get(key, c)
-        elif not (getattr(key, "_is_variable", False) and known.get(id(key), c) is partner):
+    # Any values
+
+    def same(self, lhs: Any, rhs: Any, defining: bool = False) -> bool:
+        if isinstance(lhs, Node):
+            return lhs._defines(rhs, self) if defining else lhs._matches(rhs, self)
+        if type(lhs) in PLAIN:
+            return same_leaf(lhs, rhs)
+        if type(lhs) is tuple:
+            is_alike = type(rhs) is tuple and len(lhs) == len(rhs)
+            return is_alike and all(map(self.same, lhs, rhs, repeat(defining)))
+        if type(lhs) is dict:
+            return type(rhs) is dict and self._same_entries(lhs, rhs, defining)
+        return not isinstance(lhs, (tuple, list, Mapping)) and same_leaf(lhs, rhs)
+
+    def same_fields(self, lhs: Node, rhs: Any, defining: bool = False) -> bool:
+        """Compare two nodes by what their class declares."""
+        if self.matched.get(id(lhs), self) is rhs:
+            return True
+        if getattr(rhs, "_kind", None) is not lhs._kind:
             return False
-        is_same = a is b and type(a) in CLOSED
-        if b is c or not (is_same or _SAME[type(a)](a, b, c, known, defining, depth - 1)):
+        if lhs._is_variable:
+            partner = self.to_right.get(lhs._key)
+            if partner is None:
+                if not defining or rhs._key in self.to_left:
+                    return False
+                self.pair_up(lhs, rhs)
+            elif partner._key is not rhs._key or not lhs._has_views:
+                return partner._key is rhs._key
+        scope = lhs._is_scope and self.mark()
+        for name, left, right, binds in lhs._pairs(rhs, defining):
+            if left is not right or type(left) not in PLAIN:
+                same = self.same_dimensions if name in lhs._dimensions else self.same
+                if not same(left, right, binds):
+                    return False
+        return (not scope or self.end_scope(scope)) and self.remember(lhs, rhs, defining)
+
+    def _same_entries(self, lefts: dict[Any, Any], rights: dict[Any, Any], defining: bool) -> bool:
+        """Dicts whose keys are strings."""
+        if len(lefts) != len(rights):
             return False
-    return True
-
-
-def _same_leaves(lhs: Any, rhs: Any, *_: Any) -> bool:
-    return not isinstance(lhs, (tuple, list, Mapping)) and same_leaf(lhs, rhs)
-
-
-@cache
-def _compiled(source: str) -> CodeType:
-    """Many classes have the same fields."""
-    return compile(source, "<comparer>", "exec")
-
-
-class _Comparers(dict[type, Callable[..., bool]]):
-    def __init__(self, is_last: bool) -> None:
-        super().__init__({tuple: _same_items, dict: _same_entries})
-        self._is_last = is_last
-
-    def __missing__(self, kind: type) -> Callable[..., bool]:
-        if not issubclass(kind, Node):
-            return self.setdefault(kind, _same_leaves)
-        if not kind._is_variable and _PLAIN.issuperset(_annotation(kind, n) for n in kind._order):
-            CLOSED.add(kind)
-        code = _compiled("\n".join(_source(kind, self._is_last)))
-        exec(code, names := {**_NAMES, "kind": kind})
-        return self.setdefault(kind, names["same"])
-
-
-_SAME = _Comparers(is_last=False)
-_NAMES: dict[str, Any] = {
-    "SAME": _SAME,
-    "LAST": _Comparers(is_last=True),
-    "CLOSED": CLOSED,
-    "same_leaf": same_leaf,
-    "same_dimensions": _same_dimensions,
-}
+        for key, lhs in lefts.items():
+            if not (type(key) is str and key in rights and self.same(lhs, rights[key], defining)):
+                return False
+        return True

@@ -209,7 +209,7 @@ def same_leaf(lhs: Any, rhs: Any) -> bool:
     if hasattr(lhs, "__array_interface__"):
         lhs, rhs = Tensor(lhs), Tensor(rhs)
     if isinstance(lhs, Tensor):
-        if (lhs.shape, lhs.dtype) != (rhs.shape, rhs.dtype):
+        if lhs.shape != rhs.shape or lhs.dtype is not rhs.dtype:
             return False
         if not lhs.shape and lhs.__array__().tobytes() == rhs.__array__().tobytes():
             return True  # The usual constant, which is much quicker to see so.

@@ -10,11 +10,12 @@ from typing import Any, ClassVar
 from rx._late import late
 from rx.arith import normal_form, to_expr
 from rx.arith.builders import cast, const, convert, div, intrinsic, mask, multiply, unify
-from rx.arith.nodes import ExprOp, IntImm, PrimExpr, Ramp, Range, ScalarLike, Var
+from rx.arith.nodes import ExprOp, IntImm, PrimExpr, Ramp, Range, ScalarLike, Var, same_indices
 from rx.ir import (
     INT32,
     INT64,
     ArgumentError,
+    Correspondence,
     DataType,
     KindError,
     Node,
@@ -52,7 +53,6 @@ class Buffer(Node):
         "data",
         "_of_scalars",
     )
-    _usual: ClassVar = {"data": Var}
     _labels: ClassVar[tuple[str, ...]] = ("span", "name")
     _dimensions = ("shape",)
     _identified_by = "data._atom"
@@ -129,6 +129,31 @@ class Buffer(Node):
     def _derive(self) -> None:
         if isinstance(self.elem_offset, IntImm) and not self.elem_offset.value:
             set_field(self, "elem_offset", None)
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return (
+            type(other) is type(self)
+            and known.to_right.get(self.data._atom) is other
+            and known.to_left[other.data._atom] is self
+        ) or known.same_fields(self, other)
+
+    def _defines(self, other: Any, known: Correspondence) -> bool:
+        is_dense = not self.strides and self.elem_offset is None
+        if type(other) is not type(self) or not is_dense or self.data._atom in known.to_right:
+            return known.same_fields(self, other, defining=True)
+        if other.data._atom in known.to_left:
+            return False
+        known.to_right[self.data._atom], known.to_left[other.data._atom] = other, self
+        return (
+            self.dtype is other.dtype
+            and known.same_dimensions(self.shape, other.shape, True)
+            and not other.strides
+            and other.elem_offset is None
+            and self.storage_scope == other.storage_scope
+            and self.data_alignment == other.data_alignment
+            and self.offset_factor == other.offset_factor
+            and self.axis_separators == other.axis_separators
+        )
 
     def scope(self) -> str:
         return self.storage_scope
@@ -345,12 +370,21 @@ class BufferLoad(PrimExpr):
         predicate = None if predicate is None else as_predicate(predicate, dtype)
         self._init(dtype=dtype, buffer=buffer, indices=indices, predicate=predicate, span=span)
 
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        if type(other) is not type(self) or not (self.predicate is other.predicate is None):
+            return known.same_fields(self, other)
+        return known.matched.get(id(self)) is other or (
+            self.dtype is other.dtype
+            and self.buffer._matches(other.buffer, known)
+            and same_indices(self.indices, other.indices, known)
+            and known.remember(self, other)
+        )
+
 
 class BufferRegion(Node):
     """A box of a buffer's elements."""
 
     __slots__ = ("buffer", "region")
-    _usual: ClassVar = {"region": Range}
     buffer: Buffer
     region: tuple[Range, ...]
 
@@ -360,6 +394,13 @@ class BufferRegion(Node):
     def as_vector(self) -> BufferLoad:
         """The load that the region stands for where a value is needed."""
         return BufferLoad(self.buffer, [_ramp_over(span, 1) for span in self.region])
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return (
+            type(other) is type(self)
+            and self.buffer._matches(other.buffer, known)
+            and known.each_matches(self.region, other.region)
+        )
 
 
 def span_of(index: PrimExpr, extent: PrimExpr) -> Range:
@@ -390,7 +431,6 @@ class IterVar(ExprOp, Node):
     """A variable with the range that it runs over, and the way in which it does."""
 
     __slots__ = ("dom", "var", "iter_type", "thread_tag")
-    _usual: ClassVar = {"dom": Range, "var": Var}
     _binders = ("var",)
     DataPar, ThreadIndex, CommReduce, Ordered, Opaque = range(5)
     dom: Range  # Only the node of an attribute may have none.
@@ -416,3 +456,12 @@ class IterVar(ExprOp, Node):
 
     def asobject(self) -> PrimExpr:
         return self.var
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return (
+            type(other) is type(self)
+            and (other.dom is None if self.dom is None else self.dom._matches(other.dom, known))
+            and self.var._defines(other.var, known)
+            and self.iter_type is other.iter_type
+            and self.thread_tag == other.thread_tag
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from rx._late import late
 from rx.arith import builders, normal_form, substitute, to_expr, variables_in
@@ -13,6 +13,7 @@ from rx.ir import (
     ArgumentError,
     Attrs,
     BaseFunc,
+    Correspondence,
     KindError,
     ShapeError,
     Span,
@@ -44,7 +45,6 @@ class PrimFunc(BaseFunc):
         "_written",
         "__weakref__",
     )
-    _usual: ClassVar = {"params": Var}
     _labels = (*BaseFunc._labels, "s_tir", "is_scheduled")
     _binders = ("params", "buffer_map")
     _is_scope = True
@@ -102,6 +102,20 @@ class PrimFunc(BaseFunc):
         if self.struct_info_ is None:
             set_field(self, "struct_info_", late.kernel_signature(self))
         return self.struct_info_  # type: ignore[return-value]
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        scope = known.mark()
+        return (
+            type(other) is type(self)
+            and known.each_defines(self.params, other.params)
+            and known.each_matches([*self.buffer_map], [*other.buffer_map])
+            and known.each_defines([*self.buffer_map.values()], [*other.buffer_map.values()])
+            and known.settle_dimensions(scope)
+            and known.same(self.ret_type, other.ret_type)
+            and self.body._matches(other.body, known)
+            and self.attrs._matches(other.attrs, known)
+            and known.end_scope(scope)
+        )
 
 
 def _specialized(func: PrimFunc, given: Mapping[Var, Any]) -> Any:

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from functools import reduce
-from typing import Any, ClassVar, TypeGuard
+from typing import Any, TypeGuard
 
 from rx.arith import normal_form, substitute
 from rx.arith.builders import cast, ceildiv, convert
 from rx.arith.builders import condition as as_condition
-from rx.arith.nodes import And, IntImm, PrimExpr, Range, ScalarLike, StringImm, Var
+from rx.arith.nodes import And, IntImm, PrimExpr, Range, ScalarLike, StringImm, Var, same_indices
 from rx.ir import (
+    NO_ATTRS,
     ArgumentError,
     Attrs,
+    Correspondence,
     KindError,
     Node,
     Span,
@@ -104,6 +106,15 @@ class BufferStore(Stmt):
         value = cast(dtype, value)
         predicate = None if predicate is None else as_predicate(predicate, dtype)
         self._init(buffer=buffer, indices=indices, value=value, predicate=predicate, span=span)
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        if type(other) is not type(self) or not (self.predicate is other.predicate is None):
+            return known.same_fields(self, other)
+        return (
+            self.buffer._matches(other.buffer, known)
+            and same_indices(self.indices, other.indices, known)
+            and self.value._matches(other.value, known)
+        )
 
 
 class Bind(Stmt):
@@ -232,6 +243,9 @@ class SeqStmt(Stmt):
     def __len__(self) -> int:
         return len(self.seq)
 
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return type(other) is type(self) and known.each_matches(self.seq, other.seq)
+
 
 def stmt_list(stmt: Stmt) -> list[Stmt]:
     """The statements of a sequence, however nested, or the one statement given."""
@@ -302,7 +316,6 @@ class For(Stmt):
     """A loop of `extent` steps from `min`. One with another `step` is made to count from 0."""
 
     __slots__ = ("min", "extent", "kind", "thread_binding", "annotations", "loop_var", "body")
-    _usual: ClassVar = {"loop_var": Var}
     _binders = ("loop_var",)
     _is_scope = True
     min: PrimExpr
@@ -350,6 +363,26 @@ class For(Stmt):
             tag = ThreadTag(self.thread_binding)
             tag.var = self.loop_var
             set_field(self, "thread_binding", tag)
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        scope = known.mark()
+        loop: Stmt = self
+        while type(loop) is For:  # The loops of a nest end together.
+            if not (
+                type(other) is For
+                and loop.min._matches(other.min, known)
+                and loop.extent._matches(other.extent, known)
+                and loop.kind == other.kind
+                and loop.thread_binding == other.thread_binding
+                and (
+                    loop.annotations is other.annotations is NO_ATTRS
+                    or loop.annotations._matches(other.annotations, known)
+                )
+                and loop.loop_var._defines(other.loop_var, known)
+            ):
+                return False
+            loop, other = loop.body, other.body
+        return loop is not self and loop._matches(other, known) and known.end_scope(scope)
 
 
 def steps_in(extent: PrimExpr, step: ScalarLike) -> PrimExpr:
@@ -415,7 +448,6 @@ class SBlock(Stmt):
         "writes",
         "annotations",
     )
-    _usual: ClassVar = {"iter_vars": IterVar, "reads": BufferRegion, "writes": BufferRegion}
     _labels = ("span", "name_hint")
     _binders = ("alloc_buffers",)
     _is_scope = True
@@ -455,12 +487,26 @@ class SBlock(Stmt):
             span=span,
         )
 
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        scope = known.mark()
+        return (
+            type(other) is type(self)
+            and known.each_matches(self.iter_vars, other.iter_vars)
+            and known.each_defines(self.alloc_buffers, other.alloc_buffers)
+            and known.each_matches(self.match_buffers, other.match_buffers)
+            and (other.init is None if self.init is None else self.init._matches(other.init, known))
+            and self.body._matches(other.body, known)
+            and known.each_matches(self.reads, other.reads)
+            and known.each_matches(self.writes, other.writes)
+            and self.annotations._matches(other.annotations, known)
+            and known.end_scope(scope)
+        )
+
 
 class SBlockRealize(Stmt):
     """A block run with its axes at `iter_values`, if the predicate holds."""
 
     __slots__ = ("iter_values", "predicate", "block")
-    _usual: ClassVar = {"block": SBlock}
     _is_open = True  # As in TVM, the bodies of equal kernels are equal.
     iter_values: tuple[PrimExpr, ...]
     predicate: PrimExpr
@@ -479,6 +525,14 @@ class SBlockRealize(Stmt):
     def _derive(self) -> None:
         if len(self.iter_values) != len(self.block.iter_vars):
             raise ArgumentError(f"the block {self.block.name_hint!r} needs one value for each axis")
+
+    def _matches(self, other: Any, known: Correspondence) -> bool:
+        return (
+            type(other) is type(self)
+            and same_indices(self.iter_values, other.iter_values, known)
+            and self.predicate._matches(other.predicate, known)
+            and self.block._matches(other.block, known)
+        )
 
 
 Block, BlockRealize = SBlock, SBlockRealize  # The names before TVM 0.25.
