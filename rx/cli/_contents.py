@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from argparse import ArgumentParser
+from argparse import Namespace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,6 @@ from rx.ir import Error, suggest
 
 # By name. A file's one program may have none, as that of an ONNX model does not.
 Programs = dict[str | None, Any]
-
-
-def add_module_option(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--module", metavar="NAME", help="take only this module, or top-level function, of the file"
-    )
 
 
 class Contents:
@@ -120,6 +114,10 @@ def _input_format(path: str) -> str | None:
 
 def as_module(program: Any) -> rx.IRModule:
     return program if isinstance(program, rx.IRModule) else rx.IRModule.from_expr(program)
+
+
+def chosen_module(arguments: Namespace) -> rx.IRModule:
+    return as_module(Contents(arguments.file).program(arguments.module))
 
 
 def entry_of(module: rx.IRModule, wanted: str | None) -> str:

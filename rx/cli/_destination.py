@@ -1,10 +1,10 @@
-"""Writing programs, so that nothing is lost on the way."""
+"""Writing programs so that nothing is lost on the way, which is all that `rx convert` does."""
 
 from __future__ import annotations
 
 import ast
 import sys
-from argparse import ArgumentParser
+from argparse import Namespace
 from collections.abc import Collection
 from functools import partial
 from math import prod
@@ -12,16 +12,18 @@ from typing import Any
 
 import rx
 from rx.cli._contents import Contents, Programs, as_module, entry_of
-from rx.cli._files import UsageError, is_same_file, note, write_text, writing
+from rx.cli._files import FINE, UsageError, is_same_file, note, write_text, writing
 from rx.cli._formats import ONNX, SAVED, SCRIPT, TEXT, output_format, write_onnx
+from rx.cli._options import (
+    MODULE,
+    ONNX_ENTRY,
+    command,
+    option,
+)
 from rx.cli._progress import progress
 from rx.ir import Tensor, count
 
 _MOST_ON_A_TERMINAL = 64  # Elements of a constant.
-
-
-def add_onnx_entry_option(parser: ArgumentParser) -> None:
-    parser.add_argument("--entry", metavar="NAME", help="the function to write as an ONNX model")
 
 
 class Destination:
@@ -109,3 +111,20 @@ def _onnx_entry(module: rx.IRModule, wanted: str | None) -> str:
         message = f"an ONNX model of `{entry}` would leave out {', '.join(unused)}"
         raise UsageError(message, f"ask for that with --entry {entry}")
     return entry
+
+
+@command(
+    option("input", "IN", "a .py, .onnx, .pt2 or saved file"),
+    option("output", "OUT", "a .py, .onnx or saved (.rx) file"),
+    MODULE,
+    ONNX_ENTRY,
+    option("--dialect", help="who will read the script", choices=["rx", "tvm-0.25", "tvm-0.27"]),
+)
+def convert(arguments: Namespace) -> int:
+    """Convert between scripts, ONNX, torch.export programs and saved files."""
+    destination = Destination(arguments.output, default=SAVED, entry=arguments.entry)
+    if arguments.dialect and not destination.is_script:
+        raise UsageError("--dialect applies only to scripts", "write a .py file")
+    programs = destination.take(Contents(arguments.input), arguments.module)
+    destination.write(programs, dialect=arguments.dialect or "rx")
+    return FINE

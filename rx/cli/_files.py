@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib.util import decode_source
@@ -28,14 +27,6 @@ def report(error: BaseException) -> None:
 
 def note(text: str) -> None:
     print(f"note: {text}", file=sys.stderr)
-
-
-def refuse_options(arguments: Namespace, options: str, reason: str) -> None:
-    """Refuse any of some options that was given, since it would have no effect."""
-    for option in options.split():
-        value = getattr(arguments, option)
-        if value is not False and value not in (None, []):
-            raise UsageError(f"--{option} has no effect, since {reason}")
 
 
 def read_bytes(path: str, limit: int = -1) -> bytes:
@@ -66,10 +57,6 @@ def read_text(path: str) -> str:
     if text is None or "\0" in text:
         raise Error(f"{display_name(path)} is not UTF-8 text")
     return text
-
-
-def add_output_option(parser: ArgumentParser, what: str) -> None:
-    parser.add_argument("-o", "--output", metavar="FILE", help=f"write {what} to this file")
 
 
 def check_writable(path: str) -> None:

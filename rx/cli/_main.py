@@ -10,38 +10,36 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import rx
-from rx.cli import (
-    _check,
-    _convert,
-    _diff,
-    _fuzz,
-    _lsp,
-    _opt,
-    _print,
-    _prove,
-    _reduce,
-    _run,
-    _shapes,
-    _summary,
-    _viz,
-)
+from rx.cli import _comparing, _destination, _inspecting, _passes
 from rx.cli._files import FINE, USAGE, WRONG, UsageError, report
+from rx.cli._options import command, flag
+from rx.ir import import_extra
 
-# Each has `configure(parser)`, and `execute(arguments)`, whose docstring describes the command.
+
+@command(flag("--stdio", "the only transport; some editors name it"))
+def _serve(_: Namespace) -> int:
+    """Serve an editor by the Language Server Protocol, on standard input and output."""
+    import_extra("pygls", "lsp")
+    from rx.lsp import serve
+
+    serve(rx.__version__)
+    return FINE
+
+
 _COMMANDS = {
-    "check": _check,
-    "print": _print,
-    "summary": _summary,
-    "diff": _diff,
-    "prove": _prove,
-    "shapes": _shapes,
-    "run": _run,
-    "opt": _opt,
-    "fuzz": _fuzz,
-    "reduce": _reduce,
-    "convert": _convert,
-    "viz": _viz,
-    "lsp": _lsp,
+    "check": _inspecting.check,
+    "print": _inspecting.normal_form,
+    "summary": _inspecting.summary,
+    "diff": _comparing.diff,
+    "prove": _comparing.prove,
+    "shapes": _inspecting.shapes,
+    "run": _inspecting.run,
+    "opt": _passes.opt,
+    "fuzz": _passes.fuzz,
+    "reduce": _passes.shrink,
+    "convert": _destination.convert,
+    "viz": _inspecting.viz,
+    "lsp": _serve,
 }
 # What a shell reports for a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -70,14 +68,14 @@ def _parse(argv: Sequence[str]) -> Namespace:
     )
     parser.add_argument("--version", action="version", version=f"rx {rx.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
-        summary = module.execute.__doc__
-        command = commands.add_parser(name, help=summary, description=summary)
-        command.set_defaults(execute=module.execute)
-        command.register("action", None, _StoreOnce)
-        module.configure(command)
+    for name, (options, execute) in _COMMANDS.items():
+        own = commands.add_parser(name, help=execute.__doc__, description=execute.__doc__)
+        own.set_defaults(execute=execute)
+        own.register("action", None, _StoreOnce)
+        for add_to in options:
+            add_to(own)
         if list(argv[:1]) == [name]:  # Only by itself can a command have options between files.
-            return command.parse_intermixed_args(argv[1:])
+            return own.parse_intermixed_args(argv[1:])
     return parser.parse_args(argv)
 
 
