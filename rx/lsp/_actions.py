@@ -25,9 +25,6 @@ Spell = Callable[[StructInfo], "str | None"]
 _END_OF_PARAMETERS = re.compile(r"(?:#.*\n|[^#:])*\)(?=\s*:)")
 
 
-# Writing the inferred annotations
-
-
 def fixes(fix: object, place: Range, definition: Definition, lines: Lines) -> tuple[Action, ...]:
     """The ways to apply the fix of an error at a place."""
     fixer = _Fixer(place, definition, lines)
@@ -105,6 +102,9 @@ class _Fixer:
         if mark and has_value:
             before = Position(wrong.start.line, wrong.start.column - len(mark[0]))
             yield _action("Remove the annotation", before, wrong.end, "")
+
+
+# Writing the inferred annotations
 
 
 def functions_at(file: File, line: int | None) -> list[tuple[Definition, Scope]]:

@@ -23,7 +23,6 @@ from rx.script import FAILED
 _DIMENSION = re.compile(r"[\w\s.,()+*/%-]{1,200}")
 _CALLS_BY_NAME = re.compile(r"call_\w*(packed|extern)\w*|ExternFunc")
 _REWRITER_PARTS = {"pattern", "replacement"}
-# The statements that may handle a definition, under its own name or under another
 
 
 class References:
@@ -268,6 +267,9 @@ def _bound_in(statement: Any, name: str, lines: Lines) -> Iterator[Range]:
         is_stored = isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)
         if (is_stored or isinstance(node, ast.arg)) and name == getattr(node, node._fields[0]):
             yield lines.word(lines.range(node).start)
+
+
+# The statements that may handle a definition, under its own name or under another
 
 
 def _related_to(definition: Site, sites: Iterable[Site]) -> list[Site]:

@@ -50,7 +50,6 @@ __all__ = ["Any", "Callable", "Object", "Prim", "Shape", "Tensor", "Tuple"]
 
 Parameters = ParamSpec("Parameters")
 Info = TypeVar("Info", bound=StructInfo)
-# Dimensions that are written as strings, such as "n * 2"
 
 
 class Annotation(Generic[Parameters, Info]):
@@ -222,6 +221,9 @@ def as_annotation(value: Anything) -> StructInfo:
     if isinstance(value, type) and issubclass(value, Expr):  # It is only for a type checker.
         return OBJECT
     return TupleStructInfo(()) if value is None else as_struct_info(value)
+
+
+# Dimensions that are written as strings, such as "n * 2"
 
 
 def size_reader() -> Parser:
