@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from rx.runtime._interpreter import Closure, Scope
     from rx.runtime._kernel._faults import reported_at
     from rx.runtime._kernel._plan import filling, outputs_read_first, plan_of, run_kernel
-    from rx.runtime._kernel._reference import checked_shape, execute
+    from rx.runtime._kernel._reference import Executor, execute
     from rx.runtime._kernel._signature import Signature, is_addressable
     from rx.runtime._origin import Origin, origins_of
     from rx.runtime._plan import Step

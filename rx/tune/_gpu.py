@@ -1,20 +1,23 @@
-"""The schedules of one stage on a GPU: the default rules, or threads with tiles of their own."""
+"""The schedules of one stage on a GPU: the default rules, or a thread for each few elements."""
 
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from rx.ir import Target
 from rx.tir.rules import Nest, Processor, Rule, gpu
-from rx.tir.schedule import LoopRV, SBlockRV, Schedule, ScheduleError
+from rx.tir.schedule import SBlockRV, Schedule, ScheduleError
 from rx.tune._choices import Choices
 
 
 def rules(choices: Choices, processor: Processor, target: Target, is_doubtful: bool) -> list[Rule]:
     """In the order in which to try them. An index that may be wrong must not land in a tile."""
-    kinds = {"spread": [_spread], "default": [], **({} if is_doubtful else {"tiles": [_tiles]})}
+    kinds: dict[str, list[Any]] = {"spread": [partial(_spread, processor=processor)], "default": []}
+    if not is_doubtful:
+        kinds["tiles"] = [partial(_tiles, target=target)]
     kind = choices.pick("kind", kinds, "default", 6)
-    own = (partial(x, choices=choices.within(kind), processor=processor) for x in kinds[kind])
+    own = (partial(rule, choices=choices.within(kind)) for rule in kinds[kind])
     return [*own, *([partial(gpu.fallback, target=target)] if is_doubtful else gpu.rules(target))]
 
 
@@ -32,45 +35,11 @@ def _spread(sch: Schedule, block: SBlockRV, choices: Choices, processor: Process
     sch.spread(*outer, threads=choices.pick("threads", [32, 64, 128, 256, 512, 1024], 128))
 
 
-def _tiles(sch: Schedule, block: SBlockRV, choices: Choices, processor: Processor) -> None:
-    """Each thread keeps a tile of totals, and a block's threads fetch slabs of the operands."""
-    nest = Nest(sch, block, processor)
-    if len(nest.spatial) < 2 or not nest.reduced:
-        raise ScheduleError("it is no sum over rows and columns")
-    *batch, rows, columns = nest.spatial
-    *outer, deep = nest.reduced
-
-    def cut(name: str, loop: LoopRV) -> tuple[int, list[LoopRV]]:
-        own = choices.pick(name, [1, 2, 4, 8], 4 if nest.length(loop) >= 64 else 1)
-        threads = choices.pick(f"{name}_threads", [2, 4, 8, 16, 32], 8)
-        return threads, sch.split(loop, [None, threads, own])
-
-    (high, (i0, i1, i2)), (wide, (j0, j1, j2)) = cut("rows", rows), cut("columns", columns)
-    slab, step = sch.split(deep, [None, choices.pick("slab", [4, 8, 16, 32], 8)])
-    sch.reorder(*batch, i0, j0, i1, j1, *outer, slab, step, i2, j2)
-    blocks, threads = sch.fuse(*batch, i0, j0), sch.fuse(i1, j1)
-    sch.bind(blocks, "blockIdx.x")
-    sch.bind(threads, "threadIdx.x")
-    if choices.pick("local", [False, True], True):
-        sch.reverse_compute_at(sch.cache_write(block, 0, "local"), threads)
-    if choices.pick("shared", [False, True], True, 2):
-        lanes = choices.pick("lanes", [1, 2, 4], 1)
-        written = {region.buffer for region in sch.get(block).writes}
-        for position, region in enumerate(sch.get(block).reads):
-            if region.buffer not in written:
-                fetch = sch.cache_read(block, position, "shared")
-                _fetch_together(sch, fetch, slab, high * wide, lanes)
-    if choices.pick("unrolls", [False, True], True):
-        sch.unroll(i2)
-        sch.unroll(j2)
-    if nest.node.init is not None:
-        sch.decompose_reduction(block, [*outer, slab][0])
-
-
-def _fetch_together(sch: Schedule, fetch: SBlockRV, loop: LoopRV, threads: int, lanes: int) -> None:
-    sch.compute_at(fetch, loop, preserve_unit_loops=True)
-    own = sch.get_loops(fetch)[-len(sch.get(fetch).iter_vars) :]
-    _, thread, lane = sch.split(sch.fuse(*own), [None, threads, lanes])
-    sch.bind(thread, "threadIdx.x")
-    if lanes > 1:
-        sch.vectorize(lane)
+def _tiles(sch: Schedule, block: SBlockRV, choices: Choices, target: Target) -> None:
+    """The default rule for products, with other sizes."""
+    tile = gpu.ProductTile(
+        choices.pick("side", [n for n in (2, 4, 8, 16, 32) if n * n <= target.max_num_threads], 8),
+        choices.pick("totals", [1, 2, 4, 8], 4),
+        choices.pick("depth", [4, 8, 16, 32], 8),
+    )
+    gpu.product(sch, block, target, tile)

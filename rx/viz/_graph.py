@@ -11,7 +11,16 @@ from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
-from rx.analysis import Fold, Folding, Layer, extract_layer, free_vars, function_in, operator_name
+from rx.analysis import (
+    Fold,
+    Folding,
+    Layer,
+    extract_layer,
+    free_vars,
+    function_in,
+    input_count,
+    operator_name,
+)
 from rx.core import (
     Binding,
     Call,
@@ -138,7 +147,7 @@ class _Source(NamedTuple):
 def _dot_source(function: Function, module: IRModule, fold: Fold) -> str:
     drawing = _Drawing(module, folds_groups=fold is not False)
     function = drawing.folded(function, fold)
-    inputs = int(function.attrs.get("num_input", len(function.params)))
+    inputs = input_count(function)
     for position, param in enumerate(function.params):
         # Weights would outnumber the operators.
         if position < inputs:

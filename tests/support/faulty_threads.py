@@ -12,6 +12,7 @@ from support.threads import kernel_of
 
 import rx
 from rx.tir import transform
+from rx.tir.transform import _launch_checks
 
 LAUNCH = {"blocks": 2, "rows": 2, "columns": 4, "shared": (16,)}
 NUMBERING = "t = ty * 4 + tx; g = bx * 8 + t\n"
@@ -128,6 +129,7 @@ def kernel_for(name):
 
 if __name__ == "__main__":
     transform.lower_for_gpu = partial(transform.lower_for_gpu, add_barriers=False)
+    _launch_checks.refuse_sure_races = lambda kernel: None  # Oclgrind is to find them.
     device = rx.opencl()
     assert "Oclgrind" in device.device_name
     for name, (body, _) in CASES.items():

@@ -112,6 +112,19 @@ def test_faults_are_found_if_and_only_if_there_are_any():
     assert min(seen[kind] for kind in (None, "race", "barrier", "unwritten")) > 0
 
 
+def test_only_kernels_that_race_are_refused_by_build():
+    a, refused = np.arange(1, 13, dtype="int32").reshape(2, 2, 3), 0
+    for body in careless_kernels(15 * SCALE):
+        try:
+            rx.build(kernel_of(body, a.shape, **LAUNCH), "cuda")
+        except rx.RunError:
+            assert in_python(body, a, **LAUNCH)[1] & {"race", "barrier"}, body
+            refused += 1
+        except rx.UnsupportedError as error:
+            assert "never writes it" in error.message
+    assert refused
+
+
 def test_inserted_barriers_give_the_order_of_the_text():
     """The oracle gets a barrier after each statement that all threads run."""
     a, mended = np.arange(12, dtype="int32").reshape(2, 2, 3), 0

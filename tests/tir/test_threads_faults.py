@@ -185,3 +185,101 @@ def test_virtual_threads_that_keep_apart_raise_no_alarm(body, expected):
 def test_a_break_does_not_turn_threads_into_a_plain_loop():
     with pytest.raises(rx.Error, match="`break` cannot leave a loop over threadIdx"):
         rx.run(with_virtual_threads("if t == 1:\n    break\nB[t] = 1"), *arrays())
+
+
+def small(body):
+    return kernel_of(NUMBERING + body, (16,), **LAUNCH)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("B[0] = tx", r"`B\[0\]`: those with threadIdx.x=0 and 1 write different values"),
+        ("B[t] = A[g] - A[15 - g]", "blockIdx.x=0 and 1 write different"),
+        ("B[g // 2] = max(B[g // 2], A[g])", "write different"),
+        ("B[0] = T.if_then_else(g > 0, T.abs(A[g]), 7)", "write different"),
+        ("S[tx] = A[g]; sync(); B[g] = S[tx]", r"`S\[0\]`: those with threadIdx.y"),
+        ("L[0] = A[g]\nif t == 0:\n    B[3] += L[0]", r"`B\[3\]`: .* update may be lost"),
+    ],
+)
+def test_a_sure_race_is_not_built(body, message):
+    kernel = small(body)
+    assert fault_in(kernel, *arrays()) == "race"
+    for attempt in (lambda: rx.build(kernel, "cuda"), lambda: rx.build(kernel)(*arrays())):
+        with pytest.raises(rx.RunError, match=message) as caught:
+            attempt()
+        assert caught.value.span.line >= 10
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *(body for body, fault in CASES.values() if not fault),
+        "B[0] = A[3] * 2",
+        "B[0] = g // 16",
+        "L[0] = -g; B[0] = L[0] + g",
+        "S[t] = -t; sync(); B[0] = S[t] + t",
+        "if A[g] == 0:\n    B[0] += g",
+        "if g != 0:\n    pass\nelse:\n    B[0] += 1",
+        "if T.uint32(g) - T.uint32(1) > T.uint32(20):\n    B[0] += 1",
+        "if T.uint32(g) - T.uint32(1) < T.uint32(1):\n    B[0] += 1",
+        "for k in range(1 - g):\n    B[0] += 1",
+        "for k in range(2):\n    if g != 0:\n        break\n    B[0] += 1",
+        'B[0] = T.Cast("int32", T.Cast("uint8", g * 256))',
+        'B[0] = T.Cast("int32", T.Cast("uint8", g) * T.uint8(128) * T.uint8(2))',
+        "B[0] = g * 65536 * 65536",
+        'B[0] = T.Cast("int32", T.Cast("float32", g) + T.float32(2**30) - T.float32(2**30))',
+    ],
+)
+def test_a_right_kernel_is_built(body):
+    assert fault_in(small(body), *arrays()) is None
+    rx.build(small(body), "cuda")
+
+
+def test_a_race_must_show_at_any_size():
+    def kernel(statement):
+        return rx.script.from_source(f"""
+@T.prim_func
+def f(a: T.handle, b: T.handle):
+    n = T.int32()
+    A, B = T.match_buffer(a, (n,)), T.match_buffer(b, (n,))
+    for t in T.thread_binding(4, thread="threadIdx.x"):
+        {statement}
+""")
+
+    rx.build(kernel("B[t * (n // 4)] = A[t]"), "cuda")
+    rx.build(kernel("assert n == 1\n        if t < n: B[0] += A[t]"), "cuda")
+    with pytest.raises(rx.RunError, match="race on"):
+        rx.build(kernel("if t < n: B[0] += A[t]"), "cuda")
+
+
+def test_threads_that_call_functions_are_checked_too():
+    def fill(tensor, index, value):
+        np.asarray(tensor)[index] = value
+        return value + 1
+
+    rx.register_func("test.fill", fill, override=True)
+    a, b = arrays()
+    body = """T.call_packed("test.fill", S.data, t, A[g])
+if g % 3:
+    B[g] = T.call_packed("test.fill", L.data, 1, g)
+sync()
+if g % 3:
+    B[g] += 100 * L[1]
+B[g] += 10000 * S[7 - t]"""
+    rx.run(small(body), a, b)
+    g = np.arange(16)
+    assert (b == (g % 3 > 0) * (101 * g + 1) + 10000 * a.reshape(2, 8)[:, ::-1].ravel()).all()
+    racing = small('T.call_packed("test.fill", A.data, g, 1)\nS[t] = g\nB[g] = S[7 - t]')
+    assert fault_in(racing, a, b) == "race"
+
+
+def test_a_reducer_outside_threads_hides_no_statement():
+    @T.prim_func
+    def f(B: T.Buffer((1,), "int32")):
+        with T.attr(T.comm_reducer(lambda x, y: x + y, [0]), "reduce_scope", 0):
+            B[0] = 5
+
+    for run in (lambda b: rx.run(f, b), rx.build(f)):
+        run(b := np.zeros(1, "int32"))
+        assert b == 5

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,18 @@ from rx.backend.gpu._driver import Attributes, Geometry, RealDriver
 from rx.ir import Array, Device, DeviceArray, RunError, UnsupportedError, count, import_extra
 
 
+def _checked_call(api: Any, where: str, name: str, *args: Any) -> Any:
+    status, *results = getattr(api, name)(*args)
+    if int(status):
+        raise RunError(f"{name} failed{where} with {status.name}")
+    return results[0] if results else None
+
+
 def compile_cuda(text: str, arch: str | None, form: str) -> bytes:
     """The "PTX" or the "CUBIN" of a text, which takes no GPU. `arch` is such as "sm_80"."""
     nvrtc = import_extra("cuda.bindings.nvrtc", "cuda")
 
-    def call(name: str, *args: Any) -> Any:
-        status, *results = getattr(nvrtc, name)(*args)
-        if int(status):
-            raise RunError(f"{name} failed with {status.name}")
-        return results[0] if results else None
+    call = partial(_checked_call, nvrtc, "")
 
     def fetch(what: str) -> bytes:
         data = bytearray(call(f"nvrtcGet{what}Size", program))
@@ -55,6 +59,7 @@ class Cuda(RealDriver):
 
     def __init__(self, device: Device) -> None:
         self.device, self._api = device, import_extra("cuda.bindings.driver", "cuda")
+        self._call = partial(_checked_call, self._api, f" on {device}")
         try:
             self._call("cuInit", 0)
         except RuntimeError as error:  # The bindings raise one too, if there is no driver.
@@ -81,12 +86,6 @@ class Cuda(RealDriver):
             max_clock_rate=ask("CLOCK_RATE"),
             total_global_memory=self._call("cuDeviceTotalMem", own),
         )
-
-    def _call(self, name: str, *args: Any) -> Any:
-        status, *results = getattr(self._api, name)(*args)
-        if int(status):
-            raise RunError(f"{name} failed on {self.device} with {status.name}")
-        return results[0] if results else None
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -140,10 +139,11 @@ class Cuda(RealDriver):
         self, program: Any, name: str, geometry: Geometry, args: Sequence[DeviceArray | bytes]
     ) -> None:
         # The driver takes the address of each argument, and has copied them when it returns.
-        slots = np.zeros(len(args), "uint64")
-        for position, arg in enumerate(args):
-            is_array = isinstance(arg, DeviceArray)
-            slots[position] = arg.block.handle if is_array else int.from_bytes(arg, "little")  # type: ignore[union-attr, arg-type]
+        words = [
+            arg.block.handle if isinstance(arg, DeviceArray) else int.from_bytes(arg, "little")
+            for arg in args
+        ]
+        slots = np.array(words, "uint64")
         addresses = slots.ctypes.data + 8 * np.arange(len(args), dtype="uint64")
         shared_bytes = geometry.shared_bytes
         with self._current():

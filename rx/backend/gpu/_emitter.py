@@ -16,7 +16,6 @@ from rx.ir import INT32, INT64, Error, UnsupportedError, trampoline
 from rx.tir import (
     AllocBuffer,
     AssertStmt,
-    AttrStmt,
     Bind,
     Buffer,
     BufferLoad,
@@ -34,6 +33,7 @@ from rx.tir import (
     walk,
 )
 from rx.tir.threads import BARRIER, called_by, has_barrier
+from rx.tir.transform import Launch
 
 GRID = "blockIdx.x", "blockIdx.y", "blockIdx.z"
 BLOCK = "threadIdx.x", "threadIdx.y", "threadIdx.z"
@@ -81,13 +81,13 @@ class Source:
         return "\n\n".join(parts) + "\n"
 
 
-def size_of(buffer: Buffer) -> PrimExpr:
+def _size_of(buffer: Buffer) -> PrimExpr:
     """In elements."""
     return prod((builders.cast(INT64, n) for n in buffer.shape), start=IntImm(INT64, 1))
 
 
 def _fixed_bytes(buffer: Buffer) -> float:
-    size = normal_form(size_of(buffer))
+    size = normal_form(_size_of(buffer))
     return max(size, 0) * buffer.dtype.itemsize if isinstance(size, int) else inf
 
 
@@ -96,10 +96,8 @@ class _KernelWriter(Expressions):
         self, dialect: Dialect, helpers: Helpers, nest: Stmt, sizes: Collection[Var]
     ) -> None:
         super().__init__(dialect, helpers, sizes, has_barrier(nest))
-        self._nodes, self._threads = walk(nest), dict[str, For]()
-        while isinstance(nest, For) and nest.thread_binding:
-            self._threads[nest.thread_binding], nest = nest, nest.body
-        self._body, self._loops = nest, list[Var]()
+        self._nodes, self._loops = walk(nest), list[Var]()
+        self._threads, self._body = Launch.at(nest)
         self._own = dict.fromkeys(n.buffer for n in self._nodes if isinstance(n, AllocBuffer))
         self._shared = [b for b in self._own if b.storage_scope.startswith("shared")]
         self._extents = {tag: loop.extent for tag, loop in self._threads.items()}
@@ -123,16 +121,8 @@ class _KernelWriter(Expressions):
                 self._declare_thread(tag, loop)
             self.statement(self._body)
         written = {node.buffer for node in self._nodes if isinstance(node, BufferStore)}
-        entry = Entry(
-            name,
-            self._extents,
-            buffers,
-            written,
-            [*self._spilled],
-            [*self.scalars],
-            self.sites,
-            pool,
-        )
+        spilled, scalars = list(self._spilled), list(self.scalars)
+        entry = Entry(name, self._extents, buffers, written, spilled, scalars, self.sites, pool)
         if self.must_go_on and self.sites:
             flags = [f"  {self.dialect.shared} int {flag};" for flag in self._stop_flags]
             body[:0] = *flags, "  bool rx_ok = true;"
@@ -164,7 +154,7 @@ class _KernelWriter(Expressions):
 
     def _size(self, buffer: Buffer) -> Value:
         """Of a buffer that the host makes room for."""
-        size = size_of(buffer)
+        size = _size_of(buffer)
         inner = {n.loop_var for n in self._nodes if isinstance(n, For)}
         inner |= {n.var for n in self._nodes if isinstance(n, (Bind, nodes.Let))}
         if not is_stable(size) or inner.intersection(variables_in(size)):
@@ -255,8 +245,6 @@ class _KernelWriter(Expressions):
                 self._allocate(stmt.buffer)
         elif isinstance(stmt, AssertStmt):
             self.fail_if(negation(*self.evaluate(stmt.condition)), stmt)
-        elif isinstance(stmt, AttrStmt):
-            self.statement(stmt.body)
         elif called_by(stmt) == BARRIER:
             self.lines.append(self.dialect.barrier)
         elif isinstance(stmt, Evaluate):
@@ -282,14 +270,12 @@ class _KernelWriter(Expressions):
 
     def _factors(self, store: BufferStore) -> tuple[PrimExpr, ...]:
         """Of a step in a sum of products, whose order and rounding are free on the CPU too."""
-        if store.buffer.dtype not in ("float32", "float64") or not isinstance(
-            store.value, nodes.Add
-        ):
+        update = as_accumulation(store) if store.buffer.dtype in ("float32", "float64") else None
+        if update is None or not isinstance(value := store.value, nodes.Add):
             return ()
-        update = as_accumulation(store)
-        if update is None or not isinstance(term := update.term, nodes.Mul):
+        if not isinstance(term := update.term, nodes.Mul):
             return ()
-        total = store.value.a if store.value.b is term else store.value.b
+        total = value.a if value.b is term else value.b
         is_reduced = not all(mentions(var, *store.indices) for var in self._loops)
         return (term.a, term.b, total) if is_reduced else ()
 

@@ -4,35 +4,28 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import permutations
 from math import prod
 from typing import Any
-
-import numpy as np
 
 from rx.arith import evaluate
 from rx.arith.nodes import Call, IntImm, Mul, PrimExpr, Var
 from rx.backend.gpu._driver import Geometry, RealDriver
 from rx.backend.gpu._emitter import BLOCK, GRID, Entry, Source
-from rx.ir import INT64, DeviceArray, Error, UnsupportedError
-from rx.runtime import checked_shape, execute, reported_at
+from rx.ir import INT64, DeviceArray, UnsupportedError
+from rx.runtime import Executor, reported_at
 from rx.tir import (
     DIVISIONS,
     AllocBuffer,
     AssertStmt,
-    AttrStmt,
     Bind,
     Buffer,
+    BufferStore,
     Evaluate,
     For,
-    IfThenElse,
     PrimFunc,
-    SeqStmt,
     Stmt,
-    While,
-    is_stable,
-    ret,
-    returned_value,
     statements_in,
     substatements,
     walk,
@@ -70,12 +63,8 @@ def entries_of(func: PrimFunc, name: str, source: Source, overlap: bool) -> dict
     return {id(s): source.add(name, s, buffers, sizes, overlap) for s in filter(is_launch, stmts)}
 
 
-class _Return(Exception):
-    """Carries the value of `T.ret` out of the loops around it."""
-
-
-class Host:
-    """One run of a kernel."""
+class Host(Executor):
+    """One run of a kernel. What the host computes itself, it computes on copies of the arrays."""
 
     def __init__(
         self,
@@ -83,94 +72,56 @@ class Host:
         program: Any,
         entries: dict[int, Entry],
         limits: LaunchLimits,
-        values: dict[Var, Any],
         arrays: dict[Buffer, DeviceArray],
+        values: dict[Var, Any],
     ) -> None:
+        super().__init__(values)
         self._driver, self._program, self._entries, self._limits = driver, program, entries, limits
-        self._values, self._arrays = values, arrays
+        self._arrays = arrays
 
-    def run(self, body: Stmt) -> Any:
-        """Give what the kernel returns, or None."""
-        try:
-            self._statement(body)
-        except _Return as returned:
-            return returned.args[0]
-        return None
-
-    def _statement(self, stmt: Stmt) -> None:
-        try:
-            self._step(stmt)
-        except Error as error:
-            error.at(stmt.span)
-            raise
-
-    def _step(self, stmt: Stmt) -> None:
+    def _run(self, stmt: Stmt) -> None:
         if id(stmt) in self._entries:
             self._launch(self._entries[id(stmt)])
-        elif isinstance(stmt, SeqStmt):
-            for part in stmt.seq:
-                self._statement(part)
-        elif isinstance(stmt, AllocBuffer):
-            self._arrays[stmt.buffer] = self._zeros(stmt.buffer)
-        elif isinstance(stmt, Bind):
-            self._values[stmt.var] = self._value(stmt.value)
-        elif isinstance(stmt, For):
-            for counter in range(self._value(stmt.extent)):
-                self._values[stmt.loop_var] = counter
-                self._statement(stmt.body)
-        elif isinstance(stmt, While):
-            while self._value(stmt.condition):
-                self._statement(stmt.body)
-        elif isinstance(stmt, IfThenElse):
-            arm = stmt.then_case if self._value(stmt.condition) else stmt.else_case
-            if arm is not None:
-                self._statement(arm)
-        elif isinstance(stmt, AttrStmt):
-            self._statement(stmt.body)
-        elif (result := returned_value(stmt)) is not None:
-            raise _Return(self._value(result))
         elif called_by(stmt) != BARRIER:  # Launches are in order anyway.
-            self._by_reference(stmt)
+            super()._run(stmt)
 
-    def _value(self, expr: PrimExpr) -> Any:
-        return (
-            expr._literal() if isinstance(expr, IntImm) else self._by_reference(Evaluate(ret(expr)))
-        )
+    def evaluate(self, expr: PrimExpr) -> Any:
+        with self._on_copies(expr):
+            return super().evaluate(expr)
 
-    def _size(self, expr: PrimExpr) -> int:
-        """The same for an extent, and quicker."""
-        is_plain = isinstance(expr, IntImm) or is_stable(expr)
-        return int(evaluate(expr, self._values) if is_plain else self._value(expr))
+    def store(self, stmt: BufferStore, value: Any) -> None:
+        self.declare(stmt.buffer, copy := self._arrays[stmt.buffer].read())
+        super().store(stmt, value)
+        self._arrays[stmt.buffer].write(copy)
 
-    def _by_reference(self, stmt: Stmt) -> Any:
-        """Run a statement on copies of the buffers that it uses."""
-        used = set(map(id, walk(stmt)))
+    @contextmanager
+    def _on_copies(self, expr: PrimExpr) -> Iterator[None]:
+        used = set(map(id, walk(expr)))
         copies = {b: a.read() for b, a in self._arrays.items() if {id(b), id(b.data)} & used}
-        result = execute(stmt, self._values, copies)
-        for buffer, copy in copies.items() if returned_value(stmt) is None else ():
-            self._arrays[buffer].write(copy)
-        return result
+        for buffer, copy in copies.items():
+            self.declare(buffer, copy)
+        yield
+        for buffer, copy in copies.items():
+            if id(buffer.data) in used:  # A function has had it.
+                self._arrays[buffer].write(copy)
+
+    def _allocate(self, buffer: Buffer) -> None:
+        self._arrays[buffer] = self._zeros(buffer)
 
     def _zeros(self, buffer: Buffer, *copies: int) -> DeviceArray:
-        shape = checked_shape(buffer, list(map(self._size, buffer.shape)))
-        return DeviceArray.zeros(self._driver, [*copies, *shape], buffer.dtype.numpy)
+        shape = [*copies, *self._shape_of(buffer)]
+        return DeviceArray.zeros(self._driver, shape, buffer.dtype.numpy)
 
     def _launch(self, entry: Entry) -> None:
-        extents = {tag: self._size(extent) for tag, extent in entry.extents.items()}
+        extents = {tag: int(self.evaluate(extent)) for tag, extent in entry.extents.items()}
         if min(extents.values(), default=1) <= 0:
             return
         self._limits.check(extents)
         grid, block = ([extents.get(tag, 1) for tag in tags] for tags in (GRID, BLOCK))
         given = [self._arrays[buffer] for buffer in entry.buffers]
         passed = _from_starts(given, [buffer in entry.written for buffer in entry.buffers])
-        args: list[Any] = [
-            *passed,
-            *(self._zeros(b, prod(extents.values())) for b in entry.spilled),
-        ]
-        with np.errstate(over="ignore"):
-            args += (
-                np.array(self._values[var], var.dtype.numpy).tobytes() for var in entry.scalars
-            )
+        spilled = [self._zeros(buffer, prod(extents.values())) for buffer in entry.spilled]
+        args = [*passed, *spilled, *(self.values[var].tobytes() for var in entry.scalars)]
         if entry.sites:
             args.append(fault := DeviceArray.zeros(self._driver, [3], INT64.numpy))
         self._driver.launch(self._program, entry.name, Geometry(grid, block, entry.pool), args)
@@ -187,8 +138,11 @@ class Host:
         """A division by a product of sizes does not, once those are known."""
         if not isinstance(site, DIVISIONS):
             return True
-        is_known = all(isinstance(x, (Mul, IntImm)) or x in self._values for x in walk(site.b))
-        return not is_known or not 0 < evaluate(site.b, self._values) < 2**site.dtype.bits
+        factors = [x for x in walk(site.b) if not isinstance(x, (Mul, IntImm))]
+        if not all(x in self.values for x in factors):
+            return True
+        divisor = evaluate(site.b, {x: int(self.values[x]) for x in factors})
+        return not 0 < divisor < 2**site.dtype.bits
 
 
 def _from_starts(arrays: list[DeviceArray], are_written: list[bool]) -> list[DeviceArray]:

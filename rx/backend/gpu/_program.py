@@ -12,6 +12,7 @@ from rx.backend.gpu._driver import RealDriver
 from rx.backend.gpu._emitter import MOST_BLOCKS, Source
 from rx.backend.gpu._host import Host, entries_of, is_launch, on_host
 from rx.ir import DeviceArray, Error, Target, rewrite
+from rx.runtime import execute
 from rx.tir import For, PrimFunc, While, statements_in, substatements, transform
 from rx.tir.analysis import doubtful_indices
 from rx.tir.rules import apply_rules, gpu
@@ -49,8 +50,8 @@ class Program:
         if entries and driver not in self._loaded:
             self._loaded[driver] = driver.load(self.text)
         buffers = dict(zip(func.buffer_map.values(), arrays, strict=True))
-        host = Host(driver, self._loaded.get(driver), entries, self.limits, dict(values), buffers)
-        return host.run(func.body)
+        host = partial(Host, driver, self._loaded.get(driver), entries, self.limits, buffers)
+        return execute(func.body, values, {}, host)
 
 
 def _limits_of(target: Target) -> LaunchLimits:

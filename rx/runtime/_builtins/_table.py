@@ -8,12 +8,11 @@ from rx.runtime._builtins import (
     _plain_cache,
     _recurrent_state,
     _sampling,
-    _shapes,
     _tensor_cache,
 )
 from rx.runtime._values import Builtin
 
-_FAMILIES = _kv_state, _machine, _plain_cache, _recurrent_state, _sampling, _shapes, _tensor_cache
+_FAMILIES = _kv_state, _machine, _plain_cache, _recurrent_state, _sampling, _tensor_cache
 _FUNCTIONS = {
     f"vm.builtin.{name}": function
     for family in _FAMILIES

@@ -40,6 +40,8 @@ from rx.tir import (
 from rx.tir.calls import NATIVE_CALLS
 from rx.tir.special import cast
 
+PACKED_CALL = "tirx.tvm_call_packed"
+
 
 class Lanes:
     """The variables and buffers of a running kernel, and the iterations that are under way."""
@@ -82,7 +84,7 @@ class Lanes:
 
     def store(self, stmt: BufferStore, value: Any) -> None:
         array, indices = self.arrays[stmt.buffer], list(map(self.evaluate, stmt.indices))
-        view = self._view(stmt, indices) if self._check(stmt, indices) else None
+        view = self._view(stmt, indices) if self._inside(stmt, indices) is indices else None
         if view is not None and self.mask is None:
             view[...] = value
         elif self.mask is None:
@@ -127,6 +129,8 @@ class Lanes:
             value, extent = yield from self._values(expr.args[:2])
             if (index := self._first_outside(value, extent)) is not None:
                 raise failed_check(expr, index, int(extent))
+        elif expr.op.name == PACKED_CALL:
+            value = self._call_packed(expr, (yield from self._values(expr.args)))
         else:
             value = _call(expr, (yield from self._values(expr.args)))
         self._known[id(expr)] = value
@@ -138,6 +142,13 @@ class Lanes:
             is_known = isinstance(expr, Var) and expr in self.values
             values.append(self.values[expr] if is_known else (yield self._value(expr)))  # type: ignore[index]
         return values
+
+    def _call_packed(self, call: nodes.Call, args: list[Any]) -> Any:
+        name, *values = (arg.item() if isinstance(arg, np.generic) else arg for arg in args)
+        result = get_global_func(name)(*values)
+        if not call.dtype:
+            return 0
+        return exact_array(0 if result is None else result, call.dtype, f"what `{name}` gives")[()]
 
     def _choose(self, condition: PrimExpr, *arms: PrimExpr) -> Steps[Any]:
         taken = yield self._value(condition)
@@ -155,27 +166,26 @@ class Lanes:
 
     def _load(self, load: BufferLoad, indices: list[Any]) -> Any:
         array = self.arrays[load.buffer]
-        if not self._check(load, indices):
-            pairs = zip(indices, array.shape, strict=True)
-            indices = [np.where((index < 0) | (index >= n), 0, index) for index, n in pairs]
-        elif (view := self._view(load, indices)) is not None:
+        inside = self._inside(load, indices)
+        if inside is indices and (view := self._view(load, indices)) is not None:
             return view
+        indices = inside
         rank = max((index.ndim for index in indices), default=0)
         if not rank:
             return array[tuple(indices)]
         return _gathered(array, [with_rank(index, rank).T for index in indices]).T
 
-    def _check(self, access: LoadOrStore, indices: list[Any]) -> bool:
-        """Raise for a bad index in a running lane; tell whether the stopped ones are good too."""
-        all_good = True
+    def _inside(self, access: LoadOrStore, indices: list[Any]) -> list[Any]:
+        """Raise for a bad index in a running lane. In a stopped one it becomes 0, in a new list."""
         for axis, extent in enumerate(self.arrays[access.buffer].shape):
             index = indices[axis]
             low, high = (index.min(), index.max()) if index.ndim else (index, index)
             if int(low) < 0 or int(high) >= extent:
-                all_good = False
                 if (first := self._first_outside(index, extent)) is not None:
                     raise out_of_range(access, axis, first, extent)
-        return all_good
+                indices = list(indices)
+                indices[axis] = np.where((index < 0) | (index >= extent), 0, index)
+        return indices
 
     def _first_outside(self, index: Any, extent: int) -> int | None:
         bad = self._running((index < 0) | (index >= extent))
@@ -224,12 +234,6 @@ def with_rank(value: Any, rank: int) -> Array:
 
 
 def _call(call: nodes.Call, args: list[Any]) -> Any:
-    if call.op.name == "tirx.tvm_call_packed":
-        name, *values = (arg.item() if isinstance(arg, np.generic) else arg for arg in args)
-        result = get_global_func(name)(*values)
-        if not call.dtype:
-            return 0
-        return exact_array(0 if result is None else result, call.dtype, f"what `{name}` gives")[()]
     if call.op.name == "tirx.reinterpret":
         return args[0].view(call.dtype.numpy)
     if call.op.name == "tirx.assume":

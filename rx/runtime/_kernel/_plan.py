@@ -21,7 +21,7 @@ class Plan:
     """A kernel's signature and lowered body."""
 
     def __init__(self, func: PrimFunc) -> None:
-        self.threaded = _threaded(func)
+        self.threaded = Threaded(func) if has_threads(func) else None
         self.plain = self.threaded.lowered if self.threaded else as_plain_loops(func)
         self._func = func
         nodes = walk(self.plain.body)
@@ -47,11 +47,6 @@ class Plan:
         if self.threaded:
             return (self._threads_in_order if overlapping else self.threaded).run(values, arrays)
         return execute(self._in_order if overlapping else self._nests, values, arrays)
-
-
-def _threaded(func: PrimFunc) -> Threaded | None:
-    threaded = Threaded(func) if has_threads(func) else None
-    return None if threaded is None or threaded.has_opaque_calls() else threaded
 
 
 def plan_of(func: PrimFunc) -> Plan:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import product
 from math import prod
 from typing import Any
@@ -13,7 +13,7 @@ from rx.arith import evaluate
 from rx.arith.nodes import Add, And, Call, Max, Min, Mul, Or, PrimExpr, Var
 from rx.ir import VOID, Array, Error, ShapeError
 from rx.runtime._kernel._faults import failed_assertion
-from rx.runtime._kernel._lanes import Lanes, with_rank
+from rx.runtime._kernel._lanes import PACKED_CALL, Lanes, with_rank
 from rx.runtime._kernel._nest import Nest
 from rx.tir import (
     Accumulation,
@@ -74,14 +74,6 @@ def execute(
     return None
 
 
-def checked_shape(buffer: Buffer, shape: Sequence[int]) -> Sequence[int]:
-    if min(shape, default=0) < 0:
-        raise ShapeError(
-            f"the temporary `{buffer.name}` would have shape {tuple(shape)}", span=buffer.span
-        )
-    return shape
-
-
 class Executor(Lanes):
     """Runs statements in all lanes."""
 
@@ -112,17 +104,26 @@ class Executor(Lanes):
         elif isinstance(stmt, While):
             self._repeat(stmt)
         elif isinstance(stmt, AllocBuffer):
-            shape = checked_shape(stmt.buffer, [int(self.evaluate(n)) for n in stmt.buffer.shape])
-            self.declare(stmt.buffer, np.zeros(shape, stmt.buffer.dtype.numpy))
+            self._allocate(stmt.buffer)
         elif isinstance(stmt, AssertStmt):
-            if not self.evaluate(stmt.condition):
+            if self._running(~self.evaluate(stmt.condition)).any():
                 raise failed_assertion(stmt)
         elif (result := returned_value(stmt)) is not None:
             raise _Return(self.evaluate(result).item())
         elif isinstance(stmt, Evaluate):
             value = stmt.value  # A result that nothing reads need not fit the call's dtype.
-            is_packed = isinstance(value, Call) and value.op.name == "tirx.tvm_call_packed"
+            is_packed = isinstance(value, Call) and value.op.name == PACKED_CALL
             self.evaluate(value._replace(dtype=VOID) if is_packed else value)
+
+    def _allocate(self, buffer: Buffer) -> None:
+        self.declare(buffer, np.zeros(self._shape_of(buffer), buffer.dtype.numpy))
+
+    def _shape_of(self, buffer: Buffer) -> tuple[int, ...]:
+        shape = tuple(self._running_max(self.evaluate(extent)) for extent in buffer.shape)
+        if min(shape, default=0) < 0:
+            problem = f"the temporary `{buffer.name}` would have shape {shape}"
+            raise ShapeError(problem, span=buffer.span)
+        return shape
 
     def _run_where(self, condition: Any, stmt: Stmt) -> bool:
         with self.only(condition) as is_running:

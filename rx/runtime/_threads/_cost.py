@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from rx.ir import Array, IRModule, count
+from rx.printer import Table
 from rx.runtime._threads._executor import Watcher
-from rx.runtime._threads._grid import Grid, Site, Touch
+from rx.runtime._threads._grid import Grid, Touch
 from rx.runtime._threads._watch import watch_threads
 from rx.tir import Buffer, PrimFunc
 
@@ -73,13 +74,8 @@ class GpuCost:
         self.bank_conflicts = sum(access.bank_conflicts for access in accesses)
 
     def __repr__(self) -> str:
-        rows = [("access", "line", "memory", "requests", "bytes", "coalescing", "bank conflicts")]
-        rows += map(_row, self.accesses)
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = (
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-            for row in rows
-        )
+        headings = "access", "line", "memory", "requests", "bytes", "coalescing", "bank conflicts"
+        table = Table(headings, list(map(_row, self.accesses)), numeric=range(1, len(headings)))
         blocks, threads = count(self.blocks, "block"), count(self.threads_per_block, "thread")
         return "\n".join(
             [
@@ -92,7 +88,7 @@ class GpuCost:
                 f"shared memory: {self.shared_bytes:,} bytes a block, "
                 f"{self.bank_conflicts:,} bank conflicts",
                 "",
-                *table,
+                table.text(),
             ]
         )
 
@@ -128,8 +124,10 @@ class _Counter(Watcher):
     def touched(self, touch: Touch, scope: str) -> None:
         if scope == "local":
             return
-        if (key := id(touch.site.node)) not in self.accesses:
-            self.accesses[key] = _no_cost(touch.site, scope)
+        site = touch.site
+        if (key := id(site.node)) not in self.accesses:
+            line = site.span.line if site.span else None
+            self.accesses[key] = AccessCost(site.node.buffer.name, scope, site.is_write, line)
         if self._vectors is None:
             self._count([touch])
         elif (vector := self._vectors.setdefault(key, [])) and not _extends(vector, touch):
@@ -163,11 +161,6 @@ class _Counter(Watcher):
         banks = warp * _BANKS + words[warp, position] % _BANKS
         loads = np.bincount(banks, minlength=len(words) * _BANKS).reshape(-1, _BANKS)
         cost.bank_conflicts += copies * int((loads.max(1) + loads.sum(1) // -_BANKS).sum())
-
-
-def _no_cost(site: Site, scope: str) -> AccessCost:
-    line = site.span.line if site.span else None
-    return AccessCost(site.node.buffer.name, scope, site.is_write, line)
 
 
 def _extends(vector: list[Touch], touch: Touch) -> bool:

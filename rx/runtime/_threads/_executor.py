@@ -12,16 +12,13 @@ import numpy as np
 
 from rx.arith import variables_in
 from rx.arith.nodes import Call, Var
-from rx.ir import Array, RunError, UnsupportedError
-from rx.runtime._kernel._faults import failed_assertion
+from rx.ir import Array, RunError, Tensor, UnsupportedError
 from rx.runtime._kernel._nest import with_nests
-from rx.runtime._kernel._reference import Executor, checked_shape, execute
+from rx.runtime._kernel._reference import Executor, execute
 from rx.runtime._threads._grid import Grid, Site, Team, Touch, sites_in
 from rx.runtime._threads._memory import Memory, OnChip, global_memories
 from rx.runtime._threads._races import Clock, Shadow, Turns
 from rx.tir import (
-    AllocBuffer,
-    AssertStmt,
     Buffer,
     BufferLoad,
     BufferStore,
@@ -32,7 +29,6 @@ from rx.tir import (
     Stmt,
     has_effects,
     statements_in,
-    walk,
 )
 from rx.tir.analysis import Kernel, conflicts, owns
 from rx.tir.threads import BARRIER, TURNS, called_by
@@ -51,13 +47,6 @@ class Threaded:
         is_scheduled = leaves_barriers_to_lowering(func)
         self.lowered = lower_for_gpu(func, add_barriers=is_scheduled, overlapping=overlapping)
         self.launches = launches_in(self.lowered.body)
-
-    def has_opaque_calls(self) -> bool:
-        """Whether threads call a function or hold a pointer, so that their accesses are unknown."""
-        nodes = walk(*self.launches)
-        return any(isinstance(node, Var) and node.dtype == "handle" for node in nodes) or any(
-            isinstance(node, Call) and node.op.name == "tirx.tvm_call_packed" for node in nodes
-        )
 
     def run(
         self,
@@ -213,18 +202,11 @@ class _Threads(Executor):
         self._turns: list[Turns] = []  # Of the loops over virtual threads around the statement.
 
     def _run(self, stmt: Stmt) -> None:
-        if isinstance(stmt, BufferStore):
-            self.store(stmt, self.evaluate(stmt.value))
-        elif isinstance(stmt, For) and stmt.kind == ForKind.VECTORIZED:
+        if isinstance(stmt, For) and stmt.kind == ForKind.VECTORIZED:
             with self._watcher.vector():
                 self._step(stmt)
         elif isinstance(stmt, For) and TURNS in stmt.annotations and not self._watcher.allows_races:
             self._take_turns(stmt, *stmt.annotations[TURNS])
-        elif isinstance(stmt, AllocBuffer):
-            self._allocate(stmt.buffer)
-        elif isinstance(stmt, AssertStmt):
-            if self._running(~self.evaluate(stmt.condition)).any():
-                raise failed_assertion(stmt)
         elif called_by(stmt) == BARRIER:
             self._wait()
         else:
@@ -247,11 +229,9 @@ class _Threads(Executor):
             memory.shadows = memory.shadows[:-1]
 
     def _allocate(self, buffer: Buffer) -> None:
-        extents = [self.evaluate(n) for n in buffer.shape]
-        shape = tuple(checked_shape(buffer, list(map(self._running_max, extents))))
-        is_shared = buffer.storage_scope == "shared"
+        shape, is_shared = self._shape_of(buffer), buffer.storage_scope == "shared"
         owner = np.arange(len(self._team.block)) if is_shared else self._team.lane
-        self._memories[buffer] = memory = OnChip(buffer, shape, owner)
+        self._memories[buffer] = self.values[buffer.data] = memory = OnChip(buffer, shape, owner)
         if is_shared and not self._watcher.allows_races:
             memory.shadows = (Shadow(memory.size, self._clock),)
         self._scopes[buffer] = buffer.storage_scope
@@ -279,6 +259,21 @@ class _Threads(Executor):
             for shadow in memory.shadows if self._scopes[buffer] == "shared" else ():
                 shadow.forget()
 
+    def _call_packed(self, call: Call, args: list[Any]) -> Any:
+        """Thread by thread. What the function does with an array is not seen."""
+        shape = self._team.shape
+        results = np.zeros(shape, call.dtype.numpy if call.dtype else int)
+
+        def own(arg: Any, lane: Any) -> Any:
+            if isinstance(arg, OnChip):
+                return Tensor(arg.lent_to(lane))
+            return np.broadcast_to(arg, shape)[lane] if isinstance(arg, np.ndarray) else arg
+
+        for block, *thread in np.argwhere(np.moveaxis(self._running(np.ones(shape, bool)), -1, 0)):
+            lane = *thread, block
+            results[lane] = super()._call_packed(call, [own(arg, lane) for arg in args])
+        return results
+
     def _load(self, load: BufferLoad, indices: list[Any]) -> Any:
         return self._memories[load.buffer].load(*self._touch(load, indices))
 
@@ -287,10 +282,7 @@ class _Threads(Executor):
         self._memories[stmt.buffer].store(touch._replace(value=value), indices)
 
     def _touch(self, access: LoadOrStore, indices: list[Any]) -> tuple[Touch, list[Any]]:
-        shape = self.arrays[access.buffer].shape
-        if not self._check(access, indices):  # Those of the lanes that have stopped may be bad.
-            pairs = zip(indices, shape, strict=True)
-            indices = [np.where((index < 0) | (index >= n), 0, index) for index, n in pairs]
+        shape, indices = self.arrays[access.buffer].shape, self._inside(access, indices)
         start, moving, stride = 0, [], 1
         for index, extent in zip(indices[::-1], shape[::-1], strict=True):
             if index.ndim:

@@ -115,7 +115,7 @@ class OnChip(Memory):
     """A buffer of which each block or each thread has a copy. `owner` numbers each lane's."""
 
     def __init__(self, buffer: Buffer, shape: tuple[int, ...], owner: Array) -> None:
-        self._owner = owner
+        self._shape, self._owner = shape, owner
         self._values = np.zeros((prod(shape), *owner.shape), buffer.dtype.numpy)
         self._is_written = np.zeros(self._values.shape, bool)
         self._is_written_by_all = np.zeros(prod(shape), bool)
@@ -134,6 +134,12 @@ class OnChip(Memory):
 
     def _get(self, touch: Touch, indices: list[Any]) -> Any:
         return self._gathered(self._values, touch)
+
+    def lent_to(self, lane: tuple[int, ...]) -> Array:
+        """A lane's copy, for a function that may write any of it."""
+        own = (slice(None), *lane[-self._owner.ndim :])
+        self._is_written[own] = True
+        return self._values[own].reshape(self._shape)
 
     def _rows(self, touch: Touch) -> Array | None:
         """The offsets, if they are the same for all owners, so that whole rows can be copied."""

@@ -8,25 +8,22 @@ from typing import Any
 import numpy as np
 
 from rx.arith import normal_form
-from rx.ir import ArgumentError, IRModule, KindError, UnsupportedError, count
+from rx.ir import ArgumentError, IRModule, KindError, count
 from rx.runtime._kernel._plan import plan_of
 from rx.runtime._threads._executor import Watcher
 from rx.tir import PrimFunc
-from rx.tir.transform import has_threads, linked
+from rx.tir.transform import linked
 
 
 def watch_threads(kernel: PrimFunc | IRModule, args: Sequence[Any], watcher: Watcher) -> None:
     """Run a kernel on copies of its arguments, or on zeros if none are given."""
     func = _kernel_in(kernel)
-    if not has_threads(func):
+    if (plan := plan_of(func)).threaded is None:
         raise ArgumentError(
             "the kernel has no threads",
             'bind a loop, as in `sch.bind(i, "threadIdx.x")`',
             func.span,
         )
-    plan = plan_of(func)
-    if plan.threaded is None:
-        raise UnsupportedError("rx cannot follow threads that call other functions", span=func.span)
     signature = plan.signature
     args = signature.convert(args or _zeros_for(plan.plain))
     arrays = {

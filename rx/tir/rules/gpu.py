@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import dropwhile, takewhile
 from math import isqrt
+from typing import NamedTuple
 
 from rx.ir import Target
 from rx.tir._buffer import BufferLoad
@@ -37,6 +38,14 @@ _TOTALS = 4  # A thread keeps up to so many rows and columns of a product.
 _MOST_STAGES = 12  # Each step of a schedule reads its whole kernel.
 
 
+class ProductTile(NamedTuple):
+    """The sizes that `product` uses in place of its usual ones."""
+
+    side: int  # A block has so many threads along x, and along y.
+    totals: int  # A thread keeps up to so many rows and columns.
+    depth: int  # Terms in a strip.
+
+
 def rules(target: Target) -> list[Rule]:
     """The rules, in the order in which to try them. What none takes runs on one thread."""
     kinds = product, normalization, reduction, transpose, fallback
@@ -50,7 +59,9 @@ def with_default_schedule(func: PrimFunc, target: Target) -> PrimFunc:
     return take_stages(Schedule(func), rules(target)).mod["main"]  # type: ignore[no-any-return]
 
 
-def product(sch: Schedule, block: SBlockRV, target: Target) -> None:
+def product(
+    sch: Schedule, block: SBlockRV, target: Target, tile: ProductTile | None = None
+) -> None:
     """A matrix product or a convolution. A block takes a tile, and a thread some of its totals.
 
     At each step along the sum, the threads together fetch a strip of each factor to shared memory.
@@ -62,7 +73,8 @@ def product(sch: Schedule, block: SBlockRV, target: Target) -> None:
     if _along_memory(nest, nest.stores, nest.spatial) in rows:
         rows, columns = columns, rows
     side = _power_below(isqrt(_threads(target)))
-    height, width = (side * min(_TOTALS, -(-nest.length(*x) // side)) for x in (rows, columns))
+    side, totals, depth = tile or (side, _TOTALS, side)
+    height, width = (side * min(totals, -(-nest.length(*x) // side)) for x in (rows, columns))
     size = max(factor.dtype.itemsize for factor in factors_of(nest))
     room = target.max_shared_memory_per_block // ((height + width + 2 * _WARP) * size)
     if not room:
@@ -70,7 +82,7 @@ def product(sch: Schedule, block: SBlockRV, target: Target) -> None:
     sch.reorder(*batch, *rows, *columns, *nest.reduced)
     *above, row_tile, row = _tiled(nest, rows, height)
     *beside, column_tile, column = _tiled(nest, columns, width)
-    *steps, k = _tiled(nest, nest.reduced, min(side, room, nest.length(*nest.reduced)))
+    *steps, k = _tiled(nest, nest.reduced, min(depth, room, nest.length(*nest.reduced)))
     tiles = *batch, *above, *beside, row_tile, column_tile
     sch.reorder(*tiles, *steps, k, row, column)
     for factor in (0, 1):
@@ -220,7 +232,7 @@ def _is_product(nest: Nest) -> bool:
         _, rows, columns = groups_of(nest, 1)
     except ScheduleError:
         return False
-    return min(nest.length(*loops) for loops in (rows, columns, nest.reduced)) >= _SHORT
+    return all(loops and nest.length(*loops) >= _SHORT for loops in (rows, columns, nest.reduced))
 
 
 def _reduces_rows(nest: Nest) -> bool:

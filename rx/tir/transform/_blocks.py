@@ -34,7 +34,7 @@ from rx.tir._stmt import (
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import is_independent
 from rx.tir.threads import INVARIANT, tag_of
-from rx.tir.transform._launches import with_launches_as_loops
+from rx.tir.transform._launches import launches_in, with_launches_as_loops
 from rx.tir.transform._staging import with_blocks_noted
 from rx.tir.transform._starts import with_missed_starts
 from rx.tir.transform._views import resolve_views
@@ -45,7 +45,8 @@ def lower_blocks(func: PrimFunc) -> PrimFunc:
     func = with_blocks_noted(with_launches_as_loops(func))
     if any(map(_opens_view, statements_in(func.body))):
         func = resolve_views(func)
-    return func.with_body(_Lowering(func).statement(with_missed_starts(func.body)))
+    func = func.with_body(with_missed_starts(func.body))
+    return func.with_body(_Lowering(func).statement(func.body))
 
 
 def _opens_view(stmt: Stmt) -> bool:
@@ -65,7 +66,7 @@ class _Lowering:
             return self._from_zero(stmt)._replace(body=self.statement(stmt.body))
         if isinstance(stmt, (For, SBlockRealize)):
             return self._loops(stmt)
-        if isinstance(stmt, AttrStmt) and not isinstance(stmt.node, CommReducer):
+        if isinstance(stmt, AttrStmt) and not self._names_reducer(stmt):
             return self.statement(stmt.body)
         if isinstance(stmt, Bind):
             return SeqStmt(self._bind(stmt.var, self._expr(stmt.value)))
@@ -79,6 +80,12 @@ class _Lowering:
         changes = {n: self._expr(p) for n, p in parts.items() if isinstance(p, PrimExpr)}
         changes |= {n: self._body(p) for n, p in parts.items() if isinstance(p, Stmt)}
         return stmt._replace(**changes)
+
+    def _names_reducer(self, stmt: AttrStmt) -> bool:
+        """Only in a launch does a later step need that, and then remove it."""
+        return isinstance(stmt.node, CommReducer) and any(
+            stmt in statements_in(root) for root in launches_in(self._func.body)
+        )
 
     def _body(self, stmt: Stmt) -> Stmt:
         return stmt_seq(self.statement(stmt))

@@ -33,10 +33,12 @@ from rx.tir._stmt import (
     stmt_list,
     stmt_seq,
 )
+from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import parts_of
 from rx.tir.analysis._varying import Varying
 from rx.tir.threads import BARRIER, called_by, has_barrier
 from rx.tir.transform._gpu import lower_launches
+from rx.tir.transform._launch_checks import refuse_sure_races
 from rx.tir.transform._launches import Launch, has_threads, with_launches
 from rx.tir.transform._strips import in_strips
 
@@ -48,7 +50,8 @@ def lower_threads(func: PrimFunc) -> PrimFunc:
     """Replace a GPU's threads by loops that compute the same, unless the threads race."""
     if not has_threads(func):
         return func
-    return with_launches(lower_launches(func), lambda root: _Block(Launch.at(root)).loops())
+    refuse_sure_races(Kernel(func := lower_launches(func)))
+    return with_launches(func, lambda root: _Block(Launch.at(root)).loops())
 
 
 def _plain(loop: For, kind: ForKind = ForKind.SERIAL) -> For:
