@@ -26,6 +26,7 @@ from rx.core import (
     StructInfo,
     TensorStructInfo,
     Tuple,
+    TupleGetItem,
     TupleStructInfo,
     Var,
     map_struct_info,
@@ -273,11 +274,10 @@ def _derived_function(call: Call) -> Callable[[Sequence[Any]], Any]:
 
 def _read_from(builder: BlockBuilder, whole: Expr, args: Sequence[Expr]) -> list[Expr]:
     """The operands, with a field of `whole` for each variable."""
-    return [
-        Tuple(_read_from(builder, whole[i], arg.fields))  # type: ignore[index]
-        if isinstance(arg, Tuple)
-        else builder.emit(whole[i], arg.name_hint)  # type: ignore[index]
-        if isinstance(arg, Var)
-        else arg
-        for i, arg in enumerate(args)
-    ]
+
+    def read(field: Expr, arg: Expr) -> Expr:
+        if isinstance(arg, Tuple):
+            return Tuple(_read_from(builder, field, arg.fields))
+        return builder.emit(field, arg.name_hint) if isinstance(arg, Var) else arg
+
+    return [read(TupleGetItem(whole, i), arg) for i, arg in enumerate(args)]

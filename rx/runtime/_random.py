@@ -35,13 +35,9 @@ def made_up(name: str, sinfo: StructInfo, sizes: Mapping[str, int], fill: Fill) 
         if sinfo.value is not None:
             return evaluate(sinfo.value, values)
         return fill((), sinfo.dtype).item()
-    dims = sinfo.dims if isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)) else None
-    if (
-        dims is None
-        and ANY_RANK in sizes
-        and isinstance(sinfo, (TensorStructInfo, ShapeStructInfo))
-    ):
-        dims = (None,) * sizes[ANY_RANK]
+    dims = None
+    if isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)):
+        dims = (None,) * sizes[ANY_RANK] if sinfo.dims is None and ANY_RANK in sizes else sinfo.dims
     if dims is None or (ANY_SIZE not in sizes and any(dim is None for dim in dims)):
         raise UnsupportedError(f"cannot make up a value for `{name}`, which is {sinfo}")
     shape = tuple(sizes[ANY_SIZE] if dim is None else evaluate(dim, values) for dim in dims)

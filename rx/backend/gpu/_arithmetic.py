@@ -8,8 +8,7 @@ several times as fast.
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +17,8 @@ from rx.arith import nodes
 from rx.backend.gpu._dialects import LIBRARY_FUNCTIONS, Dialect
 from rx.backend.gpu._helpers import Helpers
 from rx.ir import BOOL, FLOAT32, INT32, INT64, DataType, UnsupportedError
+from rx.tir.analysis import Ends, ends_of, fits, whole_range
 from rx.tir.special import truncating_dtype
-
-Interval = tuple[int, int]  # Both ends belong to it.
 
 # How loosely an expression binds. Operands of the bitwise operators always get parentheses.
 PRIMARY, UNARY, PRODUCT, SUM, RELATION, BITWISE, AND, OR, CHOICE = range(9)
@@ -34,11 +32,7 @@ _RELATIONS = {
     nodes.GE: ">=",
 }
 _LEVELS |= dict.fromkeys(_RELATIONS.values(), RELATION)
-_RING: dict[type, tuple[str, Callable[[int, int], int]]] = {
-    nodes.Add: ("+", operator.add),
-    nodes.Sub: ("-", operator.sub),
-    nodes.Mul: ("*", operator.mul),
-}
+_RING: dict[type, str] = {nodes.Add: "+", nodes.Sub: "-", nodes.Mul: "*"}
 _ON_BOOLS = {nodes.Add: "|", nodes.Max: "|", nodes.Mul: "&", nodes.Min: "&", nodes.Sub: "^"}
 _BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _RENAMED = {"round": "rint", "nearbyint": "rint"}
@@ -50,32 +44,24 @@ class Value(NamedTuple):
     text: str
     dtype: DataType  # Of the text, so int32 for an int64 that fits.
     level: int = PRIMARY
-    interval: Interval | None = None  # Of an integer, if it is less than its dtype's.
+    interval: Ends | None = None  # Of an integer, if it is less than its dtype's.
     as_float: str = ""  # A 16-bit float's text gives its bits. For a literal, this is the number.
     guard: str = ""  # Of an index whose failed check does not end the thread.
 
     @property
-    def ends(self) -> Interval:
+    def ends(self) -> Ends:
         return self.interval or whole_range(self.dtype)
 
     def within(self, level: int) -> str:
         return self.text if self.level <= level else f"({self.text})"
 
 
-def whole_range(dtype: DataType) -> Interval:
-    return dtype._integer_range[0], dtype._integer_range[-1]
-
-
-def fits(interval: Interval, dtype: DataType) -> bool:
-    return all(end in dtype._integer_range for end in interval)
-
-
-def holder_of(dtype: DataType, interval: Interval) -> DataType:
+def holder_of(dtype: DataType, interval: Ends) -> DataType:
     """The dtype in which C holds a value."""
     return INT32 if dtype == INT64 and fits(interval, INT32) else dtype
 
 
-def infix(symbol: str, a: Value, b: Value, dtype: DataType, ends: Interval | None = None) -> Value:
+def infix(symbol: str, a: Value, b: Value, dtype: DataType, ends: Ends | None = None) -> Value:
     level = _LEVELS.get(symbol, BITWISE)
     most = {BITWISE: UNARY, RELATION: SUM, OR: RELATION}.get(level)
     left, right = (level, level - 1) if most is None else (most, most)
@@ -98,13 +84,8 @@ def either(text: str, a: Value, b: Value) -> Value:
     return Value(text, dtype, interval=(min(ends), max(ends)) if ends else None)
 
 
-def called(function: str, dtype: DataType, *args: Value, ends: Interval | None = None) -> Value:
-    return Value(f"{function}({', '.join(arg.text for arg in args)})", dtype, interval=ends)
-
-
-def _corners(combine: Callable[[int, int], int], a: Value, b: Value) -> Interval:
-    corners = [combine(x, y) for x in a.ends for y in b.ends]
-    return min(corners), max(corners)
+def called(function: str, dtype: DataType, *args: Value) -> Value:
+    return Value(f"{function}({', '.join(arg.text for arg in args)})", dtype)
 
 
 class Arithmetic:
@@ -162,11 +143,8 @@ class Arithmetic:
         if dtype.is_bool:
             return infix("!=", value, Value("0", INT32), BOOL)
         if dtype.is_narrow_float:
-            value = (
-                value
-                if (dtype, value.dtype) == ("float16", "float64")
-                else self._as(FLOAT32, value)
-            )
+            if (dtype, value.dtype) != ("float16", "float64"):  # That one rounds just once.
+                value = self._as(FLOAT32, value)
             return self.helper(f"{dtype}_from", value.dtype, value)._replace(dtype=dtype)
         if dtype.is_int and value.dtype.is_float:
             whole = dtype if dtype == "uint64" else truncating_dtype(dtype)
@@ -186,7 +164,7 @@ class Arithmetic:
         if dtype.is_int:
             return self._on_integers(node, name, dtype, a, b)
         if node in _RING or node is nodes.Div:
-            result = infix(_RING[node][0] if node in _RING else "/", a, b, a.dtype)
+            result = infix(_RING.get(node, "/"), a, b, a.dtype)
         elif node is nodes.Mod:
             result = self.library("fmod", a, b)
         else:
@@ -195,26 +173,26 @@ class Arithmetic:
 
     def exact(self, node: type, a: Value, b: Value) -> Value:
         """A sum or product on the way to an offset, which cannot overflow since memory ends."""
-        low, high = _corners(_RING[node][1], a, b)
+        low, high = ends_of(node, a.ends, b.ends)
         return self._unwrapped(node, INT64, a, b, (max(low, 0), min(high, whole_range(INT64)[1])))
 
-    def _unwrapped(self, node: type, dtype: DataType, a: Value, b: Value, ends: Interval) -> Value:
+    def _unwrapped(self, node: type, dtype: DataType, a: Value, b: Value, ends: Ends) -> Value:
         if b.dtype.bits > a.dtype.bits:
-            return infix(_RING[node][0], a, b, b.dtype, ends)
+            return infix(_RING[node], a, b, b.dtype, ends)
         a = a if fits(ends, a.dtype) else self._as(dtype, a)
-        return infix(_RING[node][0], a, b, a.dtype, ends)
+        return infix(_RING[node], a, b, a.dtype, ends)
 
     def _on_integers(self, node: type, name: str, dtype: DataType, a: Value, b: Value) -> Value:
         if node in _RING:
-            ends = _corners(_RING[node][1], a, b)
+            ends = ends_of(node, a.ends, b.ends)
             if fits(ends, dtype):
                 return self._unwrapped(node, dtype, a, b, ends)
             if dtype.is_unsigned and dtype.bits >= 32:
-                return infix(_RING[node][0], a, b, dtype)
+                return infix(_RING[node], a, b, dtype)
             return self.helper(name, dtype, a, b)
         held = either("", a, b).dtype
         if node in (nodes.Min, nodes.Max):
-            ends = _corners(min if node is nodes.Min else max, a, b)
+            ends = ends_of(node, a.ends, b.ends)
             return self.helper(name, held, a, b)._replace(interval=ends)
         if b.ends[0] < 0:
             return self.helper(name, dtype, a, b)
@@ -222,7 +200,7 @@ class Arithmetic:
         if node in (nodes.Div, nodes.Mod) and a.ends[0] < 0:
             return infix("/" if node is nodes.Div else "%", a, b, held)
         is_quotient = node in (nodes.Div, nodes.FloorDiv)
-        ends = _corners(operator.floordiv, a, b) if is_quotient else (0, b.ends[1] - 1)
+        ends = ends_of(nodes.FloorDiv, a.ends, b.ends) if is_quotient else (0, b.ends[1] - 1)
         if a.ends[0] < 0:
             return self.helper(name, held, a, b)._replace(interval=ends)
         return infix("/" if is_quotient else "%", a, b, held, ends)
@@ -238,10 +216,8 @@ class Arithmetic:
         if not args or any(arg.dtype != dtype for arg in call.args):
             pass
         elif name == "reinterpret":
-            function = self.helpers.reinterpret(dtype, call.dtype)
-            result = called(
-                function, DataType("uint8") if call.dtype.is_bool else call.dtype, *args
-            )
+            bits = DataType("uint8") if call.dtype.is_bool else call.dtype
+            result = called(self.helpers.reinterpret(dtype, call.dtype), bits, *args)
         elif name == "fma":  # With both roundings, as on the CPU.
             product = self.binary(nodes.Mul, dtype, *args[:2])
             result = self.binary(nodes.Add, dtype, product, args[2])
@@ -280,6 +256,7 @@ class Arithmetic:
             promoted = a.dtype if a.dtype.bits >= 32 else INT32
             return self._as(a.dtype, Value(f"~{a.within(UNARY)}", promoted, UNARY))
         if name == "shift_right" and b.ends[0] >= 0 and b.ends[1] < a.dtype.bits:
-            return infix(">>", a, b, a.dtype, _corners(operator.rshift, a, b))
+            divisors = 1 << b.ends[0], 1 << b.ends[1]
+            return infix(">>", a, b, a.dtype, ends_of(nodes.FloorDiv, a.ends, divisors))
         is_known = name in ("shift_left", "shift_right", "popcount", "clz", "pow")
         return self.helper(name, dtype, *args) if is_known else None

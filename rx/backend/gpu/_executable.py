@@ -125,12 +125,10 @@ class GpuExecutable(Executable):
         lowering = program.lowerings[kernel]
         for loop in launches_in(lowering.result.body):
             extents = {tag: each.extent for tag, each in Launch.at(loop).loops.items()}
-            if all(
-                is_stable(n) and values.keys() >= set(variables_in(n)) for n in extents.values()
-            ):
-                program.limits.check(
-                    {tag: evaluate(n, values) for tag, n in extents.items()}, loop.span
-                )
+            sizes = {var for n in extents.values() for var in variables_in(n)}
+            if is_stable(*extents.values()) and sizes <= values.keys():
+                counts = {tag: evaluate(n, values) for tag, n in extents.items()}
+                program.limits.check(counts, loop.span)
         given = [on_host(arg) if isinstance(arg, DeviceArray) else arg for arg in args]
         return self._run_kernel(lowering.scheduled, given)
 
@@ -163,11 +161,9 @@ def _key(arg: Any) -> object:
 
 
 def place_of(driver: Any) -> str:
-    return (
-        str(Device("cpu"))
-        if driver is None
-        else f"{'emulated ' * driver.is_emulated}{driver.device}"
-    )
+    if driver is None:
+        return str(Device("cpu"))
+    return f"{'emulated ' * driver.is_emulated}{driver.device}"
 
 
 def misplaced(subject: str, driver: Any, wanted: str) -> ArgumentError:

@@ -20,7 +20,6 @@ from rx.backend.gpu._arithmetic import (
     holder_of,
     infix,
     negation,
-    whole_range,
 )
 from rx.backend.gpu._dialects import Dialect, Names
 from rx.backend.gpu._helpers import Helpers
@@ -45,6 +44,7 @@ from rx.tir import (
     operands,
     walk,
 )
+from rx.tir.analysis import whole_range
 
 # In characters. A longer expression gets a name, and so does a shorter one that is used twice.
 _LONGEST, _LONGEST_REPEATED = 88, 16

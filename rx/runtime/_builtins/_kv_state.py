@@ -101,9 +101,8 @@ def _of_cache(read: Callable[[PagedCache], Any]) -> Callable[[Any], Any]:
 
 
 def _of_either(name: str, state: Any, *args: Any) -> None:
-    getattr(state if isinstance(state, RecurrentState) else instance(state, PagedCache), name)(
-        *args
-    )
+    own = state if isinstance(state, RecurrentState) else instance(state, PagedCache)
+    getattr(own, name)(*args)
 
 
 _OF_SEQUENCES = "add_sequence remove_sequence fork_sequence popn clear begin_forward end_forward"

@@ -8,7 +8,17 @@ from math import prod
 from operator import is_
 from typing import Any, NamedTuple
 
-from rx.arith import OPAQUE, QUOTIENT, Dim, atoms, normal_form, terms_of, to_expr, variables_in
+from rx.arith import (
+    BINARY,
+    OPAQUE,
+    QUOTIENT,
+    Dim,
+    atoms,
+    normal_form,
+    terms_of,
+    to_expr,
+    variables_in,
+)
 from rx.arith.nodes import LT, Add, Call, Cast, CmpExpr, IntImm, PrimExpr, Sub, Var
 from rx.ir import INT32, DataType, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
@@ -24,6 +34,7 @@ from rx.tir._inspect import (
 from rx.tir._stmt import For, Stmt
 from rx.tir.analysis._sweep import Loop, facts_of
 
+Ends = tuple[int, int]  # The least and the greatest value of an integer.
 _LARGEST_FACTOR = {32: 1 << 16, 64: 1 << 31}  # By bits. Beyond it, a product may wrap around.
 
 
@@ -134,17 +145,29 @@ def holds(dtype: DataType, value: PrimExpr) -> bool:
     """Whether a dtype has all the values that an expression can, going by its operands' dtypes."""
     if dtype == value.dtype or not (dtype.is_int and value.dtype.is_int):
         return dtype == value.dtype or (dtype == value.dtype.working)
-    return all(end in dtype._integer_range for end in _ends(value))
+    return fits(_ends(value), dtype)
 
 
-def _ends(value: PrimExpr, depth: int = 4) -> tuple[int, int]:
-    whole = value.dtype._integer_range
-    ends = whole[0], whole[-1]
+def _ends(value: PrimExpr, depth: int = 4) -> Ends:
+    ends = whole_range(value.dtype)
     if isinstance(value, IntImm):
         ends = value.value, value.value
     elif depth and isinstance(value, Cast) and value.value.dtype.is_int:
         ends = _ends(value.value, depth - 1)
     elif depth and isinstance(value, (Add, Sub)):
-        a, b = _ends(value.a, depth - 1), _ends(value.b, depth - 1)
-        ends = (a[0] + b[0], a[1] + b[1]) if isinstance(value, Add) else (a[0] - b[1], a[1] - b[0])
-    return ends if all(end in whole for end in ends) else (whole[0], whole[-1])
+        ends = ends_of(type(value), _ends(value.a, depth - 1), _ends(value.b, depth - 1))
+    return ends if fits(ends, value.dtype) else whole_range(value.dtype)
+
+
+def ends_of(node: type, a: Ends, b: Ends) -> Ends:
+    """Before it wraps: of `+`, `-`, `*`, a minimum, a maximum, or `//` by a positive number."""
+    corners = [BINARY[node][1](x, y) for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def whole_range(dtype: DataType) -> Ends:
+    return dtype._integer_range[0], dtype._integer_range[-1]
+
+
+def fits(ends: Ends, dtype: DataType) -> bool:
+    return all(end in dtype._integer_range for end in ends)

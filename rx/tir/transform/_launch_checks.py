@@ -12,9 +12,9 @@ from rx.ir import Error, RunError, Span, UnsupportedError
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import as_accumulation, has_effect, walk
-from rx.tir._on_arrays import on_arrays
 from rx.tir._stmt import BufferStore, For, statements_in
 from rx.tir.analysis._accesses import Access, Kernel
+from rx.tir.special import on_arrays
 from rx.tir.threads import BARRIER, called_by, tag_of, thread_of
 from rx.tir.transform._launches import Launch, launches_in
 

@@ -15,6 +15,7 @@ from support.sweep import SWEEP, in_sweep
 import rx
 from rx import tir
 from rx.runtime import empty, tensor
+from rx.script import T
 
 THREADS = 'for tx in T.thread_binding(8, thread="threadIdx.x"):'
 BLOCKS = 'for bx in T.thread_binding(2, thread="blockIdx.x"):'
@@ -298,3 +299,24 @@ def test_timing_and_wrong_devices(gpu):
         rx.build(ADD)(a, b, c)
     with pytest.raises(rx.ArgumentError, match=f"is on .*{gpu}, but must be on"):
         rx.build(ADD, "opencl" if gpu.type == "cuda" else "cuda")(a, b, c)
+
+
+def test_the_host_computes_between_launches(gpu):
+    def double(tensor):
+        np.asarray(tensor)[0] *= 2
+        return 1
+
+    rx.register_func("test.double", double, override=True)
+
+    @T.prim_func
+    def kernel(A: T.Buffer((4,), "int32")) -> T.int32:
+        while A[0] < 10:
+            for t in T.thread_binding(4, thread="threadIdx.x"):
+                A[t] += t + 1
+            index = T.call_packed("test.double", A.data)
+            A[A[index] % 2 + 2] = T.call_packed("test.double", A.data) + A[2]
+        return A[0]
+
+    a = np.zeros(4, "int32")
+    assert call(build(kernel, gpu), gpu, a) == 20
+    assert a.tolist() == [20, 4, 8, 8]

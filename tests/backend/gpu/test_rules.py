@@ -223,3 +223,11 @@ def test_a_single_total_is_a_scalar():
     sch.cache_totals("y", terms)
     values = np.random.default_rng(0).random((4, 8), "float32")
     check(lambda *args: rx.run(sch.mod, *args), [values], values.max(1))
+
+
+@pytest.mark.parametrize("name", ["matrix by vector", "vector by matrix"])
+def test_a_product_needs_rows_and_columns_however_short(name, monkeypatch):
+    monkeypatch.setattr(rules, "_SHORT", 1)
+    sizes = {"m": 3, "n": 3, "k": 3}
+    threads = scheduled(kernel_of(name, sizes))
+    check(lambda *args: rx.run(threads, *args), *arrays_of(name, sizes))
