@@ -1,4 +1,4 @@
-"""The schedules that were timed, in a folder with a file for each kernel and machine.
+"""The schedules that were timed, in a file for each kernel and machine, and their replay.
 
 A file only grows, by one write for each line, so processes need no lock. Each line is a checksum
 and a JSON object, and stands by itself.
@@ -9,18 +9,20 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
 
 from rx.backend import cache_folder
-from rx.ir import ArgumentError, KindError, UnsupportedError
+from rx.ir import ArgumentError, Error, IRModule, KindError, UnsupportedError
 from rx.tir import PrimFunc
-from rx.tir.schedule import Trace
+from rx.tir.schedule import Schedule, Trace
 from rx.tune._machine import Machine, TargetLike
+from rx.tune._tasks import kernels_of
 
-__all__ = ["Record", "Records"]
+__all__ = ["Record", "Records", "apply_records"]
 
 VERSION = 1
 MOST_BYTES = 1 << 24  # Of a file. From half of that on, only a new best is added.
@@ -155,3 +157,49 @@ def as_records(records: Records | str | os.PathLike[str] | None) -> Records:
     if records is None:
         return Records.default()
     return records if isinstance(records, Records) else Records(records)
+
+
+def apply_records(
+    mod: IRModule, records: Records | str | os.PathLike[str], target: TargetLike = None
+) -> IRModule:
+    """The module with the fastest known schedule for each of its kernels, as they are now."""
+    records = as_records(records)
+    if records.folder and not records.folder.is_dir():
+        raise ArgumentError(f"there is no folder {records.folder}", "tune into it first")
+    result, is_known = with_best_schedules(mod, records, Machine(target))
+    if is_known and not any(is_known.values()):
+        problem = "was tuned for this target, processor and number of threads"
+        warnings.warn(f"no kernel of the module {problem}", RuntimeWarning, stacklevel=2)
+    return result
+
+
+def with_best_schedules(
+    mod: IRModule, records: Records, machine: Machine
+) -> tuple[IRModule, dict[str, bool]]:
+    """Also gives, for each kernel, whether the records have a schedule for it."""
+    result, is_known = mod.clone(), {}
+    for name, kernel in kernels_of(mod).items():
+        sch = best_schedule(kernel, records.ranked(machine.key(kernel)))
+        is_known[name] = sch is not None
+        if sch and sch.trace.insts:
+            result[name] = sch.mod["main"].with_attr({"tirx.is_scheduled": True, "tuned": True})
+    return result, is_known
+
+
+def best_schedule(kernel: PrimFunc, ranked: Iterable[Record]) -> Schedule | None:
+    return next(filter(None, (replayed(kernel, r) for r in ranked if not r.problem)), None)
+
+
+def replayed(kernel: PrimFunc, record: Record) -> Schedule | None:
+    """Each step is proved again, so a record from anywhere can only change the speed."""
+    try:
+        record.trace.apply_to_schedule(sch := Schedule(kernel))
+    except Error:  # Its blocks had other names, or another release wrote it.
+        return None
+    return sch if keeps_parameters(kernel, sch) else None
+
+
+def keeps_parameters(kernel: PrimFunc, sch: Schedule) -> bool:
+    """Callers know nothing of a schedule, so it may not give an array another layout."""
+    after = sch.mod["main"].buffer_map
+    return all(after.get(param) is buffer for param, buffer in kernel.buffer_map.items())

@@ -1,15 +1,17 @@
-"""The kernels of a module, with the sizes that it calls them with, and how often."""
+"""What is tuned: kernels, with the sizes that a module calls them with, and how often."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rx.analysis import walk
 from rx.arith import evaluate, value_at, variables_in
+from rx.arith.nodes import Var
 from rx.core import Call, Function, PrimStructInfo, ShapeStructInfo, TupleStructInfo
 from rx.ir import (
     ArgumentError,
@@ -20,15 +22,18 @@ from rx.ir import (
     KindError,
     Op,
     UnknownNameError,
+    UnsupportedError,
     suggest,
 )
-from rx.tir import PrimFunc
+from rx.runtime import plan_of
+from rx.tir import Buffer, PrimFunc
 from rx.tir.analysis import work_of
 from rx.tir.transform import linked
-from rx.tune._inputs import checked_sizes, sizes_in, variables_of
 from rx.tune._machine import structure_of
 
 __all__ = ["Task", "tasks_of"]
+
+_MOST_BYTES = 1 << 32
 
 
 class Task(NamedTuple):
@@ -138,3 +143,47 @@ def _stand_ins(info: Any, sizes: Mapping[str, int]) -> list[Any]:
         return shape
     element = np.zeros((), info.dtype.numpy)
     return [np.lib.stride_tricks.as_strided(element, shape, [0] * len(shape))]
+
+
+def variables_of(kernel: PrimFunc) -> list[Var]:
+    """The scalar parameters and the symbolic sizes."""
+    shapes = (var for b in kernel.buffer_map.values() for n in b.shape for var in variables_in(n))
+    scalars = (param for param in kernel.params if param not in kernel.buffer_map)
+    return list(dict.fromkeys([*scalars, *shapes]))
+
+
+def sizes_in(kernel: PrimFunc, args: Sequence[Any]) -> dict[str, Any]:
+    signature = plan_of(kernel).signature
+    values = signature.sizes(signature.convert(args))
+    return {var.name: values[var] for var in variables_of(kernel)}
+
+
+def checked_sizes(kernel: PrimFunc, sizes: Mapping[Any, Any]) -> dict[str, Any]:
+    """A value for each variable, by name. Only a float may be left out."""
+    variables = {var.name: var for var in variables_of(kernel)}
+    given = {getattr(key, "name", key): value for key, value in sizes.items()}
+    for name in given.keys() - variables.keys():
+        raise UnknownNameError(f"the kernel has no size `{name}`", suggest(str(name), variables))
+    values = {}
+    for name, var in variables.items():
+        if var.dtype == "handle":
+            raise UnsupportedError(f"the tuner cannot make up the handle `{name}`")
+        value = given.get(name, 0.75 if var.dtype.is_float else None)
+        if value is None:
+            remedy = f"give the usual one, as in `sizes={{{name!r}: 256}}`"
+            raise ArgumentError(f"the kernel's speed depends on the value of `{name}`", remedy)
+        if not isinstance(
+            value, (int, np.integer) if var.dtype.is_int else (int, float, np.number)
+        ):
+            raise ArgumentError(f"`{name}` has dtype {var.dtype}, and cannot be {value!r}")
+        values[name] = float(value) if var.dtype.is_float else int(value)
+    shapes = {b: shape_at(b, values) for b in plan_of(kernel).signature.buffers.values()}
+    if any(n < 0 for shape in shapes.values() for n in shape):
+        raise ArgumentError(f"the sizes {values} make a dimension negative")
+    if sum(prod(shape) * b.dtype.itemsize for b, shape in shapes.items()) > _MOST_BYTES:
+        raise UnsupportedError(f"the tuner takes at most {_MOST_BYTES >> 30} GiB of arguments")
+    return values
+
+
+def shape_at(buffer: Buffer, sizes: Mapping[str, Any]) -> list[int]:
+    return [evaluate(n, {var: sizes[var.name] for var in variables_in(n)}) for n in buffer.shape]

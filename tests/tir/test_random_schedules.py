@@ -11,7 +11,7 @@ from support.schedules import KERNELS, assert_same_results, random_step, steps_a
 import rx
 from rx.script import from_source
 from rx.tir import Schedule, ScheduleError
-from rx.tir.schedule._registry import KINDS
+from rx.tir.schedule._instruction import KINDS
 from rx.tir.schedule.testing import verify_trace_roundtrip
 
 ROUNDS = 6 if os.environ.get("RX_SWEEP") else 1

@@ -12,10 +12,8 @@ from rx import te
 from rx.script import I, R, T
 from rx.tir import Schedule
 from rx.tune import Machine, tasks_of
-from rx.tune._bench import Bench
-from rx.tune._choices import Choices
-from rx.tune._inputs import agree
-from rx.tune._space import schedule_at
+from rx.tune._bench import Bench, agree
+from rx.tune._space import Choices, schedule_at
 
 SWEEP = bool(os.environ.get("RX_SWEEP"))
 

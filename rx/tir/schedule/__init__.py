@@ -6,10 +6,8 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.tir.schedule._schedule import *  # isort: skip  # First, since it fills the registry.
-    from rx.tir.schedule._handles import *
     from rx.tir.schedule._instruction import *
-    from rx.tir.schedule._registry import *
-    from rx.tir.schedule._state import *
+    from rx.tir.schedule._queries import *
     from rx.tir.schedule._trace import *
     from rx.tir.schedule._tree import *
     from rx.tir.schedule import analysis as analysis

@@ -1,4 +1,4 @@
-"""The state of a schedule, on which each family of steps builds."""
+"""The state of a schedule, on which each family of steps builds, and what no step may do to it."""
 
 from __future__ import annotations
 
@@ -14,16 +14,27 @@ from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import ArgumentError, IRModule, KindError, count
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import LoadOrStore, jumps_in, walk
-from rx.tir._stmt import For, SBlockRealize, Stmt
+from rx.tir._inspect import LoadOrStore, jumps_in, mentions, walk
+from rx.tir._stmt import For, SBlockRealize, Stmt, statements_in
 from rx.tir.analysis._accesses import Kernel
-from rx.tir.analysis._paths import paths_from
-from rx.tir.schedule._handles import Block, Handle, LoopRV, SBlockRV, block_handle
-from rx.tir.schedule._instruction import Instruction
-from rx.tir.schedule._registry import KINDS, InstructionKind, step
-from rx.tir.schedule._threads import check_threads
+from rx.tir.analysis._dependence import carried_buffer
+from rx.tir.analysis._paths import Path, is_within, paths_from
+from rx.tir.schedule._instruction import KINDS, Instruction, InstructionKind, step
 from rx.tir.schedule._trace import Trace
-from rx.tir.schedule._tree import HandleError, Key, ScheduleError, find, key_of, name_of
+from rx.tir.schedule._tree import (
+    Block,
+    Handle,
+    HandleError,
+    Key,
+    LoopRV,
+    SBlockRV,
+    ScheduleError,
+    block_handle,
+    find,
+    key_of,
+    name_of,
+)
+from rx.tir.threads import tag_of
 
 Derived = TypeVar("Derived", bound="ScheduleBase")
 
@@ -283,3 +294,41 @@ def chosen_buffer(realize: SBlockRealize, side: str, which: Any) -> Buffer:
     listed = ", ".join(f"{n}: {buffer.name}" for n, buffer in enumerate(buffers))
     problem = f"{name_of(realize)} {side} no buffer {which!r}"
     raise ScheduleError(problem, listed and f"choose from {listed}")
+
+
+def check_threads(before: PrimFunc, after: PrimFunc) -> None:
+    """Refuse a step that adds to what is wrong with a kernel's threads."""
+    if (found := list(_mistakes(after))) and len(found) > len(list(_mistakes(before))):
+        raise found[-1]
+
+
+def _mistakes(func: PrimFunc) -> Iterator[ScheduleError]:
+    if not any(map(tag_of, statements_in(func.body))):
+        return
+    for path in paths_from((func.body,)):
+        if not (tag := tag_of(inner := path[-1])):
+            continue
+        launch = path[next(n for n, stmt in enumerate(path) if tag_of(stmt)) :]
+        for outer in launch[:-1]:
+            is_block = tag.startswith("blockIdx")
+            if tag_of(outer) == tag and (is_block or mentions(outer.loop_var, inner)):
+                yield ScheduleError(
+                    f"{name_of(inner)} would depend on {name_of(outer)}, though both are {tag}",
+                    'bind the outer loop before `compute_at`, and make the copy "shared"',
+                )
+        if tag.startswith("blockIdx") and not all(map(tag_of, launch)):
+            yield from _waiting_blocks(Kernel(func), launch)
+
+
+def _waiting_blocks(kernel: Kernel, launch: Path) -> Iterator[ScheduleError]:
+    """Blocks cannot wait for each other, nor for what else their launch does."""
+    loop, accesses = launch[-1], kernel.within(launch[0])
+    written = {access.buffer for access in accesses if access.is_write}
+    outside = {access.buffer for access in accesses if not is_within(access.place.path, loop)}
+    passed = (access.buffer for access in kernel.within(loop) if access.buffer in written & outside)
+    fixed = len(kernel.place(launch[0]).loops)
+    if (buffer := next(passed, None) or carried_buffer(kernel, loop, fixed)) is not None:
+        yield ScheduleError(
+            f"the blocks of {name_of(loop)} would race on `{buffer.name}`",
+            f"bind {tag_of(loop)} to a loop that is outside {name_of(launch[0])}",
+        )

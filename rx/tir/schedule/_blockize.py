@@ -28,11 +28,20 @@ from rx.tir.analysis._paths import shared_length
 from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
+from rx.tir.schedule._indices import conjunction, spell
+from rx.tir.schedule._instruction import step
 from rx.tir.schedule._reduction import check_init_may_precede, initialiser
-from rx.tir.schedule._registry import step
-from rx.tir.schedule._spelling import conjunction, spell
-from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced, without_init
+from rx.tir.schedule._tree import (
+    Block,
+    LoopRV,
+    SBlockRV,
+    ScheduleError,
+    block_around,
+    block_handle,
+    name_of,
+    replaced,
+    without_init,
+)
 
 
 class BlockizeSteps(ScheduleBase):

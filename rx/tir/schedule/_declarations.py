@@ -1,4 +1,4 @@
-"""Changing what a kernel declares of a buffer: its dtype, or the region that a block touches."""
+"""Changing what a kernel declares, and not its loops: notes, regions, scopes and dtypes."""
 
 from __future__ import annotations
 
@@ -6,22 +6,84 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rx.arith import builders, normal_form, to_expr
-from rx.arith.nodes import Range, Var
-from rx.ir import Attrs, DataType, KindError, PointerType, PrimType, count, rewrite
+from rx.arith.nodes import PrimExpr, Range, Var
+from rx.ir import Attrs, DataType, KindError, PointerType, PrimType, count, rewrite, suggest
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, as_tuple
 from rx.tir._index_map import IndexMap
 from rx.tir._inspect import operands, walk
 from rx.tir._stmt import BufferStore, MatchBufferRegion, SBlock, SBlockRealize, Stmt
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
-from rx.tir.schedule._handles import Block
+from rx.tir.schedule._instruction import step
 from rx.tir.schedule._layout import check_no_pointer
 from rx.tir.schedule._maps import named_buffer, values_at
-from rx.tir.schedule._registry import step
-from rx.tir.schedule._tree import ScheduleError, replaced
+from rx.tir.schedule._tree import Block, Handle, LoopRV, ScheduleError, name_of, replaced
+from rx.tir.schedule._values import mapped
+
+_ALIGNMENTS = "buffer_dim_align"  # A list of (buffer, axis, factor, offset).
+# A scope is one of these, perhaps with a dot and more, as in "shared.dyn".
+_SCOPES = "global shared warp local wmma m16n8k8 metal amx texture".split()
 
 
 class DeclarationSteps(ScheduleBase):
+    @step("Annotate", "block_or_loop ann_val")
+    def annotate(self, block_or_loop: Block | LoopRV, ann_key: str, ann_val: Any) -> None:
+        """Attach a note to a block or loop, for whatever reads the kernel later."""
+        value = mapped(ann_val, lambda v: self.get(v) if isinstance(v, PrimExpr) else v)
+        self._set_notes(block_or_loop, self._notes(block_or_loop) | {ann_key: value})
+
+    @step("Unannotate", "block_or_loop")
+    def unannotate(self, block_or_loop: Block | LoopRV, ann_key: str) -> None:
+        """Remove a note."""
+        notes = self._notes(block_or_loop)
+        if ann_key not in notes:
+            raise ScheduleError(f"there is no annotation {ann_key!r}", suggest(ann_key, notes))
+        del notes[ann_key]
+        self._set_notes(block_or_loop, notes)
+
+    @step("StorageAlign", "block")
+    def storage_align(
+        self, block: Block, buffer_index: int, axis: int, factor: int, offset: int
+    ) -> None:
+        """Ask for a stride of a temporary that the block writes to be `offset` mod `factor`."""
+        name, realize = self._block(block)
+        buffer = chosen_buffer(realize, "writes", buffer_index)
+        if buffer not in self._kernel(name).declarations:
+            raise ScheduleError(f"`{buffer.name}` is no temporary, so its strides are given")
+        if axis not in range(-len(buffer.shape), len(buffer.shape)) or factor <= 0:
+            raise ScheduleError(f"`{buffer.name}` cannot be aligned to {factor} on axis {axis}")
+        notes = self._notes(block)
+        earlier = notes.get(_ALIGNMENTS, ())
+        if not isinstance(earlier, tuple) or not all(map(_is_alignment, earlier)):
+            raise ScheduleError(f"the {_ALIGNMENTS!r} of {name_of(realize)} is not a list of fours")
+        new = (buffer_index, axis % len(buffer.shape), factor, offset)
+        by_axis = {tuple(note[:2]): note for note in (*earlier, new)}
+        self._set_notes(block, notes | {_ALIGNMENTS: list(by_axis.values())})
+
+    def _notes(self, handle: Any) -> dict[str, Any]:
+        stmt = self._resolve(handle, Handle)[1]
+        return dict(getattr(stmt, "block", stmt).annotations.items())
+
+    def _set_notes(self, handle: Any, notes: dict[str, Any]) -> None:
+        name, stmt = self._resolve(handle, Handle)
+        new = getattr(stmt, "block", stmt)._replace(annotations=Attrs(notes))
+        new = stmt._replace(block=new) if isinstance(new, SBlock) else new
+        self._commit(name, replaced(self._kernel(name).place(stmt).path, new))
+
+    @step("SetScope", "block")
+    def set_scope(self, block: Block, buffer_index: int | str | Buffer, storage_scope: str) -> None:
+        """Keep a temporary that the block writes in other memory, such as "shared" or "local"."""
+        name, realize = self._block(block)
+        kernel, writes = self._kernel(name), realize.block.writes
+        buffer = chosen_buffer(realize, "writes", buffer_index)
+        self._record(buffer_index=[region.buffer for region in writes].index(buffer))
+        if buffer not in kernel.declarations:
+            raise ScheduleError(f"`{buffer.name}` is no temporary", "use `cache_write`")
+        if storage_scope.partition(".")[0] not in _SCOPES:
+            raise ScheduleError(f"{storage_scope!r} is no scope", suggest(storage_scope, _SCOPES))
+        if storage_scope != buffer.storage_scope:
+            self._commit(name, _in_scope(kernel.func.body, buffer, storage_scope))
+
     @step("UnsafeSetDType", "block")
     def unsafe_set_dtype(self, block: Block, buffer_index: int, dtype: str) -> None:
         """Keep a temporary that a block writes in another dtype, which may round its values."""
@@ -70,6 +132,31 @@ class DeclarationSteps(ScheduleBase):
     def _declare(self, name: str, realize: SBlockRealize, **changes: Any) -> None:
         new = realize._replace(block=realize.block._replace(**changes))
         self._commit(name, replaced(self._kernel(name).place(realize).path, new))
+
+
+def _is_alignment(note: Any) -> bool:
+    return isinstance(note, tuple) and len(note) == 4
+
+
+def _in_scope(body: Stmt, buffer: Buffer, scope: str) -> Stmt:
+    """The body with a buffer, and its views, in another scope."""
+    pointers: dict[Var, Var] = {}
+
+    def move(moved: Buffer) -> None:
+        pointer = PointerType(PrimType(moved.dtype), scope)
+        pointers[moved.data] = Var(f"{moved.name}_{scope}", pointer)
+
+    move(buffer)
+    for node in walk(body):
+        if isinstance(node, MatchBufferRegion) and node.source.buffer.data in pointers:
+            move(node.buffer)
+
+    def change(old: Any, new: Any) -> Any:
+        if isinstance(old, Buffer) and old.data in pointers:
+            return new._replace(name=f"{old.name}_{scope}", storage_scope=scope)
+        return pointers.get(old, old) if isinstance(old, Var) else new
+
+    return rewrite(body, change)  # type: ignore[no-any-return]
 
 
 def _ends(given: Any, block: SBlock, rank: int) -> IndexMap:

@@ -9,6 +9,7 @@ from rx.arith import all_of, builders, normal_form, substitute, to_expr
 from rx.arith.nodes import PrimExpr, Var
 from rx.ir import rewrite, structural_equal
 from rx.tir._buffer import BufferLoad, IterVar
+from rx.tir._function import PrimFunc
 from rx.tir._inspect import axis_values, is_stable
 from rx.tir._stmt import (
     AllocBuffer,
@@ -22,12 +23,12 @@ from rx.tir._stmt import (
     stmt_seq,
 )
 from rx.tir.analysis._accesses import Access, Kernel
+from rx.tir.analysis._ranges import doubtful_indices
+from rx.tir.analysis._stages import as_stage, root_of, steps_of
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._handles import Block
-from rx.tir.schedule._inverse import inverse_of
-from rx.tir.schedule._registry import step
-from rx.tir.schedule._spelling import as_condition, conjunction
+from rx.tir.schedule._indices import as_condition, conjunction
+from rx.tir.schedule._instruction import step
 from rx.tir.schedule._stages import (
     box_run_by,
     check_declared,
@@ -36,10 +37,24 @@ from rx.tir.schedule._stages import (
     check_stage,
     check_temporary,
     inputs_of,
+    inverse_of,
     readers_of,
     where,
 )
-from rx.tir.schedule._tree import ScheduleError, find, key_of, name_of, replaced, with_regions
+from rx.tir.schedule._tree import (
+    Block,
+    SBlockRV,
+    ScheduleError,
+    block_handle,
+    find,
+    key_of,
+    name_of,
+    replaced,
+    with_regions,
+)
+from rx.tir.transform._inline import inline_temporaries
+from rx.tir.transform._raise import raise_blocks
+from rx.tir.transform._steps import desugared
 
 
 class InlineSteps(ScheduleBase):
@@ -54,6 +69,21 @@ class InlineSteps(ScheduleBase):
         """Remove an element-wise block, and let its only producer compute its result."""
         name, realize = self._block(block)
         self._commit(name, reverse_compute_inline(self._kernel(name), realize))
+
+    @step("PrepareStages")
+    def prepare_stages(self, inline: bool = True) -> list[SBlockRV]:
+        """Put blocks in bare loops and inline temporaries, as `rx.build` does before its rules.
+
+        It gives the block of each nest that is still in its plain form.
+        """
+        if (name := self._working_on) is None:
+            raise ScheduleError("the module does not have just one kernel", "call `work_on`")
+        func = raise_blocks(self._kernel(name).func)
+        if inline and not _may_overrun_temporary(func):
+            func = inline_temporaries(func)
+        self._commit(name, func.body)
+        stages = filter(None, map(as_stage, steps_of(func)))
+        return [block_handle(name, stage.block) for stage in stages]
 
 
 def compute_inline(kernel: Kernel, realize: SBlockRealize) -> Stmt:
@@ -219,3 +249,12 @@ def _after(start: BufferStore, store: BufferStore, name: str) -> BufferStore:
         return start.value if isinstance(new, BufferLoad) and new.buffer is store.buffer else new
 
     return store._replace(value=rewrite(store.value, change))
+
+
+def _may_overrun_temporary(func: PrimFunc) -> bool:
+    """The error of such an index would be inlined away."""
+    root = root_of(func)
+    if root is None or not root.alloc_buffers:
+        return False
+    given = {buffer.data for buffer in func.buffer_map.values()}
+    return any(at[0].buffer.data not in given for at, _ in doubtful_indices(desugared(func)))

@@ -1,25 +1,51 @@
-"""Changing where in a buffer its elements lie."""
+"""Changing where in a buffer its elements lie, and filling the gaps that this leaves."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from rx._lazy import np
-from rx.arith import normal_form, product, substitute, variables_in
-from rx.arith.nodes import Call, IntImm, PrimExpr, Var
+from rx.arith import builders, normal_form, product, substitute, variables_in
+from rx.arith.nodes import Call, IntImm, PrimExpr, Range, Var
 from rx.ir import GlobalVar, ShapeError, post_order, rewrite
-from rx.tir._buffer import Buffer
+from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._edit import nested
 from rx.tir._function import PrimFunc
 from rx.tir._index_map import IndexMap
-from rx.tir._inspect import LoadOrStore, is_one_element, operands, walk, widest
-from rx.tir._stmt import AllocBuffer, MatchBufferRegion, SBlock
-from rx.tir.analysis._accesses import Kernel
+from rx.tir._inspect import (
+    LoadOrStore,
+    has_effects,
+    is_one_element,
+    is_stable,
+    mentions,
+    operands,
+    walk,
+    widest,
+)
+from rx.tir._stmt import (
+    AllocBuffer,
+    BufferStore,
+    Evaluate,
+    For,
+    ForKind,
+    MatchBufferRegion,
+    SBlock,
+    SBlockRealize,
+    SeqStmt,
+    Stmt,
+    nest_of,
+    statements_in,
+    stmt_list,
+)
+from rx.tir.analysis._accesses import Access, Kernel, positions_in
+from rx.tir.analysis._paths import Path, is_within
+from rx.tir.analysis._regions import infer_regions
+from rx.tir.intrinsics import assume
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._handles import Block
 from rx.tir.schedule._indices import Shortener, with_regions_moved
-from rx.tir.schedule._layout_padding import Padding, Renamed, as_pad_value
+from rx.tir.schedule._instruction import step
 from rx.tir.schedule._maps import (
     MapLike,
     WhichBuffer,
@@ -28,11 +54,12 @@ from rx.tir.schedule._maps import (
     inverted,
     mapped_shape,
     named_buffer,
+    values_at,
 )
-from rx.tir.schedule._registry import step
-from rx.tir.schedule._tree import ScheduleError
+from rx.tir.schedule._tree import Block, ScheduleError, find, inserted, replaced
 
 _MOST_TRIED = 1 << 22  # A promise that a map is injective is tried on up to this many elements.
+Renamed = list[tuple[SBlockRealize, SBlockRealize]]
 
 
 class LayoutSteps(ScheduleBase):
@@ -186,3 +213,195 @@ def _try_promise(index_map: IndexMap, buffer: Buffer) -> None:
             index_map.map_tensor(np.zeros(shape, bool))
         except ShapeError as error:
             raise ScheduleError(error.message) from None
+
+
+def as_pad_value(kernel: Kernel, given: Any, buffer: Buffer, shape: Sequence[PrimExpr]) -> IndexMap:
+    """What fills a gap, as a map from its new indices."""
+    point = [Var(f"i{n}", size.dtype) for n, size in enumerate(shape)]
+    if callable(given) or isinstance(given, IndexMap):
+        values = values_at(kernel, as_map(given, shape)[0], point)
+        # A function's numbers have the dtype of its indices, or Python's.
+        is_alike = (value.dtype.is_float <= buffer.dtype.is_float for value in values)
+        values = [builders.cast(buffer.dtype, v) for v in values] if all(is_alike) else values
+    elif isinstance(given, int) or (isinstance(given, float) and buffer.dtype.is_float):
+        values = [builders.const(given, buffer.dtype)]
+    else:
+        values = values_at(kernel, IndexMap(point, [given]), point)
+    if len(values) != 1 or not is_stable(*values):
+        raise ScheduleError("the `pad_value` must be one value, which reads no buffer")
+    if values[0].dtype != buffer.dtype:
+        raise ScheduleError(
+            f"`{buffer.name}` holds {buffer.dtype}, but the `pad_value` is {values[0].dtype}"
+        )
+    return IndexMap(point, values)
+
+
+class Padding(NamedTuple):
+    """The gaps of a buffer. `is_gap` is in terms of the inverse's indices."""
+
+    buffer: Buffer
+    inverse: IndexMap
+    is_gap: PrimExpr
+    filler: IndexMap
+
+    def fill(self, before: Kernel, old: Buffer, kernel: Kernel) -> tuple[Stmt, Renamed]:
+        """The body of `kernel`, which is `before` with the new layout, with the gaps filled.
+
+        That is done by the loops that write the buffer, or else after them. Of an input it is
+        assumed.
+        """
+        if counters := _old_counters(before, old):
+            return self._fused(kernel, counters)
+        site, writes = _lifetime(kernel, self.buffer), kernel.writes(self.buffer)
+        if not writes and self.buffer not in kernel.declarations:
+            return inserted(site, 0, self._nest(is_assumed=True)), []
+        last = positions_in(site[-1], writes)[-1] if writes else len(stmt_list(site[-1])) - 1
+        return inserted(site, last + 1, self._nest(is_assumed=False)), []
+
+    def _counters(self) -> list[Var]:
+        return [Var(f"axis{n}", size.dtype) for n, size in enumerate(self.buffer.shape)]
+
+    def _axes(self) -> list[IterVar]:
+        sizes = enumerate(self.buffer.shape)
+        return [IterVar(Range(size), f"v_axis{n}", IterVar.DataPar) for n, size in sizes]
+
+    def _is_gap(self, point: Sequence[Var]) -> PrimExpr:
+        values = dict(zip(self.inverse.initial_indices, point, strict=True))
+        return substitute(self.is_gap, values)  # type: ignore[no-any-return]
+
+    def _value(self, point: Sequence[Var]) -> PrimExpr:
+        values = dict(zip(self.filler.initial_indices, point, strict=True))
+        return substitute(self.filler.final_indices[0], values)  # type: ignore[no-any-return]
+
+    def _nest(self, is_assumed: bool) -> Stmt:
+        counters, axes = self._counters(), self._axes()
+        point, name = [axis.var for axis in axes], f"buffer_{self.buffer.name}"
+        if is_assumed:
+            is_filled = builders.equal(BufferLoad(self.buffer, point), self._value(point))
+            claim = builders.logical_or(builders.logical_not(self._is_gap(point)), is_filled)
+            body: Stmt = Evaluate(assume(claim))
+        else:
+            body = BufferStore(self.buffer, self._value(point), point)
+        name += "_assumptions" if is_assumed else "_padding"
+        block = SBlock(axes, *infer_regions(body), name, body)
+        realize = SBlockRealize(counters, is_assumed or self._is_gap(counters), block)
+        return nested(list(zip(counters, self.buffer.shape, strict=True)), realize)
+
+    def _fused(self, kernel: Kernel, old: Sequence[Var]) -> tuple[Stmt, Renamed]:
+        """The body with the loops of the old indices run over the new ones, gaps included."""
+        paths = sorted((find(kernel.func.body, var) for var in old), key=len)
+        counters, renamed = self._counters(), Renamed()
+
+        def in_block(original: Any, new: Any) -> Any:
+            if not isinstance(new, SBlockRealize):
+                return new
+            pairs = list(zip(new.block.iter_vars, new.iter_values, strict=True))
+            kept = [(axis, value) for axis, value in pairs if value not in set(old)]
+            if len(kept) == len(pairs):
+                return new
+            axes = self._axes()
+            meanings = self._old_indices(old, [axis.var for axis in axes])
+            meanings |= {axis.var: meanings[value] for axis, value in pairs if value in meanings}
+            block = self._padded(new.block._replace(iter_vars=()), [a.var for a in axes], meanings)
+            block = block._replace(iter_vars=(*axes, *(axis for axis, _ in kept)))
+            values = *counters, *(value for _, value in kept)
+            renamed.append((original, new._replace(block=block, iter_values=values)))
+            return renamed[-1][1]
+
+        inner = rewrite(paths[-1][-1].body, in_block, operands)
+        done = {id(realize) for _, realize in renamed}
+        inner = self._padded(inner, counters, self._old_indices(old, counters), done)
+        nest = nested(list(zip(counters, self.buffer.shape, strict=True)), inner)
+        shortener = Shortener(kernel.with_body(replaced(paths[0], nest)))
+        return replaced(paths[0], shortener.statement(nest)), renamed
+
+    def _old_indices(self, old: Sequence[Var], point: Sequence[Var]) -> dict[Any, PrimExpr]:
+        return dict(zip(old, self.inverse.map_indices(point), strict=True))
+
+    def _padded(
+        self, stmt: Stmt, point: Sequence[Var], old: dict[Any, PrimExpr], but: Collection[int] = ()
+    ) -> Any:
+        """A statement that works on the element at `point`, `but` for some finished blocks."""
+
+        def change(original: Any, new: Any) -> Any:
+            if isinstance(new, Var):
+                return builders.cast(new.dtype, old.get(new, new))
+            if isinstance(new, BufferStore):
+                choice = builders.if_then_else(self._is_gap(point), self._value(point), new.value)
+                new = new._replace(value=choice)
+            if isinstance(new, LoadOrStore) and new.buffer is self.buffer:
+                return new._replace(indices=tuple(point))
+            is_block = isinstance(new, SBlock)
+            return with_regions_moved(new, {self.buffer: self.buffer}) if is_block else new
+
+        return rewrite(stmt, change, lambda node: () if id(node) in but else operands(node))
+
+
+def _lifetime(kernel: Kernel, buffer: Buffer) -> Path:
+    """The statement throughout which a buffer exists."""
+    path = (
+        kernel.declarations[buffer].path if buffer in kernel.declarations else (kernel.func.body,)
+    )
+    if isinstance(path[-1], SBlockRealize):
+        return (*path, path[-1].block.body)
+    return path[:-1] if isinstance(path[-1], AllocBuffer) else path
+
+
+def _old_counters(kernel: Kernel, buffer: Buffer) -> list[Var]:
+    """The loop for each index of a buffer, if one nest writes all of it and does nothing else."""
+    writes = kernel.writes(buffer)
+    if not writes or not buffer.shape:
+        return []
+    around = [stmt for stmt in writes[0].place.path if isinstance(stmt, For)]
+    by_index = {normal_form(loop.loop_var): loop for loop in around}
+    loops = [by_index[index] for index in writes[0].indices if index in by_index]
+    band = [loop for loop in around if loop in loops]
+    if len(band) < len(buffer.shape) or nest_of(band[0])[0][: len(band)] != band:
+        return []
+    counters, inside = [loop.loop_var for loop in loops], kernel.within(band[0])
+    own = [access for access in inside if access.is_write or access.buffer is buffer]
+    is_plain = (
+        all(_runs_over(loop, size) for loop, size in zip(loops, buffer.shape, strict=True))
+        and all(is_within(write.place.path, band[0]) for write in writes)
+        and all(a.buffer is buffer and a.indices == writes[0].indices for a in own)
+        and any(_always_runs(write) for write in writes)
+        and all(_is_harmless(stmt, counters) for stmt in statements_in(band[-1].body))
+        and not has_effects(band[0])
+    )
+    return counters if is_plain else []
+
+
+def _runs_over(loop: For, size: PrimExpr) -> bool:
+    is_plain = loop.kind == ForKind.SERIAL and not loop.annotations
+    return is_plain and (normal_form(loop.min), normal_form(loop.extent)) == (0, normal_form(size))
+
+
+def _always_runs(write: Access) -> bool:
+    """Whether a store runs for each element, as often as the kernel does."""
+    place = write.place
+    others = (loop for loop in place.loops if loop.counter.poly not in write.indices)
+    return (
+        not place.guards
+        and place.is_certain
+        and all(
+            (isinstance(n, int) and n > 0) or (write.is_init and counter in place.reducing)
+            for counter, n in others
+        )
+    )
+
+
+def _is_harmless(stmt: Stmt, counters: Sequence[Var]) -> bool:
+    """Whether a statement computes nothing from the old indices, but for the values it stores."""
+    if isinstance(stmt, SBlockRealize):
+        pairs = zip(stmt.block.iter_vars, stmt.iter_values, strict=True)
+        others = [v for a, v in pairs if a.iter_type != IterVar.DataPar or v not in set(counters)]
+        computed = [stmt.predicate, *others]
+    elif isinstance(stmt, SBlock):
+        is_leaf = not any(isinstance(s, SBlockRealize) for s in statements_in(stmt))
+        has_loops = any(isinstance(s, For) for s in statements_in(stmt))
+        return is_leaf and not (has_loops or stmt.alloc_buffers or stmt.match_buffers)
+    elif isinstance(stmt, For):
+        computed = [stmt.min, stmt.extent]
+    else:
+        return isinstance(stmt, (SeqStmt, BufferStore))
+    return is_stable(*computed) and not any(mentions(var, *computed) for var in counters)

@@ -1,10 +1,10 @@
-"""Splitting and fusing loops."""
+"""Cutting loops apart and joining them: one inside another, or one after another."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
-from itertools import pairwise
+from itertools import accumulate, combinations, pairwise
 from math import prod
 from typing import Any
 
@@ -21,18 +21,41 @@ from rx.arith import (
     substitute,
     to_expr,
 )
-from rx.arith.nodes import LT, Add, IntImm, Mul, PrimExpr, Var
-from rx.ir import rewrite
+from rx.arith.nodes import LT, Add, IntImm, Mul, PrimExpr, Range, Var
+from rx.ir import nodes_in, post_order, rewrite
+from rx.tir._buffer import Buffer, BufferRegion, IterVar
 from rx.tir._edit import nested
-from rx.tir._inspect import conjuncts, is_stable, mentions, widest
-from rx.tir._stmt import For, ForKind, IfThenElse, SBlockRealize, SeqStmt, Stmt
+from rx.tir._inspect import conjuncts, has_effects, is_stable, mentions, widest
+from rx.tir._stmt import (
+    For,
+    ForKind,
+    IfThenElse,
+    SBlock,
+    SBlockRealize,
+    SeqStmt,
+    Stmt,
+    in_loops,
+    statements_in,
+    stmt_seq,
+)
 from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._dependence import owns, starts_once
+from rx.tir.analysis._paths import Path, shared_length
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._handles import Block, Handle, LoopRV, loop_handle
-from rx.tir.schedule._registry import step
-from rx.tir.schedule._spelling import shortest
-from rx.tir.schedule._tree import ScheduleError, name_of, replaced
+from rx.tir.schedule._indices import shortest
+from rx.tir.schedule._instruction import step
+from rx.tir.schedule._tree import (
+    Block,
+    Handle,
+    LoopRV,
+    ScheduleError,
+    child_blocks,
+    loop_handle,
+    name_of,
+    replaced,
+    without_init,
+)
 
 
 class LoopSteps(ScheduleBase):
@@ -73,6 +96,39 @@ class LoopSteps(ScheduleBase):
             raise ScheduleError(f"{name_of(stmt)} is the kernel's outermost block")
         self._commit(name, replaced(path, For(var, 0, 1, ForKind.SERIAL, stmt)))
         return loop_handle(name, var)
+
+    @step("Merge", "*loops")
+    def merge(self, *loops: LoopRV) -> LoopRV:
+        """Run the bodies of loops with the same bounds in one loop, where the last of them is.
+
+        The loops around them are merged too, up to the one that they share.
+        """
+        name, stmts = self._loops(loops)
+        body, var = _merge(self._kernel(name), stmts)
+        self._commit(name, body)
+        return loop_handle(name, var)
+
+    @step("LoopPartition", "loop *factors")
+    def loop_partition(
+        self,
+        loop: LoopRV,
+        factors: Sequence[int | PrimExpr | None],
+        preserve_unit_iters: bool = True,
+    ) -> list[LoopRV]:
+        """Make consecutive loops of these extents out of one. None, or one more loop, is the rest.
+
+        Each gets a copy of the blocks, such as "B_i0" for a block "B" and a loop `i`. Without
+        `preserve_unit_iters`, those in a loop of one step get its value in place of its variable.
+        """
+        name, stmt = self._resolve(loop, LoopRV)
+        kernel = self._kernel(name)
+        pieces = _pieces(kernel, stmt, list(map(self._factor, factors)), preserve_unit_iters)
+        path = kernel.place(stmt).path
+        stem = "".join(f"{child[-1].block.name_hint}_" for child in child_blocks(path)[:1])
+        parts = (_wrapped(f"{stem}{piece.loop_var.name}_partition", piece) for piece in pieces)
+        whole = _wrapped(f"{stem}{stmt.loop_var.name}_common", stmt_seq(*parts))
+        self._commit(name, replaced(path, whole))
+        return [loop_handle(name, piece.loop_var) for piece in pieces]
 
 
 def split(
@@ -228,3 +284,156 @@ def _tidied(body: Stmt, new: Sequence[Var]) -> Stmt:
         return node._replace(iter_values=tuple(values))
 
     return rewrite(body, change)  # type: ignore[no-any-return]
+
+
+def _merge(kernel: Kernel, loops: Sequence[For]) -> tuple[Stmt, Var]:
+    site, nests = _side_by_side(kernel, loops)
+    counters = [Var(f"{loop.loop_var.name}_m", loop.loop_var.dtype) for loop in nests[0]]
+    bodies = [
+        substitute(nest[-1].body, {a.loop_var: b for a, b in zip(nest, counters, strict=True)})
+        for nest in nests
+    ]
+    around = [a._replace(loop_var=b) for a, b in zip(nests[0], counters, strict=True)]
+    merged = in_loops(around, stmt_seq(*bodies))
+    parts, moved = site[-1].seq, [nest[0] for nest in nests]
+    first, *_, last = sorted(map(parts.index, moved))
+    kept = [part for part in parts[:last] if part not in moved]
+    after = kernel.with_body(replaced(site, stmt_seq(*kept, merged, *parts[last + 1 :])))
+    if any(map(has_effects, parts[first : last + 1])):
+        raise ScheduleError("there is a call, `assert` or `return` whose order matters")
+    fixed = len(after.place(merged).loops)
+    for earlier, later in combinations(parts[first : last + 1], 2):
+        for buffer in _meeting_points(kernel, earlier, later) if earlier in moved else ():
+            if later not in moved[moved.index(earlier) :]:
+                raise ScheduleError(
+                    f"{name_of(earlier)} would move past another use of `{buffer.name}`"
+                )
+            accesses = [access for access in after.within(merged) if access.buffer is buffer]
+            accesses.sort(key=lambda access: not access.is_write)
+            if not all(owns(accesses, n, n) for n in range(fixed, fixed + len(counters))):
+                raise ScheduleError(
+                    f"{name_of(earlier)} and {name_of(later)} may come to an element of "
+                    f"`{buffer.name}` in different iterations"
+                )
+    return after.func.body, counters[-1]
+
+
+def _side_by_side(kernel: Kernel, loops: Sequence[For]) -> tuple[Path, list[Path]]:
+    """The sequence that holds the loops, and for each the loops from there down to it."""
+    if len(loops) < 2 or len(set(map(id, loops))) < len(loops):
+        raise ScheduleError("give two or more different loops")
+    paths = [kernel.place(loop).path for loop in loops]
+    site = paths[0][: shared_length(*paths)]
+    nests = [path[len(site) :] for path in paths]
+    if (
+        not isinstance(site[-1], SeqStmt)
+        or len(set(map(len, nests))) > 1
+        or not all(isinstance(stmt, For) for nest in nests for stmt in nest)
+    ):
+        raise ScheduleError("the loops are not equally deep in nests that stand side by side")
+    for level in zip(*nests, strict=True):
+        for loop in level:
+            check_plain(loop)
+            if _bounds(loop) != _bounds(level[0]):
+                raise ScheduleError(f"{name_of(level[0])} and {name_of(loop)} have other bounds")
+    return site, nests
+
+
+def _bounds(loop: For) -> tuple[object, ...]:
+    return normal_form(loop.min), normal_form(loop.extent)
+
+
+def _meeting_points(kernel: Kernel, a: Stmt, b: Stmt) -> list[Buffer]:
+    """The buffers that both statements use, and at least one writes."""
+    mine, theirs = kernel.within(a), kernel.within(b)
+    both = {access.buffer for access in mine} & {access.buffer for access in theirs}
+    return list({x.buffer: None for x in (*mine, *theirs) if x.is_write and x.buffer in both})
+
+
+def _wrapped(name: str, body: Stmt) -> Stmt:
+    return SBlockRealize((), True, SBlock((), (), (), name, body))
+
+
+def _pieces(
+    kernel: Kernel, loop: For, factors: Sequence[PrimExpr | None], keep_units: bool
+) -> list[For]:
+    check_plain(loop)
+    start, length = normal_form(loop.min), normal_form(loop.extent)
+    given = [normal_form(factor) for factor in factors if factor is not None]
+    numbers = [n for n in given if isinstance(n, int) and n > 0]
+    if not isinstance(start, int) or not isinstance(length, int):
+        raise ScheduleError(f"the bounds of {name_of(loop)} are not constant")
+    if not given or len(numbers) < len(given) or len(factors) - len(given) > 1:
+        raise ScheduleError("give positive constants as factors, and leave at most one as None")
+    if (rest := length - sum(numbers)) < 1:
+        raise ScheduleError(f"the factors leave no rest of the {length} steps of {name_of(loop)}")
+    numbers.insert(next((n for n, f in enumerate(factors) if f is None), len(factors)), rest)
+    started = _started_by(kernel, loop)
+    return [
+        _piece(loop, n, first, extent, started if n else (), keep_units)
+        for n, (first, extent) in enumerate(
+            zip(accumulate([start, *numbers]), numbers, strict=False)
+        )
+    ]
+
+
+def _started_by(kernel: Kernel, loop: For) -> list[Stmt]:
+    """The reductions whose `init` only runs in the loop's first iteration."""
+    return [
+        stmt
+        for stmt in statements_in(loop)
+        if isinstance(stmt, SBlockRealize)
+        and stmt.block.init is not None
+        and any(
+            loop.loop_var._atom in atoms(kernel.dimension(axis.var))
+            for axis in stmt.block.iter_vars
+            if axis.iter_type == IterVar.CommReduce
+        )
+        and starts_once(kernel, stmt)
+    ]
+
+
+def _piece(
+    loop: For, position: int, first: int, extent: int, started: Collection[Stmt], keep_units: bool
+) -> For:
+    """A copy of the loop over part of its range, with variables and temporaries of its own."""
+    var = loop.loop_var
+    counter = Var(f"{var.name}{position}", var.dtype)
+    start, length = (builders.const(n, var.dtype) for n in (first, extent))
+    copies: dict[Var, PrimExpr] = {var: counter if keep_units or extent > 1 else start}
+    for node in post_order(loop.body):
+        for bound in nodes_in([getattr(node, field) for field in node._binders]):
+            if isinstance(old := bound.data if isinstance(bound, Buffer) else bound, Var):
+                copies[old] = Var(old.name, old.type_annotation)
+
+    def change(old: Any, new: Any) -> Any:
+        if isinstance(old, Var):
+            return copies.get(old, old)
+        if not isinstance(new, SBlockRealize):
+            return new
+        block = without_init(new.block) if old in started else new.block
+        is_restarted = position and block.init is not None
+        axes = [
+            axis._replace(dom=Range.from_min_extent(builders.const(first, axis.dtype), extent))
+            if value is var and not (is_restarted and axis.iter_type == IterVar.CommReduce)
+            else axis
+            for axis, value in zip(block.iter_vars, old.iter_values, strict=True)
+        ]
+        block = block._replace(name_hint=f"{block.name_hint}_{counter.name}", iter_vars=tuple(axes))
+        return new._replace(block=_with_whole_regions(block))
+
+    return loop._replace(
+        loop_var=counter, min=start, extent=length, body=rewrite(loop.body, change)
+    )
+
+
+def _with_whole_regions(block: SBlock) -> SBlock:
+    """As in TVM, a region that is indexed by an axis takes in all of that axis."""
+    domains: dict[Any, Range] = {axis.var: axis.dom for axis in block.iter_vars}
+
+    def widened(part: BufferRegion) -> BufferRegion:
+        ranges = (domains.get(r.min, r) if normal_form(r.extent) == 1 else r for r in part.region)
+        return BufferRegion(part.buffer, list(ranges))
+
+    reads, writes = (tuple(map(widened, side)) for side in (block.reads, block.writes))
+    return block._replace(reads=reads, writes=writes)

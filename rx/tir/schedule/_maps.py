@@ -16,7 +16,7 @@ from rx.tir._stmt import SBlockRealize
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._sweep import Loop, Sweep
 from rx.tir.schedule._base import chosen_buffer
-from rx.tir.schedule._spelling import conjunction
+from rx.tir.schedule._indices import conjunction
 from rx.tir.schedule._tree import ScheduleError, name_of
 
 MapLike: TypeAlias = IndexMap | Callable[..., Any]

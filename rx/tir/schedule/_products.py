@@ -1,4 +1,4 @@
-"""Steps for fast sums, and for copies in the order of their use, which TVM does not have."""
+"""Copies of the factors and totals of a sum, in the order of their use. TVM has no such steps."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from rx.ir import DataType, post_order, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import nested, swapped
 from rx.tir._inspect import (
+    LoadOrStore,
     always_computed,
     as_accumulation,
     axis_values,
@@ -39,11 +40,20 @@ from rx.tir.analysis._limits import as_limit, holds, is_padded, simplified
 from rx.tir.analysis._paths import is_within
 from rx.tir.analysis._regions import infer_regions, with_inferred_regions
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
-from rx.tir.schedule._handles import Block, LoopRV, SBlockRV, block_handle
+from rx.tir.schedule._indices import conjunction
+from rx.tir.schedule._instruction import step
 from rx.tir.schedule._nests import path_between
-from rx.tir.schedule._registry import step
-from rx.tir.schedule._spelling import conjunction
-from rx.tir.schedule._tree import ScheduleError, check_no_effects, name_of, replaced
+from rx.tir.schedule._reduction import decompose_reduction, initialiser
+from rx.tir.schedule._tree import (
+    Block,
+    LoopRV,
+    SBlockRV,
+    ScheduleError,
+    block_handle,
+    check_no_effects,
+    name_of,
+    replaced,
+)
 
 
 class ProductSteps(ScheduleBase):
@@ -82,6 +92,18 @@ class ProductSteps(ScheduleBase):
         body, copier = _cache_operand(self._kernel(name), realize, stmt, buffer)
         self._commit(name, body)
         return block_handle(name, copier)
+
+    @step("CacheTotals", "block loop")
+    def cache_totals(self, block: Block, loop: LoopRV) -> SBlockRV:
+        """Keep a block's sums in "local" memory during a loop, and give the block that stores them.
+
+        The copy has an axis for each spatial loop inside, so it is small however those were fused.
+        The loops that start and store the sums are bound to threads as those are.
+        """
+        name, realize, stmt = self._pair(block, loop)
+        body, storer = _cache_totals(self._kernel(name), realize, stmt)
+        self._commit(name, body)
+        return block_handle(name, storer)
 
 
 def _cache_factor(
@@ -240,3 +262,36 @@ def _at_first(test: PrimExpr, loops: Sequence[For]) -> PrimExpr:
 
 def _at(root: Any, values: dict[Var, Any]) -> Any:
     return swapped(root, {var: builders.cast(var.dtype, x) for var, x in values.items()}, operands)
+
+
+def _cache_totals(kernel: Kernel, realize: SBlockRealize, loop: For) -> tuple[Stmt, SBlock]:
+    block, update = realize.block, as_accumulation(realize.block.body)
+    if update is None or not isinstance(block.init, BufferStore):
+        raise ScheduleError(f"{name_of(realize)} is no sum, or the like, with a `T.init`")
+    decompose_reduction(kernel, realize, loop)  # It proves that each sum is whole, and made once.
+    result, place, outer = update.store, kernel.place(realize), kernel.place(loop).path
+    uses = [access for access in kernel.within(loop) if access.buffer is result.buffer]
+    if block.init.buffer is not result.buffer or any(
+        use.block is not realize or use.indices != uses[0].indices or not use.is_direct
+        for use in uses
+    ):
+        raise ScheduleError(f"{name_of(loop)} has other uses of `{result.buffer.name}`")
+    path = place.path[len(outer) - 1 :]
+    loops = [stmt for stmt in path if isinstance(stmt, For)]
+    spatial = [each for each in loops if each.loop_var._atom not in place.reducing]
+    if any(normal_form(x.min) != 0 or not isinstance(normal_form(x.extent), int) for x in spatial):
+        raise ScheduleError(f"the tile inside {name_of(loop)} has no fixed size", "split its loops")
+    shape = [each.extent for each in spatial]
+    totals = Buffer(shape, result.buffer.dtype, f"{result.buffer.name}_local", scope="local")
+    total = BufferLoad(totals, [each.loop_var for each in spatial])
+
+    def local(old: object, new: Stmt) -> Stmt:
+        is_result = isinstance(old, LoadOrStore) and old.buffer is result.buffer
+        return new._replace(buffer=totals, indices=total.indices) if is_result else new
+
+    first = block.init._replace(buffer=totals, indices=total.indices)
+    _, start = initialiser(realize, first, loops, place.reducing)
+    end, store = initialiser(realize, result._replace(value=total), loops, place.reducing, "store")
+    adder = block._replace(init=None, body=rewrite(block.body, local, operands))
+    sums = replaced(path, realize._replace(block=with_inferred_regions(adder)))
+    return replaced(outer, stmt_seq(AllocBuffer(totals), start, sums, store)), end.block

@@ -39,8 +39,8 @@ from rx.tir.analysis._ranges import doubtful_indices
 from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._variables import undefined_vars
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
-from rx.tir.schedule._handles import Block, SBlockRV, block_handle
-from rx.tir.schedule._indices import Shortener, stays_in_domain, with_regions_moved
+from rx.tir.schedule._indices import Shortener, conjunction, stays_in_domain, with_regions_moved
+from rx.tir.schedule._instruction import step
 from rx.tir.schedule._layout import relaid
 from rx.tir.schedule._maps import (
     MapLike,
@@ -52,10 +52,16 @@ from rx.tir.schedule._maps import (
     named_buffer,
 )
 from rx.tir.schedule._nests import check_no_return, nest_around, pointwise, replaced_with_buffers
-from rx.tir.schedule._registry import step
-from rx.tir.schedule._spelling import conjunction
 from rx.tir.schedule._stages import where
-from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced
+from rx.tir.schedule._tree import (
+    Block,
+    SBlockRV,
+    ScheduleError,
+    block_around,
+    block_handle,
+    name_of,
+    replaced,
+)
 
 
 class ReindexSteps(ScheduleBase):

@@ -15,10 +15,9 @@ from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._dependence import covers
 from rx.tir.analysis._paths import is_within
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
-from rx.tir.schedule._handles import Block
+from rx.tir.schedule._indices import conjunction
+from rx.tir.schedule._instruction import step
 from rx.tir.schedule._layout import relaid
-from rx.tir.schedule._registry import step
-from rx.tir.schedule._spelling import conjunction
 from rx.tir.schedule._stages import (
     check_final,
     check_stage,
@@ -27,7 +26,7 @@ from rx.tir.schedule._stages import (
     outputs_of,
     where,
 )
-from rx.tir.schedule._tree import ScheduleError, name_of
+from rx.tir.schedule._tree import Block, ScheduleError, name_of
 
 
 class RollingSteps(ScheduleBase):

@@ -12,10 +12,17 @@ from rx.tir._stmt import For, SBlockRealize
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import shared_length
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._handles import INLINE, ROOT, Block, LoopRV, loop_handle
-from rx.tir.schedule._registry import step
+from rx.tir.schedule._instruction import step
 from rx.tir.schedule._stages import readers_of
-from rx.tir.schedule._tree import ScheduleError, block_around
+from rx.tir.schedule._tree import (
+    INLINE,
+    ROOT,
+    Block,
+    LoopRV,
+    ScheduleError,
+    block_around,
+    loop_handle,
+)
 
 MOST_FACTORS = 64
 _MARKS = {-2: INLINE, -1: ROOT}

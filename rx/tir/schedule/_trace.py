@@ -13,7 +13,6 @@ from rx.arith.nodes import PrimExpr, Var
 from rx.ir import Error, KindError, Models, count
 from rx.tir._index_map import IndexMap
 from rx.tir.analysis._variables import undefined_vars
-from rx.tir.schedule._handles import Handle
 from rx.tir.schedule._instruction import (
     Instruction,
     as_line,
@@ -22,7 +21,7 @@ from rx.tir.schedule._instruction import (
     from_record,
     names_in,
 )
-from rx.tir.schedule._tree import ScheduleError
+from rx.tir.schedule._tree import Handle, ScheduleError
 from rx.tir.schedule._values import Formula, mapped, parsed, plain
 
 if TYPE_CHECKING:

@@ -1,20 +1,25 @@
-"""Finding and replacing the loops and blocks of a kernel."""
+"""Naming, finding and replacing the loops and blocks of a kernel."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TypeAlias
 
-from rx.arith.nodes import Var
+from rx.arith.nodes import PrimExpr, Var
 from rx.ir import Error
 from rx.tir._buffer import BufferRegion
+from rx.tir._function import PrimFunc
 from rx.tir._inspect import has_effects
-from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list, stmt_seq
-from rx.tir.analysis._paths import Path, parts_of, paths_from
+from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, While, stmt_list, stmt_seq
+from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._paths import Path, parts_of, paths_from, shared_length
 from rx.tir.analysis._regions import infer_regions
 
-__all__ = ["ScheduleError"]
+__all__ = ["BlockRV", "ExprRV", "LoopRV", "SBlockRV", "ScheduleError"]
 
 Key: TypeAlias = Var | str  # What a loop or block is known by, while its statement is rebuilt.
+# What `sample_compute_location` may choose in place of a loop.
+INLINE, ROOT = "inline", "root"
 
 
 class ScheduleError(Error, ValueError):
@@ -115,3 +120,68 @@ def without_init(block: SBlock) -> SBlock:
 def check_no_effects(stmt: For | SBlockRealize) -> None:
     if has_effects(stmt):
         raise ScheduleError(f"{name_of(stmt)} has a call, `assert` or `return` whose order matters")
+
+
+class Handle:
+    """A loop or block of one of a schedule's kernels, which stays valid as the kernel changes.
+
+    One that is made without arguments is only a name, for the instructions of a `Trace`.
+    """
+
+    def __init__(self, func_name: str = "", key: Key = "", name: str = "") -> None:
+        self._func_name, self._key, self._name = func_name, key, name
+
+    @property
+    def _is_mark(self) -> bool:
+        return isinstance(self, LoopRV) and self._key in {INLINE, ROOT}
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._name!r})"
+
+
+class LoopRV(Handle):
+    """A loop. It ends when the loop is split or fused."""
+
+
+class SBlockRV(Handle):
+    """A block. It ends when the block is inlined."""
+
+
+BlockRV = SBlockRV  # The name before TVM 0.25.
+ExprRV = PrimExpr
+Block: TypeAlias = SBlockRV | str
+
+
+def loop_handle(func_name: str, var: Var) -> LoopRV:
+    return LoopRV(func_name, var, var.name)
+
+
+def block_handle(func_name: str, block: SBlock) -> SBlockRV:
+    return SBlockRV(func_name, key_of(block), block.name_hint)
+
+
+def block_handles(func_name: str, paths: Iterable[Path]) -> list[SBlockRV]:
+    return [block_handle(func_name, path[-1].block) for path in paths]
+
+
+def scope_of(kernel: Kernel, *stmts: For | SBlockRealize) -> tuple[Kernel, Path]:
+    """The block around some statements as a kernel of its own, if it is in a `while`; and its path.
+
+    Nothing is known of how often such a block runs. Seen alone, the scalars from outside it are
+    sizes and the buffers are parameters, so a step that is sound there is sound in each run.
+    """
+    paths = [kernel.place(stmt).path for stmt in stmts]
+    path = block_around((*paths[0][: shared_length(*(p[:-1] for p in paths))], stmts[0]))
+    has_views = any(isinstance(s, SBlockRealize) and s.block.match_buffers for s in path)
+    if has_views or not any(isinstance(stmt, While) for stmt in path):
+        return kernel, (kernel.func.body,)
+    return kernel_of(kernel, path[-1], path[-1]), path
+
+
+def kernel_of(kernel: Kernel, part: Stmt, body: Stmt) -> Kernel:
+    """A kernel for a part of another, with the buffers from outside that part as parameters."""
+    outer = [b for b, place in kernel.declarations.items() if part not in place.path]
+    return Kernel(PrimFunc([*kernel.func.buffer_map.values(), *outer], body))

@@ -16,8 +16,7 @@ from rx.arith.nodes import PrimExpr, Select, Var
 from rx.ir import SCALAR_DTYPES, syntax_tree
 from rx.tir._buffer import Buffer
 from rx.tir._index_map import IndexMap
-from rx.tir.schedule._handles import Handle
-from rx.tir.schedule._tree import ScheduleError
+from rx.tir.schedule._tree import Handle, ScheduleError
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

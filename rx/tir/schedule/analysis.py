@@ -16,11 +16,10 @@ from rx.tir._index_map import IndexMap
 from rx.tir._inspect import LoadOrStore, mentions, offset_of, operands, strides_of
 from rx.tir._stmt import BufferStore, For, SBlockRealize, nest_of
 from rx.tir.analysis._sweep import Loop, facts_of
-from rx.tir.schedule._handles import Block
 from rx.tir.schedule._indices import Shortener
 from rx.tir.schedule._schedule import Schedule
 from rx.tir.schedule._stages import outputs_of
-from rx.tir.schedule._tree import ScheduleError, block_around
+from rx.tir.schedule._tree import Block, ScheduleError, block_around
 from rx.tir.stmt_functor import renew_defs
 
 __all__ = [

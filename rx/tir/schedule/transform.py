@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from rx.tir._tensor_intrin import TensorIntrin
-from rx.tir.schedule._handles import Block, LoopRV
 from rx.tir.schedule._schedule import Schedule
+from rx.tir.schedule._tree import Block, LoopRV
 from rx.tir.schedule.analysis import get_tensorize_loop_mapping
 
 __all__ = ["tile_with_tensor_intrin"]
