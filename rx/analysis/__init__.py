@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from rx.analysis._call_graph import referenced_names
     from rx.analysis._checks import checks_of, operand_checks
     from rx.analysis._effects import KnownEarly, calls_operator_with, has_effect
+    from rx.analysis._flops import work_of_kernel
     from rx.analysis._interface import described_leaves, input_count, inputs_and_weights
     from rx.analysis._layers import Fold, Folding, Layer, Layers, Readers, excerpt, is_within
     from rx.analysis._layers import operator_name, path_of

@@ -108,7 +108,7 @@ class WorkCounter:
                 yield from (Item(op, _passed(work, patterns, infos)) for op, work in items)
         elif isinstance(callee, tir.PrimFunc):
             if id(callee) not in self._of_kernels:
-                self._of_kernels[id(callee)] = _of_kernel(callee)
+                self._of_kernels[id(callee)] = work_of_kernel(callee)
             if calls_operator_with(Trait.PASSES_OUTPUTS, call):
                 infos += _further_arguments(call)
             patterns = list(_signature(callee))
@@ -223,7 +223,7 @@ def _lowered(call: Any) -> IRModule | None:
     return module
 
 
-def _of_kernel(kernel: tir.PrimFunc) -> Work | None:
+def work_of_kernel(kernel: tir.PrimFunc) -> Work | None:
     try:
         return _of_statement(kernel.body, {})
     except _Uncountable:

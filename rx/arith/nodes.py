@@ -299,6 +299,15 @@ class StringImm(PrimExpr):
     def _literal(self) -> str:
         return self.value
 
+    def __eq__(self, other: object) -> bool:  # type: ignore[override]
+        return self.value == (other.value if isinstance(other, StringImm) else other)
+
+    def __ne__(self, other: object) -> bool:  # type: ignore[override]
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
 
 class BinaryOpExpr(PrimExpr):
     """An operation on two operands of one dtype. The constructors do not fold constants."""
@@ -438,13 +447,20 @@ class GE(CmpExpr):
     __slots__ = ()
 
 
-class And(BinaryOpExpr):
+class _LogicalExpr(BinaryOpExpr):
+    __slots__ = ()
+
+    def __init__(self, a: ScalarLike, b: ScalarLike, span: Span | None = None) -> None:
+        super().__init__(builders.mask(a), builders.mask(b), span)
+
+
+class And(_LogicalExpr):
     """`a and b`"""
 
     __slots__ = ()
 
 
-class Or(BinaryOpExpr):
+class Or(_LogicalExpr):
     """`a or b`"""
 
     __slots__ = ()

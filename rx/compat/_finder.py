@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from rx._lazy import is_internal
-from rx.compat._table import IMPORTABLE, MODULES, SHADOWED
+from rx.compat._table import IMPORTABLE, MODULES, REGISTERING, SHADOWED
 from rx.ir import Error, Models, UnknownNameError, in_place_of, operator_ending_in, suggest
 
 _ROOTS = ("tvm", "tvm_ffi")
@@ -98,7 +98,9 @@ class Finder:
 
     @staticmethod
     def exec_module(module: Alias) -> None:
-        """An alias starts empty."""
+        """An alias starts empty. Some modules are imported only for what they register."""
+        for source in REGISTERING.intersection(MODULES.get(module.__name__, ())):
+            import_module(source)
 
 
 def install() -> None:

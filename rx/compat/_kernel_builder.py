@@ -9,10 +9,18 @@ from typing import Any
 
 from rx.compat._ir_builder import IRBuilder, finish, innermost, opened
 from rx.ir import HANDLE, KindError, PrimType, Type, UnsupportedError
-from rx.script.tir import Draft, buffer_store
-from rx.tir import Buffer, Var, as_tuple, stmt_seq
+from rx.script.tir import Draft, buffer_store, current_draft
+from rx.tir import Buffer, Stmt, Var, as_tuple, stmt_seq
 
-__all__ = ["arg", "buffer_proxy", "frame_scope", "func_name", "func_ret", "prim_func"]
+__all__ = [
+    "add_to_parent",
+    "arg",
+    "buffer_proxy",
+    "frame_scope",
+    "func_name",
+    "func_ret",
+    "prim_func",
+]
 
 
 @dataclass
@@ -62,6 +70,11 @@ def func_ret(ret_type: Any) -> Type:
     draft = _kernel().draft
     draft.ret_type = ret_type if isinstance(ret_type, Type) else PrimType(ret_type.dtype)
     return draft.ret_type
+
+
+def add_to_parent(stmt: Stmt) -> None:
+    """Add a finished statement to the scope that is open."""
+    current_draft("add_to_parent").add(stmt)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ _BASICS = """rx:
     Call Constant DataType Expr ExternFunc Function GlobalVar PrimValue ShapeExpr
     SourceName Span StringImm StructInfo TensorStructInfo Var VDevice
 """
-_BUILD = "rx.compat._kernels: build compile=build"
+_BUILD = "rx.compat._kernels: build compile=build lower"
 _CONST = "rx.compat._defaults: const"
 _SCRIPT_CONST = "rx.compat._defaults: const=script_const"
 _PROCESSORS = "arm_cpu cuda dot_product_common hexagon rocm x86"
@@ -43,6 +43,13 @@ _PIPELINES = "rx.compat._tuning: get_pipeline static_shape_tuning_pipeline"
 _KERNEL_PASSES = """rx.tir.transform:
     StmtSimplify=Simplify LowerMatchBuffer=ResolveViews LowerOpaqueBlock=LowerBlocks
     CompactBufferAllocation=CompactBuffers InstrumentBoundCheckers=CheckIndices
+"""
+_PACKED_CALLS = """rx.script.tir:
+    call_cpacked call_cpacked_lowered call_packed_lowered tvm_stack_make_array tvm_stack_make_shape
+"""
+_SHORT_DTYPES = """rx.script.tir:
+    bf16=bfloat16 f16=float16 f32=float32 f64=float64 i8=int8 i16=int16 i32=int32 i64=int64
+    u8=uint8 u16=uint16 u32=uint32 u64=uint64
 """
 _CPU_RULES = "rx.compat._dlight: CPUScheduleRule GEMV=CpuReduction Reduction=CpuReduction"
 _GPU_RULES = """rx.compat._dlight:
@@ -101,13 +108,18 @@ _add("tvm.runtime", "object_path", _PATHS)
 _add("tvm.runtime", "executable module", "rx.backend", "rx.backend: Module=Executable")
 
 for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
-    _add(_name, ". buffer expr function op stmt", "rx.tir", _BUILD)
+    _add(_name, ". buffer expr function op stmt", "rx.tir", _BUILD, _PACKED_CALLS)
     _add(_name, "schedule block_scope sblock_scope sblock_dependence_info", "rx.tir.schedule")
     _add(f"{_name}.schedule", "schedule trace instruction state", "rx.tir.schedule")
     _add(_name, "schedule.testing", "rx.tir.schedule.testing")
     _add(f"{_name}.tensor_intrin", f". {_PROCESSORS}", "rx.compat._tensor_intrin")
     _add(_name, "generic", "rx.script.tir: cast", "rx.arith.builders: add subtract multiply")
-    _add(_name, "analysis analysis.analysis", "rx.tir.analysis")
+    _add(
+        _name,
+        "analysis analysis.analysis",
+        "rx.tir.analysis",
+        "rx.compat._kernels: estimate_tir_flops",
+    )
     _add(_name, "stmt_functor", "rx.tir.stmt_functor")
     _add(
         _name,
@@ -121,6 +133,7 @@ for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
         "transform transform.transform transform.function_pass",
         "rx.tir.transform",
         _KERNEL_PASSES,
+        "rx.compat._kernels: ConvertBlocksToOpaque ConvertSSA LowerInitBlock",
         "rx.compat._dlight: DefaultGPUSchedule",
     )
 for _name in ("tvm.meta_schedule", "tvm.s_tir.meta_schedule"):
@@ -228,11 +241,11 @@ _add(
     "rx.compat._ir_builder: Else If Then arg func_name func_ret_struct_info func_ret_value",
     _DEVICES,
 )
-_add("tvm.script", "tir tirx parser.tir parser.tirx", "rx.script.tir")
+_add("tvm.script", "tir tirx parser.tir parser.tirx", "rx.script.tir", _SHORT_DTYPES)
 _add("tvm.relax", "script script.parser", _SCRIPT_CONST, "rx.script.relax")
-_add("tvm.tirx", "script script.parser", "rx.script.tir")
+_add("tvm.tirx", "script script.parser", "rx.script.tir", _SHORT_DTYPES)
 for _name in ("tvm.script.ir_builder.tir", "tvm.script.ir_builder.tirx", "tvm.tirx.script.builder"):
-    _add(_name, ". ir utils", "rx.compat._kernel_builder", "rx.script.tir")
+    _add(_name, ". ir utils", "rx.compat._kernel_builder", "rx.script.tir", _SHORT_DTYPES)
 _add("tvm.script.ir_builder", ". base", "rx.compat._ir_builder: IRBuilder")
 _add("tvm.script.ir_builder", "ir", "rx.compat._ir_builder", "rx.script.ir")
 for _name in ("tvm.script.ir_builder.relax", "tvm.relax.script.builder"):
@@ -250,6 +263,9 @@ MODULES.update({f"tvm.{name[4:]}": MODULES[name] for name in list(MODULES) if na
 
 # Modules that `import` finds, though their package's attribute of that name is a function.
 SHADOWED = frozenset({"tvm.relax.frontend.nn.extern"})
+
+# Sources that load at once, since importing their modules in TVM registers something.
+REGISTERING = frozenset({"rx.compat._tensor_intrin", "rx.compat._testing_vm"})
 
 # Parts of TVM that import even where rx has nothing like them, so that a file fails only at a use.
 IMPORTABLE = frozenset(

@@ -46,6 +46,8 @@ _FUNCTIONS |= {
     "bitwise_or": builders.bitwise_or,
     "bitwise_xor": builders.bitwise_xor,
     "call_cpacked": calls.call_packed,
+    "call_cpacked_lowered": vars(calls)["tvm_call_cpacked_lowered"],
+    "call_packed_lowered": vars(calls)["tvm_call_packed_lowered"],
     "fabs": intrinsics.abs,
     "if_then_else": builders.if_then_else,
     "shift_left": builders.shift_left,
@@ -78,6 +80,11 @@ def comm_reducer(combiner: Callable[..., Any], identity: Any, name: str = "reduc
     return tir.CommReducer(*sides, tir.as_tuple(combiner(*params)), starts)
 
 
+def ignore_loop_partition(predicate: ScalarLike) -> PrimExpr:
+    """The condition itself. Its hint is for a pass of TVM's."""
+    return builders.condition(predicate)
+
+
 def tvm_stack_make_array(
     data: Var,
     shape: Any,
@@ -102,5 +109,12 @@ def tvm_stack_make_shape(*extents: ScalarLike, dtype: str = "handle") -> tuple[S
     return extents
 
 
-__all__ = ["Let", "comm_reducer", "target", "tvm_stack_make_array", "tvm_stack_make_shape"]
+__all__ = [
+    "Let",
+    "comm_reducer",
+    "ignore_loop_partition",
+    "target",
+    "tvm_stack_make_array",
+    "tvm_stack_make_shape",
+]
 __all__ += _FUNCTIONS

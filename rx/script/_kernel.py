@@ -174,6 +174,10 @@ class KernelParser(StatefulParser):
         self._declared.add(id(var))
         return var
 
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        value = super().visit_Attribute(node)
+        return convert(0) if value is None and node.attr == "elem_offset" else value
+
     def visit_Call(self, node: ast.Call) -> Any:
         value = super().visit_Call(node)
         is_constructor = getattr(node.func, "attr", "") in ("Var", "SizeVar")

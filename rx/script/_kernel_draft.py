@@ -12,6 +12,7 @@ from rx.arith import nodes, normal_form, substitute, to_expr, variables_in
 from rx.arith.builders import cast, const, convert, unify
 from rx.arith.nodes import IntImm, PrimExpr, Range, Var
 from rx.ir import DataType, KindError, ScriptError, Span, Type, children, reader
+from rx.script._cells import python_integer
 from rx.tir import (
     AllocBuffer,
     AttrStmt,
@@ -298,12 +299,21 @@ class Loop(NamedTuple):
         start, stop = unify(0, start) if stop is None else unify(start, stop)
         if not start.dtype.is_int:
             raise KindError(f"a loop's bounds must be integers, but `{stop}` is {stop.dtype}")
+        is_stepped = step is not None and not (isinstance(step, int) and step == 1)
+        is_offset = not isinstance(start, IntImm) or start.value != 0
+        if is_stepped or (is_offset and not _distance_fits(start, stop)):
+            wide = python_integer(start.dtype)  # In a narrower one, the extent would wrap around.
+            start, stop = cast(wide, start), cast(wide, stop)
         extent = stop - start
-        if not isinstance(start, IntImm) or start.value:
-            extent = to_expr(normal_form(extent), extent.dtype)
-        if step is None or (isinstance(step, int) and step == 1):
-            return Loop(start, extent, None, kind, thread, annotations)
-        return Loop(start, steps_in(extent, step), convert(step), kind, thread, annotations)
+        extent = to_expr(normal_form(extent), extent.dtype) if is_offset else extent
+        if is_stepped:
+            return Loop(start, steps_in(extent, step), convert(step), kind, thread, annotations)
+        return Loop(start, extent, None, kind, thread, annotations)
+
+
+def _distance_fits(start: PrimExpr, stop: PrimExpr) -> bool:
+    distance = normal_form(stop) - normal_form(start)
+    return isinstance(distance, int) and distance in start.dtype._integer_range
 
 
 class Loops(Scope):
@@ -336,7 +346,7 @@ class Loops(Scope):
         for var, loop in reversed(list(zip(self._variables, self.loops, strict=True))):
             start = loop.start if loop.step is None else 0
             nest = For(
-                var, start, loop.extent, loop.kind, nest, loop.thread, loop.annotations, span
+                var, start, loop.extent, loop.kind, nest, loop.thread, loop.annotations, span=span
             )
         return [nest]
 

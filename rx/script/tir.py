@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from rx.ir import Target as Target
 
     # For rx's other packages.
-    from rx.script._kernel_draft import Draft
+    from rx.script._kernel_draft import Draft, current_draft
 
 # Type checkers see this too, since some of the names are computed.
 __getattr__, __dir__ = facade(__name__)

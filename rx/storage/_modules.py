@@ -17,12 +17,14 @@ from rx.ir import (
     KindError,
     Tensor,
     from_json,
+    set_field,
     structural_equal,
     to_json,
 )
 from rx.printer import outside_functions, unused_name
 from rx.script import from_source
 from rx.storage._container import Container, write_container
+from rx.tir import PrimFunc
 
 __all__ = ["load", "save"]
 
@@ -53,7 +55,13 @@ def save_with(mod: IRModule | BaseFunc, path: str | os.PathLike[str], **properti
     )
     # Hand-built IR may have a form that no script gives, such as calls that are not normalised.
     nodes = None if _reads_back(script, tensors, mod) else to_json(mod, key_of)
-    write_container(path, script, nodes, tensors, properties)
+    # No script says which kernels come from a schedule, and so run as they are.
+    scheduled = [name for name, f in _functions(mod).items() if getattr(f, "is_scheduled", None)]
+    write_container(path, script, nodes, tensors, properties | {"scheduled": scheduled})
+
+
+def _functions(mod: IRModule | BaseFunc) -> Mapping[str, BaseFunc]:
+    return mod.by_name if isinstance(mod, IRModule) else {"": mod}
 
 
 def _reads_back(script: str, tensors: dict[str, Tensor], mod: IRModule | BaseFunc) -> bool:
@@ -73,7 +81,12 @@ def load_with(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
     container = Container(path)
     if container.nodes is not None:
         return from_json(container.nodes, container.tensors), container.manifest
-    return _read_script(container.script, container.tensors, container.path), container.manifest
+    mod = _read_script(container.script, container.tensors, container.path)
+    scheduled = container.manifest.get("scheduled")
+    for name, func in _functions(mod).items():
+        if isinstance(func, PrimFunc) and isinstance(scheduled, list) and name in scheduled:
+            set_field(func, "is_scheduled", True)
+    return mod, container.manifest
 
 
 def _read_script(script: str, tensors: Mapping[str, Tensor], path: str) -> Any:

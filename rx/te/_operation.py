@@ -12,7 +12,7 @@ from rx._late import late
 from rx.arith import normal_form, substitute, to_expr
 from rx.arith.builders import convert
 from rx.arith.nodes import ExprOp, PrimExpr, Range, ScalarLike, SizeVar, Var
-from rx.ir import ArgumentError, KindError, Node, ShapeError, count, post_order, set_field
+from rx.ir import ArgumentError, KindError, Node, ShapeError, Span, count, post_order, set_field
 from rx.tir import (
     Buffer,
     BufferLoad,
@@ -145,6 +145,9 @@ class Operation:
     def num_outputs(self) -> int:
         return len(self.outputs)
 
+    def same_as(self, other: object) -> bool:
+        return self is other
+
     def output(self, index: int) -> Tensor:
         return self.outputs[index]
 
@@ -156,6 +159,7 @@ class PlaceholderOp(Operation):
         super().__init__(name)
         self.value = value
         self._define_outputs([shape], [dtype])
+        self.shape, self.dtype = self.outputs[0].shape, self.outputs[0].dtype
 
 
 class ComputeOp(Operation):
@@ -205,14 +209,14 @@ def _parts_of(roots: Iterable[Node]) -> list[Node]:
     return list({id(part): part for part in walk(*roots)}.values())
 
 
-def var(name: str = "tindex", dtype: str = "int32") -> Var:
+def var(name: str = "tindex", dtype: str = "int32", span: Span | None = None) -> Var:
     """A scalar variable, such as a symbolic size."""
-    return Var(name, dtype)
+    return Var(name, dtype, span)
 
 
-def size_var(name: str = "size", dtype: str = "int32") -> SizeVar:
+def size_var(name: str = "size", dtype: str = "int32", span: Span | None = None) -> SizeVar:
     """A scalar variable that is never negative."""
-    return SizeVar(name, dtype)
+    return SizeVar(name, dtype, span)
 
 
 def placeholder(shape: Any, dtype: str | None = None, name: str = "placeholder") -> Tensor:
@@ -227,10 +231,16 @@ def _shortened(extent: ScalarLike) -> PrimExpr:
     return to_expr(normal_form(expr), expr.dtype)
 
 
-def reduce_axis(dom: Range | Sequence[ScalarLike], name: str = "rv") -> IterVar:
+def reduce_axis(
+    dom: Range | Sequence[ScalarLike],
+    name: str = "rv",
+    thread_tag: str = "",
+    span: Span | None = None,
+) -> IterVar:
     """An axis to reduce over, from `dom[0]` up to, but without, `dom[1]`."""
-    dom = dom if isinstance(dom, Range) else Range(*dom)
-    return IterVar(Range.from_min_extent(dom.min, _shortened(dom.extent)), name, IterVar.CommReduce)
+    dom = dom if isinstance(dom, Range) else Range(*as_tuple(dom))
+    dom = Range.from_min_extent(dom.min, _shortened(dom.extent))
+    return IterVar(dom, name, IterVar.CommReduce, thread_tag, span)
 
 
 def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
@@ -310,10 +320,20 @@ def extern(
         if len(dtype) != 1 and not out_buffers:
             raise ArgumentError(f"the dtype of `{name}` does not follow from its inputs", "give it")
     dtypes = as_tuple(dtype)
+    if len(dtypes) not in (1, len(shapes)):
+        raise ArgumentError(
+            f"`{name}` has {count(len(shapes), 'output')}, but {len(dtypes)} dtypes"
+        )
     op = ExternOp(name, tag, attrs)
     op.input_tensors = list(inputs)
     op._define_outputs(shapes, dtypes * len(shapes) if len(dtypes) == 1 else dtypes)
     ins, outs = list(as_tuple(in_buffers or inputs)), list(as_tuple(out_buffers or op.outputs))
+    for buffers, tensors in ((ins, inputs), (outs, op.outputs)):
+        given, wanted = ([(x.dtype, len(x.shape)) for x in side] for side in (buffers, tensors))
+        if given != wanted:
+            raise ShapeError(
+                f"the buffers of `{name}` need the dtypes and ranks {wanted}, not {given}"
+            )
     body = fcompute(ins, outs)
     actual: dict[Any, Any] = {}
     for buffer, tensor in zip((*ins, *outs), (*inputs, *op.outputs), strict=True):

@@ -24,7 +24,7 @@ from rx.ir import (
 )
 from rx.tir._buffer import Buffer
 from rx.tir._inspect import strides_of
-from rx.tir._stmt import Bind, Stmt, stmt_list, stmt_seq
+from rx.tir._stmt import Bind, Stmt, as_body, stmt_list, stmt_seq
 
 __all__ = ["PrimFunc"]
 
@@ -80,13 +80,13 @@ class PrimFunc(BaseFunc):
             params=tuple(variables),
             buffer_map={var: buffers[var] for var in variables if var in buffers},
             ret_type=ret_type,
-            body=body,
+            body=as_body(body),
             attrs=as_attrs(attrs),
             span=span,
         )
 
     def with_body(self, new_body: Stmt, span: Span | None = None) -> PrimFunc:
-        return self._replace(body=new_body, span=span or self.span)
+        return self._replace(body=as_body(new_body), span=span or self.span)
 
     def specialize(self, param_map: Mapping[Var, Any]) -> PrimFunc:
         """The kernel for some values of its parameters, with constants folded.

@@ -73,6 +73,14 @@ class Stmt(Node):
     __slots__ = ()
 
 
+def as_body(body: Any) -> Stmt:
+    """Refuse what is no statement, which would never run."""
+    if not isinstance(body, Stmt):
+        remedy = "wrap an expression in `Evaluate`, and join a list with `stmt_seq`"
+        raise KindError(f"a body is made of statements, not of a {type(body).__name__}", remedy)
+    return body
+
+
 class BufferStore(Stmt):
     """`buffer[indices] = value`. The value is cast to the buffer's dtype.
 
@@ -205,7 +213,7 @@ class AttrStmt(Stmt):
     def __init__(
         self, node: Any, attr_key: str, value: ScalarLike, body: Stmt, span: Span | None = None
     ) -> None:
-        key = as_text(attr_key, "an attribute's key")
+        key, body = as_text(attr_key, "an attribute's key"), as_body(body)
         self._init(node=attr_value(node), attr_key=key, value=convert(value), body=body, span=span)
 
     def _derive(self) -> None:
@@ -235,7 +243,7 @@ class SeqStmt(Stmt):
     seq: tuple[Stmt, ...]
 
     def __init__(self, seq: Iterable[Stmt], span: Span | None = None) -> None:
-        self._init(seq=tuple(seq), span=span)
+        self._init(seq=tuple(map(as_body, seq)), span=span)
 
     def __getitem__(self, index: int) -> Stmt:
         return self.seq[index]
@@ -276,7 +284,10 @@ class IfThenElse(Stmt):
         span: Span | None = None,
     ) -> None:
         self._init(
-            condition=as_condition(condition), then_case=then_case, else_case=else_case, span=span
+            condition=as_condition(condition),
+            then_case=as_body(then_case),
+            else_case=None if else_case is None else as_body(else_case),
+            span=span,
         )
 
 
@@ -288,7 +299,7 @@ class While(Stmt):
     body: Stmt
 
     def __init__(self, condition: ScalarLike, body: Stmt, span: Span | None = None) -> None:
-        self._init(condition=as_condition(condition), body=body, span=span)
+        self._init(condition=as_condition(condition), body=as_body(body), span=span)
 
 
 class ForKind(IntEnum):
@@ -336,10 +347,13 @@ class For(Stmt):
         body: Stmt,
         thread_binding: str | IterVar | None = None,
         annotations: Mapping[str, Any] | Attrs | None = None,
-        span: Span | None = None,
-        *,
         step: ScalarLike = None,
+        span: Span | None = None,
     ) -> None:
+        if isinstance(step, Span):  # Where TVM had it before loops had steps.
+            step, span = None, step
+        if not (isinstance(loop_var, Var) and loop_var.dtype.is_int):
+            raise KindError(f"a loop needs an integer variable, not `{loop_var}`")
         if step is not None and normal_form(convert(step)) != 1:
             body = substitute(body, {loop_var: min + loop_var * step})
             min, extent = 0, steps_in(convert(extent), attr_value(step))
@@ -349,7 +363,7 @@ class For(Stmt):
             min=cast(loop_var.dtype, min),
             extent=cast(loop_var.dtype, extent),
             kind=int(kind),
-            body=body,
+            body=as_body(body),
             thread_binding=None if tag is None else as_text(tag, "a thread"),
             annotations=as_attrs(annotations),
             span=span,
@@ -387,6 +401,8 @@ class For(Stmt):
 
 def steps_in(extent: PrimExpr, step: ScalarLike) -> PrimExpr:
     """How many steps of a length start within a distance."""
+    if not convert(step).dtype.is_int:
+        raise KindError(f"the step of a loop must be an integer, not `{step}`")
     if not isinstance(step, int):
         return -(-extent // convert(step))  # Rounded up, whichever sign the step has.
     if step == 0:
@@ -479,8 +495,8 @@ class SBlock(Stmt):
             reads=tuple(reads),
             writes=tuple(writes),
             name_hint=as_text(name_hint, "a block's name"),
-            body=body,
-            init=init,
+            body=as_body(body),
+            init=None if init is None else as_body(init),
             alloc_buffers=tuple(alloc_buffers or ()),
             match_buffers=tuple(match_buffers or ()),
             annotations=as_attrs(annotations),

@@ -117,8 +117,12 @@ def llvm_lookup_intrinsic_id(name: str) -> str:
 _SIGNATURES: dict[str, tuple[str, int | None]] = {
     "TVMBackendAllocWorkspace": ("handle", 5),
     "TVMBackendFreeWorkspace": ("int32", 3),
+    "end_profile_intrinsic": ("handle", 1),
     "lookup_param": ("handle", 1),
+    "start_profile_intrinsic": ("handle", 1),
     "tvm_bmma_sync": ("void", 8),
+    "tvm_call_cpacked_lowered": ("int32", None),
+    "tvm_call_packed_lowered": ("int32", None),
     "tvm_fill_fragment": ("void", 6),
     "tvm_load_matrix_sync": ("void", 8),
     "tvm_mma_sync": ("void", 8),

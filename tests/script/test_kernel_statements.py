@@ -133,3 +133,48 @@ def test_scopes_in_one_with_keep_pythons_meaning():
     )
     assert 'T.sblock("b_1")' in func.script()
     assert (result_of(func, 2), result_of(func, 0)) == ([0, 11, 3, 4], [1, 1, 1, 4])
+
+
+@pytest.mark.parametrize(
+    ("loop", "steps"),
+    [
+        ("range(T.int8(-100), T.int8(100))", 200),
+        ("T.serial(T.int8(100), T.int8(-100), step=-50)", 4),
+        ("T.serial(T.uint8(0), T.uint8(250), step=10)", 25),
+        ("T.serial(T.Cast('uint8', A[1]), T.Cast('uint8', A[0]))", 0),
+        ("T.serial(T.Cast('uint32', A[1]), T.Cast('uint32', A[0]))", 0),
+        ("T.serial(T.uint8(3), T.uint8(7))", 4),
+    ],
+)
+def test_the_extent_of_a_narrow_loop_does_not_wrap_around(loop, steps):
+    assert result_of(kernel(f"for i in {loop}:", "  A[3] = A[3] + 1"))[3] == 4 + steps
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["for i in T.serial(0, 4, step=1.5):", "  A[0] = 0"], "must be an integer"),
+        (["A[0] = T.And(A[0], A[1])"], "must be bool"),
+        (["A[0] = T.Or(n > 0, T.float32(1))"], "must be bool"),
+    ],
+)
+def test_operands_of_the_wrong_kind(lines, message):
+    with pytest.raises(rx.Error, match=message):
+        kernel(*lines)
+
+
+def test_a_buffer_without_an_offset_has_the_offset_0():
+    assert result_of(kernel("A[A.elem_offset + 1] = 9")) == [1, 9, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["k = 0", "while k < 3:", "  A[k] = A[k] + 1", "  k = k + 1"],
+        ["x = T.int32()", "A[0:4] = T.Broadcast(T.Let(A[x], where={x: n}), 4)"],
+    ],
+)
+def test_an_inferred_region_names_nothing_from_inside_its_block(lines):
+    func = kernel("for i in range(1):", "  with T.sblock():", *(f"    {x}" for x in lines))
+    block = func.body.block.body.body.block
+    assert [str(region) for region in (*block.reads, *block.writes)] == ["A[0:4]"] * 2

@@ -183,3 +183,17 @@ def test_newer_and_foreign_files(path):
         rx.save(dense(), path.parent / "absent" / "model.rx")
     with pytest.raises(TypeError, match="takes a module"):
         rx.save(path, dense())
+
+
+def test_a_kernel_from_a_schedule_is_still_one(tmp_path):
+    x = rx.te.placeholder((2, 3))
+    plain = rx.te.create_prim_func([x, rx.te.compute((2, 3), x, "copy")]).without_attr(
+        "global_symbol"
+    )
+    sch = rx.tir.Schedule(plain)
+    sch.reorder(*reversed(sch.get_loops(sch.get_sblock("copy"))))
+    rx.save(sch.mod["main"], tmp_path / "kernel")
+    rx.save(rx.IRModule({"main": sch.mod["main"], "plain": plain}), tmp_path / "module")
+    module = rx.load(tmp_path / "module")
+    assert rx.load(tmp_path / "kernel").is_scheduled and module["main"].is_scheduled
+    assert not module["plain"].is_scheduled

@@ -1,6 +1,7 @@
 """A kernel as a step in a tensor expression."""
 
 import numpy as np
+import pytest
 
 import rx
 from rx import te
@@ -25,3 +26,10 @@ def test_one_kernel_twice():
     assert rx.tir.analysis.verify_well_formed(kernel)
     rx.run(kernel, np.float32([1, 2, 3]), result := np.zeros(3, "float32"))
     assert result.tolist() == [10, 12, 14]
+
+
+@pytest.mark.parametrize("shapes", [[(2, 2)], [(4,), (4,)]])
+def test_given_buffers_must_fit_their_tensors(shapes):
+    buffers = list(map(rx.tir.Buffer, shapes))
+    with pytest.raises(rx.Error, match="dtypes and ranks"):
+        te.extern((4,), [te.placeholder((4,))], lambda *_: 0, in_buffers=buffers)

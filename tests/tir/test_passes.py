@@ -240,3 +240,32 @@ def test_choosing_and_labelling_kernels():
     kept = transform.Filter(lambda func: "global_symbol" in func.attrs)(module)
     assert list(kept.by_name) == ["f"]
     assert transform.Apply(lambda func: func.with_attr("x", 1))(kept)["f"].attrs["x"] == 1
+
+
+def test_a_step_may_be_given_by_its_position():
+    i, out = tir.Var("i", "int32"), tir.Buffer((4,), "int32")
+    loop = tir.For(i, 0, 4, tir.ForKind.SERIAL, tir.BufferStore(out, 1, [i]), None, None, 2)
+    rx.run(tir.PrimFunc([out], loop), result := np.zeros(4, "int32"))
+    assert result.tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda body: tir.PrimFunc([], body),
+        lambda body: tir.For(tir.Var("i"), 0, 4, 0, body),
+        lambda body: tir.While(True, body),
+        lambda body: tir.IfThenElse(True, tir.Evaluate(0), body),
+        lambda body: tir.AttrStmt(0, "hint", 0, body),
+        lambda body: tir.SBlock([], [], [], "block", body),
+        lambda body: tir.stmt_seq(tir.Evaluate(0), body),
+    ],
+)
+def test_an_expression_is_no_body(make):
+    with pytest.raises(rx.Error, match="wrap an expression in `Evaluate`"):
+        make(tir.call_packed("f"))
+
+
+def test_a_string_compares_by_its_text():
+    name = tir.call_packed("f").args[0]
+    assert name == "f" and name == tir.StringImm("f") and name != "g" and name in {"f"}

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     # For rx's other packages.
     from rx.tir.analysis._accesses import Kernel
-    from rx.tir.analysis._dependence import conflicts, is_independent, owns
+    from rx.tir.analysis._dependence import conflicts, is_independent, owns, reduces_in_full
     from rx.tir.analysis._memory import Filling, filling_of
     from rx.tir.analysis._memory import pointers_in, stores_through_alias, written_parameters
     from rx.tir.analysis._limits import is_index, may_fail, open_ended

@@ -21,7 +21,7 @@ from rx.arith import (
     to_expr,
     variables_in,
 )
-from rx.arith.nodes import GE, GT, LE, LT, Call, Cast, IntImm, Min, PrimExpr, Range, Var
+from rx.arith.nodes import GE, GT, LE, LT, Call, Cast, IntImm, Let, Min, PrimExpr, Range, Var
 from rx.ir import HANDLE, Node, children
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, span_of
 from rx.tir._inspect import conjuncts
@@ -92,10 +92,13 @@ class _Boxes(Walk[Loops]):
         self._views = {view.buffer: view.source for view in views}
         self._arrays = ChainMap({view.data: view for view in self._views}, arrays)  # type: ignore[arg-type]
         self._values: dict[Var, PrimExpr] = {}
+        # What the block's declaration cannot name. A buffer is among them by its `data`.
+        self._hidden = {buffer.data for buffer in (*self._local, *self._views)}
 
     def _enter(self, stmt: Stmt, loops: Loops) -> Loops:
         if isinstance(stmt, AllocBuffer):
             self._local.add(stmt.buffer)
+            self._hidden.add(stmt.buffer.data)
             if isinstance(stmt, DeclBuffer):
                 self._point_into(stmt.buffer.data, _BOTH, loops)
         return self._in_loop(loop_of_launch(stmt), loops) if is_launch(stmt) else loops
@@ -158,6 +161,8 @@ class _Boxes(Walk[Loops]):
                 self._compute(taken, self._assuming(condition, True, loops))
                 pending.append(other)
             else:
+                if isinstance(node, Let):
+                    self._hidden.add(node.var)
                 pending += reversed(children(node))
 
     def _point_into(self, data: PrimExpr, access: int, loops: Loops) -> None:
@@ -179,18 +184,20 @@ class _Boxes(Walk[Loops]):
             self._record(boxes, source.buffer, [*source.region[:dropped], *moved], loops)
             return
         parts = zip(region, buffer.shape, strict=True)
-        box = [_relaxed(substitute(part, self._values), size, loops) for part, size in parts]
+        box = [self._relaxed(part, size, loops) for part, size in parts]
         if buffer in boxes:
             box = list(map(_union, boxes[buffer], box, buffer.shape))
         boxes[buffer] = box
 
-
-def _relaxed(part: Range, size: PrimExpr, loops: Loops) -> Range:
-    """The range that covers `part` in every iteration of the loops."""
-    if not _varies(part, loops):
-        return part
-    span = _span(part, loops)
-    return Range(size) if span is None else _as_range(span, part.min.dtype)
+    def _relaxed(self, part: Range, size: PrimExpr, loops: Loops) -> Range:
+        """The range that covers `part` in every iteration of the loops."""
+        part = substitute(part, self._values)
+        if _varies(part, loops):
+            span = _span(part, loops)
+            part = Range(size) if span is None else _as_range(span, part.min.dtype)
+        return (
+            Range(size) if self._hidden and self._hidden.intersection(variables_in(part)) else part
+        )
 
 
 def _varies(node: Node, loops: Loops) -> bool:

@@ -122,7 +122,7 @@ class _Interleaving:
 
     def _in_turn(self, kind: ForKind, body: Stmt) -> For:
         loop = self._loop
-        return For(loop.loop_var, 0, loop.extent, kind, body, None, self._notes, loop.span)
+        return For(loop.loop_var, 0, loop.extent, kind, body, None, self._notes, span=loop.span)
 
 
 def _replaced(body: Stmt, loop: For, replacement: Stmt) -> Stmt:
