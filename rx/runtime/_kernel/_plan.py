@@ -8,8 +8,7 @@ from typing import Any
 
 from rx.arith.nodes import Var
 from rx.ir import Array, Error, set_field
-from rx.runtime._kernel._nest import with_nests
-from rx.runtime._kernel._reference import execute
+from rx.runtime._kernel._reference import execute, with_nests
 from rx.runtime._kernel._signature import Signature
 from rx.runtime._threads._executor import Threaded
 from rx.tir import Buffer, BufferLoad, BufferStore, MatchBufferRegion, PrimFunc, Stmt, walk

@@ -1,8 +1,11 @@
-"""The reference executor: lowered kernels on NumPy alone, with every index checked."""
+"""The reference executor: lowered kernels on NumPy alone, with every index checked.
+
+Loop nests whose iterations may come in any order run as whole arrays.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import product
 from math import prod
 from typing import Any
@@ -11,10 +14,9 @@ import numpy as np
 
 from rx.arith import evaluate
 from rx.arith.nodes import Add, And, Call, Max, Min, Mul, Or, PrimExpr, Var
-from rx.ir import VOID, Array, Error, ShapeError
+from rx.ir import VOID, Array, Error, ShapeError, rewrite
 from rx.runtime._kernel._faults import failed_assertion
 from rx.runtime._kernel._lanes import PACKED_CALL, Lanes, with_rank
-from rx.runtime._kernel._nest import Nest
 from rx.tir import (
     Accumulation,
     AllocBuffer,
@@ -25,16 +27,21 @@ from rx.tir import (
     Evaluate,
     For,
     IfThenElse,
+    PrimFunc,
     SeqStmt,
     Stmt,
     While,
     as_accumulation,
     identity_of,
     in_loops,
+    is_stable,
+    mentions,
     operands,
     returned_value,
+    substatements,
     walk,
 )
+from rx.tir.analysis import Kernel, is_independent
 
 _MOST_ELEMENTS = 1 << 21  # In any one intermediate array.
 _MOST_AXES = 24  # NumPy 1 allows 32.
@@ -46,6 +53,77 @@ _UFUNCS: dict[type, np.ufunc] = {
     And: np.logical_and,
     Or: np.logical_or,
 }
+
+
+class Nest(Stmt):
+    """A box of iterations. Those of `spatial` touch different elements of what the body writes.
+
+    If there are `reduced` loops, the body is an `Accumulation` over them. Of a loop, only the
+    variable and the extent count.
+    """
+
+    __slots__ = ("spatial", "reduced", "body")
+    _labels = ("span", "spatial", "reduced")
+    spatial: tuple[For, ...]
+    reduced: tuple[For, ...]
+    body: Stmt
+
+    def __init__(self, spatial: Iterable[For], reduced: Iterable[For], body: Stmt) -> None:
+        self._init(spatial=tuple(spatial), reduced=tuple(reduced), body=body)
+
+    @property
+    def loops(self) -> tuple[For, ...]:
+        return self.spatial + self.reduced
+
+
+def with_nests(plain: PrimFunc, but: Collection[Stmt] = ()) -> Stmt:
+    """The body, with loops gathered into a `Nest` wherever that cannot change what they compute.
+
+    The loops in `but` stay loops, and so do those around them.
+    """
+    kernel = Kernel(plain)
+    kept = {outer for stmt in but for outer in kernel.place(stmt).path}
+
+    def gathered(old: Stmt, new: Stmt) -> Stmt:
+        if not isinstance(old, For) or not isinstance(new, For) or old in kept:
+            return new
+        if not is_independent(kernel, old):
+            return _reduction(new) or new
+        if isinstance(new.body, SeqStmt) and _is_start_and_reduction(new.body):
+            return SeqStmt(_spatial(new, part) for part in new.body.seq)
+        return _spatial(new, new.body)
+
+    return rewrite(plain.body, gathered, substatements)  # type: ignore[no-any-return]
+
+
+def _box_inside(loop: For, body: Stmt) -> Nest:
+    """The body as a nest, which has no loops unless `loop` can be interchanged with them."""
+    if isinstance(body, Nest):
+        extents = [inner.extent for inner in body.loops]
+        if is_stable(*extents) and not mentions(loop.loop_var, *extents):
+            return body
+    return Nest((), (), body)
+
+
+def _spatial(loop: For, body: Stmt) -> Nest:
+    inner = _box_inside(loop, body)
+    return Nest((loop, *inner.spatial), inner.reduced, inner.body)
+
+
+def _reduction(loop: For) -> Nest | None:
+    inner = _box_inside(loop, loop.body)
+    update = as_accumulation(inner.body)
+    if update is None or mentions(loop.loop_var, *update.store.indices):
+        return None
+    return Nest(inner.spatial, (loop, *inner.reduced), inner.body)
+
+
+def _is_start_and_reduction(body: SeqStmt) -> bool:
+    if len(body) != 2:
+        return False
+    first, last = body.seq
+    is_reduction = isinstance(last, Nest) and bool(last.reduced)
+    return is_reduction and isinstance(first, (BufferStore, IfThenElse, Nest))
 
 
 class _Return(Exception):

@@ -13,8 +13,7 @@ import numpy as np
 from rx.arith import variables_in
 from rx.arith.nodes import Call, Var
 from rx.ir import Array, RunError, Tensor, UnsupportedError
-from rx.runtime._kernel._nest import with_nests
-from rx.runtime._kernel._reference import Executor, execute
+from rx.runtime._kernel._reference import Executor, execute, with_nests
 from rx.runtime._threads._grid import Grid, Site, Team, Touch, sites_in
 from rx.runtime._threads._memory import Memory, OnChip, global_memories
 from rx.runtime._threads._races import Clock, Shadow, Turns

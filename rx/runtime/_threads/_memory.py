@@ -137,7 +137,7 @@ class OnChip(Memory):
 
     def lent_to(self, lane: tuple[int, ...]) -> Array:
         """A lane's copy, for a function that may write any of it."""
-        own = (slice(None), *lane[-self._owner.ndim :])
+        own: Any = (slice(None), *lane[-self._owner.ndim :])
         self._is_written[own] = True
         return self._values[own].reshape(self._shape)
 

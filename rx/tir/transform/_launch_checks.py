@@ -111,7 +111,7 @@ def refuse_sure_races(kernel: Kernel) -> None:
         scope = write.buffer.storage_scope
         if not isinstance(write.node, BufferStore) or scope == "local":
             continue
-        start = {loop.counter: 0 for loop in write.place.loops}
+        start: Point = {loop.counter: 0 for loop in write.place.loops}
         for loop in filter(thread_of if scope == "shared" else tag_of, write.place.path):
             points = (start | dict.fromkeys(sizes, n) for n in _SIZES)
             if all(races := [_race(kernel, write, loop, point) for point in points]):

@@ -101,7 +101,7 @@ def _holders(access: Access) -> dict[str, Atom]:
 
 
 def separate_recomputed(func: PrimFunc) -> PrimFunc:
-    """Declare a temporary in the loop whose iterations would overwrite each other's values.
+    """Declare a recomputed temporary in the loop whose iterations would overwrite its values.
 
     After `compute_at`, several blocks or threads may compute the same elements. Run one after
     another they may share the buffer. Run at once, each needs its own.
