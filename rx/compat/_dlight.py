@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from rx.arith import normal_form
 from rx.ir import ArgumentError, IRModule, KindError, Target
-from rx.ir.transform import Pass, PassContext
+from rx.ir.transform import Pass, PassContext, makes_pass
 from rx.tir import (
     IndexMap,
     IntImm,
@@ -61,6 +61,7 @@ class ScheduleRule:
         return lambda apply: type(name, (ScheduleRule,), {"apply": staticmethod(apply)})()
 
 
+@makes_pass
 def ApplyDefaultSchedule(*rules: ScheduleRule) -> Pass:
     """A pass that gives each kernel that is not scheduled to the first rule that takes it."""
     for rule in rules:
@@ -69,6 +70,7 @@ def ApplyDefaultSchedule(*rules: ScheduleRule) -> Pass:
     return _scheduling("ApplyDefaultSchedule", rules)
 
 
+@makes_pass
 def DefaultGPUSchedule() -> Pass:
     """A pass that gives a thread to each element, in the kernels for a GPU that have no threads."""
     return _scheduling("DefaultGPUSchedule", [Fallback()])

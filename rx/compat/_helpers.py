@@ -23,7 +23,7 @@ from rx.ir import (
     attr_value,
     device,
 )
-from rx.ir.transform import Pass, Sequential
+from rx.ir.transform import Pass, Sequential, makes_pass
 
 # The comments that the printer puts above a script, by the prefix that each explains.
 SCRIPT_IMPORTS = {
@@ -119,16 +119,19 @@ DLDeviceType = IntEnum(  # type: ignore[misc]
 # Steps of TVM's lowering that pipelines list, and that leave nothing to do in rx
 
 
+@makes_pass
 def VMShapeLower(*, emit_err_ctx: bool = True) -> Pass:
     """rx's machine matches shapes itself. Its errors have context whatever `emit_err_ctx` is."""
     return Sequential([], name="VMShapeLower")
 
 
+@makes_pass
 def RewriteCUDAGraph() -> Pass:
     """TVM's acts only on a setting of the context, which rx refuses."""
     return Sequential([], name="RewriteCUDAGraph")
 
 
+@makes_pass
 def AttachExternModules(extern_modules: Sequence[object]) -> Pass:
     """Pipelines list it with no modules. Those that it could take need TVM's C++ runtime."""
     if extern_modules:

@@ -21,7 +21,7 @@ from rx.core import (
     Var,
 )
 from rx.ir import ArgumentError, IRModule, Op
-from rx.ir.transform import Pass
+from rx.ir.transform import Pass, makes_pass
 from rx.transform import dead_operands, fitting_operands, function_pass, in_place, is_fresh
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
 _OUTSIDE = -1
 
 
+@makes_pass
 def ApplyEmptyCppMutator() -> Pass:
     """A pass that takes every function through the rewriter, and asks for no change."""
     return function_pass(lambda f, mod, _: Rewriter(mod).rewrite(f), 0, "ApplyEmptyCppMutator")  # type: ignore[no-any-return]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rx import backend, transform, tune
 from rx.core import Function
 from rx.ir import ArgumentError, IRModule, KindError, Target, UnsupportedError, suggest
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo, Sequential
+from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo, Sequential, makes_pass
 from rx.tir import PrimFunc
 from rx.tir.schedule import Schedule, Trace
 
@@ -345,6 +345,7 @@ def _tuning(name: str, search: Callable[..., object]) -> Pass:
     return ModulePass(run, PassInfo(0, name))
 
 
+@makes_pass
 def MetaScheduleTuneTIR(work_dir: str, max_trials_global: int) -> Pass:
     """Tune each kernel, with so many trials for each."""
 
@@ -355,6 +356,7 @@ def MetaScheduleTuneTIR(work_dir: str, max_trials_global: int) -> Pass:
     return _tuning("MetaScheduleTuneTIR", search)
 
 
+@makes_pass
 def MetaScheduleTuneIRMod(
     params: Mapping[str, Any] | None,
     work_dir: str,
@@ -374,6 +376,7 @@ def MetaScheduleTuneIRMod(
     return _tuning("MetaScheduleTuneIRModule", search)
 
 
+@makes_pass
 def MetaScheduleApplyDatabase(work_dir: str | None = None, enable_warning: bool = False) -> Pass:
     """Give each kernel its fastest schedule, from the current database or else from `work_dir`."""
 

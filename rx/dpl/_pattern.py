@@ -190,6 +190,9 @@ class ExprPattern(_Leaf):
     """An expression that is structurally equal to the one given."""
 
     def __init__(self, expr: Expr) -> None:
+        if not isinstance(expr, Expr):
+            remedy = "use `rx.const` or `R.prim_value` for a number"
+            raise KindError(f"expected a graph-level expression, not {expr!r}", remedy)
         self.expr = expr
 
     def _accepts(self, value: Any) -> bool:

@@ -220,6 +220,9 @@ def rewrite_bindings(
     `rewriter(matches, values)` gets the variable of each pattern and the value of each variable,
     and returns the new values of some variables.
     """
+    if not isinstance(ctx, PatternContext):
+        remedy = "use `rewrite_call` for the pattern of an expression"
+        raise KindError(f"expected a PatternContext, got {type(ctx).__name__}", remedy)
 
     def propose(run: Sequence[Binding]) -> dict[Id, Expr]:
         values = {binding.var: binding.value for binding in run}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from rx import transform as passes
 from rx.analysis import well_formed
 from rx.ir import (
     ArgumentError,
@@ -23,7 +24,15 @@ from rx.ir import (
 from rx.script import from_source
 from rx.storage import replacing
 from rx.testing._update import UPDATE_VARIABLE
-from rx.verify import CannotCheck, Options, as_module, first_difference, prove, runnable
+from rx.verify import (
+    CannotCheck,
+    Options,
+    as_module,
+    both_runnable,
+    first_difference,
+    prove,
+    runnable,
+)
 
 __all__ = [
     "assert_equivalent",
@@ -44,6 +53,8 @@ def assert_transforms(
     Lone functions are compared without their names.
     """
     __tracebackhide__ = True
+    if getattr(passes, name := getattr(transform, "__name__", ""), None) is transform:
+        raise KindError(f"`{name}` is not a pass", f"give an instance: `{name}()`")
     after = transform(as_module(before))
     if not isinstance(after, IRModule):
         raise KindError(
@@ -67,6 +78,8 @@ def assert_transforms(
 def assert_round_trip(node: Program) -> None:
     """Assert that the script of a function or module parses back to an equal one."""
     __tracebackhide__ = True
+    if not isinstance(node, Node):
+        raise KindError(f"expected a function or a module, not a {type(node).__name__}")
     assert_structural_equal(from_source(node.script()), node)
 
 
@@ -83,16 +96,19 @@ def assert_same_results(
     aggregate_error: float | None = None,
     derive: Callable[..., Sequence[Any]] | None = None,
 ) -> None:
-    """Assert that a program computes what another does, or a Python function of arrays.
+    """Assert that a program or kernel computes what another does, or a Python function of arrays.
 
     The options are those of `rx.transform.verifying`.
     """
     __tracebackhide__ = True
     options = Options(sizes, seed, tolerance, trials, inputs, aggregate_error, derive)
-    is_python = callable(expected) and not isinstance(expected, Node)
-    before: Any = expected if is_python else runnable(expected, entry)
+    before: Any = expected
+    if callable(expected) and not isinstance(expected, Node):
+        after = runnable(actual, entry)
+    else:
+        before, after = both_runnable(expected, actual, entry)
     try:
-        difference = first_difference(before, runnable(actual, entry), entry, options)
+        difference = first_difference(before, after, entry, options)
     except CannotCheck as reason:
         raise ArgumentError(f"cannot compare the results of `{entry}`: {reason}") from None
     if difference:

@@ -24,9 +24,8 @@ _STRUCTURES: dict[str, type] = {
     **dict.fromkeys(["Tuple", "TupleGetItem", "visit_tuple_", "visit_tuple_getitem_"], Tuple),
     **dict.fromkeys(["MatchCast", "visit_match_cast_"], MatchCast),
     **dict.fromkeys(["GlobalVar", "visit_global_var_", "inline_functions"], GlobalVar),
-    **dict.fromkeys(
-        ["relax.print", "relax.random_uniform", "relax.random_normal"], Call
-    ),  # Effects.
+    # Effects.
+    **dict.fromkeys(["relax.print", "relax.random_uniform", "relax.random_normal"], Call),
     "visit_function_": Function,
     "Constant": Constant,
 }

@@ -21,7 +21,7 @@ from rx.core import (
     copy_with_new_vars,
 )
 from rx.ir import ArgumentError, IRModule, KindError, Tensor, UnknownNameError, count
-from rx.ir.transform import Pass, PassContext, PassInfo
+from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.op import fields
 from rx.rewrite import canonicalize
 from rx.runtime import tensor
@@ -40,6 +40,7 @@ from rx.transform import (
 )
 
 
+@makes_pass
 def AppendLoss(
     func_name: str,
     loss_function: Function,
@@ -131,6 +132,7 @@ def results_of(func: Function) -> Sequence[StructInfo]:
     return sinfo.fields if isinstance(sinfo, TupleStructInfo) else [sinfo]
 
 
+@makes_pass
 def SetupTrainer(
     loss: Loss, optimizer: Optimizer, loss_args: Sequence[StructInfo], legalize: bool = True
 ) -> Pass:

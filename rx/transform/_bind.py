@@ -127,6 +127,8 @@ def _as_value_of(var: ScalarVar, value: Any) -> PrimExpr:
 
 def _resolve_keys(values: Mapping[Any, Any], names: Mapping[Key, str], noun: str) -> dict[Key, Any]:
     """The values for a function's variables, each given either as itself or by its name."""
+    if not hasattr(values, "items"):
+        raise KindError(f"expected a mapping from each {noun} to its value, not {values!r}")
     by_name: dict[str, list[Key]] = {}
     for var, name in names.items():
         by_name.setdefault(name, []).append(var)

@@ -9,7 +9,7 @@ from rx.core import ExternFunc, Function, builder_over
 from rx.ir import IRModule
 from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.rewrite import canonicalize, eliminate_common_subexpr, without_unused
-from rx.transform._pass import StandardFunctionPass, StandardModulePass, graph_functions
+from rx.transform._pass import StandardFunctionPass, StandardModulePass, as_names, graph_functions
 
 
 @makes_pass
@@ -47,7 +47,7 @@ def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
 @makes_pass
 def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
     """Remove unused pure bindings, and the functions that no public or entry function reaches."""
-    entries = [entry_functions] if isinstance(entry_functions, str) else list(entry_functions or ())
+    entries = as_names(entry_functions)
     return StandardModulePass(
         lambda mod, _: eliminate_dead_code(mod, entries), PassInfo(1, "DeadCodeElimination")
     )

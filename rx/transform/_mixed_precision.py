@@ -26,7 +26,7 @@ from rx.core import (
 from rx.ir import ArgumentError, DataType, IRModule, KindError, Op, Trait, UnknownNameError, suggest
 from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.rewrite import with_bindings
-from rx.transform._pass import StandardModulePass, graph_functions, require_no_callers
+from rx.transform._pass import StandardModulePass, as_names, graph_functions, require_no_callers
 from rx.transform._reforming import Form, Held, Reforming, tensors_of, tuple_form
 
 _HALF, _SINGLE = DataType("float16"), DataType("float32")
@@ -42,8 +42,7 @@ def ToMixedPrecision(
     """
     if DataType(out_dtype) not in (_HALF, _SINGLE):
         raise ArgumentError(f'`out_dtype` must be "float32" or "float16", not {out_dtype!r}')
-    is_one = isinstance(fp16_input_names, str)
-    names = {str(fp16_input_names)} if is_one else set(fp16_input_names or ())
+    names = set(as_names(fp16_input_names))
 
     def run(mod: IRModule, context: PassContext) -> IRModule:
         functions, aliases = graph_functions(mod), Aliases(mod.by_name)

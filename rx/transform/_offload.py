@@ -44,7 +44,7 @@ from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.rewrite import Redirector
 from rx.transform._clean_up import eliminate_dead_code
 from rx.transform._outline import DisjointSets, Group, movable, outline_groups, unfused_functions
-from rx.transform._pass import StandardModulePass, find_function, graph_functions
+from rx.transform._pass import StandardModulePass, as_names, find_function, graph_functions
 
 
 class PatternCheckContext(NamedTuple):
@@ -99,7 +99,7 @@ def FuseOpsByPattern(
     def fuse(mod: IRModule, context: PassContext) -> IRModule:
         for rule in rules:
             partition = partial(_matches, rule, lru_cache(maxsize=1)(_definitions))
-            names = entry_functions or unfused_functions(mod)
+            names = as_names(entry_functions) or unfused_functions(mod)
             mod = outline_groups(mod, names, partition, lift_constants=not bind_constants)
         if not annotate_codegen:
             return mod
@@ -327,7 +327,7 @@ def RunCodegen(
     def run(mod: IRModule, context: PassContext) -> IRModule:
         functions = dict(graph_functions(mod))
         external = {name for name, func in functions.items() if "Codegen" in func.attrs}
-        entries = [find_function(mod, name)[0] for name in entry_functions or ()] or functions
+        entries = [find_function(mod, name)[0] for name in as_names(entry_functions)] or functions
         callers = sorted(reachable(mod, entries) & functions.keys() - external)
         called = {name for caller in callers for name in referenced_names(mod[caller])} & external
         by_compiler: dict[str, dict[str, Function]] = {}

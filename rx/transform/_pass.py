@@ -20,7 +20,7 @@ from rx.core import (
     definable_variables,
     is_hand_built,
 )
-from rx.ir import ArgumentError, IRModule, KindError, WellFormedError
+from rx.ir import ArgumentError, GlobalVar, IRModule, KindError, WellFormedError
 from rx.ir.transform import CallbackPass, ModulePass, PassContext
 
 
@@ -31,11 +31,18 @@ def graph_functions(mod: IRModule) -> list[tuple[str, Function]]:
 
 def find_function(mod: IRModule, name: str) -> tuple[str, Function]:
     """The graph-level function that has a name or a global symbol, and its name in the module."""
+    if not isinstance(name, (str, GlobalVar)):
+        raise KindError(f"a function is given by its name, not by {name!r}")
     symbols = {func.attrs.get("global_symbol"): key for key, func in mod.by_name.items()}
     name = symbols.get(name, name)
     if not isinstance(mod[name], Function):
         raise KindError(f"`{name}` is a {type(mod[name]).__name__}, not a graph-level function")
     return name, mod[name]
+
+
+def as_names(given: str | Iterable[str] | None) -> list[str]:
+    """One name stands for a list of it."""
+    return [given] if isinstance(given, str) else list(given or ())
 
 
 def require_no_callers(mod: IRModule, name: str) -> None:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rx.verify._prove import Verdict as Verdict
     from rx.verify._prove import prove as prove
     from rx.verify._gradients import assert_gradients
-    from rx.verify._programs import CannotCheck, as_module, runnable
+    from rx.verify._programs import CannotCheck, as_module, both_runnable, runnable
     from rx.verify._refute import Options, first_difference
 else:
     __getattr__, __dir__ = facade(__name__)

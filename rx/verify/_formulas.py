@@ -15,8 +15,8 @@ from rx.arith import builders, nodes, substitute
 from rx.ir import DataType, post_order, structural_equal
 from rx.te import ComputeOp, PlaceholderOp
 from rx.tir import BufferLoad, BufferStore, For, Reduce
+from rx.verify._reals import Z3
 from rx.verify._scalars import (
-    Z3,
     NoMeaning,
     Term,
     Translator,

@@ -25,11 +25,11 @@ from rx.runtime import ANY_SIZE, from_host, map_arrays
 from rx.transform import grad, wanted_variables
 from rx.verify._inputs import Inputs, filled, given_inputs
 from rx.verify._programs import Program, epsilon, in_float64, message_of, precise
-
-__all__ = ["assert_gradients"]
+from rx.verify._refute import Options
 
 _MOST_ELEMENTS = 16  # of each input, in each trial
 _RANGES = ((-2, 2), (0.1, 0.9), (1.1, 3))
+_HOLDERS = (TensorStructInfo, TupleStructInfo)
 
 
 def assert_gradients(
@@ -52,6 +52,7 @@ def assert_gradients(
     """
     __tracebackhide__ = True
     module, func = function_in(function, entry)
+    options = Options(sizes, seed, tolerance or 0)  # It checks them.
     params = list(func.params)
     if wrt is None:
         wrt = [at for at, param in enumerate(params) if op.may_be_float(param.struct_info)]
@@ -61,14 +62,11 @@ def assert_gradients(
     if -1 in places:
         raise ArgumentError("only parameters can be moved, so `wrt` may name no other variable")
     check = _Check(module, func, places, np.random.default_rng(seed))
-    trials = check.made_up(sizes) if inputs is None else given_inputs(func, inputs)
+    trials = check.made_up(options.sizes or ()) if inputs is None else given_inputs(func, inputs)
     compared = sum(check.compare(trial, places, tolerance) for trial in trials)
     if not compared:
         remedy = "give `inputs` at which it runs, and is finite and smooth"
         raise ArgumentError(f"no gradient could be checked{check.failure}", remedy)
-
-
-_HOLDERS = (TensorStructInfo, TupleStructInfo)
 
 
 def _float_tensors(value: Expr) -> Iterator[Expr]:
@@ -184,7 +182,8 @@ class _Check:
                 allowed = tolerance * np.abs(found[np.isfinite(found)]).max(initial=0) + 1e-7
                 for flat in self._random.permutation(array.size)[:_MOST_ELEMENTS]:
                     index = np.unravel_index(flat, array.shape)
-                    if not (np.isfinite(found[index]) or _is_finite(results)):
+                    is_defined = np.isfinite(found[index]) or _is_finite(results)
+                    if not (is_defined and np.isfinite(array[index])):
                         continue
                     by = step * max(1, abs(float(array[index])))
                     right, left = total(array, index, by) / by, total(array, index, -by) / -by

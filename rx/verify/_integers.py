@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import z3
 
-from rx.verify._scalars import Z3
+from rx.verify._reals import Z3
 from rx.verify._sums import subterms
 
 _DIVISIONS = {z3.Z3_OP_BUDIV, z3.Z3_OP_BUREM, z3.Z3_OP_BSDIV, z3.Z3_OP_BSREM, z3.Z3_OP_BSMOD}

@@ -24,8 +24,8 @@ from rx.op import definition_of, display_name, formulas
 from rx.verify import _reals
 from rx.verify._formulas import OpaqueCall, Stages, Tensor, World
 from rx.verify._programs import CASTS, epsilon
+from rx.verify._reals import Z3
 from rx.verify._scalars import (
-    Z3,
     NoMeaning,
     Term,
     Translator,

@@ -13,15 +13,39 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rx.analysis import calls_operator_with, function_in, input_count
+from rx.arith import normal_form, replace, variables_in
+from rx.arith.builders import cast
 from rx.arith.nodes import Add, Cast, Div, FloatImm, Mul, Sub
 from rx.arith.nodes import Call as Intrinsic
-from rx.core import Binding, Call, Constant, DataTypeImm, ExternFunc, Function, operator_name
+from rx.arith.nodes import Var as ScalarVar
+from rx.core import (
+    Binding,
+    BlockBuilder,
+    Call,
+    Constant,
+    DataTypeImm,
+    Expr,
+    ExternFunc,
+    Function,
+    PrimStructInfo,
+    PrimValue,
+    StructInfo,
+    TensorStructInfo,
+    Tuple,
+    Var,
+    VarBinding,
+    builder_over,
+    definable_variables,
+    is_void,
+    operator_name,
+)
 from rx.ir import (
     Array,
     Attrs,
     BaseFunc,
     DataType,
     Error,
+    GlobalVar,
     IRModule,
     KindError,
     Node,
@@ -31,8 +55,10 @@ from rx.ir import (
     post_order,
     rewrite,
 )
-from rx.op import seeded
-from rx.runtime import Interpreter, from_host, map_arrays
+from rx.op import builtin, seeded
+from rx.runtime import Interpreter, filling, from_host, map_arrays
+from rx.tir import For, PrimFunc
+from rx.tir.analysis import Filling, written_parameters
 from rx.verify._values import FARTHEST
 
 Derive = Callable[..., Sequence[Any]]
@@ -62,14 +88,74 @@ def as_module(program: object, name: str = "main") -> IRModule:
     return IRModule({name: program.with_attr("global_symbol", name)})
 
 
-def runnable(program: object, entry: str) -> IRModule:
-    """A module in which `entry` is an `R.function`. Its only one stands in for "main"."""
+def runnable(program: object, entry: str, keeps_outputs: bool = False) -> IRModule:
+    """A module in which `entry` is an `R.function`. For a kernel, that is one which calls it."""
+    module = _with_entry(program, entry)
+    if isinstance(kernel := module[entry], PrimFunc):
+        callee = builder_over(module).add_func(kernel.without_attr("global_symbol"), "kernel")
+        module[entry] = _caller(module, callee, keeps_outputs).with_attr("global_symbol", entry)
+    elif not isinstance(kernel, Function):
+        raise KindError(f"`{entry}` is neither an `R.function` nor a kernel")
+    return module
+
+
+def both_runnable(before: object, after: object, entry: str) -> tuple[IRModule, IRModule]:
+    """Two kernels get the same outputs to start from, so that a missing store shows."""
+    are_kernels = all(isinstance(_with_entry(x, entry)[entry], PrimFunc) for x in (before, after))
+    return runnable(before, entry, are_kernels), runnable(after, entry, are_kernels)
+
+
+def _with_entry(program: object, entry: str) -> IRModule:
+    """A module's only `R.function`, or else its only kernel, stands in for "main"."""
     module = as_module(program, entry)
     if entry == "main" and entry not in module:
-        module[entry] = function_in(module, None)[1].with_attr("global_symbol", entry)
-    if not isinstance(module[entry], Function):
-        raise KindError(f"`{entry}` is no `R.function`", "compare functions that call the kernels")
+        functions = list(module.by_name.values())
+        only = functions[0] if len(functions) == 1 else function_in(module, None)[1]
+        module[entry] = only.with_attr("global_symbol", entry)
     return module
+
+
+def _caller(module: IRModule, callee: GlobalVar, keeps_outputs: bool) -> Function:
+    """From a kernel's inputs to what it writes. With `keeps_outputs`, from and to all it takes."""
+    kernel = module[callee]
+    values = _kernel_parameters(kernel)
+    written = {values[at]: at for at in sorted(written_parameters(kernel))}
+    outputs = {x for x, at in written.items() if filling(kernel, at) is not Filling.READ_FIRST}
+    known = set(definable_variables(x.struct_info for x in values if x not in outputs))
+    made = {x for x in outputs if known >= set(variables_in(x.struct_info)) and not keeps_outputs}
+    builder, params = BlockBuilder(module), [x for x in values if x not in made]
+    with builder.function(f"call_{callee.name_hint}", params, pure=False, private=True):
+        args: list[Expr] = []
+        for value, param in zip(values, kernel.params, strict=True):
+            sinfo: Any = value.struct_info
+            if value in made:
+                allocation = builtin.alloc_tensor(sinfo.shape, sinfo.dtype, 0)
+                builder.append(VarBinding(value, builder.normalize(allocation)))
+            size = getattr(sinfo, "value", None)
+            args.append(value if size is None else PrimValue(cast(param.dtype, size)))
+        returned = builder.emit(Call(callee, args), "returned")
+        results = [*(values if keeps_outputs else written)]
+        results += [] if is_void(returned.struct_info) else [returned]
+        caller = builder.emit_func_output(results[0] if len(results) == 1 else Tuple(results))
+    return builder.get()[caller]  # type: ignore[no-any-return]
+
+
+def _kernel_parameters(kernel: Any) -> list[Var]:
+    """An integer that gives a dimension or the length of a loop becomes a symbolic size."""
+    dims = (dim for buffer in kernel.buffer_map.values() for dim in buffer.shape)
+    lengths = (node.extent for node in post_order(kernel.body) if isinstance(node, For))
+    used = (var for x in (*dims, *lengths) for var in variables_in(x) if var.dtype.is_int)
+    sizes = {var: ScalarVar(var.name, "int64") for var in used}
+    wide = {var._atom: normal_form(size) for var, size in sizes.items()}
+
+    def parameter(param: ScalarVar, sinfo: StructInfo) -> Var:
+        if param not in kernel.buffer_map:
+            return Var(param.name, PrimStructInfo(value=sizes[param]) if param in sizes else sinfo)
+        buffer = kernel.buffer_map[param].of_scalars
+        shape = [replace(normal_form(dim), wide) for dim in buffer.shape]
+        return Var(buffer.name, TensorStructInfo(shape, buffer.dtype))
+
+    return list(map(parameter, kernel.params, kernel.struct_info.params))
 
 
 def float_constants(program: Program) -> Iterator[Array]:

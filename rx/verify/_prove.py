@@ -9,7 +9,7 @@ from typing import Any
 
 from rx.dpl import PatternMatchingRewriter
 from rx.ir import ArgumentError, Error, IRModule, import_extra, structural_equal
-from rx.verify._programs import CannotCheck, Program, runnable
+from rx.verify._programs import CannotCheck, Program, both_runnable
 from rx.verify._refute import Comparison, Options
 
 _FOR_PROVING = 0.8  # of the time. The rest is for finding a counterexample.
@@ -45,7 +45,7 @@ def prove(before: Any, after: Any = None, *, entry: str = "main", seconds: float
         remedy = "for any other pass, give a module and what the pass makes of it"
         raise ArgumentError("`prove` takes two programs, or one rewriter", remedy)
     pairs = [(before, after)] if after is not None else _rules(before, entry)
-    verdicts = [_verdict(runnable(a, entry), runnable(b, entry), entry, seconds) for a, b in pairs]
+    verdicts = [_verdict(*both_runnable(a, b, entry), entry, seconds) for a, b in pairs]
     return min(verdicts, key=lambda verdict: ("refuted", "unknown", "proved").index(verdict.kind))
 
 

@@ -46,6 +46,7 @@ class Options:
             raise ArgumentError(f"`derive` must be a function, not {self.derive!r}")
         if self.sizes is not None and not are_sizes:
             raise ArgumentError(f"`sizes` must hold some sizes from 0 up, not {self.sizes!r}")
+        object.__setattr__(self, "sizes", [*map(int, listed)] or None)  # It may be an iterator.
         if self.trials is not None and not (isinstance(self.trials, Integral) and self.trials > 0):
             raise ArgumentError(f"`trials` must be a count from 1 up, not {self.trials!r}")
         for name in ("tolerance", "aggregate_error"):

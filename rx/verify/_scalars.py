@@ -20,8 +20,8 @@ import z3
 from rx.arith import nodes
 from rx.ir import DataType
 from rx.verify import _reals
+from rx.verify._reals import Z3
 
-Z3 = Any
 EXTENT = "extent "  # How the name of a size starts, if it is the length of an axis.
 
 
@@ -58,13 +58,9 @@ def absorbed(result: Term, *operands: Term) -> Term:
 def sort_of(dtype: DataType) -> Z3:
     if dtype.lanes > 1 or not (dtype.is_bool or dtype.is_float or dtype.is_int):
         raise NoMeaning(f"the dtype {str(dtype)!r}" if dtype else "a value of unknown dtype")
-    return (
-        z3.BoolSort()
-        if dtype.is_bool
-        else z3.RealSort()
-        if dtype.is_float
-        else z3.BitVecSort(dtype.bits)
-    )
+    if dtype.is_bool:
+        return z3.BoolSort()
+    return z3.RealSort() if dtype.is_float else z3.BitVecSort(dtype.bits)
 
 
 def number(value: Any, dtype: DataType) -> Z3:

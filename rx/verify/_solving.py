@@ -28,8 +28,9 @@ from rx.verify._inputs import Inputs, filled
 from rx.verify._integers import divides_vectors, in_whole_numbers
 from rx.verify._meaning import Meaning
 from rx.verify._programs import Program
-from rx.verify._scalars import EXTENT, Z3, NoMeaning, Term, sort_of
-from rx.verify._sums import Monomial, is_opaque, subterms, unwrapped
+from rx.verify._reals import Z3
+from rx.verify._scalars import EXTENT, NoMeaning, Term, sort_of
+from rx.verify._sums import Monomial, inside, is_opaque, subterms, unwrapped
 
 LOCK = RLock()  # The solver's terms belong to one context, which one thread may use at a time.
 _QUICK_STEPS = 300_000  # of the solver. Unlike a time, this gives the same answer everywhere.
@@ -222,8 +223,7 @@ class Problem:
         own = reductions.opened(term)
         if own is None or not z3.is_real(term) or _is_among(term >= 0, given):
             return []
-        inside = [z3.And(k >= 0, k < extent) for k, extent in own.ranges]
-        given = given + inside
+        given = [*given, inside(own.ranges)]
         for inner in filter(reductions.is_sum, reductions.among(own.body)):
             given += self._sign_facts(inner, given)
         if not self._holds(own.body >= 0, given):

@@ -11,14 +11,15 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import count, product
+from math import prod
 from typing import Any, NamedTuple
 
 import z3
 
 from rx.arith import nodes
 from rx.ir import DataType
-from rx.verify._reals import INFINITY, opaque
-from rx.verify._scalars import Z3, NoMeaning, Term, absorbed, both, compared
+from rx.verify._reals import INFINITY, Z3, opaque
+from rx.verify._scalars import NoMeaning, Term, absorbed, both, compared
 
 _MOST_MONOMIALS, _INDEX_STEPS = 200, 30_000
 _FINITE = "input ", "sqrt", "inverse"  # How the names of such opaque terms start.
@@ -56,7 +57,7 @@ def unwrapped(terms: Sequence[Z3], holds: Callable[[Z3], bool]) -> list[Z3]:
     return [z3.substitute(term, *pairs) if pairs else term for term in terms]
 
 
-def _inside(ranges: Ranges) -> Z3:
+def inside(ranges: Ranges) -> Z3:
     return z3.And([z3.And(k >= 0, k < extent) for k, extent in ranges])
 
 
@@ -112,11 +113,11 @@ class Reductions:
         if all(map(z3.is_int_value, divisors)):
             return place
         variables = [k for k in self.variables_in(place) if str(k) in self._extents]
-        inside = _inside([(k, self._extents[str(k)]) for k in variables])
+        in_range = inside([(k, self._extents[str(k)]) for k in variables])
         for guess in (z3.IntVal(0), *variables):
             solver = z3.SimpleSolver()
             solver.set(rlimit=_INDEX_STEPS, timeout=200)
-            if solver.check(inside, place != guess) == z3.unsat:
+            if solver.check(in_range, place != guess) == z3.unsat:
                 return guess
         return place
 
@@ -124,8 +125,8 @@ class Reductions:
         found = (term for term in subterms(*terms) if not term.num_args() and is_opaque(term))
         return [term for term in found if term.decl().name().startswith("index ")]
 
-    def for_all(self, claim: Z3, variables: list[Z3] | None = None) -> Z3:
-        variables = self.variables_in(claim) if variables is None else variables
+    def for_all(self, claim: Z3) -> Z3:
+        variables = self.variables_in(claim)
         return z3.ForAll(variables, claim) if variables else claim
 
     def of(self, kind: type, ranges: Ranges, term: Term, empty: Z3, dtype: DataType) -> Term:
@@ -192,7 +193,7 @@ class Reductions:
                     facts.append(
                         z3.If(
                             has_terms,
-                            z3.And(_inside(there.ranges), term == there.body),
+                            z3.And(inside(there.ranges), term == there.body),
                             term == own.empty,
                         )
                     )
@@ -201,7 +202,7 @@ class Reductions:
                     places += best
             for term, own in found.values():
                 order = nodes.GE if own.kind is nodes.Max else nodes.LE
-                bound = z3.Implies(_inside(own.ranges), compared(order, term, own.body, own.dtype))
+                bound = z3.Implies(inside(own.ranges), compared(order, term, own.body, own.dtype))
                 variables = [k for k, _ in own.ranges]
                 choices = [self._places_for(extent, places[:6], found) for _, extent in own.ranges]
                 facts += (
@@ -237,7 +238,7 @@ class Reductions:
         shared = [x for x in shared if not (others or _mentions(x, k))]
         places = (_place_of(x, 0) for x in shared)
         terms = [
-            z3.If(_inside([(at, extent)]), z3.substitute(own.body, (k, at)), 0) for at in places
+            z3.If(inside([(at, extent)]), z3.substitute(own.body, (k, at)), 0) for at in places
         ]
         return self.extreme_facts(shared), terms
 
@@ -246,7 +247,7 @@ class Reductions:
     def factors(self, term: Z3) -> list[Monomial]:
         """Products that multiply to a term."""
         if self._kind(term) is nodes.Mul and (own := self.opened(term)):
-            variables, guard, parts = [k for k, _ in own.ranges], _inside(own.ranges), [own.body]
+            variables, guard, parts = [k for k, _ in own.ranges], inside(own.ranges), [own.body]
         elif term.decl().kind() in (z3.Z3_OP_MUL, z3.Z3_OP_BMUL):
             variables, guard, parts = [], z3.BoolVal(True), term.children()
         elif term.decl().kind() == z3.Z3_OP_ITE:
@@ -268,7 +269,7 @@ class Reductions:
     def _expanded(self, term: Z3, is_inside: bool) -> list[Monomial]:
         kind, whole = term.decl().kind(), [Monomial([], z3.BoolVal(True), term)]
         if self.is_sum(term) and (own := self.opened(term)):
-            outer = Monomial([k for k, _ in own.ranges], _inside(own.ranges), _number(1, term))
+            outer = Monomial([k for k, _ in own.ranges], inside(own.ranges), term.sort().cast(1))
             return [_times(outer, part) for part in self._expanded(own.body, is_inside=True)]
         if kind not in _LINEAR or not (is_inside or any(map(self.is_sum, subterms(term)))):
             return whole
@@ -284,7 +285,7 @@ class Reductions:
             ]
         parts = [self._expanded(child, is_inside) for child in term.children()]
         if kind in (z3.Z3_OP_MUL, z3.Z3_OP_BMUL):
-            if reduce(operator.mul, map(len, parts)) > _MOST_MONOMIALS:
+            if prod(map(len, parts)) > _MOST_MONOMIALS:
                 raise NoMeaning("a sum of too many products")
             return [reduce(_times, factors) for factors in product(*parts)]
         kept = len(parts) if kind in (z3.Z3_OP_ADD, z3.Z3_OP_BADD) else len(parts) > 1
@@ -336,10 +337,6 @@ class Reductions:
 _LINEAR = {
     getattr(z3, f"Z3_OP_{name}") for name in "ADD SUB MUL UMINUS BADD BSUB BMUL BNEG ITE".split()
 }
-
-
-def _number(value: int, like: Z3) -> Z3:
-    return like.sort().cast(value)
 
 
 def _times(a: Monomial, b: Monomial) -> Monomial:

@@ -103,9 +103,8 @@ FLOATS: list[Kind] = [
     lambda v, shape, _: np.abs(v.spread(-4, 4, shape)),
     lambda v, shape, _: v.between(1, 2, shape) * v.spread(1, 4, ()) / 2,  # Large, and of one sign.
     lambda v, shape, _: v.between(-8, 8, shape),
-    lambda v, shape, _: np.full(
-        shape, v.between(-2, 2, (*shape[:-1], 1)[: len(shape)])
-    ),  # Even rows.
+    # Even rows.
+    lambda v, shape, _: np.full(shape, v.between(-2, 2, (*shape[:-1], 1)[: len(shape)])),
     Values.ascending,
 ]
 INTEGERS: list[Kind] = [

@@ -17,8 +17,9 @@ from rx.analysis import broken_rules, referenced_names
 from rx.ir import Error, IRModule
 from rx.ir.instrument import PassInstrument
 from rx.ir.transform import PassInfo, watching
+from rx.tir import PrimFunc
 from rx.transform import graph_functions
-from rx.verify._programs import CannotCheck, Derive
+from rx.verify._programs import CannotCheck, Derive, both_runnable
 from rx.verify._refute import Difference, Options, first_difference
 
 _SCRIPT = '''\
@@ -119,11 +120,14 @@ class Verifier(PassInstrument):
         if faults and not broken_rules(before, check_struct_info=True):
             message = f"the pass {pass_name} left the module ill formed: {faults[0].message}"
             raise self._failure(pass_name, message, before, after) from faults[0]
-        for name in _entry_points(before):
+        for name in (*_entry_points(before), *_lone_kernels(before, after)):
             try:
                 if faults:
                     raise CannotCheck("the module was ill formed already")
-                difference = first_difference(before, after, name, self._options)
+                sides = before, after
+                if isinstance(before[name], PrimFunc):
+                    sides = both_runnable(before, after, name)
+                difference = first_difference(*sides, name, self._options)
             except CannotCheck as reason:
                 self._skip(NotChecked(pass_name, name, str(reason)))
                 continue
@@ -177,6 +181,17 @@ def _entry_points(mod: IRModule) -> list[str]:
     functions = graph_functions(mod)
     called = {callee for name, f in functions for callee in referenced_names(f) if callee != name}
     return [name for name, f in functions if "global_symbol" in f.attrs or name not in called]
+
+
+def _lone_kernels(before: IRModule, after: IRModule) -> list[str]:
+    """The kernels that a pass has rewritten, and that no caller would check."""
+    called = {callee for func in before.by_name.values() for callee in referenced_names(func)}
+    return [
+        name
+        for name, old in sorted(before.by_name.items())
+        if isinstance(old, PrimFunc) and name not in called
+        if isinstance(new := after.by_name.get(name), PrimFunc) and new.body is not old.body
+    ]
 
 
 def _spelled(options: Options) -> str:

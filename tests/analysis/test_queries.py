@@ -132,3 +132,11 @@ def test_a_block_is_edited_step_by_step(func):
     assert analysis.well_formed(module)
     ones = np.ones((1, 4), "float32")
     np.testing.assert_array_equal(rx.run(module, 3 * ones, ones[0], entry="f"), 2 * ones)
+
+
+@pytest.mark.parametrize(
+    "name", "get_var2val name_to_binding udchain input_names computable_at_compile_time".split()
+)
+def test_a_question_about_a_function_refuses_a_module(name):
+    with pytest.raises(rx.KindError, match="IRModule"):
+        getattr(rx.analysis, name)(rx.IRModule())

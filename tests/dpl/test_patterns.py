@@ -212,3 +212,8 @@ def test_another_thread_does_not_add_to_the_context():
         thread.start()
         thread.join()
     assert ctx.match_dfb(BLOCK)
+
+
+def test_a_pattern_that_could_never_match_is_refused():
+    with pytest.raises(rx.KindError, match="rx.const"):
+        rx.dpl.is_expr(3)

@@ -122,3 +122,10 @@ def test_an_exercise_keeps_its_hint_from_a_right_answer(capsys):
     with testing.exercise(hint="Look again."):
         testing.assert_same_results(EXPECTED, np.exp)
     assert capsys.readouterr().out == "Correct.\n"
+
+
+def test_sizes_may_be_any_iterable():
+    for sizes in (np.array([1, 2]), iter([1, 2])):
+        testing.assert_same_results(BEFORE, EXPECTED, sizes=sizes)
+    with pytest.raises(rx.ArgumentError, match="`sizes`"):
+        testing.assert_gradients(EXPECTED, sizes=3)

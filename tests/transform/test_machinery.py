@@ -1,3 +1,6 @@
+from inspect import isfunction
+from operator import attrgetter
+
 import pytest
 from support.scripts import bindings, parse
 
@@ -149,3 +152,28 @@ def test_modules_are_printed_and_dumped(module, capsys, tmp_path):
 def test_mistakes_are_explained(module, mistake, message):
     with pytest.raises(rx.Error, match=message):
         mistake(module)
+
+
+@pytest.mark.parametrize("package", ["transform", "tir.transform", "training"])
+def test_a_module_is_refused_where_a_pass_is_made(module, package):
+    found = attrgetter(package)(rx)
+    makers = [
+        x for name in dir(found) if name[0].isupper() and isfunction(x := getattr(found, name))
+    ]
+    assert makers
+    for maker in makers:
+        with pytest.raises(rx.KindError, match=rf"{maker.__name__}\(\.\.\.\)\(mod\)"):
+            maker(module)
+
+
+def test_a_pass_adds_nothing_to_an_open_pattern_context(module):
+    with rx.dpl.PatternContext() as context:
+        rx.dpl.is_op("relax.exp")(rx.dpl.wildcard())
+        transform.AdjustMatmulOrder()
+        assert context.match_dfb(module["f"].body.blocks[0])
+
+
+def test_one_name_stands_for_a_list_of_it(module):
+    for step in (transform.LiftTransformParams("other"), transform.RunCodegen(None, "other")):
+        with pytest.raises(rx.UnknownNameError, match="'other'"):
+            step(module)

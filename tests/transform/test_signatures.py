@@ -136,3 +136,19 @@ def test_a_device_that_the_module_lacks_is_an_error():
         transform.RealizeVDevice()(module)
     with pytest.raises(rx.Error, match="there are 0 virtual devices"):
         transform.UpdateVDevice(rx.VDevice("llvm"), 0)(module)
+
+
+def test_the_inputs_are_counted_again_when_one_is_removed():
+    module = rx.script.from_source("""
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((2,), "float32")):
+        return Module.inner(x, x, x)
+
+    @R.function(private=True)
+    def inner(unused: R.Tensor((2,)), x: R.Tensor((2,)), weight: R.Tensor((2,))):
+        R.func_attr({"num_input": 2})
+        return x * weight
+""")
+    assert rx.transform.RemoveUnusedParameters()(module)["inner"].attrs["num_input"] == 1

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rx.ir import IRModule, Target
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo, makes_pass
 from rx.tir._function import PrimFunc
 from rx.tir.transform._flatten import flatten_buffer
 from rx.tir.transform._no_ops import remove_assume, remove_no_op, skip_assert
@@ -34,11 +34,13 @@ SkipAssert = as_pass(skip_assert)
 UnrollLoop = as_pass(unroll_loop)
 
 
+@makes_pass
 def Apply(ftransform: Callable[[PrimFunc], PrimFunc]) -> Pass:
     """Replace each kernel by what a function makes of it."""
     return PrimFuncPass(lambda func, mod, context: ftransform(func), PassInfo(0, "Apply"))
 
 
+@makes_pass
 def Filter(fcond: Callable[[PrimFunc], Any]) -> Pass:
     """Drop the kernels for which a function is false."""
 
@@ -51,6 +53,7 @@ def Filter(fcond: Callable[[PrimFunc], Any]) -> Pass:
     return ModulePass(run, PassInfo(0, "Filter"))
 
 
+@makes_pass
 def BindTarget(target: Any) -> Pass:
     """Give each kernel a "target" attribute, if it has none. Only a public one gets the host."""
     whole = Target(target)

@@ -11,7 +11,7 @@ from itertools import count
 from rx.arith import substitute, variables_in
 from rx.arith.nodes import Var
 from rx.ir import ArgumentError, GlobalVar, IRModule
-from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo
+from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo, makes_pass
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import walk
@@ -46,26 +46,31 @@ def _through(step: Step, name: str) -> Pass:
     return PrimFuncPass(run, PassInfo(0, name))
 
 
+@makes_pass
 def LowerCrossThreadReduction() -> Pass:
     """Replace a reduction axis that runs over threads by `T.tvm_thread_allreduce`."""
     return _through(lower_cross_thread_reduction, "LowerCrossThreadReduction")
 
 
+@makes_pass
 def UnifyThreadBinding() -> Pass:
     """Give each launch one loop for each tag, around its buffers and one thread's statements."""
     return _through(unify_threads, "UnifyThreadBinding")
 
 
+@makes_pass
 def InjectVirtualThread() -> Pass:
     """Run virtual threads in turn in each real one, and what they have in common once."""
     return _through(lower_virtual_threads, "InjectVirtualThread")
 
 
+@makes_pass
 def LowerThreadAllreduce() -> Pass:
     """Replace `T.tvm_thread_allreduce` by a tree of steps in shared memory."""
     return _through(lower_all_reduce, "LowerThreadAllreduce")
 
 
+@makes_pass
 def ThreadSync(storage_scope: str = "shared") -> Pass:
     """Put a barrier between statements in which two threads of a block may meet.
 
@@ -76,6 +81,7 @@ def ThreadSync(storage_scope: str = "shared") -> Pass:
     return _through(insert_barriers, "ThreadSync")
 
 
+@makes_pass
 def SplitHostDevice() -> Pass:
     """Lower each kernel with threads, and move its launches to `name_kernel` and so on."""
 

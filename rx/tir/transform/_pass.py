@@ -7,7 +7,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec
 
 from rx.ir import IRModule
-from rx.ir.transform import CallbackPass, Pass, PassContext, PassInfo
+from rx.ir.transform import CallbackPass, Pass, PassContext, PassInfo, makes_pass
 from rx.tir._function import PrimFunc
 
 __all__ = ["PrimFuncPass", "prim_func_pass"]
@@ -48,4 +48,4 @@ def as_pass(step: Callable[Concatenate[PrimFunc, Options], PrimFunc]) -> Callabl
         return PrimFuncPass(run, PassInfo(0, make.__name__))
 
     make.__name__ = make.__qualname__ = step.__name__.title().replace("_", "")
-    return make
+    return makes_pass(make)

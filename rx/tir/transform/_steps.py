@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rx.ir.transform import Pass, PassInfo
+from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.tir._function import PrimFunc
 from rx.tir.transform._blocks import lower_blocks
 from rx.tir.transform._checks import check_indices
@@ -64,6 +64,7 @@ def without_sugar(func: PrimFunc, overlapping: bool = False) -> PrimFunc:
     return resolve_views(lower_jumps(lower_vectors(linked(func, {}), overlapping)))
 
 
+@makes_pass
 def InlineKernelCalls() -> Pass:
     """Replace each call that a kernel makes of another by that one's body."""
     return PrimFuncPass(lambda f, mod, _: linked(f, mod.by_name), PassInfo(0, "InlineKernelCalls"))
