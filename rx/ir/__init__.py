@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from rx.ir._dtype import BOOL, FLOAT32, HANDLE, INT32, INT64, NARROW_FLOATS, SCALAR_DTYPES, VOID
     from rx.ir._dtype import MOST_LANES, NAMED_LANES
     from rx.ir._equal import Comparer
-    from rx.ir._errors import as_text, closest, count, namesake, suggest
+    from rx.ir._errors import as_text, choice, closest, count, namesake, suggest
     from rx.ir._errors import import_compiled, import_extra
     from rx.ir._exact import Array, exact_array, exact_number, unmasked
     from rx.ir._expr import StructInfo, update_struct_info

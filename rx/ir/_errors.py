@@ -173,6 +173,13 @@ def as_text(value: object, what: str) -> str:
     return value
 
 
+def choice(value: str, name: str, options: Iterable[str]) -> str:
+    """An argument that must be one of a few strings."""
+    if value not in (listed := list(options)):
+        raise ArgumentError(f"`{name}` is {value!r}, but must be one of {listed}")
+    return value
+
+
 def namesake(name: str, defined: Iterable[object]) -> str:
     """A note for an undefined variable, if a defined one could be taken for it."""
     names = (getattr(var, "name_hint", None) or getattr(var, "name", None) for var in defined)

@@ -56,11 +56,11 @@ if TYPE_CHECKING:
     from rx.op._lowering import is_immediate
     from rx.op._gradient._pull import added, may_be_float, partials, primal_gradient, with_field
     from rx.op._gradient._pull import zeros_of
-    from rx.op._gradient._rules import fields, info, transposed
+    from rx.op._gradient._rules import info, transposed
     from rx.op._numbers import check_invertible, common_dtype, converted, operator_for
     from rx.op._numbers import result_dtype
     from rx.op._numeric import accumulator, is_of_kind
-    from rx.op._rule import keyword_filter
+    from rx.op._rule import fields, keyword_filter
     from rx.op._random import seed, seeded
     from rx.op._search import run_multinomial
     from rx.op._slicing import FAR_END

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral, Real
 from operator import index
 from typing import Any, TypeAlias
@@ -26,6 +26,9 @@ from rx.ir import BOOL, ArgumentError, DataType, KindError, attr_value, exact_nu
 
 ScalarLike: TypeAlias = Expr | PrimExpr | Poly | float
 ShapeLike: TypeAlias = Expr | Sequence[PrimExpr | Poly | int]
+Ints: TypeAlias = int | Sequence[int]
+Axes: TypeAlias = int | Sequence[int] | None
+Check: TypeAlias = Callable[[Any, str], Any]  # From a value and its name, what is stored.
 
 
 def as_shape(shape: ShapeLike) -> Expr:
@@ -115,28 +118,21 @@ def integer(value: Any, name: str, remedy: str = "") -> int:
         raise KindError(f"`{name}` must be a constant integer, not `{value!r}`", remedy) from None
 
 
-def optional_integer(value: Any, name: str) -> int | None:
-    return None if value is None else integer(value, name)
+def listed(values: Any) -> list[Any]:
+    """Several values, or the extents of a shape, as a list. One alone is a list of one."""
+    if hasattr(values, "struct_info_"):
+        return list(values) if isinstance(values, ShapeExpr) else [values]
+    is_list = isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0
+    return list(values) if is_list else [values]
 
 
 def integers(values: Any, name: str, remedy: str = "") -> list[int]:
-    """A list of constants. One alone is a list of one."""
-    is_list = isinstance(values, Iterable) and not hasattr(values, "struct_info_")
-    return [integer(value, name, remedy) for value in (values if is_list else [values])]
+    return [integer(value, name, remedy) for value in listed(values)]
 
 
 def flag(value: Any, name: str) -> bool:
     """True or False, which 1, 0 and None may stand for."""
     return exact_number(False if value is None else value, BOOL, f"`{name}`")  # type: ignore[no-any-return]
-
-
-def choice(value: str, name: str, options: Collection[str]) -> str:
-    if value not in options:
-        raise ArgumentError(f"`{name}` is {value!r}, but must be one of {list(options)}")
-    return value
-
-
-Ints: TypeAlias = int | Sequence[int]
 
 
 def at_least(least: int, value: Any, name: str) -> int:
@@ -169,3 +165,23 @@ def per_side(padding: Ints, rank: int) -> list[int]:
             f"`padding` needs one value, one for each of {rank} axes, or one for each side: {found}"
         )
     return found * (2 * rank // len(found))
+
+
+def _optional(check: Check) -> Check:
+    return lambda value, name: None if value is None else check(value, name)
+
+
+_CHECK_OF_ANNOTATION: dict[str, Check] = {
+    "bool": flag,
+    "int": integer,
+    "float": real,
+    "int | None": _optional(integer),
+    "float | None": _optional(real),
+    "Axes": _optional(integers),
+}
+
+
+def attribute_checks(function: Callable[..., Any]) -> dict[str, Check]:
+    """How to check the attribute that is named after each parameter, by its annotation."""
+    annotations = function.__annotations__.items()
+    return {name: check for name, text in annotations if (check := _CHECK_OF_ANNOTATION.get(text))}

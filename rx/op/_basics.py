@@ -21,9 +21,9 @@ from rx.core import (
     Tuple,
 )
 from rx.ir import Device, FailedAssertionError, KindError, RunError, VDevice
-from rx.op._definition import Spelling, Trait, make_call, operator
+from rx.op._definition import Spelling, make_call, operator
 from rx.op._rule import Context, Pair, Shape, Tensor
-from rx.op._unary import infer_unchanged
+from rx.op._unary import marking
 
 __all__ = [
     "assert_op",
@@ -173,9 +173,7 @@ def _infer_to_vdevice(ctx: Context, data: Tensor, *, dst_vdevice: VDevice) -> St
     return TensorStructInfo(data.sinfo.shape_var or data.sinfo.dims, data.dtype, dst_vdevice)
 
 
-@operator(
-    "relax.to_vdevice", infer=_infer_to_vdevice, run=lambda x: x, traits=Trait.VIEW | Trait.ALIAS
-)
+@marking("relax.to_vdevice", infer=_infer_to_vdevice)
 def to_vdevice(data: Expr, dst_vdevice: VDevice | str) -> Call:
     """The tensor on another virtual device."""
     device = dst_vdevice if isinstance(dst_vdevice, VDevice) else VDevice(dst_vdevice)
@@ -190,13 +188,7 @@ def _spell_hint(call: Call) -> Spelling | None:
     return "hint_on_device", [call.args[0], device, attrs.memory_scope], {}
 
 
-@operator(
-    "relax.hint_on_device",
-    infer=infer_unchanged,
-    run=lambda x: x,
-    spell=_spell_hint,
-    traits=Trait.VIEW | Trait.ALIAS,
-)
+@marking("relax.hint_on_device", spell=_spell_hint)
 def hint_on_device(data: Expr, dst_vdevice: Device, memory_scope: str = "global") -> Call:
     """The tensor, with a note for `RealizeVDevice` of where it should live."""
     if not isinstance(dst_vdevice, Device):

@@ -40,6 +40,7 @@ from rx.ir import (
     count,
     get_global_func,
 )
+from rx.op._arguments import Ints, integers
 from rx.op._definition import Spelling, Trait, call_op, make_call, operator
 from rx.op._rule import Context
 
@@ -74,6 +75,8 @@ def _packed(args: Any) -> Expr:
 
 def _listed(sinfo: Annotations, renamed: Annotations = None) -> list[StructInfo]:
     """`renamed` is the same argument under its name in TVM 0.27."""
+    if sinfo is not None and renamed is not None:
+        raise ArgumentError("the result is described twice, under both names of the argument")
     sinfo = renamed if sinfo is None else sinfo
     items = sinfo if isinstance(sinfo, (list, tuple)) else [] if sinfo is None else [sinfo]
     return [as_struct_info(item) for item in items]
@@ -99,10 +102,6 @@ def _sizes(tir_vars: Any) -> list[Expr]:
     if tir_vars is None:
         return []
     return [tir_vars if isinstance(tir_vars, Expr) else ShapeExpr(tir_vars)]
-
-
-def _indices(inplace_indices: int | Sequence[int]) -> list[int]:
-    return list(inplace_indices) if isinstance(inplace_indices, Sequence) else [inplace_indices]
 
 
 def _declared_output(ctx: Context) -> StructInfo:
@@ -201,19 +200,23 @@ def _run_into_outputs(
     result: StructInfo,
     inplace_indices: Sequence[int] | None = None,
 ) -> Any:
-    sources = list(
-        zip(_fields(result), inplace_indices or [-1] * len(_fields(result)), strict=True)
-    )
+    fields = _fields(result)
+    sources = list(zip(fields, inplace_indices or [-1] * len(fields), strict=True))
     outputs = [_allocate(sinfo) if index < 0 else args[index] for sinfo, index in sources]
     fresh = (output for output, (_, index) in zip(outputs, sources, strict=True) if index < 0)
     func(*args, *fresh, *tir_vars)
     return tuple(outputs) if isinstance(result, TupleStructInfo) else outputs[0]
 
 
-def _spelled_callee(func: Expr) -> Any:
-    if isinstance(func, StringImm):
-        return func.value
-    return func.global_symbol if isinstance(func, ExternFunc) else func
+def _spelled(call: Call, args: Sequence[Expr], keywords: dict[str, Any]) -> Spelling:
+    callee: Any = call.args[0]
+    if isinstance(callee, (StringImm, ExternFunc)):
+        callee = callee.value if isinstance(callee, StringImm) else callee.global_symbol
+    return call.op.name.removeprefix("relax."), [callee, *args], keywords
+
+
+def _attrs(call: Call) -> dict[str, Any]:
+    return {k: list(v) if isinstance(v, tuple) else v for k, v in (call.attrs or {}).items()}
 
 
 def _spell_with_outputs(call: Call) -> Spelling | None:
@@ -221,27 +224,15 @@ def _spell_with_outputs(call: Call) -> Spelling | None:
         return None
     (result,) = call.sinfo_args
     is_list = isinstance(result, TupleStructInfo) and len(result.fields) != 1
-    keywords: dict[str, Any] = {"out_sinfo": list(_fields(result)) if is_list else result}
-    keywords |= {k: list(v) if isinstance(v, tuple) else v for k, v in (call.attrs or {}).items()}
+    keywords = {"out_sinfo": list(_fields(result)) if is_list else result, **_attrs(call)}
     if call.args[2:]:
         keywords["tir_vars"] = call.args[2]
-    return (
-        call.op.name.removeprefix("relax."),
-        [_spelled_callee(call.args[0]), call.args[1]],
-        keywords,
-    )
+    return _spelled(call, call.args[1:2], keywords)
 
 
 def _spell_with_results(call: Call) -> Spelling | None:
-    if not call.args:
-        return None
-    keywords = {k: list(v) if isinstance(v, tuple) else v for k, v in (call.attrs or {}).items()}
-    keywords |= {"sinfo_args": call.sinfo_args} if call.sinfo_args else {}
-    return (
-        call.op.name.removeprefix("relax."),
-        [_spelled_callee(call.args[0]), *call.args[1:]],
-        keywords,
-    )
+    results = {"sinfo_args": call.sinfo_args} if call.sinfo_args else {}
+    return _spelled(call, call.args[1:], _attrs(call) | results) if call.args else None
 
 
 _kernel_call = partial(
@@ -273,7 +264,7 @@ def call_tir(
 def call_tir_inplace(
     gvar: GlobalVar,
     args: Any,
-    inplace_indices: int | Sequence[int],
+    inplace_indices: Ints,
     out_sinfo: Annotations = None,
     tir_vars: Any = None,
     *,
@@ -286,7 +277,7 @@ def call_tir_inplace(
         _packed(args),
         *_sizes(tir_vars),
         sinfo_args=_outputs(out_sinfo, out_ty),
-        inplace_indices=_indices(inplace_indices),
+        inplace_indices=integers(inplace_indices, "inplace_indices"),
     )
 
 
@@ -400,7 +391,7 @@ def call_pure_packed(
 def call_inplace_packed(
     func: str | Expr,
     *args: Any,
-    inplace_indices: int | Sequence[int],
+    inplace_indices: Ints,
     sinfo_args: Annotations = None,
     ty_args: Annotations = None,
 ) -> Call:
@@ -410,7 +401,7 @@ def call_inplace_packed(
         _callee(func),
         *args,
         sinfo_args=_listed(sinfo_args, ty_args),
-        inplace_indices=_indices(inplace_indices),
+        inplace_indices=integers(inplace_indices, "inplace_indices"),
     )
 
 

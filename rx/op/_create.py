@@ -10,11 +10,11 @@ from rx import te, tir, topi
 from rx._lazy import np
 from rx.arith import Dim, ceil_div, dim_max, unknown_dim
 from rx.arith.nodes import FloatImm, IntImm
-from rx.core import Call, Expr, StructInfo, TensorStructInfo, convert_to_expr, known_struct_info
+from rx.core import Call, Expr, StructInfo, TensorStructInfo, convert_to_expr
 from rx.ir import ArgumentError, DataType, KindError, ShapeError, exact_number
-from rx.op._arguments import ScalarLike, ShapeLike, as_shape, as_tensor
+from rx.op._arguments import ScalarLike, ShapeLike, as_shape, as_tensor, scalar_dtype, tensor_dtype
 from rx.op._definition import Maker, make_call, operator
-from rx.op._rule import Context, Scalar, Shape, Tensor, show
+from rx.op._rule import Context, Scalar, Shape, Tensor
 
 __all__ = [
     "arange",
@@ -110,7 +110,7 @@ def full(shape: ShapeLike, fill_value: Expr | float, dtype: str | None = None) -
 @_filling("full_like", _infer_full_like)
 def full_like(x: Expr, fill_value: Expr | float, dtype: str | None = None) -> Call:
     """A tensor of the shape of `x` that repeats one value. The dtype defaults to that of `x`."""
-    value = as_tensor(fill_value, DataType(dtype) or getattr(known_struct_info(x), "dtype", None))
+    value = as_tensor(fill_value, DataType(dtype) or tensor_dtype(x))
     return make_call(full_like, x, value, dtype=DataType(dtype))
 
 
@@ -241,8 +241,7 @@ def arange(
 ) -> Call:
     """Evenly spaced values short of `end`: int64 by default, or float32 if a bound is a float."""
     bounds = [convert_to_expr(b) for b in ((0, start, step) if end is None else (start, end, step))]
-    dtypes = (DataType(getattr(known_struct_info(bound), "dtype", None)) for bound in bounds)
-    default = "float32" if any(dtype.is_float for dtype in dtypes) else "int64"
+    default = "float32" if any(scalar_dtype(bound).is_float for bound in bounds) else "int64"
     return make_call(arange, *bounds, dtype=DataType(dtype) or DataType(default))
 
 
@@ -265,11 +264,7 @@ def _lower_window(size: Any, periodic: Any, alpha: Any, beta: Any, *, dtype: str
     return te.compute([size], element, "hamming_window")
 
 
-@operator(
-    "relax.hamming_window",
-    infer=_infer_window,
-    lower=_lower_window,
-)
+@operator("relax.hamming_window", infer=_infer_window, lower=_lower_window)
 def hamming_window(
     window_size: ScalarLike, periodic: ScalarLike, alpha: ScalarLike, beta: ScalarLike, dtype: str
 ) -> Call:
@@ -279,8 +274,7 @@ def hamming_window(
 
 def _infer_triangle(ctx: Context, x: Tensor, k: Scalar) -> TensorStructInfo:
     _integer(k)
-    if 0 <= x.ndim < 2:
-        raise ShapeError(f"{x} must have rank 2 or more, but its shape is {show(x.dims)}")
+    x.require_rank(2)
     return x.sinfo
 
 

@@ -24,7 +24,6 @@ from rx.core import (
     StructInfo,
     TensorStructInfo,
     Tuple,
-    TupleGetItem,
     TupleStructInfo,
     as_struct_info,
     convert_to_expr,
@@ -42,8 +41,9 @@ from rx.ir import (
     register_op_attr,
     shared_attrs,
 )
+from rx.op._arguments import Check, attribute_checks
 from rx.op._numeric import in_working, is_of_kind, widened
-from rx.op._rule import Context, OperandReader, Scalar, Tensor, keyword_filter
+from rx.op._rule import Context, OperandReader, Scalar, Tensor, fields, keyword_filter
 from rx.tir.special import in_chunks
 
 __all__ = [
@@ -195,8 +195,7 @@ def _keywords(function: Function) -> tuple[Function, bool]:
 def _cast(value: Expr, like: StructInfo | None, choose: Callable[[DataType], DataType]) -> Expr:
     """The value, with each tensor in the dtype that is chosen for that of its like."""
     if isinstance(like, TupleStructInfo):
-        items = (TupleGetItem(value, index) for index in range(len(like.fields)))
-        old = list(value.fields if isinstance(value, Tuple) else items)
+        old = fields(value)
         new = [_cast(item, field, choose) for item, field in zip(old, like.fields, strict=True)]
         return value if all(map(Expr.same_as, new, old)) else Tuple(new)
     if not (isinstance(like, TensorStructInfo) and like.dtype):
@@ -235,7 +234,7 @@ def vectorized(scalar: Function) -> Function:
 Maker = TypeVar("Maker", bound=Callable[..., Expr])
 Spelling = tuple[str, list[Any], dict[str, Any]]  # A name under `R`, with arguments and keywords.
 
-_op_of_function: dict[Callable[..., Any], Op] = {}
+_defined_by: dict[Function, tuple[Op, dict[str, Check]]] = {}
 
 
 def operator(
@@ -287,7 +286,7 @@ def operator(
         meaning = scalar, lower, decompose, run, gradient
         definition = Definition(*meaning, dtypes, fusion, traits, is_built_in)
         rule = _Rule(op, infer or definition.rule())
-        _op_of_function[function] = op
+        _defined_by[function] = op, attribute_checks(function) if is_built_in else {}
         attrs = {
             "TDefinition": definition,
             "TTraits": traits,
@@ -329,12 +328,19 @@ def default_gradient(*args: Any) -> Any:
 
 
 def make_call(function: Callable[..., Any], /, *operands: Any, **attrs: Any) -> Call:
-    """The call of the operator that `function` defines."""
+    """The call of the operator that `function` defines.
+
+    A built-in one's attributes are checked against the annotations of its parameters.
+    """
     for operand in operands:
         if not isinstance(operand, Expr):
             operands = tuple(map(convert_to_expr, operands))
             break
-    return Call(_op_of_function[function], operands, shared_attrs(attrs) if attrs else None)
+    op, checks = _defined_by[function]
+    for name in attrs:
+        if name in checks:
+            attrs[name] = checks[name](attrs[name], name)
+    return Call(op, operands, shared_attrs(attrs) if attrs else None)
 
 
 def call_op(name: str, /, *operands: Any, sinfo_args: Sequence[Any] = (), **attrs: Any) -> Call:

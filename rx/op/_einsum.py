@@ -11,7 +11,7 @@ from rx import topi
 from rx._lazy import np
 from rx.arith import Dim
 from rx.core import Call, Expr, StructInfo
-from rx.ir import ShapeError
+from rx.ir import ShapeError, as_text
 from rx.op._definition import Trait, make_call, operator
 from rx.op._numeric import accumulator, matrix_product, widened
 from rx.op._rule import Context, Tensor, show
@@ -97,4 +97,4 @@ def _lower_einsum(operands: Sequence[Any], *, subscripts: str) -> Any:
 )
 def einsum(operands: Expr | Sequence[Expr], subscripts: str) -> Call:
     """Sums of products in NumPy's notation, such as "bij,bjk->bik"."""
-    return make_call(einsum, operands, subscripts=subscripts)
+    return make_call(einsum, operands, subscripts=as_text(subscripts, "`subscripts`"))

@@ -10,8 +10,7 @@ from rx._lazy import np
 from rx.arith import Dim
 from rx.arith.nodes import IntImm
 from rx.core import Call, Expr, StructInfo
-from rx.ir import ArgumentError, Array, BoundsError, ShapeError, count
-from rx.op._arguments import choice, flag, integer, optional_integer
+from rx.ir import ArgumentError, Array, BoundsError, ShapeError, choice, count
 from rx.op._definition import Trait, make_call, operator
 from rx.op._join import Tensors, replaced
 from rx.op._numeric import is_float, widened
@@ -112,7 +111,7 @@ def _taken_contents(x: Array, indices: Any, *, axis: int | None = None, mode: st
 def take(x: Expr, indices: Any, axis: int | None = None, mode: str = "fast") -> Call:
     """Select along an axis. An index out of range is an error, or "wrap"s, "clip"s or is "nan"."""
     mode = choice(mode, "mode", ("fast", "wrap", "clip", "nan"))
-    return make_call(take, x, indices, axis=optional_integer(axis, "axis"), mode=mode)
+    return make_call(take, x, indices, axis=axis, mode=mode)
 
 
 def _broadcast_indices(ctx: Context, data: Tensor, indices: list[Tensor]) -> list[Dim] | None:
@@ -200,7 +199,7 @@ def _run_index_put(
 )
 def index_put(data: Expr, indices: Tensors, values: Expr, accumulate: bool = False) -> Call:
     """A copy after `data[i, j, ...] = values`, or `+=`, with an index tensor for every axis."""
-    return make_call(index_put, data, indices, values, accumulate=flag(accumulate, "accumulate"))
+    return make_call(index_put, data, indices, values, accumulate=accumulate)
 
 
 def _element_dims(ctx: Context, data: Tensor, indices: Tensor, axis: int) -> Sequence[Dim] | None:
@@ -238,7 +237,7 @@ def _infer_gather_elements(ctx: Context, data: Tensor, indices: Tensor, *, axis:
 )
 def gather_elements(data: Expr, indices: Expr, axis: int = 0) -> Call:
     """For each index, the element at the same place but for that position along `axis`."""
-    return make_call(gather_elements, data, indices, axis=integer(axis, "axis"))
+    return make_call(gather_elements, data, indices, axis=axis)
 
 
 def _require_updates(
@@ -246,8 +245,7 @@ def _require_updates(
 ) -> None:
     ctx.same_dtype(data, updates)
     if dims is not None:
-        for axis, (wanted, given) in enumerate(zip(dims, updates.ranked(len(dims)), strict=True)):
-            ctx.same(wanted, given, f"axis {axis} of what the indices select and of {updates}")
+        ctx.same_dims(dims, "what the indices select", updates)
 
 
 def _infer_scatter_elements(
@@ -283,7 +281,6 @@ def scatter_elements(
 ) -> Call:
     """A copy with `updates` written or reduced into the places that `gather_elements` reads."""
     reduction = choice(reduction, "reduction", ("update", *_UFUNC_OF_REDUCTION, "mean"))
-    axis = integer(axis, "axis")
     return make_call(scatter_elements, data, indices, updates, axis=axis, reduction=reduction)
 
 
@@ -317,10 +314,6 @@ def _coordinates_first(indices: te.Tensor) -> te.Tensor:
     return topi.transpose(indices, [-1, *range(indices.ndim - 1)])
 
 
-def _lower_gather_nd(data: te.Tensor, indices: te.Tensor, *, batch_dims: int) -> te.Tensor:
-    return topi.gather_nd(data, _coordinates_first(indices), batch_dims)
-
-
 def _infer_gather_nd(ctx: Context, data: Tensor, indices: Tensor, *, batch_dims: int) -> StructInfo:
     return ctx.tensor(_slab_dims(ctx, data, indices, batch_dims), data.dtype)
 
@@ -329,11 +322,11 @@ def _infer_gather_nd(ctx: Context, data: Tensor, indices: Tensor, *, batch_dims:
     "relax.gather_nd",
     infer=_infer_gather_nd,
     run=lambda data, indices, *, batch_dims: data[None][_slab_index(data, indices, batch_dims)],
-    lower=_lower_gather_nd,
+    lower=lambda data, at, *, batch_dims: topi.gather_nd(data, _coordinates_first(at), batch_dims),
 )
 def gather_nd(data: Expr, indices: Expr, batch_dims: int = 0) -> Call:
     """The elements or slices at the coordinates along the last axis of `indices`."""
-    return make_call(gather_nd, data, indices, batch_dims=integer(batch_dims, "batch_dims"))
+    return make_call(gather_nd, data, indices, batch_dims=batch_dims)
 
 
 def _infer_scatter_nd(ctx: Context, data: Tensor, indices: Tensor, updates: Tensor) -> StructInfo:

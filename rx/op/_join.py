@@ -10,8 +10,8 @@ from rx import te, topi
 from rx._lazy import np
 from rx.arith import Dim, ceil_div, dim_min, product, unknown_dim
 from rx.core import Call, Expr, PrimValue, StructInfo, TupleStructInfo
-from rx.ir import ArgumentError, Array, ShapeError
-from rx.op._arguments import choice, integer, integers, optional_integer
+from rx.ir import ArgumentError, Array, ShapeError, choice
+from rx.op._arguments import integer, integers
 from rx.op._definition import Trait, make_call, operator
 from rx.op._reshape import require_extents, with_dims
 from rx.op._rule import Context, Scalar, Shape, Tensor, show
@@ -71,7 +71,7 @@ def _concatenated(tensors: Sequence[Array], *, axis: int | None = 0) -> Array:
 )
 def concat(tensors: Tensors, axis: int | None = 0) -> Call:
     """Join tensors along an axis that they have. With `axis=None` they must be vectors."""
-    return make_call(concat, tensors, axis=optional_integer(axis, "axis"))
+    return make_call(concat, tensors, axis=axis)
 
 
 def _infer_stack(ctx: Context, tensors: list[Tensor], *, axis: int = 0) -> StructInfo:
@@ -97,7 +97,7 @@ def _stacked(tensors: Sequence[Array], *, axis: int = 0) -> Array:
 )
 def stack(tensors: Tensors, axis: int = 0) -> Call:
     """Join tensors of one shape along a new axis."""
-    return make_call(stack, tensors, axis=optional_integer(axis, "axis") or 0)
+    return make_call(stack, tensors, axis=0 if axis is None else axis)
 
 
 def _cuts(size: Dim, indices_or_sections: int | Sequence[int]) -> list[Dim]:
@@ -158,7 +158,7 @@ def split(x: Expr, indices_or_sections: int | Sequence[int], axis: int = 0) -> C
         if not 1 <= indices_or_sections <= _MOST_SECTIONS:
             remedy = f"ask for 1 to {_MOST_SECTIONS:,}"
             raise ArgumentError(f"cannot split into {indices_or_sections} sections", remedy)
-    return make_call(split, x, indices_or_sections=indices_or_sections, axis=integer(axis, "axis"))
+    return make_call(split, x, indices_or_sections=indices_or_sections, axis=axis)
 
 
 def _infer_repeat(
@@ -188,8 +188,7 @@ def _repeated(data: Array, *, repeats: int, axis: int | None = None) -> Array:
 )
 def repeat(data: Expr, repeats: int, axis: int | None = None) -> Call:
     """Repeat each element along an axis, or each of the flattened tensor."""
-    repeats = integer(repeats, "repeats")
-    return make_call(repeat, data, repeats=repeats, axis=optional_integer(axis, "axis"))
+    return make_call(repeat, data, repeats=repeats, axis=axis)
 
 
 def _infer_tile(
@@ -280,6 +279,4 @@ def one_hot(
 ) -> Call:
     """A new axis that is `on_value` at each index. One outside `range(depth)` turns nothing on."""
     values = (v if isinstance(v, Expr) else PrimValue(v) for v in (on_value, off_value))
-    return make_call(
-        one_hot, indices, *values, depth=integer(depth, "depth"), axis=integer(axis, "axis")
-    )
+    return make_call(one_hot, indices, *values, depth=depth, axis=axis)

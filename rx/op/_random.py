@@ -17,16 +17,18 @@ from rx.op._rule import Context, Shape
 
 __all__ = ["random_normal", "random_uniform"]
 
+Seed = int | None
+
 _SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
 
 
 class _Stream:
     """A generator that is made at its first draw, so that nothing else waits for NumPy."""
 
-    seed: int | None = None
+    seed: Seed = None
     _generator: Any = None
 
-    def restart(self, seed: int | None) -> None:
+    def restart(self, seed: Seed) -> None:
         self.seed, self._generator = None if seed is None else _checked(seed, 64), None
 
     @property
@@ -38,7 +40,7 @@ class _Stream:
 _stream = ContextVar("stream", default=_Stream())  # noqa: B039 (All threads share the default.)
 
 
-def seed(value: int | None) -> None:
+def seed(value: Seed) -> None:
     """Restart the draws of `R.random_uniform` and `R.random_normal`: unpredictably, if None."""
     _stream.get().restart(value)
 
@@ -60,12 +62,12 @@ def _checked(seed: object, bits: int) -> int:
     return int(seed)
 
 
-def _generator(seed: int | None) -> Any:
+def _generator(seed: Seed) -> Any:
     # A seed that is stored in a program needs a stream that NumPy promises never to change.
     return _stream.get().generator if seed is None else np.random.RandomState(seed)
 
 
-def _infer(ctx: Context, shape: Shape, *, dtype: str, seed: int | None = None) -> StructInfo:
+def _infer(ctx: Context, shape: Shape, *, dtype: str, seed: Seed = None) -> StructInfo:
     if dtype not in _SIGNIFICANT_BITS:
         remedy = "draw in float32, and convert with `R.astype`"
         raise KindError(f"it draws floats of 16 bits or more, not {dtype or 'void'}", remedy)
@@ -77,22 +79,22 @@ def _infer(ctx: Context, shape: Shape, *, dtype: str, seed: int | None = None) -
 # Both draw in float64, so that a program sees the same numbers at every precision.
 
 
-def _uniform(shape: tuple[int, ...], *, dtype: str, seed: int | None = None) -> Array:
+def _uniform(shape: tuple[int, ...], *, dtype: str, seed: Seed = None) -> Array:
     steps = 2.0 ** _SIGNIFICANT_BITS[dtype]  # Rounding to the nearest could give 1.
     return np.floor(_generator(seed).random(tuple(shape)) * steps) / steps  # type: ignore[no-any-return]
 
 
-def _normal(shape: tuple[int, ...], *, seed: int | None = None) -> Array:
+def _normal(shape: tuple[int, ...], *, seed: Seed = None) -> Array:
     return _generator(seed).standard_normal(tuple(shape))  # type: ignore[no-any-return]
 
 
 @operator("relax.random_uniform", infer=_infer, run=_uniform, pure=False)
-def random_uniform(shape: ShapeLike, dtype: str = "float32", seed: int | None = None) -> Call:
+def random_uniform(shape: ShapeLike, dtype: str = "float32", seed: Seed = None) -> Call:
     """Uniform draws from [0, 1). With a `seed` of its own, it draws the same every time."""
     return make_call(random_uniform, as_shape(shape), dtype=DataType(dtype), seed=seed)
 
 
 @operator("relax.random_normal", infer=_infer, run=_normal, pure=False)
-def random_normal(shape: ShapeLike, dtype: str = "float32", seed: int | None = None) -> Call:
+def random_normal(shape: ShapeLike, dtype: str = "float32", seed: Seed = None) -> Call:
     """Draws of mean 0 and variance 1. With a `seed` of its own, it draws the same every time."""
     return make_call(random_normal, as_shape(shape), dtype=DataType(dtype), seed=seed)

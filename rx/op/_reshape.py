@@ -31,7 +31,7 @@ from rx.core import (
     known_struct_info,
 )
 from rx.ir import ArgumentError, Array, BoundsError, KindError, ShapeError
-from rx.op._arguments import ShapeLike, as_shape, integer, integers
+from rx.op._arguments import Axes, Ints, ShapeLike, as_shape, integers, tensor_dtype
 from rx.op._definition import Trait, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Shape, Tensor, show
@@ -170,7 +170,7 @@ def _infer_expand_dims(ctx: Context, x: Tensor, *, axis: Sequence[int]) -> Struc
     lower=lambda x, *, axis: topi.expand_dims(x, axis),
     traits=Trait.VIEW | Trait.RESHAPES | Trait.NAMES_AXES,
 )
-def expand_dims(x: Expr, axis: int | Sequence[int]) -> Call:
+def expand_dims(x: Expr, axis: Ints) -> Call:
     """Insert axes of size 1, at these positions in the result."""
     return make_call(expand_dims, x, axis=integers(axis, "axis"))
 
@@ -205,7 +205,7 @@ def constant_dim(dims: Sequence[Dim] | None, axis: int) -> int | None:
     lower=_lower_squeeze,
     traits=Trait.VIEW | Trait.RESHAPES | Trait.NAMES_AXES,
 )
-def squeeze(x: Expr, axis: int | Sequence[int] | None = None) -> Call:
+def squeeze(x: Expr, axis: Axes = None) -> Call:
     """Drop some axes of size 1, or all. An axis of another constant size stays, as in PyTorch."""
     if axis is not None:
         # Decided here, so that the rank cannot depend on the sizes that the program runs at.
@@ -238,9 +238,9 @@ def _permuted(x: Array, *, axes: Sequence[int] | None = None) -> Array:
     lower=lambda x, *, axes=None: topi.transpose(x, axes),
     traits=Trait.VIEW,
 )
-def permute_dims(x: Expr, axes: Sequence[int] | None = None) -> Call:
+def permute_dims(x: Expr, axes: Axes = None) -> Call:
     """Reorder the axes, or reverse them if no order is given."""
-    return make_call(permute_dims, x, axes=None if axes is None else integers(axes, "axes"))
+    return make_call(permute_dims, x, axes=axes)
 
 
 def _flipped(data: Array, *, axis: int) -> Array:
@@ -257,7 +257,7 @@ def _flipped(data: Array, *, axis: int) -> Array:
 )
 def flip(data: Expr, axis: int) -> Call:
     """Reverse the elements along an axis."""
-    return make_call(flip, data, axis=integer(axis, "axis"))
+    return make_call(flip, data, axis=axis)
 
 
 def require_broadcasts_to(ctx: Context, x: Shape, target: Sequence[Dim] | None) -> None:
@@ -379,7 +379,7 @@ def _lower_layout_transform(x: te.Tensor, *, index_map: Any, pad_value: Any = No
 def _as_padding(value: Any, x: Expr) -> PrimValue | None:
     if value is None or isinstance(value, (PrimValue, ExprOp)):
         return None if value is None else PrimValue(value)
-    dtype = getattr(known_struct_info(x), "dtype", None)
+    dtype = tensor_dtype(x)
     takes_dtype = dtype and (dtype.is_float or not isinstance(value, float))
     return PrimValue(const(value, dtype) if takes_dtype else value)
 

@@ -38,6 +38,7 @@ from rx.core import (
     TupleGetItem,
     TupleStructInfo,
     Var,
+    known_struct_info,
     tensor_info,
 )
 from rx.ir import ArgumentError, KindError, ShapeError, VDevice, count
@@ -85,6 +86,11 @@ class Shape(Operand):
         if self.ndim != ndim:
             raise ShapeError(f"{self} must have rank {ndim}, but its shape is {show(self.dims)}")
         return self.dims
+
+    def require_rank(self, least: int) -> None:
+        if 0 <= self.ndim < least:
+            shape = show(self.dims)
+            raise ShapeError(f"{self} must have rank {least} or more, but its shape is {shape}")
 
     def axis(self, axis: int, extra: int = 0) -> int:
         """An axis counted from 0, among `ndim + extra`. The rank must be known."""
@@ -210,6 +216,11 @@ class Context:
         )
         return _simpler(a, b)
 
+    def same_dims(self, dims: Sequence[Dim], owner: object, operand: Shape) -> list[Dim]:
+        """`same` for each of the dimensions of some owner, and those of an operand."""
+        pairs = enumerate(zip(dims, operand.ranked(len(dims)), strict=True))
+        return [self.same(a, b, f"axis {i} of {owner} and of {operand}") for i, (a, b) in pairs]
+
     def same_dtype(self, *operands: Tensor | Scalar) -> str:
         """Require the known dtypes to be equal. As in TVM, the result is known only if all are."""
         known = [operand for operand in operands if operand.dtype]
@@ -307,6 +318,14 @@ _VIEWS: dict[str, tuple[type, Any]] = {
 _HAS_VARARGS, _HAS_KEYWORDS = 4, 8  # Flags of a code object.
 
 
+def fields(value: Expr) -> list[Expr]:
+    """An expression for each field of a tuple."""
+    if isinstance(value, Tuple):
+        return list(value.fields)
+    sinfo: Any = known_struct_info(value)
+    return [TupleGetItem(value, index) for index in range(len(sinfo.fields))]
+
+
 class _Parameter:
     def __init__(self, name: str, annotation: Any) -> None:
         text = annotation.__name__ if type(annotation) is type else str(annotation)
@@ -338,11 +357,7 @@ class _Parameter:
         sinfo = expr.struct_info
         if not isinstance(sinfo, TupleStructInfo):
             raise KindError(f"`{self.name}` must be a tuple, but `{expr}` is {sinfo}")
-        positions = range(len(sinfo.fields))
-        fields = (
-            expr.fields if isinstance(expr, Tuple) else [TupleGetItem(expr, i) for i in positions]
-        )
-        return [self.view(ctx, fields[i], f"{self.name}[{i}]") for i in positions]
+        return [self.view(ctx, x, f"{self.name}[{i}]") for i, x in enumerate(fields(expr))]
 
 
 class OperandReader:

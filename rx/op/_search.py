@@ -9,15 +9,16 @@ from rx import te, tir, topi
 from rx._lazy import np
 from rx.arith import Dim, product, unknown_dim
 from rx.arith.nodes import IntImm
-from rx.core import Call, Expr, PrimValue, StructInfo, TupleStructInfo
-from rx.ir import ArgumentError, Array, DataType
-from rx.op._arguments import choice, flag, integer, optional_integer
+from rx.core import Call, Expr, PrimValue, StructInfo, TensorStructInfo, TupleStructInfo
+from rx.ir import ArgumentError, Array, DataType, choice, exact_number
+from rx.op._arguments import integer
 from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._indexing import checked_positions
 from rx.op._join import replaced
 from rx.op._numeric import in_working
 from rx.op._reshape import constant_dim, known_dims
 from rx.op._rule import Context, Scalar, Tensor
+from rx.op._statistics import infer_choice
 from rx.op._unary import infer_along
 
 __all__ = [
@@ -36,13 +37,8 @@ __all__ = [
 def _infer_arg_reduction(
     ctx: Context, x: Tensor, *, axis: int | None = None, keepdims: bool = False
 ) -> StructInfo:
-    if x.dims is None:
-        return ctx.tensor(() if axis is None and not keepdims else None, "int64")
-    searched = range(x.ndim) if axis is None else [x.axis(axis)]
-    for position in searched:
-        ctx.require(x.dims[position] >= 1, f"axis {position} of {x} has no element to choose")
-    kept = [(i, dim) for i, dim in enumerate(x.dims) if keepdims or i not in searched]
-    return ctx.tensor([1 if i in searched else dim for i, dim in kept], "int64")
+    chosen = infer_choice(ctx, x, None if axis is None else (axis,), keepdims)
+    return TensorStructInfo(chosen.dims, "int64", chosen.vdevice)
 
 
 def _arg_reduction(name: str) -> Callable[[Maker], Maker]:
@@ -58,17 +54,13 @@ def _arg_reduction(name: str) -> Callable[[Maker], Maker]:
 @_arg_reduction("argmax")
 def argmax(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
     """The index of the first largest element or first NaN, along an axis or among all."""
-    return make_call(
-        argmax, x, axis=optional_integer(axis, "axis"), keepdims=flag(keepdims, "keepdims")
-    )
+    return make_call(argmax, x, axis=axis, keepdims=keepdims)
 
 
 @_arg_reduction("argmin")
 def argmin(x: Expr, axis: int | None = None, keepdims: bool = False) -> Call:
     """The index of the first smallest element or first NaN, along an axis or among all."""
-    return make_call(
-        argmin, x, axis=optional_integer(axis, "axis"), keepdims=flag(keepdims, "keepdims")
-    )
+    return make_call(argmin, x, axis=axis, keepdims=keepdims)
 
 
 def _infer_bucketize(
@@ -102,13 +94,7 @@ def bucketize(
     input_tensor: Expr, boundaries: Expr, out_int32: bool = False, right: bool = False
 ) -> Call:
     """How many boundaries, in any order, are below each element, or with `right`, not above it."""
-    return make_call(
-        bucketize,
-        input_tensor,
-        boundaries,
-        out_int32=flag(out_int32, "out_int32"),
-        right=flag(right, "right"),
-    )
+    return make_call(bucketize, input_tensor, boundaries, out_int32=out_int32, right=right)
 
 
 def _order(x: Array, axis: int, descending: bool) -> Any:
@@ -127,16 +113,26 @@ def _run_sort(x: Array, *, axis: int, descending: bool) -> Array:
 @operator("relax.sort", infer=infer_along, run=_run_sort, traits=Trait.NAMES_AXES)
 def sort(x: Expr, axis: int = -1, descending: bool = False) -> Call:
     """Sort along an axis."""
-    return make_call(sort, x, axis=integer(axis, "axis"), descending=flag(descending, "descending"))
+    return make_call(sort, x, axis=axis, descending=descending)
 
 
-@operator("relax.argsort", infer=infer_along, run=_order, traits=Trait.NAMES_AXES)
+def _require_positions(size: Dim, dtype: str) -> None:
+    """A dtype must hold each position on an axis. This runs again for a size that is symbolic."""
+    if dtype and isinstance(size, int):
+        for position in range(size)[-2:]:  # A narrow float may hold the last, if that is even.
+            exact_number(position, DataType(dtype), "the indices")
+
+
+def _infer_argsort(ctx: Context, data: Tensor, *, axis: int, dtype: str = "") -> StructInfo:
+    if data.dims is not None:
+        _require_positions(data.dims[data.axis(axis)], dtype or data.dtype)
+    return data.with_dtype(dtype or data.dtype)
+
+
+@operator("relax.argsort", infer=_infer_argsort, run=_order, traits=Trait.NAMES_AXES)
 def argsort(data: Expr, axis: int = -1, descending: bool = False, dtype: str = "int32") -> Call:
     """The indices that sort along an axis."""
-    axis = integer(axis, "axis")
-    return make_call(
-        argsort, data, axis=axis, descending=flag(descending, "descending"), dtype=DataType(dtype)
-    )
+    return make_call(argsort, data, axis=axis, descending=descending, dtype=DataType(dtype))
 
 
 def _infer_topk(
@@ -145,6 +141,8 @@ def _infer_topk(
     dims: Sequence[Dim] | None = data.dims
     if dims is not None:
         axis = data.axis(axis)
+        if ret_type != "values":
+            _require_positions(dims[axis], dtype or data.dtype)
         if k > 0:
             ctx.require(
                 dims[axis] >= k, f"axis {axis} of {data} has {dims[axis]} elements, not {k}"
@@ -182,7 +180,7 @@ def topk(
         k=k if size is None else min(k, size),
         axis=axis,
         ret_type=choice(ret_type, "ret_type", ("both", "values", "indices")),
-        largest=flag(largest, "largest"),
+        largest=largest,
         dtype=DataType(dtype),
     )
 
@@ -242,13 +240,8 @@ def unique(
     axis: int | Expr | None = None,
 ) -> Call:
     """The distinct elements, or slices along an axis: sorted, or in order of first appearance."""
-    options = [
-        sorted,
-        return_index,
-        return_inverse,
-        return_counts,
-        *([] if axis is None else [axis]),
-    ]
+    options = [sorted, return_index, return_inverse, return_counts]
+    options += [] if axis is None else [axis]
     # A flag is stored as an integer, however it is spelt.
     literals = (o.value if isinstance(o, PrimValue) else o for o in options)
     return make_call(unique, x, *(int(o) if isinstance(o, (int, IntImm)) else o for o in literals))
@@ -272,6 +265,7 @@ def _infer_multinomial(
     uniform_sample.expect("float")
     sample_indices.expect("int")
     ctx.require(prob.ranked(2)[1] >= 1, f"{prob} has no outcome to draw")
+    _require_positions(prob.ranked(2)[1], dtype)
     draws = []
     for column in (uniform_sample, sample_indices):
         rows, width = column.ranked(2)

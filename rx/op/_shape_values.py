@@ -10,7 +10,7 @@ from typing import Any
 from rx.arith import Dim, ceil_div, is_unknown, to_expr, unknown_dim
 from rx.core import Call, Expr, PrimStructInfo, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError, RunError, ShapeError
-from rx.op._arguments import ShapeLike, as_shape, integer, integers
+from rx.op._arguments import ShapeLike, as_shape, integers
 from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._reshape import with_dims
 from rx.op._rule import Context, Pair, Scalar, Shape, Tensor, show
@@ -68,7 +68,7 @@ def _infer_dim(ctx: Context, x: Tensor, *, axis: int) -> StructInfo:
 @operator("relax.dim", infer=_infer_dim, run=lambda x, *, axis: [x.shape[axis]])
 def dim(x: Expr, axis: int) -> Call:
     """One dimension of a tensor, as a shape with one extent."""
-    return make_call(dim, x, axis=integer(axis, "axis"))
+    return make_call(dim, x, axis=axis)
 
 
 def _extentwise(

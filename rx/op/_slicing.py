@@ -21,7 +21,7 @@ from rx.arith import (
 from rx.arith import size as written_length
 from rx.core import Call, Expr, ShapeExpr, StructInfo
 from rx.ir import ArgumentError, Array
-from rx.op._arguments import flag, integer
+from rx.op._arguments import listed
 from rx.op._definition import Trait, make_call, operator
 from rx.op._join import replaced
 from rx.op._reshape import with_dims
@@ -146,9 +146,8 @@ def _sliced_contents(x: Array, *bounds: Sequence[Dim]) -> Array | None:
 
 
 def _as_column(values: Any) -> Any:
-    if isinstance(values, Expr) and not isinstance(values, ShapeExpr):
-        return values
-    return list(values) if isinstance(values, Iterable) else [values]
+    is_whole = isinstance(values, Expr) and not isinstance(values, ShapeExpr)
+    return values if is_whole else listed(values)
 
 
 @operator(
@@ -172,9 +171,7 @@ def strided_slice(
     """`begin:end:stride` on some axes. With `assume_inbound`, a bound outside is an error."""
     given = [axes, begin, end] if strides is None else [axes, begin, end, strides]
     columns = map(_as_column, given)
-    return make_call(
-        strided_slice, x, *columns, assume_inbound=flag(assume_inbound, "assume_inbound")
-    )
+    return make_call(strided_slice, x, *columns, assume_inbound=assume_inbound)
 
 
 def _infer_dynamic_strided_slice(
@@ -226,8 +223,7 @@ def _infer_slice_scatter(
         return input_tensor.sinfo
     axis = input_tensor.axis(axis)
     region = replaced(input_tensor.dims, axis, _length(ctx, input_tensor.dims[axis], bounds))
-    for i, (wanted, given) in enumerate(zip(region, src.ranked(len(region)), strict=True)):
-        ctx.same(wanted, given, f"axis {i} of the slice of {input_tensor} and of {src}")
+    ctx.same_dims(region, f"the slice of {input_tensor}", src)
     return input_tensor.sinfo
 
 
@@ -265,4 +261,4 @@ def slice_scatter(
     input_tensor: Expr, src: Expr, start: Any, end: Any, step: Any, axis: int = 0
 ) -> Call:
     """A copy with `src` in place of `start:end:step` on one axis."""
-    return make_call(slice_scatter, input_tensor, src, start, end, step, axis=integer(axis, "axis"))
+    return make_call(slice_scatter, input_tensor, src, start, end, step, axis=axis)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial, reduce
+from operator import add, mul
 from typing import Any, TypeAlias
 
 from rx import topi
@@ -12,7 +13,7 @@ from rx._lazy import np
 from rx.arith import Dim, dim_max, dim_min, product
 from rx.core import Call, Expr, StructInfo, TensorStructInfo, TupleStructInfo
 from rx.ir import DataType, dtype_of
-from rx.op._arguments import flag, tensor_dtype
+from rx.op._arguments import Axes, tensor_dtype
 from rx.op._cast import astype
 from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._numeric import accumulator, average, is_float, widened
@@ -21,7 +22,6 @@ from rx.op._unary import infer_along
 
 __all__ = ["cumprod", "cumsum", "max", "mean", "median", "min", "prod", "std", "sum", "variance"]
 
-Axes: TypeAlias = int | Sequence[int] | None
 StoredAxes: TypeAlias = tuple[int, ...] | None
 
 
@@ -38,16 +38,20 @@ def _infer_reduction(
 def _reduction(
     name: str,
     run: Callable[..., Any],
-    lower: Callable[..., Any],
-    on_dims: Callable[[Any], Dim] | None = None,
+    lower: Callable[..., Any] | None = None,
+    on_dims: Callable[[Dim, Dim], Dim] | None = None,
 ) -> Callable[[Maker], Maker]:
+    """`lower` defaults to the function of this name in `topi`. `on_dims` combines two sizes."""
+
     def contents(x: Any, *, result: Any) -> Any:
-        shape = [dim.value for dim in result.dims]
+        shape = result._normal_dims()
         is_total = x.size and math.prod(shape) == 1
-        return np.full(shape, on_dims(x.flat), object) if on_dims and is_total else None
+        return np.full(shape, reduce(on_dims, x.flat), object) if on_dims and is_total else None
 
     def in_loops(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
-        found = lower(topi.cast_to(x, accumulator(x.dtype)), axis, keepdims)
+        found = (lower or getattr(topi, name))(
+            topi.cast_to(x, accumulator(x.dtype)), axis, keepdims
+        )
         if name not in ("max", "min") or topi.extremes(found.dtype) == topi.extremes(x.dtype):
             return found
         # No elements give an extreme of the accumulator, which their own dtype lacks.
@@ -63,11 +67,6 @@ def _reduction(
         traits=Trait.NAMES_AXES | (Trait.NONE if name in ("max", "min") else Trait.ACCUMULATES),
         contents=on_dims and contents,
     )
-
-
-def _call(function: Callable[..., Call], x: Expr, axis: Axes, keepdims: bool) -> Call:
-    axes = axis if axis is None or hasattr(axis, "__iter__") else [axis]
-    return make_call(function, x, axis=axes, keepdims=flag(keepdims, "keepdims"))
 
 
 def _numbers(x: Expr, dtype: str = "int64") -> Expr:
@@ -122,51 +121,40 @@ def _lower_variance(x: Any, axis: StoredAxes, keepdims: bool) -> Any:
     return _lower_mean(topi.multiply(centred, centred), axis, keepdims)
 
 
-@_reduction(
-    "sum", _sum, lambda *args: topi.sum(*args), lambda dims: reduce(lambda a, b: a + b, dims)
-)
+@_reduction("sum", _sum, on_dims=add)
 def sum(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The sum over some axes, or over all."""
-    return _call(sum, _numbers(x), axis, keepdims)
+    return make_call(sum, _numbers(x), axis=axis, keepdims=keepdims)
 
 
-@_reduction(
-    "prod",
-    lambda x, *, axis, keepdims: widened(x).prod(axis, keepdims=keepdims),
-    lambda *args: topi.prod(*args),
-    product,
-)
+@_reduction("prod", lambda x, **attrs: widened(x).prod(**attrs), on_dims=mul)
 def prod(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The product over some axes, or over all."""
-    return _call(prod, _numbers(x), axis, keepdims)
+    return make_call(prod, _numbers(x), axis=axis, keepdims=keepdims)
 
 
-@_reduction(
-    "max", _extreme("max"), lambda *args: topi.max(*args), lambda dims: reduce(dim_max, dims)
-)
+@_reduction("max", _extreme("max"), on_dims=dim_max)
 def max(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The largest value, or NaN if there is one. Of no values, it is the dtype's lowest."""
-    return _call(max, x, axis, keepdims)
+    return make_call(max, x, axis=axis, keepdims=keepdims)
 
 
-@_reduction(
-    "min", _extreme("min"), lambda *args: topi.min(*args), lambda dims: reduce(dim_min, dims)
-)
+@_reduction("min", _extreme("min"), on_dims=dim_min)
 def min(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The smallest value, or NaN if there is one. Of no values, it is the dtype's highest."""
-    return _call(min, x, axis, keepdims)
+    return make_call(min, x, axis=axis, keepdims=keepdims)
 
 
 @_reduction("mean", _mean, _lower_mean)
 def mean(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The average. That of integers rounds towards zero."""
-    return _call(mean, _numbers(x, "float32"), axis, keepdims)
+    return make_call(mean, _numbers(x, "float32"), axis=axis, keepdims=keepdims)
 
 
 @_reduction("variance", _variance, _lower_variance)
 def variance(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The mean squared distance from the mean."""
-    return _call(variance, _numbers(x, "float32"), axis, keepdims)
+    return make_call(variance, _numbers(x, "float32"), axis=axis, keepdims=keepdims)
 
 
 @_reduction(
@@ -176,14 +164,21 @@ def variance(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
 )
 def std(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The square root of `variance`."""
-    return _call(std, _numbers(x, "float32"), axis, keepdims)
+    return make_call(std, _numbers(x, "float32"), axis=axis, keepdims=keepdims)
 
 
-def _infer_median(ctx: Context, x: Tensor, *, axis: StoredAxes, keepdims: bool) -> StructInfo:
+def infer_choice(ctx: Context, x: Tensor, axis: StoredAxes, keepdims: bool) -> TensorStructInfo:
+    """A reduction that picks one of the elements."""
     values = _infer_reduction(ctx, x, axis=axis, keepdims=keepdims)
     if x.dims is not None:
         for position in _reduced_axes(x, axis):
-            ctx.require(x.dims[position] >= 1, f"axis {position} of {x} is empty")
+            problem = f"axis {position} of {x} is empty, so it has no element to choose"
+            ctx.require(x.dims[position] >= 1, problem)
+    return values
+
+
+def _infer_median(ctx: Context, x: Tensor, *, axis: StoredAxes, keepdims: bool) -> StructInfo:
+    values = infer_choice(ctx, x, axis, keepdims)
     if axis is None or len(axis) != 1:
         return values
     return TupleStructInfo([values, TensorStructInfo(values.dims, "int64", values.vdevice)])
@@ -206,7 +201,7 @@ def _median(x: Any, *, axis: StoredAxes, keepdims: bool) -> Any:
 @operator("relax.median", infer=_infer_median, run=_median)
 def median(x: Expr, axis: Axes = None, keepdims: bool = False) -> Call:
     """The middle value, or the lower of two. Over exactly one axis, also its index."""
-    return _call(median, x, axis, keepdims)
+    return make_call(median, x, axis=axis, keepdims=keepdims)
 
 
 def _infer_scan(ctx: Context, data: Tensor, *, axis: int | None, dtype: str = "") -> StructInfo:
@@ -240,9 +235,7 @@ def cumsum(
 ) -> Call:
     """Running sums along an axis, or of the flattened tensor. `exclusive` starts from 0."""
     data = _numbers(data) if dtype is None else data
-    return make_call(
-        cumsum, data, axis=axis, dtype=DataType(dtype), exclusive=flag(exclusive, "exclusive")
-    )
+    return make_call(cumsum, data, axis=axis, dtype=DataType(dtype), exclusive=exclusive)
 
 
 @_scan("cumprod", 1)
@@ -251,6 +244,4 @@ def cumprod(
 ) -> Call:
     """Running products along an axis, or of the flattened tensor. `exclusive` starts from 1."""
     data = _numbers(data) if dtype is None else data
-    return make_call(
-        cumprod, data, axis=axis, dtype=DataType(dtype), exclusive=flag(exclusive, "exclusive")
-    )
+    return make_call(cumprod, data, axis=axis, dtype=DataType(dtype), exclusive=exclusive)

@@ -54,10 +54,9 @@ def _infer_fma(ctx: Context, x1: Tensor, x2: Tensor, x3: Tensor) -> StructInfo:
         x.sinfo.shape_var is x1.sinfo.shape_var is not None for x in operands
     ):
         return ctx.elementwise(operands, dtype)
-    dims = first.dims
+    dims = list(first.dims)
     for other in others:
-        pairs = enumerate(zip(dims, other.ranked(len(dims)), strict=True))
-        dims = tuple(ctx.same(a, b, f"{first} and {other} on axis {i}") for i, (a, b) in pairs)
+        dims = ctx.same_dims(dims, first, other)
     return ctx.tensor(dims, dtype)
 
 

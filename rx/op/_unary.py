@@ -13,7 +13,7 @@ from rx.core import Call, Expr, StructInfo
 from rx.ir import dtype_of
 from rx.op._arguments import ScalarLike
 from rx.op._binary import on_bits
-from rx.op._definition import Maker, make_call, operator, vectorized
+from rx.op._definition import Maker, Trait, make_call, operator, vectorized
 from rx.op._numeric import ufunc, widened
 from rx.op._rule import Context, Scalar, Tensor
 
@@ -70,6 +70,10 @@ def infer_float(ctx: Context, x: Tensor) -> StructInfo:
 
 def _infer_test(ctx: Context, x: Tensor) -> StructInfo:
     return x.with_dtype("bool")
+
+
+# An operator that only marks its tensor, and so gives that very one.
+marking = partial(operator, infer=infer_unchanged, run=lambda x: x, traits=Trait.VIEW | Trait.ALIAS)
 
 
 def _unary(

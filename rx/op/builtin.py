@@ -10,7 +10,7 @@ from rx.ir import DataType
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
 from rx.op._definition import Spelling, Trait, call_op, make_call, operator
 from rx.op._rule import Context
-from rx.op._unary import infer_unchanged
+from rx.op._unary import marking
 from rx.op.memory import allocated
 
 __all__ = ["alloc_tensor", "stop_lift_params"]
@@ -47,12 +47,7 @@ def alloc_tensor(
     return call_op("relax.builtin.alloc_tensor", *operands, sinfo_args=sinfo_args)
 
 
-@operator(
-    "relax.builtin.stop_lift_params",
-    infer=infer_unchanged,
-    run=lambda x: x,
-    traits=Trait.VIEW | Trait.ALIAS,
-)
+@marking("relax.builtin.stop_lift_params")
 def stop_lift_params(x: Expr) -> Call:
     """`x`, with a mark that keeps `LiftTransformParams` from lifting what is computed from it."""
     return make_call(stop_lift_params, x)

@@ -6,14 +6,13 @@ from typing import Any
 
 from rx.arith import dims_equal
 from rx.core import Call, Expr, StructInfo
-from rx.ir import ArgumentError, UnsupportedError
+from rx.ir import UnsupportedError, choice
+from rx.op._arguments import at_least
 from rx.op._definition import make_call, operator
 from rx.op._rule import Context, Tensor
 from rx.op._unary import infer_unchanged
 
 __all__ = ["allgather", "allreduce", "broadcast_from_worker0", "scatter_from_worker0"]
-
-_REDUCTIONS = ("sum", "prod", "min", "max", "avg")
 
 
 def _alone(x: Any, *, num_workers: int = 1) -> Any:
@@ -22,18 +21,11 @@ def _alone(x: Any, *, num_workers: int = 1) -> Any:
     return x.copy()
 
 
-def _workers(count: int) -> int:
-    if not (isinstance(count, int) and count > 0):
-        raise ArgumentError(f"`num_workers` must be a count from 1 up, not {count!r}")
-    return count
-
-
 @operator("relax.ccl.allreduce", infer=infer_unchanged, run=_alone)
 def allreduce(x: Expr, op_type: str = "sum", in_group: bool = True) -> Call:
     """Combine the workers' tensors element by element, and give each worker the result."""
-    if op_type not in _REDUCTIONS:
-        raise ArgumentError(f"`op_type` must be one of {_REDUCTIONS}, not {op_type!r}")
-    return make_call(allreduce, x, op_type=op_type, in_group=bool(in_group))
+    choice(op_type, "op_type", ("sum", "prod", "min", "max", "avg"))
+    return make_call(allreduce, x, op_type=op_type, in_group=in_group)
 
 
 def _infer_allgather(ctx: Context, x: Tensor, *, num_workers: int) -> StructInfo:
@@ -45,7 +37,8 @@ def _infer_allgather(ctx: Context, x: Tensor, *, num_workers: int) -> StructInfo
 @operator("relax.ccl.allgather", infer=_infer_allgather, run=_alone)
 def allgather(x: Expr, num_workers: int, in_group: bool = True) -> Call:
     """Join the workers' tensors along their first axis, and give each worker the result."""
-    return make_call(allgather, x, num_workers=_workers(num_workers), in_group=bool(in_group))
+    at_least(1, num_workers, "num_workers")
+    return make_call(allgather, x, num_workers=num_workers, in_group=in_group)
 
 
 @operator("relax.ccl.broadcast_from_worker0", infer=infer_unchanged, run=_alone)
@@ -67,4 +60,5 @@ def _infer_scatter(ctx: Context, x: Tensor, *, num_workers: int, axis: int) -> S
 @operator("relax.ccl.scatter_from_worker0", infer=_infer_scatter, run=_alone)
 def scatter_from_worker0(x: Expr, num_workers: int, axis: int = 0) -> Call:
     """Give each worker an equal part of the first one's tensor."""
-    return make_call(scatter_from_worker0, x, num_workers=_workers(num_workers), axis=axis)
+    at_least(1, num_workers, "num_workers")
+    return make_call(scatter_from_worker0, x, num_workers=num_workers, axis=axis)

@@ -9,8 +9,8 @@ from typing import Any
 from rx import topi
 from rx.arith import Dim
 from rx.core import Call, Expr, ShapeExpr, StructInfo, TensorStructInfo
-from rx.ir import ArgumentError, DataType, ShapeError
-from rx.op._arguments import choice, flag, integer, real
+from rx.ir import ArgumentError, DataType, ShapeError, as_text, choice
+from rx.op._arguments import flag, listed, real
 from rx.op._definition import Trait, make_call, operator
 from rx.op._rule import Context, Shape, Tensor
 from rx.op.nn._spatial import image_layout, lower_spatial
@@ -31,7 +31,7 @@ _COORDINATE_MODES = (
 def _as_size(size: Any, rank: int) -> Expr:
     if isinstance(size, Expr):
         return size
-    dims = list(size) if isinstance(size, Iterable) else [size]
+    dims = listed(size)
     return ShapeExpr(dims * rank if len(dims) == 1 else dims)
 
 
@@ -94,9 +94,9 @@ def _make_resize(
             coordinates, "coordinate_transformation_mode", _COORDINATE_MODES
         ),
         rounding_method=rounding and choice(rounding, "rounding_method", _ROUNDINGS),
-        cubic_alpha=real(alpha, "cubic_alpha"),
-        cubic_exclude=integer(exclude, "cubic_exclude"),
-        extrapolation_value=real(extrapolation_value, "extrapolation_value"),
+        cubic_alpha=alpha,
+        cubic_exclude=exclude,
+        extrapolation_value=extrapolation_value,
         out_dtype=DataType(out_dtype),
     )
 
@@ -166,11 +166,7 @@ def _lower_grid_sample(data: Any, grid: Any, *, layout: str, **sampling: Any) ->
     return axes.pack_in_loops(topi.sample_grid(axes.unpack_in_loops(data), grid, **sampling))
 
 
-@operator(
-    "relax.image.grid_sample",
-    infer=_infer_grid_sample,
-    lower=_lower_grid_sample,
-)
+@operator("relax.image.grid_sample", infer=_infer_grid_sample, lower=_lower_grid_sample)
 def grid_sample(
     data: Expr,
     grid: Expr,
@@ -185,9 +181,9 @@ def grid_sample(
         data,
         grid,
         method=choice(method, "method", ("nearest", "bilinear", "bicubic")),
-        layout=layout,
+        layout=as_text(layout, "`layout`"),
         padding_mode=choice(padding_mode, "padding_mode", ("zeros", "border", "reflection")),
-        align_corners=flag(align_corners, "align_corners"),
+        align_corners=align_corners,
     )
 
 
@@ -206,5 +202,6 @@ def _infer_affine_grid(ctx: Context, data: Tensor, size: Shape) -> StructInfo:
 )
 def affine_grid(data: Expr, size: Any, align_corners: bool = True) -> Call:
     """Where each 2 by 3 matrix takes the points of an image of `size`, as `(n, 2, h, w)`."""
-    attrs = {} if align_corners else {"align_corners": False}  # TVM 0.25 has no such attribute.
+    # TVM 0.25 has no such attribute.
+    attrs = {} if flag(align_corners, "align_corners") else {"align_corners": False}
     return make_call(affine_grid, data, _as_size(size, 2), **attrs)

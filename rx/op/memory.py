@@ -27,7 +27,7 @@ from rx.ir import DataType, KindError, RunError, dtype_of
 from rx.op._arguments import ScalarLike, ShapeLike, as_dtype, as_shape
 from rx.op._definition import Trait, make_call, operator
 from rx.op._rule import Context, Scalar, Shape, Tensor
-from rx.op._unary import infer_unchanged
+from rx.op._unary import marking
 
 __all__ = [
     "alloc_storage",
@@ -39,7 +39,7 @@ __all__ = [
 ]
 
 
-def dtype_named(ctx: Context, dtype: Expr) -> str:
+def _dtype_named(ctx: Context, dtype: Expr) -> str:
     """The dtype that an operand stands for, or "" if only running will tell."""
     while isinstance(dtype, Var) and (bound := ctx.builder.lookup_binding(dtype)) is not None:
         dtype = bound
@@ -50,16 +50,16 @@ def dtype_named(ctx: Context, dtype: Expr) -> str:
     return ""
 
 
-def shape_info(shape: Expr) -> ShapeStructInfo:
+def _shape_info(shape: Expr) -> ShapeStructInfo:
     if not isinstance(shape.struct_info, ShapeStructInfo):
         raise KindError(f"`shape` must be a shape, but `{shape}` is {shape.struct_info}")
     return shape.struct_info
 
 
 def allocated(ctx: Context, shape: Expr, dtype: Expr, keeps_var: bool = True) -> TensorStructInfo:
-    dims = shape_info(shape).dims
+    dims = _shape_info(shape).dims
     is_held = keeps_var and isinstance(shape, (Var, ShapeExpr))
-    return TensorStructInfo(shape if is_held else dims, dtype_named(ctx, dtype))
+    return TensorStructInfo(shape if is_held else dims, _dtype_named(ctx, dtype))
 
 
 def infer_storage(ctx: Context, size: Expr, device: Expr, first: Expr, second: Expr) -> StructInfo:
@@ -147,8 +147,8 @@ def _byte_offset(offset: Expr) -> Dim | None:
 
 
 def _infer_view(ctx: Context, data: Tensor, shape: Expr, dtype: Expr, offset: Expr) -> StructInfo:
-    extent = data if is_void(shape.struct_info) else Shape("shape", shape, shape_info(shape))
-    element = DataType(data.dtype if is_void(dtype.struct_info) else dtype_named(ctx, dtype))
+    extent = data if is_void(shape.struct_info) else Shape("shape", shape, _shape_info(shape))
+    element = DataType(data.dtype if is_void(dtype.struct_info) else _dtype_named(ctx, dtype))
     for packed in (element, data.dtype) if element and data.dtype not in ("", element) else ():
         if packed.bits < 8 and not packed.is_bool:
             raise KindError(f"rx gives each {packed} a byte, so it has no view as another dtype")
@@ -186,12 +186,7 @@ def view(
     )
 
 
-@operator(
-    "relax.memory.ensure_zero_offset",
-    infer=infer_unchanged,
-    run=lambda x: x,
-    traits=Trait.VIEW | Trait.ALIAS,
-)
+@marking("relax.memory.ensure_zero_offset")
 def ensure_zero_offset(data: Expr) -> Call:
     """The tensor with a byte offset of 0, which every tensor in rx has."""
     return make_call(ensure_zero_offset, data)

@@ -16,7 +16,7 @@ from rx import tir
 from rx._lazy import np
 from rx.arith import builders
 from rx.arith.nodes import PrimExpr
-from rx.ir import INT64, DataType, Op, RelaxExpr
+from rx.ir import INT64, DataType, KindError, Op, RelaxExpr
 from rx.te import Tensor
 from rx.tir import intrinsics
 from rx.topi._elementwise import broadcast_index
@@ -237,7 +237,9 @@ def composite(stages: str = "") -> Callable[[Callable[..., Any]], Callable[..., 
         def apply(*args: Any, **kwargs: Any) -> Any:
             first = args[0] if args else next(iter(kwargs.values()))
             loops = _InLoops(f"T_{formula.__name__}", iter(stages.split()))
-            ops = next(ops for ops in (loops, Algebra(), _OnArrays()) if ops.holds(first))
+            ops = next((ops for ops in (loops, Algebra(), _OnArrays()) if ops.holds(first)), None)
+            if ops is None:
+                raise KindError(f"`{formula.__name__}` takes tensors, not {type(first).__name__}")
 
             def widened(value: Any) -> Any:
                 if not ops.holds(value):

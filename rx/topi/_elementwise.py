@@ -13,7 +13,7 @@ from rx.ir import ShapeError
 from rx.te import Tensor, compute
 from rx.tir import intrinsics
 from rx.topi._precision import compared, rounded_once, saturated
-from rx.topi._shape import Index, dim_of, get_const_tuple, tabulate
+from rx.topi._shape import Index, dim_of, get_const_tuple, named, require_same, tabulate
 
 __all__ = [
     "abs",
@@ -151,9 +151,7 @@ def _binary(
     def apply(lhs: Tensor | ScalarLike, rhs: Tensor | ScalarLike) -> Any:
         return broadcast(partial(mixed, function), f"T_{name}", lhs, rhs)
 
-    apply.__name__ = apply.__qualname__ = name
-    apply.__doc__ = f"`{name}` of each pair of elements, with broadcasting."
-    return apply
+    return named(apply, name, f"`{name}` of each pair of elements, with broadcasting.")
 
 
 def truth(x: ScalarLike) -> PrimExpr:
@@ -198,8 +196,8 @@ def where(condition: Any, x: Tensor | ScalarLike, y: Tensor | ScalarLike) -> Any
 def broadcast_to(data: Tensor, shape: Sequence[ScalarLike]) -> Tensor:
     """The data, repeated along its axes of size 1 and along new leading ones."""
     target = list(map(builders.convert, shape))
-    if len(broadcast_shape(data.shape, target)) != len(target):
-        raise ShapeError(f"cannot broadcast rank {data.ndim} to rank {len(target)}")
+    whole = broadcast_shape(data.shape, target)
+    require_same(whole, target, "what the data broadcasts to and `shape`")
     return tabulate(
         target, lambda i: data[broadcast_index(data.shape, target, i)], "T_broadcast_to"
     )
@@ -214,9 +212,7 @@ def _unary(name: str, function: Callable[[Any], Any] | None = None) -> Callable[
     def apply(x: Tensor | ScalarLike) -> Any:
         return elementwise(x, function or getattr(intrinsics, name))
 
-    apply.__name__ = apply.__qualname__ = name
-    apply.__doc__ = f"`{name}` of each element."
-    return apply
+    return named(apply, name, f"`{name}` of each element.")
 
 
 def _sign(x: PrimExpr) -> PrimExpr:
@@ -230,12 +226,8 @@ acosh, asinh, atanh = _unary("acosh"), _unary("asinh"), _unary("atanh")
 cos, sin, tan = _unary("cos"), _unary("sin"), _unary("tan")
 cosh, sinh, tanh = _unary("cosh"), _unary("sinh"), _unary("tanh")
 exp, log, log2, log10 = _unary("exp"), _unary("log"), _unary("log2"), _unary("log10")
-ceil, floor, round, trunc = (
-    _unary("ceil"),
-    _unary("floor"),
-    _unary("round", intrinsics.nearbyint),
-    _unary("trunc"),
-)
+ceil, floor, trunc = _unary("ceil"), _unary("floor"), _unary("trunc")
+round = _unary("round", intrinsics.nearbyint)
 sqrt, rsqrt, erf, sigmoid = _unary("sqrt"), _unary("rsqrt"), _unary("erf"), _unary("sigmoid")
 isfinite, isinf, isnan = _unary("isfinite"), _unary("isinf"), _unary("isnan")
 square = _unary("square", lambda x: x * x)

@@ -9,7 +9,7 @@ from typing import Any
 
 from rx.arith.builders import cast, convert, if_then_else, maximum, minimum
 from rx.arith.nodes import IntImm, PrimExpr, ScalarLike, Select
-from rx.ir import INT64, ArgumentError
+from rx.ir import INT64, choice
 from rx.te import Tensor, extern
 from rx.tir import Buffer, BufferStore, Stmt, over_shape, stmt_seq
 from rx.tir.intrinsics import all as all_of
@@ -19,7 +19,6 @@ from rx.topi._shape import (
     axes_of,
     axis_of,
     dim_of,
-    element_count,
     for_sizes,
     replaced,
     shortened,
@@ -27,7 +26,7 @@ from rx.topi._shape import (
     spliced,
     tabulate,
 )
-from rx.topi._transform import reshape
+from rx.topi._transform import flattened
 
 __all__ = [
     "adv_index",
@@ -49,7 +48,7 @@ def _as_index(index: ScalarLike) -> PrimExpr:
     return cast(INT64, minimum(index, _BEYOND_ANY_SIZE) if is_wide else index)
 
 
-def from_either_end(index: ScalarLike, size: PrimExpr) -> PrimExpr:
+def _from_either_end(index: ScalarLike, size: PrimExpr) -> PrimExpr:
     """An index counted from 0. One that is out of range stays so, for the executor to report."""
     index = _as_index(index)
     if isinstance(index, IntImm):
@@ -69,10 +68,9 @@ def take(
     An index out of range is an error ("fast"), or gives NaN ("nan"), or is brought into range
     ("wrap", "clip"). For "nan", as in TVM, a negative index is out of range.
     """
-    if mode not in ("fast", "nan", "wrap", "clip"):
-        raise ArgumentError(f"unknown mode {mode!r}", 'use "fast", "nan", "wrap" or "clip"')
+    choice(mode, "mode", ("fast", "nan", "wrap", "clip"))
     if axis is None:
-        a, axis = a if a.ndim == 1 else reshape(a, [element_count(a.shape)]), 0
+        a, axis = a if a.ndim == 1 else flattened(a), 0
     start = axis_of(axis, a.ndim)
     size = a.shape[start]
     selection = indices.shape[batch_dims:] if isinstance(indices, Tensor) else ()
@@ -87,7 +85,7 @@ def take(
         elif mode == "wrap" and dim_of(size) != 0:
             i = cast(INT64, given % cast("uint64", size)) if given.dtype == "uint64" else i % size
         elif mode != "nan":
-            i = from_either_end(i, size)
+            i = _from_either_end(i, size)
         value = a[(*index[:start], i, *index[stop:])]
         if mode == "nan":
             return if_then_else(all_of(i >= 0, i < size), value, cast(a.dtype, math.nan))
@@ -101,7 +99,7 @@ def gather(data: Tensor, axis: int, indices: Tensor) -> Tensor:
     axis = axis_of(axis, data.ndim)
 
     def element(index: Index) -> Any:
-        return data[spliced(index, axis, from_either_end(indices[index], data.shape[axis]))]
+        return data[spliced(index, axis, _from_either_end(indices[index], data.shape[axis]))]
 
     return tabulate(indices.shape, element, "T_gather")
 
@@ -112,18 +110,18 @@ def gather_nd(a: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
 
     def element(index: Index) -> Any:
         sizes = enumerate(a.shape[batch_dims:][:depth])
-        chosen = (from_either_end(indices[(n, *index[:rank])], size) for n, size in sizes)
+        chosen = (_from_either_end(indices[(n, *index[:rank])], size) for n, size in sizes)
         return a[(*index[:batch_dims], *chosen, *index[rank:])]
 
     return tabulate([*indices.shape[1:], *a.shape[batch_dims + depth :]], element, "T_gather_nd")
 
 
-def coordinates(
+def _coordinates(
     data: Tensor, indices: Sequence[Tensor], shape: Sequence[PrimExpr], index: Index
 ) -> Index:
     """The leading indices of `data` that index tensors, broadcast to `shape`, hold at `index`."""
     held = (tensor[broadcast_index(tensor.shape, shape, index)] for tensor in indices)
-    return tuple(map(from_either_end, held, data.shape))
+    return tuple(map(_from_either_end, held, data.shape))
 
 
 def adv_index(data: Tensor, indices: Sequence[Tensor]) -> Tensor:
@@ -132,7 +130,7 @@ def adv_index(data: Tensor, indices: Sequence[Tensor]) -> Tensor:
     rank = len(shape)
     return tabulate(
         [*shape, *data.shape[len(indices) :]],
-        lambda i: data[(*coordinates(data, indices, shape, i[:rank]), *i[rank:])],
+        lambda i: data[(*_coordinates(data, indices, shape, i[:rank]), *i[rank:])],
         "advanced_index",
     )
 
@@ -169,16 +167,17 @@ def strided_slice(
     With `slice_mode="size"`, `end` gives lengths. `assume_inbound` leaves symbolic bounds as
     they are.
     """
+    choice(slice_mode, "slice_mode", ("end", "size"))
     sliced = axes_of(list(range(len(begin))) if axes is None else axes, a.ndim)
     steps = [1] * len(sliced) if strides is None or slice_mode == "size" else strides
     starts, lengths = [], []
     for axis, first, last, step in zip(sliced, begin, end, steps, strict=True):
         size, first, last = a.shape[axis], convert(first), convert(last)
         if slice_mode == "size":
-            last = if_then_else(last < 0, size, from_either_end(first, size) + last)
+            last = if_then_else(last < 0, size, _from_either_end(first, size) + last)
         if assume_inbound and not all(isinstance(e, IntImm) for e in (size, first, last)):
             first, last = (
-                from_either_end(e, size) if isinstance(e, IntImm) else e for e in (first, last)
+                _from_either_end(e, size) if isinstance(e, IntImm) else e for e in (first, last)
             )
             bounds = first, shortened(-((first - last) // step))
         else:
@@ -211,13 +210,12 @@ def _scatter(
     mode: str,
 ) -> Tensor:
     """A copy of `data`, updated for each index of `shape`. `move` gives the target and source."""
-    if mode not in _UPDATES:
-        raise ArgumentError(f"unknown reduction {mode!r}", f"use one of {', '.join(_UPDATES)}")
+    combine = _UPDATES[choice(mode, "reduction", _UPDATES)]
     dtype = data.dtype.working if mode in ("add", "mul") else data.dtype
 
     def update(out: Buffer, index: Index) -> Stmt:
         target, source = move(index)
-        return BufferStore(out, _UPDATES[mode](out[target], updates[source].astype(dtype)), target)
+        return BufferStore(out, combine(out[target], updates[source].astype(dtype)), target)
 
     def body(_: object, outs: list[Buffer]) -> Stmt:
         copy = over_shape(data.shape, lambda i: BufferStore(outs[0], data[i].astype(dtype), i))
@@ -234,7 +232,7 @@ def scatter_elements(
     axis = axis_of(axis, data.ndim)
 
     def move(index: Index) -> tuple[Index, Index]:
-        return spliced(index, axis, from_either_end(indices[index], data.shape[axis])), index
+        return spliced(index, axis, _from_either_end(indices[index], data.shape[axis])), index
 
     return _scatter(data, [indices], updates, indices.shape, move, reduction)
 
@@ -245,7 +243,7 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Ten
 
     def move(index: Index) -> tuple[Index, Index]:
         held = (indices[(n, *index[:rank])] for n in range(depth))
-        return (*map(from_either_end, held, data.shape), *index[rank:]), index
+        return (*map(_from_either_end, held, data.shape), *index[rank:]), index
 
     return _scatter(data, [indices], updates, updates.shape, move, mode)
 
@@ -258,7 +256,7 @@ def index_put(
     shape, rank = [*selection, *data.shape[len(indices) :]], len(selection)
 
     def move(index: Index) -> tuple[Index, Index]:
-        target = (*coordinates(data, indices, selection, index[:rank]), *index[rank:])
+        target = (*_coordinates(data, indices, selection, index[:rank]), *index[rank:])
         return target, broadcast_index(values.shape, shape, index)
 
     return _scatter(data, indices, values, shape, move, "add" if accumulate else "update")

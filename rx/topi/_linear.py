@@ -11,10 +11,10 @@ from typing import Any
 from rx import tir
 from rx.arith.builders import cast
 from rx.arith.nodes import PrimExpr
-from rx.ir import ArgumentError, ShapeError, count
+from rx.ir import ArgumentError, count
 from rx.te import Tensor, reduce_axis
 from rx.topi._elementwise import broadcast_index, broadcast_shape
-from rx.topi._shape import Index, axes_of, dim_of, dropped, replaced, tabulate
+from rx.topi._shape import Index, axes_of, dropped, replaced, require_same, tabulate
 
 __all__ = ["einsum", "matmul", "tensordot"]
 
@@ -28,9 +28,7 @@ def matmul(
         return (*items[:-2], *reversed(items[-2:])) if swap else tuple(items)
 
     a_shape, b_shape = ordered(a.shape, transp_a), ordered(b.shape, transp_b)
-    inner = dim_of(a_shape[-1]), dim_of(b_shape[-2:][0])
-    if isinstance(inner[0], int) and isinstance(inner[1], int) and inner[0] != inner[1]:
-        raise ShapeError(f"the inner dimensions of a product must agree: {inner[0]} and {inner[1]}")
+    require_same(a_shape[-1:], b_shape[-2:][:1], "the inner dimensions of a product")
     batch = broadcast_shape(a_shape[:-2], b_shape[:-2])
     rows, columns = a_shape[-2:-1], b_shape[1:][-1:]
     k = reduce_axis((0, a_shape[-1]), "k")
@@ -50,7 +48,9 @@ def tensordot(a: Tensor, b: Tensor, axes: int | Sequence[Any]) -> Tensor:
     if isinstance(axes, int):
         axes = list(range(a.ndim - axes, a.ndim)), list(range(axes))
     a_axes, b_axes = axes_of(axes[0], a.ndim), axes_of(axes[1], b.ndim)
-    inner = [reduce_axis((0, a.shape[axis]), f"k{n}") for n, axis in enumerate(a_axes)]
+    sizes = [a.shape[axis] for axis in a_axes]
+    require_same(sizes, [b.shape[axis] for axis in b_axes], "the inner dimensions of a product")
+    inner = [reduce_axis((0, size), f"k{n}") for n, size in enumerate(sizes)]
 
     def load(x: Tensor, summed: list[int], outer: Index) -> Any:
         return x[replaced(x.shape, [*dropped(range(x.ndim), summed), *summed], [*outer, *inner])]

@@ -19,13 +19,13 @@ from rx.topi._shape import (
     axis_of,
     dim_of,
     dropped,
-    element_count,
+    named,
     ravel,
     replaced,
     spliced,
     tabulate,
 )
-from rx.topi._transform import reshape
+from rx.topi._transform import flattened, reshape
 
 __all__ = [
     "all",
@@ -78,9 +78,7 @@ def _reduction(name: str, reducer: Callable[..., Any], doc: str) -> Callable[...
             data.shape, axis, lambda i, k: reducer(data[i], k), f"{data.name}_red", keepdims
         )
 
-    apply.__name__ = apply.__qualname__ = name
-    apply.__doc__ = doc
-    return apply
+    return named(apply, name, doc)
 
 
 sum = _reduction("sum", tir.sum, "The sum, which is 0 over no elements.")
@@ -144,7 +142,7 @@ def _scan(
     data: Tensor, axis: int | None, dtype: str, exclusive: bool, combine: Any, neutral: int
 ) -> Tensor:
     if axis is None:
-        data, axis = reshape(data, [element_count(data.shape)]), 0
+        data, axis = flattened(data), 0
     along = axis_of(axis, data.ndim)
 
     def step(out: Buffer, index: Index) -> Stmt:

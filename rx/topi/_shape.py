@@ -10,11 +10,12 @@ from typing import Any, TypeAlias, TypeVar
 from rx.arith import Dim, Facts, normal_form, to_expr
 from rx.arith.builders import convert, maximum
 from rx.arith.nodes import PrimExpr, ScalarLike
-from rx.ir import INT64, ArgumentError, UnsupportedError, exact_number
+from rx.ir import INT64, ArgumentError, ShapeError, UnsupportedError, exact_number
 from rx.te import Tensor, compute
 from rx.tir import as_tuple
 
 T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., Any])
 Index: TypeAlias = tuple[Any, ...]  # A scalar expression for each axis.
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -40,6 +41,13 @@ def shortened(extent: ScalarLike) -> PrimExpr:
 
 def element_count(shape: Iterable[ScalarLike]) -> PrimExpr:
     return shortened(reduce(operator.mul, shape, 1))
+
+
+def require_same(a: Sequence[ScalarLike], b: Sequence[ScalarLike], what: str) -> None:
+    """Refuse two lists of extents that surely differ."""
+    gaps = (dim_of(x) - dim_of(y) for x, y in zip(a, b, strict=True))
+    if len(a) != len(b) or any(isinstance(gap, int) and gap for gap in gaps):
+        raise ShapeError(f"{what} must agree: {get_const_tuple(a)} and {get_const_tuple(b)}")
 
 
 def get_const_tuple(in_tuple: Iterable[ScalarLike]) -> tuple[int | PrimExpr, ...]:
@@ -122,3 +130,10 @@ def spatial_axes(layout: str) -> list[int]:
         raise UnsupportedError(f"the layout {layout!r} splits a spatial axis")
     letters = [letter for letter in layout if letter.isalpha()]
     return [letters.index(letter) for letter in "DHW" if letter in letters]
+
+
+def named(function: Function, name: str, doc: str | None = None) -> Function:
+    """One of a family of functions, under its own name."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc or function.__doc__
+    return function

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
-from math import prod
 from typing import Any
 
 from rx.arith import Poly, product
 from rx.arith.builders import cast, ceildiv, convert, fitted, if_then_else, maximum, minimum, unify
 from rx.arith.nodes import IntImm, PrimExpr, ScalarLike, Select
-from rx.ir import INT64, ArgumentError, ShapeError
+from rx.ir import INT64, ArgumentError, ShapeError, choice
 from rx.te import Tensor
 from rx.tir import as_tuple
 from rx.tir.intrinsics import ceil
@@ -21,9 +20,11 @@ from rx.topi._shape import (
     axis_of,
     dim_of,
     dropped,
+    element_count,
     get_const_tuple,
     ravel,
     replaced,
+    require_same,
     shortened,
     slice_length,
     spliced,
@@ -70,6 +71,10 @@ def reshape(a: Tensor, newshape: Sequence[ScalarLike]) -> Tensor:
         return a[source]
 
     return tabulate(shape, element, "T_reshape")
+
+
+def flattened(a: Tensor) -> Tensor:
+    return reshape(a, [element_count(a.shape)])
 
 
 def _matching_runs(
@@ -137,6 +142,8 @@ def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
     """The tensors joined along an axis."""
     first = a_tuple[0]
     axis = axis_of(axis, first.ndim)
+    for other in a_tuple[1:]:
+        require_same(dropped(first.shape, [axis]), dropped(other.shape, [axis]), "the other axes")
     ends = list(map(shortened, accumulate(tensor.shape[axis] for tensor in a_tuple)))
 
     def element(index: Index) -> Any:
@@ -151,6 +158,8 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     """The tensors joined along a new axis."""
     first = tensors[0]
     axis = axis_of(axis, first.ndim + 1)
+    for other in tensors[1:]:
+        require_same(first.shape, other.shape, "the shapes")
 
     def element(index: Index) -> Any:
         inner = dropped(index, [axis])
@@ -197,7 +206,7 @@ def tile(a: Tensor, reps: Sequence[ScalarLike]) -> Tensor:
 def repeat(a: Tensor, repeats: int, axis: int | None) -> Tensor:
     """Each element repeated along an axis, or each of the flattened tensor."""
     if axis is None:
-        a, axis = reshape(a, [prod(a.shape)]), 0
+        a, axis = flattened(a), 0
     axis = axis_of(axis, a.ndim)
     shape = spliced(a.shape, axis, a.shape[axis] * repeats)
     return tabulate(shape, lambda i: a[spliced(i, axis, i[axis] // (repeats or 1))], "T_repeat")
@@ -277,7 +286,7 @@ def one_hot(
 def meshgrid(a_tuple: Sequence[Tensor], indexing: str) -> list[Tensor]:
     """Each vector repeated over the grid of all. With "xy", the first two axes are swapped."""
     axes = list(range(len(a_tuple)))
-    if indexing == "xy":
+    if choice(indexing, "indexing", ("ij", "xy")) == "xy":
         axes[:2] = reversed(axes[:2])
     shape = [a_tuple[axis].shape[0] if a_tuple[axis].ndim else 1 for axis in axes]
 

@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 from rx import tir
 from rx.arith.builders import cast, const, if_then_else, maximum, minimum
 from rx.arith.nodes import PrimExpr, ScalarLike, Select
-from rx.ir import INT64, ArgumentError, DataType
+from rx.ir import INT64, DataType, choice
 from rx.te import Tensor, reduce_axis
 from rx.tir.intrinsics import abs, ceil, copysign, floor, nearbyint
 from rx.tir.intrinsics import all as all_of
 from rx.topi._precision import widened
 from rx.topi._reduction import largest
-from rx.topi._shape import Index, replaced, spatial_axes, tabulate
+from rx.topi._shape import Index, named, replaced, spatial_axes, tabulate
 
 __all__ = ["resize1d", "resize2d", "resize3d"]
 
@@ -47,9 +47,7 @@ def _source_place(i: Any, length: Any, size: Any, mode: str, start: float, stop:
         "tf_crop_and_resize": (length - 1)
         * if_then_else(size > 1, start + i * (stop - start) / steps, (start + stop) / 2),
     }
-    if mode not in places:
-        raise ArgumentError(f"unknown coordinate mode {mode!r}", f"use one of {', '.join(places)}")
-    return places[mode]
+    return places[choice(mode, "coordinate_transformation_mode", places)]
 
 
 def _linear_taps(place: PrimExpr) -> _Taps:
@@ -92,6 +90,7 @@ def _resize(name: str, default_layout: str) -> Callable[..., Tensor]:
         out_dtype: str | None = None,
     ) -> Tensor:
         """The image at another size, by the method "nearest_neighbor", "linear" or "cubic"."""
+        choice(method, "method", ("nearest_neighbor", "linear", "cubic"))
         axes, mode = spatial_axes(layout), coordinate_transformation_mode
         lengths, dtype = [data.shape[axis] for axis in axes], DataType(out_dtype) or data.dtype
         exact = data.dtype.working if data.dtype.is_float else _COORDINATE
@@ -99,9 +98,7 @@ def _resize(name: str, default_layout: str) -> Callable[..., Tensor]:
         def taps(place: PrimExpr, length: PrimExpr) -> _Taps:
             if method == "linear":
                 return _linear_taps(place)
-            if method == "cubic":
-                return _cubic_taps(place, length, bicubic_alpha, bool(bicubic_exclude))
-            raise ArgumentError(f"unknown method {method!r}")
+            return _cubic_taps(place, length, bicubic_alpha, bool(bicubic_exclude))
 
         def place_of(n: int, i: PrimExpr) -> PrimExpr:
             return _source_place(i, lengths[n], size[n], mode, roi[n], roi[len(axes) + n])
@@ -110,9 +107,8 @@ def _resize(name: str, default_layout: str) -> Callable[..., Tensor]:
             return maximum(minimum(cast(INT64, place), lengths[n] - 1), 0)
 
         def nearest(index: Index) -> PrimExpr:
-            rounded = _ROUNDINGS[
-                rounding_method or ("round" if mode == "align_corners" else "floor")
-            ]
+            rounding = rounding_method or ("round" if mode == "align_corners" else "floor")
+            rounded = _ROUNDINGS[choice(rounding, "rounding_method", _ROUNDINGS)]
             places = (inside(n, rounded(place_of(n, index[axis]))) for n, axis in enumerate(axes))
             return data(*replaced(index, axes, places))
 
@@ -142,8 +138,7 @@ def _resize(name: str, default_layout: str) -> Callable[..., Tensor]:
 
         return tabulate(replaced(data.shape, axes, size), element, "resize")
 
-    resize.__name__ = resize.__qualname__ = name
-    return resize
+    return named(resize, name)
 
 
 resize1d = _resize("resize1d", "NCW")

@@ -39,6 +39,9 @@ from rx.transform import (
     with_merged_batches,
 )
 
+BACKBONE, LOSS, OPTIMIZER = "backbone", "backbone_loss", "optimizer"
+ADJOINT = f"{LOSS}_adjoint"
+
 
 @makes_pass
 def AppendLoss(
@@ -66,8 +69,7 @@ def AppendLoss(
 
 
 def _joined(mod: IRModule, backbone: Function, loss: Function, given: int) -> Function:
-    declared: Any = backbone.ret_struct_info
-    infos = declared.fields if isinstance(declared, TupleStructInfo) else [declared]
+    infos = _results_of(backbone)
     _check(infos, loss, given)
     bb = BlockBuilder(mod)
     callees = {bb.add_func(f.without_attr("global_symbol"), "part"): f for f in (backbone, loss)}
@@ -75,7 +77,8 @@ def _joined(mod: IRModule, backbone: Function, loss: Function, given: int) -> Fu
     inputs, (first, second) = backbone.params, callees
     with bb.function("joined", [*inputs, *targets], pure=backbone.is_pure and loss.is_pure):
         output: Expr = bb.emit(Call(first, inputs), "outputs")
-        results = fields(output) if isinstance(declared, TupleStructInfo) else [output]
+        is_tuple = isinstance(backbone.ret_struct_info, TupleStructInfo)
+        results = fields(output) if is_tuple else [output]
         value = bb.emit(Call(second, [*results[:given], *targets]), "loss")
         name = bb.emit_func_output(Tuple([value, *results[given:]]) if results[given:] else value)
     joined = inline_functions(bb.get()[name], {var.name_hint: f for var, f in callees.items()})
@@ -108,10 +111,6 @@ def _targets(params: Sequence[Var], predictions: Sequence[Any]) -> list[Var]:
     return [Var(param.name_hint, renamer.visit_struct_info(param.struct_info)) for param in rest]
 
 
-BACKBONE, LOSS, OPTIMIZER = "backbone", "backbone_loss", "optimizer"
-ADJOINT = f"{LOSS}_adjoint"
-
-
 def parts_of(mod: IRModule) -> tuple[Sequence[Var], Sequence[Var], Sequence[Var]]:
     """The backbone's inputs, its parameters and its states."""
     remedy = "for an imported model or an `nn.Module`, use `rx.training.as_backbone`"
@@ -127,7 +126,7 @@ def parts_of(mod: IRModule) -> tuple[Sequence[Var], Sequence[Var], Sequence[Var]
     return every[:inputs], every[inputs : inputs + int(params)], every[inputs + int(params) :]
 
 
-def results_of(func: Function) -> Sequence[StructInfo]:
+def _results_of(func: Function) -> Sequence[StructInfo]:
     sinfo = func.ret_struct_info
     return sinfo.fields if isinstance(sinfo, TupleStructInfo) else [sinfo]
 
@@ -147,7 +146,7 @@ def SetupTrainer(
 
     def set_up(mod: IRModule, context: PassContext) -> IRModule:
         inputs, params, states = parts_of(mod)
-        results, predictions = len(results_of(mod[BACKBONE])), loss.num_backbone_outputs
+        results, predictions = len(_results_of(mod[BACKBONE])), loss.num_backbone_outputs
         if results != predictions + len(states):
             raise ArgumentError(
                 f"`{BACKBONE}` has {results} results, but needs {predictions} for the loss "

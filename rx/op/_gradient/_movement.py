@@ -15,7 +15,7 @@ from rx.op._binary import equal, less
 from rx.op._cast import astype
 from rx.op._create import arange, full_like, ones_like, tril, triu, zeros, zeros_like
 from rx.op._definition import call_op
-from rx.op._gradient._rules import RULES, Partials, dims, fields, info, number, rule, same
+from rx.op._gradient._rules import RULES, Partials, dims, info, number, rule, same
 from rx.op._indexing import (
     gather_elements,
     gather_nd,
@@ -26,6 +26,7 @@ from rx.op._indexing import (
 )
 from rx.op._join import concat, split
 from rx.op._reshape import broadcast_to, collapse_sum_to, flatten, permute_dims, reshape, squeeze
+from rx.op._rule import fields
 from rx.op._slicing import dynamic_strided_slice, slice_scatter, strided_slice
 from rx.op._statistics import sum
 from rx.op._ternary import where

@@ -22,7 +22,7 @@ from rx.core import (
     convert_to_expr,
     operator_name,
 )
-from rx.ir import KindError, Op, ShapeError, UnsupportedError, count, post_order
+from rx.ir import KindError, ShapeError, UnsupportedError, count, post_order
 from rx.op._cast import astype
 from rx.op._create import full, zeros, zeros_like
 from rx.op._definition import (
@@ -36,8 +36,9 @@ from rx.op._definition import (
 )
 from rx.op._gradient import _movement
 from rx.op._gradient._formulas import Stages, as_tensor, derivative, without_lets
-from rx.op._gradient._rules import RULES, Partials, dims, fields, in_pairs, info, rule, same
+from rx.op._gradient._rules import RULES, Partials, dims, in_pairs, info, rule, same
 from rx.op._lowering import formulas
+from rx.op._rule import fields
 
 
 def may_be_float(sinfo: StructInfo) -> bool:
@@ -68,7 +69,6 @@ def added(a: Expr, b: Expr) -> Expr:
 
 def partials(call: Call, result: Expr, g: Expr, builder: BlockBuilder | None = None) -> Partials:
     """For each operand, its gradient or None, from the gradient `g` of the call's `result`."""
-    assert isinstance(call.op, Op)
     if (registered := call.op.get_attr("FPrimalGradient")) not in (None, default_gradient):
         found = list(registered(result, call, g, builder or BlockBuilder.current()))
         _check_fit(call, found)
@@ -94,7 +94,6 @@ def _is_no_grad(value: Any) -> bool:
 
 
 def _defined(call: Call, result: Expr, g: Expr, builder: BlockBuilder | None) -> Partials:
-    assert isinstance(call.op, Op)
     definition = definition_of(call.op)
     if not (may_be_float(info(result)) and any(may_be_float(info(x)) for x in call.args)):
         return [None] * len(call.args)
@@ -150,7 +149,6 @@ def _fitted(partial: Any, operand: Expr, broadcasts: bool) -> Expr | None:
 
 def derived(call: Call, g: Expr) -> Partials:
     """The gradients that follow from what an operator's definition says it computes."""
-    assert isinstance(call.op, Op)
     definition = definition_of(call.op)
     if definition and definition.scalar:
         return _by_derivative(definition, call, g)

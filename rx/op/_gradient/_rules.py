@@ -15,7 +15,6 @@ from rx.core import (
     Expr,
     TensorStructInfo,
     Tuple,
-    TupleGetItem,
     TupleStructInfo,
     const,
     known_struct_info,
@@ -29,6 +28,7 @@ from rx.op._einsum import einsum
 from rx.op._indexing import scatter_elements
 from rx.op._linear_algebra import matmul
 from rx.op._reshape import broadcast_to, expand_dims, flatten, flip, permute_dims, reshape, squeeze
+from rx.op._rule import fields
 from rx.op._search import argsort, topk
 from rx.op._slicing import strided_slice
 from rx.op._statistics import cumprod, cumsum, mean, sum
@@ -41,6 +41,8 @@ Partials = Sequence[Expr | None]
 # From the gradient of the result, the result, the operands and any attributes. None declines.
 Rule = Callable[..., Partials | None]
 RULES: dict[str, Rule] = {}
+Ints = Sequence[int]
+Axes = Ints | None
 
 
 def rule(names: str) -> Callable[[Rule], Rule]:
@@ -73,12 +75,6 @@ def number(value: Any, like: Expr) -> Expr:
     return const(value, dtype) if isinstance(value, (int, float)) else full((), value, dtype)
 
 
-def fields(value: Expr) -> list[Expr]:
-    if isinstance(value, Tuple):
-        return list(value.fields)
-    return [TupleGetItem(value, index) for index in range(len(info(value).fields))]
-
-
 def first(value: Expr) -> Expr:
     """A tensor, or the first of a tuple whose other fields are indices."""
     return fields(value)[0] if isinstance(info(value), TupleStructInfo) else value
@@ -88,6 +84,7 @@ def _unless(condition: Any, g: Any) -> Any:
     return where(condition, number(0, g), g)
 
 
+# These spell the gradients as TVM does. Each gives them in the result's shape.
 _FORMULAS: dict[str, Rule] = {
     "add": lambda g, y, a, b: [g, g],
     "subtract": lambda g, y, a, b: [g, -g],
@@ -131,9 +128,6 @@ def _power(g: Any, y: Any, base: Any, exponent: Any) -> Partials:
 
     lowered = power(base, nonzero(exponent) - number(1, base))
     return [g * exponent * lowered, g * y * log(nonzero(base))]
-
-
-Axes = Sequence[int] | None
 
 
 def _axes(x: Any, axis: Axes) -> list[int]:
@@ -255,7 +249,7 @@ RULES["relax.nn.softmax"] = lambda g, y, x, *, axis: [(g - sum(g * y, axis, True
 RULES["relax.nn.log_softmax"] = lambda g, y, x, *, axis: [g - sum(g, axis, True) * exp(y)]
 
 
-Ints = Sequence[int]
+# The definitions of products have more terms than would fit in memory.
 
 
 def _like(g: Any, x: Any) -> Any:

@@ -10,7 +10,6 @@ from rx._lazy import np
 from rx.arith import dims_equal
 from rx.core import Call, Expr, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError
-from rx.op._arguments import integer, real
 from rx.op._definition import Maker, Trait, composite, make_call, operator, vectorized
 from rx.op._rule import Context, Tensor
 from rx.op._unary import infer_along, infer_float, infer_unchanged
@@ -51,7 +50,7 @@ def relu6(data: Expr) -> Call:
 @_activation("leakyrelu", lambda x, alpha: topi.nn.leaky_relu(x, alpha))
 def leakyrelu(data: Expr, alpha: float = 0.01) -> Call:
     """`data` where it is positive, and `alpha * data` elsewhere."""
-    return make_call(leakyrelu, data, alpha=real(alpha, "alpha"))
+    return make_call(leakyrelu, data, alpha=alpha)
 
 
 def _infer_prelu(ctx: Context, data: Tensor, alpha: Tensor, *, axis: int) -> StructInfo:
@@ -75,7 +74,7 @@ def _infer_prelu(ctx: Context, data: Tensor, alpha: Tensor, *, axis: int) -> Str
 )
 def prelu(data: Expr, alpha: Expr, axis: int = 1) -> Call:
     """`leakyrelu` with a tensor of slopes: one for each place on `axis`, or one for all."""
-    return make_call(prelu, data, alpha, axis=integer(axis, "axis"))
+    return make_call(prelu, data, alpha, axis=axis)
 
 
 @_activation("gelu", lambda x: topi.nn.gelu(x))
@@ -105,9 +104,7 @@ def silu(data: Expr) -> Call:
 @_activation("softplus", lambda x, beta, threshold: topi.nn.softplus(x, beta, threshold))
 def softplus(data: Expr, beta: float = 1.0, threshold: float = 20.0) -> Call:
     """`log(1 + exp(beta * data)) / beta`, or `data` where `beta * data` is over `threshold`."""
-    return make_call(
-        softplus, data, beta=real(beta, "beta"), threshold=real(threshold, "threshold")
-    )
+    return make_call(softplus, data, beta=beta, threshold=threshold)
 
 
 def _infer_softmax(ctx: Context, data: Tensor, *, axis: int) -> StructInfo:
@@ -123,7 +120,7 @@ def _infer_softmax(ctx: Context, data: Tensor, *, axis: int) -> StructInfo:
 )
 def softmax(data: Expr, axis: int = -1) -> Call:
     """`exp(data)`, scaled to sum to 1 along `axis`."""
-    return make_call(softmax, data, axis=integer(axis, "axis"))
+    return make_call(softmax, data, axis=axis)
 
 
 @composite(
@@ -134,7 +131,7 @@ def softmax(data: Expr, axis: int = -1) -> Call:
 )
 def log_softmax(data: Expr, axis: int = -1) -> Call:
     """The logarithm of `softmax`, without its underflow."""
-    return make_call(log_softmax, data, axis=integer(axis, "axis"))
+    return make_call(log_softmax, data, axis=axis)
 
 
 def _infer_dropout(ctx: Context, data: Tensor, *, rate: float) -> StructInfo:
@@ -151,4 +148,4 @@ def _infer_dropout(ctx: Context, data: Tensor, *, rate: float) -> StructInfo:
 )
 def dropout(data: Expr, rate: float = 0.5) -> Call:
     """Dropout as at inference: `data` unchanged, and a mask of ones."""
-    return make_call(dropout, data, rate=real(rate, "rate"))
+    return make_call(dropout, data, rate=rate)

@@ -9,8 +9,8 @@ from rx import topi
 from rx._lazy import np
 from rx.arith import Dim, dims_equal
 from rx.core import Call, Expr, StructInfo
-from rx.ir import Array, RunError
-from rx.op._arguments import at_least, choice, real
+from rx.ir import Array, RunError, choice
+from rx.op._arguments import at_least
 from rx.op._definition import Spelling, Trait, composite, make_call, operator
 from rx.op._rule import Context, Scalar, Tensor, show
 
@@ -57,8 +57,8 @@ def _attention(*operands: Any, **attrs: Any) -> Any:
 
 def _attrs(scale: float | None, causal_mask: str | None, window_size: int | None) -> dict[str, Any]:
     return {
-        "scale": None if scale is None else real(scale, "scale"),
-        "causal_mask": causal_mask and choice(causal_mask, "causal_mask", _CAUSAL_MASKS),
+        "scale": scale,
+        "causal_mask": choice(causal_mask, "causal_mask", _CAUSAL_MASKS) if causal_mask else None,
         "window_size": None if window_size is None else at_least(1, window_size, "window_size"),
     }
 

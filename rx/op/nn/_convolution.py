@@ -198,15 +198,15 @@ def _make(
     function: Callable[..., Call],
     rank: int,
     operands: tuple[Expr, Expr],
-    window: tuple[Ints, Ints, Ints | None, Ints],
+    window: tuple[Ints, ...],
     groups: int,
     layouts: tuple[str, str, str | None],
     out_dtype: str | None,
 ) -> Call:
-    strides, padding, output_padding, dilation = window
+    strides, padding, *extras, dilation = window  # Only a transpose has an `output_padding`.
     data_layout, kernel_layout, out_layout = layouts
     attrs = {"strides": per_axis(strides, "strides", rank), "padding": per_side(padding, rank)}
-    if output_padding is not None:
+    for output_padding in extras:
         attrs["output_padding"] = per_axis(output_padding, "output_padding", rank, least=0)
     return make_call(
         function,
@@ -251,7 +251,7 @@ def conv1d(
     out_dtype: str | None = None,
 ) -> Call:
     """Slide each filter in `weight` over `data` in one dimension, summing the products."""
-    window = strides, padding, None, dilation
+    window = strides, padding, dilation
     layouts = data_layout, kernel_layout, out_layout
     return _make(conv1d, 1, (data, weight), window, groups, layouts, out_dtype)
 
@@ -270,7 +270,7 @@ def conv2d(
     out_dtype: str | None = None,
 ) -> Call:
     """Slide each filter in `weight` over `data` in two dimensions, summing the products."""
-    window = strides, padding, None, dilation
+    window = strides, padding, dilation
     layouts = data_layout, kernel_layout, out_layout
     return _make(conv2d, 2, (data, weight), window, groups, layouts, out_dtype)
 
@@ -289,7 +289,7 @@ def conv3d(
     out_dtype: str | None = None,
 ) -> Call:
     """Slide each filter in `weight` over `data` in three dimensions, summing the products."""
-    window = strides, padding, None, dilation
+    window = strides, padding, dilation
     layouts = data_layout, kernel_layout, out_layout
     return _make(conv3d, 3, (data, weight), window, groups, layouts, out_dtype)
 

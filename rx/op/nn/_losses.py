@@ -5,8 +5,7 @@ from __future__ import annotations
 from rx import topi
 from rx.arith import Dim
 from rx.core import Call, Expr, StructInfo
-from rx.ir import ShapeError
-from rx.op._arguments import choice, integer
+from rx.ir import ShapeError, choice
 from rx.op._definition import Trait, composite, make_call, operator
 from rx.op._rule import Context, Tensor
 
@@ -16,9 +15,7 @@ __all__ = ["cross_entropy_with_logits", "nll_loss"]
 def _infer_cross_entropy(ctx: Context, predictions: Tensor, labels: Tensor) -> StructInfo:
     dtype = ctx.same_dtype(predictions, labels)
     if predictions.dims is not None:
-        pairs = zip(predictions.dims, labels.ranked(predictions.ndim), strict=True)
-        for axis, (predicted, labelled) in enumerate(pairs):
-            ctx.same(predicted, labelled, f"axis {axis} of {predictions} and of {labels}")
+        ctx.same_dims(predictions.dims, predictions, labels)
     return ctx.tensor((), dtype)
 
 
@@ -30,10 +27,6 @@ def _infer_cross_entropy(ctx: Context, predictions: Tensor, labels: Tensor) -> S
 def cross_entropy_with_logits(predictions: Expr, labels: Expr) -> Call:
     """`-sum(predictions * labels)` for log-probabilities, averaged over the batch if any."""
     return make_call(cross_entropy_with_logits, predictions, labels)
-
-
-def _class_axis(ndim: int) -> int:
-    return min(1, ndim - 1)
 
 
 def _infer_nll_loss(
@@ -53,7 +46,7 @@ def _infer_nll_loss(
     if predictions.dims is not None or targets.dims is not None:
         ndim = targets.ndim + 1 if predictions.dims is None else predictions.ndim
         samples = list(predictions.ranked(ndim))
-        classes = samples.pop(_class_axis(ndim))
+        classes = samples.pop(min(1, ndim - 1))
         for axis, dim in enumerate(targets.ranked(ndim - 1)):
             describe = f"axis {axis + (axis > 0)} of {predictions} and axis {axis} of {targets}"
             samples[axis] = ctx.same(samples[axis], dim, describe)
@@ -76,10 +69,6 @@ def nll_loss(
     ignore_index: int = -100,
 ) -> Call:
     """Minus the log-probability that `predictions` gives each target class, weighted by class."""
-    return make_call(
-        nll_loss,
-        *(predictions, targets),
-        *(() if weights is None else (weights,)),
-        reduction=choice(reduction, "reduction", ("none", "mean", "sum")),
-        ignore_index=integer(ignore_index, "ignore_index"),
-    )
+    operands = [predictions, targets] if weights is None else [predictions, targets, weights]
+    choice(reduction, "reduction", ("none", "mean", "sum"))
+    return make_call(nll_loss, *operands, reduction=reduction, ignore_index=ignore_index)

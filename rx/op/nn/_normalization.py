@@ -9,7 +9,7 @@ from rx import topi
 from rx.arith import Dim, dims_equal, unknown_dim
 from rx.core import Call, Expr, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError, KindError
-from rx.op._arguments import Ints, at_least, flag, integer, integers, real
+from rx.op._arguments import Ints, at_least, integers
 from rx.op._definition import Maker, Trait, composite, make_call
 from rx.op._rule import Context, Tensor
 
@@ -49,14 +49,6 @@ def _normalizing(
         return getattr(topi.nn, name)(data, *affine, *map(attrs.get, keys), attrs["epsilon"])
 
     return composite(f"relax.nn.{name}", infer, formula, Trait.NAMES_AXES)
-
-
-def _affine_attrs(epsilon: float, center: bool, scale: bool) -> dict[str, Any]:
-    return {
-        "epsilon": real(epsilon, "epsilon"),
-        "center": flag(center, "center"),
-        "scale": flag(scale, "scale"),
-    }
 
 
 def _infer_batch_norm(
@@ -99,10 +91,12 @@ def batch_norm(
     return make_call(
         batch_norm,
         *(data, gamma, beta, moving_mean, moving_var),
-        axis=integer(axis, "axis"),
-        **_affine_attrs(epsilon, center, scale),
-        momentum=real(momentum, "momentum"),
-        training=flag(training, "training"),
+        axis=axis,
+        epsilon=epsilon,
+        center=center,
+        scale=scale,
+        momentum=momentum,
+        training=training,
     )
 
 
@@ -124,8 +118,10 @@ def layer_norm(
     scale: bool = True,
 ) -> Call:
     """Bring `data` to mean 0 and variance 1 over `axes`, then scale by `gamma` and add `beta`."""
-    attrs = _affine_attrs(epsilon, center, scale)
-    return make_call(layer_norm, data, gamma, beta, axes=integers(axes, "axes"), **attrs)
+    axes = integers(axes, "axes")
+    return make_call(
+        layer_norm, data, gamma, beta, axes=axes, epsilon=epsilon, center=center, scale=scale
+    )
 
 
 def _infer_per_channel(
@@ -165,9 +161,11 @@ def group_norm(
         group_norm,
         *(data, gamma, beta),
         num_groups=at_least(1, num_groups, "num_groups"),
-        channel_axis=integer(channel_axis, "channel_axis"),
+        channel_axis=channel_axis,
         axes=integers(axes, "axes"),
-        **_affine_attrs(epsilon, center, scale),
+        epsilon=epsilon,
+        center=center,
+        scale=scale,
     )
 
 
@@ -186,9 +184,11 @@ def instance_norm(
     return make_call(
         instance_norm,
         *(data, gamma, beta),
-        channel_axis=integer(channel_axis, "channel_axis"),
+        channel_axis=channel_axis,
         axes=integers(axes, "axes"),
-        **_affine_attrs(epsilon, center, scale),
+        epsilon=epsilon,
+        center=center,
+        scale=scale,
     )
 
 
@@ -207,6 +207,4 @@ def _infer_rms_norm(
 )
 def rms_norm(data: Expr, weight: Expr, axes: Ints = -1, epsilon: float = 1e-5) -> Call:
     """Divide `data` by its root mean square over `axes`, then scale by `weight`."""
-    return make_call(
-        rms_norm, data, weight, axes=integers(axes, "axes"), epsilon=real(epsilon, "epsilon")
-    )
+    return make_call(rms_norm, data, weight, axes=integers(axes, "axes"), epsilon=epsilon)

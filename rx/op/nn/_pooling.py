@@ -12,11 +12,20 @@ from rx._lazy import np
 from rx.arith import ceil_div
 from rx.core import Call, Expr, StructInfo
 from rx.ir import Array, dtype_of
-from rx.op._arguments import Ints, flag, per_axis, per_side
+from rx.op._arguments import Ints, per_axis, per_side
 from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._numeric import average, widened
 from rx.op._rule import Context, Tensor
-from rx.op.nn._spatial import Slide, image_layout, infer_counts, lower_spatial, padded, slides, taps
+from rx.op.nn._spatial import (
+    Layout,
+    Slide,
+    image_layout,
+    infer_counts,
+    lower_spatial,
+    padded,
+    slides,
+    taps,
+)
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -31,16 +40,18 @@ __all__ = [
 ]
 
 
-def _window(attrs: dict[str, Any]) -> list[Slide]:
-    return slides(attrs["pool_size"], attrs["strides"], attrs["dilation"], attrs["padding"])
+def _geometry(attrs: dict[str, Any]) -> tuple[list[Slide], Layout, Layout]:
+    """A call's window, and the layouts of its data and its result."""
+    window = slides(attrs["pool_size"], attrs["strides"], attrs["dilation"], attrs["padding"])
+    source, target = (image_layout(attrs[key], len(window)) for key in ("layout", "out_layout"))
+    return window, source, target
 
 
 def _infer_pool(ctx: Context, data: Tensor, **attrs: Any) -> StructInfo:
-    window = _window(attrs)
-    batch, channels, *lengths = image_layout(attrs["layout"], len(window)).read(ctx, data)
+    window, source, target = _geometry(attrs)
+    batch, channels, *lengths = source.read(ctx, data)
     counts = infer_counts(ctx, data, lengths, window, attrs["ceil_mode"])
-    out_layout = image_layout(attrs["out_layout"], len(window))
-    return ctx.tensor(out_layout.arrange([batch, channels, *counts]), data.dtype)
+    return ctx.tensor(target.arrange([batch, channels, *counts]), data.dtype)
 
 
 def _fold(x: Any, window: Sequence[Slide], ceil_mode: bool, combine: Any, neutral: Any) -> Any:
@@ -58,15 +69,16 @@ def _fold(x: Any, window: Sequence[Slide], ceil_mode: bool, combine: Any, neutra
 
 
 def _max_pool(data: Array, **attrs: Any) -> Any:
-    window, (lowest, _) = _window(attrs), topi.extremes(dtype_of(data))
-    x = widened(image_layout(attrs["layout"], len(window)).unpack(data))
+    window, source, target = _geometry(attrs)
+    lowest, _ = topi.extremes(dtype_of(data))
+    x = widened(source.unpack(data))
     out = _fold(x, window, attrs["ceil_mode"], np.maximum, lowest)
-    return image_layout(attrs["out_layout"], len(window)).pack(out)
+    return target.pack(out)
 
 
 def _avg_pool(data: Array, **attrs: Any) -> Any:
-    window = _window(attrs)
-    x = image_layout(attrs["layout"], len(window)).unpack(data)
+    window, source, target = _geometry(attrs)
+    x = source.unpack(data)
     sizes = np.ones((), np.int64)
     for slide, length in zip(window, x.shape[2:], strict=True):
         starts = np.arange(slide.count(length, attrs["ceil_mode"])) * slide.stride - slide.before
@@ -79,18 +91,17 @@ def _avg_pool(data: Array, **attrs: Any) -> Any:
     out = average(
         lambda x: _fold(x, window, attrs["ceil_mode"], np.add, 0), x, np.maximum(sizes, 1)
     )
-    return image_layout(attrs["out_layout"], len(window)).pack(out)
+    return target.pack(out)
 
 
 def _lower_pool(kind: str, data: Any, **attrs: Any) -> Any:
-    rank = len(attrs["pool_size"])
-    window = [attrs[key] for key in ("pool_size", "strides", "dilation", "padding")]
+    window, source, target = _geometry(attrs)
+    steps = [attrs[key] for key in ("pool_size", "strides", "dilation", "padding")]
 
     def stage(tensor: Any, layout: str) -> Any:
-        pool = getattr(topi.nn, f"pool{rank}d")
-        return pool(tensor, *window, kind, attrs["ceil_mode"], layout, attrs["count_include_pad"])
+        pool = getattr(topi.nn, f"pool{len(window)}d")
+        return pool(tensor, *steps, kind, attrs["ceil_mode"], layout, attrs["count_include_pad"])
 
-    source, target = (image_layout(attrs[key], rank) for key in ("layout", "out_layout"))
     return lower_spatial(data, source, target, stage)
 
 
@@ -112,8 +123,8 @@ def _make(
         strides=per_axis(strides, "strides", rank),
         dilation=per_axis(dilation, "dilation", rank),
         padding=per_side(padding, rank),
-        ceil_mode=flag(ceil_mode, "ceil_mode"),
-        count_include_pad=flag(count_include_pad, "count_include_pad"),
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
         layout=layout,
         out_layout=out_layout or layout,
     )
@@ -232,7 +243,7 @@ def avg_pool3d(
 
 
 def _adaptive_avg_pool(
-    data: Array, rank: int, output_size: Sequence[int] | None, layout: str, out_layout: str
+    rank: int, data: Array, output_size: Sequence[int] | None, layout: str, out_layout: str
 ) -> Any:
     x = image_layout(layout, rank).unpack(data)
     bounds = [
@@ -269,9 +280,6 @@ def _adaptive(name: str, rank: int) -> Callable[[Maker], Maker]:
         dims = [batch, channels, *(output_size or lengths)]
         return ctx.tensor(image_layout(out_layout, rank).arrange(dims), data.dtype)
 
-    def run(data: Array, **attrs: Any) -> Any:
-        return _adaptive_avg_pool(data, rank, **attrs)
-
     def lower(data: Any, *, output_size: Sequence[int] | None, layout: str, out_layout: str) -> Any:
         def stage(tensor: Any, order: str) -> Any:
             if output_size is None:
@@ -282,6 +290,7 @@ def _adaptive(name: str, rank: int) -> Callable[[Maker], Maker]:
             data, image_layout(layout, rank), image_layout(out_layout, rank), stage
         )
 
+    run = partial(_adaptive_avg_pool, rank)
     return operator(
         name, infer=infer, run=run, lower=lower, traits=Trait.ACCUMULATES | Trait.NAMES_AXES
     )

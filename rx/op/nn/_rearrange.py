@@ -8,9 +8,9 @@ from typing import Any
 from rx import topi
 from rx._lazy import np
 from rx.arith import Dim, dims_equal, product, unknown_dim
-from rx.core import Call, Constant, Expr, PrimValue, StructInfo, known_struct_info
-from rx.ir import ArgumentError, Array, ShapeError, dtype_of, exact_array, exact_number
-from rx.op._arguments import Ints, at_least, choice, integers, real
+from rx.core import Call, Constant, Expr, PrimValue, StructInfo
+from rx.ir import ArgumentError, Array, choice, dtype_of, exact_array, exact_number
+from rx.op._arguments import Ints, at_least, integers, listed, real, tensor_dtype
 from rx.op._definition import make_call, operator
 from rx.op._reshape import reshaping
 from rx.op._rule import Context, Tensor, show
@@ -81,25 +81,20 @@ def pad(
     value: Any = pad_value
     if isinstance(value, (Constant, PrimValue)):
         value = value.data.numpy() if isinstance(value, Constant) else value.value
-    dtype = getattr(known_struct_info(data), "dtype", None)
-    if type(value) is int and dtype and dtype.is_float:  # Stored as a float, it could round.
+    dtype = tensor_dtype(data)
+    if type(value) is int and dtype.is_float:  # Stored as a float, it could round.
         exact_number(value, dtype, "the padding")
     return make_call(
         pad,
         data,
-        pad_width=[width for item in pad_width for width in integers(item, "pad_width")],
+        pad_width=[width for item in listed(pad_width) for width in integers(item, "pad_width")],
         pad_value=0.0 if value is None else real(value, "pad_value"),
         pad_mode=choice(pad_mode, "pad_mode", NUMPY_PAD_MODES),
     )
 
 
-def _require_rank(data: Tensor, least: int) -> None:
-    if 0 <= data.ndim < least:
-        raise ShapeError(f"{data} needs at least {least} axes, but its shape is {show(data.dims)}")
-
-
 def _infer_pixel_shuffle(ctx: Context, data: Tensor, *, upscale_factor: int) -> StructInfo:
-    _require_rank(data, 3)
+    data.require_rank(3)
     if data.dims is None:
         return ctx.tensor(None, data.dtype)
     *leading, channels, height, width = data.dims
@@ -134,7 +129,7 @@ def pixel_shuffle(data: Expr, upscale_factor: int) -> Call:
 
 
 def _infer_batch_flatten(ctx: Context, data: Tensor) -> StructInfo:
-    _require_rank(data, 2)
+    data.require_rank(2)
     batch, *rest = data.dims or (unknown_dim(), unknown_dim())
     return ctx.tensor((batch, product(rest)), data.dtype)
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rx import op
 from rx.core import Call, Expr, StructInfo, TupleStructInfo
 from rx.ir import ArgumentError
-from rx.op._arguments import flag, real
+from rx.op._arguments import listed, real
 from rx.op._definition import make_call, operator
 from rx.op._rule import Context, Tensor
 
@@ -76,14 +76,14 @@ def multibox_transform_loc(
     `loc_pred` has `(x, y, w, h)` for each anchor `(x1, y1, x2, y2)`, in units of `variances`.
     `cls_pred` has the axes: image, class, anchor. The background is class 0.
     """
-    scales = [real(x, "variances") for x in variances] if isinstance(variances, Iterable) else []
+    scales = [real(x, "variances") for x in listed(variances)]
     if len(scales) != 4:
         raise ArgumentError(f"`variances` needs one value for each of x, y, w and h: {variances}")
     return make_call(
         multibox_transform_loc,
         *(cls_pred, loc_pred, anchor),
-        clip=flag(clip, "clip"),
-        threshold=real(threshold, "threshold"),
+        clip=clip,
+        threshold=threshold,
         variances=scales,
-        keep_background=flag(keep_background, "keep_background"),
+        keep_background=keep_background,
     )

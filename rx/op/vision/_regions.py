@@ -9,8 +9,8 @@ from typing import Any
 from rx import topi
 from rx._lazy import np
 from rx.core import Call, Expr, StructInfo
-from rx.ir import Array, RunError
-from rx.op._arguments import Ints, choice, flag, integer, per_axis, real
+from rx.ir import Array, RunError, choice
+from rx.op._arguments import Ints, per_axis
 from rx.op._definition import Trait, make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor
@@ -135,9 +135,9 @@ def roi_align(
         data,
         rois,
         pooled_size=per_axis(pooled_size, "pooled_size", 2),
-        spatial_scale=real(spatial_scale, "spatial_scale"),
-        sample_ratio=integer(sample_ratio, "sample_ratio"),
-        aligned=flag(aligned, "aligned"),
+        spatial_scale=spatial_scale,
+        sample_ratio=sample_ratio,
+        aligned=aligned,
         layout=layout,
         mode=choice(mode, "mode", ("avg", "max")),
     )
@@ -153,6 +153,6 @@ def roi_pool(
         data,
         rois,
         pooled_size=per_axis(pooled_size, "pooled_size", 2),
-        spatial_scale=real(spatial_scale, "spatial_scale"),
+        spatial_scale=spatial_scale,
         layout=layout,
     )

@@ -9,8 +9,8 @@ from typing import Any
 from rx._lazy import np
 from rx.arith import dims_equal, unknown_dim
 from rx.core import Call, Expr, StructInfo, TupleStructInfo
-from rx.ir import ArgumentError, Array, KindError, RunError
-from rx.op._arguments import as_tensor, at_least, choice, flag, integer, real
+from rx.ir import ArgumentError, Array, KindError, RunError, choice
+from rx.op._arguments import as_tensor, at_least, real
 from rx.op._definition import make_call, operator
 from rx.op._numeric import widened
 from rx.op._rule import Context, Tensor, show
@@ -70,7 +70,7 @@ def get_valid_counts(
     return make_call(
         get_valid_counts,
         data,
-        score_threshold=real(score_threshold, "score_threshold"),
+        score_threshold=score_threshold,
         id_index=at_least(-1, id_index, "id_index"),
         score_index=at_least(0, score_index, "score_index"),
     )
@@ -157,17 +157,17 @@ def non_max_suppression(
     return make_call(
         non_max_suppression,
         *(data, valid_count, indices),
-        max_output_size=integer(max_output_size, "max_output_size"),
-        iou_threshold=real(iou_threshold, "iou_threshold"),
-        force_suppress=flag(force_suppress, "force_suppress"),
-        top_k=integer(top_k, "top_k"),
+        max_output_size=max_output_size,
+        iou_threshold=iou_threshold,
+        force_suppress=force_suppress,
+        top_k=top_k,
         coord_start=at_least(0, coord_start, "coord_start"),
         score_index=at_least(0, score_index, "score_index"),
         id_index=at_least(-1, id_index, "id_index"),
-        return_indices=flag(return_indices, "return_indices"),
-        invalid_to_bottom=flag(invalid_to_bottom, "invalid_to_bottom"),
-        soft_nms_sigma=real(soft_nms_sigma, "soft_nms_sigma"),
-        score_threshold=real(score_threshold, "score_threshold"),
+        return_indices=return_indices,
+        invalid_to_bottom=invalid_to_bottom,
+        soft_nms_sigma=soft_nms_sigma,
+        score_threshold=score_threshold,
     )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from rx import tir
 from rx.arith.builders import cast, div, if_then_else, not_equal
 from rx.arith.nodes import PrimExpr
-from rx.ir import INT64
+from rx.ir import INT64, choice
 from rx.te import Tensor
 from rx.tir import as_tuple
 from rx.topi._algebra import Algebra, composite
@@ -184,7 +184,8 @@ def attention(
         scores += bias if bias.dtype == scores.dtype else ops.astype(bias, scores.dtype)
     first = keys - queries if causal_mask == "BottomRight" else 0
     distance = ops.expand_dims(ops.arange(first, first + queries), [1]) - ops.arange(0, keys)
-    if causal_mask is not None:
+    if causal_mask:
+        choice(causal_mask, "causal_mask", ("TopLeft", "BottomRight"))
         scores = ops.where(distance < 0, -inf, scores)
     if window_size is not None:
         scores = ops.where(distance < window_size, scores, -inf)
@@ -227,7 +228,7 @@ def nll_loss(
     def loss(i: Index) -> PrimExpr:
         return if_counted(i, lambda t: -widened(predictions[(*i[:1], t, *i[1:])]) * scale(t))
 
-    if reduction == "none":
+    if choice(reduction, "reduction", ("none", "sum", "mean")) == "none":
         return tabulate(targets.shape, lambda i: cast(dtype, loss(i)), "nll_loss")
     total = _total(targets.shape, loss, "total")
     if reduction == "mean":

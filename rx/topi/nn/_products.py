@@ -15,8 +15,10 @@ from rx.topi import _linear
 from rx.topi._shape import (
     Index,
     dim_of,
+    named,
     per_axis,
     replaced,
+    require_same,
     shortened,
     spatial_axes,
     spliced,
@@ -123,6 +125,7 @@ def conv(
         for letter in data_layout.replace("N", "").replace("C", "I")
     }
     channel_axis = data_layout.index("C")
+    require_same([inp.shape[channel_axis]], [extents["I"] * groups], "the input channels")
 
     def element(index: Index) -> Any:
         at = {**inner, "O": index[channel_axis]}
@@ -178,6 +181,7 @@ def conv_transpose(
 
     mirrored = tabulate([extents[c] for c in ("O", "I", *letters)], mirror, "kernel_transform")
     channel_axis, inputs = data_layout.index("C"), shortened(extents["I"] // groups)
+    require_same([data.shape[channel_axis]], [extents["I"]], "the input channels")
     inner = reduce_axis((0, inputs), "dc")
     offsets = [reduce_axis((0, extents[c]), f"d{c.lower()}") for c in letters]
 
@@ -261,10 +265,7 @@ def _in_layout(name: str, layout: str, is_grouped: bool) -> Any:
     ) -> Tensor:
         return grouped(Input, Filter, stride, padding, dilation, 1, out_dtype)
 
-    function: Any = grouped if is_grouped else plain
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f'`conv` in the layout "{layout}".'
-    return function
+    return named(grouped if is_grouped else plain, name, f'`conv` in the layout "{layout}".')
 
 
 def _transposed_in_layout(name: str, layout: str) -> Any:
@@ -281,9 +282,7 @@ def _transposed_in_layout(name: str, layout: str) -> Any:
             data, kernel, stride, padding, 1, groups, output_padding, layout, "", out_dtype
         )
 
-    transposed.__name__ = transposed.__qualname__ = name
-    transposed.__doc__ = f'`conv_transpose` in the layout "{layout}".'
-    return transposed
+    return named(transposed, name, f'`conv_transpose` in the layout "{layout}".')
 
 
 conv2d_nchw = _in_layout("conv2d_nchw", "NCHW", is_grouped=False)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rx.arith.builders import cast, fitted, if_then_else, maximum, minimum
 from rx.arith.nodes import PrimExpr, ScalarLike
-from rx.ir import ArgumentError
+from rx.ir import ArgumentError, choice
 from rx.te import Tensor
 from rx.tir.intrinsics import all as all_of
 from rx.topi._shape import Index, dim_of, element_count, shortened, tabulate
@@ -83,6 +83,7 @@ def mirror_pad(
     name: str = "MirrorPadInput",
 ) -> Tensor:
     """The data surrounded by its mirror image, which repeats the edge only if "SYMMETRIC"."""
+    choice(mode, "mode", ("SYMMETRIC", "REFLECT"))
 
     def source(i: PrimExpr, size: PrimExpr) -> PrimExpr:
         if mode == "SYMMETRIC":

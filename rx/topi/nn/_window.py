@@ -10,14 +10,23 @@ from typing import Any
 from rx import tir
 from rx.arith.builders import cast, ceildiv, const, div, if_then_else, maximum, minimum
 from rx.arith.nodes import PrimExpr, ScalarLike
-from rx.ir import ArgumentError, DataType
+from rx.ir import DataType, choice
 from rx.te import Tensor, reduce_axis
 from rx.tir import as_tuple
 from rx.tir.intrinsics import all as all_of
 from rx.topi._elementwise import cast_to
 from rx.topi._precision import extremes, halves, mean_of_halves
 from rx.topi._reduction import largest
-from rx.topi._shape import Index, dim_of, per_axis, replaced, shortened, spatial_axes, tabulate
+from rx.topi._shape import (
+    Index,
+    dim_of,
+    named,
+    per_axis,
+    replaced,
+    shortened,
+    spatial_axes,
+    tabulate,
+)
 from rx.topi.nn._rearrange import pad
 
 __all__ = [
@@ -83,8 +92,7 @@ def _pooled(
     dtype: DataType,
 ) -> Tensor:
     """The stages that take `reduction(index, reducer)`, and for a mean divide by `count(index)`."""
-    if pool_type not in ("max", "avg"):
-        raise ArgumentError(f"unknown kind of pooling {pool_type!r}", 'use "max" or "avg"')
+    choice(pool_type, "pool_type", ("max", "avg"))
     attrs = {"schedule_rule": f"meta_schedule.{name}_{pool_type}"}
     if pool_type == "max":
         return tabulate(shape, lambda i: reduction(i, largest), f"{name}_max", attrs)
@@ -159,8 +167,7 @@ def _pool(name: str, default_layout: str) -> Any:
         shape = replaced(data.shape, window.axes, positions)
         return _pooled(shape, reduction, count, pool_type, "pool", dtype)
 
-    pool.__name__ = pool.__qualname__ = name
-    return pool
+    return named(pool, name)
 
 
 def _counted(
