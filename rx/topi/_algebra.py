@@ -43,9 +43,10 @@ class Algebra:
         """`x / sqrt(y)`. It may change `x` in place."""
         return x / self.sqrt(y)
 
-    def log_of_sum(self, terms: Any, axes: Sequence[int]) -> Any:
-        """The logarithm of a sum whose largest term is 1."""
-        return self.log(self.sum(terms, axes, True))
+    def log1p(self, x: Any) -> Any:
+        """`log(1 + x)`, with what the sum loses of a small `x` added back."""
+        total = x + 1
+        return self.log(total) + (x - (total - 1)) / total
 
     def kept(self, x: Any, **annotations: Any) -> Any:
         """A hint that `x` is better stored than computed again, in a block with `annotations`."""
@@ -103,10 +104,8 @@ class _OnArrays(_Direct):
     def rsqrt(self, x: Any) -> Any:
         return np.reciprocal(np.sqrt(x))
 
-    def log_of_sum(self, terms: Any, axes: Sequence[int]) -> Any:
-        is_peak = terms == 1  # One such term stays out of the sum, where it swamps the small ones.
-        more_peaks = is_peak.sum(tuple(axes), terms.dtype, keepdims=True) - 1
-        return np.log1p(self.sum(terms - is_peak, axes, True) + more_peaks)
+    def log1p(self, x: Any) -> Any:
+        return np.log1p(x)
 
 
 def _combining(function: Callable[..., PrimExpr], reflected: bool = False) -> Any:
@@ -149,9 +148,10 @@ class _Lazy:
 
 
 class _InLoops(_Direct):
-    exp, log, sqrt, rsqrt = (
-        staticmethod(_combining(getattr(intrinsics, f))) for f in ("exp", "log", "sqrt", "rsqrt")
+    exp, log1p, sqrt, rsqrt = (
+        staticmethod(_combining(getattr(intrinsics, f))) for f in ("exp", "log1p", "sqrt", "rsqrt")
     )
+    equal = staticmethod(_combining(builders.equal))
     maximum = staticmethod(_combining(builders.maximum))
     where = staticmethod(_combining(builders.if_then_else))
 

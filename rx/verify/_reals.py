@@ -124,7 +124,7 @@ _PARTIAL: dict[str, Callable[..., tuple[Z3, Z3]]] = {
     "sqrt": _sqrt,
     "rsqrt": lambda x: (inverse(_of("sqrt", x)), x > 0),
     "log": lambda x: (_of("log", x), x > 0),
-    "log1p": lambda x: (_of("log", 1 + x), x > -1),
+    "log1p": lambda x: applied("log", z3.simplify(1 + x)),
     "pow": _power,
 }
 

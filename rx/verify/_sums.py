@@ -46,6 +46,10 @@ def _mentions(term: Z3, variable: Z3) -> bool:
     return any(part.eq(variable) for part in subterms(term))
 
 
+def _is_count(term: Z3) -> bool:
+    return z3.is_app_of(term, z3.Z3_OP_ITE) and all(map(z3.is_rational_value, term.children()[1:]))
+
+
 def unwrapped(terms: Sequence[Z3], holds: Callable[[Z3], bool]) -> list[Z3]:
     """The terms without each `i % m` and `i // m` of an `i` below `m`, which reshapes leave."""
     pairs = []
@@ -130,6 +134,11 @@ class Reductions:
         return z3.ForAll(variables, claim) if variables else claim
 
     def of(self, kind: type, ranges: Ranges, term: Term, empty: Z3, dtype: DataType) -> Term:
+        if kind is nodes.Add and z3.is_sub(term.value) and _is_count(term.value.arg(1)):
+            # As in `log_softmax`, which leaves its largest terms out of a sum and counts them.
+            sides = (term._replace(value=x) for x in term.value.children())
+            total, left_out = (self.of(kind, ranges, side, empty, dtype) for side in sides)
+            return total._replace(value=total.value - left_out.value)
         bound = [k for k, _ in ranges]
         used = self.variables_in(term.value, *(extent for _, extent in ranges))
         free = [k for k in used if not any(map(k.eq, bound))]

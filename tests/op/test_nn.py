@@ -110,3 +110,35 @@ def test_a_target_that_is_no_class_is_an_error():
 
     with pytest.raises(IndexError, match=r"R\.nn\.nll_loss: .*3"):
         rx.run(loss, np.zeros((2, 3), "float32"), np.array([0, 3]))
+
+
+@pytest.mark.parametrize(("dtype", "gap"), [("float32", 20), ("float64", 50)])
+@pytest.mark.parametrize("route", ["run", "decomposed", "lowered", "built"])
+def test_log_softmax_keeps_the_small_loss_of_its_largest_element(route, dtype, gap):
+    x = rx.Var("x", R.Tensor((2, 3), dtype))
+    call, builder = nn.log_softmax(x), rx.BlockBuilder()
+    with builder.function("main", [x]):
+        is_decomposed = route == "decomposed"
+        builder.emit_func_output(
+            rx.op.definition_of(call.op).decomposed(call) if is_decomposed else call
+        )
+    module, logits = builder.get(), np.array([[0, gap, 0], [gap, 0, gap]], dtype)
+    if route == "built":
+        pytest.importorskip("llvmlite")
+        result = rx.VirtualMachine(rx.build(module), rx.cpu())["main"](logits).numpy()
+    else:
+        result = rx.run(
+            rx.transform.LegalizeOps()(module) if route == "lowered" else module, logits
+        )
+    expected = logits - gap - np.array([[2 * np.exp(-gap)], [np.log(2)]])
+    np.testing.assert_allclose(result, expected, rtol=1e-6)
+
+
+def test_lowering_log_softmax_changes_no_sign():
+    @R.function
+    def main(x: R.Tensor((2, 3), "float32")):
+        return R.sign(R.nn.log_softmax(x * 30))
+
+    with rx.transform.verifying():
+        lowered = rx.transform.LegalizeOps()(rx.IRModule({"main": main}))
+    assert rx.run(lowered, np.float32([[0, 1, 0]] * 2)).tolist() == [[-1] * 3] * 2

@@ -151,12 +151,16 @@ def softmax(ops: Algebra, x: Any, axis: int = -1) -> Any:
     return ops.kept(powers, axis=axes[0])
 
 
-@composite("T_softmax_maxelem expsum compute")
+@composite("T_softmax_maxelem expsum peaks logsum compute")
 def log_softmax(ops: Algebra, x: Any, axis: int = -1) -> Any:
     """The logarithm of `softmax`, without its underflow."""
     axes = [axis_of(axis, x.ndim)]
     shifted = x - ops.max(x, axes, True)
-    return ops.kept(shifted - ops.log_of_sum(ops.exp(shifted), axes), axis=axes[0])
+    # The largest terms are 1. They are counted apart, since in the sum they would swamp the rest.
+    is_peak = ops.astype(ops.equal(shifted, 0), x.dtype)
+    rest = ops.sum(ops.exp(shifted) - is_peak, axes, True)
+    log_sum = ops.kept(ops.log1p(rest + (ops.sum(is_peak, axes, True) - 1)))
+    return ops.kept(shifted - log_sum, axis=axes[0])
 
 
 @composite()
