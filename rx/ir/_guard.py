@@ -35,6 +35,11 @@ def for_script(function: Callable[..., T], /, *args: Any, **keywords: Any) -> T:
     return function(*args, **keywords)
 
 
+def is_asked_by_user() -> bool:
+    """Whether the special method that calls this was called from outside rx."""
+    return _is_asked_from_outside()
+
+
 def is_asked_by_script() -> bool:
     """Whether the special method that calls this was called by, or for, a user's script."""
     return reader.get() is not None and _is_asked_from_outside()

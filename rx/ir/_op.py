@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Flag, auto
+from types import FunctionType
 from typing import Any
 
 from rx._late import late
-from rx.ir._errors import ArgumentError, UnknownNameError, as_text, suggest
+from rx.ir._errors import ArgumentError, KindError, UnknownNameError, as_text, suggest
 from rx.ir._expr import RelaxExpr
 from rx.ir._former import in_place_of
+from rx.ir._guard import is_asked_by_user
 from rx.ir._node import set_field
 
 __all__ = ["Op", "register_op_attr"]
 
 _registry: dict[str, Op] = {}
+_built_by: dict[object, Op] = {}
 # The packages that define the operators of each prefix. They register as they load.
 _PACKAGES = {"relax": "op", "tirx": "tir"}
 
@@ -39,13 +42,17 @@ class Trait(Flag):
 
 
 class Op(RelaxExpr):
-    """An operator. There is one object for each name, holding what is registered for it."""
+    """An operator. There is one object for each name, holding what is registered for it.
 
-    __slots__ = ("name", "_attrs", "_levels", "_arguments")
+    It equals the function that builds its calls, so `call.op in {R.add, R.multiply}` tells those.
+    """
+
+    __slots__ = ("name", "_attrs", "_levels", "_arguments", "_hash")
     name: str
     _attrs: dict[str, Any]
     _levels: dict[str, int]
     _arguments: list[tuple[str, str, str]]
+    _hash: int | None
 
     def __init__(self) -> None:
         raise ArgumentError("an Op is not constructed", "use `Op.get(name)`")
@@ -81,6 +88,8 @@ class Op(RelaxExpr):
         if plevel >= self._levels.get(attr_name, plevel):
             self._attrs[attr_name] = value
             self._levels[attr_name] = plevel
+            if attr_name == "FMake":
+                _built_by[value] = self
 
     def reset_attr(self, attr_name: str) -> None:
         self._attrs.pop(attr_name, None)
@@ -119,11 +128,37 @@ class Op(RelaxExpr):
     def __call__(self, *args: Any, **attrs: Any) -> Any:
         return late.call(self, args, attrs)
 
+    def __eq__(self, other: object) -> bool:
+        if other is self or type(other) is Op:
+            return other is self
+        if type(other) is FunctionType and other in _built_by:
+            return _built_by[other] is self
+        if (meant := _taken_for_operator(other)) and is_asked_by_user():
+            raise KindError(
+                f"{meant}, so no operator equals it",
+                f'compare `call.op.name`, which here is "{self.name}"',
+            )
+        return NotImplemented
+
+    def __hash__(self) -> int:
+        if self._hash is None:  # It stays, even if the operator is defined again.
+            set_field(self, "_hash", object.__hash__(self._attrs.get("FMake", self)))
+        return self._hash  # type: ignore[return-value]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Op.get, (self.name,)
 
     def __repr__(self) -> str:
         return f"Op({self.name})"
+
+
+def _taken_for_operator(value: object) -> str:
+    """What a value is, if it is easily taken for an operator; or else ""."""
+    if isinstance(value, str) and (value in _registry or value.partition(".")[0] in _PACKAGES):
+        return f"{value!r} is only a name"
+    if type(value) is FunctionType and str(value.__module__).startswith("rx."):
+        return f"`{value.__name__}` is a function that builds an expression"
+    return ""
 
 
 def declare_op(name: str) -> Op:

@@ -171,7 +171,7 @@ def usual_call(p: Printer, expr: Call) -> str | None:
         return _usual_kernel_call(p, expr) if getattr(expr.op, "name", "") == _CALL_TIR else None
     if p.options.concise:  # A default may depend on the operands.
         return None
-    key = expr.op, id(expr.attrs)
+    key = id(expr.op), id(expr.attrs)
     if key not in p.call_frames:
         p.call_frames[key] = _frame(p, expr), expr.attrs
     frame, names, texts = p.call_frames[key][0], p.names.of, []

@@ -54,7 +54,7 @@ def _look_alikes(bindings: list[Binding]) -> set[Id]:
         key: list[Hashable] = []
         operands: tuple[Expr, ...] = ()
         if type(value) is Call:
-            key, operands = [value.op if type(value.op) is Op else None], value.args
+            key, operands = [value.op.name if type(value.op) is Op else None], value.args
         elif type(value) is TupleGetItem:
             key, operands = [value.index], (value.tuple_value,)
         elif isinstance(value, (Tuple, Var)):

@@ -222,3 +222,31 @@ def test_a_run_may_reuse_its_buffer():
     double = defined(infer=same, run=lambda x: np.multiply(x, 2, out=buffer))
     for result in results(lambda x: double(x) + double(x + x), np.float32([1, 2])):
         assert result.tolist() == [6, 12]
+
+
+def test_an_operator_equals_the_function_that_builds_its_calls():
+    x = rx.Var("x", R.Tensor((2,), "float32"))
+    add, relu = R.add(x, x).op, R.nn.relu(x).op
+    assert add == R.add and R.add == add and add != R.subtract and not add != R.add  # noqa: SIM202
+    assert add != relu and add != x and add != None and add != "sum"  # noqa: E711
+    assert relu in (R.add, R.nn.relu) and relu in {R.add, R.nn.relu} and relu not in {R.add}
+    assert {R.add: 1, relu: 2}[add] == 1 and {add: 1}[R.add] == 1
+
+
+def test_an_operator_that_is_defined_again_stays_in_its_tables():
+    def define():
+        @operator("tests.again", scalar=lambda x: -x)
+        def again(x):
+            return make_call(again, x)
+
+        return again
+
+    first, op = define(), rx.ir.Op.get("tests.again")
+    table = {op: 1}
+    assert op == define() and op == first and table[op] == 1
+
+
+@pytest.mark.parametrize("other", ["relax.add", R.nn.relu6, R.call_packed, T.exp])
+def test_what_only_looks_like_an_operator_is_not_compared(other):
+    with pytest.raises(rx.KindError, match="call.op.name"):
+        rx.ir.Op.get("relax.add") == other  # noqa: B015
