@@ -240,7 +240,7 @@ def unique(
     axis: int | Expr | None = None,
 ) -> Call:
     """The distinct elements, or slices along an axis: sorted, or in order of first appearance."""
-    options = [sorted, return_index, return_inverse, return_counts]
+    options: list[Any] = [sorted, return_index, return_inverse, return_counts]
     options += [] if axis is None else [axis]
     # A flag is stored as an integer, however it is spelt.
     literals = (o.value if isinstance(o, PrimValue) else o for o in options)
