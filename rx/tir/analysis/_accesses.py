@@ -274,6 +274,8 @@ class Kernel(Walk[Place]):
             self.declarations[buffer] = place
 
     def _compute(self, root: PrimExpr | BufferStore, place: Place) -> None:
+        if isinstance(root, (Var, IntImm)) and root.dtype is not HANDLE:  # Most are, so be quick.
+            return
         if isinstance(root, BufferStore):
             for part in (root.value, root.predicate, *root.indices):
                 if part is not None:
