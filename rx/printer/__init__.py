@@ -10,13 +10,13 @@ if TYPE_CHECKING:
 
     # For rx's other packages.
     from rx.printer._alignment import aligned, changes, unified
-    from rx.printer._dialect import Dialect
     from rx.printer._diff import explain, summarise
-    from rx.printer._expr import call_form
+    from rx.printer._call import call_form
     from rx.printer._html import mismatch_html, plain_html, script_html, side_by_side
     from rx.printer._literal import as_name, is_name
     from rx.printer._mending import mended, outside_functions, unused_name
     from rx.printer._obstacles import Obstacles
+    from rx.printer._options import Dialect
     from rx.printer._script import coloured, shown
     from rx.printer._table import Table
     from rx.printer._tvm_json import load_tensors

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from math import prod
+from contextlib import suppress
+from functools import lru_cache
+from itertools import product
+from math import isfinite, prod
 from typing import Any
 
 from rx._lazy import np
 from rx.ir import (
+    ArgumentError,
     Attrs,
     DataType,
     Device,
     DummyGlobalInfo,
     FuncType,
     Node,
-    ObjectType,
     PackedFuncType,
     PointerType,
     PrimType,
@@ -24,9 +27,9 @@ from rx.ir import (
     TensorType,
     TupleType,
     VDevice,
+    exact_array,
     to_base64,
 )
-from rx.printer._concise import with_fewest_digits
 from rx.printer._literal import call_text, float_text, list_text, quote
 from rx.printer._printer import Printer, Spelling, call, each, spells
 from rx.printer._scalar import type_text
@@ -44,11 +47,10 @@ def listed(value: Any) -> Any:
 
 
 @spells(dict, Attrs)
-def _entries(p: Printer, entries: Mapping[Any, Any]) -> Spelling[str]:
-    items = []
+def _entries(p: Printer, mapping: Mapping[Any, Any] | Attrs) -> str:
+    entries, items = mapping.entries if isinstance(mapping, Attrs) else mapping, []
     for key in sorted(entries, key=str):
-        item = f"{(yield key)}: {(yield listed(entries[key]))}"
-        items.append(p.field(item, entries, key))
+        items.append(p.field(f"{p.text(key)}: {p.text(listed(entries[key]))}", mapping, key))
     return "{" + ", ".join(items) + "}"
 
 
@@ -75,7 +77,26 @@ def _nested(values: Any, dtype: DataType, concise: bool) -> str:
         return list_text([_nested(value, dtype, concise) for value in values])
     if not isinstance(values, float):
         return repr(values)
-    return float_text(with_fewest_digits(values, dtype) if concise else values, concise)
+    return float_text(_with_fewest_digits(values, dtype) if concise else values, concise)
+
+
+def _with_fewest_digits(value: float, dtype: DataType) -> float:
+    """The shortest decimal that `R.const` rounds to an element of a tensor."""
+    is_written_in_full = value.is_integer() and abs(value) < 1e16  # 65500.0 saves nothing.
+    return value if is_written_in_full or not isfinite(value) else _shortest(value, dtype)
+
+
+@lru_cache(maxsize=1024)
+def _shortest(value: float, dtype: DataType) -> float:
+    from decimal import ROUND_HALF_EVEN, ROUND_UP, Context
+
+    # The step above a power of two is the wider one, so a farther decimal may serve there.
+    for digits, rounding in product(range(1, 17), (ROUND_HALF_EVEN, ROUND_UP)):
+        decimal = float(Context(digits, rounding).create_decimal_from_float(value))
+        with suppress(ArgumentError):
+            if float(exact_array(decimal, dtype, "the constant")) == value:
+                return decimal
+    return value
 
 
 @spells(Tensor)
@@ -89,8 +110,8 @@ def _device(p: Printer, device: Device) -> str:
 
 
 @spells(Target)
-def _target(p: Printer, target: Target) -> Spelling[str]:
-    return call("T.target" if p.dialect.is_tvm else "T.Target", target.export())
+def _target(p: Printer, target: Target) -> str:
+    return p.call("T.target" if p.dialect.is_tvm else "T.Target", target.export())
 
 
 def declare_vdevice(device: VDevice) -> Spelling[str]:
@@ -114,11 +135,6 @@ def _dummy_global_info(p: Printer, info: DummyGlobalInfo) -> str:
     return "I.dummy_global_info()"
 
 
-@spells(ObjectType)
-def _object_type(p: Printer, kind: ObjectType) -> str:
-    return "R.Object"
-
-
 @spells(PackedFuncType)
 def _packed_func_type(p: Printer, kind: PackedFuncType) -> str:
     return "R.PackedFunc"
@@ -130,10 +146,10 @@ def _prim_type(p: Printer, kind: PrimType) -> str:
 
 
 @spells(PointerType)
-def _pointer_type(p: Printer, kind: PointerType) -> Spelling[str]:
+def _pointer_type(p: Printer, kind: PointerType) -> str:
     element = kind.element_type
     scope = [kind.storage_scope] if kind.storage_scope else []
-    return call("T.handle", element.dtype if isinstance(element, PrimType) else element, *scope)
+    return p.call("T.handle", element.dtype if isinstance(element, PrimType) else element, *scope)
 
 
 @spells(ShapeType)
@@ -142,8 +158,8 @@ def _shape_type(p: Printer, kind: ShapeType) -> str:
 
 
 @spells(TensorType)
-def _tensor_type(p: Printer, kind: TensorType) -> Spelling[str]:
-    return call("R.Tensor", ndim=kind.ndim, dtype=kind.dtype)
+def _tensor_type(p: Printer, kind: TensorType) -> str:
+    return p.call("R.Tensor", ndim=kind.ndim, dtype=kind.dtype)
 
 
 @spells(TupleType)
@@ -157,6 +173,6 @@ def _func_type(p: Printer, kind: FuncType) -> Spelling[str]:
 
 
 @spells(Node)
-def _by_fields(p: Printer, node: Node) -> Spelling[str]:
+def _by_fields(p: Printer, node: Node) -> str:
     """A node that the language has no syntax for."""
-    return call(type(node).__name__, **{name: getattr(node, name) for name in node._fields})
+    return p.call(type(node).__name__, **{name: getattr(node, name) for name in node._fields})

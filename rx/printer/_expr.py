@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
@@ -22,18 +24,29 @@ from rx.core import (
     TupleGetItem,
     Var,
 )
-from rx.ir import GlobalVar, Op
-from rx.printer._concise import without_defaults
-from rx.printer._data import constant_arguments, listed
-from rx.printer._literal import as_name, call_text, is_name, list_text, quote, tuple_text
-from rx.printer._nests import nesting
-from rx.printer._printer import Printer, Spelling, call, spells
+from rx.ir import GlobalVar, Op, post_order
+from rx.printer._call import call_form, tvm_call_form, without_defaults
+from rx.printer._data import constant_arguments
+from rx.printer._literal import (
+    as_name,
+    call_text,
+    dtype_text,
+    is_name,
+    list_text,
+    quote,
+    tuple_text,
+)
+from rx.printer._printer import Printer, Spelling, spells
 from rx.printer._struct_info import dimension, remembered
-from rx.printer._tvm_calls import CallForm, tvm_call_form
 
 _CALL_TIR = "relax.call_tir"
 _PLAIN = frozenset((bool, int, type(None)))
 _NOT_LEAVES = frozenset((Call, Function, If, SeqExpr, TupleGetItem))
+_NESTING = frozenset((Call, Tuple, TupleGetItem))
+_DEEPEST = 32
+_MOST_REPEATS = 64
+
+Speller = Callable[[Printer, Any], Spelling[str]]
 
 
 def define_annotated(p: Printer, var: Var) -> str:
@@ -48,10 +61,10 @@ def define_annotated(p: Printer, var: Var) -> str:
 def _stand_for_value(p: Printer, var: Var) -> None:
     """Let a scalar's name stand for the symbolic variable that it defines."""
     value = getattr(var.struct_info_, "value", None)
-    if isinstance(value, ScalarVar) and value._identity() not in p.names.of:
-        p.names.of[value._identity()] = p.names.of[var.vid]
+    if isinstance(value, ScalarVar) and value._atom not in p.names.of:
+        p.names.of[value._atom] = p.names.of[var.vid]
         if p.new_symbols is not None:
-            p.new_symbols.add(value._identity())
+            p.new_symbols.add(value._atom)
 
 
 @spells(Var)
@@ -86,17 +99,17 @@ def _operator(p: Printer, op: Op) -> str:
 
 
 @spells(ExternFunc)
-def _extern_func(p: Printer, func: ExternFunc) -> Spelling[str]:
+def _extern_func(p: Printer, func: ExternFunc) -> str:
     sinfo = [] if func.struct_info == PACKED_FUNC else [func.struct_info]
-    return call("R.ExternFunc", func.global_symbol, *sinfo)
+    return p.call("R.ExternFunc", func.global_symbol, *sinfo)
 
 
 @spells(Constant)
-def _constant(p: Printer, constant: Constant) -> Spelling[str]:
+def _constant(p: Printer, constant: Constant) -> str:
     parts = constant_arguments(p, constant.data)
     vdevice = getattr(constant.struct_info, "vdevice", None)
     if vdevice is not None:
-        parts.append(f"vdevice={(yield vdevice)}")
+        parts.append(f"vdevice={p.text(vdevice)}")
     return call_text("R.const", parts)
 
 
@@ -111,8 +124,8 @@ def _string(p: Printer, expr: StringImm) -> str:
 
 
 @spells(DataTypeImm)
-def _dtype(p: Printer, expr: DataTypeImm) -> Spelling[str]:
-    return call("R.dtype", expr.value)
+def _dtype(p: Printer, expr: DataTypeImm) -> str:
+    return f"R.dtype({dtype_text(expr.value)})"
 
 
 @spells(ShapeExpr)
@@ -120,29 +133,82 @@ def _shape(p: Printer, expr: ShapeExpr) -> str:
     return f"R.shape({list_text([dimension(p, value) for value in expr.values])})"
 
 
+# Nests that would be too deep for Python to read, or exponentially long, on one line
+
+
+def _nesting(speller: Speller) -> Speller:
+    """Make a speller bind the inner calls of such a nest on earlier lines, as parsing would."""
+
+    def spell(p: Printer, expr: Any) -> Spelling[str]:
+        if id(expr) in p.nested or _is_unwieldy(p, expr):
+            return _unnested(p, expr, speller)
+        return speller(p, expr)
+
+    return spell
+
+
+def _is_unwieldy(p: Printer, root: Any) -> bool:
+    level, repeats = _unnamed_parts(p, root), 0
+    seen: set[int] = set()
+    for _ in range(_DEEPEST):
+        if not level:
+            return False
+        repeats += len(level) + len(seen)
+        seen.update(map(id, level))
+        repeats -= len(seen)
+        if repeats > _MOST_REPEATS:
+            break
+        level = [part for whole in level for part in _unnamed_parts(p, whole)]
+    return True
+
+
+def _unnamed_parts(p: Printer, expr: Any) -> list[Any]:
+    kind = type(expr)
+    parts = expr.args if kind is Call else expr.fields if kind is Tuple else (expr.tuple_value,)
+    return [part for part in parts if type(part) in _NESTING and id(part) not in p.nested]
+
+
+def _unnested(p: Printer, root: Any, speller: Speller) -> Spelling[str]:
+    if id(root) in p.nested:
+        return p.nested[id(root)]
+    count = len(p.nested)
+    for part in list(post_order(root, partial(_unnamed_parts, p)))[:-1]:
+        text = yield part
+        if type(part) is not Tuple:  # In normal form, a tuple stays where it is.
+            name = p.names.define(object(), "nested")
+            p.write(f"{name} = {text}")
+            text = name
+        p.nested[id(part)] = text
+    text = yield from speller(p, root)
+    while len(p.nested) > count:
+        p.nested.popitem()
+    return text
+
+
 @spells(Tuple)
-@nesting
+@_nesting
 def _tuple(p: Printer, expr: Tuple) -> Spelling[str]:
     return tuple_text((yield from _operands(p, expr.fields))) if expr.fields else "R.tuple()"
 
 
 def _operands(p: Printer, operands: Iterable[object]) -> Spelling[list[str]]:
     """`each`, for what is nearly all variables in scope."""
-    names, texts = p.names.of, []
+    texts = []
     for operand in operands:
-        name = names.get(operand.vid) if isinstance(operand, Var) and not p.marks else None
-        texts.append(name or (yield operand))
+        texts.append(
+            (isinstance(operand, Var) and p.bare_names.get(operand.vid)) or (yield operand)
+        )
     return texts
 
 
 @spells(TupleGetItem)
-@nesting
+@_nesting
 def _tuple_item(p: Printer, expr: TupleGetItem) -> Spelling[str]:
     return f"{(yield expr.tuple_value)}[{p.field(str(expr.index), expr, 'index')}]"
 
 
 @spells(Call)
-@nesting
+@_nesting
 def _call(p: Printer, expr: Call) -> Spelling[str]:
     callee, arguments, named = form = call_form(expr)
     if p.dialect.is_tvm:
@@ -171,12 +237,14 @@ def usual_call(p: Printer, expr: Call) -> str | None:
         return _usual_kernel_call(p, expr) if getattr(expr.op, "name", "") == _CALL_TIR else None
     if p.options.concise:  # A default may depend on the operands.
         return None
-    key = id(expr.op), id(expr.attrs)
-    if key not in p.call_frames:
-        p.call_frames[key] = _frame(p, expr), expr.attrs
-    frame, names, texts = p.call_frames[key][0], p.names.of, []
+    if type(expr.op) is GlobalVar:
+        frame = (_global_variable(p, expr.op), "") if expr.attrs is None else None
+    else:
+        known = p.call_frames.get(key := (id(expr.op), id(expr.attrs)))
+        frame, _ = known or p.call_frames.setdefault(key, (_frame(p, expr), expr.attrs))
     if frame is None or not expr.args:
         return None
+    names, texts = p.names.of, []
     for argument in expr.args:
         name = isinstance(argument, Var) and names.get(argument.vid)
         if not name and type(argument) in _NOT_LEAVES:
@@ -219,22 +287,3 @@ def _is_plain(value: object) -> bool:
     if type(value) is list:
         return _PLAIN.issuperset(map(type, value))
     return type(value) in _PLAIN
-
-
-def call_form(expr: Call) -> CallForm:
-    """What is called, and its arguments by position and by name."""
-    op = expr.op
-    named = {k: listed(v) for k, v in expr.attrs.entries.items()} if expr.attrs is not None else {}
-    if type(op) is Op:
-        if (spell := op.get_attr("FSpell")) is not None:
-            if (form := spell(expr)) is not None:
-                return f"R.{form[0]}", form[1], form[2]
-        elif op.name.startswith("relax.") and op.has_attr("FMake") and not expr.sinfo_args:
-            return f"R{op.name[5:]}", expr.args, named
-    declared = {"sinfo_args": expr.sinfo_args} if expr.sinfo_args else {}
-    if type(op) is Op:
-        return "R.call_op", (op.name, *expr.args), declared | named
-    if isinstance(op, ExternFunc) and op.struct_info == PACKED_FUNC:
-        kind = {"attrs_type_key": "ir.DictAttrs"} if named else {}
-        return "R.call_packed", (op.global_symbol, *expr.args), kind | named | declared
-    return op, expr.args, named | declared

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -27,13 +29,24 @@ from rx.core import (
     VarBinding,
     is_void,
 )
+from rx.printer._call import as_one_value
 from rx.printer._expr import define_annotated, usual_call
-from rx.printer._imports import imitates_tvm, import_comments
 from rx.printer._literal import call_text, quote
-from rx.printer._printer import Printer, Spelling, call, each, spells
-from rx.printer._tvm_calls import as_one_value
+from rx.printer._options import Dialect
+from rx.printer._printer import Printer, Scope, Spelling, call, each, spells
 
 _STATE_THEIR_RESULT = ("relax.call_tir", "relax.call_dps_packed")
+_IMPORTS = {
+    "I": "# from rx.script import ir as I\n",
+    "T": "# from rx.script import tir as T\n",
+    "R": "# from rx.script import relax as R\n",
+}
+_TVM_IMPORTS = {
+    "tvm": "# import tvm\n",
+    "I": "# from tvm.script import ir as I\n",
+    "T": "# from tvm.script import tirx as T\n",
+    "R": "# from tvm.script import relax as R\n",
+}
 
 
 @spells(Binding)
@@ -52,13 +65,6 @@ def _binding(p: Printer, binding: Binding) -> Spelling[None]:
         name, colon, annotation = target.partition(":")
         yield branches(p, value, name, colon + annotation)
         return
-    elif is_void(var.struct_info_) and _is_bare_call(p, binding):
-        text = yield value
-        p.unnamed[var.vid] = len(p.lines), p.indent
-        p.write(text)
-        return
-    elif type(value) is Call:
-        text = yield from p.inline(value)
     elif type(value) is Tuple and len(value.fields) > 1:
         text = p.marked(", ".join((yield from each(value.fields))), id(value))
     elif type(value) is TupleGetItem and type(value.tuple_value) is Tuple and not p.dialect.is_tvm:
@@ -66,7 +72,15 @@ def _binding(p: Printer, binding: Binding) -> Spelling[None]:
         text = yield call("R.TupleGetItem", as_one_value(value.tuple_value), value.index)
     else:
         text = yield value
-    p.write(f"{_target(p, binding)} = {text}")
+    _write_binding(p, binding, text)
+
+
+def _write_binding(p: Printer, binding: Binding, text: str) -> None:
+    if is_void(binding.var.struct_info_) and _is_bare_call(p, binding):
+        p.unnamed[binding.var.vid] = len(p.lines), p.indent
+        p.write(text)
+    else:
+        p.write(f"{_target(p, binding)} = {text}")
 
 
 def _target(p: Printer, binding: Binding) -> str:
@@ -84,7 +98,7 @@ def _target(p: Printer, binding: Binding) -> str:
 
 def _is_bare_call(p: Printer, binding: Binding) -> bool:
     var, value = binding.var, binding.value
-    if type(value) is not Call or not is_void(value.struct_info_):
+    if type(binding) is MatchCast or type(value) is not Call or not is_void(value.struct_info_):
         return False
     return p.options.syntax_sugar and var.vid not in p.names.of
 
@@ -100,17 +114,13 @@ def _block(p: Printer, block: BindingBlock) -> Spelling[None]:
     is_usual = p.options.show_all_struct_info and not p.marks and not p.dialect.is_tvm
     for binding in block.bindings:
         var, value = binding.var, binding.value
-        if (
-            is_usual
-            and type(value) is Call
-            and type(binding) is VarBinding
-            and type(var.struct_info_) is TensorStructInfo
-            and (text := usual_call(p, value))
-        ):
-            target = _target(p, binding) if value.sinfo_args else define_annotated(p, var)
-            p.write(f"{target} = {text}")
+        is_call = is_usual and type(value) is Call and type(binding) is VarBinding
+        if not (text := is_call and usual_call(p, value)):
+            yield binding
+        elif type(var.struct_info_) is TensorStructInfo and not value.sinfo_args:
+            p.write(f"{define_annotated(p, var)} = {text}")
         else:
-            yield from p.inline(binding)
+            _write_binding(p, binding, text)
 
 
 @spells(DataflowBlock)
@@ -137,7 +147,7 @@ def branches(p: Printer, expr: If, name: str = "", annotation: str = "") -> Spel
     for heading, arm in zip(headings, (expr.true_branch, expr.false_branch), strict=True):
         p.write(heading)
         # A name that both arms assign and later code reads would parse as a further result.
-        with p.scope(keep_names=True), p.indented():
+        with Scope(p, keep_names=True), p.indented():
             if not name:
                 yield sequence(p, arm)
             elif isinstance(arm.body, Var) or p.dialect.is_tvm:
@@ -174,7 +184,7 @@ def _nested_function(p: Printer, func: Function) -> Spelling[str]:
 def _local_function(p: Printer, func: Function, name: str) -> Spelling[None]:
     start = len(p.lines)
     p.lines.append("")
-    yield function(p, func, name, {}, dict(func.attrs))
+    yield function(p, func, name, {}, func.attrs.entries)
     p.lines.append("\n")
     if imitates_tvm() and p.function:
         comments = import_comments("".join(p.lines[start:]), p.dialect).split("\n")
@@ -186,20 +196,18 @@ def decorator_text(name: str, flags: Mapping[str, Any]) -> str:
     return f"@{call_text(name, texts) if texts else name}"
 
 
-def write_attrs(
-    p: Printer, callee: str, owner: Any, shown: dict[str, Any], *flags: str
-) -> Spelling[None]:
+def write_attrs(p: Printer, callee: str, owner: Any, shown: dict[str, Any], *flags: str) -> None:
     """Write those of a function's attributes that its heading does not imply."""
     if shown:
-        whole = len(shown) == len(owner.attrs)
-        text = p.marked((yield owner.attrs if whole else shown), id(owner.attrs))
+        whole = len(shown) == len(owner.attrs.entries)
+        text = p.marked(p.text(owner.attrs if whole else shown), id(owner.attrs))
         p.write(call_text(callee, [text, *flags]))
 
 
 @contextmanager
 def _function_body(p: Printer) -> Iterator[None]:
     """The outermost function declares the symbolic variables of the local ones too."""
-    with p.scope(), p.indented() as body:
+    with Scope(p), p.indented() as body:
         if p.function is not None:
             yield
             return
@@ -224,9 +232,22 @@ def function(
         p.new_symbols = None
         p.memo.clear()
         p.lines[start + 1] = f"{p.lines[start + 1][:-1]}{name}({params}) -> {result}:\n"
-        yield write_attrs(p, "R.func_attr", func, attrs)
+        write_attrs(p, "R.func_attr", func, attrs)
         # The variables that the body defines are declared after the attributes.
         p.suite.line = len(p.lines)
         p.lines.append("")
         yield sequence(p, func.body, "return ")
     p.mark_lines(start, func)
+
+
+def imitates_tvm() -> bool:
+    """Whether `tvm` is the one that `rx.compat` provides, which brings its own comments."""
+    return hasattr(sys.modules.get("tvm"), "__script_imports__")
+
+
+def import_comments(text: str, dialect: Dialect) -> str:
+    """The lines above a script that say where `I`, `T` and `R` come from."""
+    lines = sys.modules["tvm"].__script_imports__ if imitates_tvm() else _IMPORTS
+    lines = _TVM_IMPORTS if dialect.is_tvm else lines
+    # Looking behind only after a match keeps the search fast.
+    return "".join(line for x, line in lines.items() if re.search(rf"{x}\.(?<![\w.]{x}.)", text))

@@ -8,6 +8,9 @@ from keyword import iskeyword
 from math import isfinite
 from unicodedata import normalize
 
+# Names that the text itself uses, which nothing may hide.
+RESERVED = ("I", "R", "T", "float", "range")
+
 
 def quote(text: str) -> str:
     if text.isprintable() and '"' not in text and "\\" not in text:
@@ -54,3 +57,8 @@ def as_name(hint: str) -> str:
     if name[0].isdigit():
         return f"v{name}"
     return name if is_name(name) else f"{name}_"
+
+
+def member_name(name: str) -> str:
+    """A name for a function in a class, where Python would mangle one such as `__f`."""
+    return as_name(name.lstrip("_") if name.startswith("__") and not name.endswith("__") else name)

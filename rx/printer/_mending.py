@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from rx.ir import syntax_tree
-from rx.printer._names import RESERVED, member_name
+from rx.printer._literal import RESERVED, member_name
 
 _HEADING = re.compile(r"# from (rx|tvm)\.script import ")
 _OLD_KERNEL_KEY = re.compile(r'^( *T\.func_attr\(\{(?:.*, )?"tir\..*\})\)$', re.MULTILINE)
@@ -58,7 +58,10 @@ def _with_external_names(text: str, module: str) -> str:
         return text
     called = set(re.findall(rf"\b(?:cls|{module})\[{_KEY}\]", text))
     defined = re.findall(rf"^    (?:@.*\bname=|{module}\[){_KEY}", text, re.MULTILINE)
-    keys = {member_name(ast.literal_eval(key)): key for key in sorted(called.difference(defined))}
+    keys = {
+        member_name(syntax_tree(key, mode="eval").body.value): key
+        for key in sorted(called.difference(defined))
+    }
 
     def definition(match: re.Match[str]) -> str:
         name = match[1]

@@ -10,8 +10,8 @@ from rx.ir import BaseFunc, GlobalVar, IRModule, Node, VDevice
 from rx.printer._data import declare_vdevice
 from rx.printer._function import branches, function, sequence, write_attrs
 from rx.printer._kernel import kernel
-from rx.printer._literal import list_text, quote
-from rx.printer._names import Names, member_name
+from rx.printer._literal import list_text, member_name, quote
+from rx.printer._names import Names
 from rx.printer._printer import Printer, Spelling, each
 
 # What Python itself looks for in the body of a class.
@@ -20,14 +20,14 @@ _CLASS_PROTOCOL = (*(name for name in dir(type) if name[:2] == "__"), "__slots__
 
 def _top_level(p: Printer, func: Any, name: str, python_name: str) -> Spelling[None]:
     """A function whose name is its `global_symbol`, unless it is private or says otherwise."""
-    attrs = dict(func.attrs)
+    attrs = dict(func.attrs.entries)
     flags: dict[str, Any] = {} if "global_symbol" in attrs else {"private": True}
     if python_name != name:
         flags["name"] = name
     if attrs.get("global_symbol") == name:
         del attrs["global_symbol"]
     python_name = p.field(python_name, func.attrs, "global_symbol")
-    yield (function if isinstance(func, Function) else kernel)(p, func, python_name, flags, attrs)
+    return (function if isinstance(func, Function) else kernel)(p, func, python_name, flags, attrs)
 
 
 def _module(p: Printer, mod: IRModule) -> Spelling[None]:
@@ -40,7 +40,7 @@ def _module(p: Printer, mod: IRModule) -> Spelling[None]:
         p.function_names[name] = f".{name}" if same else f"[{quote(name)}]"
     with p.indented():
         start = len(p.lines)
-        yield write_attrs(p, "I.module_attrs", mod, dict(mod.attrs))
+        write_attrs(p, "I.module_attrs", mod, mod.attrs.entries)
         yield _global_infos(p, mod)
         for name, func in sorted(mod.by_name.items(), key=_place_in_module):
             if isinstance(func, ExternFunc):

@@ -5,16 +5,9 @@ from __future__ import annotations
 from collections.abc import Container
 from keyword import kwlist
 
-from rx.printer._literal import as_name
+from rx.printer._literal import RESERVED, as_name
 
-# Names that the text itself uses, which nothing may hide.
-RESERVED = ("I", "R", "T", "float", "range")
 _UNUSABLE = frozenset((*kwlist, "__debug__"))
-
-
-def member_name(name: str) -> str:
-    """A name for a function in a class, where Python would mangle one such as `__f`."""
-    return as_name(name.lstrip("_") if name.startswith("__") and not name.endswith("__") else name)
 
 
 class Names:
@@ -45,11 +38,14 @@ class Names:
 
     def forget_after(self, count: int, keep_names: bool, outliving: Container[object]) -> None:
         """Forget all but the first definitions, except for the keys in `outliving`."""
-        for key, name in [self.of.popitem() for _ in range(len(self.of) - count)]:
-            if key in outliving or keep_names:
-                self.of[key if key in outliving else object()] = name
+        names, kept = self.of, {}
+        for _ in range(len(names) - count):
+            key, name = names.popitem()
+            if keep_names or key in outliving:
+                kept[key if key in outliving else object()] = name
             else:
                 self._taken.discard(name)
                 self.given_up.add(name)
+        names.update(kept)
         if not keep_names:
             self._suffixes.clear()

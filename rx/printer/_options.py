@@ -6,9 +6,25 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rx.ir import AccessPath, ArgumentError, KindError, Node, Tensor, suggest
-from rx.printer._dialect import DIALECTS
 
 __all__ = ["Options"]
+
+
+class Dialect(NamedTuple):
+    """How the readers of a script differ in what they can read."""
+
+    title: str
+    is_tvm: bool = False
+    # From TVM 0.27 on, StructInfo is a type and a scalar is its own symbol. So there are no
+    # `R.Prim(value=...)`, `tir_vars` and size variables, and some keywords have other names.
+    has_struct_info: bool = True
+
+
+DIALECTS = {
+    "rx": Dialect("rx"),
+    "tvm-0.25": Dialect("TVM 0.25", is_tvm=True),
+    "tvm-0.27": Dialect("TVM 0.27", is_tvm=True, has_struct_info=False),
+}
 
 
 class Options(NamedTuple):

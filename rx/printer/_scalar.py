@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from math import isfinite
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rx.arith import nodes
 from rx.arith.nodes import FloatImm, IntImm, PrimExpr
-from rx.ir import INT64, NAMED_LANES, SCALAR_DTYPES, DataType
+from rx.ir import INT32, INT64, NAMED_LANES, SCALAR_DTYPES, DataType
 from rx.printer._literal import call_text, dtype_text, float_text, quote
-from rx.printer._printer import Printer, Spelling, call, spells
+from rx.printer._printer import Printer, Scope, spells
 
 if TYPE_CHECKING:
     from rx.tir import IndexMap
@@ -34,6 +35,7 @@ _INFIX: dict[type, tuple[str, int, tuple[int, ...], tuple[int, ...]]] = {
     nodes.And: ("and", _AND, (0, 1), (0, 1)),
     nodes.Or: ("or", _OR, (0, 1), (0, 1)),
 }
+_LITERALS = (IntImm, FloatImm)
 _FUNCTIONS: dict[type, str] = {nodes.Min: "min", nodes.Max: "max", nodes.Mod: "truncmod"}
 # Intrinsics whose dtype does not follow from their arguments.
 _DTYPE_FIRST = frozenset(
@@ -45,57 +47,50 @@ _DTYPE_FIRST = frozenset(
 
 
 def is_literal(expr: PrimExpr) -> bool:
-    return isinstance(expr, (IntImm, FloatImm))
+    return type(expr) in _LITERALS
 
 
 def is_constant(expr: PrimExpr, value: int) -> bool:
-    return isinstance(expr, IntImm) and expr.value == value
+    return type(expr) is IntImm and expr.value == value
 
 
-def _precedence(expr: PrimExpr) -> int:
+def _precedence(expr: Any) -> int:
     """How tightly the text of an expression binds. One that `a + b` would fold is `T.Add(a, b)`."""
-    if isinstance(expr, (nodes.Not, nodes.And, nodes.Or)) and expr.dtype.lanes > 1:
-        return _ATOM  # Python's own words take one condition.
-    if isinstance(expr, nodes.Not):
-        return _ATOM if is_literal(expr.a) else _NOT
-    if not isinstance(expr, nodes.BinaryOpExpr) or type(expr) not in _INFIX:
+    kind = type(expr)
+    if kind is nodes.Not:
+        return _ATOM if is_literal(expr.a) or expr.dtype.lanes > 1 else _NOT
+    if kind not in _INFIX:
         return _ATOM
-    _, precedence, folds_left, folds_right = _INFIX[type(expr)]
-    a = expr.a.value if isinstance(expr.a, (IntImm, FloatImm)) else None
-    b = expr.b.value if isinstance(expr.b, (IntImm, FloatImm)) else None
+    _, precedence, folds_left, folds_right = _INFIX[kind]
+    if precedence < _NOT and expr.dtype.lanes > 1:
+        return _ATOM  # Python's own words take one condition.
+    a = expr.a.value if type(expr.a) in _LITERALS else None
+    b = expr.b.value if type(expr.b) in _LITERALS else None
     if (a is not None and b is not None) or a in folds_left or b in folds_right:
         return _ATOM
-    return _ATOM if isinstance(expr, nodes.Div) and not expr.dtype.is_float else precedence
+    return _ATOM if kind is nodes.Div and not expr.dtype.is_float else precedence
 
 
-def leaf_text(p: Printer, expr: object) -> str | None:
-    """The text of an integer or of a variable in scope, at a fraction of the cost of a `yield`."""
-    if p.marks:
-        return None
-    if type(expr) is nodes.Var:
-        return p.names.of.get(expr._atom)
-    return _integer(p, expr) if type(expr) is IntImm else None
-
-
-def scalars(p: Printer, exprs: Iterable[object]) -> Spelling[list[str]]:
-    """`each`, for what is mostly leaves."""
+def scalars(p: Printer, exprs: Iterable[Any]) -> list[str]:
+    """The texts of what are mostly variables in scope."""
     texts = []
     for expr in exprs:
-        texts.append(leaf_text(p, expr) or (yield expr))
+        texts.append((type(expr) is nodes.Var and p.bare_names.get(expr._atom)) or p.text(expr))
     return texts
 
 
-def _operand(expr: PrimExpr, weakest: int) -> Spelling[str]:
-    text: str = yield expr
-    return f"({text})" if _precedence(expr) < weakest else text
+def _operand(p: Printer, expr: PrimExpr, weakest: int) -> str:
+    if type(expr) is nodes.Var:
+        return p.bare_names.get(expr._atom) or p.text(expr)
+    return f"({p.text(expr)})" if _precedence(expr) < weakest else p.text(expr)
 
 
-def _function(p: Printer, name: str, args: Sequence[PrimExpr], *first: str) -> Spelling[str]:
+def _function(p: Printer, name: str, args: Sequence[PrimExpr], *first: str) -> str:
     # `T.max(1, 2)` would be int32 at either level: only an operand beside it types a bare number.
     typed = p.at_graph_level and not any(a.dtype is INT64 and not is_literal(a) for a in args)
     texts = list(first)
     for arg in args:
-        text = yield arg
+        text = p.text(arg)
         # TVM's `Select` does not convert a number to the other operand's type.
         is_bare = typed or (p.at_graph_level and name == "Select" and is_literal(arg))
         texts.append(f"T.int64({text})" if is_bare and arg.dtype is INT64 else text)
@@ -107,28 +102,28 @@ def _has_trivial_divisor(expr: nodes.BinaryOpExpr) -> bool:
 
 
 @spells(nodes.BinaryOpExpr)
-def _binary(p: Printer, expr: nodes.BinaryOpExpr) -> Spelling[str]:
+def _binary(p: Printer, expr: nodes.BinaryOpExpr) -> str:
     kind, precedence = type(expr), _precedence(expr)
     if precedence == _ATOM:
         folds = is_literal(expr.b) and (is_literal(expr.a) or _has_trivial_divisor(expr))
         name = kind.__name__ if folds else _FUNCTIONS.get(kind, kind.__name__)
-        return (yield from _function(p, name, (expr.a, expr.b)))
+        return _function(p, name, (expr.a, expr.b))
     # Python chains comparisons, so one inside another needs parentheses on either side.
-    weakest_left = precedence + (precedence == _COMPARISON)
-    left = leaf_text(p, expr.a) or (yield from _operand(expr.a, weakest_left))
-    right = leaf_text(p, expr.b) or (yield from _operand(expr.b, precedence + 1))
+    left = _operand(p, expr.a, precedence + (precedence == _COMPARISON))
+    right = _operand(p, expr.b, precedence + 1)
     if precedence == _COMPARISON and is_literal(expr.a) and "T." not in left:
         left = f"T.{expr.a.dtype}({left})"  # Python would turn `1 < n` into `n > 1`.
     return f"{left} {_INFIX[kind][0]} {right}"
 
 
 @spells(nodes.Not)
-def _not(p: Printer, expr: nodes.Not) -> Spelling[str]:
+def _not(p: Printer, expr: nodes.Not) -> str:
     if _precedence(expr) == _ATOM:
-        return f"T.Not({(yield expr.a)})"
-    return f"not {(yield from _operand(expr.a, _NOT))}"
+        return f"T.Not({p.text(expr.a)})"
+    return f"not {_operand(p, expr.a, _NOT)}"
 
 
+@cache
 def type_text(dtype: DataType) -> str:
     """The annotation of a scalar or vector."""
     is_named = dtype.element in SCALAR_DTYPES and dtype.lanes in NAMED_LANES
@@ -144,11 +139,13 @@ def constructor_text(p: Printer, var: nodes.Var) -> str:
 
 @spells(nodes.Var)
 def _variable(p: Printer, var: nodes.Var) -> str:
-    key = var._identity()
+    key = var._atom
     name = p.names.of.get(key)
     if name is not None:
         return name
     if not p.at_graph_level:
+        if key in p.handles:
+            p.handles[key] = True
         name = p.names.define(key, var.name)
         p.write(f"{name} = {constructor_text(p, var)}")
         return name
@@ -163,10 +160,11 @@ def _variable(p: Printer, var: nodes.Var) -> str:
 
 @spells(IntImm)
 def _integer(p: Printer, expr: IntImm) -> str:
-    is_usual = expr.dtype == (INT64 if p.at_graph_level else p.options.int_dtype)
-    if is_usual and (expr.value, expr.dtype) != (-(2**31), "int32"):  # That would read as int64.
-        return str(expr.value)
-    return f"T.{expr.dtype}({expr._literal()})"
+    dtype, value = expr.dtype, expr.value
+    is_bare = dtype is (INT64 if p.at_graph_level else p.bare_integers)
+    if is_bare and (value != -(2**31) or dtype is not INT32):  # That would read as int64.
+        return str(value)
+    return f"{type_text(dtype)}({bool(value) if dtype.is_bool else value})"
 
 
 @spells(FloatImm)
@@ -183,57 +181,57 @@ def _string(p: Printer, expr: nodes.StringImm) -> str:
 
 
 @spells(nodes.Cast)
-def _cast(p: Printer, expr: nodes.Cast) -> Spelling[str]:
+def _cast(p: Printer, expr: nodes.Cast) -> str:
     return _function(p, "Cast", [expr.value], dtype_text(expr.dtype))
 
 
 @spells(nodes.Select)
-def _select(p: Printer, expr: nodes.Select) -> Spelling[str]:
+def _select(p: Printer, expr: nodes.Select) -> str:
     return _function(p, "Select", (expr.condition, expr.true_value, expr.false_value))
 
 
 @spells(nodes.Ramp)
-def _ramp(p: Printer, expr: nodes.Ramp) -> Spelling[str]:
-    return call("T.Ramp", expr.base, expr.stride, expr.lanes.value)
+def _ramp(p: Printer, expr: nodes.Ramp) -> str:
+    return p.call("T.Ramp", expr.base, expr.stride, expr.lanes.value)
 
 
 @spells(nodes.Broadcast)
-def _broadcast(p: Printer, expr: nodes.Broadcast) -> Spelling[str]:
-    return call("T.Broadcast", expr.value, expr.lanes.value)
+def _broadcast(p: Printer, expr: nodes.Broadcast) -> str:
+    return p.call("T.Broadcast", expr.value, expr.lanes.value)
 
 
 @spells(nodes.Shuffle)
-def _shuffle(p: Printer, expr: nodes.Shuffle) -> Spelling[str]:
-    return call("T.Shuffle", list(expr.vectors), list(expr.indices))
+def _shuffle(p: Printer, expr: nodes.Shuffle) -> str:
+    return p.call("T.Shuffle", list(expr.vectors), list(expr.indices))
 
 
 @spells(nodes.Let)
-def _let(p: Printer, expr: nodes.Let) -> Spelling[str]:
-    value, var = (yield expr.value), (yield expr.var)
-    return f"T.Let({(yield expr.body)}, where={{{var}: {value}}})"
+def _let(p: Printer, expr: nodes.Let) -> str:
+    value, var = p.text(expr.value), p.text(expr.var)
+    return f"T.Let({p.text(expr.body)}, where={{{var}: {value}}})"
 
 
 @spells(nodes.Call)
-def _intrinsic(p: Printer, expr: nodes.Call) -> Spelling[str]:
+def _intrinsic(p: Printer, expr: nodes.Call) -> str:
     name = expr.op.name.removeprefix("tirx.").replace("tvm_call_packed", "call_packed")
     if name == "tvm_access_ptr" and expr.dtype != "handle":
         return _function(p, "call_intrin", expr.args, dtype_text(expr.dtype), quote(expr.op.name))
     if name == "tvm_struct_get":
-        return call(f"T.{name}", *expr.args, expr.dtype)
+        return p.call(f"T.{name}", *expr.args, expr.dtype)
     dtype = [dtype_text(expr.dtype)] if name in _DTYPE_FIRST else []
     return _function(p, name, expr.args, *dtype)
 
 
 @spells("IndexMap")
-def _index_map(p: Printer, index_map: IndexMap) -> Spelling[str]:
-    with p.scope():
+def _index_map(p: Printer, index_map: IndexMap) -> str:
+    with Scope(p):
         indices = ", ".join(p.define(var, var.name) for var in index_map.initial_indices)
-        results = yield index_map.final_indices
+        results = p.text(index_map.final_indices)
     dtypes = {var.dtype for var in index_map.initial_indices} - {INT64}
     dtype = f", index_dtype={dtype_text(dtypes.pop())}" if dtypes else ""
     return f"T.index_map(lambda {indices}: {results}{dtype})"
 
 
 @spells(nodes.Range)
-def _range(p: Printer, span: nodes.Range) -> Spelling[str]:
-    return call("I.Range", span.min, span.min + span.extent)
+def _range(p: Printer, span: nodes.Range) -> str:
+    return p.call("I.Range", span.min, span.min + span.extent)

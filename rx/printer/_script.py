@@ -5,18 +5,17 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
 from rx._late import late
 from rx.arith.nodes import PrimExpr, Range
-from rx.ir import ArgumentError, BaseFunc, GlobalVar, IRModule
-from rx.printer._dialect import DIALECTS
-from rx.printer._imports import import_comments
+from rx.ir import ArgumentError, BaseFunc, IRModule
+from rx.printer._function import import_comments
 from rx.printer._literal import is_name
 from rx.printer._module import outermost
-from rx.printer._options import FOR_PEOPLE, Options, read_options
+from rx.printer._options import DIALECTS, FOR_PEOPLE, Options, read_options
 from rx.printer._printer import Printer
 
 __all__ = ["script", "show"]
@@ -26,9 +25,10 @@ _STYLES = {"light": "default", "dark": "monokai"}
 
 def render(node: Any, options: Options, marks: Mapping[object, int]) -> str:
     """The text of a node, with marks around the parts that `marks` names."""
-    p, text = _printed(node, options, marks, ())
-    if p.outside:  # Only now is it known which names of functions a variable could hide.
-        p, text = _printed(node, options, marks, p.outside)
+    p, text = _printed(node, options, marks, None)
+    # Only now is it known which functions a variable could hide, and which handles need a name.
+    if p.outside or any(p.handles.values()):
+        p, text = _printed(node, options, marks, p)
     # Apart from declarations, a lone expression may need the lines of a nested function.
     if not text or options.verbose_expr or (p.at_graph_level and len(p.lines) > 1):
         text = ("".join(p.lines) + text).rstrip("\n")
@@ -38,14 +38,25 @@ def render(node: Any, options: Options, marks: Mapping[object, int]) -> str:
 
 
 def _printed(
-    node: Any, options: Options, marks: Mapping[object, int], outside: Iterable[GlobalVar]
+    node: Any,
+    options: Options,
+    marks: Mapping[object, int],
+    draft: Printer | None,
+    is_deep: bool = False,
 ) -> tuple[Printer, str]:
-    p = Printer(options, marks)
-    for function in sorted(outside, key=lambda function: not is_name(function.name_hint)):
-        p.names.define(function, function.name_hint)
+    p = Printer(options, marks, is_deep)
+    if draft is not None:
+        p.handles = draft.handles
+        for function in sorted(draft.outside, key=lambda function: not is_name(function.name_hint)):
+            p.names.define(function, function.name_hint)
     is_loop_level = type(node).__module__.startswith("rx.tir")
     p.at_graph_level = not (is_loop_level or isinstance(node, (PrimExpr, Range)))
-    return p, p.text(outermost(p, node))
+    try:
+        return p, p.text(outermost(p, node)) or ""
+    except RecursionError:
+        if is_deep:
+            raise
+    return _printed(node, options, marks, draft, is_deep=True)
 
 
 def _with_prefixes(text: str, options: Options) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rx.arith.nodes import IntImm, PrimExpr, Var
+from rx.arith import variables_in
+from rx.arith.nodes import IntImm, PrimExpr
 from rx.core import (
     PACKED_FUNC,
     FuncStructInfo,
@@ -15,7 +16,7 @@ from rx.core import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from rx.ir import post_order
+from rx.ir import INT64, ObjectType
 from rx.printer._literal import call_text, list_text, tuple_text
 from rx.printer._printer import Printer, Spelling, call, each, spells
 
@@ -31,31 +32,33 @@ def remembered(p: Printer, node: StructInfo | PrimExpr) -> str:
 def dimension(p: Printer, dim: PrimExpr | None) -> str:
     if dim is None:
         return '"?"'
-    if type(dim) is IntImm and dim.dtype == "int64" and not p.marks:
+    if type(dim) is IntImm and dim.dtype is INT64 and not p.marks:
         return str(dim.value)
     text, new = remembered(p, dim), p.new_symbols
     # Python evaluates a signature before the body declares its variables, hence the quotes.
-    if new and any(isinstance(part, Var) and part._identity() in new for part in post_order(dim)):
+    if new and any(var._atom in new for var in variables_in(dim)):
         return '"' + text.replace('"', "'") + '"'
     return text
 
 
 def _known_dimensions(p: Printer, dims: Sequence[PrimExpr | None] | None) -> list[str] | None:
-    too_few = any if p.dialect.is_tvm else all
-    if dims is None or (dims and too_few(dim is None for dim in dims)):
+    if dims is None:
+        return None
+    unknown = [dim is None for dim in dims].count(True)
+    if unknown and (p.dialect.is_tvm or unknown == len(dims)):
         return None
     return [dimension(p, dim) for dim in dims]
 
 
-@spells(ObjectStructInfo)
-def _object(p: Printer, sinfo: ObjectStructInfo) -> str:
+@spells(ObjectStructInfo, ObjectType)
+def _object(p: Printer, kind: object) -> str:
     return "R.Object"
 
 
 @spells(PrimStructInfo)
-def _prim(p: Printer, sinfo: PrimStructInfo) -> Spelling[str] | str:
+def _prim(p: Printer, sinfo: PrimStructInfo) -> str:
     if sinfo.value is None or not p.dialect.has_struct_info:
-        return call("R.Prim", sinfo.dtype)
+        return p.call("R.Prim", sinfo.dtype)
     value = dimension(p, sinfo.value)
     if value.startswith('"') and sinfo.dtype != "int64":
         return f'R.Prim("{sinfo.dtype}", value={value})'
@@ -103,4 +106,4 @@ def _callable(p: Printer, sinfo: FuncStructInfo) -> Spelling[str] | str:
     # A lone annotation is read by people, and they know a packed function as a plain callable.
     if sinfo.derive_func is not None and (p.function or sinfo != PACKED_FUNC):
         named["derive_func"] = sinfo.derive_func.name
-    return call("R.Callable", **named) if named else "R.Callable"
+    return p.call("R.Callable", **named) if named else "R.Callable"
