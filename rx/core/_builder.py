@@ -34,6 +34,7 @@ from rx.ir import (
     IRModule,
     KindError,
     WellFormedError,
+    fewer_rescans,
     rewrite,
     set_field,
     structural_equal,
@@ -100,7 +101,7 @@ class BlockBuilder(Normalizer):
 
     @contextmanager
     def _building(self, function: _OpenFunction) -> Iterator[None]:
-        with self.activated():
+        with self.activated(), fewer_rescans():
             self._functions.append(function)
             self.scope.enter(function.params or ())
             self.scope.enter()
@@ -145,7 +146,8 @@ class BlockBuilder(Normalizer):
 
     def emit(self, expr: Any, name_hint: str = "") -> Var:
         """Bind a value to a new variable."""
-        return self._bind(self.normalize(expr), name_hint)
+        value = self._normalize(expr) if type(expr) is Call else self.normalize(expr)
+        return self._bind(value, name_hint)
 
     def emit_output(self, output: Any, name_hint: str = "") -> Var:
         """Bind a value to a variable that outlives the current dataflow block."""

@@ -23,6 +23,7 @@ from rx.ir import (
     Tensor,
     TensorType,
     exact_array,
+    exact_number,
 )
 
 __all__ = ["const", "convert_to_expr", "extern", "get_shape_of", "make_shape"]
@@ -73,6 +74,8 @@ def const(value: Any, dtype: Any = None) -> Constant:
         value = float(value)
     if isinstance(value, (Expr, str, bytes)) or value is None:
         raise KindError(f"a constant is made from numbers, not from {type(value).__name__}")
+    if type(value) is float and DataType(dtype) is FLOAT32:  # The usual constant, more quickly.
+        return Constant(Tensor(np.array(exact_number(value, FLOAT32, "the constant"), "float32")))
     array = exact_array(value, DataType(dtype) or _default_dtype(value), "the constant")
     return Constant(np.array(array))
 

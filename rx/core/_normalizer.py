@@ -79,7 +79,7 @@ class Normalizer:
             count += 1
             # The second `layers_1` must not pass for `layers_11`.
             is_indexed = name_prefix[-1:].isdigit() and name_prefix.rstrip("0123456789")[-1:] == "_"
-            name = f"{name_prefix}{'_' * is_indexed}{count}"
+            name = f"{name_prefix}_{count}" if is_indexed else f"{name_prefix}{count}"
         counts[name] = 0
         counts[name_prefix] = count
         return name
@@ -142,13 +142,14 @@ class Normalizer:
         return trampoline(self._expression(expr)) if type(expr) in _COMPOUND else self._leaf(expr)
 
     def _nested_call(self, call: Call) -> Expr:
-        args = []
+        args, is_same = [], True
         for arg in call.args:
             leaf = self._shallow_operand(arg)
             if leaf is None:
                 return trampoline(self._expression(call))
             args.append(leaf)
-        if keep_if_same(call.args, args) is not call.args:
+            is_same = is_same and leaf is arg
+        if not is_same:
             call = Call(call.op, args, call.attrs, call.sinfo_args, call.span)
         return self._with_struct_info(call)
 
@@ -209,7 +210,7 @@ class Normalizer:
     def _shallow_operand(self, expr: Expr) -> Expr | None:
         """The leaf that stands for an operand, unless finding it takes a descent."""
         if type(expr) not in _COMPOUND:
-            return self._leaf(expr)
+            return expr if expr.struct_info_ is not None else self._leaf(expr)
         if self._blocks and id(expr) in self._blocks[-1].bound:
             return self._blocks[-1].bound[id(expr)][0]
         return self._as_operand(expr, self._normalize(expr)) if _is_flat_call(expr) else None

@@ -403,8 +403,7 @@ class Rewriter(ExprFunctor):
         """Rewrite a function's body or a branch, keeping what it emits inside it."""
         builder = self.builder_
         with builder.activated():
-            # Most parameters are weights of constant shape, which define nothing.
-            builder.scope.enter([p for p in params or () if not p.struct_info._is_closed()])
+            builder.scope.enter(params or ())
             builder.begin_block()
             result = self.visit_expr(expr)
             if isinstance(result, SeqExpr) and not builder.open_bindings:

@@ -64,7 +64,8 @@ class Scope:
     """Nested levels of symbolic variables: one for each function and each branch."""
 
     def __init__(self) -> None:
-        self.facts = Facts(lambda var: var not in self._signed)
+        self._signed = signed = set[object]()  # Values of scalars, which may be negative.
+        self.facts = Facts(lambda var: var not in signed)
         self.requirements: list[Requirement] = []
         self.span: Span | None = None  # Of the expression that is being inferred.
         self.generation = 0  # Changes when facts are dropped, for caches to notice.
@@ -72,7 +73,6 @@ class Scope:
         self.broadcast_sources: dict[Dim, tuple[Dim, ...]] = {}
         self._levels: list[_Level] = []
         self._origins: dict[ScalarVar, str] = {}
-        self._signed: set[object] = set()  # Values of scalars, which may be negative.
 
     @property
     def depth(self) -> int:
@@ -80,8 +80,11 @@ class Scope:
 
     def enter(self, params: Iterable[Var] = ()) -> None:
         self._levels.append(_Level({}, self.facts.mark()))
-        infos = [(f"`{p.name_hint}`", p.struct_info_) for p in params if p.struct_info_]
-        aligned = [pair for name, info in infos for pair in align(info, info, name)]
+        aligned: list[_Aligned] = []
+        for param in params:
+            # Most parameters are weights of constant shape, which define nothing.
+            if (sinfo := param.struct_info_) and not sinfo._is_closed():
+                aligned += align(sinfo, sinfo, f"`{param.name_hint}`")
         self._define(aligned, remember=False)
         for pair in aligned:
             if pair.is_size and not isinstance(pair.expected, ScalarVar):

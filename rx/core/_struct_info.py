@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
+from operator import is_
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rx.arith import Dim, Poly, is_unknown, normal_form, to_expr
@@ -346,45 +347,37 @@ def map_struct_info(
     into_functions: bool = True,
 ) -> StructInfo:
     """Replace each dimension, scalar value and shape variable. None makes one unknown."""
+    if isinstance(sinfo, TensorStructInfo) and sinfo.shape_var is not None:
+        shape = on_shape_var(sinfo.shape_var)
+        if shape is sinfo.shape_var:
+            return sinfo
+        if shape is not None:
+            return TensorStructInfo(shape, sinfo.dtype, sinfo.vdevice)
+        sinfo = sinfo._replace(shape_var=None)
+    if isinstance(sinfo, _Shaped) and sinfo.dims:
+        dims = keep_if_same(sinfo.dims, [d if d is None else on_scalar(d) for d in sinfo.dims])
+        return sinfo if dims is sinfo.dims else sinfo._replace(dims=tuple(map(as_dimension, dims)))
+    if isinstance(sinfo, PrimStructInfo) and sinfo.value is not None:
+        value = on_scalar(sinfo.value)
+        return sinfo if value is sinfo.value else PrimStructInfo(sinfo.dtype, value)
 
     def each(parts: tuple[StructInfo, ...]) -> tuple[StructInfo, ...]:
-        return keep_if_same(parts, [go(part) for part in parts])
+        changes = on_scalar, on_shape_var, into_functions
+        return keep_if_same(parts, [map_struct_info(part, *changes) for part in parts])
 
-    def go(old: StructInfo) -> StructInfo:
-        if isinstance(old, TensorStructInfo) and old.shape_var is not None:
-            shape = on_shape_var(old.shape_var)
-            if shape is old.shape_var:
-                return old
-            if shape is not None:
-                return TensorStructInfo(shape, old.dtype, old.vdevice)
-            return go(old._replace(shape_var=None))
-        if isinstance(old, _Shaped) and old.dims:
-            dims = keep_if_same(old.dims, [d if d is None else on_scalar(d) for d in old.dims])
-            return old if dims is old.dims else old._replace(dims=tuple(map(as_dimension, dims)))
-        if isinstance(old, PrimStructInfo) and old.value is not None:
-            value = on_scalar(old.value)
-            return old if value is old.value else PrimStructInfo(old.dtype, value)
-        if isinstance(old, TupleStructInfo):
-            fields = each(old.fields)
-            return old if fields is old.fields else TupleStructInfo(fields)
-        if isinstance(old, FuncStructInfo) and into_functions:
-            params, ret = old.params and each(old.params), go(old.ret)
-            if params is not old.params or ret is not old.ret:
-                return old._replace(params=params, ret=ret)
-        return old
-
-    return go(sinfo)
+    if isinstance(sinfo, TupleStructInfo):
+        fields = each(sinfo.fields)
+        return sinfo if fields is sinfo.fields else TupleStructInfo(fields)
+    if isinstance(sinfo, FuncStructInfo) and into_functions:
+        params, (ret,) = sinfo.params and each(sinfo.params), each((sinfo.ret,))
+        if params is not sinfo.params or ret is not sinfo.ret:
+            return sinfo._replace(params=params, ret=ret)
+    return sinfo
 
 
 def keep_if_same(old: tuple[Any, ...], new: Sequence[Any]) -> tuple[Any, ...]:
     """`new` as a tuple, or `old` itself if it has the very same items."""
-    if len(old) == len(new):
-        for before, after in zip(old, new, strict=True):
-            if before is not after:
-                break
-        else:
-            return old
-    return tuple(new)
+    return old if len(old) == len(new) and all(map(is_, old, new)) else tuple(new)
 
 
 from rx.core import _expr  # noqa: E402  (a tensor's shape is an expression)

@@ -18,7 +18,17 @@ def fewer_rescans(text: str | None = None) -> AbstractContextManager[None]:
     which would double the time.
     """
     is_short = text is not None and len(text) < _SHORTEST_TEXT
-    return nullcontext() if is_short else _raised(1, _YOUNG_SCANS)
+    return nullcontext() if is_short else _with_one_rescan()
+
+
+@contextmanager
+def _with_one_rescan() -> Iterator[None]:
+    with _raised(1, _YOUNG_SCANS):
+        yield
+    # The scan that was put off is this job's. It would stall whatever small one came next.
+    young, older = gc.get_threshold()[:2]
+    if gc.isenabled() and young and gc.get_count()[1] > older:
+        gc.collect(1)
 
 
 @contextmanager

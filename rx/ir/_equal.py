@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
+from operator import is_
 from typing import Any, NamedTuple
 
 from rx._late import late
@@ -235,7 +236,18 @@ class ValueNode(Node):
     __slots__ = ()
 
     def __eq__(self, other: object) -> bool:
-        return self is other or structural_equal(self, other)
+        return self is other or self._has_parts_of(other) or structural_equal(self, other)
+
+    def _has_parts_of(self, other: object) -> bool:
+        """Whether both are made of the very same objects, as most that are equal are."""
+        if type(other) is not type(self):
+            return False
+        for name in self._fields:
+            mine, theirs = getattr(self, name), getattr(other, name)
+            are_tuples = type(mine) is tuple is type(theirs) and len(mine) == len(theirs)
+            if mine is not theirs and not (are_tuples and all(map(is_, mine, theirs))):
+                return False
+        return True
 
     def __hash__(self) -> int:
         from rx.ir._hash import structural_hash

@@ -29,7 +29,7 @@ set_field = object.__setattr__
 
 
 def setter(kind: type, name: str) -> Callable[[Any, Any], None]:
-    """`set_field` for one slot. It takes half the time, for the nodes that every binding has."""
+    """`set_field` for one slot. It takes half the time."""
     return getattr(kind, name).__set__  # type: ignore[no-any-return]
 
 
@@ -69,6 +69,7 @@ class Node:
     _order: ClassVar[tuple[str, ...]] = ()
     _state: ClassVar[tuple[str, ...]] = ()
     _caches: ClassVar[tuple[str, ...]] = ()
+    _setters: ClassVar[tuple[tuple[str, Callable[[Any, Any], None]], ...]] = ()
 
     def __init_subclass__(cls, same_kind: bool = False) -> None:
         if not same_kind:
@@ -78,6 +79,7 @@ class Node:
         slots = [slot for base in reversed(cls.__mro__) for slot in vars(base).get("__slots__", ())]
         cls._caches = tuple(slot for slot in slots if slot[0] == "_" and slot[1] != "_")
         cls._state = tuple(slot for slot in slots if slot[0] != "_")
+        cls._setters = tuple((slot, setter(cls, slot)) for slot in cls._state + cls._caches)
         cls._fields = tuple(slot for slot in cls._state if slot not in cls._labels)
         cls._order = tuple(sorted(cls._fields, key=cls._last.__contains__))
         if set(cls._fields) & set(vars(cls).get("__slots__", ())):
@@ -86,8 +88,8 @@ class Node:
 
     def _init(self, **state: object) -> None:
         """Fill every slot; those that are not given start as None."""
-        for name in self._state + self._caches:
-            set_field(self, name, state.get(name))
+        for name, set_slot in self._setters:
+            set_slot(self, state.get(name))
         self._derive()
 
     def _derive(self) -> None:
@@ -96,10 +98,11 @@ class Node:
     def _replace(self, **changes: object) -> Self:
         """A copy with some fields changed."""
         node = object.__new__(type(self))
-        for name in self._state:
-            set_field(node, name, changes[name] if name in changes else getattr(self, name))
-        for name in self._caches:
-            set_field(node, name, changes.get(name))
+        for name, set_slot in self._setters:
+            if name in changes:
+                set_slot(node, changes[name])
+            else:
+                set_slot(node, None if name[0] == "_" else getattr(self, name))
         node._derive()
         return node
 

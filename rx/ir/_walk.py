@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
+from itertools import repeat
 from operator import is_
 from typing import Any, TypeAlias, TypeVar
 
@@ -86,27 +87,25 @@ def rewrite(
     returns the node to use. It sees only the children that `below` gives.
     """
     done: dict[int, Any] = {}  # For the nodes that changed.
-
-    def updated(value: Any) -> Any:
-        if isinstance(value, Node):
-            return done.get(id(value), value)
-        if isinstance(value, tuple):
-            items = tuple(map(updated, value))
-            return value if all(map(is_, items, value)) else items
-        if isinstance(value, dict):
-            before = tuple(value.items())
-            after = updated(before)
-            return value if after is before else dict(after)
-        return value
-
     for node in post_order(root, below):
         changes = {}
         for name in node._fields if done else ():
             old = getattr(node, name)
             if id(old) in done:
                 changes[name] = done[id(old)]
-            elif isinstance(old, (tuple, dict)) and old and (new := updated(old)) is not old:
+            elif isinstance(old, (tuple, dict)) and old and (new := _updated(old, done)) is not old:
                 changes[name] = new
         if (result := change(node, node._replace(**changes) if changes else node)) is not node:
             done[id(node)] = result
     return done.get(id(root), root)
+
+
+def _updated(value: Any, done: dict[int, Any]) -> Any:
+    if isinstance(value, tuple):
+        items = tuple(map(_updated, value, repeat(done)))
+        return value if all(map(is_, items, value)) else items
+    if isinstance(value, dict):
+        before = tuple(value.items())
+        after = _updated(before, done)
+        return value if after is before else dict(after)
+    return done.get(id(value), value)

@@ -453,22 +453,19 @@ class Evaluator:
         return self.select(test, *((lambda: kept, other) if is_or else (other, lambda: kept)))
 
     def visit_Compare(self, node: ast.Compare) -> Any:
-        operands = [self.visit(node.left)]
+        return self.placed(self._compared(self.visit(node.left), node, 0), node)
 
-        def link(op: ast.cmpop, right: ast.expr) -> Any:
-            is_searched = isinstance(right, ast.Set) and isinstance(op, (ast.In, ast.NotIn))
-            operands.append(self.items(right.elts) if is_searched else self.visit(right))  # type: ignore[attr-defined]
-            if any(map(is_dynamic, operands[-2:])):
-                self.budget.convert(operands[-2:])
-            return self.placed(_logic.compare(self, type(op), *operands[-2:]), node)
-
-        def rest(position: int) -> Any:
-            value = link(node.ops[position], node.comparators[position])
-            if position + 1 == len(node.ops):
-                return value
-            return self._joined(value, partial(rest, position + 1), is_or=False)
-
-        return self.placed(rest(0), node)
+    def _compared(self, left: Any, node: ast.Compare, position: int) -> Any:
+        """A chain of comparisons, from one of its links on."""
+        op, written = node.ops[position], node.comparators[position]
+        is_searched = isinstance(written, ast.Set) and isinstance(op, (ast.In, ast.NotIn))
+        right = self.items(written.elts) if is_searched else self.visit(written)  # type: ignore[attr-defined]
+        if is_dynamic(left) or is_dynamic(right):
+            self.budget.convert([left, right])
+        value = self.placed(_logic.compare(self, type(op), left, right), node)
+        if position + 1 == len(node.ops):
+            return value
+        return self._joined(value, partial(self._compared, right, node, position + 1), is_or=False)
 
     def test(self, node: ast.expr) -> Any:
         """`condition`, except that a number stays one: a branch takes it as it is."""
