@@ -4,7 +4,7 @@
 
 Each round is a fresh process for each system, and the two take turns. A job's time is the
 geometric mean over the rounds, since on a shared machine the least is a matter of luck. rx runs the
-same code as TVM, through `rx.compat`; only `run` is its own.
+same code as TVM, through `rx.compat`; only `run` is its own. It fails if a floor does not hold.
 """
 
 import argparse
@@ -26,6 +26,16 @@ import common
 MODELS = ("resnet", "encoder", "gpt2")
 LOWERED = ("mlp_planned", "resnet_legalized", "encoder_legalized", "encoder_fused")
 PASSES = ("CanonicalizeBindings", "EliminateCommonSubexpr", "DeadCodeElimination", "LegalizeOps")
+# How many times faster than TVM rx must be.
+FLOORS = dict.fromkeys(PASSES, 1) | {
+    "fresh process": 20,
+    "parse": 8,
+    "print": 2,
+    "emit": 1,
+    "compare": 1,
+    "text to result": 10,
+    "later run": 1,
+}
 FIRST_FUNCTION = """
 from {system}.script import relax as R
 from {system}.ir import assert_structural_equal
@@ -145,10 +155,14 @@ def compare(options, scripts, clock):
             output = subprocess.check_output(command, stderr=subprocess.DEVNULL)
             for job, seconds in {"fresh process": min(starts), **json.loads(output)}.items():
                 times[system][job].append(seconds)
-    print(f"{'job':36}{'rx (ms)':>10}{'TVM (ms)':>10}{'times faster':>14}")
+    print(f"{'job':36}{'rx (ms)':>10}{'TVM (ms)':>10}{'times faster':>14}{'floor':>7}")
+    missed = []
     for job in sorted(times["rx"], key=lambda job: job.partition(":")[0].lower()):
         ours, theirs = (geometric_mean(times[system][job]) for system in pythons)
-        print(f"{job:36}{ours * 1e3:10.1f}{theirs * 1e3:10.1f}{theirs / ours:14.1f}")
+        ratio, floor = theirs / ours, FLOORS[job.partition(":")[0]]
+        print(f"{job:36}{ours * 1e3:10.2f}{theirs * 1e3:10.2f}{ratio:14.2f}{floor:7}")
+        missed += [job] * (ratio < floor)
+    sys.exit("\n".join(["Short of the floor:", *missed]) if missed else 0)
 
 
 def main():
@@ -157,7 +171,7 @@ def main():
         "--tvm", required=True, type=common.python_with_tvm, help="a Python that has TVM 0.25"
     )
     common.add_corpus_option(parser)
-    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chain", type=int, default=10_000, help="bindings in the built chain")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
     parser.add_argument("--measure", nargs="+", help=argparse.SUPPRESS)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from rx.arith._bounds import Bounds, Interval
 from rx.arith._condition import ALL, NON_NEGATIVE, ZERO, Claim, Condition, dims_equal, negate
 from rx.arith._poly import (
     POSITIVE_PART,
@@ -23,7 +22,6 @@ from rx.arith._poly import (
     terms_of,
     value_at,
 )
-from rx.arith._solver import contradictory
 
 _MOST_FACTS = 24  # Per query. Leaving facts out loses proofs, never soundness.
 _MOST_CHOICES = 6
@@ -79,11 +77,13 @@ class Facts:
         # Sizes that nobody named may well be 0, and so may those the assumptions force to be.
         if self._possible(claim, least_size=1):
             return False
-        return not self._possible(claim, least_size=0) or not contradictory(
+        return not self._possible(claim, least_size=0) or not _contradictory(
             self._context(claim.atoms, least_size=1)
         )
 
-    def bounds(self, dim: Dim) -> Interval:
+    def bounds(self, dim: Dim) -> tuple[float, float]:
+        from rx.arith._solver import Bounds
+
         context = self._context(atoms(dim), least_size=0)
         rows = [fact.parts[0] for fact in context if fact.kind in (NON_NEGATIVE, ZERO)]
         return Bounds(rows + [-fact.parts[0] for fact in context if fact.kind == ZERO]).of(dim)
@@ -94,7 +94,7 @@ class Facts:
         answer = self._answers.get((claim, least_size))
         if answer is None:
             claims = [claim, *self._context(claim.atoms, least_size)]
-            answer = _has_witness(claims) or not contradictory(claims)
+            answer = _has_witness(claims) or not _contradictory(claims)
             self._answers[claim, least_size] = answer
         return answer
 
@@ -165,6 +165,12 @@ class Facts:
                 if size(candidate) < size(dim) and self.proves_equal(candidate, dim):
                     return self._drop_choices(map_atoms(candidate, self._decided))
         return dim
+
+
+def _contradictory(claims: list[Condition]) -> bool:
+    from rx.arith._solver import contradictory  # A program of constant shapes never needs it.
+
+    return contradictory(claims)
 
 
 def _length(dim: Dim) -> tuple[int, int]:

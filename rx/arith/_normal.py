@@ -12,7 +12,6 @@ from rx.arith._poly import (
     OPAQUE,
     POSITIVE_PART,
     QUOTIENT,
-    UNKNOWN,
     VARIABLE,
     Atom,
     Dim,
@@ -22,6 +21,7 @@ from rx.arith._poly import (
     dim_max,
     dim_min,
     from_terms,
+    is_unknown,
     linear_atoms,
     size,
     terms_of,
@@ -32,7 +32,7 @@ from rx.ir import INT64, DataType, Node, children, post_order, rewrite, set_fiel
 if TYPE_CHECKING:
     from rx.ir import Comparer
 
-# `_expr` imports this module while it loads, so its classes are reached through `nodes`.
+# `nodes` imports this module while it loads, so its classes are reached through it.
 
 __all__ = ["normal_form", "to_expr"]
 
@@ -102,12 +102,9 @@ def to_expr(dim: Dim, dtype: str = INT64) -> nodes.PrimExpr:
     return dim._expr  # type: ignore[no-any-return]
 
 
-def describe(dim: Dim) -> str:
+def describe(dim: Poly) -> str:
     """A dimension as it reads in a message."""
-    if isinstance(dim, Poly):
-        is_unknown = any(atom.kind == UNKNOWN for atom in atoms(dim))
-        return "?" if is_unknown else to_expr(dim).script(int_dtype="int64")
-    return str(dim)
+    return "?" if is_unknown(dim) else to_expr(dim).script(int_dtype="int64")
 
 
 class _Speller:

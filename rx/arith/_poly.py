@@ -11,7 +11,7 @@ from __future__ import annotations
 from _thread import allocate_lock  # `threading` would slow the start.
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import count
-from math import gcd
+from math import gcd, prod
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -325,10 +325,7 @@ def dim_min(a: Dim, b: Dim) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return prod(dims)
 
 
 def rebuilt(atom: Atom, args: list[Dim]) -> Dim:

@@ -7,10 +7,8 @@ from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
-from rx.arith import nodes
+from rx.arith import nodes  # It imports this module while it loads, so its classes come later.
 from rx.arith._poly import Poly
-
-# `_expr` imports this module while it loads, so its classes are reached through `nodes`.
 from rx.ir import (
     BOOL,
     FLOAT32,

@@ -27,7 +27,6 @@ from rx.ir import (
     BaseFunc,
     BoundsError,
     DataType,
-    DeviceTensor,
     FormerAttribute,
     GlobalVar,
     KindError,
@@ -174,8 +173,8 @@ class Constant(ExprWithOp):
     def __init__(
         self, data: Any, struct_info: StructInfo | None = None, span: Span | None = None
     ) -> None:
-        data = data if isinstance(data, Tensor) else Tensor(exact_array(data, None, "the constant"))
-        data = Tensor(data.numpy()) if isinstance(data, DeviceTensor) else data
+        is_tensor = isinstance(data, Tensor)
+        data = data._on_host() if is_tensor else Tensor(exact_array(data, None, "the constant"))
         sinfo: Any = tensor_info(data.shape, data.dtype)
         if struct_info:
             actual, sinfo = sinfo, as_struct_info(struct_info)

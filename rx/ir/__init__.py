@@ -26,13 +26,12 @@ if TYPE_CHECKING:
     # For rx's other packages.
     from rx.ir._attrs import NO_ATTRS, as_attrs, attr_value, shared_attrs
     from rx.ir._collector import fewer_rescans, lasting
-    from rx.ir._device import DEVICE_TYPES, as_device, require_cpu
-    from rx.ir._device_array import LARGEST_EXTENT, DeviceArray, DeviceMemory
-    from rx.ir._limits import TAGS
+    from rx.ir._device import DEVICE_TYPES, TAGS, as_device, require_cpu
+    from rx.ir._device_array import LARGEST_EXTENT, DeviceArray, DeviceMemory, DeviceTensor
     from rx.ir._dtype import BOOL, FLOAT32, HANDLE, INT32, INT64, NARROW_FLOATS, SCALAR_DTYPES, VOID
     from rx.ir._dtype import MOST_LANES, NAMED_LANES
-    from rx.ir._equal import Comparer
-    from rx.ir._errors import as_text, choice, closest, count, namesake, suggest
+    from rx.ir._equal import Comparer, witnesses
+    from rx.ir._errors import as_text, choice, closest, count, namesake, refuse_misspelt, suggest
     from rx.ir._errors import import_compiled, import_extra
     from rx.ir._exact import Array, exact_array, exact_number, unmasked
     from rx.ir._expr import StructInfo, update_struct_info
@@ -40,17 +39,13 @@ if TYPE_CHECKING:
     from rx.ir._guard import defining, for_script, is_asked_by_script, is_asked_for_value
     from rx.ir._guard import Models, is_asked_by_model, no_hash, no_truth, reader, tracing
     from rx.ir._json import from_json, to_json
-    from rx.ir._misspelling import refuse_misspelt
     from rx.ir._node import Pair, set_field, setter
     from rx.ir._notebook import display_in_notebook, in_notebook, is_internal
     from rx.ir._op import Trait, declare_op, operator_ending_in, registered_function
     from rx.ir._path import Key, Step
     from rx.ir._quick import Correspondence
-    from rx.ir._span import clip, underline
-    from rx.ir._tensor import DeviceTensor, Tensor, dtype_of, from_bytes, to_base64, to_bytes
-    from rx.ir._tensor import same_leaf
+    from rx.ir._span import clip, syntax_tree, underline
+    from rx.ir._tensor import Tensor, dtype_of, from_bytes, same_leaf, to_base64, to_bytes
     from rx.ir._walk import Steps, children, nodes_in, post_order, rewrite, trampoline
-    from rx.ir._witness import witnesses
-    from rx.ir._syntax_tree import syntax_tree
 else:
     __getattr__, __dir__ = facade(__name__)

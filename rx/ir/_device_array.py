@@ -1,4 +1,4 @@
-"""Arrays in the memory of a GPU."""
+"""Arrays and tensors in the memory of a GPU."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import Any
 
 from rx._lazy import np
 from rx.ir._device import Device
-from rx.ir._errors import ShapeError
+from rx.ir._errors import ArgumentError, ShapeError
 from rx.ir._exact import Array
+from rx.ir._tensor import Tensor, dtype_of
 
 LARGEST_EXTENT = 1 << 48  # Kernels count on it, even of an empty array.
 _LEAST_BYTES = 16  # No driver allocates nothing.
@@ -102,3 +103,53 @@ class DeviceArray:
     def stand_in(self) -> Array:
         """An array of the same layout, for what does not read it. Untouched, it takes no memory."""
         return np.empty(self.shape, self.dtype)
+
+
+class DeviceTensor(Tensor):
+    """A tensor in the memory of a GPU. Its data comes to the host only when it is asked for."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: DeviceArray) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, dtype_of(array)
+
+    @property
+    def device(self) -> Device:
+        return self.array.driver.device
+
+    def numpy(self) -> Array:
+        """A copy of the data, once the device has done its work."""
+        return self.array.read()
+
+    asnumpy = numpy
+
+    def copyfrom(self, source_array: Any) -> Tensor:
+        """Overwrite the data."""
+        if isinstance(source_array, DeviceTensor) and self.array.is_like(source_array.array):
+            self.array.assign(source_array.array)
+        else:
+            self.array.write(self._fitting(source_array))
+        return self
+
+    def _on_host(self) -> Tensor:
+        return Tensor(self.numpy())
+
+    def _data(self) -> object:
+        return self.array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        raise ArgumentError(
+            f"the tensor is on {self.device}, but is needed on the CPU",
+            "copy it with `.numpy()` or `.copyto(rx.cpu())`",
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor.copyto, (self._on_host(), self.device)
+
+    def __str__(self) -> str:
+        return str(self.numpy())
+
+    def __repr__(self) -> str:
+        return (
+            f"<rx.runtime.Tensor shape={self.shape}, {self.dtype}, {self.device}>\n{self.numpy()!r}"
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from operator import is_
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 from rx._late import late
 from rx.ir._errors import MismatchError
@@ -13,7 +13,6 @@ from rx.ir._node import Node, Pair
 from rx.ir._path import AccessPath, Key, Step
 from rx.ir._quick import PLAIN, Correspondence
 from rx.ir._tensor import same_leaf
-from rx.ir._witness import witnesses
 
 __all__ = ["assert_structural_equal", "get_first_structural_mismatch", "structural_equal"]
 
@@ -29,12 +28,12 @@ class _Missing:
 MISSING = _Missing()  # What the shorter of two tuples or dicts has where the other has more.
 
 
-class _Frame(NamedTuple):
-    step: Step
-    lhs: Any
-    rhs: Any
-    pairs: Iterator[Pair]
-    scope_start: int  # How many variables were paired on entry, or -1 if the node is no scope.
+class _Frame:
+    __slots__ = ("lhs", "pairs", "rhs", "scope_start", "step")
+
+    def __init__(self, step: Step, lhs: Any, rhs: Any, pairs: Iterator[Pair], scope_start: int):
+        self.step, self.lhs, self.rhs, self.pairs = step, lhs, rhs, pairs
+        self.scope_start = scope_start  # How many variables were paired on entry; -1 if no scope.
 
 
 class Comparer(Correspondence):
@@ -217,6 +216,19 @@ def get_first_structural_mismatch(
     """The path in each node to their first difference, or None if they are equal."""
     mismatch = _first_mismatch(lhs, rhs, map_free_vars)
     return None if mismatch is None else (mismatch, mismatch)
+
+
+class Witness(Protocol):
+    """How `pytest --rx-update` learns which definition a compared program came from."""
+
+    def defined(self, program: Any, syntax: Any, source: Any, names: Mapping[str, Any]) -> None:
+        """A decorator made a program from a definition, which sees some names."""
+
+    def excuses(self, lhs: Any, rhs: Any, are_equal: bool) -> bool:
+        """Whether an assertion that two nodes are equal is to pass, even if they are not."""
+
+
+witnesses: list[Witness] = []
 
 
 def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:

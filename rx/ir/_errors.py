@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -161,6 +161,23 @@ def suggest(name: str, candidates: Iterable[str], prefix: str = "") -> str:
     """Return "did you mean ...?" for the closest candidate, or "" when none is close."""
     found = closest(name, candidates)
     return found and f"did you mean `{prefix}{found}`?"
+
+
+def refuse_misspelt(
+    unknown: Iterable[str],
+    candidates: Collection[str],
+    role: str,
+    stem: Callable[[str], str] = str.casefold,
+    likeness: float = 0.8,
+) -> None:
+    """Refuse a name that means nothing, if its stem is nearly that of a candidate."""
+    for name in unknown:
+        from difflib import get_close_matches
+
+        by_stem = {stem(candidate): candidate for candidate in candidates}
+        if close := get_close_matches(stem(name), by_stem, n=1, cutoff=likeness):
+            remedy = f"did you mean `{by_stem[close[0]]}`?"
+            raise UnknownNameError(f"`{role}` has the unknown name `{name}`", remedy)
 
 
 def count(number: int, noun: str) -> str:

@@ -8,17 +8,21 @@ value is a JSON scalar, a list for a tuple, or a one-entry dict whose key says w
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Mapping
 from functools import cache
 from math import isfinite
-from typing import Any
+from types import SimpleNamespace, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from rx._late import late
+from rx.ir._attrs import Attrs
+from rx.ir._device import TargetKind
 from rx.ir._dtype import DataType
 from rx.ir._errors import ArgumentError, Error, KindError, as_text
+from rx.ir._expr import RelaxExpr
 from rx.ir._node import Node
 from rx.ir._op import Op, declare_op
-from rx.ir._slot_types import slot_checks
 from rx.ir._tensor import Tensor, from_base64, to_base64
 from rx.ir._walk import nodes_in, post_order
 
@@ -28,6 +32,11 @@ _VERSION = 1
 _SYMPTOMS = ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError
 # A class is named by its package and its own name, so that it can move between private modules.
 _PACKAGES = {"ir": "ir", "arith": "tir", "tir": "tir", "core": "core"}
+_SAVED_AS = {bool: int, TargetKind: str}
+# A call's fields are annotated loosely, to spare its users casts.
+_BEHIND_ANY = {"op": RelaxExpr, "attrs": Attrs | None}
+
+Check = Callable[[Any], bool]
 
 
 def _saved_slots(node: Node) -> dict[str, Any]:
@@ -144,7 +153,7 @@ def _restore(document: dict[str, Any], stored: Mapping[str, Tensor]) -> Any:
         if kind is None:
             raise ArgumentError(f"the JSON holds a {name!r}, which is no kind of node")
         state = kind._added | {slot: decode(value) for slot, value in slots.items()}
-        for slot, accepts in slot_checks(kind).items():  # type: ignore[arg-type]
+        for slot, accepts in _slot_checks(kind).items():  # type: ignore[arg-type]
             if not accepts(state.get(slot)):
                 found = type(state.get(slot)).__name__
                 raise ArgumentError(f"the JSON is damaged: a {found} is the `{slot}` of a {name}")
@@ -152,3 +161,30 @@ def _restore(document: dict[str, Any], stored: Mapping[str, Tensor]) -> Any:
         node._init(**state | {"span": None})
         objects.append(node)
     return decode(document["root"])
+
+
+@cache
+def _slot_checks(kind: type[Node]) -> dict[str, Check]:
+    """For each slot that is saved, whether its annotation lets a value be in it."""
+    hints: dict[str, Any] = {}
+    for base in reversed(kind.__mro__[:-2]):  # All but Node, whose span is not saved.
+        annotations = {k: v for k, v in base.__annotations__.items() if k in kind._state}
+        names = {"Var": late.core.Var} | vars(sys.modules[base.__module__])
+        hints |= get_type_hints(SimpleNamespace(__annotations__=annotations), names)
+    hints |= {slot: hint for slot, hint in _BEHIND_ANY.items() if hints.get(slot) is Any}
+    return {slot: _check_for(hint) for slot, hint in hints.items()}
+
+
+def _check_for(hint: Any) -> Check:
+    origin, parts = get_origin(hint), [_check_for(a) for a in get_args(hint) if a is not ...]
+    if origin in (Union, UnionType):
+        return lambda value: any(check(value) for check in parts)
+    if origin is tuple:
+        return lambda value: type(value) is tuple and all(map(parts[0], value))
+    if origin is dict:
+        is_key, is_entry = parts
+        return lambda value: (
+            type(value) is dict and all(map(is_key, value)) and all(map(is_entry, value.values()))
+        )
+    classes = object if hint is Any else _SAVED_AS.get(hint, hint)
+    return lambda value: isinstance(value, classes)

@@ -17,7 +17,6 @@ from rx.ir._path import Step
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from rx.ir._quick import Correspondence
     from rx.ir._span import Span
 
 __all__ = ["Node"]
@@ -119,13 +118,13 @@ class Node:
         for name in self._order:
             yield name, getattr(self, name), getattr(other, name), defining or name in self._binders
 
-    def _matches(self, other: Any, known: Correspondence) -> bool:
-        """Whether the nodes are surely equal, given the variables that are known to correspond."""
-        return known.same_fields(self, other)
+    def _matches(self, other: Any, known: Any) -> bool:
+        """Whether the nodes are surely equal, given the `Correspondence` of their variables."""
+        return known.same_fields(self, other)  # type: ignore[no-any-return]
 
-    def _defines(self, other: Any, known: Correspondence) -> bool:
+    def _defines(self, other: Any, known: Any) -> bool:
         """The same, in a place where new variables come to correspond."""
-        return known.same_fields(self, other, defining=True)
+        return known.same_fields(self, other, defining=True)  # type: ignore[no-any-return]
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise UnknownNameError(

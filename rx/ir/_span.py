@@ -1,13 +1,15 @@
-"""Places in source text."""
+"""Source text: places in it, and its syntax tree."""
 
 from __future__ import annotations
 
+from _thread import RLock  # `threading` would slow the start.
 from collections.abc import Sequence
 from typing import Any
 
 __all__ = ["SequentialSpan", "SourceName", "Span"]
 
 _EXCERPT_WIDTH = 120
+_parsing = RLock()
 
 
 class SourceName:
@@ -91,3 +93,11 @@ def underline(text: str, start: int, stop: int) -> tuple[str, str]:
     text, shift = clip(text, start)
     start, stop = start - shift, min(stop - shift, len(text))
     return text, " " * start + "^" * max(stop - start, 1)
+
+
+def syntax_tree(text: str, filename: str = "<unknown>", mode: str = "exec") -> Any:
+    """`ast.parse`. Python 3.11.7 fails if two threads build trees at once, so they take turns."""
+    import ast
+
+    with _parsing:
+        return ast.parse(text, filename, mode)

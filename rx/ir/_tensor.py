@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Sequence
 from math import copysign
 from typing import Any
@@ -10,9 +9,8 @@ from typing import Any
 from rx._late import late
 from rx._lazy import np
 from rx.ir._device import Device, as_device, cpu
-from rx.ir._device_array import DeviceArray
 from rx.ir._dtype import DataType
-from rx.ir._errors import ArgumentError, ShapeError
+from rx.ir._errors import ShapeError
 from rx.ir._exact import Array as Array
 from rx.ir._exact import exact_array, unmasked
 
@@ -55,8 +53,11 @@ class Tensor:
         self.__array__()[...] = self._fitting(source_array)
         return self
 
+    def _on_host(self) -> Tensor:
+        return self
+
     def _fitting(self, data: Any) -> Array:
-        data = data.numpy() if isinstance(data, DeviceTensor) else data
+        data = data._on_host() if isinstance(data, Tensor) else data
         source = exact_array(data, self.dtype, "the tensor")
         if source.shape != self.shape:
             raise ShapeError(f"cannot copy shape {source.shape} into shape {self.shape}")
@@ -68,6 +69,8 @@ class Tensor:
             return target.copyfrom(self)
         if (device := as_device(target, mem_scope)).type == "cpu":
             return Tensor(self.numpy())
+        from rx.ir._device_array import DeviceArray, DeviceTensor
+
         array = DeviceArray.zeros(late.driver_of(device), self.shape, self.dtype.numpy)
         return DeviceTensor(array).copyfrom(self)
 
@@ -110,57 +113,10 @@ class Tensor:
         return f"<rx.runtime.Tensor shape={self.shape}, {self.dtype}>\n{self.__array__()!r}"
 
 
-class DeviceTensor(Tensor):
-    """A tensor in the memory of a GPU. Its data comes to the host only when it is asked for."""
-
-    __slots__ = ("array",)
-
-    def __init__(self, array: DeviceArray) -> None:
-        self.array, self.shape, self.dtype = array, array.shape, dtype_of(array)
-
-    @property
-    def device(self) -> Device:
-        return self.array.driver.device
-
-    def numpy(self) -> Array:
-        """A copy of the data, once the device has done its work."""
-        return self.array.read()
-
-    asnumpy = numpy
-
-    def copyfrom(self, source_array: Any) -> Tensor:
-        """Overwrite the data."""
-        if isinstance(source_array, DeviceTensor) and self.array.is_like(source_array.array):
-            self.array.assign(source_array.array)
-        else:
-            self.array.write(self._fitting(source_array))
-        return self
-
-    def _data(self) -> object:
-        return self.array
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        raise ArgumentError(
-            f"the tensor is on {self.device}, but is needed on the CPU",
-            "copy it with `.numpy()` or `.copyto(rx.cpu())`",
-        )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor.copyto, (Tensor(self.numpy()), self.device)
-
-    def __str__(self) -> str:
-        return str(self.numpy())
-
-    def __repr__(self) -> str:
-        return (
-            f"<rx.runtime.Tensor shape={self.shape}, {self.dtype}, {self.device}>\n{self.numpy()!r}"
-        )
-
-
 _by_numpy_dtype: dict[object, DataType] = {}
 
 
-def dtype_of(array: Array | DeviceArray) -> DataType:
+def dtype_of(array: Any) -> DataType:
     # NumPy computes `dtype.name` in Python each time, at several microseconds.
     dtype = _by_numpy_dtype.get(array.dtype)
     if dtype is None:
@@ -181,10 +137,14 @@ def from_bytes(data: bytes, dtype: str, shape: Sequence[int]) -> Tensor:
 
 
 def to_base64(tensor: Tensor) -> str:
+    from binascii import b2a_base64
+
     return b2a_base64(to_bytes(tensor), newline=False).decode()
 
 
 def from_base64(text: str, dtype: str, shape: Sequence[int]) -> Tensor:
+    from binascii import a2b_base64
+
     return from_bytes(a2b_base64(text), dtype, shape)
 
 

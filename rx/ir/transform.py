@@ -9,9 +9,8 @@ from functools import wraps
 from typing import Any, ClassVar, TypeVar, cast
 
 from rx._late import late
-from rx.ir._errors import ArgumentError, Error, KindError, UnknownNameError
+from rx.ir._errors import ArgumentError, Error, KindError, UnknownNameError, refuse_misspelt
 from rx.ir._expr import BaseFunc
-from rx.ir._misspelling import refuse_misspelt
 from rx.ir._module import IRModule
 from rx.ir.instrument import PassInstrument
 

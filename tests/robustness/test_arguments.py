@@ -130,7 +130,7 @@ def test_no_standard_pass_is_taken_for_a_misspelling_of_another():
     names = [name for name in rx.transform.__all__ if name[0].isupper() and "Pass" not in name]
     for name in names:
         others, likeness = set(names) - {name}, rx.ir.transform._LIKENESS
-        rx.ir._misspelling.refuse_misspelt([name], others, "disabled_pass", likeness=likeness)
+        rx.ir.refuse_misspelt([name], others, "disabled_pass", likeness=likeness)
     context = PassContext(disabled_pass=["FuseOps"], config={"mine.depth": 1})
     rx.assert_structural_equal(under(context, Sequential([rx.transform.FuseTIR()]), MODULE), MODULE)
 
