@@ -32,7 +32,6 @@ from rx.te._operation import (
 )
 from rx.te._scan import ScanOp
 from rx.tir import (
-    Bind,
     Buffer,
     BufferLoad,
     BufferStore,
@@ -45,6 +44,7 @@ from rx.tir import (
     SBlock,
     SBlockRealize,
     Stmt,
+    assigned,
     infer_regions,
     over_axes,
     stmt_seq,
@@ -274,13 +274,7 @@ class KernelWriter:
         for result in combiner.result:
             given |= {v: self.translated(v) for v in variables_in(result) if v not in given}
         updates = [substitute(result, given) for result in combiner.result]
-        binds: list[Bind] = []
-        if len(updates) > 1:  # Every update must see the values from before any of them.
-            named = (Var(f"v_{output.name}", output.dtype) for output in op.outputs)
-            binds = list(map(Bind, named, updates))
-            updates = [bind.var for bind in binds]
-        stores = (self._store(op, *pair) for pair in zip(op.outputs, updates, strict=True))
-        body = stmt_seq(*binds, *stores)
+        body = assigned(operands[: len(updates)], updates)
         if not (isinstance(reduce.condition, IntImm) and reduce.condition.value):
             body = IfThenElse(self.translated(reduce.condition), body)
         if not op.reduce_axis:

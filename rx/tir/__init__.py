@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from rx.tir._inspect import DIVISIONS, LoadOrStore, offset_of, returned_value
     from rx.tir._inspect import is_one_element, CHECKED_INDEX, action_of, has_effects, substatements
     from rx.tir._inspect import expressions_of
-    from rx.tir._edit import over_axes, over_shape
+    from rx.tir._edit import assigned, over_axes, over_shape
     from rx.tir.special import BINARY, on_arrays
     from rx.tir._reduce import identity_of
     from rx.tir.analysis._regions import infer_regions

@@ -145,9 +145,16 @@ sqrt, rsqrt = _unary("sqrt", "sqrt"), _unary("rsqrt", lambda x: np.reciprocal(np
 erf, sigmoid = _unary("erf", special.erf), _unary("sigmoid", special.sigmoid)
 
 atan2, copysign = _binary("atan2", "arctan2"), _binary("copysign", "copysign")
-fmod, hypot = _binary("fmod", "fmod"), _binary("hypot", "hypot")
+_fmod, hypot = _binary("fmod", "fmod"), _binary("hypot", "hypot")
 nextafter = _binary("nextafter", "nextafter")
-ldexp = _binary("ldexp", lambda x, exponent: np.ldexp(x, exponent.astype(np.int32)))
+ldexp = _binary("ldexp", special.ldexp)
+
+
+def fmod(x1: ScalarLike, x2: ScalarLike) -> PrimExpr:
+    """The remainder that has the sign of `x1`, as in C. That of integers is an integer."""
+    a, b = unify(x1, x2)
+    return _fmod(a, b) if a.dtype.is_float else builders.truncmod(a, b)
+
 
 floor = _rounding("floor", "floor", math.floor, "The nearest whole number not above `x`.")
 ceil = _rounding("ceil", "ceil", math.ceil, "The nearest whole number not below `x`.")

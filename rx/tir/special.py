@@ -17,6 +17,12 @@ _TANH_SATURATES = 5.0  # Where the fit is far enough out for `tanh` to give exac
 _ERF_DEGREE = 6
 _CHUNK = 1 << 15  # Elements at a time, so that the temporaries stay in the cache.
 
+FARTHEST_EXPONENT = 4096  # It takes any float to 0 or to infinity.
+
+
+def ldexp(x: Any, exponent: Any) -> Any:
+    return np.ldexp(x, np.clip(exponent, -FARTHEST_EXPONENT, FARTHEST_EXPONENT).astype("int32"))
+
 
 def truncating_dtype(dtype: DataType) -> DataType:
     """The integer that a float is truncated to, before it wraps around into `dtype`."""

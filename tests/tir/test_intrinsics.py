@@ -55,3 +55,13 @@ def test_bad_operands():
         tir.popcount(x)
     with pytest.raises(rx.Error, match="widths differ"):
         tir.reinterpret("int64", x)
+
+
+def test_the_remainder_of_integers_is_exact():
+    assert evaluate(tir.fmod(i, 10), {i: -(2**31) + 1}) == math.fmod(-(2**31) + 1, 10)
+
+
+@pytest.mark.parametrize(("exponent", "value"), [(1e10, math.inf), (-1e10, 0), (3, 12)])
+def test_ldexp_takes_any_exponent(exponent, value):
+    with np.errstate(all="ignore"):
+        assert evaluate(tir.ldexp(1.5, x), {x: exponent}) == value

@@ -18,7 +18,7 @@ from rx.backend.gpu._dialects import LIBRARY_FUNCTIONS, Dialect
 from rx.backend.gpu._helpers import Helpers
 from rx.ir import BOOL, FLOAT32, INT32, INT64, DataType, UnsupportedError
 from rx.tir.analysis import Ends, ends_of, fits, whole_range
-from rx.tir.special import truncating_dtype
+from rx.tir.special import FARTHEST_EXPONENT, truncating_dtype
 
 # How loosely an expression binds. Operands of the bitwise operators always get parentheses.
 PRIMARY, UNARY, PRODUCT, SUM, RELATION, BITWISE, AND, OR, CHOICE = range(9)
@@ -239,7 +239,10 @@ class Arithmetic:
         if name in ("rsqrt", "sigmoid"):
             return self.helper(name, dtype.working, *args)
         if name == "ldexp":
-            args[1] = self.cast(INT32, args[1])
+            low, high = (self.literal(args[1].dtype, n * FARTHEST_EXPONENT) for n in (-1, 1))
+            args[1] = self.cast(
+                INT32, self.library("fmin", self.library("fmax", args[1], low), high)
+            )
         return self.library(name, *args) if name in LIBRARY_FUNCTIONS else None
 
     def _on_bits(self, name: str, dtype: DataType, args: Sequence[Value]) -> Value | None:

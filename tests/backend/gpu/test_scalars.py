@@ -125,7 +125,7 @@ def test_exact_operations_on_edge_values(real, dtype):
 def test_functions_on_edge_values(real, dtype):
     def operations(i, a, b):
         unary = {name: getattr(tir, name)(a) for name in ROUNDED}
-        return unary | {op.__name__: op(a, b) for op in (tir.pow, tir.atan2, tir.hypot)}
+        return unary | {op.__name__: op(a, b) for op in (tir.pow, tir.atan2, tir.hypot, tir.ldexp)}
 
     tolerance = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 2e-6, "float64": 1e-14}[dtype]
     least = 2e-7 if dtype == "float16" else 2e-38
