@@ -78,7 +78,7 @@ class Document:
         return File(Source("\n".join(self._python), FILENAME, is_whole=True))
 
     def _give_up(self) -> Source:
-        source = self._file.source
+        source = self._file.dissolve()
         del self._file
         self._references.clear()
         return source

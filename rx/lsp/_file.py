@@ -177,6 +177,14 @@ class File:
         found = filter(None, self._definitions.values())
         self.definitions = sorted(found, key=lambda definition: definition.node.lineno)
 
+    def dissolve(self) -> Source:
+        """Give up the tree. The rest is in cycles, which only a scan of the heap would free."""
+        source, inner = self.source, (vars(found).get("scopes", {}) for found in self.definitions)
+        scopes = [*self._scopes, *(scope for own in inner for scope in own.values())]
+        for part in (*scopes, *self.definitions, self):
+            vars(part).clear()
+        return source
+
     def definition_at(self, line: int) -> Definition | None:
         return next((found for found in self.definitions if found.holds(line)), None)
 

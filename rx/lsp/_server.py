@@ -25,9 +25,9 @@ LONGEST_MESSAGE = 64 * 2**20  # bytes
 _LONGEST_HEADER = 1024
 _LENGTH = re.compile(rb"Content-Length: (\d+)")
 _PAUSE = 0.005  # Seconds without a change before a text is read, so that waiting changes merge.
-_IDLE = 0.01  # Seconds without a message, after which the answers to a key are out.
+_IDLE = 2.0  # Seconds after an answer, from which nobody seems to be typing.
 _MOST_UNSCANNED = 1_000_000  # New objects, beyond which the collector does not wait for that.
-_FIRST_SCRIPT = '@R.function\ndef f(x: R.Tensor(("n",), "int8")):\n    y = x + x\n    return R.y'
+_FIRST_SCRIPT = '@R.function\ndef f(x: R.Tensor(("n",), "int8")):\n    y = x * 2\n    return R.y'
 _FIX, _REWRITE = types.CodeActionKind.QuickFix, types.CodeActionKind.RefactorRewrite
 _SYMBOLS = {
     "module": types.SymbolKind.Module,
@@ -93,8 +93,6 @@ class Server(LanguageServer):
             except Error as error:
                 message = _with_remedy(error.message, error.remedy)
                 raise JsonRpcException(message, types.LSPErrorCodes.RequestFailed) from None
-            finally:
-                self._collect_later()
 
         return handle
 
@@ -112,6 +110,10 @@ class Server(LanguageServer):
     def publish_soon(self, uri: str) -> None:
         self._postpone(uri, _PAUSE, partial(self._publish, uri))
 
+    def forget(self, uri: str) -> None:
+        self.workspace.forget(uri)
+        self._postpone("freeing", _PAUSE, gc.collect)
+
     def _postpone(self, key: str, seconds: float, step: Callable[[], object]) -> None:
         if key in self._waiting:
             self._waiting[key].cancel()
@@ -121,6 +123,7 @@ class Server(LanguageServer):
         del self._waiting[uri]
         if unit := self.workspace.unit(uri):
             found = unit.document.diagnostics()
+            gc.collect(1)  # New ones are quick, and their cycles would keep this version alive.
             for text in unit.texts:
                 own = [_diagnostic(text, d) for d in found if text.holds(d.range.start)]
                 version = self.workspace.get_text_document(text.uri).version
@@ -128,11 +131,7 @@ class Server(LanguageServer):
             # An editor asks again only about the cell that was changed.
             if unit.texts[1:] and self.supports("workspace.inlay_hint.refresh_support"):
                 self.workspace_inlay_hint_refresh(None)
-        self._collect_later()
-
-    def _collect_later(self) -> None:
-        """Old versions are cycles. Each is freed between two keys, and so none during an answer."""
-        self._postpone("collecting", _IDLE, gc.collect)
+        self._postpone("collecting", _IDLE, gc.collect)  # All objects take longer than an answer.
 
     def report(self, uri: str, found: list[types.Diagnostic], version: int | None = None) -> None:
         self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, found, version))
@@ -160,7 +159,7 @@ def _diagnostic(text: Text, found: Diagnostic) -> types.Diagnostic:
 
 @_feature(types.INITIALIZED)
 def _initialized(server: Server, params: Any) -> None:
-    """Load the parser before the first key, and spare the collector all that is loaded."""
+    """Load the parser before the first key, and keep the collector out of the answers."""
     Document(_FIRST_SCRIPT).diagnostics()
     gc.freeze()
     gc.set_threshold(_MOST_UNSCANNED)
@@ -174,7 +173,7 @@ def _text_changed(server: Server, params: Any) -> None:
 
 @_feature(types.TEXT_DOCUMENT_DID_CLOSE)
 def _text_closed(server: Server, params: types.DidCloseTextDocumentParams) -> None:
-    server.workspace.forget(params.text_document.uri)
+    server.forget(params.text_document.uri)
     server.report(params.text_document.uri, [])
 
 
@@ -193,7 +192,7 @@ def _notebook_changed(server: Server, params: types.DidChangeNotebookDocumentPar
 
 @_feature(types.NOTEBOOK_DOCUMENT_DID_CLOSE)
 def _notebook_closed(server: Server, params: types.DidCloseNotebookDocumentParams) -> None:
-    server.workspace.forget(params.notebook_document.uri)
+    server.forget(params.notebook_document.uri)
     for cell in params.cell_text_documents:
         server.report(cell.uri, [])
 

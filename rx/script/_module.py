@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakMethod
 
 from rx.core import FuncStructInfo, Function, PrimStructInfo, TupleStructInfo
 from rx.ir import (
@@ -119,11 +120,12 @@ class ModuleReference(Members):
     """What the class's name, and so `cls`, stands for inside a module."""
 
     def __init__(self, functions: dict[str, Any], ahead: Callable[[str], Any]) -> None:
-        self._functions, self._ahead = functions, ahead
+        # The parser holds this. A cycle would keep all that it has read until the next scan.
+        self._functions, self._ahead = functions, WeakMethod(ahead)
 
     def __getitem__(self, name: str) -> GlobalVar:
         if name not in self._functions:
-            if kernel := self._ahead(name):
+            if (ahead := self._ahead()) and (kernel := ahead(name)):
                 return kernel  # type: ignore[no-any-return]
             raise misspelt(f"the module has no function `{name}`", name, self._functions)
         var = self._functions[name]

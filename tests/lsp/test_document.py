@@ -1,5 +1,6 @@
 """Errors, fixes, hints, hover and the outline."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -282,6 +283,19 @@ def test_the_analysis_needs_no_protocol_library():
         [sys.executable, "-c", code, CHAIN], text=True, env=environment
     )
     assert {"pygls", "lsprotocol"}.isdisjoint(loaded.split())
+
+
+def test_an_old_version_is_freed_without_a_scan_of_old_objects():
+    text = MODULE + indent(function("y = M.helper(x)\n" * 100 + "return y"), "    ")
+    document = Document(text)
+    gc.collect()
+    gc.disable()
+    try:
+        document = Document(text.replace("return x", "return -x"), document)
+        gc.collect(0)
+        assert gc.collect() < 100
+    finally:
+        gc.enable()
 
 
 # Half-typed code
