@@ -23,9 +23,8 @@ from rx.core import (
     Var,
     keep_if_same,
 )
-from rx.export._converter import converts
+from rx.export._converter import converts, scalar
 from rx.export._graph import Graph, Value
-from rx.export._scalars import scalar
 from rx.op import as_expr, display_name
 
 # The value of each symbolic variable, and of each variable by its `Id`. A condition that has been

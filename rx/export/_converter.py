@@ -1,15 +1,19 @@
-"""The registry of converters, each of which writes one operator as ONNX nodes."""
+"""The registry of converters, which write operators and scalar expressions as ONNX nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from rx.arith import nodes, variables_in
 from rx.core import Call, StructInfo, TupleStructInfo
 from rx.export._graph import Graph, Value
-from rx.op import keyword_filter
+from rx.ir import UnsupportedError, children, post_order
+from rx.op import keyword_filter, operator_for
+from rx.tir import BufferLoad
 
 F = TypeVar("F", bound=Callable[..., Any])
+_DIVISIONS = nodes.Div, nodes.Mod, nodes.FloorDiv, nodes.FloorMod
 
 
 class _Converter(NamedTuple):
@@ -68,6 +72,11 @@ def widened(value: Value) -> Value:
     return value.cast("float32" if value.dtype.is_float else "int32")
 
 
+def filled(g: Graph, shape: Value, value: Any, dtype: str) -> Value:
+    element = value if isinstance(value, Value) else g.constant(value)
+    return widened(element.cast(dtype)).expand(shape)
+
+
 def _in_dtype(output: Any, sinfo: StructInfo) -> Any:
     if isinstance(sinfo, TupleStructInfo):
         return tuple(map(_in_dtype, output, sinfo.fields))
@@ -81,3 +90,50 @@ def leaves(value: Any) -> Iterator[Any]:
             yield from leaves(item)
     else:
         yield value
+
+
+def scalar(
+    g: Graph,
+    expr: nodes.PrimExpr,
+    scope: Mapping[Any, Any],
+    load: Callable[[BufferLoad], Value] | None = None,
+) -> Value:
+    """The value of an expression, given those of its variables and of what it loads."""
+    values: dict[int, Value] = {}
+    for node in post_order(expr, _operands):
+        if isinstance(node, (nodes.IntImm, nodes.FloatImm)):
+            value = g.constant(node.value, node.dtype)
+        elif isinstance(node, nodes.Var) and node in scope:
+            value = scope[node]
+        elif isinstance(node, BufferLoad) and load:
+            value = load(node)
+        elif found := elementwise(g, _operator(node), [values[id(x)] for x in _operands(node)]):
+            value = found
+        else:
+            raise UnsupportedError(f"ONNX cannot compute the scalar `{node}`")
+        values[id(node)] = value.cast(node.dtype)
+    return values[id(expr)]
+
+
+def applied(g: Graph, formula: Callable[..., Any], operands: Sequence[Value]) -> Value:
+    """A scalar formula's value for each element of the operands."""
+    elements = {nodes.Var("x", operand.dtype): operand for operand in operands}
+    expr = formula(*elements)
+    value, read = scalar(g, expr, elements), set(variables_in(expr))
+    for operand in (x for var, x in elements.items() if var not in read):
+        value = value.expand(operand.shape)
+    return value
+
+
+def _operator(node: nodes.PrimExpr) -> str:
+    """The name under `R` of what computes a node, or ""."""
+    # `Where` computes both sides of an `if_then_else`, so neither may fail.
+    name = operator_for(node)
+    parts = post_order(node) if name == "where" and isinstance(node, nodes.Call) else ()
+    return "" if any(type(x) in _DIVISIONS and not x.dtype.is_float for x in parts) else name
+
+
+def _operands(node: nodes.PrimExpr) -> list[Any]:
+    if isinstance(node, nodes.Call):
+        return list(node.args)
+    return children(node) if operator_for(node) else []

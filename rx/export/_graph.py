@@ -47,10 +47,6 @@ _MOVES = """
 """.split()
 
 
-def largest(dtype: DataType) -> Any:
-    return dtype.finfo.max
-
-
 def _infix(op_type: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
     return lambda a, b: a.graph.op(op_type, *((b, a) if reflected else (a, b)))
 
@@ -176,7 +172,7 @@ class Value:
 
     def _overflowing(self, dtype: DataType) -> Value:
         """Infinite where too large for a float8. ONNX Runtime misses what is only just so."""
-        g, highest = self.graph, largest(dtype)
+        g, highest = self.graph, dtype.finfo.max
         halfway = np.float32(1.5 * float(highest) - 0.5 * float(np.nextafter(highest, -highest)))
         size = g.op("Abs", self)
         is_beyond = size > halfway if np.isfinite(halfway.astype(dtype.numpy)) else size >= halfway

@@ -6,17 +6,15 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from operator import mul, or_
+from operator import add, mul, or_
 from string import ascii_lowercase
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from rx import topi
-from rx.export._converter import converts, widened
-from rx.export._creation import filled
+from rx.export._converter import converts, filled, widened
 from rx.export._elementwise import as_float, in_full_precision
 from rx.export._graph import Graph, Value
-from rx.export._products import fits_integer_product, integer_product
-from rx.ir import UnsupportedError
+from rx.ir import DataType, UnsupportedError
 from rx.op import FAR_END
 from rx.topi import Labels, einsum_labels, einsum_steps
 
@@ -312,3 +310,50 @@ def _einsum_factors(
             is_empty = [x.size(axis).equals(0) for axis in axes]
             x = g.op("Pad", x, [0] * len(axes) + is_empty, None, axes)
         yield x
+
+
+# Products of narrow integers, which ONNX has as operators of their own
+
+
+_SUM_BYTES = 4  # They add up in int32, and wrap around.
+
+
+class _Byte(NamedTuple):
+    stored: Value
+    zero_point: Value | None
+
+
+def fits_integer_product(a: Value, b: Value, result: DataType) -> bool:
+    """Whether `integer_product` gives all the bits of a result."""
+    return not (a.dtype.is_float or b.dtype.is_float) and result.is_int and result.bits <= 32
+
+
+def integer_product(op_type: str, a: Value, b: Value, depth: Value, **attrs: Any) -> Value:
+    """MatMulInteger or ConvInteger over an axis of size `depth`, byte by byte if need be."""
+    terms = []
+    for i, left in enumerate(_bytes(a)):
+        for j, right in enumerate(_bytes(b)[: _SUM_BYTES - i]):
+            inputs = [left.stored, right.stored, left.zero_point, right.zero_point]
+            (term,) = a.graph.node(op_type, inputs, ["int32"], **attrs)
+            terms.append(term * 256 ** (i + j) if i + j else term)
+    total: Value = reduce(add, terms)
+    if depth.data is not None and depth.item():
+        return total
+    return total * (depth > 0).cast("int32")  # ONNX Runtime does not write a sum of nothing.
+
+
+def _bytes(x: Value) -> list[_Byte]:
+    """The digits in base 256, lowest first.
+
+    All are stored unsigned: on processors without VNNI, ONNX Runtime's products of uint8 and int8
+    saturate at 16 bits.
+    """
+    g, count = x.graph, min(max(x.dtype.bits // 8, 1), _SUM_BYTES)
+    shifted = (
+        g.op("BitShift", x.cast("uint32"), 8 * i, direction="RIGHT") for i in range(1, count)
+    )
+    *lower, top = (part.cast("uint8") for part in (x, *shifted))
+    is_signed = x.dtype.is_int and not x.dtype.is_unsigned
+    zero = g.constant(128, "uint8") if is_signed else None
+    highest = _Byte(g.op("BitwiseXor", top, zero) if zero else top, zero)
+    return [*(_Byte(part, None) for part in lower), highest]

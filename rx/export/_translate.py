@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,44 +13,33 @@ import numpy as np
 from rx import core as nodes
 from rx.analysis import described_leaves
 from rx.core import (
+    Binding,
     BlockBuilder,
+    Call,
+    Expr,
+    Function,
+    If,
+    SeqExpr,
     StructInfo,
     TupleStructInfo,
+    Var,
+    bindings_of,
     bounds_of,
     has_open_annotation,
     map_struct_info,
 )
-from rx.export import (
-    _creation,
-    _detection,
-    _indexing,
+from rx.export import (  # noqa: F401  (they fill the table of converters)
+    _images,
     _layers,
-    _manipulation,
+    _movement,
     _reduction,
-    _resampling,
-    _shapes,
-    _windows,
 )
 from rx.export._checks import Matcher, Scope, check_operands, described, spelled
-from rx.export._converter import convert, leaves
+from rx.export._converter import applied, convert, leaves, scalar
 from rx.export._graph import Graph, Value
-from rx.export._recursion import TailRecursion, tail_recursion
-from rx.export._scalars import applied, scalar
 from rx.ir import INT64, GlobalVar, IRModule, Op, Steps, UnsupportedError
 from rx.op import definition_of, display_name, is_of_kind
 from rx.printer import Obstacles
-
-_FAMILIES = (
-    _creation,
-    _detection,
-    _indexing,
-    _layers,
-    _manipulation,
-    _reduction,
-    _resampling,
-    _shapes,
-    _windows,
-)
 
 
 @dataclass
@@ -288,3 +277,34 @@ def _nested(values: Iterator[Value], sinfo: StructInfo) -> Any:
     if isinstance(sinfo, TupleStructInfo):
         return tuple(_nested(values, field) for field in sinfo.fields)
     return next(values)
+
+
+class TailRecursion(NamedTuple):
+    """A function that ends in a branch, one arm of which ends by calling the function again."""
+
+    before: Sequence[Binding]
+    condition: Expr
+    repeats_if: bool
+    step: Sequence[Binding]
+    arguments: Sequence[Expr]
+    otherwise: SeqExpr
+
+
+def tail_recursion(function: Function, is_itself: Callable[[Expr], bool]) -> TailRecursion | None:
+    before, branch = _split_at_result(function.body)
+    if not isinstance(branch, If):
+        return None
+    arms = {True: branch.true_branch, False: branch.false_branch}
+    for taken, arm in arms.items():
+        step, call = _split_at_result(arm)
+        if isinstance(call, Call) and is_itself(call.op):
+            return TailRecursion(before, branch.cond, taken, step, call.args, arms[not taken])
+    return None
+
+
+def _split_at_result(seq: SeqExpr) -> tuple[Sequence[Binding], Any]:
+    """The value that a sequence ends with, under whatever names, and the bindings before it."""
+    bindings, result = list(bindings_of(seq)), seq.body
+    while bindings and isinstance(result, Var) and bindings[-1].var.vid is result.vid:
+        result = bindings.pop().value
+    return bindings, result

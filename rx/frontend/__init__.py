@@ -6,9 +6,8 @@ from rx._lazy import facade
 
 if TYPE_CHECKING:
     from rx.frontend import nn as nn
-    from rx.frontend._params import *
+    from rx.frontend._importing import *
     from rx.frontend._compare import *
-    from rx.frontend._state import *
 
 # Type checkers would read all of ONNX and PyTorch for every `import rx`.
 __getattr__, __dir__ = facade(__name__, unchecked=("onnx", "torch"))

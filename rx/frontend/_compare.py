@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from rx._lazy import np
@@ -19,10 +24,18 @@ from rx.analysis import (
     uses,
 )
 from rx.core import Binding, Function, Id, PrimStructInfo, Var
-from rx.frontend._source_run import SourceRun, leaves, run_onnx, run_torch
-from rx.ir import ArgumentError, Array, IRModule, KindError, count, dtype_of
+from rx.ir import (
+    ArgumentError,
+    Array,
+    IRModule,
+    KindError,
+    RunError,
+    count,
+    dtype_of,
+    import_extra,
+)
 from rx.printer import Table, plain_html
-from rx.runtime import Interpreter, map_arrays
+from rx.runtime import Interpreter, from_host, map_arrays
 
 __all__ = ["Comparison", "compare"]
 
@@ -52,9 +65,9 @@ def compare(
     module, function = function_in(module, None)
     packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     if "torch" in packages:
-        run = run_torch(source, args, named)
+        run = _run_torch(source, args, named)
     elif isinstance(source, (str, os.PathLike)) or type(source).__name__ == "ModelProto":
-        run = run_onnx(source, args, named)
+        run = _run_onnx(source, args, named)
     else:
         raise KindError(f"expected a PyTorch or ONNX model, not a {type(source).__name__}")
     checkpoints = _Checkpoints(function, run)
@@ -65,7 +78,7 @@ def compare(
     # What is right for an inner layer is not the outer one's value, which fusion has removed.
     right = {id(row.var) for row in layers if row.agrees}
     layers = [row for row in layers if row.agrees or id(row.var) not in right]
-    pairs = zip([x for x in leaves(results) if x is not None], run.results, strict=False)
+    pairs = zip([x for x in _leaves(results) if x is not None], run.results, strict=False)
     outputs = [Row(f"result {i}", *judge(*pair), None) for i, pair in enumerate(pairs)]
     if not outputs:
         raise ArgumentError("the module and the model have no results to compare")
@@ -174,7 +187,7 @@ class _Checkpoints:
             rows = [
                 Row(name, *judge(value, expected), var)
                 for var in self._leaving[name]
-                for value in leaves(values.get(var.vid))
+                for value in _leaves(values.get(var.vid))
                 if getattr(value, "shape", None) == expected.shape and var.vid not in used[name]
             ]
             if rows:
@@ -263,3 +276,152 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         return plain_html(self._verdict()) + self._table().html()
+
+
+# Running the model in its own framework, and keeping what each of its layers gives
+
+
+@dataclass
+class SourceRun:
+    args: list[Any]  # The inputs by position, flattened.
+    named: dict[str, Any]
+    weights: Mapping[str, Array]  # And state, as it was before the run.
+    layers: list[tuple[str, Array]]  # In the order in which they finish.
+    results: list[Array]
+
+    @cached_property
+    def calls(self) -> Counter[str]:
+        return Counter(name for name, _ in self.layers)
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, (tuple, list, Mapping)):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _run_torch(source: Any, args: Sequence[Any], named: Mapping[str, Any]) -> SourceRun:
+    """Run on copies of the inputs and the buffers, which a model may change."""
+    torch = import_extra("torch", "torch")
+    pytree = torch.utils._pytree
+
+    def as_tensor(value: Any) -> Any:
+        is_array = isinstance(value, np.ndarray)
+        return (
+            torch.tensor(value) if is_array else value.clone() if torch.is_tensor(value) else value
+        )
+
+    def as_array(value: Any, is_copy: bool = True) -> Any:
+        if not torch.is_tensor(value):
+            return value
+        array = from_host(value.cpu().resolve_conj().resolve_neg())
+        return array.copy() if is_copy else array
+
+    def arrays_in(value: Any) -> list[Array]:
+        tensors = [leaf for leaf in pytree.tree_leaves(value) if torch.is_tensor(leaf)]
+        return [as_array(tensor) for tensor in tensors if not tensor.is_complex()]
+
+    layers: list[tuple[str, Array]] = []
+
+    def record(name: str, value: Any) -> None:
+        layers.extend((name, array) for array in arrays_in(value)[:1] if name)
+
+    flat_args = [as_array(leaf) for leaf in pytree.tree_leaves(tuple(args))]
+    flat_named = {
+        pytree.keystr(path): as_array(leaf)
+        for path, leaf in pytree.tree_leaves_with_path(dict(named))
+    }
+    args, named = pytree.tree_map(as_tensor, (tuple(args), dict(named)))
+    with torch.no_grad():
+        if isinstance(source, torch.export.ExportedProgram):
+            stored = {**source.constants, **source.state_dict}
+            results = _run_exported(torch, source, stored, args, named, record)
+        elif isinstance(source, torch.nn.Module):
+            stored = {**dict(source.named_buffers()), **source.state_dict()}
+            results = _run_module(torch, source, args, named, record)
+        else:
+            raise KindError(f"expected a PyTorch model, not a {type(source).__name__}")
+    weights = {name: as_array(tensor, is_copy=False) for name, tensor in stored.items()}
+    numbers = (leaf for leaf in pytree.tree_leaves(results) if _is_numeric(torch, leaf))
+    return SourceRun(
+        flat_args, flat_named, weights, layers, [np.asarray(as_array(n)) for n in numbers]
+    )
+
+
+def _is_numeric(torch: Any, value: object) -> bool:
+    return torch.is_tensor(value) or isinstance(value, (int, float))
+
+
+def _run_module(torch: Any, model: Any, args: Any, named: Any, record: Any) -> Any:
+    def hook(name: str, module: Any, inputs: Any, output: Any) -> None:
+        record(name, output)
+
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            hooks.enter_context(module.register_forward_hook(partial(hook, name)))
+        buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+        return torch.func.functional_call(model, buffers, args, named)
+
+
+def _run_exported(torch: Any, program: Any, stored: Any, args: Any, named: Any, record: Any) -> Any:
+    def calls_of(node: Any) -> dict[str, str]:
+        """The module of each call that a node is inside, the innermost first."""
+        stack = node.meta.get("nn_module_stack") or {}
+        return {call: path for call, (path, _) in reversed(stack.items())}
+
+    module = program.module()
+    for name, buffer in list(module.named_buffers()):
+        owner, _, attribute = name.rpartition(".")
+        setattr(module.get_submodule(owner), attribute, buffer.clone())
+    nodes = [n for n in module.graph.nodes if n.op == "call_function" and n.users]
+    last = {call: node for node in nodes for call in calls_of(node)}
+
+    class Recorder(torch.fx.Interpreter):  # type: ignore[misc]
+        def run_node(self, node: Any) -> Any:
+            value = super().run_node(node)
+            for call, path in calls_of(node).items():
+                if last.get(call) is node:
+                    record(path, value)
+            return value
+
+    inputs = torch.fx._pytree.tree_flatten_spec((args, named), program.call_spec.in_spec)
+    return Recorder(module).run(*inputs, enable_io_processing=False)
+
+
+def _run_onnx(source: Any, args: Sequence[Any], named: Mapping[str, Any]) -> SourceRun:
+    """Run in ONNX Runtime, unoptimised, with every node's results as outputs."""
+    onnx, runtime = import_extra("onnx", "onnx"), import_extra("onnxruntime", "compare")
+    model = onnx.ModelProto()
+    model.CopyFrom(source if isinstance(source, onnx.ModelProto) else onnx.load(source))
+    graph = model.graph
+    weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    names = [value.name for value in graph.input if value.name not in weights]
+    if len(args) > len(names) or not named.keys().isdisjoint(names[: len(args)]):
+        raise ArgumentError(f"the model takes {', '.join(names) or 'no input'}, once each")
+    given = zip(names, args, strict=False)
+    feeds = {name: np.asarray(value) for name, value in (*given, *named.items())}
+    results = [value.name for value in graph.output]
+    computed = [name for n in graph.node if n.op_type != "Constant" for name in n.output if name]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in computed if name not in results)
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4  # Its errors are raised too.
+    with TemporaryDirectory() as folder:  # No message of protobuf can exceed 2 GB.
+        onnx.save(model, path := Path(folder, "model.onnx"), save_as_external_data=True)
+        try:
+            session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            outputs = [output.name for output in session.get_outputs()]
+            values = dict(zip(outputs, session.run(None, feeds), strict=True))
+        except Exception as error:  # Its errors have no base of their own.
+            raise RunError(f"ONNX Runtime cannot run the model: {error}") from None
+    # TorchScript's exporter names each value after its node, with this suffix.
+    layers = [(name.removesuffix("_output_0"), values[name]) for name in computed]
+    return SourceRun(
+        [],
+        feeds,
+        weights,
+        [(name, value) for name, value in layers if isinstance(value, np.ndarray)],
+        [leaf for name in results for leaf in _leaves(values[name]) if leaf is not None],
+    )

@@ -395,3 +395,36 @@ def test_a_damaged_name(tmp_path):
     (tmp_path / "m.onnx").write_bytes(linear().SerializeToString().replace(b"Mul", b"M\xffl"))
     with pytest.raises(rx.ArgumentError, match="is damaged"):
         from_onnx(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_max_pool_breaks_ties_by_rows_in_either_storage_order(order):
+    model = parse(f"""g (float[n, 2, h, 5] x) => (float[n, 2, a, b] y, int64[n, 2, a, b] places) {{
+        y, places = MaxPool<kernel_shape = [3, 2], pads = [1, 0, 1, 1], storage_order = {order}>(x)
+    }}""")
+    assert_matches_runtime(model, np.random.default_rng(0).integers(0, 2, (2, 2, 4, 5)).astype("f"))
+
+
+@pytest.mark.parametrize("operator", ["Elu", "Celu", "Selu"])
+def test_an_exponential_unit_has_a_gradient_where_its_unused_arm_would_overflow(operator):
+    model = parse(
+        f"g (float[2] x) => (float y) {{ e = {operator}(x) y = ReduceSum<keepdims=0>(e) }}"
+    )
+    mod = rx.transform.Gradient("main")(from_onnx(model))
+    _, (slopes,) = rx.run(mod, np.float32([100, 1]), entry="main_adjoint")
+    assert slopes[0] == slopes[1] >= 1
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "message"),
+    [
+        ("Flatten<axis = 5>(x)", 18, "axis 5 is out of range"),
+        ('QLinearConv<auto_pad = "same">(x, s, z, x, s, z, s, z)', 18, "`auto_pad` set to 'same'"),
+        ("QLinearConv<stride = [1, 1]>(x, s, z, x, s, z, s, z)", 18, "the attribute `stride`"),
+        ('Upsample<height_scale = 2.0, width_scale = 2.0, mode = "cubic">(x)', 6, "`mode` set to"),
+    ],
+)
+def test_an_attribute_outside_the_specification_is_refused(node, opset, message):
+    text = f"g (uint8[1, 1, 2, 2] x) => (uint8[a, b, c, d] y) {{ y = {node} }}"
+    with pytest.raises(rx.Error, match=message):
+        from_onnx(parse(text, opset, s=np.float32(1), z=np.uint8(0)))

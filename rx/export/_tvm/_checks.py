@@ -37,11 +37,8 @@ _WORDS |= {"+": "plus", "-": "minus", "*": "times", "//": "over", "%": "mod"}
 
 def check(builder: BlockBuilder, condition: Any, claim: str) -> None:
     """Make a run fail unless a scalar or a tensor of rank 0 is true."""
-    if isinstance(condition, Expr) and isinstance(sinfo := condition.struct_info, PrimStructInfo):
-        if sinfo.value is None:
-            sinfo = PrimStructInfo(value=tir.Var("holds", sinfo.dtype))
-            builder.match_cast(condition, sinfo)
-        condition = sinfo.value
+    if isinstance(condition, Expr) and isinstance(condition.struct_info, PrimStructInfo):
+        condition = stated_value(builder, condition, "holds")
     if isinstance(condition, IntImm) and condition.value:
         return
     if isinstance(condition, Expr):
@@ -56,6 +53,15 @@ def _expect_one(builder: BlockBuilder, shape: Expr, claim: str) -> None:
     one, value = ShapeStructInfo([1]), builder.emit(shape)
     var = (DataflowVar if builder.current_block_is_dataflow() else Var)(name, one)
     builder.emit_normalized(MatchCast(var, value, one))
+
+
+def stated_value(builder: BlockBuilder, scalar: Any, name: str = "s") -> Any:
+    """A scalar's expression, which is a new variable if it had none."""
+    sinfo = scalar.struct_info
+    if sinfo.value is None:
+        sinfo = PrimStructInfo(value=tir.Var(name, sinfo.dtype))
+        builder.match_cast(scalar, sinfo)
+    return sinfo.value
 
 
 def check_each(builder: BlockBuilder, x: Any, holds: Callable[..., Any], claim: str) -> None:

@@ -12,7 +12,7 @@ from rx.arith import normal_form
 from rx.arith.nodes import IntImm
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import BlockBuilder, Constant, Expr, TensorStructInfo, Tuple
-from rx.export._pixels import only_repeats
+from rx.export._agreement import only_repeats
 from rx.ir import DataType, Trait
 from rx.op import Kind, definition_of, unproved_agreements
 

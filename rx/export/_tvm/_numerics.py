@@ -8,7 +8,7 @@ from typing import Any
 from rx import op, te, tir, topi
 from rx.arith import builders
 from rx.core import BlockBuilder, Constant, Expr, TensorStructInfo, Tuple
-from rx.export._draws import seeded_draws
+from rx.export._agreement import seeded_draws
 from rx.export._tvm._checks import check_each
 from rx.export._tvm._gaps import known_dims
 from rx.export._tvm._operators import emitted, named, replaces, substitute, with_operands

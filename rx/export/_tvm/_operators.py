@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from rx import op, tir
-from rx.arith import normal_form
+from rx.arith import normal_form, to_expr
 from rx.core import (
     BlockBuilder,
     Call,
@@ -22,10 +22,16 @@ from rx.core import (
     TupleStructInfo,
     keep_if_same,
 )
-from rx.export._tvm._checks import check, check_each, check_operands
-from rx.export._tvm._gaps import falls_in_gap, known_dims, may_be_negative, needs_widening
-from rx.export._tvm._scalars import narrow_rounding
-from rx.export._tvm._slices import plain_slice
+from rx.export._tvm._checks import check, check_each, check_operands, stated_value
+from rx.export._tvm._gaps import (
+    ascends,
+    falls_in_gap,
+    known_dims,
+    known_integer,
+    may_be_negative,
+    needs_widening,
+)
+from rx.export._tvm._kernels import narrow_rounding
 from rx.ir import Op, UnsupportedError
 from rx.op import definition_of, display_name, with_named_sizes
 from rx.printer import call_form
@@ -39,6 +45,7 @@ _NEED_SIZES = """
     nn.group_norm nn.instance_norm nn.layer_norm nn.pad nn.rms_norm outer quantize scatter_nd stack
     tensor_to_shape
 """.split()
+_TO_THE_END = 2**62  # No size is this large.
 
 
 def replaces(names: str) -> Callable[[Substitute], Substitute]:
@@ -63,7 +70,7 @@ def substitute(builder: BlockBuilder, call: Call) -> Any:
         return PrimValue(result.value)
     definition = definition_of(call.op)
     if isinstance(result, PrimStructInfo) and definition and definition.scalar:
-        return PrimValue(definition.element(call, *(_scalar(builder, x) for x in call.args)))
+        return PrimValue(definition.element(call, *(stated_value(builder, x) for x in call.args)))
     is_built_in = getattr(call.op.get_attr("FMake"), "__module__", "").startswith("rx.op.")
     if not is_built_in or call_form(call)[0] == "R.call_op":
         return _substitutes.get(name, _as_kernel)(builder, call)
@@ -172,15 +179,7 @@ def _integer(builder: BlockBuilder, scalar: Expr) -> Any:
     if isinstance(sinfo, TensorStructInfo):
         shape = builder.emit(op.tensor_to_shape(op.reshape(op.astype(scalar, "int64"), [1])))
         return with_named_sizes(builder, shape).struct_info.dims[0]  # type: ignore[attr-defined]
-    return _scalar(builder, scalar).astype("int64")
-
-
-def _scalar(builder: BlockBuilder, scalar: Any) -> Any:
-    sinfo = scalar.struct_info
-    if sinfo.value is None:
-        sinfo = PrimStructInfo(value=tir.Var("s", sinfo.dtype))
-        builder.match_cast(scalar, sinfo)
-    return sinfo.value
+    return stated_value(builder, scalar).astype("int64")
 
 
 @replaces("from_extents")
@@ -294,3 +293,41 @@ def _attention(builder: BlockBuilder, call: Any) -> Any:
         return _as_kernel(builder, call)
     repeated = (builder.emit(op.repeat(x, group, axis=2)) for x in (key, value))
     return with_operands(builder, call, [query, *repeated, *bias])
+
+
+def _position(builder: BlockBuilder, bound: Any, size: Any) -> Any:
+    """A bound as a position from 0 to `size`, if it is sure which."""
+    if bound is None:
+        return None
+    if ascends(builder, size, bound) or ascends(builder, _TO_THE_END, bound):
+        return size
+    position = bound + size if ascends(builder, bound, -1) else bound
+    return position if ascends(builder, 0, position, size) else None
+
+
+def plain_slice(builder: BlockBuilder, call: Any) -> Call | None:
+    """The same slice in a form for which TVM infers what rx does, if there is one.
+
+    It gives a negative size where a slice ends before it begins. For a symbolic size it gives a
+    formula that it cannot match with the sizes of other tensors, unless it may trust the bounds.
+    """
+    x, *bounds = call.args
+    dims = known_dims(x)
+    if dims is None:
+        return call  # type: ignore[no-any-return]
+    if not all(isinstance(bound, Tuple) for bound in bounds):
+        return None
+    rows = list(zip(*(map(known_integer, bound.fields) for bound in bounds), strict=True))
+    if all(isinstance(value, int) for axis, *rest in rows for value in (dims[axis], *rest)):
+        is_trusted = call.attrs.assume_inbound and any(min(row[1:3]) < 0 for row in rows)
+        return None if is_trusted or 0 in known_dims(call) else call
+    axes, begins, ends = [], [], []
+    for axis, begin, end, *step in rows:
+        begin, end = (_position(builder, bound, dims[axis]) for bound in (begin, end))
+        if not (ascends(builder, begin, end) and ascends(builder, 1, *step)):
+            return None
+        axes.append(axis % len(dims))
+        begins.append(to_expr(begin))
+        ends.append(to_expr(end))
+    steps = bounds[3] if len(bounds) > 3 else None
+    return op.strided_slice(x, axes, begins, ends, steps, assume_inbound=True)

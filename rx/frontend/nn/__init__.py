@@ -11,15 +11,13 @@ if TYPE_CHECKING:
     from rx.frontend.nn import spec as spec
     from rx.frontend.nn._tensor import *
     from rx.frontend.nn._module import *
-    from rx.frontend.nn._containers import *
     from rx.frontend.nn.modules import *
     from rx.frontend.nn.op import *
-    from rx.frontend.nn._effects import *
-    from rx.frontend.nn._mutator import *
-    from rx.frontend.nn._extern import *
     from rx.frontend.nn._export import *
+    from rx.frontend.nn.op._calls import ExternModule as ExternModule
+    from rx.frontend.nn.op._calls import add_extern as add_extern
 
     # For rx's other packages.
-    from rx.frontend.nn._subroutine import call_subroutine
+    from rx.frontend.nn._export import call_subroutine
 else:
     __getattr__, __dir__ = facade(__name__)

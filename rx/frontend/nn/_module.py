@@ -1,23 +1,31 @@
-"""A layer, which holds weights, effects and other layers."""
+"""A layer, which holds weights, effects and other layers; its containers; and their mutator."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
 from os import PathLike
 from typing import Any, TypeVar
 
 from typing_extensions import Self
 
 from rx.core import BlockBuilder, Var
-from rx.frontend.nn._subroutine import traced_as_subroutine
-from rx.frontend.nn._tensor import Parameter, Tensor
-from rx.frontend.nn._trace import inside
+from rx.frontend.nn._tensor import Parameter, Tensor, inside
 from rx.frontend.nn.spec import ModuleSpec, ModuleSpecType
 from rx.ir import ArgumentError, DataType, Device, KindError, UnsupportedError
 
-__all__ = ["Effect", "Module"]
+__all__ = [
+    "Effect",
+    "Module",
+    "ModuleDict",
+    "ModuleList",
+    "Mutator",
+    "ParameterDict",
+    "ParameterList",
+    "Sequential",
+]
 
 Part = TypeVar("Part")
+Item = TypeVar("Item")
 
 
 class Effect:
@@ -61,6 +69,8 @@ class Module:
             return run_now(self, args, kwargs)
         with inside(self):
             if self.define_subroutine:
+                from rx.frontend.nn._export import traced_as_subroutine
+
                 return traced_as_subroutine(self, args, kwargs)
             return forward(*args, **kwargs)
 
@@ -175,3 +185,135 @@ class Module:
         from rx.frontend.nn._run import Compiled
 
         return Compiled(ModuleSpec.from_raw(spec, self), device, pipeline, out_format, debug)
+
+
+# Lists and dicts whose items count as parts of the model
+
+
+class _Container(Module):
+    _items: Any
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._items[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._items[key] = self._checked(value)
+
+    def _checked(self, value: Any) -> Any:
+        return value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._items[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def _members(self) -> Iterable[tuple[Any, Any]]:
+        items = self._items.items() if isinstance(self._items, dict) else enumerate(self._items)
+        return [*items, *super()._members()]  # A subclass may have layers of its own.
+
+    def _replace_member(self, key: Any, value: Any) -> None:
+        if key in vars(self):
+            setattr(self, key, value)
+        else:
+            self[key] = value
+
+
+class _List(_Container, MutableSequence[Item]):
+    def insert(self, index: int, value: Item) -> None:
+        self._items.insert(index, self._checked(value))
+
+
+class ModuleList(_List[Module]):
+    """Layers by position. Calling it applies them in turn."""
+
+    _items = property(lambda self: self.modules)
+
+    def __init__(self, modules: Iterable[Module] = ()) -> None:
+        self.modules = list(modules)
+
+    def forward(self, x: Any) -> Any:
+        for module in self.modules:
+            x = module(x)
+        return x
+
+
+class Sequential(ModuleList):
+    """A `ModuleList` as PyTorch spells it."""
+
+    def __init__(self, *modules: Module) -> None:
+        if others := [type(x).__name__ for x in modules if not isinstance(x, Module)]:
+            raise KindError(f"each argument of Sequential is a layer, not a {others[0]}")
+        super().__init__(modules)
+
+
+class _OfParameters(_Container):
+    _items = property(lambda self: self.params)
+
+    def _checked(self, value: Any) -> Any:
+        if not isinstance(value, Parameter):
+            items = f"{type(self).__name__} {'values' if isinstance(self, Mapping) else 'elements'}"
+            raise KindError(f"{items} must be nn.Parameter, but got {type(value).__name__}")
+        return value
+
+
+class ParameterList(_OfParameters, _List[Parameter]):
+    def __init__(self, params: Iterable[Parameter] | None = None) -> None:
+        self.params = list(map(self._checked, params or ()))
+
+
+class ModuleDict(_Container, MutableMapping[str, Module]):
+    _items = property(lambda self: self.modules)
+
+    def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
+        self.modules = dict(modules or {})
+
+
+class ParameterDict(_OfParameters, MutableMapping[str, Parameter]):
+    def __init__(self, params: Mapping[str, Parameter] | None = None) -> None:
+        self.params: dict[str, Parameter] = {}
+        self.update(params or {})
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not isinstance(key, str):
+            raise KindError(f"ParameterDict keys must be strings, but got {type(key).__name__}")
+        super().__setitem__(key, value)
+
+
+_VISITS = {
+    ModuleDict: "visit_moduledict",
+    ModuleList: "visit_modulelist",
+    ParameterDict: "visit_parameterdict",
+    ParameterList: "visit_parameterlist",
+    Module: "visit_module",
+    Effect: "visit_effect",
+    Parameter: "visit_param",
+}
+
+
+class Mutator:
+    """Replaces parts of a model before it is traced.
+
+    Each `visit_*` gets a part with its dotted name, and returns what takes its place.
+    """
+
+    def visit(self, name: str, node: Any) -> Any:
+        """Visit what a node holds, and replace it in place."""
+        for key, member in list(node._members()) if isinstance(node, Module) else ():
+            if kind := next((kind for kind in _VISITS if isinstance(member, kind)), None):
+                path = f"{name}.{key}" if name else str(key)
+                if (new := getattr(self, _VISITS[kind])(path, member)) is None:
+                    remedy = "return the node to keep it"
+                    raise KindError(f"`{_VISITS[kind]}` returned None for `{path}`", remedy)
+                node._replace_member(key, new)
+        return node
+
+    def visit_module(self, name: str, node: Any) -> Any:
+        return self.visit(name, node)
+
+    visit_moduledict = visit_modulelist = visit_parameterdict = visit_parameterlist = visit_module
+    visit_effect = visit_param = visit_module

@@ -15,10 +15,9 @@ from rx.backend import VirtualMachine, build
 from rx.frontend.nn import spec
 from rx.frontend.nn._export import INITIALIZER, Exporter
 from rx.frontend.nn._module import Effect, Module
-from rx.frontend.nn._nests import leaves, map_leaves
-from rx.frontend.nn._tensor import Parameter, Tensor
+from rx.frontend.nn._tensor import Parameter, Tensor, leaves, map_leaves
 from rx.frontend.nn.llm.kv_cache import PagedKVCache
-from rx.ir import ArgumentError, Device, DeviceTensor, KindError, count, device
+from rx.ir import ArgumentError, Device, DeviceTensor, KindError, count, device, import_extra
 from rx.runtime import PagedCache, RowCache, ShapeTuple, from_host, map_arrays, run, tensor
 
 
@@ -138,7 +137,7 @@ def _as_lists(value: Any) -> Any:
 
 
 def _torch_converter() -> Callable[[Any], Any]:
-    import torch
+    torch = import_extra("torch", "torch")
 
     def convert(array: Any) -> Any:
         bits = torch.from_numpy(np.array(array).view(f"i{array.itemsize}"))

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and casts."""
+"""Arithmetic, comparisons, casts and activations."""
 
 from __future__ import annotations
 
@@ -6,14 +6,12 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Literal
 
-import ml_dtypes
 import numpy as np
 
-from rx import op
-from rx.frontend.onnx._emitter import Emitter
-from rx.frontend.onnx._precision import in_working
-from rx.frontend.onnx._proto import dtype_from
-from rx.frontend.onnx._registry import Value, converts
+from rx import op, topi
+from rx.frontend._tensors import below_zero, expm1, log1p
+from rx.frontend.onnx._emitter import Converter, Emitter, Value, converter_of, converts, in_working
+from rx.frontend.onnx._proto import dtype_from, onnx
 from rx.ir import DataType, UnsupportedError
 
 _UNARY = {
@@ -67,6 +65,9 @@ _BINARY = {
 }
 
 
+_LARGEST_FLOAT = float(np.finfo("float32").max)
+
+
 def _unary(function: Callable[[Value], Value]) -> Callable[..., Value]:
     return lambda g, x: function(x)
 
@@ -75,10 +76,23 @@ def _binary(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
     return lambda g, x, *others: reduce(lambda a, b: function(g.emit(a), b), others, x)
 
 
+def _aligned_at_axis(name: str) -> Converter:
+    def convert(
+        g: Emitter, x: Value, y: Value, *, axis: int | None = None, broadcast: int = 0
+    ) -> Value:
+        if broadcast and axis is not None:
+            y = g.reshape(y, g.dims(y) + [1] * (g.rank(x) - g.axis(x, axis) - g.rank(y)))
+        return converter_of(name, 7)(g, x, y)  # type: ignore[misc]
+
+    return convert
+
+
 for _name, _function in _UNARY.items():
     converts(_name)(_unary(_function))
 for _name, _combine in _BINARY.items():
     converts(_name)(_binary(_combine))
+for _name in "Add And Div Equal Greater Less Mul Or Pow Sub Xor".split():
+    converts(_name, before=7)(_aligned_at_axis(_name))
 
 
 @converts("Sum")
@@ -98,21 +112,8 @@ def reciprocal(g: Emitter, x: Value) -> Value:
     return 1 / x
 
 
-@converts("Log1p")
-@in_working
-def log1p(g: Emitter, x: Value) -> Value:
-    # Scaling by the part of `x` that survives the addition cancels the error of rounding it.
-    rounded = 1 + x
-    kept = rounded - 1
-    corrected = op.where(op.equal(kept, x), op.log(rounded), op.log(rounded) * (x / kept))
-    return op.where(op.equal(kept, g.like(0, x)), x, corrected)
-
-
-@converts("Expm1")
-@in_working
-def expm1(g: Emitter, x: Value) -> Value:
-    half = op.tanh(x / 2)
-    return op.where(op.abs(x) < 1, 2 * half / (1 - half), op.exp(x) - 1)
+converts("Log1p")(in_working(_unary(log1p)))
+converts("Expm1")(in_working(_unary(expm1)))
 
 
 @converts("Pow")
@@ -162,11 +163,18 @@ def clip(g: Emitter, x: Value, min: Value = None, max: Value = None) -> Value:
     return x if max is None else op.minimum(x, g.like(max, x))
 
 
+@converts("Clip", before=11)
+def clip_6(
+    g: Emitter, x: Value, *, min: float = -_LARGEST_FLOAT, max: float = _LARGEST_FLOAT
+) -> Value:
+    return clip(g, x, min, max)
+
+
 def saturated(g: Emitter, x: Value, dtype: DataType) -> Value:
     """`x` in a narrow dtype, whose largest value stands for all that are larger."""
-    limits = (ml_dtypes.iinfo if dtype.is_int else ml_dtypes.finfo)(dtype.numpy)
+    low, high = topi.extremes(dtype) if dtype.is_int else (dtype.finfo.min, dtype.finfo.max)
     wide = x if g.dtype(x) == "float64" else g.cast(x, "float32")
-    return g.cast(op.clip(wide, float(limits.min), float(limits.max)), dtype)
+    return g.cast(op.clip(wide, float(low), float(high)), dtype)
 
 
 def _cast(g: Emitter, x: Value, dtype: DataType, saturate: int) -> Value:
@@ -185,6 +193,11 @@ def cast(g: Emitter, x: Value, *, to: int, saturate: int = 1, round_mode: str = 
     return _cast(g, x, dtype_from(to), saturate)
 
 
+@converts("Cast", before=6)
+def cast_1(g: Emitter, x: Value, *, to: str | int) -> Value:
+    return cast(g, x, to=onnx.TensorProto.DataType.Value(to) if isinstance(to, str) else to)
+
+
 @converts("CastLike")
 def cast_like(
     g: Emitter, x: Value, other: Value, *, saturate: int = 1, round_mode: str = "up"
@@ -199,3 +212,85 @@ def bit_cast(g: Emitter, x: Value, *, to: int) -> Value:
     if dtype.bits < 8 and not dtype.is_bool:
         raise UnsupportedError("elements narrower than a byte")
     return op.memory.view(x, dtype=dtype)
+
+
+# Activations with parameters. ONNX's definitions of some lose digits, or cast the parameters.
+
+
+@converts("LeakyRelu")
+def leaky_relu(g: Emitter, x: Value, *, alpha: float = 0.01) -> Value:
+    return op.nn.leakyrelu(x, alpha)
+
+
+@converts("PRelu")
+def prelu(g: Emitter, x: Value, slope: Value) -> Value:
+    return op.where(x < 0, x * slope, x)
+
+
+@converts("PRelu", before=7)
+def prelu_6(g: Emitter, x: Value, slope: Value) -> Value:
+    is_by_channel = g.rank(slope) == 1 and g.rank(x) > 1
+    return prelu(g, x, g.along(slope, 1, g.rank(x)) if is_by_channel else slope)
+
+
+@converts("ThresholdedRelu")
+@in_working
+def thresholded_relu(g: Emitter, x: Value, *, alpha: float = 1.0) -> Value:
+    return op.where(x > alpha, x, g.like(0, x))
+
+
+@converts("Shrink")
+@in_working
+def shrink(g: Emitter, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    wide = x if g.dtype(x).is_float or bias == 0 else g.cast(x, "float64" if bias % 1 else "int64")
+    limit, shift = g.tensor(lambd, "float32"), g.like(bias, wide)
+    above = op.where(op.greater(x, limit), wide - shift, g.like(0, wide))
+    return g.like(op.where(op.less(x, -limit), wide + shift, above), x)
+
+
+@converts("Elu")
+@in_working
+def elu(g: Emitter, x: Value, *, alpha: float = 1.0) -> Value:
+    return op.where(x < 0, expm1(below_zero(x)) * alpha, x)
+
+
+@converts("Celu")
+@in_working
+def celu(g: Emitter, x: Value, *, alpha: float = 1.0) -> Value:
+    return op.where(x < 0, expm1(below_zero(x) / alpha) * alpha, x)
+
+
+@converts("Selu")
+@in_working
+def selu(
+    g: Emitter, x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Value:
+    return elu(g, x, alpha=alpha) * gamma
+
+
+@converts("Selu", before=6)
+def selu_1(g: Emitter, x: Value, *, alpha: float = 1.6732, gamma: float = 1.0507) -> Value:
+    return selu(g, x, alpha=alpha, gamma=gamma)
+
+
+@converts("Gelu")
+def gelu(g: Emitter, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
+    return op.nn.gelu_tanh(x) if approximate == "tanh" else op.nn.gelu(x)
+
+
+@converts("HardSigmoid")
+@in_working
+def hard_sigmoid(g: Emitter, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return op.clip(x * alpha + beta, 0, 1)
+
+
+@converts("Softplus")
+def softplus(g: Emitter, x: Value) -> Value:
+    # Past the threshold, the result must round to `x`.
+    return op.nn.softplus(x, threshold=40.0 if g.dtype(x) == "float64" else 20.0)
+
+
+@converts("Softsign")
+@in_working
+def softsign(g: Emitter, x: Value) -> Value:
+    return x / (1 + op.abs(x))

@@ -1,10 +1,18 @@
-"""What converters build with: bindings, and what is known about values while importing."""
+"""What converters are written with.
+
+A converter takes the `Emitter`, the node's inputs by position and its attributes by keyword, and
+returns a value or a tuple of them. So an attribute that a later opset made an input is one
+parameter, and an attribute that the converter does not name is refused rather than ignored. So
+is a value outside the `Literal` that annotates one.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import wraps
+from math import inf
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -29,11 +37,41 @@ from rx.core import (
     const,
     rounded_const,
 )
-from rx.frontend.onnx._folding import comparison_of_sizes, folded, is_small, truth_unless_empty
-from rx.frontend.onnx._registry import Value
-from rx.frontend.onnx._weights import Twin, Twins
+from rx.frontend.onnx._folding import (
+    Twin,
+    Twins,
+    comparison_of_sizes,
+    folded,
+    is_small,
+    truth_unless_empty,
+)
 from rx.ir import BoundsError, DataType, KindError, Op, UnsupportedError
 from rx.op import contents_of
+
+# A tensor expression, a list of them for a sequence, or None for what is optional and absent.
+Value: TypeAlias = Any
+Converter: TypeAlias = Callable[..., Value]
+Subgraph: TypeAlias = Callable[..., tuple[Value, ...]]  # From its inputs to its outputs.
+
+_Function = TypeVar("_Function", bound=Converter)
+
+_CONVERTERS: dict[str, dict[float, Converter]] = {}  # By the first opset that each is not for.
+
+
+def converts(*operators: str, before: float = inf) -> Callable[[_Function], _Function]:
+    """Register a converter by operators' names, with any domain but ONNX's own before them."""
+
+    def register(converter: _Function) -> _Function:
+        for operator in operators:
+            _CONVERTERS.setdefault(operator, {})[before] = converter
+        return converter
+
+    return register
+
+
+def converter_of(operator: str, opset: int) -> Converter | None:
+    forms = _CONVERTERS.get(operator, {})
+    return forms.get(min((before for before in forms if opset < before), default=inf))
 
 
 class Node(NamedTuple):
@@ -337,3 +375,38 @@ def _if_numbers(elements: list[Any] | None) -> list[Any] | None:
 
 def _has_lost_rank(sinfo: StructInfo) -> bool:
     return any(getattr(field, "ndim", 0) < 0 for field in getattr(sinfo, "fields", [sinfo]))
+
+
+def in_working(converter: Converter) -> Converter:
+    """Have a converter of several steps compute in `DataType.working` and round once."""
+
+    @wraps(converter)
+    def convert(g: Emitter, *inputs: Value, **attributes: Any) -> Value:
+        wide = [g.emit(g.widened(x)) if _is_half(g, x) else x for x in inputs]
+        result = converter(g, *wide, **attributes)
+        if result is NotImplemented or not any(_is_half(g, x) for x in inputs):
+            return result
+        results = result if isinstance(result, tuple) else (result,)
+        return tuple(_narrowed(g, y, _model(g, i, inputs)) for i, y in enumerate(results))
+
+    return convert
+
+
+def _is_half(g: Emitter, x: Value) -> bool:
+    """Narrower floats are only stored, and a node that takes them converts them itself."""
+    return isinstance(x, Expr) and g.dtype(x) in ("float16", "bfloat16")
+
+
+def _narrowed(g: Emitter, result: Value, model: Value) -> Value:
+    is_due = _is_half(g, model) and isinstance(result, Expr) and g.dtype(result).is_float
+    return g.like(result, model) if is_due else result
+
+
+def _model(g: Emitter, output: int, inputs: tuple[Value, ...]) -> Value:
+    """The input whose type an output has: by the schema, or else the first of floats."""
+    tensors = [x for x in inputs if isinstance(x, Expr) and g.dtype(x).is_float]
+    if schema := g.node.schema:
+        wanted = schema.outputs[min(output, len(schema.outputs) - 1)].type_str
+        pairs = zip(schema.inputs, inputs, strict=False)
+        tensors[:0] = (x for formal, x in pairs if formal.type_str == wanted and x is not None)
+    return tensors[0]

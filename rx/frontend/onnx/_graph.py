@@ -6,45 +6,33 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from inspect import signature
+from inspect import Parameter, Signature, signature
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+from typing_extensions import Unpack
+
 from rx.core import Constant, Expr, Tuple, TupleStructInfo
-from rx.frontend._names import readable_name
-from rx.frontend._unsupported import Unsupported
+from rx.frontend._importing import Unsupported, readable_name
 from rx.frontend.onnx import (  # noqa: F401  (they fill the table of converters)
-    _activation,
-    _attention,
-    _contrib,
     _control,
     _convolution,
     _creation,
-    _detection,
     _elementwise,
-    _indexing,
-    _legacy,
-    _linear_algebra,
-    _loops,
-    _normalization,
+    _images,
+    _movement,
+    _products,
     _quantization,
-    _random,
-    _recurrent,
     _reduction,
-    _resize,
-    _shapes,
-    _signal,
+    _transformers,
 )
-from rx.frontend.onnx._emitter import Emitter, Node
-from rx.frontend.onnx._precision import in_working
+from rx.frontend.onnx._emitter import Converter, Emitter, Node, Value, converter_of, in_working
 from rx.frontend.onnx._proto import TensorReader, domain_of, onnx, opsets_of, type_proto
-from rx.frontend.onnx._registry import Converter, Value, converter_of
 from rx.ir import ArgumentError, Error, KindError, UnsupportedError, count, refuse_misspelt
 
 _MOST_NESTED_CALLS = 64
 _UNCONVERTED = object()  # In place of the outputs of an unsupported node.
 # Converters rely on an operator's specification. This is how they fail on a node that breaks it.
 _SYMPTOMS = ArithmeticError, LookupError, TypeError, ValueError, onnx.shape_inference.InferenceError
-_signature = cache(signature)
 
 
 class _Blocked(Exception):
@@ -313,12 +301,23 @@ def _check_call(converter: Converter, inputs: list[Value], attributes: Mapping[s
         unknown = [name for name in attributes if name not in _signature(converter).parameters]
         given = f"{count(len(inputs), 'input')} and the attributes {list(attributes)}"
         raise UnsupportedError(f"the attribute `{unknown[0]}`" if unknown else given) from None
-    for name, allowed in _choices(converter).items():
-        if name in attributes and attributes[name] not in allowed:
+    for name, parameter in _signature(converter).parameters.items():
+        hint = parameter.annotation
+        if (
+            name in attributes
+            and get_origin(hint) is Literal
+            and attributes[name] not in get_args(hint)
+        ):
             raise UnsupportedError(f"`{name}` set to {attributes[name]!r}")
 
 
 @cache
-def _choices(converter: Converter) -> dict[str, tuple[Any, ...]]:
-    hints = get_type_hints(converter).items()
-    return {name: get_args(hint) for name, hint in hints if get_origin(hint) is Literal}
+def _signature(converter: Converter) -> Signature:
+    """With a parameter for each key of a `TypedDict` that annotates its `**`."""
+    found = signature(converter, eval_str=True)
+    *others, last = found.parameters.values()
+    if get_origin(last.annotation) is not Unpack:
+        return found
+    hints = get_type_hints(*get_args(last.annotation)).items()
+    keys = (Parameter(key, last.KEYWORD_ONLY, default=None, annotation=hint) for key, hint in hints)
+    return found.replace(parameters=[*others, *keys])

@@ -14,14 +14,10 @@ from typing import Any
 from rx.arith import normal_form
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import BlockBuilder, Constant, Expr, TensorStructInfo, Tuple, Var, tensor_info
-from rx.frontend._clean_up import clean_up
-from rx.frontend._names import readable_name
-from rx.frontend._params import parameter_attrs
-from rx.frontend._state import state_attrs
-from rx.frontend.onnx._emitter import Emitter
+from rx.frontend._importing import clean_up, parameter_attrs, readable_name, state_attrs
+from rx.frontend.onnx._emitter import Converter, Emitter, Value
 from rx.frontend.onnx._graph import GraphConverter, Scope
 from rx.frontend.onnx._proto import TensorReader, dtype_from, load_model, opsets_of
-from rx.frontend.onnx._registry import Converter, Value
 from rx.ir import (
     ArgumentError,
     Array,

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
+
+from typing_extensions import Unpack
 
 from rx import op
-from rx.frontend.onnx._convolution import conv_integer
+from rx.arith import Dim, product
+from rx.frontend.onnx._convolution import Ints, Sliding, Window, spatial
 from rx.frontend.onnx._elementwise import saturated
-from rx.frontend.onnx._emitter import Emitter
-from rx.frontend.onnx._linear_algebra import matmul_integer
+from rx.frontend.onnx._emitter import Emitter, Value, converts
 from rx.frontend.onnx._proto import dtype_from
-from rx.frontend.onnx._registry import Value, converts
 from rx.ir import DataType, UnsupportedError
 
 
@@ -89,6 +91,90 @@ def dequantize(
     return g.cast(wide * factor, dtype)
 
 
+class _Factor(NamedTuple):
+    """One side of a sum of quantised products. Both fields broadcast against the result."""
+
+    zero: Value
+    sums: Callable[[], Value]  # Of its elements in each of the sums of products.
+
+
+def _is_zero(g: Emitter, zero_point: Value) -> bool:
+    return zero_point is None or not any(g.constants(zero_point) or [True])
+
+
+def _centred_product(g: Emitter, total: Value, a: _Factor, b: _Factor, count: Dim) -> Value:
+    """`sum((a - a.zero) * (b - b.zero))` from `total = sum(a * b)`, whose factors stay narrow.
+
+    It is exact even where a term wraps around in int32.
+    """
+    if not _is_zero(g, a.zero):
+        total = total - g.cast(a.zero, "int32") * b.sums()
+    if _is_zero(g, b.zero):
+        return total
+    sums = a.sums()
+    if not _is_zero(g, a.zero):
+        sums = sums - g.cast(a.zero, "int32") * g.tensor(count, "int32")
+    return total - g.cast(b.zero, "int32") * sums
+
+
+@converts("MatMulInteger", "com.microsoft.MatMulInteger16")
+def matmul_integer(
+    g: Emitter, a: Value, b: Value, a_zero: Value = None, b_zero: Value = None
+) -> Value:
+    are_matrices = g.rank(a) > 1 and g.rank(b) > 1
+
+    def factor(x: Value, zero: Value, summed: int) -> _Factor:
+        if zero is not None and g.dims(zero) == [1]:
+            zero = g.reshape(zero, [])
+        elif zero is not None and g.rank(zero) == 1 and summed == -1 and are_matrices:
+            zero = op.expand_dims(zero, 1)  # One for each row.
+        axis = max(summed, -g.rank(x))
+        return _Factor(zero, lambda: op.sum(g.cast(x, "int32"), axis, are_matrices))
+
+    factors = factor(a, a_zero, -1), factor(b, b_zero, -2)
+    return _centred_product(g, op.matmul(a, b, "int32"), *factors, g.dims(a)[-1])
+
+
+@converts("ConvInteger")
+def conv_integer(
+    g: Emitter,
+    x: Value,
+    weight: Value,
+    x_zero: Value = None,
+    weight_zero: Value = None,
+    *,
+    group: int = 1,
+    kernel_shape: Ints = (),
+    **sliding: Unpack[Sliding],
+) -> Value:
+    """`kernel_shape` repeats the shape of the weight."""
+    (channels, *taps), rank = g.dims(weight), g.rank(x)
+    window = Window(g, x, taps[1:], sliding)
+    if _is_zero(g, x_zero):
+        x, padding = window.padding(g, x, 0)
+    else:
+        x, padding = g.emit(window.padded(g, x, x_zero)), [0] * len(window.pads)
+
+    def convolved(filters: Value) -> Value:
+        geometry = window.strides, padding, window.dilations, group
+        return spatial(g, x, "conv{}d")(x, filters, *geometry, out_dtype="int32")
+
+    def sums_of_x() -> Value:
+        sums = convolved(op.ones([group, *taps], g.dtype(weight)))
+        each = g.static(channels, "a number of channels") // group
+        return sums if 1 in (group, each) else op.repeat(sums, each, 1)
+
+    def sums_of_weight() -> Value:
+        return g.along(op.sum(g.cast(weight, "int32"), list(range(1, rank))), 1, rank)
+
+    left = _Factor(x_zero if x_zero is None else g.reshape(x_zero, []), sums_of_x)
+    right = _Factor(
+        weight_zero if weight_zero is None else g.along(op.flatten(weight_zero), 1, rank),
+        sums_of_weight,
+    )
+    return _centred_product(g, convolved(weight), left, right, product(taps))
+
+
 def _requantized(g: Emitter, total: Value, scales: list[tuple[Value, int]], zero: Value) -> Value:
     """A sum of products in the result's type. `scales` are the operands' and the result's."""
     a, b, out = (_spread(g, g.cast(scale, "float64"), total, axis) for scale, axis in scales)
@@ -128,8 +214,11 @@ def qlinear_conv(
     scale: Value,
     zero: Value,
     bias: Value = None,
-    **window: Any,
+    *,
+    group: int = 1,
+    kernel_shape: Ints = (),
+    **sliding: Unpack[Sliding],
 ) -> Value:
-    total = conv_integer(g, x, w, x_zero, w_zero, **window)
+    total = conv_integer(g, x, w, x_zero, w_zero, group=group, kernel_shape=kernel_shape, **sliding)
     total = total if bias is None else total + g.along(bias, 1, g.rank(x))
     return _requantized(g, total, [(x_scale, 1), (w_scale, 1), (scale, 1)], zero)

@@ -1,22 +1,24 @@
-"""Tuples, branches, assertions, and scalars that come from data."""
+"""Tuples, branches, stops of gradients, assertions, and scalars that come from data."""
 
 from __future__ import annotations
 
+from collections.abc import Container
 from functools import partial
 from typing import Any
 
 from rx import op
-from rx.core import Expr, If, Tuple, TupleGetItem
+from rx.analysis import uses
+from rx.core import Id, If, Tuple, TupleGetItem, Var
+from rx.frontend._tensors import Tensor, cast, reshape
 from rx.frontend.torch._importer import FAILED, Importer
 from rx.frontend.torch._registry import converts
 from rx.frontend.torch._sizes import is_symbolic
-from rx.frontend.torch._tensors import cast, reshape
-from rx.ir import UnsupportedError
+from rx.ir import UnsupportedError, post_order
 
 
 @converts("python.getitem")
 def _getitem(g: Importer, results: Any, index: int) -> Any:
-    if isinstance(results, Expr):
+    if isinstance(results, Tensor):
         return TupleGetItem(results, index)
     if index >= len(results):
         raise UnsupportedError(f"result {index} of {g.node.args[0].target}")
@@ -24,8 +26,8 @@ def _getitem(g: Importer, results: Any, index: int) -> Any:
 
 
 @converts("higher_order.cond")
-def _cond(g: Importer, predicate: Any, if_true: Any, if_false: Any, operands: list[Any]) -> Expr:
-    def arm(module: Any) -> Expr:
+def _cond(g: Importer, predicate: Any, if_true: Any, if_false: Any, operands: list[Any]) -> Tensor:
+    def arm(module: Any) -> Tensor:
         results = g.convert_nested(module, operands)
         return Tuple([op.null_value() if result is FAILED else result for result in results])
 
@@ -38,8 +40,26 @@ def _with_gradient_mode(g: Importer, is_enabled: bool, body: Any, *operands: Any
     return g.convert_nested(body, operands)
 
 
+def varies(g: Importer, x: Tensor, weights: Container[Id] = ()) -> bool:
+    """Whether floats lead to a value from the function's parameters, or from some other weights."""
+    bound = g.block_builder.lookup_binding
+
+    def sources(value: Any) -> list[Var]:
+        read = uses(bound(value) or value)
+        return [var for var in read if var is not value and op.may_be_float(var.struct_info)]
+
+    reached = post_order(x, sources) if op.may_be_float(op.info(x)) else ()
+    return any(isinstance(v, Var) and (bound(v) is None or v.vid in weights) for v in reached)
+
+
+@converts("detach detach_")
+def _detach(g: Importer, x: Tensor) -> Tensor:
+    """A value that no gradient could reach is left unmarked."""
+    return op.grad.no_grad(x) if varies(g, x, g.block_builder.learned) else x
+
+
 @converts("_local_scalar_dense item")
-def _item(g: Importer, x: Expr) -> Any:
+def _item(g: Importer, x: Tensor) -> Any:
     """An integer gets a variable, since it may become a size. Other scalars stay tensors."""
     traced = g.node.meta["val"]
     if (traced.node.pytype if is_symbolic(traced) else type(traced)) is not int:
@@ -49,7 +69,7 @@ def _item(g: Importer, x: Expr) -> Any:
 
 
 @converts("_assert_async _assert_async.msg")
-def _assert(g: Importer, truth: Expr, message: str = "an assertion failed") -> None:
+def _assert(g: Importer, truth: Tensor, message: str = "an assertion failed") -> None:
     g.require(reshape(cast(truth, "bool"), []), message)
 
 
@@ -67,7 +87,7 @@ def _constrain(g: Importer, size: Any, min: int | None, max: int | None) -> None
 
 
 @converts("python.sym_ite")
-def _choice(g: Importer, truth: Any, if_true: Any, if_false: Any) -> Expr:
+def _choice(g: Importer, truth: Any, if_true: Any, if_false: Any) -> Tensor:
     """PyTorch turns a boolean from data into an integer this way."""
     dtype = {bool: "bool", int: "int64", float: "float64"}[g.node.meta["val"].node.pytype]
     return op.where(cast(truth, "bool"), cast(if_true, dtype), cast(if_false, dtype))

@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from rx.frontend.torch._importer import CustomConverters, custom_converter
+from rx.frontend.torch._importer import CustomConverters, custom_converter, outputs_of
+from rx.frontend.torch._interface import identity, placeholders, tensor_of
 from rx.frontend.torch._registry import (
     ASSERTIONS,
     COMPLEX_CONVERTERS,
@@ -19,7 +20,6 @@ from rx.frontend.torch._registry import (
     operator_name,
 )
 from rx.frontend.torch._sizes import is_symbolic, sizes_in
-from rx.frontend.torch._weights import identity, placeholders, tensor_of
 from rx.ir import ArgumentError, UnsupportedError, import_extra
 
 # Their schemas do not say that they update the running statistics, which they take at this place.
@@ -137,3 +137,43 @@ def _decomposed(program: Any, is_wanted: Callable[[Any], bool]) -> Any:
         reason = str(error).partition("\n")[0][:200]
         remedy = "one cause is a write to a buffer or an input that shares memory with another"
         raise UnsupportedError(f"PyTorch cannot decompose the program: {reason}", remedy) from error
+
+
+def with_plain_detaches(program: Any) -> Any:
+    """The program with `detach` for `detach_` and after `no_grad`, which decomposing would drop."""
+    if not _stops(program.graph_module):
+        return program
+    program, detach = copy.copy(program), import_extra("torch", "torch").ops.aten.detach.default
+    program._graph_module = copy.deepcopy(program.graph_module)
+    stops = _stops(program.graph_module)
+    for node in stops:
+        # It may be an output, so keeps its name.
+        if operator_name(node.target) == "python.getitem":
+            with node.graph.inserting_before(node):
+                node.args = (node.graph.node_copy(node),)
+        node.target = detach
+    for module in {node.graph.owning_module for node in stops}:
+        module.recompile()
+    return program
+
+
+def _stops(root: Any) -> list[FxNode]:
+    nodes = (node for module in root.modules() for node in module.graph.nodes)
+    return [node for node in nodes if node.op == "call_function" and _is_stop(node)]
+
+
+def _is_stop(node: FxNode) -> bool:
+    name = operator_name(node.target)
+    if name not in ("aten.detach_.default", "python.getitem"):
+        return False
+    source = operator_name(node.args[0].target) if node.args[0].op == "call_function" else ""
+    if name != "python.getitem":
+        return source != "aten.lift_fresh_copy.default"  # That is how `torch.tensor` ends.
+    region, index = node.args
+    if source != "higher_order.wrap_with_set_grad_enabled" or region.args[0]:
+        return False
+    made = outputs_of(getattr(node.graph.owning_module, region.args[1].target))[index]
+    while getattr(getattr(made.target, "_schema", None), "is_mutable", False):
+        made = made.args[0]
+    # A tensor from outside that is written to in the region keeps its gradient.
+    return made.op != "placeholder" and hasattr(node.meta.get("val"), "shape")

@@ -1,12 +1,12 @@
-"""Converting the nodes of one graph, in order."""
+"""Converting the nodes of one graph, in order and in the precision that PyTorch has."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from rx import op, tir
+from rx._lazy import np
 from rx.arith import Dim, to_expr
 from rx.core import (
     BlockBuilder,
@@ -17,44 +17,29 @@ from rx.core import (
     PrimStructInfo,
     SeqExpr,
     TensorStructInfo,
+    TupleGetItem,
     Var,
+    known_struct_info,
 )
-from rx.frontend._names import readable_name
-from rx.frontend._unsupported import Unsupported
+from rx.frontend._importing import Unsupported, readable_name
+from rx.frontend._tensors import Complex, Tensor, cast, dims_of, dtype_of, reshape
 from rx.frontend.torch._registry import (
     ASSERTIONS,
+    Converter,
     FxNode,
     arguments_of,
     converter_of,
+    converts,
     is_complex,
     operator_name,
 )
-from rx.frontend.torch._sizes import Sizes, is_symbolic
-from rx.frontend.torch._tensors import cast, dims_of, dtype_from_torch, reshape
+from rx.frontend.torch._sizes import Sizes, dtype_from_torch, is_symbolic
 from rx.ir import DataType, Error, Op, UnsupportedError
 
 CustomConverters = Mapping[Any, Callable[[FxNode, "Importer"], Any]]
 
 ASSUMED = "the export assumed otherwise"
 FAILED = object()  # The value of a node that could not be converted, and of those that use it.
-
-
-@dataclass(frozen=True)
-class Complex:
-    """The value of a node whose tensor is complex."""
-
-    real: Expr
-    imag: Expr
-
-    def __iter__(self) -> Iterator[Expr]:
-        return iter((self.real, self.imag))
-
-    @staticmethod
-    def from_pairs(x: Expr) -> Complex:
-        return Complex(*(op.take(x, cast(place, "int64"), -1) for place in (0, 1)))
-
-    def pairs(self) -> Expr:
-        return op.stack(list(self), -1)
 
 
 class Builder(BlockBuilder):
@@ -138,7 +123,7 @@ class Importer:
         self.params: dict[Any, Expr] = {}
         self._custom = custom
         self._unsupported = unsupported
-        self._shared: dict[Hashable, Expr] = {}
+        self._shared: dict[Hashable, Tensor] = {}
         self._unbound: dict[FxNode, tuple[list[FxNode], str]] = {}
         self._loose: set[FxNode] = set()
 
@@ -174,11 +159,11 @@ class Importer:
         """A node's positional arguments, with a value in place of each node."""
         return list(self._retrieved(node.args))
 
-    def emit(self, expr: Expr, name: str = "") -> Expr:
-        """Bind a value, so that it can be used more than once."""
+    def emit(self, expr: Expr, name: str = "") -> Tensor:
+        """Bind a value now. A nest of calls needs this only for its name or its place."""
         return expr if isinstance(expr, (Var, Constant)) else self.block_builder.emit(expr, name)
 
-    def shared(self, key: Hashable, expr: Expr) -> Expr:
+    def shared(self, key: Hashable, expr: Expr) -> Tensor:
         """Bind a value that many nodes need, unless an earlier node has done so."""
         if key not in self._shared:
             self._shared[key] = self.emit(expr)
@@ -189,7 +174,7 @@ class Importer:
         if condition is not True:
             self.emit(op.require((), condition, message), "checked")
 
-    def unless(self, x: Expr, is_bad: Expr, message: str) -> Expr:
+    def unless(self, x: Expr, is_bad: Expr, message: str) -> Tensor:
         """`x`, once it is checked that no element of `is_bad` is true."""
         return self.emit(op.require(x, op.equal(op.sum(is_bad), 0), message), "checked")
 
@@ -321,3 +306,68 @@ class Importer:
         if sinfo == expected:
             return value
         return self.block_builder.match_cast(value, expected, name)
+
+
+# Formulas on narrow floats compute in `DataType.working` and round once, as PyTorch's do.
+
+
+def computes(
+    names: str, only_if: Callable[[FxNode], bool] | None = None
+) -> Callable[[Converter], Converter]:
+    """`converts`, for a formula: it gets its operands widened, and works in `g.working`."""
+
+    def register(formula: Converter) -> Converter:
+        @converts(names, only_if)
+        def convert(g: Importer, *args: Any, **options: Any) -> Any:
+            return _rounded(g, formula(g, *map(_widened, args), **options), g.node.meta["val"])
+
+        return formula
+
+    return register
+
+
+def accumulator(g: Importer) -> DataType | None:
+    """The `out_dtype` of a product that more steps follow. Widening would copy the weights."""
+    return g.working if g.working != g.dtype else None
+
+
+def _widened(x: Any) -> Any:
+    return cast(x, dtype_of(x).working) if isinstance(x, Expr) else x
+
+
+def _rounded(g: Importer, result: Any, traced: Any) -> Any:
+    if isinstance(traced, (tuple, list)):
+        return [_rounded(g, *pair) for pair in zip(result, traced, strict=False)]
+    dtype = dtype_from_torch(traced.dtype.to_real())
+    narrow = _in_one_step(g, result, dtype) if dtype != dtype.working else None
+    return cast(result if narrow is None else narrow, dtype)
+
+
+def _in_one_step(g: Importer, value: Expr, dtype: DataType) -> Expr | None:
+    """The same value without the casts, if it takes one operator: each keeps the policy itself."""
+    if isinstance(value, TupleGetItem):
+        whole = _in_one_step(g, value.tuple_value, dtype)
+        return None if whole is None else TupleGetItem(whole, value.index)
+    narrow = _exactly(g, value, dtype)
+    if narrow is not None or not isinstance(value, Call) or "dtype" in (value.attrs or ()):
+        return narrow
+    operands = [_exactly(g, operand, dtype) for operand in value.args]
+    exact = [operand for operand in operands if operand is not None]
+    return Call(value.op, exact, value.attrs) if len(exact) == len(operands) else None
+
+
+def _exactly(g: Importer, x: Expr, dtype: DataType) -> Expr | None:
+    """A widened operand in the narrow dtype again, if that loses nothing."""
+    if not isinstance(known_struct_info(x), TensorStructInfo) or not dtype_of(x).is_float:
+        return x
+    value = x if isinstance(x, (Call, Constant)) else g.block_builder.lookup_binding(x)
+    if isinstance(value, Constant) and not value.data.shape:
+        number = np.asarray(value.data).item()
+        narrow: Any = cast(number, dtype)
+        return narrow if float(np.asarray(narrow.data)) == number else None
+    if isinstance(value, Call) and value.op is Op.get("relax.astype"):
+        return value.args[0] if dtype_of(value.args[0]) == dtype else None
+    if isinstance(value, Call) and value.op is Op.get("relax.full"):
+        fill = _exactly(g, value.args[1], dtype)
+        return None if fill is None else op.full(value.args[0], fill, dtype)
+    return None

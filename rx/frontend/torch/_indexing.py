@@ -4,16 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx import op, tir
-from rx._lazy import np
+from rx import op, tir, topi
 from rx.arith import product
-from rx.core import Expr, TensorStructInfo
-from rx.frontend.torch._detach import varies
-from rx.frontend.torch._importer import Importer
-from rx.frontend.torch._layout import narrow
-from rx.frontend.torch._precision import computes
-from rx.frontend.torch._registry import converts
-from rx.frontend.torch._tensors import (
+from rx.core import TensorStructInfo
+from rx.frontend._tensors import (
+    Tensor,
     axis_of,
     broadcast,
     cast,
@@ -21,44 +16,50 @@ from rx.frontend.torch._tensors import (
     dtype_of,
     filled,
     inverse,
+    narrow,
     permute,
     positions,
-    promoted,
     rank_of,
     reshape,
     with_trailing_axes,
 )
+from rx.frontend.torch._control import varies
+from rx.frontend.torch._importer import Importer, computes
+from rx.frontend.torch._registry import converts
+from rx.frontend.torch._sizes import promoted
 from rx.ir import DataType
 
 _REDUCTIONS = {"sum": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 _BAG_MEAN, _BAG_MAX = 1, 2
 
 
-def _with_an_axis(x: Expr) -> Expr:
+def _with_an_axis(x: Tensor) -> Tensor:
     return reshape(x, dims_of(x) or [1])
 
 
-def _from_the_front(g: Importer, index: Expr) -> Expr:
+def _from_the_front(g: Importer, index: Tensor) -> Tensor:
     """These operators refuse a negative index in PyTorch, where rx's would count from the end."""
-    return g.unless(index, op.less(index, 0), f"`{g.node.name}` has a negative index")
+    return g.unless(index, index < 0, f"`{g.node.name}` has a negative index")
 
 
 @converts("embedding")
-def _embedding(g: Importer, weight: Expr, indices: Expr, padding: int = -1, *options: Any) -> Expr:
-    rows: Expr = op.take(weight, _from_the_front(g, indices), 0)
+def _embedding(
+    g: Importer, weight: Tensor, indices: Tensor, padding: int = -1, *options: Any
+) -> Tensor:
+    rows = op.take(weight, _from_the_front(g, indices), 0)
     if padding < 0 or not varies(g, weight):
         return rows
-    rows = g.emit(rows)  # The row for padding does not learn.
+    # The row for padding does not learn.
     return op.where(op.expand_dims(op.equal(indices, padding), -1), op.grad.no_grad(rows), rows)
 
 
 @converts("index_select")
-def _index_select(g: Importer, x: Expr, dim: int, index: Expr) -> Expr:
+def _index_select(g: Importer, x: Tensor, dim: int, index: Tensor) -> Tensor:
     return reshape(op.take(_with_an_axis(x), _from_the_front(g, index), dim), g.dims)
 
 
 @converts("gather")
-def _gather(g: Importer, x: Expr, dim: int, index: Expr) -> Expr:
+def _gather(g: Importer, x: Tensor, dim: int, index: Tensor) -> Tensor:
     if 0 in g.dims:  # Then PyTorch lets the ranks differ.
         return op.zeros(g.dims, g.dtype)
     index = _with_an_axis(_from_the_front(g, index))
@@ -66,20 +67,20 @@ def _gather(g: Importer, x: Expr, dim: int, index: Expr) -> Expr:
 
 
 @converts("nonzero")
-def _nonzero(g: Importer, x: Expr) -> Expr:
+def _nonzero(g: Importer, x: Tensor) -> Tensor:
     found = op.permute_dims(op.nonzero(_with_an_axis(x)))
     return found if rank_of(x) else op.strided_slice(found, [1], [0], [0])
 
 
-def _is_mask(index: Expr | None) -> bool:
+def _is_mask(index: Tensor | None) -> bool:
     return index is not None and dtype_of(index) in ("bool", "uint8")
 
 
 class _Selection:
     """An index such as `[:, i, mask]`, for a tensor whose indexed axes are moved to the front."""
 
-    def __init__(self, g: Importer, x: Expr, indices: list[Any]) -> None:
-        by_axis: list[Expr | None] = []
+    def __init__(self, g: Importer, x: Tensor, indices: list[Any]) -> None:
+        by_axis: list[Tensor | None] = []
         for index in indices:
             by_axis += self._coordinates(g, index) if _is_mask(index) else [index]
         self.indices = [index for index in by_axis if index is not None]
@@ -96,15 +97,15 @@ class _Selection:
         self.result_order = [*moved, *range(self.index_rank), *range(split, rank)]
 
     @staticmethod
-    def _coordinates(g: Importer, mask: Expr) -> list[Expr | None]:
+    def _coordinates(g: Importer, mask: Tensor) -> list[Tensor | None]:
         rank = rank_of(mask)
         sinfo = TensorStructInfo([rank, tir.Var("selected", "int64")], "int64")
         found = g.block_builder.match_cast(op.nonzero(mask), sinfo, "found")
-        return [g.emit(op.take(found, cast(axis, "int64"), 0)) for axis in range(rank)]
+        return [op.take(found, cast(axis, "int64"), 0) for axis in range(rank)]
 
 
 @converts("index.Tensor _unsafe_index.Tensor")
-def _index(g: Importer, x: Expr, indices: list[Any]) -> Expr:
+def _index(g: Importer, x: Tensor, indices: list[Any]) -> Tensor:
     *skipped, last = indices
     if all(index is None for index in skipped) and last is not None and not _is_mask(last):
         return op.take(x, last, len(skipped))
@@ -113,7 +114,9 @@ def _index(g: Importer, x: Expr, indices: list[Any]) -> Expr:
 
 
 @converts("index_put _unsafe_index_put")
-def _index_put(g: Importer, x: Expr, indices: list[Any], values: Expr, accumulate: bool) -> Expr:
+def _index_put(
+    g: Importer, x: Tensor, indices: list[Any], values: Tensor, accumulate: bool
+) -> Tensor:
     values = cast(values, g.dtype)
     *skipped, last = indices
     is_fill = _is_mask(last) and product(dims_of(values)) == 1 and not accumulate
@@ -131,55 +134,49 @@ def _index_put(g: Importer, x: Expr, indices: list[Any], values: Expr, accumulat
 
 
 @converts("masked_select")
-def _masked_select(g: Importer, x: Expr, mask: Expr) -> Expr:
+def _masked_select(g: Importer, x: Tensor, mask: Tensor) -> Tensor:
     dims = dims_of(op.where(mask, x, x))
     return _index(g, op.flatten(broadcast(x, dims)), [op.flatten(broadcast(mask, dims))])
 
 
 @converts("repeat_interleave.Tensor")
-def _repeated_positions(g: Importer, counts: Expr, output_size: Any) -> Expr:
-    counts = g.emit(cast(counts, "int64"))
+def _repeated_positions(g: Importer, counts: Tensor, output_size: Any) -> Tensor:
+    counts = cast(counts, "int64")
     g.size_from(op.sum(counts), g.node.meta["val"].shape[0])
     return cast(op.bucketize(positions(g.dims[0]), op.cumsum(counts, 0), right=True), g.dtype)
 
 
 @converts("masked_scatter")
-def _masked_scatter(g: Importer, x: Expr, mask: Expr, source: Expr) -> Expr:
-    mask = g.emit(broadcast(mask, g.dims))
+def _masked_scatter(g: Importer, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    mask = broadcast(mask, g.dims)
     # Place 0 is a filler for the elements before the first that the mask selects.
     supply = op.concat([op.zeros([1], g.dtype), op.flatten(source)])
     places = op.cumsum(op.flatten(cast(mask, "int64")), 0)
     return op.where(mask, reshape(op.take(supply, places, 0), g.dims), x)
 
 
-def _identity(reduction: str, dtype: DataType) -> float:
-    if reduction not in ("max", "min"):
-        return int(reduction == "mul")
-    if dtype.is_int:
-        limits = np.iinfo(dtype.numpy)
-        return int(limits.min if reduction == "max" else limits.max)
-    if dtype.is_bool:
-        return reduction == "min"
-    return float("-inf" if reduction == "max" else "inf")
+def _identity(reduction: str, dtype: DataType) -> Any:
+    lowest, highest = topi.extremes(dtype)
+    return {"max": lowest, "min": highest, "mul": 1}.get(reduction, 0)
 
 
 @computes("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
 def _scatter(
     g: Importer,
-    x: Expr,
+    x: Tensor,
     dim: int,
-    index: Expr,
+    index: Tensor,
     source: Any,
     reduce: str = "update",
     include_self: bool = True,
-) -> Expr:
-    x, index = g.emit(_with_an_axis(x)), g.emit(_with_an_axis(_from_the_front(g, index)))
+) -> Tensor:
+    x, index = _with_an_axis(x), _with_an_axis(_from_the_front(g, index))
     dims, axis, reduction = dims_of(index), axis_of(x, dim), _REDUCTIONS.get(reduce, reduce)
     if 0 in dims:
         return reshape(x, g.dims)
 
-    def scatter(base: Expr, updates: Any, how: str) -> Expr:
-        if not isinstance(updates, Expr) or rank_of(updates) == 0:
+    def scatter(base: Tensor, updates: Any, how: str) -> Tensor:
+        if not isinstance(updates, Tensor) or rank_of(updates) == 0:
             updates = filled(dims, updates, dtype_of(x))
         for other, length in enumerate(dims):  # The source may be larger than the index.
             updates = narrow(updates, other, 0, length)
@@ -196,7 +193,7 @@ def _scatter(
 
 
 @computes("scatter_add")
-def _scatter_add(g: Importer, x: Expr, dim: int, index: Expr, source: Expr) -> Expr:
+def _scatter_add(g: Importer, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     return _scatter(g, x, dim, index, source, "sum")
 
 
@@ -205,15 +202,15 @@ def _common_dtype(g: Importer) -> DataType:
 
 
 @converts("bucketize.Tensor")
-def _bucketize(g: Importer, x: Expr, boundaries: Expr, out_int32: bool, right: bool) -> Expr:
+def _bucketize(g: Importer, x: Tensor, boundaries: Tensor, out_int32: bool, right: bool) -> Tensor:
     dtype = _common_dtype(g)
     return op.bucketize(cast(x, dtype), cast(boundaries, dtype), out_int32, right)
 
 
 @converts("searchsorted.Tensor")
 def _search_sorted(
-    g: Importer, ordered: Expr, x: Expr, out_int32: bool, right: bool, side: Any, sorter: Any
-) -> Expr:
+    g: Importer, ordered: Tensor, x: Tensor, out_int32: bool, right: bool, side: Any, sorter: Any
+) -> Tensor:
     right = right or side == "right"
     if sorter is not None:
         ordered = op.gather_elements(ordered, sorter, -1)
@@ -231,40 +228,40 @@ def _search_sorted(
 @converts("_embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(
     g: Importer,
-    weight: Expr,
-    indices: Expr,
-    offsets: Expr,
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
     scale_grad_by_freq: bool,
     mode: int,
     sparse: bool,
-    per_sample_weights: Expr | None,
+    per_sample_weights: Tensor | None,
     include_last_offset: bool,
     padding_idx: int,
-) -> tuple[Expr]:
+) -> tuple[Tensor]:
     bags = g.dims[0]
     (length,) = dims_of(indices)
-    bag = op.subtract(op.bucketize(positions(length), cast(offsets, "int64"), right=True), 1)
+    bag = op.bucketize(positions(length), cast(offsets, "int64"), right=True) - 1
     # Padding goes to one more bag, which is dropped.
     bag = op.where(
         op.equal(indices, cast(padding_idx, dtype_of(indices))), cast(bags, "int64"), bag
     )
-    places = g.emit(with_trailing_axes(bag, 1))
+    places = with_trailing_axes(bag, 1)
 
-    def reduced(rows: Expr, how: str) -> Expr:
+    def reduced(rows: Tensor, how: str) -> Tensor:
         start = filled([bags + 1, dims_of(rows)[1]], _identity(how, g.working), g.working)
         return narrow(op.scatter_nd(start, places, rows, how), 0, 0, bags)
 
     rows = cast(_embedding(g, weight, indices), g.working)
     if per_sample_weights is not None:
-        rows = op.multiply(rows, with_trailing_axes(cast(per_sample_weights, g.working), 1))
+        rows = rows * with_trailing_axes(cast(per_sample_weights, g.working), 1)
     counts = reduced(op.ones([length, 1], g.working), "add")
     if mode == _BAG_MAX:
         # PyTorch passes over a NaN, unless it starts its bag.
         firsts = op.scatter_nd(
             filled([bags + 1], length, "int64"), places, positions(length), "min"
         )
-        is_later = with_trailing_axes(op.greater(positions(length), op.take(firsts, bag, 0)), 1)
+        is_later = with_trailing_axes(positions(length) > op.take(firsts, bag, 0), 1)
         rows = op.where(op.logical_and(is_later, op.isnan(rows)), float("-inf"), rows)
-        return (cast(op.where(op.greater(counts, 0), reduced(rows, "max"), 0), g.dtype),)
+        return (cast(op.where(counts > 0, reduced(rows, "max"), 0), g.dtype),)
     total = reduced(rows, "add")
-    return (cast(op.divide(total, op.maximum(counts, 1)) if mode == _BAG_MEAN else total, g.dtype),)
+    return (cast(total / op.maximum(counts, 1) if mode == _BAG_MEAN else total, g.dtype),)

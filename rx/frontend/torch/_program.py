@@ -2,49 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rx import op
-from rx.analysis import contains_impure_call
-from rx.core import Constant, Expr, Function, Tuple, Var, convert_to_expr
-from rx.frontend._clean_up import clean_up
-from rx.frontend._names import readable_name
-from rx.frontend._params import parameter_attrs
-from rx.frontend._state import state_attrs
-from rx.frontend._unsupported import Unsupported
+from rx import op, tir
+from rx.core import (
+    Constant,
+    Expr,
+    PrimStructInfo,
+    ShapeExpr,
+    ShapeStructInfo,
+    TensorStructInfo,
+    Tuple,
+    Var,
+    convert_to_expr,
+)
+from rx.frontend._importing import (
+    Unsupported,
+    clean_up,
+    distinct,
+    parameter_attrs,
+    readable_name,
+    state_attrs,
+)
+from rx.frontend._tensors import Complex
 from rx.frontend.torch import (  # noqa: F401  (they fill the table of converters)
     _complex,
     _control,
     _create,
     _elementwise,
     _indexing,
+    _layers,
     _layout,
-    _linear,
-    _losses,
-    _nn,
-    _norm,
-    _random,
     _reduce,
-    _resize,
     _spatial,
-    _special,
 )
-from rx.frontend.torch._decompose import prepared
-from rx.frontend.torch._detach import with_plain_detaches
+from rx.frontend.torch._decompose import prepared, with_plain_detaches
 from rx.frontend.torch._importer import (
+    ASSUMED,
     Builder,
-    Complex,
     CustomConverters,
     Importer,
     custom_converter,
     outputs_of,
 )
-from rx.frontend.torch._inputs import Inputs
-from rx.frontend.torch._interface import Interface, distinct, has_names, output_name
+from rx.frontend.torch._interface import (
+    Interface,
+    bounds_of,
+    conditions,
+    has_names,
+    output_name,
+    placeholders,
+    weights_of,
+)
 from rx.frontend.torch._registry import FxNode, operator_name
-from rx.frontend.torch._sizes import Sizes
-from rx.frontend.torch._weights import placeholders, weights_of
+from rx.frontend.torch._sizes import Sizes, dtype_from_torch, is_symbolic, symbols_in
 from rx.ir import Array, IRModule, KindError, UnsupportedError, import_extra, refuse_misspelt
 
 __all__ = ["from_exported_program"]
@@ -170,7 +182,7 @@ class Main:
         """`remedy` is for operators without a converter."""
         builder = self._importer.block_builder
         params = [*self._inputs.params.values(), *self._state, *self._kept]
-        with builder.function("main", params, self._attrs, pure=False):
+        with builder.function("main", params, self._attrs):
             self._inputs.check()
             results = self._results(remedy)
             result: Expr = Tuple(results)
@@ -179,11 +191,7 @@ class Main:
             elif not leave_unbound:
                 result = builder.emit(result, "outputs")
             builder.emit_func_output(result)
-        mod = builder.get()
-        main: Any = mod["main"]
-        is_pure = not contains_impure_call(main.body)
-        mod["main"] = Function(main.params, main.body, main.ret_struct_info, is_pure, main.attrs)
-        return clean_up(mod)
+        return clean_up(builder.get())
 
     def _results(self, remedy: str) -> Sequence[Expr]:
         nodes = [*self._outputs, *self._next_values.values()]
@@ -193,3 +201,77 @@ class Main:
             raise UnsupportedError("rx has no complex dtype", "return `torch.view_as_real` of it")
         values = [value.pairs() if isinstance(value, Complex) else value for value in values]
         return [op.null_value() if value is None else convert_to_expr(value) for value in values]
+
+
+class Inputs:
+    """A parameter for each tensor and symbolic integer. Export has fixed the other arguments."""
+
+    def __init__(self, importer: Importer, nodes: list[FxNode], source: Any) -> None:
+        """`source` is the program as it was exported, since decomposing loses its guards."""
+        self._importer, self._sizes, self._source = importer, importer.sizes, source
+        self._traced = {node: node.meta.get("val") for node in nodes}
+        for node, value in self._traced.items():
+            self._sizes.define_if_new(value, node.name)
+            for axis, size in enumerate(getattr(value, "shape", ())):
+                self._sizes.define_if_new(size, f"{node.name}_dim{axis}")
+        self.params = dict(self._declared())
+
+    def _declared(self) -> Iterator[tuple[FxNode, Var]]:
+        sizes, env = self._sizes, self._importer.env
+        for node, value in self._traced.items():
+            name = readable_name(node.name)
+            if hasattr(value, "shape"):
+                dims = [
+                    sizes.scalar(n) if sizes.knows(n) else tir.Var(f"{name}_dim{axis}", "int64")
+                    for axis, n in enumerate(value.shape)
+                ]
+                env[node] = Var(name, TensorStructInfo(dims, dtype_from_torch(value.dtype)))
+                yield node, env[node]
+            else:
+                env[node] = sizes.scalar(value)
+                if is_symbolic(value):
+                    yield node, Var(name, PrimStructInfo(value=env[node]))
+
+    def bound_attrs(self) -> dict[str, dict[str, int]]:
+        """The ranges of the sizes that the signature names."""
+        attrs: dict[str, dict[str, int]] = {}
+        for symbol, variable in self._sizes.variables.items():
+            for side, bound in zip(("lower", "upper"), self._bounds(symbol), strict=True):
+                if bound is not None:
+                    attrs.setdefault(f"tir_var_{side}_bound", {})[variable.name] = bound
+        return attrs
+
+    def _bounds(self, symbol: Any) -> tuple[int | None, int | None]:
+        ranges = self._source.range_constraints
+        return bounds_of(ranges[symbol]) if symbol in ranges else (None, None)
+
+    def check(self) -> None:
+        """Emit the checks that the signature and its attributes cannot state."""
+        for node, value in self._traced.items():
+            if hasattr(value, "shape"):
+                self._solve_sizes(node)
+        for relation in conditions(Interface.of(self._source), list(self._traced.values())):
+            # The rest are about sizes that depend on data, which have assertions.
+            if relation.free_symbols <= self._sizes.variables.keys():
+                self._importer.require(self._sizes.converted(relation), ASSUMED)
+
+    def _solve_sizes(self, node: FxNode) -> None:
+        """Define each `n` that occurs only in the form `a * n + b`, and check the form."""
+        importer, sizes = self._importer, self._sizes
+        traced, value, builder = self._traced[node], importer.env[node], importer.block_builder
+        for size, given in zip(traced.shape, value.struct_info.dims, strict=True):
+            if not sizes.knows(size):
+                symbol, *others = symbols_in(size)
+                offset, term = size.node.expr.as_coeff_Add()
+                factor, rest = term.as_coeff_Mul()
+                if others or rest != symbol:
+                    raise UnsupportedError(f"cannot solve the size `{size}` of `{node.name}`")
+                solution = ShapeExpr([(given - int(offset)) // int(factor)])
+                variable = sizes.define(symbol, f"{given}_root")
+                builder.match_cast(solution, ShapeStructInfo([variable]), "solved")
+                low, high = self._bounds(symbol)
+                importer.require(low is None or given >= int(factor * low + offset))
+                importer.require(high is None or given <= int(factor * high + offset))
+        related = TensorStructInfo(sizes.dims(traced), value.struct_info.dtype)
+        if related != value.struct_info:
+            importer.env[node] = builder.match_cast(value, related, f"{value.name_hint}_checked")

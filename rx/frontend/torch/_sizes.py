@@ -1,17 +1,16 @@
-"""PyTorch's symbolic scalars, which are SymPy expressions, as rx's."""
+"""PyTorch's dtypes, and its symbolic scalars, which are SymPy expressions, as rx's."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from typing import Any
 
 from rx import tir
 from rx.arith import Dim, normal_form
-from rx.frontend._names import readable_name
-from rx.frontend.torch._interface import distinct
-from rx.ir import UnsupportedError
+from rx.frontend._importing import distinct, readable_name
+from rx.ir import DataType, Error, UnsupportedError, import_extra
 
 
 def _to_float(value: Any) -> Any:
@@ -60,6 +59,20 @@ def is_symbolic(value: Any) -> bool:
     return hasattr(value, "node")
 
 
+def dtype_from_torch(dtype: Any) -> DataType:
+    name = str(dtype).removeprefix("torch.")
+    try:
+        return DataType(name)
+    except Error:
+        raise UnsupportedError(f"rx has no dtype {name}") from None
+
+
+def promoted(a: Any, b: Any) -> DataType:
+    """The dtype in which PyTorch combines two traced tensors or numbers."""
+    examples = (x.node.pytype(1) if is_symbolic(x) else x for x in (a, b))
+    return dtype_from_torch(import_extra("torch", "torch").result_type(*examples))
+
+
 def symbols_in(value: Any) -> list[Any]:
     return sorted(value.node.expr.free_symbols, key=str) if is_symbolic(value) else []
 
@@ -67,6 +80,14 @@ def symbols_in(value: Any) -> list[Any]:
 def sizes_in(value: Any) -> list[Any]:
     """The symbolic sizes of a tensor, or a symbolic scalar itself."""
     return [size for size in getattr(value, "shape", [value]) if is_symbolic(size)]
+
+
+def constants(values: Iterable[Any], what: str) -> list[int]:
+    """Sizes that an rx operator takes as attributes."""
+    listed = list(values)
+    if not all(isinstance(value, int) for value in listed):
+        raise UnsupportedError(f"symbolic {what}")
+    return listed
 
 
 def with_sizes_of_one(values: list[Any]) -> Iterator[list[Any]]:

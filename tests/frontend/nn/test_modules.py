@@ -127,6 +127,7 @@ def test_a_model_exports_again_after_a_failure_and_methods_share_no_size():
         (lambda self, x: nn.print_(x), "debug=True"),
         (lambda self, x: nn.gelu(x, "fast"), "approximate"),
         (lambda self, x: nn.interpolate(x.reshape(1, 1, -1, 4), scale_factor=1.5), "whole size"),
+        (lambda self, x: nn.interpolate(x.reshape(1, 1, -1, 4), scale_factor=[2] * 3), "or two"),
     ],
 )
 def test_mistakes_in_forward(forward, message):

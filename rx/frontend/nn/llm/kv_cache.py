@@ -1,13 +1,15 @@
-"""Attention through a paged cache, as a model calls it. `PagedCache` does the work."""
+"""Attention through a paged cache, as a model calls it, and kernels for attention without one."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from math import log
 from typing import Any, NoReturn
 
 from rx import op as R
-from rx.arith.nodes import FloatImm
+from rx import te
+from rx.arith.nodes import FloatImm, Var
 from rx.core import (
     Expr,
     ObjectStructInfo,
@@ -19,19 +21,13 @@ from rx.core import (
     TupleStructInfo,
     convert_to_expr,
 )
-from rx.frontend.nn._tensor import IntExpr, Object, Tensor, unwrap, wrap
-from rx.frontend.nn._trace import emit
-from rx.frontend.nn.llm._sequence_attention import (  # TVM's users import these from here.
-    _attention_sequence_prefill as _attention_sequence_prefill,
-)
-from rx.frontend.nn.llm._sequence_attention import (
-    _attention_sequence_prefill_with_mask as _attention_sequence_prefill_with_mask,
-)
+from rx.frontend.nn._tensor import IntExpr, Object, Tensor, emit, unwrap, wrap
 from rx.frontend.nn.llm.position_embedding import (
     llama_rope_with_position_map as llama_rope_with_position_map,
 )
-from rx.ir import ArgumentError, ShapeError, UnsupportedError
+from rx.ir import ArgumentError, DataType, ShapeError, UnsupportedError
 from rx.runtime import AttnKind, RopeMode
+from rx.tir import PrimFunc
 from rx.topi import Rope
 
 __all__ = ["AttnKind", "FlashInferPagedKVCache", "PagedKVCache", "RopeMode", "TIRPagedKVCache"]
@@ -40,7 +36,7 @@ _PREFIX = "vm.builtin.attention_kv_cache_"
 
 
 class PagedKVCache(Object):
-    """The keys and values of several sequences.
+    """The keys and values of several sequences. `PagedCache` does the work.
 
     Tensors are (batch, length, heads, features). Their first two axes hold the tokens that
     `begin_forward` announced, in its order. An `lse` has no features: it is the base-2 logarithm
@@ -202,6 +198,93 @@ def _double(number: float) -> PrimValue:
 class FlashInferPagedKVCache(PagedKVCache):
     def __init__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(
-            "FlashInfer's kernels run on CUDA, and rx runs on the CPU",
+            "rx has none of FlashInfer's kernels for CUDA, and its cache runs on the CPU",
             "use `TIRPagedKVCache`, which takes the same arguments",
         )
+
+
+# TVM's users import these makers of kernels. Each gives the output, and the `lse` of the cache.
+
+
+def _attention_sequence_prefill(
+    h_kv: int, h_q: int, d: int, dtype: str, target: Any, causal: int = 0, sm_scale: float = 1.0
+) -> PrimFunc:
+    """A kernel of `q, k, v, output, lse`, which is the same for each `target`."""
+    batch, queries, keys = _sizes()
+
+    def sees(_: Any, row: Any, column: Any) -> Any:
+        return column <= row + keys - queries if causal else True
+
+    return _kernel((batch, queries, h_q, d), (batch, keys, h_kv, d), dtype, sm_scale, sees, [])
+
+
+def _attention_sequence_prefill_with_mask(
+    h_kv: int,
+    h_q: int,
+    d: int,
+    dtype: str,
+    target: Any,
+    sm_scale: float = 1.0,
+    *,
+    mask_mode: str = "padded",
+) -> PrimFunc:
+    """With `valid_lens` after `v`. Padding follows the tokens, or causal ones follow it."""
+    if mask_mode not in ("padded", "causal_padded_left"):
+        raise ArgumentError(f'`mask_mode` is "padded" or "causal_padded_left", not {mask_mode!r}')
+    batch, queries, keys = _sizes()
+    lengths = te.placeholder((batch,), "int32", "valid_lens")
+
+    def sees(b: Any, row: Any, column: Any) -> Any:
+        if mask_mode == "padded":
+            return te.all(row < lengths[b], column < lengths[b])
+        return te.all(column >= keys - lengths[b], column <= row + keys - queries)
+
+    shapes = (batch, queries, h_q, d), (batch, keys, h_kv, d)
+    return _kernel(*shapes, dtype, sm_scale, sees, [lengths])
+
+
+def _sizes() -> list[Var]:
+    return [Var(name, "int64") for name in ("batch_size", "qo_len", "kv_len")]
+
+
+def _kernel(
+    q_shape: tuple[Any, ...],
+    kv_shape: tuple[Any, ...],
+    dtype: str,
+    scale: float,
+    sees: Callable[[Any, Any, Any], Any],
+    masks: list[te.Tensor],
+) -> PrimFunc:
+    group, uneven = divmod(q_shape[2], kv_shape[2])
+    if uneven:
+        raise ShapeError(f"{q_shape[2]} heads of queries cannot share {kv_shape[2]} of keys")
+    q = te.placeholder(q_shape, dtype, "q")
+    k, v = (te.placeholder(kv_shape, dtype, name) for name in "kv")
+    rows, keys, wide = q_shape[:3], kv_shape[1], DataType(dtype).working
+
+    def reduced(name: str, shape: Any, reducer: Any, extent: Any, term: Any) -> Any:
+        axis = te.reduce_axis((0, extent), "r")
+        return te.compute(shape, lambda *index: reducer(term(*index, axis), axis), name)
+
+    def product(b: Any, i: Any, h: Any, j: Any, d: Any) -> Any:
+        return q[b, i, h, d].astype(wide) * k[b, j, h // group, d].astype(wide) * scale
+
+    def visible(b: Any, i: Any, h: Any, j: Any) -> Any:
+        return te.if_then_else(sees(b, i, j), scores[b, i, h, j], te.min_value(wide))
+
+    def weight(b: Any, i: Any, h: Any, j: Any) -> Any:
+        return te.if_then_else(sees(b, i, j), te.exp(scores[b, i, h, j] - peak[b, i, h]), 0)
+
+    def share(b: Any, i: Any, h: Any, d: Any, j: Any) -> Any:
+        value = te.if_then_else(sees(b, i, j), v[b, j, h // group, d].astype(wide), 0)
+        return weights[b, i, h, j] * value
+
+    scores = reduced("scores", (*rows, keys), te.sum, q_shape[3], product)
+    peak = reduced("peak", rows, te.max, keys, visible)
+    weights = te.compute((*rows, keys), weight, "weights")
+    total = reduced("total", rows, te.sum, keys, weights)
+    mixed = reduced("mixed", q_shape, te.sum, keys, share)
+    # The peak alone adds 1 to the total, so only a row that sees nothing has less.
+    out = te.compute(q_shape, lambda *i: (mixed[i] / te.max(total[i[:3]], 1)).astype(dtype), "out")
+    lse = te.compute(rows, lambda *i: ((te.log(total[i]) + peak[i]) / log(2)).astype(dtype), "lse")
+    return te.create_prim_func([q, k, v, *masks, out, lse]).without_attr("global_symbol")

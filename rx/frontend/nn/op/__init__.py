@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from rx.frontend.nn.op._plain import *
     from rx.frontend.nn.op._layers import *
     from rx.frontend.nn.op._calls import *
-    from rx.frontend.nn.op._sampling import *
 
     # For rx's other packages.
     from rx.frontend.nn.op._layers import resized

@@ -9,9 +9,8 @@ from typing import Any
 from rx import op as R
 from rx.arith.nodes import FloatImm, PrimExpr
 from rx.core import Expr, ObjectStructInfo, PrimValue, ShapeExpr, Tuple, convert_to_expr
-from rx.frontend.nn._tensor import Tensor, unwrap, wrap_nested
-from rx.frontend.nn._trace import builder, current, emit
-from rx.ir import Error, KindError
+from rx.frontend.nn._tensor import Tensor, builder, current, emit, unwrap, wrap_nested
+from rx.ir import Error, KindError, UnknownNameError, suggest
 from rx.tir import PrimFunc, as_tuple
 
 __all__ = [
@@ -58,6 +57,31 @@ def tensor_ir_inplace_op(
 def extern(name: str, args: Sequence[Any], out: Outputs) -> Any:
     """Call a registered function on `args`, and on new tensors like `out` for it to fill."""
     return wrap_nested(R.call_dps_packed(name, _argument(list(args), "float64"), _infos(out)), name)
+
+
+class ExternModule:
+    """symbols: By name, a function from the arguments to placeholders for the outputs."""
+
+    def __init__(self, symbols: Mapping[str, Callable[..., Any]]) -> None:
+        self.symbols = dict(symbols)
+
+    def __getitem__(self, func_name: str) -> Callable[..., Any]:
+        if func_name not in self.symbols:
+            raise UnknownNameError(f"there is no `{func_name}`", suggest(func_name, self.symbols))
+
+        def call(*args: Any) -> Any:
+            add_extern(self)
+            return extern(func_name, args, self.symbols[func_name](*args))
+
+        return call
+
+
+def add_extern(mod: ExternModule) -> None:
+    """Have `export_tvm` return a module among those that the model needs."""
+    if (trace := current.get()) is None:
+        raise Error("no model is being exported", "call this in a method of the model")
+    if mod not in trace.externs:
+        trace.externs.append(mod)
 
 
 def debug_func(name: str, *args: Any, _line_info: str | None = None) -> None:

@@ -1,4 +1,4 @@
-"""What layers compute: convolutions, norms, attention, resizing and embeddings of time."""
+"""Functions of several operators: what layers compute, and the sampling of tokens."""
 
 from __future__ import annotations
 
@@ -11,7 +11,20 @@ from rx import op as R
 from rx._lazy import np
 from rx.core import Expr, const
 from rx.frontend.nn._tensor import Tensor, get_default_dtype, unwrap, wrap
-from rx.frontend.nn.op._plain import Axes, arange, concat, exp, pad, unsqueeze, where
+from rx.frontend.nn.op._plain import (
+    Axes,
+    arange,
+    concat,
+    cumsum,
+    exp,
+    max,
+    min,
+    pad,
+    sum,
+    take,
+    unsqueeze,
+    where,
+)
 from rx.ir import ArgumentError, ShapeError, UnsupportedError
 
 __all__ = [
@@ -23,7 +36,10 @@ __all__ = [
     "group_norm",
     "interpolate",
     "layer_norm",
+    "multinomial_from_uniform",
+    "renormalize_top_p_top_k_prob",
     "rms_norm",
+    "sample_top_p_top_k_from_sorted_prob",
     "scaled_dot_product_attention",
 ]
 
@@ -241,6 +257,8 @@ def resized(
     if align_corners and mode == "nearest":
         raise ArgumentError('`align_corners` has no meaning for "nearest"')
     if size is None:
+        if len(_each(scale_factor, 2)) != 2:
+            raise ArgumentError(f"`scale_factor` must be one number or two, not {scale_factor}")
         size = list(map(_scaled, _image_size(x, layout), _each(scale_factor, 2)))
     corners = "align_corners" if align_corners else "half_pixel"
     call = R.image.resize2d(
@@ -281,3 +299,65 @@ def get_timestep_embedding(
     table = concat([wrap(wave(angles._expr), wave.__name__) for wave in waves], -1)
     table = pad(table, [0, 0, 0, 1]) if embedding_dim % 2 else table
     return wrap(R.astype(table._expr, get_default_dtype()), name)
+
+
+# Choosing tokens by their probabilities. The caller supplies the random numbers.
+
+
+def multinomial_from_uniform(
+    prob: Tensor,
+    uniform_sample: Tensor,
+    sample_indices: Tensor | None = None,
+    dtype: str = "int64",
+    name: str = "multinomial_from_uniform",
+) -> Tensor:
+    """For each sample in `(n, 1)`, a column of `prob`: from its own row, or from a named one."""
+    rows = _each_row(prob) if sample_indices is None else sample_indices
+    call = R.multinomial_from_uniform(unwrap(prob), unwrap(uniform_sample), unwrap(rows), dtype)
+    return wrap(call, name)
+
+
+def _each_row(prob: Tensor) -> Tensor:
+    if isinstance(rows := prob.shape[0], int):
+        return Tensor.from_const(np.arange(rows, dtype="int32")[:, None])
+    return arange(rows, dtype="int32").reshape(rows, 1)
+
+
+def _is_kept(sorted_prob: Tensor, top_p: Tensor, top_k: Tensor) -> Tensor:
+    """The first `top_k` of a row, up to the one that reaches `top_p`. The first always is."""
+    place = arange(sorted_prob.shape[1], dtype=top_k.dtype)
+    is_needed = cumsum(sorted_prob, axis=1, exclusive=True) < top_p
+    return (is_needed & (place < top_k)) | (place < 1)
+
+
+def sample_top_p_top_k_from_sorted_prob(
+    sorted_prob: Tensor,
+    sorted_index: Tensor,
+    top_p: Tensor,
+    top_k: Tensor,
+    uniform_sample: Tensor,
+    sample_indices: Tensor | None = None,
+) -> Tensor:
+    """As `multinomial_from_uniform`, among the likeliest columns, and named by `sorted_index`.
+
+    The rows of `sorted_prob` descend. `top_p` and `top_k` are `(rows, 1)`.
+    """
+    rows = _each_row(sorted_prob) if sample_indices is None else sample_indices
+    is_kept = _is_kept(sorted_prob, top_p, top_k)
+    kept = where(is_kept, sorted_prob, Tensor.from_scalar(0, sorted_prob.dtype))
+    drawn = multinomial_from_uniform(kept / sum(kept, 1, True), uniform_sample, rows)
+    row_of = rows.reshape(-1)
+    # The kept ones may sum to just under 1, and a sample beyond that takes the last of them.
+    last = take(sum(is_kept.astype("int64"), 1, True) - 1, row_of, 0)
+    names = take(sorted_index, row_of, 0)
+    return wrap(R.gather_elements(names._expr, drawn.minimum(last)._expr, 1), "sample")
+
+
+def renormalize_top_p_top_k_prob(
+    prob: Tensor, sorted_prob: Tensor, top_p: Tensor, top_k: Tensor
+) -> Tensor:
+    """`prob`, without the columns less likely than any kept one, and scaled to sum to 1."""
+    likeliest = max(sorted_prob, 1, True)
+    cutoff = min(where(_is_kept(sorted_prob, top_p, top_k), sorted_prob, likeliest), 1, True)
+    kept = where(prob >= cutoff, prob, Tensor.from_scalar(0, prob.dtype))
+    return kept / sum(kept, [1], True)

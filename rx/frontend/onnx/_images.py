@@ -1,17 +1,19 @@
-"""Resampling images."""
+"""Resampling images, and the regions in them that object detectors use."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Literal
 
 from rx import op
 from rx.arith import Dim
+from rx.frontend._tensors import cubic_weights, linear_weights, resampled
 from rx.frontend.onnx._elementwise import saturated
-from rx.frontend.onnx._emitter import Emitter
-from rx.frontend.onnx._registry import Value, converts
+from rx.frontend.onnx._emitter import Emitter, Value, converts, in_working
+from rx.frontend.onnx._movement import pieces
 from rx.ir import UnsupportedError
 
 _TIE = 1e-6  # ONNX Runtime takes a place this near the middle of two pixels to be on it.
@@ -21,6 +23,7 @@ _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "floor": op.floor,
     "ceil": op.ceil,
 }
+_OldMode = Literal["nearest", "linear", "bilinear"]
 _PLAIN_COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 _LARGEST_DENOMINATOR = 1024  # A scale such as 0.6 is inexact, and only float32 gives its size.
 _NUDGE = 1e-5  # Keeps a pixel that should be whole from being truncated to one less.
@@ -83,17 +86,19 @@ def resize(
 
 
 @converts("Upsample")
-def upsample(
-    g: Emitter,
-    x: Value,
-    scales: Value,
-    *,
-    mode: Literal["nearest", "linear", "bilinear"] = "nearest",
-) -> Value:
+@converts("Resize", before=11)
+def upsample(g: Emitter, x: Value, scales: Value, *, mode: _OldMode = "nearest") -> Value:
     plan = _by_scales(g, x, range(g.rank(x)), g.cast(scales, "float32"))
     return _resized(
         g, x, plan, _Method(mode.removeprefix("bi"), "asymmetric", "", 0.0, False, False, 0.0)
     )
+
+
+@converts("Upsample", before=7)
+def upsample_1(
+    g: Emitter, x: Value, *, height_scale: float, width_scale: float, mode: _OldMode = "nearest"
+) -> Value:
+    return upsample(g, x, [1, 1, height_scale, width_scale], mode=mode)
 
 
 def _real(g: Emitter, dim: Dim) -> Value:
@@ -151,7 +156,7 @@ def _resized(g: Emitter, x: Value, plan: list[_Axis], method: _Method) -> Value:
     if method.mode != "nearest":
         x = g.widened(x) if dtype.is_float else g.cast(x, "float64")
     for axis in plan:
-        x = g.emit(_resampled(g, x, axis, method))
+        x = g.emit(_resized_axis(g, x, axis, method))
     if dtype.is_float or method.mode == "nearest":
         return g.cast(x, dtype)
     is_truncated = method.mode == "linear" and not method.antialias  # As ONNX Runtime has it.
@@ -198,16 +203,7 @@ def _sources(g: Emitter, length: Value, axis: _Axis, coordinates: str) -> Value:
     raise UnsupportedError(f"the coordinate transformation {coordinates!r}")
 
 
-def _weights(g: Emitter, distance: Value, method: _Method) -> Value:
-    zero, a = g.like(0, distance), method.alpha
-    if method.mode == "linear":
-        return op.maximum(1 - distance, zero)
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return op.where(distance < 1, near, op.where(distance < 2, far, zero))
-
-
-def _resampled(g: Emitter, x: Value, axis: _Axis, method: _Method) -> Value:
+def _resized_axis(g: Emitter, x: Value, axis: _Axis, method: _Method) -> Value:
     index, rank, length = axis.index, g.rank(x), _real(g, g.dims(x)[axis.index])
     if method.mode == "nearest":
         # Rounding decides which pixel is picked on a border, and runtimes round in float32.
@@ -218,20 +214,20 @@ def _resampled(g: Emitter, x: Value, axis: _Axis, method: _Method) -> Value:
             picks = _ROUNDINGS[method.rounding](sources)
         else:
             picks = op.where(axis.scale < 1, op.ceil(sources), op.floor(sources))
-        result = op.take(x, g.cast(picks, "int64"), index, "clip")
+        result: Value = op.take(x, g.cast(picks, "int64"), index, "clip")
     else:
-        one = g.like(1, length)
+        one, is_linear = g.like(1, length), method.mode == "linear"
         # Antialiasing widens the kernel by as much as the axis shrinks.
         width = op.maximum(1 / axis.scale, one) if method.antialias else one
-        (reach,) = g.sizes(g.cast(op.ceil(width * (1 if method.mode == "linear" else 2)), "int64"))
+        (reach,) = g.sizes(g.cast(op.ceil(width * (1 if is_linear else 2)), "int64"))
         centres = g.along(sources, 0, 2)
         taps = op.floor(centres) + op.arange(1 - reach, reach + 1, dtype="float64")
-        weights = _weights(g, op.abs(taps - centres) / width, method)
+        kernel = linear_weights if is_linear else partial(cubic_weights, method.alpha)
+        weights = kernel(op.abs(taps - centres) / width)
         if method.exclude_outside:
             weights = weights * g.like(op.logical_and(taps >= 0, taps < length), weights)
         weights = g.like(weights / op.sum(weights, 1, True), x)
-        taken = op.take(x, g.cast(taps, "int64"), index, "clip")
-        result = op.sum(taken * g.along(weights, index + 1, rank + 1), index + 1)
+        result = resampled(x, index, g.cast(taps, "int64"), weights, "clip")
     if method.coordinates != "tf_crop_and_resize":
         return result
     is_inside = g.along(op.logical_and(sources >= 0, sources <= length - 1), index, rank)
@@ -253,3 +249,57 @@ def grid_sample(
     method = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
     layout = "NCHW" if g.rank(x) == 4 else "NCDHW"
     return op.image.grid_sample(x, grid, method, layout, padding_mode, bool(align_corners))
+
+
+# Regions
+
+
+@converts("NonMaxSuppression")
+def non_max_suppression(
+    g: Emitter,
+    boxes: Value,
+    scores: Value,
+    most: Value = None,
+    most_overlap: Value = None,
+    least_score: Value = None,
+    *,
+    center_point_box: int = 0,
+) -> Value:
+    def number(value: Value, default: float, dtype: str = "float32") -> Value:
+        return g.cast(default if value is None else value, dtype)
+
+    if center_point_box:
+        centres, sizes = g.emit(pieces(g, boxes, [2, 2], 2))
+        boxes = op.concat([centres - sizes / 2, centres + sizes / 2], 2)
+    limits = number(most, 0, "int64"), number(most_overlap, 0), number(least_score, float("-inf"))
+    return op.vision.all_class_non_max_suppression(boxes, scores, *limits)[0]
+
+
+@converts("RoiAlign")
+@in_working
+def roi_align(
+    g: Emitter,
+    x: Value,
+    regions: Value,
+    images: Value,
+    *,
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Value:
+    if mode != "avg":  # ONNX's "max" is of the weighted pixels around a sample, and not of samples.
+        raise UnsupportedError(f"the mode {mode!r}")
+    is_centred = coordinate_transformation_mode == "half_pixel" and g.node.opset >= 16
+    rois = op.concat([op.expand_dims(g.like(images, regions), 1), regions], 1)
+    bins = output_height, output_width
+    return op.vision.roi_align(x, rois, bins, spatial_scale, sampling_ratio, is_centred)
+
+
+@converts("MaxRoiPool")
+def max_roi_pool(
+    g: Emitter, x: Value, rois: Value, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> Value:
+    return op.vision.roi_pool(x, rois, pooled_shape, spatial_scale)

@@ -1,8 +1,11 @@
-"""The nearest resizes on which all systems agree."""
+"""What both exporters know of the calls that other systems may compute otherwise."""
 
 from __future__ import annotations
 
 from typing import Any
+
+from rx.ir import Array, UnsupportedError
+from rx.op import definition_of
 
 _FACTORS = 1, 2, 4, 8, 16
 
@@ -20,3 +23,16 @@ def only_repeats(call: Any) -> bool:
         return False
     pairs = zip(before, after, strict=True)
     return all(any(new == old * factor for factor in _FACTORS) for old, new in pairs)
+
+
+def seeded_draws(call: Any) -> Array:
+    """What a call with a seed of its own draws each time, and no other system would."""
+    result = call.struct_info
+    sizes = result._normal_dims()
+    if sizes is None or not all(isinstance(size, int) for size in sizes):
+        raise UnsupportedError(
+            "draws with a seed of their own need a constant shape", "leave out `seed`"
+        )
+    definition: Any = definition_of(call.op)
+    drawn: Array = definition.on_arrays(call, [sizes], result)
+    return drawn.astype(result.dtype.numpy)
