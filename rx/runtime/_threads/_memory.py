@@ -139,7 +139,7 @@ class OnChip(Memory):
         """A lane's copy, for a function that may write any of it."""
         own: Any = (slice(None), *lane[-self._owner.ndim :])
         self._is_written[own] = True
-        return self._values[own].reshape(self._shape)
+        return np.reshape(self._values[own], self._shape)
 
     def _rows(self, touch: Touch) -> Array | None:
         """The offsets, if they are the same for all owners, so that whole rows can be copied."""
