@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from rx.analysis._reinfer import Reinference
 from rx.analysis._variables import named_functions
 from rx.arith import variables_in
 from rx.arith.nodes import IntImm, PrimExpr
@@ -128,6 +127,8 @@ class _Checker:
             )
         trampoline(self._function(func))
         if self._check_struct_info:
+            from rx.analysis._reinfer import Reinference  # The parser has no need of it.
+
             for binding, error in Reinference(self._module).conflicts(func):
                 self._place = binding
                 self._report(error.message, error.remedy, error.span)

@@ -26,6 +26,7 @@ VARIABLE, UNKNOWN, OPAQUE, QUOTIENT, POSITIVE_PART = range(5)
 MOST_TERMS = 4096
 HIGHEST_DEGREE = 256
 
+_NO_ATOMS: frozenset[Atom] = frozenset()
 _serials = count()
 _compound_atoms: WeakValueDictionary[Hashable, Atom] = WeakValueDictionary()
 _compound_atoms_lock = allocate_lock()
@@ -41,11 +42,7 @@ class Atom:
         self.args = args
         self.source = source  # The expression, for a variable or an opaque atom.
         self.serial = next(_serials)  # An atom is younger than all that it contains.
-        self.inner: frozenset[Atom] = frozenset(a for arg in args for a in atoms(arg))
-
-    @staticmethod
-    def variable(var: Any) -> Atom:
-        return Atom(VARIABLE, source=var)
+        self.inner: frozenset[Atom] = _NO_ATOMS.union(*map(atoms, args)) if args else _NO_ATOMS
 
     @staticmethod
     def compound(
@@ -179,7 +176,7 @@ def _combine(a: Dim, b: Dim, sign: int) -> Dim:
 def atoms(dim: Dim) -> frozenset[Atom]:
     """Every atom in a dimension, also those inside others."""
     if not isinstance(dim, Poly):
-        return frozenset()
+        return _NO_ATOMS
     if dim._atoms is None:
         outer = {atom for monomial in dim.terms for atom in monomial}
         dim._atoms = frozenset(outer.union(*(atom.inner for atom in outer)))

@@ -126,7 +126,7 @@ def cast(dtype: str, value: Any) -> nodes.PrimExpr:
     if type(value) in (int, float, bool):
         value = const(value, "float64" if isinstance(value, float) else None)
     expr = convert(value)
-    if expr.dtype == dtype:
+    if expr.dtype is dtype:
         return expr
     if dtype.lanes > expr.dtype.lanes == 1:
         return nodes.Broadcast(cast(dtype.element, expr), dtype.lanes)
@@ -139,6 +139,8 @@ def cast(dtype: str, value: Any) -> nodes.PrimExpr:
 
 def unify(a: Any, b: Any) -> tuple[nodes.PrimExpr, nodes.PrimExpr]:
     """Both operands in one dtype. In a user's operator, a number may not widen an integer."""
+    if isinstance(a, nodes.PrimExpr) and isinstance(b, nodes.PrimExpr) and a.dtype is b.dtype:
+        return a, b
     dtypes = defining.get() or ()
     for number, other in ((a, b), (b, a)) if dtypes else ():
         if type(number) in (int, float) and isinstance(other, nodes.ExprOp):
@@ -176,7 +178,7 @@ def _like(number: float, dtype: DataType) -> nodes.PrimExpr:
     if dtype.is_float:
         return nodes.FloatImm(dtype, number)
     fits = dtype.is_int and isinstance(number, int) and number in dtype._integer_range
-    return const(number, dtype if fits else None)
+    return nodes.shared_int(dtype, number) if fits else const(number)
 
 
 def _folded(dtype: DataType, value: Any) -> nodes.PrimExpr:

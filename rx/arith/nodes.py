@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import copysign, inf
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
-from rx.arith._poly import Atom, Dim
+from rx.arith._poly import VARIABLE, Atom, Dim
 from rx.ir import (
     BOOL,
     HANDLE,
@@ -180,7 +179,7 @@ class Var(PrimExpr):
             self._init(name=name, dtype=DataType(dtype), span=span)
 
     def _derive(self) -> None:
-        set_field(self, "_atom", Atom.variable(self))
+        set_field(self, "_atom", Atom(VARIABLE, source=self))
 
     @property
     def type_annotation(self) -> Type:
@@ -208,6 +207,7 @@ class IntImm(PrimExpr):
     """An integer or boolean constant."""
 
     __slots__ = ("value",)
+    _is_closed = True
     value: int
 
     def __init__(self, dtype: str, value: int, span: Span | None = None) -> None:
@@ -222,9 +222,6 @@ class IntImm(PrimExpr):
         set_field(self, "dtype", dtype)
         set_field(self, "value", value)
         set_field(self, "_normal", value)
-
-    def _is_closed(self) -> bool:
-        return True
 
     def _literal(self) -> int:
         return bool(self.value) if self.dtype.is_bool else self.value
@@ -280,6 +277,8 @@ class FloatImm(PrimExpr):
 
 def round_to(dtype: DataType, value: float) -> float:
     """The nearest value that float32 or float16 holds. Other types are left as they are."""
+    import struct
+
     code = {"float32": "f", "float16": "e"}.get(dtype)
     try:
         return struct.unpack(code, struct.pack(code, value))[0] if code else value

@@ -146,8 +146,7 @@ class BlockBuilder(Normalizer):
 
     def emit(self, expr: Any, name_hint: str = "") -> Var:
         """Bind a value to a new variable."""
-        value = self._normalize(expr) if type(expr) is Call else self.normalize(expr)
-        return self._bind(value, name_hint)
+        return self._bind(self.normalize(expr), name_hint)
 
     def emit_output(self, output: Any, name_hint: str = "") -> Var:
         """Bind a value to a variable that outlives the current dataflow block."""

@@ -90,7 +90,8 @@ def _checked(value: Any, kind: type | tuple[type, ...], role: str) -> Any:
 
 
 def _all_checked(values: Iterable[Any], kind: type, role: str) -> tuple[Any, ...]:
-    items = tuple(_checked(values, Iterable, f"the list of each {role}"))
+    is_plain = type(values) in (list, tuple)  # Asking `Iterable` is slow.
+    items = tuple(values if is_plain else _checked(values, Iterable, f"the list of each {role}"))
     for item in items:
         if not isinstance(item, kind):
             _checked(item, kind, f"each {role}")
@@ -149,8 +150,11 @@ class Var(ExprWithOp):
         if other.vid in known.to_left:
             return False
         known.to_right[self.vid], known.to_left[other.vid] = other, self
-        is_known = known.matched.get(id(sinfo), known) is other.struct_info_
-        return is_known or sinfo._defines(other.struct_info_, known)
+        return (
+            (sinfo is other.struct_info_ and sinfo._is_closed)
+            or known.matched.get(id(sinfo), known) is other.struct_info_
+            or sinfo._defines(other.struct_info_, known)
+        )
 
 
 _set_vid = setter(Var, "vid")

@@ -13,7 +13,7 @@ from rx.core._struct_info import (
     TensorStructInfo,
 )
 from rx.ir import HANDLE, INT64, PrimType, post_order
-from rx.tir import AssertStmt, PrimFunc
+from rx.tir import AssertStmt, BufferStore, PrimFunc, statements_in
 from rx.tir.analysis import written_parameters
 
 
@@ -30,6 +30,10 @@ def kernel_signature(kernel: PrimFunc) -> FuncStructInfo:
 
 
 def _is_pure(kernel: PrimFunc) -> bool:
+    arrays = {buffer.data._atom for buffer in kernel.buffer_map.values()}
+    stores = (stmt for stmt in statements_in(kernel.body) if type(stmt) is BufferStore)
+    if any(store.buffer.data._atom in arrays for store in stores):  # As nearly all kernels do.
+        return False
     return not written_parameters(kernel) and not any(
         isinstance(node, AssertStmt)
         or (isinstance(node, Call) and node.op.get_attr("FPurity") is False)

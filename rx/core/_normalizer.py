@@ -116,8 +116,8 @@ class Normalizer:
 
     def append(self, binding: Binding) -> None:
         """Add a binding in normal form to the open block."""
-        self._open_block().bindings.append(binding)
-        if isinstance(binding, MatchCast):
+        (self._blocks[-1] if self._blocks else self._open_block()).bindings.append(binding)
+        if type(binding) is MatchCast:
             self.check_cast(binding.value, binding.struct_info)
         else:
             self.bound_values[binding.var.vid] = binding.value

@@ -153,18 +153,15 @@ class Rewriter(ExprFunctor):
         ):
             value = self._normalized(value, "new_value")
         old, sinfo = binding.var, value.struct_info
-        if sinfo is old.struct_info_ and old.vid not in self.__remap and self._is_fixed(sinfo):
-            var = old
-        else:
-            var = self._define(old)
-            # An annotation stays if it says all that the new value does, or is yet to be checked.
-            may_differ = value is not binding.value and sinfo is not var.struct_info_
-            if (
-                may_differ
-                and not sinfo.is_base_of(var.struct_info)
-                and (not has_open_annotation(binding) or var.struct_info.is_base_of(sinfo))
-            ):
-                var = self.__remap[old.vid] = self.with_struct_info(var, sinfo)
+        var = self._define(old)
+        # An annotation stays if it says all that the new value does, or is yet to be checked.
+        may_differ = value is not binding.value and sinfo is not var.struct_info_
+        if (
+            may_differ
+            and not sinfo.is_base_of(var.struct_info)
+            and (not has_open_annotation(binding) or var.struct_info.is_base_of(sinfo))
+        ):
+            var = self.__remap[old.vid] = self.with_struct_info(var, sinfo)
         is_same = value is binding.value and var is old and type(binding) is VarBinding
         self.builder_.append(binding if is_same else VarBinding(var, value, binding.span))
         return var
@@ -219,8 +216,7 @@ class Rewriter(ExprFunctor):
                     return False
             elif type(arg) is Tuple and self._renamed(arg.fields) is not arg.fields:
                 return False
-        self.builder_.open_bindings.append(binding)
-        self.builder_.bound_values[var.vid] = value
+        self.builder_.append(binding)
         return True
 
     def _is_unchanged(self, leaf: Expr) -> bool:
@@ -262,6 +258,8 @@ class Rewriter(ExprFunctor):
         return type(var)(var.vid, struct_info, var.span)
 
     def _define(self, var: Var) -> Var:
+        if var.vid not in self.__remap and self._is_fixed(var.struct_info_):
+            return var
         defined: Var = self.visit_var_def(var)
         if defined is not var:
             self.__remap[var.vid] = defined

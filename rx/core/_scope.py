@@ -47,12 +47,6 @@ class Requirement(NamedTuple):
     span: Span | None
 
 
-class _Level(NamedTuple):
-    # What each variable defined at this level is known to equal outside it, if anything.
-    defined: dict[ScalarVar, PrimExpr | None]
-    facts_mark: int
-
-
 class _Aligned(NamedTuple):
     expected: PrimExpr
     actual: PrimExpr | None
@@ -71,7 +65,8 @@ class Scope:
         self.generation = 0  # Changes when facts are dropped, for caches to notice.
         # For a size that came from broadcasting symbolic sizes, those sizes.
         self.broadcast_sources: dict[Dim, tuple[Dim, ...]] = {}
-        self._levels: list[_Level] = []
+        # For each level, what its variables are known to equal outside it, and a mark in the facts.
+        self._levels: list[tuple[dict[ScalarVar, PrimExpr | None], int]] = []
         self._origins: dict[ScalarVar, str] = {}
 
     @property
@@ -79,11 +74,11 @@ class Scope:
         return len(self._levels)
 
     def enter(self, params: Iterable[Var] = ()) -> None:
-        self._levels.append(_Level({}, self.facts.mark()))
+        self._levels.append(({}, self.facts.mark()))
         aligned: list[_Aligned] = []
         for param in params:
             # Most parameters are weights of constant shape, which define nothing.
-            if (sinfo := param.struct_info_) and not sinfo._is_closed():
+            if (sinfo := param.struct_info_) and not sinfo._is_closed:
                 aligned += align(sinfo, sinfo, f"`{param.name_hint}`")
         self._define(aligned, remember=False)
         for pair in aligned:
@@ -92,18 +87,18 @@ class Scope:
 
     def leave(self) -> dict[ScalarVar, PrimExpr | None]:
         """End a level. Return its variables, with what they equal outside it."""
-        level = self._levels.pop()
-        self.facts.roll_back(level.facts_mark)
+        defined, mark = self._levels.pop()
+        self.facts.roll_back(mark)
         self.generation += 1
         self.broadcast_sources.clear()
-        for var in level.defined:
+        for var in defined:
             del self._origins[var]
             self._signed.discard(var)
-        return level.defined
+        return defined
 
     def resume(self, defined: dict[ScalarVar, PrimExpr | None]) -> None:
         """Enter a level again, with the variables that `leave` gave for it."""
-        self._levels.append(_Level(defined, self.facts.mark()))
+        self._levels.append((defined, self.facts.mark()))
         self._origins.update(dict.fromkeys(defined, "defined in a branch"))
         self._signed.update(defined)
 
@@ -118,7 +113,7 @@ class Scope:
             if not isinstance(var, ScalarVar):
                 continue
             if var not in self._origins and self._levels:
-                defined = self._levels[-1].defined
+                defined, _ = self._levels[-1]
                 known = remember and actual is not None
                 defined[var] = substitute_scalar(actual, defined) if known else None  # type: ignore[arg-type]
                 self._origins[var] = place

@@ -175,7 +175,7 @@ class ShapeStructInfo(_Shaped):
 class TensorStructInfo(_Shaped):
     """A tensor. Its shape is a list of dimensions ("?" is unknown) or a variable of shape kind."""
 
-    __slots__ = ("dtype", "shape_var", "vdevice", "_shape")
+    __slots__ = ("dtype", "shape_var", "vdevice", "_shape", "_is_closed")
     dtype: DataType  # "" if unknown
     shape_var: Var | None
     vdevice: VDevice | None
@@ -215,8 +215,10 @@ class TensorStructInfo(_Shaped):
             span=span,
         )
 
-    def _is_closed(self) -> bool:
-        return self.shape_var is None and Poly not in map(type, self._normal_dims() or ())
+    def _derive(self) -> None:
+        super()._derive()
+        is_static = {IntImm, type(None)}.issuperset(map(type, self.dims or ()))
+        set_field(self, "_is_closed", is_static and self.shape_var is None)
 
     @property
     def shape(self) -> ShapeExpr | Var | None:
@@ -228,7 +230,7 @@ class TensorStructInfo(_Shaped):
         return self._shape
 
     def _matches(self, other: Any, known: Correspondence, defining: bool = False) -> bool:
-        if known.matched.get(id(self), known) is other:
+        if (self is other and self._is_closed) or known.matched.get(id(self), known) is other:
             return True
         if type(other) is not type(self) or not (self.shape_var is self.vdevice is None):
             return known.same_fields(self, other, defining)

@@ -58,16 +58,15 @@ class _Values(tuple[Any, ...]):
 class Attrs(Node):
     """Attributes, read as `attrs.axis` or `attrs["axis"]`."""
 
-    __slots__ = ("entries", "_is_shared")
+    __slots__ = ("entries", "_is_closed")
     entries: dict[str, Any]
-    _is_shared: bool | None  # Then its values are plain.
 
     def __init__(self, entries: Mapping[str, Any] | Attrs | None = None, /, **more: Any) -> None:
         merged = {**entries, **more} if entries else more
         self._init(entries={str(key): attr_value(value) for key, value in merged.items()})
 
     def _matches(self, other: Any, known: Correspondence) -> bool:
-        return (self is other and self._is_shared) or known.same_fields(self, other)
+        return (self is other and self._is_closed) or known.same_fields(self, other)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "entries":
@@ -132,7 +131,7 @@ def shared_attrs(entries: dict[str, Any]) -> Attrs:
         if len(_shared) >= _MOST_SHARED:
             _shared.clear()
         attrs = _shared[whole] = Attrs(entries)
-        set_field(attrs, "_is_shared", True)
+        set_field(attrs, "_is_closed", True)
     return attrs
 
 

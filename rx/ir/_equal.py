@@ -82,10 +82,7 @@ class Comparer(Correspondence):
         if isinstance(lhs, Node):
             if not isinstance(rhs, Node) or lhs._kind is not rhs._kind:
                 return False
-            if self.matched.get(id(lhs)) is rhs:
-                return True
-            if lhs is rhs and lhs._is_closed():
-                self.matched[id(lhs)] = rhs
+            if (lhs is rhs and lhs._is_closed) or self.matched.get(id(lhs)) is rhs:
                 return True
             if len(self._stack) < _DEEPEST_RETRY and self.settles(lhs, rhs, defining):
                 return True

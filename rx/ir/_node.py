@@ -59,6 +59,8 @@ class Node:
     _added: ClassVar[dict[str, object]] = {}
     # Whether free variables may correspond when the node is the whole of what is compared.
     _is_open: ClassVar[bool] = False
+    # Whether the node plainly has no variables, and so equals itself. It may be a slot.
+    _is_closed: bool | None = False
 
     # Derived by `__init_subclass__`, with a base class's slots first.
     _kind: ClassVar[type]  # Nodes of different kinds are never equal.
@@ -108,10 +110,6 @@ class Node:
     def _identity(self) -> object:
         """What makes a variable the same variable."""
         return self._key
-
-    def _is_closed(self) -> bool:
-        """Whether it is quick to see that the node has no variables, and so equals itself."""
-        return False
 
     def _pairs(self, other: Self, defining: bool) -> Iterator[Pair]:
         """The parts to compare with those of `other`, in order."""

@@ -119,7 +119,7 @@ class Correspondence:
             if lhs is None:
                 if rhs is not None:
                     return False
-            elif not lhs._matches(rhs, self):
+            elif not ((lhs is rhs and lhs._is_closed) or lhs._matches(rhs, self)):
                 if not defining or rhs is None:
                     return False
                 if not lhs._is_variable:

@@ -7,9 +7,11 @@ from itertools import repeat
 from operator import is_
 from typing import Any, TypeAlias, TypeVar
 
+from rx.ir._dtype import DataType
 from rx.ir._node import Node
 
 T = TypeVar("T")
+_NEVER_NODES = frozenset((DataType, type(None), str, int))  # The commonest, to be quick.
 
 # A recursive function written as a generator: `result = yield self.step(child)`.
 Steps: TypeAlias = Generator["Steps[Any]", Any, T]
@@ -49,6 +51,8 @@ def children(node: Node) -> list[Node]:
     found: list[Node] = []
     for name in node._fields:
         value = getattr(node, name)
+        if type(value) in _NEVER_NODES:
+            continue
         if isinstance(value, Node):
             found.append(value)
         elif type(value) is tuple:

@@ -15,7 +15,6 @@ from rx.op._arguments import beside, counted, like_tensor
 from rx.op._definition import Maker, Trait, make_call, operator
 from rx.op._numeric import is_float, truncated_divide, ufunc, widened
 from rx.op._rule import Context, Scalar, Tensor
-from rx.tir import special
 
 __all__ = [
     "add",
@@ -123,6 +122,8 @@ def _power(base: Any, exponent: Any) -> Any:
     base, exponent = widened(base), widened(exponent)
     if exponent.shape == () and exponent in (2, 3):  # Many times faster than `pow`.
         return base * base if exponent == 2 else base * base * base
+    from rx.tir import special
+
     return special.power(base, exponent)
 
 

@@ -44,7 +44,6 @@ from rx.ir import (
 from rx.op._arguments import Check, attribute_checks
 from rx.op._numeric import in_working, is_of_kind, widened
 from rx.op._rule import Context, OperandReader, Scalar, Tensor, fields, keyword_filter
-from rx.tir.special import in_chunks
 
 __all__ = [
     "Definition",
@@ -219,10 +218,10 @@ def vectorized(scalar: Function) -> Function:
 
     @lru_cache(maxsize=64)
     def compiled(dtype: DataType, attrs: tuple[tuple[str, Any], ...]) -> Function:
-        from rx.tir import on_arrays
+        from rx.tir import on_arrays, special
 
         var = ScalarVar("x", dtype)
-        return partial(in_chunks, on_arrays(convert(scalar(var, **dict(attrs))), var))
+        return partial(special.in_chunks, on_arrays(convert(scalar(var, **dict(attrs))), var))
 
     def run(x: Any, **attrs: Any) -> Any:
         x = widened(x)

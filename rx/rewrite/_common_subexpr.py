@@ -181,7 +181,7 @@ class ValueKeys:
             return node.vid  # type: ignore[no-any-return]
         if kind is Call:
             key = [
-                node.op if type(node.op) is Op else self.of(node.op),
+                node.op.name if type(node.op) is Op else self.of(node.op),
                 None if node.attrs is None else self._attrs_key(node.attrs),
             ]
             for part in node.args + node.sinfo_args:

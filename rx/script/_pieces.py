@@ -10,7 +10,6 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from copy import deepcopy
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -116,6 +115,8 @@ def _share_annotations(statements: list[Any], lines: list[str]) -> None:
 
 def written_out(node: Repeated) -> ast.expr:
     """The tree of a repeated annotation, at its own place."""
+    from copy import deepcopy
+
     tree: Any = ast.increment_lineno(deepcopy(node.like), node.lineno - node.like.lineno)
     for part in ast.walk(tree):
         if isinstance(part, (ast.expr, ast.keyword, ast.arg)):

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from rx.arith import (
     QUOTIENT,
+    VARIABLE,
     Atom,
     Dim,
     Facts,
@@ -49,7 +50,7 @@ def facts_of(loops: Iterable[Loop], non_negative: Iterable[Dim]) -> Facts:
 
 
 def new_atom() -> Atom:
-    return Atom.variable(None)
+    return Atom(VARIABLE)
 
 
 class Sweep:
