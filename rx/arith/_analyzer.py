@@ -114,7 +114,7 @@ class Analyzer:
     def __init__(self) -> None:
         self._facts = Facts(lambda var: isinstance(var, SizeVar))
         self._values: dict[Var, PrimExpr] = {}
-        self._bounded: set[Var] = set()
+        self._bounded: dict[Var, Claim] = {}  # The latest bounds of each.
 
     def _resolved(self, expr: ScalarLike) -> PrimExpr:
         return substitute(builders.convert(expr), self._values)  # type: ignore[no-any-return]
@@ -123,11 +123,10 @@ class Analyzer:
         return normal_form(self._resolved(expr))
 
     def bind(self, var: Var, expr: ScalarLike | Range, allow_override: bool = False) -> None:
-        """Give a variable a value, or the range that it lies in."""
+        """Give a variable a value, or the range that it lies in. A range cannot be replaced."""
         if isinstance(expr, Range):
             offset = normal_form(var) - self._dim(expr.min)
-            self._facts.assume((offset >= 0) & (offset < self._dim(expr.extent)))
-            self._bounded.add(var)
+            self._bound(var, (offset >= 0) & (offset < self._dim(expr.extent)), allow_override)
             return
         value = self._resolved(builders.cast(var.dtype, expr))
         known = self._values.get(var, value)
@@ -140,16 +139,22 @@ class Analyzer:
 
     def update(self, var: Var, info: ConstIntBound, override: bool = False) -> None:
         """Give a variable constant bounds. They add to earlier ones, which cannot be replaced."""
-        if override and var in self._bounded:
-            raise UnsupportedError(
-                f"the bounds of `{var}` cannot be replaced",
-                "use a new Analyzer, or `constraint_scope` for bounds that hold for a while",
-            )
-        if info.min_value > -_INFINITY:
-            self._facts.assume(normal_form(var) >= info.min_value)
-        if info.max_value < _INFINITY:
-            self._facts.assume(normal_form(var) <= info.max_value)
-        self._bounded.add(var)
+        above = info.min_value <= -_INFINITY or normal_form(var) >= info.min_value
+        below = info.max_value >= _INFINITY or normal_form(var) <= info.max_value
+        self._bound(var, all_of((above, below)), override)
+
+    def _bound(self, var: Var, claim: Claim, override: bool) -> None:
+        remedy = "use a new Analyzer, or `constraint_scope` for bounds that hold for a while"
+        if self._bounded.get(var, claim) != claim:
+            if override:
+                raise UnsupportedError(f"the bounds of `{var}` cannot be replaced", remedy)
+            # From bounds that contradict each other, anything could be proved.
+            if self._facts.proves(negate(claim)):
+                raise ArgumentError(f"`{var}` has bounds already that rule these out", remedy)
+        if override:
+            self._values.pop(var, None)
+        self._facts.assume(claim)
+        self._bounded[var] = claim
 
     @contextmanager
     def constraint_scope(self, constraint: ScalarLike) -> Iterator[None]:

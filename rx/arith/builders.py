@@ -132,8 +132,8 @@ def cast(dtype: str, value: Any) -> nodes.PrimExpr:
         return nodes.Broadcast(cast(dtype.element, expr), dtype.lanes)
     if isinstance(expr, nodes.IntImm):
         return _folded(dtype, expr.value)
-    if isinstance(expr, nodes.FloatImm) and (dtype.is_float or abs(expr.value) < 2**63):
-        return nodes.FloatImm(dtype, expr.value) if dtype.is_float else _folded(dtype, expr.value)
+    if isinstance(expr, nodes.FloatImm) and (dtype.is_float or abs(_value(expr)) < 2**63):
+        return nodes.FloatImm(dtype, expr.value) if dtype.is_float else _folded(dtype, _value(expr))
     return nodes.Cast(dtype, expr)
 
 
@@ -191,7 +191,10 @@ def _folded(dtype: DataType, value: Any) -> nodes.PrimExpr:
 
 
 def _value(expr: nodes.PrimExpr) -> Any:
-    return expr.value if isinstance(expr, (nodes.IntImm, nodes.FloatImm)) else None
+    """A constant as the machine has it. A float's node keeps more digits than that."""
+    if isinstance(expr, nodes.FloatImm):
+        return nodes.round_to(expr.dtype, expr.value)
+    return expr.value if isinstance(expr, nodes.IntImm) else None
 
 
 def _binary(

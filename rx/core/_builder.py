@@ -61,6 +61,9 @@ class BlockBuilder(Normalizer):
     """Builds functions in A-normal form, and infers the StructInfo of every binding."""
 
     def __init__(self, mod: IRModule | None = None) -> None:
+        if not isinstance(mod, (IRModule, type(None))):
+            remedy = "wrap a function with `IRModule.from_expr`"
+            raise KindError(f"expected an IRModule, got {type(mod).__name__}", remedy)
         super().__init__(IRModule() if mod is None else mod.clone())
         self._functions: list[_OpenFunction] = []
         self._names_by_hash: dict[int, list[str]] | None = None

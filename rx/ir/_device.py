@@ -64,7 +64,7 @@ class Device(Node):
     def __init__(self, device_type: int | str, index: int = 0) -> None:
         if isinstance(device_type, str):
             device_type = DEVICE_TYPES[_known_kind(device_type)]
-        self._init(device_type=device_type, index=index)
+        self._init(device_type=device_type, index=exact_number(index, INT64, "a device's index"))
 
     @property
     def type(self) -> str:
@@ -252,6 +252,8 @@ class Target(Node):
                 kind, flags = _VENDORS[vendor], [f"tag={kind}", *flags]
             options = (flag.lstrip("-").partition("=") for flag in flags)
             target = {"kind": kind} | {key: value or True for key, _, value in options}
+        if not isinstance(target, Mapping):
+            raise KindError(f"expected a target, got {target!r}", 'write one such as "llvm"')
         attrs = {k: tuple(v) if isinstance(v, list) else v for k, v in dict(target).items()}
         kind = _known_kind(str(attrs.pop("kind", "")))
         host = attrs.pop("host", None) if host is None else host

@@ -9,10 +9,13 @@ from zlib import crc32
 
 from rx.ir._equal import comparable
 from rx.ir._node import Node
+from rx.ir._quick import PLAIN
 from rx.ir._tensor import Tensor, canonical_bytes
 from rx.ir._walk import Steps, trampoline
 
 __all__ = ["structural_hash"]
+
+_NAMES_AND_COUNTS = PLAIN - {float}  # A cache would take -0.0 for 0.0.
 
 
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:
@@ -28,7 +31,9 @@ class Hasher:
         self.map_free_vars = map_free_vars
         self._bound: dict[object, int] = {}
         self._free: dict[object, int] = {}
+        # By `id`, the hashes that hold until a scope ends, and those that always do.
         self._known: dict[int, tuple[int, object]] = {}
+        self._closed: dict[int, tuple[int, object]] = {}
 
     def number(self, variable: Node, defining: bool) -> int:
         """What stands for a variable. All that are yet to be defined look alike."""
@@ -45,16 +50,16 @@ class Hasher:
 
     def _start(self, value: Any, defining: bool) -> int | Steps[int]:
         """A value's hash if that needs no look inside it, or else the steps that give it."""
+        if type(value) in _NAMES_AND_COUNTS:
+            return _cached_leaf(value)
         if isinstance(value, Node):
             if value._is_variable:
-                return self._bound.get(value._identity()) or self._node(value, defining)
-            known = self._known.get(id(value))
+                return self._bound.get(value._key) or self._node(value, defining)
+            known = (self._closed if value._is_closed else self._known).get(id(value))
             return known[0] if known else self._node(value, defining)
         if isinstance(value, (tuple, list)):
             return self.items(value, defining) if value else 0
-        if isinstance(value, (str, int)) or not isinstance(value, Mapping):
-            return _leaf(value)
-        return self._entries(value, defining)
+        return self._entries(value, defining) if isinstance(value, Mapping) else _leaf(value)
 
     def _entries(self, mapping: Mapping[Any, Any], defining: bool) -> Steps[int]:
         keyed = []
@@ -74,7 +79,7 @@ class Hasher:
                 self._free[identity] = -len(self._free) - 2
         outer_count = len(self._bound)
         first_count = outer_count + len(self._free)
-        hashes = [_text(node._kind.__name__)]
+        hashes = [_cached_leaf(node._kind.__name__)]
         for name in node._fields:
             value, binds = getattr(node, name), defining or name in node._binders
             if name in node._dimensions and value is not None:
@@ -88,9 +93,10 @@ class Hasher:
                 self._bound.popitem()
             self._known.clear()
         # A node that defined a variable hashes differently when it is met again.
-        if len(self._bound) + len(self._free) == first_count and not (
-            defining or node._is_variable
-        ):
+        has_defined = len(self._bound) + len(self._free) != first_count
+        if node._is_closed:
+            self._closed[id(node)] = result, node
+        elif not (has_defined or defining or node._is_variable):
             self._known[id(node)] = result, node
         return result
 
@@ -108,7 +114,11 @@ class Hasher:
         return dim._hash_dimension(lambda var: self.number(var, defining))  # type: ignore[no-any-return]
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024, typed=True)
+def _cached_leaf(value: object) -> int:
+    return _leaf(value)
+
+
 def _text(text: str) -> int:
     return crc32(text.encode(errors="surrogatepass"))
 

@@ -29,6 +29,9 @@ class IRModule(Node):
         attrs: Mapping[str, Any] | Attrs | None = None,
         global_infos: Mapping[str, Sequence[GlobalInfo]] | None = None,
     ) -> None:
+        if functions and not hasattr(functions, "items"):
+            remedy = 'write `{"main": f}`, or use `IRModule.from_expr(f)`'
+            raise KindError(f"expected a dict of functions, not {type(functions).__name__}", remedy)
         infos = {name: tuple(items) for name, items in (global_infos or {}).items()}
         self._init(attrs=as_attrs(attrs), global_infos=infos, by_name={})
         for key, function in (functions or {}).items():

@@ -48,10 +48,15 @@ def listed(value: Any) -> Any:
 
 @spells(dict, Attrs)
 def _entries(p: Printer, mapping: Mapping[Any, Any] | Attrs) -> str:
+    if known := p.shared_texts.get(id(mapping)):
+        return known[0]
     entries, items = mapping.entries if isinstance(mapping, Attrs) else mapping, []
     for key in sorted(entries, key=str):
         items.append(p.field(f"{p.text(key)}: {p.text(listed(entries[key]))}", mapping, key))
-    return "{" + ", ".join(items) + "}"
+    text = "{" + ", ".join(items) + "}"
+    if isinstance(mapping, Attrs) and mapping._is_closed:
+        p.shared_texts[id(mapping)] = text, mapping
+    return text
 
 
 def constant_arguments(p: Printer, tensor: Tensor) -> list[str]:

@@ -18,7 +18,7 @@ from rx.printer._buffer import (
 from rx.printer._function import decorator_text, write_attrs
 from rx.printer._literal import call_text, list_text, quote
 from rx.printer._printer import Printer, Scope, Spelling, call, each, spells
-from rx.printer._scalar import is_constant, scalars
+from rx.printer._scalar import annotation_text, is_constant, scalars
 from rx.tir import Buffer, For, ForKind, IterVar, PrimFunc, SBlock, SBlockRealize, Stmt
 
 _SERIAL = ForKind.SERIAL.value  # An enum is slow to reach.
@@ -61,7 +61,7 @@ def _store(p: Printer, stmt: stmts.BufferStore) -> None:
 
 @spells(stmts.Bind)
 def _bind(p: Printer, stmt: stmts.Bind) -> None:
-    value, kind = p.text(stmt.value), p.text(stmt.var.type_annotation)
+    value, kind = p.text(stmt.value), annotation_text(p, stmt.var)
     p.write(f"{p.define(stmt.var, stmt.var.name)}: T.let[{kind}] = {value}")
 
 
@@ -238,7 +238,7 @@ def _define_axis(p: Printer, axis: IterVar) -> str:
 
 
 def _has_blocks(stmt: Stmt) -> bool:
-    return any(isinstance(part, SBlock) for part in stmts.statements_in(stmt))
+    return not {SBlock, SBlockRealize}.isdisjoint(map(type, stmts.statements_in(stmt)))
 
 
 def _implied_root(body: Stmt) -> SBlock | None:
@@ -278,7 +278,7 @@ def kernel(
                 arguments = buffer_arguments(p, buffer, with_dtype=True)
                 params.append(f"{define_buffer(p, buffer)}: {call_text('T.Buffer', arguments)}")
                 continue
-            params.append(f"{p.define(var, var.name)}: {p.text(var.type_annotation)}")
+            params.append(f"{p.define(var, var.name)}: {annotation_text(p, var)}")
             if buffer is not None:
                 matched.append((var, buffer))
         result = "" if func.ret_type is None else f" -> {p.text(func.ret_type)}"

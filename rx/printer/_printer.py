@@ -114,6 +114,7 @@ class Printer:
         self.call_frames: dict[object, tuple[tuple[str, str] | None, object]] = {}
         # Texts by `id`, valid until a name goes out of scope. Holding the node keeps its id.
         self.memo: dict[int, tuple[str, object]] = {}
+        self.shared_texts: dict[int, tuple[str, object]] = {}  # The same, for good.
         # In a deep expression, the texts of the parts that wait for their whole, by `id`.
         self._operands: dict[int, str] | None = {} if is_deep else None
         self._speller_of = defaultdict(lambda: Printer._spell) if marks or is_deep else _SPELLER_OF

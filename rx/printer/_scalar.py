@@ -130,10 +130,14 @@ def type_text(dtype: DataType) -> str:
     return f"T.{dtype or 'void'}" if dtype.lanes == 1 or is_named else f'T.var("{dtype}")'
 
 
+def annotation_text(p: Printer, var: nodes.Var) -> str:
+    return type_text(var.dtype) if var.pointer_type is None else p.text(var.pointer_type)
+
+
 def constructor_text(p: Printer, var: nodes.Var) -> str:
     """The call that makes a variable like this one."""
     is_size = isinstance(var, nodes.SizeVar) and p.dialect.has_struct_info
-    kind = type_text(var.dtype) if var.pointer_type is None else p.text(var.pointer_type)
+    kind = annotation_text(p, var)
     return kind if kind.endswith(")") else f"{kind}({'is_size_var=True' if is_size else ''})"
 
 

@@ -2,6 +2,7 @@ import itertools
 import operator
 import random
 
+import numpy as np
 import pytest
 
 from rx import arith, tir
@@ -95,3 +96,31 @@ def test_ranges_decide_divisions():
     assert analyzer.simplify((i * n + j) // n).same_as(i)
     assert analyzer.try_compare(j, n) == arith.CompareResult.LT
     assert not analyzer.can_prove(i >= 0)
+
+
+def test_a_second_range_does_not_prove_everything():
+    x, analyzer = tir.Var("x", "int64"), arith.Analyzer()
+    analyzer.bind(x, 30)
+    for _ in range(2):
+        analyzer.bind(x, tir.Range(0, 10), allow_override=True)
+    with pytest.raises(ValueError, match="rule these out"):
+        analyzer.bind(x, tir.Range(20, 30))
+    with pytest.raises(ValueError, match="rule these out"):
+        analyzer.update(x, arith.ConstIntBound(20, 30))
+    with pytest.raises(NotImplementedError, match="cannot be replaced"):
+        analyzer.bind(x, tir.Range(5, 30), allow_override=True)
+    assert analyzer.can_prove(x < 10)
+    assert not analyzer.can_prove(x >= 5)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_float_constants_fold_to_what_the_machine_computes(dtype):
+    numbers = [0.1, float(np.float32(0.1)), 1 / 3, 2049.0, 2048.0, 1e-9]
+    numbers += [2.0**24, 2.0**24 + 1] * (dtype != "float16")
+    held = np.dtype(dtype).type
+    for a, b in itertools.product(numbers, repeat=2):
+        for compute in (operator.add, operator.sub, operator.eq, operator.lt):
+            folded = compute(tir.const(a, dtype), tir.const(b, dtype))
+            assert folded.value == compute(held(a), held(b)).item()
+    for a in numbers:
+        assert tir.const(a, dtype).astype("int32").value == int(held(a))

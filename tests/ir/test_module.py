@@ -41,3 +41,17 @@ def test_dtypes_know_their_size(name, bits, lanes):
 def test_a_misspelt_dtype_gets_a_suggestion():
     with pytest.raises(ValueError, match="did you mean `float32`"):
         rx.DataType("flaot32")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: rx.IRModule([1]), "expected a dict of functions"),
+        (lambda: rx.BlockBuilder("main"), "expected an IRModule"),
+        (lambda: rx.ir.Target(None), "expected a target"),
+        (lambda: rx.cpu("first"), "a device's index"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind(mistake, message):
+    with pytest.raises(rx.KindError, match=message):
+        mistake()

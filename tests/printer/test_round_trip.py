@@ -305,3 +305,12 @@ def test_json_of_a_deep_expression():
 def test_bad_json(document, message):
     with pytest.raises(rx.Error, match=message):
         rx.ir.load_json(json.dumps(document))
+
+
+@pytest.mark.parametrize("is_data", [False, True])
+def test_a_handle_that_is_used_inside_an_expression(is_data):
+    handle = tir.Var("handle", "handle")
+    buffer = tir.decl_buffer((4,), "float32", "B", data=handle if is_data else None)
+    store = tir.BufferStore(buffer, tir.call_extern("float32", "read", handle) + 1, [0])
+    kernel = tir.PrimFunc([handle], store, buffer_map={handle: buffer})
+    rx.assert_structural_equal(from_source(kernel.script()), kernel)

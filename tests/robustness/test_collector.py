@@ -1,5 +1,6 @@
 """Python's cycle collector works wherever a user's code runs, and keeps the user's settings."""
 
+import ast
 import gc
 import subprocess
 import sys
@@ -86,3 +87,29 @@ gc.collect()
 assert alive() is None and gc.get_threshold() == settings and gc.isenabled()
 """
     subprocess.run([sys.executable, "-c", program], check=True, cwd=Path(rx.__file__).parents[1])
+
+
+def test_a_syntax_tree_is_freed_without_the_collector():
+    def trees():
+        return sum(type(value) is ast.FunctionDef for value in gc.get_objects())
+
+    text = """
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor(("n",), "float32")):
+        return x if 1 < 2 < 3 else x + x
+"""
+    gc.disable()
+    try:
+        before = trees()
+        from_source(text)
+        assert trees() <= before
+    finally:
+        gc.enable()
+
+
+def test_a_long_job_leaves_no_scan_to_the_next():
+    kept = []
+    in_a_builder(lambda: kept.extend([] for _ in range(30 * gc.get_threshold()[0])))
+    assert gc.get_count()[1] <= gc.get_threshold()[1]
