@@ -404,6 +404,7 @@ class VarBinding(Binding):
         if type(call) is not Call or type(twin) is not Call or len(call.args) != len(twin.args):
             return call._matches(twin, known) and self.var._defines(other.var, known)
         position = 0
+        arg: Any
         for arg in call.args:
             partner, kind = twin.args[position], type(arg)
             position += 1

@@ -232,10 +232,11 @@ class TensorStructInfo(_Shaped):
     def _matches(self, other: Any, known: Correspondence, defining: bool = False) -> bool:
         if (self is other and self._is_closed) or known.matched.get(id(self), known) is other:
             return True
-        if type(other) is not type(self) or not (self.shape_var is self.vdevice is None):
+        if type(other) is not type(self) or self.shape_var is not None or self.vdevice:
             return known.same_fields(self, other, defining)
         return (
-            other.shape_var is other.vdevice is None
+            other.shape_var is None
+            and other.vdevice is None
             and self.dtype is other.dtype
             and self.ndim == other.ndim
             and known.same_dimensions(self.dims, other.dims, defining)

@@ -114,8 +114,12 @@ def _block(p: Printer, block: BindingBlock) -> Spelling[None]:
     is_usual = p.options.show_all_struct_info and not p.marks and not p.dialect.is_tvm
     for binding in block.bindings:
         var, value = binding.var, binding.value
-        is_call = is_usual and type(value) is Call and type(binding) is VarBinding
-        if not (text := is_call and usual_call(p, value)):
+        if not (
+            is_usual
+            and type(value) is Call
+            and type(binding) is VarBinding
+            and (text := usual_call(p, value))
+        ):
             yield binding
         elif type(var.struct_info_) is TensorStructInfo and not value.sinfo_args:
             p.write(f"{define_annotated(p, var)} = {text}")

@@ -117,12 +117,13 @@ class Printer:
         self.shared_texts: dict[int, tuple[str, object]] = {}  # The same, for good.
         # In a deep expression, the texts of the parts that wait for their whole, by `id`.
         self._operands: dict[int, str] | None = {} if is_deep else None
+        self._speller_of: Mapping[type, Callable[[Printer, Any], Any]]
         self._speller_of = defaultdict(lambda: Printer._spell) if marks or is_deep else _SPELLER_OF
 
     def text(self, value: Any) -> str:
         """Spell a value, or run a spelling to its end."""
         result = self._speller_of[type(value)](self, value)
-        return self._run(result) if type(result) is GeneratorType else result  # type: ignore[no-any-return]
+        return self._run(result) if type(result) is GeneratorType else result
 
     def call(self, callee: str, *arguments: Any, **named: Any) -> str:
         keywords = (f"{key}={self.text(value)}" for key, value in named.items())

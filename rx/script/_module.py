@@ -173,7 +173,6 @@ class ModuleParser(Parser):
                 var = self._attempt(partial(self._complete, name, *parsers.pop(name)), node)
                 # Callers can go by the signature of a function whose body has a mistake.
                 self._vars[name] = declared if var is FAILED and node.returns else var
-        self._reference._ahead = {}.get  # A cycle would keep the syntax tree from being freed.
         return self.result
 
     def _kernel_ahead(self, name: str) -> GlobalVar | None:

@@ -133,8 +133,8 @@ class Buffer(Node):
     def _matches(self, other: Any, known: Correspondence) -> bool:
         return (
             type(other) is type(self)
-            and known.to_right.get(self.data._atom) is other
-            and known.to_left[other.data._atom] is self
+            and known.to_left.get(other.data._atom) is self
+            and known.to_right[self.data._atom] is other
         ) or known.same_fields(self, other)
 
     def _defines(self, other: Any, known: Correspondence) -> bool:

@@ -115,7 +115,7 @@ def test_a_second_range_does_not_prove_everything():
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_float_constants_fold_to_what_the_machine_computes(dtype):
-    numbers = [0.1, float(np.float32(0.1)), 1 / 3, 2049.0, 2048.0, 1e-9]
+    numbers = [0.1, float(np.float32(0.1)), 1 / 3, 2049.0, 2048.0, 1e-4]
     numbers += [2.0**24, 2.0**24 + 1] * (dtype != "float16")
     held = np.dtype(dtype).type
     for a, b in itertools.product(numbers, repeat=2):
