@@ -137,6 +137,8 @@ for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
         "rx.compat._dlight: DefaultGPUSchedule",
     )
 for _name in ("tvm.meta_schedule", "tvm.s_tir.meta_schedule"):
+    _add(_name, "testing")
+    _add(_name, "testing.te_workload", "rx.compat._workloads")
     _add(_name, ". relax_integration space_generator tir_integration", "rx.compat._tuning")
     _add(_name, "database extracted_task", "rx.compat._tuning")
 for _name in ("tvm.dlight", "tvm.s_tir.dlight"):

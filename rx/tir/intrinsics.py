@@ -65,6 +65,7 @@ __all__ = [
     "popcount",
     "pow",
     "q_multiply_shift",
+    "q_multiply_shift_per_axis",
     "reinterpret",
     "ret",
     "round",
@@ -262,6 +263,20 @@ def q_multiply_shift(x: ScalarLike, y: ScalarLike, q: ScalarLike, s: ScalarLike)
     """`x * y * 2**(s - q)` in int32, with halves rounded up: a product in fixed point."""
     operands = [_as_integer("q_multiply_shift", operand) for operand in (x, y, q, s)]
     return intrinsic("q_multiply_shift", INT32.with_lanes(operands[0].dtype.lanes), *operands)
+
+
+def q_multiply_shift_per_axis(
+    x: ScalarLike,
+    y: ScalarLike,
+    ls: ScalarLike,
+    rs: ScalarLike,
+    q: ScalarLike,
+    is_lshift_required: ScalarLike,
+    is_rshift_required: ScalarLike,
+) -> PrimExpr:
+    """`x * y * 2**(ls - rs - q)`. As in TVM, `rs` counts whatever `is_rshift_required` says."""
+    left = builders.if_then_else(is_lshift_required, ls, 0)
+    return q_multiply_shift(x, y, builders.add(q, rs), left)
 
 
 def all(*args: ScalarLike) -> PrimExpr:

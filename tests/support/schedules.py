@@ -89,6 +89,19 @@ for i in range(3):
         vi = T.axis.spatial(3, i)
         C[vi] = C[vi] * 2 + A[vi + 1, 2]
 """
+_BIASED = """
+S = T.alloc_buffer((4, 6), "int32")
+for i, j, k in T.grid(4, 6, n):
+    with T.sblock("sum"):
+        vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+        with T.init():
+            S[vi, vj] = 2
+        S[vi, vj] = S[vi, vj] + A[vi, vk] * vj
+for i, j in T.grid(6, 3):
+    with T.sblock("biased"):
+        vi, vj = T.axis.remap("SS", [i, j])
+        C[vi, vj] = B[vi] + S[vj, vi]
+"""
 _THREADS = ["blockIdx.x", "threadIdx.x", "threadIdx.x", "threadIdx.y", "vthread.x"]
 _COMMON = "Split Split Fuse Reorder Reorder ComputeAt ReverseComputeAt CacheRead CacheWrite".split()
 
@@ -100,6 +113,7 @@ KERNELS = {
     "convolution": _convolution,
     "recurrences": lambda: kernel(_RECURRENCES, A="int32[6, 6]", B="int32[6]"),
     "oddities": lambda: kernel(_ODDITIES, A="int32[4, 6]", B="int32[6]", C="int32[4]"),
+    "biased": lambda: kernel(_BIASED, A="int32[4, n]", B="int32[6]", C="int32[6, 3]"),
 }
 
 
@@ -166,6 +180,9 @@ def steps_at_random(sch, random):
         "ReverseComputeAt": lambda: sch.reverse_compute_at(beside(sch.get_consumers), loop, flag),
         "ComputeInline": lambda: sch.compute_inline(block),
         "ReverseComputeInline": lambda: sch.reverse_compute_inline(block),
+        "FuseReductionEpilogue": lambda: sch.fuse_reduction_epilogue(
+            block, beside(sch.get_consumers)
+        ),
         "DecomposeReduction": lambda: sch.decompose_reduction(block, loop),
         "RFactor": lambda: sch.rfactor(pick(loops[at:]), pick([0, -1])),
         "CacheRead": lambda: sch.cache_read(block, read, scope, [block] * flag),

@@ -65,3 +65,11 @@ def test_the_remainder_of_integers_is_exact():
 def test_ldexp_takes_any_exponent(exponent, value):
     with np.errstate(all="ignore"):
         assert evaluate(tir.ldexp(1.5, x), {x: exponent}) == value
+
+
+@pytest.mark.parametrize(("shifts_left", "as_in_tvm"), [(False, 466), (True, 1865)])
+def test_a_product_in_fixed_point_with_a_shift_each_way(shifts_left, as_in_tvm):
+    product = tir.q_multiply_shift_per_axis(i, 1111111111, 2, 0, 31, shifts_left, True)
+    assert evaluate(product, {i: 901}) == as_in_tvm
+    halved = tir.q_multiply_shift_per_axis(i, 1 << 30, 0, 1, 31, shifts_left, True)
+    assert evaluate(halved, {i: -2000}) == -500

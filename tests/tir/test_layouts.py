@@ -118,7 +118,11 @@ PADS = "B[i] = T.if_then_else({}, A[i - 1], 0)"
         (block("B[i] += A[i]"), "reindex('b', 'B')", "both reads and writes"),
         (block("B[i // 2] = A[i]"), "reindex('b', 'B')", "twice"),
         (block("if A[i] > 0: B[i] = 1"), "reindex('b', 'B')", "may not have finished"),
-        (block("B[i] = A[i]"), "reindex_cache_read('b', 0, 'x', lambda i: i % 2)", "no inverse"),
+        (
+            block("B[i] = A[i]"),
+            "reindex_cache_read('b', 0, 'local', lambda i: i % 2)",
+            "no inverse",
+        ),
         (block("B[i] += A[k] + 1", **SUM), "pad_einsum('b', [1, 4])", "zeros along `k`"),
         (block("B[i] = T.max(B[i], A[k])", **SUM), "pad_einsum('b', [1, 4])", "zeros along"),
         # 0 * inf is NaN.

@@ -21,6 +21,7 @@ CHANGING = [name for name, kind in KINDS.items() if not kind.is_pure]
 SETTINGS = {
     "RollingBuffer": ("blur", lambda sch: sch.compute_at("across", sch.get_loops("down")[0])),
     "Tensorize": ("matmul", lambda sch: sch.decompose_reduction("Y", sch.get_loops("Y")[0])),
+    "FuseReductionEpilogue": ("biased", lambda sch: None),
     "DecomposePadding": ("convolution", lambda sch: None),
 }
 

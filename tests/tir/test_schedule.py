@@ -72,6 +72,9 @@ class Handles:
         ("matmul", lambda s, h: s.storage_align(h.C, 0, 0, 8, 1), "`C` is no temporary"),
         ("matmul", lambda s, h: s.reorder_block_iter_var(h.Y, [0, 0, 1]), "no order for the 3"),
         ("matmul", lambda s, h: s.add_unit_loop(h.root), "outermost block"),
+        ("matmul", lambda s, h: s.cache_read(h.Y, 0, "sharde"), "no scope.*shared"),
+        ("matmul", lambda s, h: s.fuse_reduction_epilogue(h.Y, h.C), "more than add a bias"),
+        ("blur", lambda s, h: s.fuse_reduction_epilogue(h.across, h.down), "has no `T.init`"),
         ("blur", lambda s, h: s.merge(h.twice0, h.down0), "have other bounds"),
         ("centred", lambda s, h: s.merge(h.T_subtract0, h.T_multiply0), "would move past"),
         ("oddities", lambda s, h: s.merge(h.regrouped1, h.short1, h.short1), "different loops"),
@@ -121,6 +124,109 @@ def test_the_position_of_a_maximum_is_not_regrouped():
     sch = Schedule(te.create_prim_func([a, topi.argmax(a, 0)]))
     with pytest.raises(ScheduleError, match="ties or NaN"):
         sch.rfactor(sch.get_loops("A_red_temp")[-1], 0)
+
+
+def position_of_maximum(dtype, keeps):
+    a, k = te.placeholder((3, 12), dtype, "A"), te.reduce_axis((0, 12), "k")
+    reducer = te.comm_reducer(
+        lambda x, y: [rx.tir.Select(keeps(*x, *y), *pair) for pair in zip(x, y, strict=True)],
+        lambda *dtypes: (rx.tir.const(99, dtypes[0]), rx.tir.min_value(dtypes[1])),
+    )
+    best = te.compute((3,), lambda i: reducer((k.var, a[i, k]), axis=k), name="best")
+    return te.create_prim_func([a, *best])
+
+
+def first_of_greatest(i, x, j, y):
+    return rx.tir.any(x > y, rx.tir.all(x == y, i < j))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_choice_that_settles_its_ties_is_regrouped(seed):
+    sch = Schedule(func := position_of_maximum("int32", first_of_greatest))
+    sch.rfactor(sch.split(sch.get_loops("best")[1], [None, 5])[1], 0)
+    assert_same_results(func, sch.mod["main"], seed)
+    sch.bind(sch.get_loops("best")[1], "threadIdx.x")
+    assert_same_results(func, sch.mod["main"], seed)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "keeps"), [("float32", first_of_greatest), ("int32", lambda i, x, j, y: x >= y)]
+)
+def test_a_choice_that_ties_or_nan_make_depend_on_its_order_is_not(dtype, keeps):
+    sch = Schedule(position_of_maximum(dtype, keeps))
+    with pytest.raises(ScheduleError, match="ties or NaN"):
+        sch.rfactor(sch.get_loops("best")[1], 0)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 23])  # The last draws an empty sum.
+def test_a_sum_starts_from_its_bias(seed):
+    sch = Schedule(func := KERNELS["biased"]())
+    sch.fuse_reduction_epilogue("sum", "biased")
+    assert "C[vj, vi] = 2 + B[vj]" in sch.mod.script()
+    assert_same_results(func, sch.mod["main"], seed)
+
+
+def test_inlining_backwards_into_tiles_that_overhang():
+    a = te.placeholder((3, 4), "int32", "A")
+    tiles = te.compute(a.shape, lambda i, j: a[i, j] * 2, name="tiles")
+    flat = te.compute((10,), lambda i: tiles[i // 4, i % 4] + i, name="flat")
+    sch = Schedule(func := te.create_prim_func([a, flat]))
+    sch.reverse_compute_inline("flat")
+    assert "T.where(i * 4 + j < 10)" in sch.mod.script()
+    assert_same_results(func, sch.mod["main"], 0)
+
+
+def test_a_buffer_that_was_read_before_is_written_through_a_cache():
+    sch = Schedule(func := KERNELS["oddities"]())
+    _, last = sch.cache_inplace("in_place", "C", "local")
+    with pytest.raises(ScheduleError, match=r"reads `C` before"):  # Its loop comes round again.
+        sch.cache_write(last, 0, "global")
+    sch = Schedule(func)
+    sch.cache_read("in_place", "C", "local")
+    sch.cache_write("in_place", 0, "global")
+    assert_same_results(func, sch.mod["main"], 0)
+
+
+_VIEW_OF_A_VIEW = """
+B = T.alloc_buffer((4, 4), "int32")
+for i in range(4):
+    with T.sblock("rows"):
+        vi = T.axis.spatial(4, i)
+        row = T.match_buffer(B[vi, 0:4], (4,), "int32")
+        for j in range(4):
+            with T.sblock("cells"):
+                vj = T.axis.spatial(4, j)
+                cell = T.match_buffer(row[vj], (), "int32")
+                cell[()] = A[vi, vj] - 9
+for i, j in T.grid(4, 4):
+    with T.sblock("out"):
+        vi, vj = T.axis.remap("SS", [i, j])
+        C[vi, vj] = B[vi, vj]
+"""
+
+
+def test_a_view_of_a_view_follows_its_buffer():
+    func = kernel(_VIEW_OF_A_VIEW, A="int32[4, 4]", C="int32[4, 4]")
+    sch = Schedule(func)
+    sch.unsafe_set_dtype("rows", 0, "int64")
+    sch.set_axis_separator("rows", "B", [2])
+    (view,) = sch.get(sch.get_block("cells")).match_buffers
+    assert (view.buffer.dtype, view.buffer.axis_separators) == ("int64", (0,))
+    assert_same_results(func, sch.mod["main"], 0)
+
+
+def test_a_region_that_a_pointer_reaches_outlives_inlining():
+    body = """
+    B = T.alloc_buffer((1,), "int32")
+    with T.sblock("first"):
+        B[0] = A[0]
+    with T.sblock("second"):
+        T.evaluate(P.access_ptr("r"))
+        C[0] = B[0]
+    """
+    sch = Schedule(kernel(body, A="int32[1]", P="int32[2]", C="int32[1]"))
+    sch.compute_inline("first")
+    assert [region.buffer.name for region in sch.get(sch.get_block("second")).reads] == ["P", "A"]
 
 
 @pytest.mark.parametrize("block", ["started", "regrouped"])
@@ -344,3 +450,10 @@ def test_a_total_is_not_cached_in_a_block_that_ends_before_its_sum():
     first, _ = sch.loop_partition(rows, [1, None])
     with pytest.raises(ScheduleError, match="reads `sums` before"):
         sch.cache_write(sch.get_child_blocks(first)[0], 0, "local")
+
+
+def test_totals_around_the_outermost_loop_print_as_they_are():
+    sch = Schedule(func := matmul())
+    sch.cache_totals("Y", sch.get_loops("Y")[0])
+    rx.assert_structural_equal(from_source(sch.mod["main"].script()), sch.mod["main"])
+    assert_same_results(func, sch.mod["main"], 0)

@@ -180,3 +180,24 @@ def test_tvms_intrinsics_compute_what_they_describe():
     a, b = random.integers(0, 256, (3, 8), "uint8"), random.integers(-128, 128, (32, 8), "int8")
     run_native(sch.mod["main"], a, b, result)
     np.testing.assert_equal(result, a.astype("int32") @ b.T.astype("int32"))
+
+
+def test_tvms_workloads_agree_with_numpy():
+    from rx.compat import _workloads
+
+    def result(tensors):
+        *given, out = (np.random.default_rng(0).random(tuple(map(int, t.shape))) for t in tensors)
+        run_reference(te.create_prim_func(tensors), *given, out)
+        return *given, out
+
+    dtypes = {"in_dtype": "float64", "out_dtype": "float64"}
+    a, b, out = result(_workloads.matmul_relu(2, 3, 4, **dtypes))
+    np.testing.assert_allclose(out, a @ b)
+    a, b, out = result(_workloads.batch_matmul_nkkm(2, 3, 4, 5, **dtypes))
+    np.testing.assert_allclose(out, a @ b)
+    x, w, out = result(_workloads.conv2d_nhwc(1, 5, 5, 4, 6, 2, 2, 1, 2, 2, **dtypes))
+    padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+    windows = windows[:, ::2, ::2, :, ::2, ::2].reshape(1, 3, 3, 2, 2, 2, 2)
+    expected = np.einsum("nhwgcrs,rscgo->nhwgo", windows, w.reshape(2, 2, 2, 2, 3))
+    np.testing.assert_allclose(out, expected.reshape(out.shape))

@@ -284,3 +284,17 @@ def test_a_sampled_location_is_one_that_compute_at_takes():
 
     assert set(decisions(blur(), "across")) == {-2, -1, 0, 1}
     assert set(decisions(matmul(relu=True), "Y")) == {-1, 0, 1}
+
+
+@pytest.mark.parametrize(("scope", "is_covered"), [("shared", True), ("local", False)])
+def test_threads_cover_a_buffer_together_if_they_share_it(scope, is_covered):
+    body = f"""
+    B = T.alloc_buffer((4,), "int32", scope="{scope}")
+    for i in T.thread_binding(4, "threadIdx.x"):
+        with T.sblock("B"):
+            B[i] = A[i]
+        with T.sblock("C"):
+            C[i] = B[3 - i]
+    """
+    sch = Schedule(kernel(body, A="int32[4]", C="int32[4]"))
+    assert sch.state._get_cached_flags(sch.get_sref(sch.get_block("C"))).region_cover == is_covered

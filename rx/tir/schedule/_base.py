@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from rx.arith import substitute, variables_in
 from rx.arith.builders import convert
 from rx.arith.nodes import IntImm, PrimExpr, Var
-from rx.ir import ArgumentError, IRModule, KindError, count
+from rx.ir import ArgumentError, IRModule, KindError, count, suggest
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, jumps_in, mentions, walk
@@ -33,10 +33,13 @@ from rx.tir.schedule._tree import (
     find,
     key_of,
     name_of,
+    replaced,
 )
 from rx.tir.threads import tag_of
 
 Derived = TypeVar("Derived", bound="ScheduleBase")
+# A scope starts with one of these, as "shared.dyn" does.
+_SCOPES = ("global", "shared", "warp", "local", "wmma", "m16n8k8", "metal", "amx", "texture")
 
 
 class ScheduleBase:
@@ -146,6 +149,8 @@ class ScheduleBase:
                 for name in kind.input_names:
                     if "block" in name:
                         arguments[name] = self._looked_up(arguments[name])
+                if not (scope := arguments.get("storage_scope") or "global").startswith(_SCOPES):
+                    raise ScheduleError(f"{scope!r} is no scope", suggest(scope, _SCOPES))
                 args, kwargs = kind.call(arguments)
                 self._arguments = arguments
                 result = kind.method(self, *args, **kwargs)
@@ -191,6 +196,11 @@ class ScheduleBase:
             return list(map(self._looked_up, blocks))
         return self._take(KINDS["GetSBlock"], [blocks], {}) if isinstance(blocks, str) else blocks
 
+    def _main(self, remedy: str) -> str:
+        if self._working_on is None:
+            raise ScheduleError("the module does not have just one kernel", remedy)
+        return self._working_on
+
     def _func(self, name: str) -> Any:
         return self._changed[name] if name in self._changed else self._original[name]
 
@@ -211,18 +221,18 @@ class ScheduleBase:
     ) -> None:
         """Give a kernel its new body. Handles follow the blocks that got other axes."""
         func = self._func(name)._replace(body=body, is_scheduled=True)
-        check_threads(self._func(name), func)
+        _check_threads(self._func(name), func)
         self._changed[name] = func
         for old, new in ((key_of(old), key_of(new)) for old, new in renamed):
             earlier = [key for key, now in self._renamed.items() if key[0] == name and now in {old}]
             self._renamed |= dict.fromkeys([*earlier, (name, old)], new)
 
+    def _put(self, name: str, old: Stmt, new: Stmt) -> None:
+        """Commit a kernel with one statement in the place of another."""
+        self._commit(name, replaced(self._kernel(name).place(old).path, new))
+
     def _named(self, name: str, func_name: str | None) -> SBlockRV:
-        func_name = func_name or self._working_on
-        if func_name is None:
-            raise ScheduleError(
-                "the module does not have just one kernel", "pass `func_name`, or call `work_on`"
-            )
+        func_name = func_name or self._main("pass `func_name`, or call `work_on`")
         stmts = (path[-1] for path in paths_from((self._kernel(func_name).func.body,)))
         blocks = [stmt for stmt in stmts if isinstance(stmt, SBlockRealize)]
         found = [realize for realize in blocks if realize.block.name_hint == name]
@@ -285,18 +295,18 @@ class ScheduleBase:
         return value
 
 
-def chosen_buffer(realize: SBlockRealize, side: str, which: Any) -> Buffer:
-    """One that a block "reads" or "writes", by its position, by its name or as itself."""
+def chosen_buffer(realize: SBlockRealize, side: str, which: Any) -> tuple[Buffer, int]:
+    """One that a block "reads" or "writes", and its position. `which` may also be its name."""
     buffers: list[Buffer] = [region.buffer for region in getattr(realize.block, side)]
     for position, buffer in enumerate(buffers):
         if which is buffer or which in (position, buffer.name):
-            return buffer
+            return buffer, position
     listed = ", ".join(f"{n}: {buffer.name}" for n, buffer in enumerate(buffers))
     problem = f"{name_of(realize)} {side} no buffer {which!r}"
     raise ScheduleError(problem, listed and f"choose from {listed}")
 
 
-def check_threads(before: PrimFunc, after: PrimFunc) -> None:
+def _check_threads(before: PrimFunc, after: PrimFunc) -> None:
     """Refuse a step that adds to what is wrong with a kernel's threads."""
     if (found := list(_mistakes(after))) and len(found) > len(list(_mistakes(before))):
         raise found[-1]

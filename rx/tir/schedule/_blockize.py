@@ -5,18 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rx.arith import (
-    Dim,
-    atoms,
-    builders,
-    ceil_div,
-    from_terms,
-    is_unknown,
-    normal_form,
-    substitute,
-    terms_of,
-    to_expr,
-)
+from rx.arith import Dim, atoms, builders, ceil_div, is_unknown, normal_form, substitute, to_expr
 from rx.arith.nodes import PrimExpr, Range, Var
 from rx.ir import rewrite
 from rx.tir._buffer import IterVar
@@ -28,8 +17,9 @@ from rx.tir.analysis._paths import shared_length
 from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._indices import conjunction, spell
+from rx.tir.schedule._indices import conjunction, spell, terms_with
 from rx.tir.schedule._instruction import step
+from rx.tir.schedule._nests import bindings
 from rx.tir.schedule._reduction import check_init_may_precede, initialiser
 from rx.tir.schedule._tree import (
     Block,
@@ -38,6 +28,7 @@ from rx.tir.schedule._tree import (
     ScheduleError,
     block_around,
     block_handle,
+    loops_in,
     name_of,
     replaced,
     without_init,
@@ -59,7 +50,9 @@ class BlockizeSteps(ScheduleBase):
             if len({name for name, _ in found}) != 1:
                 raise ScheduleError("give one or more blocks, all of the same kernel")
             name, realizes = found[0][0], [realize for _, realize in found]
-            body, outer, inners = blockize_blocks(self._kernel(name), realizes, preserve_unit_iters)
+            body, outer, inners = _blockize_blocks(
+                self._kernel(name), realizes, preserve_unit_iters
+            )
         else:
             name, loop = self._resolve(target, LoopRV)
             realizes = [nest_of(loop)[1]]
@@ -91,7 +84,9 @@ def blockize(kernel: Kernel, loop: For, keep_units: bool) -> Wrapped:
     return Wrapped(replaced(kernel.place(loop).path, outer), outer, [inner])
 
 
-def blockize_blocks(kernel: Kernel, realizes: Sequence[SBlockRealize], keep_units: bool) -> Wrapped:
+def _blockize_blocks(
+    kernel: Kernel, realizes: Sequence[SBlockRealize], keep_units: bool
+) -> Wrapped:
     paths = [kernel.place(realize).path for realize in realizes]
     if len(set(map(id, realizes))) < len(realizes):
         raise ScheduleError("a block is listed twice")
@@ -162,7 +157,7 @@ class _Tiles:
         axes, values = [], []
         meanings: dict[Var, PrimExpr] = {}
         in_tile: dict[Dim, PrimExpr] = {}  # Each old value, without the loops outside.
-        for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
+        for axis, value in bindings(realize):
             tile, length, offset = self._parts(loops, realize, axis, value)
             count = 1 if tile == 0 else ceil_div(normal_form(axis.dom.extent), length)
             tile_value = _spelled(tile, value)
@@ -193,12 +188,10 @@ class _Tiles:
         """An axis as `start + tile * length + offset`, where only the offset uses the loops."""
         kernel, place = self._kernel, self._kernel.place(realize)
         depth = len(place.loops) - len(loops)
-        droppable = loops if self._keep_units else [s for s in place.path if isinstance(s, For)]
+        droppable = loops if self._keep_units else loops_in(place.path)
         units = {loop.loop_var: loop.min for loop in droppable if normal_form(loop.extent) == 1}
         dim = normal_form(substitute(value - axis.dom.min, units))
-        inner = {loop.loop_var._atom for loop in loops}
-        terms = terms_of(dim).items()
-        moving = from_terms({m: c for m, c in terms if inner & atoms(from_terms({m: 1}))})
+        moving = terms_with(dim, {loop.loop_var._atom for loop in loops})
         sweep = kernel.sweep(place, depth, [kernel.dimension(to_expr(moving, axis.dtype))])
         ends = sweep.hull(sweep.values[0]) if is_stable(value) else None
         counters = {loop.counter for loop in place.loops}

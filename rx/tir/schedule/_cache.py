@@ -9,18 +9,18 @@ from typing import Any
 from rx.arith import Dim, all_of, normal_form, to_expr
 from rx.arith.nodes import PrimExpr, Range, Var
 from rx.ir import rewrite
-from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, IterVar
+from rx.tir._buffer import Buffer, BufferLoad, BufferRegion
 from rx.tir._inspect import is_stable, substatements
 from rx.tir._stmt import BufferStore, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list
 from rx.tir.analysis._accesses import Access, Kernel, hull_of, positions_in
 from rx.tir.analysis._dependence import covers, initialises, owns
 from rx.tir.analysis._paths import Path, is_within, shared_length
-from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import Interval, facts_of
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._compute_at import Footprint
 from rx.tir.schedule._indices import spell, stays_in_domain
 from rx.tir.schedule._instruction import step
+from rx.tir.schedule._nests import new_block, spatial_axes
 from rx.tir.schedule._stages import Inverse, where
 from rx.tir.schedule._tree import (
     Block,
@@ -63,8 +63,7 @@ class CacheSteps(ScheduleBase):
         self, side: str, block: Block, which: Any, scope: str, consumers: Sequence[Block] | None
     ) -> SBlockRV:
         name, realize = self._block(block)
-        buffer = chosen_buffer(realize, side, which)
-        position = [region.buffer for region in getattr(realize.block, side)].index(buffer)
+        buffer, position = chosen_buffer(realize, side, which)
         self._record(**{f"{side[:-1]}_buffer_index": position}, consumer_blocks=consumers or [])
         users = [self._block(consumer)[1] for consumer in consumers or ()]
         kernel, path = _scope_of(self._kernel(name), realize)
@@ -115,13 +114,14 @@ def _cache_read(
     for write in writes:
         if write.is_init and any(read.block is write.block for read in reads):
             raise ScheduleError(f"{where(write)} adds to `{buffer.name}`", "use `cache_write`")
-    site = _sequence_around(kernel, [*writes, *reads] if writes else [])
+    is_unchanged = all(_ends_before(read, write) for write in writes for read in reads)
+    site = _sequence_around(kernel, [] if is_unchanged else [*writes, *reads])
     positions, depth = positions_in(site[-1], reads), len(kernel.place(site[-1]).loops)
     between = range(positions[0] if writes else 0, positions[-1] + 1)
     rivals = [write for write in writes if positions_in(site[-1], [write])[0] in between]
     if all(_comes_first(read, write, depth) for write in rivals for read in reads):
         box = hull_of(kernel, reads, 0) if is_nested and not depth else ()
-        copy = Copy(kernel, site, buffer, scope, box, is_read=True)
+        copy = _Copy(kernel, site, buffer, scope, box, is_read=True)
         nest = copy.footprint(follows=is_nested or depth > 0).around(reads)
         return copy.block, copy.placed(nest, between[0], reads)
     # The copy follows the writer, so it gets each element as that is finished.
@@ -132,7 +132,7 @@ def _cache_read(
         raise ScheduleError(
             f"`{buffer.name}` is written between its reads, so a copy would be stale"
         )
-    copy = Copy(kernel, site, buffer, scope, (), is_read=True)
+    copy = _Copy(kernel, site, buffer, scope, (), is_read=True)
     return copy.block, copy.placed(copy.footprint().along(writes[0]), position, reads)
 
 
@@ -156,7 +156,8 @@ def _cache_write(
                 f"{name} writes `{buffer.name}` at several indices, or under several conditions"
             )
     own = [read for read in reads if _finds_own_write(kernel, realize, first, read)]
-    reads = [read for read in reads if read not in own]
+    old = [r for r in reads if _ends_before(r, first) and not is_within(r.place.path, realize)]
+    reads = [read for read in reads if read not in (*own, *old)]
     for read in reads:
         if read.order < writes[-1].order or is_within(read.place.path, realize):
             raise ScheduleError(f"{where(read)} reads `{buffer.name}` before {name} has written it")
@@ -170,7 +171,7 @@ def _cache_write(
     if is_conditional or not (is_init or all(isinstance(n, int) and n > 0 for n in sweep.unused())):
         raise ScheduleError(f"{name} may leave out elements of `{buffer.name}`")
     box = () if depth else hull_of(kernel, [first], 0)
-    copy = Copy(kernel, site, buffer, scope, box, is_read=False)
+    copy = _Copy(kernel, site, buffer, scope, box, is_read=False)
     nest = copy.footprint().along(first)
     return copy.block, copy.placed(nest, position, [*writes, *own, *cached])
 
@@ -191,6 +192,12 @@ def _is_part_of(write: Access, first: Access) -> bool:
     """Whether a store only touches what an earlier one does."""
     is_as_narrow = set(first.place.guards) <= set(write.place.guards)
     return write.block is first.block and write.indices == first.indices and is_as_narrow
+
+
+def _ends_before(read: Access, write: Access) -> bool:
+    """Whether all of a load's runs precede a store's first."""
+    shared = read.place.loops[: read.place.shared_depth(write.place)]
+    return read.order < write.order and all(loop.extent == 1 for loop in shared)
 
 
 def _comes_first(read: Access, write: Access, fixed: int) -> bool:
@@ -236,7 +243,7 @@ def _after_writer(
     return site, position
 
 
-class Copy:
+class _Copy:
     """A cache for a buffer, or for a box of it, and the block that copies to or from it."""
 
     def __init__(
@@ -256,12 +263,12 @@ class Copy:
             if is_inside and isinstance(length := high - low + 1, int) and length > 0:
                 self._origin[n], shape[n] = low, to_expr(length, shape[n].dtype)
         self._cache = cache = Buffer(shape, buffer.dtype, f"{buffer.name}_{scope}", scope=scope)
-        axes = [IterVar(Range(n), f"v{i}", IterVar.DataPar) for i, n in enumerate(shape)]
+        axes = spatial_axes(shape)
         moved = (spell(low, a.dtype) + a.var for low, a in zip(self._origin, axes, strict=True))
         ends = BufferLoad(buffer, list(moved)), BufferLoad(cache, [axis.var for axis in axes])
         source, target = ends if is_read else ends[::-1]
         store = BufferStore(target.buffer, source, target.indices)
-        self.block = SBlock(axes, *infer_regions(store), cache.name, store)
+        self.block = new_block(cache.name, axes, store)
 
     def footprint(self, follows: bool = True) -> Footprint:
         element = [Var("index", axis.dtype) for axis in self.block.iter_vars]

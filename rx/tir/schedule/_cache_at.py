@@ -8,16 +8,15 @@ from functools import partial
 from typing import Any
 
 from rx.arith import Dim, atoms, normal_form, replace, substitute, to_expr, variables_in
-from rx.arith.nodes import IntImm, PrimExpr, Range, Var
-from rx.ir import as_text, rewrite
-from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.arith.nodes import IntImm, PrimExpr, Var
+from rx.ir import rewrite
+from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._edit import nested, swapped
 from rx.tir._inspect import DIVISIONS, LoadOrStore, is_stable, mentions, operands, walk
 from rx.tir._stmt import (
     BufferStore,
     For,
     ForKind,
-    SBlock,
     SBlockRealize,
     Stmt,
     guarded,
@@ -27,17 +26,19 @@ from rx.tir._stmt import (
 from rx.tir.analysis._accesses import Kernel, hull_of, positions_in
 from rx.tir.analysis._dependence import covers
 from rx.tir.analysis._paths import is_within
-from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import Interval, Loop, facts_of
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._indices import as_condition, spell, stays_in_domain
 from rx.tir.schedule._instruction import step
 from rx.tir.schedule._nests import (
     check_no_return,
+    counters_for,
     loops_around,
     nest_around,
+    new_block,
     pointwise,
     replaced_with_buffers,
+    spatial_axes,
 )
 from rx.tir.schedule._stages import where
 from rx.tir.schedule._tree import (
@@ -58,7 +59,7 @@ class CacheAtSteps(ScheduleBase):
     ) -> list[SBlockRV]:
         """Let a block update a copy of a buffer. Gives the blocks that copy in and out."""
         name, realize = self._block(block)
-        buffer = chosen_buffer(realize, "reads", read_buffer_index)
+        buffer, _ = chosen_buffer(realize, "reads", read_buffer_index)
         body, copiers = _in_place(self._kernel(name), realize, buffer, storage_scope)
         self._commit(name, body)
         return [block_handle(name, copier.block) for copier in copiers]
@@ -80,7 +81,7 @@ class CacheAtSteps(ScheduleBase):
     def _copy_at(self, side: str, loop: LoopRV, block: Block, which: int, scope: str) -> SBlockRV:
         name, realize, stmt = self._pair(block, loop)
         kernel = self._kernel(name)
-        buffer = chosen_buffer(realize, side, which)
+        buffer, _ = chosen_buffer(realize, side, which)
         if not is_within(kernel.place(realize).path, stmt):
             raise ScheduleError(f"{name_of(realize)} is not inside {name_of(stmt)}")
         body, copier = _tile_copied(kernel, stmt, buffer, scope, side == "reads")
@@ -94,15 +95,13 @@ class CacheAtSteps(ScheduleBase):
         Gives the blocks that fill the tables.
         """
         name, realize = self._block(block)
-        scope = as_text(storage_scope, "a scope")
-        body, fillers = _tabulated(self._kernel(name), realize, scope, cse_thresh)
+        body, fillers = _tabulated(self._kernel(name), realize, storage_scope, cse_thresh)
         self._commit(name, body)
         return [block_handle(name, filler.block) for filler in fillers]
 
 
 def _twin(buffer: Buffer, scope: str) -> Buffer:
-    name = f"{buffer.name}_{as_text(scope, 'a scope')}"
-    return Buffer(buffer.shape, buffer.dtype, name, scope=scope)
+    return Buffer(buffer.shape, buffer.dtype, f"{buffer.name}_{scope}", scope=scope)
 
 
 def _in_place(
@@ -189,9 +188,9 @@ def _tile_copier(
         loop for ends in box for loop in loops if any(loop.loop_var._atom in atoms(n) for n in ends)
     ]
     used = list(dict.fromkeys(used))
-    axes = [IterVar(Range(loop.extent), f"v{n}", IterVar.DataPar) for n, loop in enumerate(used)]
+    axes = spatial_axes(loop.extent for loop in used)
     renamed = {loop.loop_var._atom: normal_form(a.var) for loop, a in zip(used, axes, strict=True)}
-    counters = [Var(f"ax{n}", size.dtype) for n, size in enumerate(source.shape)]
+    counters = counters_for(source.shape)
     point = [
         replace(low, renamed) + normal_form(c) for (low, _), c in zip(box, counters, strict=True)
     ]
@@ -208,7 +207,7 @@ def _tile_copier(
     indices = [spell(index, c.dtype) for index, c in zip(point, counters, strict=True)]
     extents = [(c, to_expr(n, c.dtype)) for c, n in zip(counters, lengths, strict=True)]
     body = nested(extents, guarded(conditions, _copy(target, source, indices)))
-    block = SBlock(axes, *infer_regions(body), name, body, annotations={"auto_copy": True})
+    block = new_block(name, axes, body, annotations={"auto_copy": True})
     return SBlockRealize([loop.loop_var for loop in used], True, block)
 
 

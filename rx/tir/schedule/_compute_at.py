@@ -71,7 +71,7 @@ class ComputeAtSteps(ScheduleBase):
 
         `index` is its position in the loop: -1 for the last possible, -2 for the first.
         """
-        self._move(compute_at, "ComputeInline", block, loop, preserve_unit_loops, index)
+        self._move(_compute_at, "ComputeInline", block, loop, preserve_unit_loops, index)
 
     @step("ReverseComputeAt", "block loop")
     def reverse_compute_at(
@@ -79,7 +79,7 @@ class ComputeAtSteps(ScheduleBase):
     ) -> None:
         """Move a block into a loop of its producers, to use what each iteration finishes."""
         self._move(
-            reverse_compute_at, "ReverseComputeInline", block, loop, preserve_unit_loops, index
+            _reverse_compute_at, "ReverseComputeInline", block, loop, preserve_unit_loops, index
         )
 
     def _move(
@@ -94,7 +94,7 @@ class ComputeAtSteps(ScheduleBase):
         self._commit(name, replaced(path, move(scope, realize, stmt, *options)))
 
 
-def compute_at(
+def _compute_at(
     kernel: Kernel, realize: SBlockRealize, loop: For, keep_units: bool, index: int
 ) -> Stmt:
     _check_movable(kernel, realize, loop)
@@ -118,7 +118,7 @@ def compute_at(
     return _moved(kernel, realize, loop, nest, index)[0].func.body
 
 
-def reverse_compute_at(
+def _reverse_compute_at(
     kernel: Kernel, realize: SBlockRealize, loop: For, keep_units: bool, index: int
 ) -> Stmt:
     _check_movable(kernel, realize, loop)
@@ -217,7 +217,7 @@ class Footprint:
 
     def around(self, reads: Sequence[Access]) -> Stmt:
         """The block over at least the elements that are read: of shared memory, by any thread."""
-        threads = {s.loop_var._atom for s in self._place.path[:-1] if _shares(s, reads)}
+        threads = {s.loop_var._atom for s in self._place.path[:-1] if is_shared_by(s, reads)}
         box, values = hull_of(self._kernel, reads, self._depth, threads), {}
         facts = facts_of(self._place.loops, self._kernel.sizes)
         indices = {var._atom: part for var, part in zip(self._inverse.element, box, strict=False)}
@@ -313,7 +313,7 @@ class Footprint:
         return nested([(var, to_expr(n, var.dtype)) for var, n in self._loops], realize)
 
 
-def _shares(loop: Stmt, reads: Sequence[Access]) -> bool:
+def is_shared_by(loop: Stmt, reads: Sequence[Access]) -> bool:
     """Whether the iterations of a loop are threads that have what is read in common."""
     scopes = {read.buffer.storage_scope.partition(".")[0] for read in reads}
     if scopes == {"warp"}:

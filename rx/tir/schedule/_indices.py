@@ -54,31 +54,36 @@ def shortest(index: PrimExpr, whole: Collection[Dim]) -> PrimExpr:
     """A tidy index, without what cancels, as in `i // 4 * 4 + i % 4`."""
     index = _with_short_dividends(index, whole)
     respelled = to_expr(normal_form(index), index.dtype)
-    has_cancelled = _divisions(respelled) == 0 < _divisions(index)
+    has_cancelled = _divides(index) and not _divides(respelled)
     return tidy(respelled if has_cancelled else index, whole)
 
 
 def _with_short_dividends(index: PrimExpr, whole: Collection[Dim]) -> PrimExpr:
     if isinstance(index, (FloorDiv, FloorMod)):
-        return index._replace(a=shortest(index.a, whole)) if not isinstance(index.a, Var) else index
+        return index if isinstance(index.a, Var) else index._replace(a=shortest(index.a, whole))
     if isinstance(index, (Add, Mul)):
         a, b = (_with_short_dividends(side, whole) for side in (index.a, index.b))
         return index if a is index.a and b is index.b else index._replace(a=a, b=b)
     return index
 
 
-def _divisions(index: PrimExpr) -> int:
-    return sum(type(node).__name__.startswith("Floor") for node in walk(index))
+def _divides(index: PrimExpr) -> bool:
+    return any(isinstance(node, (FloorDiv, FloorMod)) for node in walk(index))
 
 
 def spell(dim: Dim, dtype: str) -> PrimExpr:
     return tidy(to_expr(dim, dtype))
 
 
+def terms_with(dim: Dim, counters: Collection[Atom]) -> Dim:
+    """The sum of those terms of a dimension that use any of some counters."""
+    terms = (from_terms({monomial: factor}) for monomial, factor in terms_of(dim).items())
+    return sum(term for term in terms if not atoms(term).isdisjoint(counters))
+
+
 def as_condition(guard: Dim, counters: Collection[Atom], dtype: str) -> PrimExpr:
     """`guard >= 0`, with the counters on one side and their bound on the other."""
-    terms = terms_of(guard).items()
-    moving = from_terms({m: c for m, c in terms if atoms(from_terms({m: 1})) & set(counters)})
+    moving = terms_with(guard, counters)
     bound = guard - moving
     if all(c > 0 for c in terms_of(moving).values()):
         return builders.less_equal(spell(-bound, dtype), spell(moving, dtype))

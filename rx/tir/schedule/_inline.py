@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from rx.arith import all_of, builders, normal_form, substitute, to_expr
-from rx.arith.nodes import PrimExpr, Var
+from rx.arith.nodes import Add, FloatImm, FloorDiv, FloorMod, IntImm, PrimExpr, Var
 from rx.ir import rewrite, structural_equal
-from rx.tir._buffer import BufferLoad, IterVar
+from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._function import PrimFunc
-from rx.tir._inspect import axis_values, is_stable
+from rx.tir._index_map import IndexMap
+from rx.tir._inspect import DIVISIONS, as_accumulation, axis_values, is_stable, walk
 from rx.tir._stmt import (
     AllocBuffer,
     Bind,
@@ -23,12 +24,15 @@ from rx.tir._stmt import (
     stmt_seq,
 )
 from rx.tir.analysis._accesses import Access, Kernel
+from rx.tir.analysis._dependence import owns
 from rx.tir.analysis._ranges import doubtful_indices
 from rx.tir.analysis._stages import as_stage, root_of, steps_of
-from rx.tir.analysis._sweep import facts_of
+from rx.tir.analysis._sweep import Interval, facts_of
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._indices import as_condition, conjunction
+from rx.tir.schedule._indices import as_condition, conjunction, stays_in_domain
 from rx.tir.schedule._instruction import step
+from rx.tir.schedule._maps import inverted
+from rx.tir.schedule._reduction import fold_of
 from rx.tir.schedule._stages import (
     box_run_by,
     check_declared,
@@ -62,13 +66,21 @@ class InlineSteps(ScheduleBase):
     def compute_inline(self, block: Block) -> None:
         """Remove a block that defines a temporary, and use its formula wherever that is read."""
         name, realize = self._block(block)
-        self._commit(name, compute_inline(self._kernel(name), realize))
+        self._commit(name, _compute_inline(self._kernel(name), realize))
 
     @step("ReverseComputeInline", "block")
     def reverse_compute_inline(self, block: Block) -> None:
         """Remove an element-wise block, and let its only producer compute its result."""
         name, realize = self._block(block)
-        self._commit(name, reverse_compute_inline(self._kernel(name), realize))
+        self._commit(name, _reverse_compute_inline(self._kernel(name), realize))
+
+    @step("FuseReductionEpilogue", "reduction_block epilogue_block")
+    def fuse_reduction_epilogue(self, reduction_block: Block, epilogue_block: Block) -> None:
+        """Remove a block that adds a bias to a sum, and start the sum from that bias."""
+        (name, producer), (other, realize) = map(self._block, (reduction_block, epilogue_block))
+        if name != other:
+            raise ScheduleError(f"one block is in `{name}`, but the other is in `{other}`")
+        self._commit(name, _fuse_epilogue(self._kernel(name), producer, realize))
 
     @step("PrepareStages")
     def prepare_stages(self, inline: bool = True) -> list[SBlockRV]:
@@ -76,8 +88,7 @@ class InlineSteps(ScheduleBase):
 
         It gives the block of each nest that is still in its plain form.
         """
-        if (name := self._working_on) is None:
-            raise ScheduleError("the module does not have just one kernel", "call `work_on`")
+        name = self._main("call `work_on`")
         func = raise_blocks(self._kernel(name).func)
         if inline and not _may_overrun_temporary(func):
             func = inline_temporaries(func)
@@ -86,7 +97,7 @@ class InlineSteps(ScheduleBase):
         return [block_handle(name, stage.block) for stage in stages]
 
 
-def compute_inline(kernel: Kernel, realize: SBlockRealize) -> Stmt:
+def _compute_inline(kernel: Kernel, realize: SBlockRealize) -> Stmt:
     formula = _Formula(kernel, realize)
     check_temporary(kernel, realize)
     reads = readers_of(kernel, realize)
@@ -107,39 +118,87 @@ def compute_inline(kernel: Kernel, realize: SBlockRealize) -> Stmt:
     return after.func.body
 
 
-def reverse_compute_inline(kernel: Kernel, realize: SBlockRealize) -> Stmt:
-    consumer, name = _Formula(kernel, realize), name_of(realize)
-    inputs = inputs_of(kernel, realize)
-    writes = [write for read in inputs for write in kernel.writes(read.buffer)]
-    if len({write.block for write in writes}) != 1 or writes[0].block is None:
-        raise ScheduleError(f"{name} must read the result of exactly one block")
-    producer = writes[0].block
+def _reverse_compute_inline(kernel: Kernel, realize: SBlockRealize) -> Stmt:
+    consumer = _Formula(kernel, realize)
+    writers = {w.block for read in inputs_of(kernel, realize) for w in kernel.writes(read.buffer)}
+    if len(writers) != 1 or (producer := writers.pop()) is None:
+        raise ScheduleError(f"{name_of(realize)} must read the result of exactly one block")
     source = _Formula(kernel, producer)
+    store, producer = _in_producer(kernel, producer, realize, consumer.store)
+    merged = _with_value(store, source.store.buffer, source.store.value)
+    body = _merged(kernel, realize, producer, merged, None)
+    return _checked(kernel.with_body(source.inlined_in(body)), producer)
+
+
+def _fuse_epilogue(kernel: Kernel, producer: SBlockRealize, realize: SBlockRealize) -> Stmt:
+    consumer, name = _Formula(kernel, realize), name_of(producer)
+    check_stage(kernel, producer)
+    fold_of(kernel, producer)
+    if (update := as_accumulation(producer.block.body)) is None or update.combine is not Add:
+        raise ScheduleError(f"{name} is no sum")
+    total, place = update.store.buffer, kernel.place(producer)
+    for depth, (counter, _) in enumerate(place.loops):
+        if counter not in place.reducing and not owns(kernel.writes(total), depth, 0):
+            raise ScheduleError(f"{name} may compute an element more than once")
+    value = consumer.store.value
+    sides = (value.a, value.b) if isinstance(value, Add) else ()
+    biases = [side for side in sides if total not in set(walk(side))]
+    if len(biases) != 1 or not any(isinstance(x, BufferLoad) and x.buffer is total for x in sides):
+        raise ScheduleError(
+            f"{name_of(realize)} does more than add a bias to `{total.name}`, "
+            "and would give another result if it were applied to each term",
+            "move it with `reverse_compute_at`",
+        )
+    store = consumer.store._replace(value=biases[0])
+    store, producer = _in_producer(kernel, producer, realize, store)
+    first = cast(BufferStore, producer.block.init).value
+    is_zero = isinstance(first, (IntImm, FloatImm)) and first.value == 0
+    init = store if is_zero else store._replace(value=first + store.value)
+    body = store._replace(value=BufferLoad(store.buffer, store.indices) + update.term)
+    return _checked(kernel.with_body(_merged(kernel, realize, producer, body, init)), producer)
+
+
+def _in_producer(
+    kernel: Kernel, producer: SBlockRealize, realize: SBlockRealize, store: BufferStore
+) -> tuple[BufferStore, SBlockRealize]:
+    """A consumer's store on its producer's axes, and the producer where the consumer runs too."""
     check_temporary(kernel, producer)
-    for read in readers_of(kernel, producer):
+    inputs, reads = inputs_of(kernel, realize), readers_of(kernel, producer)
+    for read in reads:
         if read.block is not realize:
-            raise ScheduleError(f"{where(read)} reads `{source.store.buffer.name}` too")
-    reads = [read for read in inputs if read.buffer is source.store.buffer]
+            raise ScheduleError(f"{where(read)} reads `{read.buffer.name}` too")
     check_same_tile(kernel, producer, inputs)
     check_same_tile(kernel, realize, kernel.within(producer))
-    axes, guards = _paired_axes(kernel, reads, writes[-1])
+    axes, guards = _paired_axes(kernel, reads, kernel.writes(reads[0].buffer)[-1])
     check_final(kernel, [*inputs_of(kernel, producer), *inputs, *readers_of(kernel, realize)])
+    tests = (substitute(test, axis_values(producer)) for test in guards)
+    predicate = conjunction([producer.predicate, *tests])
+    return substitute(store, axes), producer._replace(predicate=predicate)
 
-    def computed(old: Any, new: Any) -> Any:
-        is_source = isinstance(new, BufferLoad) and new.buffer is source.store.buffer
-        return source.store.value if is_source else new
 
-    merged = rewrite(substitute(consumer.store, axes), computed)
-    values = axis_values(producer)
-    predicate = conjunction([producer.predicate, *(substitute(test, values) for test in guards)])
-    block = with_regions(producer.block._replace(body=merged, init=None))
+def _merged(
+    kernel: Kernel, realize: SBlockRealize, producer: SBlockRealize, body: Stmt, init: Stmt | None
+) -> Stmt:
+    """The kernel's body without a consumer, and with new statements in its producer."""
     path = find(replaced(kernel.place(realize).path, None), key_of(producer))
-    body = replaced(path, producer._replace(predicate=predicate, block=block))
-    after = kernel.with_body(source.inlined_in(body))
+    block = with_regions(producer.block._replace(body=body, init=init))
+    return replaced(path, producer._replace(block=block))
+
+
+def _checked(after: Kernel, producer: SBlockRealize) -> Stmt:
     result = find(after.func.body, key_of(producer))[-1]
     check_declared(after, after.within(result))
     check_final(after, [*inputs_of(after, result), *readers_of(after, result)])
     return after.func.body
+
+
+def _with_value(store: BufferStore, buffer: Buffer, value: PrimExpr) -> BufferStore:
+    """A store with a value in place of each load of a buffer."""
+
+    def change(old: Any, new: Any) -> Any:
+        return value if isinstance(new, BufferLoad) and new.buffer is buffer else new
+
+    return rewrite(store, change)  # type: ignore[no-any-return]
 
 
 def _paired_axes(
@@ -162,21 +221,22 @@ def _partner(
     kernel: Kernel, given: Access, other: Access
 ) -> tuple[dict[Var, PrimExpr], list[PrimExpr]] | None:
     """The one point at which another block touches the element, and when that point is run."""
-    mine, theirs = ([axis.var for axis in a.block.block.iter_vars] for a in (given, other))
+    mine, theirs = (_spatial_box(kernel, access.block) for access in (given, other))
     facts = facts_of((), kernel.sizes)
-    for var, (low, high) in zip(mine, box_run_by(kernel, given.block), strict=True):
+    for var, (low, high) in mine.items():
         facts.assume(all_of([normal_form(var) >= low, normal_form(var) <= high]))
-    point = inverse_of(kernel, other.block, other).spelled_at(given.node.indices)
+    point = _unsplit(kernel, other, given.node.indices)
+    point = point or inverse_of(kernel, other.block, other).spelled_at(given.node.indices)
     guards = []
-    for var, (low, high) in zip(theirs, box_run_by(kernel, other.block), strict=True):
-        if low == high:
+    for var, (low, high) in theirs.items():
+        if low == high and not (var in point and facts.proves_equal(normal_form(point[var]), low)):
             point[var] = to_expr(low, var.dtype)
         if var not in point:
             return None
         for guard in (normal_form(point[var]) - low, high - normal_form(point[var])):
             if not facts.proves(guard >= 0):
                 facts.assume(guard >= 0)
-                guards.append(as_condition(guard, [axis._atom for axis in mine], var.dtype))
+                guards.append(as_condition(guard, [own._atom for own in mine], var.dtype))
     for a, b, size in zip(given.node.indices, other.node.indices, given.buffer.shape, strict=True):
         gap = normal_form(a) - normal_form(substitute(b, point))
         if not is_stable(a, b):
@@ -186,6 +246,37 @@ def _partner(
                 return None
             guards.append(builders.equal(a, substitute(b, point)))
     return point, guards
+
+
+def _spatial_box(kernel: Kernel, realize: SBlockRealize) -> dict[Var, Interval]:
+    pairs = zip(realize.block.iter_vars, box_run_by(kernel, realize), strict=True)
+    return {axis.var: ends for axis, ends in pairs if axis.iter_type == IterVar.DataPar}
+
+
+def _unsplit(kernel: Kernel, read: Access, element: Sequence[PrimExpr]) -> dict[Var, PrimExpr]:
+    """The axes at which a load that divides them finds an element, even if tiles are uneven."""
+    axes, indices = read.block.block.iter_vars, read.node.indices
+    if not any(isinstance(node, DIVISIONS) for node in walk(*indices)) or not all(
+        normal_form(a.dom.min) == 0 and stays_in_domain(kernel, read.block, a) for a in axes
+    ):
+        return {}
+    places = IndexMap([axis.var for axis in axes], indices[::-1])  # TVM adds the finest first.
+    try:
+        inverse = inverted(kernel, places, [axis.dom.extent for axis in axes])[0]
+    except ScheduleError:
+        return {}
+    values = (rewrite(index, _as_digit) for index in inverse.map_indices(element[::-1]))
+    return {a.var: builders.cast(a.dtype, x) for a, x in zip(axes, values, strict=True)}
+
+
+def _as_digit(old: Any, new: Any) -> Any:
+    """`x % 32 % 8` is `x % 8`, and `x % 32 // 8` is `x // 8 % 4`."""
+    match new:
+        case FloorMod(a=FloorMod(a=x, b=IntImm(value=m)), b=IntImm(value=n)) if m % n == 0:
+            return x % n
+        case FloorDiv(a=FloorMod(a=x, b=IntImm(value=m)), b=IntImm(value=n)) if m % n == 0:
+            return x // n % (m // n)
+    return new
 
 
 class _Formula:
@@ -244,11 +335,7 @@ def _after(start: BufferStore, store: BufferStore, name: str) -> BufferStore:
     element = BufferLoad(store.buffer, store.indices)
     if not structural_equal(BufferLoad(start.buffer, start.indices), element):
         raise ScheduleError(f"the `init` of {name} writes another element than its body")
-
-    def change(old: Any, new: Any) -> Any:
-        return start.value if isinstance(new, BufferLoad) and new.buffer is store.buffer else new
-
-    return store._replace(value=rewrite(store.value, change))
+    return _with_value(store, store.buffer, start.value)
 
 
 def _may_overrun_temporary(func: PrimFunc) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rx._lazy import np
 from rx.arith import builders, normal_form, product, substitute, variables_in
-from rx.arith.nodes import Call, IntImm, PrimExpr, Range, Var
+from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import GlobalVar, ShapeError, post_order, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import nested
@@ -22,7 +22,6 @@ from rx.tir._inspect import (
     mentions,
     operands,
     walk,
-    widest,
 )
 from rx.tir._stmt import (
     AllocBuffer,
@@ -41,28 +40,28 @@ from rx.tir._stmt import (
 )
 from rx.tir.analysis._accesses import Access, Kernel, positions_in
 from rx.tir.analysis._paths import Path, is_within
-from rx.tir.analysis._regions import infer_regions
 from rx.tir.intrinsics import assume
-from rx.tir.schedule._base import ScheduleBase
+from rx.tir.schedule._declarations import DeclarationSteps, check_no_pointer
 from rx.tir.schedule._indices import Shortener, with_regions_moved
 from rx.tir.schedule._instruction import step
 from rx.tir.schedule._maps import (
     MapLike,
     WhichBuffer,
     as_map,
-    fitted,
     inverted,
+    map_over,
     mapped_shape,
     named_buffer,
     values_at,
 )
-from rx.tir.schedule._tree import Block, ScheduleError, find, inserted, replaced
+from rx.tir.schedule._nests import bindings, counters_for, new_block, spatial_axes
+from rx.tir.schedule._tree import Block, ScheduleError, find, inserted, loops_in, replaced
 
 _MOST_TRIED = 1 << 22  # A promise that a map is injective is tried on up to this many elements.
 Renamed = list[tuple[SBlockRealize, SBlockRealize]]
 
 
-class LayoutSteps(ScheduleBase):
+class LayoutSteps(DeclarationSteps):
     @step("TransformLayout", "block index_map")
     def transform_layout(
         self,
@@ -81,12 +80,11 @@ class LayoutSteps(ScheduleBase):
         """
         name, realize = self._block(block)
         kernel, (old, which) = self._kernel(name), named_buffer(realize, buffer)
-        index_map, separators = as_map(index_map, old.shape)
-        index_map = fitted(kernel, substitute(index_map, self._samples), widest(old.shape))
+        index_map, separators = map_over(kernel, index_map, old.shape, self._samples)
         if old in kernel.func.buffer_map.values():
             self._check_no_callers(name, old)
         shape = mapped_shape(kernel, index_map, old.shape)
-        filler = None if pad_value is None else as_pad_value(kernel, pad_value, old, shape)
+        filler = None if pad_value is None else _as_pad_value(kernel, pad_value, old, shape)
         self._record(buffer=which, index_map=index_map)
         self._record(pad_value=filler if callable(pad_value) else pad_value)
         func, new = relaid(kernel, old, index_map, shape)
@@ -103,37 +101,13 @@ class LayoutSteps(ScheduleBase):
                         f"with gaps where `{is_gap}`",
                         "pass a `pad_value`",
                     )
-                padding = Padding(new, inverse, is_gap, filler)
+                padding = _Padding(new, inverse, is_gap, filler)
                 body, renamed = padding.fill(kernel, old, Kernel(func))
                 func = func.with_body(body)
         self._changed[name] = func
         self._commit(name, func.body, renamed=renamed)
         if separators:
             self._next.append(partial(self.set_axis_separator, block, which, separators))
-
-    @step("SetAxisSeparator", "block")
-    def set_axis_separator(
-        self, block: Block, buffer: WhichBuffer, axis_separators: Sequence[int] | None
-    ) -> None:
-        """Note for a code generator at which axes a flattened buffer would start a new one."""
-        name, realize = self._block(block)
-        func, (old, which) = self._func(name), named_buffer(realize, buffer)
-        separators = list(axis_separators or ())
-        if sorted(separators) != separators or not all(
-            0 <= n <= len(old.shape) for n in separators
-        ):
-            raise ScheduleError(
-                f"the separators of `{old.name}` must rise from 0 to at most {len(old.shape)}, "
-                f"unlike {separators}"
-            )
-        self._record(buffer=which, axis_separators=separators)
-        changed = {old: old._replace(axis_separators=tuple(separators))}
-        for view in reversed([n for n in walk(func.body) if isinstance(n, MatchBufferRegion)]):
-            if (source := changed.get(view.source.buffer)) is not None:
-                dropped = len(source.shape) - len(view.buffer.shape)
-                moved = (max(n - dropped, 0) for n in source.axis_separators)
-                changed[view.buffer] = view.buffer._replace(axis_separators=tuple(moved))
-        self._changed[name] = substitute(func, changed)
 
     def _check_no_callers(self, name: str, buffer: Buffer) -> None:
         for caller, func in self._original.by_name.items():
@@ -193,18 +167,6 @@ def _check_only_indexed(func: PrimFunc, buffer: Buffer) -> None:
     check_no_pointer(func, buffer)
 
 
-def check_no_pointer(func: PrimFunc, buffer: Buffer) -> None:
-    for node in walk(func.body):
-        is_alias = isinstance(node, Buffer) and node.data is buffer.data and node is not buffer
-        if is_alias or node is buffer.data or _is_address_in(buffer, node):
-            raise ScheduleError(f"`{buffer.name}` is used through its pointer")
-
-
-def _is_address_in(buffer: Buffer, node: Any) -> bool:
-    is_address = isinstance(node, Call) and node.op.name == "tirx.address_of"
-    return is_address and buffer in operands(node.args[0])
-
-
 def _try_promise(index_map: IndexMap, buffer: Buffer) -> None:
     shape: Any = list(map(normal_form, buffer.shape))
     is_closed = set(variables_in(index_map)) <= set(index_map.initial_indices)
@@ -215,9 +177,11 @@ def _try_promise(index_map: IndexMap, buffer: Buffer) -> None:
             raise ScheduleError(error.message) from None
 
 
-def as_pad_value(kernel: Kernel, given: Any, buffer: Buffer, shape: Sequence[PrimExpr]) -> IndexMap:
+def _as_pad_value(
+    kernel: Kernel, given: Any, buffer: Buffer, shape: Sequence[PrimExpr]
+) -> IndexMap:
     """What fills a gap, as a map from its new indices."""
-    point = [Var(f"i{n}", size.dtype) for n, size in enumerate(shape)]
+    point = counters_for(shape, "i")
     if callable(given) or isinstance(given, IndexMap):
         values = values_at(kernel, as_map(given, shape)[0], point)
         # A function's numbers have the dtype of its indices, or Python's.
@@ -236,7 +200,7 @@ def as_pad_value(kernel: Kernel, given: Any, buffer: Buffer, shape: Sequence[Pri
     return IndexMap(point, values)
 
 
-class Padding(NamedTuple):
+class _Padding(NamedTuple):
     """The gaps of a buffer. `is_gap` is in terms of the inverse's indices."""
 
     buffer: Buffer
@@ -259,11 +223,10 @@ class Padding(NamedTuple):
         return inserted(site, last + 1, self._nest(is_assumed=False)), []
 
     def _counters(self) -> list[Var]:
-        return [Var(f"axis{n}", size.dtype) for n, size in enumerate(self.buffer.shape)]
+        return counters_for(self.buffer.shape, "axis")
 
     def _axes(self) -> list[IterVar]:
-        sizes = enumerate(self.buffer.shape)
-        return [IterVar(Range(size), f"v_axis{n}", IterVar.DataPar) for n, size in sizes]
+        return spatial_axes(self.buffer.shape, "v_axis")
 
     def _is_gap(self, point: Sequence[Var]) -> PrimExpr:
         values = dict(zip(self.inverse.initial_indices, point, strict=True))
@@ -283,7 +246,7 @@ class Padding(NamedTuple):
         else:
             body = BufferStore(self.buffer, self._value(point), point)
         name += "_assumptions" if is_assumed else "_padding"
-        block = SBlock(axes, *infer_regions(body), name, body)
+        block = new_block(name, axes, body)
         realize = SBlockRealize(counters, is_assumed or self._is_gap(counters), block)
         return nested(list(zip(counters, self.buffer.shape, strict=True)), realize)
 
@@ -295,7 +258,7 @@ class Padding(NamedTuple):
         def in_block(original: Any, new: Any) -> Any:
             if not isinstance(new, SBlockRealize):
                 return new
-            pairs = list(zip(new.block.iter_vars, new.iter_values, strict=True))
+            pairs = bindings(new)
             kept = [(axis, value) for axis, value in pairs if value not in set(old)]
             if len(kept) == len(pairs):
                 return new
@@ -352,7 +315,7 @@ def _old_counters(kernel: Kernel, buffer: Buffer) -> list[Var]:
     writes = kernel.writes(buffer)
     if not writes or not buffer.shape:
         return []
-    around = [stmt for stmt in writes[0].place.path if isinstance(stmt, For)]
+    around = loops_in(writes[0].place.path)
     by_index = {normal_form(loop.loop_var): loop for loop in around}
     loops = [by_index[index] for index in writes[0].indices if index in by_index]
     band = [loop for loop in around if loop in loops]
@@ -393,7 +356,7 @@ def _always_runs(write: Access) -> bool:
 def _is_harmless(stmt: Stmt, counters: Sequence[Var]) -> bool:
     """Whether a statement computes nothing from the old indices, but for the values it stores."""
     if isinstance(stmt, SBlockRealize):
-        pairs = zip(stmt.block.iter_vars, stmt.iter_values, strict=True)
+        pairs = bindings(stmt)
         others = [v for a, v in pairs if a.iter_type != IterVar.DataPar or v not in set(counters)]
         computed = [stmt.predicate, *others]
     elif isinstance(stmt, SBlock):

@@ -22,7 +22,7 @@ from rx.arith import (
     to_expr,
 )
 from rx.arith.nodes import LT, Add, IntImm, Mul, PrimExpr, Range, Var
-from rx.ir import nodes_in, post_order, rewrite
+from rx.ir import rewrite
 from rx.tir._buffer import Buffer, BufferRegion, IterVar
 from rx.tir._edit import nested
 from rx.tir._inspect import conjuncts, has_effects, is_stable, mentions, widest
@@ -56,6 +56,7 @@ from rx.tir.schedule._tree import (
     replaced,
     without_init,
 )
+from rx.tir.stmt_functor import renew_defs
 
 
 class LoopSteps(ScheduleBase):
@@ -91,10 +92,10 @@ class LoopSteps(ScheduleBase):
     def add_unit_loop(self, block_or_loop: Block | LoopRV) -> LoopRV:
         """Put a loop of one step around a block or loop, to have something to bind."""
         name, stmt = self._resolve(block_or_loop, Handle)
-        path, var = self._kernel(name).place(stmt).path, Var("u", "int32")
-        if len(path) == 1 and isinstance(stmt, SBlockRealize):
+        if stmt is self._func(name).body and isinstance(stmt, SBlockRealize):
             raise ScheduleError(f"{name_of(stmt)} is the kernel's outermost block")
-        self._commit(name, replaced(path, For(var, 0, 1, ForKind.SERIAL, stmt)))
+        var = Var("u", "int32")
+        self._put(name, stmt, For(var, 0, 1, ForKind.SERIAL, stmt))
         return loop_handle(name, var)
 
     @step("Merge", "*loops")
@@ -135,7 +136,7 @@ def split(
     kernel: Kernel, loop: For, factors: Sequence[PrimExpr | None], keep_units: bool, guard: bool
 ) -> tuple[Stmt, list[Var]]:
     """The new body and the new loops' variables. With `guard` False, nothing may be left over."""
-    check_plain(loop)
+    _check_plain(loop)
     var, length = loop.loop_var, normal_form(loop.extent)
     facts = facts_of(kernel.place(loop).loops, kernel.sizes)
     given = [normal_form(factor) for factor in factors if factor is not None]
@@ -171,15 +172,11 @@ def split(
     body = substitute(loop.body, {var: count + loop.min})
     if guard and not is_exact:
         body = _guarded(body, count < loop.extent)
-    body = replaced(
-        kernel.place(loop).path, nested(loops, _tidied(body, [counter for counter, _ in loops]))
-    )
-    return body, [counter for counter, _ in loops]
+    counters = [counter for counter, _ in loops]
+    return replaced(kernel.place(loop).path, nested(loops, _tidied(body, counters))), counters
 
 
 def fuse(kernel: Kernel, loops: Sequence[For], keep_units: bool) -> tuple[Stmt, Var]:
-    if not loops:
-        raise ScheduleError("there is no loop to fuse")
     for outer, inner in pairwise(loops):
         if outer.body is not inner:
             raise ScheduleError(
@@ -191,7 +188,7 @@ def fuse(kernel: Kernel, loops: Sequence[For], keep_units: bool) -> tuple[Stmt, 
     dtype = widest(loop.loop_var for loop in loops)
     extents = []
     for position, loop in enumerate(loops):
-        check_plain(loop)
+        _check_plain(loop)
         check_bounds(loop, loops[:position])
         extent = builders.cast(dtype, loop.extent)
         # Two negative extents, which run nothing, must not multiply to a positive one.
@@ -223,7 +220,7 @@ def _times(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     return a * b
 
 
-def check_plain(loop: For) -> None:
+def _check_plain(loop: For) -> None:
     if loop.kind != ForKind.SERIAL or loop.annotations:
         state = "annotated" if loop.annotations else ForKind(loop.kind).name.lower()
         raise ScheduleError(f"{name_of(loop)} is {state} already", "split and fuse loops first")
@@ -333,7 +330,7 @@ def _side_by_side(kernel: Kernel, loops: Sequence[For]) -> tuple[Path, list[Path
         raise ScheduleError("the loops are not equally deep in nests that stand side by side")
     for level in zip(*nests, strict=True):
         for loop in level:
-            check_plain(loop)
+            _check_plain(loop)
             if _bounds(loop) != _bounds(level[0]):
                 raise ScheduleError(f"{name_of(level[0])} and {name_of(loop)} have other bounds")
     return site, nests
@@ -357,7 +354,7 @@ def _wrapped(name: str, body: Stmt) -> Stmt:
 def _pieces(
     kernel: Kernel, loop: For, factors: Sequence[PrimExpr | None], keep_units: bool
 ) -> list[For]:
-    check_plain(loop)
+    _check_plain(loop)
     start, length = normal_form(loop.min), normal_form(loop.extent)
     given = [normal_form(factor) for factor in factors if factor is not None]
     numbers = [n for n in given if isinstance(n, int) and n > 0]
@@ -369,11 +366,10 @@ def _pieces(
         raise ScheduleError(f"the factors leave no rest of the {length} steps of {name_of(loop)}")
     numbers.insert(next((n for n, f in enumerate(factors) if f is None), len(factors)), rest)
     started = _started_by(kernel, loop)
+    firsts = accumulate([start, *numbers])
     return [
         _piece(loop, n, first, extent, started if n else (), keep_units)
-        for n, (first, extent) in enumerate(
-            zip(accumulate([start, *numbers]), numbers, strict=False)
-        )
+        for n, (first, extent) in enumerate(zip(firsts, numbers, strict=False))
     ]
 
 
@@ -400,15 +396,10 @@ def _piece(
     var = loop.loop_var
     counter = Var(f"{var.name}{position}", var.dtype)
     start, length = (builders.const(n, var.dtype) for n in (first, extent))
-    copies: dict[Var, PrimExpr] = {var: counter if keep_units or extent > 1 else start}
-    for node in post_order(loop.body):
-        for bound in nodes_in([getattr(node, field) for field in node._binders]):
-            if isinstance(old := bound.data if isinstance(bound, Buffer) else bound, Var):
-                copies[old] = Var(old.name, old.type_annotation)
 
     def change(old: Any, new: Any) -> Any:
-        if isinstance(old, Var):
-            return copies.get(old, old)
+        if old is var:
+            return counter if keep_units or extent > 1 else start
         if not isinstance(new, SBlockRealize):
             return new
         block = without_init(new.block) if old in started else new.block
@@ -422,9 +413,8 @@ def _piece(
         block = block._replace(name_hint=f"{block.name_hint}_{counter.name}", iter_vars=tuple(axes))
         return new._replace(block=_with_whole_regions(block))
 
-    return loop._replace(
-        loop_var=counter, min=start, extent=length, body=rewrite(loop.body, change)
-    )
+    body = renew_defs(rewrite(loop.body, change))
+    return loop._replace(loop_var=counter, min=start, extent=length, body=body)
 
 
 def _with_whole_regions(block: SBlock) -> SBlock:

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from rx.arith import BINARY, Analyzer, all_of, builders, normal_form, to_expr, variables_in
-from rx.arith.nodes import BinaryOpExpr, IntImm, PrimExpr, Var
+from rx.arith import (
+    Analyzer,
+    all_of,
+    builders,
+    normal_form,
+    refolded,
+    substitute,
+    to_expr,
+    variables_in,
+)
+from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import KindError, ShapeError, UnsupportedError, count, rewrite
 from rx.tir._buffer import Buffer
 from rx.tir._index_map import IndexMap
@@ -29,7 +38,7 @@ def named_buffer(realize: SBlockRealize, which: WhichBuffer) -> tuple[Buffer, tu
     if isinstance(which, (tuple, list)):
         if len(which) != 2 or which[0] not in sides:
             raise KindError(f'expected ("read", position) or ("write", position), got {which!r}')
-        return chosen_buffer(realize, f"{which[0]}s", which[1]), (which[0], which[1])
+        return chosen_buffer(realize, f"{which[0]}s", which[1])[0], (which[0], which[1])
     places = {
         region.buffer: (side, position)
         for side, regions in sides.items()
@@ -62,20 +71,28 @@ def as_map(given: MapLike, extents: Sequence[PrimExpr]) -> tuple[IndexMap, list[
     return given, separators
 
 
-def fitted(kernel: Kernel, index_map: IndexMap, dtype: str) -> IndexMap:
+def map_over(
+    kernel: Kernel, given: MapLike, extents: Sequence[PrimExpr], samples: Mapping[Var, int]
+) -> tuple[IndexMap, list[int]]:
+    """As `as_map`, with the samples written out, and fitted to the kernel."""
+    index_map, separators = as_map(given, extents)
+    return _fitted(kernel, substitute(index_map, samples), widest(extents)), separators
+
+
+def _fitted(kernel: Kernel, index_map: IndexMap, dtype: str) -> IndexMap:
     """A map that computes integers in this dtype, from its indices and the kernel's sizes."""
 
     def change(old: Any, new: Any) -> Any:
         if isinstance(new, IntImm) and new.dtype.is_int:
             return builders.const(new.value, dtype)
-        return _refolded(new)
+        return new if new is old else refolded(new)
 
     own = [Var(var.name, dtype) for var in index_map.initial_indices]
     indices = [rewrite(index, change, operands) for index in values_at(kernel, index_map, own)]
     if not is_stable(*indices) or not all(index.dtype.is_int for index in indices):
         raise ScheduleError(f"`{index_map}` must compute integers from its indices and sizes")
     inverse = index_map.inverse_index_map
-    inverse = inverse and fitted(kernel, inverse._replace(inverse_index_map=None), dtype)
+    inverse = inverse and _fitted(kernel, inverse._replace(inverse_index_map=None), dtype)
     return IndexMap(own, indices, inverse)
 
 
@@ -90,14 +107,9 @@ def values_at(kernel: Kernel, index_map: IndexMap, point: Sequence[Var]) -> list
     def change(old: Any, new: Any) -> Any:
         if isinstance(old, Var):
             return given[old] if old in given else _namesake(old, sizes)
-        return _refolded(new)
+        return new if new is old else refolded(new)
 
     return [rewrite(index, change, operands) for index in index_map.final_indices]
-
-
-def _refolded(node: Any) -> Any:
-    """A node whose operands may have changed their widths."""
-    return BINARY[type(node)][0](node.a, node.b) if isinstance(node, BinaryOpExpr) else node
 
 
 def _namesake(var: Var, known: Sequence[Var]) -> Var:

@@ -1,28 +1,46 @@
-"""Blocks that have one loop for each axis: finding such loops, making them, and placing them."""
+"""Blocks in their loops: taking such a nest apart, making a new one, and placing it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from rx.arith import normal_form, variables_in
 from rx.arith.nodes import IntImm, PrimExpr, Range, Var
-from rx.tir._buffer import Buffer, IterVar
+from rx.ir import rewrite
+from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import nested
-from rx.tir._inspect import is_stable, mentions, returned_value
+from rx.tir._inspect import LoadOrStore, conjuncts, is_stable, mentions, operands, returned_value
 from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, SeqStmt, Stmt, statements_in
 from rx.tir.analysis._accesses import Kernel, Place
 from rx.tir.analysis._paths import Path, is_within
 from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.analysis._variables import undefined_vars
-from rx.tir.schedule._tree import ScheduleError, block_around, name_of, replaced
+from rx.tir.schedule._tree import (
+    ScheduleError,
+    block_around,
+    loops_in,
+    name_of,
+    own_loops,
+    replaced,
+)
+
+
+def bindings(realize: SBlockRealize) -> list[tuple[IterVar, PrimExpr]]:
+    """Each axis of a block, with its value."""
+    return list(zip(realize.block.iter_vars, realize.iter_values, strict=True))
+
+
+def tests_without(realize: SBlockRealize, variables: Collection[Var]) -> list[PrimExpr]:
+    """The parts of a block's predicate that use none of some variables."""
+    return [t for t in conjuncts(realize.predicate) if not any(mentions(v, t) for v in variables)]
 
 
 def plain_loops(kernel: Kernel, realize: SBlockRealize) -> list[For]:
     """The loops of a block, if they hold nothing else and each runs over just one of its axes."""
     path, name = kernel.place(realize).path, name_of(realize)
-    loops = [stmt for stmt in path[len(block_around(path)) :] if isinstance(stmt, For)]
+    loops = own_loops(path)
     remedy = "take this step before those that change its loops"
     if any(
         outer.body is not inner for outer, inner in zip(loops, [*loops[1:], realize], strict=False)
@@ -30,7 +48,7 @@ def plain_loops(kernel: Kernel, realize: SBlockRealize) -> list[For]:
         raise ScheduleError(f"the loops of {name} hold other statements too", remedy)
     unused = {loop.loop_var: loop for loop in loops}
     facts = facts_of(kernel.place(loops[0] if loops else realize).loops, kernel.sizes)
-    for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
+    for axis, value in bindings(realize):
         loop = unused.pop(value, None) if isinstance(value, Var) else None
         start, extent = (
             map(normal_form, (loop.min, loop.extent)) if loop else (normal_form(value), 1)
@@ -64,7 +82,7 @@ def path_between(kernel: Kernel, loop: For, realize: SBlockRealize) -> Path:
 
 def loops_around(place: Place) -> list[For]:
     """The loops around a place that a new block is to go to."""
-    loops = [stmt for stmt in place.path[:-1] if isinstance(stmt, For)]
+    loops = loops_in(place.path[:-1])
     if len(loops) < len(place.loops) or any(normal_form(loop.min) != 0 for loop in loops):
         raise ScheduleError("the loops around that place must all count from 0")
     return loops
@@ -81,15 +99,41 @@ def check_no_return(stmt: Stmt) -> None:
         raise ScheduleError("the kernel may return before the copy is written back")
 
 
+def new_block(
+    name: str,
+    axes: Sequence[IterVar],
+    body: Stmt,
+    init: Stmt | None = None,
+    annotations: Mapping[str, Any] | None = None,
+) -> SBlock:
+    return SBlock(axes, *infer_regions(body, init), name, body, init, annotations=annotations)
+
+
+def spatial_axes(extents: Iterable[PrimExpr], stem: str = "v") -> list[IterVar]:
+    return [IterVar(Range(size), f"{stem}{n}", IterVar.DataPar) for n, size in enumerate(extents)]
+
+
+def counters_for(extents: Iterable[PrimExpr], stem: str = "ax") -> list[Var]:
+    return [Var(f"{stem}{n}", size.dtype) for n, size in enumerate(extents)]
+
+
 def pointwise(
     name: str, extents: Sequence[PrimExpr], store_at: Callable[[list[Var]], Stmt]
 ) -> tuple[Stmt, SBlockRealize]:
     """Loops over a box, and the block in them that runs a store for each point."""
-    axes = [IterVar(Range(size), f"v{n}", IterVar.DataPar) for n, size in enumerate(extents)]
-    counters = [Var(f"ax{n}", size.dtype) for n, size in enumerate(extents)]
-    store = store_at([axis.var for axis in axes])
-    realize = SBlockRealize(counters, True, SBlock(axes, *infer_regions(store), name, store))
+    axes, counters = spatial_axes(extents), counters_for(extents)
+    realize = SBlockRealize(counters, True, new_block(name, axes, store_at([a.var for a in axes])))
     return nested(list(zip(counters, extents, strict=True)), realize), realize
+
+
+def redirected(block: SBlock, buffer: Buffer, element: BufferLoad) -> SBlock:
+    """A block that uses one element wherever it used a buffer. Its regions are still the old."""
+
+    def change(old: Any, new: Any) -> Any:
+        is_use = isinstance(new, LoadOrStore) and new.buffer is buffer
+        return new._replace(buffer=element.buffer, indices=element.indices) if is_use else new
+
+    return rewrite(block, change, operands)  # type: ignore[no-any-return]
 
 
 def replaced_with_buffers(path: Path, new: Stmt, buffers: Iterable[Buffer]) -> Stmt:

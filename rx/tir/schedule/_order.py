@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rx.arith import substitute, variables_in
@@ -12,24 +12,15 @@ from rx.ir import ArgumentError, rewrite
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._edit import nested
 from rx.tir._index_map import IndexMap
-from rx.tir._inspect import as_accumulation, mentions, substatements, widest
-from rx.tir._stmt import (
-    BufferStore,
-    For,
-    ForKind,
-    SBlock,
-    SBlockRealize,
-    Stmt,
-    check_tag,
-    in_loops,
-    statements_in,
-)
+from rx.tir._inspect import as_accumulation, mentions, substatements
+from rx.tir._stmt import BufferStore, For, ForKind, SBlock, SBlockRealize, Stmt, check_tag, in_loops
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._dependence import (
     carried_buffer,
     conflicts,
     is_independent,
     is_private,
+    is_sum_over,
     owns,
     starts_once,
 )
@@ -37,14 +28,15 @@ from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._indices import Shortener
 from rx.tir.schedule._instruction import step
 from rx.tir.schedule._loops import check_bounds, fuse, split
-from rx.tir.schedule._maps import MapLike, as_map, fitted, inverted, mapped_shape
-from rx.tir.schedule._nests import plain_loops
+from rx.tir.schedule._maps import MapLike, inverted, map_over, mapped_shape
+from rx.tir.schedule._nests import counters_for, plain_loops
 from rx.tir.schedule._reduction import fold_of
 from rx.tir.schedule._tree import (
     Block,
     LoopRV,
     ScheduleError,
     check_no_effects,
+    find,
     loop_handle,
     name_of,
     replaced,
@@ -60,7 +52,7 @@ class OrderSteps(ScheduleBase):
         if ordered_loops:
             name, stmts = self._loops(ordered_loops)
             scope, path = scope_of(self._kernel(name), *stmts)
-            self._commit(name, replaced(path, reorder(scope, stmts)))
+            self._commit(name, replaced(path, _reorder(scope, stmts)))
 
     @step("ReorderBlockIterVar", "block new_order")
     def reorder_block_iter_var(self, block: Block, new_order: Sequence[int]) -> None:
@@ -85,10 +77,9 @@ class OrderSteps(ScheduleBase):
         """Replace a block's axes, and its loops, by those that a map makes of them."""
         name, realize = self._block(block)
         kernel, extents = self._kernel(name), [axis.dom.extent for axis in realize.block.iter_vars]
-        index_map, separators = as_map(index_map, extents)
+        index_map, separators = map_over(kernel, index_map, extents, self._samples)
         if separators:
             raise ScheduleError("only the axes of a buffer can have separators")
-        index_map = fitted(kernel, substitute(index_map, self._samples), widest(extents))
         self._record(index_map=index_map)
         body, new = _transformed(kernel, realize, index_map)
         self._commit(name, body, renamed=[(realize, new)])
@@ -102,6 +93,14 @@ class OrderSteps(ScheduleBase):
     def vectorize(self, loop: LoopRV) -> None:
         """Run a loop in the lanes of vector instructions. Its iterations must be independent."""
         self._mark(loop, ForKind.VECTORIZED)
+
+    @step("VectorizeReduction", "loop")
+    def vectorize_reduction(self, loop: LoopRV) -> None:
+        """Run the innermost loop of a sum, or the like, in vector lanes with a total for each."""
+        name, stmt = self._resolve(loop, LoopRV)
+        if not is_sum_over(self._kernel(name), stmt):
+            raise ScheduleError(f"{name_of(stmt)} does not just add terms into one element")
+        self._put(name, stmt, stmt._replace(kind=int(ForKind.VECTORIZED), thread_binding=None))
 
     @step("Unroll", "loop")
     def unroll(self, loop: LoopRV) -> None:
@@ -123,7 +122,7 @@ class OrderSteps(ScheduleBase):
     def _mark(self, loop: LoopRV, kind: ForKind, thread: str | None = None) -> None:
         name, stmt = self._resolve(loop, LoopRV)
         scope, path = scope_of(self._kernel(name), stmt)
-        self._commit(name, replaced(path, mark(scope, stmt, kind, thread)))
+        self._commit(name, replaced(path, _marked(scope, stmt, kind, thread)))
 
     @step("Spread", "*loops")
     def spread(
@@ -142,7 +141,7 @@ class OrderSteps(ScheduleBase):
             if not is_independent(kernel, loop):
                 raise ScheduleError(f"the iterations of {name_of(loop)} may depend on each other")
         body, var = fuse(kernel, stmts, True)
-        fused = next(s for s in statements_in(body) if isinstance(s, For) and s.loop_var is var)
+        fused = find(body, var)[-1]
         parts = [var]
         if threads is not None:
             factors = [None, self._factor(threads)]
@@ -158,7 +157,7 @@ class OrderSteps(ScheduleBase):
         return [loop_handle(name, part) for part in parts]
 
 
-def reorder(kernel: Kernel, order: Sequence[For]) -> Stmt:
+def _reorder(kernel: Kernel, order: Sequence[For]) -> Stmt:
     if len(set(map(id, order))) < len(order):
         raise ScheduleError("a loop is listed twice")
     if len(order) < 2:
@@ -175,28 +174,27 @@ def reorder(kernel: Kernel, order: Sequence[For]) -> Stmt:
     after = [next(taken) if id(loop) in listed else loop for loop in band]
     for position, loop in enumerate(after):
         check_bounds(loop, after[position + 1 :])
-    _check_interchange(kernel, band, after)
+    check_no_effects(band[0])
+    for buffer, meeting in _meetings(kernel, band):
+        for first, second in zip(meeting, (x for x in after if x in meeting), strict=True):
+            if first is not second and not is_private(kernel, buffer, band[-1]):
+                raise ScheduleError(
+                    f"{name_of(first)} and {name_of(second)} may both come back to an element of "
+                    f"`{buffer.name}`, which would then be read or written in another order"
+                )
     return replaced(paths[0], in_loops(after, band[-1].body))
 
 
-def _check_interchange(kernel: Kernel, before: Sequence[For], after: Sequence[For]) -> None:
-    """The loops whose iterations meet on an element must keep their order among themselves."""
-    check_no_effects(before[0])
-    fixed = len(kernel.place(before[0]).loops)
-    for buffer, accesses in conflicts(kernel, before[0], fixed).items():
-        meeting = [loop for n, loop in enumerate(before) if not owns(accesses, fixed + n, fixed)]
-        moved = [loop for loop in after if loop in meeting]
-        if moved == meeting or is_private(kernel, buffer, before[-1]):
-            continue
-        if not is_commutative(kernel, accesses, meeting):
-            first, second = next((a, b) for a, b in zip(meeting, moved, strict=True) if a is not b)
-            raise ScheduleError(
-                f"{name_of(first)} and {name_of(second)} may both come back to an element of "
-                f"`{buffer.name}`, which would then be read or written in another order"
-            )
+def _meetings(kernel: Kernel, loops: Sequence[For]) -> Iterator[tuple[Buffer, list[For]]]:
+    """For each buffer, the loops whose iterations meet on an element, where their order matters."""
+    fixed = len(kernel.place(loops[0]).loops)
+    for buffer, accesses in conflicts(kernel, loops[0], fixed).items():
+        meeting = [loop for n, loop in enumerate(loops) if not owns(accesses, fixed + n, fixed)]
+        if meeting and not _is_commutative(kernel, accesses, meeting):
+            yield buffer, meeting
 
 
-def is_commutative(kernel: Kernel, accesses: Sequence[Access], loops: Sequence[For]) -> bool:
+def _is_commutative(kernel: Kernel, accesses: Sequence[Access], loops: Sequence[For]) -> bool:
     """Whether the accesses are one sum, or the like, whose terms may come in any order."""
     steps = {access.place.path[-1] for access in accesses if not access.is_init}
     if len(steps) != 1 or not isinstance(store := steps.pop(), BufferStore):
@@ -228,9 +226,14 @@ def _transformed(
         IterVar(Range(size), f"v{n}", _kind(index, kinds))
         for n, (index, size) in enumerate(zip(index_map.final_indices, shape, strict=True))
     ]
-    _check_any_order(kernel, realize, loops)
+    check_no_effects(realize)
+    for buffer, meeting in _meetings(kernel, loops) if loops else ():
+        raise ScheduleError(
+            f"{name_of(meeting[0])} may come back to an element of `{buffer.name}`, "
+            "which would then be read or written in another order"
+        )
     block = _in_terms_of(realize, inverse.map_indices([axis.var for axis in axes]))
-    counters = [Var(f"ax{n}", axis.dtype) for n, axis in enumerate(axes)]
+    counters = counters_for(shape)
     new = SBlockRealize(counters, True, block._replace(iter_vars=tuple(axes)))
     path = kernel.place(loops[0] if loops else realize).path
     nest = nested(list(zip(counters, shape, strict=True)), new)
@@ -255,19 +258,7 @@ def _kind(index: PrimExpr, kinds: dict[Var, int]) -> int:
     return found.pop()
 
 
-def _check_any_order(kernel: Kernel, realize: SBlockRealize, loops: Sequence[For]) -> None:
-    check_no_effects(realize)
-    fixed = len(kernel.place(realize).loops) - len(loops)
-    for buffer, accesses in conflicts(kernel, loops[0], fixed).items() if loops else ():
-        meeting = [loop for n, loop in enumerate(loops) if not owns(accesses, fixed + n, fixed)]
-        if meeting and not is_commutative(kernel, accesses, meeting):
-            raise ScheduleError(
-                f"{name_of(meeting[0])} may come back to an element of `{buffer.name}`, "
-                "which would then be read or written in another order"
-            )
-
-
-def mark(kernel: Kernel, loop: For, kind: ForKind, thread: str | None = None) -> Stmt:
+def _marked(kernel: Kernel, loop: For, kind: ForKind, thread: str | None = None) -> Stmt:
     """Give a loop another kind. All but unrolling need iterations that do not meet."""
     place, marked = kernel.place(loop), loop._replace(kind=int(kind), thread_binding=thread)
     if kind != ForKind.UNROLLED:

@@ -56,24 +56,32 @@ from rx.tir._stmt import (
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import domain_of
 from rx.tir.analysis._paths import Path, is_within
-from rx.tir.analysis._regions import infer_regions
+from rx.tir.analysis._regions import with_inferred_regions
 from rx.tir.analysis._sweep import Interval, facts_of
 from rx.tir.analysis._variables import undefined_vars
 from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._indices import Shortener, conjunction, stays_in_domain, with_regions_moved
 from rx.tir.schedule._instruction import step
-from rx.tir.schedule._nests import path_between, plain_loops, pointwise, replaced_with_buffers
+from rx.tir.schedule._nests import (
+    bindings,
+    new_block,
+    path_between,
+    plain_loops,
+    pointwise,
+    replaced_with_buffers,
+)
 from rx.tir.schedule._stages import check_declared, check_final, check_stage, readers_of
 from rx.tir.schedule._tree import (
     Block,
     LoopRV,
     SBlockRV,
     ScheduleError,
-    block_around,
     block_handle,
     find,
     key_of,
+    loops_in,
     name_of,
+    own_loops,
     replaced,
 )
 
@@ -85,7 +93,7 @@ class PaddingSteps(ScheduleBase):
         name, realize = self._block(block)
         factors = [self.get(builders.convert(factor)) for factor in padding]
         self._record(padding=factors)
-        self._commit(name, pad_einsum(self._kernel(name), realize, factors))
+        self._commit(name, _pad_einsum(self._kernel(name), realize, factors))
 
     @step("DecomposePadding", "block loop")
     def decompose_padding(self, block: Block, loop: LoopRV) -> SBlockRV:
@@ -94,7 +102,7 @@ class PaddingSteps(ScheduleBase):
         The block itself then computes only the inside.
         """
         name, realize, stmt = self._pair(block, loop)
-        body, fill = decompose_padding(self._kernel(name), realize, stmt)
+        body, fill = _decompose_padding(self._kernel(name), realize, stmt)
         self._commit(name, body)
         return block_handle(name, fill.block)
 
@@ -103,7 +111,7 @@ class PaddingSteps(ScheduleBase):
         return self._allows("DecomposePadding", block, loop)
 
 
-def pad_einsum(kernel: Kernel, realize: SBlockRealize, factors: Sequence[int]) -> Stmt:
+def _pad_einsum(kernel: Kernel, realize: SBlockRealize, factors: Sequence[int]) -> Stmt:
     block, loops = realize.block, plain_loops(kernel, realize)
     if len(factors) != len(block.iter_vars) or not all(
         isinstance(n, int) and n > 0 for n in factors
@@ -123,7 +131,7 @@ def pad_einsum(kernel: Kernel, realize: SBlockRealize, factors: Sequence[int]) -
     axes = [a._replace(dom=Range(longer[a.var])) if a.var in longer else a for a in block.iter_vars]
     padded = copies.redirected()._replace(iter_vars=tuple(axes))
     path = kernel.place(loops[0] if loops else realize).path
-    for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
+    for axis, value in bindings(realize):
         if axis.var in longer:
             position = next((n for n, loop in enumerate(loops) if loop.loop_var is value), None)
             if position is None:
@@ -200,8 +208,7 @@ class _Copies:
         used = {_key(node) for node in walk(self._realize) if isinstance(node, LoadOrStore)}
         if sum(key[0] in moved for key in used) == len(moved):
             return with_regions_moved(block, moved)
-        reads, writes = infer_regions(block.body, block.init)
-        return block._replace(reads=tuple(reads), writes=tuple(writes))  # type: ignore[no-any-return]
+        return with_inferred_regions(block)
 
     def _add(self, access: LoadOrStore) -> None:
         buffer, indices = access.buffer, access.indices
@@ -247,7 +254,7 @@ def _padded(copy: Buffer, buffer: Buffer, used: Sequence[PrimExpr], point: list[
     )
 
 
-def decompose_padding(
+def _decompose_padding(
     kernel: Kernel, realize: SBlockRealize, loop: For
 ) -> tuple[Stmt, SBlockRealize]:
     outer, between = kernel.place(loop).path, path_between(kernel, loop, realize)
@@ -255,14 +262,16 @@ def decompose_padding(
     inside = _inside_ranges(kernel, realize, condition)
     check_stage(kernel, realize)
     check_final(kernel, [r for r in readers_of(kernel, realize) if is_within(r.place.path, loop)])
-    around = (s for s in outer[len(block_around(outer)) : -1] if isinstance(s, For))
+    around = own_loops(outer)[:-1]
     units = {s.loop_var: s.min for s in around if normal_form(s.extent) == 1}
     tidy = realize._replace(iter_values=tuple(substitute(v, units) for v in realize.iter_values))
     fill, nest = _fill(tidy, store._replace(value=padding), between)
     copy = _inside_nest(tidy, store._replace(value=value), inside, between)
     after = kernel.with_body(replaced(outer, stmt_seq(nest, copy)))
     check_declared(after, after.within(fill))
-    return replaced(outer, stmt_seq(nest, _shortened(after, copy, realize))), fill
+    path = find(copy, key_of(realize))
+    copy = replaced(path, Shortener(after).statement(path[-1]))
+    return replaced(outer, stmt_seq(nest, copy)), fill
 
 
 def _padded_store(realize: SBlockRealize) -> tuple[BufferStore, Sequence[PrimExpr]]:
@@ -327,8 +336,8 @@ def _as_bound(test: PrimExpr, axes: Collection[Var]) -> _Bound | None:
 
 def _fill(realize: SBlockRealize, store: Stmt, between: Path) -> tuple[SBlockRealize, Stmt]:
     """The block that stores the padding everywhere, and its copy of the loops."""
-    loops, block = [stmt for stmt in between if isinstance(stmt, For)], realize.block
-    fill = SBlock(block.iter_vars, *infer_regions(store), f"{block.name_hint}_pad_const", store)
+    loops, block = loops_in(between), realize.block
+    fill = new_block(f"{block.name_hint}_pad_const", block.iter_vars, store)
     nest = in_loops(loops, realize._replace(block=fill))
     bounds = [end for loop in loops for end in (loop.min, loop.extent)]
     if not is_stable(realize.predicate, *realize.iter_values, *bounds) or not (
@@ -347,7 +356,7 @@ def _inside_nest(
     axes: list[IterVar] = []
     tests: list[PrimExpr] = []
     values, shorter = [], {}
-    for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
+    for axis, value in bindings(realize):
         if axis.var in inside:
             low, high = inside[axis.var]
             start, end, extent = (to_expr(n, axis.dtype) for n in (low, high + 1, high + 1 - low))
@@ -360,8 +369,7 @@ def _inside_nest(
             axis = axis._replace(dom=Range(extent))
         axes.append(axis)
         values.append(value)
-    reads, writes = map(tuple, infer_regions(store))
-    block = realize.block._replace(iter_vars=tuple(axes), body=store, reads=reads, writes=writes)
+    block = with_inferred_regions(realize.block._replace(iter_vars=tuple(axes), body=store))
     new = SBlockRealize(values, conjunction([*tests, *conjuncts(realize.predicate)]), block)
 
     def change(old: Any, stmt: Any) -> Any:
@@ -373,7 +381,7 @@ def _inside_nest(
 
 def _is_own_loop(realize: SBlockRealize, axis: IterVar, value: PrimExpr, between: Path) -> bool:
     """Whether a loop runs over a whole axis, and serves nothing else."""
-    loop = next((s for s in between if isinstance(s, For) and s.loop_var is value), None)
+    loop = next((s for s in loops_in(between) if s.loop_var is value), None)
     if loop is None or nest_of(loop)[1] is not between[-1]:
         return False
     others = [v for v in realize.iter_values if v is not value]
@@ -384,8 +392,3 @@ def _is_own_loop(realize: SBlockRealize, axis: IterVar, value: PrimExpr, between
         and len(others) == len(realize.iter_values) - 1
         and not mentions(loop.loop_var, realize.predicate, *others, *bounds)
     )
-
-
-def _shortened(kernel: Kernel, nest: Stmt, old: SBlockRealize) -> Stmt:
-    path = find(nest, key_of(old))
-    return replaced(path, Shortener(kernel).statement(path[-1]))

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from rx.arith import builders, normal_form, substitute
-from rx.arith.nodes import Mul, PrimExpr, Range, Var
+from rx.arith.nodes import Mul, PrimExpr, Var
 from rx.ir import DataType, post_order, rewrite
-from rx.tir._buffer import Buffer, BufferLoad, IterVar
+from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._edit import nested, swapped
 from rx.tir._inspect import (
-    LoadOrStore,
     always_computed,
     as_accumulation,
     axis_values,
@@ -35,38 +34,37 @@ from rx.tir._stmt import (
     stmt_seq,
 )
 from rx.tir.analysis._accesses import Kernel
-from rx.tir.analysis._dependence import is_sum_over
 from rx.tir.analysis._limits import as_limit, holds, is_padded, simplified
 from rx.tir.analysis._paths import is_within
-from rx.tir.analysis._regions import infer_regions, with_inferred_regions
+from rx.tir.analysis._regions import with_inferred_regions
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._indices import conjunction
 from rx.tir.schedule._instruction import step
-from rx.tir.schedule._nests import path_between
+from rx.tir.schedule._nests import (
+    counters_for,
+    nest_around,
+    new_block,
+    path_between,
+    redirected,
+    replaced_with_buffers,
+    spatial_axes,
+)
 from rx.tir.schedule._reduction import decompose_reduction, initialiser
 from rx.tir.schedule._tree import (
     Block,
     LoopRV,
     SBlockRV,
     ScheduleError,
+    block_around,
     block_handle,
     check_no_effects,
+    loops_in,
     name_of,
     replaced,
 )
 
 
 class ProductSteps(ScheduleBase):
-    @step("VectorizeReduction", "loop")
-    def vectorize_reduction(self, loop: LoopRV) -> None:
-        """Run the innermost loop of a sum, or the like, in vector lanes with a total for each."""
-        name, stmt = self._resolve(loop, LoopRV)
-        kernel = self._kernel(name)
-        if not is_sum_over(kernel, stmt):
-            raise ScheduleError(f"{name_of(stmt)} does not just add terms into one element")
-        marked = stmt._replace(kind=int(ForKind.VECTORIZED), thread_binding=None)
-        self._commit(name, replaced(kernel.place(stmt).path, marked))
-
     @step("CacheFactor", "block loop")
     def cache_factor(
         self, block: Block, loop: LoopRV, factor: int, dtype: str | None = None
@@ -87,8 +85,8 @@ class ProductSteps(ScheduleBase):
     ) -> SBlockRV:
         """As `cache_factor`, for a buffer of which an element-wise block reads one element."""
         name, realize, stmt = self._pair(block, loop)
-        buffer = chosen_buffer(realize, "reads", read_buffer_index)
-        self._record(read_buffer_index=[each.buffer for each in realize.block.reads].index(buffer))
+        buffer, position = chosen_buffer(realize, "reads", read_buffer_index)
+        self._record(read_buffer_index=position)
         body, copier = _cache_operand(self._kernel(name), realize, stmt, buffer)
         self._commit(name, body)
         return block_handle(name, copier)
@@ -109,7 +107,7 @@ class ProductSteps(ScheduleBase):
 def _cache_factor(
     kernel: Kernel, realize: SBlockRealize, loop: For, which: int, dtype: str | None
 ) -> tuple[Stmt, SBlock]:
-    block, update = realize.block, as_accumulation(realize.block.body)
+    update = as_accumulation(realize.block.body)
     if update is None or update.guard is not None or not isinstance(update.term, Mul):
         raise ScheduleError(f"{name_of(realize)} is no sum of products")
     if which not in (0, 1):
@@ -129,8 +127,7 @@ def _cache_factor(
 
     element = builders.cast(factor.dtype, cache[[each.loop_var for each in used]])
     term = update.term._replace(**{"ab"[which]: element})
-    store = rewrite(block.body, lambda old, new: term if old is update.term else new, operands)
-    reader = realize._replace(block=with_inferred_regions(block._replace(body=store)))
+    reader = _reading(realize, update.term, term)
     if lanes and all(is_padded(_at(term, bound), each) for each in lanes):
         tests = conjuncts(realize.predicate)
         reader = reader._replace(predicate=conjunction(_at_first(test, lanes) for test in tests))
@@ -153,9 +150,7 @@ def _cache_operand(
     inner = _loops_between(kernel, loop, realize)
     cache, value, used = _cache_for(kernel, realize, loop, inner, loads[0], buffer.dtype)
     copier, nest = _copier(cache, value, realize, inner, used, inner, ())
-    element = cache[[each.loop_var for each in used]]
-    body = rewrite(block.body, lambda old, new: element if old is loads[0] else new, operands)
-    reader = realize._replace(block=with_inferred_regions(block._replace(body=body)))
+    reader = _reading(realize, loads[0], cache[[each.loop_var for each in used]])
     return _with_copy(kernel, loop, cache, nest, realize, reader), copier
 
 
@@ -182,6 +177,11 @@ def _cache_for(
     return cache, value, used
 
 
+def _reading(realize: SBlockRealize, value: PrimExpr, cached: PrimExpr) -> SBlockRealize:
+    body = rewrite(realize.block.body, lambda old, new: cached if old is value else new, operands)
+    return realize._replace(block=with_inferred_regions(realize.block._replace(body=body)))
+
+
 def _with_copy(
     kernel: Kernel, loop: For, cache: Buffer, nest: Stmt, realize: Stmt, reader: Stmt
 ) -> Stmt:
@@ -191,8 +191,7 @@ def _with_copy(
 
 
 def _loops_between(kernel: Kernel, loop: For, realize: SBlockRealize) -> list[For]:
-    between = path_between(kernel, loop, realize)[1:]
-    inner = [stmt for stmt in between if isinstance(stmt, For)]
+    inner = loops_in(path_between(kernel, loop, realize)[1:])
     extents = [each.extent for each in inner]
     if not is_stable(*extents, realize.predicate, *realize.iter_values) or any(
         normal_form(each.min) != 0 or each.thread_binding or mentions(each.loop_var, *extents)
@@ -204,9 +203,8 @@ def _loops_between(kernel: Kernel, loop: For, realize: SBlockRealize) -> list[Fo
 
 def _check_unchanged(kernel: Kernel, loop: For, factor: PrimExpr) -> None:
     check_no_effects(loop)
-    inside = list(statements_in(loop.body))
     changed: set[Any] = {a.buffer.data for a in kernel.within(loop) if a.is_write}
-    changed |= {stmt.var for stmt in inside if isinstance(stmt, Bind)}
+    changed |= {stmt.var for stmt in statements_in(loop.body) if isinstance(stmt, Bind)}
     changed |= {b.data for b, at in kernel.declarations.items() if is_within(at.path, loop)}
     has_views = any(not access.is_direct for access in kernel.within(loop))
     for node in walk(factor):
@@ -227,8 +225,7 @@ def _copier(
 ) -> tuple[SBlock, Stmt]:
     """The block that fills the copy, and its loops. It computes only what the sum would have."""
     others = [each for each in inner if each not in used]
-    axes = [IterVar(Range(n), f"v{i}", IterVar.DataPar) for i, n in enumerate(cache.shape)]
-    counters = [Var(f"ax{i}", each.loop_var.dtype) for i, each in enumerate(used)]
+    axes, counters = spatial_axes(cache.shape), counters_for(cache.shape)
     as_axes, as_counters = (
         dict(zip((each.loop_var for each in used), new, strict=True))
         for new in ([axis.var for axis in axes], counters)
@@ -247,7 +244,7 @@ def _copier(
     if padding:
         value = builders.if_then_else(conjunction(padding), value, builders.cast(cache.dtype, 0))
     store = BufferStore(cache, value, [axis.var for axis in axes], span=realize.block.body.span)
-    copier = SBlock(axes, *infer_regions(store), cache.name, store)
+    copier = new_block(cache.name, axes, store)
     loops = list(zip(counters, cache.shape, strict=True))
     return copier, nested(loops, SBlockRealize(counters, conjunction(predicate), copier))
 
@@ -277,21 +274,18 @@ def _cache_totals(kernel: Kernel, realize: SBlockRealize, loop: For) -> tuple[St
     ):
         raise ScheduleError(f"{name_of(loop)} has other uses of `{result.buffer.name}`")
     path = place.path[len(outer) - 1 :]
-    loops = [stmt for stmt in path if isinstance(stmt, For)]
+    loops = loops_in(path)
     spatial = [each for each in loops if each.loop_var._atom not in place.reducing]
     if any(normal_form(x.min) != 0 or not isinstance(normal_form(x.extent), int) for x in spatial):
         raise ScheduleError(f"the tile inside {name_of(loop)} has no fixed size", "split its loops")
     shape = [each.extent for each in spatial]
     totals = Buffer(shape, result.buffer.dtype, f"{result.buffer.name}_local", scope="local")
     total = BufferLoad(totals, [each.loop_var for each in spatial])
-
-    def local(old: object, new: Stmt) -> Stmt:
-        is_result = isinstance(old, LoadOrStore) and old.buffer is result.buffer
-        return new._replace(buffer=totals, indices=total.indices) if is_result else new
-
     first = block.init._replace(buffer=totals, indices=total.indices)
     _, start = initialiser(realize, first, loops, place.reducing)
     end, store = initialiser(realize, result._replace(value=total), loops, place.reducing, "store")
-    adder = block._replace(init=None, body=rewrite(block.body, local, operands))
+    adder = redirected(block._replace(init=None), result.buffer, total)
     sums = replaced(path, realize._replace(block=with_inferred_regions(adder)))
+    if block_around(outer) and nest_around(outer) == outer:  # The block declares it.
+        return replaced_with_buffers(outer, stmt_seq(start, sums, store), [totals]), end.block
     return replaced(outer, stmt_seq(AllocBuffer(totals), start, sums, store)), end.block

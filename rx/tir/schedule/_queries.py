@@ -11,11 +11,12 @@ from rx.arith.nodes import PrimExpr
 from rx.ir import IRModule, KindError
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt
-from rx.tir.analysis._accesses import Kernel
+from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._dependence import covers
-from rx.tir.analysis._paths import Path, is_within, paths_from
+from rx.tir.analysis._paths import Path, is_within, paths_from, shared_length
 from rx.tir.analysis._sweep import new_atom
 from rx.tir.schedule._base import ScheduleBase
+from rx.tir.schedule._compute_at import is_shared_by
 from rx.tir.schedule._instruction import step
 from rx.tir.schedule._stages import inputs_of, outputs_of, readers_of
 from rx.tir.schedule._tree import (
@@ -33,6 +34,7 @@ from rx.tir.schedule._tree import (
     find,
     key_of,
     loop_handle,
+    own_loops,
     replaced,
 )
 
@@ -63,8 +65,7 @@ class QuerySteps(ScheduleBase):
     def get_loops(self, block: Block) -> list[LoopRV]:
         """The loops between a block and the block around it, from the outside in."""
         name, realize = self._block(block)
-        path = self._kernel(name).place(realize).path
-        loops = (stmt for stmt in path[len(block_around(path)) :] if isinstance(stmt, For))
+        loops = own_loops(self._kernel(name).place(realize).path)
         return [loop_handle(name, loop.loop_var) for loop in loops]
 
     @step("GetChildBlocks", "block_or_loop", pure=True)
@@ -258,9 +259,17 @@ def _is_covered(kernel: Kernel, realize: SBlockRealize) -> bool:
     others = [a for a in kernel.within(scope[-1]) if a.is_write and a not in own] if scope else []
     for read in inputs_of(kernel, realize):
         writes = [w for w in others if w.buffer is read.buffer and w.order < read.order]
-        if writes and not any(covers(w, read) for w in writes):
+        if writes and not any(_fills(write, read) for write in writes):
             return False
     return True
+
+
+def _fills(write: Access, read: Access) -> bool:
+    """As `covers`, where threads that share a buffer write it together."""
+    shared = write.place.path[: shared_length(write.place.path, read.place.path)]
+    threads = {loop.loop_var._atom for loop in shared if is_shared_by(loop, [read])}
+    depth = write.place.shared_depth(read.place) - len(threads)
+    return covers(write.with_innermost(threads), read.with_innermost(threads), depth)
 
 
 class ScheduleDebugMask(IntEnum):

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from functools import cache
+from math import nan
 from typing import Any, cast
 
-from rx.arith import atoms, builders, is_unknown, normal_form, replace, substitute, variables_in
-from rx.arith.nodes import LT, PrimExpr, Range, Select, Var
+from rx.arith import (
+    atoms,
+    builders,
+    evaluate,
+    is_unknown,
+    normal_form,
+    replace,
+    substitute,
+    variables_in,
+)
+from rx.arith.nodes import LT, And, CmpExpr, Not, Or, PrimExpr, Range, Select, Var
+from rx.ir import BOOL
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import assigned, renewed, stored
 from rx.tir._inspect import conjuncts, mentions, walk
-from rx.tir._reduce import combined
+from rx.tir._reduce import CommReducer, combined
 from rx.tir._stmt import (
     BufferStore,
     For,
@@ -27,7 +40,6 @@ from rx.tir._stmt import (
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import owns, starts_once
 from rx.tir.analysis._paths import Path, is_within
-from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.analysis._updates import Update, update_of
 from rx.tir.analysis._variables import undefined_vars
@@ -35,7 +47,13 @@ from rx.tir.schedule._base import ScheduleBase
 from rx.tir.schedule._indices import conjunction
 from rx.tir.schedule._instruction import step
 from rx.tir.schedule._loops import check_bounds
-from rx.tir.schedule._nests import path_between, replaced_with_buffers
+from rx.tir.schedule._nests import (
+    bindings,
+    new_block,
+    path_between,
+    replaced_with_buffers,
+    tests_without,
+)
 from rx.tir.schedule._stages import check_declared, inputs_of, where
 from rx.tir.schedule._tree import (
     Block,
@@ -44,6 +62,7 @@ from rx.tir.schedule._tree import (
     ScheduleError,
     block_handle,
     check_no_effects,
+    loops_in,
     name_of,
     replaced,
     scope_of,
@@ -88,20 +107,6 @@ def decompose_reduction(
     if block.init is None:
         raise ScheduleError(f"{name_of(realize)} has no `T.init`")
     between = path_between(kernel, loop, realize)
-    check_reduces_inside(kernel, realize, loop)
-    check_init_may_precede(kernel, realize, loop)
-    loops = [stmt for stmt in between if isinstance(stmt, For)]
-    start, nest = initialiser(realize, block.init, loops, place.reducing)
-    for each in loops:
-        if each.loop_var._atom in place.reducing and thread_of(each):
-            raise ScheduleError(f"threads share {name_of(each)}, and combine their results in it")
-    rest = without_init(block)._replace(name_hint=f"{block.name_hint}_update")
-    update = realize._replace(block=rest)
-    return replaced(outer, stmt_seq(nest, replaced(between, update))), start
-
-
-def check_reduces_inside(kernel: Kernel, realize: SBlockRealize, loop: For) -> None:
-    place = kernel.place(realize)
     for counter, extent in place.loops[: len(kernel.place(loop).loops)]:
         if counter in place.reducing and extent != 1:
             raise ScheduleError(
@@ -109,6 +114,15 @@ def check_reduces_inside(kernel: Kernel, realize: SBlockRealize, loop: For) -> N
                 "so the result would be reset at each of its steps",
                 f"decompose at `{counter.source.name}` or further out",
             )
+    check_init_may_precede(kernel, realize, loop)
+    loops = loops_in(between)
+    start, nest = initialiser(realize, block.init, loops, place.reducing)
+    for each in loops:
+        if each.loop_var._atom in place.reducing and thread_of(each):
+            raise ScheduleError(f"threads share {name_of(each)}, and combine their results in it")
+    rest = without_init(block)._replace(name_hint=f"{block.name_hint}_update")
+    update = realize._replace(block=rest)
+    return replaced(outer, stmt_seq(nest, replaced(between, update))), start
 
 
 def check_init_may_precede(kernel: Kernel, realize: SBlockRealize, loop: For) -> None:
@@ -158,7 +172,7 @@ def initialiser(
     """The block that runs `init`, and its copy of the spatial loops."""
     renamed: dict[Var, PrimExpr] = {}
     axes, values = [], []
-    for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
+    for axis, value in bindings(realize):
         if axis.iter_type == IterVar.CommReduce:
             renamed[axis.var] = axis.dom.min
         else:
@@ -166,14 +180,14 @@ def initialiser(
             values.append(value)
             renamed[axis.var] = axes[-1].var
     dropped = [loop.loop_var for loop in loops if loop.loop_var._atom in reducing]
-    tests = [t for t in conjuncts(realize.predicate) if not any(mentions(v, t) for v in dropped)]
+    tests = tests_without(realize, dropped)
     used = [loop for loop in loops if mentions(loop.loop_var, *values, *tests, init)]
     kept = [loop for loop in used if loop.loop_var._atom not in reducing]
     renamed |= {loop.loop_var: loop.min for loop in loops}
     renamed |= {k.loop_var: Var(f"{k.loop_var.name}_{suffix}", k.loop_var.dtype) for k in kept}
     body = substitute(init, renamed)
     name, annotations = f"{realize.block.name_hint}_{suffix}", realize.block.annotations
-    block = SBlock(axes, *infer_regions(body), name, body, annotations=annotations)
+    block = new_block(name, axes, body, annotations=annotations)
     start = substitute(SBlockRealize(values, conjunction(reversed(tests)), block), renamed)
     nest: Stmt = start
     for loop in reversed(kept):
@@ -192,7 +206,8 @@ def fold_of(kernel: Kernel, realize: SBlockRealize) -> Update:
     update = update_of(block)
     if update is None or block.alloc_buffers or block.match_buffers:
         raise ScheduleError(f"{name} is no sum, product, minimum or maximum of terms")
-    if any(isinstance(result, Select) for result in update.reducer.result):
+    has_choices = any(isinstance(result, Select) for result in update.reducer.result)
+    if has_choices and not _chooses_in_any_order(update.reducer):
         raise ScheduleError(f"the choices of {name} may depend on their order, for ties or NaN")
     writes = [access for access in kernel.within(realize) if access.is_write]
     elements = {(write.buffer, write.indices) for write in writes}
@@ -211,6 +226,34 @@ def fold_of(kernel: Kernel, realize: SBlockRealize) -> Update:
     return update
 
 
+def _chooses_in_any_order(reducer: CommReducer) -> bool:
+    """Whether a choice, such as of a maximum and its position, is commutative and associative.
+
+    If it only compares values of one kind, then three of each kind, and NaN, show all that it does.
+    """
+    kinds = [{x, y} for x, y in zip(reducer.lhs, reducer.rhs, strict=True)]
+    for result, kind in zip(reducer.result, kinds, strict=True):
+        if len(kinds) > 2 or not isinstance(result, Select):
+            return False
+        for node in walk(result.condition):
+            compares = isinstance(node, CmpExpr) and any({node.a, node.b} <= own for own in kinds)
+            if not (compares or isinstance(node, (Var, And, Or, Not))):
+                return False
+        if {result.true_value, result.false_value} != kind or BOOL in (x.dtype for x in kind):
+            return False
+
+    @cache
+    def chosen(x: tuple[float, ...], y: tuple[float, ...]) -> tuple[float, ...]:
+        values = dict(zip((*reducer.lhs, *reducer.rhs), (*x, *y), strict=True))
+        return tuple(evaluate(result, values) for result in reducer.result)
+
+    samples = ((0, 1, 2, nan) if x.dtype.is_float else (0, 1, 2) for x in reducer.lhs)
+    return all(
+        chosen(x, y) == chosen(y, x) and chosen(chosen(x, y), z) == chosen(x, chosen(y, z))
+        for x, y, z in itertools.product(itertools.product(*samples), repeat=3)
+    )
+
+
 class _Factoring:
     def __init__(self, kernel: Kernel, realize: SBlockRealize, loop: For, position: int) -> None:
         self._kernel, self._realize, self._loop = kernel, realize, loop
@@ -218,7 +261,7 @@ class _Factoring:
         self._place = place = kernel.place(realize)
         path = place.path[:-1]
         start = max(n for n, s in enumerate((None, *path)) if not isinstance(s, (For, SeqStmt)))
-        self._loops = [stmt for stmt in path[start:] if isinstance(stmt, For)]
+        self._loops = loops_in(path[start:])
         self._site: Path = kernel.place(self._loops[0]).path
         self._reducing = [each for each in self._loops if each.loop_var._atom in place.reducing]
         self._summed = [each.loop_var for each in self._reducing if each is not loop]
@@ -280,7 +323,7 @@ class _Factoring:
         loops = {each.loop_var: each for each in self._loops}
         axes = _Axes()
         own = {factor: axes.over(self._loop, IterVar.DataPar)}
-        for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
+        for axis, value in bindings(realize):
             if not mentions(factor, value):
                 axes.copy(axis, value)
                 continue
@@ -320,7 +363,7 @@ class _Factoring:
         realize, block = self._realize, self._realize.block
         axes = _Axes()
         factor = axes.over(self._loop, IterVar.CommReduce)
-        for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
+        for axis, value in bindings(realize):
             if axis.iter_type == IterVar.CommReduce:
                 axes.renamed[axis.var] = axis.dom.min
             else:
@@ -329,8 +372,7 @@ class _Factoring:
         elements = [substitute(element, axes.renamed) for element in self._fold.elements]
         body = self._combined(elements, self._partial_elements(axes, factor))
         made = self._block(block.name_hint, axes, body, substitute(block.init, axes.renamed | gone))
-        tests = [t for t in conjuncts(realize.predicate) if not any(mentions(v, t) for v in gone)]
-        return SBlockRealize(axes.values, conjunction(tests), made)
+        return SBlockRealize(axes.values, conjunction(tests_without(realize, gone)), made)
 
     def body(self, partial: Stmt, total: SBlockRealize) -> Stmt:
         first = next(each for each in self._loops if each in (*self._reducing, self._loop))
@@ -357,8 +399,7 @@ class _Factoring:
         return assigned(elements, combined(self._fold.reducer, elements, terms))
 
     def _block(self, name: str, axes: _Axes, body: Stmt, init: Stmt | None) -> SBlock:
-        notes = self._realize.block.annotations
-        return SBlock(axes.axes, *infer_regions(body, init), name, body, init, annotations=notes)
+        return new_block(name, axes.axes, body, init, self._realize.block.annotations)
 
 
 class _Axes:

@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from rx.arith import normal_form, substitute
 from rx.arith.nodes import PrimExpr, Var
-from rx.ir import HANDLE, as_text, rewrite
+from rx.ir import HANDLE
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import renewed
 from rx.tir._index_map import IndexMap
-from rx.tir._inspect import (
-    LoadOrStore,
-    conjuncts,
-    is_one_element,
-    is_stable,
-    mentions,
-    operands,
-    walk,
-    widest,
-)
+from rx.tir._inspect import is_one_element, is_stable, mentions, walk
 from rx.tir._stmt import (
     BufferStore,
     For,
@@ -36,7 +26,6 @@ from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import covers
 from rx.tir.analysis._paths import Path, shared_length
 from rx.tir.analysis._ranges import doubtful_indices
-from rx.tir.analysis._regions import infer_regions
 from rx.tir.analysis._variables import undefined_vars
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._indices import Shortener, conjunction, stays_in_domain, with_regions_moved
@@ -45,13 +34,21 @@ from rx.tir.schedule._layout import relaid
 from rx.tir.schedule._maps import (
     MapLike,
     WhichBuffer,
-    as_map,
-    fitted,
     inverted,
+    map_over,
     mapped_shape,
     named_buffer,
 )
-from rx.tir.schedule._nests import check_no_return, nest_around, pointwise, replaced_with_buffers
+from rx.tir.schedule._nests import (
+    bindings,
+    check_no_return,
+    nest_around,
+    new_block,
+    pointwise,
+    redirected,
+    replaced_with_buffers,
+    tests_without,
+)
 from rx.tir.schedule._stages import where
 from rx.tir.schedule._tree import (
     Block,
@@ -59,6 +56,7 @@ from rx.tir.schedule._tree import (
     ScheduleError,
     block_around,
     block_handle,
+    loops_in,
     name_of,
     replaced,
 )
@@ -71,7 +69,7 @@ class ReindexSteps(ScheduleBase):
         name, realize = self._block(block)
         chosen, which = named_buffer(realize, buffer)
         self._record(buffer=which)
-        body, copier = reindex(_Use(self._kernel(name), realize, chosen, which[0] == "read"))
+        body, copier = _reindex(_Use(self._kernel(name), realize, chosen, which[0] == "read"))
         self._commit(name, body)
         return block_handle(name, copier.block)
 
@@ -80,30 +78,29 @@ class ReindexSteps(ScheduleBase):
         self, block: Block, read_buffer_index: int, storage_scope: str, index_map: MapLike
     ) -> SBlockRV:
         """As `cache_read` for one block, with the copy indexed by a map of that block's axes."""
-        return self._reindex_cache("reads", block, read_buffer_index, storage_scope, index_map)
+        return self._cached_by_map("reads", block, read_buffer_index, storage_scope, index_map)
 
     @step("ReindexCacheWrite", "block index_map")
     def reindex_cache_write(
         self, block: Block, write_buffer_index: int, storage_scope: str, index_map: MapLike
     ) -> SBlockRV:
         """As `cache_write`, with the copy indexed by a map of the block's axes."""
-        return self._reindex_cache("writes", block, write_buffer_index, storage_scope, index_map)
+        return self._cached_by_map("writes", block, write_buffer_index, storage_scope, index_map)
 
-    def _reindex_cache(
+    def _cached_by_map(
         self, side: str, block: Block, which: int, scope: str, given: MapLike
     ) -> SBlockRV:
         name, realize = self._block(block)
         kernel, extents = self._kernel(name), [axis.dom.extent for axis in realize.block.iter_vars]
-        buffer = chosen_buffer(realize, side, which)
-        index_map, separators = as_map(given, extents)
+        buffer, _ = chosen_buffer(realize, side, which)
+        index_map, separators = map_over(kernel, given, extents, self._samples)
         if separators:
             raise ScheduleError(
                 "the map has axis separators", "call `set_axis_separator` afterwards"
             )
-        index_map = fitted(kernel, substitute(index_map, self._samples), widest(extents))
         self._record(index_map=index_map)
         use = _Use(kernel, realize, buffer, side == "reads")
-        body, copier = reindex_cache(use, as_text(scope, "a scope"), index_map)
+        body, copier = _reindex_cache(use, scope, index_map)
         self._commit(name, body)
         return block_handle(name, copier.block)
 
@@ -160,15 +157,10 @@ class _Use:
         self._check_axes(site, axes, nest)
         if not self.is_read:
             check_no_return(site[-1])
-
-        def change(old: Any, new: Any) -> Any:
-            if isinstance(new, LoadOrStore) and new.buffer is self.buffer:
-                return new._replace(buffer=cache, indices=tuple(axis.var for axis in axes))
-            is_own = old is self.realize.block
-            return with_regions_moved(new, {self.buffer: cache}) if is_own else new
-
+        block = redirected(self.realize.block, self.buffer, cache[[axis.var for axis in axes]])
         path = self.kernel.place(self.realize).path[len(site) - 1 :]
-        user = replaced(path, rewrite(self.realize, change, operands))
+        block = with_regions_moved(block, {self.buffer: cache})
+        user = replaced(path, self.realize._replace(block=block))
         parts = (nest, user) if self.is_read else (user, nest)
         after = self.kernel.with_body(replaced_with_buffers(site, stmt_seq(*parts), [cache]))
         self._check_copy(after, cache, axes, copier)
@@ -206,9 +198,9 @@ class _Use:
             raise ScheduleError(f"{name} may write an element of `{buffer.name}` twice") from None
 
 
-def reindex(use: _Use) -> tuple[Stmt, SBlockRealize]:
+def _reindex(use: _Use) -> tuple[Stmt, SBlockRealize]:
     axes, site, buffer = use.axes_in(*use.indices), use.site(), use.buffer
-    if any(isinstance(stmt, For) for stmt in site[len(block_around(site)) : -1]):
+    if loops_in(site[len(block_around(site)) : -1]):
         raise ScheduleError(
             f"another block uses `{buffer.name}` in the loops of {name_of(use.realize)}",
             "call `reindex` before `compute_at`",
@@ -220,7 +212,7 @@ def reindex(use: _Use) -> tuple[Stmt, SBlockRealize]:
     return use.through(site, cache, axes, nest, copier).func.body, copier
 
 
-def reindex_cache(use: _Use, scope: str, index_map: IndexMap) -> tuple[Stmt, SBlockRealize]:
+def _reindex_cache(use: _Use, scope: str, index_map: IndexMap) -> tuple[Stmt, SBlockRealize]:
     """First a copy over the axes as they are, by the block's own loops; then its new layout."""
     realize, buffer = use.realize, use.buffer
     places = index_map.map_indices([axis.var for axis in realize.block.iter_vars])
@@ -230,9 +222,8 @@ def reindex_cache(use: _Use, scope: str, index_map: IndexMap) -> tuple[Stmt, SBl
     cache = Buffer(extents, buffer.dtype, f"{buffer.name}_{scope.replace('.', '_')}", scope=scope)
     own = [IterVar(axis.dom, axis.var.name, IterVar.DataPar) for axis in axes]
     store = use.copy(cache, axes, [axis.var for axis in own])
-    block = SBlock(own, *infer_regions(store), f"{buffer.name}_{scope}", store)
-    pairs = zip(realize.block.iter_vars, realize.iter_values, strict=True)
-    values = [value for axis, value in pairs if any(axis is other for other in axes)]
+    block = new_block(f"{buffer.name}_{scope}", own, store)
+    values = [value for axis, value in bindings(realize) if any(axis is other for other in axes)]
     nest, copier = _in_same_loops(use.kernel.place(realize).path[len(site) - 1 :], block, values)
     after = use.through(site, cache, axes, nest, copier)
     return relaid(after, cache, layout, mapped_shape(after, layout, extents))[0].body, copier
@@ -242,16 +233,12 @@ def _in_same_loops(
     path: Path, block: SBlock, values: Sequence[PrimExpr]
 ) -> tuple[Stmt, SBlockRealize]:
     """A block in copies of those loops of another that its values use."""
-    loops = [stmt for stmt in path if isinstance(stmt, For)]
+    loops = loops_in(path)
     kept = [loop for loop in loops if mentions(loop.loop_var, *values)]
     if not is_stable(*values, *(end for loop in kept for end in (loop.min, loop.extent))):
         raise ScheduleError(f"the loops of {name_of(path[-1])} depend on data")
     dropped = [loop.loop_var for loop in loops if loop not in kept]
-    tests = [
-        test
-        for test in conjuncts(path[-1].predicate)
-        if is_stable(test) and not any(mentions(var, test) for var in dropped)
-    ]
+    tests = filter(is_stable, tests_without(path[-1], dropped))
     nest: Stmt = SBlockRealize(values, conjunction(tests), block)
     for loop in reversed(kept):
         nest = For(loop.loop_var, loop.min, loop.extent, ForKind.SERIAL, nest)

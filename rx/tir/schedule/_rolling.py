@@ -18,6 +18,7 @@ from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._indices import conjunction
 from rx.tir.schedule._instruction import step
 from rx.tir.schedule._layout import relaid
+from rx.tir.schedule._nests import counters_for
 from rx.tir.schedule._stages import (
     check_final,
     check_stage,
@@ -26,7 +27,7 @@ from rx.tir.schedule._stages import (
     outputs_of,
     where,
 )
-from rx.tir.schedule._tree import Block, ScheduleError, name_of
+from rx.tir.schedule._tree import Block, ScheduleError, loops_in, name_of
 
 
 class RollingSteps(ScheduleBase):
@@ -34,7 +35,7 @@ class RollingSteps(ScheduleBase):
     def rolling_buffer(self, block: Block, write_buffer_index: int) -> None:
         """After `compute_at`, compute the overlap of two tiles once, and keep only one tile."""
         name, realize = self._block(block)
-        buffer = chosen_buffer(realize, "writes", write_buffer_index)
+        buffer, _ = chosen_buffer(realize, "writes", write_buffer_index)
         self._commit(name, _rolled(self._kernel(name), realize, buffer))
 
 
@@ -88,7 +89,7 @@ def _rolled(kernel: Kernel, realize: SBlockRealize, buffer: Buffer) -> Stmt:
             return new._replace(predicate=conjunction(tests))
         return new
 
-    old = [Var(f"i{n}", size.dtype) for n, size in enumerate(buffer.shape)]
+    old = counters_for(buffer.shape, "i")
     places: list[PrimExpr] = list(old)
     shape = list(buffer.shape)
     shape[ring.dimension] = to_expr(normal_form(ring.inner.extent), old[ring.dimension].dtype)
@@ -100,7 +101,7 @@ def _rolled(kernel: Kernel, realize: SBlockRealize, buffer: Buffer) -> Stmt:
 def _overlaps(write: Access, depth: int) -> list[_Overlap]:
     """Where tiles overlap, once it is clear that they are boxes of a grid, visited in order."""
     place, name = write.place, write.buffer.name
-    loops = {stmt.loop_var: stmt for stmt in place.path if isinstance(stmt, For)}
+    loops = {stmt.loop_var: stmt for stmt in loops_in(place.path)}
     outer, refusal = list(loops)[:depth], f"the tiles of `{name}` are not the boxes of a grid"
     if len(loops) < len(place.loops) or any(
         loop.kind not in (ForKind.SERIAL, ForKind.UNROLLED) for loop in list(loops.values())[:depth]

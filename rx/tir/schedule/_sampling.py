@@ -22,6 +22,7 @@ from rx.tir.schedule._tree import (
     ScheduleError,
     block_around,
     loop_handle,
+    loops_in,
 )
 
 MOST_FACTORS = 64
@@ -161,4 +162,4 @@ def _loops_of_consumers(kernel: Kernel, realize: SBlockRealize) -> list[For]:
     paths = [block_around(read.place.path) for read in readers_of(kernel, realize)]
     shared = paths[0][: shared_length(*paths)] if paths else ()
     scope = block_around(kernel.place(realize).path)
-    return [stmt for stmt in shared[len(scope) :] if isinstance(stmt, For)]
+    return loops_in(shared[len(scope) :])

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from rx.arith import (
-    BINARY,
     OPAQUE,
     Dim,
     all_of,
     atoms,
     builders,
     normal_form,
+    refolded,
     replace,
     to_expr,
     variables_in,
 )
 from rx.arith.nodes import BinaryOpExpr, IntImm, PrimExpr, Range, Var
-from rx.ir import INT32, INT64, Attrs, Node, as_text, rewrite, structural_equal
+from rx.ir import INT32, INT64, Attrs, Node, rewrite, structural_equal
 from rx.tir._buffer import Buffer, BufferRegion
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, is_stable, walk
@@ -50,14 +50,14 @@ class TensorizeSteps(ScheduleBase):
         self, block_or_loop: Block | LoopRV, tensor_intrin: str, preserve_unit_iters: bool = True
     ) -> None:
         """Replace a block's body, or a loop, by the registered intrinsic that it matches."""
-        intrinsic = TensorIntrin.get(as_text(tensor_intrin, "an intrinsic's name"))
+        intrinsic = TensorIntrin.get(tensor_intrin)
         name, stmt = self._resolve(block_or_loop, Handle)
         kernel, realize = self._kernel(name), stmt
         if isinstance(stmt, For):
             body, realize, _ = blockize(kernel, stmt, preserve_unit_iters)
             kernel = kernel.with_body(body)
         try:
-            windows = windows_of(intrinsic.desc, kernel.func, realize.block.body)
+            windows = _windows_of(intrinsic.desc, kernel.func, realize.block.body)
         except ScheduleError as error:
             problem = f"{name_of(stmt)} is not {tensor_intrin!r}: {error.message}"
             raise ScheduleError(problem) from None
@@ -121,13 +121,13 @@ def _instance(impl: PrimFunc, windows: Sequence[BufferRegion]) -> PrimFunc:
         if isinstance(old, Buffer) and old in shapes:
             return new._replace(shape=tuple(shapes[old]))
         if isinstance(new, BinaryOpExpr) and {new.a.dtype, new.b.dtype} != {old.a.dtype}:
-            return BINARY[type(new)][0](new.a, new.b)
+            return refolded(new)
         return new
 
     return rewrite(impl, change)  # type: ignore[no-any-return]
 
 
-def windows_of(desc: PrimFunc, func: PrimFunc, body: Stmt) -> list[BufferRegion]:
+def _windows_of(desc: PrimFunc, func: PrimFunc, body: Stmt) -> list[BufferRegion]:
     """For each buffer of a description, the part of a kernel's buffer on which `body` does that.
 
     Both are compared as plain loops, so how they are divided into blocks makes no difference.

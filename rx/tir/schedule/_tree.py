@@ -7,13 +7,12 @@ from typing import TypeAlias
 
 from rx.arith.nodes import PrimExpr, Var
 from rx.ir import Error
-from rx.tir._buffer import BufferRegion
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import has_effects
 from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt, While, stmt_list, stmt_seq
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import Path, parts_of, paths_from, shared_length
-from rx.tir.analysis._regions import infer_regions
+from rx.tir.analysis._regions import with_inferred_regions
 
 __all__ = ["BlockRV", "ExprRV", "LoopRV", "SBlockRV", "ScheduleError"]
 
@@ -63,6 +62,15 @@ def block_around(path: Path) -> Path:
     return path[: next(ends, 0)]
 
 
+def loops_in(path: Path) -> list[For]:
+    return [stmt for stmt in path if isinstance(stmt, For)]
+
+
+def own_loops(path: Path) -> list[For]:
+    """The loops on a path that are inside the same block as its end."""
+    return loops_in(path[len(block_around(path)) :])
+
+
 def child_blocks(path: Path) -> list[Path]:
     """The outermost blocks inside a statement."""
     return [
@@ -100,14 +108,9 @@ def with_regions(block: SBlock) -> SBlock:
     """The block, with its regions inferred again if it now touches other buffers."""
     if not (block.iter_vars or block.reads or block.writes):  # It only groups other blocks.
         return block
-    reads, writes = infer_regions(block.body, block.init, block.alloc_buffers, block.match_buffers)
-
-    def buffers(*regions: BufferRegion) -> set[object]:
-        return {region.buffer for region in regions}
-
-    if buffers(*reads, *writes) == buffers(*block.reads, *block.writes):
-        return block
-    return block._replace(reads=tuple(reads), writes=tuple(writes))
+    new = with_inferred_regions(block)
+    before, after = ({r.buffer for r in (*each.reads, *each.writes)} for each in (block, new))
+    return block if before == after else new
 
 
 def without_init(block: SBlock) -> SBlock:

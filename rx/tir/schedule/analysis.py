@@ -17,6 +17,7 @@ from rx.tir._inspect import LoadOrStore, mentions, offset_of, operands, strides_
 from rx.tir._stmt import BufferStore, For, SBlockRealize, nest_of
 from rx.tir.analysis._sweep import Loop, facts_of
 from rx.tir.schedule._indices import Shortener
+from rx.tir.schedule._nests import bindings, counters_for
 from rx.tir.schedule._schedule import Schedule
 from rx.tir.schedule._stages import outputs_of
 from rx.tir.schedule._tree import Block, ScheduleError, block_around
@@ -71,7 +72,7 @@ def suggest_index_map(
     shape = list(map(normal_form, buffer.shape))
     if not digits or size != product(shape):
         return None
-    old = [Var(f"i{n}", extent.dtype) for n, extent in enumerate(buffer.shape)]
+    old = counters_for(buffer.shape, "i")
     facts = facts_of(map(Loop, (var._atom for var in old), shape), ())
     offset = sum(normal_form(var) * n for var, n in zip(old, strides_of(buffer), strict=True))
     digits.sort(key=lambda digit: (digit.depth, -digit.unit))
@@ -119,9 +120,9 @@ def get_tensorize_loop_mapping(
     handles = sch._twin().get_loops(block)
     loops = {sch.get(handle).loop_var: handle for handle in handles}
     counters = {loop.loop_var: loop for loop in wanted}
-    axes = list(zip(realize.block.iter_vars, realize.iter_values, strict=True))
+    axes = bindings(realize)
     found, paddings = {}, [1] * len(axes)
-    for tile, counter in reversed(list(zip(inner.block.iter_vars, inner.iter_values, strict=True))):
+    for tile, counter in reversed(bindings(inner)):
         while axes and axes[-1][0].iter_type != tile.iter_type:
             axes.pop()
         if not axes or not isinstance(counter, Var) or counter not in counters:
