@@ -10,7 +10,7 @@ import rx
 from rx import te
 from rx.tir import IndexMap, Schedule, ScheduleError, Trace
 from rx.tir.schedule import DepKind, Instruction, InstructionKind, LoopRV, SBlockRV, StmtSRef
-from rx.tir.schedule._values import as_code, parsed, value_of
+from rx.tir.schedule._instruction import as_code, parsed, value_of
 from rx.tir.schedule.testing import verify_trace_roundtrip
 
 # What TVM 0.25 gives for the steps of `tiled`.

@@ -14,10 +14,9 @@ from rx.tir._index_map import IndexMap
 from rx.tir._inspect import operands, walk
 from rx.tir._stmt import BufferStore, SBlock, Stmt, statements_in
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
-from rx.tir.schedule._instruction import step
+from rx.tir.schedule._instruction import mapped, step
 from rx.tir.schedule._maps import WhichBuffer, named_buffer, values_at
 from rx.tir.schedule._tree import Block, Handle, LoopRV, ScheduleError, name_of
-from rx.tir.schedule._values import mapped
 
 _ALIGNMENTS = "buffer_dim_align"  # A list of (buffer, axis, factor, offset).
 

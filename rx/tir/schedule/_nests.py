@@ -7,7 +7,7 @@ from typing import Any
 
 from rx.arith import normal_form, variables_in
 from rx.arith.nodes import IntImm, PrimExpr, Range, Var
-from rx.ir import rewrite
+from rx.ir import Attrs, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import nested
 from rx.tir._inspect import LoadOrStore, conjuncts, is_stable, mentions, operands, returned_value
@@ -104,7 +104,7 @@ def new_block(
     axes: Sequence[IterVar],
     body: Stmt,
     init: Stmt | None = None,
-    annotations: Mapping[str, Any] | None = None,
+    annotations: Mapping[str, Any] | Attrs | None = None,
 ) -> SBlock:
     return SBlock(axes, *infer_regions(body, init), name, body, init, annotations=annotations)
 

@@ -14,15 +14,18 @@ from rx.ir import Error, KindError, Models, count
 from rx.tir._index_map import IndexMap
 from rx.tir.analysis._variables import undefined_vars
 from rx.tir.schedule._instruction import (
+    Formula,
     Instruction,
     as_line,
     as_record,
     from_line,
     from_record,
+    mapped,
     names_in,
+    parsed,
+    plain,
 )
 from rx.tir.schedule._tree import Handle, ScheduleError
-from rx.tir.schedule._values import Formula, mapped, parsed, plain
 
 if TYPE_CHECKING:
     from rx.tir.schedule._base import ScheduleBase
