@@ -58,6 +58,10 @@ converts("not_equal")(lambda g, a, b: ~a.equals(b) if a.dtype == b.dtype else No
 converts("sign")(lambda g, x: g.op("Sign", in_full_precision(x)))
 converts("square")(lambda g, x: x * x)
 converts("rsqrt")(lambda g, x: g.op("Reciprocal", g.op("Sqrt", x)))
+# Unlike its definition, this takes bools too, as `rx.run` does.
+converts("ewise_fma")(
+    lambda g, a, b, c: in_full_precision(a) * in_full_precision(b) + in_full_precision(c)
+)
 converts("astype wrap_param", widens=False)(lambda g, x: x)
 converts("isnan")(lambda g, x: g.op("IsNaN", as_float(x)))
 converts("isinf")(lambda g, x: g.op("IsInf", as_float(x)))

@@ -81,6 +81,14 @@ converts("quantize")(_per_channel(quantized))
 converts("dequantize")(_per_channel(dequantized))
 
 
+@converts("nn.cross_entropy_with_logits")
+def _cross_entropy(g: Graph, predictions: Value, labels: Value) -> Value:
+    """Its decomposition would divide bools by their count, which no bool holds."""
+    terms = in_full_precision(predictions) * in_full_precision(labels)
+    total = -folded("add", terms, None, False, 0)
+    return total / predictions.size(0).cast(total.dtype) if predictions.ndim > 1 else total
+
+
 @converts("nn.nll_loss")
 def _nll_loss(
     g: Graph,
