@@ -42,7 +42,7 @@ if TYPE_CHECKING:
         RemoveUnusedParameters as RemoveUnusedParameters,
     )
     from rx.transform._algebra import AdjustMatmulOrder as AdjustMatmulOrder
-    from rx.transform._combine_parallel_matmul import CombineParallelMatmul as CombineParallelMatmul
+    from rx.transform._algebra import CombineParallelMatmul as CombineParallelMatmul
     from rx.transform._algebra import ExpandMatmulOfSum as ExpandMatmulOfSum
     from rx.transform._algebra import FoldBatchnormToConv2D as FoldBatchnormToConv2D
     from rx.transform._transposes import FuseTransposeMatmul as FuseTransposeMatmul

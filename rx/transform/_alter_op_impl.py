@@ -13,7 +13,6 @@ from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
     Binding,
     Call,
-    DataflowVar,
     Expr,
     Function,
     Rewriter,
@@ -28,7 +27,7 @@ from rx.ir import ArgumentError, IRModule, KindError, UnsupportedError, count
 from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.rewrite import canonicalize, eliminate_common_subexpr, without_unused
 from rx.tir import IndexMap, PrimFunc
-from rx.transform._pass import StandardFunctionPass, StandardRewriter
+from rx.transform._pass import StandardFunctionPass, StandardRewriter, is_visible
 
 _OPERATOR_NAME = "operator_name"
 _REMOVE_PAD = "remove_pad"
@@ -204,7 +203,9 @@ class _RoundTrips(StandardRewriter):
 
     def _origin(self, back: Any, there: Any) -> Expr | None:
         """The operand of `there`, if `back` returns each of its elements to its place."""
-        if operator_name(there) != _TRANSFORM or not self._is_visible(source := there.args[0]):
+        if operator_name(there) != _TRANSFORM or not is_visible(
+            self.builder_, source := there.args[0]
+        ):
             return None
         dims = known_dims(source.struct_info)
         if dims is None or dims != known_dims(self.builder_.normalize(back).struct_info):
@@ -215,11 +216,3 @@ class _RoundTrips(StandardRewriter):
         final = back.attrs.index_map.map_indices(first.final_indices)
         pairs = zip(first.initial_indices, final, strict=True)
         return source if all(analyzer.can_prove(old == new) for old, new in pairs) else None
-
-    def _is_visible(self, tensor: Expr) -> bool:
-        """False for the own variable of a dataflow block that has ended."""
-        if type(tensor) is not DataflowVar:
-            return True
-        return any(
-            binding.var.vid is tensor.vid for binding in reversed(self.builder_.open_bindings)
-        )

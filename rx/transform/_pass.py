@@ -9,8 +9,10 @@ from rx.analysis import Aliases, referenced_names
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
     BindingBlock,
+    BlockBuilder,
     DataflowBlock,
     DataflowVar,
+    Expr,
     Function,
     MatchCast,
     PyExprMutator,
@@ -53,6 +55,13 @@ def require_no_callers(mod: IRModule, name: str) -> None:
                 f"cannot change the parameters of `{name}`, because `{caller}` refers to it",
                 "inline its calls first, or apply the pass to the caller",
             )
+
+
+def is_visible(builder: BlockBuilder, operand: Expr) -> bool:
+    """False for another dataflow block's own variable, which looking up a binding may lead to."""
+    if type(operand) is not DataflowVar:
+        return True
+    return any(binding.var.vid is operand.vid for binding in reversed(builder.open_bindings))
 
 
 def _each_function(mod: IRModule, rewrite: Callable[[Function], Function]) -> IRModule:

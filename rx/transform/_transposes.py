@@ -7,13 +7,22 @@ from typing import Any
 
 from rx import topi
 from rx.analysis import Aliases, known_dims, operand_checks
-from rx.core import Binding, DataflowVar, Expr, Function, Rewriter, VarBinding, operator_name
+from rx.core import (
+    Binding,
+    BlockBuilder,
+    DataflowVar,
+    Expr,
+    Function,
+    Rewriter,
+    VarBinding,
+    operator_name,
+)
 from rx.ir import IRModule, structural_equal
 from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.op import accumulator, info, matmul, reshape, transposed
 from rx.rewrite import remove_all_unused, without_unused
 from rx.te import Tensor
-from rx.transform._pass import StandardFunctionPass, StandardRewriter
+from rx.transform._pass import StandardFunctionPass, StandardRewriter, is_visible
 
 
 @makes_pass
@@ -32,8 +41,8 @@ class _Fuser(StandardRewriter):
         call = super().new_value(binding)
         if operator_name(call) != "relax.matmul" or not self.builder_.current_block_is_dataflow():
             return call
-        x, transpose = call.args[0], self.lookup_binding(call.args[1])
-        if transpose is None or not self._can_fuse(call, transpose):
+        x, transpose = call.args[0], _definition(self.builder_, call.args[1])
+        if not self._can_fuse(call, transpose):
             return call
         dtype = call.struct_info.dtype
 
@@ -41,7 +50,7 @@ class _Fuser(StandardRewriter):
             total = topi.matmul(a, b, transp_b=True, out_dtype=accumulator(dtype))
             return total if total.dtype == dtype else topi.cast(total, dtype)
 
-        return self.builder_.call_te(NT_matmul, x, transpose.args[0])  # type: ignore[attr-defined]
+        return self.builder_.call_te(NT_matmul, x, transpose.args[0])
 
     def _can_fuse(self, call: Any, transpose: Any) -> bool:
         if transposes(transpose) is None:
@@ -69,6 +78,13 @@ def _operands_of(value: Any, name: str) -> tuple[Any, ...]:
     return value.args if operator_name(value) == name else ()
 
 
+def _definition(builder: BlockBuilder, operand: Expr) -> Any:
+    """The transpose or product that gives an operand, if its own operands are still in scope."""
+    call: Any = builder.lookup_binding(operand)
+    is_wanted = operator_name(call) in ("relax.permute_dims", "relax.matmul")
+    return call if is_wanted and all(is_visible(builder, arg) for arg in call.args) else None
+
+
 def transposes(value: Any) -> Expr | None:
     """The operand of a call that swaps its last two axes and no others."""
     for x in _operands_of(value, "relax.permute_dims"):
@@ -86,14 +102,14 @@ class WithoutTransposes(Rewriter):
             return
         value = self.new_value(binding)
         source = transposes(value)
-        inner = None if source is None else self.lookup_binding(source)
+        inner: Any = None if source is None else _definition(self.builder_, source)
         factors = _operands_of(inner, "relax.matmul")
         if type(binding.var) is DataflowVar and (original := transposes(inner)) is not None:
             self.replacements[binding.var.vid] = original
             return
         if factors and all(x.struct_info.ndim >= 2 for x in factors):
-            a, b = (transposes(self.lookup_binding(x)) or transposed(x) for x in factors)
-            value = matmul(b, a, inner.attrs.out_dtype)  # type: ignore[union-attr]
+            a, b = (transposes(_definition(self.builder_, x)) or transposed(x) for x in factors)
+            value = matmul(b, a, inner.attrs.out_dtype)
         self.emit(binding, value)
 
 
@@ -109,11 +125,11 @@ class _Merger(Rewriter):
     def new_value(self, binding: Binding) -> Any:
         value = super().new_value(binding)
         summed = _operands_of(value, "relax.collapse_sum_to")
-        product: Any = self.lookup_binding(summed[0]) if summed else None
+        product: Any = _definition(self.builder_, summed[0]) if summed else None
         factors = _operands_of(product, "relax.matmul")
         if not factors or getattr(binding.var.struct_info, "ndim", None) != 2:
             return value
-        x: Any = transposes(self.lookup_binding(factors[0]))
+        x: Any = transposes(_definition(self.builder_, factors[0]))
         if x is None:
             return value
         left, right = x.struct_info._all_dims(), factors[1].struct_info._all_dims()

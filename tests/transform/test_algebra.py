@@ -114,3 +114,20 @@ class Module:
     after = transform.RemoveRedundantReshape()(module)
     assert "reshape" not in after.script()
     assert np.asarray(rx.run(after, np.ones(2, "float32"))).tolist() == [[1, 1], [1, 1]]
+
+
+def test_a_transpose_stays_if_its_operand_ended_with_an_earlier_block():
+    main = rx.script.from_source("""
+@R.function(pure=False)
+def main(x: R.Tensor((2, 3), "float32"), w: R.Tensor((3, 3), "float32")):
+    with R.dataflow():
+        local = R.exp(w)
+        turned = R.permute_dims(local)
+        R.output(turned)
+    R.print(format="between")
+    with R.dataflow():
+        y = R.matmul(x, turned)
+        R.output(y)
+    return y
+""")
+    rx.testing.assert_transforms(rx.transform.FuseTransposeMatmul(), main, main)
