@@ -34,7 +34,7 @@ def FuseOps(fuse_opt_level: int = -1) -> Pass:
     It follows the kernels' "op_pattern". Level 0 fuses nothing, and -1 takes the `PassContext`'s
     level. That context's "relax.FuseOps.max_depth" bounds the bindings in a group.
     """
-    return fuser(fuse_opt_level, with_operands=False)
+    return fuser(exact_number(fuse_opt_level, INT64, "`fuse_opt_level`"), with_operands=False)
 
 
 def fuser(fuse_opt_level: int, with_operands: bool) -> Pass:
