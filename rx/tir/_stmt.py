@@ -134,6 +134,8 @@ class Bind(Stmt):
     var: Var
 
     def __init__(self, var: Var, value: ScalarLike, span: Span | None = None) -> None:
+        if not isinstance(var, Var):
+            raise KindError(f"`Bind` binds a variable, not a {type(var).__name__}")
         self._init(var=var, value=cast(var.dtype, value), span=span)
 
 

@@ -90,9 +90,12 @@ def test_a_name_must_be_a_string(statement):
         from_source(kernel(statement))
 
 
-def test_only_a_variable_can_be_bound():
+@pytest.mark.parametrize(
+    "statement", ["A[0] = T.Let(1, where={A: 2})", "T.bind(1, var=A[0])", "T.LetStmt(1, var=A[0])"]
+)
+def test_only_a_variable_can_be_bound(statement):
     with pytest.raises(rx.KindError, match="binds a variable"):
-        from_source(kernel("A[0] = T.Let(1, where={A: 2})"))
+        from_source(kernel(statement))
 
 
 def test_a_stray_argument_does_not_become_a_span():
