@@ -43,7 +43,7 @@ from rx.ir import (
     in_place_of,
     is_asked_for_value,
     no_truth,
-    same_leaf,
+    same_data,
     set_field,
     setter,
 )
@@ -189,7 +189,7 @@ class Constant(ExprWithOp):
     def _matches(self, other: Any, known: Correspondence) -> bool:
         return (
             type(other) is type(self)
-            and same_leaf(self.data, other.data)
+            and (self.data is other.data or same_data(self.data, other.data))
             and self.struct_info._matches(other.struct_info_, known)
         )
 
@@ -421,9 +421,8 @@ class VarBinding(Binding):
         return (
             ((call.op is twin.op and type(call.op) is Op) or call.op._matches(twin.op, known))
             and (
-                twin.attrs is None
-                if call.attrs is None
-                else Attrs._matches(call.attrs, twin.attrs, known)
+                (call.attrs is twin.attrs and (call.attrs is None or call.attrs._is_closed))
+                or known.same(call.attrs, twin.attrs)
             )
             and (
                 not (call.sinfo_args or twin.sinfo_args)

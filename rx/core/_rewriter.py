@@ -205,12 +205,12 @@ class Rewriter(ExprFunctor):
         var, value, remap = binding.var, binding.value, self.__remap
         if type(value) is not Call or type(value.op) is not Op or type(binding) is not VarBinding:
             return False
-        if self.watches_operands:
-            return False
         sinfo = var.struct_info_
-        if sinfo is not value.struct_info_ or var.vid in remap or not self._is_fixed(sinfo):
+        if self.watches_operands or sinfo is not value.struct_info_ or var.vid in remap:
             return False
-        for arg in value.args:
+        if not self._is_fixed(sinfo):
+            return False
+        for arg in value.args if remap else ():
             if isinstance(arg, Var):
                 if arg.vid in remap:
                     return False

@@ -45,7 +45,8 @@ if TYPE_CHECKING:
     from rx.ir._path import Key, Step
     from rx.ir._quick import Correspondence
     from rx.ir._span import clip, syntax_tree, underline
-    from rx.ir._tensor import Tensor, dtype_of, from_bytes, same_leaf, to_base64, to_bytes
+    from rx.ir._tensor import Tensor, dtype_of, from_bytes, to_base64, to_bytes
+    from rx.ir._tensor import same_data, same_leaf
     from rx.ir._walk import Steps, children, nodes_in, post_order, rewrite, trampoline
 else:
     __getattr__, __dir__ = facade(__name__)

@@ -166,12 +166,15 @@ def same_leaf(lhs: Any, rhs: Any) -> bool:
         return False
     if isinstance(lhs, float):
         return (lhs == rhs and copysign(1, lhs) == copysign(1, rhs)) or (lhs != lhs and rhs != rhs)
-    if hasattr(lhs, "__array_interface__"):
-        lhs, rhs = Tensor(lhs), Tensor(rhs)
     if isinstance(lhs, Tensor):
-        if lhs.shape != rhs.shape or lhs.dtype is not rhs.dtype:
-            return False
-        if not lhs.shape and lhs.__array__().tobytes() == rhs.__array__().tobytes():
-            return True  # The usual constant, which is much quicker to see so.
-        return lhs.same_as(rhs) or canonical_bytes(lhs) == canonical_bytes(rhs)
-    return bool(lhs == rhs)
+        return same_data(lhs, rhs)
+    is_array = hasattr(lhs, "__array_interface__")
+    return same_data(Tensor(lhs), Tensor(rhs)) if is_array else bool(lhs == rhs)
+
+
+def same_data(lhs: Tensor, rhs: Tensor) -> bool:
+    if lhs.shape != rhs.shape or lhs.dtype is not rhs.dtype:
+        return False
+    if not lhs.shape and lhs.__array__().tobytes() == rhs.__array__().tobytes():
+        return True  # The usual constant, which is much quicker to see so.
+    return lhs.same_as(rhs) or canonical_bytes(lhs) == canonical_bytes(rhs)
