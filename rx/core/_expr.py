@@ -413,7 +413,7 @@ class VarBinding(Binding):
             if kind is DataflowVar or kind is Var:
                 if known.to_right[arg.vid] is not partner:
                     return False
-            elif kind is Tuple:
+            elif type(arg) is Tuple:
                 if not known.each_matches(arg.fields, partner.fields):
                     return False
             elif not arg._matches(partner, known):
