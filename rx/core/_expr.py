@@ -405,6 +405,7 @@ class VarBinding(Binding):
             return call._matches(twin, known) and self.var._defines(other.var, known)
         position = 0
         arg: Any
+        partner: Any
         for arg in call.args:
             partner, kind = twin.args[position], type(arg)
             position += 1
@@ -413,7 +414,7 @@ class VarBinding(Binding):
             if kind is DataflowVar or kind is Var:
                 if known.to_right[arg.vid] is not partner:
                     return False
-            elif type(arg) is Tuple:
+            elif kind is Tuple:
                 if not known.each_matches(arg.fields, partner.fields):
                     return False
             elif not arg._matches(partner, known):
