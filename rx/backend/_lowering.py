@@ -36,8 +36,12 @@ class Lowering:
         self._checked = checked
 
     @cached_property
-    def _func(self) -> PrimFunc:
+    def _desugared(self) -> PrimFunc:
         return transform.desugared(self._given, self._overlapping)
+
+    @cached_property
+    def _func(self) -> PrimFunc:
+        return transform.widen_axes(self._desugared)
 
     @cached_property
     def _accesses(self) -> list[LoadOrStore]:
@@ -72,7 +76,8 @@ class Lowering:
 
     def steps(self, variant: Variant) -> Iterator[tuple[str, PrimFunc]]:
         """The kernel after each step, with the step's name. The last is what the emitter takes."""
-        yield "desugared", (func := self._func)
+        yield "desugared", self._desugared
+        yield "widen_axes", (func := self._func)
         for step in self._steps(variant):
             yield getattr(step, "func", step).__name__, (func := step(func))
 

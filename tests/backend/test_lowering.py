@@ -291,3 +291,22 @@ def test_a_condition_wraps_around_late_in_a_long_loop():
     b = np.zeros(2200000, "int8")
     rx.build(kernel(body, B="int8[2200000]"))(b)
     np.testing.assert_array_equal(b, np.arange(2200000, dtype="int32") * 1000 < 5)
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_loops_of_mixed_dtypes_stay_parallel_when_they_are_fused(order):
+    @T.prim_func
+    def fill(a: T.handle, b: T.handle):
+        n = T.int64()
+        A, B = T.match_buffer(a, (3, n), "int32"), T.match_buffer(b, (3, n), "int32")
+        for i, j in T.grid(3, n):
+            with T.sblock("B"):
+                x, y = T.axis.remap("SS", [i, j])
+                B[x, y] = A[2 - x, y] + x * 2_000_000_000 // 7
+
+    sch = rx.tir.Schedule(fill)
+    sch.reorder(*(loops := [sch.get_loops("B")[n] for n in order]))
+    sch.parallel(sch.fuse(*loops))
+    a, rows = np.arange(15, dtype="int32").reshape(3, 5), np.int32([[0], [1], [2]])
+    expected = a[::-1] + rows * np.int32(2_000_000_000) // 7
+    assert "T.parallel" in check(sch.mod["main"], [a], expected, every_step=True)

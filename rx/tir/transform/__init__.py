@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rx.tir.transform._classic import *
 
     # For rx's other packages.
+    from rx.tir.transform._axes import widen_axes
     from rx.tir.transform._blocks import lower_blocks
     from rx.tir.transform._checks import check_indices, needs_check
     from rx.tir.transform._compact import compact_buffers

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.tir._function import PrimFunc
+from rx.tir.transform._axes import widen_axes
 from rx.tir.transform._blocks import lower_blocks
 from rx.tir.transform._checks import check_indices
 from rx.tir.transform._compact import compact_buffers
@@ -40,6 +41,7 @@ __all__ = [
     "SplitLongVectors",
     "VectorizeLoop",
     "VerifyMarks",
+    "WidenAxes",
     "ZeroTemporaries",
 ]
 
@@ -48,6 +50,7 @@ LowerVectors = as_pass(lower_vectors)
 LowerJumps = as_pass(lower_jumps)
 LowerThreads = as_pass(lower_threads)
 ResolveViews = as_pass(resolve_views)
+WidenAxes = as_pass(widen_axes)
 CheckIndices = as_pass(check_indices)
 CompactBuffers = as_pass(compact_buffers)
 AccumulateInRegisters = as_pass(accumulate_in_registers)
