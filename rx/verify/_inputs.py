@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import count, cycle, islice
 from math import prod
@@ -49,6 +49,7 @@ _FARTHEST_FIT = 2_048  # from a size to one that meets a requirement
 _ROOM = 1_500  # elements of an input, where its values are what is being tried
 _FILLING = 6, len(FLOATS) - 1  # The trials in which bools are all true, and floats ascend.
 _LARGEST_COUNT = 40  # of an integer that may become a size, or a number of iterations
+_GUARDS = ".isnan", ".isinf", ".isfinite"  # A program that asks is meant for such values.
 Sizes = dict[str, int]
 
 
@@ -161,22 +162,29 @@ class Sampler:
                 yield self._attempts(0, [self._fitted(far)], is_mild)
             if not is_mild:
                 yield from self._past_new_dtypes()
+        has_guard = any(isinstance(x, Op) and x.name.endswith(_GUARDS) for x in self._old)
+        if has_guard and sizes is None and most is None and not is_mild:
+            for odd in (np.nan, np.inf, -np.inf):
+                yield self._changed(partial(_sprinkled, odd), 8)
 
     def _past_new_dtypes(self) -> Iterator[Iterator[Inputs]]:
         """Values and counts that are too large for a cast that only the new program has."""
         for is_from_float, target in sorted(_to_integers(self._new) - _to_integers(self._old)):
             if is_from_float and target.bits <= 32:
-                yield self._scaled_up(2.0 ** (target.bits + 1))
+                yield self._changed(partial(np.multiply, 2.0 ** (target.bits + 1)), 32)
             elif target.bits <= 16:
                 for name in self._names[:4]:
                     sizes = self._fitted(self._counting_from(3) | {name: 2**target.bits})
                     for number in _FILLING if self._work(sizes) <= _WORK_OF_A_RUN else ():
                         yield self._attempts(number, [sizes], is_mild=False)
 
-    def _scaled_up(self, factor: float) -> Iterator[Inputs]:
+    def _changed(self, change: Callable[[Array], Array], least_bits: int) -> Iterator[Inputs]:
+        """Mild inputs, with a change to the floats."""
+
         def fill(shape: Shape, dtype: DataType) -> Any:
             mild = self._fill(0, None, True, positions, flags, shape, dtype)
-            return mild.astype("float64") * factor if dtype.is_float and dtype.bits > 16 else mild
+            is_meant = dtype.is_float and dtype.bits >= least_bits
+            return change(mild.astype("float64")) if is_meant else mild
 
         positions, flags = count(), count()
         for sizes in filter(None, (self._roomy, self._good_sizes)):
@@ -340,6 +348,10 @@ class Sampler:
         else:
             drawn = values.integers(0 if is_mild else kind, shape, dtype)
         return np.fmod(drawn, _LARGEST_COUNT) if self._counts_with_integers else drawn
+
+
+def _sprinkled(odd: float, values: Array) -> Array:
+    return np.where(values > 0, odd, values) if values.size > 2 else np.full_like(values, odd)
 
 
 def _extents(dims: Sequence[Any], sizes: Sizes) -> list[int]:

@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rx.ir import Array, dtype_of
-from rx.runtime import map_arrays
+from rx.runtime import from_host, map_arrays
 from rx.verify._programs import (
     Outcome,
     Program,
     epsilon,
     float_constants,
+    largest_of,
+    masks_in,
     nudging,
     precise,
     working_dtypes,
@@ -42,8 +44,14 @@ class _Evidence(NamedTuple):
 
 class Judge:
     def __init__(
-        self, before: Program, after: Program, tolerance: float, aggregate_error: float | None
+        self,
+        before: Program,
+        after: Program,
+        tolerance: float,
+        aggregate_error: float | None,
+        has_users_inputs: bool,
     ) -> None:
+        self.has_users_inputs = has_users_inputs  # A huge value among those is a mask.
         self.programs, self.tolerance, self.aggregate = (before, after), tolerance, aggregate_error
 
     @cached_property
@@ -66,9 +74,9 @@ class Judge:
         found = ((s, precise(self.programs[s], self._working, nudge)) for s in sides * _NUDGES)
         return [(side, program) for side, program in found if program]
 
-    def evidence(self, args: Sequence[Any], traced: bool) -> _Evidence:
+    def evidence(self, args: Sequence[Any], traced: bool, masks: Sequence[float]) -> _Evidence:
         def outcome(program: Program | None) -> Outcome | None:
-            found = program and program.run(args, traced)
+            found = program and program.run(args, traced, masks)
             return found if found and found.error is None else None
 
         @cache
@@ -86,15 +94,22 @@ class Case:
         self._judge, self._args, self._is_traced = judge, args, traced
 
     @cached_property
+    def _arrays(self) -> list[Array]:
+        found: list[Any] = []
+        map_arrays(from_host(tuple(self._args)), found.append)
+        return [*found, *(np.array(arg) for arg in self._args if type(arg) in (int, float))]
+
+    @cached_property
+    def _masks(self) -> list[float]:
+        return masks_in(self._arrays) if self._judge.has_users_inputs else []
+
+    @cached_property
     def _evidence(self) -> _Evidence:
-        return self._judge.evidence(self._args, self._is_traced)
+        return self._judge.evidence(self._args, self._is_traced, self._masks)
 
     @cached_property
     def _magnitudes(self) -> list[Array]:
-        found: list[Any] = []
-        map_arrays(tuple(self._args), found.append)
-        found += (np.array(arg) for arg in self._args if type(arg) in (int, float))
-        return [np.abs(x.astype("float64")) for x in found]
+        return [np.abs(x.astype("float64")) for x in self._arrays]
 
     @cached_property
     def _is_mild(self) -> bool:
@@ -182,7 +197,8 @@ class Case:
         found = [self._picked(run, old, pick) for run in runs]
         fine = [own if x is None else x for x, own in zip(found, (was, now), strict=True)]
         gap = np.abs(fine[0] - fine[1])
-        scales = [x.max(initial=1) for x in self._magnitudes] + [r.largest for r in runs if r]
+        scales = [max(largest_of(x, self._masks), 1) for x in self._magnitudes]
+        scales += [run.largest for run in runs if run]
         slack = relative * np.abs(fine[0]) + _LOST_IN_FLOAT64 * max(scales, default=1)
         if any(x is None for x in found):  # Rounding is unknown, so go by the size of the result.
             largest = np.abs(was).max(initial=0, where=np.isfinite(was))

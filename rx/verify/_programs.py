@@ -211,12 +211,22 @@ class _Watcher(Interpreter):
 
     def _measure(self, array: Array) -> Array:
         if array.dtype == "float64":
-            sizes = np.abs(array)
-            counts = sizes < 1e38  # The end of a dtype's range stands for infinity, as masks do.
-            for mask in self.masks:
-                counts &= (sizes < mask / 16) | (sizes > mask * 16)
-            self.largest = max(self.largest or 0, sizes.max(initial=0, where=counts))
+            self.largest = max(self.largest or 0, largest_of(np.abs(array), self.masks))
         return array
+
+
+def masks_in(arrays: Iterable[Array]) -> list[float]:
+    """The magnitudes that stand for infinity, such as that of -1e30."""
+    floats = (np.abs(x.astype("float64")) for x in arrays if dtype_of(x).is_float)
+    return [size for size in {largest_of(x, ()) for x in floats} if size >= FARTHEST]
+
+
+def largest_of(sizes: Array, masks: Sequence[float]) -> float:
+    """The greatest magnitude that is a number, and no mask."""
+    counts = sizes < 1e38  # The end of a dtype's range stands for infinity, as masks do.
+    for mask in masks:
+        counts &= (sizes < mask / 16) | (sizes > mask * 16)
+    return float(sizes.max(initial=0, where=counts))
 
 
 class Program:
@@ -245,17 +255,17 @@ class Program:
 
     @cached_property
     def _masks(self) -> list[float]:
-        """The magnitudes of constants that stand for infinity, such as -1e30."""
-        sizes = {float(np.abs(x).max(initial=0)) for x in float_constants(self)}
-        return [size for size in sizes if FARTHEST <= size < 1e38]
+        return masks_in(float_constants(self))
 
-    def run(self, args: Sequence[Any], traced: bool = False) -> Outcome:
+    def run(
+        self, args: Sequence[Any], traced: bool = False, masks: Sequence[float] = ()
+    ) -> Outcome:
         watcher, result, failure = self._watcher, None, None
         steps: list[tuple[Binding, Any]] = []
         if watcher is not None:
             watcher.steps = steps if traced else None
             watcher.largest = 0.0 if traced or self.is_precise else None
-            watcher.masks = self._masks if self.is_precise else ()
+            watcher.masks = [*self._masks, *masks] if self.is_precise else ()
         with redirect_stdout(StringIO()) as printed, seeded(0):
             try:
                 result = self._result(map_arrays(tuple(args), np.copy))  # It may overwrite them.

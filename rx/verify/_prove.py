@@ -14,7 +14,7 @@ from rx.verify._refute import Comparison, Options
 
 _FOR_PROVING = 0.8  # of the time. The rest is for finding a counterexample.
 _PROVED = "the results are equal for every value and every size at which `before` runs."
-_IN_REALS = " Floats are taken as real numbers, so rounding may still differ."
+_IN_REALS = " Floats are taken as real numbers, so rounding, NaN and infinity may still differ."
 
 
 @dataclass(frozen=True, repr=False)

@@ -97,7 +97,8 @@ class Comparison:
         elif derive:
             raise ArgumentError("`derive` needs a program to take the old parameters from")
         self.before, self.after = Program(before, name), Program(after, name, derive or lifted)
-        self._judge = Judge(self.before, self.after, options.tolerance, options.aggregate_error)
+        bounds = options.tolerance, options.aggregate_error
+        self._judge = Judge(self.before, self.after, *bounds, options.inputs is not None)
 
     def sampled(self) -> Difference | None:
         options, failure, has_run = self._options, None, False
@@ -281,7 +282,7 @@ def _plainer(array: Array) -> Iterator[Array]:
     if dtype_of(array).is_float:
         for digits in (0, 1, 3):
             rounded = np.round(array.astype("float64"), digits).astype(array.dtype)
-            if (rounded == array).all():
+            if not (np.isfinite(array) & (rounded != array)).any():
                 break
             yield np.asarray(rounded)
     if array.dtype != bool and (largest := np.abs(array.astype("float64")).max(initial=0)) > 2:

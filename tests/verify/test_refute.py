@@ -157,3 +157,21 @@ def test_the_formula_of_clip_is_what_runs_where_its_bounds_cross(bounds):
     function = parse(f"return R.clip(x, {bounds})", 'x: R.Tensor(("n",), "int32")')
     module = rx.IRModule({"main": function})
     assert_same_results(rx.transform.LegalizeOps()(module), module, sizes=[2])
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf, -3.4e38, -1e30, 1e13])
+def test_an_odd_value_among_the_inputs_hides_no_difference(odd):
+    x = np.float32([1, odd])
+    with pytest.raises(AssertionError, match="became"):
+        compare(V("x"), "x", "x + 1.0", inputs=[(x,)])
+    with pytest.raises(AssertionError, match="became"):
+        compare(V("xy"), "(x, y)", "(x, y * 100.0)", inputs=[(x, np.float32([1, 2]))])
+    compare(V("x"), "(x + 0.1) + 0.2", "x + 0.3", inputs=[(x,)])
+
+
+@pytest.mark.parametrize("guard", ["R.isnan(x)", "R.isinf(x)", "R.logical_not(R.isfinite(x))"])
+def test_a_guard_against_odd_values_must_stay(guard):
+    guarded = f"R.where({guard}, R.zeros_like(x), x)"
+    with pytest.raises(AssertionError, match=r"0\.0 became -?(nan|inf)"):
+        compare(V("x"), guarded, "x")
+    compare(V("x"), f"{guarded} * 2.0", f"R.where({guard}, R.zeros_like(x), x + x)")
