@@ -47,7 +47,8 @@ def convert_to_expr(value: Any) -> Expr:
     converted = value.asobject() if hasattr(type(value), "asobject") else value
     if not isinstance(converted, Expr):
         kind = "an annotation" if isinstance(converted, StructInfo) else type(value).__name__
-        raise KindError(f"expected a value, got {'None' if value is None else kind}")
+        remedy = 'write `nn.wrap_nested(operator(x._expr), "name")`' * hasattr(value, "_expr")
+        raise KindError(f"expected a value, got {'None' if value is None else kind}", remedy)
     return converted
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import copysign
+from math import copysign, prod
 from typing import Any
 
 from rx._late import late
@@ -81,8 +81,30 @@ class Tensor:
     def _data(self) -> object:
         return self.__array__()
 
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if prod(self.shape) != 1:
+            raise ShapeError(f"a tensor of shape {self.shape} is no number", "use `.numpy()`")
+        return self.numpy().item()
+
+    def __bool__(self) -> bool:
+        """That of a scalar's value. Any other tensor is true, as being there."""
+        return bool(self.shape or self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
     def __eq__(self, other: object) -> bool:
-        return self.same_as(other) if isinstance(other, Tensor) else NotImplemented
+        if isinstance(other, Tensor):
+            return self.same_as(other)
+        is_number = type(other) in (int, float) and not self.shape
+        return bool(self.item() == other) if is_number else NotImplemented
 
     def __hash__(self) -> int:
         return hash((self.shape, self.dtype))

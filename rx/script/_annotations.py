@@ -256,4 +256,5 @@ def _source(text: str) -> Source:
             return source
     except ScriptError:
         pass
-    raise ScriptError(f"the dimension {text!r} is no expression", 'write one such as "n * 2 + 1"')
+    remedy = 'write one such as "n * 2 + 1", or "?" for a size that is unknown'
+    raise ScriptError(f"the dimension {text!r} is no expression", remedy)

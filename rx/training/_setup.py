@@ -72,7 +72,8 @@ def _joined(mod: IRModule, backbone: Function, loss: Function, given: int) -> Fu
     infos = _results_of(backbone)
     _check(infos, loss, given)
     bb = BlockBuilder(mod)
-    callees = {bb.add_func(f.without_attr("global_symbol"), "part"): f for f in (backbone, loss)}
+    parts = ("the_backbone", backbone), ("the_loss", loss)
+    callees = {bb.add_func(f.without_attr("global_symbol"), name): f for name, f in parts}
     targets = _targets(loss.params, infos[:given])
     inputs, (first, second) = backbone.params, callees
     with bb.function("joined", [*inputs, *targets], pure=backbone.is_pure and loss.is_pure):

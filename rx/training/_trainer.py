@@ -145,8 +145,19 @@ class Trainer:
         return self._params.exported()
 
     def export_states(self) -> dict[str, Tensor]:
-        """Copies, by name."""
+        """Copies of the model's, by name. The optimizer's are in `export_optimizer_state`."""
         return self._states.exported()
+
+    def export_optimizer_state(self) -> list[Tensor]:
+        """Copies of what the optimizer remembers, which training needs in order to go on."""
+        return list(map(tensor, self._optim_state))
+
+    def load_optimizer_state(self, state: Sequence[Any]) -> None:
+        """Copy in what `export_optimizer_state` gave."""
+        infos = _info(self.mod[self.OPTIMIZER_FUNC].params[-1]).fields
+        variables = [Var(f"state_{place}", info) for place, info in enumerate(infos)]
+        (held := _Held("optimizer state", variables, self.device)).load(state)
+        self._optim_state = tuple(held.complete())
 
     def predict(self, *input_instances: Any) -> Any:
         """The backbone's prediction, or a tuple of them. The states do not change."""

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rx import op
-from rx.core import BlockBuilder, Expr, Function, StructInfo, Var, as_struct_info
+from rx.arith import variables_in
+from rx.core import BlockBuilder, Expr, Function, Rewriter, StructInfo, Var, as_struct_info
 from rx.ir import ArgumentError, ShapeError
 
 __all__ = ["CategoricalCrossEntropyLoss", "CrossEntropyLoss", "L1Loss", "Loss", "MSELoss"]
@@ -33,11 +34,14 @@ class Loss:
         return op.mean(expr) if self._reduction == "mean" else op.sum(expr)
 
     def _function(self, formula: Callable[..., Expr], **described: Described | None) -> Function:
-        params = [
-            Var(x.name_hint, x.struct_info) if isinstance(x, Var) else Var(name, as_struct_info(x))
-            for name, x in described.items()
-            if x is not None
-        ]
+        given = {name: x for name, x in described.items() if x is not None}
+        names = [x.name_hint if isinstance(x, Var) else name for name, x in given.items()]
+        infos = [x.struct_info if isinstance(x, Var) else as_struct_info(x) for x in given.values()]
+        # Sizes of one name are one size, as in a signature. Else a batch of 1 would broadcast.
+        renamer, named = Rewriter(), dict[str, Any]()
+        for size in (size for info in infos for size in variables_in(info)):
+            renamer.sizes[size] = named.setdefault(size.name, size)
+        params = list(map(Var, names, map(renamer.visit_struct_info, infos)))
         bb = BlockBuilder()
         with bb.function(self._loss_name, params):
             with bb.dataflow():
@@ -46,12 +50,13 @@ class Loss:
         return bb.get()[self._loss_name]  # type: ignore[no-any-return]
 
 
-def _require_same_rank(predictions: Any, targets: Any) -> None:
+def _require_same_shape(predictions: Any, targets: Any) -> None:
     """A column and a row would broadcast to a matrix, and the loss would be of all pairs."""
     first, second = predictions.struct_info, targets.struct_info
-    if first.ndim != second.ndim:
+    pairs = zip(first._normal_dims() or (), second._normal_dims() or (), strict=False)
+    if first.ndim != second.ndim or any(type(a) is type(b) is int and a != b for a, b in pairs):
         message = f"the predictions are {first}, but the targets are {second}"
-        raise ShapeError(message, "give them the same rank")
+        raise ShapeError(message, "give them the same rank and shape")
 
 
 class _Distance(Loss):
@@ -59,7 +64,7 @@ class _Distance(Loss):
         return self._function(self._formula, predictions=predictions, targets=targets)
 
     def _formula(self, predictions: Var, targets: Var) -> Expr:
-        _require_same_rank(predictions, targets)
+        _require_same_shape(predictions, targets)
         return self._with_reduction(self._of(op.subtract(predictions, targets)))
 
     def _of(self, difference: Expr) -> Expr:
@@ -124,7 +129,7 @@ class CategoricalCrossEntropyLoss(_Classification):
         super().__init__("categorical_cross_entropy_loss", reduction, ignore_index)
 
     def _formula(self, predictions: Any, targets: Any, weights: Var | None = None) -> Expr:
-        _require_same_rank(predictions, targets)
+        _require_same_shape(predictions, targets)
         sinfo = predictions.struct_info
         if self.ignore_index >= 0:
             if sinfo.ndim != 2:

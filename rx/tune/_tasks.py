@@ -163,7 +163,8 @@ def checked_sizes(kernel: PrimFunc, sizes: Mapping[Any, Any]) -> dict[str, Any]:
     variables = {var.name: var for var in variables_of(kernel)}
     given = {getattr(key, "name", key): value for key, value in sizes.items()}
     for name in given.keys() - variables.keys():
-        raise UnknownNameError(f"the kernel has no size `{name}`", suggest(str(name), variables))
+        remedy = suggest(str(name), variables) or f"its variables are {list(variables)}"
+        raise UnknownNameError(f"the kernel has no size `{name}`", remedy)
     values = {}
     for name, var in variables.items():
         if var.dtype == "handle":

@@ -145,3 +145,12 @@ def test_repeated_views_follow_their_operand_and_their_sizes():
     for n, (rows, end) in enumerate([(3, 2), (3, 2), (3, 5), (4, 5), (3, 2), (3, 5)]):
         x = np.random.default_rng(n).standard_normal((rows, 6)).astype("float32", order="CF"[n % 2])
         np.testing.assert_array_equal(vm(x, rx.runtime.ShapeTuple([end])).numpy(), x[::-1, :end].T)
+
+
+def test_a_scalar_result_is_as_true_as_its_value():
+    @R.function
+    def main(x: R.Tensor((2,), "float32")):
+        return R.sum(x) > 0.0
+
+    vm = rx.VirtualMachine(rx.build(main), rx.cpu())["main"]
+    assert vm(np.float32([1, 2])) and not vm(np.float32([-1, -2]))

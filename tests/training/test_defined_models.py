@@ -63,3 +63,34 @@ def test_weights_that_did_not_come_along_are_not_taken_for_zeros(exported):
 def test_mistakes(mistake, message):
     with pytest.raises(rx.Error, match=message):
         mistake()
+
+
+def linear_trainer(optimizer, loss_args):
+    model = nn.Linear(4, 2)
+    model.load_state_dict({"weight": np.zeros((2, 4)), "bias": np.zeros(2)})
+    exported = model.export_tvm({"forward": {"x": nn.spec.Tensor(["n", 4], "float32")}})
+    infos = [rx.script.R.Tensor(shape, "float32") for shape in loss_args]
+    set_up = rx.training.SetupTrainer(rx.training.loss.MSELoss(), optimizer, infos)
+    mod = set_up(rx.training.as_backbone(exported))
+    return rx.training.Trainer(mod, rx.VirtualMachine(rx.build(mod), rx.cpu()), rx.cpu())
+
+
+def test_targets_do_not_broadcast_against_predictions():
+    trainer = linear_trainer(rx.training.optimizer.SGD(0.1), [("n", 2), ("n", 2)])
+    with pytest.raises(rx.Error, match="must be n = 4"):
+        trainer.update(np.eye(4, dtype="float32"), np.ones((1, 2), "float32"))
+    with pytest.raises(rx.Error, match="same rank and shape"):
+        linear_trainer(rx.training.optimizer.SGD(0.1), [("n", 2), ("n", 1)])
+
+
+def test_training_resumes_with_the_optimizers_state():
+    first, second = (linear_trainer(rx.training.optimizer.Adam(0.1), [("n", 2)] * 2) for _ in "ab")
+    batch = np.eye(4, dtype="float32"), np.ones((4, 2), "float32")
+    loss = first.update(*batch)
+    assert loss == 1 and float(loss) == 1 and f"{loss:.2f}" == "1.00"
+    second.load_params(first.export_params())
+    second.load_optimizer_state(first.export_optimizer_state())
+    for _ in range(3):
+        assert float(first.update(*batch)) == float(second.update(*batch))
+    with pytest.raises(rx.Error, match="is given 1"):
+        second.load_optimizer_state([np.zeros(3)])

@@ -225,7 +225,7 @@ def _as_expr(result: Any, method: str) -> Expr:
     if isinstance(result, (Tensor, Object)):
         return result._expr
     if not isinstance(result, (tuple, list)):
-        remedy = "return tensors and objects, or tuples of them"
+        remedy = "return tensors, objects or tuples of them. `nn.wrap_nested` takes a call"
         raise KindError(f"`{method}` returned a value of type {type(result).__name__}", remedy)
     return Tuple([_as_expr(item, method) for item in result])
 

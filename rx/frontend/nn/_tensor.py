@@ -229,6 +229,12 @@ class Parameter(Tensor):
                 raise ArgumentError(f"the dtype must be {self.dtype}, but is {data.dtype}")
         self._data = data
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """The values, so that NumPy can save a `state_dict`."""
+        if self._data is None:
+            raise ArgumentError("the Parameter has no values", "load some, or set its `data`")
+        return self._data.__array__(dtype, copy)
+
     def fits(self, shape: Sequence[int]) -> bool:
         pairs = zip(self.shape, shape, strict=False)
         return len(shape) == self.ndim and all(type(a) is not int or a == b for a, b in pairs)

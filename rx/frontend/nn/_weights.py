@@ -75,7 +75,7 @@ def _read(path: Path) -> dict[str, Array]:
         try:
             shard = load_file(file)
         except SafetensorError as error:
-            remedy = "for PyTorch's own format, pass `torch.load(path)`"
+            remedy = "for another format, pass `torch.load(path)` or `np.load(path)`"
             raise ArgumentError(f"{file} is no safetensors file: {error}", remedy) from None
         except AttributeError as error:  # It looks for each dtype in NumPy itself.
             remedy = "pass `safetensors.torch.load_file(path)`"

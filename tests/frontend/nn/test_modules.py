@@ -422,3 +422,13 @@ def test_weights_without_values_erase_none():
     with pytest.raises(KeyError, match="bias: the tensor's values cannot be read"):
         layer.load_state_dict(torch.nn.Linear(1, 1, device="meta").state_dict())
     assert layer.weight.data is not None
+
+
+def test_numpy_saves_a_state_dict(tmp_path):
+    first, second = nn.Linear(2, 3), nn.Linear(2, 3)
+    with pytest.raises(rx.Error, match="no values"):
+        np.savez(tmp_path / "none.npz", **first.state_dict())
+    first.load_state_dict({"weight": np.arange(6.0).reshape(3, 2), "bias": np.ones(3)})
+    np.savez(tmp_path / "weights.npz", **first.state_dict())
+    second.load_state_dict(np.load(tmp_path / "weights.npz"))
+    np.testing.assert_array_equal(second(np.ones((1, 2), "float32")), [[2, 6, 10]])
