@@ -146,7 +146,7 @@ class KernelParser(StatefulParser):
                 )
             elif jump.value is not FAILED and (jump.value is not None or len(self.bodies) > 1):
                 value = convert(0 if jump.value is None else jump.value)
-                self.emit(Evaluate(tir.ret(value)), value)
+                self.emit(Evaluate(tir.ret(value), jump.span), value)
         except Error as error:
             self.fail(error.at(jump.span))
 
@@ -239,6 +239,11 @@ class KernelParser(StatefulParser):
             self._open_for_the_rest(value)
         elif isinstance(value, Scope):
             raise ScriptError(f"`{ast.unparse(node)}` needs a body", "put it in `with` or `for`")
+        elif callable(value) and isinstance(node.value, (ast.Name, ast.Attribute)):
+            text = ast.unparse(node)
+            raise ScriptError(
+                f"`{text}` is not called, and so does nothing", f"write `{text}(...)`"
+            )
 
     def run_time_assert(self, node: ast.Assert, test: Any, message: str) -> None:
         self.add(AssertStmt(test, message, self.span(node)), test)

@@ -247,6 +247,7 @@ class Draft:
 
     def allocate(self, buffer: Buffer, for_block: bool = False) -> Buffer:
         """A temporary. It is the block's own if it is declared at the top of one."""
+        buffer = buffer._replace(span=self.here())
         self._temporaries.setdefault(buffer.data, buffer)
         bound = {stmt.var for stmt in self.bodies[-1] if isinstance(stmt, Bind)}
         if not self.is_at_top_of_block() or not bound.isdisjoint(variables_in(buffer)):

@@ -31,6 +31,8 @@ from rx.ir import (
 __all__ = ["Buffer", "BufferLoad", "BufferRegion", "IterVar", "decl_buffer"]
 
 USUAL_ALIGNMENT = 64
+# A scope starts with one of these, as "shared.dyn" does.
+SCOPES = ("global", "shared", "warp", "local", "wmma", "m16n8k8", "metal", "amx", "texture")
 
 
 class Buffer(Node):

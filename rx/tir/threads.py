@@ -22,6 +22,7 @@ __all__ = [
 
 BARRIER, ALL_REDUCE = "tirx.tvm_storage_sync", "tirx.tvm_thread_allreduce"
 INVARIANT = "tirx.tvm_thread_invariant"
+BARRIER_SCOPES = "shared", "shared.dyn", "warp"  # With each, a whole block waits.
 # Of a plain loop that runs virtual threads in turn: their tag, and the buffers they may race on.
 TURNS = "virtual_threads"
 

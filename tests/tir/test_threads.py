@@ -171,6 +171,10 @@ def test_a_reduction_axis_that_is_bound_to_threads():
     [
         ("A[tx] = T.tvm_warp_shuffle_down(T.uint32(1), A[tx], 1, 32, 32)", "cannot run on the CPU"),
         ('T.tvm_storage_sync("global")', "barrier across blocks"),
+        ('T.tvm_storage_sync("banana")', 'barrier for the scope "banana"'),
+        ('S = T.alloc_buffer(4, "int32", scope="shard")', "did you mean `shared`"),
+        ('S = T.alloc_buffer(4, "int32", scope="Shared")', "did you mean `shared`"),
+        ('S = T.alloc_buffer(4, "int32", scope="banana")', 'use "shared", "local" or'),
         ("if tx == 2: return 0", "ends only one thread"),
         ("T.tvm_thread_allreduce(1, A[tx], True, A[tx], tx)", "reduce_scope"),
     ],
@@ -184,8 +188,25 @@ def f(A: T.Buffer((4,), "int32")):
 """)
     rx.assert_structural_equal(rx.script.from_source(kernel.script()), kernel)
     for run in (lambda array: rx.run(kernel, array), lambda array: rx.build(kernel)(array)):
-        with pytest.raises(rx.UnsupportedError, match=message):
+        with pytest.raises(rx.UnsupportedError, match=message) as caught:
             run(np.zeros(4, "int32"))
+        assert caught.value.span.line == 5
+
+
+def test_a_barrier_needs_a_launch_and_a_call():
+    text = """
+@T.prim_func
+def f(A: T.Buffer((4,), "int32")):
+    for tx in T.thread_binding(4, thread="threadIdx.x"):
+        A[tx] = tx
+    T.tvm_storage_sync("shared")
+"""
+    for source in (text, text.replace('T.thread_binding(4, thread="threadIdx.x")', "range(4)")):
+        with pytest.raises(rx.UnsupportedError, match="outside any launch") as caught:
+            rx.run(rx.script.from_source(source), np.zeros(4, "int32"))
+        assert caught.value.span.line == 6
+    with pytest.raises(rx.ScriptError, match="`T.tvm_storage_sync` is not called"):
+        rx.script.from_source(text.replace('("shared")', ""))
 
 
 def insert(value, best, place):

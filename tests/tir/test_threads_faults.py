@@ -56,6 +56,12 @@ def thread(block, y, x):
             f"and {thread(0, 1, 0)} writes another value to it on line 11",
         ),
         (
+            "S[t] = A[g]\nv = S[6] if g == 9 else 0\nB[g] = v",
+            11,
+            f"two threads race on `S[6]`: {thread(1, 0, 1)} reads it on line 11, "
+            f"and {thread(1, 1, 2)} writes it on line 10",
+        ),
+        (
             "if g != 13:\n    sync()",
             11,
             f"only 7 of a block's 8 threads reach this barrier: {thread(1, 0, 0)} does, "
@@ -77,6 +83,20 @@ def test_an_error_names_the_line_the_element_and_the_threads(body, line, message
     with pytest.raises(rx.RunError) as caught:
         rx.run(kernel_of(NUMBERING + body, (16,), **LAUNCH), *arrays())
     assert (caught.value.message, caught.value.span.line) == (message, line)
+
+
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [
+        ("v = B[bx]\nB[bx] = v + 1", "let one thread write each element"),
+        ("v = B[bx * 8 + 7 - t]\nB[g] = v + 1", "put `T.tvm_storage_sync"),
+        ('U = T.alloc_buffer(8, "int32"); U[t] = 1; sync(); B[g] = U[7 - t]', 'scope="shared"'),
+    ],
+)
+def test_the_help_is_what_would_mend_the_kernel(body, advice):
+    with pytest.raises(rx.RunError) as caught:
+        rx.run(small(body), *arrays())
+    assert advice in caught.value.remedy
 
 
 def test_threads_race_through_arrays_that_overlap():

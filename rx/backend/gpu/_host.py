@@ -30,7 +30,7 @@ from rx.tir import (
     substatements,
     walk,
 )
-from rx.tir.threads import BARRIER, called_by, tag_of
+from rx.tir.threads import tag_of
 from rx.tir.transform import LaunchLimits
 
 _FAULT = struct.Struct("=i4xqq")  # The site, and for an index its value and its extent.
@@ -82,7 +82,7 @@ class Host(Executor):
     def _run(self, stmt: Stmt) -> None:
         if id(stmt) in self._entries:
             self._launch(self._entries[id(stmt)])
-        elif called_by(stmt) != BARRIER:  # Launches are in order anyway.
+        else:
             super()._run(stmt)
 
     def evaluate(self, expr: PrimExpr) -> Any:

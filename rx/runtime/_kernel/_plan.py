@@ -13,7 +13,7 @@ from rx.runtime._kernel._signature import Signature
 from rx.runtime._threads._executor import Threaded
 from rx.tir import Buffer, BufferLoad, BufferStore, MatchBufferRegion, PrimFunc, Stmt, walk
 from rx.tir.analysis import Filling, filling_of, pointers_in, stores_through_alias
-from rx.tir.transform import as_plain_loops, has_threads
+from rx.tir.transform import as_plain_loops, has_threads, refuse_barriers_on_host
 
 
 class Plan:
@@ -22,6 +22,7 @@ class Plan:
     def __init__(self, func: PrimFunc) -> None:
         self.threaded = Threaded(func) if has_threads(func) else None
         self.plain = self.threaded.lowered if self.threaded else as_plain_loops(func)
+        refuse_barriers_on_host(self.plain.body)
         self._func = func
         nodes = walk(self.plain.body)
         stored = {node.buffer for node in nodes if isinstance(node, BufferStore)}

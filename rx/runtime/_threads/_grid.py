@@ -104,6 +104,12 @@ class Touch(NamedTuple):
         team = self.team
         return int(self.running(team.block)[lane]), int(self.running(team.thread)[lane])
 
+    def is_joint(self, lane: int) -> bool:
+        """Whether another thread of the block touches the same element as a lane."""
+        offset, block, thread = map(self.running, (self.offset, self.team.block, self.team.thread))
+        is_there = (offset == offset[lane]) & (block == block[lane])
+        return bool((thread[is_there] != thread[lane]).any())
+
     def element(self, lane: int) -> str:
         indices = np.unravel_index(self.running(self.offset)[lane], self.shape)
         name = self.site.node.buffer.name

@@ -175,6 +175,7 @@ def _unwritten(touch: Touch, lane: int) -> RunError:
         + ("no thread of its block has written" if is_shared else "it has not written"),
         "shared memory holds garbage whenever a block starts"
         if is_shared
-        else "each thread has its own copy of a local buffer, which holds garbage at first",
+        else "each thread has its own copy of a local buffer, which holds garbage at first; "
+        'for one that the threads of a block share, declare it with `scope="shared"`',
         touch.site.span,
     )

@@ -161,13 +161,15 @@ class Shadow:
             action += f" through `{other.site.node.buffer.name}`"
         if own.block != other.block:
             remedy = "no barrier holds between blocks: give each its own elements, or launch twice"
+        elif own.site.is_write != other.site.is_write and (
+            own.site.stmt is other.site.stmt or (own.site.is_write and touch.is_joint(lane))
+        ):
+            remedy = (
+                "let one thread write each element, with a barrier between that and others' "
+                "reads: after each step of a loop, or after reading into a variable"
+            )
         elif own.site.stmt is other.site.stmt:
             remedy = "let each thread write elements that no other touches in this statement"
-            if own.site.is_write != other.site.is_write:
-                remedy = (
-                    "let one thread write each element, with a barrier between that and others' "
-                    "reads: after each step of a loop, or after reading into a variable"
-                )
         else:
             remedy = 'put `T.tvm_storage_sync("shared")` between the two, for all threads'
         return RunError(

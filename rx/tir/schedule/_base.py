@@ -12,7 +12,7 @@ from rx.arith import substitute, variables_in
 from rx.arith.builders import convert
 from rx.arith.nodes import IntImm, PrimExpr, Var
 from rx.ir import ArgumentError, IRModule, KindError, count, suggest
-from rx.tir._buffer import Buffer
+from rx.tir._buffer import SCOPES, Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, jumps_in, mentions, walk
 from rx.tir._stmt import For, SBlockRealize, Stmt, statements_in
@@ -38,8 +38,6 @@ from rx.tir.schedule._tree import (
 from rx.tir.threads import tag_of
 
 Derived = TypeVar("Derived", bound="ScheduleBase")
-# A scope starts with one of these, as "shared.dyn" does.
-_SCOPES = ("global", "shared", "warp", "local", "wmma", "m16n8k8", "metal", "amx", "texture")
 
 
 class ScheduleBase:
@@ -149,8 +147,8 @@ class ScheduleBase:
                 for name in kind.input_names:
                     if "block" in name:
                         arguments[name] = self._looked_up(arguments[name])
-                if not (scope := arguments.get("storage_scope") or "global").startswith(_SCOPES):
-                    raise ScheduleError(f"{scope!r} is no scope", suggest(scope, _SCOPES))
+                if not (scope := arguments.get("storage_scope") or "global").startswith(SCOPES):
+                    raise ScheduleError(f"{scope!r} is no scope", suggest(scope, SCOPES))
                 args, kwargs = kind.call(arguments)
                 self._arguments = arguments
                 result = kind.method(self, *args, **kwargs)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rx.arith import BINARY, builders, normal_form, substitute
 from rx.arith.nodes import Add, Call, IntImm, Mul, PrimExpr, Var
-from rx.ir import rewrite
+from rx.ir import Span, rewrite
 from rx.tir._buffer import Buffer, IterVar
 from rx.tir._edit import copied
 from rx.tir._function import PrimFunc
@@ -69,7 +69,7 @@ class _Lowering:
         if isinstance(stmt, AttrStmt) and not self._names_reducer(stmt):
             return self.statement(stmt.body)
         if isinstance(stmt, Bind):
-            return SeqStmt(self._bind(stmt.var, self._expr(stmt.value)))
+            return SeqStmt(self._bind(stmt.var, self._expr(stmt.value), stmt.span))
         if isinstance(stmt, AllocBuffer):
             return self._allocate(stmt.buffer)
         if isinstance(stmt, Evaluate) and isinstance(stmt.value, IntImm):
@@ -101,13 +101,13 @@ class _Lowering:
         is_leaf = isinstance(root, (Var, IntImm))
         return change(root, root) if is_leaf else rewrite(root, change, operands)
 
-    def _bind(self, var: Var, value: PrimExpr) -> list[Stmt]:
+    def _bind(self, var: Var, value: PrimExpr, span: Span | None) -> list[Stmt]:
         """Give a variable its value: in place where that is safe, since analysis then sees it."""
         if is_stable(value):
             self._new[var] = builders.cast(var.dtype, value)
             return []
         self._new.pop(var, None)
-        return [Bind(var, value)]
+        return [Bind(var, value, span)]
 
     def _allocate(self, buffer: Buffer) -> Stmt:
         shape = tuple(map(self._expr, buffer.shape))
@@ -129,7 +129,7 @@ class _Lowering:
             if not is_stable(start):
                 first = Var(f"{var.name}_start", var.dtype)
                 rest = self._loops(stmt._replace(min=first))
-                return in_loops(loops, stmt_seq(Bind(first, start), rest))
+                return in_loops(loops, stmt_seq(Bind(first, start, stmt.span), rest))
             loop = self._from_zero(stmt)
             if normal_form(loop.extent) == 1:
                 self._new[var] = start
@@ -148,7 +148,7 @@ class _Lowering:
         guards = conjuncts(self._expr(realize.predicate))
         prelude: list[Stmt] = []
         for axis, value in zip(block.iter_vars, realize.iter_values, strict=True):
-            prelude += self._bind(axis.var, self._expr(value))
+            prelude += self._bind(axis.var, self._expr(value), block.span)
         prelude += map(self._allocate, block.alloc_buffers)
         body = self._body(block.body)
         if block.init is not None:

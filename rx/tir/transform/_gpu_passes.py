@@ -18,6 +18,7 @@ from rx.tir._inspect import walk
 from rx.tir._stmt import Evaluate, For, Stmt
 from rx.tir.analysis._variables import undefined_vars
 from rx.tir.calls import KernelCall
+from rx.tir.threads import BARRIER_SCOPES
 from rx.tir.transform._across_threads import lower_all_reduce, lower_cross_thread_reduction
 from rx.tir.transform._barriers import insert_barriers
 from rx.tir.transform._gpu import Step, lowered_through
@@ -76,7 +77,7 @@ def ThreadSync(storage_scope: str = "shared") -> Pass:
 
     One barrier serves all of a block's memory, so the result is right for every `storage_scope`.
     """
-    if storage_scope not in ("shared", "shared.dyn", "warp"):
+    if storage_scope not in BARRIER_SCOPES:
         raise ArgumentError(f"there is no barrier for the scope {storage_scope!r}", 'use "shared"')
     return _through(insert_barriers, "ThreadSync")
 

@@ -32,7 +32,7 @@ from rx.tir._stmt import (
 )
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import Path, parts_of, paths_from
-from rx.tir.threads import ALL_REDUCE, BARRIER, called_by, tag_of, thread_of
+from rx.tir.threads import ALL_REDUCE, BARRIER, BARRIER_SCOPES, called_by, tag_of, thread_of
 
 
 class Launch(NamedTuple):
@@ -68,6 +68,17 @@ def _on_host(stmt: Stmt) -> list[Any]:
 def launches_in(body: Stmt) -> list[For]:
     """The outermost loop of each launch."""
     return list(filter(tag_of, post_order(body, _on_host)))
+
+
+def refuse_barriers_on_host(body: Stmt) -> None:
+    for stmt in post_order(body, _on_host):
+        if called_by(stmt) == BARRIER:
+            raise UnsupportedError(
+                "this barrier is outside any launch, where there are no threads to wait for",
+                "leave it out, since one launch ends before the next starts; or, to keep shared "
+                'memory, put it and the loops over threads in one loop over "blockIdx.x"',
+                stmt.span,
+            )
 
 
 def with_launches(func: PrimFunc, change: Callable[[For], Stmt]) -> PrimFunc:
@@ -162,7 +173,7 @@ class _Unifier:
             return stmt  # type: ignore[no-any-return]
         if busy and isinstance(stmt, Bind):
             zero = builders.const(0, stmt.var.dtype)
-            return Bind(stmt.var, builders.if_then_else(_all_of(busy), stmt.value, zero))
+            return stmt._replace(value=builders.if_then_else(_all_of(busy), stmt.value, zero))
         if called_by(stmt) == ALL_REDUCE:
             args = list(stmt.value.args)
             takes_part = args[0].value + 1
@@ -214,11 +225,15 @@ def _has_several_steps(stmt: Stmt) -> bool:
 
 
 def _check_can_run(path: Path) -> None:
-    stmt, problem = path[-1], ""
+    stmt, problem, remedy = path[-1], "", ""
     if called_by(stmt) == "tirx.ret":
         problem = "a `return` that ends only one thread"
-    elif called_by(stmt) == BARRIER and getattr(stmt.value.args[0], "value", "") == "global":
-        problem = "a barrier across blocks"
+        remedy = "put the rest of the thread's work under an `if`, and its barriers outside that"
+    elif called_by(stmt) == BARRIER:
+        if (scope := getattr(stmt.value.args[0], "value", None)) == "global":
+            problem, remedy = "a barrier across blocks", "end the launch here, and start another"
+        elif scope not in BARRIER_SCOPES:
+            problem, remedy = f"a barrier for the scope {stmt.value.args[0]}", 'use "shared"'
     elif tag_of(stmt).startswith("blockIdx") and tag_of(stmt) in map(tag_of, path[:-1]):
         problem = f"a loop over {tag_of(stmt)} inside another"
     elif called_by(stmt) == ALL_REDUCE:
@@ -226,4 +241,4 @@ def _check_can_run(path: Path) -> None:
         if not isinstance(count, IntImm) or not 0 < 2 * count.value < len(args):
             problem = "a reduction across threads without a count, values, a condition and results"
     if problem:
-        raise UnsupportedError(f"rx cannot run {problem}", span=stmt.span)
+        raise UnsupportedError(f"rx cannot run {problem}", remedy, stmt.span)

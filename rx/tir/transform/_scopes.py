@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from rx.arith import Atom, atoms, is_unknown, normal_form, variables_in
-from rx.ir import UnsupportedError, rewrite
-from rx.tir._buffer import Buffer, IterVar
+from rx.ir import UnsupportedError, rewrite, suggest
+from rx.tir._buffer import SCOPES, Buffer, IterVar
 from rx.tir._edit import defined_in, flattened, map_inside, renewed
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, is_stable, mentions, substatements, walk
@@ -20,6 +20,7 @@ from rx.tir._stmt import (
     SeqStmt,
     Stmt,
     While,
+    statements_in,
     stmt_seq,
 )
 from rx.tir.analysis._accesses import Access, Kernel
@@ -29,6 +30,20 @@ from rx.tir.analysis._regions import with_inferred_regions
 from rx.tir.threads import is_virtual, tag_of, thread_of
 from rx.tir.transform._launches import has_threads, with_launches
 from rx.tir.transform._staging import staged_buffers
+
+
+def check_scopes(func: PrimFunc) -> PrimFunc:
+    """Refuse a scope that does not say which threads share a temporary."""
+    for stmt in statements_in(func.body) if has_threads(func) else ():
+        declared = stmt.alloc_buffers if isinstance(stmt, SBlock) else ()
+        for buffer in [stmt.buffer] if isinstance(stmt, AllocBuffer) else declared:
+            if not (scope := buffer.storage_scope).startswith(SCOPES):
+                raise UnsupportedError(
+                    f"`{buffer.name}` is in {scope!r}, which is no scope",
+                    suggest(scope.lower(), SCOPES) or 'use "shared", "local" or "global"',
+                    buffer.span,
+                )
+    return func
 
 
 def widen_scopes(func: PrimFunc) -> PrimFunc:
