@@ -91,5 +91,9 @@ def called_by(stmt: Node) -> str:
     return call.op.name if isinstance(call, Call) else ""
 
 
+def barrier() -> Stmt:
+    return Evaluate(tvm_storage_sync("shared"))
+
+
 def has_barrier(stmt: Stmt) -> bool:
     return any(called_by(part) == BARRIER for part in statements_in(stmt))

@@ -130,6 +130,7 @@ def kernel_for(name):
 if __name__ == "__main__":
     transform.lower_for_gpu = partial(transform.lower_for_gpu, add_barriers=False)
     _launch_checks.refuse_sure_races = lambda kernel: None  # Oclgrind is to find them.
+    transform.check_barriers = lambda func: func
     device = rx.opencl()
     assert "Oclgrind" in device.device_name
     for name, (body, _) in CASES.items():

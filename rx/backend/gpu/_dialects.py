@@ -64,7 +64,8 @@ OPENCL = Dialect(
     function="static inline",
     global_space="__global ",
     restrict="restrict",
-    shared="__local",
+    # Otherwise PoCL keeps an element with a constant index in a register across a barrier.
+    shared="volatile __local",
     shared_space="__local ",
     pool_parameter="__local ulong* rx_shared",
     pool_declaration="",

@@ -79,6 +79,7 @@ class Lowering:
         self.scheduled = self.result  # What an emulator takes. The CPU has the later steps too.
         self._apply(partial(transform.lower_for_gpu, overlapping=overlap))
         check_launch(self.result, _limits_of(target))
+        self._apply(transform.check_barriers)
         self._apply(*[self.check_indices] * is_doubtful, *[accumulate_in_registers] * (not overlap))
 
     def has_serial_loops(self) -> bool:

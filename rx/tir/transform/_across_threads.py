@@ -38,8 +38,7 @@ from rx.tir.analysis._paths import Path, paths_from
 from rx.tir.analysis._regions import with_inferred_regions
 from rx.tir.analysis._updates import Update, update_of
 from rx.tir.intrinsics import reinterpret
-from rx.tir.threads import ALL_REDUCE, called_by, tag_of, thread_of, tvm_thread_allreduce
-from rx.tir.transform._barriers import barrier
+from rx.tir.threads import ALL_REDUCE, barrier, called_by, tag_of, thread_of, tvm_thread_allreduce
 from rx.tir.transform._launches import Launch, with_launches
 from rx.tir.transform._starts import missed_start
 

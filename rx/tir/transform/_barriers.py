@@ -8,32 +8,28 @@ from typing import Any, NamedTuple
 
 from rx.arith import atoms, is_unknown, normal_form
 from rx.tir._function import PrimFunc
-from rx.tir._stmt import Evaluate, For, ForKind, SeqStmt, Stmt, While, stmt_seq
+from rx.tir._stmt import For, ForKind, SeqStmt, Stmt, While, stmt_seq
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._dependence import owns
 from rx.tir.analysis._paths import parts_of
-from rx.tir.analysis._varying import Varying
-from rx.tir.threads import BARRIER, called_by, has_barrier, tvm_storage_sync
+from rx.tir.threads import BARRIER, barrier, called_by, has_barrier
+from rx.tir.transform._divergence import with_barriers_reached
 from rx.tir.transform._launches import Launch, with_launches
 from rx.tir.transform._staging import with_barriers_settled
-
-
-def barrier() -> Stmt:
-    return Evaluate(tvm_storage_sync("shared"))
 
 
 def insert_barriers(func: PrimFunc) -> PrimFunc:
     """Put a barrier between statements of a unified launch in which two threads may meet.
 
-    None goes where only some threads would reach it, and none can help within one statement.
+    All threads come to it, even where they differ on a condition. None can help within a statement.
     """
-    kernel = Kernel(func)
+    kernel, added = Kernel(func), set[Stmt]()
 
     def synchronised(root: For) -> Stmt:
         launch = Launch.at(root)
-        return launch.around(_Planner(kernel, launch).statement(launch.body).stmt)
+        return launch.around(_Planner(kernel, launch, added).statement(launch.body).stmt)
 
-    return with_barriers_settled(with_launches(func, synchronised))
+    return with_barriers_settled(with_barriers_reached(with_launches(func, synchronised), added))
 
 
 class _Stretch(NamedTuple):
@@ -46,13 +42,11 @@ class _Stretch(NamedTuple):
 
 
 class _Planner:
-    def __init__(self, kernel: Kernel, launch: Launch) -> None:
-        self._kernel, local = kernel, launch.buffers("local")
-        threads = [loop for loop in launch.threads if normal_form(loop.extent) != 1]
-        self._depths = [len(kernel.place(loop).loops) for loop in threads]
-        self._varying = Varying(launch.body, [loop.loop_var for loop in threads], local)
+    def __init__(self, kernel: Kernel, launch: Launch, added: set[Stmt]) -> None:
+        self._kernel, self._added, self._varying = kernel, added, launch.varying()
+        self._depths = [len(kernel.place(loop).loops) for loop in launch.crowds]
         written = {access.buffer for access in kernel.within(launch.body) if access.is_write}
-        self._watched = written.difference(local) if threads else set()
+        self._watched = written.difference(launch.buffers("local")) if self._depths else set()
         self._may_meet = cache(self._may_meet_uncached)
 
     def statement(self, stmt: Stmt) -> _Stretch:
@@ -63,16 +57,16 @@ class _Planner:
         accesses = [
             access for access in self._kernel.within(stmt) if access.buffer in self._watched
         ]
-        # A barrier of its own is the author's word that all threads come here.
-        if not parts_of(stmt) or not (
-            has_barrier(stmt) or (accesses and stmt not in self._varying)
-        ):
+        if not parts_of(stmt) or not (accesses or has_barrier(stmt)):
             return _Stretch(stmt, accesses, accesses)
         control = [access for access in accesses if access.place.path[-1] is stmt]
         test = _Stretch(SeqStmt(()), control, control)
         parts = {n: self._sequence([test, self.statement(p)]) for n, p in parts_of(stmt).items()}
         if isinstance(stmt, (For, While)):
             return self._loop(stmt, parts["body"], control)
+        second = parts.get("else_case") if stmt in self._varying else None  # Both arms may run.
+        if second and self._clash(parts["then_case"].tail, second.head):
+            parts["else_case"] = second._replace(stmt=stmt_seq(self._barrier(), second.stmt))
         return _Stretch(
             stmt._replace(**{name: part.stmt for name, part in parts.items()}),
             [access for part in parts.values() for access in part.head],
@@ -83,7 +77,7 @@ class _Planner:
         stmts, head, pending, has_waited = list[Stmt](), list[Access](), list[Access](), False
         for part in parts:
             if self._clash(pending, part.head):
-                stmts.append(barrier())
+                stmts.append(self._barrier())
                 pending, has_waited = [], True
             stmts.append(part.stmt)
             head += [] if has_waited else part.head
@@ -93,13 +87,17 @@ class _Planner:
 
     def _loop(self, loop: Any, body: _Stretch, control: list[Access]) -> _Stretch:
         if self._clash(body.tail, body.head):
-            body = _Stretch(stmt_seq(body.stmt, barrier()), body.head, [], always_waits=True)
+            body = _Stretch(stmt_seq(body.stmt, self._barrier()), body.head, [], always_waits=True)
         extent = normal_form(loop.extent) if isinstance(loop, For) else None
         always_waits = body.always_waits and isinstance(extent, int) and extent > 0
         loop = loop._replace(body=body.stmt)
         if isinstance(loop, For) and loop.kind == ForKind.VECTORIZED and body.always_waits:
             loop = loop._replace(kind=int(ForKind.SERIAL))
         return _Stretch(loop, body.head, [*control, *body.tail], always_waits)
+
+    def _barrier(self) -> Stmt:
+        self._added.add(stmt := barrier())
+        return stmt
 
     def _clash(self, earlier: Sequence[Access], later: Sequence[Access]) -> bool:
         return any(

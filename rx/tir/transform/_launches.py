@@ -32,6 +32,7 @@ from rx.tir._stmt import (
 )
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import Path, parts_of, paths_from
+from rx.tir.analysis._varying import Varying
 from rx.tir.threads import ALL_REDUCE, BARRIER, BARRIER_SCOPES, called_by, tag_of, thread_of
 
 
@@ -51,6 +52,15 @@ class Launch(NamedTuple):
     @property
     def threads(self) -> list[For]:
         return list(filter(thread_of, self.loops.values()))
+
+    @property
+    def crowds(self) -> list[For]:
+        """The loops that may be over several threads."""
+        return [loop for loop in self.threads if normal_form(loop.extent) != 1]
+
+    def varying(self) -> Varying:
+        """What may differ between the threads of a block."""
+        return Varying(self.body, (loop.loop_var for loop in self.crowds), self.buffers("local"))
 
     def buffers(self, scope: str) -> list[Buffer]:
         """Those of "shared" or of "local" that it declares."""

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from rx.arith import builders, normal_form, substitute
+from rx.arith import normal_form, substitute
 from rx.arith.nodes import PrimExpr, Var
 from rx.ir import UnsupportedError, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
@@ -20,14 +20,12 @@ from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, mentions, operands, walk
 from rx.tir._stmt import (
     AllocBuffer,
-    AssertStmt,
     Bind,
     BufferStore,
     For,
     ForKind,
     SeqStmt,
     Stmt,
-    While,
     guarded,
     in_loops,
     stmt_list,
@@ -35,15 +33,14 @@ from rx.tir._stmt import (
 )
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._paths import parts_of
-from rx.tir.analysis._varying import Varying
 from rx.tir.threads import BARRIER, called_by, has_barrier
+from rx.tir.transform._divergence import check_barriers
 from rx.tir.transform._gpu import lower_launches
 from rx.tir.transform._launch_checks import refuse_sure_races
 from rx.tir.transform._launches import Launch, has_threads, with_launches
 from rx.tir.transform._strips import in_strips
 
 _LANES = 16
-_DIVERGES = "only some of a block's threads reach a barrier in here"
 
 
 def lower_threads(func: PrimFunc) -> PrimFunc:
@@ -51,7 +48,7 @@ def lower_threads(func: PrimFunc) -> PrimFunc:
     if not has_threads(func):
         return func
     refuse_sure_races(Kernel(func := lower_launches(func)))
-    return with_launches(func, lambda root: _Block(Launch.at(root)).loops())
+    return with_launches(check_barriers(func), lambda root: _Block(Launch.at(root)).loops())
 
 
 def _plain(loop: For, kind: ForKind = ForKind.SERIAL) -> For:
@@ -62,10 +59,9 @@ class _Block:
     def __init__(self, launch: Launch) -> None:
         units = [loop for loop in launch.loops.values() if normal_form(loop.extent) == 1]
         self._body = substitute(launch.body, {loop.loop_var: 0 for loop in units})
-        self._threads = [loop for loop in launch.threads if loop not in units]
+        self._threads = launch.crowds
         self._blocks = [x for x in launch.loops.values() if x not in (*units, *self._threads)]
         self._ids = [loop.loop_var for loop in self._threads]
-        self._varying = Varying(self._body, self._ids, launch.buffers("local"))
         self._kept: dict[Var | Buffer, Buffer] = {}  # The threads are the last axes of each.
 
     def loops(self) -> Stmt:
@@ -133,17 +129,11 @@ class _Block:
         return renewed(in_loops(list(map(_plain, outer)), inner), self._ids)
 
     def _control(self, stmt: Any) -> Stmt:
-        """A barrier, or a loop or a branch around one, on which the threads must agree."""
+        """A barrier, or a loop or a branch around one, on which the threads agree."""
         if called_by(stmt) == BARRIER:
             return SeqStmt(())
         field = "extent" if isinstance(stmt, For) else "condition"
-        value = getattr(stmt, field)
-        first = substitute(self._own(value), dict.fromkeys(self._ids, 0))
-        checks = []
-        if stmt in self._varying:
-            checks.append(AssertStmt(builders.equal(value, first), _DIVERGES, stmt.span))
+        first = substitute(self._own(getattr(stmt, field)), dict.fromkeys(self._ids, 0))
         parts = {name: self._together(part) for name, part in parts_of(stmt).items()}
-        if isinstance(stmt, While):
-            parts["body"] = stmt_seq(parts["body"], *map(self._each, checks))
         stmt = _plain(stmt) if isinstance(stmt, For) else stmt
-        return stmt_seq(*map(self._each, checks), stmt._replace(**parts, **{field: first}))
+        return stmt._replace(**parts, **{field: first})  # type: ignore[no-any-return]
