@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from math import isinf
 from numbers import Integral, Real
 from typing import Any
 
@@ -63,12 +64,16 @@ def default_float() -> DataType:
 
 
 def const(value: Any, dtype: str | None = None, span: Span | None = None) -> nodes.PrimExpr:
-    """A constant. Without a dtype, a number is int32 (int64 if it is too large) or float32."""
+    """A constant. Without a dtype, a number has 32 bits, or 64 if it is too large for those."""
     if dtype is None:
         if hasattr(value, "dtype"):
             dtype = value.dtype
         elif isinstance(value, int):
-            dtype = BOOL if isinstance(value, bool) else INT32 if abs(value) < 2**31 else INT64
+            dtype = (
+                BOOL if isinstance(value, bool) else INT32 if -(2**31) <= value < 2**31 else INT64
+            )
+        elif isinstance(value, float) and isinf(nodes.round_to(FLOAT32, value)) != isinf(value):
+            dtype = "float64"
         else:
             dtype = default_float()
     dtype = DataType(dtype)

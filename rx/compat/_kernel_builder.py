@@ -48,7 +48,9 @@ def prim_func(
         yield frame
     if frame.name is not None and not (is_private or private):
         frame.draft.attrs.setdefault("global_symbol", frame.name)
-    finish(frame.name, frame.draft.kernel(stmt_seq(*body))._replace(s_tir=s_tir or None))
+    if s_tir:
+        frame.draft.attrs["s_tir"] = True
+    finish(frame.name, frame.draft.kernel(stmt_seq(*body)))
 
 
 def arg(name: str, obj: Var | Buffer) -> Any:

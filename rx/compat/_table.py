@@ -33,6 +33,7 @@ _BUILD = "rx.compat._kernels: build compile=build lower"
 _CONST = "rx.compat._defaults: const"
 _SCRIPT_CONST = "rx.compat._defaults: const=script_const"
 _PROCESSORS = "arm_cpu cuda dot_product_common hexagon rocm x86"
+_LAYERS = "batch_matmul conv1d conv2d conv3d dense dilate group_norm layer_norm pad softmax"
 _SCALARS = "rx.tir: PrimExpr Range"
 _OLD_PASSES = "rx.transform: VMBuiltinLower=LowerRuntimeBuiltin"
 _IDLE_PASSES = "rx.compat._helpers: AttachExternModules RewriteCUDAGraph VMShapeLower"
@@ -45,12 +46,19 @@ _KERNEL_PASSES = """rx.tir.transform:
     CompactBufferAllocation=CompactBuffers InstrumentBoundCheckers=CheckIndices
 """
 _PACKED_CALLS = """rx.script.tir:
-    call_cpacked call_cpacked_lowered call_packed_lowered tvm_stack_make_array tvm_stack_make_shape
+    call_cpacked call_cpacked_lowered call_packed_lowered ignore_loop_partition
+    tvm_stack_make_array tvm_stack_make_shape
 """
+_SCALAR_NAMES = """rx.compat._scalars:
+    CallEffectKind ConstExpr DataProducer LogicalExpr PrimExprWithOp ProducerLoad all=all_of
+    any=any_of
+"""
+_KERNEL_NAMES = "rx.compat._scalars: CallEffectKind ProducerLoad meta_class ptr"
 _SHORT_DTYPES = """rx.script.tir:
     bf16=bfloat16 f16=float16 f32=float32 f64=float64 i8=int8 i16=int16 i32=int32 i64=int64
     u8=uint8 u16=uint16 u32=uint32 u64=uint64
 """
+_T = "rx.script.tir", _SHORT_DTYPES, _KERNEL_NAMES
 _CPU_RULES = "rx.compat._dlight: CPUScheduleRule GEMV=CpuReduction Reduction=CpuReduction"
 _GPU_RULES = """rx.compat._dlight:
     Fallback GEMV GPUScheduleRule GeneralReduction LowBatchGEMV Matmul RMSNorm Reduction Transpose
@@ -69,12 +77,13 @@ _add(
 _add("tvm", "base _ffi _ffi.base", _ERRORS, _REGISTRY)
 _add("tvm", "error", _ERRORS, "rx.ir: OpNotImplemented=UnsupportedError Op*=Error")
 _add("tvm", "arith arith.analyzer sym", "rx.arith")
-_add("tvm", "driver", _BUILD)
+_add("tvm", "driver driver.build_module", _BUILD)
 _add(
     "tvm", "target target.target", "rx.ir: Target", "rx.compat._helpers: list_tags cuda=cuda_target"
 )
-_add("tvm", "te te.operation te.tensor", "rx.te")
-_add("tvm", "topi topi.utils", "rx.topi")
+_add("tvm.te", ". operation tag tensor", "rx.te")
+_add("tvm.topi", ". broadcast math reduction tensor transform utils", "rx.topi")
+_add("tvm.topi.nn", f"elemwise pooling {_LAYERS}", "rx.topi.nn")
 _add("tvm", "testing testing.env testing.utils", "rx.compat._testing")
 _add("tvm", "testing.plugin", "rx.compat.plugin")
 _add("tvm", "contrib support")
@@ -108,12 +117,12 @@ _add("tvm.runtime", "object_path", _PATHS)
 _add("tvm.runtime", "executable module", "rx.backend", "rx.backend: Module=Executable")
 
 for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
-    _add(_name, ". buffer expr function op stmt", "rx.tir", _BUILD, _PACKED_CALLS)
+    _add(_name, ". buffer expr function op stmt", _SCALAR_NAMES, "rx.tir", _BUILD, _PACKED_CALLS)
     _add(_name, "schedule block_scope sblock_scope sblock_dependence_info", "rx.tir.schedule")
     _add(f"{_name}.schedule", "schedule trace instruction state", "rx.tir.schedule")
     _add(_name, "schedule.testing", "rx.tir.schedule.testing")
     _add(f"{_name}.tensor_intrin", f". {_PROCESSORS}", "rx.compat._tensor_intrin")
-    _add(_name, "generic", "rx.script.tir: cast", "rx.arith.builders: add subtract multiply")
+    _add(_name, "generic", "rx.script.tir: cast", "rx.tir: add subtract multiply floordiv")
     _add(
         _name,
         "analysis analysis.analysis",
@@ -127,6 +136,7 @@ for _name in ("tvm.tir", "tvm.tirx", "tvm.s_tir"):
         "rx.compat._helpers: visitor mutator=visitor",
         "rx.tir.stmt_functor",
         "rx.tir",
+        _SCALAR_NAMES,
     )
     _add(
         _name,
@@ -243,11 +253,11 @@ _add(
     "rx.compat._ir_builder: Else If Then arg func_name func_ret_struct_info func_ret_value",
     _DEVICES,
 )
-_add("tvm.script", "tir tirx parser.tir parser.tirx", "rx.script.tir", _SHORT_DTYPES)
+_add("tvm.script", "tir tirx parser.tir parser.tirx", *_T)
 _add("tvm.relax", "script script.parser", _SCRIPT_CONST, "rx.script.relax")
-_add("tvm.tirx", "script script.parser", "rx.script.tir", _SHORT_DTYPES)
+_add("tvm.tirx", "script script.parser", *_T)
 for _name in ("tvm.script.ir_builder.tir", "tvm.script.ir_builder.tirx", "tvm.tirx.script.builder"):
-    _add(_name, ". ir utils", "rx.compat._kernel_builder", "rx.script.tir", _SHORT_DTYPES)
+    _add(_name, ". ir utils", "rx.compat._kernel_builder", *_T)
 _add("tvm.script.ir_builder", ". base", "rx.compat._ir_builder: IRBuilder")
 _add("tvm.script.ir_builder", "ir", "rx.compat._ir_builder", "rx.script.ir")
 for _name in ("tvm.script.ir_builder.relax", "tvm.relax.script.builder"):
@@ -264,7 +274,9 @@ _add("tvm_ffi", "serialization", "rx.ir: to_json_graph_str=save_json from_json_g
 MODULES.update({f"tvm.{name[4:]}": MODULES[name] for name in list(MODULES) if name[3:4] == "_"})
 
 # Modules that `import` finds, though their package's attribute of that name is a function.
-SHADOWED = frozenset({"tvm.relax.frontend.nn.extern"})
+SHADOWED = frozenset(
+    {"tvm.relax.frontend.nn.extern", *(f"tvm.topi.nn.{name}" for name in _LAYERS.split())}
+)
 
 # Sources that load at once, since importing their modules in TVM registers something.
 REGISTERING = frozenset({"rx.compat._tensor_intrin", "rx.compat._testing_vm"})
@@ -273,6 +285,7 @@ REGISTERING = frozenset({"rx.compat._tensor_intrin", "rx.compat._testing_vm"})
 IMPORTABLE = frozenset(
     f"tvm.{name}"
     for name in """
+        backend backend.cuda backend.cuda.op backend.metal backend.metal.op
         contrib.cblas contrib.cc contrib.cublas contrib.cublaslt contrib.cudnn contrib.cutlass
         contrib.dnnl contrib.emcc contrib.hipblas contrib.mkl contrib.ndk contrib.nvcc
         contrib.pickle_memoize contrib.popen_pool contrib.rocm contrib.tar contrib.thrust
@@ -280,6 +293,6 @@ IMPORTABLE = frozenset(
         rpc runtime.disco
         script.highlight script.printer support.cc support.emcc
         support.ndk support.nvcc support.popen_pool support.rocm support.tar support.xcode
-        tirx.layout topi.testing
+        testing.tir tirx.layout tirx.script.tile topi.testing
     """.split()
 )

@@ -125,6 +125,10 @@ class Comparer(Correspondence):
         if defining or self.map_free_vars:
             self.pair_up(lhs, rhs, defining)
             return None
+        if left is not right and self._postponed:  # One of those may be all that defines it.
+            for _, mine, theirs in self._postponed:
+                mine._same_dimension(theirs, self, pair_new=True)
+            return left in self.to_right and self.to_right[left]._identity() is right
         return None if left is right and lhs._has_views and lhs is not rhs else left is right
 
     def _entry_pairs(
@@ -212,7 +216,7 @@ def get_first_structural_mismatch(
 ) -> tuple[AccessPath, AccessPath] | None:
     """The path in each node to their first difference, or None if they are equal."""
     mismatch = _first_mismatch(lhs, rhs, map_free_vars)
-    return None if mismatch is None else (mismatch, mismatch)
+    return None if mismatch is None else (mismatch.seen_in(lhs), mismatch.seen_in(rhs))
 
 
 class Witness(Protocol):

@@ -31,6 +31,7 @@ class Hasher:
         self.map_free_vars = map_free_vars
         self._bound: dict[object, int] = {}
         self._free: dict[object, int] = {}
+        self._implied: set[object] = set()  # Those that a dimension such as `n * 8` may define.
         # By `id`, the hashes that hold until a scope ends, and those that always do.
         self._known: dict[int, tuple[int, object]] = {}
         self._closed: dict[int, tuple[int, object]] = {}
@@ -38,7 +39,11 @@ class Hasher:
     def number(self, variable: Node, defining: bool) -> int:
         """What stands for a variable. All that are yet to be defined look alike."""
         identity = variable._identity()
-        undefined = 0 if defining or self.map_free_vars else id(identity)
+        if defining and identity not in self._bound:
+            self._implied.add(identity)
+        undefined = (
+            0 if defining or self.map_free_vars or identity in self._implied else id(identity)
+        )
         return self._bound.get(identity) or self._free.get(identity) or undefined
 
     def items(self, values: Any, defining: bool) -> Steps[int]:

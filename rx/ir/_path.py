@@ -22,10 +22,11 @@ _SPELLINGS = {"struct_info_": ".struct_info", "by_name": "", "entries": ""}
 class AccessPath:
     """A path such as `<root>.body.blocks[0].bindings[2]`."""
 
-    __slots__ = ("steps",)
+    __slots__ = ("is_missing", "steps")
 
-    def __init__(self, steps: Iterable[Step] = ()) -> None:
+    def __init__(self, steps: Iterable[Step] = (), is_missing: bool = False) -> None:
         self.steps = tuple(steps)
+        self.is_missing = is_missing  # Whether only the other side of a comparison has its end.
 
     @staticmethod
     def root() -> AccessPath:
@@ -39,6 +40,17 @@ class AccessPath:
 
     def map_item(self, key: Any) -> AccessPath:
         return AccessPath((*self.steps, Key(key)))
+
+    def array_item_missing(self, index: int) -> AccessPath:
+        return AccessPath((*self.steps, index), is_missing=True)
+
+    def map_item_missing(self, key: Any) -> AccessPath:
+        return AccessPath((*self.steps, Key(key)), is_missing=True)
+
+    def seen_in(self, root: object) -> AccessPath:
+        """The path, marked as missing if all of it but a last item exists in `root`."""
+        ends_early = len(self.follow(root)) == len(self.steps)
+        return AccessPath(self.steps, ends_early and not isinstance(self.steps[-1], str))
 
     def follow(self, root: object) -> list[Any]:
         """The values along the path, from `root` on, as far as they exist."""
@@ -60,7 +72,10 @@ class AccessPath:
         return hash(str(self))
 
     def __repr__(self) -> str:
-        return "<root>" + "".join(map(_spell, self.steps))
+        parts = list(map(_spell, self.steps))
+        if self.is_missing:
+            parts[-1] = f"[<missing:{parts[-1][1:-1]}>]"
+        return "<root>" + "".join(parts)
 
 
 def _spell(step: Step) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rx.arith.nodes import Call, IntImm, PrimExpr, Ramp, Var
 from rx.ir import FLOAT32, structural_equal
@@ -11,6 +11,7 @@ from rx.printer._literal import call_text, dtype_text, quote, tuple_text
 from rx.printer._printer import Printer, spells
 from rx.printer._scalar import constructor_text, is_constant, scalars
 from rx.tir import (
+    ITER_TYPES,
     USUAL_ALIGNMENT,
     Buffer,
     BufferLoad,
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 def define_buffer(p: Printer, buffer: Buffer) -> str:
     """Bring a buffer into scope, and with it its data as `name.data`."""
     if (name := p.names.of.get(view := _view_of(buffer))) is None:
-        name = p.names.of[id(buffer)] = p.names.define(view, buffer.name)
+        name = p.names.of[id(buffer)] = p.names.define(view, buffer.name or "buffer")
     p.names.of.setdefault(buffer.data._atom, f"{name}.data")
     if isinstance(buffer.elem_offset, Var):
         p.names.of.setdefault(buffer.elem_offset._atom, f"{name}.elem_offset")
@@ -85,9 +86,10 @@ def _declare_together(p: Printer, sizes: Sequence[PrimExpr | None]) -> None:
         p.write(f"{', '.join(names)} = {', '.join(constructors)}")
 
 
-def write_buffer(p: Printer, buffer: Buffer, callee: str, *first: str) -> None:
+def write_buffer(p: Printer, buffer: Buffer, callee: str, *first: str, **last: Any) -> None:
     """Write the line that defines a buffer."""
-    text = call_text(callee, [*first, *buffer_arguments(p, buffer)])
+    named = [f"{key}={p.text(value)}" for key, value in last.items() if value]
+    text = call_text(callee, [*first, *buffer_arguments(p, buffer), *named])
     p.write(f"{define_buffer(p, buffer)} = {text}")
 
 
@@ -135,7 +137,7 @@ def _load(p: Printer, load: BufferLoad) -> str:
 @spells(DeclBuffer)
 def _declaration(p: Printer, stmt: DeclBuffer) -> None:
     p.text(stmt.buffer.data)  # Declares it, if it is free.
-    write_buffer(p, stmt.buffer, "T.decl_buffer")
+    write_buffer(p, stmt.buffer, "T.decl_buffer", annotations=stmt.annotations)
 
 
 @spells("KernelCall")
@@ -173,4 +175,7 @@ def _region(p: Printer, region: BufferRegion) -> str:
 
 @spells(IterVar)
 def _iter_var(p: Printer, axis: IterVar) -> str:
-    return p.text(axis.var)
+    var, dom = p.text(axis.var), axis.dom
+    ends = p.call("T.Range", dom.min, dom.min + dom.extent) if dom else "None"
+    kind, tag = quote(ITER_TYPES[axis.iter_type]), quote(axis.thread_tag)
+    return call_text("T.iter_var", [var, ends, kind, tag])

@@ -17,7 +17,7 @@ from rx.printer._buffer import (
 )
 from rx.printer._function import decorator_text, write_attrs
 from rx.printer._literal import call_text, list_text, quote
-from rx.printer._printer import Printer, Scope, Spelling, call, each, spells
+from rx.printer._printer import Printer, Scope, Spelling, each, spells
 from rx.printer._scalar import annotation_text, is_constant, scalars
 from rx.tir import Buffer, For, ForKind, IterVar, PrimFunc, SBlock, SBlockRealize, Stmt
 
@@ -67,7 +67,7 @@ def _bind(p: Printer, stmt: stmts.Bind) -> None:
 
 @spells(stmts.AllocBuffer)
 def _allocation(p: Printer, stmt: stmts.AllocBuffer) -> None:
-    write_buffer(p, stmt.buffer, "T.alloc_buffer")
+    write_buffer(p, stmt.buffer, "T.alloc_buffer", annotations=stmt.annotations)
 
 
 @spells(stmts.Evaluate)
@@ -97,9 +97,6 @@ def _opening(p: Printer, stmt: stmts.AttrStmt) -> tuple[str, str]:
     """The call that opens a hint or launch, and the name that it defines, if any."""
     axis = stmt.node
     if not stmts.is_launch(stmt):
-        if isinstance(axis, IterVar):
-            kind = stmts.ITER_TYPES[axis.iter_type]
-            axis = call("T.iter_var", axis.var, axis.dom, kind, axis.thread_tag)
         return p.call("T.attr", axis, stmt.attr_key, stmt.value), ""
     heading = p.call("T.launch_thread", axis.thread_tag, stmt.value)
     return heading, _define_axis(p, axis)
@@ -269,11 +266,16 @@ def kernel(
     start, outer_level = len(p.lines), p.at_graph_level
     p.at_graph_level = False
     buffers = {var._key: buffer for var, buffer in func.buffer_map.items()}
+    memories = [buffer.data._atom for buffer in buffers.values()]
     with Scope(p):
         params, matched = [], []
         for var in func.params:
             buffer = buffers.get(var._key)
-            if buffer is not None and _fits_signature(p, buffer, var):
+            if (
+                buffer
+                and memories.count(buffer.data._atom) == 1
+                and _fits_signature(p, buffer, var)
+            ):
                 p.handles[var._atom] = False
                 arguments = buffer_arguments(p, buffer, with_dtype=True)
                 params.append(f"{define_buffer(p, buffer)}: {call_text('T.Buffer', arguments)}")

@@ -100,6 +100,7 @@ class Printer:
         self.function: Suite | None = None  # The body of the outermost graph-level function.
         self.has_module_alias = False
         self.at_graph_level = False
+        self.is_fragment = False  # Whether a statement is printed without its kernel.
         self.bare_integers = DataType(options.int_dtype)  # Those that kernels write as numbers.
         self.new_symbols: set[object] | None = None  # In a signature, those that it defines.
         self.symbols: set[object] = set()  # Declared atop the function, so outliving scopes.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rx.arith import nodes
 from rx.arith.nodes import FloatImm, IntImm, PrimExpr
-from rx.ir import INT32, INT64, NAMED_LANES, SCALAR_DTYPES, DataType
+from rx.ir import INT64, NAMED_LANES, SCALAR_DTYPES, DataType
 from rx.printer._literal import call_text, dtype_text, float_text, quote
 from rx.printer._printer import Printer, Scope, spells
 
@@ -147,7 +147,7 @@ def _variable(p: Printer, var: nodes.Var) -> str:
     name = p.names.of.get(key)
     if name is not None:
         return name
-    if not p.at_graph_level:
+    if not (p.at_graph_level or (p.is_fragment and p.suite is not p.top)):
         if key in p.handles:
             p.handles[key] = True
         name = p.names.define(key, var.name)
@@ -165,8 +165,7 @@ def _variable(p: Printer, var: nodes.Var) -> str:
 @spells(IntImm)
 def _integer(p: Printer, expr: IntImm) -> str:
     dtype, value = expr.dtype, expr.value
-    is_bare = dtype is (INT64 if p.at_graph_level else p.bare_integers)
-    if is_bare and (value != -(2**31) or dtype is not INT32):  # That would read as int64.
+    if dtype is (INT64 if p.at_graph_level else p.bare_integers):
         return str(value)
     return f"{type_text(dtype)}({bool(value) if dtype.is_bool else value})"
 

@@ -51,6 +51,7 @@ def _printed(
             p.names.define(function, function.name_hint)
     is_loop_level = type(node).__module__.startswith("rx.tir")
     p.at_graph_level = not (is_loop_level or isinstance(node, (PrimExpr, Range)))
+    p.is_fragment = is_loop_level and not isinstance(node, BaseFunc)
     try:
         return p, p.text(outermost(p, node)) or ""
     except RecursionError:

@@ -209,6 +209,10 @@ class Routine(Opaque):
             ]
         )
 
+    def __get__(self, owner: object, cls: type | None = None) -> Any:
+        """A macro in a class is a method, as a function would be."""
+        return self if owner is None else partial(self, owner)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         parser = reader.get()
         if parser is None:

@@ -308,7 +308,9 @@ class KernelParser(StatefulParser):
         if is_own and isinstance(call, ast.Call) and self.visit(call.func) is range:
             if call.keywords:
                 raise KindError("`range` takes no keywords", "use `T.serial`")
-            loops = Loops([Loop.between(*map(self._as_bound, self.items(call.args)))])
+            if not 1 <= len(bounds := self.items(call.args)) <= 3:
+                raise KindError(f"`range` takes 1 to 3 arguments, not {len(bounds)}")
+            loops = Loops([Loop.between(*map(self._as_bound, bounds))])
         else:
             loops = self.visit(call)
             if not isinstance(loops, Loops):

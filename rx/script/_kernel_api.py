@@ -151,9 +151,12 @@ def match_buffer(
     return draft.match_region(region, view)
 
 
-def alloc_buffer(shape: Any, dtype: str = "float32", *layout: Any, **options: Any) -> Any:
+def alloc_buffer(
+    shape: Any, dtype: str = "float32", *layout: Any, annotations: Any = None, **options: Any
+) -> Any:
     """A temporary buffer."""
-    return current_draft("alloc_buffer").allocate(Buffer(shape, dtype, *layout, **options))
+    buffer = Buffer(shape, dtype, *layout, **options)
+    return current_draft("alloc_buffer").allocate(buffer, annotations=annotations)
 
 
 def decl_buffer(
@@ -166,7 +169,7 @@ def decl_buffer(
     view = Buffer(shape, dtype, draft.kept(data, "pointer"), *layout, **options)
     if view.elem_offset is not None and not tir.is_stable(view.elem_offset):
         view = view._replace(elem_offset=draft.kept(view.elem_offset, "offset"))
-    draft.add(tir.DeclBuffer(view, span=draft.here()))
+    draft.add(tir.DeclBuffer(view, options.get("annotations"), draft.here()))
     return view
 
 

@@ -94,10 +94,10 @@ def allocate(
 ) -> Prefixed:
     """Memory for the `data` of buffers, as it was written before TVM 0.25, also in `with`.
 
-    It is there whatever `condition` says, and `annotations` only advise a code generator.
+    It is there whatever `condition` says.
     """
     buffer = Buffer(extents, dtype, current_draft("allocate").next_name(), scope=scope)
-    return Prefixed(AllocBuffer(buffer), buffer.data)
+    return Prefixed(AllocBuffer(buffer, annotations), buffer.data)
 
 
 def Assert(condition: Any, message: Any, error_kind: str = "RuntimeError") -> Prefixed:

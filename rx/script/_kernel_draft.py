@@ -245,13 +245,15 @@ class Draft:
         self.block.matches.append(MatchBufferRegion(buffer, region))
         return buffer
 
-    def allocate(self, buffer: Buffer, for_block: bool = False) -> Buffer:
-        """A temporary. It is the block's own if it is declared at the top of one."""
+    def allocate(self, buffer: Buffer, for_block: bool = False, annotations: Any = None) -> Buffer:
+        """A temporary. At the top of a block it is the block's own, unless it has annotations."""
         buffer = buffer._replace(span=self.here())
         self._temporaries.setdefault(buffer.data, buffer)
         bound = {stmt.var for stmt in self.bodies[-1] if isinstance(stmt, Bind)}
-        if not self.is_at_top_of_block() or not bound.isdisjoint(variables_in(buffer)):
-            self.bodies[-1].append(AllocBuffer(buffer))
+        if annotations or not (
+            self.is_at_top_of_block() and bound.isdisjoint(variables_in(buffer))
+        ):
+            self.bodies[-1].append(AllocBuffer(buffer, annotations))
             return buffer
         self.block.buffers.append(buffer)
         if len(self.blocks) == 1 and not for_block:

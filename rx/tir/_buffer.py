@@ -372,6 +372,11 @@ class BufferLoad(PrimExpr):
         predicate = None if predicate is None else as_predicate(predicate, dtype)
         self._init(dtype=dtype, buffer=buffer, indices=indices, predicate=predicate, span=span)
 
+    @property
+    def producer(self) -> Buffer | None:
+        """The buffer, if it is a tensor of `te`."""
+        return self.buffer if hasattr(self.buffer, "op") else None
+
     def _matches(self, other: Any, known: Correspondence) -> bool:
         if type(other) is not type(self) or not (self.predicate is other.predicate is None):
             return known.same_fields(self, other)

@@ -19,6 +19,7 @@ from rx.ir import (
     Span,
     StructInfo,
     Type,
+    UnknownNameError,
     as_attrs,
     set_field,
 )
@@ -84,6 +85,19 @@ class PrimFunc(BaseFunc):
             attrs=as_attrs(attrs),
             span=span,
         )
+
+    def _derive(self) -> None:
+        if "s_tir" in self.attrs.entries:  # TVM keeps the decorator's flag as an attribute.
+            attrs = dict(self.attrs.entries)
+            set_field(self, "s_tir", bool(attrs.pop("s_tir")) or None)
+            set_field(self, "attrs", as_attrs(attrs))
+
+    @property
+    def __name__(self) -> str:
+        """Its "global_symbol". A private kernel has none."""
+        if "global_symbol" not in self.attrs:
+            raise UnknownNameError("a private kernel has no `__name__`")
+        return str(self.attrs["global_symbol"])
 
     def with_body(self, new_body: Stmt, span: Span | None = None) -> PrimFunc:
         return self._replace(body=as_body(new_body), span=span or self.span)

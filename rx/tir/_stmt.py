@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from functools import reduce
-from typing import Any, TypeGuard
+from typing import Any, ClassVar, TypeGuard
 
 from rx.arith import normal_form, substitute
 from rx.arith.builders import cast, ceildiv, convert
@@ -142,12 +142,16 @@ class Bind(Stmt):
 class AllocBuffer(Stmt):
     """A temporary buffer, for the rest of the enclosing sequence."""
 
-    __slots__ = ("buffer",)
+    __slots__ = ("buffer", "annotations")
     _binders = ("buffer",)
+    _added: ClassVar = {"annotations": NO_ATTRS}
     buffer: Buffer
+    annotations: Attrs
 
-    def __init__(self, buffer: Buffer, span: Span | None = None) -> None:
-        self._init(buffer=buffer, span=span)
+    def __init__(self, buffer: Buffer, annotations: Any = None, span: Span | None = None) -> None:
+        if isinstance(annotations, Span):  # Where it is for statements that have no annotations.
+            annotations, span = None, annotations
+        self._init(buffer=buffer, annotations=as_attrs(annotations), span=span)
 
 
 class DeclBuffer(AllocBuffer):
@@ -182,9 +186,14 @@ class AssertStmt(Stmt):
         *,
         error_kind: str = _USUAL_ERROR,
     ) -> None:
-        """The message may be in parts. TVM's `(kind, condition, message_parts)` works too."""
+        """The message may be in parts. TVM's `(kind, condition, message_parts)` works too.
+
+        So does `(condition, kind, message_parts)`, which is what TVM 0.25 really takes.
+        """
         if isinstance(condition, StringImm):
             error_kind, condition, message, span = condition.value, message, span or (), None
+        elif isinstance(span, (list, tuple)):
+            error_kind, message, span = attr_value(message), span, None
         parts = message if isinstance(message, (list, tuple)) else [message]
         self._init(
             condition=as_condition(condition),

@@ -26,7 +26,7 @@ from rx.ir import (
     trampoline,
 )
 from rx.tir import _reduce, calls  # noqa: F401  (for their kinds of node)
-from rx.tir._buffer import BufferRegion, IterVar
+from rx.tir._buffer import BufferLoad, BufferRegion, IterVar
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import MatchBufferRegion, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_seq
 from rx.tir.analysis._variables import undefined_vars
@@ -134,6 +134,7 @@ _NEXT = {
     "visit_attr_stmt_": "visit_attr_",
     "visit_floor_div_": "visit_floordiv_",
     "visit_floor_mod_": "visit_floormod_",
+    "visit_producer_load_": "visit_buffer_load_",
     "visit_sblock_": "visit_block_",
     "visit_sblock_realize_": "visit_block_realize_",
     "visit_seq_stmt_": "visit_seqstmt_",
@@ -162,6 +163,8 @@ class _Functor:
 
     def visit_expr(self, expr: Any) -> Any:
         expr = convert(expr)
+        if isinstance(expr, BufferLoad) and expr.producer is not None:
+            return self.visit_producer_load_(expr)
         return getattr(self, _METHODS[type(expr)])(expr)
 
     def visit_stmt_default_(self, op: Any) -> Any:
@@ -182,7 +185,7 @@ def _handing_over(name: str | None) -> Callable[[_Functor, Any], Any]:
     return method
 
 
-for _name in (*_METHODS.values(), *_NEXT.values()):
+for _name in (*_METHODS.values(), *_NEXT, *_NEXT.values()):
     setattr(_Functor, _name, _handing_over(_NEXT.get(_name)))
 
 
