@@ -55,8 +55,8 @@ def _widened(realize: Any, place: int) -> Any:
             return new
         return new._replace(indices=tuple(wide if x is narrow else x for x in new.indices))
 
-    ends = (builders.cast(INT64, end) for end in (old.dom.min, old.dom.extent))
-    axes[place] = IterVar(Range.from_min_extent(*ends), wide, old.iter_type)
+    start, extent = (builders.cast(INT64, end) for end in (old.dom.min, old.dom.extent))
+    axes[place] = IterVar(Range.from_min_extent(start, extent), wide, old.iter_type)
     values[place] = values[place].value
     block = swapped(realize.block._replace(iter_vars=tuple(axes)), {old.var: narrow})
     block = with_inferred_regions(rewrite(block, change, operands))
