@@ -62,7 +62,9 @@ class Op(RelaxExpr):
         """The operator with a name such as "relax.add"."""
         op = _find(as_text(op_name, 'the name of an operator, such as "relax.add",'))
         if op is None:
-            remedy = in_place_of(op_name) or suggest(op_name, Op.list_op_names())
+            names = Op.list_op_names()
+            whole = (f"did you mean `{name}`?" for name in names if name.endswith(f".{op_name}"))
+            remedy = in_place_of(op_name) or next(whole, "") or suggest(op_name, names)
             raise UnknownNameError(f"no operator is named {op_name!r}", remedy)
         return op
 
