@@ -18,7 +18,7 @@ _INSTEAD = {
     "match_shape MatchShape": "`R.match_cast(x, R.Tensor(shape, dtype))`",
     "RuntimeDepShape": "`R.Tensor(ndim=rank, dtype=dtype)`",
     "Var(type)": "`Var(name, R.Tensor(shape, dtype))`",
-    "dense": "`op.linear(x, w)`, which a pass sees as `matmul(x, permute_dims(w))`",
+    "dense": "`relax.op.linear(x, w)`, which a pass sees as `matmul(x, permute_dims(w))`",
     "shape_": "`x.struct_info.shape`",
     "checked_type checked_type_ _checked_type_": "`x.struct_info`, which has `ndim` and `dtype`",
     "ret_type ret_shape": "`f.ret_struct_info`",
