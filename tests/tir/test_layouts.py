@@ -243,3 +243,55 @@ def test_the_suggested_layout_is_visited_in_order():
         times[z * 2 + x // 4, y * 4 + x % 4] = time
     np.testing.assert_equal(index_map.map_tensor(times).ravel(), np.arange(144))
     assert suggest_index_map(buffer, [k + i, j], loops, True) is None
+
+
+def test_a_suggested_layout_has_plain_indices_and_an_inverse():
+    i, j = tir.Var("i", "int32"), tir.Var("j", "int32")
+    loops = [tir.For(v, 0, n, tir.ForKind.SERIAL, tir.Evaluate(0)) for v, n in ((i, 6), (j, 8))]
+    indices = [i // 2 * 2 + j // 4, i % 2 * 4 + j % 4]
+    index_map = suggest_index_map(tir.decl_buffer((6, 8)), indices, loops, True)
+    assert index_map.is_equivalent_to(
+        IndexMap.from_func(lambda x, y: (x // 2, y // 4, x % 2, y % 4))
+    )
+    data = np.arange(48).reshape(6, 8)
+    np.testing.assert_equal(
+        index_map.inverse_index_map.map_tensor(index_map.map_tensor(data)), data
+    )
+
+
+@pytest.mark.parametrize("run", [run_reference, run_native])
+def test_a_scalar_parameter_may_give_the_tiles_of_another(run):
+    sch = Schedule(func := block("B[i] = A[i] + 1", tile="int32"))
+    tile = func.params[-1]
+    sch.transform_layout("b", "B", lambda i: (i // tile, i % tile), pad_value=-1)
+    verify_trace_roundtrip(sch, func)
+    a = np.arange(6, dtype="int32")
+    for size, rows in ((1, 6), (3, 2), (4, 2), (9, 1)):
+        run(sch.mod["main"], a, b := np.zeros((rows, size), "int32"), size)
+        np.testing.assert_equal(b.ravel(), [*(a + 1), *[-1] * (b.size - 6)])
+    with pytest.raises(rx.Error, match="divides by zero"):
+        run(sch.mod["main"], a, np.zeros((1, 0), "int32"), 0)
+
+
+def test_nothing_says_that_the_tiles_of_a_temporary_are_positive():
+    sch = Schedule(func := block("B[i] = A[i] + 1", tile="int32"))
+    sch.cache_write("b", 0, "global")
+    tile = func.params[-1]
+    with pytest.raises(ScheduleError, match="may not stay|how far"):
+        sch.transform_layout("b", ("write", 0), lambda i: (i // tile, i % tile), pad_value=0)
+
+
+def test_a_map_that_only_separates_axes_allows_views():
+    body = """
+    for x in range(2):
+        with T.sblock("b"):
+            i = T.axis.spatial(2, x)
+            row = T.match_buffer(A[i, 0:3], (3,), "int32", offset_factor=1)
+            row[1] = i
+    """
+    sch = Schedule(func := kernel(body, A="int32[2, 3]"))
+    with pytest.raises(ScheduleError, match="through `match_buffer`"):
+        sch.transform_layout("b", "A", lambda i, j: (j, i))
+    sch.transform_layout("b", "A", lambda i, j: (i, IndexMap.AXIS_SEPARATOR, j))
+    assert sch.get(sch.get_block("b")).writes[0].buffer.axis_separators == (1,)
+    assert_keeps_results(sch, func)

@@ -457,3 +457,51 @@ def test_totals_around_the_outermost_loop_print_as_they_are():
     sch.cache_totals("Y", sch.get_loops("Y")[0])
     rx.assert_structural_equal(from_source(sch.mod["main"].script()), sch.mod["main"])
     assert_same_results(func, sch.mod["main"], 0)
+
+
+def test_a_copy_is_not_put_inside_a_block_that_writes_and_reads_its_buffer():
+    body = """
+    for x in range(2):
+        with T.sblock("tile"):
+            t = T.axis.spatial(2, x)
+            for y in range(3):
+                with T.sblock("A"):
+                    i = T.axis.spatial(6, t * 3 + y)
+                    A[i] = i
+            for y in range(3):
+                with T.sblock("B"):
+                    i = T.axis.spatial(6, t * 3 + y)
+                    B[i] = A[i] + 1
+    for x in range(6):
+        with T.sblock("C"):
+            i = T.axis.spatial(6, x)
+            C[i] = A[5 - i]
+    """
+    sch = Schedule(func := kernel(body, A="int32[6]", B="int32[6]", C="int32[6]"))
+    sch.cache_read("C", 0, "local")
+    names = [sch.get(block).name_hint for block in sch.get_child_blocks("root")]
+    assert names == ["tile", "A_local", "C"]
+    assert_same_results(func, sch.mod["main"], 0)
+
+
+def test_a_piece_of_a_piece_declares_only_its_own_region():
+    sch = Schedule(func := matmul())
+    first, _ = sch.loop_partition(sch.get_loops("Y")[0], [2])
+    (piece,) = sch.get_child_blocks(first)
+    sch.loop_partition(sch.get_loops(piece)[1], [5])
+    assert "T.writes(Y[0:2, 5:12])" in sch.mod.script()
+    assert_same_results(func, sch.mod["main"], 0)
+
+
+@pytest.mark.parametrize(("keeps", "element"), [(True, "A[i_o, j_i]"), (False, "A[0, j_i]")])
+def test_blockize_keeps_a_unit_axis_only_if_asked(keeps, element):
+    body = """
+    for x, y in T.grid(1, 4):
+        with T.sblock("A"):
+            i, j = T.axis.remap("SS", [x, y])
+            A[i, j] = j
+    """
+    sch = Schedule(func := kernel(body, A="int32[1, 4]"))
+    sch.blockize(sch.get_loops("A")[0], preserve_unit_iters=keeps)
+    assert f"{element} = " in sch.mod.script()
+    assert_same_results(func, sch.mod["main"], 0)

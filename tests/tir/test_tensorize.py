@@ -201,3 +201,12 @@ def test_tvms_workloads_agree_with_numpy():
     windows = windows[:, ::2, ::2, :, ::2, ::2].reshape(1, 3, 3, 2, 2, 2, 2)
     expected = np.einsum("nhwgcrs,rscgo->nhwgo", windows, w.reshape(2, 2, 2, 2, 3))
     np.testing.assert_allclose(out, expected.reshape(out.shape))
+
+
+def test_an_intrinsic_takes_its_tile_from_a_packed_buffer():
+    sch, _, inner = tiled(func := matmul(), 2, 4, 3)
+    sch.cache_read("Y", 1, "global")
+    sch.transform_layout("Y", ("read", 1), lambda k, j: (j // 4, k // 3, k % 3, j % 4))
+    sch.tensorize(inner[0], "tile")
+    assert "_o, 0:3, 0:4]" in sch.mod.script()
+    assert_multiplies(sch, func)

@@ -298,3 +298,25 @@ def test_threads_cover_a_buffer_together_if_they_share_it(scope, is_covered):
     """
     sch = Schedule(kernel(body, A="int32[4]", C="int32[4]"))
     assert sch.state._get_cached_flags(sch.get_sref(sch.get_block("C"))).region_cover == is_covered
+
+
+def test_a_reference_follows_a_block_that_gets_other_axes():
+    sch = Schedule(matmul())
+    sref = sch.get_sref(sch.get_block("Y"))
+    known = {sref}
+    sch.reorder_block_iter_var("Y", [1, 0, 2])
+    assert sref.stmt is sch.get(sch.get_block("Y"))
+    other = Schedule(matmul())
+    new = other.get(other.get_block("Y"))._replace(name_hint="new")
+    sch.state.replace(sref, new, {sref.stmt: new})
+    assert sref.stmt is new
+    assert sch.state.get_sref(new) in known
+
+
+def test_a_state_tells_its_options_and_wrong_ones_are_refused():
+    state = Schedule._create_non_traced(matmul(), debug_mask="all", enable_check=False).state
+    assert (state.debug_mask, state.enable_check) == (3, False)
+    assert rx.tir.schedule.ScheduleState(matmul(), debug_mask=1).debug_mask == 1
+    for options in ({"debug_mask": "some"}, {"debug_mask": -5}, {"seed": "7"}, {"seed": 1.5}):
+        with pytest.raises(rx.Error, match="must be"):
+            Schedule(matmul(), **options)

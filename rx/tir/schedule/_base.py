@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from rx.arith import substitute, variables_in
 from rx.arith.builders import convert
@@ -15,11 +15,11 @@ from rx.ir import ArgumentError, IRModule, KindError, count, suggest
 from rx.tir._buffer import SCOPES, Buffer
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, jumps_in, mentions, walk
-from rx.tir._stmt import For, SBlockRealize, Stmt, statements_in
+from rx.tir._stmt import For, SBlock, SBlockRealize, Stmt, statements_in
 from rx.tir.analysis._accesses import Kernel
 from rx.tir.analysis._dependence import carried_buffer
 from rx.tir.analysis._paths import Path, is_within, paths_from
-from rx.tir.schedule._instruction import KINDS, Instruction, InstructionKind, step
+from rx.tir.schedule._instruction import KINDS, Instruction, InstructionKind, plain, step
 from rx.tir.schedule._trace import Trace
 from rx.tir.schedule._tree import (
     Block,
@@ -38,6 +38,7 @@ from rx.tir.schedule._tree import (
 from rx.tir.threads import tag_of
 
 Derived = TypeVar("Derived", bound="ScheduleBase")
+AnyBlock: TypeAlias = SBlockRealize | SBlock
 
 
 class ScheduleBase:
@@ -61,6 +62,7 @@ class ScheduleBase:
             raise ArgumentError(f"there is no `error_render_level` {error_render_level!r}")
         if not isinstance(mod, (PrimFunc, IRModule)):
             raise KindError(f"a schedule needs a kernel or a module, not a {type(mod).__name__}")
+        self._checks = _as_mask(debug_mask), enable_check
         self._original = mod.clone() if isinstance(mod, IRModule) else IRModule({"main": mod})
         names = [name for name, f in self._original.by_name.items() if isinstance(f, PrimFunc)]
         self._working_on = "main" if "main" in names else names[0] if len(names) == 1 else None
@@ -73,6 +75,11 @@ class ScheduleBase:
         self._samples: dict[Var, int] = {}
         self._renamed: dict[tuple[str, Key], Key] = {}
         self.seed(seed)
+
+    @classmethod
+    def _create_non_traced(cls: type[Derived], mod: PrimFunc | IRModule, **options: Any) -> Derived:
+        """TVM's way to spare the cost of a trace. Here that is small, so there is one anyway."""
+        return cls(mod, **options)
 
     @property
     def mod(self) -> IRModule:
@@ -111,6 +118,8 @@ class ScheduleBase:
 
     def seed(self, seed: int | None) -> None:
         """Restart the random choices. None and -1 choose a seed at random."""
+        if not isinstance(seed := plain(seed), int | None):
+            raise KindError(f"a seed must be an integer or None, not {seed!r}")
         self._random = Random(None if seed == -1 else seed)
 
     def fork_seed(self) -> int:
@@ -215,7 +224,7 @@ class ScheduleBase:
         return self._kernels[name]
 
     def _commit(
-        self, name: str, body: Stmt, renamed: Iterable[tuple[SBlockRealize, SBlockRealize]] = ()
+        self, name: str, body: Stmt, renamed: Iterable[tuple[AnyBlock, AnyBlock]] = ()
     ) -> None:
         """Give a kernel its new body. Handles follow the blocks that got other axes."""
         func = self._func(name)._replace(body=body, is_scheduled=True)
@@ -252,8 +261,16 @@ class ScheduleBase:
         if handle in self._removed or handle._func_name not in self._original.by_name:
             raise HandleError(f"{handle!r} was removed, or is not of this schedule")
         name = handle._func_name
-        key = self._renamed.get((name, handle._key), handle._key)
-        return name, find(self._kernel(name).func.body, key)[-1]
+        return name, find(self._kernel(name).func.body, self._key_now(name, handle._key))[-1]
+
+    def _key_now(self, func_name: str, key: Key) -> Key:
+        return self._renamed.get((func_name, key), key)
+
+    def _first_key(self, func_name: str, key: Key) -> Key:
+        """What a block was known by before any step gave it other axes."""
+        now = {self._key_now(func_name, key)}
+        earlier = (old for old, new in self._renamed.items() if old[0] == func_name and new in now)
+        return next(earlier, (func_name, key))[1]
 
     def _block(self, block: Block) -> tuple[str, Any]:
         return self._resolve(
@@ -291,6 +308,13 @@ class ScheduleBase:
         if not (value := self._value(factor)).dtype.is_int:
             raise KindError(f"a factor must be an integer or None, not {factor!r}")
         return value
+
+
+def _as_mask(debug_mask: str | int) -> int:
+    mask = {"none": 0, "all": 3}.get(debug_mask) if isinstance(debug_mask, str) else debug_mask
+    if not isinstance(mask, int) or mask < -1:
+        raise ArgumentError(f'`debug_mask` must be "all", "none" or flags, not {debug_mask!r}')
+    return mask
 
 
 def chosen_buffer(realize: SBlockRealize, side: str, which: Any) -> tuple[Buffer, int]:

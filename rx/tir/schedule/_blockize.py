@@ -162,7 +162,8 @@ class _Tiles:
             count = 1 if tile == 0 else ceil_div(normal_form(axis.dom.extent), length)
             tile_value = _spelled(tile, value)
             var = self._axis(known, axis, count, tile_value)
-            is_first = length != 1 and self._is_zero(realize, tile_value)
+            is_kept = length == 1 and self._keep_units
+            is_first = not is_kept and self._is_zero(realize, tile_value)
             start = axis.dom.min if is_first else var * to_expr(length, var.dtype) + axis.dom.min
             meanings[axis.var] = start
             in_tile[normal_form(value)] = start + _spelled(offset, value)

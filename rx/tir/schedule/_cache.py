@@ -28,6 +28,7 @@ from rx.tir.schedule._tree import (
     ScheduleError,
     block_around,
     block_handle,
+    child_blocks,
     inserted,
     kernel_of,
     name_of,
@@ -102,13 +103,14 @@ def _cache_read(
     consumers: Sequence[Stmt],
     is_nested: bool,
 ) -> tuple[SBlock, SBlock]:
-    """The block that copies, and the one around it. By default every reader reads the copy.
+    """The block that copies, and the one around it. By default all but its writers read the copy.
 
     As in TVM, the kernel's outermost block copies the whole buffer, and one inside what it reads.
     """
     writes, reads = _accesses(kernel, buffer)
-    others = {write.block for write in writes} - {realize}
-    reads = [r for r in reads if (_is_in(r, consumers) if consumers else r.block not in others)]
+    stages = (path[-1] for path in child_blocks((kernel.func.body,)))
+    writers = [s for s in stages if s is not realize and any(_is_in(w, [s]) for w in writes)]
+    reads = [r for r in reads if (_is_in(r, consumers) if consumers else not _is_in(r, writers))]
     if not reads:
         raise ScheduleError(f"none of the consumers reads `{buffer.name}`")
     for write in writes:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Sequence
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
 from rx._lazy import np
 from rx.arith import builders, normal_form, product, substitute, variables_in
-from rx.arith.nodes import IntImm, PrimExpr, Var
+from rx.arith.nodes import FloorMod, IntImm, PrimExpr, Var
 from rx.ir import GlobalVar, ShapeError, post_order, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import nested
@@ -83,13 +85,28 @@ class LayoutSteps(DeclarationSteps):
         index_map, separators = map_over(kernel, index_map, old.shape, self._samples)
         if old in kernel.func.buffer_map.values():
             self._check_no_callers(name, old)
+            kernel = _with_tile_sizes(kernel, index_map)
         shape = mapped_shape(kernel, index_map, old.shape)
         filler = None if pad_value is None else _as_pad_value(kernel, pad_value, old, shape)
         self._record(buffer=which, index_map=index_map)
         self._record(pad_value=filler if callable(pad_value) else pad_value)
-        func, new = relaid(kernel, old, index_map, shape)
+        if old.axis_separators or not _is_identity(index_map):
+            self._move_elements(name, kernel, old, index_map, filler, assume_injective_transform)
+        if separators:
+            self._next.append(partial(self.set_axis_separator, block, which, separators))
+
+    def _move_elements(
+        self,
+        name: str,
+        kernel: Kernel,
+        old: Buffer,
+        index_map: IndexMap,
+        filler: IndexMap | None,
+        is_promised: bool,
+    ) -> None:
+        func, new = relaid(kernel, old, index_map, mapped_shape(kernel, index_map, old.shape))
         renamed = Renamed()
-        if assume_injective_transform and filler is None:
+        if is_promised and filler is None:
             _try_promise(index_map, old)
         else:
             remedy = "if no two elements meet, pass `assume_injective_transform=True`"
@@ -97,7 +114,7 @@ class LayoutSteps(DeclarationSteps):
             if not isinstance(is_gap, IntImm):
                 if filler is None:
                     raise ScheduleError(
-                        f"`{old.name}` would have the shape {tuple(shape)}, "
+                        f"`{old.name}` would have the shape {new.shape}, "
                         f"with gaps where `{is_gap}`",
                         "pass a `pad_value`",
                     )
@@ -106,8 +123,6 @@ class LayoutSteps(DeclarationSteps):
                 func = func.with_body(body)
         self._changed[name] = func
         self._commit(name, func.body, renamed=renamed)
-        if separators:
-            self._next.append(partial(self.set_axis_separator, block, which, separators))
 
     def _check_no_callers(self, name: str, buffer: Buffer) -> None:
         for caller, func in self._original.by_name.items():
@@ -117,6 +132,19 @@ class LayoutSteps(DeclarationSteps):
                     "old layout",
                     "transform a copy from `cache_read`, or schedule the kernel on its own",
                 )
+
+
+def _is_identity(index_map: IndexMap) -> bool:
+    before, after = index_map.initial_indices, index_map.final_indices
+    return len(before) == len(after) and all(map(operator.is_, before, after))
+
+
+def _with_tile_sizes(kernel: Kernel, index_map: IndexMap) -> Kernel:
+    """The `n` of a parameter's new axis `i % n` is positive, or no caller could pass it."""
+    lengths = [index.b for index in index_map.final_indices if isinstance(index, FloorMod)]
+    known = copy(kernel)
+    known.sizes = [*kernel.sizes, *(normal_form(n) - 1 for n in lengths if isinstance(n, Var))]
+    return known
 
 
 def relaid(

@@ -43,7 +43,7 @@ from rx.tir.analysis._dependence import owns, starts_once
 from rx.tir.analysis._paths import Path, shared_length
 from rx.tir.analysis._sweep import facts_of
 from rx.tir.schedule._base import ScheduleBase
-from rx.tir.schedule._indices import shortest
+from rx.tir.schedule._indices import shortest, with_regions_moved
 from rx.tir.schedule._instruction import step
 from rx.tir.schedule._tree import (
     Block,
@@ -420,6 +420,8 @@ def _piece(
 def _with_whole_regions(block: SBlock) -> SBlock:
     """As in TVM, a region that is indexed by an axis takes in all of that axis."""
     domains: dict[Any, Range] = {axis.var: axis.dom for axis in block.iter_vars}
+    if domains:  # What it declares may be the wider regions from before an earlier partition.
+        block = with_regions_moved(block, {r.buffer: r.buffer for r in block.reads + block.writes})
 
     def widened(part: BufferRegion) -> BufferRegion:
         ranges = (domains.get(r.min, r) if normal_form(r.extent) == 1 else r for r in part.region)

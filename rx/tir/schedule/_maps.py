@@ -140,7 +140,8 @@ def mapped_shape(
     for index, size in zip(index_map.final_indices, shape, strict=True):
         sweep = Sweep((), loops, [normal_form(index)], (), kernel.sizes)
         (value,), facts = sweep.values, sweep.facts()
-        if not facts.proves(all_of([value >= 0, value < normal_form(size)])):
+        bounds = filter(None, [(value, value), sweep.hull(value)])
+        if not any(facts.proves(all_of([a >= 0, b < normal_form(size)])) for a, b in bounds):
             raise ScheduleError(f"the index `{index}` may not stay from 0 to below `{size}`")
     return shape
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -174,15 +174,16 @@ class StmtSRef:
         return f"StmtSRef({getattr(self._key, 'name', self._key)!r})"
 
     def _identity(self) -> tuple[Any, ...]:
-        key = self._key if isinstance(self._key, str) else id(self._key)
-        return self._sch, self._func_name, key
+        key = self._sch._first_key(self._func_name, self._key) if self._sch else self._key
+        return self._sch, self._func_name, key if isinstance(key, str) else id(key)
 
     def _beside(self, stmt: For | SBlockRealize) -> StmtSRef:
         return StmtSRef(self._sch, self._func_name, key_of(stmt))
 
     def _path(self) -> Path:
+        sch, name = self._sch, self._func_name
         try:
-            return find(self._sch._func(self._func_name).body, self._key) if self._sch else ()
+            return find(sch._func(name).body, sch._key_now(name, self._key)) if sch else ()
         except ScheduleError:
             return ()
 
@@ -290,7 +291,10 @@ class ScheduleState:
         enable_check: bool = True,
     ) -> None:
         """References are always right, whatever `debug_mask` and `enable_check` say."""
-        self._sch = mod if isinstance(mod, ScheduleBase) else ScheduleBase(mod)
+        if not isinstance(mod, ScheduleBase):
+            mod = ScheduleBase(mod, debug_mask=debug_mask, enable_check=enable_check)
+        self._sch = mod
+        self.debug_mask, self.enable_check = mod._checks
 
     @property
     def mod(self) -> IRModule:
@@ -319,17 +323,22 @@ class ScheduleState:
         is_pipeline = DepKind.WAR not in kinds and all(inside)
         return CachedFlags(_is_affine(kernel, path[-1]), _is_covered(kernel, path[-1]), is_pipeline)
 
-    def replace(self, src_sref: StmtSRef, tgt_stmt: Stmt, block_sref_reuse: Any = None) -> None:
+    def replace(
+        self,
+        src_sref: StmtSRef,
+        tgt_stmt: Stmt,
+        block_sref_reuse: Mapping[SBlock, SBlock] | None = None,
+    ) -> None:
         """Put another statement in the place of one. This is no step: nothing checks or traces it.
 
-        A reference follows a block that keeps its first axis, whatever `block_sref_reuse` says.
+        A reference follows a block that keeps its first axis, or that `block_sref_reuse` maps.
         """
         sch, path = src_sref._located()
         if isinstance(tgt_stmt, SBlock):
             if not isinstance(path[-1], SBlockRealize):
                 raise KindError("a block cannot replace a loop", "wrap it in an `SBlockRealize`")
             tgt_stmt = path[-1]._replace(block=tgt_stmt)
-        sch._commit(src_sref._func_name, replaced(path, tgt_stmt))
+        sch._commit(src_sref._func_name, replaced(path, tgt_stmt), (block_sref_reuse or {}).items())
 
 
 SBlockDependenceInfo = ScheduleState  # TVM has this part of a state by itself too.

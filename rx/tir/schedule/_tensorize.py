@@ -226,7 +226,8 @@ class _Match:
         _require(
             leading >= 0 and all(buffer is not b for b in self._values.values()), wanted, found
         )
-        origin, gathered = list(map(normal_form, found.indices)), []
+        origin = [self._facts.simplify(normal_form(index)) for index in found.indices]
+        gathered = []
         for position, index in enumerate(wanted.indices, leading):
             if _are_indices(index):
                 origin[position] = self._gap(index, found.indices[position])

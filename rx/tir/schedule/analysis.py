@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from rx.arith import QUOTIENT, Dim, as_atom, normal_form, product, terms_of, to_expr
 from rx.arith.nodes import PrimExpr, Var
@@ -17,7 +17,7 @@ from rx.tir._inspect import LoadOrStore, mentions, offset_of, operands, strides_
 from rx.tir._stmt import BufferStore, For, SBlockRealize, nest_of
 from rx.tir.analysis._sweep import Loop, facts_of
 from rx.tir.schedule._indices import Shortener
-from rx.tir.schedule._nests import bindings, counters_for
+from rx.tir.schedule._nests import bindings
 from rx.tir.schedule._schedule import Schedule
 from rx.tir.schedule._stages import outputs_of
 from rx.tir.schedule._tree import Block, ScheduleError, block_around
@@ -32,6 +32,8 @@ __all__ = [
     "is_output_block",
     "suggest_index_map",
 ]
+
+_Axes: TypeAlias = Sequence[tuple[Dim, Dim]]  # The stride and the extent of each.
 
 
 def has_block(sch: Schedule, block_name: str) -> bool:
@@ -61,7 +63,7 @@ def suggest_index_map(
 ) -> IndexMap | None:
     """The layout in which the loops go through a buffer from start to end, if there is one.
 
-    It is a layout of the whole buffer, whichever iterations the `predicate` leaves out.
+    It comes with its inverse, and is of the whole buffer, whatever the `predicate` leaves out.
     """
     digits = _digits(offset_of(BufferLoad(buffer, indices)), loops)
     size: Dim = 1
@@ -72,12 +74,24 @@ def suggest_index_map(
     shape = list(map(normal_form, buffer.shape))
     if not digits or size != product(shape):
         return None
-    old = counters_for(buffer.shape, "i")
-    facts = facts_of(map(Loop, (var._atom for var in old), shape), ())
-    offset = sum(normal_form(var) * n for var, n in zip(old, strides_of(buffer), strict=True))
     digits.sort(key=lambda digit: (digit.depth, -digit.unit))
-    places = (facts.simplify(offset // digit.stride % digit.extent) for digit in digits)
-    return IndexMap(old, [to_expr(place, old[0].dtype) for place in places])
+    old, dtype = list(zip(strides_of(buffer), shape, strict=True)), buffer.shape[0].dtype
+    new = [(digit.stride, digit.extent) for digit in digits]
+    return _same_offset(old, new, dtype)._replace(inverse_index_map=_same_offset(new, old, dtype))
+
+
+def _same_offset(old: _Axes, new: _Axes, dtype: str) -> IndexMap:
+    """The map between two ways to index the same memory."""
+    indices = [Var(f"i{n}", dtype) for n in range(len(old))]
+    axes = list(zip(indices, old, strict=True))
+    facts = facts_of((Loop(var._atom, extent) for var, (_, extent) in axes), ())
+
+    def place(stride: Dim, extent: Dim) -> PrimExpr:
+        # An axis that all fits within one step of this one cannot move it.
+        offset = sum(normal_form(var) * step for var, (step, n) in axes if stride % (step * n) != 0)
+        return to_expr(facts.simplify(offset // stride % extent), dtype)
+
+    return IndexMap(indices, [place(*axis) for axis in new])
 
 
 def _digits(offset: Dim, loops: Sequence[For]) -> list[_Digit] | None:
