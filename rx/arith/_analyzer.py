@@ -123,7 +123,7 @@ class Analyzer:
         return normal_form(self._resolved(expr))
 
     def bind(self, var: Var, expr: ScalarLike | Range, allow_override: bool = False) -> None:
-        """Give a variable a value, or the range that it lies in. A range cannot be replaced."""
+        """Give a variable a value, or the range that it lies in. A range can only narrow."""
         if isinstance(expr, Range):
             offset = normal_form(var) - self._dim(expr.min)
             self._bound(var, (offset >= 0) & (offset < self._dim(expr.extent)), allow_override)
@@ -145,9 +145,12 @@ class Analyzer:
 
     def _bound(self, var: Var, claim: Claim, override: bool) -> None:
         remedy = "use a new Analyzer, or `constraint_scope` for bounds that hold for a while"
-        if self._bounded.get(var, claim) != claim:
-            if override:
-                raise UnsupportedError(f"the bounds of `{var}` cannot be replaced", remedy)
+        if (earlier := self._bounded.get(var, claim)) != claim:
+            (alone := Facts(lambda var: False)).assume(claim)
+            if override and not alone.proves(earlier):
+                raise UnsupportedError(
+                    f"the bounds of `{var}` cannot be replaced by wider ones", remedy
+                )
             # From bounds that contradict each other, anything could be proved.
             if self._facts.proves(negate(claim)):
                 raise ArgumentError(f"`{var}` has bounds already that rule these out", remedy)

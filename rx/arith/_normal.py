@@ -210,6 +210,9 @@ def same_dimension(
     unpaired = [var for var in mine if var._atom not in comparer.to_right]
     if any(var._atom in comparer.to_left for var in unpaired):
         return False
+    theirs = (var._atom for var in variables(normal_form(rhs)))
+    if any(atom in comparer.to_right and atom not in comparer.to_left for atom in theirs):
+        return False  # It is free on the right, and the left has bound it.
     if unpaired and comparer.map_free_vars:
         return False  # They could pair up later, and not necessarily with themselves.
     # A normal form depends on the order in which variables were made, which differs by side.

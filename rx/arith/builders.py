@@ -214,9 +214,9 @@ def _binary(
     left, right = _value(a), _value(b)
     if left is not None and right is not None:
         return _folded(kind._result or a.dtype, compute(left, right))
-    if right is not None and right == right_unit:
+    if right is not None and b.value == right_unit:
         return a  # type: ignore[no-any-return]
-    if left is not None and left == left_unit:
+    if left is not None and a.value == left_unit:
         return b  # type: ignore[no-any-return]
     return kind(a, b)
 

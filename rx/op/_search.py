@@ -116,20 +116,24 @@ def sort(x: Expr, axis: int = -1, descending: bool = False) -> Call:
     return make_call(sort, x, axis=axis, descending=descending)
 
 
-def _require_positions(size: Dim, dtype: str) -> None:
-    """A dtype must hold each position on an axis. This runs again for a size that is symbolic."""
-    if dtype and isinstance(size, int):
-        for position in range(size)[-2:]:  # A narrow float may hold the last, if that is even.
-            exact_number(position, DataType(dtype), "the indices")
+def _require_positions(size: int, dtype: str) -> None:
+    """A dtype must hold each position on an axis. No rule asks, so that stored files all open."""
+    for position in range(size)[-2:]:  # A narrow float may hold the last, if that is even.
+        exact_number(position, DataType(dtype), "the indices")
+
+
+def _run_argsort(data: Array, *, axis: int, descending: bool, result: Any) -> Any:
+    _require_positions(data.shape[axis], result.dtype)
+    return _order(data, axis, descending)
 
 
 def _infer_argsort(ctx: Context, data: Tensor, *, axis: int, dtype: str = "") -> StructInfo:
     if data.dims is not None:
-        _require_positions(data.dims[data.axis(axis)], dtype or data.dtype)
+        data.axis(axis)
     return data.with_dtype(dtype or data.dtype)
 
 
-@operator("relax.argsort", infer=_infer_argsort, run=_order, traits=Trait.NAMES_AXES)
+@operator("relax.argsort", infer=_infer_argsort, run=_run_argsort, traits=Trait.NAMES_AXES)
 def argsort(data: Expr, axis: int = -1, descending: bool = False, dtype: str = "int32") -> Call:
     """The indices that sort along an axis."""
     return make_call(argsort, data, axis=axis, descending=descending, dtype=DataType(dtype))
@@ -141,8 +145,6 @@ def _infer_topk(
     dims: Sequence[Dim] | None = data.dims
     if dims is not None:
         axis = data.axis(axis)
-        if ret_type != "values":
-            _require_positions(dims[axis], dtype or data.dtype)
         if k > 0:
             ctx.require(
                 dims[axis] >= k, f"axis {axis} of {data} has {dims[axis]} elements, not {k}"
@@ -152,7 +154,9 @@ def _infer_topk(
     return TupleStructInfo(both) if ret_type == "both" else both[ret_type == "indices"]
 
 
-def _run_topk(data: Array, *, k: int, axis: int, ret_type: str, largest: bool) -> Any:
+def _run_topk(data: Array, *, k: int, axis: int, ret_type: str, largest: bool, dtype: str) -> Any:
+    if ret_type != "values":
+        _require_positions(data.shape[axis], dtype or data.dtype.name)
     order = _order(data, axis, largest)
     indices = order.take(np.arange(k), axis) if k > 0 else order
     both = np.take_along_axis(data, indices, axis), indices
@@ -265,7 +269,6 @@ def _infer_multinomial(
     uniform_sample.expect("float")
     sample_indices.expect("int")
     ctx.require(prob.ranked(2)[1] >= 1, f"{prob} has no outcome to draw")
-    _require_positions(prob.ranked(2)[1], dtype)
     draws = []
     for column in (uniform_sample, sample_indices):
         rows, width = column.ranked(2)
@@ -275,7 +278,10 @@ def _infer_multinomial(
     return ctx.tensor([rows, 1], dtype)
 
 
-def run_multinomial(prob: Array, uniform_sample: Array, sample_indices: Array) -> Any:
+def run_multinomial(
+    prob: Array, uniform_sample: Array, sample_indices: Array, *, dtype: str = "int64"
+) -> Any:
+    _require_positions(prob.shape[1], dtype)
     rows = prob[checked_positions(sample_indices[:, 0], len(prob))]
     # The last total is left out, since rounding can leave it below a sample.
     totals = in_working(rows).cumsum(1)[:, :-1]

@@ -25,7 +25,7 @@ from rx.ir import (
 )
 from rx.tir._buffer import Buffer
 from rx.tir._inspect import strides_of
-from rx.tir._stmt import Bind, Stmt, as_body, stmt_list, stmt_seq
+from rx.tir._stmt import Bind, Evaluate, Stmt, as_body, stmt_list, stmt_seq
 
 __all__ = ["PrimFunc"]
 
@@ -62,7 +62,7 @@ class PrimFunc(BaseFunc):
     def __init__(
         self,
         params: Iterable[Var | Buffer],
-        body: Stmt,
+        body: Stmt | None,
         ret_type: Type | None = None,
         buffer_map: Mapping[Var, Buffer] | None = None,
         attrs: Attrs | Mapping[str, Any] | None = None,
@@ -81,7 +81,7 @@ class PrimFunc(BaseFunc):
             params=tuple(variables),
             buffer_map={var: buffers[var] for var in variables if var in buffers},
             ret_type=ret_type,
-            body=as_body(body),
+            body=Evaluate(0) if body is None else as_body(body),
             attrs=as_attrs(attrs),
             span=span,
         )

@@ -124,3 +124,10 @@ def test_float_constants_fold_to_what_the_machine_computes(dtype):
             assert folded.value == compute(held(a), held(b)).item()
     for a in numbers:
         assert tir.const(a, dtype).astype("int32").value == int(held(a))
+
+
+def test_a_range_may_narrow():
+    x, analyzer = tir.Var("x", "int32"), arith.Analyzer()
+    analyzer.bind(x, tir.Range(0, 10))
+    analyzer.bind(x, tir.Range(0, 4), allow_override=True)
+    assert analyzer.can_prove(x < 4)

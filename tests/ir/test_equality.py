@@ -149,3 +149,13 @@ def test_any_single_mutation_of_a_kernel_is_noticed():
             assert not rx.structural_equal(other, lowered[name])
             tried += 1
     assert tried > 200
+
+
+def test_a_size_that_one_side_binds_is_not_the_other_sides_free_one():
+    n, k = rx.tir.Var("n", "int64"), rx.tir.Var("k", "int64")
+
+    def of(size):
+        x = rx.Var("x", rx.TensorStructInfo((size,), "float32"))
+        return rx.Function([x], rx.ShapeExpr([n + 1]), rx.ShapeStructInfo(ndim=1))
+
+    assert not rx.structural_equal(of(n), of(k)) and not rx.structural_equal(of(k), of(n))

@@ -52,6 +52,17 @@ def test_indices_that_their_dtype_cannot_hold_are_refused_at_the_real_size():
         order(np.arange(129, dtype="float32"))
 
 
+def test_a_stored_program_with_such_indices_opens_and_is_refused_when_it_runs(tmp_path):
+    @R.function
+    def best(x: R.Tensor((3000,), "float32")):
+        return R.topk(x, dtype="float16")
+
+    rx.save(best, tmp_path / "best.rx")
+    opened = rx.load(tmp_path / "best.rx")
+    with pytest.raises(rx.Error, match="2999 does not fit in float16"):
+        rx.run(opened, np.zeros(3000, "float32"))
+
+
 def test_the_annotations_of_a_users_operator_check_nothing():
     @op.operator("tests.shifted", scalar=lambda x, *, by: x + by)
     def shifted(x, by: "int" = 1):

@@ -80,8 +80,6 @@ REJECTED = [
     (op.sum(X, 2), ValueError, "out of range"),
     (op.sum(X, [1, -1]), ValueError, "twice"),
     (op.median(t((0, 3)), 0), ValueError, "is empty"),
-    (op.argsort(t((200,)), dtype="int8"), ValueError, "198 does not fit in int8"),
-    (op.topk(t((3000,)), dtype="float16"), ValueError, "2999 does not fit in float16"),
     (op.cumsum(X, 2), ValueError, "out of range"),
     (op.matmul(X, X), ValueError, "3 and 2"),
     (op.matmul(ONE, X), ValueError, "rank 0"),
