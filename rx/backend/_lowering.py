@@ -7,11 +7,11 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from rx.arith import builders, value_at
-from rx.arith.nodes import Var
+from rx.arith.nodes import CmpExpr, Var
 from rx.backend._llvm import host
-from rx.ir import FLOAT32, rewrite
-from rx.tir import For, ForKind, LoadOrStore, PrimFunc, substatements, transform, walk
-from rx.tir.analysis import Doubt, doubtful_indices, work_of
+from rx.ir import FLOAT32, INT32, rewrite
+from rx.tir import For, ForKind, LoadOrStore, PrimFunc, Stmt, substatements, transform, walk
+from rx.tir.analysis import Doubt, doubtful_indices, work_of, wrapping
 from rx.tir.rules import apply_rules, cpu, is_scheduled
 
 _LEAST_WORK = 1 << 15  # As `work_of` counts. Less takes no longer than the call itself.
@@ -26,6 +26,7 @@ class Variant(NamedTuple):
     sizes: tuple[int, ...] | None  # Typical ones, or None if there is too little work to schedule.
     threads: int
     overlapping: bool
+    wraps: bool  # Whether these sizes make a comparison wrap around, which no step expects.
 
 
 class Lowering:
@@ -55,6 +56,13 @@ class Lowering:
     def _work(self) -> Any:
         return work_of(self._func.body, self._sizes)
 
+    @cached_property
+    def _compared_narrowly(self) -> Stmt | None:
+        """The plain loops, if they compare in 32 bits."""
+        sides = (node.a for node in walk(self._func.body) if isinstance(node, CmpExpr))
+        has_any = self._sizes and any(side.dtype == INT32 for side in sides)
+        return transform.lower_blocks(self._func).body if has_any else None
+
     def variant(self, values: Mapping[Var, int] | None, threads: int) -> Variant:
         """For a call with these sizes, or for any that is large."""
         doubts = self._doubts
@@ -70,9 +78,11 @@ class Lowering:
         given = [(values or {}).get(var, _TYPICAL_SIZES[-1]) for var in self._sizes]
         actual = dict(zip(self._sizes, given, strict=True))
         is_large = value_at(self._work, lambda atom: actual[atom.source]) >= _LEAST_WORK
-        is_free = is_large and not self._overlapping and not is_scheduled(self._func)
+        plain = self._compared_narrowly
+        wraps = plain is not None and bool(wrapping(plain, actual) - wrapping(plain, {}))
+        is_free = is_large and not (self._overlapping or wraps or is_scheduled(self._func))
         sizes = tuple(map(_typical, given)) if is_free else None
-        return Variant(tuple(sorted(checks)), sizes, threads if is_free else 0, self._overlapping)
+        return Variant(tuple(sorted(checks)), sizes, threads * is_free, self._overlapping, wraps)
 
     def steps(self, variant: Variant) -> Iterator[tuple[str, PrimFunc]]:
         """The kernel after each step, with the step's name. The last is what the emitter takes."""
@@ -86,7 +96,7 @@ class Lowering:
         processor = host().processor(variant.threads, typical)
         sites = [(self._accesses[n], axis) for n, axis in variant.checks]
         yield partial(transform.check_indices, sites=sites)
-        if variant.overlapping:  # Every access keeps its place.
+        if variant.overlapping or variant.wraps:  # Every access keeps its place.
             yield from (transform.zero_temporaries, transform.lower_blocks, _unmarked)
             return
         if 1 in typical.values():

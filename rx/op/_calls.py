@@ -37,6 +37,7 @@ from rx.ir import (
     GlobalVar,
     KindError,
     Op,
+    ShapeError,
     count,
     get_global_func,
 )
@@ -189,6 +190,8 @@ def _allocate(sinfo: Any) -> Any:
     dims = sinfo.dims
     if dims is None or not all(isinstance(dim, IntImm) for dim in dims) or not sinfo.dtype:
         raise Error(f"cannot allocate an output of {sinfo}", "give its shape and dtype")
+    if any(dim.value < 0 for dim in dims):
+        raise ShapeError(f"its operands do not fit each other: the result would be {sinfo}")
     return np.zeros([dim.value for dim in dims], sinfo.dtype.numpy)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from rx.arith import builders, refolded, substitute
 from rx.arith.nodes import PrimExpr, Var, int64
 from rx.dpl import same_scalar
-from rx.ir import rewrite, structural_equal
+from rx.ir import ArgumentError, rewrite, structural_equal
 from rx.runtime import Origin
 from rx.tir import (
     DIVISIONS,
@@ -62,7 +62,10 @@ class KernelSplicer:
                 return values.get(old, new)
             return new if old is root else self._tidied(new if new is old else refolded(new), parts)
 
-        body = rewrite(body, change)
+        try:
+            body = rewrite(body, change)
+        except ArgumentError:  # These sizes make a divisor 0, perhaps where it is never reached.
+            raise Unfusable from None
         if root is not None:
             self.temporaries += body.block.alloc_buffers
             body = body.block.body

@@ -154,3 +154,33 @@ def test_a_scalar_result_is_as_true_as_its_value():
 
     vm = rx.VirtualMachine(rx.build(main), rx.cpu())["main"]
     assert vm(np.float32([1, 2])) and not vm(np.float32([-1, -2]))
+
+
+def test_a_size_that_makes_an_unreached_divisor_zero():
+    @I.ir_module
+    class Guarded:
+        @T.prim_func(private=True)
+        def share(a: T.handle, b: T.handle):
+            n = T.int64()
+            A, B = T.match_buffer(a, (n,), "int64"), T.match_buffer(b, (n,), "int64")
+            for i in range(n):
+                with T.sblock("B"):
+                    v = T.axis.spatial(n, i)
+                    B[v] = T.if_then_else(n > 1, A[v] // (n - 1), A[v])
+
+        @R.function
+        def main(x: R.Tensor((1,), "int64")):
+            return R.call_tir(Guarded.share, (x + x,), R.Tensor((1,), "int64"))
+
+    assert rx.VirtualMachine(rx.build(Guarded), rx.cpu())["main"](np.int64([3])).numpy() == [6]
+
+
+def test_sizes_that_break_a_requirement_may_make_an_output_negative():
+    @R.function
+    def main(x: R.Tensor(("k", "n", 6), "float32")):
+        n, k = T.int64(), T.int64()
+        rows = R.strided_slice(x, [1], [k], [n], [2])
+        return R.matmul(rows, R.permute_dims(rows))
+
+    with pytest.raises(rx.Error, match="R.matmul|R.strided_slice"):
+        rx.VirtualMachine(rx.build(main), rx.cpu())["main"](np.ones((3, 1, 6), "float32"))

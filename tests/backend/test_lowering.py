@@ -293,6 +293,23 @@ def test_a_condition_wraps_around_late_in_a_long_loop():
     np.testing.assert_array_equal(b, np.arange(2200000, dtype="int32") * 1000 < 5)
 
 
+@pytest.mark.parametrize("loop", ["range", "T.vectorized"])
+@pytest.mark.parametrize("test", ["i * 1000 < 5", "n * 1000 > i"])
+def test_a_condition_wraps_around_for_large_sizes(loop, test):
+    lib = rx.build(from_source(f"""
+@T.prim_func
+def f(b: T.handle):
+    n = T.int32()
+    B = T.match_buffer(b, (n,), "int8")
+    for i in {loop}(n):
+        B[i] = T.if_then_else({test}, 1, 0)
+"""))  # fmt: skip
+    for n in (50, 2_200_000, 60):
+        lib(b := np.zeros(n, "int8"))
+        expected = eval(test, {"i": np.arange(n, dtype="int32"), "n": np.int32([n])})
+        np.testing.assert_array_equal(b, expected)
+
+
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_loops_of_mixed_dtypes_stay_parallel_when_they_are_fused(order):
     @T.prim_func

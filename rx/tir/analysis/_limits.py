@@ -12,6 +12,7 @@ from rx.arith import (
     BINARY,
     OPAQUE,
     QUOTIENT,
+    Atom,
     Dim,
     atoms,
     normal_form,
@@ -87,13 +88,27 @@ def open_ended(body: Stmt) -> set[Var]:
     sized = [*(loop.extent for loop in loops), *(x for x in nodes if isinstance(x, Buffer))]
     modest = {*(loop.loop_var for loop in loops), *(v for x in sized for v in variables_in(x))}
     found = {node for node in nodes if isinstance(node, Var) and node.dtype.is_int} - modest
-    lengths = {x.loop_var._atom: n for x in loops if isinstance(n := normal_form(x.extent), int)}
+    return found | wrapping(body, {})
+
+
+def wrapping(body: Stmt, sizes: Mapping[Var, int]) -> set[Var]:
+    """The variables with which a side of a comparison may pass 32 bits. Unlisted sizes are 1."""
+    nodes = walk(body)
+    lengths = {x.loop_var._atom: normal_form(x.extent) for x in nodes if isinstance(x, For)}
+
+    def most(dim: Dim) -> int:
+        return sum(abs(c) * prod(map(farthest, m)) for m, c in terms_of(dim).items())
+
+    def farthest(atom: Atom) -> int:
+        if atom in lengths or atom.kind == OPAQUE:
+            return most(lengths.get(atom, 1 << 31))
+        if atom.kind == QUOTIENT and isinstance(atom.args[1], int):
+            return most(atom.args[0]) // max(abs(atom.args[1]), 1) + 1
+        return most(atom.args[0]) if atom.args else abs(sizes.get(atom.source, 1))
+
     sides = (side for node in nodes if isinstance(node, CmpExpr) for side in (node.a, node.b))
-    for part in walk(*(side for side in sides if side.dtype == INT32 and is_index(side))):
-        terms = terms_of(normal_form(part)).items()
-        if sum(abs(c) * prod(lengths.get(atom, 1) for atom in m) for m, c in terms) >> 31:
-            found.update(variables_in(part))
-    return found
+    parts = walk(*(side for side in sides if side.dtype == INT32 and is_index(side)))
+    return {var for part in parts if most(normal_form(part)) >> 31 for var in variables_in(part)}
 
 
 def may_fail(dim: Dim) -> bool:
