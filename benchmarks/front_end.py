@@ -171,7 +171,7 @@ def main():
         "--tvm", required=True, type=common.python_with_tvm, help="a Python that has TVM 0.25"
     )
     common.add_corpus_option(parser)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--chain", type=int, default=10_000, help="bindings in the built chain")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
     parser.add_argument("--measure", nargs="+", help=argparse.SUPPRESS)

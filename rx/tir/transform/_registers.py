@@ -194,7 +194,12 @@ class _Tile:
             )
             if len(others) == 1 and is_small and not may_meet:
                 return [adjacent[0]._replace(kind=int(ForKind.VECTORIZED)), *others]
-            return [*(loop._replace(kind=int(ForKind.SERIAL)) for loop in others), adjacent[0]]
+            return [*map(_serial, others), adjacent[0]]
+        vectors = [x for x in self.spatial if x.kind == ForKind.VECTORIZED]
+        line = linear_in(offset_of(self.update.store), [x.loop_var for x in vectors])
+        if vectors and line and 1 not in line[1].values() and not self.lanes:
+            # Each lane would be a store of its own, and so many take long to compile.
+            return [*map(_serial, vectors), *(x for x in self.axes if x not in vectors)]
         return [*(loop for loop in self.axes if loop not in self.lanes), *self.lanes]
 
     def _relaxed(self, test: PrimExpr) -> PrimExpr:
@@ -204,6 +209,10 @@ class _Tile:
         inner = [x for x in self.spatial if mentions(x.loop_var, test)]
         is_harmless = as_limit(test, inner) and all(is_padded(self.update.term, x) for x in inner)
         return substitute(test, {x.loop_var: 0 for x in inner}) if is_harmless else test
+
+
+def _serial(loop: For) -> For:
+    return loop._replace(kind=int(ForKind.SERIAL))
 
 
 def _uses(test: PrimExpr, loops: Sequence[For]) -> bool:
