@@ -202,7 +202,7 @@ def decoding(is_quantized):
         return timed(llama.generate(forward, model.new_cache(len(prompt) + most), prompt, most))
 
     forward = llama.as_function(model, build=True)
-    rounds = [(by_rx(forward), timed(by_pytorch(peer, prompt, most))) for _ in range(4)]
+    rounds = [(by_rx(forward), timed(by_pytorch(peer, prompt, most))) for _ in range(8)]
     expected = by_rx(llama.as_function(model)) if is_quantized else rounds[0][1]
     assert all(ours[0] == expected[0] for ours, _ in rounds)
     ours, theirs = (max(run[2] for run in side) for side in zip(*rounds, strict=True))

@@ -295,7 +295,7 @@ def test_an_old_version_is_freed_without_a_scan_of_old_objects():
             document = Document(text.replace("return x", f"return {sign}x"), document)
             gc.collect(0)
             left.append(gc.collect())
-        assert min(left) < 100
+        assert min(left) < 500  # An old version has over 900 objects.
     finally:
         gc.enable()
 
