@@ -397,10 +397,9 @@ def _bytes_of(update: Accumulation, lanes: int) -> list[PrimExpr]:
     return found if len(found) == 2 and term.dtype == "int32" else []
 
 
-def _is_unrolled(loop: Stmt) -> bool:
+def _is_unrolled(loop: For) -> bool:
     """Of several around each other, the inner ones, as far as their copies stay few."""
-    is_marked = isinstance(loop, For) and loop.kind == ForKind.UNROLLED
-    return is_marked and _copies(loop) <= _LONGEST_UNROLL
+    return loop.kind == ForKind.UNROLLED and _copies(loop) <= _LONGEST_UNROLL
 
 
 def _copies(stmt: Stmt) -> float:

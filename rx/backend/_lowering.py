@@ -10,7 +10,7 @@ from rx.arith import builders, value_at
 from rx.arith.nodes import CmpExpr, Var
 from rx.backend._llvm import host
 from rx.ir import FLOAT32, INT32, rewrite
-from rx.tir import For, ForKind, LoadOrStore, PrimFunc, Stmt, substatements, transform, walk
+from rx.tir import For, ForKind, LoadOrStore, PrimFunc, substatements, transform, walk
 from rx.tir.analysis import Doubt, doubtful_indices, work_of, wrapping
 from rx.tir.rules import apply_rules, cpu, is_scheduled
 
@@ -57,11 +57,14 @@ class Lowering:
         return work_of(self._func.body, self._sizes)
 
     @cached_property
-    def _compared_narrowly(self) -> Stmt | None:
-        """The plain loops, if they compare in 32 bits."""
+    def _wraps(self) -> Callable[[Mapping[Var, int]], bool]:
+        """Whether some sizes make a comparison wrap around, beyond those that the steps see."""
         sides = (node.a for node in walk(self._func.body) if isinstance(node, CmpExpr))
-        has_any = self._sizes and any(side.dtype == INT32 for side in sides)
-        return transform.lower_blocks(self._func).body if has_any else None
+        if not (self._sizes and any(side.dtype == INT32 for side in sides)):
+            return lambda sizes: False
+        plain = transform.lower_blocks(self._func).body
+        seen = wrapping(plain, {})
+        return lambda sizes: not wrapping(plain, sizes) <= seen
 
     def variant(self, values: Mapping[Var, int] | None, threads: int) -> Variant:
         """For a call with these sizes, or for any that is large."""
@@ -78,8 +81,7 @@ class Lowering:
         given = [(values or {}).get(var, _TYPICAL_SIZES[-1]) for var in self._sizes]
         actual = dict(zip(self._sizes, given, strict=True))
         is_large = value_at(self._work, lambda atom: actual[atom.source]) >= _LEAST_WORK
-        plain = self._compared_narrowly
-        wraps = plain is not None and bool(wrapping(plain, actual) - wrapping(plain, {}))
+        wraps = self._wraps(actual)
         is_free = is_large and not (self._overlapping or wraps or is_scheduled(self._func))
         sizes = tuple(map(_typical, given)) if is_free else None
         return Variant(tuple(sorted(checks)), sizes, threads * is_free, self._overlapping, wraps)
