@@ -1,6 +1,5 @@
 """Errors, fixes, hints, hover and the outline."""
 
-import gc
 import os
 import subprocess
 import sys
@@ -276,28 +275,30 @@ def test_nothing_is_executed(tmp_path):
     assert not mark.exists()
 
 
+def printed_by(code, text):
+    environment = os.environ | {"PYTHONPATH": str(Path(rx.__file__).parents[1])}
+    command = [sys.executable, "-c", dedent(code), text]
+    return subprocess.check_output(command, text=True, env=environment).split()
+
+
 def test_the_analysis_needs_no_protocol_library():
     code = "import sys, rx.lsp; rx.lsp.Document(sys.argv[1]).hints(); print(*sys.modules)"
-    environment = os.environ | {"PYTHONPATH": str(Path(rx.__file__).parents[1])}
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", code, CHAIN], text=True, env=environment
-    )
-    assert {"pygls", "lsprotocol"}.isdisjoint(loaded.split())
+    assert {"pygls", "lsprotocol"}.isdisjoint(printed_by(code, CHAIN))
 
 
 def test_an_old_version_is_freed_without_a_scan_of_old_objects():
+    """In a process of its own, since caches here would drop what other tests have made."""
+    code = """
+        import gc, sys, rx.lsp
+        document = rx.lsp.Document(sys.argv[1])
+        gc.collect()
+        gc.disable()
+        document = rx.lsp.Document(sys.argv[1].replace("return x", "return -x"), document)
+        gc.collect(0)
+        print(gc.collect())
+    """
     text = MODULE + indent(function("y = M.helper(x)\n" * 100 + "return y"), "    ")
-    document, left = Document(text), []
-    gc.collect()
-    gc.disable()
-    try:
-        for sign in ("-", "--", "---"):  # Now and then, a cache drops what another test made.
-            document = Document(text.replace("return x", f"return {sign}x"), document)
-            gc.collect(0)
-            left.append(gc.collect())
-        assert min(left) < 500  # An old version has over 900 objects.
-    finally:
-        gc.enable()
+    assert printed_by(code, text) == ["0"]
 
 
 # Half-typed code
