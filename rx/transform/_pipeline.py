@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rx import transform
-from rx.analysis import Aliases, bindings_in, walk
-from rx.core import Binding, Call, Expr, ExternFunc, Function, Rewriter
+from rx.analysis import Aliases, walk
+from rx.core import Binding, ExternFunc, Function
 from rx.ir import ArgumentError, IRModule, Op, Target, Trait, UnknownNameError, suggest
 from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo, Sequential, makes_pass
-from rx.op import is_immediate
 from rx.rewrite import canonicalize, remove_all_unused
 from rx.transform._dataflow import regrouped
 from rx.transform._factors import preparing_factors, with_own_factors
 from rx.transform._fold_constant import folded
 from rx.transform._fuse_ops import fuser
 from rx.transform._legalize_ops import legalizer
+from rx.transform._named_numbers import NumbersAsOperands
 from rx.transform._pass import StandardFunctionPass, graph_functions
 
 Factory = TypeVar("Factory", bound=Callable[..., Pass])
 
 _LARGE_FACTOR = 1 << 14  # In bytes. A smaller constant is as well computed beforehand.
-_FEW_NUMBERS = 16
 _pipelines: dict[str, Callable[..., Pass]] = {}
 
 
@@ -87,28 +85,7 @@ def _zero(*, enable_warning: bool = False) -> Pass:
 def _prepare(func: Function, mod: IRModule, aliases: Aliases) -> Function:
     func = with_own_factors(func, mod, aliases)
     func = folded(func, mod, aliases, kept=preparing_factors(func, _LARGE_FACTOR))
-    return _NumbersAsOperands(mod, func).rewrite(func)
-
-
-class _NumbersAsOperands(Rewriter):
-    """Names the numbers that differ from call to call, as the scales of a quantised model do.
-
-    A number is otherwise written into its kernel, so each call would compile one of its own.
-    """
-
-    def __init__(self, mod: IRModule, func: Function) -> None:
-        super().__init__(mod)
-        self._numbers: dict[Expr, set[bytes]] = defaultdict(set)  # By operator.
-        for call in (b.value for b in bindings_in(func) if isinstance(b.value, Call)):
-            numbers: Any = filter(is_immediate, call.args) if isinstance(call.op, Op) else ()
-            self._numbers[call.op].update(x.data.numpy().tobytes() for x in numbers)
-
-    def new_value(self, binding: Binding) -> Any:
-        call = super().new_value(binding)
-        if not isinstance(call, Call) or len(self._numbers[call.op]) <= _FEW_NUMBERS:
-            return call
-        named = (self.builder_.emit(x, "number") if is_immediate(x) else x for x in call.args)
-        return call._replace(args=tuple(named))
+    return NumbersAsOperands(mod, func).rewrite(func)
 
 
 def _quicker_on_numpy(func: Function) -> Callable[[Binding], bool]:
