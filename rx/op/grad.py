@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from rx.core import Call, Expr, PrimStructInfo, StructInfo, Var, known_struct_info
-from rx.ir import KindError
+from rx.core import Call, Constant, Expr, PrimStructInfo, StructInfo, Tuple, Var, known_struct_info
+from rx.ir import KindError, Op
 from rx.op._arguments import Ints
 from rx.op._create import full, zeros_like
 from rx.op._definition import Maker, Trait, call_op, make_call, operator
@@ -33,31 +33,43 @@ def _infer_same(ctx: Context, input: Expr) -> StructInfo:
     return input.struct_info
 
 
-def _infer_checkpoint(ctx: Context, input: Expr) -> StructInfo:
-    if not isinstance(input, Var):
-        raise KindError(f"it marks a variable, not `{input}`")
-    return input.struct_info
+_mark = partial(
+    operator, infer=_infer_same, decompose=lambda x: x, run=lambda x: x, traits=Trait.VIEW
+)
 
 
-_mark = partial(operator, decompose=lambda x: x, run=lambda x: x, traits=Trait.VIEW)
-
-
-@_mark("relax.grad.no_grad", infer=_infer_same)
+@_mark("relax.grad.no_grad")
 def no_grad(input: Expr) -> Call:
     """The value itself, through which no gradient passes."""
     return make_call(no_grad, input)
 
 
-@_mark("relax.grad.start_checkpoint", infer=_infer_checkpoint)
+@_mark("relax.grad.start_checkpoint")
 def start_checkpoint(input: Expr) -> Call:
     """The value itself. What follows from it is computed again for the gradient, and not kept."""
-    return make_call(start_checkpoint, input)
+    return _checkpoint(start_checkpoint, input)
 
 
-@_mark("relax.grad.end_checkpoint", infer=_infer_checkpoint)
+@_mark("relax.grad.end_checkpoint")
 def end_checkpoint(input: Expr) -> Call:
     """The value itself. What follows from it is kept again."""
-    return make_call(end_checkpoint, input)
+    return _checkpoint(end_checkpoint, input)
+
+
+def _checkpoint(function: Callable[..., Call], input: Expr) -> Call:
+    call = make_call(function, input)
+    if isinstance(call.args[0], (Constant, Tuple)):
+        raise KindError(f"a checkpoint marks a variable, not `{input}`", "bind it to one first")
+    return call
+
+
+def _only_on_variables(builder: Any, call: Call) -> Expr:
+    """A checkpoint marks a variable, so it goes when a pass puts a constant or tuple there."""
+    return call if isinstance(call.args[0], Var) else call.args[0]
+
+
+for _name in ("start", "end"):
+    Op.get(f"relax.grad.{_name}_checkpoint").set_attr("FNormalize", _only_on_variables)
 
 
 def _infer_backward(ctx: Context, output_grad: Expr, x: Expr, *others: Expr) -> StructInfo:

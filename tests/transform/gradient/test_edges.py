@@ -70,3 +70,16 @@ def test_a_trailing_scalar_gets_no_entry_as_in_tvm():
         found = call.op.get_attr("FPrimalGradient")(bb.emit(call), call, x, bb)
         bb.emit_func_output(found)
     assert [g.tolist() for g in rx.run(bb.get(), np.ones((2, 2), "float32"))] == [[[1, 1], [0, 1]]]
+
+
+@pytest.mark.parametrize("mark", ["start_checkpoint", "end_checkpoint"])
+def test_a_checkpoint_on_what_becomes_a_constant(mark):
+    body = f"c = R.const([2.0, 3.0])\nk = R.grad.{mark}(c)\nreturn R.sum(k * x)"
+    module = rx.IRModule({"main": parse(body, VECTOR).with_attr("global_symbol", "main")})
+    x = np.ones(2, "float32")
+    assert rx.VirtualMachine(rx.build(module), rx.cpu())["main"](x).numpy() == 5
+    for program in (module, rx.transform.CanonicalizeBindings()(module)):
+        rx.testing.assert_round_trip(program)
+        assert rx.run(rx.grad(program), x).tolist() == [2, 3]
+    with pytest.raises(rx.KindError, match="marks a variable"):
+        getattr(R.grad, mark)(rx.const(1.0))
