@@ -124,9 +124,10 @@ def entry_of(module: rx.IRModule, wanted: str | None) -> str:
     """The function that `--entry` names, or else `main`, or the only one."""
     names = [name for name, func in module.by_name.items() if isinstance(func, rx.Function)]
     name = wanted or (names[0] if len(names) == 1 else "main")
+    if not names:
+        remedy = "to use a kernel, call it from one with `R.call_tir`"
+        raise UsageError("there is no `R.function`", remedy)
     if name not in names:
-        known = f"choose one of {', '.join(names)} with --entry" if names else ""
-        raise UsageError(
-            f"no graph-level function is named {name!r}", suggest(name, names) or known
-        )
+        remedy = suggest(name, names) or f"choose one of {', '.join(names)} with --entry"
+        raise UsageError(f"no graph-level function is named {name!r}", remedy)
     return name

@@ -132,3 +132,9 @@ def test_a_string_is_printed_but_not_saved(rx_):
     assert rx_("run f.py") == (0, "result: word\n", "")
     code, _, err = rx_("run f.py -o out.npy")
     assert code == 2 and "only numbers are saved" in err and not Path("out.npy").exists()
+
+
+def test_a_lone_kernel_is_refused_with_a_remedy(rx_):
+    Path("f.py").write_text('@T.prim_func\ndef main(a: T.Buffer((1,), "int32")):\n    a[0] = 1')
+    code, _, err = rx_("run f.py")
+    assert code == 2 and "no `R.function`" in err and "R.call_tir" in err
