@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Flag, auto
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -133,7 +134,7 @@ class Op(RelaxExpr):
     def __eq__(self, other: object) -> bool:
         if other is self or type(other) is Op:
             return other is self
-        if type(other) is FunctionType and other in _built_by:
+        if isinstance(other, (FunctionType, partial)) and other in _built_by:
             return _built_by[other] is self
         if (meant := _taken_for_operator(other)) and is_asked_by_user():
             raise KindError(

@@ -8,6 +8,7 @@ from math import prod
 from typing import Any
 
 from rx import topi
+from rx._late import late
 from rx._lazy import np
 from rx.core import (
     OBJECT,
@@ -175,9 +176,8 @@ def _infer_to_vdevice(ctx: Context, data: Tensor, *, dst_vdevice: VDevice) -> St
 
 @marking("relax.to_vdevice", infer=_infer_to_vdevice)
 def to_vdevice(data: Expr, dst_vdevice: VDevice | str) -> Call:
-    """The tensor on another virtual device."""
-    device = dst_vdevice if isinstance(dst_vdevice, VDevice) else VDevice(dst_vdevice)
-    return make_call(to_vdevice, data, dst_vdevice=device)
+    """The tensor on another virtual device. In a module, "cuda:0" names one of its own."""
+    return make_call(to_vdevice, data, dst_vdevice=late.language.I.lookup_vdevice(dst_vdevice))
 
 
 def _spell_hint(call: Call) -> Spelling | None:

@@ -45,7 +45,6 @@ __all__ = [
     "result",
     "shape",
     "str",
-    "to_vdevice",
     "tuple",
 ]
 
@@ -170,8 +169,3 @@ def cpu(dev_id: int = 0) -> Device:
 def cuda(dev_id: int = 0) -> Device:
     """A GPU, to name in a program."""
     return Device("cuda", dev_id)
-
-
-def to_vdevice(data: Expr, dst_vdevice: Any) -> Call:
-    """Move a tensor to one of the module's virtual devices, such as "cuda:0"."""
-    return Op.get("relax.to_vdevice").get_attr("FMake")(data, lookup_vdevice(dst_vdevice))  # type: ignore[no-any-return]

@@ -97,6 +97,8 @@ def power(base: Any, exponent: Any) -> Any:
     """`base ** exponent`. A negative power of an integer truncates to 0, except of 1 and -1."""
     base, exponent = np.asarray(base), np.asarray(exponent)
     if exponent.dtype.kind != "i":
+        if (is_root := exponent == 0.5).any():  # NumPy may take `sqrt`, which differs at these two.
+            base = np.where(is_root & ((base == 0) | (base == -np.inf)), np.abs(base), base)
         return np.power(base, exponent)
     is_fraction = (exponent < 0) & (np.abs(base) != 1)
     return np.power(base, np.where(exponent < 0, exponent % 2, exponent)) * ~is_fraction

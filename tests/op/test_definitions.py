@@ -1,5 +1,7 @@
 """What is derived from an operator's one definition, for built-in operators and users' own."""
 
+from operator import attrgetter
+
 import numpy as np
 import pytest
 from support.operators import all_cases
@@ -243,10 +245,27 @@ def test_an_operator_that_is_defined_again_stays_in_its_tables():
 
     first, op = define(), rx.ir.Op.get("tests.again")
     table = {op: 1}
-    assert op == define() and op == first and table[op] == 1
+    second = define()
+    assert op == second and op == first and table[op] == 1
+    assert op in {first} and op in {second} and table[second] == 1
+    function = parse("return again(x)", 'x: R.Tensor((1,), "int32")', again=second)
+    assert function([2]).tolist() == [-2]
+
+
+def test_each_operator_is_found_in_a_set_of_its_name_under_r():
+    for op in map(rx.ir.Op.get, rx.ir.Op.list_op_names()):
+        if op.name.startswith("relax.") and getattr(definition_of(op), "is_built_in", False):
+            assert op in {attrgetter(op.name.removeprefix("relax."))(R)}
 
 
 @pytest.mark.parametrize("other", ["relax.add", R.nn.relu6, R.call_packed, T.exp])
 def test_what_only_looks_like_an_operator_is_not_compared(other):
     with pytest.raises(rx.KindError, match="call.op.name"):
         rx.ir.Op.get("relax.add") == other  # noqa: B015
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3, 1)])
+def test_the_power_of_a_half_is_not_a_square_root(shape):
+    x, half = np.float32([-np.inf, -0.0, 4] * 3), np.full(shape, 0.5, "float32")
+    for result in results(lambda x: R.power(x, rx.const(half)), x):
+        assert (result == [np.inf, 0, 2] * 3).all() and not np.signbit(result).any()
