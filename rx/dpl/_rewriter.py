@@ -23,7 +23,7 @@ from rx.dpl._context import GraphSearch, PatternContext
 from rx.dpl._matcher import Match, Matcher
 from rx.dpl._pattern import DFPattern, OrPattern, TuplePattern, as_pattern
 from rx.dpl._template import Template
-from rx.ir import ArgumentError, IRModule, KindError, children, post_order
+from rx.ir import ArgumentError, IRModule, KindError, check_callback, children, post_order
 from rx.ir.transform import Pass, PassContext, PassInfo
 
 __all__ = [
@@ -98,6 +98,8 @@ class OrRewriter(PatternMatchingRewriter):
 class _CallbackRewriter(PatternMatchingRewriter):
     def __init__(self, func: Callback | Template) -> None:
         super().__init__()
+        if not isinstance(func, Template):
+            check_callback(func, "the rewriter", "expr", "matches")
         self.func = func
 
     def _proposal(self, mod: IRModule | None) -> Proposal:
@@ -223,14 +225,18 @@ def rewrite_bindings(
     if not isinstance(ctx, PatternContext):
         remedy = "use `rewrite_call` for the pattern of an expression"
         raise KindError(f"expected a PatternContext, got {type(ctx).__name__}", remedy)
+    check_callback(rewriter, "the rewriter", "matches", "values")
 
     def propose(run: Sequence[Binding]) -> dict[Id, Expr]:
         values = {binding.var: binding.value for binding in run}
         replacements: dict[Id, Expr] = {}
         for matched in GraphSearch(ctx._edges, ctx._constraints, run).matches():
+            if not isinstance(returned := rewriter(matched, values), Mapping | None):
+                remedy = "return a dict from variables to their new values"
+                raise KindError(f"the rewriter returned {type(returned).__name__}", remedy)
             proposed = {
                 var: convert_to_expr(value)
-                for var, value in (rewriter(matched, values) or {}).items()
+                for var, value in (returned or {}).items()
                 if value is not var and value is not values.get(var)
             }
             for var in proposed.keys() - values.keys():

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from rx.ir._dtype import MOST_LANES, NAMED_LANES
     from rx.ir._equal import Comparer, witnesses
     from rx.ir._errors import as_text, choice, closest, count, namesake, refuse_misspelt, suggest
-    from rx.ir._errors import import_compiled, import_extra
+    from rx.ir._errors import check_callback, import_compiled, import_extra
     from rx.ir._exact import Array, exact_array, exact_number, unmasked
     from rx.ir._expr import StructInfo, update_struct_info
     from rx.ir._former import FormerAttribute, in_place_of

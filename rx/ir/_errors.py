@@ -190,6 +190,21 @@ def as_text(value: object, what: str) -> str:
     return value
 
 
+def check_callback(function: Any, role: str, *given: str) -> None:
+    """Refuse what cannot be called with the arguments that are named in `given`."""
+    from inspect import signature
+
+    wanted = f"{role} must be a function of `({', '.join(given)})`"
+    if not callable(function):
+        raise KindError(f"{wanted}, not {type(function).__name__}")
+    try:
+        (own := signature(function, follow_wrapped=False)).bind(*given)
+    except TypeError:
+        raise KindError(f"{wanted}, but takes `({', '.join(own.parameters)})`") from None
+    except ValueError:
+        pass  # Some of Python's own functions do not tell.
+
+
 def choice(value: str, name: str, options: Iterable[str]) -> str:
     """An argument that must be one of a few strings."""
     if value not in (listed := list(options)):

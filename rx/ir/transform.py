@@ -9,7 +9,14 @@ from functools import wraps
 from typing import Any, ClassVar, TypeVar, cast
 
 from rx._late import late
-from rx.ir._errors import ArgumentError, Error, KindError, UnknownNameError, refuse_misspelt
+from rx.ir._errors import (
+    ArgumentError,
+    Error,
+    KindError,
+    UnknownNameError,
+    check_callback,
+    refuse_misspelt,
+)
 from rx.ir._expr import BaseFunc
 from rx.ir._module import IRModule
 from rx.ir.instrument import PassInstrument
@@ -212,6 +219,7 @@ class CallbackPass(Pass):
     """A pass whose work is done by a function, or by a method of a decorated class."""
 
     _method: ClassVar[str]
+    _given: ClassVar[tuple[str, ...]]  # What it is called with.
 
     def __init__(self, transform: Callable[..., Any], info: PassInfo) -> None:
         super().__init__(info)
@@ -245,7 +253,10 @@ class CallbackPass(Pass):
             if not callable(target):
                 raise KindError(f"a pass is made from a function or a class, not {target!r}")
             info = PassInfo(opt_level, name or target.__name__, needs, traceable)
-            return cls._wrap_class(target, info) if isinstance(target, type) else cls(target, info)
+            if isinstance(target, type):
+                return cls._wrap_class(target, info)
+            check_callback(target, f"the pass {info.name}", *cls._given)
+            return cls(target, info)
 
         return make if target is None else make(target)
 
@@ -256,7 +267,9 @@ class CallbackPass(Pass):
 
         def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
             self._instance = wrapped(*args, **kwargs)
-            cls.__init__(self, getattr(self._instance, cls._method), info)
+            method = getattr(self._instance, cls._method)
+            check_callback(method, f"`{cls._method}`, after `self`,", *cls._given)
+            cls.__init__(self, method, info)
 
         def forward(self: Any, name: str) -> Any:
             return getattr(object.__getattribute__(self, "_instance"), name)
@@ -269,7 +282,7 @@ class CallbackPass(Pass):
 class ModulePass(CallbackPass):
     """A pass that sees the whole module, and may add and remove functions."""
 
-    _method = "transform_module"
+    _method, _given = "transform_module", ("mod", "ctx")
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
         return self._apply(IRModule, mod, context)

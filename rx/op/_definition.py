@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum, IntEnum
-from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from functools import lru_cache, partial, update_wrapper
+from typing import Any, NamedTuple, TypeVar, cast
 
 from rx import te, topi
 from rx._late import late
@@ -36,6 +36,7 @@ from rx.ir import (
     KindError,
     Op,
     Trait,
+    check_callback,
     declare_op,
     defining,
     register_op_attr,
@@ -236,6 +237,18 @@ Spelling = tuple[str, list[Any], dict[str, Any]]  # A name under `R`, with argum
 _defined_by: dict[Function, tuple[Op, dict[str, Check]]] = {}
 
 
+class _Redefined(partial[Any]):
+    """A later function of an operator, as from a cell that runs again. Sets take it for that."""
+
+    def __new__(cls, function: Function, op: Op) -> Any:
+        self = super().__new__(cls, function)
+        vars(self)["_op"] = op
+        return update_wrapper(self, function)
+
+    def __hash__(self) -> int:
+        return hash(vars(self)["_op"])
+
+
 def operator(
     name: str,
     *,
@@ -281,6 +294,9 @@ def operator(
     op = declare_op(name)
 
     def register(function: Maker) -> Maker:
+        op.set_attr("FMake", function)
+        if hash(op) != hash(function):
+            function = cast(Maker, _Redefined(function, op))
         is_built_in = str(function.__module__).startswith("rx.op.")
         meaning = scalar, lower, decompose, run, gradient
         definition = Definition(*meaning, dtypes, fusion, traits, is_built_in)
@@ -319,6 +335,9 @@ def composite(
 
 def register_gradient(op_name: str, fgradient: Function | None = None, level: int = 10) -> Any:
     """Replace an operator's gradient by `f(result, call, grad, builder)`. Also a decorator."""
+    if fgradient is None:
+        return partial(register_gradient, op_name, level=level)
+    check_callback(fgradient, f"the gradient of {op_name}", "result", "call", "grad", "builder")
     return register_op_attr(op_name, "FPrimalGradient", fgradient, level)
 
 

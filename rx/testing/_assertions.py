@@ -19,6 +19,7 @@ from rx.ir import (
     MismatchError,
     Node,
     assert_structural_equal,
+    check_callback,
     structural_equal,
 )
 from rx.script import from_source
@@ -55,6 +56,7 @@ def assert_transforms(
     __tracebackhide__ = True
     if getattr(passes, name := getattr(transform, "__name__", ""), None) is transform:
         raise KindError(f"`{name}` is not a pass", f"give an instance: `{name}()`")
+    check_callback(transform, "what is no pass", "module")
     after = transform(as_module(before))
     if not isinstance(after, IRModule):
         raise KindError(

@@ -97,10 +97,16 @@ class Draw:
             [self.symbols[0], 1, 4],
         )
         self._favourite_axis = self.between(-2, 2)
+        self._favourites: dict[tuple[str, ...], str] = {}
         self._serials = count()
 
     def pick(self, *options: T) -> T:
         return self.random.choice(options)
+
+    def mode(self, *options: str) -> str:
+        """Mostly the same throughout the function, since rules join calls that agree in theirs."""
+        drawn = self.pick(*options)
+        return self._favourites.setdefault(options, drawn) if self.chance(0.8) else drawn
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability

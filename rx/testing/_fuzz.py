@@ -29,10 +29,12 @@ from rx.ir import (
     KindError,
     Node,
     UnsupportedError,
+    check_callback,
     structural_equal,
     syntax_tree,
 )
 from rx.ir.transform import Pass, module_pass
+from rx.rewrite import canonicalize
 from rx.testing._assertions import Program, assert_same_results
 from rx.testing._generate import generate
 from rx.testing._interests import Interests
@@ -66,7 +68,8 @@ class FuzzReport:
     pass_name: str
     programs: int = 0
     changed: int = 0  # Programs that the pass changed.
-    checked: int = 0  # Those of them whose results could be compared.
+    tidied: int = 0  # Those of them in which it only dropped dead code or aliases.
+    checked: int = 0  # The changed ones whose results could be compared.
     declined: int = 0  # Programs for which it raised `rx.UnsupportedError`.
     seconds: float = 0
     operators: Counter[str] = field(default_factory=Counter)  # How many calls it changed.
@@ -79,6 +82,8 @@ class FuzzReport:
     def __str__(self) -> str:
         work = f"{self.pass_name} changed {self.changed} of {self.programs} programs"
         lines = [f"{work} in {self.seconds:.1f} s"]
+        if self.tidied:
+            lines.append(f"in {self.tidied} of them it only dropped dead code or aliases")
         if self.declined:
             lines.append(f"it declined {self.declined}")
         for reason, _ in self.not_checked.most_common(1):
@@ -226,7 +231,11 @@ class Fuzzer:
         report.checked += check.is_compared
         report.declined += check.is_declined
         report.not_checked.update(() if check.is_compared else check.not_checked[:1])
-        self._interests.learn(module, check.after if check.is_changed else module)
+        # Most programs have some dead code, whose loss says nothing of the pass's own rules.
+        sides = (module, check.after) if check.is_changed else ()
+        before, after = map(_tidied, sides) if sides else (module, module)
+        report.tidied += check.is_changed and structural_equal(before, after)
+        self._interests.learn(before, after)
 
     def _error(
         self, module: IRModule, first: Check, options: dict[str, Any], seed: int
@@ -251,6 +260,14 @@ class Fuzzer:
         return error
 
 
+def _tidied(module: IRModule) -> IRModule:
+    """Out of sight of the instruments, which watch the pass that is fuzzed."""
+    module = module.clone()
+    for name, func in transform.graph_functions(module):
+        module[name] = canonicalize(func, module)
+    return transform.eliminate_dead_code(module, module.by_name.keys() & {"main"})
+
+
 def failing_like(a_pass: Pass, first: Check, options: dict[str, Any]) -> Callable[[IRModule], bool]:
     return lambda module: Check(a_pass, module, options).failure == first.failure
 
@@ -263,6 +280,7 @@ def as_pass(a_pass: Any) -> Pass:
     if is_maker or not callable(a_pass) or isinstance(a_pass, Node):
         remedy = f"call it: `{name}()`" if is_maker else "give a pass, or a function of a module"
         raise KindError(f"`{name}` is not a pass", remedy)
+    check_callback(a_pass, f"`{name}`, which is no pass,", "module")
     return module_pass(lambda module, _: a_pass(module), 0, name)  # type: ignore[no-any-return]
 
 

@@ -137,7 +137,7 @@ def _quantization(f: Any, d: Draw, x: Any) -> Any:
 
 # Creation
 
-_add("zeros_like ones_like", _unary)
+_add("zeros_like ones_like", lambda f, d, x: f(x, d.pick(None, None, d.other_dtype())))
 _add("zeros ones", lambda f, d, x: f(dims(x), dtype(x)))
 _add("full", lambda f, d, x: f(dims(x), d.constant((), dtype(x))))
 _add("full_like", lambda f, d, x: f(x, d.constant((), dtype(x))))
@@ -253,9 +253,8 @@ def _split(f: Any, d: Draw, x: Any) -> Any:
 def _pad(f: Any, d: Draw, x: Any) -> Any:
     spared = 2 * d.pick(0, min(2, len(dims(x)) - 1))  # As before a convolution.
     widths = [0 if i < spared else d.pick(0, 1, 1, 2) for i in range(2 * len(dims(x)))]
-    if d.chance(0.2):
-        return f(x, [min(w, 1) for w in widths], d.pick("reflect", "replicate", "circular"))
-    return f(x, widths, "constant", d.pick(0, d.number(dtype(x))))
+    mode = d.mode("constant", "constant", "constant", "reflect", "replicate", "circular")
+    return f(x, widths, mode, d.pick(0, d.number(dtype(x))) if mode == "constant" else 0)
 
 
 def _with(shape: Sequence[Any], axis: int, extent: Any) -> list[Any]:
@@ -273,7 +272,7 @@ def _take(f: Any, d: Draw, x: Any) -> Any:
     if d.chance(0.15):
         return f(x, PrimValue(0), axis)
     if d.chance(0.3):
-        return f(x, d.tensor(d.shape(1), "int32"), axis, d.pick("clip", "wrap"))
+        return f(x, d.tensor(d.shape(1), "int32"), axis, d.mode("clip", "wrap"))
     return f(x, d.indices([d.between(1, 4) for _ in range(d.between(0, 2))], dims(x)[axis]), axis)
 
 
@@ -283,7 +282,7 @@ def _by_elements(f: Any, d: Draw, x: Any) -> Any:
     indices = d.emit(op.argsort(d.like(x), axis, dtype="int64"))
     if f is op.gather_elements:
         return f(x, indices, axis)
-    return f(x, indices, d.like(x), axis, d.pick("update", "add", "mul", "max", "min"))
+    return f(x, indices, d.like(x), axis, d.mode("update", "add", "mul", "max", "min"))
 
 
 _add("gather_nd", lambda f, d, x: f(x, d.indices([2, 1], dims(x)[0])), ANY, _WITH_AXES, 0.5)
@@ -293,7 +292,7 @@ _add("index_tensor", lambda f, d, x: f(x, [d.indices([3], dims(x)[0])]), ANY, _W
 @_recipe("scatter_nd", NUMBER, _WITH_AXES, 0.5)
 def _scatter_nd(f: Any, d: Draw, x: Any) -> Any:
     updates = d.tensor([1, *dims(x)[1:]], dtype(x))
-    return f(x, d.indices([1, 1], dims(x)[0]), updates, d.pick("update", "add", "mul"))
+    return f(x, d.indices([1, 1], dims(x)[0]), updates, d.mode("update", "add", "mul"))
 
 
 @_recipe("one_hot", INTEGER, weight=0.5)
@@ -340,7 +339,8 @@ def _matmul(f: Any, d: Draw, x: Any) -> Any:
         weight = d.tensor([*batch, columns, shape[-1]], dtype(x))
         axes = [*range(len(batch)), len(batch) + 1, len(batch)]
         return f(x, d.emit(op.permute_dims(weight, axes if batch else d.pick(None, axes))))
-    return f(x, d.tensor([*batch, shape[-1], columns], dtype(x)))
+    wider = "int32" if dtype(x).is_int and dtype(x).bits < 32 else dtype(x).working
+    return f(x, d.tensor([*batch, shape[-1], columns], dtype(x)), d.pick(None, wider))
 
 
 _add("outer", lambda f, d, x: f(x, d.tensor(d.shape(1), dtype(x))), NUMBER, [1], 0.5)
@@ -360,9 +360,15 @@ def _einsum(f: Any, d: Draw, x: Any) -> Any:
 # Layers
 
 
-def _window(d: Draw, x: Any) -> tuple[list[int], dict[str, Any]]:
+def _layout(d: Draw, x: Any) -> tuple[str, Any, list[Any]]:
+    """A way to read a batch of images, with the channels and the spatial sizes that it gives."""
+    _, *sizes = dims(x)
+    layout = d.mode("NC{}", "NC{}", "N{}C").format("DHW"[1 - len(sizes) :])
+    return layout, sizes.pop(layout.index("C") - 1), sizes
+
+
+def _window(d: Draw, spatial: list[Any]) -> tuple[list[int], dict[str, Any]]:
     """The sizes of a window that fits, and how it moves."""
-    spatial = dims(x)[2:]
     sizes = [d.between(1, min(dim, 3) if isinstance(dim, int) and dim else 2) for dim in spatial]
     padding = [d.between(0, size // 2) for size in sizes]
     return sizes, {
@@ -373,7 +379,9 @@ def _window(d: Draw, x: Any) -> tuple[list[int], dict[str, Any]]:
 
 
 def _convolution(f: Any, d: Draw, x: Any) -> Any:
-    channels, (sizes, options) = dims(x)[1], _window(d, x)
+    layout, channels, spatial = _layout(d, x)
+    sizes, options = _window(d, spatial)
+    options["data_layout"] = layout
     if isinstance(channels, int) and channels and d.chance(0.25):
         return f(x, d.tensor([channels, 1, *sizes], dtype(x)), groups=channels, **options)
     ends = [d.pick(d.between(1, 3), channels), channels]
@@ -382,14 +390,16 @@ def _convolution(f: Any, d: Draw, x: Any) -> Any:
 
 
 def _pool(f: Any, d: Draw, x: Any) -> Any:
-    sizes, options = _window(d, x)
+    layout, _, spatial = _layout(d, x)
+    sizes, options = _window(d, spatial)
     if f.__name__.startswith("avg"):
         options["count_include_pad"] = d.chance(0.5)
-    return f(x, sizes, ceil_mode=d.chance(0.2), **options)
+    return f(x, sizes, ceil_mode=d.chance(0.2), layout=layout, **options)
 
 
 def _adaptive_pool(f: Any, d: Draw, x: Any) -> Any:
-    return f(x, [d.between(1, 3) for _ in dims(x)[2:]])
+    layout, _, spatial = _layout(d, x)
+    return f(x, [d.between(1, 3) for _ in spatial], layout)
 
 
 for _n, _weight in ((1, 0.7), (2, 2), (3, 0.2)):
@@ -445,10 +455,12 @@ def _nll_loss(f: Any, d: Draw, x: Any) -> Any:
 
 @_recipe("image.resize2d", FLOAT, [4])
 def _resize(f: Any, d: Draw, x: Any) -> Any:
-    size = d.pick(dims(x)[2:], [d.between(1, 6), d.between(1, 6)])
-    mode = d.pick("half_pixel", "align_corners", "asymmetric")
-    method = d.pick("nearest_neighbor", "linear", "cubic")
-    return f(x, size, method=method, coordinate_transformation_mode=mode)
+    layout, _, spatial = _layout(d, x)
+    size = d.pick(spatial, [d.between(1, 6), d.between(1, 6)])
+    mode = d.mode("half_pixel", "align_corners", "asymmetric")
+    method = d.mode("nearest_neighbor", "linear", "cubic")
+    rounding = d.mode("round", "round", "floor", "ceil")
+    return f(x, size, None, layout, method, mode, rounding)
 
 
 _add("nn.prelu", lambda f, d, x: f(x, *_per_channel(d, x, 1, 1)), FLOAT, _MATRICES, 0.5)
@@ -459,7 +471,8 @@ _add("nn.cross_entropy_with_logits", lambda f, d, x: f(x, d.like(x)), FLOAT, [1,
 def _regions(f: Any, d: Draw, x: Any) -> Any:
     boxes = d.constant((2, 4), "float32", (-2, 0, 0.75, 1, 2.25, 5))
     rois = op.concat([op.zeros((2, 1), "float32"), boxes], 1)
-    options = {"sample_ratio": d.pick(-1, 2), "aligned": d.chance(0.5)}
+    options: dict[str, Any] = {"sample_ratio": d.pick(-1, 2), "aligned": d.chance(0.5)}
+    options["mode"] = d.mode("avg", "max")
     bins = d.between(1, 2), d.between(1, 3)
     return f(x, rois, bins, d.pick(1.0, 0.5), **(options if f is op.vision.roi_align else {}))
 

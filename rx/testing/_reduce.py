@@ -30,7 +30,7 @@ from rx.core import (
     bindings_of,
     scalars_in,
 )
-from rx.ir import ArgumentError, Error, IRModule, KindError
+from rx.ir import ArgumentError, Error, IRModule, check_callback
 from rx.testing._assertions import Program
 from rx.testing._edit import Edit, called_names
 from rx.verify import as_module
@@ -86,8 +86,7 @@ class Reduction:
     """A search in which `best` is always well formed, and fails."""
 
     def __init__(self, module: IRModule, still_fails: Callable[[IRModule], object]) -> None:
-        if not callable(still_fails):
-            raise KindError(f"`still_fails` must be a function of a module, not {still_fails!r}")
+        check_callback(still_fails, "`still_fails`", "module")
         well_formed(module)
         if not still_fails(module.clone()):
             remedy = "`still_fails` must return True for a module that shows the failure"

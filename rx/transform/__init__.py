@@ -114,6 +114,7 @@ if TYPE_CHECKING:
     from rx.transform._gradient._sweep import register_te_gradient
     from rx.transform._gradient._pass import grad, wanted_variables
     from rx.transform._inline_functions import inline_functions
+    from rx.transform._clean_up import eliminate_dead_code
     from rx.transform._pass import graph_functions
     from rx.transform._pass import StandardModulePass, find_function, require_no_callers
     from rx.transform._dataflow import regrouped

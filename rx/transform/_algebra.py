@@ -39,7 +39,7 @@ from rx.dpl import (
     same_scalar,
     wildcard,
 )
-from rx.ir import IRModule, RunError
+from rx.ir import IRModule, RunError, check_callback
 from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.transform._pass import StandardFunctionPass
 from rx.transform._transposes import permutation_of, transposes, transposition
@@ -353,6 +353,8 @@ def CombineParallelMatmul(check: Check | None = None) -> Pass:
     A bias or an activation that follows every product is applied before the split too.
     `check(x, weights, biases, values)` may refuse a group. `values` has each variable's value.
     """
+    if check is not None:
+        check_callback(check, "`check`", "x", "weights", "biases", "values")
 
     def combine(func: Function, mod: IRModule, _: object) -> Function:
         values = [*(binding.value for binding in bindings_in(func)), func.body.body]

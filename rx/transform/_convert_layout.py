@@ -22,7 +22,16 @@ from rx.core import (
     TupleStructInfo,
     Var,
 )
-from rx.ir import ArgumentError, Error, IRModule, KindError, Op, Trait, UnsupportedError
+from rx.ir import (
+    ArgumentError,
+    Error,
+    IRModule,
+    KindError,
+    Op,
+    Trait,
+    UnsupportedError,
+    check_callback,
+)
 from rx.ir.transform import Pass, PassInfo, makes_pass
 from rx.op import Kind, Layout, definition_of, display_name
 from rx.transform._arrangement import (
@@ -65,6 +74,8 @@ def ConvertLayout(
     layout, and returns such a mapping.
     """
     fixed = _checked(desired_layouts)
+    if layout_cb is not None:
+        check_callback(layout_cb, "`layout_cb`", "call")
 
     def wanted(call: Call) -> Layouts:
         return fixed if layout_cb is None else _checked(layout_cb(call) or {})

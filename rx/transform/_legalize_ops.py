@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from rx.analysis import Aliases
@@ -20,7 +21,7 @@ from rx.core import (
     Var,
     VarBinding,
 )
-from rx.ir import Error, IRModule, KindError, Op, Trait, register_op_attr, set_field
+from rx.ir import Error, IRModule, KindError, Op, Trait, check_callback, register_op_attr, set_field
 from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.op import display_name
 from rx.rewrite import mere_checks
@@ -45,7 +46,9 @@ def LegalizeOps(
     enable_warning: Whether to warn of each operator that stays.
     """
     rules: dict[Op, Legalizer | None] = {}
-    rules |= {Op.get(name): rule for name, rule in (customize_legalize_map or {}).items()}
+    for name, rule in (customize_legalize_map or {}).items():
+        check_callback(rule, f"the lowering of {name}", "builder", "call")
+        rules[Op.get(name)] = rule
     rules |= {Op.get(name): None for name in skip_ops or ()}
     return legalizer(rules, enable_warning, lambda func: lambda binding: False)
 
@@ -66,6 +69,9 @@ def legalizer(rules: dict[Op, Legalizer | None], warn: bool, spared: Sparing) ->
 
 def register_legalize(op_name: str, legal_func: Legalizer | None = None) -> Any:
     """Register how `LegalizeOps` lowers an operator. Also a decorator."""
+    if legal_func is None:
+        return partial(register_legalize, op_name)
+    check_callback(legal_func, f"the lowering of {op_name}", "builder", "call")
     return register_op_attr(op_name, "FLegalize", legal_func)
 
 

@@ -39,7 +39,15 @@ from rx.core import (
     copy_with_new_vars,
 )
 from rx.dpl import CallPattern, DFPattern, Matcher, TupleGetItemPattern, as_pattern
-from rx.ir import GlobalVar, IRModule, KindError, UnknownNameError, get_global_func, register_func
+from rx.ir import (
+    GlobalVar,
+    IRModule,
+    KindError,
+    UnknownNameError,
+    check_callback,
+    get_global_func,
+    register_func,
+)
 from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.rewrite import Redirector
 from rx.transform._clean_up import eliminate_dead_code
@@ -72,6 +80,10 @@ class FusionPattern:
         check: Callable[[PatternCheckContext], bool] | None = None,
         attrs_getter: Callable[[dict[str, Expr]], Mapping[str, Any]] | None = None,
     ) -> None:
+        if check is not None:
+            check_callback(check, "`check`", "context")
+        if attrs_getter is not None:
+            check_callback(attrs_getter, "`attrs_getter`", "annotated")
         self.name = name
         self.pattern = as_pattern(pattern)
         self.annotation_patterns = dict(annotation_patterns or {})
@@ -349,6 +361,7 @@ def _compiled(compiler: str, group: dict[str, Function], options: dict[str, Any]
     if (generate := get_global_func(f"relax.ext.{compiler}", allow_missing=True)) is None:
         remedy = f'register one with `@rx.register_func("relax.ext.{compiler}")`'
         raise UnknownNameError(f"there is no code generator for {compiler!r}", remedy)
+    check_callback(generate, f"`relax.ext.{compiler}`", "functions", "options", "constant_names")
     constants = {
         node: f"{name}_const_{index}"
         for name, func in group.items()

@@ -75,7 +75,7 @@ def _each_function(mod: IRModule, rewrite: Callable[[Function], Function]) -> IR
 class FunctionPass(CallbackPass):
     """A pass that rewrites each graph-level function of a module."""
 
-    _method = "transform_function"
+    _method, _given = "transform_function", ("func", "mod", "ctx")
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
         return _each_function(mod, lambda func: self._apply(Function, func, mod, context))
@@ -119,7 +119,7 @@ class StandardRewriter(Rewriter):
 class DataflowBlockPass(FunctionPass):
     """A pass that rewrites each dataflow block, and must keep what the block leaves defined."""
 
-    _method = "transform_dataflowblock"
+    _method, _given = "transform_dataflowblock", ("block", "mod", "ctx")
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
         return _each_function(mod, lambda func: _BlockRewriter(self, mod, context).visit_expr(func))

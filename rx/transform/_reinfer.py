@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from rx.analysis import call_groups, referenced_names, well_formed
 from rx.core import Function, Rewriter, StructInfo, Var, VarBinding, as_struct_info
-from rx.ir import GlobalVar, IRModule
+from rx.ir import GlobalVar, IRModule, check_callback
 from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.transform._pass import StandardModulePass
 
@@ -17,6 +17,7 @@ def UpdateParamStructInfo(sinfo_func: Callable[[Var], StructInfo | None]) -> Pas
 
     Bindings, results and callers are inferred again. It is an error if they no longer fit.
     """
+    check_callback(sinfo_func, "`sinfo_func`", "param")
 
     def update(mod: IRModule, context: PassContext) -> IRModule:
         def updated(func: Function) -> Function:

@@ -13,7 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rx.core import Function, erase_to_well_defined
-from rx.ir import ArgumentError, Array, IRModule, Op, UnknownNameError, UnsupportedError, dtype_of
+from rx.ir import (
+    ArgumentError,
+    Array,
+    IRModule,
+    Op,
+    UnknownNameError,
+    UnsupportedError,
+    check_callback,
+    dtype_of,
+)
 from rx.verify._inputs import Inputs, Sampler, filled, given_inputs
 from rx.verify._judge import Case, Judge
 from rx.verify._programs import CannotCheck, Derive, Outcome, Program, message_of
@@ -88,6 +97,8 @@ class Comparison:
         lifted = None
         if isinstance(before, IRModule):
             old = before[name]
+            if derive:
+                check_callback(derive, "`derive`", *(param.name_hint for param in old.params))
             names = (f"{name}_transform_params", "transform_params") * ("num_input" in old.attrs)
             lifted = next(((n, old) for n in names if n in after and n not in before), None)
             if derive or lifted or not _accepts(old, self.signature):

@@ -147,3 +147,21 @@ def test_an_example_is_varied():
 def test_bad_arguments(a_pass, options, message):
     with pytest.raises(rx.Error, match=message):
         fuzz(a_pass, **options)
+
+
+def test_a_bug_that_needs_two_calls_in_one_rare_mode_is_found():
+    def merged(value, source, wrong):
+        if is_call(value, "nn.pad") and is_call(inner := source(value.args[0]), "nn.pad"):
+            a, b = value.attrs, inner.attrs
+            if a.pad_mode == b.pad_mode == "reflect":
+                widths = [m + n for m, n in zip(a.pad_width, b.pad_width, strict=True)]
+                return R.nn.pad(inner.args[0], widths, "reflect")
+        return None
+
+    assert failure_of(peephole_pass(merged, True), 300).module.script().count("reflect") == 2
+
+
+def test_dropping_dead_code_is_told_from_other_changes():
+    report = fuzz(rx.transform.DeadCodeElimination(), inf, programs=12, trials=1)
+    assert report.tidied == report.changed > 0 and not report.operators
+    assert "only dropped dead code" in str(report)

@@ -128,5 +128,5 @@ def test_what_cannot_be_reduced_is_refused():
         reduce(module, having("exp"))
     with pytest.raises(ZeroDivisionError):
         reduce(module, lambda _: 1 / 0)
-    with pytest.raises(rx.KindError, match="function of a module"):
+    with pytest.raises(rx.KindError, match="must be a function"):
         reduce(module, True)
