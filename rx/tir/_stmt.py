@@ -58,12 +58,13 @@ DIRECTIONS = tuple(f"{kind}Idx.{axis}" for kind in ("block", "thread") for axis 
 _TAGS = (*DIRECTIONS, "vthread.z", "vthread.y", "vthread.x", "vthread", "cthread")
 
 
-def check_tag(tag: str) -> None:
+def check_tag(tag: str, span: Span | None = None) -> None:
     """Refuse a name that no GPU gives a thread."""
     if tag not in _TAGS:
         raise ArgumentError(
             f"{tag!r} is no thread",
             'write "blockIdx", "threadIdx" or "vthread", and ".x", ".y" or ".z"',
+            span,
         )
 
 
@@ -383,8 +384,7 @@ class For(Stmt):
     def _derive(self) -> None:
         if not 0 <= self.kind < len(ForKind):
             raise ArgumentError(f"a loop's `kind` cannot be {self.kind}", "use a `ForKind`")
-        if self.thread_binding is not None:
-            check_tag(self.thread_binding)
+        if self.thread_binding is not None:  # Any tag, since stored files may have one.
             tag = ThreadTag(self.thread_binding)
             tag.var = self.loop_var
             set_field(self, "thread_binding", tag)

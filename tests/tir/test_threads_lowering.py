@@ -374,16 +374,33 @@ def test_a_launch_beyond_a_limit_is_refused(limit, enough, message):
         check_launch(lowered, limits(enough - 1))
 
 
+def filling(line):
+    text = f'@T.prim_func\ndef f(A: T.Buffer(4, "int32")):\n {line}\n  A[i] = 0'
+    return rx.script.from_source(text)
+
+
+def test_launching_an_unknown_thread_is_an_error_at_its_line():
+    with pytest.raises(rx.Error, match="is no thread") as caught:
+        filling('with T.launch_thread("threadIdx.w", 4) as i:')
+    assert caught.value.span.line == 3
+
+
 @pytest.mark.parametrize(
-    "line",
+    "use",
     [
-        'for i in T.thread_binding(4, thread="threadidx.x"):',
-        'with T.launch_thread("threadIdx.w", 4) as i:',
+        rx.run,
+        lambda func, array: rx.build(func)(array),
+        lambda func, array: lower_for_gpu(func),
+        lambda func, array: rx.gpu_cost(func, array),
     ],
 )
-def test_an_unknown_thread_is_an_error_at_its_line(line):
+def test_a_loop_over_an_unknown_thread_opens_and_is_refused_when_it_is_used(use, tmp_path):
+    func = filling('for i in T.thread_binding(4, thread="threadidx.x"):')
+    rx.save(rx.IRModule({"f": func}), tmp_path / "f.rx")
+    rx.assert_structural_equal(rx.load(tmp_path / "f.rx")["f"], func)
+    rx.assert_structural_equal(rx.ir.load_json(rx.ir.save_json(func)), func)
     with pytest.raises(rx.Error, match="is no thread") as caught:
-        rx.script.from_source(f'@T.prim_func\ndef f(A: T.Buffer(4, "int32")):\n {line}\n  A[i] = 0')
+        use(func, np.zeros(4, "int32"))
     assert caught.value.span.line == 3
 
 

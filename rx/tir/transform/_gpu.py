@@ -9,14 +9,14 @@ from rx.tir.transform._across_threads import lower_all_reduce, lower_cross_threa
 from rx.tir.transform._barriers import insert_barriers
 from rx.tir.transform._blocks import lower_blocks
 from rx.tir.transform._launches import unify_threads, with_launches_as_loops
-from rx.tir.transform._scopes import check_scopes, place_buffers, separate_recomputed, widen_scopes
+from rx.tir.transform._scopes import check_names, place_buffers, separate_recomputed, widen_scopes
 from rx.tir.transform._staging import with_barriers_settled, with_blocks_noted
 from rx.tir.transform._tiles import cut_to_tiles
 from rx.tir.transform._virtual import lower_virtual_threads
 
 Step = Callable[[PrimFunc], PrimFunc]
 _STEPS: tuple[Step, ...] = (
-    check_scopes,
+    check_names,
     with_launches_as_loops,
     with_blocks_noted,
     widen_scopes,

@@ -20,6 +20,7 @@ from rx.tir._stmt import (
     SeqStmt,
     Stmt,
     While,
+    check_tag,
     statements_in,
     stmt_seq,
 )
@@ -32,9 +33,11 @@ from rx.tir.transform._launches import has_threads, with_launches
 from rx.tir.transform._staging import staged_buffers
 
 
-def check_scopes(func: PrimFunc) -> PrimFunc:
-    """Refuse a scope that does not say which threads share a temporary."""
+def check_names(func: PrimFunc) -> PrimFunc:
+    """Refuse an unknown thread, and a scope that does not say which threads share a temporary."""
     for stmt in statements_in(func.body) if has_threads(func) else ():
+        if tag := tag_of(stmt):
+            check_tag(tag, stmt.span)
         declared = stmt.alloc_buffers if isinstance(stmt, SBlock) else ()
         for buffer in [stmt.buffer] if isinstance(stmt, AllocBuffer) else declared:
             if not (scope := buffer.storage_scope).startswith(SCOPES):
