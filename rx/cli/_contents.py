@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ast
+import re
+import tokenize
 from argparse import Namespace
 from functools import cached_property, partial
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ from rx.ir import Error, suggest
 
 # By name. A file's one program may have none, as that of an ONNX model does not.
 Programs = dict[str | None, Any]
+_HEADING = re.compile(r"# (from [\w.]+ )?import \w+( as \w+)?\s*")
 
 
 class Contents:
@@ -67,6 +71,15 @@ class Contents:
         from rx.script import Source
 
         return Source(self._text, self.label).statements
+
+    def first_remark(self) -> int | None:
+        """The line of a script's first comment or docstring, apart from the printer's own."""
+        tokens = tokenize.generate_tokens(StringIO(self._text).readline)
+        comments = (token for token in tokens if token.type == tokenize.COMMENT)
+        lines = [each.start[0] for each in comments if not _HEADING.fullmatch(each.string)]
+        nodes = (node for statement in self.statements for node in ast.walk(statement))
+        texts = (n for n in nodes if isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant))
+        return min([*lines, *(text.lineno for text in texts)], default=None)
 
     def programs(self, wanted: str | None) -> Programs:
         """The definition that `--module` names, or else all that the file holds."""

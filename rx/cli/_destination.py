@@ -89,7 +89,7 @@ def _refuse_to_delete(contents: Contents, programs: Programs) -> None:
     kept = contents.named if None in programs else programs
     for node in contents.statements:
         match node:
-            case ast.Import() | ast.ImportFrom() | ast.Expr(ast.Constant()):
+            case ast.Import() | ast.ImportFrom():
                 continue
             case ast.FunctionDef(name) | ast.ClassDef(name):
                 if name in kept:
@@ -98,6 +98,9 @@ def _refuse_to_delete(contents: Contents, programs: Programs) -> None:
             case _:
                 lost = f"the code on line {node.lineno}"
         raise UsageError(f"replacing {contents.label} would delete {lost}", "write another file")
+    if line := contents.first_remark():
+        message = f"replacing {contents.label} would delete the comment on line {line}"
+        raise UsageError(message, "write another file")
 
 
 def _onnx_entry(module: rx.IRModule, wanted: str | None) -> str:

@@ -110,6 +110,8 @@ def test_shapes_lists_each(rx_):
         (SEVERAL, "print f.py --module Last -o ./f.py", "`First`"),
         (FIRST + "def test_it():\n    pass\n", "convert f.py f.py", "`test_it`"),
         (FIRST + "print(First)\n", "opt f.py -p Normalize -o f.py", "the code on line 6"),
+        (FIRST + "# Mind this.\n", "print f.py -o f.py", "the comment on line 6"),
+        (FIRST + '    """Mind this."""\n', "print f.py -o f.py", "the comment on line 6"),
     ],
 )
 def test_a_script_is_not_replaced_by_a_part_of_itself(rx_, text, line, lost):
