@@ -10,6 +10,7 @@ from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
     BlockBuilder,
     Call,
+    Constant,
     Expr,
     Function,
     Rewriter,
@@ -182,6 +183,7 @@ def as_backbone(mod: IRModule | tuple[IRModule, Any], entry: str | None = None) 
         remedy = "import it with `keep_params_as_input` or, from ONNX, `keep_params_in_input`"
         raise KindError(f"`{name}` does not say which of its inputs are parameters", remedy)
     require_no_callers(mod, name)
+    func = _without_frozen(func)
     state, count = func.attrs.get("state", {}), int(func.attrs["num_input"])
     inputs = [x for x in func.params[:count] if x.name_hint not in state]
     states = [x for x in func.params[:count] if x.name_hint in state]
@@ -195,6 +197,22 @@ def as_backbone(mod: IRModule | tuple[IRModule, Any], entry: str | None = None) 
     every = [*inputs, *params, *states]
     mod[BACKBONE] = Function(every, func.body, func.ret_struct_info, func.is_pure, attrs)
     return mod
+
+
+def _without_frozen(func: Function) -> Function:
+    """The parameters that the attribute "frozen" names become constants."""
+    if not (frozen := func.attrs.get("frozen")):
+        return func
+    if "params" not in func.attrs:
+        raise ArgumentError(f"the frozen `{frozen[0]}` has no value", "leave out `detach_params`")
+    count = func.attrs["num_input"]
+    values = dict(
+        zip((x.name_hint for x in func.params[count:]), func.attrs["params"], strict=True)
+    )
+    bound = func.bind_params({name: Constant(values.pop(name)) for name in frozen})
+    return bound.without_attr("frozen").with_attrs(
+        {"num_input": count, "params": [*values.values()]}
+    )
 
 
 def _with_values(params: Sequence[Var], weights: Any) -> tuple[tuple[Var, ...], list[Tensor]]:

@@ -34,6 +34,7 @@ class _Held:
         self._noun, self._variables, self._device = noun, variables, device
         self._names = [var.name_hint for var in variables]
         self.values: list[Any] = [None] * len(variables)
+        self.are_unchosen = False  # Whether they are zeros that the user has not asked for.
 
     def fill(self, make: Callable[[list[int]], Any]) -> None:
         self.load([make(fixed_shape(x)).astype(_info(x).dtype.numpy) for x in self._variables])
@@ -50,6 +51,18 @@ class _Held:
             raise ArgumentError(f"the model has {wanted}, but is given {len(given)}")
         for place, value in zip(places, list(map(self._fitting, places, given)), strict=True):
             self.values[place] = value
+        self.are_unchosen = False
+
+    def require_learning(self, gradients: Sequence[Tensor]) -> None:
+        """Layers that all start from zeros hold each other there."""
+        for name, gradient in zip(self._names, gradients, strict=True):
+            if (array := gradient.numpy()).size and not array.any():
+                raise Error(
+                    f"the parameters start from zeros, at which `{name}` has no gradient",
+                    "call `xaiver_uniform_init_params` or `load_params`; "
+                    "or `zero_init_params`, if you mean zeros",
+                )
+        self.are_unchosen = False
 
     def _place(self, name: str) -> int:
         if (found := self._names.count(name)) != 1:
@@ -121,6 +134,7 @@ class Trainer:
                 held.load(list(attrs[key]))
             elif zero_init_param_state and key not in attrs:
                 held.fill(np.zeros)
+                held.are_unchosen = True
 
     def xaiver_uniform_init_params(self) -> None:
         """Glorot's uniform values, from `numpy.random`. Axes after the first two are a window's."""
@@ -172,6 +186,8 @@ class Trainer:
         arguments = *self._arguments(_listed(input_instances)), *_listed(targets)
         value, gradients = self.vm[self.ADJOINT_FUNC](*arguments)
         loss, *states = _listed(value)
+        if self._params.are_unchosen and len(gradients) > 1 and float(loss):
+            self._params.require_learning(gradients)
         step = self.vm[self.OPTIMIZER_FUNC]
         params, self._optim_state = step(tuple(self._params.values), gradients, self._optim_state)
         # A new state may be an input itself, whose array the caller will fill again.

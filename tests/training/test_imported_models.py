@@ -70,7 +70,7 @@ def assert_same_step(trainer, model, x, labels):
     np.testing.assert_allclose(trainer.update(x, labels), value.item(), rtol=1e-5)
     ours = trainer.export_params() | trainer.export_states()
     theirs = {name.replace(".", "_"): x for name, x in model.state_dict().items()}
-    assert len(trainer.export_params()) >= len(list(model.parameters()))
+    assert len(trainer.export_params()) >= sum(x.requires_grad for x in model.parameters())
     for name, found in ours.items():
         np.testing.assert_allclose(found, theirs[name.lstrip("_")], atol=2e-5, err_msg=name)
 
@@ -83,6 +83,17 @@ def test_a_resnet_takes_pytorchs_step(is_training):
     trainer = trainer_of(imported(model, x), labels)
     assert len(trainer.export_states()) == (6 if is_training else 0)
     assert_same_step(trainer, model, x, labels)
+
+
+def test_a_frozen_parameter_stays_as_it_is():
+    model = nn.Sequential()
+    model.add_module("net", nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 3)))
+    model.net[0].weight.requires_grad_(False)
+    x, labels = torch.randn(4, 2), torch.tensor([0, 1, 2, 1])
+    trainer = trainer_of(imported(model, x), labels)
+    assert len(trainer.export_params()) == 3
+    assert_same_step(trainer, model, x, labels)
+    np.testing.assert_allclose(trainer.predict(x), model(x).detach(), atol=1e-5)
 
 
 def test_a_model_from_onnx_takes_pytorchs_step():

@@ -184,3 +184,16 @@ def set_up(**attrs):
 def test_mistakes(mistake, message):
     with pytest.raises(rx.Error, match=message):
         mistake()
+
+
+def test_layers_that_would_stay_at_the_default_zeros_are_refused():
+    square = 'R.Tensor((2, 2), "float32")'
+    layers = parse("return R.tanh(x @ a) @ b", f"x: {square}, a: {square}, b: {square}")
+    mod = rx.IRModule({"backbone": layers.with_attr("global_symbol", "backbone")})
+    set_up = SetupTrainer(loss.MSELoss(), optimizer.SGD(1), [layers.ret_struct_info] * 2, False)
+    mod = set_up(mod.with_attrs({"param_num": 2, "state_num": 0}))
+    made = Trainer(mod, rx.VirtualMachine(rx.build(mod, relax_pipeline=None), rx.cpu()), rx.cpu())
+    with pytest.raises(rx.Error, match="`a` has no gradient"):
+        made.update(ONES[:2, :2], ONES[:2, :2])
+    made.zero_init_params()
+    assert float(made.update(ONES[:2, :2], ONES[:2, :2])) == 1

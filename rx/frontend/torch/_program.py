@@ -145,11 +145,14 @@ class Main:
         }
         self._state: dict[Var, Array] = {}
         self._kept: dict[Var, Array] = {}
+        self._frozen: list[str] = []
         self._declare_weights(changes, keep_params, share)
         self._attrs = self._inputs.bound_attrs() | self._result_attrs()
         if keep_params:
             count = len(self._inputs.params) + len(self._state)
             self._attrs |= parameter_attrs(count, self._kept.values())
+            if 0 < len(self._frozen) < len(self._kept):  # With all frozen, it is for inference.
+                self._attrs["frozen"] = self._frozen
 
     def _declare_weights(self, changes: dict[str, FxNode], keep_params: bool, share: bool) -> None:
         weights = weights_of(self._program)
@@ -167,6 +170,8 @@ class Main:
                 (self._state if change else self._kept)[value] = array
                 if change:
                     self._next_values[value] = change
+                elif not weight.tensor.requires_grad:
+                    self._frozen.append(name)
             self._importer.add_weight(weight.nodes, name, value)
 
     def _result_attrs(self) -> dict[str, Any]:
