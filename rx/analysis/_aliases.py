@@ -69,6 +69,8 @@ class Aliases:
                     for target in self._targets(binding.value):
                         if not (isinstance(target, Var) and target.vid in unfilled):
                             found |= self.memory_of(target)
+                    if _may_be_kept(binding.value, self.functions):
+                        found |= self.memory_of(binding.var)
                     if unfilled and not isinstance(binding.value, (If, Function)):
                         unfilled.difference_update(var.vid for var in uses(binding.value))
                     if calls_operator_with(Trait.ALLOCATES, binding.value):
@@ -106,6 +108,12 @@ class Aliases:
         elif is_impure_call(value):
             return list(args)
         return [arg for position, arg in enumerate(args) if position in positions]
+
+
+def _may_be_kept(value: Any, functions: Mapping[str, BaseFunc]) -> bool:
+    """A registered function with effects may give a tensor of its own, and write to it later."""
+    is_registered = isinstance(callee_and_arguments(value, functions)[0], ExternFunc)
+    return is_registered and is_impure_call(value) and not is_void(value.struct_info_)
 
 
 def callee_and_arguments(

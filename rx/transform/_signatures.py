@@ -262,7 +262,7 @@ def _partly_used(mod: IRModule) -> dict[str, list[int]]:
     """The fields that are read, for each function of whose result some are not."""
     recursive = {var.name_hint for group in detect_recursion(mod) for var in group}
     fields: dict[str, set[int]] = {
-        name: set()
+        name: _checked_fields(mod[name])
         for name, calls in only_called_directly(mod).items()
         if calls
         and name not in recursive
@@ -286,6 +286,13 @@ def _partly_used(mod: IRModule) -> dict[str, list[int]]:
         for name, read in fields.items()
         if name not in used_whole and len(read) < len(mod[name].ret_struct_info.fields)
     }
+
+
+def _checked_fields(func: Any) -> set[int]:
+    """The results whose annotation says more than is proved, and so is a check."""
+    proved = getattr(func.body.struct_info, "fields", None)
+    declared = enumerate(func.ret_struct_info.fields)
+    return {at for at, sinfo in declared if not (proved and sinfo.is_base_of(proved[at]))}
 
 
 def _returning(mod: IRModule, func: Function, fields: list[int]) -> Function:

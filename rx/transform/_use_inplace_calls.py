@@ -90,6 +90,8 @@ def fitting_operands(call: Any) -> list[int]:
     result, infos = call.struct_info, [arg.struct_info for arg in call.args]
     if not all(known_dims(sinfo) is not None and sinfo.dtype for sinfo in (result, *infos)):
         return []
+    if not op.is_of_kind(result, call.op.get_attr("TDefinition").dtypes):
+        return []  # It has no kernel.
     fits = (same_dims(sinfo.dims, result.dims) and sinfo.dtype == result.dtype for sinfo in infos)
     return [index for index, is_fitting in enumerate(fits) if is_fitting]
 

@@ -64,3 +64,18 @@ def test_a_rewrite_does_not_make_a_write_reach_the_operand():
     twice = is_op("relax.negative")(is_op("relax.negative")(inner))
     assert rewrite_call(twice, lambda _, parts: parts[inner], main)(x).tolist() == [[2, 4], [6, 8]]
     assert x.tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_tensor_that_a_registered_function_keeps_may_change():
+    state = np.zeros((), "float32")
+    rx.register_func("tests.counter", lambda: np.add(state, 1, out=state), override=True)
+
+    @R.function(pure=False)
+    def main():
+        count = R.call_packed("tests.counter", sinfo_args=R.Tensor((), "float32"))
+        first = R.negative(count)
+        R.call_packed("tests.counter", sinfo_args=R.Tensor((), "float32"))
+        return first - R.negative(count)
+
+    module = rx.IRModule.from_expr(main)
+    assert rx.run(module) == rx.run(rx.transform.EliminateCommonSubexpr()(module)) == 1

@@ -14,6 +14,7 @@ from rx.compat import _testing_transform as steps
         (["y = R.exp(x)", "R.nn.silu(y * y - x)"], 3),
         (["y = R.exp(x)", "z = y", "z / x"], 1),
         (["x + x"], 0),
+        (["b = x > x * x", "R.add(b, b)"], 0),
         (["c = R.const([[1.0, 2.0], [3.0, 4.0]])", "c + x"], 0),
         (["R.permute_dims(x) + x"], 0),
         (["y = R.exp(x)", "y + R.permute_dims(y)"], 0),

@@ -30,6 +30,10 @@ class M:
         return b, R.matmul(a, b)
 
     @R.function(private=True)
+    def declared(a: R.Tensor(("k",), "float32")) -> R.Tuple(R.Tensor, R.Tensor((6,), "float32")):
+        return a, a
+
+    @R.function(private=True)
     def outer(a: R.Tensor(("k",), "float32")):
         return M.cast(a)
 
@@ -58,6 +62,7 @@ CHECKS = [
     "u = M.fifth(x)",
     "u = M.pair(x, six)[0]",
     "u = M.outer(x)",
+    "u = M.declared(x)[0]",
 ]
 
 
