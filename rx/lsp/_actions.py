@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from rx.arith import variables_in
-from rx.core import OBJECT, Function, StructInfo
+from rx.core import OBJECT, Function, StructInfo, TupleStructInfo
 from rx.lsp._file import Definition, File
 from rx.lsp._hints import Bound
 from rx.lsp._lines import Lines, indentation
@@ -17,7 +17,7 @@ from rx.lsp._meaning import keeps_meaning
 from rx.lsp._results import Action, Edit, Position, Range
 from rx.lsp._scopes import Scope, Site, callee_name
 from rx.lsp._spelling import annotation
-from rx.script import Output, Reannotation, Respelling, assigned_by
+from rx.script import FAILED, Output, Reannotation, Respelling, assigned_by
 
 _NAMED = re.compile(r"""(?:[\w.]*\.|\w+\[['"])?(\w+)(?:['"]\])?""")
 _CLOSING = re.compile(r"(?:(?:\s|#.*\n)*\))+")
@@ -155,6 +155,9 @@ def _attempts(
     spellings: list[Spell] = [partial(annotation, dialect=dialect)]
     spellings += [str] if dialect == "R" else []
     found = list(unannotated(scope, bound, lines))
+    if definition.findings.value is FAILED:
+        # An annotation makes one run-time value of a Python tuple, and no check would see the harm.
+        found = [(site, sinfo) for site, sinfo in found if type(sinfo) is not TupleStructInfo]
     for chosen in (found, [(site, sinfo) for site, sinfo in found if not site.branches]):
         for spell in spellings:
             edits = [

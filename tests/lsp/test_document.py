@@ -266,6 +266,13 @@ def test_other_libraries_decorators_and_files_are_left_alone():
     assert messages("def broken(:\n") == []
 
 
+def test_a_tuple_stays_pythons_in_a_function_that_is_partly_unknown():
+    body = "y = x + x\npair = y, 0.5\nif unknown(x):\n    pair = x, 1\nreturn pair[0] * pair[1]"
+    document = Document("from elsewhere import unknown\n" + function(body))
+    after = document.edited(document.annotate())
+    assert "y: R.Tensor" in after and "pair:" not in after
+
+
 def test_nothing_is_executed(tmp_path):
     mark = tmp_path / "mark"
     write = f"open({str(mark)!r}, 'w')"
