@@ -116,6 +116,21 @@ def _converted(builtin: type, evaluator: Evaluator, value: Any) -> Any:
     return inferred(call_operator("item", value, f"{builtin.__name__}64"))
 
 
+def _applied(name: str, evaluator: Evaluator, value: Any) -> Any:
+    """A function of one float, as a scalar."""
+    if isinstance(value, PrimExpr):
+        from rx.tir import intrinsics
+
+        return evaluator.like(value, getattr(intrinsics, name)(value))
+    tensor = call_operator("full", (), _converted(float, evaluator, value))
+    return inferred(call_operator("item", call_operator(name, tensor)))
+
+
+def _rounded(name: str, evaluator: Evaluator, value: Any) -> Any:
+    whole = _applied(name, evaluator, value) if _may_be_nan(value) else value
+    return _converted(int, evaluator, whole)
+
+
 def _abs(evaluator: Evaluator, value: Any) -> Any:
     if not isinstance(value, PrimExpr):
         return abs(inferred(value))
@@ -189,6 +204,9 @@ _ON_DYNAMIC: dict[Any, Builtin] = {
     id: _identity,
     isinstance: _is_instance,
     len: _length,
+    math.ceil: partial(_rounded, "ceil"),
+    math.floor: partial(_rounded, "floor"),
+    math.sqrt: lambda e, value: _applied("sqrt", e, _converted(float, e, value)),
     reversed: lambda _, value: reversed(as_sequence(value)),
     type: _type,
     **{getattr(operator, f"__{name}__"): _arithmetic(op) for op, (name, _) in BINARY.items()},

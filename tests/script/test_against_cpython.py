@@ -52,6 +52,8 @@ WORKING = [
     "return all(k < x.shape[0] and x[k] > -1 for k in range(3)), any([p, q])",
     "return p or 7, q and 6 // q, r or 1.5, not s",
     "return p / 2, p // 2, -p, c + d, 1 / x.shape[0], x / len(x), int(s), max(r, q)",
+    "return math.ceil(p / 2), math.floor(r), math.ceil(s), math.ceil(c), x / math.sqrt(len(x))",
+    "return x[: math.ceil(len(x) / 2)]",
     "return is_small(p), clamp(p), first_over((p, q), 1), both(c, s > 0)",
     "return x[::q or -1], x[p::q or 2], x[x > 0], R.sum(x > 0)",
     "return R.cumsum(x > 0), (x > 0) * 2.5, (x > 0) + 1",

@@ -15,6 +15,8 @@ KERNEL_PARAMS = (
     "p: T.int32, q: T.int32"
 )
 HELPERS = """
+import math
+
 LIMITS = {0: 5, 2: 7}
 
 def is_small(v):
@@ -84,11 +86,13 @@ SHARED = {
         *("!LIMITS[{int}]", "![0, 1, 2].index({int})", "!sorted({pair})[0]", "!{bool} + {bool}"),
         *("!len({{{int}, {int}}})", "!len(f'{{{int}}}')", "!{int} // {int}", "!~{bool}"),
         *("!2 ** {int}", "!round({float})", "int({float})", "![v for v in {pair} if v][0]"),
+        *("math.floor({float})", "math.ceil({float})", "math.ceil({int})", "math.floor({bool})"),
     ],
     "float": [
         *("{float} + {float}", "{float} * {int}", "{float} - {bool}", "{float} / 4", "-{float}"),
         *("{float} if {test} else {int}", "{float} or {float}", "max({float}, {float})"),
         *("abs({float})", "float({int})", "{float} // 2", "{float} % 2", "!{int} / 2"),
+        "math.sqrt(({int}) ** 2)",
     ],
     "bool": [
         *("{int} < {int}", "{int} == {int}", "{int} != {int}", "{float} >= {int}", "not {test}"),
