@@ -48,7 +48,8 @@ def build(
     tir_pipeline: The same, to apply after that. Loops are optimised as they compile in any case.
     exec_mode: "bytecode" or "compiled", which run alike here.
     checked: False trusts the indices of hand-written kernels that are under a condition or in a
-        loop of varying extent. A wrong one then corrupts memory.
+        loop of varying extent, and that their threads do not race. A wrong index then corrupts
+        memory.
     tuning: `rx.tune.Records`, or their folder. Each kernel in them gets its fastest schedule.
     """
     require_buildable(target := Target(target or Target.current() or "llvm"))

@@ -50,6 +50,7 @@ class Executable:
     ) -> None:
         self.ir_module, self.target = module, target or Target("llvm")
         self._checked, self._is_native = checked, _llvm.is_available()
+        self._rehearsed: set[PrimFunc] = set()
         self._runners: dict[PrimFunc, NativeKernel] = {}
         kernels = {n: f for n, f in module.by_name.items() if isinstance(f, PrimFunc)}
         self._kernels = kernels | {f.attrs.get("global_symbol", n): f for n, f in kernels.items()}
@@ -166,7 +167,14 @@ class Executable:
         for kind, noun in ((Function, "graph-level function"), (PrimFunc, "kernel")):
             names = sorted(n for n, f in self.ir_module.by_name.items() if isinstance(f, kind))
             lines.append(f"  {count(len(names), noun)}: [{', '.join(names)}]")
-        return "\n".join([*lines, *(f"  {line}" for line in self._routes())])
+        return "\n".join(
+            [*lines, *(f"  {line}" for line in (*self._routes(), *self._rehearsals()))]
+        )
+
+    def _rehearsals(self) -> Iterator[str]:
+        for name, kernel in sorted(self._kernels.items()):
+            if self._rehearsed and linked(kernel, self.ir_module.by_name) in self._rehearsed:
+                yield f"`{name}` ran on NumPy first, to look for races; `checked=False` saves that"
 
     def _routes(self) -> list[str]:
         route = f"as native code for {_llvm.host().cpu}" if self._is_native else "on NumPy"
@@ -198,7 +206,23 @@ class Executable:
         return self._run_kernel(kernel, values)
 
     def _run_kernel(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:
+        if self._is_native and (native := self.native(kernel)).has_threads:
+            signature, given = native.signature, native.signature.convert(args)
+            arrays = [given[position] for position in signature.buffers]
+            self._audit(kernel, signature.sizes(given), signature.overlaps(given), lambda: arrays)
+        return self._run_trusted(kernel, args)
+
+    def _run_trusted(self, kernel: PrimFunc, args: Sequence[Any]) -> Any:
         return self.native(kernel)(args) if self._is_native else run_kernel(kernel, args)
+
+    def _audit(
+        self, kernel: PrimFunc, values: Any, overlapping: bool, arrays: Callable[[], Sequence[Any]]
+    ) -> None:
+        """Raise if the kernel's threads would race in a call, or read unwritten memory."""
+        plan = plan_of(kernel := linked(kernel, self.ir_module.by_name))
+        if self._checked and plan.threaded and plan.audit.needs_rehearsal(values, overlapping):
+            self._rehearsed.add(kernel)
+            plan.audit.rehearse(values, arrays(), overlapping)
 
     def launch_for(
         self, kernel: PrimFunc, inputs: list[Any], outputs: list[Any], sizes: list[int]
@@ -206,6 +230,8 @@ class Executable:
         """A kernel as a function of arrays that are just like these, with new outputs."""
         native = self.native(kernel) if self._is_native else None
         if native is None or min(native.signature.outputs, default=len(inputs)) < len(inputs):
+            return None
+        if native.has_threads and self._checked:  # Each call is audited.
             return None
         return native.prepare([*inputs, *outputs, *sizes])
 

@@ -49,6 +49,7 @@ class NativeKernel:
 
     def __init__(self, func: PrimFunc, checked: bool) -> None:
         self._func, self.signature = func, plan_of(func).signature
+        self.has_threads = plan_of(func).threaded is not None
         params = [param for param in self.signature.params if isinstance(param, Var)]
         sizes = (var for b in self.signature.buffers.values() for var in variables_in(b))
         self._scalars = [v for v in dict.fromkeys([*params, *sizes]) if v.dtype != "handle"]

@@ -134,7 +134,7 @@ if __name__ == "__main__":
     device = rx.opencl()
     assert "Oclgrind" in device.device_name
     for name, (body, _) in CASES.items():
-        built = rx.build(kernel_for(name), "opencl")
+        built = rx.build(kernel_for(name), "opencl", checked=False)
         assert built.source().count("barrier(") == body.count("sync()")
         print(f"@@{name}", file=sys.stderr, flush=True)
         a, b = (rx.runtime.tensor(np.int32(values), device) for values in (INPUT, [0] * 16))

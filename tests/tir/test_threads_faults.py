@@ -225,7 +225,8 @@ def small(body):
 def test_a_sure_race_is_not_built(body, message):
     kernel = small(body)
     assert fault_in(kernel, *arrays()) == "race"
-    for attempt in (lambda: rx.build(kernel, "cuda"), lambda: rx.build(kernel)(*arrays())):
+    lower = rx.tir.transform.LowerThreads()
+    for attempt in (lambda: rx.build(kernel, "cuda"), lambda: lower(rx.IRModule({"f": kernel}))):
         with pytest.raises(rx.RunError, match=message) as caught:
             attempt()
         assert caught.value.span.line >= 10

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from rx.arith import evaluate, variables_in
 from rx.backend._executable import Executable, VMExecutable
@@ -14,6 +17,7 @@ from rx.backend.gpu._driver import Driver, RealDriver
 from rx.backend.gpu._program import Program
 from rx.ir import (
     ArgumentError,
+    Array,
     Device,
     DeviceArray,
     DeviceTensor,
@@ -118,8 +122,9 @@ class GpuExecutable(Executable):
         program, driver = self._program, arrays[0].driver
         self._drivers[driver] = None
         written = ((a, b) for a in signature.outputs for b in signature.buffers if a != b)
-        if any(args[a].overlaps(args[b]) for a, b in written):
+        if overlapping := any(args[a].overlaps(args[b]) for a, b in written):
             program = self._for_overlap(kernel)
+        self._audit(kernel, values, overlapping, partial(_host_copies, arrays))
         if isinstance(driver, RealDriver):
             return program.run(kernel, driver, values, arrays)
         lowering = program.lowerings[kernel]
@@ -130,7 +135,7 @@ class GpuExecutable(Executable):
                 counts = {tag: evaluate(n, values) for tag, n in extents.items()}
                 program.limits.check(counts, loop.span)
         given = [on_host(arg) if isinstance(arg, DeviceArray) else arg for arg in args]
-        return self._run_kernel(lowering.scheduled, given)
+        return self._run_trusted(lowering.scheduled, given)
 
     def _for_overlap(self, kernel: PrimFunc) -> Program:
         if kernel not in self._overlapping:
@@ -154,6 +159,16 @@ class GpuExecutable(Executable):
 
 class GpuVMExecutable(GpuExecutable, VMExecutable):
     """One with graph-level functions."""
+
+
+def _host_copies(arrays: Sequence[DeviceArray]) -> list[Array]:
+    """They overlap as the arrays do."""
+    ends = sorted(arrays, key=lambda array: array.offset + array.nbytes)
+    memories = {id(a.block): np.empty(a.offset + a.nbytes, "uint8") for a in ends}
+    copies = [np.ndarray(a.shape, a.dtype, memories[id(a.block)], a.offset) for a in arrays]
+    for copy, array in zip(copies, arrays, strict=True):
+        copy[...] = array.read()
+    return copies
 
 
 def _key(arg: Any) -> object:

@@ -10,20 +10,27 @@ from rx.arith.nodes import Var
 from rx.ir import Array, Error, set_field
 from rx.runtime._kernel._reference import execute, with_nests
 from rx.runtime._kernel._signature import Signature
+from rx.runtime._threads._audit import Audit
 from rx.runtime._threads._executor import Threaded
 from rx.tir import Buffer, BufferLoad, BufferStore, MatchBufferRegion, PrimFunc, Stmt, walk
 from rx.tir.analysis import Filling, filling_of, pointers_in, stores_through_alias
-from rx.tir.transform import as_plain_loops, has_threads, refuse_barriers_on_host
+from rx.tir.transform import (
+    as_plain_loops,
+    has_threads,
+    leaves_barriers_to_lowering,
+    lower_for_gpu,
+    refuse_barriers_on_host,
+)
 
 
 class Plan:
     """A kernel's signature and lowered body."""
 
     def __init__(self, func: PrimFunc) -> None:
-        self.threaded = Threaded(func) if has_threads(func) else None
+        self._func = func
+        self.threaded = self._threads(overlapping=False) if has_threads(func) else None
         self.plain = self.threaded.lowered if self.threaded else as_plain_loops(func)
         refuse_barriers_on_host(self.plain.body)
-        self._func = func
         nodes = walk(self.plain.body)
         stored = {node.buffer for node in nodes if isinstance(node, BufferStore)}
         lent = {data for data, access in pointers_in(nodes) if access & Buffer.WRITE}
@@ -40,7 +47,18 @@ class Plan:
 
     @cached_property
     def _threads_in_order(self) -> Threaded:
-        return Threaded(self._func, overlapping=True)
+        return self._threads(overlapping=True)
+
+    def _threads(self, overlapping: bool) -> Threaded:
+        """If the kernel is written thread by thread, it gets no more barriers."""
+        is_scheduled = leaves_barriers_to_lowering(self._func)
+        lowered = lower_for_gpu(self._func, add_barriers=is_scheduled, overlapping=overlapping)
+        return Threaded(lowered, overlapping)
+
+    @cached_property
+    def audit(self) -> Audit:
+        has_barriers = leaves_barriers_to_lowering(self._func)
+        return Audit(self._func, self.plain if has_barriers else lower_for_gpu(self._func))
 
     def run(self, values: dict[Var, Any], arrays: dict[Buffer, Array], overlapping: bool) -> Any:
         """If the arrays overlap, every loop keeps its order."""

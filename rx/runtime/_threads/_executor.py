@@ -31,7 +31,7 @@ from rx.tir import (
 )
 from rx.tir.analysis import Kernel, conflicts, owns
 from rx.tir.threads import BARRIER, TURNS, called_by
-from rx.tir.transform import Launch, launches_in, leaves_barriers_to_lowering, lower_for_gpu
+from rx.tir.transform import Launch, launches_in
 
 _LARGEST_BLOCK = 1 << 20  # Threads. A GPU allows 1024.
 _MOST_LANES = 1 << 16  # In a team, unless one block has more.
@@ -39,13 +39,11 @@ _MOST_ELEMENTS = 1 << 23  # In its shared and local buffers.
 
 
 class Threaded:
-    """A kernel as a GPU runs it. If it is written thread by thread, it gets no more barriers."""
+    """A result of `lower_for_gpu`, as a GPU runs it."""
 
-    def __init__(self, func: PrimFunc, overlapping: bool = False) -> None:
+    def __init__(self, lowered: PrimFunc, overlapping: bool = False) -> None:
         self._overlapping = overlapping  # Of the arrays, so that no proof about one holds.
-        is_scheduled = leaves_barriers_to_lowering(func)
-        self.lowered = lower_for_gpu(func, add_barriers=is_scheduled, overlapping=overlapping)
-        self.launches = launches_in(self.lowered.body)
+        self.lowered, self.launches = lowered, launches_in(lowered.body)
 
     def run(
         self,

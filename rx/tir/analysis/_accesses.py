@@ -98,8 +98,11 @@ class Access:
     def with_innermost(self, counters: Collection[Atom]) -> Access:
         """The access as it is if some loops, such as those over threads, are inside the others."""
         loops = sorted(self.place.loops, key=lambda loop: loop.counter in counters)
+        return self.at(self.place._replace(loops=tuple(loops)))
+
+    def at(self, place: Place) -> Access:
         moved = copy(self)
-        moved.place, moved._sweeps = self.place._replace(loops=tuple(loops)), {}
+        moved.place, moved._sweeps = place, {}
         return moved
 
     def sweep(self, depth: int) -> Sweep:

@@ -6,11 +6,13 @@ The proofs go by what statements load and store, not by what blocks declare.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from rx.arith import (
     Atom,
     Dim,
     all_of,
+    as_atom,
     atoms,
     dims_equal,
     is_unknown,
@@ -43,6 +45,12 @@ def owns(accesses: Sequence[Access], depth: int, fixed: int) -> bool:
     # A loop that was split off a fused one makes sense only together with those outside it.
     counters = [counter] * len(accesses)
     return any(_has_owner(accesses, counters, still) for still in range(fixed, -1, -1))
+
+
+def keeps_apart(accesses: Sequence[Access], depth: int, fixed: int) -> bool:
+    """As `owns`, or else whether only the loop's first iteration makes the accesses."""
+    is_first = -accesses[0].place.loops[depth].counter.poly
+    return all(is_first in a.place.guards for a in accesses) or owns(accesses, depth, fixed)
 
 
 def have_one_owner(write: Access, counter: Atom, other: Access, twin: Atom) -> bool:
@@ -94,6 +102,12 @@ def covers(write: Access, read: Access, depth: int | None = None) -> bool:
     return not write.place.reduces_in(depth) and _contains(write, read, depth)
 
 
+def covers_together(write: Access, read: Access, threads: Collection[Atom]) -> bool:
+    """As `covers`, where the iterations of some loops around both fill the buffer together."""
+    depth = write.place.shared_depth(read.place) - len(threads)
+    return covers(write.with_innermost(threads), read.with_innermost(threads), depth)
+
+
 def initialises(kernel: Kernel, realize: SBlockRealize, write: Access, access: Access) -> bool:
     """Whether a store in a block's `init` starts all that an access inside the block touches."""
     place = kernel.place(realize)
@@ -124,7 +138,10 @@ def _contains(write: Access, read: Access, depth: int) -> bool:
         low, high = sweep.hull(value) or (0, normal_form(size) - 1)
         facts.assume(all_of([x >= 0, x < normal_form(size), x >= low, x <= high]))
     facts.assume(all_of(limit >= 0 for limit in sweep.box(point) or ()))
-    return all(facts.proves(limit >= 0) for limit in limits)
+    # Where the read's guards bind other loops too, only its very indices show what they imply.
+    indices: Any = dict(zip(map(as_atom, point), sweep.values, strict=True))
+    open_ones = (replace(limit, indices) for limit in limits if not facts.proves(limit >= 0))
+    return all(not is_unknown(limit) and sweep.facts().proves(limit >= 0) for limit in open_ones)
 
 
 def is_private(kernel: Kernel, buffer: Buffer, loop: For) -> bool:

@@ -12,7 +12,7 @@ from rx.ir import IRModule, KindError
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import For, SBlock, SBlockRealize, SeqStmt, Stmt
 from rx.tir.analysis._accesses import Access, Kernel
-from rx.tir.analysis._dependence import covers
+from rx.tir.analysis._dependence import covers_together
 from rx.tir.analysis._paths import Path, is_within, paths_from, shared_length
 from rx.tir.analysis._sweep import new_atom
 from rx.tir.schedule._base import ScheduleBase
@@ -269,8 +269,7 @@ def _fills(write: Access, read: Access) -> bool:
     """As `covers`, where threads that share a buffer write it together."""
     shared = write.place.path[: shared_length(write.place.path, read.place.path)]
     threads = {loop.loop_var._atom for loop in shared if is_shared_by(loop, [read])}
-    depth = write.place.shared_depth(read.place) - len(threads)
-    return covers(write.with_innermost(threads), read.with_innermost(threads), depth)
+    return covers_together(write, read, threads)
 
 
 class ScheduleDebugMask(IntEnum):

@@ -10,8 +10,8 @@ from rx.arith import atoms, is_unknown, normal_form
 from rx.tir._function import PrimFunc
 from rx.tir._stmt import For, ForKind, SeqStmt, Stmt, While, stmt_seq
 from rx.tir.analysis._accesses import Access, Kernel
-from rx.tir.analysis._dependence import owns
-from rx.tir.analysis._paths import parts_of
+from rx.tir.analysis._dependence import keeps_apart
+from rx.tir.analysis._paths import is_within, parts_of
 from rx.tir.threads import BARRIER, barrier, called_by, has_barrier
 from rx.tir.transform._divergence import with_barriers_reached
 from rx.tir.transform._launches import Launch, with_launches
@@ -111,15 +111,24 @@ class _Planner:
         """Whether two threads of one block may touch one element, each by one of the accesses."""
         loops, fixed = write.place.loops, self._depths[0]
         used = {atom for index in write.indices for atom in atoms(index)}
-        # Each thread has one element, so two that met here would race whatever is between them.
+        # Each thread writes one element, so two that met here would race whatever is between them.
         is_one_place = (
             write.indices == other.indices
+            and self._goes_with(write, other)
             and not any(map(is_unknown, write.indices))
             and used.isdisjoint(loop.counter for loop in loops[self._depths[-1] + 1 :])
         )
         return not all(
-            all(-loops[depth].counter.poly in access.place.guards for access in (write, other))
-            or (is_one_place and loops[depth].counter in used)
-            or owns([write, other], depth, fixed)
+            (is_one_place and loops[depth].counter in used)
+            or keeps_apart([write, other], depth, fixed)
             for depth in self._depths
         )
+
+    def _goes_with(self, write: Access, other: Access) -> bool:
+        """Whether a thread that makes the other access makes the write too."""
+        mine, theirs = write.place, other.place
+        if mine.is_certain and set(mine.guards) <= set(theirs.guards):
+            around = [stmt for stmt in mine.path if isinstance(stmt, For)]
+        else:
+            around = list(mine.path[:-1])
+        return not any(stmt in self._varying for stmt in around if not is_within(theirs.path, stmt))

@@ -100,7 +100,7 @@ def _bytes_of(buffer: Buffer) -> int:
 def refuse_sure_races(kernel: Kernel) -> None:
     """Raise if the first thread and a neighbour meet in one store, and their order would show.
 
-    No barrier can be inside a statement. Any other race is left to `rx.run`.
+    No barrier can be inside a statement. Any other race is found when the kernel is called.
     """
     func = kernel.func
     shapes = (n for buffer in func.buffer_map.values() for n in buffer.shape)

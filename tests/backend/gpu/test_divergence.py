@@ -89,7 +89,7 @@ def test_on_a_device_too(real, name):
 @pytest.mark.parametrize("name", some(DIVERGENT))
 def test_a_barrier_that_only_some_reach_is_an_error(gpu, name):
     with pytest.raises(rx.Error, match="only some of a block's threads") as caught:
-        call(build(kernel_for(name), gpu), gpu, *arrays())
+        call(build(kernel_for(name), gpu, checked=False), gpu, *arrays())
     assert "^" in str(caught.value) and "tvm_storage_sync" in str(caught.value)
 
 

@@ -94,7 +94,13 @@ def outcome(run, k):
         return type(error), re.sub(r"index \d+", "index", error.message), error.span.line
 
 
-def test_statements_and_faults(gpu):
+@pytest.fixture
+def unaudited(monkeypatch):
+    """The device itself is to meet each fault, and not a run on NumPy before it."""
+    monkeypatch.setattr("rx.backend.Executable._audit", lambda *args: None)
+
+
+def test_statements_and_faults(gpu, unaudited):
     names = list(CASES) if SWEEP or gpu.type == "cuda" else ["gather", "rotate"]
     names = names[:1] if gpu.is_emulated and not SWEEP else names
     mod = rx.IRModule(
@@ -128,7 +134,7 @@ def test_random_loop_programs(real):
 
 
 @in_sweep
-def test_a_fault_writes_nothing_outside(gpu):
+def test_a_fault_writes_nothing_outside(gpu, unaudited):
     """The kernel gets the middle of a larger block."""
     lib = build(kernel(CASES["rotate"], **PARAMS), gpu)
     whole = tensor(np.full(48, 7, "int32"), gpu)
