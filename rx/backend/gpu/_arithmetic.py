@@ -1,8 +1,7 @@
 """Scalar operations as C text, with the results that NumPy gives.
 
-An integer carries the interval that it lies in. Where that rules out an overflow or a negative
-operand, the text is C's own operator, and an int64 that fits is an `int`, which a GPU computes
-several times as fast.
+Where the engine for bounds rules out an overflow or a negative operand, the text is C's own
+operator, and an int64 that fits is an `int`, which a GPU computes several times as fast.
 """
 
 from __future__ import annotations
@@ -73,15 +72,11 @@ def negation(value: Value) -> Value:
 
 
 def choice(condition: Value, a: Value, b: Value) -> Value:
-    text = f"{condition.within(OR)} ? {a.within(OR)} : {b.text}"
-    return either(text, a, b)._replace(level=CHOICE)
+    return Value(f"{condition.within(OR)} ? {a.within(OR)} : {b.text}", wider(a, b), CHOICE)
 
 
-def either(text: str, a: Value, b: Value) -> Value:
-    """An expression that has one of two values."""
-    ends = (*a.ends, *b.ends) if a.dtype.is_int else ()
-    dtype = a.dtype if a.dtype.bits >= b.dtype.bits else b.dtype
-    return Value(text, dtype, interval=(min(ends), max(ends)) if ends else None)
+def wider(a: Value, b: Value) -> DataType:
+    return a.dtype if a.dtype.bits >= b.dtype.bits else b.dtype
 
 
 def called(function: str, dtype: DataType, *args: Value) -> Value:
@@ -121,9 +116,7 @@ class Arithmetic:
         """C's own conversion, which wraps an integer around."""
         if value.dtype == dtype:
             return value
-        keeps = dtype.is_int and not value.dtype.is_float and fits(value.ends, dtype)
-        text = f"({self.dialect.value_type(dtype)}){value.within(UNARY)}"
-        return Value(text, dtype, UNARY, value.ends if keeps else None)
+        return Value(f"({self.dialect.value_type(dtype)}){value.within(UNARY)}", dtype, UNARY)
 
     def helper(self, name: str, dtype: DataType, *args: Value) -> Value:
         return called(self.helpers.named(name, dtype), dtype, *args)
@@ -190,20 +183,13 @@ class Arithmetic:
             if dtype.is_unsigned and dtype.bits >= 32:
                 return infix(_RING[node], a, b, dtype)
             return self.helper(name, dtype, a, b)
-        held = either("", a, b).dtype
         if node in (nodes.Min, nodes.Max):
-            ends = ends_of(node, a.ends, b.ends)
-            return self.helper(name, held, a, b)._replace(interval=ends)
+            return self.helper(name, wider(a, b), a, b)
         if b.ends[0] < 0:
             return self.helper(name, dtype, a, b)
-        b = b._replace(interval=(max(b.ends[0], 1), max(b.ends[1], 1)))
-        if node in (nodes.Div, nodes.Mod) and a.ends[0] < 0:
-            return infix("/" if node is nodes.Div else "%", a, b, held)
-        is_quotient = node in (nodes.Div, nodes.FloorDiv)
-        ends = ends_of(nodes.FloorDiv, a.ends, b.ends) if is_quotient else (0, b.ends[1] - 1)
-        if a.ends[0] < 0:
-            return self.helper(name, held, a, b)._replace(interval=ends)
-        return infix("/" if is_quotient else "%", a, b, held, ends)
+        if a.ends[0] < 0 and node in (nodes.FloorDiv, nodes.FloorMod):
+            return self.helper(name, wider(a, b), a, b)
+        return infix("/" if node in (nodes.Div, nodes.FloorDiv) else "%", a, b, wider(a, b))
 
     def library(self, name: str, *args: Value) -> Value:
         dtype = args[0].dtype
@@ -250,16 +236,13 @@ class Arithmetic:
         if name in ("likely", "assume"):
             return a
         if name in _BITWISE:
-            masks = [x.ends[1] for x in args if name == "bitwise_and" and x.ends[0] >= 0]
-            ends = (0, min(masks)) if masks else None
-            return infix(_BITWISE[name], a, b, either("", a, b).dtype, ends)
+            return infix(_BITWISE[name], a, b, wider(a, b))
         if dtype.is_bool:
             return negation(a) if name == "bitwise_not" else None
         if name == "bitwise_not":
             promoted = a.dtype if a.dtype.bits >= 32 else INT32
             return self._as(a.dtype, Value(f"~{a.within(UNARY)}", promoted, UNARY))
         if name == "shift_right" and b.ends[0] >= 0 and b.ends[1] < a.dtype.bits:
-            divisors = 1 << b.ends[0], 1 << b.ends[1]
-            return infix(">>", a, b, a.dtype, ends_of(nodes.FloorDiv, a.ends, divisors))
+            return infix(">>", a, b, a.dtype)
         is_known = name in ("shift_left", "shift_right", "popcount", "clz", "pow")
         return self.helper(name, dtype, *args) if is_known else None

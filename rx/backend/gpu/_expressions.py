@@ -16,10 +16,10 @@ from rx.backend.gpu._arithmetic import (
     Value,
     called,
     choice,
-    either,
     holder_of,
     infix,
     negation,
+    wider,
 )
 from rx.backend.gpu._dialects import Dialect, Names
 from rx.backend.gpu._helpers import Helpers
@@ -44,7 +44,7 @@ from rx.tir import (
     operands,
     walk,
 )
-from rx.tir.analysis import whole_range
+from rx.tir.analysis import Ends, ends_from, whole_range
 
 # In characters. A longer expression gets a name, and so does a shorter one that is used twice.
 _LONGEST, _LONGEST_REPEATED = 88, 16
@@ -81,6 +81,7 @@ class Expressions(Arithmetic):
         self._sizes = sizes
         self._known: dict[int, Value] = {}
         self._uses: Counter[int] = Counter()
+        self._ends: dict[int, Ends] = {}  # Of each integer in the statement.
 
     # Lines
 
@@ -124,12 +125,21 @@ class Expressions(Arithmetic):
         return [trampoline(self._value(expr)) for expr in exprs]
 
     def _value(self, expr: Any) -> Steps[Value]:
+        value = yield from self._written(expr)
+        if not expr.dtype.is_float:
+            self._ends[id(expr)] = value.ends
+        return value
+
+    def _written(self, expr: Any) -> Steps[Value]:
         if isinstance(expr, (nodes.IntImm, nodes.FloatImm)):
             return self.literal(expr.dtype, expr.value)
         if isinstance(expr, Var):
             return self.values.get(expr) or self._scalar(expr)
         if id(expr) not in self._known:
             value = yield from self._computed(expr)
+            if expr.dtype.is_int:
+                ends = ends_from(expr, lambda operand: self._ends[id(operand)])
+                value = value if ends == whole_range(expr.dtype) else value._replace(interval=ends)
             is_repeated = self._uses[id(expr)] > 1
             is_long = len(value.text) > (_LONGEST_REPEATED if is_repeated else _LONGEST)
             self._known[id(expr)] = self.named(value) if is_long else value
@@ -193,7 +203,7 @@ class Expressions(Arithmetic):
             if isinstance(expr, nodes.Or):
                 return infix("||", condition, values[1], BOOL)
             return choice(condition, *values)
-        result = either(self.names.fresh("chosen"), *values)
+        result = Value(self.names.fresh("chosen"), wider(*values))
         self.lines.append(f"{self.dialect.value_type(result.dtype)} {result.text};")
         heads = f"if ({condition.text}) {{", "} else {"
         for head, block, value in zip(heads, blocks, values, strict=True):
@@ -204,7 +214,9 @@ class Expressions(Arithmetic):
     def _divisor(self, division: PrimExpr, value: Value) -> Value:
         is_zero = infix("==", value, _ZERO, BOOL)
         self.fail_if(is_zero, division)
-        return choice(is_zero, self.literal(division.dtype, 1), value) if self.must_go_on else value
+        if not self.must_go_on:
+            return value
+        return choice(is_zero, self.literal(division.dtype, 1), value)._replace(interval=value.ends)
 
     def _checked(self, check: nodes.Call, index: Value, extent: Value) -> Value:
         if index.ends[0] >= 0 and index.ends[1] < extent.ends[0]:
@@ -232,15 +244,18 @@ class Expressions(Arithmetic):
             return Value(self.array(buffer), buffer.dtype)
         terms, stride = list[Value](), self.literal(INT64, 1)
         for axis in reversed(range(len(indices))):
-            index = self.cast(INT64, indices[axis])
-            low, high = (max(end, 0) for end in index.ends)
-            if high:
-                terms.append(self._times(index._replace(interval=(low, high)), stride))
+            if (index := self._count(indices[axis])).ends[1]:
+                terms.append(self._times(index, stride))
             if axis:
                 extent = yield self._value(buffer.shape[axis])
-                stride = self._times(self.cast(INT64, extent), stride)
+                stride = self._times(self._count(extent), stride)
         offset = reduce(lambda a, b: self.exact(nodes.Add, a, b), terms[::-1] or [_ZERO])
         return Value(f"{self.array(buffer)}[{offset.text}]", buffer.dtype)
+
+    def _count(self, value: Value) -> Value:
+        """An index or an extent of an element that exists."""
+        low, high = (min(max(end, 0), whole_range(INT64)[1]) for end in value.ends)
+        return self.cast(INT64, value)._replace(interval=(low, high))
 
     def _times(self, a: Value, b: Value) -> Value:
         if a.ends[0] == a.ends[1] and b.ends[0] == b.ends[1]:

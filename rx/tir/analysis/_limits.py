@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from math import prod
 from operator import is_
@@ -20,13 +20,26 @@ from rx.arith import (
     to_expr,
     variables_in,
 )
-from rx.arith.nodes import LT, Add, Call, Cast, CmpExpr, IntImm, PrimExpr, Sub, Var
+from rx.arith.nodes import (
+    LT,
+    BinaryOpExpr,
+    Call,
+    Cast,
+    CmpExpr,
+    Div,
+    FloorDiv,
+    IntImm,
+    Mod,
+    PrimExpr,
+    Var,
+)
 from rx.ir import INT32, DataType, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
 from rx.tir._inspect import (
     CHECKED_INDEX,
     DIVISIONS,
     LoadOrStore,
+    as_choice,
     is_stable,
     linear_in,
     operands,
@@ -164,14 +177,44 @@ def holds(dtype: DataType, value: PrimExpr) -> bool:
 
 
 def _ends(value: PrimExpr, depth: int = 4) -> Ends:
-    ends = whole_range(value.dtype)
-    if isinstance(value, IntImm):
-        ends = value.value, value.value
-    elif depth and isinstance(value, Cast) and value.value.dtype.is_int:
-        ends = _ends(value.value, depth - 1)
-    elif depth and isinstance(value, (Add, Sub)):
-        ends = ends_of(type(value), _ends(value.a, depth - 1), _ends(value.b, depth - 1))
-    return ends if fits(ends, value.dtype) else whole_range(value.dtype)
+    return ends_from(value, lambda x: _ends(x, depth - 1)) if depth else whole_range(value.dtype)
+
+
+def ends_from(expr: PrimExpr, inner: Callable[[PrimExpr], Ends]) -> Ends:
+    """Of an integer as a machine computes it, from those of its operands.
+
+    The prover's integers never wrap around, and to it a cast or a mask may have any value.
+    """
+    ends = _before_wrapping(expr, inner)
+    return ends if ends and fits(ends, expr.dtype) else whole_range(expr.dtype)
+
+
+def _before_wrapping(expr: Any, inner: Callable[[PrimExpr], Ends]) -> Ends | None:
+    name = expr.op.name if isinstance(expr, Call) else ""
+    if isinstance(expr, IntImm):
+        return expr.value, expr.value
+    if isinstance(expr, Cast):
+        return None if expr.value.dtype.is_float else inner(expr.value)
+    if name in (CHECKED_INDEX, "tirx.likely"):
+        return inner(expr.args[0])
+    if choice := as_choice(expr):
+        ends = *inner(choice[1]), *inner(choice[2])
+        return min(ends), max(ends)
+    if name == "tirx.bitwise_and":
+        return min(((0, high) for low, high in map(inner, expr.args) if low >= 0), default=None)
+    if name == "tirx.shift_right":
+        a, (least, most) = map(inner, expr.args)
+        is_inside = 0 <= least <= most < expr.dtype.bits
+        return ends_of(FloorDiv, a, (1 << least, 1 << most)) if is_inside else None
+    if not isinstance(expr, BinaryOpExpr):
+        return None
+    a, b = inner(expr.a), inner(expr.b)
+    if not isinstance(expr, DIVISIONS):
+        return ends_of(type(expr), a, b)
+    if b[0] < 0 or (a[0] < 0 and isinstance(expr, (Div, Mod))):
+        return None
+    b = max(b[0], 1), max(b[1], 1)
+    return ends_of(FloorDiv, a, b) if isinstance(expr, (Div, FloorDiv)) else (0, b[1] - 1)
 
 
 def ends_of(node: type, a: Ends, b: Ends) -> Ends:
