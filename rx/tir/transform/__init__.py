@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rx.tir.transform._checks import check_indices, needs_check
     from rx.tir.transform._compact import compact_buffers
     from rx.tir.transform._divergence import check_barriers
-    from rx.tir.transform._hazards import outlines_of
+    from rx.tir.transform._outlines import outlines_of
     from rx.tir.transform._staging import leaves_barriers_to_lowering
     from rx.tir.transform._launches import Launch, has_threads, launches_in, refuse_barriers_on_host
     from rx.tir.transform._launch_checks import LaunchLimits, check_launch
