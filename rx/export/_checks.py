@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from rx.analysis import operand_checks
-from rx.arith import Condition, normal_form
+from rx.arith import normal_form
 from rx.arith.nodes import IntImm, PrimExpr
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
@@ -23,6 +22,7 @@ from rx.core import (
     Var,
     keep_if_same,
 )
+from rx.export._agreement import conditions_of
 from rx.export._converter import converts, scalar
 from rx.export._graph import Graph, Value
 from rx.op import as_expr, display_name
@@ -121,32 +121,37 @@ def check_operands(g: Graph, call: Call, operands: Sequence[Any], scope: Scope) 
     """Check what an operator's rule requires of sizes, and could not prove."""
     inner = scope.new_child()
     args = [_with_named_sizes(*pair, inner) for pair in zip(call.args, operands, strict=True)]
-    found = operand_checks(Call(call.op, args, call.attrs, call.sinfo_args), {})
-    conditions = (each for each in found if isinstance(each, Condition) and each not in scope)
-    for condition in sorted(conditions, key=str):
+    if call.op.name == "relax.reshape":  # Its shape may have a -1, which is no size.
+        args[1] = call.args[1]
+    if keep_if_same(call.args, args) is not call.args:
+        call = Call(call.op, args, call.attrs, call.sinfo_args)
+    for condition in (each for each in conditions_of(call) if each not in scope):
         scope[condition] = True
         message = f"{display_name(call.op)} requires {condition}"
         g.require(scalar(g, as_expr(condition), inner), message)
 
 
 def _with_named_sizes(operand: Expr, value: Any, scope: Scope) -> Expr:
-    """The operand, or a stand-in with a new variable in `scope` for each "?" of a tensor."""
+    """The operand, or a stand-in with a new variable in `scope` for each unknown integer."""
     name = getattr(operand, "name_hint", "operand")
 
     def named(sinfo: StructInfo, value: Any) -> StructInfo:
         if isinstance(sinfo, TupleStructInfo) and type(value) is tuple:
             fields = keep_if_same(sinfo.fields, list(map(named, sinfo.fields, value)))
             return sinfo if fields is sinfo.fields else TupleStructInfo(fields)
-        if (
-            not isinstance(sinfo, TensorStructInfo)
-            or sinfo.ndim < 0
-            or sinfo._all_dims() is not None
-        ):
+        if isinstance(sinfo, PrimStructInfo) and sinfo.value is None and sinfo.dtype == "int64":
+            scope[var := ScalarVar(name, "int64")] = value
+            return PrimStructInfo(value=var)
+        if not isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)):
             return sinfo
-        dims = list(sinfo.dims or ())
+        dims, is_shape = list(sinfo.dims or ()), isinstance(sinfo, ShapeStructInfo)
+        if all(dim is not None for dim in dims):
+            return sinfo
         for axis in (axis for axis, dim in enumerate(dims) if dim is None):
             dims[axis] = ScalarVar(f"{name}_{axis}", "int64")
-            scope[dims[axis]] = value.size(axis)
+            scope[dims[axis]] = value.at(axis) if is_shape else value.size(axis)
+        if isinstance(sinfo, ShapeStructInfo):
+            return ShapeStructInfo(dims)
         return TensorStructInfo(dims, sinfo.dtype, sinfo.vdevice)
 
     sinfo = named(operand.struct_info, value)

@@ -137,14 +137,11 @@ def _trunc(g: Graph, x: Value) -> Value:
 
 
 @converts("clip")
-def _clip(g: Graph, x: Value, *bounds: Value, result: Any) -> Value:
-    fitting = (
-        bound
-        if bound.data is None
-        else g.constant(topi.saturated(bound.item(), result.dtype), x.dtype)
-        for bound in bounds
-    )
-    return g.op("Clip", x, *(bound.cast(x.dtype) for bound in fitting))
+def _clip(g: Graph, x: Value, *bounds: Value, result: Any) -> Value | None:
+    """The node passes over a bound that is NaN, and cannot take one beyond the dtype."""
+    if any(bound.data is None or math.isnan(bound.item()) for bound in bounds):
+        return None
+    return g.op("Clip", x, *(topi.saturated(bound.item(), result.dtype) for bound in bounds))
 
 
 def _truncated_remainder(a: Value, b: Value) -> Value:

@@ -44,6 +44,7 @@ def _arange(g: Graph, *bounds: Value) -> Value:
     if not any(bound.dtype.is_float for bound in bounds):
         return g.op("Range", *(bound.cast("int64") for bound in bounds))
     start, end, step = (bound.cast("float64") for bound in bounds)
+    g.require(~step.equals(0), "R.arange needs a step that is not 0")
     count = g.op("Ceil", (end - start) / step).cast("int64")
     return g.arange(count).cast("float64") * step + start
 
@@ -238,14 +239,20 @@ converts("collapse_sum_like")(lambda g, x, target: _collapse_sum_to(g, x, target
 
 
 @converts("nn.pad")
-def _pad(g: Graph, x: Value, *, pad_width: Any, pad_mode: str, pad_value: float) -> Value:
+def _pad(
+    g: Graph, x: Value, *, pad_width: Any, pad_mode: str, pad_value: float, result: Any
+) -> Value:
     widths = [*pad_width[::2], *pad_width[1::2]]
     mode = NUMPY_PAD_MODES[pad_mode]  # ONNX has NumPy's names.
     sides = zip(widths, [*(x.dims or ())] * 2, strict=False)
     if mode == "reflect" and any(size and width >= size for width, size in sides):
         raise UnsupportedError("ONNX Runtime reflects only by less than the size of the axis")
-    filler = exact_array(pad_value if mode == "constant" else 0, x.dtype, "the padding")
-    grown = g.op("Pad", x, [max(width, 0) for width in widths], g.constant(filler), mode=mode)
+    filler = exact_array(
+        pad_value if mode == "constant" else 0, result.dtype or x.dtype, "the padding"
+    )
+    grown = g.op(
+        "Pad", x, [max(width, 0) for width in widths], g.constant(filler, x.dtype), mode=mode
+    )
     crops = [min(width, 0) for width in widths]
     return g.op("Pad", grown, crops) if any(crops) else grown
 

@@ -218,6 +218,9 @@ def _nonzero(g: Graph, x: Value) -> Value:
 @converts("unique")
 def _unique(g: Graph, x: Value, is_sorted: Value, *options: Value) -> Any:
     keys = in_full_precision(x) if x.dtype.is_float else _keys(x).cast("int64")
+    if x.dtype.is_float:
+        nans = reduced("ReduceSum", g.op("IsNaN", keys).cast("int32"), None, keepdims=False)
+        g.require(nans.equals(0), "R.unique in ONNX needs elements that are not NaN")
     attrs = {"sorted": int(is_sorted.item()), "axis": options[3].item() if options[3:] else None}
     values, *extras = g.node("Unique", [keys], [keys.dtype, "int64", "int64", "int64"], **attrs)
     wanted = [extra for extra, flag in zip(extras, options, strict=False) if flag.item()]

@@ -46,6 +46,10 @@ CHECKS = {
     "a cast to a constant": (TWO, 'z = R.match_cast(y, R.Tensor((2,), "float32")); return z', (1, 2), (1, 3), "must be 2"),
     "a rule": (TWO, "z = R.reshape(x, (m,)); return y", (2, 2), (2, 3), "R.reshape requires"),
     "a rule on unknowns": (f"x: {ANY}, y: {ANY}", "z = R.stack([x, y]); return x", (2, 2), (2, 3), "R.stack"),
+    "positions": (TWO, 'return R.argsort(x, dtype="int8")', (128, 1), (129, 1), "R.argsort requires"),
+    "positions as floats": (f"x: {ANY}, y: {ANY}", 'return R.topk(x, dtype="float16")', (2049, 1), (2050, 1), "R.topk requires"),
+    "a range": (TWO, 'return R.arange(250, 250 + n, dtype="uint8")', (6, 1), (7, 1), "R.arange requires"),
+    "a rule on shapes": (f"x: {ANY}, y: {ANY}", "return R.broadcast_to(x, R.shape_of(y))", (1, 3), (3, 1), "R.broadcast_to"),
     "a bound": (TWO, 'R.func_attr({"tir_var_upper_bound": {"m": 4}}); return x', (9, 4), (1, 5), "m <= 4"),
     "a lower bound": (TWO, 'R.func_attr({"tir_var_lower_bound": {"n": 1}}); return x', (1, 0), (0, 1), "n >= 1"),
     "a requirement": (TWO, 'z = R.require((x, y), n < m, "too long"); return x', (1, 2), (2, 2), "too long"),
@@ -66,6 +70,40 @@ def test_what_rx_refuses_to_run_fails_in_the_model(name):
         rx.run(program, *arguments)
     with pytest.raises(Exception, match=f"check: .*{message}"):
         run_exported(program, *arguments)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        'R.argsort(x, dtype="int8")',
+        'R.topk(x, ret_type="indices", dtype="int8")',
+        'R.multinomial_from_uniform(x, R.const([[0.5]]), R.const([[0]]), "int8")',
+        'R.arange(0, -130, -1, dtype="int8")',
+        'R.arange(0.5, 3.0, dtype="int64")',
+    ],
+)
+@pytest.mark.parametrize("export", [rx.export.to_onnx, lambda f: f.script(dialect="tvm-0.25")])
+def test_integers_that_their_dtype_cannot_hold_are_not_exported(export, value):
+    with pytest.raises(rx.UnsupportedError, match="may not hold"):
+        export(function('x: R.Tensor((1, 129), "float32")', f"return {value}"))
+
+
+def test_scalars_that_only_the_run_knows():
+    clip = function(f'x: {N}, low: R.Prim("float32")', "return R.clip(x, low, 1.0)")
+    for low in 0.5, 2.0, np.nan:
+        assert_same_bits(clip, f32([0, 3]), low)
+    downwards = function('end: R.Prim("int64")', 'return R.arange(1, end, -1, "uint8")')
+    assert_same_bits(downwards, -1)
+    with pytest.raises(Exception, match=r"check: R\.arange"):
+        run_exported(downwards, -2)
+
+
+def test_what_the_runtime_would_get_wrong_is_an_error():
+    with pytest.raises(Exception, match=r"check: R\.unique"):
+        run_exported(function(f"x: {N}", "return R.unique(x)"), f32([np.nan, 1]))
+    padded = function('x: R.Tensor((1,), "int8")', 'return R.nn.pad(x, [1, 1], "constant", 300)')
+    with pytest.raises(rx.Error, match="300"):
+        rx.export.to_onnx(padded)
 
 
 def test_a_loop_checks_each_turn():

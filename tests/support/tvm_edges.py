@@ -12,6 +12,7 @@ EDGES = {
     "relu": ("R.nn.relu(x)", ODD),
     "maximum": ("R.maximum(x, y)", ODD, ODD[::-1].copy()),
     "clip": ("R.clip(x, 0, 1)", ODD),
+    "crossed bounds": ("R.clip(x, 2, 1)", ODD),
     "max": ("R.max(x)", ODD),
     "argmin": ("R.argmin(x)", ODD),
     "not_equal": ("R.not_equal(x, x)", ODD),
@@ -39,6 +40,17 @@ CHECKED = {
     "a bound": ("x", (f32([1]), f32([1])), (f32([1]), np.ones(4, f32))),
     "a rule": ("R.matmul(x, y)", (f32([2]), f32([3])), (f32([1, 2]), f32([1]))),
     "an index": ("R.take(x, y)", (f32([1, 2]), i64([-2, 1])), (f32([1, 2]), i64([0, 2]))),
+    "positions": (
+        'R.argsort(x, dtype="int8")',
+        (np.ones(128, f32), f32([1])),
+        (np.ones(129, f32), f32([1])),
+    ),
+    "a scalar index": ("R.take(y, R.prim_value(n))", (f32([1]), f32([1, 2])), (f32([1]), f32([1]))),
+    "an extent": (
+        "R.full((), R.get_extent(R.shape([m, 4]), n), 'int64')",
+        (f32([1]), f32([1])),
+        (f32([1, 2]), f32([1])),
+    ),
     "a divisor": ("y // y", (f32([1]), i64([2])), (f32([1]), i64([0]))),
 }
 

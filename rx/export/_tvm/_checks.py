@@ -8,7 +8,7 @@ from math import prod
 from typing import Any
 
 from rx import op, te, tir
-from rx.arith import builders, dims_equal, to_expr
+from rx.arith import as_claim, builders, dims_equal, to_expr
 from rx.arith.nodes import IntImm
 from rx.core import (
     BlockBuilder,
@@ -65,7 +65,12 @@ def stated_value(builder: BlockBuilder, scalar: Any, name: str = "s") -> Any:
 
 
 def check_each(builder: BlockBuilder, x: Any, holds: Callable[..., Any], claim: str) -> None:
-    """Check `holds(element, index)` for a whole tensor."""
+    """Check `holds(element, index)` for a whole tensor, or for a scalar."""
+    if isinstance(x.struct_info, PrimStructInfo):
+        condition = holds(stated_value(builder, x), ())
+        if not builder.scope.facts.proves(as_claim(condition)):
+            check(builder, condition, claim)
+        return
 
     def all_hold(tensor: te.Tensor) -> Any:
         axes = [te.reduce_axis((0, size), f"k{i}") for i, size in enumerate(tensor.shape)]
@@ -80,7 +85,7 @@ def check_operands(builder: BlockBuilder, call: Any) -> None:
     """TVM goes outside a tensor, divides by 0, and leaves an empty product unwritten."""
     name = call.op.name.removeprefix("relax.")
     for indices, sizes in _indices_in(builder, call):
-        if known_dims(indices) is not None:
+        if isinstance(indices.struct_info, PrimStructInfo) or known_dims(indices) is not None:
             _check_indices(builder, call, indices, sizes)
     if name in ("divide", "floor_divide", "floor_mod", "mod"):
         divisor = call.args[1]
@@ -123,7 +128,7 @@ def _indices_in(builder: BlockBuilder, call: Any) -> Iterator[tuple[Any, list[An
     if name not in _INDEXING or (name == "take" and attrs.mode != "fast"):
         return
     dims, indices = known_dims(call.args[0]), call.args[1]
-    if dims is None or isinstance(indices.struct_info, PrimStructInfo):
+    if dims is None:
         return
     if name in ("index_tensor", "index_put"):
         count = len(indices.struct_info.fields)

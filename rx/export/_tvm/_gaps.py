@@ -218,6 +218,12 @@ def _nan_or_infinity(builder: BlockBuilder, call: Any) -> bool:
     return any(dtype.is_float for dtype in _dtypes(call))
 
 
+@_gap_in("take")
+def _symbolic_index(builder: BlockBuilder, call: Any) -> bool:
+    index = getattr(call.args[1].struct_info, "value", None)
+    return not (index is None or isinstance(index, IntImm))
+
+
 @_gap_in("full full_like")
 def _scalar_fill(builder: BlockBuilder, call: Any) -> bool:
     return not isinstance(call.args[1].struct_info, TensorStructInfo)
@@ -275,6 +281,18 @@ def _keys_of_computed_size(builder: BlockBuilder, call: Any) -> bool:
 def _by_zero(builder: BlockBuilder, call: Any) -> bool:
     numbers = (x.data for x in call.args if isinstance(x, Constant) and not x.data.shape)
     return any(number.dtype.is_float and number.numpy() == 0 for number in numbers)
+
+
+@_gap_in("clip")
+def _crossed_bounds(builder: BlockBuilder, call: Any) -> bool:
+    """In TVM the lower one wins."""
+    low, high = (getattr(bound.struct_info.value, "value", None) for bound in call.args[1:])
+    return not (isinstance(low, int | float) and isinstance(high, int | float) and low <= high)
+
+
+@_gap_in("nn.pad")
+def _padding_that_may_not_fit(builder: BlockBuilder, call: Any) -> bool:
+    return bool(call.attrs.pad_value) and not all(dtype.is_float for dtype in _dtypes(call))
 
 
 @_gap_in("nn.pad")

@@ -22,6 +22,7 @@ from rx.core import (
     TupleStructInfo,
     keep_if_same,
 )
+from rx.export._agreement import conditions_of
 from rx.export._tvm._checks import check, check_each, check_operands, stated_value
 from rx.export._tvm._gaps import (
     ascends,
@@ -33,7 +34,7 @@ from rx.export._tvm._gaps import (
 )
 from rx.export._tvm._kernels import narrow_rounding
 from rx.ir import Op, UnsupportedError
-from rx.op import definition_of, display_name, with_named_sizes
+from rx.op import as_expr, definition_of, display_name, with_named_sizes
 from rx.printer import call_form
 
 Substitute = Callable[[BlockBuilder, Any], Expr]
@@ -163,7 +164,10 @@ def named(builder: BlockBuilder, call: Any, operand: Expr) -> Any:
 @replaces("dim concat_shape add_shape sub_shape mul_shape div_floor_shape div_ceil_shape")
 def _inferred_shape(builder: BlockBuilder, call: Any) -> Expr:
     operands = [named(builder, call, operand) for operand in call.args]
-    return ShapeExpr(with_operands(builder, call, operands).struct_info.dims)
+    sized = with_operands(builder, call, operands)
+    for condition in conditions_of(sized) if sized is not call else ():
+        check(builder, as_expr(condition), str(condition))
+    return ShapeExpr(sized.struct_info.dims)
 
 
 @replaces("const_shape")
@@ -186,8 +190,7 @@ def _integer(builder: BlockBuilder, scalar: Expr) -> Any:
 def _from_extents(builder: BlockBuilder, call: Any) -> Expr:
     extents = [_integer(builder, extent) for extent in call.args]
     for operand in call.args:
-        if isinstance(operand.struct_info, TensorStructInfo):
-            check_each(builder, operand, lambda extent, _: extent >= 0, "extent >= 0")
+        check_each(builder, operand, lambda extent, _: extent >= 0, "extent >= 0")
     return ShapeExpr(extents)
 
 
@@ -204,12 +207,11 @@ def _get_extent(builder: BlockBuilder, call: Any) -> Expr:
     index = _integer(builder, call.args[1])
     if isinstance(position := normal_form(index), int):
         return PrimValue(extents[position])
-    if isinstance((operand := call.args[1]).struct_info, TensorStructInfo):
-        count = len(extents)
-        check_each(builder, operand, lambda i, _: (i >= -count) & (i < count), "index in range")
+    count = len(extents)
+    check_each(builder, call.args[1], lambda i, _: (i >= -count) & (i < count), "index in range")
     chosen = extents[0]
     for axis, extent in enumerate(extents[1:], 1):
-        chosen = tir.Select(index % len(extents) == axis, extent, chosen)
+        chosen = tir.Select(index % count == axis, extent, chosen)
     return PrimValue(chosen)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.analysis import bindings_in, operand_checks
+from rx.analysis import bindings_in
 from rx.arith import Condition
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
@@ -28,6 +28,7 @@ from rx.core import (
     bounds_of,
     keep_if_same,
 )
+from rx.export._agreement import conditions_of
 from rx.export._tvm import (  # noqa: F401  (they fill the table of converters)
     _numerics,
 )
@@ -185,11 +186,10 @@ class Lowerer(Rewriter):
         if call.op.get_attr("FLegalize"):
             operands = [self._sized(operand) for operand in operands]
         call = with_operands(self.builder_, call, operands)
-        found = (each for each in operand_checks(call, {}) if isinstance(each, Condition))
-        for condition in sorted(set(found) - self._checked, key=str):
-            self._checked.add(condition)
-            check(self.builder_, as_expr(condition), str(condition))
         try:
+            for condition in (each for each in conditions_of(call) if each not in self._checked):
+                self._checked.add(condition)
+                check(self.builder_, as_expr(condition), str(condition))
             return self.builder_.normalize(substitute(self.builder_, call))
         except UnsupportedError as error:
             self._obstacles.add(error.message, owner, call, error.remedy)
