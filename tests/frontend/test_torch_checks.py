@@ -165,3 +165,15 @@ def test_a_shape_that_would_be_wrong_at_size_one_is_refused(function):
     assert run(mod, rand(3)).shape == function(rand(3)).shape
     with pytest.raises(rx.RunError, match="export"):
         run(mod, rand(1))
+
+
+def test_offsets_and_repeats_that_pytorch_refuses():
+    def function(x, offsets, repeats):
+        return F.embedding_bag(torch.arange(3), x, offsets).repeat_interleave(repeats, 0)
+
+    x, good = rand(3, 2), torch.tensor([0, 2])
+    mod = imported(function, x, good, good.clone())
+    np.testing.assert_allclose(run(mod, x, good, good), function(x, good, good))
+    for offsets, repeats in ([1, 2], good), ([0, 4], good), ([0, -1], good), (good, [2, -1]):
+        with pytest.raises(rx.RunError, match=r"offsets|repeats"):
+            run(mod, x, np.asarray(offsets), np.asarray(repeats))

@@ -155,3 +155,8 @@ def test_a_capsule_of_a_dtype_that_numpy_lacks():
     capsule = torch.utils.dlpack.to_dlpack(torch.ones(2, dtype=torch.bfloat16))
     with pytest.raises(rx.UnsupportedError, match="pass the tensor itself"):
         rx.runtime.from_dlpack(capsule)
+
+
+def test_softmax_takes_its_dtype_before_it_computes():
+    x = torch.tensor([4096.0, 4097.0])  # These are one number in float16.
+    assert run(imported(lambda x: x.softmax(0, torch.float16), x), x).tolist() == [0.5, 0.5]

@@ -202,3 +202,13 @@ def test_state_and_kept_weights_survive_onnx(keep):
     del exported.graph.output[-1]
     with pytest.raises(rx.ArgumentError, match=r"`rx\.state` does not match"):
         rx.frontend.onnx.from_onnx(exported)
+
+
+@pytest.mark.parametrize("dropout", [torch.dropout, torch.feature_alpha_dropout])
+def test_a_write_passes_through_a_dropout_that_drops_nothing(dropout):
+    def function(x):
+        hidden = x * 2
+        dropout(hidden, 0.5, False).add_(1)
+        return hidden
+
+    assert run(imported(function, torch.ones(1, 1)), torch.ones(1, 1)) == 3

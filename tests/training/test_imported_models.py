@@ -146,6 +146,14 @@ def padded(model, x):
     return F.embedding(torch.tensor([0, 2, 1, 2, 4, 5]), model.w[:, None], padding_idx=2)[:, 0] * x
 
 
+def by_frequency(model, x):
+    tokens, table = torch.tensor([[0, 2, 1], [2, 4, 1], [1, 1, 2]]), model.w[:, None]
+    rows = F.embedding(tokens, table, padding_idx=2, scale_grad_by_freq=True)
+    # Where all counts are equal, PyTorch's bags cannot take the wrong one.
+    bags = F.embedding_bag(torch.tensor([[3, 5], [5, 3]]), table, scale_grad_by_freq=True)
+    return (rows.flatten()[:6] + bags.sum()) * x
+
+
 def smooth(model, x):
     """Each is smooth at 0 and far out, where its formula has a kink or an arm that overflows."""
     far = x * 1e9
@@ -154,7 +162,7 @@ def smooth(model, x):
     return near + F.elu(far + 1) / 1e9 + torch.log1p(far * far)
 
 
-@pytest.mark.parametrize("function", [regions, regions_with_writes, padded, smooth])
+@pytest.mark.parametrize("function", [regions, regions_with_writes, padded, by_frequency, smooth])
 def test_gradients_pass_where_they_do_in_pytorch(function):
     model, x = Applies(function), torch.tensor([0, 1, -2, 0.5, 3, -1])
     mod = imported(model, x)

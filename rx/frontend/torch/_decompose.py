@@ -25,6 +25,7 @@ from rx.ir import ArgumentError, UnsupportedError, import_extra
 # Their schemas do not say that they update the running statistics, which they take at this place.
 _NORMS = {"aten.batch_norm.default", "aten.native_batch_norm.default", "aten.instance_norm.default"}
 _RUNNING_MEAN, _IS_TRAINING = 3, 5
+_DROPOUTS = {f"aten.{kind}dropout.default" for kind in ("", "alpha_", "feature_", "feature_alpha_")}
 
 
 def _writes(node: FxNode) -> bool:
@@ -46,17 +47,14 @@ def _needs_converter(node: FxNode) -> bool:
 def prepared(program: Any, custom: CustomConverters, may_decompose: bool) -> Any:
     """An equivalent program that writes nothing in place, in operators that have converters."""
     _restore_ranges(program)
-    calls = [
-        node
-        for module in program.graph_module.modules()
-        for node in module.graph.nodes
-        if node.op == "call_function" and _needs_converter(node)
-    ]
+    calls = list(filter(_needs_converter, _calls(program)))
     writers = {node.target for node in calls if _writes(node)}
     for target in writers:
         if custom_converter(custom, target):
             message = f"`{target}` writes in place, which a converter cannot pass on to views"
             raise ArgumentError(message, "give the converter for the form that returns a copy")
+    if writers:
+        program = _retargeted(program, _drops_nothing, "alias")
     declined = writers | {
         node.target
         for node in calls
@@ -141,25 +139,36 @@ def _decomposed(program: Any, is_wanted: Callable[[Any], bool]) -> Any:
 
 def with_plain_detaches(program: Any) -> Any:
     """The program with `detach` for `detach_` and after `no_grad`, which decomposing would drop."""
-    if not _stops(program.graph_module):
+    return _retargeted(program, _is_stop, "detach")
+
+
+def _retargeted(program: Any, is_chosen: Callable[[FxNode], bool], view: str) -> Any:
+    """The program with a view, of ATen, in place of some calls."""
+    if not any(map(is_chosen, _calls(program))):
         return program
-    program, detach = copy.copy(program), import_extra("torch", "torch").ops.aten.detach.default
+    program = copy.copy(program)
     program._graph_module = copy.deepcopy(program.graph_module)
-    stops = _stops(program.graph_module)
-    for node in stops:
+    chosen = list(filter(is_chosen, _calls(program)))
+    for node in chosen:
         # It may be an output, so keeps its name.
         if operator_name(node.target) == "python.getitem":
             with node.graph.inserting_before(node):
                 node.args = (node.graph.node_copy(node),)
-        node.target = detach
-    for module in {node.graph.owning_module for node in stops}:
+        node.target = getattr(import_extra("torch", "torch").ops.aten, view).default
+        node.args = node.args[:1]
+    for module in {node.graph.owning_module for node in chosen}:
         module.recompile()
     return program
 
 
-def _stops(root: Any) -> list[FxNode]:
-    nodes = (node for module in root.modules() for node in module.graph.nodes)
-    return [node for node in nodes if node.op == "call_function" and _is_stop(node)]
+def _calls(program: Any) -> list[FxNode]:
+    nodes = (node for module in program.graph_module.modules() for node in module.graph.nodes)
+    return [node for node in nodes if node.op == "call_function"]
+
+
+def _drops_nothing(node: FxNode) -> bool:
+    """Such a dropout gives its operand, to which a write then goes. Decomposing would copy it."""
+    return operator_name(node.target) in _DROPOUTS and not all(arguments_of(node)[0][1:])
 
 
 def _is_stop(node: FxNode) -> bool:

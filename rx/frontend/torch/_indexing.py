@@ -44,13 +44,22 @@ def _from_the_front(g: Importer, index: Tensor) -> Tensor:
 
 @converts("embedding")
 def _embedding(
-    g: Importer, weight: Tensor, indices: Tensor, padding: int = -1, *options: Any
+    g: Importer, weight: Tensor, indices: Tensor, padding: int, by_frequency: bool, sparse: bool
 ) -> Tensor:
+    """The options change only the gradient, and `sparse` only how PyTorch stores that."""
     rows = op.take(weight, _from_the_front(g, indices), 0)
-    if padding < 0 or not varies(g, weight):
+    if not (padding >= 0 or by_frequency) or not varies(g, weight):
         return rows
-    # The row for padding does not learn.
-    return op.where(op.expand_dims(op.equal(indices, padding), -1), op.grad.no_grad(rows), rows)
+    fixed = op.grad.no_grad(rows)
+    if by_frequency:
+        flat, unused = op.flatten(indices), op.zeros(dims_of(weight)[:1], "int64")
+        counts = op.scatter_elements(unused, flat, op.ones_like(flat, "int64"), 0, "add")
+        uses = with_trailing_axes(cast(op.take(counts, indices, 0), g.working), 1)
+        nothing = cast(cast(fixed - rows, g.working) / uses, g.dtype)  # But it has a slope.
+        rows = op.where(op.isfinite(fixed), fixed - nothing, rows)
+    if padding < 0:
+        return rows
+    return op.where(with_trailing_axes(op.equal(indices, padding), 1), fixed, rows)
 
 
 @converts("index_select")
@@ -141,7 +150,7 @@ def _masked_select(g: Importer, x: Tensor, mask: Tensor) -> Tensor:
 
 @converts("repeat_interleave.Tensor")
 def _repeated_positions(g: Importer, counts: Tensor, output_size: Any) -> Tensor:
-    counts = cast(counts, "int64")
+    counts = g.unless(cast(counts, "int64"), counts < 0, "a number of repeats is negative")
     g.size_from(op.sum(counts), g.node.meta["val"].shape[0])
     return cast(op.bucketize(positions(g.dims[0]), op.cumsum(counts, 0), right=True), g.dtype)
 
@@ -240,7 +249,11 @@ def _embedding_bag(
 ) -> tuple[Tensor]:
     bags = g.dims[0]
     (length,) = dims_of(indices)
-    bag = op.bucketize(positions(length), cast(offsets, "int64"), right=True) - 1
+    offsets, (count,) = cast(offsets, "int64"), dims_of(offsets)
+    edges = op.concat([offsets, filled([1], length, "int64")])
+    is_astray = op.logical_or(narrow(edges, 0, 1, count) < offsets, op.not_equal(op.min(edges), 0))
+    offsets = g.unless(offsets, is_astray, "offsets must rise from 0, within the indices")
+    bag = op.bucketize(positions(length), offsets, right=True) - 1
     # Padding goes to one more bag, which is dropped.
     bag = op.where(
         op.equal(indices, cast(padding_idx, dtype_of(indices))), cast(bags, "int64"), bag
@@ -251,7 +264,7 @@ def _embedding_bag(
         start = filled([bags + 1, dims_of(rows)[1]], _identity(how, g.working), g.working)
         return narrow(op.scatter_nd(start, places, rows, how), 0, 0, bags)
 
-    rows = cast(_embedding(g, weight, indices), g.working)
+    rows = cast(_embedding(g, weight, indices, -1, scale_grad_by_freq, sparse), g.working)
     if per_sample_weights is not None:
         rows = rows * with_trailing_axes(cast(per_sample_weights, g.working), 1)
     counts = reduced(op.ones([length, 1], g.working), "add")

@@ -112,6 +112,8 @@ def _register_softmax(name: str) -> None:
     @computes(f"_{name} {name}.int")
     def convert(g: Importer, x: Tensor, dim: int, widening: Any) -> Tensor:
         dims = dims_of(x)
+        if g.traced_argument(0).dtype != g.node.meta["val"].dtype:  # It is rounded first.
+            x = cast(x, g.dtype)
         return reshape(getattr(op.nn, name)(reshape(cast(x, g.working), dims or [1]), dim), dims)
 
 
