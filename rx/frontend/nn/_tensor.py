@@ -210,7 +210,8 @@ class Parameter(Tensor):
     """A weight. It needs values only to run, and `attrs` is free for its user's notes."""
 
     def __init__(self, shape: Dims, dtype: str | None = None) -> None:
-        super().__init__(_expr=Tensor.placeholder(shape, dtype or _default_dtype, "param")._expr)
+        dtype = _default_dtype if dtype in (None, "") else DataType(dtype)
+        super().__init__(_expr=Tensor.placeholder(shape, dtype, "param")._expr)
         self._data: Data | None = None
         self.attrs: dict[str, Any] = {}
 

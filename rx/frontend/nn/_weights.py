@@ -14,6 +14,7 @@ from rx.frontend.nn._tensor import Parameter, as_array
 from rx.ir import (
     ArgumentError,
     Array,
+    DataType,
     Error,
     KindError,
     Tensor,
@@ -103,6 +104,8 @@ def _converted(value: Any, param: Parameter, may_keep: bool) -> Array | None:
         if param.data is not None:
             raise ArgumentError("it has no values, and would erase those of the model")
         return None
+    if isinstance(value, np.ndarray) and value.dtype == "V2":  # As `np.savez` writes bfloat16.
+        value = value.view(DataType("bfloat16").numpy)
     array = as_array(value)
     if not param.fits(array.shape):
         raise ArgumentError(f"the shape must be {tuple(param.shape)}, but is {array.shape}")

@@ -143,3 +143,28 @@ def test_sampling_keeps_the_columns_that_transformers_keeps(torch, seed):
 
     actual = Sampler()(prob, ordered, order, top_p, top_k, uniform, rows)
     assert_close(actual, (renormalized, order[rows, places]))
+
+
+@pytest.mark.parametrize(
+    ("forward", "message"),
+    [
+        (lambda x: nn.scaled_dot_product_attention(x, x, x, nn.ones([1, 1], "int64")), "bool or"),
+        (lambda x: nn.layer_norm(x, 3, nn.ones([2]), nn.ones([2])), "the last axes"),
+        (lambda x: nn.get_timestep_embedding(x, 4), "a vector"),
+        (lambda x: nn.Embedding(3, 2, 0), "a dtype"),  # PyTorch has `padding_idx` there.
+    ],
+)
+def test_an_argument_that_would_be_misread_is_refused(forward, message):
+    model = nn.Module()
+    model.forward = forward
+    with pytest.raises(rx.Error, match=message):
+        model(np.ones((1, 1, 1, 2), "float32"))
+
+
+def test_bfloat16_weights_come_back_from_numpy(tmp_path):
+    saved, loaded = (nn.Linear(2, 1, bias=False, dtype="bfloat16") for _ in range(2))
+    saved.load_state_dict({"weight": np.float32([[1.5, -3]])})
+    np.savez(tmp_path / "weights.npz", **saved.state_dict())
+    with np.load(tmp_path / "weights.npz") as weights:
+        loaded.load_state_dict(weights)
+    assert np.asarray(loaded.weight, "float32").tolist() == [[1.5, -3]]

@@ -10,6 +10,7 @@ from typing import Any
 from rx import op as R
 from rx._lazy import np
 from rx.core import Expr, const
+from rx.frontend._tensors import dims_of
 from rx.frontend.nn._tensor import Tensor, get_default_dtype, unwrap, wrap
 from rx.frontend.nn.op._plain import (
     Axes,
@@ -25,7 +26,7 @@ from rx.frontend.nn.op._plain import (
     unsqueeze,
     where,
 )
-from rx.ir import ArgumentError, ShapeError, UnsupportedError
+from rx.ir import ArgumentError, KindError, ShapeError, UnsupportedError
 
 __all__ = [
     "conv1d",
@@ -159,7 +160,12 @@ def layer_norm(
 ) -> Tensor:
     """Normalise over the last axes, which have `normalized_shape`."""
     shape = _each(normalized_shape, 1)
-    axes = list(range(-len(shape), 0))
+    axes, pairs = (
+        list(range(-len(shape), 0)),
+        zip(shape[::-1], dims_of(x._expr)[::-1], strict=False),
+    )
+    if any(type(wanted) is type(size) is int and wanted != size for wanted, size in pairs):
+        raise ShapeError(f"the last axes of {x} must have the shape {shape}")
     gamma, beta = _affine(x, shape, weight, bias)
     return wrap(R.nn.layer_norm(unwrap(x), gamma, beta, axes, eps), name)
 
@@ -202,6 +208,9 @@ def scaled_dot_product_attention(
 
     attn_mask: Where to attend, or what to add to the scores, of `(batch, heads, queries, keys)`.
     """
+    if attn_mask is not None and attn_mask.dtype.is_int:
+        remedy = 'for ones where to attend, pass `mask.astype("bool")`'
+        raise KindError(f"`attn_mask` must be bool or float, not {attn_mask.dtype}", remedy)
     if attn_mask is not None and attn_mask.dtype.is_bool:
         zero, never = (Tensor.from_scalar(bias, query.dtype) for bias in (0, -math.inf))
         attn_mask = where(attn_mask, zero, never)
@@ -289,6 +298,8 @@ def get_timestep_embedding(
     name: str = "get_timestep_embedding",
 ) -> Tensor:
     """Sines and cosines of a vector of times, at geometric frequencies, for diffusion models."""
+    if x.ndim != 1:
+        raise ShapeError(f"the times must be a vector, not {x}")
     half = embedding_dim // 2
     times = unsqueeze(wrap(R.astype(unwrap(x), "float32"), "times"), 1)
     exponents = wrap(R.multiply(const(-math.log(max_period)), arange(half)._expr), "exponents")
