@@ -29,8 +29,16 @@ from rx.frontend.onnx._elementwise import (
     softsign,
     thresholded_relu,
 )
-from rx.frontend.onnx._emitter import Converter, Emitter, Subgraph, Value, converts, in_working
-from rx.frontend.onnx._movement import pieces
+from rx.frontend.onnx._emitter import (
+    Converter,
+    Emitter,
+    Flag,
+    Subgraph,
+    Value,
+    converts,
+    in_working,
+)
+from rx.frontend.onnx._movement import checked_lengths, pieces
 from rx.ir import BoundsError, UnsupportedError, structural_equal
 
 _MOST_UNROLLED = 256
@@ -99,13 +107,13 @@ def sequence_erase(g: Emitter, items: list[Value], position: Value = None) -> Va
 
 
 @converts("ConcatFromSequence")
-def concat_from_sequence(g: Emitter, items: list[Value], *, axis: int, new_axis: int = 0) -> Value:
+def concat_from_sequence(g: Emitter, items: list[Value], *, axis: int, new_axis: Flag = 0) -> Value:
     return op.stack(items, axis) if new_axis else op.concat(items, axis)
 
 
 @converts("SplitToSequence")
 def split_to_sequence(
-    g: Emitter, x: Value, split: Value = None, *, axis: int = 0, keepdims: int = 1
+    g: Emitter, x: Value, split: Value = None, *, axis: int = 0, keepdims: Flag = 1
 ) -> Value:
     axis = g.axis(x, axis)
     if split is not None and g.rank(split):
@@ -222,8 +230,16 @@ def loop(g: Emitter, limit: Value, condition: Value, *state: Value, body: Subgra
     true = g.tensor(True, "bool")
 
     def goes_on(index: Value, flag: Value, *_: Value) -> Value:
-        flag = true if condition is None else g.reshape(flag, [])
-        return flag if limit is None else op.logical_and(flag, index < g.reshape(limit, []))
+        flag = g.reshape(flag, [])
+        if limit is None:
+            return flag
+        is_due = g.emit(index < g.reshape(limit, []))
+        if condition is not None:
+            return op.logical_and(flag, is_due)
+        if g.constants(flag) != [True]:  # The specification goes on, and ONNX Runtime stops.
+            reason = f"`{g.node.name}` has no condition, so its body cannot end it"
+            g.require_each(op.logical_or(flag, op.logical_not(is_due)), reason)
+        return is_due
 
     most_steps = limit is not None and g.known(limit)
     state = true if condition is None else condition, *state
@@ -261,7 +277,8 @@ def scan(
         return body(*state, *(element(i, index) for i in range(num_scan_inputs)))
 
     state, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
-    steps = g.dims(scanned[0])[entry(scan_input_axes, 0)]
+    steps, *others = (g.dims(x)[entry(scan_input_axes, i)] for i, x in enumerate(scanned))
+    g.require_equal(others, [steps] * len(others), "the lengths of the other scanned inputs")
     results = _counted(g, steps, step, state)
     return *results[: len(state)], *(arranged(*pair) for pair in enumerate(results[len(state) :]))
 
@@ -330,7 +347,9 @@ def _activated(
     return lambda x: function(g.emit(x if clip is None else op.clip(x, -clip, clip)))
 
 
-def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str]) -> Converter:
+def _layer(
+    cell: Callable[..., list[Value]], gate_count: int, state_count: int, usual: list[str]
+) -> Converter:
     @in_working
     def convert(
         g: Emitter,
@@ -348,13 +367,13 @@ def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str])
         activations: Sequence[str] = (),
         clip: float | None = None,
         direction: Literal["forward", "reverse", "bidirectional"] = "forward",
-        hidden_size: int = 0,
+        hidden_size: int | None = None,
         input_forget: int = 0,
-        layout: int = 0,
-        linear_before_reset: int = 0,
+        layout: Flag = 0,
+        linear_before_reset: Flag = 0,
         output_sequence: int = 0,
     ) -> Value:
-        """`hidden_size` repeats a shape, and `output_sequence` only says what is wanted."""
+        """`output_sequence` only says what is wanted."""
         if input_forget or (clip is not None and state_count == 2):
             raise UnsupportedError("`input_forget`" if input_forget else "`clip`")
 
@@ -364,11 +383,26 @@ def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str])
         def item(tensor: Value, index: int) -> Value:
             return g.emit(op.take(tensor, g.tensor(index), 0))
 
-        (steps, batch, _), (directions, width, size) = g.dims(x := relaid(x)), g.dims(r)
-        gate_sizes = [size] * g.static(width // size, "a number of gates")
+        (steps, batch, features), directions = (
+            g.dims(x := relaid(x)),
+            1 + (direction == "bidirectional"),
+        )
+        size = g.dims(r)[-1] if hidden_size is None else hidden_size
+        gate_sizes, width = [size] * gate_count, size * gate_count
         zeros = op.zeros([directions, batch, size], g.dtype(x))
         initial = [zeros if s is None else relaid(s) for s in (initial_h, initial_c)[:state_count]]
         bias = op.zeros([directions, 2 * width], g.dtype(x)) if bias is None else bias
+        shapes = [
+            ("`W`", w, [width, features]),
+            ("`R`", r, [width, size]),
+            ("`B`", bias, [2 * width]),
+            ("`P`", peepholes, [3 * size]),
+            *(("an initial state", state, [batch, size]) for state in initial),
+        ]
+        for name, tensor, dims in shapes:
+            if tensor is not None:
+                g.require_equal(g.dims(tensor), [directions, *dims], f"the shape of {name}")
+        lengths = None if lengths is None else checked_lengths(g, lengths, batch, steps)
         parameters = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
 
         def run(d: int) -> list[Value]:
@@ -391,7 +425,7 @@ def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str])
                 new = g.emit(cell(shared._replace(from_input=op.take(from_inputs, t, 0)), *state))
                 if lengths is None:
                     return [*new, new[0]]
-                is_on = g.along(g.like(lengths, t) > t, 0, 2)
+                is_on = g.along(lengths > t, 0, 2)
                 kept = (op.where(is_on, *pair) for pair in zip(new, state, strict=True))
                 return [*kept, op.where(is_on, new[0], g.like(0, x))]
 
@@ -400,8 +434,7 @@ def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str])
                 state = [op.where(g.along(lengths > 0, 0, 2), s, g.like(0, x)) for s in state]
             return [op.flip(outputs, 0) if backwards else outputs, *state]
 
-        runs = map(run, range(g.static(directions, "a number of directions")))
-        sequences, *states = zip(*runs, strict=True)
+        sequences, *states = zip(*map(run, range(directions)), strict=True)
         output = op.stack(sequences, 1)
         finals = (relaid(op.stack(state)) for state in states)
         return op.permute_dims(output, [2, 0, 1, 3]) if layout else output, *finals
@@ -409,6 +442,6 @@ def _layer(cell: Callable[..., list[Value]], state_count: int, usual: list[str])
     return convert
 
 
-converts("RNN")(_layer(_plain_cell, 1, ["Tanh"]))
-converts("GRU")(_layer(_gru_cell, 1, ["Sigmoid", "Tanh"]))
-converts("LSTM")(_layer(_lstm_cell, 2, ["Sigmoid", "Tanh", "Tanh"]))
+converts("RNN")(_layer(_plain_cell, 1, 1, ["Tanh"]))
+converts("GRU")(_layer(_gru_cell, 3, 1, ["Sigmoid", "Tanh"]))
+converts("LSTM")(_layer(_lstm_cell, 4, 2, ["Sigmoid", "Tanh", "Tanh"]))

@@ -11,9 +11,9 @@ from typing_extensions import Unpack
 from rx import op, topi
 from rx.arith import Dim, ceil_div, dim_max, product
 from rx.frontend._tensors import Sweep, narrow, places_of_maxima, positions, window_places
-from rx.frontend.onnx._emitter import Emitter, Value, converts, in_working
+from rx.frontend.onnx._emitter import Emitter, Flag, Value, converts, in_working
 from rx.frontend.onnx._movement import pad
-from rx.ir import UnsupportedError
+from rx.ir import ShapeError, UnsupportedError
 
 Ints = Sequence[int]
 
@@ -49,6 +49,8 @@ class Window:
         self.kernel = kernel
         self.strides = sliding.get("strides") or [1] * rank
         self.dilations = sliding.get("dilations") or [1] * rank
+        if len(self.strides) != rank or any(n < 1 for n in (*self.strides, *self.dilations)):
+            raise ShapeError(f"it needs {rank} positive strides and dilations")
         self.spans = [(k - 1) * d + 1 for k, d in zip(kernel, self.dilations, strict=True)]
         self.pads: Sequence[Dim] = pads if pads and auto_pad != "VALID" else [0] * (2 * rank)
         if auto_pad.startswith("SAME"):
@@ -75,6 +77,12 @@ class Window:
         return list(map(Sweep, lengths, counts, *rest))
 
 
+def kernel_of(g: Emitter, weight: Value, kernel_shape: Ints) -> list[Dim]:
+    kernel = g.dims(weight)[2:]
+    g.require_equal(kernel_shape or kernel, kernel, "`kernel_shape`")
+    return kernel
+
+
 def _sums_dtype(g: Emitter, x: Value, bias: Value) -> str | None:
     """The `out_dtype` of a convolution, so that it is not rounded before its bias is added."""
     dtype = g.dtype(x)
@@ -84,6 +92,7 @@ def _sums_dtype(g: Emitter, x: Value, bias: Value) -> str | None:
 def _biased(g: Emitter, sums: Value, bias: Value) -> Value:
     if bias is None:
         return sums
+    g.require_equal(g.dims(bias), g.dims(sums)[1:2], "the shape of the bias")
     return g.like(sums + g.along(g.like(bias, sums), 1, g.rank(sums)), bias)
 
 
@@ -98,8 +107,7 @@ def conv(
     kernel_shape: Ints = (),
     **sliding: Unpack[Sliding],
 ) -> Value:
-    """`kernel_shape` repeats the shape of the weight."""
-    window = Window(g, x, g.dims(weight)[2:], sliding)
+    window = Window(g, x, kernel_of(g, weight, kernel_shape), sliding)
     x, padding = window.padding(g, x, 0)
     geometry = window.strides, padding, window.dilations, group
     result = spatial(g, x, "conv{}d")(x, weight, *geometry, out_dtype=_sums_dtype(g, x, bias))
@@ -119,9 +127,8 @@ def conv_transpose(
     output_shape: Ints = (),
     **sliding: Unpack[Sliding],
 ) -> Value:
-    """`kernel_shape` repeats the shape of the weight."""
     auto_pad = sliding.pop("auto_pad", "")  # Here it says what to crop.
-    window = Window(g, x, g.dims(weight)[2:], sliding)
+    window = Window(g, x, kernel_of(g, weight, kernel_shape), sliding)
     lengths = g.dims(x)[2:]
     rank, widths = len(lengths), window.pads
     extra = output_padding or [0] * rank
@@ -146,6 +153,8 @@ def conv_transpose(
 def _pooled(
     g: Emitter, x: Value, kind: str, window: Window, ceil_mode: int, fill: float, **options: bool
 ) -> Value:
+    if len(window.kernel) != g.rank(x) - 2:
+        raise ShapeError(f"`kernel_shape` must have {g.rank(x) - 2} sizes")
     x, padding = window.padding(g, x, fill)
     geometry = window.kernel, window.strides, padding, window.dilations, bool(ceil_mode)
     return spatial(g, x, kind + "_pool{}d")(x, *geometry, **options)
@@ -157,8 +166,8 @@ def average_pool(
     x: Value,
     *,
     kernel_shape: Ints,
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
+    ceil_mode: Flag = 0,
+    count_include_pad: Flag = 0,
     **sliding: Unpack[Sliding],
 ) -> Value:
     window = Window(g, x, kernel_shape, sliding)
@@ -183,7 +192,7 @@ def lp_pool(
     x: Value,
     *,
     kernel_shape: Ints,
-    ceil_mode: int = 0,
+    ceil_mode: Flag = 0,
     p: int = 2,
     **sliding: Unpack[Sliding],
 ) -> Value:
@@ -200,8 +209,8 @@ def max_pool(
     x: Value,
     *,
     kernel_shape: Ints,
-    ceil_mode: int = 0,
-    storage_order: int = 0,
+    ceil_mode: Flag = 0,
+    storage_order: Flag = 0,
     **sliding: Unpack[Sliding],
 ) -> Value:
     window = Window(g, x, kernel_shape, sliding)
@@ -232,6 +241,7 @@ def max_unpool(
     for i, (stride, span) in enumerate(zip(window.strides, window.spans, strict=True)):
         dims[i + 2] = (dims[i + 2] - 1) * stride + span - sum(window.pads[i :: len(kernel_shape)])
     dims = dims if output_shape is None else g.sizes(output_shape)
+    g.require_each(indices >= 0, f"`{g.node.name}` has a negative index")
     blank = op.zeros([product(dims)], g.dtype(x))
     return g.reshape(op.scatter_elements(blank, op.flatten(indices), op.flatten(x)), dims)
 

@@ -17,11 +17,11 @@ from rx.ir import DataType, UnsupportedError
 
 @converts("Constant")
 def constant(g: Emitter, **attributes: Any) -> Value:
-    for name, value in attributes.items():
-        if isinstance(value, np.ndarray):
-            return Constant(value)
-        if name.startswith(("value_float", "value_int")):
-            return const(value, "float32" if "float" in name else "int64")
+    ((name, value),) = attributes.items()
+    if isinstance(value, np.ndarray):
+        return Constant(value)
+    if name.startswith(("value_float", "value_int")):
+        return const(value, "float32" if "float" in name else "int64")
     raise UnsupportedError("no numeric value")
 
 
@@ -45,6 +45,7 @@ def range_(g: Emitter, start: Value, limit: Value, delta: Value, *, stash_type: 
         return op.arange(*(bound[0] for bound in bounds if bound), dtype=dtype)  # type: ignore[misc]
     exact = "int64" if dtype.is_int else "float64" if dtype.bits == 64 else "float32"
     start, limit, delta = (g.reshape(g.cast(bound, exact), []) for bound in (start, limit, delta))
+    g.require_each(op.not_equal(delta, 0), f"the step of `{g.node.name}` is 0")
     if dtype.is_int:
         steps = -((start - limit) // delta)
     else:  # In float32, the quotient could round down to a whole number.
@@ -57,6 +58,7 @@ def range_(g: Emitter, start: Value, limit: Value, delta: Value, *, stash_type: 
 @converts("OneHot")
 def one_hot(g: Emitter, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     axis, (classes,) = g.axis(indices, axis, added=1), g.sizes(g.cast(depth, "int64"))
+    g.require_equal(g.dims(values), [2], "the shape of the values")
     chosen = op.expand_dims(g.cast(indices, "int64"), axis)
     chosen = op.where(chosen < 0, chosen + g.tensor(classes), chosen)
     is_on = op.equal(chosen, g.along(op.arange(classes), axis, g.rank(chosen)))

@@ -10,7 +10,15 @@ import numpy as np
 
 from rx import op, topi
 from rx.frontend._tensors import below_zero, expm1, log1p
-from rx.frontend.onnx._emitter import Converter, Emitter, Value, converter_of, converts, in_working
+from rx.frontend.onnx._emitter import (
+    Converter,
+    Emitter,
+    Flag,
+    Value,
+    converter_of,
+    converts,
+    in_working,
+)
 from rx.frontend.onnx._proto import dtype_from, onnx
 from rx.ir import DataType, UnsupportedError
 
@@ -43,7 +51,6 @@ _UNARY = {
     "Tan": op.tan,
     "Tanh": op.tanh,
 }
-# Those that take any number of operands fold from the left.
 _BINARY = {
     "Add": op.add,
     "And": op.logical_and,
@@ -56,8 +63,6 @@ _BINARY = {
     "GreaterOrEqual": op.greater_equal,
     "Less": op.less,
     "LessOrEqual": op.less_equal,
-    "Max": op.maximum,
-    "Min": op.minimum,
     "Mul": op.multiply,
     "Or": op.logical_or,
     "Sub": op.subtract,
@@ -73,6 +78,10 @@ def _unary(function: Callable[[Value], Value]) -> Callable[..., Value]:
 
 
 def _binary(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+    return lambda g, x, y: function(x, y)
+
+
+def _variadic(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
     return lambda g, x, *others: reduce(lambda a, b: function(g.emit(a), b), others, x)
 
 
@@ -93,11 +102,13 @@ for _name, _combine in _BINARY.items():
     converts(_name)(_binary(_combine))
 for _name in "Add And Div Equal Greater Less Mul Or Pow Sub Xor".split():
     converts(_name, before=7)(_aligned_at_axis(_name))
+converts("Max")(_variadic(op.maximum))
+converts("Min")(_variadic(op.minimum))
 
 
 @converts("Sum")
 def sum_(g: Emitter, *operands: Value) -> Value:
-    total = _binary(op.add)
+    total = _variadic(op.add)
     return (in_working(total) if len(operands) > 2 else total)(g, *operands)
 
 
@@ -134,7 +145,7 @@ def _holds(dtype: DataType, numbers: list[float] | None) -> bool:
 
 
 @converts("Mod")
-def mod(g: Emitter, x: Value, y: Value, *, fmod: int = 0) -> Value:
+def mod(g: Emitter, x: Value, y: Value, *, fmod: Flag = 0) -> Value:
     return op.mod(x, y) if fmod else op.floor_mod(x, y)
 
 
@@ -144,7 +155,7 @@ def bit_shift(g: Emitter, x: Value, y: Value, *, direction: Literal["LEFT", "RIG
 
 
 @converts("IsInf")
-def is_inf(g: Emitter, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+def is_inf(g: Emitter, x: Value, *, detect_negative: Flag = 1, detect_positive: Flag = 1) -> Value:
     if detect_negative and detect_positive:
         return op.isinf(x)
     if detect_negative or detect_positive:
@@ -188,7 +199,7 @@ def _cast(g: Emitter, x: Value, dtype: DataType, saturate: int) -> Value:
 
 
 @converts("Cast")
-def cast(g: Emitter, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+def cast(g: Emitter, x: Value, *, to: int, saturate: Flag = 1, round_mode: str = "up") -> Value:
     """`round_mode` is only for FLOAT8E8M0, which is refused."""
     return _cast(g, x, dtype_from(to), saturate)
 
@@ -200,7 +211,7 @@ def cast_1(g: Emitter, x: Value, *, to: str | int) -> Value:
 
 @converts("CastLike")
 def cast_like(
-    g: Emitter, x: Value, other: Value, *, saturate: int = 1, round_mode: str = "up"
+    g: Emitter, x: Value, other: Value, *, saturate: Flag = 1, round_mode: str = "up"
 ) -> Value:
     """`round_mode` is only for FLOAT8E8M0, which is refused."""
     return _cast(g, x, g.dtype(other), saturate)

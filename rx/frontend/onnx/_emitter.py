@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from math import inf
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from rx import op
-from rx.arith import Claim, Dim, as_claim, normal_form
+from rx.arith import Claim, Dim, as_claim, normal_form, to_expr
 from rx.arith.nodes import PrimExpr
 from rx.arith.nodes import Var as ScalarVar
 from rx.core import (
@@ -45,13 +45,14 @@ from rx.frontend.onnx._folding import (
     is_small,
     truth_unless_empty,
 )
-from rx.ir import BoundsError, DataType, KindError, Op, UnsupportedError
+from rx.ir import BoundsError, DataType, KindError, Op, ShapeError, UnsupportedError
 from rx.op import contents_of
 
 # A tensor expression, a list of them for a sequence, or None for what is optional and absent.
 Value: TypeAlias = Any
 Converter: TypeAlias = Callable[..., Value]
 Subgraph: TypeAlias = Callable[..., tuple[Value, ...]]  # From its inputs to its outputs.
+Flag: TypeAlias = Literal[0, 1]  # Runtimes differ on whether another number is true.
 
 _Function = TypeVar("_Function", bound=Converter)
 
@@ -169,6 +170,21 @@ class Emitter:
             return
         self.builder.emit(op.require((), condition, reason), f"{self.node.name}_check")
 
+    def require_each(self, holds: Value, reason: str) -> None:
+        """`require`, for all the elements of a boolean tensor."""
+        failures = op.sum(op.astype(op.logical_not(holds), "int64"))
+        if self.constants(failures) != [0]:
+            self.require(op.equal(failures, self.tensor(0)), reason)
+
+    def require_equal(self, given: Sequence[Dim], wanted: Sequence[Dim], what: str) -> None:
+        """For sizes that would otherwise broadcast, or be passed over."""
+        reason = f"{what} must be {list(wanted)}, not {list(given)}"
+        if len(given) != len(wanted):
+            raise ShapeError(reason)
+        for size, other in zip(given, wanted, strict=True):
+            if size != other:
+                self.require(to_expr(size) == to_expr(other), reason)
+
     def operand_of(self, x: Value, name: str) -> Value:
         """What an operator made a variable from, or None if it has another origin."""
         call = self.builder.lookup_binding(x) if isinstance(x, Var) else None
@@ -184,9 +200,8 @@ class Emitter:
         if weight.vid not in self._checked_weights:
             self._checked_weights.add(weight.vid)
             value = self.twins.of(weight).value
-            changes = op.sum(op.astype(op.not_equal(weight, value), "int64"))
             reason = f"`{weight.name_hint}` decides a shape, so it must be {self.known(value)}"
-            self.require(op.equal(changes, self.tensor(0)), reason)
+            self.require_each(op.equal(weight, value), reason)
 
     def proves(self, claim: Claim) -> bool:
         return self.builder.scope.facts.proves(claim)
@@ -256,8 +271,11 @@ class Emitter:
     def sizes(self, x: Value) -> list[Dim]:
         """The elements of a tensor of sizes. Those that only the run knows get new names."""
         if (elements := self.known(x)) is not None:
+            if any(isinstance(size, int) and size < 0 for size in elements):
+                raise ShapeError(f"a size cannot be negative: {elements}")
             return elements
         vector = self.emit(op.reshape(self.cast(x, "int64"), [-1]))
+        self.require_each(vector >= 0, f"`{self.node.name}` has a negative size")
         names = [self.new_size() for _ in range(self.length(vector))]
         shape = self.emit(op.tensor_to_shape(vector))
         self.builder.match_cast(shape, ShapeStructInfo(names), f"{self.node.name}_shape")
@@ -346,9 +364,11 @@ class Emitter:
         It is none of the last `spared`.
         """
         if (known := self.numbers(axis)) is not None:
-            return build(self.axis(x, known[0]))
+            (only,) = known
+            return build(self.axis(x, only))
         rank = self.rank(x)
-        position = self.emit(self.positions(axis, rank))
+        position = self.emit(op.take(self.tensor(range(rank)), self.reshape(axis, []), 0))
+        self.require(position < rank - spared, f"the axis of `{self.node.name}` is out of range")
 
         def starting_at(first: int) -> Value:
             if first == rank - spared - 1:
@@ -358,14 +378,12 @@ class Emitter:
 
         return starting_at(0)
 
-    def positions(self, axes: Value, rank: int) -> Value:
-        """Run-time axes counted from the first. One that is out of range fails when it runs."""
-        return op.take(self.tensor(range(rank)), axes, 0)
-
     def by_axis(self, values: Value, axes: Value, defaults: Value) -> Value:
         """A vector with an entry for every axis: `values` for `axes`, and elsewhere `defaults`."""
-        defaults = self.cast(defaults, "int64")
-        return op.scatter_elements(defaults, self.cast(axes, "int64"), self.cast(values, "int64"))
+        values, axes, defaults = (self.cast(x, "int64") for x in (values, axes, defaults))
+        uses = op.scatter_elements(op.zeros_like(defaults), axes, op.ones_like(axes), 0, "add")
+        self.require_each(uses <= 1, f"`{self.node.name}` lists an axis twice")
+        return op.scatter_elements(defaults, axes, values)
 
 
 def _if_numbers(elements: list[Any] | None) -> list[Any] | None:

@@ -186,6 +186,8 @@ class GraphConverter:
 
     def _subgraph(self, graph: Any, outer: Scope, *inputs: Value) -> tuple[Value, ...]:
         values = {name: Constant(weight) for name, weight in self._reader.weights(graph).items()}
+        if len(inputs) > len(graph.input):
+            raise ArgumentError(f"its body takes {len(graph.input)} inputs, not {len(inputs)}")
         values.update(
             zip((i.name for i in graph.input), self._emitter.emit([*inputs]), strict=False)
         )
@@ -204,6 +206,8 @@ class GraphConverter:
     ) -> tuple[Value, ...]:
         if caller.depth >= _MOST_NESTED_CALLS:
             raise ArgumentError(f"`{function.name}` calls itself")
+        if len(inputs) > len(function.input):
+            raise ArgumentError(f"it takes {len(function.input)} inputs, not {len(inputs)}")
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         values |= {name: None for name in function.output if name not in values}
         opsets, node = {**caller.opsets, **opsets_of(function)}, self._emitter.node
@@ -214,6 +218,8 @@ class GraphConverter:
         self, schema: Any, node: Any, inputs: list[Value], attributes: dict[str, Any], scope: Scope
     ) -> tuple[Value, ...]:
         """Inline the function by which ONNX defines an operator."""
+        if unknown := attributes.keys() - schema.attributes.keys():
+            raise UnsupportedError(f"the attribute `{min(unknown)}`")
         opset = self._emitter.node.opset
         if schema.has_context_dependent_function:
             call = onnx.helper.make_node(node.op_type, node.input, node.output, domain=node.domain)

@@ -12,7 +12,7 @@ from rx import op
 from rx.arith import Dim
 from rx.frontend._tensors import cubic_weights, linear_weights, resampled
 from rx.frontend.onnx._elementwise import saturated
-from rx.frontend.onnx._emitter import Emitter, Value, converts, in_working
+from rx.frontend.onnx._emitter import Emitter, Flag, Value, converts, in_working
 from rx.frontend.onnx._movement import pieces
 from rx.ir import UnsupportedError
 
@@ -59,11 +59,11 @@ def resize(
     scales: Value = None,
     sizes: Value = None,
     *,
-    antialias: int = 0,
+    antialias: Flag = 0,
     axes: Sequence[int] = (),
     coordinate_transformation_mode: str = "half_pixel",
     cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
+    exclude_outside: Flag = 0,
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
     mode: Literal["nearest", "linear", "cubic"] = "nearest",
@@ -77,6 +77,7 @@ def resize(
     else:
         plan = _by_sizes(g, x, indices, g.sizes(sizes), keep_aspect_ratio_policy)
     if coordinate_transformation_mode == "tf_crop_and_resize":
+        g.require_equal(g.dims(roi), [2 * len(plan)], "the shape of `roi`")
         for i, axis in enumerate(plan):
             axis.crop = _element(g, roi, i), _element(g, roi, i + len(plan))
     options = cubic_coeff_a, bool(antialias), bool(exclude_outside), extrapolation_value
@@ -110,7 +111,9 @@ def _element(g: Emitter, vector: Value, index: int) -> Value:
 
 
 def _by_scales(g: Emitter, x: Value, indices: Sequence[int], scales: Value) -> list[_Axis]:
+    g.require_equal(g.dims(scales), [len(indices)], "the shape of the scales")
     plan, known = [], g.numbers(scales)
+    g.require_each(scales > 0, f"the scales of `{g.node.name}` must be positive")
     for i, index in enumerate(indices):
         length, scale = g.dims(x)[index], _element(g, scales, i)
         if known and (ratio := Fraction(known[i])).denominator <= _LARGEST_DENOMINATOR:
@@ -240,7 +243,7 @@ def grid_sample(
     x: Value,
     grid: Value,
     *,
-    align_corners: int = 0,
+    align_corners: Flag = 0,
     mode: str = "linear",
     padding_mode: str = "zeros",
 ) -> Value:
@@ -263,7 +266,7 @@ def non_max_suppression(
     most_overlap: Value = None,
     least_score: Value = None,
     *,
-    center_point_box: int = 0,
+    center_point_box: Flag = 0,
 ) -> Value:
     def number(value: Value, default: float, dtype: str = "float32") -> Value:
         return g.cast(default if value is None else value, dtype)

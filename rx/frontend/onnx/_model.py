@@ -17,7 +17,7 @@ from rx.core import BlockBuilder, Constant, Expr, TensorStructInfo, Tuple, Var, 
 from rx.frontend._importing import clean_up, parameter_attrs, readable_name, state_attrs
 from rx.frontend.onnx._emitter import Converter, Emitter, Value
 from rx.frontend.onnx._graph import GraphConverter, Scope
-from rx.frontend.onnx._proto import TensorReader, dtype_from, load_model, opsets_of
+from rx.frontend.onnx._proto import TensorReader, dtype_from, load_model, onnx, opsets_of
 from rx.ir import (
     ArgumentError,
     Array,
@@ -119,6 +119,8 @@ def _as_expr(value: Value) -> Expr:
 
 def _opsets(model: Any, override: int | None) -> dict[str, int]:
     opsets = opsets_of(model)
+    if override is None and model.ir_version >= 3:  # Before that, no model named its opset.
+        opsets.setdefault("", onnx.defs.onnx_opset_version())  # As in ONNX Runtime.
     if override is not None:
         if override < opsets.get("", 1):
             message = f"reading a model of opset {opsets['']} as opset {override}"
@@ -189,7 +191,7 @@ class _Sizes:
         self._named: dict[str, ScalarVar] = {n: emitter.new_size(readable_name(n)) for n in names}
 
     def read(self, dim: Any) -> Any:
-        if dim is None or (isinstance(dim, (int, str)) and dim in ("", "?", "-1", -1)):
+        if dim is None or (isinstance(dim, (int, str)) and dim in ("", "?", "None", "-1", -1)):
             return self._emitter.new_size()
         if not isinstance(dim, str):
             return dim

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from rx import op
 from rx.arith import Dim, atoms, ceil_div, dim_max, dims_equal, negate, product, to_expr
 from rx.frontend._tensors import padded
-from rx.frontend.onnx._emitter import Emitter, Value, converts
+from rx.frontend.onnx._emitter import Emitter, Flag, Value, converts
 from rx.ir import BoundsError, ShapeError, UnsupportedError
 from rx.op import FAR_END
 from rx.tir import any as any_of
@@ -29,7 +29,7 @@ def size(g: Emitter, x: Value) -> Value:
 
 
 @converts("Reshape")
-def reshape(g: Emitter, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+def reshape(g: Emitter, x: Value, shape: Value, *, allowzero: Flag = 0) -> Value:
     dims = g.known(shape)
     if dims is None:
         return op.reshape(x, g.emit(op.tensor_to_shape(_resolved_shape(g, x, shape, allowzero))))
@@ -102,6 +102,8 @@ def squeeze(g: Emitter, x: Value, axes: Value = None) -> Value:
             g.require(to_expr(dim) != 1, "Squeeze would drop this axis too, so give it `axes`")
         return op.squeeze(x, ones)
     if (known := g.numbers(axes)) is not None:
+        sizes = [dims[g.axis(x, axis)] for axis in known]  # `R.squeeze` would keep a larger one.
+        g.require_equal(sizes, [1] * len(sizes), "the sizes of squeezed axes")
         return op.squeeze(x, known)
     order = _listed_last(axis_mask(g, axes, len(dims)))
     kept = op.strided_slice(order, [0], [0], [len(dims) - g.length(axes)])
@@ -138,7 +140,8 @@ def pieces(g: Emitter, x: Value, sizes: Sequence[Dim], axis: int) -> list[Value]
     """`x` cut along an axis into parts of these sizes."""
     edges: list[Dim] = [0, *accumulate(sizes)]
     length = g.dims(x)[axis]
-    if isinstance(excess := edges[-1] - length, int) and excess:
+    excess, is_negative = edges[-1] - length, any(isinstance(n, int) and n < 0 for n in sizes)
+    if is_negative or (isinstance(excess, int) and excess):
         raise ShapeError(f"parts of the sizes {list(sizes)} do not make an axis of {length}")
     if not isinstance(excess, int):
         g.require(to_expr(edges[-1]) == to_expr(length), "the parts must make up the axis")
@@ -151,14 +154,20 @@ def pieces(g: Emitter, x: Value, sizes: Sequence[Dim], axis: int) -> list[Value]
 
 @converts("Split")
 def split(
-    g: Emitter, x: Value, split: Value = None, *, axis: int = 0, num_outputs: int = 0
+    g: Emitter, x: Value, split: Value = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> Value:
     axis = g.axis(x, axis)
-    if split is not None:
-        return tuple(pieces(g, x, g.sizes(split), axis))
-    length, count = g.dims(x)[axis], num_outputs or g.node.output_slots
+    length, count = g.dims(x)[axis], g.node.output_slots
     each = ceil_div(length, count)
-    return tuple(pieces(g, x, [each] * (count - 1) + [length - each * (count - 1)], axis))
+    if split is not None:
+        sizes = g.sizes(split)
+    elif num_outputs is None:
+        sizes = [each] * count
+    else:
+        sizes = [each] * (count - 1) + [length - each * (count - 1)]
+    if wrong := {len(sizes), num_outputs} - {count, None}:
+        raise ShapeError(f"it has {count} outputs for {wrong.pop()} parts")
+    return tuple(pieces(g, x, sizes, axis))
 
 
 @converts("Expand")
@@ -171,7 +180,11 @@ def expand(g: Emitter, x: Value, shape: Value) -> Value:
 
 
 def _broadcast(g: Emitter, have: Dim, wanted: Dim) -> Dim:
-    if wanted in (1, have) or (isinstance(have, int) and have != 1):
+    if wanted in (1, have):
+        return have
+    if isinstance(have, int) and have != 1:
+        fits = any_of(to_expr(wanted) == 1, to_expr(wanted) == have)
+        g.require(fits, f"a size of {have} cannot expand to {wanted}")
         return have
     # A size gives way only if it is 1, and then it makes no difference if the other is 1 too.
     for size, other in ((wanted, have), (have, wanted)):
@@ -183,6 +196,7 @@ def _broadcast(g: Emitter, have: Dim, wanted: Dim) -> Dim:
 
 @converts("Tile")
 def tile(g: Emitter, x: Value, repeats: Value) -> Value:
+    g.require_equal(g.dims(repeats), [g.rank(x)], "the shape of the repeats")
     return op.tile(x, g.numbers(repeats) or op.from_extents(*g.sizes(repeats)))
 
 
@@ -230,7 +244,8 @@ def pad(
     if mode not in _PAD_MODES:
         raise UnsupportedError(f"the mode {mode!r}")
     rank, pads = g.rank(x), g.cast(pads, "int64")
-    before, after = pieces(g, pads, [g.length(pads) // 2] * 2, 0)
+    count = rank if axes is None else g.length(g.cast(axes, "int64"))
+    before, after = pieces(g, pads, [count] * 2, 0)
     if axes is not None:
         before, after = (g.by_axis(widths, axes, [0] * rank) for widths in (before, after))
     fill = g.reshape(g.like(0 if value is None else value, x), [])
@@ -375,14 +390,17 @@ def tensor_scatter(
 ) -> Value:
     axis, dims = g.axis(cache, axis), g.dims(update)
     places = g.along(op.arange(dims[axis]), axis, len(dims))
-    places = places if starts is None else places + g.along(starts, 0, len(dims))
+    if starts is not None:
+        g.require_equal(g.dims(starts), dims[:1], "the shape of the write indices")
+        g.require_each(starts >= 0, f"`{g.node.name}` has a negative write index")
+        places = places + g.along(starts, 0, len(dims))
     places = places % g.tensor(g.dims(cache)[axis]) if mode == "circular" else places
     return op.scatter_elements(cache, op.broadcast_to(places, dims), update, axis)
 
 
 @converts("Compress")
 def compress(g: Emitter, x: Value, condition: Value, *, axis: int | None = None) -> Value:
-    places = op.flatten(op.nonzero(condition))
+    places = op.flatten(op.nonzero(g.reshape(condition, [product(g.dims(condition))])))
     return op.take(op.flatten(x), places, 0) if axis is None else op.take(x, places, axis)
 
 
@@ -402,10 +420,11 @@ def unique(g: Emitter, x: Value, *, axis: int | None = None, sorted: int = 1) ->
 
 @converts("TopK")
 def top_k(
-    g: Emitter, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
+    g: Emitter, x: Value, k: Value, *, axis: int = -1, largest: Flag = 1, sorted: int = 1
 ) -> Value:
     """The results are in order, which every value of `sorted` allows."""
     (count,) = g.sizes(k)
+    g.require(to_expr(count) <= g.dims(x)[g.axis(x, axis)], "`k` is more than the axis has")
     if isinstance(count, int) and count > 0:
         found = g.emit(op.topk(x, count, axis, largest=bool(largest), dtype="int64"))
         return found[0], found[1]
@@ -415,20 +434,39 @@ def top_k(
 
 
 @converts("Trilu")
-def trilu(g: Emitter, x: Value, k: Value = None, *, upper: int = 1) -> Value:
-    if (known := g.contents(0 if k is None else k)) is not None:
+def trilu(g: Emitter, x: Value, k: Value = None, *, upper: Flag = 1) -> Value:
+    k = g.reshape(g.cast(0 if k is None else k, "int64"), [])
+    if (known := g.contents(k)) is not None:
         return (op.triu if upper else op.tril)(x, known[0])
     rows, columns = g.dims(x)[-2:]
     diagonal = op.arange(columns) - g.along(op.arange(rows), 0, 2)
     return op.where(diagonal >= k if upper else diagonal <= k, x, g.like(0, x))
 
 
+def checked_lengths(g: Emitter, lengths: Value, batch: Dim, steps: Dim) -> Value:
+    """The length of each sequence of a batch, in int64."""
+    g.require_equal(g.dims(lengths), [batch], "the shape of the lengths")
+    lengths = g.cast(lengths, "int64")
+    fits = op.logical_and(lengths >= 0, lengths <= g.tensor(steps))
+    g.require_each(fits, f"the lengths of `{g.node.name}` must be from 0 to {steps}")
+    return lengths
+
+
 @converts("ReverseSequence")
 def reverse_sequence(
-    g: Emitter, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
+    g: Emitter,
+    x: Value,
+    lengths: Value,
+    *,
+    batch_axis: Literal[0, 1] = 1,
+    time_axis: Literal[0, 1] = 0,
 ) -> Value:
+    if batch_axis == time_axis:
+        raise BoundsError("`batch_axis` and `time_axis` must differ")
     dims = g.dims(x)
     times = g.along(op.arange(dims[time_axis]), time_axis, len(dims))
-    ends = g.along(g.cast(lengths, "int64"), batch_axis, len(dims))
+    ends = g.along(
+        checked_lengths(g, lengths, dims[batch_axis], dims[time_axis]), batch_axis, len(dims)
+    )
     sources = op.where(times < ends, ends - 1 - times, times)
     return op.gather_elements(x, op.broadcast_to(sources, dims), time_axis)

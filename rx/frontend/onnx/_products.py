@@ -7,7 +7,7 @@ from typing import Any
 from rx import op
 from rx.arith import Dim
 from rx.frontend._tensors import Complex, Fourier, transformed
-from rx.frontend.onnx._emitter import Emitter, Value, converts, in_working
+from rx.frontend.onnx._emitter import Emitter, Flag, Value, converts, in_working
 
 
 @converts("MatMul")
@@ -24,8 +24,8 @@ def gemm(
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
+    transA: Flag = 0,
+    transB: Flag = 0,
 ) -> Value:
     if transA and (rank := g.rank(a)) > 1:
         a = op.permute_dims(a, [*range(rank - 2), rank - 1, rank - 2])
@@ -79,8 +79,8 @@ def dft(
     length: Value = None,
     axis: Value = None,
     *,
-    inverse: int = 0,
-    onesided: int = 0,
+    inverse: Flag = 0,
+    onesided: Flag = 0,
 ) -> Value:
     def along(axis: int) -> Value:
         size = g.dims(x)[axis]
@@ -101,7 +101,7 @@ def stft(
     window: Value = None,
     length: Value = None,
     *,
-    onesided: int = 1,
+    onesided: Flag = 1,
 ) -> Value:
     x = op.expand_dims(x, 2) if g.rank(x) == 2 else x  # As PyTorch writes a real signal.
     samples, (hop,) = g.dims(x)[1], g.sizes(step)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from typing_extensions import Unpack
 
 from rx import op
-from rx.arith import Dim, product
-from rx.frontend.onnx._convolution import Ints, Sliding, Window, spatial
+from rx.arith import Dim, ceil_div, product
+from rx.frontend.onnx._convolution import Ints, Sliding, Window, kernel_of, spatial
 from rx.frontend.onnx._elementwise import saturated
-from rx.frontend.onnx._emitter import Emitter, Value, converts
+from rx.frontend.onnx._emitter import Emitter, Flag, Value, converts
 from rx.frontend.onnx._proto import dtype_from
 from rx.ir import DataType, UnsupportedError
 
@@ -22,6 +22,9 @@ def _spread(g: Emitter, parameter: Value, x: Value, axis: int, block_size: int =
         return g.reshape(parameter, [])
     axis = g.axis(x, axis)
     if block_size:
+        blocks = g.dims(x)
+        blocks[axis] = ceil_div(blocks[axis], block_size)
+        g.require_equal(g.dims(parameter), blocks, "the shape of a scale or zero point by blocks")
         return op.take(parameter, op.arange(g.dims(x)[axis]) // block_size, axis)
     return g.along(parameter, axis, g.rank(x)) if g.rank(parameter) == 1 else parameter
 
@@ -41,7 +44,7 @@ def quantize(
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
-    saturate: int = 1,
+    saturate: Flag = 1,
 ) -> Value:
     declared = dtype_from(output_dtype) if output_dtype else DataType("uint8")
     dtype = declared if zero is None else g.dtype(zero)
@@ -147,9 +150,8 @@ def conv_integer(
     kernel_shape: Ints = (),
     **sliding: Unpack[Sliding],
 ) -> Value:
-    """`kernel_shape` repeats the shape of the weight."""
     (channels, *taps), rank = g.dims(weight), g.rank(x)
-    window = Window(g, x, taps[1:], sliding)
+    window = Window(g, x, kernel_of(g, weight, kernel_shape), sliding)
     if _is_zero(g, x_zero):
         x, padding = window.padding(g, x, 0)
     else:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from rx import op
 from rx.arith import product
 from rx.frontend._tensors import statistics
-from rx.frontend.onnx._emitter import Converter, Emitter, Value, converts, in_working
+from rx.frontend.onnx._emitter import Converter, Emitter, Flag, Value, converts, in_working
 from rx.frontend.onnx._movement import axis_mask, flatten, squeeze
 from rx.frontend.onnx._proto import dtype_from
 
@@ -53,8 +53,8 @@ def _reduction(
         x: Value,
         axes: Value = None,
         *,
-        keepdims: int = 1,
-        noop_with_empty_axes: int = 0,
+        keepdims: Flag = 1,
+        noop_with_empty_axes: Flag = 0,
     ) -> Value:
         dtype = g.dtype(x)
         if is_widened := dtype.is_int and (after or reduce is _log_sum_exp):
@@ -81,7 +81,7 @@ converts("ReduceLogSumExp")(_reduction(_log_sum_exp))
 
 def _search(find: Callable[[Value, int, bool], Value]) -> Converter:
     def convert(
-        g: Emitter, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+        g: Emitter, x: Value, *, axis: int = 0, keepdims: Flag = 1, select_last_index: Flag = 0
     ) -> Value:
         if not select_last_index:
             return find(x, axis, bool(keepdims))
@@ -97,7 +97,7 @@ converts("ArgMin")(_search(op.argmin))
 
 def _running(accumulate: Callable[..., Value]) -> Converter:
     def convert(
-        g: Emitter, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0
+        g: Emitter, x: Value, axis: Value, *, exclusive: Flag = 0, reverse: Flag = 0
     ) -> Value:
         def along(axis: int) -> Value:
             totals = accumulate(op.flip(x, axis) if reverse else x, axis, exclusive=bool(exclusive))
@@ -153,7 +153,7 @@ def batch_norm(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
-    training_mode: int = 0,
+    training_mode: Flag = 0,
 ) -> Value:
     operands = x, scale, bias, mean, variance
     dtypes = set(map(g.dtype, operands))

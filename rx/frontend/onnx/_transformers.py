@@ -9,7 +9,7 @@ from typing import Literal
 
 from rx import op
 from rx.arith import Dim
-from rx.frontend.onnx._emitter import Emitter, Value, converts, in_working
+from rx.frontend.onnx._emitter import Emitter, Flag, Value, converts, in_working
 from rx.frontend.onnx._movement import pad, pieces
 from rx.frontend.onnx._proto import dtype_from
 from rx.frontend.onnx._reduction import layer_norm, rms_norm
@@ -32,7 +32,7 @@ def attention(
     past_value: Value = None,
     key_counts: Value = None,
     *,
-    is_causal: int = 0,
+    is_causal: Flag = 0,
     kv_num_heads: int = 0,
     left_window_size: int = -1,
     q_num_heads: int = 0,
@@ -232,7 +232,7 @@ def projected_attention(
     mask_filter_value: float = -10000.0,
     qkv_hidden_sizes: list[int] | None = None,
     scale: float = 0.0,
-    unidirectional: int = 0,
+    unidirectional: Flag = 0,
 ) -> Value:
     if past is not None:
         raise UnsupportedError("a cache")
