@@ -58,6 +58,8 @@ INVALID = [
     probe("DequantizeLinear", 21, np.int8([1, 2, 3, 4]), ones(2), axis=0, block_size=4),
     probe("TensorScatter", 24, ones(1, 3, 1), ones(1, 1, 1), [-1]),
     probe("Mod", 13, [1], [2], fmod=2),
+    probe("Unique", 11, ones(2), sorted=2),
+    probe("HannWindow", 17, 4, periodic=2),
     probe("Add", 14, ones(1), ones(1), ones(1)),
     probe("HardSwish", 14, ones(1), ones(1)),
     probe("HardSwish", 14, ones(1), alpha=0.5),

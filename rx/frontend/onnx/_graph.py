@@ -30,6 +30,7 @@ from rx.frontend.onnx._proto import TensorReader, domain_of, onnx, opsets_of, ty
 from rx.ir import ArgumentError, Error, KindError, UnsupportedError, count, refuse_misspelt
 
 _MOST_NESTED_CALLS = 64
+_DEFINED_FLAGS = {"interleaved", "periodic"}  # Each `Flag` of an operator without a converter.
 _UNCONVERTED = object()  # In place of the outputs of an unsupported node.
 # Converters rely on an operator's specification. This is how they fail on a node that breaks it.
 _SYMPTOMS = ArithmeticError, LookupError, TypeError, ValueError, onnx.shape_inference.InferenceError
@@ -220,6 +221,9 @@ class GraphConverter:
         """Inline the function by which ONNX defines an operator."""
         if unknown := attributes.keys() - schema.attributes.keys():
             raise UnsupportedError(f"the attribute `{min(unknown)}`")
+        for name in attributes.keys() & _DEFINED_FLAGS:
+            if attributes[name].i not in (0, 1):
+                raise UnsupportedError(f"`{name}` set to {attributes[name].i}")
         opset = self._emitter.node.opset
         if schema.has_context_dependent_function:
             call = onnx.helper.make_node(node.op_type, node.input, node.output, domain=node.domain)

@@ -410,7 +410,7 @@ def nonzero(g: Emitter, x: Value) -> Value:
 
 
 @converts("Unique")
-def unique(g: Emitter, x: Value, *, axis: int | None = None, sorted: int = 1) -> Value:
+def unique(g: Emitter, x: Value, *, axis: int | None = None, sorted: Flag = 1) -> Value:
     wanted = [g.node.output_count > i for i in (1, 2, 3)]
     found = g.emit(op.unique(x, bool(sorted), *wanted, axis=axis))  # type: ignore[misc]
     if not any(wanted):
