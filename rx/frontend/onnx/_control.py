@@ -383,10 +383,8 @@ def _layer(
         def item(tensor: Value, index: int) -> Value:
             return g.emit(op.take(tensor, g.tensor(index), 0))
 
-        (steps, batch, features), directions = (
-            g.dims(x := relaid(x)),
-            1 + (direction == "bidirectional"),
-        )
+        steps, batch, features = g.dims(x := relaid(x))
+        directions = 1 + (direction == "bidirectional")
         size = g.dims(r)[-1] if hidden_size is None else hidden_size
         gate_sizes, width = [size] * gate_count, size * gate_count
         zeros = op.zeros([directions, batch, size], g.dtype(x))

@@ -160,10 +160,8 @@ def layer_norm(
 ) -> Tensor:
     """Normalise over the last axes, which have `normalized_shape`."""
     shape = _each(normalized_shape, 1)
-    axes, pairs = (
-        list(range(-len(shape), 0)),
-        zip(shape[::-1], dims_of(x._expr)[::-1], strict=False),
-    )
+    axes = list(range(-len(shape), 0))
+    pairs = zip(shape[::-1], dims_of(x._expr)[::-1], strict=False)
     if any(type(wanted) is type(size) is int and wanted != size for wanted, size in pairs):
         raise ShapeError(f"the last axes of {x} must have the shape {shape}")
     gamma, beta = _affine(x, shape, weight, bias)
