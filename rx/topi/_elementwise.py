@@ -12,7 +12,7 @@ from rx.arith.nodes import IntImm, PrimExpr, ScalarLike, Select
 from rx.ir import ShapeError
 from rx.te import Tensor, compute
 from rx.tir import intrinsics
-from rx.topi._precision import compared, rounded_once, saturated
+from rx.topi._precision import compared, extremes, rounded_once, saturated
 from rx.topi._shape import Index, dim_of, get_const_tuple, named, require_same, tabulate
 
 __all__ = [
@@ -259,10 +259,17 @@ def clip(x: Any, a_min: ScalarLike, a_max: ScalarLike) -> Any:
 
 
 def _bound(bound: ScalarLike, x: Tensor) -> PrimExpr:
-    number = getattr(bound, "value", bound)
-    if isinstance(number, (int, float)) and (x.dtype.is_int or "fn" in x.dtype):
+    """A bound in the dtype of `x`. Beyond its range, a cast would wrap around or give NaN."""
+    if not (x.dtype.is_int or "fn" in x.dtype):
+        return builders.cast(x.dtype, bound)
+    if isinstance(number := getattr(bound, "value", bound), (int, float)):
         return builders.const(saturated(number, x.dtype), x.dtype)
-    return builders.cast(x.dtype, bound)
+    result, sides = builders.cast(x.dtype, bound), (operator.le, operator.ge)
+    for reaches, end, own in zip(sides, extremes(x.dtype), extremes(bound.dtype), strict=True):
+        if not reaches(end, own):
+            last = builders.const(end, x.dtype)
+            result = Select(reaches(bound, builders.cast(bound.dtype, last)), last, result)
+    return result
 
 
 def elemwise_sum(xs: Sequence[Tensor]) -> Tensor:
