@@ -108,7 +108,7 @@ class _Adjoints:
 
     def __init__(self, mod: IRModule) -> None:
         self._module = LambdaLift()(mod)
-        self._backwards: dict[tuple[str, tuple[int, ...]], GlobalVar] = {}
+        self._backwards: dict[tuple[str, tuple[int, ...]], tuple[GlobalVar, set[int]]] = {}
 
     def free_name(self, name: str) -> str:
         return next(n for n in (f"{name}{i or ''}" for i in count()) if n not in self._module)
@@ -140,7 +140,7 @@ class _Adjoints:
         attrs = {k: v for k, v in func.attrs.items() if k not in ("global_symbol", "output_names")}
         return self._built(func.params, attrs, func.is_pure, body, is_dataflow)
 
-    def _backward(self, callee: GlobalVar, unread: tuple[int, ...]) -> GlobalVar:
+    def _backward(self, callee: GlobalVar, unread: tuple[int, ...]) -> tuple[GlobalVar, set[int]]:
         """A function that runs `callee` again, and takes its result's gradient to its arguments."""
         name = callee.name_hint
         if (name, unread) not in self._backwards:
@@ -150,13 +150,15 @@ class _Adjoints:
             params, own = [*func.params, seed], self.free_name(f"{name}_backward")
             # It may call itself, so it is declared first.
             self._module[own] = Function(params, Tuple([]), result, func.is_pure)
-            self._backwards[name, unread] = self._module.get_global_var(own)
+            idle: set[int] = set()
+            self._backwards[name, unread] = self._module.get_global_var(own), idle
 
             def body(bb: BlockBuilder, sweep: Sweep) -> Expr:
                 g: Expr = seed
                 for at in unread:
                     g = with_field(seed, at, zeros_of, g)
                 sweep.reverse(sweep.forward(func.body, is_repeat=True), g, func.params)
+                idle.update(at for at, x in enumerate(func.params) if not sweep.reaches(x))
                 return bb.match_cast(Tuple(list(map(sweep.adjoint_of, func.params))), result)
 
             self._module[own] = self._built(params, {}, func.is_pure, body, False)

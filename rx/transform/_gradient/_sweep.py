@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 from rx.analysis import free_vars, has_effect, uses
@@ -26,6 +26,7 @@ from rx.core import (
     Var,
     VarBinding,
     bindings_of,
+    const,
     definable_variables,
     is_void,
     operator_name,
@@ -45,10 +46,16 @@ from rx.op import (
     call_op,
     display_name,
     fields,
+    info,
+    logical_and,
+    logical_not,
+    logical_or,
     may_be_float,
     partials,
+    where,
     with_field,
     with_named_sizes,
+    zeros_like,
     zeros_of,
 )
 
@@ -56,8 +63,8 @@ _START, _END = "relax.grad.start_checkpoint", "relax.grad.end_checkpoint"
 _INVOKING = ("relax.invoke_closure", "relax.invoke_pure_closure")
 _AS_TENSOR = "keep it a tensor of rank 0, or stop the gradient with `R.grad.no_grad`"
 # The function that takes a callee's arguments and its result's gradient, and gives theirs.
-# The numbers are of the results that nothing reads.
-Backward = Callable[[GlobalVar, tuple[int, ...]], GlobalVar]
+# It is told the results that nothing reads, and comes with the arguments that then have no say.
+Backward = Callable[[GlobalVar, tuple[int, ...]], tuple[GlobalVar, Container[int]]]
 TeGradient = Callable[..., Any]
 _REGISTERED: dict[str, TeGradient] = {}
 
@@ -93,6 +100,9 @@ class Sweep:
         self._bindings: list[Binding] = []
         self._active: set[Id] = set()
         self._adjoints: dict[Id, Expr] = {}
+        # Where only one arm of a branch reaches a variable: whether that ran. If not, its adjoint
+        # is zeros, which must not meet a slope that is infinite.
+        self._only_if: dict[Id, Expr | None] = {}
         self._dropped: dict[Id, Binding] = {}  # What checkpoints do not keep.
         self._recomputer = _Copier(builder)
 
@@ -167,21 +177,29 @@ class Sweep:
                     if type(new.value) is Call and new.value.span is None:
                         set_field(new.value, "span", span)
 
+    def reaches(self, var: Var) -> bool:
+        return var.vid in self._adjoints
+
     def adjoint_of(self, var: Var) -> Expr:
-        found = self._adjoints.get(var.vid)
-        return self._emit(var, zeros_of(var)) if found is None else found
+        if self.reaches(var):
+            return self._adjoints[var.vid]
+        return self._builder.emit(zeros_of(var), f"{var.name_hint}_adjoint")
 
-    def _emit(self, var: Var, adjoint: Expr) -> Expr:
+    def _emit(self, var: Var, adjoint: Expr, only_if: Expr | None) -> None:
+        earlier = self._only_if.get(var.vid, only_if)
+        if earlier is not only_if:
+            is_always = earlier is None or only_if is None
+            only_if = None if is_always else self._builder.emit(logical_or(earlier, only_if))
+        self._only_if[var.vid] = only_if
         self._adjoints[var.vid] = self._builder.emit(adjoint, f"{var.name_hint}_adjoint")
-        return self._adjoints[var.vid]
 
-    def _add(self, value: Expr, partial: Expr | None) -> None:
+    def _add(self, value: Expr, partial: Expr | None, only_if: Expr | None = None) -> None:
         """Add to the adjoint of a variable, or of each in a tuple."""
         if isinstance(value, TupleGetItem) and partial is not None:
-            self._through_item(value, partial)
+            self._through_item(value, partial, only_if)
         elif isinstance(value, Tuple) and partial is not None:
             for field, part in zip(value.fields, fields(partial), strict=True):
-                self._add(field, part)
+                self._add(field, part, only_if)
         elif isinstance(value, Var) and value.vid in self._active:
             if _has_scalar(value.struct_info):
                 raise UnsupportedError(f"`{value}` has a float that is no tensor", _AS_TENSOR)
@@ -189,7 +207,7 @@ class Sweep:
             is_as_tvm = self._builder.current_block_is_dataflow()
             if partial is not None and (is_as_tvm or not self._is_zero(partial)):
                 earlier = self._adjoints.get(value.vid)
-                self._emit(value, partial if earlier is None else added(earlier, partial))
+                self._emit(value, partial if earlier is None else added(earlier, partial), only_if)
 
     def _field(self, item: TupleGetItem) -> Expr | None:
         whole = self._source(item.tuple_value)
@@ -208,35 +226,43 @@ class Sweep:
         return operator_name(self._source(adjoint)) in ("relax.zeros", "relax.zeros_like")
 
     def _through(self, binding: Binding, g: Expr) -> None:
-        value = binding.value
+        value, only_if = binding.value, self._only_if[binding.var.vid]
         if isinstance(value, (Var, Tuple, TupleGetItem)):
-            self._add(value, g)
+            self._add(value, g, only_if)
         elif isinstance(value, If):
-            self._through_branch(value, g)
+            self._through_branch(value, g, only_if)
         elif isinstance(value, Call):
             result = self._recomputed(binding.var)
             call = value._replace(args=tuple(map(self._recomputed, value.args)))
             for arg, partial in zip(value.args, self._partials(call, result, g), strict=True):
-                self._add(arg, partial)
+                self._add(arg, self._masked(partial, only_if), only_if)
         else:
             raise UnsupportedError("only direct calls of a function have gradients")
 
-    def _through_item(self, item: TupleGetItem, g: Expr) -> None:
+    def _masked(self, partial: Expr | None, only_if: Expr | None) -> Any:
+        if partial is None or only_if is None or self._is_zero(partial):
+            return partial
+        if isinstance(info(partial), TupleStructInfo):
+            return Tuple([self._masked(field, only_if) for field in fields(partial)])
+        return where(only_if, partial, zeros_like(partial))
+
+    def _through_item(self, item: TupleGetItem, g: Expr, only_if: Expr | None) -> None:
         whole = item.tuple_value
         if isinstance(whole, Tuple):
-            self._add(whole.fields[item.index], g)
+            self._add(whole.fields[item.index], g, only_if)
         elif isinstance(whole, Var) and whole.vid in self._active:
             earlier = self._adjoints.get(whole.vid)
             change = (lambda _: g) if earlier is None else (lambda field: added(field, g))
-            self._emit(whole, with_field(whole, item.index, change, earlier))
+            self._emit(whole, with_field(whole, item.index, change, earlier), only_if)
 
     def _partials(self, call: Call, result: Expr, g: Expr) -> Sequence[Expr | None]:
         bb = self._builder
         if isinstance(call.op, GlobalVar) and isinstance(bb.get()[call.op], Function):
             parts = fields(g) if isinstance(result.struct_info, TupleStructInfo) else []
             unread = tuple(at for at, part in enumerate(parts) if self._is_zero(part))
-            backward = self._backward(call.op, unread)
-            return fields(bb.emit(Call(backward, [*call.args, g]), "adjoints"))
+            backward, idle = self._backward(call.op, unread)
+            found = fields(bb.emit(Call(backward, [*call.args, g]), "adjoints"))
+            return [None if at in idle else partial for at, partial in enumerate(found)]
         if not isinstance(call.op, Op):
             raise UnsupportedError("it calls something other than a graph-level function")
         if call.op.name == "relax.call_tir_with_grad":
@@ -255,7 +281,7 @@ class Sweep:
             return self._builder.normalize(with_named_sizes(self._builder, value))  # type: ignore[no-any-return]
         return self._builder.match_cast(value, like.struct_info)
 
-    def _through_branch(self, branch: If, g: Expr) -> None:
+    def _through_branch(self, branch: If, g: Expr, only_if: Expr | None) -> None:
         """The arm that ran runs again, and gives the adjoints of all that either arm reads."""
         bb = self._builder
         read = [var for var in free_vars(branch) if var.vid in self._active]
@@ -264,16 +290,23 @@ class Sweep:
         is_plain = {var.vid: var for var in (*read, *captured) if var.vid not in self._closures}
         read = [var for var in is_plain.values() if var.vid in self._active]
 
-        def arm(body: SeqExpr) -> SeqExpr:
+        def arm(body: SeqExpr, inner: Sweep) -> SeqExpr:
             bb.begin_scope()
             bb.begin_block()
-            inner = Sweep(bb, self._backward, self._closures)
             inner.reverse(inner.forward(body, is_repeat=True), g, read)
             adjoints = bb.normalize(Tuple(list(map(inner.adjoint_of, read))))
             return bb.end_sequence([bb.end_block()], adjoints)
 
-        chosen = bb.make_if(branch.cond, arm(branch.true_branch), arm(branch.false_branch))
-        self._add(Tuple(read), bb.emit(chosen, "adjoints"))
+        first, second = (Sweep(bb, self._backward, self._closures) for _ in range(2))
+        arms = arm(branch.true_branch, first), arm(branch.false_branch, second)
+        adjoints = bb.emit(bb.make_if(branch.cond, *arms), "adjoints")
+        taken = bb.emit(If(branch.cond, const(True), const(False)), "taken")
+        conditions = {(True, True): only_if}  # By which of the arms reach a variable.
+        for key, ran in (((True, False), taken), ((False, True), logical_not(taken))):
+            conditions[key] = bb.emit(ran if only_if is None else logical_and(only_if, ran), "ran")
+        for var, partial in zip(read, fields(adjoints), strict=True):
+            if (key := (first.reaches(var), second.reaches(var))) in conditions:
+                self._add(var, self._masked(partial, only_if), conditions[key])
 
     def _recomputed(self, value: Expr) -> Any:
         """A value for a rule to read, computed again if a checkpoint has not kept it."""

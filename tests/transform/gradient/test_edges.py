@@ -83,3 +83,31 @@ def test_a_checkpoint_on_what_becomes_a_constant(mark):
         assert rx.run(rx.grad(program), x).tolist() == [2, 3]
     with pytest.raises(rx.KindError, match="marks a variable"):
         getattr(R.grad, mark)(rx.const(1.0))
+
+
+IGNORING = f"@R.function\ndef first(a: {VECTOR[3:]}, b: {VECTOR[3:]}):\n    return a * 2.0\n"
+NORM = "norm = R.sqrt(R.sum(x * x))\n"
+EITHER = "if {}:\n    {name} = {}\nelse:\n    {name} = {}\n"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        NORM + EITHER.format("norm > 1.0", "x / norm", "x * 2.0", name="r"),
+        NORM + EITHER.format("x.shape[0] > 1 and norm < 1.0", "x * 2.0", "x / norm", name="r"),
+        NORM
+        + "t = (norm, R.log(norm))\n"
+        + EITHER.format("norm > 1.0", "x * t[1]", "x + x", name="r"),
+        NORM
+        + EITHER.format("norm > 1.0", "x / norm", "x * 2.0", name="y")
+        + EITHER.format("norm > 2.0", "y * norm * norm", "y", name="r"),
+        NORM
+        + EITHER.format("x[0] > 1.0", "x * norm", "x / norm", name="y")
+        + EITHER.format("norm > 2.0", "y", "x * 2.0", name="r"),
+        IGNORING + "r = first(x, R.sqrt(x))\n",
+    ],
+)
+def test_what_a_branch_or_callee_leaves_unread_has_no_say(body):
+    function = parse(body + "return R.sum(r)", VECTOR)
+    assert rx.run(rx.grad(function), np.zeros(2, "float32")).tolist() == [2, 2]
+    rx.testing.assert_gradients(function, inputs=[(np.float32([3, 4]),), (np.float32([1, 1]),)])
