@@ -150,6 +150,9 @@ class DFPattern:
 def _matcher(expr: Expr, var2val: Mapping[Var, Expr] | None, explains: bool = False) -> Matcher:
     if not isinstance(expr, Expr):
         raise KindError(f"a pattern matches an expression, not a {type(expr).__name__}")
+    if not isinstance(var2val, Mapping | None):
+        remedy = "get it from `rx.analysis.get_var2val`"
+        raise KindError(f"`var2val` must be a dict, not a {type(var2val).__name__}", remedy)
     return Matcher({var.vid: value for var, value in (var2val or {}).items()}, explains)
 
 
@@ -161,6 +164,8 @@ def as_pattern(value: object) -> DFPattern:
 
 
 def _patterns(values: Iterable[object]) -> tuple[DFPattern, ...]:
+    if isinstance(values, DFPattern) and not isinstance(values, TuplePattern):
+        raise KindError(f"expected a list of patterns, got the one pattern `{values}`")
     return tuple(map(as_pattern, values))
 
 
@@ -539,6 +544,8 @@ class AttrPattern(_Refinement):
 
 
 def _same_attr(wanted: Any, given: Any) -> bool:
+    if isinstance(wanted, int) and isinstance(given, tuple) and given:
+        wanted = (wanted,) * len(given)  # As an operator takes `axis=1` or `strides=2`.
     if isinstance(wanted, tuple) and isinstance(given, tuple):
         return len(wanted) == len(given) and all(map(_same_attr, wanted, given))
     if isinstance(wanted, Node) or isinstance(given, Node):

@@ -198,10 +198,19 @@ class Pass:
 
 Result = TypeVar("Result")
 Maker = TypeVar("Maker", bound=Callable[..., Pass])
+# By the annotation of an option: a method that its value must have, and a word for that.
+_OPTIONS = {
+    "int": ("__index__", "an integer"),
+    "Mapping": ("items", "a dict"),
+    **dict.fromkeys(["Iterable", "Sequence"], ("__iter__", "a list")),
+}
 
 
 def makes_pass(make: Maker) -> Maker:
-    """Refuse `Name(mod)`, a slip for `Name()(mod)` that would give a pass and change nothing."""
+    """Refuse `Name(mod)`, a slip for `Name()(mod)` that would give a pass and change nothing.
+
+    Refuse an option of the wrong kind too, which would fail only deep inside the pass.
+    """
 
     @wraps(make)
     def checked(*options: Any, **named: Any) -> Pass:
@@ -210,9 +219,18 @@ def makes_pass(make: Maker) -> Maker:
                 f"`{make.__name__}` makes a pass, and takes no {type(options[0]).__name__}",
                 f"apply the pass that it gives, as in `{make.__name__}(...)(mod)`",
             )
+        for name, value in (*zip(make.__code__.co_varnames, options, strict=False), *named.items()):
+            _check_option(name, value, make.__annotations__.get(name))
         return make(*options, **named)
 
     return cast(Maker, checked)
+
+
+def _check_option(name: str, value: object, annotation: object) -> None:
+    kind = str(annotation).removesuffix(" | None").partition("[")[0]
+    method, wanted = _OPTIONS.get(kind, ("__class__", ""))
+    if not hasattr(value, method) and (value is not None or annotation == "int"):
+        raise KindError(f"`{name}` must be {wanted}, not {type(value).__name__}")
 
 
 class CallbackPass(Pass):

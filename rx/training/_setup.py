@@ -21,7 +21,15 @@ from rx.core import (
     Var,
     copy_with_new_vars,
 )
-from rx.ir import ArgumentError, IRModule, KindError, Tensor, UnknownNameError, count
+from rx.ir import (
+    ArgumentError,
+    IRModule,
+    KindError,
+    Tensor,
+    UnknownNameError,
+    check_callback,
+    count,
+)
 from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.op import fields
 from rx.rewrite import canonicalize
@@ -145,6 +153,9 @@ def SetupTrainer(
     loss_args: What the loss is called on: the StructInfo of the predictions and the targets.
     legalize: Lower the operators to kernels.
     """
+    for kind in (given for given in (loss, optimizer) if isinstance(given, type)):
+        raise KindError(f"`{kind.__name__}` is a class", f"give `{kind.__name__}(...)`")
+    check_callback(loss, "for these `loss_args`, the loss", *map(str, loss_args))
 
     def set_up(mod: IRModule, context: PassContext) -> IRModule:
         inputs, params, states = parts_of(mod)

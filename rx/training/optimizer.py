@@ -10,6 +10,7 @@ from typing import Any
 from typing_extensions import Self
 
 from rx import op
+from rx._lazy import np
 from rx.arith.nodes import IntImm
 from rx.core import (
     BlockBuilder,
@@ -214,6 +215,8 @@ class Adam(_Descent):
         weight_decay: float = 0,
     ) -> None:
         super().__init__("Adam", lr, weight_decay)
+        if np.shape(betas) != (2,):
+            raise ArgumentError(f"`betas` must be two numbers, not {betas!r}")
         self._decays = self.beta1, self.beta2 = [_rate("betas", beta, below=1) for beta in betas]
         self.eps = _rate("eps", eps)
 

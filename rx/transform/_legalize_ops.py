@@ -26,7 +26,7 @@ from rx.ir.transform import Pass, PassContext, PassInfo, makes_pass
 from rx.op import display_name
 from rx.rewrite import mere_checks
 from rx.runtime import Origin
-from rx.transform._pass import StandardModulePass, graph_functions
+from rx.transform._pass import StandardModulePass, as_names, graph_functions
 
 Legalizer = Callable[[BlockBuilder, Call], Expr]
 Sparing = Callable[[Function], Callable[[Binding], bool]]  # Which bindings of a function stay.
@@ -49,7 +49,7 @@ def LegalizeOps(
     for name, rule in (customize_legalize_map or {}).items():
         check_callback(rule, f"the lowering of {name}", "builder", "call")
         rules[Op.get(name)] = rule
-    rules |= {Op.get(name): None for name in skip_ops or ()}
+    rules |= {Op.get(name): None for name in as_names(skip_ops)}
     return legalizer(rules, enable_warning, lambda func: lambda binding: False)
 
 

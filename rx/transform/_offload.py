@@ -44,6 +44,7 @@ from rx.ir import (
     IRModule,
     KindError,
     UnknownNameError,
+    as_attrs,
     check_callback,
     get_global_func,
     register_func,
@@ -126,7 +127,7 @@ def FuseOpsByPattern(
 def as_fusion_pattern(pattern: object) -> FusionPattern:
     if isinstance(pattern, FusionPattern):
         return pattern
-    if not isinstance(pattern, (tuple, list)):
+    if not isinstance(pattern, (tuple, list)) or len(pattern) < 2:
         remedy = 'give it a name, as in `("backend.add", pattern)`'
         raise KindError(f"expected a FusionPattern or a tuple, got `{pattern}`", remedy)
     return FusionPattern(*pattern)
@@ -177,7 +178,7 @@ def _matches(
         matched = {b.var: b.value for b in inside if not isinstance(b.value, Var)}
         context = PatternCheckContext(binding.value, annotated, matched, usages, variable_of)
         if rule.check is None or rule.check(context):
-            extra = rule.attrs_getter(annotated) if rule.attrs_getter else {}
+            extra = as_attrs(rule.attrs_getter(annotated) if rule.attrs_getter else {})
             group = Group(sorted(members), {"Composite": rule.name, **extra})
             group_at |= dict.fromkeys(members, group)
     return {id(group): group for group in group_at.values()}.values()

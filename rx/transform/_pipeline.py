@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from rx import transform
 from rx.analysis import Aliases, walk
 from rx.core import Binding, ExternFunc, Function
-from rx.ir import ArgumentError, IRModule, Op, Target, Trait, UnknownNameError, suggest
+from rx.ir import ArgumentError, IRModule, Op, Target, Trait, UnknownNameError, as_text, suggest
 from rx.ir.transform import ModulePass, Pass, PassContext, PassInfo, Sequential, makes_pass
 from rx.rewrite import canonicalize, remove_all_unused
 from rx.transform._dataflow import regrouped
@@ -27,6 +27,7 @@ _pipelines: dict[str, Callable[..., Pass]] = {}
 
 def register_pipeline(name: str) -> Callable[[Factory], Factory]:
     """A decorator that names a function which makes a pass, for `get_pipeline` and `build`."""
+    as_text(name, "a pipeline's name")
 
     def register(factory: Factory) -> Factory:
         earlier = _pipelines.get(name, factory)
@@ -42,7 +43,7 @@ def register_pipeline(name: str) -> Callable[[Factory], Factory]:
 @makes_pass
 def get_pipeline(name: str = "zero", **kwargs: Any) -> Pass:
     """The pipeline "zero", "default" or "default_build", or one that was registered."""
-    if name not in _pipelines:
+    if as_text(name, "a pipeline's name") not in _pipelines:
         remedy = suggest(name, _pipelines) or f"use one of {', '.join(_pipelines)}"
         raise UnknownNameError(f"no pipeline is named {name!r}", remedy)
     return _pipelines[name](**kwargs)

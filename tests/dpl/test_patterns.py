@@ -217,3 +217,13 @@ def test_another_thread_does_not_add_to_the_context():
 def test_a_pattern_that_could_never_match_is_refused():
     with pytest.raises(rx.KindError, match="rx.const"):
         rx.dpl.is_expr(3)
+
+
+def test_an_attribute_matches_as_it_was_written():
+    x = rx.Var("x", rx.TensorStructInfo((1, 1, 4, 4), "float32"))
+    for call, attrs in (
+        (rx.op.sum(x, axis=1), {"axis": 1}),
+        (rx.op.nn.max_pool2d(x, 2, strides=2), {"strides": 2, "padding": 0}),
+    ):
+        assert wildcard().has_attr(attrs).match(call)
+    assert not wildcard().has_attr({"axis": 1}).match(rx.op.sum(x, axis=[1, 2]))

@@ -1,4 +1,4 @@
-"""A user's function that cannot take what it will be given is refused, with what that is."""
+"""Callbacks and options of the wrong kind are refused at once, with what is wanted."""
 
 import pytest
 from support.scripts import parse
@@ -49,3 +49,29 @@ def test_rewrite_bindings_needs_a_mapping():
         call = dpl.is_op("relax.exp")(ANY)
     with pytest.raises(rx.KindError, match="return a dict"):
         dpl.rewrite_bindings(graph, lambda matches, _: matches[call], FUNC)
+
+
+SGD, MSE = rx.training.optimizer.SGD, rx.training.loss.MSELoss
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: transform.BindSymbolicVars([("n", 1)]), "`binding_map` must be a dict"),
+        (lambda: transform.ConvertToDataflow(min_size=None), "must be an integer"),
+        (lambda: transform.FuseOpsByPattern(transform.FusionPattern("a.b", ANY)), "be a list"),
+        (lambda: rx.register_pipeline(lambda: None), "name must be a string"),
+        (lambda: dpl.is_tuple(ANY), "a list of patterns"),
+        (lambda: ANY.match(FUNC.body.body, FUNC), "get_var2val"),
+        (lambda: rx.training.SetupTrainer(MSE(), SGD, []), "`SGD` is a class"),
+        (lambda: rx.training.SetupTrainer(MSE(), SGD(1), []), "predictions, targets"),
+        (lambda: rx.training.optimizer.Adam(1, 0.9), "two numbers"),
+    ],
+)
+def test_an_option_of_the_wrong_kind_is_refused(make, words):
+    with pytest.raises(rx.Error, match=words):
+        make()
+
+
+def test_one_operator_to_skip_needs_no_list():
+    rx.assert_structural_equal(transform.LegalizeOps(skip_ops="relax.exp")(MODULE), MODULE)
