@@ -6,7 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from rx.core import Call, Constant, Expr, PrimStructInfo, StructInfo, Tuple, Var, known_struct_info
+from rx.core import (
+    Call,
+    Constant,
+    Expr,
+    PrimStructInfo,
+    PrimValue,
+    ShapeExpr,
+    StructInfo,
+    Tuple,
+    Var,
+    known_struct_info,
+)
 from rx.ir import KindError, Op
 from rx.op._arguments import Ints
 from rx.op._create import full, zeros_like
@@ -58,13 +69,13 @@ def end_checkpoint(input: Expr) -> Call:
 
 def _checkpoint(function: Callable[..., Call], input: Expr) -> Call:
     call = make_call(function, input)
-    if isinstance(call.args[0], (Constant, Tuple)):
+    if isinstance(call.args[0], (Constant, PrimValue, ShapeExpr, Tuple)):
         raise KindError(f"a checkpoint marks a variable, not `{input}`", "bind it to one first")
     return call
 
 
 def _only_on_variables(builder: Any, call: Call) -> Expr:
-    """A checkpoint marks a variable, so it goes when a pass puts a constant or tuple there."""
+    """A checkpoint marks a variable, so it goes when a pass puts its value there."""
     return call if isinstance(call.args[0], Var) else call.args[0]
 
 

@@ -71,6 +71,8 @@ def infer_release(ctx: Context, value: Expr) -> StructInfo:
 
 
 def new_storage(shape: Sequence[int], dtype: str) -> Any:
+    if min(shape, default=0) < 0:
+        raise RunError(f"a storage cannot have the shape {tuple(shape)}")
     return np.zeros(prod(shape) * DataType(dtype).itemsize, np.uint8)
 
 

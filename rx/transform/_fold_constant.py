@@ -66,7 +66,8 @@ class _Folder(Rewriter):
             return
         value = self.new_value(binding)
         if isinstance(value, Call) and isinstance(value.op, Op):
-            value = self._folded(self._with_inline_shapes(value))
+            value = self._with_inline_shapes(value)
+            value = self._folded(value) if isinstance(value, Call) else value
             if isinstance(value, Tuple):
                 self._results[binding.var.vid] = value
         elif isinstance(value, TupleGetItem) and isinstance(value.tuple_value, Var):
@@ -76,7 +77,7 @@ class _Folder(Rewriter):
         if isinstance(value, Constant):
             self.set_var_remap(binding.var.vid, value)
 
-    def _with_inline_shapes(self, call: Call) -> Call:
+    def _with_inline_shapes(self, call: Call) -> Expr:
         shapes = [self.lookup_binding(arg) for arg in call.args]
         if not any(isinstance(shape, ShapeExpr) for shape in shapes):
             return call

@@ -19,7 +19,18 @@ from rx.analysis import (
     tir_vars_in_struct_info,
     uses,
 )
-from rx.arith import POSITIVE_PART, Dim, Facts, as_claim, atoms, normal_form, product, terms_of
+from rx.arith import (
+    POSITIVE_PART,
+    Dim,
+    Facts,
+    as_claim,
+    atoms,
+    normal_form,
+    product,
+    terms_of,
+    to_expr,
+    variables_in,
+)
 from rx.core import (
     LOWER_BOUND,
     Binding,
@@ -49,6 +60,7 @@ from rx.transform._pass import StandardFunctionPass
 _PLAN_OUTPUTS = "relax.memory_plan_dynamic_func_output"
 _WIDEST_MISMATCH = 16  # A tensor takes no storage that is further from its size than this factor.
 _LARGEST_SOUGHT = 2**31
+_LARGEST_UNDECLARED = 1024  # The end of `x[:1000000]` bounds a size too, but far above its use.
 
 
 @makes_pass
@@ -245,6 +257,8 @@ class _SizeBounds:
         for extent in collect_non_negative_expressions(signature):
             self._facts.assume(normal_form(extent) >= 0)
         bounds = bounds_of(func)
+        caps = (bound.size for bound in bounds if bound.key != LOWER_BOUND)
+        self._capped = {var for size in caps for var in variables_in(size)}
         for bound in bounds:
             self._facts.assume(as_claim(bound.condition))
         from_zero = {*func.attrs.get("tir_non_negative_var", ()), *(b.name for b in bounds)}
@@ -260,6 +274,9 @@ class _SizeBounds:
     def _largest(self, dim: Dim) -> Dim:
         if dim not in self._known:
             constant = self._constant_bound(dim)
+            is_declared = type(dim) is int or self._capped & {*variables_in(to_expr(dim))}
+            if not is_declared and (constant or 0) > _LARGEST_UNDECLARED:
+                constant = None
             self._known[dim] = self._symbolic_bound(dim) if constant is None else constant
         return self._known[dim]
 

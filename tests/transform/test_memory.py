@@ -4,7 +4,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from support.scripts import assert_round_trips
+from support.scripts import assert_round_trips, parse
 
 import rx
 from rx import transform
@@ -295,3 +295,20 @@ def test_a_pipeline_is_found_by_name(monkeypatch):
         rx.get_pipeline("mien")
     with pytest.raises(ValueError, match="already"):
         rx.register_pipeline("mine")(transform.Normalize)
+
+
+def planned(body):
+    function = parse(body, 'x: R.Tensor(("n",), "float32")')
+    return rx.get_pipeline("default_build")(rx.IRModule.from_expr(function))
+
+
+def test_the_far_end_of_a_slice_does_not_size_a_storage():
+    module = planned("return R.sum(R.exp(R.strided_slice(x, [0], [0], [1000000])))")
+    assert "R.shape([4000000])" not in module.script()
+    assert rx.run(module, np.zeros(3, "float32"), entry="f") == 3
+
+
+def test_a_storage_of_negative_size_is_a_clear_error():
+    module = planned("return R.sum(R.zeros((x.shape[0] - 2,), 'float32'))")
+    with pytest.raises(rx.RunError, match="cannot have the shape"):
+        rx.run(module, np.zeros(1, "float32"), entry="f")

@@ -111,3 +111,8 @@ def test_what_a_branch_or_callee_leaves_unread_has_no_say(body):
     function = parse(body + "return R.sum(r)", VECTOR)
     assert rx.run(rx.grad(function), np.zeros(2, "float32")).tolist() == [2, 2]
     rx.testing.assert_gradients(function, inputs=[(np.float32([3, 4]),), (np.float32([1, 1]),)])
+
+
+def test_a_checkpoint_on_a_shape_is_folded():
+    module = rx.IRModule.from_expr(parse("s = R.shape([2])\nreturn R.grad.end_checkpoint(s)", ""))
+    assert tuple(rx.run(rx.transform.FoldConstant()(module), entry="f")) == (2,)
