@@ -102,6 +102,9 @@ def _apply(
         before, start = module, perf_counter()
         with progress(f"running {name}{where}"):
             module = step(before)
+        if before.by_name and not module.by_name:
+            problem = f"{name} would leave nothing{where}, since no function is public"
+            raise Error(problem, "take `private=True` off the one to keep")
         if arguments.time:
             print(f"{(perf_counter() - start) * 1000:9.1f} ms  {name}{where}", file=sys.stderr)
         if arguments.diff:

@@ -138,3 +138,9 @@ def test_an_onnx_model_leaves_out_a_function_only_on_request(rx_):
     assert code == 2 and "would leave out other" in err
     assert rx_("convert f.py m.onnx --entry other") == (0, "", "")
     assert rx_("run m.onnx x.npy")[1].endswith("[-3.]\n")
+
+
+def test_a_pass_does_not_empty_a_script(rx_):
+    Path("f.py").write_text(text := "@R.function(private=True)\ndef main():\n    return ()\n")
+    code, _, err = rx_("opt f.py -p DeadCodeElimination -o f.py")
+    assert code == 1 and "no function is public" in err and Path("f.py").read_text() == text
