@@ -187,9 +187,10 @@ class Sweep:
 
     def _emit(self, var: Var, adjoint: Expr, only_if: Expr | None) -> None:
         earlier = self._only_if.get(var.vid, only_if)
-        if earlier is not only_if:
-            is_always = earlier is None or only_if is None
-            only_if = None if is_always else self._builder.emit(logical_or(earlier, only_if))
+        if earlier is None or only_if is None:
+            only_if = None
+        elif earlier is not only_if:
+            only_if = self._builder.emit(logical_or(earlier, only_if))
         self._only_if[var.vid] = only_if
         self._adjoints[var.vid] = self._builder.emit(adjoint, f"{var.name_hint}_adjoint")
 
