@@ -18,7 +18,7 @@ Options = ParamSpec("Options")
 class PrimFuncPass(CallbackPass):
     """A pass that rewrites each kernel of a module."""
 
-    _method = "transform_function"
+    _method, _given = "transform_function", ("func", "mod", "ctx")
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
         kernels = [(name, f) for name, f in sorted(mod.by_name.items()) if isinstance(f, PrimFunc)]
