@@ -135,13 +135,24 @@ class GpuInterpreter(Instrumented):
         )
 
     def _on_device(self, run: Run, args: Sequence[Any], outputs: Sequence[int]) -> Any:
-        copies = {id(arg): self._upload(arg) for arg in args if isinstance(arg, np.ndarray)}
+        arrays = {id(arg): arg for arg in args if isinstance(arg, np.ndarray)}
+        copies = {key: self._upload(array) for key, array in arrays.items()}
         written = [arg for n, arg in enumerate(args) if n in outputs and id(arg) in copies]
         if not all(array.flags.writeable for array in written):
             raise ArgumentError("a kernel writes to a constant", "pass it a copy")
         result = run([copies.get(id(arg), arg) for arg in args])
-        for array in written:
-            array[...] = copies[id(array)].read()
+        changed = [
+            (x, new) for x in written if (new := copies[id(x)].read()).tobytes() != x.tobytes()
+        ]
+        for array, new in changed:
+            if any(
+                other is not array and np.shares_memory(array, other) for other in arrays.values()
+            ):
+                raise UnsupportedError(
+                    "a call on a GPU writes to a tensor of the host, and gets a view of it too",
+                    "pass it a copy of one",
+                )
+            array[...] = new
         return result
 
     def _upload(self, array: Array) -> DeviceArray:
@@ -238,7 +249,7 @@ class GpuInterpreter(Instrumented):
             return int(view.ctypes.data - stand_in.ctypes.data) if view.size else 0
 
         def is_view(view: Array) -> bool:
-            is_dense = view.flags.c_contiguous and view.flags.aligned
+            is_dense = view.flags.c_contiguous
             return isinstance(first, DeviceArray) and is_dense and _owner(view) == id(stand_in)
 
         if all(map(is_view, _tensors_in(result))):

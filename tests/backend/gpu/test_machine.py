@@ -158,3 +158,29 @@ def test_a_model_is_jitted_for_a_device(gpu):
     model.weight.data, model.bias.data = X[:2], X[0, :2]
     result = model.jit(spec, gpu, out_format="numpy")["forward"](X)
     np.testing.assert_array_equal(result, X @ X[:2].T + X[0, :2])
+
+
+REVERSING = """@T.prim_func(private=True)
+    def add(A: T.Buffer((4,), "int32"), B: T.Buffer((4,), "int32")):
+        for i in range(4):
+            A[i] += B[3 - i] + 1"""
+IN_PLACE = 'R.call_tir_inplace(M.add, ({}), [0], R.Tensor((4,), "int32"))'
+
+
+def test_a_write_passes_through_a_view_at_any_byte(gpu):
+    body = f"""
+        view = R.memory.view(x, R.shape([4]), relative_byte_offset=2)
+        return {IN_PLACE.format("view, R.ones_like(view)")}, x"""
+    mod, x = module(body, 'R.Tensor((6,), "int32")', REVERSING, pure=False), np.zeros(6, "int32")
+    _, result = rx.VirtualMachine(build(mod, gpu), gpu)["main"](tensor(x, gpu))
+    assert result.numpy().tolist() == [2 << 16] * 4 + [0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:.*has no kernel")
+def test_views_of_what_the_host_made_are_not_taken_for_separate_tensors(gpu):
+    body = f"""
+        y = R.sort(x)
+        return {IN_PLACE.format("y, R.memory.view(y, R.shape([4]))")}"""
+    mod = module(body, 'R.Tensor((4,), "int32")', REVERSING, pure=False)
+    with pytest.raises(rx.UnsupportedError, match="gets a view of it too"):
+        rx.VirtualMachine(build(mod, gpu), gpu)["main"](tensor(np.int32([3, 1, 2, 0]), gpu))
