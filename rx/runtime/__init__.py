@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from rx.runtime._origin import Origin, origins_of
     from rx.runtime._plan import Step
     from rx.runtime._random import ANY_RANK, ANY_SIZE, made_up, random_value
-    from rx.runtime._values import Builtin, from_host, map_arrays
+    from rx.runtime._values import Builtin, from_host, map_arrays, zeros
     from rx.runtime._threads._executor import Watcher
     from rx.runtime._threads._grid import Grid, Touch
     from rx.runtime._threads._watch import watch_threads

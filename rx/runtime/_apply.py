@@ -37,7 +37,7 @@ from rx.core import (
 from rx.ir import Array, Error, RunError, Trait, UnsupportedError, dtype_of
 from rx.op import definition_of, display_name
 from rx.runtime._check import checked, violation
-from rx.runtime._values import ShapeTuple, map_arrays
+from rx.runtime._values import ShapeTuple, map_arrays, read_only
 
 
 class _ShapeOperand:
@@ -118,7 +118,7 @@ class OperatorCall:
         else:
             result = self._declared(scope)
         if self._is_foreign and not self._must_share:
-            operands = [map_arrays(operand, _read_only) for operand in operands]
+            operands = [map_arrays(operand, read_only) for operand in operands]
         if not self._is_rechecked:  # It may call the user's code, whose errors are its own.
             value = compute(call, operands, result)
             return checked(result, value, f"the result of {display_name(call.op)}", scope)
@@ -164,12 +164,6 @@ class OperatorCall:
             assert real is not None
             self._last = last = key, real
         return last[1]
-
-
-def _read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _is_stray(view: Any, source: Any) -> bool:

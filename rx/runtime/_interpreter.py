@@ -48,7 +48,14 @@ from rx.runtime._arguments import in_order, invocation
 from rx.runtime._check import Checker, checked, is_exactly, violation
 from rx.runtime._origin import blamed
 from rx.runtime._plan import Plan, Step, normal_form, plan_function
-from rx.runtime._values import Builtin, ShapeTuple, call_registered, from_host, map_arrays
+from rx.runtime._values import (
+    Builtin,
+    ShapeTuple,
+    call_registered,
+    from_host,
+    map_arrays,
+    read_only,
+)
 from rx.tir import PrimFunc
 
 __all__ = ["Interpreter", "run"]
@@ -257,9 +264,7 @@ class Interpreter:
         if isinstance(expr, ShapeExpr):
             return ShapeTuple([evaluate(value, scope) for value in expr.values])
         if isinstance(expr, Constant):
-            view = np.asarray(expr.data).view()
-            view.flags.writeable = False
-            return view
+            return read_only(np.asarray(expr.data))
         if isinstance(expr, Tuple):
             return tuple([self._value(field, scope) for field in expr.fields])
         if isinstance(expr, TupleGetItem):

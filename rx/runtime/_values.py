@@ -23,6 +23,7 @@ from rx.ir import (
     DeviceArray,
     DeviceTensor,
     KindError,
+    ShapeError,
     Tensor,
     UnsupportedError,
     as_device,
@@ -63,20 +64,40 @@ def map_arrays(value: Any, change: Callable[[Array], Any]) -> Any:
 
 
 def from_host(value: Any) -> Any:
-    """A value from the user's Python as the interpreter holds it. Arrays are not copied."""
+    """A value from the user's Python as the interpreter holds it.
+
+    An array is copied only if its bits are not its numbers. No write may then go to the copy.
+    """
     if type(value) is np.ndarray:
-        return value
+        is_plain = value.dtype.isnative
+        return value if is_plain else read_only(value.astype(value.dtype.newbyteorder("=")))
     if isinstance(value, (Tensor, np.ndarray)):
-        return np.asarray(unmasked(value, "the array"))
+        return from_host(np.asarray(unmasked(value, "the array")))
     if type(value) in (tuple, list):
         return tuple(map(from_host, value))
     if not hasattr(value, "__dlpack__"):
         return value
-    library, _, dtype = str(getattr(value, "dtype", "")).partition(".")
-    if library == "torch" and dtype.startswith(("bfloat16", "float8")):  # Only its bits pass.
-        bits = getattr(sys.modules["torch"], f"int{8 * value.element_size()}")
-        return np.from_dlpack(value.detach().view(bits)).view(DataType(dtype).numpy)
-    return np.from_dlpack(value.detach() if hasattr(value, "detach") else value)
+    try:
+        return _from_torch(value) if hasattr(value, "resolve_neg") else np.from_dlpack(value)
+    except (BufferError, RuntimeError) as error:
+        problem = f"NumPy cannot read this {type(value).__name__}: {error}"
+        raise UnsupportedError(problem, "pass a dense tensor that is on the CPU") from None
+
+
+def _from_torch(tensor: Any) -> Array:
+    if tensor.is_neg():  # DLPack would leave out the sign.
+        return read_only(_from_torch(tensor.resolve_neg()))
+    tensor, dtype = tensor.detach(), str(tensor.dtype).removeprefix("torch.")
+    if not dtype.startswith(("bfloat16", "float8")):
+        return np.from_dlpack(tensor)
+    bits = getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")  # Only those pass.
+    return np.from_dlpack(tensor.view(bits)).view(DataType(dtype).numpy)
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def call_registered(name: str, args: Sequence[Any]) -> Any:
@@ -116,12 +137,21 @@ def empty(
     mem_scope: str | None = None,
 ) -> Tensor:
     """A tensor to be filled. The lanes of a vector dtype are one more axis."""
+    if not np.iterable(shape):
+        raise KindError(f"a shape is a sequence of integers, not {shape!r}")
     dtype = DataType(dtype)
     dims = [exact_number(dim, INT64, "a dimension") for dim in shape]
     dims += [dtype.lanes] * (dtype.lanes > 1)
     if (device := as_device(device, mem_scope)).type == "cpu":
-        return Tensor(np.zeros(dims, dtype.element.numpy))
+        return Tensor(zeros(dims, dtype.element.numpy))
     return DeviceTensor(DeviceArray.zeros(late.driver_of(device), dims, dtype.element.numpy))
+
+
+def zeros(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    try:
+        return np.zeros(shape, dtype)
+    except (ValueError, MemoryError) as error:
+        raise ShapeError(f"cannot make a tensor of shape {tuple(shape)}: {error}") from None
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:

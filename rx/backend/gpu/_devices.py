@@ -20,6 +20,7 @@ from rx.ir import (
     Target,
     UnsupportedError,
 )
+from rx.runtime import zeros
 
 __all__ = ["emulate_gpu"]
 
@@ -97,7 +98,7 @@ class Emulator(Driver):
         )
 
     def allocate(self, size: int) -> Array:
-        return np.zeros(size, "uint8")
+        return zeros([size], np.dtype("uint8"))
 
     def write(self, block: Array, offset: int, data: Array) -> None:
         block[offset : offset + len(data)] = data

@@ -20,6 +20,7 @@ from rx.ir import (
     exact_number,
     unmasked,
 )
+from rx.runtime._values import from_host
 from rx.tir import Buffer, PrimFunc, linear_in
 
 
@@ -126,7 +127,7 @@ class Signature:
         if isinstance(arg, (Tensor, np.ndarray, np.generic)):
             return np.asarray(unmasked(arg, self._name(buffer)))
         if hasattr(arg, "__dlpack__"):
-            return np.from_dlpack(arg)
+            return from_host(arg)  # type: ignore[no-any-return]
         raise KindError(
             f"{self._name(buffer)} must be a tensor, but got {type(arg).__name__}", span=self._span
         )
