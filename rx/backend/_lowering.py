@@ -10,6 +10,7 @@ from rx.arith import builders, value_at
 from rx.arith.nodes import CmpExpr, Var
 from rx.backend._llvm import host
 from rx.ir import FLOAT32, INT32, rewrite
+from rx.runtime import plan_of
 from rx.tir import For, ForKind, LoadOrStore, PrimFunc, substatements, transform, walk
 from rx.tir.analysis import Doubt, doubtful_indices, work_of, wrapping
 from rx.tir.rules import apply_rules, cpu, is_scheduled
@@ -38,7 +39,9 @@ class Lowering:
 
     @cached_property
     def _desugared(self) -> PrimFunc:
-        return transform.desugared(self._given, self._overlapping)
+        if self._overlapping:
+            return transform.desugared(self._given, overlapping=True)
+        return plan_of(self._given).desugared
 
     @cached_property
     def _func(self) -> PrimFunc:

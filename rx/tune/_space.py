@@ -10,11 +10,11 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from rx.ir import Target
+from rx.runtime import plan_of
 from rx.tir import PrimFunc
 from rx.tir.analysis import doubtful_indices
 from rx.tir.rules import Nest, Processor, Rule, Tiling, cpu, first_that_fits, gpu, tilings
 from rx.tir.schedule import LoopRV, SBlockRV, Schedule, ScheduleError
-from rx.tir.transform import desugared
 
 T = TypeVar("T")
 _UNROLLED = 1, 2, 3, 4, 6, 8
@@ -69,7 +69,7 @@ def schedule_at(
     work = [max(nest.length(*nest.loops), 1) for nest in nests]
     parts = {b: choices.within(n, (work[n] / max(work)) ** 0.5) for n, b in enumerate(blocks)}
     places = _places(nests, choices, target is not None)
-    is_doubtful = bool(target and doubtful_indices(desugared(kernel)))
+    is_doubtful = bool(target and doubtful_indices(plan_of(kernel).desugared))
 
     def alone(sch: Schedule, block: SBlockRV) -> Schedule:
         part = parts[block]

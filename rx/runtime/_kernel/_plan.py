@@ -15,9 +15,10 @@ from rx.runtime._threads._executor import Threaded
 from rx.tir import Buffer, BufferLoad, BufferStore, MatchBufferRegion, PrimFunc, Stmt, walk
 from rx.tir.analysis import Filling, filling_of, pointers_in, stores_through_alias
 from rx.tir.transform import (
-    as_plain_loops,
+    desugared,
     has_threads,
     leaves_barriers_to_lowering,
+    lower_blocks,
     lower_for_gpu,
     refuse_barriers_on_host,
 )
@@ -29,7 +30,7 @@ class Plan:
     def __init__(self, func: PrimFunc) -> None:
         self._func = func
         self.threaded = self._threads(overlapping=False) if has_threads(func) else None
-        self.plain = self.threaded.lowered if self.threaded else as_plain_loops(func)
+        self.plain = self.threaded.lowered if self.threaded else lower_blocks(self.desugared)
         refuse_barriers_on_host(self.plain.body)
         nodes = walk(self.plain.body)
         stored = {node.buffer for node in nodes if isinstance(node, BufferStore)}
@@ -38,12 +39,16 @@ class Plan:
         self.fillings: dict[int, Filling] = {}
 
     @cached_property
+    def desugared(self) -> PrimFunc:
+        return desugared(self._func)
+
+    @cached_property
     def _nests(self) -> Stmt:
         return with_nests(self.plain)
 
     @cached_property
     def _in_order(self) -> Stmt:
-        return as_plain_loops(self._func, overlapping=True).body
+        return lower_blocks(desugared(self._func, overlapping=True)).body
 
     @cached_property
     def _threads_in_order(self) -> Threaded:

@@ -103,6 +103,9 @@ def _tilings(nest: Nest, factor: int) -> Iterator[Tiling]:
         tallest = min((processor.registers - vectors - 2) // vectors, 8 if vectors > 1 else 12)
         tall = min(tallest, 6) if vectors == 4 else tallest
         tall = -(-height // -(-height // tall))
+        if len(nest.reduced) > 1:  # A convolution's tile at the edge takes long to compile.
+            even = (n for n in range(tall, 0, -1) if nest.extent(*rows) % n == 0)
+            tall = next((n for n in even if n * vectors >= 2 * _BUSY), tall)
         panels, shares_rows = _tasks(across, count, height // tall, most, processor.threads)
         # Loads of rows and of vectors go on beside the multiplications.
         step = max(tall * vectors, _BUSY, (tall + vectors) * 1.2) + 0.2 * (tall + vectors) + 1
@@ -157,6 +160,8 @@ def _slab(nest: Nest, most: int) -> int:
         return steps
     slabs = -(-extent // steps)
     unit = 32 if steps >= 64 else 4
+    if nest.length(*others) > 1:  # The edge of a slab of windows is copied an element at a time.
+        slabs = next((n for n in range(slabs, 2 * slabs) if extent % (n * unit) == 0), slabs)
     return 0 if slabs <= 1 else -(-extent // (slabs * unit)) * unit
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rx.tir.transform._staging import leaves_barriers_to_lowering
     from rx.tir.transform._launches import Launch, has_threads, launches_in, refuse_barriers_on_host
     from rx.tir.transform._launch_checks import LaunchLimits, check_launch
-    from rx.tir.transform._steps import as_plain_loops, desugared, lower_for_gpu
+    from rx.tir.transform._steps import desugared, lower_for_gpu
     from rx.tir.transform._kernel_calls import linked
     from rx.tir.transform._vectors import lower_vectors
     from rx.tir.transform._views import resolve_views

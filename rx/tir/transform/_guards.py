@@ -55,9 +55,9 @@ def _hoisted(wild: set[Var], loops: list[For], body: Stmt) -> Stmt:
     }
     is_whole = reduce(builders.logical_and, (to_expr(gap) > 0 for gap in sorted(gaps, key=str)))
     edge = in_loops(loops[depth:], body)
-    if isinstance(is_whole, IntImm) and not is_whole:
-        return in_loops(loops[:depth], edge)
     whole = copied(in_loops(loops[depth:], _assuming(body, limits)))
+    if isinstance(is_whole, IntImm):
+        return in_loops(loops[:depth], whole if is_whole else edge)
     return in_loops(loops[:depth], IfThenElse(is_whole, whole, edge))
 
 

@@ -177,16 +177,19 @@ class _Tile:
             tests = [substitute(test, at_first) for test in self._inner(self.tests)]
             element = element._replace(span=store.span)
             value = self.update.combine(builders.cast(total.dtype, element), total)
-        return in_loops(self._by_address(), guarded(tests, _stored(element, value, store)))
+        return in_loops(
+            self._by_address(is_started), guarded(tests, _stored(element, value, store))
+        )
 
-    def _by_address(self) -> list[For]:
+    def _by_address(self, is_started: bool) -> list[For]:
         """The axes in the order in which to write the result, with neighbours innermost."""
         line = linear_in(offset_of(self.update.store), [x.loop_var for x in self.spatial])
         adjacent = [x for x in self.spatial if line and line[1].get(x.loop_var) == 1]
         if adjacent and adjacent[0].kind == ForKind.UNROLLED and not self.lanes:
             others = [loop for loop in self.axes if loop is not adjacent[0]]
             length = prod(normal_form(loop.extent) for loop in self.axes)
-            is_small = isinstance(length, int) and length <= 2 * MOST_LANES
+            # Adding to the result also loads it transposed, which takes long to compile.
+            is_small = isinstance(length, int) and length <= MOST_LANES * (1 + is_started)
             # Several totals may belong to one element, as for `out[row + lane]`.
             may_meet = any(
                 all(mentions(loop.loop_var, index) for loop in self.axes)

@@ -81,11 +81,6 @@ def desugared(func: PrimFunc, overlapping: bool = False) -> PrimFunc:
     return lower_threads(without_sugar(func, overlapping))
 
 
-def as_plain_loops(func: PrimFunc, overlapping: bool = False) -> PrimFunc:
-    """A kernel as the reference executor runs it."""
-    return lower_blocks(desugared(func, overlapping))
-
-
 def lower_for_gpu(func: PrimFunc, add_barriers: bool = True, overlapping: bool = False) -> PrimFunc:
     """A kernel as a GPU runs it: launches, and around them what the host does.
 
