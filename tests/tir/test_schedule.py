@@ -356,6 +356,58 @@ def test_a_cast_that_wraps_around_ties_iterations_together():
         sch.parallel(*sch.get_loops("b"))
 
 
+@pytest.mark.parametrize(
+    ("extent", "where", "index"), [(6, "i < 4", "v"), (4, "True", "v + 1"), (6, "i % 2 == 0", "v")]
+)
+def test_a_temporary_keeps_the_zeros_that_its_block_leaves(extent, where, index):
+    body = f"""
+    P = T.alloc_buffer((6,), "int32")
+    for i in range({extent}):
+        with T.sblock("part"):
+            v = T.axis.spatial({extent}, i)
+            T.where({where})
+            P[{index}] = v + 7
+    for i in range(6):
+        with T.sblock("whole"):
+            v = T.axis.spatial(6, i)
+            B[v] = P[v]
+    """
+    sch = Schedule(func := kernel(body, B="int32[6]"))
+    with pytest.raises(ScheduleError, match="block `part`"):
+        sch.compute_inline("part")
+    with suppress(ScheduleError):
+        sch.compute_at("part", *sch.get_loops("whole"))
+    assert_same_results(func, sch.mod["main"], 0)
+
+
+@pytest.mark.parametrize("target", ["B[v, 0]", "W[1]"])
+def test_an_input_is_cached_for_its_views_too_unless_they_write(target):
+    body = f"""
+    for i in range(3):
+        with T.sblock("rows"):
+            v = T.axis.spatial(3, i)
+            W = T.match_buffer(A[v, 1:3], (2,), "int32")
+            {target} = W[0] * W[1] + A[v, 0]
+    """
+    sch = Schedule(func := kernel(body, A="int32[3, 4]", B="int32[3, 1]"))
+    with pytest.raises(AssertionError, match="reads no buffer 5"):  # As in TVM.
+        sch.cache_read("rows", 5, "global")
+    with suppress(ScheduleError):
+        sch.cache_read("rows", "A", "global")
+    assert ("match_buffer(A_global[" in sch.mod.script()) == (target != "W[1]")
+    assert_same_results(func, sch.mod["main"], 0)
+
+
+def test_an_empty_temporary_may_get_a_layout_with_gaps():
+    a = te.placeholder((te.var("n"),), "int32")
+    b = te.compute(a.shape, lambda i: a[i] + 1, name="B")
+    sch = Schedule(te.create_prim_func([a, te.compute(a.shape, lambda i: b[i] * 2)]))
+    sch.transform_layout("B", "B", lambda i: i * 8, pad_value=0)
+    for size in (0, 3):
+        rx.run(sch.mod, np.ones(size, "int32"), out := np.zeros(size, "int32"))
+        assert out.tolist() == [4] * size
+
+
 def test_blocks_cannot_wait_for_each_other():
     sch = Schedule(matmul(relu=True))
     i, j = sch.get_loops("C")

@@ -27,6 +27,7 @@ from rx.tir.schedule._tree import (
     HandleError,
     Key,
     LoopRV,
+    NoSuchBuffer,
     SBlockRV,
     ScheduleError,
     block_handle,
@@ -325,7 +326,7 @@ def chosen_buffer(realize: SBlockRealize, side: str, which: Any) -> tuple[Buffer
             return buffer, position
     listed = ", ".join(f"{n}: {buffer.name}" for n, buffer in enumerate(buffers))
     problem = f"{name_of(realize)} {side} no buffer {which!r}"
-    raise ScheduleError(problem, listed and f"choose from {listed}")
+    raise NoSuchBuffer(problem, listed and f"choose from {listed}")
 
 
 def _check_threads(before: PrimFunc, after: PrimFunc) -> None:

@@ -10,18 +10,20 @@ from rx.arith import Dim, all_of, normal_form, to_expr
 from rx.arith.nodes import PrimExpr, Range, Var
 from rx.ir import rewrite
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion
+from rx.tir._edit import swapped
 from rx.tir._inspect import is_stable, substatements
-from rx.tir._stmt import BufferStore, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list
+from rx.tir._stmt import BufferStore, SBlock, SBlockRealize, SeqStmt, Stmt, stmt_list, stmt_seq
 from rx.tir.analysis._accesses import Access, Kernel, hull_of, positions_in
 from rx.tir.analysis._dependence import covers, initialises, owns
+from rx.tir.analysis._memory import written_parameters
 from rx.tir.analysis._paths import Path, is_within, shared_length
 from rx.tir.analysis._sweep import Interval, facts_of
 from rx.tir.schedule._base import ScheduleBase, chosen_buffer
 from rx.tir.schedule._compute_at import Footprint
 from rx.tir.schedule._indices import spell, stays_in_domain
 from rx.tir.schedule._instruction import step
-from rx.tir.schedule._nests import new_block, spatial_axes
-from rx.tir.schedule._stages import Inverse, where
+from rx.tir.schedule._nests import copy_of, new_block, spatial_axes, twin_of
+from rx.tir.schedule._stages import Inverse, reads_too_much, where
 from rx.tir.schedule._tree import (
     Block,
     SBlockRV,
@@ -107,6 +109,11 @@ def _cache_read(
 
     As in TVM, the kernel's outermost block copies the whole buffer, and one inside what it reads.
     """
+    if not (consumers or is_nested) and _is_viewed_input(kernel, buffer, scope):
+        cache, root = twin_of(buffer, scope), kernel.func.body.block  # type: ignore[attr-defined]
+        nest, copier = copy_of(cache, buffer, cache.name)
+        body = stmt_seq(nest, swapped(root.body, {buffer: cache, buffer.data: cache.data}))
+        return copier.block, root._replace(body=body, alloc_buffers=(*root.alloc_buffers, cache))
     writes, reads = _accesses(kernel, buffer)
     stages = (path[-1] for path in child_blocks((kernel.func.body,)))
     writers = [s for s in stages if s is not realize and any(_is_in(w, [s]) for w in writes)]
@@ -178,6 +185,17 @@ def _cache_write(
     return copy.block, copy.placed(nest, position, [*writes, *own, *cached])
 
 
+def _is_viewed_input(kernel: Kernel, buffer: Buffer, scope: str) -> bool:
+    """Whether views or pointers only read a parameter, so that an exact twin can stand for it."""
+    func = kernel.func
+    inputs = (p for n, p in enumerate(func.params) if n not in written_parameters(func))
+    return (
+        not all(access.is_direct for access in kernel.uses(buffer))
+        and buffer in map(func.buffer_map.get, inputs)
+        and (buffer.scope(), buffer.strides, buffer.elem_offset) == (scope, (), None)
+    )
+
+
 def _accesses(kernel: Kernel, buffer: Buffer) -> tuple[list[Access], list[Access]]:
     writes, reads = kernel.writes(buffer), kernel.reads(buffer)
     for access in (*writes, *reads):
@@ -217,9 +235,7 @@ def _finds_own_write(kernel: Kernel, realize: SBlockRealize, write: Access, read
 def _check_written(write: Access, reads: Sequence[Access]) -> None:
     for read in reads:
         if not covers(write, read):
-            raise ScheduleError(
-                f"{where(read)} may read more of `{read.buffer.name}` than {where(write)} writes"
-            )
+            raise reads_too_much(read, write)
 
 
 def _sequence_around(kernel: Kernel, accesses: Sequence[Access]) -> Path:

@@ -32,6 +32,7 @@ from rx.tir.schedule._indices import as_condition, spell, stays_in_domain
 from rx.tir.schedule._instruction import step
 from rx.tir.schedule._nests import (
     check_no_return,
+    copy_of,
     counters_for,
     loops_around,
     nest_around,
@@ -39,6 +40,7 @@ from rx.tir.schedule._nests import (
     pointwise,
     replaced_with_buffers,
     spatial_axes,
+    twin_of,
 )
 from rx.tir.schedule._stages import where
 from rx.tir.schedule._tree import (
@@ -100,10 +102,6 @@ class CacheAtSteps(ScheduleBase):
         return [block_handle(name, filler.block) for filler in fillers]
 
 
-def _twin(buffer: Buffer, scope: str) -> Buffer:
-    return Buffer(buffer.shape, buffer.dtype, f"{buffer.name}_{scope}", scope=scope)
-
-
 def _in_place(
     kernel: Kernel, realize: SBlockRealize, buffer: Buffer, scope: str
 ) -> tuple[Stmt, list[SBlockRealize]]:
@@ -121,18 +119,12 @@ def _in_place(
     if buffer.strides or any(view is not buffer for view in views) or outer & set(walk(realize)):
         raise ScheduleError(f"{name} uses a view, or `{buffer.name}` has strides")
     check_no_return(realize)
-    cache = _twin(buffer, scope)
-    (copy_in, first), (copy_out, last) = (
-        pointwise(cache.name, buffer.shape, partial(_copy, *pair))
-        for pair in ((cache, buffer), (buffer, cache))
-    )
+    cache = twin_of(buffer, scope)
+    copy_in, first = copy_of(cache, buffer, cache.name)
+    copy_out, last = copy_of(buffer, cache, cache.name)
 
     user = swapped(realize, {buffer: cache, buffer.data: cache.data}, operands)
     return replaced_with_buffers(path, stmt_seq(copy_in, user, copy_out), [cache]), [first, last]
-
-
-def _copy(target: Buffer, source: Buffer, point: Sequence[Any]) -> Stmt:
-    return BufferStore(target, BufferLoad(source, point), point)
 
 
 def _tile_copied(
@@ -149,7 +141,7 @@ def _tile_copied(
             raise ScheduleError(f"{where(rival)} uses `{buffer.name}` while the copy stands for it")
     if not is_read:
         check_no_return(loop)
-    cache, place = _twin(buffer, scope), kernel.place(loop.body)
+    cache, place = twin_of(buffer, scope), kernel.place(loop.body)
     loops = loops_around(place)
     sharing = {
         outer.loop_var._atom
@@ -206,7 +198,7 @@ def _tile_copier(
     ]
     indices = [spell(index, c.dtype) for index, c in zip(point, counters, strict=True)]
     extents = [(c, to_expr(n, c.dtype)) for c, n in zip(counters, lengths, strict=True)]
-    body = nested(extents, guarded(conditions, _copy(target, source, indices)))
+    body = nested(extents, guarded(conditions, BufferStore(target, source[indices], indices)))
     block = new_block(name, axes, body, annotations={"auto_copy": True})
     return SBlockRealize([loop.loop_var for loop in used], True, block)
 

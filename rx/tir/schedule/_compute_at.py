@@ -44,6 +44,8 @@ from rx.tir.schedule._stages import (
     inverse_of,
     outputs_of,
     readers_of,
+    reads_too_much,
+    unwritten,
     where,
 )
 from rx.tir.schedule._tree import (
@@ -108,6 +110,9 @@ def _compute_at(
         if read.is_init:
             _check_starts_inside(kernel, read, loop)
     writes = [write for buffer in outputs_of(kernel, realize) for write in kernel.writes(buffer)]
+    for read in unwritten(kernel, reads)[:1]:  # The new loops may reach all of the axes' ranges.
+        if box_run_by(kernel, realize) != domain_of(kernel, realize.block.iter_vars):
+            raise reads_too_much(read, writes[0])
     inverse, *others = (inverse_of(kernel, realize, write) for write in writes)
     element = list(map(normal_form, inverse.element))
     if any(len(access.indices) != len(element) for access in (*reads, *writes)) or any(

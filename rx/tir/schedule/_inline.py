@@ -43,6 +43,8 @@ from rx.tir.schedule._stages import (
     inputs_of,
     inverse_of,
     readers_of,
+    reads_too_much,
+    unwritten,
     where,
 )
 from rx.tir.schedule._tree import (
@@ -106,6 +108,10 @@ def _compute_inline(kernel: Kernel, realize: SBlockRealize) -> Stmt:
             raise ScheduleError(f"{where(read)} reads `{read.buffer.name}` through a view")
     check_same_tile(kernel, realize, reads)
     check_final(kernel, [*inputs_of(kernel, realize), *reads])
+    write = kernel.writes(formula.store.buffer)[-1]
+    for read in unwritten(kernel, reads):
+        if read.block is None or (point := _partner(kernel, read, write)) is None or point[1]:
+            raise reads_too_much(read, write)
     body = replaced(kernel.place(realize).path, None)
     after = kernel.with_body(formula.inlined_in(body))
     earlier = {id(access.node) for access in kernel.accesses} - {

@@ -42,6 +42,7 @@ from rx.tir._stmt import (
 )
 from rx.tir.analysis._accesses import Access, Kernel, positions_in
 from rx.tir.analysis._paths import Path, is_within
+from rx.tir.analysis._sweep import facts_of
 from rx.tir.intrinsics import assume
 from rx.tir.schedule._declarations import DeclarationSteps, check_no_pointer
 from rx.tir.schedule._indices import Shortener, with_regions_moved
@@ -153,6 +154,9 @@ def relaid(
     """The kernel with a buffer in a new layout, and that buffer."""
     func, shortener = kernel.func, Shortener(kernel)
     _check_only_indexed(func, buffer)
+    if buffer in kernel.declarations:  # With gaps, as in `n * 8 - 7`, an empty one is no size.
+        facts = facts_of((), kernel.sizes)
+        shape = [n if facts.proves(normal_form(n) >= 0) else builders.maximum(n, 0) for n in shape]
     moved = buffer._replace(shape=tuple(shape), axis_separators=())
 
     def change(old: Any, new: Any) -> Any:

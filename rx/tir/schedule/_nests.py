@@ -11,7 +11,16 @@ from rx.ir import Attrs, rewrite
 from rx.tir._buffer import Buffer, BufferLoad, IterVar
 from rx.tir._edit import nested
 from rx.tir._inspect import LoadOrStore, conjuncts, is_stable, mentions, operands, returned_value
-from rx.tir._stmt import For, ForKind, SBlock, SBlockRealize, SeqStmt, Stmt, statements_in
+from rx.tir._stmt import (
+    BufferStore,
+    For,
+    ForKind,
+    SBlock,
+    SBlockRealize,
+    SeqStmt,
+    Stmt,
+    statements_in,
+)
 from rx.tir.analysis._accesses import Kernel, Place
 from rx.tir.analysis._paths import Path, is_within
 from rx.tir.analysis._regions import infer_regions
@@ -124,6 +133,15 @@ def pointwise(
     axes, counters = spatial_axes(extents), counters_for(extents)
     realize = SBlockRealize(counters, True, new_block(name, axes, store_at([a.var for a in axes])))
     return nested(list(zip(counters, extents, strict=True)), realize), realize
+
+
+def twin_of(buffer: Buffer, scope: str) -> Buffer:
+    return Buffer(buffer.shape, buffer.dtype, f"{buffer.name}_{scope}", scope=scope)
+
+
+def copy_of(target: Buffer, source: Buffer, name: str) -> tuple[Stmt, SBlockRealize]:
+    """Loops that copy all of a buffer, and their block."""
+    return pointwise(name, source.shape, lambda at: BufferStore(target, BufferLoad(source, at), at))
 
 
 def redirected(block: SBlock, buffer: Buffer, element: BufferLoad) -> SBlock:

@@ -55,6 +55,9 @@ class _Overlap(NamedTuple):
 
 def _rolled(kernel: Kernel, realize: SBlockRealize, buffer: Buffer) -> Stmt:
     """The ring is along the outermost overlap, so only later tiles overwrite what one needs."""
+    if any(axis.iter_type == IterVar.Opaque for axis in realize.block.iter_vars):
+        remedy = "of two blocks in a row, roll the later one first"
+        raise ScheduleError(f"{name_of(realize)} has opaque axes, as if it used a ring", remedy)
     check_stage(kernel, realize)
     check_temporary(kernel, realize)
     check_final(kernel, inputs_of(kernel, realize))

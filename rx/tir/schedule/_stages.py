@@ -55,6 +55,17 @@ def where(access: Access) -> str:
     return "the kernel" if access.block is None else name_of(access.block)
 
 
+def unwritten(kernel: Kernel, reads: Iterable[Access]) -> list[Access]:
+    """The reads that may find an element which no store has given a value, and so is 0."""
+    return [r for r in reads if not any(covers(write, r) for write in kernel.writes(r.buffer))]
+
+
+def reads_too_much(read: Access, write: Access) -> ScheduleError:
+    return ScheduleError(
+        f"{where(read)} may read more of `{read.buffer.name}` than {where(write)} writes"
+    )
+
+
 def check_stage(kernel: Kernel, realize: SBlockRealize) -> None:
     """Refuse a block unless it alone defines its outputs, each element from one point."""
     block, name = realize.block, name_of(realize)

@@ -29,6 +29,10 @@ class HandleError(ScheduleError, IndexError):
     """A handle stands for nothing in this schedule."""
 
 
+class NoSuchBuffer(ScheduleError, AssertionError):
+    """A block does not use the buffer that a step names. TVM asserts that it does."""
+
+
 def key_of(stmt: For | SBlockRealize | SBlock) -> Key:
     if isinstance(stmt, For):
         return stmt.loop_var
