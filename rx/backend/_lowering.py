@@ -7,12 +7,12 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from rx.arith import builders, value_at
-from rx.arith.nodes import CmpExpr, Var
+from rx.arith.nodes import Var
 from rx.backend._llvm import host
-from rx.ir import FLOAT32, INT32, rewrite
+from rx.ir import FLOAT32, rewrite
 from rx.runtime import plan_of
 from rx.tir import For, ForKind, LoadOrStore, PrimFunc, substatements, transform, walk
-from rx.tir.analysis import Doubt, doubtful_indices, work_of, wrapping
+from rx.tir.analysis import Doubt, doubtful_indices, overflows, refuse_long_loops, work_of
 from rx.tir.rules import apply_rules, cpu, is_scheduled
 
 _LEAST_WORK = 1 << 15  # As `work_of` counts. Less takes no longer than the call itself.
@@ -27,7 +27,7 @@ class Variant(NamedTuple):
     sizes: tuple[int, ...] | None  # Typical ones, or None if there is too little work to schedule.
     threads: int
     overlapping: bool
-    wraps: bool  # Whether these sizes make a comparison wrap around, which no step expects.
+    wraps: bool  # Whether these sizes could wrap an index or a bound, which no step expects.
 
 
 class Lowering:
@@ -35,7 +35,7 @@ class Lowering:
         self, func: PrimFunc, sizes: Sequence[Var], checked: bool, overlapping: bool
     ) -> None:
         self._given, self._sizes, self._overlapping = func, sizes, overlapping
-        self._checked = checked
+        self._checked, self._may_wrap = checked, dict[int, bool]()
 
     @cached_property
     def _desugared(self) -> PrimFunc:
@@ -59,18 +59,15 @@ class Lowering:
     def _work(self) -> Any:
         return work_of(self._func.body, self._sizes)
 
-    @cached_property
-    def _wraps(self) -> Callable[[Mapping[Var, int]], bool]:
-        """Whether some sizes make a comparison wrap around, beyond those that the steps see."""
-        sides = (node.a for node in walk(self._func.body) if isinstance(node, CmpExpr))
-        if not (self._sizes and any(side.dtype == INT32 for side in sides)):
-            return lambda sizes: False
-        plain = transform.lower_blocks(self._func).body
-        seen = wrapping(plain, {})
-        return lambda sizes: not wrapping(plain, sizes) <= seen
+    def _wraps(self, sizes: Mapping[Var, int]) -> bool:
+        """Sizes change with each token that is decoded, so a bound on them all usually answers."""
+        plain = plan_of(self._given).plain.body
+        bits = max((n.bit_length() for n in sizes.values()), default=0)
+        if bits not in self._may_wrap:
+            self._may_wrap[bits] = overflows(plain, dict.fromkeys(self._sizes, 1 << bits))
+        return self._may_wrap[bits] and overflows(plain, sizes)
 
-    def variant(self, values: Mapping[Var, int] | None, threads: int) -> Variant:
-        """For a call with these sizes, or for any that is large."""
+    def _checks(self, values: Mapping[Var, int] | None) -> tuple[tuple[int, int], ...]:
         doubts = self._doubts
         if values and (open_ones := {id(at[0]) for at, why in doubts if why is not Doubt.DATA}):
             settled = [doubt for doubt in doubts if id(doubt[0][0]) not in open_ones]
@@ -81,13 +78,19 @@ class Lowering:
             for (access, axis), why in doubts
             if transform.needs_check(self._given, why, self._checked)
         }
+        return tuple(sorted(checks))
+
+    def variant(self, values: Mapping[Var, int] | None, threads: int) -> Variant:
+        """For a call with these sizes, or for any that is large."""
         given = [(values or {}).get(var, _TYPICAL_SIZES[-1]) for var in self._sizes]
         actual = dict(zip(self._sizes, given, strict=True))
+        if self._wraps(values or {}):
+            refuse_long_loops(plan_of(self._given).plain, values or {})
+            return Variant((), None, 0, self._overlapping, wraps=True)
         is_large = value_at(self._work, lambda atom: actual[atom.source]) >= _LEAST_WORK
-        wraps = self._wraps(actual)
-        is_free = is_large and not (self._overlapping or wraps or is_scheduled(self._func))
+        is_free = is_large and not (self._overlapping or is_scheduled(self._func))
         sizes = tuple(map(_typical, given)) if is_free else None
-        return Variant(tuple(sorted(checks)), sizes, threads * is_free, self._overlapping, wraps)
+        return Variant(self._checks(values), sizes, threads * is_free, self._overlapping, False)
 
     def steps(self, variant: Variant) -> Iterator[tuple[str, PrimFunc]]:
         """The kernel after each step, with the step's name. The last is what the emitter takes."""
@@ -100,6 +103,8 @@ class Lowering:
         typical = dict(zip(self._sizes, variant.sizes or (), strict=False))
         processor = host().processor(variant.threads, typical)
         sites = [(self._accesses[n], axis) for n, axis in variant.checks]
+        if variant.wraps:  # No proof holds, and only a checked index is computed as it is written.
+            sites = [(at, axis) for at in self._accesses for axis in range(len(at.indices))]
         yield partial(transform.check_indices, sites=sites)
         if variant.overlapping or variant.wraps:  # Every access keeps its place.
             yield from (transform.zero_temporaries, transform.lower_blocks, _unmarked)

@@ -310,6 +310,75 @@ def f(b: T.handle):
         np.testing.assert_array_equal(b, expected)
 
 
+EXTREMES = {
+    dtype: [
+        0,
+        21,
+        5,
+        (end := int(np.iinfo(dtype).max)),
+        end // 3,
+        end - 5,
+        int(np.iinfo(dtype).min),
+    ]
+    for dtype in ("int32", "int64", "uint64")
+}
+
+
+@pytest.mark.parametrize("source", ["s", "S[0]"])
+@pytest.mark.parametrize(
+    ("dtype", "extent", "index"),
+    [
+        ("int32", "x % 16", "i"),
+        ("int32", "x * 31 % 37", "i"),
+        ("int64", "min(x, 2) % 37", "i"),
+        ("int64", "37", "(x * 40 + i) % 37"),
+        ("int64", "37", "max(min(x, 9), 0)"),
+        ("int64", "37", "(x // 9223372036854775806 + 3) % 24"),
+        ("uint64", "37", "x % 37"),
+    ],
+)
+def test_a_scalar_in_a_bound_or_an_index_may_be_as_large_as_its_dtype(dtype, extent, index, source):
+    body = f"x = {source}\nfor i in range({extent}):\n  B[i] = A[{index}]"
+    lib = rx.build(kernel(body, A="int32[37]", B="int32[37]", S=f"{dtype}[1]", s=dtype))
+    for value in EXTREMES[dtype]:
+        a, b, x = np.arange(1, 38, dtype="int32"), np.zeros(37, "int32"), np.array([value], dtype)
+        lib(a, b, x, value)
+        names = {"x": x, "min": np.minimum, "max": np.maximum}
+        steps = np.arange(np.ravel(eval(extent, names))[0])
+        expected = np.zeros(37, "int32")
+        expected[steps] = a[eval(index, names | {"i": steps})]
+        np.testing.assert_array_equal(b, expected, f"at {value}")
+
+
+def test_loops_are_not_fused_into_more_steps_than_int32_counts():
+    a = te.placeholder((te.var("rows", "int32"), te.var("columns", "int32")))
+    func = te.create_prim_func([a, te.compute(a.shape, lambda i, j: a[i, j] + 1)])
+    rows, columns = func.buffer_map[func.params[0]].shape
+    lowering = _lowering.Lowering(func, [rows, columns], checked=True, overlapping=False)
+    for size, is_fused in ((30_000, True), (50_000, False)):
+        steps = dict(lowering.steps(lowering.variant({rows: size, columns: size}, threads=2)))
+        assert ("fused" in steps.popitem()[1].script()) == is_fused
+    (sch := rx.tir.Schedule(func)).fuse(*sch.get_loops("compute"))
+    lowering = _lowering.Lowering(sch.mod["main"], [rows, columns], checked=True, overlapping=False)
+    with pytest.raises(rx.Error, match="counts to `rows . columns`, too far for int32"):
+        lowering.variant({rows: 50_000, columns: 50_000}, threads=2)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i in T.vectorized(9):\n  B[i - i] += i",
+        "for i in range(9):\n  if T.uint8(1) > T.uint8(1) and i > 2:\n    B[i] = 1",
+        "for i in range(9):\n  B[i] = B[i * 1103515245 % 7] + B[i * 2013265921 // 3 % 9] + i",
+    ],
+)
+def test_odd_indices_and_empty_loops(body):
+    func, b, expected = kernel(body, B="int32[9]"), np.ones(9, "int32"), np.ones(9, "int32")
+    rx.build(func)(b)
+    rx.run(func, expected)
+    np.testing.assert_array_equal(b, expected)
+
+
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_loops_of_mixed_dtypes_stay_parallel_when_they_are_fused(order):
     @T.prim_func

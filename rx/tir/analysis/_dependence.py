@@ -20,9 +20,10 @@ from rx.arith import (
     normal_form,
     replace,
     terms_of,
+    variables_in,
 )
 from rx.tir._buffer import Buffer, IterVar
-from rx.tir._inspect import as_accumulation, has_effects, is_stable
+from rx.tir._inspect import as_accumulation, axis_values, has_effects, is_stable, mentions
 from rx.tir._stmt import For, SBlockRealize, stmt_list
 from rx.tir.analysis._accesses import Access, Kernel
 from rx.tir.analysis._paths import is_within
@@ -239,7 +240,12 @@ def is_independent(kernel: Kernel, loop: For) -> bool:
 def is_sum_over(kernel: Kernel, loop: For) -> bool:
     """Whether all that a loop does is to add its terms, or the like, into one element."""
     body = loop.body.block.body if isinstance(loop.body, SBlockRealize) else loop.body
-    if as_accumulation(body) is None or has_effects(loop) or not is_stable(loop.min, loop.extent):
+    update = as_accumulation(body)
+    if update is None or has_effects(loop) or not is_stable(loop.min, loop.extent):
+        return False
+    values = axis_values(loop.body) if isinstance(loop.body, SBlockRealize) else {}
+    used = (var for index in update.store.indices for var in variables_in(index))
+    if mentions(loop.loop_var, *(values.get(var, var) for var in used)):  # Even as in `i - i`.
         return False
     indices = [i for access in kernel.within(loop) if access.is_write for i in access.indices]
     return not any(is_unknown(index) or loop.loop_var._atom in atoms(index) for index in indices)

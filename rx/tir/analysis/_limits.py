@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from math import prod
 from operator import is_
@@ -30,11 +30,13 @@ from rx.arith.nodes import (
     FloorDiv,
     IntImm,
     Mod,
+    Mul,
     PrimExpr,
     Var,
 )
-from rx.ir import INT32, DataType, rewrite
+from rx.ir import INT32, INT64, DataType, RunError, rewrite
 from rx.tir._buffer import Buffer, BufferLoad
+from rx.tir._function import PrimFunc
 from rx.tir._inspect import (
     CHECKED_INDEX,
     DIVISIONS,
@@ -45,11 +47,12 @@ from rx.tir._inspect import (
     operands,
     walk,
 )
-from rx.tir._stmt import For, Stmt
+from rx.tir._stmt import Bind, For, Stmt, statements_in
 from rx.tir.analysis._sweep import Loop, facts_of
 
 Ends = tuple[int, int]  # The least and the greatest value of an integer.
 _LARGEST_FACTOR = {32: 1 << 16, 64: 1 << 31}  # By bits. Beyond it, a product may wrap around.
+_ROOMY = {INT32: 1 << 30, INT64: 1 << 46}  # Up to it, what the steps add or multiply by still fits.
 
 
 class Limit(NamedTuple):
@@ -85,9 +88,15 @@ def is_index(expr: PrimExpr) -> bool:
             return False
         if abs(terms_of(dim).get((), 0)) >> node.dtype.bits - 2:  # A few steps more could wrap.
             return False
-        if any(atom.kind == OPAQUE for atom in atoms(dim)):
+        if any(atom.kind == OPAQUE for atom in atoms(dim)) or _divides_widely(dim, node.dtype):
             return False
     return True
+
+
+def _divides_widely(dim: Dim, dtype: DataType) -> bool:
+    """A normal form may multiply by a divisor, or join two of them."""
+    divisors = (atom.args[1] for atom in atoms(dim) if atom.kind == QUOTIENT)
+    return any(isinstance(n, int) and n > _ROOMY[dtype] for n in divisors)
 
 
 def open_ended(body: Stmt) -> set[Var]:
@@ -101,12 +110,58 @@ def open_ended(body: Stmt) -> set[Var]:
     sized = [*(loop.extent for loop in loops), *(x for x in nodes if isinstance(x, Buffer))]
     modest = {*(loop.loop_var for loop in loops), *(v for x in sized for v in variables_in(x))}
     found = {node for node in nodes if isinstance(node, Var) and node.dtype.is_int} - modest
-    return found | wrapping(body, {})
+    return found | cut_down(nodes) | _wrapping(nodes, {})
 
 
-def wrapping(body: Stmt, sizes: Mapping[Var, int]) -> set[Var]:
-    """The variables with which a side of a comparison may pass 32 bits. Unlisted sizes are 1."""
+def cut_down(nodes: Sequence[Any]) -> set[Var]:
+    """The values from memory of which a loop takes a remainder or the like. They are no sizes."""
+    read = {node.var for node in nodes if isinstance(node, Bind)}
+    extents = (normal_form(node.extent) for node in nodes if isinstance(node, For))
+    inner = (atom.source for dim in extents for outer in atoms(dim) for atom in outer.inner)
+    return {var for var in inner if isinstance(var, Var) and var in read}
+
+
+def overflows(body: Stmt, sizes: Mapping[Var, int]) -> bool:
+    """Whether sizes are too large for the steps, which take loops and indices not to wrap around.
+
+    The body has no blocks. Larger sizes never turn the answer to no.
+    """
     nodes = walk(body)
+    bounds = [node.extent for node in nodes if isinstance(node, For)]
+    indices = (i for node in nodes if isinstance(node, LoadOrStore) for i in node.indices)
+    parts = walk(*bounds, *(index for index in indices if index.dtype == INT64))
+    dims = {
+        (normal_form(x), x.dtype) for x in parts if isinstance(x, PrimExpr) and x.dtype in _ROOMY
+    }
+    for buffer in (node for node in nodes if isinstance(node, Buffer)):  # Its loops may be fused.
+        if any(var.dtype == INT32 for size in buffer.shape for var in variables_in(size)):
+            dims.add((prod(map(normal_form, buffer.shape)), INT32))
+    most = _reach(nodes, sizes, of_data=0)
+    is_large = any(most(dim) > _ROOMY[dtype] or _divides_widely(dim, dtype) for dim, dtype in dims)
+    return is_large or not _wrapping(nodes, sizes) <= _wrapping(nodes, {})
+
+
+def refuse_long_loops(func: PrimFunc, sizes: Mapping[Var, int]) -> None:
+    """A product of dimensions, as `fuse` makes, is a count, and so must not wrap around."""
+    dims = {n for buffer in func.buffer_map.values() for n in buffer.shape if isinstance(n, Var)}
+    most = _reach((), sizes, of_data=0)
+    for loop in (stmt for stmt in statements_in(func.body) if isinstance(stmt, For)):
+        for count in (x for x in walk(loop.extent) if isinstance(x, Mul) and x.dtype == INT32):
+            if dims.issuperset(variables_in(count)) and most(normal_form(count)) >> 31:
+                problem = f"loop `{loop.loop_var.name}` counts to `{count}`, too far for int32"
+                raise RunError(problem, "give the kernel sizes of int64", loop.span)
+
+
+def _wrapping(nodes: Sequence[Any], sizes: Mapping[Var, int]) -> set[Var]:
+    """The variables with which a side of a comparison may pass 32 bits."""
+    sides = (side for node in nodes if isinstance(node, CmpExpr) for side in (node.a, node.b))
+    parts = walk(*(side for side in sides if side.dtype == INT32 and is_index(side)))
+    most = _reach(nodes, sizes, of_data=1 << 31)
+    return {var for part in parts if most(normal_form(part)) >> 31 for var in variables_in(part)}
+
+
+def _reach(nodes: Sequence[Any], sizes: Mapping[Var, int], of_data: int) -> Callable[[Dim], int]:
+    """How far from 0 a dimension can get in the loops among some nodes. Unlisted sizes are 1."""
     lengths = {x.loop_var._atom: normal_form(x.extent) for x in nodes if isinstance(x, For)}
 
     def most(dim: Dim) -> int:
@@ -114,14 +169,12 @@ def wrapping(body: Stmt, sizes: Mapping[Var, int]) -> set[Var]:
 
     def farthest(atom: Atom) -> int:
         if atom in lengths or atom.kind == OPAQUE:
-            return most(lengths.get(atom, 1 << 31))
+            return most(lengths.get(atom, of_data))
         if atom.kind == QUOTIENT and isinstance(atom.args[1], int):
             return most(atom.args[0]) // max(abs(atom.args[1]), 1) + 1
         return most(atom.args[0]) if atom.args else abs(sizes.get(atom.source, 1))
 
-    sides = (side for node in nodes if isinstance(node, CmpExpr) for side in (node.a, node.b))
-    parts = walk(*(side for side in sides if side.dtype == INT32 and is_index(side)))
-    return {var for part in parts if most(normal_form(part)) >> 31 for var in variables_in(part)}
+    return most
 
 
 def may_fail(dim: Dim) -> bool:

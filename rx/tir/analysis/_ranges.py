@@ -23,7 +23,7 @@ from rx.arith import (
     terms_of,
 )
 from rx.arith.nodes import Add, Call, IntImm, Mul, PrimExpr, Sub, Var
-from rx.ir import Node, rewrite
+from rx.ir import INT64, Node, rewrite
 from rx.tir._buffer import IterVar
 from rx.tir._function import PrimFunc
 from rx.tir._inspect import LoadOrStore, as_choice, conjuncts, is_stable, operands, walk
@@ -49,7 +49,7 @@ def doubtful_indices(
 
     The kernel has no views. `among` holds the `id` of each access to look at.
     """
-    prover = _Prover({var: builders.cast(var.dtype, n) for var, n in (sizes or {}).items()}, among)
+    prover = _Prover({var: builders.const(n, var.dtype) for var, n in (sizes or {}).items()}, among)
     dims = (prover.resolved(n) for buffer in func.buffer_map.values() for n in buffer.shape)
     prover._visit(func.body, _Given(tuple(normal_form(n) >= 0 for n in dims), {}, False))
     return prover.found
@@ -164,7 +164,8 @@ class _Prover(Walk[_Given]):
 
     def _bind(self, var: Var, value: PrimExpr) -> None:
         self._values.pop(var, None)
-        if is_stable(value):
+        # Arithmetic in 64 bits is taken not to wrap around, so data of that width stays data.
+        if is_stable(value) or var.dtype == INT64:
             self._values[var] = builders.cast(var.dtype, self.resolved(value))
         else:
             self._read.add(var)

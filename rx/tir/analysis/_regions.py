@@ -22,7 +22,7 @@ from rx.arith import (
     variables_in,
 )
 from rx.arith.nodes import GE, GT, LE, LT, Call, Cast, IntImm, Let, Min, PrimExpr, Range, Var
-from rx.ir import HANDLE, Node, children
+from rx.ir import HANDLE, ArgumentError, Node, children
 from rx.tir._buffer import Buffer, BufferLoad, BufferRegion, span_of
 from rx.tir._inspect import conjuncts
 from rx.tir._stmt import (
@@ -184,9 +184,12 @@ class _Boxes(Walk[Loops]):
             self._record(boxes, source.buffer, [*source.region[:dropped], *moved], loops)
             return
         parts = zip(region, buffer.shape, strict=True)
-        box = [self._relaxed(part, size, loops) for part, size in parts]
-        if buffer in boxes:
-            box = list(map(_union, boxes[buffer], box, buffer.shape))
+        try:
+            box = [self._relaxed(part, size, loops) for part, size in parts]
+            if buffer in boxes:
+                box = list(map(_union, boxes[buffer], box, buffer.shape))
+        except ArgumentError:  # The ends of a hash, say, do not fit its dtype.
+            box = list(map(Range, buffer.shape))
         boxes[buffer] = box
 
     def _relaxed(self, part: Range, size: PrimExpr, loops: Loops) -> Range:

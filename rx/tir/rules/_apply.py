@@ -9,7 +9,8 @@ from typing import TypeAlias
 from rx.arith.nodes import Var
 from rx.tir._buffer import Buffer
 from rx.tir._function import PrimFunc
-from rx.tir._stmt import SBlock, SBlockRealize, Stmt, stmt_seq
+from rx.tir._stmt import Bind, SBlock, SBlockRealize, Stmt, statements_in, stmt_seq
+from rx.tir.analysis._limits import cut_down
 from rx.tir.analysis._stages import as_stage, root_of, steps_of
 from rx.tir.rules import cpu
 from rx.tir.rules._nest import is_plain, plain_blocks
@@ -60,9 +61,10 @@ def apply_rules(func: PrimFunc, rules: Sequence[Rule]) -> PrimFunc:
     shared: list[Var | Buffer] = [*func.params, *root.alloc_buffers]
 
     temporaries = list(root.alloc_buffers)
+    binds = [step for step in steps_of(func) if isinstance(step, Bind)]
 
     def scheduled(step: Stmt) -> Stmt:
-        if as_stage(step) is None:
+        if as_stage(step) is None or cut_down([*binds, *statements_in(step)]):
             return step
         # Each step of a schedule reads its whole kernel, so a stage is made a kernel by itself.
         body = SBlockRealize((), True, SBlock((), (), (), "", step))

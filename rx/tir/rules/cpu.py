@@ -28,7 +28,7 @@ def rules(processor: Processor) -> list[Callable[[Schedule, SBlockRV], None]]:
 def elementwise(sch: Schedule, block: SBlockRV, processor: Processor) -> None:
     """Vector lanes along memory, and threads on the loops outside."""
     nest = Nest(sch, block, processor)
-    if nest.reduced or not nest.loops:
+    if nest.reduced or not nest.loops or not nest.stores:
         raise ScheduleError("it is not element-wise")
     loops = _merge(nest, nest.loops)
     if len(loops) == 1 and nest.length(*nest.loops) >= _LEAST_SHARED:

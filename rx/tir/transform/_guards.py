@@ -35,7 +35,9 @@ def _hoisted(wild: set[Var], loops: list[For], body: Stmt) -> Stmt:
         return wild.isdisjoint(variables_in(test))
 
     if isinstance(body, IfThenElse) and body.else_case is None:
-        tests = [t for t in conjuncts(body.condition) if not (can_move(t) and _shorten(loops, t))]
+        may_end = all(can_move(loop.extent) for loop in loops)
+        tests = conjuncts(body.condition)
+        tests = [t for t in tests if not (may_end and can_move(t) and _shorten(loops, t))]
         body = guarded(tests, body.then_case)
     limits = {
         id(test): limit
@@ -80,7 +82,8 @@ def _shorten(loops: list[For], test: PrimExpr) -> bool:
     if loop.loop_var not in limit.slopes or not is_index(loop.extent):
         return False
     steps = dim_min(normal_form(loop.extent), ceil_div(limit.room, limit.slopes[loop.loop_var]))
-    extent = to_expr(steps, loop.extent.dtype if _fits(steps, loop) else INT64)
+    is_narrow = _fits(steps, loop) and not any(atom.args for atom in atoms(limit.room))
+    extent = to_expr(steps, loop.extent.dtype if is_narrow else INT64)
     loops[serial[-1]] = loop._replace(extent=builders.cast(loop.extent.dtype, extent))
     return len(limit.slopes) == 1
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rx.arith import ceil_div, normal_form, to_expr
+from rx.arith import atoms, ceil_div, normal_form, to_expr
 from rx.arith.builders import cast
 from rx.arith.nodes import FloorDiv, PrimExpr, Var
 from rx.ir import rewrite
@@ -66,6 +66,8 @@ def in_strips(loop: For, lanes: int, kind: ForKind) -> Stmt:
     if isinstance(body, IfThenElse) and body.else_case is None:
         tests, body = [*tests, *conjuncts(body.condition)], body.then_case
     body = For(lane, 0, lanes, ForKind.VECTORIZED, in_loops(inner, guarded(tests, body)))
+    if any(atom.args for atom in atoms(length)):  # Spelled anew, `x % 16` could overflow.
+        return For(strip, 0, (loop.extent + (lanes - 1)) // lanes, kind, body)
     return For(strip, 0, to_expr(ceil_div(length, lanes), var.dtype), kind, body)
 
 
