@@ -44,16 +44,16 @@ def test_programs_are_well_formed_and_of_every_kind():
     assert random_module(7).script() == modules[7].script()
 
 
-SLOW_TO_FIND = "parts_joined_in_any_order", "times_one_without_its_broadcast"
+SLOW_TO_FIND = (
+    "parts_joined_in_any_order",
+    "times_one_without_its_broadcast",
+    "common_factor_on_the_wrong_side",
+)
 
 
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(name, marks=in_sweep if name in SLOW_TO_FIND else ())
-        for name in PLANTED
-        if "common_factor" not in name
-    ],
+    [pytest.param(name, marks=in_sweep if name in SLOW_TO_FIND else ()) for name in PLANTED],
 )
 @pytest.mark.one_in(2)
 def test_a_planted_bug_is_found_and_reduced(name):
