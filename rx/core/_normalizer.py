@@ -68,6 +68,8 @@ class Normalizer:
         self._name_counts: dict[str, int] = {}
         # Off for a program that is wrong on purpose: a call is then taken at its word.
         self.checks_declarations = True
+        # On where kernels need not be TVM's: each then asserts all that its operator requires.
+        self.asserts_inequalities = False
         self.inferred: dict[Any, Any] = {}  # For operators' rules to cache their results in.
         self.contents: dict[int, Any] = {}  # The same, for the elements of shape tensors.
 

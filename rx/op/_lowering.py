@@ -28,7 +28,7 @@ from rx.ir import ArgumentError, GlobalVar, Node, Op, set_field
 from rx.op._calls import call_tir
 from rx.op._definition import Definition, definition_of, display_name
 from rx.op._emit_te import Arguments
-from rx.te import PlaceholderOp, Tensor
+from rx.te import PlaceholderOp, Tensor, operations_behind
 from rx.tir import AssertStmt, Stmt, as_tuple
 from rx.tir.intrinsics import all as all_of
 from rx.tir.intrinsics import any as any_of
@@ -123,7 +123,7 @@ def _add_kernel(
     if tensors is None:
         return None
     arguments.drop_unread(tensors)
-    kernel, inputs, _, sizes = arguments.kernel_call(tensors, _checks(builder, call))
+    kernel, inputs, _, sizes = arguments.kernel_call(tensors, _checks(builder, call, tensors))
     assert isinstance(call.op, Op)
     if definition.fusion is not None:
         kernel = kernel.with_attr("op_pattern", int(definition.fusion))
@@ -220,13 +220,17 @@ def _key(value: Any) -> Hashable:
 
 def unproved_agreements(builder: BlockBuilder, call: Call) -> list[Condition]:
     """The agreements between symbolic sizes that an operator requires and cannot prove."""
+    return [claim for claim in _unproved(builder, call) if claim.kind != NON_NEGATIVE]
+
+
+def _unproved(builder: BlockBuilder, call: Call) -> list[Condition]:
     if not any(variables_in(arg.struct_info) for arg in call.args):
         return []
     alone = _alone_with(call)  # What earlier bindings require must not count: they may be removed.
     alone.bound_values = builder.bound_values
     assert isinstance(call.op, Op)
     call.op.get_attr("FInferStructInfo")(call, alone)
-    return [claim for claim, _ in alone.scope.requirements if claim.kind != NON_NEGATIVE]
+    return [claim for claim, _ in alone.scope.requirements]
 
 
 def _alone_with(call: Call) -> BlockBuilder:
@@ -266,12 +270,22 @@ def _in_loops(
     return [x if x.dtype == output.dtype else cast(x, output.dtype) for x, output in pairs]
 
 
-def _checks(builder: BlockBuilder, call: Call) -> list[Stmt]:
-    """Inequalities need none: one that fails gives a negative size or an index out of range."""
+def _checks(builder: BlockBuilder, call: Call, tensors: list[Tensor]) -> list[Stmt]:
+    """TVM's kernels assert no inequality, and most can be spared.
+
+    One that fails gives an index out of range or an empty result, unless it empties a reduction.
+    """
     assert isinstance(call.op, Op)
+    conditions = _unproved(builder, call)
+    if conditions and not builder.asserts_inequalities:
+        axes = (
+            axis for op in operations_behind(tensors) for axis in getattr(op, "reduce_axis", ())
+        )
+        needed = [normal_form(axis.dom.extent) >= 1 for axis in axes]
+        conditions = [each for each in conditions if each.kind != NON_NEGATIVE or each in needed]
     return [
         AssertStmt(as_expr(condition), f"{display_name(call.op)} requires {condition}")
-        for condition in unproved_agreements(builder, call)
+        for condition in conditions
     ]
 
 

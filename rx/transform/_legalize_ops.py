@@ -50,14 +50,27 @@ def LegalizeOps(
         check_callback(rule, f"the lowering of {name}", "builder", "call")
         rules[Op.get(name)] = rule
     rules |= {Op.get(name): None for name in as_names(skip_ops)}
-    return legalizer(rules, enable_warning, lambda func: lambda binding: False)
+    return _legalizer(lambda mod: _Lowerer(mod, rules, enable_warning, _none_spared))
 
 
-def legalizer(rules: dict[Op, Legalizer | None], warn: bool, spared: Sparing) -> Pass:
-    """`LegalizeOps`, which leaves some bindings as they are."""
+def _none_spared(func: Function) -> Callable[[Binding], bool]:
+    return lambda binding: False
 
+
+def legalizer_for_build(spared: Sparing = _none_spared) -> Pass:
+    """`LegalizeOps`, which leaves some bindings as they are, and keeps every check of sizes."""
+
+    def make(mod: IRModule) -> _Lowerer:
+        lowerer = _Lowerer(mod, {}, False, spared)
+        lowerer.builder_.asserts_inequalities = True
+        return lowerer
+
+    return _legalizer(make)
+
+
+def _legalizer(make: Callable[[IRModule], _Lowerer]) -> Pass:
     def legalize(mod: IRModule, context: PassContext) -> IRModule:
-        lowerer = _Lowerer(mod, rules, warn, spared)
+        lowerer = make(mod)
         for name, function in graph_functions(mod):
             # Another compiler owns a function with "Codegen", and needs its operators.
             if "Codegen" not in function.attrs:

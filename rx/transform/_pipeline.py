@@ -15,7 +15,7 @@ from rx.transform._dataflow import regrouped
 from rx.transform._factors import preparing_factors, with_own_factors
 from rx.transform._fold_constant import folded
 from rx.transform._fuse_ops import fuser
-from rx.transform._legalize_ops import legalizer
+from rx.transform._legalize_ops import legalizer_for_build
 from rx.transform._named_numbers import NumbersAsOperands
 from rx.transform._pass import StandardFunctionPass, graph_functions
 
@@ -108,13 +108,13 @@ def _default(*, target: Target | str | None = None) -> Pass:
     is_gpu = "gpu" in Target(target or "llvm").keys
     fusion = [transform.AnnotateTIROpPattern(), fuser(-1, with_operands=True), transform.FuseTIR()]
     if is_gpu:  # It has only kernels, on dense tensors.
-        lowering = [transform.LegalizeOps()]
+        lowering = [legalizer_for_build()]
         fusion.insert(1, transform.FoldConstant())
     else:
         prepare = StandardFunctionPass(_prepare, PassInfo(0, "FoldConstant"))
         lowering = [
             _unless_lossy("Preparation", transform.ConvertToDataflow(min_size=1), prepare),
-            legalizer({}, warn=False, spared=_quicker_on_numpy),
+            legalizer_for_build(_quicker_on_numpy),
         ]
     # The interpreter frees each value after its last use, and a plan could only hold them longer.
     passes = [

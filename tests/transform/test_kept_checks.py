@@ -83,3 +83,32 @@ def test_of_equal_checks_one_stays():
     module = from_source(MODULE.format("u = x + six; v = x * six; w = -x"))
     kept = bindings(transform.DeadCodeElimination()(module)["main"])
     assert [binding.var.name_hint for binding in kept] == ["u", "o"]
+
+
+def over_rows(body):
+    text = f'@R.function\ndef main(x: R.Tensor((1, 1, "n"), "float32")):\n return {body}'
+    return rx.IRModule({"main": from_source(text)})
+
+
+@pytest.mark.parametrize("body", ["R.argmin(x, 2)", "R.argmax(R.exp(x)) + 1"])
+def test_a_lowered_search_refuses_an_empty_axis(body):
+    with pytest.raises(rx.Error, match="requires n >= 1"):
+        rx.run(transform.LegalizeOps()(over_rows(body)), np.ones((1, 1, 0), "float32"))
+
+
+@pytest.mark.parametrize("target", ["llvm", "cuda"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        'R.nn.conv1d(x, R.ones((1, 1, 3), "float32"))',
+        "R.nn.max_pool1d(R.exp(x), 3)",
+        "R.nn.pad(x, [0, 0, 0, 0, -3, 1])",
+        "R.nn.avg_pool1d(R.reshape(x[x > 0], (1, 1, -1)), 3)",
+    ],
+)
+def test_the_default_pipeline_keeps_the_check_of_a_least_size(body, target):
+    module = over_rows(f"R.mean({body})")
+    lowered, x = rx.get_default_pipeline(target)(module), np.ones((1, 1, 3), "float32")
+    assert rx.run(lowered, x) == rx.run(module, x)
+    with pytest.raises(rx.Error, match=r"requires .* >= 3"):
+        rx.run(lowered, x[..., :2])
