@@ -25,6 +25,7 @@ _INSTRUCTIONS: dict[type, tuple[str, str, str]] = {
     nodes.And: ("", "and", "and"),
     nodes.Or: ("", "or", "or"),
 }
+_DROPPED = (1 << 29) - 1  # The bits that a `double` has, and a `float` lacks.
 _ORDERINGS: dict[type, str] = {nodes.LT: "lt", nodes.LE: "le", nodes.GT: "gt", nodes.GE: "ge"}
 
 
@@ -101,6 +102,12 @@ class Arithmetic(Writer):
             return self.binary(nodes.NE, source, value, literal(source, 0))
         if source.is_float and not target.is_float:
             return self._truncated(old, target, value)
+        if source == "float64" and target == "float16":
+            # By way of a float it would round twice, so the bits that go only leave a mark.
+            bits = self.convert("bitcast", old, value, "i64")
+            marked = self.op("add", "i64", self.op("and", "i64", bits, _DROPPED), _DROPPED)
+            kept = self.op("and", "i64", self.op("or", "i64", bits, marked), ~_DROPPED)
+            value = self.convert("bitcast", "i64", kept, old)
         if source.is_float:
             convert = "fpext" if new == "double" else "fptrunc"
         elif target.is_float:

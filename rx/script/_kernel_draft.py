@@ -9,9 +9,9 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from rx.arith import nodes, normal_form, substitute, to_expr, variables_in
-from rx.arith.builders import cast, const, convert, unify
-from rx.arith.nodes import IntImm, PrimExpr, Range, Var
-from rx.ir import DataType, KindError, ScriptError, Span, Type, children, reader
+from rx.arith.builders import cast, const, convert, maximum, unify
+from rx.arith.nodes import Add, FloorMod, IntImm, Mul, PrimExpr, Range, Var
+from rx.ir import DataType, KindError, ScriptError, Span, Type, children, reader, structural_equal
 from rx.script._cells import python_integer
 from rx.tir import (
     AllocBuffer,
@@ -33,6 +33,7 @@ from rx.tir import (
     steps_in,
     stmt_list,
     stmt_seq,
+    walk,
 )
 
 _by_hand: ContextVar[Draft | None] = ContextVar("kernel_draft", default=None)
@@ -307,11 +308,22 @@ class Loop(NamedTuple):
         if is_stepped or (is_offset and not _distance_fits(start, stop)):
             wide = python_integer(start.dtype)  # In a narrower one, the extent would wrap around.
             start, stop = cast(wide, start), cast(wide, stop)
-        extent = stop - start
-        extent = to_expr(normal_form(extent), extent.dtype) if is_offset else extent
+        extent = _distance(start, stop, is_stepped) if is_offset else stop
         if is_stepped:
             return Loop(start, steps_in(extent, step), convert(step), kind, thread, annotations)
         return Loop(start, extent, None, kind, thread, annotations)
+
+
+def _distance(start: PrimExpr, stop: PrimExpr, is_stepped: bool) -> PrimExpr:
+    """Kept as it is written if it may wrap around, which no normal form does."""
+    dividends = (node.a for node in walk(stop, start) if isinstance(node, FloorMod))
+    is_hash = any(isinstance(node, Mul) for node in walk(*dividends))
+    distance = normal_form(stop - start)
+    if isinstance(distance, int) or not (is_hash or start.dtype.is_unsigned):
+        return to_expr(distance, start.dtype)
+    if isinstance(stop, Add) and structural_equal(stop.a, start):  # As a loop prints.
+        return stop.b
+    return (maximum(stop, start) if start.dtype.is_unsigned and not is_stepped else stop) - start
 
 
 def _distance_fits(start: PrimExpr, stop: PrimExpr) -> bool:

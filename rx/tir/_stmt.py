@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any, ClassVar, TypeGuard
 
 from rx.arith import normal_form, substitute
-from rx.arith.builders import cast, ceildiv, convert
+from rx.arith.builders import cast, convert
 from rx.arith.builders import condition as as_condition
 from rx.arith.nodes import And, IntImm, PrimExpr, Range, ScalarLike, StringImm, Var, same_indices
 from rx.ir import (
@@ -418,7 +418,8 @@ def steps_in(extent: PrimExpr, step: ScalarLike) -> PrimExpr:
         return -(-extent // convert(step))  # Rounded up, whichever sign the step has.
     if step == 0:
         raise ArgumentError("the step of a loop cannot be 0")
-    return ceildiv(-extent, -step) if step < 0 else ceildiv(extent, step)
+    distance = -extent if step < 0 else extent
+    return distance if abs(step) == 1 else (distance - 1) // abs(step) + 1  # Nothing overflows.
 
 
 def loop_of_launch(launch: AttrStmt) -> For:

@@ -198,3 +198,42 @@ def test_threads_are_there(code, monkeypatch):
     command = [sys.executable, "-c", THREADED + code]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.stdout == "2\n", done.stderr
+
+
+@on_both
+def test_a_double_rounds_once_to_float16(run):
+    halves = np.arange(0x7C00, dtype="uint16").view("float16").astype("float64")
+    ties = (halves + np.append(halves[1:], 65536)) / 2
+    a = np.concatenate([ties, np.nextafter(ties, 0), -np.nextafter(ties, np.inf), [np.nan, 1e300]])
+    func = kernel(
+        "for i in range(n):\n  B[i] = T.Cast('float16', A[i])", A="float64[n]", B="float16[n]"
+    )
+    run(func, a, b := np.empty(a.shape, "float16"))
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(b, a.astype("float16"))
+
+
+@on_both
+@pytest.mark.parametrize(
+    ("dtype", "loop", "value", "steps"),
+    [
+        ("int8", "T.vectorized(x)", 127, 127),
+        ("uint8", "T.vectorized(x)", 250, 250),
+        ("uint64", "range(x, 5)", 9, 0),
+        ("int32", "range(0, x, 1000000000)", 2**31 - 1, 3),
+        ("int32", "range(1, x * 31 % 7)", 14 * 10**8, 434 * 10**8 % 2**32 % 7 - 1),
+    ],
+)
+def test_loops_near_the_end_of_their_dtype(run, dtype, loop, value, steps):
+    index = "i // 1000000000" if "0000" in loop else "i"
+    func = kernel(f"for i in {loop}:\n  B[{index}] = 1", B="int32[250]", x=dtype)
+    run(func, b := np.zeros(250, "int32"), value)
+    assert b.sum() == steps
+    rx.assert_structural_equal(from_source(func.script()), func)
+
+
+@on_both
+def test_a_temporary_may_be_too_large(run):
+    body = "X = T.alloc_buffer((k, k, k), 'int32')\nX[0, 0, 0] = 1\nB[0] = X[0, 0, 0]"
+    with pytest.raises(rx.Error, match="no memory for the temporary `X`"):
+        run(kernel(body, B="int32[1]", k="int64"), np.zeros(1, "int32"), 2**22)

@@ -14,7 +14,7 @@ import numpy as np
 
 from rx.arith import evaluate
 from rx.arith.nodes import Add, And, Call, Max, Min, Mul, Or, PrimExpr, Var
-from rx.ir import VOID, Array, Error, ShapeError, rewrite
+from rx.ir import VOID, Array, Error, RunError, ShapeError, rewrite
 from rx.runtime._kernel._faults import failed_assertion
 from rx.runtime._kernel._lanes import PACKED_CALL, Lanes, with_rank
 from rx.tir import (
@@ -194,7 +194,12 @@ class Executor(Lanes):
             self.evaluate(value._replace(dtype=VOID) if is_packed else value)
 
     def _allocate(self, buffer: Buffer) -> None:
-        self.declare(buffer, np.zeros(self._shape_of(buffer), buffer.dtype.numpy))
+        shape = self._shape_of(buffer)
+        try:
+            self.declare(buffer, np.zeros(shape, buffer.dtype.numpy))
+        except (MemoryError, ValueError):
+            problem = f"there is no memory for the temporary `{buffer.name}`"
+            raise RunError(problem, span=buffer.span) from None
 
     def _shape_of(self, buffer: Buffer) -> tuple[int, ...]:
         shape = tuple(self._running_max(self.evaluate(extent)) for extent in buffer.shape)

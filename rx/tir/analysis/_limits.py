@@ -128,6 +128,8 @@ def overflows(body: Stmt, sizes: Mapping[Var, int]) -> bool:
     """
     nodes = walk(body)
     bounds = [node.extent for node in nodes if isinstance(node, For)]
+    if any(bound.dtype.bits < 32 for bound in bounds):
+        return True
     indices = (i for node in nodes if isinstance(node, LoadOrStore) for i in node.indices)
     parts = walk(*bounds, *(index for index in indices if index.dtype == INT64))
     dims = {

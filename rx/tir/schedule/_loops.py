@@ -154,6 +154,8 @@ def split(
             "leave one factor as None",
         )
     is_exact = facts.proves_equal(total, length)
+    if not is_exact and var.dtype.bits < 32:
+        raise ScheduleError(f"past its end, {name_of(loop)} could overflow {var.dtype}")
     if not is_exact and not guard and isinstance(total - length, int):
         raise ScheduleError(
             f"without a predicate, {name_of(loop)} would take {total} steps, not {length}"
