@@ -28,6 +28,7 @@ VERSION = 1
 MOST_BYTES = 1 << 24  # Of a file. From half of that on, only a new best is added.
 # These could change a result or bring in native code, so a file's word is not taken for them.
 _UNPROVED = '["Unsafe', '"pragma_import_'
+_PROMISES = "disable_predication", "assume_injective_transform"  # Made for other calls, perhaps.
 WRONG = "its results are wrong"
 _TIE = 1.03  # A schedule that can be read is preferred to none, within this much noise.
 
@@ -196,7 +197,9 @@ def replayed(kernel: PrimFunc, record: Record) -> Schedule | None:
         record.trace.apply_to_schedule(sch := Schedule(kernel))
     except Error:  # Its blocks had other names, or another release wrote it.
         return None
-    return sch if keeps_parameters(kernel, sch) else None
+    calls = (inst.kind.gathered(inst.inputs, inst.attrs) for inst in sch.trace.insts)
+    is_promised = any(call.get(name) for call in calls for name in _PROMISES)
+    return sch if keeps_parameters(kernel, sch) and not is_promised else None
 
 
 def keeps_parameters(kernel: PrimFunc, sch: Schedule) -> bool:

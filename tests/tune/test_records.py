@@ -122,3 +122,13 @@ def test_a_tuned_kernel_refuses_arrays_that_overlap():
     (records := Records()).add(Machine().key(kernel), split_by(2, 1.0, kernel))
     with pytest.raises(rx.ArgumentError, match="share no memory"):
         rx.build(kernel, tuning=records)(same := np.ones(8, "float32"), same)
+
+
+def test_a_promise_for_the_sizes_that_were_tuned_is_not_kept_for_others():
+    a = te.placeholder((te.var("n"),))
+    kernel = te.create_prim_func([a, te.compute(a.shape, lambda i: a[i] + 1, name="B")])
+    for is_promised in (False, True):
+        sch = Schedule(kernel)
+        sch.split(*sch.get_loops("B"), [None, 8], disable_predication=is_promised)
+        record = Record(_records.steps_in(sch.trace), {"n": 64}, 1.0)
+        assert (_records.replayed(kernel, record) is None) == is_promised
