@@ -38,6 +38,10 @@ INVALID = [
     recurrent(hidden_size=4),
     recurrent(direction="bidirectional"),
     probe("Squeeze", 13, ones(2, 1), [0]),
+    probe("Squeeze", 13, ones(2, 1), np.int64([])),
+    probe("Celu", 12, ones(2), alpha=0.0),
+    probe("Attention", 23, IMAGE, IMAGE, IMAGE, softcap=-2.0),
+    probe("ConvTranspose", 11, IMAGE, ones(1, 1, 1, 2), strides=[2, 2], auto_pad="SAME_UPPER"),
     probe("Expand", 13, ones(3), [2]),
     probe("Tile", 13, ones(2, 2), [2]),
     probe("TopK", 11, ones(3), [-1], outputs=2),
@@ -71,6 +75,51 @@ def test_an_invalid_node(node):
     for form in "constant", "symbolic", "fed":
         with pytest.raises(rx.Error):
             node.actual(form)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        probe("Squeeze", 13, ones(2, 3), np.int64([])),
+        probe("RNN", 14, ones(0, 1, 2), ones(1, 1, 2), ones(1, 1, 1), None, None, ones(1, 1, 1), hidden_size=1, outputs=2),
+    ],
+    ids=["no axes", "no steps"],
+)  # fmt: skip
+def test_an_empty_operand(node):
+    for form in "constant", "symbolic", "fed":
+        node.check(node.actual(form), node.expected())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (float x) => (float y) { y = Neg(x) y = Abs(x) }",
+        "g (float y) => (float z) { y = Neg(y) z = Abs(y) }",
+        "g (float y, float y) => (float z) { z = Abs(y) }",
+        "g (float x) => (float y) <float y = {1}> { y = Neg(x) }",
+        "g (float x) => (float z) <float y = {1}, float y = {2}> { z = Add(x, y) }",
+        """g (bool x) => (bool z) {
+            z = If<then_branch = a () => (bool y) { y = Not(x) y = Identity(x) },
+                   else_branch = b () => (bool w) { w = Not(x) }>(x)
+        }""",
+    ],
+    ids=["nodes", "an input", "inputs", "a weight", "weights", "a branch"],
+)
+def test_a_name_is_defined_once(text):
+    with pytest.raises(rx.ArgumentError, match="defines `y` more than once"):
+        rx.frontend.onnx.from_onnx(parse(text))
+
+
+def test_a_weight_may_be_written_twice():
+    model = parse("g (float x) => (float z) <float y = {2}, float y = {2}> { z = Add(x, y) }")
+    assert rx.run(rx.frontend.onnx.from_onnx(model), ones()) == 3
+
+
+def test_an_output_has_its_declared_dtype():
+    model = parse("g (float[1] x) => (int32[1] y) { y = Neg(x) }")
+    with pytest.raises(rx.KindError, match="`y` is declared as int32, but is float32"):
+        rx.frontend.onnx.from_onnx(model)
+    assert rx.run(rx.frontend.onnx.from_onnx(model, dtype_dict={"x": "int8"}), np.int8([1])) == -1
 
 
 def test_scanned_inputs_have_one_length():

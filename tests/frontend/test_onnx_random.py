@@ -11,6 +11,7 @@ COUNT = 40_000
 
 def imported(signature, body, **weights):
     model = parse(f"g ({signature}) => (float[] y) {{ {body} }}", 22, **weights)
+    model.graph.output[0].ClearField("type")
     mod = rx.frontend.onnx.from_onnx(model)
     assert rx.analysis.well_formed(mod)
     rx.assert_structural_equal(rx.script.from_source(mod.script()), mod)

@@ -428,8 +428,10 @@ def _layer(
                 return [*kept, op.where(is_on, new[0], g.like(0, x))]
 
             *state, outputs = _counted(g, steps, step, [item(tensor, d) for tensor in initial])
-            if lengths is not None:  # An empty sequence leaves zeros, as in ONNX Runtime.
-                state = [op.where(g.along(lengths > 0, 0, 2), s, g.like(0, x)) for s in state]
+            if lengths is not None or not g.proves(steps > 0):
+                # An empty sequence leaves zeros, as in ONNX Runtime.
+                taken = g.tensor(steps) if lengths is None else g.along(lengths, 0, 2)
+                state = [op.where(taken > 0, s, g.like(0, x)) for s in state]
             return [op.flip(outputs, 0) if backwards else outputs, *state]
 
         sequences, *states = zip(*map(run, range(directions)), strict=True)

@@ -137,6 +137,9 @@ def conv_transpose(
         wanted: Sequence[Dim] = output_shape[-rank:] or [n * stride for n, stride, _, _ in axes]
         full = [(n - 1) * stride + span + more for n, stride, span, more in axes]
         totals = [have - want for have, want in zip(full, wanted, strict=True)]
+        if not output_shape and any(g.proves(total < 0) for total in totals):
+            # The specification pads the result, and ONNX Runtime gives a smaller one.
+            raise UnsupportedError(f"{auto_pad} and a kernel that is shorter than its stride")
         widths = _halves([dim_max(total, 0) for total in totals], auto_pad)
         widths[rank:] = [t - before for t, before in zip(totals, widths, strict=False)]
     crops = [g.static(width, "padding") for width in widths]

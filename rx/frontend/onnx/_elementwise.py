@@ -268,6 +268,8 @@ def elu(g: Emitter, x: Value, *, alpha: float = 1.0) -> Value:
 @converts("Celu")
 @in_working
 def celu(g: Emitter, x: Value, *, alpha: float = 1.0) -> Value:
+    if alpha == 0:
+        raise UnsupportedError("an `alpha` of 0, by which it divides")
     return op.where(x < 0, expm1(below_zero(x) / alpha) * alpha, x)
 
 

@@ -17,11 +17,19 @@ from rx.core import BlockBuilder, Constant, Expr, TensorStructInfo, Tuple, Var, 
 from rx.frontend._importing import clean_up, parameter_attrs, readable_name, state_attrs
 from rx.frontend.onnx._emitter import Converter, Emitter, Value
 from rx.frontend.onnx._graph import GraphConverter, Scope
-from rx.frontend.onnx._proto import TensorReader, dtype_from, load_model, onnx, opsets_of
+from rx.frontend.onnx._proto import (
+    TensorReader,
+    dtype_from,
+    load_model,
+    onnx,
+    opsets_of,
+    refuse_repeated_names,
+)
 from rx.ir import (
     ArgumentError,
     Array,
     IRModule,
+    KindError,
     UnknownNameError,
     UnsupportedError,
     dtype_of,
@@ -49,6 +57,8 @@ def from_onnx(
     With `share_weights`, external data is mapped from its file, which must then never change.
     """
     model, folder = load_model(model)
+    for body in model.graph, *model.functions:
+        refuse_repeated_names(body)
     graph, reader, builder = model.graph, TensorReader(folder, share_weights), BlockBuilder()
     emitter = Emitter(builder)
     weights = reader.weights(graph)
@@ -76,6 +86,9 @@ def from_onnx(
         outputs = GraphConverter(model, emitter, reader, custom_convert_map or {}).convert(
             graph, scope
         )
+        if not (custom_convert_map or isinstance(dtype_dict, Mapping)):  # These may change types.
+            for declared, output in zip(graph.output, outputs, strict=True):
+                _check_dtype(declared, output)
         builder.emit_func_output(_as_expr(outputs[0] if len(outputs) == 1 else outputs))
     mod = builder.get()
     names = chain.from_iterable(map(_names_of, (value.name for value in graph.output), outputs))
@@ -104,6 +117,13 @@ def _state(model: Any, weights: Mapping[str, Array]) -> tuple[dict[str, int], di
         "the metadata `rx.state` does not match the model's inputs, outputs and initializers",
         "remove it from `metadata_props` to import the model without its state",
     )
+
+
+def _check_dtype(declared: Any, output: Value) -> None:
+    code = declared.type.tensor_type.elem_type
+    dtype = getattr(getattr(output, "struct_info", None), "dtype", "")
+    if code and dtype and dtype != (wanted := dtype_from(code)):
+        raise KindError(f"the output `{declared.name}` is declared as {wanted}, but is {dtype}")
 
 
 def _names_of(name: str, value: Value) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from rx import op
 from rx.arith import Dim, atoms, ceil_div, dim_max, dims_equal, negate, product, to_expr
+from rx.core import Expr
 from rx.frontend._tensors import padded
 from rx.frontend.onnx._emitter import Emitter, Flag, Value, converts
 from rx.ir import BoundsError, ShapeError, UnsupportedError
@@ -96,11 +97,15 @@ def _listed_last(mask: Value) -> Value:
 @converts("Squeeze")
 def squeeze(g: Emitter, x: Value, axes: Value = None) -> Value:
     dims = g.dims(x)
-    if axes is None:
+    if not isinstance(axes, Expr) and not axes:
         ones = [axis for axis, dim in enumerate(dims) if g.proves(dims_equal(dim, 1))]
         for dim in (dim for axis, dim in enumerate(dims) if axis not in ones):
             g.require(to_expr(dim) != 1, "Squeeze would drop this axis too, so give it `axes`")
         return op.squeeze(x, ones)
+    if g.dims(g.cast(axes, "int64")) == [0]:
+        for dim in dims:  # ONNX Runtime drops each axis of size 1, and the specification none.
+            g.require(to_expr(dim) != 1, "runtimes differ on what empty `axes` squeeze")
+        return x
     if (known := g.numbers(axes)) is not None:
         sizes = [dims[g.axis(x, axis)] for axis in known]  # `R.squeeze` would keep a larger one.
         g.require_equal(sizes, [1] * len(sizes), "the sizes of squeezed axes")

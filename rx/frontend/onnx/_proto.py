@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from math import prod
 from pathlib import Path
@@ -42,6 +43,22 @@ def _names_in(graph: Any) -> Iterator[str | bytes]:
     yield from (value.name for value in (*graph.input, *graph.initializer))
     for node in graph.node:
         yield from (node.op_type, node.domain, *node.output)
+
+
+def refuse_repeated_names(body: Any) -> None:
+    """A graph or function defines each name once, though an input may have an initializer."""
+    names = [getattr(value, "name", value) for value in body.input]
+    latest = {tensor.name: tensor for tensor in getattr(body, "initializer", ())}
+    names += latest.keys() - names
+    if len(latest) < len(getattr(body, "initializer", ())):  # Exporters do write one twice.
+        names += (tensor.name for tensor in body.initializer if tensor != latest[tensor.name])
+    for node in body.node:
+        names += filter(None, node.output)
+        for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+            refuse_repeated_names(graph)
+    for name, uses in Counter(names).items():
+        if uses > 1:
+            raise ArgumentError(f"`{body.name}` defines `{name}` more than once")
 
 
 def dtype_from(code: int) -> DataType:

@@ -43,6 +43,8 @@ def attention(
     softmax_precision: int = 1,
 ) -> Value:
     """It computes in float32 at least, whatever `softmax_precision` says."""
+    if softcap < 0:  # The specification applies it, and ONNX Runtime does not.
+        raise UnsupportedError("a negative `softcap`")
     q = _by_head(g, query, q_num_heads)
     new = _by_head(g, key, kv_num_heads), _by_head(g, value, kv_num_heads)
     k, v = map(_after, (past_key, past_value), new)
