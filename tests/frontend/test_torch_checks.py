@@ -143,6 +143,11 @@ def test_an_assertion_keeps_its_message():
         lambda i: torch.arange(3.0).gather(0, i),
         lambda i: torch.arange(3.0).index_select(0, i),
         lambda i: torch.zeros(3).scatter(0, i, 1),
+        lambda i: torch.ones(3).index_add(0, i, torch.arange(2.0), alpha=3),
+        lambda i: torch.ones(3).index_add_(0, i, torch.arange(2.0)),
+        lambda i: torch.ones(2, 3).index_copy_(-1, i, torch.eye(2)),
+        lambda i: torch.ones(3).index_fill_(0, i, 7),  # This one takes a negative index.
+        lambda i: F.max_unpool1d(torch.eye(2), torch.stack([i, i % 3]), 2, 1),
     ],
 )
 def test_indices_that_pytorch_refuses(function):

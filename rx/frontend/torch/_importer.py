@@ -121,6 +121,7 @@ class Importer:
         # Under `from_fx`: the layers by path, and the value of each of their weights.
         self.named_modules: dict[str, Any] = {}
         self.params: dict[Any, Expr] = {}
+        self.checked_indices: dict[Tensor, Tensor] = {}
         self._custom = custom
         self._unsupported = unsupported
         self._shared: dict[Hashable, Tensor] = {}

@@ -39,7 +39,10 @@ def _with_an_axis(x: Tensor) -> Tensor:
 
 def _from_the_front(g: Importer, index: Tensor) -> Tensor:
     """These operators refuse a negative index in PyTorch, where rx's would count from the end."""
-    return g.unless(index, index < 0, f"`{g.node.name}` has a negative index")
+    if index not in g.checked_indices:  # A cache writes its keys and its values at one index.
+        message = f"`{g.node.name}` has a negative index"
+        g.checked_indices[index] = g.unless(index, index < 0, message)
+    return g.checked_indices[index]
 
 
 @converts("embedding")
@@ -140,6 +143,43 @@ def _index_put(
     reduction = "add" if accumulate else "update"
     written = op.scatter_nd(selection.source, op.stack(columns, -1), updates, reduction)
     return permute(written, inverse(selection.order))
+
+
+@converts("index_fill.int_Scalar index_fill.int_Tensor")
+def _index_fill(
+    g: Importer, x: Tensor, dim: int, index: Tensor, values: Any, accumulate: bool = False
+) -> Tensor:
+    x = _with_an_axis(x)
+    indices = [*[None] * axis_of(x, dim), _with_an_axis(index)]
+    return reshape(_index_put(g, x, indices, values, accumulate), g.dims)
+
+
+# PyTorch's decompositions of the next three would let a negative index count from the end.
+
+
+@converts("index_copy")
+def _index_copy(g: Importer, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return _index_fill(g, x, dim, _from_the_front(g, index), source)
+
+
+@converts("index_add")
+def _index_add(
+    g: Importer, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any
+) -> Tensor:
+    if isinstance(alpha, tir.PrimExpr) or alpha != 1:
+        source = cast(source, g.working) * cast(alpha, g.working)
+    return _index_fill(g, x, dim, _from_the_front(g, index), source, accumulate=True)
+
+
+@converts("max_unpool2d max_unpool3d")
+def _max_unpool(g: Importer, x: Tensor, index: Tensor, size: list[Any], *window: Any) -> Tensor:
+    """The `window` has already given the size."""
+    planes = g.dims[: -len(size)]
+    blank, index, x = (
+        reshape(each, [*planes, product(dims_of(each)[len(planes) :])])
+        for each in (op.zeros(g.dims, g.dtype), _from_the_front(g, index), x)
+    )
+    return reshape(op.scatter_elements(blank, index, x, -1), g.dims)
 
 
 @converts("masked_select")
