@@ -6,7 +6,7 @@ from math import ceil
 from typing import Any
 
 from rx.analysis import operand_checks
-from rx.arith import Claim, Condition, ceil_div, normal_form
+from rx.arith import Claim, Condition, ceil_div, dim_max, normal_form
 from rx.arith.nodes import FloatImm
 from rx.ir import Array, DataType, UnsupportedError
 from rx.op import definition_of
@@ -28,25 +28,36 @@ def conditions_of(call: Any) -> list[Condition]:
 
 def _integers_fit(call: Any) -> Claim:
     """Whether the positions or the range that a call gives are exact in its dtype."""
-    if call.op.name in _GIVE_POSITIONS and call.attrs.get("ret_type") != "values":
-        operand = call.args[0].struct_info
-        dtype, dims = call.attrs.get("dtype") or operand.dtype, operand._normal_dims()
-        start, step, count = 0, 1, dims[call.attrs.get("axis", 1)] if dims else None
-    elif call.op.name == "relax.arange" and not call.attrs.dtype.is_float:
-        start, end, step = (_number(bound.struct_info.value) for bound in call.args)
-        if float in (type(start), type(step)):
-            return False
-        dtype, count = call.attrs.dtype, None
-        if isinstance(step, int) and None not in (start, end):
-            stop = end if step > 0 else -end
-            stop = ceil(stop) if isinstance(stop, float) else stop
-            count = ceil_div(stop - (start if step > 0 else -start), abs(step))
-    else:
+    if call.op.name == "relax.arange" and not call.attrs.dtype.is_float:
+        return _range_fits(call.attrs.dtype, *(bound.struct_info for bound in call.args))
+    if call.op.name not in _GIVE_POSITIONS or call.attrs.get("ret_type") == "values":
         return True
+    operand = call.args[0].struct_info
+    dtype, dims = call.attrs.get("dtype") or operand.dtype, operand._normal_dims()
+    count = dims[call.attrs.get("axis", 1)] if dims else None
     if not dtype or dtype.bits == 64:
         return True
-    if start is None or step is None or count is None:
-        return bool(dtype.bits == 32)
+    return bool(dtype.bits == 32) if count is None else _all_held(dtype, 0, 1, count)
+
+
+def _range_fits(dtype: DataType, *bounds: Any) -> Claim:
+    start, end, step = numbers = [_number(bound.value) for bound in bounds]
+    if any(bounds[i].dtype.is_float and not isinstance(numbers[i], int) for i in (0, 2)):
+        return False
+    if dtype.bits == 64:
+        return True
+    if None in numbers:
+        return False
+
+    def fits_towards(sign: int) -> Any:
+        stop = ceil(end * sign) if isinstance(end, float) else end * sign
+        count = ceil_div(stop - start * sign, dim_max(step * sign, 1))
+        return (step * sign <= 0) | _all_held(dtype, start, step, count)
+
+    return fits_towards(1) & fits_towards(-1)  # type: ignore[no-any-return]
+
+
+def _all_held(dtype: DataType, start: Any, step: Any, count: Any) -> Claim:
     held = _whole_numbers(dtype)
     first, last = ((x >= held[0]) & (x <= held[-1]) for x in (start, start + (count - 1) * step))
     return (count <= 0) | (first & last)  # type: ignore[no-any-return]

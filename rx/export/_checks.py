@@ -139,8 +139,8 @@ def _with_named_sizes(operand: Expr, value: Any, scope: Scope) -> Expr:
         if isinstance(sinfo, TupleStructInfo) and type(value) is tuple:
             fields = keep_if_same(sinfo.fields, list(map(named, sinfo.fields, value)))
             return sinfo if fields is sinfo.fields else TupleStructInfo(fields)
-        if isinstance(sinfo, PrimStructInfo) and sinfo.value is None and sinfo.dtype == "int64":
-            scope[var := ScalarVar(name, "int64")] = value
+        if isinstance(sinfo, PrimStructInfo) and sinfo.value is None and sinfo.dtype.is_int:
+            scope[var := ScalarVar(name, "int64")] = value.as_index()
             return PrimStructInfo(value=var)
         if not isinstance(sinfo, (TensorStructInfo, ShapeStructInfo)):
             return sinfo

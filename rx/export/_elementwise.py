@@ -139,6 +139,9 @@ def _trunc(g: Graph, x: Value) -> Value:
 @converts("clip")
 def _clip(g: Graph, x: Value, *bounds: Value, result: Any) -> Value | None:
     """The node passes over a bound that is NaN, and cannot take one beyond the dtype."""
+    for bound in bounds:
+        if bound.data is None and bound.dtype.is_float and result.dtype.is_int:
+            g.require(g.op("Floor", bound).equals(bound), "R.clip of integers needs whole bounds")
     if any(bound.data is None or math.isnan(bound.item()) for bound in bounds):
         return None
     return g.op("Clip", x, *(topi.saturated(bound.item(), result.dtype) for bound in bounds))

@@ -26,13 +26,13 @@ converts("ones")(lambda g, shape, *, result: filled(g, shape, 1, result.dtype))
 converts("full_like")(lambda g, x, value, *, result: filled(g, x.shape, value, result.dtype))
 converts("zeros_like")(lambda g, x, *, result: filled(g, x.shape, 0, result.dtype))
 converts("ones_like")(lambda g, x, *, result: filled(g, x.shape, 1, result.dtype))
-converts("tril")(lambda g, x, k: g.op("Trilu", x, k.cast("int64"), upper=0))
-converts("triu")(lambda g, x, k: g.op("Trilu", x, k.cast("int64"), upper=1))
+converts("tril")(lambda g, x, k: g.op("Trilu", x, k.as_index(), upper=0))
+converts("triu")(lambda g, x, k: g.op("Trilu", x, k.as_index(), upper=1))
 
 
 @converts("eye")
 def _eye(g: Graph, *scalars: Value) -> Value:
-    rows, columns, k = (scalar.cast("int64") for scalar in scalars)
+    rows, columns, k = (scalar.as_index() for scalar in scalars)
     return (g.arange(rows) + k).unsqueeze(1).equals(g.arange(columns))
 
 
@@ -52,7 +52,7 @@ def _arange(g: Graph, *bounds: Value) -> Value:
 @converts("hamming_window")
 def _hamming_window(g: Graph, size: Value, periodic: Value, alpha: Value, beta: Value) -> Value:
     size = size.cast("int64")
-    period = (size - 1 + periodic.cast("int64")).cast("float64")
+    period = (size - 1 + periodic.cast("bool").cast("int64")).cast("float64")
     wave = g.op("Cos", g.arange(size).cast("float64") * (2 * math.pi) / period)
     return g.op("Where", size.equals(1), 1, alpha.cast("float64") - beta.cast("float64") * wave)
 
@@ -97,7 +97,7 @@ converts("mul_shape")(lambda g, a, b: a * b)
 converts("div_floor_shape")(lambda g, a, b: a / b)
 converts("div_ceil_shape")(lambda g, a, b: (a + b - 1) / b)
 converts("concat_shape")(lambda g, *shapes: g.op("Concat", *shapes or [[]], axis=0))
-converts("get_extent")(lambda g, shape, index: g.op("Gather", shape, index.cast("int64")))
+converts("get_extent")(lambda g, shape, index: g.op("Gather", shape, index.as_index()))
 converts("value_of", widens=False)(lambda g, pair: pair[0])
 converts("inspect.tensor_ndim")(lambda g, x: g.op("Size", x.shape))
 converts("inspect.tensor_shape_i")(lambda g, x, axis: g.op("Gather", x.shape, axis.cast("int64")))
@@ -207,7 +207,7 @@ def _dynamic_strided_slice(g: Graph, x: Value, *bounds: Value) -> Value:
 
 
 def _sliced(g: Graph, x: Value, *columns: Sequence[Value]) -> Value:
-    axes, begins, ends, steps = ([item.cast("int64") for item in column] for column in columns)
+    axes, begins, ends, steps = ([item.as_index() for item in column] for column in columns)
     for i, step in enumerate(steps):
         if step.data is None or step.item() < 0:
             # Going backwards from before the start gives nothing, but ONNX clamps the start.
@@ -219,8 +219,11 @@ def _sliced(g: Graph, x: Value, *columns: Sequence[Value]) -> Value:
 
 @converts("slice_scatter")
 def _slice_scatter(g: Graph, x: Value, src: Value, *bounds: Value, axis: int) -> Value:
-    start, end, step = ([bound] for bound in bounds)
-    places = g.op("Slice", g.arange(x.size(axis)), start, end, [0], step)
+    columns = ([bound] for bound in (g.constant(0, "int64"), *bounds))
+    places = _sliced(g, g.arange(x.size(axis)), *columns)
+    if bounds[2].data is None:  # Then the rule cannot tell the slice's length.
+        fits = g.op("Size", places).equals(src.size(axis))
+        g.require(fits, "R.slice_scatter needs a source as long as the slice")
     indices = places.unsqueeze(*range(1, x.ndim - axis % x.ndim)).expand(src.shape)
     return g.op("ScatterElements", x, indices, src, axis=axis)
 

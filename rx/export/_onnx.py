@@ -22,7 +22,16 @@ from rx.core import (
 from rx.export._converter import leaves
 from rx.export._graph import Body, Graph, Value
 from rx.export._translate import Arguments, Closure, Translator, tensors_in
-from rx.ir import DataType, IRModule, KindError, UnsupportedError, import_extra, trampoline
+from rx.ir import (
+    ArgumentError,
+    DataType,
+    IRModule,
+    KindError,
+    UnsupportedError,
+    count,
+    import_extra,
+    trampoline,
+)
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -93,10 +102,19 @@ def _state(
 ) -> dict[str, dict[str, Any]]:
     """By the name of each input that is state, the name of the output that feeds it."""
     results = function.attrs.get("state", {})
+    tensors = {param.name_hint: x for param, x in inputs.items() if isinstance(x, Value)}
+    if not isinstance(results, Mapping) or not all(
+        name in tensors and type(place) is int and 0 <= place < len(outputs)
+        for name, place in results.items()
+    ):
+        raise ArgumentError(
+            f'the attribute "state" is {results}, but must map names of parameters to places '
+            f"among the function's {count(len(outputs), 'result')}"
+        )
     return {
-        value.name: {"output": outputs[results[param.name_hint]].name}
-        for param, value in inputs.items()
-        if param.name_hint in results
+        value.name: {"output": outputs[results[name]].name}
+        for name, value in tensors.items()
+        if name in results
     }
 
 

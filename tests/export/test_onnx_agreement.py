@@ -98,6 +98,43 @@ def test_scalars_that_only_the_run_knows():
         run_exported(downwards, -2)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "value", "good", "bad"),
+    [
+        ("int64", 'R.arange(2**31 - 3, 2**31 + 2, s, "int32")', [5, -1], [1, 4]),
+        ("int8", 'R.arange(1, -2, s, "uint32")', [-3, 1], [-1, -2]),
+        ("int32", 'R.arange(s, 2, dtype="uint8")', [0, 9], [-1]),
+        ("int8", "R.eye(s)", [2], [-1]),
+        ("float32", "R.clip(x, 0, s)", [2.0, np.inf], [2.5, np.nan]),
+        ("int64", "R.slice_scatter(x, x[1:], 1, 3, s, 0)", [1], [2, -1]),
+        ("int64", "R.slice_scatter(x, x[:0], -9, -9, s, 0)", [1, -1], []),
+        ("int64", 'R.hamming_window(3, s, 0.5, 0.25, "float16")', [0, 3], []),
+    ],
+)  # fmt: skip
+def test_a_scalar_is_checked_when_the_model_runs(dtype, value, good, bad):
+    program = function(f'x: R.Tensor((3,), "int8"), s: R.Prim("{dtype}")', f"return {value}")
+    x = np.int8([1, 2, 3])
+    for scalar in good:
+        assert_same_bits(program, x, scalar)
+    for scalar in bad:
+        with pytest.raises(rx.Error):
+            rx.run(program, x, scalar)
+        with pytest.raises(Exception, match=r"check: R\."):
+            run_exported(program, x, scalar)
+
+
+@pytest.mark.parametrize("value", ['R.arange(s, 3, dtype="int64")', "R.clip(R.const([1]), 0, s)"])
+def test_tvm_gets_no_float_that_may_be_a_fraction(value):
+    with pytest.raises(rx.UnsupportedError, match="float"):
+        function('s: R.Prim("float32")', f"return {value}").script(dialect="tvm-0.27")
+
+
+@pytest.mark.parametrize("state", [{"x": 1}, {"x": -1}, {"x": "y"}, {"y": 0}, ["x"], 1])
+def test_state_must_pair_parameters_with_results(state):
+    with pytest.raises(rx.ArgumentError, match='"state"'):
+        rx.export.to_onnx(function(f"x: {N}", "return x + x").with_attr("state", state))
+
+
 def test_what_the_runtime_would_get_wrong_is_an_error():
     with pytest.raises(Exception, match=r"check: R\.unique"):
         run_exported(function(f"x: {N}", "return R.unique(x)"), f32([np.nan, 1]))

@@ -9,7 +9,7 @@ from typing import Any
 
 from rx import op, te, tir
 from rx.arith import as_claim, builders, dims_equal, to_expr
-from rx.arith.nodes import IntImm
+from rx.arith.nodes import FloatImm, IntImm
 from rx.core import (
     BlockBuilder,
     Constant,
@@ -24,6 +24,7 @@ from rx.core import (
     Var,
 )
 from rx.export._tvm._gaps import PRODUCTS, known_dims, product_depth
+from rx.ir import UnsupportedError
 from rx.op import as_expr
 
 _ONE_ZERO = IntImm("int64", 1), IntImm("int64", 0)
@@ -95,6 +96,11 @@ def check_operands(builder: BlockBuilder, call: Any) -> None:
         is_safe = isinstance(divisor, Constant) and divisor.data.numpy().all()
         if is_whole and not is_safe and known_dims(divisor) is not None:
             check_each(builder, divisor, lambda x, _: builders.not_equal(x, 0), "divisor != 0")
+    if name == "clip" and call.struct_info.dtype.is_int:
+        for bound in (x for x in call.args[1:] if x.struct_info.dtype.is_float):
+            if not isinstance(bound.struct_info.value, FloatImm):
+                remedy = "give it an integer dtype"
+                raise UnsupportedError("a float that the run gives, as a bound of integers", remedy)
     depth, result = product_depth(call), known_dims(call) if name in PRODUCTS else None
     if depth is not None and result is not None and not isinstance(depth, int):
         claim = (depth >= 1) | dims_equal(prod(result), 0)
