@@ -226,7 +226,9 @@ def trilu(data: Tensor, k: ScalarLike, upper: bool) -> Tensor:
     """The triangle above or below diagonal `k` of the last two axes, and zeros elsewhere."""
 
     def element(index: Index) -> PrimExpr:
-        diagonal, column = index[-2] + k, index[-1]
+        row, column = index[-2:]
+        # A `k` that only the run knows may be so large that a sum would overflow.
+        diagonal, column = (row + k, column) if isinstance(dim_of(k), int) else (k, column - row)
         is_kept = diagonal <= column if upper else column <= diagonal
         return Select(is_kept, data[index], cast(data.dtype, 0))
 

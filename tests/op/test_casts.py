@@ -60,3 +60,12 @@ def test_a_bound_that_is_known_late_does_not_wrap(source, dtype):
         bounds = [*map(float if is_float else int, (low, high))]
         for program in (module, lowered):
             assert rx.run(program, x, *bounds).tolist() == wanted
+
+
+@pytest.mark.parametrize("name", ["tril", "triu"])
+def test_a_far_diagonal_does_not_wrap(name):
+    params = "x: R.Tensor((2, 3), 'int8'), k: R.Prim('int64')"
+    module = rx.IRModule({"main": parse(f"return R.{name}(x, k)", params)})
+    lowered, x = rx.transform.LegalizeOps()(module), np.ones((2, 3), "int8")
+    for k, near in (2**63 - 1, 9), (1, 1), (-(2**63), -9):
+        assert rx.run(lowered, x, k).tolist() == getattr(np, name)(x, near).tolist()
