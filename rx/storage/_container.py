@@ -57,7 +57,7 @@ def _as_text(tensor: Tensor) -> str:
 
 def _stored_form(tensor: Tensor) -> Array:
     """Dtypes that NumPy lacks go as their bits, since safetensors knows only some of them."""
-    array = np.ascontiguousarray(tensor, tensor.dtype.numpy)
+    array = np.asarray(tensor, tensor.dtype.numpy, order="C")
     return array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}")
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
+from rx._lazy import np
 from rx.core import FuncStructInfo
 from rx.ir import (
     BaseFunc,
@@ -44,7 +45,7 @@ def save_with(mod: IRModule | BaseFunc, path: str | os.PathLike[str], **properti
     tensors: dict[str, Tensor] = {}
 
     def key_of(tensor: Tensor) -> str | None:
-        if prod(tensor.shape) <= _MOST_IN_TEXT:
+        if prod(tensor.shape) <= _MOST_IN_TEXT and not _has_odd_nan(tensor):
             return None
         key = keys.setdefault(id(tensor.__array__()), f"tensor_{len(keys)}")
         tensors[key] = tensor
@@ -58,6 +59,13 @@ def save_with(mod: IRModule | BaseFunc, path: str | os.PathLike[str], **properti
     # No script says which kernels come from a schedule, and so run as they are.
     scheduled = [name for name, f in _functions(mod).items() if getattr(f, "is_scheduled", None)]
     write_container(path, script, nodes, tensors, properties | {"scheduled": scheduled})
+
+
+def _has_odd_nan(tensor: Tensor) -> bool:
+    """Text has only one NaN, so it would lose the sign and the payload of any other."""
+    array = np.asarray(tensor)
+    nans = array[array != array]
+    return bool(nans.size) and nans.tobytes() != np.full_like(nans, np.nan).tobytes()
 
 
 def _functions(mod: IRModule | BaseFunc) -> Mapping[str, BaseFunc]:

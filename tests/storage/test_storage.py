@@ -36,6 +36,17 @@ def test_the_first_format_still_opens():
     np.testing.assert_array_equal(halves.astype("float32"), np.arange(20) / 2)
 
 
+@pytest.mark.parametrize("shape", [(), (2,)])
+@pytest.mark.parametrize(
+    ("dtype", "bits"),
+    [("float32", 0x7FC00001), ("float32", 0x7F800001), ("float16", 0xFE00), ("bfloat16", 0x7FFF)],
+)
+def test_a_small_constant_keeps_the_bits_of_a_nan(tmp_path, dtype, bits, shape):
+    data = np.full(shape, bits, f"uint{dtype[-2:]}").view(dtype)
+    rx.save(parse("return c", c=rx.const(data)), tmp_path / "nan.rx")
+    assert rx.run(rx.load(tmp_path / "nan.rx"), X).tobytes() == data.tobytes()
+
+
 def test_the_file_is_plain_safetensors_and_the_same_each_time(path):
     tensors = load_file(path)
     assert sorted(tensors) == ["script", "tensor_0"]
