@@ -82,9 +82,9 @@ def code_spans(path):
 NAMESPACES = {"rx": rx, "R": R, "T": T, "I": I, "te": rx.te, "tir": rx.tir, "topi": rx.topi}
 # Other systems' names, an editor's setting and a key in a file.
 NOT_IN_RX = """
-    ConvInteger DeformConv DequantizePacked ExportedProgram FlopCounterMode ImageDecoder MatMulInteger
-    MelWeightMatrix ModelProto ObjectModule OpInfo RandomState ReduceL2 ReduceLogSum ReduceLogSumExp
-    SourceModule rx.path rx.state
+    ConvInteger ConvTranspose DeformConv DequantizePacked ExportedProgram FlopCounterMode ImageDecoder
+    MatMulInteger MeanVarianceNormalization MelWeightMatrix ModelProto ObjectModule OpInfo RandomState
+    ReduceL2 ReduceLogSum ReduceLogSumExp SourceModule rx.path rx.state
 """
 GONE = """
     rx.dpl.context rx.dpl.pattern rx.dpl.rewrite rx.expr rx.expr_functor rx.ir.PrimExpr rx.ir.Range
