@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
+from operator import le
 from typing import Any
 
 from rx.arith import Poly, product
@@ -13,6 +14,7 @@ from rx.ir import INT64, ArgumentError, ShapeError, choice
 from rx.te import Tensor
 from rx.tir import as_tuple
 from rx.tir.intrinsics import ceil
+from rx.topi._precision import compared
 from rx.topi._shape import (
     Axes,
     Index,
@@ -229,7 +231,7 @@ def trilu(data: Tensor, k: ScalarLike, upper: bool) -> Tensor:
         row, column = index[-2:]
         # A `k` that only the run knows may be so large that a sum would overflow.
         diagonal, column = (row + k, column) if isinstance(dim_of(k), int) else (k, column - row)
-        is_kept = diagonal <= column if upper else column <= diagonal
+        is_kept = compared(le, diagonal, column) if upper else compared(le, column, diagonal)
         return Select(is_kept, data[index], cast(data.dtype, 0))
 
     return tabulate(data.shape, element, "trilu")

@@ -63,9 +63,11 @@ def test_a_bound_that_is_known_late_does_not_wrap(source, dtype):
 
 
 @pytest.mark.parametrize("name", ["tril", "triu"])
-def test_a_far_diagonal_does_not_wrap(name):
-    params = "x: R.Tensor((2, 3), 'int8'), k: R.Prim('int64')"
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "int8"])
+def test_a_far_diagonal_does_not_wrap(name, dtype):
+    params = f"x: R.Tensor((2, 3), 'int8'), k: R.Prim('{dtype}')"
     module = rx.IRModule({"main": parse(f"return R.{name}(x, k)", params)})
     lowered, x = rx.transform.LegalizeOps()(module), np.ones((2, 3), "int8")
-    for k, near in (2**63 - 1, 9), (1, 1), (-(2**63), -9):
+    for k in np.iinfo(dtype).min, 1, np.iinfo(dtype).max:
+        near = min(max(k, -9), 9)
         assert rx.run(lowered, x, k).tolist() == getattr(np, name)(x, near).tolist()
