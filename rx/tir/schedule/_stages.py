@@ -62,7 +62,8 @@ def unwritten(kernel: Kernel, reads: Iterable[Access]) -> list[Access]:
 
 def reads_too_much(read: Access, write: Access) -> ScheduleError:
     return ScheduleError(
-        f"{where(read)} may read more of `{read.buffer.name}` than {where(write)} writes"
+        f"{where(read)} may read more of `{read.buffer.name}` than {where(write)} writes",
+        "let it write every element, with `T.if_then_else`",
     )
 
 
