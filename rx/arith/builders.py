@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from math import isinf
+from math import copysign, isinf
 from numbers import Integral, Real
 from typing import Any
 
@@ -223,12 +223,20 @@ def _binary(
 
 def add(lhs: Any, rhs: Any) -> nodes.PrimExpr:
     """`lhs + rhs`"""
-    return _binary(nodes.Add, operator.add, lhs, rhs, 0, 0)
+    unit = None if _is_float_zero(lhs, sign=1) or _is_float_zero(rhs, sign=1) else 0
+    return _binary(nodes.Add, operator.add, lhs, rhs, unit, unit)
 
 
 def subtract(lhs: Any, rhs: Any) -> nodes.PrimExpr:
     """`lhs - rhs`"""
-    return _binary(nodes.Sub, operator.sub, lhs, rhs, None, 0)
+    unit = None if _is_float_zero(rhs, sign=-1) else 0
+    return _binary(nodes.Sub, operator.sub, lhs, rhs, None, unit)
+
+
+def _is_float_zero(value: Any, sign: int) -> bool:
+    """Adding 0.0 or subtracting -0.0 is not nothing: it turns -0.0 into 0.0."""
+    number = value.value if type(value) is nodes.FloatImm else value
+    return isinstance(number, float) and not number and copysign(1, number) == sign
 
 
 def multiply(lhs: Any, rhs: Any) -> nodes.PrimExpr:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rx.arith import ALL, ANY, NON_NEGATIVE, Condition, builders, normal_form, to_expr, variables_in
@@ -15,6 +15,7 @@ from rx.core import (
     Expr,
     ObjectStructInfo,
     PrimStructInfo,
+    ShapeExpr,
     ShapeStructInfo,
     StructInfo,
     TensorStructInfo,
@@ -226,16 +227,18 @@ def unproved_agreements(builder: BlockBuilder, call: Call) -> list[Condition]:
 def _unproved(builder: BlockBuilder, call: Call) -> list[Condition]:
     if not any(variables_in(arg.struct_info) for arg in call.args):
         return []
-    alone = _alone_with(call)  # What earlier bindings require must not count: they may be removed.
+    # What earlier bindings require must not count: they may be removed. Nor has anything checked
+    # that the dimensions in a literal shape are not negative.
+    alone = _alone_with([arg for arg in call.args if type(arg) is not ShapeExpr])
     alone.bound_values = builder.bound_values
     assert isinstance(call.op, Op)
     call.op.get_attr("FInferStructInfo")(call, alone)
     return [claim for claim, _ in alone.scope.requirements]
 
 
-def _alone_with(call: Call) -> BlockBuilder:
+def _alone_with(operands: Sequence[Expr]) -> BlockBuilder:
     alone = BlockBuilder()
-    alone.begin_scope([Var("operand", known_struct_info(arg)) for arg in call.args])
+    alone.begin_scope([Var("operand", known_struct_info(arg)) for arg in operands])
     return alone
 
 
@@ -247,7 +250,7 @@ class Formulas(NamedTuple):
 
 def formulas(call: Call) -> Formulas:
     """All that an operator's definition says of a call whose operands have named sizes."""
-    builder = _alone_with(call)
+    builder = _alone_with(call.args)
     assert isinstance(call.op, Op)
     result = call.op.get_attr("FInferStructInfo")(call, builder)
     call, definition = call._replace(struct_info_=result), definition_of(call.op)
