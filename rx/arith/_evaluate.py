@@ -86,6 +86,8 @@ def refolded(node: Any) -> Any:
         return BINARY[type(node)][0](node.a, node.b)
     if isinstance(node, Cast):
         return builders.cast(node.dtype, node.value)
+    if isinstance(node, Call) and node.op.name == "tirx.if_then_else":
+        return builders.if_then_else(*node.args) if isinstance(node.args[0], IntImm) else node
     return builders.logical_not(node.a) if isinstance(node, Not) else node
 
 

@@ -220,6 +220,8 @@ def _arange(start: Any, end: Any, step: Any, *, result: Any) -> Any:
 def _lower_arange(start: Any, end: Any, step: Any, *, result: Any) -> Any:
     if all(isinstance(term, (IntImm, FloatImm)) for term in (start, step, *result.dims)):
         _require_whole_range(start.value, step.value, result)
+    elif result.dtype.is_int and (result.dtype.bits < 32 or result.dtype.is_unsigned):
+        return None  # Only the operator checks that the values fit. Sizes fit an int32.
     exact = "float64" if start.dtype.is_float or step.dtype.is_float else "int64"
     start, step = start.astype(exact), step.astype(exact)
     return te.compute(

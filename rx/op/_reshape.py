@@ -359,7 +359,10 @@ def _infer_layout_transform(
 
 
 def _run_layout_transform(x: Array, *, index_map: Any, pad_value: Any = None) -> Any:
-    return index_map.map_tensor(x, 0 if pad_value is None else pad_value.value.value)
+    padding = 0 if pad_value is None else getattr(pad_value.value, "value", None)
+    if padding is None:
+        raise ArgumentError(f"`pad_value` must be a number, not `{pad_value.value}`")
+    return index_map.map_tensor(x, padding)
 
 
 def _lower_layout_transform(x: te.Tensor, *, index_map: Any, pad_value: Any = None) -> Any:

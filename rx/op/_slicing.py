@@ -238,6 +238,8 @@ def _run_slice_scatter(
 def _lower_slice_scatter(
     input_tensor: te.Tensor, src: te.Tensor, start: Any, end: Any, step: Any, *, axis: int = 0
 ) -> Any:
+    if not (isinstance(step, tir.IntImm) and start.dtype == end.dtype == "int64"):
+        return None  # The rule may not know the slice's length, so only the run can check it.
     axis %= input_tensor.ndim
     first, length = topi.slice_bounds(input_tensor.shape[axis], start, end, step)
 

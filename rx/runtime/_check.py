@@ -135,7 +135,9 @@ class Checker:
         """Check the dimensions that could not be until all variables were bound."""
         for expected, actual, place in self._pending:
             wanted = evaluate(expected, self._scope)
-            is_close = expected.dtype.is_float and np.isclose(wanted, actual, atol=0)
+            is_close = expected.dtype.is_float and np.isclose(
+                wanted, actual, atol=0, equal_nan=True
+            )
             if wanted != actual and not is_close:
                 used = variables_in(expected)
                 formula = f"{_text(expected)} = " if used else ""

@@ -103,11 +103,12 @@ def test_a_lowered_search_refuses_an_empty_axis(body):
         'R.nn.conv1d(x, R.ones((1, 1, 3), "float32"))',
         "R.nn.max_pool1d(R.exp(x), 3)",
         "R.nn.pad(x, [0, 0, 0, 0, -3, 1])",
+        'R.zeros((n - 3, 4), "float32")',
         "R.nn.avg_pool1d(R.reshape(x[x > 0], (1, 1, -1)), 3)",
     ],
 )
 def test_the_default_pipeline_keeps_the_check_of_a_least_size(body, target):
-    module = over_rows(f"R.mean({body})")
+    module = over_rows(f"R.sum({body})")
     lowered, x = rx.get_default_pipeline(target)(module), np.ones((1, 1, 3), "float32")
     assert rx.run(lowered, x) == rx.run(module, x)
     with pytest.raises(rx.Error, match=r"requires .* >= 3"):

@@ -14,6 +14,7 @@ from rx.ir import (
     ArgumentError,
     Array,
     KindError,
+    RunError,
     ShapeError,
     Tensor,
     count,
@@ -21,7 +22,7 @@ from rx.ir import (
     unmasked,
 )
 from rx.runtime._values import from_host
-from rx.tir import Buffer, PrimFunc, linear_in
+from rx.tir import Buffer, PrimFunc, linear_in, on_arrays
 
 
 class Signature:
@@ -90,6 +91,12 @@ class Signature:
                 raise ShapeError(
                     f"{what} of {self._name(buffer)} must be {shown}, but it is {actual}",
                     span=buffer.span or self._span,
+                )
+            if _wraps(declared, values, actual):
+                raise RunError(
+                    f"{what} of {self._name(buffer)} overflows {declared.dtype} at these values",
+                    "pass a number that is nearer to the sizes",
+                    buffer.span or self._span,
                 )
         for buffer in self.buffers.values():
             for var in () if buffer.elem_offset is None else variables_in(buffer.elem_offset):
@@ -178,6 +185,15 @@ def _may_repeat(array: Array) -> bool:
             return bool(array.size)
         covered += stride * (length - 1)
     return False
+
+
+def _wraps(size: PrimExpr, values: dict[Var, Any], exact: int) -> bool:
+    """Whether the kernel would get another value for a size than exact integers give."""
+    used = [] if isinstance(size, Var) else variables_in(size)
+    if all(abs(values[var]) < 2 ** (var.dtype.bits // 2) for var in used):
+        return False
+    with np.errstate(over="ignore"):
+        return bool(on_arrays(size, *used)(*(v.dtype.numpy.type(values[v]) for v in used)) != exact)
 
 
 def _solve(declared: PrimExpr, actual: int, values: dict[Var, Any]) -> None:
