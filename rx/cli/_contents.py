@@ -19,7 +19,9 @@ from rx.ir import Error, suggest
 
 # By name. A file's one program may have none, as that of an ONNX model does not.
 Programs = dict[str | None, Any]
-_HEADING = re.compile(r"# (from [\w.]+ )?import \w+( as \w+)?\s*")
+_PRINTED = re.compile(
+    r'# ((from [\w.]+ )?import \w+( as \w+)?|with T\.s?block\("root"\):|Metadata omitted\..*)\s*'
+)
 
 
 class Contents:
@@ -76,7 +78,7 @@ class Contents:
         """The line of a script's first comment or docstring, apart from the printer's own."""
         tokens = tokenize.generate_tokens(StringIO(self._text).readline)
         comments = (token for token in tokens if token.type == tokenize.COMMENT)
-        lines = [each.start[0] for each in comments if not _HEADING.fullmatch(each.string)]
+        lines = [each.start[0] for each in comments if not _PRINTED.fullmatch(each.string)]
         nodes = (node for statement in self.statements for node in ast.walk(statement))
         texts = (n for n in nodes if isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant))
         return min([*lines, *(text.lineno for text in texts)], default=None)

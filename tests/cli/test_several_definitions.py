@@ -144,3 +144,10 @@ def test_a_pass_does_not_empty_a_script(rx_):
     Path("f.py").write_text(text := "@R.function(private=True)\ndef main():\n    return ()\n")
     code, _, err = rx_("opt f.py -p DeadCodeElimination -o f.py")
     assert code == 1 and "no function is public" in err and Path("f.py").read_text() == text
+
+
+def test_the_printers_own_comments_may_be_replaced(rx_):
+    Path("f.py").write_text(FIRST.replace("return x", "return R.exp(x)"))
+    assert rx_("opt f.py -p LegalizeOps -o f.py")[0] == 0
+    assert '# with T.sblock("root"):' in Path("f.py").read_text()
+    assert rx_("print f.py -o f.py")[0] == 0
