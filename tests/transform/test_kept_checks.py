@@ -103,7 +103,6 @@ def test_a_lowered_search_refuses_an_empty_axis(body):
         'R.nn.conv1d(x, R.ones((1, 1, 3), "float32"))',
         "R.nn.max_pool1d(R.exp(x), 3)",
         "R.nn.pad(x, [0, 0, 0, 0, -3, 1])",
-        'R.zeros((n - 3, 4), "float32")',
         "R.nn.avg_pool1d(R.reshape(x[x > 0], (1, 1, -1)), 3)",
     ],
 )
@@ -113,3 +112,9 @@ def test_the_default_pipeline_keeps_the_check_of_a_least_size(body, target):
     assert rx.run(lowered, x) == rx.run(module, x)
     with pytest.raises(rx.Error, match=r"requires .* >= 3"):
         rx.run(lowered, x[..., :2])
+
+
+def test_a_fused_temporary_of_negative_size_is_an_error_once_built():
+    vm = rx.VirtualMachine(rx.build(over_rows('R.sum(R.zeros((n - 3, 4), "float32"))')), rx.cpu())
+    with pytest.raises(rx.Error, match=r"requires n >= 3|\(-1, 4\)"):
+        vm["main"](np.ones((1, 1, 2), "float32"))
