@@ -270,10 +270,7 @@ def dimensions(shape: Dims, named: dict[str, ScalarVar]) -> list[Any]:
 
 
 def as_array(data: Any) -> Array:
-    try:
-        array = from_host(data)
-    except BufferError as error:  # Such as PyTorch's meta and sparse tensors.
-        raise KindError(f"the tensor's values cannot be read: {error}") from None
+    array = from_host(data)
     if not isinstance(array, (np.ndarray, np.generic)):
         raise KindError(f"expected an array or a tensor with values, not a {type(data).__name__}")
     return np.asarray(array)

@@ -419,7 +419,7 @@ def test_weights_without_values_erase_none():
     with pytest.raises(KeyError, match="weight: it has no values"):
         layer.load_state_dict(nn.Linear(1, 1).state_dict())
     torch = pytest.importorskip("torch")
-    with pytest.raises(KeyError, match="bias: the tensor's values cannot be read"):
+    with pytest.raises(KeyError, match="bias: NumPy cannot read this Tensor"):
         layer.load_state_dict(torch.nn.Linear(1, 1, device="meta").state_dict())
     assert layer.weight.data is not None
 
