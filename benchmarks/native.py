@@ -8,6 +8,7 @@ script to the first result: parsing, building and one call, but not the imports 
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -59,6 +60,7 @@ def measure(system, script, calls):
 
 
 def compare(options, scripts):
+    os.environ["RX_CACHE_DIR"] = ""  # TVM compiles in every process, so rx must too.
     pythons = {"rx": sys.executable, "tvm": options.tvm}
     print("| Model | First, rx | First, TVM | Ratio | Steady, rx | Steady, TVM | Ratio |")
     print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
