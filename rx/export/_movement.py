@@ -53,7 +53,8 @@ def _arange(g: Graph, *bounds: Value) -> Value:
 def _hamming_window(g: Graph, size: Value, periodic: Value, alpha: Value, beta: Value) -> Value:
     size = size.cast("int64")
     period = (size - 1 + periodic.cast("bool").cast("int64")).cast("float64")
-    wave = g.op("Cos", g.arange(size).cast("float64") * (2 * math.pi) / period)
+    angles = g.arange(size).cast("float64") * (2 * math.pi) / period
+    wave = g.op("Sin", angles + math.pi / 2)  # ONNX Runtime 1.23 has no cosine in float64.
     return g.op("Where", size.equals(1), 1, alpha.cast("float64") - beta.cast("float64") * wave)
 
 
